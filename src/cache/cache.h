@@ -15,9 +15,7 @@
 
 namespace feedline {
 
-namespace cluster {
-class Cluster;
-}
+class ClusterPlugin;
 
 /// What all of a machine's mounts and preloads share. Thread-safe, and must outlive its views.
 class Cache {
@@ -48,8 +46,8 @@ class Cache {
   void flush();
 
   /// Null unless the daemon is a member of one. It is set before the first view is made.
-  [[nodiscard]] cluster::Cluster* cluster() const { return cluster_; }
-  void set_cluster(cluster::Cluster* cluster) { cluster_ = cluster; }
+  [[nodiscard]] ClusterPlugin* cluster() const { return cluster_; }
+  void set_cluster(ClusterPlugin* cluster) { cluster_ = cluster; }
 
   [[nodiscard]] DiskIo& disk() const { return disk_; }
   Store& store() { return *store_; }
@@ -78,7 +76,7 @@ class Cache {
   MemoryBudget buffers_;
   Announcements announcements_;
   Spools spools_;
-  cluster::Cluster* cluster_ = nullptr;
+  ClusterPlugin* cluster_ = nullptr;
 };
 
 }  // namespace feedline

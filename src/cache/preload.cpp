@@ -1,7 +1,5 @@
 #include "cache/preload.h"
 
-#include "cache/cluster/spread.h"
-
 namespace feedline {
 namespace {
 
@@ -20,7 +18,7 @@ Result<> Preload::survey(const Cancel& cancel) {
     if (pins() && object.size > 0) {
       const std::optional<Record> record = store.find(object);
       const std::uint64_t share =
-          is_spread() ? cluster::own_share(view_, object, options_.replicas) : object.size;
+          is_spread() ? view_.peers()->own_share(object, options_.replicas) : object.size;
       needed +=
           share > 0
               ? Space::cost_of(share - std::min(share, record && record->is_pinned() ? record->held : 0))
@@ -60,7 +58,7 @@ Result<> Preload::fetch(const Cancel& cancel) {
                      .on_part = std::bind_front(&Preload::note_part, this)};
   if (is_spread()) {
     how.fetch = [&](const Object& object, Run run, const Cancel& ended) {
-      return cluster::spread(view_, object, run, claim, options_.replicas, ended);
+      return view_.peers()->replicate(view_.fetcher(), object, run, claim, options_.replicas, ended);
     };
   }
   Sweep sweep(view_.fetcher(), view_.scheduler(), std::move(how));

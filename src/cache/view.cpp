@@ -1,8 +1,6 @@
 #include "cache/view.h"
 
 #include "cache/checkout.h"
-#include "cache/cluster/cluster.h"
-#include "cache/cluster/peer_reads.h"
 #include "sources/escaped_names.h"
 
 namespace feedline {
@@ -25,10 +23,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
       branch_(as_branch(*opened.source)),
       source_(with_escaped_names(std::move(opened.source)), options.resilience),
-      peers_(cache.cluster() != nullptr && cache.cluster()->shares(origin())
-                 ? std::make_unique<cluster::PeerReads>(cache.cluster()->roster(), cache.store(), identity_,
-                                                        source_)
-                 : nullptr),
+      peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.health().window(); }),
       checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
                                                                 source_, scheduler_, cache.listings())
@@ -54,7 +49,7 @@ Catalog::Options View::catalog_options(const Options& options, Checkout* checkou
           .not_before = options.not_before,
           .only_key = options.single_object ? options.path : "",
           .outage_after = options.outage_after,
-          .roster = peers_ && !options.single_object ? &peers_->roster() : nullptr,
+          .peers = peers_ && !options.single_object ? &cache_.cluster()->listing_peers() : nullptr,
           .waits = &meter_->remote_wait,
           .commits = checkout};
 }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cache/cluster_plugin.h"
 #include "cache/read/epochs.h"
 #include "cache/read/large_files.h"
 #include "sources/open_source.h"
@@ -54,8 +55,8 @@ class View {
   Walker& walker() { return walker_; }
   Fetcher& fetcher() { return fetcher_; }
   Scheduler& scheduler() { return scheduler_; }
-  cluster::PeerReads* peers() { return peers_.get(); }  ///< Null unless it is shared with a cluster.
-  Checkout* checkout() { return checkout_.get(); }      ///< Null unless the source is a branch.
+  ViewPeers* peers() { return peers_.get(); }       ///< Null unless it is shared with a cluster.
+  Checkout* checkout() { return checkout_.get(); }  ///< Null unless the source is a branch.
 
  private:
   [[nodiscard]] Catalog::Options catalog_options(const Options& options, Checkout* checkout) const;
@@ -71,7 +72,7 @@ class View {
   const std::shared_ptr<Meter> meter_;
   BranchSource* const branch_;  // Null unless it is a branch. source_ owns it.
   ResilientSource source_;
-  const std::unique_ptr<cluster::PeerReads> peers_;
+  const std::unique_ptr<ViewPeers> peers_;
   Scheduler scheduler_;
   const std::unique_ptr<Checkout> checkout_;
   Catalog catalog_;

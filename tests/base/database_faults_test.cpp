@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "base/cancel.h"
 #include "base/database.h"
 #include "base/sqlite_salvage.h"
 #include "base/units.h"

@@ -11,7 +11,8 @@ class ServedTables : public TableService {
       : tables_(setup.cache, {.folder = setup.folder,
                               .flight_url = setup.endpoint.flight_url,
                               .patience = setup.settings.patience,
-                              .memory = setup.settings.memory}) {}
+                              .memory = setup.settings.memory,
+                              .cluster = setup.cluster}) {}
 
   static Result<std::unique_ptr<TableService>> start(const Setup& setup) {
     auto self = std::make_unique<ServedTables>(setup);

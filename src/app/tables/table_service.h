@@ -9,6 +9,10 @@
 
 namespace feedline {
 
+namespace cluster {
+class Cluster;
+}
+
 /// See table::Tables and flight::Server. Thread-safe.
 class TableService {
  public:
@@ -17,6 +21,7 @@ class TableService {
     Settings settings;
     Endpoint endpoint;
     std::string folder;
+    cluster::Cluster* cluster = nullptr;
   };
 
   /// The library has one of these under the name below.

@@ -37,6 +37,9 @@ class Membership {
 
   ClusterStatus status();
 
+  /// Null unless the daemon has joined one.
+  [[nodiscard]] cluster::Cluster* cluster() const { return cluster_.get(); }
+
  private:
   Result<> apply(const cluster::Registration& registration);
   Result<Done> share(const std::string& name, std::string definition, const Cancel& cancel);

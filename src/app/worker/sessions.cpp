@@ -40,7 +40,7 @@ Result<> Sessions::attach(const Attach& command, std::vector<Fd> descriptors, st
   const Mount& mount = command.mount;
   const Layout layout = layout_of(mount.source.address);
   const bool writable = mount.writes != Writes::none;
-  const cluster::Cluster* cluster = views_.cache().cluster();
+  cluster::Cluster* cluster = views_.cluster();
   const fuse::Session::Options options{
       .layout = layout,
       .features = {.writable = writable,
@@ -48,7 +48,8 @@ Result<> Sessions::attach(const Attach& command, std::vector<Fd> descriptors, st
                    .passthrough = settings_.passthrough && (!writable || layout != Layout::one_source),
                    .shared_locks =
                        mount.writes == Writes::through && cluster != nullptr && cluster->has_locks()},
-      .resend = settings_.resend};
+      .resend = settings_.resend,
+      .cluster = cluster};
   std::shared_ptr<NodeTable> nodes = FL_TRY(NodeTable::open(
       descriptors[1], layout == Layout::one_source ? NodeTable::Shape::tree : NodeTable::Shape::forest));
   fuse::Handover handover{

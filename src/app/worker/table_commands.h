@@ -13,7 +13,8 @@ class TableCommands {
  public:
   TableCommands(Cache& cache, const Settings& settings, const std::string& state_folder);
 
-  /// It comes before any other call.
+  // These come before any other call.
+  void set_cluster(cluster::Cluster* cluster) { setup_.cluster = cluster; }
   void listen(const Endpoint& endpoint, Fd listener);
 
   Result<Done> load(const table::Request& request, const Channel& channel);

@@ -1,7 +1,6 @@
 #include "app/worker/views.h"
 
 #include "cache/checkout.h"
-#include "cache/cluster/cluster.h"
 
 namespace feedline {
 namespace {
@@ -53,7 +52,7 @@ Result<std::shared_ptr<View>> Views::open(const Target& target, View::Options op
       FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), never_cancel)),
       options);
   if (cache_.cluster() != nullptr) {
-    cache_.cluster()->accesses().add(view);
+    cache_.cluster()->add_view(view);
   }
   if (view->checkout() != nullptr) {
     const std::scoped_lock lock(mutex_);

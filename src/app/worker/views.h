@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/control/messages.h"
+#include "cache/cluster/cluster.h"
 #include "cache/inspect.h"
 #include "cache/view.h"
 
@@ -31,8 +32,13 @@ class Views {
 
   [[nodiscard]] Cache& cache() const { return cache_; }
 
+  /// Null unless the daemon is a member of one. It is set before the first view is opened.
+  [[nodiscard]] cluster::Cluster* cluster() const { return cluster_; }
+  void set_cluster(cluster::Cluster* cluster) { cluster_ = cluster; }
+
  private:
   Cache& cache_;
+  cluster::Cluster* cluster_ = nullptr;
   const Duration patience_;
   std::string own_access_key_;  // Set once, before the first command of a user.
 

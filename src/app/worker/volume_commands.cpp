@@ -213,7 +213,7 @@ Result<std::shared_ptr<View>> VolumeCommands::look_at(const volume::Place& sourc
 }
 
 void VolumeCommands::announce(const std::string& name, const std::optional<Address>& store) {
-  cluster::Cluster* cluster = views_.cache().cluster();
+  cluster::Cluster* cluster = views_.cluster();
   if (cluster != nullptr &&
       cluster->registry().set(std::string(volume::kRegistryPrefix) + name, store ? store->text() : "")) {
     std::ignore =

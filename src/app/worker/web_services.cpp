@@ -16,8 +16,8 @@ Result<> WebServices::listen(const Endpoint& endpoint, Fd socket, OnWrite on_wri
   endpoint_.emplace(cache, credentials, std::move(on_write));
   FL_TRY(set_buckets());
   http::Service* first = &monitor_.emplace(endpoint.monitor_token, reports_of(home_, cache), *endpoint_);
-  if (cache.cluster() != nullptr) {
-    first = &peers_.emplace(*cache.cluster(), *first);
+  if (views_.cluster() != nullptr) {
+    first = &peers_.emplace(*views_.cluster(), *first);
   }
   server_.emplace(std::move(socket), certificate, *first);
   return {};

@@ -4,7 +4,6 @@
 
 #include "app/control/mount_variables.h"
 #include "base/overloaded.h"
-#include "cache/cluster/peer_reads.h"
 #include "cache/prefetch.h"
 
 namespace feedline {
@@ -61,6 +60,13 @@ Worker::Worker(Settings settings, const std::string& state_folder, Cache& cache)
       workspaces_(settings_, [this](const Mount& mount) { return views_.open(mount); }),
       sessions_(settings_, views_, workspaces_, sources_),
       web_(settings_, state_folder, views_, sources_) {}
+
+Result<> Worker::join() {
+  FL_TRY(membership_.join(settings_, state_folder_));
+  views_.set_cluster(membership_.cluster());
+  tables_.set_cluster(membership_.cluster());
+  return {};
+}
 
 void Worker::serve(Channel& channel) {
   const Cancel hung_up = [&] { return channel.has_ended(); };
@@ -153,8 +159,8 @@ Result<Done> Worker::listen(const Endpoint& endpoint, std::vector<Fd> descriptor
     return fail(ErrorKind::failed, "the listening sockets did not arrive. Raise the limit on open files");
   }
   const auto tell_mounts = [this](const std::string& origin, const std::string& key) {
-    if (cache_.cluster() != nullptr) {
-      cache_.cluster()->note_change({.origin = origin, .key = key, .with_folders = true});
+    if (membership_.cluster() != nullptr) {
+      membership_.cluster()->note_change({.origin = origin, .key = key, .with_folders = true});
     }
     show_change(origin, key, cancel_after(kNoticeLimit));
   };
@@ -207,12 +213,13 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
       FL_TRY(views_.open(target, {.single_object = seen.single_object, .not_before = WallClock::now()}));
   if (command.replicas > 1 && view->peers() == nullptr) {
     return fail(ErrorKind::usage, "--replicas: {}",
-                cache_.cluster() == nullptr
+                membership_.cluster() == nullptr
                     ? "this daemon is in no cluster. Start it with --cluster or --peers"
                     : "members don't share a folder, or a server on the loopback");
   }
-  const std::size_t members =
-      view->peers() != nullptr && !command.here ? view->peers()->roster().lineup()->members.size() : 1;
+  const std::size_t members = view->peers() != nullptr && !command.here
+                                  ? membership_.cluster()->roster().lineup()->members.size()
+                                  : 1;
   Preload preload(*view, {.paths = command.paths,
                           .pinned_until = command.pinned_until,
                           .replicas = command.replicas,

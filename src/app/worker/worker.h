@@ -21,7 +21,7 @@ class Worker {
   Worker(Settings settings, const std::string& state_folder, Cache& cache);
 
   /// Joins the cluster, if the settings name one. It comes before the first command.
-  Result<> join() { return membership_.join(settings_, state_folder_); }
+  Result<> join();
 
   /// Takes one command, and answers it.
   void serve(Channel& channel);

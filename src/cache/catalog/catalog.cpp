@@ -195,7 +195,7 @@ void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& ref
   }
   refresh->outcome.keep(has_moved ? Listed() : listed);
   if (shares_listings() && listed && !found.listing && !has_moved) {
-    cluster::SharedListings(*options_.roster, identity).offer(prefix, *listed, scheduler_.stopping());
+    options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
   }
 }
 
@@ -207,8 +207,8 @@ Listed Catalog::find_elsewhere(const Identity& identity, const std::string& pref
       return last;
     }
   }
-  return cluster::SharedListings(*options_.roster, identity)
-      .ask(prefix, wanted_since(prefix), cluster::SharedListings::Company::alone, [&] {
+  return options_.peers->get_listing(
+      identity, prefix, wanted_since(prefix), ListingPeers::Siblings::skip, [&] {
         refresh.is_long = refresh.is_long || WallClock::now() - start > kProbeAfter;
         return scheduler_.stopping()();
       });
@@ -310,15 +310,11 @@ Listed Catalog::list_ahead(const std::string& prefix) {
 
 void Catalog::list_siblings_ahead(const std::string& first) {
   const Identity identity = listing_identity();
-  std::optional<cluster::SharedListings> shared;
-  if (shares_listings()) {
-    shared.emplace(*options_.roster, identity);
-  }
   // The owner then has the siblings too, and each costs no more than a question.
   const Listed found =
-      shared ? shared->ask(first, wanted_since(first), cluster::SharedListings::Company::with_siblings,
-                           scheduler_.stopping())
-             : Listed();
+      shares_listings() ? options_.peers->get_listing(identity, first, wanted_since(first),
+                                                      ListingPeers::Siblings::list_too, scheduler_.stopping())
+                        : Listed();
   if (found.listing) {
     cache_.put(identity, first, found);
     return;
@@ -328,8 +324,8 @@ void Catalog::list_siblings_ahead(const std::string& first) {
   for (auto& [prefix, listing] : list_siblings(source_, first, scheduler_.stopping()).value_or({})) {
     const Listed listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
     cache_.put(identity, prefix, listed);
-    if (shared) {
-      shared->offer(prefix, listed, scheduler_.stopping());
+    if (shares_listings()) {
+      options_.peers->put_listing(identity, prefix, listed, scheduler_.stopping());
     }
   }
 }

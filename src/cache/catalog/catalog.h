@@ -11,8 +11,7 @@
 
 #include "base/promise.h"
 #include "base/stopwatch.h"
-#include "cache/catalog/listing_cache.h"
-#include "cache/cluster/shared_listings.h"
+#include "cache/catalog/listing_peers.h"
 #include "cache/scheduler.h"
 #include "sources/resilient_source.h"
 
@@ -44,7 +43,7 @@ class Catalog {
     WallTime not_before;   ///< Older listings don't count, whatever the time to live.
     std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
     Duration outage_after = Health::kOutageAfter;  ///< So long a silence, and the last listing serves.
-    cluster::Roster* roster = nullptr;             ///< The members with which it shares listings, if any.
+    ListingPeers* peers = nullptr;                 ///< The members with which it shares listings, if any.
     Stopwatch* waits = nullptr;         ///< If not null, it runs while a caller waits for a listing.
     CommitSelector* commits = nullptr;  ///< If not null, listings are filed and shared by commit.
   };
@@ -78,7 +77,7 @@ class Catalog {
   void list_siblings_ahead(const std::string& first);
   [[nodiscard]] bool lists_in_bulk() const { return source_.lists_in_bulk(); }
 
-  [[nodiscard]] bool shares_listings() const { return options_.roster != nullptr; }
+  [[nodiscard]] bool shares_listings() const { return options_.peers != nullptr; }
 
   /// For another member: a listing that was begun at `since` or later, or none if that fails.
   Listed list_since(const std::string& prefix, WallTime since, bool with_siblings, const Cancel& cancel);

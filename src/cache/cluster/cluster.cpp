@@ -5,6 +5,7 @@
 #include "base/overloaded.h"
 #include "base/packing.h"
 #include "base/random.h"
+#include "cache/cluster/peer_reads.h"
 
 namespace feedline::cluster {
 namespace {
@@ -79,6 +80,11 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
 Cluster::~Cluster() {
   stopping_ = true;
   std::ignore = bulletin_.flush(never_cancel);
+}
+
+std::unique_ptr<ViewPeers> Cluster::peers_for(const Identity& identity, Source& source) {
+  return shares(identity.origin) ? std::make_unique<PeerReads>(roster_, cache_.store(), identity, source)
+                                 : nullptr;
 }
 
 void Cluster::start() {

@@ -5,12 +5,13 @@
 
 #include "cache/cluster/coordination.h"
 #include "cache/cluster/repair.h"
+#include "cache/cluster/shared_listings.h"
 #include "cache/cluster/supplier.h"
 
 namespace feedline::cluster {
 
 /// Thread-safe. It has to be made before the cache's first view, and to outlive them.
-class Cluster {
+class Cluster : public ClusterPlugin {
  public:
   struct Options {
     std::string token;
@@ -42,7 +43,7 @@ class Cluster {
 
   static Result<std::unique_ptr<Cluster>> join(Cache& cache, const Options& options, Handlers handlers);
   Cluster(Cluster&&) = delete;
-  ~Cluster();
+  ~Cluster() override;
 
   /// Looks for the others, once the mounts are attached and this member can answer. It waits only briefly for
   /// them.
@@ -50,6 +51,13 @@ class Cluster {
 
   /// Whether an origin or a URL means the same on the other members.
   [[nodiscard]] bool shares(const std::string& origin) const;
+
+  ListingPeers& listing_peers() override { return listings_; }
+  std::unique_ptr<ViewPeers> peers_for(const Identity& identity, Source& source) override;
+  void add_view(const std::shared_ptr<View>& view) override { accesses_.add(view); }
+  void on_change(const std::string& origin, const std::string& key) override {
+    note_change({.origin = origin, .key = key});
+  }
 
   Result<> answer(const Message& question, Outlet& outlet);
 
@@ -73,7 +81,6 @@ class Cluster {
 
   Roster& roster() { return roster_; }
   Registry& registry() { return registry_; }
-  Accesses& accesses() { return accesses_; }
   [[nodiscard]] const Cipher& cipher() const { return cipher_; }
 
  private:
@@ -90,6 +97,7 @@ class Cluster {
   const Handlers handlers_;
   const Cipher cipher_;
   Roster roster_;
+  SharedListings listings_{roster_};
   Registry registry_;
   Accesses accesses_;
   Supplier supplier_;

@@ -17,10 +17,10 @@ constexpr std::size_t kMaxKeepersTried = 3;
 
 using Reason = Refusal::Reason;
 
-void deliver(PeerReads::Trip& trip, std::string bytes) {
-  ++trip.rest.first;
-  --trip.rest.count;
-  trip.on_chunk(std::move(bytes));
+void deliver(PeerFetch& fetch, std::string bytes) {
+  ++fetch.rest.first;
+  --fetch.rest.count;
+  fetch.on_chunk(std::move(bytes));
 }
 
 }  // namespace
@@ -32,99 +32,99 @@ PeerReads::PeerReads(Roster& roster, Store& store, const Identity& identity, Sou
       source_(source),
       batches_(reader_) {}
 
-bool PeerReads::is_own(const Object& object, std::uint64_t chunk) const {
+bool PeerReads::is_owner(const Object& object, std::uint64_t chunk) const {
   return !roster_.lineup()->ranked(place_of(object, chunk), 1).front().link;
 }
 
-Result<bool> PeerReads::bring(Trip& trip) {
-  const Place place = place_of(trip.object, trip.rest.first);
+Result<bool> PeerReads::fetch_from_peers(PeerFetch& fetch) {
+  const Place place = place_of(fetch.object, fetch.rest.first);
   const std::shared_ptr<const Roster::Lineup> lineup = roster_.lineup();
   if (const std::shared_ptr<Link> holder =
-          trip.errand.holder != 0 ? roster_.link_to(trip.errand.holder) : nullptr) {
-    FL_TRY(ask(*holder, trip, Effort::look));
+          fetch.options.holder != 0 ? roster_.link_to(fetch.options.holder) : nullptr) {
+    FL_TRY(ask(*holder, fetch, Effort::look));
   }
-  for (const Peer& owner : lineup->ranked(place, trip.errand.is_keeper ? 0 : kMaxOwnersTried)) {
-    if (!owner.link || trip.rest.count == 0) {
+  for (const Peer& owner : lineup->ranked(place, fetch.options.is_replica ? 0 : kMaxOwnersTried)) {
+    if (!owner.link || fetch.rest.count == 0) {
       break;
     }
-    if (FL_TRY(ask_owner(owner, trip))) {
+    if (FL_TRY(ask_owner(owner, fetch))) {
       return true;
     }
-    if (trip.rest.count > 0 && owner.link->is_up()) {
+    if (fetch.rest.count > 0 && owner.link->is_up()) {
       return false;  // It is too busy.
     }
   }
-  if (trip.rest.count == 0) {
+  if (fetch.rest.count == 0) {
     return false;
   }
   for (const Peer& earlier :
        lineup->earlier_owners(place, store_.is_nearly_full() ? kMaxKeepersTried - 1 : 1)) {
-    if (earlier.link && trip.rest.count > 0) {
-      FL_TRY(look(earlier, trip));
+    if (earlier.link && fetch.rest.count > 0) {
+      FL_TRY(look(earlier, fetch));
     }
   }
   return false;
 }
 
-Result<std::optional<Refusal>> PeerReads::ask_owner(const Peer& owner, Trip& trip) {
-  if (trip.object.is_small()) {
-    FL_TRY(look(owner, trip));
+Result<std::optional<Refusal>> PeerReads::ask_owner(const Peer& owner, PeerFetch& fetch) {
+  if (fetch.object.is_small()) {
+    FL_TRY(look(owner, fetch));
   }
-  const std::optional<Refusal> refusal = FL_TRY(ask(*owner.link, trip, Effort::fetch));
+  const std::optional<Refusal> refusal = FL_TRY(ask(*owner.link, fetch, Effort::fetch));
   if (!refusal || refusal->reason != Reason::referred) {
     return refusal;
   }
   if (const std::shared_ptr<Link> holder = roster_.link_to(refusal->holder)) {
-    FL_TRY(ask(*holder, trip, Effort::relay));
+    FL_TRY(ask(*holder, fetch, Effort::relay));
   }
-  return ask(*owner.link, trip, Effort::insist);
+  return ask(*owner.link, fetch, Effort::insist);
 }
 
-Result<std::optional<Refusal>> PeerReads::look(const Peer& peer, Trip& trip) {
-  if (trip.object.is_small()) {
-    Arrival arrival = batches_.look(peer, want_of(trip.object, trip.rest, trip.errand.is_proven));
+Result<std::optional<Refusal>> PeerReads::look(const Peer& peer, PeerFetch& fetch) {
+  if (fetch.object.is_small()) {
+    Arrival arrival = batches_.look(peer, want_of(fetch.object, fetch.rest, fetch.options.is_authorized));
     if (arrival.bytes) {
-      deliver(trip, *std::move(arrival.bytes));
+      deliver(fetch, *std::move(arrival.bytes));
     } else if (arrival.refusal && arrival.refusal->reason != Reason::unproven) {
       return arrival.refusal;
     }
   }
-  return ask(*peer.link, trip, Effort::look);
+  return ask(*peer.link, fetch, Effort::look);
 }
 
-Result<std::optional<Refusal>> PeerReads::ask(Link& link, Trip& trip, Effort effort) {
-  const Object& object = trip.object;
-  for (bool checks = false; trip.rest.count > 0 && link.is_up();) {
+Result<std::optional<Refusal>> PeerReads::ask(Link& link, PeerFetch& fetch, Effort effort) {
+  const Object& object = fetch.object;
+  for (bool checks = false; fetch.rest.count > 0 && link.is_up();) {
     GetChunks question{.reader = reader_,
-                       .wants = {want_of(object, trip.rest, trip.errand.is_proven)},
+                       .wants = {want_of(object, fetch.rest, fetch.options.is_authorized)},
                        .effort = effort,
                        .asker = roster_.self().id,
-                       .spared = trip.claim.spared,
+                       .spared = fetch.claim.spared,
                        .request = effort >= Effort::fetch
-                                      ? source_.presign(object.key, object.version, trip.cancel)
+                                      ? source_.presign(object.key, object.version, fetch.cancel)
                                       : std::nullopt,
                        .checks = checks};
     std::optional<Refusal> refusal;
     bool is_damaged = false;
     const Link::Receiver receive = [&](Message message, std::string raw) -> Result<> {
-      Arrival arrival = trip.rest.count > 0
-                            ? arrival_of(std::move(message), std::move(raw), object.bytes_in(trip.rest.first))
-                            : Arrival();
+      Arrival arrival = fetch.rest.count > 0 ? arrival_of(std::move(message), std::move(raw),
+                                                          object.bytes_in(fetch.rest.first))
+                                             : Arrival();
       refusal = arrival.refusal;
       is_damaged = !arrival.bytes && !refusal;
       if (arrival.bytes) {
-        deliver(trip, *std::move(arrival.bytes));
+        deliver(fetch, *std::move(arrival.bytes));
       }
       return is_damaged ? fail(ErrorKind::failed, "the bytes are damaged") : Result<>();
     };
-    if (!link.call(std::move(question), receive, trip.cancel) && trip.cancel()) {
+    if (!link.call(std::move(question), receive, fetch.cancel) && fetch.cancel()) {
       return cancelled();
     }
     if (is_damaged && std::exchange(checks, true)) {
       link.set_down("it sends wrong bytes", kShunTime);
-    } else if (refusal && refusal->reason == Reason::unproven && !trip.errand.is_proven) {
-      FL_TRY(trip.prove());
-      trip.errand.is_proven = true;
+    } else if (refusal && refusal->reason == Reason::unproven && !fetch.options.is_authorized) {
+      FL_TRY(fetch.authorize());
+      fetch.options.is_authorized = true;
     } else if (!is_damaged) {
       return refusal;
     }
@@ -132,8 +132,8 @@ Result<std::optional<Refusal>> PeerReads::ask(Link& link, Trip& trip, Effort eff
   return std::nullopt;
 }
 
-bool PeerReads::place_elsewhere(const Object& object, Run run, const Claim& claim, const Errand& errand,
-                                const Cancel& cancel) {
+bool PeerReads::place_elsewhere(const Object& object, Run run, const Claim& claim,
+                                const PeerFetchOptions& options, const Cancel& cancel) {
   return std::ranges::any_of(
       roster_.lineup()->ranked(place_of(object, run.first), kMaxKeepersTried), [&](const Peer& keeper) {
         if (!keeper.link) {
@@ -143,27 +143,29 @@ bool PeerReads::place_elsewhere(const Object& object, Run run, const Claim& clai
           }
           return is_here;
         }
-        return ask_to_keep(*keeper.link, object, run, claim, errand, cancel).transform(std::logical_not()) ==
+        return ask_to_keep(*keeper.link, object, run, claim, options, cancel).transform(std::logical_not()) ==
                true;
       });
 }
 
 void PeerReads::hand_over(const Object& object, Run run, const std::string& spared, const Cancel& cancel) {
-  place_elsewhere(object, run, {.spared = spared}, {.holder = roster_.self().id, .is_proven = true}, cancel);
+  place_elsewhere(object, run, {.spared = spared}, {.holder = roster_.self().id, .is_authorized = true},
+                  cancel);
 }
 
 Result<std::optional<Refusal>> PeerReads::ask_to_keep(Link& link, const Object& object, Run run,
-                                                      const Claim& claim, const Errand& errand,
+                                                      const Claim& claim, const PeerFetchOptions& options,
                                                       const Cancel& cancel) {
-  const Message answer = FL_TRY(link.ask(Keep{.reader = reader_,
-                                              .want = want_of(object, object.clamped(run), errand.is_proven),
-                                              .request = source_.presign(object.key, object.version, cancel),
-                                              .holder = errand.holder,
-                                              .replicas = errand.replicas,
-                                              .pinned_until = claim.pinned_until,
-                                              .spared = claim.spared,
-                                              .even_busy = claim.even_busy},
-                                         cancel));
+  const Message answer =
+      FL_TRY(link.ask(Keep{.reader = reader_,
+                           .want = want_of(object, object.clamped(run), options.is_authorized),
+                           .request = source_.presign(object.key, object.version, cancel),
+                           .holder = options.holder,
+                           .replicas = options.replicas,
+                           .pinned_until = claim.pinned_until,
+                           .spared = claim.spared,
+                           .even_busy = claim.even_busy},
+                      cancel));
   const auto* refusal = std::get_if<Refusal>(&answer);
   return refusal != nullptr ? std::optional(*refusal) : std::nullopt;
 }

@@ -7,55 +7,44 @@
 #pragma once
 
 #include "cache/cluster/batches.h"
-#include "cache/cluster/errand.h"
+#include "cache/cluster_plugin.h"
 #include "cache/store/store.h"
 #include "sources/access.h"
 
 namespace feedline::cluster {
 
 /// Reads for one identity. Thread-safe.
-class PeerReads {
+class PeerReads : public ViewPeers {
  public:
-  /// A run of one group on its way here.
-  struct Trip {
-    const Object& object;
-    Run rest;
-    Errand errand;
-    const Claim& claim;
-    std::function<void(std::string bytes)> on_chunk;  ///< Gets them in order, and only if they are intact.
-    std::function<Result<>()> prove;                  ///< Has the source show this version to the identity.
-    const Cancel& cancel;
-  };
-
   PeerReads(Roster& roster, Store& store, const Identity& identity, Source& source);
 
-  [[nodiscard]] bool is_own(const Object& object, std::uint64_t chunk) const;
+  [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
+  Result<bool> fetch_from_peers(PeerFetch& fetch) override;
+  bool place_elsewhere(const Object& object, Run run, const Claim& claim, const PeerFetchOptions& options,
+                       const Cancel& cancel) override;
+  void hand_over(const Object& object, Run run, const std::string& spared, const Cancel& cancel) override;
+  Result<Fetcher::Outcome> replicate(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
+                                     unsigned replicas, const Cancel& cancel) override;
+  std::uint64_t own_share(const Object& object, unsigned replicas) override;
 
-  /// Brings what it can, and leaves the rest to the source. Returns whether the owner could not get that.
-  /// It fails only if it is cancelled or the proof fails.
-  Result<bool> bring(Trip& trip);
+ private:
+  // These return the refusal that has ended the fetch early. With none, all has arrived or the member has
+  // failed.
+  Result<std::optional<Refusal>> ask_owner(const Peer& owner, PeerFetch& fetch);
+  Result<std::optional<Refusal>> look(const Peer& peer, PeerFetch& fetch);
+  Result<std::optional<Refusal>> ask(Link& link, PeerFetch& fetch, Effort effort);
 
   /// Has another member keep chunks, and returns its refusal, if any. Fails if the member does.
   Result<std::optional<Refusal>> ask_to_keep(Link& link, const Object& object, Run run, const Claim& claim,
-                                             const Errand& errand, const Cancel& cancel);
+                                             const PeerFetchOptions& options, const Cancel& cancel);
 
-  /// Has the owner keep chunks, or if that is full, one of the next in rank. Returns whether one does.
-  bool place_elsewhere(const Object& object, Run run, const Claim& claim, const Errand& errand,
-                       const Cancel& cancel);
+  Result<Fetcher::Outcome> replicate_here(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
+                                          const PeerFetchOptions& options, const Cancel& cancel);
 
-  /// The same for chunks that are here, if only in memory: this member has fetched them for an owner that
-  /// could not, or owns them and is full.
-  void hand_over(const Object& object, Run run, const std::string& spared, const Cancel& cancel);
-
-  [[nodiscard]] Roster& roster() const { return roster_; }
-  [[nodiscard]] const Reader& reader() const { return reader_; }
-
- private:
-  // These return the refusal that has ended the trip early. With none, all has arrived or the member has
-  // failed.
-  Result<std::optional<Refusal>> ask_owner(const Peer& owner, Trip& trip);
-  Result<std::optional<Refusal>> look(const Peer& peer, Trip& trip);
-  Result<std::optional<Refusal>> ask(Link& link, Trip& trip, Effort effort);
+  /// Returns nothing if the member has failed.
+  Result<std::optional<Fetcher::Outcome>> replicate_to(Link& link, Fetcher& fetcher, const Object& object,
+                                                       Run run, const Claim& claim, PeerFetchOptions options,
+                                                       const Cancel& cancel);
 
   Roster& roster_;
   Store& store_;

@@ -3,7 +3,7 @@
 // identity.
 #pragma once
 
-#include "cache/catalog/listing_cache.h"
+#include "cache/catalog/listing_peers.h"
 #include "cache/cluster/roster.h"
 
 namespace feedline::cluster {
@@ -14,24 +14,20 @@ FolderListing as_message(const Listed& listed);
 Listed from_message(FolderListing message, WallTime sent);
 
 /// Thread-safe.
-class SharedListings {
+class SharedListings : public ListingPeers {
  public:
-  SharedListings(Roster& roster, const Identity& identity)
-      : roster_(roster), reader_{.origin = identity.origin, .principal = identity.principal} {}
+  explicit SharedListings(Roster& roster) : roster_(roster) {}
 
-  enum class Company : std::uint8_t { alone, with_siblings };
-
-  /// A listing that was begun at `since` or later, or none if this member has to make it.
-  Listed ask(const std::string& prefix, WallTime since, Company company, const Cancel& cancel);
-
-  void offer(const std::string& prefix, const Listed& listed, const Cancel& cancel);
+  Listed get_listing(const Identity& identity, const std::string& prefix, WallTime since, Siblings siblings,
+                     const Cancel& cancel) override;
+  void put_listing(const Identity& identity, const std::string& prefix, const Listed& listed,
+                   const Cancel& cancel) override;
 
  private:
   /// Null for this member.
-  std::shared_ptr<Link> owner_of(const std::string& prefix);
+  std::shared_ptr<Link> owner_of(const Identity& identity, const std::string& prefix);
 
   Roster& roster_;
-  const Reader reader_;
 };
 
 }  // namespace feedline::cluster

@@ -1,5 +1,3 @@
-#include "cache/cluster/spread.h"
-
 #include <algorithm>
 
 #include "cache/cluster/peer_reads.h"
@@ -12,29 +10,30 @@ constexpr int kSpreadRounds = 4;
 
 using Outcome = Fetcher::Outcome;
 
-Result<Outcome> keep_here(View& view, const Object& object, Run run, const Claim& claim, const Errand& errand,
-                          const Cancel& cancel) {
-  const Outcome outcome = FL_TRY(
-      view.fetcher().fetch(object, run, {.claim = claim, .see_through = true, .errand = errand}, cancel));
-  view.cache().store().keep({.object = object,
-                             .principal = view.identity().principal,
-                             .replicas = errand.replicas,
-                             .pinned_until = claim.pinned_until},
-                            run.first);
+}  // namespace
+
+Result<Outcome> PeerReads::replicate_here(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
+                                          const PeerFetchOptions& options, const Cancel& cancel) {
+  const Outcome outcome =
+      FL_TRY(fetcher.fetch(object, run, {.claim = claim, .see_through = true, .peer = options}, cancel));
+  store_.keep({.object = object,
+               .principal = reader_.principal,
+               .replicas = options.replicas,
+               .pinned_until = claim.pinned_until},
+              run.first);
   return outcome;
 }
 
-/// Nothing if the member has failed.
-Result<std::optional<Outcome>> keep_there(View& view, Link& link, const Object& object, Run run,
-                                          const Claim& claim, Errand errand, const Cancel& cancel) {
-  PeerReads& peers = *view.peers();
-  Result<std::optional<Refusal>> refusal = peers.ask_to_keep(link, object, run, claim, errand, cancel);
+Result<std::optional<Outcome>> PeerReads::replicate_to(Link& link, Fetcher& fetcher, const Object& object,
+                                                       Run run, const Claim& claim, PeerFetchOptions options,
+                                                       const Cancel& cancel) {
+  Result<std::optional<Refusal>> refusal = ask_to_keep(link, object, run, claim, options, cancel);
   if (refusal && *refusal && (*refusal)->reason != Refusal::Reason::no_room) {
     // Fetching it here also finds out what is wrong, if the source won't give it to anyone.
-    FL_TRY(view.fetcher().fetch(object, run, {.may_pass = true, .see_through = true}, cancel));
-    errand.holder = peers.roster().self().id;
-    errand.is_proven = true;
-    refusal = peers.ask_to_keep(link, object, run, claim, errand, cancel);
+    FL_TRY(fetcher.fetch(object, run, {.may_pass = true, .see_through = true}, cancel));
+    options.holder = roster_.self().id;
+    options.is_authorized = true;
+    refusal = ask_to_keep(link, object, run, claim, options, cancel);
   }
   if (!refusal) {
     return cancel() ? cancelled() : Result<std::optional<Outcome>>();
@@ -42,24 +41,21 @@ Result<std::optional<Outcome>> keep_there(View& view, Link& link, const Object& 
   return *refusal ? Outcome::no_room : Outcome::stored;
 }
 
-}  // namespace
-
-Result<Outcome> spread(View& view, const Object& object, Run run, const Claim& claim, unsigned replicas,
-                       const Cancel& cancel) {
-  Roster& roster = view.peers()->roster();
-  Errand errand{.is_keeper = true,
-                .holder = view.cache().store().holds(object, run.first) ? roster.self().id : 0,
-                .replicas = replicas};
+Result<Outcome> PeerReads::replicate(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
+                                     unsigned replicas, const Cancel& cancel) {
+  PeerFetchOptions options{.is_replica = true,
+                           .holder = store_.holds(object, run.first) ? roster_.self().id : 0,
+                           .replicas = replicas};
   for (int round = 0; round < kSpreadRounds; ++round) {
     // One that is full is made up for by the next in rank.
-    const std::vector<Peer> keepers = roster.lineup()->ranked(place_of(object, run.first), replicas + 1);
+    const std::vector<Peer> keepers = roster_.lineup()->ranked(place_of(object, run.first), replicas + 1);
     std::size_t lacking = std::min<std::size_t>(replicas, keepers.size());
     std::optional<Outcome> outcome;
     for (const Peer& keeper : keepers) {
       if (keeper.link) {
-        outcome = FL_TRY(keep_there(view, *keeper.link, object, run, claim, errand, cancel));
+        outcome = FL_TRY(replicate_to(*keeper.link, fetcher, object, run, claim, options, cancel));
       } else {
-        outcome = FL_TRY(keep_here(view, object, run, claim, errand, cancel));
+        outcome = FL_TRY(replicate_here(fetcher, object, run, claim, options, cancel));
       }
       if (!outcome) {
         break;
@@ -67,7 +63,7 @@ Result<Outcome> spread(View& view, const Object& object, Run run, const Claim& c
       if (outcome == Outcome::stored && --lacking == 0) {
         return Outcome::stored;
       }
-      errand.holder = outcome == Outcome::stored ? keeper.id : errand.holder;
+      options.holder = outcome == Outcome::stored ? keeper.id : options.holder;
     }
     if (outcome) {
       return Outcome::no_room;
@@ -77,8 +73,8 @@ Result<Outcome> spread(View& view, const Object& object, Run run, const Claim& c
               "the members that should keep it do not answer. `feedline status` shows them");
 }
 
-std::uint64_t own_share(View& view, const Object& object, unsigned replicas) {
-  const std::shared_ptr<const Roster::Lineup> lineup = view.peers()->roster().lineup();
+std::uint64_t PeerReads::own_share(const Object& object, unsigned replicas) {
+  const std::shared_ptr<const Roster::Lineup> lineup = roster_.lineup();
   std::uint64_t bytes = 0;
   for (std::uint64_t first = 0; first < object.chunks(); first += kGroupChunks) {
     const bool is_kept_here =

@@ -76,7 +76,7 @@ Result<std::optional<Refusal>> Supplier::supply(const GetChunks& question, const
     const Fetcher::Terms terms{.claim = {.spared = question.spared},
                                .may_pass = true,
                                .see_through = true,
-                               .errand = {.is_keeper = true, .is_proven = want.is_proven}};
+                               .peer = {.is_replica = true, .is_authorized = want.is_proven}};
     fetched = access.view->fetcher().fetch(object, want.run, terms, until_an_outage(*access.view, outlet));
     if (!fetched) {
       return Refusal();
@@ -169,7 +169,7 @@ Result<> Supplier::answer(const Keep& order, Outlet& outlet) {
   const Fetcher::Terms terms{
       .claim = {.spared = order.spared, .even_busy = order.even_busy, .pinned_until = order.pinned_until},
       .see_through = true,
-      .errand = {.is_keeper = true, .holder = order.holder, .is_proven = order.want.is_proven}};
+      .peer = {.is_replica = true, .holder = order.holder, .is_authorized = order.want.is_proven}};
   const Result<Fetcher::Outcome> outcome =
       access.view->fetcher().fetch(object, order.want.run, terms, until_an_outage(*access.view, outlet));
   if (outcome != Fetcher::Outcome::stored) {

@@ -1,7 +1,5 @@
 #include "cache/read/fetcher.h"
 
-#include "cache/cluster/peer_reads.h"
-
 namespace feedline {
 namespace {
 
@@ -11,8 +9,8 @@ void copy_from(const ChunkBytes& chunk, std::uint64_t offset, std::span<char> ou
 
 }  // namespace
 
-Fetcher::Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit,
-                 cluster::PeerReads* peers, Meter& meter)
+Fetcher::Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit, ChunkPeers* peers,
+                 Meter& meter)
     : cache_(cache),
       reader_(reader_tag(identity.principal)),
       source_(source),
@@ -179,19 +177,19 @@ Result<bool> Fetcher::download(const Object& object, std::span<Order> orders, co
   };
   Run rest{.first = orders.front().chunk, .count = orders.size()};
   if (peers_ != nullptr) {
-    cluster::PeerReads::Trip trip{.object = object,
-                                  .rest = rest,
-                                  .errand = terms.errand,
-                                  .claim = terms.claim,
-                                  .on_chunk =
-                                      [&](std::string bytes) {
-                                        cache_.counters().peer_bytes += bytes.size();
-                                        on_chunk(std::move(bytes));
-                                      },
-                                  .prove = [&] { return prove(object, cancel); },
-                                  .cancel = cancel};
-    is_for_owner = FL_TRY(peers_->bring(trip));
-    rest = trip.rest;
+    PeerFetch from_peers{.object = object,
+                         .rest = rest,
+                         .options = terms.peer,
+                         .claim = terms.claim,
+                         .on_chunk =
+                             [&](std::string bytes) {
+                               cache_.counters().peer_bytes += bytes.size();
+                               on_chunk(std::move(bytes));
+                             },
+                         .authorize = [&] { return prove(object, cancel); },
+                         .cancel = cancel};
+    is_for_owner = FL_TRY(peers_->fetch_from_peers(from_peers));
+    rest = from_peers.rest;
   }
   from_peer = false;
   if (rest.count > 0) {
@@ -244,7 +242,7 @@ Result<> Fetcher::download_from_source(const Object& object, Run run,
 
 Space::Room Fetcher::reserve(const Object& object, std::uint64_t chunk, const Terms& terms) {
   Claim claim = terms.claim;
-  claim.is_copy = peers_ != nullptr && !terms.errand.is_keeper && !peers_->is_own(object, chunk);
+  claim.is_copy = peers_ != nullptr && !terms.peer.is_replica && !peers_->is_owner(object, chunk);
   return cache_.store().reserve(object.bytes_in(chunk), claim);
 }
 
@@ -254,7 +252,7 @@ Fetcher::Outcome Fetcher::keep_elsewhere(const Object& object, Run run, const Te
   if (!terms.may_pass) {
     return peers_->place_elsewhere(object, run, terms.claim, {}, cancel) ? Outcome::stored : Outcome::no_room;
   }
-  if (peers_->is_own(object, run.first)) {
+  if (peers_->is_owner(object, run.first)) {
     peers_->hand_over(object, run, terms.claim.spared, cancel);
   }
   return Outcome::no_room;

@@ -4,14 +4,10 @@
 #include <span>
 
 #include "cache/cache.h"
-#include "cache/cluster/errand.h"
+#include "cache/read/chunk_peers.h"
 #include "cache/read/permit.h"
 
 namespace feedline {
-
-namespace cluster {
-class PeerReads;
-}
 
 /// Reads for one identity. Thread-safe.
 class Fetcher {
@@ -22,13 +18,13 @@ class Fetcher {
     bool may_pass = false;     ///< Without room in the store, the chunks wait in memory for their reader.
     bool see_through = false;  ///< Chunks that others are fetching are waited for, and fetched if they fail.
     std::function<void(std::uint64_t bytes)> on_stored;
-    cluster::Errand errand;
+    PeerFetchOptions peer;
   };
 
   enum class Outcome : std::uint8_t { stored, no_room };
 
   /// `peers` may be null.
-  Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit, cluster::PeerReads* peers,
+  Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit, ChunkPeers* peers,
           Meter& meter);
 
   /// Fills `out` if that takes no request for the object. The range lies within one chunk.
@@ -76,7 +72,7 @@ class Fetcher {
   const ReaderTag reader_;
   Source& source_;
   Permit& permit_;
-  cluster::PeerReads* const peers_;
+  ChunkPeers* const peers_;
   Meter& meter_;
 };
 

@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 #include "base/packing.h"
-#include "cache/cluster/cluster.h"
 #include "cache/write/keep.h"
 
 namespace feedline::writing {
@@ -267,8 +266,8 @@ void Publisher::note_published(Name& name, Stored stored, const File* file) {
   name.stored = std::move(stored);
   name.published = ledger_.folder_of(name.path).published = WallClock::now();
   ledger_.view.catalog().note_write(parent_prefix(name.path));
-  if (cluster::Cluster* cluster = ledger_.view.cache().cluster()) {
-    cluster->note_change({.origin = ledger_.view.origin(), .key = name.path});
+  if (ChangeListener* listener = ledger_.view.cache().cluster()) {
+    listener->on_change(ledger_.view.origin(), name.path);
   }
   name.attributes_due =
       !ledger_.view.source().writer().keeps_attributes() &&

@@ -2,7 +2,6 @@
 
 #include <ranges>
 
-#include "cache/cluster/cluster.h"
 #include "cache/read/sweep.h"
 
 namespace feedline::table {
@@ -139,7 +138,7 @@ Result<View*> Files::view_of(const std::string& bucket, const Cancel& cancel) {
       cache_, FL_TRY(open_source(address, caller_, std::nullopt, cache_.spools(), cancel)),
       View::Options{.not_before = WallClock::now(), .resilience = {.patience = patience_}});
   if (cache_.cluster() != nullptr) {
-    cache_.cluster()->accesses().add(view);
+    cache_.cluster()->add_view(view);
   }
   return (views_[bucket] = view).get();
 }

@@ -35,7 +35,8 @@ Call outcome_of(const Result<>& result) {
 Tables::Tables(Cache& cache, const Options& options)
     : workshop_(cache, options.patience, options.memory),
       shelf_(workshop_, options.folder),
-      crew_(cache.cluster(), options.flight_url, std::bind_front(&Tables::answer, this)),
+      cluster_(options.cluster),
+      crew_(options.cluster, options.flight_url, std::bind_front(&Tables::answer, this)),
       ticker_(kTableTendInterval, [this] { tend(); }) {}
 
 Result<Loaded> Tables::load(const Request& request, LoadProgress& progress, const Cancel& cancel) {
@@ -59,10 +60,9 @@ Result<std::vector<std::string>> Tables::drop(const std::string& name, const Can
 
 Result<std::vector<std::string>> Tables::publish(const std::string& name, const std::string& definition,
                                                  const Cancel& cancel) {
-  cluster::Cluster* cluster = workshop_.cache().cluster();
-  FL_TRY(cluster != nullptr ? cluster->registry().set(std::string(kRegistryPrefix) + name, definition)
-                            : apply(name, definition));
-  return cluster != nullptr ? cluster->send_sources(cancel) : std::vector<std::string>();
+  FL_TRY(cluster_ != nullptr ? cluster_->registry().set(std::string(kRegistryPrefix) + name, definition)
+                             : apply(name, definition));
+  return cluster_ != nullptr ? cluster_->send_sources(cancel) : std::vector<std::string>();
 }
 
 Result<> Tables::apply(const std::string& name, const std::string& definition) {

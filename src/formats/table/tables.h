@@ -15,6 +15,7 @@ class Tables : public Directory {
     std::string flight_url;
     Duration patience;
     std::uint64_t memory = 0;
+    cluster::Cluster* cluster = nullptr;
   };
 
   Tables(Cache& cache, const Options& options);
@@ -55,6 +56,7 @@ class Tables : public Directory {
 
   Workshop workshop_;
   Shelf shelf_;
+  cluster::Cluster* const cluster_;
   const Crew crew_;
   Builds builds_;
   std::map<std::string, Duty> duties_;  // The ticker's own. By plan.

@@ -5,6 +5,10 @@
 #include "frontends/fuse/notices.h"
 #include "frontends/fuse/request.h"
 
+namespace feedline::cluster {
+class Cluster;
+}
+
 namespace feedline::fuse {
 
 class Router;
@@ -14,6 +18,7 @@ class FileSystem {
  public:
   struct Parts {
     Cache& cache;
+    cluster::Cluster* cluster;  ///< Null unless the daemon is a member of one.
     NodeTable& nodes;
     Notices& notices;
     Cancel ended;  ///< Whether the mount is gone.

@@ -16,6 +16,7 @@ Session::Session(Handover handover, std::shared_ptr<NodeTable> nodes, Cache& cac
     : nodes_(std::move(nodes)),
       notices_(std::move(handover.notices)),
       router_({.cache = cache,
+               .cluster = options.cluster,
                .nodes = *nodes_,
                .notices = notices_,
                .ended = [this] { return takeover_.has_ended(); }},

@@ -24,6 +24,7 @@ class Session {
     Router::Layout layout = Router::Layout::one_source;
     Router::Features features;
     bool resend = true;
+    cluster::Cluster* cluster = nullptr;  ///< Needed for shared locks.
   };
 
   Session(Handover handover, std::shared_ptr<NodeTable> nodes, Cache& cache, const Options& options);

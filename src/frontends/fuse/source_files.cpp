@@ -28,7 +28,7 @@ SourceFiles::SourceFiles(Router& router, const Parts& parts, View& view, NodeId 
       view_(view),
       root_(root) {
   if (router.features().shared_locks) {
-    locks_.emplace(*view.cache().cluster(), view, workspace, writing::session_of(parts.nodes, root),
+    locks_.emplace(*parts.cluster, view, workspace, writing::session_of(parts.nodes, root),
                    std::bind_front(&SourceFiles::show_replaced, this));
   }
 }

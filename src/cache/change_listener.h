@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+namespace feedline {
+
+/// Learns of each object that this machine writes or deletes in a source. Thread-safe.
+class ChangeListener {
+ public:
+  virtual ~ChangeListener() = default;
+
+  /// It is called with locks held, so it must not block.
+  virtual void on_change(const std::string& origin, const std::string& key) = 0;
+};
+
+}  // namespace feedline
