@@ -48,7 +48,7 @@ std::optional<Request> receive_request(const Fd& socket, Buffers& buffers) {
   if (request.headers["expect"] == "100-continue") {
     std::ignore = send_all(socket, "HTTP/1.1 100 Continue\r\n\r\n");
   }
-  request.begun = Clock::now();
+  request.begun = SteadyClock::now();
   buffers.body.resize(std::max(buffers.body.size(), size));
   const std::size_t early = pending.copy(buffers.body.data(), size, head_size);
   pending.erase(0, head_size + early);

@@ -125,7 +125,7 @@ bool Server::refuse(const Fd& socket, const Request& request, int status, std::s
 }
 
 bool Server::send(const Fd& socket, const std::string& head, Body body, const Fate& fate) {
-  const Instant start = Clock::now() + distance_.delay;
+  const Instant start = SteadyClock::now() + distance_.delay;
   const auto wait_for_bytes = [&](std::uint64_t bytes) {
     std::this_thread::sleep_until(start + time_for(bytes, distance_.bytes_per_second));
   };
@@ -163,7 +163,7 @@ void Server::wait_for_share(std::uint64_t bytes) {
   if (distance_.total_bytes_per_second > 0 && bytes > 0) {
     std::unique_lock lock(mutex_);
     const Instant sent = line_free_ =
-        std::max(line_free_, Clock::now()) + time_for(bytes, distance_.total_bytes_per_second);
+        std::max(line_free_, SteadyClock::now()) + time_for(bytes, distance_.total_bytes_per_second);
     lock.unlock();
     std::this_thread::sleep_until(sent);
   }

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -24,14 +25,15 @@ inline bool never_cancel() {
 
 /// Says yes once so much time has passed.
 inline Cancel cancel_after(Duration duration) {
-  return [deadline = Clock::now() + duration] { return Clock::now() > deadline; };
+  return [deadline = SteadyClock::now() + duration] { return SteadyClock::now() > deadline; };
 }
 
-/// Waits until `ready`, and returns false if cancelled first. `cancel` is asked with the lock released.
+/// Waits until `ready`, and returns false if cancelled first. `cancel` is asked with the lock released, and
+/// `ready` with the lock held, which the analysis of locks cannot see.
 template <class Predicate>
 [[nodiscard]] bool wait_for(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
-                            const Cancel& cancel, Predicate ready) {
-  Instant next_poll = Clock::now() + kCancelPoll;
+                            const Cancel& cancel, Predicate ready) FL_NO_THREAD_SAFETY_ANALYSIS {
+  Instant next_poll = SteadyClock::now() + kCancelPoll;
   while (!changed.wait_until(lock, next_poll, ready)) {
     lock.unlock();
     const bool stop = cancel();
@@ -39,16 +41,16 @@ template <class Predicate>
     if (stop) {
       return false;
     }
-    next_poll = Clock::now() + kCancelPoll;
+    next_poll = SteadyClock::now() + kCancelPoll;
   }
   return true;
 }
 
 /// Sleeps, and returns false if cancelled first.
 [[nodiscard]] inline bool sleep_for(Duration duration, const Cancel& cancel) {
-  const Instant end = Clock::now() + duration;
+  const Instant end = SteadyClock::now() + duration;
   while (!cancel()) {
-    const Duration left = end - Clock::now();
+    const Duration left = end - SteadyClock::now();
     if (left <= 0s) {
       return true;
     }

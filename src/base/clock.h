@@ -13,8 +13,8 @@ using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
 using Duration = std::chrono::nanoseconds;
 
 /// For intervals within one process.
-using Clock = std::chrono::steady_clock;
-using Instant = Clock::time_point;
+using SteadyClock = std::chrono::steady_clock;
+using Instant = SteadyClock::time_point;
 
 /// For times that are stored.
 using WallClock = std::chrono::system_clock;
@@ -22,6 +22,20 @@ using WallTime = WallClock::time_point;
 
 /// Stands for "never", and can still be added to a time without overflow.
 inline constexpr Duration kForever = std::chrono::years(100);
+
+/// The time, for policies that depend on it, such as expiry and congestion control. Tests replace it with a
+/// clock that they advance. Waits always use the real time. Thread-safe.
+class Clock {
+ public:
+  virtual ~Clock() = default;
+  [[nodiscard]] virtual Instant now() const { return SteadyClock::now(); }
+  [[nodiscard]] virtual WallTime wall_now() const { return WallClock::now(); }
+};
+
+inline const Clock& real_clock() {
+  static const Clock clock;
+  return clock;
+}
 
 inline timespec as_timespec(WallTime time) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(time.time_since_epoch());

@@ -69,7 +69,7 @@ Database::~Database() {
 }
 
 Result<> Database::start() {
-  const std::scoped_lock write_lock(write_mutex_);
+  const MutexLock write_lock(write_mutex_);
   database_file::remove_replacement(options_.path);
   measure_files();
   Result<> opened = has_damaged_log(options_.path)
@@ -95,7 +95,7 @@ Result<> Database::connect() {
   FL_TRY(reader.run(database_file::kGetRow, {database_file::kLossKey},
                     [&](std::string_view, std::string_view) { has_loss_row_ = true; }));
   writer_ = std::move(writer);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   reader_ = std::move(reader);
   std::ranges::fill(recent_, Change());
   losses_ += has_loss_row_ ? 1 : 0;
@@ -105,7 +105,7 @@ Result<> Database::connect() {
 Result<> Database::rebuild() {
   FL_TRY(database_file::write_replacement(options_, [this] { return closing_.load(); }));
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     reader_.reset();
   }
   writer_.reset();
@@ -118,7 +118,7 @@ Result<> Database::rebuild() {
 
 std::optional<std::string> Database::get(const std::string& key) {
   Change& recent = place_of(key);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (recent.first == key) {
     return recent.second;
   }
@@ -168,7 +168,7 @@ Database::Change& Database::place_of(std::string_view key) {
 void Database::apply(std::vector<Change> changes) {
   const bool can_write = !damaged_ && retry_at_.load() == Instant();
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto& [key, value] : changes) {
       add_pending(std::move(key), std::move(value));
     }
@@ -201,7 +201,7 @@ void Database::for_each(const std::string& prefix, const Visitor& visit, std::st
   const std::string last = end_of(prefix);
   for (from = std::max(from, prefix); from < last;) {
     std::string end = last;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     Changes page = read_page(from, end);
     for (const Changes* changes : {&committing_, &pending_}) {
       for (auto it = changes->lower_bound(from); it != changes->end() && it->first < end; ++it) {
@@ -247,14 +247,14 @@ void Database::flush() {
 }
 
 bool Database::is_healthy() {
-  if (damaged_ && Clock::now() > retry_at_.load()) {
+  if (damaged_ && SteadyClock::now() > retry_at_.load()) {
     flush();
   }
   return !damaged_ && (retry_at_.load() == Instant() || pending_bytes_ <= kMaxPendingBytes);
 }
 
 void Database::tick() {
-  if (Clock::now() > retry_at_.load()) {
+  if (SteadyClock::now() > retry_at_.load()) {
     write_out();
   }
   if (!damaged_) {
@@ -265,7 +265,7 @@ void Database::tick() {
 /// Reads each row once, a few at each call. A damaged key can hide other rows from `get` with no error.
 void Database::scrub() {
   std::string end = end_of("");
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (reader_ && scrubbed_up_to_ < end) {
     // Large values would cost too much to read.
     if (!options_.large_values) {
@@ -276,7 +276,7 @@ void Database::scrub() {
 }
 
 void Database::write_out() {
-  const std::scoped_lock write_lock(write_mutex_);
+  const MutexLock write_lock(write_mutex_);
   Result<> outcome;
   if (!damaged_) {
     outcome = commit_pending();
@@ -287,14 +287,14 @@ void Database::write_out() {
     outcome = rebuild().and_then([this] { return commit_pending(); });
     note(outcome);
   }
-  retry_at_ = outcome ? Instant() : Clock::now() + kWriteRetryInterval;
+  retry_at_ = outcome ? Instant() : SteadyClock::now() + kWriteRetryInterval;
 }
 
 Result<> Database::commit_pending() {
   FL_TRY(writer_ ? Result<>() : connect());
   const bool needs_loss_row = has_new_losses();
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     // An earlier change of the row may still be waiting.
     if (std::string key(database_file::kLossKey); needs_loss_row != has_loss_row_ || pending_.contains(key)) {
       add_pending(std::move(key), needs_loss_row ? std::optional<std::string>("") : std::nullopt);
@@ -307,7 +307,7 @@ Result<> Database::commit_pending() {
   Result<> committed = commit(committing_);
   measure_files();
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (committed) {
     has_loss_row_ = needs_loss_row;
   } else {

@@ -15,12 +15,12 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/disk_io.h"
+#include "base/mutex.h"
 #include "base/result.h"
 #include "base/sqlite.h"
 #include "base/thread_group.h"
@@ -117,11 +117,11 @@ class Database {
   std::atomic<std::uint64_t> file_bytes_ = 0;
   std::atomic<std::uint64_t> pending_bytes_ = 0;  // Of pending_ and committing_.
 
-  std::mutex write_mutex_;        // Taken before mutex_.
+  Mutex write_mutex_;             // Taken before mutex_.
   std::optional<Sqlite> writer_;  // Guarded by write_mutex_.
   bool has_loss_row_ = false;     // Guarded by write_mutex_.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::optional<Sqlite> reader_;  // Guarded by mutex_.
   Changes pending_;               // Guarded by mutex_.
   Changes committing_;            // Changed under both locks, and read under either.

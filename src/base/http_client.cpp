@@ -273,7 +273,7 @@ class HttpClient::Connection {
     curl_multi_add_handle(multi_.get(), easy);
     const Result<> performed = perform(cancel);
     curl_multi_remove_handle(multi_.get(), easy);
-    last_used_ = Clock::now();
+    last_used_ = SteadyClock::now();
     if (transfer.error) {
       return std::unexpected(*std::move(transfer.error));
     }
@@ -283,7 +283,7 @@ class HttpClient::Connection {
     return performed.transform([&] { return std::move(transfer.response); });
   }
 
-  [[nodiscard]] bool idle_too_long() const { return Clock::now() - last_used_ > kIdleLimit; }
+  [[nodiscard]] bool idle_too_long() const { return SteadyClock::now() - last_used_ > kIdleLimit; }
 
  private:
   Result<> perform(const Cancel& cancel) {
@@ -322,14 +322,14 @@ Result<HttpResponse> HttpClient::send(const HttpRequest& request, const Cancel& 
                                       const BodySink& sink) {
   std::unique_ptr<Connection> connection = take_connection();
   Result<HttpResponse> response = connection->send(request, cancel, sink);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.push_back(std::move(connection));
   return response;
 }
 
 std::unique_ptr<HttpClient::Connection> HttpClient::take_connection() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     idle_.erase(idle_.begin(), std::ranges::find_if_not(idle_, &Connection::idle_too_long));
     if (!idle_.empty()) {
       std::unique_ptr<Connection> connection = std::move(idle_.back());

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +9,7 @@
 
 #include "base/cancel.h"
 #include "base/http_headers.h"
+#include "base/mutex.h"
 #include "base/payload.h"
 #include "base/process.h"
 #include "base/result.h"
@@ -71,7 +71,7 @@ class HttpClient {
   std::unique_ptr<Connection> take_connection();
 
   std::unique_ptr<Shared> shared_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_. The longest idle is first.
 };
 

@@ -3,13 +3,13 @@
 namespace feedline {
 
 void MemoryBudget::GiveBack::operator()(MemoryBudget* budget) const {
-  const std::scoped_lock lock(budget->mutex_);
+  const MutexLock lock(budget->mutex_);
   budget->free_ += bytes;
   budget->given_back_.notify_one();
 }
 
 MemoryBudget::Share MemoryBudget::try_take(std::uint64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (free_ < bytes) {
     return nullptr;
   }
@@ -18,7 +18,7 @@ MemoryBudget::Share MemoryBudget::try_take(std::uint64_t bytes) {
 }
 
 MemoryBudget::Share MemoryBudget::take(std::uint64_t bytes, const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(given_back_, lock, cancel, [&] { return free_ >= bytes; })) {
     return nullptr;
   }

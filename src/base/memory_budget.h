@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -29,7 +29,7 @@ class MemoryBudget {
   [[nodiscard]] Share take(std::uint64_t bytes, const Cancel& cancel);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable given_back_;
   std::uint64_t free_;  // Guarded by mutex_.
 };

@@ -140,12 +140,12 @@ std::optional<int> Child::poll() {
 }
 
 int Child::finish(Duration grace) {
-  const Instant deadline = Clock::now() + grace;
+  const Instant deadline = SteadyClock::now() + grace;
   for (;;) {
     if (const auto status = poll()) {
       return *status;
     }
-    if (Clock::now() >= deadline) {
+    if (SteadyClock::now() >= deadline) {
       ::kill(-pid_, SIGKILL);
     }
     std::this_thread::sleep_for(kExitPoll);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -14,7 +14,7 @@ class Promise {
  public:
   void keep(T value) {
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       value_.emplace(std::move(value));
     }
     kept_.notify_all();
@@ -23,17 +23,17 @@ class Promise {
   /// Nothing if cancelled first. `cancel` is also asked before the wait.
   std::optional<T> wait(const Cancel& cancel) {
     const bool cancelled = cancel();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!cancelled) {
-      std::ignore = wait_for(kept_, lock, cancel, [&] { return value_.has_value(); });
+      std::ignore = wait_for(kept_, lock, cancel, [&] FL_REQUIRES(mutex_) { return value_.has_value(); });
     }
     return value_;
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable kept_;
-  std::optional<T> value_;  // Guarded by mutex_.
+  std::optional<T> value_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <mutex>
-
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -12,16 +11,16 @@ class Stopwatch {
   class Lap {
    public:
     explicit Lap(Stopwatch& watch) : watch_(watch) {
-      const std::scoped_lock lock(watch_.mutex_);
+      const MutexLock lock(watch_.mutex_);
       if (watch_.laps_++ == 0) {
-        watch_.since_ = Clock::now();
+        watch_.since_ = SteadyClock::now();
       }
     }
     Lap(Lap&&) = delete;
     ~Lap() {
-      const std::scoped_lock lock(watch_.mutex_);
+      const MutexLock lock(watch_.mutex_);
       if (--watch_.laps_ == 0) {
-        watch_.ended_ += Clock::now() - watch_.since_;
+        watch_.ended_ += SteadyClock::now() - watch_.since_;
       }
     }
 
@@ -30,12 +29,12 @@ class Stopwatch {
   };
 
   [[nodiscard]] Duration elapsed() const {
-    const std::scoped_lock lock(mutex_);
-    return ended_ + (laps_ > 0 ? Clock::now() - since_ : Duration());
+    const MutexLock lock(mutex_);
+    return ended_ + (laps_ > 0 ? SteadyClock::now() - since_ : Duration());
   }
 
  private:
-  mutable std::mutex mutex_;  // Guards all of the below.
+  mutable Mutex mutex_;  // Guards all of the below.
   unsigned laps_ = 0;
   Instant since_;
   Duration ended_ = 0s;

@@ -5,11 +5,12 @@
 #include <system_error>
 
 #include "base/log.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
 bool ThreadGroup::spawn(std::move_only_function<void()> work) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   members_.remove_if([](const Member& member) { return member.finished.load(); });
   Member& member = members_.emplace_back();
   try {
@@ -29,7 +30,7 @@ bool ThreadGroup::spawn(std::move_only_function<void()> work) {
 void ThreadGroup::join() {
   for (;;) {
     std::list<Member> leaving;
-    const std::scoped_lock lock(mutex_);  // Released first, so that those leaving may still spawn.
+    const MutexLock lock(mutex_);  // Released first, so that those leaving may still spawn.
     if (members_.empty()) {
       return;
     }
@@ -65,9 +66,9 @@ void wake_without_preempting() {
 
 Ticker::Ticker(Duration interval, std::function<void()> chore)
     : thread_([interval, chore = std::move(chore)](const std::stop_token& stop) {
-        std::mutex mutex;
+        Mutex mutex;
         std::condition_variable_any stopped;
-        std::unique_lock lock(mutex);
+        MutexLock lock(mutex);
         while (!stopped.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
           chore();
         }

@@ -4,10 +4,10 @@
 #include <condition_variable>
 #include <functional>
 #include <list>
-#include <mutex>
 #include <thread>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/result.h"
 
 namespace feedline {
@@ -31,7 +31,7 @@ class ThreadGroup {
     std::jthread thread;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Member> members_;  // Guarded by mutex_.
 };
 

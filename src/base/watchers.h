@@ -3,8 +3,9 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
+
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -16,24 +17,24 @@ class Watchers {
 
   /// `callback` runs under this object's lock, so it must not add or end a watch.
   [[nodiscard]] Watch add(std::string key, std::function<void()> callback) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto added = callbacks_.emplace(std::move(key), std::move(callback));
     lock.unlock();
     return {this, [added](Watchers* watchers) {
-              const std::scoped_lock ending(watchers->mutex_);
+              const MutexLock ending(watchers->mutex_);
               watchers->callbacks_.erase(added);
             }};
   }
 
   void notify(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto [next, end] = callbacks_.equal_range(key); next != end; ++next) {
       next->second();
     }
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multimap<std::string, std::function<void()>> callbacks_;  // Guarded by mutex_.
 };
 

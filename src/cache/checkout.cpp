@@ -36,13 +36,13 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
   const Listed saved = listings_.find(record, "");
   const bool is_recent = saved.listing && WallClock::now() - saved.time < kHoldLifetime;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     record_ = record;
     has_open_files_ = std::move(has_open_files);
     if (const std::optional<Entry> held = is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
       commit_ = held->version;
       branch_.check_out(commit_);
-      hold_until(Clock::now() + (has_open_files_ ? 0s : ttl_));
+      hold_until(SteadyClock::now() + (has_open_files_ ? 0s : ttl_));
     }
   }
   ticker_.emplace(kPauseCheckInterval, [this] { check_for_pause(); });
@@ -50,24 +50,24 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
 
 void Checkout::stop_following() {
   ticker_.reset();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   end_hold();
   record_.reset();
 }
 
 void Checkout::note_read() {
-  const std::scoped_lock lock(mutex_);
-  hold_until(Clock::now());
+  const MutexLock lock(mutex_);
+  hold_until(SteadyClock::now());
 }
 
 void Checkout::release() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ++releases_;
   end_hold();
 }
 
 Result<> Checkout::update(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (can_move()) {
     const std::uint64_t releases = releases_;
     lock.unlock();
@@ -80,31 +80,31 @@ Result<> Checkout::update(const Cancel& cancel) {
     if (can_move()) {
       commit_ = head.entry->version;
       branch_.check_out(commit_);
-      head_valid_until_ = Clock::now() + head.valid_for;
+      head_valid_until_ = SteadyClock::now() + head.valid_for;
       releases_at_last_move_ = releases;
     }
   }
   if (!has_open_files_) {
-    hold_until(Clock::now() + ttl_);
+    hold_until(SteadyClock::now() + ttl_);
   }
   return {};
 }
 
 std::string Checkout::commit() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return commit_;
 }
 
 Duration Checkout::valid_for() {
-  const std::scoped_lock lock(mutex_);
-  return can_move() ? head_valid_until_ - Clock::now() : kForever;
+  const MutexLock lock(mutex_);
+  return can_move() ? head_valid_until_ - SteadyClock::now() : kForever;
 }
 
 void Checkout::check_for_pause() {
   const auto is_quiet = [&] {
-    return is_held_ && Clock::now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
+    return is_held_ && SteadyClock::now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
   };
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (is_quiet()) {
     // The kernel reads an open file from its page cache or by passthrough, with no request.
     const std::function<bool()> has_open_files = has_open_files_;
@@ -112,12 +112,12 @@ void Checkout::check_for_pause() {
     const bool is_open = has_open_files && has_open_files();
     lock.lock();
     if (is_open) {
-      hold_until(Clock::now());
+      hold_until(SteadyClock::now());
     } else if (is_quiet()) {
       end_hold();
     }
   }
-  if (is_held_ && Clock::now() - saved_ > kHoldRenewal) {
+  if (is_held_ && SteadyClock::now() - saved_ > kHoldRenewal) {
     save_hold();
   }
 }
@@ -142,7 +142,7 @@ void Checkout::save_hold() {
       *record_, "",
       {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = WallClock::now()});
   listings_.flush();
-  saved_ = Clock::now();
+  saved_ = SteadyClock::now();
 }
 
 void Checkout::end_hold() {

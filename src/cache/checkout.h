@@ -5,6 +5,7 @@
 // the listings, so that a worker which takes over in the middle of a load goes on with the same commit.
 #pragma once
 
+#include "base/mutex.h"
 #include "cache/catalog/catalog.h"
 #include "sources/branch_source.h"
 
@@ -50,7 +51,7 @@ class Checkout final : public CommitSelector {
   const Duration ttl_;
   Catalog head_;  // Caches the branch's head as the version of its one entry.
 
-  std::mutex mutex_;  // Guards all of the below but ticker_.
+  Mutex mutex_;  // Guards all of the below but ticker_.
   std::string commit_;
   Instant head_valid_until_;
   std::optional<Identity> record_;  // What the hold is filed under. Nothing unless the branch is followed.

@@ -87,12 +87,12 @@ Result<std::string> read_a_byte(Source& source, const Address& address, const Ca
 template <class T>
 Result<T> ask_briefly(const Address& address, const Caller& caller, Spools& spools, const Cancel& cancel,
                       const std::function<Result<T>(Source&, const Identity&, const Cancel&)>& question) {
-  const Instant deadline = Clock::now() + kDeadline;
+  const Instant deadline = SteadyClock::now() + kDeadline;
   // A file whose size only a download tells may take longer, as long as bytes arrive.
   const auto is_arriving = [&] {
-    return address.scheme.starts_with("http") && Clock::now() - spools.last_arrival() < kStallLimit;
+    return address.scheme.starts_with("http") && SteadyClock::now() - spools.last_arrival() < kStallLimit;
   };
-  const Cancel stop = [&] { return (Clock::now() > deadline && !is_arriving()) || cancel(); };
+  const Cancel stop = [&] { return (SteadyClock::now() > deadline && !is_arriving()) || cancel(); };
   Result<T> answer =
       open_source(address, caller, std::nullopt, spools, stop).and_then([&](OpenedSource opened) {
         ResilientSource source(with_escaped_names(std::move(opened.source)), {.stall_limit = kStallLimit});

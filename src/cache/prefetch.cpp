@@ -59,7 +59,7 @@ class Window {
 
   /// Asking costs a system call.
   bool cancel_now_and_then() {
-    const Instant now = Clock::now();
+    const Instant now = SteadyClock::now();
     return now - asked_ > kCancelPoll && (asked_ = now, cancel_());
   }
 

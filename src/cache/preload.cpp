@@ -64,7 +64,7 @@ Result<> Preload::fetch(const Cancel& cancel) {
   Sweep sweep(view_.fetcher(), view_.scheduler(), std::move(how));
   const Result<> fed = for_each_object([&](const Object& object) { return sweep.add(object); }, stop);
   sweep.wait();
-  if (const std::scoped_lock lock(mutex_); first_error_ && !cancel()) {
+  if (const MutexLock lock(mutex_); first_error_ && !cancel()) {
     return fail(first_error_->kind, "{}{}", first_error_->message,
                 failures_ > 1 ? format_text(" ({} more requests failed)", failures_ - 1) : "");
   }
@@ -130,7 +130,7 @@ void Preload::note_part(const Object& object, std::uint64_t bytes, const Result<
     done_bytes_ += bytes;
     return;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (outcome.error().kind != ErrorKind::cancelled) {
     first_error_ = first_error_.value_or(about(printable(object.key))(outcome.error()));
     given_up_ = given_up_ || ++failures_ >= kMaxFailures || is_outage(outcome.error());

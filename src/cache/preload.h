@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "cache/view.h"
 
 namespace feedline {
@@ -55,7 +56,7 @@ class Preload {
   std::atomic<bool> surveyed_ = false;
   std::atomic<bool> given_up_ = false;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::optional<Error> first_error_;  // Guarded by mutex_.
   std::uint64_t failures_ = 0;        // Guarded by mutex_.
 };

@@ -14,13 +14,13 @@ constexpr Duration kIdleLimit = 5s;
 }  // namespace
 
 bool Scheduler::try_submit(Priority priority, unsigned weight, Job job) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Queue& queue = queues_[std::to_underlying(priority)];
   return queue.weight < kMaxQueuedWeight && push(queue, weight, std::move(job));
 }
 
 bool Scheduler::submit(Priority priority, unsigned weight, Job job, const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Queue& queue = queues_[std::to_underlying(priority)];
   return wait_for(drained_, lock, cancel, [&] { return queue.weight < kMaxQueuedWeight; }) &&
          push(queue, weight, std::move(job));
@@ -28,7 +28,7 @@ bool Scheduler::submit(Priority priority, unsigned weight, Job job, const Cancel
 
 void Scheduler::stop() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_ = true;
   }
   startable_.notify_all();
@@ -68,7 +68,7 @@ void Scheduler::call_thread() {
 }
 
 void Scheduler::work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   calling_ = false;
   for (bool rested = false;;) {
     Queue* queue = next_queue();

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <mutex>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 #include "base/thread_group.h"
 
 namespace feedline {
@@ -59,7 +59,7 @@ class Scheduler {
   std::atomic<bool> stopped_ = false;
   const Cancel stopping_ = [this] { return stopped_.load(); };
 
-  std::mutex mutex_;  // Guards all of the below but threads_.
+  Mutex mutex_;  // Guards all of the below but threads_.
   std::condition_variable startable_;
   std::condition_variable drained_;
   std::array<Queue, 4> queues_;

@@ -126,10 +126,10 @@ Result<DataFolder::File> View::whole_file(const Object& object, const Cancel& ca
 void View::verify_soon(const Object& object) {
   const auto job = [this, object] {
     cache_.store().verify(object, scheduler_.stopping());
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     verifying_.erase(object.id());
   };
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (verifying_.size() < kMaxVerifying && !verifying_.contains(object.id()) &&
       scheduler_.try_submit(Priority::guess, 1, job)) {
     verifying_.insert(object.id());

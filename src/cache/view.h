@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/mutex.h"
 #include "cache/cluster_plugin.h"
 #include "cache/read/epochs.h"
 #include "cache/read/large_files.h"
@@ -84,7 +85,7 @@ class View {
   LargeFiles large_files_;
   const Meters::Tap tap_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::set<std::string> verifying_;  // Guarded by mutex_.
 };
 

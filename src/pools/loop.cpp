@@ -14,7 +14,7 @@ Loop::Loop(Api& api, const std::vector<Selection>& watched, Pass pass) {
     threads_.emplace_back([this, &api, selection](const std::stop_token& stop) {
       const Cancel cancel = [&] { return stop.stop_requested(); };
       const auto wake = [&] {
-        const std::scoped_lock lock(mutex_);
+        const MutexLock lock(mutex_);
         changed_ = true;
         woken_.notify_one();
       };
@@ -39,7 +39,7 @@ void Loop::run(const Pass& pass, const Cancel& cancel) {
       log::warning("{}", rest.error().message);
     }
     const Cancel is_due = cancel_after(rest.value_or(kPauseAfterFault));
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     std::ignore =
         wait_for(woken_, lock, [&] { return cancel() || is_due(); }, [&] { return changed_.load(); });
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.h"
 #include "pools/api.h"
 
 namespace feedline::pools {
@@ -16,7 +17,7 @@ class Loop {
  private:
   void run(const Pass& pass, const Cancel& cancel);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::atomic<bool> changed_ = false;  // Set under mutex_.
   std::condition_variable woken_;
   std::vector<std::jthread> threads_;

@@ -1,8 +1,8 @@
 // The source and the writer behind `with_escaped_names`.
 #include <climits>
-#include <mutex>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "sources/escaped_names.h"
 #include "sources/writer.h"
 
@@ -37,7 +37,7 @@ class EscapingWriter final : public Writer {
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override {
     // A `part` folder can have no marker in the store, where its key may be another object's whole key.
     if (!part_folders_of(to.key).empty()) {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       markers_.put(to.key, true);
       return kPartFolderVersion;
     }
@@ -53,7 +53,7 @@ class EscapingWriter final : public Writer {
 
   Result<> remove(const std::string& path, const std::string& version, const Cancel& cancel) override {
     if (!part_folders_of(path).empty()) {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       markers_.erase(path);
       return {};
     }
@@ -95,7 +95,7 @@ class EscapingWriter final : public Writer {
   [[nodiscard]] std::uint64_t largest_copy() const override { return inner_.largest_copy(); }
 
   bool has_marker_of(const std::string& part_folder) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return markers_.find(part_folder) != nullptr;
   }
 
@@ -142,7 +142,7 @@ class EscapingWriter final : public Writer {
   }
 
   Writer& inner_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<bool> markers_{kMaxPartFolderMarkers};  // Guarded by mutex_. Those of `part` folders.
 };
 

@@ -25,58 +25,58 @@ constexpr Duration kThrottledFor = 5s;
 }  // namespace
 
 void Health::enter() {
-  const std::scoped_lock lock(mutex_);
-  if (calls_++ == 0 && Clock::now() - last_left_ > kForgetAfter) {
+  const MutexLock lock(mutex_);
+  if (calls_++ == 0 && SteadyClock::now() - last_left_ > kForgetAfter) {
     silent_since_.reset();
   }
 }
 
 void Health::leave() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   --calls_;
-  last_left_ = Clock::now();
+  last_left_ = SteadyClock::now();
 }
 
 void Health::asked() {
-  const std::scoped_lock lock(mutex_);
-  silent_since_ = silent_since_.value_or(Clock::now());
+  const MutexLock lock(mutex_);
+  silent_since_ = silent_since_.value_or(SteadyClock::now());
 }
 
 void Health::answered(Duration latency) {
   heard();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   averaged_ = std::min(averaged_ + 1, kSmoothing);
   latency_ += (latency - latency_) / averaged_;
   hedges_ = std::min(hedges_ + kHedgesPerAnswer, kMaxSavedHedges);
 }
 
 void Health::heard() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   silent_since_.reset();
   throttled_share_ -= throttled_share_ / kSmoothing;
   window_ = std::min<double>(window_ + (1 / window_), kMaxRequests);
 }
 
 void Health::throttled() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ++throttles_;
   throttled_share_ += (1 - throttled_share_) / kSmoothing;
   // Requests that were sent before the last cut say nothing about it.
   if (throttled_share_ > kThrottledShareToCut &&
-      Clock::now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
+      SteadyClock::now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
     window_ = std::max(window_ / 2, kMinWindow);
-    last_cut_ = Clock::now();
+    last_cut_ = SteadyClock::now();
   }
 }
 
 std::optional<Instant> Health::silent_since() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return silent_since_;
 }
 
 bool Health::in_outage(Duration too_long) const {
-  const std::scoped_lock lock(mutex_);
-  const Instant now = Clock::now();
+  const MutexLock lock(mutex_);
+  const Instant now = SteadyClock::now();
   return silent_since_ && now - *silent_since_ > too_long && (calls_ > 0 || now - last_left_ < kForgetAfter);
 }
 
@@ -84,7 +84,7 @@ bool Health::should_hedge(Duration waited) {
   if (waited < kMinHedgeDelay) {
     return false;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (waited < kHedgeLatencies * latency_ || hedges_ < 1) {
     return false;
   }
@@ -93,17 +93,17 @@ bool Health::should_hedge(Duration waited) {
 }
 
 bool Health::is_throttled() const {
-  const std::scoped_lock lock(mutex_);
-  return throttles_ > 0 && Clock::now() - last_cut_ < kThrottledFor;
+  const MutexLock lock(mutex_);
+  return throttles_ > 0 && SteadyClock::now() - last_cut_ < kThrottledFor;
 }
 
 std::uint64_t Health::throttles() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return throttles_;
 }
 
 unsigned Health::window() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return static_cast<unsigned>(window_);
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -42,7 +42,7 @@ class Health {
   [[nodiscard]] std::uint64_t throttles() const;
 
  private:
-  mutable std::mutex mutex_;  // Guards all of the below.
+  mutable Mutex mutex_;  // Guards all of the below.
   unsigned calls_ = 0;
   Instant last_left_;
   std::optional<Instant> silent_since_;

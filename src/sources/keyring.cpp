@@ -37,7 +37,7 @@ HttpClient& Keyring::http(const Grant& grant) {
 Result<Keyring::Key> Keyring::current(const Cancel& cancel) {
   Key key;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (key_ && WallClock::now() < renew_at_) {
       return key_;
     }
@@ -67,9 +67,9 @@ bool Keyring::replace(const Key& refused, const std::string& region, const Cance
     if (moved) {
       region_ = region;
     }
-    if (moved || Clock::now() - looked_ > kLookInterval) {
+    if (moved || SteadyClock::now() - looked_ > kLookInterval) {
       std::ignore = renew(cancel);  // If this fails, the bucket's refusal stands.
-      looked_ = Clock::now();
+      looked_ = SteadyClock::now();
     }
   }
   return held() != refused;
@@ -82,7 +82,7 @@ Result<Keyring::Key> Keyring::renew(const Cancel& cancel) {
                                           .directory = directory_remains ? caller_.directory : "/"},
                                          cancel);
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const WallTime now = WallClock::now();
   renew_at_ = now + kLookInterval;
   if (!output) {
@@ -104,7 +104,7 @@ Result<Keyring::Key> Keyring::renew(const Cancel& cancel) {
 }
 
 Keyring::Key Keyring::held() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return key_;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/http_client.h"
+#include "base/mutex.h"
 #include "sources/access.h"
 #include "sources/grant.h"
 
@@ -56,7 +57,7 @@ class Keyring {
   std::string region_;         // Guarded by renewing_. Empty until the bucket has named one.
   Instant looked_;             // Guarded by renewing_. After the last refusal.
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Key key_;            // Guarded by mutex_.
   WallTime renew_at_;  // Guarded by mutex_.
 };

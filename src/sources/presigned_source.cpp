@@ -7,10 +7,10 @@ namespace feedline {
 
 std::shared_ptr<void> PresignedSource::lend(ObjectInfo object, Presigned request) {
   std::string key = object.key;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto loan = loans_.emplace(std::move(key), Loan{std::move(object), std::move(request)});
   return {this, [loan](PresignedSource* self) {
-            const std::scoped_lock ended(self->mutex_);
+            const MutexLock ended(self->mutex_);
             self->loans_.erase(loan);
           }};
 }
@@ -49,7 +49,7 @@ Writer& PresignedSource::writer() {
 }
 
 Result<PresignedSource::Loan> PresignedSource::loan_of(const std::string& key, const std::string& version) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto [loan, end] = loans_.equal_range(key); loan != end; ++loan) {
     if (version.empty() || loan->second.object.version == version) {
       return loan->second;

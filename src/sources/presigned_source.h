@@ -2,9 +2,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "base/http_client.h"
+#include "base/mutex.h"
 #include "sources/source.h"
 
 namespace feedline {
@@ -33,7 +33,7 @@ class PresignedSource final : public Source {
   Result<Loan> loan_of(const std::string& key, const std::string& version);
 
   HttpClient http_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multimap<std::string, Loan> loans_;  // Guarded by mutex_. By key.
 };
 

@@ -32,7 +32,7 @@ class Race {
   }
 
   Result<> run_as(Runner runner) {
-    const Instant start = Clock::now();
+    const Instant start = SteadyClock::now();
     Instant progress = start;
     bool answered = false;
     bool stalled = false;
@@ -41,15 +41,15 @@ class Race {
         return cancelled();
       }
       if (!std::exchange(answered, true)) {
-        health_.answered(Clock::now() - start);
+        health_.answered(SteadyClock::now() - start);
       }
       Result<> taken = hand_over();
-      progress = Clock::now();
+      progress = SteadyClock::now();
       return taken;
     };
     health_.asked();
     Result<> outcome = attempt_(deliver, [&] {
-      const Duration waited = Clock::now() - progress;
+      const Duration waited = SteadyClock::now() - progress;
       if (runner == Runner::first && !answered) {
         consider_hedge(waited);
       }
@@ -61,7 +61,7 @@ class Race {
       return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_limit_));
     }
     if (!outcome && !answered) {
-      report(outcome.error().kind, Clock::now() - start);
+      report(outcome.error().kind, SteadyClock::now() - start);
     }
     return outcome;
   }

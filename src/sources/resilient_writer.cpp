@@ -28,15 +28,15 @@ auto ResilientWriter::persist(Duration stall_limit, const Payload& bytes, const 
                               const Call& call) -> std::invoke_result_t<Call, const Payload&, const Cancel&> {
   std::invoke_result_t<Call, const Payload&, const Cancel&> answer;
   const auto once = [&](Duration limit) -> Result<> {
-    Instant moved = Clock::now();
+    Instant moved = SteadyClock::now();
     Result<> last_read;
     const auto read = [&](std::uint64_t offset, std::span<char> out) {
       last_read = bytes.read(offset, out);
-      moved = Clock::now();
+      moved = SteadyClock::now();
       return last_read;
     };
-    answer =
-        call({.size = bytes.size, .read = read}, [&] { return Clock::now() - moved > limit || cancel(); });
+    answer = call({.size = bytes.size, .read = read},
+                  [&] { return SteadyClock::now() - moved > limit || cancel(); });
     if (!answer && !last_read) {
       // The fault is not the store's, so it ends the retries, and says nothing about the store's health.
       answer = std::unexpected(last_read.error());

@@ -22,7 +22,7 @@ bool passes(const Error& error) {
 
 /// Between half of `backoff` and all of it, so that requests that failed together don't return together.
 Duration jittered(Duration backoff) {
-  const std::uint64_t noise = hash64(pack(Clock::now().time_since_epoch().count()));
+  const std::uint64_t noise = hash64(pack(SteadyClock::now().time_since_epoch().count()));
   return backoff / 2 + Duration(noise % (backoff.count() / 2));
 }
 
@@ -33,13 +33,13 @@ Result<> retry(const std::function<Result<>(Duration stall_limit)>& once,
                const Cancel& cancel) {
   health.enter();
   const std::unique_ptr<Health, decltype([](Health* left) { left->leave(); })> entered(&health);
-  Instant last_progress = Clock::now();
+  Instant last_progress = SteadyClock::now();
   Duration backoff = kFirstBackoff;
   Duration stall_limit = options.stall_limit;
   std::string last_fault = "no answer";
   for (;;) {
     const std::uint64_t before = progress();
-    const Instant start = Clock::now();
+    const Instant start = SteadyClock::now();
     Result<> outcome = once(stall_limit);
     if (!outcome && outcome.error().kind == ErrorKind::cancelled) {
       break;
@@ -49,14 +49,14 @@ Result<> retry(const std::function<Result<>(Duration stall_limit)>& once,
     }
     last_fault = outcome.error().message;
     if (progress() > before) {
-      last_progress = Clock::now();
+      last_progress = SteadyClock::now();
       backoff = kFirstBackoff;
-    } else if (Clock::now() - start > stall_limit) {
+    } else if (SteadyClock::now() - start > stall_limit) {
       stall_limit = std::min(2 * stall_limit, kMaxStallGrowth * options.stall_limit);
     }
     // Counted from the start of an outage, so that the kernel's own retry of a read doesn't double the wait.
     const Instant waiting_since = std::min(last_progress, health.silent_since().value_or(last_progress));
-    if (Clock::now() - waiting_since > options.patience) {
+    if (SteadyClock::now() - waiting_since > options.patience) {
       return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_fault,
                   format_duration(options.patience));
     }

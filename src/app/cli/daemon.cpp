@@ -65,7 +65,7 @@ Result<Channel> reach_daemon(const Home& home, const Environment& environment) {
   FL_TRY(make_private_folder(home.state));
   std::optional<Child> child;
   Result<Fd> starting = std::unexpected(Error());
-  for (const Instant deadline = Clock::now() + kDaemonStartLimit; Clock::now() < deadline;
+  for (const Instant deadline = SteadyClock::now() + kDaemonStartLimit; SteadyClock::now() < deadline;
        std::this_thread::sleep_for(kStartPoll)) {
     Result<Channel> channel = connect_to_daemon(home);
     if (channel || channel.error().kind != ErrorKind::not_found) {

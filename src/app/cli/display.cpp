@@ -103,7 +103,7 @@ void ProgressBar::show(const Progress& progress) {
   if (::isatty(STDERR_FILENO) == 0) {
     return;
   }
-  recent_.push_back({Clock::now(), progress.done_bytes});
+  recent_.push_back({SteadyClock::now(), progress.done_bytes});
   // A new worker counts from zero.
   while (recent_.size() > kMaxSamples || recent_.front().done_bytes > progress.done_bytes) {
     recent_.pop_front();

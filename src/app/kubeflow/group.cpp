@@ -26,7 +26,7 @@ Group::Group(table::Workshop& workshop, Options options)
 
 void Group::run(const Cancel& cancel) {
   for (Duration pause = 0s; sleep_for(pause, cancel);) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const std::shared_ptr<table::Table> table = table_;
     const cluster::MemberId missing = share_ != built_ ? share_ : 0;
     lock.unlock();
@@ -55,7 +55,7 @@ Result<> Group::plan(const Cancel& cancel) {
   const std::shared_ptr<table::Table> table = FL_TRY(table::Table::open(workshop_, std::move(planned.plan)));
   table->use(planned.files);
   set_problem(options_.is_head ? "the rows are being decoded" : "");
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   table_ = table;
   return {};
 }
@@ -67,7 +67,7 @@ Result<> Group::build_share(table::Table& table, cluster::MemberId holder, const
   FL_TRY(table.build(pieces, WallTime::max(), tally, cancel));
   log::info("holding {} ({})", count_of(tally.rows, "row"), format_size(tally.bytes));
   set_problem("");
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   built_ = holder;
   return {};
 }
@@ -83,7 +83,7 @@ void Group::ask_workers(const table::Table& table) {
     return Result<>();
   });
   const std::size_t first = std::ranges::find_if_not(problems, &std::string::empty) - problems.begin();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::ranges::transform(problems, is_up_.begin(), &std::string::empty);
   was_whole_ = was_whole_ || first == problems.size();
   const bool is_ready = was_whole_ && std::ranges::contains(is_up_, true);
@@ -92,7 +92,7 @@ void Group::ask_workers(const table::Table& table) {
 }
 
 void Group::set_problem(std::string problem) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (problem != problem_) {
     log::info("{}", problem.empty() ? "ready" : "not ready: " + problem);
     problem_ = std::move(problem);
@@ -100,12 +100,12 @@ void Group::set_problem(std::string problem) {
 }
 
 std::string Group::problem() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return problem_;
 }
 
 std::string Group::on_action(const std::string& type, const std::string& body) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::size_t space = body.find(' ');
   const auto share = parse_number<cluster::MemberId>(body.substr(space + 1)).value_or(0);
   if (options_.is_head || type != kPrepareAction || share == 0 || share > options_.holders.size()) {
@@ -120,7 +120,7 @@ std::string Group::on_action(const std::string& type, const std::string& body) {
 
 Result<std::shared_ptr<table::Table>> Group::named(const std::string& name, const std::string& version,
                                                    const Cancel&) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!table_ || !problem_.empty()) {
     return fail(ErrorKind::unavailable, "not ready: {}", problem_);
   }
@@ -131,7 +131,7 @@ Result<std::shared_ptr<table::Table>> Group::named(const std::string& name, cons
 }
 
 Result<std::shared_ptr<table::Table>> Group::with_id(const std::string& id, const Cancel&) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!table_) {
     return fail(ErrorKind::unavailable, "not ready: {}", problem_);
   }
@@ -142,7 +142,7 @@ Result<std::shared_ptr<table::Table>> Group::with_id(const std::string& id, cons
 }
 
 std::vector<table::Stretch> Group::locate(const table::Table& table, table::Rows rows, const Cancel&) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto url_for = [&](std::size_t holder) {
     for (std::size_t tried = 0; !is_up_[holder] && tried < is_up_.size(); ++tried) {
       holder = (holder + 1) % is_up_.size();

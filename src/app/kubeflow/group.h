@@ -4,6 +4,7 @@
 // itself, which gives the same plan, and the head only tells each worker which share to decode.
 #pragma once
 
+#include "base/mutex.h"
 #include "formats/table/builds.h"
 #include "formats/table/directory.h"
 
@@ -44,7 +45,7 @@ class Group : public table::Directory {
   table::Workshop& workshop_;
   const Options options_;
 
-  std::mutex mutex_;  // Guards all of the below but the thread.
+  Mutex mutex_;  // Guards all of the below but the thread.
   std::shared_ptr<table::Table> table_;
   std::string problem_ = "the table is being planned";
   cluster::MemberId share_ = 0;  // Which this one is to hold, counted from 1, and which it does.

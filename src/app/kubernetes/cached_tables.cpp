@@ -53,7 +53,7 @@ Result<Duration> CachedTables::pass(const Cancel& cancel) {
   const Cancel is_late = cancel_after(kDaemonLimit);
   const Cancel briefly = [&] { return cancel() || is_late(); };
   const Endpoint endpoint = FL_TRY(expect<Endpoint>(ask_running(home_, GetEndpoint(), briefly)));
-  listed_ = Clock::now();
+  listed_ = SteadyClock::now();
   const TableList loaded = FL_TRY(expect<TableList>(ask_running(home_, ListTables(), briefly)));
   std::set<std::string> wanted;
   Duration rest = kTablesInterval;
@@ -97,14 +97,14 @@ Result<Json> CachedTables::status_for(const Json& resource, const TableList& loa
     load.revision = revision;
     begin(resource, load);
     return status_in(resource, "Loading", "");
-  } else if (std::unique_lock lock(load.mutex); !load.outcome || (*load.outcome && load.ended > listed_)) {
+  } else if (MutexLock lock(load.mutex); !load.outcome || (*load.outcome && load.ended > listed_)) {
     Json status = status_in(resource, "Loading", "");
     status["progress"] = format_text(
         "{}%", std::min<std::uint64_t>(99, 100 * load.progress.done_bytes / (load.progress.bytes + 1)));
     return status;
   } else if (!*load.outcome || table == loaded.tables.end()) {
     const Error error = load.outcome->error_or(Error{.message = "the table was dropped"});
-    const bool tries_again = Clock::now() - load.ended >= kTablesInterval;
+    const bool tries_again = SteadyClock::now() - load.ended >= kTablesInterval;
     lock.unlock();
     if (tries_again) {
       loads_.erase(name);
@@ -127,23 +127,23 @@ Result<Json> CachedTables::status_for(const Json& resource, const TableList& loa
 void CachedTables::begin(const Json& resource, Load& load) {
   load.thread = std::jthread([this, resource, &load](const std::stop_token& stop) {
     const auto note = [&](const Progress& progress) {
-      const std::scoped_lock lock(load.mutex);
+      const MutexLock lock(load.mutex);
       load.progress = progress;
     };
     const Result<Done> done = command_for(resource).and_then([&](const LoadTable& command) {
       return expect<Done>(ask_running(home_, command, [&] { return stop.stop_requested(); }, note));
     });
-    const std::scoped_lock lock(load.mutex);
+    const MutexLock lock(load.mutex);
     load.outcome = done.transform([](const Done&) {});
-    load.ended = Clock::now();
+    load.ended = SteadyClock::now();
   });
 }
 
 /// A table needs its credentials to decode a lost piece again, and the driver deletes the files that nobody
 /// has asked for. Making the command asks for them.
 void CachedTables::renew_credential_files(const std::vector<Json>& resources) {
-  if (Clock::now() > next_renewal_) {
-    next_renewal_ = Clock::now() + Tenants::kFileLifetime / 3;
+  if (SteadyClock::now() > next_renewal_) {
+    next_renewal_ = SteadyClock::now() + Tenants::kFileLifetime / 3;
     for (const Json& resource : resources) {
       std::ignore = command_for(resource);
     }

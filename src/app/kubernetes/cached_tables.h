@@ -2,6 +2,7 @@
 
 #include "app/control/messages.h"
 #include "app/kubernetes/tenants.h"
+#include "base/mutex.h"
 #include "pools/loop.h"
 
 namespace feedline::kubernetes {
@@ -15,7 +16,7 @@ class CachedTables {
  private:
   struct Load {
     std::string revision;  // Of the resource that it is for.
-    std::mutex mutex;
+    Mutex mutex;
     Progress progress;                // Guarded by mutex.
     std::optional<Result<>> outcome;  // Guarded by mutex.
     Instant ended;                    // Guarded by mutex.

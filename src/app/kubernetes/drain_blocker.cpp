@@ -71,12 +71,12 @@ DrainBlocker::DrainBlocker(pools::Api& api, Home home, std::string name_space, s
       loop_(api, {}, std::bind_front(&DrainBlocker::pass, this)) {}
 
 Result<> DrainBlocker::add() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return create_objects();
 }
 
 Result<Duration> DrainBlocker::pass(const Cancel& cancel) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Result<Status> status = expect<Status>(ask_running(home_, GetStatus(), cancel));
   if (!status || !status->problem.empty()) {
     return kBlockerInterval;  // Only a worker knows what is unsent, so everything stays as it is.
@@ -86,9 +86,9 @@ Result<Duration> DrainBlocker::pass(const Cancel& cancel) {
       FL_TRY(api_.remove(pools::kPods, {{"metadata", metadata_}}));  // Its budget goes with it.
       is_there_ = false;
     }
-  } else if (is_there_ != true || Clock::now() > next_check_) {
+  } else if (is_there_ != true || SteadyClock::now() > next_check_) {
     FL_TRY(create_objects());
-    next_check_ = Clock::now() + kBlockerCheckInterval;
+    next_check_ = SteadyClock::now() + kBlockerCheckInterval;
     for (const WorkspaceStatus& workspace : unsent_without_mount(*status)) {
       // `kubectl describe` finds a node's events by its name in place of its ID.
       api_.warn({{"metadata", {{"name", node_}, {"uid", node_}}}}, {{"apiVersion", "v1"}, {"kind", "Node"}},

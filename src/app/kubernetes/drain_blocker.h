@@ -8,6 +8,7 @@
 #pragma once
 
 #include "app/control/messages.h"
+#include "base/mutex.h"
 #include "pools/loop.h"
 
 namespace feedline::kubernetes {
@@ -40,7 +41,7 @@ class DrainBlocker {
   const std::string node_;
   const Json metadata_;  // Of the Pod, and of its budget.
 
-  std::mutex mutex_;              // Is held from the reading of a status until it has been acted on.
+  Mutex mutex_;                   // Is held from the reading of a status until it has been acted on.
   std::optional<bool> is_there_;  // Guarded by mutex_. Unknown at first, and after a failure.
   Instant next_check_;            // Guarded by mutex_.
   pools::Loop loop_;

@@ -37,8 +37,8 @@ class Workers {
 
   Result<> run_until(const Cancel& is_done) {
     while (sleep_for(kWorkerPoll, is_done)) {
-      if ((!worker_ || worker_->poll()) && Clock::now() > next_start_) {
-        next_start_ = Clock::now() + kShortestLife;
+      if ((!worker_ || worker_->poll()) && SteadyClock::now() > next_start_) {
+        next_start_ = SteadyClock::now() + kShortestLife;
         worker_.emplace(
             FL_TRY(Child::spawn({.arguments = {program_folder() + "/feedline-worker", home_.socket()},
                                  .environment = environment_,

@@ -39,7 +39,7 @@ PublicationRecords::PublicationRecords(pools::Api& api, Home home, const Tenants
       loop_(api, {}, std::bind_front(&PublicationRecords::sweep, this)) {}
 
 Result<> PublicationRecords::note(const Mount& mount, const PodName& pod, bool is_mounted) {
-  const std::scoped_lock lock(writing_);
+  const MutexLock lock(writing_);
   PublicationRecord record = is_mounted ? find(mount.folder) : PublicationRecord();
   record.pod = pod;
   record.is_writable = mount.writes != Writes::none;
@@ -79,7 +79,7 @@ Result<Duration> PublicationRecords::sweep(const Cancel& cancel) {
       folders.insert(workspace.folder);
     }
   }
-  const std::scoped_lock lock(writing_);
+  const MutexLock lock(writing_);
   const std::set<std::string> records = files_in(folder_);
   std::set<std::string> used;
   for (const std::string& folder : folders) {

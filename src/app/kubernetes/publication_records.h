@@ -5,6 +5,7 @@
 #include <set>
 
 #include "app/kubernetes/attributes.h"
+#include "base/mutex.h"
 #include "pools/loop.h"
 
 namespace feedline::kubernetes {
@@ -35,7 +36,7 @@ class PublicationRecords {
   const Home home_;
   const Tenants& tenants_;
   const std::string folder_;
-  std::mutex writing_;
+  Mutex writing_;
   pools::Loop loop_;
 };
 

@@ -79,7 +79,7 @@ Result<> Publisher::unpublish(const std::string& folder, const Cancel& cancel) {
   if (::rmdir(folder.c_str()) != 0 && errno != ENOENT) {
     return fail_errno("cannot remove {}", folder);
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   preloaded_.erase(folder);
   return {};
 }
@@ -144,12 +144,12 @@ Result<std::optional<MountStatus>> Publisher::mounted_on(const std::string& fold
 }
 
 bool Publisher::is_due(const std::string& folder) {
-  const std::scoped_lock lock(mutex_);
-  const auto [last, is_new] = preloaded_.try_emplace(folder, Clock::now());
-  if (!is_new && Clock::now() - last->second < kRewarmInterval) {
+  const MutexLock lock(mutex_);
+  const auto [last, is_new] = preloaded_.try_emplace(folder, SteadyClock::now());
+  if (!is_new && SteadyClock::now() - last->second < kRewarmInterval) {
     return false;
   }
-  last->second = Clock::now();
+  last->second = SteadyClock::now();
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "app/kubernetes/drain_blocker.h"
 #include "app/kubernetes/publication_records.h"
+#include "base/mutex.h"
 
 namespace feedline::kubernetes {
 
@@ -42,7 +43,7 @@ class Publisher {
   const Tenants& tenants_;
   DrainBlocker& blocker_;
   PublicationRecords records_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Instant> preloaded_;  // Guarded by mutex_. By folder.
 };
 

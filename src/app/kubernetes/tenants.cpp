@@ -195,7 +195,7 @@ Result<std::string> Tenants::token_file(const Tenant& tenant, const std::string&
 Result<std::string> Tenants::keep(const Tenant& tenant, const std::string& purpose,
                                   const std::string& bytes) const {
   std::string path = format_text("{}/{}", folder_, principal_of(tenant.name_space + '\n' + purpose));
-  const std::scoped_lock lock(writing_);
+  const MutexLock lock(writing_);
   // Its time says when it was last needed.
   if (read_file(path, kMiB).value_or("") != bytes || ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
     FL_TRY(make_private_folder(folder_));

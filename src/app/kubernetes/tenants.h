@@ -4,6 +4,7 @@
 // or a program of the node, and each cloud's search for the machine's identity is turned off.
 #pragma once
 
+#include "base/mutex.h"
 #include "frontends/csi/driver.h"
 #include "sources/access.h"
 
@@ -60,7 +61,7 @@ class Tenants {
 
   const Environment environment_;
   const std::string folder_;
-  mutable std::mutex writing_;
+  mutable Mutex writing_;
 };
 
 }  // namespace feedline::kubernetes

@@ -34,7 +34,7 @@ Keeper::Keeper(Settings settings, std::string socket, Mounts& mounts, const Endp
       thread_([this] { keep(); }) {}
 
 void Keeper::welcome(Channel link, int pid) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(expecting_, false)) {
     link_ = std::move(link);
     worker_pid_ = pid;
@@ -50,7 +50,7 @@ Result<Message> Keeper::call(const Message& command, const Cancel& cancel, std::
   for (unsigned quick_deaths = 0;
        quick_deaths < kMaxQuickDeaths && std::min(quick_deaths, strikes_.load()) < kMaxStrikes - 2;) {
     Channel channel = FL_TRY(open_call(cancel));
-    const Instant start = Clock::now();
+    const Instant start = SteadyClock::now();
     Result<Message> answer =
         channel.send(command, descriptors).and_then([&] { return channel.receive(cancel); });
     while (answer && listener && listener(*answer)) {
@@ -59,14 +59,14 @@ Result<Message> Keeper::call(const Message& command, const Cancel& cancel, std::
     if (answer || answer.error().kind != ErrorKind::unavailable) {
       return answer;
     }
-    quick_deaths = Clock::now() - start < kProbation ? quick_deaths + 1 : 0;
+    quick_deaths = SteadyClock::now() - start < kProbation ? quick_deaths + 1 : 0;
     std::this_thread::sleep_for(kWatchInterval);
   }
   return fail(ErrorKind::failed, "the worker keeps dying during this command. The log says why");
 }
 
 Result<> Keeper::restart(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   // One that is starting just now may be of the old release.
   const bool settled = wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; });
   if (settled && !stopping_) {
@@ -83,7 +83,7 @@ Result<> Keeper::restart(const Cancel& cancel) {
 
 void Keeper::stop() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
     problem_ = problem_.value_or(Error{.message = "the daemon is stopping"});
     changed_.notify_all();
@@ -92,24 +92,24 @@ void Keeper::stop() {
 }
 
 std::optional<Error> Keeper::failure_to_start() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return served_ == 0 && !stopping_ ? problem_ : std::nullopt;
 }
 
 std::uint64_t Keeper::restarts() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::max<std::uint64_t>(served_, 1) - 1;
 }
 
 bool Keeper::can_expect_worker() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return !settings_.external_worker || link_.has_value();
 }
 
 void Keeper::keep() {
   for (;;) {
     const Ending ending = run_worker();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (stopping_) {
       return;
     }
@@ -136,7 +136,7 @@ void Keeper::keep() {
 
 Keeper::Ending Keeper::run_worker() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (stopping_) {
       return {};
     }
@@ -165,8 +165,8 @@ Keeper::Ending Keeper::run_worker() {
 
 Result<Duration> Keeper::attend(const Cancel& is_hopeless) {
   const Result<> up = bring_up(is_hopeless);
-  const Instant ready_at = Clock::now();
-  std::unique_lock lock(mutex_);
+  const Instant ready_at = SteadyClock::now();
+  MutexLock lock(mutex_);
   if (up) {
     log::info("worker {} serves", worker_pid_);
     ready_ = true;
@@ -178,15 +178,15 @@ Result<Duration> Keeper::attend(const Cancel& is_hopeless) {
   }
   ready_ = expecting_ = false;
   link_.reset();
-  return up.transform([&] { return Clock::now() - ready_at; });
+  return up.transform([&] { return SteadyClock::now() - ready_at; });
 }
 
 Result<> Keeper::bring_up(const Cancel& is_hopeless) {
   const auto is_stopping = [&] {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return stopping_;
   };
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(
           changed_, lock, [&] { return is_stopping() || is_hopeless(); },
           [&] { return link_.has_value(); }) ||
@@ -222,7 +222,7 @@ void Keeper::give_up(const std::string& cause) {
     mounted->connection->refuse_requests(true);
   }
   {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     problem_ = Error{.message = message};
     changed_.notify_all();
     changed_.wait(lock, [&] { return stopping_ || std::exchange(restart_wanted_, false); });
@@ -233,7 +233,7 @@ void Keeper::give_up(const std::string& cause) {
 }
 
 Result<Channel> Keeper::open_call(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; })) {
     return cancelled();
   }

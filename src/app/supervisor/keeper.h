@@ -2,13 +2,13 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "app/control/channel.h"
 #include "app/supervisor/listener.h"
 #include "app/supervisor/mounts.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -69,7 +69,7 @@ class Keeper {
 
   std::atomic<unsigned> strikes_ = 0;  // Only thread_ changes it.
 
-  std::mutex mutex_;  // Guards all of the below but thread_.
+  Mutex mutex_;  // Guards all of the below but thread_.
   std::condition_variable changed_;
   std::optional<Channel> link_;  // Only thread_ resets it, so that thread may use it without the lock.
   int worker_pid_ = 0;

@@ -21,7 +21,7 @@ KernelMounts::KernelMounts(std::string file, bool from_files)
 
 /// It is noted first, since a note of what isn't mounted does no harm.
 Result<> KernelMounts::add(const Mount& mount) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(mounts_, [&](const Mount& old) { return old.folder == mount.folder; });
   mounts_.push_back(mount);
   Result<> mounted = save().and_then([&] {
@@ -35,7 +35,7 @@ Result<> KernelMounts::add(const Mount& mount) {
 }
 
 std::vector<Mount> KernelMounts::all() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::vector<MountEntry> table = mounts_.empty() ? std::vector<MountEntry>() : mount_table();
   const auto is_gone = [&](const Mount& mount) {
     return std::ranges::none_of(table, [&](const MountEntry& entry) {

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <mutex>
-
 #include "app/control/messages.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -23,7 +22,7 @@ class KernelMounts {
 
   const std::string file_;
   const bool from_files_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Mount> mounts_;  // Guarded by mutex_.
 };
 

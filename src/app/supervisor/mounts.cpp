@@ -40,7 +40,7 @@ Result<> Mounts::check(const Mount& mount) {
 }
 
 Result<Mounts::Handle> Mounts::add(const Mount& mount) {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   FL_TRY(check(mount));
   const auto mounted = std::make_shared<Mounted>();
   std::error_code error;
@@ -74,7 +74,7 @@ Result<Mounts::Handle> Mounts::add(const Mount& mount) {
     mounted->connection->hide_expire_only();
   }
   mounted->attach = {.id = ++last_id_, .mount = mount, .init = mounted->connection->init()};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return mounts_.emplace_back(mounted);
 }
 
@@ -90,17 +90,17 @@ bool Mounts::give_to_kernel(const Mount& mount) {
 }
 
 void Mounts::abandon(const Handle& mounted) {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   std::ignore = unmount(*mounted, fuse::WhenBusy::detach);
   if (mounted->made_folder) {
     ::rmdir(mounted->attach.mount.folder.c_str());
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase(mounts_, mounted);
 }
 
 Result<> Mounts::remove(const std::string& folder) {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   const Handle mounted = holding(folder);
   if (mounted && mounted->attach.mount.folder == folder) {
     return unmount(*mounted, fuse::WhenBusy::refuse);
@@ -115,7 +115,7 @@ Result<> Mounts::remove(const std::string& folder) {
 }
 
 void Mounts::remove_kernels() {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   const std::vector<Mount> volumes = kernels_.all();
   for (const MountEntry& entry : mount_table() | std::views::reverse) {
     if (entry.type == erofs::kType && (std::ranges::contains(volumes, entry.folder, &Mount::folder) ||
@@ -126,7 +126,7 @@ void Mounts::remove_kernels() {
 }
 
 void Mounts::remove_served() {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   reap();
   for (const Handle& mounted : all() | std::views::reverse) {
     if (const Result<> gone = mounted->listed ? unmount(*mounted, fuse::WhenBusy::detach) : Result<>();
@@ -137,7 +137,7 @@ void Mounts::remove_served() {
 }
 
 std::vector<Mounts::Handle> Mounts::all() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return mounts_;
 }
 
@@ -171,7 +171,7 @@ Result<Target> Mounts::resolve(Target target) {
 }
 
 void Mounts::reap() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(mounts_, [](const Handle& mounted) { return mounted->connection->has_ended(); });
 }
 

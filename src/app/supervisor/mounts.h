@@ -2,9 +2,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "app/supervisor/kernel_mounts.h"
+#include "base/mutex.h"
 #include "frontends/fuse/connection.h"
 #include "frontends/fuse/mount_point.h"
 
@@ -65,9 +65,9 @@ class Mounts {
   const std::string snapshots_;
   const bool expire_only_;
   KernelMounts kernels_;
-  std::mutex changing_;        // Orders mounts and unmounts. Taken before mutex_.
+  Mutex changing_;             // Orders mounts and unmounts. Taken before mutex_.
   std::uint64_t last_id_ = 0;  // Guarded by changing_.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<Handle> mounts_;  // Guarded by mutex_. The oldest is first.
 };
 

@@ -85,10 +85,10 @@ class Supervisor {
     std::error_code error;
     if (!std::filesystem::is_empty(cache_dir_ + "/unsent", error) && !error) {
       log::info("sending what is unsent before the daemon ends. Ctrl-C ends it at once");
-      Instant worker_seen = Clock::now();
+      Instant worker_seen = SteadyClock::now();
       const Cancel is_hopeless = [&] {
-        worker_seen = keeper_.can_expect_worker() ? Clock::now() : worker_seen;
-        return Clock::now() - worker_seen > kExternalWorkerWait;
+        worker_seen = keeper_.can_expect_worker() ? SteadyClock::now() : worker_seen;
+        return SteadyClock::now() - worker_seen > kExternalWorkerWait;
       };
       final_sync([&](const Message& command) { return keeper_.call(command, is_hopeless); });
     }
@@ -257,9 +257,9 @@ class Supervisor {
   }
 
   Status status() {
-    const Instant deadline = Clock::now() + kStatusLimit;
+    const Instant deadline = SteadyClock::now() + kStatusLimit;
     const Result<Status> answer =
-        expect<Status>(keeper_.call(GetStatus(), [&] { return Clock::now() > deadline; }));
+        expect<Status>(keeper_.call(GetStatus(), [&] { return SteadyClock::now() > deadline; }));
     Status status = answer.value_or(Status{.cache = {.folder = cache_dir_}});
     if (!answer) {
       status.problem =

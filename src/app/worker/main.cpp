@@ -30,14 +30,14 @@ void keep_freed_buffers() {
 }
 
 Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
-  const Instant deadline = Clock::now() + kCacheWait;
+  const Instant deadline = SteadyClock::now() + kCacheWait;
   for (;;) {
     auto cache = Cache::open(
         {.folder = settings.cache_dir, .capacity = settings.cache_size, .memory = settings.memory});
     if (cache || cache.error().kind != ErrorKind::unavailable) {
       return cache;
     }
-    if (!sleep_for(kCancelPoll, [&] { return Clock::now() > deadline; })) {
+    if (!sleep_for(kCancelPoll, [&] { return SteadyClock::now() > deadline; })) {
       return fail(ErrorKind::failed,
                   "{}. If another daemon uses that cache, give this one its own --cache-dir",
                   cache.error().message);

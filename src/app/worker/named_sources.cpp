@@ -52,12 +52,12 @@ NamedSources::NamedSources(std::string path) : path_(std::move(path)), sources_(
 }
 
 Result<> NamedSources::check(const AddSource& command) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return check_locked(command);
 }
 
 Result<> NamedSources::add(const AddSource& command) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   FL_TRY(check_locked(command));
   std::vector<NamedSource> sources = *sources_;
   // The command is repeated if a worker dies during it.
@@ -72,7 +72,7 @@ Result<> NamedSources::add(const AddSource& command) {
 }
 
 Result<> NamedSources::remove(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<NamedSource> sources = FL_TRY(sources_);
   const auto old = std::ranges::find_if(sources, named_now(name));
   if (old == sources.end()) {
@@ -83,14 +83,14 @@ Result<> NamedSources::remove(const std::string& name) {
 }
 
 Result<std::vector<NamedSource>> NamedSources::current() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<NamedSource> sources = FL_TRY(sources_);
   std::erase_if(sources, std::mem_fn(&NamedSource::retired));
   return sources;
 }
 
 Result<NamedSource> NamedSources::with_id(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!sources_) {
     return std::unexpected(sources_.error());
   }
@@ -115,12 +115,12 @@ Result<std::vector<NamedSource>> NamedSources::behind(const Target& target) {
 }
 
 bool NamedSources::has_retired() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return sources_ && std::ranges::any_of(*sources_, &NamedSource::retired);
 }
 
 void NamedSources::forget_retired_but(const std::set<std::string>& in_use) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<NamedSource> sources = sources_.value_or({});
   if (std::erase_if(sources, [&](const NamedSource& source) {
         return source.retired && !in_use.contains(source.id);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <mutex>
 #include <set>
 
 #include "app/control/messages.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -41,7 +41,7 @@ class NamedSources {
   Result<> save(std::vector<NamedSource> sources);
 
   const std::string path_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Result<std::vector<NamedSource>> sources_;  // Guarded by mutex_.
 };
 

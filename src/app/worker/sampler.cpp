@@ -16,7 +16,7 @@ Sampler::Sampler(Cache& cache)
     : cache_(cache), samples_{take()}, ticker_(kSampleInterval, [this] { tick(); }) {}
 
 std::shared_ptr<Meter> Sampler::meter_for(std::uint64_t mount_id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<Meter> meter = meters_[mount_id].lock();
   if (!meter) {
     meters_[mount_id] = meter = std::make_shared<Meter>();
@@ -28,7 +28,7 @@ std::shared_ptr<Meter> Sampler::meter_for(std::uint64_t mount_id) {
 }
 
 void Sampler::complete(Status& status) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Sample now = take();
   Sample& before = samples_.front();
   const auto share_of = [&](Duration part) { return to_seconds(part) / to_seconds(now.time - before.time); };
@@ -58,7 +58,7 @@ void Sampler::complete(Status& status) {
 }
 
 Sampler::Sample Sampler::take() {
-  Sample sample{.time = Clock::now(),
+  Sample sample{.time = SteadyClock::now(),
                 .machine = read_machine_times(cache_.folder()),
                 .storing = cache_.counters().storing.elapsed()};
   for (const auto& [id, held] : meters_) {
@@ -70,7 +70,7 @@ Sampler::Sample Sampler::take() {
 }
 
 void Sampler::tick() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(meters_, [](const auto& entry) { return entry.second.expired(); });
   samples_.push_back(take());
   if (samples_.size() > kWindowSamples) {

@@ -4,6 +4,7 @@
 
 #include "app/control/messages.h"
 #include "base/machine.h"
+#include "base/mutex.h"
 #include "cache/cache.h"
 
 namespace feedline {
@@ -33,7 +34,7 @@ class Sampler {
 
   Cache& cache_;
 
-  std::mutex mutex_;  // Guards these two.
+  Mutex mutex_;  // Guards these two.
   std::map<std::uint64_t, std::weak_ptr<Meter>> meters_;
   std::deque<Sample> samples_;  // Never empty.
 

@@ -30,8 +30,8 @@ bool shows(const Mount& mount, const NamedSource& named) {
 
 Result<> Sessions::attach(const Attach& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter) {
   reap();  // What the last mount of this source left unsent is then ready to be taken over.
-  const std::scoped_lock changing(changing_);
-  if (const std::scoped_lock lock(mutex_); held_.contains(command.id)) {
+  const MutexLock changing(changing_);
+  if (const MutexLock lock(mutex_); held_.contains(command.id)) {
     return {};
   }
   if (descriptors.size() != 3) {
@@ -71,7 +71,7 @@ Result<> Sessions::attach(const Attach& command, std::vector<Fd> descriptors, st
     let_go(held.session->router().branches());
     return started;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   held_.emplace(command.id, held);
   return {};
 }
@@ -79,7 +79,7 @@ Result<> Sessions::attach(const Attach& command, std::vector<Fd> descriptors, st
 Result<> Sessions::show_sources(const Cancel& cancel) {
   Result<> outcome;
   Instant forgotten;
-  std::unique_lock changing(changing_);
+  MutexLock changing(changing_);
   const std::vector<Held> sessions = all();
   for (const Held& held : sessions) {
     const Result<Instant> shown = held.mount.source.address.is_in_tree() ? show_sources(held) : Instant();
@@ -91,7 +91,7 @@ Result<> Sessions::show_sources(const Cancel& cancel) {
   for (const Held& held : sessions) {
     held.session->grafts().settle([&] { return !held.mount.source.address.is_in_tree() || cancel(); });
   }
-  std::ignore = sleep_for(forgotten - Clock::now(), cancel);
+  std::ignore = sleep_for(forgotten - SteadyClock::now(), cancel);
   return outcome;
 }
 
@@ -105,9 +105,9 @@ Result<> Sessions::check_apart(const NamedSource& named) {
 
 void Sessions::reap() {
   std::vector<Held> ended;
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase_if(held_, [&](const auto& entry) {
       return entry.second.session->has_ended() && ended.emplace_back(entry.second).session;
     });
@@ -115,7 +115,7 @@ void Sessions::reap() {
   for (const Held& held : ended) {
     let_go(held.session->router().branches());
   }
-  if (resumed_ && Clock::now() > next_prune_ && sources_.has_retired()) {
+  if (resumed_ && SteadyClock::now() > next_prune_ && sources_.has_retired()) {
     prune();
   }
   workspaces_.reap();
@@ -133,7 +133,7 @@ void Sessions::for_each_of(const std::string& origin, const std::function<void(f
 
 std::vector<MountStatus> Sessions::status() {
   std::vector<MountStatus> mounts;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::map<std::uint64_t, Held> sessions = held_;
   lock.unlock();
   for (const auto& [id, held] : sessions) {
@@ -147,7 +147,7 @@ std::vector<MountStatus> Sessions::status() {
 }
 
 std::vector<Sessions::Held> Sessions::all() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return held_ | std::views::values | std::ranges::to<std::vector>();
 }
 
@@ -192,7 +192,7 @@ void Sessions::let_go(const fuse::Router::Branches& branches) {
 }
 
 void Sessions::prune() {
-  const Instant start = Clock::now();
+  const Instant start = SteadyClock::now();
   std::set<std::string> in_use;
   for (const Held& held : all()) {
     if (held.mount.source.address.is_in_tree()) {
@@ -202,7 +202,7 @@ void Sessions::prune() {
       in_use.insert(branch->id);
     }
   }
-  next_prune_ = start + std::max(kPruneInterval, kPruneShare * (Clock::now() - start));
+  next_prune_ = start + std::max(kPruneInterval, kPruneShare * (SteadyClock::now() - start));
   sources_.forget_retired_but(in_use);
 }
 

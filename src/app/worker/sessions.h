@@ -3,6 +3,7 @@
 #include "app/worker/named_sources.h"
 #include "app/worker/views.h"
 #include "app/worker/workspaces.h"
+#include "base/mutex.h"
 #include "frontends/fuse/session.h"
 #include "frontends/fuse/source_files.h"
 
@@ -55,10 +56,10 @@ class Sessions {
   NamedSources& sources_;
   std::atomic<bool> resumed_ = false;
 
-  std::mutex changing_;  // Orders all changes of sessions and their branches. Taken before mutex_.
-  Instant next_prune_;   // Guarded by changing_.
+  Mutex changing_;      // Orders all changes of sessions and their branches. Taken before mutex_.
+  Instant next_prune_;  // Guarded by changing_.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::uint64_t, Held> held_;  // Guarded by mutex_.
 };
 

@@ -47,7 +47,7 @@ void TableCommands::listen(const Endpoint& endpoint, Fd listener) {
 }
 
 Result<TableService*> TableCommands::service() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!service_) {
     service_ = FL_TRY(FL_TRY(library_.find<TableService::Start>(TableService::kStartSymbol))(setup_));
   }

@@ -4,6 +4,7 @@
 #include "app/tables/table_service.h"
 #include "app/worker/library.h"
 #include "base/acceptor.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -29,7 +30,7 @@ class TableCommands {
   TableService::Setup setup_;
   const Library library_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<TableService> service_;  // Guarded by mutex_.
 
   std::optional<Acceptor> acceptor_;

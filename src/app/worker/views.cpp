@@ -55,7 +55,7 @@ Result<std::shared_ptr<View>> Views::open(const Target& target, View::Options op
     cache_.cluster()->add_view(view);
   }
   if (view->checkout() != nullptr) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase_if(branches_, std::mem_fn(&std::weak_ptr<View>::expired));
     branches_.push_back(view);
   }
@@ -63,7 +63,7 @@ Result<std::shared_ptr<View>> Views::open(const Target& target, View::Options op
 }
 
 void Views::release_commits(const std::string& origin) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::vector<std::weak_ptr<View>> branches = branches_;
   lock.unlock();
   for (const std::weak_ptr<View>& weak : branches) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/control/messages.h"
+#include "base/mutex.h"
 #include "cache/cluster/cluster.h"
 #include "cache/inspect.h"
 #include "cache/view.h"
@@ -42,7 +43,7 @@ class Views {
   const Duration patience_;
   std::string own_access_key_;  // Set once, before the first command of a user.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::weak_ptr<View>> branches_;  // Guarded by mutex_.
 };
 

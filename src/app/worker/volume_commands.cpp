@@ -129,7 +129,7 @@ Result<Mount> VolumeCommands::inspect(Mount mount, const Cancel& cancel) {
 
 Result<Done> VolumeCommands::attach(const Attach& command, std::vector<Fd> descriptors,
                                     std::shared_ptr<Meter> meter) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (descriptors.empty()) {
     return fail(ErrorKind::failed, "the mount's descriptors did not arrive. Raise the limit on open files");
   }
@@ -156,7 +156,7 @@ Result<Done> VolumeCommands::preload(const StartPreload& command, const Channel&
   const std::string source = command.target.address.text();
   const volume::Request request = FL_TRY(request_for(command.target));
   return with_progress(source, channel, [&](volume::Tally& tally, const Cancel& cancel) -> Result<Done> {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     preloads_[&tally] = source;
     lock.unlock();
     const Result<volume::Version> version =
@@ -184,13 +184,13 @@ Result<> VolumeCommands::learn(const std::string& name, const std::string& store
 }
 
 void VolumeCommands::reap() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(sessions_, [](const auto& entry) { return entry.second->has_ended(); });
 }
 
 std::vector<Progress> VolumeCommands::preloads() {
   std::vector<Progress> running;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   running.reserve(preloads_.size());
   for (const auto& [tally, source] : preloads_) {
     running.push_back(progress_from(source, *tally));

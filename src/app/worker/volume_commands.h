@@ -3,6 +3,7 @@
 #include "app/control/channel.h"
 #include "app/worker/named_sources.h"
 #include "app/worker/views.h"
+#include "base/mutex.h"
 #include "formats/volume/volumes.h"
 #include "frontends/fuse/volume_session.h"
 
@@ -49,7 +50,7 @@ class VolumeCommands {
   volume::AddressBook book_;
   volume::Volumes volumes_;
 
-  std::mutex mutex_;  // Guards these two.
+  Mutex mutex_;  // Guards these two.
   std::map<std::uint64_t, std::unique_ptr<fuse::VolumeSession>> sessions_;
   std::map<const volume::Tally*, std::string> preloads_;
 

@@ -12,7 +12,7 @@ Result<> WebServices::listen(const Endpoint& endpoint, Fd socket, OnWrite on_wri
   Cache& cache = views_.cache();
   const s3::Credentials credentials{
       .access_key = endpoint.access_key, .secret_key = endpoint.secret_key, .token = endpoint.token};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   endpoint_.emplace(cache, credentials, std::move(on_write));
   FL_TRY(set_buckets());
   http::Service* first = &monitor_.emplace(endpoint.monitor_token, reports_of(home_, cache), *endpoint_);
@@ -24,7 +24,7 @@ Result<> WebServices::listen(const Endpoint& endpoint, Fd socket, OnWrite on_wri
 }
 
 Result<> WebServices::show_sources() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return endpoint_ ? set_buckets() : Result<>();
 }
 

@@ -3,6 +3,7 @@
 #include "app/control/home.h"
 #include "app/worker/named_sources.h"
 #include "app/worker/views.h"
+#include "base/mutex.h"
 #include "frontends/monitor/service.h"
 #include "frontends/peer/service.h"
 #include "frontends/s3/endpoint.h"
@@ -30,7 +31,7 @@ class WebServices {
   Views& views_;
   NamedSources& sources_;
 
-  std::mutex mutex_;  // Orders the changes of the endpoint, and guards all of the below.
+  Mutex mutex_;  // Orders the changes of the endpoint, and guards all of the below.
   std::optional<s3::Endpoint> endpoint_;
   std::optional<monitor::Service> monitor_;
   std::optional<peer::Service> peers_;

@@ -225,7 +225,7 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
                           .replicas = command.replicas,
                           .here = command.here});
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto running = preloads_.emplace(preloads_.end(), source, &preload);
   lock.unlock();
   Result<> outcome;
@@ -368,7 +368,7 @@ Status Worker::status() {
   workspaces_.complete(status);
   sampler_.complete(status);
   status.preloads = volumes_.preloads();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [source, preload] : preloads_) {
     status.preloads.push_back(progress_of(source, *preload));
   }

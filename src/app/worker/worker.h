@@ -10,6 +10,7 @@
 #include "app/worker/table_commands.h"
 #include "app/worker/volume_commands.h"
 #include "app/worker/web_services.h"
+#include "base/mutex.h"
 #include "cache/preload.h"
 
 namespace feedline {
@@ -74,7 +75,7 @@ class Worker {
   Sessions sessions_;
   WebServices web_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Running> preloads_;  // Guarded by mutex_.
 };
 

@@ -109,7 +109,7 @@ void add(UploadStatus& status, const Mount& mount, const writing::Backlog& backl
 Result<std::shared_ptr<writing::Workspace>> Workspaces::open(const Mount& mount, std::shared_ptr<View> view,
                                                              std::shared_ptr<NodeTable> nodes, NodeId root) {
   const Attach label{.id = static_cast<std::uint64_t>(writing::session_of(*nodes, root)), .mount = mount};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::string folder = choose_folder(label);
   FL_TRY(write_label(folder, label));
   FL_TRY(hold(folder, {.mount = mount, .mounted = true, .root = root}, std::move(view), std::move(nodes)));
@@ -138,14 +138,14 @@ std::string Workspaces::choose_folder(const Attach& label) {
 
 void Workspaces::detach(const std::shared_ptr<writing::Workspace>& workspace) {
   workspace->end_session();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [folder, held] : held_) {
     held.mounted = held.mounted && held.workspace != workspace;
   }
 }
 
 void Workspaces::resume() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   scrub_labels(folder_);
   for (const auto& [folder, label] : unclaimed()) {
     std::error_code ignored;
@@ -201,7 +201,7 @@ std::map<std::string, Result<Attach>> Workspaces::unclaimed() const {
 }
 
 void Workspaces::reap() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(held_, [](const auto& entry) {
     const auto& [folder, held] = entry;
     const bool is_done = !held.mounted && held.workspace->is_drained();
@@ -217,7 +217,7 @@ Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, co
   using Persistence = writing::Workspace::Persistence;
   UploadStatus left;
   std::string lines;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const auto& [folder, error] : origin.empty() ? unusable_ : decltype(unusable_)()) {
     lines += format_text("\n  {}: {}", folder, error.message);
   }
@@ -279,7 +279,7 @@ Result<Done> Workspaces::retry_unsent(const Unsent& command, const std::string& 
     Target source{.address = held.mount.source.address, .caller = command.caller};
     if (const Result<Identity> identity = identify(source)) {
       source.identity = *identity;
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       offer_credentials(source, held);
     }
     FL_TRY(held.workspace->unsent().retry(command.target.address.path,
@@ -321,7 +321,7 @@ Result<Done> Workspaces::discard_unsent(const Unsent& command, const std::string
 }
 
 void Workspaces::offer_credentials(const Target& source) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [folder, held] : held_) {
     offer_credentials(source, held);
   }
@@ -344,7 +344,7 @@ void Workspaces::offer_credentials(const Target& source, const Held& held) {
 
 std::vector<Workspaces::Held> Workspaces::named_by(const Target& target, const std::string& origin) {
   std::vector<Held> found;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [folder, held] : held_) {
     if (is_named_by(target, origin, held.mount)) {
       found.push_back(held);
@@ -354,7 +354,7 @@ std::vector<Workspaces::Held> Workspaces::named_by(const Target& target, const s
 }
 
 void Workspaces::add_backlog(const std::shared_ptr<writing::Workspace>& workspace, UploadStatus& status) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [folder, held] : held_) {
     if (held.workspace == workspace) {
       add(status, held.mount, workspace->backlog());
@@ -363,7 +363,7 @@ void Workspaces::add_backlog(const std::shared_ptr<writing::Workspace>& workspac
 }
 
 void Workspaces::complete(Status& status) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [folder, held] : held_) {
     const writing::Backlog backlog = held.workspace->backlog();
     status.workspaces.push_back({.source = held.mount.source.address.text(), .folder = held.mount.folder});

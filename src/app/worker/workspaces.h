@@ -8,6 +8,7 @@
 #pragma once
 
 #include "app/control/messages.h"
+#include "base/mutex.h"
 #include "cache/write/workspace.h"
 
 namespace feedline {
@@ -75,7 +76,7 @@ class Workspaces {
   const Duration patience_;
   const OpenView open_view_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Held> held_;       // Guarded by mutex_. By folder.
   std::map<std::string, Error> unusable_;  // Guarded by mutex_. By folder.
 };

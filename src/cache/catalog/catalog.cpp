@@ -143,7 +143,7 @@ std::shared_ptr<Catalog::Refresh> Catalog::request(const std::string& prefix, co
                                                    bool with_siblings) {
   std::shared_ptr<Refresh> refresh;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::shared_ptr<Refresh>& slot = refreshes_[prefix];
     refresh = slot = slot ? slot : std::make_shared<Refresh>();
     refresh->with_siblings = refresh->with_siblings || with_siblings;
@@ -154,7 +154,7 @@ std::shared_ptr<Catalog::Refresh> Catalog::request(const std::string& prefix, co
   const auto job = [this, prefix, refresh] { run(prefix, refresh); };
   if (!scheduler_.try_submit(Priority::reader, 1, job) &&
       (cancel() || !scheduler_.submit(Priority::reader, 1, job, cancel))) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!std::exchange(refresh->claimed, true)) {
       refreshes_.erase(prefix);
       refresh->outcome.keep(fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
@@ -165,7 +165,7 @@ std::shared_ptr<Catalog::Refresh> Catalog::request(const std::string& prefix, co
 
 void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& refresh) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::exchange(refresh->claimed, true)) {
       return;
     }
@@ -185,7 +185,7 @@ void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& ref
     cache_.erase(identity, prefix);
   }
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     refreshes_.erase(prefix);
     if (listed && refresh->is_long) {
       longest_listing_ = std::max(longest_listing_, WallClock::now() - start);
@@ -243,7 +243,7 @@ Listed Catalog::list_since(const std::string& prefix, WallTime since, bool with_
 
 /// Finding that out takes thousands of requests, so it counts for as long as a listing would.
 bool Catalog::is_known_oversized(const std::string& prefix) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto known = oversized_.find(prefix);
   if (known == oversized_.end()) {
     return false;
@@ -293,7 +293,7 @@ Result<Listing> Catalog::list_only_key(const std::string& prefix) {
 void Catalog::refresh_now(const std::string& prefix) {
   std::shared_ptr<Refresh> refresh;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::shared_ptr<Refresh>& slot = refreshes_[prefix];
     refresh = slot = slot ? slot : std::make_shared<Refresh>();
   }
@@ -331,7 +331,7 @@ void Catalog::list_siblings_ahead(const std::string& first) {
 }
 
 void Catalog::relist(const std::string& prefix) {
-  if (const std::scoped_lock lock(mutex_); refreshes_.contains(prefix)) {
+  if (const MutexLock lock(mutex_); refreshes_.contains(prefix)) {
     return;
   }
   std::ignore = scheduler_.try_submit(Priority::read_ahead, 1, [this, prefix] { refresh_now(prefix); });
@@ -347,18 +347,18 @@ void Catalog::keep_current(std::string_view prefix) {
   if (!ticker_) {
     return;
   }
-  if (const std::scoped_lock lock(mutex_); due_.size() >= kMaxFoldersKeptCurrent || due_.contains(prefix)) {
+  if (const MutexLock lock(mutex_); due_.size() >= kMaxFoldersKeptCurrent || due_.contains(prefix)) {
     return;
   }
   const WallTime listed = last_listing(prefix).time;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kLeadShare, options_.ttl / 2);
   due_.emplace(prefix, listed + options_.ttl - lead);
 }
 
 void Catalog::refresh_due() {
   const WallTime now = WallClock::now();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(due_, [&](const auto& folder) {
     const auto& [prefix, due] = folder;
     return due <= now && scheduler_.try_submit(Priority::read_ahead, 1, [this, prefix] {

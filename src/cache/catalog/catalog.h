@@ -7,8 +7,8 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/promise.h"
 #include "base/stopwatch.h"
 #include "cache/catalog/listing_peers.h"
@@ -125,7 +125,7 @@ class Catalog {
   Scheduler& scheduler_;
   ListingCache& cache_;
 
-  std::mutex mutex_;  // Guards all of the below but ticker_.
+  Mutex mutex_;  // Guards all of the below but ticker_.
   std::map<std::string, std::shared_ptr<Refresh>> refreshes_;
   std::map<std::string, WallTime, std::less<>> due_;
   std::map<std::string, WallTime> oversized_;  // When each folder was found too large to list.

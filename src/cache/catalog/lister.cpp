@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/thread_group.h"
 #include "cache/catalog/attributes.h"
 #include "cache/object.h"
@@ -122,7 +122,7 @@ class FolderLister {
 
   void run_range(const std::string& after, const std::string& upper) {
     Result<> outcome = list_range(after, upper);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     --ranges_;
     if (!outcome && !failed_.exchange(true)) {
       outcome_ = std::move(outcome);
@@ -154,7 +154,7 @@ class FolderLister {
 
   /// Hands the later part of a range to other threads, and returns the end of what is left.
   std::string split(const Span& span, std::string upper) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<std::string> points = split_points(span, prefix_.size(), upper, kMaxRanges - ranges_);
     while (!points.empty() &&
            threads_.spawn([this, after = points.back(), upper] { run_range(after, upper); })) {
@@ -166,7 +166,7 @@ class FolderLister {
   }
 
   Result<> take(const ListPage& page) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const ObjectInfo& object : page.objects) {
       if (object.key.starts_with(prefix_)) {
         const std::string_view name = std::string_view(object.key).substr(prefix_.size());
@@ -196,7 +196,7 @@ class FolderLister {
   const Cancel cancel_;
   std::atomic<bool> failed_ = false;
 
-  std::mutex mutex_;  // Guards all of the below but threads_.
+  Mutex mutex_;  // Guards all of the below but threads_.
   Listing::Builder builder_;
   std::optional<ObjectInfo> attributes_;
   Result<> outcome_;

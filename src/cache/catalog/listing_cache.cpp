@@ -82,7 +82,7 @@ ListingCache::ListingCache(const Options& options, std::unique_ptr<Database> dat
 Listed ListingCache::find(const Identity& identity, std::string_view prefix, const void* viewer) {
   const std::string key = key_of(identity, prefix);
   Listed listed = find_stored(key);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Write* write = writes_.find(std::string_view(key).substr(0, key.size() - identity.principal.size()));
   if (write != nullptr) {
     const WallTime written = write->writer == viewer ? write->others_time : write->time;
@@ -94,7 +94,7 @@ Listed ListingCache::find(const Identity& identity, std::string_view prefix, con
 void ListingCache::note_write(std::string_view origin, std::string_view prefix, const void* writer) {
   std::string keys = keys_of(origin, prefix, Reach::folder);
   Write write{.time = WallClock::now(), .writer = writer};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const Write* last = writes_.find(keys)) {
     write.others_time = last->writer == writer ? last->others_time : last->time;
   }
@@ -103,7 +103,7 @@ void ListingCache::note_write(std::string_view origin, std::string_view prefix, 
 
 WallTime ListingCache::last_change(std::string_view origin, std::string_view prefix) {
   const std::string keys = keys_of(origin, prefix, Reach::folder);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Write* write = writes_.find(keys);
   WallTime last = std::max(expiries_known_since_, write != nullptr ? write->time : WallTime());
   for (const Expiry& expiry : expiries_) {
@@ -114,7 +114,7 @@ WallTime ListingCache::last_change(std::string_view origin, std::string_view pre
 
 Listed ListingCache::find_stored(const std::string& key) {
   const auto in_memory = [&] {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const Listed* found = recent_.find(key);
     return found != nullptr ? *found : Listed();
   };
@@ -122,13 +122,13 @@ Listed ListingCache::find_stored(const std::string& key) {
   if (listed.listing || !database_->get(kStampRow + key)) {
     return listed;
   }
-  const std::scoped_lock disk_lock(disk_mutex_);
+  const MutexLock disk_lock(disk_mutex_);
   listed = in_memory();
   if (!listed.listing) {
     listed = load(key);
   }
   if (listed.listing) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     recent_.put(key, listed, listed.listing->memory_bytes() + kListingOverheadBytes);
   }
   return listed;
@@ -137,9 +137,9 @@ Listed ListingCache::find_stored(const std::string& key) {
 void ListingCache::put(const Identity& identity, std::string_view prefix, const Listed& listed) {
   const std::string key = key_of(identity, prefix);
   Listed kept = listed;
-  const std::scoped_lock disk_lock(disk_mutex_);
+  const MutexLock disk_lock(disk_mutex_);
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const Listed* old = recent_.find(key);
         old != nullptr && old->time > kept.time && old->time < WallClock::now()) {
       return;
@@ -154,22 +154,22 @@ void ListingCache::put(const Identity& identity, std::string_view prefix, const 
 
 void ListingCache::erase(const Identity& identity, std::string_view prefix) {
   const std::string key = key_of(identity, prefix);
-  const std::scoped_lock disk_lock(disk_mutex_);
+  const MutexLock disk_lock(disk_mutex_);
   drop(key);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   recent_.erase(key);
 }
 
 void ListingCache::expire(std::string_view origin, std::string_view prefix, Reach reach) {
   const std::string keys = keys_of(origin, prefix, reach);
-  const std::scoped_lock disk_lock(disk_mutex_);
+  const MutexLock disk_lock(disk_mutex_);
   database_->for_each(kStampRow + keys, [&](const std::string& row, const std::string& value) {
     Stamp stamp = decode_stamp(value).value_or(Stamp{});
     stamp.time = 0;
     database_->put(row, encode_stamp(stamp));
     return true;
   });
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   recent_.for_each(keys, [](Listed& listed) { listed.time = {}; });
   expiries_.push_back({.keys = keys, .time = WallClock::now()});
   if (expiries_.size() > kMaxExpiries) {

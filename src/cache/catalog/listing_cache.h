@@ -2,11 +2,11 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "base/database.h"
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "cache/catalog/listing.h"
 #include "sources/access.h"
 
@@ -80,9 +80,9 @@ class ListingCache {
   const std::uint64_t disk_limit_;
   const std::unique_ptr<Database> database_;
 
-  std::mutex disk_mutex_;  // Keeps a listing's rows together. Taken before mutex_.
+  Mutex disk_mutex_;  // Keeps a listing's rows together. Taken before mutex_.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<Listed> recent_;             // Guarded by mutex_.
   Lru<Write> writes_;              // Guarded by mutex_. The last of each folder.
   std::deque<Expiry> expiries_;    // Guarded by mutex_. The oldest is first.

@@ -112,7 +112,7 @@ NodeTable::~NodeTable() {
 }
 
 Result<NodeId> NodeTable::remember(NodeId parent, const Entry& entry) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Place place = *slot_of(parent, entry.name);
   if (place != 0 && !label_of(at(place)).describes(entry)) {
     unlink(at(std::exchange(place, 0)));
@@ -132,13 +132,13 @@ Result<NodeId> NodeTable::remember(NodeId parent, const Entry& entry) {
 }
 
 bool NodeTable::remember_again(NodeId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Record* record = live(id);
   return record != nullptr && ++record->lookups > 0;
 }
 
 Result<> NodeTable::relabel(NodeId id, NodeId parent, const Entry& entry) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Record* record = live(id);
   if (record == nullptr) {
     return {};
@@ -169,13 +169,13 @@ Result<> NodeTable::relabel(NodeId id, NodeId parent, const Entry& entry) {
 }
 
 NodeId NodeTable::child(NodeId parent, std::string_view name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return id_of(*slot_of(parent, name));
 }
 
 std::vector<std::pair<NodeId, Entry>> NodeTable::children(NodeId parent) {
   std::vector<std::pair<NodeId, Entry>> found;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (Place place = 1; place < header().end; place += at(place).units) {
     if (Record* record = live(id_of(place)); record != nullptr && label_of(*record).parent == parent) {
       found.emplace_back(id_of(place), record->entry(label_of(*record)));
@@ -185,7 +185,7 @@ std::vector<std::pair<NodeId, Entry>> NodeTable::children(NodeId parent) {
 }
 
 std::uint64_t NodeTable::lookups(NodeId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Record* record = live(id);
   return record != nullptr ? record->lookups : 0;
 }
@@ -199,7 +199,7 @@ NodeId NodeTable::at_path(NodeId root, std::string_view path) {
 }
 
 void NodeTable::set_attributes(NodeId id, std::uint16_t mode, WallTime modified) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Record* record = live(id)) {
     record->mode = mode;
     record->modified = modified.time_since_epoch().count();
@@ -210,13 +210,13 @@ void NodeTable::set_attributes(NodeId id, std::uint16_t mode, WallTime modified)
 }
 
 WallTime NodeTable::modified(NodeId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Record* record = live(id);
   return record != nullptr ? WallTime(Duration(record->modified)) : root_.modified;
 }
 
 std::optional<Opens> NodeTable::forget(NodeId id, std::uint64_t count) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Record* record = live(id);
   if (record == nullptr) {
     return std::nullopt;
@@ -232,19 +232,19 @@ std::optional<Opens> NodeTable::forget(NodeId id, std::uint64_t count) {
 }
 
 std::optional<Node> NodeTable::find(NodeId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return describe(id);
 }
 
 void NodeTable::set_opens(NodeId id, const Opens& opens) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Record* record = live(id)) {
     record->opens = opens;
   }
 }
 
 std::uint32_t NodeTable::count_open(NodeId id, int change) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Record* record = live(id);
   return record == nullptr
              ? 0
@@ -252,14 +252,14 @@ std::uint32_t NodeTable::count_open(NodeId id, int change) {
 }
 
 void NodeTable::retire(NodeId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Record* record = live(id)) {
     unlink(*record);
   }
 }
 
 void NodeTable::for_each(const std::function<void(NodeId id, const Node& node)>& visit) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (Place place = 1; place < header().end; place += at(place).units) {
     const NodeId id = id_of(place);
     if (const std::optional<Node> node = describe(id)) {

@@ -8,11 +8,11 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "cache/catalog/listing.h"
 
 namespace feedline {
@@ -131,7 +131,7 @@ class NodeTable {
 
   char* const memory_;
   const Shape shape_;
-  std::mutex mutex_;            // Guards the memory, and all of the below.
+  Mutex mutex_;                 // Guards the memory, and all of the below.
   std::vector<Place> buckets_;  // Chains of the named nodes, by a hash of parent and name.
   std::vector<Place> free_;     // Chains of free records, by size.
   std::size_t named_ = 0;

@@ -36,9 +36,9 @@ Result<Listed> Walker::visit(const std::string& prefix, const Cancel& cancel) {
     discover(prefix, *listed->listing);
     spend();
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   --visiting_;
-  last_visit_ = Clock::now();
+  last_visit_ = SteadyClock::now();
   return listed;
 }
 
@@ -73,8 +73,8 @@ Result<> Walker::walk(const std::string& prefix, const Visitor& visitor, const O
 }
 
 void Walker::earn() {
-  const std::scoped_lock lock(mutex_);
-  if (visiting_++ == 0 && Clock::now() - last_visit_ > kWalkPause) {
+  const MutexLock lock(mutex_);
+  if (visiting_++ == 0 && SteadyClock::now() - last_visit_ > kWalkPause) {
     // What was discovered stays, since a slow walker may be going on.
     visits_ = 0;
     credit_ = 0;
@@ -90,7 +90,7 @@ void Walker::discover(const std::string& prefix, const Listing& listing) {
     return;
   }
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (discovered_.find(prefix) != nullptr) {
       return;
     }
@@ -103,7 +103,7 @@ void Walker::discover(const std::string& prefix, const Listing& listing) {
     }
   }
   std::ranges::sort(siblings->waiting, std::greater());
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   waiting_ += siblings->waiting.size();
   frontier_.push_back(std::move(siblings));
   while (waiting_ > kMaxWaiting) {
@@ -113,7 +113,7 @@ void Walker::discover(const std::string& prefix, const Listing& listing) {
 }
 
 void Walker::spend() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (credit_ > 0 && running_ < kMaxRunning && !frontier_.empty()) {
     const std::shared_ptr<Siblings> siblings = frontier_.back();
     std::vector<std::string>& waiting = siblings->waiting;
@@ -156,7 +156,7 @@ void Walker::list_ahead(const std::shared_ptr<Siblings>& siblings, const std::ve
     }
   }
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     --running_;
     siblings->listed += batch.size();
     siblings->entries += entries;

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 #include <vector>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "cache/catalog/catalog.h"
 
 namespace feedline {
@@ -50,7 +50,7 @@ class Walker {
   Catalog& catalog_;
   Scheduler& scheduler_;
 
-  std::mutex mutex_;                                // Guards all of the below.
+  Mutex mutex_;                                     // Guards all of the below.
   std::deque<std::shared_ptr<Siblings>> frontier_;  // The newest is last.
   Lru<bool> discovered_;
   Instant last_visit_;

@@ -20,7 +20,7 @@ bool is_readers(View& view, const Reader& reader) {
 Accesses::Accesses(Cache& cache) : cache_(cache), borrowed_(kMaxBorrowedIdentities) {}
 
 void Accesses::add(const std::shared_ptr<View>& view) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   views_.remove_if(std::mem_fn(&std::weak_ptr<View>::expired));
   views_.push_back(view);
 }
@@ -54,7 +54,7 @@ std::shared_ptr<View> Accesses::to_list(const Reader& reader, const std::string&
 }
 
 std::shared_ptr<View> Accesses::find(const std::function<bool(View&)>& suits) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::list<std::weak_ptr<View>> views = views_;
   lock.unlock();  // This may turn out to be a view's last user, and its end takes a moment.
   for (const std::weak_ptr<View>& weak : views) {
@@ -68,7 +68,7 @@ std::shared_ptr<View> Accesses::find(const std::function<bool(View&)>& suits) {
 
 Accesses::Borrowed Accesses::borrow(const Reader& reader) {
   const std::string key = reader.origin + '\0' + reader.principal;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const Borrowed* known = borrowed_.find(key)) {
     return *known;
   }

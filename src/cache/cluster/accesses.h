@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "base/mutex.h"
 #include "cache/cluster/wire.h"
 #include "cache/view.h"
 #include "sources/presigned_source.h"
@@ -40,7 +41,7 @@ class Accesses {
   Borrowed borrow(const Reader& reader);
 
   Cache& cache_;
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   std::list<std::weak_ptr<View>> views_;
   Lru<Borrowed> borrowed_;
 };

@@ -22,7 +22,7 @@ Arrival arrival_of(Message message, std::string raw, std::uint64_t size) {
 
 Arrival Batches::look(const Peer& peer, Want want) {
   Waiter me{.want = std::move(want)};
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Queue& queue = queues_[peer.id];
   queue.waiting.push_back(&me);
   me.called.wait(lock, [&] { return me.is_done || (!me.is_taken && queue.senders < kSendersPerMember); });
@@ -71,7 +71,7 @@ void Batches::send(Link& link, const std::vector<Waiter*>& batch) {
 }
 
 void Batches::finish(Waiter& waiter, Arrival arrival) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   waiter.arrival = std::move(arrival);
   waiter.is_done = true;
   waiter.called.notify_one();

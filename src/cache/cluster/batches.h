@@ -6,8 +6,8 @@
 #include <condition_variable>
 #include <deque>
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "cache/cluster/roster.h"
 
 namespace feedline::cluster {
@@ -48,7 +48,7 @@ class Batches {
   void finish(Waiter& waiter, Arrival arrival);
 
   const Reader reader_;
-  std::mutex mutex_;  // Guards the queues and their waiters.
+  Mutex mutex_;  // Guards the queues and their waiters.
   std::map<MemberId, Queue> queues_;
 };
 

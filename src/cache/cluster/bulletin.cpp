@@ -19,7 +19,7 @@ Bulletin::Bulletin(Post post)
     : post_(std::move(post)), thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
 void Bulletin::add(Changed::Key key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   waiting_.push_back(std::move(key));
   ++added_count_;
   if (waiting_.size() > kMaxWaitingKeys) {
@@ -46,14 +46,14 @@ void Bulletin::merge_waiting() {
 }
 
 bool Bulletin::flush(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return wait_for(posted_, lock, cancel, [&, wanted = added_count_] { return posted_count_ >= wanted; });
 }
 
 void Bulletin::work(const std::stop_token& stop) {
   const Cancel stopping = [&] { return stop.stop_requested(); };
-  for (std::unique_lock lock(mutex_);
-       added_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stopping(); lock.lock()) {
+  for (MutexLock lock(mutex_); added_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stopping();
+       lock.lock()) {
     const auto end =
         waiting_.begin() + static_cast<std::ptrdiff_t>(std::min(waiting_.size(), kKeysPerNotice));
     std::vector<Changed::Key> keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
@@ -63,7 +63,7 @@ void Bulletin::work(const std::stop_token& stop) {
     const std::uint64_t reached = has_merged_keys ? posted_count_ : added_count_ - waiting_.size();
     lock.unlock();
 
-    const Instant next = Clock::now() + kNoticeInterval;
+    const Instant next = SteadyClock::now() + kNoticeInterval;
     post_(std::move(keys), stopping);
 
     lock.lock();

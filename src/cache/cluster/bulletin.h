@@ -2,9 +2,9 @@
 
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 
+#include "base/mutex.h"
 #include "cache/cluster/wire.h"
 
 namespace feedline::cluster {
@@ -29,7 +29,7 @@ class Bulletin {
 
   const Post post_;
 
-  std::mutex mutex_;  // Guards all of the below but thread_.
+  Mutex mutex_;  // Guards all of the below but thread_.
   std::condition_variable_any added_;
   std::condition_variable posted_;
   std::deque<Changed::Key> waiting_;

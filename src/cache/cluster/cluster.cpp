@@ -91,7 +91,7 @@ void Cluster::start() {
   const Cancel too_long = cancel_after(kStartLimit);
   if (coordination_) {
     coordination_->start(too_long);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks().release_if([&](const std::string&, const Hold& hold) { return !mounts_.contains(hold.mount); });
   } else {
     tend(too_long);
@@ -165,7 +165,7 @@ std::vector<Cluster::Report> Cluster::survey() {
 }
 
 void Cluster::note_mount(std::int64_t mount) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   mounts_.insert(mount);
 }
 

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "base/mutex.h"
 #include "cache/cluster/coordination.h"
 #include "cache/cluster/repair.h"
 #include "cache/cluster/shared_listings.h"
@@ -103,7 +104,7 @@ class Cluster : public ClusterPlugin {
   Supplier supplier_;
   std::atomic<bool> stopping_ = false;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::set<std::int64_t> mounts_;  // Guarded by mutex_.
 
   Bulletin bulletin_;

@@ -41,7 +41,7 @@ void Coordination::start(const Cancel& cancel) {
       parts_.on_changed(*changed);
     }
   };
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   follower_ =
       std::make_unique<Follower>(etcd_, presence_,
                                  Follower::Options{.file = folder_ + "/revision",
@@ -59,7 +59,7 @@ Result<> Coordination::post(const Changed& changed, const Cancel& cancel) {
 }
 
 void Coordination::catch_up(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!follower_) {
     lock.unlock();
     if (!sleep_for(kCancelPoll, cancel)) {
@@ -73,8 +73,7 @@ void Coordination::catch_up(const Cancel& cancel) {
 
 void Coordination::publish_sources(const Cancel& cancel) {
   for (const Registration& registration : parts_.registry.all()) {
-    if (const std::scoped_lock lock(mutex_);
-        !has_looked_ || published_[registration.name] >= registration.time) {
+    if (const MutexLock lock(mutex_); !has_looked_ || published_[registration.name] >= registration.time) {
       continue;
     }
     const std::string key = std::string(kSourcesKeys) + parts_.cipher.mark("source " + registration.name);
@@ -91,7 +90,7 @@ void Coordination::take_rows(const std::vector<Etcd::Row>& rows, bool are_all) {
         take_member({.key = key});
       }
     }
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     published_.clear();
     has_looked_ = false;
   }
@@ -105,7 +104,7 @@ void Coordination::take_rows(const std::vector<Etcd::Row>& rows, bool are_all) {
       take_source(row);
     }
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   has_looked_ = true;
 }
 
@@ -151,7 +150,7 @@ void Coordination::take_source(const Etcd::Row& row) {
   const Message message = open_message(parts_.cipher, row.key, row.value.value_or("")).value_or(Hello());
   if (const auto* list = std::get_if<Registrations>(&message)) {
     parts_.registry.merge(list->all);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Registration& registration : list->all) {
       // A value with secrets that must not be shared counts as unpublished, so that it is overwritten.
       const bool is_clean = parts_.registry.scrubbed(registration).definition == registration.definition;

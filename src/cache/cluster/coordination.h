@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/mutex.h"
 #include "cache/cluster/locks.h"
 #include "cache/cluster/registry.h"
 #include "cache/cluster/roster.h"
@@ -55,7 +56,7 @@ class Coordination {
   Locks locks_;
   std::map<std::string, std::string> urls_;  // The follower's own. By key.
 
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   bool has_looked_ = false;
   std::map<std::string, WallTime> published_;  // The named sources that etcd has.
   std::unique_ptr<Follower> follower_;

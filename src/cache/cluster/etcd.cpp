@@ -182,14 +182,14 @@ Result<std::string> Etcd::post_to(const std::string& url, std::string_view path,
   }
   Result<std::string> answer = http_.send(request, cancel, sink).and_then(body_of);
   if (!answer && answer.error().kind == ErrorKind::expired) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     token_.clear();
   }
   return answer;
 }
 
 Result<std::string> Etcd::token_for(const std::string& url, const Cancel& cancel) {
-  if (const std::scoped_lock lock(mutex_); address_.user.empty() || !token_.empty()) {
+  if (const MutexLock lock(mutex_); address_.user.empty() || !token_.empty()) {
     return token_;
   }
   const std::string login = Json{{"name", address_.user}, {"password", address_.password}}.dump(
@@ -201,7 +201,7 @@ Result<std::string> Etcd::token_for(const std::string& url, const Cancel& cancel
     return "";
   }
   const std::string token = text_of(parse_json(FL_TRY(answer)), "token");
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return token_ = token;
 }
 

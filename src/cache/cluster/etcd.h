@@ -4,10 +4,10 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 
 #include "base/http_client.h"
+#include "base/mutex.h"
 #include "cache/cluster/etcd_address.h"
 
 namespace feedline::cluster {
@@ -68,7 +68,7 @@ class Etcd {
   HttpClient http_;
   std::atomic<std::size_t> failures_ = 0;  // It also chooses the endpoint.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::string token_;  // Guarded by mutex_.
 };
 

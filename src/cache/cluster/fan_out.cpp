@@ -13,7 +13,7 @@ constexpr std::uint64_t kMaxTrees = 4096;
 FanOut::FanOut() : trees_(kMaxTrees) {}
 
 MemberId FanOut::refer(const std::string& key, MemberId taker, Top top, Instant now) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Tree* tree = trees_.find(key);
   if (tree == nullptr || now - tree->grown > kCoolsAfter) {
     tree = &trees_.put(key, {});

@@ -2,11 +2,11 @@
 // earlier one. So they form a binary tree, and nobody sends the same bytes more than twice.
 #pragma once
 
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "cache/cluster/member.h"
 
 namespace feedline::cluster {
@@ -34,7 +34,7 @@ class FanOut {
     Instant grown;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<Tree> trees_;  // Guarded by mutex_.
 };
 

@@ -21,13 +21,13 @@ Follower::Follower(Etcd& etcd, const Presence& presence, Options options)
       thread_([this](const std::stop_token& stop) { follow([&] { return stop.stop_requested(); }); }) {}
 
 void Follower::await_first_look(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::ignore = wait_for(advanced_, lock, cancel, [&] { return has_looked_; });
 }
 
 Result<> Follower::catch_up(const Cancel& cancel) {
   const Etcd::Rows last = FL_TRY(etcd_.read(std::string(kChangesKey), cancel));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return wait_for(advanced_, lock, cancel,
                   [&] { return last.rows.empty() || seen_ >= last.rows.front().revision; })
              ? Result<>()
@@ -37,7 +37,7 @@ Result<> Follower::catch_up(const Cancel& cancel) {
 void Follower::follow(const Cancel& stop) {
   for (Duration pause = 0s; sleep_for(pause, stop); pause = kWatchRetry) {
     const Result<> ended = look_and_watch(stop);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     seen_ = !ended && ended.error().kind == ErrorKind::stale ? 0 : seen_;
     has_looked_ = true;
     advanced_.notify_all();
@@ -50,7 +50,7 @@ Result<> Follower::look_and_watch(const Cancel& stop) {
   std::erase_if(now.rows, [](const Etcd::Row& row) { return row.key == kChangesKey; });
   options_.on_rows(now.rows, true);
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Revision from =
       seen_ == 0 || seen_ > now.revision || now.revision - seen_ > kMaxReplayed ? now.revision : seen_;
   lock.unlock();
@@ -81,7 +81,7 @@ Result<> Follower::look_and_watch(const Cancel& stop) {
 
 void Follower::advance(Revision revision) {
   std::ignore = replace_file(options_.file, std::to_string(revision), Outlasts::a_kill);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   seen_ = revision;
   has_looked_ = true;
   advanced_.notify_all();

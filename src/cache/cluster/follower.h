@@ -1,9 +1,9 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <thread>
 
+#include "base/mutex.h"
 #include "cache/cluster/presence.h"
 
 namespace feedline::cluster {
@@ -43,7 +43,7 @@ class Follower {
   const Presence& presence_;
   const Options options_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable advanced_;
   Revision seen_;            // Guarded by mutex_.
   bool has_looked_ = false;  // Guarded by mutex_.

@@ -109,15 +109,15 @@ Result<> Link::call(const Message& question, const Receiver& receiver, const Can
 }
 
 Result<> Link::call_once(const std::string& sealed, const Receiver& receiver, const Cancel& cancel) {
-  Instant heard = Clock::now();
+  Instant heard = SteadyClock::now();
   bool is_suspect = false;
   const Payload body{.size = sealed.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
-                       heard = Clock::now();
+                       heard = SteadyClock::now();
                        return payload_of(sealed).read(offset, out);
                      }};
   // The silence may be our own, if this thread has had no turn. So the socket gets one more look.
   const Cancel stop = [&] {
-    const bool is_silent = Clock::now() - heard > kSilenceLimit;
+    const bool is_silent = SteadyClock::now() - heard > kSilenceLimit;
     return (std::exchange(is_suspect, is_silent) && is_silent) || cancel();
   };
   Frames frames(means_, sealed, receiver, cancel);
@@ -129,7 +129,7 @@ Result<> Link::call_once(const std::string& sealed, const Receiver& receiver, co
                   .body = body},
                  stop,
                  [&](const HttpResponse&, std::string_view piece) {
-                   return frames.take(piece).transform([&] { heard = Clock::now(); });
+                   return frames.take(piece).transform([&] { heard = SteadyClock::now(); });
                  })
           .and_then(check_answer);
   if (outcome || frames.receiver_has_failed()) {
@@ -163,8 +163,8 @@ Result<Greeting> Link::greet(const Cancel& cancel) {
   if (greeting == nullptr) {
     return fail(ErrorKind::failed, "it does not say who it is");
   }
-  const std::scoped_lock lock(mutex_);
-  if (Clock::now() >= shunned_until_ && !is_up_.exchange(true)) {
+  const MutexLock lock(mutex_);
+  if (SteadyClock::now() >= shunned_until_ && !is_up_.exchange(true)) {
     log::info("the member at {} answers", url_);
     problem_.clear();
     ++means_.turns;
@@ -173,30 +173,30 @@ Result<Greeting> Link::greet(const Cancel& cancel) {
 }
 
 void Link::set_down(const std::string& cause, Duration shunned_for) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (is_up_.exchange(false)) {
     log::warning("going on without the member at {}: {}", url_, cause);
     ++means_.turns;
   }
   problem_ = cause;
-  shunned_until_ = std::max(shunned_until_, Clock::now() + shunned_for);
+  shunned_until_ = std::max(shunned_until_, SteadyClock::now() + shunned_for);
 }
 
 void Link::tidy() {
-  const std::scoped_lock lock(mutex_);
-  if (Clock::now() - last_used_ > kTidyAfter) {
+  const MutexLock lock(mutex_);
+  if (SteadyClock::now() - last_used_ > kTidyAfter) {
     client_.reset();
   }
 }
 
 std::string Link::problem() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return problem_;
 }
 
 std::shared_ptr<HttpClient> Link::client() {
-  const std::scoped_lock lock(mutex_);
-  last_used_ = Clock::now();
+  const MutexLock lock(mutex_);
+  last_used_ = SteadyClock::now();
   return client_ =
              client_ ? client_ : std::make_shared<HttpClient>(HttpClient::Options{.ca_file = means_.ca_file});
 }

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "base/http_client.h"
 #include "base/memory_budget.h"
+#include "base/mutex.h"
 #include "cache/cluster/wire.h"
 
 namespace feedline::cluster {
@@ -54,7 +54,7 @@ class Link {
   const Means means_;
   std::atomic<bool> is_up_ = true;
 
-  mutable std::mutex mutex_;  // Guards all of the below.
+  mutable Mutex mutex_;  // Guards all of the below.
   std::shared_ptr<HttpClient> client_;
   Instant last_used_;
   Instant shunned_until_;

@@ -85,7 +85,7 @@ Result<Locks::Look> Locks::attempt(const std::string& path, Hold wanted, const C
         return {};
       }
       wanted.lease = parts_.presence.confirmed();
-      std::unique_lock lock(mutex_);
+      MutexLock lock(mutex_);
       if (wanted.lease == 0) {
         return fail(ErrorKind::unavailable, "this member has no lease in etcd");
       }
@@ -117,7 +117,7 @@ Result<Locks::Look> Locks::attempt(const std::string& path, Hold wanted, const C
 }
 
 Result<Locks::Look> Locks::look(const std::string& path, const Hold& wanted, const Cancel& cancel) {
-  if (const std::scoped_lock lock(mutex_); const std::optional<Hold> own = own_obstacle(path, wanted)) {
+  if (const MutexLock lock(mutex_); const std::optional<Hold> own = own_obstacle(path, wanted)) {
     return Look{.obstacle = own};
   }
   const Etcd::Rows now = FL_TRY(parts_.etcd.read(keys_of(path), cancel));
@@ -137,7 +137,7 @@ Result<Locks::Look> Locks::look(const std::string& path, const Hold& wanted, con
 void Locks::await_change(const std::string& path, const Hold& wanted, const Look& seen,
                          const Cancel& cancel) {
   if (seen.revision == 0) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     std::ignore = wait_for(changed_, lock, cancel, [&] { return !own_obstacle(path, wanted); });
     return;
   }
@@ -165,7 +165,7 @@ std::vector<std::string> Locks::release_if(const Filter& filter) {
 std::vector<std::string> Locks::edit(
     const std::function<void(const std::string& path, std::vector<Hold>& holds)>& change) {
   std::vector<std::string> paths;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [path, entry] : entries_) {
     const std::vector<Hold> before = entry.holds;
     change(path, entry.holds);
@@ -190,7 +190,7 @@ void Locks::announce(const std::vector<std::string>& paths, const Cancel& cancel
 Result<> Locks::announce(const std::string& path, const Cancel& cancel) {
   return with_turn(path, cancel, [&](Entry& entry) -> Result<> {
     const Lease lease = parts_.presence.confirmed();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const Entry now = entry;
     lock.unlock();
     if (now.announced == now.version) {
@@ -207,7 +207,7 @@ Result<> Locks::announce(const std::string& path, const Cancel& cancel) {
 
 void Locks::announce_all() {
   std::vector<std::string> paths;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const auto& [path, entry] : entries_) {
     if (entry.announced != entry.version && !entry.is_busy) {
       paths.push_back(path);
@@ -219,7 +219,7 @@ void Locks::announce_all() {
 
 Result<> Locks::with_turn(const std::string& path, const Cancel& cancel,
                           const std::function<Result<>(Entry& entry)>& work) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(changed_, lock, cancel,
                 [&] { return !entries_.contains(path) || !entries_.at(path).is_busy; })) {
     return cancelled();
@@ -238,7 +238,7 @@ Result<> Locks::with_turn(const std::string& path, const Cancel& cancel,
 }
 
 std::optional<Hold> Locks::find(const Filter& filter) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [path, entry] : entries_) {
     for (const Hold& hold : entry.holds) {
       if (filter(path, hold)) {

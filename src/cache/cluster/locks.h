@@ -8,8 +8,8 @@
 
 #include <condition_variable>
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/thread_group.h"
 #include "cache/cluster/bulletin.h"
 #include "cache/cluster/follower.h"
@@ -90,7 +90,7 @@ class Locks {
 
   const Parts parts_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, Entry> entries_;  // Guarded by mutex_. One that is busy stays.
 

@@ -132,7 +132,7 @@ Result<> MountLocks::create_exclusively(const std::string& key, const writing::A
   if (actor.repeated && workspace_->has_own(key)) {
     return create();  // The last worker has won the name.
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto creating = creating_.insert(key);
   lock.unlock();
   Result<> outcome = reserve_name(key, actor.cancel).and_then(create);
@@ -203,7 +203,7 @@ Locks::Filter MountLocks::guards_of(int session) const {
 }
 
 void MountLocks::release_names() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   locks_.release_if([&](const std::string& path, const Hold& hold) {
     if (hold.mount != mount_ || hold.kind != Hold::Kind::name) {
       return false;

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "base/mutex.h"
 #include "cache/cluster/locks.h"
 #include "cache/write/workspace.h"
 
@@ -68,7 +69,7 @@ class MountLocks {
   const std::int64_t mount_;
   const OnReplaced on_replaced_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multiset<std::string> creating_;  // Guarded by mutex_.
 
   std::optional<Ticker> name_releaser_;

@@ -21,12 +21,12 @@ Presence::Presence(Etcd& etcd, Options options)
       thread_([this](const std::stop_token& stop) { keep([&] { return stop.stop_requested(); }); }) {}
 
 Lease Presence::confirmed() const {
-  const std::scoped_lock lock(mutex_);
-  return Clock::now() < confirmed_until_ ? confirmed_ : 0;
+  const MutexLock lock(mutex_);
+  return SteadyClock::now() < confirmed_until_ ? confirmed_ : 0;
 }
 
 std::string Presence::problem() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return problem_;
 }
 
@@ -34,7 +34,7 @@ void Presence::keep(const Cancel& stop) {
   for (Duration pause = 0s; sleep_for(pause, stop);) {
     const Result<Duration> renewed = renew(stop);
     pause = renewed.value_or(kRenewalRetry);
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!renewed && problem_.empty()) {
       log::warning("{}. Reads go on with the members that are known, and locks wait",
                    renewed.error().message);
@@ -49,14 +49,14 @@ Result<Duration> Presence::renew(const Cancel& stop) {
     FL_TRY(replace_file(options_.file, std::to_string(lease), Outlasts::a_kill));
     lease_ = lease;
   }
-  const Instant asked = Clock::now();
+  const Instant asked = SteadyClock::now();
   const Duration term = FL_TRY(etcd_.renew(lease_, stop));
   if (term <= 0s) {
     lease_ = 0;
     if (std::exchange(is_entered_, false)) {
       log::warning("this member's lease has run out, and with it any lock. Joining again");
     }
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     confirmed_ = 0;
     return kCancelPoll;
   }
@@ -64,7 +64,7 @@ Result<Duration> Presence::renew(const Cancel& stop) {
     FL_TRY(etcd_.put(options_.key, options_.entry, lease_, stop));
     is_entered_ = true;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   confirmed_ = lease_;
   confirmed_until_ = asked + term - (term / kDriftShare);
   return term / kRenewalsPerTerm;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <mutex>
 #include <thread>
 
+#include "base/mutex.h"
 #include "cache/cluster/etcd.h"
 
 namespace feedline::cluster {
@@ -39,7 +39,7 @@ class Presence {
   Lease lease_;  // This and is_entered_ are the thread's own.
   bool is_entered_ = false;
 
-  mutable std::mutex mutex_;  // Guards all of the below but thread_.
+  mutable Mutex mutex_;  // Guards all of the below but thread_.
   Lease confirmed_ = 0;
   Instant confirmed_until_;
   std::string problem_;

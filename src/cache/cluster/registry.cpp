@@ -43,7 +43,7 @@ Registry::Registry(std::string file, const Cipher& cipher, Apply apply, Scrub sc
 }
 
 Result<> Registry::set(const std::string& name, std::string definition) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto old = registrations_.find(name);
   const WallTime after = old == registrations_.end() ? WallTime() : old->second.time + 1ns;
   Registration registration{
@@ -54,7 +54,7 @@ Result<> Registry::set(const std::string& name, std::string definition) {
 }
 
 void Registry::merge(const std::vector<Registration>& others) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Registration& received : others) {
     const Registration other = scrubbed(received);
     const auto ours = registrations_.find(other.name);
@@ -73,7 +73,7 @@ void Registry::merge(const std::vector<Registration>& others) {
 }
 
 std::vector<Registration> Registry::all() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return registrations_ | std::views::values | std::ranges::to<std::vector>();
 }
 

@@ -4,8 +4,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "cache/cluster/wire.h"
 
 namespace feedline::cluster {
@@ -45,7 +45,7 @@ class Registry {
   const Scrub scrub_;
   std::atomic<std::uint64_t> digest_ = 0;
 
-  std::mutex mutex_;                                   // It is held during `apply_`.
+  Mutex mutex_;                                        // It is held during `apply_`.
   std::map<std::string, Registration> registrations_;  // Guarded by mutex_.
 };
 

@@ -25,13 +25,13 @@ void Repair::tick() {
     last_seen_ = now->members;
     std::erase_if(steady_,
                   [&](MemberId id) { return !std::ranges::contains(now->members, id, &Member::id); });
-    due_ = Clock::now() + kSettleTime;
+    due_ = SteadyClock::now() + kSettleTime;
   }
-  if (Clock::now() < due_) {
+  if (SteadyClock::now() < due_) {
     return;
   }
   if (!go_through(*now)) {
-    due_ = Clock::now() + kSettleTime;
+    due_ = SteadyClock::now() + kSettleTime;
     return;
   }
   due_ = Instant::max();

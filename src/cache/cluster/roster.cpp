@@ -30,7 +30,7 @@ Roster::Roster(Member self, const Cipher& cipher, MemoryBudget& buffers, std::st
       means_{.cipher = cipher, .buffers = buffers, .ca_file = std::move(ca_file), .turns = turns_} {}
 
 void Roster::seat(const Member& member, const std::string& problem) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Seat& seat = seats_[member.url];
   if (seat.link && seat.member == member) {
     return;
@@ -46,19 +46,19 @@ void Roster::seat(const Member& member, const std::string& problem) {
 }
 
 void Roster::unseat(const std::function<bool(const Member&)>& is_gone) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::erase_if(seats_, [&](const auto& seat) { return is_gone(seat.second.member); }) > 0) {
     lineup_.reset();
   }
 }
 
 std::vector<Roster::Seat> Roster::seats() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return seats_ | std::views::values | std::ranges::to<std::vector>();
 }
 
 std::shared_ptr<const Roster::Lineup> Roster::lineup() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const std::uint64_t turns = turns_; std::exchange(lineup_turns_, turns) != turns || !lineup_) {
     Lineup lineup{.members = {self_}, .peers = {{.id = self_.id}}};
     for (const auto& [url, seat] : seats_) {

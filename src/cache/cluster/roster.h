@@ -2,9 +2,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "cache/cluster/link.h"
 #include "cache/cluster/placement.h"
 
@@ -57,7 +57,7 @@ class Roster {
   std::atomic<std::uint64_t> turns_ = 0;
   const Link::Means means_;
 
-  std::mutex mutex_;                   // Guards all of the below.
+  Mutex mutex_;                        // Guards all of the below.
   std::map<std::string, Seat> seats_;  // By address.
   std::shared_ptr<const Lineup> lineup_;
   std::uint64_t lineup_turns_ = 0;

@@ -65,7 +65,8 @@ Result<std::optional<Refusal>> Supplier::supply(const GetChunks& question, const
     const bool may_refer =
         question.effort == Effort::fetch && (!object.is_small() || top == FanOut::Top::first_taker);
     if (const MemberId holder =
-            may_refer ? fan_out_.refer(object.id() + pack(want.run), question.asker, top, Clock::now()) : 0;
+            may_refer ? fan_out_.refer(object.id() + pack(want.run), question.asker, top, SteadyClock::now())
+                      : 0;
         holder != 0) {
       return Refusal{.reason = Refusal::Reason::referred, .holder = holder};
     }

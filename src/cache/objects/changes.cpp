@@ -244,7 +244,9 @@ Result<std::string> Changes::send_in_parts(const Destination& to, const Payload&
         condition);
   });
   if (!version) {
-    const Cancel too_long = [deadline = Clock::now() + kAbortLimit] { return Clock::now() > deadline; };
+    const Cancel too_long = [deadline = SteadyClock::now() + kAbortLimit] {
+      return SteadyClock::now() > deadline;
+    };
     if (const Result<> aborted = writer_.abort_upload(to, upload, too_long); !aborted) {
       log::warning("cannot remove an unfinished upload of {}: {}", printable(to.key),
                    aborted.error().message);

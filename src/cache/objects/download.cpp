@@ -65,7 +65,7 @@ Run Download::rest() const {
 /// Runs on the thread that replaces the object.
 void Download::save() {
   const Run run = rest();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (std::uint64_t chunk = run.first; chunk < run.first + run.count; ++chunk) {
     std::optional<Store::Located> located = view_.cache().store().locate(object_, chunk);
     if (!located || !std::ranges::contains(located->readers, view_.fetcher().reader())) {
@@ -81,7 +81,7 @@ void Download::save() {
 
 bool Download::read_saved(std::span<char> out) {
   const std::uint64_t chunk = offset_ / kChunkBytes;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!saved_bytes_.empty()) {
     saved_bytes_.copy(out.data(), out.size(), offset_);
     return true;

@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "base/mutex.h"
 #include "cache/view.h"
 
 namespace feedline::objects {
@@ -33,7 +34,7 @@ class Download {
   const std::uint64_t end_;
   std::atomic<std::uint64_t> offset_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::uint64_t, Store::Located> saved_chunks_;  // Guarded by mutex_. Their file stays open.
   std::string saved_bytes_;  // Guarded by mutex_. All of a small object, whose place in its pack is freed.
 

@@ -96,7 +96,7 @@ void PartedUploads::recover(const std::string& id) {
 }
 
 Result<std::string> PartedUploads::begin(const std::string& place, const HttpHeaders& headers) {
-  if (const std::scoped_lock lock(mutex_); uploads_.size() >= kMaxUploads) {
+  if (const MutexLock lock(mutex_); uploads_.size() >= kMaxUploads) {
     return fail(ErrorKind::throttled, "{} uploads are unfinished, which is the limit", kMaxUploads);
   }
   std::string id = format_text("{:016x}{:016x}", WallClock::now().time_since_epoch().count(), random_id());
@@ -110,18 +110,18 @@ Result<std::string> PartedUploads::begin(const std::string& place, const HttpHea
     return fail_errno("cannot begin the upload");
   }
   const WallTime began = from_timespec(status.st_mtim);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   uploads_[id] = {.id = id, .place = place, .headers = headers, .began = began, .time = began};
   return id;
 }
 
 Result<> PartedUploads::check(const std::string& id, const std::string& place) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return held(id, place).transform([](const Upload*) {});
 }
 
 Result<PartedUploads::Upload> PartedUploads::find(const std::string& id, const std::string& place) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return *FL_TRY(held(id, place));
 }
 
@@ -129,7 +129,7 @@ Result<> PartedUploads::add(const std::string& id, const std::string& place, Pie
   FL_TRY(sync_to_disk(body.file()));
   piece.blocks = std::make_shared<const Checksums>(body.checksums());
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Upload& upload = *FL_TRY(held(id, place));
     // It also takes the place of a part with the same tag, which may be damaged.
     const std::string arriving = folder_ + id + "/arriving";
@@ -153,7 +153,7 @@ Result<> PartedUploads::note_original(const std::string& id, const std::string& 
                                       const Object& original) {
   const std::string name = std::string(kOriginalPrefix) + to_hex(md5(original.origin + '/' + original.key));
   const std::string version = to_hex(md5(original.version));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Upload& upload = *FL_TRY(held(id, place));
   if (!upload.originals.contains(name)) {
     FL_TRY(open_file(format_text("{}{}/{}.{}", folder_, id, name, version), O_WRONLY | O_CREAT));
@@ -228,7 +228,7 @@ Result<> PartedUploads::read_piece(const std::string& id, const Piece& piece, st
 Error PartedUploads::discard(const std::string& id, const Piece& piece, Error damage) {
   damage = {.message =
                 format_text("part {} was damaged on the cache's disk: {}", piece.number, damage.message)};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto upload = uploads_.find(id);
   if (upload == uploads_.end()) {
     return damage;
@@ -244,7 +244,7 @@ Error PartedUploads::discard(const std::string& id, const Piece& piece, Error da
 }
 
 void PartedUploads::end(const std::string& id) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto ended = uploads_.extract(id);
   lock.unlock();
   if (ended) {
@@ -267,7 +267,7 @@ void PartedUploads::end_abandoned() {
 
 std::vector<PartedUploads::Upload> PartedUploads::all() {
   std::vector<Upload> found;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   found.reserve(uploads_.size());
   for (const auto& [id, upload] : uploads_) {
     found.push_back({.id = id, .place = upload.place, .began = upload.began, .time = upload.time});

@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "base/mutex.h"
 #include "cache/objects/body.h"
 
 namespace feedline::objects {
@@ -69,7 +70,7 @@ class PartedUploads {
   const std::string folder_;
   std::atomic<std::uint64_t>& staged_bytes_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Upload> uploads_;  // Guarded by mutex_.
 };
 

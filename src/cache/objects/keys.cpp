@@ -273,7 +273,7 @@ Result<Page> Keys::list(View& view, const Query& query, const Cancel& cancel) {
 
 Keys::Order Keys::order_of(const std::shared_ptr<const Listing>& listing) {
   const std::string address = pack(reinterpret_cast<std::uintptr_t>(listing.get()));
-  if (const std::scoped_lock lock(mutex_); const Sorted* known = sorted_.find(address)) {
+  if (const MutexLock lock(mutex_); const Sorted* known = sorted_.find(address)) {
     if (known->listing.lock() == listing) {
       return known->order;
     }
@@ -287,7 +287,7 @@ Keys::Order Keys::order_of(const std::shared_ptr<const Listing>& listing) {
   order->has_part_folders =
       std::ranges::any_of(sorted, [&](std::uint32_t index) { return is_part_folder(*listing, index); });
   if (sorted.size() >= kMinKeptEntries) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     sorted_.put(address, {.listing = listing, .order = order}, sorted.size());
   }
   return order;

@@ -5,6 +5,7 @@
 // path.
 #pragma once
 
+#include "base/mutex.h"
 #include "cache/view.h"
 
 namespace feedline::objects {
@@ -52,7 +53,7 @@ class Keys {
   /// A listing's indexes in the order of their keys.
   Order order_of(const std::shared_ptr<const Listing>& listing);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<Sorted> sorted_;  // Guarded by mutex_. By the listing's address.
 };
 

@@ -23,7 +23,7 @@ MetadataCache::MetadataCache() : objects_(kMaxCachedMetadataBytes) {}
 
 std::optional<Metadata> MetadataCache::find(const View& view, const ObjectInfo& object) {
   const std::string key = cache_key_of(view, object.key);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ObjectInfo* known = objects_.find(key);
   if (known == nullptr || known->version != object.version) {
     return std::nullopt;
@@ -57,7 +57,7 @@ void MetadataCache::put(const View& view, ObjectInfo object) {
   for (const auto& [name, value] : object.metadata) {
     cost += kHeaderOverheadBytes + name.size() + value.size();
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   objects_.put(std::move(key), std::move(object), cost);
 }
 

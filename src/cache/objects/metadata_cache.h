@@ -2,6 +2,7 @@
 // to be asked for each object.
 #pragma once
 
+#include "base/mutex.h"
 #include "cache/view.h"
 
 namespace feedline::objects {
@@ -22,7 +23,7 @@ class MetadataCache {
   void put(const View& view, ObjectInfo object);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<ObjectInfo> objects_;  // Guarded by mutex_.
 };
 

@@ -18,8 +18,8 @@ bool Announcement::note_read(const Object& object, bool is_start) {
   if (places.empty() || object.origin != origin_) {
     return false;
   }
-  const std::scoped_lock lock(mutex_);
-  last_read_ = Clock::now();
+  const MutexLock lock(mutex_);
+  last_read_ = SteadyClock::now();
   const auto unread = std::ranges::find_if(places, [&](const auto& place) { return !read_[place.second]; });
   if (is_start && unread != places.end()) {
     read_[unread->second] = true;
@@ -33,20 +33,21 @@ bool Announcement::note_read(const Object& object, bool is_start) {
 }
 
 bool Announcement::is_behind(std::size_t place) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return read_[place] || place < position_;
 }
 
 bool Announcement::wait_until_behind(std::size_t place, Duration limit, const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   awaited_ = place;
   const auto is_past = [&] { return read_[place] || place < position_; };
-  return wait_for(moved_, lock, cancel, [&] { return is_past() || Clock::now() - last_read_ > limit; }) &&
+  return wait_for(moved_, lock, cancel,
+                  [&] { return is_past() || SteadyClock::now() - last_read_ > limit; }) &&
          is_past();
 }
 
 void Announcements::add(const std::shared_ptr<Announcement>& announcement) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   all_.push_back(announcement);
   has_any_ = true;
 }
@@ -56,7 +57,7 @@ bool Announcements::note_read(const Object& object, bool is_start) {
     return false;
   }
   bool is_announced = false;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(all_, [&](const std::weak_ptr<Announcement>& held) {
     const std::shared_ptr<Announcement> announcement = held.lock();
     is_announced = (announcement && announcement->note_read(object, is_start)) || is_announced;
@@ -67,7 +68,7 @@ bool Announcements::note_read(const Object& object, bool is_start) {
 }
 
 std::size_t Announcements::count() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::count_if(all_, [](const auto& held) { return !held.expired(); });
 }
 

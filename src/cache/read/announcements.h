@@ -4,11 +4,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 #include "cache/object.h"
 
 namespace feedline {
@@ -37,14 +37,14 @@ class Announcement {
   const std::string origin_;
   std::vector<std::pair<std::uint64_t, std::size_t>> places_;  // By a hash of the key.
 
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   std::condition_variable moved_;
   std::vector<bool> read_;
   std::array<std::size_t, kRecentReads> recent_{};
   std::size_t reads_ = 0;
   std::size_t position_ = 0;
   std::size_t awaited_ = 0;
-  Instant last_read_ = Clock::now();
+  Instant last_read_ = SteadyClock::now();
 };
 
 /// Those of a machine, whichever mount or endpoint their reads come through. Thread-safe.
@@ -60,7 +60,7 @@ class Announcements {
 
  private:
   std::atomic<bool> has_any_ = false;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::weak_ptr<Announcement>> all_;  // Guarded by mutex_.
 };
 

@@ -48,7 +48,7 @@ void Epochs::note_read(const Object& object, bool whole, bool missed) {
 std::vector<Epochs::Candidate> Epochs::count(const Object& object, bool whole, bool wanted) {
   std::vector<Candidate> candidates;
   const std::string_view key = object.key;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (std::size_t end = root_.size(), slash = 0; slash != std::string_view::npos; end = slash + 1) {
     slash = key.find('/', end);
     const std::string_view prefix = key.substr(0, end);

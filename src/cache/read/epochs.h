@@ -5,10 +5,10 @@
 // ahead by the square of the files read so far: a glance costs little, and an epoch is unbounded in a second.
 #pragma once
 
-#include <mutex>
 #include <unordered_set>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "cache/read/guesses.h"
 
 namespace feedline {
@@ -51,7 +51,7 @@ class Epochs {
   Walker& walker_;
   Guesses& guesses_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<std::shared_ptr<Tally>> tallies_;  // Guarded by mutex_.
 };
 

@@ -107,7 +107,7 @@ Store::Found Fetcher::find(const Object& object, std::uint64_t offset, std::span
 
 /// Another identity cached the object. This one may have it if the source shows it the same version.
 Result<> Fetcher::prove(const Object& object, const Cancel& cancel) {
-  const Instant asked = Clock::now();
+  const Instant asked = SteadyClock::now();
   const Result<ObjectInfo> current = source_.stat(object.key, cancel);
   if (current ? current->version != object.version : current.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::stale, "the object has changed");
@@ -209,7 +209,7 @@ Result<> Fetcher::download_from_source(const Object& object, Run run,
                             .size = object.size,
                             .offset = run.first * kChunkBytes,
                             .length = object.bytes_in(run.first, run.count)};
-  const Instant asked = Clock::now();
+  const Instant asked = SteadyClock::now();
   std::uint64_t chunk = run.first;
   std::string buffer;
   MemoryBudget::Share memory;

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "base/packing.h"
 #include "base/promise.h"
 #include "cache/store/record.h"
@@ -37,7 +37,7 @@ class Flights {
     Duty(Flights& flights, std::string key) : flights_(flights), key_(std::move(key)) {}
     Duty(Duty&&) = delete;
     ~Duty() {
-      std::unique_lock lock(flights_.mutex_);
+      MutexLock lock(flights_.mutex_);
       const auto flight = flights_.flights_.extract(key_);
       lock.unlock();
       flight.mapped()->keep(std::move(landing_));
@@ -57,7 +57,7 @@ class Flights {
   };
 
   Joined join(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Flight& flight = flights_[key];
     if (flight) {
       return {.flight = flight};
@@ -68,13 +68,13 @@ class Flights {
 
   /// Null if nobody is fetching it.
   Flight find(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto flight = flights_.find(key);
     return flight == flights_.end() ? nullptr : flight->second;
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_map<std::string, Flight> flights_;  // Guarded by mutex_.
 };
 

@@ -19,18 +19,18 @@ constexpr unsigned kMaxGuesses = 16;
 void Guesses::start(const std::shared_ptr<Audience>& audience, std::string spared, Plan plan,
                     std::function<bool()> is_ahead) {
   Instant next_guess = audience->next_guess_;
-  if (Clock::now() < next_guess || running_ >= kMaxGuesses ||
+  if (SteadyClock::now() < next_guess || running_ >= kMaxGuesses ||
       !audience->next_guess_.compare_exchange_strong(next_guess, Instant::max())) {
     return;
   }
   ++running_;
   const auto end = [this, audience](Duration cool_down) {
-    audience->next_guess_ = Clock::now() + cool_down;
+    audience->next_guess_ = SteadyClock::now() + cool_down;
     --running_;
   };
   const bool spawned = threads_.spawn([this, audience, end, spared = std::move(spared),
                                        plan = std::move(plan), is_ahead = std::move(is_ahead)] {
-    const Instant start = Clock::now();
+    const Instant start = SteadyClock::now();
     Sweep sweep(fetcher_, scheduler_, {.terms = {.claim = {.spared = spared}}});
     const Cancel ended = [&] {
       return audience->idle_for() > kEndAfter || sweep.is_full() || scheduler_.stopping()();
@@ -43,7 +43,7 @@ void Guesses::start(const std::shared_ptr<Audience>& audience, std::string spare
     // A reader that needs the same will meet the same error, and report it.
     std::ignore = plan(sweep, may_go_on);
     sweep.wait();
-    const Duration took = Clock::now() - start;
+    const Duration took = SteadyClock::now() - start;
     end(audience->idle_for() > kEndAfter ? 0s : std::clamp(kCoolDownPerRun * took, kCoolDown, 2 * kEndAfter));
   });
   if (!spawned) {

@@ -12,16 +12,16 @@ namespace feedline {
 /// The readers whom a guess is for. Thread-safe.
 class Audience {
  public:
-  void note_read() { last_read_ = Clock::now(); }
-  [[nodiscard]] Duration idle_for() const { return Clock::now() - last_read_.load(); }
+  void note_read() { last_read_ = SteadyClock::now(); }
+  [[nodiscard]] Duration idle_for() const { return SteadyClock::now() - last_read_.load(); }
 
   /// Whether no guess runs for them, and the last is long enough ago.
-  [[nodiscard]] bool is_open_to_a_guess() const { return Clock::now() >= next_guess_.load(); }
+  [[nodiscard]] bool is_open_to_a_guess() const { return SteadyClock::now() >= next_guess_.load(); }
 
  private:
   friend class Guesses;
 
-  std::atomic<Instant> last_read_ = Clock::now();
+  std::atomic<Instant> last_read_ = SteadyClock::now();
   std::atomic<Instant> next_guess_;
 };
 

@@ -62,13 +62,13 @@ LargeFiles::LargeFiles(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
       audiences_(kMaxFiles) {}
 
 void LargeFiles::note_read(const Object& object, std::uint64_t chunk, bool missed) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::shared_ptr<File> file = file_for(object);
   file->audience->note_read();
   Stream& stream = follow(*file, chunk);
   if (missed) {
-    file->last_miss = Clock::now();
-  } else if (Clock::now() - file->last_miss > kForgetAfter && stream.asked_until == 0) {
+    file->last_miss = SteadyClock::now();
+  } else if (SteadyClock::now() - file->last_miss > kForgetAfter && stream.asked_until == 0) {
     return;
   }
   read_ahead(object, file, stream);

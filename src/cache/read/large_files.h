@@ -5,9 +5,8 @@
 // gets the model's other shards too.
 #pragma once
 
-#include <mutex>
-
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "cache/read/guesses.h"
 
 namespace feedline {
@@ -52,7 +51,7 @@ class LargeFiles {
   Scheduler& scheduler_;
   Guesses& guesses_;
 
-  std::mutex mutex_;  // Guards the below, and all that they hold.
+  Mutex mutex_;  // Guards the below, and all that they hold.
   Lru<std::shared_ptr<File>> files_;
   Lru<std::shared_ptr<Audience>> audiences_;  // The shards of a model have one together.
 };

@@ -15,29 +15,29 @@ MemoryBudget::Share PassingChunks::set_aside(std::uint64_t bytes) {
   if (MemoryBudget::Share memory = budget_.try_take(bytes + kOverheadBytes)) {
     return memory;
   }
-  const Instant cutoff = Clock::now() - kAbandonedAfter;
-  const std::scoped_lock lock(mutex_);
+  const Instant cutoff = SteadyClock::now() - kAbandonedAfter;
+  const MutexLock lock(mutex_);
   std::erase_if(unread_, [&](const auto& chunk) { return chunk.second.arrived < cutoff; });
   return budget_.try_take(bytes + kOverheadBytes);
 }
 
 void PassingChunks::put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Share memory) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (memory) {
-    unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = Clock::now()};
+    unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = SteadyClock::now()};
   } else {
     read_.put(key, bytes, bytes->size() + kOverheadBytes);
   }
 }
 
 void PassingChunks::lend(const std::string& key, const ChunkBytes& bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(lent_, [](const auto& chunk) { return chunk.second.expired(); });
   lent_[key] = bytes;
 }
 
 ChunkBytes PassingChunks::take(const std::string& key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto unread = unread_.extract(key)) {
     const ChunkBytes& bytes = unread.mapped().bytes;
     return read_.put(key, bytes, bytes->size() + kOverheadBytes);
@@ -50,12 +50,12 @@ ChunkBytes PassingChunks::take(const std::string& key) {
 }
 
 bool PassingChunks::holds(const std::string& key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return unread_.contains(key) || read_.find(key) != nullptr;
 }
 
 void PassingChunks::erase_prefix(std::string_view prefix) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(unread_, [&](const auto& chunk) { return chunk.first.starts_with(prefix); });
   read_.erase_prefix(prefix);
   std::erase_if(lent_, [&](const auto& chunk) { return chunk.first.starts_with(prefix); });

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "base/lru.h"
 #include "base/memory_budget.h"
+#include "base/mutex.h"
 #include "cache/read/flights.h"
 
 namespace feedline {
@@ -44,7 +44,7 @@ class PassingChunks {
 
   const std::uint64_t unread_limit_;
   MemoryBudget budget_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Unread> unread_;               // Guarded by mutex_.
   Lru<ChunkBytes> read_;                               // Guarded by mutex_.
   std::map<std::string, ChunkBytes::weak_type> lent_;  // Guarded by mutex_.

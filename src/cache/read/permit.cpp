@@ -43,16 +43,16 @@ Result<> Permit::check(const Object& object, const Cancel& cancel) {
 void Permit::renew(Instant asked, std::string_view key) {
   valid_until_ = std::max(valid_until_.load(), asked + term_);
   if (reach_ == Reach::folder) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     folders_.put(scope_of(key), true);
   }
 }
 
 bool Permit::covers(std::string_view key) {
-  if (Clock::now() > valid_until_.load() || reach_ == Reach::source) {
-    return Clock::now() <= valid_until_.load();
+  if (SteadyClock::now() > valid_until_.load() || reach_ == Reach::source) {
+    return SteadyClock::now() <= valid_until_.load();
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return folders_.find(parent_prefix(key)) != nullptr;
 }
 
@@ -62,13 +62,13 @@ std::string Permit::scope_of(std::string_view key) const {
 
 /// Null if the queue is full.
 std::shared_ptr<Permit::Question> Permit::ask(const std::string& key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto open = open_.find(scope_of(key)); open != open_.end()) {
     return open->second;
   }
   const auto question = std::make_shared<Question>(key);
   const bool submitted = scheduler_.try_submit(Priority::reader, 1, [this, question] {
-    const Instant asked = Clock::now();
+    const Instant asked = SteadyClock::now();
     const Result<ObjectInfo> object = source_.stat(question->key, scheduler_.stopping());
     const bool refused =
         !object && (object.error().kind == ErrorKind::denied || object.error().kind == ErrorKind::expired);
@@ -76,7 +76,7 @@ std::shared_ptr<Permit::Question> Permit::ask(const std::string& key) {
       renew(asked, question->key);
     }
     {
-      const std::scoped_lock answered(mutex_);
+      const MutexLock answered(mutex_);
       open_.erase(scope_of(question->key));
     }
     question->answer.keep(refused ? std::unexpected(object.error()) : Result<>());

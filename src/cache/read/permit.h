@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "base/promise.h"
 #include "cache/object.h"
 #include "cache/scheduler.h"
@@ -45,7 +45,7 @@ class Permit {
   Scheduler& scheduler_;
   std::atomic<Instant> valid_until_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::shared_ptr<Question>> open_;  // Guarded by mutex_. By scope.
   Lru<bool> folders_;                                      // Guarded by mutex_.
 };

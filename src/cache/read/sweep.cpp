@@ -37,7 +37,7 @@ Result<> Sweep::submit(const std::shared_ptr<const Object>& object, Run run) {
     return cancelled();
   }
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     ++jobs_;
   }
   const unsigned weight = weight_of(object->bytes_in(run.first, run.count));
@@ -49,7 +49,7 @@ Result<> Sweep::submit(const std::shared_ptr<const Object>& object, Run run) {
 }
 
 void Sweep::wait() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   idle_.wait(lock, [&] { return jobs_ == 0; });
 }
 
@@ -74,7 +74,7 @@ void Sweep::fetch(const Object& object, Run run) {
 }
 
 void Sweep::leave() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (--jobs_ == 0) {
     idle_.notify_all();
   }

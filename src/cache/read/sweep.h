@@ -1,8 +1,8 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "cache/read/fetcher.h"
 #include "cache/scheduler.h"
 
@@ -56,7 +56,7 @@ class Sweep {
   const Cancel cancel_;
   std::atomic<bool> full_ = false;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable idle_;
   std::uint64_t jobs_ = 0;  // Guarded by mutex_.
 };

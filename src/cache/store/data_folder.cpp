@@ -39,7 +39,7 @@ DataFolder::DataFolder(std::string path, DiskIo& disk)
 }
 
 std::set<FileId> DataFolder::ids() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return sizes_ | std::views::keys | std::ranges::to<std::set>();
 }
 
@@ -51,7 +51,7 @@ Result<FileId> DataFolder::create() {
     file = open_file(path_of(id), O_RDWR | O_CREAT | O_EXCL | O_NOATIME);
   }
   auto shared = std::make_shared<const Fd>(FL_TRY(std::move(file)));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   sizes_[id] = 0;
   open_.put(pack(id), std::move(shared));
   return id;
@@ -63,13 +63,13 @@ Result<FileId> DataFolder::link(const std::string& path, std::uint64_t size) {
       ::link(path.c_str(), path_of(id).c_str()) != 0) {
     return fail_errno("cannot link {}", path);
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   disk_bytes_ += sizes_[id] = disk_bytes_of(path);
   return id;
 }
 
 Result<DataFolder::File> DataFolder::open(FileId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const File* file = open_.find(bytes_of(id))) {
     return *file;
   }
@@ -80,13 +80,13 @@ Result<DataFolder::File> DataFolder::open(FileId id) {
 }
 
 bool DataFolder::has(FileId id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return sizes_.contains(id);
 }
 
 Result<> DataFolder::write(FileId id, std::string_view bytes, std::uint64_t offset) {
   const File file = FL_TRY(open(id));
-  std::unique_lock turn(writing_[id % writing_.size()]);
+  MutexLock turn(writing_[id % writing_.size()]);
   Result<> written = disk_.write(*file, bytes, offset);
   turn.unlock();
   measure(id, *file);
@@ -110,7 +110,7 @@ void DataFolder::write_back(const Range& range) {
 }
 
 void DataFolder::cool(const Range& range) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   cooling_.push_back(range);
   if (cooling_.size() > kCoolingRanges) {
     const Range oldest = cooling_.front();
@@ -126,7 +126,7 @@ void DataFolder::cool(const Range& range) {
 DataFolder::File DataFolder::remove(FileId id) {
   File last = open(id).value_or(nullptr);
   ::unlink(path_of(id).c_str());
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   open_.erase(bytes_of(id));
   if (const auto size = sizes_.extract(id)) {
     disk_bytes_ -= size.mapped();
@@ -139,7 +139,7 @@ std::string DataFolder::path_of(FileId id) const {
 }
 
 void DataFolder::measure(FileId id, const Fd& file) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   struct stat status{};
   if (const auto size = sizes_.find(id); size != sizes_.end() && ::fstat(file.get(), &status) == 0) {
     const std::uint64_t now = status.st_blocks * S_BLKSIZE;

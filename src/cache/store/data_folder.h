@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <unordered_map>
 
 #include "base/disk_io.h"
 #include "base/lru.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -70,9 +70,9 @@ class DataFolder {
   std::atomic<std::uint64_t> disk_bytes_ = 0;
 
   // The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
-  std::array<std::mutex, 64> writing_;
+  std::array<Mutex, 64> writing_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<Range> cooling_;                        // Guarded by mutex_.
   std::unordered_map<FileId, std::uint64_t> sizes_;  // Guarded by mutex_.
   Lru<File> open_;                                   // Guarded by mutex_.

@@ -39,7 +39,7 @@ Space::Room Space::take(std::uint64_t bytes, const Claim& claim) {
 }
 
 std::uint64_t Space::shortfall(std::uint64_t bytes) const {
-  const std::uint64_t limit = Clock::now() < ceiling_until_.load() ? ceiling_.load() : usable_bytes();
+  const std::uint64_t limit = SteadyClock::now() < ceiling_until_.load() ? ceiling_.load() : usable_bytes();
   const std::uint64_t reserved = reserved_;  // First, so that bytes which are just being spent count twice.
   return minus(reserved + used() + cost_of(bytes), limit);
 }
@@ -50,7 +50,7 @@ std::uint64_t Space::excess() const {
 
 void Space::note_disk_full() {
   ceiling_ = std::min(used(), usable_bytes());
-  ceiling_until_ = Clock::now() + kCeilingTime;
+  ceiling_until_ = SteadyClock::now() + kCeilingTime;
 }
 
 std::uint64_t Space::usable_bytes() const {

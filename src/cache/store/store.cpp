@@ -96,7 +96,7 @@ bool Store::holds(const Object& object, Run run) {
 }
 
 void Store::admit(const Object& object, ReaderTag reader) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const std::optional<Record> old = find(object)) {
     Record record = *old;
     record.add_reader(reader);
@@ -105,7 +105,7 @@ void Store::admit(const Object& object, ReaderTag reader) {
 }
 
 void Store::pin(const Object& object, WallTime until) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const std::optional<Record> old = find(object); old && old->pinned_until < until) {
     Record record = *old;
     record.pinned_until = until;
@@ -114,7 +114,7 @@ void Store::pin(const Object& object, WallTime until) {
 }
 
 void Store::set_pin(const Object& object, WallTime until) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const std::optional<Record> old = find(object); old && old->pinned_until != until) {
     Record record = *old;
     record.pinned_until = until;
@@ -164,7 +164,7 @@ Result<> Store::write_packed(const Object& object, std::string_view bytes, Reade
                 .checksums = checksums_of(bytes)};
   const std::string key = record_key(object);
   OpenPack& pack = packs_[next_pack_++ % packs_.size()];
-  const std::scoped_lock turn(pack.mutex);
+  const MutexLock turn(pack.mutex);
   Result<std::uint64_t> position = append(pack, bytes);
   const Lock lock(*this);
   // A pack goes with its last object, which may have been evicted meanwhile.
@@ -201,7 +201,7 @@ Result<> Store::write_chunk(const Object& object, std::uint64_t chunk, std::stri
   FL_TRY(files_.write(file, bytes, chunk * kChunkBytes));
   files_.write_back({.file = file, .offset = chunk * kChunkBytes, .length = bytes.size()});
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::optional<Record> old = find(object);
   if (!old || old->file != file) {
     return fail(ErrorKind::not_found, "its file was evicted");
@@ -246,7 +246,7 @@ Result<FileId> Store::file_for(const Object& object) {
 }
 
 DataFolder::File Store::whole_file(const Object& object, ReaderTag reader) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::optional<Record> record = find(object);
   if (!record || !std::ranges::contains(record->readers, reader)) {
     return nullptr;
@@ -260,7 +260,7 @@ DataFolder::File Store::whole_file(const Object& object, ReaderTag reader) {
 }
 
 DataFolder::File Store::hold(const Object& object) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::optional<Record> record = find(object);
   const DataFolder::File file = record ? files_.open(record->file).value_or(nullptr) : nullptr;
   return file ? lend(record->file, file) : nullptr;
@@ -299,7 +299,7 @@ std::vector<Store::Holding> Store::largest(std::size_t count) {
 }
 
 Store::Totals Store::totals() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return {.capacity = space_.capacity(), .used = space_.used(), .pinned = index_.pinned_bytes()};
 }
 

@@ -9,11 +9,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 #include "base/payload.h"
 #include "base/watchers.h"
 #include "cache/object.h"
@@ -169,7 +169,7 @@ class Store {
 
   /// The kernel lets one thread at a time write to a file, so several packs are filled side by side.
   struct OpenPack {
-    std::mutex mutex;  // Guards the rest, and is taken before mutex_.
+    Mutex mutex;  // Guards the rest, and is taken before mutex_.
     FileId file = 0;
     std::uint64_t end = 0;
   };
@@ -188,7 +188,7 @@ class Store {
    private:
     Store& store_;
     std::vector<DataFolder::File> removed_;  // Destroyed after lock_.
-    std::scoped_lock<std::mutex> lock_;
+    MutexLock lock_;
   };
 
   Store(Options options, std::unique_ptr<Database> database);
@@ -236,7 +236,7 @@ class Store {
   std::atomic<std::size_t> next_pack_ = 0;
   Watchers watchers_;
 
-  std::mutex mutex_;                       // Orders all changes of records.
+  Mutex mutex_;                            // Orders all changes of records.
   std::vector<DataFolder::File> removed_;  // Guarded by mutex_. See Lock.
   std::set<FileId> deposits_;  // Guarded by mutex_. Files that are being filled, and have no record yet.
   std::set<std::string> verifying_;  // Guarded by mutex_. The objects' IDs.

@@ -18,7 +18,7 @@ constexpr Duration kRecountPause = 200us;
 
 bool Store::verify(const Object& object, const Cancel& cancel) {
   const std::string id = object.id();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(verify_ended_, lock, cancel, [&] { return !verifying_.contains(id); })) {
     return false;
   }
@@ -39,7 +39,7 @@ bool Store::verify_alone(const Object& object, const Cancel& cancel) {
   const std::string stamp =
       files_.open(record->file).transform([](const auto& file) { return stamp_of(*file); }).value_or("");
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const std::string* known = verified_.find(bytes_of(record->file));
         known != nullptr && *known == stamp) {
       return true;
@@ -64,7 +64,7 @@ bool Store::verify_alone(const Object& object, const Cancel& cancel) {
     }
   }
   if (intact) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     verified_.put(pack(record->file), stamp);
   }
   return intact;

@@ -59,7 +59,7 @@ void Store::keep(const Replicated& kept, std::uint64_t chunk) {
   const Object& object = kept.object;
   pin(object, kept.pinned_until);
   const std::string key = record_key(object);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!find(object)) {
     return;
   }
@@ -73,7 +73,7 @@ void Store::keep(const Replicated& kept, std::uint64_t chunk) {
 }
 
 void Store::demote(const Object& object, std::uint64_t chunk) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (find(object)) {
     note_copy(record_key(object), chunk, true);
   }
@@ -158,7 +158,7 @@ std::uint64_t Store::drop_group(const std::string& key, Record& record, std::uin
 }
 
 void Store::make_room_for_copy(std::uint64_t bytes, const Claim& claim) {
-  if (Clock::now() < next_copy_search_) {
+  if (SteadyClock::now() < next_copy_search_) {
     return;
   }
   for (const std::string& group : usage_.victims({.spared = claim.spared}, WallClock::now())) {
@@ -168,7 +168,7 @@ void Store::make_room_for_copy(std::uint64_t bytes, const Claim& claim) {
   }
   evict_until_fit(bytes, {.spared = claim.spared, .unused_for = kAbandonedAfter});
   if (space_.shortfall(bytes) > 0) {
-    next_copy_search_ = Clock::now() + kCopySearchPause;
+    next_copy_search_ = SteadyClock::now() + kCopySearchPause;
   }
 }
 

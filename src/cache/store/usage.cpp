@@ -56,13 +56,13 @@ Usage::Usage(std::uint64_t capacity)
       prune_at_(kSpareNodes) {}
 
 void Usage::note_read(std::string_view group, std::uint64_t missed_bytes, WallTime now) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   use(group, true, now);
   clock_ += missed_bytes;
 }
 
 void Usage::note_size(std::string_view group, std::uint64_t bytes, WallTime now) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Node* node = find(group);
   if (node == nullptr || bytes > node->bytes) {
     node = &use(group, false, now);
@@ -72,7 +72,7 @@ void Usage::note_size(std::string_view group, std::uint64_t bytes, WallTime now)
 }
 
 void Usage::retire(std::string_view folder) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Node* node = find(folder.substr(0, folder.size() - 1))) {
     node->retired = true;
   }
@@ -80,15 +80,15 @@ void Usage::retire(std::string_view folder) {
 }
 
 void Usage::shelve(std::string_view group, WallTime until) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Node* node = find(group)) {
     node->shelved_until = until;
   }
 }
 
 std::vector<std::string> Usage::victims(const Search& search, WallTime now) {
-  const std::scoped_lock lock(mutex_);
-  const Instant start = Clock::now();
+  const MutexLock lock(mutex_);
+  const Instant start = SteadyClock::now();
   if (start < next_search_ && !search.even_busy) {
     return {};
   }
@@ -100,7 +100,7 @@ std::vector<std::string> Usage::victims(const Search& search, WallTime now) {
   }
   constexpr std::size_t kCheapNodes = 1000;
   if (groups.empty() && nodes_ > kCheapNodes && search.unused_for == 0s) {
-    next_search_ = start + kSearchDuty * (Clock::now() - start);
+    next_search_ = start + kSearchDuty * (SteadyClock::now() - start);
   }
   return groups;
 }
@@ -116,7 +116,7 @@ void Usage::for_each(const std::function<void(const std::string&, std::uint64_t)
       }
     }
   };
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   descend(root_, "");
 }
 

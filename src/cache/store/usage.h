@@ -12,12 +12,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace feedline {
 
@@ -92,7 +92,7 @@ class Usage {
   const std::uint64_t capacity_;
   const std::uint64_t least_wait_;
 
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   Node root_;
   std::uint64_t clock_ = 0;
   std::size_t nodes_ = 0;

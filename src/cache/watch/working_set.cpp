@@ -19,7 +19,7 @@ bool WorkingSet::note(const Object& object, std::uint64_t chunk, bool arrives) {
   if (hash > UINT64_MAX >> halvings_) {
     return false;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::uint64_t last_used =
       std::exchange(followed_[hash], {.bytes = object.bytes_in(chunk), .used = ++clock_}).used;
   if (arrives && last_used > 0) {
@@ -36,7 +36,7 @@ bool WorkingSet::note(const Object& object, std::uint64_t chunk, bool arrives) {
 }
 
 std::uint64_t WorkingSet::bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::uint64_t horizon = reused_.size() < kReturnsKept ? 0 : std::ranges::min(reused_);
   std::uint64_t sampled = 0;
   for (const auto& [hash, chunk] : followed_) {

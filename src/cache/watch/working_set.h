@@ -7,9 +7,9 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "cache/object.h"
 
 namespace feedline {
@@ -35,7 +35,7 @@ class WorkingSet {
 
   std::atomic<unsigned> halvings_ = 0;
 
-  mutable std::mutex mutex_;                              // Guards all of the below.
+  mutable Mutex mutex_;                                   // Guards all of the below.
   std::unordered_map<std::uint64_t, Followed> followed_;  // By hash.
   std::deque<std::uint64_t> reused_;  // When those that came back lately had last been used.
   std::uint64_t clock_ = 0;

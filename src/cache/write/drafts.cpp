@@ -66,8 +66,8 @@ Result<bool> Drafts::open(NodeId inode, Access access, const Actor& actor) {
 bool Drafts::is_second_refusal(const Node& node, int process) {
   const std::string key = format_text("{} {}", process, ledger_.path_of(node));
   const Instant* last = refused_.find(key);
-  const bool is_second = last != nullptr && Clock::now() - *last < kReopenTime;
-  refused_.put(key, is_second ? Instant() : Clock::now());
+  const bool is_second = last != nullptr && SteadyClock::now() - *last < kReopenTime;
+  refused_.put(key, is_second ? Instant() : SteadyClock::now());
   return is_second && ledger_.view.cache().cluster() != nullptr;
 }
 
@@ -362,12 +362,12 @@ void Drafts::note_writer(File& file, int process) {
 
 Result<Space::Room> Drafts::make_room(std::uint64_t bytes, const Cancel& cancel) {
   Cache& cache = ledger_.view.cache();
-  const Instant deadline = Clock::now() + ledger_.options.patience;
+  const Instant deadline = SteadyClock::now() + ledger_.options.patience;
   for (bool hopeful = true;;) {
     if (Space::Room room = cache.store().reserve(bytes, {.even_busy = true})) {
       return room;
     }
-    if (!hopeful || Clock::now() > deadline) {
+    if (!hopeful || SteadyClock::now() > deadline) {
       // The store goes on refusing for a while after the disk was full. The disk itself may have room again.
       if (cache.store().totals().used + bytes + kMaxBytesBeingWritten <= cache.store().usable_bytes()) {
         return Space::Room();

@@ -285,9 +285,10 @@ Result<Spot> Edits::locate_new(Lock& lock, NodeId parent, const std::string& nam
                                const Actor& actor) {
   FL_TRY(check_name(FL_TRY(tree_.prefix_of(parent)) + name, kind));
   lock.lock();
-  const Instant deadline = Clock::now() + ledger_.options.patience;
+  const Instant deadline = SteadyClock::now() + ledger_.options.patience;
   const bool has_waited = wait_for(ledger_.progress, lock, actor.cancel, [&] {
-    return ledger_.changes.size() < kMaxChanges || !order_.can_move(UINT64_MAX) || Clock::now() > deadline;
+    return ledger_.changes.size() < kMaxChanges || !order_.can_move(UINT64_MAX) ||
+           SteadyClock::now() > deadline;
   });
   if (!has_waited || ledger_.changes.size() >= kMaxChanges) {
     return has_waited ? fail(ErrorKind::no_space, "{} changes are waiting to be sent", kMaxChanges)

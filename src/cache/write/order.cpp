@@ -64,7 +64,7 @@ Order::Order(Ledger& ledger) : ledger_(ledger) {
 std::shared_ptr<Change> Order::add(Change change) {
   change.serial = ++last_serial_;
   change.due =
-      Clock::now() + (change.action == Action::put_attributes ? kAttributesHold : ledger_.options.hold);
+      SteadyClock::now() + (change.action == Action::put_attributes ? kAttributesHold : ledger_.options.hold);
   if (change.rank != Rank::free) {
     const Change* last = last_in_order();
     change.wave = last != nullptr && last->shape == change.shape ? last->wave : ++last_wave_;
@@ -126,7 +126,7 @@ void Order::call_off(Name& name, Reason reason) {
 
 Changes Order::start(std::size_t count, Instant& next) {
   Changes started;
-  const Instant now = Clock::now();
+  const Instant now = SteadyClock::now();
   if (must_find_blocked_ && next_search_ <= now) {
     find_blocked();
   }
@@ -183,8 +183,8 @@ void Order::note_failure(Change& change, Error error) {
     change.refused = must_find_blocked_ = true;
   }
   change.failure = std::move(error);
-  change.due = Clock::now() + std::max(kFirstPause * (1U << std::min(change.failures++, kMaxDoublings)),
-                                       kRetrySpacing * std::ssize(failed_));
+  change.due = SteadyClock::now() + std::max(kFirstPause * (1U << std::min(change.failures++, kMaxDoublings)),
+                                             kRetrySpacing * std::ssize(failed_));
   queue_.erase(change.serial);
   failed_.insert(change.serial);
   retries_.emplace(change.due, change.serial);
@@ -334,13 +334,13 @@ void Order::enqueue(Change& change) {
 /// Until it runs, a newly refused change still holds its wave, and what was blocked stays so. So it may be
 /// late.
 void Order::find_blocked() {
-  const Instant start = Clock::now();
+  const Instant start = SteadyClock::now();
   dependencies_ = {};
   for (const auto& [serial, change] : ledger_.changes) {
     enqueue(*change);
   }
   must_find_blocked_ = false;
-  next_search_ = start + (kSearchShare * (Clock::now() - start));
+  next_search_ = start + (kSearchShare * (SteadyClock::now() - start));
   ledger_.progress.notify_all();
 }
 

@@ -68,7 +68,7 @@ void Publisher::stop() {
 
 void Publisher::dispatch() {
   for (Lock lock(ledger_.mutex); !senders_.stopping()();) {
-    Instant next = Clock::now() + kLongestSleep;
+    Instant next = SteadyClock::now() + kLongestSleep;
     const std::size_t window = std::min(ledger_.view.source().health().window(), kMaxSenders);
     for (const std::shared_ptr<Change>& change : order_.start(window - std::min(window, running_), next)) {
       change->interruption = std::stop_source();

@@ -91,7 +91,7 @@ void Uploads::spoil(File& file, std::uint64_t offset, std::uint64_t end) {
 }
 
 void Uploads::abort_dropped() {
-  const Instant now = Clock::now();
+  const Instant now = SteadyClock::now();
   for (const auto& [attempt, upload] : ledger_.uploads) {
     if (upload->dropped && upload->jobs == 0 && upload->next_abort <= now &&
         scheduler_.try_submit(Priority::declared, 1, [this, upload] { abort(upload); })) {
@@ -240,7 +240,7 @@ void Uploads::abort(const std::shared_ptr<Upload>& upload) {
                     : Result<>();
   const Lock lock(ledger_.mutex);
   --upload->jobs;
-  upload->next_abort = Clock::now() + kAbortPause;
+  upload->next_abort = SteadyClock::now() + kAbortPause;
   if (aborted || !(is_outage(aborted.error()) || aborted.error().kind == ErrorKind::cancelled)) {
     if (!aborted) {
       log::warning("cannot remove an unfinished upload of {}: {}", printable(upload->to.key),

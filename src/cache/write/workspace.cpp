@@ -90,7 +90,7 @@ Result<Backlog> Workspace::sync(Persistence persistence, const Cancel& cancel) {
   }
   uploads_.abort_dropped();
   const auto is_being_aborted = [](const auto& upload) {
-    return upload.second->dropped && upload.second->next_abort <= Clock::now();
+    return upload.second->dropped && upload.second->next_abort <= SteadyClock::now();
   };
   if (!waited || !wait_for(ledger_->progress, lock, stop, [&] {
         return std::ranges::none_of(ledger_->uploads, is_being_aborted) || gives_up();

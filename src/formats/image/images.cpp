@@ -200,10 +200,10 @@ Result<std::string> Images::remove(const Request& request, const Cancel& cancel)
 }
 
 std::shared_ptr<void> Images::keep(std::vector<std::string> chain_ids) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   kept_.insert_range(chain_ids);
   return {this, [chain_ids = std::move(chain_ids)](Images* self) {
-            const std::scoped_lock ending(self->mutex_);
+            const MutexLock ending(self->mutex_);
             for (const std::string& chain_id : chain_ids) {
               self->kept_.erase(self->kept_.find(chain_id));
             }
@@ -295,7 +295,7 @@ Result<> Images::collect(const Cancel& cancel) {
 Result<> Images::collect(const Catalogue& store, const Catalogue& records, const Cancel& cancel) {
   const std::vector<std::string> layers = FL_TRY(store.layers(cancel));
   const auto needed = [&] -> Result<std::set<std::string>> {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     std::set<std::string> chain_ids(kept_.begin(), kept_.end());
     lock.unlock();
     chain_ids.merge(setup_.in_snapshots());

@@ -4,6 +4,7 @@
 // are. Those records and containerd's snapshots say which layers the machine keeps.
 #pragma once
 
+#include "base/mutex.h"
 #include "formats/image/catalogue.h"
 #include "formats/image/manifest.h"
 #include "formats/image/provenance.h"
@@ -77,7 +78,7 @@ class Images {
 
   const Setup setup_;
   Provenance provenance_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multiset<std::string> kept_;  // Guarded by mutex_.
 };
 

@@ -10,7 +10,7 @@ std::string layer_in_repository(const Reference& image, const std::string& chain
 }  // namespace
 
 void Provenance::note(const Reference& image, const std::string& chain_id, std::string parent) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   parents_.put(layer_in_repository(image, chain_id), std::move(parent));
 }
 
@@ -22,7 +22,7 @@ void Provenance::note(const Summary& record) {
 }
 
 std::optional<std::string> Provenance::parent_of(const Reference& image, const std::string& chain_id) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::string* parent = parents_.find(layer_in_repository(image, chain_id));
   return parent != nullptr ? std::optional(*parent) : std::nullopt;
 }

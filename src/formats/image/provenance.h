@@ -6,9 +6,8 @@
 // checks every layer that is not yet known for its repository.
 #pragma once
 
-#include <mutex>
-
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "formats/image/reference.h"
 #include "formats/image/request.h"
 
@@ -30,7 +29,7 @@ class Provenance {
   /// It is enough for thousands of images, and takes up to 30 MB.
   static constexpr std::uint64_t kMaxKnownLayers = 100'000;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<std::string> parents_{kMaxKnownLayers};  // Guarded by mutex_. By repository and chain ID.
 };
 

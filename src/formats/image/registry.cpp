@@ -130,7 +130,7 @@ Result<> Registry::download(const std::string& path, const ByteSink& sink, const
   for (Duration pause = kFirstPause;; pause *= 2) {
     const std::uint64_t offset = delivered;
     std::optional<std::uint64_t> skip;
-    Instant heard = Clock::now();
+    Instant heard = SteadyClock::now();
     Result<> taken;
     const auto take = [&](const HttpResponse& response, std::string_view piece) {
       // A server may ignore the range.
@@ -139,11 +139,11 @@ Result<> Registry::download(const std::string& path, const ByteSink& sink, const
       *skip -= known;
       delivered += piece.size() - known;
       taken = sink(piece.substr(known));
-      heard = Clock::now();
+      heard = SteadyClock::now();
       return taken;
     };
     Result<> outcome =
-        get(path, offset, take, [&] { return Clock::now() - heard > kSilenceLimit || cancel(); });
+        get(path, offset, take, [&] { return SteadyClock::now() - heard > kSilenceLimit || cancel(); });
     if (!outcome && outcome.error().kind == ErrorKind::cancelled && !cancel()) {
       outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kSilenceLimit));
       pause *= 4;

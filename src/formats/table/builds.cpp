@@ -13,7 +13,7 @@ constexpr Duration kJobAbandonedAfter = 10s;
 struct Builds::Job {
   std::shared_ptr<Table> table;  // While it is held, its pieces keep their pins.
   Table::Tally tally;
-  std::atomic<Instant> asked = Clock::now();
+  std::atomic<Instant> asked = SteadyClock::now();
   std::shared_future<Result<>> outcome;
   std::jthread thread;
 };
@@ -30,7 +30,7 @@ std::vector<std::size_t> pieces_of(const Plan& plan, cluster::MemberId holder) {
 
 Outcome Builds::advance(const std::string& name, std::shared_ptr<Table> table,
                         std::vector<std::size_t> pieces, WallTime pinned_until) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::shared_ptr<Job>& known = jobs_[name];
   if (!known) {
     known = std::make_shared<Job>(std::move(table));
@@ -44,7 +44,7 @@ Outcome Builds::advance(const std::string& name, std::shared_ptr<Table> table,
   const std::shared_ptr<Job> job = known;
   const std::shared_future<Result<>> outcome = job->outcome;
   lock.unlock();
-  job->asked = Clock::now();
+  job->asked = SteadyClock::now();
   const bool is_done = outcome.wait_for(kAdvanceWait) == std::future_status::ready;
   return {.rows = job->tally.rows,
           .bytes = job->tally.bytes,
@@ -53,16 +53,16 @@ Outcome Builds::advance(const std::string& name, std::shared_ptr<Table> table,
 }
 
 void Builds::end(const std::string& name) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto ending = jobs_.extract(name);
   lock.unlock();
 }
 
 void Builds::tidy() {
   std::vector<std::shared_ptr<Job>> ending;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(jobs_, [&](const auto& job) {
-    const bool is_abandoned = Clock::now() - job.second->asked.load() > kJobAbandonedAfter;
+    const bool is_abandoned = SteadyClock::now() - job.second->asked.load() > kJobAbandonedAfter;
     if (is_abandoned) {
       ending.push_back(job.second);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.h"
 #include "formats/table/calls.h"
 #include "formats/table/table.h"
 
@@ -24,7 +25,7 @@ class Builds {
  private:
   struct Job;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::shared_ptr<Job>> jobs_;  // Guarded by mutex_.
 };
 

@@ -125,7 +125,7 @@ void Files::fetch(const File& file, std::span<const ByteRange> ranges, const Can
 }
 
 Result<View*> Files::view_of(const std::string& bucket, const Cancel& cancel) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto open = views_.find(bucket); open != views_.end()) {
     return open->second.get();
   }

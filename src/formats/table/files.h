@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/mutex.h"
 #include "cache/view.h"
 #include "formats/table/plan.h"
 
@@ -57,7 +58,7 @@ class Files {
   const Caller caller_;
   const Duration patience_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::shared_ptr<View>> views_;  // Guarded by mutex_. By bucket.
 };
 

@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "base/mutex.h"
 #include "formats/table/fields.h"
 #include "formats/table/parquet_file.h"
 
@@ -14,7 +15,7 @@ namespace {
 Result<std::vector<Int96Fit>> survey_int96(Files& files, const Survey& survey, const Cancel& cancel) {
   const arrow::FieldVector& columns = survey.selection.read->fields();
   std::vector<Int96Fit> fits(columns.size());
-  std::mutex mutex;
+  Mutex mutex;
   FL_TRY(side_by_side(survey.files.size(), kFilesAtOnce, [&](std::size_t index) -> Result<> {
     const ParquetFile parquet = FL_TRY(ParquetFile::open(files, survey.files[index], cancel));
     for (int group = 0; parquet.has_int96() && group < parquet.groups(); ++group) {
@@ -24,7 +25,7 @@ Result<std::vector<Int96Fit>> survey_int96(Files& files, const Survey& survey, c
       }
       for (auto&& [column, all] : std::views::zip(columns, fits)) {
         const Int96Fit fit = FL_TRY(parquet.int96_fit(group, *column));
-        const std::scoped_lock lock(mutex);
+        const MutexLock lock(mutex);
         all &= fit;
       }
     }

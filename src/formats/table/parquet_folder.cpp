@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "base/mutex.h"
 #include "formats/table/fields.h"
 #include "formats/table/hive_partitions.h"
 #include "formats/table/other_files.h"
@@ -45,13 +46,13 @@ bool may_be_wanted(const std::string& column, const Request& request) {
 
 Result<Schema> common_schema(Files& files, const std::vector<DataFile>& all, const Request& request,
                              const Cancel& cancel) {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, std::pair<std::size_t, Schema>> distinct;  // Each with the first file that has it.
   FL_TRY(side_by_side(all.size(), kFilesAtOnce, [&](std::size_t index) -> Result<> {
     const Schema own = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
     const Schema plain = arrow::schema(
         own->fields() | std::views::transform(plain_field) | std::ranges::to<std::vector>(), own->metadata());
-    const std::scoped_lock lock(mutex);
+    const MutexLock lock(mutex);
     auto& seen = distinct.try_emplace(plain->fingerprint(), index, plain).first->second;
     seen = seen.first < index ? seen : std::pair(index, plain);
     return {};

@@ -146,7 +146,7 @@ Result<std::shared_ptr<PieceReader>> PieceReader::open(Store& store, const Objec
 Result<PieceReader::Part> PieceReader::part_with(std::uint64_t row, Check check) {
   const auto slot =
       std::ranges::upper_bound(slots_, row, {}, [](const Slot& one) { return one.part.rows.end(); });
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (check == Check::once && slot->part.batch) {
     return slot->part;
   }

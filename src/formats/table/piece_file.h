@@ -2,6 +2,7 @@
 // of its lines lie between the last batch and the footer, where no reader of Arrow looks.
 #pragma once
 
+#include "base/mutex.h"
 #include "cache/store/deposit.h"
 #include "cache/store/mapped_object.h"
 #include "formats/table/arrow.h"
@@ -69,7 +70,7 @@ class PieceReader {
 
   std::shared_ptr<const MappedObject> mapped_;
 
-  std::mutex mutex_;  // Guards the reader, and each slot's batch.
+  Mutex mutex_;  // Guards the reader, and each slot's batch.
   std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader_;
   std::vector<Slot> slots_;
 };

@@ -108,7 +108,7 @@ Result<std::shared_ptr<Table>> Shelf::put(Plan plan) {
                 format_size(kMaxPlanBytes));
   }
   std::shared_ptr<Table> table = FL_TRY(Table::open(workshop_, std::move(plan)));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   FL_TRY(make_private_folder(folder_));
   FL_TRY(save_checked(path_of(table->plan().id, kPlanEnding), bytes));
   plans_[table->plan().id] = {.table = table};
@@ -127,7 +127,7 @@ Result<std::shared_ptr<Table>> Shelf::put_received(std::string_view bytes) {
 }
 
 std::shared_ptr<Table> Shelf::with_id(const std::string& id, Use use) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = plans_.find(id);
   if (found == plans_.end()) {
     return nullptr;
@@ -137,7 +137,7 @@ std::shared_ptr<Table> Shelf::with_id(const std::string& id, Use use) {
 }
 
 std::shared_ptr<Table> Shelf::with_version(const std::string& name, const std::string& version) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [id, kept] : plans_) {
     if (kept.table->plan().name == name && kept.table->plan().version == version && !kept.is_dropped) {
       return lend(kept);
@@ -147,12 +147,12 @@ std::shared_ptr<Table> Shelf::with_version(const std::string& name, const std::s
 }
 
 std::shared_ptr<Table> Shelf::lend(Kept& kept) {
-  kept.used = Clock::now();
+  kept.used = SteadyClock::now();
   return kept.is_dropped ? nullptr : kept.table;
 }
 
 Result<> Shelf::set_current(const Summary& summary) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   FL_TRY(make_private_folder(folder_));
   FL_TRY(save_checked(path_of(summary.name, kNameEnding), encode_summary(summary)));
   names_[summary.name] = summary;
@@ -163,7 +163,7 @@ Result<> Shelf::set_current(const Summary& summary) {
 }
 
 Result<> Shelf::drop(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (::unlink(path_of(name, kNameEnding).c_str()) != 0 && errno != ENOENT) {
     return fail_errno("cannot remove {}", path_of(name, kNameEnding));
   }
@@ -175,18 +175,18 @@ Result<> Shelf::drop(const std::string& name) {
 }
 
 std::optional<Summary> Shelf::current(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = names_.find(name);
   return found == names_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::vector<Summary> Shelf::all_current() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return names_ | std::views::values | std::ranges::to<std::vector>();
 }
 
 void Shelf::tidy() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<Kept*> idle;
   for (auto& [id, kept] : plans_) {
     kept.table->tidy(kMappingLife);
@@ -200,7 +200,7 @@ void Shelf::tidy() {
   for (Kept* kept : idle) {
     const std::string id = kept->table->plan().id;
     if (kept->is_dropped || ++counts[kept->table->plan().name] > kMaxOldPlansOfAName ||
-        Clock::now() - kept->used > kOldPlanLife) {
+        SteadyClock::now() - kept->used > kOldPlanLife) {
       // The plan goes last, since only it leads to the pieces.
       kept->table->evict();
       workshop_.cache().flush();

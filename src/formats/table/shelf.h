@@ -4,6 +4,7 @@
 // on working, and a load that was stopped finds its pieces again.
 #pragma once
 
+#include "base/mutex.h"
 #include "formats/table/table.h"
 
 namespace feedline::table {
@@ -48,7 +49,7 @@ class Shelf {
  private:
   struct Kept {
     std::shared_ptr<Table> table;
-    Instant used = Clock::now();
+    Instant used = SteadyClock::now();
     bool may_have_pins = true;
     bool is_dropped = false;
   };
@@ -60,7 +61,7 @@ class Shelf {
   Workshop& workshop_;
   const std::string folder_;
 
-  std::mutex mutex_;  // Guards these two, and the files.
+  Mutex mutex_;  // Guards these two, and the files.
   std::map<std::string, Kept> plans_;
   std::map<std::string, Summary> names_;
 };

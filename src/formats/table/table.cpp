@@ -61,10 +61,10 @@ Result<> Table::read(Rows rows, const Visitor& visit, const Cancel& cancel) {
   Instant fresh_until;
   for (Rows done{.first = rows.first}; done.end() < rows.end();) {
     const PieceReader::Part part =
-        FL_TRY(next.valid() && Clock::now() < fresh_until ? next.get() : checked(done.end()));
+        FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : checked(done.end()));
     done = part.rows.within(rows);
     if (done.end() < rows.end()) {
-      fresh_until = Clock::now() + kCheckAheadLimit;
+      fresh_until = SteadyClock::now() + kCheckAheadLimit;
       next = std::async(checked, done.end());
     }
     FL_TRY(visit(part.batch->Slice(static_cast<std::int64_t>(done.first - part.rows.first),
@@ -86,7 +86,7 @@ Result<PieceReader::Part> Table::part_with(std::uint64_t row, PieceReader::Check
     if (tries == kPieceTries) {
       return fail(ErrorKind::failed, "the cache can't keep its rows: {}", part.error().message);
     }
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const auto open = open_.find(piece); open != open_.end() && open->second.reader == reader) {
       // One that has been written to may still be right, which opening it again tells.
       if (!reader->has_changed()) {
@@ -100,9 +100,9 @@ Result<PieceReader::Part> Table::part_with(std::uint64_t row, PieceReader::Check
 
 /// Null if what the store has can't be opened.
 Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (const auto open = open_.find(piece); open != open_.end()) {
-    open->second.used = Clock::now();
+    open->second.used = SteadyClock::now();
     return open->second.reader;
   }
   const WallTime pinned_until = std::ranges::binary_search(pinned_, piece) ? pinned_until_ : WallTime();
@@ -121,7 +121,7 @@ Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const C
   if (open_.size() >= kMaxOpenPieces) {
     open_.erase(std::ranges::min_element(open_, {}, [](const auto& entry) { return entry.second.used; }));
   }
-  return open_.try_emplace(piece, *reader, Clock::now()).first->second.reader;
+  return open_.try_emplace(piece, *reader, SteadyClock::now()).first->second.reader;
 }
 
 Result<> Table::build(const std::vector<std::size_t>& pieces, WallTime pinned_until, Tally& tally,
@@ -158,7 +158,7 @@ Result<> Table::build(const std::vector<std::size_t>& pieces, WallTime pinned_un
 
 void Table::set_pins(const std::vector<std::size_t>& pieces, WallTime until) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     pinned_ = pieces;
     pinned_until_ = until;
   }
@@ -179,15 +179,15 @@ void Table::evict() {
 }
 
 void Table::use(std::shared_ptr<Files> files) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   files_ = std::move(files);
-  files_opened_ = Clock::now();
+  files_opened_ = SteadyClock::now();
 }
 
 void Table::tidy(Duration unused_for) {
-  const Instant since = Clock::now() - unused_for;
+  const Instant since = SteadyClock::now() - unused_for;
   std::shared_ptr<Files> closing;  // Its threads are joined outside the lock.
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(open_, [&](const auto& entry) {
     return entry.second.used <= since || entry.second.reader->has_changed();
   });
@@ -198,7 +198,7 @@ void Table::tidy(Duration unused_for) {
 
 Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, Tally& tally,
                                      const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!wait_for(decoded_, lock, cancel, [&] { return !decoding_.contains(piece); })) {
     return cancelled();
   }
@@ -229,7 +229,7 @@ Result<Object> Table::decode(std::size_t piece, WallTime pinned_until, Tally& ta
 }
 
 Result<std::shared_ptr<Files>> Table::files(const Cancel& cancel) {
-  if (const std::scoped_lock lock(mutex_); files_ && Clock::now() - files_opened_ < kFilesRenewedAfter) {
+  if (const MutexLock lock(mutex_); files_ && SteadyClock::now() - files_opened_ < kFilesRenewedAfter) {
     return files_;
   }
   std::shared_ptr<Files> opened = FL_TRY(workshop_.open(plan_.access, cancel));

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <set>
 
+#include "base/mutex.h"
 #include "formats/table/decoder.h"
 #include "formats/table/piece_file.h"
 
@@ -68,7 +69,7 @@ class Table {
   const Schema schema_;
   const Decoder decoder_;
 
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   std::condition_variable decoded_;
   std::set<std::size_t> decoding_;
   std::vector<std::size_t> pinned_;

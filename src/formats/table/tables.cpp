@@ -179,16 +179,16 @@ void Tables::meet(const Summary& summary, Duty& duty) {
     duty = {.table = table,
             .pieces = pieces,
             .pinned_until = summary.pinned_until,
-            .due = Clock::now() + kTakeOverAfter};
+            .due = SteadyClock::now() + kTakeOverAfter};
   }
-  if (duty.is_met || Clock::now() < duty.due || summary.pinned_until < WallClock::now()) {
+  if (duty.is_met || SteadyClock::now() < duty.due || summary.pinned_until < WallClock::now()) {
     return;
   }
   if (const Outcome outcome = builds_.advance(summary.plan, table, pieces, summary.pinned_until);
       outcome.is_done) {
     builds_.end(summary.plan);
     duty.is_met = !outcome.error;
-    duty.due = Clock::now() + kBuildRetryAfter;
+    duty.due = SteadyClock::now() + kBuildRetryAfter;
     if (outcome.error) {
       log::warning("cannot keep rows of the table {}: {}", summary.name, outcome.error->message);
     }

@@ -28,7 +28,7 @@ Result<AddressBook::Pages> AddressBook::read() {
 }
 
 Result<> AddressBook::change(const std::function<void(Pages&)>& edit) {
-  const std::scoped_lock changing(changing_);
+  const MutexLock changing(changing_);
   Pages pages = FL_TRY(read());
   const std::string before = encode_named(Book(pages), kBookFormats);
   edit(pages);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "formats/volume/request.h"
 
 namespace feedline::volume {
@@ -23,7 +23,7 @@ class AddressBook {
 
  private:
   const std::string file_;
-  std::mutex changing_;
+  Mutex changing_;
 };
 
 }  // namespace feedline::volume

@@ -44,7 +44,7 @@ Result<std::uint64_t> Reader::read(const Index::Node& file, std::uint64_t offset
 
 Result<Reader::Bytes> Reader::piece_of(const Index::Node& file, std::uint64_t chunk, const Cancel& cancel) {
   const std::uint32_t number = FL_TRY(index().piece_of(file, chunk));
-  if (const std::scoped_lock lock(mutex_); const Bytes* recent = recent_.find(std::to_string(number))) {
+  if (const MutexLock lock(mutex_); const Bytes* recent = recent_.find(std::to_string(number))) {
     return *recent;
   }
   auto bytes = std::make_shared<std::string>(std::min(kPieceBytes, file.size - (chunk * kPieceBytes)), '\0');
@@ -53,14 +53,14 @@ Result<Reader::Bytes> Reader::piece_of(const Index::Node& file, std::uint64_t ch
     const Stopwatch::Lap waiting(meter_.remote_wait);
     FL_TRY(read_remote(number, *bytes, cancel));
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return recent_.put(std::to_string(number), std::move(bytes));
 }
 
 bool Reader::read_local(std::uint32_t number, std::span<char> out) {
   const Stopwatch::Lap reading(meter_.disk_wait);
   const std::uint32_t segment = index().pack_of(number).segment;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::shared_ptr<const Fd> file = files_[segment];
   lock.unlock();
   if (!file) {
@@ -106,7 +106,7 @@ void Reader::guess(const Index::Node& file, std::uint64_t chunk) {
   if (depot.is_folder()) {
     return;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::uint64_t window = 0;
   if (file.pieces() <= kPiecesOfAStream) {
     small_files_read_ += chunk == 0 ? 1 : 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "formats/volume/store/edition.h"
 
 namespace feedline::volume {
@@ -31,7 +32,7 @@ class Reader {
   Meter& meter_;
   const Meters::Tap tap_;
 
-  std::mutex mutex_;                              // Guards all of the below.
+  Mutex mutex_;                                   // Guards all of the below.
   std::vector<std::shared_ptr<const Fd>> files_;  // By segment. Null until it is there.
   Lru<Bytes> recent_;                             // Checked pieces, of which a part was read.
   Lru<std::uint64_t> pieces_read_;                // By large file.

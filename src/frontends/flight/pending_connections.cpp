@@ -53,7 +53,7 @@ PendingConnections::PendingConnections() : ticker_(kOverdueCheckInterval, [this]
 
 Result<> PendingConnections::add(const Fd& connection) {
   const HostAndPort peer = FL_TRY(peer_of(connection));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (const std::optional<Instant> later = make_room()) {
     lock.unlock();
     std::this_thread::sleep_until(*later);
@@ -63,14 +63,15 @@ Result<> PendingConnections::add(const Fd& connection) {
   if (!copy) {
     return fail_errno("cannot take a Flight connection");
   }
-  by_host_[peer.host].push_back({.socket = std::move(copy), .port = peer.port, .accepted = Clock::now()});
+  by_host_[peer.host].push_back(
+      {.socket = std::move(copy), .port = peer.port, .accepted = SteadyClock::now()});
   return {};
 }
 
 void PendingConnections::authenticate(std::string_view peer) {
   // It is "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
   const Result<HostAndPort> place = parse_host_and_port(percent_decode(peer.substr(peer.find(':') + 1)));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto host = place ? by_host_.find(plain_host(place->host)) : by_host_.end();
   if (host == by_host_.end()) {
     return;
@@ -89,7 +90,7 @@ std::optional<Instant> PendingConnections::make_room() {
   if (count < kMaxPending) {
     return std::nullopt;
   }
-  const Instant now = Clock::now();
+  const Instant now = SteadyClock::now();
   const auto host = std::ranges::max_element(by_host_, {}, [&](const auto& entry) {
     return std::pair(entry.second.size(), now - entry.second.front().accepted);
   });
@@ -106,8 +107,8 @@ std::optional<Instant> PendingConnections::make_room() {
 }
 
 void PendingConnections::close_overdue() {
-  const Instant now = Clock::now();
-  const std::scoped_lock lock(mutex_);
+  const Instant now = SteadyClock::now();
+  const MutexLock lock(mutex_);
   for (auto& [host, connections] : by_host_) {
     connections.remove_if([&](const Pending& pending) {
       if (now - pending.accepted > kAuthenticationLimit) {

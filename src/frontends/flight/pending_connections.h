@@ -2,9 +2,9 @@
 
 #include <list>
 #include <map>
-#include <mutex>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "base/tcp.h"
 #include "base/thread_group.h"
 
@@ -37,7 +37,7 @@ class PendingConnections {
   std::optional<Instant> make_room();
   void close_overdue();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::list<Pending>> by_host_;  // Guarded by mutex_. Oldest first, and never empty.
   Ticker ticker_;
 };

@@ -45,7 +45,7 @@ bool Connection::has_ended() const {
 }
 
 void Connection::refuse_requests(bool refuse) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   refuser_ = {};
   if (refuse) {
     refuser_ = std::jthread([this](const std::stop_token& stop) { refuse_until(stop); });

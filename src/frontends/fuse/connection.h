@@ -4,11 +4,11 @@
 #include <array>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 
 namespace feedline::fuse {
 
@@ -52,7 +52,7 @@ class Connection {
   std::atomic<bool> expire_only_ = true;
   std::jthread relay_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::jthread refuser_;  // Guarded by mutex_.
 };
 

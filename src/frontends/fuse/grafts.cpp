@@ -106,7 +106,9 @@ void Grafts::uproot(NodeId root) {
 }
 
 void Grafts::tell_kernel(const std::string& name, NodeId old_root) {
-  const Cancel too_long = [deadline = Clock::now() + kNoticeLimit] { return Clock::now() > deadline; };
+  const Cancel too_long = [deadline = SteadyClock::now() + kNoticeLimit] {
+    return SteadyClock::now() > deadline;
+  };
   if (router_.layout() == Router::Layout::all_names) {
     notices_.send(drop_name_notice(kRootNode, name), too_long);
     return;

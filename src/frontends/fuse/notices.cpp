@@ -21,12 +21,12 @@ bool Notices::send(std::string_view notice, const Cancel& cancel) {
 
 void Notices::settle(const Cancel& cancel) {
   // A receipt is a time, so one that an earlier worker asked for settles nothing.
-  const Receipt asked = Clock::now().time_since_epoch().count();
+  const Receipt asked = SteadyClock::now().time_since_epoch().count();
   if (!send(bytes_of(asked), cancel)) {
     return;
   }
   for (bool ended = false; !ended && !cancel(); ended = (poll_one(socket_, POLLIN, 1ms) & POLLHUP) != 0) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (Receipt receipt = 0; ::recv(socket_.get(), &receipt, sizeof receipt, MSG_DONTWAIT) > 0;) {
       settled_ = std::max(settled_, receipt);
     }

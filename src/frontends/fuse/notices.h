@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <string_view>
 
 #include "base/cancel.h"
 #include "base/fd.h"
+#include "base/mutex.h"
 
 namespace feedline::fuse {
 
@@ -21,7 +21,7 @@ class Notices {
 
  private:
   const Fd socket_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::uint64_t settled_ = 0;  // Guarded by mutex_. The latest receipt.
 };
 

@@ -34,7 +34,7 @@ Result<Passthrough::Opened> Passthrough::open(fuse_req_t request, NodeId id, con
   const DataFolder::File file =
       works_ || before.passthrough > 0 ? FL_TRY(view_.whole_file(object, cancel)) : nullptr;
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Opens opens = opens_of(id);
   if (opens.passthrough > 0 && (!file || tag_of(*file) != opens.backing_tag)) {
     nodes_.retire(id);
@@ -57,7 +57,7 @@ Result<Passthrough::Opened> Passthrough::open(fuse_req_t request, NodeId id, con
 }
 
 void Passthrough::release(fuse_req_t request, NodeId id, bool was_passthrough) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Opens opens = opens_of(id);
   std::uint32_t& count = was_passthrough ? opens.passthrough : opens.cached;
   count -= std::min(count, 1U);
@@ -71,7 +71,7 @@ void Passthrough::release(fuse_req_t request, NodeId id, bool was_passthrough) {
 
 void Passthrough::forget(fuse_req_t request, NodeId id, const Opens& opens) {
   if (opens.backing_id > 0) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     fuse_passthrough_close(request, opens.backing_id);
     lent_.erase(id);
   }

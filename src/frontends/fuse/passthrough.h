@@ -5,8 +5,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "cache/catalog/node_table.h"
 #include "cache/view.h"
 #include "frontends/fuse/libfuse.h"
@@ -42,7 +42,7 @@ class Passthrough {
   NodeTable& nodes_;
   std::atomic<bool> works_ = true;
 
-  std::mutex mutex_;                         // Orders the changes of opens.
+  Mutex mutex_;                              // Orders the changes of opens.
   std::map<NodeId, DataFolder::File> lent_;  // Guarded by mutex_.
 };
 

@@ -25,7 +25,7 @@ RequestLoop::RequestLoop(const Fd& device, bool batched, Handler handler)
       max_listening_(std::clamp(std::thread::hardware_concurrency(), 2U, kMaxListening)) {}
 
 void RequestLoop::start() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   call_listener();
 }
 
@@ -43,7 +43,7 @@ void RequestLoop::work() {
       give_back(std::exchange(buffer, {}));
     }
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       if (request.empty()) {
         ended_ = true;
         called_.notify_all();
@@ -63,7 +63,7 @@ void RequestLoop::work() {
 /// Its pages are all present. If the kernel had to fault one in while we are being killed, it would fail the
 /// request and not send it again.
 RequestLoop::Buffer RequestLoop::take_buffer() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   given_back_.wait(lock, [&] { return taken_ < kMaxBuffers; });
   ++taken_;
   if (spare_.empty()) {
@@ -76,7 +76,7 @@ RequestLoop::Buffer RequestLoop::take_buffer() {
 }
 
 void RequestLoop::give_back(Buffer buffer) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (spare_.size() < max_listening_) {
     spare_.push_back(std::move(buffer));
   }
@@ -118,7 +118,7 @@ void RequestLoop::call_listener() {
 }
 
 bool RequestLoop::return_to_listening() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (listening_ < max_listening_) {
     ++listening_;
     return true;

@@ -8,10 +8,10 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <span>
 
 #include "base/fd.h"
+#include "base/mutex.h"
 #include "base/thread_group.h"
 
 namespace feedline::fuse {
@@ -50,7 +50,7 @@ class RequestLoop {
   const unsigned max_listening_;
   std::atomic<bool> ended_ = false;
 
-  std::mutex mutex_;  // Guards all of the below but threads_.
+  Mutex mutex_;  // Guards all of the below but threads_.
   std::condition_variable called_;
   std::condition_variable given_back_;
   std::vector<Buffer> spare_;

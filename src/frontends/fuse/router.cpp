@@ -46,7 +46,7 @@ std::optional<Router::Route> Router::route(NodeId id) {
   if (!node) {
     return std::nullopt;
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto branch = branches_.find(node->root);
   if (branch == branches_.end()) {
     return id == kRootNode ? std::optional(Route{.files = top_, .id = id, .node = *std::move(node)})
@@ -62,23 +62,23 @@ void Router::add(NodeId root, std::string name, std::string id, Backing backing)
   } else {
     files = std::make_shared<ReadOnlyFiles>(*this, parts_, *backing.view, root);
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   branches_[root] = std::make_shared<const Branch>(root, std::move(name), std::move(id), std::move(backing),
                                                    std::move(files));
 }
 
 void Router::remove(NodeId root) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   branches_.erase(root);
 }
 
 Router::Branches Router::branches() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return branches_ | std::views::values | std::ranges::to<Branches>();
 }
 
 void Router::show(std::span<const NodeId> roots) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   shown_.clear();
   for (const NodeId root : roots) {
     shown_[branches_.at(root)->name] = root;
@@ -90,12 +90,12 @@ void Router::show(std::span<const NodeId> roots) {
 }
 
 std::map<std::string, NodeId> Router::shown() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return shown_;
 }
 
 void Router::note_absence() {
-  absences_expire_ = Clock::now() + kMaxAbsence + FileSystem::kTick;
+  absences_expire_ = SteadyClock::now() + kMaxAbsence + FileSystem::kTick;
 }
 
 }  // namespace feedline::fuse

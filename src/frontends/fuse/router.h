@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/mutex.h"
 #include "cache/write/workspace.h"
 #include "frontends/fuse/file_system.h"
 
@@ -86,7 +87,7 @@ class Router {
   std::atomic<NodeId> filling_ = kRootNode;
   std::atomic<Instant> absences_expire_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<NodeId, std::shared_ptr<const Branch>> branches_;  // Guarded by mutex_.
   std::map<std::string, NodeId> shown_;                       // Guarded by mutex_.
 };

@@ -137,7 +137,7 @@ void SourceFiles::expire_names(const std::string& path, const Cancel& cancel) {
     return {};
   });
   notices_.settle(cancel);
-  std::ignore = sleep_for(absences_expire - Clock::now(), cancel);
+  std::ignore = sleep_for(absences_expire - SteadyClock::now(), cancel);
 }
 
 Result<bool> SourceFiles::is_still_named(NodeId id, const Node& node, const Cancel& cancel) {
@@ -154,7 +154,7 @@ Result<bool> SourceFiles::is_still_named(NodeId id, const Node& node, const Canc
 
 void SourceFiles::expire_folder(NodeId id, const Cancel& cancel) {
   {
-    const std::scoped_lock lock(expired_mutex_);
+    const MutexLock lock(expired_mutex_);
     expired_folders_.insert(id);
     // The kernel may forget a folder without ever asking about it.
     if (expired_folders_.size() > 2 * expired_after_pruning_) {
@@ -169,12 +169,12 @@ Result<bool> SourceFiles::is_outdated(NodeId id, const Node& node, const Cancel&
   if (router_.features().expire_only || !node.named) {
     return false;
   }
-  if (const std::scoped_lock lock(expired_mutex_); expired_folders_.erase(id) == 0) {
+  if (const MutexLock lock(expired_mutex_); expired_folders_.erase(id) == 0) {
     return false;
   }
   const Result<bool> is_named = is_still_named(id, node, cancel);
   if (!is_named) {
-    const std::scoped_lock lock(expired_mutex_);
+    const MutexLock lock(expired_mutex_);
     expired_folders_.insert(id);
     return std::unexpected(is_named.error());
   }

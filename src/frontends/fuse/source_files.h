@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "base/mutex.h"
 #include "cache/cluster/mount_locks.h"
 #include "cache/view.h"
 #include "frontends/fuse/file_system.h"
@@ -88,7 +89,7 @@ class SourceFiles : public FileSystem {
   Result<> set_lock(fuse_req_t request, const Node& node, const cluster::Hold& wanted, bool waits);
   void show_replaced(NodeId id, const Cancel& cancel);
 
-  std::mutex expired_mutex_;
+  Mutex expired_mutex_;
   std::set<NodeId> expired_folders_;       // Guarded by expired_mutex_. Their names have yet to be checked.
   std::size_t expired_after_pruning_ = 0;  // Guarded by expired_mutex_.
 };

@@ -66,7 +66,7 @@ Result<std::size_t> Connection::within(Instant deadline, int direction, const au
 
 Result<std::size_t> Connection::receive(std::span<char> buffer, Instant deadline) {
   // A client that is never silent at the moment of a look would otherwise go on for ever.
-  if (Clock::now() > deadline) {
+  if (SteadyClock::now() > deadline) {
     timed_out_ = true;
     return cancelled();
   }
@@ -86,7 +86,7 @@ Result<> Connection::send(std::string_view first, std::string_view second) {
     std::array<iovec, 2> pieces{
         {{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};
     const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    const std::size_t count = FL_TRY(within(Clock::now() + kSendLimit, SHUT_RDWR, [&]() -> ssize_t {
+    const std::size_t count = FL_TRY(within(SteadyClock::now() + kSendLimit, SHUT_RDWR, [&]() -> ssize_t {
       return tls_ ? std::max(SSL_write(tls_.get(), first.data(), static_cast<int>(first.size())), 0)
                   : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
     }));
@@ -98,7 +98,7 @@ Result<> Connection::send(std::string_view first, std::string_view second) {
 
 Result<> Connection::send_file(const Fd& file, std::uint64_t offset, std::uint64_t size) {
   for (auto next = static_cast<off_t>(offset); size > 0;) {
-    size -= FL_TRY(within(Clock::now() + kSendLimit, SHUT_RDWR, [&] {
+    size -= FL_TRY(within(SteadyClock::now() + kSendLimit, SHUT_RDWR, [&] {
       return ::sendfile(socket_.get(), file.get(), &next, std::min(size, kFilePieceBytes));
     }));
   }
@@ -108,9 +108,9 @@ Result<> Connection::send_file(const Fd& file, std::uint64_t offset, std::uint64
 void Connection::finish() {
   ::shutdown(socket_.get(), SHUT_WR);
   std::array<char, 16 * kKiB> dropped{};
-  const Instant deadline = Clock::now() + kFinishLimit;
+  const Instant deadline = SteadyClock::now() + kFinishLimit;
   const auto drop = [&] { return ::recv(socket_.get(), dropped.data(), dropped.size(), 0); };
-  while (Clock::now() < deadline && within(deadline, SHUT_RDWR, drop)) {
+  while (SteadyClock::now() < deadline && within(deadline, SHUT_RDWR, drop)) {
   }
 }
 

@@ -36,7 +36,7 @@ class Connection {
 
   /// A client that has shown a credential is the last to give way.
   void trust() { trusted_ = true; }
-  void set_idle(bool idle) { idle_since_ = idle ? Clock::now() : Instant::max(); }
+  void set_idle(bool idle) { idle_since_ = idle ? SteadyClock::now() : Instant::max(); }
 
   // Any thread may call these.
   [[nodiscard]] bool is_trusted() const { return trusted_; }
@@ -58,7 +58,7 @@ class Connection {
   std::unique_ptr<ssl_st, Free> tls_;
   std::atomic<Instant> deadline_ = Instant::max();
   std::atomic<int> direction_ = 0;
-  std::atomic<Instant> idle_since_ = Clock::now();
+  std::atomic<Instant> idle_since_ = SteadyClock::now();
   std::atomic<bool> timed_out_ = false;
   std::atomic<bool> trusted_ = false;
 };

@@ -78,10 +78,10 @@ Result<> Exchange::next() {
   has_begun_ = goes_on_ = false;
   parser_ = std::make_unique<Parser>(request_);
   connection_.set_idle(true);
-  const Instant idle_until = Clock::now() + (connection_.is_trusted() ? kIdleLimit : kHeadLimit);
+  const Instant idle_until = SteadyClock::now() + (connection_.is_trusted() ? kIdleLimit : kHeadLimit);
   Instant due = Instant::max();
   const auto deadline = [&] {
-    due = due == Instant::max() && parser_->got_some() ? Clock::now() + kHeadLimit : due;
+    due = due == Instant::max() && parser_->got_some() ? SteadyClock::now() + kHeadLimit : due;
     return std::min(due, idle_until + (connection_.is_trusted() && parser_->got_some() ? kHeadLimit : 0s));
   };
   const Result<> parsed = parse([&] { return parser_->is_header_done(); }, deadline);
@@ -102,9 +102,9 @@ Result<> Exchange::read_body(const std::function<Result<>(std::string_view piece
   }
 
   parser_->sink = &sink;
-  const Instant start = Clock::now();
+  const Instant start = SteadyClock::now();
   const auto deadline = [&] {
-    return std::min(Clock::now(),
+    return std::min(SteadyClock::now(),
                     start + (kTimePerKiB * static_cast<std::int64_t>(parser_->body_bytes / kKiB))) +
            kBodyStallLimit;
   };

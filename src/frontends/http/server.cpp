@@ -21,7 +21,7 @@ Server::Server(Fd listener, Certificate certificate, Service& service)
 Server::~Server() {
   acceptor_ = {};
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::ranges::for_each(connections_, &Connection::cut_off);
   }
   threads_.join();
@@ -36,16 +36,16 @@ void Server::accept(const std::stop_token& stop) {
         std::this_thread::sleep_for(kCancelPoll);
       }
     }
-    if (const Instant now = Clock::now(); now - watched >= kWatchInterval) {
+    if (const Instant now = SteadyClock::now(); now - watched >= kWatchInterval) {
       watched = now;
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       std::ranges::for_each(connections_, [&](Connection& connection) { connection.enforce_deadline(now); });
     }
   }
 }
 
 void Server::admit(Fd socket) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (connections_.size() >= kMaxConnections) {
     const auto standing = [](const Connection& connection) {
       return std::tuple(connection.idle_since() == Instant::max(), connection.is_trusted(),
@@ -60,7 +60,7 @@ void Server::admit(Fd socket) {
   const auto connection = connections_.emplace(connections_.end(), std::move(socket), certificate_);
   const bool spawned = threads_.spawn([this, connection] {
     converse(*connection);
-    const std::scoped_lock ended(mutex_);
+    const MutexLock ended(mutex_);
     connections_.erase(connection);
   });
   if (!spawned) {

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "base/mutex.h"
 #include "base/thread_group.h"
 #include "frontends/http/exchange.h"
 
@@ -46,7 +47,7 @@ class Server {
   Service& service_;
   std::atomic<unsigned> requests_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Connection> connections_;  // Guarded by mutex_.
 
   ThreadGroup threads_;

@@ -38,13 +38,13 @@ Result<> Answer::finish() {
 
 void Answer::beat() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || is_given_up_ || Clock::now() - sent_ < cluster::kHeartbeat / 2) {
+  if (!lock || is_given_up_ || SteadyClock::now() - sent_ < cluster::kHeartbeat / 2) {
     return;
   }
   http::Connection& connection = exchange_.connection();
-  is_given_up_ = Clock::now() - progressed_ > options_.patience || connection.has_hung_up() ||
+  is_given_up_ = SteadyClock::now() - progressed_ > options_.patience || connection.has_hung_up() ||
                  (connection.is_writable() && !exchange_.send_piece(bytes_of(cluster::FrameHead())));
-  sent_ = Clock::now();
+  sent_ = SteadyClock::now();
 }
 
 void Answer::gather(const cluster::Message& message, std::uint64_t raw_bytes) {
@@ -64,7 +64,7 @@ Result<> Answer::flush(std::uint64_t more_bytes, const std::function<Result<>()>
   Result<> sent =
       exchange_.send_piece(gathered_, more_bytes).and_then([&] { return more ? more() : Result<>(); });
   gathered_.clear();
-  sent_ = progressed_ = Clock::now();
+  sent_ = progressed_ = SteadyClock::now();
   is_given_up_ = is_given_up_ || !sent;
   return sent;
 }

@@ -47,7 +47,7 @@ class Answer final : public cluster::Outlet {
   const Cancel cancel_ = [this] { return is_given_up_.load(); };
 
   std::mutex mutex_;  // Guards the connection, and these two.
-  Instant progressed_ = Clock::now();
+  Instant progressed_ = SteadyClock::now();
   Instant sent_ = progressed_;
 };
 

@@ -18,7 +18,7 @@ Result<> turn_away(http::Exchange& exchange, int status, const std::string& reas
 
 Service::Service(cluster::Cluster& cluster, http::Service& rest)
     : cluster_(cluster), rest_(rest), heart_(cluster::kHeartbeat, [this] {
-        const std::scoped_lock lock(mutex_);
+        const MutexLock lock(mutex_);
         std::ranges::for_each(answers_, &Answer::beat);
       }) {}
 
@@ -58,7 +58,7 @@ Result<> Service::answer(http::Exchange& exchange, std::string_view sealed,
   Answer answer(exchange, cluster_.cipher(), sealed,
                 {.patience = is_look ? kLookPatience : kWorkPatience, .gathers = is_look});
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto entry = answers_.insert(answers_.end(), &answer);
   lock.unlock();
   const Result<> answered = cluster_.answer(question, answer);

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "base/mutex.h"
 #include "cache/cluster/cluster.h"
 #include "frontends/http/server.h"
 #include "frontends/peer/answer.h"
@@ -23,7 +24,7 @@ class Service final : public http::Service {
   cluster::Cluster& cluster_;
   http::Service& rest_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Answer*> answers_;  // Guarded by mutex_.
 
   Ticker heart_;

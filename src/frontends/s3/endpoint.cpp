@@ -33,12 +33,12 @@ Endpoint::Endpoint(Cache& cache, Credentials credentials, objects::Changes::List
 
 void Endpoint::set_buckets(Buckets buckets) {
   auto replaced = std::make_shared<const Buckets>(std::move(buckets));  // Its views end without the lock.
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   buckets_.swap(replaced);
 }
 
 std::shared_ptr<const Buckets> Endpoint::buckets() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return buckets_;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mutex.h"
 #include "frontends/http/server.h"
 #include "frontends/s3/authentication.h"
 
@@ -26,7 +27,7 @@ class Endpoint final : public http::Service {
   objects::MetadataCache metadata_;
   objects::PartedUploads uploads_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<const Buckets> buckets_ = std::make_shared<Buckets>();  // Guarded by mutex_.
 
   Ticker tender_;

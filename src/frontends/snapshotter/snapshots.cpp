@@ -114,7 +114,7 @@ Result<Snapshots::Mount> Snapshots::prepare(Snapshot wanted, const Cancel& cance
                    is_preloaded.error().message);
     }
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return mount_of(*FL_TRY(add(wanted)));
 }
 
@@ -135,7 +135,7 @@ Result<bool> Snapshots::commit_preloaded(Snapshot wanted, const std::string& cha
     return false;
   }
   FL_TRY(images_.open(*wanted.layer, cancel));  // A first check of its index then holds up no other call.
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   FL_TRY(add(wanted));
   return true;
 }
@@ -154,7 +154,7 @@ Result<std::string> Snapshots::chain_id_of(const std::string& name) {
 }
 
 Result<Snapshots::Mount> Snapshots::mount_of(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Held& top = *FL_TRY(held(name));
   if (top.snapshot.kind == SnapshotKind::committed) {
     return fail(ErrorKind::not_empty, "the snapshot {} is committed. Make a view of it", printable(name));
@@ -164,7 +164,7 @@ Result<Snapshots::Mount> Snapshots::mount_of(const std::string& name) {
 
 Result<> Snapshots::commit(const std::string& key, const std::string& name, const std::string& parent,
                            Labels labels) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Held changed = *FL_TRY(held(key));
   Snapshot& snapshot = changed.snapshot;
   if (held_.contains(name)) {
@@ -190,7 +190,7 @@ Result<> Snapshots::commit(const std::string& key, const std::string& name, cons
 }
 
 Result<> Snapshots::remove(const std::string& name) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::string folder = folder_of(FL_TRY(held(name))->number);
   if (std::ranges::any_of(held_, [&](const auto& other) { return other.second.snapshot.parent == name; })) {
     return fail(ErrorKind::not_empty, "the snapshot {} has children", printable(name));
@@ -205,14 +205,14 @@ Result<> Snapshots::remove(const std::string& name) {
 }
 
 Result<Snapshot> Snapshots::find(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return FL_TRY(held(name))->snapshot;
 }
 
 Result<Snapshot> Snapshots::update(const std::string& name, const Labels& labels,
                                    const std::vector<std::string>& paths) {
   constexpr std::string_view kOneLabel = "labels.";
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Held changed = *FL_TRY(held(name));
   for (const std::string& path : paths.empty() ? std::vector<std::string>{"labels"} : paths) {
     if (path == "labels") {
@@ -232,7 +232,7 @@ Result<Snapshot> Snapshots::update(const std::string& name, const Labels& labels
 
 Result<std::vector<Snapshot>> Snapshots::list(const std::vector<std::string>& filters) {
   std::vector<Snapshot> found;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Held& one : held_ | std::views::values) {
     bool is_wanted = filters.empty();
     for (const std::string& filter : filters) {
@@ -246,7 +246,7 @@ Result<std::vector<Snapshot>> Snapshots::list(const std::vector<std::string>& fi
 }
 
 Result<Snapshots::Usage> Snapshots::usage(const std::string& name) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Held one = *FL_TRY(held(name));
   lock.unlock();
   if (const auto& layer = one.snapshot.layer) {
@@ -261,7 +261,7 @@ Result<Snapshots::Usage> Snapshots::usage(const std::string& name) {
 }
 
 Result<> Snapshots::clean_up(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::vector<std::uint64_t> numbers = numbers_in(folder_);
   std::erase_if(numbers, [&](std::uint64_t number) {
     return ::access((folder_of(number) + kRecordName).c_str(), F_OK) == 0 || errno != ENOENT;
@@ -275,7 +275,7 @@ Result<> Snapshots::clean_up(const Cancel& cancel) {
 
 std::set<std::string> Snapshots::layers() {
   std::set<std::string> chain_ids;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Held& one : held_ | std::views::values) {
     if (one.snapshot.layer) {
       chain_ids.insert(one.snapshot.layer->chain_id);

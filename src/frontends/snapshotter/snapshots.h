@@ -2,6 +2,7 @@
 // layer's files are a kernel's mount on that folder, so a container needs neither this process nor any other.
 #pragma once
 
+#include "base/mutex.h"
 #include "frontends/snapshotter/snapshot.h"
 
 namespace feedline::snapshotter {
@@ -77,7 +78,7 @@ class Snapshots {
   image::Images& images_;
   const bool from_files_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Held> held_;  // Guarded by mutex_. By name.
   std::uint64_t last_number_ = 0;     // Guarded by mutex_.
 };

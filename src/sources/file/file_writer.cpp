@@ -41,8 +41,9 @@ struct Place {
 class FolderLock {
  public:
   explicit FolderLock(const Fd& folder) : folder_(folder) {
-    const Instant deadline = Clock::now() + kFolderLockLimit;
-    while (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && Clock::now() < deadline) {
+    const Instant deadline = SteadyClock::now() + kFolderLockLimit;
+    while (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+           SteadyClock::now() < deadline) {
       std::this_thread::sleep_for(kFolderLockPoll);
     }
   }

@@ -35,18 +35,19 @@ void Spool::fill(const ReserveSpace& reserve, const Download& download, const st
     }
     FL_TRY(write_at(file_, bytes, size));
     digest.add(bytes);
-    last_arrival_ = Clock::now();
-    const std::scoped_lock lock(mutex_);
+    last_arrival_ = SteadyClock::now();
+    const MutexLock lock(mutex_);
     size_ = size += bytes.size();
     grown_.notify_all();
     return {};
   };
-  Result<> done = download(
-      sink, [&] { return stop.stop_requested() || Clock::now() - last_arrival() > kDownloadStallLimit; });
+  Result<> done = download(sink, [&] {
+    return stop.stop_requested() || SteadyClock::now() - last_arrival() > kDownloadStallLimit;
+  });
   if (!done && done.error().kind == ErrorKind::cancelled) {
     done = fail(ErrorKind::unavailable, "no bytes for {}", format_duration(kDownloadStallLimit));
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   outcome_ = done.transform([&] { return Whole{.size = size, .digest = to_hex(digest.finish())}; });
   grown_.notify_all();
 }
@@ -56,7 +57,7 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
   for (std::uint64_t done = 0; done < request.length; done += piece.size()) {
     piece.resize(std::min(kSpoolPieceBytes, request.length - done));
     const std::uint64_t end = request.offset + done + piece.size();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!wait_for(grown_, lock, cancel, [&] { return size_ >= end || outcome_; })) {
       return cancelled();
     }
@@ -71,18 +72,18 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
 }
 
 Result<Spool::Whole> Spool::await_end(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return wait_for(grown_, lock, cancel, [&] { return outcome_.has_value(); }) ? *outcome_ : cancelled();
 }
 
 bool Spool::has_failed() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return outcome_ && !*outcome_;
 }
 
 Duration Spool::age() {
-  const std::scoped_lock lock(mutex_);
-  return outcome_ ? Clock::now() - last_arrival() : 0s;
+  const MutexLock lock(mutex_);
+  return outcome_ ? SteadyClock::now() - last_arrival() : 0s;
 }
 
 Spools::Spools(std::string folder, ReserveSpace reserve)
@@ -93,7 +94,7 @@ Spools::Spools(std::string folder, ReserveSpace reserve)
 
 Result<std::shared_ptr<Spool>> Spools::join(const std::string& name, const Spool::Download& download,
                                             Duration max_age) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = held_.find(name);
   std::shared_ptr<Spool> spool = found != held_.end() ? found->second.spool : nullptr;
   if (!spool || spool->has_failed() || spool->age() > max_age) {
@@ -104,23 +105,23 @@ Result<std::shared_ptr<Spool>> Spools::join(const std::string& name, const Spool
 }
 
 void Spools::add_name(const std::string& name, const std::shared_ptr<Spool>& spool) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   held_[name] = {spool};
 }
 
 std::optional<std::uint64_t> Spools::known_size(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::uint64_t* size = sizes_.find(name);
   return size != nullptr ? std::optional(*size) : std::nullopt;
 }
 
 void Spools::note_size(const std::string& name, std::uint64_t size) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   sizes_.put(name, size);
 }
 
 Instant Spools::last_arrival() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Instant last;
   for (const auto& [name, held] : held_) {
     last = std::max(last, held.spool->last_arrival());
@@ -130,10 +131,10 @@ Instant Spools::last_arrival() {
 
 void Spools::drop_unused() {
   std::vector<std::shared_ptr<Spool>> dropped;  // Their threads are joined without the lock.
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(held_, [&](const auto& entry) {
     const Held& held = entry.second;
-    const bool is_unused = Clock::now() - held.used > kKeptUnused &&
+    const bool is_unused = SteadyClock::now() - held.used > kKeptUnused &&
                            (held.spool.use_count() == 1 || held.spool->age() > kKeptUnused);
     return (is_unused || held.spool->has_failed()) && dropped.emplace_back(held.spool);
   });

@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "base/thread_group.h"
 #include "sources/source.h"
 
@@ -43,9 +44,9 @@ class Spool {
 
   const Fd file_;
   std::vector<std::shared_ptr<void>> space_;  // Only thread_ uses it.
-  std::atomic<Instant> last_arrival_ = Clock::now();
+  std::atomic<Instant> last_arrival_ = SteadyClock::now();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable grown_;
   std::uint64_t size_ = 0;                // Guarded by mutex_.
   std::optional<Result<Whole>> outcome_;  // Guarded by mutex_.
@@ -74,7 +75,7 @@ class Spools {
  private:
   struct Held {
     std::shared_ptr<Spool> spool;
-    Instant used = Clock::now();
+    Instant used = SteadyClock::now();
   };
 
   void drop_unused();
@@ -82,7 +83,7 @@ class Spools {
   const std::string folder_;
   const ReserveSpace reserve_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Held> held_;  // Guarded by mutex_.
   Lru<std::uint64_t> sizes_;          // Guarded by mutex_.
   Ticker ticker_;

@@ -96,12 +96,12 @@ Result<> HubSource::read(const ReadRequest& request, const ByteSink& sink, const
 }
 
 void HubSource::check_out(std::string commit) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   checked_out_ = std::move(commit);
 }
 
 std::string HubSource::shown_revision() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return checked_out_.empty() ? revision_ : checked_out_;
 }
 
@@ -119,15 +119,15 @@ Result<> HubSource::read_at(const std::string& revision, const ReadRequest& requ
 }
 
 std::string HubSource::known_location(const std::string& version) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Location* location = locations_.find(version);
-  return location != nullptr && Clock::now() - location->found < kLocationValidity ? location->url : "";
+  return location != nullptr && SteadyClock::now() - location->found < kLocationValidity ? location->url : "";
 }
 
 void HubSource::note_location(const ReadRequest& request, std::string url) {
   if (request.length < request.size) {
-    const std::scoped_lock lock(mutex_);
-    locations_.put(request.version, {.url = std::move(url), .found = Clock::now()});
+    const MutexLock lock(mutex_);
+    locations_.put(request.version, {.url = std::move(url), .found = SteadyClock::now()});
   }
 }
 
@@ -206,8 +206,8 @@ Error HubSource::refusal_in(const Site::Answer& answer) {
 
 Result<WallTime> HubSource::time_of(const std::string& revision, const Cancel& cancel) {
   {
-    const std::scoped_lock lock(mutex_);
-    const bool is_recent = last_commit_seen_ && Clock::now() - *last_commit_seen_ < kRevisionValidity;
+    const MutexLock lock(mutex_);
+    const bool is_recent = last_commit_seen_ && SteadyClock::now() - *last_commit_seen_ < kRevisionValidity;
     if (hub::is_commit_id(revision) ? revision == last_commit_.id : is_recent) {
       return last_commit_.time;
     }
@@ -216,7 +216,7 @@ Result<WallTime> HubSource::time_of(const std::string& revision, const Cancel& c
 }
 
 Result<hub::Commit> HubSource::ask_for_commit(const std::string& revision, const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool is_first = !last_commit_seen_;
   lock.unlock();
   if (is_first) {
@@ -233,7 +233,7 @@ Result<hub::Commit> HubSource::ask_for_commit(const std::string& revision, const
   }
   hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(answer).response.body));
   lock.lock();
-  last_commit_seen_ = Clock::now();
+  last_commit_seen_ = SteadyClock::now();
   last_commit_ = commit;
   return commit;
 }

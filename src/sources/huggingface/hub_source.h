@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "sources/branch_source.h"
 #include "sources/http/site.h"
 #include "sources/huggingface/hub_answers.h"
@@ -70,7 +71,7 @@ class HubSource final : public BranchSource {
   Site site_;
   std::atomic<bool> hides_versions_ = false;
 
-  std::mutex mutex_;         // Guards all of the below.
+  Mutex mutex_;              // Guards all of the below.
   Lru<Location> locations_;  // By version.
   std::string checked_out_;
   hub::Commit last_commit_;  // From the last answer about a revision.

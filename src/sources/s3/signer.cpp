@@ -94,7 +94,7 @@ std::string Signer::signature(const std::string& secret, std::string_view algori
 }
 
 std::string Signer::key_for(const std::string& secret, std::string_view scope) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (secret != secret_ || scope != scope_) {
     secret_ = secret;
     scope_ = scope;

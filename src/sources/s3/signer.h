@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <string>
 
 #include "base/clock.h"
 #include "base/http_client.h"
+#include "base/mutex.h"
 #include "sources/grant.h"
 
 namespace feedline {
@@ -31,7 +31,7 @@ class Signer {
  private:
   std::string key_for(const std::string& secret, std::string_view scope);
 
-  std::mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;  // Guards all of the below.
   std::string secret_;
   std::string scope_;
   std::string key_;

@@ -2,6 +2,7 @@
 
 #include <arrow/api.h>
 
+#include "base/mutex.h"
 #include "formats/table/fields.h"
 #include "formats/table/iceberg/equality.h"
 #include "formats/table/parquet_file.h"
@@ -55,7 +56,7 @@ class Deletions {
     Positions positions = FL_TRY(files_.read(file, deletes.vector.offset, blob, cancel_)
                                      .and_then([&] { return Positions::parse_deletion_vector(blob); })
                                      .transform_error(about(files_.name_of(file))));
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Target& target = targets_.at(deletes.referenced);
     if (target.content->sequence > deletes.sequence) {
       return {};
@@ -75,7 +76,7 @@ class Deletions {
         .scan_all(position_schema(), [&](const Batch& batch, Rows) {
           const arrow::StringArray paths(batch->column_data(0));
           const arrow::Int64Array positions(batch->column_data(1));
-          const std::scoped_lock lock(mutex_);
+          const MutexLock lock(mutex_);
           auto target = targets_.end();
           for (std::int64_t row = 0; row < paths.length(); ++row) {
             if (row == 0 || paths.GetView(row) != paths.GetView(row - 1)) {
@@ -111,7 +112,7 @@ class Deletions {
   const Cancel& cancel_;
   std::map<std::string, std::int64_t> oldest_;  // The least sequence number of each partition.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Target, std::less<>> targets_;  // By path. mutex_ guards the values.
 };
 

@@ -71,7 +71,7 @@ Result<> EqualityDeletes::add(const Content& deletes) {
   DataFile data = deletes.data;
   data.file = FL_TRY(files_.stat(data.file, cancel_));
   return for_each_key(data, deletes.equality_ids, [&](const std::string& key, std::uint64_t) -> Result<> {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Keys& keys = partitions_[deletes.partition][deletes.equality_ids];
     const auto [entry, is_new] = keys.latest.try_emplace(key, deletes.sequence);
     entry->second = std::max(entry->second, deletes.sequence);

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "formats/table/iceberg/manifests.h"
 #include "formats/table/positions.h"
 
@@ -33,7 +34,7 @@ class EqualityDeletes {
   const Metadata& metadata_;
   const Cancel& cancel_;
 
-  std::mutex mutex_;  // Guards these two while keys are added.
+  Mutex mutex_;  // Guards these two while keys are added.
   std::map<std::string, std::map<std::vector<int>, Keys>> partitions_;
   std::uint64_t bytes_ = 0;
 };

@@ -44,7 +44,7 @@ Result<Indexes::Handle> Indexes::check(Fd file, const Version& version) {
   const std::string state =
       format_text("{} {} {}", version.index_digest, status.st_dev, paths::describe("", status).version);
   Handle index = FL_TRY(Index::open(std::move(file)));
-  if (const std::scoped_lock lock(mutex_); checked_.find(state) != nullptr) {
+  if (const MutexLock lock(mutex_); checked_.find(state) != nullptr) {
     return index;
   }
   // One that is kept only for a mount or a build has no record.
@@ -52,7 +52,7 @@ Result<Indexes::Handle> Indexes::check(Fd file, const Version& version) {
     return damaged_index("its SHA-256 is not the one that was published");
   }
   FL_TRY(check_index(*index));
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   checked_.put(state, true);
   return index;
 }

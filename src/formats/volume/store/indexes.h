@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "formats/volume/store/edition.h"
 
 namespace feedline::volume {
@@ -19,7 +20,7 @@ class Indexes {
   Result<Handle> fetch(const Shelf& home, const Shelf& local, const Version& version, Depot::Via via,
                        const Cancel& cancel);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<bool> checked_{4096};  // Guarded by mutex_. By the digest and the state of the file.
 };
 

@@ -185,7 +185,7 @@ Result<Swept> Stores::sweep_one(const Shelf& shelf, const std::set<BuildId>& mou
 }
 
 void Stores::sweep_later(const Shelf& shelf, Swept swept) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (swept.has_mounted) {
     untidy_.insert_or_assign(shelf.id(), shelf);
   } else {
@@ -194,7 +194,7 @@ void Stores::sweep_later(const Shelf& shelf, Swept swept) {
 }
 
 void Stores::tidy(const Cancel& cancel) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::map<std::string, Shelf> shelves = untidy_;
   lock.unlock();
   for (const auto& [id, shelf] : shelves) {

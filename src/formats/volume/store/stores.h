@@ -4,6 +4,7 @@
 // it has opened or preloaded. A copy is itself a store in a folder, so the kernel mounts both in one way.
 #pragma once
 
+#include "base/mutex.h"
 #include "formats/volume/store/indexes.h"
 #include "formats/volume/store/sweep.h"
 #include "formats/volume/store/turns.h"
@@ -83,7 +84,7 @@ class Stores {
   Turns turns_;
   MemoryBudget builders_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Shelf> untidy_;  // Guarded by mutex_. By their ids.
 };
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/cancel.h"
+#include "base/mutex.h"
 #include "base/result.h"
 
 namespace feedline::volume {
@@ -16,20 +17,20 @@ class Turns {
   using Turn = std::shared_ptr<void>;
 
   Result<Turn> take(const std::string& name, const Cancel& cancel) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!wait_for(ended_, lock, cancel, [&] { return !taken_.contains(name); })) {
       return cancelled();
     }
     taken_.insert(name);
     return Turn(this, [name](Turns* self) {
-      const std::scoped_lock ending(self->mutex_);
+      const MutexLock ending(self->mutex_);
       self->taken_.erase(name);
       self->ended_.notify_all();
     });
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable ended_;
   std::set<std::string> taken_;  // Guarded by mutex_.
 };
