@@ -28,7 +28,8 @@ Result<> serve(std::span<char*> arguments) {
                                .bytes_per_second = static_cast<double>(FL_TRY(parse_size(arguments[4]))),
                                .total_bytes_per_second = static_cast<double>(
                                    arguments.size() > 5 ? FL_TRY(parse_size(arguments[5])) : 0)});
-  const Listening listening = FL_TRY(listen_on(FL_TRY(parse_host_and_port(arguments[2])), Exposure::any));
+  const ListeningSocket listening =
+      FL_TRY(listen_tcp(FL_TRY(parse_host_and_port(arguments[2])), ListenScope::any));
   const Fd& listener = listening.socket;
   const int on = 1;
   ::setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

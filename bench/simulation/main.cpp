@@ -51,14 +51,15 @@ struct Balance {
 Balance measure_balance(std::span<const Member> members) {
   const std::uint64_t groups = kGroupsPerMember * members.size();
   const Object dataset{
-      .origin = "s3://datasets", .key = "shards.tar", .size = groups * kGroupChunks * kChunkBytes};
+      .origin = "s3://datasets", .key = "shards.tar", .size = groups * kChunksPerGroup * kChunkBytes};
   std::vector<double> owned(members.size());
   Balance balance;
   for (std::uint64_t group = 0; group < groups; ++group) {
-    const cluster::Place place = cluster::place_of(dataset, group * kGroupChunks);
-    const std::size_t owner = cluster::rank(members, place, 1).front();
+    const cluster::PlacementKey place = cluster::placement_key_of(dataset, group * kChunksPerGroup);
+    const std::size_t owner = cluster::rank_members(members, place, 1).front();
     ++owned[owner];
-    const bool has_moved = owner != cluster::rank(members.first(members.size() - 1), place, 1).front();
+    const bool has_moved =
+        owner != cluster::rank_members(members.first(members.size() - 1), place, 1).front();
     balance.strayed += has_moved && owner != members.size() - 1 ? 1 : 0;
   }
   for (std::size_t index = 0; index < members.size(); ++index) {
@@ -74,7 +75,7 @@ void print_row(unsigned count) {
   const Load load = load_model(members, kModelBytes, kNetwork, Referrals::on, kSeed);
   const Load unreferred = load_model(members, kModelBytes, kNetwork, Referrals::off, kSeed);
   const double renewals =
-      count * cluster::Presence::kRenewalsPerTerm / to_seconds(cluster::Presence::Options().term);
+      count * cluster::LeaseKeepAlive::kRenewalsPerTtl / to_seconds(cluster::LeaseKeepAlive::Options().ttl);
   const auto in_models = [](std::uint64_t bytes) { return static_cast<double>(bytes) / kModelBytes; };
   fmt::print(
       "| {} | {:.2f} | {:.2f} | {} | {:.0f} | {} | {:.2f} | {:.2f} | {:.1f} | {:.1f} | {:.0f} |\n", count,

@@ -24,9 +24,9 @@ class Simulation {
         referrals_(referrals),
         model_{.origin = "s3://models", .key = "model.safetensors", .size = bytes},
         machines_(members.size()) {
-    for (std::uint64_t first = 0; first < model_.chunks(); first += kGroupChunks) {
-      owners_.push_back(
-          static_cast<std::uint32_t>(cluster::rank(members, cluster::place_of(model_, first), 1).front()));
+    for (std::uint64_t first = 0; first < model_.chunks(); first += kChunksPerGroup) {
+      owners_.push_back(static_cast<std::uint32_t>(
+          cluster::rank_members(members, cluster::placement_key_of(model_, first), 1).front()));
     }
     for (Machine& machine : machines_) {
       machine.groups.resize(owners_.size());
@@ -35,7 +35,7 @@ class Simulation {
 
   Load run(std::uint64_t seed) {
     std::mt19937_64 random(seed);
-    const unsigned window = Health::kMaxRequests / weight_of(kGroupChunks * kChunkBytes);
+    const unsigned window = CongestionControl::kMaxRequests / request_weight(kChunksPerGroup * kChunkBytes);
     for (std::uint32_t member = 0; member < machines_.size(); ++member) {
       const double start = std::uniform_real_distribution(0.0, kStartSpreadSeconds)(random);
       for (unsigned slot = 0; slot < window; ++slot) {
@@ -79,7 +79,7 @@ class Simulation {
   };
 
   [[nodiscard]] std::uint64_t bytes_of_group(std::uint32_t group) const {
-    return model_.bytes_in(group * kGroupChunks, kGroupChunks);
+    return model_.bytes_in(group * kChunksPerGroup, kChunksPerGroup);
   }
 
   void ask_next(std::uint32_t member) {
@@ -98,10 +98,10 @@ class Simulation {
     }
     machine.groups[group] = State::coming;
     const Instant now(std::chrono::duration_cast<Duration>(std::chrono::duration<double>(now_)));
-    const cluster::MemberId holder = referrals_ == Referrals::on
-                                         ? machines_[owner].fan_out->refer(std::to_string(group), member + 1,
-                                                                           cluster::FanOut::Top::owner, now)
-                                         : 0;
+    const cluster::MemberId holder =
+        referrals_ == Referrals::on ? machines_[owner].fan_out->refer(std::to_string(group), member + 1,
+                                                                      cluster::FanOut::TreeRoot::owner, now)
+                                    : 0;
     const std::uint32_t supplier = holder != 0 ? static_cast<std::uint32_t>(holder - 1) : owner;
     if (machines_[supplier].groups[group] == State::here) {
       send(supplier, member, group);

@@ -16,8 +16,9 @@ constexpr Duration kAcceptPoll = 500ms;
 
 }  // namespace
 
-Acceptor::Acceptor(Fd listener, std::function<void(Fd)> take)
-    : thread_([listener = std::move(listener), take = std::move(take)](const std::stop_token& stop) {
+Acceptor::Acceptor(Fd listener, std::function<void(Fd)> on_connection)
+    : thread_([listener = std::move(listener),
+               on_connection = std::move(on_connection)](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
           if (poll_one(listener, POLLIN, kAcceptPoll) == 0) {
             continue;
@@ -26,7 +27,7 @@ Acceptor::Acceptor(Fd listener, std::function<void(Fd)> take)
               connection) {
             const int on = 1;
             ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-            take(std::move(connection));
+            on_connection(std::move(connection));
           } else if (errno == EMFILE || errno == ENFILE) {
             std::this_thread::sleep_for(kCancelPoll);
           }

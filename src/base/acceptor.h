@@ -11,7 +11,7 @@ namespace feedline {
 /// writes.
 class Acceptor {
  public:
-  Acceptor(Fd listener, std::function<void(Fd connection)> take);
+  Acceptor(Fd listener, std::function<void(Fd connection)> on_connection);
 
  private:
   std::jthread thread_;

@@ -28,12 +28,12 @@ constexpr std::uint64_t kMaxCheckedFileBytes = 4 * kMiB;
 constexpr std::uint64_t kMaxSmallFileBytes = 64 * kMiB;
 
 constexpr std::size_t kPageRows = 256;
-constexpr std::size_t kMaxRecentBytes = 512;
-constexpr const char* kPage =
+constexpr std::size_t kMaxCachedRowBytes = 512;
+constexpr const char* kSelectPage =
     "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key LIMIT 256";
 
 /// The first key after all that start with `prefix`.
-std::string end_of(std::string prefix) {
+std::string end_of_prefix(std::string prefix) {
   prefix.erase(prefix.find_last_not_of('\xFF') + 1);
   if (prefix.empty()) {
     return "\xFF";
@@ -54,9 +54,9 @@ Result<std::unique_ptr<Database>> Database::open(Options options) {
   if (!started && started.error().kind == database_file::kOtherFormat) {
     return fail(ErrorKind::failed, "{}", started.error().message);
   }
-  database->note(started);
+  database->record_error(started);
   database->measure_files();
-  database->flusher_.emplace(kFlushInterval, [self = database.get()] { self->tick(); });
+  database->flusher_.emplace(kFlushInterval, [self = database.get()] { self->flush_and_scrub(); });
   return database;
 }
 
@@ -77,14 +77,14 @@ Result<> Database::start() {
                         : connect();
   if (opened && disk_bytes_of(options_.path) <= kMaxCheckedFileBytes) {
     opened = database_file::check_structure(*writer_);
-    while (opened && !damaged_ && scrubbed_up_to_ < end_of("")) {
+    while (opened && !damaged_ && scrubbed_up_to_ < end_of_prefix("")) {
       scrub();
     }
   }
   if (!opened && opened.error().kind != ErrorKind::failed) {
     return opened;
   }
-  note(opened);
+  record_error(opened);
   return damaged_ && is_small() ? rebuild() : Result<>();
 }
 
@@ -97,7 +97,7 @@ Result<> Database::connect() {
   writer_ = std::move(writer);
   const MutexLock lock(mutex_);
   reader_ = std::move(reader);
-  std::ranges::fill(recent_, Change());
+  std::ranges::fill(row_cache_, RowChange());
   losses_ += has_loss_row_ ? 1 : 0;
   return {};
 }
@@ -117,12 +117,12 @@ Result<> Database::rebuild() {
 }
 
 std::optional<std::string> Database::get(const std::string& key) {
-  Change& recent = place_of(key);
+  RowChange& cached = row_cache_slot(key);
   const MutexLock lock(mutex_);
-  if (recent.first == key) {
-    return recent.second;
+  if (cached.first == key) {
+    return cached.second;
   }
-  for (const Changes* changes : {&pending_, &committing_}) {
+  for (const RowChanges* changes : {&pending_, &committing_}) {
     if (const auto found = changes->find(key); found != changes->end()) {
       return found->second;
     }
@@ -136,7 +136,7 @@ std::optional<std::string> Database::get(const std::string& key) {
     }
     const auto row = database_file::corrected_row(key, stored);
     if (row && row->first != key) {
-      note(fail(ErrorKind::failed, "a key has a flipped bit"));
+      record_error(fail(ErrorKind::failed, "a key has a flipped bit"));
     } else {
       log::warning("{} is damaged in one row, which is {}", options_.path, row ? "corrected" : "dropped");
       value = row ? std::optional(row->second) : std::nullopt;
@@ -144,9 +144,9 @@ std::optional<std::string> Database::get(const std::string& key) {
     }
     losses_ += value ? 0 : 1;
   });
-  if (losses == losses_ && bytes_of_change(key, value) <= kMaxRecentBytes) {
-    recent.first = key;
-    recent.second = value;
+  if (losses == losses_ && bytes_of_change(key, value) <= kMaxCachedRowBytes) {
+    cached.first = key;
+    cached.second = value;
   }
   return value;
 }
@@ -155,17 +155,17 @@ void Database::read(const char* sql, std::initializer_list<std::string_view> par
                     const Sqlite::RowVisitor& visit) {
   if (!reader_) {
     ++losses_;
-  } else if (const Result<> asked = reader_->run(sql, parameters, visit); !asked) {
-    note(asked);
+  } else if (const Result<> queried = reader_->run(sql, parameters, visit); !queried) {
+    record_error(queried);
     ++losses_;
   }
 }
 
-Database::Change& Database::place_of(std::string_view key) {
-  return recent_[hash64(key) % kRecentRows];
+Database::RowChange& Database::row_cache_slot(std::string_view key) {
+  return row_cache_[hash64(key) % kRowCacheSlots];
 }
 
-void Database::apply(std::vector<Change> changes) {
+void Database::apply(std::vector<RowChange> changes) {
   const bool can_write = !damaged_ && retry_at_.load() == Instant();
   {
     const MutexLock lock(mutex_);
@@ -182,7 +182,7 @@ void Database::apply(std::vector<Change> changes) {
 }
 
 void Database::add_pending(std::string key, std::optional<std::string> value) {
-  place_of(key) = {};
+  row_cache_slot(key) = {};
   pending_bytes_ += bytes_of_change(key, value);
   const auto [change, is_new] = pending_.try_emplace(std::move(key));
   pending_bytes_ -= is_new ? 0 : bytes_of_change(change->first, change->second);
@@ -198,12 +198,12 @@ void Database::drop_pending() {
 }
 
 void Database::for_each(const std::string& prefix, const Visitor& visit, std::string from) {
-  const std::string last = end_of(prefix);
+  const std::string last = end_of_prefix(prefix);
   for (from = std::max(from, prefix); from < last;) {
     std::string end = last;
     MutexLock lock(mutex_);
-    Changes page = read_page(from, end);
-    for (const Changes* changes : {&committing_, &pending_}) {
+    RowChanges page = read_page(from, end);
+    for (const RowChanges* changes : {&committing_, &pending_}) {
       for (auto it = changes->lower_bound(from); it != changes->end() && it->first < end; ++it) {
         page.insert_or_assign(it->first, it->second);
       }
@@ -218,10 +218,10 @@ void Database::for_each(const std::string& prefix, const Visitor& visit, std::st
   }
 }
 
-Database::Changes Database::read_page(const std::string& from, std::string& end) {
-  Changes page;
+Database::RowChanges Database::read_page(const std::string& from, std::string& end) {
+  RowChanges page;
   std::size_t rows = 0;
-  read(kPage, {from, end}, [&](std::string_view key, std::string_view stored) {
+  read(kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) {
     ++rows;
     const std::optional<std::string_view> value = database_file::checked_value(key, stored);
     const bool is_in_order = key >= from && key < end && (page.empty() || key > page.rbegin()->first);
@@ -230,7 +230,7 @@ Database::Changes Database::read_page(const std::string& from, std::string& end)
     } else if (!is_in_order ||
                !(pending_.contains(std::string(key)) || committing_.contains(std::string(key)))) {
       // The damage may be in the key, which then misleads searches, so erasing the row would not do.
-      note(fail(ErrorKind::failed, "a row has a wrong checksum, or is out of order"));
+      record_error(fail(ErrorKind::failed, "a row has a wrong checksum, or is out of order"));
       ++losses_;
     }
   });
@@ -253,7 +253,7 @@ bool Database::is_healthy() {
   return !damaged_ && (retry_at_.load() == Instant() || pending_bytes_ <= kMaxPendingBytes);
 }
 
-void Database::tick() {
+void Database::flush_and_scrub() {
   if (SteadyClock::now() > retry_at_.load()) {
     write_out();
   }
@@ -264,7 +264,7 @@ void Database::tick() {
 
 /// Reads each row once, a few at each call. A damaged key can hide other rows from `get` with no error.
 void Database::scrub() {
-  std::string end = end_of("");
+  std::string end = end_of_prefix("");
   const MutexLock lock(mutex_);
   if (reader_ && scrubbed_up_to_ < end) {
     // Large values would cost too much to read.
@@ -277,17 +277,17 @@ void Database::scrub() {
 
 void Database::write_out() {
   const MutexLock write_lock(write_mutex_);
-  Result<> outcome;
+  Result<> result;
   if (!damaged_) {
-    outcome = commit_pending();
-    note(outcome);
+    result = commit_pending();
+    record_error(result);
   }
   // A large file that has only now turned out to be damaged is left to the next tick.
-  if (damaged_ && (outcome || is_small())) {
-    outcome = rebuild().and_then([this] { return commit_pending(); });
-    note(outcome);
+  if (damaged_ && (result || is_small())) {
+    result = rebuild().and_then([this] { return commit_pending(); });
+    record_error(result);
   }
-  retry_at_ = outcome ? Instant() : SteadyClock::now() + kWriteRetryInterval;
+  retry_at_ = result ? Instant() : SteadyClock::now() + kWriteRetryInterval;
 }
 
 Result<> Database::commit_pending() {
@@ -320,25 +320,25 @@ Result<> Database::commit_pending() {
   return committed;
 }
 
-Result<> Database::commit(const Changes& changes) {
+Result<> Database::commit(const RowChanges& changes) {
   if (const Result<> allowed = options_.disk->begin_commit(); !allowed) {
     return fail(ErrorKind::unavailable, "{}", allowed.error().message);
   }
-  Result<> outcome = writer_->script("BEGIN");
-  for (auto it = changes.begin(); outcome && it != changes.end(); ++it) {
+  Result<> result = writer_->script("BEGIN");
+  for (auto it = changes.begin(); result && it != changes.end(); ++it) {
     const auto& [key, value] = *it;
-    outcome = value ? database_file::put_row(*writer_, key, *value) : database_file::erase_row(*writer_, key);
+    result = value ? database_file::put_row(*writer_, key, *value) : database_file::erase_row(*writer_, key);
   }
-  if (outcome) {
-    outcome = writer_->script("COMMIT");
+  if (result) {
+    result = writer_->script("COMMIT");
   }
-  if (!outcome) {
+  if (!result) {
     std::ignore = writer_->script("ROLLBACK");  // Some failures have rolled back already.
   }
-  if (!outcome || disk_bytes_of(options_.path + "-wal") > options_.log_limit) {
-    note(writer_->script("PRAGMA wal_checkpoint(TRUNCATE)"));
+  if (!result || disk_bytes_of(options_.path + "-wal") > options_.log_limit) {
+    record_error(writer_->script("PRAGMA wal_checkpoint(TRUNCATE)"));
   }
-  return outcome;
+  return result;
 }
 
 void Database::measure_files() {
@@ -350,15 +350,15 @@ bool Database::is_small() const {
   return file_bytes_ <= kMaxSmallFileBytes;
 }
 
-void Database::note(const Result<>& outcome) {
-  if (outcome) {
+void Database::record_error(const Result<>& result) {
+  if (result) {
     return;
   }
-  if (outcome.error().kind != ErrorKind::failed) {
-    log::warning("cannot use {}: {}", options_.path, outcome.error().message);
+  if (result.error().kind != ErrorKind::failed) {
+    log::warning("cannot use {}: {}", options_.path, result.error().message);
   } else if (!damaged_.exchange(true)) {
     log::warning("{} is damaged ({}), so it is rebuilt from its intact rows", options_.path,
-                 outcome.error().message);
+                 result.error().message);
   }
 }
 

@@ -39,7 +39,7 @@ class Database {
   };
 
   /// A key and its new value, or no value to erase it. Keys must not be empty or start with byte 0xFF.
-  using Change = std::pair<std::string, std::optional<std::string>>;
+  using RowChange = std::pair<std::string, std::optional<std::string>>;
 
   /// Returns whether to go on.
   using Visitor = std::function<bool(const std::string& key, const std::string& value)>;
@@ -51,7 +51,7 @@ class Database {
   std::optional<std::string> get(const std::string& key);
   void put(std::string key, std::string value) { apply({{std::move(key), std::move(value)}}); }
   void erase(std::string key) { apply({{std::move(key), std::nullopt}}); }
-  void apply(std::vector<Change> changes);
+  void apply(std::vector<RowChange> changes);
 
   /// Visits the keys that start with `prefix` and are not below `from`, in order. The visitor may use the
   /// database.
@@ -75,26 +75,26 @@ class Database {
   void acknowledge_losses(std::uint64_t losses) { acknowledged_losses_ = losses; }
 
  private:
-  using Changes = std::map<std::string, std::optional<std::string>>;
+  using RowChanges = std::map<std::string, std::optional<std::string>>;
 
   /// One fetch asks for the same row several times, and each read of a large file for that file's.
-  static constexpr std::size_t kRecentRows = 4096;
+  static constexpr std::size_t kRowCacheSlots = 4096;
 
   explicit Database(Options options) : options_(std::move(options)) {}
 
   Result<> start();
-  void tick();
+  void flush_and_scrub();
   void scrub();
   void write_out();
   void measure_files();
   [[nodiscard]] bool is_small() const;
-  void note(const Result<>& outcome);
+  void record_error(const Result<>& result);
 
   // These need write_mutex_.
   Result<> connect();
   Result<> rebuild();
   Result<> commit_pending();
-  Result<> commit(const Changes& changes);
+  Result<> commit(const RowChanges& changes);
 
   // These need mutex_.
   void add_pending(std::string key, std::optional<std::string> value);
@@ -103,10 +103,10 @@ class Database {
             const Sqlite::RowVisitor& visit);
 
   /// The file's first rows from `from` on. If more may follow before `end`, that is moved to just past them.
-  Changes read_page(const std::string& from, std::string& end);
+  RowChanges read_page(const std::string& from, std::string& end);
 
   /// The one place in `recent_` that a key can have.
-  Change& place_of(std::string_view key);
+  RowChange& row_cache_slot(std::string_view key);
 
   const Options options_;
   std::atomic<bool> damaged_ = false;
@@ -123,12 +123,13 @@ class Database {
 
   Mutex mutex_;
   std::optional<Sqlite> reader_;  // Guarded by mutex_.
-  Changes pending_;               // Guarded by mutex_.
-  Changes committing_;            // Changed under both locks, and read under either.
-  std::vector<Change> recent_ = std::vector<Change>(kRecentRows);  // Guarded by mutex_. As the file has them.
-  std::string scrubbed_up_to_;                                     // Guarded by mutex_.
+  RowChanges pending_;            // Guarded by mutex_.
+  RowChanges committing_;         // Changed under both locks, and read under either.
+  std::vector<RowChange> row_cache_ =
+      std::vector<RowChange>(kRowCacheSlots);  // Guarded by mutex_. As the file has them.
+  std::string scrubbed_up_to_;                 // Guarded by mutex_.
 
-  std::optional<Ticker> flusher_;
+  std::optional<PeriodicTask> flusher_;
 };
 
 }  // namespace feedline

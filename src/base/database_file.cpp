@@ -24,7 +24,7 @@ constexpr const char* kPageCount = "PRAGMA page_count";
 constexpr const char* kIntegrityCheck = "PRAGMA integrity_check(1)";
 
 // A power cut may lose commits but leaves the file whole.
-constexpr const char* kUseLog = R"(
+constexpr const char* kEnableWal = R"(
   PRAGMA journal_mode = WAL;
   PRAGMA synchronous = NORMAL;
   PRAGMA wal_autocheckpoint = 0)";
@@ -76,7 +76,7 @@ Result<> copy_intact_rows(const Database::Options& options, const Cancel& cancel
   }));
   FL_TRY(put_row(copy, kLossKey, ""));
   FL_TRY(copy.script("COMMIT"));
-  return copy.script(kUseLog);
+  return copy.script(kEnableWal);
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ Result<Sqlite> open(const Database::Options& options) {
   FL_TRY(
       connection.run(kGetRow, {kFormatKey}, [&](std::string_view, std::string_view row) { stored = row; }));
   FL_TRY(check_format(options, checked_value(kFormatKey, stored)));
-  FL_TRY(connection.script(kUseLog));
+  FL_TRY(connection.script(kEnableWal));
   return connection;
 }
 

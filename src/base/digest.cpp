@@ -10,14 +10,14 @@
 namespace feedline {
 namespace {
 
-using Bytes = std::array<unsigned char, EVP_MAX_MD_SIZE>;
+using DigestBuffer = std::array<unsigned char, EVP_MAX_MD_SIZE>;
 
 /// Looking an algorithm up takes longer than hashing a request's head.
-const EVP_MD* algorithm_of(Digest::Kind kind) {
+const EVP_MD* openssl_digest(Digest::Algorithm algorithm) {
   static const std::array kAlgorithms{EVP_MD_fetch(nullptr, "MD5", nullptr),
                                       EVP_MD_fetch(nullptr, "SHA1", nullptr),
                                       EVP_MD_fetch(nullptr, "SHA256", nullptr)};
-  return kAlgorithms.at(std::to_underlying(kind));
+  return kAlgorithms.at(std::to_underlying(algorithm));
 }
 
 EVP_MAC_CTX* new_hmac_context() {
@@ -37,8 +37,8 @@ const unsigned char* unsigned_data(std::string_view bytes) {
 
 }  // namespace
 
-Digest::Digest(Kind kind) : context_(EVP_MD_CTX_new()) {
-  EVP_DigestInit_ex2(context_.get(), algorithm_of(kind), nullptr);
+Digest::Digest(Algorithm algorithm) : context_(EVP_MD_CTX_new()) {
+  EVP_DigestInit_ex2(context_.get(), openssl_digest(algorithm), nullptr);
 }
 
 Digest& Digest::add(std::string_view bytes) {
@@ -47,7 +47,7 @@ Digest& Digest::add(std::string_view bytes) {
 }
 
 std::string Digest::finish() {
-  Bytes digest{};
+  DigestBuffer digest{};
   unsigned size = 0;
   EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
   EVP_DigestInit_ex2(context_.get(), nullptr, nullptr);
@@ -59,11 +59,11 @@ void Digest::Free::operator()(EVP_MD_CTX* context) const {
 }
 
 std::string md5(std::string_view bytes) {
-  return Digest(Digest::Kind::md5).add(bytes).finish();
+  return Digest(Digest::Algorithm::md5).add(bytes).finish();
 }
 
 std::string sha256(std::string_view bytes) {
-  thread_local Digest digest(Digest::Kind::sha256);
+  thread_local Digest digest(Digest::Algorithm::sha256);
   return digest.add(bytes).finish();
 }
 
@@ -71,11 +71,11 @@ std::string hmac_sha256(std::string_view key, std::string_view bytes) {
   // Making a context costs several times as much as using it.
   thread_local const std::unique_ptr<EVP_MAC_CTX, decltype(&EVP_MAC_CTX_free)> context(new_hmac_context(),
                                                                                        &EVP_MAC_CTX_free);
-  Bytes digest{};
+  DigestBuffer digest{};
   std::size_t size = 0;
   // Given no key, it starts from the hashed blocks of the last one. A day's requests all have the same.
   thread_local std::string last_key;
-  if (!key.empty() && is_same_secret(key, last_key)) {
+  if (!key.empty() && constant_time_equals(key, last_key)) {
     EVP_MAC_init(context.get(), nullptr, 0, nullptr);
   } else {
     last_key = key;
@@ -87,7 +87,7 @@ std::string hmac_sha256(std::string_view key, std::string_view bytes) {
   return {digest.begin(), digest.begin() + size};
 }
 
-bool is_same_secret(std::string_view left, std::string_view right) {
+bool constant_time_equals(std::string_view left, std::string_view right) {
   return left.size() == right.size() && CRYPTO_memcmp(left.data(), right.data(), left.size()) == 0;
 }
 

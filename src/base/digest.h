@@ -13,9 +13,9 @@ namespace feedline {
 /// A digest of bytes that come in pieces.
 class Digest {
  public:
-  enum class Kind : std::uint8_t { md5, sha1, sha256 };
+  enum class Algorithm : std::uint8_t { md5, sha1, sha256 };
 
-  explicit Digest(Kind kind);
+  explicit Digest(Algorithm algorithm);
 
   Digest& add(std::string_view bytes);
 
@@ -34,7 +34,7 @@ std::string sha256(std::string_view bytes);
 std::string hmac_sha256(std::string_view key, std::string_view bytes);
 
 /// The time that it takes says nothing of where they differ.
-bool is_same_secret(std::string_view left, std::string_view right);
+bool constant_time_equals(std::string_view left, std::string_view right);
 
 std::string to_hex(std::string_view bytes);
 std::string to_base64(std::string_view bytes);

@@ -80,13 +80,13 @@ Result<std::string> read_file(const std::string& path, std::uint64_t limit) {
   return fail(ErrorKind::too_large, "{} is larger than the limit of {}", path, format_size(limit));
 }
 
-Result<> replace_file(const std::string& path, std::string_view bytes, Outlasts outlasts) {
-  const bool syncs = outlasts == Outlasts::a_power_cut;
-  const std::string draft = path + ".new";
-  const Fd file = FL_TRY(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC));
+Result<> replace_file(const std::string& path, std::string_view bytes, Durability durability) {
+  const bool syncs = durability == Durability::power_loss;
+  const std::string temporary = path + ".new";
+  const Fd file = FL_TRY(open_file(temporary, O_WRONLY | O_CREAT | O_TRUNC));
   FL_TRY(write_at(file, bytes, 0));
   FL_TRY(syncs ? sync_to_disk(file) : Result<>());
-  if (::rename(draft.c_str(), path.c_str()) != 0) {
+  if (::rename(temporary.c_str(), path.c_str()) != 0) {
     return fail_errno("cannot write {}", path);
   }
   return syncs ? sync_to_disk(FL_TRY(open_file(path.substr(0, path.rfind('/') + 1), O_RDONLY | O_DIRECTORY)))
@@ -114,12 +114,12 @@ std::uint64_t size_of(const Fd& file) {
   return ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view spared) {
+std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view excluded) {
   std::uint64_t bytes = 0;
   std::error_code error;
   using Tree = std::filesystem::recursive_directory_iterator;
   for (Tree it(folder, error); it != Tree(); it.increment(error)) {
-    if (it.depth() == 0 && it->path().filename() == spared) {
+    if (it.depth() == 0 && it->path().filename() == excluded) {
       it.disable_recursion_pending();
     }
     bytes += disk_bytes_of(it->path());

@@ -48,11 +48,11 @@ Result<> sync_to_disk(const Fd& file);
 /// Reads a file or a pipe to its end, and refuses one longer than `limit`.
 Result<std::string> read_file(const std::string& path, std::uint64_t limit);
 
-enum class Outlasts : std::uint8_t { a_kill, a_power_cut };
+enum class Durability : std::uint8_t { process_crash, power_loss };
 
 /// Gives a file new bytes, whole or not at all. It is its owner's alone.
 Result<> replace_file(const std::string& path, std::string_view bytes,
-                      Outlasts outlasts = Outlasts::a_power_cut);
+                      Durability durability = Durability::power_loss);
 
 /// Like `mkdir -p`. The last folder, if it is new, is its owner's alone.
 Result<> make_private_folder(const std::string& path);
@@ -64,7 +64,7 @@ std::uint64_t disk_bytes_of(const std::string& path);
 std::uint64_t size_of(const Fd& file);
 
 /// The space that the files beneath a folder take on disk, but for those of its subfolder `spared`.
-std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view spared = "");
+std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view excluded = "");
 
 /// Takes an exclusive lock that lasts as long as the result. Fails as `unavailable` if another holds it.
 Result<Fd> lock_file(const std::string& path);

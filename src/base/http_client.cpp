@@ -16,7 +16,7 @@ namespace feedline {
 namespace {
 
 /// A page of 1,000 keys of 1,024 escaped bytes each is about 3 MiB.
-constexpr std::size_t kMaxKeptBody = 16 * kMiB;
+constexpr std::size_t kMaxBufferedBody = 16 * kMiB;
 
 /// Takes a typical image in one read, and stays in the processor's cache until it is copied on.
 constexpr long kReceiveBuffer = 128 * kKiB;
@@ -24,28 +24,29 @@ constexpr long kReceiveBuffer = 128 * kKiB;
 /// The same, for what is sent.
 constexpr long kSendBuffer = 256 * kKiB;
 /// S3 closes a connection after about 20 s of silence.
-constexpr Duration kIdleLimit = 20s;
+constexpr Duration kIdleTimeout = 20s;
 
 template <auto Release>
 struct ReleaseWith {
   void operator()(auto* handle) const { Release(handle); }
 };
 
-struct Transfer {
+struct CurlTransfer {
   const HttpClient::BodySink& sink;
   const Payload& body;
   const std::string& url;
-  const TenantGuard* guard = nullptr;  // Null unless a tenant connects directly.
+  const EgressGuard* guard = nullptr;  // Null unless a tenant connects directly.
   bool send_once = false;
   bool begun = false;
   std::uint64_t sent = 0;
   HttpResponse response;
   std::optional<Error> error;
-  std::optional<Error> refusal;  // Of the guard. It counts only if no other address of the host was tried.
+  std::optional<Error>
+      guard_error;  // Of the guard. It counts only if no other address of the host was tried.
   bool has_opened_socket = false;
 };
 
-std::size_t on_header(const char* data, std::size_t /*unit*/, std::size_t size, Transfer* transfer) {
+std::size_t on_header(const char* data, std::size_t /*unit*/, std::size_t size, CurlTransfer* transfer) {
   const std::string_view line(data, size);
   HttpResponse& response = transfer->response;
   if (line.starts_with("HTTP/")) {
@@ -57,14 +58,14 @@ std::size_t on_header(const char* data, std::size_t /*unit*/, std::size_t size, 
   return size;
 }
 
-std::size_t on_body(const char* data, std::size_t /*unit*/, std::size_t size, Transfer* transfer) {
+std::size_t on_body(const char* data, std::size_t /*unit*/, std::size_t size, CurlTransfer* transfer) {
   HttpResponse& response = transfer->response;
   Result<> taken;
   if (transfer->sink && response.ok()) {
     taken = transfer->sink(response, {data, size});
-  } else if (response.body.append(data, size).size() > kMaxKeptBody) {
-    taken =
-        fail(ErrorKind::too_large, "the answer is larger than the limit of {}", format_size(kMaxKeptBody));
+  } else if (response.body.append(data, size).size() > kMaxBufferedBody) {
+    taken = fail(ErrorKind::too_large, "the answer is larger than the limit of {}",
+                 format_size(kMaxBufferedBody));
   }
   if (!taken) {
     transfer->error = std::move(taken).error();
@@ -73,7 +74,7 @@ std::size_t on_body(const char* data, std::size_t /*unit*/, std::size_t size, Tr
   return size;
 }
 
-std::size_t on_send(char* data, std::size_t /*unit*/, std::size_t size, Transfer* transfer) {
+std::size_t on_send(char* data, std::size_t /*unit*/, std::size_t size, CurlTransfer* transfer) {
   size = std::min(size, transfer->body.size - transfer->sent);
   if (Result<> filled = size > 0 ? transfer->body.read(transfer->sent, {data, size}) : Result<>(); !filled) {
     transfer->error = std::move(filled).error();
@@ -84,13 +85,13 @@ std::size_t on_send(char* data, std::size_t /*unit*/, std::size_t size, Transfer
 }
 
 /// libcurl starts again by itself when a connection turns out to have been closed.
-int on_rewind(Transfer* transfer, curl_off_t offset, int /*origin*/) {
+int on_rewind(CurlTransfer* transfer, curl_off_t offset, int /*origin*/) {
   transfer->sent = offset;
   return CURL_SEEKFUNC_OK;
 }
 
 /// libcurl calls this each time that it is about to send the request.
-int on_begin(Transfer* transfer, char* /*peer*/, char* /*own*/, int /*peer_port*/, int /*own_port*/) {
+int on_begin(CurlTransfer* transfer, char* /*peer*/, char* /*own*/, int /*peer_port*/, int /*own_port*/) {
   if (std::exchange(transfer->begun, true) && transfer->send_once) {
     transfer->error =
         Error{.kind = ErrorKind::unavailable, .message = "the connection was closed with no answer"};
@@ -100,13 +101,13 @@ int on_begin(Transfer* transfer, char* /*peer*/, char* /*own*/, int /*peer_port*
 }
 
 /// It sees the address after the name is resolved, so no name gets round the guard.
-curl_socket_t open_for_tenant(Transfer* transfer, curlsocktype /*purpose*/, curl_sockaddr* address) {
+curl_socket_t open_for_tenant(CurlTransfer* transfer, curlsocktype /*purpose*/, curl_sockaddr* address) {
   if (transfer->guard != nullptr) {
     Result<> allowed = RemoteHost::of(transfer->url).and_then([&](const RemoteHost& remote) {
-      return transfer->guard->check(remote, Network(address->addr));
+      return transfer->guard->check(remote, IpNetwork(address->addr));
     });
     if (!allowed) {
-      transfer->refusal = std::move(allowed).error();
+      transfer->guard_error = std::move(allowed).error();
       return CURL_SOCKET_BAD;
     }
   }
@@ -115,9 +116,9 @@ curl_socket_t open_for_tenant(Transfer* transfer, curlsocktype /*purpose*/, curl
 }
 
 ErrorKind kind_of_curl_error(CURLcode code) {
-  const bool lasting = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
-                       code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL;
-  return lasting ? ErrorKind::failed : ErrorKind::unavailable;
+  const bool is_permanent = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
+                            code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL;
+  return is_permanent ? ErrorKind::failed : ErrorKind::unavailable;
 }
 
 }  // namespace
@@ -132,19 +133,19 @@ std::string host_ca_file() {
 
 /// What the connections have in common. Above all the certificates: left to itself, libcurl would
 /// parse and hold the whole bundle once for each of hundreds of connections.
-class HttpClient::Shared {
+class HttpClient::SharedConfig {
  public:
-  explicit Shared(Options options)
+  explicit SharedConfig(Options options)
       : options_(std::move(options)), no_proxy_(variable(options_.environment, {"no_proxy", "NO_PROXY"})) {
     if (!tenant_in(options_.environment).empty()) {
-      guard_ = TenantGuard::from(current_environment());
+      guard_ = EgressGuard::from(current_environment());
     }
   }
 
   void configure(CURL* easy) {
     curl_easy_setopt(easy, CURLOPT_CAINFO, nullptr);
     curl_easy_setopt(easy, CURLOPT_CAPATH, nullptr);
-    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, &Shared::on_tls_context);
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, &SharedConfig::on_tls_context);
     curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, this);
     // The guard has to know which requests take the proxy, so for a tenant `route_for` alone decides that.
     curl_easy_setopt(easy, CURLOPT_NOPROXY, guard_ ? "" : no_proxy_.c_str());
@@ -159,7 +160,7 @@ class HttpClient::Shared {
 
   struct Route {
     std::string proxy;                   // Empty for none. A tenant's proxy is the administrator's choice.
-    const TenantGuard* guard = nullptr;  // If not null, it has to check each address.
+    const EgressGuard* guard = nullptr;  // If not null, it has to check each address.
   };
 
   /// `approved` is the last host that the guard let through a proxy. It saves a lookup for each
@@ -174,7 +175,7 @@ class HttpClient::Shared {
     if (!*guard_) {
       return std::unexpected(guard_->error());
     }
-    const TenantGuard& guard = **guard_;
+    const EgressGuard& guard = **guard_;
     const RemoteHost remote = proxy.empty() ? RemoteHost() : FL_TRY(RemoteHost::of(url));
     if (proxy.empty() || remote.is_listed_in(no_proxy_)) {
       return Route{.guard = &guard};
@@ -186,7 +187,7 @@ class HttpClient::Shared {
 
  private:
   static CURLcode on_tls_context(CURL* /*easy*/, void* context, void* shared) {
-    X509_STORE* certificates = static_cast<Shared*>(shared)->certificates();
+    X509_STORE* certificates = static_cast<SharedConfig*>(shared)->certificates();
     if (certificates == nullptr) {
       return CURLE_SSL_CACERT_BADFILE;
     }
@@ -208,7 +209,7 @@ class HttpClient::Shared {
 
   const Options options_;
   const std::string no_proxy_;
-  std::optional<Result<TenantGuard>> guard_;  // Only a tenant has one.
+  std::optional<Result<EgressGuard>> guard_;  // Only a tenant has one.
   std::once_flag loaded_;
   std::unique_ptr<X509_STORE, ReleaseWith<X509_STORE_free>> certificates_;
 };
@@ -216,7 +217,7 @@ class HttpClient::Shared {
 /// One connection. It has a multi handle of its own only so that it can ask `cancel` on time.
 class HttpClient::Connection {
  public:
-  explicit Connection(Shared& shared) : shared_(shared) {
+  explicit Connection(SharedConfig& shared) : shared_(shared) {
     CURL* easy = easy_.get();
     shared.configure(easy);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
@@ -244,12 +245,12 @@ class HttpClient::Connection {
       }
       headers.reset(curl_slist_append(headers.release(), format_text("{}: {}", name, value).c_str()));
     }
-    const Shared::Route route = FL_TRY(shared_.route_for(request.url, approved_));
-    Transfer transfer{.sink = sink,
-                      .body = request.body,
-                      .url = request.url,
-                      .guard = route.guard,
-                      .send_once = request.send_once};
+    const SharedConfig::Route route = FL_TRY(shared_.route_for(request.url, approved_));
+    CurlTransfer transfer{.sink = sink,
+                          .body = request.body,
+                          .url = request.url,
+                          .guard = route.guard,
+                          .send_once = request.send_once};
     CURL* easy = easy_.get();
     curl_easy_setopt(easy, CURLOPT_URL, request.url.c_str());
     curl_easy_setopt(easy, CURLOPT_PROXY, route.proxy.c_str());
@@ -277,13 +278,13 @@ class HttpClient::Connection {
     if (transfer.error) {
       return std::unexpected(*std::move(transfer.error));
     }
-    if (!performed && transfer.refusal && !transfer.has_opened_socket) {
-      return std::unexpected(*std::move(transfer.refusal));
+    if (!performed && transfer.guard_error && !transfer.has_opened_socket) {
+      return std::unexpected(*std::move(transfer.guard_error));
     }
     return performed.transform([&] { return std::move(transfer.response); });
   }
 
-  [[nodiscard]] bool idle_too_long() const { return SteadyClock::now() - last_used_ > kIdleLimit; }
+  [[nodiscard]] bool idle_too_long() const { return SteadyClock::now() - last_used_ > kIdleTimeout; }
 
  private:
   Result<> perform(const Cancel& cancel) {
@@ -304,7 +305,7 @@ class HttpClient::Connection {
     return {};
   }
 
-  Shared& shared_;
+  SharedConfig& shared_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   std::unique_ptr<CURL, ReleaseWith<curl_easy_cleanup>> easy_{curl_easy_init()};
   std::unique_ptr<CURLM, ReleaseWith<curl_multi_cleanup>> multi_{curl_multi_init()};
@@ -312,7 +313,7 @@ class HttpClient::Connection {
   RemoteHost approved_;
 };
 
-HttpClient::HttpClient(Options options) : shared_(std::make_unique<Shared>(std::move(options))) {
+HttpClient::HttpClient(Options options) : shared_(std::make_unique<SharedConfig>(std::move(options))) {
   curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 

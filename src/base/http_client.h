@@ -65,12 +65,12 @@ class HttpClient {
   Result<HttpResponse> send(const HttpRequest& request, const Cancel& cancel, const BodySink& sink = {});
 
  private:
-  class Shared;
+  class SharedConfig;
   class Connection;
 
   std::unique_ptr<Connection> take_connection();
 
-  std::unique_ptr<Shared> shared_;
+  std::unique_ptr<SharedConfig> shared_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_. The longest idle is first.
 };

@@ -2,28 +2,28 @@
 
 namespace feedline {
 
-void MemoryBudget::GiveBack::operator()(MemoryBudget* budget) const {
+void MemoryBudget::Release::operator()(MemoryBudget* budget) const {
   const MutexLock lock(budget->mutex_);
   budget->free_ += bytes;
-  budget->given_back_.notify_one();
+  budget->released_.notify_one();
 }
 
-MemoryBudget::Share MemoryBudget::try_take(std::uint64_t bytes) {
+MemoryBudget::Allocation MemoryBudget::try_acquire(std::uint64_t bytes) {
   const MutexLock lock(mutex_);
   if (free_ < bytes) {
     return nullptr;
   }
   free_ -= bytes;
-  return {this, GiveBack{bytes}};
+  return {this, Release{bytes}};
 }
 
-MemoryBudget::Share MemoryBudget::take(std::uint64_t bytes, const Cancel& cancel) {
+MemoryBudget::Allocation MemoryBudget::acquire(std::uint64_t bytes, const Cancel& cancel) {
   MutexLock lock(mutex_);
-  if (!wait_for(given_back_, lock, cancel, [&] { return free_ >= bytes; })) {
+  if (!wait_for(released_, lock, cancel, [&] { return free_ >= bytes; })) {
     return nullptr;
   }
   free_ -= bytes;
-  return {this, GiveBack{bytes}};
+  return {this, Release{bytes}};
 }
 
 }  // namespace feedline

@@ -16,9 +16,9 @@ namespace {
 
 /// "This host", the loopback, link-local addresses, and the metadata services of Azure, Alibaba, Oracle,
 /// Amazon and Google that lie outside of those.
-constexpr std::array kMachinesOwnRanges{"0.0.0.0/8",       "127.0.0.0/8", "169.254.0.0/16", "168.63.129.16",
-                                        "100.100.100.200", "192.0.0.192", "::/96",          "fe80::/10",
-                                        "fd00:ec2::/32",   "fd20:ce::/32"};
+constexpr std::array kHostLocalRanges{"0.0.0.0/8",       "127.0.0.0/8", "169.254.0.0/16", "168.63.129.16",
+                                      "100.100.100.200", "192.0.0.192", "::/96",          "fe80::/10",
+                                      "fd00:ec2::/32",   "fd20:ce::/32"};
 
 /// The other ranges that IANA's special-purpose registries list as not globally reachable, and multicast.
 /// Clusters do take the reserved and the benchmarking ranges for their Pods.
@@ -33,9 +33,9 @@ constexpr std::array kUnicastRanges{"0.0.0.0/0", "2000::/3"};
 constexpr std::array<std::pair<const char*, std::size_t>, 3> kWrappingRanges{
     {{"::ffff:0:0/96", 12}, {"64:ff9b::/96", 12}, {"2002::/16", 2}}};
 
-bool is_in_any(const Network& network, std::span<const char* const> ranges) {
+bool is_in_any(const IpNetwork& network, std::span<const char* const> ranges) {
   return std::ranges::any_of(ranges,
-                             [&](const char* range) { return Network::parse(range)->contains(network); });
+                             [&](const char* range) { return IpNetwork::parse(range)->contains(network); });
 }
 
 std::string_view address_bytes(const sockaddr& address) {
@@ -56,7 +56,7 @@ std::size_t prefix_length(const sockaddr& mask) {
 
 }  // namespace
 
-Network::Network(std::string_view bytes, std::size_t bits) : bytes_(bytes), bits_(bits) {
+IpNetwork::IpNetwork(std::string_view bytes, std::size_t bits) : bytes_(bytes), bits_(bits) {
   constexpr unsigned kHighestBit = 0x80;
   for (std::size_t bit = bits; bit < bytes_.size() * CHAR_BIT; ++bit) {
     char& byte = bytes_[bit / CHAR_BIT];
@@ -64,30 +64,30 @@ Network::Network(std::string_view bytes, std::size_t bits) : bytes_(bytes), bits
   }
 }
 
-Network::Network(const sockaddr& address, const sockaddr* mask)
-    : Network(address_bytes(address),
-              mask != nullptr ? prefix_length(*mask) : address_bytes(address).size() * CHAR_BIT) {}
+IpNetwork::IpNetwork(const sockaddr& address, const sockaddr* mask)
+    : IpNetwork(address_bytes(address),
+                mask != nullptr ? prefix_length(*mask) : address_bytes(address).size() * CHAR_BIT) {}
 
-std::optional<Network> Network::parse(std::string_view text) {
+std::optional<IpNetwork> IpNetwork::parse(std::string_view text) {
   const std::size_t slash = text.find('/');
   const std::string address(text.substr(0, slash));
-  const bool is_six = address.contains(':');
-  std::string bytes(is_six ? sizeof(in6_addr) : sizeof(in_addr), '\0');
+  const bool is_ipv6 = address.contains(':');
+  std::string bytes(is_ipv6 ? sizeof(in6_addr) : sizeof(in_addr), '\0');
   const std::size_t all_bits = bytes.size() * CHAR_BIT;
   const std::optional<std::size_t> bits =
       slash == std::string_view::npos ? all_bits : parse_number<std::size_t>(text.substr(slash + 1));
   if (!bits || *bits > all_bits ||
-      ::inet_pton(is_six ? AF_INET6 : AF_INET, address.c_str(), bytes.data()) != 1) {
+      ::inet_pton(is_ipv6 ? AF_INET6 : AF_INET, address.c_str(), bytes.data()) != 1) {
     return std::nullopt;
   }
-  return Network(bytes, *bits);
+  return IpNetwork(bytes, *bits);
 }
 
-bool Network::contains(const Network& other) const {
-  return bits_ <= other.bits_ && bytes_ == Network(other.bytes_, bits_).bytes_;
+bool IpNetwork::contains(const IpNetwork& other) const {
+  return bits_ <= other.bits_ && bytes_ == IpNetwork(other.bytes_, bits_).bytes_;
 }
 
-Network Network::unwrapped() const {
+IpNetwork IpNetwork::unwrapped() const {
   constexpr std::size_t kIpv4Bits = sizeof(in_addr) * CHAR_BIT;
   for (const auto& [range, start] : kWrappingRanges) {
     if (parse(range)->contains(*this)) {
@@ -97,29 +97,29 @@ Network Network::unwrapped() const {
   return *this;
 }
 
-bool Network::is_machines_own() const {
-  return is_in_any(unwrapped(), kMachinesOwnRanges);
+bool IpNetwork::is_host_local() const {
+  return is_in_any(unwrapped(), kHostLocalRanges);
 }
 
-bool Network::is_global() const {
-  const Network plain = unwrapped();
-  return is_in_any(plain, kUnicastRanges) && !is_in_any(plain, kPrivateRanges) && !is_machines_own();
+bool IpNetwork::is_global() const {
+  const IpNetwork plain = unwrapped();
+  return is_in_any(plain, kUnicastRanges) && !is_in_any(plain, kPrivateRanges) && !is_host_local();
 }
 
-std::string Network::text() const {
+std::string IpNetwork::text() const {
   std::array<char, INET6_ADDRSTRLEN> address{};
   ::inet_ntop(bytes_.size() == sizeof(in_addr) ? AF_INET : AF_INET6, bytes_.data(), address.data(),
               address.size());
   return bits_ == bytes_.size() * CHAR_BIT ? address.data() : format_text("{}/{}", address.data(), bits_);
 }
 
-Result<std::vector<Network>> local_networks() {
+Result<std::vector<IpNetwork>> local_networks() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) {
     return fail_errno("cannot list this machine's addresses");
   }
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owned(first, &::freeifaddrs);
-  std::vector<Network> networks;
+  std::vector<IpNetwork> networks;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const sockaddr* address = entry->ifa_addr;
     if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6)) {
@@ -129,7 +129,7 @@ Result<std::vector<Network>> local_networks() {
   return networks;
 }
 
-Result<std::vector<Network>> addresses_of(const std::string& host) {
+Result<std::vector<IpNetwork>> addresses_of(const std::string& host) {
   const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int code = ::getaddrinfo(host.c_str(), nullptr, &wanted, &first); code != 0) {
@@ -137,7 +137,7 @@ Result<std::vector<Network>> addresses_of(const std::string& host) {
                 ::gai_strerror(code));
   }
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(first, &::freeaddrinfo);
-  std::vector<Network> addresses;
+  std::vector<IpNetwork> addresses;
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
     addresses.emplace_back(*entry->ai_addr);
   }

@@ -93,7 +93,7 @@ std::string program_folder() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
-Result<Child> Child::spawn(const Command& command) {
+Result<ChildProcess> ChildProcess::spawn(const ProcessSpec& command) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables;
   for (const auto& [name, value] : command.environment) {
@@ -122,16 +122,16 @@ Result<Child> Child::spawn(const Command& command) {
   if (code != 0) {
     return fail_system(code, "cannot run " + arguments.front());
   }
-  return Child(pid);
+  return ChildProcess(pid);
 }
 
-Child::~Child() {
+ChildProcess::~ChildProcess() {
   if (pid_ != 0) {
     finish(0s);
   }
 }
 
-std::optional<int> Child::poll() {
+std::optional<int> ChildProcess::poll() {
   int status = 0;
   if (!status_ && ::waitpid(pid_, &status, WNOHANG) != 0) {
     status_ = status;
@@ -139,7 +139,7 @@ std::optional<int> Child::poll() {
   return status_;
 }
 
-int Child::finish(Duration grace) {
+int ChildProcess::finish(Duration grace) {
   const Instant deadline = SteadyClock::now() + grace;
   for (;;) {
     if (const auto status = poll()) {
@@ -157,7 +157,7 @@ std::string describe_exit(int status) {
                              : format_text("exit status {}", WEXITSTATUS(status));
 }
 
-Result<std::string> run(Command command, const Cancel& cancel) {
+Result<std::string> run_program(ProcessSpec command, const Cancel& cancel) {
   // Memory files, unlike pipes, never fill up and need no reader while the program runs.
   const Fd output(::memfd_create("output", MFD_CLOEXEC));
   const Fd errors(::memfd_create("errors", MFD_CLOEXEC));
@@ -166,7 +166,7 @@ Result<std::string> run(Command command, const Cancel& cancel) {
   }
   command.descriptors.emplace(STDOUT_FILENO, output.get());
   command.descriptors[STDERR_FILENO] = errors.get();
-  Child child = FL_TRY(Child::spawn(command));
+  ChildProcess child = FL_TRY(ChildProcess::spawn(command));
   while (!child.poll()) {
     if (!sleep_for(kExitPoll, cancel)) {
       return cancelled();

@@ -30,7 +30,7 @@ void raise_descriptor_limit();
 /// Becomes readable at SIGINT, SIGTERM or SIGHUP. It must come before the first thread.
 Fd catch_stop_signals();
 
-struct Command {
+struct ProcessSpec {
   std::vector<std::string> arguments;  ///< The first is searched on PATH.
   Environment environment;
   std::string directory = "/";
@@ -38,12 +38,12 @@ struct Command {
 };
 
 /// A running program, in a session of its own. Destroying it kills the session's process group.
-class Child {
+class ChildProcess {
  public:
-  static Result<Child> spawn(const Command& command);
+  static Result<ChildProcess> spawn(const ProcessSpec& command);
 
-  Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)), status_(other.status_) {}
-  ~Child();
+  ChildProcess(ChildProcess&& other) noexcept : pid_(std::exchange(other.pid_, 0)), status_(other.status_) {}
+  ~ChildProcess();
 
   /// The wait status once it has ended.
   std::optional<int> poll();
@@ -57,7 +57,7 @@ class Child {
   [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
-  explicit Child(pid_t pid) : pid_(pid) {}
+  explicit ChildProcess(pid_t pid) : pid_(pid) {}
 
   pid_t pid_;
   std::optional<int> status_;
@@ -67,6 +67,6 @@ class Child {
 std::string describe_exit(int status);
 
 /// Runs a program and returns its standard output. If it fails, the error is its standard error.
-Result<std::string> run(Command command, const Cancel& cancel);
+Result<std::string> run_program(ProcessSpec command, const Cancel& cancel);
 
 }  // namespace feedline

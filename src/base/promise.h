@@ -12,12 +12,12 @@ namespace feedline {
 template <class T>
 class Promise {
  public:
-  void keep(T value) {
+  void set_value(T value) {
     {
       const MutexLock lock(mutex_);
       value_.emplace(std::move(value));
     }
-    kept_.notify_all();
+    value_set_.notify_all();
   }
 
   /// Nothing if cancelled first. `cancel` is also asked before the wait.
@@ -25,14 +25,15 @@ class Promise {
     const bool cancelled = cancel();
     MutexLock lock(mutex_);
     if (!cancelled) {
-      std::ignore = wait_for(kept_, lock, cancel, [&] FL_REQUIRES(mutex_) { return value_.has_value(); });
+      std::ignore =
+          wait_for(value_set_, lock, cancel, [&] FL_REQUIRES(mutex_) { return value_.has_value(); });
     }
     return value_;
   }
 
  private:
   Mutex mutex_;
-  std::condition_variable kept_;
+  std::condition_variable value_set_;
   std::optional<T> value_ FL_GUARDED_BY(mutex_);
 };
 

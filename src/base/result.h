@@ -52,9 +52,9 @@ inline bool is_outage(const Error& error) {
 }
 
 /// Puts the thing that failed in front of the cause: `result.transform_error(about(name))`.
-inline auto about(std::string thing) {
-  return [thing = std::move(thing)](Error error) {
-    error.message.insert(0, thing + ": ");
+inline auto with_context(std::string context) {
+  return [context = std::move(context)](Error error) {
+    error.message.insert(0, context + ": ");
     return error;
   };
 }

@@ -30,7 +30,7 @@ class SingleFlight {
       MutexLock lock(owner_.mutex_);
       const auto entry = owner_.pending_.extract(key_);
       lock.unlock();
-      entry.mapped()->result.keep(std::move(result_));
+      entry.mapped()->result.set_value(std::move(result_));
     }
 
     void set_result(Value result) { result_ = std::move(result); }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMaxDescriptors = 8;
 
-struct alignas(cmsghdr) Control : std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> {};
+struct alignas(cmsghdr) ControlMessageBuffer : std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> {};
 
 /// Calls `bind` or `connect`. The folder is reached through a descriptor, since an address holds 107 bytes.
 Result<Fd> socket_at(const std::filesystem::path& path, int (*call)(int, const sockaddr*, socklen_t)) {
@@ -32,7 +32,7 @@ Result<Fd> socket_at(const std::filesystem::path& path, int (*call)(int, const s
 
 }  // namespace
 
-Result<Fd> listen_at(const std::string& path) {
+Result<Fd> listen_unix(const std::string& path) {
   ::unlink(path.c_str());
   Fd socket = FL_TRY(socket_at(path, &::bind));
   if (::chmod(path.c_str(), S_IRUSR | S_IWUSR) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
@@ -41,7 +41,7 @@ Result<Fd> listen_at(const std::string& path) {
   return socket;
 }
 
-Result<Fd> connect_to(const std::string& path) {
+Result<Fd> connect_unix(const std::string& path) {
   return socket_at(path, &::connect);
 }
 
@@ -71,7 +71,7 @@ Result<> send_all(const Fd& socket, std::string_view bytes, std::span<const int>
     iovec piece{.iov_base = const_cast<char*>(bytes.data()),
                 .iov_len = bytes.size()};  // NOLINT(*-const-cast)
     msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
-    Control control{};
+    ControlMessageBuffer control{};
     if (!descriptors.empty()) {
       const std::size_t size = std::min(descriptors.size(), kMaxDescriptors) * sizeof(int);
       message.msg_control = control.data();
@@ -99,7 +99,7 @@ Result<> receive_all(const Fd& socket, std::span<char> buffer, std::vector<Fd>& 
       }
     }
     iovec piece{.iov_base = buffer.data(), .iov_len = buffer.size()};
-    Control control{};
+    ControlMessageBuffer control{};
     msghdr message{
         .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
     const ssize_t count = TEMP_FAILURE_RETRY(::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC));

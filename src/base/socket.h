@@ -12,10 +12,10 @@
 namespace feedline {
 
 /// The path may be of any length. The socket is its owner's alone, and replaces what was there.
-Result<Fd> listen_at(const std::string& path);
+Result<Fd> listen_unix(const std::string& path);
 
 /// Fails as `not_found` if nobody listens there.
-Result<Fd> connect_to(const std::string& path);
+Result<Fd> connect_unix(const std::string& path);
 
 /// Fails for a peer that is neither this user nor root.
 Result<Fd> accept_owner(const Fd& listener);

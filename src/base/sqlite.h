@@ -36,7 +36,7 @@ class Sqlite {
     void operator()(sqlite3_stmt* statement) const;
   };
 
-  [[nodiscard]] Result<> outcome(int code) const;
+  [[nodiscard]] Result<> to_result(int code) const;
 
   std::unique_ptr<sqlite3, Close> connection_;
   std::map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;

@@ -80,7 +80,7 @@ CommittedLog read_committed_log(const Fd& file) {
 }
 
 /// A file that is missing reads as an empty one.
-Result<Fd> open_if_there(const std::string& path) {
+Result<Fd> open_if_exists(const std::string& path) {
   Result<Fd> file = open_file(path, O_RDONLY);
   return file || file.error().kind != ErrorKind::not_found ? std::move(file) : Fd();
 }
@@ -197,8 +197,8 @@ bool has_damaged_log(const std::string& path) {
 }
 
 Result<> salvage_rows(const std::string& path, const SalvagedRowSink& sink) {
-  Fd file = FL_TRY(open_if_there(path));
-  const CommittedPages pages(std::move(file), FL_TRY(open_if_there(path + "-wal")));
+  Fd file = FL_TRY(open_if_exists(path));
+  const CommittedPages pages(std::move(file), FL_TRY(open_if_exists(path + "-wal")));
   // The first page holds only the header and the schema.
   for (std::uint32_t number = 2, last = pages.count(); number <= last; ++number) {
     FL_TRY(salvage_page(pages, pages.read(number), sink));

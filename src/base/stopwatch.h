@@ -8,19 +8,19 @@ namespace feedline {
 /// Adds up the time in which at least one lap is running. Thread-safe.
 class Stopwatch {
  public:
-  class Lap {
+  class Interval {
    public:
-    explicit Lap(Stopwatch& watch) : watch_(watch) {
+    explicit Interval(Stopwatch& watch) : watch_(watch) {
       const MutexLock lock(watch_.mutex_);
-      if (watch_.laps_++ == 0) {
+      if (watch_.running_++ == 0) {
         watch_.since_ = SteadyClock::now();
       }
     }
-    Lap(Lap&&) = delete;
-    ~Lap() {
+    Interval(Interval&&) = delete;
+    ~Interval() {
       const MutexLock lock(watch_.mutex_);
-      if (--watch_.laps_ == 0) {
-        watch_.ended_ += SteadyClock::now() - watch_.since_;
+      if (--watch_.running_ == 0) {
+        watch_.accumulated_ += SteadyClock::now() - watch_.since_;
       }
     }
 
@@ -30,14 +30,14 @@ class Stopwatch {
 
   [[nodiscard]] Duration elapsed() const {
     const MutexLock lock(mutex_);
-    return ended_ + (laps_ > 0 ? SteadyClock::now() - since_ : Duration());
+    return accumulated_ + (running_ > 0 ? SteadyClock::now() - since_ : Duration());
   }
 
  private:
   mutable Mutex mutex_;  // Guards all of the below.
-  unsigned laps_ = 0;
+  unsigned running_ = 0;
   Instant since_;
-  Duration ended_ = 0s;
+  Duration accumulated_ = 0s;
 };
 
 }  // namespace feedline

@@ -10,18 +10,19 @@
 namespace feedline {
 namespace {
 
-using Resolved = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+using AddressList = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
 
-Result<Resolved> resolve_host(const HostAndPort& place) {
+Result<AddressList> resolve_host(const HostAndPort& address) {
   const addrinfo wanted{.ai_flags = AI_NUMERICSERV,
-                        .ai_family = place.host.contains(':') ? AF_INET6 : AF_INET,
+                        .ai_family = address.host.contains(':') ? AF_INET6 : AF_INET,
                         .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int code = ::getaddrinfo(place.host.c_str(), std::to_string(place.port).c_str(), &wanted, &found);
+  if (const int code =
+          ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found);
       code != 0) {
     return fail(ErrorKind::failed, "{}", ::gai_strerror(code));
   }
-  return Resolved(found, &::freeaddrinfo);
+  return AddressList(found, &::freeaddrinfo);
 }
 
 }  // namespace
@@ -41,16 +42,16 @@ Result<HostAndPort> parse_host_and_port(std::string_view text) {
                      .port = *port};
 }
 
-Result<Listening> listen_on(const HostAndPort& place, Exposure exposure) {
-  const Resolved found =
-      FL_TRY(resolve_host(place).transform_error(about("cannot listen on " + place.text())));
-  auto* four = reinterpret_cast<sockaddr_in*>(found->ai_addr);
-  auto* six = reinterpret_cast<sockaddr_in6*>(found->ai_addr);
-  const bool is_six = found->ai_family == AF_INET6;
-  const bool is_loopback = is_six ? IN6_IS_ADDR_LOOPBACK(&six->sin6_addr)
-                                  : ntohl(four->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  if (!is_loopback && exposure == Exposure::loopback) {
-    return fail(ErrorKind::denied, "{} is beyond loopback", place.text());
+Result<ListeningSocket> listen_tcp(const HostAndPort& address, ListenScope scope) {
+  const AddressList found =
+      FL_TRY(resolve_host(address).transform_error(with_context("cannot listen on " + address.text())));
+  auto* ipv4 = reinterpret_cast<sockaddr_in*>(found->ai_addr);
+  auto* ipv6 = reinterpret_cast<sockaddr_in6*>(found->ai_addr);
+  const bool is_ipv6 = found->ai_family == AF_INET6;
+  const bool is_loopback = is_ipv6 ? IN6_IS_ADDR_LOOPBACK(&ipv6->sin6_addr)
+                                   : ntohl(ipv4->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  if (!is_loopback && scope == ListenScope::loopback) {
+    return fail(ErrorKind::denied, "{} is beyond loopback", address.text());
   }
 
   Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -59,23 +60,23 @@ Result<Listening> listen_on(const HostAndPort& place, Exposure exposure) {
       ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0 ||
       ::getsockname(socket.get(), found->ai_addr, &found->ai_addrlen) != 0) {
-    return fail(ErrorKind::failed, "{}", fail_errno("cannot listen on {}", place.text()).error().message);
+    return fail(ErrorKind::failed, "{}", fail_errno("cannot listen on {}", address.text()).error().message);
   }
-  return Listening{.socket = std::move(socket),
-                   .port = ntohs(is_six ? six->sin6_port : four->sin_port),
-                   .is_everywhere = is_six ? IN6_IS_ADDR_UNSPECIFIED(&six->sin6_addr)
-                                           : four->sin_addr.s_addr == INADDR_ANY};
+  return ListeningSocket{.socket = std::move(socket),
+                         .port = ntohs(is_ipv6 ? ipv6->sin6_port : ipv4->sin_port),
+                         .is_wildcard = is_ipv6 ? IN6_IS_ADDR_UNSPECIFIED(&ipv6->sin6_addr)
+                                                : ipv4->sin_addr.s_addr == INADDR_ANY};
 }
 
-Result<Fd> dial(const HostAndPort& place, Duration limit) {
-  const Resolved found = FL_TRY(resolve_host(place).transform_error(about(place.text())));
+Result<Fd> connect_tcp(const HostAndPort& address, Duration timeout) {
+  const AddressList found = FL_TRY(resolve_host(address).transform_error(with_context(address.text())));
   Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const timeval patience{.tv_sec = limit / 1s, .tv_usec = limit % 1s / 1us};
+  const timeval send_timeout{.tv_sec = timeout / 1s, .tv_usec = timeout % 1s / 1us};
   const int on = 1;
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &send_timeout, sizeof send_timeout);
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   if (::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0) {
-    return fail_system(errno == EINPROGRESS ? ETIMEDOUT : errno, place.text());
+    return fail_system(errno == EINPROGRESS ? ETIMEDOUT : errno, address.text());
   }
   return socket;
 }

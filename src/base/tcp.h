@@ -17,18 +17,18 @@ struct HostAndPort {
 /// HOST:PORT or [IPV6]:PORT. With no host, it stands for all of the machine's addresses.
 Result<HostAndPort> parse_host_and_port(std::string_view text);
 
-struct Listening {
+struct ListeningSocket {
   Fd socket;  ///< Accepting doesn't block.
   std::uint16_t port = 0;
-  bool is_everywhere = false;
+  bool is_wildcard = false;
 };
 
-enum class Exposure : std::uint8_t { loopback, any };
+enum class ListenScope : std::uint8_t { loopback, any };
 
 /// Port 0 stands for a free one. Fails as `denied` for an address beyond `exposure`, before it listens there.
-Result<Listening> listen_on(const HostAndPort& place, Exposure exposure);
+Result<ListeningSocket> listen_tcp(const HostAndPort& address, ListenScope scope);
 
 /// Connects, and gives up after `limit`. The socket blocks.
-Result<Fd> dial(const HostAndPort& place, Duration limit);
+Result<Fd> connect_tcp(const HostAndPort& address, Duration timeout);
 
 }  // namespace feedline

@@ -77,10 +77,10 @@ std::vector<std::string> entries_in(std::string_view list) {
   return {entries.begin(), entries.end()};
 }
 
-Result<std::vector<Network>> parse_networks(std::string_view list) {
-  std::vector<Network> networks;
+Result<std::vector<IpNetwork>> parse_networks(std::string_view list) {
+  std::vector<IpNetwork> networks;
   for (const std::string& entry : entries_in(list)) {
-    const std::optional<Network> network = Network::parse(entry);
+    const std::optional<IpNetwork> network = IpNetwork::parse(entry);
     if (!network) {
       return fail(ErrorKind::usage, "{} is no network. Write it as in 10.0.0.0/8", printable(entry));
     }
@@ -96,16 +96,16 @@ Result<RemoteHost> RemoteHost::of(const std::string& url) {
   if (server.empty()) {
     return fail(ErrorKind::failed, "the URL names no valid server");
   }
-  const HostAndPort place = FL_TRY(parse_host_and_port(server.substr(server.rfind('/') + 1)));
-  return RemoteHost{.host = std::string(trim(place.host, ".")),
-                    .port = place.port,
+  const HostAndPort parsed = FL_TRY(parse_host_and_port(server.substr(server.rfind('/') + 1)));
+  return RemoteHost{.host = std::string(trim(parsed.host, ".")),
+                    .port = parsed.port,
                     .has_tls = server.starts_with("https:")};
 }
 
 bool RemoteHost::is_listed_in(std::string_view no_proxy) const {
-  const std::optional<Network> address = Network::parse(host);
+  const std::optional<IpNetwork> address = IpNetwork::parse(host);
   return std::ranges::any_of(entries_in(no_proxy), [&](const std::string& entry) {
-    const std::optional<Network> network = Network::parse(entry);
+    const std::optional<IpNetwork> network = IpNetwork::parse(entry);
     return entry == "*" ||
            (address ? network && network->contains(*address) : is_in_domain(host, trim(entry, ".")));
   });
@@ -118,35 +118,36 @@ bool RemoteHost::is_cloud_storage() const {
                               [&](std::string_view domain) { return is_in_domain(host, domain); }));
 }
 
-Result<TenantGuard> TenantGuard::from(const Environment& environment) {
-  TenantGuard guard;
+Result<EgressGuard> EgressGuard::from(const Environment& environment) {
+  EgressGuard guard;
   for (const std::string& entry : entries_in(variable(environment, {"FEEDLINE_ALLOWED_HOSTS"}))) {
-    guard.allowed_.push_back(FL_TRY(parse_rule(entry).transform_error(about("tenantNetwork.allow"))));
+    guard.allowed_.push_back(FL_TRY(parse_rule(entry).transform_error(with_context("tenantNetwork.allow"))));
   }
   for (const char* name : kEndpointVariables) {
-    if (Result<Rule> rule = parse_rule(lower_case(variable(environment, {name})))) {
+    if (Result<AllowRule> rule = parse_rule(lower_case(variable(environment, {name})))) {
       rule->with_subdomains = true;  // A bucket's name may be part of the host's.
       guard.allowed_.push_back(*std::move(rule));
     }
   }
   guard.private_ = FL_TRY(parse_networks(variable(environment, {"FEEDLINE_PRIVATE_NETWORKS"}))
-                              .transform_error(about("tenantNetwork.private")));
+                              .transform_error(with_context("tenantNetwork.private")));
   guard.cluster_file_ = variable(environment, {"FEEDLINE_CLUSTER_NETWORKS"});
   return guard;
 }
 
-Result<TenantGuard::Rule> TenantGuard::parse_rule(std::string_view entry) {
-  Rule rule;
+Result<EgressGuard::AllowRule> EgressGuard::parse_rule(std::string_view entry) {
+  AllowRule rule;
   std::string host(trim(entry, "/"));
   if (host.contains("://")) {
     const RemoteHost server = RemoteHost::of(host).value_or(RemoteHost());
     host = server.host;
     rule.port = server.port;
-  } else if (const std::size_t colon = host.rfind(':'); colon != std::string::npos && !Network::parse(host)) {
+  } else if (const std::size_t colon = host.rfind(':');
+             colon != std::string::npos && !IpNetwork::parse(host)) {
     rule.port = parse_number<std::uint16_t>(std::string_view(host).substr(colon + 1)).value_or(0);
     host.resize(rule.port == 0 ? host.size() : colon);
   }
-  if (const std::optional<Network> network = Network::parse(trim(host, "[]"))) {
+  if (const std::optional<IpNetwork> network = IpNetwork::parse(trim(host, "[]"))) {
     rule.network = network->unwrapped();
     return rule;
   }
@@ -160,12 +161,12 @@ Result<TenantGuard::Rule> TenantGuard::parse_rule(std::string_view entry) {
   return rule;
 }
 
-Result<> TenantGuard::check(const RemoteHost& remote, const Network& address) const {
-  if (address.is_machines_own()) {
+Result<> EgressGuard::check(const RemoteHost& remote, const IpNetwork& address) const {
+  if (address.is_host_local()) {
     return fail(ErrorKind::failed, "that address is the node's own, which only an administrator may name");
   }
-  const Network reached = address.unwrapped();
-  const bool is_allowed = allows_name(remote) || std::ranges::any_of(allowed_, [&](const Rule& rule) {
+  const IpNetwork reached = address.unwrapped();
+  const bool is_allowed = allows_name(remote) || std::ranges::any_of(allowed_, [&](const AllowRule& rule) {
                             return rule.network && rule.network->contains(reached) &&
                                    (rule.port == 0 || rule.port == remote.port);
                           });
@@ -176,8 +177,8 @@ Result<> TenantGuard::check(const RemoteHost& remote, const Network& address) co
   return {};
 }
 
-Result<> TenantGuard::check_proxied(const RemoteHost& remote) const {
-  if (const std::optional<Network> address = Network::parse(remote.host)) {
+Result<> EgressGuard::check_proxied(const RemoteHost& remote) const {
+  if (const std::optional<IpNetwork> address = IpNetwork::parse(remote.host)) {
     return check(remote, *address);
   }
   if (allows_name(remote)) {
@@ -189,35 +190,36 @@ Result<> TenantGuard::check_proxied(const RemoteHost& remote) const {
     return fail(ErrorKind::failed, "{} is reached through the proxy, and so needs https. {}", remote.host,
                 kHowToAllow);
   }
-  const Result<std::vector<Network>> addresses = addresses_of(remote.host);
+  const Result<std::vector<IpNetwork>> addresses = addresses_of(remote.host);
   if (!addresses) {
     return fail(addresses.error().kind, "{}. {}", addresses.error().message, kHowToAllow);
   }
-  for (const Network& address : *addresses) {
+  for (const IpNetwork& address : *addresses) {
     FL_TRY(check(remote, address));
   }
   return {};
 }
 
-bool TenantGuard::allows_name(const RemoteHost& remote) const {
-  return remote.is_cloud_storage() || std::ranges::any_of(allowed_, [&](const Rule& rule) {
+bool EgressGuard::allows_name(const RemoteHost& remote) const {
+  return remote.is_cloud_storage() || std::ranges::any_of(allowed_, [&](const AllowRule& rule) {
            return !rule.network && (rule.port == 0 || rule.port == remote.port) &&
                   (rule.with_subdomains ? is_in_domain(remote.host, rule.name) : remote.host == rule.name);
          });
 }
 
-Result<bool> TenantGuard::is_private(const Network& address) const {
+Result<bool> EgressGuard::is_private(const IpNetwork& address) const {
   if (!address.is_global()) {
     return true;
   }
-  std::vector<Network> networks = FL_TRY(local_networks());
+  std::vector<IpNetwork> networks = FL_TRY(local_networks());
   networks.append_range(private_);
   // The file is missing until the controller has first looked at the cluster.
   if (const Result<std::string> listed = read_file(cluster_file_, kMiB);
       listed || listed.error().kind != ErrorKind::not_found) {
-    networks.append_range(FL_TRY(listed.and_then(parse_networks).transform_error(about(cluster_file_))));
+    networks.append_range(
+        FL_TRY(listed.and_then(parse_networks).transform_error(with_context(cluster_file_))));
   }
-  return std::ranges::any_of(networks, [&](const Network& network) { return network.contains(address); });
+  return std::ranges::any_of(networks, [&](const IpNetwork& network) { return network.contains(address); });
 }
 
 }  // namespace feedline

@@ -29,34 +29,34 @@ struct RemoteHost {
 };
 
 /// Thread-safe.
-class TenantGuard {
+class EgressGuard {
  public:
   /// Reads the administrator's lists FEEDLINE_ALLOWED_HOSTS and FEEDLINE_PRIVATE_NETWORKS. The endpoints that
   /// the environment names are allowed too. FEEDLINE_CLUSTER_NETWORKS names a file of more private networks,
   /// one on each line, which may change at any time.
-  static Result<TenantGuard> from(const Environment& environment);
+  static Result<EgressGuard> from(const Environment& environment);
 
   /// For a direct connection, once the host is resolved to `address`.
-  [[nodiscard]] Result<> check(const RemoteHost& remote, const Network& address) const;
+  [[nodiscard]] Result<> check(const RemoteHost& remote, const IpNetwork& address) const;
 
   /// For a request through a proxy, which resolves the host by itself.
   [[nodiscard]] Result<> check_proxied(const RemoteHost& remote) const;
 
  private:
   /// One entry of what is allowed. It has either a network or a name.
-  struct Rule {
-    std::optional<Network> network;
+  struct AllowRule {
+    std::optional<IpNetwork> network;
     std::string name;
     bool with_subdomains = false;
     std::uint16_t port = 0;  // 0 stands for all.
   };
 
-  static Result<Rule> parse_rule(std::string_view entry);
+  static Result<AllowRule> parse_rule(std::string_view entry);
   [[nodiscard]] bool allows_name(const RemoteHost& remote) const;
-  [[nodiscard]] Result<bool> is_private(const Network& address) const;
+  [[nodiscard]] Result<bool> is_private(const IpNetwork& address) const;
 
-  std::vector<Rule> allowed_;
-  std::vector<Network> private_;
+  std::vector<AllowRule> allowed_;
+  std::vector<IpNetwork> private_;
   std::string cluster_file_;
 };
 

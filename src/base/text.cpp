@@ -43,11 +43,11 @@ bool is_utf8(std::string_view text) {
          0;
 }
 
-std::string percent_encode(std::string_view text, std::string_view keep) {
+std::string percent_encode(std::string_view text, std::string_view unescaped) {
   const auto is_escaped = [&](char c) {
     const bool is_plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') ||
                           c == '-' || c == '.' || c == '_' || c == '~';
-    return !is_plain && !keep.contains(c);
+    return !is_plain && !unescaped.contains(c);
   };
   constexpr std::string_view kDigits = "0123456789ABCDEF";
   std::string encoded;

@@ -27,7 +27,7 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 std::string printable(std::string_view text);
 
 /// Escapes all but RFC 3986's unreserved characters and those in `keep`.
-std::string percent_encode(std::string_view text, std::string_view keep = "");
+std::string percent_encode(std::string_view text, std::string_view unescaped = "");
 
 /// What is no escape stays as it is.
 std::string percent_decode(std::string_view text);

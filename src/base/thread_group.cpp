@@ -11,16 +11,16 @@ namespace feedline {
 
 bool ThreadGroup::spawn(std::move_only_function<void()> work) {
   const MutexLock lock(mutex_);
-  members_.remove_if([](const Member& member) { return member.finished.load(); });
-  Member& member = members_.emplace_back();
+  threads_.remove_if([](const OwnedThread& owned) { return owned.finished.load(); });
+  OwnedThread& owned = threads_.emplace_back();
   try {
-    member.thread = std::jthread([&member, work = std::move(work)]() mutable {
+    owned.thread = std::jthread([&owned, work = std::move(work)]() mutable {
       work();
       work = nullptr;
-      member.finished = true;
+      owned.finished = true;
     });
   } catch (const std::system_error& error) {
-    members_.pop_back();
+    threads_.pop_back();
     log::warning("cannot start a thread: {}", error.what());
     return false;
   }
@@ -29,34 +29,34 @@ bool ThreadGroup::spawn(std::move_only_function<void()> work) {
 
 void ThreadGroup::join() {
   for (;;) {
-    std::list<Member> leaving;
+    std::list<OwnedThread> joining;
     const MutexLock lock(mutex_);  // Released first, so that those leaving may still spawn.
-    if (members_.empty()) {
+    if (threads_.empty()) {
       return;
     }
-    leaving.swap(members_);
+    joining.swap(threads_);
   }
 }
 
-Result<> side_by_side(std::size_t count, std::size_t width,
+Result<> parallel_for(std::size_t count, std::size_t concurrency,
                       const std::function<Result<>(std::size_t index)>& work) {
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> failed = false;
-  Result<> outcome;
-  const auto take_turns = [&] {
+  Result<> result;
+  const auto run_remaining = [&] {
     for (std::size_t index = next++; index < count && !failed; index = next++) {
       if (Result<> done = work(index); !done && !failed.exchange(true)) {
-        outcome = std::move(done);
+        result = std::move(done);
       }
     }
   };
   ThreadGroup others;
-  for (std::size_t started = 1; started < std::min(count, width); ++started) {
-    others.spawn(take_turns);
+  for (std::size_t started = 1; started < std::min(count, concurrency); ++started) {
+    others.spawn(run_remaining);
   }
-  take_turns();
+  run_remaining();
   others.join();
-  return outcome;
+  return result;
 }
 
 void wake_without_preempting() {
@@ -64,13 +64,13 @@ void wake_without_preempting() {
   ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
 }
 
-Ticker::Ticker(Duration interval, std::function<void()> chore)
-    : thread_([interval, chore = std::move(chore)](const std::stop_token& stop) {
+PeriodicTask::PeriodicTask(Duration interval, std::function<void()> task)
+    : thread_([interval, task = std::move(task)](const std::stop_token& stop) {
         Mutex mutex;
         std::condition_variable_any stopped;
         MutexLock lock(mutex);
         while (!stopped.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
-          chore();
+          task();
         }
       }) {}
 

@@ -26,26 +26,26 @@ class ThreadGroup {
   void join();
 
  private:
-  struct Member {
+  struct OwnedThread {
     std::atomic<bool> finished = false;
     std::jthread thread;
   };
 
   Mutex mutex_;
-  std::list<Member> members_;  // Guarded by mutex_.
+  std::list<OwnedThread> threads_;  // Guarded by mutex_.
 };
 
 /// Calls `work` for each index below `count`, up to `width` at once. The first error ends it.
-Result<> side_by_side(std::size_t count, std::size_t width,
+Result<> parallel_for(std::size_t count, std::size_t concurrency,
                       const std::function<Result<>(std::size_t index)>& work);
 
 /// When this thread wakes, it waits for its turn, and pushes no other off the processor.
 void wake_without_preempting();
 
 /// Runs a chore at intervals, on its own thread, until destroyed.
-class Ticker {
+class PeriodicTask {
  public:
-  Ticker(Duration interval, std::function<void()> chore);
+  PeriodicTask(Duration interval, std::function<void()> task);
 
  private:
   std::jthread thread_;

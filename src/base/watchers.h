@@ -10,19 +10,19 @@
 namespace feedline {
 
 /// Callbacks that wait for an event, by key. Thread-safe. It must outlive its watches.
-class Watchers {
+class KeyedCallbacks {
  public:
   /// Once the last copy is destroyed, the callback is not running and won't be called again.
-  using Watch = std::shared_ptr<void>;
+  using Registration = std::shared_ptr<void>;
 
   /// `callback` runs under this object's lock, so it must not add or end a watch.
-  [[nodiscard]] Watch add(std::string key, std::function<void()> callback) {
+  [[nodiscard]] Registration add(std::string key, std::function<void()> callback) {
     MutexLock lock(mutex_);
     const auto added = callbacks_.emplace(std::move(key), std::move(callback));
     lock.unlock();
-    return {this, [added](Watchers* watchers) {
-              const MutexLock ending(watchers->mutex_);
-              watchers->callbacks_.erase(added);
+    return {this, [added](KeyedCallbacks* self) {
+              const MutexLock ending(self->mutex_);
+              self->callbacks_.erase(added);
             }};
   }
 

@@ -26,17 +26,17 @@ Result<std::uint64_t> half_of_the_disk(const std::string& folder) {
 
 Cache::Cache(const Options& options)
     : folder_(options.folder),
-      disk_(*options.disk),
-      passing_(options.memory / kMemoryShares),
-      buffers_(options.memory / kMemoryShares),
+      disk_io_(*options.disk),
+      overflow_(options.memory / kMemoryShares),
+      download_buffers_(options.memory / kMemoryShares),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
-        return store_->reserve(bytes, {.even_busy = true});
+        return disk_cache_->reserve(bytes, {.may_evict_active = true});
       }) {}
 
 Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   std::unique_ptr<Cache> cache(new Cache(options));
   FL_TRY(make_private_folder(options.folder));
-  cache->lock_ = FL_TRY(lock_file(options.folder + "/lock"));
+  cache->folder_lock_ = FL_TRY(lock_file(options.folder + "/lock"));
   const std::uint64_t capacity =
       options.capacity > 0 ? options.capacity : FL_TRY(half_of_the_disk(options.folder));
   cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
@@ -44,35 +44,35 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
                                                 .disk_bytes = capacity / kCatalogShare,
                                                 .disk = options.disk}));
   const auto other_bytes = [self = cache.get()] {
-    return self->listings_->disk_bytes() + self->counters_.staged_bytes + self->counters_.sealed_bytes;
+    return self->listings_->disk_bytes() + self->counters_.staged_bytes + self->counters_.volume_bytes;
   };
-  cache->store_ = FL_TRY(Store::open(
+  cache->disk_cache_ = FL_TRY(DiskCache::open(
       {.folder = options.folder, .capacity = capacity, .other_bytes = other_bytes, .disk = options.disk}));
   return cache;
 }
 
 std::uint64_t Cache::evict(const std::string& origin, const std::string& path) {
-  passing_.erase_prefix(format_text("{}/{}", origin, path));
-  return store_->evict(origin, path);
+  overflow_.erase_prefix(format_text("{}/{}", origin, path));
+  return disk_cache_->evict(origin, path);
 }
 
 std::uint64_t Cache::room_for_pins() {
-  const std::uint64_t taken = store_->totals().pinned + counters_.sealed_bytes;
-  return store_->usable_bytes() - std::min(store_->usable_bytes(), taken);
+  const std::uint64_t taken = disk_cache_->totals().pinned + counters_.volume_bytes;
+  return disk_cache_->usable_bytes() - std::min(disk_cache_->usable_bytes(), taken);
 }
 
 void Cache::refresh(const std::string& origin, const std::string& path) {
-  listings_->expire(origin, as_prefix(path), ListingCache::Reach::tree);
+  listings_->expire(origin, as_prefix(path), ListingCache::Scope::tree);
   // The path may be new, and so may each folder on the way to it.
   for (std::string_view folder = path; !folder.empty();) {
     folder = parent_prefix(folder);
-    listings_->expire(origin, folder, ListingCache::Reach::folder);
+    listings_->expire(origin, folder, ListingCache::Scope::folder);
   }
 }
 
 void Cache::flush() {
   listings_->flush();
-  store_->flush();
+  disk_cache_->flush();
 }
 
 }  // namespace feedline

@@ -49,33 +49,33 @@ class Cache {
   [[nodiscard]] ClusterPlugin* cluster() const { return cluster_; }
   void set_cluster(ClusterPlugin* cluster) { cluster_ = cluster; }
 
-  [[nodiscard]] DiskIo& disk() const { return disk_; }
-  Store& store() { return *store_; }
+  [[nodiscard]] DiskIo& disk_io() const { return disk_io_; }
+  DiskCache& disk_cache() { return *disk_cache_; }
   ListingCache& listings() { return *listings_; }
-  Flights& flights() { return flights_; }
-  PassingChunks& passing() { return passing_; }
-  MemoryBudget& buffers() { return buffers_; }
-  Counters& counters() { return counters_; }
-  Meters& meters() { return meters_; }
-  Announcements& announcements() { return announcements_; }
-  Spools& spools() { return spools_; }
+  InFlightChunks& in_flight() { return in_flight_; }
+  OverflowCache& overflow() { return overflow_; }
+  MemoryBudget& download_buffers() { return download_buffers_; }
+  CacheCounters& counters() { return counters_; }
+  MeterSet& meters() { return meters_; }
+  AccessHints& access_hints() { return access_hints_; }
+  SpoolCache& spools() { return spools_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
 
  private:
   explicit Cache(const Options& options);
 
   const std::string folder_;
-  DiskIo& disk_;
-  Fd lock_;
-  Counters counters_;
-  Meters meters_;
+  DiskIo& disk_io_;
+  Fd folder_lock_;
+  CacheCounters counters_;
+  MeterSet meters_;
   std::unique_ptr<ListingCache> listings_;
-  std::unique_ptr<Store> store_;
-  Flights flights_;
-  PassingChunks passing_;
-  MemoryBudget buffers_;
-  Announcements announcements_;
-  Spools spools_;
+  std::unique_ptr<DiskCache> disk_cache_;
+  InFlightChunks in_flight_;
+  OverflowCache overflow_;
+  MemoryBudget download_buffers_;
+  AccessHints access_hints_;
+  SpoolCache spools_;
   ClusterPlugin* cluster_ = nullptr;
 };
 

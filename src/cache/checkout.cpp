@@ -11,7 +11,7 @@ constexpr Duration kPauseCheckInterval = 500ms;
 
 /// The record of a hold is renewed while the hold lasts. An older record is of a daemon that was stopped, and
 /// not of a worker that is being replaced.
-constexpr Duration kHoldRenewal = 1min;
+constexpr Duration kHoldRenewalInterval = 1min;
 constexpr Duration kHoldLifetime = 15min;
 constexpr const char* kHeldCommitName = "commit";
 
@@ -22,7 +22,7 @@ Catalog::Options options_for_head(Catalog::Options options) {
 
 }  // namespace
 
-Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, ResilientSource& source,
+Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
                    Scheduler& scheduler, ListingCache& listings)
     : branch_(branch),
       listings_(listings),
@@ -32,14 +32,16 @@ Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, Resili
 
 void Checkout::follow(const std::string& name, std::function<bool()> has_open_files) {
   // The origin differs from the source's, so that nothing which expires the source's listings reaches it.
-  const Identity record{.origin = "held+" + identity_.origin, .principal = identity_.principal + ' ' + name};
-  const Listed saved = listings_.find(record, "");
+  const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
+                                .principal = identity_.principal + ' ' + name};
+  const TimedListing saved = listings_.find(hold_key, "");
   const bool is_recent = saved.listing && WallClock::now() - saved.time < kHoldLifetime;
   {
     const MutexLock lock(mutex_);
-    record_ = record;
+    hold_key_ = hold_key;
     has_open_files_ = std::move(has_open_files);
-    if (const std::optional<Entry> held = is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
+    if (const std::optional<ListingEntry> held =
+            is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
       commit_ = held->version;
       branch_.check_out(commit_);
       hold_until(SteadyClock::now() + (has_open_files_ ? 0s : ttl_));
@@ -52,10 +54,10 @@ void Checkout::stop_following() {
   ticker_.reset();
   const MutexLock lock(mutex_);
   end_hold();
-  record_.reset();
+  hold_key_.reset();
 }
 
-void Checkout::note_read() {
+void Checkout::record_read() {
   const MutexLock lock(mutex_);
   hold_until(SteadyClock::now());
 }
@@ -71,7 +73,7 @@ Result<> Checkout::update(const Cancel& cancel) {
   if (can_move()) {
     const std::uint64_t releases = releases_;
     lock.unlock();
-    const Catalog::Found head = FL_TRY(head_.look_up("", BranchSource::kHeadKey, cancel));
+    const Catalog::ResolvedName head = FL_TRY(head_.look_up("", BranchSource::kHeadKey, cancel));
     if (!head.entry) {
       return fail(ErrorKind::failed, "the branch has no commit");
     }
@@ -117,19 +119,19 @@ void Checkout::check_for_pause() {
       end_hold();
     }
   }
-  if (is_held_ && SteadyClock::now() - saved_ > kHoldRenewal) {
+  if (is_held_ && SteadyClock::now() - hold_saved_at_ > kHoldRenewalInterval) {
     save_hold();
   }
 }
 
 bool Checkout::can_move() const {
-  return commit_.empty() || (record_ && !is_held_);
+  return commit_.empty() || (hold_key_ && !is_held_);
 }
 
 void Checkout::hold_until(Instant end) {
   read_until_ = std::max(read_until_, end);
   // After a release, readers of the old commit must not hold it again.
-  if (record_ && !is_held_ && !commit_.empty() && releases_at_last_move_ == releases_) {
+  if (hold_key_ && !is_held_ && !commit_.empty() && releases_at_last_move_ == releases_) {
     is_held_ = true;
     save_hold();
   }
@@ -139,15 +141,15 @@ void Checkout::save_hold() {
   Listing::Builder builder;
   builder.add_object(kHeldCommitName, {.version = commit_});
   listings_.put(
-      *record_, "",
+      *hold_key_, "",
       {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = WallClock::now()});
   listings_.flush();
-  saved_ = SteadyClock::now();
+  hold_saved_at_ = SteadyClock::now();
 }
 
 void Checkout::end_hold() {
   if (std::exchange(is_held_, false)) {
-    listings_.erase(*record_, "");
+    listings_.erase(*hold_key_, "");
   }
 }
 

@@ -15,7 +15,7 @@ namespace feedline {
 class Checkout final : public CommitSelector {
  public:
   /// `options` are those of the view's catalog, and `source` is what wraps `branch`.
-  Checkout(BranchSource& branch, const Catalog::Options& options, ResilientSource& source,
+  Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
            Scheduler& scheduler, ListingCache& listings);
   ~Checkout() override { stop_following(); }
 
@@ -27,7 +27,7 @@ class Checkout final : public CommitSelector {
   void follow(const std::string& name, std::function<bool()> has_open_files = {});
   void stop_following();
 
-  void note_read();
+  void record_read();
 
   /// Lets the next `update` move to the head, also while there are readers.
   void release();
@@ -47,22 +47,23 @@ class Checkout final : public CommitSelector {
 
   BranchSource& branch_;
   ListingCache& listings_;
-  const Identity identity_;
+  const SourceIdentity identity_;
   const Duration ttl_;
   Catalog head_;  // Caches the branch's head as the version of its one entry.
 
   Mutex mutex_;  // Guards all of the below but ticker_.
   std::string commit_;
   Instant head_valid_until_;
-  std::optional<Identity> record_;  // What the hold is filed under. Nothing unless the branch is followed.
+  std::optional<SourceIdentity>
+      hold_key_;  // What the hold is filed under. Nothing unless the branch is followed.
   std::function<bool()> has_open_files_;
   bool is_held_ = false;
   Instant read_until_;
-  Instant saved_;
+  Instant hold_saved_at_;
   std::uint64_t releases_ = 0;
   std::uint64_t releases_at_last_move_ = 0;
 
-  std::optional<Ticker> ticker_;
+  std::optional<PeriodicTask> ticker_;
 };
 
 }  // namespace feedline

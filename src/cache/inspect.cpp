@@ -8,11 +8,11 @@ namespace feedline {
 namespace {
 
 /// A user is waiting, who would rather hear of an outage than sit through it.
-constexpr Duration kDeadline = 6s;
-constexpr Duration kStallLimit = 2s;
+constexpr Duration kInspectionTimeout = 6s;
+constexpr Duration kInspectionStallTimeout = 2s;
 
 /// Below this size, the kernel's reading a file by itself saves less than the file's `open` costs.
-constexpr std::uint64_t kLargeBytes = 32 * kMiB;
+constexpr std::uint64_t kLargeObjectBytes = 32 * kMiB;
 constexpr std::size_t kManyObjects = 100;
 
 /// A store may answer with empty pages before the first name.
@@ -26,7 +26,8 @@ Result<ListPage> first_page(Source& source, ListRequest request, const Cancel& c
   }
 }
 
-Result<Inspection> look(Source& source, const Address& address, IfEmpty if_empty, const Cancel& cancel) {
+Result<Inspection> inspect_source(Source& source, const SourceAddress& address, IfEmpty if_empty,
+                                  const Cancel& cancel) {
   const std::string prefix = as_prefix(address.path);
   const Result<ListPage> top = first_page(source, {.prefix = prefix}, cancel);
   if (top && (!top->objects.empty() || !top->folders.empty())) {
@@ -38,7 +39,7 @@ Result<Inspection> look(Source& source, const Address& address, IfEmpty if_empty
     }
     return Inspection{.only_small_files =
                           seen.size() >= kManyObjects && std::ranges::all_of(seen, [](const auto& object) {
-                            return object.size < kLargeBytes;
+                            return object.size < kLargeObjectBytes;
                           })};
   }
   if (!address.path.empty() && (top || top.error().kind == ErrorKind::denied)) {
@@ -61,9 +62,9 @@ Result<Inspection> look(Source& source, const Address& address, IfEmpty if_empty
               "there is nothing there. Check the spelling, in which letter case counts");
 }
 
-Result<std::string> read_a_byte(Source& source, const Address& address, const Cancel& cancel) {
+Result<std::string> read_a_byte(Source& source, const SourceAddress& address, const Cancel& cancel) {
   const std::vector<ObjectInfo> objects =
-      FL_TRY(look(source, address, IfEmpty::fail, cancel)).single_object
+      FL_TRY(inspect_source(source, address, IfEmpty::fail, cancel)).single_object
           ? std::vector{FL_TRY(source.stat(address.path, cancel))}
           : FL_TRY(first_page(source, {.prefix = as_prefix(address.path), .recursive = true}, cancel))
                 .objects;
@@ -79,50 +80,53 @@ Result<std::string> read_a_byte(Source& source, const Address& address, const Ca
       .key = object->key, .version = object->version, .size = object->size, .length = 1};
   FL_TRY(source.read(
                    request, [](std::string_view) { return Result<>(); }, cancel)
-             .transform_error(about(printable(object->key))));
+             .transform_error(with_context(printable(object->key))));
   return object->key;
 }
 
 /// Opens the source, and gives `question` a few seconds with it.
 template <class T>
-Result<T> ask_briefly(const Address& address, const Caller& caller, Spools& spools, const Cancel& cancel,
-                      const std::function<Result<T>(Source&, const Identity&, const Cancel&)>& question) {
-  const Instant deadline = SteadyClock::now() + kDeadline;
+Result<T> probe_with_timeout(
+    const SourceAddress& address, const Caller& caller, SpoolCache& spools, const Cancel& cancel,
+    const std::function<Result<T>(Source&, const SourceIdentity&, const Cancel&)>& probe) {
+  const Instant deadline = SteadyClock::now() + kInspectionTimeout;
   // A file whose size only a download tells may take longer, as long as bytes arrive.
   const auto is_arriving = [&] {
-    return address.scheme.starts_with("http") && SteadyClock::now() - spools.last_arrival() < kStallLimit;
+    return address.scheme.starts_with("http") &&
+           SteadyClock::now() - spools.last_progress() < kInspectionStallTimeout;
   };
   const Cancel stop = [&] { return (SteadyClock::now() > deadline && !is_arriving()) || cancel(); };
-  Result<T> answer =
+  Result<T> result =
       open_source(address, caller, std::nullopt, spools, stop).and_then([&](OpenedSource opened) {
-        ResilientSource source(with_escaped_names(std::move(opened.source)), {.stall_limit = kStallLimit});
-        return question(source, opened.identity, stop);
+        RetryingSource source(with_escaped_names(std::move(opened.source)),
+                              {.stall_timeout = kInspectionStallTimeout});
+        return probe(source, opened.identity, stop);
       });
-  if (!answer && answer.error().kind == ErrorKind::cancelled && !cancel()) {
-    answer = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", answer.error().message);
+  if (!result && result.error().kind == ErrorKind::cancelled && !cancel()) {
+    result = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", result.error().message);
   }
-  return answer.transform_error(about(address.text()));
+  return result.transform_error(with_context(address.text()));
 }
 
 }  // namespace
 
-Result<Inspection> inspect(const Address& address, const Caller& caller, Spools& spools, const Cancel& cancel,
-                           IfEmpty if_empty) {
-  const auto question = [&](Source& source, const Identity& identity,
-                            const Cancel& stop) -> Result<Inspection> {
-    Inspection seen = FL_TRY(look(source, address, if_empty, stop));
+Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
+                           const Cancel& cancel, IfEmpty if_empty) {
+  const auto probe = [&](Source& source, const SourceIdentity& identity,
+                         const Cancel& stop) -> Result<Inspection> {
+    Inspection seen = FL_TRY(inspect_source(source, address, if_empty, stop));
     seen.identity = identity;
     return seen;
   };
-  return ask_briefly<Inspection>(address, caller, spools, cancel, question);
+  return probe_with_timeout<Inspection>(address, caller, spools, cancel, probe);
 }
 
-Result<std::string> try_reading(const Address& address, const Caller& caller, Spools& spools,
+Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
                                 const Cancel& cancel) {
-  return ask_briefly<std::string>(address, caller, spools, cancel,
-                                  [&](Source& source, const Identity&, const Cancel& stop) {
-                                    return read_a_byte(source, address, stop);
-                                  });
+  return probe_with_timeout<std::string>(address, caller, spools, cancel,
+                                         [&](Source& source, const SourceIdentity&, const Cancel& stop) {
+                                           return read_a_byte(source, address, stop);
+                                         });
 }
 
 }  // namespace feedline

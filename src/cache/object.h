@@ -15,10 +15,10 @@ inline constexpr std::uint64_t kChunkBytes = kMiB;
 
 /// Chunks are fetched ahead in aligned groups. At 80 MB/s and 20 ms, a request for one is sending for
 /// five sixths of its time.
-inline constexpr std::uint64_t kGroupChunks = 8;
+inline constexpr std::uint64_t kChunksPerGroup = 8;
 
 /// Adjacent chunks of an object.
-struct Run {
+struct ChunkRange {
   std::uint64_t first = 0;
   std::uint64_t count = 0;
 };
@@ -39,7 +39,7 @@ struct Object {
   }
 
   /// What lies within the object of a run that begins there.
-  [[nodiscard]] Run clamped(Run run) const {
+  [[nodiscard]] ChunkRange clamped(ChunkRange run) const {
     return {.first = run.first, .count = std::min(run.count, chunks() - run.first)};
   }
 

@@ -12,6 +12,6 @@ inline constexpr std::size_t kMaxPrefetchedPaths = 200'000;
 
 /// Returns when the reader is through, or has been idle for long. The paths are relative to the view's root.
 /// One that is missing or can't be read is left for the reader to find out.
-Result<> prefetch(View& view, std::span<const std::string> paths, const Cancel& cancel);
+Result<> prefetch_paths(View& view, std::span<const std::string> paths, const Cancel& cancel);
 
 }  // namespace feedline

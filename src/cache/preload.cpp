@@ -8,21 +8,21 @@ constexpr std::uint64_t kMaxFailures = 100;
 
 }  // namespace
 
-Result<> Preload::survey(const Cancel& cancel) {
-  Store& store = view_.cache().store();
-  const Store::Totals totals = store.totals();
+Result<> Preload::scan(const Cancel& cancel) {
+  DiskCache& disk_cache = view_.cache().disk_cache();
+  const DiskCache::Totals totals = disk_cache.totals();
   std::uint64_t needed = 0;
   const Visitor count = [&](const Object& object) -> Result<> {
     ++files_;
     bytes_ += object.size;
     if (pins() && object.size > 0) {
-      const std::optional<Record> record = store.find(object);
+      const std::optional<CacheRecord> record = disk_cache.find(object);
       const std::uint64_t share =
-          is_spread() ? view_.peers()->own_share(object, options_.replicas) : object.size;
-      needed +=
-          share > 0
-              ? Space::cost_of(share - std::min(share, record && record->is_pinned() ? record->held : 0))
-              : 0;
+          is_distributed() ? view_.peers()->local_share(object, options_.replicas) : object.size;
+      needed += share > 0
+                    ? DiskSpace::cost_of(
+                          share - std::min(share, record && record->is_pinned() ? record->cached_bytes : 0))
+                    : 0;
     }
     return {};
   };
@@ -32,54 +32,55 @@ Result<> Preload::survey(const Cancel& cancel) {
                 "a pin of {} does not fit a cache of {}, of which {} is pinned. Raise --cache-size, or evict "
                 "another pin",
                 format_size(bytes_), format_size(totals.capacity),
-                format_size(totals.pinned + view_.cache().counters().sealed_bytes));
+                format_size(totals.pinned + view_.cache().counters().volume_bytes));
   }
-  surveyed_ = true;
+  scanned_ = true;
   return {};
 }
 
 Result<> Preload::fetch(const Cancel& cancel) {
-  Store& store = view_.cache().store();
+  DiskCache& disk_cache = view_.cache().disk_cache();
   const Cancel stop = [&] { return given_up_ || cancel(); };
   // What is cached of a pin is pinned first, so that fetching the rest may displace anything else.
-  if (pins() && !is_spread()) {
+  if (pins() && !is_distributed()) {
     const Visitor pin = [&](const Object& object) -> Result<> {
-      store.pin(object, options_.pinned_until);
+      disk_cache.pin(object, options_.pinned_until);
       return {};
     };
     FL_TRY(for_each_object(pin, cancel));
   }
-  const Claim claim{.spared = pins() ? "" : keys_under(view_.origin(), view_.root()),
-                    .even_busy = true,
-                    .pinned_until = options_.pinned_until};
-  Sweep::Options how{.priority = Priority::declared,
-                     .terms = {.claim = claim, .see_through = true},
-                     .cancel = stop,
-                     .on_part = std::bind_front(&Preload::note_part, this)};
-  if (is_spread()) {
-    how.fetch = [&](const Object& object, Run run, const Cancel& ended) {
-      return view_.peers()->replicate(view_.fetcher(), object, run, claim, options_.replicas, ended);
+  const AdmissionOptions admission{
+      .protected_prefix = pins() ? "" : record_prefix_of_folder(view_.origin(), view_.root()),
+      .may_evict_active = true,
+      .pinned_until = options_.pinned_until};
+  BulkFetch::Options bulk_options{.priority = Priority::requested,
+                                  .fetch_options = {.admission = admission, .wait_for_others = true},
+                                  .cancel = stop,
+                                  .on_part = std::bind_front(&Preload::record_part, this)};
+  if (is_distributed()) {
+    bulk_options.fetch = [&](const Object& object, ChunkRange range, const Cancel& ended) {
+      return view_.peers()->replicate(view_.fetcher(), object, range, admission, options_.replicas, ended);
     };
   }
-  Sweep sweep(view_.fetcher(), view_.scheduler(), std::move(how));
-  const Result<> fed = for_each_object([&](const Object& object) { return sweep.add(object); }, stop);
-  sweep.wait();
+  BulkFetch bulk_fetch(view_.fetcher(), view_.scheduler(), std::move(bulk_options));
+  const Result<> added = for_each_object([&](const Object& object) { return bulk_fetch.add(object); }, stop);
+  bulk_fetch.wait();
   if (const MutexLock lock(mutex_); first_error_ && !cancel()) {
     return fail(first_error_->kind, "{}{}", first_error_->message,
                 failures_ > 1 ? format_text(" ({} more requests failed)", failures_ - 1) : "");
   }
-  if (sweep.is_full() && pins()) {
+  if (bulk_fetch.is_full() && pins()) {
     return fail(ErrorKind::too_large,
                 "the cache has no room for the rest of the pin. Check its disk and the other pins");
   }
-  if (!sweep.is_full()) {
-    FL_TRY(fed);
+  if (!bulk_fetch.is_full()) {
+    FL_TRY(added);
   }
   // So that the kernel may read a model by itself from its first open. A dataset would take too long.
   return for_each_object(
       [&](const Object& object) -> Result<> {
         if (!object.is_small() && is_weights(object.key)) {
-          store.verify(object, cancel);
+          disk_cache.verify(object, cancel);
         }
         return cancel() ? cancelled() : Result<>();
       },
@@ -87,11 +88,11 @@ Result<> Preload::fetch(const Cancel& cancel) {
 }
 
 Preload::Progress Preload::progress() const {
-  return {.files = files_, .bytes = bytes_, .done_bytes = done_bytes_, .surveyed = surveyed_};
+  return {.files = files_, .bytes = bytes_, .done_bytes = done_bytes_, .scanned = scanned_};
 }
 
 Result<> Preload::for_each_object(const Visitor& visit, const Cancel& cancel) {
-  const Walker::Visitor visit_entry = [&](const std::string& prefix, const Entry& entry) {
+  const TreeWalker::Visitor visit_entry = [&](const std::string& prefix, const ListingEntry& entry) {
     return visit(object_for(view_.origin(), prefix, entry));
   };
   if (!options_.paths) {
@@ -103,37 +104,38 @@ Result<> Preload::for_each_object(const Visitor& visit, const Cancel& cancel) {
   return {};
 }
 
-Result<> Preload::visit_path(const std::string& path, const Walker::Visitor& visit, const Cancel& cancel) {
+Result<> Preload::visit_path(const std::string& path, const TreeWalker::Visitor& visit,
+                             const Cancel& cancel) {
   const std::string key = view_.root() + path;
   if (!path.empty()) {
     const std::string folder(parent_prefix(key));
-    const Catalog::Found found = FL_TRY(view_.catalog()
-                                            .look_up(folder, key.substr(folder.size()), cancel)
-                                            .transform_error(about(printable(path))));
+    const Catalog::ResolvedName found = FL_TRY(view_.catalog()
+                                                   .look_up(folder, key.substr(folder.size()), cancel)
+                                                   .transform_error(with_context(printable(path))));
     if (!found.entry) {
       return fail(ErrorKind::not_found, "{} is in the list, but not in the source", printable(path));
     }
-    if (found.entry->kind != Kind::folder) {
+    if (found.entry->kind != EntryKind::folder) {
       return visit(folder, *found.entry);
     }
   }
-  const Walker::OnError give_up = [](Error error) { return Result<>(std::unexpect, std::move(error)); };
+  const TreeWalker::OnError give_up = [](Error error) { return Result<>(std::unexpect, std::move(error)); };
   return view_.walker().walk(path.empty() ? key : key + '/', visit, give_up, cancel);
 }
 
-void Preload::note_part(const Object& object, std::uint64_t bytes, const Result<>& outcome) {
-  if (outcome) {
+void Preload::record_part(const Object& object, std::uint64_t bytes, const Result<>& result) {
+  if (result) {
     // A reader may have fetched it meanwhile, with no pin.
-    if (pins() && !is_spread()) {
-      view_.cache().store().pin(object, options_.pinned_until);
+    if (pins() && !is_distributed()) {
+      view_.cache().disk_cache().pin(object, options_.pinned_until);
     }
     done_bytes_ += bytes;
     return;
   }
   const MutexLock lock(mutex_);
-  if (outcome.error().kind != ErrorKind::cancelled) {
-    first_error_ = first_error_.value_or(about(printable(object.key))(outcome.error()));
-    given_up_ = given_up_ || ++failures_ >= kMaxFailures || is_outage(outcome.error());
+  if (result.error().kind != ErrorKind::cancelled) {
+    first_error_ = first_error_.value_or(with_context(printable(object.key))(result.error()));
+    given_up_ = given_up_ || ++failures_ >= kMaxFailures || is_outage(result.error());
   }
 }
 

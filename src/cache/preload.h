@@ -25,13 +25,13 @@ class Preload {
     std::uint64_t files = 0;  ///< This and `bytes` grow until the survey is over.
     std::uint64_t bytes = 0;
     std::uint64_t done_bytes = 0;
-    bool surveyed = false;
+    bool scanned = false;
   };
 
   Preload(View& view, Options options) : view_(view), options_(std::move(options)) {}
 
   /// Finds out what there is to fetch. Refuses a path that is missing, and a pin that can't fit.
-  Result<> survey(const Cancel& cancel);
+  Result<> scan(const Cancel& cancel);
 
   /// Without a pin, it ends early and well when the cache is full, which the progress shows.
   Result<> fetch(const Cancel& cancel);
@@ -43,9 +43,9 @@ class Preload {
   using Visitor = std::function<Result<>(const Object& object)>;
 
   Result<> for_each_object(const Visitor& visit, const Cancel& cancel);
-  Result<> visit_path(const std::string& path, const Walker::Visitor& visit, const Cancel& cancel);
-  void note_part(const Object& object, std::uint64_t bytes, const Result<>& outcome);
-  [[nodiscard]] bool is_spread() const { return view_.peers() != nullptr && !options_.here; }
+  Result<> visit_path(const std::string& path, const TreeWalker::Visitor& visit, const Cancel& cancel);
+  void record_part(const Object& object, std::uint64_t bytes, const Result<>& result);
+  [[nodiscard]] bool is_distributed() const { return view_.peers() != nullptr && !options_.here; }
   [[nodiscard]] bool pins() const { return options_.pinned_until != WallTime(); }
 
   View& view_;
@@ -53,7 +53,7 @@ class Preload {
   std::atomic<std::uint64_t> files_ = 0;
   std::atomic<std::uint64_t> bytes_ = 0;
   std::atomic<std::uint64_t> done_bytes_ = 0;
-  std::atomic<bool> surveyed_ = false;
+  std::atomic<bool> scanned_ = false;
   std::atomic<bool> given_up_ = false;
 
   Mutex mutex_;

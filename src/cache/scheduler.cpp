@@ -9,7 +9,7 @@ namespace {
 constexpr unsigned kMaxQueuedWeight = 512;
 
 constexpr unsigned kReaderHeadroom = 64;
-constexpr Duration kIdleLimit = 5s;
+constexpr Duration kThreadIdleTimeout = 5s;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ bool Scheduler::try_submit(Priority priority, unsigned weight, Job job) {
 bool Scheduler::submit(Priority priority, unsigned weight, Job job, const Cancel& cancel) {
   MutexLock lock(mutex_);
   Queue& queue = queues_[std::to_underlying(priority)];
-  return wait_for(drained_, lock, cancel, [&] { return queue.weight < kMaxQueuedWeight; }) &&
+  return wait_for(queue_drained_, lock, cancel, [&] { return queue.weight < kMaxQueuedWeight; }) &&
          push(queue, weight, std::move(job));
 }
 
@@ -31,7 +31,7 @@ void Scheduler::stop() {
     const MutexLock lock(mutex_);
     stopped_ = true;
   }
-  startable_.notify_all();
+  job_startable_.notify_all();
   threads_.join();
 }
 
@@ -41,7 +41,7 @@ bool Scheduler::push(Queue& queue, unsigned weight, Job job) {
   }
   queue.jobs.push_back({weight, std::move(job)});
   queue.weight += weight;
-  call_thread();
+  wake_thread();
   return true;
 }
 
@@ -55,47 +55,47 @@ Scheduler::Queue* Scheduler::next_queue() {
   return nullptr;
 }
 
-void Scheduler::call_thread() {
-  if (calling_ || next_queue() == nullptr) {
+void Scheduler::wake_thread() {
+  if (is_waking_ || next_queue() == nullptr) {
     return;
   }
-  if (idle_ > 0) {
-    calling_ = true;
-    startable_.notify_one();
+  if (idle_threads_ > 0) {
+    is_waking_ = true;
+    job_startable_.notify_one();
   } else if (!stopped_) {
-    calling_ = threads_.spawn([this] { work(); });
+    is_waking_ = threads_.spawn([this] { run_jobs(); });
   }
 }
 
-void Scheduler::work() {
+void Scheduler::run_jobs() {
   MutexLock lock(mutex_);
-  calling_ = false;
-  for (bool rested = false;;) {
+  is_waking_ = false;
+  for (bool timed_out = false;;) {
     Queue* queue = next_queue();
     if (queue == nullptr) {
-      if (stopped_ || rested) {
+      if (stopped_ || timed_out) {
         return;
       }
-      ++idle_;
-      rested = startable_.wait_for(lock, kIdleLimit) == std::cv_status::timeout;
-      --idle_;
-      calling_ = false;
+      ++idle_threads_;
+      timed_out = job_startable_.wait_for(lock, kThreadIdleTimeout) == std::cv_status::timeout;
+      --idle_threads_;
+      is_waking_ = false;
       continue;
     }
-    Waiting next = std::move(queue->jobs.front());
+    QueuedJob next = std::move(queue->jobs.front());
     queue->jobs.pop_front();
     queue->weight -= next.weight;
     running_weight_ += next.weight;
     // Waking a producer once per half queue, not once per job, saves thousands of switches a second.
     if (queue->weight <= kMaxQueuedWeight / 2) {
-      drained_.notify_all();
+      queue_drained_.notify_all();
     }
-    call_thread();
+    wake_thread();
     lock.unlock();
     std::exchange(next.job, nullptr)();
     lock.lock();
     running_weight_ -= next.weight;
-    rested = false;
+    timed_out = false;
   }
 }
 

@@ -14,7 +14,7 @@
 namespace feedline {
 
 /// The most urgent first.
-enum class Priority : std::uint8_t { reader, declared, read_ahead, guess };
+enum class Priority : std::uint8_t { reader, requested, readahead, prefetch };
 
 /// Runs one source's requests on threads that come and go with the load. Thread-safe.
 ///
@@ -41,31 +41,31 @@ class Scheduler {
   [[nodiscard]] const Cancel& stopping() const { return stopping_; }
 
  private:
-  struct Waiting {
+  struct QueuedJob {
     unsigned weight;
     Job job;
   };
   struct Queue {
-    std::deque<Waiting> jobs;
+    std::deque<QueuedJob> jobs;
     unsigned weight = 0;
   };
 
   bool push(Queue& queue, unsigned weight, Job job);
   Queue* next_queue();
-  void call_thread();
-  void work();
+  void wake_thread();
+  void run_jobs();
 
   const std::function<unsigned()> window_;
   std::atomic<bool> stopped_ = false;
   const Cancel stopping_ = [this] { return stopped_.load(); };
 
   Mutex mutex_;  // Guards all of the below but threads_.
-  std::condition_variable startable_;
-  std::condition_variable drained_;
+  std::condition_variable job_startable_;
+  std::condition_variable queue_drained_;
   std::array<Queue, 4> queues_;
   unsigned running_weight_ = 0;
-  unsigned idle_ = 0;
-  bool calling_ = false;  // A thread is on its way, and will call the next.
+  unsigned idle_threads_ = 0;
+  bool is_waking_ = false;  // A thread is on its way, and will call the next.
   ThreadGroup threads_;
 };
 

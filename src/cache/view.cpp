@@ -7,7 +7,7 @@ namespace feedline {
 namespace {
 
 /// A check is bound by the disk and the processor, which it shares with the readers.
-constexpr std::size_t kMaxVerifying = 4;
+constexpr std::size_t kMaxConcurrentVerifications = 4;
 
 BranchSource* as_branch(Source& source) {
   auto* branch = dynamic_cast<BranchSource*>(&source);
@@ -24,23 +24,25 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       branch_(as_branch(*opened.source)),
       source_(with_escaped_names(std::move(opened.source)), options.resilience),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
-      scheduler_([this] { return source_.health().window(); }),
+      scheduler_([this] { return source_.congestion().window(); }),
       checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
                                                                 source_, scheduler_, cache.listings())
                                    : nullptr),
       catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
       walker_(catalog_, scheduler_),
-      permit_(options.ttl, peers_ && identity_.is_local ? Permit::Reach::folder : Permit::Reach::source,
-              source_, scheduler_),
-      fetcher_(cache, opened.identity, source_, permit_, peers_.get(), *meter_),
-      guesses_(fetcher_, scheduler_),
-      epochs_(root_, catalog_, walker_, guesses_),
-      large_files_(catalog_, fetcher_, scheduler_, guesses_),
-      tap_(options.meter ? tap(options.single_object ? options.path : root_, *meter_) : nullptr) {}
+      auth_cache_(options.ttl,
+                  peers_ && identity_.is_local ? AuthCache::Scope::folder : AuthCache::Scope::source, source_,
+                  scheduler_),
+      fetcher_(cache, opened.identity, source_, auth_cache_, peers_.get(), *meter_),
+      prefetch_runner_(fetcher_, scheduler_),
+      dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
+      large_file_prefetcher_(catalog_, fetcher_, scheduler_, prefetch_runner_),
+      subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
+                                  : nullptr) {}
 
 View::~View() {
   scheduler_.stop();
-  guesses_.join();
+  prefetch_runner_.join();
 }
 
 Catalog::Options View::catalog_options(const Options& options, Checkout* checkout) const {
@@ -50,88 +52,89 @@ Catalog::Options View::catalog_options(const Options& options, Checkout* checkou
           .only_key = options.single_object ? options.path : "",
           .outage_after = options.outage_after,
           .peers = peers_ && !options.single_object ? &cache_.cluster()->listing_peers() : nullptr,
-          .waits = &meter_->remote_wait,
+          .wait_stopwatch = &meter_->remote_wait,
           .commits = checkout};
 }
 
-void View::note_read() {
+void View::hold_commit() {
   if (checkout_) {
-    checkout_->note_read();
+    checkout_->record_read();
   }
 }
 
-Meters::Tap View::tap(std::string prefix, Meter& meter) {
-  return cache_.meters().tap({.origin = origin(), .prefix = std::move(prefix), .health = &source_.health()},
-                             meter);
+MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
+  return cache_.meters().subscribe(
+      {.origin = origin(), .prefix = std::move(prefix), .health = &source_.congestion()}, meter);
 }
 
 Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std::span<char> out,
-                                 const Cancel& cancel, Guessing guessing) {
+                                 const Cancel& cancel, Prefetching prefetching) {
   const std::uint64_t total = std::min(out.size(), object.size - std::min(offset, object.size));
   for (std::uint64_t done = 0; done < total;) {
     const std::uint64_t count = std::min(total - done, kChunkBytes - ((offset + done) % kChunkBytes));
-    const Result<> outcome = read_in_chunk(object, offset + done, out.subspan(done, count), cancel, guessing);
-    if (!outcome && outcome.error().kind == ErrorKind::stale) {
-      cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Reach::folder);
+    const Result<> result =
+        read_in_chunk(object, offset + done, out.subspan(done, count), cancel, prefetching);
+    if (!result && result.error().kind == ErrorKind::stale) {
+      cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Scope::folder);
     }
-    FL_TRY(outcome);
-    note_read();
+    FL_TRY(result);
+    hold_commit();
     done += count;
   }
   return total;
 }
 
 Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
-                             const Cancel& cancel, Guessing guessing) {
+                             const Cancel& cancel, Prefetching prefetching) {
   const bool missed = !FL_TRY(fetcher_.read_cached(object, offset, out, cancel));
-  cache_.store().note_read(object, missed ? out.size() : 0);
+  cache_.disk_cache().record_read(object, missed ? out.size() : 0);
   (missed ? cache_.counters().miss_bytes : cache_.counters().hit_bytes) += out.size();
   if (!missed && offset % kChunkBytes == 0) {
-    meter_->working_set.note_hit(object, offset / kChunkBytes);
+    meter_->working_set.record_hit(object, offset / kChunkBytes);
   }
   // The guesses start before this read waits.
-  if (guessing == Guessing::on) {
-    guess(object, offset, out.size(), missed);
+  if (prefetching == Prefetching::on) {
+    notify_prefetchers(object, offset, out.size(), missed);
   }
   if (missed) {
-    const Stopwatch::Lap waiting(meter_->remote_wait);
+    const Stopwatch::Interval waiting(meter_->remote_wait);
     FL_TRY(fetcher_.read(object, offset, out, cancel));
   }
   meter_->read_bytes += out.size();
   return {};
 }
 
-void View::guess(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed) {
-  const bool counts = object.is_small() ? offset == 0 : offset + length == object.size;
-  if (!cache_.announcements().note_read(object, offset == 0) && object.size <= kMaxSampleBytes) {
-    epochs_.note_read(object, counts, missed);
+void View::notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed) {
+  const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
+  if (!cache_.access_hints().record_read(object, offset == 0) && object.size <= kMaxSampleBytes) {
+    dataset_prefetcher_.record_read(object, counts_as_file, missed);
   }
   if (!object.is_small()) {
-    large_files_.note_read(object, offset / kChunkBytes, missed);
+    large_file_prefetcher_.record_read(object, offset / kChunkBytes, missed);
   }
 }
 
-Result<DataFolder::File> View::whole_file(const Object& object, const Cancel& cancel) {
-  DataFolder::File file = cache_.store().whole_file(object, fetcher_.reader());
+Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const Cancel& cancel) {
+  DataFolder::SharedFd file = cache_.disk_cache().open_verified_file(object, fetcher_.principal());
   if (file) {
-    FL_TRY(permit_.check(object, cancel));
-    cache_.store().note_read(object, 0);
-    note_read();
-  } else if (fetcher_.has_all_of(object)) {
-    verify_soon(object);
+    FL_TRY(auth_cache_.check(object, cancel));
+    cache_.disk_cache().record_read(object, 0);
+    hold_commit();
+  } else if (fetcher_.is_fully_cached(object)) {
+    verify_in_background(object);
   }
   return file;
 }
 
-void View::verify_soon(const Object& object) {
+void View::verify_in_background(const Object& object) {
   const auto job = [this, object] {
-    cache_.store().verify(object, scheduler_.stopping());
+    cache_.disk_cache().verify(object, scheduler_.stopping());
     const MutexLock lock(mutex_);
     verifying_.erase(object.id());
   };
   const MutexLock lock(mutex_);
-  if (verifying_.size() < kMaxVerifying && !verifying_.contains(object.id()) &&
-      scheduler_.try_submit(Priority::guess, 1, job)) {
+  if (verifying_.size() < kMaxConcurrentVerifications && !verifying_.contains(object.id()) &&
+      scheduler_.try_submit(Priority::prefetch, 1, job)) {
     verifying_.insert(object.id());
   }
 }

@@ -22,13 +22,13 @@ class View {
     bool single_object = false;  ///< The view is of that object's folder, with nothing else in it.
     Duration ttl = kForever;
     WallTime not_before;  ///< Listings from before this don't count.
-    Duration outage_after = Health::kOutageAfter;
-    ResilientSource::Options resilience;
+    Duration outage_after = CongestionControl::kOutageAfter;
+    RetryingSource::Options resilience;
     std::shared_ptr<Meter> meter;  ///< That of the mount which shows it, if any.
   };
 
   /// Whether a read may lead to fetching more. A reader that knows what it needs fetches ahead by itself.
-  enum class Guessing : std::uint8_t { on, off };
+  enum class Prefetching : std::uint8_t { on, off };
 
   View(Cache& cache, OpenedSource opened, const Options& options);
   View(View&&) = delete;
@@ -37,23 +37,23 @@ class View {
   /// The prefix of the folder at the top.
   [[nodiscard]] const std::string& root() const { return root_; }
   [[nodiscard]] const std::string& origin() const { return identity_.origin; }
-  [[nodiscard]] const Identity& identity() const { return identity_; }
+  [[nodiscard]] const SourceIdentity& identity() const { return identity_; }
 
   /// Fills as much of `out` as the object has from `offset` on, and returns how much that is.
   Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
-                             const Cancel& cancel, Guessing guessing = Guessing::on);
+                             const Cancel& cancel, Prefetching prefetching = Prefetching::on);
 
   /// The file of a large object, for the kernel to read by itself, if that is whole and known to be intact.
   /// If it is whole but has not been checked, a check begins, for the next time.
-  Result<DataFolder::File> whole_file(const Object& object, const Cancel& cancel);
+  Result<DataFolder::SharedFd> passthrough_file(const Object& object, const Cancel& cancel);
 
   /// Makes what arrives beneath `prefix` count for a meter too.
-  Meters::Tap tap(std::string prefix, Meter& meter);
+  MeterSet::Subscription subscribe(std::string prefix, Meter& meter);
 
   Cache& cache() { return cache_; }
-  ResilientSource& source() { return source_; }
+  RetryingSource& source() { return source_; }
   Catalog& catalog() { return catalog_; }
-  Walker& walker() { return walker_; }
+  TreeWalker& walker() { return walker_; }
   Fetcher& fetcher() { return fetcher_; }
   Scheduler& scheduler() { return scheduler_; }
   ViewPeers* peers() { return peers_.get(); }       ///< Null unless it is shared with a cluster.
@@ -61,29 +61,29 @@ class View {
 
  private:
   [[nodiscard]] Catalog::Options catalog_options(const Options& options, Checkout* checkout) const;
-  void note_read();
+  void hold_commit();
   Result<> read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
-                         const Cancel& cancel, Guessing guessing);
-  void guess(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
-  void verify_soon(const Object& object);
+                         const Cancel& cancel, Prefetching prefetching);
+  void notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
+  void verify_in_background(const Object& object);
 
   Cache& cache_;
-  const Identity identity_;
+  const SourceIdentity identity_;
   const std::string root_;
   const std::shared_ptr<Meter> meter_;
   BranchSource* const branch_;  // Null unless it is a branch. source_ owns it.
-  ResilientSource source_;
+  RetryingSource source_;
   const std::unique_ptr<ViewPeers> peers_;
   Scheduler scheduler_;
   const std::unique_ptr<Checkout> checkout_;
   Catalog catalog_;
-  Walker walker_;
-  Permit permit_;
+  TreeWalker walker_;
+  AuthCache auth_cache_;
   Fetcher fetcher_;
-  Guesses guesses_;
-  Epochs epochs_;
-  LargeFiles large_files_;
-  const Meters::Tap tap_;
+  PrefetchRunner prefetch_runner_;
+  DatasetPrefetcher dataset_prefetcher_;
+  LargeFilePrefetcher large_file_prefetcher_;
+  const MeterSet::Subscription subscription_;
 
   Mutex mutex_;
   std::set<std::string> verifying_;  // Guarded by mutex_.

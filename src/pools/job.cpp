@@ -11,13 +11,13 @@ namespace {
 constexpr const char* kSubmittedAnnotation = "feedline.io/submitted";
 
 /// For its log.
-constexpr std::chrono::seconds kKeptAfterItsEnd = std::chrono::days(7);
+constexpr std::chrono::seconds kFinishedJobTtl = std::chrono::days(7);
 
 /// That of PyTorch's launcher.
 constexpr const char* kRendezvousPort = "29500";
 
 /// The kubelet would replace $(NAME) in a command or a variable.
-std::string as_literal(std::string_view text) {
+std::string escape_dollars(std::string_view text) {
   std::string literal;
   for (const char character : text) {
     literal.append(character == '$' ? 2 : 1, character);
@@ -29,7 +29,7 @@ std::string service_name(const Json& pool) {
   return "pool-" + name_of(pool);
 }
 
-Json variables_for(const Json& pool, const Submission& submission) {
+Json variables_for(const Json& pool, const JobSubmission& submission) {
   Environment variables = submission.variables;
   variables.insert(
       {{"WORLD_SIZE", std::to_string(submission.pods)},
@@ -39,7 +39,7 @@ Json variables_for(const Json& pool, const Submission& submission) {
   const Json index{{"fieldPath", "metadata.annotations['batch.kubernetes.io/job-completion-index']"}};
   Json list = Json::array({{{"name", "RANK"}, {"valueFrom", {{"fieldRef", index}}}}});
   for (const auto& [name, value] : variables) {
-    list.push_back({{"name", name}, {"value", as_literal(value)}});
+    list.push_back({{"name", name}, {"value", escape_dollars(value)}});
   }
   return list;
 }
@@ -85,14 +85,14 @@ bool has_own_placement(const Json& pod) {
 
 }  // namespace
 
-Json job_for(const Json& pool, const Submission& submission) {
+Json job_for(const Json& pool, const JobSubmission& submission) {
   Json container{{"name", "main"}, {"image", submission.image}, {"env", variables_for(pool, submission)}};
   for (const std::string& word : submission.command) {
-    container["command"].push_back(as_literal(word));
+    container["command"].push_back(escape_dollars(word));
   }
   // A DataLoader passes its batches through there, and a container's own has 64 MiB.
   container["volumeMounts"].push_back({{"name", "shared-memory"}, {"mountPath", "/dev/shm"}});
-  Json pod = pod_in(pool, container, Json::object());
+  Json pod = pod_spec_for(pool, container, Json::object());
   pod["volumes"].push_back({{"name", "shared-memory"}, {"emptyDir", {{"medium", "Memory"}}}});
   pod["priorityClassName"] = kJobClass;
   pod["restartPolicy"] = "Never";
@@ -112,7 +112,7 @@ Json job_for(const Json& pool, const Submission& submission) {
             {"completions", submission.pods},
             {"parallelism", submission.pods},
             {"backoffLimit", submission.retries},
-            {"ttlSecondsAfterFinished", kKeptAfterItsEnd.count()},
+            {"ttlSecondsAfterFinished", kFinishedJobTtl.count()},
             {"template", {{"metadata", {{"labels", labels}}}, {"spec", pod}}}}}};
 }
 
@@ -143,16 +143,16 @@ std::string_view name_of(JobState state) {
   return kStates.at(std::to_underlying(state));
 }
 
-std::uint64_t size_of(const Json& job) {
+std::uint64_t slots_needed(const Json& job) {
   const std::uint64_t at_once = count_at(job, "spec", "parallelism");
   return at(job, "spec").contains("completions") ? std::min(at_once, count_at(job, "spec", "completions"))
                                                  : at_once;
 }
 
-std::string misfit_of(const Json& job, const Json& pool) {
+std::string refusal_reason(const Json& job, const Json& pool) {
   const Json& pod = at(job, "spec", "template", "spec");
-  if (const std::uint64_t most = count_at(pool, "spec", "max"); size_of(job) > most) {
-    return format_text("it needs {}, and the pool {} has at most {}", count_of(size_of(job), "slot"),
+  if (const std::uint64_t most = count_at(pool, "spec", "max"); slots_needed(job) > most) {
+    return format_text("it needs {}, and the pool {} has at most {}", count_of(slots_needed(job), "slot"),
                        name_of(pool), most);
   }
   if (text_at(pod, "priorityClassName") != kJobClass ||
@@ -170,10 +170,10 @@ std::string misfit_of(const Json& job, const Json& pool) {
   }
   for (const auto& [resource, amount] : requests_of_pod(pod)) {
     constexpr double kRounding = 1e-9;
-    const Json& held = at(pool, "spec", "resources", resource.c_str());
-    if (amount > parse_quantity(held).value_or(0) * (1 + kRounding)) {
+    const Json& available = at(pool, "spec", "resources", resource.c_str());
+    if (amount > parse_quantity(available).value_or(0) * (1 + kRounding)) {
       return format_text("a Pod needs {} of {}, and a slot has {}", amount, resource,
-                         held.is_null() ? "none" : text_of(held));
+                         available.is_null() ? "none" : text_of(available));
     }
   }
   return "";

@@ -16,7 +16,7 @@ inline constexpr const char* kReleasedAnnotation = "feedline.io/released";
 /// Why it can't run in its pool.
 inline constexpr const char* kRefusedAnnotation = "feedline.io/refused";
 
-struct Submission {
+struct JobSubmission {
   std::string name;
   std::string image;
   std::vector<std::string> command;  ///< None stands for the image's own.
@@ -25,7 +25,7 @@ struct Submission {
   std::uint64_t retries = 0;
 };
 
-Json job_for(const Json& pool, const Submission& submission);
+Json job_for(const Json& pool, const JobSubmission& submission);
 
 /// The headless Service by which the Pods of a pool's jobs find each other.
 Json service_for(const Json& pool);
@@ -36,10 +36,10 @@ JobState state_of(const Json& job);
 std::string_view name_of(JobState state);
 
 /// How many slots it takes.
-std::uint64_t size_of(const Json& job);
+std::uint64_t slots_needed(const Json& job);
 
 /// Why the job could never run in the pool as that is now. Empty if it could.
-std::string misfit_of(const Json& job, const Json& pool);
+std::string refusal_reason(const Json& job, const Json& pool);
 
 /// The order of the queue.
 bool is_earlier(const Json& left, const Json& right);

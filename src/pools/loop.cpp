@@ -5,13 +5,14 @@
 namespace feedline::pools {
 namespace {
 
-constexpr Duration kPauseAfterFault = 2s;
+constexpr Duration kErrorBackoff = 2s;
 
 }  // namespace
 
-Loop::Loop(Api& api, const std::vector<Selection>& watched, Pass pass) {
-  for (const Selection& selection : watched) {
-    threads_.emplace_back([this, &api, selection](const std::stop_token& stop) {
+ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched,
+                             Reconcile reconcile) {
+  for (const ObjectSelector& selector : watched) {
+    threads_.emplace_back([this, &api, selector](const std::stop_token& stop) {
       const Cancel cancel = [&] { return stop.stop_requested(); };
       const auto wake = [&] {
         const MutexLock lock(mutex_);
@@ -19,26 +20,26 @@ Loop::Loop(Api& api, const std::vector<Selection>& watched, Pass pass) {
         woken_.notify_one();
       };
       while (!cancel()) {
-        if (const Result<> ended = api.watch(selection, wake, cancel);
-            !ended && sleep_for(kPauseAfterFault, cancel)) {
-          log::warning("cannot watch {}: {}", selection.kind.plural, ended.error().message);
+        if (const Result<> ended = api.watch(selector, wake, cancel);
+            !ended && sleep_for(kErrorBackoff, cancel)) {
+          log::warning("cannot watch {}: {}", selector.type.plural, ended.error().message);
         }
       }
     });
   }
-  threads_.emplace_back([this, pass = std::move(pass)](const std::stop_token& stop) {
-    run(pass, [&] { return stop.stop_requested(); });
+  threads_.emplace_back([this, reconcile = std::move(reconcile)](const std::stop_token& stop) {
+    run(reconcile, [&] { return stop.stop_requested(); });
   });
 }
 
-void Loop::run(const Pass& pass, const Cancel& cancel) {
+void ReconcileLoop::run(const Reconcile& reconcile, const Cancel& cancel) {
   while (!cancel()) {
     changed_ = false;
-    const Result<Duration> rest = pass(cancel);
-    if (!rest && rest.error().kind != ErrorKind::stale && !cancel()) {
-      log::warning("{}", rest.error().message);
+    const Result<Duration> delay = reconcile(cancel);
+    if (!delay && delay.error().kind != ErrorKind::stale && !cancel()) {
+      log::warning("{}", delay.error().message);
     }
-    const Cancel is_due = cancel_after(rest.value_or(kPauseAfterFault));
+    const Cancel is_due = cancel_after(delay.value_or(kErrorBackoff));
     MutexLock lock(mutex_);
     std::ignore =
         wait_for(woken_, lock, [&] { return cancel() || is_due(); }, [&] { return changed_.load(); });

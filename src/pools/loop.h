@@ -7,15 +7,15 @@ namespace feedline::pools {
 
 /// Runs a pass after each change of some objects, and every so often, until it is destroyed. A pass reads all
 /// that it needs afresh, so neither a missed change nor a kill matters.
-class Loop {
+class ReconcileLoop {
  public:
   /// Returns how soon the next pass is due, if nothing changes.
-  using Pass = std::function<Result<Duration>(const Cancel& cancel)>;
+  using Reconcile = std::function<Result<Duration>(const Cancel& cancel)>;
 
-  Loop(Api& api, const std::vector<Selection>& watched, Pass pass);
+  ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched, Reconcile reconcile);
 
  private:
-  void run(const Pass& pass, const Cancel& cancel);
+  void run(const Reconcile& reconcile, const Cancel& cancel);
 
   Mutex mutex_;
   std::atomic<bool> changed_ = false;  // Set under mutex_.

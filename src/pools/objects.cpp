@@ -15,9 +15,9 @@ const Json& condition_of(const Json& object, std::string_view type) {
   return at(object, "");
 }
 
-Json condition_for(const Json& object, const Condition& condition) {
+Json condition_for(const Json& object, const StatusCondition& condition) {
   const Json& old = condition_of(object, condition.type);
-  const char* status = condition.holds ? "True" : "False";
+  const char* status = condition.is_true ? "True" : "False";
   return {{"type", condition.type},
           {"status", status},
           {"reason", condition.reason},

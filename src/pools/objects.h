@@ -45,15 +45,15 @@ inline bool has_condition(const Json& object, std::string_view type) {
   return text_at(condition_of(object, type), "status") == "True";
 }
 
-struct Condition {
+struct StatusCondition {
   std::string type;
-  bool holds = false;
+  bool is_true = false;
   std::string reason;
   std::string message;
 };
 
 /// As a member of `status.conditions`. Its time is the old one, unless it has turned.
-Json condition_for(const Json& object, const Condition& condition);
+Json condition_for(const Json& object, const StatusCondition& condition);
 
 /// The `ownerReferences` of what goes when `owner`, one of our resources, does.
 Json owned_by(const Json& owner);

@@ -9,27 +9,27 @@
 
 namespace feedline::pools {
 
-struct Pool {
+struct PoolObjects {
   Json resource;
   std::vector<Json> jobs;
   std::vector<Json> pods;  ///< Slots, and those of jobs.
 };
 
 /// Its steps are taken in this order, and its pointers lead into the pool.
-struct Plan {
-  struct Verdict {
+struct PoolPlan {
+  struct JobFit {
     const Json* job = nullptr;
-    std::string misfit;  ///< Empty for one that fits again.
+    std::string reason;  ///< Empty for one that fits again.
   };
   struct Release {
     const Json* job = nullptr;
     std::vector<const Json*> slots;
   };
 
-  std::vector<Verdict> verdicts;
+  std::vector<JobFit> refusals;
   std::vector<const Json*> deletions;
   std::vector<Release> releases;
-  std::vector<Hold> additions;
+  std::vector<SlotClass> additions;
 
   // How it then stands.
   std::vector<const Json*> slots;
@@ -42,8 +42,8 @@ inline std::string node_of(const Json& pod) {
 }
 
 /// Whether a job has just been released, and not all of its Pods have a node yet.
-bool is_landing(const Pool& pool, WallTime now);
+bool has_unscheduled_job(const PoolObjects& pool, WallTime now);
 
-Plan plan_for(const Pool& pool, bool may_release, WallTime now);
+PoolPlan plan_for(const PoolObjects& pool, bool may_release, WallTime now);
 
 }  // namespace feedline::pools

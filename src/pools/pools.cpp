@@ -9,12 +9,12 @@
 namespace feedline::pools {
 namespace {
 
-constexpr Kind kWarmPools{"/apis/feedline.io/v1alpha1", "warmpools"};
-constexpr Kind kServices{"/api/v1", "services"};
+constexpr ResourceType kWarmPools{"/apis/feedline.io/v1alpha1", "warmpools"};
+constexpr ResourceType kServices{"/api/v1", "services"};
 constexpr Duration kPoolInterval = 10s;
 
 /// So that a large pool that grows holds up no other's jobs.
-constexpr std::size_t kAdditionsInPass = 32;
+constexpr std::size_t kMaxAdditionsPerPass = 32;
 
 /// Each is a term of a new slot's affinity.
 constexpr std::size_t kMaxWarmNodes = 256;
@@ -33,10 +33,10 @@ std::string why_not_warm(const Json& slot) {
   return "fetches its images and sources. Its events tell of any fault";
 }
 
-Json status_for(const Json& pool, const Plan& plan, const Result<>& outcome) {
-  Condition ready{.type = "Ready",
-                  .holds = plan.additions.empty(),
-                  .reason = plan.additions.empty() ? "Warm" : "Warming"};
+Json status_for(const Json& pool, const PoolPlan& plan, const Result<>& outcome) {
+  StatusCondition ready{.type = "Ready",
+                        .is_true = plan.additions.empty(),
+                        .reason = plan.additions.empty() ? "Warm" : "Warming"};
   std::set<std::string> nodes;
   std::uint64_t warm = 0;
   for (const Json* slot : plan.slots) {
@@ -69,40 +69,41 @@ Json status_for(const Json& pool, const Plan& plan, const Result<>& outcome) {
 
 }  // namespace
 
-Pools::Pools(Api& api, std::string image)
+PoolController::PoolController(ApiClient& api, std::string image)
     : api_(api),
       image_(std::move(image)),
       loop_(api, {{kWarmPools}, {kJobs, kPoolLabel}, {kPods, kPoolLabel}},
-            [this](const Cancel&) { return pass(); }) {}
+            [this](const Cancel&) { return reconcile(); }) {}
 
-Result<Duration> Pools::pass() {
-  const std::vector<Pool> pools = FL_TRY(read());
+Result<Duration> PoolController::reconcile() {
+  const std::vector<PoolObjects> pools = FL_TRY(list_pools());
   const WallTime now = WallClock::now();
   const bool may_release =
-      std::ranges::none_of(pools, [&](const Pool& pool) { return is_landing(pool, now); });
+      std::ranges::none_of(pools, [&](const PoolObjects& pool) { return has_unscheduled_job(pool, now); });
   Result<> all;
-  for (const Pool& pool : pools) {
-    const Plan plan = plan_for(pool, may_release, now);
-    Result<> outcome = carry_out(pool.resource, plan);
+  for (const PoolObjects& pool : pools) {
+    const PoolPlan plan = plan_for(pool, may_release, now);
+    Result<> outcome = apply_plan(pool.resource, plan);
     if (outcome || outcome.error().kind != ErrorKind::stale) {
       const Result<> shown =
           api_.set_status(kWarmPools, pool.resource, status_for(pool.resource, plan, outcome));
       outcome = outcome ? shown : outcome;
     }
-    all = all ? outcome.transform_error(about("the pool " + name_of(pool.resource))) : all;
+    all = all ? outcome.transform_error(with_context("the pool " + name_of(pool.resource))) : all;
   }
   return all.transform([] { return kPoolInterval; });
 }
 
-Result<std::vector<Pool>> Pools::read() {
-  std::map<std::pair<std::string, std::string>, Pool> pools;
+Result<std::vector<PoolObjects>> PoolController::list_pools() {
+  std::map<std::pair<std::string, std::string>, PoolObjects> pools;
   for (Json& pool : FL_TRY(api_.list({kWarmPools}))) {
     if (!is_being_deleted(pool)) {
-      Pool& held = pools[{namespace_of(pool), name_of(pool)}];
-      held.resource = std::move(pool);
+      PoolObjects& objects = pools[{namespace_of(pool), name_of(pool)}];
+      objects.resource = std::move(pool);
     }
   }
-  for (const auto& [kind, members] : {std::pair(kJobs, &Pool::jobs), std::pair(kPods, &Pool::pods)}) {
+  for (const auto& [kind, members] :
+       {std::pair(kJobs, &PoolObjects::jobs), std::pair(kPods, &PoolObjects::pods)}) {
     for (Json& object : FL_TRY(api_.list({kind, kPoolLabel}))) {
       const auto pool = pools.find({namespace_of(object), text_at(object, "metadata", "labels", kPoolLabel)});
       if (pool != pools.end()) {
@@ -113,30 +114,30 @@ Result<std::vector<Pool>> Pools::read() {
   return pools | std::views::values | std::views::as_rvalue | std::ranges::to<std::vector>();
 }
 
-Result<> Pools::carry_out(const Json& pool, const Plan& plan) {
-  for (const auto& [job, misfit] : plan.verdicts) {
-    FL_TRY(api_.change(
+Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
+  for (const auto& [job, reason] : plan.refusals) {
+    FL_TRY(api_.patch(
         kJobs, *job,
-        {{"metadata", {{"annotations", {{kRefusedAnnotation, misfit.empty() ? Json() : Json(misfit)}}}}}}));
-    if (!misfit.empty()) {
-      api_.warn(*job, {{"apiVersion", "batch/v1"}, {"kind", "Job"}}, "Refused",
-                "The job can't run: " + misfit);
+        {{"metadata", {{"annotations", {{kRefusedAnnotation, reason.empty() ? Json() : Json(reason)}}}}}}));
+    if (!reason.empty()) {
+      api_.post_warning(*job, {{"apiVersion", "batch/v1"}, {"kind", "Job"}}, "Refused",
+                        "The job can't run: " + reason);
     }
   }
   for (const Json* slot : plan.deletions) {
     FL_TRY(api_.remove(kPods, *slot));
   }
-  for (const Plan::Release& one : plan.releases) {
+  for (const PoolPlan::Release& one : plan.releases) {
     FL_TRY(release(pool, one));
   }
-  for (const Hold hold : plan.additions | std::views::take(kAdditionsInPass)) {
-    FL_TRY(api_.create(kPods, namespace_of(pool), slot_for(pool, hold, image_)));
+  for (const SlotClass slot_class : plan.additions | std::views::take(kMaxAdditionsPerPass)) {
+    FL_TRY(api_.create(kPods, namespace_of(pool), slot_for(pool, slot_class, image_)));
   }
   return add_service(pool);
 }
 
 /// A kill between the two steps leaves the job queued, and its slots are made again.
-Result<> Pools::release(const Json& pool, const Plan::Release& release) {
+Result<> PoolController::release(const Json& pool, const PoolPlan::Release& release) {
   std::set<std::string> nodes;
   for (const Json* slot : release.slots) {
     nodes.insert(node_of(*slot));
@@ -152,18 +153,18 @@ Result<> Pools::release(const Json& pool, const Plan::Release& release) {
   const std::string now = std::to_string(WallClock::now().time_since_epoch() / 1s);
   // The job stays on the pool's nodes, and a Pod that is still ending isn't replaced yet, since it has the
   // slot.
-  const Json placement{{"affinity", preferring({nodes.begin(), nodes.end()})},
+  const Json placement{{"affinity", node_affinity_for({nodes.begin(), nodes.end()})},
                        {"nodeSelector", at(pool, "spec", "nodeSelector")}};
   const Json spec{
       {"suspend", false}, {"podReplacementPolicy", "Failed"}, {"template", {{"spec", placement}}}};
-  FL_TRY(api_.change(kJobs, job,
-                     {{"metadata", {{"annotations", {{kReleasedAnnotation, now}}}}}, {"spec", spec}}));
+  FL_TRY(api_.patch(kJobs, job,
+                    {{"metadata", {{"annotations", {{kReleasedAnnotation, now}}}}}, {"spec", spec}}));
   log::info("released {}/{} into {}", namespace_of(job), name_of(job),
             count_of(release.slots.size(), "slot"));
   return {};
 }
 
-Result<> Pools::add_service(const Json& pool) {
+Result<> PoolController::add_service(const Json& pool) {
   const std::string uid = text_at(pool, "metadata", "uid");
   if (!with_service_.contains(uid)) {
     const Result<> made = api_.create(kServices, namespace_of(pool), service_for(pool));

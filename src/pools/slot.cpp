@@ -5,7 +5,7 @@
 namespace feedline::pools {
 namespace {
 
-constexpr const char* kFirmClass = "feedline-slot";
+constexpr const char* kReservedClass = "feedline-slot";
 constexpr const char* kSpareClass = "feedline-spare-slot";
 
 constexpr const char* kIdleProgram = "/opt/feedline/bin/feedline-idle";
@@ -35,21 +35,22 @@ Json idle_container(const std::string& name, const std::string& image,
 
 bool is_slot(const Json& pod) {
   const std::string priority = text_at(pod, "spec", "priorityClassName");
-  return priority == kFirmClass || priority == kSpareClass;
+  return priority == kReservedClass || priority == kSpareClass;
 }
 
-Hold hold_of(const Json& slot) {
-  return text_at(slot, "spec", "priorityClassName") == kFirmClass ? Hold::firm : Hold::spare;
+SlotClass class_of(const Json& slot) {
+  return text_at(slot, "spec", "priorityClassName") == kReservedClass ? SlotClass::reserved
+                                                                      : SlotClass::spare;
 }
 
-std::string shape_of(const Json& pool) {
+std::string spec_hash_of(const Json& pool) {
   Json spec = at(pool, "spec");
   spec["min"] = spec["max"] = 0;
   return format_text("{:016x}",
                      hash64(spec.dump() + text_at(pool, "metadata", "annotations", kRebootAnnotation)));
 }
 
-Json pod_in(const Json& pool, Json container, const Json& attributes) {
+Json pod_spec_for(const Json& pool, Json container, const Json& attributes) {
   const Json& spec = at(pool, "spec");
   Json pod = Json::object();
   for (const char* field :
@@ -79,9 +80,10 @@ Json pod_in(const Json& pool, Json container, const Json& attributes) {
   return pod;
 }
 
-Json slot_for(const Json& pool, Hold hold, const std::string& image) {
+Json slot_for(const Json& pool, SlotClass slot_class, const std::string& image) {
   // What an init container asks for stays its Pod's. Once it has ended, it keeps no device open.
-  Json pod = pod_in(pool, idle_container("hold", image, {kIdleProgram, kIdleCopy}), {{"preload", "wait"}});
+  Json pod =
+      pod_spec_for(pool, idle_container("hold", image, {kIdleProgram, kIdleCopy}), {{"preload", "wait"}});
   pod["initContainers"] =
       std::exchange(pod["containers"], Json::array({idle_container("idle", image, {kIdleProgram})}));
   // An image may have nothing that just waits. One that is in use is never collected.
@@ -90,23 +92,23 @@ Json slot_for(const Json& pool, Hold hold, const std::string& image) {
         idle_container(format_text("image-{}", pod["containers"].size()), text_of(warm), {kIdleCopy}));
   }
   pod["volumes"].push_back({{"name", "idle"}, {"emptyDir", Json::object()}});
-  pod["priorityClassName"] = hold == Hold::firm ? kFirmClass : kSpareClass;
+  pod["priorityClassName"] = slot_class == SlotClass::reserved ? kReservedClass : kSpareClass;
   pod["terminationGracePeriodSeconds"] = 0;
   pod["automountServiceAccountToken"] = false;
   pod["securityContext"] = {
       {"runAsNonRoot", true}, {"runAsUser", kNobody}, {"seccompProfile", {{"type", "RuntimeDefault"}}}};
   if (const Json& nodes = at(pool, "status", "warmNodes"); !nodes.empty()) {
-    pod["affinity"] = preferring(nodes);
+    pod["affinity"] = node_affinity_for(nodes);
   }
   return {{"metadata",
            {{"generateName", name_of(pool) + "-slot-"},
-            {"labels", {{kPoolLabel, name_of(pool)}, {kShapeLabel, shape_of(pool)}}},
+            {"labels", {{kPoolLabel, name_of(pool)}, {kShapeLabel, spec_hash_of(pool)}}},
             {"annotations", {{"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"}}},
             {"ownerReferences", owned_by(pool)}}},
           {"spec", pod}};
 }
 
-Json preferring(const std::vector<std::string>& nodes) {
+Json node_affinity_for(const std::vector<std::string>& nodes) {
   Json terms = Json::array();
   for (const std::string& node : nodes) {
     const Json field{{"key", "metadata.name"}, {"operator", "In"}, {"values", Json::array({node})}};

@@ -20,14 +20,14 @@ struct Caller {
 };
 
 /// What the cache files a source's content under. It holds no secret.
-struct Identity {
+struct SourceIdentity {
   std::string origin;     ///< Equal where the keys are the same objects: an endpoint and a bucket.
   std::string principal;  ///< Equal where the rights are the same: a digest of the credentials.
   /// The principal stands for settings, such as "this machine's role", which may give another machine other
   /// rights.
   bool is_local = false;
 
-  auto operator<=>(const Identity&) const = default;
+  auto operator<=>(const SourceIdentity&) const = default;
 };
 
 inline std::string principal_of(std::string_view secret) {

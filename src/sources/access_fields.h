@@ -7,8 +7,8 @@ namespace feedline {
 
 FL_FIELDS(Error, kind, message)
 FL_FIELDS(VolumeName, name, number)
-FL_FIELDS(Address, scheme, bucket, path, login, target)
+FL_FIELDS(SourceAddress, scheme, bucket, path, login, target)
 FL_FIELDS(Caller, environment, directory)
-FL_FIELDS(Identity, origin, principal, is_local)
+FL_FIELDS(SourceIdentity, origin, principal, is_local)
 
 }  // namespace feedline

@@ -26,7 +26,7 @@ std::string_view take_part(std::string_view& rest) {
   return part;
 }
 
-Result<Address> parse_bucket(const std::string& scheme, std::string_view text, std::string_view rest) {
+Result<SourceAddress> parse_bucket(const std::string& scheme, std::string_view text, std::string_view rest) {
   const std::string_view bucket = take_part(rest);
   if (!is_plain_name(bucket)) {
     return fail(ErrorKind::usage, "{0} has no valid bucket name. Write {1}://BUCKET or {1}://BUCKET/PREFIX",
@@ -36,7 +36,7 @@ Result<Address> parse_bucket(const std::string& scheme, std::string_view text, s
     return fail(ErrorKind::usage, "the prefix in {}://{} is longer than the limit of {} bytes", scheme,
                 bucket, kMaxKeyBytes);
   }
-  return Address{.scheme = scheme, .bucket = lower_case(bucket), .path = std::string(trim(rest, "/"))};
+  return SourceAddress{.scheme = scheme, .bucket = lower_case(bucket), .path = std::string(trim(rest, "/"))};
 }
 
 /// Removes empty parts and dots, and refuses a path that leads upward.
@@ -51,14 +51,14 @@ Result<std::string> clean_path(std::string_view path) {
   return clean;
 }
 
-Result<Address> parse_tree(std::string_view rest) {
+Result<SourceAddress> parse_tree(std::string_view rest) {
   rest = trim(rest, "/");
   const std::string name = rest.empty() ? "" : FL_TRY(parse_source_name(take_part(rest)));
-  return Address{.scheme = std::string(kTreeScheme), .bucket = name, .path = FL_TRY(clean_path(rest))};
+  return SourceAddress{.scheme = std::string(kTreeScheme), .bucket = name, .path = FL_TRY(clean_path(rest))};
 }
 
 /// As the Hub's own clients read it: [datasets/|spaces/|models/]OWNER/NAME[@REVISION][/PATH]
-Result<Address> parse_hub(std::string_view text, std::string_view rest) {
+Result<SourceAddress> parse_hub(std::string_view text, std::string_view rest) {
   const std::string type = lower_case(rest.substr(0, rest.find('/')));
   const bool has_type = type == "datasets" || type == "spaces" || type == "models";
   rest.remove_prefix(has_type ? std::min(type.size() + 1, rest.size()) : 0);
@@ -80,19 +80,19 @@ Result<Address> parse_hub(std::string_view text, std::string_view rest) {
                 "{} names no repository. Write hf://OWNER/NAME[@REVISION] or hf://datasets/OWNER/NAME",
                 printable(text));
   }
-  return Address{
+  return SourceAddress{
       .scheme = "hf",
       .bucket = join_path(repository, name) + (revision.empty() ? "" : '@' + percent_encode(revision)),
       .path = FL_TRY(clean_path(rest))};
 }
 
 /// The errors don't repeat the URL, which may hold a secret.
-Result<Address> parse_url(const std::string& scheme, std::string_view rest) {
+Result<SourceAddress> parse_url(const std::string& scheme, std::string_view rest) {
   rest = rest.substr(0, rest.find('#'));
   const std::string_view authority = rest.substr(0, rest.find_first_of("/?"));
   const std::string_view target = rest.substr(authority.size());
   const std::size_t host = authority.rfind('@') + 1;
-  Address address{
+  SourceAddress address{
       .scheme = scheme,
       .bucket = lower_case(authority.substr(host)),
       .path = FL_TRY(clean_path(percent_decode(target.substr(0, target.find('?'))))),
@@ -110,7 +110,7 @@ Result<Address> parse_url(const std::string& scheme, std::string_view rest) {
   return address;
 }
 
-Result<Address> parse_file(std::string_view text, std::string_view rest) {
+Result<SourceAddress> parse_file(std::string_view text, std::string_view rest) {
   if (!rest.starts_with('/')) {
     return fail(ErrorKind::usage, "{} is not an absolute path. Write file:///PATH, with three slashes",
                 printable(text));
@@ -120,23 +120,23 @@ Result<Address> parse_file(std::string_view text, std::string_view rest) {
   if (error) {
     return fail_system(error.value(), format_text("cannot resolve {}", text));
   }
-  return Address{.scheme = "file", .path = std::string(trim(resolved, "/"))};
+  return SourceAddress{.scheme = "file", .path = std::string(trim(resolved, "/"))};
 }
 
 }  // namespace
 
-std::string Address::text() const {
+std::string SourceAddress::text() const {
   return scheme == "file" ? "file:///" + path : format_text("{}://{}", scheme, join_path(bucket, path));
 }
 
-bool names_a_source(std::string_view text) {
+bool is_source_address(std::string_view text) {
   const std::size_t separator = text.find(kSeparator);
   return separator != std::string_view::npos && text.find('/') > separator;
 }
 
-Result<Address> parse_address(std::string_view text) {
+Result<SourceAddress> parse_address(std::string_view text) {
   text = trim(text);
-  if (!names_a_source(text)) {
+  if (!is_source_address(text)) {
     return fail(ErrorKind::usage, "{} is not a source. Write {}", printable(text), kForms);
   }
   const std::string scheme = lower_case(text.substr(0, text.find(kSeparator)));
@@ -154,7 +154,7 @@ Result<Address> parse_address(std::string_view text) {
     return parse_tree(rest);
   }
   if (scheme == kVolumeScheme) {
-    return Address{.scheme = scheme, .bucket = FL_TRY(parse_volume_name(rest)).text()};
+    return SourceAddress{.scheme = scheme, .bucket = FL_TRY(parse_volume_name(rest)).text()};
   }
   if (scheme == "file") {
     return parse_file(text, rest);
@@ -197,17 +197,18 @@ Result<VolumeName> parse_volume_name(std::string_view text) {
   return volume;
 }
 
-Result<Address> parse_store(std::string_view text) {
+Result<SourceAddress> parse_repository(std::string_view text) {
   text = trim(text);
-  Address store = FL_TRY(text.starts_with('/') ? parse_file(text, text) : parse_address(text));
-  if (!store.can_be_written() || store.is_in_tree()) {
+  SourceAddress repository = FL_TRY(text.starts_with('/') ? parse_file(text, text) : parse_address(text));
+  if (!repository.can_be_written() || repository.is_in_tree()) {
     return fail(ErrorKind::usage,
-                "{}:// can't be a store. Name a folder, or a prefix of s3://, gs:// or az://", store.scheme);
+                "{}:// can't be a store. Name a folder, or a prefix of s3://, gs:// or az://",
+                repository.scheme);
   }
-  return store;
+  return repository;
 }
 
-Result<> check_apart(const Address& source, const std::string& mount_point) {
+Result<> check_no_overlap(const SourceAddress& source, const std::string& mount_point) {
   const std::string folder = '/' + source.path;
   if (source.scheme == "file" &&
       (folder == "/" || is_within(mount_point, folder) || is_within(folder, mount_point))) {

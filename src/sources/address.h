@@ -24,7 +24,7 @@ struct VolumeName {
 };
 
 /// A SOURCE of the command line.
-struct Address {
+struct SourceAddress {
   std::string scheme;
 
   /// Or a container, a server, a source's name, a volume's, or a repository as
@@ -42,14 +42,14 @@ struct Address {
   }
   [[nodiscard]] bool is_volume() const { return scheme == kVolumeScheme; }
   [[nodiscard]] bool is_in_tree() const { return scheme == kTreeScheme; }
-  bool operator==(const Address&) const = default;
+  bool operator==(const SourceAddress&) const = default;
 };
 
 /// Whether `text` is meant as a SOURCE, and not as a PATH.
-bool names_a_source(std::string_view text);
+bool is_source_address(std::string_view text);
 
 /// A file:// path is resolved here, so that it holds no symbolic link.
-Result<Address> parse_address(std::string_view text);
+Result<SourceAddress> parse_address(std::string_view text);
 
 /// A name is also that of a bucket at the S3 endpoint. Its letter case doesn't count.
 Result<std::string> parse_source_name(std::string_view text);
@@ -61,10 +61,10 @@ Result<std::string> parse_name(std::string_view text, std::string_view kind);
 Result<VolumeName> parse_volume_name(std::string_view text);
 
 /// A bucket's prefix or a folder, which may be written as an absolute path.
-Result<Address> parse_store(std::string_view text);
+Result<SourceAddress> parse_repository(std::string_view text);
 
 /// Refuses a file:// source that holds a mount of it, or lies in one.
-Result<> check_apart(const Address& source, const std::string& mount_point);
+Result<> check_no_overlap(const SourceAddress& source, const std::string& mount_point);
 
 /// Joins the parts of a key, either of which may be empty.
 std::string join_path(std::string_view folder, std::string_view name);

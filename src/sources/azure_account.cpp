@@ -76,7 +76,8 @@ std::string azure_host_in(std::string_view location) {
   return at == std::string_view::npos ? "" : as_blob_service(lower_case(authority.substr(at + 1)));
 }
 
-Result<> use_azure_account(Environment& environment, const std::string& host, const AzureVended& vended) {
+Result<> use_azure_account(Environment& environment, const std::string& host,
+                           const AzureVendedCredentials& vended) {
   if (host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.:") != std::string::npos) {
     return fail(ErrorKind::failed, "{} is not the host of an Azure account", printable(host));
   }

@@ -8,7 +8,7 @@
 namespace feedline {
 
 /// What a catalog gives for an account. Each may be empty.
-struct AzureVended {
+struct AzureVendedCredentials {
   std::string sas_token;
   std::string account_key;
   std::string endpoint;
@@ -23,6 +23,7 @@ std::string azure_host_in(std::string_view location);
 /// Changes the variables so that an az:// source reaches the account at `host`, and no secret goes to another
 /// account's host. Vended credentials replace the user's own. The user's endpoint, key and signature count
 /// only if the variables name no other account.
-Result<> use_azure_account(Environment& environment, const std::string& host, const AzureVended& vended = {});
+Result<> use_azure_account(Environment& environment, const std::string& host,
+                           const AzureVendedCredentials& vended = {});
 
 }  // namespace feedline

@@ -215,20 +215,20 @@ Environment variables_to_share(const Environment& environment, std::string_view 
   return shared;
 }
 
-Environment variables_to_keep(const Caller& caller, std::string_view scheme) {
-  Environment kept = variables_to_share(caller.environment, scheme);
-  if (kept != caller.environment && has_credential_helper(caller, scheme)) {
-    std::ranges::copy_if(caller.environment, std::inserter(kept, kept.end()),
+Environment variables_to_store(const Caller& caller, std::string_view scheme) {
+  Environment stored = variables_to_share(caller.environment, scheme);
+  if (stored != caller.environment && has_credential_helper(caller, scheme)) {
+    std::ranges::copy_if(caller.environment, std::inserter(stored, stored.end()),
                          [](const auto& entry) { return !matches_any(entry.first, kNoHelperVariables); });
-    kept[kHelperVariable] = "1";
+    stored[kHelperVariable] = "1";
   }
-  return kept;
+  return stored;
 }
 
 bool drop_unneeded_variables(Caller& caller, std::string_view scheme) {
-  Environment kept = variables_to_keep(caller, scheme);
-  kept.swap(caller.environment);
-  return kept != caller.environment;
+  Environment stored = variables_to_store(caller, scheme);
+  stored.swap(caller.environment);
+  return stored != caller.environment;
 }
 
 }  // namespace feedline

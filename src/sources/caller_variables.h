@@ -22,7 +22,7 @@ Environment variables_to_share(const Environment& environment, std::string_view 
 
 /// What this machine may hold and store: the same, and a credential helper's variables if there is one.
 /// It may read the caller's AWS or Google configuration. Applied to its own result, it changes nothing.
-Environment variables_to_keep(const Caller& caller, std::string_view scheme);
+Environment variables_to_store(const Caller& caller, std::string_view scheme);
 
 /// Reduces a caller to `variables_to_keep`. Returns whether that changed it.
 bool drop_unneeded_variables(Caller& caller, std::string_view scheme);

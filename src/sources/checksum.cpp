@@ -27,13 +27,13 @@ std::uint32_t crc32_in(std::string_view bytes) {
 
 }  // namespace
 
-Checksum::Checksum(Kind kind) : kind_(kind) {
-  if (kind == Kind::md5) {
-    digest_.emplace(Digest::Kind::md5);
-  } else if (kind == Kind::sha1) {
-    digest_.emplace(Digest::Kind::sha1);
-  } else if (kind == Kind::sha256) {
-    digest_.emplace(Digest::Kind::sha256);
+Checksum::Checksum(Algorithm algorithm) : algorithm_(algorithm) {
+  if (algorithm == Algorithm::md5) {
+    digest_.emplace(Digest::Algorithm::md5);
+  } else if (algorithm == Algorithm::sha1) {
+    digest_.emplace(Digest::Algorithm::sha1);
+  } else if (algorithm == Algorithm::sha256) {
+    digest_.emplace(Digest::Algorithm::sha256);
   } else {
     prepare_crcs();
   }
@@ -43,10 +43,10 @@ Checksum& Checksum::add(std::string_view bytes) {
   const auto* data = reinterpret_cast<const std::uint8_t*>(bytes.data());
   if (digest_) {
     digest_->add(bytes);
-  } else if (kind_ == Kind::crc64nvme) {
+  } else if (algorithm_ == Algorithm::crc64nvme) {
     crc_ = aws_checksums_crc64nvme_ex(data, bytes.size(), crc_);
   } else {
-    const auto extend = kind_ == Kind::crc32 ? aws_checksums_crc32_ex : aws_checksums_crc32c_ex;
+    const auto extend = algorithm_ == Algorithm::crc32 ? aws_checksums_crc32_ex : aws_checksums_crc32c_ex;
     crc_ = extend(data, bytes.size(), static_cast<std::uint32_t>(crc_));
   }
   return *this;
@@ -57,12 +57,12 @@ std::string Checksum::finish() {
     return digest_->finish();
   }
   const std::uint64_t crc = std::exchange(crc_, 0);
-  return kind_ == Kind::crc64nvme ? pack(std::byteswap(crc))
-                                  : pack(std::byteswap(static_cast<std::uint32_t>(crc)));
+  return algorithm_ == Algorithm::crc64nvme ? pack(std::byteswap(crc))
+                                            : pack(std::byteswap(static_cast<std::uint32_t>(crc)));
 }
 
-Result<std::string> checksum_of(Checksum::Kind kind, const Payload& bytes, const Cancel& cancel) {
-  Checksum checksum(kind);
+Result<std::string> checksum_of(Checksum::Algorithm algorithm, const Payload& bytes, const Cancel& cancel) {
+  Checksum checksum(algorithm);
   std::string piece;
   for (std::uint64_t done = 0; done < bytes.size; done += piece.size()) {
     if (cancel()) {

@@ -12,9 +12,9 @@ namespace feedline {
 /// A checksum of bytes that come in pieces.
 class Checksum {
  public:
-  enum class Kind : std::uint8_t { crc32, crc32c, crc64nvme, md5, sha1, sha256 };
+  enum class Algorithm : std::uint8_t { crc32, crc32c, crc64nvme, md5, sha1, sha256 };
 
-  explicit Checksum(Kind kind);
+  explicit Checksum(Algorithm algorithm);
 
   Checksum& add(std::string_view bytes);
 
@@ -22,13 +22,13 @@ class Checksum {
   std::string finish();
 
  private:
-  Kind kind_;
+  Algorithm algorithm_;
   std::optional<Digest> digest_;  // Empty for a CRC.
   std::uint64_t crc_ = 0;
 };
 
 /// Reads all of `bytes`, and returns what `Checksum::finish` does.
-Result<std::string> checksum_of(Checksum::Kind kind, const Payload& bytes, const Cancel& cancel);
+Result<std::string> checksum_of(Checksum::Algorithm algorithm, const Payload& bytes, const Cancel& cancel);
 
 /// The CRC32C of two runs of bytes, one after the other, from the CRC32C of each.
 std::string combine_crc32c(std::string_view first, std::string_view second, std::uint64_t second_size);

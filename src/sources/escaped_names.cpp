@@ -17,7 +17,8 @@ constexpr auto kEscapePrefixes =
 constexpr std::size_t kEscapePrefixBytes = kEscapePrefixes.front().size();
 
 /// What follows kOwnPrefix in the names of Feedline's hidden objects.
-constexpr auto kOwnKinds = std::to_array<std::string_view>({"attributes", "upload-", "claim-", "probe"});
+constexpr auto kInternalNameKinds =
+    std::to_array<std::string_view>({"attributes", "upload-", "claim-", "probe"});
 
 /// A long name is cut well before the limit, so that its last piece is long enough to keep the extension.
 constexpr std::size_t kPartFolderBytes = 200;
@@ -76,7 +77,7 @@ PathPart take_path_part(std::string_view& path) {
     }
     if (part.escape) {
       part.text += decode_text(name);
-    } else if (!part.text.empty() && is_own_name(name)) {
+    } else if (!part.text.empty() && is_internal_name(name)) {
       // The hidden objects of a `part` folder lie in the real folder, each under a name of its own.
       part.text = format_text("{}-{:016x}", name, hash64(part.text));
     } else {
@@ -98,15 +99,16 @@ std::optional<Escape> escape_of(std::string_view name) {
   return static_cast<Escape>(found - kEscapePrefixes.begin());
 }
 
-bool is_own_name(std::string_view name) {
-  return name.starts_with(kOwnPrefix) && std::ranges::any_of(kOwnKinds, [&](std::string_view kind) {
-           return name.substr(kOwnPrefix.size()).starts_with(kind);
+bool is_internal_name(std::string_view name) {
+  return name.starts_with(kInternalPrefix) &&
+         std::ranges::any_of(kInternalNameKinds, [&](std::string_view kind) {
+           return name.substr(kInternalPrefix.size()).starts_with(kind);
          });
 }
 
 bool needs_escape(std::string_view part) {
   return part.empty() || part == "." || part == ".." || part.size() > NAME_MAX || part.contains('\0') ||
-         part.starts_with(kOwnPrefix) || (part.starts_with(kEscapeMark) && escape_of(part));
+         part.starts_with(kInternalPrefix) || (part.starts_with(kEscapeMark) && escape_of(part));
 }
 
 std::string escape_name(std::string_view part, Escape escape) {
@@ -170,7 +172,7 @@ bool is_spelled_as_listed(std::string_view path) {
     }
     // An object whose key ends in a slash is always shown as a clash.
     const bool is_nameless = part.text.empty() && !part.is_folder;
-    return part.escape && !is_own_name(part.text) &&
+    return part.escape && !is_internal_name(part.text) &&
            part.spelling == escape_name(part.text, is_nameless ? Escape::file : *part.escape);
   });
 }

@@ -25,7 +25,7 @@ enum class Escape : std::uint8_t { name, file, link, part };
 std::optional<Escape> escape_of(std::string_view name);
 
 /// Whether this is the name of one of the hidden objects that Feedline itself puts in a store.
-bool is_own_name(std::string_view name);
+bool is_internal_name(std::string_view name);
 
 /// Whether one part of a key has to be escaped, whatever its neighbours are.
 bool needs_escape(std::string_view part);

@@ -30,9 +30,9 @@ bool is_nameless_file(std::string_view path) {
   return has_escapes(path) && !path.ends_with('/') && parts_of_path(path).back().text.empty();
 }
 
-class EscapingWriter final : public Writer {
+class EscapingWriter final : public SourceWriter {
  public:
-  explicit EscapingWriter(Writer& inner) : inner_(inner) {}
+  explicit EscapingWriter(SourceWriter& inner) : inner_(inner) {}
 
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override {
     // A `part` folder can have no marker in the store, where its key may be another object's whole key.
@@ -66,12 +66,12 @@ class EscapingWriter final : public Writer {
     return inner_.begin_upload(with_key(to), cancel);
   }
 
-  Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override {
     return inner_.put_part(with_key(to), part, bytes, cancel);
   }
 
-  Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override {
     return inner_.copy_part(with_key(to), part, with_key(original), cancel);
   }
@@ -91,8 +91,8 @@ class EscapingWriter final : public Writer {
     return inner_.check_key(key_of_path(path));
   }
 
-  [[nodiscard]] bool keeps_attributes() const override { return inner_.keeps_attributes(); }
-  [[nodiscard]] std::uint64_t largest_copy() const override { return inner_.largest_copy(); }
+  [[nodiscard]] bool stores_attributes() const override { return inner_.stores_attributes(); }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
 
   bool has_marker_of(const std::string& part_folder) {
     const MutexLock lock(mutex_);
@@ -129,7 +129,7 @@ class EscapingWriter final : public Writer {
       if (part.escape && (part.text == "." || part.text == ".." || is_only_slashes)) {
         return fail(ErrorKind::usage, R"(a new key can't have a part "." or "..", or be only slashes)");
       }
-      if (part.escape && inner_.keeps_attributes() && !fits_a_file_system(part)) {
+      if (part.escape && inner_.stores_attributes() && !fits_a_file_system(part)) {
         return fail(ErrorKind::usage, "the escaped name stands for one that a file system can't have");
       }
     }
@@ -141,7 +141,7 @@ class EscapingWriter final : public Writer {
            part.text.size() <= NAME_MAX && !part.text.contains('\0');
   }
 
-  Writer& inner_;
+  SourceWriter& inner_;
   Mutex mutex_;
   Lru<bool> markers_{kMaxPartFolderMarkers};  // Guarded by mutex_. Those of `part` folders.
 };
@@ -176,17 +176,17 @@ class EscapingSource final : public Source {
       return inner_->list(request, cancel);
     }
     const std::string prefix = key_of_path(request.prefix);
-    ListRequest asked = request;
-    asked.prefix = prefix;
-    if (asked.start_after.starts_with(request.prefix)) {
-      asked.start_after.replace(0, request.prefix.size(), prefix);
+    ListRequest inner_request = request;
+    inner_request.prefix = prefix;
+    if (inner_request.start_after.starts_with(request.prefix)) {
+      inner_request.start_after.replace(0, request.prefix.size(), prefix);
     }
     // Not every store can list the names that begin with some text, so then the whole folder is searched.
     if (!inner_->lists_in_bulk()) {
-      asked.prefix.erase(prefix.rfind('/') + 1);
-      asked.limit = asked.prefix == prefix ? asked.limit : kPageSize;
+      inner_request.prefix.erase(prefix.rfind('/') + 1);
+      inner_request.limit = inner_request.prefix == prefix ? inner_request.limit : kPageSize;
     }
-    ListPage page = FL_TRY(inner_->list(asked, cancel));
+    ListPage page = FL_TRY(inner_->list(inner_request, cancel));
     replace_prefix(page, prefix, request.prefix);
     return page;
   }
@@ -211,13 +211,13 @@ class EscapingSource final : public Source {
     return inner_->read(with_key(request), sink, cancel);
   }
 
-  std::optional<Presigned> presign(const std::string& path, const std::string& version,
-                                   const Cancel& cancel) override {
+  std::optional<PresignedRequest> presign(const std::string& path, const std::string& version,
+                                          const Cancel& cancel) override {
     return inner_->presign(key_of_path(path), version, cancel);
   }
 
   [[nodiscard]] bool lists_in_bulk() const override { return inner_->lists_in_bulk(); }
-  Writer& writer() override { return writer_; }
+  SourceWriter& writer() override { return writer_; }
 
  private:
   const std::unique_ptr<Source> inner_;

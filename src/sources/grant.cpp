@@ -9,32 +9,33 @@
 namespace feedline {
 namespace {
 
-constexpr std::array kFields{&Grant::url,           &Grant::region,       &Grant::origin,
-                             &Grant::ca_file,       &Grant::access_key,   &Grant::secret_key,
-                             &Grant::session_token, &Grant::signed_query, &Grant::holder};
+constexpr std::array kCredentialFields{
+    &Credentials::url,           &Credentials::region,       &Credentials::origin,
+    &Credentials::ca_file,       &Credentials::access_key,   &Credentials::secret_key,
+    &Credentials::session_token, &Credentials::signed_query, &Credentials::stable_identity};
 
 }  // namespace
 
-std::string encode_grant(const Grant& grant) {
+std::string encode_credentials(const Credentials& credentials) {
   std::string text;
-  for (const auto field : kFields) {
-    text += percent_encode(grant.*field) + '\n';
+  for (const auto field : kCredentialFields) {
+    text += percent_encode(credentials.*field) + '\n';
   }
-  return text + std::to_string(grant.expiry.time_since_epoch().count());
+  return text + std::to_string(credentials.expiry.time_since_epoch().count());
 }
 
-Grant decode_grant(std::string_view text) {
+Credentials decode_credentials(std::string_view text) {
   std::vector<std::string_view> lines = split(text, '\n');
-  lines.resize(kFields.size() + 1);
-  Grant grant;
-  for (std::size_t i = 0; i < kFields.size(); ++i) {
-    grant.*kFields[i] = form_decode(lines[i]);
+  lines.resize(kCredentialFields.size() + 1);
+  Credentials credentials;
+  for (std::size_t i = 0; i < kCredentialFields.size(); ++i) {
+    credentials.*kCredentialFields[i] = form_decode(lines[i]);
   }
-  grant.expiry = WallTime(Duration(parse_number<Duration::rep>(lines.back()).value_or(0)));
-  return grant;
+  credentials.expiry = WallTime(Duration(parse_number<Duration::rep>(lines.back()).value_or(0)));
+  return credentials;
 }
 
-std::string settings_with(std::string_view prefix) {
+std::string identity_from_settings(std::string_view prefix) {
   const Environment environment = current_environment();
   std::string settings = '\n' + variable(environment, {"HOME"});
   for (const auto& [name, value] : environment) {
@@ -43,10 +44,11 @@ std::string settings_with(std::string_view prefix) {
   return settings;
 }
 
-void exit_with(const Result<Grant>& grant) {
-  fmt::print(grant ? stdout : stderr, "{}", grant ? encode_grant(*grant) : grant.error().message);
+void print_and_exit(const Result<Credentials>& credentials) {
+  fmt::print(credentials ? stdout : stderr, "{}",
+             credentials ? encode_credentials(*credentials) : credentials.error().message);
   // An SDK's shutdown only makes the caller wait.
-  std::_Exit(std::fflush(stdout) == 0 && grant ? 0 : 1);
+  std::_Exit(std::fflush(stdout) == 0 && credentials ? 0 : 1);
 }
 
 }  // namespace feedline

@@ -11,8 +11,8 @@ constexpr Duration kForgetAfter = 10s;
 /// Only the slow tail is hedged, and never more than 2% of requests, so that a slow source isn't buried.
 constexpr int kHedgeLatencies = 5;
 constexpr Duration kMinHedgeDelay = 250ms;
-constexpr double kHedgesPerAnswer = 0.02;
-constexpr double kMaxSavedHedges = 8;
+constexpr double kHedgesPerResponse = 0.02;
+constexpr double kMaxHedgeBudget = 8;
 
 /// Averages follow the last few dozen answers.
 constexpr int kSmoothing = 32;
@@ -24,40 +24,40 @@ constexpr Duration kThrottledFor = 5s;
 
 }  // namespace
 
-void Health::enter() {
+void CongestionControl::begin_call() {
   const MutexLock lock(mutex_);
-  if (calls_++ == 0 && SteadyClock::now() - last_left_ > kForgetAfter) {
+  if (calls_++ == 0 && SteadyClock::now() - last_call_end_ > kForgetAfter) {
     silent_since_.reset();
   }
 }
 
-void Health::leave() {
+void CongestionControl::end_call() {
   const MutexLock lock(mutex_);
   --calls_;
-  last_left_ = SteadyClock::now();
+  last_call_end_ = SteadyClock::now();
 }
 
-void Health::asked() {
+void CongestionControl::on_request() {
   const MutexLock lock(mutex_);
   silent_since_ = silent_since_.value_or(SteadyClock::now());
 }
 
-void Health::answered(Duration latency) {
-  heard();
+void CongestionControl::on_response(Duration latency) {
+  on_untimed_response();
   const MutexLock lock(mutex_);
-  averaged_ = std::min(averaged_ + 1, kSmoothing);
-  latency_ += (latency - latency_) / averaged_;
-  hedges_ = std::min(hedges_ + kHedgesPerAnswer, kMaxSavedHedges);
+  latency_samples_ = std::min(latency_samples_ + 1, kSmoothing);
+  latency_ += (latency - latency_) / latency_samples_;
+  hedge_budget_ = std::min(hedge_budget_ + kHedgesPerResponse, kMaxHedgeBudget);
 }
 
-void Health::heard() {
+void CongestionControl::on_untimed_response() {
   const MutexLock lock(mutex_);
   silent_since_.reset();
   throttled_share_ -= throttled_share_ / kSmoothing;
   window_ = std::min<double>(window_ + (1 / window_), kMaxRequests);
 }
 
-void Health::throttled() {
+void CongestionControl::on_throttled() {
   const MutexLock lock(mutex_);
   ++throttles_;
   throttled_share_ += (1 - throttled_share_) / kSmoothing;
@@ -69,40 +69,41 @@ void Health::throttled() {
   }
 }
 
-std::optional<Instant> Health::silent_since() const {
+std::optional<Instant> CongestionControl::silent_since() const {
   const MutexLock lock(mutex_);
   return silent_since_;
 }
 
-bool Health::in_outage(Duration too_long) const {
+bool CongestionControl::in_outage(Duration threshold) const {
   const MutexLock lock(mutex_);
   const Instant now = SteadyClock::now();
-  return silent_since_ && now - *silent_since_ > too_long && (calls_ > 0 || now - last_left_ < kForgetAfter);
+  return silent_since_ && now - *silent_since_ > threshold &&
+         (calls_ > 0 || now - last_call_end_ < kForgetAfter);
 }
 
-bool Health::should_hedge(Duration waited) {
+bool CongestionControl::should_hedge(Duration waited) {
   if (waited < kMinHedgeDelay) {
     return false;
   }
   const MutexLock lock(mutex_);
-  if (waited < kHedgeLatencies * latency_ || hedges_ < 1) {
+  if (waited < kHedgeLatencies * latency_ || hedge_budget_ < 1) {
     return false;
   }
-  hedges_ -= 1;
+  hedge_budget_ -= 1;
   return true;
 }
 
-bool Health::is_throttled() const {
+bool CongestionControl::is_throttled() const {
   const MutexLock lock(mutex_);
   return throttles_ > 0 && SteadyClock::now() - last_cut_ < kThrottledFor;
 }
 
-std::uint64_t Health::throttles() const {
+std::uint64_t CongestionControl::throttles() const {
   const MutexLock lock(mutex_);
   return throttles_;
 }
 
-unsigned Health::window() const {
+unsigned CongestionControl::window() const {
   const MutexLock lock(mutex_);
   return static_cast<unsigned>(window_);
 }

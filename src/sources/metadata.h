@@ -15,8 +15,8 @@ inline constexpr auto kContentHeaders = std::to_array<std::string_view>(
 inline constexpr std::string_view kUserMetadataPrefix = "x-amz-meta-";
 
 /// Those of `headers` that are metadata and have a value, in the order of their names.
-inline Metadata metadata_in(const HttpHeaders& headers) {
-  Metadata metadata;
+inline ObjectMetadata metadata_in(const HttpHeaders& headers) {
+  ObjectMetadata metadata;
   for (const auto& [name, value] : headers) {
     if (!value.empty() &&
         (name.starts_with(kUserMetadataPrefix) || std::ranges::contains(kContentHeaders, name))) {

@@ -12,10 +12,11 @@
 
 namespace feedline {
 
-Result<OpenedSource> open_source(const Address& address, const Caller& caller, std::optional<Identity> known,
-                                 Spools& spools, const Cancel& cancel) {
+Result<OpenedSource> open_source(const SourceAddress& address, const Caller& caller,
+                                 std::optional<SourceIdentity> known, SpoolCache& spools,
+                                 const Cancel& cancel) {
   const auto identified = [&](auto source) -> Result<OpenedSource> {
-    Identity identity = known ? *known : FL_TRY(source->identify(cancel));
+    SourceIdentity identity = known ? *known : FL_TRY(source->identify(cancel));
     if (const std::string tenant = tenant_in(caller.environment); !known && !tenant.empty()) {
       identity.principal = principal_of(identity.principal + tenant);
     }

@@ -9,13 +9,14 @@
 namespace feedline {
 
 struct OpenedSource {
-  Identity identity;
+  SourceIdentity identity;
   std::unique_ptr<Source> source;
 };
 
 /// Opens the store that holds `address`, with the caller's credentials. With an identity from an
 /// earlier call it does no I/O and can't fail, so that cached data stays readable in an outage.
-Result<OpenedSource> open_source(const Address& address, const Caller& caller, std::optional<Identity> known,
-                                 Spools& spools, const Cancel& cancel);
+Result<OpenedSource> open_source(const SourceAddress& address, const Caller& caller,
+                                 std::optional<SourceIdentity> known, SpoolCache& spools,
+                                 const Cancel& cancel);
 
 }  // namespace feedline

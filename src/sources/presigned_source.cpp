@@ -5,13 +5,13 @@
 
 namespace feedline {
 
-std::shared_ptr<void> PresignedSource::lend(ObjectInfo object, Presigned request) {
+std::shared_ptr<void> PresignedSource::add_object(ObjectInfo object, PresignedRequest request) {
   std::string key = object.key;
   const MutexLock lock(mutex_);
-  const auto loan = loans_.emplace(std::move(key), Loan{std::move(object), std::move(request)});
-  return {this, [loan](PresignedSource* self) {
+  const auto entry = objects_.emplace(std::move(key), PresignedObject{std::move(object), std::move(request)});
+  return {this, [entry](PresignedSource* self) {
             const MutexLock ended(self->mutex_);
-            self->loans_.erase(loan);
+            self->objects_.erase(entry);
           }};
 }
 
@@ -21,7 +21,7 @@ Result<ListPage> PresignedSource::list(const ListRequest& /*request*/, const Can
 
 /// The signature is that of a GET, so it asks for a byte.
 Result<ObjectInfo> PresignedSource::stat(const std::string& key, const Cancel& cancel) {
-  ObjectInfo object = FL_TRY(loan_of(key, "")).object;
+  ObjectInfo object = FL_TRY(find_object(key, "")).object;
   std::string byte;
   FL_TRY(read({.key = key, .version = object.version, .size = object.size, .length = 1}, append_to(byte),
               cancel));
@@ -29,9 +29,9 @@ Result<ObjectInfo> PresignedSource::stat(const std::string& key, const Cancel& c
 }
 
 Result<> PresignedSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
-  Presigned lent = FL_TRY(loan_of(request.key, request.version)).request;
-  lent.headers.append_range(headers_to_read(request));
-  const HttpRequest get{.url = std::move(lent.url), .headers = std::move(lent.headers)};
+  PresignedRequest presigned = FL_TRY(find_object(request.key, request.version)).request;
+  presigned.headers.append_range(headers_to_read(request));
+  const HttpRequest get{.url = std::move(presigned.url), .headers = std::move(presigned.headers)};
   return read_body(
       request, sink,
       [&](const HttpClient::BodySink& body) -> Result<> {
@@ -44,15 +44,16 @@ Result<> PresignedSource::read(const ReadRequest& request, const ByteSink& sink,
       });
 }
 
-Writer& PresignedSource::writer() {
-  return no_writer();
+SourceWriter& PresignedSource::writer() {
+  return read_only_writer();
 }
 
-Result<PresignedSource::Loan> PresignedSource::loan_of(const std::string& key, const std::string& version) {
+Result<PresignedSource::PresignedObject> PresignedSource::find_object(const std::string& key,
+                                                                      const std::string& version) {
   const MutexLock lock(mutex_);
-  for (auto [loan, end] = loans_.equal_range(key); loan != end; ++loan) {
-    if (version.empty() || loan->second.object.version == version) {
-      return loan->second;
+  for (auto [entry, end] = objects_.equal_range(key); entry != end; ++entry) {
+    if (version.empty() || entry->second.object.version == version) {
+      return entry->second;
     }
   }
   return fail(ErrorKind::failed, "this member has no credentials for it");

@@ -15,26 +15,26 @@ class PresignedSource final : public Source {
   explicit PresignedSource(HttpClient::Options options) : http_(std::move(options)) {}
 
   /// The object can be read while the result lives, which must not outlive this.
-  [[nodiscard]] std::shared_ptr<void> lend(ObjectInfo object, Presigned request);
+  [[nodiscard]] std::shared_ptr<void> add_object(ObjectInfo object, PresignedRequest request);
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  Writer& writer() override;
+  SourceWriter& writer() override;
 
  private:
-  struct Loan {
+  struct PresignedObject {
     ObjectInfo object;
-    Presigned request;
+    PresignedRequest request;
   };
 
   /// An empty version stands for any.
-  Result<Loan> loan_of(const std::string& key, const std::string& version);
+  Result<PresignedObject> find_object(const std::string& key, const std::string& version);
 
   HttpClient http_;
   Mutex mutex_;
-  std::multimap<std::string, Loan> loans_;  // Guarded by mutex_. By key.
+  std::multimap<std::string, PresignedObject> objects_;  // Guarded by mutex_. By key.
 };
 
 }  // namespace feedline

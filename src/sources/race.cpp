@@ -8,93 +8,95 @@
 namespace feedline {
 namespace {
 
-enum class Runner : std::uint8_t { nobody, first, hedge };
+enum class AttemptId : std::uint8_t { none, first, hedge };
 
-class Race {
+class HedgedRequest {
  public:
-  Race(const Attempt& attempt, Duration stall_limit, Health& health, const Cancel& cancel)
-      : attempt_(attempt), stall_limit_(stall_limit), health_(health), cancel_(cancel) {}
+  HedgedRequest(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,
+                const Cancel& cancel)
+      : attempt_(attempt), stall_timeout_(stall_timeout), congestion_(congestion), cancel_(cancel) {}
 
   Result<> run() {
-    Result<> outcome = run_as(Runner::first);
-    const bool lasting = !outcome && outcome.error().kind != ErrorKind::unavailable;
-    if (lasting) {
-      claim(Runner::first);
+    Result<> outcome = run_as(AttemptId::first);
+    const bool is_permanent = !outcome && outcome.error().kind != ErrorKind::unavailable;
+    if (is_permanent) {
+      try_win(AttemptId::first);
     }
     hedge_.join();
-    return winner_ == Runner::hedge ? hedge_outcome_ : outcome;
+    return winner_ == AttemptId::hedge ? hedge_result_ : outcome;
   }
 
  private:
-  bool claim(Runner runner) {
-    Runner expected = Runner::nobody;
-    return winner_.compare_exchange_strong(expected, runner) || expected == runner;
+  bool try_win(AttemptId id) {
+    AttemptId expected = AttemptId::none;
+    return winner_.compare_exchange_strong(expected, id) || expected == id;
   }
 
-  Result<> run_as(Runner runner) {
+  Result<> run_as(AttemptId id) {
     const Instant start = SteadyClock::now();
     Instant progress = start;
-    bool answered = false;
+    bool has_responded = false;
     bool stalled = false;
-    const Deliver deliver = [&](const std::function<Result<>()>& hand_over) -> Result<> {
-      if (!claim(runner)) {
+    const OutputGate gate = [&](const std::function<Result<>()>& output) -> Result<> {
+      if (!try_win(id)) {
         return cancelled();
       }
-      if (!std::exchange(answered, true)) {
-        health_.answered(SteadyClock::now() - start);
+      if (!std::exchange(has_responded, true)) {
+        congestion_.on_response(SteadyClock::now() - start);
       }
-      Result<> taken = hand_over();
+      Result<> taken = output();
       progress = SteadyClock::now();
       return taken;
     };
-    health_.asked();
-    Result<> outcome = attempt_(deliver, [&] {
+    congestion_.on_request();
+    Result<> outcome = attempt_(gate, [&] {
       const Duration waited = SteadyClock::now() - progress;
-      if (runner == Runner::first && !answered) {
+      if (id == AttemptId::first && !has_responded) {
         consider_hedge(waited);
       }
-      stalled = waited > stall_limit_;
-      const Runner winner = winner_;
-      return stalled || (winner != Runner::nobody && winner != runner) || cancel_();
+      stalled = waited > stall_timeout_;
+      const AttemptId winner = winner_;
+      return stalled || (winner != AttemptId::none && winner != id) || cancel_();
     });
     if (!outcome && stalled) {
-      return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_limit_));
+      return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_timeout_));
     }
-    if (!outcome && !answered) {
-      report(outcome.error().kind, SteadyClock::now() - start);
+    if (!outcome && !has_responded) {
+      record_failure(outcome.error().kind, SteadyClock::now() - start);
     }
     return outcome;
   }
 
   void consider_hedge(Duration waited) {
-    if (!hedged_ && health_.should_hedge(waited)) {
+    if (!hedged_ && congestion_.should_hedge(waited)) {
       hedged_ = true;
-      hedge_.spawn([this] { hedge_outcome_ = run_as(Runner::hedge); });
+      hedge_.spawn([this] { hedge_result_ = run_as(AttemptId::hedge); });
     }
   }
 
-  void report(ErrorKind kind, Duration latency) {
+  void record_failure(ErrorKind kind, Duration latency) {
     if (kind == ErrorKind::throttled) {
-      health_.throttled();
+      congestion_.on_throttled();
     } else if (kind != ErrorKind::unavailable && kind != ErrorKind::cancelled) {
-      health_.answered(latency);
+      congestion_.on_response(latency);
     }
   }
 
-  const Attempt& attempt_;
-  const Duration stall_limit_;
-  Health& health_;
+  const HedgedAttempt& attempt_;
+  const Duration stall_timeout_;
+  CongestionControl& congestion_;
   const Cancel& cancel_;
-  std::atomic<Runner> winner_ = Runner::nobody;
+  std::atomic<AttemptId> winner_ = AttemptId::none;
   bool hedged_ = false;
-  Result<> hedge_outcome_;
+  Result<> hedge_result_;
   ThreadGroup hedge_;
 };
 
 }  // namespace
 
-Result<> race(const Attempt& attempt, Duration stall_limit, Health& health, const Cancel& cancel) {
-  return Race(attempt, stall_limit, health, cancel).run();
+Result<> run_hedged(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,
+                    const Cancel& cancel) {
+  return HedgedRequest(attempt, stall_timeout, congestion, cancel).run();
 }
 
 }  // namespace feedline

@@ -3,17 +3,17 @@
 #include <atomic>
 
 namespace feedline {
-Result<ListPage> ResilientSource::list(const ListRequest& request, const Cancel& cancel) {
-  return ask<ListPage>([&](const Cancel& stop) { return inner_->list(request, stop); }, cancel);
+Result<ListPage> RetryingSource::list(const ListRequest& request, const Cancel& cancel) {
+  return retry_query<ListPage>([&](const Cancel& stop) { return inner_->list(request, stop); }, cancel);
 }
 
-Result<ObjectInfo> ResilientSource::stat(const std::string& key, const Cancel& cancel) {
-  return ask<ObjectInfo>([&](const Cancel& stop) { return inner_->stat(key, stop); }, cancel);
+Result<ObjectInfo> RetryingSource::stat(const std::string& key, const Cancel& cancel) {
+  return retry_query<ObjectInfo>([&](const Cancel& stop) { return inner_->stat(key, stop); }, cancel);
 }
 
-Result<> ResilientSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
+Result<> RetryingSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
   std::atomic<std::uint64_t> received = 0;
-  const Attempt attempt = [&](const Deliver& deliver, const Cancel& stop) -> Result<> {
+  const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
     ReadRequest rest = request;
     const std::uint64_t skipped = received;
     rest.offset += skipped;
@@ -22,32 +22,33 @@ Result<> ResilientSource::read(const ReadRequest& request, const ByteSink& sink,
       return {};
     }
     const ByteSink counted = [&](std::string_view bytes) {
-      return deliver([&] { return sink(bytes).transform([&] { received += bytes.size(); }); });
+      return gate([&] { return sink(bytes).transform([&] { received += bytes.size(); }); });
     };
     return inner_->read(rest, counted, stop);
   };
-  return persist(attempt, [&] { return received.load(); }, cancel);
+  return retry_hedged(attempt, [&] { return received.load(); }, cancel);
 }
 
 template <class T>
-Result<T> ResilientSource::ask(const std::function<Result<T>(const Cancel&)>& question,
-                               const Cancel& cancel) {
-  T answer;
-  const Attempt attempt = [&](const Deliver& deliver, const Cancel& stop) -> Result<> {
-    T mine = FL_TRY(question(stop));
-    return deliver([&]() -> Result<> {
-      answer = std::move(mine);
+Result<T> RetryingSource::retry_query(const std::function<Result<T>(const Cancel&)>& query,
+                                      const Cancel& cancel) {
+  T response;
+  const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
+    T mine = FL_TRY(query(stop));
+    return gate([&]() -> Result<> {
+      response = std::move(mine);
       return {};
     });
   };
-  FL_TRY(persist(attempt, [] { return 0; }, cancel));
-  return answer;
+  FL_TRY(retry_hedged(attempt, [] { return 0; }, cancel));
+  return response;
 }
 
-Result<> ResilientSource::persist(const Attempt& attempt, const std::function<std::uint64_t()>& progress,
-                                  const Cancel& cancel) {
-  return retry([&](Duration stall_limit) { return race(attempt, stall_limit, health_, cancel); }, progress,
-               options_, health_, cancel);
+Result<> RetryingSource::retry_hedged(const HedgedAttempt& attempt,
+                                      const std::function<std::uint64_t()>& progress, const Cancel& cancel) {
+  return retry(
+      [&](Duration stall_timeout) { return run_hedged(attempt, stall_timeout, congestion_, cancel); },
+      progress, policy_, congestion_, cancel);
 }
 
 }  // namespace feedline

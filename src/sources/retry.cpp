@@ -16,7 +16,7 @@ constexpr Duration kMaxBackoff = 1s;
 
 constexpr int kMaxStallGrowth = 20;
 
-bool passes(const Error& error) {
+bool is_retryable(const Error& error) {
   return is_outage(error) || error.kind == ErrorKind::expired;
 }
 
@@ -28,44 +28,45 @@ Duration jittered(Duration backoff) {
 
 }  // namespace
 
-Result<> retry(const std::function<Result<>(Duration stall_limit)>& once,
-               const std::function<std::uint64_t()>& progress, const Patience& options, Health& health,
-               const Cancel& cancel) {
-  health.enter();
-  const std::unique_ptr<Health, decltype([](Health* left) { left->leave(); })> entered(&health);
+Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
+               const std::function<std::uint64_t()>& progress, const RetryPolicy& policy,
+               CongestionControl& congestion, const Cancel& cancel) {
+  congestion.begin_call();
+  const std::unique_ptr<CongestionControl, decltype([](CongestionControl* left) { left->end_call(); })>
+      entered(&congestion);
   Instant last_progress = SteadyClock::now();
   Duration backoff = kFirstBackoff;
-  Duration stall_limit = options.stall_limit;
-  std::string last_fault = "no answer";
+  Duration stall_timeout = policy.stall_timeout;
+  std::string last_error = "no answer";
   for (;;) {
     const std::uint64_t before = progress();
     const Instant start = SteadyClock::now();
-    Result<> outcome = once(stall_limit);
+    Result<> outcome = attempt(stall_timeout);
     if (!outcome && outcome.error().kind == ErrorKind::cancelled) {
       break;
     }
-    if (outcome || !passes(outcome.error())) {
+    if (outcome || !is_retryable(outcome.error())) {
       return outcome;
     }
-    last_fault = outcome.error().message;
+    last_error = outcome.error().message;
     if (progress() > before) {
       last_progress = SteadyClock::now();
       backoff = kFirstBackoff;
-    } else if (SteadyClock::now() - start > stall_limit) {
-      stall_limit = std::min(2 * stall_limit, kMaxStallGrowth * options.stall_limit);
+    } else if (SteadyClock::now() - start > stall_timeout) {
+      stall_timeout = std::min(2 * stall_timeout, kMaxStallGrowth * policy.stall_timeout);
     }
     // Counted from the start of an outage, so that the kernel's own retry of a read doesn't double the wait.
-    const Instant waiting_since = std::min(last_progress, health.silent_since().value_or(last_progress));
-    if (SteadyClock::now() - waiting_since > options.patience) {
-      return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_fault,
-                  format_duration(options.patience));
+    const Instant waiting_since = std::min(last_progress, congestion.silent_since().value_or(last_progress));
+    if (SteadyClock::now() - waiting_since > policy.timeout) {
+      return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
+                  format_duration(policy.timeout));
     }
     if (!sleep_for(jittered(backoff), cancel)) {
       break;
     }
     backoff = std::min(2 * backoff, kMaxBackoff);
   }
-  return fail(ErrorKind::cancelled, "{}", last_fault);
+  return fail(ErrorKind::cancelled, "{}", last_error);
 }
 
 }  // namespace feedline

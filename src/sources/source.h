@@ -18,7 +18,7 @@ namespace feedline {
 inline constexpr std::string_view kLinkSuffix = ".rclonelink";
 
 /// A name that starts with this is Feedline's own, and is never shown.
-inline constexpr std::string_view kOwnPrefix = ".feedline-";
+inline constexpr std::string_view kInternalPrefix = ".feedline-";
 
 /// A mode has permission bits, and these flags. Without the first, the bits say nothing.
 inline constexpr std::uint16_t kPermissionBits = 0777;
@@ -30,7 +30,7 @@ inline constexpr std::uint16_t kTimeGiven = 1U << 13U;
 inline constexpr unsigned kPageSize = 1000;
 
 /// What a bucket keeps beside an object's bytes, spelled as S3's headers. metadata.h has the names.
-using Metadata = HttpHeaders;
+using ObjectMetadata = HttpHeaders;
 
 struct ObjectInfo {
   std::string key;
@@ -38,7 +38,7 @@ struct ObjectInfo {
   std::uint64_t size = 0;
   WallTime modified;
   std::uint16_t mode = 0;
-  Metadata metadata;  ///< Only `Source::stat` of a bucket fills it.
+  ObjectMetadata metadata;  ///< Only `Source::stat` of a bucket fills it.
 };
 
 struct ListRequest {
@@ -83,12 +83,12 @@ inline Error missing_as_stale(Error error) {
 }
 
 /// A GET of one version of one object, which anyone may send for a few minutes, with any range.
-struct Presigned {
+struct PresignedRequest {
   std::string url;
   HttpHeaders headers;
 };
 
-class Writer;
+class SourceWriter;
 
 /// A flat set of objects, such as a bucket, as seen with one set of credentials. Thread-safe.
 class Source {
@@ -107,15 +107,15 @@ class Source {
   virtual Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) = 0;
 
   /// Nothing if the store has no request that would give away less than the credentials.
-  virtual std::optional<Presigned> presign(const std::string& /*key*/, const std::string& /*version*/,
-                                           const Cancel& /*cancel*/) {
+  virtual std::optional<PresignedRequest> presign(const std::string& /*key*/, const std::string& /*version*/,
+                                                  const Cancel& /*cancel*/) {
     return std::nullopt;
   }
 
   /// Whether a listing can start at any key, and costs the same with or without recursion.
   [[nodiscard]] virtual bool lists_in_bulk() const = 0;
 
-  virtual Writer& writer() = 0;
+  virtual SourceWriter& writer() = 0;
 };
 
 }  // namespace feedline

@@ -5,37 +5,39 @@
 namespace feedline {
 namespace {
 
-class NoWriter final : public Writer {
+class ReadOnlyWriter final : public SourceWriter {
  public:
-  using Made = Result<std::string>;
+  using StringResult = Result<std::string>;
 
-  Made put(const Destination&, const Payload&, const Cancel&) override { return refusal(); }
-  Made copy(const Destination&, const ReadRequest&, const Cancel&) override { return refusal(); }
-  Result<> remove(const std::string&, const std::string&, const Cancel&) override { return refusal(); }
-  Made begin_upload(const Destination&, const Cancel&) override { return refusal(); }
-  Made put_part(const Destination&, const Part&, const Payload&, const Cancel&) override { return refusal(); }
-  Made copy_part(const Destination&, const Part&, const ReadRequest&, const Cancel&) override {
-    return refusal();
+  StringResult put(const Destination&, const Payload&, const Cancel&) override { return denied(); }
+  StringResult copy(const Destination&, const ReadRequest&, const Cancel&) override { return denied(); }
+  Result<> remove(const std::string&, const std::string&, const Cancel&) override { return denied(); }
+  StringResult begin_upload(const Destination&, const Cancel&) override { return denied(); }
+  StringResult put_part(const Destination&, const UploadPart&, const Payload&, const Cancel&) override {
+    return denied();
   }
-  Made finish_upload(const Destination&, const std::string&, const std::vector<std::string>&, std::uint64_t,
-                     const Cancel&) override {
-    return refusal();
+  StringResult copy_part(const Destination&, const UploadPart&, const ReadRequest&, const Cancel&) override {
+    return denied();
   }
-  Result<> abort_upload(const Destination&, const std::string&, const Cancel&) override { return refusal(); }
-  [[nodiscard]] Result<> check_key(std::string_view) const override { return refusal(); }
-  [[nodiscard]] bool keeps_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t largest_copy() const override { return 0; }
+  StringResult finish_upload(const Destination&, const std::string&, const std::vector<std::string>&,
+                             std::uint64_t, const Cancel&) override {
+    return denied();
+  }
+  Result<> abort_upload(const Destination&, const std::string&, const Cancel&) override { return denied(); }
+  [[nodiscard]] Result<> check_key(std::string_view) const override { return denied(); }
+  [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return 0; }
 
  private:
-  static std::unexpected<Error> refusal() {
+  static std::unexpected<Error> denied() {
     return fail(ErrorKind::denied, "this kind of source is read-only");
   }
 };
 
 }  // namespace
 
-Writer& no_writer() {
-  static NoWriter writer;
+SourceWriter& read_only_writer() {
+  static ReadOnlyWriter writer;
   return writer;
 }
 

@@ -11,14 +11,14 @@ struct Destination {
   std::string replaces;    ///< The version that must be there. If empty, none may be.
   std::uint16_t mode = 0;  ///< This and the time count only where the writer `keeps_attributes`.
   WallTime modified;
-  std::uint64_t attempt = 0;  ///< Tells this upload from others to the key, and stays across restarts.
-  Metadata
+  std::uint64_t write_id = 0;  ///< Tells this upload from others to the key, and stays across restarts.
+  ObjectMetadata
       metadata;  ///< A bucket stores it with what is put or uploaded. A whole `copy` keeps the original's.
   /// If set, it is told of each failed attempt that may have made the object.
-  std::function<void()> on_lost_answer;
+  std::function<void()> on_lost_response;
 };
 
-struct Part {
+struct UploadPart {
   std::string upload;   ///< From `begin_upload`.
   unsigned number = 0;  ///< From 1. Sending a number again replaces the part.
   std::uint64_t offset = 0;
@@ -30,11 +30,11 @@ struct Part {
 /// the destination, an original or an upload is not what it was said to be. Those that make an object return
 /// its version, and those that send a part return its tag. A bucket verifies each payload by a checksum, and
 /// a call whose bytes were damaged on the way fails as `unavailable`.
-class Writer {
+class SourceWriter {
  public:
-  Writer() = default;
-  Writer(Writer&&) = delete;
-  virtual ~Writer() = default;
+  SourceWriter() = default;
+  SourceWriter(SourceWriter&&) = delete;
+  virtual ~SourceWriter() = default;
 
   virtual Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) = 0;
   /// Copies all of an object within the source. The original may be gone afterwards, so this is for moving
@@ -46,11 +46,11 @@ class Writer {
 
   virtual Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) = 0;
   /// Every part but the last has 5 MiB or more.
-  virtual Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  virtual Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                        const Cancel& cancel) = 0;
   /// Fails as `must_copy` in a store that can't do it, and the bytes then have to be put.
-  virtual Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
-                                        const Cancel& cancel) = 0;
+  virtual Result<std::string> copy_part(const Destination& to, const UploadPart& part,
+                                        const ReadRequest& original, const Cancel& cancel) = 0;
   /// `tags` are those of the first parts, which make up `size` bytes. Later ones are dropped.
   virtual Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                             const std::vector<std::string>& tags, std::uint64_t size,
@@ -61,13 +61,13 @@ class Writer {
   /// Refuses a key that could never be stored. It does no I/O.
   [[nodiscard]] virtual Result<> check_key(std::string_view key) const = 0;
   /// Whether listings give back the mode and the time of a destination.
-  [[nodiscard]] virtual bool keeps_attributes() const = 0;
+  [[nodiscard]] virtual bool stores_attributes() const = 0;
   /// A larger object is copied faster in parts, or only so.
-  [[nodiscard]] virtual std::uint64_t largest_copy() const = 0;
+  [[nodiscard]] virtual std::uint64_t max_copy_size() const = 0;
 };
 
 /// That of a source which can't be written.
-Writer& no_writer();
+SourceWriter& read_only_writer();
 
 // Steps that the writers of buckets share.
 

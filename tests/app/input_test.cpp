@@ -49,7 +49,7 @@ TEST(Address, OfTheHubHasATypeARevisionAndAPath) {
          "datasets/owner/name@refs%2Fconvert%2Fparquet", "train"},
         {"hf://owner/name@refs%2Fpr%2F1", "owner/name@refs%2Fpr%2F1", ""},
         {"hf://gpt2@main/config.json", "gpt2@main", "config.json"}}) {
-    const Address address = must(parse_address(text));
+    const SourceAddress address = must(parse_address(text));
     EXPECT_EQ(std::pair(address.bucket, address.path),
               (std::pair<std::string, std::string>(repository, path)));
   }
@@ -60,7 +60,7 @@ TEST(Address, OfTheHubHasATypeARevisionAndAPath) {
 }
 
 TEST(Address, OfAServerKeepsItsSecretsOutOfItsText) {
-  const Address address =
+  const SourceAddress address =
       must(parse_address("HTTPS://me:p%40ss@Host:8443/a b/c%2Bd.bin?signature=x%2F#part"));
   EXPECT_EQ(address.text(), "https://host:8443/a b/c+d.bin");
   EXPECT_EQ(address.login, "me:p@ss");

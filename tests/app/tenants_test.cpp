@@ -9,7 +9,7 @@ namespace {
 
 TEST(Tenants, OnlyATrustedNamespaceWithNoSecretGetsTheNodesCredentials) {
   const Scratch scratch;
-  const Tenants tenants(
+  const TenantPolicy tenants(
       {{"AWS_ACCESS_KEY_ID", "node"}, {"AWS_REGION", "here"}, {"FEEDLINE_TRUSTED_NAMESPACES", "a,b"}},
       scratch.path());
   EXPECT_EQ(tenants.caller_for({.name_space = "b"})->environment.at("AWS_ACCESS_KEY_ID"), "node");
@@ -27,7 +27,7 @@ TEST(Tenants, OnlyATrustedNamespaceWithNoSecretGetsTheNodesCredentials) {
 
 TEST(Tenants, AGoogleKeyNamesNoFileAndNoServer) {
   const Scratch scratch;
-  const Tenants tenants({}, scratch.path());
+  const TenantPolicy tenants({}, scratch.path());
   const auto with_key = [&](const char* key) {
     return tenants.caller_for({.secret = {{"GOOGLE_CREDENTIALS", key}}});
   };
@@ -40,16 +40,16 @@ TEST(Tenants, AGoogleKeyNamesNoFileAndNoServer) {
 
 TEST(Tenants, AServiceAccountsTokenIsRenewedInPlaceAndIsItsNamespacesAlone) {
   const Scratch scratch;
-  const Tenants tenants({}, scratch.path());
+  const TenantPolicy tenants({}, scratch.path());
   const auto file_of = [&](const std::string& name_space, const std::string& token) {
     const Json tokens{{"api://AzureADTokenExchange", {{"token", token}}}};
-    const Result<Wish> wish =
+    const Result<VolumeSpec> spec =
         parse_attributes({.volume = "az://data",
                           .attributes = {{"azureClientId", "client"},
                                          {"azure_tenant_id", "tenant"},
                                          {"csi.storage.k8s.io/pod.namespace", name_space},
                                          {"csi.storage.k8s.io/serviceAccount.tokens", tokens.dump()}}});
-    return tenants.caller_for(wish->tenant)->environment.at("AZURE_FEDERATED_TOKEN_FILE");
+    return tenants.caller_for(spec->tenant)->environment.at("AZURE_FEDERATED_TOKEN_FILE");
   };
   const std::string file = file_of("a", "first");
   EXPECT_EQ(file_of("a", "second"), file);

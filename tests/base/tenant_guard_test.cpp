@@ -10,9 +10,9 @@ namespace {
 
 /// Whether a tenant may connect to `address`, to which the host of `url` has resolved.
 bool may_reach(const Environment& settings, const char* address, const char* url = "http://host.test") {
-  return TenantGuard::from(settings)
+  return EgressGuard::from(settings)
       .value()
-      .check(RemoteHost::of(url).value(), Network::parse(address).value())
+      .check(RemoteHost::of(url).value(), IpNetwork::parse(address).value())
       .has_value();
 }
 
@@ -82,7 +82,7 @@ TEST(TenantGuard, TheAdministratorAllowsNetworksHostsAndPorts) {
   }
   for (const char* entry :
        {"10.0.0.0/33", "10.0.0.256", "10.0.0", "host:port", "host:70000", "*", "a*.test", "http://"}) {
-    const Result<TenantGuard> guard = TenantGuard::from({{"FEEDLINE_ALLOWED_HOSTS", entry}});
+    const Result<EgressGuard> guard = EgressGuard::from({{"FEEDLINE_ALLOWED_HOSTS", entry}});
     ASSERT_FALSE(guard) << entry;
     EXPECT_TRUE(guard.error().message.contains(entry)) << guard.error().message;
   }

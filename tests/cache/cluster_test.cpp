@@ -27,15 +27,15 @@ std::vector<Member> members_with(std::initializer_list<std::uint64_t> capacities
 TEST(Placement, NeverChanges) {
   const Object small{.origin = "s3://data", .key = "train/cat.jpg", .version = "1", .size = 1000};
   const Object large{.origin = "s3://data", .key = "model.safetensors", .version = "1", .size = kGiB};
-  EXPECT_EQ(place_of(small, 0), 1306123898032567395U);
-  EXPECT_EQ(place_of(large, 7), 17179964554578172111U);
-  EXPECT_EQ(place_of(large, 8), 2490628525867103630U);
-  EXPECT_EQ(place_of_listing("s3://data", "train/cats/"), 10648600378217148697U);
+  EXPECT_EQ(placement_key_of(small, 0), 1306123898032567395U);
+  EXPECT_EQ(placement_key_of(large, 7), 17179964554578172111U);
+  EXPECT_EQ(placement_key_of(large, 8), 2490628525867103630U);
+  EXPECT_EQ(placement_key_of_listing("s3://data", "train/cats/"), 10648600378217148697U);
 
   const std::vector<Member> members = members_with({100, 200, 100, 400, 50});
   std::string ranks;
-  for (Place place = 0; place < 8; ++place) {
-    for (const std::size_t position : rank(members, place, members.size())) {
+  for (PlacementKey placement_key = 0; placement_key < 8; ++placement_key) {
+    for (const std::size_t position : rank_members(members, placement_key, members.size())) {
       ranks += std::to_string(position);
     }
     ranks += ' ';
@@ -46,10 +46,10 @@ TEST(Placement, NeverChanges) {
 TEST(Placement, FollowsTheCapacitiesAndMovesOnlyANewcomersShare) {
   const std::vector<Member> members = members_with({100, 200, 300, 400});
   std::array<int, 4> owned{};
-  for (Place place = 0; place < 10'000; ++place) {
-    const std::size_t owner = rank(members, place, 1).front();
+  for (PlacementKey placement_key = 0; placement_key < 10'000; ++placement_key) {
+    const std::size_t owner = rank_members(members, placement_key, 1).front();
     ++owned.at(owner);
-    EXPECT_TRUE(owner == 3 || owner == rank(std::span(members).first(3), place, 1).front());
+    EXPECT_TRUE(owner == 3 || owner == rank_members(std::span(members).first(3), placement_key, 1).front());
   }
   for (std::size_t index = 0; index < owned.size(); ++index) {
     EXPECT_NEAR(owned.at(index), 1000.0 * static_cast<double>(index + 1), 200);
@@ -61,45 +61,46 @@ TEST(Placement, FindsTheOwnerFromBeforeManyJoins) {
   for (Member& member : members) {
     member.born = member.id <= 2 ? WallTime() : WallTime(1h);
   }
-  for (Place place = 0; place < 500; ++place) {
-    std::vector<std::size_t> asked = earlier_owners(members, place, 1);
-    asked.push_back(rank(members, place, 1).front());
-    EXPECT_TRUE(std::ranges::contains(asked, rank(std::span(members).first(2), place, 1).front()));
+  for (PlacementKey placement_key = 0; placement_key < 500; ++placement_key) {
+    std::vector<std::size_t> asked = earlier_owners(members, placement_key, 1);
+    asked.push_back(rank_members(members, placement_key, 1).front());
+    EXPECT_TRUE(
+        std::ranges::contains(asked, rank_members(std::span(members).first(2), placement_key, 1).front()));
   }
 }
 
 TEST(FanOut, RefersEachTakerToAnEarlierOneThatServesAtMostTwo) {
-  for (const FanOut::Top top : {FanOut::Top::owner, FanOut::Top::first_taker}) {
+  for (const FanOut::TreeRoot top : {FanOut::TreeRoot::owner, FanOut::TreeRoot::first_requester}) {
     FanOut fan_out;
     std::map<MemberId, unsigned> served;
-    for (MemberId taker = 1; taker <= 100; ++taker) {
-      const MemberId holder = fan_out.refer("group", taker, top, {});
-      EXPECT_LT(holder, taker);
+    for (MemberId requester = 1; requester <= 100; ++requester) {
+      const MemberId holder = fan_out.refer("group", requester, top, {});
+      EXPECT_LT(holder, requester);
       EXPECT_LE(++served[holder], 2);
-      EXPECT_EQ(fan_out.refer("group", taker, top, {}), holder);
+      EXPECT_EQ(fan_out.refer("group", requester, top, {}), holder);
     }
-    EXPECT_EQ(served[0], top == FanOut::Top::owner ? 2 : 1);
+    EXPECT_EQ(served[0], top == FanOut::TreeRoot::owner ? 2 : 1);
     EXPECT_EQ(fan_out.refer("group", 101, top, Instant(1min)), 0);
   }
 }
 
 TEST(Holds, AreWhatAModeForEachByteWouldBe) {
   std::mt19937 random(1);  // NOLINT(*-msc*, bugprone-random-generator-seed)
-  std::vector<Hold> holds;
-  std::array<std::array<Hold::Mode, 20>, 2> expected{};
+  std::vector<FileLock> locks;
+  std::array<std::array<FileLock::Mode, 20>, 2> expected{};
   for (int step = 0; step < 500; ++step) {
     const auto [first, last] = std::minmax({random() % 20, random() % 20});
-    const Hold change{.owner = random() % 2,
-                      .first = static_cast<std::int64_t>(first),
-                      .last = static_cast<std::int64_t>(last),
-                      .mode = static_cast<Hold::Mode>(random() % 3)};
-    apply_hold(holds, change);
+    const FileLock change{.owner = random() % 2,
+                          .first = static_cast<std::int64_t>(first),
+                          .last = static_cast<std::int64_t>(last),
+                          .mode = static_cast<FileLock::Mode>(random() % 3)};
+    apply_lock_change(locks, change);
     std::ranges::fill(std::span(expected.at(change.owner)).subspan(first, last - first + 1), change.mode);
 
     decltype(expected) found{};
-    for (const Hold& hold : holds) {
-      for (std::int64_t byte = hold.first; byte <= hold.last; ++byte) {
-        ASSERT_EQ(std::exchange(found.at(hold.owner).at(byte), hold.mode), Hold::Mode::none);
+    for (const FileLock& lock : locks) {
+      for (std::int64_t byte = lock.first; byte <= lock.last; ++byte) {
+        ASSERT_EQ(std::exchange(found.at(lock.owner).at(byte), lock.mode), FileLock::Mode::none);
       }
     }
     ASSERT_EQ(found, expected);
@@ -108,29 +109,30 @@ TEST(Holds, AreWhatAModeForEachByteWouldBe) {
 
 TEST(Wire, OpensOnlyWithItsSecretAndContextAndEveryBitIntact) {
   const Cipher cipher("token");
-  const std::string sealed = seal_message(cipher, "here", Forget{.origin = "origin", .path = "a\xff path"});
-  EXPECT_FALSE(sealed.contains("path"));
-  EXPECT_EQ(std::get<Forget>(must(open_message(cipher, "here", sealed))).path, "a\xff path");
-  EXPECT_FALSE(open_message(Cipher("other"), "here", sealed));
-  EXPECT_FALSE(open_message(cipher, "there", sealed));
-  for (std::size_t index = 0; index < sealed.size(); ++index) {
-    std::string damaged = sealed;
+  const std::string encrypted =
+      encrypt_message(cipher, "here", ForgetRequest{.origin = "origin", .path = "a\xff path"});
+  EXPECT_FALSE(encrypted.contains("path"));
+  EXPECT_EQ(std::get<ForgetRequest>(must(decrypt_message(cipher, "here", encrypted))).path, "a\xff path");
+  EXPECT_FALSE(decrypt_message(Cipher("other"), "here", encrypted));
+  EXPECT_FALSE(decrypt_message(cipher, "there", encrypted));
+  for (std::size_t index = 0; index < encrypted.size(); ++index) {
+    std::string damaged = encrypted;
     damaged[index] ^= 1;
-    EXPECT_FALSE(open_message(cipher, "here", damaged));
-    EXPECT_FALSE(open_message(cipher, "here", sealed.substr(0, index)));
+    EXPECT_FALSE(decrypt_message(cipher, "here", damaged));
+    EXPECT_FALSE(decrypt_message(cipher, "here", encrypted.substr(0, index)));
   }
 }
 
 TEST(Wire, TakesTheMessagesOfAReleaseWithOtherFields) {
   const Cipher cipher("token");
   // In CBOR: ["agreed", {"later": 1}] and ["later", null].
-  EXPECT_EQ(std::get<Agreed>(must(open_message(cipher, "",
-                                               cipher.seal("",
-                                                           "\x82\x66"
-                                                           "agreed\xa1\x65later\x01"))))
+  EXPECT_EQ(std::get<Ack>(must(decrypt_message(cipher, "",
+                                               cipher.encrypt("",
+                                                              "\x82\x66"
+                                                              "agreed\xa1\x65later\x01"))))
                 .bytes,
             0);
-  EXPECT_EQ(open_message(cipher, "", cipher.seal("", "\x82\x65later\xf6")).error().kind,
+  EXPECT_EQ(decrypt_message(cipher, "", cipher.encrypt("", "\x82\x65later\xf6")).error().kind,
             ErrorKind::not_found);
 }
 
@@ -147,27 +149,27 @@ TEST(EtcdAddress, IsReadAsPeopleTypeIt) {
 
 TEST(Copies, GiveWayToWhatIsKeptForTheClusterAndNeverDisplaceIt) {
   const Scratch scratch;
-  const auto store = must(Store::open({.folder = scratch.path(), .capacity = 20 * kMiB}));
+  const auto disk_cache = must(DiskCache::open({.folder = scratch.path(), .capacity = 20 * kMiB}));
   const Object object{.origin = "origin", .key = "large", .version = "1", .size = 32 * kMiB};
   const std::string bytes(kChunkBytes, 'x');
   const auto put_group = [&](std::uint64_t group, bool is_copy) {
-    return std::ranges::all_of(std::views::iota(group * kGroupChunks, (group + 1) * kGroupChunks),
-                               [&](std::uint64_t chunk) {
-                                 Space::Room room = store->reserve(kChunkBytes, {.is_copy = is_copy});
-                                 return room && store->write(object, chunk, bytes, 1, room);
-                               });
+    return std::ranges::all_of(
+        std::views::iota(group * kChunksPerGroup, (group + 1) * kChunksPerGroup), [&](std::uint64_t chunk) {
+          DiskSpace::ReservationPtr reservation = disk_cache->reserve(kChunkBytes, {.is_copy = is_copy});
+          return reservation && disk_cache->write(object, chunk, bytes, 1, reservation);
+        });
   };
   const auto has_group = [&](std::uint64_t group) {
-    return store->holds(object, feedline::Run{group * kGroupChunks, kGroupChunks});
+    return disk_cache->contains(object, feedline::ChunkRange{group * kChunksPerGroup, kChunksPerGroup});
   };
 
   EXPECT_TRUE(put_group(0, false) && put_group(1, true) && put_group(2, false));
   EXPECT_FALSE(put_group(3, true));
   EXPECT_TRUE(has_group(0) && !has_group(1) && has_group(2));
   std::string read(kChunkBytes, '?');
-  EXPECT_EQ(store->read(object, 1, 16 * kMiB, read), Store::Found::hit);
+  EXPECT_EQ(disk_cache->read(object, 1, 16 * kMiB, read), DiskCache::ReadResult::hit);
   EXPECT_EQ(read, bytes);
-  EXPECT_LE(store->totals().used, 20 * kMiB);
+  EXPECT_LE(disk_cache->totals().used, 20 * kMiB);
 }
 
 }  // namespace

@@ -24,14 +24,15 @@ std::string repeated(std::string_view text, std::size_t count) {
 void read_tree(Source& source, const std::string& prefix, BytesByName& files) {
   const Listing listing = must(list_folder(source, prefix, [] {}, never_cancel));
   for (std::size_t index = 0; index < listing.size(); ++index) {
-    const Entry entry = listing.at(index);
-    const std::string path = prefix + entry.name + (entry.kind == Kind::folder ? "/" : "");
+    const ListingEntry entry = listing.at(index);
+    const std::string path = prefix + entry.name + (entry.kind == EntryKind::folder ? "/" : "");
     ASSERT_TRUE(is_valid_name(entry.name) && is_utf8(entry.name)) << printable(path);
     EXPECT_TRUE(is_spelled_as_listed(path)) << printable(path);
-    const Entry probed = must(probe(source, prefix, entry.name, never_cancel)).value_or(Entry());
+    const ListingEntry probed =
+        must(probe_entry(source, prefix, entry.name, never_cancel)).value_or(ListingEntry());
     EXPECT_EQ(std::tie(probed.name, probed.kind, probed.version),
               std::tie(entry.name, entry.kind, entry.version));
-    if (entry.kind == Kind::folder) {
+    if (entry.kind == EntryKind::folder) {
       for (const auto& [folder, ahead] : must(list_siblings(source, path, never_cancel))) {
         EXPECT_EQ(ahead.fingerprint(), must(list_folder(source, folder, [] {}, never_cancel)).fingerprint());
       }
@@ -126,7 +127,7 @@ class EscapedWrites : public testing::Test {
                          {long_key, "long"},
                          {"top/" + head, "head"}};
   MemoryBucket bucket;
-  Mounted mounted{[this] { return bucket.source(); }, "", false, 0s};
+  SimulatedMount mounted{[this] { return bucket.source(); }, "", false, 0s};
 
   /// Without the folders' markers.
   BytesByName stored() {
@@ -145,7 +146,7 @@ TEST_F(EscapedWrites, GoToTheRealKeys) {
   must(mounted.rename(long_path, "top/short"));
   objects["top/short"] = objects.extract(long_key).mapped();
   // The folder stands for the start of a name, which is also the whole name of another object.
-  must(mounted->edits().remove_folder(mounted.look_up("top").id, "feedline~part~" + head, {}));
+  must(mounted->namespace_ops().remove_folder(mounted.look_up("top").id, "feedline~part~" + head, {}));
   EXPECT_EQ(stored(), objects);
 
   must(mounted.remove("top/feedline~file~both"));
@@ -187,7 +188,7 @@ TEST_F(EscapedWrites, CannotLeadOutOfTheirFolderOrMakeAHiddenObject) {
 TEST(EscapedNames, StillFindAFileWhenItsClashIsOver) {
   MemoryBucket bucket;
   bucket.put("both", "file");
-  Mounted mounted([&] { return bucket.source(); }, "", false, 0s);
+  SimulatedMount mounted([&] { return bucket.source(); }, "", false, 0s);
   EXPECT_EQ(mounted.list(""), std::set<std::string>{"both"});
   EXPECT_EQ(mounted.read_file("feedline~file~both"), "file");
   EXPECT_EQ(mounted.read_file("feedline~link~both"), "(missing)");

@@ -7,7 +7,7 @@ namespace feedline {
 namespace {
 
 /// What S3 lists, by its definition.
-std::vector<std::string> expected_for(const std::set<std::string>& keys, const objects::Query& query) {
+std::vector<std::string> expected_for(const std::set<std::string>& keys, const objects::KeyQuery& query) {
   std::set<std::string> names;
   for (const std::string& key : keys) {
     const std::size_t found =
@@ -42,19 +42,19 @@ void expect_listings_of_s3(const Choices& folders, const Choices& names, const C
   const auto cache =
       must(Cache::open({.folder = scratch.path(), .capacity = 64 * kMiB, .memory = 32 * kMiB}));
   View view(*cache, {{"memory", "reader"}, bucket.source()}, {.path = "root"});
-  objects::Keys lister;
+  objects::ObjectKeys lister;
 
   for (int round = 0; round < 150; ++round) {
-    objects::Query query{
+    objects::KeyQuery query{
         .prefix = any_of(prefixes), .delimiter = any_of({"", "/", "-", "/a"}), .limit = 1 + (random() % 9)};
     const std::vector<std::string> expected = expected_for(keys, query);
     std::vector<std::string> found;
     do {
-      const objects::Page page = must(lister.list(view, query, never_cancel));
+      const objects::KeyPage page = must(lister.list(view, query, never_cancel));
       const std::size_t start = found.size();
-      found.append_range(page.groups);
+      found.append_range(page.common_prefixes);
       for (const ObjectInfo& object : page.objects) {
-        EXPECT_EQ(must(objects::Keys::find(view, found.emplace_back(object.key), never_cancel)).version,
+        EXPECT_EQ(must(objects::ObjectKeys::find(view, found.emplace_back(object.key), never_cancel)).version,
                   object.version);
       }
       std::ranges::sort(std::span(found).subspan(start));

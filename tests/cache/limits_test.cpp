@@ -23,7 +23,7 @@ class RefusingSource final : public Source {
     return error_ ? std::unexpected(*error_) : inner_->read(request, sink, cancel);
   }
   [[nodiscard]] bool lists_in_bulk() const override { return true; }
-  Writer& writer() override { return inner_->writer(); }
+  SourceWriter& writer() override { return inner_->writer(); }
 
  private:
   const std::unique_ptr<Source> inner_;
@@ -53,11 +53,11 @@ TEST(Limits, AFolderThatWasTooLargeIsListedAgainAfterARefreshOrItsTtl) {
 TEST(Limits, AFullQueueDoesNotPassRevokedCredentials) {
   MemoryBucket bucket;
   const std::optional<Error> error = Error{.kind = ErrorKind::denied};
-  ResilientSource source(std::make_unique<RefusingSource>(bucket, error), {});
-  Promise<bool> go_on;
+  RetryingSource source(std::make_unique<RefusingSource>(bucket, error), {});
+  Promise<bool> resume;
   Scheduler scheduler([] { return 0; });
-  Permit permit(1s, Permit::Reach::source, source, scheduler);
-  const auto wait = [&] { go_on.wait(scheduler.stopping()); };
+  AuthCache auth_cache(1s, AuthCache::Scope::source, source, scheduler);
+  const auto wait = [&] { resume.wait(scheduler.stopping()); };
   // The queue stays full once the jobs that may run at all have started.
   for (int accepted = 0; accepted < 64 + 512;) {
     accepted += scheduler.try_submit(Priority::reader, 1, wait) ? 1 : 0;
@@ -66,33 +66,34 @@ TEST(Limits, AFullQueueDoesNotPassRevokedCredentials) {
   int polls = 0;
   const Cancel drain = [&] {
     if (++polls == 2) {
-      go_on.keep(true);
+      resume.set_value(true);
     }
     return false;
   };
-  EXPECT_EQ(kind_of(permit.check({.key = "file"}, drain)), ErrorKind::denied);
+  EXPECT_EQ(kind_of(auth_cache.check({.key = "file"}, drain)), ErrorKind::denied);
   scheduler.stop();
 }
 
 TEST(Limits, NoticesPastTheLimitAreMergedAndNoneIsLost) {
-  Promise<bool> go_on;
-  std::vector<cluster::Changed::Key> posted;
-  cluster::Bulletin bulletin([&](const std::vector<cluster::Changed::Key>& keys, const Cancel& cancel) {
-    go_on.wait(cancel);
-    posted.append_range(keys);
-  });
-  std::vector<cluster::Changed::Key> added = {{.origin = "first", .key = "other/one"}};
+  Promise<bool> resume;
+  std::vector<cluster::Invalidation::ChangedKey> posted;
+  cluster::InvalidationSender bulletin(
+      [&](const std::vector<cluster::Invalidation::ChangedKey>& keys, const Cancel& cancel) {
+        resume.wait(cancel);
+        posted.append_range(keys);
+      });
+  std::vector<cluster::Invalidation::ChangedKey> added = {{.origin = "first", .key = "other/one"}};
   for (int number = 0; number < 102'000; ++number) {
     added.push_back({.origin = "second", .key = format_text("runs/7/step-{}/part", number)});
   }
-  for (const cluster::Changed::Key& key : added) {
+  for (const cluster::Invalidation::ChangedKey& key : added) {
     bulletin.add(key);
   }
-  go_on.keep(true);
+  resume.set_value(true);
   ASSERT_TRUE(bulletin.flush(never_cancel));
 
   std::set<std::string> told;
-  for (const cluster::Changed::Key& key : posted) {
+  for (const cluster::Invalidation::ChangedKey& key : posted) {
     told.insert(key.origin + ' ' + key.key + (key.is_tree ? "/" : ""));
   }
   EXPECT_TRUE(told.contains("first other/one") || told.contains("first other/"));

@@ -49,10 +49,11 @@ TEST(Lister, AProbeAgreesWithTheListing) {
     bucket.put(key, "target");
   }
   const Listing listing = must(list_folder(*bucket.source(), "", [] {}, never_cancel));
-  EXPECT_EQ(listing.find("both").transform([](const Entry& entry) { return entry.kind; }), Kind::folder);
+  EXPECT_EQ(listing.find("both").transform([](const ListingEntry& entry) { return entry.kind; }),
+            EntryKind::folder);
   for (const char* name : {"file", "both", "link", "link.rclonelink", "twin", "missing"}) {
-    const auto summary = [](const Entry& entry) { return std::pair(entry.kind, entry.version); };
-    EXPECT_EQ(must(probe(*bucket.source(), "", name, never_cancel)).transform(summary),
+    const auto summary = [](const ListingEntry& entry) { return std::pair(entry.kind, entry.version); };
+    EXPECT_EQ(must(probe_entry(*bucket.source(), "", name, never_cancel)).transform(summary),
               listing.find(name).transform(summary))
         << name;
   }

@@ -25,7 +25,7 @@ class Model {
         steps.size(), 0, static_cast<double>(steps.size()),
         [&](double at) { return steps[static_cast<std::size_t>(at)].first; });
     (this->*steps[choice(random_)].second)();
-    EXPECT_LE(cache_->store().totals().used, kCapacity);
+    EXPECT_LE(cache_->disk_cache().totals().used, kCapacity);
   }
 
  private:
@@ -56,7 +56,7 @@ class Model {
   void open() {
     const std::string key = any_key();
     const std::string folder(parent_prefix(key));
-    const std::optional<Entry> entry =
+    const std::optional<ListingEntry> entry =
         must(view_->catalog().look_up(folder, key.substr(folder.size()), never_cancel)).entry;
     ASSERT_EQ(entry.has_value(), reference_.contains(key)) << key;
     if (entry) {
@@ -87,7 +87,7 @@ class Model {
 
   void list() {
     const std::string folder = any_folder();
-    const Listed listed = must(view_->walker().visit(folder, never_cancel));
+    const TimedListing listed = must(view_->walker().visit(folder, never_cancel));
     EXPECT_EQ(listed.listing->size(), std::ranges::count_if(reference_, [&](const auto& object) {
                 return object.first.starts_with(folder);
               }));
@@ -97,7 +97,7 @@ class Model {
 
   void preload() {
     Preload all(*view_, {});
-    must(all.survey(never_cancel));
+    must(all.scan(never_cancel));
     must(all.fetch(never_cancel));
     EXPECT_EQ(all.progress().files, reference_.size());
   }
@@ -129,7 +129,7 @@ class Model {
   Scratch scratch_;
   MemoryBucket bucket_;
   std::unique_ptr<Source> direct_ =
-      std::make_unique<ResilientSource>(bucket_.source(), ResilientSource::Options());
+      std::make_unique<RetryingSource>(bucket_.source(), RetryingSource::Options());
   std::map<std::string, std::string> reference_;
   std::array<Opened, 4> opened_;
   std::unique_ptr<Cache> cache_;

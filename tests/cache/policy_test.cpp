@@ -7,29 +7,28 @@ namespace feedline {
 namespace {
 
 /// Reads each of a dataset's folders in turn, missing some bytes in each.
-void read_epoch(Usage& usage, const std::string& dataset, WallTime& now) {
+void read_epoch(EvictionPolicy& policy, const std::string& dataset, WallTime& now) {
   for (int folder = 0; folder < 20; ++folder) {
-    const std::string group = format_text("{}/{}", dataset, folder);
-    usage.note_read(group, 10 * kMiB, now += 1min);
-    usage.note_size(group, 5 * kMiB, now);
+    const std::string unit = format_text("{}/{}", dataset, folder);
+    policy.record_read(unit, 10 * kMiB, now += 1min);
+    policy.record_size(unit, 5 * kMiB, now);
   }
 }
 
 TEST(Usage, ADatasetThatIsReadInEpochsIsNotIdleUntilAnotherTakesItsPlace) {
-  Usage usage(100 * kMiB);
+  EvictionPolicy policy(100 * kMiB);
   WallTime now = WallClock::now();
   for (int epoch = 0; epoch < 3; ++epoch) {
-    read_epoch(usage, "old", now);
+    read_epoch(policy, "old", now);
   }
-  EXPECT_TRUE(usage.victims({}, now).empty());
+  EXPECT_TRUE(policy.victims({}, now).empty());
   for (int epoch = 0; epoch < 2; ++epoch) {
-    read_epoch(usage, "new", now);
+    read_epoch(policy, "new", now);
   }
-  const std::vector<std::string> victims = usage.victims({}, now);
+  const std::vector<std::string> victims = policy.victims({}, now);
   EXPECT_EQ(victims.size(), 20U);
-  EXPECT_TRUE(
-      std::ranges::all_of(victims, [](const std::string& group) { return group.starts_with("old/"); }));
-  EXPECT_TRUE(usage.victims({.spared = "old/"}, now).empty());
+  EXPECT_TRUE(std::ranges::all_of(victims, [](const std::string& unit) { return unit.starts_with("old/"); }));
+  EXPECT_TRUE(policy.victims({.protected_prefix = "old/"}, now).empty());
 }
 
 TEST(LargeFiles, ShardsAreToldFromCheckpoints) {

@@ -37,7 +37,7 @@ TEST_F(RefusedChange, HoldsUpMarkersLinksAndDeletionsAndNothingElse) {
   must(mounted.write_file("run/step/finished", "marker"));
   must(mounted.write_file("run/latest", "step"));
   must(mounted.remove("run/old/data"));
-  must(mounted->edits().make_link(mounted.look_up("other").id, "best", "../run/step", {}));
+  must(mounted->namespace_ops().make_link(mounted.look_up("other").id, "best", "../run/step", {}));
   must(mounted.write_file("run/step/weights", noise(17 * kMiB)));
   mounted.make_folder("run/next");
   must(mounted.write_file("run/next/shard", "data"));
@@ -86,9 +86,9 @@ TEST_F(RefusedChange, OfThousandsLetsTheNextFolderPass) {
 
 TEST_F(RefusedChange, IsDiscardedAloneAndSavedFirst) {
   bucket.deny_prefix("other/old");
-  const Mounted::Handle handle = mounted.open("other/old", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("other/old", Access::write);
   must(mounted.write(handle, 3, " and new"));
-  must(mounted->drafts().sync(handle.inode, handle.actor));
+  must(mounted->file_ops().sync(handle.inode, handle.context));
   must(mounted.write_file("other/later", "later"));
   EXPECT_EQ(unsent_after_sync().size(), 2);
   EXPECT_TRUE(discard("other/old").error().message.contains("still being written"));

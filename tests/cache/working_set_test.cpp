@@ -18,7 +18,7 @@ void read_in_epochs(WorkingSet& set, std::string_view folder, std::size_t files,
   for (int epoch = 0; epoch < epochs; ++epoch) {
     std::ranges::shuffle(order, generator);
     for (const std::size_t file : order) {
-      set.note_arrival({.key = format_text("{}/{}", folder, file), .size = kSampleBytes}, 0);
+      set.record_fetch({.key = format_text("{}/{}", folder, file), .size = kSampleBytes}, 0);
     }
   }
 }
@@ -30,10 +30,10 @@ double in_files(const WorkingSet& set) {
 TEST(WorkingSet, CountsEachChunkOnce) {
   WorkingSet set;
   const Object large{.key = "large", .size = kChunkBytes + 5};
-  EXPECT_FALSE(set.note_arrival(large, 0));
-  set.note_hit(large, 0);
-  set.note_hit(large, 1);
-  EXPECT_TRUE(set.note_arrival(large, 1));
+  EXPECT_FALSE(set.record_fetch(large, 0));
+  set.record_hit(large, 0);
+  set.record_hit(large, 1);
+  EXPECT_TRUE(set.record_fetch(large, 1));
   EXPECT_EQ(set.bytes(), large.size);
 }
 

@@ -63,12 +63,12 @@ TEST_F(WriteBack, AFileThatSomeoneElseDeletedComesBack) {
 }
 
 TEST_F(WriteBack, AnOpenFileGoesOnUnderItsOtherNameAfterAConflict) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
-  must(mounted->drafts().write(handle.inode, 0, "one", handle.actor));
-  must(mounted->drafts().sync(handle.inode, handle.actor));
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
+  must(mounted->file_ops().write(handle.inode, 0, "one", handle.context));
+  must(mounted->file_ops().sync(handle.inode, handle.context));
   bucket.put("file", "theirs");
   EXPECT_EQ(mounted.sync().notices.size(), 1);
-  must(mounted->drafts().write(handle.inode, 3, " two", handle.actor));
+  must(mounted->file_ops().write(handle.inode, 3, " two", handle.context));
   must(mounted.close(handle));
   EXPECT_EQ(mounted.sync().notices.size(), 0);
 
@@ -81,15 +81,15 @@ TEST_F(WriteBack, AnOpenFileGoesOnUnderItsOtherNameAfterAConflict) {
 
 TEST_F(WriteBack, ALargeFileIsChangedAndMovedWithoutBeingFetched) {
   std::string bytes = noise(70 * kMiB);
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   for (std::uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
-    must(mounted->drafts().write(handle.inode, offset, std::string_view(bytes).substr(offset, kMiB),
-                                 handle.actor));
+    must(mounted->file_ops().write(handle.inode, offset, std::string_view(bytes).substr(offset, kMiB),
+                                   handle.context));
   }
   for (const std::uint64_t offset : {5UL, 20 * kMiB, bytes.size()}) {
-    must(mounted->drafts().write(handle.inode, offset, "again", handle.actor));
+    must(mounted->file_ops().write(handle.inode, offset, "again", handle.context));
     bytes.replace(offset, 5, "again");
-    must(mounted->drafts().sync(handle.inode, handle.actor));
+    must(mounted->file_ops().sync(handle.inode, handle.context));
     mounted.sync();
   }
   must(mounted.close(handle));
@@ -157,14 +157,14 @@ TEST(ReadWrite, ARefusedChangeLeavesTheNamesAsTheyWere) {
   for (const auto& [key, bytes] : contents) {
     bucket.put(key, bytes);
   }
-  Mounted mounted([&] { return bucket.source(); }, "", false, 1h);
+  SimulatedMount mounted([&] { return bucket.source(); }, "", false, 1h);
   bucket.deny(true);
   EXPECT_EQ(kind_of(mounted.write_file("a", "new")), ErrorKind::denied);
   EXPECT_EQ(kind_of(mounted.write_file("new", "new")), ErrorKind::denied);
   EXPECT_EQ(kind_of(mounted.rename("a", "b")), ErrorKind::denied);
   EXPECT_EQ(kind_of(mounted.rename("folder", "moved")), ErrorKind::denied);
   EXPECT_EQ(kind_of(mounted.remove("folder/c")), ErrorKind::denied);
-  EXPECT_EQ(kind_of(mounted->edits().make_folder(kRootNode, "made", 0755, {})), ErrorKind::denied);
+  EXPECT_EQ(kind_of(mounted->namespace_ops().make_folder(kRootInode, "made", 0755, {})), ErrorKind::denied);
 
   EXPECT_EQ(mounted.list(""), (std::set<std::string>{"a", "b", "folder"}));
   for (const auto& [key, bytes] : contents) {

@@ -38,7 +38,7 @@ TEST_F(WriteBack, AFileIsKeptOnlyOnceEachFailedWriteHasBeenRepeated) {
   for (const bool repeats_both : {false, true}) {
     bucket.put("file", "good");
     mounted.refresh();
-    const Mounted::Handle handle = mounted.open("file", Access::overwrite);
+    const SimulatedMount::Handle handle = mounted.open("file", Access::overwrite);
     must(mounted.write(handle, 0, piece));
     mounted.disk().set_writes(FaultyDisk::Writes::find_no_space);
     EXPECT_EQ(kind_of(mounted.write(handle, kBlobBytes, piece)), ErrorKind::no_space);
@@ -55,12 +55,12 @@ TEST_F(WriteBack, AFileIsKeptOnlyOnceEachFailedWriteHasBeenRepeated) {
 }
 
 TEST_F(WriteBack, AFailedAppendIsTakenBackByTruncating) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, noise(kBlobBytes)));
   mounted.disk().set_writes(FaultyDisk::Writes::find_no_space);
   EXPECT_FALSE(mounted.write(handle, kBlobBytes, "more"));
   mounted.disk().set_writes(FaultyDisk::Writes::succeed);
-  must(mounted->drafts().resize(handle.inode, kBlobBytes, handle.actor));
+  must(mounted->file_ops().resize(handle.inode, kBlobBytes, handle.context));
   must(mounted.close(handle));
   EXPECT_TRUE(mounted.read_file("file") == noise(kBlobBytes));
 }
@@ -68,13 +68,13 @@ TEST_F(WriteBack, AFailedAppendIsTakenBackByTruncating) {
 TEST_F(WriteBack, RewritingTheHeaderMendsNeitherAFailedFlushNorALostLock) {
   bucket.put("file", "good");
   for (const bool loses_lock : {false, true}) {
-    const Mounted::Handle handle = mounted.open("file", Access::overwrite);
+    const SimulatedMount::Handle handle = mounted.open("file", Access::overwrite);
     must(mounted.write(handle, 0, noise(kBlobBytes)));
     if (loses_lock) {
-      mounted->drafts().note_lost_lock(handle.inode);
+      mounted->file_ops().on_lock_lost(handle.inode);
     } else {
       mounted.disk().fail_syncs(true);
-      EXPECT_FALSE(mounted->drafts().sync(handle.inode, handle.actor));
+      EXPECT_FALSE(mounted->file_ops().sync(handle.inode, handle.context));
       mounted.disk().fail_syncs(false);
     }
     must(mounted.write(handle, 0, noise(64 * kKiB, 1)));
@@ -98,10 +98,10 @@ TEST_F(WriteBack, WhatAFailedFlushOfTheJournalLostIsWrittenAgain) {
 
 TEST_F(WriteBack, AnOpenThatTheDiskRefusesTruncatesNothing) {
   bucket.put("file", "good");
-  const NodeId inode = mounted.look_up("file").id;
+  const InodeId inode = mounted.look_up("file").id;
   mounted.disk().set_writes(FaultyDisk::Writes::fail_halfway);
-  EXPECT_FALSE(mounted->drafts().open(inode, Access::overwrite, {.request = 1000}));
-  EXPECT_FALSE(mounted->edits().create(kRootNode, "new", 0644, {.request = 1001}));
+  EXPECT_FALSE(mounted->file_ops().open(inode, Access::overwrite, {.request_id = 1000}));
+  EXPECT_FALSE(mounted->namespace_ops().create(kRootInode, "new", 0644, {.request_id = 1001}));
   mounted.disk().set_writes(FaultyDisk::Writes::succeed);
   EXPECT_EQ(mounted.read_file("file"), "good");
   EXPECT_EQ(mounted.list(""), std::set<std::string>{"file"});
@@ -122,11 +122,11 @@ TEST_F(WriteBack, ABitThatFlipsOnTheDiskIsNeverSentOrServed) {
   EXPECT_TRUE(left.failures.front().cause.contains("damaged"));
   EXPECT_EQ(bucket.contents(), (Contents{{"large/", ""}, {"small/", ""}}));
   std::string out(10, '\0');
-  EXPECT_FALSE(mounted->drafts().read(mounted.look_up("large/file").id, kBlobBytes, out, never_cancel));
+  EXPECT_FALSE(mounted->file_ops().read(mounted.look_up("large/file").id, kBlobBytes, out, never_cancel));
 }
 
 TEST_F(WriteBack, OverwritingPartOfADamagedRangeDoesNotBlessTheRest) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, "damaged" + noise(kBlobBytes)));
   flip_bit_of(newest(".bytes"), "damaged");
   EXPECT_FALSE(mounted.write(handle, 100, "patch"));
@@ -137,10 +137,10 @@ TEST(AnotherWriter, KeepsItsVersionWhenWeChangeTheModeOfTheOldOne) {
   const Scratch source;
   const std::string path = source.path() + "/file";
   must(replace_file(path, "ours"));
-  Mounted mounted([] { return std::make_unique<FileSource>(); }, source.path().substr(1), true, 1h);
+  SimulatedMount mounted([] { return std::make_unique<FileSource>(); }, source.path().substr(1), true, 1h);
   EXPECT_EQ(mounted.read_file("file"), "ours");
   must(replace_file(path, "hers"));
-  must(mounted->edits().set_attributes(mounted.look_up("file").id, {.permissions = 0700}));
+  must(mounted->namespace_ops().set_attributes(mounted.look_up("file").id, {.permissions = 0700}));
   EXPECT_EQ(mounted.sync().notices.size(), 1);
   EXPECT_EQ(mounted.read_file("file"), "hers");
 }
@@ -152,7 +152,7 @@ TEST_F(WriteBack, AVersionThatSharesOurHeaderIsNotTakenForOurs) {
     bucket.put("file", old);
     mounted.refresh();
     EXPECT_TRUE(mounted.read_file("file") == old);
-    const Mounted::Handle handle = mounted.open("file", Access::write);
+    const SimulatedMount::Handle handle = mounted.open("file", Access::write);
     must(mounted.write(handle, 0, "head"));
     must(mounted.close(handle));
     bucket.put("file", theirs);
@@ -173,11 +173,11 @@ class HugeObject : public WriteBack {
 };
 
 TEST_F(HugeObject, ThatWasReplacedLeavesOnlyTheBytesThatWereWritten) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 10, "our"));
   must(mounted.write(handle, 13, "s"));
   must(mounted.write(handle, kSize, "end"));
-  must(mounted->drafts().sync(handle.inode, handle.actor));
+  must(mounted->file_ops().sync(handle.inode, handle.context));
   bucket.put("file", "theirs");
   EXPECT_TRUE(mounted.sync().notices.at(0).contains(".at-*"));
   EXPECT_EQ(kind_of(mounted.write(handle, 0, "more")), ErrorKind::stale);
@@ -190,7 +190,7 @@ TEST_F(HugeObject, ThatWasReplacedLeavesOnlyTheBytesThatWereWritten) {
 }
 
 TEST_F(HugeObject, ThatWasReplacedByOneWithOurHeaderIsAConflict) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, "head"));
   must(mounted.close(handle));
   bucket.put("file", "head" + noise(kSize - 4, 1));
@@ -199,17 +199,17 @@ TEST_F(HugeObject, ThatWasReplacedByOneWithOurHeaderIsAConflict) {
 }
 
 TEST_F(HugeObject, WhosePatchLostItsAnswerIsNoConflict) {
-  const Mounted::Handle handle = mounted.open("file", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, "head"));
   must(mounted.close(handle));
-  bucket.lose_next_answer();
+  bucket.lose_next_response();
   EXPECT_EQ(mounted.sync().notices, std::vector<std::string>());
   EXPECT_TRUE(bucket.contents() == (Contents{{"file", noise(kSize).replace(0, 4, "head")}}));
 }
 
 TEST_F(WriteBack, AKilledWriterSparesAnEarlierVersionThatIsStillUnsent) {
   must(mounted.write_file("last.pt", "good"));
-  const Mounted::Handle handle = mounted.open("last.pt", Access::overwrite);
+  const SimulatedMount::Handle handle = mounted.open("last.pt", Access::overwrite);
   must(mounted.write(handle, 0, "to"));
   mounted.kill_writer(handle);
   EXPECT_EQ(mounted.read_file("last.pt"), "good");
@@ -220,7 +220,7 @@ TEST_F(WriteBack, AKilledWriterSparesAnEarlierVersionThatIsStillUnsent) {
 
 TEST_F(WriteBack, AKilledWriterSparesTheFileOverWhichItsOwnWasRenamed) {
   bucket.put("last.pt", "good");
-  const Mounted::Handle handle = mounted.open("last.tmp", Access::write);
+  const SimulatedMount::Handle handle = mounted.open("last.tmp", Access::write);
   must(mounted.write(handle, 0, "to"));
   must(mounted.rename("last.tmp", "last.pt"));
   mounted.kill_writer(handle);

@@ -20,7 +20,7 @@ class WriteModel {
         mounted_([this] { return source(); }, root_, is_write_back_, seed % 8 < 4 ? 2ms : 1h) {
     bucket_.watch([this](const std::string& key, const std::string* bytes) {
       const std::scoped_lock lock(mutex_);
-      EXPECT_TRUE(bytes == nullptr || bytes->empty() || key.contains(kOwnPrefix) ||
+      EXPECT_TRUE(bytes == nullptr || bytes->empty() || key.contains(kInternalPrefix) ||
                   commits_.contains(hash64(*bytes)))
           << key << " is as of no commit";
     });
@@ -65,7 +65,7 @@ class WriteModel {
     EXPECT_EQ(left.notices.size(), std::exchange(notices_, 0)) << testing::PrintToString(left.notices);
     EXPECT_EQ(bucket_.open_uploads(), 0);
 
-    Mounted second([this] { return source(); }, root_, false, 0s);
+    SimulatedMount second([this] { return source(); }, root_, false, 0s);
     for (const std::string& folder : folders_) {
       ASSERT_EQ(second.list(folder), names_in(folder)) << folder;
     }
@@ -99,11 +99,11 @@ class WriteModel {
     }
   };
   struct Opened {
-    Mounted::Handle handle;
+    SimulatedMount::Handle handle;
     std::shared_ptr<Inode> file;
   };
 
-  static unsigned permissions_of(const Entry& entry) {
+  static unsigned permissions_of(const ListingEntry& entry) {
     return (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : 0644;
   }
 
@@ -142,7 +142,7 @@ class WriteModel {
     commits_.insert(hash64(bytes));
   }
 
-  static void note_commit(Inode& file) {
+  static void record_commit(Inode& file) {
     file.committed = file.bytes;
     file.first_change = UINT64_MAX;
   }
@@ -221,7 +221,7 @@ class WriteModel {
     if (!opened_.empty()) {
       const auto& [handle, file] = *any_of(opened_);
       file->resize(below(4) == 0 ? 0 : any_size());
-      must(mounted_->drafts().resize(handle.inode, file->bytes.size(), handle.actor));
+      must(mounted_->file_ops().resize(handle.inode, file->bytes.size(), handle.context));
     }
   }
 
@@ -232,7 +232,7 @@ class WriteModel {
     const Result<> outcome = call();
     EXPECT_EQ(outcome.has_value(), should_work) << (outcome ? "" : outcome.error().message);
     if (should_work) {
-      note_commit(*file);
+      record_commit(*file);
     }
     return should_work;
   }
@@ -240,7 +240,7 @@ class WriteModel {
   void fsync() {
     if (!opened_.empty()) {
       const auto& [handle, file] = *any_of(opened_);
-      commit(file, [&] { return mounted_->drafts().sync(handle.inode, handle.actor); });
+      commit(file, [&] { return mounted_->file_ops().sync(handle.inode, handle.context); });
     }
   }
 
@@ -265,10 +265,10 @@ class WriteModel {
     }
     allow(opened->file->bytes);
     mounted_.disk().fail_syncs(true);
-    const Result<> first = mounted_->drafts().sync(opened->handle.inode, opened->handle.actor);
+    const Result<> first = mounted_->file_ops().sync(opened->handle.inode, opened->handle.context);
     mounted_.disk().fail_syncs(false);
-    if (first || mounted_->drafts().sync(opened->handle.inode, opened->handle.actor)) {
-      note_commit(*opened->file);
+    if (first || mounted_->file_ops().sync(opened->handle.inode, opened->handle.context)) {
+      record_commit(*opened->file);
     } else {
       opened->file->failed = "x";
       close(opened);
@@ -288,7 +288,7 @@ class WriteModel {
     send_all();
     mounted_.kill_writer(handle);
     if (path.empty() || !file->committed || file->first_change >= file->committed->size()) {
-      note_commit(*file);
+      record_commit(*file);
       return;
     }
     ++notices_;
@@ -312,11 +312,11 @@ class WriteModel {
     const std::string ours = '!' + file.bytes.substr(1);
     std::string theirs = ours;
     theirs.back() = static_cast<char>(theirs.back() + 1);
-    const Mounted::Handle handle = mounted_.open(path, Access::write);
+    const SimulatedMount::Handle handle = mounted_.open(path, Access::write);
     must(mounted_.write(handle, 0, "!"));
 
     if (is_local_) {
-      must(replace_file('/' + join_path(root_, path), theirs, Outlasts::a_kill));
+      must(replace_file('/' + join_path(root_, path), theirs, Durability::process_crash));
       std::filesystem::permissions('/' + join_path(root_, path), std::filesystem::perms{0644});
     } else {
       bucket_.put(join_path(root_, path), theirs);
@@ -365,7 +365,7 @@ class WriteModel {
     const std::string to = any_file();
     // If a file that was never committed took another's name, a crash would bring the other back.
     if (files_.contains(from) && from != to && (files_[from]->committed || !files_.contains(to))) {
-      const NodeId inode = mounted_.look_up(from).id;
+      const InodeId inode = mounted_.look_up(from).id;
       must(mounted_.rename(from, to));
       files_[to] = files_.extract(from).mapped();
       EXPECT_EQ(mounted_.look_up(to).id, inode);
@@ -402,9 +402,9 @@ class WriteModel {
 
   void remove_folder() {
     if (const std::string path = *any_of(folders_); !path.empty()) {
-      const auto [parent, name] = mounted_.place_of(path);
+      const auto [parent, name] = mounted_.location_of(path);
       const bool is_empty = names_in(path).empty();
-      EXPECT_EQ(kind_of(mounted_->edits().remove_folder(parent, name, {})),
+      EXPECT_EQ(kind_of(mounted_->namespace_ops().remove_folder(parent, name, {})),
                 is_empty ? std::nullopt : std::optional(ErrorKind::not_empty));
       folders_.erase(is_empty ? path : "?");
     }
@@ -415,7 +415,7 @@ class WriteModel {
         files_.contains(path) && !std::ranges::contains(opened_, files_[path], &Opened::file)) {
       const std::uint16_t permissions = below(2) == 0 ? 0644 : 0700;
       files_[path]->permissions = permissions;
-      must(mounted_->edits().set_attributes(mounted_.look_up(path).id, {.permissions = permissions}));
+      must(mounted_->namespace_ops().set_attributes(mounted_.look_up(path).id, {.permissions = permissions}));
     }
   }
 
@@ -444,7 +444,7 @@ class WriteModel {
   const bool is_local_;
   const bool is_write_back_;
   const std::string root_;
-  Mounted mounted_;
+  SimulatedMount mounted_;
   std::map<std::string, std::shared_ptr<Inode>> files_;
   std::set<std::string> folders_{""};
   std::vector<Opened> opened_;

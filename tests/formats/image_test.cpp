@@ -8,11 +8,11 @@
 namespace feedline::image {
 namespace {
 
-Member file_at(std::string path) {
+TarEntry file_at(std::string path) {
   return {.path = std::move(path), .inode = {.mode = S_IFREG | 0644}};
 }
 
-Member link_at(std::string path, std::string target) {
+TarEntry link_at(std::string path, std::string target) {
   return {.path = std::move(path), .inode = {.mode = S_IFLNK}, .content = std::move(target)};
 }
 
@@ -39,12 +39,12 @@ TEST(RegistryChallenge, MayHaveCommasInQuotes) {
 
 TEST(Layers, NoPathLeadsOutOfTheTree) {
   LayerTree tree({});
-  for (const Member& member : {file_at("../../a"), link_at("up", "../../.."), file_at("up/b"),
-                               link_at("top", "/c/../d"), file_at("top/e"), file_at("/")}) {
+  for (const TarEntry& member : {file_at("../../a"), link_at("up", "../../.."), file_at("up/b"),
+                                 link_at("top", "/c/../d"), file_at("top/e"), file_at("/")}) {
     must(tree.add(member));
   }
   const auto index = volume::index_from([&](volume::IndexWriter& writer) { must(tree.write(writer)); });
-  EXPECT_EQ(volume::nodes_of(*index) | std::views::keys | std::ranges::to<std::vector>(),
+  EXPECT_EQ(volume::inodes_of(*index) | std::views::keys | std::ranges::to<std::vector>(),
             (std::vector<std::string>{"", "a", "b", "d", "d/e", "top", "up"}));
 }
 
@@ -56,17 +56,17 @@ TEST(Layers, RefuseWhatNoFileSystemWouldTake) {
     EXPECT_FALSE(tree.add(file_at(path))) << path;
   }
   EXPECT_FALSE(tree.add(file_at(std::string(256, 'n'))));
-  EXPECT_FALSE(tree.add({.path = "link", .same_as = "a"}));
+  EXPECT_FALSE(tree.add({.path = "link", .hard_link_to = "a"}));
 }
 
 TEST(SnapshotRecords, FollowContainerdsRulesAndOutlastTheirProcess) {
   using snapshotter::SnapshotKind;
   const Scratch scratch;
   const auto cache = must(Cache::open({.folder = scratch.path(), .capacity = kGiB, .memory = 32 * kMiB}));
-  volume::Stores stores(*cache, 32 * kMiB, {});
-  Images images({.stores = stores, .in_snapshots = [] { return std::set<std::string>(); }});
+  volume::Repositories stores(*cache, 32 * kMiB, {});
+  Images images({.repositories = stores, .layers_in_snapshots = [] { return std::set<std::string>(); }});
   const std::string folder = scratch.path() + "/snapshots";
-  std::optional<snapshotter::Snapshots> snapshots(std::in_place, folder, images, true);
+  std::optional<snapshotter::Snapshotter> snapshots(std::in_place, folder, images, true);
 
   const auto first = must(snapshots->prepare({.name = "unpacking"}, never_cancel));
   EXPECT_EQ(first.type, "bind");

@@ -5,32 +5,33 @@
 namespace feedline::volume {
 namespace {
 
-void copy_node(const Index& index, const Index::Node& node, IndexWriter& writer) {
+void copy_node(const VolumeIndex& index, const VolumeIndex::InodeView& node, IndexWriter& writer) {
   if (!node.is_folder()) {
-    const std::span chunks(reinterpret_cast<const erofs::Chunk*>(node.chunks.data()), node.pieces());
+    const std::span chunks(reinterpret_cast<const erofs::ChunkIndex*>(node.chunks.data()),
+                           node.piece_count());
     const Nid id = must(chunks.empty() ? writer.add(node.inode(), node.attributes, node.content)
                                        : writer.add(node.inode(), node.attributes, chunks));
-    must(writer.stamp(id, index.stamp_of(node.id)));
+    must(writer.add_stamp(id, index.stamp_of(node.id)));
     return;
   }
   std::vector<IndexWriter::Child> children;
-  must(index.list(node, 0, [&](const Index::Entry& entry) {
+  must(index.list(node, 0, [&](const VolumeIndex::FolderEntry& entry) {
     if (entry.name != "." && entry.name != "..") {
       children.push_back({.name = std::string(entry.name), .type = entry.type});
     }
     return true;
   }));
-  must(writer.enter(node.inode(), node.attributes, children));
+  must(writer.enter_folder(node.inode(), node.attributes, children));
   for (const IndexWriter::Child& child : children) {
     copy_node(index, must(index.find(node, child.name)).value(), writer);
   }
-  must(writer.leave());
+  must(writer.leave_folder());
 }
 
 TEST(VolumeIndex, TheWriterStillMakesTheGoldenBytes) {
-  const auto golden = must(Index::open(file_with(golden_index())));
+  const auto golden = must(VolumeIndex::open(file_with(golden_index())));
   const auto again = index_from([&](IndexWriter& writer) {
-    copy_node(*golden, must(golden->node(golden->root())), writer);
+    copy_node(*golden, must(golden->read_inode(golden->root())), writer);
     for (const Pack& pack : golden->packs()) {
       must(writer.add_pack(golden->segments()[pack.segment], pack, golden->pieces_in(pack)));
     }
@@ -54,15 +55,15 @@ TEST(VolumeIndex, FindsEachNameOfAFolderOfAnySizeAndNoOther) {
       for (const auto& [name, bytes] : files) {
         children.push_back({.name = name, .type = S_IFREG});
       }
-      must(writer.enter({.mode = S_IFDIR}, "", children));
+      must(writer.enter_folder({.mode = S_IFDIR}, "", children));
       for (const auto& [name, bytes] : files) {
         must(writer.add({.mode = S_IFREG}, must(encode_attributes({{"user.pad", noise(random() % 5000)}})),
                         bytes));
       }
-      must(writer.leave());
+      must(writer.leave_folder());
     });
-    const Index::Node root = must(index->node(index->root()));
-    EXPECT_EQ(nodes_of(*index).size(), count + 1);
+    const VolumeIndex::InodeView root = must(index->read_inode(index->root()));
+    EXPECT_EQ(inodes_of(*index).size(), count + 1);
     for (const auto& [name, bytes] : files) {
       EXPECT_EQ(must(index->find(root, name)).value().content, bytes);
       EXPECT_FALSE(must(index->find(root, name + '.')));
@@ -83,17 +84,17 @@ class VolumeHistory : public testing::Test {
         files_.erase(path);
       } else {
         files_[path] = noise(kSizes.at(random() % kSizes.size()), random() % 8);
-        must(replace_file(source_ + path, files_[path], Outlasts::a_kill));
+        must(replace_file(source_ + path, files_[path], Durability::process_crash));
       }
     }
   }
 
   std::map<std::string, std::string> read_version(std::uint32_t number) {
     Meter meter;
-    Reader reader(must(volumes_.open(must(volumes_.locate(request(number), never_cancel)), never_cancel)),
-                  meter);
+    VolumeReader reader(
+        must(volumes_.open(must(volumes_.locate(request(number), never_cancel)), never_cancel)), meter);
     std::map<std::string, std::string> files;
-    for (const auto& [path, node] : nodes_of(reader.index())) {
+    for (const auto& [path, node] : inodes_of(reader.index())) {
       if (!node.is_folder()) {
         files[path].resize(node.size);
         EXPECT_EQ(must(reader.read(node, 0, files[path], never_cancel)), node.size);
@@ -102,13 +103,15 @@ class VolumeHistory : public testing::Test {
     return files;
   }
 
-  Result<std::shared_ptr<View>> view_of(const Place& place) {
+  Result<std::shared_ptr<View>> view_of(const StorageLocation& place) {
     return std::make_shared<View>(
         *cache_, FL_TRY(open_source(place.address, {}, std::nullopt, cache_->spools(), never_cancel)),
         View::Options{.path = place.address.path, .not_before = WallClock::now()});
   }
 
-  static Request request(std::uint32_t number) { return {.volume = {.name = "data", .number = number}}; }
+  static VolumeRequest request(std::uint32_t number) {
+    return {.volume = {.name = "data", .number = number}};
+  }
 
   // NOLINTBEGIN(readability-identifier-naming)
   const Scratch scratch_;
@@ -116,17 +119,18 @@ class VolumeHistory : public testing::Test {
   std::map<std::string, std::string> files_;
   const std::unique_ptr<Cache> cache_ =
       must(Cache::open({.folder = scratch_.path() + "/cache", .capacity = kGiB, .memory = 32 * kMiB}));
-  Stores stores_{*cache_, 32 * kMiB, [this](const Place& place) { return view_of(place); }};
-  AddressBook book_{scratch_.path() + "/book"};
-  Volumes volumes_{{.stores = stores_, .book = book_, .look_at = [this](const Place& place, const Cancel&) {
-                      return view_of(place);
-                    }}};
+  Repositories stores_{*cache_, 32 * kMiB, [this](const StorageLocation& place) { return view_of(place); }};
+  KnownAddresses book_{scratch_.path() + "/book"};
+  Volumes volumes_{
+      {.repositories = stores_,
+       .known_addresses = book_,
+       .open_source_view = [this](const StorageLocation& place, const Cancel&) { return view_of(place); }}};
   // NOLINTEND(readability-identifier-naming)
 };
 
 TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
   std::mt19937_64 random(2);  // NOLINT(*-random-generator-seed)
-  Tally tally;
+  JobProgress tally;
   change_source(random);
   must(volumes_.create(request(0), must(parse_address("file://" + source_)), random(), tally, never_cancel));
   std::map<std::uint32_t, std::map<std::string, std::string>> versions{{1, files_}};
@@ -145,7 +149,7 @@ TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
     }
   }
   EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
-  EXPECT_LT(cache_->counters().sealed_bytes, 64 * kKiB);
+  EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
 }
 
 }  // namespace

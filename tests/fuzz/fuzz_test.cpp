@@ -37,7 +37,7 @@ TEST(Fuzz, SizesAndTimes) {
 
 TEST(Fuzz, AddressesAndPathLists) {
   fuzz("s3://bucket/some/prefix/", [](const std::string& text) {
-    const Address address = parse_address(text).value_or(Address());
+    const SourceAddress address = parse_address(text).value_or(SourceAddress());
     EXPECT_FALSE(address.bucket.contains('/') || address.path.starts_with('/') ||
                  address.path.ends_with('/'));
     return !address.bucket.empty();
@@ -58,11 +58,11 @@ TEST(Fuzz, EscapesAndGrants) {
     EXPECT_FALSE(printable(text).contains('\n'));
     return !form_decode(text).empty();
   });
-  fuzz(encode_grant({.url = "http://127.0.0.1/bucket", .region = "us-east-1", .access_key = "key"}),
+  fuzz(encode_credentials({.url = "http://127.0.0.1/bucket", .region = "us-east-1", .access_key = "key"}),
        [](const std::string& text) {
-         const Grant grant = decode_grant(text);
-         EXPECT_EQ(decode_grant(encode_grant(grant)).url, grant.url);
-         return !grant.url.empty();
+         const Credentials credentials = decode_credentials(text);
+         EXPECT_EQ(decode_credentials(encode_credentials(credentials)).url, credentials.url);
+         return !credentials.url.empty();
        });
 }
 
@@ -75,7 +75,7 @@ TEST(Fuzz, AnswersOfS3) {
       "2024-01-01T00:00:00Z</LastModified></Contents><CommonPrefixes><Prefix>c/</Prefix></CommonPrefixes></"
       "ListBucketResult>",
       [](const std::string& xml) {
-        const ListPage page = parse_listing(xml).value_or({});
+        const ListPage page = parse_s3_listing(xml).value_or({});
         for (const ObjectInfo& object : page.objects) {
           EXPECT_TRUE(object.size < (1UL << 48U) && object.modified >= WallTime());
         }
@@ -83,16 +83,16 @@ TEST(Fuzz, AnswersOfS3) {
       });
   fuzz("<Error><Code>Odd</Code><Message>text</Message><Region>eu-west-1</Region></Error>",
        [](const std::string& xml) {
-         const Refusal refusal = parse_refusal({.status = 400, .body = xml}, true);
-         EXPECT_FALSE(refusal.error.message.contains('\n') || refusal.region.contains('/'));
-         return !refusal.region.empty();
+         const S3ErrorResponse parsed = parse_s3_error({.status = 400, .body = xml}, true);
+         EXPECT_FALSE(parsed.error.message.contains('\n') || parsed.region.contains('/'));
+         return !parsed.region.empty();
        });
   fuzz("Mon, 01 Jan 2024 00:00:00 GMT", [](const std::string& text) {
     const HttpResponse response{
         .status = 206,
         .headers = {
             {"etag", "e"}, {"content-length", "9"}, {"last-modified", text}, {"content-range", text}}};
-    const WallTime modified = must(parse_head("key", response)).modified;
+    const WallTime modified = must(parse_s3_head("key", response)).modified;
     EXPECT_GE(modified, WallTime());
     EXPECT_FALSE(check_range({"key", "e", 9, 1, 2}, response, "e"));
     return modified > WallTime();
@@ -102,11 +102,11 @@ TEST(Fuzz, AnswersOfS3) {
 TEST(Fuzz, SettingsAndMessages) {
   fuzz("cache-size = \"1g\"\npatience = 1.5\ndisable = [\"resend\"]\n", [](const std::string& text) {
     const std::size_t count = parse_config(text).value_or({}).size();
-    EXPECT_LE(count, setting_names().size());
+    EXPECT_LE(count, setting_specs().size());
     return count > 0;
   });
   fuzz(
-      encode_message(StartPreload{.target = {.identity = Identity{"a", "b"}}, .paths = {{"path"}}}),
+      encode_message(StartPreload{.target = {.identity = SourceIdentity{"a", "b"}}, .paths = {{"path"}}}),
       [](const std::string& bytes) {
         const Message message = decode_message(bytes).value_or(Stop());
         EXPECT_EQ(must(decode_message(encode_message(message))).index(), message.index());
@@ -116,8 +116,12 @@ TEST(Fuzz, SettingsAndMessages) {
 }
 
 TEST(Fuzz, RecordsAndListings) {
-  fuzz(encode_record(
-           {.version = "etag", .size = 9, .held = 9, .file = 1, .readers = {1, 2}, .checksums = {3}}),
+  fuzz(encode_record({.version = "etag",
+                      .size = 9,
+                      .cached_bytes = 9,
+                      .file = 1,
+                      .principals = {1, 2},
+                      .checksums = {3}}),
        [](const std::string& bytes) {
          const auto encoded = decode_record(bytes).transform(encode_record);
          EXPECT_EQ(encoded.value_or(bytes), bytes);
@@ -150,25 +154,25 @@ TEST(Fuzz, ModesAndTimes) {
 TEST(Fuzz, RowsOfTheJournal) {
   const Scratch scratch;
   std::atomic<std::uint64_t> total = 0;
-  writing::Staging staging(scratch.path(), total);
-  writing::State valid{.notices = {"told"}};
-  const auto file = valid.files[7] = std::make_shared<writing::File>();
+  writing::StagingArea staging(scratch.path(), total);
+  writing::WorkspaceState valid{.notices = {"told"}};
+  const auto file = valid.files[7] = std::make_shared<writing::OverlayFile>();
   file->id = 7;
   file->handles = {1, 2};
-  file->content.layers.emplace_back().add(3, {.length = 9, .blob = staging.find(2)});
-  valid.set_file(valid.name_at("folder/name"), file);
+  file->content.layers.emplace_back().add(3, {.length = 9, .staged = staging.recover_file(2)});
+  valid.set_file(valid.entry_at("folder/name"), file);
   valid.changes[1] =
       std::make_shared<writing::Change>(writing::Change{.serial = 1, .path = "folder/name", .file = file});
-  const auto all_of = [](const writing::State& state) {
-    writing::Rows rows;
-    rows.note_all(state);
+  const auto all_of = [](const writing::WorkspaceState& state) {
+    writing::JournalRows rows;
+    rows.record_all(state);
     return rows.text();
   };
   fuzz(
       all_of(valid),
       [&](const std::string& rows) {
-        writing::State state;
-        writing::State again;
+        writing::WorkspaceState state;
+        writing::WorkspaceState again;
         if (!apply_rows(rows, state, staging) || !apply_rows(all_of(state), again, staging)) {
           return false;
         }
@@ -190,7 +194,8 @@ TEST(Fuzz, TheFilesOfTheCache) {
     const auto cache = must(Cache::open({.folder = folder, .capacity = 64 * kMiB, .memory = 32 * kMiB}));
     View view(*cache, {{"memory", "reader"}, bucket.source()}, {});
     for (const auto& [key, expected] : objects) {
-      const Entry entry = must(view.catalog().look_up("", key, never_cancel)).entry.value_or(Entry());
+      const ListingEntry entry =
+          must(view.catalog().look_up("", key, never_cancel)).entry.value_or(ListingEntry());
       std::string bytes(entry.size, '\0');
       must(view.read(object_for("memory", "", entry), 0, bytes, never_cancel));
       EXPECT_TRUE(bytes == expected) << key;

@@ -17,7 +17,7 @@ TEST(Fuzz, AddressesOfHubsServersAndTheTree) {
     fuzz(
         valid,
         [](const std::string& text) {
-          const Address address = parse_address(text).value_or(Address());
+          const SourceAddress address = parse_address(text).value_or(SourceAddress());
           EXPECT_FALSE(('/' + address.bucket + '/' + address.path + '/').contains("/../") ||
                        address.path.ends_with('/'));
           EXPECT_EQ((address.bucket + address.target).find_first_of(" \r\n#"), std::string::npos);
@@ -56,7 +56,7 @@ TEST(Fuzz, AnswersOfGoogleAndOfTheHub) {
 
 TEST(Fuzz, RangesAndChunks) {
   fuzz("bytes=10-2000", [](const std::string& header) {
-    const s3::Range range = s3::parse_range(header, 100).value_or({});
+    const s3::ObjectRange range = s3::parse_range(header, 100).value_or({});
     EXPECT_TRUE(range.size <= 100 && range.offset <= 100 - range.size);
     return range.offset == 10 && range.size == 90;
   });
@@ -86,7 +86,7 @@ TEST(Fuzz, NoChangeOfASignedRequestReachesAnythingElse) {
   const WallTime now(1'700'000'000s);
   HttpRequest signed_request{.url = "http://host/bucket/a%20key?partNumber=1&uploadId=u",
                              .headers = {{"x-amz-copy-source", "b/k"}}};
-  Signer().sign(signed_request, {.region = "r", .access_key = "key", .secret_key = "secret"}, now);
+  SigV4Signer().sign(signed_request, {.region = "r", .access_key = "key", .secret_key = "secret"}, now);
   std::string valid = "GET /bucket/a%20key?partNumber=1&uploadId=u HTTP/1.1\r\n";
   for (const auto& [name, value] : signed_request.headers) {
     valid += format_text("{}: {}\r\n", name, value);
@@ -100,9 +100,11 @@ TEST(Fuzz, NoChangeOfASignedRequestReachesAnythingElse) {
         ::shutdown(client.get(), SHUT_WR);
         http::Connection connection(std::move(server), nullptr);
         http::Exchange exchange(connection);
-        const s3::Outcome<s3::Target> target =
-            s3::Outcome<>(exchange.next()).and_then([&] { return s3::Target::of(exchange.request()); });
-        const bool is_admitted = target && authenticator.admit(exchange.request(), *target, now);
+        const s3::S3Result<s3::RequestTarget> target =
+            s3::S3Result<>(exchange.read_request_head()).and_then([&] {
+              return s3::RequestTarget::of(exchange.request());
+            });
+        const bool is_admitted = target && authenticator.authenticate(exchange.request(), *target, now);
         if (is_admitted) {
           EXPECT_EQ(format_text("{} {} {} {} {}", exchange.request().method, target->bucket, target->key,
                                 target->get("uploadId"), exchange.request().header("x-amz-copy-source")),

@@ -89,7 +89,7 @@ TEST(Fuzz, Avro) {
     fuzz(
         compressed(codec, record),
         [&](const std::string& bytes) {
-          const std::string expanded = expand(codec, bytes, 64).value_or("");
+          const std::string expanded = decompress(codec, bytes, 64).value_or("");
           EXPECT_LE(expanded.size(), 64U);
           return expanded == record;
         },
@@ -112,13 +112,13 @@ TEST(Avro, AFewBytesCanNotStandForEndlessWork) {
       records_in(avro_file(R"({"type":"record","name":"r","fields":[{"name":"r","type":"r"}]})", 1, "")));
   EXPECT_FALSE(records_in(avro_file(std::string(100'000, '[') + std::string(100'000, ']'), 1, "")));
   for (const char* codec : {"deflate", "snappy", "zstandard"}) {
-    EXPECT_FALSE(expand(codec, compressed(codec, std::string(1'000'000, 'x')), 1000));
+    EXPECT_FALSE(decompress(codec, compressed(codec, std::string(1'000'000, 'x')), 1000));
   }
 }
 
 TEST(Fuzz, DeletionVectors) {
   // A list, a run and a dense bitmap, and then a second 32 bits.
-  Positions positions;
+  RowBitmap positions;
   for (std::uint64_t index = 0; index < 5000; ++index) {
     for (const std::uint64_t position :
          {index % 7, 65'536 + index, 131'072 + (2 * index), (1UL << 32U) + (index % 2)}) {
@@ -129,14 +129,14 @@ TEST(Fuzz, DeletionVectors) {
     const std::string body = "\xD1\xD3\x39\x64" + bitmap;
     return pack(std::byteswap(static_cast<std::uint32_t>(body.size()))) + body + crc_of(body);
   };
-  const Rows all{.count = UINT64_MAX};
+  const RowRange all{.count = UINT64_MAX};
   const std::string bitmap = positions.serialize();
   const std::string valid = blob_of(bitmap);
-  EXPECT_EQ(must(Positions::parse_deletion_vector(valid)).count(all), 10'009U);
+  EXPECT_EQ(must(RowBitmap::parse_deletion_vector(valid)).count(all), 10'009U);
   fuzz(
       valid,
       [&](const std::string& blob) {
-        const bool is_accepted = Positions::parse_deletion_vector(blob).has_value();
+        const bool is_accepted = RowBitmap::parse_deletion_vector(blob).has_value();
         EXPECT_EQ(is_accepted, blob == valid);
         return is_accepted;
       },
@@ -145,10 +145,10 @@ TEST(Fuzz, DeletionVectors) {
   // The heads are what a reader has to trust, and they come with a right checksum.
   constexpr std::size_t kHeadBytes = 64;
   fuzz(bitmap.substr(0, kHeadBytes), [&](const std::string& head) {
-    const Result<Positions> read =
-        Positions::parse_deletion_vector(blob_of(head + bitmap.substr(kHeadBytes)));
+    const Result<RowBitmap> read =
+        RowBitmap::parse_deletion_vector(blob_of(head + bitmap.substr(kHeadBytes)));
     if (read) {
-      const Rows some{.first = 3, .count = 65'600};
+      const RowRange some{.first = 3, .count = 65'600};
       std::uint64_t seen = 0;
       read->for_each(some, [&](std::uint64_t) { ++seen; });
       EXPECT_EQ(seen, read->count(some));
@@ -158,11 +158,11 @@ TEST(Fuzz, DeletionVectors) {
 }
 
 void expect_well_formed(const Condition& condition) {
-  const bool is_series = condition.test == table::Test::all || condition.test == table::Test::any;
+  const bool is_series = condition.op == table::ConditionOp::all || condition.op == table::ConditionOp::any;
   EXPECT_EQ(is_series, condition.column.empty());
-  EXPECT_EQ(is_series || condition.test == table::Test::is_null,
-            condition.literals.empty() && condition.other.empty());
-  std::ranges::for_each(condition.parts, expect_well_formed);
+  EXPECT_EQ(is_series || condition.op == table::ConditionOp::is_null,
+            condition.literals.empty() && condition.other_column.empty());
+  std::ranges::for_each(condition.operands, expect_well_formed);
 }
 
 TEST(Fuzz, Filters) {

@@ -10,17 +10,17 @@ namespace {
 /// The readers are also given what the check refuses, as a file may change after it. Returns whether
 /// the check accepts it.
 bool use_index(const std::string& bytes) {
-  const auto opened = Index::open(file_with(bytes));
+  const auto opened = VolumeIndex::open(file_with(bytes));
   if (!opened) {
     return false;
   }
-  const Index& index = **opened;
+  const VolumeIndex& index = **opened;
   const bool is_sound = check_index(index).has_value();
   std::vector<Nid> ids{index.root()};
   for (std::size_t next = 0; next < std::min<std::size_t>(ids.size(), 64); ++next) {
-    const Result<Index::Node> read = index.node(ids[next]);
-    const Index::Node node = read.value_or({});
-    const auto visit = [&](const Index::Entry& entry) {
+    const Result<VolumeIndex::InodeView> read = index.read_inode(ids[next]);
+    const VolumeIndex::InodeView node = read.value_or({});
+    const auto visit = [&](const VolumeIndex::FolderEntry& entry) {
       const auto found = index.find(node, entry.name);
       EXPECT_TRUE(!is_sound || must(found).value().id == entry.id);
       ids.push_back(entry.id);
@@ -28,7 +28,7 @@ bool use_index(const std::string& bytes) {
     };
     EXPECT_TRUE((read && (!node.is_folder() || index.list(node, 0, visit))) || !is_sound);
     EXPECT_TRUE(decode_attributes(node.attributes) || !is_sound);
-    for (std::uint64_t chunk = 0; chunk < node.pieces(); ++chunk) {
+    for (std::uint64_t chunk = 0; chunk < node.piece_count(); ++chunk) {
       const Result<std::uint32_t> number = index.piece_of(node, chunk);
       const bool is_in_pack = number && index.pieces()[*number].end() <=
                                             index.pack_of(*number).offset() + index.pack_of(*number).bytes();
@@ -85,12 +85,13 @@ std::string with_checksums(std::string tar) {
 }
 
 /// Null if it is refused. Whatever is not has to make a sound index.
-std::shared_ptr<const Index> index_of_tar(const std::string& bytes, const image::LayerTree::Lower& lower) {
+std::shared_ptr<const VolumeIndex> index_of_tar(const std::string& bytes,
+                                                const image::LayerTree::LowerLayers& lower) {
   image::LayerTree tree(lower);
   const Fd file = file_with(with_checksums(bytes));
   const auto read = [&] -> Result<> {
     const auto tar = FL_TRY(image::TarReader::open(file, kMiB));
-    while (std::optional<image::Member> member = FL_TRY(tar->next())) {
+    while (std::optional<image::TarEntry> member = FL_TRY(tar->next())) {
       FL_TRY(tree.add(*std::move(member)));
     }
     return {};
@@ -112,7 +113,7 @@ TEST(Fuzz, VolumeIndex) {
 }
 
 TEST(Fuzz, Layer) {
-  const image::LayerTree::Lower lower{index_of_tar(sample_tar(), {})};
+  const image::LayerTree::LowerLayers lower{index_of_tar(sample_tar(), {})};
   ASSERT_NE(lower.front(), nullptr);
   fuzz_in_place(sample_tar(),
                 [&](const std::string& bytes) { return index_of_tar(bytes, lower) != nullptr; });
@@ -120,7 +121,7 @@ TEST(Fuzz, Layer) {
 
 TEST(Fuzz, NamesAndRecordsOfStores) {
   fuzz("host:5000/a/b:tag@sha256:" + std::string(64, 'a'), [](const std::string& text) {
-    const Result<image::Reference> reference = image::parse_reference(text);
+    const Result<image::ImageReference> reference = image::parse_reference(text);
     if (reference) {
       EXPECT_EQ(must(image::parse_reference(reference->text())).text(), reference->text());
     }
@@ -135,7 +136,7 @@ TEST(Fuzz, NamesAndRecordsOfStores) {
     return snapshotter::matches({.parent = "p", .labels = {{"a.b", "c"}}}, text).value_or(false);
   });
   fuzz(encode_version({.build = 1, .index_digest = "ab", .index_bytes = 5000}), [](const std::string& text) {
-    const Result<Version> version = decode_version(text);
+    const Result<VersionRecord> version = decode_version(text);
     EXPECT_TRUE(!version || version->build != 0);
     return version.has_value();
   });

@@ -9,8 +9,8 @@ namespace feedline::pools {
 namespace {
 
 /// A pool, and a scheduler with room for so many Pods.
-struct Site {
-  Site(unsigned min, unsigned max) {
+struct FakeCluster {
+  FakeCluster(unsigned min, unsigned max) {
     pool.resource = {{"metadata", {{"name", "p"}}},
                      {"spec", {{"min", min}, {"max", max}, {"resources", {{"cpu", "1"}}}}}};
   }
@@ -20,8 +20,8 @@ struct Site {
         job_for(pool.resource, {.name = format_text("job-{:04}", pool.jobs.size()), .pods = pods}));
   }
 
-  Json& add_slot(Hold hold, const std::string& node = "") {
-    Json& slot = pool.pods.emplace_back(slot_for(pool.resource, hold, "image"));
+  Json& add_slot(SlotClass slot_class, const std::string& node = "") {
+    Json& slot = pool.pods.emplace_back(slot_for(pool.resource, slot_class, "image"));
     slot["metadata"]["name"] = format_text("slot-{}", ++slots_made);
     slot["spec"]["nodeName"] = node;
     return slot;
@@ -48,23 +48,23 @@ struct Site {
 
   /// The controller is killed after so many steps.
   void reconcile(int steps) {
-    const Pool seen = pool;
-    const Plan plan = plan_for(seen, !is_landing(seen, WallTime()), WallTime());
+    const PoolObjects seen = pool;
+    const PoolPlan plan = plan_for(seen, !has_unscheduled_job(seen, WallTime()), WallTime());
     const auto remove = [&](const Json* slot) {
       if (steps-- > 0) {
         std::erase_if(pool.pods, [&](const Json& pod) { return name_of(pod) == name_of(*slot); });
       }
     };
     std::ranges::for_each(plan.deletions, remove);
-    for (const Plan::Release& release : plan.releases) {
+    for (const PoolPlan::Release& release : plan.releases) {
       std::ranges::for_each(release.slots, remove);
       if (steps-- > 0) {
         start(pool.jobs[release.job - seen.jobs.data()]);
       }
     }
-    for (const Hold hold : plan.additions) {
+    for (const SlotClass slot_class : plan.additions) {
       if (steps-- > 0) {
-        add_slot(hold);
+        add_slot(slot_class);
       }
     }
   }
@@ -74,12 +74,12 @@ struct Site {
     job["spec"]["suspend"] = false;
     job["metadata"]["annotations"][kReleasedAnnotation] = "0";
     pool.pods.insert(
-        pool.pods.end(), size_of(job),
+        pool.pods.end(), slots_needed(job),
         {{"metadata",
           {{"name", name_of(job)}, {"labels", {{"batch.kubernetes.io/job-name", name_of(job)}}}}}});
   }
 
-  Pool pool;
+  PoolObjects pool;
   std::vector<std::string> started;
   unsigned slots_made = 0;
 };
@@ -88,93 +88,93 @@ TEST(Pool, JobsStartOnceInOrderAndWholeWhereverTheControllerIsKilled) {
   constexpr std::size_t kRoom = 4;
   std::mt19937_64 random(1);  // NOLINT(*-msc*, bugprone-random-generator-seed)
   for (const unsigned max : {3U, 6U}) {
-    Site site(2, max);
+    FakeCluster cluster(2, max);
     for (int step = 0; step < 150; ++step) {
-      if (site.pool.jobs.size() < 12 && random() % 4 == 0) {
-        site.submit(1 + (random() % 3));
+      if (cluster.pool.jobs.size() < 12 && random() % 4 == 0) {
+        cluster.submit(1 + (random() % 3));
       }
-      site.reconcile(static_cast<int>(random() % 6));
+      cluster.reconcile(static_cast<int>(random() % 6));
       if (random() % 2 == 0) {
-        site.schedule(kRoom);
+        cluster.schedule(kRoom);
         const auto is_job = [](const Json& pod) { return name_of(pod).starts_with("job"); };
-        ASSERT_LE(std::ranges::count_if(site.pool.pods, is_job), max);
+        ASSERT_LE(std::ranges::count_if(cluster.pool.pods, is_job), max);
         ASSERT_TRUE(std::ranges::none_of(
-            site.pool.pods, [&](const Json& pod) { return is_job(pod) && node_of(pod).empty(); }));
+            cluster.pool.pods, [&](const Json& pod) { return is_job(pod) && node_of(pod).empty(); }));
       }
       if (random() % 4 == 0) {
-        site.end_a_job();
+        cluster.end_a_job();
       }
     }
     for (int step = 0; step < 40; ++step) {
-      site.end_a_job();
-      site.reconcile(INT_MAX);
-      site.schedule(kRoom);
+      cluster.end_a_job();
+      cluster.reconcile(INT_MAX);
+      cluster.schedule(kRoom);
     }
-    EXPECT_EQ(site.started, site.pool.jobs | std::views::transform([](const Json& job) {
-                              return name_of(job);
-                            }) | std::ranges::to<std::vector>());
-    EXPECT_EQ(site.pool.pods.size(), 2);
+    EXPECT_EQ(cluster.started, cluster.pool.jobs | std::views::transform([](const Json& job) {
+                                 return name_of(job);
+                               }) | std::ranges::to<std::vector>());
+    EXPECT_EQ(cluster.pool.pods.size(), 2);
   }
 }
 
 TEST(Pool, AJobTakesTheWarmSlot) {
-  Site site(3, 3);
-  site.add_slot(Hold::firm);
-  site.add_slot(Hold::firm, "cold");
-  site.add_slot(Hold::firm, "warm")["status"]["conditions"].push_back(
+  FakeCluster cluster(3, 3);
+  cluster.add_slot(SlotClass::reserved);
+  cluster.add_slot(SlotClass::reserved, "cold");
+  cluster.add_slot(SlotClass::reserved, "warm")["status"]["conditions"].push_back(
       {{"type", "Ready"}, {"status", "True"}});
-  site.submit(1);
-  const Plan plan = plan_for(site.pool, true, WallClock::now());
+  cluster.submit(1);
+  const PoolPlan plan = plan_for(cluster.pool, true, WallClock::now());
   ASSERT_EQ(plan.releases.size(), 1);
   EXPECT_EQ(node_of(*plan.releases[0].slots.at(0)), "warm");
 }
 
 TEST(Pool, AJobThatNeedsMoreThanASlotHasIsAMisfit) {
-  Site site(0, 1);
-  site.submit(1);
-  Json& needs = site.pool.jobs[0]["spec"]["template"]["spec"]["containers"][0]["resources"];
+  FakeCluster cluster(0, 1);
+  cluster.submit(1);
+  Json& needs = cluster.pool.jobs[0]["spec"]["template"]["spec"]["containers"][0]["resources"];
   needs["requests"]["cpu"] = "1000m";
-  EXPECT_EQ(misfit_of(site.pool.jobs[0], site.pool.resource), "");
+  EXPECT_EQ(refusal_reason(cluster.pool.jobs[0], cluster.pool.resource), "");
   needs["limits"]["nvidia.com/gpu"] = 1U;
-  EXPECT_EQ(misfit_of(site.pool.jobs[0], site.pool.resource),
+  EXPECT_EQ(refusal_reason(cluster.pool.jobs[0], cluster.pool.resource),
             "a Pod needs 1 of nvidia.com/gpu, and a slot has none");
 }
 
 TEST(Pool, AJobThatWouldNotFitWhereItsSlotWasIsAMisfit) {
-  Site site(0, 1);
-  site.submit(1);
-  const auto misfit_with = [&](const char* changes) {
-    Json job = site.pool.jobs[0];
+  FakeCluster cluster(0, 1);
+  cluster.submit(1);
+  const auto reason_with = [&](const char* changes) {
+    Json job = cluster.pool.jobs[0];
     job["spec"]["template"]["spec"].update(parse_json(changes));
-    return misfit_of(job, site.pool.resource);
+    return refusal_reason(job, cluster.pool.resource);
   };
-  EXPECT_EQ(misfit_with(R"({"initContainers": [{"resources": {"requests": {"cpu": "1"}}}]})"), "");
+  EXPECT_EQ(reason_with(R"({"initContainers": [{"resources": {"requests": {"cpu": "1"}}}]})"), "");
   for (const char* changes :
        {R"({"initContainers": [{"resources": {"requests": {"cpu": "2"}}}]})",
         R"({"initContainers": [{"restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}}]})",
         R"({"resources": {"requests": {"cpu": "2"}}})"}) {
-    EXPECT_EQ(misfit_with(changes), "a Pod needs 2 of cpu, and a slot has 1") << changes;
+    EXPECT_EQ(reason_with(changes), "a Pod needs 2 of cpu, and a slot has 1") << changes;
   }
   EXPECT_NE(
-      misfit_with(
+      reason_with(
           R"({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}})"),
       "");
 }
 
 TEST(Pool, APodWithTheLabelsOfASlotReleasesNoJob) {
-  Site site(0, 1);
-  site.add_slot(Hold::spare, "node")["spec"].erase("priorityClassName");
-  site.submit(1);
-  EXPECT_TRUE(plan_for(site.pool, true, WallClock::now()).releases.empty());
+  FakeCluster cluster(0, 1);
+  cluster.add_slot(SlotClass::spare, "node")["spec"].erase("priorityClassName");
+  cluster.submit(1);
+  EXPECT_TRUE(plan_for(cluster.pool, true, WallClock::now()).releases.empty());
 }
 
 TEST(Pool, APodThatOutlivesItsJobStillTakesASlot) {
-  Site site(1, 1);
+  FakeCluster cluster(1, 1);
   Json& orphan =
-      site.pool.pods.emplace_back(job_for(site.pool.resource, {.name = "gone"})["spec"]["template"]);
-  EXPECT_TRUE(plan_for(site.pool, true, WallClock::now()).additions.empty());
+      cluster.pool.pods.emplace_back(job_for(cluster.pool.resource, {.name = "gone"})["spec"]["template"]);
+  EXPECT_TRUE(plan_for(cluster.pool, true, WallClock::now()).additions.empty());
   orphan["status"]["phase"] = "Succeeded";
-  EXPECT_EQ(plan_for(site.pool, true, WallClock::now()).additions.size(), 1);
+  EXPECT_EQ(plan_for(cluster.pool, true, WallClock::now()).additions.size(), 1);
 }
 
 TEST(Pool, QuantitiesAreReadAsKubernetesWritesThem) {

@@ -114,10 +114,10 @@ class Conformance : public testing::TestWithParam<std::string> {
   }
 
   [[nodiscard]] bool lists_in_bulk() const { return backend_.source->lists_in_bulk(); }
-  [[nodiscard]] Writer& writer() const { return backend_.source->writer(); }
+  [[nodiscard]] SourceWriter& writer() const { return backend_.source->writer(); }
 
   [[nodiscard]] Destination to(const std::string& name, const std::string& replaces = "") const {
-    return {.key = backend_.root + name, .replaces = replaces, .attempt = 1};
+    return {.key = backend_.root + name, .replaces = replaces, .write_id = 1};
   }
 
   [[nodiscard]] ReadRequest all_of(const std::string& name) const {
@@ -132,7 +132,7 @@ class Conformance : public testing::TestWithParam<std::string> {
 
  private:
   Scratch scratch_;
-  Spools spools_{scratch_.path(), [](std::uint64_t) { return std::make_shared<int>(); }};
+  SpoolCache spools_{scratch_.path(), [](std::uint64_t) { return std::make_shared<int>(); }};
   MemoryBucket memory_;
   Backend backend_;
 };

@@ -11,7 +11,7 @@ TEST(ResilientSource, ResumesABodyWhereItWasCut) {
   const std::string bytes = noise(100'000);
   bucket.put("file", bytes);
   bucket.set_fault_share(0.5);
-  ResilientSource source(bucket.source(), {});
+  RetryingSource source(bucket.source(), {});
   const ObjectInfo object = must(source.stat("file", never_cancel));
   std::string received;
   const ByteSink sink = [&](std::string_view piece) -> Result<> {
@@ -30,7 +30,7 @@ TEST(ResilientSource, HedgesARequestThatHasNoAnswer) {
   MemoryBucket bucket;
   bucket.put("file", "bytes");
   bucket.stall(1);
-  ResilientSource source(bucket.source(), {.stall_limit = kForever});
+  RetryingSource source(bucket.source(), {.stall_timeout = kForever});
   EXPECT_EQ(must(source.stat("file", never_cancel)).size, 5U);
   EXPECT_EQ(bucket.requests(), 2U);
 }
@@ -38,7 +38,7 @@ TEST(ResilientSource, HedgesARequestThatHasNoAnswer) {
 TEST(ResilientSource, GivesUpAfterItsPatienceWithTheLastFault) {
   MemoryBucket bucket;
   bucket.set_fault_share(1);
-  ResilientSource source(bucket.source(), {.patience = 50ms});
+  RetryingSource source(bucket.source(), {.timeout = 50ms});
   const Result<ObjectInfo> outcome = source.stat("file", never_cancel);
   ASSERT_EQ(kind_of(outcome), ErrorKind::unavailable);
   EXPECT_TRUE(outcome.error().message.starts_with("a seeded fault"));
@@ -46,7 +46,7 @@ TEST(ResilientSource, GivesUpAfterItsPatienceWithTheLastFault) {
 
 TEST(ResilientSource, DoesNotRepeatARefusal) {
   MemoryBucket bucket;
-  ResilientSource source(bucket.source(), {});
+  RetryingSource source(bucket.source(), {});
   EXPECT_EQ(kind_of(source.stat("missing", never_cancel)), ErrorKind::not_found);
   EXPECT_EQ(bucket.requests(), 1U);
 }

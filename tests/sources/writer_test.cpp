@@ -32,10 +32,10 @@ void fail_system_call(unsigned call, unsigned code) {
 class FolderWriter : public testing::Test {
  protected:
   [[nodiscard]] Destination to(const std::string& name, std::uint64_t attempt = 1) const {
-    return {.key = scratch_.path().substr(1) + '/' + name, .attempt = attempt};
+    return {.key = scratch_.path().substr(1) + '/' + name, .write_id = attempt};
   }
   [[nodiscard]] const std::string& path() const { return scratch_.path(); }
-  Writer& writer() { return source_.writer(); }
+  SourceWriter& writer() { return source_.writer(); }
 
   static constexpr int kRaces = 100;
 
@@ -103,7 +103,7 @@ TEST_F(FolderWriter, OneWriterReplacesAVersion) {
 }
 
 TEST_F(FolderWriter, AnErrorOfThePayloadComesBackAsItIsAndIsNotRetried) {
-  ResilientSource source(std::make_unique<FileSource>(), {.patience = 100ms});
+  RetryingSource source(std::make_unique<FileSource>(), {.timeout = 100ms});
   for (const ErrorKind kind : {ErrorKind::unavailable, ErrorKind::cancelled, ErrorKind::failed}) {
     int reads = 0;
     const auto read = [&](std::uint64_t, std::span<char>) -> Result<> {
@@ -114,18 +114,18 @@ TEST_F(FolderWriter, AnErrorOfThePayloadComesBackAsItIsAndIsNotRetried) {
     ASSERT_EQ(kind_of(put), kind);
     EXPECT_EQ(put.error().message, "the bytes are damaged");
     EXPECT_EQ(reads, 1);
-    EXPECT_FALSE(source.health().silent_since());
+    EXPECT_FALSE(source.congestion().silent_since());
   }
 }
 
 TEST(Checksum, HasThePublishedCheckValues) {
-  const auto hex_of = [](Checksum::Kind kind) {
+  const auto hex_of = [](Checksum::Algorithm kind) {
     return to_hex(Checksum(kind).add("1234").add("56789").finish());
   };
-  EXPECT_EQ(hex_of(Checksum::Kind::crc32), "cbf43926");
-  EXPECT_EQ(hex_of(Checksum::Kind::crc32c), "e3069283");
-  EXPECT_EQ(hex_of(Checksum::Kind::crc64nvme), "ae8b14860a799888");
-  Checksum crc(Checksum::Kind::crc32c);
+  EXPECT_EQ(hex_of(Checksum::Algorithm::crc32), "cbf43926");
+  EXPECT_EQ(hex_of(Checksum::Algorithm::crc32c), "e3069283");
+  EXPECT_EQ(hex_of(Checksum::Algorithm::crc64nvme), "ae8b14860a799888");
+  Checksum crc(Checksum::Algorithm::crc32c);
   const std::string first = crc.add("1234").finish();
   EXPECT_EQ(to_hex(combine_crc32c(first, crc.add("56789").finish(), 5)), "e3069283");
 }
@@ -149,7 +149,7 @@ TEST(Checksum, ATrailerReadsItsBodyOnceAndIsRightAfterARestart) {
   EXPECT_EQ(read_bytes, bytes.size());
   EXPECT_TRUE(sent == format_text("800000\r\n{}\r\n10\r\n{}\r\n0\r\nx-amz-checksum-crc32c:{}\r\n\r\n",
                                   bytes.substr(0, 8 << 20), bytes.substr(8 << 20),
-                                  to_base64(Checksum(Checksum::Kind::crc32c).add(bytes).finish())));
+                                  to_base64(Checksum(Checksum::Algorithm::crc32c).add(bytes).finish())));
 }
 
 }  // namespace

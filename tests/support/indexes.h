@@ -17,24 +17,24 @@ inline Fd file_with(std::string_view bytes) {
 }
 
 /// Fails the test unless what `fill` writes passes the check.
-inline std::shared_ptr<const Index> index_from(const std::function<void(IndexWriter&)>& fill) {
+inline std::shared_ptr<const VolumeIndex> index_from(const std::function<void(IndexWriter&)>& fill) {
   Fd file = file_with("");
   const Fd scratch = file_with("");
   IndexWriter writer(file, scratch);
   fill(writer);
   must(writer.finish());
-  std::shared_ptr<const Index> index = must(Index::open(std::move(file)));
+  std::shared_ptr<const VolumeIndex> index = must(VolumeIndex::open(std::move(file)));
   must(check_index(*index));
   return index;
 }
 
 /// By path, with "" for the root.
-inline std::map<std::string, Index::Node> nodes_of(const Index& index) {
-  std::map<std::string, Index::Node> nodes{{"", must(index.node(index.root()))}};
+inline std::map<std::string, VolumeIndex::InodeView> inodes_of(const VolumeIndex& index) {
+  std::map<std::string, VolumeIndex::InodeView> nodes{{"", must(index.read_inode(index.root()))}};
   for (const auto& [path, node] : nodes) {
-    const auto add = [&](const Index::Entry& entry) {
+    const auto add = [&](const VolumeIndex::FolderEntry& entry) {
       if (entry.name != "." && entry.name != "..") {
-        nodes[join_path(path, entry.name)] = must(index.node(entry.id));
+        nodes[join_path(path, entry.name)] = must(index.read_inode(entry.id));
       }
       return true;
     };
@@ -46,7 +46,7 @@ inline std::map<std::string, Index::Node> nodes_of(const Index& index) {
 /// The second version of the store in tests/golden.
 inline std::string golden_index() {
   const std::string shelf = FEEDLINE_GOLDEN "/volume-format-1/volumes/golden/";
-  const Version version = must(decode_version(must(read_file(shelf + "versions/2", kMiB))));
+  const VersionRecord version = must(decode_version(must(read_file(shelf + "versions/2", kMiB))));
   return must(read_file(shelf + "indexes/" + name_of(version.build), kMiB));
 }
 

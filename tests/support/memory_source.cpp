@@ -4,9 +4,9 @@
 
 namespace feedline {
 
-class MemoryBucket::Changes final : public Writer {
+class MemoryBucket::BucketWriter final : public SourceWriter {
  public:
-  explicit Changes(MemoryBucket& bucket) : bucket_(bucket) {}
+  explicit BucketWriter(MemoryBucket& bucket) : bucket_(bucket) {}
 
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override {
     const std::string text = FL_TRY(text_of(bytes));
@@ -34,19 +34,19 @@ class MemoryBucket::Changes final : public Writer {
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override {
     return request(cancel, [&]() -> Result<std::string> {
       // Repeating the call leaves no second upload, which a real store's sweeper would have to remove.
-      std::string upload = std::to_string(to.attempt);
+      std::string upload = std::to_string(to.write_id);
       bucket_.uploads_[{to.key, upload}];
       return upload;
     });
   }
 
-  Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override {
     const std::string text = FL_TRY(text_of(bytes));
     return request(cancel, [&] { return store(to, part, text); });
   }
 
-  Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override {
     return request(cancel,
                    [&]() -> Result<std::string> { return store(to, part, FL_TRY(text_of(original))); });
@@ -72,14 +72,14 @@ class MemoryBucket::Changes final : public Writer {
 
   Result<> abort_upload(const Destination& to, const std::string& /*upload*/, const Cancel& cancel) override {
     return request(cancel, [&] {
-      bucket_.uploads_.erase({to.key, std::to_string(to.attempt)});
+      bucket_.uploads_.erase({to.key, std::to_string(to.write_id)});
       return Result<>();
     });
   }
 
   [[nodiscard]] Result<> check_key(std::string_view /*key*/) const override { return {}; }
-  [[nodiscard]] bool keeps_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t largest_copy() const override { return 10'000'000; }
+  [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return 10'000'000; }
 
  private:
   /// A fault may come before the effect, or take only the answer.
@@ -89,12 +89,12 @@ class MemoryBucket::Changes final : public Writer {
     if (bucket_.denied_) {
       return fail(ErrorKind::denied, "denied");
     }
-    bool lost = bucket_.is_unlucky();
+    bool lost = bucket_.should_fail();
     const std::scoped_lock lock(bucket_.mutex_);
     const std::uint64_t versions = bucket_.versions_;
-    auto answer = effect();
-    lost = lost || (bucket_.versions_ != versions && bucket_.loses_answer_.exchange(false));
-    return lost ? fail(ErrorKind::unavailable, "the answer was lost") : answer;
+    auto response = effect();
+    lost = lost || (bucket_.versions_ != versions && bucket_.loses_response_.exchange(false));
+    return lost ? fail(ErrorKind::unavailable, "the answer was lost") : response;
   }
 
   [[nodiscard]] Result<> check_allowed(const std::string& key) const {
@@ -134,7 +134,7 @@ class MemoryBucket::Changes final : public Writer {
     return version_of(to.key);
   }
 
-  Result<std::string> store(const Destination& to, const Part& part, const std::string& text) {
+  Result<std::string> store(const Destination& to, const UploadPart& part, const std::string& text) {
     const auto parts = bucket_.uploads_.find({to.key, part.upload});
     if (parts == bucket_.uploads_.end()) {
       return fail(ErrorKind::stale, "no such upload");
@@ -146,9 +146,9 @@ class MemoryBucket::Changes final : public Writer {
   MemoryBucket& bucket_;
 };
 
-class MemoryBucket::Access final : public Source {
+class MemoryBucket::BucketSource final : public Source {
  public:
-  explicit Access(MemoryBucket& bucket) : bucket_(bucket) {}
+  explicit BucketSource(MemoryBucket& bucket) : bucket_(bucket) {}
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override {
     FL_TRY(bucket_.begin_request(cancel));
@@ -176,11 +176,11 @@ class MemoryBucket::Access final : public Source {
   }
 
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override {
-    const Stored stored = FL_TRY(find(request.key, ErrorKind::stale, cancel));
+    const StoredObject stored = FL_TRY(find(request.key, ErrorKind::stale, cancel));
     if (stored.info.version != request.version) {
       return fail(ErrorKind::stale, "changed");
     }
-    const bool cut = bucket_.is_unlucky();
+    const bool cut = bucket_.should_fail();
     const std::string_view bytes =
         std::string_view(*stored.bytes).substr(request.offset, request.length / (cut ? 2 : 1));
     bucket_.sent_bytes_ += bytes.size();
@@ -189,18 +189,19 @@ class MemoryBucket::Access final : public Source {
   }
 
   [[nodiscard]] bool lists_in_bulk() const override { return true; }
-  Writer& writer() override { return changes_; }
+  SourceWriter& writer() override { return writer_; }
 
  private:
-  Result<Stored> find(const std::string& key, ErrorKind if_missing, const Cancel& cancel) {
+  Result<StoredObject> find(const std::string& key, ErrorKind if_missing, const Cancel& cancel) {
     FL_TRY(bucket_.begin_request(cancel));
     const std::scoped_lock lock(bucket_.mutex_);
     const auto found = bucket_.objects_.find(key);
-    return found == bucket_.objects_.end() ? fail(if_missing, "missing") : Result<Stored>(found->second);
+    return found == bucket_.objects_.end() ? fail(if_missing, "missing")
+                                           : Result<StoredObject>(found->second);
   }
 
   MemoryBucket& bucket_;
-  Changes changes_{bucket_};
+  BucketWriter writer_{bucket_};
 };
 
 void MemoryBucket::deny_prefix(std::string prefix) {
@@ -244,10 +245,10 @@ void MemoryBucket::set_fault_share(double share) {
 }
 
 std::unique_ptr<Source> MemoryBucket::source() {
-  return std::make_unique<Access>(*this);
+  return std::make_unique<BucketSource>(*this);
 }
 
-bool MemoryBucket::is_unlucky() {
+bool MemoryBucket::should_fail() {
   const std::scoped_lock lock(mutex_);
   return std::bernoulli_distribution(fault_share_)(random_);
 }
@@ -257,7 +258,7 @@ Result<> MemoryBucket::begin_request(const Cancel& cancel) {
   if (stalls_-- > 0 && !sleep_for(kForever, cancel)) {
     return cancelled();
   }
-  return is_unlucky() ? fail(ErrorKind::unavailable, "a seeded fault") : Result<>();
+  return should_fail() ? fail(ErrorKind::unavailable, "a seeded fault") : Result<>();
 }
 
 }  // namespace feedline

@@ -33,7 +33,7 @@ class MemoryBucket {
   void deny_prefix(std::string prefix);
 
   /// The next change takes effect, and its answer is lost.
-  void lose_next_answer() { loses_answer_ = true; }
+  void lose_next_response() { loses_response_ = true; }
 
   [[nodiscard]] std::map<std::string, std::string> contents();
   [[nodiscard]] std::size_t open_uploads();
@@ -48,24 +48,24 @@ class MemoryBucket {
   [[nodiscard]] std::uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
-  class Access;
-  class Changes;
-  struct Stored {
+  class BucketSource;
+  class BucketWriter;
+  struct StoredObject {
     ObjectInfo info;
     std::shared_ptr<const std::string> bytes;
   };
 
-  bool is_unlucky();
+  bool should_fail();
   Result<> begin_request(const Cancel& cancel);
 
   std::atomic<bool> denied_ = false;
-  std::atomic<bool> loses_answer_ = false;
+  std::atomic<bool> loses_response_ = false;
   std::atomic<int> stalls_ = 0;
   std::atomic<std::uint64_t> requests_ = 0;
   std::atomic<std::uint64_t> sent_bytes_ = 0;
 
   std::mutex mutex_;  // Guards all of the below.
-  std::map<std::string, Stored> objects_;
+  std::map<std::string, StoredObject> objects_;
   std::map<std::pair<std::string, std::string>, std::map<unsigned, std::string>> uploads_;  // By key and ID.
   Watcher watcher_;
   std::string denied_prefix_;

@@ -9,19 +9,19 @@
 namespace feedline {
 
 /// A workspace, driven by paths as the kernel would drive it.
-class Mounted {
+class SimulatedMount {
  public:
   struct Handle {
-    NodeId inode = 0;
-    writing::Actor actor;
+    InodeId inode = 0;
+    writing::RequestContext context;
   };
 
   using Opener = std::function<std::unique_ptr<Source>()>;
 
-  Mounted(Opener opener, std::string root, bool write_back, Duration hold)
+  SimulatedMount(Opener opener, std::string root, bool write_back, Duration hold)
       : opener_(std::move(opener)),
         root_(std::move(root)),
-        options_{.folder = scratch_.path() + "/unsent", .write_back = write_back, .hold = hold} {
+        options_{.folder = scratch_.path() + "/unsent", .write_back = write_back, .upload_delay = hold} {
     must(make_private_folder(options_.folder));
     start_daemon();
   }
@@ -33,11 +33,11 @@ class Mounted {
         {.folder = scratch_.path(), .capacity = 256 * kMiB, .memory = 32 * kMiB, .disk = &disk_}));
     const auto view = std::make_shared<View>(*cache_, OpenedSource{{"origin", "writer"}, opener_()},
                                              View::Options{.path = root_, .not_before = WallClock::now()});
-    workspace_ = must(writing::Workspace::open(view, must(NodeTable::open(nodes_)), options_));
+    workspace_ = must(writing::Workspace::open(view, must(InodeTable::open(inodes_)), options_));
   }
 
   void start_daemon() {
-    nodes_ = Fd(::memfd_create("nodes", 0));
+    inodes_ = Fd(::memfd_create("nodes", 0));
     start_worker();
   }
 
@@ -54,95 +54,96 @@ class Mounted {
   /// The mount learns what others have changed.
   void refresh() { cache_->refresh("origin", root_); }
 
-  Shown look_up(const std::string& path) {
-    const auto [parent, name] = place_of(path);
-    return parent == 0 ? Shown() : must(workspace_->tree().look_up(parent, name, never_cancel));
+  LookupResult look_up(const std::string& path) {
+    const auto [parent, name] = location_of(path);
+    return parent == 0 ? LookupResult() : must(workspace_->tree().look_up(parent, name, never_cancel));
   }
 
-  writing::Renames::Place place_of(const std::string& path) {
+  writing::RenameOps::NameInFolder location_of(const std::string& path) {
     const std::string_view folder = parent_prefix(path);
-    return {folder.empty() ? kRootNode : look_up(std::string(trim(folder, "/"))).id,
+    return {folder.empty() ? kRootInode : look_up(std::string(trim(folder, "/"))).id,
             path.substr(folder.size())};
   }
 
   /// Creates it if it is missing.
-  Handle open(const std::string& path, writing::Drafts::Access access) {
-    Handle handle{.inode = look_up(path).id, .actor = {.request = ++requests_, .process = 1}};
+  Handle open(const std::string& path, writing::FileOps::OpenMode access) {
+    Handle handle{.inode = look_up(path).id, .context = {.request_id = ++requests_, .process = 1}};
     if (handle.inode != 0) {
-      must(workspace_->drafts().open(handle.inode, access, handle.actor));
+      must(workspace_->file_ops().open(handle.inode, access, handle.context));
     } else {
-      const auto [parent, name] = place_of(path);
-      handle.inode = must(workspace_->edits().create(parent, name, 0644, handle.actor)).id;
+      const auto [parent, name] = location_of(path);
+      handle.inode = must(workspace_->namespace_ops().create(parent, name, 0644, handle.context)).id;
     }
     return handle;
   }
 
   Result<> close(const Handle& handle) {
-    const Result<> closed = workspace_->drafts().close(handle.inode, handle.actor);
-    workspace_->drafts().release(handle.inode, handle.actor.request, false);
+    const Result<> closed = workspace_->file_ops().close(handle.inode, handle.context);
+    workspace_->file_ops().release(handle.inode, handle.context.request_id, false);
     return closed;
   }
 
   Result<> write(const Handle& handle, std::uint64_t offset, std::string_view bytes) {
-    return workspace_->drafts().write(handle.inode, offset, bytes, handle.actor);
+    return workspace_->file_ops().write(handle.inode, offset, bytes, handle.context);
   }
 
   void kill_writer(const Handle& handle) {
-    workspace_->drafts().close_for_killed(handle.inode, handle.actor.process);
-    workspace_->drafts().release(handle.inode, handle.actor.request, false);
+    workspace_->file_ops().close_for_killed(handle.inode, handle.context.process);
+    workspace_->file_ops().release(handle.inode, handle.context.request_id, false);
   }
 
   Result<> write_file(const std::string& path, std::string_view bytes) {
-    const Handle handle = open(path, writing::Drafts::Access::overwrite);
+    const Handle handle = open(path, writing::FileOps::OpenMode::overwrite);
     must(write(handle, 0, bytes));
     return close(handle);
   }
 
-  std::string read(NodeId inode, std::uint64_t offset, std::uint64_t length) {
+  std::string read(InodeId inode, std::uint64_t offset, std::uint64_t length) {
     std::string bytes(length, '?');
-    bytes.resize(must(workspace_->drafts().read(inode, offset, bytes, never_cancel)));
+    bytes.resize(must(workspace_->file_ops().read(inode, offset, bytes, never_cancel)));
     return bytes;
   }
 
   std::string read_file(const std::string& path) {
-    const Shown shown = look_up(path);
-    return shown.id == 0 ? "(missing)" : read(shown.id, 0, shown.entry.size + 1);
+    const LookupResult lookup = look_up(path);
+    return lookup.id == 0 ? "(missing)" : read(lookup.id, 0, lookup.entry.size + 1);
   }
 
   Result<> rename(const std::string& from, const std::string& to) {
-    return workspace_->renames().rename(place_of(from), place_of(to), writing::Renames::IfTaken::replace, {});
+    return workspace_->rename_ops().rename(location_of(from), location_of(to),
+                                           writing::RenameOps::IfExists::replace, {});
   }
 
   Result<> remove(const std::string& path) {
-    const auto [parent, name] = place_of(path);
-    return workspace_->edits().remove(parent, name, {});
+    const auto [parent, name] = location_of(path);
+    return workspace_->namespace_ops().remove(parent, name, {});
   }
 
   void make_folder(const std::string& path) {
-    const auto [parent, name] = place_of(path);
-    must(workspace_->edits().make_folder(parent, name, 0755, {}));
+    const auto [parent, name] = location_of(path);
+    must(workspace_->namespace_ops().make_folder(parent, name, 0755, {}));
   }
 
   std::set<std::string> list(const std::string& path) {
     std::set<std::string> names;
     const FolderSink sink{.has_room = [](const std::string&) { return true; },
-                          .add = [&](const Shown& shown,
-                                     std::uint64_t) { EXPECT_TRUE(names.insert(shown.entry.name).second); }};
-    must(workspace_->tree().list(path.empty() ? kRootNode : look_up(path).id, 0, sink, never_cancel));
+                          .add = [&](const LookupResult& lookup,
+                                     std::uint64_t) { EXPECT_TRUE(names.insert(lookup.entry.name).second); }};
+    must(workspace_->tree().list(path.empty() ? kRootInode : look_up(path).id, 0, sink, never_cancel));
     return names;
   }
 
   writing::Backlog sync() {
-    return must(workspace_->sync(writing::Workspace::Persistence::patient, never_cancel));
+    return must(workspace_->sync(writing::Workspace::SyncMode::wait_out_outages, never_cancel));
   }
 
  private:
   const Scratch scratch_;
   const Opener opener_;
   const std::string root_;
-  const writing::Options options_;
+  const writing::WorkspaceOptions options_;
   FaultyDisk disk_;
-  Fd nodes_;
+  Fd inodes_;
   std::uint64_t requests_ = 0;
   std::unique_ptr<Cache> cache_;
   std::unique_ptr<writing::Workspace> workspace_;

@@ -20,9 +20,9 @@ int backing() {
 }
 
 int after_a_seek(ssize_t result) {
-  const int answer = result < 0 ? -errno : static_cast<int>(result);
+  const int status = result < 0 ? -errno : static_cast<int>(result);
   std::this_thread::sleep_for(kSeekTime);
-  return answer;
+  return status;
 }
 
 }  // namespace

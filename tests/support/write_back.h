@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-using Access = writing::Drafts::Access;
+using Access = writing::FileOps::OpenMode;
 using Contents = std::map<std::string, std::string>;
 
 /// A workspace that sends nothing until it is synced.
@@ -34,7 +34,7 @@ class WriteBack : public testing::Test {
   }
 
   MemoryBucket bucket;
-  Mounted mounted{[this] { return bucket.source(); }, "", true, 1h};
+  SimulatedMount mounted{[this] { return bucket.source(); }, "", true, 1h};
 };
 
 }  // namespace feedline

@@ -8,7 +8,7 @@ constexpr const char* kRegion = "us-east-2";
 
 }  // namespace
 
-Environment client_variables(const Endpoint& endpoint) {
+Environment client_variables(const EndpointInfo& endpoint) {
   const bool has_tls = endpoint.url.starts_with("https");
   std::string server = endpoint.url.substr(endpoint.url.find("//") + 2);
   // DuckDB puts the bucket in front of the host, which only a name allows.

@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-Environment client_variables(const Endpoint& endpoint);
+Environment client_variables(const EndpointInfo& endpoint);
 
 /// For a POSIX shell's `eval`.
 std::string as_exports(const Environment& variables);

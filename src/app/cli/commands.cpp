@@ -19,11 +19,11 @@ namespace {
 
 constexpr std::uint64_t kMaxListBytes = 128 * kMiB;
 
-Writes writes_of(const MountArguments& arguments) {
+WriteMode write_mode_of(const MountArguments& arguments) {
   if (arguments.write_back) {
-    return Writes::back;
+    return WriteMode::back;
   }
-  return arguments.read_write ? Writes::through : Writes::none;
+  return arguments.read_write ? WriteMode::through : WriteMode::none;
 }
 
 Result<std::string> read_list(const std::string& path) {
@@ -39,22 +39,23 @@ void print_summary(const Done& done) {
 }  // namespace
 
 Result<> Commands::mount(const MountArguments& arguments) const {
-  const Mount command{.source = FL_TRY(with_store(FL_TRY(source_target(arguments.source)), arguments.store)),
-                      .folder = FL_TRY(path_from(arguments.folder)),
-                      .ttl = FL_TRY(parse_duration(arguments.ttl).transform_error(about("--ttl"))),
-                      .profile = FL_TRY(parse_profile(arguments.profile).transform_error(about("--profile"))),
-                      .allow_other = arguments.allow_other,
-                      .writes = writes_of(arguments)};
+  const Mount command{
+      .source = FL_TRY(with_store_flag(FL_TRY(parse_source(arguments.source)), arguments.store)),
+      .folder = FL_TRY(parse_path(arguments.folder)),
+      .ttl = FL_TRY(parse_duration(arguments.ttl).transform_error(with_context("--ttl"))),
+      .profile = FL_TRY(parse_profile(arguments.profile).transform_error(with_context("--profile"))),
+      .allow_other = arguments.allow_other,
+      .writes = write_mode_of(arguments)};
   FL_TRY(run(command));
   if (!arguments.preload) {
     return {};
   }
   return run(StartPreload{.target = {.path = command.folder}, .detach = true})
-      .transform_error(about(command.folder + " is mounted, but not preloaded"));
+      .transform_error(with_context(command.folder + " is mounted, but not preloaded"));
 }
 
 Result<> Commands::unmount(const std::string& folder) const {
-  const std::string path = FL_TRY(path_from(folder));
+  const std::string path = FL_TRY(parse_path(folder));
   if (connect_to_daemon(home_) || erofs::is_mounted_on(path)) {
     return run(Unmount{path});
   }
@@ -65,9 +66,10 @@ Result<> Commands::unmount(const std::string& folder) const {
 }
 
 Result<> Commands::preload(const PreloadArguments& arguments) const {
-  StartPreload command{.target = FL_TRY(with_store(FL_TRY(any_target(arguments.target)), arguments.store)),
-                       .detach = arguments.detach,
-                       .here = arguments.here};
+  StartPreload command{
+      .target = FL_TRY(with_store_flag(FL_TRY(parse_target(arguments.target)), arguments.store)),
+      .detach = arguments.detach,
+      .here = arguments.here};
   command.replicas = parse_number<std::uint16_t>(trim(arguments.replicas)).value_or(0);
   if (command.replicas == 0) {
     return fail(ErrorKind::usage, "--replicas: {} is not a number from 1 to {}",
@@ -78,7 +80,7 @@ Result<> Commands::preload(const PreloadArguments& arguments) const {
   }
   if (arguments.from_list) {
     const std::string text = FL_TRY(read_list(*arguments.from_list));
-    command.paths = FL_TRY(parse_path_list(text).transform_error(about(*arguments.from_list)));
+    command.paths = FL_TRY(parse_path_list(text).transform_error(with_context(*arguments.from_list)));
   }
   if (!arguments.as_json) {
     return run(command);
@@ -87,20 +89,20 @@ Result<> Commands::preload(const PreloadArguments& arguments) const {
     fmt::print("{}\n", progress_as_json(progress));
     std::ignore = std::fflush(stdout);
   };
-  return expect<Done>(ask(FL_TRY(reach_daemon(home_, environment_)), command, print))
+  return expect<Done>(send_command(FL_TRY(connect_or_start_daemon(home_, environment_)), command, print))
       .transform([](const Done&) {});
 }
 
 Result<> Commands::prefetch(const std::string& target, const std::string& list) const {
-  return run(
-      Prefetch{.target = FL_TRY(any_target(target)),
-               .paths = FL_TRY(parse_paths_in_order(FL_TRY(read_list(list))).transform_error(about(list)))});
+  return run(StartPrefetch{
+      .target = FL_TRY(parse_target(target)),
+      .paths = FL_TRY(parse_paths_in_order(FL_TRY(read_list(list))).transform_error(with_context(list)))});
 }
 
 Result<> Commands::add_source(const SourceArguments& arguments) const {
   const NamedSource named{.id = format_text("{:016x}", random_id()),
                           .name = FL_TRY(parse_source_name(arguments.name)),
-                          .source = FL_TRY(source_target(arguments.source)),
+                          .source = FL_TRY(parse_source(arguments.source)),
                           .writable = arguments.read_write,
                           .added = WallClock::now()};
   if (named.source.address.is_in_tree()) {
@@ -122,10 +124,10 @@ Result<> Commands::list_sources(bool as_json) const {
 
 Result<> Commands::load_table(const TableArguments& arguments) const {
   LoadTable command{.request = FL_TRY(parse_table_arguments(arguments))};
-  table::Access& access = command.request.access;
+  table::TableAccess& access = command.request.access;
   access.caller = caller();
   if (!arguments.catalog) {
-    const Target target = FL_TRY(any_target(without_hadoop_scheme(arguments.source)));
+    const Target target = FL_TRY(parse_target(without_hadoop_scheme(arguments.source)));
     command.path = target.path;
     access = {.address = target.address, .caller = target.caller};
   }
@@ -143,34 +145,35 @@ Result<> Commands::list_tables(bool as_json) const {
 }
 
 Result<> Commands::env(bool as_json) const {
-  const Environment variables = client_variables(FL_TRY(expect<Endpoint>(query(GetEndpoint()))));
+  const Environment variables = client_variables(FL_TRY(expect<EndpointInfo>(query(GetEndpoint()))));
   fmt::print("{}", as_json ? variables_as_json(variables) + '\n' : as_exports(variables));
   return {};
 }
 
 Result<> Commands::evict(const std::string& target, const std::optional<std::string>& store) const {
-  return run(Evict{FL_TRY(with_store(FL_TRY(any_target(target)), store))});
+  return run(Evict{FL_TRY(with_store_flag(FL_TRY(parse_target(target)), store))});
 }
 
 Result<> Commands::refresh(const std::string& target) const {
-  return run(Refresh{FL_TRY(any_target(target))});
+  return run(Refresh{FL_TRY(parse_target(target))});
 }
 
 Result<> Commands::sync(const std::optional<std::string>& path) const {
-  return run(Sync{.target = path ? FL_TRY(any_target(*path)) : Target()});
+  return run(Sync{.target = path ? FL_TRY(parse_target(*path)) : Target()});
 }
 
 Result<> Commands::doctor(const std::optional<std::string>& source) const {
-  std::vector<Finding> findings = examine_machine(home_, environment_);
+  std::vector<DoctorFinding> findings = check_machine(home_, environment_);
   if (source) {
-    const Target target = FL_TRY(source_target(*source));
-    const Result<Done> tried = reach_daemon(home_, environment_).and_then([&](Channel daemon) {
-      return expect<Done>(ask(std::move(daemon), TrySource{target}));
-    });
-    findings.push_back(tried ? Finding{Verdict::ok, "source", tried->summary}
-                             : Finding{Verdict::problem, "source", tried.error().message});
+    const Target target = FL_TRY(parse_source(*source));
+    const Result<Done> tried =
+        connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
+          return expect<Done>(send_command(std::move(daemon), TrySource{target}));
+        });
+    findings.push_back(tried ? DoctorFinding{Severity::ok, "source", tried->summary}
+                             : DoctorFinding{Severity::problem, "source", tried.error().message});
   }
-  return report(findings);
+  return print_findings(findings);
 }
 
 Result<> Commands::restart() const {
@@ -178,12 +181,12 @@ Result<> Commands::restart() const {
 }
 
 Result<> Commands::stop() const {
-  Result<Channel> daemon = connect_to_daemon(home_);
+  Result<ControlChannel> daemon = connect_to_daemon(home_);
   if (daemon || daemon.error().kind != ErrorKind::not_found) {
     print_summary(FL_TRY(std::move(daemon).and_then(
-        [](Channel channel) { return expect<Done>(ask(std::move(channel), Stop())); })));
+        [](ControlChannel channel) { return expect<Done>(send_command(std::move(channel), Stop())); })));
   }
-  wait_until_gone(home_);
+  wait_for_daemon_exit(home_);
   return {};
 }
 
@@ -192,34 +195,35 @@ Result<> Commands::serve(const SettingFlags& flags) const {
 }
 
 Result<> Commands::run(const Message& command) const {
-  Channel daemon = FL_TRY(reach_daemon(home_, environment_));
+  ControlChannel daemon = FL_TRY(connect_or_start_daemon(home_, environment_));
   const Done done = FL_TRY(expect<Done>([&] {
     ProgressBar bar;
-    return ask(std::move(daemon), command, [&](const Progress& progress) { bar.show(progress); });
+    return send_command(std::move(daemon), command, [&](const Progress& progress) { bar.show(progress); });
   }()));
   print_summary(done);
   return {};
 }
 
-Result<Message> Commands::query(const Message& question) const {
-  return reach_daemon(home_, environment_).and_then([&](Channel daemon) {
-    return ask(std::move(daemon), question);
+Result<Message> Commands::query(const Message& request) const {
+  return connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
+    return send_command(std::move(daemon), request);
   });
 }
 
-Result<std::optional<Address>> Commands::store_from(const std::optional<std::string>& text) const {
+Result<std::optional<SourceAddress>> Commands::parse_store_flag(
+    const std::optional<std::string>& text) const {
   if (!text) {
     return std::nullopt;
   }
-  const Result<std::string> whole = names_a_source(trim(*text)) ? *text : path_from(*text);
-  return FL_TRY(whole.and_then(parse_store).transform_error(about("--store")));
+  const Result<std::string> whole = is_source_address(trim(*text)) ? *text : parse_path(*text);
+  return FL_TRY(whole.and_then(parse_repository).transform_error(with_context("--store")));
 }
 
-Result<Target> Commands::with_store(Target target, const std::optional<std::string>& store) const {
+Result<Target> Commands::with_store_flag(Target target, const std::optional<std::string>& store) const {
   if (store && !target.address.is_volume()) {
     return fail(ErrorKind::usage, "--store says where a volume://NAME is. Leave it out");
   }
-  target.store = FL_TRY(store_from(store));
+  target.store = FL_TRY(parse_store_flag(store));
   return target;
 }
 
@@ -227,7 +231,7 @@ Caller Commands::caller() const {
   return {.environment = environment_, .directory = resolve_path(".", environment_)};
 }
 
-Result<Target> Commands::source_target(const std::string& text) const {
+Result<Target> Commands::parse_source(const std::string& text) const {
   Target target{.address = FL_TRY(parse_address(text)), .caller = caller()};
   if (target.address.scheme == "hf") {
     add_saved_hub_token(target.caller.environment);
@@ -235,12 +239,12 @@ Result<Target> Commands::source_target(const std::string& text) const {
   return target;
 }
 
-Result<Target> Commands::any_target(const std::string& text) const {
-  return names_a_source(trim(text)) ? source_target(text) : Target{.path = FL_TRY(path_from(text))};
+Result<Target> Commands::parse_target(const std::string& text) const {
+  return is_source_address(trim(text)) ? parse_source(text) : Target{.path = FL_TRY(parse_path(text))};
 }
 
-Result<std::string> Commands::path_from(const std::string& text) const {
-  if (trim(text).empty() || names_a_source(trim(text))) {
+Result<std::string> Commands::parse_path(const std::string& text) const {
+  if (trim(text).empty() || is_source_address(trim(text))) {
     return fail(ErrorKind::usage, "{} is not a path. Name a folder of this machine", printable(text));
   }
   // Spaces at the ends are a slip, unless something has them in its name.

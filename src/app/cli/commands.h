@@ -43,7 +43,7 @@ struct SourceArguments {
 /// Each prints its result on standard output.
 class Commands {
  public:
-  Commands(Home home, Environment environment)
+  Commands(DaemonHome home, Environment environment)
       : home_(std::move(home)), environment_(std::move(environment)) {}
 
   Result<> mount(const MountArguments& arguments) const;
@@ -69,18 +69,19 @@ class Commands {
 
   /// Shows its progress, and prints its summary.
   Result<> run(const Message& command) const;
-  Result<Message> query(const Message& question) const;
-  [[nodiscard]] const Home& home() const { return home_; }
+  Result<Message> query(const Message& request) const;
+  [[nodiscard]] const DaemonHome& home() const { return home_; }
   [[nodiscard]] Caller caller() const;
-  [[nodiscard]] Result<Target> any_target(const std::string& text) const;
-  [[nodiscard]] Result<std::string> path_from(const std::string& text) const;
-  [[nodiscard]] Result<std::optional<Address>> store_from(const std::optional<std::string>& text) const;
+  [[nodiscard]] Result<Target> parse_target(const std::string& text) const;
+  [[nodiscard]] Result<std::string> parse_path(const std::string& text) const;
+  [[nodiscard]] Result<std::optional<SourceAddress>> parse_store_flag(
+      const std::optional<std::string>& text) const;
 
  private:
-  [[nodiscard]] Result<Target> source_target(const std::string& text) const;
-  [[nodiscard]] Result<Target> with_store(Target target, const std::optional<std::string>& store) const;
+  [[nodiscard]] Result<Target> parse_source(const std::string& text) const;
+  [[nodiscard]] Result<Target> with_store_flag(Target target, const std::optional<std::string>& store) const;
 
-  Home home_;
+  DaemonHome home_;
   Environment environment_;
 };
 

@@ -12,7 +12,7 @@ namespace feedline {
 namespace {
 
 constexpr Duration kStartPoll = 2ms;
-constexpr Duration kDaemonStartLimit = 8s;
+constexpr Duration kDaemonStartTimeout = 8s;
 
 /// A daemon's settings and folders, the network of its cluster, and what its libraries read.
 constexpr std::array kDaemonVariables{
@@ -26,12 +26,12 @@ Environment environment_for_daemon(const Environment& environment, const Setting
   std::erase_if(inherited, [](const auto& entry) { return entry.first.starts_with("FEEDLINE_CATALOG_"); });
   if (settings.store) {
     inherited.merge(
-        variables_to_keep({.environment = environment, .directory = "."}, settings.store->scheme));
+        variables_to_store({.environment = environment, .directory = "."}, settings.store->scheme));
   }
   return inherited;
 }
 
-bool is_locked(const Home& home) {
+bool is_locked(const DaemonHome& home) {
   const Result<Fd> lock = lock_file(home.lock());
   return !lock && lock.error().kind == ErrorKind::unavailable;
 }
@@ -41,33 +41,33 @@ std::string last_line_of(const std::string& path) {
   return text.substr(text.rfind('\n') + 1);
 }
 
-Result<Child> start_daemon(const Home& home, const Environment& environment) {
+Result<ChildProcess> start_daemon(const DaemonHome& home, const Environment& environment) {
   // So that a mistake in the settings is reported here, and not only in the log.
   const Settings settings = FL_TRY(load_settings({}, environment, home));
   const Fd log = FL_TRY(open_file(home.log(), O_WRONLY | O_APPEND | O_CREAT));
-  return Child::spawn({.arguments = {program_folder() + "/feedline", "serve"},
-                       .environment = environment_for_daemon(environment, settings),
-                       .directory = ".",
-                       .descriptors = {{STDERR_FILENO, log.get()}}});
+  return ChildProcess::spawn({.arguments = {program_folder() + "/feedline", "serve"},
+                              .environment = environment_for_daemon(environment, settings),
+                              .directory = ".",
+                              .descriptors = {{STDERR_FILENO, log.get()}}});
 }
 
 }  // namespace
 
-Result<Channel> connect_to_daemon(const Home& home) {
-  Result<Fd> socket = connect_to(home.socket());
+Result<ControlChannel> connect_to_daemon(const DaemonHome& home) {
+  Result<Fd> socket = connect_unix(home.socket());
   if (!socket && socket.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::not_found, "no daemon is running. `feedline mount` starts one");
   }
-  return Channel(FL_TRY(std::move(socket)));
+  return ControlChannel(FL_TRY(std::move(socket)));
 }
 
-Result<Channel> reach_daemon(const Home& home, const Environment& environment) {
+Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Environment& environment) {
   FL_TRY(make_private_folder(home.state));
-  std::optional<Child> child;
+  std::optional<ChildProcess> child;
   Result<Fd> starting = std::unexpected(Error());
-  for (const Instant deadline = SteadyClock::now() + kDaemonStartLimit; SteadyClock::now() < deadline;
+  for (const Instant deadline = SteadyClock::now() + kDaemonStartTimeout; SteadyClock::now() < deadline;
        std::this_thread::sleep_for(kStartPoll)) {
-    Result<Channel> channel = connect_to_daemon(home);
+    Result<ControlChannel> channel = connect_to_daemon(home);
     if (channel || channel.error().kind != ErrorKind::not_found) {
       if (child) {
         child->disown();
@@ -90,29 +90,29 @@ Result<Channel> reach_daemon(const Home& home, const Environment& environment) {
   return fail(ErrorKind::failed, "the daemon does not answer at {}. See {}", home.socket(), home.log());
 }
 
-Result<Message> ask(Channel channel, const Message& command,
-                    const std::function<void(const Progress&)>& on_progress, const Cancel& cancel) {
-  Result<Message> answer = channel.send(command).and_then([&] { return channel.receive(cancel); });
-  while (answer && on_progress && std::holds_alternative<Progress>(*answer)) {
-    on_progress(std::get<Progress>(*answer));
-    answer = cancel() ? cancelled() : channel.receive(cancel);
+Result<Message> send_command(ControlChannel channel, const Message& command,
+                             const std::function<void(const Progress&)>& on_progress, const Cancel& cancel) {
+  Result<Message> response = channel.send(command).and_then([&] { return channel.receive(cancel); });
+  while (response && on_progress && std::holds_alternative<Progress>(*response)) {
+    on_progress(std::get<Progress>(*response));
+    response = cancel() ? cancelled() : channel.receive(cancel);
   }
-  if (!answer && answer.error().kind == ErrorKind::unavailable) {
+  if (!response && response.error().kind == ErrorKind::unavailable) {
     return fail(ErrorKind::failed, "the daemon ended before it answered. Its log says why");
   }
-  return answer;
+  return response;
 }
 
-Result<Message> ask_running(const Home& home, const Message& command, const Cancel& cancel,
-                            const std::function<void(const Progress&)>& on_progress) {
-  Result<Channel> daemon = connect_to_daemon(home);
+Result<Message> send_to_daemon(const DaemonHome& home, const Message& command, const Cancel& cancel,
+                               const std::function<void(const Progress&)>& on_progress) {
+  Result<ControlChannel> daemon = connect_to_daemon(home);
   if (!daemon) {
     return fail(ErrorKind::unavailable, "the node's daemon does not answer at {}", home.socket());
   }
-  return ask(*std::move(daemon), command, on_progress, cancel);
+  return send_command(*std::move(daemon), command, on_progress, cancel);
 }
 
-void wait_until_gone(const Home& home) {
+void wait_for_daemon_exit(const DaemonHome& home) {
   while (is_locked(home) && !connect_to_daemon(home)) {
     std::this_thread::sleep_for(kStartPoll);
   }

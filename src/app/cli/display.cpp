@@ -7,7 +7,7 @@
 namespace feedline {
 namespace {
 
-constexpr std::string_view kWipeLine = "\r\033[K";
+constexpr std::string_view kClearLine = "\r\033[K";
 constexpr std::size_t kBarWidth = 24;
 
 /// The rate is that of the last three seconds.
@@ -20,7 +20,7 @@ double share_done(const Progress& progress) {
 
 }  // namespace
 
-std::string describe(const Progress& progress) {
+std::string progress_as_text(const Progress& progress) {
   if (!progress.surveyed) {
     return format_text("listing: {}, {}", count_of(progress.files, "file"), format_size(progress.bytes));
   }
@@ -60,7 +60,7 @@ std::string volumes_as_text(const VolumeList& list) {
 std::string images_as_text(const ImageList& list) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(list.images.size());
-  for (const image::Summary& image : list.images) {
+  for (const image::ImageRecord& image : list.images) {
     rows.push_back({image.reference, image.platform, count_of(image.layers.size(), "layer"),
                     format_size(image.bytes), image.digest, image.store});
   }
@@ -72,7 +72,7 @@ std::string sources_as_text(const SourceList& list) {
   rows.reserve(list.sources.size());
   for (const NamedSource& named : list.sources) {
     rows.push_back({named.name,
-                    format_text("{:<10}", name_of(named.writable ? Writes::through : Writes::none)),
+                    format_text("{:<10}", name_of(named.writable ? WriteMode::through : WriteMode::none)),
                     named.source.address.text()});
   }
   return as_columns(rows);
@@ -81,7 +81,7 @@ std::string sources_as_text(const SourceList& list) {
 std::string tables_as_text(const TableList& list) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(list.tables.size());
-  for (const table::Summary& table : list.tables) {
+  for (const table::TableSummary& table : list.tables) {
     rows.push_back(
         {table.name,
          format_text("{}, {}, {}  {}{}{}{}", count_of(table.rows, "row"),
@@ -95,7 +95,7 @@ std::string tables_as_text(const TableList& list) {
 
 ProgressBar::~ProgressBar() {
   if (!recent_.empty()) {
-    fmt::print(stderr, "{}", kWipeLine);
+    fmt::print(stderr, "{}", kClearLine);
   }
 }
 
@@ -108,7 +108,7 @@ void ProgressBar::show(const Progress& progress) {
   while (recent_.size() > kMaxSamples || recent_.front().done_bytes > progress.done_bytes) {
     recent_.pop_front();
   }
-  std::string line = describe(progress);
+  std::string line = progress_as_text(progress);
   if (progress.surveyed) {
     const auto filled = static_cast<std::size_t>(share_done(progress) * kBarWidth);
     line = format_text("[{:<{}}] {}", std::string(filled, '#'), kBarWidth, line);
@@ -119,7 +119,7 @@ void ProgressBar::show(const Progress& progress) {
     line += format_text("  {}/s  {} left", format_size(static_cast<std::uint64_t>(rate)),
                         format_duration(std::chrono::seconds(static_cast<std::int64_t>(left) + 1)));
   }
-  fmt::print(stderr, "{}{}", kWipeLine, line);
+  fmt::print(stderr, "{}{}", kClearLine, line);
 }
 
 }  // namespace feedline

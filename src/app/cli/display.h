@@ -11,7 +11,7 @@ namespace feedline {
 /// Each column is as wide as its longest cell.
 std::string as_columns(const std::vector<std::vector<std::string>>& rows);
 
-std::string describe(const Progress& progress);
+std::string progress_as_text(const Progress& progress);
 std::string tables_as_text(const TableList& list);
 std::string sources_as_text(const SourceList& list);
 std::string volumes_as_text(const VolumeList& list);

@@ -7,18 +7,18 @@
 
 namespace feedline {
 
-enum class Verdict : std::uint8_t { ok, note, problem };
+enum class Severity : std::uint8_t { ok, note, problem };
 
-struct Finding {
-  Verdict verdict;
+struct DoctorFinding {
+  Severity verdict;
   std::string subject;
   std::string text;  ///< What was found and, unless it is fine, what to do.
 };
 
 /// Checks FUSE, the kernel, the rights, the settings and the cache's disk, with a mount of its own.
-std::vector<Finding> examine_machine(const Home& home, const Environment& environment);
+std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environment& environment);
 
 /// Prints the findings, and fails if one is a problem.
-Result<> report(const std::vector<Finding>& findings);
+Result<> print_findings(const std::vector<DoctorFinding>& findings);
 
 }  // namespace feedline

@@ -9,12 +9,12 @@ constexpr std::uint64_t kMaxVariablesBytes = 64 * kKiB;
 
 /// Those that mount(8) and systemd act on or add by themselves. `rw` is among them, since every line that
 /// doesn't say `ro` gets it.
-constexpr auto kOthersOptions = std::to_array<std::string_view>(
+constexpr auto kIgnoredOptions = std::to_array<std::string_view>(
     {"",        "defaults",   "rw",       "ro",     "auto",   "noauto", "nofail",
      "-netdev", "dev",        "nodev",    "suid",   "nosuid", "exec",   "atime",
      "noatime", "nodiratime", "relatime", "nouser", "async",  "comment"});
 
-Result<> take_option(const std::string& name, const std::string& value, FstabLine& line) {
+Result<> parse_option(const std::string& name, const std::string& value, FstabLine& line) {
   MountArguments& mount = line.mount;
   const std::map<std::string, bool*> switches = {{"read-write", &mount.read_write},
                                                  {"write-back", &mount.write_back},
@@ -28,8 +28,8 @@ Result<> take_option(const std::string& name, const std::string& value, FstabLin
     mount.store = value;
   } else if (name == "env-file") {
     const std::string text = FL_TRY(read_file(value, kMaxVariablesBytes));
-    line.variables = FL_TRY(parse_variables(text).transform_error(about(value)));
-  } else if (!std::ranges::contains(kOthersOptions, name) && !name.starts_with("x-")) {
+    line.variables = FL_TRY(parse_variables(text).transform_error(with_context(value)));
+  } else if (!std::ranges::contains(kIgnoredOptions, name) && !name.starts_with("x-")) {
     return fail(
         ErrorKind::usage,
         "it is none of read-write, write-back, preload, allow_other, ttl=, profile=, store= and env-file=");
@@ -37,15 +37,15 @@ Result<> take_option(const std::string& name, const std::string& value, FstabLin
   return {};
 }
 
-Result<> take_options(std::string_view list, FstabLine& line) {
+Result<> parse_options(std::string_view list, FstabLine& line) {
   bool is_read_only = false;
   for (const std::string_view option : split(list, ',')) {
     const std::size_t equals = std::min(option.find('='), option.size());
     std::string name = lower_case(trim(option.substr(0, equals)));
     std::ranges::replace(name, '_', '-');
     is_read_only = is_read_only || name == "ro";
-    FL_TRY(take_option(name, std::string(trim(option.substr(std::min(equals + 1, option.size())))), line)
-               .transform_error(about("the option " + printable(name))));
+    FL_TRY(parse_option(name, std::string(trim(option.substr(std::min(equals + 1, option.size())))), line)
+               .transform_error(with_context("the option " + printable(name))));
   }
   if (is_read_only && (line.mount.read_write || line.mount.write_back)) {
     return fail(ErrorKind::usage, "the option ro excludes read-write and write-back. Leave one out");
@@ -56,7 +56,7 @@ Result<> take_options(std::string_view list, FstabLine& line) {
 }  // namespace
 
 bool is_called_by_mount(std::span<const std::string> words) {
-  return words.size() > 3 && names_a_source(words[1]) && std::ranges::contains(words, "-o");
+  return words.size() > 3 && is_source_address(words[1]) && std::ranges::contains(words, "-o");
 }
 
 Result<FstabLine> parse_fstab_call(std::span<const std::string> words) {
@@ -65,9 +65,9 @@ Result<FstabLine> parse_fstab_call(std::span<const std::string> words) {
     const std::string& word = words[index];
     if ((word == "-o" || word == "-t") && index + 1 < words.size()) {
       ++index;
-      FL_TRY(word == "-o" ? take_options(words[index], line) : Result<>());
+      FL_TRY(word == "-o" ? parse_options(words[index], line) : Result<>());
     } else if (word.starts_with('-') && word.find_first_not_of("-sfnv") == std::string::npos) {
-      line.is_dry = line.is_dry || word.contains('f');
+      line.is_dry_run = line.is_dry_run || word.contains('f');
     } else {
       return fail(ErrorKind::usage, "{} is no flag of a mount helper. See `feedline mount --help`",
                   printable(word));

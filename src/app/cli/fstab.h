@@ -10,7 +10,7 @@ namespace feedline {
 struct FstabLine {
   MountArguments mount;
   Environment variables;  ///< They count before those of the caller.
-  bool is_dry = false;
+  bool is_dry_run = false;
 };
 
 /// `words` are all of the command line, with the program's name.

@@ -20,10 +20,10 @@ class Kubectl {
   Result<> show(std::vector<std::string> arguments) const;
 
  private:
-  [[nodiscard]] Result<std::string> launch(Command command, const Cancel& cancel = never_cancel) const;
+  [[nodiscard]] Result<std::string> launch(ProcessSpec command, const Cancel& cancel = never_cancel) const;
 
   const Environment environment_;
-  std::vector<std::string> start_{"kubectl"};
+  std::vector<std::string> common_arguments_{"kubectl"};
 };
 
 }  // namespace feedline

@@ -14,7 +14,7 @@ Result<std::string> parse_line(std::string_view line) {
   if (line.contains('\0')) {
     return fail(ErrorKind::usage, "it is not plain text. Save the list as UTF-8");
   }
-  if (line.starts_with('/') || names_a_source(line) || std::ranges::contains(parts, "..")) {
+  if (line.starts_with('/') || is_source_address(line) || std::ranges::contains(parts, "..")) {
     return fail(ErrorKind::usage, "{} is not a path below the target. Write it as in train/0001.jpg",
                 printable(line));
   }
@@ -34,7 +34,8 @@ Result<std::vector<std::string>> parse_paths_in_order(std::string_view text) {
   for (const std::string_view line : split(text, text.contains('\n') ? '\n' : '\r')) {
     ++number;
     if (!trim(line).empty()) {
-      paths.push_back(FL_TRY(parse_line(trim(line)).transform_error(about(format_text("line {}", number)))));
+      paths.push_back(
+          FL_TRY(parse_line(trim(line)).transform_error(with_context(format_text("line {}", number)))));
     }
   }
   if (paths.empty()) {
@@ -50,8 +51,8 @@ Result<std::vector<std::string>> parse_path_list(std::string_view text) {
     path += path.empty() ? "" : "/";
   }
   std::ranges::sort(paths);
-  const auto covered =
-      std::ranges::unique(paths, [](const auto& kept, const auto& next) { return next.starts_with(kept); });
+  const auto covered = std::ranges::unique(
+      paths, [](const auto& folder, const auto& next) { return next.starts_with(folder); });
   paths.erase(covered.begin(), covered.end());
   for (std::string& path : paths) {
     path.resize(path.empty() ? 0 : path.size() - 1);

@@ -37,7 +37,8 @@ Result<Json> parse_resources(const PoolArguments& arguments) {
     resources["nvidia.com/gpu"] = trim(*arguments.gpus);
   }
   if (arguments.memory) {
-    const std::uint64_t bytes = FL_TRY(parse_size(*arguments.memory).transform_error(about("--memory")));
+    const std::uint64_t bytes =
+        FL_TRY(parse_size(*arguments.memory).transform_error(with_context("--memory")));
     resources["memory"] = bytes % kMiB == 0 ? format_text("{}Mi", bytes / kMiB) : std::to_string(bytes);
   }
   return resources;
@@ -47,8 +48,9 @@ Result<Json> parse_pool_source(std::string_view text, const PoolArguments& argum
   const auto [folder, source] = trim(text).starts_with('/') ? FL_TRY(parse_pair(text, "--source"))
                                                             : std::pair<std::string, std::string>("", text);
   const bool is_nodes = lower_case(trim(source)).starts_with("file:");
-  const Address address = is_nodes ? Address{.path = std::string(trim(source, " /"))}
-                                   : FL_TRY(parse_address(source).transform_error(about("--source")));
+  const SourceAddress address = is_nodes
+                                    ? SourceAddress{.path = std::string(trim(source, " /"))}
+                                    : FL_TRY(parse_address(source).transform_error(with_context("--source")));
   const std::string whole = join_path(address.bucket, address.path);
   const std::string last = whole.substr(whole.rfind('/') + 1);
   Json entry{
@@ -103,10 +105,10 @@ Result<Json> parse_pool_spec(const PoolArguments& arguments) {
   return given;
 }
 
-Result<pools::Submission> parse_submission(const PoolArguments& arguments) {
+Result<pools::JobSubmission> parse_submission(const PoolArguments& arguments) {
   const std::string fresh = format_text("{}-{:08x}", FL_TRY(parse_pool_name(arguments.name, "pool")),
                                         static_cast<std::uint32_t>(random_id()));
-  pools::Submission submission{
+  pools::JobSubmission submission{
       .name = FL_TRY(parse_pool_name(arguments.job.empty() ? fresh : arguments.job, "job")),
       .image = std::string(trim(arguments.image)),
       .command = arguments.command,

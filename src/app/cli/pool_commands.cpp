@@ -94,7 +94,7 @@ std::vector<std::string> row_of(const Json& summary) {
 }
 
 /// Each of its Pods has a log, or never will.
-Result<> await_start(const Kubectl& kubectl, const std::string& name) {
+Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
   for (;; std::this_thread::sleep_for(kJobPoll)) {
     const Json job = FL_TRY(kubectl.get({"job", name}));
     if (pools::state_of(job) == JobState::refused) {
@@ -113,7 +113,7 @@ Result<> await_start(const Kubectl& kubectl, const std::string& name) {
         }
       }
     }
-    if (has_ended(job) || started >= pools::size_of(job)) {
+    if (has_ended(job) || started >= pools::slots_needed(job)) {
       return {};
     }
   }
@@ -121,12 +121,12 @@ Result<> await_start(const Kubectl& kubectl, const std::string& name) {
 
 Result<> print_logs(const Kubectl& kubectl, const Json& job, bool follow) {
   const std::string name = pools::name_of(job);
-  FL_TRY(follow ? await_start(kubectl, name) : Result<>());
+  FL_TRY(follow ? wait_for_job_start(kubectl, name) : Result<>());
   if (!follow && at(job, "spec", "suspend") == true) {
     return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name,
                 name_of(pools::state_of(job)));
   }
-  const std::uint64_t pods = pools::size_of(job);
+  const std::uint64_t pods = pools::slots_needed(job);
   FL_TRY(kubectl.show(
       {"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
        format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
@@ -173,13 +173,13 @@ Result<> reboot_pool(const Commands& commands, const PoolArguments& arguments) {
 
 Result<> submit_job(const Commands& commands, const PoolArguments& arguments) {
   const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
-  const pools::Submission submission = FL_TRY(parse_submission(arguments));
+  const pools::JobSubmission submission = FL_TRY(parse_submission(arguments));
   const Json resource = FL_TRY(pool.resource());
   const Json job = pools::job_for(resource, submission);
-  if (const std::string misfit = pools::misfit_of(job, resource); !misfit.empty()) {
+  if (const std::string reason = pools::refusal_reason(job, resource); !reason.empty()) {
     return fail(ErrorKind::too_large,
                 "the job could never run: {}. Ask for less, or raise --max with `feedline pool update`",
-                misfit);
+                reason);
   }
   if (arguments.dry_run) {
     fmt::println("{}", job.dump(2, ' ', false, Json::error_handler_t::replace));
@@ -220,11 +220,12 @@ Result<> show_pool(const Commands& commands, const PoolArguments& arguments) {
     const std::string_view state = name_of(pools::state_of(job));
     summary["jobs"].push_back({{"name", pools::name_of(job)},
                                {"state", state},
-                               {"pods", pools::size_of(job)},
+                               {"pods", pools::slots_needed(job)},
                                {"submitted", at(job, "metadata", "creationTimestamp")},
                                {"problem", problem_of(job)}});
-    rows.push_back({"Job", pools::name_of(job),
-                    format_text("{}, {}  {}", state, count_of(pools::size_of(job), "Pod"), problem_of(job))});
+    rows.push_back(
+        {"Job", pools::name_of(job),
+         format_text("{}, {}  {}", state, count_of(pools::slots_needed(job), "Pod"), problem_of(job))});
   }
   fmt::print("{}",
              arguments.as_json ? summary.dump(2) + '\n' : as_columns({row_of(summary)}) + as_columns(rows));

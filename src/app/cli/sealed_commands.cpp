@@ -9,10 +9,10 @@
 namespace feedline {
 namespace {
 
-Result<volume::Request> volume_request(const Commands& commands, const VolumeArguments& arguments) {
-  return volume::Request{.volume = FL_TRY(parse_volume_name(arguments.name)),
-                         .store = FL_TRY(commands.store_from(arguments.store)),
-                         .caller = commands.caller()};
+Result<volume::VolumeRequest> volume_request(const Commands& commands, const VolumeArguments& arguments) {
+  return volume::VolumeRequest{.volume = FL_TRY(parse_volume_name(arguments.name)),
+                               .store = FL_TRY(commands.parse_store_flag(arguments.store)),
+                               .caller = commands.caller()};
 }
 
 Result<> seal_volume(const Commands& commands, const VolumeArguments& arguments, bool is_update) {
@@ -22,7 +22,7 @@ Result<> seal_volume(const Commands& commands, const VolumeArguments& arguments,
     return fail(ErrorKind::usage, "a new version gets the next number by itself. Write only {}", volume.name);
   }
   if (arguments.source) {
-    const Target given = FL_TRY(commands.any_target(*arguments.source));
+    const Target given = FL_TRY(commands.parse_target(*arguments.source));
     command.source = given.path.empty() ? given.address : FL_TRY(parse_address("file://" + given.path));
   }
   add_saved_hub_token(command.request.caller.environment);  // An update's source is not known here.
@@ -30,19 +30,20 @@ Result<> seal_volume(const Commands& commands, const VolumeArguments& arguments,
 }
 
 /// All are read before the first is sent, so that a slip in the last doesn't show an hour later.
-Result<std::vector<image::Request>> image_requests(const Commands& commands,
-                                                   const ImageArguments& arguments) {
-  image::Request request{
-      .store = FL_TRY(commands.store_from(arguments.store)),
+Result<std::vector<image::ImageRequest>> image_requests(const Commands& commands,
+                                                        const ImageArguments& arguments) {
+  image::ImageRequest request{
+      .store = FL_TRY(commands.parse_store_flag(arguments.store)),
       .caller = commands.caller(),
       .platform =
-          FL_TRY(image::parse_platform(arguments.platform).transform_error(about("--platform"))).text(),
+          FL_TRY(image::parse_platform(arguments.platform).transform_error(with_context("--platform")))
+              .text(),
       .plain_http = arguments.plain_http};
   if (arguments.max_layer_size) {
     request.max_layer_bytes =
-        FL_TRY(parse_size(*arguments.max_layer_size).transform_error(about("--max-layer-size")));
+        FL_TRY(parse_size(*arguments.max_layer_size).transform_error(with_context("--max-layer-size")));
   }
-  std::vector<image::Request> requests;
+  std::vector<image::ImageRequest> requests;
   for (const std::string& reference : arguments.references) {
     request.reference = FL_TRY(image::parse_reference(reference)).text();
     requests.push_back(request);
@@ -54,7 +55,7 @@ Result<std::vector<image::Request>> image_requests(const Commands& commands,
 template <class Command>
 Result<> for_each_image(const Commands& commands, const ImageArguments& arguments) {
   Result<> outcome;
-  for (const image::Request& request : FL_TRY(image_requests(commands, arguments))) {
+  for (const image::ImageRequest& request : FL_TRY(image_requests(commands, arguments))) {
     const Result<> done = commands.run(Command{request});
     if (!done && !outcome) {
       fmt::print(stderr, "feedline: {}\n", outcome.error().message);
@@ -75,8 +76,8 @@ Result<> update_volume(const Commands& commands, const VolumeArguments& argument
 }
 
 Result<> list_volumes(const Commands& commands, const VolumeArguments& arguments) {
-  const VolumeList list = FL_TRY(expect<VolumeList>(commands.query(
-      ListVolumes{.store = FL_TRY(commands.store_from(arguments.store)), .caller = commands.caller()})));
+  const VolumeList list = FL_TRY(expect<VolumeList>(commands.query(ListVolumes{
+      .store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()})));
   fmt::print("{}", arguments.as_json ? volumes_as_json(list) + '\n' : volumes_as_text(list));
   for (const std::string& problem : list.problems) {
     fmt::print(stderr, "feedline: left out {}\n", problem);
@@ -97,8 +98,8 @@ Result<> preload_images(const Commands& commands, const ImageArguments& argument
 }
 
 Result<> list_images(const Commands& commands, const ImageArguments& arguments) {
-  const ImageList list = FL_TRY(expect<ImageList>(commands.query(
-      ListImages{{.store = FL_TRY(commands.store_from(arguments.store)), .caller = commands.caller()}})));
+  const ImageList list = FL_TRY(expect<ImageList>(commands.query(ListImages{
+      {.store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()}})));
   fmt::print("{}", arguments.as_json ? images_as_json(list) + '\n' : images_as_text(list));
   return {};
 }

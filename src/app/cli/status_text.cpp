@@ -7,13 +7,13 @@ namespace feedline {
 namespace {
 
 /// A name must not move a terminal's cursor.
-std::string shown(const std::string& name) {
+std::string terminal_safe(const std::string& name) {
   return std::ranges::any_of(name, [](unsigned char byte) { return std::iscntrl(byte) != 0; })
              ? printable(name)
              : name;
 }
 
-std::string rate_of(double bytes_per_second) {
+std::string format_rate(double bytes_per_second) {
   return format_size(static_cast<std::uint64_t>(bytes_per_second)) + "/s";
 }
 
@@ -32,7 +32,7 @@ std::string cluster_lines(const ClusterStatus& cluster) {
   return text;
 }
 
-std::string worker_lines(const Status& status) {
+std::string worker_lines(const DaemonStatus& status) {
   if (!status.problem.empty()) {
     return format_text("Worker   none: {}\n", status.problem);
   }
@@ -47,7 +47,7 @@ std::string worker_lines(const Status& status) {
                      format_size(cache.fetched_bytes));
 }
 
-std::string work_lines(const Status& status) {
+std::string work_lines(const DaemonStatus& status) {
   std::string text;
   if (status.uploads.files > 0) {
     text += format_text("Unsent   {}, {}\n", count_of(status.uploads.files, "file"),
@@ -63,17 +63,18 @@ std::string work_lines(const Status& status) {
     text += format_text("Notice   {}\n", notice);
   }
   for (const Progress& preload : status.preloads) {
-    text += format_text("Preload  {}: {}\n", shown(preload.source), trim(describe(preload)));
+    text += format_text("Preload  {}: {}\n", terminal_safe(preload.source), trim(progress_as_text(preload)));
   }
   return text;
 }
 
-std::string reads_lines(const MountStatus& mount, const Load& load) {
-  const Flow flow = flow_of(mount, load);
-  const Reading& total = mount.reads.total;
+std::string reads_lines(const MountStatus& mount, const MachineLoad& load) {
+  const ReadFlow flow = read_flow_of(mount, load);
+  const ReadStats& total = mount.reads.total;
   return format_text("  Rate     {}: {} from disk, {} from peers, {} from the source. {} in all\n",
-                     rate_of(flow.bytes_per_second), as_percent(flow.from_disk), as_percent(flow.from_peers),
-                     as_percent(flow.from_source), format_size(total.read_bytes)) +
+                     format_rate(flow.bytes_per_second), as_percent(flow.from_disk),
+                     as_percent(flow.from_peers), as_percent(flow.from_source),
+                     format_size(total.read_bytes)) +
          format_text(
              "  Waits    {} of the time for the source or peers, {} for the cache. {:.1f} s and {:.1f} s in "
              "all\n",
@@ -81,22 +82,22 @@ std::string reads_lines(const MountStatus& mount, const Load& load) {
              to_seconds(total.disk_wait));
 }
 
-std::string mount_lines(const MountStatus& mount, const Status& status) {
-  std::string text =
-      format_text("\nMount    {} on {} ({}, {}, ttl {}{})\n", shown(mount.source), shown(mount.folder),
-                  name_of(mount.writes), mount.is_kernels ? "EROFS" : name_of(mount.profile),
-                  format_duration(mount.ttl), mount.passthrough ? ", passthrough" : "");
+std::string mount_lines(const MountStatus& mount, const DaemonStatus& status) {
+  std::string text = format_text("\nMount    {} on {} ({}, {}, ttl {}{})\n", terminal_safe(mount.source),
+                                 terminal_safe(mount.folder), name_of(mount.writes),
+                                 mount.is_kernels ? "EROFS" : name_of(mount.profile),
+                                 format_duration(mount.ttl), mount.passthrough ? ", passthrough" : "");
   if (mount.diagnosis.text.empty()) {
     return text;
   }
   text += mount.is_kernels ? "" : reads_lines(mount, status.load);
-  text += format_text("  Unseen   {}\n", unseen_reads_of(mount));
-  if (mount.writes != Writes::none) {
+  text += format_text("  Unseen   {}\n", describe_unseen_reads(mount));
+  if (mount.writes != WriteMode::none) {
     text += format_text("  Uploads  {} to send, {}, {} failed\n", count_of(mount.uploads.files, "file"),
                         format_size(mount.uploads.bytes), mount.uploads.failed.size());
   }
   for (const Progress& preload : preloads_of(mount, status)) {
-    text += format_text("  Preload  {}\n", trim(describe(preload)));
+    text += format_text("  Preload  {}\n", trim(progress_as_text(preload)));
   }
   text += format_text("  Why      {}\n", mount.diagnosis.text);
   return text +
@@ -105,7 +106,7 @@ std::string mount_lines(const MountStatus& mount, const Status& status) {
 
 }  // namespace
 
-std::string status_as_text(const Status& status) {
+std::string status_as_text(const DaemonStatus& status) {
   std::string text = worker_lines(status) +
                      format_text("S3       {}\nFlight   {}\n", status.endpoint, status.flight) +
                      cluster_lines(status.cluster) + work_lines(status);

@@ -5,6 +5,6 @@
 namespace feedline {
 
 /// What `status` and `top` show.
-std::string status_as_text(const Status& status);
+std::string status_as_text(const DaemonStatus& status);
 
 }  // namespace feedline

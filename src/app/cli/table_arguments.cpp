@@ -21,7 +21,7 @@ Result<table::CatalogTable> parse_catalog(const TableArguments& arguments) {
     catalog.url.erase(catalog.url.rfind('/'));
   }
   const std::vector<std::string_view> levels = split(catalog.name, '.');
-  if (levels.size() < 2 || std::ranges::contains(levels, "") || names_a_source(catalog.name)) {
+  if (levels.size() < 2 || std::ranges::contains(levels, "") || is_source_address(catalog.name)) {
     return fail(ErrorKind::usage, "with --catalog, {} has to be NAMESPACE.TABLE", printable(catalog.name));
   }
   return catalog;
@@ -29,11 +29,11 @@ Result<table::CatalogTable> parse_catalog(const TableArguments& arguments) {
 
 }  // namespace
 
-Result<table::Request> parse_table_arguments(const TableArguments& arguments) {
-  table::Request request{.name = FL_TRY(parse_name(arguments.name, "table")),
-                         .filter = std::string(trim(arguments.filter))};
+Result<table::LoadRequest> parse_table_arguments(const TableArguments& arguments) {
+  table::LoadRequest request{.name = FL_TRY(parse_name(arguments.name, "table")),
+                             .filter = std::string(trim(arguments.filter))};
   request.pinned_until = FL_TRY(parse_keep_for(arguments.keep_for));
-  FL_TRY(table::parse_condition(request.filter).transform_error(about("--filter")));
+  FL_TRY(table::parse_condition(request.filter).transform_error(with_context("--filter")));
   for (const std::string& list : arguments.columns) {
     for (const std::string_view column : split(list, ',')) {
       if (!trim(column).empty()) {
@@ -60,7 +60,8 @@ std::string without_hadoop_scheme(std::string_view text) {
 }
 
 Result<WallTime> parse_keep_for(const std::optional<std::string>& text) {
-  const Duration time = FL_TRY(parse_duration(text.value_or("never")).transform_error(about("--keep-for")));
+  const Duration time =
+      FL_TRY(parse_duration(text.value_or("never")).transform_error(with_context("--keep-for")));
   return time < kForever ? WallClock::now() + time : WallTime::max();
 }
 

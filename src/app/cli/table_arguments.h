@@ -16,7 +16,7 @@ struct TableArguments {
 };
 
 /// All but the address and the caller.
-Result<table::Request> parse_table_arguments(const TableArguments& arguments);
+Result<table::LoadRequest> parse_table_arguments(const TableArguments& arguments);
 
 /// Spark's users know their tables by Hadoop's names for S3.
 std::string without_hadoop_scheme(std::string_view text);

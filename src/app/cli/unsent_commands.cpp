@@ -8,7 +8,7 @@ namespace feedline {
 namespace {
 
 Result<Target> unsent_target(const Commands& commands, const UnsentArguments& arguments) {
-  return arguments.path ? commands.any_target(*arguments.path) : Target();
+  return arguments.path ? commands.parse_target(*arguments.path) : Target();
 }
 
 std::string unsent_as_text(const UnsentList& list) {
@@ -25,7 +25,7 @@ std::string unsent_as_text(const UnsentList& list) {
 }
 
 /// The worker writes the files, and would wait for itself in one of its own mounts.
-Result<> check_local(const std::string& folder) {
+Result<> check_outside_mounts(const std::string& folder) {
   std::string type;
   for (const MountEntry& mount : mount_table()) {
     type = mount.folder == "/" || is_within(folder, mount.folder) ? mount.type : type;
@@ -39,23 +39,25 @@ Result<> check_local(const std::string& folder) {
 }  // namespace
 
 Result<> list_unsent(const Commands& commands, const UnsentArguments& arguments) {
-  const UnsentList list = FL_TRY(
-      expect<UnsentList>(commands.query(Unsent{.target = FL_TRY(unsent_target(commands, arguments))})));
+  const UnsentList list = FL_TRY(expect<UnsentList>(
+      commands.query(UnsentCommand{.target = FL_TRY(unsent_target(commands, arguments))})));
   fmt::print("{}", arguments.as_json ? unsent_as_json(list) + '\n' : unsent_as_text(list));
   return {};
 }
 
 Result<> retry_unsent(const Commands& commands, const UnsentArguments& arguments) {
-  return commands.run(Unsent{.target = FL_TRY(unsent_target(commands, arguments)),
-                             .action = Unsent::Action::retry,
-                             .caller = commands.caller()});
+  return commands.run(UnsentCommand{.target = FL_TRY(unsent_target(commands, arguments)),
+                                    .action = UnsentCommand::Action::retry,
+                                    .caller = commands.caller()});
 }
 
 Result<> discard_unsent(const Commands& commands, const UnsentArguments& arguments) {
-  Unsent command{.target = FL_TRY(unsent_target(commands, arguments)), .action = Unsent::Action::discard};
+  UnsentCommand command{.target = FL_TRY(unsent_target(commands, arguments)),
+                        .action = UnsentCommand::Action::discard};
   if (arguments.save_to) {
-    command.save_to = FL_TRY(commands.path_from(*arguments.save_to).transform_error(about("--save-to")));
-    FL_TRY(check_local(command.save_to).transform_error(about("--save-to")));
+    command.save_to =
+        FL_TRY(commands.parse_path(*arguments.save_to).transform_error(with_context("--save-to")));
+    FL_TRY(check_outside_mounts(command.save_to).transform_error(with_context("--save-to")));
   }
   return commands.run(command);
 }

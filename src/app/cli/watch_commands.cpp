@@ -11,7 +11,7 @@ namespace feedline {
 namespace {
 
 /// Each look asks every member of a cluster.
-constexpr Duration kShortestInterval = 100ms;
+constexpr Duration kMinTopInterval = 100ms;
 
 /// Draws over the last screen. What doesn't fit would scroll, so it is left out.
 std::string as_screen(std::string_view text) {
@@ -38,26 +38,28 @@ Result<> open_in_browser(const std::string& link, const Commands& commands) {
                                         percent_encode(link, ":/?=[]%"))));
   const Environment environment = commands.caller().environment;
   const std::string browser = variable(environment, {"BROWSER"});
-  FL_TRY(
-      Child::spawn({.arguments = {browser.empty() ? "xdg-open" : browser, file}, .environment = environment}))
+  FL_TRY(ChildProcess::spawn(
+             {.arguments = {browser.empty() ? "xdg-open" : browser, file}, .environment = environment}))
       .disown();
   return {};
 }
 
 }  // namespace
 
-Result<> show_status(const Commands& commands, const WatchArguments& arguments) {
-  const Status status = FL_TRY(expect<Status>(ask(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
+Result<> show_status(const Commands& commands, const StatusArguments& arguments) {
+  const DaemonStatus status =
+      FL_TRY(expect<DaemonStatus>(send_command(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
   fmt::print("{}", arguments.as_json ? status_as_json(status) + '\n' : status_as_text(status));
   return arguments.needs_worker && !status.problem.empty() ? fail(ErrorKind::failed, "{}", status.problem)
                                                            : Result<>();
 }
 
-Result<> show_top(const Commands& commands, const WatchArguments& arguments) {
-  const Duration interval = FL_TRY(parse_duration(arguments.interval).transform_error(about("--interval")));
-  if (interval < kShortestInterval || interval >= kForever) {
+Result<> show_top(const Commands& commands, const StatusArguments& arguments) {
+  const Duration interval =
+      FL_TRY(parse_duration(arguments.interval).transform_error(with_context("--interval")));
+  if (interval < kMinTopInterval || interval >= kForever) {
     return fail(ErrorKind::usage, "--interval: {} is not a time of at least {}",
-                printable(arguments.interval), format_duration(kShortestInterval));
+                printable(arguments.interval), format_duration(kMinTopInterval));
   }
   const std::uint64_t count =
       arguments.count ? parse_number<std::uint64_t>(trim(*arguments.count)).value_or(0) : UINT64_MAX;
@@ -68,9 +70,9 @@ Result<> show_top(const Commands& commands, const WatchArguments& arguments) {
   for (std::uint64_t shown = 0; shown < count; ++shown) {
     std::this_thread::sleep_for(shown > 0 ? interval : 0s);
     // Only the first look starts a daemon. Otherwise none could be stopped while someone watches.
-    const Status status =
-        FL_TRY(expect<Status>(shown == 0 ? commands.query(GetStatus())
-                                         : ask(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
+    const DaemonStatus status = FL_TRY(expect<DaemonStatus>(
+        shown == 0 ? commands.query(GetStatus())
+                   : send_command(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
     const std::string text = status_as_text(status);
     fmt::print("{}", ::isatty(STDOUT_FILENO) != 0 ? as_screen(text) : text + '\n');
     std::ignore = std::fflush(stdout);
@@ -78,8 +80,8 @@ Result<> show_top(const Commands& commands, const WatchArguments& arguments) {
   return {};
 }
 
-Result<> open_dashboard(const Commands& commands, const WatchArguments& arguments) {
-  const Endpoint endpoint = FL_TRY(expect<Endpoint>(commands.query(GetEndpoint())));
+Result<> open_dashboard(const Commands& commands, const StatusArguments& arguments) {
+  const EndpointInfo endpoint = FL_TRY(expect<EndpointInfo>(commands.query(GetEndpoint())));
   const std::string link =
       format_text("{}/-/dashboard?token={}", endpoint.url, percent_encode(endpoint.monitor_token));
   fmt::print("{}\n", link);

@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-struct WatchArguments {
+struct StatusArguments {
   bool as_json = false;
   bool needs_worker = false;
   std::string interval = "1s";
@@ -13,8 +13,8 @@ struct WatchArguments {
   bool no_browser = false;
 };
 
-Result<> show_status(const Commands& commands, const WatchArguments& arguments);
-Result<> show_top(const Commands& commands, const WatchArguments& arguments);
-Result<> open_dashboard(const Commands& commands, const WatchArguments& arguments);
+Result<> show_status(const Commands& commands, const StatusArguments& arguments);
+Result<> show_top(const Commands& commands, const StatusArguments& arguments);
+Result<> open_dashboard(const Commands& commands, const StatusArguments& arguments);
 
 }  // namespace feedline

@@ -11,36 +11,37 @@ namespace {
 /// The longest is a preload's list of paths.
 constexpr std::uint64_t kMaxMessageBytes = 256 * kMiB;
 
-struct Head {
+struct ControlFrameHeader {
   std::uint32_t version;
   std::uint32_t size;
 };
 
 }  // namespace
 
-Result<> Channel::send(const Message& message, std::span<const int> descriptors) const {
+Result<> ControlChannel::send(const Message& message, std::span<const int> descriptors) const {
   const std::string body = encode_message(message);
-  const Head head{.version = kProtocolVersion, .size = static_cast<std::uint32_t>(body.size())};
-  return send_all(socket_, pack(head) + body, descriptors);
+  const ControlFrameHeader header{.version = kProtocolVersion,
+                                  .size = static_cast<std::uint32_t>(body.size())};
+  return send_all(socket_, pack(header) + body, descriptors);
 }
 
-Result<Message> Channel::receive(const Cancel& cancel) {
-  Head head{};
-  FL_TRY(receive_all(socket_, {reinterpret_cast<char*>(&head), sizeof head}, descriptors_, cancel));
-  if (head.version != kProtocolVersion) {
+Result<Message> ControlChannel::receive(const Cancel& cancel) {
+  ControlFrameHeader header{};
+  FL_TRY(receive_all(socket_, {reinterpret_cast<char*>(&header), sizeof header}, descriptors_, cancel));
+  if (header.version != kProtocolVersion) {
     return fail(ErrorKind::failed,
                 "the running daemon is of another release. Stop it with that release's `feedline stop`");
   }
-  if (head.size > kMaxMessageBytes) {
+  if (header.size > kMaxMessageBytes) {
     return fail(ErrorKind::too_large, "a message is larger than the limit of {}",
                 format_size(kMaxMessageBytes));
   }
-  std::string body(head.size, '\0');
+  std::string body(header.size, '\0');
   FL_TRY(receive_all(socket_, body, descriptors_, cancel));
   return decode_message(body);
 }
 
-bool Channel::has_ended(Duration within) const {
+bool ControlChannel::is_closed(Duration within) const {
   return poll_one(socket_, POLLRDHUP, within) != 0;
 }
 

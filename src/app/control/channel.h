@@ -9,14 +9,14 @@
 namespace feedline {
 
 /// Messages over a Unix socket. One thread at a time may send, and one receive.
-class Channel {
+class ControlChannel {
  public:
-  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+  explicit ControlChannel(Fd socket) : socket_(std::move(socket)) {}
 
   Result<> send(const Message& message, std::span<const int> descriptors = {}) const;
 
   /// For a last answer, which nobody may be waiting for any more.
-  void tell(const Message& message) const { std::ignore = send(message); }
+  void try_send(const Message& message) const { std::ignore = send(message); }
 
   /// Fails as `unavailable` once the other side has gone.
   Result<Message> receive(const Cancel& cancel);
@@ -25,7 +25,7 @@ class Channel {
   std::vector<Fd> take_descriptors() { return std::exchange(descriptors_, {}); }
 
   /// Any thread may ask.
-  [[nodiscard]] bool has_ended(Duration within = 0s) const;
+  [[nodiscard]] bool is_closed(Duration within = 0s) const;
 
  private:
   Fd socket_;
@@ -34,8 +34,8 @@ class Channel {
 
 /// The answer, if it is of the type that was expected. A Failed gives its error.
 template <class Type>
-Result<Type> expect(Result<Message> answer) {
-  Message message = FL_TRY(std::move(answer));
+Result<Type> expect(Result<Message> response) {
+  Message message = FL_TRY(std::move(response));
   if (const Failed* failed = std::get_if<Failed>(&message)) {
     return std::unexpected(failed->error);
   }

@@ -10,25 +10,25 @@ constexpr double kNoticeableWait = 0.1;
 constexpr double kSaturated = 0.9;
 
 /// Each time, everything in the container stands still for the rest of the period.
-constexpr double kOftenExhausted = 0.5;
+constexpr double kMinQuotaExhaustedShare = 0.5;
 
 /// The cache's files are copied and hashed on the way, which is no wait for the disk. So the time in them
 /// counts only if it is this long, and this many times all that the worker has computed.
-constexpr double kLongInFiles = 0.5;
-constexpr double kBlockedOverComputing = 2;
+constexpr double kMinDiskTimeShare = 0.5;
+constexpr double kMinDiskToCpuRatio = 2;
 
 /// From here on that time may be a wait for a processor, so the disk has to be busy too.
-constexpr double kCrowdedProcessors = 0.5;
+constexpr double kBusyCpuShare = 0.5;
 
 double ratio(std::uint64_t part, double whole) {
   return whole > 0 ? static_cast<double>(part) / whole : 0;
 }
 
 /// The mounts that are in use share the cache. One within another counts as part of it.
-std::uint64_t bytes_in_use(const Status& status) {
+std::uint64_t bytes_in_use(const DaemonStatus& status) {
   std::map<std::string, std::uint64_t> sources;
   for (const MountStatus& mount : status.mounts) {
-    if (const Reading& recent = mount.reads.recent; recent.read_bytes + recent.crowded_bytes > 0) {
+    if (const ReadStats& recent = mount.reads.recent; recent.read_bytes + recent.crowded_bytes > 0) {
       const auto known = std::ranges::find_if(sources, [&](const auto& other) {
         return is_within(mount.source, other.first) || is_within(other.first, mount.source);
       });
@@ -40,7 +40,7 @@ std::uint64_t bytes_in_use(const Status& status) {
                                 [](std::uint64_t sum, const auto& one) { return sum + one.second; });
 }
 
-std::optional<Diagnosis> small_cache(const Status& status) {
+std::optional<Diagnosis> diagnose_cache_size(const DaemonStatus& status) {
   const std::uint64_t needed = bytes_in_use(status);
   const std::uint64_t pooled =
       std::ranges::fold_left(status.cluster.members, 0UL, [](std::uint64_t sum, const MemberStatus& member) {
@@ -50,7 +50,7 @@ std::optional<Diagnosis> small_cache(const Status& status) {
   const bool is_pooled = capacity > status.cache.capacity_bytes;
   if (needed > capacity) {
     return Diagnosis{
-        .cause = Cause::small_cache,
+        .cause = WaitCause::small_cache,
         .text =
             format_text("The cache is smaller than the dataset, by at least {}: jobs have read {}, and {} {}",
                         format_size(needed - capacity), format_size(needed),
@@ -64,7 +64,7 @@ std::optional<Diagnosis> small_cache(const Status& status) {
   }
   const std::uint64_t room = status.cache.unpinned_bytes;
   return Diagnosis{
-      .cause = Cause::small_cache,
+      .cause = WaitCause::small_cache,
       .text = format_text(
           "The cache has no room for more: jobs have read {} so far, and pins and volumes leave {} "
           "of its {}",
@@ -73,11 +73,11 @@ std::optional<Diagnosis> small_cache(const Status& status) {
       .missing_bytes = needed - std::min(needed, room)};
 }
 
-std::optional<Diagnosis> troubled_source(const MountStatus& mount, const Status& status) {
+std::optional<Diagnosis> diagnose_source(const MountStatus& mount, const DaemonStatus& status) {
   const ReadStatus& reads = mount.reads;
   if (reads.is_throttled) {
     return Diagnosis{
-        .cause = Cause::throttled,
+        .cause = WaitCause::throttled,
         .text = format_text("The source is throttling: it has just refused {}",
                             count_of(reads.recent.throttles, "request")),
         .advice =
@@ -85,25 +85,26 @@ std::optional<Diagnosis> troubled_source(const MountStatus& mount, const Status&
             "fewer requests"};
   }
   if (reads.in_outage) {
-    return Diagnosis{.cause = Cause::outage,
+    return Diagnosis{.cause = WaitCause::outage,
                      .text = "The source doesn't answer. Reads go on when it does",
                      .advice = "`feedline doctor SOURCE` names the fault"};
   }
-  return reads.recent.crowded_bytes > 0 ? small_cache(status) : std::nullopt;
+  return reads.recent.crowded_bytes > 0 ? diagnose_cache_size(status) : std::nullopt;
 }
 
-std::optional<Diagnosis> busy_machine(const MountStatus& mount, const Flow& flow, const Load& load) {
+std::optional<Diagnosis> diagnose_machine(const MountStatus& mount, const ReadFlow& flow,
+                                          const MachineLoad& load) {
   const bool waits = flow.remote_wait >= kNoticeableWait;
-  if (load.quota_exhausted >= kOftenExhausted) {
+  if (load.quota_exhausted >= kMinQuotaExhaustedShare) {
     return Diagnosis{
-        .cause = Cause::processors,
+        .cause = WaitCause::processors,
         .text = format_text(
             "The CPU is the limit: the quota of Feedline's container runs out in {} of its periods",
             as_percent(load.quota_exhausted)),
         .advice = "Raise the container's CPU limit, as with `docker run --cpus` or systemd's CPUQuota"};
   }
   if (load.processors >= kSaturated) {
-    return Diagnosis{.cause = Cause::processors,
+    return Diagnosis{.cause = WaitCause::processors,
                      .text = format_text(
                          "The CPU is the limit: it is {} busy, of which Feedline takes {:.2f} of a processor",
                          as_percent(load.processors), load.own_processors),
@@ -111,10 +112,10 @@ std::optional<Diagnosis> busy_machine(const MountStatus& mount, const Flow& flow
                                      : "Give the job more processors, or decode less: storage keeps up"};
   }
   const double in_files = std::max(flow.disk_wait, waits ? load.storing : 0);
-  const bool is_blocked = in_files >= std::max(kLongInFiles, kBlockedOverComputing * load.own_processors) &&
-                          (load.disk >= kLongInFiles || load.processors < kCrowdedProcessors);
+  const bool is_blocked = in_files >= std::max(kMinDiskTimeShare, kMinDiskToCpuRatio * load.own_processors) &&
+                          (load.disk >= kMinDiskTimeShare || load.processors < kBusyCpuShare);
   if (is_blocked || ((mount.is_kernels || mount.passthrough) && load.disk >= kSaturated)) {
-    return Diagnosis{.cause = Cause::disk,
+    return Diagnosis{.cause = WaitCause::disk,
                      .text = format_text("The cache's disk is the limit: it is busy {} of the time",
                                          as_percent(std::max(is_blocked ? in_files : 0, load.disk))),
                      .advice = "Put --cache-dir on a faster disk, or keep other work off this one"};
@@ -124,8 +125,8 @@ std::optional<Diagnosis> busy_machine(const MountStatus& mount, const Flow& flow
 
 }  // namespace
 
-Flow flow_of(const MountStatus& mount, const Load& load) {
-  const Reading& recent = mount.reads.recent;
+ReadFlow read_flow_of(const MountStatus& mount, const MachineLoad& load) {
+  const ReadStats& recent = mount.reads.recent;
   const double seconds = to_seconds(load.window);
   const std::uint64_t arrived = recent.fetched_bytes + recent.peer_bytes;
   const std::uint64_t moved = std::max(recent.read_bytes, arrived);
@@ -141,22 +142,22 @@ Flow flow_of(const MountStatus& mount, const Load& load) {
           .disk_wait = share_of(recent.disk_wait)};
 }
 
-Diagnosis diagnose(const MountStatus& mount, const Status& status) {
-  const Flow flow = flow_of(mount, status.load);
+Diagnosis diagnose(const MountStatus& mount, const DaemonStatus& status) {
+  const ReadFlow flow = read_flow_of(mount, status.load);
   const bool waits = flow.remote_wait >= kNoticeableWait;
-  const std::optional<Diagnosis> found = (waits ? troubled_source(mount, status) : std::nullopt).or_else([&] {
-    return busy_machine(mount, flow, status.load);
+  const std::optional<Diagnosis> found = (waits ? diagnose_source(mount, status) : std::nullopt).or_else([&] {
+    return diagnose_machine(mount, flow, status.load);
   });
   if (found) {
     return *found;
   }
   if (waits && flow.from_peers > flow.from_source) {
-    return {.cause = Cause::peers,
+    return {.cause = WaitCause::peers,
             .text = "Readers wait for other members",
             .advice = "`feedline preload --here` brings the data to this machine ahead of the job"};
   }
   if (waits) {
-    return {.cause = Cause::source,
+    return {.cause = WaitCause::source,
             .text = "Readers wait for the source, since what they read is not cached yet",
             .advice = "The next pass is served from the cache. `feedline preload` fetches ahead of the job"};
   }
@@ -167,7 +168,7 @@ Diagnosis diagnose(const MountStatus& mount, const Status& status) {
           .advice = "If a GPU waits, look at the job's own loading and decoding"};
 }
 
-std::string_view unseen_reads_of(const MountStatus& mount) {
+std::string_view describe_unseen_reads(const MountStatus& mount) {
   if (mount.is_kernels) {
     return "all reads, since the kernel mounts this volume by itself";
   }
@@ -176,7 +177,7 @@ std::string_view unseen_reads_of(const MountStatus& mount) {
              : "reads from the kernel's page cache";
 }
 
-std::vector<Progress> preloads_of(const MountStatus& mount, const Status& status) {
+std::vector<Progress> preloads_of(const MountStatus& mount, const DaemonStatus& status) {
   std::vector<Progress> preloads = status.preloads;
   std::erase_if(preloads, [&](const Progress& preload) {
     return !is_within(preload.source, mount.source) && !is_within(mount.source, preload.source);
@@ -190,7 +191,7 @@ std::span<const std::string_view> cause_names() {
   return kCauses;
 }
 
-std::string_view name_of(Cause cause) {
+std::string_view name_of(WaitCause cause) {
   return std::to_underlying(cause) < cause_names().size() ? cause_names()[std::to_underlying(cause)]
                                                           : "other";
 }

@@ -6,7 +6,7 @@
 namespace feedline {
 
 /// Of the last few seconds.
-struct Flow {
+struct ReadFlow {
   double bytes_per_second = 0;     ///< To readers.
   double arriving_per_second = 0;  ///< From peers and the source, also ahead of need.
 
@@ -20,19 +20,19 @@ struct Flow {
   double disk_wait = 0;
 };
 
-Flow flow_of(const MountStatus& mount, const Load& load);
+ReadFlow read_flow_of(const MountStatus& mount, const MachineLoad& load);
 
 /// The first cause that holds, the most specific first.
-Diagnosis diagnose(const MountStatus& mount, const Status& status);
+Diagnosis diagnose(const MountStatus& mount, const DaemonStatus& status);
 
 /// Which of its reads the kernel serves by itself, as the end of a sentence.
-std::string_view unseen_reads_of(const MountStatus& mount);
+std::string_view describe_unseen_reads(const MountStatus& mount);
 
 /// Those that overlap its source.
-std::vector<Progress> preloads_of(const MountStatus& mount, const Status& status);
+std::vector<Progress> preloads_of(const MountStatus& mount, const DaemonStatus& status);
 
 std::span<const std::string_view> cause_names();
-std::string_view name_of(Cause cause);
+std::string_view name_of(WaitCause cause);
 
 /// "37%".
 std::string as_percent(double share);

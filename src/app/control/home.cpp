@@ -6,10 +6,10 @@
 
 namespace feedline {
 
-Result<Home> find_home(const Environment& environment) {
+Result<DaemonHome> find_home(const Environment& environment) {
   if (const std::string named = variable(environment, {"FEEDLINE_HOME"}); !named.empty()) {
     const std::string folder = resolve_path(named, environment);
-    return Home{.state = folder, .config = folder + "/config.toml", .cache = folder + "/cache"};
+    return DaemonHome{.state = folder, .config = folder + "/config.toml", .cache = folder + "/cache"};
   }
   const std::string user = variable(environment, {"HOME"});
   if (user.empty()) {
@@ -20,9 +20,9 @@ Result<Home> find_home(const Environment& environment) {
     return resolve_path(named.starts_with('/') ? named : user + fallback, environment) + "/feedline";
   };
   // The machines of a cluster often share the user's home folder.
-  return Home{.state = format_text("{}/{}", folder("XDG_STATE_HOME", "/.local/state"), host_name()),
-              .config = folder("XDG_CONFIG_HOME", "/.config") + "/config.toml",
-              .cache = folder("XDG_CACHE_HOME", "/.cache")};
+  return DaemonHome{.state = format_text("{}/{}", folder("XDG_STATE_HOME", "/.local/state"), host_name()),
+                    .config = folder("XDG_CONFIG_HOME", "/.config") + "/config.toml",
+                    .cache = folder("XDG_CACHE_HOME", "/.cache")};
 }
 
 std::string resolve_path(std::string_view path, const Environment& environment, const std::string& base) {

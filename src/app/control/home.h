@@ -7,7 +7,7 @@
 namespace feedline {
 
 /// Where one daemon keeps its state. All paths are absolute.
-struct Home {
+struct DaemonHome {
   std::string state;  ///< The folder of the socket, the lock and the log.
   std::string config;
   std::string cache;
@@ -18,7 +18,7 @@ struct Home {
 };
 
 /// FEEDLINE_HOME, or else the XDG folders.
-Result<Home> find_home(const Environment& environment);
+Result<DaemonHome> find_home(const Environment& environment);
 
 /// Makes a path absolute, with a leading `~` as the home folder. It needn't exist, and may be a dead mount.
 std::string resolve_path(std::string_view path, const Environment& environment,

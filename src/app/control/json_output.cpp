@@ -9,17 +9,17 @@ namespace {
 
 using nlohmann::json;
 
-json unless_empty(const std::string& text) {
+json null_if_empty(const std::string& text) {
   return text.empty() ? json() : json(text);
 }
 
-std::string as_text(const json& value, int indent = 2) {
+std::string dump_json(const json& value, int indent = 2) {
   return value.dump(indent, ' ', false, json::error_handler_t::replace);
 }
 
-json reads_of(const MountStatus& mount, const Load& load) {
-  const Flow flow = flow_of(mount, load);
-  const Reading& total = mount.reads.total;
+json reads_as_json(const MountStatus& mount, const MachineLoad& load) {
+  const ReadFlow flow = read_flow_of(mount, load);
+  const ReadStats& total = mount.reads.total;
   return {{"bytes_per_second", flow.bytes_per_second},
           {"arriving_bytes_per_second", flow.arriving_per_second},
           {"disk_share", flow.from_disk},
@@ -34,10 +34,10 @@ json reads_of(const MountStatus& mount, const Load& load) {
           {"disk_wait_seconds", to_seconds(total.disk_wait)},
           {"throttled_requests", total.throttles},
           {"working_set_bytes", mount.reads.working_set_bytes},
-          {"unseen", unseen_reads_of(mount)}};
+          {"unseen", describe_unseen_reads(mount)}};
 }
 
-json describe(const MountStatus& mount, const Status& status) {
+json mount_as_json(const MountStatus& mount, const DaemonStatus& status) {
   const Diagnosis& diagnosis = mount.diagnosis;
   return {{"source", mount.source},
           {"path", mount.folder},
@@ -46,22 +46,22 @@ json describe(const MountStatus& mount, const Status& status) {
           {"passthrough", mount.passthrough},
           {"file_system", mount.is_kernels ? "erofs" : "fuse"},
           {"mode", name_of(mount.writes)},
-          {"reads", reads_of(mount, status.load)},
+          {"reads", reads_as_json(mount, status.load)},
           {"uploads", mount.uploads},
           {"preloads", preloads_of(mount, status)},
           {"diagnosis", diagnosis.text.empty() ? json()
                                                : json{{"cause", name_of(diagnosis.cause)},
                                                       {"text", diagnosis.text},
-                                                      {"advice", unless_empty(diagnosis.advice)},
+                                                      {"advice", null_if_empty(diagnosis.advice)},
                                                       {"missing_bytes", diagnosis.missing_bytes}}}};
 }
 
 }  // namespace
 
-std::string status_as_json(const Status& status) {
+std::string status_as_json(const DaemonStatus& status) {
   json out = status;
   out["pid"] = status.pid != 0 ? json(status.pid) : json();
-  out["problem"] = unless_empty(status.problem);
+  out["problem"] = null_if_empty(status.problem);
   out["load"] = {{"window_seconds", to_seconds(status.load.window)},
                  {"processors_share", status.load.processors},
                  {"quota_exhausted_share", status.load.quota_exhausted},
@@ -69,14 +69,14 @@ std::string status_as_json(const Status& status) {
                  {"disk_share", status.load.disk}};
   out["mounts"] = json::array();
   for (const MountStatus& mount : status.mounts) {
-    out["mounts"].push_back(describe(mount, status));
+    out["mounts"].push_back(mount_as_json(mount, status));
   }
-  out["cluster"]["problem"] = unless_empty(status.cluster.problem);
+  out["cluster"]["problem"] = null_if_empty(status.cluster.problem);
   for (json& member : out["cluster"]["members"]) {
     member["up"] = member["problem"] == "";
-    member["problem"] = unless_empty(member["problem"]);
+    member["problem"] = null_if_empty(member["problem"]);
   }
-  return as_text(out);
+  return dump_json(out);
 }
 
 std::string sources_as_json(const SourceList& list) {
@@ -84,14 +84,14 @@ std::string sources_as_json(const SourceList& list) {
   for (const NamedSource& named : list.sources) {
     out.push_back({{"name", named.name},
                    {"source", named.source.address.text()},
-                   {"mode", name_of(named.writable ? Writes::through : Writes::none)}});
+                   {"mode", name_of(named.writable ? WriteMode::through : WriteMode::none)}});
   }
-  return as_text(out);
+  return dump_json(out);
 }
 
 std::string tables_as_json(const TableList& list) {
   json out = json::array();
-  for (const table::Summary& table : list.tables) {
+  for (const table::TableSummary& table : list.tables) {
     const Duration pinned_for = std::max(table.pinned_until - WallClock::now(), Duration());
     out.push_back(
         {{"name", table.name},
@@ -99,13 +99,13 @@ std::string tables_as_json(const TableList& list) {
          {"version", table.version},
          {"snapshot", table.snapshot},
          {"columns", table.columns},
-         {"filter", unless_empty(table.filter)},
+         {"filter", null_if_empty(table.filter)},
          {"rows", table.rows},
          {"bytes", table.bytes},
          {"members", table.members},
          {"pinned_seconds", table.pinned_until == WallTime::max() ? json() : json(to_seconds(pinned_for))}});
   }
-  return as_text(out);
+  return dump_json(out);
 }
 
 std::string volumes_as_json(const VolumeList& list) {
@@ -120,15 +120,15 @@ std::string volumes_as_json(const VolumeList& list) {
                    {"created", format_date(version.created, DateForm::iso)},
                    {"preloaded", is_here}});
   }
-  return as_text(out);
+  return dump_json(out);
 }
 
 std::string images_as_json(const ImageList& list) {
   json out = json::array();
-  for (const image::Summary& image : list.images) {
+  for (const image::ImageRecord& image : list.images) {
     out.emplace_back(image)["created"] = format_date(image.created, DateForm::iso);
   }
-  return as_text(out);
+  return dump_json(out);
 }
 
 std::string unsent_as_json(const UnsentList& list) {
@@ -138,18 +138,18 @@ std::string unsent_as_json(const UnsentList& list) {
                        {"action", change.action},
                        {"bytes", change.bytes},
                        {"state", change.state},
-                       {"cause", unless_empty(change.cause)},
-                       {"waits_for", unless_empty(change.waits_for)}});
+                       {"cause", null_if_empty(change.cause)},
+                       {"waits_for", null_if_empty(change.waits_for)}});
   }
-  return as_text(changes);
+  return dump_json(changes);
 }
 
 std::string variables_as_json(const Environment& variables) {
-  return as_text(variables);
+  return dump_json(variables);
 }
 
 std::string progress_as_json(const Progress& progress) {
-  return as_text(progress, -1);
+  return dump_json(progress, -1);
 }
 
 }  // namespace feedline

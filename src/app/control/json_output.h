@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-std::string status_as_json(const Status& status);
+std::string status_as_json(const DaemonStatus& status);
 std::string sources_as_json(const SourceList& list);
 std::string tables_as_json(const TableList& list);
 std::string volumes_as_json(const VolumeList& list);

@@ -35,7 +35,7 @@ Result<Message> decode_message(std::string_view bytes) {
   return message;
 }
 
-std::string_view name_of(Writes writes) {
+std::string_view name_of(WriteMode writes) {
   constexpr std::array kModes{"read-only", "read-write", "write-back"};
   return kModes.at(std::to_underlying(writes));
 }

@@ -20,15 +20,15 @@ inline constexpr std::uint32_t kProtocolVersion = 1;
 
 enum class Profile : std::uint8_t { automatic, training, serving };
 
-enum class Writes : std::uint8_t { none, through, back };
+enum class WriteMode : std::uint8_t { none, through, back };
 
 /// A SOURCE, or a PATH. The supervisor turns a path into the source behind it.
 struct Target {
   std::string path;
-  Address address;
+  SourceAddress address;
   Caller caller;
-  std::optional<Identity> identity;
-  std::optional<Address> store;  ///< Of a volume.
+  std::optional<SourceIdentity> identity;
+  std::optional<SourceAddress> store;  ///< Of a volume.
 };
 
 // A command is answered by Done or Failed, unless it says otherwise.
@@ -41,8 +41,8 @@ struct Mount {
   Profile profile = Profile::automatic;
   bool allow_other = false;
   bool single_object = false;
-  Writes writes = Writes::none;
-  std::optional<volume::Located> volume;
+  WriteMode writes = WriteMode::none;
+  std::optional<volume::LocatedVolume> volume;
   bool ignore_modes = false;  ///< Whoever reaches it may do all that its owner may.
 };
 
@@ -66,7 +66,7 @@ struct StartPreload {
 };
 
 /// Ends when the reader is through, or with the connection.
-struct Prefetch {
+struct StartPrefetch {
   Target target;
   std::vector<std::string> paths;
 };
@@ -100,7 +100,7 @@ struct SourceList {
 
 /// Answered by Progress, again and again, and then as any other.
 struct LoadTable {
-  table::Request request;
+  table::LoadRequest request;
   std::string path;  ///< If not empty, the supervisor puts the source behind it in the request.
 };
 
@@ -112,49 +112,49 @@ struct DropTable {
 struct ListTables {};
 
 struct TableList {
-  std::vector<table::Summary> tables;
+  std::vector<table::TableSummary> tables;
 };
 
 // These three are answered by Progress, again and again, and then as any other.
 struct SealVolume {
-  volume::Request request;
-  std::optional<Address> source;
+  volume::VolumeRequest request;
+  std::optional<SourceAddress> source;
   bool is_update = false;
   std::uint64_t id = 0;
 };
 struct VerifyVolume {
-  volume::Request request;
+  volume::VolumeRequest request;
 };
 struct PreloadImage {
-  image::Request request;
+  image::ImageRequest request;
 };
 
 struct DeleteVolume {
-  volume::Request request;
+  volume::VolumeRequest request;
 };
 
 /// Answered by VolumeList.
 struct ListVolumes {
-  std::optional<Address> store;
+  std::optional<SourceAddress> store;
   Caller caller;
 };
 
 struct VolumeList {
-  std::vector<volume::Summary> versions;
+  std::vector<volume::VersionSummary> versions;
   std::vector<std::string> problems;
 };
 
 struct RemoveImage {
-  image::Request request;
+  image::ImageRequest request;
 };
 
 /// Answered by ImageList.
 struct ListImages {
-  image::Request request;
+  image::ImageRequest request;
 };
 
 struct ImageList {
-  std::vector<image::Summary> images;
+  std::vector<image::ImageRecord> images;
 };
 
 /// Answered by Endpoint.
@@ -162,7 +162,7 @@ struct GetEndpoint {};
 
 /// Where clients reach the daemon, and with what. To a worker it comes with the sockets of `url` and
 /// `flight_url`, and then with the snapshotter's, if there is one.
-struct Endpoint {
+struct EndpointInfo {
   std::string url;
   std::string access_key;
   std::string secret_key;
@@ -188,7 +188,7 @@ struct Sync {
 
 /// Deals with the changes at or beneath a target that no source has yet. With no path and no address, that is
 /// all of them. A `list` is answered by UnsentList.
-struct Unsent {
+struct UnsentCommand {
   enum class Action : std::uint8_t { list, retry, discard };
 
   Target target;
@@ -223,22 +223,22 @@ struct Stop {};
 
 /// A worker's first message. The supervisor answers with Settings, and the worker with Done once it has the
 /// cache. From then on the connection carries Calls, and the worker exits when it ends.
-struct Hello {
+struct WorkerHello {
   int pid = 0;
 };
 
 /// Comes with a socket, on which one command follows.
-struct Call {};
+struct CommandSocket {};
 
 /// Comes with the descriptors of a connection to the kernel.
-struct Attach {
+struct AttachMount {
   std::uint64_t id = 0;
   Mount mount;
   std::string init;
 };
 
 /// Every mount is attached, so any other unsent writes are those of a mount that has gone.
-struct Resume {};
+struct ResumeWorkspaces {};
 
 struct Done {
   std::string summary;  ///< For the user, if not empty.
@@ -269,25 +269,25 @@ struct UploadStatus {
 };
 
 /// What keeps a mount's readers waiting.
-enum class Cause : std::uint8_t { none, throttled, outage, small_cache, processors, disk, peers, source };
+enum class WaitCause : std::uint8_t { none, throttled, outage, small_cache, processors, disk, peers, source };
 
 struct Diagnosis {
-  Cause cause = Cause::none;
+  WaitCause cause = WaitCause::none;
   std::string text;
   std::string advice;
   std::uint64_t missing_bytes = 0;  ///< By how much the cache is too small.
 };
 
 struct ReadStatus {
-  Reading total;
-  Reading recent;  ///< Of Load's window.
+  ReadStats total;
+  ReadStats recent;  ///< Of Load's window.
   std::uint64_t working_set_bytes = 0;
   bool is_throttled = false;
   bool in_outage = false;
 };
 
 /// How busy the machine has been in the last few seconds. The shares are of that time, from 0 to 1.
-struct Load {
+struct MachineLoad {
   Duration window = 0s;
   double processors = 0;
   double quota_exhausted = 0;  ///< The share of its periods in which a container's CPU quota ran out.
@@ -303,7 +303,7 @@ struct MountStatus {
   Profile profile = Profile::automatic;
   Duration ttl = 0s;
   bool passthrough = false;
-  Writes writes = Writes::none;
+  WriteMode writes = WriteMode::none;
   bool is_kernels = false;  ///< It is EROFS, and not FUSE.
   ReadStatus reads;
   UploadStatus uploads;
@@ -349,7 +349,7 @@ struct WorkspaceStatus {
   UploadStatus uploads;
 };
 
-struct Status {
+struct DaemonStatus {
   int pid = 0;  ///< Of the worker, or 0 while there is none.
   int supervisor_pid = 0;
   std::uint64_t restarts = 0;
@@ -361,23 +361,24 @@ struct Status {
   CacheStatus cache;
   UploadStatus uploads;
   ClusterStatus cluster;
-  Load load;
+  MachineLoad load;
   std::vector<WorkspaceStatus> workspaces;
   bool stopping = false;  ///< The supervisor has had a signal, and sends what is unsent before it ends.
 };
 
 using Message =
-    std::variant<Mount, Unmount, StartPreload, Evict, Refresh, TrySource, GetStatus, Restart, Stop, Hello,
-                 Settings, Call, Attach, Done, Failed, Progress, Status, Sync, Resume, Prefetch, AddSource,
-                 RemoveSource, ListSources, SourceList, GetEndpoint, Endpoint, LoadTable, DropTable,
-                 ListTables, TableList, MountList, SealVolume, VerifyVolume, DeleteVolume, ListVolumes,
-                 VolumeList, PreloadImage, RemoveImage, ListImages, ImageList, Unsent, UnsentList>;
+    std::variant<Mount, Unmount, StartPreload, Evict, Refresh, TrySource, GetStatus, Restart, Stop,
+                 WorkerHello, Settings, CommandSocket, AttachMount, Done, Failed, Progress, DaemonStatus,
+                 Sync, ResumeWorkspaces, StartPrefetch, AddSource, RemoveSource, ListSources, SourceList,
+                 GetEndpoint, EndpointInfo, LoadTable, DropTable, ListTables, TableList, MountList,
+                 SealVolume, VerifyVolume, DeleteVolume, ListVolumes, VolumeList, PreloadImage, RemoveImage,
+                 ListImages, ImageList, UnsentCommand, UnsentList>;
 
 std::string encode_message(const Message& message);
 Result<Message> decode_message(std::string_view bytes);
 
 Result<Profile> parse_profile(std::string_view text);
 std::string_view name_of(Profile profile);
-std::string_view name_of(Writes writes);
+std::string_view name_of(WriteMode writes);
 
 }  // namespace feedline

@@ -11,7 +11,7 @@ inline bool drop_unneeded_variables(Mount& mount) {
   if (!mount.volume) {
     return drop_unneeded_variables(mount.source.caller, mount.source.address.scheme);
   }
-  volume::Place& store = mount.volume->store;
+  volume::StorageLocation& store = mount.volume->store;
   const bool has_changed = drop_unneeded_variables(store.caller, store.address.scheme);
   return drop_unneeded_variables(mount.source.caller, store.address.scheme) || has_changed;
 }

@@ -24,10 +24,10 @@ constexpr std::uint64_t kMaxConfigBytes = 64 * kKiB;
 constexpr std::size_t kMaxPeers = 128;
 
 /// etcd grants no shorter lease, and nobody would wait longer for a dead holder's lock.
-constexpr Duration kShortestLease = 2s;
-constexpr Duration kLongestLease = 1h;
+constexpr Duration kMinLease = 2s;
+constexpr Duration kMaxLease = 1h;
 
-constexpr std::array kNames = std::to_array<SettingName>({
+constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
     {"cache-dir", "DIR", "Where cached data lies. Choose the fastest local disk"},
     {"cache-size", "SIZE", "The most disk to use (default: half of what is free)"},
     {"memory", "SIZE", "The most memory for buffers and listings (default: 512MiB)"},
@@ -53,14 +53,14 @@ constexpr std::array kNames = std::to_array<SettingName>({
     {"log-format", "NAME", "text, or json for an object on each line (default: text)"},
 });
 
-constexpr std::array<std::pair<std::string_view, std::string Settings::*>, 5> kPaths{
+constexpr std::array<std::pair<std::string_view, std::string Settings::*>, 5> kPathSettings{
     {{"cache-dir", &Settings::cache_dir},
      {"snapshotter", &Settings::snapshotter},
      {"tls-cert", &Settings::tls_cert},
      {"tls-key", &Settings::tls_key},
      {"tls-ca", &Settings::tls_ca}}};
 
-Result<std::uint64_t> parse_size_from(std::string_view text, std::uint64_t least) {
+Result<std::uint64_t> parse_size_at_least(std::string_view text, std::uint64_t least) {
   const std::uint64_t size = FL_TRY(parse_size(text));
   if (size < least) {
     return fail(ErrorKind::usage, "{} is too little. Give at least {}", printable(text), format_size(least));
@@ -68,7 +68,7 @@ Result<std::uint64_t> parse_size_from(std::string_view text, std::uint64_t least
   return size;
 }
 
-Result<> disable(std::string_view list, Settings& settings) {
+Result<> disable_features(std::string_view list, Settings& settings) {
   const std::map<std::string, bool*> features = {{"passthrough", &settings.passthrough},
                                                  {"resend", &settings.resend},
                                                  {"no-open", &settings.no_open},
@@ -104,9 +104,9 @@ Result<std::vector<std::string>> parse_peers(std::string_view list) {
 
 Result<Duration> parse_lease(std::string_view text) {
   const Duration lease = FL_TRY(parse_duration(text));
-  if (lease < kShortestLease || lease > kLongestLease) {
-    return fail(ErrorKind::usage, "{} is not between {} and {}", printable(text),
-                format_duration(kShortestLease), format_duration(kLongestLease));
+  if (lease < kMinLease || lease > kMaxLease) {
+    return fail(ErrorKind::usage, "{} is not between {} and {}", printable(text), format_duration(kMinLease),
+                format_duration(kMaxLease));
   }
   return lease;
 }
@@ -124,9 +124,10 @@ Result<> check_membership(Settings& settings, const Environment& environment) {
   if (!settings.cluster.empty() && !settings.peers.empty()) {
     return fail(ErrorKind::usage, "--cluster and --peers are two ways to name the members. Give one");
   }
-  FL_TRY(settings.cluster.empty()
-             ? Result<cluster::EtcdAddress>()
-             : cluster::parse_etcd_address(settings.cluster, environment).transform_error(about(flag)));
+  FL_TRY(
+      settings.cluster.empty()
+          ? Result<cluster::EtcdAddress>()
+          : cluster::parse_etcd_address(settings.cluster, environment).transform_error(with_context(flag)));
   if (settings.listen.empty()) {
     return fail(ErrorKind::usage, "{} needs --listen, an address at which the other members reach this one",
                 flag);
@@ -141,10 +142,10 @@ Result<> check_membership(Settings& settings, const Environment& environment) {
 }
 
 /// `resolve` makes a path absolute.
-Result<> apply(std::string_view name, const std::string& text,
-               const std::function<std::string(const std::string&)>& resolve, Settings& settings) {
-  if (const auto* path = std::ranges::find(kPaths, name, &decltype(kPaths)::value_type::first);
-      path != kPaths.end()) {
+Result<> apply_setting(std::string_view name, const std::string& text,
+                       const std::function<std::string(const std::string&)>& resolve, Settings& settings) {
+  if (const auto* path = std::ranges::find(kPathSettings, name, &decltype(kPathSettings)::value_type::first);
+      path != kPathSettings.end()) {
     if (trim(text).empty()) {
       return fail(ErrorKind::usage, "it is empty. Name a path, or leave it out");
     }
@@ -158,7 +159,7 @@ Result<> apply(std::string_view name, const std::string& text,
     (name == "listen" ? settings.listen : settings.flight_listen) = trim(text);
   } else if (name == "store") {
     settings.store =
-        FL_TRY(parse_store(names_a_source(trim(text)) || trim(text).empty() ? text : resolve(text)));
+        FL_TRY(parse_repository(is_source_address(trim(text)) || trim(text).empty() ? text : resolve(text)));
   } else if (name == "advertise") {
     settings.advertise = FL_TRY(parse_host_and_port(text)).text();
   } else if (name == "cluster") {
@@ -175,13 +176,13 @@ Result<> apply(std::string_view name, const std::string& text,
   } else if (name == "endpoint-ttl") {
     settings.endpoint_ttl = FL_TRY(parse_duration(text));
   } else if (name == "cache-size") {
-    settings.cache_size = FL_TRY(parse_size_from(text, kMinCacheSize));
+    settings.cache_size = FL_TRY(parse_size_at_least(text, kMinCacheSize));
   } else if (name == "memory") {
-    settings.memory = FL_TRY(parse_size_from(text, kMinMemory));
+    settings.memory = FL_TRY(parse_size_at_least(text, kMinMemory));
   } else if (name == "patience") {
     settings.patience = FL_TRY(parse_duration(text));
   } else {
-    FL_TRY(disable(text, settings));
+    FL_TRY(disable_features(text, settings));
   }
   return {};
 }
@@ -194,7 +195,7 @@ std::string variable_for(std::string_view name) {
   return variable;
 }
 
-std::optional<std::string> text_of(const toml::node& value) {
+std::optional<std::string> toml_as_text(const toml::node& value) {
   if (const toml::array* items = value.as_array()) {
     std::string list;
     for (const toml::node& item : *items) {
@@ -214,8 +215,8 @@ std::optional<std::string> text_of(const toml::node& value) {
 
 }  // namespace
 
-std::span<const SettingName> setting_names() {
-  return kNames;
+std::span<const SettingSpec> setting_specs() {
+  return kSettingSpecs;
 }
 
 Result<bool> parse_switch(std::string_view text) {
@@ -239,8 +240,8 @@ Result<SettingFlags> parse_config(std::string_view text) {
   for (const auto& [key, value] : table) {
     std::string name = lower_case(trim(key.str()));
     std::ranges::replace(name, '_', '-');
-    const std::optional<std::string> written = text_of(value);
-    if (!std::ranges::contains(kNames, name, &SettingName::name)) {
+    const std::optional<std::string> written = toml_as_text(value);
+    if (!std::ranges::contains(kSettingSpecs, name, &SettingSpec::name)) {
       return fail(ErrorKind::usage, "{} is not a setting. `feedline serve --help` lists them",
                   printable(key.str()));
     }
@@ -251,7 +252,8 @@ Result<SettingFlags> parse_config(std::string_view text) {
   return values;
 }
 
-Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment, const Home& home) {
+Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,
+                               const DaemonHome& home) {
   const std::string named =
       flags.contains("config") ? flags.at("config") : variable(environment, {"FEEDLINE_CONFIG"});
   const std::string path = named.empty() ? home.config : resolve_path(named, environment);
@@ -259,7 +261,7 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
   if (!text && named.empty() && text.error().kind == ErrorKind::not_found) {
     text = "";
   }
-  const SettingFlags file = FL_TRY(parse_config(FL_TRY(text)).transform_error(about(path)));
+  const SettingFlags file = FL_TRY(parse_config(FL_TRY(text)).transform_error(with_context(path)));
 
   Settings settings{.cache_dir = home.cache,
                     .monitor_token = variable(environment, {"FEEDLINE_MONITOR_TOKEN"})};
@@ -267,17 +269,18 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
   const auto from_file = [&](const std::string& named_path) {
     return resolve_path(named_path, environment, std::filesystem::path(path).parent_path());
   };
-  for (const auto& [name, value, help] : kNames) {
+  for (const auto& [name, value, help] : kSettingSpecs) {
     const std::string variable_name = variable_for(name);
     const std::string from_variable = variable(environment, {variable_name.c_str()});
     if (flags.contains(name)) {
-      FL_TRY(
-          apply(name, flags.at(name), from_here, settings).transform_error(about(format_text("--{}", name))));
+      FL_TRY(apply_setting(name, flags.at(name), from_here, settings)
+                 .transform_error(with_context(format_text("--{}", name))));
     } else if (!from_variable.empty()) {
-      FL_TRY(apply(name, from_variable, from_here, settings).transform_error(about(variable_name)));
+      FL_TRY(apply_setting(name, from_variable, from_here, settings)
+                 .transform_error(with_context(variable_name)));
     } else if (file.contains(name)) {
-      FL_TRY(apply(name, file.at(name), from_file, settings)
-                 .transform_error(about(format_text("{}: {}", path, name))));
+      FL_TRY(apply_setting(name, file.at(name), from_file, settings)
+                 .transform_error(with_context(format_text("{}: {}", path, name))));
     }
   }
   if (settings.tls_cert.empty() != settings.tls_key.empty()) {

@@ -26,8 +26,8 @@ struct Settings {
   bool external_worker = false;
   log::Format log_format = log::Format::text;
 
-  std::string snapshotter;       ///< The path of its socket, or empty.
-  std::optional<Address> store;  ///< Where volumes and images are looked for last.
+  std::string snapshotter;             ///< The path of its socket, or empty.
+  std::optional<SourceAddress> store;  ///< Where volumes and images are looked for last.
 
   std::string listen;         ///< HOST:PORT, or empty for a port of the loopback.
   std::string flight_listen;  ///< The same.
@@ -50,19 +50,20 @@ struct Settings {
 };
 
 /// One setting, which is a flag of `serve`, a variable and a key of the file.
-struct SettingName {
+struct SettingSpec {
   const char* name;
   const char* value;  ///< Null for a switch.
   const char* help;
 };
 
-std::span<const SettingName> setting_names();
+std::span<const SettingSpec> setting_specs();
 
 /// Values as the user wrote them, by name. The name `config` gives another file.
 using SettingFlags = std::map<std::string, std::string>;
 
 /// A flag counts before a variable, and that before the file.
-Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment, const Home& home);
+Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,
+                               const DaemonHome& home);
 
 /// Reads true, yes, on or 1, and their opposites.
 Result<bool> parse_switch(std::string_view text);

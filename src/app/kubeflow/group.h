@@ -11,16 +11,16 @@
 namespace feedline::kubeflow {
 
 /// Thread-safe.
-class Group : public table::Directory {
+class PodGroup : public table::TableProvider {
  public:
   struct Options {
     bool is_head = false;
-    table::Request request;
+    table::LoadRequest request;
     std::vector<std::string> holders;  ///< Each is HOST:PORT.
     bool holds_all = false;            ///< The head has no workers.
   };
 
-  Group(table::Workshop& workshop, Options options);
+  PodGroup(table::TableContext& context, Options options);
 
   /// Empty once it is ready.
   std::string problem();
@@ -29,29 +29,29 @@ class Group : public table::Directory {
   std::string on_action(const std::string& type, const std::string& body);
 
   std::vector<std::string> names() override { return {options_.request.name}; }
-  Result<std::shared_ptr<table::Table>> named(const std::string& name, const std::string& version,
-                                              const Cancel& cancel) override;
-  Result<std::shared_ptr<table::Table>> with_id(const std::string& id, const Cancel& cancel) override;
-  std::vector<table::Stretch> locate(const table::Table& table, table::Rows rows,
-                                     const Cancel& cancel) override;
+  Result<std::shared_ptr<table::Table>> find_by_name(const std::string& name, const std::string& version,
+                                                     const Cancel& cancel) override;
+  Result<std::shared_ptr<table::Table>> find_by_id(const std::string& id, const Cancel& cancel) override;
+  std::vector<table::RowLocation> locate(const table::Table& table, table::RowRange rows,
+                                         const Cancel& cancel) override;
 
  private:
   void run(const Cancel& cancel);
   Result<> plan(const Cancel& cancel);
-  Result<> build_share(table::Table& table, cluster::MemberId holder, const Cancel& cancel);
-  void ask_workers(const table::Table& table);
+  Result<> decode_share(table::Table& table, cluster::MemberId holder, const Cancel& cancel);
+  void poll_workers(const table::Table& table);
   void set_problem(std::string problem);
 
-  table::Workshop& workshop_;
+  table::TableContext& context_;
   const Options options_;
 
   Mutex mutex_;  // Guards all of the below but the thread.
   std::shared_ptr<table::Table> table_;
   std::string problem_ = "the table is being planned";
-  cluster::MemberId share_ = 0;  // Which this one is to hold, counted from 1, and which it does.
-  cluster::MemberId built_ = 0;
+  cluster::MemberId assigned_share_ = 0;  // Which this one is to hold, counted from 1, and which it does.
+  cluster::MemberId decoded_share_ = 0;
   std::vector<bool> is_up_;
-  bool was_whole_ = false;
+  bool were_all_ready_ = false;
 
   std::jthread thread_;
 };

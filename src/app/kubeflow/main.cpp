@@ -21,9 +21,9 @@ namespace {
 constexpr std::uint16_t kHealthPort = 8080;
 constexpr unsigned kMaxGroupSize = 4096;
 
-class Health : public http::Service {
+class ReadinessHandler : public http::Handler {
  public:
-  explicit Health(Group& group) : group_(group) {}
+  explicit ReadinessHandler(PodGroup& group) : group_(group) {}
 
   void serve(http::Exchange& exchange) override {
     const std::string_view target = exchange.request().target;
@@ -34,17 +34,17 @@ class Health : public http::Service {
                                    (problem.empty() ? "ready" : problem) + '\n');
   }
 
-  void refuse(http::Exchange& exchange, const Error&) override { std::ignore = exchange.respond(400, ""); }
+  void reject(http::Exchange& exchange, const Error&) override { std::ignore = exchange.respond(400, ""); }
 
  private:
-  Group& group_;
+  PodGroup& group_;
 };
 
 /// Removes a folder at its end.
-using Scratch = std::unique_ptr<const std::string, decltype([](const std::string* folder) {
-                                  std::error_code ignored;
-                                  std::filesystem::remove_all(*folder, ignored);
-                                })>;
+using TemporaryFolder = std::unique_ptr<const std::string, decltype([](const std::string* folder) {
+                                          std::error_code ignored;
+                                          std::filesystem::remove_all(*folder, ignored);
+                                        })>;
 
 Result<std::string> required(const Environment& environment, const char* name) {
   std::string value = variable(environment, {name});
@@ -52,14 +52,14 @@ Result<std::string> required(const Environment& environment, const char* name) {
                        : Result<std::string>(std::move(value));
 }
 
-Result<Group::Options> options_from(const Environment& environment, bool is_head, std::uint16_t port) {
+Result<PodGroup::Options> options_from(const Environment& environment, bool is_head, std::uint16_t port) {
   const std::string location = FL_TRY(required(environment, "METADATA_LOC"));
-  const Address address =
+  const SourceAddress address =
       FL_TRY(table::iceberg::remote_address(location)
                  .or_else([&](const Error&) {
                    return parse_address((location.starts_with('/') ? "file://" : "") + location);
                  })
-                 .transform_error(about("METADATA_LOC")));
+                 .transform_error(with_context("METADATA_LOC")));
   const std::string leader = FL_TRY(required(environment, "LWS_LEADER_ADDRESS"));
   const unsigned size = parse_number<unsigned>(FL_TRY(required(environment, "LWS_GROUP_SIZE"))).value_or(0);
   if (size == 0 || size > kMaxGroupSize) {
@@ -67,15 +67,15 @@ Result<Group::Options> options_from(const Environment& environment, bool is_head
   }
   const std::string name =
       variable(environment, {"SCHEMA_NAME"}) + '.' + variable(environment, {"TABLE_NAME"});
-  Group::Options options{.is_head = is_head,
-                         .request = {.name = name == "." ? "table" : lower_case(trim(name, ".")),
-                                     .access = {.address = address,
-                                                .caller = {.environment = environment,
-                                                           .directory = std::filesystem::current_path()}}},
-                         .holds_all = size == 1};
+  PodGroup::Options options{.is_head = is_head,
+                            .request = {.name = name == "." ? "table" : lower_case(trim(name, ".")),
+                                        .access = {.address = address,
+                                                   .caller = {.environment = environment,
+                                                              .directory = std::filesystem::current_path()}}},
+                            .holds_all = size == 1};
   if (address.scheme == "az") {
     FL_TRY(use_azure_account(options.request.access.caller.environment, azure_host_in(location))
-               .transform_error(about("METADATA_LOC")));
+               .transform_error(with_context("METADATA_LOC")));
   }
   for (unsigned index = options.holds_all ? 0 : 1; index < size; ++index) {
     std::string host = leader;
@@ -97,30 +97,31 @@ Result<> serve(bool is_head, const std::string& host, const std::string& port) {
   if (!health_port) {
     return fail(ErrorKind::usage, "HEALTH_PORT: {} is not a port", printable(health));
   }
-  const Group::Options options = FL_TRY(options_from(environment, is_head, place.port));
+  const PodGroup::Options options = FL_TRY(options_from(environment, is_head, place.port));
 
   const std::string parent = variable(environment, {"FEEDLINE_CACHE_DIR", "TMPDIR"});
   const std::string folder =
       format_text("{}/feedline-{:016x}", parent.empty() ? "/tmp" : parent, random_id());
-  const Scratch scratch(&folder);
+  const TemporaryFolder scratch(&folder);
   environment["FEEDLINE_HOME"] = folder;
   const Settings settings = FL_TRY(load_settings({}, environment, FL_TRY(find_home(environment))));
   const auto cache =
       FL_TRY(Cache::open({.folder = folder, .capacity = settings.cache_size, .memory = settings.memory}));
-  table::Workshop workshop(*cache, settings.patience, settings.memory);
+  table::TableContext context(*cache, settings.patience, settings.memory);
 
-  Listening flights = FL_TRY(listen_on(place, Exposure::any));
-  Listening checks = FL_TRY(listen_on({place.host, *health_port}, Exposure::any));
+  ListeningSocket flights = FL_TRY(listen_tcp(place, ListenScope::any));
+  ListeningSocket checks = FL_TRY(listen_tcp({place.host, *health_port}, ListenScope::any));
   log::warning(
       "{} is open: it has no TLS and asks for no credential, so whoever reaches it can read the table",
       place.text());
-  Group group(workshop, options);
-  const auto server = FL_TRY(flight::Server::start(
-      group, {.only_table = options.request.name, .on_action = std::bind_front(&Group::on_action, &group)}));
+  PodGroup group(context, options);
+  const auto server = FL_TRY(flight::FlightServer::start(
+      group,
+      {.only_table = options.request.name, .on_action = std::bind_front(&PodGroup::on_action, &group)}));
   const Acceptor acceptor(std::move(flights.socket),
                           [&](Fd connection) { server->adopt(std::move(connection)); });
-  Health ready(group);
-  const http::Server health_server(std::move(checks.socket), nullptr, ready);
+  ReadinessHandler ready(group);
+  const http::HttpServer health_server(std::move(checks.socket), nullptr, ready);
   while (poll_one(signals, POLLIN, 1h) == 0) {
   }
   return {};

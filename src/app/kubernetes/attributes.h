@@ -5,7 +5,7 @@
 
 namespace feedline::kubernetes {
 
-enum class Preloading : std::uint8_t { none, detached, awaited };
+enum class PreloadMode : std::uint8_t { none, detached, awaited };
 
 struct PodName {
   std::string name_space;
@@ -14,13 +14,13 @@ struct PodName {
 };
 
 /// What a volume's attributes ask for.
-struct Wish {
+struct VolumeSpec {
   Mount mount;  ///< With no caller yet.
-  Preloading preloading = Preloading::none;
+  PreloadMode preload = PreloadMode::none;
   Tenant tenant;
   PodName pod;
 };
 
-Result<Wish> parse_attributes(const csi::Publication& publication);
+Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request);
 
 }  // namespace feedline::kubernetes

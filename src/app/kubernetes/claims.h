@@ -8,24 +8,24 @@
 namespace feedline::kubernetes {
 
 /// Thread-safe, and each call may be repeated.
-class Claims {
+class ClaimStorage {
  public:
-  explicit Claims(const Tenants& tenants) : tenants_(tenants) {}
+  explicit ClaimStorage(const TenantPolicy& tenants) : tenants_(tenants) {}
 
-  Result<csi::Provision> create(const csi::Claim& claim, const Cancel& cancel);
+  Result<csi::CreatedVolume> create(const csi::CreateRequest& claim, const Cancel& cancel);
 
   /// Fails as `not_found`.
-  Result<> find(const std::string& volume, const csi::Values& secret, const Cancel& cancel);
+  Result<> find(const std::string& volume, const csi::StringMap& secret, const Cancel& cancel);
 
   /// With all of its objects. If it is cancelled, the next call goes on.
-  Result<> remove(const std::string& volume, const csi::Values& secret, const Cancel& cancel);
+  Result<> remove(const std::string& volume, const csi::StringMap& secret, const Cancel& cancel);
 
  private:
-  Result<std::unique_ptr<Source>> open(const Address& address, const csi::Values& secret,
+  Result<std::unique_ptr<Source>> open(const SourceAddress& address, const csi::StringMap& secret,
                                        const Cancel& cancel);
 
-  const Tenants& tenants_;
-  Spools no_spools_{"", {}};  // Only sources that can't be written have any.
+  const TenantPolicy& tenants_;
+  SpoolCache no_spools_{"", {}};  // Only sources that can't be written have any.
 };
 
 }  // namespace feedline::kubernetes

@@ -7,10 +7,10 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr pools::Kind kNodes{"/api/v1", "nodes"};
-constexpr pools::Kind kServices{"/api/v1", "services"};
-constexpr pools::Kind kServiceRanges{"/apis/networking.k8s.io/v1", "servicecidrs"};
-constexpr pools::Kind kConfigMaps{"/api/v1", "configmaps"};
+constexpr pools::ResourceType kNodes{"/api/v1", "nodes"};
+constexpr pools::ResourceType kServices{"/api/v1", "services"};
+constexpr pools::ResourceType kServiceRanges{"/apis/networking.k8s.io/v1", "servicecidrs"};
+constexpr pools::ResourceType kConfigMaps{"/api/v1", "configmaps"};
 
 constexpr const char* kNetworksMap = "feedline-networks";
 
@@ -19,7 +19,7 @@ constexpr Duration kNetworksInterval = 1min;
 
 /// With IPv6, a cloud gives Pods addresses from the range of the nodes' whole network, and tells Kubernetes
 /// nothing of it. That range is a /56 on AWS.
-constexpr std::string_view kAroundIpv6Node = "/56";
+constexpr std::string_view kIpv6NodePrefix = "/56";
 
 void append_texts(std::vector<std::string>& texts, const Json& list) {
   for (const Json& entry : list) {
@@ -29,17 +29,17 @@ void append_texts(std::vector<std::string>& texts, const Json& list) {
 
 }  // namespace
 
-ClusterNetworks::ClusterNetworks(pools::Api& api, std::string name_space)
+NetworkController::NetworkController(pools::ApiClient& api, std::string name_space)
     : api_(api),
       name_space_(std::move(name_space)),
-      loop_(api, {}, [this](const Cancel&) { return pass(); }) {}
+      loop_(api, {}, [this](const Cancel&) { return reconcile(); }) {}
 
-Result<Duration> ClusterNetworks::pass() {
+Result<Duration> NetworkController::reconcile() {
   std::vector<std::string> found = FL_TRY(node_networks());
   found.append_range(FL_TRY(service_networks()));
   std::set<std::string> global;
   for (const std::string& text : found) {
-    if (const std::optional<Network> network = Network::parse(text); network && network->is_global()) {
+    if (const std::optional<IpNetwork> network = IpNetwork::parse(text); network && network->is_global()) {
       global.insert(network->text());
     }
   }
@@ -49,26 +49,26 @@ Result<Duration> ClusterNetworks::pass() {
   }
   const Json map = FL_TRY(api_.get(kConfigMaps, name_space_, kNetworksMap));
   if (pools::at(map, "data", "networks") != lines) {
-    FL_TRY(api_.change(kConfigMaps, map, {{"data", {{"networks", lines}}}}));
+    FL_TRY(api_.patch(kConfigMaps, map, {{"data", {{"networks", lines}}}}));
   }
   return kNetworksInterval;
 }
 
 /// Host names are among them.
-Result<std::vector<std::string>> ClusterNetworks::node_networks() {
+Result<std::vector<std::string>> NetworkController::node_networks() {
   std::vector<std::string> networks;
   for (const Json& node : FL_TRY(api_.list({kNodes}))) {
     append_texts(networks, pools::at(node, "spec", "podCIDRs"));
     for (const Json& entry : pools::at(node, "status", "addresses")) {
       std::string address = text_of(entry, "address");
-      networks.push_back(address.append(address.contains(':') ? kAroundIpv6Node : ""));
+      networks.push_back(address.append(address.contains(':') ? kIpv6NodePrefix : ""));
     }
   }
   return networks;
 }
 
 /// Before Kubernetes 1.33 the API doesn't tell the ranges, so each Service's own address has to do.
-Result<std::vector<std::string>> ClusterNetworks::service_networks() {
+Result<std::vector<std::string>> NetworkController::service_networks() {
   const Result<std::vector<Json>> ranges = api_.list({kServiceRanges});
   const bool has_ranges = ranges || ranges.error().kind != ErrorKind::not_found;
   std::vector<std::string> networks;

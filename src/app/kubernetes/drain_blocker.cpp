@@ -8,8 +8,8 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr pools::Kind kPodTemplates{"/api/v1", "podtemplates"};
-constexpr pools::Kind kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
+constexpr pools::ResourceType kPodTemplates{"/api/v1", "podtemplates"};
+constexpr pools::ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
 
 constexpr const char* kBlockerTemplate = "feedline-drain-blocker";
 constexpr const char* kBlockerSelector = "app.kubernetes.io/component=drain-blocker";
@@ -30,7 +30,7 @@ Json owner_reference(const char* kind, const Json& owner) {
                        {"controller", true}}});
 }
 
-std::vector<WorkspaceStatus> unsent_without_mount(const Status& status) {
+std::vector<WorkspaceStatus> unsent_without_mount(const DaemonStatus& status) {
   std::vector<WorkspaceStatus> left = status.workspaces;
   std::erase_if(left, [&](const WorkspaceStatus& workspace) {
     return !has_unsent(workspace.uploads) ||
@@ -40,12 +40,12 @@ std::vector<WorkspaceStatus> unsent_without_mount(const Status& status) {
 }
 
 /// The writer of a read-write volume waits for its uploads, so those count only once the volume has gone.
-bool needs_blocker(const Status& status) {
-  const auto has_mount = [&](Writes writes) {
+bool needs_blocker(const DaemonStatus& status) {
+  const auto has_mount = [&](WriteMode writes) {
     return std::ranges::contains(status.mounts, writes, &MountStatus::writes);
   };
-  return has_mount(Writes::back) || !unsent_without_mount(status).empty() ||
-         (has_unsent(status.uploads) && !has_mount(Writes::through));
+  return has_mount(WriteMode::back) || !unsent_without_mount(status).empty() ||
+         (has_unsent(status.uploads) && !has_mount(WriteMode::through));
 }
 
 }  // namespace
@@ -61,48 +61,49 @@ std::string describe_unsent(const WorkspaceStatus& workspace) {
          "with `feedline unsent` in the node's keeper Pod";
 }
 
-DrainBlocker::DrainBlocker(pools::Api& api, Home home, std::string name_space, std::string node)
+DrainBlocker::DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node)
     : api_(api),
       home_(std::move(home)),
       node_(std::move(node)),
       // A node's name may be too long for a label.
       metadata_({{"name", format_text("{}-{:016x}", kBlockerTemplate, hash64(node_))},
                  {"namespace", std::move(name_space)}}),
-      loop_(api, {}, std::bind_front(&DrainBlocker::pass, this)) {}
+      loop_(api, {}, std::bind_front(&DrainBlocker::reconcile, this)) {}
 
 Result<> DrainBlocker::add() {
   const MutexLock lock(mutex_);
   return create_objects();
 }
 
-Result<Duration> DrainBlocker::pass(const Cancel& cancel) {
+Result<Duration> DrainBlocker::reconcile(const Cancel& cancel) {
   const MutexLock lock(mutex_);
-  const Result<Status> status = expect<Status>(ask_running(home_, GetStatus(), cancel));
+  const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
   if (!status || !status->problem.empty()) {
     return kBlockerInterval;  // Only a worker knows what is unsent, so everything stays as it is.
   }
   if (!needs_blocker(*status)) {
-    if (is_there_ != false) {
+    if (pod_exists_ != false) {
       FL_TRY(api_.remove(pools::kPods, {{"metadata", metadata_}}));  // Its budget goes with it.
-      is_there_ = false;
+      pod_exists_ = false;
     }
-  } else if (is_there_ != true || SteadyClock::now() > next_check_) {
+  } else if (pod_exists_ != true || SteadyClock::now() > next_check_) {
     FL_TRY(create_objects());
     next_check_ = SteadyClock::now() + kBlockerCheckInterval;
     for (const WorkspaceStatus& workspace : unsent_without_mount(*status)) {
       // `kubectl describe` finds a node's events by its name in place of its ID.
-      api_.warn({{"metadata", {{"name", node_}, {"uid", node_}}}}, {{"apiVersion", "v1"}, {"kind", "Node"}},
-                kUnsentWritesReason, describe_unsent(workspace));
+      api_.post_warning({{"metadata", {{"name", node_}, {"uid", node_}}}},
+                        {{"apiVersion", "v1"}, {"kind", "Node"}}, kUnsentWritesReason,
+                        describe_unsent(workspace));
     }
   }
   return kBlockerInterval;
 }
 
 Result<> DrainBlocker::create_objects() {
-  is_there_.reset();
+  pod_exists_.reset();
   const std::string name = text_of(metadata_, "name");
   const std::string name_space = text_of(metadata_, "namespace");
-  const auto about_it = about("cannot keep the node from being drained");
+  const auto about_it = with_context("cannot keep the node from being drained");
   Result<Json> pod = api_.get(pools::kPods, name_space, name);
   const std::string phase = pod ? pools::text_at(*pod, "status", "phase") : "";
   if (pod ? phase == "Failed" || phase == "Succeeded" || pools::is_being_deleted(*pod)
@@ -114,14 +115,14 @@ Result<> DrainBlocker::create_objects() {
   budget["metadata"]["ownerReferences"] = owner_reference("Pod", FL_TRY(pod.transform_error(about_it)));
   const Result<> made = api_.create(kBudgets, name_space, budget);
   FL_TRY(made || made.error().kind == ErrorKind::exists ? Result<>() : made.transform_error(about_it));
-  is_there_ = true;
+  pod_exists_ = true;
   return {};
 }
 
 Result<Json> DrainBlocker::create_pod() {
   const std::string name = text_of(metadata_, "name");
   const std::string name_space = text_of(metadata_, "namespace");
-  for (const pools::Kind& kind : {kBudgets, pools::kPods}) {
+  for (const pools::ResourceType& kind : {kBudgets, pools::kPods}) {
     FL_TRY(api_.remove(kind, {{"metadata", metadata_}}));
   }
   const Json owner = FL_TRY(api_.get(kPodTemplates, name_space, kBlockerTemplate));
@@ -135,10 +136,10 @@ Result<Json> DrainBlocker::create_pod() {
   return api_.get(pools::kPods, name_space, name);
 }
 
-Result<> wait_for_drain_blockers(pools::Api& api, const std::string& name_space, const Cancel& cancel) {
+Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel) {
   for (std::string logged; true;) {
     const Result<std::vector<Json>> blockers =
-        api.list({.kind = pools::kPods, .labels = kBlockerSelector, .name_space = name_space});
+        api.list({.type = pools::kPods, .labels = kBlockerSelector, .name_space = name_space});
     if (blockers && blockers->empty()) {
       return {};
     }

@@ -24,30 +24,30 @@ std::string describe_unsent(const WorkspaceStatus& workspace);
 class DrainBlocker {
  public:
   /// `name_space` is the chart's.
-  DrainBlocker(pools::Api& api, Home home, std::string name_space, std::string node);
+  DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node);
 
   /// For a write-back volume that has just been mounted, before its Pod starts.
   Result<> add();
 
  private:
-  Result<Duration> pass(const Cancel& cancel);
+  Result<Duration> reconcile(const Cancel& cancel);
 
   // These need mutex_.
   Result<> create_objects();
   Result<Json> create_pod();
 
-  pools::Api& api_;
-  const Home home_;
+  pools::ApiClient& api_;
+  const DaemonHome home_;
   const std::string node_;
   const Json metadata_;  // Of the Pod, and of its budget.
 
-  Mutex mutex_;                   // Is held from the reading of a status until it has been acted on.
-  std::optional<bool> is_there_;  // Guarded by mutex_. Unknown at first, and after a failure.
-  Instant next_check_;            // Guarded by mutex_.
-  pools::Loop loop_;
+  Mutex mutex_;                     // Is held from the reading of a status until it has been acted on.
+  std::optional<bool> pod_exists_;  // Guarded by mutex_. Unknown at first, and after a failure.
+  Instant next_check_;              // Guarded by mutex_.
+  pools::ReconcileLoop loop_;
 };
 
 /// Returns once no node has a blocker Pod. The chart runs it before an uninstall.
-Result<> wait_for_drain_blockers(pools::Api& api, const std::string& name_space, const Cancel& cancel);
+Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel);
 
 }  // namespace feedline::kubernetes

@@ -22,27 +22,27 @@ constexpr Duration kWorkerPoll = 20ms;
 constexpr Duration kWorkerGrace = 5s;
 
 /// A worker that ends sooner is not started again at once.
-constexpr Duration kShortestLife = 1s;
+constexpr Duration kMinRestartInterval = 1s;
 
-constexpr pools::Kind kDaemonSets{"/apis/apps/v1", "daemonsets"};
+constexpr pools::ResourceType kDaemonSets{"/apis/apps/v1", "daemonsets"};
 
 /// When a node shuts down, the keeper gets its signal within this time of the driver.
-constexpr Duration kKeeperSignalDelay = 1s;
+constexpr Duration kSupervisorSignalDelay = 1s;
 
 /// Keeps a worker running. The supervisor is in another Pod, and stays when this one is replaced.
-class Workers {
+class WorkerProcess {
  public:
-  Workers(Home home, Environment environment)
+  WorkerProcess(DaemonHome home, Environment environment)
       : home_(std::move(home)), environment_(std::move(environment)) {}
 
   Result<> run_until(const Cancel& is_done) {
     while (sleep_for(kWorkerPoll, is_done)) {
       if ((!worker_ || worker_->poll()) && SteadyClock::now() > next_start_) {
-        next_start_ = SteadyClock::now() + kShortestLife;
+        next_start_ = SteadyClock::now() + kMinRestartInterval;
         worker_.emplace(
-            FL_TRY(Child::spawn({.arguments = {program_folder() + "/feedline-worker", home_.socket()},
-                                 .environment = environment_,
-                                 .descriptors = {{STDERR_FILENO, STDERR_FILENO}}})));
+            FL_TRY(ChildProcess::spawn({.arguments = {program_folder() + "/feedline-worker", home_.socket()},
+                                        .environment = environment_,
+                                        .descriptors = {{STDERR_FILENO, STDERR_FILENO}}})));
       }
     }
     return {};
@@ -50,23 +50,25 @@ class Workers {
 
   /// The worker writes out its index and ends. No other comes, so there is no answer.
   void stop() {
-    std::ignore = ask_running(home_, Restart(), [&, is_late = cancel_after(kWorkerGrace)] {
+    std::ignore = send_to_daemon(home_, Restart(), [&, is_late = cancel_after(kWorkerGrace)] {
       return !worker_ || worker_->poll() || is_late();
     });
   }
 
  private:
-  const Home home_;
+  const DaemonHome home_;
   const Environment environment_;
-  std::optional<Child> worker_;
+  std::optional<ChildProcess> worker_;
   Instant next_start_;
 };
 
 /// Whether there are unsent writes that no later driver would send. In an upgrade the next one goes on with
 /// them, and until then the drain blocker keeps the node.
-bool is_last_to_send(pools::Api& api, const Home& home, const std::string& name_space) {
-  const auto ask_status = [&] { return expect<Status>(ask_running(home, GetStatus(), never_cancel)); };
-  const Result<Status> status = ask_status();
+bool is_last_to_send(pools::ApiClient& api, const DaemonHome& home, const std::string& name_space) {
+  const auto ask_status = [&] {
+    return expect<DaemonStatus>(send_to_daemon(home, GetStatus(), never_cancel));
+  };
+  const Result<DaemonStatus> status = ask_status();
   if (!status || !has_unsent(status->uploads)) {
     return false;
   }
@@ -75,20 +77,20 @@ bool is_last_to_send(pools::Api& api, const Home& home, const std::string& name_
   if (!drivers || pools::is_being_deleted(*drivers)) {
     return true;
   }
-  std::this_thread::sleep_for(kKeeperSignalDelay);
-  return ask_status().value_or(Status()).stopping;
+  std::this_thread::sleep_for(kSupervisorSignalDelay);
+  return ask_status().value_or(DaemonStatus()).stopping;
 }
 
-Result<> run_workers(pools::Api& api, const Home& home, const Environment& environment,
+Result<> run_workers(pools::ApiClient& api, const DaemonHome& home, const Environment& environment,
                      const Cancel& signalled) {
-  Workers workers(home, environment);
+  WorkerProcess workers(home, environment);
   FL_TRY(workers.run_until(signalled));
   if (is_last_to_send(api, home, variable(environment, {"FEEDLINE_NAMESPACE"}))) {
     log::info("sending what is unsent before the driver ends");
     std::atomic<bool> has_ended = false;
     const std::jthread sender([&](const std::stop_token& stop) {
       final_sync([&](const Message& command) {
-        return ask_running(home, command, [&] { return stop.stop_requested(); });
+        return send_to_daemon(home, command, [&] { return stop.stop_requested(); });
       });
       has_ended = true;
     });
@@ -98,59 +100,60 @@ Result<> run_workers(pools::Api& api, const Home& home, const Environment& envir
   return {};
 }
 
-Result<> drive(const Home& home, const Environment& environment, const Tenants& tenants,
-               const Cancel& signalled) {
-  pools::Api api(environment);
+Result<> run_driver(const DaemonHome& home, const Environment& environment, const TenantPolicy& tenants,
+                    const Cancel& signalled) {
+  pools::ApiClient api(environment);
   const std::string name_space = variable(environment, {"FEEDLINE_NAMESPACE"});
   const std::string node = variable(environment, {"FEEDLINE_NODE"});
-  std::optional<Relay> relay;
+  std::optional<EtcdRelay> relay;
   if (const std::string service = variable(environment, {"FEEDLINE_ETCD_SERVICE"}); !service.empty()) {
     const HostAndPort place = FL_TRY(parse_host_and_port(variable(environment, {"FEEDLINE_ETCD_RELAY"})));
-    relay.emplace(api, name_space, service, FL_TRY(listen_on(place, Exposure::loopback)).socket);
+    relay.emplace(api, name_space, service, FL_TRY(listen_tcp(place, ListenScope::loopback)).socket);
   }
   DrainBlocker blocker(api, home, name_space, node);
-  Publisher publisher(api, home, tenants, blocker);
-  Claims claims(tenants);
+  VolumePublisher publisher(api, home, tenants, blocker);
+  ClaimStorage claims(tenants);
   const std::shared_ptr<void> server =
       FL_TRY(csi::serve({.name = pools::kDriverName,
                          .version = FEEDLINE_VERSION,
                          .node = node,
-                         .publish = std::bind_front(&Publisher::publish, &publisher),
-                         .unpublish = std::bind_front(&Publisher::unpublish, &publisher),
-                         .create = std::bind_front(&Claims::create, &claims),
-                         .find = std::bind_front(&Claims::find, &claims),
-                         .remove = std::bind_front(&Claims::remove, &claims)},
+                         .publish = std::bind_front(&VolumePublisher::publish, &publisher),
+                         .unpublish = std::bind_front(&VolumePublisher::unpublish, &publisher),
+                         .create = std::bind_front(&ClaimStorage::create, &claims),
+                         .find = std::bind_front(&ClaimStorage::find, &claims),
+                         .remove = std::bind_front(&ClaimStorage::remove, &claims)},
                         variable(environment, {"FEEDLINE_KUBELET_DIR"})));
   return run_workers(api, home, environment, signalled);
 }
 
-void control(const Home& home, const Environment& environment, const Tenants& tenants, const Fd& signals) {
-  pools::Api api(environment);
-  Claims claims(tenants);
+void run_controller(const DaemonHome& home, const Environment& environment, const TenantPolicy& tenants,
+                    const Fd& signals) {
+  pools::ApiClient api(environment);
+  ClaimStorage claims(tenants);
   const Provisioner provisioner(api, claims);
-  const CachedTables tables(api, home, tenants);
-  const pools::Pools pools(api, variable(environment, {"FEEDLINE_IMAGE"}));
-  const ClusterNetworks networks(api, variable(environment, {"FEEDLINE_NAMESPACE"}));
+  const TableController tables(api, home, tenants);
+  const pools::PoolController pools(api, variable(environment, {"FEEDLINE_IMAGE"}));
+  const NetworkController networks(api, variable(environment, {"FEEDLINE_NAMESPACE"}));
   while (poll_one(signals, POLLIN, 1h) == 0) {
   }
 }
 
-Result<> play(std::string_view role) {
+Result<> run_role(std::string_view role) {
   const Fd signals = catch_stop_signals();
   raise_descriptor_limit();
   const Environment environment = current_environment();
   const Cancel signalled = [&] { return poll_one(signals, POLLIN, 0s) != 0; };
   if (role == "before-uninstall") {
-    pools::Api api(environment);
+    pools::ApiClient api(environment);
     return wait_for_drain_blockers(api, variable(environment, {"FEEDLINE_NAMESPACE"}), signalled);
   }
-  FL_TRY(TenantGuard::from(environment));  // A mistake in its rules stops the rollout at the first node.
-  const Home home = FL_TRY(find_home(environment));
-  const Tenants tenants(environment, home.state + "/tenants");
+  FL_TRY(EgressGuard::from(environment));  // A mistake in its rules stops the rollout at the first node.
+  const DaemonHome home = FL_TRY(find_home(environment));
+  const TenantPolicy tenants(environment, home.state + "/tenants");
   if (role == "driver") {
-    return drive(home, environment, tenants, signalled);
+    return run_driver(home, environment, tenants, signalled);
   }
-  control(home, environment, tenants, signals);
+  run_controller(home, environment, tenants, signals);
   return {};
 }
 
@@ -165,7 +168,7 @@ int main(int count, char** arguments) {
     return 2;
   }
   feedline::log::start(role);
-  const feedline::Result<> outcome = feedline::kubernetes::play(role);
+  const feedline::Result<> outcome = feedline::kubernetes::run_role(role);
   if (!outcome) {
     feedline::log::error("{}", outcome.error().message);
   }

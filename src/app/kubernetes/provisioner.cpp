@@ -8,17 +8,17 @@ namespace {
 using pools::at;
 using pools::text_at;
 
-constexpr pools::Kind kClaims{"/api/v1", "persistentvolumeclaims"};
-constexpr pools::Kind kVolumes{"/api/v1", "persistentvolumes"};
-constexpr pools::Kind kClasses{"/apis/storage.k8s.io/v1", "storageclasses"};
+constexpr pools::ResourceType kClaims{"/api/v1", "persistentvolumeclaims"};
+constexpr pools::ResourceType kVolumes{"/api/v1", "persistentvolumes"};
+constexpr pools::ResourceType kClasses{"/apis/storage.k8s.io/v1", "storageclasses"};
 
-constexpr const char* kWantedOf = "volume.kubernetes.io/storage-provisioner";
-constexpr const char* kMadeBy = "pv.kubernetes.io/provisioned-by";
+constexpr const char* kStorageProvisioner = "volume.kubernetes.io/storage-provisioner";
+constexpr const char* kProvisionedBy = "pv.kubernetes.io/provisioned-by";
 constexpr const char* kDeletionSecret = "volume.kubernetes.io/provisioner-deletion-secret-name";
 constexpr const char* kDeletionNamespace = "volume.kubernetes.io/provisioner-deletion-secret-namespace";
 
-constexpr Duration kAfterFailure = 10s;
-constexpr Duration kWhenSettled = 10min;
+constexpr Duration kRetryInterval = 10s;
+constexpr Duration kResyncInterval = 10min;
 
 /// Null if the class names none for that use.
 Json secret_for(const Json& storage_class, const Json& claim, std::string_view use) {
@@ -38,12 +38,12 @@ Json secret_for(const Json& storage_class, const Json& claim, std::string_view u
 }
 
 Json volume_for(const Json& claim, const Json& storage_class, const std::string& name,
-                const csi::Provision& made) {
+                const csi::CreatedVolume& made) {
   const Json secret = secret_for(storage_class, claim, "provisioner");
   return {{"metadata",
            {{"name", name},
             {"annotations",
-             {{kMadeBy, pools::kDriverName},
+             {{kProvisionedBy, pools::kDriverName},
               {kDeletionSecret, text_of(secret, "name")},
               {kDeletionNamespace, text_of(secret, "namespace")}}}}},
           {"spec",
@@ -65,42 +65,43 @@ Json volume_for(const Json& claim, const Json& storage_class, const std::string&
 
 }  // namespace
 
-Provisioner::Provisioner(pools::Api& api, Claims& claims)
+Provisioner::Provisioner(pools::ApiClient& api, ClaimStorage& claims)
     : api_(api),
       claims_(claims),
-      providing_(api, {{kClaims}}, std::bind_front(&Provisioner::provide_all, this)),
-      reclaiming_(api, {{kVolumes}}, std::bind_front(&Provisioner::reclaim_all, this)) {}
+      provision_loop_(api, {{kClaims}}, std::bind_front(&Provisioner::provision_all, this)),
+      reclaim_loop_(api, {{kVolumes}}, std::bind_front(&Provisioner::reclaim_all, this)) {}
 
-Result<Duration> Provisioner::provide_all(const Cancel& cancel) {
-  Duration rest = kWhenSettled;
+Result<Duration> Provisioner::provision_all(const Cancel& cancel) {
+  Duration delay = kResyncInterval;
   for (const Json& claim : FL_TRY(api_.list({kClaims}))) {
-    const bool is_wanted = text_at(claim, "metadata", "annotations", kWantedOf) == pools::kDriverName &&
-                           text_at(claim, "spec", "volumeName").empty() && !pools::is_being_deleted(claim);
-    if (const Result<> made = is_wanted ? provide(claim, cancel) : Result<>(); !made) {
-      api_.warn(claim, {{"apiVersion", "v1"}, {"kind", "PersistentVolumeClaim"}}, "ProvisioningFailed",
-                made.error().message);
-      rest = kAfterFailure;
+    const bool is_wanted =
+        text_at(claim, "metadata", "annotations", kStorageProvisioner) == pools::kDriverName &&
+        text_at(claim, "spec", "volumeName").empty() && !pools::is_being_deleted(claim);
+    if (const Result<> made = is_wanted ? provision(claim, cancel) : Result<>(); !made) {
+      api_.post_warning(claim, {{"apiVersion", "v1"}, {"kind", "PersistentVolumeClaim"}},
+                        "ProvisioningFailed", made.error().message);
+      delay = kRetryInterval;
     }
   }
-  return rest;
+  return delay;
 }
 
 Result<Duration> Provisioner::reclaim_all(const Cancel& cancel) {
-  Duration rest = kWhenSettled;
+  Duration delay = kResyncInterval;
   for (const Json& volume : FL_TRY(api_.list({kVolumes}))) {
-    const bool is_due = text_at(volume, "metadata", "annotations", kMadeBy) == pools::kDriverName &&
+    const bool is_due = text_at(volume, "metadata", "annotations", kProvisionedBy) == pools::kDriverName &&
                         text_at(volume, "status", "phase") == "Released" &&
                         text_at(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete";
     if (const Result<> gone = is_due ? reclaim(volume, cancel) : Result<>(); !gone) {
-      api_.warn(volume, {{"apiVersion", "v1"}, {"kind", "PersistentVolume"}}, "VolumeFailedDelete",
-                gone.error().message);
-      rest = kAfterFailure;
+      api_.post_warning(volume, {{"apiVersion", "v1"}, {"kind", "PersistentVolume"}}, "VolumeFailedDelete",
+                        gone.error().message);
+      delay = kRetryInterval;
     }
   }
-  return rest;
+  return delay;
 }
 
-Result<> Provisioner::provide(const Json& claim, const Cancel& cancel) {
+Result<> Provisioner::provision(const Json& claim, const Cancel& cancel) {
   const Json& spec = at(claim, "spec");
   if (text_at(spec, "volumeMode") == "Block" || spec.contains("dataSource") ||
       spec.contains("dataSourceRef") || spec.contains("selector")) {
@@ -115,10 +116,10 @@ Result<> Provisioner::provide(const Json& claim, const Cancel& cancel) {
   const double bytes =
       std::min(pools::parse_quantity(at(spec, "resources", "requests", "storage")).value_or(0), kLargestSize);
   const Json secret = secret_for(storage_class, claim, "provisioner");
-  const csi::Claim wanted{
+  const csi::CreateRequest wanted{
       .name = "pvc-" + text_at(claim, "metadata", "uid"),
       .bytes = static_cast<std::uint64_t>(bytes),
-      .parameters = storage_class.value("parameters", csi::Values()),
+      .parameters = storage_class.value("parameters", csi::StringMap()),
       .secret = FL_TRY(read_secret(api_, text_of(secret, "namespace"), text_of(secret, "name")))};
   const Result<> made = api_.create(
       kVolumes, "", volume_for(claim, storage_class, wanted.name, FL_TRY(claims_.create(wanted, cancel))));
@@ -126,9 +127,9 @@ Result<> Provisioner::provide(const Json& claim, const Cancel& cancel) {
 }
 
 Result<> Provisioner::reclaim(const Json& volume, const Cancel& cancel) {
-  const Json& notes = at(volume, "metadata", "annotations");
-  const csi::Values secret =
-      FL_TRY(read_secret(api_, text_of(notes, kDeletionNamespace), text_of(notes, kDeletionSecret)));
+  const Json& annotations = at(volume, "metadata", "annotations");
+  const csi::StringMap secret = FL_TRY(
+      read_secret(api_, text_of(annotations, kDeletionNamespace), text_of(annotations, kDeletionSecret)));
   FL_TRY(claims_.remove(text_at(volume, "spec", "csi", "volumeHandle"), secret, cancel));
   return api_.remove(kVolumes, volume);
 }

@@ -9,18 +9,18 @@ namespace feedline::kubernetes {
 /// destroyed. It keeps to the annotations and parameters of Kubernetes' own external provisioner.
 class Provisioner {
  public:
-  Provisioner(pools::Api& api, Claims& claims);
+  Provisioner(pools::ApiClient& api, ClaimStorage& claims);
 
  private:
-  Result<Duration> provide_all(const Cancel& cancel);
+  Result<Duration> provision_all(const Cancel& cancel);
   Result<Duration> reclaim_all(const Cancel& cancel);
-  Result<> provide(const Json& claim, const Cancel& cancel);
+  Result<> provision(const Json& claim, const Cancel& cancel);
   Result<> reclaim(const Json& volume, const Cancel& cancel);
 
-  pools::Api& api_;
-  Claims& claims_;
-  pools::Loop providing_;
-  pools::Loop reclaiming_;  // It may take long.
+  pools::ApiClient& api_;
+  ClaimStorage& claims_;
+  pools::ReconcileLoop provision_loop_;
+  pools::ReconcileLoop reclaim_loop_;  // It may take long.
 };
 
 }  // namespace feedline::kubernetes

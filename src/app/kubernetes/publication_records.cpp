@@ -8,7 +8,7 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr Duration kSweepInterval = 10s;
+constexpr Duration kRecordGcInterval = 10s;
 
 std::set<std::string> files_in(const std::string& folder) {
   std::set<std::string> paths;
@@ -24,7 +24,8 @@ void remove_unused(const std::string& folder, const std::set<std::string>& used)
   for (const std::string& path : files_in(folder)) {
     std::error_code error;
     const auto written = std::filesystem::last_write_time(path, error);
-    if (!error && !used.contains(path) && std::chrono::file_clock::now() - written > Tenants::kFileLifetime) {
+    if (!error && !used.contains(path) &&
+        std::chrono::file_clock::now() - written > TenantPolicy::kFileLifetime) {
       std::filesystem::remove(path, error);
     }
   }
@@ -32,17 +33,17 @@ void remove_unused(const std::string& folder, const std::set<std::string>& used)
 
 }  // namespace
 
-PublicationRecords::PublicationRecords(pools::Api& api, Home home, const Tenants& tenants)
+PublishRecords::PublishRecords(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
     : home_(std::move(home)),
       tenants_(tenants),
       folder_(home_.state + "/publications"),
-      loop_(api, {}, std::bind_front(&PublicationRecords::sweep, this)) {}
+      loop_(api, {}, std::bind_front(&PublishRecords::collect_garbage, this)) {}
 
-Result<> PublicationRecords::note(const Mount& mount, const PodName& pod, bool is_mounted) {
-  const MutexLock lock(writing_);
-  PublicationRecord record = is_mounted ? find(mount.folder) : PublicationRecord();
+Result<> PublishRecords::record_publish(const Mount& mount, const PodName& pod, bool is_mounted) {
+  const MutexLock lock(write_mutex_);
+  PublishRecord record = is_mounted ? find(mount.folder) : PublishRecord();
   record.pod = pod;
-  record.is_writable = mount.writes != Writes::none;
+  record.is_writable = mount.writes != WriteMode::none;
   for (const auto& [name, value] : mount.source.caller.environment) {
     if (value.starts_with(tenants_.folder() + '/')) {
       record.credential_files.insert(value);
@@ -51,26 +52,26 @@ Result<> PublicationRecords::note(const Mount& mount, const PodName& pod, bool i
   return save(mount.folder, record);
 }
 
-PublicationRecord PublicationRecords::find(const std::string& folder) const {
+PublishRecord PublishRecords::find(const std::string& folder) const {
   const Json stored = parse_json(read_file(path_of(folder), kMiB).value_or(""));
   if (!stored.is_object()) {
     return {.credential_files = files_in(tenants_.folder())};
   }
-  PublicationRecord record{.pod = {.name_space = text_of(stored, "namespace"),
-                                   .name = text_of(stored, "name"),
-                                   .uid = text_of(stored, "uid")},
-                           .is_writable = field_of(stored, "writable") != false};
+  PublishRecord record{.pod = {.name_space = text_of(stored, "namespace"),
+                               .name = text_of(stored, "name"),
+                               .uid = text_of(stored, "uid")},
+                       .is_writable = field_of(stored, "writable") != false};
   for (const Json& file : field_of(stored, "files")) {
     record.credential_files.insert(text_of(file));
   }
   return record;
 }
 
-Result<Duration> PublicationRecords::sweep(const Cancel& cancel) {
-  const Result<Status> status = expect<Status>(ask_running(home_, GetStatus(), cancel));
+Result<Duration> PublishRecords::collect_garbage(const Cancel& cancel) {
+  const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
   // A keeper of an earlier release doesn't pass on whose the unsent writes are.
   if (!status || !status->problem.empty() || (has_unsent(status->uploads) && status->workspaces.empty())) {
-    return kSweepInterval;
+    return kRecordGcInterval;
   }
   std::set<std::string> folders;
   std::ranges::transform(status->mounts, std::inserter(folders, folders.end()), &MountStatus::folder);
@@ -79,11 +80,11 @@ Result<Duration> PublicationRecords::sweep(const Cancel& cancel) {
       folders.insert(workspace.folder);
     }
   }
-  const MutexLock lock(writing_);
+  const MutexLock lock(write_mutex_);
   const std::set<std::string> records = files_in(folder_);
   std::set<std::string> used;
   for (const std::string& folder : folders) {
-    const PublicationRecord record = find(folder);
+    const PublishRecord record = find(folder);
     // Without a record, it would also keep the files of all later volumes.
     FL_TRY(records.contains(path_of(folder)) ? Result<>() : save(folder, record));
     used.insert(path_of(folder));
@@ -91,15 +92,15 @@ Result<Duration> PublicationRecords::sweep(const Cancel& cancel) {
   }
   remove_unused(folder_, used);
   remove_unused(tenants_.folder(), used);
-  return kSweepInterval;
+  return kRecordGcInterval;
 }
 
-std::string PublicationRecords::path_of(const std::string& folder) const {
+std::string PublishRecords::path_of(const std::string& folder) const {
   return format_text("{}/{}", folder_, principal_of(folder));
 }
 
 /// Needs writing_. A record that a power cut loses only keeps more files than it has to.
-Result<> PublicationRecords::save(const std::string& folder, const PublicationRecord& record) {
+Result<> PublishRecords::save(const std::string& folder, const PublishRecord& record) {
   const Json stored{{"namespace", record.pod.name_space},
                     {"name", record.pod.name},
                     {"uid", record.pod.uid},
@@ -107,7 +108,7 @@ Result<> PublicationRecords::save(const std::string& folder, const PublicationRe
                     {"files", record.credential_files}};
   FL_TRY(make_private_folder(folder_));
   return replace_file(path_of(folder), stored.dump(-1, ' ', false, Json::error_handler_t::replace),
-                      Outlasts::a_kill);
+                      Durability::process_crash);
 }
 
 }  // namespace feedline::kubernetes

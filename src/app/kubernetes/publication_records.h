@@ -10,7 +10,7 @@
 
 namespace feedline::kubernetes {
 
-struct PublicationRecord {
+struct PublishRecord {
   PodName pod;  ///< Empty if it isn't known.
   bool is_writable = true;
   std::set<std::string> credential_files;
@@ -18,26 +18,26 @@ struct PublicationRecord {
 
 /// Until it is destroyed, it also deletes the records and the tenants' credential files that no mount and no
 /// unsent write needs any more. Thread-safe.
-class PublicationRecords {
+class PublishRecords {
  public:
-  PublicationRecords(pools::Api& api, Home home, const Tenants& tenants);
+  PublishRecords(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
 
   /// `is_mounted` tells that the kubelet only repeats itself. The mount may then still use earlier files.
-  Result<> note(const Mount& mount, const PodName& pod, bool is_mounted);
+  Result<> record_publish(const Mount& mount, const PodName& pod, bool is_mounted);
 
   /// A volume with no record may be writable, and may use any of the files that there are.
-  [[nodiscard]] PublicationRecord find(const std::string& folder) const;
+  [[nodiscard]] PublishRecord find(const std::string& folder) const;
 
  private:
-  Result<Duration> sweep(const Cancel& cancel);
+  Result<Duration> collect_garbage(const Cancel& cancel);
   [[nodiscard]] std::string path_of(const std::string& folder) const;
-  Result<> save(const std::string& folder, const PublicationRecord& record);
+  Result<> save(const std::string& folder, const PublishRecord& record);
 
-  const Home home_;
-  const Tenants& tenants_;
+  const DaemonHome home_;
+  const TenantPolicy& tenants_;
   const std::string folder_;
-  Mutex writing_;
-  pools::Loop loop_;
+  Mutex write_mutex_;
+  pools::ReconcileLoop loop_;
 };
 
 }  // namespace feedline::kubernetes

@@ -10,10 +10,10 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr Duration kRewarmInterval = 10min;
+constexpr Duration kRepeatPreloadInterval = 10min;
 
 /// The kubelet gives up after two minutes, and shows a cause only if it is told one.
-constexpr Duration kKubeletTurn = 100s;
+constexpr Duration kKubeletCallTimeout = 100s;
 
 /// An upload that ends sooner is not worth an event.
 constexpr Duration kUnsentEventDelay = 3s;
@@ -25,22 +25,23 @@ StartPreload preload_of(const Mount& mount, bool detach) {
 
 }  // namespace
 
-Result<> Publisher::publish(const csi::Publication& publication, const Cancel& cancel) {
-  Wish wish = FL_TRY(parse_attributes(publication));
-  Target& source = wish.mount.source;
-  FL_TRY(tenants_.check(wish.tenant.name_space, source.address, source.store));
-  source.caller = FL_TRY(tenants_.caller_for(wish.tenant));
-  const std::optional<MountStatus> there = FL_TRY(mounted_on(publication.folder, cancel));
-  FL_TRY(records_.note(wish.mount, wish.pod, there.has_value()));
-  if (!there) {
-    return mount(wish, cancel);
+Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Cancel& cancel) {
+  VolumeSpec spec = FL_TRY(parse_attributes(request));
+  Target& source = spec.mount.source;
+  FL_TRY(tenants_.check(spec.tenant.name_space, source.address, source.store));
+  source.caller = FL_TRY(tenants_.caller_for(spec.tenant));
+  const std::optional<MountStatus> existing = FL_TRY(mounted_on(request.folder, cancel));
+  FL_TRY(records_.record_publish(spec.mount, spec.pod, existing.has_value()));
+  if (!existing) {
+    return mount(spec, cancel);
   }
   // A volume's mount has the version's number added.
-  if (!there->source.starts_with(source.address.text()) || there->writes != wish.mount.writes) {
-    return fail(ErrorKind::exists, "{} is mounted there already, {}", there->source, name_of(there->writes));
+  if (!existing->source.starts_with(source.address.text()) || existing->writes != spec.mount.writes) {
+    return fail(ErrorKind::exists, "{} is mounted there already, {}", existing->source,
+                name_of(existing->writes));
   }
-  if (wish.preloading == Preloading::awaited && is_due(publication.folder)) {
-    if (const Result<> begun = order(preload_of(wish.mount, true), cancel); !begun) {
+  if (spec.preload == PreloadMode::awaited && mark_preload_if_due(request.folder)) {
+    if (const Result<> begun = run_command(preload_of(spec.mount, true), cancel); !begun) {
       log::warning("{}", begun.error().message);
     }
   }
@@ -49,43 +50,43 @@ Result<> Publisher::publish(const csi::Publication& publication, const Cancel& c
 
 /// What is awaited comes first, so that a mount stands for a finished preload, and the kernel can serve a
 /// volume.
-Result<> Publisher::mount(const Wish& wish, const Cancel& cancel) {
-  const Mount& mount = wish.mount;
-  if (wish.preloading == Preloading::awaited) {
-    const Cancel is_late = cancel_after(kKubeletTurn);
-    const Result<> fetched = order(preload_of(mount, false), [&] { return cancel() || is_late(); });
+Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
+  const Mount& mount = spec.mount;
+  if (spec.preload == PreloadMode::awaited) {
+    const Cancel is_late = cancel_after(kKubeletCallTimeout);
+    const Result<> fetched = run_command(preload_of(mount, false), [&] { return cancel() || is_late(); });
     if (!fetched && is_late()) {
       return fail(ErrorKind::unavailable, "{} is still being preloaded", mount.source.address.text());
     }
     // The mount says whether a source may be empty.
     FL_TRY(fetched || fetched.error().kind == ErrorKind::not_found ? Result<>() : fetched);
-    is_due(mount.folder);
+    mark_preload_if_due(mount.folder);
   }
-  FL_TRY(order(mount, cancel));
-  if (const Result<> blocked = mount.writes == Writes::back ? blocker_.add() : Result<>(); !blocked) {
-    std::ignore = order(Unmount{mount.folder}, cancel);
+  FL_TRY(run_command(mount, cancel));
+  if (const Result<> blocked = mount.writes == WriteMode::back ? blocker_.add() : Result<>(); !blocked) {
+    std::ignore = run_command(Unmount{mount.folder}, cancel);
     return blocked;
   }
-  if (wish.preloading == Preloading::detached) {
-    std::ignore = order(preload_of(mount, true), cancel);  // Its readers fetch what it doesn't.
+  if (spec.preload == PreloadMode::detached) {
+    std::ignore = run_command(preload_of(mount, true), cancel);  // Its readers fetch what it doesn't.
   }
   return {};
 }
 
-Result<> Publisher::unpublish(const std::string& folder, const Cancel& cancel) {
-  const PublicationRecord record = records_.find(folder);
+Result<> VolumePublisher::unpublish(const std::string& folder, const Cancel& cancel) {
+  const PublishRecord record = records_.find(folder);
   FL_TRY(record.is_writable ? unmount_and_send(folder, record.pod, cancel)
                             : unmount(folder, record.pod, cancel));
   if (::rmdir(folder.c_str()) != 0 && errno != ENOENT) {
     return fail_errno("cannot remove {}", folder);
   }
   const MutexLock lock(mutex_);
-  preloaded_.erase(folder);
+  last_preload_.erase(folder);
   return {};
 }
 
-Result<> Publisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
-  const Result<Done> gone = expect<Done>(ask_running(home_, Unmount{folder}, cancel));
+Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
+  const Result<Done> gone = expect<Done>(send_to_daemon(home_, Unmount{folder}, cancel));
   if (!gone) {
     return gone.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(gone.error());
   }
@@ -93,10 +94,11 @@ Result<> Publisher::unmount(const std::string& folder, const PodName& pod, const
   return {};
 }
 
-Result<> Publisher::unmount_and_send(const std::string& folder, const PodName& pod, const Cancel& cancel) {
-  const Cancel is_over = [&, is_late = cancel_after(kKubeletTurn)] { return cancel() || is_late(); };
+Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodName& pod,
+                                           const Cancel& cancel) {
+  const Cancel is_over = [&, is_late = cancel_after(kKubeletCallTimeout)] { return cancel() || is_late(); };
   std::string reported;
-  const Ticker reporter(kUnsentEventDelay, [&] {
+  const PeriodicTask reporter(kUnsentEventDelay, [&] {
     const std::string unsent = unsent_of(folder, is_over).value_or(reported);
     warn_of_unsent(pod, std::exchange(reported, unsent) == unsent ? "" : unsent);
   });
@@ -113,8 +115,8 @@ Result<> Publisher::unmount_and_send(const std::string& folder, const PodName& p
   }
 }
 
-Result<std::string> Publisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
-  const Status status = FL_TRY(expect<Status>(ask_running(home_, GetStatus(), cancel)));
+Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
+  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
   if (!status.problem.empty()) {
     return fail(ErrorKind::unavailable, "cannot tell whether all is sent: {}", status.problem);
   }
@@ -125,28 +127,28 @@ Result<std::string> Publisher::unsent_of(const std::string& folder, const Cancel
 }
 
 /// The kubelet makes no event of a failure to unmount.
-void Publisher::warn_of_unsent(const PodName& pod, const std::string& message) {
+void VolumePublisher::warn_of_unsent(const PodName& pod, const std::string& message) {
   if (!pod.name.empty() && !message.empty()) {
-    api_.warn({{"metadata", {{"namespace", pod.name_space}, {"name", pod.name}, {"uid", pod.uid}}}},
-              {{"apiVersion", "v1"}, {"kind", "Pod"}}, kUnsentWritesReason, message);
+    api_.post_warning({{"metadata", {{"namespace", pod.name_space}, {"name", pod.name}, {"uid", pod.uid}}}},
+                      {{"apiVersion", "v1"}, {"kind", "Pod"}}, kUnsentWritesReason, message);
   }
 }
 
-Result<> Publisher::order(const Message& command, const Cancel& cancel) const {
-  return expect<Done>(ask_running(home_, command, cancel)).transform([](const Done&) {});
+Result<> VolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
+  return expect<Done>(send_to_daemon(home_, command, cancel)).transform([](const Done&) {});
 }
 
-Result<std::optional<MountStatus>> Publisher::mounted_on(const std::string& folder,
-                                                         const Cancel& cancel) const {
-  const Status status = FL_TRY(expect<Status>(ask_running(home_, GetStatus(), cancel)));
+Result<std::optional<MountStatus>> VolumePublisher::mounted_on(const std::string& folder,
+                                                               const Cancel& cancel) const {
+  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
   const auto found = std::ranges::find(status.mounts, folder, &MountStatus::folder);
   return found == status.mounts.end() ? std::nullopt : std::optional(*found);
 }
 
-bool Publisher::is_due(const std::string& folder) {
+bool VolumePublisher::mark_preload_if_due(const std::string& folder) {
   const MutexLock lock(mutex_);
-  const auto [last, is_new] = preloaded_.try_emplace(folder, SteadyClock::now());
-  if (!is_new && SteadyClock::now() - last->second < kRewarmInterval) {
+  const auto [last, is_new] = last_preload_.try_emplace(folder, SteadyClock::now());
+  if (!is_new && SteadyClock::now() - last->second < kRepeatPreloadInterval) {
     return false;
   }
   last->second = SteadyClock::now();

@@ -8,18 +8,18 @@ namespace feedline::kubernetes {
 
 /// Passes connections on to a Pod of a Service, until it is destroyed. The daemon is on the node's own
 /// network, where the cluster's DNS and Services' addresses may not work, or not yet.
-class Relay {
+class EtcdRelay {
  public:
-  Relay(pools::Api& api, const std::string& name_space, const std::string& service, Fd listener);
-  Relay(Relay&&) = delete;
-  ~Relay() { stopping_ = true; }
+  EtcdRelay(pools::ApiClient& api, const std::string& name_space, const std::string& service, Fd listener);
+  EtcdRelay(EtcdRelay&&) = delete;
+  ~EtcdRelay() { stopping_ = true; }
 
  private:
-  void pass_on(const Fd& near);
+  void forward(const Fd& client);
   Result<Fd> connect();
 
-  pools::Api& api_;
-  const pools::Selection slices_;
+  pools::ApiClient& api_;
+  const pools::ObjectSelector slices_;
   std::atomic<bool> stopping_ = false;
   ThreadGroup connections_;
   Acceptor acceptor_;

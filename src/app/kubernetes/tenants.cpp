@@ -11,17 +11,17 @@ namespace feedline::kubernetes {
 namespace {
 
 /// The node's values count, unless the Secret has its own.
-constexpr std::array kPlaces = std::to_array<std::string_view>(
+constexpr std::array kEndpointVariables = std::to_array<std::string_view>(
     {"AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_S3_ADDRESSING_STYLE",
      "AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_SERVICE_ENDPOINT", "STORAGE_EMULATOR_HOST", "HF_ENDPOINT"});
 
 /// Only the node's values count.
-constexpr std::array kMachinery =
+constexpr std::array kNodeOnlyVariables =
     std::to_array<std::string_view>({"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE",
                                      "AWS_CA_BUNDLE", "AWS_ENDPOINT_URL_STS", "AZURE_AUTHORITY_HOST"});
 
 /// Only the Secret's values count.
-constexpr std::array kCredentials = std::to_array<std::string_view>(
+constexpr std::array kSecretOnlyVariables = std::to_array<std::string_view>(
     {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REQUEST_PAYER",
      "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CONNECTION_STRING", "AZURE_CLIENT_ID",
      "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET", "CLOUDSDK_AUTH_ACCESS_TOKEN", "GOOGLE_CLOUD_QUOTA_PROJECT",
@@ -49,7 +49,7 @@ std::string as_variable(std::string_view key) {
 }
 
 /// The other kinds of key name a file, a program or a server from which to take a token.
-Result<std::string> plain_google_key(std::string_view text) {
+Result<std::string> sanitize_google_key(std::string_view text) {
   Json key = parse_json(text);
   if (const std::string type = text_of(key, "type"); type != "service_account" && type != "authorized_user") {
     return fail(ErrorKind::usage, "the Secret's {} is not the JSON key of a service account or a user",
@@ -64,27 +64,27 @@ Result<std::string> plain_google_key(std::string_view text) {
   return key.dump();
 }
 
-Json google_federation(const Federation& federation, const std::string& token_file) {
+Json google_external_account(const WorkloadIdentity& identity, const std::string& token_file) {
   Json account{{"type", "external_account"},
-               {"audience", federation.gcp_audience},
+               {"audience", identity.gcp_audience},
                {"subject_token_type", "urn:ietf:params:oauth:token-type:jwt"},
                {"token_url", "https://sts.googleapis.com/v1/token"},
                {"credential_source", {{"file", token_file}}}};
-  if (!federation.gcp_account.empty()) {
+  if (!identity.gcp_account.empty()) {
     account["service_account_impersonation_url"] = format_text(
         "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/{}:generateAccessToken",
-        percent_encode(federation.gcp_account, "@"));
+        percent_encode(identity.gcp_account, "@"));
   }
   return account;
 }
 
 }  // namespace
 
-Tenants::Tenants(Environment environment, std::string folder)
+TenantPolicy::TenantPolicy(Environment environment, std::string folder)
     : environment_(std::move(environment)), folder_(std::move(folder)) {}
 
-Result<Caller> Tenants::caller_for(const Tenant& tenant) const {
-  const bool is_federated = tenant.federation != Federation();
+Result<Caller> TenantPolicy::caller_for(const Tenant& tenant) const {
+  const bool is_federated = tenant.identity != WorkloadIdentity();
   if (is_federated && !tenant.secret.empty()) {
     return fail(ErrorKind::usage,
                 "the volume has both a Secret and an identity for its service account. Give one");
@@ -98,33 +98,34 @@ Result<Caller> Tenants::caller_for(const Tenant& tenant) const {
            {"NO_GCE_CHECK", "true"},
            {"AZURE_STORAGE_ANON", "true"}};
     std::ranges::copy_if(environment_, std::inserter(out, out.end()), [](const auto& entry) {
-      return std::ranges::contains(kPlaces, entry.first) || std::ranges::contains(kMachinery, entry.first);
+      return std::ranges::contains(kEndpointVariables, entry.first) ||
+             std::ranges::contains(kNodeOnlyVariables, entry.first);
     });
-    FL_TRY(is_federated ? add_federation(tenant, out) : add_secret(tenant, out));
+    FL_TRY(is_federated ? add_workload_identity(tenant, out) : add_secret(tenant, out));
   }
   out[kTenantVariable] = "namespace " + tenant.name_space;
   return Caller{.environment = std::move(out)};
 }
 
-Result<Caller> Tenants::caller_for_class(const csi::Values& secret) const {
+Result<Caller> TenantPolicy::caller_for_class(const csi::StringMap& secret) const {
   return secret.empty() ? Caller{.environment = environment_} : caller_for({.secret = secret});
 }
 
-Result<> Tenants::check(const std::string& name_space, const Address& source,
-                        const std::optional<Address>& store) const {
-  const Address& place = store ? *store : source;
-  if (place.scheme == "file" &&
+Result<> TenantPolicy::check(const std::string& name_space, const SourceAddress& source,
+                             const std::optional<SourceAddress>& store) const {
+  const SourceAddress& address = store ? *store : source;
+  if (address.scheme == "file" &&
       std::ranges::none_of(list_in(environment_, "FEEDLINE_HOST_PATHS"), [&](std::string_view folder) {
-        return is_within(place.path, trim(folder, "/"));
+        return is_within(address.path, trim(folder, "/"));
       })) {
     return fail(
         ErrorKind::denied,
         "file:// names the node's own files. An administrator can allow a folder with the chart's hostPaths");
   }
-  if (place.is_volume() && !is_trusted(name_space)) {
-    return fail(ErrorKind::denied, "{} needs the attribute `store`, which says where it is", place.text());
+  if (address.is_volume() && !is_trusted(name_space)) {
+    return fail(ErrorKind::denied, "{} needs the attribute `store`, which says where it is", address.text());
   }
-  if (place.is_in_tree() && !is_trusted(name_space)) {
+  if (address.is_in_tree() && !is_trusted(name_space)) {
     return fail(ErrorKind::denied,
                 "named sources have the node's credentials. An administrator can allow that with the chart's "
                 "trustedNamespaces");
@@ -132,18 +133,19 @@ Result<> Tenants::check(const std::string& name_space, const Address& source,
   return {};
 }
 
-bool Tenants::is_trusted(const std::string& name_space) const {
+bool TenantPolicy::is_trusted(const std::string& name_space) const {
   const std::vector<std::string_view> trusted = list_in(environment_, "FEEDLINE_TRUSTED_NAMESPACES");
   return std::ranges::contains(trusted, name_space) || std::ranges::contains(trusted, "*");
 }
 
-Result<> Tenants::add_secret(const Tenant& tenant, Environment& out) const {
+Result<> TenantPolicy::add_secret(const Tenant& tenant, Environment& out) const {
   for (const auto& [key, value] : tenant.secret) {
     const std::string name = as_variable(key);
     if (name == kGoogleKey) {
-      const std::string plain = FL_TRY(plain_google_key(value));
-      out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(keep(tenant, plain, plain));
-    } else if (std::ranges::contains(kPlaces, name) || std::ranges::contains(kCredentials, name)) {
+      const std::string plain = FL_TRY(sanitize_google_key(value));
+      out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_credential_file(tenant, plain, plain));
+    } else if (std::ranges::contains(kEndpointVariables, name) ||
+               std::ranges::contains(kSecretOnlyVariables, name)) {
       out[name] = trim(value);
     } else {
       return fail(ErrorKind::usage,
@@ -158,22 +160,22 @@ Result<> Tenants::add_secret(const Tenant& tenant, Environment& out) const {
   return {};
 }
 
-Result<> Tenants::add_federation(const Tenant& tenant, Environment& out) const {
-  const Federation& federation = tenant.federation;
-  if (!federation.aws_role.empty()) {
-    out["AWS_ROLE_ARN"] = federation.aws_role;
+Result<> TenantPolicy::add_workload_identity(const Tenant& tenant, Environment& out) const {
+  const WorkloadIdentity& identity = tenant.identity;
+  if (!identity.aws_role.empty()) {
+    out["AWS_ROLE_ARN"] = identity.aws_role;
     out["AWS_WEB_IDENTITY_TOKEN_FILE"] = FL_TRY(token_file(tenant, "sts.amazonaws.com"));
-  } else if (!federation.azure_client.empty() && !federation.azure_tenant.empty()) {
+  } else if (!identity.azure_client.empty() && !identity.azure_tenant.empty()) {
     out.erase("AZURE_STORAGE_ANON");
     out["AZURE_TOKEN_CREDENTIALS"] = "WorkloadIdentityCredential";
-    out["AZURE_CLIENT_ID"] = federation.azure_client;
-    out["AZURE_TENANT_ID"] = federation.azure_tenant;
+    out["AZURE_CLIENT_ID"] = identity.azure_client;
+    out["AZURE_TENANT_ID"] = identity.azure_tenant;
     out["AZURE_FEDERATED_TOKEN_FILE"] = FL_TRY(token_file(tenant, "api://AzureADTokenExchange"));
-  } else if (!federation.gcp_audience.empty()) {
+  } else if (!identity.gcp_audience.empty()) {
     const std::string file =
         FL_TRY(token_file(tenant, variable(environment_, {"FEEDLINE_GCP_TOKEN_AUDIENCE"})));
-    const std::string account = google_federation(federation, file).dump();
-    out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(keep(tenant, account, account));
+    const std::string account = google_external_account(identity, file).dump();
+    out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_credential_file(tenant, account, account));
   } else {
     return fail(ErrorKind::usage,
                 "azureClientId and azureTenantId go together, and gcpServiceAccount needs gcpAudience");
@@ -182,20 +184,20 @@ Result<> Tenants::add_federation(const Tenant& tenant, Environment& out) const {
 }
 
 /// An account's Pods share the file, so that a later one renews the token of an earlier one's unsent writes.
-Result<std::string> Tenants::token_file(const Tenant& tenant, const std::string& audience) const {
+Result<std::string> TenantPolicy::token_file(const Tenant& tenant, const std::string& audience) const {
   const std::string token = pools::text_at(parse_json(tenant.tokens), audience.c_str(), "token");
   if (token.empty()) {
     return fail(ErrorKind::usage,
                 "the kubelet sent no token for that cloud. An administrator can turn it on in the chart's "
                 "workloadIdentity");
   }
-  return keep(tenant, tenant.service_account + '\n' + audience, token);
+  return write_credential_file(tenant, tenant.service_account + '\n' + audience, token);
 }
 
-Result<std::string> Tenants::keep(const Tenant& tenant, const std::string& purpose,
-                                  const std::string& bytes) const {
+Result<std::string> TenantPolicy::write_credential_file(const Tenant& tenant, const std::string& purpose,
+                                                        const std::string& bytes) const {
   std::string path = format_text("{}/{}", folder_, principal_of(tenant.name_space + '\n' + purpose));
-  const MutexLock lock(writing_);
+  const MutexLock lock(write_mutex_);
   // Its time says when it was last needed.
   if (read_file(path, kMiB).value_or("") != bytes || ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
     FL_TRY(make_private_folder(folder_));

@@ -17,7 +17,7 @@ void final_sync(const std::function<Result<Message>(const Message& command)>& as
     if (const Result<Done> sent = expect<Done>(ask(Sync())); !sent) {
       log::warning("{}", sent.error().message);
     }
-    const Result<Status> status = expect<Status>(ask(GetStatus()));
+    const Result<DaemonStatus> status = expect<DaemonStatus>(ask(GetStatus()));
     if (!status || !status->problem.empty()) {
       break;
     }

@@ -13,23 +13,24 @@
 namespace feedline {
 
 /// Thread-safe.
-class Keeper {
+class WorkerMonitor {
  public:
   /// `socket` is where a worker finds the supervisor.
-  Keeper(Settings settings, std::string socket, Mounts& mounts, const EndpointListener& listener);
-  Keeper(Keeper&&) = delete;
-  ~Keeper() { stop(); }
+  WorkerMonitor(Settings settings, std::string socket, DaemonMounts& mounts,
+                const ListeningSockets& listener);
+  WorkerMonitor(WorkerMonitor&&) = delete;
+  ~WorkerMonitor() { stop(); }
 
   /// A worker has said Hello on this connection.
-  void welcome(Channel link, int pid);
+  void accept_worker(ControlChannel link, int pid);
 
   /// Receives each answer to a call, and returns whether more are to come.
-  using Listener = std::function<bool(const Message& answer)>;
+  using OnResponse = std::function<bool(const Message& response)>;
 
   /// Has a worker carry out a command, and returns the last answer. If the worker dies first, the next
   /// one is asked. So the command must be one that can be repeated.
   Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
-                       const Listener& listener = {});
+                       const OnResponse& listener = {});
 
   /// Replaces the worker, and returns when the new one serves.
   Result<> restart(const Cancel& cancel);
@@ -47,37 +48,38 @@ class Keeper {
 
  private:
   /// How a worker's life ended.
-  struct Ending {
+  struct WorkerExit {
     std::string cause;
-    bool is_strike = false;
+    bool is_failure = false;
   };
 
-  void keep();
-  Ending run_worker();
+  void run();
+  WorkerExit run_worker();
 
   /// From a worker's Hello to its end. Returns how long it served.
-  Result<Duration> attend(const Cancel& is_hopeless);
-  Result<> bring_up(const Cancel& is_hopeless);
-  void give_up(const std::string& cause);
-  Result<Channel> open_call(const Cancel& cancel);
-  Result<Channel> dial();
+  Result<Duration> monitor_worker(const Cancel& should_abort);
+  Result<> initialize_worker(const Cancel& should_abort);
+  void refuse_until_restart(const std::string& cause);
+  Result<ControlChannel> wait_and_open_channel(const Cancel& cancel);
+  Result<ControlChannel> open_channel();
 
   const Settings settings_;
   const std::string socket_;
-  Mounts& mounts_;
-  const EndpointListener& listener_;
+  DaemonMounts& mounts_;
+  const ListeningSockets& sockets_;
 
-  std::atomic<unsigned> strikes_ = 0;  // Only thread_ changes it.
+  std::atomic<unsigned> failures_ = 0;  // Only thread_ changes it.
 
   Mutex mutex_;  // Guards all of the below but thread_.
   std::condition_variable changed_;
-  std::optional<Channel> link_;  // Only thread_ resets it, so that thread may use it without the lock.
+  std::optional<ControlChannel>
+      worker_channel_;  // Only thread_ resets it, so that thread may use it without the lock.
   int worker_pid_ = 0;
-  bool expecting_ = false;
+  bool expects_hello_ = false;
   bool ready_ = false;
   bool restart_wanted_ = false;
   bool stopping_ = false;
-  std::uint64_t served_ = 0;  // How many workers have become ready.
+  std::uint64_t ready_count_ = 0;  // How many workers have become ready.
   std::optional<Error> problem_;
 
   std::jthread thread_;

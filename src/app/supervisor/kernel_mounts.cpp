@@ -7,7 +7,7 @@
 
 namespace feedline {
 
-KernelMounts::KernelMounts(std::string file, bool from_files)
+ErofsMounts::ErofsMounts(std::string file, bool from_files)
     : file_(std::move(file)), from_files_(from_files) {
   mounts_ = expect<MountList>(read_file(file_, kGiB).and_then(decode_message)).value_or({}).mounts;
   bool has_changed = false;  // Earlier releases stored the command's whole environment.
@@ -20,13 +20,13 @@ KernelMounts::KernelMounts(std::string file, bool from_files)
 }
 
 /// It is noted first, since a note of what isn't mounted does no harm.
-Result<> KernelMounts::add(const Mount& mount) {
+Result<> ErofsMounts::add(const Mount& mount) {
   const MutexLock lock(mutex_);
   std::erase_if(mounts_, [&](const Mount& old) { return old.folder == mount.folder; });
   mounts_.push_back(mount);
   Result<> mounted = save().and_then([&] {
     return erofs::mount(mount.volume.value_or({}).files, mount.folder,
-                        {.from_files = from_files_, .reads_far_ahead = true});
+                        {.from_files = from_files_, .large_readahead = true});
   });
   if (!mounted) {
     mounts_.pop_back();
@@ -34,12 +34,12 @@ Result<> KernelMounts::add(const Mount& mount) {
   return mounted;
 }
 
-std::vector<Mount> KernelMounts::all() {
+std::vector<Mount> ErofsMounts::all() {
   const MutexLock lock(mutex_);
   const std::vector<MountEntry> table = mounts_.empty() ? std::vector<MountEntry>() : mount_table();
   const auto is_gone = [&](const Mount& mount) {
     return std::ranges::none_of(table, [&](const MountEntry& entry) {
-      return entry.folder == mount.folder && entry.type == erofs::kType;
+      return entry.folder == mount.folder && entry.type == erofs::kFileSystemType;
     });
   };
   if (std::erase_if(mounts_, is_gone) > 0) {
@@ -49,8 +49,8 @@ std::vector<Mount> KernelMounts::all() {
 }
 
 /// No mount outlasts a power cut either.
-Result<> KernelMounts::save() {
-  return replace_file(file_, encode_message(MountList{mounts_}), Outlasts::a_kill);
+Result<> ErofsMounts::save() {
+  return replace_file(file_, encode_message(MountList{mounts_}), Durability::process_crash);
 }
 
 }  // namespace feedline

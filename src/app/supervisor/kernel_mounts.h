@@ -7,9 +7,9 @@ namespace feedline {
 
 /// The volumes that the kernel serves for this daemon. They outlive it, so a file tells the next one of them.
 /// Thread-safe.
-class KernelMounts {
+class ErofsMounts {
  public:
-  KernelMounts(std::string file, bool from_files);
+  ErofsMounts(std::string file, bool from_files);
 
   /// The folder exists.
   Result<> add(const Mount& mount);

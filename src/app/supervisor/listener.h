@@ -6,16 +6,16 @@ namespace feedline {
 
 /// The sockets of the endpoint, of Flight and of the snapshotter. The supervisor holds them, so that clients
 /// wait for the next worker and are not refused.
-struct EndpointListener {
+struct ListeningSockets {
   Fd socket;
   Fd flight_socket;
   Fd snapshotter_socket;  ///< Or none.
-  Endpoint endpoint;
+  EndpointInfo endpoint;
 
   [[nodiscard]] std::vector<int> descriptors() const;
 };
 
 /// The clients' credentials are made once, and the ports are chosen once. All are kept in the home.
-Result<EndpointListener> open_listener(const Home& home, const Settings& settings);
+Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings);
 
 }  // namespace feedline

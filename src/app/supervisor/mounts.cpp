@@ -12,16 +12,16 @@
 
 namespace feedline {
 
-Mounts::Mounts(const Home& home, const Settings& settings)
+DaemonMounts::DaemonMounts(const DaemonHome& home, const Settings& settings)
     : own_folders_{home.state, settings.cache_dir},
       snapshots_(settings.cache_dir + "/snapshots"),
       expire_only_(settings.expire_only),
-      kernels_(home.state + "/kernel-mounts", settings.file_mounts) {}
+      erofs_(home.state + "/kernel-mounts", settings.file_mounts) {}
 
-Result<> Mounts::check(const Mount& mount) {
+Result<> DaemonMounts::check(const Mount& mount) {
   reap();
   const std::string& folder = mount.folder;
-  if (all().size() >= kMaxMounts) {
+  if (fuse_mounts().size() >= kMaxMounts) {
     return fail(ErrorKind::too_large, "one daemon has at most {} mounts. Unmount another", kMaxMounts);
   }
   for (const std::string& own : own_folders_) {
@@ -29,7 +29,7 @@ Result<> Mounts::check(const Mount& mount) {
       return fail(ErrorKind::failed, "that would hide Feedline's own folder {}. Choose another", own);
     }
   }
-  FL_TRY(check_apart(mount.source.address, folder));
+  FL_TRY(check_no_overlap(mount.source.address, folder));
   FL_TRY(mount.source.address.is_volume() ? Fd() : fuse::open_device());
   FL_TRY(fuse::clear_mount_point(folder));
   std::error_code ignored;
@@ -39,16 +39,16 @@ Result<> Mounts::check(const Mount& mount) {
   return {};
 }
 
-Result<Mounts::Handle> Mounts::add(const Mount& mount) {
-  const MutexLock changing(changing_);
+Result<DaemonMounts::Handle> DaemonMounts::add(const Mount& mount) {
+  const MutexLock changing(change_mutex_);
   FL_TRY(check(mount));
-  const auto mounted = std::make_shared<Mounted>();
+  const auto mounted = std::make_shared<FuseMount>();
   std::error_code error;
   mounted->made_folder = std::filesystem::create_directories(mount.folder, error);
   if (error) {
     return fail_system(error.value(), "the folder cannot be made");
   }
-  if (give_to_kernel(mount)) {
+  if (try_erofs_mount(mount)) {
     return nullptr;
   }
   if (mount.volume) {
@@ -56,10 +56,10 @@ Result<Mounts::Handle> Mounts::add(const Mount& mount) {
   }
   Result<Fd> device = fuse::mount(mount.folder, mount.source.address.text(),
                                   {.allow_other = mount.allow_other,
-                                   .writable = mount.writes != Writes::none,
+                                   .writable = mount.writes != WriteMode::none,
                                    .ignore_modes = mount.ignore_modes});
   const bool in_place = device.has_value();
-  auto connection = std::move(device).and_then(fuse::Connection::open);
+  auto connection = std::move(device).and_then(fuse::KernelConnection::open);
   if (!connection) {
     if (in_place) {
       std::ignore = fuse::unmount(mount.folder, fuse::WhenBusy::detach);
@@ -78,19 +78,19 @@ Result<Mounts::Handle> Mounts::add(const Mount& mount) {
   return mounts_.emplace_back(mounted);
 }
 
-bool Mounts::give_to_kernel(const Mount& mount) {
+bool DaemonMounts::try_erofs_mount(const Mount& mount) {
   if (!mount.volume || !mount.volume->is_here || ::geteuid() != 0) {
     return false;
   }
-  const Result<> mounted = kernels_.add(mount);
+  const Result<> mounted = erofs_.add(mount);
   if (!mounted) {
     log::warning("{} is served through FUSE: {}", mount.source.address.text(), mounted.error().message);
   }
   return mounted.has_value();
 }
 
-void Mounts::abandon(const Handle& mounted) {
-  const MutexLock changing(changing_);
+void DaemonMounts::roll_back(const Handle& mounted) {
+  const MutexLock changing(change_mutex_);
   std::ignore = unmount(*mounted, fuse::WhenBusy::detach);
   if (mounted->made_folder) {
     ::rmdir(mounted->attach.mount.folder.c_str());
@@ -99,13 +99,13 @@ void Mounts::abandon(const Handle& mounted) {
   std::erase(mounts_, mounted);
 }
 
-Result<> Mounts::remove(const std::string& folder) {
-  const MutexLock changing(changing_);
-  const Handle mounted = holding(folder);
+Result<> DaemonMounts::remove(const std::string& folder) {
+  const MutexLock changing(change_mutex_);
+  const Handle mounted = mount_containing(folder);
   if (mounted && mounted->attach.mount.folder == folder) {
     return unmount(*mounted, fuse::WhenBusy::refuse);
   }
-  if (std::ranges::contains(kernels_.all(), folder, &Mount::folder)) {
+  if (std::ranges::contains(erofs_.all(), folder, &Mount::folder)) {
     return fuse::unmount(folder, fuse::WhenBusy::refuse);
   }
   if (!FL_TRY(fuse::remove_if_stale(folder))) {
@@ -114,39 +114,40 @@ Result<> Mounts::remove(const std::string& folder) {
   return {};
 }
 
-void Mounts::remove_kernels() {
-  const MutexLock changing(changing_);
-  const std::vector<Mount> volumes = kernels_.all();
+void DaemonMounts::unmount_all_erofs() {
+  const MutexLock changing(change_mutex_);
+  const std::vector<Mount> volumes = erofs_.all();
   for (const MountEntry& entry : mount_table() | std::views::reverse) {
-    if (entry.type == erofs::kType && (std::ranges::contains(volumes, entry.folder, &Mount::folder) ||
-                                       is_within(entry.folder, snapshots_))) {
+    if (entry.type == erofs::kFileSystemType &&
+        (std::ranges::contains(volumes, entry.folder, &Mount::folder) ||
+         is_within(entry.folder, snapshots_))) {
       std::ignore = fuse::unmount(entry.folder, fuse::WhenBusy::detach);
     }
   }
 }
 
-void Mounts::remove_served() {
-  const MutexLock changing(changing_);
+void DaemonMounts::unmount_all_fuse() {
+  const MutexLock changing(change_mutex_);
   reap();
-  for (const Handle& mounted : all() | std::views::reverse) {
-    if (const Result<> gone = mounted->listed ? unmount(*mounted, fuse::WhenBusy::detach) : Result<>();
+  for (const Handle& mounted : fuse_mounts() | std::views::reverse) {
+    if (const Result<> gone = mounted->is_mounted ? unmount(*mounted, fuse::WhenBusy::detach) : Result<>();
         !gone) {
       log::warning("cannot unmount {}: {}", printable(mounted->attach.mount.folder), gone.error().message);
     }
   }
 }
 
-std::vector<Mounts::Handle> Mounts::all() {
+std::vector<DaemonMounts::Handle> DaemonMounts::fuse_mounts() {
   const MutexLock lock(mutex_);
   return mounts_;
 }
 
-Result<Target> Mounts::resolve(Target target) {
+Result<Target> DaemonMounts::resolve(Target target) {
   if (target.path.empty()) {
     return target;
   }
-  const Handle mounted = holding(target.path);
-  for (const Mount& mount : kernels_.all() | std::views::reverse) {
+  const Handle mounted = mount_containing(target.path);
+  for (const Mount& mount : erofs_.all() | std::views::reverse) {
     if (is_within(target.path, mount.folder) &&
         (!mounted || is_within(mount.folder, mounted->attach.mount.folder))) {
       return mount.source;
@@ -158,35 +159,35 @@ Result<Target> Mounts::resolve(Target target) {
                 printable(target.path));
   }
   const Mount& mount = mounted->attach.mount;
-  Target behind = mount.source;
+  Target resolved = mount.source;
   if (!mount.single_object && !mount.volume) {
     std::string_view rest = trim(std::string_view(target.path).substr(mount.folder.size()), "/");
-    if (behind.address.is_in_tree() && behind.address.bucket.empty()) {
-      behind.address.bucket = rest.substr(0, rest.find('/'));
-      rest = trim(rest.substr(behind.address.bucket.size()), "/");
+    if (resolved.address.is_in_tree() && resolved.address.bucket.empty()) {
+      resolved.address.bucket = rest.substr(0, rest.find('/'));
+      rest = trim(rest.substr(resolved.address.bucket.size()), "/");
     }
-    behind.address.path = join_path(behind.address.path, rest);
+    resolved.address.path = join_path(resolved.address.path, rest);
   }
-  return behind;
+  return resolved;
 }
 
-void Mounts::reap() {
+void DaemonMounts::reap() {
   const MutexLock lock(mutex_);
   std::erase_if(mounts_, [](const Handle& mounted) { return mounted->connection->has_ended(); });
 }
 
-Result<> Mounts::unmount(Mounted& mounted, fuse::WhenBusy when_busy) {
+Result<> DaemonMounts::unmount(FuseMount& mounted, fuse::WhenBusy when_busy) {
   FL_TRY(fuse::unmount(mounted.attach.mount.folder, when_busy));
-  mounted.listed = false;
+  mounted.is_mounted = false;
   log::info("unmounted {}", printable(mounted.attach.mount.folder));
   return {};
 }
 
 /// The innermost mount in which the path lies.
-Mounts::Handle Mounts::holding(const std::string& path) {
+DaemonMounts::Handle DaemonMounts::mount_containing(const std::string& path) {
   reap();
-  for (const Handle& mounted : all() | std::views::reverse) {
-    if (mounted->listed && is_within(path, mounted->attach.mount.folder)) {
+  for (const Handle& mounted : fuse_mounts() | std::views::reverse) {
+    if (mounted->is_mounted && is_within(path, mounted->attach.mount.folder)) {
       return mounted;
     }
   }

@@ -11,22 +11,22 @@
 namespace feedline {
 
 /// The mounts of this daemon, as the kernel has them. Thread-safe.
-class Mounts {
+class DaemonMounts {
  public:
   /// Each takes a few descriptors and threads, here and in the worker.
   static constexpr std::size_t kMaxMounts = 256;
 
-  struct Mounted {
-    Attach attach;
-    std::unique_ptr<fuse::Connection> connection;
+  struct FuseMount {
+    AttachMount attach;
+    std::unique_ptr<fuse::KernelConnection> connection;
     Fd index;  ///< Of a volume, whose bytes it keeps also while there is no worker.
     bool made_folder = false;
-    std::atomic<bool> listed =
+    std::atomic<bool> is_mounted =
         true;  ///< False once it is unmounted, while something may still be open in it.
   };
-  using Handle = std::shared_ptr<Mounted>;
+  using Handle = std::shared_ptr<FuseMount>;
 
-  Mounts(const Home& home, const Settings& settings);
+  DaemonMounts(const DaemonHome& home, const Settings& settings);
 
   /// Refuses a mount that `add` would, so that the user needn't wait for the source first.
   Result<> check(const Mount& mount);
@@ -36,19 +36,19 @@ class Mounts {
   Result<Handle> add(const Mount& mount);
 
   /// Undoes `add`.
-  void abandon(const Handle& mounted);
+  void roll_back(const Handle& mounted);
 
   /// Also removes what an earlier daemon left on that folder.
   Result<> remove(const std::string& folder);
 
   /// These would have nobody to answer for them.
-  void remove_served();
+  void unmount_all_fuse();
 
   /// With the snapshotter's layers.
-  void remove_kernels();
+  void unmount_all_erofs();
 
-  std::vector<Handle> all();
-  std::vector<Mount> kernels() { return kernels_.all(); }
+  std::vector<Handle> fuse_mounts();
+  std::vector<Mount> erofs_mounts() { return erofs_.all(); }
 
   /// Turns a path inside a mount into the source behind it. Any other target stays as it is.
   Result<Target> resolve(Target target);
@@ -57,15 +57,15 @@ class Mounts {
   void reap();
 
  private:
-  Result<> unmount(Mounted& mounted, fuse::WhenBusy when_busy);
-  Handle holding(const std::string& path);
-  bool give_to_kernel(const Mount& mount);
+  Result<> unmount(FuseMount& mounted, fuse::WhenBusy when_busy);
+  Handle mount_containing(const std::string& path);
+  bool try_erofs_mount(const Mount& mount);
 
   const std::vector<std::string> own_folders_;  // No mount may hide these.
   const std::string snapshots_;
   const bool expire_only_;
-  KernelMounts kernels_;
-  Mutex changing_;             // Orders mounts and unmounts. Taken before mutex_.
+  ErofsMounts erofs_;
+  Mutex change_mutex_;         // Orders mounts and unmounts. Taken before mutex_.
   std::uint64_t last_id_ = 0;  // Guarded by changing_.
   Mutex mutex_;
   std::vector<Handle> mounts_;  // Guarded by mutex_. The oldest is first.

@@ -19,7 +19,7 @@ class TableService {
   struct Setup {
     Cache& cache;
     Settings settings;
-    Endpoint endpoint;
+    EndpointInfo endpoint;
     std::string folder;
     cluster::Cluster* cluster = nullptr;
   };
@@ -32,12 +32,12 @@ class TableService {
   TableService(TableService&&) = delete;
   virtual ~TableService() = default;
 
-  virtual Result<table::Loaded> load(const table::Request& request, table::LoadProgress& progress,
-                                     const Cancel& cancel) = 0;
+  virtual Result<table::LoadResult> load(const table::LoadRequest& request, table::LoadProgress& progress,
+                                         const Cancel& cancel) = 0;
   virtual Result<std::vector<std::string>> drop(const std::string& name, const Cancel& cancel) = 0;
-  virtual std::vector<table::Summary> list() = 0;
+  virtual std::vector<table::TableSummary> list() = 0;
   virtual Result<> apply(const std::string& name, const std::string& definition) = 0;
-  virtual std::string answer_peer(std::string_view call, const Cancel& cancel) = 0;
+  virtual std::string handle_peer_request(std::string_view call, const Cancel& cancel) = 0;
   virtual void adopt(Fd connection) = 0;
 };
 

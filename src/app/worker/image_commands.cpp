@@ -6,29 +6,30 @@
 
 namespace feedline {
 
-ImageCommands::ImageCommands(const Settings& settings, volume::Stores& stores)
-    : images_({.stores = stores,
+ImageHandler::ImageHandler(const Settings& settings, volume::Repositories& stores)
+    : images_({.repositories = stores,
                // containerd gives no command whose credentials could count.
-               .usual_store = settings.store.transform([](const Address& store) {
-                 return volume::Place{.address = store, .caller = {.environment = current_environment()}};
+               .default_repository = settings.store.transform([](const SourceAddress& store) {
+                 return volume::StorageLocation{.address = store,
+                                                .caller = {.environment = current_environment()}};
                }),
-               .in_snapshots = [this] { return snapshots_.layers(); }}),
+               .layers_in_snapshots = [this] { return snapshots_.preloaded_layers(); }}),
       snapshots_(format_text("{}/{}", settings.cache_dir, Cache::kSnapshotsFolder), images_,
                  settings.file_mounts),
       library_("feedline-snapshotter.so") {}
 
-Result<> ImageCommands::listen(Fd listener) {
+Result<> ImageHandler::listen(Fd listener) {
   service_ = FL_TRY(
       FL_TRY(library_.find<snapshotter::Serve>(snapshotter::kServeSymbol))(snapshots_, std::move(listener)));
   return {};
 }
 
-Result<Done> ImageCommands::preload(const image::Request& request, const Channel& channel) {
+Result<Done> ImageHandler::preload(const image::ImageRequest& request, const ControlChannel& channel) {
   return with_progress(
-      request.reference, channel, [&](volume::Tally& tally, const Cancel& cancel) -> Result<Done> {
+      request.reference, channel, [&](volume::JobProgress& progress, const Cancel& cancel) -> Result<Done> {
         const auto [image, unpacked] =
-            FL_TRY(images_.preload(request, tally, cancel)
-                       .transform_error(about("cannot preload " + request.reference)));
+            FL_TRY(images_.preload(request, progress, cancel)
+                       .transform_error(with_context("cannot preload " + request.reference)));
         const Done done{format_text("Preloaded {} ({}, {}). Of its {}, {} had to be unpacked",
                                     image.reference, count_of(image.files, "file"), format_size(image.bytes),
                                     count_of(image.layers.size(), "layer"), unpacked)};
@@ -37,11 +38,11 @@ Result<Done> ImageCommands::preload(const image::Request& request, const Channel
       });
 }
 
-Result<Done> ImageCommands::remove(const image::Request& request, const Cancel& cancel) {
+Result<Done> ImageHandler::remove(const image::ImageRequest& request, const Cancel& cancel) {
   return Done{"Removed " + FL_TRY(images_.remove(request, cancel))};
 }
 
-Result<ImageList> ImageCommands::list(const image::Request& request, const Cancel& cancel) {
+Result<ImageList> ImageHandler::list(const image::ImageRequest& request, const Cancel& cancel) {
   return ImageList{FL_TRY(images_.list(request, cancel))};
 }
 

@@ -7,21 +7,21 @@
 namespace feedline {
 
 /// The worker's commands for container images, and its snapshotter. Thread-safe.
-class ImageCommands {
+class ImageHandler {
  public:
-  ImageCommands(const Settings& settings, volume::Stores& stores);
+  ImageHandler(const Settings& settings, volume::Repositories& stores);
 
   /// Answers containerd from now on. It is called once.
   Result<> listen(Fd listener);
 
-  Result<Done> preload(const image::Request& request, const Channel& channel);
-  Result<Done> remove(const image::Request& request, const Cancel& cancel);
-  Result<ImageList> list(const image::Request& request, const Cancel& cancel);
+  Result<Done> preload(const image::ImageRequest& request, const ControlChannel& channel);
+  Result<Done> remove(const image::ImageRequest& request, const Cancel& cancel);
+  Result<ImageList> list(const image::ImageRequest& request, const Cancel& cancel);
 
  private:
   image::Images images_;
-  snapshotter::Snapshots snapshots_;
-  const Library library_;
+  snapshotter::Snapshotter snapshots_;
+  const LazyLibrary library_;
   std::shared_ptr<void> service_;
 };
 

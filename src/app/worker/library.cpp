@@ -7,10 +7,10 @@
 
 namespace feedline {
 
-Library::Library(const std::string& name)
+LazyLibrary::LazyLibrary(const std::string& name)
     : name_(name), file_(open_file(program_folder() + '/' + name, O_RDONLY)) {}
 
-Result<const void*> Library::address_of(const char* symbol) const {
+Result<const void*> LazyLibrary::address_of(const char* symbol) const {
   void* library = file_ ? ::dlopen(file_->path().c_str(), RTLD_NOW) : nullptr;
   const void* address = library != nullptr ? ::dlsym(library, symbol) : nullptr;
   if (address == nullptr) {

@@ -5,10 +5,10 @@
 namespace feedline {
 
 /// A library beside the program, which is loaded only at the first need, and then stays.
-class Library {
+class LazyLibrary {
  public:
   /// It is opened now, since an upgrade may replace the file.
-  explicit Library(const std::string& name);
+  explicit LazyLibrary(const std::string& name);
 
   /// The value of one of its variables.
   template <class Value>

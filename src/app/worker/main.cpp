@@ -15,12 +15,12 @@ namespace feedline {
 namespace {
 
 /// A worker whose supervisor was killed lets go of the cache within this time.
-constexpr Duration kCacheWait = 2s;
+constexpr Duration kCacheLockTimeout = 2s;
 constexpr Duration kReapInterval = 100ms;
 
 /// Buffers of a chunk come and go thousands of times a second. By default each would be mapped and unmapped,
 /// and fresh pages cost more than the copy that fills them.
-void keep_freed_buffers() {
+void tune_allocator() {
   // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread yet.
   ::mallopt(M_MMAP_THRESHOLD, 4 * kChunkBytes);
   ::mallopt(M_TRIM_THRESHOLD, 32 * kChunkBytes);
@@ -30,7 +30,7 @@ void keep_freed_buffers() {
 }
 
 Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
-  const Instant deadline = SteadyClock::now() + kCacheWait;
+  const Instant deadline = SteadyClock::now() + kCacheLockTimeout;
   for (;;) {
     auto cache = Cache::open(
         {.folder = settings.cache_dir, .capacity = settings.cache_size, .memory = settings.memory});
@@ -45,9 +45,9 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
   }
 }
 
-Result<> work_for(const std::string& socket) {
-  Channel link(FL_TRY(connect_to(socket)));
-  FL_TRY(link.send(Hello{::getpid()}));
+Result<> run_worker(const std::string& socket) {
+  ControlChannel link(FL_TRY(connect_unix(socket)));
+  FL_TRY(link.send(WorkerHello{::getpid()}));
   const Settings settings = FL_TRY(expect<Settings>(link.receive(never_cancel)));
   log::start("worker", settings.log_format);
   const Result<std::unique_ptr<Cache>> cache = open_cache(settings);
@@ -60,11 +60,11 @@ Result<> work_for(const std::string& socket) {
   }
   FL_TRY(link.send(Done()));
 
-  const Ticker reaper(kReapInterval, [&] { worker.reap(); });
+  const PeriodicTask reaper(kReapInterval, [&] { worker.reap(); });
   ThreadGroup calls;
   while (link.receive(never_cancel)) {
     for (Fd& call : link.take_descriptors()) {
-      calls.spawn([&worker, channel = Channel(std::move(call))] mutable { worker.serve(channel); });
+      calls.spawn([&worker, channel = ControlChannel(std::move(call))] mutable { worker.serve(channel); });
     }
   }
   (*cache)->flush();
@@ -77,13 +77,13 @@ Result<> work_for(const std::string& socket) {
 int main(int count, char** arguments) {
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
-  feedline::keep_freed_buffers();
+  feedline::tune_allocator();
   feedline::log::start("worker");
   if (count != 2) {
     feedline::log::error("this program is started by `feedline serve`");
     return 2;
   }
-  if (const feedline::Result<> outcome = feedline::work_for(arguments[1]); !outcome) {
+  if (const feedline::Result<> outcome = feedline::run_worker(arguments[1]); !outcome) {
     feedline::log::error("{}", outcome.error().message);
   }
   return 1;

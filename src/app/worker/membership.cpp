@@ -12,10 +12,10 @@ namespace {
 constexpr std::size_t kMaxMembersNamed = 5;
 
 /// A source shows in the mounts within this time, or else within their TTL.
-constexpr Duration kShowSourcesLimit = 3s;
+constexpr Duration kSyncSourcesTimeout = 3s;
 
 /// A folder of one machine says nothing about another's, and no member may name another's files.
-bool is_for_all(const NamedSource& named) {
+bool is_shareable(const NamedSource& named) {
   return named.source.address.scheme != "file";
 }
 
@@ -30,7 +30,7 @@ std::string definition_of(NamedSource named) {
 }
 
 /// Tables and volumes are registered with no variables.
-std::string scrubbed_definition(const cluster::Registration& registration) {
+std::string scrubbed_definition(const cluster::NameRecord& registration) {
   const Result<AddSource> command = expect<AddSource>(decode_message(registration.definition));
   const bool has_too_many =
       command && command->named.source.caller.environment != shared_variables_of(command->named.source);
@@ -39,7 +39,7 @@ std::string scrubbed_definition(const cluster::Registration& registration) {
 
 }  // namespace
 
-std::string tell_of(std::string_view heading, const std::vector<std::string>& missed) {
+std::string describe_members(std::string_view heading, const std::vector<std::string>& missed) {
   std::string text = missed.empty() ? "" : format_text("{}: {}", heading, count_of(missed.size(), "member"));
   for (const std::string& line : std::span(missed).first(std::min(missed.size(), kMaxMembersNamed))) {
     text += "\n  " + line;
@@ -47,7 +47,7 @@ std::string tell_of(std::string_view heading, const std::vector<std::string>& mi
   return text;
 }
 
-Result<> Membership::join(const Settings& settings, const std::string& state_folder) {
+Result<> ClusterHandler::join(const Settings& settings, const std::string& state_folder) {
   if (!settings.is_member()) {
     return {};
   }
@@ -57,7 +57,7 @@ Result<> Membership::join(const Settings& settings, const std::string& state_fol
                                     .ca_file = settings.tls_ca,
                                     .folder = state_folder + "/cluster",
                                     .lease = settings.lease,
-                                    .patience = settings.patience};
+                                    .retry_timeout = settings.patience};
   if (!settings.cluster.empty()) {
     options.etcd = FL_TRY(cluster::parse_etcd_address(settings.cluster, current_environment()));
   }
@@ -65,77 +65,78 @@ Result<> Membership::join(const Settings& settings, const std::string& state_fol
     options.peers.push_back(settings.url.substr(0, settings.url.find("://") + 3) + peer);
   }
   const auto answer_table_call = [this](std::string_view call, const Cancel& cancel) {
-    TableService* tables = handlers_.tables().value_or(nullptr);
-    return tables != nullptr ? std::optional(tables->answer_peer(call, cancel)) : std::nullopt;
+    TableService* tables = callbacks_.tables().value_or(nullptr);
+    return tables != nullptr ? std::optional(tables->handle_peer_request(call, cancel)) : std::nullopt;
   };
   cluster_ = FL_TRY(cluster::Cluster::join(cache_, options,
-                                           {.show_change = handlers_.show_change,
-                                            .forget = handlers_.forget,
-                                            .apply_source = std::bind_front(&Membership::apply, this),
+                                           {.on_remote_change = callbacks_.invalidate_key,
+                                            .forget = callbacks_.invalidate,
+                                            .apply_source = std::bind_front(&ClusterHandler::apply, this),
                                             .scrub_source = scrubbed_definition,
-                                            .answer_table_call = answer_table_call}));
+                                            .handle_table_request = answer_table_call}));
   return {};
 }
 
-void Membership::start() {
+void ClusterHandler::start() {
   if (!cluster_) {
     return;
   }
   // The sources from before it joined become the cluster's, unless that has later ones of their names.
-  std::vector<cluster::Registration> own;
+  std::vector<cluster::NameRecord> own;
   for (const NamedSource& named : sources_.current().value_or({})) {
-    if (is_for_all(named)) {
+    if (is_shareable(named)) {
       own.push_back({.name = named.name, .time = named.added, .definition = definition_of(named)});
     }
   }
-  const std::vector<cluster::Registration> known = cluster_->registry().all();
-  std::erase_if(own, [&](const cluster::Registration& one) {
-    return std::ranges::contains(known, one.name, &cluster::Registration::name);
+  const std::vector<cluster::NameRecord> known = cluster_->replicated_names().all();
+  std::erase_if(own, [&](const cluster::NameRecord& one) {
+    return std::ranges::contains(known, one.name, &cluster::NameRecord::name);
   });
-  cluster_->registry().merge(own);
+  cluster_->replicated_names().merge(own);
   cluster_->start();
 }
 
-Result<Done> Membership::add_source(const AddSource& command, const Cancel& cancel) {
+Result<Done> ClusterHandler::add_source(const AddSource& command, const Cancel& cancel) {
   FL_TRY(sources_.add(command));
-  if (cluster_ && is_for_all(command.named)) {
-    return share(command.named.name, definition_of(command.named), cancel);
+  if (cluster_ && is_shareable(command.named)) {
+    return replicate_source(command.named.name, definition_of(command.named), cancel);
   }
-  FL_TRY(handlers_.show_sources(cancel));
+  FL_TRY(callbacks_.sync_sources(cancel));
   return Done{cluster_ ? "A file:// source is this member's alone. Add it on each one that has the folder"
                        : ""};
 }
 
-Result<Done> Membership::remove_source(const std::string& name, const Cancel& cancel) {
+Result<Done> ClusterHandler::remove_source(const std::string& name, const Cancel& cancel) {
   const bool is_shared =
       cluster_ &&
-      is_for_all(
-          FL_TRY(sources_.behind({.address = {.scheme = std::string(kTreeScheme), .bucket = name}})).front());
+      is_shareable(FL_TRY(sources_.resolve({.address = {.scheme = std::string(kTreeScheme), .bucket = name}}))
+                       .front());
   if (is_shared) {
-    return share(name, "", cancel);
+    return replicate_source(name, "", cancel);
   }
   FL_TRY(sources_.remove(name));
-  return handlers_.show_sources(cancel).transform([] { return Done(); });
+  return callbacks_.sync_sources(cancel).transform([] { return Done(); });
 }
 
-Result<Done> Membership::share(const std::string& name, std::string definition, const Cancel& cancel) {
-  FL_TRY(cluster_->registry().set(name, std::move(definition)));
-  const std::string missed = tell_of("Not reached", cluster_->send_sources(cancel));
+Result<Done> ClusterHandler::replicate_source(const std::string& name, std::string definition,
+                                              const Cancel& cancel) {
+  FL_TRY(cluster_->replicated_names().set(name, std::move(definition)));
+  const std::string missed = describe_members("Not reached", cluster_->sync_names_with_peers(cancel));
   return Done{missed.empty() ? "" : missed + "\nEach follows when it is back"};
 }
 
-Result<> Membership::apply(const cluster::Registration& registration) {
-  if (registration.name.starts_with(volume::kRegistryPrefix)) {
-    return handlers_.learn_volume(registration.name.substr(volume::kRegistryPrefix.size()),
-                                  registration.definition);
+Result<> ClusterHandler::apply(const cluster::NameRecord& registration) {
+  if (registration.name.starts_with(volume::kReplicatedNamePrefix)) {
+    return callbacks_.learn_volume(registration.name.substr(volume::kReplicatedNamePrefix.size()),
+                                   registration.definition);
   }
-  if (registration.name.starts_with(table::kRegistryPrefix)) {
-    return FL_TRY(handlers_.tables())
-        ->apply(registration.name.substr(table::kRegistryPrefix.size()), registration.definition);
+  if (registration.name.starts_with(table::kReplicatedNamePrefix)) {
+    return FL_TRY(callbacks_.tables())
+        ->apply(registration.name.substr(table::kReplicatedNamePrefix.size()), registration.definition);
   }
   const std::vector<NamedSource> all = FL_TRY(sources_.current());
   const auto old = std::ranges::find(all, registration.name, &NamedSource::name);
-  if (old != all.end() && !is_for_all(*old)) {
+  if (old != all.end() && !is_shareable(*old)) {
     return {};
   }
   if (registration.definition.empty()) {
@@ -143,7 +144,7 @@ Result<> Membership::apply(const cluster::Registration& registration) {
   } else {
     AddSource command = FL_TRY(expect<AddSource>(decode_message(registration.definition)));
     Target& source = command.named.source;
-    if (!is_for_all(command.named) || !source.identity) {
+    if (!is_shareable(command.named) || !source.identity) {
       return fail(ErrorKind::failed, "it is no source that members can share");
     }
     if (std::error_code ignored; !std::filesystem::is_directory(source.caller.directory, ignored)) {
@@ -157,25 +158,28 @@ Result<> Membership::apply(const cluster::Registration& registration) {
     cache_.refresh(source.identity->origin, source.address.path);
     FL_TRY(sources_.add(command));
   }
-  if (const Result<> shown = handlers_.show_sources(cancel_after(kShowSourcesLimit)); !shown) {
+  if (const Result<> shown = callbacks_.sync_sources(cancel_after(kSyncSourcesTimeout)); !shown) {
     log::warning("{}", shown.error().message);
   }
   return {};
 }
 
-Done Membership::forget(const cluster::Forget& order, const std::string& source, const Cancel& cancel) {
+Done ClusterHandler::invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,
+                                const Cancel& cancel) {
   std::atomic<std::uint64_t> evicted = 0;
   const std::string missed =
-      cluster_ ? tell_of("Not reached", cluster_->forget_elsewhere(order, evicted, cancel)) : "";
-  evicted += handlers_.forget(order, cancel);
-  const std::string done = order.bytes ? format_text("Evicted {} of {}", format_size(evicted), source) : "";
+      cluster_ ? describe_members("Not reached", cluster_->forget_on_peers(invalidation, evicted, cancel))
+               : "";
+  evicted += callbacks_.invalidate(invalidation, cancel);
+  const std::string done =
+      invalidation.bytes ? format_text("Evicted {} of {}", format_size(evicted), source) : "";
   return {format_text("{}{}{}", done, done.empty() || missed.empty() ? "" : "\n", missed)};
 }
 
-ClusterStatus Membership::status() {
+ClusterStatus ClusterHandler::status() {
   ClusterStatus status{.problem = cluster_ ? cluster_->problem() : ""};
   for (const auto& [heard, is_self, problem] :
-       cluster_ ? cluster_->survey() : std::vector<cluster::Cluster::Report>()) {
+       cluster_ ? cluster_->report_members() : std::vector<cluster::Cluster::MemberReport>()) {
     status.members.push_back({.address = heard.member.url,
                               .self = is_self,
                               .problem = problem,

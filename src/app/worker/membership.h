@@ -7,22 +7,23 @@
 namespace feedline {
 
 /// A heading with the number of members, and a line for each of the first few. Empty if there are none.
-std::string tell_of(std::string_view heading, const std::vector<std::string>& missed);
+std::string describe_members(std::string_view heading, const std::vector<std::string>& missed);
 
 /// The worker's commands, as far as they concern a cluster. For a daemon that is in none, each does only its
 /// local part. Thread-safe.
-class Membership {
+class ClusterHandler {
  public:
-  struct Handlers {
-    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)> show_change;
-    std::function<std::uint64_t(const cluster::Forget& order, const Cancel& cancel)> forget;
-    std::function<Result<>(const Cancel& cancel)> show_sources;
+  struct Callbacks {
+    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
+        invalidate_key;
+    std::function<std::uint64_t(const cluster::ForgetRequest& invalidation, const Cancel& cancel)> invalidate;
+    std::function<Result<>(const Cancel& cancel)> sync_sources;
     std::function<Result<TableService*>()> tables;
     std::function<Result<>(const std::string& name, const std::string& store)> learn_volume;
   };
 
-  Membership(Cache& cache, NamedSources& sources, Handlers handlers)
-      : cache_(cache), sources_(sources), handlers_(std::move(handlers)) {}
+  ClusterHandler(Cache& cache, NamedSources& sources, Callbacks handlers)
+      : cache_(cache), sources_(sources), callbacks_(std::move(handlers)) {}
 
   /// It comes before any other call.
   Result<> join(const Settings& settings, const std::string& state_folder);
@@ -33,7 +34,8 @@ class Membership {
   /// The summary of each names the members that were not reached.
   Result<Done> add_source(const AddSource& command, const Cancel& cancel);
   Result<Done> remove_source(const std::string& name, const Cancel& cancel);
-  Done forget(const cluster::Forget& order, const std::string& source, const Cancel& cancel);
+  Done invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,
+                  const Cancel& cancel);
 
   ClusterStatus status();
 
@@ -41,12 +43,12 @@ class Membership {
   [[nodiscard]] cluster::Cluster* cluster() const { return cluster_.get(); }
 
  private:
-  Result<> apply(const cluster::Registration& registration);
-  Result<Done> share(const std::string& name, std::string definition, const Cancel& cancel);
+  Result<> apply(const cluster::NameRecord& registration);
+  Result<Done> replicate_source(const std::string& name, std::string definition, const Cancel& cancel);
 
   Cache& cache_;
   NamedSources& sources_;
-  const Handlers handlers_;
+  const Callbacks callbacks_;
   std::unique_ptr<cluster::Cluster> cluster_;
 };
 

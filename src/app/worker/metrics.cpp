@@ -10,7 +10,7 @@ namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-class Families {
+class MetricFamilies {
  public:
   /// As Prometheus has it, a name that ends in `_total` is a counter's.
   void add(const std::string& name, const char* help, auto number, Labels labels = {}) {
@@ -37,14 +37,14 @@ std::string as_label(const std::string& text) {
   return is_utf8(text) ? text : percent_encode(text, "/:");
 }
 
-void add_mount(Families& out, const MountStatus& mount) {
+void add_mount(MetricFamilies& out, const MountStatus& mount) {
   const Labels labels{{"mount", as_label(mount.folder)}, {"source", as_label(mount.source)}};
   const auto with = [&](const char* name, std::string_view value) {
     Labels more = labels;
     more.emplace_back(name, std::string(value));
     return more;
   };
-  const Reading& total = mount.reads.total;
+  const ReadStats& total = mount.reads.total;
   out.add("mount_read_bytes_total", "Given to readers, without what the kernel serves by itself.",
           total.read_bytes, labels);
   for (const auto& [from, bytes] : {std::pair("source", total.fetched_bytes), {"peers", total.peer_bytes}}) {
@@ -68,7 +68,7 @@ void add_mount(Families& out, const MountStatus& mount) {
   }
 }
 
-void add_cache(Families& out, const CacheStatus& cache) {
+void add_cache(MetricFamilies& out, const CacheStatus& cache) {
   out.add("cache_capacity_bytes", "The most disk that the cache uses.", cache.capacity_bytes);
   out.add("cache_used_bytes", "The disk that it uses now.", cache.used_bytes);
   out.add("cache_pinned_bytes", "What is pinned of that.", cache.pinned_bytes);
@@ -81,8 +81,8 @@ void add_cache(Families& out, const CacheStatus& cache) {
 
 }  // namespace
 
-std::string status_as_metrics(const Status& status) {
-  Families out;
+std::string status_as_metrics(const DaemonStatus& status) {
+  MetricFamilies out;
   out.add("worker_restarts_total", "How often the worker has been replaced.", status.restarts);
   out.add("processors_busy_ratio", "Of the processors on which the worker may run.", status.load.processors);
   out.add("disk_busy_ratio", "Of the cache's disk.", status.load.disk);

@@ -5,6 +5,6 @@
 namespace feedline {
 
 /// In Prometheus's text format.
-std::string status_as_metrics(const Status& status);
+std::string status_as_metrics(const DaemonStatus& status);
 
 }  // namespace feedline

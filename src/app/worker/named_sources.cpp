@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uint64_t kMaxFileBytes = 256 * kMiB;
 
-Result<std::vector<NamedSource>> load(const std::string& path) {
+Result<std::vector<NamedSource>> load_named_sources(const std::string& path) {
   const Result<SourceList> list = expect<SourceList>(read_file(path, kMaxFileBytes).and_then(decode_message));
   if (!list && list.error().kind != ErrorKind::not_found) {
     return fail(
@@ -20,7 +20,7 @@ Result<std::vector<NamedSource>> load(const std::string& path) {
   return list.value_or({}).sources;
 }
 
-auto named_now(const std::string& name) {
+auto has_current_name(const std::string& name) {
   return [&name](const NamedSource& source) { return !source.retired && source.name == name; };
 }
 
@@ -31,12 +31,12 @@ std::unexpected<Error> no_source_named(const std::string& name) {
 
 }  // namespace
 
-NamedSource narrowed(NamedSource named, const std::string& path) {
+NamedSource with_subpath(NamedSource named, const std::string& path) {
   named.source.address.path = join_path(named.source.address.path, named.single_object ? "" : path);
   return named;
 }
 
-NamedSources::NamedSources(std::string path) : path_(std::move(path)), sources_(load(path_)) {
+NamedSources::NamedSources(std::string path) : path_(std::move(path)), sources_(load_named_sources(path_)) {
   if (!sources_) {
     log::error("{}", sources_.error().message);
     return;
@@ -62,7 +62,8 @@ Result<> NamedSources::add(const AddSource& command) {
   std::vector<NamedSource> sources = *sources_;
   // The command is repeated if a worker dies during it.
   std::erase_if(sources, [&](const NamedSource& source) { return source.id == command.named.id; });
-  if (const auto old = std::ranges::find_if(sources, named_now(command.named.name)); old != sources.end()) {
+  if (const auto old = std::ranges::find_if(sources, has_current_name(command.named.name));
+      old != sources.end()) {
     old->retired = true;
   }
   Target& added = sources.emplace_back(command.named).source;
@@ -74,7 +75,7 @@ Result<> NamedSources::add(const AddSource& command) {
 Result<> NamedSources::remove(const std::string& name) {
   const MutexLock lock(mutex_);
   std::vector<NamedSource> sources = FL_TRY(sources_);
-  const auto old = std::ranges::find_if(sources, named_now(name));
+  const auto old = std::ranges::find_if(sources, has_current_name(name));
   if (old == sources.end()) {
     return no_source_named(name);
   }
@@ -89,7 +90,7 @@ Result<std::vector<NamedSource>> NamedSources::current() {
   return sources;
 }
 
-Result<NamedSource> NamedSources::with_id(const std::string& id) {
+Result<NamedSource> NamedSources::find_by_id(const std::string& id) {
   const MutexLock lock(mutex_);
   if (!sources_) {
     return std::unexpected(sources_.error());
@@ -99,7 +100,7 @@ Result<NamedSource> NamedSources::with_id(const std::string& id) {
                                   : fail(ErrorKind::not_found, "it is no source any more");
 }
 
-Result<std::vector<NamedSource>> NamedSources::behind(const Target& target) {
+Result<std::vector<NamedSource>> NamedSources::resolve(const Target& target) {
   if (!target.address.is_in_tree()) {
     return std::vector{NamedSource{.source = target}};
   }
@@ -107,11 +108,11 @@ Result<std::vector<NamedSource>> NamedSources::behind(const Target& target) {
   if (target.address.bucket.empty()) {
     return sources;
   }
-  const auto found = std::ranges::find_if(sources, named_now(target.address.bucket));
+  const auto found = std::ranges::find_if(sources, has_current_name(target.address.bucket));
   if (found == sources.end()) {
     return no_source_named(target.address.bucket);
   }
-  return std::vector{narrowed(*found, target.address.path)};
+  return std::vector{with_subpath(*found, target.address.path)};
 }
 
 bool NamedSources::has_retired() {
@@ -119,7 +120,7 @@ bool NamedSources::has_retired() {
   return sources_ && std::ranges::any_of(*sources_, &NamedSource::retired);
 }
 
-void NamedSources::forget_retired_but(const std::set<std::string>& in_use) {
+void NamedSources::drop_retired_except(const std::set<std::string>& in_use) {
   const MutexLock lock(mutex_);
   std::vector<NamedSource> sources = sources_.value_or({});
   if (std::erase_if(sources, [&](const NamedSource& source) {
@@ -133,7 +134,7 @@ Result<> NamedSources::check_locked(const AddSource& command) const {
   if (!sources_) {
     return std::unexpected(sources_.error());
   }
-  const auto old = std::ranges::find_if(*sources_, named_now(command.named.name));
+  const auto old = std::ranges::find_if(*sources_, has_current_name(command.named.name));
   if (old != sources_->end() && !command.replace && old->id != command.named.id) {
     return fail(ErrorKind::exists, "the name {} is taken by {}. Choose another, or add --replace", old->name,
                 old->source.address.text());

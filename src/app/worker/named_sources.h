@@ -26,14 +26,14 @@ class NamedSources {
   Result<std::vector<NamedSource>> current();
 
   /// Also one that is retired.
-  Result<NamedSource> with_id(const std::string& id);
+  Result<NamedSource> find_by_id(const std::string& id);
 
   /// The sources that a target in the tree stands for, each with the target's path. Any other stands for
   /// itself.
-  Result<std::vector<NamedSource>> behind(const Target& target);
+  Result<std::vector<NamedSource>> resolve(const Target& target);
 
   bool has_retired();
-  void forget_retired_but(const std::set<std::string>& in_use);
+  void drop_retired_except(const std::set<std::string>& in_use);
 
  private:
   // These need mutex_.
@@ -46,6 +46,6 @@ class NamedSources {
 };
 
 /// A source, narrowed to a path in it.
-NamedSource narrowed(NamedSource named, const std::string& path);
+NamedSource with_subpath(NamedSource named, const std::string& path);
 
 }  // namespace feedline

@@ -10,31 +10,34 @@
 namespace feedline {
 namespace {
 
-constexpr std::size_t kMaxHoldings = 200;
+constexpr std::size_t kMaxLargestEntries = 200;
 
-Result<Status> ask_status(const Home& home, const Cancel& cancel) {
-  Channel supervisor(FL_TRY(connect_to(home.socket())));
+Result<DaemonStatus> query_supervisor(const DaemonHome& home, const Cancel& cancel) {
+  ControlChannel supervisor(FL_TRY(connect_unix(home.socket())));
   FL_TRY(supervisor.send(GetStatus()));
-  return expect<Status>(supervisor.receive(cancel));
+  return expect<DaemonStatus>(supervisor.receive(cancel));
 }
 
-std::string holdings_of(Cache& cache) {
+std::string cache_contents_as_json(Cache& cache) {
   nlohmann::json largest = nlohmann::json::array();
-  for (const auto& [name, bytes] : cache.store().largest(kMaxHoldings)) {
+  for (const auto& [name, bytes] : cache.disk_cache().largest_units(kMaxLargestEntries)) {
     largest.push_back({{"name", name}, {"bytes", bytes}});
   }
-  const nlohmann::json all = {{"largest", largest}, {"sealed_bytes", cache.counters().sealed_bytes.load()}};
+  const nlohmann::json all = {{"largest", largest}, {"sealed_bytes", cache.counters().volume_bytes.load()}};
   return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace
 
-monitor::Reports reports_of(const Home& home, Cache& cache) {
+monitor::Reports monitor_reports(const DaemonHome& home, Cache& cache) {
   return {
-      .status = [home](const Cancel& cancel) { return ask_status(home, cancel).transform(status_as_json); },
+      .status =
+          [home](const Cancel& cancel) { return query_supervisor(home, cancel).transform(status_as_json); },
       .metrics =
-          [home](const Cancel& cancel) { return ask_status(home, cancel).transform(status_as_metrics); },
-      .cached = [&cache](const Cancel&) { return holdings_of(cache); }};
+          [home](const Cancel& cancel) {
+            return query_supervisor(home, cancel).transform(status_as_metrics);
+          },
+      .cached = [&cache](const Cancel&) { return cache_contents_as_json(cache); }};
 }
 
 }  // namespace feedline

@@ -7,6 +7,6 @@
 namespace feedline {
 
 /// What the dashboard and Prometheus read. The status is asked of the supervisor, which knows all mounts.
-monitor::Reports reports_of(const Home& home, Cache& cache);
+monitor::Reports monitor_reports(const DaemonHome& home, Cache& cache);
 
 }  // namespace feedline

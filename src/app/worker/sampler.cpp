@@ -12,10 +12,10 @@ constexpr Duration kQuotaPeriod = 100ms;
 
 }  // namespace
 
-Sampler::Sampler(Cache& cache)
-    : cache_(cache), samples_{take()}, ticker_(kSampleInterval, [this] { tick(); }) {}
+LoadSampler::LoadSampler(Cache& cache)
+    : cache_(cache), samples_{take_sample()}, ticker_(kSampleInterval, [this] { tick(); }) {}
 
-std::shared_ptr<Meter> Sampler::meter_for(std::uint64_t mount_id) {
+std::shared_ptr<Meter> LoadSampler::meter_for(std::uint64_t mount_id) {
   const MutexLock lock(mutex_);
   std::shared_ptr<Meter> meter = meters_[mount_id].lock();
   if (!meter) {
@@ -27,9 +27,9 @@ std::shared_ptr<Meter> Sampler::meter_for(std::uint64_t mount_id) {
   return meter;
 }
 
-void Sampler::complete(Status& status) {
+void LoadSampler::fill_status(DaemonStatus& status) {
   const MutexLock lock(mutex_);
-  const Sample now = take();
+  const Sample now = take_sample();
   Sample& before = samples_.front();
   const auto share_of = [&](Duration part) { return to_seconds(part) / to_seconds(now.time - before.time); };
   const auto ticks = [&](std::uint64_t MachineTimes::* kind) {
@@ -57,22 +57,22 @@ void Sampler::complete(Status& status) {
   }
 }
 
-Sampler::Sample Sampler::take() {
+LoadSampler::Sample LoadSampler::take_sample() {
   Sample sample{.time = SteadyClock::now(),
                 .machine = read_machine_times(cache_.folder()),
-                .storing = cache_.counters().storing.elapsed()};
-  for (const auto& [id, held] : meters_) {
-    if (const std::shared_ptr<Meter> meter = held.lock()) {
-      sample.mounts[id] = cache_.meters().state_of(*meter);
+                .storing = cache_.counters().disk_write_time.elapsed()};
+  for (const auto& [id, weak_meter] : meters_) {
+    if (const std::shared_ptr<Meter> meter = weak_meter.lock()) {
+      sample.mounts[id] = cache_.meters().status_of(*meter);
     }
   }
   return sample;
 }
 
-void Sampler::tick() {
+void LoadSampler::tick() {
   const MutexLock lock(mutex_);
   std::erase_if(meters_, [](const auto& entry) { return entry.second.expired(); });
-  samples_.push_back(take());
+  samples_.push_back(take_sample());
   if (samples_.size() > kWindowSamples) {
     samples_.pop_front();
   }

@@ -11,25 +11,25 @@ namespace feedline {
 
 /// Keeps the mounts' meters, and reads them and the machine every second, so that a status can tell of the
 /// last few. Thread-safe.
-class Sampler {
+class LoadSampler {
  public:
-  explicit Sampler(Cache& cache);
+  explicit LoadSampler(Cache& cache);
 
   /// It is the same one, and is sampled, for as long as someone holds it.
   std::shared_ptr<Meter> meter_for(std::uint64_t mount_id);
 
   /// Fills in the load and each mount's reads, and adds the mounts that it lacks.
-  void complete(Status& status);
+  void fill_status(DaemonStatus& status);
 
  private:
   struct Sample {
     Instant time;
     MachineTimes machine;
     Duration storing;
-    std::map<std::uint64_t, Meters::State> mounts;
+    std::map<std::uint64_t, MeterSet::MeterStatus> mounts;
   };
 
-  Sample take();  ///< Needs mutex_.
+  Sample take_sample();  ///< Needs mutex_.
   void tick();
 
   Cache& cache_;
@@ -38,7 +38,7 @@ class Sampler {
   std::map<std::uint64_t, std::weak_ptr<Meter>> meters_;
   std::deque<Sample> samples_;  // Never empty.
 
-  Ticker ticker_;
+  PeriodicTask ticker_;
 };
 
 }  // namespace feedline

@@ -10,15 +10,15 @@
 namespace feedline {
 
 /// The mounts that this worker answers for. Thread-safe.
-class Sessions {
+class MountSessions {
  public:
-  Sessions(const Settings& settings, Views& views, Workspaces& workspaces, NamedSources& sources)
+  MountSessions(const Settings& settings, ViewFactory& views, Workspaces& workspaces, NamedSources& sources)
       : settings_(settings), views_(views), workspaces_(workspaces), sources_(sources) {}
 
-  Result<> attach(const Attach& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
+  Result<> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
 
   /// Returns when the mounts of the tree show the named sources as they are now.
-  Result<> show_sources(const Cancel& cancel);
+  Result<> sync_sources(const Cancel& cancel);
 
   /// Refuses a source that one of those mounts would lead into.
   Result<> check_apart(const NamedSource& named);
@@ -30,37 +30,38 @@ class Sessions {
   void reap();
 
   /// Calls `visit` for each part of a mount that shows this origin.
-  void for_each_of(const std::string& origin, const std::function<void(fuse::SourceFiles& files)>& visit);
+  void for_each_of(const std::string& origin,
+                   const std::function<void(fuse::SourceFileSystem& files)>& visit);
 
   std::vector<MountStatus> status();
 
  private:
-  struct Held {
+  struct AttachedMount {
     Mount mount;
     std::shared_ptr<Meter> meter;
-    std::shared_ptr<fuse::Session> session;
+    std::shared_ptr<fuse::SourceSession> session;
   };
 
-  std::vector<Held> all();
+  std::vector<AttachedMount> all();
 
   // These need changing_.
-  Result<fuse::Backing> open_backing(const Mount& mount, const Held& held, NodeId root);
-  fuse::Grafts::Open opener_for(const Held& held);
-  Result<Instant> show_sources(const Held& held);
-  void let_go(const fuse::Router::Branches& branches);
+  Result<fuse::MountedSource> open_backing(const Mount& mount, const AttachedMount& attached, InodeId root);
+  fuse::SubMounts::SourceOpener opener_for(const AttachedMount& attached);
+  Result<Instant> sync_sources(const AttachedMount& attached);
+  void release(const fuse::Router::SubMountList& branches);
   void prune();
 
   const Settings& settings_;
-  Views& views_;
+  ViewFactory& views_;
   Workspaces& workspaces_;
   NamedSources& sources_;
   std::atomic<bool> resumed_ = false;
 
-  Mutex changing_;      // Orders all changes of sessions and their branches. Taken before mutex_.
+  Mutex change_mutex_;  // Orders all changes of sessions and their branches. Taken before mutex_.
   Instant next_prune_;  // Guarded by changing_.
 
   Mutex mutex_;
-  std::map<std::uint64_t, Held> held_;  // Guarded by mutex_.
+  std::map<std::uint64_t, AttachedMount> mounts_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

@@ -10,24 +10,24 @@ namespace {
 
 constexpr Duration kLoadProgressInterval = 100ms;
 
-std::string summary_of(const table::Summary& loaded) {
+std::string summary_of(const table::TableSummary& loaded) {
   return format_text("Loaded {} of {} as {} ({}{}{})", count_of(loaded.rows, "row"), loaded.source,
                      loaded.name, format_size(loaded.bytes),
                      loaded.snapshot ? format_text(", snapshot {}", *loaded.snapshot) : "",
                      loaded.members > 1 ? ", on " + count_of(loaded.members, "member") : "");
 }
 
-Done with_missed(std::string summary, const std::vector<std::string>& missed) {
-  return {missed.empty() ? std::move(summary) : summary + '\n' + tell_of("Left out", missed)};
+Done with_missed_members(std::string summary, const std::vector<std::string>& missed) {
+  return {missed.empty() ? std::move(summary) : summary + '\n' + describe_members("Left out", missed)};
 }
 
 }  // namespace
 
-TableCommands::TableCommands(Cache& cache, const Settings& settings, const std::string& state_folder)
+TableHandler::TableHandler(Cache& cache, const Settings& settings, const std::string& state_folder)
     : setup_{.cache = cache, .settings = settings, .folder = state_folder + "/tables"},
       library_("feedline-tables.so") {}
 
-void TableCommands::listen(const Endpoint& endpoint, Fd listener) {
+void TableHandler::listen(const EndpointInfo& endpoint, Fd listener) {
   setup_.endpoint = endpoint;
   const auto reach = [this] {
     const Result<TableService*> started = service();
@@ -41,12 +41,12 @@ void TableCommands::listen(const Endpoint& endpoint, Fd listener) {
       tables->adopt(std::move(connection));
     }
   });
-  if (has_any()) {
+  if (has_tables()) {
     starter_ = std::jthread(reach);
   }
 }
 
-Result<TableService*> TableCommands::service() {
+Result<TableService*> TableHandler::service() {
   const MutexLock lock(mutex_);
   if (!service_) {
     service_ = FL_TRY(FL_TRY(library_.find<TableService::Start>(TableService::kStartSymbol))(setup_));
@@ -54,23 +54,24 @@ Result<TableService*> TableCommands::service() {
   return service_.get();
 }
 
-Result<Done> TableCommands::load(const table::Request& request, const Channel& channel) {
+Result<Done> TableHandler::load(const table::LoadRequest& request, const ControlChannel& channel) {
   TableService& tables = *FL_TRY(service());
   const std::string source = request.access.text();
   table::LoadProgress progress;
-  const Ticker reporter(kLoadProgressInterval, [&] {
-    channel.tell(Progress{.source = source,
-                          .files = progress.files,
-                          .bytes = progress.bytes,
-                          .done_bytes = progress.done_bytes,
-                          .surveyed = progress.bytes > 0});
+  const PeriodicTask reporter(kLoadProgressInterval, [&] {
+    channel.try_send(Progress{.source = source,
+                              .files = progress.files,
+                              .bytes = progress.bytes,
+                              .done_bytes = progress.done_bytes,
+                              .surveyed = progress.bytes > 0});
   });
   std::atomic<bool> hung_up = false;
-  const Ticker watcher(kCancelPoll, [&] { hung_up = channel.has_ended(); });
-  const table::Loaded loaded =
+  const PeriodicTask watcher(kCancelPoll, [&] { hung_up = channel.is_closed(); });
+  const table::LoadResult loaded =
       FL_TRY(tables.load(request, progress, [&] { return hung_up.load(); }).transform_error([&](Error error) {
-        return about(format_text("cannot load the table {}{}", request.name,
-                                 error.message.contains(source) ? "" : " from " + source))(std::move(error));
+        return with_context(format_text("cannot load the table {}{}", request.name,
+                                        error.message.contains(source) ? "" : " from " + source))(
+            std::move(error));
       }));
   std::string summary = summary_of(loaded.summary);
   log::info("{}", summary);
@@ -78,18 +79,18 @@ Result<Done> TableCommands::load(const table::Request& request, const Channel& c
     log::info("{}", note);
     summary += '\n' + note;
   }
-  return with_missed(std::move(summary), loaded.left_out);
+  return with_missed_members(std::move(summary), loaded.left_out);
 }
 
-Result<Done> TableCommands::drop(const std::string& name, const Cancel& cancel) {
-  return with_missed("Dropped " + name, FL_TRY(FL_TRY(service())->drop(name, cancel)));
+Result<Done> TableHandler::drop(const std::string& name, const Cancel& cancel) {
+  return with_missed_members("Dropped " + name, FL_TRY(FL_TRY(service())->drop(name, cancel)));
 }
 
-Result<TableList> TableCommands::list() {
-  return has_any() ? TableList{FL_TRY(service())->list()} : TableList();
+Result<TableList> TableHandler::list() {
+  return has_tables() ? TableList{FL_TRY(service())->list()} : TableList();
 }
 
-bool TableCommands::has_any() const {
+bool TableHandler::has_tables() const {
   std::error_code missing;
   return !std::filesystem::is_empty(setup_.folder, missing) && !missing;
 }

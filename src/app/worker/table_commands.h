@@ -10,25 +10,25 @@ namespace feedline {
 
 /// The worker's commands for tables, and its Flight listener. It loads their library at the first need.
 /// Thread-safe.
-class TableCommands {
+class TableHandler {
  public:
-  TableCommands(Cache& cache, const Settings& settings, const std::string& state_folder);
+  TableHandler(Cache& cache, const Settings& settings, const std::string& state_folder);
 
   // These come before any other call.
   void set_cluster(cluster::Cluster* cluster) { setup_.cluster = cluster; }
-  void listen(const Endpoint& endpoint, Fd listener);
+  void listen(const EndpointInfo& endpoint, Fd listener);
 
-  Result<Done> load(const table::Request& request, const Channel& channel);
+  Result<Done> load(const table::LoadRequest& request, const ControlChannel& channel);
   Result<Done> drop(const std::string& name, const Cancel& cancel);
   Result<TableList> list();
 
   Result<TableService*> service();
 
  private:
-  [[nodiscard]] bool has_any() const;
+  [[nodiscard]] bool has_tables() const;
 
   TableService::Setup setup_;
-  const Library library_;
+  const LazyLibrary library_;
 
   Mutex mutex_;
   std::unique_ptr<TableService> service_;  // Guarded by mutex_.

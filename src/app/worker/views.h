@@ -9,13 +9,13 @@
 namespace feedline {
 
 /// Opens targets with a daemon's settings. None may lie in the tree of named sources. Thread-safe.
-class Views {
+class ViewFactory {
  public:
-  Views(Cache& cache, Duration patience) : cache_(cache), patience_(patience) {}
+  ViewFactory(Cache& cache, Duration patience) : cache_(cache), retry_timeout_(patience) {}
 
   /// A source that leads back to the daemon's own endpoint is refused from now on.
   void set_own_access_key(std::string key) { own_access_key_ = std::move(key); }
-  [[nodiscard]] Result<> check_foreign(const Target& target) const;
+  [[nodiscard]] Result<> check_not_own_endpoint(const Target& target) const;
 
   Result<Inspection> inspect(const Target& target, const Cancel& cancel, IfEmpty if_empty = IfEmpty::fail);
 
@@ -40,11 +40,11 @@ class Views {
  private:
   Cache& cache_;
   cluster::Cluster* cluster_ = nullptr;
-  const Duration patience_;
+  const Duration retry_timeout_;
   std::string own_access_key_;  // Set once, before the first command of a user.
 
   Mutex mutex_;
-  std::vector<std::weak_ptr<View>> branches_;  // Guarded by mutex_.
+  std::vector<std::weak_ptr<View>> branch_views_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

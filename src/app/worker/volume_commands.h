@@ -11,50 +11,50 @@ namespace feedline {
 
 /// Sends a job's progress while it runs, and tells it when nobody waits any more.
 Result<Done> with_progress(
-    const std::string& source, const Channel& channel,
-    const std::function<Result<Done>(volume::Tally& tally, const Cancel& cancel)>& job);
+    const std::string& source, const ControlChannel& channel,
+    const std::function<Result<Done>(volume::JobProgress& progress, const Cancel& cancel)>& job);
 
 /// The worker's commands for volumes, and those of their mounts that it answers for. Thread-safe.
-class VolumeCommands {
+class VolumeHandler {
  public:
-  VolumeCommands(const Settings& settings, const std::string& state_folder, Views& views,
-                 NamedSources& sources);
+  VolumeHandler(const Settings& settings, const std::string& state_folder, ViewFactory& views,
+                NamedSources& sources);
 
-  Result<Done> seal(const SealVolume& command, const Channel& channel);
-  Result<Done> verify(const volume::Request& request, const Channel& channel);
-  Result<Done> remove(const volume::Request& request, const Cancel& cancel);
+  Result<Done> seal(const SealVolume& command, const ControlChannel& channel);
+  Result<Done> verify(const volume::VolumeRequest& request, const ControlChannel& channel);
+  Result<Done> remove(const volume::VolumeRequest& request, const Cancel& cancel);
   Result<VolumeList> list(const ListVolumes& command, const Cancel& cancel);
 
   Result<Mount> inspect(Mount mount, const Cancel& cancel);
-  Result<Done> attach(const Attach& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
-  Result<Done> preload(const StartPreload& command, const Channel& channel);
+  Result<Done> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
+  Result<Done> preload(const StartPreload& command, const ControlChannel& channel);
   Result<Done> evict(const Target& target, const Cancel& cancel);
 
   /// What another member has announced.
-  Result<> learn(const std::string& name, const std::string& store);
+  Result<> record_location(const std::string& name, const std::string& store);
 
   /// Lets go of the mounts that have ended.
   void reap();
 
   std::vector<Progress> preloads();
-  volume::Stores& stores() { return stores_; }
+  volume::Repositories& repositories() { return repositories_; }
 
  private:
-  Result<std::shared_ptr<View>> look_at(const volume::Place& source, const Cancel& cancel);
-  void announce(const std::string& name, const std::optional<Address>& store);
+  Result<std::shared_ptr<View>> open_source_view(const volume::StorageLocation& source, const Cancel& cancel);
+  void replicate_location(const std::string& name, const std::optional<SourceAddress>& store);
 
   const Settings& settings_;
-  Views& views_;
+  ViewFactory& views_;
   NamedSources& sources_;
-  volume::Stores stores_;
-  volume::AddressBook book_;
+  volume::Repositories repositories_;
+  volume::KnownAddresses known_repositories_;
   volume::Volumes volumes_;
 
   Mutex mutex_;  // Guards these two.
   std::map<std::uint64_t, std::unique_ptr<fuse::VolumeSession>> sessions_;
-  std::map<const volume::Tally*, std::string> preloads_;
+  std::map<const volume::JobProgress*, std::string> preloads_;
 
-  Ticker tidier_;
+  PeriodicTask gc_ticker_;
 };
 
 }  // namespace feedline

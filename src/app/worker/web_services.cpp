@@ -5,17 +5,17 @@
 
 namespace feedline {
 
-Result<> WebServices::listen(const Endpoint& endpoint, Fd socket, OnWrite on_write) {
+Result<> HttpServices::listen(const EndpointInfo& endpoint, Fd socket, OnWrite on_write) {
   const http::Certificate certificate =
       settings_.tls_cert.empty() ? nullptr
                                  : FL_TRY(http::load_certificate(settings_.tls_cert, settings_.tls_key));
   Cache& cache = views_.cache();
-  const s3::Credentials credentials{
+  const s3::EndpointCredentials credentials{
       .access_key = endpoint.access_key, .secret_key = endpoint.secret_key, .token = endpoint.token};
   const MutexLock lock(mutex_);
   endpoint_.emplace(cache, credentials, std::move(on_write));
   FL_TRY(set_buckets());
-  http::Service* first = &monitor_.emplace(endpoint.monitor_token, reports_of(home_, cache), *endpoint_);
+  http::Handler* first = &monitor_.emplace(endpoint.monitor_token, monitor_reports(home_, cache), *endpoint_);
   if (views_.cluster() != nullptr) {
     first = &peers_.emplace(*views_.cluster(), *first);
   }
@@ -23,12 +23,12 @@ Result<> WebServices::listen(const Endpoint& endpoint, Fd socket, OnWrite on_wri
   return {};
 }
 
-Result<> WebServices::show_sources() {
+Result<> HttpServices::sync_sources() {
   const MutexLock lock(mutex_);
   return endpoint_ ? set_buckets() : Result<>();
 }
 
-Result<> WebServices::set_buckets() {
+Result<> HttpServices::set_buckets() {
   const std::shared_ptr<const s3::Buckets> before = endpoint_->buckets();
   s3::Buckets buckets;
   for (const NamedSource& named : sources_.current().value_or({})) {

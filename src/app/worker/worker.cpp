@@ -12,7 +12,7 @@ namespace {
 constexpr Duration kProgressInterval = 100ms;
 
 /// A write at the endpoint waits so long for the mounts to show it. Otherwise they do within their TTL.
-constexpr Duration kNoticeLimit = 200ms;
+constexpr Duration kInvalidateTimeout = 200ms;
 
 Progress progress_of(const std::string& source, const Preload& preload) {
   const Preload::Progress now = preload.progress();
@@ -20,7 +20,7 @@ Progress progress_of(const std::string& source, const Preload& preload) {
           .files = now.files,
           .bytes = now.bytes,
           .done_bytes = now.done_bytes,
-          .surveyed = now.surveyed};
+          .surveyed = now.scanned};
 }
 
 std::string summary_of(const Progress& progress, const StartPreload& command, std::size_t members) {
@@ -50,82 +50,81 @@ Worker::Worker(Settings settings, const std::string& state_folder, Cache& cache)
       sources_(state_folder + "/sources"),
       tables_(cache, settings_, state_folder),
       volumes_(settings_, state_folder, views_, sources_),
-      images_(settings_, volumes_.stores()),
-      membership_(cache, sources_,
-                  {.show_change = std::bind_front(&Worker::show_change, this),
-                   .forget = std::bind_front(&Worker::forget, this),
-                   .show_sources = std::bind_front(&Worker::show_sources, this),
-                   .tables = [this] { return tables_.service(); },
-                   .learn_volume = std::bind_front(&VolumeCommands::learn, &volumes_)}),
+      images_(settings_, volumes_.repositories()),
+      cluster_(cache, sources_,
+               {.invalidate_key = std::bind_front(&Worker::invalidate_key, this),
+                .invalidate = std::bind_front(&Worker::invalidate, this),
+                .sync_sources = std::bind_front(&Worker::sync_sources, this),
+                .tables = [this] { return tables_.service(); },
+                .learn_volume = std::bind_front(&VolumeHandler::record_location, &volumes_)}),
       workspaces_(settings_, [this](const Mount& mount) { return views_.open(mount); }),
       sessions_(settings_, views_, workspaces_, sources_),
-      web_(settings_, state_folder, views_, sources_) {}
+      http_(settings_, state_folder, views_, sources_) {}
 
 Result<> Worker::join() {
-  FL_TRY(membership_.join(settings_, state_folder_));
-  views_.set_cluster(membership_.cluster());
-  tables_.set_cluster(membership_.cluster());
+  FL_TRY(cluster_.join(settings_, state_folder_));
+  views_.set_cluster(cluster_.cluster());
+  tables_.set_cluster(cluster_.cluster());
   return {};
 }
 
-void Worker::serve(Channel& channel) {
-  const Cancel hung_up = [&] { return channel.has_ended(); };
+void Worker::serve(ControlChannel& channel) {
+  const Cancel hung_up = [&] { return channel.is_closed(); };
   const auto each = [&](const Target& whole, Result<Done> (Worker::*work)(const Target&, const Cancel&)) {
     return for_each_source(whole, [&](const Target& target) { return (this->*work)(target, hung_up); });
   };
-  const Result<Message> answer = channel.receive(never_cancel).and_then([&](const Message& command) {
+  const Result<Message> response = channel.receive(never_cancel).and_then([&](const Message& command) {
     return std::visit<Result<Message>>(
-        Overloaded{
-            [&](const Mount& mount) {
-              return mount.source.address.is_volume() ? volumes_.inspect(mount, hung_up)
-                                                      : inspect_mount(mount, hung_up);
-            },
-            [&](const Attach& mounted) { return attach(mounted, channel.take_descriptors()); },
-            [&](const Endpoint& endpoint) { return listen(endpoint, channel.take_descriptors()); },
-            [&](const AddSource& add) { return add_source(add, hung_up); },
-            [&](const RemoveSource& remove) { return membership_.remove_source(remove.name, hung_up); },
-            [&](const ListSources&) { return list_sources(); },
-            [&](const StartPreload& start) {
-              return start.target.address.is_volume()
-                         ? volumes_.preload(start, channel)
-                         : for_each_source(start.target, [&](const Target& target) {
-                             return preload(start, target, channel);
-                           });
-            },
-            [&](const LoadTable& load) { return load_table(load.request, channel); },
-            [&](const DropTable& drop) { return tables_.drop(drop.name, hung_up); },
-            [&](const ListTables&) { return tables_.list(); },
-            [&](const SealVolume& seal) { return volumes_.seal(seal, channel); },
-            [&](const VerifyVolume& verify) { return volumes_.verify(verify.request, channel); },
-            [&](const DeleteVolume& deletion) { return volumes_.remove(deletion.request, hung_up); },
-            [&](const ListVolumes& list) { return volumes_.list(list, hung_up); },
-            [&](const PreloadImage& start) { return images_.preload(start.request, channel); },
-            [&](const RemoveImage& removal) { return images_.remove(removal.request, hung_up); },
-            [&](const ListImages& list) { return images_.list(list.request, hung_up); },
-            [&](const Prefetch& order) { return prefetch(order, hung_up); },
-            [&](const Evict& evicting) { return each(evicting.target, &Worker::evict); },
-            [&](const Refresh& refreshing) { return each(refreshing.target, &Worker::refresh); },
-            [&](const TrySource& trial) { return each(trial.target, &Worker::try_source); },
-            [&](const Sync& syncing) { return sync(syncing, hung_up); },
-            [&](const Unsent& changes) { return unsent(changes, hung_up); },
-            [&](const Resume&) {
-              workspaces_.resume();
-              sessions_.resume();
-              return Done();
-            },
-            [&](const GetStatus&) { return status(); },
-            [](const auto&) { return fail(ErrorKind::failed, "the worker takes no such command"); }},
+        Overloaded{[&](const Mount& mount) {
+                     return mount.source.address.is_volume() ? volumes_.inspect(mount, hung_up)
+                                                             : inspect_mount(mount, hung_up);
+                   },
+                   [&](const AttachMount& mounted) { return attach(mounted, channel.take_descriptors()); },
+                   [&](const EndpointInfo& endpoint) { return listen(endpoint, channel.take_descriptors()); },
+                   [&](const AddSource& add) { return add_source(add, hung_up); },
+                   [&](const RemoveSource& remove) { return cluster_.remove_source(remove.name, hung_up); },
+                   [&](const ListSources&) { return list_sources(); },
+                   [&](const StartPreload& start) {
+                     return start.target.address.is_volume()
+                                ? volumes_.preload(start, channel)
+                                : for_each_source(start.target, [&](const Target& target) {
+                                    return preload(start, target, channel);
+                                  });
+                   },
+                   [&](const LoadTable& load) { return load_table(load.request, channel); },
+                   [&](const DropTable& drop) { return tables_.drop(drop.name, hung_up); },
+                   [&](const ListTables&) { return tables_.list(); },
+                   [&](const SealVolume& seal) { return volumes_.seal(seal, channel); },
+                   [&](const VerifyVolume& verify) { return volumes_.verify(verify.request, channel); },
+                   [&](const DeleteVolume& deletion) { return volumes_.remove(deletion.request, hung_up); },
+                   [&](const ListVolumes& list) { return volumes_.list(list, hung_up); },
+                   [&](const PreloadImage& start) { return images_.preload(start.request, channel); },
+                   [&](const RemoveImage& removal) { return images_.remove(removal.request, hung_up); },
+                   [&](const ListImages& list) { return images_.list(list.request, hung_up); },
+                   [&](const StartPrefetch& request) { return prefetch(request, hung_up); },
+                   [&](const Evict& evicting) { return each(evicting.target, &Worker::evict); },
+                   [&](const Refresh& refreshing) { return each(refreshing.target, &Worker::refresh); },
+                   [&](const TrySource& trial) { return each(trial.target, &Worker::try_source); },
+                   [&](const Sync& syncing) { return sync(syncing, hung_up); },
+                   [&](const UnsentCommand& changes) { return unsent(changes, hung_up); },
+                   [&](const ResumeWorkspaces&) {
+                     workspaces_.resume();
+                     sessions_.resume();
+                     return Done();
+                   },
+                   [&](const GetStatus&) { return status(); },
+                   [](const auto&) { return fail(ErrorKind::failed, "the worker takes no such command"); }},
         command);
   });
-  channel.tell(answer ? *answer : Failed{answer.error()});
+  channel.try_send(response ? *response : Failed{response.error()});
 }
 
 Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
-  const Address& address = mount.source.address;
-  const bool writable = mount.writes != Writes::none;
-  Inspection seen;
-  for (const NamedSource& named : FL_TRY(sources_.behind(mount.source))) {
-    FL_TRY(check_apart(named.source.address, mount.folder));
+  const SourceAddress& address = mount.source.address;
+  const bool writable = mount.writes != WriteMode::none;
+  Inspection inspection;
+  for (const NamedSource& named : FL_TRY(sources_.resolve(mount.source))) {
+    FL_TRY(check_no_overlap(named.source.address, mount.folder));
     if (address.is_in_tree() && address.bucket.empty()) {
       continue;  // A source that is unreachable must not keep the others from being mounted.
     }
@@ -133,20 +132,20 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
       return fail(ErrorKind::failed, "the source {} is read-only. Add it again with --read-write --replace",
                   named.name);
     }
-    seen = FL_TRY(views_.inspect(named.source, writable, cancel));
+    inspection = FL_TRY(views_.inspect(named.source, writable, cancel));
   }
-  mount.source.identity = seen.identity;
-  mount.single_object = seen.single_object;
+  mount.source.identity = inspection.identity;
+  mount.single_object = inspection.single_object;
   if (writable) {
     mount.profile = Profile::serving;  // Writing takes answered opens.
   } else if (mount.profile == Profile::automatic) {
-    mount.profile = seen.only_small_files ? Profile::training : Profile::serving;
+    mount.profile = inspection.only_small_files ? Profile::training : Profile::serving;
   }
   drop_unneeded_variables(mount);
   return mount;
 }
 
-Result<Done> Worker::attach(const Attach& command, std::vector<Fd> descriptors) {
+Result<Done> Worker::attach(const AttachMount& command, std::vector<Fd> descriptors) {
   std::shared_ptr<Meter> meter = sampler_.meter_for(command.id);
   if (command.mount.volume) {
     return volumes_.attach(command, std::move(descriptors), std::move(meter));
@@ -154,71 +153,71 @@ Result<Done> Worker::attach(const Attach& command, std::vector<Fd> descriptors) 
   return sessions_.attach(command, std::move(descriptors), std::move(meter)).transform([] { return Done(); });
 }
 
-Result<Done> Worker::listen(const Endpoint& endpoint, std::vector<Fd> descriptors) {
+Result<Done> Worker::listen(const EndpointInfo& endpoint, std::vector<Fd> descriptors) {
   if (descriptors.size() != (settings_.snapshotter.empty() ? 2 : 3)) {
     return fail(ErrorKind::failed, "the listening sockets did not arrive. Raise the limit on open files");
   }
-  const auto tell_mounts = [this](const std::string& origin, const std::string& key) {
-    if (membership_.cluster() != nullptr) {
-      membership_.cluster()->note_change({.origin = origin, .key = key, .with_folders = true});
+  const auto on_write = [this](const std::string& origin, const std::string& key) {
+    if (cluster_.cluster() != nullptr) {
+      cluster_.cluster()->send_invalidation({.origin = origin, .key = key, .with_folders = true});
     }
-    show_change(origin, key, cancel_after(kNoticeLimit));
+    invalidate_key(origin, key, cancel_after(kInvalidateTimeout));
   };
   views_.set_own_access_key(endpoint.access_key);
   tables_.listen(endpoint, std::move(descriptors[1]));
   FL_TRY(settings_.snapshotter.empty() ? Result<>() : images_.listen(std::move(descriptors[2])));
-  FL_TRY(web_.listen(endpoint, std::move(descriptors[0]), tell_mounts));
-  membership_.start();
+  FL_TRY(http_.listen(endpoint, std::move(descriptors[0]), on_write));
+  cluster_.start();
   return {};
 }
 
-void Worker::show_change(const std::string& origin, const std::string& key, const Cancel& cancel) {
-  sessions_.for_each_of(origin, [&](fuse::SourceFiles& files) { files.expire_path(key, cancel); });
+void Worker::invalidate_key(const std::string& origin, const std::string& key, const Cancel& cancel) {
+  sessions_.for_each_of(origin, [&](fuse::SourceFileSystem& files) { files.expire_path(key, cancel); });
 }
 
 Result<Done> Worker::add_source(AddSource command, const Cancel& cancel) {
   NamedSource& named = command.named;
   FL_TRY(sources_.check(command));
   FL_TRY(sessions_.check_apart(named));
-  const Inspection seen = FL_TRY(views_.inspect(named.source, named.writable, cancel));
-  named.source.identity = seen.identity;
-  named.single_object = seen.single_object;
+  const Inspection inspection = FL_TRY(views_.inspect(named.source, named.writable, cancel));
+  named.source.identity = inspection.identity;
+  named.single_object = inspection.single_object;
   // Whoever adds a source again expects to see it as it is now.
-  cache_.refresh(seen.identity.origin, named.source.address.path);
+  cache_.refresh(inspection.identity.origin, named.source.address.path);
   if (named.writable) {
     workspaces_.offer_credentials(named.source);
   }
-  return membership_.add_source(command, cancel);
+  return cluster_.add_source(command, cancel);
 }
 
 Result<SourceList> Worker::list_sources() {
   SourceList list{FL_TRY(sources_.current())};
   for (NamedSource& named : list.sources) {
-    const Address& address = named.source.address;
+    const SourceAddress& address = named.source.address;
     named.source = {.address = {.scheme = address.scheme, .bucket = address.bucket, .path = address.path}};
   }
   return list;
 }
 
-Result<> Worker::show_sources(const Cancel& cancel) {
-  FL_TRY(web_.show_sources());
-  return sessions_.show_sources(cancel);
+Result<> Worker::sync_sources(const Cancel& cancel) {
+  FL_TRY(http_.sync_sources());
+  return sessions_.sync_sources(cancel);
 }
 
-Result<Done> Worker::preload(const StartPreload& command, Target target, const Channel& channel) {
+Result<Done> Worker::preload(const StartPreload& command, Target target, const ControlChannel& channel) {
   const std::string source = target.address.text();
-  const Inspection seen = FL_TRY(views_.inspect(target, [&] { return channel.has_ended(); }));
-  target.identity = target.identity.value_or(seen.identity);
-  const auto view =
-      FL_TRY(views_.open(target, {.single_object = seen.single_object, .not_before = WallClock::now()}));
+  const Inspection inspection = FL_TRY(views_.inspect(target, [&] { return channel.is_closed(); }));
+  target.identity = target.identity.value_or(inspection.identity);
+  const auto view = FL_TRY(
+      views_.open(target, {.single_object = inspection.single_object, .not_before = WallClock::now()}));
   if (command.replicas > 1 && view->peers() == nullptr) {
     return fail(ErrorKind::usage, "--replicas: {}",
-                membership_.cluster() == nullptr
+                cluster_.cluster() == nullptr
                     ? "this daemon is in no cluster. Start it with --cluster or --peers"
                     : "members don't share a folder, or a server on the loopback");
   }
   const std::size_t members = view->peers() != nullptr && !command.here
-                                  ? membership_.cluster()->roster().lineup()->members.size()
+                                  ? cluster_.cluster()->members().snapshot()->members.size()
                                   : 1;
   Preload preload(*view, {.paths = command.paths,
                           .pinned_until = command.pinned_until,
@@ -231,44 +230,45 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
   Result<> outcome;
   {
     std::atomic<bool> hung_up = false;
-    const Ticker reporter(kProgressInterval, [&] { hung_up = !channel.send(progress_of(source, preload)); });
+    const PeriodicTask reporter(kProgressInterval,
+                                [&] { hung_up = !channel.send(progress_of(source, preload)); });
     const Cancel cancel = [&] { return hung_up.load(); };
-    outcome = preload.survey(cancel).and_then([&] { return preload.fetch(cancel); });
+    outcome = preload.scan(cancel).and_then([&] { return preload.fetch(cancel); });
   }
   cache_.flush();
-  channel.tell(progress_of(source, preload));
+  channel.try_send(progress_of(source, preload));
   lock.lock();
   preloads_.erase(running);
-  FL_TRY(outcome.transform_error(about(source)));
+  FL_TRY(outcome.transform_error(with_context(source)));
   return Done{summary_of(progress_of(source, preload), command, members)};
 }
 
-Result<Done> Worker::load_table(table::Request request, const Channel& channel) {
-  table::Access& access = request.access;
+Result<Done> Worker::load_table(table::LoadRequest request, const ControlChannel& channel) {
+  table::TableAccess& access = request.access;
   if (access.address.is_in_tree() && access.address.bucket.empty()) {
     return fail(ErrorKind::usage, "a table is in one source. Name that, or a path in it");
   }
   const Target target =
-      FL_TRY(sources_.behind({.address = access.address, .caller = access.caller})).front().source;
-  FL_TRY(views_.check_foreign(target));
+      FL_TRY(sources_.resolve({.address = access.address, .caller = access.caller})).front().source;
+  FL_TRY(views_.check_not_own_endpoint(target));
   access.address = target.address;
   access.caller = target.caller;
   return tables_.load(request, channel);
 }
 
-Result<Done> Worker::prefetch(const Prefetch& command, const Cancel& cancel) {
+Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel) {
   if (command.target.address.is_volume()) {
     return {};  // Its files arrive by the pack, whatever their order.
   }
   if (command.target.address.is_in_tree() && command.target.address.bucket.empty()) {
     return fail(ErrorKind::usage, "a prefetch is of one source. Name that, or a folder in it");
   }
-  Target target = FL_TRY(sources_.behind(command.target)).front().source;
+  Target target = FL_TRY(sources_.resolve(command.target)).front().source;
   if (!target.identity) {
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
   // Whoever reads keeps the listings as current as they need them.
-  return feedline::prefetch(*FL_TRY(views_.open(target, {})), command.paths, cancel).transform([] {
+  return feedline::prefetch_paths(*FL_TRY(views_.open(target, {})), command.paths, cancel).transform([] {
     return Done();
   });
 }
@@ -277,7 +277,7 @@ Result<Done> Worker::evict(const Target& target, const Cancel& cancel) {
   if (target.address.is_volume()) {
     return volumes_.evict(target, cancel);
   }
-  return membership_.forget(
+  return cluster_.invalidate(
       {.origin = FL_TRY(views_.origin_of(target, cancel)), .path = target.address.path, .bytes = true},
       target.address.text(), cancel);
 }
@@ -286,21 +286,24 @@ Result<Done> Worker::refresh(const Target& target, const Cancel& cancel) {
   if (target.address.is_volume()) {
     return Done{"A version never changes. `feedline volume update` makes the next, for a new mount"};
   }
-  return membership_.forget({.origin = FL_TRY(views_.origin_of(target, cancel)), .path = target.address.path},
-                            target.address.text(), cancel);
+  return cluster_.invalidate(
+      {.origin = FL_TRY(views_.origin_of(target, cancel)), .path = target.address.path},
+      target.address.text(), cancel);
 }
 
-std::uint64_t Worker::forget(const cluster::Forget& order, const Cancel& cancel) {
+std::uint64_t Worker::invalidate(const cluster::ForgetRequest& request, const Cancel& cancel) {
   std::uint64_t bytes = 0;
-  if (order.bytes) {
-    bytes = cache_.evict(order.origin, order.path);
+  if (request.bytes) {
+    bytes = cache_.evict(request.origin, request.path);
   } else {
-    cache_.refresh(order.origin, order.path);
-    views_.release_commits(order.origin);
+    cache_.refresh(request.origin, request.path);
+    views_.release_commits(request.origin);
   }
   cache_.flush();
-  const auto tell = order.bytes ? &fuse::SourceFiles::drop_pages : &fuse::SourceFiles::expire_names;
-  sessions_.for_each_of(order.origin, [&](fuse::SourceFiles& files) { (files.*tell)(order.path, cancel); });
+  const auto notify =
+      request.bytes ? &fuse::SourceFileSystem::drop_pages : &fuse::SourceFileSystem::expire_names;
+  sessions_.for_each_of(request.origin,
+                        [&](fuse::SourceFileSystem& files) { (files.*notify)(request.path, cancel); });
   return bytes;
 }
 
@@ -308,23 +311,23 @@ Result<Done> Worker::sync(Sync command, const Cancel& cancel) {
   if (command.target.address.is_volume()) {
     return {};
   }
-  const std::string origin = FL_TRY(resolve_written(command.target, cancel));
+  const std::string origin = FL_TRY(resolve_origin(command.target, cancel));
   Result<Done> done = workspaces_.sync(command, origin, cancel);
   cache_.flush();
   return done;
 }
 
-Result<Message> Worker::unsent(Unsent command, const Cancel& cancel) {
+Result<Message> Worker::unsent(UnsentCommand command, const Cancel& cancel) {
   if (command.target.address.is_volume()) {
     return fail(ErrorKind::usage, "a volume is never written, so nothing of it is unsent");
   }
-  const std::string origin = FL_TRY(resolve_written(command.target, cancel));
-  if (command.action == Unsent::Action::list) {
+  const std::string origin = FL_TRY(resolve_origin(command.target, cancel));
+  if (command.action == UnsentCommand::Action::list) {
     return workspaces_.list_unsent(command.target, origin);
   }
-  if (command.action == Unsent::Action::retry) {
-    const auto identify = [&](const Target& source) -> Result<Identity> {
-      FL_TRY(views_.check_foreign(source));
+  if (command.action == UnsentCommand::Action::retry) {
+    const auto identify = [&](const Target& source) -> Result<SourceIdentity> {
+      FL_TRY(views_.check_not_own_endpoint(source));
       return FL_TRY(open_source(source.address, source.caller, std::nullopt, cache_.spools(), cancel))
           .identity;
     };
@@ -336,11 +339,11 @@ Result<Message> Worker::unsent(Unsent command, const Cancel& cancel) {
   return workspaces_.discard_unsent(command, origin, cancel);
 }
 
-Result<std::string> Worker::resolve_written(Target& target, const Cancel& cancel) {
+Result<std::string> Worker::resolve_origin(Target& target, const Cancel& cancel) {
   if (target.address.bucket.empty() && target.address.scheme != "file") {
     return "";
   }
-  target = FL_TRY(sources_.behind(target)).front().source;
+  target = FL_TRY(sources_.resolve(target)).front().source;
   return views_.origin_of(target, cancel);
 }
 
@@ -350,23 +353,23 @@ Result<Done> Worker::try_source(const Target& target, const Cancel& cancel) {
                           key.empty() ? "" : ", and read: tried " + printable(key))};
 }
 
-Status Worker::status() {
-  const Store::Totals totals = cache_.store().totals();
-  Status status{.pid = ::getpid(),
-                .cache = {.folder = settings_.cache_dir,
-                          .unpinned_bytes = cache_.room_for_pins(),
-                          .capacity_bytes = totals.capacity,
-                          .used_bytes = totals.used,
-                          .pinned_bytes = totals.pinned,
-                          .hit_bytes = cache_.counters().hit_bytes,
-                          .miss_bytes = cache_.counters().miss_bytes,
-                          .fetched_bytes = cache_.counters().fetched_bytes,
-                          .peer_bytes = cache_.counters().peer_bytes,
-                          .shared_bytes = cache_.counters().shared_bytes},
-                .cluster = membership_.status()};
+DaemonStatus Worker::status() {
+  const DiskCache::Totals totals = cache_.disk_cache().totals();
+  DaemonStatus status{.pid = ::getpid(),
+                      .cache = {.folder = settings_.cache_dir,
+                                .unpinned_bytes = cache_.room_for_pins(),
+                                .capacity_bytes = totals.capacity,
+                                .used_bytes = totals.used,
+                                .pinned_bytes = totals.pinned,
+                                .hit_bytes = cache_.counters().hit_bytes,
+                                .miss_bytes = cache_.counters().miss_bytes,
+                                .fetched_bytes = cache_.counters().fetched_bytes,
+                                .peer_bytes = cache_.counters().peer_bytes,
+                                .shared_bytes = cache_.counters().sent_to_peers_bytes},
+                      .cluster = cluster_.status()};
   status.mounts = sessions_.status();
-  workspaces_.complete(status);
-  sampler_.complete(status);
+  workspaces_.fill_status(status);
+  sampler_.fill_status(status);
   status.preloads = volumes_.preloads();
   const MutexLock lock(mutex_);
   for (const auto& [source, preload] : preloads_) {
@@ -380,7 +383,7 @@ Result<Done> Worker::for_each_source(const Target& target,
                                      const std::function<Result<Done>(const Target&)>& work) {
   Done all;
   std::optional<Error> failure;
-  for (const NamedSource& named : FL_TRY(sources_.behind(target))) {
+  for (const NamedSource& named : FL_TRY(sources_.resolve(target))) {
     const Result<Done> done = work(named.source);
     if (!done) {
       failure = failure.value_or(done.error());

@@ -25,7 +25,7 @@ class Worker {
   Result<> join();
 
   /// Takes one command, and answers it.
-  void serve(Channel& channel);
+  void serve(ControlChannel& channel);
 
   /// Lets go of what has ended.
   void reap() {
@@ -34,29 +34,29 @@ class Worker {
   }
 
  private:
-  using Running = std::pair<std::string, const Preload*>;
+  using RunningPreload = std::pair<std::string, const Preload*>;
 
   Result<Mount> inspect_mount(Mount mount, const Cancel& cancel);
-  Result<Done> attach(const Attach& command, std::vector<Fd> descriptors);
-  Result<Done> listen(const Endpoint& endpoint, std::vector<Fd> descriptors);
+  Result<Done> attach(const AttachMount& command, std::vector<Fd> descriptors);
+  Result<Done> listen(const EndpointInfo& endpoint, std::vector<Fd> descriptors);
   Result<Done> add_source(AddSource command, const Cancel& cancel);
   Result<SourceList> list_sources();
-  Result<> show_sources(const Cancel& cancel);
-  void show_change(const std::string& origin, const std::string& key, const Cancel& cancel);
-  std::uint64_t forget(const cluster::Forget& order, const Cancel& cancel);
-  Result<Done> preload(const StartPreload& command, Target target, const Channel& channel);
-  Result<Done> load_table(table::Request request, const Channel& channel);
-  Result<Done> prefetch(const Prefetch& command, const Cancel& cancel);
+  Result<> sync_sources(const Cancel& cancel);
+  void invalidate_key(const std::string& origin, const std::string& key, const Cancel& cancel);
+  std::uint64_t invalidate(const cluster::ForgetRequest& request, const Cancel& cancel);
+  Result<Done> preload(const StartPreload& command, Target target, const ControlChannel& channel);
+  Result<Done> load_table(table::LoadRequest request, const ControlChannel& channel);
+  Result<Done> prefetch(const StartPrefetch& command, const Cancel& cancel);
   Result<Done> evict(const Target& target, const Cancel& cancel);
   Result<Done> refresh(const Target& target, const Cancel& cancel);
   Result<Done> sync(Sync command, const Cancel& cancel);
-  Result<Message> unsent(Unsent command, const Cancel& cancel);
+  Result<Message> unsent(UnsentCommand command, const Cancel& cancel);
 
   /// Puts the source behind a name of the tree in its place, and returns its origin. That is empty if it
   /// means all.
-  Result<std::string> resolve_written(Target& target, const Cancel& cancel);
+  Result<std::string> resolve_origin(Target& target, const Cancel& cancel);
   Result<Done> try_source(const Target& target, const Cancel& cancel);
-  Status status();
+  DaemonStatus status();
 
   /// Does `work` for each source that the target stands for.
   Result<Done> for_each_source(const Target& target, const std::function<Result<Done>(const Target&)>& work);
@@ -64,19 +64,19 @@ class Worker {
   const Settings settings_;
   Cache& cache_;
   const std::string state_folder_;
-  Sampler sampler_;
-  Views views_;
+  LoadSampler sampler_;
+  ViewFactory views_;
   NamedSources sources_;
-  TableCommands tables_;
-  VolumeCommands volumes_;
-  ImageCommands images_;
-  Membership membership_;
+  TableHandler tables_;
+  VolumeHandler volumes_;
+  ImageHandler images_;
+  ClusterHandler cluster_;
   Workspaces workspaces_;
-  Sessions sessions_;
-  WebServices web_;
+  MountSessions sessions_;
+  HttpServices http_;
 
   Mutex mutex_;
-  std::list<Running> preloads_;  // Guarded by mutex_.
+  std::list<RunningPreload> preloads_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

@@ -25,11 +25,11 @@ constexpr const char* kAdviceOnUnsent =
 constexpr std::size_t kMaxNamedUnsent = 20;
 
 /// A label is an Attach whose ID is that of the mount's inodes.
-Result<Attach> read_label(const std::string& folder) {
-  return expect<Attach>(read_file(folder + "/label", kMaxLabelBytes).and_then(decode_message));
+Result<AttachMount> read_label(const std::string& folder) {
+  return expect<AttachMount>(read_file(folder + "/label", kMaxLabelBytes).and_then(decode_message));
 }
 
-Result<> write_label(const std::string& folder, Attach label) {
+Result<> write_label(const std::string& folder, AttachMount label) {
   drop_unneeded_variables(label.mount);
   FL_TRY(make_private_folder(folder));
   FL_TRY(replace_file(folder + "/label", encode_message(label)));
@@ -47,7 +47,7 @@ void scrub_labels(const std::string& parent) {
        it.increment(error)) {
     const std::string folder = it->path();
     ::unlink((folder + "/label.new").c_str());
-    Result<Attach> label = read_label(folder);
+    Result<AttachMount> label = read_label(folder);
     if (!label) {
       continue;
     }
@@ -69,7 +69,7 @@ void remove_folder(const std::string& folder) {
 }
 
 std::string origin_of(const Mount& mount) {
-  return mount.source.identity.value_or(Identity()).origin;
+  return mount.source.identity.value_or(SourceIdentity()).origin;
 }
 
 bool is_same_folder(const Mount& left, const Mount& right) {
@@ -82,7 +82,7 @@ bool overlaps(std::string_view left, std::string_view right) {
 }
 
 /// An empty origin stands for all sources. A tenant's target stands only for that tenant's mounts.
-bool is_named_by(const Target& target, const std::string& origin, const Mount& mount) {
+bool matches_target(const Target& target, const std::string& origin, const Mount& mount) {
   const std::string tenant = tenant_in(target.caller.environment);
   return origin.empty() ||
          (origin == origin_of(mount) && overlaps(mount.source.address.path, target.address.path) &&
@@ -90,12 +90,12 @@ bool is_named_by(const Target& target, const std::string& origin, const Mount& m
 }
 
 std::string address_of(const Mount& mount, const std::string& path) {
-  Address address = mount.source.address;
+  SourceAddress address = mount.source.address;
   address.path = path;
   return address.text();
 }
 
-void add(UploadStatus& status, const Mount& mount, const writing::Backlog& backlog) {
+void add_to_status(UploadStatus& status, const Mount& mount, const writing::Backlog& backlog) {
   status.files += backlog.files;
   status.bytes += backlog.bytes;
   for (const auto& [path, cause] : backlog.failures) {
@@ -107,47 +107,50 @@ void add(UploadStatus& status, const Mount& mount, const writing::Backlog& backl
 }  // namespace
 
 Result<std::shared_ptr<writing::Workspace>> Workspaces::open(const Mount& mount, std::shared_ptr<View> view,
-                                                             std::shared_ptr<NodeTable> nodes, NodeId root) {
-  const Attach label{.id = static_cast<std::uint64_t>(writing::session_of(*nodes, root)), .mount = mount};
+                                                             std::shared_ptr<InodeTable> nodes,
+                                                             InodeId root) {
+  const AttachMount label{.id = static_cast<std::uint64_t>(writing::mount_id_of(*nodes, root)),
+                          .mount = mount};
   const MutexLock lock(mutex_);
   const std::string folder = choose_folder(label);
   FL_TRY(write_label(folder, label));
-  FL_TRY(hold(folder, {.mount = mount, .mounted = true, .root = root}, std::move(view), std::move(nodes)));
-  for (const auto& [other, held] : held_) {
-    offer_credentials(mount.source, held);
+  FL_TRY(open_in_folder(folder, {.mount = mount, .mounted = true, .root = root}, std::move(view),
+                        std::move(nodes)));
+  for (const auto& [other, opened] : open_) {
+    offer_credentials(mount.source, opened);
   }
-  return held_.at(folder).workspace;
+  return open_.at(folder).workspace;
 }
 
-std::string Workspaces::choose_folder(const Attach& label) {
+std::string Workspaces::choose_folder(const AttachMount& label) {
   std::optional<std::string> left_behind;
-  for (const auto& [folder, other] : unclaimed()) {
+  for (const auto& [folder, other] : unopened_labels()) {
     if (other && other->id == label.id) {
       return folder;
     }
     left_behind = other && is_same_folder(other->mount, label.mount) ? folder : left_behind;
   }
-  for (const auto& [folder, held] : held_) {
-    if (!held.mounted && is_same_folder(held.mount, label.mount)) {
-      held.workspace->close();
-      return held_.extract(auto(folder)).key();
+  for (const auto& [folder, opened] : open_) {
+    if (!opened.mounted && is_same_folder(opened.mount, label.mount)) {
+      opened.workspace->close();
+      return open_.extract(auto(folder)).key();
     }
   }
   return left_behind.value_or(format_text("{}/{:016x}", folder_, random_id()));
 }
 
 void Workspaces::detach(const std::shared_ptr<writing::Workspace>& workspace) {
-  workspace->end_session();
+  workspace->on_unmount();
   const MutexLock lock(mutex_);
-  for (auto& [folder, held] : held_) {
-    held.mounted = held.mounted && held.workspace != workspace;
+  for (auto& [folder, opened] : open_) {
+    opened.mounted = opened.mounted && opened.workspace != workspace;
   }
 }
 
 void Workspaces::resume() {
   const MutexLock lock(mutex_);
   scrub_labels(folder_);
-  for (const auto& [folder, label] : unclaimed()) {
+  for (const auto& [folder, label] : unopened_labels()) {
     std::error_code ignored;
     const bool was_never_used =
         !label && std::distance(std::filesystem::directory_iterator(folder, ignored), {}) <= 1;
@@ -161,39 +164,39 @@ void Workspaces::resume() {
   }
 }
 
-Result<> Workspaces::resume(const std::string& folder, const Attach& label) {
-  std::shared_ptr<NodeTable> nodes =
-      FL_TRY(NodeTable::open(Fd(::memfd_create("feedline-nodes", MFD_CLOEXEC))));
-  FL_TRY(hold(folder, {.mount = label.mount}, FL_TRY(open_view_(label.mount)), std::move(nodes)));
-  held_.at(folder).workspace->end_session();
-  for (const auto& [other, held] : held_) {
-    if (held.mounted) {
-      offer_credentials(held.mount.source, held_.at(folder));
+Result<> Workspaces::resume(const std::string& folder, const AttachMount& label) {
+  std::shared_ptr<InodeTable> nodes =
+      FL_TRY(InodeTable::open(Fd(::memfd_create("feedline-nodes", MFD_CLOEXEC))));
+  FL_TRY(open_in_folder(folder, {.mount = label.mount}, FL_TRY(open_view_(label.mount)), std::move(nodes)));
+  open_.at(folder).workspace->on_unmount();
+  for (const auto& [other, opened] : open_) {
+    if (opened.mounted) {
+      offer_credentials(opened.mount.source, open_.at(folder));
     }
   }
   return {};
 }
 
-Result<> Workspaces::hold(const std::string& folder, Held held, std::shared_ptr<View> view,
-                          std::shared_ptr<NodeTable> nodes) {
-  const writing::Options options{.folder = folder,
-                                 .write_back = held.mount.writes == Writes::back,
-                                 .patience = patience_,
-                                 .root = held.root};
-  held.workspace = FL_TRY(writing::Workspace::open(std::move(view), std::move(nodes), options));
-  held_[folder] = std::move(held);
+Result<> Workspaces::open_in_folder(const std::string& folder, OpenWorkspace opened,
+                                    std::shared_ptr<View> view, std::shared_ptr<InodeTable> nodes) {
+  const writing::WorkspaceOptions options{.folder = folder,
+                                          .write_back = opened.mount.writes == WriteMode::back,
+                                          .wait_timeout = retry_timeout_,
+                                          .root = opened.root};
+  opened.workspace = FL_TRY(writing::Workspace::open(std::move(view), std::move(nodes), options));
+  open_[folder] = std::move(opened);
   unusable_.erase(folder);
   return {};
 }
 
-std::map<std::string, Result<Attach>> Workspaces::unclaimed() const {
-  std::map<std::string, Result<Attach>> found;
+std::map<std::string, Result<AttachMount>> Workspaces::unopened_labels() const {
+  std::map<std::string, Result<AttachMount>> found;
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder_, error); it != std::filesystem::end(it);
        it.increment(error)) {
     if (it->path().extension() == ".done") {
       found.emplace(it->path(), fail(ErrorKind::not_found, "it was being removed"));
-    } else if (!it->path().has_extension() && !held_.contains(it->path())) {
+    } else if (!it->path().has_extension() && !open_.contains(it->path())) {
       found.emplace(it->path(), read_label(it->path()));
     }
   }
@@ -202,11 +205,11 @@ std::map<std::string, Result<Attach>> Workspaces::unclaimed() const {
 
 void Workspaces::reap() {
   const MutexLock lock(mutex_);
-  std::erase_if(held_, [](const auto& entry) {
-    const auto& [folder, held] = entry;
-    const bool is_done = !held.mounted && held.workspace->is_drained();
+  std::erase_if(open_, [](const auto& entry) {
+    const auto& [folder, opened] = entry;
+    const bool is_done = !opened.mounted && opened.workspace->is_drained();
     if (is_done) {
-      held.workspace->close();
+      opened.workspace->close();
       remove_folder(folder);
     }
     return is_done;
@@ -214,30 +217,30 @@ void Workspaces::reap() {
 }
 
 Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, const Cancel& cancel) {
-  using Persistence = writing::Workspace::Persistence;
+  using Persistence = writing::Workspace::SyncMode;
   UploadStatus left;
   std::string lines;
   MutexLock lock(mutex_);
   for (const auto& [folder, error] : origin.empty() ? unusable_ : decltype(unusable_)()) {
     lines += format_text("\n  {}: {}", folder, error.message);
   }
-  for (std::string folder; held_.upper_bound(folder) != held_.end(); lock.lock()) {
-    const auto [next, held] = *held_.upper_bound(folder);
+  for (std::string folder; open_.upper_bound(folder) != open_.end(); lock.lock()) {
+    const auto [next, opened] = *open_.upper_bound(folder);
     lock.unlock();
-    const bool is_meant = is_named_by(command.target, origin, held.mount);
+    const bool is_meant = matches_target(command.target, origin, opened.mount);
     const Result<writing::Backlog> backlog =
-        is_meant ? held.workspace->sync(command.brief ? Persistence::until_an_outage : Persistence::patient,
-                                        cancel)
+        is_meant ? opened.workspace->sync(
+                       command.brief ? Persistence::stop_at_outage : Persistence::wait_out_outages, cancel)
                  : writing::Backlog();
     if (!backlog && backlog.error().kind == ErrorKind::cancelled && !cancel()) {
       continue;  // A new mount has taken it over.
     }
-    add(left, held.mount, FL_TRY(backlog));
+    add_to_status(left, opened.mount, FL_TRY(backlog));
     for (const auto& [path, cause] : backlog->failures) {
-      lines += format_text("\n  {}: {}", printable(address_of(held.mount, path)), cause);
+      lines += format_text("\n  {}: {}", printable(address_of(opened.mount, path)), cause);
     }
     for (const std::string& path : backlog->waiting) {
-      lines += format_text("\n  {}: waits for its turn", printable(address_of(held.mount, path)));
+      lines += format_text("\n  {}: waits for its turn", printable(address_of(opened.mount, path)));
     }
     folder = next;
   }
@@ -257,33 +260,33 @@ Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, co
 
 UnsentList Workspaces::list_unsent(const Target& target, const std::string& origin) {
   UnsentList list;
-  for (const Held& held : named_by(target, origin)) {
-    for (const writing::UnsentChanges::Item& item : held.workspace->unsent().list(target.address.path)) {
+  for (const OpenWorkspace& opened : matching(target, origin)) {
+    for (const writing::UnsentChanges::Item& item : opened.workspace->unsent().list(target.address.path)) {
       list.changes.push_back(
-          {.path = address_of(held.mount, item.path),
+          {.path = address_of(opened.mount, item.path),
            .action = std::string(item.action),
            .bytes = item.bytes,
            .state = std::string(item.state),
            .cause = item.cause,
-           .waits_for = item.waits_for.empty() ? "" : address_of(held.mount, item.waits_for)});
+           .waits_for = item.waits_for.empty() ? "" : address_of(opened.mount, item.waits_for)});
     }
   }
   return list;
 }
 
-Result<Done> Workspaces::retry_unsent(const Unsent& command, const std::string& origin,
+Result<Done> Workspaces::retry_unsent(const UnsentCommand& command, const std::string& origin,
                                       const Identify& identify, const Cancel& cancel) {
   const std::size_t before = list_unsent(command.target, origin).changes.size();
-  for (const Held& held : named_by(command.target, origin)) {
+  for (const OpenWorkspace& opened : matching(command.target, origin)) {
     // The shell may have no credentials, or those of another store. The mount's are then tried alone.
-    Target source{.address = held.mount.source.address, .caller = command.caller};
-    if (const Result<Identity> identity = identify(source)) {
+    Target source{.address = opened.mount.source.address, .caller = command.caller};
+    if (const Result<SourceIdentity> identity = identify(source)) {
       source.identity = *identity;
       const MutexLock lock(mutex_);
-      offer_credentials(source, held);
+      offer_credentials(source, opened);
     }
-    FL_TRY(held.workspace->unsent().retry(command.target.address.path,
-                                          [&] { return held.workspace->is_closed() || cancel(); }));
+    FL_TRY(opened.workspace->unsent().retry(command.target.address.path,
+                                            [&] { return opened.workspace->is_closed() || cancel(); }));
   }
   std::vector<UnsentChange> left = list_unsent(command.target, origin).changes;
   std::erase_if(left,
@@ -299,13 +302,13 @@ Result<Done> Workspaces::retry_unsent(const Unsent& command, const std::string& 
   return fail(ErrorKind::failed, "not sent: {}{}{}", count_of(left.size(), "change"), lines, kAdviceOnUnsent);
 }
 
-Result<Done> Workspaces::discard_unsent(const Unsent& command, const std::string& origin,
+Result<Done> Workspaces::discard_unsent(const UnsentCommand& command, const std::string& origin,
                                         const Cancel& cancel) {
   writing::UnsentChanges::Discarded all;
-  for (const Held& held : named_by(command.target, origin)) {
+  for (const OpenWorkspace& opened : matching(command.target, origin)) {
     const auto discarded =
-        FL_TRY(held.workspace->unsent().discard(command.target.address.path, command.save_to,
-                                                [&] { return held.workspace->is_closed() || cancel(); }));
+        FL_TRY(opened.workspace->unsent().discard(command.target.address.path, command.save_to,
+                                                  [&] { return opened.workspace->is_closed() || cancel(); }));
     all.changes += discarded.changes;
     all.saved_files += discarded.saved_files;
   }
@@ -322,32 +325,32 @@ Result<Done> Workspaces::discard_unsent(const Unsent& command, const std::string
 
 void Workspaces::offer_credentials(const Target& source) {
   const MutexLock lock(mutex_);
-  for (const auto& [folder, held] : held_) {
-    offer_credentials(source, held);
+  for (const auto& [folder, opened] : open_) {
+    offer_credentials(source, opened);
   }
 }
 
-void Workspaces::offer_credentials(const Target& source, const Held& held) {
-  const Target& theirs = held.mount.source;
+void Workspaces::offer_credentials(const Target& source, const OpenWorkspace& opened) {
+  const Target& theirs = opened.mount.source;
   const bool serves = source.identity && source.identity != theirs.identity &&
-                      source.identity->origin == origin_of(held.mount) &&
+                      source.identity->origin == origin_of(opened.mount) &&
                       is_within(theirs.address.path, source.address.path) &&
                       tenant_in(source.caller.environment) == tenant_in(theirs.caller.environment);
-  if (!serves || held.workspace->backlog().files == 0) {
+  if (!serves || opened.workspace->backlog().files == 0) {
     return;
   }
   if (const Result<std::shared_ptr<View>> view =
-          open_view_({.source = source, .writes = held.mount.writes})) {
-    held.workspace->unsent().offer(*view);
+          open_view_({.source = source, .writes = opened.mount.writes})) {
+    opened.workspace->unsent().offer_credentials(*view);
   }
 }
 
-std::vector<Workspaces::Held> Workspaces::named_by(const Target& target, const std::string& origin) {
-  std::vector<Held> found;
+std::vector<Workspaces::OpenWorkspace> Workspaces::matching(const Target& target, const std::string& origin) {
+  std::vector<OpenWorkspace> found;
   const MutexLock lock(mutex_);
-  for (const auto& [folder, held] : held_) {
-    if (is_named_by(target, origin, held.mount)) {
-      found.push_back(held);
+  for (const auto& [folder, opened] : open_) {
+    if (matches_target(target, origin, opened.mount)) {
+      found.push_back(opened);
     }
   }
   return found;
@@ -355,20 +358,21 @@ std::vector<Workspaces::Held> Workspaces::named_by(const Target& target, const s
 
 void Workspaces::add_backlog(const std::shared_ptr<writing::Workspace>& workspace, UploadStatus& status) {
   const MutexLock lock(mutex_);
-  for (const auto& [folder, held] : held_) {
-    if (held.workspace == workspace) {
-      add(status, held.mount, workspace->backlog());
+  for (const auto& [folder, opened] : open_) {
+    if (opened.workspace == workspace) {
+      add_to_status(status, opened.mount, workspace->backlog());
     }
   }
 }
 
-void Workspaces::complete(Status& status) {
+void Workspaces::fill_status(DaemonStatus& status) {
   const MutexLock lock(mutex_);
-  for (const auto& [folder, held] : held_) {
-    const writing::Backlog backlog = held.workspace->backlog();
-    status.workspaces.push_back({.source = held.mount.source.address.text(), .folder = held.mount.folder});
-    add(status.workspaces.back().uploads, held.mount, backlog);
-    add(status.uploads, held.mount, backlog);
+  for (const auto& [folder, opened] : open_) {
+    const writing::Backlog backlog = opened.workspace->backlog();
+    status.workspaces.push_back(
+        {.source = opened.mount.source.address.text(), .folder = opened.mount.folder});
+    add_to_status(status.workspaces.back().uploads, opened.mount, backlog);
+    add_to_status(status.uploads, opened.mount, backlog);
   }
   for (const auto& [folder, error] : unusable_) {
     status.uploads.failed.push_back({.path = folder, .cause = error.message});

@@ -17,15 +17,15 @@ namespace feedline {
 class Workspaces {
  public:
   using OpenView = std::function<Result<std::shared_ptr<View>>(const Mount& mount)>;
-  using Identify = std::function<Result<Identity>(const Target& source)>;
+  using Identify = std::function<Result<SourceIdentity>(const Target& source)>;
 
   Workspaces(const Settings& settings, OpenView open_view)
       : folder_(settings.cache_dir + "/unsent"),
-        patience_(settings.patience),
+        retry_timeout_(settings.patience),
         open_view_(std::move(open_view)) {}
 
   Result<std::shared_ptr<writing::Workspace>> open(const Mount& mount, std::shared_ptr<View> view,
-                                                   std::shared_ptr<NodeTable> nodes, NodeId root);
+                                                   std::shared_ptr<InodeTable> nodes, InodeId root);
 
   /// Its mount has gone.
   void detach(const std::shared_ptr<writing::Workspace>& workspace);
@@ -41,44 +41,44 @@ class Workspaces {
 
   // For these, `origin` is as for `sync`.
   UnsentList list_unsent(const Target& target, const std::string& origin);
-  Result<Done> retry_unsent(const Unsent& command, const std::string& origin, const Identify& identify,
+  Result<Done> retry_unsent(const UnsentCommand& command, const std::string& origin, const Identify& identify,
                             const Cancel& cancel);
-  Result<Done> discard_unsent(const Unsent& command, const std::string& origin, const Cancel& cancel);
+  Result<Done> discard_unsent(const UnsentCommand& command, const std::string& origin, const Cancel& cancel);
 
   /// Lends a source's credentials to the unsent changes that earlier mounts have left in its folder.
   void offer_credentials(const Target& source);
 
   /// Fills in `uploads` and `workspaces`.
-  void complete(Status& status);
+  void fill_status(DaemonStatus& status);
 
   /// Adds what one of them has yet to send. It may be null.
   void add_backlog(const std::shared_ptr<writing::Workspace>& workspace, UploadStatus& status);
 
  private:
-  struct Held {
+  struct OpenWorkspace {
     Mount mount;
     std::shared_ptr<writing::Workspace> workspace;
     bool mounted = false;
-    NodeId root = kRootNode;
+    InodeId root = kRootInode;
   };
 
-  std::vector<Held> named_by(const Target& target, const std::string& origin);
+  std::vector<OpenWorkspace> matching(const Target& target, const std::string& origin);
 
   // These need mutex_.
-  void offer_credentials(const Target& source, const Held& held);
-  [[nodiscard]] std::map<std::string, Result<Attach>> unclaimed() const;
-  std::string choose_folder(const Attach& label);
-  Result<> resume(const std::string& folder, const Attach& label);
-  Result<> hold(const std::string& folder, Held held, std::shared_ptr<View> view,
-                std::shared_ptr<NodeTable> nodes);
+  void offer_credentials(const Target& source, const OpenWorkspace& opened);
+  [[nodiscard]] std::map<std::string, Result<AttachMount>> unopened_labels() const;
+  std::string choose_folder(const AttachMount& label);
+  Result<> resume(const std::string& folder, const AttachMount& label);
+  Result<> open_in_folder(const std::string& folder, OpenWorkspace opened, std::shared_ptr<View> view,
+                          std::shared_ptr<InodeTable> nodes);
 
   const std::string folder_;
-  const Duration patience_;
+  const Duration retry_timeout_;
   const OpenView open_view_;
 
   Mutex mutex_;
-  std::map<std::string, Held> held_;       // Guarded by mutex_. By folder.
-  std::map<std::string, Error> unusable_;  // Guarded by mutex_. By folder.
+  std::map<std::string, OpenWorkspace> open_;  // Guarded by mutex_. By folder.
+  std::map<std::string, Error> unusable_;      // Guarded by mutex_. By folder.
 };
 
 }  // namespace feedline

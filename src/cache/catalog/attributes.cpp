@@ -24,10 +24,10 @@ Result<std::string> read_whole(Source& source, const ObjectInfo& object, const C
 
 }  // namespace
 
-bool is_unusual(Kind kind, std::uint16_t mode) {
-  const std::uint16_t usual = kind == Kind::folder ? kUsualFolderMode : kUsualFileMode;
+bool needs_stored_attributes(EntryKind kind, std::uint16_t mode) {
+  const std::uint16_t usual = kind == EntryKind::folder ? kDefaultFolderMode : kRegularFileMode;
   return (mode & kTimeGiven) != 0 ||
-         (kind != Kind::link && (mode & kModeGiven) != 0 && (mode & kPermissionBits) != usual);
+         (kind != EntryKind::link && (mode & kModeGiven) != 0 && (mode & kPermissionBits) != usual);
 }
 
 std::string format_attributes(const FolderAttributes& attributes) {

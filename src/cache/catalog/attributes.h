@@ -14,22 +14,22 @@ inline constexpr std::string_view kAttributesName = ".feedline-attributes";
 /// Enough for 200,000 files in one folder.
 inline constexpr std::uint64_t kMaxAttributesBytes = 16 * kMiB;
 
-inline constexpr std::uint16_t kUsualFileMode = 0644;
-inline constexpr std::uint16_t kUsualFolderMode = 0755;
+inline constexpr std::uint16_t kRegularFileMode = 0644;
+inline constexpr std::uint16_t kDefaultFolderMode = 0755;
 
-struct Attributes {
+struct EntryAttributes {
   std::string version;  ///< They say nothing of another version. Empty for a folder.
   std::uint16_t mode = 0;
   WallTime modified;
 
-  bool operator==(const Attributes&) const = default;
+  bool operator==(const EntryAttributes&) const = default;
 };
 
 /// By name.
-using FolderAttributes = std::map<std::string, Attributes, std::less<>>;
+using FolderAttributes = std::map<std::string, EntryAttributes, std::less<>>;
 
 /// Whether an entry with this mode needs a line.
-bool is_unusual(Kind kind, std::uint16_t mode);
+bool needs_stored_attributes(EntryKind kind, std::uint16_t mode);
 
 std::string format_attributes(const FolderAttributes& attributes);
 

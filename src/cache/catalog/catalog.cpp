@@ -14,23 +14,23 @@ constexpr Duration kProbeAfter = 300ms;
 constexpr Duration kOutageValidity = 1s;
 
 /// A folder in use is listed again when this share of its time to live is left.
-constexpr int kLeadShare = 5;
+constexpr int kRefreshLeadShare = 5;
 
 /// Below this, listing ahead would be listing all the time.
 constexpr Duration kMinTtlToRefreshAhead = 2s;
 constexpr Duration kRefreshTick = 200ms;
-constexpr std::size_t kMaxFoldersKeptCurrent = 100'000;
+constexpr std::size_t kMaxScheduledRefreshes = 100'000;
 
 /// The name that a clash gave to a file or a link still finds it when the clash is over. So a list of files
 /// stays good, and `rm -r` can remove a folder before the file that had its name.
-std::optional<Entry> find_in(const Listing& listing, const std::string& name) {
-  std::optional<Entry> entry = listing.find(name);
+std::optional<ListingEntry> find_in(const Listing& listing, const std::string& name) {
+  std::optional<ListingEntry> entry = listing.find(name);
   const std::optional<Escape> escape = escape_of(name);
   if (entry || (escape != Escape::file && escape != Escape::link)) {
     return entry;
   }
   entry = listing.find(other_path_of(name, escape == Escape::link));
-  if (!entry || entry->kind != (escape == Escape::link ? Kind::link : Kind::file)) {
+  if (!entry || entry->kind != (escape == Escape::link ? EntryKind::link : EntryKind::file)) {
     return std::nullopt;
   }
   entry->name = name;
@@ -39,46 +39,48 @@ std::optional<Entry> find_in(const Listing& listing, const std::string& name) {
 
 }  // namespace
 
-Catalog::Catalog(Options options, ResilientSource& source, Scheduler& scheduler, ListingCache& cache)
+Catalog::Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache)
     : options_(std::move(options)), source_(source), scheduler_(scheduler), cache_(cache) {
   if (options_.ttl >= kMinTtlToRefreshAhead && options_.ttl < kForever) {
     ticker_.emplace(kRefreshTick, [this] { refresh_due(); });
   }
 }
 
-Result<Listed> Catalog::list(const std::string& prefix, const Cancel& cancel) {
-  return FL_TRY(await(prefix, [](const Refresh&) { return false; }, cancel)).value_or(Listed());
+Result<TimedListing> Catalog::list(const std::string& prefix, const Cancel& cancel) {
+  return FL_TRY(await_listing(prefix, [](const Refresh&) { return false; }, cancel)).value_or(TimedListing());
 }
 
-Result<Catalog::Found> Catalog::look_up(const std::string& prefix, const std::string& name,
-                                        const Cancel& cancel) {
+Result<Catalog::ResolvedName> Catalog::look_up(const std::string& prefix, const std::string& name,
+                                               const Cancel& cancel) {
   if (!is_valid_name(name) || (escape_of(name) && !is_spelled_as_listed(prefix + name) &&
                                !is_spelled_as_listed(prefix + name + '/'))) {
-    return Found{.valid_for = options_.ttl};
+    return ResolvedName{.valid_for = options_.ttl};
   }
   const WallTime asked = WallClock::now();
-  const Result<std::optional<Listed>> listed = await(
+  const Result<std::optional<TimedListing>> listed = await_listing(
       prefix,
       [&](const Refresh& refresh) { return refresh.is_long && WallClock::now() - asked > kProbeAfter; },
       cancel);
   if (listed && *listed) {
-    keep_current(prefix);
-    std::optional<Entry> entry = find_in(*(*listed)->listing, name);
+    schedule_refresh(prefix);
+    std::optional<ListingEntry> entry = find_in(*(*listed)->listing, name);
     // No listing shows an empty `part` folder, but one that this view has emptied or made must last until
     // `rmdir`.
     if (!entry && escape_of(name) == Escape::part && source_.stat(prefix + name + '/', cancel)) {
-      entry = {.name = name, .kind = Kind::folder};
+      entry = {.name = name, .kind = EntryKind::folder};
     }
-    return Found{.entry = std::move(entry), .valid_for = valid_for((*listed)->time), .time = (*listed)->time};
+    return ResolvedName{
+        .entry = std::move(entry), .valid_for = valid_for((*listed)->time), .time = (*listed)->time};
   }
   if (!listed && listed.error().kind != ErrorKind::too_large) {
     return std::unexpected(listed.error());
   }
-  return Found{
-      .entry = FL_TRY(probe(source_, prefix, name, cancel)), .valid_for = valid_for(asked), .time = asked};
+  return ResolvedName{.entry = FL_TRY(probe_entry(source_, prefix, name, cancel)),
+                      .valid_for = valid_for(asked),
+                      .time = asked};
 }
 
-Identity Catalog::listing_identity() const {
+SourceIdentity Catalog::listing_identity() const {
   const std::string commit = options_.commits != nullptr ? options_.commits->commit() : "";
   return {
       .origin = options_.identity.origin,
@@ -93,54 +95,55 @@ Duration Catalog::valid_for(WallTime time) const {
   if (left > 0s) {
     return left;
   }
-  return source_.health().in_outage(options_.outage_after) ? std::min(kOutageValidity, options_.ttl) : 0s;
+  return source_.congestion().in_outage(options_.outage_after) ? std::min(kOutageValidity, options_.ttl) : 0s;
 }
 
-bool Catalog::is_current(const Listed& listed, WallTime asked) const {
+bool Catalog::is_current(const TimedListing& listed, WallTime asked) const {
   return listed.listing && listed.time > options_.not_before && asked - listed.time <= options_.ttl &&
          listed.time <= WallClock::now();
 }
 
-Result<std::optional<Listed>> Catalog::await(const std::string& prefix, const Impatience& impatient,
-                                             const Cancel& cancel) {
+Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& prefix,
+                                                           const GiveUpCondition& gives_up,
+                                                           const Cancel& cancel) {
   if (options_.commits != nullptr) {
     FL_TRY(options_.commits->update(cancel));
   }
   const WallTime asked = WallClock::now();
   for (;;) {
-    Listed last = last_listing(prefix);
+    TimedListing last = last_listing(prefix);
     if (is_current(last, asked)) {
       return last;
     }
-    std::optional<Stopwatch::Lap> waiting;
-    if (options_.waits != nullptr) {
-      waiting.emplace(*options_.waits);
+    std::optional<Stopwatch::Interval> waiting;
+    if (options_.wait_stopwatch != nullptr) {
+      waiting.emplace(*options_.wait_stopwatch);
     }
     const auto can_fall_back = [&] {
-      return last.listing && source_.health().in_outage(options_.outage_after);
+      return last.listing && source_.congestion().in_outage(options_.outage_after);
     };
     const Cancel stop = [&] { return can_fall_back() || cancel(); };
-    const std::shared_ptr<Refresh> refresh = request(prefix, stop);
-    const auto outcome = refresh->outcome.wait([&] { return stop() || impatient(*refresh); });
+    const std::shared_ptr<Refresh> refresh = request_refresh(prefix, stop);
+    const auto outcome = refresh->outcome.wait([&] { return stop() || gives_up(*refresh); });
     if (last.listing && (outcome ? !*outcome && is_outage(outcome->error()) : can_fall_back())) {
       return last;
     }
     if (!outcome && cancel()) {
       return cancelled();
     }
-    if (!outcome && impatient(*refresh)) {
+    if (!outcome && gives_up(*refresh)) {
       return std::nullopt;
     }
     // One that began before the question may be too old, which the next round finds out.
-    Listed listed = outcome ? FL_TRY(*outcome) : Listed();
+    TimedListing listed = outcome ? FL_TRY(*outcome) : TimedListing();
     if (listed.listing && (listed.time >= asked || WallClock::now() < asked)) {
       return listed;
     }
   }
 }
 
-std::shared_ptr<Catalog::Refresh> Catalog::request(const std::string& prefix, const Cancel& cancel,
-                                                   bool with_siblings) {
+std::shared_ptr<Catalog::Refresh> Catalog::request_refresh(const std::string& prefix, const Cancel& cancel,
+                                                           bool with_siblings) {
   std::shared_ptr<Refresh> refresh;
   {
     const MutexLock lock(mutex_);
@@ -151,19 +154,20 @@ std::shared_ptr<Catalog::Refresh> Catalog::request(const std::string& prefix, co
       return refresh;
     }
   }
-  const auto job = [this, prefix, refresh] { run(prefix, refresh); };
+  const auto job = [this, prefix, refresh] { run_refresh(prefix, refresh); };
   if (!scheduler_.try_submit(Priority::reader, 1, job) &&
       (cancel() || !scheduler_.submit(Priority::reader, 1, job, cancel))) {
     const MutexLock lock(mutex_);
     if (!std::exchange(refresh->claimed, true)) {
       refreshes_.erase(prefix);
-      refresh->outcome.keep(fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
+      refresh->outcome.set_value(
+          fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
     }
   }
   return refresh;
 }
 
-void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& refresh) {
+void Catalog::run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh) {
   {
     const MutexLock lock(mutex_);
     if (std::exchange(refresh->claimed, true)) {
@@ -171,11 +175,11 @@ void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& ref
     }
   }
   const WallTime start = WallClock::now();
-  const Identity identity = listing_identity();
-  const Listed found = shares_listings() ? find_elsewhere(identity, prefix, *refresh) : Listed();
-  const Result<Listed> listed =
-      found.listing ? found : ask_source(prefix, *refresh).transform([&](Listing listing) {
-        return Listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+  const SourceIdentity identity = listing_identity();
+  const TimedListing found = shares_listings() ? list_from_peer(identity, prefix, *refresh) : TimedListing();
+  const Result<TimedListing> listed =
+      found.listing ? found : list_from_source(prefix, *refresh).transform([&](Listing listing) {
+        return TimedListing{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
       });
   // If the branch has moved meanwhile, the listing may be of either commit, so its waiters ask again.
   const bool has_moved = identity != listing_identity();
@@ -193,22 +197,23 @@ void Catalog::run(const std::string& prefix, const std::shared_ptr<Refresh>& ref
       oversized_.try_emplace(prefix, start);
     }
   }
-  refresh->outcome.keep(has_moved ? Listed() : listed);
+  refresh->outcome.set_value(has_moved ? TimedListing() : listed);
   if (shares_listings() && listed && !found.listing && !has_moved) {
     options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
   }
 }
 
-Listed Catalog::find_elsewhere(const Identity& identity, const std::string& prefix, Refresh& refresh) {
+TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::string& prefix,
+                                     Refresh& refresh) {
   const WallTime start = WallClock::now();
   if (refresh.with_siblings) {
-    list_siblings_ahead(prefix);
-    if (Listed last = last_listing(prefix); last.time >= start) {
+    prefetch_sibling_listings(prefix);
+    if (TimedListing last = last_listing(prefix); last.time >= start) {
       return last;
     }
   }
   return options_.peers->get_listing(
-      identity, prefix, wanted_since(prefix), ListingPeers::Siblings::skip, [&] {
+      identity, prefix, oldest_acceptable_time(prefix), ListingPeers::Siblings::skip, [&] {
         refresh.is_long = refresh.is_long || WallClock::now() - start > kProbeAfter;
         return scheduler_.stopping()();
       });
@@ -216,8 +221,8 @@ Listed Catalog::find_elsewhere(const Identity& identity, const std::string& pref
 
 /// A peer's listing has to be newer than the last one here, and than any change that is known here. It also
 /// has to last for half of the time to live.
-WallTime Catalog::wanted_since(const std::string& prefix) {
-  const Listed last = last_listing(prefix);
+WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
+  const TimedListing last = last_listing(prefix);
   const WallTime changed = cache_.last_change(options_.identity.origin, prefix);
   const bool was_expired_long_ago = last.listing && last.time == WallTime() && changed == WallTime();
   const WallTime now = WallClock::now();
@@ -226,11 +231,12 @@ WallTime Catalog::wanted_since(const std::string& prefix) {
              : std::max({options_.not_before, last.time, changed, now - (options_.ttl / 2)}) + 1ns;
 }
 
-Listed Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
-                           const Cancel& cancel) {
+TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
+                                 const Cancel& cancel) {
   // One that is under way may have begun too early, but the next has not.
   for (int round = 0; round < 2; ++round) {
-    const auto outcome = request(prefix, cancel, with_siblings && lists_in_bulk())->outcome.wait(cancel);
+    const auto outcome =
+        request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->outcome.wait(cancel);
     if (!outcome || !*outcome) {
       break;
     }
@@ -255,7 +261,7 @@ bool Catalog::is_known_oversized(const std::string& prefix) {
   return false;
 }
 
-Result<Listing> Catalog::ask_source(const std::string& prefix, Refresh& refresh) {
+Result<Listing> Catalog::list_from_source(const std::string& prefix, Refresh& refresh) {
   if (is_known_oversized(prefix)) {
     return fail(ErrorKind::too_large, "the folder has more than the limit of {} entries", kMaxFolderEntries);
   }
@@ -278,7 +284,7 @@ Result<Listing> Catalog::list_only_key(const std::string& prefix) {
   const Result<ObjectInfo> object = source_.stat(path, scheduler_.stopping());
   const std::string rest = path.substr(prefix.size());
   if (object && rest.contains('/')) {
-    builder.add_as_named({.name = rest.substr(0, rest.find('/')), .kind = Kind::folder});
+    builder.add_as_named({.name = rest.substr(0, rest.find('/')), .kind = EntryKind::folder});
   } else if (object && escape_of(rest)) {
     builder.add_as_named(entry_for(rest, *object));
   } else if (object) {
@@ -297,24 +303,24 @@ void Catalog::refresh_now(const std::string& prefix) {
     std::shared_ptr<Refresh>& slot = refreshes_[prefix];
     refresh = slot = slot ? slot : std::make_shared<Refresh>();
   }
-  run(prefix, refresh);
+  run_refresh(prefix, refresh);
 }
 
-Listed Catalog::list_ahead(const std::string& prefix) {
-  if (Listed last = last_listing(prefix); is_current(last)) {
+TimedListing Catalog::prefetch_listing(const std::string& prefix) {
+  if (TimedListing last = last_listing(prefix); is_current(last)) {
     return last;
   }
   refresh_now(prefix);
   return last_listing(prefix);
 }
 
-void Catalog::list_siblings_ahead(const std::string& first) {
-  const Identity identity = listing_identity();
+void Catalog::prefetch_sibling_listings(const std::string& first) {
+  const SourceIdentity identity = listing_identity();
   // The owner then has the siblings too, and each costs no more than a question.
-  const Listed found =
-      shares_listings() ? options_.peers->get_listing(identity, first, wanted_since(first),
+  const TimedListing found =
+      shares_listings() ? options_.peers->get_listing(identity, first, oldest_acceptable_time(first),
                                                       ListingPeers::Siblings::list_too, scheduler_.stopping())
-                        : Listed();
+                        : TimedListing();
   if (found.listing) {
     cache_.put(identity, first, found);
     return;
@@ -322,7 +328,7 @@ void Catalog::list_siblings_ahead(const std::string& first) {
   const WallTime start = WallClock::now();
   // After a failure each folder is listed by itself, which reports the cause.
   for (auto& [prefix, listing] : list_siblings(source_, first, scheduler_.stopping()).value_or({})) {
-    const Listed listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+    const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
     cache_.put(identity, prefix, listed);
     if (shares_listings()) {
       options_.peers->put_listing(identity, prefix, listed, scheduler_.stopping());
@@ -334,7 +340,7 @@ void Catalog::relist(const std::string& prefix) {
   if (const MutexLock lock(mutex_); refreshes_.contains(prefix)) {
     return;
   }
-  std::ignore = scheduler_.try_submit(Priority::read_ahead, 1, [this, prefix] { refresh_now(prefix); });
+  std::ignore = scheduler_.try_submit(Priority::readahead, 1, [this, prefix] { refresh_now(prefix); });
 }
 
 void Catalog::assume_empty(const std::string& prefix) {
@@ -343,25 +349,26 @@ void Catalog::assume_empty(const std::string& prefix) {
       {.listing = std::make_shared<const Listing>(), .time = last_listing(parent_prefix(prefix)).time});
 }
 
-void Catalog::keep_current(std::string_view prefix) {
+void Catalog::schedule_refresh(std::string_view prefix) {
   if (!ticker_) {
     return;
   }
-  if (const MutexLock lock(mutex_); due_.size() >= kMaxFoldersKeptCurrent || due_.contains(prefix)) {
+  if (const MutexLock lock(mutex_);
+      refresh_times_.size() >= kMaxScheduledRefreshes || refresh_times_.contains(prefix)) {
     return;
   }
   const WallTime listed = last_listing(prefix).time;
   const MutexLock lock(mutex_);
-  const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kLeadShare, options_.ttl / 2);
-  due_.emplace(prefix, listed + options_.ttl - lead);
+  const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kRefreshLeadShare, options_.ttl / 2);
+  refresh_times_.emplace(prefix, listed + options_.ttl - lead);
 }
 
 void Catalog::refresh_due() {
   const WallTime now = WallClock::now();
   const MutexLock lock(mutex_);
-  std::erase_if(due_, [&](const auto& folder) {
+  std::erase_if(refresh_times_, [&](const auto& folder) {
     const auto& [prefix, due] = folder;
-    return due <= now && scheduler_.try_submit(Priority::read_ahead, 1, [this, prefix] {
+    return due <= now && scheduler_.try_submit(Priority::readahead, 1, [this, prefix] {
       // Another mount of the source may just have done it.
       if (valid_for(last_listing(prefix).time) <= options_.ttl / 2) {
         refresh_now(prefix);

@@ -38,49 +38,53 @@ class CommitSelector {
 class Catalog {
  public:
   struct Options {
-    Identity identity;
+    SourceIdentity identity;
     Duration ttl = kForever;
     WallTime not_before;   ///< Older listings don't count, whatever the time to live.
     std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
-    Duration outage_after = Health::kOutageAfter;  ///< So long a silence, and the last listing serves.
-    ListingPeers* peers = nullptr;                 ///< The members with which it shares listings, if any.
-    Stopwatch* waits = nullptr;         ///< If not null, it runs while a caller waits for a listing.
-    CommitSelector* commits = nullptr;  ///< If not null, listings are filed and shared by commit.
+    Duration outage_after =
+        CongestionControl::kOutageAfter;  ///< So long a silence, and the last listing serves.
+    ListingPeers* peers = nullptr;        ///< The members with which it shares listings, if any.
+    Stopwatch* wait_stopwatch = nullptr;  ///< If not null, it runs while a caller waits for a listing.
+    CommitSelector* commits = nullptr;    ///< If not null, listings are filed and shared by commit.
   };
 
-  struct Found {
-    std::optional<Entry> entry;
+  struct ResolvedName {
+    std::optional<ListingEntry> entry;
     Duration valid_for;
     WallTime time;  ///< Since when the source has shown this.
   };
 
-  Catalog(Options options, ResilientSource& source, Scheduler& scheduler, ListingCache& cache);
+  Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache);
 
   /// A folder is named by its prefix. One that doesn't exist is empty.
-  Result<Listed> list(const std::string& prefix, const Cancel& cancel);
-  Result<Found> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel);
+  Result<TimedListing> list(const std::string& prefix, const Cancel& cancel);
+  Result<ResolvedName> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel);
 
   /// The last listing, of any age, or none.
-  Listed last_listing(std::string_view prefix) { return cache_.find(listing_identity(), prefix, this); }
+  TimedListing last_listing(std::string_view prefix) { return cache_.find(listing_identity(), prefix, this); }
 
   /// This view's workspace has changed the folder in the source, so the machine's other views list it again.
-  void note_write(std::string_view prefix) { cache_.note_write(options_.identity.origin, prefix, this); }
+  void record_write(std::string_view prefix) { cache_.record_write(options_.identity.origin, prefix, this); }
 
   /// How much longer what was listed at `time` may be shown.
   [[nodiscard]] Duration valid_for(WallTime time) const;
-  [[nodiscard]] bool is_current(const Listed& listed) const { return is_current(listed, WallClock::now()); }
+  [[nodiscard]] bool is_current(const TimedListing& listed) const {
+    return is_current(listed, WallClock::now());
+  }
 
   /// Lists a folder that nobody waits for yet, on this thread, unless that is done or under way.
-  Listed list_ahead(const std::string& prefix);
+  TimedListing prefetch_listing(const std::string& prefix);
 
   /// The same for `first` and the siblings that follow it, as far as one request goes.
-  void list_siblings_ahead(const std::string& first);
+  void prefetch_sibling_listings(const std::string& first);
   [[nodiscard]] bool lists_in_bulk() const { return source_.lists_in_bulk(); }
 
   [[nodiscard]] bool shares_listings() const { return options_.peers != nullptr; }
 
   /// For another member: a listing that was begun at `since` or later, or none if that fails.
-  Listed list_since(const std::string& prefix, WallTime since, bool with_siblings, const Cancel& cancel);
+  TimedListing list_since(const std::string& prefix, WallTime since, bool with_siblings,
+                          const Cancel& cancel);
 
   /// Lists a folder again in the background, however new its listing is.
   void relist(const std::string& prefix);
@@ -89,7 +93,7 @@ class Catalog {
   void assume_empty(const std::string& prefix);
 
   /// The folder is in use, so it is listed again shortly before its listing expires.
-  void keep_current(std::string_view prefix);
+  void schedule_refresh(std::string_view prefix);
 
  private:
   struct Refresh {
@@ -97,41 +101,41 @@ class Catalog {
     bool urgent = false;   // Guarded by mutex_. A job with a reader's priority is on its way.
     std::atomic<bool> is_long = false;
     std::atomic<bool> with_siblings = false;
-    Promise<Result<Listed>> outcome;
+    Promise<Result<TimedListing>> outcome;
   };
-  using Impatience = std::function<bool(const Refresh&)>;
+  using GiveUpCondition = std::function<bool(const Refresh&)>;
 
-  [[nodiscard]] bool is_current(const Listed& listed, WallTime asked) const;
+  [[nodiscard]] bool is_current(const TimedListing& listed, WallTime asked) const;
 
   /// The identity under which listings are filed now.
-  [[nodiscard]] Identity listing_identity() const;
+  [[nodiscard]] SourceIdentity listing_identity() const;
 
   /// Nothing if `impatient` said so first.
-  Result<std::optional<Listed>> await(const std::string& prefix, const Impatience& impatient,
-                                      const Cancel& cancel);
-  std::shared_ptr<Refresh> request(const std::string& prefix, const Cancel& cancel,
-                                   bool with_siblings = false);
-  void run(const std::string& prefix, const std::shared_ptr<Refresh>& refresh);
-  Listed find_elsewhere(const Identity& identity, const std::string& prefix, Refresh& refresh);
-  [[nodiscard]] WallTime wanted_since(const std::string& prefix);
+  Result<std::optional<TimedListing>> await_listing(const std::string& prefix,
+                                                    const GiveUpCondition& gives_up, const Cancel& cancel);
+  std::shared_ptr<Refresh> request_refresh(const std::string& prefix, const Cancel& cancel,
+                                           bool with_siblings = false);
+  void run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh);
+  TimedListing list_from_peer(const SourceIdentity& identity, const std::string& prefix, Refresh& refresh);
+  [[nodiscard]] WallTime oldest_acceptable_time(const std::string& prefix);
   bool is_known_oversized(const std::string& prefix);
   Result<Listing> list_only_key(const std::string& prefix);
-  Result<Listing> ask_source(const std::string& prefix, Refresh& refresh);
+  Result<Listing> list_from_source(const std::string& prefix, Refresh& refresh);
   void refresh_now(const std::string& prefix);
   void refresh_due();
 
   const Options options_;
-  ResilientSource& source_;
+  RetryingSource& source_;
   Scheduler& scheduler_;
   ListingCache& cache_;
 
   Mutex mutex_;  // Guards all of the below but ticker_.
   std::map<std::string, std::shared_ptr<Refresh>> refreshes_;
-  std::map<std::string, WallTime, std::less<>> due_;
+  std::map<std::string, WallTime, std::less<>> refresh_times_;
   std::map<std::string, WallTime> oversized_;  // When each folder was found too large to list.
   Duration longest_listing_ = 0s;
 
-  std::optional<Ticker> ticker_;
+  std::optional<PeriodicTask> ticker_;
 };
 
 }  // namespace feedline

@@ -22,13 +22,13 @@ constexpr unsigned kPagesBeforeSplit = 2;
 /// A store that sends pages for ever, with nothing on them, is given up after this many.
 constexpr unsigned kMaxPages = 100'000;
 
-struct Span {
+struct NameRange {
   std::string first;
   std::string last;
 };
 
 /// The first and last name on a page, as keys with no slash at the end. Nothing unless the page is in order.
-std::optional<Span> span_of(const ListPage& page) {
+std::optional<NameRange> name_range_of(const ListPage& page) {
   if (!std::ranges::is_sorted(page.objects, {}, &ObjectInfo::key) || !std::ranges::is_sorted(page.folders)) {
     return std::nullopt;
   }
@@ -41,7 +41,8 @@ std::optional<Span> span_of(const ListPage& page) {
       ends.push_back(folder.substr(0, folder.size() - 1));
     }
   }
-  return ends.empty() ? std::nullopt : std::optional(Span{std::ranges::min(ends), std::ranges::max(ends)});
+  return ends.empty() ? std::nullopt
+                      : std::optional(NameRange{std::ranges::min(ends), std::ranges::max(ends)});
 }
 
 /// The characters that may take this one's place in later names. Hexadecimal is the likeliest alphabet.
@@ -58,7 +59,7 @@ std::string_view successors(char character, bool among_letters) {
 
 /// Guesses where later names lie, in order. If a page runs from img_00000 to img_00999, then img_01, img_02
 /// and so on are likely ten pages apart, and img_1, img_2 and so on a hundred.
-std::vector<std::string> split_points(const Span& span, std::size_t start, const std::string& upper,
+std::vector<std::string> split_points(const NameRange& span, std::size_t start, const std::string& upper,
                                       std::size_t count) {
   const std::size_t shared = std::ranges::mismatch(span.first, span.last).in2 - span.last.begin();
   const std::string varying = span.last.substr(shared, 4) + span.first.substr(shared, 4);
@@ -78,17 +79,17 @@ std::vector<std::string> split_points(const Span& span, std::size_t start, const
 
 class FolderLister {
  public:
-  FolderLister(Source& source, const std::string& prefix, const std::function<void()>& on_long,
+  FolderLister(Source& source, const std::string& prefix, const std::function<void()>& on_multiple_pages,
                const Cancel& cancel)
       : source_(source),
         prefix_(prefix),
-        on_long_(on_long),
+        on_multiple_pages_(on_multiple_pages),
         cancel_([this, &cancel] { return failed_ || cancel(); }) {}
 
   Result<Listing> run() {
     run_range("", "");
     threads_.join();
-    FL_TRY(outcome_);
+    FL_TRY(result_);
     // The hidden object of a `part` folder is not among the names that it lists.
     const bool may_have_attributes = attributes_ || !part_folders_of(prefix_).empty();
     const Listing::Builder::Amend amend = may_have_attributes ? FL_TRY(stored_attributes()) : nullptr;
@@ -108,24 +109,24 @@ class FolderLister {
     if (!stored || stored->version.empty()) {
       return nullptr;
     }
-    return [lines = stored->attributes](Entry& entry) {
+    return [lines = stored->attributes](ListingEntry& entry) {
       const auto line = lines.find(entry.name);
       if (line != lines.end() && line->second.version == entry.version) {
         entry.mode = line->second.mode;
         entry.modified = (entry.mode & kTimeGiven) != 0 ? line->second.modified : entry.modified;
       }
-      if (entry.kind == Kind::file && (entry.mode & kModeGiven) == 0) {
-        entry.mode |= kModeGiven | kUsualFileMode;
+      if (entry.kind == EntryKind::file && (entry.mode & kModeGiven) == 0) {
+        entry.mode |= kModeGiven | kRegularFileMode;
       }
     };
   }
 
   void run_range(const std::string& after, const std::string& upper) {
-    Result<> outcome = list_range(after, upper);
+    Result<> result = list_range(after, upper);
     const MutexLock lock(mutex_);
     --ranges_;
-    if (!outcome && !failed_.exchange(true)) {
-      outcome_ = std::move(outcome);
+    if (!result && !failed_.exchange(true)) {
+      result_ = std::move(result);
     }
   }
 
@@ -136,13 +137,13 @@ class FolderLister {
     std::string reached = after;
     for (unsigned pages = 1; pages <= kMaxPages; ++pages) {
       ListPage page = FL_TRY(source_.list(request, cancel_));
-      FL_TRY(take(page));
-      const std::optional<Span> span = span_of(page);
+      FL_TRY(add_page(page));
+      const std::optional<NameRange> span = name_range_of(page);
       in_order = in_order && span && span->last >= reached;
       if (page.next_token.empty() || (span && !upper.empty() && span->last > upper)) {
         return {};
       }
-      on_long_();
+      on_multiple_pages_();
       if (in_order) {
         reached = span->last;
         upper = pages >= kPagesBeforeSplit ? split(*span, upper) : upper;
@@ -153,7 +154,7 @@ class FolderLister {
   }
 
   /// Hands the later part of a range to other threads, and returns the end of what is left.
-  std::string split(const Span& span, std::string upper) {
+  std::string split(const NameRange& span, std::string upper) {
     const MutexLock lock(mutex_);
     std::vector<std::string> points = split_points(span, prefix_.size(), upper, kMaxRanges - ranges_);
     while (!points.empty() &&
@@ -165,7 +166,7 @@ class FolderLister {
     return upper;
   }
 
-  Result<> take(const ListPage& page) {
+  Result<> add_page(const ListPage& page) {
     const MutexLock lock(mutex_);
     for (const ObjectInfo& object : page.objects) {
       if (object.key.starts_with(prefix_)) {
@@ -192,20 +193,20 @@ class FolderLister {
 
   Source& source_;
   const std::string& prefix_;
-  const std::function<void()>& on_long_;
+  const std::function<void()>& on_multiple_pages_;
   const Cancel cancel_;
   std::atomic<bool> failed_ = false;
 
   Mutex mutex_;  // Guards all of the below but threads_.
   Listing::Builder builder_;
   std::optional<ObjectInfo> attributes_;
-  Result<> outcome_;
+  Result<> result_;
   std::size_t ranges_ = 1;
   ThreadGroup threads_;
 };
 
-Result<std::optional<ObjectInfo>> stat_if_there(Source& source, const std::string& key,
-                                                const Cancel& cancel) {
+Result<std::optional<ObjectInfo>> stat_if_exists(Source& source, const std::string& key,
+                                                 const Cancel& cancel) {
   Result<ObjectInfo> object = source.stat(key, cancel);
   if (!object && object.error().kind == ErrorKind::not_found) {
     return std::nullopt;
@@ -215,9 +216,9 @@ Result<std::optional<ObjectInfo>> stat_if_there(Source& source, const std::strin
 
 }  // namespace
 
-Result<Listing> list_folder(Source& source, const std::string& prefix, const std::function<void()>& on_long,
-                            const Cancel& cancel) {
-  return FolderLister(source, prefix, on_long, cancel).run();
+Result<Listing> list_folder(Source& source, const std::string& prefix,
+                            const std::function<void()>& on_multiple_pages, const Cancel& cancel) {
+  return FolderLister(source, prefix, on_multiple_pages, cancel).run();
 }
 
 Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::string& first,
@@ -259,21 +260,21 @@ Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::
   return listings;
 }
 
-Result<std::optional<Entry>> probe(Source& source, const std::string& prefix, const std::string& name,
-                                   const Cancel& cancel) {
+Result<std::optional<ListingEntry>> probe_entry(Source& source, const std::string& prefix,
+                                                const std::string& name, const Cancel& cancel) {
   const std::optional<Escape> escape = escape_of(name);
   if (escape != Escape::file && escape != Escape::link) {
     const ListPage beneath = FL_TRY(source.list({.prefix = prefix + name + '/', .limit = 1}, cancel));
     if (!beneath.objects.empty() || !beneath.folders.empty() || !beneath.next_token.empty()) {
-      return Entry{.name = name, .kind = Kind::folder};
+      return ListingEntry{.name = name, .kind = EntryKind::folder};
     }
   }
-  for (const Kind kind : {Kind::file, Kind::link}) {
-    if (escape == Escape::part || escape == (kind == Kind::link ? Escape::file : Escape::link)) {
+  for (const EntryKind kind : {EntryKind::file, EntryKind::link}) {
+    if (escape == Escape::part || escape == (kind == EntryKind::link ? Escape::file : Escape::link)) {
       continue;
     }
-    const std::string stored_name = name + std::string(kind == Kind::link ? kLinkSuffix : "");
-    const std::optional<ObjectInfo> object = FL_TRY(stat_if_there(source, prefix + stored_name, cancel));
+    const std::string stored_name = name + std::string(kind == EntryKind::link ? kLinkSuffix : "");
+    const std::optional<ObjectInfo> object = FL_TRY(stat_if_exists(source, prefix + stored_name, cancel));
     if (object && entry_for(stored_name, *object).name == name) {
       return entry_for(stored_name, *object);
     }

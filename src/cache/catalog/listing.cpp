@@ -14,12 +14,12 @@ namespace {
 constexpr unsigned kModeBits = kPermissionBits | kModeGiven | kTimeGiven;
 
 /// The kind with the lowest rank keeps a name that several have.
-int rank_in_clash(Kind kind) {
-  return kind == Kind::folder ? 0 : 1 + std::to_underlying(kind);
+int rank_in_clash(EntryKind kind) {
+  return kind == EntryKind::folder ? 0 : 1 + std::to_underlying(kind);
 }
 
-Escape escape_for_clash(Kind kind) {
-  return kind == Kind::link ? Escape::link : Escape::file;
+Escape escape_for_clash(EntryKind kind) {
+  return kind == EntryKind::link ? Escape::link : Escape::file;
 }
 
 }  // namespace
@@ -29,18 +29,19 @@ std::uint64_t Listing::position_of(std::string_view name) {
   return (hash64(name) >> 2U) + kReservedPositions + 1;
 }
 
-Object object_for(const std::string& origin, std::string_view prefix, const Entry& entry) {
-  return {.origin = origin,
-          .key = std::string(prefix).append(entry.name).append(entry.kind == Kind::link ? kLinkSuffix : ""),
-          .version = entry.version,
-          .size = entry.size};
+Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry) {
+  return {
+      .origin = origin,
+      .key = std::string(prefix).append(entry.name).append(entry.kind == EntryKind::link ? kLinkSuffix : ""),
+      .version = entry.version,
+      .size = entry.size};
 }
 
-Entry entry_for(std::string_view name, const ObjectInfo& object) {
+ListingEntry entry_for(std::string_view name, const ObjectInfo& object) {
   const bool link = name.size() > kLinkSuffix.size() && name.ends_with(kLinkSuffix) && object.size > 0 &&
                     object.size < PATH_MAX;
   return {.name = std::string(name.substr(0, name.size() - (link ? kLinkSuffix.size() : 0))),
-          .kind = link ? Kind::link : Kind::file,
+          .kind = link ? EntryKind::link : EntryKind::file,
           .version = object.version,
           .size = object.size,
           .modified = object.modified,
@@ -49,10 +50,10 @@ Entry entry_for(std::string_view name, const ObjectInfo& object) {
 
 bool is_valid_name(std::string_view name) {
   return !name.empty() && name.size() <= NAME_MAX && name != "." && name != ".." && !name.contains('/') &&
-         !name.contains('\0') && !name.starts_with(kOwnPrefix);
+         !name.contains('\0') && !name.starts_with(kInternalPrefix);
 }
 
-Entry Listing::at(std::size_t index) const {
+ListingEntry Listing::at(std::size_t index) const {
   const Row& row = rows_[index];
   return {.name = std::string(name_of(row)),
           .kind = kind_at(index),
@@ -66,7 +67,7 @@ std::size_t Listing::index_after(std::uint64_t position) const {
   return std::ranges::upper_bound(rows_, position, {}, &Row::position) - rows_.begin();
 }
 
-std::optional<Entry> Listing::find(std::string_view name) const {
+std::optional<ListingEntry> Listing::find(std::string_view name) const {
   const std::uint64_t position = position_of(name);
   for (std::size_t index = index_after(position - 1); index < size() && position_at(index) == position;
        ++index) {
@@ -100,10 +101,10 @@ std::optional<Listing> Listing::decode(std::string_view row_bytes, std::string t
   listing.text_ = std::move(text);
   for (const Row& row : listing.rows_) {
     if (std::uint64_t{row.text_offset} + row.name_bytes + row.version_bytes > listing.text_.size() ||
-        row.kind > std::to_underlying(Kind::link) || !is_valid_name(listing.name_of(row))) {
+        row.kind > std::to_underlying(EntryKind::link) || !is_valid_name(listing.name_of(row))) {
       return std::nullopt;
     }
-    listing.folders_ += row.kind == std::to_underlying(Kind::folder) ? 1 : 0;
+    listing.folders_ += row.kind == std::to_underlying(EntryKind::folder) ? 1 : 0;
   }
   if (!row_bytes.empty() || !std::ranges::is_sorted(listing.rows_, {}, &Row::position)) {
     return std::nullopt;
@@ -120,22 +121,25 @@ void Listing::Builder::add_object(std::string_view name, const ObjectInfo& objec
 }
 
 void Listing::Builder::add_folder(std::string_view name, const ObjectInfo& details) {
-  add({.name = std::string(name), .kind = Kind::folder, .modified = details.modified, .mode = details.mode});
+  add({.name = std::string(name),
+       .kind = EntryKind::folder,
+       .modified = details.modified,
+       .mode = details.mode});
 }
 
-void Listing::Builder::add(Entry entry) {
+void Listing::Builder::add(ListingEntry entry) {
   // A name with a slash would lie in another folder, whose own listing has it.
   if (entry.name.contains('/')) {
     return;
   }
   if (needs_escape(entry.name)) {
-    unusual_.push_back(std::move(entry));
+    entries_to_escape_.push_back(std::move(entry));
   } else {
     add_as_named(entry);
   }
 }
 
-void Listing::Builder::add_as_named(const Entry& entry) {
+void Listing::Builder::add_as_named(const ListingEntry& entry) {
   listing_.rows_.push_back({.position = position_of(entry.name),
                             .size = entry.size,
                             .modified = entry.modified.time_since_epoch().count(),
@@ -147,10 +151,10 @@ void Listing::Builder::add_as_named(const Entry& entry) {
   listing_.text_.append(entry.name).append(entry.version);
 }
 
-std::vector<Entry> Listing::Builder::sort_rows() {
+std::vector<ListingEntry> Listing::Builder::sort_rows() {
   std::vector<Row>& rows = listing_.rows_;
   const auto rank = [&](const Row& row) {
-    return std::pair(listing_.name_of(row), rank_in_clash(static_cast<Kind>(row.kind)));
+    return std::pair(listing_.name_of(row), rank_in_clash(static_cast<EntryKind>(row.kind)));
   };
   std::ranges::sort(rows, [&](const Row& left, const Row& right) {
     return left.position != right.position ? left.position < right.position : rank(left) < rank(right);
@@ -158,7 +162,7 @@ std::vector<Entry> Listing::Builder::sort_rows() {
   const auto have_one_name = [&](const Row& left, const Row& right) {
     return left.position == right.position && listing_.name_of(left) == listing_.name_of(right);
   };
-  std::vector<Entry> losers;
+  std::vector<ListingEntry> losers;
   for (std::size_t index = 1; index < rows.size(); ++index) {
     if (rows[index - 1].kind != rows[index].kind && have_one_name(rows[index - 1], rows[index])) {
       losers.push_back(listing_.at(index));
@@ -168,32 +172,33 @@ std::vector<Entry> Listing::Builder::sort_rows() {
   return losers;
 }
 
-void Listing::Builder::add_unusual(std::string_view prefix) {
+void Listing::Builder::add_escaped_entries(std::string_view prefix) {
   // In a `part` folder, each name is the rest of one, and only those that are cut at this place belong here.
   const std::string_view part_folders = part_folders_of(prefix);
   if (!part_folders.empty()) {
     for (std::size_t index = 0; index < listing_.size(); ++index) {
-      unusual_.push_back(listing_.at(index));
+      entries_to_escape_.push_back(listing_.at(index));
     }
-    for (Entry& entry : unusual_) {
+    for (ListingEntry& entry : entries_to_escape_) {
       entry.name.insert(0, key_of_path(part_folders));
     }
     listing_ = {};
     has_marker_ = false;
   }
-  std::erase_if(unusual_, [](const Entry& entry) { return is_own_name(entry.name); });
-  std::ranges::sort(unusual_, {}, [](const Entry& entry) {
+  std::erase_if(entries_to_escape_, [](const ListingEntry& entry) { return is_internal_name(entry.name); });
+  std::ranges::sort(entries_to_escape_, {}, [](const ListingEntry& entry) {
     return std::pair(std::string_view(entry.name), rank_in_clash(entry.kind));
   });
 
-  std::vector<Entry> escaped = sort_rows();
-  for (Entry& entry : escaped) {
+  std::vector<ListingEntry> escaped = sort_rows();
+  for (ListingEntry& entry : escaped) {
     entry.name = escape_name(entry.name, escape_for_clash(entry.kind));
   }
-  const Entry* winner = nullptr;
-  for (const Entry& entry : unusual_) {
+  const ListingEntry* winner = nullptr;
+  for (const ListingEntry& entry : entries_to_escape_) {
     winner = winner != nullptr && winner->name == entry.name ? winner : &entry;
-    const bool has_clash = entry.kind != winner->kind || (entry.name.empty() && entry.kind == Kind::file);
+    const bool has_clash =
+        entry.kind != winner->kind || (entry.name.empty() && entry.kind == EntryKind::file);
     escaped.push_back(entry);
     escaped.back().name = escape_name(entry.name, has_clash ? escape_for_clash(entry.kind) : Escape::name);
   }
@@ -204,23 +209,23 @@ void Listing::Builder::add_unusual(std::string_view prefix) {
     log::info("{} has keys that are shown under escaped names, such as {}", printable(prefix),
               printable(escaped.front().name));
   }
-  for (Entry& entry : escaped) {
+  for (ListingEntry& entry : escaped) {
     if (entry.name.starts_with(part_folders)) {
       entry.name.erase(0, part_folders.size());
       const std::size_t slash = entry.name.find('/');
       add_as_named(slash == std::string::npos
                        ? entry
-                       : Entry{.name = entry.name.substr(0, slash), .kind = Kind::folder});
+                       : ListingEntry{.name = entry.name.substr(0, slash), .kind = EntryKind::folder});
     }
   }
   sort_rows();
 }
 
 Listing Listing::Builder::finish(std::string_view prefix, const Amend& amend) && {
-  add_unusual(prefix);
+  add_escaped_entries(prefix);
   std::vector<Row>& rows = listing_.rows_;
   for (std::size_t index = 0; amend && index < rows.size(); ++index) {
-    Entry entry = listing_.at(index);
+    ListingEntry entry = listing_.at(index);
     amend(entry);
     rows[index].mode = entry.mode & kModeBits;
     rows[index].modified = entry.modified.time_since_epoch().count();
@@ -231,8 +236,8 @@ Listing Listing::Builder::finish(std::string_view prefix, const Amend& amend) &&
   }
   rows.shrink_to_fit();
   listing_.text_.shrink_to_fit();
-  listing_.folders_ =
-      std::ranges::count(rows, std::to_underlying(Kind::folder), [](const Row& row) { return +row.kind; });
+  listing_.folders_ = std::ranges::count(rows, std::to_underlying(EntryKind::folder),
+                                         [](const Row& row) { return +row.kind; });
   return std::move(listing_);
 }
 

@@ -17,11 +17,11 @@
 
 namespace feedline {
 
-enum class Kind : std::uint8_t { file, folder, link };
+enum class EntryKind : std::uint8_t { file, folder, link };
 
-struct Entry {
+struct ListingEntry {
   std::string name;
-  Kind kind = Kind::file;
+  EntryKind kind = EntryKind::file;
   std::string version;  ///< This and the size say nothing of a folder.
   std::uint64_t size = 0;
   WallTime modified;
@@ -29,10 +29,10 @@ struct Entry {
 };
 
 /// The bytes of a file or a link that lies in the folder `prefix`.
-Object object_for(const std::string& origin, std::string_view prefix, const Entry& entry);
+Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);
 
 /// What an object is as an entry, given the part of its key that follows the folder.
-Entry entry_for(std::string_view name, const ObjectInfo& object);
+ListingEntry entry_for(std::string_view name, const ObjectInfo& object);
 
 /// Whether a file system can show this as one name, and it is not one of Feedline's own.
 bool is_valid_name(std::string_view name);
@@ -53,14 +53,16 @@ class Listing {
   /// Whether the source has an object whose key is the folder's own prefix.
   [[nodiscard]] bool has_marker() const { return text_.starts_with('/'); }
 
-  [[nodiscard]] Entry at(std::size_t index) const;
-  [[nodiscard]] Kind kind_at(std::size_t index) const { return static_cast<Kind>(rows_[index].kind); }
+  [[nodiscard]] ListingEntry at(std::size_t index) const;
+  [[nodiscard]] EntryKind kind_at(std::size_t index) const {
+    return static_cast<EntryKind>(rows_[index].kind);
+  }
   [[nodiscard]] std::string_view name_at(std::size_t index) const { return name_of(rows_[index]); }
   [[nodiscard]] std::uint64_t position_at(std::size_t index) const { return rows_[index].position; }
 
   /// The index of the first entry that comes after `position`.
   [[nodiscard]] std::size_t index_after(std::uint64_t position) const;
-  [[nodiscard]] std::optional<Entry> find(std::string_view name) const;
+  [[nodiscard]] std::optional<ListingEntry> find(std::string_view name) const;
 
   [[nodiscard]] std::uint64_t memory_bytes() const;
 
@@ -104,25 +106,25 @@ class Listing::Builder {
   void add_folder(std::string_view name, const ObjectInfo& details = {});
 
   /// For an entry whose name is valid, and is to be shown as it is.
-  void add_as_named(const Entry& entry);
+  void add_as_named(const ListingEntry& entry);
 
-  [[nodiscard]] std::size_t size() const { return listing_.size() + unusual_.size(); }
+  [[nodiscard]] std::size_t size() const { return listing_.size() + entries_to_escape_.size(); }
 
   /// May change the mode and the time of an entry.
-  using Amend = std::function<void(Entry& entry)>;
+  using Amend = std::function<void(ListingEntry& entry)>;
 
   /// `prefix` is the folder's path. The log tells of names that had to be escaped.
   Listing finish(std::string_view prefix, const Amend& amend = {}) &&;
 
  private:
-  void add(Entry entry);
+  void add(ListingEntry entry);
 
   /// Puts the rows in order and drops repeats. An entry that loses its name to another kind is returned.
-  std::vector<Entry> sort_rows();
-  void add_unusual(std::string_view prefix);
+  std::vector<ListingEntry> sort_rows();
+  void add_escaped_entries(std::string_view prefix);
 
   Listing listing_;
-  std::vector<Entry> unusual_;  // With their names as the keys have them.
+  std::vector<ListingEntry> entries_to_escape_;  // With their names as the keys have them.
   bool has_marker_ = false;
 };
 

@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint32_t kCatalogFormat = 1;
 
 // The first byte of a row's key says what the row is.
-constexpr char kStampRow = 'S';
+constexpr char kHeaderRow = 'S';
 constexpr char kPieceRow = 'P';
 
 /// A huge listing is stored in pieces, so that it is never copied whole.
@@ -25,7 +25,7 @@ constexpr std::uint64_t kMaxLogBytes = 16 * kMiB;
 constexpr std::size_t kMaxExpiries = 256;
 constexpr std::uint64_t kMaxWrittenFolders = 10'000;
 
-struct Stamp {
+struct ListingHeader {
   std::int64_t time;  // 0 once it has expired.
   std::uint64_t fingerprint;
   std::uint64_t row_bytes;
@@ -36,26 +36,26 @@ struct Stamp {
 /// whose names have to be escaped.
 constexpr std::string_view kCompleteMark = "\x01";
 
-std::string encode_stamp(const Stamp& stamp) {
-  return pack(stamp).append(kCompleteMark);
+std::string encode_listing_header(const ListingHeader& header) {
+  return pack(header).append(kCompleteMark);
 }
 
 /// A listing that may be incomplete has expired, so it serves only in an outage.
-std::optional<Stamp> decode_stamp(const std::optional<std::string>& value) {
+std::optional<ListingHeader> decode_listing_header(const std::optional<std::string>& value) {
   std::string_view rest = value ? std::string_view(*value) : "";
-  std::optional<Stamp> stamp = unpack<Stamp>(rest);
-  if (stamp && rest != kCompleteMark) {
-    stamp->time = 0;
+  std::optional<ListingHeader> header = unpack<ListingHeader>(rest);
+  if (header && rest != kCompleteMark) {
+    header->time = 0;
   }
-  return stamp;
+  return header;
 }
 
-std::string keys_of(std::string_view origin, std::string_view prefix, ListingCache::Reach reach) {
-  return format_text("{}/{}", origin, prefix).append(reach == ListingCache::Reach::folder ? 1 : 0, '\0');
+std::string listing_key_prefix(std::string_view origin, std::string_view prefix, ListingCache::Scope scope) {
+  return format_text("{}/{}", origin, prefix).append(scope == ListingCache::Scope::folder ? 1 : 0, '\0');
 }
 
-std::string key_of(const Identity& identity, std::string_view prefix) {
-  return keys_of(identity.origin, prefix, ListingCache::Reach::folder) + identity.principal;
+std::string listing_key(const SourceIdentity& identity, std::string_view prefix) {
+  return listing_key_prefix(identity.origin, prefix, ListingCache::Scope::folder) + identity.principal;
 }
 
 std::string piece_row(const std::string& key, std::uint64_t offset) {
@@ -76,14 +76,15 @@ Result<std::unique_ptr<ListingCache>> ListingCache::open(const Options& options)
 ListingCache::ListingCache(const Options& options, std::unique_ptr<Database> database)
     : disk_limit_(options.disk_bytes),
       database_(std::move(database)),
-      recent_(options.memory_bytes),
+      in_memory_(options.memory_bytes),
       writes_(kMaxWrittenFolders) {}
 
-Listed ListingCache::find(const Identity& identity, std::string_view prefix, const void* viewer) {
-  const std::string key = key_of(identity, prefix);
-  Listed listed = find_stored(key);
+TimedListing ListingCache::find(const SourceIdentity& identity, std::string_view prefix, const void* viewer) {
+  const std::string key = listing_key(identity, prefix);
+  TimedListing listed = find_stored(key);
   const MutexLock lock(mutex_);
-  const Write* write = writes_.find(std::string_view(key).substr(0, key.size() - identity.principal.size()));
+  const LastWrite* write =
+      writes_.find(std::string_view(key).substr(0, key.size() - identity.principal.size()));
   if (write != nullptr) {
     const WallTime written = write->writer == viewer ? write->others_time : write->time;
     listed.time = listed.time <= written && written <= WallClock::now() ? WallTime() : listed.time;
@@ -91,20 +92,20 @@ Listed ListingCache::find(const Identity& identity, std::string_view prefix, con
   return listed;
 }
 
-void ListingCache::note_write(std::string_view origin, std::string_view prefix, const void* writer) {
-  std::string keys = keys_of(origin, prefix, Reach::folder);
-  Write write{.time = WallClock::now(), .writer = writer};
+void ListingCache::record_write(std::string_view origin, std::string_view prefix, const void* writer) {
+  std::string keys = listing_key_prefix(origin, prefix, Scope::folder);
+  LastWrite write{.time = WallClock::now(), .writer = writer};
   const MutexLock lock(mutex_);
-  if (const Write* last = writes_.find(keys)) {
+  if (const LastWrite* last = writes_.find(keys)) {
     write.others_time = last->writer == writer ? last->others_time : last->time;
   }
   writes_.put(std::move(keys), write);
 }
 
 WallTime ListingCache::last_change(std::string_view origin, std::string_view prefix) {
-  const std::string keys = keys_of(origin, prefix, Reach::folder);
+  const std::string keys = listing_key_prefix(origin, prefix, Scope::folder);
   const MutexLock lock(mutex_);
-  const Write* write = writes_.find(keys);
+  const LastWrite* write = writes_.find(keys);
   WallTime last = std::max(expiries_known_since_, write != nullptr ? write->time : WallTime());
   for (const Expiry& expiry : expiries_) {
     last = keys.starts_with(expiry.keys) ? std::max(last, expiry.time) : last;
@@ -112,65 +113,65 @@ WallTime ListingCache::last_change(std::string_view origin, std::string_view pre
   return last;
 }
 
-Listed ListingCache::find_stored(const std::string& key) {
-  const auto in_memory = [&] {
+TimedListing ListingCache::find_stored(const std::string& key) {
+  const auto find_in_memory = [&] {
     const MutexLock lock(mutex_);
-    const Listed* found = recent_.find(key);
-    return found != nullptr ? *found : Listed();
+    const TimedListing* found = in_memory_.find(key);
+    return found != nullptr ? *found : TimedListing();
   };
-  Listed listed = in_memory();
-  if (listed.listing || !database_->get(kStampRow + key)) {
+  TimedListing listed = find_in_memory();
+  if (listed.listing || !database_->get(kHeaderRow + key)) {
     return listed;
   }
   const MutexLock disk_lock(disk_mutex_);
-  listed = in_memory();
+  listed = find_in_memory();
   if (!listed.listing) {
     listed = load(key);
   }
   if (listed.listing) {
     const MutexLock lock(mutex_);
-    recent_.put(key, listed, listed.listing->memory_bytes() + kListingOverheadBytes);
+    in_memory_.put(key, listed, listed.listing->memory_bytes() + kListingOverheadBytes);
   }
   return listed;
 }
 
-void ListingCache::put(const Identity& identity, std::string_view prefix, const Listed& listed) {
-  const std::string key = key_of(identity, prefix);
-  Listed kept = listed;
+void ListingCache::put(const SourceIdentity& identity, std::string_view prefix, const TimedListing& listed) {
+  const std::string key = listing_key(identity, prefix);
+  TimedListing stored = listed;
   const MutexLock disk_lock(disk_mutex_);
   {
     const MutexLock lock(mutex_);
-    if (const Listed* old = recent_.find(key);
-        old != nullptr && old->time > kept.time && old->time < WallClock::now()) {
+    if (const TimedListing* old = in_memory_.find(key);
+        old != nullptr && old->time > stored.time && old->time < WallClock::now()) {
       return;
     }
-    if (covered_by_expiry(key, kept.time)) {
-      kept.time = {};
+    if (covered_by_expiry(key, stored.time)) {
+      stored.time = {};
     }
-    recent_.put(key, kept, kept.listing->memory_bytes() + kListingOverheadBytes);
+    in_memory_.put(key, stored, stored.listing->memory_bytes() + kListingOverheadBytes);
   }
-  store(key, kept);
+  save(key, stored);
 }
 
-void ListingCache::erase(const Identity& identity, std::string_view prefix) {
-  const std::string key = key_of(identity, prefix);
+void ListingCache::erase(const SourceIdentity& identity, std::string_view prefix) {
+  const std::string key = listing_key(identity, prefix);
   const MutexLock disk_lock(disk_mutex_);
   drop(key);
   const MutexLock lock(mutex_);
-  recent_.erase(key);
+  in_memory_.erase(key);
 }
 
-void ListingCache::expire(std::string_view origin, std::string_view prefix, Reach reach) {
-  const std::string keys = keys_of(origin, prefix, reach);
+void ListingCache::expire(std::string_view origin, std::string_view prefix, Scope scope) {
+  const std::string keys = listing_key_prefix(origin, prefix, scope);
   const MutexLock disk_lock(disk_mutex_);
-  database_->for_each(kStampRow + keys, [&](const std::string& row, const std::string& value) {
-    Stamp stamp = decode_stamp(value).value_or(Stamp{});
-    stamp.time = 0;
-    database_->put(row, encode_stamp(stamp));
+  database_->for_each(kHeaderRow + keys, [&](const std::string& row, const std::string& value) {
+    ListingHeader header = decode_listing_header(value).value_or(ListingHeader{});
+    header.time = 0;
+    database_->put(row, encode_listing_header(header));
     return true;
   });
   const MutexLock lock(mutex_);
-  recent_.for_each(keys, [](Listed& listed) { listed.time = {}; });
+  in_memory_.for_each(keys, [](TimedListing& listed) { listed.time = {}; });
   expiries_.push_back({.keys = keys, .time = WallClock::now()});
   if (expiries_.size() > kMaxExpiries) {
     expiries_known_since_ = expiries_.front().time;
@@ -187,9 +188,9 @@ bool ListingCache::covered_by_expiry(std::string_view key, WallTime time) const 
          });
 }
 
-Listed ListingCache::load(const std::string& key) {
-  const auto stamp = decode_stamp(database_->get(kStampRow + key));
-  if (!stamp) {
+TimedListing ListingCache::load(const std::string& key) {
+  const auto header = decode_listing_header(database_->get(kHeaderRow + key));
+  if (!header) {
     return {};
   }
   const auto gather = [&](std::uint64_t start, std::uint64_t size) {
@@ -200,25 +201,25 @@ Listed ListingCache::load(const std::string& key) {
     return bytes;
   };
   std::optional<Listing> listing =
-      Listing::decode(gather(0, stamp->row_bytes), gather(stamp->row_bytes, stamp->text_bytes));
-  if (!listing || listing->fingerprint() != stamp->fingerprint) {
+      Listing::decode(gather(0, header->row_bytes), gather(header->row_bytes, header->text_bytes));
+  if (!listing || listing->fingerprint() != header->fingerprint) {
     drop(key);
     return {};
   }
   return {.listing = std::make_shared<const Listing>(*std::move(listing)),
-          .time = WallTime(Duration(stamp->time))};
+          .time = WallTime(Duration(header->time))};
 }
 
-void ListingCache::store(const std::string& key, const Listed& listed) {
+void ListingCache::save(const std::string& key, const TimedListing& listed) {
   const Listing& listing = *listed.listing;
-  const Stamp stamp{.time = listed.time.time_since_epoch().count(),
-                    .fingerprint = listing.fingerprint(),
-                    .row_bytes = listing.row_bytes().size(),
-                    .text_bytes = listing.text().size()};
-  std::optional<Stamp> old = decode_stamp(database_->get(kStampRow + key));
-  if (old && old->fingerprint == stamp.fingerprint) {
-    old->time = stamp.time;
-    database_->put(kStampRow + key, encode_stamp(*old));
+  const ListingHeader header{.time = listed.time.time_since_epoch().count(),
+                             .fingerprint = listing.fingerprint(),
+                             .row_bytes = listing.row_bytes().size(),
+                             .text_bytes = listing.text().size()};
+  std::optional<ListingHeader> old = decode_listing_header(database_->get(kHeaderRow + key));
+  if (old && old->fingerprint == header.fingerprint) {
+    old->time = header.time;
+    database_->put(kHeaderRow + key, encode_listing_header(*old));
     return;
   }
   if (old) {
@@ -231,21 +232,22 @@ void ListingCache::store(const std::string& key, const Listed& listed) {
     drop_oldest();
   }
   // The stamp goes first, so that a kill leaves no pieces that nothing names.
-  database_->put(kStampRow + key, encode_stamp(stamp));
+  database_->put(kHeaderRow + key, encode_listing_header(header));
   const auto scatter = [&](std::uint64_t start, std::string_view bytes) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kPieceBytes) {
       database_->put(piece_row(key, start + done), std::string(bytes.substr(done, kPieceBytes)));
     }
   };
   scatter(0, listing.row_bytes());
-  scatter(stamp.row_bytes, listing.text());
+  scatter(header.row_bytes, listing.text());
 }
 
 void ListingCache::drop(const std::string& key) {
-  const Stamp stamp = decode_stamp(database_->get(kStampRow + key)).value_or(Stamp{});
-  std::vector<Database::Change> changes = {{kStampRow + key, std::nullopt}};
+  const ListingHeader header =
+      decode_listing_header(database_->get(kHeaderRow + key)).value_or(ListingHeader{});
+  std::vector<Database::RowChange> changes = {{kHeaderRow + key, std::nullopt}};
   for (const auto& [start, size] :
-       {std::pair(0UL, stamp.row_bytes), std::pair(stamp.row_bytes, stamp.text_bytes)}) {
+       {std::pair(0UL, header.row_bytes), std::pair(header.row_bytes, header.text_bytes)}) {
     for (std::uint64_t done = 0; done < std::min(size, 4 * kGiB); done += kPieceBytes) {
       changes.emplace_back(piece_row(key, start + done), std::nullopt);
     }
@@ -257,10 +259,10 @@ void ListingCache::drop(const std::string& key) {
 void ListingCache::drop_oldest() {
   std::vector<std::pair<std::int64_t, std::uint64_t>> sizes;
   std::uint64_t total = 0;
-  database_->for_each({kStampRow}, [&](const std::string&, const std::string& value) {
-    const Stamp stamp = decode_stamp(value).value_or(Stamp{});
+  database_->for_each({kHeaderRow}, [&](const std::string&, const std::string& value) {
+    const ListingHeader header = decode_listing_header(value).value_or(ListingHeader{});
     total +=
-        sizes.emplace_back(stamp.time, stamp.row_bytes + stamp.text_bytes + kListingOverheadBytes).second;
+        sizes.emplace_back(header.time, header.row_bytes + header.text_bytes + kListingOverheadBytes).second;
     return true;
   });
   std::ranges::sort(sizes);
@@ -269,8 +271,8 @@ void ListingCache::drop_oldest() {
     cutoff = sizes[index].first;
     dropped += sizes[index].second;
   }
-  database_->for_each({kStampRow}, [&](const std::string& row, const std::string& value) {
-    if (decode_stamp(value).value_or(Stamp{}).time <= cutoff) {
+  database_->for_each({kHeaderRow}, [&](const std::string& row, const std::string& value) {
+    if (decode_listing_header(value).value_or(ListingHeader{}).time <= cutoff) {
       drop(row.substr(1));
     }
     return true;
@@ -286,7 +288,7 @@ void ListingCache::drop_stray_pieces() {
   constexpr std::size_t kOffsetBytes = 1 + sizeof(std::uint64_t);
   const std::uint64_t losses = database_->losses();
   database_->for_each({kPieceRow}, [&](const std::string& row, const std::string&) {
-    if (!database_->get(kStampRow + row.substr(1, row.size() - 1 - kOffsetBytes))) {
+    if (!database_->get(kHeaderRow + row.substr(1, row.size() - 1 - kOffsetBytes))) {
       database_->erase(row);
     }
     return true;

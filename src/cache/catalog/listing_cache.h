@@ -13,7 +13,7 @@
 namespace feedline {
 
 /// A listing, or none, and a time since which the source has shown it.
-struct Listed {
+struct TimedListing {
   std::shared_ptr<const Listing> listing;
   WallTime time;
 };
@@ -33,22 +33,22 @@ class ListingCache {
   static Result<std::unique_ptr<ListingCache>> open(const Options& options);
 
   /// A listing from before a write is out of date for every `viewer` but the writer.
-  Listed find(const Identity& identity, std::string_view prefix, const void* viewer = nullptr);
+  TimedListing find(const SourceIdentity& identity, std::string_view prefix, const void* viewer = nullptr);
 
   /// `writer` has changed the folder, and lays its changes over the listings by itself.
-  void note_write(std::string_view origin, std::string_view prefix, const void* writer);
+  void record_write(std::string_view origin, std::string_view prefix, const void* writer);
 
   /// When the folder was last written or expired, as far as that is remembered.
   WallTime last_change(std::string_view origin, std::string_view prefix);
 
   /// Keeps the newer of this listing and the one that is there.
-  void put(const Identity& identity, std::string_view prefix, const Listed& listed);
-  void erase(const Identity& identity, std::string_view prefix);
+  void put(const SourceIdentity& identity, std::string_view prefix, const TimedListing& listed);
+  void erase(const SourceIdentity& identity, std::string_view prefix);
 
-  enum class Reach : std::uint8_t { folder, tree };
+  enum class Scope : std::uint8_t { folder, tree };
 
   /// Makes everyone's listings of a folder out of date, also those under way. They still serve in an outage.
-  void expire(std::string_view origin, std::string_view prefix, Reach reach);
+  void expire(std::string_view origin, std::string_view prefix, Scope scope);
 
   [[nodiscard]] std::uint64_t disk_bytes() const { return database_->disk_bytes(); }
   void flush() { database_->flush(); }
@@ -59,7 +59,7 @@ class ListingCache {
     WallTime time;
   };
 
-  struct Write {
+  struct LastWrite {
     WallTime time;
     const void* writer;
     WallTime others_time;  // Of the last write by anyone else.
@@ -67,12 +67,12 @@ class ListingCache {
 
   ListingCache(const Options& options, std::unique_ptr<Database> database);
 
-  Listed find_stored(const std::string& key);
-  Listed load(const std::string& key);
+  TimedListing find_stored(const std::string& key);
+  TimedListing load(const std::string& key);
   bool covered_by_expiry(std::string_view key, WallTime time) const;
 
   // These need disk_mutex_.
-  void store(const std::string& key, const Listed& listed);
+  void save(const std::string& key, const TimedListing& listed);
   void drop(const std::string& key);
   void drop_oldest();
   void drop_stray_pieces();
@@ -83,8 +83,8 @@ class ListingCache {
   Mutex disk_mutex_;  // Keeps a listing's rows together. Taken before mutex_.
 
   Mutex mutex_;
-  Lru<Listed> recent_;             // Guarded by mutex_.
-  Lru<Write> writes_;              // Guarded by mutex_. The last of each folder.
+  Lru<TimedListing> in_memory_;    // Guarded by mutex_.
+  Lru<LastWrite> writes_;          // Guarded by mutex_. The last of each folder.
   std::deque<Expiry> expiries_;    // Guarded by mutex_. The oldest is first.
   WallTime expiries_known_since_;  // Guarded by mutex_.
 };

@@ -15,12 +15,12 @@ class ListingPeers {
 
   /// Asks the folder's owner for a listing that was begun at `since` or later. Returns no listing if this
   /// member has to list the folder itself.
-  virtual Listed get_listing(const Identity& identity, const std::string& prefix, WallTime since,
-                             Siblings siblings, const Cancel& cancel) = 0;
+  virtual TimedListing get_listing(const SourceIdentity& identity, const std::string& prefix, WallTime since,
+                                   Siblings siblings, const Cancel& cancel) = 0;
 
   /// Gives the folder's owner a listing that this member has made.
-  virtual void put_listing(const Identity& identity, const std::string& prefix, const Listed& listed,
-                           const Cancel& cancel) = 0;
+  virtual void put_listing(const SourceIdentity& identity, const std::string& prefix,
+                           const TimedListing& listed, const Cancel& cancel) = 0;
 };
 
 }  // namespace feedline

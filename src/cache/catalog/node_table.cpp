@@ -19,62 +19,63 @@ constexpr std::uint64_t kUnitBytes = 16;
 constexpr std::uint64_t kMemoryBytes = 32 * kGiB;
 
 constexpr std::size_t kMinBuckets = 1024;
-constexpr unsigned kPlaceBits = 32;
+constexpr unsigned kOffsetBits = 32;
 
-enum class State : std::uint8_t { free, named, retired, label };
+enum class RecordState : std::uint8_t { free, linked, unlinked, alias };
 
 /// Keeps the compiler from moving earlier stores after this one.
 template <class T>
-void publish(T& field, T value) {
+void store_release(T& field, T value) {
   std::atomic_ref(field).store(value, std::memory_order_release);
 }
 
 }  // namespace
 
-struct NodeTable::Header {
+struct InodeTable::Header {
   std::uint32_t format;
-  Place end;
+  RecordOffset end;
   std::int64_t created;
 };
 
 /// The name and the version follow it.
-struct NodeTable::Record {
-  std::uint32_t uses;
-  Place next;  // In its chain. Chains are built anew by each worker.
-  NodeId parent;
+struct InodeTable::InodeRecord {
+  std::uint32_t generation;
+  RecordOffset next;  // In its chain. Chains are built anew by each worker.
+  InodeId parent;
   std::uint64_t lookups;
   std::uint64_t size;
   std::int64_t modified;
-  Opens opens;
-  Place label;  // If not 0, the record whose parent, name, version and size count in place of this one's.
+  OpenState opens;
+  RecordOffset
+      alias;  // If not 0, the record whose parent, name, version and size count in place of this one's.
   std::uint16_t mode;
   std::uint8_t units;
   std::uint8_t name_bytes;
   std::uint8_t version_bytes;
-  Kind kind;
-  State state;
+  EntryKind kind;
+  RecordState state;
 
   char* text() { return reinterpret_cast<char*>(this + 1); }
   std::string_view name() { return {text(), name_bytes}; }
   std::string_view version() { return {text() + name_bytes, version_bytes}; }
 
-  Entry entry(Record& its_label) const {
-    return {.name = std::string(its_label.name()),
+  ListingEntry entry(InodeRecord& its_alias) const {
+    return {.name = std::string(its_alias.name()),
             .kind = kind,
-            .version = std::string(its_label.version()),
-            .size = its_label.size,
+            .version = std::string(its_alias.version()),
+            .size = its_alias.size,
             .modified = WallTime(Duration(modified)),
             .mode = mode};
   }
 
-  bool describes(const Entry& entry) {
+  bool describes(const ListingEntry& entry) {
     return kind == entry.kind && version() == entry.version && size == entry.size;
   }
 
   /// A bucket's time for what we wrote is not quite ours, and a file's time should not move by itself.
-  void take_attributes(const Entry& entry) {
+  void merge_attributes(const ListingEntry& entry) {
     const std::int64_t time = entry.modified.time_since_epoch().count();
-    if (kind == Kind::folder) {
+    if (kind == EntryKind::folder) {
       modified = std::max(modified, time);
     } else if (((mode | entry.mode) & kTimeGiven) != 0) {
       modified = time;
@@ -83,7 +84,7 @@ struct NodeTable::Record {
   }
 };
 
-Result<std::unique_ptr<NodeTable>> NodeTable::open(const Fd& memory, Shape shape) {
+Result<std::unique_ptr<InodeTable>> InodeTable::open(const Fd& memory, Shape shape) {
   void* mapped = ::ftruncate(memory.get(), kMemoryBytes) != 0
                      ? MAP_FAILED
                      : ::mmap(nullptr, kMemoryBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
@@ -92,132 +93,133 @@ Result<std::unique_ptr<NodeTable>> NodeTable::open(const Fd& memory, Shape shape
     return fail_errno("cannot map the table of inodes");
   }
   ::madvise(mapped, kMemoryBytes, MADV_DONTDUMP);
-  std::unique_ptr<NodeTable> table(new NodeTable(static_cast<char*>(mapped), shape));
+  std::unique_ptr<InodeTable> table(new InodeTable(static_cast<char*>(mapped), shape));
   Header& header = table->header();
   static_assert(sizeof(Header) == kUnitBytes);
   if (header.format == 0) {
     header.end = 1;
     header.created = WallClock::now().time_since_epoch().count();
-    publish(header.format, kFormat);
+    store_release(header.format, kFormat);
   }
   if (header.format != kFormat) {
     return fail(ErrorKind::failed, "the mount was made by another release of Feedline. Mount it again");
   }
-  table->rebuild(std::max<std::size_t>(kMinBuckets, std::bit_ceil(header.end * kUnitBytes / sizeof(Record))));
+  table->rebuild(
+      std::max<std::size_t>(kMinBuckets, std::bit_ceil(header.end * kUnitBytes / sizeof(InodeRecord))));
   return table;
 }
 
-NodeTable::~NodeTable() {
+InodeTable::~InodeTable() {
   ::munmap(memory_, kMemoryBytes);
 }
 
-Result<NodeId> NodeTable::remember(NodeId parent, const Entry& entry) {
+Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry) {
   const MutexLock lock(mutex_);
-  Place place = *slot_of(parent, entry.name);
-  if (place != 0 && !label_of(at(place)).describes(entry)) {
-    unlink(at(std::exchange(place, 0)));
+  RecordOffset offset = *chain_link_of(parent, entry.name);
+  if (offset != 0 && !alias_of(at(offset)).describes(entry)) {
+    unlink(at(std::exchange(offset, 0)));
   }
-  if (place == 0) {
-    if (named_ >= buckets_.size()) {
+  if (offset == 0) {
+    if (linked_count_ >= buckets_.size()) {
       rebuild(2 * buckets_.size());
     }
-    place = FL_TRY(make_record(parent, entry));
-    *slot_of(parent, entry.name) = place;
-    ++named_;
-    publish(at(place).state, State::named);
+    offset = FL_TRY(make_record(parent, entry));
+    *chain_link_of(parent, entry.name) = offset;
+    ++linked_count_;
+    store_release(at(offset).state, RecordState::linked);
   }
-  at(place).take_attributes(entry);
-  ++at(place).lookups;
-  return id_of(place);
+  at(offset).merge_attributes(entry);
+  ++at(offset).lookups;
+  return id_of(offset);
 }
 
-bool NodeTable::remember_again(NodeId id) {
+bool InodeTable::add_lookup_by_id(InodeId id) {
   const MutexLock lock(mutex_);
-  Record* record = live(id);
+  InodeRecord* record = live(id);
   return record != nullptr && ++record->lookups > 0;
 }
 
-Result<> NodeTable::relabel(NodeId id, NodeId parent, const Entry& entry) {
+Result<> InodeTable::rebind(InodeId id, InodeId parent, const ListingEntry& entry) {
   const MutexLock lock(mutex_);
-  Record* record = live(id);
+  InodeRecord* record = live(id);
   if (record == nullptr) {
     return {};
   }
   record->mode = entry.mode;
   record->modified = entry.modified.time_since_epoch().count();
-  const Place holder = *slot_of(parent, entry.name);
-  if (holder == static_cast<Place>(id) && label_of(*record).describes(entry)) {
+  const RecordOffset holder = *chain_link_of(parent, entry.name);
+  if (holder == static_cast<RecordOffset>(id) && alias_of(*record).describes(entry)) {
     return {};
   }
-  const Place label = FL_TRY(make_record(parent, entry));
-  publish(at(label).state, State::label);
-  if (holder != 0 && holder != static_cast<Place>(id)) {
+  const RecordOffset alias = FL_TRY(make_record(parent, entry));
+  store_release(at(alias).state, RecordState::alias);
+  if (holder != 0 && holder != static_cast<RecordOffset>(id)) {
     unlink(at(holder));
   }
-  if (record->state == State::named) {
-    *slot_of(label_of(*record).parent, label_of(*record).name()) = record->next;
-    --named_;
+  if (record->state == RecordState::linked) {
+    *chain_link_of(alias_of(*record).parent, alias_of(*record).name()) = record->next;
+    --linked_count_;
   }
-  const Place old_label = record->label;
-  publish(record->label, label);
-  publish(record->state, State::named);
+  const RecordOffset old_alias = record->alias;
+  store_release(record->alias, alias);
+  store_release(record->state, RecordState::linked);
   record->next = 0;
-  *slot_of(parent, entry.name) = static_cast<Place>(id);
-  ++named_;
-  give_back(old_label);
+  *chain_link_of(parent, entry.name) = static_cast<RecordOffset>(id);
+  ++linked_count_;
+  free_record(old_alias);
   return {};
 }
 
-NodeId NodeTable::child(NodeId parent, std::string_view name) {
+InodeId InodeTable::child(InodeId parent, std::string_view name) {
   const MutexLock lock(mutex_);
-  return id_of(*slot_of(parent, name));
+  return id_of(*chain_link_of(parent, name));
 }
 
-std::vector<std::pair<NodeId, Entry>> NodeTable::children(NodeId parent) {
-  std::vector<std::pair<NodeId, Entry>> found;
+std::vector<std::pair<InodeId, ListingEntry>> InodeTable::children(InodeId parent) {
+  std::vector<std::pair<InodeId, ListingEntry>> found;
   const MutexLock lock(mutex_);
-  for (Place place = 1; place < header().end; place += at(place).units) {
-    if (Record* record = live(id_of(place)); record != nullptr && label_of(*record).parent == parent) {
-      found.emplace_back(id_of(place), record->entry(label_of(*record)));
+  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
+    if (InodeRecord* record = live(id_of(offset)); record != nullptr && alias_of(*record).parent == parent) {
+      found.emplace_back(id_of(offset), record->entry(alias_of(*record)));
     }
   }
   return found;
 }
 
-std::uint64_t NodeTable::lookups(NodeId id) {
+std::uint64_t InodeTable::lookups(InodeId id) {
   const MutexLock lock(mutex_);
-  const Record* record = live(id);
+  const InodeRecord* record = live(id);
   return record != nullptr ? record->lookups : 0;
 }
 
-NodeId NodeTable::at_path(NodeId root, std::string_view path) {
-  NodeId id = root;
+InodeId InodeTable::at_path(InodeId root, std::string_view path) {
+  InodeId id = root;
   for (const std::string_view name : split(path, '/')) {
     id = name.empty() ? id : child(id, name);
   }
   return id;
 }
 
-void NodeTable::set_attributes(NodeId id, std::uint16_t mode, WallTime modified) {
+void InodeTable::set_attributes(InodeId id, std::uint16_t mode, WallTime modified) {
   const MutexLock lock(mutex_);
-  if (Record* record = live(id)) {
+  if (InodeRecord* record = live(id)) {
     record->mode = mode;
     record->modified = modified.time_since_epoch().count();
-  } else if (id == kRootNode) {
+  } else if (id == kRootInode) {
     root_.mode = mode;
     root_.modified = modified;
   }
 }
 
-WallTime NodeTable::modified(NodeId id) {
+WallTime InodeTable::modified(InodeId id) {
   const MutexLock lock(mutex_);
-  const Record* record = live(id);
+  const InodeRecord* record = live(id);
   return record != nullptr ? WallTime(Duration(record->modified)) : root_.modified;
 }
 
-std::optional<Opens> NodeTable::forget(NodeId id, std::uint64_t count) {
+std::optional<OpenState> InodeTable::forget(InodeId id, std::uint64_t count) {
   const MutexLock lock(mutex_);
-  Record* record = live(id);
+  InodeRecord* record = live(id);
   if (record == nullptr) {
     return std::nullopt;
   }
@@ -226,83 +228,84 @@ std::optional<Opens> NodeTable::forget(NodeId id, std::uint64_t count) {
     return std::nullopt;
   }
   unlink(*record);
-  give_back(static_cast<Place>(id));
-  give_back(record->label);
+  free_record(static_cast<RecordOffset>(id));
+  free_record(record->alias);
   return record->opens;
 }
 
-std::optional<Node> NodeTable::find(NodeId id) {
+std::optional<Inode> InodeTable::find(InodeId id) {
   const MutexLock lock(mutex_);
   return describe(id);
 }
 
-void NodeTable::set_opens(NodeId id, const Opens& opens) {
+void InodeTable::set_opens(InodeId id, const OpenState& opens) {
   const MutexLock lock(mutex_);
-  if (Record* record = live(id)) {
+  if (InodeRecord* record = live(id)) {
     record->opens = opens;
   }
 }
 
-std::uint32_t NodeTable::count_open(NodeId id, int change) {
+std::uint32_t InodeTable::count_open(InodeId id, int change) {
   const MutexLock lock(mutex_);
-  Record* record = live(id);
+  InodeRecord* record = live(id);
   return record == nullptr
              ? 0
              : record->opens.cached = std::max(static_cast<int>(record->opens.cached) + change, 0);
 }
 
-void NodeTable::retire(NodeId id) {
+void InodeTable::unlink_name(InodeId id) {
   const MutexLock lock(mutex_);
-  if (Record* record = live(id)) {
+  if (InodeRecord* record = live(id)) {
     unlink(*record);
   }
 }
 
-void NodeTable::for_each(const std::function<void(NodeId id, const Node& node)>& visit) {
+void InodeTable::for_each(const std::function<void(InodeId id, const Inode& inode)>& visit) {
   MutexLock lock(mutex_);
-  for (Place place = 1; place < header().end; place += at(place).units) {
-    const NodeId id = id_of(place);
-    if (const std::optional<Node> node = describe(id)) {
+  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
+    const InodeId id = id_of(offset);
+    if (const std::optional<Inode> inode = describe(id)) {
       lock.unlock();
-      visit(id, *node);
+      visit(id, *inode);
       lock.lock();
     }
   }
 }
 
-WallTime NodeTable::created() const {
+WallTime InodeTable::created() const {
   return WallTime(Duration(header().created));
 }
 
-NodeTable::Header& NodeTable::header() const {
+InodeTable::Header& InodeTable::header() const {
   return *reinterpret_cast<Header*>(memory_);
 }
 
-NodeTable::Record& NodeTable::at(Place place) const {
-  return *reinterpret_cast<Record*>(memory_ + (place * kUnitBytes));
+InodeTable::InodeRecord& InodeTable::at(RecordOffset offset) const {
+  return *reinterpret_cast<InodeRecord*>(memory_ + (offset * kUnitBytes));
 }
 
-NodeTable::Record* NodeTable::live(NodeId id) const {
-  const auto place = static_cast<Place>(id);
-  const auto uses = static_cast<std::uint32_t>(id >> kPlaceBits);
-  const bool exists = uses > 0 && place > 0 && place < header().end;
-  const bool is_node = exists && (at(place).state == State::named || at(place).state == State::retired);
-  return is_node && at(place).uses == uses ? &at(place) : nullptr;
+InodeTable::InodeRecord* InodeTable::live(InodeId id) const {
+  const auto offset = static_cast<RecordOffset>(id);
+  const auto generation = static_cast<std::uint32_t>(id >> kOffsetBits);
+  const bool exists = generation > 0 && offset > 0 && offset < header().end;
+  const bool is_inode =
+      exists && (at(offset).state == RecordState::linked || at(offset).state == RecordState::unlinked);
+  return is_inode && at(offset).generation == generation ? &at(offset) : nullptr;
 }
 
-NodeTable::Record& NodeTable::label_of(Record& record) const {
-  return record.label != 0 ? at(record.label) : record;
+InodeTable::InodeRecord& InodeTable::alias_of(InodeRecord& record) const {
+  return record.alias != 0 ? at(record.alias) : record;
 }
 
-NodeId NodeTable::id_of(Place place) const {
-  return place != 0 ? (NodeId{at(place).uses} << kPlaceBits) | place : 0;
+InodeId InodeTable::id_of(RecordOffset offset) const {
+  return offset != 0 ? (InodeId{at(offset).generation} << kOffsetBits) | offset : 0;
 }
 
 /// Its state is still `free`.
-Result<NodeTable::Place> NodeTable::make_record(NodeId parent, const Entry& entry) {
-  const Place place = FL_TRY(allocate(entry.name.size() + entry.version.size()));
-  Record& record = at(place);
-  record = {.uses = record.uses + 1,
+Result<InodeTable::RecordOffset> InodeTable::make_record(InodeId parent, const ListingEntry& entry) {
+  const RecordOffset offset = FL_TRY(allocate(entry.name.size() + entry.version.size()));
+  InodeRecord& record = at(offset);
+  record = {.generation = record.generation + 1,
             .parent = parent,
             .size = entry.size,
             .modified = entry.modified.time_since_epoch().count(),
@@ -312,94 +315,95 @@ Result<NodeTable::Place> NodeTable::make_record(NodeId parent, const Entry& entr
             .version_bytes = static_cast<std::uint8_t>(entry.version.size()),
             .kind = entry.kind};
   std::ranges::copy(entry.version, std::ranges::copy(entry.name, record.text()).out);
-  return place;
+  return offset;
 }
 
-void NodeTable::give_back(Place place) {
-  if (place != 0) {
-    publish(at(place).state, State::free);
-    at(place).next = std::exchange(free_[at(place).units], place);
+void InodeTable::free_record(RecordOffset offset) {
+  if (offset != 0) {
+    store_release(at(offset).state, RecordState::free);
+    at(offset).next = std::exchange(free_[at(offset).units], offset);
   }
 }
 
-std::optional<Node> NodeTable::describe(NodeId id) const {
-  if (id == kRootNode) {
-    return Node{.entry = root_};
+std::optional<Inode> InodeTable::describe(InodeId id) const {
+  if (id == kRootInode) {
+    return Inode{.entry = root_};
   }
-  Record* record = live(id);
+  InodeRecord* record = live(id);
   if (record == nullptr) {
     return std::nullopt;
   }
-  Record* label = &label_of(*record);
-  Node node{.parent = label->parent,
-            .entry = record->entry(*label),
-            .opens = record->opens,
-            .named = record->state == State::named};
-  const auto is_root = [&] { return shape_ == Shape::forest && label->parent == kRootNode; };
+  InodeRecord* alias = &alias_of(*record);
+  Inode inode{.parent = alias->parent,
+              .entry = record->entry(*alias),
+              .opens = record->opens,
+              .is_linked = record->state == RecordState::linked};
+  const auto is_root = [&] { return shape_ == Shape::forest && alias->parent == kRootInode; };
   if (is_root()) {
-    return Node{.root = id,
-                .entry = {.kind = Kind::folder, .modified = node.entry.modified, .mode = node.entry.mode}};
+    return Inode{
+        .root = id,
+        .entry = {.kind = EntryKind::folder, .modified = inode.entry.modified, .mode = inode.entry.mode}};
   }
   // The kernel keeps the folders above a file that is in use.
-  for (NodeId above = label->parent; above != kRootNode; above = label->parent) {
+  for (InodeId above = alias->parent; above != kRootInode; above = alias->parent) {
     record = live(above);
     if (record == nullptr) {
       return std::nullopt;
     }
-    label = &label_of(*record);
+    alias = &alias_of(*record);
     if (is_root()) {
-      node.root = above;
+      inode.root = above;
     } else {
-      node.folder.insert(0, 1, '/').insert(0, label->name());
+      inode.folder.insert(0, 1, '/').insert(0, alias->name());
     }
   }
-  return node;
+  return inode;
 }
 
 /// The link that leads to the node of this name, or that ends its chain.
-NodeTable::Place* NodeTable::slot_of(NodeId parent, std::string_view name) {
-  Place* slot = &buckets_[hash64(name, parent) % buckets_.size()];
-  while (*slot != 0 && (label_of(at(*slot)).parent != parent || label_of(at(*slot)).name() != name)) {
+InodeTable::RecordOffset* InodeTable::chain_link_of(InodeId parent, std::string_view name) {
+  RecordOffset* slot = &buckets_[hash64(name, parent) % buckets_.size()];
+  while (*slot != 0 && (alias_of(at(*slot)).parent != parent || alias_of(at(*slot)).name() != name)) {
     slot = &at(*slot).next;
   }
   return slot;
 }
 
-void NodeTable::unlink(Record& record) {
-  if (record.state == State::named) {
-    *slot_of(label_of(record).parent, label_of(record).name()) = record.next;
-    --named_;
-    publish(record.state, State::retired);
+void InodeTable::unlink(InodeRecord& record) {
+  if (record.state == RecordState::linked) {
+    *chain_link_of(alias_of(record).parent, alias_of(record).name()) = record.next;
+    --linked_count_;
+    store_release(record.state, RecordState::unlinked);
   }
 }
 
-Result<NodeTable::Place> NodeTable::allocate(std::size_t text_bytes) {
-  const auto units = static_cast<std::uint8_t>(divide_up(sizeof(Record) + text_bytes, kUnitBytes));
-  if (const Place place = free_[units]; place != 0) {
-    free_[units] = at(place).next;
-    return place;
+Result<InodeTable::RecordOffset> InodeTable::allocate(std::size_t text_bytes) {
+  const auto units = static_cast<std::uint8_t>(divide_up(sizeof(InodeRecord) + text_bytes, kUnitBytes));
+  if (const RecordOffset offset = free_[units]; offset != 0) {
+    free_[units] = at(offset).next;
+    return offset;
   }
-  const Place place = header().end;
-  if ((place + units) * kUnitBytes > kMemoryBytes) {
+  const RecordOffset offset = header().end;
+  if ((offset + units) * kUnitBytes > kMemoryBytes) {
     return fail(ErrorKind::too_large, "the kernel remembers more files of one mount than the limit");
   }
-  at(place).units = units;
-  publish<Place>(header().end, place + units);
-  return place;
+  at(offset).units = units;
+  store_release<RecordOffset>(header().end, offset + units);
+  return offset;
 }
 
-void NodeTable::rebuild(std::size_t buckets) {
+void InodeTable::rebuild(std::size_t buckets) {
   buckets_.assign(buckets, 0);
   free_.assign(UCHAR_MAX + 1, 0);
-  named_ = 0;
-  for (Place place = 1; place < header().end; place += at(place).units) {
-    Record& record = at(place);
-    if (record.state == State::free) {
-      record.next = std::exchange(free_[record.units], place);
-    } else if (record.state == State::named) {
-      Record& label = label_of(record);
-      record.next = std::exchange(buckets_[hash64(label.name(), label.parent) % buckets], place);
-      ++named_;
+  linked_count_ = 0;
+  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
+    InodeRecord& record = at(offset);
+    if (record.state == RecordState::free) {
+      record.next = std::exchange(free_[record.units], offset);
+    } else if (record.state == RecordState::linked) {
+      InodeRecord& alias = alias_of(record);
+      record.next = std::exchange(buckets_[hash64(alias.name(), alias.parent) % buckets], offset);
+      ++linked_count_;
     }
   }
 }

@@ -17,11 +17,11 @@
 
 namespace feedline {
 
-using NodeId = std::uint64_t;
-inline constexpr NodeId kRootNode = 1;
+using InodeId = std::uint64_t;
+inline constexpr InodeId kRootInode = 1;
 
 /// How the kernel has a large file open. It can't have it open in both ways at once.
-struct Opens {
+struct OpenState {
   std::uint32_t cached = 0;
   std::uint32_t passthrough = 0;
   std::int32_t backing_id = 0;
@@ -29,113 +29,113 @@ struct Opens {
 };
 
 /// A root has no parent and no name.
-struct Node {
-  NodeId root = kRootNode;  ///< The top folder of its source.
-  NodeId parent = 0;
+struct Inode {
+  InodeId root = kRootInode;  ///< The top folder of its source.
+  InodeId parent = 0;
   std::string folder;  ///< The prefix of the folder that holds it, below the root.
-  Entry entry;
-  Opens opens;
-  bool named = true;  ///< Its name still leads to it.
+  ListingEntry entry;
+  OpenState opens;
+  bool is_linked = true;  ///< Its name still leads to it.
 
   /// Of a folder, below the root.
   [[nodiscard]] std::string prefix() const { return parent == 0 ? "" : folder + entry.name + '/'; }
 };
 
 /// A name that the kernel is being told of. Its node is 0 if there is nothing of that name.
-struct Shown {
-  NodeId id = 0;
-  Entry entry;
+struct LookupResult {
+  InodeId id = 0;
+  ListingEntry entry;
   Duration valid_for = 0s;
 };
 
 /// Takes the entries of a folder until it is full.
 struct FolderSink {
   std::function<bool(const std::string& name)> has_room;
-  std::function<void(const Shown& shown, std::uint64_t position)> add;
+  std::function<void(const LookupResult& lookup, std::uint64_t position)> add;
 };
 
 /// Thread-safe. One process at a time may use the memory.
-class NodeTable {
+class InodeTable {
  public:
   /// In a forest, each child of kRootNode is the root of a source.
   enum class Shape : std::uint8_t { tree, forest };
 
   /// `memory` is an empty file, or one that an earlier table used.
-  static Result<std::unique_ptr<NodeTable>> open(const Fd& memory, Shape shape = Shape::tree);
-  NodeTable(NodeTable&&) = delete;
-  ~NodeTable();
+  static Result<std::unique_ptr<InodeTable>> open(const Fd& memory, Shape shape = Shape::tree);
+  InodeTable(InodeTable&&) = delete;
+  ~InodeTable();
 
   /// The node of this entry, which the kernel now knows once more.
-  Result<NodeId> remember(NodeId parent, const Entry& entry);
+  Result<InodeId> add_lookup(InodeId parent, const ListingEntry& entry);
 
   /// Returns false if the node is gone.
-  bool remember_again(NodeId id);
+  bool add_lookup_by_id(InodeId id);
 
   /// Returns the opens of a node that is gone with this.
-  std::optional<Opens> forget(NodeId id, std::uint64_t count);
+  std::optional<OpenState> forget(InodeId id, std::uint64_t count);
 
-  std::optional<Node> find(NodeId id);
-  void set_opens(NodeId id, const Opens& opens);
+  std::optional<Inode> find(InodeId id);
+  void set_opens(InodeId id, const OpenState& opens);
 
   /// Changes the count of cached opens, and returns it.
-  std::uint32_t count_open(NodeId id, int change);
-  void set_attributes(NodeId id, std::uint16_t mode, WallTime modified);
-  WallTime modified(NodeId id);
+  std::uint32_t count_open(InodeId id, int change);
+  void set_attributes(InodeId id, std::uint16_t mode, WallTime modified);
+  WallTime modified(InodeId id);
 
   /// The node to which a name leads, or 0.
-  NodeId child(NodeId parent, std::string_view name);
+  InodeId child(InodeId parent, std::string_view name);
 
   /// The same for a path below a root.
-  NodeId at_path(NodeId root, std::string_view path);
+  InodeId at_path(InodeId root, std::string_view path);
 
   /// The nodes in a folder, named or not. It looks at every node.
-  std::vector<std::pair<NodeId, Entry>> children(NodeId parent);
+  std::vector<std::pair<InodeId, ListingEntry>> children(InodeId parent);
 
-  std::uint64_t lookups(NodeId id);
+  std::uint64_t lookups(InodeId id);
 
   /// Makes a node that of this entry. Another node of that name is retired.
-  Result<> relabel(NodeId id, NodeId parent, const Entry& entry);
+  Result<> rebind(InodeId id, InodeId parent, const ListingEntry& entry);
 
   /// The next `remember` of its name gives another node.
-  void retire(NodeId id);
+  void unlink_name(InodeId id);
 
   /// The visitor may use the table.
-  void for_each(const std::function<void(NodeId id, const Node& node)>& visit);
+  void for_each(const std::function<void(InodeId id, const Inode& inode)>& visit);
 
   /// When the memory was first used.
   [[nodiscard]] WallTime created() const;
 
  private:
   struct Header;
-  struct Record;
+  struct InodeRecord;
 
   /// Counts from the start of the memory, in units of the records' alignment. 0 is none.
-  using Place = std::uint32_t;
+  using RecordOffset = std::uint32_t;
 
-  NodeTable(char* memory, Shape shape) : memory_(memory), shape_(shape) {}
+  InodeTable(char* memory, Shape shape) : memory_(memory), shape_(shape) {}
 
   [[nodiscard]] Header& header() const;
-  [[nodiscard]] Record& at(Place place) const;
+  [[nodiscard]] InodeRecord& at(RecordOffset offset) const;
 
   // These need mutex_.
-  [[nodiscard]] Record* live(NodeId id) const;
-  [[nodiscard]] std::optional<Node> describe(NodeId id) const;
-  [[nodiscard]] Record& label_of(Record& record) const;
-  [[nodiscard]] NodeId id_of(Place place) const;
-  Result<Place> make_record(NodeId parent, const Entry& entry);
-  void give_back(Place place);
-  Place* slot_of(NodeId parent, std::string_view name);
-  void unlink(Record& record);
-  Result<Place> allocate(std::size_t text_bytes);
+  [[nodiscard]] InodeRecord* live(InodeId id) const;
+  [[nodiscard]] std::optional<Inode> describe(InodeId id) const;
+  [[nodiscard]] InodeRecord& alias_of(InodeRecord& record) const;
+  [[nodiscard]] InodeId id_of(RecordOffset offset) const;
+  Result<RecordOffset> make_record(InodeId parent, const ListingEntry& entry);
+  void free_record(RecordOffset offset);
+  RecordOffset* chain_link_of(InodeId parent, std::string_view name);
+  void unlink(InodeRecord& record);
+  Result<RecordOffset> allocate(std::size_t text_bytes);
   void rebuild(std::size_t buckets);
 
   char* const memory_;
   const Shape shape_;
-  Mutex mutex_;                 // Guards the memory, and all of the below.
-  std::vector<Place> buckets_;  // Chains of the named nodes, by a hash of parent and name.
-  std::vector<Place> free_;     // Chains of free records, by size.
-  std::size_t named_ = 0;
-  Entry root_{.kind = Kind::folder};
+  Mutex mutex_;                        // Guards the memory, and all of the below.
+  std::vector<RecordOffset> buckets_;  // Chains of the named nodes, by a hash of parent and name.
+  std::vector<RecordOffset> free_;     // Chains of free records, by size.
+  std::size_t linked_count_ = 0;
+  ListingEntry root_{.kind = EntryKind::folder};
 };
 
 }  // namespace feedline

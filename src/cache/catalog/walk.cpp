@@ -25,16 +25,16 @@ constexpr std::uint64_t kSamples = 8;
 
 }  // namespace
 
-Walker::Walker(Catalog& catalog, Scheduler& scheduler)
+TreeWalker::TreeWalker(Catalog& catalog, Scheduler& scheduler)
     : catalog_(catalog), scheduler_(scheduler), discovered_(kMaxRemembered) {}
 
-Result<Listed> Walker::visit(const std::string& prefix, const Cancel& cancel) {
-  earn();
-  spend();
-  Result<Listed> listed = catalog_.list(prefix, cancel);
+Result<TimedListing> TreeWalker::visit(const std::string& prefix, const Cancel& cancel) {
+  earn_credit();
+  spend_credit();
+  Result<TimedListing> listed = catalog_.list(prefix, cancel);
   if (listed) {
     discover(prefix, *listed->listing);
-    spend();
+    spend_credit();
   }
   const MutexLock lock(mutex_);
   --visiting_;
@@ -42,27 +42,29 @@ Result<Listed> Walker::visit(const std::string& prefix, const Cancel& cancel) {
   return listed;
 }
 
-Result<Listed> Walker::visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel) {
-  const Listed last = position > 0 ? catalog_.last_listing(prefix) : Listed();
+Result<TimedListing> TreeWalker::visit_after(const std::string& prefix, std::uint64_t position,
+                                             const Cancel& cancel) {
+  const TimedListing last = position > 0 ? catalog_.last_listing(prefix) : TimedListing();
   return last.listing ? last : visit(prefix, cancel);
 }
 
-Result<> Walker::walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                      const Cancel& cancel) {
+Result<> TreeWalker::walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+                          const Cancel& cancel) {
   for (std::vector<std::string> folders = {prefix}; !folders.empty();) {
     const std::string folder = std::move(folders.back());
     folders.pop_back();
     if (cancel()) {
       return cancelled();
     }
-    const Result<Listed> listed = visit(folder, cancel).transform_error(about(printable(folder)));
+    const Result<TimedListing> listed =
+        visit(folder, cancel).transform_error(with_context(printable(folder)));
     if (!listed) {
       FL_TRY(on_error(listed.error()));
       continue;
     }
     for (std::size_t index = 0; index < listed->listing->size(); ++index) {
-      const Entry entry = listed->listing->at(index);
-      if (entry.kind == Kind::folder) {
+      const ListingEntry entry = listed->listing->at(index);
+      if (entry.kind == EntryKind::folder) {
         folders.push_back(folder + entry.name + '/');
       } else {
         FL_TRY(visitor(folder, entry));
@@ -72,7 +74,7 @@ Result<> Walker::walk(const std::string& prefix, const Visitor& visitor, const O
   return {};
 }
 
-void Walker::earn() {
+void TreeWalker::earn_credit() {
   const MutexLock lock(mutex_);
   if (visiting_++ == 0 && SteadyClock::now() - last_visit_ > kWalkPause) {
     // What was discovered stays, since a slow walker may be going on.
@@ -85,7 +87,7 @@ void Walker::earn() {
   }
 }
 
-void Walker::discover(const std::string& prefix, const Listing& listing) {
+void TreeWalker::discover(const std::string& prefix, const Listing& listing) {
   if (listing.folders() == 0) {
     return;
   }
@@ -98,7 +100,7 @@ void Walker::discover(const std::string& prefix, const Listing& listing) {
   }
   auto siblings = std::make_shared<Siblings>();
   for (std::size_t index = 0; index < listing.size() && siblings->waiting.size() < kMaxWaiting; ++index) {
-    if (listing.kind_at(index) == Kind::folder) {
+    if (listing.kind_at(index) == EntryKind::folder) {
       siblings->waiting.push_back(format_text("{}{}/", prefix, listing.name_at(index)));
     }
   }
@@ -112,7 +114,7 @@ void Walker::discover(const std::string& prefix, const Listing& listing) {
   }
 }
 
-void Walker::spend() {
+void TreeWalker::spend_credit() {
   const MutexLock lock(mutex_);
   while (credit_ > 0 && running_ < kMaxRunning && !frontier_.empty()) {
     const std::shared_ptr<Siblings> siblings = frontier_.back();
@@ -121,8 +123,9 @@ void Walker::spend() {
     const bool together = catalog_.lists_in_bulk() && siblings->listed >= kSamples && fit >= kMinBatch;
     const std::size_t count = together ? std::min(fit, waiting.size()) : 1;
     std::vector<std::string> batch(waiting.rbegin(), waiting.rbegin() + static_cast<std::ptrdiff_t>(count));
-    if (!scheduler_.try_submit(Priority::read_ahead, 1,
-                               [this, siblings, batch = std::move(batch)] { list_ahead(siblings, batch); })) {
+    if (!scheduler_.try_submit(Priority::readahead, 1, [this, siblings, batch = std::move(batch)] {
+          prefetch_batch(siblings, batch);
+        })) {
       return;
     }
     waiting.resize(waiting.size() - count);
@@ -135,12 +138,13 @@ void Walker::spend() {
   }
 }
 
-void Walker::list_ahead(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch) {
+void TreeWalker::prefetch_batch(const std::shared_ptr<Siblings>& siblings,
+                                const std::vector<std::string>& batch) {
   const auto is_listed = [&](const std::string& prefix) {
     return catalog_.is_current(catalog_.last_listing(prefix));
   };
   if (batch.size() > 1 && !std::ranges::all_of(batch, is_listed)) {
-    catalog_.list_siblings_ahead(batch.front());
+    catalog_.prefetch_sibling_listings(batch.front());
   }
   // Those that the page didn't reach are large after all, and go back to be listed one by one.
   auto rest = std::make_shared<Siblings>();
@@ -150,7 +154,7 @@ void Walker::list_ahead(const std::shared_ptr<Siblings>& siblings, const std::ve
     if (batch.size() > 1 && !is_listed(prefix)) {
       rest->waiting.push_back(prefix);
       entries += kPageSize;
-    } else if (const Listed listed = catalog_.list_ahead(prefix); listed.listing) {
+    } else if (const TimedListing listed = catalog_.prefetch_listing(prefix); listed.listing) {
       entries += listed.listing->size();
       discover(prefix, *listed.listing);
     }
@@ -165,7 +169,7 @@ void Walker::list_ahead(const std::shared_ptr<Siblings>& siblings, const std::ve
       frontier_.push_back(std::move(rest));
     }
   }
-  spend();
+  spend_credit();
 }
 
 }  // namespace feedline

@@ -15,18 +15,18 @@
 namespace feedline {
 
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
-class Walker {
+class TreeWalker {
  public:
-  Walker(Catalog& catalog, Scheduler& scheduler);
+  TreeWalker(Catalog& catalog, Scheduler& scheduler);
 
   /// Lists a folder for someone who may be walking the tree.
-  Result<Listed> visit(const std::string& prefix, const Cancel& cancel);
+  Result<TimedListing> visit(const std::string& prefix, const Cancel& cancel);
 
   /// The same for a reader who has got to `position`, and goes on in the last listing, however old.
-  Result<Listed> visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
+  Result<TimedListing> visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
 
   /// Receives a file or a link, and its folder. An error ends the walk.
-  using Visitor = std::function<Result<>(const std::string& prefix, const Entry& entry)>;
+  using Visitor = std::function<Result<>(const std::string& prefix, const ListingEntry& entry)>;
 
   /// Told of a folder that can't be listed. It returns the error to end the walk, or nothing to go on.
   using OnError = std::function<Result<>(Error error)>;
@@ -42,10 +42,10 @@ class Walker {
     std::uint64_t entries = 0;  // In those that were listed.
   };
 
-  void earn();
+  void earn_credit();
   void discover(const std::string& prefix, const Listing& listing);
-  void spend();
-  void list_ahead(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch);
+  void spend_credit();
+  void prefetch_batch(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch);
 
   Catalog& catalog_;
   Scheduler& scheduler_;

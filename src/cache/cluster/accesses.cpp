@@ -6,83 +6,86 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr std::uint64_t kMaxBorrowedIdentities = 64;
+constexpr std::uint64_t kMaxPresignedViews = 64;
 
 /// The asker may have a better way to the source than this member, and has its own patience.
-constexpr Duration kBorrowedPatience = 2s;
+constexpr Duration kPresignedRetryTimeout = 2s;
 
-bool is_readers(View& view, const Reader& reader) {
-  return view.origin() == reader.origin && view.identity().principal == reader.principal;
+bool has_identity(View& view, const WireIdentity& identity) {
+  return view.origin() == identity.origin && view.identity().principal == identity.principal;
 }
 
 }  // namespace
 
-Accesses::Accesses(Cache& cache) : cache_(cache), borrowed_(kMaxBorrowedIdentities) {}
+ViewResolver::ViewResolver(Cache& cache) : cache_(cache), presigned_views_(kMaxPresignedViews) {}
 
-void Accesses::add(const std::shared_ptr<View>& view) {
+void ViewResolver::add(const std::shared_ptr<View>& view) {
   const MutexLock lock(mutex_);
   views_.remove_if(std::mem_fn(&std::weak_ptr<View>::expired));
   views_.push_back(view);
 }
 
-Accesses::Access Accesses::to_read(const Reader& reader, const Object& object,
-                                   const std::optional<Presigned>& request) {
-  const auto shows_it = [&](View& view) {
-    return view.origin() == reader.origin && object.key.starts_with(view.root());
+ViewResolver::ResolvedView ViewResolver::resolve_for_read(const WireIdentity& identity, const Object& object,
+                                                          const std::optional<PresignedRequest>& presigned) {
+  const auto shows_object = [&](View& view) {
+    return view.origin() == identity.origin && object.key.starts_with(view.root());
   };
   if (std::shared_ptr<View> same =
-          find([&](View& view) { return shows_it(view) && is_readers(view, reader); })) {
+          find([&](View& view) { return shows_object(view) && has_identity(view, identity); })) {
     return {.view = std::move(same)};
   }
-  if (std::shared_ptr<View> other = request ? nullptr : find(shows_it)) {
-    return {.view = std::move(other), .is_foreign = true};
+  if (std::shared_ptr<View> other = presigned ? nullptr : find(shows_object)) {
+    return {.view = std::move(other), .has_other_credentials = true};
   }
-  Borrowed borrowed = borrow(reader);
-  return {.view = std::move(borrowed.view),
-          .loan = request
-                      ? borrowed.source->lend(
-                            {.key = key_of_path(object.key), .version = object.version, .size = object.size},
-                            *request)
-                      : nullptr,
-          .reaches_source = request.has_value()};
+  PresignedView presigned_view = presigned_view_for(identity);
+  return {.view = std::move(presigned_view.view),
+          .presigned_registration =
+              presigned
+                  ? presigned_view.source->add_object(
+                        {.key = key_of_path(object.key), .version = object.version, .size = object.size},
+                        *presigned)
+                  : nullptr,
+          .reaches_source = presigned.has_value()};
 }
 
-std::shared_ptr<View> Accesses::to_list(const Reader& reader, const std::string& prefix) {
+std::shared_ptr<View> ViewResolver::resolve_for_listing(const WireIdentity& identity,
+                                                        const std::string& prefix) {
   return find([&](View& view) {
-    return is_readers(view, reader) && prefix.starts_with(view.root()) && view.catalog().shares_listings();
+    return has_identity(view, identity) && prefix.starts_with(view.root()) &&
+           view.catalog().shares_listings();
   });
 }
 
-std::shared_ptr<View> Accesses::find(const std::function<bool(View&)>& suits) {
+std::shared_ptr<View> ViewResolver::find(const std::function<bool(View&)>& suits) {
   MutexLock lock(mutex_);
   const std::list<std::weak_ptr<View>> views = views_;
   lock.unlock();  // This may turn out to be a view's last user, and its end takes a moment.
   for (const std::weak_ptr<View>& weak : views) {
     if (std::shared_ptr<View> view = weak.lock();
-        view && view->peers() != nullptr && suits(*view) && !view->source().health().in_outage()) {
+        view && view->peers() != nullptr && suits(*view) && !view->source().congestion().in_outage()) {
       return view;
     }
   }
   return nullptr;
 }
 
-Accesses::Borrowed Accesses::borrow(const Reader& reader) {
-  const std::string key = reader.origin + '\0' + reader.principal;
+ViewResolver::PresignedView ViewResolver::presigned_view_for(const WireIdentity& identity) {
+  const std::string key = identity.origin + '\0' + identity.principal;
   const MutexLock lock(mutex_);
-  if (const Borrowed* known = borrowed_.find(key)) {
+  if (const PresignedView* known = presigned_views_.find(key)) {
     return *known;
   }
   const Environment environment = current_environment();
   const std::string ca_file = variable(environment, {"AWS_CA_BUNDLE"});
   auto source = std::make_unique<PresignedSource>(HttpClient::Options{
       .ca_file = ca_file.empty() ? ca_file_in(environment) : ca_file, .environment = environment});
-  Borrowed borrowed{.source = source.get()};
-  borrowed.view = std::make_shared<View>(
+  PresignedView presigned_view{.source = source.get()};
+  presigned_view.view = std::make_shared<View>(
       cache_,
-      OpenedSource{.identity = {.origin = reader.origin, .principal = reader.principal},
+      OpenedSource{.identity = {.origin = identity.origin, .principal = identity.principal},
                    .source = std::move(source)},
-      View::Options{.resilience = {.patience = kBorrowedPatience}});
-  return borrowed_.put(key, std::move(borrowed));
+      View::Options{.resilience = {.timeout = kPresignedRetryTimeout}});
+  return presigned_views_.put(key, std::move(presigned_view));
 }
 
 }  // namespace feedline::cluster

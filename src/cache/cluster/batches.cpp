@@ -11,70 +11,72 @@ constexpr std::size_t kMaxBatch = 64;
 
 }  // namespace
 
-Arrival arrival_of(Message message, std::string raw, std::uint64_t size) {
+ChunkResponse check_chunk_response(PeerMessage message, std::string raw, std::uint64_t size) {
   if (const auto* refusal = std::get_if<Refusal>(&message)) {
     return {.refusal = *refusal};
   }
-  const auto* chunk = std::get_if<Chunk>(&message);
+  const auto* chunk = std::get_if<ChunkHeader>(&message);
   const bool is_intact = chunk != nullptr && raw.size() == size && checksums_of(raw) == chunk->checksums;
-  return is_intact ? Arrival{.bytes = std::move(raw)} : Arrival();
+  return is_intact ? ChunkResponse{.bytes = std::move(raw)} : ChunkResponse();
 }
 
-Arrival Batches::look(const Peer& peer, Want want) {
-  Waiter me{.want = std::move(want)};
+ChunkResponse SmallObjectBatcher::get_if_cached(const Peer& peer, WantedChunks want) {
+  Waiter own_waiter{.want = std::move(want)};
   MutexLock lock(mutex_);
   Queue& queue = queues_[peer.id];
-  queue.waiting.push_back(&me);
-  me.called.wait(lock, [&] { return me.is_done || (!me.is_taken && queue.senders < kSendersPerMember); });
-  if (me.is_done) {
-    return std::move(me.arrival);
+  queue.waiting.push_back(&own_waiter);
+  own_waiter.wakeup.wait(lock, [&] {
+    return own_waiter.is_done || (!own_waiter.is_taken && queue.senders < kSendersPerMember);
+  });
+  if (own_waiter.is_done) {
+    return std::move(own_waiter.response);
   }
 
-  std::erase(queue.waiting, &me);
-  std::vector<Waiter*> batch{&me};
+  std::erase(queue.waiting, &own_waiter);
+  std::vector<Waiter*> batch{&own_waiter};
   for (; !queue.waiting.empty() && batch.size() < kMaxBatch; queue.waiting.pop_front()) {
     batch.emplace_back(queue.waiting.front())->is_taken = true;
   }
-  const auto call_next = [&] {
+  const auto wake_next = [&] {
     if (!queue.waiting.empty() && queue.senders < kSendersPerMember) {
-      queue.waiting.front()->called.notify_one();
+      queue.waiting.front()->wakeup.notify_one();
     }
   };
   ++queue.senders;
-  call_next();
+  wake_next();
   lock.unlock();
-  send(*peer.link, batch);
+  send(*peer.client, batch);
   lock.lock();
   --queue.senders;
-  call_next();
-  return std::move(me.arrival);
+  wake_next();
+  return std::move(own_waiter.response);
 }
 
-void Batches::send(Link& link, const std::vector<Waiter*>& batch) {
-  GetChunks question{.reader = reader_};
+void SmallObjectBatcher::send(PeerClient& client, const std::vector<Waiter*>& batch) {
+  GetChunks request{.reader = identity_};
   for (const Waiter* waiter : batch) {
-    question.wants.push_back(waiter->want);
+    request.wants.push_back(waiter->want);
   }
   auto next = batch.begin();
-  const Link::Receiver receive = [&](Message message, std::string raw) -> Result<> {
+  const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
     if (next == batch.end()) {
       return fail(ErrorKind::failed, "it sends more than was asked for");
     }
     Waiter& waiter = **next++;
-    finish(waiter, arrival_of(std::move(message), std::move(raw), waiter.want.size));
+    finish(waiter, check_chunk_response(std::move(message), std::move(raw), waiter.want.size));
     return {};
   };
-  if (link.is_up()) {
-    std::ignore = link.call(std::move(question), receive, never_cancel);
+  if (client.is_up()) {
+    std::ignore = client.call(std::move(request), receive, never_cancel);
   }
   std::for_each(next, batch.end(), [&](Waiter* waiter) { finish(*waiter, {}); });
 }
 
-void Batches::finish(Waiter& waiter, Arrival arrival) {
+void SmallObjectBatcher::finish(Waiter& waiter, ChunkResponse response) {
   const MutexLock lock(mutex_);
-  waiter.arrival = std::move(arrival);
+  waiter.response = std::move(response);
   waiter.is_done = true;
-  waiter.called.notify_one();
+  waiter.wakeup.notify_one();
 }
 
 }  // namespace feedline::cluster

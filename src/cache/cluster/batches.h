@@ -13,30 +13,30 @@
 namespace feedline::cluster {
 
 /// What a member has sent of one want.
-struct Arrival {
+struct ChunkResponse {
   std::optional<std::string> bytes;  ///< Only if they are intact.
   std::optional<Refusal> refusal;    ///< With neither, they were damaged or the member has failed.
 };
 
 /// Checks the next message of an answer, which should be a chunk of `size` bytes.
-Arrival arrival_of(Message message, std::string raw, std::uint64_t size);
+ChunkResponse check_chunk_response(PeerMessage message, std::string raw, std::uint64_t size);
 
 /// Thread-safe.
-class Batches {
+class SmallObjectBatcher {
  public:
-  explicit Batches(Reader reader) : reader_(std::move(reader)) {}
+  explicit SmallObjectBatcher(WireIdentity identity) : identity_(std::move(identity)) {}
 
   /// Asks for a small object, if the member has it at hand. It waits no longer than the member's silence is
   /// borne.
-  Arrival look(const Peer& peer, Want want);
+  ChunkResponse get_if_cached(const Peer& peer, WantedChunks want);
 
  private:
   struct Waiter {
-    Want want;
-    Arrival arrival;
+    WantedChunks want;
+    ChunkResponse response;
     bool is_taken = false;
     bool is_done = false;
-    std::condition_variable called;
+    std::condition_variable wakeup;
   };
 
   struct Queue {
@@ -44,10 +44,10 @@ class Batches {
     unsigned senders = 0;
   };
 
-  void send(Link& link, const std::vector<Waiter*>& batch);
-  void finish(Waiter& waiter, Arrival arrival);
+  void send(PeerClient& client, const std::vector<Waiter*>& batch);
+  void finish(Waiter& waiter, ChunkResponse response);
 
-  const Reader reader_;
+  const WireIdentity identity_;
   Mutex mutex_;  // Guards the queues and their waiters.
   std::map<MemberId, Queue> queues_;
 };

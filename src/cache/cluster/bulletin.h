@@ -10,31 +10,31 @@
 namespace feedline::cluster {
 
 /// Tells the other members which objects this one has changed. No writer waits for it. Thread-safe.
-class Bulletin {
+class InvalidationSender {
  public:
   /// A member that doesn't get a notice sees the changes within its TTL.
-  using Post = std::function<void(std::vector<Changed::Key> keys, const Cancel& cancel)>;
+  using Send = std::function<void(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel)>;
 
-  explicit Bulletin(Post post);
+  explicit InvalidationSender(Send send);
 
   /// If too many keys are waiting, they are replaced by one for the folder that holds them all.
-  void add(Changed::Key key);
+  void add(Invalidation::ChangedKey key);
 
   /// Returns false if cancelled before all that was added so far has been posted.
   bool flush(const Cancel& cancel);
 
  private:
   void merge_waiting();  // Needs mutex_.
-  void work(const std::stop_token& stop);
+  void run(const std::stop_token& stop);
 
-  const Post post_;
+  const Send send_;
 
   Mutex mutex_;  // Guards all of the below but thread_.
   std::condition_variable_any added_;
-  std::condition_variable posted_;
-  std::deque<Changed::Key> waiting_;
+  std::condition_variable sent_;
+  std::deque<Invalidation::ChangedKey> waiting_;
   std::uint64_t added_count_ = 0;
-  std::uint64_t posted_count_ = 0;
+  std::uint64_t sent_count_ = 0;
 
   std::jthread thread_;
 };

@@ -23,21 +23,23 @@ class Cluster : public ClusterPlugin {
     std::optional<EtcdAddress> etcd;
     std::vector<std::string> peers;  ///< Without etcd, the URLs of the members. This one's may be among them.
     Duration lease = 10s;
-    Duration patience = 5min;
+    Duration retry_timeout = 5min;
   };
 
   /// What the rest of the daemon does when another member says so.
   struct Handlers {
-    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)> show_change;
-    std::function<std::uint64_t(const Forget& order, const Cancel& cancel)>
+    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
+        on_remote_change;
+    std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)>
         forget;  ///< Returns the bytes evicted.
-    Registry::Apply apply_source;
-    Registry::Scrub scrub_source;
-    std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)> answer_table_call;
+    ReplicatedNames::Apply apply_source;
+    ReplicatedNames::Scrub scrub_source;
+    std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)>
+        handle_table_request;
   };
 
-  struct Report {
-    Greeting greeting;
+  struct MemberReport {
+    PingResponse status;
     bool is_self = false;
     std::string problem;  ///< Why it is not being asked. Empty if it is.
   };
@@ -54,63 +56,63 @@ class Cluster : public ClusterPlugin {
   [[nodiscard]] bool shares(const std::string& origin) const;
 
   ListingPeers& listing_peers() override { return listings_; }
-  std::unique_ptr<ViewPeers> peers_for(const Identity& identity, Source& source) override;
-  void add_view(const std::shared_ptr<View>& view) override { accesses_.add(view); }
+  std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) override;
+  void add_view(const std::shared_ptr<View>& view) override { view_resolver_.add(view); }
   void on_change(const std::string& origin, const std::string& key) override {
-    note_change({.origin = origin, .key = key});
+    send_invalidation({.origin = origin, .key = key});
   }
 
-  Result<> answer(const Message& question, Outlet& outlet);
+  Result<> handle_request(const PeerMessage& message, PeerResponseWriter& writer);
 
-  void note_change(Changed::Key key) { bulletin_.add(std::move(key)); }
+  void send_invalidation(Invalidation::ChangedKey key) { invalidations_.add(std::move(key)); }
 
   /// These return a line for each member that was not reached.
-  std::vector<std::string> forget_elsewhere(const Forget& order, std::atomic<std::uint64_t>& evicted,
-                                            const Cancel& cancel);
-  std::vector<std::string> send_sources(const Cancel& cancel);
+  std::vector<std::string> forget_on_peers(const ForgetRequest& request, std::atomic<std::uint64_t>& evicted,
+                                           const Cancel& cancel);
+  std::vector<std::string> sync_names_with_peers(const Cancel& cancel);
 
   /// Asks each member how it is.
-  std::vector<Report> survey();
-  [[nodiscard]] std::string problem() const { return coordination_ ? coordination_->problem() : ""; }
+  std::vector<MemberReport> report_members();
+  [[nodiscard]] std::string problem() const { return coordinator_ ? coordinator_->problem() : ""; }
 
-  [[nodiscard]] bool has_locks() const { return coordination_ != nullptr; }
+  [[nodiscard]] bool has_locks() const { return coordinator_ != nullptr; }
 
   // These need `has_locks`.
-  Locks& locks() { return coordination_->locks(); }
-  void catch_up(const Cancel& cancel) { coordination_->catch_up(cancel); }
-  void note_mount(std::int64_t mount);  ///< The locks of any other are released at the start.
+  DistributedLocks& locks() { return coordinator_->locks(); }
+  void catch_up(const Cancel& cancel) { coordinator_->catch_up(cancel); }
+  void register_mount(std::int64_t mount);  ///< The locks of any other are released at the start.
 
-  Roster& roster() { return roster_; }
-  Registry& registry() { return registry_; }
+  MemberList& members() { return members_; }
+  ReplicatedNames& replicated_names() { return replicated_names_; }
   [[nodiscard]] const Cipher& cipher() const { return cipher_; }
 
  private:
   Cluster(Cache& cache, Member self, const Options& options, Handlers handlers);
 
-  Greeting greeting();
-  void post(std::vector<Changed::Key> keys, const Cancel& cancel);
-  void show(const Changed& changed);
-  Result<> exchange_sources(Link& link, const Cancel& cancel);
-  void greet(const Roster::Seat& seat, const Cancel& cancel);
-  void tend(const Cancel& cancel);
+  PingResponse own_status();
+  void broadcast_invalidation(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel);
+  void apply_invalidation(const Invalidation& invalidation);
+  Result<> exchange_names(PeerClient& client, const Cancel& cancel);
+  void ping(const MemberList::MemberEntry& entry, const Cancel& cancel);
+  void maintain(const Cancel& cancel);
 
   Cache& cache_;
   const Handlers handlers_;
   const Cipher cipher_;
-  Roster roster_;
-  SharedListings listings_{roster_};
-  Registry registry_;
-  Accesses accesses_;
-  Supplier supplier_;
+  MemberList members_;
+  SharedListings listings_{members_};
+  ReplicatedNames replicated_names_;
+  ViewResolver view_resolver_;
+  PeerServer peer_server_;
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;
   std::set<std::int64_t> mounts_;  // Guarded by mutex_.
 
-  Bulletin bulletin_;
-  std::unique_ptr<Coordination> coordination_;  // Null with a fixed list.
-  std::optional<Repair> repair_;
-  std::optional<Ticker> tender_;
+  InvalidationSender invalidations_;
+  std::unique_ptr<EtcdCoordinator> coordinator_;  // Null with a fixed list.
+  std::optional<ReplicaRepair> repair_;
+  std::optional<PeriodicTask> maintenance_ticker_;
 };
 
 }  // namespace feedline::cluster

@@ -6,61 +6,63 @@ namespace feedline::cluster {
 namespace {
 
 std::string key_of_member(MemberId id) {
-  return format_text("{}{:016x}", kMembersKeys, id);
+  return format_text("{}{:016x}", kMembersPrefix, id);
 }
 
 /// Its first line is in the clear, and has this form in every protocol, so that any member can say whom it
 /// can't work with.
 std::string entry_of_member(const Member& member, const Cipher& cipher) {
   return format_text("{} {}\n{}", kProtocol, member.url,
-                     seal_message(cipher, key_of_member(member.id), member));
+                     encrypt_message(cipher, key_of_member(member.id), member));
 }
 
 }  // namespace
 
-Coordination::Coordination(Parts parts, const Options& options)
-    : parts_(std::move(parts)),
+EtcdCoordinator::EtcdCoordinator(Dependencies dependencies, const Options& options)
+    : dependencies_(std::move(dependencies)),
       folder_(options.folder),
       etcd_(options.address),
-      presence_(etcd_, {.file = folder_ + "/lease",
-                        .term = options.lease,
-                        .key = key_of_member(parts_.roster.self().id),
-                        .entry = entry_of_member(parts_.roster.self(), parts_.cipher)}),
+      lease_(etcd_, {.file = folder_ + "/lease",
+                     .ttl = options.lease,
+                     .key = key_of_member(dependencies_.members.self().id),
+                     .value = entry_of_member(dependencies_.members.self(), dependencies_.cipher)}),
       locks_({.etcd = etcd_,
-              .presence = presence_,
-              .bulletin = parts_.bulletin,
-              .cipher = parts_.cipher,
-              .self = parts_.roster.self().id,
+              .lease = lease_,
+              .invalidations = dependencies_.invalidations,
+              .cipher = dependencies_.cipher,
+              .self = dependencies_.members.self().id,
               .file = folder_ + "/locks",
-              .patience = options.patience}) {}
+              .retry_timeout = options.retry_timeout}) {}
 
-void Coordination::start(const Cancel& cancel) {
-  const auto on_notice = [this](const std::string& notice) {
-    const Message message = open_message(parts_.cipher, kChangesKey, notice).value_or(Hello());
-    if (const auto* changed = std::get_if<Changed>(&message)) {
-      parts_.on_changed(*changed);
+void EtcdCoordinator::start(const Cancel& cancel) {
+  const auto on_invalidation = [this](const std::string& encrypted) {
+    const PeerMessage message =
+        decrypt_message(dependencies_.cipher, kInvalidationKey, encrypted).value_or(Ping());
+    if (const auto* invalidation = std::get_if<Invalidation>(&message)) {
+      dependencies_.on_invalidation(*invalidation);
     }
   };
   MutexLock lock(mutex_);
-  follower_ =
-      std::make_unique<Follower>(etcd_, presence_,
-                                 Follower::Options{.file = folder_ + "/revision",
-                                                   .on_rows = std::bind_front(&Coordination::take_rows, this),
-                                                   .on_notice = on_notice});
+  watcher_ = std::make_unique<EtcdWatcher>(
+      etcd_, lease_,
+      EtcdWatcher::Options{.file = folder_ + "/revision",
+                           .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
+                           .on_invalidation = on_invalidation});
   lock.unlock();
-  follower_->await_first_look(cancel);
+  watcher_->await_first_load(cancel);
 }
 
-Result<> Coordination::post(const Changed& changed, const Cancel& cancel) {
+Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, const Cancel& cancel) {
   if (const std::string cause = problem(); !cause.empty()) {
     return fail(ErrorKind::unavailable, "{}", cause);
   }
-  return etcd_.put(std::string(kChangesKey), seal_message(parts_.cipher, kChangesKey, changed), 0, cancel);
+  return etcd_.put(std::string(kInvalidationKey),
+                   encrypt_message(dependencies_.cipher, kInvalidationKey, invalidation), 0, cancel);
 }
 
-void Coordination::catch_up(const Cancel& cancel) {
+void EtcdCoordinator::catch_up(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  while (!follower_) {
+  while (!watcher_) {
     lock.unlock();
     if (!sleep_for(kCancelPoll, cancel)) {
       return;
@@ -68,52 +70,52 @@ void Coordination::catch_up(const Cancel& cancel) {
     lock.lock();
   }
   lock.unlock();
-  std::ignore = follower_->catch_up(cancel);
+  std::ignore = watcher_->catch_up(cancel);
 }
 
-void Coordination::publish_sources(const Cancel& cancel) {
-  for (const Registration& registration : parts_.registry.all()) {
-    if (const MutexLock lock(mutex_); !has_looked_ || published_[registration.name] >= registration.time) {
+void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
+  for (const NameRecord& record : dependencies_.replicated_names.all()) {
+    if (const MutexLock lock(mutex_); !has_loaded_ || names_in_etcd_[record.name] >= record.time) {
       continue;
     }
-    const std::string key = std::string(kSourcesKeys) + parts_.cipher.mark("source " + registration.name);
-    if (!etcd_.put(key, seal_message(parts_.cipher, key, Registrations{{registration}}), 0, cancel)) {
+    const std::string key = std::string(kNamesPrefix) + dependencies_.cipher.mac("source " + record.name);
+    if (!etcd_.put(key, encrypt_message(dependencies_.cipher, key, NameRecords{{record}}), 0, cancel)) {
       return;
     }
   }
 }
 
-void Coordination::take_rows(const std::vector<Etcd::Row>& rows, bool are_all) {
-  if (are_all) {
+void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot) {
+  if (is_snapshot) {
     for (const auto& [key, url] : auto(urls_)) {
-      if (!std::ranges::contains(rows, key, &Etcd::Row::key)) {
-        take_member({.key = key});
+      if (!std::ranges::contains(rows, key, &EtcdClient::KeyValue::key)) {
+        apply_member({.key = key});
       }
     }
     const MutexLock lock(mutex_);
-    published_.clear();
-    has_looked_ = false;
+    names_in_etcd_.clear();
+    has_loaded_ = false;
   }
   // The entry of a member that has gone may name the address of a later one.
-  std::vector<Etcd::Row> in_order = rows;
-  std::ranges::stable_sort(in_order, {}, &Etcd::Row::revision);
-  for (const Etcd::Row& row : in_order) {
-    if (row.key.starts_with(kMembersKeys)) {
-      take_member(row);
-    } else if (row.key.starts_with(kSourcesKeys)) {
-      take_source(row);
+  std::vector<EtcdClient::KeyValue> in_order = rows;
+  std::ranges::stable_sort(in_order, {}, &EtcdClient::KeyValue::revision);
+  for (const EtcdClient::KeyValue& row : in_order) {
+    if (row.key.starts_with(kMembersPrefix)) {
+      apply_member(row);
+    } else if (row.key.starts_with(kNamesPrefix)) {
+      apply_name(row);
     }
   }
   const MutexLock lock(mutex_);
-  has_looked_ = true;
+  has_loaded_ = true;
 }
 
-void Coordination::take_member(const Etcd::Row& row) {
-  Roster& roster = parts_.roster;
+void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& row) {
+  MemberList& members = dependencies_.members;
   if (!row.value) {
     const std::string url = urls_[row.key];
     urls_.erase(row.key);
-    roster.unseat([&](const Member& member) {
+    members.remove_if([&](const Member& member) {
       return member.url == url && (member.id == 0 || key_of_member(member.id) == row.key);
     });
     return;
@@ -122,10 +124,10 @@ void Coordination::take_member(const Etcd::Row& row) {
   const std::string_view line = entry.substr(0, entry.find('\n'));
   const std::string_view protocol = line.substr(0, line.find(' '));
   const std::string url(trim(line.substr(protocol.size())));
-  if (url == roster.self().url) {
+  if (url == members.self().url) {
     return;
   }
-  if (row.key == key_of_member(roster.self().id)) {
+  if (row.key == key_of_member(members.self().id)) {
     log::warning(
         "the member at {} has or had this one's ID. If its cache folder is a copy of this one, delete the "
         "file `member` in it",
@@ -133,28 +135,29 @@ void Coordination::take_member(const Etcd::Row& row) {
     return;
   }
   urls_[row.key] = url;
-  const Message message =
-      open_message(parts_.cipher, row.key, entry.substr(std::min(line.size() + 1, entry.size())))
-          .value_or(Hello());
+  const PeerMessage message =
+      decrypt_message(dependencies_.cipher, row.key, entry.substr(std::min(line.size() + 1, entry.size())))
+          .value_or(Ping());
   if (protocol != std::to_string(kProtocol)) {
-    roster.seat({.url = url}, format_text("it speaks protocol {}, and this member {}",
+    members.add({.url = url}, format_text("it speaks protocol {}, and this member {}",
                                           parse_number<unsigned>(protocol).value_or(0), kProtocol));
   } else if (const auto* member = std::get_if<Member>(&message)) {
-    roster.seat(*member);
+    members.add(*member);
   } else {
-    roster.seat({.url = url}, "it has another FEEDLINE_TOKEN");
+    members.add({.url = url}, "it has another FEEDLINE_TOKEN");
   }
 }
 
-void Coordination::take_source(const Etcd::Row& row) {
-  const Message message = open_message(parts_.cipher, row.key, row.value.value_or("")).value_or(Hello());
-  if (const auto* list = std::get_if<Registrations>(&message)) {
-    parts_.registry.merge(list->all);
+void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& row) {
+  const PeerMessage message =
+      decrypt_message(dependencies_.cipher, row.key, row.value.value_or("")).value_or(Ping());
+  if (const auto* list = std::get_if<NameRecords>(&message)) {
+    dependencies_.replicated_names.merge(list->all);
     const MutexLock lock(mutex_);
-    for (const Registration& registration : list->all) {
+    for (const NameRecord& record : list->all) {
       // A value with secrets that must not be shared counts as unpublished, so that it is overwritten.
-      const bool is_clean = parts_.registry.scrubbed(registration).definition == registration.definition;
-      published_[registration.name] = is_clean ? registration.time : WallTime::min();
+      const bool is_clean = dependencies_.replicated_names.scrubbed(record).definition == record.definition;
+      names_in_etcd_[record.name] = is_clean ? record.time : WallTime::min();
     }
   }
 }

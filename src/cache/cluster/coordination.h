@@ -13,53 +13,53 @@
 namespace feedline::cluster {
 
 /// Thread-safe.
-class Coordination {
+class EtcdCoordinator {
  public:
-  struct Parts {
+  struct Dependencies {
     const Cipher& cipher;
-    Roster& roster;
-    Registry& registry;
-    Bulletin& bulletin;
-    std::function<void(const Changed& changed)> on_changed;
+    MemberList& members;
+    ReplicatedNames& replicated_names;
+    InvalidationSender& invalidations;
+    std::function<void(const Invalidation& invalidation)> on_invalidation;
   };
 
   struct Options {
     EtcdAddress address;
     std::string folder;  ///< For what outlives the worker.
     Duration lease;
-    Duration patience;
+    Duration retry_timeout;
   };
 
-  Coordination(Parts parts, const Options& options);
+  EtcdCoordinator(Dependencies dependencies, const Options& options);
 
   /// Begins to follow etcd, and waits until the members are known.
   void start(const Cancel& cancel);
 
-  Result<> post(const Changed& changed, const Cancel& cancel);
+  Result<> put_invalidation(const Invalidation& invalidation, const Cancel& cancel);
   void catch_up(const Cancel& cancel);
 
   /// Puts the named sources that etcd lacks. One thread at a time may call it.
-  void publish_sources(const Cancel& cancel);
+  void put_missing_names(const Cancel& cancel);
 
-  Locks& locks() { return locks_; }
-  [[nodiscard]] std::string problem() const { return presence_.problem(); }
+  DistributedLocks& locks() { return locks_; }
+  [[nodiscard]] std::string problem() const { return lease_.problem(); }
 
  private:
-  void take_rows(const std::vector<Etcd::Row>& rows, bool are_all);
-  void take_member(const Etcd::Row& row);
-  void take_source(const Etcd::Row& row);
+  void apply_updates(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot);
+  void apply_member(const EtcdClient::KeyValue& row);
+  void apply_name(const EtcdClient::KeyValue& row);
 
-  const Parts parts_;
+  const Dependencies dependencies_;
   const std::string folder_;
-  Etcd etcd_;
-  Presence presence_;
-  Locks locks_;
+  EtcdClient etcd_;
+  LeaseKeepAlive lease_;
+  DistributedLocks locks_;
   std::map<std::string, std::string> urls_;  // The follower's own. By key.
 
   Mutex mutex_;  // Guards all of the below.
-  bool has_looked_ = false;
-  std::map<std::string, WallTime> published_;  // The named sources that etcd has.
-  std::unique_ptr<Follower> follower_;
+  bool has_loaded_ = false;
+  std::map<std::string, WallTime> names_in_etcd_;  // The named sources that etcd has.
+  std::unique_ptr<EtcdWatcher> watcher_;
 };
 
 }  // namespace feedline::cluster

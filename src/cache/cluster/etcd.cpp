@@ -8,7 +8,7 @@ namespace feedline::cluster {
 namespace {
 
 /// An election takes about a second.
-constexpr Duration kEtcdAnswerLimit = 2s;
+constexpr Duration kEtcdRequestTimeout = 2s;
 
 /// The gateway writes 64-bit numbers as strings, and leaves out those that are 0.
 std::int64_t number_in(const Json& object, const char* name) {
@@ -22,11 +22,11 @@ Json keys_starting_with(std::string prefix) {
   return keys;
 }
 
-Json put_request(const std::string& key, std::string_view value, Lease lease) {
+Json put_request(const std::string& key, std::string_view value, LeaseId lease) {
   return {{"key", to_base64(key)}, {"value", to_base64(value)}, {"lease", std::to_string(lease)}};
 }
 
-Etcd::Row row_of(const Json& pair, std::size_t root_bytes) {
+EtcdClient::KeyValue key_value_of(const Json& pair, std::size_t root_bytes) {
   const std::string key = from_base64(text_of(pair, "key"));
   return {.key = key.substr(std::min(root_bytes, key.size())),
           .value = from_base64(text_of(pair, "value")),
@@ -57,19 +57,19 @@ Result<std::string> body_of(HttpResponse response) {
 
 }  // namespace
 
-Etcd::Etcd(EtcdAddress address)
+EtcdClient::EtcdClient(EtcdAddress address)
     : address_(std::move(address)),
       root_(format_text("/feedline/{}/", address_.name)),
       http_({.ca_file = address_.ca_file,
              .certificate_file = address_.certificate_file,
              .key_file = address_.key_file}) {}
 
-Result<Lease> Etcd::grant(Duration term, const Cancel& cancel) {
-  const Json request{{"TTL", std::chrono::ceil<std::chrono::seconds>(term).count()}};
+Result<LeaseId> EtcdClient::grant_lease(Duration ttl, const Cancel& cancel) {
+  const Json request{{"TTL", std::chrono::ceil<std::chrono::seconds>(ttl).count()}};
   return number_in(parse_json(FL_TRY(post("lease/grant", request.dump(), cancel))), "ID");
 }
 
-Result<Duration> Etcd::renew(Lease lease, const Cancel& cancel) {
+Result<Duration> EtcdClient::renew_lease(LeaseId lease, const Cancel& cancel) {
   const Json answer =
       parse_json(FL_TRY(post("lease/keepalive", Json{{"ID", std::to_string(lease)}}.dump(), cancel)));
   if (!answer.contains("result")) {
@@ -78,25 +78,26 @@ Result<Duration> Etcd::renew(Lease lease, const Cancel& cancel) {
   return std::chrono::seconds(number_in(field_of(answer, "result"), "TTL"));
 }
 
-Result<Etcd::Rows> Etcd::read(const std::string& prefix, const Cancel& cancel) {
+Result<EtcdClient::RangeResponse> EtcdClient::read_prefix(const std::string& prefix, const Cancel& cancel) {
   const Json answer = parse_json(FL_TRY(post("kv/range", keys_starting_with(root_ + prefix).dump(), cancel)));
-  Rows rows{.revision = number_in(field_of(answer, "header"), "revision")};
+  RangeResponse rows{.revision = number_in(field_of(answer, "header"), "revision")};
   if (rows.revision == 0) {
     return fail(ErrorKind::failed, "etcd: what answers there is not etcd 3.4 or later");
   }
   for (const Json& pair : field_of(answer, "kvs")) {
-    rows.rows.push_back(row_of(pair, root_.size()));
+    rows.pairs.push_back(key_value_of(pair, root_.size()));
   }
   return rows;
 }
 
-Result<> Etcd::put(const std::string& key, std::string_view value, Lease lease, const Cancel& cancel) {
+Result<> EtcdClient::put(const std::string& key, std::string_view value, LeaseId lease,
+                         const Cancel& cancel) {
   return post("kv/put", put_request(root_ + key, value, lease).dump(), cancel)
       .transform([](const std::string&) {});
 }
 
-Result<bool> Etcd::put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
-                                      std::string_view value, Lease lease, const Cancel& cancel) {
+Result<bool> EtcdClient::put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
+                                            std::string_view value, LeaseId lease, const Cancel& cancel) {
   Json is_unchanged = keys_starting_with(root_ + prefix);
   is_unchanged.update({{"target", "MOD"}, {"result", "LESS"}, {"mod_revision", std::to_string(seen + 1)}});
   const Json request{
@@ -105,26 +106,27 @@ Result<bool> Etcd::put_unless_changed(const std::string& prefix, Revision seen, 
   return field_of(parse_json(FL_TRY(post("kv/txn", request.dump(), cancel))), "succeeded") == true;
 }
 
-Result<> Etcd::erase(const std::string& key, const Cancel& cancel) {
+Result<> EtcdClient::erase(const std::string& key, const Cancel& cancel) {
   return post("kv/deleterange", Json{{"key", to_base64(root_ + key)}}.dump(), cancel)
       .transform([](const std::string&) {});
 }
 
-Result<> Etcd::watch(const std::string& prefix, Revision seen,
-                     const std::function<void(std::vector<Row>)>& on_changes, const Cancel& cancel) {
+Result<> EtcdClient::watch(const std::string& prefix, Revision seen,
+                           const std::function<void(std::vector<KeyValue>)>& on_changes,
+                           const Cancel& cancel) {
   Json create = keys_starting_with(root_ + prefix);
   create["start_revision"] = std::to_string(seen + 1);
   std::string unread;
-  const auto take_line = [&](std::string_view line) -> Result<> {
+  const auto parse_line = [&](std::string_view line) -> Result<> {
     const Json answer = parse_json(line);
     const Json& result = field_of(answer, "result");
     if (!result.is_object() || field_of(result, "canceled") == true) {
       return fail(number_in(result, "compact_revision") > 0 ? ErrorKind::stale : ErrorKind::unavailable,
                   "it has ended the watch");
     }
-    std::vector<Row> rows;
+    std::vector<KeyValue> rows;
     for (const Json& event : field_of(result, "events")) {
-      rows.push_back(row_of(field_of(event, "kv"), root_.size()));
+      rows.push_back(key_value_of(field_of(event, "kv"), root_.size()));
       if (text_of(event, "type") == "DELETE") {
         rows.back().value.reset();
       }
@@ -136,7 +138,7 @@ Result<> Etcd::watch(const std::string& prefix, Revision seen,
     unread += piece;
     for (std::size_t end = 0; piece.contains('\n') && (end = unread.find('\n')) != std::string::npos;
          unread.erase(0, end + 1)) {
-      FL_TRY(take_line(std::string_view(unread).substr(0, end)));
+      FL_TRY(parse_line(std::string_view(unread).substr(0, end)));
     }
     return {};
   };
@@ -145,12 +147,12 @@ Result<> Etcd::watch(const std::string& prefix, Revision seen,
   return fail(ErrorKind::unavailable, "it has ended the watch");
 }
 
-Result<std::string> Etcd::post(std::string_view path, const std::string& body, const Cancel& cancel) {
+Result<std::string> EtcdClient::post(std::string_view path, const std::string& body, const Cancel& cancel) {
   for (std::size_t tried = 1;; ++tried) {
-    std::size_t turn = failures_;
-    const std::string& url = address_.urls[turn % address_.urls.size()];
-    const Cancel too_long = cancel_after(kEtcdAnswerLimit);
-    const Cancel stop = [&] { return too_long() || cancel(); };
+    std::size_t failures_before = failures_;
+    const std::string& url = address_.urls[failures_before % address_.urls.size()];
+    const Cancel timed_out = cancel_after(kEtcdRequestTimeout);
+    const Cancel stop = [&] { return timed_out() || cancel(); };
     Result<std::string> answer = post_to(url, path, body, stop);
     if (!answer && answer.error().kind == ErrorKind::expired) {
       answer = post_to(url, path, body, stop);
@@ -162,16 +164,17 @@ Result<std::string> Etcd::post(std::string_view path, const std::string& body, c
       answer = fail(ErrorKind::unavailable, "it does not answer");
     }
     if (is_outage(answer.error())) {
-      failures_.compare_exchange_strong(turn, turn + 1);
+      failures_.compare_exchange_strong(failures_before, failures_before + 1);
     }
     if (!is_outage(answer.error()) || tried >= address_.urls.size()) {
-      return answer.transform_error(about("etcd at " + url));
+      return answer.transform_error(with_context("etcd at " + url));
     }
   }
 }
 
-Result<std::string> Etcd::post_to(const std::string& url, std::string_view path, const std::string& body,
-                                  const Cancel& cancel, const HttpClient::BodySink& sink) {
+Result<std::string> EtcdClient::post_to(const std::string& url, std::string_view path,
+                                        const std::string& body, const Cancel& cancel,
+                                        const HttpClient::BodySink& sink) {
   // An etcd that is cut off from the others then refuses at once, and ends its watches.
   HttpRequest request{.method = "POST",
                       .url = format_text("{}/v3/{}", url, path),
@@ -188,7 +191,7 @@ Result<std::string> Etcd::post_to(const std::string& url, std::string_view path,
   return answer;
 }
 
-Result<std::string> Etcd::token_for(const std::string& url, const Cancel& cancel) {
+Result<std::string> EtcdClient::token_for(const std::string& url, const Cancel& cancel) {
   if (const MutexLock lock(mutex_); address_.user.empty() || !token_.empty()) {
     return token_;
   }

@@ -12,45 +12,45 @@
 
 namespace feedline::cluster {
 
-using Lease = std::int64_t;  ///< 0 is none.
+using LeaseId = std::int64_t;  ///< 0 is none.
 using Revision = std::int64_t;
 
 /// Thread-safe. A call tries each endpoint once, briefly, and then fails as `unavailable`.
-class Etcd {
+class EtcdClient {
  public:
-  struct Row {
+  struct KeyValue {
     std::string key;
     std::optional<std::string> value;  ///< Nothing if it was deleted.
     Revision revision = 0;             ///< Of its last change.
   };
 
-  struct Rows {
-    std::vector<Row> rows;
+  struct RangeResponse {
+    std::vector<KeyValue> pairs;
     Revision revision = 0;  ///< As of which they are.
   };
 
-  explicit Etcd(EtcdAddress address);
+  explicit EtcdClient(EtcdAddress address);
 
-  Result<Lease> grant(Duration term, const Cancel& cancel);
+  Result<LeaseId> grant_lease(Duration ttl, const Cancel& cancel);
 
   /// Returns the lease's term, which is zero if it has run out.
-  Result<Duration> renew(Lease lease, const Cancel& cancel);
+  Result<Duration> renew_lease(LeaseId lease, const Cancel& cancel);
 
   /// Those whose keys start with `prefix`.
-  Result<Rows> read(const std::string& prefix, const Cancel& cancel);
+  Result<RangeResponse> read_prefix(const std::string& prefix, const Cancel& cancel);
 
   /// Fails as `not_found` if the lease has run out.
-  Result<> put(const std::string& key, std::string_view value, Lease lease, const Cancel& cancel);
+  Result<> put(const std::string& key, std::string_view value, LeaseId lease, const Cancel& cancel);
 
   /// The same, unless a key that starts with `prefix` was put after `seen`. Returns whether it was done.
   Result<bool> put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
-                                  std::string_view value, Lease lease, const Cancel& cancel);
+                                  std::string_view value, LeaseId lease, const Cancel& cancel);
 
   Result<> erase(const std::string& key, const Cancel& cancel);
 
   /// Passes on each change after `seen`, until cancelled. Fails as `stale` if etcd has forgotten some.
   Result<> watch(const std::string& prefix, Revision seen,
-                 const std::function<void(std::vector<Row>)>& on_changes, const Cancel& cancel);
+                 const std::function<void(std::vector<KeyValue>)>& on_changes, const Cancel& cancel);
 
   /// Grows whenever an endpoint fails. A watch that a partition has cut hears nothing of it, and should start
   /// anew.

@@ -12,20 +12,20 @@ constexpr std::uint64_t kMaxTrees = 4096;
 
 FanOut::FanOut() : trees_(kMaxTrees) {}
 
-MemberId FanOut::refer(const std::string& key, MemberId taker, Top top, Instant now) {
+MemberId FanOut::refer(const std::string& key, MemberId requester, TreeRoot root, Instant now) {
   const MutexLock lock(mutex_);
   Tree* tree = trees_.find(key);
-  if (tree == nullptr || now - tree->grown > kCoolsAfter) {
+  if (tree == nullptr || now - tree->last_request > kTreeExpiresAfter) {
     tree = &trees_.put(key, {});
   }
-  tree->grown = now;
+  tree->last_request = now;
   // Whoever asks again keeps its position, so that nobody waits for one beneath it.
-  const std::size_t position = std::ranges::find(tree->takers, taker) - tree->takers.begin();
-  if (position == tree->takers.size()) {
-    tree->takers.push_back(taker);
+  const std::size_t position = std::ranges::find(tree->requesters, requester) - tree->requesters.begin();
+  if (position == tree->requesters.size()) {
+    tree->requesters.push_back(requester);
   }
-  const std::size_t at_the_top = top == Top::owner ? kBranches : 1;
-  return position < at_the_top ? 0 : tree->takers[(position - at_the_top) / kBranches];
+  const std::size_t at_the_top = root == TreeRoot::owner ? kBranches : 1;
+  return position < at_the_top ? 0 : tree->requesters[(position - at_the_top) / kBranches];
 }
 
 }  // namespace feedline::cluster

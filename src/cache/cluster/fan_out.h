@@ -17,21 +17,21 @@ class FanOut {
   static constexpr std::size_t kBranches = 2;
 
   /// After such a pause those who asked may have let go of the bytes, and the owner is not busy with them.
-  static constexpr Duration kCoolsAfter = 3s;
+  static constexpr Duration kTreeExpiresAfter = 3s;
 
   /// Who is at the top of the tree: the owner, or else the first to ask, who then has to fetch the bytes.
-  enum class Top : std::uint8_t { owner, first_taker };
+  enum class TreeRoot : std::uint8_t { owner, first_requester };
 
   FanOut();
 
   /// The member from which `taker` is to get the bytes that `key` names, or 0 if it is at the top or just
   /// beneath the owner.
-  MemberId refer(const std::string& key, MemberId taker, Top top, Instant now);
+  MemberId refer(const std::string& key, MemberId requester, TreeRoot root, Instant now);
 
  private:
   struct Tree {
-    std::vector<MemberId> takers;
-    Instant grown;
+    std::vector<MemberId> requesters;
+    Instant last_request;
   };
 
   Mutex mutex_;

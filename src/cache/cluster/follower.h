@@ -9,44 +9,44 @@
 namespace feedline::cluster {
 
 /// All members follow the keys that start with this. Locks lie elsewhere, since they concern only a few.
-inline constexpr std::string_view kMembersKeys = "all/members/";
-inline constexpr std::string_view kSourcesKeys = "all/sources/";
-inline constexpr std::string_view kChangesKey = "all/changes";
+inline constexpr std::string_view kMembersPrefix = "all/members/";
+inline constexpr std::string_view kNamesPrefix = "all/sources/";
+inline constexpr std::string_view kInvalidationKey = "all/changes";
 
 /// Follows what etcd has for all members, across its faults and this worker's restarts. Thread-safe.
-class Follower {
+class EtcdWatcher {
  public:
   struct Options {
     std::string file;  ///< Where the next worker finds how far this one got.
 
     /// Told of the members and the sources: of all there are, and then of those that change.
-    std::function<void(const std::vector<Etcd::Row>& rows, bool are_all)> on_rows;
+    std::function<void(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot)> on_updates;
 
     /// Told of each notice of changed objects.
-    std::function<void(const std::string& notice)> on_notice;
+    std::function<void(const std::string& encrypted)> on_invalidation;
   };
 
-  Follower(Etcd& etcd, const Presence& presence, Options options);
+  EtcdWatcher(EtcdClient& etcd, const LeaseKeepAlive& keep_alive, Options options);
 
   /// Waits until the members are known, or the first attempt has failed.
-  void await_first_look(const Cancel& cancel);
+  void await_first_load(const Cancel& cancel);
 
   /// Waits until every notice that etcd has now has been passed on.
   Result<> catch_up(const Cancel& cancel);
 
  private:
-  void follow(const Cancel& stop);
-  Result<> look_and_watch(const Cancel& stop);
+  void run(const Cancel& stop);
+  Result<> load_and_watch(const Cancel& stop);
   void advance(Revision revision);
 
-  Etcd& etcd_;
-  const Presence& presence_;
+  EtcdClient& etcd_;
+  const LeaseKeepAlive& lease_;
   const Options options_;
 
   Mutex mutex_;
   std::condition_variable advanced_;
   Revision seen_;            // Guarded by mutex_.
-  bool has_looked_ = false;  // Guarded by mutex_.
+  bool has_loaded_ = false;  // Guarded by mutex_.
 
   std::jthread thread_;
 };

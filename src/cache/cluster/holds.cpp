@@ -4,21 +4,21 @@
 
 namespace feedline::cluster {
 
-void apply_hold(std::vector<Hold>& holds, const Hold& change) {
-  for (const Hold& old : std::exchange(holds, {})) {
-    if (!old.has_owner_of(change) || old.last < change.first || change.last < old.first) {
-      holds.push_back(old);
+void apply_lock_change(std::vector<FileLock>& locks, const FileLock& change) {
+  for (const FileLock& old : std::exchange(locks, {})) {
+    if (!old.has_same_owner(change) || old.last < change.first || change.last < old.first) {
+      locks.push_back(old);
       continue;
     }
     if (old.first < change.first) {
-      holds.emplace_back(old).last = change.first - 1;
+      locks.emplace_back(old).last = change.first - 1;
     }
     if (change.last < old.last) {
-      holds.emplace_back(old).first = change.last + 1;
+      locks.emplace_back(old).first = change.last + 1;
     }
   }
-  if (change.mode != Hold::Mode::none) {
-    holds.push_back(change);
+  if (change.mode != FileLock::Mode::none) {
+    locks.push_back(change);
   }
 }
 

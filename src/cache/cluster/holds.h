@@ -7,10 +7,10 @@
 namespace feedline::cluster {
 
 /// One lock, or one range of a lock. Its bytes lie in etcd and on disk.
-struct Hold {
+struct FileLock {
   /// Those of different kinds never meet, as on a local disk. A `name` is held while a call that must not
   /// replace anything creates it.
-  enum class Kind : std::uint32_t { flock, range, name };
+  enum class LockType : std::uint32_t { flock, range, name };
   enum class Mode : std::uint32_t { none, shared, exclusive };
 
   std::int64_t mount = 0;
@@ -20,25 +20,25 @@ struct Hold {
   std::int64_t first = 0;
   std::int64_t last = INT64_MAX;
   std::int64_t lease = 0;  ///< Under which it was granted. With any other, it is lost.
-  Kind kind = Kind::flock;
+  LockType kind = LockType::flock;
   Mode mode = Mode::none;
   std::int32_t process = 0;
   std::int32_t session = 0;
 
-  [[nodiscard]] bool has_owner_of(const Hold& other) const {
+  [[nodiscard]] bool has_same_owner(const FileLock& other) const {
     return mount == other.mount && inode == other.inode && owner == other.owner && kind == other.kind;
   }
 
   /// For holds of different owners.
-  [[nodiscard]] bool excludes(const Hold& other) const {
+  [[nodiscard]] bool conflicts_with(const FileLock& other) const {
     return kind == other.kind && first <= other.last && other.first <= last &&
            (mode == Mode::exclusive || other.mode == Mode::exclusive);
   }
 
-  bool operator==(const Hold&) const = default;
+  bool operator==(const FileLock&) const = default;
 };
 
 /// Gives its owner's range that mode, or none. What the owner has on either side of it stays.
-void apply_hold(std::vector<Hold>& holds, const Hold& change);
+void apply_lock_change(std::vector<FileLock>& locks, const FileLock& change);
 
 }  // namespace feedline::cluster

@@ -7,40 +7,41 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr Duration kTidyAfter = 30s;
+constexpr Duration kIdleConnectionTimeout = 30s;
 
 /// A member that is too busy is asked again after each pause, so many times.
 constexpr Duration kBusyPause = 50ms;
-constexpr int kBusyRounds = 20;
+constexpr int kMaxBusyAttempts = 20;
 
 /// Puts frames together from the pieces in which they arrive.
-class Frames {
+class FrameDecoder {
  public:
-  Frames(const Link::Means& means, std::string_view question, const Link::Receiver& receiver,
-         const Cancel& cancel)
-      : means_(means), question_(question), receiver_(receiver), cancel_(cancel) {}
+  FrameDecoder(const PeerClient::SharedState& shared, std::string_view request,
+               const PeerClient::Receiver& receiver, const Cancel& cancel)
+      : shared_(shared), request_(request), receiver_(receiver), cancel_(cancel) {}
 
-  Result<> take(std::string_view piece) {
-    while (fill(head_bytes_, sizeof(FrameHead), piece)) {
-      const auto head = unpack_whole<FrameHead>(head_bytes_).value_or(FrameHead());
-      if (head.sealed_bytes > kMaxMessageBytes || head.raw_bytes > kChunkBytes) {
+  Result<> feed(std::string_view piece) {
+    while (fill(head_bytes_, sizeof(FrameHeader), piece)) {
+      const auto head = unpack_whole<FrameHeader>(head_bytes_).value_or(FrameHeader());
+      if (head.encrypted_bytes > kMaxMessageBytes || head.raw_bytes > kChunkBytes) {
         return fail(ErrorKind::denied, "what it sends is damaged");
       }
       if (head.raw_bytes > 0 && !memory_) {
-        memory_ = means_.buffers.take(head.raw_bytes, cancel_);
+        memory_ = shared_.buffers.acquire(head.raw_bytes, cancel_);
         FL_TRY(memory_ ? Result<>() : cancelled());
       }
-      if (!fill(sealed_, head.sealed_bytes, piece) || !fill(raw_, head.raw_bytes, piece)) {
+      if (!fill(encrypted_, head.encrypted_bytes, piece) || !fill(raw_, head.raw_bytes, piece)) {
         break;
       }
-      if (head.sealed_bytes > 0) {
-        Result<Message> message = open_message(means_.cipher, frame_context(question_, count_++), sealed_);
+      if (head.encrypted_bytes > 0) {
+        Result<PeerMessage> message =
+            decrypt_message(shared_.cipher, frame_context(request_, count_++), encrypted_);
         FL_TRY(message ? Result<>() : std::unexpected(message.error()));
         received_ = receiver_(*std::move(message), std::exchange(raw_, {}));
         FL_TRY(received_);
       }
       head_bytes_.clear();
-      sealed_.clear();
+      encrypted_.clear();
       raw_.clear();
       memory_.reset();
     }
@@ -59,19 +60,19 @@ class Frames {
     return part.size() == size;
   }
 
-  const Link::Means& means_;
-  const std::string_view question_;
-  const Link::Receiver& receiver_;
+  const PeerClient::SharedState& shared_;
+  const std::string_view request_;
+  const PeerClient::Receiver& receiver_;
   const Cancel& cancel_;
   std::string head_bytes_;
-  std::string sealed_;
+  std::string encrypted_;
   std::string raw_;
-  MemoryBudget::Share memory_;
+  MemoryBudget::Allocation memory_;
   std::uint64_t count_ = 0;
   Result<> received_;
 };
 
-Result<> check_answer(const HttpResponse& response) {
+Result<> check_status(const HttpResponse& response) {
   switch (response.status) {
     case 200:
       return {};
@@ -91,16 +92,16 @@ Result<> check_answer(const HttpResponse& response) {
 
 }  // namespace
 
-Result<> Link::call(const Message& question, const Receiver& receiver, const Cancel& cancel) {
-  const std::string sealed = seal_message(means_.cipher, "", question);
-  if (sealed.size() > kMaxMessageBytes) {
+Result<> PeerClient::call(const PeerMessage& request, const Receiver& receiver, const Cancel& cancel) {
+  const std::string encrypted = encrypt_message(shared_.cipher, "", request);
+  if (encrypted.size() > kMaxMessageBytes) {
     return fail(ErrorKind::too_large, "a message between members has at most {}",
                 format_size(kMaxMessageBytes));
   }
-  for (int round = 1;; ++round) {
-    Result<> outcome = call_once(sealed, receiver, cancel);
-    if (outcome || outcome.error().kind != ErrorKind::throttled || round == kBusyRounds) {
-      return outcome;
+  for (int attempt = 1;; ++attempt) {
+    Result<> result = call_once(encrypted, receiver, cancel);
+    if (result || result.error().kind != ErrorKind::throttled || attempt == kMaxBusyAttempts) {
+      return result;
     }
     if (!sleep_for(kBusyPause, cancel)) {
       return cancelled();
@@ -108,97 +109,97 @@ Result<> Link::call(const Message& question, const Receiver& receiver, const Can
   }
 }
 
-Result<> Link::call_once(const std::string& sealed, const Receiver& receiver, const Cancel& cancel) {
-  Instant heard = SteadyClock::now();
+Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel) {
+  Instant last_activity = SteadyClock::now();
   bool is_suspect = false;
-  const Payload body{.size = sealed.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
-                       heard = SteadyClock::now();
-                       return payload_of(sealed).read(offset, out);
+  const Payload body{.size = encrypted.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
+                       last_activity = SteadyClock::now();
+                       return payload_of(encrypted).read(offset, out);
                      }};
   // The silence may be our own, if this thread has had no turn. So the socket gets one more look.
   const Cancel stop = [&] {
-    const bool is_silent = SteadyClock::now() - heard > kSilenceLimit;
+    const bool is_silent = SteadyClock::now() - last_activity > kPeerTimeout;
     return (std::exchange(is_suspect, is_silent) && is_silent) || cancel();
   };
-  Frames frames(means_, sealed, receiver, cancel);
-  Result<> outcome =
+  FrameDecoder frames(shared_, encrypted, receiver, cancel);
+  Result<> result =
       client()
           ->send({.method = "POST",
                   .url = format_text("{}{}{}", url_, kPeerPath, kProtocol),
-                  .headers = {{std::string(kProofHeader), proof_for(means_.cipher, sealed.size())}},
+                  .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
                   .body = body},
                  stop,
                  [&](const HttpResponse&, std::string_view piece) {
-                   return frames.take(piece).transform([&] { heard = SteadyClock::now(); });
+                   return frames.feed(piece).transform([&] { last_activity = SteadyClock::now(); });
                  })
-          .and_then(check_answer);
-  if (outcome || frames.receiver_has_failed()) {
-    return outcome;
+          .and_then(check_status);
+  if (result || frames.receiver_has_failed()) {
+    return result;
   }
   if (cancel()) {
     return cancelled();
   }
-  const ErrorKind kind = outcome.error().kind;
+  const ErrorKind kind = result.error().kind;
   if (kind == ErrorKind::throttled || kind == ErrorKind::not_found) {
-    return outcome;
+    return result;
   }
-  const std::string cause = kind == ErrorKind::cancelled ? "it does not answer" : outcome.error().message;
+  const std::string cause = kind == ErrorKind::cancelled ? "it does not answer" : result.error().message;
   set_down(cause);
   return fail(ErrorKind::unavailable, "{}", cause);
 }
 
-Result<Message> Link::ask(const Message& question, const Cancel& cancel) {
-  Result<Message> answer = fail(ErrorKind::unavailable, "its answer is empty");
-  const Receiver keep = [&](Message message, const std::string&) {
-    answer = std::move(message);
+Result<PeerMessage> PeerClient::call_unary(const PeerMessage& request, const Cancel& cancel) {
+  Result<PeerMessage> response = fail(ErrorKind::unavailable, "its answer is empty");
+  const Receiver save_response = [&](PeerMessage message, const std::string&) {
+    response = std::move(message);
     return Result<>();
   };
-  FL_TRY(call(question, keep, cancel));
-  return answer;
+  FL_TRY(call(request, save_response, cancel));
+  return response;
 }
 
-Result<Greeting> Link::greet(const Cancel& cancel) {
-  const Message answer = FL_TRY(ask(Hello(), cancel));
-  const auto* greeting = std::get_if<Greeting>(&answer);
-  if (greeting == nullptr) {
+Result<PingResponse> PeerClient::ping(const Cancel& cancel) {
+  const PeerMessage response = FL_TRY(call_unary(Ping(), cancel));
+  const auto* status = std::get_if<PingResponse>(&response);
+  if (status == nullptr) {
     return fail(ErrorKind::failed, "it does not say who it is");
   }
   const MutexLock lock(mutex_);
-  if (SteadyClock::now() >= shunned_until_ && !is_up_.exchange(true)) {
+  if (SteadyClock::now() >= banned_until_ && !is_up_.exchange(true)) {
     log::info("the member at {} answers", url_);
     problem_.clear();
-    ++means_.turns;
+    ++shared_.status_changes;
   }
-  return *greeting;
+  return *status;
 }
 
-void Link::set_down(const std::string& cause, Duration shunned_for) {
+void PeerClient::set_down(const std::string& cause, Duration banned_for) {
   const MutexLock lock(mutex_);
   if (is_up_.exchange(false)) {
     log::warning("going on without the member at {}: {}", url_, cause);
-    ++means_.turns;
+    ++shared_.status_changes;
   }
   problem_ = cause;
-  shunned_until_ = std::max(shunned_until_, SteadyClock::now() + shunned_for);
+  banned_until_ = std::max(banned_until_, SteadyClock::now() + banned_for);
 }
 
-void Link::tidy() {
+void PeerClient::close_idle_connections() {
   const MutexLock lock(mutex_);
-  if (SteadyClock::now() - last_used_ > kTidyAfter) {
+  if (SteadyClock::now() - last_used_ > kIdleConnectionTimeout) {
     client_.reset();
   }
 }
 
-std::string Link::problem() const {
+std::string PeerClient::problem() const {
   const MutexLock lock(mutex_);
   return problem_;
 }
 
-std::shared_ptr<HttpClient> Link::client() {
+std::shared_ptr<HttpClient> PeerClient::client() {
   const MutexLock lock(mutex_);
   last_used_ = SteadyClock::now();
-  return client_ =
-             client_ ? client_ : std::make_shared<HttpClient>(HttpClient::Options{.ca_file = means_.ca_file});
+  return client_ = client_ ? client_
+                           : std::make_shared<HttpClient>(HttpClient::Options{.ca_file = shared_.ca_file});
 }
 
 }  // namespace feedline::cluster

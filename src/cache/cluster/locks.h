@@ -18,83 +18,86 @@
 namespace feedline::cluster {
 
 /// Thread-safe.
-class Locks {
+class DistributedLocks {
  public:
-  struct Parts {
-    Etcd& etcd;
-    const Presence& presence;
-    Bulletin& bulletin;
+  struct Options {
+    EtcdClient& etcd;
+    const LeaseKeepAlive& lease;
+    InvalidationSender& invalidations;
     const Cipher& cipher;
     MemberId self;
     std::string file;
-    Duration patience;  ///< For etcd.
+    Duration retry_timeout;  ///< For etcd.
   };
 
   enum class IfHeld : std::uint8_t { fail, wait };
-  using Filter = std::function<bool(const std::string& path, const Hold& hold)>;
+  using Filter = std::function<bool(const std::string& path, const FileLock& file_lock)>;
 
-  explicit Locks(Parts parts);
+  explicit DistributedLocks(Options options);
 
   /// Fails as `exists` if another has it, and as `unavailable` if etcd stays away.
-  Result<> acquire(const std::string& path, Hold wanted, IfHeld if_held, const Cancel& cancel);
+  Result<> acquire(const std::string& path, FileLock wanted, IfHeld if_held, const Cancel& cancel);
 
   /// A hold that excludes this one. Another member's has no process.
-  Result<std::optional<Hold>> find_obstacle(const std::string& path, const Hold& wanted,
-                                            const Cancel& cancel);
+  Result<std::optional<FileLock>> find_conflict(const std::string& path, const FileLock& wanted,
+                                                const Cancel& cancel);
 
   /// These return the paths that have changed.
-  std::vector<std::string> release(const Hold& range);
+  std::vector<std::string> release(const FileLock& range);
   std::vector<std::string> release_if(const Filter& filter);
 
   /// Tells etcd now, and not within a moment.
-  void announce(const std::vector<std::string>& paths, const Cancel& cancel);
+  void sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel);
 
   /// One of this member's holds that the filter accepts.
-  std::optional<Hold> find(const Filter& filter);
+  std::optional<FileLock> find(const Filter& filter);
 
   /// Waits until it is certain that those holds still count, and fails as `failed` if one is lost.
-  Result<> check_standing(const Filter& filter, const Cancel& cancel);
+  Result<> check_still_held(const Filter& filter, const Cancel& cancel);
 
  private:
-  struct Entry {
-    std::vector<Hold> holds;
+  struct PathLocks {
+    std::vector<FileLock> locks;
     std::uint64_t version = 1;
-    std::uint64_t announced = 0;  // The version that etcd is known to have.
-    bool is_busy = false;         // One thread at a time talks to etcd of a path.
+    std::uint64_t synced_version = 0;  // The version that etcd is known to have.
+    bool is_busy = false;              // One thread at a time talks to etcd of a path.
   };
 
   /// What stands in the way, and as of when. If that is 0, it is one of this member's own.
-  struct Look {
-    std::optional<Hold> obstacle;
+  struct ConflictCheck {
+    std::optional<FileLock> conflict;
     Revision revision = 0;
   };
 
-  Result<Look> attempt(const std::string& path, Hold wanted, const Cancel& cancel);
-  Result<Look> look(const std::string& path, const Hold& wanted, const Cancel& cancel);
-  void await_change(const std::string& path, const Hold& wanted, const Look& seen, const Cancel& cancel);
-  Result<> announce(const std::string& path, const Cancel& cancel);
-  Result<> with_turn(const std::string& path, const Cancel& cancel,
-                     const std::function<Result<>(Entry& entry)>& work);
+  Result<ConflictCheck> try_acquire(const std::string& path, FileLock wanted, const Cancel& cancel);
+  Result<ConflictCheck> check_conflicts(const std::string& path, const FileLock& wanted,
+                                        const Cancel& cancel);
+  void await_change(const std::string& path, const FileLock& wanted, const ConflictCheck& seen,
+                    const Cancel& cancel);
+  Result<> sync_to_etcd(const std::string& path, const Cancel& cancel);
+  Result<> with_path_reserved(const std::string& path, const Cancel& cancel,
+                              const std::function<Result<>(PathLocks& entry)>& work);
   template <class T>
-  Result<T> persist(const std::function<Result<T>()>& work, const Cancel& cancel);
+  Result<T> retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel);
   std::vector<std::string> edit(
-      const std::function<void(const std::string& path, std::vector<Hold>& holds)>& change);
-  void announce_all();
-  [[nodiscard]] std::string keys_of(const std::string& path) const;
+      const std::function<void(const std::string& path, std::vector<FileLock>& locks)>& change);
+  void sync_all_to_etcd();
+  [[nodiscard]] std::string etcd_prefix_of(const std::string& path) const;
   [[nodiscard]] std::string own_key(const std::string& path) const;
-  [[nodiscard]] std::string seal(const std::string& path, std::vector<Hold> holds, Lease lease) const;
+  [[nodiscard]] std::string encrypt(const std::string& path, std::vector<FileLock> locks,
+                                    LeaseId lease) const;
 
   // These need mutex_.
-  [[nodiscard]] std::optional<Hold> own_obstacle(const std::string& path, const Hold& wanted) const;
+  [[nodiscard]] std::optional<FileLock> local_conflict(const std::string& path, const FileLock& wanted) const;
   void save();
 
-  const Parts parts_;
+  const Options options_;
 
   Mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::string, Entry> entries_;  // Guarded by mutex_. One that is busy stays.
+  std::map<std::string, PathLocks> entries_;  // Guarded by mutex_. One that is busy stays.
 
-  std::optional<Ticker> announcer_;
+  std::optional<PeriodicTask> sync_ticker_;
 };
 
 }  // namespace feedline::cluster

@@ -14,43 +14,48 @@
 namespace feedline::cluster {
 
 /// Reads for one identity. Thread-safe.
-class PeerReads : public ViewPeers {
+class PeerFetcher : public ViewPeers {
  public:
-  PeerReads(Roster& roster, Store& store, const Identity& identity, Source& source);
+  PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity, Source& source);
 
   [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
   Result<bool> fetch_from_peers(PeerFetch& fetch) override;
-  bool place_elsewhere(const Object& object, Run run, const Claim& claim, const PeerFetchOptions& options,
-                       const Cancel& cancel) override;
-  void hand_over(const Object& object, Run run, const std::string& spared, const Cancel& cancel) override;
-  Result<Fetcher::Outcome> replicate(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
-                                     unsigned replicas, const Cancel& cancel) override;
-  std::uint64_t own_share(const Object& object, unsigned replicas) override;
+  bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& admission,
+                       const PeerFetchOptions& options, const Cancel& cancel) override;
+  void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+                 const Cancel& cancel) override;
+  Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                         const AdmissionOptions& admission, unsigned replicas,
+                                         const Cancel& cancel) override;
+  std::uint64_t local_share(const Object& object, unsigned replicas) override;
 
  private:
   // These return the refusal that has ended the fetch early. With none, all has arrived or the member has
   // failed.
-  Result<std::optional<Refusal>> ask_owner(const Peer& owner, PeerFetch& fetch);
-  Result<std::optional<Refusal>> look(const Peer& peer, PeerFetch& fetch);
-  Result<std::optional<Refusal>> ask(Link& link, PeerFetch& fetch, Effort effort);
+  Result<std::optional<Refusal>> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
+  Result<std::optional<Refusal>> fetch_if_cached(const Peer& peer, PeerFetch& fetch);
+  Result<std::optional<Refusal>> request_chunks(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy);
 
   /// Has another member keep chunks, and returns its refusal, if any. Fails if the member does.
-  Result<std::optional<Refusal>> ask_to_keep(Link& link, const Object& object, Run run, const Claim& claim,
-                                             const PeerFetchOptions& options, const Cancel& cancel);
+  Result<std::optional<Refusal>> request_replica(PeerClient& client, const Object& object, ChunkRange run,
+                                                 const AdmissionOptions& admission,
+                                                 const PeerFetchOptions& options, const Cancel& cancel);
 
-  Result<Fetcher::Outcome> replicate_here(Fetcher& fetcher, const Object& object, Run run, const Claim& claim,
-                                          const PeerFetchOptions& options, const Cancel& cancel);
+  Result<Fetcher::FetchStatus> replicate_here(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                              const AdmissionOptions& admission,
+                                              const PeerFetchOptions& options, const Cancel& cancel);
 
   /// Returns nothing if the member has failed.
-  Result<std::optional<Fetcher::Outcome>> replicate_to(Link& link, Fetcher& fetcher, const Object& object,
-                                                       Run run, const Claim& claim, PeerFetchOptions options,
-                                                       const Cancel& cancel);
+  Result<std::optional<Fetcher::FetchStatus>> replicate_to(PeerClient& client, Fetcher& fetcher,
+                                                           const Object& object, ChunkRange run,
+                                                           const AdmissionOptions& admission,
+                                                           PeerFetchOptions options, const Cancel& cancel);
 
-  Roster& roster_;
-  Store& store_;
-  const Reader reader_;
+  MemberList& members_;
+  DiskCache& disk_cache_;
+  const WireIdentity identity_;
   Source& source_;
-  Batches batches_;
+  SmallObjectBatcher batcher_;
 };
 
 }  // namespace feedline::cluster

@@ -14,23 +14,23 @@ constexpr Duration kRenewalRetry = 250ms;
 
 }  // namespace
 
-Presence::Presence(Etcd& etcd, Options options)
+LeaseKeepAlive::LeaseKeepAlive(EtcdClient& etcd, Options options)
     : etcd_(etcd),
       options_(std::move(options)),
-      lease_(parse_number<Lease>(read_file(options_.file, kKiB).value_or("")).value_or(0)),
-      thread_([this](const std::stop_token& stop) { keep([&] { return stop.stop_requested(); }); }) {}
+      lease_(parse_number<LeaseId>(read_file(options_.file, kKiB).value_or("")).value_or(0)),
+      thread_([this](const std::stop_token& stop) { run([&] { return stop.stop_requested(); }); }) {}
 
-Lease Presence::confirmed() const {
+LeaseId LeaseKeepAlive::confirmed() const {
   const MutexLock lock(mutex_);
   return SteadyClock::now() < confirmed_until_ ? confirmed_ : 0;
 }
 
-std::string Presence::problem() const {
+std::string LeaseKeepAlive::problem() const {
   const MutexLock lock(mutex_);
   return problem_;
 }
 
-void Presence::keep(const Cancel& stop) {
+void LeaseKeepAlive::run(const Cancel& stop) {
   for (Duration pause = 0s; sleep_for(pause, stop);) {
     const Result<Duration> renewed = renew(stop);
     pause = renewed.value_or(kRenewalRetry);
@@ -43,31 +43,31 @@ void Presence::keep(const Cancel& stop) {
   }
 }
 
-Result<Duration> Presence::renew(const Cancel& stop) {
+Result<Duration> LeaseKeepAlive::renew(const Cancel& stop) {
   if (lease_ == 0) {
-    const Lease lease = FL_TRY(etcd_.grant(options_.term, stop));
-    FL_TRY(replace_file(options_.file, std::to_string(lease), Outlasts::a_kill));
+    const LeaseId lease = FL_TRY(etcd_.grant_lease(options_.ttl, stop));
+    FL_TRY(replace_file(options_.file, std::to_string(lease), Durability::process_crash));
     lease_ = lease;
   }
   const Instant asked = SteadyClock::now();
-  const Duration term = FL_TRY(etcd_.renew(lease_, stop));
-  if (term <= 0s) {
+  const Duration ttl = FL_TRY(etcd_.renew_lease(lease_, stop));
+  if (ttl <= 0s) {
     lease_ = 0;
-    if (std::exchange(is_entered_, false)) {
+    if (std::exchange(is_registered_, false)) {
       log::warning("this member's lease has run out, and with it any lock. Joining again");
     }
     const MutexLock lock(mutex_);
     confirmed_ = 0;
     return kCancelPoll;
   }
-  if (!is_entered_) {
-    FL_TRY(etcd_.put(options_.key, options_.entry, lease_, stop));
-    is_entered_ = true;
+  if (!is_registered_) {
+    FL_TRY(etcd_.put(options_.key, options_.value, lease_, stop));
+    is_registered_ = true;
   }
   const MutexLock lock(mutex_);
   confirmed_ = lease_;
-  confirmed_until_ = asked + term - (term / kDriftShare);
-  return term / kRenewalsPerTerm;
+  confirmed_until_ = asked + ttl - (ttl / kDriftShare);
+  return ttl / kRenewalsPerTtl;
 }
 
 }  // namespace feedline::cluster

@@ -8,39 +8,39 @@
 namespace feedline::cluster {
 
 /// This member's lease in etcd, on which its entry and its locks hang. It outlives the worker. Thread-safe.
-class Presence {
+class LeaseKeepAlive {
  public:
   /// So two renewals may fail.
-  static constexpr int kRenewalsPerTerm = 3;
+  static constexpr int kRenewalsPerTtl = 3;
 
   struct Options {
     std::string file;  ///< Where the lease waits for the next worker.
-    Duration term = 10s;
+    Duration ttl = 10s;
     std::string key;
-    std::string entry;
+    std::string value;
   };
 
-  Presence(Etcd& etcd, Options options);
+  LeaseKeepAlive(EtcdClient& etcd, Options options);
 
   /// The lease, while it is certain that etcd still honours it. Otherwise 0.
-  [[nodiscard]] Lease confirmed() const;
+  [[nodiscard]] LeaseId confirmed() const;
 
   /// Why etcd can't be used. Empty if it can.
   [[nodiscard]] std::string problem() const;
 
  private:
-  void keep(const Cancel& stop);
+  void run(const Cancel& stop);
 
   /// Returns how long to wait before the next.
   Result<Duration> renew(const Cancel& stop);
 
-  Etcd& etcd_;
+  EtcdClient& etcd_;
   const Options options_;
-  Lease lease_;  // This and is_entered_ are the thread's own.
-  bool is_entered_ = false;
+  LeaseId lease_;  // This and is_entered_ are the thread's own.
+  bool is_registered_ = false;
 
   mutable Mutex mutex_;  // Guards all of the below but thread_.
-  Lease confirmed_ = 0;
+  LeaseId confirmed_ = 0;
   Instant confirmed_until_;
   std::string problem_;
 

@@ -10,13 +10,12 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr std::string_view kRegistryContext = "registry";
+constexpr std::string_view kNamesCipherContext = "registry";
 
-std::uint64_t digest_of(const std::map<std::string, Registration>& registrations) {
+std::uint64_t digest_of(const std::map<std::string, NameRecord>& records) {
   std::uint64_t digest = 0;
-  for (const auto& [name, registration] : registrations) {
-    digest =
-        hash64(pack(registration.time.time_since_epoch().count()) + name + registration.definition, digest);
+  for (const auto& [name, record] : records) {
+    digest = hash64(pack(record.time.time_since_epoch().count()) + name + record.definition, digest);
   }
   return digest;
 }
@@ -24,16 +23,16 @@ std::uint64_t digest_of(const std::map<std::string, Registration>& registrations
 }  // namespace
 
 /// If the file is missing, or sealed with another token, the other members have what it held.
-Registry::Registry(std::string file, const Cipher& cipher, Apply apply, Scrub scrub)
+ReplicatedNames::ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub)
     : file_(std::move(file)), cipher_(cipher), apply_(std::move(apply)), scrub_(std::move(scrub)) {
-  const Message saved =
-      open_message(cipher_, kRegistryContext, read_file(file_, kMaxMessageBytes).value_or(""))
-          .value_or(Hello());
+  const PeerMessage saved =
+      decrypt_message(cipher_, kNamesCipherContext, read_file(file_, kMaxMessageBytes).value_or(""))
+          .value_or(Ping());
   bool has_changed = false;
-  if (const auto* list = std::get_if<Registrations>(&saved)) {
-    for (const Registration& registration : list->all) {
-      const Registration& kept = registrations_[registration.name] = scrubbed(registration);
-      has_changed |= kept.definition != registration.definition;
+  if (const auto* list = std::get_if<NameRecords>(&saved)) {
+    for (const NameRecord& record : list->all) {
+      const NameRecord& loaded = registrations_[record.name] = scrubbed(record);
+      has_changed |= loaded.definition != record.definition;
     }
   }
   digest_ = digest_of(registrations_);
@@ -42,53 +41,53 @@ Registry::Registry(std::string file, const Cipher& cipher, Apply apply, Scrub sc
   }
 }
 
-Result<> Registry::set(const std::string& name, std::string definition) {
+Result<> ReplicatedNames::set(const std::string& name, std::string definition) {
   const MutexLock lock(mutex_);
   const auto old = registrations_.find(name);
   const WallTime after = old == registrations_.end() ? WallTime() : old->second.time + 1ns;
-  Registration registration{
+  NameRecord record{
       .name = name, .time = std::max(WallClock::now(), after), .definition = std::move(definition)};
-  FL_TRY(apply_(registration));
-  registrations_[name] = std::move(registration);
+  FL_TRY(apply_(record));
+  registrations_[name] = std::move(record);
   return save();
 }
 
-void Registry::merge(const std::vector<Registration>& others) {
+void ReplicatedNames::merge(const std::vector<NameRecord>& others) {
   const MutexLock lock(mutex_);
-  for (const Registration& received : others) {
-    const Registration other = scrubbed(received);
+  for (const NameRecord& received : others) {
+    const NameRecord other = scrubbed(received);
     const auto ours = registrations_.find(other.name);
     if (ours != registrations_.end() &&
         std::tie(ours->second.time, ours->second.definition) >= std::tie(other.time, other.definition)) {
       continue;
     }
-    const Result<> taken = apply_(other).and_then([&] {
+    const Result<> applied = apply_(other).and_then([&] {
       registrations_[other.name] = other;
       return save();
     });
-    if (!taken) {
-      log::warning("cannot take {} from the cluster: {}", printable(other.name), taken.error().message);
+    if (!applied) {
+      log::warning("cannot take {} from the cluster: {}", printable(other.name), applied.error().message);
     }
   }
 }
 
-std::vector<Registration> Registry::all() {
+std::vector<NameRecord> ReplicatedNames::all() {
   const MutexLock lock(mutex_);
   return registrations_ | std::views::values | std::ranges::to<std::vector>();
 }
 
-Registration Registry::scrubbed(Registration registration) const {
+NameRecord ReplicatedNames::scrubbed(NameRecord record) const {
   if (scrub_) {
-    registration.definition = scrub_(registration);
+    record.definition = scrub_(record);
   }
-  return registration;
+  return record;
 }
 
-Result<> Registry::save() {
+Result<> ReplicatedNames::save() {
   digest_ = digest_of(registrations_);
-  return replace_file(file_, seal_message(cipher_, kRegistryContext,
-                                          Registrations{registrations_ | std::views::values |
-                                                        std::ranges::to<std::vector>()}));
+  return replace_file(file_, encrypt_message(cipher_, kNamesCipherContext,
+                                             NameRecords{registrations_ | std::views::values |
+                                                         std::ranges::to<std::vector>()}));
 }
 
 }  // namespace feedline::cluster

@@ -11,27 +11,27 @@
 namespace feedline::cluster {
 
 /// Thread-safe.
-class Registry {
+class ReplicatedNames {
  public:
   /// Makes a registration count on this member. It may be called again with the same one.
-  using Apply = std::function<Result<>(const Registration& registration)>;
+  using Apply = std::function<Result<>(const NameRecord& record)>;
 
   /// Returns a registration's definition without the secrets that members must not share. Earlier releases
   /// stored and sent such secrets.
-  using Scrub = std::function<std::string(const Registration& registration)>;
+  using Scrub = std::function<std::string(const NameRecord& record)>;
 
   /// Without a `scrub`, definitions are taken as they are.
-  Registry(std::string file, const Cipher& cipher, Apply apply, Scrub scrub = {});
+  ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub = {});
 
   /// A change that the user makes here. An empty definition removes the name.
   Result<> set(const std::string& name, std::string definition);
 
-  void merge(const std::vector<Registration>& others);
+  void merge(const std::vector<NameRecord>& others);
 
-  std::vector<Registration> all();
+  std::vector<NameRecord> all();
 
   /// It keeps its time, so a member of an earlier release goes on with the variables that it has.
-  [[nodiscard]] Registration scrubbed(Registration registration) const;
+  [[nodiscard]] NameRecord scrubbed(NameRecord record) const;
 
   /// Equal on members that have the same.
   [[nodiscard]] std::uint64_t digest() const { return digest_; }
@@ -45,8 +45,8 @@ class Registry {
   const Scrub scrub_;
   std::atomic<std::uint64_t> digest_ = 0;
 
-  Mutex mutex_;                                        // It is held during `apply_`.
-  std::map<std::string, Registration> registrations_;  // Guarded by mutex_.
+  Mutex mutex_;                                      // It is held during `apply_`.
+  std::map<std::string, NameRecord> registrations_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline::cluster

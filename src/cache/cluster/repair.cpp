@@ -11,51 +11,51 @@ constexpr Duration kRepairTick = 200ms;
 constexpr Duration kSettleTime = 2s;
 
 /// Readers come first, so few replicas travel at once.
-constexpr std::size_t kRepairsAtOnce = 8;
+constexpr std::size_t kMaxConcurrentRepairs = 8;
 constexpr std::size_t kRepairPage = 256;
 
 }  // namespace
 
-Repair::Repair(Roster& roster, Store& store)
-    : roster_(roster), store_(store), ticker_(kRepairTick, [this] { tick(); }) {}
+ReplicaRepair::ReplicaRepair(MemberList& members, DiskCache& disk_cache)
+    : members_(members), disk_cache_(disk_cache), ticker_(kRepairTick, [this] { tick(); }) {}
 
-void Repair::tick() {
-  const std::shared_ptr<const Roster::Lineup> now = roster_.lineup();
+void ReplicaRepair::tick() {
+  const std::shared_ptr<const MemberList::Snapshot> now = members_.snapshot();
   if (now->members != last_seen_) {
     last_seen_ = now->members;
-    std::erase_if(steady_,
+    std::erase_if(always_up_,
                   [&](MemberId id) { return !std::ranges::contains(now->members, id, &Member::id); });
     due_ = SteadyClock::now() + kSettleTime;
   }
   if (SteadyClock::now() < due_) {
     return;
   }
-  if (!go_through(*now)) {
+  if (!repair_all(*now)) {
     due_ = SteadyClock::now() + kSettleTime;
     return;
   }
   due_ = Instant::max();
   repaired_ = *now;
   for (const Member& member : now->members) {
-    steady_.insert(member.id);
+    always_up_.insert(member.id);
   }
 }
 
-bool Repair::go_through(const Roster::Lineup& now) {
-  std::vector<std::pair<Store::Replicated, Run>> page;
+bool ReplicaRepair::repair_all(const MemberList::Snapshot& now) {
+  std::vector<std::pair<DiskCache::ReplicatedObject, ChunkRange>> page;
   std::atomic<bool> is_complete = true;
   const auto send_page = [&] {
-    std::ignore = side_by_side(page.size(), kRepairsAtOnce, [&](std::size_t index) {
-      if (stopping_ || !hand_on(page[index].first, page[index].second, now)) {
+    std::ignore = parallel_for(page.size(), kMaxConcurrentRepairs, [&](std::size_t index) {
+      if (stopping_ || !repair_chunk_group(page[index].first, page[index].second, now)) {
         is_complete = false;
       }
       return Result<>();
     });
     page.clear();
   };
-  store_.for_each_replicated([&](const Store::Replicated& kept) {
-    for (std::uint64_t first = 0; first < kept.object.chunks(); first += kGroupChunks) {
-      page.emplace_back(kept, kept.object.clamped({.first = first, .count = kGroupChunks}));
+  disk_cache_.for_each_replicated([&](const DiskCache::ReplicatedObject& replicated) {
+    for (std::uint64_t first = 0; first < replicated.object.chunks(); first += kChunksPerGroup) {
+      page.emplace_back(replicated, replicated.object.clamped({.first = first, .count = kChunksPerGroup}));
       if (page.size() == kRepairPage) {
         send_page();
       }
@@ -66,33 +66,36 @@ bool Repair::go_through(const Roster::Lineup& now) {
   return is_complete;
 }
 
-bool Repair::hand_on(const Store::Replicated& kept, Run run, const Roster::Lineup& now) {
-  if (!store_.holds(kept.object, run.first)) {
+bool ReplicaRepair::repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
+                                       const MemberList::Snapshot& now) {
+  if (!disk_cache_.contains(replicated.object, run.first)) {
     return true;
   }
-  const Place place = place_of(kept.object, run.first);
-  const std::vector<Peer> before = repaired_.ranked(place, kept.replicas);
+  const PlacementKey placement_key = placement_key_of(replicated.object, run.first);
+  const std::vector<Peer> before = repaired_.ranked(placement_key, replicated.replicas);
   bool is_surplus = true;
-  for (const Peer& keeper : now.ranked(place, kept.replicas)) {
-    if (!keeper.link) {
-      store_.keep(kept, run.first);
+  for (const Peer& target : now.ranked(placement_key, replicated.replicas)) {
+    if (!target.client) {
+      disk_cache_.mark_as_replica(replicated, run.first);
       is_surplus = false;
-    } else if (!steady_.contains(keeper.id) || !std::ranges::contains(before, keeper.id, &Peer::id)) {
-      const Keep order{.reader = {.origin = kept.object.origin, .principal = kept.principal},
-                       .want = want_of(kept.object, run, true),
-                       .holder = roster_.self().id,
-                       .replicas = kept.replicas,
-                       .pinned_until = kept.pinned_until};
-      const Result<Message> answer =
-          keeper.link->is_up() ? keeper.link->ask(order, [&] { return stopping_.load(); }) : cancelled();
-      if (!answer) {
+    } else if (!always_up_.contains(target.id) || !std::ranges::contains(before, target.id, &Peer::id)) {
+      const PutReplica request{
+          .reader = {.origin = replicated.object.origin, .principal = replicated.principal},
+          .want = wanted_chunks_of(replicated.object, run, true),
+          .holder = members_.self().id,
+          .replicas = replicated.replicas,
+          .pinned_until = replicated.pinned_until};
+      const Result<PeerMessage> response =
+          target.client->is_up() ? target.client->call_unary(request, [&] { return stopping_.load(); })
+                                 : cancelled();
+      if (!response) {
         return false;
       }
-      is_surplus = is_surplus && std::holds_alternative<Agreed>(*answer);
+      is_surplus = is_surplus && std::holds_alternative<Ack>(*response);
     }
   }
   if (is_surplus) {
-    store_.demote(kept.object, run.first);
+    disk_cache_.mark_as_copy(replicated.object, run.first);
   }
   return true;
 }

@@ -11,30 +11,31 @@
 
 namespace feedline::cluster {
 
-class Repair {
+class ReplicaRepair {
  public:
-  Repair(Roster& roster, Store& store);
-  Repair(Repair&&) = delete;
-  ~Repair() { stopping_ = true; }
+  ReplicaRepair(MemberList& members, DiskCache& disk_cache);
+  ReplicaRepair(ReplicaRepair&&) = delete;
+  ~ReplicaRepair() { stopping_ = true; }
 
  private:
   void tick();
 
   /// Returns whether every keeper has been reached.
-  bool go_through(const Roster::Lineup& now);
-  bool hand_on(const Store::Replicated& kept, Run run, const Roster::Lineup& now);
+  bool repair_all(const MemberList::Snapshot& now);
+  bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
+                          const MemberList::Snapshot& now);
 
-  Roster& roster_;
-  Store& store_;
+  MemberList& members_;
+  DiskCache& disk_cache_;
   std::atomic<bool> stopping_ = false;
 
   // These are the ticker's own.
-  Roster::Lineup repaired_;    // The members among whom the replicas were last complete.
-  std::set<MemberId> steady_;  // Those of them that have been up ever since.
+  MemberList::Snapshot repaired_;  // The members among whom the replicas were last complete.
+  std::set<MemberId> always_up_;   // Those of them that have been up ever since.
   std::vector<Member> last_seen_;
   Instant due_ = Instant::max();
 
-  Ticker ticker_;
+  PeriodicTask ticker_;
 };
 
 }  // namespace feedline::cluster

@@ -8,7 +8,7 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr std::size_t kCallsAtOnce = 64;
+constexpr std::size_t kMaxConcurrentCalls = 64;
 
 std::vector<Peer> pick(const std::vector<Peer>& peers, const std::vector<std::size_t>& positions) {
   return positions | std::views::transform([&](std::size_t position) { return peers[position]; }) |
@@ -17,74 +17,80 @@ std::vector<Peer> pick(const std::vector<Peer>& peers, const std::vector<std::si
 
 }  // namespace
 
-std::vector<Peer> Roster::Lineup::ranked(Place place, std::size_t count) const {
-  return pick(peers, rank(members, place, count));
+std::vector<Peer> MemberList::Snapshot::ranked(PlacementKey placement_key, std::size_t count) const {
+  return pick(peers, rank_members(members, placement_key, count));
 }
 
-std::vector<Peer> Roster::Lineup::earlier_owners(Place place, std::size_t next_in_rank) const {
-  return pick(peers, cluster::earlier_owners(members, place, next_in_rank));
+std::vector<Peer> MemberList::Snapshot::earlier_owners(PlacementKey placement_key,
+                                                       std::size_t next_in_rank) const {
+  return pick(peers, cluster::earlier_owners(members, placement_key, next_in_rank));
 }
 
-Roster::Roster(Member self, const Cipher& cipher, MemoryBudget& buffers, std::string ca_file)
+MemberList::MemberList(Member self, const Cipher& cipher, MemoryBudget& buffers, std::string ca_file)
     : self_(std::move(self)),
-      means_{.cipher = cipher, .buffers = buffers, .ca_file = std::move(ca_file), .turns = turns_} {}
+      client_state_{.cipher = cipher,
+                    .buffers = buffers,
+                    .ca_file = std::move(ca_file),
+                    .status_changes = status_changes_} {}
 
-void Roster::seat(const Member& member, const std::string& problem) {
+void MemberList::add(const Member& member, const std::string& problem) {
   const MutexLock lock(mutex_);
-  Seat& seat = seats_[member.url];
-  if (seat.link && seat.member == member) {
+  MemberEntry& entry = entries_[member.url];
+  if (entry.client && entry.member == member) {
     return;
   }
-  seat = {.member = member, .link = std::make_shared<Link>(member.url, means_)};
+  entry = {.member = member, .client = std::make_shared<PeerClient>(member.url, client_state_)};
   if (!problem.empty()) {
-    seat.link->set_down(problem, kForever);
+    entry.client->set_down(problem, kForever);
   }
-  std::erase_if(seats_, [&](const auto& other) {
+  std::erase_if(entries_, [&](const auto& other) {
     return member.id != 0 && other.second.member.id == member.id && other.first != member.url;
   });
-  lineup_.reset();
+  snapshot_.reset();
 }
 
-void Roster::unseat(const std::function<bool(const Member&)>& is_gone) {
+void MemberList::remove_if(const std::function<bool(const Member&)>& is_gone) {
   const MutexLock lock(mutex_);
-  if (std::erase_if(seats_, [&](const auto& seat) { return is_gone(seat.second.member); }) > 0) {
-    lineup_.reset();
+  if (std::erase_if(entries_, [&](const auto& entry) { return is_gone(entry.second.member); }) > 0) {
+    snapshot_.reset();
   }
 }
 
-std::vector<Roster::Seat> Roster::seats() {
+std::vector<MemberList::MemberEntry> MemberList::entries() {
   const MutexLock lock(mutex_);
-  return seats_ | std::views::values | std::ranges::to<std::vector>();
+  return entries_ | std::views::values | std::ranges::to<std::vector>();
 }
 
-std::shared_ptr<const Roster::Lineup> Roster::lineup() {
+std::shared_ptr<const MemberList::Snapshot> MemberList::snapshot() {
   const MutexLock lock(mutex_);
-  if (const std::uint64_t turns = turns_; std::exchange(lineup_turns_, turns) != turns || !lineup_) {
-    Lineup lineup{.members = {self_}, .peers = {{.id = self_.id}}};
-    for (const auto& [url, seat] : seats_) {
-      if (seat.member.id != 0 && seat.link->is_up()) {
-        lineup.members.push_back(seat.member);
-        lineup.peers.push_back({.id = seat.member.id, .link = seat.link});
+  if (const std::uint64_t status_changes = status_changes_;
+      std::exchange(snapshot_status_changes_, status_changes) != status_changes || !snapshot_) {
+    Snapshot snapshot{.members = {self_}, .peers = {{.id = self_.id}}};
+    for (const auto& [url, entry] : entries_) {
+      if (entry.member.id != 0 && entry.client->is_up()) {
+        snapshot.members.push_back(entry.member);
+        snapshot.peers.push_back({.id = entry.member.id, .client = entry.client});
       }
     }
-    lineup_ = std::make_shared<const Lineup>(std::move(lineup));
+    snapshot_ = std::make_shared<const Snapshot>(std::move(snapshot));
   }
-  return lineup_;
+  return snapshot_;
 }
 
-std::shared_ptr<Link> Roster::link_to(MemberId id) {
-  const std::shared_ptr<const Lineup> now = lineup();
+std::shared_ptr<PeerClient> MemberList::client_for(MemberId id) {
+  const std::shared_ptr<const Snapshot> now = snapshot();
   const auto peer = std::ranges::find(now->peers, id, &Peer::id);
-  return peer == now->peers.end() ? nullptr : peer->link;
+  return peer == now->peers.end() ? nullptr : peer->client;
 }
 
-std::vector<std::string> Roster::for_each(const std::function<Result<>(Link& link)>& work) {
-  const std::vector<Seat> all = seats();
+std::vector<std::string> MemberList::for_each_peer(const std::function<Result<>(PeerClient& client)>& work) {
+  const std::vector<MemberEntry> all = entries();
   std::vector<std::string> failures(all.size());
-  std::ignore = side_by_side(all.size(), kCallsAtOnce, [&](std::size_t index) {
-    Link& link = *all[index].link;
-    const Result<> outcome = link.is_up() ? work(link) : fail(ErrorKind::unavailable, "{}", link.problem());
-    failures[index] = outcome ? "" : format_text("{}: {}", link.url(), outcome.error().message);
+  std::ignore = parallel_for(all.size(), kMaxConcurrentCalls, [&](std::size_t index) {
+    PeerClient& client = *all[index].client;
+    const Result<> result =
+        client.is_up() ? work(client) : fail(ErrorKind::unavailable, "{}", client.problem());
+    failures[index] = result ? "" : format_text("{}: {}", client.url(), result.error().message);
     return Result<>();
   });
   std::erase(failures, "");

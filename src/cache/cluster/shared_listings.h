@@ -8,26 +8,26 @@
 
 namespace feedline::cluster {
 
-FolderListing as_message(const Listed& listed);
+ListingMessage listing_to_message(const TimedListing& listed);
 
 /// `sent` is no later than the moment at which the age was taken. Null if it is malformed.
-Listed from_message(FolderListing message, WallTime sent);
+TimedListing listing_from_message(ListingMessage message, WallTime sent);
 
 /// Thread-safe.
 class SharedListings : public ListingPeers {
  public:
-  explicit SharedListings(Roster& roster) : roster_(roster) {}
+  explicit SharedListings(MemberList& members) : members_(members) {}
 
-  Listed get_listing(const Identity& identity, const std::string& prefix, WallTime since, Siblings siblings,
-                     const Cancel& cancel) override;
-  void put_listing(const Identity& identity, const std::string& prefix, const Listed& listed,
+  TimedListing get_listing(const SourceIdentity& identity, const std::string& prefix, WallTime since,
+                           Siblings siblings, const Cancel& cancel) override;
+  void put_listing(const SourceIdentity& identity, const std::string& prefix, const TimedListing& listed,
                    const Cancel& cancel) override;
 
  private:
   /// Null for this member.
-  std::shared_ptr<Link> owner_of(const Identity& identity, const std::string& prefix);
+  std::shared_ptr<PeerClient> owner_of(const SourceIdentity& identity, const std::string& prefix);
 
-  Roster& roster_;
+  MemberList& members_;
 };
 
 }  // namespace feedline::cluster

@@ -12,30 +12,31 @@
 namespace feedline::cluster {
 
 /// Thread-safe. Its calls fail only if the answer can't be sent.
-class Supplier {
+class PeerServer {
  public:
-  Supplier(Cache& cache, Accesses& accesses) : cache_(cache), accesses_(accesses) {}
+  PeerServer(Cache& cache, ViewResolver& view_resolver) : cache_(cache), view_resolver_(view_resolver) {}
 
-  Result<> answer(const GetChunks& question, Outlet& outlet);
-  Result<> answer(const Keep& order, Outlet& outlet);
-  Result<> answer(const GetListing& question, Outlet& outlet);
-  Result<> answer(PutListing gift, Outlet& outlet);
+  Result<> handle(const GetChunks& request, PeerResponseWriter& writer);
+  Result<> handle(const PutReplica& request, PeerResponseWriter& writer);
+  Result<> handle(const GetListing& request, PeerResponseWriter& writer);
+  Result<> handle(PutListing request, PeerResponseWriter& writer);
 
  private:
   /// Returns why it has not sent all.
-  Result<std::optional<Refusal>> supply(const GetChunks& question, const Want& want, Outlet& outlet);
+  Result<std::optional<Refusal>> serve_chunks(const GetChunks& request, const WantedChunks& want,
+                                              PeerResponseWriter& writer);
 
   /// Returns whether it has the chunk.
-  Result<bool> send_stored(const GetChunks& question, const Object& object, std::uint64_t chunk,
-                           Outlet& outlet);
-  ChunkBytes find_in_memory(const GetChunks& question, const Want& want, const Object& object,
+  Result<bool> send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
+                           PeerResponseWriter& writer);
+  ChunkBytes find_in_memory(const GetChunks& request, const WantedChunks& want, const Object& object,
                             std::uint64_t chunk, const Cancel& cancel);
 
   /// Returns whether the reader may have what the store holds of the object.
-  bool admit(const Object& object, const Reader& reader, bool is_proven);
+  bool authorize(const Object& object, const WireIdentity& reader, bool is_proven);
 
   Cache& cache_;
-  Accesses& accesses_;
+  ViewResolver& view_resolver_;
   FanOut fan_out_;
 };
 

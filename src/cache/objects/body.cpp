@@ -27,27 +27,27 @@ Checksums BlockHasher::checksums() const {
   return all;
 }
 
-Result<Body> Body::expect(Cache& cache, std::uint64_t size) {
-  if (size >= cache.store().usable_bytes()) {
+Result<SpooledBody> SpooledBody::create(Cache& cache, std::uint64_t size) {
+  if (size >= cache.disk_cache().usable_bytes()) {
     return fail(ErrorKind::too_large, "{} is more than the cache can hold on its way. Raise --cache-size",
                 format_size(size));
   }
-  Space::Room room = cache.store().reserve(size, {.even_busy = true});
+  DiskSpace::ReservationPtr room = cache.disk_cache().reserve(size, {.may_evict_active = true});
   if (!room) {
     return fail(ErrorKind::throttled, "unsent and pinned bytes fill the cache. Raise --cache-size");
   }
-  return Body(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(room));
+  return SpooledBody(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(room));
 }
 
-Result<> Body::append(std::string_view bytes) {
+Result<> SpooledBody::append(std::string_view bytes) {
   hasher_.add(bytes);
   return write_at(file_, bytes, std::exchange(size_, size_ + bytes.size()));
 }
 
-Payload Body::payload() const {
+Payload SpooledBody::payload() const {
   auto read = [this, blocks = checksums()](std::uint64_t offset, std::span<char> out) {
     return read_checked({.file = file_, .position = 0, .size = size_, .checksums = blocks}, offset, out)
-        .transform_error(about("the request's body was damaged on the cache's disk"));
+        .transform_error(with_context("the request's body was damaged on the cache's disk"));
   };
   return {.size = size_, .read = std::move(read)};
 }

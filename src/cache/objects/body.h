@@ -22,10 +22,10 @@ class BlockHasher {
 };
 
 /// One body, in a nameless file.
-class Body {
+class SpooledBody {
  public:
   /// Fails as `too_large` if it could never fit the cache, and as `throttled` if it may later.
-  static Result<Body> expect(Cache& cache, std::uint64_t size);
+  static Result<SpooledBody> create(Cache& cache, std::uint64_t size);
 
   Result<> append(std::string_view bytes);
 
@@ -35,10 +35,11 @@ class Body {
   [[nodiscard]] Checksums checksums() const { return hasher_.checksums(); }
 
  private:
-  Body(Fd file, Space::Room room) : file_(std::move(file)), room_(std::move(room)) {}
+  SpooledBody(Fd file, DiskSpace::ReservationPtr room)
+      : file_(std::move(file)), reservation_(std::move(room)) {}
 
   Fd file_;
-  Space::Room room_;
+  DiskSpace::ReservationPtr reservation_;
   std::uint64_t size_ = 0;
   BlockHasher hasher_;
 };

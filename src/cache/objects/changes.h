@@ -9,12 +9,12 @@ namespace feedline::objects {
 
 /// Is shown the version that a change would replace, which is empty if there is none, and returns whether it
 /// may. If it says no, the change fails as `exists`.
-using Condition = std::function<bool(const std::string& version)>;
+using WriteCondition = std::function<bool(const std::string& version)>;
 
 /// What a client asks of a new object, beside its bytes.
 struct WriteOptions {
-  Metadata metadata;
-  Condition condition;  ///< May be null.
+  ObjectMetadata metadata;
+  WriteCondition condition;  ///< May be null.
 
   /// A copy takes the original's bytes alone. Otherwise `metadata` is the original's, and a copy that the
   /// store makes by itself may also keep what only the store knows of, such as tags.
@@ -22,12 +22,12 @@ struct WriteOptions {
 };
 
 /// The keys are real ones, relative to the view's root. A call that makes an object returns its version.
-class Changes {
+class ObjectMutations {
  public:
   /// Is told of a path of the source that has changed, once the listings know.
   using Listener = std::function<void(const std::string& origin, const std::string& path)>;
 
-  Changes(View& view, MetadataCache& metadata, const Listener& listener, Cancel cancel)
+  ObjectMutations(View& view, ObjectMetadataCache& metadata, const Listener& listener, Cancel cancel)
       : view_(view),
         writer_(view.source().writer()),
         metadata_(metadata),
@@ -54,27 +54,27 @@ class Changes {
  private:
   using Send = std::function<Result<std::string>(const Destination& to)>;
   using SendPart =
-      std::function<Result<std::string>(const Destination& to, const Part& part, std::uint64_t size)>;
+      std::function<Result<std::string>(const Destination& to, const UploadPart& part, std::uint64_t size)>;
 
-  [[nodiscard]] Destination destination(const std::string& key, const Metadata& metadata) const;
-  Result<std::string> relay(const std::string& key, View& from, const Object& original,
-                            const WriteOptions& options);
-  Result<std::string> send(const Destination& to, const Payload& bytes, const Condition& condition);
+  [[nodiscard]] Destination destination(const std::string& key, const ObjectMetadata& metadata) const;
+  Result<std::string> copy_through_cache(const std::string& key, View& from, const Object& original,
+                                         const WriteOptions& options);
+  Result<std::string> send(const Destination& to, const Payload& bytes, const WriteCondition& condition);
   Result<std::string> send_in_parts(const Destination& to, const Payload& bytes, const SendPart& send_part,
-                                    const Condition& condition);
-  Result<std::string> replace(Destination to, const Payload& bytes, const Send& send,
-                              const Condition& condition);
+                                    const WriteCondition& condition);
+  Result<std::string> replace_current_version(Destination to, const Payload& bytes, const Send& send,
+                                              const WriteCondition& condition);
   Result<bool> has_bytes(const ObjectInfo& object, const Payload& bytes);
   Result<std::string> path_to_remove(const std::string& key);
   Result<> remove_from_source(const std::string& path, const std::string& version);
-  void keep(const Object& object, const Payload& bytes);
-  void keep_metadata(const std::string& key, const std::string& version, const Metadata& metadata);
-  void announce(const std::string& path, bool is_gone);
+  void cache_bytes(const Object& object, const Payload& bytes);
+  void cache_metadata(const std::string& key, const std::string& version, const ObjectMetadata& metadata);
+  void on_changed(const std::string& path, bool is_gone);
   void expire_listings(const std::string& path, bool is_gone);
 
   View& view_;
-  Writer& writer_;
-  MetadataCache& metadata_;
+  SourceWriter& writer_;
+  ObjectMetadataCache& metadata_;
   const Listener& listener_;
   const Cancel cancel_;
 };

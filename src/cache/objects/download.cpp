@@ -7,9 +7,9 @@ namespace {
 
 /// The client waits for all of them, so several short requests are better than one long one.
 constexpr std::uint64_t kChunksPerFetch = 2;
-constexpr std::size_t kFetchesAtOnce = 4;
+constexpr std::size_t kMaxConcurrentFetches = 4;
 
-Result<> read_located(const Store::Located& located, std::uint64_t size, std::uint64_t offset,
+Result<> read_located(const DiskCache::ChunkLocation& located, std::uint64_t size, std::uint64_t offset,
                       std::span<char> out) {
   return read_checked(
       {.file = *located.file, .position = located.position, .size = size, .checksums = located.checksums},
@@ -18,14 +18,14 @@ Result<> read_located(const Store::Located& located, std::uint64_t size, std::ui
 
 }  // namespace
 
-Download::Download(View& view, Object object, std::uint64_t offset, std::uint64_t size)
+ObjectDownload::ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size)
     : view_(view),
       object_(std::move(object)),
       end_(offset + size),
       offset_(offset),
-      watch_(view.cache().store().before_replacement(object_, [this] { save(); })) {}
+      watch_(view.cache().disk_cache().before_replacement(object_, [this] { save_cached_bytes(); })) {}
 
-Result<> Download::read(std::span<char> out, const Cancel& cancel) {
+Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
   if (!read_saved(out)) {
     const Result<std::uint64_t> count = view_.read(object_, offset_, out, cancel);
     // The store may have replaced the object between the two calls.
@@ -37,38 +37,39 @@ Result<> Download::read(std::span<char> out, const Cancel& cancel) {
   return {};
 }
 
-Result<> Download::fetch_rest(const Cancel& cancel) {
-  const Run run = rest();
-  if (object_.is_small() || view_.cache().store().holds(object_, run)) {
+Result<> ObjectDownload::fetch_rest(const Cancel& cancel) {
+  const ChunkRange run = remaining_chunks();
+  if (object_.is_small() || view_.cache().disk_cache().contains(object_, run)) {
     return {};
   }
   const auto fetch = [&](std::size_t index) {
     const std::uint64_t passed = index * kChunksPerFetch;
-    const Run part{.first = run.first + passed, .count = std::min(kChunksPerFetch, run.count - passed)};
+    const ChunkRange part{.first = run.first + passed,
+                          .count = std::min(kChunksPerFetch, run.count - passed)};
     return view_.fetcher()
-        .fetch(object_, part, {.may_pass = true, .see_through = true}, cancel)
-        .transform([](Fetcher::Outcome) {});
+        .fetch(object_, part, {.allow_overflow = true, .wait_for_others = true}, cancel)
+        .transform([](Fetcher::FetchStatus) {});
   };
-  Result<> fetched = side_by_side(divide_up(run.count, kChunksPerFetch), kFetchesAtOnce, fetch);
+  Result<> fetched = parallel_for(divide_up(run.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
   if (!fetched && fetched.error().kind == ErrorKind::stale) {
-    view_.cache().listings().expire(view_.origin(), parent_prefix(object_.key), ListingCache::Reach::folder);
+    view_.cache().listings().expire(view_.origin(), parent_prefix(object_.key), ListingCache::Scope::folder);
   }
   return fetched;
 }
 
-Run Download::rest() const {
+ChunkRange ObjectDownload::remaining_chunks() const {
   const std::uint64_t offset = offset_;
   const std::uint64_t first = offset / kChunkBytes;
   return {.first = first, .count = offset < end_ ? divide_up(end_, kChunkBytes) - first : 0};
 }
 
 /// Runs on the thread that replaces the object.
-void Download::save() {
-  const Run run = rest();
+void ObjectDownload::save_cached_bytes() {
+  const ChunkRange run = remaining_chunks();
   const MutexLock lock(mutex_);
   for (std::uint64_t chunk = run.first; chunk < run.first + run.count; ++chunk) {
-    std::optional<Store::Located> located = view_.cache().store().locate(object_, chunk);
-    if (!located || !std::ranges::contains(located->readers, view_.fetcher().reader())) {
+    std::optional<DiskCache::ChunkLocation> located = view_.cache().disk_cache().locate(object_, chunk);
+    if (!located || !std::ranges::contains(located->principals, view_.fetcher().principal())) {
       continue;
     }
     if (!object_.is_small()) {
@@ -79,7 +80,7 @@ void Download::save() {
   }
 }
 
-bool Download::read_saved(std::span<char> out) {
+bool ObjectDownload::read_saved(std::span<char> out) {
   const std::uint64_t chunk = offset_ / kChunkBytes;
   MutexLock lock(mutex_);
   if (!saved_bytes_.empty()) {
@@ -90,7 +91,7 @@ bool Download::read_saved(std::span<char> out) {
   if (saved == saved_chunks_.end()) {
     return false;
   }
-  const Store::Located located = saved->second;
+  const DiskCache::ChunkLocation located = saved->second;
   lock.unlock();
   return read_located(located, object_.bytes_in(chunk), offset_ % kChunkBytes, out).has_value();
 }

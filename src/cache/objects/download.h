@@ -13,10 +13,10 @@
 namespace feedline::objects {
 
 /// It is for one thread, which reads in order.
-class Download {
+class ObjectDownload {
  public:
-  Download(View& view, Object object, std::uint64_t offset, std::uint64_t size);
-  Download(Download&&) = delete;
+  ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size);
+  ObjectDownload(ObjectDownload&&) = delete;
 
   /// Fills `out` with the next bytes, which lie within one chunk.
   Result<> read(std::span<char> out, const Cancel& cancel);
@@ -25,8 +25,8 @@ class Download {
   Result<> fetch_rest(const Cancel& cancel);
 
  private:
-  [[nodiscard]] Run rest() const;
-  void save();
+  [[nodiscard]] ChunkRange remaining_chunks() const;
+  void save_cached_bytes();
   bool read_saved(std::span<char> out);
 
   View& view_;
@@ -35,10 +35,11 @@ class Download {
   std::atomic<std::uint64_t> offset_;
 
   Mutex mutex_;
-  std::map<std::uint64_t, Store::Located> saved_chunks_;  // Guarded by mutex_. Their file stays open.
+  std::map<std::uint64_t, DiskCache::ChunkLocation>
+      saved_chunks_;         // Guarded by mutex_. Their file stays open.
   std::string saved_bytes_;  // Guarded by mutex_. All of a small object, whose place in its pack is freed.
 
-  const Watchers::Watch watch_;
+  const KeyedCallbacks::Registration watch_;
 };
 
 }  // namespace feedline::objects

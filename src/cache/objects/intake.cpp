@@ -16,11 +16,11 @@ namespace {
 
 constexpr std::size_t kMaxUploads = 10'000;
 constexpr Duration kUploadAbandonedAfter = 24h;
-constexpr std::uint64_t kMaxPlaceBytes = 4 * kKiB;
+constexpr std::uint64_t kMaxDestinationBytes = 4 * kKiB;
 constexpr std::uint64_t kMaxHeadersBytes = 64 * kKiB;
 
 /// MD5 runs at under 1 GB/s on one core.
-constexpr std::size_t kPartsRehashedAtOnce = 8;
+constexpr std::size_t kMaxConcurrentRehashes = 8;
 
 constexpr std::string_view kOriginalPrefix = "original-";
 
@@ -56,7 +56,7 @@ Result<HttpHeaders> read_headers(const std::string& path) {
 
 }  // namespace
 
-PartedUploads::PartedUploads(Cache& cache)
+MultipartStaging::MultipartStaging(Cache& cache)
     : folder_(cache.folder() + "/parts/"), staged_bytes_(cache.counters().staged_bytes) {
   std::error_code ignored;
   for (const auto& upload : std::filesystem::directory_iterator(folder_, ignored)) {
@@ -64,45 +64,45 @@ PartedUploads::PartedUploads(Cache& cache)
   }
 }
 
-void PartedUploads::recover(const std::string& id) {
-  Upload& upload =
-      uploads_[id] = {.id = id, .place = read_file(folder_ + id + "/place", kMaxPlaceBytes).value_or("")};
+void MultipartStaging::recover(const std::string& id) {
+  StagedUpload& upload = uploads_[id] = {
+      .id = id, .destination = read_file(folder_ + id + "/place", kMaxDestinationBytes).value_or("")};
   if (Result<HttpHeaders> headers = read_headers(folder_ + id + "/headers")) {
     upload.headers = *std::move(headers);
   } else {
     log::warning("the unfinished upload {} is damaged ({}), so it is ended", id, headers.error().message);
-    upload.place.clear();
+    upload.destination.clear();
   }
   std::error_code ignored;
   for (const auto& file : std::filesystem::directory_iterator(folder_ + id, ignored)) {
     struct stat status{};
     ::stat(file.path().c_str(), &status);
-    const Piece piece{.number = parse_number<unsigned>(file.path().stem().native()).value_or(0),
-                      .tag = std::string(trim(file.path().extension().native(), ".")),
-                      .size = static_cast<std::uint64_t>(status.st_size),
-                      .time = from_timespec(status.st_mtim)};
-    upload.time = std::max(upload.time, piece.time);
+    const StagedPart part{.number = parse_number<unsigned>(file.path().stem().native()).value_or(0),
+                          .tag = std::string(trim(file.path().extension().native(), ".")),
+                          .size = static_cast<std::uint64_t>(status.st_size),
+                          .time = from_timespec(status.st_mtim)};
+    upload.time = std::max(upload.time, part.time);
     if (const std::string stem = file.path().stem(); stem == "place") {
-      upload.began = piece.time;
+      upload.began = part.time;
     } else if (stem.starts_with(kOriginalPrefix)) {
-      upload.originals[stem] = piece.tag;
-    } else if (piece.number > 0 && !upload.place.empty()) {
+      upload.originals[stem] = part.tag;
+    } else if (part.number > 0 && !upload.destination.empty()) {
       // A kill can leave a part beside the one that replaced it.
-      Piece& kept = upload.pieces[piece.number];
-      staged_bytes_ += piece.time > kept.time ? piece.size - kept.size : 0;
-      kept = piece.time > kept.time ? piece : kept;
+      StagedPart& kept = upload.parts[part.number];
+      staged_bytes_ += part.time > kept.time ? part.size - kept.size : 0;
+      kept = part.time > kept.time ? part : kept;
     }
   }
 }
 
-Result<std::string> PartedUploads::begin(const std::string& place, const HttpHeaders& headers) {
+Result<std::string> MultipartStaging::begin(const std::string& destination, const HttpHeaders& headers) {
   if (const MutexLock lock(mutex_); uploads_.size() >= kMaxUploads) {
     return fail(ErrorKind::throttled, "{} uploads are unfinished, which is the limit", kMaxUploads);
   }
   std::string id = format_text("{:016x}{:016x}", WallClock::now().time_since_epoch().count(), random_id());
   FL_TRY(make_private_folder(folder_ + id));
   FL_TRY(headers.empty() ? Result<>() : replace_file(folder_ + id + "/headers", encode_headers(headers)));
-  FL_TRY(replace_file(folder_ + id + "/place", place));
+  FL_TRY(replace_file(folder_ + id + "/place", destination));
   FL_TRY(sync_folder(folder_));
   // The next worker takes the time from the same file.
   struct stat status{};
@@ -111,50 +111,52 @@ Result<std::string> PartedUploads::begin(const std::string& place, const HttpHea
   }
   const WallTime began = from_timespec(status.st_mtim);
   const MutexLock lock(mutex_);
-  uploads_[id] = {.id = id, .place = place, .headers = headers, .began = began, .time = began};
+  uploads_[id] = {.id = id, .destination = destination, .headers = headers, .began = began, .time = began};
   return id;
 }
 
-Result<> PartedUploads::check(const std::string& id, const std::string& place) {
+Result<> MultipartStaging::check(const std::string& id, const std::string& destination) {
   const MutexLock lock(mutex_);
-  return held(id, place).transform([](const Upload*) {});
+  return find_locked(id, destination).transform([](const StagedUpload*) {});
 }
 
-Result<PartedUploads::Upload> PartedUploads::find(const std::string& id, const std::string& place) {
+Result<MultipartStaging::StagedUpload> MultipartStaging::find(const std::string& id,
+                                                              const std::string& destination) {
   const MutexLock lock(mutex_);
-  return *FL_TRY(held(id, place));
+  return *FL_TRY(find_locked(id, destination));
 }
 
-Result<> PartedUploads::add(const std::string& id, const std::string& place, Piece piece, const Body& body) {
+Result<> MultipartStaging::add(const std::string& id, const std::string& destination, StagedPart part,
+                               const SpooledBody& body) {
   FL_TRY(sync_to_disk(body.file()));
-  piece.blocks = std::make_shared<const Checksums>(body.checksums());
+  part.blocks = std::make_shared<const Checksums>(body.checksums());
   {
     const MutexLock lock(mutex_);
-    Upload& upload = *FL_TRY(held(id, place));
+    StagedUpload& upload = *FL_TRY(find_locked(id, destination));
     // It also takes the place of a part with the same tag, which may be damaged.
     const std::string arriving = folder_ + id + "/arriving";
     ::unlink(arriving.c_str());
     if (::linkat(AT_FDCWD, body.file().path().c_str(), AT_FDCWD, arriving.c_str(), AT_SYMLINK_FOLLOW) != 0 ||
-        ::rename(arriving.c_str(), path_of(id, piece).c_str()) != 0) {
+        ::rename(arriving.c_str(), path_of(id, part).c_str()) != 0) {
       return fail_errno("cannot keep the part");
     }
-    Piece& kept = upload.pieces[piece.number];
-    if (kept.number > 0 && kept.tag != piece.tag) {
+    StagedPart& kept = upload.parts[part.number];
+    if (kept.number > 0 && kept.tag != part.tag) {
       ::unlink(path_of(id, kept).c_str());
     }
-    staged_bytes_ += piece.size - kept.size;
-    upload.time = piece.time = WallClock::now();
-    kept = std::move(piece);
+    staged_bytes_ += part.size - kept.size;
+    upload.time = part.time = WallClock::now();
+    kept = std::move(part);
   }
   return sync_folder(folder_ + id);
 }
 
-Result<> PartedUploads::note_original(const std::string& id, const std::string& place,
-                                      const Object& original) {
+Result<> MultipartStaging::record_original(const std::string& id, const std::string& destination,
+                                           const Object& original) {
   const std::string name = std::string(kOriginalPrefix) + to_hex(md5(original.origin + '/' + original.key));
   const std::string version = to_hex(md5(original.version));
   const MutexLock lock(mutex_);
-  Upload& upload = *FL_TRY(held(id, place));
+  StagedUpload& upload = *FL_TRY(find_locked(id, destination));
   if (!upload.originals.contains(name)) {
     FL_TRY(open_file(format_text("{}{}/{}.{}", folder_, id, name, version), O_WRONLY | O_CREAT));
     upload.originals[name] = version;
@@ -166,26 +168,27 @@ Result<> PartedUploads::note_original(const std::string& id, const std::string& 
   return {};
 }
 
-Result<Payload> PartedUploads::join(const std::string& id, std::vector<Piece> pieces, const Cancel& cancel) {
-  FL_TRY(side_by_side(pieces.size(), kPartsRehashedAtOnce, [&](std::size_t index) -> Result<> {
-    Piece& piece = pieces[index];
-    if (!piece.blocks) {
-      piece.blocks = std::make_shared<const Checksums>(FL_TRY(rehash(id, piece, cancel)));
+Result<Payload> MultipartStaging::join(const std::string& id, std::vector<StagedPart> parts,
+                                       const Cancel& cancel) {
+  FL_TRY(parallel_for(parts.size(), kMaxConcurrentRehashes, [&](std::size_t index) -> Result<> {
+    StagedPart& part = parts[index];
+    if (!part.blocks) {
+      part.blocks = std::make_shared<const Checksums>(FL_TRY(rehash(id, part, cancel)));
     }
     return {};
   }));
   std::vector<std::uint64_t> ends;
-  ends.reserve(pieces.size());
-  for (const Piece& piece : pieces) {
-    ends.push_back((ends.empty() ? 0 : ends.back()) + piece.size);
+  ends.reserve(parts.size());
+  for (const StagedPart& part : parts) {
+    ends.push_back((ends.empty() ? 0 : ends.back()) + part.size);
   }
   const std::uint64_t size = ends.empty() ? 0 : ends.back();
-  auto read = [this, id, ends = std::move(ends), pieces = std::move(pieces)](
-                  std::uint64_t offset, std::span<char> out) -> Result<> {
+  auto read = [this, id, ends = std::move(ends), parts = std::move(parts)](std::uint64_t offset,
+                                                                           std::span<char> out) -> Result<> {
     while (!out.empty()) {
       const std::size_t index = std::ranges::upper_bound(ends, offset) - ends.begin();
       const std::uint64_t count = std::min(out.size(), ends[index] - offset);
-      FL_TRY(read_piece(id, pieces[index], pieces[index].size - (ends[index] - offset), out.first(count)));
+      FL_TRY(read_part(id, parts[index], parts[index].size - (ends[index] - offset), out.first(count)));
       offset += count;
       out = out.subspan(count);
     }
@@ -194,56 +197,57 @@ Result<Payload> PartedUploads::join(const std::string& id, std::vector<Piece> pi
   return Payload{.size = size, .read = std::move(read)};
 }
 
-Result<Checksums> PartedUploads::rehash(const std::string& id, const Piece& piece, const Cancel& cancel) {
-  const Fd file = FL_TRY(open_file(path_of(id, piece), O_RDONLY).transform_error(missing_as_stale));
+Result<Checksums> MultipartStaging::rehash(const std::string& id, const StagedPart& part,
+                                           const Cancel& cancel) {
+  const Fd file = FL_TRY(open_file(path_of(id, part), O_RDONLY).transform_error(missing_as_stale));
   const auto read = [&](std::uint64_t offset, std::span<char> out) {
     return read_at(file, out, offset).transform_error([&](const Error& error) {
-      return discard(id, piece, error);
+      return discard(id, part, error);
     });
   };
-  Digest digest(Digest::Kind::md5);
+  Digest digest(Digest::Algorithm::md5);
   BlockHasher hasher;
   const auto hash = [&](std::string_view bytes) {
     digest.add(bytes);
     hasher.add(bytes);
     return Result<>();
   };
-  FL_TRY(read_through({.size = piece.size, .read = read}, hash, cancel));
-  if (to_hex(digest.finish()) != piece.tag) {
-    return std::unexpected(discard(id, piece, {.message = "its MD5 does not match"}));
+  FL_TRY(read_through({.size = part.size, .read = read}, hash, cancel));
+  if (to_hex(digest.finish()) != part.tag) {
+    return std::unexpected(discard(id, part, {.message = "its MD5 does not match"}));
   }
   return hasher.checksums();
 }
 
-Result<> PartedUploads::read_piece(const std::string& id, const Piece& piece, std::uint64_t offset,
-                                   std::span<char> out) {
-  const Fd file = FL_TRY(open_file(path_of(id, piece), O_RDONLY).transform_error(missing_as_stale));
-  return read_checked({.file = file, .position = 0, .size = piece.size, .checksums = *piece.blocks}, offset,
+Result<> MultipartStaging::read_part(const std::string& id, const StagedPart& part, std::uint64_t offset,
+                                     std::span<char> out) {
+  const Fd file = FL_TRY(open_file(path_of(id, part), O_RDONLY).transform_error(missing_as_stale));
+  return read_checked({.file = file, .position = 0, .size = part.size, .checksums = *part.blocks}, offset,
                       out)
-      .transform_error([&](const Error& error) { return discard(id, piece, error); });
+      .transform_error([&](const Error& error) { return discard(id, part, error); });
 }
 
 /// Takes a damaged piece out of its upload, unless it has been sent again meanwhile. Returns the error to
 /// report.
-Error PartedUploads::discard(const std::string& id, const Piece& piece, Error damage) {
+Error MultipartStaging::discard(const std::string& id, const StagedPart& part, Error damage) {
   damage = {.message =
-                format_text("part {} was damaged on the cache's disk: {}", piece.number, damage.message)};
+                format_text("part {} was damaged on the cache's disk: {}", part.number, damage.message)};
   const MutexLock lock(mutex_);
   const auto upload = uploads_.find(id);
   if (upload == uploads_.end()) {
     return damage;
   }
-  std::map<unsigned, Piece>& pieces = upload->second.pieces;
-  if (const auto kept = pieces.find(piece.number); kept != pieces.end() && kept->second.time == piece.time) {
+  std::map<unsigned, StagedPart>& parts = upload->second.parts;
+  if (const auto kept = parts.find(part.number); kept != parts.end() && kept->second.time == part.time) {
     log::warning("in the upload {}, {}", id, damage.message);
-    ::unlink(path_of(id, piece).c_str());
-    staged_bytes_ -= piece.size;
-    pieces.erase(kept);
+    ::unlink(path_of(id, part).c_str());
+    staged_bytes_ -= part.size;
+    parts.erase(kept);
   }
   return damage;
 }
 
-void PartedUploads::end(const std::string& id) {
+void MultipartStaging::end(const std::string& id) {
   MutexLock lock(mutex_);
   const auto ended = uploads_.extract(id);
   lock.unlock();
@@ -251,38 +255,40 @@ void PartedUploads::end(const std::string& id) {
     std::error_code ignored;
     std::filesystem::remove(folder_ + id + "/place", ignored);
     std::filesystem::remove_all(folder_ + id, ignored);
-    for (const auto& [number, piece] : ended.mapped().pieces) {
-      staged_bytes_ -= piece.size;
+    for (const auto& [number, part] : ended.mapped().parts) {
+      staged_bytes_ -= part.size;
     }
   }
 }
 
-void PartedUploads::end_abandoned() {
-  for (const Upload& upload : all()) {
-    if (upload.place.empty() || WallClock::now() - upload.time > kUploadAbandonedAfter) {
+void MultipartStaging::end_abandoned() {
+  for (const StagedUpload& upload : all()) {
+    if (upload.destination.empty() || WallClock::now() - upload.time > kUploadAbandonedAfter) {
       end(upload.id);
     }
   }
 }
 
-std::vector<PartedUploads::Upload> PartedUploads::all() {
-  std::vector<Upload> found;
+std::vector<MultipartStaging::StagedUpload> MultipartStaging::all() {
+  std::vector<StagedUpload> found;
   const MutexLock lock(mutex_);
   found.reserve(uploads_.size());
   for (const auto& [id, upload] : uploads_) {
-    found.push_back({.id = id, .place = upload.place, .began = upload.began, .time = upload.time});
+    found.push_back(
+        {.id = id, .destination = upload.destination, .began = upload.began, .time = upload.time});
   }
   return found;
 }
 
-std::string PartedUploads::path_of(const std::string& id, const Piece& piece) const {
-  return format_text("{}{}/{}.{}", folder_, id, piece.number, piece.tag);
+std::string MultipartStaging::path_of(const std::string& id, const StagedPart& part) const {
+  return format_text("{}{}/{}.{}", folder_, id, part.number, part.tag);
 }
 
 /// Needs mutex_.
-Result<PartedUploads::Upload*> PartedUploads::held(const std::string& id, const std::string& place) {
+Result<MultipartStaging::StagedUpload*> MultipartStaging::find_locked(const std::string& id,
+                                                                      const std::string& destination) {
   const auto found = uploads_.find(id);
-  if (found == uploads_.end() || found->second.place != place) {
+  if (found == uploads_.end() || found->second.destination != destination) {
     return fail(ErrorKind::not_found, "there is no such upload");
   }
   return &found->second;

@@ -12,9 +12,9 @@
 namespace feedline::objects {
 
 /// Thread-safe.
-class PartedUploads {
+class MultipartStaging {
  public:
-  struct Piece {
+  struct StagedPart {
     unsigned number = 0;
     std::string tag;  ///< The MD5 of its bytes, in hexadecimal.
     std::uint64_t size = 0;
@@ -23,33 +23,34 @@ class PartedUploads {
     std::shared_ptr<const Checksums> blocks;  ///< Null if an earlier worker received the part.
   };
 
-  struct Upload {
-    std::string id;     ///< That of a later upload is greater.
-    std::string place;  ///< Says where it goes. Only the caller gives it and the headers a meaning.
+  struct StagedUpload {
+    std::string id;           ///< That of a later upload is greater.
+    std::string destination;  ///< Says where it goes. Only the caller gives it and the headers a meaning.
     HttpHeaders headers;
     WallTime began;
     WallTime time;  ///< Of its last part.
-    std::map<unsigned, Piece> pieces;
+    std::map<unsigned, StagedPart> parts;
     std::map<std::string, std::string> originals;  ///< Digests of a copied object's key, and of its version.
   };
 
-  explicit PartedUploads(Cache& cache);
+  explicit MultipartStaging(Cache& cache);
 
   /// No header may hold a line break.
-  Result<std::string> begin(const std::string& place, const HttpHeaders& headers);
+  Result<std::string> begin(const std::string& destination, const HttpHeaders& headers);
 
   /// These fail as `not_found` for an upload that is unknown, or that goes to another place.
-  Result<> check(const std::string& id, const std::string& place);
-  Result<Upload> find(const std::string& id, const std::string& place);
-  Result<> add(const std::string& id, const std::string& place, Piece piece, const Body& body);
+  Result<> check(const std::string& id, const std::string& destination);
+  Result<StagedUpload> find(const std::string& id, const std::string& destination);
+  Result<> add(const std::string& id, const std::string& destination, StagedPart part,
+               const SpooledBody& body);
 
   /// Precedes the `add` of a part that is copied. Fails as `exists` if another version of the same object was
   /// noted before, so that an upload never mixes two.
-  Result<> note_original(const std::string& id, const std::string& place, const Object& original);
+  Result<> record_original(const std::string& id, const std::string& destination, const Object& original);
 
   /// The pieces end to end. Reading gives the bytes that were added, or fails: as `stale` once a piece is
   /// replaced or the upload has ended. A piece that turns out damaged, now or then, leaves the upload.
-  Result<Payload> join(const std::string& id, std::vector<Piece> pieces, const Cancel& cancel);
+  Result<Payload> join(const std::string& id, std::vector<StagedPart> parts, const Cancel& cancel);
 
   void end(const std::string& id);
 
@@ -57,21 +58,22 @@ class PartedUploads {
   void end_abandoned();
 
   /// With only their IDs, places and times.
-  std::vector<Upload> all();
+  std::vector<StagedUpload> all();
 
  private:
   void recover(const std::string& id);
-  Result<Checksums> rehash(const std::string& id, const Piece& piece, const Cancel& cancel);
-  Result<> read_piece(const std::string& id, const Piece& piece, std::uint64_t offset, std::span<char> out);
-  Error discard(const std::string& id, const Piece& piece, Error damage);
-  [[nodiscard]] std::string path_of(const std::string& id, const Piece& piece) const;
-  Result<Upload*> held(const std::string& id, const std::string& place);
+  Result<Checksums> rehash(const std::string& id, const StagedPart& part, const Cancel& cancel);
+  Result<> read_part(const std::string& id, const StagedPart& part, std::uint64_t offset,
+                     std::span<char> out);
+  Error discard(const std::string& id, const StagedPart& part, Error damage);
+  [[nodiscard]] std::string path_of(const std::string& id, const StagedPart& part) const;
+  Result<StagedUpload*> find_locked(const std::string& id, const std::string& destination);
 
   const std::string folder_;
   std::atomic<std::uint64_t>& staged_bytes_;
 
   Mutex mutex_;
-  std::map<std::string, Upload> uploads_;  // Guarded by mutex_.
+  std::map<std::string, StagedUpload> uploads_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline::objects

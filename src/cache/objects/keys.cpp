@@ -11,13 +11,13 @@ namespace {
 
 /// The orders that are kept for the next page, counted in entries of four bytes.
 constexpr std::uint64_t kMaxSortedEntries = 4'000'000;
-constexpr std::uint64_t kMinKeptEntries = 256;
+constexpr std::uint64_t kMinCachedEntries = 256;
 
-std::string_view suffix_of(Kind kind) {
-  if (kind == Kind::link) {
+std::string_view suffix_of(EntryKind kind) {
+  if (kind == EntryKind::link) {
     return kLinkSuffix;
   }
-  return kind == Kind::folder ? "/" : "";
+  return kind == EntryKind::folder ? "/" : "";
 }
 
 std::string path_at(const Listing& listing, std::size_t index) {
@@ -26,7 +26,7 @@ std::string path_at(const Listing& listing, std::size_t index) {
 
 /// A `part` folder stands for the start of long names, and is no folder among the keys.
 bool is_part_folder(const Listing& listing, std::size_t index) {
-  return listing.kind_at(index) == Kind::folder && escape_of(listing.name_at(index)) == Escape::part;
+  return listing.kind_at(index) == EntryKind::folder && escape_of(listing.name_at(index)) == Escape::part;
 }
 
 bool precedes(const Listing& listing, std::size_t left, std::size_t right) {
@@ -42,11 +42,11 @@ ObjectInfo marker(std::string key) {
   return {.key = std::move(key), .version = to_hex(md5(""))};
 }
 
-ObjectInfo info_of(std::string key, const Entry& entry) {
+ObjectInfo info_of(std::string key, const ListingEntry& entry) {
   return {.key = std::move(key), .version = entry.version, .size = entry.size, .modified = entry.modified};
 }
 
-Result<std::optional<Entry>> entry_at(View& view, std::string_view path, const Cancel& cancel) {
+Result<std::optional<ListingEntry>> entry_at(View& view, std::string_view path, const Cancel& cancel) {
   const std::string parent(parent_prefix(path));
   const std::string name(trim(path.substr(parent.size()), "/"));
   return FL_TRY(view.catalog().look_up(view.root() + parent, name, cancel)).entry;
@@ -58,7 +58,7 @@ Result<bool> is_reachable(View& view, std::string_view folder, const Cancel& can
   for (std::size_t start = 0; start < folder.size();) {
     const std::size_t end = folder.find('/', start) + 1;
     if (escape_of(folder.substr(start)) &&
-        FL_TRY(entry_at(view, folder.substr(0, end), cancel)).value_or({}).kind != Kind::folder) {
+        FL_TRY(entry_at(view, folder.substr(0, end), cancel)).value_or({}).kind != EntryKind::folder) {
       return false;
     }
     start = end;
@@ -72,19 +72,19 @@ Result<bool> shows_marker(View& view, const std::string& folder, const Listing& 
   if (folder.empty() || listing.has_marker() || listing.size() > 0) {
     return !folder.empty() && listing.has_marker();
   }
-  return FL_TRY(entry_at(view, folder, cancel)).value_or({}).kind == Kind::folder;
+  return FL_TRY(entry_at(view, folder, cancel)).value_or({}).kind == EntryKind::folder;
 }
 
 /// The file or the link that has the key `stem` and the suffix of its kind.
-Result<std::optional<ObjectInfo>> find_object(View& view, std::string_view stem, Kind kind,
+Result<std::optional<ObjectInfo>> find_object(View& view, std::string_view stem, EntryKind kind,
                                               const Cancel& cancel) {
-  const Escape on_clash = kind == Kind::link ? Escape::link : Escape::file;
+  const Escape on_clash = kind == EntryKind::link ? Escape::link : Escape::file;
   for (const Escape escape : {stem.ends_with('/') ? on_clash : Escape::name, on_clash}) {
     const std::string path = path_of_key(stem, escape);
     if (!FL_TRY(is_reachable(view, parent_prefix(path), cancel))) {
       break;
     }
-    const std::optional<Entry> entry = FL_TRY(entry_at(view, path, cancel));
+    const std::optional<ListingEntry> entry = FL_TRY(entry_at(view, path, cancel));
     if (!entry) {
       break;
     }
@@ -97,12 +97,12 @@ Result<std::optional<ObjectInfo>> find_object(View& view, std::string_view stem,
 
 }  // namespace
 
-class Keys::Walk {
+class ObjectKeys::PageBuilder {
  public:
-  Walk(Keys& keys, View& view, const Query& query, const Cancel& cancel)
+  PageBuilder(ObjectKeys& keys, View& view, const KeyQuery& query, const Cancel& cancel)
       : keys_(keys), view_(view), query_(query), cancel_(cancel) {}
 
-  Result<Page> run() {
+  Result<KeyPage> run() {
     const std::string folder = path_of_key(query_.prefix.substr(0, query_.prefix.rfind('/') + 1));
     if (query_.limit > 0 && FL_TRY(is_reachable(view_, folder, cancel_))) {
       FL_TRY(visit(folder));
@@ -113,7 +113,7 @@ class Keys::Walk {
  private:
   struct Child {
     std::string path;
-    Entry entry;
+    ListingEntry entry;
     bool is_part_folder = false;
   };
 
@@ -121,22 +121,22 @@ class Keys::Walk {
   /// turn.
   using Waiting = std::multimap<std::string, Child>;
 
-  Result<Listed> list(const std::string& folder) {
+  Result<TimedListing> list(const std::string& folder) {
     const std::string prefix = view_.root() + folder;
     return query_.delimiter == "/" ? view_.catalog().list(prefix, cancel_)
                                    : view_.walker().visit(prefix, cancel_);
   }
 
   Result<> visit(const std::string& folder) {
-    const Listed listed = FL_TRY(list(folder));
+    const TimedListing listed = FL_TRY(list(folder));
     const Listing& listing = *listed.listing;
     if (const std::string key = key_of_path(folder); key.starts_with(query_.prefix) && key > query_.after &&
                                                      FL_TRY(shows_marker(view_, folder, listing, cancel_))) {
       add(marker(key));
     }
-    const Order order = keys_.order_of(listed.listing);
+    const SortOrder order = keys_.order_of(listed.listing);
     const auto is_before = [&](std::uint32_t index) {
-      return is_passed(key_of_path(folder + path_at(listing, index)), listing.kind_at(index));
+      return is_before_page(key_of_path(folder + path_at(listing, index)), listing.kind_at(index));
     };
     // A `part` folder that sorts before the page can still hold keys of it.
     auto next = order->has_part_folders ? order->sorted.begin()
@@ -172,16 +172,16 @@ class Keys::Walk {
     const auto first = waiting.extract(waiting.begin());
     const std::string& key = first.key();
     const Child& child = first.mapped();
-    if (is_passed(key, child.entry.kind) ||
+    if (is_before_page(key, child.entry.kind) ||
         !(key.starts_with(query_.prefix) || (child.is_part_folder && query_.prefix.starts_with(key)))) {
       return {};
     }
     if (child.is_part_folder) {
-      const Listed listed = FL_TRY(list(child.path));
+      const TimedListing listed = FL_TRY(list(child.path));
       for (std::size_t index = 0; index < listed.listing->size(); ++index) {
         enqueue(child.path, *listed.listing, index, waiting);
       }
-    } else if (child.entry.kind == Kind::folder && group_of(key).empty()) {
+    } else if (child.entry.kind == EntryKind::folder && common_prefix_of(key).empty()) {
       FL_TRY(visit(child.path));
     } else {
       add(info_of(key, child.entry));
@@ -190,53 +190,53 @@ class Keys::Walk {
   }
 
   /// Whether the entry with this key, and all that it holds, comes before the page.
-  [[nodiscard]] bool is_passed(const std::string& key, Kind kind) const {
+  [[nodiscard]] bool is_before_page(const std::string& key, EntryKind kind) const {
     const auto leads_to = [&](const std::string& other) {
-      return kind == Kind::folder && other.starts_with(key);
+      return kind == EntryKind::folder && other.starts_with(key);
     };
     return (key < query_.prefix && !leads_to(query_.prefix)) ||
            (key <= query_.after && !leads_to(query_.after));
   }
 
-  [[nodiscard]] std::string group_of(const std::string& key) const {
+  [[nodiscard]] std::string common_prefix_of(const std::string& key) const {
     const std::size_t found =
         query_.delimiter.empty() ? std::string::npos : key.find(query_.delimiter, query_.prefix.size());
     return found == std::string::npos ? "" : key.substr(0, found + query_.delimiter.size());
   }
 
   void add(ObjectInfo object) {
-    const std::string group = group_of(object.key);
+    const std::string group = common_prefix_of(object.key);
     if (!group.empty() && group == last_) {
       return;
     }
-    if (page_.objects.size() + page_.groups.size() == query_.limit) {
+    if (page_.objects.size() + page_.common_prefixes.size() == query_.limit) {
       page_.last = last_;
     } else if (group.empty()) {
       last_ = page_.objects.emplace_back(std::move(object)).key;
     } else {
-      last_ = page_.groups.emplace_back(group);
+      last_ = page_.common_prefixes.emplace_back(group);
     }
   }
 
-  Keys& keys_;
+  ObjectKeys& keys_;
   View& view_;
-  const Query& query_;
+  const KeyQuery& query_;
   const Cancel& cancel_;
-  Page page_;
+  KeyPage page_;
   std::string last_ = query_.after;
 };
 
-Keys::Keys() : sorted_(kMaxSortedEntries) {}
+ObjectKeys::ObjectKeys() : cached_orders_(kMaxSortedEntries) {}
 
-Result<ObjectInfo> Keys::find(View& view, const std::string& key, const Cancel& cancel) {
+Result<ObjectInfo> ObjectKeys::find(View& view, const std::string& key, const Cancel& cancel) {
   if (const std::string folder = path_of_key(key);
       key.ends_with('/') && FL_TRY(is_reachable(view, folder, cancel))) {
-    const Listed listed = FL_TRY(view.catalog().list(view.root() + folder, cancel));
+    const TimedListing listed = FL_TRY(view.catalog().list(view.root() + folder, cancel));
     if (FL_TRY(shows_marker(view, folder, *listed.listing, cancel))) {
       return marker(folder);
     }
   }
-  for (const Kind kind : {Kind::file, Kind::link}) {
+  for (const EntryKind kind : {EntryKind::file, EntryKind::link}) {
     if (key.size() > suffix_of(kind).size() && key.ends_with(suffix_of(kind))) {
       const std::string_view stem = std::string_view(key).substr(0, key.size() - suffix_of(kind).size());
       if (std::optional<ObjectInfo> object = FL_TRY(find_object(view, stem, kind, cancel))) {
@@ -247,7 +247,7 @@ Result<ObjectInfo> Keys::find(View& view, const std::string& key, const Cancel& 
   return fail(ErrorKind::not_found, "there is no such key");
 }
 
-Result<ObjectInfo> Keys::refresh(View& view, const ObjectInfo& listed, const Cancel& cancel) {
+Result<ObjectInfo> ObjectKeys::refresh(View& view, const ObjectInfo& listed, const Cancel& cancel) {
   const std::string whole = view.root() + listed.key;
   Result<ObjectInfo> current = view.source().stat(whole, cancel);
   if (!current && current.error().kind != ErrorKind::not_found) {
@@ -259,7 +259,7 @@ Result<ObjectInfo> Keys::refresh(View& view, const ObjectInfo& listed, const Can
     return folder;
   }
   if (!current || current->version != listed.version) {
-    view.cache().listings().expire(view.origin(), parent_prefix(whole), ListingCache::Reach::folder);
+    view.cache().listings().expire(view.origin(), parent_prefix(whole), ListingCache::Scope::folder);
   }
   if (current) {
     current->key = listed.key;
@@ -267,18 +267,18 @@ Result<ObjectInfo> Keys::refresh(View& view, const ObjectInfo& listed, const Can
   return current;
 }
 
-Result<Page> Keys::list(View& view, const Query& query, const Cancel& cancel) {
-  return Walk(*this, view, query, cancel).run();
+Result<KeyPage> ObjectKeys::list(View& view, const KeyQuery& query, const Cancel& cancel) {
+  return PageBuilder(*this, view, query, cancel).run();
 }
 
-Keys::Order Keys::order_of(const std::shared_ptr<const Listing>& listing) {
+ObjectKeys::SortOrder ObjectKeys::order_of(const std::shared_ptr<const Listing>& listing) {
   const std::string address = pack(reinterpret_cast<std::uintptr_t>(listing.get()));
-  if (const MutexLock lock(mutex_); const Sorted* known = sorted_.find(address)) {
+  if (const MutexLock lock(mutex_); const CachedOrder* known = cached_orders_.find(address)) {
     if (known->listing.lock() == listing) {
       return known->order;
     }
   }
-  const auto order = std::make_shared<Indexes>();
+  const auto order = std::make_shared<SortedIndexes>();
   std::vector<std::uint32_t>& sorted = order->sorted;
   sorted.resize(listing->size());
   std::ranges::iota(sorted, 0);
@@ -286,9 +286,9 @@ Keys::Order Keys::order_of(const std::shared_ptr<const Listing>& listing) {
                     [&](std::uint32_t left, std::uint32_t right) { return precedes(*listing, left, right); });
   order->has_part_folders =
       std::ranges::any_of(sorted, [&](std::uint32_t index) { return is_part_folder(*listing, index); });
-  if (sorted.size() >= kMinKeptEntries) {
+  if (sorted.size() >= kMinCachedEntries) {
     const MutexLock lock(mutex_);
-    sorted_.put(address, {.listing = listing, .order = order}, sorted.size());
+    cached_orders_.put(address, {.listing = listing, .order = order}, sorted.size());
   }
   return order;
 }

@@ -10,13 +10,13 @@
 
 namespace feedline::objects {
 
-struct Page {
+struct KeyPage {
   std::vector<ObjectInfo> objects;
-  std::vector<std::string> groups;  ///< The prefixes that end in the delimiter.
-  std::string last;                 ///< Not empty if more follow.
+  std::vector<std::string> common_prefixes;  ///< The prefixes that end in the delimiter.
+  std::string last;                          ///< Not empty if more follow.
 };
 
-struct Query {
+struct KeyQuery {
   std::string prefix;
   std::string delimiter;
   std::string after;
@@ -24,9 +24,9 @@ struct Query {
 };
 
 /// Thread-safe.
-class Keys {
+class ObjectKeys {
  public:
-  Keys();
+  ObjectKeys();
 
   /// The `key` of the result is its path. Fails as `not_found`.
   static Result<ObjectInfo> find(View& view, const std::string& key, const Cancel& cancel);
@@ -35,26 +35,26 @@ class Keys {
   /// be outdated, it expires.
   static Result<ObjectInfo> refresh(View& view, const ObjectInfo& listed, const Cancel& cancel);
 
-  Result<Page> list(View& view, const Query& query, const Cancel& cancel);
+  Result<KeyPage> list(View& view, const KeyQuery& query, const Cancel& cancel);
 
  private:
-  class Walk;
-  struct Indexes {
+  class PageBuilder;
+  struct SortedIndexes {
     std::vector<std::uint32_t> sorted;
     bool has_part_folders = false;
   };
-  using Order = std::shared_ptr<const Indexes>;
+  using SortOrder = std::shared_ptr<const SortedIndexes>;
 
-  struct Sorted {
+  struct CachedOrder {
     std::weak_ptr<const Listing> listing;
-    Order order;
+    SortOrder order;
   };
 
   /// A listing's indexes in the order of their keys.
-  Order order_of(const std::shared_ptr<const Listing>& listing);
+  SortOrder order_of(const std::shared_ptr<const Listing>& listing);
 
   Mutex mutex_;
-  Lru<Sorted> sorted_;  // Guarded by mutex_. By the listing's address.
+  Lru<CachedOrder> cached_orders_;  // Guarded by mutex_. By the listing's address.
 };
 
 inline Object object_of(const View& view, const ObjectInfo& found) {

@@ -19,9 +19,9 @@ std::string cache_key_of(const View& view, const std::string& path) {
 
 }  // namespace
 
-MetadataCache::MetadataCache() : objects_(kMaxCachedMetadataBytes) {}
+ObjectMetadataCache::ObjectMetadataCache() : objects_(kMaxCachedMetadataBytes) {}
 
-std::optional<Metadata> MetadataCache::find(const View& view, const ObjectInfo& object) {
+std::optional<ObjectMetadata> ObjectMetadataCache::find(const View& view, const ObjectInfo& object) {
   const std::string key = cache_key_of(view, object.key);
   const MutexLock lock(mutex_);
   ObjectInfo* known = objects_.find(key);
@@ -33,14 +33,16 @@ std::optional<Metadata> MetadataCache::find(const View& view, const ObjectInfo& 
   return known->modified == object.modified ? std::optional(known->metadata) : std::nullopt;
 }
 
-Result<Metadata> MetadataCache::fetch(View& view, const ObjectInfo& object, const Cancel& cancel) {
-  if (std::optional<Metadata> known = find(view, object)) {
+Result<ObjectMetadata> ObjectMetadataCache::fetch(View& view, const ObjectInfo& object,
+                                                  const Cancel& cancel) {
+  if (std::optional<ObjectMetadata> known = find(view, object)) {
     return *std::move(known);
   }
-  const auto is_in_outage = [&] { return view.source().health().in_outage(); };
-  const Result<ObjectInfo> current = Keys::refresh(view, object, [&] { return is_in_outage() || cancel(); });
+  const auto is_in_outage = [&] { return view.source().congestion().in_outage(); };
+  const Result<ObjectInfo> current =
+      ObjectKeys::refresh(view, object, [&] { return is_in_outage() || cancel(); });
   if (!current && is_in_outage()) {
-    return Metadata();
+    return ObjectMetadata();
   }
   ObjectInfo found = FL_TRY(current.transform_error(missing_as_stale));
   if (found.version != object.version) {
@@ -51,7 +53,7 @@ Result<Metadata> MetadataCache::fetch(View& view, const ObjectInfo& object, cons
   return found.metadata;
 }
 
-void MetadataCache::put(const View& view, ObjectInfo object) {
+void ObjectMetadataCache::put(const View& view, ObjectInfo object) {
   std::string key = cache_key_of(view, std::exchange(object.key, {}));
   std::uint64_t cost = kEntryOverheadBytes + key.size() + object.version.size();
   for (const auto& [name, value] : object.metadata) {

@@ -8,16 +8,16 @@
 namespace feedline::objects {
 
 /// Objects are named as `Keys::find` names them. Thread-safe.
-class MetadataCache {
+class ObjectMetadataCache {
  public:
-  MetadataCache();
+  ObjectMetadataCache();
 
   /// `object` is what a listing shows. Nothing if the metadata of that version is not known.
-  std::optional<Metadata> find(const View& view, const ObjectInfo& object);
+  std::optional<ObjectMetadata> find(const View& view, const ObjectInfo& object);
 
   /// Asks the source if it is not known. Fails as `stale` if the source has another version now. It is empty
   /// during an outage, in which what is cached is still served.
-  Result<Metadata> fetch(View& view, const ObjectInfo& object, const Cancel& cancel);
+  Result<ObjectMetadata> fetch(View& view, const ObjectInfo& object, const Cancel& cancel);
 
   /// An object that was just written has no time yet.
   void put(const View& view, ObjectInfo object);

@@ -18,9 +18,9 @@ struct PeerFetchOptions {
 /// One fetch of adjacent chunks, all of one chunk group, from other members.
 struct PeerFetch {
   const Object& object;
-  Run rest;  ///< The chunks that have not arrived yet.
+  ChunkRange rest;  ///< The chunks that have not arrived yet.
   PeerFetchOptions options;
-  const Claim& claim;
+  const AdmissionOptions& claim;
   std::function<void(std::string bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
   std::function<Result<>()> authorize;  ///< Asks the source whether the principal may read this version.
   const Cancel& cancel;
@@ -40,12 +40,13 @@ class ChunkPeers {
 
   /// Has the owner cache the chunks, or if it is full, one of the next members in rank. Returns whether one
   /// of them does.
-  virtual bool place_elsewhere(const Object& object, Run run, const Claim& claim,
+  virtual bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& claim,
                                const PeerFetchOptions& options, const Cancel& cancel) = 0;
 
   /// Like `place_elsewhere`, for chunks that are here, if only in memory: this member has fetched them for an
   /// owner that could not, or owns them and is full.
-  virtual void hand_over(const Object& object, Run run, const std::string& spared, const Cancel& cancel) = 0;
+  virtual void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+                         const Cancel& cancel) = 0;
 };
 
 }  // namespace feedline

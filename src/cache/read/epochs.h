@@ -17,42 +17,42 @@ namespace feedline {
 inline constexpr std::uint64_t kMaxSampleBytes = 16 * kMiB;
 
 /// Thread-safe.
-class Epochs {
+class DatasetPrefetcher {
  public:
   /// No guess reaches above the folder `root`.
-  Epochs(std::string root, Catalog& catalog, Walker& walker, Guesses& guesses);
+  DatasetPrefetcher(std::string root, Catalog& catalog, TreeWalker& walker, PrefetchRunner& runner);
 
   /// `whole` says that this read is the one which counts the file as read.
-  void note_read(const Object& object, bool whole, bool missed);
+  void record_read(const Object& object, bool counts_as_file, bool missed);
 
  private:
-  struct Tally : Audience {
+  struct FolderStats : ReaderActivity {
     std::atomic<std::uint64_t> files = 0;
-    std::atomic<std::uint64_t> largest = 0;
+    std::atomic<std::uint64_t> largest_file_bytes = 0;
     std::unordered_set<std::uint64_t> first_files;  // This and the rest are guarded by mutex_.
     std::unordered_set<std::uint64_t> children;
     std::uint64_t own_files = 0;
   };
 
-  struct Candidate {
+  struct CandidateFolder {
     std::string prefix;
-    std::shared_ptr<Tally> tally;
+    std::shared_ptr<FolderStats> stats;
     std::uint64_t children = 0;
     std::uint64_t own_files = 0;
   };
 
   /// Returns the folders above the object, the highest first, if `wanted`.
-  std::vector<Candidate> count(const Object& object, bool whole, bool wanted);
-  bool is_spread(const Candidate& candidate);
-  void guess(const std::string& origin, const Candidate& candidate, bool recursive);
+  std::vector<CandidateFolder> count_read(const Object& object, bool counts_as_file, bool missed);
+  bool reads_span_children(const CandidateFolder& candidate);
+  void prefetch_folder(const std::string& origin, const CandidateFolder& candidate, bool recursive);
 
   const std::string root_;
   Catalog& catalog_;
-  Walker& walker_;
-  Guesses& guesses_;
+  TreeWalker& walker_;
+  PrefetchRunner& runner_;
 
   Mutex mutex_;
-  Lru<std::shared_ptr<Tally>> tallies_;  // Guarded by mutex_.
+  Lru<std::shared_ptr<FolderStats>> folders_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

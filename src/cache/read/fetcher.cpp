@@ -9,21 +9,21 @@ void copy_from(const ChunkBytes& chunk, std::uint64_t offset, std::span<char> ou
 
 }  // namespace
 
-Fetcher::Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit, ChunkPeers* peers,
-                 Meter& meter)
+Fetcher::Fetcher(Cache& cache, const SourceIdentity& identity, Source& source, AuthCache& auth_cache,
+                 ChunkPeers* peers, Meter& meter)
     : cache_(cache),
-      reader_(reader_tag(identity.principal)),
+      principal_(principal_id(identity.principal)),
       source_(source),
-      permit_(permit),
+      auth_cache_(auth_cache),
       peers_(peers),
       meter_(meter) {}
 
 Result<bool> Fetcher::read_cached(const Object& object, std::uint64_t offset, std::span<char> out,
                                   const Cancel& cancel) {
-  if (find(object, offset, out) != Store::Found::hit) {
+  if (read_local(object, offset, out) != DiskCache::ReadResult::hit) {
     return false;
   }
-  FL_TRY(permit_.check(object, cancel));
+  FL_TRY(auth_cache_.check(object, cancel));
   return true;
 }
 
@@ -31,47 +31,48 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, std::span<cha
                        const Cancel& cancel) {
   const std::uint64_t chunk = offset / kChunkBytes;
   for (;;) {
-    auto [duty, flight] = cache_.flights().join(flight_key(object, chunk));
-    if (duty) {
-      const Store::Found found = find(object, offset, out);
-      if (found == Store::Found::hit) {
-        return permit_.check(object, cancel);
+    auto [leader, flight] = cache_.in_flight().join(chunk_key(object, chunk));
+    if (leader) {
+      const DiskCache::ReadResult found = read_local(object, offset, out);
+      if (found == DiskCache::ReadResult::hit) {
+        return auth_cache_.check(object, cancel);
       }
-      if (found == Store::Found::unproven) {
-        FL_TRY(prove(object, cancel));
+      if (found == DiskCache::ReadResult::unauthorized) {
+        FL_TRY(authorize(object, cancel));
         continue;
       }
-      Order order{.chunk = chunk, .duty = std::move(duty), .room = reserve(object, chunk, {})};
-      if (!FL_TRY(download(object, {&order, 1}, {}, cancel)) && peers_ != nullptr) {
-        keep_elsewhere(object, {.first = chunk, .count = 1}, {.may_pass = true}, cancel);
+      PendingChunk pending{
+          .chunk = chunk, .leader = std::move(leader), .reservation = reserve(object, chunk, {})};
+      if (!FL_TRY(download(object, {&pending, 1}, {}, cancel)) && peers_ != nullptr) {
+        place_on_peer(object, {.first = chunk, .count = 1}, {.allow_overflow = true}, cancel);
       }
     }
-    const std::optional<Flights::Landing> landing = flight->wait(cancel);
-    if (!landing) {
+    const std::optional<InFlightChunks::FetchResult> result = flight->wait(cancel);
+    if (!result) {
       return cancelled();
     }
-    if (landing->bytes && landing->reader == reader_) {
-      copy_from(landing->bytes, offset, out);
-      cache_.passing().take(passing_key(object, chunk, reader_));
-      return peers_ != nullptr ? permit_.check(object, cancel) : Result<>();
+    if (result->bytes && result->principal == principal_) {
+      copy_from(result->bytes, offset, out);
+      cache_.overflow().take(overflow_key(object, chunk, principal_));
+      return peers_ != nullptr ? auth_cache_.check(object, cancel) : Result<>();
     }
   }
 }
 
-Result<Fetcher::Outcome> Fetcher::fetch(const Object& object, Run run, const Terms& terms,
-                                        const Cancel& cancel) {
+Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange range,
+                                            const FetchOptions& options, const Cancel& cancel) {
   for (;;) {
-    const std::optional<Record> record = cache_.store().find(object);
-    if (record && record->held > 0 && !std::ranges::contains(record->readers, reader_)) {
-      FL_TRY(prove(object, cancel));
+    const std::optional<CacheRecord> record = cache_.disk_cache().find(object);
+    if (record && record->cached_bytes > 0 && !std::ranges::contains(record->principals, principal_)) {
+      FL_TRY(authorize(object, cancel));
     }
-    std::vector<Flights::Flight> others;
-    const Outcome outcome = FL_TRY(fetch_unclaimed(object, run, terms, others, cancel));
-    if (outcome == Outcome::no_room && peers_ != nullptr && !terms.see_through) {
-      return keep_elsewhere(object, run, terms, cancel);
+    std::vector<InFlightChunks::Flight> others;
+    const FetchStatus status = FL_TRY(fetch_missing(object, range, options, others, cancel));
+    if (status == FetchStatus::no_room && peers_ != nullptr && !options.wait_for_others) {
+      return place_on_peer(object, range, options, cancel);
     }
-    if (outcome == Outcome::no_room || !terms.see_through || others.empty()) {
-      return outcome;
+    if (status == FetchStatus::no_room || !options.wait_for_others || others.empty()) {
+      return status;
     }
     if (!std::ranges::all_of(others, [&](const auto& flight) { return flight->wait(cancel).has_value(); })) {
       return cancelled();
@@ -79,87 +80,91 @@ Result<Fetcher::Outcome> Fetcher::fetch(const Object& object, Run run, const Ter
   }
 }
 
-void Fetcher::let_go(const Object& object, std::uint64_t chunks) {
+void Fetcher::release_overflow(const Object& object, std::uint64_t chunks) {
   for (std::uint64_t chunk = 0; chunk < std::min(chunks, object.chunks()); ++chunk) {
-    cache_.passing().take(passing_key(object, chunk, reader_));
+    cache_.overflow().take(overflow_key(object, chunk, principal_));
   }
 }
 
-bool Fetcher::has_all_of(const Object& object) {
-  const std::optional<Record> record = cache_.store().find(object);
-  return object.size == 0 ||
-         (record && record->held == object.size && std::ranges::contains(record->readers, reader_));
+bool Fetcher::is_fully_cached(const Object& object) {
+  const std::optional<CacheRecord> record = cache_.disk_cache().find(object);
+  return object.size == 0 || (record && record->cached_bytes == object.size &&
+                              std::ranges::contains(record->principals, principal_));
 }
 
-Store::Found Fetcher::find(const Object& object, std::uint64_t offset, std::span<char> out) {
-  const Stopwatch::Lap reading(meter_.disk_wait);
-  const Store::Found found = cache_.store().read(object, reader_, offset, out);
-  if (found == Store::Found::hit) {
+DiskCache::ReadResult Fetcher::read_local(const Object& object, std::uint64_t offset, std::span<char> out) {
+  const Stopwatch::Interval reading(meter_.disk_wait);
+  const DiskCache::ReadResult found = cache_.disk_cache().read(object, principal_, offset, out);
+  if (found == DiskCache::ReadResult::hit) {
     return found;
   }
-  const ChunkBytes passing = cache_.passing().take(passing_key(object, offset / kChunkBytes, reader_));
-  if (!passing) {
+  const ChunkBytes overflowed =
+      cache_.overflow().take(overflow_key(object, offset / kChunkBytes, principal_));
+  if (!overflowed) {
     return found;
   }
-  copy_from(passing, offset, out);
-  return Store::Found::hit;
+  copy_from(overflowed, offset, out);
+  return DiskCache::ReadResult::hit;
 }
 
 /// Another identity cached the object. This one may have it if the source shows it the same version.
-Result<> Fetcher::prove(const Object& object, const Cancel& cancel) {
-  const Instant asked = SteadyClock::now();
+Result<> Fetcher::authorize(const Object& object, const Cancel& cancel) {
+  const Instant sent_at = SteadyClock::now();
   const Result<ObjectInfo> current = source_.stat(object.key, cancel);
   if (current ? current->version != object.version : current.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::stale, "the object has changed");
   }
   FL_TRY(current);
-  permit_.renew(asked, object.key);
-  cache_.store().admit(object, reader_);
+  auth_cache_.record_accepted(sent_at, object.key);
+  cache_.disk_cache().add_principal(object, principal_);
   return {};
 }
 
-Result<Fetcher::Outcome> Fetcher::fetch_unclaimed(const Object& object, Run run, const Terms& terms,
-                                                  std::vector<Flights::Flight>& others,
-                                                  const Cancel& cancel) {
-  Outcome outcome = Outcome::stored;
-  std::vector<Order> orders;
-  for (std::uint64_t chunk = run.first; chunk < std::min(run.first + run.count, object.chunks()); ++chunk) {
-    auto [duty, flight] = cache_.flights().join(flight_key(object, chunk));
-    if (!duty) {
+Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkRange range,
+                                                    const FetchOptions& options,
+                                                    std::vector<InFlightChunks::Flight>& others,
+                                                    const Cancel& cancel) {
+  FetchStatus status = FetchStatus::cached;
+  std::vector<PendingChunk> chunks;
+  for (std::uint64_t chunk = range.first; chunk < std::min(range.first + range.count, object.chunks());
+       ++chunk) {
+    auto [leader, flight] = cache_.in_flight().join(chunk_key(object, chunk));
+    if (!leader) {
       others.push_back(std::move(flight));
       continue;
     }
-    if (cache_.store().holds(object, chunk) ||
-        (terms.may_pass && cache_.passing().holds(passing_key(object, chunk, reader_)))) {
+    if (cache_.disk_cache().contains(object, chunk) ||
+        (options.allow_overflow && cache_.overflow().contains(overflow_key(object, chunk, principal_)))) {
       continue;
     }
-    Order order{.chunk = chunk, .duty = std::move(duty), .room = reserve(object, chunk, terms)};
-    if (!order.room) {
-      outcome = Outcome::no_room;
-      order.memory = terms.may_pass ? cache_.passing().set_aside(object.bytes_in(chunk)) : nullptr;
+    PendingChunk pending{
+        .chunk = chunk, .leader = std::move(leader), .reservation = reserve(object, chunk, options)};
+    if (!pending.reservation) {
+      status = FetchStatus::no_room;
+      pending.memory = options.allow_overflow ? cache_.overflow().reserve(object.bytes_in(chunk)) : nullptr;
     }
-    if (!order.room && !order.memory) {
+    if (!pending.reservation && !pending.memory) {
       break;
     }
-    orders.push_back(std::move(order));
+    chunks.push_back(std::move(pending));
   }
-  for (std::span<Order> rest = orders; !rest.empty();) {
+  for (std::span<PendingChunk> rest = chunks; !rest.empty();) {
     std::size_t adjacent = 1;
     while (adjacent < rest.size() && rest[adjacent].chunk == rest.front().chunk + adjacent &&
-           (peers_ == nullptr || rest[adjacent].chunk % kGroupChunks != 0)) {
+           (peers_ == nullptr || rest[adjacent].chunk % kChunksPerGroup != 0)) {
       ++adjacent;
     }
-    if (!FL_TRY(download(object, rest.first(adjacent), terms, cancel))) {
-      outcome = Outcome::no_room;
+    if (!FL_TRY(download(object, rest.first(adjacent), options, cancel))) {
+      status = FetchStatus::no_room;
     }
     rest = rest.subspan(adjacent);
   }
-  return outcome;
+  return status;
 }
 
-Result<bool> Fetcher::download(const Object& object, std::span<Order> orders, const Terms& terms,
-                               const Cancel& cancel) {
-  bool stored = true;
+Result<bool> Fetcher::download(const Object& object, std::span<PendingChunk> chunks,
+                               const FetchOptions& options, const Cancel& cancel) {
+  bool is_cached = true;
   bool from_peer = true;
   bool is_for_owner = false;
   // The store may drop a copy before the owner has come for it. These are one group at most.
@@ -167,26 +172,27 @@ Result<bool> Fetcher::download(const Object& object, std::span<Order> orders, co
   const auto on_chunk = [&](std::string arrived) {
     const auto bytes = std::make_shared<const std::string>(std::move(arrived));
     if (is_for_owner) {
-      cache_.passing().lend(passing_key(object, orders.front().chunk, reader_), lent.emplace_back(bytes));
+      cache_.overflow().put_weak(overflow_key(object, chunks.front().chunk, principal_),
+                                 lent.emplace_back(bytes));
     }
-    stored = land(object, std::move(orders.front()), bytes, from_peer) && stored;
-    orders = orders.subspan(1);
-    if (stored && terms.on_stored) {
-      terms.on_stored(bytes->size());
+    is_cached = finish_chunk(object, std::move(chunks.front()), bytes, from_peer) && is_cached;
+    chunks = chunks.subspan(1);
+    if (is_cached && options.on_cached) {
+      options.on_cached(bytes->size());
     }
   };
-  Run rest{.first = orders.front().chunk, .count = orders.size()};
+  ChunkRange rest{.first = chunks.front().chunk, .count = chunks.size()};
   if (peers_ != nullptr) {
     PeerFetch from_peers{.object = object,
                          .rest = rest,
-                         .options = terms.peer,
-                         .claim = terms.claim,
+                         .options = options.peer,
+                         .claim = options.admission,
                          .on_chunk =
                              [&](std::string bytes) {
                                cache_.counters().peer_bytes += bytes.size();
                                on_chunk(std::move(bytes));
                              },
-                         .authorize = [&] { return prove(object, cancel); },
+                         .authorize = [&] { return authorize(object, cancel); },
                          .cancel = cancel};
     is_for_owner = FL_TRY(peers_->fetch_from_peers(from_peers));
     rest = from_peers.rest;
@@ -196,32 +202,32 @@ Result<bool> Fetcher::download(const Object& object, std::span<Order> orders, co
     FL_TRY(download_from_source(object, rest, on_chunk, cancel));
   }
   if (rest.count > 0 && is_for_owner) {
-    peers_->hand_over(object, rest, terms.claim.spared, cancel);
+    peers_->hand_over(object, rest, options.admission.protected_prefix, cancel);
   }
-  return stored;
+  return is_cached;
 }
 
-Result<> Fetcher::download_from_source(const Object& object, Run run,
+Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
                                        const std::function<void(std::string)>& on_chunk,
                                        const Cancel& cancel) {
   const ReadRequest request{.key = object.key,
                             .version = object.version,
                             .size = object.size,
-                            .offset = run.first * kChunkBytes,
-                            .length = object.bytes_in(run.first, run.count)};
-  const Instant asked = SteadyClock::now();
-  std::uint64_t chunk = run.first;
+                            .offset = range.first * kChunkBytes,
+                            .length = object.bytes_in(range.first, range.count)};
+  const Instant sent_at = SteadyClock::now();
+  std::uint64_t chunk = range.first;
   std::string buffer;
-  MemoryBudget::Share memory;
+  MemoryBudget::Allocation memory;
 
   const ByteSink sink = [&](std::string_view bytes) -> Result<> {
     // Memory is taken when bytes arrive, so that requests which wait out an outage hold none.
     if (!memory) {
-      memory = cache_.buffers().take(std::min(kChunkBytes, request.length), cancel);
+      memory = cache_.download_buffers().acquire(std::min(kChunkBytes, request.length), cancel);
       if (!memory) {
         return cancelled();
       }
-      permit_.renew(asked, object.key);
+      auth_cache_.record_accepted(sent_at, object.key);
     }
     cache_.counters().fetched_bytes += bytes.size();
     while (!bytes.empty()) {
@@ -240,40 +246,43 @@ Result<> Fetcher::download_from_source(const Object& object, Run run,
   return source_.read(request, sink, cancel);
 }
 
-Space::Room Fetcher::reserve(const Object& object, std::uint64_t chunk, const Terms& terms) {
-  Claim claim = terms.claim;
-  claim.is_copy = peers_ != nullptr && !terms.peer.is_replica && !peers_->is_owner(object, chunk);
-  return cache_.store().reserve(object.bytes_in(chunk), claim);
+DiskSpace::ReservationPtr Fetcher::reserve(const Object& object, std::uint64_t chunk,
+                                           const FetchOptions& options) {
+  AdmissionOptions admission = options.admission;
+  admission.is_copy = peers_ != nullptr && !options.peer.is_replica && !peers_->is_owner(object, chunk);
+  return cache_.disk_cache().reserve(object.bytes_in(chunk), admission);
 }
 
 /// There is no room here, but the cluster may have some. So a sweep goes on until that is full too.
-Fetcher::Outcome Fetcher::keep_elsewhere(const Object& object, Run run, const Terms& terms,
-                                         const Cancel& cancel) {
-  if (!terms.may_pass) {
-    return peers_->place_elsewhere(object, run, terms.claim, {}, cancel) ? Outcome::stored : Outcome::no_room;
+Fetcher::FetchStatus Fetcher::place_on_peer(const Object& object, ChunkRange range,
+                                            const FetchOptions& options, const Cancel& cancel) {
+  if (!options.allow_overflow) {
+    return peers_->place_elsewhere(object, range, options.admission, {}, cancel) ? FetchStatus::cached
+                                                                                 : FetchStatus::no_room;
   }
-  if (peers_->is_owner(object, run.first)) {
-    peers_->hand_over(object, run, terms.claim.spared, cancel);
+  if (peers_->is_owner(object, range.first)) {
+    peers_->hand_over(object, range, options.admission.protected_prefix, cancel);
   }
-  return Outcome::no_room;
+  return FetchStatus::no_room;
 }
 
-bool Fetcher::land(const Object& object, Order order, const ChunkBytes& bytes, bool from_peer) {
-  bool stored = false;
-  if (order.room) {
-    const Stopwatch::Lap storing(cache_.counters().storing);
-    stored = cache_.store().write(object, order.chunk, *bytes, reader_, order.room);
+bool Fetcher::finish_chunk(const Object& object, PendingChunk pending, const ChunkBytes& bytes,
+                           bool from_peer) {
+  bool is_cached = false;
+  if (pending.reservation) {
+    const Stopwatch::Interval storing(cache_.counters().disk_write_time);
+    is_cached = cache_.disk_cache().write(object, pending.chunk, *bytes, principal_, pending.reservation);
   }
-  if (!stored) {
-    cache_.passing().put(passing_key(object, order.chunk, reader_), bytes, std::move(order.memory));
+  if (!is_cached) {
+    cache_.overflow().put(overflow_key(object, pending.chunk, principal_), bytes, std::move(pending.memory));
   }
-  order.duty->deliver({.bytes = bytes, .reader = reader_});
-  cache_.meters().note({.object = object,
-                        .chunk = order.chunk,
-                        .from_peer = from_peer,
-                        .stored = stored,
-                        .cache_is_full = cache_.store().is_nearly_full()});
-  return stored;
+  pending.leader->set_result({.bytes = bytes, .principal = principal_});
+  cache_.meters().record_fetch({.object = object,
+                                .chunk = pending.chunk,
+                                .from_peer = from_peer,
+                                .is_cached = is_cached,
+                                .cache_is_full = cache_.disk_cache().is_nearly_full()});
+  return is_cached;
 }
 
 }  // namespace feedline

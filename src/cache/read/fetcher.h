@@ -13,19 +13,20 @@ namespace feedline {
 class Fetcher {
  public:
   /// What a fetch that no reader waits for may do.
-  struct Terms {
-    Claim claim;
-    bool may_pass = false;     ///< Without room in the store, the chunks wait in memory for their reader.
-    bool see_through = false;  ///< Chunks that others are fetching are waited for, and fetched if they fail.
-    std::function<void(std::uint64_t bytes)> on_stored;
+  struct FetchOptions {
+    AdmissionOptions admission;
+    bool allow_overflow = false;  ///< Without room in the store, the chunks wait in memory for their reader.
+    bool wait_for_others =
+        false;  ///< Chunks that others are fetching are waited for, and fetched if they fail.
+    std::function<void(std::uint64_t bytes)> on_cached;
     PeerFetchOptions peer;
   };
 
-  enum class Outcome : std::uint8_t { stored, no_room };
+  enum class FetchStatus : std::uint8_t { cached, no_room };
 
   /// `peers` may be null.
-  Fetcher(Cache& cache, const Identity& identity, Source& source, Permit& permit, ChunkPeers* peers,
-          Meter& meter);
+  Fetcher(Cache& cache, const SourceIdentity& identity, Source& source, AuthCache& auth_cache,
+          ChunkPeers* peers, Meter& meter);
 
   /// Fills `out` if that takes no request for the object. The range lies within one chunk.
   Result<bool> read_cached(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -35,43 +36,45 @@ class Fetcher {
   Result<> read(const Object& object, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
 
   /// Fetches what is missing of a run of chunks, with as few requests as it can.
-  Result<Outcome> fetch(const Object& object, Run run, const Terms& terms, const Cancel& cancel);
+  Result<FetchStatus> fetch(const Object& object, ChunkRange range, const FetchOptions& options,
+                            const Cancel& cancel);
 
   /// Those of the first `chunks` that wait in memory needn't wait any longer.
-  void let_go(const Object& object, std::uint64_t chunks);
+  void release_overflow(const Object& object, std::uint64_t chunks);
 
   /// Whether all of the object is in the store, and this identity may have it.
-  bool has_all_of(const Object& object);
+  bool is_fully_cached(const Object& object);
 
-  [[nodiscard]] ReaderTag reader() const { return reader_; }
+  [[nodiscard]] PrincipalId principal() const { return principal_; }
 
  private:
   /// A chunk that this thread has to fetch, and where it is to go.
-  struct Order {
+  struct PendingChunk {
     std::uint64_t chunk = 0;
-    std::unique_ptr<Flights::Duty> duty;
-    Space::Room room;
-    MemoryBudget::Share memory;
+    std::unique_ptr<InFlightChunks::Leader> leader;
+    DiskSpace::ReservationPtr reservation;
+    MemoryBudget::Allocation memory;
   };
 
-  Store::Found find(const Object& object, std::uint64_t offset, std::span<char> out);
-  Result<> prove(const Object& object, const Cancel& cancel);
-  Result<Outcome> fetch_unclaimed(const Object& object, Run run, const Terms& terms,
-                                  std::vector<Flights::Flight>& others, const Cancel& cancel);
+  DiskCache::ReadResult read_local(const Object& object, std::uint64_t offset, std::span<char> out);
+  Result<> authorize(const Object& object, const Cancel& cancel);
+  Result<FetchStatus> fetch_missing(const Object& object, ChunkRange range, const FetchOptions& options,
+                                    std::vector<InFlightChunks::Flight>& others, const Cancel& cancel);
 
   /// The orders are for adjacent chunks. Returns whether the store took all of them.
-  Result<bool> download(const Object& object, std::span<Order> orders, const Terms& terms,
+  Result<bool> download(const Object& object, std::span<PendingChunk> chunks, const FetchOptions& options,
                         const Cancel& cancel);
-  Result<> download_from_source(const Object& object, Run run,
+  Result<> download_from_source(const Object& object, ChunkRange range,
                                 const std::function<void(std::string)>& on_chunk, const Cancel& cancel);
-  Space::Room reserve(const Object& object, std::uint64_t chunk, const Terms& terms);
-  Outcome keep_elsewhere(const Object& object, Run run, const Terms& terms, const Cancel& cancel);
-  bool land(const Object& object, Order order, const ChunkBytes& bytes, bool from_peer);
+  DiskSpace::ReservationPtr reserve(const Object& object, std::uint64_t chunk, const FetchOptions& options);
+  FetchStatus place_on_peer(const Object& object, ChunkRange range, const FetchOptions& options,
+                            const Cancel& cancel);
+  bool finish_chunk(const Object& object, PendingChunk pending, const ChunkBytes& bytes, bool from_peer);
 
   Cache& cache_;
-  const ReaderTag reader_;
+  const PrincipalId principal_;
   Source& source_;
-  Permit& permit_;
+  AuthCache& auth_cache_;
   ChunkPeers* const peers_;
   Meter& meter_;
 };

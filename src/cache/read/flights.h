@@ -13,46 +13,46 @@ namespace feedline {
 
 using ChunkBytes = std::shared_ptr<const std::string>;
 
-inline std::string flight_key(const Object& object, std::uint64_t chunk) {
+inline std::string chunk_key(const Object& object, std::uint64_t chunk) {
   return object.id() + pack(chunk);
 }
 
 /// Names a chunk that waits in memory for one identity.
-inline std::string passing_key(const Object& object, std::uint64_t chunk, ReaderTag reader) {
-  return flight_key(object, chunk) + pack(reader);
+inline std::string overflow_key(const Object& object, std::uint64_t chunk, PrincipalId principal) {
+  return chunk_key(object, chunk) + pack(principal);
 }
 
 /// The chunks that are being fetched, so that each is fetched once however many want it. Thread-safe.
-class Flights {
+class InFlightChunks {
  public:
-  struct Landing {
+  struct FetchResult {
     ChunkBytes bytes;  ///< Null if the fetch failed, or was not needed.
-    ReaderTag reader = 0;
+    PrincipalId principal = 0;
   };
-  using Flight = std::shared_ptr<Promise<Landing>>;
+  using Flight = std::shared_ptr<Promise<FetchResult>>;
 
   /// The duty to fetch a chunk. Destroying it lands the flight, with no bytes unless it was given some.
-  class Duty {
+  class Leader {
    public:
-    Duty(Flights& flights, std::string key) : flights_(flights), key_(std::move(key)) {}
-    Duty(Duty&&) = delete;
-    ~Duty() {
+    Leader(InFlightChunks& flights, std::string key) : flights_(flights), key_(std::move(key)) {}
+    Leader(Leader&&) = delete;
+    ~Leader() {
       MutexLock lock(flights_.mutex_);
       const auto flight = flights_.flights_.extract(key_);
       lock.unlock();
-      flight.mapped()->keep(std::move(landing_));
+      flight.mapped()->set_value(std::move(landing_));
     }
 
-    void deliver(Landing landing) { landing_ = std::move(landing); }
+    void set_result(FetchResult landing) { landing_ = std::move(landing); }
 
    private:
-    Flights& flights_;
+    InFlightChunks& flights_;
     std::string key_;
-    Landing landing_;
+    FetchResult landing_;
   };
 
   struct Joined {
-    std::unique_ptr<Duty> duty;  ///< Null if another has it.
+    std::unique_ptr<Leader> leader;  ///< Null if another has it.
     Flight flight;
   };
 
@@ -62,8 +62,8 @@ class Flights {
     if (flight) {
       return {.flight = flight};
     }
-    flight = std::make_shared<Promise<Landing>>();
-    return {.duty = std::make_unique<Duty>(*this, key), .flight = flight};
+    flight = std::make_shared<Promise<FetchResult>>();
+    return {.leader = std::make_unique<Leader>(*this, key), .flight = flight};
   }
 
   /// Null if nobody is fetching it.

@@ -4,50 +4,53 @@ namespace feedline {
 namespace {
 
 /// A loader reads in bursts, one for each step of training. Guessing pauses between them, and ends with them.
-constexpr Duration kPauseAfter = 1s;
-constexpr Duration kEndAfter = 30s;
+constexpr Duration kPauseAfterIdle = 1s;
+constexpr Duration kEndAfterIdle = 30s;
 constexpr Duration kPausePoll = 10ms;
 
 /// Whatever was missed after a guess had ended would be missed by another too, for a while.
-constexpr Duration kCoolDown = 5s;
-constexpr int kCoolDownPerRun = 4;
+constexpr Duration kMinCoolDown = 5s;
+constexpr int kCoolDownFactor = 4;
 
-constexpr unsigned kMaxGuesses = 16;
+constexpr unsigned kMaxRunningPrefetches = 16;
 
 }  // namespace
 
-void Guesses::start(const std::shared_ptr<Audience>& audience, std::string spared, Plan plan,
-                    std::function<bool()> is_ahead) {
-  Instant next_guess = audience->next_guess_;
-  if (SteadyClock::now() < next_guess || running_ >= kMaxGuesses ||
-      !audience->next_guess_.compare_exchange_strong(next_guess, Instant::max())) {
+void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix,
+                           PrefetchTask task, std::function<bool()> is_ahead) {
+  Instant next_prefetch = readers->next_prefetch_;
+  if (SteadyClock::now() < next_prefetch || running_ >= kMaxRunningPrefetches ||
+      !readers->next_prefetch_.compare_exchange_strong(next_prefetch, Instant::max())) {
     return;
   }
   ++running_;
-  const auto end = [this, audience](Duration cool_down) {
-    audience->next_guess_ = SteadyClock::now() + cool_down;
+  const auto end = [this, readers](Duration cool_down) {
+    readers->next_prefetch_ = SteadyClock::now() + cool_down;
     --running_;
   };
-  const bool spawned = threads_.spawn([this, audience, end, spared = std::move(spared),
-                                       plan = std::move(plan), is_ahead = std::move(is_ahead)] {
+  const bool spawned = threads_.spawn([this, readers, end, spared = std::move(protected_prefix),
+                                       task = std::move(task), is_ahead = std::move(is_ahead)] {
     const Instant start = SteadyClock::now();
-    Sweep sweep(fetcher_, scheduler_, {.terms = {.claim = {.spared = spared}}});
+    BulkFetch bulk_fetch(fetcher_, scheduler_,
+                         {.fetch_options = {.admission = {.protected_prefix = spared}}});
     const Cancel ended = [&] {
-      return audience->idle_for() > kEndAfter || sweep.is_full() || scheduler_.stopping()();
+      return readers->idle_for() > kEndAfterIdle || bulk_fetch.is_full() || scheduler_.stopping()();
     };
-    const auto may_go_on = [&] {
-      while ((audience->idle_for() > kPauseAfter || is_ahead()) && sleep_for(kPausePoll, ended)) {
+    const auto may_continue = [&] {
+      while ((readers->idle_for() > kPauseAfterIdle || is_ahead()) && sleep_for(kPausePoll, ended)) {
       }
       return !ended();
     };
     // A reader that needs the same will meet the same error, and report it.
-    std::ignore = plan(sweep, may_go_on);
-    sweep.wait();
+    std::ignore = task(bulk_fetch, may_continue);
+    bulk_fetch.wait();
     const Duration took = SteadyClock::now() - start;
-    end(audience->idle_for() > kEndAfter ? 0s : std::clamp(kCoolDownPerRun * took, kCoolDown, 2 * kEndAfter));
+    end(readers->idle_for() > kEndAfterIdle
+            ? 0s
+            : std::clamp(kCoolDownFactor * took, kMinCoolDown, 2 * kEndAfterIdle));
   });
   if (!spawned) {
-    end(kCoolDown);
+    end(kMinCoolDown);
   }
 }
 

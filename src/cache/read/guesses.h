@@ -10,33 +10,33 @@
 namespace feedline {
 
 /// The readers whom a guess is for. Thread-safe.
-class Audience {
+class ReaderActivity {
  public:
-  void note_read() { last_read_ = SteadyClock::now(); }
+  void record_read() { last_read_ = SteadyClock::now(); }
   [[nodiscard]] Duration idle_for() const { return SteadyClock::now() - last_read_.load(); }
 
   /// Whether no guess runs for them, and the last is long enough ago.
-  [[nodiscard]] bool is_open_to_a_guess() const { return SteadyClock::now() >= next_guess_.load(); }
+  [[nodiscard]] bool may_start_prefetch() const { return SteadyClock::now() >= next_prefetch_.load(); }
 
  private:
-  friend class Guesses;
+  friend class PrefetchRunner;
 
   std::atomic<Instant> last_read_ = SteadyClock::now();
-  std::atomic<Instant> next_guess_;
+  std::atomic<Instant> next_prefetch_;
 };
 
 /// Runs the guesses of one view, each on a thread that feeds a sweep. Thread-safe.
-class Guesses {
+class PrefetchRunner {
  public:
   /// `may_go_on` waits while the readers pause, and turns false when they have stopped.
-  using Plan = std::function<Result<>(Sweep& sweep, const std::function<bool()>& may_go_on)>;
+  using PrefetchTask = std::function<Result<>(BulkFetch& sweep, const std::function<bool()>& may_go_on)>;
 
-  Guesses(Fetcher& fetcher, Scheduler& scheduler) : fetcher_(fetcher), scheduler_(scheduler) {}
+  PrefetchRunner(Fetcher& fetcher, Scheduler& scheduler) : fetcher_(fetcher), scheduler_(scheduler) {}
 
   /// Does nothing unless the audience is open to it. The guess displaces only idle bytes, and none of those
   /// under `spared`. It is held up while `is_ahead`.
   void start(
-      const std::shared_ptr<Audience>& audience, std::string spared, Plan plan,
+      const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix, PrefetchTask task,
       std::function<bool()> is_ahead = [] { return false; });
 
   /// Waits for the guesses to end, which they do once the scheduler has stopped.

@@ -8,7 +8,7 @@ namespace feedline {
 namespace {
 
 /// The kernel sends a reader's requests side by side, so they arrive this far out of order.
-constexpr std::uint64_t kDisorder = 4;
+constexpr std::uint64_t kMaxReorderChunks = 4;
 constexpr std::size_t kMaxStreams = 16;
 
 /// A header takes a chunk or two, and the kernel reads four around a fault in a mapping.
@@ -18,15 +18,15 @@ constexpr std::uint64_t kChunksPastHeader = 6;
 /// The window, in chunks: per chunk that was read, at most, and at most if it has to be held in memory.
 constexpr std::uint64_t kWindowGrowth = 6;
 constexpr std::uint64_t kMaxWindow = 256;
-constexpr std::uint64_t kMaxPassingWindow = 32;
+constexpr std::uint64_t kMaxOverflowWindow = 32;
 
 /// A footer, an index and a few records take fewer jumps than this.
-constexpr std::uint64_t kJumpsToGuess = 8;
+constexpr std::uint64_t kJumpsOfRandomAccess = 8;
 
 /// What was learnt of a file's readers no longer holds after such a pause.
-constexpr Duration kForgetAfter = 30s;
+constexpr Duration kTrackedFileLifetime = 30s;
 
-constexpr std::uint64_t kMaxFiles = 1024;
+constexpr std::uint64_t kMaxTrackedFiles = 1024;
 
 /// A name with the number of its shard as a mark. Nothing unless it counts shards, since numbered files that
 /// don't are usually the checkpoints of one run.
@@ -53,50 +53,54 @@ bool are_shards_of_one_model(std::string_view left, std::string_view right) {
   return pattern && pattern == shard_pattern(right);
 }
 
-LargeFiles::LargeFiles(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler, Guesses& guesses)
+LargeFilePrefetcher::LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
+                                         PrefetchRunner& runner)
     : catalog_(catalog),
       fetcher_(fetcher),
       scheduler_(scheduler),
-      guesses_(guesses),
-      files_(kMaxFiles),
-      audiences_(kMaxFiles) {}
+      runner_(runner),
+      files_(kMaxTrackedFiles),
+      readers_by_model_(kMaxTrackedFiles) {}
 
-void LargeFiles::note_read(const Object& object, std::uint64_t chunk, bool missed) {
+void LargeFilePrefetcher::record_read(const Object& object, std::uint64_t chunk, bool missed) {
   const MutexLock lock(mutex_);
-  const std::shared_ptr<File> file = file_for(object);
-  file->audience->note_read();
-  Stream& stream = follow(*file, chunk);
+  const std::shared_ptr<TrackedFile> file = file_for(object);
+  file->readers->record_read();
+  SequentialStream& stream = advance_stream(*file, chunk);
   if (missed) {
     file->last_miss = SteadyClock::now();
-  } else if (SteadyClock::now() - file->last_miss > kForgetAfter && stream.asked_until == 0) {
+  } else if (SteadyClock::now() - file->last_miss > kTrackedFileLifetime && stream.requested_until == 0) {
     return;
   }
   read_ahead(object, file, stream);
   const bool weights = is_weights(std::string_view(object.key).substr(parent_prefix(object.key).size()));
-  if (missed && (weights ? file->chunks_read >= kChunksPastHeader : file->jumps >= kJumpsToGuess)) {
-    guess_whole(object, chunk, file->audience);
+  if (missed && (weights ? file->chunks_read >= kChunksPastHeader : file->jumps >= kJumpsOfRandomAccess)) {
+    prefetch_whole_file(object, chunk, file->readers);
   }
 }
 
-std::shared_ptr<LargeFiles::File> LargeFiles::file_for(const Object& object) {
+std::shared_ptr<LargeFilePrefetcher::TrackedFile> LargeFilePrefetcher::file_for(const Object& object) {
   const std::string id = object.id();
   if (const auto* known = files_.find(id);
-      known != nullptr && (*known)->audience->idle_for() < kForgetAfter) {
+      known != nullptr && (*known)->readers->idle_for() < kTrackedFileLifetime) {
     return *known;
   }
   const std::string_view folder = parent_prefix(object.key);
   const std::optional<std::string> pattern =
       shard_pattern(std::string_view(object.key).substr(folder.size()));
   const std::string model = pattern && is_weights(*pattern) ? std::string(folder) + *pattern : id;
-  const std::shared_ptr<Audience>* audience = audiences_.find(model);
-  const auto file = std::make_shared<File>();
-  file->audience = audience != nullptr ? *audience : audiences_.put(model, std::make_shared<Audience>());
+  const std::shared_ptr<ReaderActivity>* readers = readers_by_model_.find(model);
+  const auto file = std::make_shared<TrackedFile>();
+  file->readers =
+      readers != nullptr ? *readers : readers_by_model_.put(model, std::make_shared<ReaderActivity>());
   return files_.put(id, file);
 }
 
-LargeFiles::Stream& LargeFiles::follow(File& file, std::uint64_t chunk) {
-  const auto stream = std::ranges::find_if(file.streams, [&](const Stream& known) {
-    return chunk <= known.head + kDisorder && chunk + std::min(kDisorder, known.length) >= known.head;
+LargeFilePrefetcher::SequentialStream& LargeFilePrefetcher::advance_stream(TrackedFile& file,
+                                                                           std::uint64_t chunk) {
+  const auto stream = std::ranges::find_if(file.streams, [&](const SequentialStream& known) {
+    return chunk <= known.head + kMaxReorderChunks &&
+           chunk + std::min(kMaxReorderChunks, known.length) >= known.head;
   });
   if (stream == file.streams.end()) {
     if (file.streams.size() == kMaxStreams) {
@@ -114,58 +118,62 @@ LargeFiles::Stream& LargeFiles::follow(File& file, std::uint64_t chunk) {
   return file.streams.back();
 }
 
-void LargeFiles::read_ahead(const Object& object, const std::shared_ptr<File>& file, Stream& stream) {
+void LargeFilePrefetcher::read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file,
+                                     SequentialStream& stream) {
   const bool sample = object.size <= kMaxSampleBytes;
   // Once the whole file is on its way, what a reader has jumped to may as well come first.
-  const bool guessed = !file->audience->is_open_to_a_guess();
-  if (!guessed && stream.length < (sample ? 2 : kChunksToReadAhead)) {
+  const bool is_prefetching_all = !file->readers->may_start_prefetch();
+  if (!is_prefetching_all && stream.length < (sample ? 2 : kChunksToReadAhead)) {
     return;
   }
   const std::uint64_t window = sample ? object.chunks() : stream.length * kWindowGrowth;
   const std::uint64_t end = std::min(
-      stream.head + std::min(window, file->passing ? kMaxPassingWindow : kMaxWindow), object.chunks());
+      stream.head + std::min(window, file->overflows ? kMaxOverflowWindow : kMaxWindow), object.chunks());
   // A reader that has only just begun would catch up with one long request, so it gets several short ones.
-  const std::uint64_t group = stream.length < kGroupChunks || file->passing ? kGroupChunks / 4 : kGroupChunks;
-  stream.asked_until = std::max(stream.asked_until, stream.head + 1);
-  while (stream.asked_until < end) {
-    const Run run{.first = stream.asked_until, .count = group - (stream.asked_until % group)};
-    const auto job = [this, object, file, run] {
+  const std::uint64_t request_chunks =
+      stream.length < kChunksPerGroup || file->overflows ? kChunksPerGroup / 4 : kChunksPerGroup;
+  stream.requested_until = std::max(stream.requested_until, stream.head + 1);
+  while (stream.requested_until < end) {
+    const ChunkRange range{.first = stream.requested_until,
+                           .count = request_chunks - (stream.requested_until % request_chunks)};
+    const auto job = [this, object, file, range] {
       // A reader that needs these chunks will meet the same error, and report it.
-      const auto outcome = fetcher_.fetch(object, run, {.may_pass = true}, scheduler_.stopping());
-      file->passing = outcome == Fetcher::Outcome::no_room;
+      const auto status = fetcher_.fetch(object, range, {.allow_overflow = true}, scheduler_.stopping());
+      file->overflows = status == Fetcher::FetchStatus::no_room;
     };
-    if (!scheduler_.try_submit(Priority::read_ahead, weight_of(run.count * kChunkBytes), job)) {
+    if (!scheduler_.try_submit(Priority::readahead, request_weight(range.count * kChunkBytes), job)) {
       return;
     }
-    stream.asked_until += run.count;
+    stream.requested_until += range.count;
   }
 }
 
-void LargeFiles::guess_whole(const Object& object, std::uint64_t chunk,
-                             const std::shared_ptr<Audience>& audience) {
-  if (!audience->is_open_to_a_guess()) {
+void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_t chunk,
+                                              const std::shared_ptr<ReaderActivity>& readers) {
+  if (!readers->may_start_prefetch()) {
     return;
   }
   const std::string folder(parent_prefix(object.key));
-  const auto plan = [this, object, chunk, folder](Sweep& sweep, const auto& may_go_on) -> Result<> {
-    FL_TRY(sweep.add(object, chunk, may_go_on));
+  const auto task = [this, object, chunk, folder](BulkFetch& bulk_fetch,
+                                                  const auto& may_continue) -> Result<> {
+    FL_TRY(bulk_fetch.add(object, chunk, may_continue));
     const std::string name = object.key.substr(folder.size());
-    const Listed listed = is_weights(name) ? catalog_.last_listing(folder) : Listed();
+    const TimedListing listed = is_weights(name) ? catalog_.last_listing(folder) : TimedListing();
     std::map<std::pair<bool, std::string_view>, std::size_t>
         shards;  // Those that follow this one come first.
     for (std::size_t index = 0; listed.listing && index < listed.listing->size(); ++index) {
       const std::string_view other = listed.listing->name_at(index);
-      if (listed.listing->kind_at(index) == Kind::file && other != name &&
+      if (listed.listing->kind_at(index) == EntryKind::file && other != name &&
           are_shards_of_one_model(name, other)) {
         shards[{other < name, other}] = index;
       }
     }
     for (const auto& [order, index] : shards) {
-      FL_TRY(sweep.add(object_for(object.origin, folder, listed.listing->at(index)), 0, may_go_on));
+      FL_TRY(bulk_fetch.add(object_for(object.origin, folder, listed.listing->at(index)), 0, may_continue));
     }
     return {};
   };
-  guesses_.start(audience, keys_under(object.origin, folder), plan);
+  runner_.start(readers, record_prefix_of_folder(object.origin, folder), task);
 }
 
 }  // namespace feedline

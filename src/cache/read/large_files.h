@@ -18,42 +18,43 @@ bool is_weights(std::string_view name);
 bool are_shards_of_one_model(std::string_view left, std::string_view right);
 
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
-class LargeFiles {
+class LargeFilePrefetcher {
  public:
-  LargeFiles(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler, Guesses& guesses);
+  LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler, PrefetchRunner& runner);
 
-  void note_read(const Object& object, std::uint64_t chunk, bool missed);
+  void record_read(const Object& object, std::uint64_t chunk, bool missed);
 
  private:
   /// One reader's way through a file.
-  struct Stream {
+  struct SequentialStream {
     std::uint64_t head = 0;
     std::uint64_t length = 1;
-    std::uint64_t asked_until = 0;
+    std::uint64_t requested_until = 0;
   };
 
-  struct File {
-    std::vector<Stream> streams;  // The newest is last.
+  struct TrackedFile {
+    std::vector<SequentialStream> streams;  // The newest is last.
     std::uint64_t jumps = 0;
     std::uint64_t chunks_read = 0;
     Instant last_miss;
-    std::atomic<bool> passing = false;  // The store had no room for the last of its chunks.
-    std::shared_ptr<Audience> audience;
+    std::atomic<bool> overflows = false;  // The store had no room for the last of its chunks.
+    std::shared_ptr<ReaderActivity> readers;
   };
 
-  std::shared_ptr<File> file_for(const Object& object);
-  static Stream& follow(File& file, std::uint64_t chunk);
-  void read_ahead(const Object& object, const std::shared_ptr<File>& file, Stream& stream);
-  void guess_whole(const Object& object, std::uint64_t chunk, const std::shared_ptr<Audience>& audience);
+  std::shared_ptr<TrackedFile> file_for(const Object& object);
+  static SequentialStream& advance_stream(TrackedFile& file, std::uint64_t chunk);
+  void read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file, SequentialStream& stream);
+  void prefetch_whole_file(const Object& object, std::uint64_t chunk,
+                           const std::shared_ptr<ReaderActivity>& readers);
 
   Catalog& catalog_;
   Fetcher& fetcher_;
   Scheduler& scheduler_;
-  Guesses& guesses_;
+  PrefetchRunner& runner_;
 
   Mutex mutex_;  // Guards the below, and all that they hold.
-  Lru<std::shared_ptr<File>> files_;
-  Lru<std::shared_ptr<Audience>> audiences_;  // The shards of a model have one together.
+  Lru<std::shared_ptr<TrackedFile>> files_;
+  Lru<std::shared_ptr<ReaderActivity>> readers_by_model_;  // The shards of a model have one together.
 };
 
 }  // namespace feedline

@@ -11,17 +11,17 @@ constexpr std::uint64_t kOverheadBytes = 512;
 
 }  // namespace
 
-MemoryBudget::Share PassingChunks::set_aside(std::uint64_t bytes) {
-  if (MemoryBudget::Share memory = budget_.try_take(bytes + kOverheadBytes)) {
+MemoryBudget::Allocation OverflowCache::reserve(std::uint64_t bytes) {
+  if (MemoryBudget::Allocation memory = budget_.try_acquire(bytes + kOverheadBytes)) {
     return memory;
   }
   const Instant cutoff = SteadyClock::now() - kAbandonedAfter;
   const MutexLock lock(mutex_);
   std::erase_if(unread_, [&](const auto& chunk) { return chunk.second.arrived < cutoff; });
-  return budget_.try_take(bytes + kOverheadBytes);
+  return budget_.try_acquire(bytes + kOverheadBytes);
 }
 
-void PassingChunks::put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Share memory) {
+void OverflowCache::put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory) {
   const MutexLock lock(mutex_);
   if (memory) {
     unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = SteadyClock::now()};
@@ -30,13 +30,13 @@ void PassingChunks::put(const std::string& key, const ChunkBytes& bytes, MemoryB
   }
 }
 
-void PassingChunks::lend(const std::string& key, const ChunkBytes& bytes) {
+void OverflowCache::put_weak(const std::string& key, const ChunkBytes& bytes) {
   const MutexLock lock(mutex_);
-  std::erase_if(lent_, [](const auto& chunk) { return chunk.second.expired(); });
-  lent_[key] = bytes;
+  std::erase_if(weak_, [](const auto& chunk) { return chunk.second.expired(); });
+  weak_[key] = bytes;
 }
 
-ChunkBytes PassingChunks::take(const std::string& key) {
+ChunkBytes OverflowCache::take(const std::string& key) {
   const MutexLock lock(mutex_);
   if (const auto unread = unread_.extract(key)) {
     const ChunkBytes& bytes = unread.mapped().bytes;
@@ -45,20 +45,20 @@ ChunkBytes PassingChunks::take(const std::string& key) {
   if (const ChunkBytes* bytes = read_.find(key)) {
     return *bytes;
   }
-  const auto lent = lent_.find(key);
-  return lent != lent_.end() ? lent->second.lock() : nullptr;
+  const auto weak = weak_.find(key);
+  return weak != weak_.end() ? weak->second.lock() : nullptr;
 }
 
-bool PassingChunks::holds(const std::string& key) {
+bool OverflowCache::contains(const std::string& key) {
   const MutexLock lock(mutex_);
   return unread_.contains(key) || read_.find(key) != nullptr;
 }
 
-void PassingChunks::erase_prefix(std::string_view prefix) {
+void OverflowCache::erase_prefix(std::string_view prefix) {
   const MutexLock lock(mutex_);
   std::erase_if(unread_, [&](const auto& chunk) { return chunk.first.starts_with(prefix); });
   read_.erase_prefix(prefix);
-  std::erase_if(lent_, [&](const auto& chunk) { return chunk.first.starts_with(prefix); });
+  std::erase_if(weak_, [&](const auto& chunk) { return chunk.first.starts_with(prefix); });
 }
 
 }  // namespace feedline

@@ -13,41 +13,41 @@ namespace feedline {
 /// Chunks that the store had no room for, held in memory while their reader works through them. Thread-safe.
 ///
 /// One that was read ahead has memory set aside, so that it is not pushed out before its reader arrives.
-class PassingChunks {
+class OverflowCache {
  public:
-  explicit PassingChunks(std::uint64_t bytes)
+  explicit OverflowCache(std::uint64_t bytes)
       : unread_limit_(bytes / 2), budget_(unread_limit_), read_(bytes / 2) {}
 
   [[nodiscard]] std::uint64_t unread_limit() const { return unread_limit_; }
 
   /// Memory for a chunk that is to be read ahead, or null.
-  MemoryBudget::Share set_aside(std::uint64_t bytes);
+  MemoryBudget::Allocation reserve(std::uint64_t bytes);
 
   /// `memory` is null if a reader is waiting for the chunk.
-  void put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Share memory);
+  void put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory);
 
   /// Lets `take` find the chunk for as long as the caller holds `bytes`, however many others pass.
-  void lend(const std::string& key, const ChunkBytes& bytes);
+  void put_weak(const std::string& key, const ChunkBytes& bytes);
 
   /// Null if it isn't here. `take` is for the chunk's reader, and `holds` for anyone.
   ChunkBytes take(const std::string& key);
-  bool holds(const std::string& key);
+  bool contains(const std::string& key);
 
   void erase_prefix(std::string_view prefix);
 
  private:
-  struct Unread {
+  struct UnreadChunk {
     ChunkBytes bytes;
-    MemoryBudget::Share memory;
+    MemoryBudget::Allocation memory;
     Instant arrived;
   };
 
   const std::uint64_t unread_limit_;
   MemoryBudget budget_;
   Mutex mutex_;
-  std::map<std::string, Unread> unread_;               // Guarded by mutex_.
+  std::map<std::string, UnreadChunk> unread_;          // Guarded by mutex_.
   Lru<ChunkBytes> read_;                               // Guarded by mutex_.
-  std::map<std::string, ChunkBytes::weak_type> lent_;  // Guarded by mutex_.
+  std::map<std::string, ChunkBytes::weak_type> weak_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

@@ -17,18 +17,18 @@ namespace {
 constexpr std::uint64_t kMaxOpenFiles = 512;
 
 /// A range is given up after so many others, by when it is on the disk and all of its readers have had it.
-constexpr std::size_t kCoolingRanges = 64;
+constexpr std::size_t kMaxPendingPageDrops = 64;
 
 }  // namespace
 
-std::string stamp_of(const Fd& file) {
+std::string change_stamp_of(const Fd& file) {
   struct stat status{};
   ::fstat(file.get(), &status);
   return pack(status.st_size, status.st_ctim);
 }
 
 DataFolder::DataFolder(std::string path, DiskIo& disk)
-    : path_(std::move(path)), disk_(disk), open_(kMaxOpenFiles) {
+    : path_(std::move(path)), disk_(disk), open_files_(kMaxOpenFiles) {
   std::error_code error;
   for (std::filesystem::directory_iterator it(path_, error); it != std::filesystem::end(it);
        it.increment(error)) {
@@ -53,7 +53,7 @@ Result<FileId> DataFolder::create() {
   auto shared = std::make_shared<const Fd>(FL_TRY(std::move(file)));
   const MutexLock lock(mutex_);
   sizes_[id] = 0;
-  open_.put(pack(id), std::move(shared));
+  open_files_.put(pack(id), std::move(shared));
   return id;
 }
 
@@ -68,15 +68,16 @@ Result<FileId> DataFolder::link(const std::string& path, std::uint64_t size) {
   return id;
 }
 
-Result<DataFolder::File> DataFolder::open(FileId id) {
+Result<DataFolder::SharedFd> DataFolder::open(FileId id) {
   const MutexLock lock(mutex_);
-  if (const File* file = open_.find(bytes_of(id))) {
+  if (const SharedFd* file = open_files_.find(bytes_of(id))) {
     return *file;
   }
   if (!sizes_.contains(id)) {
     return fail(ErrorKind::not_found, "its file is gone");
   }
-  return open_.put(pack(id), std::make_shared<const Fd>(FL_TRY(open_file(path_of(id), O_RDWR | O_NOATIME))));
+  return open_files_.put(pack(id),
+                         std::make_shared<const Fd>(FL_TRY(open_file(path_of(id), O_RDWR | O_NOATIME))));
 }
 
 bool DataFolder::has(FileId id) {
@@ -85,49 +86,49 @@ bool DataFolder::has(FileId id) {
 }
 
 Result<> DataFolder::write(FileId id, std::string_view bytes, std::uint64_t offset) {
-  const File file = FL_TRY(open(id));
-  MutexLock turn(writing_[id % writing_.size()]);
+  const SharedFd file = FL_TRY(open(id));
+  MutexLock write_lock(write_mutexes_[id % write_mutexes_.size()]);
   Result<> written = disk_.write(*file, bytes, offset);
-  turn.unlock();
-  measure(id, *file);
+  write_lock.unlock();
+  update_disk_usage(id, *file);
   return written;
 }
 
-void DataFolder::punch(FileId id, std::uint64_t offset, std::uint64_t length) {
+void DataFolder::punch_hole(FileId id, std::uint64_t offset, std::uint64_t length) {
   // Where the file system can't punch, the space comes back when the whole pack goes.
-  if (const Result<File> file = open(id)) {
+  if (const Result<SharedFd> file = open(id)) {
     ::fallocate((*file)->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                 static_cast<off_t>(length));
-    measure(id, **file);
+    update_disk_usage(id, **file);
   }
 }
 
-void DataFolder::write_back(const Range& range) {
-  if (const Result<File> file = open(range.file)) {
+void DataFolder::start_writeback(const FileRange& range) {
+  if (const Result<SharedFd> file = open(range.file)) {
     ::sync_file_range((*file)->get(), static_cast<off_t>(range.offset), static_cast<off_t>(range.length),
                       SYNC_FILE_RANGE_WRITE);
   }
 }
 
-void DataFolder::cool(const Range& range) {
+void DataFolder::drop_page_cache(const FileRange& range) {
   MutexLock lock(mutex_);
-  cooling_.push_back(range);
-  if (cooling_.size() > kCoolingRanges) {
-    const Range oldest = cooling_.front();
-    cooling_.pop_front();
+  pending_page_drops_.push_back(range);
+  if (pending_page_drops_.size() > kMaxPendingPageDrops) {
+    const FileRange oldest = pending_page_drops_.front();
+    pending_page_drops_.pop_front();
     lock.unlock();
-    if (const Result<File> file = open(oldest.file)) {
+    if (const Result<SharedFd> file = open(oldest.file)) {
       ::posix_fadvise((*file)->get(), static_cast<off_t>(oldest.offset), static_cast<off_t>(oldest.length),
                       POSIX_FADV_DONTNEED);
     }
   }
 }
 
-DataFolder::File DataFolder::remove(FileId id) {
-  File last = open(id).value_or(nullptr);
+DataFolder::SharedFd DataFolder::remove(FileId id) {
+  SharedFd last = open(id).value_or(nullptr);
   ::unlink(path_of(id).c_str());
   const MutexLock lock(mutex_);
-  open_.erase(bytes_of(id));
+  open_files_.erase(bytes_of(id));
   if (const auto size = sizes_.extract(id)) {
     disk_bytes_ -= size.mapped();
   }
@@ -138,7 +139,7 @@ std::string DataFolder::path_of(FileId id) const {
   return format_text("{}/{}", path_, id);
 }
 
-void DataFolder::measure(FileId id, const Fd& file) {
+void DataFolder::update_disk_usage(FileId id, const Fd& file) {
   const MutexLock lock(mutex_);
   struct stat status{};
   if (const auto size = sizes_.find(id); size != sizes_.end() && ::fstat(file.get(), &status) == 0) {

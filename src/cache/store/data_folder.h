@@ -19,14 +19,14 @@ namespace feedline {
 using FileId = std::uint64_t;
 
 /// Changes whenever anything writes to the file. It begins with its size, as a u64.
-std::string stamp_of(const Fd& file);
+std::string change_stamp_of(const Fd& file);
 
 /// The files that hold cached bytes, and the space that the file system says they take. Thread-safe.
 class DataFolder {
  public:
-  using File = std::shared_ptr<const Fd>;
+  using SharedFd = std::shared_ptr<const Fd>;
 
-  struct Range {
+  struct FileRange {
     FileId file;
     std::uint64_t offset;
     std::uint64_t length;
@@ -43,39 +43,39 @@ class DataFolder {
   Result<FileId> link(const std::string& path, std::uint64_t size);
   [[nodiscard]] std::string path_of(FileId id) const;
 
-  Result<File> open(FileId id);
+  Result<SharedFd> open(FileId id);
   bool has(FileId id);
   Result<> write(FileId id, std::string_view bytes, std::uint64_t offset);
 
   /// Frees a range, which then reads as zeros. Never for a file that the kernel may be reading.
-  void punch(FileId id, std::uint64_t offset, std::uint64_t length);
+  void punch_hole(FileId id, std::uint64_t offset, std::uint64_t length);
 
   /// Starts writing a range to the disk, which its pages must reach before they can be given up.
-  void write_back(const Range& range);
+  void start_writeback(const FileRange& range);
 
   /// Gives up the memory that a range takes in the kernel's cache. Pages that were just freed are several
   /// times cheaper to fill than those which a virtual machine has to get from its host.
-  void cool(const Range& range);
+  void drop_page_cache(const FileRange& range);
 
   /// The disk gets the space back when the result is destroyed, which takes a while for a large file.
-  File remove(FileId id);
+  SharedFd remove(FileId id);
 
   [[nodiscard]] std::uint64_t disk_bytes() const { return disk_bytes_; }
 
  private:
-  void measure(FileId id, const Fd& file);
+  void update_disk_usage(FileId id, const Fd& file);
 
   const std::string path_;
   DiskIo& disk_;
   std::atomic<std::uint64_t> disk_bytes_ = 0;
 
   // The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
-  std::array<Mutex, 64> writing_;
+  std::array<Mutex, 64> write_mutexes_;
 
   Mutex mutex_;
-  std::deque<Range> cooling_;                        // Guarded by mutex_.
+  std::deque<FileRange> pending_page_drops_;         // Guarded by mutex_.
   std::unordered_map<FileId, std::uint64_t> sizes_;  // Guarded by mutex_.
-  Lru<File> open_;                                   // Guarded by mutex_.
+  Lru<SharedFd> open_files_;                         // Guarded by mutex_.
 };
 
 }  // namespace feedline

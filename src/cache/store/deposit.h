@@ -6,11 +6,11 @@ namespace feedline {
 
 /// An object that this machine makes, on its way into the store. Its size is known only at its end, and until
 /// then nothing of it can be found. It may displace whatever is not pinned. It is for one thread.
-class Deposit {
+class LocalObjectWriter {
  public:
-  explicit Deposit(Store& store) : store_(store) {}
-  Deposit(Deposit&&) = delete;
-  ~Deposit();
+  explicit LocalObjectWriter(DiskCache& disk_cache) : disk_cache_(disk_cache) {}
+  LocalObjectWriter(LocalObjectWriter&&) = delete;
+  ~LocalObjectWriter();
 
   /// These fail as `no_space` if the cache or its disk is full.
   Result<> append(std::string_view bytes);
@@ -19,13 +19,13 @@ class Deposit {
   [[nodiscard]] std::uint64_t size() const { return (chunks_.size() * kChunkBytes) + chunk_.size(); }
 
  private:
-  Result<Space::Room> make_room(WallTime pinned_until);
+  Result<DiskSpace::ReservationPtr> reserve(WallTime pinned_until);
   Result<> write_chunk();
 
-  Store& store_;
+  DiskCache& disk_cache_;
   FileId file_ = 0;
   std::string chunk_;
-  std::vector<Index::NewChunk> chunks_;
+  std::vector<CacheIndex::NewChunk> chunks_;
 };
 
 }  // namespace feedline

@@ -9,17 +9,17 @@ namespace feedline {
 namespace {
 
 /// Adds a difference that may stand for a negative one. A sum that has lost track stops at 0.
-std::uint64_t plus(std::uint64_t sum, std::uint64_t difference) {
+std::uint64_t saturating_add(std::uint64_t sum, std::uint64_t difference) {
   return static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(sum + difference), 0));
 }
 
 }  // namespace
 
-Index::Index(std::unique_ptr<Database> database, Usage& usage)
-    : database_(std::move(database)), usage_(usage) {
-  database_->for_each({kGroupRow}, [&](const std::string& row, const std::string& value) {
-    if (const auto sum = unpack_whole<GroupSum>(value)) {
-      usage_.note_size(row.substr(1), sum->bytes, WallTime(Duration(sum->grown)));
+CacheIndex::CacheIndex(std::unique_ptr<Database> database, EvictionPolicy& eviction_policy)
+    : database_(std::move(database)), eviction_policy_(eviction_policy) {
+  database_->for_each({kUnitRow}, [&](const std::string& row, const std::string& value) {
+    if (const auto sum = unpack_whole<UnitSum>(value)) {
+      eviction_policy_.record_size(row.substr(1), sum->bytes, WallTime(Duration(sum->last_growth_time)));
     }
     return true;
   });
@@ -30,28 +30,28 @@ Index::Index(std::unique_ptr<Database> database, Usage& usage)
   });
 }
 
-std::optional<Record> Index::find(const std::string& key) {
+std::optional<CacheRecord> CacheIndex::find(const std::string& key) {
   return database_->get(kRecordRow + key).and_then(decode_record);
 }
 
-std::optional<Checksums> Index::find_chunk(FileId file, std::uint64_t chunk) {
+std::optional<Checksums> CacheIndex::find_chunk(FileId file, std::uint64_t chunk) {
   return database_->get(chunk_row(file, chunk)).and_then([](std::string_view bytes) {
     return unpack<std::uint64_t>(bytes, bytes.size() / sizeof(std::uint64_t));
   });
 }
 
-void Index::for_each(const std::string& prefix, const Visitor& visit) {
+void CacheIndex::for_each(const std::string& prefix, const Visitor& visit) {
   database_->for_each(kRecordRow + prefix, [&](const std::string& row, const std::string& value) {
-    const std::optional<Record> record = decode_record(value);
+    const std::optional<CacheRecord> record = decode_record(value);
     return !record || visit(row.substr(1), *record);
   });
 }
 
-bool Index::replace(const std::string& key, const std::optional<Record>& old,
-                    const std::optional<Record>& record, std::span<const NewChunk> chunks) {
+bool CacheIndex::replace(const std::string& key, const std::optional<CacheRecord>& old,
+                         const std::optional<CacheRecord>& record, std::span<const NewChunk> chunks) {
   Changes changes;
   changes.emplace_back(kRecordRow + key, record.transform(encode_record));
-  move_sums(key, old, record, changes);
+  update_sums(key, old, record, changes);
 
   const FileId old_file = old ? old->file : 0;
   const FileId new_file = record ? record->file : 0;
@@ -59,12 +59,12 @@ bool Index::replace(const std::string& key, const std::optional<Record>& old,
     changes.emplace_back(chunk_row(new_file, chunk.number), pack(chunk.checksums));
   }
   if (old && (new_file != old_file || !record || record->position != old->position)) {
-    for (const Note kind : {Note::copies, Note::replicas}) {
+    for (const ClusterTag kind : {ClusterTag::copies, ClusterTag::replicas}) {
       changes.emplace_back(std::to_underlying(kind) + key, std::nullopt);
     }
   }
   if (new_file != old_file && new_file != 0) {
-    add_to(kFileRow + pack(new_file), 1, changes);
+    add_to_row(kFileRow + pack(new_file), 1, changes);
   }
   const bool orphaned = new_file != old_file && old_file != 0 && release_file(*old, changes);
   if (orphaned) {
@@ -75,73 +75,74 @@ bool Index::replace(const std::string& key, const std::optional<Record>& old,
 }
 
 /// Returns whether no other record refers to the record's file.
-bool Index::release_file(const Record& record, Changes& changes) {
+bool CacheIndex::release_file(const CacheRecord& record, Changes& changes) {
   const std::string row = kFileRow + pack(record.file);
   const bool was_counted = database_->get(row).has_value();
-  const bool was_last = add_to(row, -1, changes) == 0;
-  is_suspect_ = is_suspect_ || !was_counted;
+  const bool was_last = add_to_row(row, -1, changes) == 0;
+  has_suspect_sums_ = has_suspect_sums_ || !was_counted;
   return !record.is_packed() || (was_last && !needs_recount());
 }
 
-void Index::erase_chunks(FileId file, Changes& changes) {
+void CacheIndex::erase_chunks(FileId file, Changes& changes) {
   database_->for_each(kChunkRow + pack(file), [&](const std::string& row, const std::string&) {
     changes.emplace_back(row, std::nullopt);
     return true;
   });
 }
 
-void Index::forget_chunks(FileId file) {
+void CacheIndex::erase_chunks_of(FileId file) {
   Changes changes;
   erase_chunks(file, changes);
   database_->apply(std::move(changes));
 }
 
-void Index::move_sums(const std::string& key, const std::optional<Record>& old,
-                      const std::optional<Record>& record, Changes& changes) {
-  const std::uint64_t before = old ? old->held : 0;
-  const std::uint64_t after = record ? record->held : 0;
+void CacheIndex::update_sums(const std::string& key, const std::optional<CacheRecord>& old,
+                             const std::optional<CacheRecord>& record, Changes& changes) {
+  const std::uint64_t before = old ? old->cached_bytes : 0;
+  const std::uint64_t after = record ? record->cached_bytes : 0;
   removals_ += after < before ? 1 : 0;
-  add_to_group(group_of(key), after - before, changes);
+  add_to_unit(eviction_unit_of(key), after - before, changes);
   add_to_pins(old, false, changes);
   add_to_pins(record, true, changes);
   add_to_recount(key, old, false);
   add_to_recount(key, record, true);
 }
 
-Record Index::drop_chunks(const std::string& key, const Record& old, std::span<const std::uint64_t> chunks) {
-  Record record = old;
+CacheRecord CacheIndex::drop_chunks(const std::string& key, const CacheRecord& old,
+                                    std::span<const std::uint64_t> chunks) {
+  CacheRecord record = old;
   Changes changes;
   for (const std::uint64_t chunk : chunks) {
-    record.held -= std::min(record.held, Object{.size = old.size}.bytes_in(chunk));
+    record.cached_bytes -= std::min(record.cached_bytes, Object{.size = old.size}.bytes_in(chunk));
     changes.emplace_back(chunk_row(old.file, chunk), std::nullopt);
   }
   changes.emplace_back(kRecordRow + key, encode_record(record));
-  move_sums(key, old, record, changes);
+  update_sums(key, old, record, changes);
   database_->apply(std::move(changes));
   return record;
 }
 
-std::string Index::find_note(Note kind, const std::string& key) {
+std::string CacheIndex::find_tag(ClusterTag kind, const std::string& key) {
   return database_->get(std::to_underlying(kind) + key).value_or("");
 }
 
-void Index::set_note(Note kind, const std::string& key, std::string text) {
+void CacheIndex::set_tag(ClusterTag kind, const std::string& key, std::string text) {
   database_->apply(
       {{std::to_underlying(kind) + key, text.empty() ? std::nullopt : std::optional(std::move(text))}});
 }
 
-void Index::for_each_note(Note kind, const std::string& prefix, const Database::Visitor& visit) {
+void CacheIndex::for_each_tag(ClusterTag kind, const std::string& prefix, const Database::Visitor& visit) {
   database_->for_each(
       std::to_underlying(kind) + prefix,
       [&](const std::string& row, const std::string& text) { return visit(row.substr(1), text); });
 }
 
-void Index::forget_group(const std::string& group) {
-  database_->erase(kGroupRow + group);
-  usage_.note_size(group, 0, WallClock::now());
+void CacheIndex::erase_unit(const std::string& unit) {
+  database_->erase(kUnitRow + unit);
+  eviction_policy_.record_size(unit, 0, WallClock::now());
 }
 
-std::uint64_t Index::pinned_bytes() const {
+std::uint64_t CacheIndex::pinned_bytes() const {
   std::uint64_t total = 0;
   for (auto pin = pins_.upper_bound(WallClock::now()); pin != pins_.end(); ++pin) {
     total += pin->second;
@@ -149,30 +150,32 @@ std::uint64_t Index::pinned_bytes() const {
   return total;
 }
 
-std::uint64_t Index::add_to(const std::string& row, std::uint64_t difference, Changes& changes) {
-  const std::uint64_t sum = plus(unpack_whole<std::uint64_t>(database_->get(row)).value_or(0), difference);
+std::uint64_t CacheIndex::add_to_row(const std::string& row, std::uint64_t difference, Changes& changes) {
+  const std::uint64_t sum =
+      saturating_add(unpack_whole<std::uint64_t>(database_->get(row)).value_or(0), difference);
   changes.emplace_back(row, sum > 0 ? std::optional(pack(sum)) : std::nullopt);
   return sum;
 }
 
-void Index::add_to_group(std::string_view group, std::uint64_t difference, Changes& changes) {
-  const std::string row = kGroupRow + std::string(group);
+void CacheIndex::add_to_unit(std::string_view unit, std::uint64_t difference, Changes& changes) {
+  const std::string row = kUnitRow + std::string(unit);
   const WallTime now = WallClock::now();
-  GroupSum sum = unpack_whole<GroupSum>(database_->get(row)).value_or(GroupSum{});
-  const std::uint64_t before = std::exchange(sum.bytes, plus(sum.bytes, difference));
+  UnitSum sum = unpack_whole<UnitSum>(database_->get(row)).value_or(UnitSum{});
+  const std::uint64_t before = std::exchange(sum.bytes, saturating_add(sum.bytes, difference));
   if (sum.bytes > before) {
-    sum.grown = now.time_since_epoch().count();
+    sum.last_growth_time = now.time_since_epoch().count();
   }
   changes.emplace_back(row, sum.bytes > 0 ? std::optional(pack(sum)) : std::nullopt);
-  usage_.note_size(group, sum.bytes, now);
+  eviction_policy_.record_size(unit, sum.bytes, now);
 }
 
-void Index::add_to_pins(const std::optional<Record>& record, bool add, Changes& changes) {
+void CacheIndex::add_to_pins(const std::optional<CacheRecord>& record, bool add, Changes& changes) {
   if (!record || record->pinned_until == WallTime()) {
     return;
   }
   const WallTime until = record->pinned_until;
-  const std::uint64_t sum = pins_[until] = plus(pins_[until], add ? record->held : -record->held);
+  const std::uint64_t sum = pins_[until] =
+      saturating_add(pins_[until], add ? record->cached_bytes : -record->cached_bytes);
   changes.emplace_back(pin_row(until), sum > 0 ? std::optional(pack(sum)) : std::nullopt);
   if (sum == 0) {
     pins_.erase(until);

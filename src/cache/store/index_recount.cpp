@@ -11,7 +11,7 @@ constexpr std::size_t kRecordsPerStep = 1024;
 
 /// Adds the changes that turn the rows of one kind into `wanted`.
 void correct_rows(Database& database, char kind, std::map<std::string, std::string> wanted,
-                  std::vector<Database::Change>& changes) {
+                  std::vector<Database::RowChange>& changes) {
   database.for_each({kind}, [&](const std::string& row, const std::string& value) {
     const auto found = wanted.find(row);
     if (found == wanted.end()) {
@@ -26,25 +26,26 @@ void correct_rows(Database& database, char kind, std::map<std::string, std::stri
 
 }  // namespace
 
-void Index::check_files(const std::set<FileId>& present) {
+void CacheIndex::check_files(const std::set<FileId>& present) {
   std::size_t known = 0;
   database_->for_each({kFileRow}, [&](const std::string& row, const std::string&) {
     ++known;
-    is_suspect_ = is_suspect_ || !present.contains(unpack_whole<FileId>(row.substr(1)).value_or(0));
+    has_suspect_sums_ =
+        has_suspect_sums_ || !present.contains(unpack_whole<FileId>(row.substr(1)).value_or(0));
     return true;
   });
-  is_suspect_ = is_suspect_ || known != present.size();
+  has_suspect_sums_ = has_suspect_sums_ || known != present.size();
 }
 
-std::optional<std::set<FileId>> Index::recount_some(const std::function<bool(FileId)>& has_file) {
+std::optional<std::set<FileId>> CacheIndex::recount_step(const std::function<bool(FileId)>& has_file) {
   if (!recount_ || recount_->losses != database_->losses()) {
     recount_ = {.losses = database_->losses()};
   }
   std::size_t records = 0;
   const auto count = [&](const std::string& row, const std::string& value) {
     const std::string key = row.substr(1);
-    const std::optional<Record> stored = decode_record(value);
-    const std::optional<Record> record = stored ? corrected(*stored, has_file) : std::nullopt;
+    const std::optional<CacheRecord> stored = decode_record(value);
+    const std::optional<CacheRecord> record = stored ? corrected(*stored, has_file) : std::nullopt;
     // After a read has failed, the record may only seem to be wrong.
     if (recount_->losses != database_->losses()) {
       return false;
@@ -63,23 +64,24 @@ std::optional<std::set<FileId>> Index::recount_some(const std::function<bool(Fil
   return finish_recount();
 }
 
-std::optional<Record> Index::corrected(Record record, const std::function<bool(FileId)>& has_file) {
+std::optional<CacheRecord> CacheIndex::corrected(CacheRecord record,
+                                                 const std::function<bool(FileId)>& has_file) {
   if (!has_file(record.file)) {
-    return record.pin_alone();
+    return record.pin_only();
   }
   if (!record.is_packed()) {
     const Object object{.size = record.size};
-    record.held = 0;
+    record.cached_bytes = 0;
     database_->for_each(kChunkRow + pack(record.file), [&](const std::string& row, const std::string&) {
       const std::uint64_t chunk = chunk_of_row(row);
-      record.held += chunk < object.chunks() ? object.bytes_in(chunk) : 0;
+      record.cached_bytes += chunk < object.chunks() ? object.bytes_in(chunk) : 0;
       return true;
     });
   }
   return record;
 }
 
-void Index::add_to_recount(const std::string& key, const std::optional<Record>& record, bool add) {
+void CacheIndex::add_to_recount(const std::string& key, const std::optional<CacheRecord>& record, bool add) {
   if (!recount_ || key >= recount_->next_key || !record) {
     return;
   }
@@ -91,11 +93,12 @@ void Index::add_to_recount(const std::string& key, const std::optional<Record>& 
     }
   };
   add_to_sum(recount_->records_by_file, record->file, record->file != 0 ? 1 : 0);
-  add_to_sum(recount_->bytes_by_group, std::string(group_of(key)), record->held);
-  add_to_sum(recount_->pins, record->pinned_until, record->pinned_until != WallTime() ? record->held : 0);
+  add_to_sum(recount_->bytes_by_unit, std::string(eviction_unit_of(key)), record->cached_bytes);
+  add_to_sum(recount_->pins, record->pinned_until,
+             record->pinned_until != WallTime() ? record->cached_bytes : 0);
 }
 
-std::set<FileId> Index::finish_recount() {
+std::set<FileId> CacheIndex::finish_recount() {
   Recount recount = *std::exchange(recount_, std::nullopt);
   Changes changes;
 
@@ -113,21 +116,21 @@ std::set<FileId> Index::finish_recount() {
   correct_rows(*database_, kPinRow, std::exchange(rows, {}), changes);
   pins_ = std::move(recount.pins);
 
-  usage_.for_each(
-      [&](const std::string& group, std::uint64_t) { recount.bytes_by_group.try_emplace(group); });
-  for (const auto& [group, bytes] : recount.bytes_by_group) {
-    GroupSum sum = unpack_whole<GroupSum>(database_->get(kGroupRow + group)).value_or(GroupSum{});
+  eviction_policy_.for_each(
+      [&](const std::string& unit, std::uint64_t) { recount.bytes_by_unit.try_emplace(unit); });
+  for (const auto& [unit, bytes] : recount.bytes_by_unit) {
+    UnitSum sum = unpack_whole<UnitSum>(database_->get(kUnitRow + unit)).value_or(UnitSum{});
     sum.bytes = bytes;
     if (bytes > 0) {
-      rows[kGroupRow + group] = pack(sum);
+      rows[kUnitRow + unit] = pack(sum);
     }
-    usage_.note_size(group, bytes, WallTime(Duration(sum.grown)));
+    eviction_policy_.record_size(unit, bytes, WallTime(Duration(sum.last_growth_time)));
   }
-  correct_rows(*database_, kGroupRow, std::move(rows), changes);
+  correct_rows(*database_, kUnitRow, std::move(rows), changes);
 
   database_->apply(std::move(changes));
   database_->acknowledge_losses(recount.losses);
-  is_suspect_ = false;
+  has_suspect_sums_ = false;
   return files;
 }
 

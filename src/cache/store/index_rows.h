@@ -13,12 +13,12 @@ namespace feedline {
 inline constexpr char kRecordRow = 'R';
 inline constexpr char kChunkRow = 'C';
 inline constexpr char kFileRow = 'F';
-inline constexpr char kGroupRow = 'G';
+inline constexpr char kUnitRow = 'G';
 inline constexpr char kPinRow = 'P';
 
-struct GroupSum {
+struct UnitSum {
   std::uint64_t bytes;
-  std::int64_t grown;
+  std::int64_t last_growth_time;
 };
 
 inline std::string chunk_row(FileId file, std::uint64_t chunk) {

@@ -6,24 +6,24 @@
 
 namespace feedline {
 
-Result<std::shared_ptr<const MappedObject>> MappedObject::open(Store& store, const Object& object) {
+Result<std::shared_ptr<const MappedObject>> MappedObject::open(DiskCache& disk_cache, const Object& object) {
   std::shared_ptr<MappedObject> mapped(new MappedObject());
   const auto missing = [] { return fail(ErrorKind::not_found, "it is not in the cache"); };
   if (object.is_small()) {
     mapped->copy_.resize(object.size);
     mapped->bytes_ = mapped->copy_;
-    if (store.read(object, Store::kOwnReader, 0, mapped->copy_) != Store::Found::hit) {
+    if (disk_cache.read(object, DiskCache::kLocalPrincipal, 0, mapped->copy_) != DiskCache::ReadResult::hit) {
       return missing();
     }
     return mapped;
   }
-  DataFolder::File file = store.hold(object);
-  mapped->stamp_ = file ? stamp_of(*file) : "";
+  DataFolder::SharedFd file = disk_cache.retain_file(object);
+  mapped->stamp_ = file ? change_stamp_of(*file) : "";
   if (!mapped->stamp_.starts_with(bytes_of(object.size))) {
     return missing();
   }
   for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-    const std::optional<Store::Located> located = store.locate(object, chunk);
+    const std::optional<DiskCache::ChunkLocation> located = disk_cache.locate(object, chunk);
     if (!located) {
       return missing();
     }
@@ -51,7 +51,7 @@ bool MappedObject::is_intact(std::uint64_t offset, std::uint64_t length) const {
 }
 
 bool MappedObject::has_changed() const {
-  return file_ && stamp_of(*file_) != stamp_;
+  return file_ && change_stamp_of(*file_) != stamp_;
 }
 
 }  // namespace feedline

@@ -9,7 +9,7 @@ namespace feedline {
 class MappedObject {
  public:
   /// Fails as `not_found` unless the store has all of it.
-  static Result<std::shared_ptr<const MappedObject>> open(Store& store, const Object& object);
+  static Result<std::shared_ptr<const MappedObject>> open(DiskCache& disk_cache, const Object& object);
   MappedObject(MappedObject&&) = delete;
   ~MappedObject();
 
@@ -25,7 +25,7 @@ class MappedObject {
 
   std::string_view bytes_;
   std::string copy_;  // Of a small object, which lies in a pack.
-  DataFolder::File file_;
+  DataFolder::SharedFd file_;
   std::string stamp_;
   Checksums checksums_;
 };

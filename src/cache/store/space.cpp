@@ -16,48 +16,49 @@ constexpr std::uint64_t kMaxSlack = 64 * kMiB;
 constexpr std::uint64_t kRowBytes = 512;
 constexpr std::uint64_t kRowsShare = 1024;
 
-constexpr Duration kCeilingTime = 10s;
+constexpr Duration kDiskFullDuration = 10s;
 
-std::uint64_t minus(std::uint64_t from, std::uint64_t amount) {
+std::uint64_t saturating_subtract(std::uint64_t from, std::uint64_t amount) {
   return from - std::min(from, amount);
 }
 
 }  // namespace
 
-void Space::Reservation::spend(std::uint64_t bytes) {
+void DiskSpace::Reservation::consume(std::uint64_t bytes) {
   bytes = std::min(bytes, bytes_);
   bytes_ -= bytes;
   space_.reserved_ -= bytes;
 }
 
-Space::Room Space::take(std::uint64_t bytes, const Claim& claim) {
+DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const AdmissionOptions& admission) {
   if (shortfall(bytes) > 0) {
     return nullptr;
   }
   reserved_ += cost_of(bytes);
-  return std::make_unique<Reservation>(*this, cost_of(bytes), claim);
+  return std::make_unique<Reservation>(*this, cost_of(bytes), admission);
 }
 
-std::uint64_t Space::shortfall(std::uint64_t bytes) const {
-  const std::uint64_t limit = SteadyClock::now() < ceiling_until_.load() ? ceiling_.load() : usable_bytes();
+std::uint64_t DiskSpace::shortfall(std::uint64_t bytes) const {
+  const std::uint64_t limit =
+      SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
   const std::uint64_t reserved = reserved_;  // First, so that bytes which are just being spent count twice.
-  return minus(reserved + used() + cost_of(bytes), limit);
+  return saturating_subtract(reserved + used() + cost_of(bytes), limit);
 }
 
-std::uint64_t Space::excess() const {
-  return minus(used(), capacity_);
+std::uint64_t DiskSpace::excess() const {
+  return saturating_subtract(used(), capacity_);
 }
 
-void Space::note_disk_full() {
-  ceiling_ = std::min(used(), usable_bytes());
-  ceiling_until_ = SteadyClock::now() + kCeilingTime;
+void DiskSpace::on_disk_full() {
+  disk_full_limit_ = std::min(used(), usable_bytes());
+  disk_full_until_ = SteadyClock::now() + kDiskFullDuration;
 }
 
-std::uint64_t Space::usable_bytes() const {
-  return minus(capacity_, std::clamp(capacity_ / kSlackShare, kMinSlack, kMaxSlack));
+std::uint64_t DiskSpace::usable_bytes() const {
+  return saturating_subtract(capacity_, std::clamp(capacity_ / kSlackShare, kMinSlack, kMaxSlack));
 }
 
-std::uint64_t Space::cost_of(std::uint64_t bytes) {
+std::uint64_t DiskSpace::cost_of(std::uint64_t bytes) {
   return bytes + (bytes / kRowsShare) + kRowBytes;
 }
 

@@ -24,7 +24,7 @@
 namespace feedline {
 
 /// Thread-safe. One process at a time may use a folder.
-class Store {
+class DiskCache {
  public:
   struct Options {
     std::string folder;
@@ -33,10 +33,10 @@ class Store {
     DiskIo* disk = &system_disk_io();
   };
 
-  enum class Found : std::uint8_t {
+  enum class ReadResult : std::uint8_t {
     hit,
     miss,
-    unproven,  ///< The object is here, but the source has not yet let this reader have it.
+    unauthorized,  ///< The object is here, but the source has not yet let this reader have it.
   };
 
   struct Totals {
@@ -46,21 +46,21 @@ class Store {
   };
 
   /// The files that lie right in one folder, whose name ends in a slash, or one huge file.
-  struct Holding {
+  struct UnitUsage {
     std::string name;
     std::uint64_t bytes = 0;
   };
 
   /// Where a chunk lies. Whoever takes the bytes from there has to check them.
-  struct Located {
-    DataFolder::File file;
+  struct ChunkLocation {
+    DataFolder::SharedFd file;
     std::uint64_t position = 0;
     Checksums checksums;
-    std::vector<ReaderTag> readers;
+    std::vector<PrincipalId> principals;
   };
 
   /// An object of which a cluster keeps several copies.
-  struct Replicated {
+  struct ReplicatedObject {
     Object object;
     std::string principal;
     unsigned replicas = 1;
@@ -68,46 +68,48 @@ class Store {
   };
 
   /// The reader of what this machine has made, and no source has.
-  static constexpr ReaderTag kOwnReader = 0;
+  static constexpr PrincipalId kLocalPrincipal = 0;
 
-  static Result<std::unique_ptr<Store>> open(Options options);
+  static Result<std::unique_ptr<DiskCache>> open(Options options);
 
   /// The range lies within one chunk.
-  Found read(const Object& object, ReaderTag reader, std::uint64_t offset, std::span<char> out);
+  ReadResult read(const Object& object, PrincipalId principal, std::uint64_t offset, std::span<char> out);
 
   /// The record of this very version.
-  std::optional<Record> find(const Object& object);
-  bool holds(const Object& object, std::uint64_t chunk);
-  bool holds(const Object& object, Run run);
-  void admit(const Object& object, ReaderTag reader);
+  std::optional<CacheRecord> find(const Object& object);
+  bool contains(const Object& object, std::uint64_t chunk);
+  bool contains(const Object& object, ChunkRange run);
+  void add_principal(const Object& object, PrincipalId principal);
 
   /// Tells eviction that the object is in use.
-  void note_read(const Object& object, std::uint64_t missed_bytes);
+  void record_read(const Object& object, std::uint64_t missed_bytes);
 
   /// Sets space aside, evicting what `claim` allows. Null if there is not enough.
-  Space::Room reserve(std::uint64_t bytes, const Claim& claim);
+  DiskSpace::ReservationPtr reserve(std::uint64_t bytes, const AdmissionOptions& admission);
 
   /// Keeps a chunk that the source gave to `reader`, in `room`. Returns false if the disk fails.
-  bool write(const Object& object, std::uint64_t chunk, std::string_view bytes, ReaderTag reader,
-             Space::Room& room);
+  bool write(const Object& object, std::uint64_t chunk, std::string_view bytes, PrincipalId principal,
+             DiskSpace::ReservationPtr& reservation);
 
   /// Takes the file at `path`, which holds a large object and never changes again, without copying it. The
   /// checksums are made from `bytes`, which are what the file should hold.
-  Result<> adopt(const Object& object, const std::string& path, const Payload& bytes, ReaderTag reader);
+  Result<> adopt_file(const Object& object, const std::string& path, const Payload& bytes,
+                      PrincipalId principal);
 
   /// Turns what is cached of one large object into the start of another. Chunks for which `is_same` stay.
-  void pass_on(const Object& from, const Object& to, ReaderTag reader,
-               const std::function<bool(std::uint64_t chunk)>& is_same);
+  void rekey(const Object& from, const Object& to, PrincipalId principal,
+             const std::function<bool(std::uint64_t chunk)>& is_same);
 
   /// Calls `save` just before another version takes the place of the object's record, for as long as the
   /// result lives. Eviction doesn't call it. It runs under the store's lock, and of the store it may use only
   /// `locate`.
-  [[nodiscard]] Watchers::Watch before_replacement(const Object& object, std::function<void()> save) {
-    return watchers_.add(record_key(object), std::move(save));
+  [[nodiscard]] KeyedCallbacks::Registration before_replacement(const Object& object,
+                                                                std::function<void()> save) {
+    return replacement_watchers_.add(record_key(object), std::move(save));
   }
 
   /// The disk is full before the cache is, so for a while new bytes displace old ones.
-  void note_disk_full() { space_.note_disk_full(); }
+  void on_disk_full() { space_.on_disk_full(); }
 
   /// Protects what is cached of the object, at least until then.
   void pin(const Object& object, WallTime until);
@@ -116,20 +118,20 @@ class Store {
   void set_pin(const Object& object, WallTime until);
 
   /// What a Deposit has left under a key.
-  std::optional<Object> find_own(const std::string& origin, const std::string& key);
+  std::optional<Object> find_local_object(const std::string& origin, const std::string& key);
 
   /// Drops an object or a folder, pinned or not, and returns how many bytes that was.
   std::uint64_t evict(const std::string& origin, const std::string& path);
 
   /// Makes a folder the first to go, unless it is read again.
-  void retire(const std::string& origin, const std::string& prefix);
+  void mark_idle(const std::string& origin, const std::string& prefix);
 
   /// The file of a large object that is whole, has passed `verify`, and is unchanged since. Eviction
   /// spares it while the result lives.
-  DataFolder::File whole_file(const Object& object, ReaderTag reader);
+  DataFolder::SharedFd open_verified_file(const Object& object, PrincipalId principal);
 
   /// Makes eviction spare an object's file while the result lives. It says nothing of the content.
-  DataFolder::File hold(const Object& object);
+  DataFolder::SharedFd retain_file(const Object& object);
 
   /// Reads all of a large object, unless that is not needed. Returns whether it is whole and intact. Callers
   /// for one object take turns, so that only the first reads it.
@@ -137,18 +139,18 @@ class Store {
 
   /// The chunk of a large object has gone to someone who keeps it, so the store's copy needn't stay in
   /// memory.
-  void cool(const Object& object, std::uint64_t chunk);
+  void drop_page_cache(const Object& object, std::uint64_t chunk);
 
-  std::optional<Located> locate(const Object& object, std::uint64_t chunk);
+  std::optional<ChunkLocation> locate(const Object& object, std::uint64_t chunk);
 
   /// This member is one of those that keep the chunk's group for the cluster, so that is no copy any more.
-  void keep(const Replicated& kept, std::uint64_t chunk);
+  void mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk);
 
   /// Others keep the group now, so it is a copy.
-  void demote(const Object& object, std::uint64_t chunk);
+  void mark_as_copy(const Object& object, std::uint64_t chunk);
 
   /// The visitor may use the store, and returns whether to go on.
-  void for_each_replicated(const std::function<bool(const Replicated&)>& visit);
+  void for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit);
 
   Totals totals();
 
@@ -156,7 +158,7 @@ class Store {
   [[nodiscard]] std::uint64_t removals() const { return index_.removals(); }
 
   /// The largest first.
-  std::vector<Holding> largest(std::size_t count);
+  std::vector<UnitUsage> largest_units(std::size_t count);
 
   /// The most that objects can take.
   [[nodiscard]] std::uint64_t usable_bytes() const { return space_.usable_bytes(); }
@@ -165,7 +167,7 @@ class Store {
   void flush() { index_.database().flush(); }
 
  private:
-  friend class Deposit;
+  friend class LocalObjectWriter;
 
   /// The kernel lets one thread at a time write to a file, so several packs are filled side by side.
   struct OpenPack {
@@ -179,73 +181,74 @@ class Store {
   using Holes = std::map<std::pair<FileId, std::uint64_t>, std::uint64_t>;
 
   /// Holds mutex_. Large files that are removed meanwhile are freed after it, since that can take seconds.
-  class Lock {
+  class RecordsLock {
    public:
-    explicit Lock(Store& store) : store_(store), lock_(store.mutex_) {}
-    Lock(Lock&&) = delete;
-    ~Lock() { removed_.swap(store_.removed_); }
+    explicit RecordsLock(DiskCache& disk_cache) : disk_cache_(disk_cache), lock_(disk_cache.mutex_) {}
+    RecordsLock(RecordsLock&&) = delete;
+    ~RecordsLock() { removed_.swap(disk_cache_.removed_); }
 
    private:
-    Store& store_;
-    std::vector<DataFolder::File> removed_;  // Destroyed after lock_.
+    DiskCache& disk_cache_;
+    std::vector<DataFolder::SharedFd> removed_;  // Destroyed after lock_.
     MutexLock lock_;
   };
 
-  Store(Options options, std::unique_ptr<Database> database);
+  DiskCache(Options options, std::unique_ptr<Database> database);
 
-  Result<> write_packed(const Object& object, std::string_view bytes, ReaderTag reader,
-                        const Space::Reservation& room);
-  Result<> write_chunk(const Object& object, std::uint64_t chunk, std::string_view bytes, ReaderTag reader,
-                       const Space::Reservation& room);
+  Result<> write_packed(const Object& object, std::string_view bytes, PrincipalId principal,
+                        const DiskSpace::Reservation& reservation);
+  Result<> write_chunk(const Object& object, std::uint64_t chunk, std::string_view bytes,
+                       PrincipalId principal, const DiskSpace::Reservation& reservation);
   Result<std::uint64_t> append(OpenPack& pack, std::string_view bytes);
   Result<FileId> file_for(const Object& object);
-  Result<> read_chunk(const Record& record, const Checksums& checksums, std::uint64_t offset,
+  Result<> read_chunk(const CacheRecord& record, const Checksums& checksums, std::uint64_t offset,
                       std::span<char> out);
-  bool verify_alone(const Object& object, const Cancel& cancel);
+  bool verify_chunks(const Object& object, const Cancel& cancel);
 
   /// With no chunk, the damage is to the whole object.
-  void discard_damaged(const Object& object, const Record& seen, std::optional<std::uint64_t> chunk,
+  void discard_damaged(const Object& object, const CacheRecord& seen, std::optional<std::uint64_t> chunk,
                        const Error& damage);
   void recount();
-  void tend();
+  void maintain();
 
   // These need mutex_.
-  DataFolder::File lend(FileId id, const DataFolder::File& file);
-  void replace(const std::string& key, const std::optional<Record>& old, const std::optional<Record>& record,
-               Holes& holes);
-  void install(const Object& object, Record record, std::span<const Index::NewChunk> chunks);
+  DataFolder::SharedFd mark_in_use(FileId id, const DataFolder::SharedFd& file);
+  void replace(const std::string& key, const std::optional<CacheRecord>& old,
+               const std::optional<CacheRecord>& record, Holes& holes);
+  void install(const Object& object, CacheRecord record, std::span<const CacheIndex::NewChunk> chunks);
   void remove_file(FileId id);
   void remove_files_except(const std::set<FileId>& in_use);
-  void punch(const Holes& holes);
-  void make_room(std::uint64_t bytes, const Claim& claim);
-  void evict_until_fit(std::uint64_t bytes, const Usage::Search& search);
-  void evict_from(const std::string& group, std::uint64_t bytes);
-  [[nodiscard]] bool is_lent(FileId file) const;
+  void punch_holes(const Holes& holes);
+  void evict_for(std::uint64_t bytes, const AdmissionOptions& admission);
+  void evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter);
+  void evict_from_unit(const std::string& unit, std::uint64_t bytes);
+  [[nodiscard]] bool is_in_use(FileId file) const;
   std::vector<std::uint64_t> chunks_in_group(FileId file, std::uint64_t chunk);
-  void note_copy(const std::string& key, std::uint64_t chunk, bool is_copy);
-  void drop_copies(const std::string& prefix, std::uint64_t bytes);
-  std::uint64_t drop_group(const std::string& key, Record& record, std::uint64_t first);
-  void make_room_for_copy(std::uint64_t bytes, const Claim& claim);
+  void set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy);
+  void evict_copies(const std::string& prefix, std::uint64_t bytes);
+  std::uint64_t evict_chunk_group(const std::string& key, CacheRecord& record, std::uint64_t first);
+  void evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission);
 
   const std::uint64_t pack_bytes_;
-  Usage usage_;
-  Index index_;
+  EvictionPolicy eviction_policy_;
+  CacheIndex index_;
   DataFolder files_;
-  Space space_;
+  DiskSpace space_;
   std::array<OpenPack, kOpenPacks> packs_;
   std::atomic<std::size_t> next_pack_ = 0;
-  Watchers watchers_;
+  KeyedCallbacks replacement_watchers_;
 
-  Mutex mutex_;                            // Orders all changes of records.
-  std::vector<DataFolder::File> removed_;  // Guarded by mutex_. See Lock.
-  std::set<FileId> deposits_;  // Guarded by mutex_. Files that are being filled, and have no record yet.
+  Mutex mutex_;                                // Orders all changes of records.
+  std::vector<DataFolder::SharedFd> removed_;  // Guarded by mutex_. See Lock.
+  std::set<FileId>
+      unfinished_files_;  // Guarded by mutex_. Files that are being filled, and have no record yet.
   std::set<std::string> verifying_;  // Guarded by mutex_. The objects' IDs.
   std::condition_variable verify_ended_;
-  Instant next_copy_search_;                        // Guarded by mutex_.
-  std::map<FileId, std::weak_ptr<const Fd>> lent_;  // Guarded by mutex_.
+  Instant next_copy_search_;                                // Guarded by mutex_.
+  std::map<FileId, std::weak_ptr<const Fd>> files_in_use_;  // Guarded by mutex_.
   Lru<std::string> verified_;  // Guarded by mutex_. The size and ctime at which a file was intact.
 
-  std::optional<Ticker> tender_;
+  std::optional<PeriodicTask> maintenance_ticker_;
 };
 
 }  // namespace feedline

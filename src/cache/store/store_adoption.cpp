@@ -4,27 +4,28 @@
 
 namespace feedline {
 
-Result<> Store::adopt(const Object& object, const std::string& path, const Payload& bytes, ReaderTag reader) {
-  std::vector<Index::NewChunk> chunks;
+Result<> DiskCache::adopt_file(const Object& object, const std::string& path, const Payload& bytes,
+                               PrincipalId principal) {
+  std::vector<CacheIndex::NewChunk> chunks;
   std::string buffer;
   for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
     buffer.resize(object.bytes_in(chunk));
     FL_TRY(bytes.read(chunk * kChunkBytes, buffer));
     chunks.push_back({.number = chunk, .checksums = checksums_of(buffer)});
   }
-  const Lock lock(*this);
-  install(object, {.file = FL_TRY(files_.link(path, object.size)), .readers = {reader}}, chunks);
+  const RecordsLock lock(*this);
+  install(object, {.file = FL_TRY(files_.link(path, object.size)), .principals = {principal}}, chunks);
   return {};
 }
 
-void Store::pass_on(const Object& from, const Object& to, ReaderTag reader,
-                    const std::function<bool(std::uint64_t chunk)>& is_same) {
-  const Lock lock(*this);
-  const std::optional<Record> old = find(from);
+void DiskCache::rekey(const Object& from, const Object& to, PrincipalId principal,
+                      const std::function<bool(std::uint64_t chunk)>& is_same) {
+  const RecordsLock lock(*this);
+  const std::optional<CacheRecord> old = find(from);
   if (!old || old->is_packed() || from.id() == to.id()) {
     return;
   }
-  std::vector<Index::NewChunk> chunks;
+  std::vector<CacheIndex::NewChunk> chunks;
   bool changes = from.size != to.size;
   for (std::uint64_t chunk = 0; chunk < std::min(from.chunks(), to.chunks()); ++chunk) {
     if (from.bytes_in(chunk) != to.bytes_in(chunk) || !is_same(chunk)) {
@@ -33,32 +34,33 @@ void Store::pass_on(const Object& from, const Object& to, ReaderTag reader,
       chunks.push_back({.number = chunk, .checksums = *std::move(checksums)});
     }
   }
-  const std::weak_ptr<const Fd> loan = lent_[old->file];
-  if (chunks.empty() || (changes && !loan.expired())) {
+  const std::weak_ptr<const Fd> reference = files_in_use_[old->file];
+  if (chunks.empty() || (changes && !reference.expired())) {
     return;
   }
-  watchers_.notify(record_key(from));
+  replacement_watchers_.notify(record_key(from));
   if (const Result<FileId> file = files_.link(files_.path_of(old->file), to.size)) {
-    lent_[*file] = loan;
+    files_in_use_[*file] = reference;
     Holes none;
     replace(record_key(from), old, std::nullopt, none);
-    install(to, {.file = *file, .pinned_until = old->pinned_until, .readers = {reader}}, chunks);
+    install(to, {.file = *file, .pinned_until = old->pinned_until, .principals = {principal}}, chunks);
   }
 }
 
-void Store::install(const Object& object, Record record, std::span<const Index::NewChunk> chunks) {
+void DiskCache::install(const Object& object, CacheRecord record,
+                        std::span<const CacheIndex::NewChunk> chunks) {
   const std::string key = record_key(object);
-  const std::optional<Record> old = index_.find(key);
-  watchers_.notify(key);
+  const std::optional<CacheRecord> old = index_.find(key);
+  replacement_watchers_.notify(key);
   Holes holes;
   replace(key, old, std::nullopt, holes);
-  punch(holes);
+  punch_holes(holes);
 
   record.version = object.version;
   record.size = object.size;
   record.pinned_until = std::max(record.pinned_until, old ? old->pinned_until : WallTime());
-  for (const Index::NewChunk& chunk : chunks) {
-    record.held += object.bytes_in(chunk.number);
+  for (const CacheIndex::NewChunk& chunk : chunks) {
+    record.cached_bytes += object.bytes_in(chunk.number);
   }
   index_.replace(key, std::nullopt, record, chunks);
 }

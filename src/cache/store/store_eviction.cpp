@@ -9,7 +9,7 @@ constexpr std::uint64_t kBatchShare = 128;
 constexpr std::uint64_t kMaxBatchBytes = 32 * kMiB;
 
 /// A file that the kernel is reading is looked at again after this.
-constexpr Duration kLoanRecheck = 1s;
+constexpr Duration kInUseRecheck = 1s;
 
 /// A smaller file is freed in about a millisecond. Each that waits for the lock's end takes a descriptor.
 constexpr std::uint64_t kSlowToFreeBytes = 8 * kMiB;
@@ -17,95 +17,96 @@ constexpr std::size_t kMaxFilesToFree = 256;
 
 }  // namespace
 
-Space::Room Store::reserve(std::uint64_t bytes, const Claim& claim) {
-  const Lock lock(*this);
+DiskSpace::ReservationPtr DiskCache::reserve(std::uint64_t bytes, const AdmissionOptions& admission) {
+  const RecordsLock lock(*this);
   if (space_.shortfall(bytes) > 0 && bytes <= space_.usable_bytes()) {
     const std::uint64_t batch = bytes + std::min(space_.capacity() / kBatchShare, kMaxBatchBytes);
-    if (claim.is_copy) {
-      make_room_for_copy(batch, claim);
+    if (admission.is_copy) {
+      evict_for_copy(batch, admission);
     } else {
-      make_room(batch, claim);
+      evict_for(batch, admission);
     }
   }
-  return space_.take(bytes, claim);
+  return space_.try_reserve(bytes, admission);
 }
 
-void Store::make_room(std::uint64_t bytes, const Claim& claim) {
-  drop_copies("", bytes);
-  evict_until_fit(bytes, {.spared = claim.spared, .even_busy = claim.even_busy});
+void DiskCache::evict_for(std::uint64_t bytes, const AdmissionOptions& admission) {
+  evict_copies("", bytes);
+  evict_until_fit(bytes, {.protected_prefix = admission.protected_prefix,
+                          .may_evict_active = admission.may_evict_active});
 }
 
-void Store::evict_until_fit(std::uint64_t bytes, const Usage::Search& search) {
+void DiskCache::evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter) {
   while (space_.shortfall(bytes) > 0) {
-    const auto groups = usage_.victims(search, WallClock::now());
-    for (const std::string& group : groups) {
-      evict_from(group, space_.shortfall(bytes));
+    const auto units = eviction_policy_.victims(filter, WallClock::now());
+    for (const std::string& unit : units) {
+      evict_from_unit(unit, space_.shortfall(bytes));
       if (space_.shortfall(bytes) == 0) {
         return;
       }
     }
-    if (groups.empty()) {
+    if (units.empty()) {
       return;
     }
   }
 }
 
-void Store::evict_from(const std::string& group, std::uint64_t bytes) {
+void DiskCache::evict_from_unit(const std::string& unit, std::uint64_t bytes) {
   std::uint64_t freed = 0;
-  WallTime kept_until = WallTime::max();
+  WallTime protected_until = WallTime::max();
   Holes holes;
-  index_.for_each(group, [&](const std::string& key, const Record& record) {
+  index_.for_each(unit, [&](const std::string& key, const CacheRecord& record) {
     if (record.is_pinned()) {
-      kept_until = std::min(kept_until, record.pinned_until);
-    } else if (is_lent(record.file)) {
-      kept_until = std::min(kept_until, WallClock::now() + kLoanRecheck);
+      protected_until = std::min(protected_until, record.pinned_until);
+    } else if (is_in_use(record.file)) {
+      protected_until = std::min(protected_until, WallClock::now() + kInUseRecheck);
     } else {
       replace(key, record, std::nullopt, holes);
-      freed += record.held;
+      freed += record.cached_bytes;
     }
     return freed <= bytes;
   });
-  punch(holes);
-  if (freed <= bytes && kept_until == WallTime::max()) {
-    index_.forget_group(group);
+  punch_holes(holes);
+  if (freed <= bytes && protected_until == WallTime::max()) {
+    index_.erase_unit(unit);
   } else if (freed <= bytes) {
-    usage_.shelve(group, kept_until);
+    eviction_policy_.defer(unit, protected_until);
   }
 }
 
-bool Store::is_lent(FileId file) const {
-  const auto loan = lent_.find(file);
-  return loan != lent_.end() && !loan->second.expired();
+bool DiskCache::is_in_use(FileId file) const {
+  const auto reference = files_in_use_.find(file);
+  return reference != files_in_use_.end() && !reference->second.expired();
 }
 
-std::uint64_t Store::evict(const std::string& origin, const std::string& path) {
-  std::vector<std::string> prefixes = {keys_under(origin, as_prefix(path))};
+std::uint64_t DiskCache::evict(const std::string& origin, const std::string& path) {
+  std::vector<std::string> prefixes = {record_prefix_of_folder(origin, as_prefix(path))};
   if (!path.empty()) {
-    prefixes.insert(prefixes.end(), {plain_key(origin, path), huge_keys(origin, path)});
+    prefixes.insert(prefixes.end(), {plain_record_key(origin, path), huge_record_prefix(origin, path)});
   }
   std::uint64_t freed = 0;
   Holes holes;
   for (const std::string& prefix : prefixes) {
     // The lock is taken per record, so that other datasets are cached meanwhile.
-    index_.for_each(prefix, [&](const std::string& key, const Record&) {
-      const Lock lock(*this);
-      const std::optional<Record> record = index_.find(key);
-      freed += record ? record->held : 0;
+    index_.for_each(prefix, [&](const std::string& key, const CacheRecord&) {
+      const RecordsLock lock(*this);
+      const std::optional<CacheRecord> record = index_.find(key);
+      freed += record ? record->cached_bytes : 0;
       replace(key, record, std::nullopt, holes);
       return true;
     });
   }
-  const Lock lock(*this);
-  punch(holes);
+  const RecordsLock lock(*this);
+  punch_holes(holes);
   return freed;
 }
 
-void Store::retire(const std::string& origin, const std::string& prefix) {
-  usage_.retire(keys_under(origin, prefix));
+void DiskCache::mark_idle(const std::string& origin, const std::string& prefix) {
+  eviction_policy_.mark_idle(record_prefix_of_folder(origin, prefix));
 }
 
-void Store::replace(const std::string& key, const std::optional<Record>& old,
-                    const std::optional<Record>& record, Holes& holes) {
+void DiskCache::replace(const std::string& key, const std::optional<CacheRecord>& old,
+                        const std::optional<CacheRecord>& record, Holes& holes) {
   const bool orphaned = index_.replace(key, old, record);
   if (old && orphaned) {
     remove_file(old->file);
@@ -115,31 +116,31 @@ void Store::replace(const std::string& key, const std::optional<Record>& old,
   }
 }
 
-void Store::remove_file(FileId id) {
-  DataFolder::File file = files_.remove(id);
+void DiskCache::remove_file(FileId id) {
+  DataFolder::SharedFd file = files_.remove(id);
   if (file && size_of(*file) >= kSlowToFreeBytes && removed_.size() < kMaxFilesToFree) {
     removed_.push_back(std::move(file));
   }
 }
 
-void Store::punch(const Holes& holes) {
+void DiskCache::punch_holes(const Holes& holes) {
   for (auto hole = holes.begin(); hole != holes.end();) {
     const auto [file, start] = hole->first;
     std::uint64_t end = start;
     for (; hole != holes.end() && hole->first == std::pair(file, end); ++hole) {
       end += hole->second;
     }
-    files_.punch(file, start, end - start);
+    files_.punch_hole(file, start, end - start);
   }
 }
 
-void Store::tend() {
+void DiskCache::maintain() {
   recount();
-  const Lock lock(*this);
-  std::erase_if(lent_, [](const auto& loan) { return loan.second.expired(); });
+  const RecordsLock lock(*this);
+  std::erase_if(files_in_use_, [](const auto& reference) { return reference.second.expired(); });
   // The limit was lowered, or the catalog has grown.
   if (space_.excess() > 0) {
-    make_room(0, {.even_busy = true});
+    evict_for(0, {.may_evict_active = true});
   }
 }
 

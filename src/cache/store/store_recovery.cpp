@@ -16,7 +16,7 @@ constexpr Duration kRecountPause = 200us;
 
 }  // namespace
 
-bool Store::verify(const Object& object, const Cancel& cancel) {
+bool DiskCache::verify(const Object& object, const Cancel& cancel) {
   const std::string id = object.id();
   MutexLock lock(mutex_);
   if (!wait_for(verify_ended_, lock, cancel, [&] { return !verifying_.contains(id); })) {
@@ -24,20 +24,21 @@ bool Store::verify(const Object& object, const Cancel& cancel) {
   }
   verifying_.insert(id);
   lock.unlock();
-  const bool intact = verify_alone(object, cancel);
+  const bool intact = verify_chunks(object, cancel);
   lock.lock();
   verifying_.erase(id);
   verify_ended_.notify_all();
   return intact;
 }
 
-bool Store::verify_alone(const Object& object, const Cancel& cancel) {
-  const std::optional<Record> record = find(object);
-  if (!record || record->is_packed() || record->held < record->size) {
+bool DiskCache::verify_chunks(const Object& object, const Cancel& cancel) {
+  const std::optional<CacheRecord> record = find(object);
+  if (!record || record->is_packed() || record->cached_bytes < record->size) {
     return false;
   }
-  const std::string stamp =
-      files_.open(record->file).transform([](const auto& file) { return stamp_of(*file); }).value_or("");
+  const std::string stamp = files_.open(record->file)
+                                .transform([](const auto& file) { return change_stamp_of(*file); })
+                                .value_or("");
   {
     const MutexLock lock(mutex_);
     if (const std::string* known = verified_.find(bytes_of(record->file));
@@ -70,47 +71,47 @@ bool Store::verify_alone(const Object& object, const Cancel& cancel) {
   return intact;
 }
 
-void Store::discard_damaged(const Object& object, const Record& seen, std::optional<std::uint64_t> chunk,
-                            const Error& damage) {
-  const Lock lock(*this);
-  const std::optional<Record> record = find(object);
+void DiskCache::discard_damaged(const Object& object, const CacheRecord& seen,
+                                std::optional<std::uint64_t> chunk, const Error& damage) {
+  const RecordsLock lock(*this);
+  const std::optional<CacheRecord> record = find(object);
   if (!record || record->file != seen.file || record->position != seen.position ||
-      (chunk && !holds(object, *chunk))) {
+      (chunk && !contains(object, *chunk))) {
     return;  // It was evicted while it was being read.
   }
   log::warning("the cached copy of {} is damaged ({}), so it is fetched again", printable(object.key),
                damage.message);
   // A file that is cut short has lost more than this chunk. One that the kernel reads must not be trusted
   // again.
-  const DataFolder::File file = files_.open(record->file).value_or(nullptr);
-  if (chunk && !record->is_packed() && !is_lent(record->file) && file &&
+  const DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
+  if (chunk && !record->is_packed() && !is_in_use(record->file) && file &&
       size_of(*file) >= (*chunk * kChunkBytes) + object.bytes_in(*chunk)) {
     index_.drop_chunks(record_key(object), *record, {&*chunk, 1});
     verified_.erase(bytes_of(record->file));
     return;
   }
   Holes holes;
-  replace(record_key(object), record, record->pin_alone(), holes);
-  punch(holes);
+  replace(record_key(object), record, record->pin_only(), holes);
+  punch_holes(holes);
 }
 
-void Store::recount() {
+void DiskCache::recount() {
   for (int step = 0; step < kRecountStepsAtOnce && index_.database().is_healthy(); ++step) {
     std::this_thread::sleep_for(step > 0 ? kRecountPause : 0s);
-    const Lock lock(*this);
+    const RecordsLock lock(*this);
     if (!index_.needs_recount()) {
       return;
     }
-    if (const auto in_use = index_.recount_some([this](FileId file) { return files_.has(file); })) {
+    if (const auto in_use = index_.recount_step([this](FileId file) { return files_.has(file); })) {
       remove_files_except(*in_use);
     }
   }
 }
 
-void Store::remove_files_except(const std::set<FileId>& in_use) {
+void DiskCache::remove_files_except(const std::set<FileId>& in_use) {
   for (const FileId file : files_.ids()) {
-    if (!in_use.contains(file) && !deposits_.contains(file)) {
-      index_.forget_chunks(file);
+    if (!in_use.contains(file) && !unfinished_files_.contains(file)) {
+      index_.erase_chunks_of(file);
       remove_file(file);
     }
   }

@@ -22,151 +22,156 @@ constexpr Duration kAbandonedAfter = 10min;
 constexpr Duration kCopySearchPause = 250ms;
 
 /// The origin, the principal and the key follow it.
-struct ReplicasHead {
+struct ReplicasHeader {
   std::uint16_t replicas;
   std::uint16_t origin_bytes;
   std::uint16_t principal_bytes;
 };
 
 unsigned bit_of(std::uint64_t chunk) {
-  return 1U << (chunk / kGroupChunks % kGroupsPerByte);
+  return 1U << (chunk / kChunksPerGroup % kGroupsPerByte);
 }
 
 std::size_t byte_of(std::uint64_t chunk) {
-  return chunk / kGroupChunks / kGroupsPerByte;
+  return chunk / kChunksPerGroup / kGroupsPerByte;
 }
 
 }  // namespace
 
-std::optional<Store::Located> Store::locate(const Object& object, std::uint64_t chunk) {
-  std::optional<Record> record = find(object);
+std::optional<DiskCache::ChunkLocation> DiskCache::locate(const Object& object, std::uint64_t chunk) {
+  std::optional<CacheRecord> record = find(object);
   if (!record) {
     return std::nullopt;
   }
   std::optional<Checksums> checksums =
       record->is_packed() ? std::move(record->checksums) : index_.find_chunk(record->file, chunk);
-  DataFolder::File file = files_.open(record->file).value_or(nullptr);
+  DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
   if (!checksums || !file) {
     return std::nullopt;
   }
-  return Located{.file = std::move(file),
-                 .position = record->position + (chunk * kChunkBytes),
-                 .checksums = *std::move(checksums),
-                 .readers = std::move(record->readers)};
+  return ChunkLocation{.file = std::move(file),
+                       .position = record->position + (chunk * kChunkBytes),
+                       .checksums = *std::move(checksums),
+                       .principals = std::move(record->principals)};
 }
 
-void Store::keep(const Replicated& kept, std::uint64_t chunk) {
-  const Object& object = kept.object;
-  pin(object, kept.pinned_until);
+void DiskCache::mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk) {
+  const Object& object = replicated.object;
+  pin(object, replicated.pinned_until);
   const std::string key = record_key(object);
   const MutexLock lock(mutex_);
   if (!find(object)) {
     return;
   }
-  note_copy(key, chunk, false);
-  if (kept.replicas > 1) {
-    const ReplicasHead head{.replicas = static_cast<std::uint16_t>(kept.replicas),
-                            .origin_bytes = static_cast<std::uint16_t>(object.origin.size()),
-                            .principal_bytes = static_cast<std::uint16_t>(kept.principal.size())};
-    index_.set_note(Index::Note::replicas, key, pack(head) + object.origin + kept.principal + object.key);
+  set_copy_bit(key, chunk, false);
+  if (replicated.replicas > 1) {
+    const ReplicasHeader head{.replicas = static_cast<std::uint16_t>(replicated.replicas),
+                              .origin_bytes = static_cast<std::uint16_t>(object.origin.size()),
+                              .principal_bytes = static_cast<std::uint16_t>(replicated.principal.size())};
+    index_.set_tag(CacheIndex::ClusterTag::replicas, key,
+                   pack(head) + object.origin + replicated.principal + object.key);
   }
 }
 
-void Store::demote(const Object& object, std::uint64_t chunk) {
+void DiskCache::mark_as_copy(const Object& object, std::uint64_t chunk) {
   const MutexLock lock(mutex_);
   if (find(object)) {
-    note_copy(record_key(object), chunk, true);
+    set_copy_bit(record_key(object), chunk, true);
   }
 }
 
-void Store::for_each_replicated(const std::function<bool(const Replicated&)>& visit) {
-  index_.for_each_note(Index::Note::replicas, "", [&](const std::string& key, std::string_view note) {
-    const std::optional<Record> record = index_.find(key);
-    const auto head = unpack<ReplicasHead>(note);
-    if (!record || !head || note.size() < std::size_t{head->origin_bytes} + head->principal_bytes) {
-      return true;
-    }
-    return visit({.object = {.origin = std::string(note.substr(0, head->origin_bytes)),
-                             .key = std::string(note.substr(head->origin_bytes + head->principal_bytes)),
-                             .version = record->version,
-                             .size = record->size},
-                  .principal = std::string(note.substr(head->origin_bytes, head->principal_bytes)),
-                  .replicas = head->replicas,
-                  .pinned_until = record->pinned_until});
-  });
+void DiskCache::for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit) {
+  index_.for_each_tag(
+      CacheIndex::ClusterTag::replicas, "", [&](const std::string& key, std::string_view tag) {
+        const std::optional<CacheRecord> record = index_.find(key);
+        const auto head = unpack<ReplicasHeader>(tag);
+        if (!record || !head || tag.size() < std::size_t{head->origin_bytes} + head->principal_bytes) {
+          return true;
+        }
+        return visit({.object = {.origin = std::string(tag.substr(0, head->origin_bytes)),
+                                 .key = std::string(tag.substr(head->origin_bytes + head->principal_bytes)),
+                                 .version = record->version,
+                                 .size = record->size},
+                      .principal = std::string(tag.substr(head->origin_bytes, head->principal_bytes)),
+                      .replicas = head->replicas,
+                      .pinned_until = record->pinned_until});
+      });
 }
 
-void Store::note_copy(const std::string& key, std::uint64_t chunk, bool is_copy) {
-  const std::string before = index_.find_note(Index::Note::copies, key);
+void DiskCache::set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy) {
+  const std::string before = index_.find_tag(CacheIndex::ClusterTag::copies, key);
   std::string bits = before;
   bits.resize(std::max(bits.size(), byte_of(chunk) + 1));
   const unsigned others = static_cast<unsigned char>(bits[byte_of(chunk)]) & ~bit_of(chunk);
   bits[byte_of(chunk)] = static_cast<char>(others | (is_copy ? bit_of(chunk) : 0));
   bits.erase(bits.find_last_not_of('\0') + 1);
   if (bits != before) {
-    index_.set_note(Index::Note::copies, key, std::move(bits));
+    index_.set_tag(CacheIndex::ClusterTag::copies, key, std::move(bits));
   }
 }
 
 /// A pin is that of a whole record, and is meant for the groups that this member keeps. So it protects no
 /// copy.
-void Store::drop_copies(const std::string& prefix, std::uint64_t bytes) {
+void DiskCache::evict_copies(const std::string& prefix, std::uint64_t bytes) {
   const std::uint64_t wanted = space_.shortfall(bytes);
   std::uint64_t freed = 0;
   Holes holes;
-  index_.for_each_note(Index::Note::copies, prefix, [&](const std::string& key, const std::string& bits) {
-    std::optional<Record> record = index_.find(key);
-    if (!record) {
-      index_.set_note(Index::Note::copies, key, "");
-    } else if (record->is_packed()) {
-      freed += record->held;
-      replace(key, record, std::nullopt, holes);
-    } else if (!is_lent(record->file)) {
-      // From the end, since a reader that comes back begins at the start.
-      for (std::uint64_t first = bits.size() * kGroupsPerByte * kGroupChunks; first > 0 && freed < wanted;) {
-        first -= kGroupChunks;
-        if ((static_cast<unsigned char>(bits[byte_of(first)]) & bit_of(first)) != 0) {
-          freed += drop_group(key, *record, first);
-        }
-      }
-      if (record->held == 0 && !record->is_pinned()) {
-        replace(key, record, std::nullopt, holes);
-      }
-    }
-    return freed < wanted;
-  });
-  punch(holes);
+  index_.for_each_tag(CacheIndex::ClusterTag::copies, prefix,
+                      [&](const std::string& key, const std::string& bits) {
+                        std::optional<CacheRecord> record = index_.find(key);
+                        if (!record) {
+                          index_.set_tag(CacheIndex::ClusterTag::copies, key, "");
+                        } else if (record->is_packed()) {
+                          freed += record->cached_bytes;
+                          replace(key, record, std::nullopt, holes);
+                        } else if (!is_in_use(record->file)) {
+                          // From the end, since a reader that comes back begins at the start.
+                          for (std::uint64_t first = bits.size() * kGroupsPerByte * kChunksPerGroup;
+                               first > 0 && freed < wanted;) {
+                            first -= kChunksPerGroup;
+                            if ((static_cast<unsigned char>(bits[byte_of(first)]) & bit_of(first)) != 0) {
+                              freed += evict_chunk_group(key, *record, first);
+                            }
+                          }
+                          if (record->cached_bytes == 0 && !record->is_pinned()) {
+                            replace(key, record, std::nullopt, holes);
+                          }
+                        }
+                        return freed < wanted;
+                      });
+  punch_holes(holes);
 }
 
-std::vector<std::uint64_t> Store::chunks_in_group(FileId file, std::uint64_t chunk) {
-  std::vector<std::uint64_t> chunks(kGroupChunks);
-  std::ranges::iota(chunks, chunk - (chunk % kGroupChunks));
+std::vector<std::uint64_t> DiskCache::chunks_in_group(FileId file, std::uint64_t chunk) {
+  std::vector<std::uint64_t> chunks(kChunksPerGroup);
+  std::ranges::iota(chunks, chunk - (chunk % kChunksPerGroup));
   std::erase_if(chunks, [&](std::uint64_t other) { return !index_.find_chunk(file, other); });
   return chunks;
 }
 
-std::uint64_t Store::drop_group(const std::string& key, Record& record, std::uint64_t first) {
+std::uint64_t DiskCache::evict_chunk_group(const std::string& key, CacheRecord& record, std::uint64_t first) {
   const std::vector<std::uint64_t> chunks = chunks_in_group(record.file, first);
-  const std::uint64_t before = record.held;
+  const std::uint64_t before = record.cached_bytes;
   record = index_.drop_chunks(key, record, chunks);
-  note_copy(key, first, false);
+  set_copy_bit(key, first, false);
   verified_.erase(bytes_of(record.file));
   for (const std::uint64_t chunk : chunks) {
-    files_.punch(record.file, chunk * kChunkBytes, kChunkBytes);
+    files_.punch_hole(record.file, chunk * kChunkBytes, kChunkBytes);
   }
-  return before - record.held;
+  return before - record.cached_bytes;
 }
 
-void Store::make_room_for_copy(std::uint64_t bytes, const Claim& claim) {
+void DiskCache::evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission) {
   if (SteadyClock::now() < next_copy_search_) {
     return;
   }
-  for (const std::string& group : usage_.victims({.spared = claim.spared}, WallClock::now())) {
+  for (const std::string& unit :
+       eviction_policy_.victims({.protected_prefix = admission.protected_prefix}, WallClock::now())) {
     if (space_.shortfall(bytes) > 0) {
-      drop_copies(group, bytes);
+      evict_copies(unit, bytes);
     }
   }
-  evict_until_fit(bytes, {.spared = claim.spared, .unused_for = kAbandonedAfter});
+  evict_until_fit(bytes, {.protected_prefix = admission.protected_prefix, .unused_for = kAbandonedAfter});
   if (space_.shortfall(bytes) > 0) {
     next_copy_search_ = SteadyClock::now() + kCopySearchPause;
   }

@@ -22,79 +22,79 @@
 namespace feedline {
 
 /// A group is a path of names joined by slashes. Thread-safe.
-class Usage {
+class EvictionPolicy {
  public:
-  explicit Usage(std::uint64_t capacity);
+  explicit EvictionPolicy(std::uint64_t capacity);
 
   /// A reader used the group, and lacked `missed_bytes` of it.
-  void note_read(std::string_view group, std::uint64_t missed_bytes, WallTime now);
+  void record_read(std::string_view unit, std::uint64_t missed_bytes, WallTime now);
 
   /// The group now holds `bytes`. Growth keeps it from being idle, and teaches nothing.
-  void note_size(std::string_view group, std::uint64_t bytes, WallTime now);
+  void record_size(std::string_view unit, std::uint64_t bytes, WallTime now);
 
   /// Nothing more is expected of this folder, which ends in a slash, until it is read again.
-  void retire(std::string_view folder);
+  void mark_idle(std::string_view folder);
 
   /// The group has nothing to give up before `until`, unless its size is noted again.
-  void shelve(std::string_view group, WallTime until);
+  void defer(std::string_view unit, WallTime until);
 
-  struct Search {
-    std::string_view spared;  ///< If not empty, groups that start with this are left out.
-    bool even_busy = false;
+  struct VictimFilter {
+    std::string_view protected_prefix;  ///< If not empty, groups that start with this are left out.
+    bool may_evict_active = false;
     Duration unused_for = 0s;  ///< Groups that were used more recently are left out.
   };
 
   /// Some groups to evict, the least recently used first.
-  std::vector<std::string> victims(const Search& search, WallTime now);
+  std::vector<std::string> victims(const VictimFilter& filter, WallTime now);
 
   /// Calls `visit` for each group that holds something. It must not use this object.
-  void for_each(const std::function<void(const std::string& group, std::uint64_t bytes)>& visit);
+  void for_each(const std::function<void(const std::string& unit, std::uint64_t bytes)>& visit);
 
  private:
   /// The second longest of the recent waits: one long wait is a visit, and two are a pattern.
-  class Pattern {
+  class ReuseInterval {
    public:
-    void learn(std::uint64_t wait);
+    void record(std::uint64_t interval);
     void age();
-    [[nodiscard]] std::uint64_t wait() const;
+    [[nodiscard]] std::uint64_t typical() const;
 
    private:
     std::array<std::uint64_t, 2> recent_{};  // The longest first.
     std::array<std::uint64_t, 2> earlier_{};
   };
 
-  struct Node {
-    std::map<std::string, Node, std::less<>> children;
+  struct TreeNode {
+    std::map<std::string, TreeNode, std::less<>> children;
     std::uint64_t bytes = 0;
-    std::uint64_t used_clock = 0;
+    std::uint64_t missed_bytes_at_use = 0;
     WallTime used_time;
-    WallTime shelved_until;
-    bool retired = false;
-    Pattern clock_pattern;  // Both are of the children.
-    Pattern time_pattern;
-    std::uint64_t patterns_age_at = 0;
+    WallTime deferred_until;
+    bool is_marked_idle = false;
+    ReuseInterval reuse_in_bytes;  // Both are of the children.
+    ReuseInterval reuse_in_time;
+    std::uint64_t intervals_age_at = 0;
   };
 
   /// How long a node may wait before it is idle.
-  struct Limits {
-    std::uint64_t clock;
+  struct IdleThresholds {
+    std::uint64_t missed_bytes;
     std::uint64_t time;
   };
 
-  struct Harvest;
+  struct Candidates;
 
-  Node& use(std::string_view group, bool learn, WallTime now);
-  void learn_from(Node& parent, const Node& child, WallTime now) const;
-  Node* find(std::string_view path);
-  void collect(const Node& node, bool idle, Limits limits, Harvest& harvest) const;
-  std::size_t prune(Node& node);
+  TreeNode& touch(std::string_view unit, bool learn, WallTime now);
+  void record_reuse(TreeNode& parent, const TreeNode& child, WallTime now) const;
+  TreeNode* find(std::string_view path);
+  void collect(const TreeNode& node, bool idle, IdleThresholds thresholds, Candidates& candidates) const;
+  std::size_t prune(TreeNode& node);
 
   const std::uint64_t capacity_;
-  const std::uint64_t least_wait_;
+  const std::uint64_t min_idle_bytes_;
 
   Mutex mutex_;  // Guards all of the below.
-  Node root_;
-  std::uint64_t clock_ = 0;
+  TreeNode root_;
+  std::uint64_t missed_bytes_ = 0;
   std::size_t nodes_ = 0;
   std::size_t prune_at_;
   Instant next_search_;

@@ -24,38 +24,38 @@ struct Meter {
 
 /// Tells each meter of the bytes that arrive for its folders, whoever has asked for them: a prefetch or a
 /// preload brings most of what a mount's readers find. Thread-safe.
-class Meters {
+class MeterSet {
  public:
-  struct Folder {
+  struct MeteredFolder {
     std::string origin;
     std::string prefix;
-    const Health* health = nullptr;  ///< Of its source.
+    const CongestionControl* health = nullptr;  ///< Of its source.
   };
 
-  struct Arrival {
+  struct FetchedChunk {
     const Object& object;
     std::uint64_t chunk = 0;
     bool from_peer = false;
-    bool stored = false;
+    bool is_cached = false;
     bool cache_is_full = false;
   };
 
-  struct State {
-    Reading total;
+  struct MeterStatus {
+    ReadStats total;
     bool is_throttled = false;
     bool in_outage = false;
   };
 
   /// While it lives, a folder counts for a meter. The meter and the folder's health must outlive it.
-  using Tap = std::shared_ptr<void>;
+  using Subscription = std::shared_ptr<void>;
 
-  Tap tap(Folder folder, Meter& meter);
-  void note(const Arrival& arrival);
-  State state_of(const Meter& meter);
+  Subscription subscribe(MeteredFolder folder, Meter& meter);
+  void record_fetch(const FetchedChunk& fetched);
+  MeterStatus status_of(const Meter& meter);
 
  private:
   std::shared_mutex mutex_;
-  std::list<std::pair<Folder, Meter*>> taps_;  // Guarded by mutex_.
+  std::list<std::pair<MeteredFolder, Meter*>> subscriptions_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline

@@ -8,7 +8,7 @@
 namespace feedline {
 
 /// What a mount's meter has counted, since its start or in a span of time.
-struct Reading {
+struct ReadStats {
   std::uint64_t read_bytes = 0;     ///< Given to readers. What the kernel serves by itself is not seen.
   std::uint64_t fetched_bytes = 0;  ///< Received from the source, also ahead of need.
   std::uint64_t peer_bytes = 0;     ///< The same from other members.
@@ -17,7 +17,7 @@ struct Reading {
   Duration remote_wait = 0s;        ///< In which some reader waited for the source or a peer.
   Duration disk_wait = 0s;          ///< In which some reader was being served from the cache.
 
-  [[nodiscard]] Reading since(const Reading& earlier) const {
+  [[nodiscard]] ReadStats since(const ReadStats& earlier) const {
     return {.read_bytes = read_bytes - earlier.read_bytes,
             .fetched_bytes = fetched_bytes - earlier.fetched_bytes,
             .peer_bytes = peer_bytes - earlier.peer_bytes,

@@ -17,28 +17,28 @@ namespace feedline {
 /// Thread-safe.
 class WorkingSet {
  public:
-  void note_hit(const Object& object, std::uint64_t chunk) { note(object, chunk, false); }
+  void record_hit(const Object& object, std::uint64_t chunk) { record_use(object, chunk, false); }
 
   /// Returns whether the chunk is known to have been here before.
-  bool note_arrival(const Object& object, std::uint64_t chunk) { return note(object, chunk, true); }
+  bool record_fetch(const Object& object, std::uint64_t chunk) { return record_use(object, chunk, true); }
 
   /// Exact up to a few thousand chunks, and within a few percent beyond.
   [[nodiscard]] std::uint64_t bytes() const;
 
  private:
-  struct Followed {
+  struct SampledChunk {
     std::uint64_t bytes = 0;
-    std::uint64_t used = 0;
+    std::uint64_t last_use = 0;
   };
 
-  bool note(const Object& object, std::uint64_t chunk, bool arrives);
+  bool record_use(const Object& object, std::uint64_t chunk, bool is_fetch);
 
   std::atomic<unsigned> halvings_ = 0;
 
-  mutable Mutex mutex_;                                   // Guards all of the below.
-  std::unordered_map<std::uint64_t, Followed> followed_;  // By hash.
-  std::deque<std::uint64_t> reused_;  // When those that came back lately had last been used.
-  std::uint64_t clock_ = 0;
+  mutable Mutex mutex_;                                     // Guards all of the below.
+  std::unordered_map<std::uint64_t, SampledChunk> sample_;  // By hash.
+  std::deque<std::uint64_t> uses_before_refetch_;  // When those that came back lately had last been used.
+  std::uint64_t use_count_ = 0;
 };
 
 }  // namespace feedline

@@ -9,14 +9,14 @@ namespace {
 using Gaps = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 /// The part of an extent at `offset` that lies from `start` to `end`.
-Extent part_of(Extent extent, std::uint64_t offset, std::uint64_t start, std::uint64_t end) {
+StagedExtent part_of(StagedExtent extent, std::uint64_t offset, std::uint64_t start, std::uint64_t end) {
   extent.position += start - offset;
   extent.length = end - start;
   return extent;
 }
 
 /// The first extent that ends after `offset`.
-auto first_reaching(auto& extents, std::uint64_t offset) {
+auto first_ending_after(auto& extents, std::uint64_t offset) {
   const auto next = extents.upper_bound(offset);
   if (next != extents.begin() && std::prev(next)->first + std::prev(next)->second.length > offset) {
     return std::prev(next);
@@ -25,24 +25,27 @@ auto first_reaching(auto& extents, std::uint64_t offset) {
 }
 
 /// Fills what a layer can of the gaps, and returns what is left for those beneath.
-Gaps fill(const Layer& layer, const Gaps& gaps, std::vector<Span>& spans) {
+Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpan>& spans) {
   Gaps left;
   const auto pass = [&](std::uint64_t start, std::uint64_t end) {
-    const std::uint64_t cut = std::clamp(layer.kept, start, end);
+    const std::uint64_t cut = std::clamp(layer.lower_limit, start, end);
     if (start < cut) {
       left.emplace_back(start, cut);
     }
     if (cut < end) {
-      spans.push_back({.from = Span::From::zeros, .offset = cut, .extent = {.length = end - cut}});
+      spans.push_back(
+          {.backing = ContentSpan::Backing::zeros, .offset = cut, .extent = {.length = end - cut}});
     }
   };
   for (auto [start, end] : gaps) {
-    for (auto it = first_reaching(layer.extents, start); it != layer.extents.end() && it->first < end; ++it) {
+    for (auto it = first_ending_after(layer.extents, start); it != layer.extents.end() && it->first < end;
+         ++it) {
       const std::uint64_t from = std::max(start, it->first);
       pass(start, from);
       start = std::min(end, it->first + it->second.length);
-      spans.push_back(
-          {.from = Span::From::blob, .offset = from, .extent = part_of(it->second, it->first, from, start)});
+      spans.push_back({.backing = ContentSpan::Backing::staged,
+                       .offset = from,
+                       .extent = part_of(it->second, it->first, from, start)});
     }
     pass(start, end);
   }
@@ -51,15 +54,15 @@ Gaps fill(const Layer& layer, const Gaps& gaps, std::vector<Span>& spans) {
 
 }  // namespace
 
-void Layer::add(std::uint64_t offset, Extent extent) {
+void WriteLayer::add(std::uint64_t offset, StagedExtent extent) {
   const std::uint64_t end = offset + extent.length;
   size = std::max(size, end);
   clear(offset, end);
   const auto join_next = [&](auto first) {
     const auto next = std::next(first);
-    Extent& run = first->second;
-    if (next != extents.end() && next->first == first->first + run.length && next->second.blob == run.blob &&
-        next->second.position == run.position + run.length) {
+    StagedExtent& run = first->second;
+    if (next != extents.end() && next->first == first->first + run.length &&
+        next->second.staged == run.staged && next->second.position == run.position + run.length) {
       run.length += next->second.length;
       extents.erase(next);
     }
@@ -71,14 +74,14 @@ void Layer::add(std::uint64_t offset, Extent extent) {
   }
 }
 
-void Layer::resize(std::uint64_t new_size) {
+void WriteLayer::resize(std::uint64_t new_size) {
   clear(new_size, UINT64_MAX);
   size = new_size;
-  kept = std::min(kept, new_size);
+  lower_limit = std::min(lower_limit, new_size);
 }
 
-void Layer::clear(std::uint64_t offset, std::uint64_t end) {
-  for (auto it = first_reaching(extents, offset); it != extents.end() && it->first < end;) {
+void WriteLayer::clear(std::uint64_t offset, std::uint64_t end) {
+  for (auto it = first_ending_after(extents, offset); it != extents.end() && it->first < end;) {
     const auto [start, extent] = *it;
     it = extents.erase(it);
     if (start < offset) {
@@ -90,12 +93,12 @@ void Layer::clear(std::uint64_t offset, std::uint64_t end) {
   }
 }
 
-bool Layer::covers(std::uint64_t offset, std::uint64_t length) const {
-  const auto it = first_reaching(extents, offset);
+bool WriteLayer::covers(std::uint64_t offset, std::uint64_t length) const {
+  const auto it = first_ending_after(extents, offset);
   return it != extents.end() && it->first <= offset && it->first + it->second.length >= offset + length;
 }
 
-std::uint64_t Layer::written_bytes() const {
+std::uint64_t WriteLayer::written_bytes() const {
   std::uint64_t bytes = 0;
   for (const auto& [offset, extent] : extents) {
     bytes += extent.length;
@@ -103,26 +106,26 @@ std::uint64_t Layer::written_bytes() const {
   return bytes;
 }
 
-std::span<const Span> Plan::within(std::uint64_t start, std::uint64_t length) const {
+std::span<const ContentSpan> ContentSnapshot::within(std::uint64_t start, std::uint64_t length) const {
   const auto first = std::ranges::partition_point(
-      spans, [&](const Span& span) { return span.offset + span.extent.length <= start; });
-  return {first, std::ranges::lower_bound(first, spans.end(), start + length, {}, &Span::offset)};
+      spans, [&](const ContentSpan& span) { return span.offset + span.extent.length <= start; });
+  return {first, std::ranges::lower_bound(first, spans.end(), start + length, {}, &ContentSpan::offset)};
 }
 
-Plan Plan::slice(std::uint64_t start, std::uint64_t length) const {
-  const std::span<const Span> touched = within(start, length);
+ContentSnapshot ContentSnapshot::slice(std::uint64_t start, std::uint64_t length) const {
+  const std::span<const ContentSpan> touched = within(start, length);
   return {.base = base,
           .offset = start,
           .size = std::min(length, offset + size - start),
           .spans = {touched.begin(), touched.end()}};
 }
 
-std::map<std::uint64_t, Plan> Plan::written_runs() const {
-  std::map<std::uint64_t, Plan> runs;
-  for (Span span : spans) {
-    if (span.from == Span::From::blob) {
+std::map<std::uint64_t, ContentSnapshot> ContentSnapshot::written_runs() const {
+  std::map<std::uint64_t, ContentSnapshot> runs;
+  for (ContentSpan span : spans) {
+    if (span.backing == ContentSpan::Backing::staged) {
       const bool goes_on = !runs.empty() && runs.rbegin()->first + runs.rbegin()->second.size == span.offset;
-      Plan& run = goes_on ? runs.rbegin()->second : runs[span.offset];
+      ContentSnapshot& run = goes_on ? runs.rbegin()->second : runs[span.offset];
       span.offset = std::exchange(run.size, run.size + span.extent.length);
       run.spans.push_back(std::move(span));
     }
@@ -130,36 +133,39 @@ std::map<std::uint64_t, Plan> Plan::written_runs() const {
   return runs;
 }
 
-bool Plan::takes_from(Span::From from) const {
-  return std::ranges::contains(spans, from, &Span::from);
+bool ContentSnapshot::reads_from(ContentSpan::Backing from) const {
+  return std::ranges::contains(spans, from, &ContentSpan::backing);
 }
 
-std::uint64_t Content::size(std::uint64_t generation) const {
-  const auto above = std::ranges::upper_bound(layers, generation, {}, &Layer::generation);
+std::uint64_t FileContent::size(std::uint64_t generation) const {
+  const auto above = std::ranges::upper_bound(layers, generation, {}, &WriteLayer::generation);
   return above == layers.begin() ? base.size : std::prev(above)->size;
 }
 
-Plan Content::plan(std::uint64_t generation, std::uint64_t offset, std::uint64_t length) const {
+ContentSnapshot FileContent::snapshot(std::uint64_t generation, std::uint64_t offset,
+                                      std::uint64_t length) const {
   const std::uint64_t end = size(generation);
-  Plan plan{.base = base, .offset = offset, .size = std::min(length, end - std::min(offset, end))};
+  ContentSnapshot snapshot{
+      .base = base, .offset = offset, .size = std::min(length, end - std::min(offset, end))};
   Gaps gaps;
-  if (plan.size > 0) {
-    gaps.emplace_back(offset, offset + plan.size);
+  if (snapshot.size > 0) {
+    gaps.emplace_back(offset, offset + snapshot.size);
   }
   for (auto layer = layers.rbegin(); layer != layers.rend() && !gaps.empty(); ++layer) {
     if (layer->generation <= generation) {
-      gaps = fill(*layer, gaps, plan.spans);
+      gaps = fill_gaps(*layer, gaps, snapshot.spans);
     }
   }
   for (const auto& [start, stop] : gaps) {
-    plan.spans.push_back({.from = Span::From::base, .offset = start, .extent = {.length = stop - start}});
+    snapshot.spans.push_back(
+        {.backing = ContentSpan::Backing::base, .offset = start, .extent = {.length = stop - start}});
   }
-  std::ranges::sort(plan.spans, {}, &Span::offset);
-  return plan;
+  std::ranges::sort(snapshot.spans, {}, &ContentSpan::offset);
+  return snapshot;
 }
 
-Result<> PlanReader::read(std::uint64_t offset, std::span<char> out) {
-  for (const Span& span : plan_.within(offset, out.size())) {
+Result<> ContentReader::read(std::uint64_t offset, std::span<char> out) {
+  for (const ContentSpan& span : snapshot_.within(offset, out.size())) {
     const std::uint64_t count = std::min(out.size(), span.offset + span.extent.length - offset);
     FL_TRY(read_span(span, offset, out.first(count)));
     bytes_read_ += count;
@@ -169,32 +175,32 @@ Result<> PlanReader::read(std::uint64_t offset, std::span<char> out) {
   return {};
 }
 
-Payload PlanReader::payload() {
-  return {.size = plan_.size, .read = [this](std::uint64_t offset, std::span<char> out) {
-            return read(plan_.offset + offset, out);
+Payload ContentReader::payload() {
+  return {.size = snapshot_.size, .read = [this](std::uint64_t offset, std::span<char> out) {
+            return read(snapshot_.offset + offset, out);
           }};
 }
 
-Result<> PlanReader::read_span(const Span& span, std::uint64_t offset, std::span<char> out) {
-  if (span.from == Span::From::base) {
+Result<> ContentReader::read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out) {
+  if (span.backing == ContentSpan::Backing::base) {
     return read_base(offset, out);
   }
-  if (span.from == Span::From::zeros) {
+  if (span.backing == ContentSpan::Backing::zeros) {
     std::ranges::fill(out, 0);
     return {};
   }
-  Result<Blob::Open> file = span.extent.blob->open();
+  Result<StagingFile::SharedFd> file = span.extent.staged->open();
   if (!file) {
     return fail(ErrorKind::failed, "its unsent bytes cannot be read: {}", file.error().message);
   }
   last_open_ = *std::move(file);
-  return span.extent.blob->read(*last_open_, span.extent.position + offset - span.offset, out);
+  return span.extent.staged->read(*last_open_, span.extent.position + offset - span.offset, out);
 }
 
-Result<> PlanReader::read_base(std::uint64_t offset, std::span<char> out) {
+Result<> ContentReader::read_base(std::uint64_t offset, std::span<char> out) {
   while (!out.empty()) {
     const std::span<char> piece = out.first(std::min(out.size(), kChunkBytes - (offset % kChunkBytes)));
-    FL_TRY(view_.read(plan_.base, offset, piece, cancel_));
+    FL_TRY(view_.read(snapshot_.base, offset, piece, cancel_));
     offset += piece.size();
     out = out.subspan(piece.size());
   }

@@ -12,20 +12,22 @@
 namespace feedline::writing {
 
 /// Where a run of written bytes lies.
-struct Extent {
+struct StagedExtent {
   std::uint64_t length = 0;
-  std::shared_ptr<Blob> blob;
+  std::shared_ptr<StagingFile> staged;
   std::uint64_t position = 0;
 };
 
-struct Layer {
+struct WriteLayer {
   std::uint64_t generation = 0;
   std::uint64_t size = 0;
-  std::uint64_t kept = 0;  ///< What lies beneath shows only before this offset, since the rest was cut off.
-  std::shared_ptr<Blob> blob;  ///< Has the bytes at their own offsets. Without it they are in the journal.
-  std::map<std::uint64_t, Extent> extents;  ///< By offset.
+  std::uint64_t lower_limit =
+      0;  ///< What lies beneath shows only before this offset, since the rest was cut off.
+  std::shared_ptr<StagingFile>
+      staged;  ///< Has the bytes at their own offsets. Without it they are in the journal.
+  std::map<std::uint64_t, StagedExtent> extents;  ///< By offset.
 
-  void add(std::uint64_t offset, Extent extent);
+  void add(std::uint64_t offset, StagedExtent extent);
   void resize(std::uint64_t new_size);
   [[nodiscard]] bool covers(std::uint64_t offset, std::uint64_t length) const;
   [[nodiscard]] std::uint64_t written_bytes() const;
@@ -35,54 +37,56 @@ struct Layer {
 };
 
 /// A run of a file that comes from one place.
-struct Span {
-  enum class From : std::uint8_t { blob, base, zeros };
+struct ContentSpan {
+  enum class Backing : std::uint8_t { staged, base, zeros };
 
-  From from = From::zeros;
+  Backing backing = Backing::zeros;
   std::uint64_t offset = 0;
-  Extent extent;
+  StagedExtent extent;
 };
 
 /// Where each byte of a range comes from. It stays readable whatever becomes of the file.
-struct Plan {
+struct ContentSnapshot {
   Object base;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  std::vector<Span> spans;  ///< In order, with no gap.
+  std::vector<ContentSpan> spans;  ///< In order, with no gap.
 
   /// The spans that touch a range.
-  [[nodiscard]] std::span<const Span> within(std::uint64_t start, std::uint64_t length) const;
-  [[nodiscard]] Plan slice(std::uint64_t start, std::uint64_t length) const;
+  [[nodiscard]] std::span<const ContentSpan> within(std::uint64_t start, std::uint64_t length) const;
+  [[nodiscard]] ContentSnapshot slice(std::uint64_t start, std::uint64_t length) const;
 
   /// The runs of bytes that were written here, each as a file of its own, by their offsets in this one.
-  [[nodiscard]] std::map<std::uint64_t, Plan> written_runs() const;
-  [[nodiscard]] bool takes_from(Span::From from) const;
+  [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
+  [[nodiscard]] bool reads_from(ContentSpan::Backing from) const;
   [[nodiscard]] bool is_all_base() const {
-    return !takes_from(Span::From::blob) && !takes_from(Span::From::zeros);
+    return !reads_from(ContentSpan::Backing::staged) && !reads_from(ContentSpan::Backing::zeros);
   }
 
   /// Whether it is the base, whole and unchanged.
-  [[nodiscard]] bool is_pure() const { return !base.version.empty() && size == base.size && is_all_base(); }
+  [[nodiscard]] bool equals_base() const {
+    return !base.version.empty() && size == base.size && is_all_base();
+  }
 };
 
-struct Content {
+struct FileContent {
   static constexpr std::uint64_t kLatest = UINT64_MAX;
 
-  Object base;                ///< It has no version if the file began empty.
-  std::vector<Layer> layers;  ///< The oldest is first.
+  Object base;                     ///< It has no version if the file began empty.
+  std::vector<WriteLayer> layers;  ///< The oldest is first.
 
   [[nodiscard]] std::uint64_t size(std::uint64_t generation = kLatest) const;
 
   /// The range is cut off at the end of the file.
-  [[nodiscard]] Plan plan(std::uint64_t generation, std::uint64_t offset = 0,
-                          std::uint64_t length = UINT64_MAX) const;
+  [[nodiscard]] ContentSnapshot snapshot(std::uint64_t generation, std::uint64_t offset = 0,
+                                         std::uint64_t length = UINT64_MAX) const;
 };
 
 /// Not thread-safe. The plan must outlive it.
-class PlanReader {
+class ContentReader {
  public:
-  PlanReader(View& view, const Plan& plan, Cancel cancel)
-      : view_(view), plan_(plan), cancel_(std::move(cancel)) {}
+  ContentReader(View& view, const ContentSnapshot& snapshot, Cancel cancel)
+      : view_(view), snapshot_(snapshot), cancel_(std::move(cancel)) {}
 
   /// `offset` is that in the file. It fails as `stale` for bytes of a base that the source no longer has.
   Result<> read(std::uint64_t offset, std::span<char> out);
@@ -93,13 +97,13 @@ class PlanReader {
   [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
 
  private:
-  Result<> read_span(const Span& span, std::uint64_t offset, std::span<char> out);
+  Result<> read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out);
   Result<> read_base(std::uint64_t offset, std::span<char> out);
 
   View& view_;
-  const Plan& plan_;
+  const ContentSnapshot& snapshot_;
   const Cancel cancel_;
-  Blob::Open last_open_;
+  StagingFile::SharedFd last_open_;
   std::uint64_t bytes_read_ = 0;
 };
 

@@ -11,19 +11,19 @@
 
 namespace feedline::writing {
 
-struct Parcel {
+struct PutRequest {
   std::string path;
-  Kind kind = Kind::file;
-  Plan plan;
-  Stored stored;
+  EntryKind kind = EntryKind::file;
+  ContentSnapshot plan;
+  SourceObject stored;
   std::uint16_t mode = 0;
   WallTime modified;
   std::uint64_t attempt = 0;
-  UploadHold upload;
+  UploadHandle upload;
   bool was_sent = false;  ///< An earlier attempt may have made the object.
 };
 
-struct Receipt {
+struct PutResult {
   enum class Fate : std::uint8_t {
     placed,
     diverted,  ///< Someone else's version has the name, and this one another.
@@ -39,37 +39,37 @@ struct Receipt {
 };
 
 /// Thread-safe. It needs no lock, and takes none for long.
-class Delivery {
+class ConditionalWriter {
  public:
-  Delivery(std::shared_ptr<View> view, Uploads& uploads, Cancel cancel)
+  ConditionalWriter(std::shared_ptr<View> view, PartUploader& uploads, Cancel cancel)
       : view_(std::move(view)),
         writer_(view_->source().writer()),
         uploads_(uploads),
         cancel_(std::move(cancel)) {}
 
-  Result<Receipt> put(Parcel& parcel);
+  Result<PutResult> put(PutRequest& request);
 
   /// Returns false if someone else's version is there, which stays.
-  Result<bool> remove(const std::string& path, const Stored& stored);
+  Result<bool> remove(const std::string& path, const SourceObject& stored);
   Result<> remove_folder(const std::string& path);
 
   /// Changes some lines of a folder's hidden object. No value deletes the line.
   Result<> put_attributes(const std::string& prefix,
-                          const std::map<std::string, std::optional<Attributes>>& lines);
+                          const std::map<std::string, std::optional<EntryAttributes>>& lines);
 
  private:
   enum class Match : std::uint8_t { differs, same_where_known, same };
 
-  Result<std::string> send(const Destination& to, Parcel& parcel, BaseAccess access);
-  Result<Receipt> salvage(const Parcel& parcel);
+  Result<std::string> send(const Destination& to, PutRequest& request, BaseAccess access);
+  Result<PutResult> salvage(const PutRequest& request);
 
   /// Its version is empty if nothing is there.
   Result<ObjectInfo> look_at(const std::string& key);
-  Result<Match> compare(const ObjectInfo& object, const Plan& plan);
+  Result<Match> compare(const ObjectInfo& object, const ContentSnapshot& snapshot);
 
   const std::shared_ptr<View> view_;
-  Writer& writer_;
-  Uploads& uploads_;
+  SourceWriter& writer_;
+  PartUploader& uploads_;
   const Cancel cancel_;
 };
 

@@ -35,29 +35,30 @@ std::string_view scope_of_marker(std::string_view path) {
 
 }  // namespace
 
-void Dependencies::add(const Change& change) {
+void ChangeDependencies::add(const Change& change) {
   const Blocker blocker{.serial = change.refused ? change.serial : change.blocked_by, .wave = change.wave};
-  const bool is_put = change.action == Action::put;
-  const bool stores_a_file = is_put && change.file->kind != Kind::folder;
+  const bool is_put = change.action == ChangeAction::put;
+  const bool stores_a_file = is_put && change.file->kind != EntryKind::folder;
   by_path_.emplace(change.path, blocker);
   if (change.file) {
     by_file_.emplace(change.file.get(), blocker.serial);
   }
   for (const std::string_view prefix : prefixes_above(change.path)) {
     changes_beneath_.emplace(prefix, blocker);
-    if (stores_a_file && change.rank == Rank::leads) {
+    if (stores_a_file && change.rank == Ordering::leads) {
       files_beneath_.emplace(prefix, blocker);
     }
   }
-  if (change.rank == Rank::leads && is_put && !stores_a_file) {
+  if (change.rank == Ordering::leads && is_put && !stores_a_file) {
     replaced_paths_.emplace(change.path + '/', blocker);
   }
-  if (change.rank == Rank::leads && change.action == Action::remove && has_name_of_marker(change.path)) {
+  if (change.rank == Ordering::leads && change.action == ChangeAction::remove &&
+      has_name_of_marker(change.path)) {
     deleted_markers_.emplace(parent_prefix(change.path), blocker);
   }
 }
 
-std::uint64_t Dependencies::blocker_of(const Change& change, bool overwrites) const {
+std::uint64_t ChangeDependencies::blocker_of(const Change& change, bool overwrites) const {
   if (by_path_.empty()) {
     return 0;
   }
@@ -70,16 +71,16 @@ std::uint64_t Dependencies::blocker_of(const Change& change, bool overwrites) co
     }
   };
   look_in(by_path_, change.path, UINT64_MAX);
-  if (change.action == Action::remove_folder) {
+  if (change.action == ChangeAction::remove_folder) {
     look_in(changes_beneath_, change.path + '/', UINT64_MAX);
   }
-  if (change.rank == Rank::free) {
+  if (change.rank == Ordering::free) {
     return found;
   }
 
-  if (change.action != Action::put || change.file->kind == Kind::link) {
+  if (change.action != ChangeAction::put || change.file->kind == EntryKind::link) {
     look_in(files_beneath_, "", change.wave);
-  } else if (change.file->kind == Kind::file &&
+  } else if (change.file->kind == EntryKind::file &&
              (has_name_of_marker(change.path) ||
               change.file->content.size(change.generation) <= kMaxMarkerBytes)) {
     look_in(files_beneath_, scope_of_marker(change.path), change.wave);

@@ -19,7 +19,7 @@
 namespace feedline::writing {
 
 /// Not thread-safe. It is shown the changes in the order of their serials.
-class Dependencies {
+class ChangeDependencies {
  public:
   /// Adds a change that is refused, or blocked by one that is.
   void add(const Change& change);
@@ -40,7 +40,7 @@ class Dependencies {
   Blockers changes_beneath_;  // By prefix, as are the next two.
   Blockers files_beneath_;
   Blockers deleted_markers_;
-  std::map<const File*, std::uint64_t> by_file_;
+  std::map<const OverlayFile*, std::uint64_t> by_file_;
 };
 
 }  // namespace feedline::writing

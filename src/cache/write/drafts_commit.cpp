@@ -11,12 +11,12 @@ namespace {
 /// without it.
 constexpr Duration kKilledWriterWait = 5s;
 
-Result<> check_whole(const File& file) {
-  if (file.veto == Veto::lock_lost) {
+Result<> check_whole(const OverlayFile& file) {
+  if (file.veto == CommitVeto::lock_lost) {
     return fail(ErrorKind::failed,
                 "it was written under a lock that this machine has lost, so it is not kept");
   }
-  if (file.veto == Veto::base_gone) {
+  if (file.veto == CommitVeto::base_gone) {
     return fail(ErrorKind::stale, "someone else has replaced it");
   }
   return file.failed.ranges.empty()
@@ -26,46 +26,46 @@ Result<> check_whole(const File& file) {
 
 /// Children inherit descriptors, so a process counts only if it wrote, or if it opened a file that nobody
 /// wrote.
-bool is_written_by(const File& file, int process) {
+bool is_written_by(const OverlayFile& file, int process) {
   return file.is_dirty() && !file.path.empty() &&
          (file.writers.empty() ? file.opener == process : std::ranges::contains(file.writers, process));
 }
 
 /// `open` with O_TRUNC and no write leaves nothing that is worth a second name.
-bool is_empty_partial(const File& file) {
+bool is_empty_partial(const OverlayFile& file) {
   return file.is_partial && file.is_new && file.content.size() == 0;
 }
 
 }  // namespace
 
-Result<> Drafts::close(NodeId inode, const Actor& actor) {
+Result<> FileOps::close(InodeId inode, const RequestContext& context) {
   Lock lock(ledger_.mutex);
-  const std::shared_ptr<File> file = ledger_.file_of(inode);
+  const std::shared_ptr<OverlayFile> file = ledger_.file_of(inode);
   if (!file) {
     return {};
   }
   if (std::exchange(file->closed_by_kill, false)) {
-    ledger_.rows.note(*file);
+    ledger_.rows.record(*file);
   }
-  const bool commits = std::ranges::contains(file->writers, actor.process) ||
-                       (!file->is_dirty() && (actor.repeated || file->stranded));
-  const bool is_misplaced = file->is_partial && (commits || file->opener == actor.process);
-  FL_TRY(commits ? commit_and_wait(lock, inode, actor.cancel) : Result<>());
+  const bool commits = std::ranges::contains(file->writers, context.process) ||
+                       (!file->is_dirty() && (context.resent || file->stranded));
+  const bool is_misplaced = file->is_partial && (commits || file->opener == context.process);
+  FL_TRY(commits ? commit_and_wait(lock, inode, context.cancel) : Result<>());
   return is_misplaced ? fail(ErrorKind::stale,
                              "another of its writers was killed, so it has not replaced the earlier version")
                       : Result<>();
 }
 
-Result<> Drafts::sync(NodeId inode, const Actor& actor) {
+Result<> FileOps::sync(InodeId inode, const RequestContext& context) {
   Lock lock(ledger_.mutex);
   if (ledger_.file_of(inode)) {
-    return commit_and_wait(lock, inode, actor.cancel);
+    return commit_and_wait(lock, inode, context.cancel);
   }
   lock.unlock();
   return ledger_.journal.sync();
 }
 
-bool Drafts::spare_earlier_version(NodeId inode, int process) {
+bool FileOps::protect_earlier_version(InodeId inode, int process) {
   Lock lock(ledger_.mutex);
   const auto [file, writing] = lock_file(lock, inode);
   if (!file || !is_written_by(*file, process)) {
@@ -73,13 +73,13 @@ bool Drafts::spare_earlier_version(NodeId inode, int process) {
   }
   // The signal may have interrupted a last write, which leaves no hole.
   if (file->failed.remove(file->content.size(), UINT64_MAX)) {
-    ledger_.rows.note(*file);
+    ledger_.rows.record(*file);
   }
   return move_to_partial_file(ledger_, file);
 }
 
-bool Drafts::close_for_killed(NodeId inode, int process) {
-  const bool has_moved = spare_earlier_version(inode, process);
+bool FileOps::close_for_killed(InodeId inode, int process) {
+  const bool has_moved = protect_earlier_version(inode, process);
   Lock lock(ledger_.mutex);
   auto [file, writing] = lock_file(lock, inode);
   if (!file) {
@@ -88,11 +88,11 @@ bool Drafts::close_for_killed(NodeId inode, int process) {
   std::shared_ptr<Change> change;
   if (file->is_dirty() && file->writers.empty()) {
     file->closed_by_kill = true;
-    ledger_.rows.note(*file);
+    ledger_.rows.record(*file);
   } else if (is_written_by(*file, process) && file->may_be_committed() && !is_empty_partial(*file) &&
              sync_blob(lock, *file) && !file->path.empty()) {
     // Nobody is left to hear of a failure, so the change has no waiter and is never given up.
-    change = commit(file, Rank::leads);
+    change = commit(file, Ordering::leads);
   }
   writing.unlock();
   if (acknowledge(lock, {}, never_cancel) && change && !ledger_.options.write_back) {
@@ -102,11 +102,11 @@ bool Drafts::close_for_killed(NodeId inode, int process) {
   return has_moved;
 }
 
-void Drafts::release(NodeId inode, std::uint64_t handle, bool repeated) {
+void FileOps::release(InodeId inode, std::uint64_t handle, bool repeated) {
   Lock lock(ledger_.mutex);
   // The last worker may have counted it. A count that is too high does no harm, and one too low does.
   ledger_.nodes.count_open(inode, repeated ? 0 : -1);
-  const std::shared_ptr<File> seen = ledger_.file_of(inode);
+  const std::shared_ptr<OverlayFile> seen = ledger_.file_of(inode);
   if (seen && std::ranges::contains(seen->handles, handle)) {
     if (const auto [file, writing] = lock_file(lock, inode);
         file && file->closed_by_kill && file->handles.size() == 1) {
@@ -120,7 +120,7 @@ void Drafts::release(NodeId inode, std::uint64_t handle, bool repeated) {
         }
       }
       std::erase(file->handles, handle);
-      ledger_.rows.note(*file);
+      ledger_.rows.record(*file);
       end_draft(file);
       ledger_.collect(file);
     }
@@ -131,48 +131,48 @@ void Drafts::release(NodeId inode, std::uint64_t handle, bool repeated) {
 }
 
 /// Does nothing while the file is open. The caller holds `file.writing`, and has synced its blob.
-void Drafts::end_draft(const std::shared_ptr<File>& file) {
+void FileOps::end_draft(const std::shared_ptr<OverlayFile>& file) {
   if (!file->handles.empty() || file->path.empty()) {
     return;
   }
   const bool is_wanted = file->may_be_committed() && !is_empty_partial(*file);
   file->is_partial = false;
-  if (file->veto == Veto::lock_lost && !(file->is_new && file->content.size() == 0)) {
+  if (file->veto == CommitVeto::lock_lost && !(file->is_new && file->content.size() == 0)) {
     ledger_.tell_user(format_text("the last change of {} is not kept, since its writer had lost its lock",
                                   printable(file->path)));
   }
   if (is_wanted && file->is_dirty()) {
-    commit(file, Rank::leads);
+    commit(file, Ordering::leads);
   } else if (!is_wanted || file->stranded) {
     ledger_.discard_draft(file);
   } else {
-    ledger_.rows.note(*file);
-    ledger_.settle(ledger_.name_at(file->path), {});
+    ledger_.rows.record(*file);
+    ledger_.settle(ledger_.entry_at(file->path), {});
   }
 }
 
-std::optional<Actor> Drafts::opener_of(NodeId inode) {
+std::optional<RequestContext> FileOps::opener_of(InodeId inode) {
   const Lock lock(ledger_.mutex);
-  const std::shared_ptr<File> file = ledger_.file_of(inode);
+  const std::shared_ptr<OverlayFile> file = ledger_.file_of(inode);
   return file && (file->is_dirty() || file->stranded)
-             ? std::optional(Actor{.process = file->opener, .session = file->opener_session})
+             ? std::optional(RequestContext{.process = file->opener, .session = file->opener_session})
              : std::nullopt;
 }
 
-bool Drafts::has_writes(NodeId inode) {
+bool FileOps::has_writes(InodeId inode) {
   const Lock lock(ledger_.mutex);
-  const std::shared_ptr<File> file = ledger_.file_of(inode);
+  const std::shared_ptr<OverlayFile> file = ledger_.file_of(inode);
   return file && (file->stranded || (file->is_dirty() && !file->writers.empty()));
 }
 
-bool Drafts::has_writes_of(NodeId inode, int process) {
+bool FileOps::has_writes_of(InodeId inode, int process) {
   const Lock lock(ledger_.mutex);
-  const std::shared_ptr<File> file = ledger_.file_of(inode);
+  const std::shared_ptr<OverlayFile> file = ledger_.file_of(inode);
   return file && (file->stranded || std::ranges::contains(file->writers, process));
 }
 
-std::vector<NodeId> Drafts::opened_after(int session, std::uint64_t handle) {
-  std::vector<NodeId> inodes;
+std::vector<InodeId> FileOps::opened_after(int session, std::uint64_t handle) {
+  std::vector<InodeId> inodes;
   const Lock lock(ledger_.mutex);
   for (const auto& [id, file] : ledger_.files) {
     if (file->is_dirty() && file->opener_session == session && !file->handles.empty() &&
@@ -183,18 +183,18 @@ std::vector<NodeId> Drafts::opened_after(int session, std::uint64_t handle) {
   return inodes;
 }
 
-void Drafts::note_lost_lock(NodeId inode) {
+void FileOps::on_lock_lost(InodeId inode) {
   const Lock lock(ledger_.mutex);
-  if (const std::shared_ptr<File> file = ledger_.file_of(inode); file && !file->handles.empty()) {
-    file->veto = Veto::lock_lost;
-    ledger_.rows.note(*file);
+  if (const std::shared_ptr<OverlayFile> file = ledger_.file_of(inode); file && !file->handles.empty()) {
+    file->veto = CommitVeto::lock_lost;
+    ledger_.rows.record(*file);
     std::ignore = ledger_.save();
   }
 }
 
-Result<> Drafts::commit_and_wait(Lock& lock, NodeId inode, const Cancel& cancel) {
+Result<> FileOps::commit_and_wait(Lock& lock, InodeId inode, const Cancel& cancel) {
   Exclusive exclusive = lock_file(lock, inode);
-  const std::shared_ptr<File> file = exclusive.file;
+  const std::shared_ptr<OverlayFile> file = exclusive.file;
   if (!file || file->path.empty()) {
     return {};
   }
@@ -208,7 +208,7 @@ Result<> Drafts::commit_and_wait(Lock& lock, NodeId inode, const Cancel& cancel)
 
   Changes puts;
   for (const Change* change : file->changes) {
-    if (change->action == Action::put && !ledger_.options.write_back) {
+    if (change->action == ChangeAction::put && !ledger_.options.write_back) {
       puts.push_back(ledger_.changes.at(change->serial));
     }
   }
@@ -222,40 +222,41 @@ Result<> Drafts::commit_and_wait(Lock& lock, NodeId inode, const Cancel& cancel)
 }
 
 /// The caller holds `file.writing`.
-Result<> Drafts::sync_blob(Lock& lock, File& file) {
-  if (!file.is_dirty() || !file.content.layers.back().blob || file.path.empty()) {
+Result<> FileOps::sync_blob(Lock& lock, OverlayFile& file) {
+  if (!file.is_dirty() || !file.content.layers.back().staged || file.path.empty()) {
     return {};
   }
-  const std::shared_ptr<Blob> blob = file.content.layers.back().blob;
-  Staging& staging = ledger_.staging;
+  const std::shared_ptr<StagingFile> staged = file.content.layers.back().staged;
+  StagingArea& staging = ledger_.staging;
   lock.unlock();
-  Result<> synced = blob->open()
-                        .and_then([&](const Blob::Open& opened) { return staging.disk().sync(*opened); })
-                        .and_then([&] { return staging.sync_names(); });
+  Result<> synced =
+      staged->open()
+          .and_then([&](const StagingFile::SharedFd& opened) { return staging.disk().sync(*opened); })
+          .and_then([&] { return staging.sync_folder(); });
   lock.lock();
   // Any of the bytes may be lost, and a second flush would succeed without writing them.
   if (!synced && file.is_dirty()) {
     for (const auto& [offset, extent] : file.content.layers.back().extents) {
       file.failed.add(offset, offset + extent.length);
     }
-    ledger_.rows.note(file);
+    ledger_.rows.record(file);
     std::ignore = ledger_.save();
   }
   return synced;
 }
 
-std::shared_ptr<Change> Drafts::commit(const std::shared_ptr<File>& file, Rank rank) {
+std::shared_ptr<Change> FileOps::commit(const std::shared_ptr<OverlayFile>& file, Ordering rank) {
   file->committed = file->is_dirty() ? file->content.layers.back().generation : file->committed;
   file->is_new = false;
   file->writers.clear();
   file->closed_by_kill = false;
   file->open_blob.reset();
   std::shared_ptr<Change> change = order_.put(file, rank);
-  ledger_.rows.note(*file);
+  ledger_.rows.record(*file);
   return change;
 }
 
-Result<> Drafts::acknowledge(Lock& lock, const Changes& changes, const Cancel& cancel) {
+Result<> FileOps::acknowledge(Lock& lock, const Changes& changes, const Cancel& cancel) {
   FL_TRY(ledger_.save());
   // By default a single change is durable by being in the source. Several must not be left half done.
   if (ledger_.options.write_back || changes.size() > 1) {

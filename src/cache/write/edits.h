@@ -8,13 +8,13 @@
 namespace feedline::writing {
 
 /// A change, and the file that its name had before, if the ledger had one.
-struct Step {
+struct NameChange {
   std::shared_ptr<Change> change;
-  std::shared_ptr<File> before;
+  std::shared_ptr<OverlayFile> before;
 };
 
 /// Thread-safe. It takes the ledger's lock itself, unless it says otherwise.
-class Edits {
+class NamespaceOps {
  public:
   struct NewAttributes {
     std::optional<std::uint16_t> permissions;
@@ -22,54 +22,59 @@ class Edits {
     bool is_now = false;  ///< The time was not chosen.
   };
 
-  Edits(Ledger& ledger, Order& order, Tree& tree, Drafts& drafts)
+  NamespaceOps(Overlay& ledger, UploadQueue& order, MergedTree& tree, FileOps& drafts)
       : ledger_(ledger), order_(order), tree_(tree), drafts_(drafts) {}
 
   /// Also opens it for writing.
-  Result<Shown> create(NodeId parent, const std::string& name, std::uint16_t permissions, const Actor& actor);
-  Result<Shown> make_folder(NodeId parent, const std::string& name, std::uint16_t permissions,
-                            const Actor& actor);
-  Result<Shown> make_link(NodeId parent, const std::string& name, const std::string& target,
-                          const Actor& actor);
-  Result<> remove(NodeId parent, const std::string& name, const Actor& actor);
-  Result<> remove_folder(NodeId parent, const std::string& name, const Actor& actor);
-  Result<> set_attributes(NodeId inode, const NewAttributes& attributes);
+  Result<LookupResult> create(InodeId parent, const std::string& name, std::uint16_t permissions,
+                              const RequestContext& context);
+  Result<LookupResult> make_folder(InodeId parent, const std::string& name, std::uint16_t permissions,
+                                   const RequestContext& context);
+  Result<LookupResult> make_link(InodeId parent, const std::string& name, const std::string& target,
+                                 const RequestContext& context);
+  Result<> remove(InodeId parent, const std::string& name, const RequestContext& context);
+  Result<> remove_folder(InodeId parent, const std::string& name, const RequestContext& context);
+  Result<> set_attributes(InodeId inode, const NewAttributes& attributes);
 
   /// Refuses a name that the source can't have, or that would mean something else there.
-  [[nodiscard]] Result<> check_name(const std::string& path, Kind kind) const;
+  [[nodiscard]] Result<> check_name(const std::string& path, EntryKind kind) const;
 
   // These need the lock.
 
   /// Adds a folder where there is none, or an empty one.
-  Step add_folder(const Spot& spot, std::uint16_t mode, WallTime modified);
+  NameChange add_folder(const ResolvedPath& spot, std::uint16_t mode, WallTime modified);
 
   /// Deletes a name. `moved` is its file, if that has another name now. There is no change if the source
   /// never had it.
-  Step vacate(Name& name, const std::shared_ptr<File>& moved, Rank rank, std::uint64_t shape);
+  NameChange vacate(OverlayEntry& name, const std::shared_ptr<OverlayFile>& moved, Ordering rank,
+                    std::uint64_t shape);
 
   /// An entry has come or gone.
-  void touch(NodeId folder);
+  void touch(InodeId folder);
 
   /// A folder that has lost its last entry needs a marker to stay.
-  void keep_folder(NodeId folder);
+  void keep_folder(InodeId folder);
 
   /// Waits as the mount promises. If the source refuses, the names are as they were.
-  Result<> acknowledge(Lock& lock, const std::vector<Step>& steps, const Cancel& cancel);
+  Result<> acknowledge(Lock& lock, const std::vector<NameChange>& steps, const Cancel& cancel);
 
   /// For a repeated request whose work is in the ledger already.
   Result<> await_earlier(Lock& lock, const Cancel& cancel);
 
  private:
-  Result<Spot> locate_new(Lock& lock, NodeId parent, const std::string& name, Kind kind, const Actor& actor);
-  Result<Shown> show_new(Spot spot, const std::shared_ptr<File>& file);
-  Result<Shown> show_repeated(Lock& lock, const Spot& spot, Kind kind, const Actor& actor);
-  Result<Shown> acknowledge_new(Lock& lock, const Spot& spot, const Step& step, const Cancel& cancel);
-  Result<> finish_removal(Lock& lock, const Spot& spot, const Actor& actor);
+  Result<ResolvedPath> locate_new(Lock& lock, InodeId parent, const std::string& name, EntryKind kind,
+                                  const RequestContext& context);
+  Result<LookupResult> show_new(ResolvedPath spot, const std::shared_ptr<OverlayFile>& file);
+  Result<LookupResult> show_repeated(Lock& lock, const ResolvedPath& spot, EntryKind kind,
+                                     const RequestContext& context);
+  Result<LookupResult> acknowledge_new(Lock& lock, const ResolvedPath& spot, const NameChange& step,
+                                       const Cancel& cancel);
+  Result<> finish_removal(Lock& lock, const ResolvedPath& spot, const RequestContext& context);
 
-  Ledger& ledger_;
-  Order& order_;
-  Tree& tree_;
-  Drafts& drafts_;
+  Overlay& ledger_;
+  UploadQueue& order_;
+  MergedTree& tree_;
+  FileOps& drafts_;
 };
 
 }  // namespace feedline::writing

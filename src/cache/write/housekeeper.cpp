@@ -14,15 +14,15 @@ constexpr std::size_t kMaxWaitingNames = 10'000;
 
 }  // namespace
 
-Housekeeper::Housekeeper(Ledger& ledger, Uploads& uploads)
+OverlayGc::OverlayGc(Overlay& ledger, PartUploader& uploads)
     : ledger_(ledger), uploads_(uploads), ticker_(kInterval, [this] { tend(); }) {}
 
-void Housekeeper::tend() {
+void OverlayGc::tend() {
   std::vector<std::string> prefixes;
   {
     const Lock lock(ledger_.mutex);
     uploads_.abort_dropped();
-    for (const std::shared_ptr<File>& file : auto(ledger_.orphans)) {
+    for (const std::shared_ptr<OverlayFile>& file : auto(ledger_.orphans)) {
       ledger_.collect(file);
     }
     for (const auto& [prefix, folder] : ledger_.folders) {
@@ -39,19 +39,19 @@ void Housekeeper::tend() {
   ledger_.collect_garbage();
 }
 
-void Housekeeper::settle(const std::string& prefix) {
+void OverlayGc::settle(const std::string& prefix) {
   Catalog& catalog = ledger_.view.catalog();
-  const Listed listed = catalog.last_listing(prefix);
+  const TimedListing listed = catalog.last_listing(prefix);
   const std::size_t entries = listed.listing ? listed.listing->size() : 0;
 
   const Lock lock(ledger_.mutex);
   const std::size_t waiting = ledger_.settle_folder(prefix, listed.time);
-  if (Folder* folder = ledger_.find_folder(prefix); waiting > 0) {
+  if (OverlayFolder* folder = ledger_.find_folder(prefix); waiting > 0) {
     const WallTime now = WallClock::now();
     const Duration pause = kQuiet + (kQuietPerEntry * static_cast<std::int64_t>(entries));
     const bool is_worth_it =
         (now - folder->published > pause && folder->serials.empty()) || waiting > kMaxWaitingNames + entries;
-    if (is_worth_it && now - folder->relisted > pause && !ledger_.view.source().health().in_outage()) {
+    if (is_worth_it && now - folder->relisted > pause && !ledger_.view.source().congestion().in_outage()) {
       folder->relisted = now;
       catalog.relist(prefix);
     }

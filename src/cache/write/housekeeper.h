@@ -5,17 +5,17 @@
 namespace feedline::writing {
 
 /// Gives names back to their listings, and frees what nothing needs any more.
-class Housekeeper {
+class OverlayGc {
  public:
-  Housekeeper(Ledger& ledger, Uploads& uploads);
+  OverlayGc(Overlay& ledger, PartUploader& uploads);
 
  private:
   void tend();
   void settle(const std::string& prefix);
 
-  Ledger& ledger_;
-  Uploads& uploads_;
-  Ticker ticker_;
+  Overlay& ledger_;
+  PartUploader& uploads_;
+  PeriodicTask ticker_;
 };
 
 }  // namespace feedline::writing

@@ -17,17 +17,17 @@ constexpr std::uint64_t kMaxReadSegmentBytes = 4 * kGiB;
 
 /// Overwriting zeros changes nothing but the bytes, so a flush needn't wait for the file system's own
 /// journal.
-constexpr std::uint64_t kFillShare = 16;
+constexpr std::uint64_t kPreallocationsPerSegment = 16;
 
 /// Room for the rows of some fifty requests.
 constexpr std::uint64_t kReservedBytes = 16 * kKiB;
 
-struct Opening {
-  std::array<char, 4> mark{'F', 'L', 'J', '\n'};
+struct SegmentHeader {
+  std::array<char, 4> magic{'F', 'L', 'J', '\n'};
   std::uint32_t format = Journal::kFormat;
 };
 
-struct Head {
+struct JournalRecordHeader {
   std::uint64_t checksum;
   std::uint32_t bytes;
   std::uint32_t rows;
@@ -39,37 +39,40 @@ std::uint64_t aligned(std::uint64_t size) {
 }
 
 /// A record counts only in its own place, so one among a user's bytes is none.
-std::uint64_t checksum_of(std::string_view record, const Blob& segment, std::uint64_t position) {
-  return hash64(record.substr(sizeof(Head::checksum)), hash64(pack(segment.id(), position)));
+std::uint64_t checksum_of(std::string_view record, const StagingFile& segment, std::uint64_t position) {
+  return hash64(record.substr(sizeof(JournalRecordHeader::checksum)), hash64(pack(segment.id(), position)));
 }
 
 std::string record_of(std::string_view rows, std::string_view bytes, std::uint64_t synced,
-                      const Blob& segment, std::uint64_t position) {
-  std::string record = pack(Head{.bytes = static_cast<std::uint32_t>(bytes.size()),
-                                 .rows = static_cast<std::uint32_t>(rows.size()),
-                                 .synced = synced});
-  record.reserve(aligned(sizeof(Head) + bytes.size() + rows.size()));
+                      const StagingFile& segment, std::uint64_t position) {
+  std::string record = pack(JournalRecordHeader{.bytes = static_cast<std::uint32_t>(bytes.size()),
+                                                .rows = static_cast<std::uint32_t>(rows.size()),
+                                                .synced = synced});
+  record.reserve(aligned(sizeof(JournalRecordHeader) + bytes.size() + rows.size()));
   record.append(bytes).append(rows);
-  record.replace(0, sizeof(Head::checksum), pack(checksum_of(record, segment, position)));
+  record.replace(0, sizeof(JournalRecordHeader::checksum), pack(checksum_of(record, segment, position)));
   record.resize(aligned(record.size()));
   return record;
 }
 
-std::optional<Head> head_at(std::string_view text, const Blob& segment, std::uint64_t position) {
+std::optional<JournalRecordHeader> header_at(std::string_view text, const StagingFile& segment,
+                                             std::uint64_t position) {
   std::string_view rest = text.substr(std::min(position, text.size()));
-  const std::optional<Head> head = unpack<Head>(rest);
-  if (!head || head->rows == 0 || head->synced > position ||
-      std::uint64_t{head->bytes} + head->rows > rest.size()) {
+  const std::optional<JournalRecordHeader> header = unpack<JournalRecordHeader>(rest);
+  if (!header || header->rows == 0 || header->synced > position ||
+      std::uint64_t{header->bytes} + header->rows > rest.size()) {
     return std::nullopt;
   }
-  const std::string_view record = text.substr(position, sizeof(Head) + head->bytes + head->rows);
-  return checksum_of(record, segment, position) == head->checksum ? head : std::nullopt;
+  const std::string_view record =
+      text.substr(position, sizeof(JournalRecordHeader) + header->bytes + header->rows);
+  return checksum_of(record, segment, position) == header->checksum ? header : std::nullopt;
 }
 
 /// Whether a later record says that the one at `position` had reached the disk.
-bool was_synced(std::string_view text, const Blob& segment, std::uint64_t position) {
+bool was_synced(std::string_view text, const StagingFile& segment, std::uint64_t position) {
   for (std::uint64_t later = position + kAlignment; later < text.size(); later += kAlignment) {
-    if (const std::optional<Head> head = head_at(text, segment, later); head && head->synced > position) {
+    if (const std::optional<JournalRecordHeader> header = header_at(text, segment, later);
+        header && header->synced > position) {
       return true;
     }
   }
@@ -78,75 +81,77 @@ bool was_synced(std::string_view text, const Blob& segment, std::uint64_t positi
 
 }  // namespace
 
-Result<Journal::Found> Journal::replay(const Apply& apply) {
-  for (const std::shared_ptr<Blob>& segment : FL_TRY(staging_.survey())) {
+Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
+  for (const std::shared_ptr<StagingFile>& segment : FL_TRY(staging_.begin_recovery())) {
     const std::string text = FL_TRY(read_file(segment->path(), kMaxReadSegmentBytes));
     std::string_view start = text;
-    const Opening opening = unpack<Opening>(start).value_or(Opening());
-    if (opening.mark == Opening().mark && (opening.format == 0 || opening.format > kFormat)) {
+    const SegmentHeader segment_header = unpack<SegmentHeader>(start).value_or(SegmentHeader());
+    if (segment_header.magic == SegmentHeader().magic &&
+        (segment_header.format == 0 || segment_header.format > kFormat)) {
       return fail(ErrorKind::failed, "{} was written by a later release of Feedline", segment->path());
     }
-    std::uint64_t position = sizeof(Opening);
+    std::uint64_t position = sizeof(SegmentHeader);
     std::uint64_t synced = 0;
-    while (const std::optional<Head> head = head_at(text, *segment, position)) {
-      if (!apply(std::string_view(text).substr(position + sizeof(Head) + head->bytes, head->rows),
-                 opening.format)) {
-        return Found::damaged;
+    while (const std::optional<JournalRecordHeader> header = header_at(text, *segment, position)) {
+      if (!apply(std::string_view(text).substr(position + sizeof(JournalRecordHeader) + header->bytes,
+                                               header->rows),
+                 segment_header.format)) {
+        return ReplayResult::damaged;
       }
-      position += aligned(sizeof(Head) + head->bytes + head->rows);
-      synced = head->synced;
+      position += aligned(sizeof(JournalRecordHeader) + header->bytes + header->rows);
+      synced = header->synced;
     }
     if (was_synced(text, *segment, position)) {
-      return Found::damaged;
+      return ReplayResult::damaged;
     }
     // Otherwise its restart was cut short, and the segment before it still counts.
-    if (position > sizeof(Opening)) {
+    if (position > sizeof(SegmentHeader)) {
       // The last worker may have died before a flush, or after one that failed.
       file_ = FL_TRY(segment->open());
       unsynced_ = text.substr(synced, position - synced);
       synced_ = synced;
       end_ = synced + unsynced_.size();
-      must_write_again_ = true;
+      must_rewrite_ = true;
       break;
     }
   }
-  return Found::intact;
+  return ReplayResult::intact;
 }
 
-Result<> Journal::restart(std::string_view rows) {
+Result<> Journal::start_segment(std::string_view rows) {
   // The rows may name bytes in the old segment, or in files that are new.
   const std::scoped_lock lock(sync_mutex_);
   FL_TRY(flush());
-  const std::shared_ptr<Blob> segment = FL_TRY(staging_.create(Staging::Use::journal));
-  const Blob::Open file = FL_TRY(segment->open());
-  const std::string start = pack(Opening()) + record_of(rows, "", 0, *segment, sizeof(Opening));
+  const std::shared_ptr<StagingFile> segment = FL_TRY(staging_.create(StagingArea::Purpose::journal));
+  const StagingFile::SharedFd file = FL_TRY(segment->open());
+  const std::string start = pack(SegmentHeader()) + record_of(rows, "", 0, *segment, sizeof(SegmentHeader));
   const Result<> written = staging_.disk()
                                .write(*file, start, 0)
                                .and_then([&] { return staging_.disk().sync(*file); })
-                               .and_then([&] { return staging_.sync_names(); });
+                               .and_then([&] { return staging_.sync_folder(); });
   if (!written) {
     ::unlink(segment->path().c_str());  // If it were whole, it would hide what is appended to the old one.
     return written;
   }
-  segment->measure(*file);
+  segment->update_disk_usage(*file);
   segment_ = segment;
   file_ = file;
-  end_ = synced_ = filled_ = start.size();
+  end_ = synced_ = preallocated_ = start.size();
   limit_ = (2 * start.size()) + segment_bytes_;
   return {};
 }
 
 Result<> Journal::reserve(std::uint64_t bytes) {
-  return fill_ahead(end_ + bytes + kReservedBytes).transform_error(about("the journal"));
+  return preallocate(end_ + bytes + kReservedBytes).transform_error(with_context("the journal"));
 }
 
-Journal::Place Journal::next_place() const {
-  return {.blob = segment_, .position = end_ + sizeof(Head)};
+Journal::DataLocation Journal::next_data_location() const {
+  return {.segment = segment_, .position = end_ + sizeof(JournalRecordHeader)};
 }
 
 Result<> Journal::append(std::string_view rows, std::string_view bytes) {
   const std::string record = record_of(rows, bytes, synced_, *segment_, end_);
-  FL_TRY(fill_ahead(end_ + record.size()));
+  FL_TRY(preallocate(end_ + record.size()));
   const std::scoped_lock lock(append_mutex_);
   FL_TRY(staging_.disk().write(*file_, record, end_));
   unsynced_ += record;
@@ -154,14 +159,14 @@ Result<> Journal::append(std::string_view rows, std::string_view bytes) {
   return {};
 }
 
-Result<> Journal::fill_ahead(std::uint64_t end) {
-  if (end <= filled_) {
+Result<> Journal::preallocate(std::uint64_t end) {
+  if (end <= preallocated_) {
     return {};
   }
-  const std::string zeros(end - filled_ + (segment_bytes_ / kFillShare), '\0');
-  const Result<> written = staging_.disk().write(*file_, zeros, filled_);
-  segment_->measure(*file_);
-  filled_ += written ? zeros.size() : 0;
+  const std::string zeros(end - preallocated_ + (segment_bytes_ / kPreallocationsPerSegment), '\0');
+  const Result<> written = staging_.disk().write(*file_, zeros, preallocated_);
+  segment_->update_disk_usage(*file_);
+  preallocated_ += written ? zeros.size() : 0;
   return written;
 }
 
@@ -176,9 +181,9 @@ Result<> Journal::flush() {
   if (synced_ == end) {
     return {};
   }
-  FL_TRY(must_write_again_ ? write_again() : Result<>());
+  FL_TRY(must_rewrite_ ? rewrite_unsynced() : Result<>());
   if (const Result<> synced = staging_.disk().sync(*file_); !synced) {
-    std::ignore = write_again();  // At once, since the bytes of small files are read from the segment.
+    std::ignore = rewrite_unsynced();  // At once, since the bytes of small files are read from the segment.
     return synced;
   }
   const std::scoped_lock lock(append_mutex_);
@@ -189,10 +194,10 @@ Result<> Journal::flush() {
 
 /// After a failed flush, Linux takes the pages for clean and may drop them. A second flush would succeed, and
 /// write nothing.
-Result<> Journal::write_again() {
+Result<> Journal::rewrite_unsynced() {
   const std::scoped_lock lock(append_mutex_);
   Result<> written = staging_.disk().write(*file_, unsynced_, synced_);
-  must_write_again_ = !written;
+  must_rewrite_ = !written;
   return written;
 }
 

@@ -6,55 +6,58 @@ namespace {
 /// Chunks that are partly the base's have to be in memory while the base's file changes hands.
 constexpr std::size_t kMaxMixedChunks = 16;
 
-bool is_one_blob(const Plan& plan) {
-  const Span& first = plan.spans.front();
-  return plan.spans.size() == 1 && first.from == Span::From::blob && first.extent.position == 0;
+bool is_one_staging_file(const ContentSnapshot& snapshot) {
+  const ContentSpan& first = snapshot.spans.front();
+  return snapshot.spans.size() == 1 && first.backing == ContentSpan::Backing::staged &&
+         first.extent.position == 0;
 }
 
-class Arrival {
+class CacheFill {
  public:
-  Arrival(View& view, const Plan& plan, const Object& object, const Cancel& cancel)
-      : store_(view.cache().store()),
-        plan_(plan),
+  CacheFill(View& view, const ContentSnapshot& snapshot, const Object& object, const Cancel& cancel)
+      : disk_cache_(view.cache().disk_cache()),
+        snapshot_(snapshot),
         object_(object),
-        reader_(view, plan, cancel),
-        tag_(view.fetcher().reader()),
+        reader_(view, snapshot, cancel),
+        principal_(view.fetcher().principal()),
         cancel_(cancel) {}
 
   void run() {
-    if (!object_.is_small() && is_one_blob(plan_) &&
-        store_.adopt(object_, plan_.spans.front().extent.blob->path(), reader_.payload(), tag_)) {
-      plan_.spans.front().extent.blob->disown();
+    if (!object_.is_small() && is_one_staging_file(snapshot_) &&
+        disk_cache_.adopt_file(object_, snapshot_.spans.front().extent.staged->path(), reader_.payload(),
+                               principal_)) {
+      snapshot_.spans.front().extent.staged->transfer_to_cache();
       return;
     }
-    const bool passes_on = !object_.is_small() && !plan_.base.is_small();
+    const bool rekeys = !object_.is_small() && !snapshot_.base.is_small();
     std::map<std::uint64_t, std::string> mixed;
     for (std::uint64_t chunk = 0; chunk < object_.chunks() && mixed.size() < kMaxMixedChunks; ++chunk) {
-      if (slice(chunk).takes_from(Span::From::base) && !(passes_on && is_same(chunk)) &&
-          store_.holds(plan_.base, chunk)) {
+      if (slice(chunk).reads_from(ContentSpan::Backing::base) && !(rekeys && is_unchanged(chunk)) &&
+          disk_cache_.contains(snapshot_.base, chunk)) {
         mixed[chunk] = read(chunk);
       }
     }
-    if (passes_on) {
-      store_.pass_on(plan_.base, object_, tag_, [&](std::uint64_t chunk) { return is_same(chunk); });
+    if (rekeys) {
+      disk_cache_.rekey(snapshot_.base, object_, principal_,
+                        [&](std::uint64_t chunk) { return is_unchanged(chunk); });
     }
     for (const auto& [chunk, bytes] : mixed) {
       write(chunk, bytes);
     }
     for (std::uint64_t chunk = 0; chunk < object_.chunks() && !cancel_(); ++chunk) {
-      if (!slice(chunk).takes_from(Span::From::base) && !write(chunk, read(chunk))) {
+      if (!slice(chunk).reads_from(ContentSpan::Backing::base) && !write(chunk, read(chunk))) {
         return;
       }
     }
   }
 
  private:
-  [[nodiscard]] Plan slice(std::uint64_t chunk) const {
-    return plan_.slice(chunk * kChunkBytes, kChunkBytes);
+  [[nodiscard]] ContentSnapshot slice(std::uint64_t chunk) const {
+    return snapshot_.slice(chunk * kChunkBytes, kChunkBytes);
   }
 
-  [[nodiscard]] bool is_same(std::uint64_t chunk) const {
-    return slice(chunk).is_all_base() && plan_.base.bytes_in(chunk) == object_.bytes_in(chunk);
+  [[nodiscard]] bool is_unchanged(std::uint64_t chunk) const {
+    return slice(chunk).is_all_base() && snapshot_.base.bytes_in(chunk) == object_.bytes_in(chunk);
   }
 
   /// Empty if it can't be read.
@@ -64,23 +67,24 @@ class Arrival {
   }
 
   bool write(std::uint64_t chunk, const std::string& bytes) {
-    Space::Room room = bytes.empty() ? nullptr : store_.reserve(bytes.size(), {});
-    return room && store_.write(object_, chunk, bytes, tag_, room);
+    DiskSpace::ReservationPtr room = bytes.empty() ? nullptr : disk_cache_.reserve(bytes.size(), {});
+    return room && disk_cache_.write(object_, chunk, bytes, principal_, room);
   }
 
-  Store& store_;
-  const Plan& plan_;
+  DiskCache& disk_cache_;
+  const ContentSnapshot& snapshot_;
   const Object& object_;
-  PlanReader reader_;
-  const ReaderTag tag_;
+  ContentReader reader_;
+  const PrincipalId principal_;
   const Cancel& cancel_;
 };
 
 }  // namespace
 
-void keep_in_cache(View& view, const Plan& plan, const Object& object, const Cancel& cancel) {
-  if (object.size > 0 && object.id() != plan.base.id()) {
-    Arrival(view, plan, object, cancel).run();
+void cache_after_upload(View& view, const ContentSnapshot& snapshot, const Object& object,
+                        const Cancel& cancel) {
+  if (object.size > 0 && object.id() != snapshot.base.id()) {
+    CacheFill(view, snapshot, object, cancel).run();
   }
 }
 

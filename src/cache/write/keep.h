@@ -6,6 +6,7 @@ namespace feedline::writing {
 
 /// Puts what was just sent as `object` into the store, as far as that takes no request and displaces nothing
 /// busy.
-void keep_in_cache(View& view, const Plan& plan, const Object& object, const Cancel& cancel);
+void cache_after_upload(View& view, const ContentSnapshot& snapshot, const Object& object,
+                        const Cancel& cancel);
 
 }  // namespace feedline::writing

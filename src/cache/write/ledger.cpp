@@ -18,29 +18,29 @@ constexpr std::size_t kMaxNotices = 100;
 }  // namespace
 
 Disk::Disk(const std::string& folder, Cache& cache)
-    : staging(folder, cache.counters().staged_bytes, cache.disk()),
-      journal(staging, std::clamp(cache.store().usable_bytes() / kSegmentsPerCache, kMinSegmentBytes,
+    : staging(folder, cache.counters().staged_bytes, cache.disk_io()),
+      journal(staging, std::clamp(cache.disk_cache().usable_bytes() / kSegmentsPerCache, kMinSegmentBytes,
                                   kMaxSegmentBytes)) {}
 
-Ledger::Ledger(View& source_view, NodeTable& node_table, Options given)
+Overlay::Overlay(View& source_view, InodeTable& node_table, WorkspaceOptions given)
     : Disk(given.folder, source_view.cache()),
       view(source_view),
       nodes(node_table),
       options(std::move(given)) {}
 
-Result<> Ledger::recover() {
-  const Journal::Found found = FL_TRY(journal.replay(
+Result<> Overlay::recover() {
+  const Journal::ReplayResult found = FL_TRY(journal.replay(
       [&](std::string_view text, std::uint32_t format) { return apply_rows(text, *this, staging, format); }));
-  if (found == Journal::Found::damaged) {
+  if (found == Journal::ReplayResult::damaged) {
     tell_user(
         format_text("the journal of unsent writes is damaged, so the latest of them are lost. What is left "
                     "of it lies in {}",
-                    FL_TRY(staging.set_aside())));
+                    FL_TRY(staging.save_damaged_copy())));
   }
   staging.end_recovery();
 
   for (const auto& [serial, change] : changes) {
-    name_at(change->path).lane.push_back(change.get());
+    entry_at(change->path).lane.push_back(change.get());
     folder_of(change->path).serials.insert(serial);
     if (change->file) {
       change->file->changes.push_back(change.get());
@@ -60,7 +60,7 @@ Result<> Ledger::recover() {
     }
   }
 
-  const std::int64_t this_session = session_of(nodes, options.root);
+  const std::int64_t this_session = mount_id_of(nodes, options.root);
   if (std::exchange(session, this_session) != this_session) {
     end_session();
   }
@@ -68,18 +68,18 @@ Result<> Ledger::recover() {
     align(*file);
   }
   rows = {};
-  rows.note_all(*this);
-  return journal.restart(std::exchange(rows, {}).text());
+  rows.record_all(*this);
+  return journal.start_segment(std::exchange(rows, {}).text());
 }
 
-void Ledger::end_session() {
+void Overlay::end_session() {
   on_name_changed = nullptr;
   by_inode_.clear();
   for (const auto& [id, file] : auto(files)) {
     file->inode = 0;
     file->handles.clear();
     file->writers.clear();
-    rows.note(*file);
+    rows.record(*file);
   }
   for (const auto& [id, file] : auto(files)) {
     if (files.contains(id)) {
@@ -88,57 +88,58 @@ void Ledger::end_session() {
   }
 }
 
-Result<> Ledger::save() {
-  if (journal.wants_restart()) {
-    Rows all;
-    all.note_all(*this);
-    if (journal.restart(all.text())) {
+Result<> Overlay::save() {
+  if (journal.is_segment_full()) {
+    JournalRows all;
+    all.record_all(*this);
+    if (journal.start_segment(all.text())) {
       rows = {};
     }
   }
   if (!rows.text().empty()) {
-    FL_TRY(journal.append(rows.text()).transform_error(about("the journal")));
+    FL_TRY(journal.append(rows.text()).transform_error(with_context("the journal")));
     rows = {};
   }
   return {};
 }
 
-Result<> Ledger::save_write(File& file, Layer& layer, std::uint64_t offset, std::string_view bytes) {
-  FL_TRY(journal.wants_restart() ? save() : Result<>());
+Result<> Overlay::save_write(OverlayFile& file, WriteLayer& layer, std::uint64_t offset,
+                             std::string_view bytes) {
+  FL_TRY(journal.is_segment_full() ? save() : Result<>());
   FL_TRY(journal.reserve(bytes.size()));
-  const Journal::Place place = journal.next_place();
-  const CheckedRange range = CheckedRange::of(place.position, bytes);
-  Extent extent{.length = bytes.size(), .blob = place.blob, .position = place.position};
+  const Journal::DataLocation place = journal.next_data_location();
+  const ChecksummedRange range = ChecksummedRange::of(place.position, bytes);
+  StagedExtent extent{.length = bytes.size(), .staged = place.segment, .position = place.position};
   const std::size_t before = rows.text().size();
-  rows.note(file, layer, offset, extent);
-  rows.note(*place.blob, {range});
+  rows.record(file, layer, offset, extent);
+  rows.record(*place.segment, {range});
   const Result<> appended = journal.append(rows.text(), bytes);
-  rows.cut(appended ? 0 : before);
+  rows.truncate(appended ? 0 : before);
   FL_TRY(appended);
-  place.blob->add_range(range);
+  place.segment->add_range(range);
   layer.add(offset, std::move(extent));
   return {};
 }
 
-void Ledger::collect_garbage() {
+void Overlay::collect_garbage() {
   Lock lock(mutex);
-  Staging::Garbage garbage = staging.take_garbage();
+  StagingArea::Garbage garbage = staging.take_garbage();
   const Result<> saved = save();
   lock.unlock();
   if (saved && journal.sync()) {
     staging.remove(garbage);
   } else {
-    staging.put_back(std::move(garbage));
+    staging.add_garbage(std::move(garbage));
   }
 }
 
-std::shared_ptr<File> Ledger::file_of(NodeId inode) const {
+std::shared_ptr<OverlayFile> Overlay::file_of(InodeId inode) const {
   const auto file = by_inode_.find(inode);
   return file == by_inode_.end() ? nullptr : file->second;
 }
 
-std::shared_ptr<File> Ledger::add_file(Kind kind, std::uint16_t mode) {
-  const auto file = std::make_shared<File>();
+std::shared_ptr<OverlayFile> Overlay::add_file(EntryKind kind, std::uint16_t mode) {
+  const auto file = std::make_shared<OverlayFile>();
   file->id = random_id();
   file->kind = kind;
   file->mode = mode;
@@ -146,10 +147,11 @@ std::shared_ptr<File> Ledger::add_file(Kind kind, std::uint16_t mode) {
   return files[file->id] = file;
 }
 
-std::shared_ptr<File> Ledger::take_up(const std::string& path, const Entry& entry, NodeId inode) {
-  const std::shared_ptr<File> file = add_file(entry.kind, entry.mode);
+std::shared_ptr<OverlayFile> Overlay::take_up(const std::string& path, const ListingEntry& entry,
+                                              InodeId inode) {
+  const std::shared_ptr<OverlayFile> file = add_file(entry.kind, entry.mode);
   file->modified = inode != 0 ? nodes.modified(inode) : entry.modified;
-  if (entry.kind != Kind::folder) {
+  if (entry.kind != EntryKind::folder) {
     file->content.base = object_for(view.origin(), parent_prefix(path), entry);
     bind(file, inode);
   }
@@ -157,61 +159,61 @@ std::shared_ptr<File> Ledger::take_up(const std::string& path, const Entry& entr
   return file;
 }
 
-Name& Ledger::claim(const std::string& path, const std::optional<Entry>& listed) {
-  const bool is_known = find_name(path) != nullptr;
-  Name& name = name_at(path);
+OverlayEntry& Overlay::claim(const std::string& path, const std::optional<ListingEntry>& listed) {
+  const bool is_known = find_entry(path) != nullptr;
+  OverlayEntry& name = entry_at(path);
   if (!is_known && listed) {
     name.stored = {.exists = true, .kind = listed->kind, .version = listed->version};
-    name.has_attributes = is_unusual(listed->kind, listed->mode);
+    name.has_attributes = needs_stored_attributes(listed->kind, listed->mode);
   }
   return name;
 }
 
-void Ledger::place(Name& name, const std::shared_ptr<File>& file) {
+void Overlay::place(OverlayEntry& name, const std::shared_ptr<OverlayFile>& file) {
   if (name.file && name.file != file && name.file->path == name.path) {
     name.file->path.clear();
     name.file->upload.reset();
     orphans.insert(name.file);
-    rows.note(*name.file);
+    rows.record(*name.file);
   }
   if (file) {
     file->upload.reset();
     file->path = name.path;
     orphans.erase(file);
-    rows.note(*file);
+    rows.record(*file);
   }
   set_file(name, file);
-  rows.note(name);
+  rows.record(name);
 }
 
-void Ledger::bind(const std::shared_ptr<File>& file, NodeId inode) {
+void Overlay::bind(const std::shared_ptr<OverlayFile>& file, InodeId inode) {
   by_inode_.erase(std::exchange(file->inode, inode));
   if (inode != 0) {
     by_inode_[inode] = file;
   }
 }
 
-void Ledger::align(const File& file) {
+void Overlay::align(const OverlayFile& file) {
   if (file.inode == 0) {
     return;
   }
-  const NodeId parent = file.path.empty() ? 0 : node_at(parent_prefix(file.path));
-  if (parent == 0 || !nodes.relabel(file.inode, parent, entry_of(file))) {
-    nodes.retire(file.inode);
+  const InodeId parent = file.path.empty() ? 0 : node_at(parent_prefix(file.path));
+  if (parent == 0 || !nodes.rebind(file.inode, parent, entry_of(file))) {
+    nodes.unlink_name(file.inode);
   }
 }
 
-void Ledger::collect(const std::shared_ptr<File>& file) {
+void Overlay::collect(const std::shared_ptr<OverlayFile>& file) {
   if (!file || !orphans.contains(file) || !file->changes.empty() || file->arriving) {
     return;
   }
-  if (const std::optional<Node> node = nodes.find(file->inode);
+  if (const std::optional<Inode> node = nodes.find(file->inode);
       !node || (node->opens.cached == 0 && file->handles.empty())) {
     drop_file(file);
   }
 }
 
-bool Ledger::settle(Name& name, WallTime listed) {
+bool Overlay::settle(OverlayEntry& name, WallTime listed) {
   if (!is_idle(name) || (name.published != WallTime() && listed <= name.published)) {
     return false;
   }
@@ -222,90 +224,90 @@ bool Ledger::settle(Name& name, WallTime listed) {
   return true;
 }
 
-std::size_t Ledger::settle_folder(const std::string& prefix, WallTime listed) {
-  std::vector<Name*> idle;
-  if (Folder* folder = find_folder(prefix)) {
+std::size_t Overlay::settle_folder(const std::string& prefix, WallTime listed) {
+  std::vector<OverlayEntry*> idle;
+  if (OverlayFolder* folder = find_folder(prefix)) {
     for (auto& [place, name] : folder->names) {
       if (is_idle(name)) {
         idle.push_back(&name);
       }
     }
   }
-  return std::ranges::count_if(idle, [&](Name* name) { return !settle(*name, listed); });
+  return std::ranges::count_if(idle, [&](OverlayEntry* name) { return !settle(*name, listed); });
 }
 
-void Ledger::withdraw(Name& name) {
+void Overlay::withdraw(OverlayEntry& name) {
   const std::string path = name.path;
-  const std::shared_ptr<File> old = name.file;
-  const bool awaits_a_put = !name.lane.empty() && name.lane.back()->action == Action::put;
-  const std::shared_ptr<File> next = awaits_a_put ? name.lane.back()->file : nullptr;
+  const std::shared_ptr<OverlayFile> old = name.file;
+  const bool awaits_a_put = !name.lane.empty() && name.lane.back()->action == ChangeAction::put;
+  const std::shared_ptr<OverlayFile> next = awaits_a_put ? name.lane.back()->file : nullptr;
   place(name, next && (next->path.empty() || next == old) ? next : nullptr);
   if (old) {
     align(*old);
     collect(old);
   }
   if (name.lane.empty()) {
-    view.cache().listings().expire(view.origin(), parent_prefix(path), ListingCache::Reach::folder);
+    view.cache().listings().expire(view.origin(), parent_prefix(path), ListingCache::Scope::folder);
     forget_name(name);
   }
   expire_name(path);
 }
 
-void Ledger::discard_draft(const std::shared_ptr<File>& file) {
+void Overlay::discard_draft(const std::shared_ptr<OverlayFile>& file) {
   file->upload.reset();
   file->open_blob.reset();
   file->failed = {};
-  file->veto = Veto::none;
+  file->veto = CommitVeto::none;
   file->writers.clear();
   file->closed_by_kill = file->is_partial = false;
   if (file->is_dirty()) {
-    rows.drop(*file, file->content.layers.back());
+    rows.record_removal(*file, file->content.layers.back());
     file->content.layers.pop_back();
   }
   // The kernel's copy of the bytes goes with the inode.
-  nodes.retire(file->inode);
+  nodes.unlink_name(file->inode);
   bind(file, 0);
-  rows.note(*file);
+  rows.record(*file);
   if (!file->path.empty() && (file->is_new || file->stranded)) {
-    withdraw(name_at(file->path));
+    withdraw(entry_at(file->path));
   } else if (!file->path.empty()) {
     expire_name(file->path);
   }
   collect(file);
 }
 
-void Ledger::strand(const std::shared_ptr<File>& file) {
+void Overlay::strand(const std::shared_ptr<OverlayFile>& file) {
   file->stranded = true;
-  rows.note(*file);
+  rows.record(*file);
   if (file->handles.empty()) {
     discard_draft(file);
   }
 }
 
-void Ledger::tell_user(std::string notice) {
+void Overlay::tell_user(std::string notice) {
   log::warning("{}", notice);
   if (notices.size() >= kMaxNotices) {
     notices.erase(notices.begin());
   }
   notices.push_back(std::move(notice));
-  rows.note_notices(*this);
+  rows.record_notices(*this);
 }
 
-void Ledger::expire_name(const std::string& path) {
-  if (const NodeId parent = on_name_changed ? node_at(parent_prefix(path)) : 0; parent != 0) {
-    on_name_changed(parent, place_of(path).second);
+void Overlay::expire_name(const std::string& path) {
+  if (const InodeId parent = on_name_changed ? node_at(parent_prefix(path)) : 0; parent != 0) {
+    on_name_changed(parent, listing_key_of(path).second);
   }
 }
 
-bool Ledger::is_idle(const Name& name) {
-  const File* file = name.file.get();
+bool Overlay::is_idle(const OverlayEntry& name) {
+  const OverlayFile* file = name.file.get();
   return name.lane.empty() && !name.attributes_due &&
          (file == nullptr || (file->changes.empty() && file->content.layers.empty() &&
                               file->handles.empty() && !file->arriving && !file->stranded));
 }
 
-Entry Ledger::entry_of(const File& file) {
-  return {.name = place_of(file.path).second,
+ListingEntry Overlay::entry_of(const OverlayFile& file) {
+  return {.name = listing_key_of(file.path).second,
           .kind = file.kind,
           .version = file.content.base.version,
           .size = file.content.size(),
@@ -313,21 +315,21 @@ Entry Ledger::entry_of(const File& file) {
           .mode = file.mode};
 }
 
-void Ledger::forget_name(Name& name) {
-  const std::shared_ptr<File> file = name.file;
-  rows.drop(name);
-  erase_name(auto(name.path));
+void Overlay::forget_name(OverlayEntry& name) {
+  const std::shared_ptr<OverlayFile> file = name.file;
+  rows.record_removal(name);
+  erase_entry(auto(name.path));
   ++settlements;
   if (file) {
     drop_file(file);
   }
 }
 
-void Ledger::drop_file(const std::shared_ptr<File>& file) {
+void Overlay::drop_file(const std::shared_ptr<OverlayFile>& file) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `file` may be erased.
-  const std::shared_ptr<File> kept = file;
+  const std::shared_ptr<OverlayFile> kept = file;
   bind(kept, 0);
-  rows.drop(*kept);
+  rows.record_removal(*kept);
   orphans.erase(kept);
   files.erase(kept->id);
 }

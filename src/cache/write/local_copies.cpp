@@ -13,10 +13,10 @@ namespace {
 Result<> save_local_copy(View& view, const LocalCopy& copy, const std::string& path,
                          std::vector<std::string>& made, const Cancel& cancel) {
   FL_TRY(make_private_folder(std::string(parent_prefix(path))));
-  PlanReader reader(view, copy.plan, cancel);
+  ContentReader reader(view, copy.snapshot, cancel);
   std::string bytes;
-  if (copy.kind == Kind::link) {
-    bytes.resize(copy.plan.size);
+  if (copy.kind == EntryKind::link) {
+    bytes.resize(copy.snapshot.size);
     FL_TRY(reader.read(0, bytes));
     FL_TRY(::symlink(bytes.c_str(), path.c_str()) == 0 ? Result<>() : fail_errno("cannot create {}", path));
     made.push_back(path);
@@ -24,12 +24,12 @@ Result<> save_local_copy(View& view, const LocalCopy& copy, const std::string& p
   }
   const Fd file = FL_TRY(open_file(path, O_WRONLY | O_CREAT | O_EXCL));
   made.push_back(path);
-  for (std::uint64_t offset = 0; offset < copy.plan.size; offset += kChunkBytes) {
-    bytes.resize(std::min(kChunkBytes, copy.plan.size - offset));
+  for (std::uint64_t offset = 0; offset < copy.snapshot.size; offset += kChunkBytes) {
+    bytes.resize(std::min(kChunkBytes, copy.snapshot.size - offset));
     FL_TRY(cancel() ? cancelled() : reader.read(offset, bytes));
     FL_TRY(write_at(file, bytes, offset));
   }
-  ::fchmod(file.get(), (copy.mode & kModeGiven) != 0 ? copy.mode & kPermissionBits : kUsualFileMode);
+  ::fchmod(file.get(), (copy.mode & kModeGiven) != 0 ? copy.mode & kPermissionBits : kRegularFileMode);
   return {};
 }
 
@@ -47,7 +47,7 @@ Result<> save_local_copies(View& view, const std::vector<LocalCopy>& copies, con
   Result<> outcome;
   for (auto copy = copies.begin(); outcome && copy != copies.end(); ++copy) {
     outcome = save_local_copy(view, *copy, join_path(folder, copy->path), made, cancel)
-                  .transform_error(about("cannot save " + printable(copy->path)));
+                  .transform_error(with_context("cannot save " + printable(copy->path)));
   }
   if (outcome && !copies.empty()) {
     outcome = sync_file_system_of(folder);

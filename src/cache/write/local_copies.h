@@ -6,9 +6,9 @@ namespace feedline::writing {
 
 struct LocalCopy {
   std::string path;  ///< Relative to the folder that gets it.
-  Kind kind = Kind::file;
+  EntryKind kind = EntryKind::file;
   std::uint16_t mode = 0;
-  Plan plan;
+  ContentSnapshot snapshot;
 };
 
 /// Writes files and links into a folder of this machine, and returns once they are on its disk. It replaces

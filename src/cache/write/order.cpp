@@ -34,7 +34,7 @@ constexpr std::size_t kPartsWorthKeeping = 8;
 constexpr std::size_t kMinHashLength = 8;
 
 bool is_untouched(const Change& change) {
-  return change.action == Action::put && !change.running && !change.uncertain && change.waiters == 0 &&
+  return change.action == ChangeAction::put && !change.running && !change.uncertain && change.waiters == 0 &&
          change.file->changes.back() == &change;
 }
 
@@ -53,7 +53,7 @@ std::uint64_t shape_of(std::string_view path, bool is_empty) {
   return hash64(shape, is_empty ? 1 : 0);
 }
 
-Order::Order(Ledger& ledger) : ledger_(ledger) {
+UploadQueue::UploadQueue(Overlay& ledger) : ledger_(ledger) {
   for (const auto& [serial, change] : ledger_.changes) {
     last_serial_ = serial;
     last_wave_ = std::max(last_wave_, change->wave);
@@ -61,22 +61,23 @@ Order::Order(Ledger& ledger) : ledger_(ledger) {
   }
 }
 
-std::shared_ptr<Change> Order::add(Change change) {
+std::shared_ptr<Change> UploadQueue::add(Change change) {
   change.serial = ++last_serial_;
   change.due =
-      SteadyClock::now() + (change.action == Action::put_attributes ? kAttributesHold : ledger_.options.hold);
-  if (change.rank != Rank::free) {
+      SteadyClock::now() +
+      (change.action == ChangeAction::put_attributes ? kAttributesHold : ledger_.options.upload_delay);
+  if (change.rank != Ordering::free) {
     const Change* last = last_in_order();
     change.wave = last != nullptr && last->shape == change.shape ? last->wave : ++last_wave_;
   }
   const auto added = ledger_.changes[last_serial_] = std::make_shared<Change>(std::move(change));
-  ledger_.name_at(added->path).lane.push_back(added.get());
+  ledger_.entry_at(added->path).lane.push_back(added.get());
   ledger_.folder_of(added->path).serials.insert(added->serial);
   if (added->file) {
     added->file->changes.push_back(added.get());
   }
   enqueue(*added);
-  ledger_.rows.note(*added);
+  ledger_.rows.record(*added);
   // A burst pushes the oldest out of their hold, in batches.
   if (added->due < next_look_ || added->serial % (kMaxHeld / 8) == 0) {
     ledger_.work.notify_one();
@@ -84,9 +85,9 @@ std::shared_ptr<Change> Order::add(Change change) {
   return added;
 }
 
-std::shared_ptr<Change> Order::put(const std::shared_ptr<File>& file, Rank rank) {
+std::shared_ptr<Change> UploadQueue::put(const std::shared_ptr<OverlayFile>& file, Ordering rank) {
   const std::uint64_t shape = shape_of(file->path, file->content.size(file->committed) == 0);
-  UploadHold upload = file->is_dirty() ? nullptr : std::move(file->upload);
+  UploadHandle upload = file->is_dirty() ? nullptr : std::move(file->upload);
   file->stranded = false;
   if (Change* last = file->changes.empty() ? nullptr : file->changes.back();
       last != nullptr && is_untouched(*last) && last->path == file->path && !last->upload &&
@@ -95,11 +96,11 @@ std::shared_ptr<Change> Order::put(const std::shared_ptr<File>& file, Rank rank)
         newest != nullptr && newest->wave == last->wave && newest->shape == shape) {
       last->generation = file->committed;
       last->upload = std::move(upload);
-      ledger_.rows.note(*last);
+      ledger_.rows.record(*last);
       return ledger_.changes.at(last->serial);
     }
   }
-  return add({.action = Action::put,
+  return add({.action = ChangeAction::put,
               .path = file->path,
               .file = file,
               .generation = file->committed,
@@ -108,13 +109,14 @@ std::shared_ptr<Change> Order::put(const std::shared_ptr<File>& file, Rank rank)
               .upload = std::move(upload)});
 }
 
-void Order::call_off(Name& name, Reason reason) {
+void UploadQueue::call_off(OverlayEntry& name, Reason reason) {
   while (!name.lane.empty() && is_untouched(*name.lane.back()) && name.lane.back()->file == name.file) {
     Change& change = *name.lane.back();
     // A later wave must not find an older version under this name, or nothing where something is to stay.
     const Change* newest = last_in_order();
     const bool is_relied_on = (name.stored.exists || reason == Reason::replaced) &&
-                              change.rank == Rank::leads && newest != nullptr && newest->wave != change.wave;
+                              change.rank == Ordering::leads && newest != nullptr &&
+                              newest->wave != change.wave;
     const bool is_worth_keeping =
         reason == Reason::moved && change.upload && change.upload->parts.size() > kPartsWorthKeeping;
     if (!change.failure && (is_relied_on || is_worth_keeping)) {
@@ -124,7 +126,7 @@ void Order::call_off(Name& name, Reason reason) {
   }
 }
 
-Changes Order::start(std::size_t count, Instant& next) {
+Changes UploadQueue::start(std::size_t count, Instant& next) {
   Changes started;
   const Instant now = SteadyClock::now();
   if (must_find_blocked_ && next_search_ <= now) {
@@ -143,7 +145,7 @@ Changes Order::start(std::size_t count, Instant& next) {
     }
     if (!is_due(*change, now)) {
       next = std::min(next, change->due);
-      if (change->action != Action::put_attributes) {
+      if (change->action != ChangeAction::put_attributes) {
         break;  // Those after it are held for longer.
       }
     } else if (started.size() == count || !is_free_to_start(*change)) {
@@ -157,23 +159,23 @@ Changes Order::start(std::size_t count, Instant& next) {
   return started;
 }
 
-void Order::note_room() {
+void UploadQueue::note_room() {
   if (has_waiting_) {
     ledger_.work.notify_one();
   }
 }
 
-void Order::finish(Change& change, Result<> outcome) {
+void UploadQueue::finish(Change& change, Result<> outcome) {
   change.outcome = std::move(outcome);
   remove(change);
 }
 
-void Order::give_up(Change& change, const Error& error) {
+void UploadQueue::give_up(Change& change, const Error& error) {
   change.given_up = true;
   finish(change, std::unexpected(error));
 }
 
-void Order::note_failure(Change& change, Error error) {
+void UploadQueue::note_failure(Change& change, Error error) {
   log::warning("cannot send {}: {}", printable(change.path), error.message);
   change.running = false;
   change.uncertain = error.kind != ErrorKind::denied;
@@ -192,7 +194,7 @@ void Order::note_failure(Change& change, Error error) {
   ledger_.progress.notify_all();
 }
 
-std::uint64_t Order::hurry(bool all) {
+std::uint64_t UploadQueue::hurry(bool all) {
   while (!failed_.empty()) {
     end_pause(*ledger_.changes.at(*failed_.begin()));
   }
@@ -205,7 +207,7 @@ std::uint64_t Order::hurry(bool all) {
   return urgent_until_ = last_serial_;
 }
 
-Result<> Order::await(Lock& lock, const Changes& changes, const Cancel& cancel) {
+Result<> UploadQueue::await(Lock& lock, const Changes& changes, const Cancel& cancel) {
   std::ranges::for_each(changes, [](const auto& change) { ++change->waiters; });
   hurry(false);
   auto next = changes.begin();
@@ -216,7 +218,7 @@ Result<> Order::await(Lock& lock, const Changes& changes, const Cancel& cancel) 
     if (failed != nullptr) {
       failure = failed == next->get()
                     ? *failed->failure
-                    : about(printable(failed->path) + " has to be sent first")(*failed->failure);
+                    : with_context(printable(failed->path) + " has to be sent first")(*failed->failure);
     }
     return next == changes.end() || failure;
   });
@@ -237,7 +239,7 @@ Result<> Order::await(Lock& lock, const Changes& changes, const Cancel& cancel) 
   return outcome;
 }
 
-bool Order::can_move(std::uint64_t serial) const {
+bool UploadQueue::can_move(std::uint64_t serial) const {
   return must_find_blocked_ ||
          std::ranges::any_of(queue_ | std::views::values | std::views::take(kMaxScanned),
                              [&](const Change* change) {
@@ -247,42 +249,42 @@ bool Order::can_move(std::uint64_t serial) const {
                              });
 }
 
-const Change* Order::last_in_order() const {
+const Change* UploadQueue::last_in_order() const {
   for (const auto& [serial, change] :
        ledger_.changes | std::views::reverse | std::views::take(kMaxLookBack)) {
-    if (change->rank != Rank::free) {
+    if (change->rank != Ordering::free) {
       return change.get();
     }
   }
   return nullptr;
 }
 
-bool Order::is_free_to_start(const Change& change) const {
+bool UploadQueue::is_free_to_start(const Change& change) const {
   if (change.withheld ||
-      (change.rank != Rank::free && !leaders_.empty() && leaders_.begin()->first < change.wave)) {
+      (change.rank != Ordering::free && !leaders_.empty() && leaders_.begin()->first < change.wave)) {
     return false;
   }
   if (change.file && (change.file->changes.front() != &change || change.file->arriving)) {
     return false;
   }
-  if (const Folder* beneath =
-          change.action == Action::remove_folder ? ledger_.find_folder(change.path + '/') : nullptr;
+  if (const OverlayFolder* beneath =
+          change.action == ChangeAction::remove_folder ? ledger_.find_folder(change.path + '/') : nullptr;
       beneath != nullptr && !beneath->serials.empty() && *beneath->serials.begin() < change.serial) {
     return false;
   }
-  return ledger_.find_name(change.path)->lane.front() == &change;
+  return ledger_.find_entry(change.path)->lane.front() == &change;
 }
 
-bool Order::is_due(const Change& change, Instant now) const {
+bool UploadQueue::is_due(const Change& change, Instant now) const {
   if (change.due <= now) {
     return true;
   }
-  return change.action != Action::put_attributes &&
+  return change.action != ChangeAction::put_attributes &&
          (change.serial <= urgent_until_ || change.serial + kMaxHeld < last_serial_);
 }
 
 /// The change itself if it has failed, or else a failed one that it has to wait for.
-const Change* Order::failure_before(const Change& change) const {
+const Change* UploadQueue::failure_before(const Change& change) const {
   if (failed_.contains(change.serial)) {
     return &change;
   }
@@ -292,7 +294,7 @@ const Change* Order::failure_before(const Change& change) const {
   return ledger_.changes.at(failed_.contains(change.blocked_by) ? change.blocked_by : *failed_.begin()).get();
 }
 
-void Order::remove(Change& change) {
+void UploadQueue::remove(Change& change) {
   const std::shared_ptr<Change> kept = ledger_.changes.extract(change.serial).mapped();
   change.running = false;
   change.upload.reset();
@@ -304,26 +306,26 @@ void Order::remove(Change& change) {
     must_find_blocked_ = true;
     ledger_.work.notify_one();
   }
-  std::erase(ledger_.name_at(change.path).lane, &change);
+  std::erase(ledger_.entry_at(change.path).lane, &change);
   ledger_.folder_of(change.path).serials.erase(change.serial);
   if (change.file) {
     std::erase(change.file->changes, &change);
   }
-  ledger_.rows.drop(change);
+  ledger_.rows.record_removal(change);
   note_room();
   ledger_.progress.notify_all();
 }
 
 /// Changes come here in the order of their serials.
-void Order::enqueue(Change& change) {
+void UploadQueue::enqueue(Change& change) {
   const bool has_begun = change.running || change.failure;
   change.blocked_by =
-      has_begun ? 0 : dependencies_.blocker_of(change, ledger_.name_at(change.path).stored.exists);
+      has_begun ? 0 : dependencies_.blocker_of(change, ledger_.entry_at(change.path).stored.exists);
   const bool is_stuck = change.refused || change.blocked_by != 0;
   if (is_stuck) {
     dependencies_.add(change);
   }
-  set_holds_wave(change, change.rank == Rank::leads && !is_stuck);
+  set_holds_wave(change, change.rank == Ordering::leads && !is_stuck);
   if (change.blocked_by != 0 || failed_.contains(change.serial)) {
     queue_.erase(change.serial);
   } else {
@@ -333,7 +335,7 @@ void Order::enqueue(Change& change) {
 
 /// Until it runs, a newly refused change still holds its wave, and what was blocked stays so. So it may be
 /// late.
-void Order::find_blocked() {
+void UploadQueue::find_blocked() {
   const Instant start = SteadyClock::now();
   dependencies_ = {};
   for (const auto& [serial, change] : ledger_.changes) {
@@ -344,7 +346,7 @@ void Order::find_blocked() {
   ledger_.progress.notify_all();
 }
 
-void Order::set_holds_wave(Change& change, bool holds) {
+void UploadQueue::set_holds_wave(Change& change, bool holds) {
   if (std::exchange(change.holds_wave, holds) == holds) {
     return;
   }
@@ -355,7 +357,7 @@ void Order::set_holds_wave(Change& change, bool holds) {
   }
 }
 
-void Order::end_pause(Change& change) {
+void UploadQueue::end_pause(Change& change) {
   if (failed_.erase(change.serial) > 0) {
     retries_.erase({std::exchange(change.due, {}), change.serial});
     queue_.emplace(change.serial, &change);

@@ -19,26 +19,26 @@ using Changes = std::vector<std::shared_ptr<Change>>;
 std::uint64_t shape_of(std::string_view path, bool is_empty);
 
 /// Every call needs the ledger's lock.
-class Order {
+class UploadQueue {
  public:
   /// Takes up the changes that the ledger has recovered.
-  explicit Order(Ledger& ledger);
+  explicit UploadQueue(Overlay& ledger);
 
   /// The caller sets the action, the path, the file, the rank and the shape. The name must be there.
   std::shared_ptr<Change> add(Change change);
 
   /// Sends a file as of its last commit. An earlier put that hasn't begun may stand for it.
-  std::shared_ptr<Change> put(const std::shared_ptr<File>& file, Rank rank);
+  std::shared_ptr<Change> put(const std::shared_ptr<OverlayFile>& file, Ordering rank);
 
   /// The rank of a change that its maker is going to wait for, unless writes go back later.
-  [[nodiscard]] Rank acknowledged_rank() const {
-    return ledger_.options.write_back ? Rank::leads : Rank::follows;
+  [[nodiscard]] Ordering acknowledged_rank() const {
+    return ledger_.options.write_back ? Ordering::leads : Ordering::follows;
   }
 
   enum class Reason : std::uint8_t { deleted, moved, replaced };
 
   /// Calls off a name's last puts, where they haven't begun and nothing else counts on them.
-  void call_off(Name& name, Reason reason);
+  void call_off(OverlayEntry& name, Reason reason);
 
   /// Marks as running up to `count` changes that may start. `next` is lowered to when another is due.
   Changes start(std::size_t count, Instant& next);
@@ -76,12 +76,12 @@ class Order {
   void set_holds_wave(Change& change, bool holds);
   void end_pause(Change& change);
 
-  Ledger& ledger_;
+  Overlay& ledger_;
   std::map<std::uint64_t, Change*> queue_;        // By serial. Those that are neither blocked nor pausing.
   std::map<std::uint64_t, std::size_t> leaders_;  // How many changes hold each wave.
   std::set<std::uint64_t> failed_;
   std::set<std::pair<Instant, std::uint64_t>> retries_;  // The same, by when they are due.
-  Dependencies dependencies_;
+  ChangeDependencies dependencies_;
   bool must_find_blocked_ = false;  // A change has been refused, or one in dependencies_ has ended.
   Instant next_search_;
   std::uint64_t last_serial_ = 0;

@@ -11,6 +11,6 @@ namespace feedline::writing {
 /// Moves a file's draft, inode and handles to a new file, and tells the user. Returns false if it is left as
 /// it is, since its draft replaces nothing or can never be committed. It needs the ledger's lock and
 /// `file->writing`.
-bool move_to_partial_file(Ledger& ledger, const std::shared_ptr<File>& file);
+bool move_to_partial_file(Overlay& ledger, const std::shared_ptr<OverlayFile>& file);
 
 }  // namespace feedline::writing

@@ -11,64 +11,67 @@ namespace {
 constexpr std::size_t kMaxEntries = 50'000;
 
 /// The order in which a folder was filled is not kept, so these are taken to announce the rest.
-bool looks_like_a_marker(const Entry& entry, WallTime newest) {
+bool looks_like_a_marker(const ListingEntry& entry, WallTime newest) {
   return entry.size == 0 || entry.name.starts_with('_') || entry.name.starts_with('.') ||
          entry.modified == newest;
 }
 
 }  // namespace
 
-Result<> Renames::rename(const Place& from, const Place& to, IfTaken if_taken, const Actor& actor) {
+Result<> RenameOps::rename(const NameInFolder& from, const NameInFolder& to, IfExists if_taken,
+                           const RequestContext& context) {
   Listings listings;
   for (;;) {
-    const Tree::Sighting seen_from = FL_TRY(tree_.sight(from.parent, from.name, actor.cancel));
-    const Tree::Sighting seen_to = FL_TRY(tree_.sight(to.parent, to.name, actor.cancel));
+    const MergedTree::Sighting seen_from = FL_TRY(tree_.sight(from.parent, from.name, context.cancel));
+    const MergedTree::Sighting seen_to = FL_TRY(tree_.sight(to.parent, to.name, context.cancel));
     Lock lock(ledger_.mutex);
-    const std::optional<Spot> source = tree_.confirm(seen_from);
-    const std::optional<Spot> target = tree_.confirm(seen_to);
+    const std::optional<ResolvedPath> source = tree_.confirm(seen_from);
+    const std::optional<ResolvedPath> target = tree_.confirm(seen_to);
     if (!source || !target) {
       continue;
     }
-    if (!source->entry && actor.repeated && target->entry) {
-      FL_TRY(target->entry->kind == Kind::folder ? move_node(*source, *target) : Result<>());
-      return edits_.await_earlier(lock, actor.cancel);
+    if (!source->entry && context.resent && target->entry) {
+      FL_TRY(target->entry->kind == EntryKind::folder ? move_node(*source, *target) : Result<>());
+      return edits_.await_earlier(lock, context.cancel);
     }
     if (!source->entry || source->path == target->path) {
       return source->entry ? Result<>() : fail(ErrorKind::not_found, "it is gone");
     }
-    const bool is_folder = source->entry->kind == Kind::folder;
-    if (target->entry && (if_taken == IfTaken::fail || is_folder != (target->entry->kind == Kind::folder))) {
+    const bool is_folder = source->entry->kind == EntryKind::folder;
+    if (target->entry &&
+        (if_taken == IfExists::fail || is_folder != (target->entry->kind == EntryKind::folder))) {
       return fail(ErrorKind::exists, "{} exists", printable(target->path));
     }
     FL_TRY(edits_.check_name(target->path, source->entry->kind));
     FL_TRY(tree_.check_other_path(target->path, source->entry->kind));
     FL_TRY(ledger_.journal.reserve());
     if (!is_folder) {
-      return move_file(lock, *source, *target, actor.cancel);
+      return move_file(lock, *source, *target, context.cancel);
     }
 
     Survey found = FL_TRY(survey(*source, *target, listings));
     if (found.unlisted.empty()) {
-      return move_folder(lock, *source, *target, std::move(found), actor.cancel);
+      return move_folder(lock, *source, *target, std::move(found), context.cancel);
     }
     lock.unlock();
     for (const std::string& prefix : found.unlisted) {
-      listings[prefix] = FL_TRY(ledger_.view.walker().visit(prefix, actor.cancel));
+      listings[prefix] = FL_TRY(ledger_.view.walker().visit(prefix, context.cancel));
     }
   }
 }
 
-Result<Renames::Survey> Renames::survey(const Spot& from, const Spot& to, const Listings& listings) {
+Result<RenameOps::Survey> RenameOps::survey(const ResolvedPath& from, const ResolvedPath& to,
+                                            const Listings& listings) {
   Survey found{.folders = {from}};
   if (const auto listed = listings.find(to.path + '/'); to.entry && listed == listings.end()) {
     found.unlisted.push_back(to.path + '/');
   } else if (to.entry && !tree_.is_empty(listed->first, listed->second)) {
     return fail(ErrorKind::not_empty, "{} is not empty", printable(to.path));
   }
-  const Tree::Visitor add = [&](std::uint64_t, Spot& spot) -> Result<bool> {
+  const MergedTree::Visitor add = [&](std::uint64_t, ResolvedPath& spot) -> Result<bool> {
     FL_TRY(edits_.check_name(to.path + spot.path.substr(from.path.size()),
-                             spot.entry->kind == Kind::file ? Kind::folder : spot.entry->kind));
-    (spot.entry->kind == Kind::folder ? found.folders : found.files).push_back(std::move(spot));
+                             spot.entry->kind == EntryKind::file ? EntryKind::folder : spot.entry->kind));
+    (spot.entry->kind == EntryKind::folder ? found.folders : found.files).push_back(std::move(spot));
     if (found.files.size() + found.folders.size() > kMaxEntries) {
       return fail(ErrorKind::must_copy, "a folder of more than {} entries can't be renamed", kMaxEntries);
     }
@@ -85,18 +88,19 @@ Result<Renames::Survey> Renames::survey(const Spot& from, const Spot& to, const 
   return found;
 }
 
-Result<> Renames::move_file(Lock& lock, const Spot& from, const Spot& to, const Cancel& cancel) {
-  const std::shared_ptr<File> file = tree_.file_at(from);
-  const std::shared_ptr<File> replaced = tree_.file_at(to);
-  Name& target = ledger_.claim(to.path, std::nullopt);
+Result<> RenameOps::move_file(Lock& lock, const ResolvedPath& from, const ResolvedPath& to,
+                              const Cancel& cancel) {
+  const std::shared_ptr<OverlayFile> file = tree_.file_at(from);
+  const std::shared_ptr<OverlayFile> replaced = tree_.file_at(to);
+  OverlayEntry& target = ledger_.claim(to.path, std::nullopt);
   if (!file->is_new) {
-    order_.call_off(target, Order::Reason::replaced);
+    order_.call_off(target, UploadQueue::Reason::replaced);
   }
-  const std::vector<Step> steps{put_under(file, target, order_.acknowledged_rank(), std::nullopt),
-                                edits_.vacate(ledger_.name_at(from.path), file, Rank::free, 0)};
+  const std::vector<NameChange> steps{put_under(file, target, order_.acknowledged_rank(), std::nullopt),
+                                      edits_.vacate(ledger_.entry_at(from.path), file, Ordering::free, 0)};
   edits_.keep_folder(from.parent);
   FL_TRY(ledger_.save());
-  ledger_.nodes.retire(ledger_.node_at(to.path));
+  ledger_.nodes.unlink_name(ledger_.node_at(to.path));
   ledger_.align(*file);
   edits_.touch(from.parent);
   edits_.touch(to.parent);
@@ -106,42 +110,42 @@ Result<> Renames::move_file(Lock& lock, const Spot& from, const Spot& to, const 
   return outcome.and_then([&] { return ledger_.save(); });
 }
 
-Result<> Renames::move_folder(Lock& lock, const Spot& from, const Spot& to, Survey survey,
-                              const Cancel& cancel) {
-  const auto moved = [&](const Spot& spot) { return to.path + spot.path.substr(from.path.size()); };
-  std::vector<Step> steps;
-  std::vector<std::shared_ptr<File>> files;
-  for (Spot& spot : survey.files) {
+Result<> RenameOps::move_folder(Lock& lock, const ResolvedPath& from, const ResolvedPath& to, Survey survey,
+                                const Cancel& cancel) {
+  const auto moved = [&](const ResolvedPath& spot) { return to.path + spot.path.substr(from.path.size()); };
+  std::vector<NameChange> steps;
+  std::vector<std::shared_ptr<OverlayFile>> files;
+  for (ResolvedPath& spot : survey.files) {
     files.push_back(spot.file = tree_.file_at(spot));
     spot.entry->modified = spot.file->modified;
   }
-  for (Spot& spot : survey.folders) {
+  for (ResolvedPath& spot : survey.folders) {
     spot.file = tree_.file_at(spot);
     const bool is_top = spot.path == from.path;
-    steps.push_back(
-        edits_.add_folder(is_top ? to : Spot{.path = moved(spot)}, spot.file->mode, spot.file->modified));
+    steps.push_back(edits_.add_folder(is_top ? to : ResolvedPath{.path = moved(spot)}, spot.file->mode,
+                                      spot.file->modified));
   }
 
   WallTime newest;
-  for (const Spot& spot : survey.files) {
+  for (const ResolvedPath& spot : survey.files) {
     newest = std::max(newest, spot.entry->modified);
   }
   // Waves of their own, since the files' own shapes would send them one by one.
   const std::uint64_t shape = random_id();
-  const auto wave_of = [&](const Spot& spot) {
+  const auto wave_of = [&](const ResolvedPath& spot) {
     return looks_like_a_marker(*spot.entry, newest) ? 1U + (looks_like_a_marker(*spot.entry, {}) ? 1U : 0U)
                                                     : 0U;
   };
   std::ranges::stable_sort(survey.files, {}, wave_of);
-  for (const Spot& spot : survey.files) {
-    steps.push_back(
-        put_under(spot.file, ledger_.claim(moved(spot), std::nullopt), Rank::leads, shape + wave_of(spot)));
+  for (const ResolvedPath& spot : survey.files) {
+    steps.push_back(put_under(spot.file, ledger_.claim(moved(spot), std::nullopt), Ordering::leads,
+                              shape + wave_of(spot)));
   }
-  for (const Spot& spot : survey.files | std::views::reverse) {
-    steps.push_back(edits_.vacate(ledger_.name_at(spot.path), spot.file, Rank::leads, shape - 1));
+  for (const ResolvedPath& spot : survey.files | std::views::reverse) {
+    steps.push_back(edits_.vacate(ledger_.entry_at(spot.path), spot.file, Ordering::leads, shape - 1));
   }
-  for (const Spot& spot : survey.folders | std::views::reverse) {
-    steps.push_back(edits_.vacate(ledger_.name_at(spot.path), nullptr, Rank::leads, shape - 1));
+  for (const ResolvedPath& spot : survey.folders | std::views::reverse) {
+    steps.push_back(edits_.vacate(ledger_.entry_at(spot.path), nullptr, Ordering::leads, shape - 1));
   }
   edits_.keep_folder(from.parent);
   FL_TRY(ledger_.save());
@@ -154,29 +158,29 @@ Result<> Renames::move_folder(Lock& lock, const Spot& from, const Spot& to, Surv
     FL_TRY(move_node(to, from));
     std::ranges::for_each(files, [&](const auto& file) { ledger_.align(*file); });
   }
-  std::ranges::for_each(steps, [&](const Step& step) { ledger_.collect(step.before); });
+  std::ranges::for_each(steps, [&](const NameChange& step) { ledger_.collect(step.before); });
   return outcome.and_then([&] { return ledger_.save(); });
 }
 
-Result<> Renames::move_node(const Spot& from, const Spot& to) {
-  const NodeId id = ledger_.node_at(from.path);
-  std::optional<Node> node = ledger_.nodes.find(id);
+Result<> RenameOps::move_node(const ResolvedPath& from, const ResolvedPath& to) {
+  const InodeId id = ledger_.node_at(from.path);
+  std::optional<Inode> node = ledger_.nodes.find(id);
   if (!node) {
     return {};
   }
-  node->entry.name = State::place_of(to.path).second;
-  return ledger_.nodes.relabel(id, to.parent, node->entry);
+  node->entry.name = WorkspaceState::listing_key_of(to.path).second;
+  return ledger_.nodes.rebind(id, to.parent, node->entry);
 }
 
-Step Renames::put_under(const std::shared_ptr<File>& file, Name& name, Rank rank,
-                        std::optional<std::uint64_t> shape) {
-  order_.call_off(ledger_.name_at(file->path), Order::Reason::moved);
-  Step step{.before = name.file};
+NameChange RenameOps::put_under(const std::shared_ptr<OverlayFile>& file, OverlayEntry& name, Ordering rank,
+                                std::optional<std::uint64_t> shape) {
+  order_.call_off(ledger_.entry_at(file->path), UploadQueue::Reason::moved);
+  NameChange step{.before = name.file};
   ledger_.place(name, file);
   if (!file->is_new) {
     file->stranded = false;
     step.change =
-        order_.add({.action = Action::put,
+        order_.add({.action = ChangeAction::put,
                     .path = name.path,
                     .file = file,
                     .generation = file->committed,

@@ -9,42 +9,44 @@
 namespace feedline::writing {
 
 /// Thread-safe.
-class Renames {
+class RenameOps {
  public:
-  struct Place {
-    NodeId parent = 0;
+  struct NameInFolder {
+    InodeId parent = 0;
     std::string name;
   };
 
-  enum class IfTaken : std::uint8_t { replace, fail };
+  enum class IfExists : std::uint8_t { replace, fail };
 
-  Renames(Ledger& ledger, Order& order, Tree& tree, Edits& edits)
+  RenameOps(Overlay& ledger, UploadQueue& order, MergedTree& tree, NamespaceOps& edits)
       : ledger_(ledger), order_(order), tree_(tree), edits_(edits) {}
 
-  Result<> rename(const Place& from, const Place& to, IfTaken if_taken, const Actor& actor);
+  Result<> rename(const NameInFolder& from, const NameInFolder& to, IfExists if_taken,
+                  const RequestContext& context);
 
  private:
-  using Listings = std::map<std::string, Listed>;
+  using Listings = std::map<std::string, TimedListing>;
 
   /// All that lies in a folder.
   struct Survey {
-    std::vector<Spot> files;
-    std::vector<Spot> folders;          // Each comes before those in it.
+    std::vector<ResolvedPath> files;
+    std::vector<ResolvedPath> folders;  // Each comes before those in it.
     std::vector<std::string> unlisted;  // If there are any, the rest is incomplete.
   };
 
   // These need the lock.
-  Result<Survey> survey(const Spot& from, const Spot& to, const Listings& listings);
-  Result<> move_file(Lock& lock, const Spot& from, const Spot& to, const Cancel& cancel);
-  Result<> move_folder(Lock& lock, const Spot& from, const Spot& to, Survey survey, const Cancel& cancel);
-  Result<> move_node(const Spot& from, const Spot& to);
-  Step put_under(const std::shared_ptr<File>& file, Name& name, Rank rank,
-                 std::optional<std::uint64_t> shape);
+  Result<Survey> survey(const ResolvedPath& from, const ResolvedPath& to, const Listings& listings);
+  Result<> move_file(Lock& lock, const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel);
+  Result<> move_folder(Lock& lock, const ResolvedPath& from, const ResolvedPath& to, Survey survey,
+                       const Cancel& cancel);
+  Result<> move_node(const ResolvedPath& from, const ResolvedPath& to);
+  NameChange put_under(const std::shared_ptr<OverlayFile>& file, OverlayEntry& name, Ordering rank,
+                       std::optional<std::uint64_t> shape);
 
-  Ledger& ledger_;
-  Order& order_;
-  Tree& tree_;
-  Edits& edits_;
+  Overlay& ledger_;
+  UploadQueue& order_;
+  MergedTree& tree_;
+  NamespaceOps& edits_;
 };
 
 }  // namespace feedline::writing

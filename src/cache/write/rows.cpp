@@ -8,7 +8,7 @@ namespace feedline::writing {
 namespace {
 
 /// A row's first byte. Those in lower case drop the thing.
-enum class Tag : char {
+enum class RowTag : char {
   none = 0,
   session = 'S',
   notices = 'T',
@@ -30,7 +30,7 @@ enum class Tag : char {
 template <class T>
 concept Sequence = requires(T sequence) { sequence.resize(0); };
 
-struct Out {
+struct RowWriter {
   std::string& text;
 
   void operator()(const auto&... values) const { (put(values), ...); }
@@ -50,7 +50,7 @@ struct Out {
   }
 };
 
-struct In {
+struct RowReader {
   std::string_view text;
   bool ok = true;
 
@@ -98,59 +98,59 @@ void change_fields(auto&& io, auto& change) {
 
 template <class T>
 std::uint64_t id_of(const std::shared_ptr<T>& thing) {
-  if constexpr (std::is_same_v<T, Blob>) {
+  if constexpr (std::is_same_v<T, StagingFile>) {
     return thing ? thing->id() : 0;
   } else {
     return thing ? thing->id : 0;
   }
 }
 
-class Replay {
+class RowReplay {
  public:
-  Replay(std::string_view rows, State& state, Staging& staging, std::uint32_t format)
+  RowReplay(std::string_view rows, WorkspaceState& state, StagingArea& staging, std::uint32_t format)
       : in_{.text = rows}, state_(state), staging_(staging), format_(format) {}
 
   bool run() {
     while (in_.ok && !in_.text.empty()) {
-      apply(in_.get<Tag>());
+      apply(in_.get<RowTag>());
     }
     return in_.ok;
   }
 
  private:
-  void apply(Tag tag) {
+  void apply(RowTag tag) {
     switch (tag) {
-      case Tag::session:
+      case RowTag::session:
         return in_(state_.session);
-      case Tag::notices:
+      case RowTag::notices:
         return in_(state_.notices);
-      case Tag::file:
+      case RowTag::file:
         return apply_file();
-      case Tag::no_file:
+      case RowTag::no_file:
         state_.files.erase(in_.get<std::uint64_t>());
         return;
-      case Tag::layer:
-      case Tag::no_layer:
-      case Tag::extent:
+      case RowTag::layer:
+      case RowTag::no_layer:
+      case RowTag::extent:
         return apply_to_layer(tag);
-      case Tag::checksums:
-      case Tag::unchecked:
-        return apply_to_blob(tag);
-      case Tag::name:
+      case RowTag::checksums:
+      case RowTag::unchecked:
+        return apply_to_staging_file(tag);
+      case RowTag::name:
         return apply_name();
-      case Tag::no_name:
-        return state_.erase_name(in_.get<std::string>());
-      case Tag::change:
+      case RowTag::no_name:
+        return state_.erase_entry(in_.get<std::string>());
+      case RowTag::change:
         return apply_change();
-      case Tag::no_change:
+      case RowTag::no_change:
         state_.changes.erase(in_.get<std::uint64_t>());
         return;
-      case Tag::upload:
+      case RowTag::upload:
         return apply_upload();
-      case Tag::no_upload:
+      case RowTag::no_upload:
         state_.uploads.erase(in_.get<std::uint64_t>());
         return;
-      case Tag::none:
+      case RowTag::none:
         break;
     }
     in_.ok = false;
@@ -158,7 +158,7 @@ class Replay {
 
   void apply_file() {
     const auto id = in_.get<std::uint64_t>();
-    File& file = made(state_.files[id]);
+    OverlayFile& file = get_or_create(state_.files[id]);
     file.id = id;
     file_fields(in_, file);
     if (format_ > 1) {
@@ -173,44 +173,45 @@ class Replay {
     in_(file.handles, file.writers, file.opener);
   }
 
-  void apply_to_blob(Tag tag) {
-    const std::shared_ptr<Blob> blob = get_blob();
-    in_.ok = in_.ok && blob;
-    if (in_.ok && tag == Tag::unchecked) {
-      return blob->set_unchecked();
+  void apply_to_staging_file(RowTag tag) {
+    const std::shared_ptr<StagingFile> staged = get_staging_file();
+    in_.ok = in_.ok && staged;
+    if (in_.ok && tag == RowTag::unchecked) {
+      return staged->set_unchecked();
     }
-    for (const CheckedRange& range : in_.get<CheckedRanges>()) {
-      in_.ok = in_.ok && range.position < range.end() && range.length <= CheckedRange::kMaxBytes;
+    for (const ChecksummedRange& range : in_.get<ChecksummedRanges>()) {
+      in_.ok = in_.ok && range.position < range.end() && range.length <= ChecksummedRange::kMaxBytes;
       if (in_.ok) {
-        blob->add_range(range);
+        staged->add_range(range);
       }
     }
   }
 
-  void apply_to_layer(Tag tag) {
-    const std::shared_ptr<File> file = get_file();
+  void apply_to_layer(RowTag tag) {
+    const std::shared_ptr<OverlayFile> file = get_file();
     const auto generation = in_.get<std::uint64_t>();
     in_.ok = in_.ok && file;
     if (!in_.ok) {
       return;
     }
-    std::vector<Layer>& layers = file->content.layers;
-    auto layer = std::ranges::lower_bound(layers, generation, {}, &Layer::generation);
+    std::vector<WriteLayer>& layers = file->content.layers;
+    auto layer = std::ranges::lower_bound(layers, generation, {}, &WriteLayer::generation);
     if (layer == layers.end() || layer->generation != generation) {
       layer = layers.insert(layer, {.generation = generation});
     }
-    if (tag == Tag::no_layer) {
+    if (tag == RowTag::no_layer) {
       layers.erase(layer);
-    } else if (tag == Tag::layer) {
+    } else if (tag == RowTag::layer) {
       layer->resize(in_.get<std::uint64_t>());
-      in_(layer->kept);
-      layer->blob = get_blob();
+      in_(layer->lower_limit);
+      layer->staged = get_staging_file();
     } else {
       const auto offset = in_.get<std::uint64_t>();
-      Extent extent{
-          .length = in_.get<std::uint64_t>(), .blob = get_blob(), .position = in_.get<std::uint64_t>()};
+      StagedExtent extent{.length = in_.get<std::uint64_t>(),
+                          .staged = get_staging_file(),
+                          .position = in_.get<std::uint64_t>()};
       in_(file->modified);
-      in_.ok = in_.ok && extent.blob && offset < offset + extent.length;
+      in_.ok = in_.ok && extent.staged && offset < offset + extent.length;
       if (in_.ok) {
         layer->add(offset, std::move(extent));
       }
@@ -218,7 +219,7 @@ class Replay {
   }
 
   void apply_name() {
-    Name& name = state_.name_at(in_.get<std::string>());
+    OverlayEntry& name = state_.entry_at(in_.get<std::string>());
     state_.set_file(name, get_file());
     name_fields(in_, name);
   }
@@ -226,7 +227,7 @@ class Replay {
   void apply_change() {
     Change change{.serial = in_.get<std::uint64_t>(), .file = get_file()};
     change_fields(in_, change);
-    in_.ok = in_.ok && (change.file || change.action != Action::put);
+    in_.ok = in_.ok && (change.file || change.action != ChangeAction::put);
     if (in_.ok) {
       const std::uint64_t serial = change.serial;
       state_.changes[serial] = std::make_shared<Change>(std::move(change));
@@ -235,133 +236,136 @@ class Replay {
 
   void apply_upload() {
     const auto attempt = in_.get<std::uint64_t>();
-    Upload& upload = made(state_.uploads[attempt]);
-    upload.to.attempt = attempt;
+    PendingUpload& upload = get_or_create(state_.uploads[attempt]);
+    upload.to.write_id = attempt;
     in_(upload.to.key, upload.id);
   }
 
-  std::shared_ptr<File> get_file() {
+  std::shared_ptr<OverlayFile> get_file() {
     const auto id = in_.get<std::uint64_t>();
     const auto file = state_.files.find(id);
     in_.ok = in_.ok && (id == 0 || file != state_.files.end());
     return file == state_.files.end() ? nullptr : file->second;
   }
 
-  std::shared_ptr<Blob> get_blob() {
+  std::shared_ptr<StagingFile> get_staging_file() {
     const auto id = in_.get<std::uint64_t>();
-    std::shared_ptr<Blob> blob = id == 0 ? nullptr : staging_.find(id);
-    if (blob && format_ == 1) {
-      blob->set_unchecked();
+    std::shared_ptr<StagingFile> staged = id == 0 ? nullptr : staging_.recover_file(id);
+    if (staged && format_ == 1) {
+      staged->set_unchecked();
     }
-    return blob;
+    return staged;
   }
 
   template <class T>
-  static T& made(std::shared_ptr<T>& thing) {
+  static T& get_or_create(std::shared_ptr<T>& thing) {
     return *(thing = thing ? thing : std::make_shared<T>());
   }
 
-  In in_;
-  State& state_;
-  Staging& staging_;
+  RowReader in_;
+  WorkspaceState& state_;
+  StagingArea& staging_;
   const std::uint32_t format_;
 };
 
 }  // namespace
 
-void Rows::note(const File& file) {
-  Out{text_}(Tag::file, file.id);
-  file_fields(Out{text_}, file);
-  draft_fields(Out{text_}, file);
+void JournalRows::record(const OverlayFile& file) {
+  RowWriter{text_}(RowTag::file, file.id);
+  file_fields(RowWriter{text_}, file);
+  draft_fields(RowWriter{text_}, file);
 }
 
-void Rows::note(const File& file, const Layer& layer) {
-  Out{text_}(Tag::layer, file.id, layer.generation, layer.size, layer.kept, id_of(layer.blob));
+void JournalRows::record(const OverlayFile& file, const WriteLayer& layer) {
+  RowWriter{text_}(RowTag::layer, file.id, layer.generation, layer.size, layer.lower_limit,
+                   id_of(layer.staged));
 }
 
-void Rows::note(const File& file, const Layer& layer, std::uint64_t offset, const Extent& extent) {
-  Out{text_}(Tag::extent, file.id, layer.generation, offset, extent.length, id_of(extent.blob),
-             extent.position, file.modified);
+void JournalRows::record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
+                         const StagedExtent& extent) {
+  RowWriter{text_}(RowTag::extent, file.id, layer.generation, offset, extent.length, id_of(extent.staged),
+                   extent.position, file.modified);
 }
 
-void Rows::note(const Blob& blob, const CheckedRanges& ranges) {
-  if (blob.is_unchecked()) {
-    Out{text_}(Tag::unchecked, blob.id());
+void JournalRows::record(const StagingFile& staged, const ChecksummedRanges& ranges) {
+  if (staged.is_unchecked()) {
+    RowWriter{text_}(RowTag::unchecked, staged.id());
   } else if (!ranges.empty()) {
-    Out{text_}(Tag::checksums, blob.id(), ranges);
+    RowWriter{text_}(RowTag::checksums, staged.id(), ranges);
   }
 }
 
-void Rows::note(const Name& name) {
-  Out{text_}(Tag::name, name.path, id_of(name.file));
-  name_fields(Out{text_}, name);
+void JournalRows::record(const OverlayEntry& name) {
+  RowWriter{text_}(RowTag::name, name.path, id_of(name.file));
+  name_fields(RowWriter{text_}, name);
 }
 
-void Rows::note(const Change& change) {
-  Out{text_}(Tag::change, change.serial, id_of(change.file));
-  change_fields(Out{text_}, change);
+void JournalRows::record(const Change& change) {
+  RowWriter{text_}(RowTag::change, change.serial, id_of(change.file));
+  change_fields(RowWriter{text_}, change);
 }
 
-void Rows::note(const Upload& upload) {
-  Out{text_}(Tag::upload, upload.to.attempt, upload.to.key, upload.id);
+void JournalRows::record(const PendingUpload& upload) {
+  RowWriter{text_}(RowTag::upload, upload.to.write_id, upload.to.key, upload.id);
 }
 
-void Rows::note_whole(const File& file) {
-  note(file);
-  for (const Layer& layer : file.content.layers) {
-    note(file, layer);
+void JournalRows::record_with_layers(const OverlayFile& file) {
+  record(file);
+  for (const WriteLayer& layer : file.content.layers) {
+    record(file, layer);
     for (const auto& [offset, extent] : layer.extents) {
-      note(file, layer, offset, extent);
-      note(*extent.blob, extent.blob->ranges_within(extent.position, extent.position + extent.length));
+      record(file, layer, offset, extent);
+      record(*extent.staged, extent.staged->ranges_within(extent.position, extent.position + extent.length));
     }
   }
 }
 
-void Rows::note_notices(const State& state) {
-  Out{text_}(Tag::notices, state.notices);
+void JournalRows::record_notices(const WorkspaceState& state) {
+  RowWriter{text_}(RowTag::notices, state.notices);
 }
 
-void Rows::note_all(const State& state) {
-  Out{text_}(Tag::session, state.session);
-  note_notices(state);
+void JournalRows::record_all(const WorkspaceState& state) {
+  RowWriter{text_}(RowTag::session, state.session);
+  record_notices(state);
   for (const auto& [id, file] : state.files) {
-    note_whole(*file);
+    record_with_layers(*file);
   }
   for (const auto& [prefix, folder] : state.folders) {
     for (const auto& [place, name] : folder.names) {
-      note(name);
+      record(name);
     }
   }
   for (const auto& [serial, change] : state.changes) {
-    note(*change);
+    record(*change);
   }
   for (const auto& [attempt, upload] : state.uploads) {
-    note(*upload);
+    record(*upload);
   }
 }
 
-void Rows::drop(const File& file) {
-  Out{text_}(Tag::no_file, file.id);
+void JournalRows::record_removal(const OverlayFile& file) {
+  RowWriter{text_}(RowTag::no_file, file.id);
 }
 
-void Rows::drop(const File& file, const Layer& layer) {
-  Out{text_}(Tag::no_layer, file.id, layer.generation);
+void JournalRows::record_removal(const OverlayFile& file, const WriteLayer& layer) {
+  RowWriter{text_}(RowTag::no_layer, file.id, layer.generation);
 }
 
-void Rows::drop(const Name& name) {
-  Out{text_}(Tag::no_name, name.path);
+void JournalRows::record_removal(const OverlayEntry& name) {
+  RowWriter{text_}(RowTag::no_name, name.path);
 }
 
-void Rows::drop(const Change& change) {
-  Out{text_}(Tag::no_change, change.serial);
+void JournalRows::record_removal(const Change& change) {
+  RowWriter{text_}(RowTag::no_change, change.serial);
 }
 
-void Rows::drop(const Upload& upload) {
-  Out{text_}(Tag::no_upload, upload.to.attempt);
+void JournalRows::record_removal(const PendingUpload& upload) {
+  RowWriter{text_}(RowTag::no_upload, upload.to.write_id);
 }
 
-Result<> apply_rows(std::string_view rows, State& state, Staging& staging, std::uint32_t format) {
-  return Replay(rows, state, staging, format).run()
+Result<> apply_rows(std::string_view rows, WorkspaceState& state, StagingArea& staging,
+                    std::uint32_t format) {
+  return RowReplay(rows, state, staging, format).run()
              ? Result<>()
              : fail(ErrorKind::failed, "a row of the journal is malformed");
 }

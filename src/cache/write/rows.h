@@ -8,41 +8,42 @@
 namespace feedline::writing {
 
 /// Collects rows. Each says what something is now, so a later one replaces it.
-class Rows {
+class JournalRows {
  public:
   /// Without its layers.
-  void note(const File& file);
+  void record(const OverlayFile& file);
 
   /// Without its extents.
-  void note(const File& file, const Layer& layer);
-  void note(const File& file, const Layer& layer, std::uint64_t offset, const Extent& extent);
-  void note(const Blob& blob, const CheckedRanges& ranges);
-  void note(const Name& name);
-  void note(const Change& change);
-  void note(const Upload& upload);
+  void record(const OverlayFile& file, const WriteLayer& layer);
+  void record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
+              const StagedExtent& extent);
+  void record(const StagingFile& staged, const ChecksummedRanges& ranges);
+  void record(const OverlayEntry& name);
+  void record(const Change& change);
+  void record(const PendingUpload& upload);
 
   /// With its layers, their extents and their checksums.
-  void note_whole(const File& file);
-  void note_notices(const State& state);
-  void note_all(const State& state);
+  void record_with_layers(const OverlayFile& file);
+  void record_notices(const WorkspaceState& state);
+  void record_all(const WorkspaceState& state);
 
-  void drop(const File& file);
-  void drop(const File& file, const Layer& layer);
-  void drop(const Name& name);
-  void drop(const Change& change);
-  void drop(const Upload& upload);
+  void record_removal(const OverlayFile& file);
+  void record_removal(const OverlayFile& file, const WriteLayer& layer);
+  void record_removal(const OverlayEntry& name);
+  void record_removal(const Change& change);
+  void record_removal(const PendingUpload& upload);
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
   /// Takes back what was added after `size` bytes.
-  void cut(std::size_t size) { text_.resize(size); }
+  void truncate(std::size_t size) { text_.resize(size); }
 
  private:
   std::string text_;
 };
 
 /// Fails for rows that make no sense. What is not journaled stays unset.
-Result<> apply_rows(std::string_view rows, State& state, Staging& staging,
+Result<> apply_rows(std::string_view rows, WorkspaceState& state, StagingArea& staging,
                     std::uint32_t format = Journal::kFormat);
 
 }  // namespace feedline::writing

@@ -17,7 +17,7 @@ namespace feedline::writing {
 struct Change;
 
 /// An upload in parts.
-struct Upload {
+struct PendingUpload {
   Destination to;  ///< Only its key and attempt.
   std::string id;
 
@@ -37,33 +37,33 @@ struct Upload {
 };
 
 /// Drops the upload when it is destroyed.
-struct DropUpload {
-  std::shared_ptr<Upload> kept;
-  void operator()(Upload* upload) const { upload->dropped = true; }
+struct AbandonUpload {
+  std::shared_ptr<PendingUpload> kept;
+  void operator()(PendingUpload* upload) const { upload->dropped = true; }
 };
-using UploadHold = std::unique_ptr<Upload, DropUpload>;
+using UploadHandle = std::unique_ptr<PendingUpload, AbandonUpload>;
 
 /// Why the uncommitted writes of a file must never be committed, whatever is written after them.
-enum class Veto : std::uint8_t {
+enum class CommitVeto : std::uint8_t {
   none,
   lock_lost,  ///< They were made under a cluster's lock, which another machine may hold by now.
   base_gone,  ///< They change an object that someone else has replaced, and of which there is no copy.
 };
 
 /// A file, a link or a folder that is being changed, or whose change no listing shows yet.
-struct File {
+struct OverlayFile {
   std::uint64_t id = 0;
-  Kind kind = Kind::file;
-  std::string path;  ///< Empty for an orphan, which has lost its name.
-  NodeId inode = 0;  ///< Never of a folder.
-  Content content;
+  EntryKind kind = EntryKind::file;
+  std::string path;   ///< Empty for an orphan, which has lost its name.
+  InodeId inode = 0;  ///< Never of a folder.
+  FileContent content;
   std::uint64_t committed = 0;  ///< The generation of the last `close` or `fsync`.
   bool is_new = false;          ///< There has been none, and it has no base.
   bool stranded = false;        ///< Its last commit failed, and its writer was told.
   std::uint16_t mode = 0;
   WallTime modified;
   FailedWrites failed;
-  Veto veto = Veto::none;
+  CommitVeto veto = CommitVeto::none;
   std::vector<std::uint64_t> handles;  ///< Those that may write.
   std::vector<int> writers;            ///< The processes that have written since the last commit.
   int opener = 0;
@@ -74,8 +74,8 @@ struct File {
 
   // Not journaled.
   std::vector<Change*> changes;  ///< They are sent in this order.
-  UploadHold upload;             ///< Of the parts that are written so far.
-  Blob::Open open_blob;
+  UploadHandle upload;           ///< Of the parts that are written so far.
+  StagingFile::SharedFd open_blob;
   bool arriving = false;  ///< Its base is on its way into the store.
   std::mutex writing;     ///< Orders writes and commits. Taken before the ledger's.
 
@@ -83,21 +83,21 @@ struct File {
     return !content.layers.empty() && content.layers.back().generation > committed;
   }
 
-  [[nodiscard]] bool may_be_committed() const { return failed.ranges.empty() && veto == Veto::none; }
+  [[nodiscard]] bool may_be_committed() const { return failed.ranges.empty() && veto == CommitVeto::none; }
 };
 
 /// What the source has under a name, as far as we know.
-struct Stored {
+struct SourceObject {
   bool exists = false;
-  Kind kind = Kind::file;
+  EntryKind kind = EntryKind::file;
   std::string version;
 };
 
 /// A name for which the listing of its folder doesn't count.
-struct Name {
+struct OverlayEntry {
   std::string path;
-  std::shared_ptr<File> file;  ///< Null if it is deleted.
-  Stored stored;
+  std::shared_ptr<OverlayFile> file;  ///< Null if it is deleted.
+  SourceObject stored;
   WallTime published;           ///< When we last changed it in the source, if ever.
   bool has_attributes = false;  ///< The folder's hidden object may have a line for it.
   bool attributes_due = false;
@@ -107,17 +107,17 @@ struct Name {
 };
 
 /// The names of one folder. It is not journaled itself.
-struct Folder {
-  std::map<std::pair<std::uint64_t, std::string>, Name> names;  ///< In the order of a listing.
-  std::size_t live = 0;                                         ///< Those that are not deleted.
-  std::set<std::uint64_t> serials;                              ///< Of their changes.
+struct OverlayFolder {
+  std::map<std::pair<std::uint64_t, std::string>, OverlayEntry> names;  ///< In the order of a listing.
+  std::size_t live = 0;                                                 ///< Those that are not deleted.
+  std::set<std::uint64_t> serials;                                      ///< Of their changes.
   WallTime published;
   WallTime relisted;
 };
 
-enum class Action : std::uint8_t { put, remove, remove_folder, put_attributes };
+enum class ChangeAction : std::uint8_t { put, remove, remove_folder, put_attributes };
 
-enum class Rank : std::uint8_t {
+enum class Ordering : std::uint8_t {
   free,     ///< It waits for no other name.
   follows,  ///< It waits for the earlier waves.
   leads,    ///< It does, and the later ones wait for it.
@@ -126,16 +126,16 @@ enum class Rank : std::uint8_t {
 /// Something that is still to be done to the source.
 struct Change {
   std::uint64_t serial = 0;
-  Action action = Action::put;
+  ChangeAction action = ChangeAction::put;
   std::string path;
-  std::shared_ptr<File> file;  ///< What is put, or what has to be in its new place before the removal.
+  std::shared_ptr<OverlayFile> file;  ///< What is put, or what has to be in its new place before the removal.
   std::uint64_t generation = 0;
-  Rank rank = Rank::free;
+  Ordering rank = Ordering::free;
   std::uint64_t shape = 0;
   std::uint64_t wave = 0;
 
   // Not journaled.
-  UploadHold upload;
+  UploadHandle upload;
   Instant due;
   unsigned waiters = 0;
   unsigned failures = 0;
@@ -154,61 +154,61 @@ struct Change {
   std::optional<Result<>> outcome;
 };
 
-struct State {
+struct WorkspaceState {
   std::int64_t session = 0;  ///< Tells the mount whose inodes and handles these are from any other.
-  std::map<std::uint64_t, std::shared_ptr<File>> files;
-  std::map<std::string, Folder, std::less<>> folders;  ///< By prefix.
+  std::map<std::uint64_t, std::shared_ptr<OverlayFile>> files;
+  std::map<std::string, OverlayFolder, std::less<>> folders;  ///< By prefix.
   std::map<std::uint64_t, std::shared_ptr<Change>> changes;
-  std::map<std::uint64_t, std::shared_ptr<Upload>> uploads;  ///< By attempt.
-  std::vector<std::string> notices;                          ///< What the user has yet to be told.
+  std::map<std::uint64_t, std::shared_ptr<PendingUpload>> uploads;  ///< By attempt.
+  std::vector<std::string> notices;                                 ///< What the user has yet to be told.
 
-  Folder* find_folder(std::string_view prefix) {
+  OverlayFolder* find_folder(std::string_view prefix) {
     const auto folder = folders.find(prefix);
     return folder == folders.end() ? nullptr : &folder->second;
   }
 
-  Name* find_name(std::string_view path) {
-    Folder* folder = find_folder(parent_prefix(path));
+  OverlayEntry* find_entry(std::string_view path) {
+    OverlayFolder* folder = find_folder(parent_prefix(path));
     if (folder == nullptr) {
       return nullptr;
     }
-    const auto name = folder->names.find(place_of(path));
+    const auto name = folder->names.find(listing_key_of(path));
     return name == folder->names.end() ? nullptr : &name->second;
   }
 
-  Folder& folder_of(std::string_view path) { return folders[std::string(parent_prefix(path))]; }
+  OverlayFolder& folder_of(std::string_view path) { return folders[std::string(parent_prefix(path))]; }
 
   /// Adds it if it is missing.
-  Name& name_at(const std::string& path) {
-    Name& name = folder_of(path).names[place_of(path)];
+  OverlayEntry& entry_at(const std::string& path) {
+    OverlayEntry& name = folder_of(path).names[listing_key_of(path)];
     name.path = path;
     return name;
   }
 
-  void set_file(Name& name, std::shared_ptr<File> file) {
+  void set_file(OverlayEntry& name, std::shared_ptr<OverlayFile> file) {
     folder_of(name.path).live += (file ? 1U : 0U);
     folder_of(name.path).live -= (name.file ? 1U : 0U);
     name.file = std::move(file);
   }
 
-  void erase_name(const std::string& path) {
-    set_file(name_at(path), nullptr);
+  void erase_entry(const std::string& path) {
+    set_file(entry_at(path), nullptr);
     const auto folder = folders.find(parent_prefix(path));
-    folder->second.names.erase(place_of(path));
+    folder->second.names.erase(listing_key_of(path));
     if (folder->second.names.empty()) {
       folders.erase(folder);
     }
   }
 
-  static std::pair<std::uint64_t, std::string> place_of(std::string_view path) {
+  static std::pair<std::uint64_t, std::string> listing_key_of(std::string_view path) {
     const std::string_view name = path.substr(parent_prefix(path).size());
     return {Listing::position_of(name), std::string(name)};
   }
 };
 
 /// The key under which the source has something of this kind.
-inline std::string key_for(std::string path, Kind kind) {
-  return kind == Kind::folder ? path + '/' : path.append(kind == Kind::link ? kLinkSuffix : "");
+inline std::string key_for(std::string path, EntryKind kind) {
+  return kind == EntryKind::folder ? path + '/' : path.append(kind == EntryKind::link ? kLinkSuffix : "");
 }
 
 /// The path of a sibling whose name is that of `path` with a suffix, and shortened to fit if need be.

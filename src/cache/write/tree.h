@@ -10,63 +10,63 @@
 namespace feedline::writing {
 
 /// A name, and what it stands for.
-struct Spot {
-  NodeId parent = 0;
+struct ResolvedPath {
+  InodeId parent = 0;
   std::string path;
-  std::optional<Entry> entry;
-  std::shared_ptr<File> file;  ///< If the ledger has one.
+  std::optional<ListingEntry> entry;
+  std::shared_ptr<OverlayFile> file;  ///< If the ledger has one.
   Duration valid_for = 0s;
 };
 
-class Tree {
+class MergedTree {
  public:
   struct Sighting {
-    NodeId parent = 0;
+    InodeId parent = 0;
     std::string prefix;
     std::string name;
-    std::optional<Catalog::Found> found;  ///< Nothing if the ledger had the answer.
+    std::optional<Catalog::ResolvedName> found;  ///< Nothing if the ledger had the answer.
     std::uint64_t settlements = 0;
   };
 
   /// Is shown an entry, and returns whether to go on.
-  using Visitor = std::function<Result<bool>(std::uint64_t position, Spot& spot)>;
+  using Visitor = std::function<Result<bool>(std::uint64_t position, ResolvedPath& spot)>;
 
-  explicit Tree(Ledger& ledger) : ledger_(ledger), catalog_(ledger.view.catalog()) {}
+  explicit MergedTree(Overlay& ledger) : ledger_(ledger), catalog_(ledger.view.catalog()) {}
 
   // These take the lock themselves.
-  Result<Shown> look_up(NodeId parent, const std::string& name, const Cancel& cancel);
-  Result<> list(NodeId folder, std::uint64_t after, const FolderSink& sink, const Cancel& cancel);
-  Result<Sighting> sight(NodeId parent, const std::string& name, const Cancel& cancel);
+  Result<LookupResult> look_up(InodeId parent, const std::string& name, const Cancel& cancel);
+  Result<> list(InodeId folder, std::uint64_t after, const FolderSink& sink, const Cancel& cancel);
+  Result<Sighting> sight(InodeId parent, const std::string& name, const Cancel& cancel);
 
   /// Takes the lock, and keeps it.
-  Result<Spot> locate(Lock& lock, NodeId parent, const std::string& name, const Cancel& cancel);
+  Result<ResolvedPath> locate(Lock& lock, InodeId parent, const std::string& name, const Cancel& cancel);
 
   // These need the lock.
 
   /// Nothing if it has to be sighted again.
-  std::optional<Spot> confirm(const Sighting& sighting);
+  std::optional<ResolvedPath> confirm(const Sighting& sighting);
 
   /// Counts as a lookup by the kernel.
-  Result<Shown> show(const Spot& spot);
+  Result<LookupResult> show(const ResolvedPath& spot);
 
   /// The file for what is there, which is taken up if the ledger has none.
-  std::shared_ptr<File> file_at(const Spot& spot);
+  std::shared_ptr<OverlayFile> file_at(const ResolvedPath& spot);
 
   /// `fetched` is a listing of the folder from before the lock was taken.
-  Result<> for_each(const std::string& prefix, const Listed& fetched, std::uint64_t after,
+  Result<> for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
                     const Visitor& visit);
-  bool is_empty(const std::string& prefix, const Listed& fetched);
+  bool is_empty(const std::string& prefix, const TimedListing& fetched);
 
   /// A file or a link whose name clashes has a second path for its key. Fails as `exists` if that one is in
   /// use, since a rename would otherwise put the key onto itself and then delete it.
-  Result<> check_other_path(const std::string& path, Kind kind);
+  Result<> check_other_path(const std::string& path, EntryKind kind);
 
-  Result<std::string> prefix_of(NodeId folder);
+  Result<std::string> prefix_of(InodeId folder);
 
  private:
-  Listed newest(const std::string& prefix, const Listed& fetched);
+  TimedListing newest(const std::string& prefix, const TimedListing& fetched);
 
-  Ledger& ledger_;
+  Overlay& ledger_;
   Catalog& catalog_;
 };
 

@@ -8,10 +8,10 @@ namespace feedline::writing {
 namespace {
 
 std::string_view action_name_of(const Change& change) {
-  if (change.action == Action::remove || change.action == Action::remove_folder) {
-    return change.action == Action::remove ? "delete" : "rmdir";
+  if (change.action == ChangeAction::remove || change.action == ChangeAction::remove_folder) {
+    return change.action == ChangeAction::remove ? "delete" : "rmdir";
   }
-  return change.file && change.file->kind == Kind::folder ? "mkdir" : "put";
+  return change.file && change.file->kind == EntryKind::folder ? "mkdir" : "put";
 }
 
 std::string_view state_name_of(const Change& change) {
@@ -36,19 +36,19 @@ std::vector<std::pair<std::uint64_t, std::uint64_t>> fingerprint_of(const Change
 /// A file that was only moved, or given a mode, is still in the source and needs no copy.
 std::vector<LocalCopy> copies_for(const Changes& changes, const std::string& path) {
   std::vector<LocalCopy> copies;
-  std::set<const File*> seen;
+  std::set<const OverlayFile*> seen;
   for (const std::shared_ptr<Change>& change : changes) {
-    const File* file = change->file.get();
-    if (change->action != Action::put || file->kind == Kind::folder || file->path != change->path ||
-        !seen.insert(file).second) {
+    const OverlayFile* file = change->file.get();
+    if (change->action != ChangeAction::put || file->kind == EntryKind::folder ||
+        file->path != change->path || !seen.insert(file).second) {
       continue;
     }
-    if (Plan plan = file->content.plan(file->committed); !plan.is_pure()) {
+    if (ContentSnapshot snapshot = file->content.snapshot(file->committed); !snapshot.equals_base()) {
       const std::size_t start = file->path == path ? parent_prefix(path).size() : as_prefix(path).size();
       copies.push_back({.path = file->path.substr(start),
                         .kind = file->kind,
                         .mode = file->mode,
-                        .plan = std::move(plan)});
+                        .snapshot = std::move(snapshot)});
     }
   }
   return copies;
@@ -65,7 +65,7 @@ std::vector<UnsentChanges::Item> UnsentChanges::list(std::string_view path) {
       items.push_back(
           {.path = change->path,
            .action = action_name_of(*change),
-           .bytes = change->action == Action::put ? change->file->content.size(change->generation) : 0,
+           .bytes = change->action == ChangeAction::put ? change->file->content.size(change->generation) : 0,
            .state = state_name_of(*change),
            .cause = change->failure ? change->failure->message : "",
            .waits_for = blocker == ledger_.changes.end() ? "" : blocker->second->path});
@@ -74,7 +74,7 @@ std::vector<UnsentChanges::Item> UnsentChanges::list(std::string_view path) {
   return items;
 }
 
-void UnsentChanges::offer(const std::shared_ptr<View>& view) {
+void UnsentChanges::offer_credentials(const std::shared_ptr<View>& view) {
   const Lock lock(ledger_.mutex);
   for (const auto& [serial, change] : ledger_.changes) {
     change->newer_view = view;
@@ -87,7 +87,7 @@ Result<> UnsentChanges::retry(std::string_view path, const Cancel& cancel) {
   // Modes and times are queued as their files arrive, so they take a second round.
   for (int round = 0; round < 2; ++round) {
     const Changes changes = select(path);
-    if (changes.empty() || (round > 0 && changes.front()->action != Action::put_attributes)) {
+    if (changes.empty() || (round > 0 && changes.front()->action != ChangeAction::put_attributes)) {
       break;
     }
     order_.hurry(true);
@@ -148,13 +148,13 @@ Result<UnsentChanges::Discarded> UnsentChanges::discard(const std::string& path,
 /// A rename is a put and then the removal of the old name, which must not go on alone.
 Changes UnsentChanges::select(std::string_view path) const {
   Changes changes;
-  std::set<const File*> unsent_files;
+  std::set<const OverlayFile*> unsent_files;
   for (const auto& [serial, change] : ledger_.changes) {
     const bool is_removal_of_original =
-        change->action == Action::remove && unsent_files.contains(change->file.get());
+        change->action == ChangeAction::remove && unsent_files.contains(change->file.get());
     if (is_within(change->path, path) || is_removal_of_original) {
       changes.push_back(change);
-      if (change->action == Action::put) {
+      if (change->action == ChangeAction::put) {
         unsent_files.insert(change->file.get());
       }
     }
@@ -164,7 +164,7 @@ Changes UnsentChanges::select(std::string_view path) const {
 
 Result<> UnsentChanges::check_unused(const Changes& changes) {
   for (const std::shared_ptr<Change>& change : changes) {
-    const std::shared_ptr<File>& file = ledger_.name_at(change->path).file;
+    const std::shared_ptr<OverlayFile>& file = ledger_.entry_at(change->path).file;
     if (change->waiters > 0 || (file && !file->handles.empty())) {
       return fail(ErrorKind::failed, "{} is still being written. Stop its writer first",
                   printable(change->path));
@@ -178,15 +178,15 @@ void UnsentChanges::drop(const Changes& changes) {
   for (const std::shared_ptr<Change>& change : changes) {
     paths.insert(change->path);
     order_.give_up(*change, {.message = "it was discarded"});
-    if (change->action == Action::put_attributes) {
+    if (change->action == ChangeAction::put_attributes) {
       for (auto& [place, name] : ledger_.folder_of(change->path).names) {
         name.attributes_due = false;
-        ledger_.rows.note(name);
+        ledger_.rows.record(name);
       }
     }
   }
   for (const std::string& path : paths) {
-    if (Name& name = ledger_.name_at(path); name.lane.empty()) {
+    if (OverlayEntry& name = ledger_.entry_at(path); name.lane.empty()) {
       ledger_.withdraw(name);
     }
   }

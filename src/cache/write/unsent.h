@@ -23,13 +23,13 @@ class UnsentChanges {
     std::size_t saved_files = 0;
   };
 
-  UnsentChanges(Ledger& ledger, Order& order) : ledger_(ledger), order_(order) {}
+  UnsentChanges(Overlay& ledger, UploadQueue& order) : ledger_(ledger), order_(order) {}
 
   /// In the order in which they were made.
   std::vector<Item> list(std::string_view path);
 
   /// Where the mount's credentials are refused, the changes so far are sent with those of `view`.
-  void offer(const std::shared_ptr<View>& view);
+  void offer_credentials(const std::shared_ptr<View>& view);
 
   /// Sends them now, and waits until each has arrived, has failed or is blocked.
   Result<> retry(std::string_view path, const Cancel& cancel);
@@ -44,8 +44,8 @@ class UnsentChanges {
   Result<> check_unused(const Changes& changes);
   void drop(const Changes& changes);
 
-  Ledger& ledger_;
-  Order& order_;
+  Overlay& ledger_;
+  UploadQueue& order_;
 };
 
 }  // namespace feedline::writing

@@ -18,7 +18,7 @@ constexpr std::uint64_t kWriteBackStreamsFrom = 64 * kMiB;
 
 constexpr Duration kAbortPause = 30s;
 
-Writer& writer_of(const Upload& upload) {
+SourceWriter& writer_of(const PendingUpload& upload) {
   return upload.view->source().writer();
 }
 
@@ -41,18 +41,18 @@ unsigned part_at(std::uint64_t offset) {
 
 }  // namespace
 
-Uploads::Uploads(Ledger& ledger, std::shared_ptr<View> view)
-    : ledger_(ledger),
-      view_(std::move(view)),
-      scheduler_([&ledger] { return std::min(ledger.view.source().health().window(), kMaxPartsAtOnce); }) {
+PartUploader::PartUploader(Overlay& ledger, std::shared_ptr<View> view)
+    : ledger_(ledger), view_(std::move(view)), scheduler_([&ledger] {
+        return std::min(ledger.view.source().congestion().window(), kMaxPartsAtOnce);
+      }) {
   for (const auto& [attempt, upload] : ledger_.uploads) {
     upload->view = view_;
   }
 }
 
-void Uploads::note_write(File& file, std::uint64_t offset, std::uint64_t length) {
+void PartUploader::note_write(OverlayFile& file, std::uint64_t offset, std::uint64_t length) {
   spoil(file, offset, offset + length);
-  const Layer& layer = file.content.layers.back();
+  const WriteLayer& layer = file.content.layers.back();
   const unsigned last = part_at(offset + length - 1);
   const auto is_written = [&](unsigned index) {
     return layer.covers(offset_of_part(index), size_of_part(index));
@@ -67,11 +67,12 @@ void Uploads::note_write(File& file, std::uint64_t offset, std::uint64_t length)
     file.upload = add_upload(view_, file.path);
     index = 0;
   }
-  const std::shared_ptr<Upload>& upload = file.upload.get_deleter().kept;
+  const std::shared_ptr<PendingUpload>& upload = file.upload.get_deleter().kept;
   for (; index <= last && !upload->failure; ++index) {
     if (!upload->parts.contains(index) && is_written(index)) {
-      Plan part = file.content.plan(Content::kLatest, offset_of_part(index), size_of_part(index));
-      if (!scheduler_.try_submit(Priority::read_ahead, 1,
+      ContentSnapshot part =
+          file.content.snapshot(FileContent::kLatest, offset_of_part(index), size_of_part(index));
+      if (!scheduler_.try_submit(Priority::readahead, 1,
                                  job_for(upload, index, std::move(part), BaseAccess::copy))) {
         upload->parts.erase(index);
         --upload->jobs;
@@ -80,7 +81,7 @@ void Uploads::note_write(File& file, std::uint64_t offset, std::uint64_t length)
   }
 }
 
-void Uploads::spoil(File& file, std::uint64_t offset, std::uint64_t end) {
+void PartUploader::spoil(OverlayFile& file, std::uint64_t offset, std::uint64_t end) {
   if (file.upload) {
     auto& parts = file.upload->parts;
     for (auto part = parts.lower_bound(part_at(offset));
@@ -90,33 +91,33 @@ void Uploads::spoil(File& file, std::uint64_t offset, std::uint64_t end) {
   }
 }
 
-void Uploads::abort_dropped() {
+void PartUploader::abort_dropped() {
   const Instant now = SteadyClock::now();
   for (const auto& [attempt, upload] : ledger_.uploads) {
     if (upload->dropped && upload->jobs == 0 && upload->next_abort <= now &&
-        scheduler_.try_submit(Priority::declared, 1, [this, upload] { abort(upload); })) {
+        scheduler_.try_submit(Priority::requested, 1, [this, upload] { abort(upload); })) {
       ++upload->jobs;
     }
   }
 }
 
-Result<UploadHold> Uploads::send_parts(const std::shared_ptr<View>& view, const std::string& key,
-                                       const Plan& plan, UploadHold begun, BaseAccess access,
-                                       const Cancel& cancel) {
+Result<UploadHandle> PartUploader::send_parts(const std::shared_ptr<View>& view, const std::string& key,
+                                              const ContentSnapshot& snapshot, UploadHandle begun,
+                                              BaseAccess access, const Cancel& cancel) {
   Lock lock(ledger_.mutex);
   const bool goes_on = begun && !begun->failure && begun->to.key == key && begun->view == view;
-  UploadHold hold = goes_on ? std::move(begun) : add_upload(view, key);
-  const std::shared_ptr<Upload> upload = hold.get_deleter().kept;
-  const unsigned count = part_at(plan.size - 1) + 1;
+  UploadHandle hold = goes_on ? std::move(begun) : add_upload(view, key);
+  const std::shared_ptr<PendingUpload> upload = hold.get_deleter().kept;
+  const unsigned count = part_at(snapshot.size - 1) + 1;
 
   // A spoiled part may still be on its way, so its second sending waits for the second round.
   for (const bool again : {false, true}) {
     for (unsigned index = 0; index < count && !upload->failure; ++index) {
       if (again ? upload->parts.at(index).spoiled : !upload->parts.contains(index)) {
         Scheduler::Job job =
-            job_for(upload, index, plan.slice(offset_of_part(index), size_of_part(index)), access);
+            job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), access);
         lock.unlock();
-        const bool submitted = scheduler_.submit(Priority::declared, 1, std::move(job), cancel);
+        const bool submitted = scheduler_.submit(Priority::requested, 1, std::move(job), cancel);
         lock.lock();
         if (!submitted) {
           --upload->jobs;
@@ -134,35 +135,35 @@ Result<UploadHold> Uploads::send_parts(const std::shared_ptr<View>& view, const 
   return hold;
 }
 
-Result<std::string> Uploads::finish(Upload& upload, Destination to, std::uint64_t size,
-                                    const Cancel& cancel) {
+Result<std::string> PartUploader::finish(PendingUpload& upload, Destination to, std::uint64_t size,
+                                         const Cancel& cancel) {
   Lock lock(ledger_.mutex);
   std::vector<std::string> tags(part_at(size - 1) + 1);
   for (unsigned index = 0; index < tags.size(); ++index) {
     tags[index] = upload.parts.at(index).tag;
   }
-  to.attempt = upload.to.attempt;
+  to.write_id = upload.to.write_id;
   const std::string id = upload.id;
   lock.unlock();
 
   std::string version = FL_TRY(writer_of(upload).finish_upload(to, id, tags, size, cancel));
   lock.lock();
-  ledger_.rows.drop(upload);
-  ledger_.uploads.erase(to.attempt);
+  ledger_.rows.record_removal(upload);
+  ledger_.uploads.erase(to.write_id);
   return version;
 }
 
-UploadHold Uploads::add_upload(std::shared_ptr<View> view, const std::string& key) {
-  const auto upload = std::make_shared<Upload>();
+UploadHandle PartUploader::add_upload(std::shared_ptr<View> view, const std::string& key) {
+  const auto upload = std::make_shared<PendingUpload>();
   upload->view = std::move(view);
-  upload->to = {.key = key, .attempt = random_id()};
-  ledger_.uploads[upload->to.attempt] = upload;
-  ledger_.rows.note(*upload);
+  upload->to = {.key = key, .write_id = random_id()};
+  ledger_.uploads[upload->to.write_id] = upload;
+  ledger_.rows.record(*upload);
   return {upload.get(), {.kept = upload}};
 }
 
-Scheduler::Job Uploads::job_for(const std::shared_ptr<Upload>& upload, unsigned index, Plan part,
-                                BaseAccess access) {
+Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index,
+                                     ContentSnapshot part, BaseAccess access) {
   upload->parts[index] = {};
   ++upload->jobs;
   return [this, upload, index, part = std::move(part), access] {
@@ -181,33 +182,35 @@ Scheduler::Job Uploads::job_for(const std::shared_ptr<Upload>& upload, unsigned 
   };
 }
 
-Result<std::string> Uploads::send_part(Upload& upload, unsigned index, const Plan& plan, BaseAccess access) {
+Result<std::string> PartUploader::send_part(PendingUpload& upload, unsigned index,
+                                            const ContentSnapshot& snapshot, BaseAccess access) {
   const Cancel cancel = [&] { return upload.dropped || scheduler_.stopping()(); };
   if (cancel()) {
     return cancelled();
   }
-  const Part part{.upload = FL_TRY(begin(upload)), .number = index + 1, .offset = plan.offset};
-  if (access == BaseAccess::copy && plan.is_all_base()) {
-    const ReadRequest original{.key = plan.base.key,
-                               .version = plan.base.version,
-                               .size = plan.base.size,
-                               .offset = plan.offset,
-                               .length = plan.size};
+  const UploadPart part{.upload = FL_TRY(begin(upload)), .number = index + 1, .offset = snapshot.offset};
+  if (access == BaseAccess::copy && snapshot.is_all_base()) {
+    const ReadRequest original{.key = snapshot.base.key,
+                               .version = snapshot.base.version,
+                               .size = snapshot.base.size,
+                               .offset = snapshot.offset,
+                               .length = snapshot.size};
     Result<std::string> tag = writer_of(upload).copy_part(upload.to, part, original, cancel);
     if (tag || tag.error().kind != ErrorKind::must_copy) {
       return tag;
     }
   }
-  if (plan.takes_from(Span::From::base)) {
+  if (snapshot.reads_from(ContentSpan::Backing::base)) {
     // One request ahead of the upload, which would otherwise wait for each chunk. The reader meets any error.
-    const Run run{.first = plan.offset / kChunkBytes, .count = divide_up(plan.size, kChunkBytes)};
-    std::ignore = upload.view->fetcher().fetch(plan.base, run, {.may_pass = true}, cancel);
+    const ChunkRange run{.first = snapshot.offset / kChunkBytes,
+                         .count = divide_up(snapshot.size, kChunkBytes)};
+    std::ignore = upload.view->fetcher().fetch(snapshot.base, run, {.allow_overflow = true}, cancel);
   }
-  PlanReader reader(*upload.view, plan, cancel);
+  ContentReader reader(*upload.view, snapshot, cancel);
   return writer_of(upload).put_part(upload.to, part, reader.payload(), cancel);
 }
 
-Result<std::string> Uploads::begin(Upload& upload) {
+Result<std::string> PartUploader::begin(PendingUpload& upload) {
   const std::scoped_lock beginning(upload.beginning);
   Lock lock(ledger_.mutex);
   if (!upload.id.empty()) {
@@ -224,7 +227,7 @@ Result<std::string> Uploads::begin(Upload& upload) {
   lock.lock();
   if (id) {
     upload.id = *id;
-    ledger_.rows.note(upload);
+    ledger_.rows.record(upload);
     std::ignore = ledger_.save();
   } else {
     upload.failure = id.error();
@@ -234,7 +237,7 @@ Result<std::string> Uploads::begin(Upload& upload) {
   return id;
 }
 
-void Uploads::abort(const std::shared_ptr<Upload>& upload) {
+void PartUploader::abort(const std::shared_ptr<PendingUpload>& upload) {
   const Result<> aborted =
       upload->begun ? writer_of(*upload).abort_upload(upload->to, upload->id, scheduler_.stopping())
                     : Result<>();
@@ -246,8 +249,8 @@ void Uploads::abort(const std::shared_ptr<Upload>& upload) {
       log::warning("cannot remove an unfinished upload of {}: {}", printable(upload->to.key),
                    aborted.error().message);
     }
-    ledger_.rows.drop(*upload);
-    ledger_.uploads.erase(upload->to.attempt);
+    ledger_.rows.record_removal(*upload);
+    ledger_.uploads.erase(upload->to.write_id);
     std::ignore = ledger_.save();
   }
   ledger_.progress.notify_all();

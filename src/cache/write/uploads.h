@@ -15,7 +15,7 @@ enum class BaseAccess : std::uint8_t {
   read,  ///< Through the cache.
 };
 
-class Uploads {
+class PartUploader {
  public:
   /// A smaller file goes in one request.
   static constexpr std::uint64_t kMaxSingleBytes = 16 * kMiB;
@@ -24,34 +24,37 @@ class Uploads {
   static constexpr std::uint64_t kMaxFileBytes = 5 * kGiB * 1024;
 
   /// `view` is the ledger's.
-  Uploads(Ledger& ledger, std::shared_ptr<View> view);
+  PartUploader(Overlay& ledger, std::shared_ptr<View> view);
 
   // These need the ledger's lock.
-  void note_write(File& file, std::uint64_t offset, std::uint64_t length);
-  static void spoil(File& file, std::uint64_t offset, std::uint64_t end);
+  void note_write(OverlayFile& file, std::uint64_t offset, std::uint64_t length);
+  static void spoil(OverlayFile& file, std::uint64_t offset, std::uint64_t end);
   void abort_dropped();
 
   // These take the lock themselves.
 
   /// Sends all parts with the credentials of `view`. `begun` may have some of them.
-  Result<UploadHold> send_parts(const std::shared_ptr<View>& view, const std::string& key, const Plan& plan,
-                                UploadHold begun, BaseAccess access, const Cancel& cancel);
+  Result<UploadHandle> send_parts(const std::shared_ptr<View>& view, const std::string& key,
+                                  const ContentSnapshot& snapshot, UploadHandle begun, BaseAccess access,
+                                  const Cancel& cancel);
 
   /// Makes the object of those parts, and returns its version.
-  Result<std::string> finish(Upload& upload, Destination to, std::uint64_t size, const Cancel& cancel);
+  Result<std::string> finish(PendingUpload& upload, Destination to, std::uint64_t size, const Cancel& cancel);
 
   void stop() { scheduler_.stop(); }
 
  private:
   // These need the ledger's lock.
-  UploadHold add_upload(std::shared_ptr<View> view, const std::string& key);
-  Scheduler::Job job_for(const std::shared_ptr<Upload>& upload, unsigned index, Plan part, BaseAccess access);
+  UploadHandle add_upload(std::shared_ptr<View> view, const std::string& key);
+  Scheduler::Job job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index, ContentSnapshot part,
+                         BaseAccess access);
 
-  Result<std::string> send_part(Upload& upload, unsigned index, const Plan& plan, BaseAccess access);
-  Result<std::string> begin(Upload& upload);
-  void abort(const std::shared_ptr<Upload>& upload);
+  Result<std::string> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& snapshot,
+                                BaseAccess access);
+  Result<std::string> begin(PendingUpload& upload);
+  void abort(const std::shared_ptr<PendingUpload>& upload);
 
-  Ledger& ledger_;
+  Overlay& ledger_;
   const std::shared_ptr<View> view_;
   Scheduler scheduler_;
 };

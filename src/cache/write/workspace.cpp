@@ -13,14 +13,15 @@ constexpr std::size_t kMaxNamed = 20;
 }  // namespace
 
 Result<std::unique_ptr<Workspace>> Workspace::open(std::shared_ptr<View> view,
-                                                   std::shared_ptr<NodeTable> nodes, Options options) {
-  auto ledger = std::make_unique<Ledger>(*view, *nodes, std::move(options));
+                                                   std::shared_ptr<InodeTable> nodes,
+                                                   WorkspaceOptions options) {
+  auto ledger = std::make_unique<Overlay>(*view, *nodes, std::move(options));
   FL_TRY(ledger->recover());
   return std::unique_ptr<Workspace>(new Workspace(std::move(view), std::move(nodes), std::move(ledger)));
 }
 
-Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<NodeTable> nodes,
-                     std::unique_ptr<Ledger> ledger)
+Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> nodes,
+                     std::unique_ptr<Overlay> ledger)
     : view_(std::move(view)),
       nodes_(std::move(nodes)),
       ledger_(std::move(ledger)),
@@ -34,13 +35,13 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<NodeTable> node
       publisher_(*ledger_, view_, order_, uploads_),
       housekeeper_(std::in_place, *ledger_, uploads_) {}
 
-Node Workspace::describe(NodeId inode, Node node) {
+Inode Workspace::describe(InodeId inode, Inode node) {
   const Lock lock(ledger_->mutex);
-  if (const std::shared_ptr<File> file = ledger_->file_of(inode)) {
+  if (const std::shared_ptr<OverlayFile> file = ledger_->file_of(inode)) {
     node.entry.size = file->content.size();
     node.entry.modified = file->modified;
     node.entry.mode = file->mode;
-    node.named = !file->path.empty();
+    node.is_linked = !file->path.empty();
     return node;
   }
   // The file may have gone back to its listing since the caller looked.
@@ -48,8 +49,8 @@ Node Workspace::describe(NodeId inode, Node node) {
 }
 
 std::uint64_t Workspace::free_bytes() {
-  Store& store = view_->cache().store();
-  const Store::Totals totals = store.totals();
+  DiskCache& store = view_->cache().disk_cache();
+  const DiskCache::Totals totals = store.totals();
   const std::uint64_t fixed = totals.pinned + view_->cache().counters().staged_bytes;
   std::error_code ignored;
   const std::uint64_t on_disk = std::filesystem::space(ledger_->options.folder, ignored).available;
@@ -58,12 +59,12 @@ std::uint64_t Workspace::free_bytes() {
   return reachable - std::min(fixed, reachable);
 }
 
-void Workspace::watch_names(std::function<void(NodeId parent, const std::string& name)> watcher) {
+void Workspace::watch_names(std::function<void(InodeId parent, const std::string& name)> watcher) {
   const Lock lock(ledger_->mutex);
   ledger_->on_name_changed = std::move(watcher);
 }
 
-Result<Backlog> Workspace::sync(Persistence persistence, const Cancel& cancel) {
+Result<Backlog> Workspace::sync(SyncMode persistence, const Cancel& cancel) {
   Lock lock(ledger_->mutex);
   ledger_->progress.wait_for(lock, kReleaseWait, [&] {
     return std::ranges::none_of(ledger_->files, [](const auto& file) {
@@ -73,7 +74,7 @@ Result<Backlog> Workspace::sync(Persistence persistence, const Cancel& cancel) {
 
   const Cancel stop = [&] { return closed_ || cancel(); };
   const auto gives_up = [&] {
-    return persistence == Persistence::until_an_outage && view_->source().health().in_outage();
+    return persistence == SyncMode::stop_at_outage && view_->source().congestion().in_outage();
   };
   const auto wait_until_sent = [&](std::uint64_t serial) {
     return wait_for(ledger_->progress, lock, stop, [&] { return !order_.can_move(serial) || gives_up(); });
@@ -83,7 +84,7 @@ Result<Backlog> Workspace::sync(Persistence persistence, const Cancel& cancel) {
   // Modes and times are queued as their files arrive.
   if (waited && (ledger_->changes.empty() || ledger_->changes.begin()->first > last)) {
     for (const auto& [serial, change] : ledger_->changes) {
-      last = change->action == Action::put_attributes ? serial : last;
+      last = change->action == ChangeAction::put_attributes ? serial : last;
     }
     order_.hurry(true);
     waited = wait_until_sent(last);
@@ -100,12 +101,12 @@ Result<Backlog> Workspace::sync(Persistence persistence, const Cancel& cancel) {
 
   Backlog left = backlog_until(last);
   ledger_->notices.clear();
-  ledger_->rows.note_notices(*ledger_);
+  ledger_->rows.record_notices(*ledger_);
   expire_listings();
   return ledger_->save().transform([&] { return left; });
 }
 
-void Workspace::publish_for_successor(NodeId inode, const Cancel& cancel) {
+void Workspace::upload_before_unlock(InodeId inode, const Cancel& cancel) {
   if (drafts_.has_writes(inode)) {
     std::ignore = drafts_.sync(inode, {.cancel = cancel});  // Its `close` reports a failure.
   }
@@ -120,49 +121,49 @@ void Workspace::publish_for_successor(NodeId inode, const Cancel& cancel) {
       [&] { return std::ranges::none_of(ledger_->changes, is_held) || !order_.can_move(last); });
 }
 
-Result<bool> Workspace::take_version(NodeId inode, const ObjectInfo& current) {
+Result<bool> Workspace::adopt_version(InodeId inode, const ObjectInfo& current) {
   const Lock lock(ledger_->mutex);
-  const Entry entry = entry_for(State::place_of(current.key).second, current);
-  const std::shared_ptr<File> file = ledger_->file_of(inode);
+  const ListingEntry entry = entry_for(WorkspaceState::listing_key_of(current.key).second, current);
+  const std::shared_ptr<OverlayFile> file = ledger_->file_of(inode);
   if (!file) {
-    const std::optional<Node> node = nodes_->find(inode);
-    if (!node || node->entry.version == current.version || ledger_->find_name(current.key) != nullptr) {
+    const std::optional<Inode> node = nodes_->find(inode);
+    if (!node || node->entry.version == current.version || ledger_->find_entry(current.key) != nullptr) {
       return false;
     }
-    Entry now = entry;
+    ListingEntry now = entry;
     now.mode = node->entry.mode;
-    return nodes_->relabel(inode, node->parent, now).transform([] { return true; });
+    return nodes_->rebind(inode, node->parent, now).transform([] { return true; });
   }
   const bool is_untouched = file->is_new ? file->content.size() == 0 : file->content.layers.empty();
   if (file->path != current.key || !is_untouched || !file->changes.empty() ||
       file->content.base.version == current.version) {
     return false;
   }
-  for (const Layer& layer : std::exchange(file->content.layers, {})) {
-    ledger_->rows.drop(*file, layer);
+  for (const WriteLayer& layer : std::exchange(file->content.layers, {})) {
+    ledger_->rows.record_removal(*file, layer);
   }
   file->content.base = object_for(view_->origin(), parent_prefix(current.key), entry);
   file->modified = current.modified;
   file->is_new = false;
-  Name& name = ledger_->name_at(current.key);
+  OverlayEntry& name = ledger_->entry_at(current.key);
   name.stored = {.exists = true, .version = current.version};
   name.published = WallClock::now();  // An earlier listing doesn't count for it.
-  ledger_->rows.note(*file);
-  ledger_->rows.note(name);
+  ledger_->rows.record(*file);
+  ledger_->rows.record(name);
   FL_TRY(ledger_->save());
   ledger_->align(*file);
   return true;
 }
 
-bool Workspace::is_unborn(const std::string& path) {
+bool Workspace::is_only_local(const std::string& path) {
   const Lock lock(ledger_->mutex);
-  const Name* name = ledger_->find_name(path);
+  const OverlayEntry* name = ledger_->find_entry(path);
   return name != nullptr && name->file && !name->stored.exists;
 }
 
-bool Workspace::has_own(const std::string& path) {
+bool Workspace::has_overlay_file(const std::string& path) {
   const Lock lock(ledger_->mutex);
-  const Name* name = ledger_->find_name(path);
+  const OverlayEntry* name = ledger_->find_entry(path);
   return name != nullptr && name->file;
 }
 
@@ -171,7 +172,7 @@ Backlog Workspace::backlog() {
   return backlog_until(UINT64_MAX);
 }
 
-void Workspace::end_session() {
+void Workspace::on_unmount() {
   const Lock lock(ledger_->mutex);
   ledger_->end_session();
   std::ignore = ledger_->save();
@@ -202,13 +203,14 @@ Backlog Workspace::backlog_until(std::uint64_t serial) const {
     }
     if (change->failure && backlog.failures.size() < kMaxNamed) {
       backlog.failures.push_back({.path = change->path, .cause = change->failure->message});
-    } else if (change->action == Action::put && backlog.waiting.size() < kMaxNamed) {
+    } else if (change->action == ChangeAction::put && backlog.waiting.size() < kMaxNamed) {
       backlog.waiting.push_back(change->path);
     }
     // A file counts once, by its first change.
     if (!change->file || change->file->changes.front() == change.get()) {
       ++backlog.files;
-      for (const Layer& layer : change->file ? std::span(change->file->content.layers) : std::span<Layer>()) {
+      for (const WriteLayer& layer :
+           change->file ? std::span(change->file->content.layers) : std::span<WriteLayer>()) {
         backlog.bytes += layer.generation <= change->file->committed ? layer.written_bytes() : 0;
       }
     }
@@ -222,7 +224,7 @@ void Workspace::expire_listings() {
     const WallTime listed = view_->catalog().last_listing(prefix).time;
     if (std::ranges::any_of(folder.names, [&](const auto& name) { return name.second.published > listed; }) &&
         listed != WallTime()) {
-      view_->cache().listings().expire(view_->origin(), prefix, ListingCache::Reach::folder);
+      view_->cache().listings().expire(view_->origin(), prefix, ListingCache::Scope::folder);
     }
   }
 }

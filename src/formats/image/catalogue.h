@@ -6,30 +6,31 @@
 namespace feedline::image {
 
 /// The images of one store, and where their layers lie. It is a handle, and thread-safe.
-class Catalogue {
+class StoredImages {
  public:
   /// A pending record keeps the layers of a preload that has not ended.
-  enum class State : std::uint8_t { whole, pending };
+  enum class RecordState : std::uint8_t { complete, pending };
 
-  explicit Catalogue(std::shared_ptr<volume::Depot> depot) : depot_(std::move(depot)) {}
+  explicit StoredImages(std::shared_ptr<volume::Repository> repository)
+      : repository_(std::move(repository)) {}
 
-  [[nodiscard]] Result<std::vector<Summary>> images(State state, const Cancel& cancel) const;
+  [[nodiscard]] Result<std::vector<ImageRecord>> images(RecordState state, const Cancel& cancel) const;
 
   /// Fails as `not_found`.
-  [[nodiscard]] Result<Summary> find(const std::string& reference, const std::string& platform,
-                                     const Cancel& cancel) const;
+  [[nodiscard]] Result<ImageRecord> find(const std::string& reference, const std::string& platform,
+                                         const Cancel& cancel) const;
 
-  Result<> put(const Summary& image, State state, const Cancel& cancel) const;
-  Result<> remove(const Summary& image, State state, const Cancel& cancel) const;
+  Result<> put(const ImageRecord& image, RecordState state, const Cancel& cancel) const;
+  Result<> remove(const ImageRecord& image, RecordState state, const Cancel& cancel) const;
 
   /// Chain IDs.
   [[nodiscard]] Result<std::vector<std::string>> layers(const Cancel& cancel) const;
 
   /// `chain_id` must be a digest.
-  [[nodiscard]] volume::Shelf shelf_of(const std::string& chain_id) const;
+  [[nodiscard]] volume::VolumeStorage storage_of(const std::string& chain_id) const;
 
  private:
-  std::shared_ptr<volume::Depot> depot_;
+  std::shared_ptr<volume::Repository> repository_;
 };
 
 }  // namespace feedline::image

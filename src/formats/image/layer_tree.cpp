@@ -10,7 +10,7 @@ namespace feedline::image {
 namespace {
 
 using volume::ExtendedAttributes;
-using volume::Index;
+using volume::VolumeIndex;
 
 constexpr std::string_view kWhiteoutPrefix = ".wh.";
 constexpr std::string_view kOpaqueName = ".wh..wh..opq";
@@ -56,7 +56,7 @@ Result<std::vector<std::pair<std::string, std::optional<Cursor>>>> walk_within(C
 }
 
 /// The folder and the name of a path, of which the dots are taken out first.
-std::pair<std::string, std::string> take_apart(std::string_view path) {
+std::pair<std::string, std::string> split_clean_path(std::string_view path) {
   const std::filesystem::path clean(
       trim(("/" / std::filesystem::path(path)).lexically_normal().native(), "/"));
   return {clean.parent_path(), clean.filename()};
@@ -70,56 +70,60 @@ bool is_allowed(const std::string& name, mode_t type) {
 
 }  // namespace
 
-LayerTree::LayerTree(Lower lower) : lower_(std::move(lower)), root_(new_node({.mode = kImpliedFolderMode})) {}
+LayerTree::LayerTree(LowerLayers lower)
+    : lower_(std::move(lower)), root_(new_node({.mode = kImpliedFolderMode})) {}
 
-Result<> LayerTree::add(Member member) {
-  if (member.path.size() >= PATH_MAX || member.same_as.value_or("").size() >= PATH_MAX) {
+Result<> LayerTree::add(TarEntry tar_entry) {
+  if (tar_entry.path.size() >= PATH_MAX || tar_entry.hard_link_to.value_or("").size() >= PATH_MAX) {
     return fail(ErrorKind::too_large, "its path is longer than the limit of {} bytes", PATH_MAX - 1);
   }
-  const auto [path, name] = take_apart(member.path);
+  const auto [path, name] = split_clean_path(tar_entry.path);
   if (name.empty()) {
     return {};
   }
-  Node& folder = *FL_TRY(make_folders(FL_TRY(resolve(path))));
-  FL_TRY(count(name.size() + member.content.size() + (member.chunks.size() * sizeof(erofs::Chunk))));
+  TreeNode& folder = *FL_TRY(make_folders(FL_TRY(resolve(path))));
+  FL_TRY(count_memory(name.size() + tar_entry.content.size() +
+                      (tar_entry.chunks.size() * sizeof(erofs::ChunkIndex))));
   if (name.starts_with(kWhiteoutPrefix)) {
-    return white_out(folder, name, member);
+    return add_whiteout(folder, name, tar_entry);
   }
   if (!volume::is_entry_name(name)) {
     return fail(ErrorKind::failed, "its name is longer than {} bytes", NAME_MAX);
   }
-  const std::shared_ptr<Node> original = member.same_as ? FL_TRY(original_of(*member.same_as)) : nullptr;
-  std::shared_ptr<Node>& node = (*folder.children)[name];
+  const std::shared_ptr<TreeNode> original =
+      tar_entry.hard_link_to ? FL_TRY(hard_link_target(*tar_entry.hard_link_to)) : nullptr;
+  std::shared_ptr<TreeNode>& node = (*folder.children)[name];
   if (original) {
     node = original;
-  } else if (!node || !node->children || !member.inode.is_folder()) {
-    node = new_node(member.inode);
-    node->content = std::move(member.content);
-    node->chunks = std::move(member.chunks);
+  } else if (!node || !node->children || !tar_entry.inode.is_folder()) {
+    node = new_node(tar_entry.inode);
+    node->content = std::move(tar_entry.content);
+    node->chunks = std::move(tar_entry.chunks);
   }
-  return describe(*node, member);
+  return apply_metadata(*node, tar_entry);
 }
 
 /// A hard link's own owner, mode and time count for the file too.
-Result<> LayerTree::describe(Node& node, Member& member) {
+Result<> LayerTree::apply_metadata(TreeNode& node, TarEntry& tar_entry) {
   const mode_t type = node.inode.type();
-  node.inode.mode = type | (type == S_IFLNK ? ACCESSPERMS : member.inode.mode & ALLPERMS);
-  node.inode.owner = member.inode.owner;
-  node.inode.group = member.inode.group;
-  node.inode.seconds = member.inode.seconds;
-  node.inode.nanoseconds = member.inode.nanoseconds;
-  std::erase_if(member.attributes, [&](const auto& attribute) { return !is_allowed(attribute.first, type); });
+  node.inode.mode = type | (type == S_IFLNK ? ACCESSPERMS : tar_entry.inode.mode & ALLPERMS);
+  node.inode.owner = tar_entry.inode.owner;
+  node.inode.group = tar_entry.inode.group;
+  node.inode.seconds = tar_entry.inode.seconds;
+  node.inode.nanoseconds = tar_entry.inode.nanoseconds;
+  std::erase_if(tar_entry.attributes,
+                [&](const auto& attribute) { return !is_allowed(attribute.first, type); });
   ExtendedAttributes earlier = volume::decode_attributes(node.attributes).value_or({});
   if (type != S_IFDIR) {
     earlier.erase("security.capability");  // Setting the owner drops it.
   }
-  member.attributes.merge(earlier);
-  node.attributes = FL_TRY(volume::encode_attributes(member.attributes));
+  tar_entry.attributes.merge(earlier);
+  node.attributes = FL_TRY(volume::encode_attributes(tar_entry.attributes));
   memory_ += node.attributes.size();
   return {};
 }
 
-Result<> LayerTree::white_out(Node& folder, std::string_view name, const Member& member) {
+Result<> LayerTree::add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& tar_entry) {
   if (name == kOpaqueName) {
     if (!lower_.empty()) {
       ExtendedAttributes attributes = volume::decode_attributes(folder.attributes).value_or({});
@@ -137,16 +141,17 @@ Result<> LayerTree::white_out(Node& folder, std::string_view name, const Member&
     return {};
   }
   const auto [entry, is_new] = folder.children->emplace(
-      hidden, new_node({.mode = S_IFCHR, .owner = member.inode.owner, .group = member.inode.group}));
+      hidden, new_node({.mode = S_IFCHR, .owner = tar_entry.inode.owner, .group = tar_entry.inode.group}));
   // A whiteout hides only what lies beneath this layer.
-  return !is_new && entry->second->children ? white_out(*entry->second, kOpaqueName, member) : Result<>();
+  return !is_new && entry->second->children ? add_whiteout(*entry->second, kOpaqueName, tar_entry)
+                                            : Result<>();
 }
 
-Result<std::shared_ptr<LayerTree::Node>> LayerTree::original_of(std::string_view path) const {
-  const auto [folder, name] = take_apart(path);
+Result<std::shared_ptr<LayerTree::TreeNode>> LayerTree::hard_link_target(std::string_view path) const {
+  const auto [folder, name] = split_clean_path(path);
   std::vector<std::string> parts = FL_TRY(resolve(folder));
   parts.push_back(name);
-  std::shared_ptr<Node> node = root_;
+  std::shared_ptr<TreeNode> node = root_;
   for (const std::string& part : parts) {
     node = node && node->children && node->children->contains(part) ? node->children->at(part) : nullptr;
   }
@@ -158,32 +163,32 @@ Result<std::shared_ptr<LayerTree::Node>> LayerTree::original_of(std::string_view
 }
 
 Result<std::vector<std::string>> LayerTree::resolve(std::string_view path) const {
-  const auto step = [](const Node* folder, std::string_view name) -> std::optional<const Node*> {
+  const auto step = [](const TreeNode* folder, std::string_view name) -> std::optional<const TreeNode*> {
     if (!folder->children) {
       return std::nullopt;
     }
     const auto child = folder->children->find(name);
     return child != folder->children->end() ? std::optional(child->second.get()) : std::nullopt;
   };
-  const auto target = [](const Node* node) {
+  const auto target = [](const TreeNode* node) {
     return node->inode.type() == S_IFLNK ? node->content : std::string_view();
   };
-  return FL_TRY(walk_within<const Node*>(root_.get(), path, step, target)) | std::views::keys |
+  return FL_TRY(walk_within<const TreeNode*>(root_.get(), path, step, target)) | std::views::keys |
          std::ranges::to<std::vector>();
 }
 
-Result<LayerTree::Node*> LayerTree::make_folders(const std::vector<std::string>& parts) {
-  Node* folder = root_.get();
+Result<LayerTree::TreeNode*> LayerTree::make_folders(const std::vector<std::string>& parts) {
+  TreeNode* folder = root_.get();
   for (std::size_t depth = 0; depth < parts.size(); ++depth) {
     if (!volume::is_entry_name(parts[depth])) {
       return fail(ErrorKind::failed, "a folder's name is longer than {} bytes", NAME_MAX);
     }
-    std::shared_ptr<Node>& child = (*folder->children)[parts[depth]];
+    std::shared_ptr<TreeNode>& child = (*folder->children)[parts[depth]];
     if (!child) {
       child = new_node({.mode = kImpliedFolderMode,
                         .group = (folder->inode.mode & S_ISGID) != 0 ? folder->inode.group : 0});
-      FL_TRY(inherit(*child, std::span(parts).first(depth + 1)));
-      FL_TRY(count(parts[depth].size() + child->attributes.size()));
+      FL_TRY(inherit_metadata(*child, std::span(parts).first(depth + 1)));
+      FL_TRY(count_memory(parts[depth].size() + child->attributes.size()));
     }
     if (!child->children) {
       return fail(ErrorKind::failed, "it lies in {}, which is no folder", printable(parts[depth]));
@@ -194,22 +199,22 @@ Result<LayerTree::Node*> LayerTree::make_folders(const std::vector<std::string>&
 }
 
 /// A folder that the layer only implies looks as it does in the nearest layer that has it.
-Result<> LayerTree::inherit(Node& folder, std::span<const std::string> parts) {
+Result<> LayerTree::inherit_metadata(TreeNode& folder, std::span<const std::string> parts) {
   const std::string path = std::ranges::fold_left(parts, std::string(), join_path);
   for (const auto& index : lower_ | std::views::reverse) {
-    const auto step = [&](const Index::Node& parent, std::string_view name) {
+    const auto step = [&](const VolumeIndex::InodeView& parent, std::string_view name) {
       return index->find(parent, name).value_or(std::nullopt);
     };
-    const auto target = [](const Index::Node& node) {
+    const auto target = [](const VolumeIndex::InodeView& node) {
       return node.type() == S_IFLNK ? node.content : std::string_view();
     };
-    const Index::Node top = FL_TRY(index->node(index->root()));
+    const VolumeIndex::InodeView top = FL_TRY(index->read_inode(index->root()));
     const auto way = FL_TRY(walk_within(top, path, step, target));
-    const std::optional<Index::Node> found = way.empty() ? top : way.back().second;
+    const std::optional<VolumeIndex::InodeView> found = way.empty() ? top : way.back().second;
     if (found && found->is_folder()) {
-      Member same{.inode = found->inode(),
-                  .attributes = volume::decode_attributes(found->attributes).value_or({})};
-      return describe(folder, same);
+      TarEntry same{.inode = found->inode(),
+                    .attributes = volume::decode_attributes(found->attributes).value_or({})};
+      return apply_metadata(folder, same);
     }
     if (found) {
       break;
@@ -218,7 +223,7 @@ Result<> LayerTree::inherit(Node& folder, std::span<const std::string> parts) {
   return {};
 }
 
-Result<> LayerTree::count(std::uint64_t bytes) {
+Result<> LayerTree::count_memory(std::uint64_t bytes) {
   memory_ += kNodeBytes + bytes;
   if (memory_ > kMaxTreeBytes) {
     return fail(ErrorKind::too_large, "the layer's names are past the limit of {}, which is about a million",
@@ -227,10 +232,10 @@ Result<> LayerTree::count(std::uint64_t bytes) {
   return {};
 }
 
-std::shared_ptr<LayerTree::Node> LayerTree::new_node(const volume::Inode& inode) {
-  auto node = std::make_shared<Node>(inode);
+std::shared_ptr<LayerTree::TreeNode> LayerTree::new_node(const volume::InodeStat& inode) {
+  auto node = std::make_shared<TreeNode>(inode);
   if (inode.is_folder()) {
-    node->children = std::make_unique<decltype(Node::children)::element_type>();
+    node->children = std::make_unique<decltype(TreeNode::children)::element_type>();
   }
   return node;
 }
@@ -239,7 +244,7 @@ Result<> LayerTree::write(volume::IndexWriter& writer) {
   return write_node(root_, writer);
 }
 
-Result<> LayerTree::write_node(const std::shared_ptr<Node>& node, volume::IndexWriter& writer) {
+Result<> LayerTree::write_node(const std::shared_ptr<TreeNode>& node, volume::IndexWriter& writer) {
   if (node->written != 0) {
     writer.link(node->written);
     return {};
@@ -255,11 +260,11 @@ Result<> LayerTree::write_node(const std::shared_ptr<Node>& node, volume::IndexW
   for (const auto& [name, child] : *node->children) {
     children.push_back({.name = name, .type = child->inode.type()});
   }
-  FL_TRY(writer.enter(node->inode, node->attributes, std::move(children)));
+  FL_TRY(writer.enter_folder(node->inode, node->attributes, std::move(children)));
   for (const auto& child : *node->children | std::views::values) {
     FL_TRY(write_node(child, writer));
   }
-  return writer.leave();
+  return writer.leave_folder();
 }
 
 }  // namespace feedline::image

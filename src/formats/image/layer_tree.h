@@ -11,48 +11,48 @@
 namespace feedline::image {
 
 /// A member of a tar file.
-struct Member {
+struct TarEntry {
   std::string path;
-  volume::Inode inode;
-  std::optional<std::string> same_as;  ///< The path of which it is a hard link.
+  volume::InodeStat inode;
+  std::optional<std::string> hard_link_to;  ///< The path of which it is a hard link.
   volume::ExtendedAttributes attributes;
   std::string content;  ///< Of a symbolic link or a tiny file.
-  std::vector<erofs::Chunk> chunks;
+  std::vector<erofs::ChunkIndex> chunks;
 };
 
 /// Not thread-safe.
 class LayerTree {
  public:
-  using Lower = std::vector<std::shared_ptr<const volume::Index>>;
+  using LowerLayers = std::vector<std::shared_ptr<const volume::VolumeIndex>>;
 
   /// `lower` are the layers beneath, the lowest first.
-  explicit LayerTree(Lower lower);
+  explicit LayerTree(LowerLayers lower);
 
-  Result<> add(Member member);
+  Result<> add(TarEntry tar_entry);
   Result<> write(volume::IndexWriter& writer);
 
  private:
-  struct Node {
-    volume::Inode inode;
+  struct TreeNode {
+    volume::InodeStat inode;
     std::string attributes;  // Encoded.
     std::string content;
-    std::vector<erofs::Chunk> chunks;
-    std::unique_ptr<std::map<std::string, std::shared_ptr<Node>, std::less<>>> children;  // Of a folder.
+    std::vector<erofs::ChunkIndex> chunks;
+    std::unique_ptr<std::map<std::string, std::shared_ptr<TreeNode>, std::less<>>> children;  // Of a folder.
     volume::Nid written = 0;
   };
 
-  static std::shared_ptr<Node> new_node(const volume::Inode& inode);
+  static std::shared_ptr<TreeNode> new_node(const volume::InodeStat& inode);
   [[nodiscard]] Result<std::vector<std::string>> resolve(std::string_view path) const;
-  Result<Node*> make_folders(const std::vector<std::string>& parts);
-  Result<> inherit(Node& folder, std::span<const std::string> parts);
-  Result<> white_out(Node& folder, std::string_view name, const Member& member);
-  [[nodiscard]] Result<std::shared_ptr<Node>> original_of(std::string_view path) const;
-  Result<> describe(Node& node, Member& member);
-  Result<> count(std::uint64_t bytes);
-  static Result<> write_node(const std::shared_ptr<Node>& node, volume::IndexWriter& writer);
+  Result<TreeNode*> make_folders(const std::vector<std::string>& parts);
+  Result<> inherit_metadata(TreeNode& folder, std::span<const std::string> parts);
+  Result<> add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& tar_entry);
+  [[nodiscard]] Result<std::shared_ptr<TreeNode>> hard_link_target(std::string_view path) const;
+  Result<> apply_metadata(TreeNode& node, TarEntry& tar_entry);
+  Result<> count_memory(std::uint64_t bytes);
+  static Result<> write_node(const std::shared_ptr<TreeNode>& node, volume::IndexWriter& writer);
 
-  const Lower lower_;
-  const std::shared_ptr<Node> root_;
+  const LowerLayers lower_;
+  const std::shared_ptr<TreeNode> root_;
   std::uint64_t memory_ = 0;
 };
 

@@ -9,7 +9,7 @@
 namespace feedline::image {
 namespace {
 
-constexpr Duration kHelperLimit = 60s;
+constexpr Duration kHelperTimeout = 60s;
 
 std::vector<std::string> login_files(const Caller& caller) {
   const auto named = [&](const char* name) { return caller.absolute(variable(caller.environment, {name})); };
@@ -24,14 +24,14 @@ std::vector<std::string> login_files(const Caller& caller) {
 }
 
 /// The entry for this registry, and of several the one with the longest path that holds the repository.
-const Json& entry_for(const Json& entries, const Reference& image) {
+const Json& entry_for(const Json& entries, const ImageReference& image) {
   static const Json kNoEntry;
   const Json* best = &kNoEntry;
   std::size_t longest = 0;
   for (const auto& [key, value] : entries.items()) {
     const std::string_view path =
-        names_a_source(key) ? ""
-                            : trim(std::string_view(key).substr(std::min(key.find('/'), key.size())), "/");
+        is_source_address(key) ? ""
+                               : trim(std::string_view(key).substr(std::min(key.find('/'), key.size())), "/");
     if (registry_name(key) == image.registry && is_within(image.repository, path) && path.size() >= longest) {
       best = &value;
       longest = path.size();
@@ -52,8 +52,8 @@ Result<std::string> find_helper(const std::string& name, const Caller& caller) {
   return fail(ErrorKind::failed, "it names the helper {}, which is not on PATH", printable(name));
 }
 
-Result<Login> ask_helper(const std::string& helper, const Reference& image, const Caller& caller,
-                         const Cancel& cancel) {
+Result<RegistryLogin> run_helper(const std::string& helper, const ImageReference& image, const Caller& caller,
+                                 const Cancel& cancel) {
   const std::string name = "docker-credential-" + helper;
   const Fd question(::memfd_create("registry", MFD_CLOEXEC));
   FL_TRY(write_at(question,
@@ -61,12 +61,12 @@ Result<Login> ask_helper(const std::string& helper, const Reference& image, cons
                                                      : image.registry,
                   0));
   const Fd answer(::memfd_create("login", MFD_CLOEXEC));
-  Child child =
-      FL_TRY(Child::spawn({.arguments = {FL_TRY(find_helper(name, caller)), "get"},
+  ChildProcess child = FL_TRY(
+      ChildProcess::spawn({.arguments = {FL_TRY(find_helper(name, caller)), "get"},
                            .environment = caller.environment,
                            .directory = caller.directory,
                            .descriptors = {{STDIN_FILENO, question.get()}, {STDOUT_FILENO, answer.get()}}}));
-  for (const Cancel late = cancel_after(kHelperLimit); !child.poll() && !late();) {
+  for (const Cancel late = cancel_after(kHelperTimeout); !child.poll() && !late();) {
     FL_TRY(sleep_for(5ms, cancel) ? Result<>() : cancelled());
   }
   const int status = child.finish(0s);
@@ -74,26 +74,26 @@ Result<Login> ask_helper(const std::string& helper, const Reference& image, cons
   if (status != 0) {
     // The protocol has only these words for it.
     return text.contains("credentials not found")
-               ? Result<Login>(Login())
+               ? Result<RegistryLogin>(RegistryLogin())
                : fail(ErrorKind::denied, "{} ended with {}. Run `{} get` to see why", name,
                       describe_exit(status), name);
   }
   const Json found = parse_json(text);
   if (text_of(found, "Username") == "<token>") {
-    return Login{.identity_token = text_of(found, "Secret")};
+    return RegistryLogin{.identity_token = text_of(found, "Secret")};
   }
-  return Login{.user = text_of(found, "Username"), .password = text_of(found, "Secret")};
+  return RegistryLogin{.user = text_of(found, "Username"), .password = text_of(found, "Secret")};
 }
 
-Result<Login> login_in(std::string_view text, const Reference& image, const Caller& caller,
-                       const Cancel& cancel) {
+Result<RegistryLogin> login_in(std::string_view text, const ImageReference& image, const Caller& caller,
+                               const Cancel& cancel) {
   const Json file = trim(text).empty() ? Json::object() : parse_json(text);
   if (!file.is_object()) {
     return fail(ErrorKind::failed, "it is not a JSON object");
   }
   std::string helper = text_of(entry_for(field_of(file, "credHelpers"), image));
   helper = helper.empty() ? text_of(file, "credsStore") : helper;
-  Login login = helper.empty() ? Login() : FL_TRY(ask_helper(helper, image, caller, cancel));
+  RegistryLogin login = helper.empty() ? RegistryLogin() : FL_TRY(run_helper(helper, image, caller, cancel));
   if (!login.is_anonymous()) {
     return login;
   }
@@ -115,18 +115,19 @@ Result<Login> login_in(std::string_view text, const Reference& image, const Call
 
 }  // namespace
 
-Result<Login> find_login(const Reference& image, const Caller& caller, const Cancel& cancel) {
+Result<RegistryLogin> find_login(const ImageReference& image, const Caller& caller, const Cancel& cancel) {
   for (const std::string& path : login_files(caller)) {
     const Result<std::string> text = read_file(path, kMiB);
     if (!text && text.error().kind == ErrorKind::not_found) {
       continue;
     }
-    Login login = FL_TRY(login_in(FL_TRY(text), image, caller, cancel).transform_error(about(path)));
+    RegistryLogin login =
+        FL_TRY(login_in(FL_TRY(text), image, caller, cancel).transform_error(with_context(path)));
     if (!login.is_anonymous()) {
       return login;
     }
   }
-  return Login();
+  return RegistryLogin();
 }
 
 }  // namespace feedline::image

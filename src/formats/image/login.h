@@ -6,7 +6,7 @@
 namespace feedline::image {
 
 /// All of it is empty for an anonymous user.
-struct Login {
+struct RegistryLogin {
   std::string user;
   std::string password;
   std::string identity_token;  ///< Is exchanged for an access token.
@@ -18,6 +18,6 @@ struct Login {
 };
 
 /// Looks where Docker and Podman keep what `login` was given, and runs the helpers that those files name.
-Result<Login> find_login(const Reference& image, const Caller& caller, const Cancel& cancel);
+Result<RegistryLogin> find_login(const ImageReference& image, const Caller& caller, const Cancel& cancel);
 
 }  // namespace feedline::image

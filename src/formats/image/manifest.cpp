@@ -34,16 +34,16 @@ Result<std::string> checked_digest(const Json& value) {
   return text_of(value);
 }
 
-Result<Layer> blob_in(const Json& descriptor) {
+Result<ManifestLayer> blob_in(const Json& descriptor) {
   const auto size = parse_number<std::uint64_t>(text_of(descriptor, "size"));
   if (!size) {
     return fail(ErrorKind::failed, "its manifest is neither OCI's nor of Docker's schema 2");
   }
-  return Layer{.digest = FL_TRY(checked_digest(field_of(descriptor, "digest"))), .size = *size};
+  return ManifestLayer{.digest = FL_TRY(checked_digest(field_of(descriptor, "digest"))), .size = *size};
 }
 
 /// An entry with no platform is another index, or an image for any.
-Result<std::string> choose(const Json& entries, const Platform& wanted) {
+Result<std::string> choose_manifest(const Json& entries, const Platform& wanted) {
   std::string offered;
   const Json* unlabelled = nullptr;
   for (const Json& entry : entries) {
@@ -53,7 +53,7 @@ Result<std::string> choose(const Json& entries, const Platform& wanted) {
     }
     if (!platform) {
       unlabelled = unlabelled != nullptr ? unlabelled : &entry;
-    } else if (platform->system != "unknown") {
+    } else if (platform->os != "unknown") {
       offered += (offered.empty() ? "" : ", ") + platform->text();
     }
   }
@@ -61,7 +61,7 @@ Result<std::string> choose(const Json& entries, const Platform& wanted) {
                                : no_such_platform(wanted, offered);
 }
 
-Result<std::vector<Layer>> layers_of(const Json& manifest, const Json& config) {
+Result<std::vector<ManifestLayer>> layers_of(const Json& manifest, const Json& config) {
   const Json& blobs = field_of(manifest, "layers");
   const Json& unpacked = field_of(field_of(config, "rootfs"), "diff_ids");
   if (!unpacked.is_array() || !blobs.is_array() || blobs.size() != unpacked.size()) {
@@ -70,9 +70,9 @@ Result<std::vector<Layer>> layers_of(const Json& manifest, const Json& config) {
   if (blobs.size() > kMaxLayers) {
     return fail(ErrorKind::too_large, "it has {} layers, and the limit is {}", blobs.size(), kMaxLayers);
   }
-  std::vector<Layer> layers;
+  std::vector<ManifestLayer> layers;
   for (std::size_t index = 0; index < blobs.size(); ++index) {
-    Layer layer = FL_TRY(blob_in(blobs[index]));
+    ManifestLayer layer = FL_TRY(blob_in(blobs[index]));
     layer.unpacked_digest = FL_TRY(checked_digest(unpacked[index]));
     layer.chain_id = layers.empty() ? layer.unpacked_digest
                                     : as_digest(sha256(layers.back().chain_id + ' ' + layer.unpacked_digest));
@@ -83,31 +83,31 @@ Result<std::vector<Layer>> layers_of(const Json& manifest, const Json& config) {
 
 }  // namespace
 
-Result<Manifest> resolve(Registry& registry, const Reference& image, const Platform& platform,
-                         const Cancel& cancel) {
-  std::string bytes = FL_TRY(registry.manifest(image.digest.empty() ? image.tag : image.digest, cancel));
+Result<ImageManifest> fetch_manifest(RegistryClient& registry, const ImageReference& image,
+                                     const Platform& platform, const Cancel& cancel) {
+  std::string bytes = FL_TRY(registry.get_manifest(image.digest.empty() ? image.tag : image.digest, cancel));
   Json manifest = parse_json(bytes);
   for (unsigned depth = 0; field_of(manifest, "manifests").is_array(); ++depth) {
     if (depth == kMaxIndexDepth) {
       return fail(ErrorKind::too_large, "its indexes nest deeper than the limit of {}", kMaxIndexDepth);
     }
-    bytes = FL_TRY(registry.manifest(FL_TRY(choose(manifest["manifests"], platform)), cancel));
+    bytes = FL_TRY(registry.get_manifest(FL_TRY(choose_manifest(manifest["manifests"], platform)), cancel));
     manifest = parse_json(bytes);
   }
-  const Layer blob = FL_TRY(blob_in(field_of(manifest, "config")));
+  const ManifestLayer blob = FL_TRY(blob_in(field_of(manifest, "config")));
   if (blob.size > kMaxImageConfigBytes) {
     return fail(ErrorKind::too_large, "its configuration is past the limit of {}",
                 format_size(kMaxImageConfigBytes));
   }
   std::string text;
-  FL_TRY(registry.blob(blob.digest, blob.size, append_to(text), cancel)
-             .transform_error(about("its configuration")));
+  FL_TRY(registry.get_blob(blob.digest, blob.size, append_to(text), cancel)
+             .transform_error(with_context("its configuration")));
   const Json config = parse_json(text);
   if (const auto own = platform_in(config);
-      own && (own->system != platform.system || own->processor != platform.processor)) {
+      own && (own->os != platform.os || own->architecture != platform.architecture)) {
     return no_such_platform(platform, own->text());
   }
-  return Manifest{.digest = as_digest(sha256(bytes)), .layers = FL_TRY(layers_of(manifest, config))};
+  return ImageManifest{.digest = as_digest(sha256(bytes)), .layers = FL_TRY(layers_of(manifest, config))};
 }
 
 }  // namespace feedline::image

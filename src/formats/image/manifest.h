@@ -6,20 +6,20 @@
 
 namespace feedline::image {
 
-struct Layer {
+struct ManifestLayer {
   std::string digest;
   std::uint64_t size = 0;
   std::string unpacked_digest;  ///< Of the tar file itself.
   std::string chain_id;         ///< Names it together with all beneath it.
 };
 
-struct Manifest {
+struct ImageManifest {
   std::string digest;
-  std::vector<Layer> layers;  ///< The lowest first.
+  std::vector<ManifestLayer> layers;  ///< The lowest first.
 };
 
 /// Finds the image for a platform, through an index if the name is one's.
-Result<Manifest> resolve(Registry& registry, const Reference& image, const Platform& platform,
-                         const Cancel& cancel);
+Result<ImageManifest> fetch_manifest(RegistryClient& registry, const ImageReference& image,
+                                     const Platform& platform, const Cancel& cancel);
 
 }  // namespace feedline::image

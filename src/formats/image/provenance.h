@@ -14,16 +14,16 @@
 namespace feedline::image {
 
 /// It remembers what it was last told, in memory only. Thread-safe.
-class Provenance {
+class LayerProvenance {
  public:
   /// `parent` is the chain ID of the layer beneath, or empty for the lowest.
-  void note(const Reference& image, const std::string& chain_id, std::string parent);
+  void remember(const ImageReference& image, const std::string& chain_id, std::string parent);
 
   /// The record must be of a preload that has ended.
-  void note(const Summary& record);
+  void remember(const ImageRecord& record);
 
   /// Nothing unless the image's repository is known to hold the layer.
-  std::optional<std::string> parent_of(const Reference& image, const std::string& chain_id);
+  std::optional<std::string> parent_of(const ImageReference& image, const std::string& chain_id);
 
  private:
   /// It is enough for thousands of images, and takes up to 30 MB.

@@ -28,19 +28,19 @@ bool is_path_part(std::string_view part) {
 }
 
 std::string_view without_scheme(std::string_view text) {
-  return names_a_source(text) ? text.substr(text.find("://") + 3) : text;
+  return is_source_address(text) ? text.substr(text.find("://") + 3) : text;
 }
 
 }  // namespace
 
-std::string Reference::text() const {
+std::string ImageReference::text() const {
   return format_text("{}/{}{}{}{}{}", registry, repository, tag.empty() ? "" : ":", tag,
                      digest.empty() ? "" : "@", digest);
 }
 
-Result<Reference> parse_reference(std::string_view text) {
+Result<ImageReference> parse_reference(std::string_view text) {
   std::string_view rest = trim(without_scheme(trim(text)), "/");
-  Reference reference{.registry = std::string(kDefaultRegistry)};
+  ImageReference reference{.registry = std::string(kDefaultRegistry)};
   bool is_valid = true;
   if (const std::size_t at = rest.find('@'); at != std::string_view::npos) {
     reference.digest = lower_case(rest.substr(at + 1));
@@ -90,7 +90,7 @@ std::string as_digest(std::string_view hash) {
 }
 
 std::string Platform::text() const {
-  return join_path(join_path(system, processor), variant);
+  return join_path(join_path(os, architecture), variant);
 }
 
 Result<Platform> parse_platform(std::string_view text) {
@@ -107,11 +107,11 @@ Result<Platform> parse_platform(std::string_view text) {
   }
   const std::map<std::string_view, std::string_view> aliases{
       {"x86_64", "amd64"}, {"x86-64", "amd64"}, {"aarch64", "arm64"}};
-  Platform platform{.system = std::string(parts[0]),
-                    .processor = std::string(aliases.contains(parts[1]) ? aliases.at(parts[1]) : parts[1]),
+  Platform platform{.os = std::string(parts[0]),
+                    .architecture = std::string(aliases.contains(parts[1]) ? aliases.at(parts[1]) : parts[1]),
                     .variant = std::string(parts.size() > 2 ? parts[2] : "")};
   const std::map<std::string, std::string> usual{{"amd64", "v1"}, {"arm64", "v8"}, {"arm", "v7"}};
-  if (usual.contains(platform.processor) && usual.at(platform.processor) == platform.variant) {
+  if (usual.contains(platform.architecture) && usual.at(platform.architecture) == platform.variant) {
     platform.variant.clear();
   }
   return platform;

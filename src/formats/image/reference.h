@@ -10,7 +10,7 @@ namespace feedline::image {
 inline constexpr std::string_view kDefaultRegistry = "docker.io";
 
 /// An image's name, completed as Docker does.
-struct Reference {
+struct ImageReference {
   std::string registry;
   std::string repository;
   std::string tag;     ///< Empty if there is only a digest.
@@ -19,7 +19,7 @@ struct Reference {
   [[nodiscard]] std::string text() const;
 };
 
-Result<Reference> parse_reference(std::string_view text);
+Result<ImageReference> parse_reference(std::string_view text);
 
 /// A registry as a user or a file writes it, with or without a scheme and a path.
 std::string registry_name(std::string_view text);
@@ -31,8 +31,8 @@ bool is_digest(std::string_view text);
 std::string as_digest(std::string_view hash);
 
 struct Platform {
-  std::string system;
-  std::string processor;
+  std::string os;
+  std::string architecture;
   std::string variant;  ///< Empty for the processor's usual one.
 
   [[nodiscard]] std::string text() const;

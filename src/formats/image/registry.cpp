@@ -13,7 +13,7 @@ namespace {
 /// The specification asks registries to take manifests of this size.
 constexpr std::uint64_t kMaxManifestBytes = 4 * kMiB;
 constexpr unsigned kMaxRedirects = 10;
-constexpr Duration kSilenceLimit = 30s;
+constexpr Duration kStallTimeout = 30s;
 
 /// These add up to 6 s of attempts in which nothing arrives.
 constexpr Duration kFirstPause = 200ms;
@@ -25,7 +25,7 @@ constexpr std::string_view kManifestTypes =
     "application/vnd.docker.distribution.manifest.v2+json, */*";
 
 /// Docker's and Podman's places for the authority of one registry.
-std::string authority_for(const std::string& registry, const Caller& caller) {
+std::string ca_file_for(const std::string& registry, const Caller& caller) {
   for (const char* folder : {"/etc/docker/certs.d", "/etc/containers/certs.d"}) {
     std::string path = format_text("{}/{}/ca.crt", folder, registry);
     if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
@@ -49,7 +49,7 @@ Environment without_proxy_for_loopback(Environment environment) {
   return environment;
 }
 
-std::string basic(const Login& login) {
+std::string basic_authorization(const RegistryLogin& login) {
   return "Basic " + to_base64(login.user + ':' + login.password);
 }
 
@@ -75,17 +75,17 @@ std::map<std::string, std::string> parse_challenge(std::string_view header) {
   return parts;
 }
 
-Registry::Registry(Reference image, Caller caller, bool plain_http)
+RegistryClient::RegistryClient(ImageReference image, Caller caller, bool plain_http)
     : image_(std::move(image)),
       caller_(std::move(caller)),
-      client_({.ca_file = authority_for(image_.registry, caller_),
+      client_({.ca_file = ca_file_for(image_.registry, caller_),
                .environment = without_proxy_for_loopback(caller_.environment)}),
       server_(format_text("{}://{}{}", plain_http ? "http" : "https",
                           image_.registry == kDefaultRegistry ? "registry-1." : "", image_.registry)),
       plain_http_(plain_http),
-      may_do_without_tls_(!plain_http && is_local_registry(image_.registry)) {}
+      may_fall_back_to_http_(!plain_http && is_local_registry(image_.registry)) {}
 
-Result<std::string> Registry::manifest(const std::string& name, const Cancel& cancel) {
+Result<std::string> RegistryClient::get_manifest(const std::string& name, const Cancel& cancel) {
   std::string bytes;
   const auto add = [&](std::string_view piece) -> Result<> {
     if (bytes.append(piece).size() > kMaxManifestBytes) {
@@ -101,9 +101,9 @@ Result<std::string> Registry::manifest(const std::string& name, const Cancel& ca
   return bytes;
 }
 
-Result<> Registry::blob(const std::string& digest, std::uint64_t size, const ByteSink& sink,
-                        const Cancel& cancel) {
-  Digest found(Digest::Kind::sha256);
+Result<> RegistryClient::get_blob(const std::string& digest, std::uint64_t size, const ByteSink& sink,
+                                  const Cancel& cancel) {
+  Digest found(Digest::Algorithm::sha256);
   std::uint64_t count = 0;
   const auto pass = [&](std::string_view piece) -> Result<> {
     count += piece.size();
@@ -125,7 +125,7 @@ Result<> Registry::blob(const std::string& digest, std::uint64_t size, const Byt
   return {};
 }
 
-Result<> Registry::download(const std::string& path, const ByteSink& sink, const Cancel& cancel) {
+Result<> RegistryClient::download(const std::string& path, const ByteSink& sink, const Cancel& cancel) {
   std::uint64_t delivered = 0;
   for (Duration pause = kFirstPause;; pause *= 2) {
     const std::uint64_t offset = delivered;
@@ -143,9 +143,9 @@ Result<> Registry::download(const std::string& path, const ByteSink& sink, const
       return taken;
     };
     Result<> outcome =
-        get(path, offset, take, [&] { return SteadyClock::now() - heard > kSilenceLimit || cancel(); });
+        get(path, offset, take, [&] { return SteadyClock::now() - heard > kStallTimeout || cancel(); });
     if (!outcome && outcome.error().kind == ErrorKind::cancelled && !cancel()) {
-      outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kSilenceLimit));
+      outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kStallTimeout));
       pause *= 4;
     }
     pause = delivered > offset ? kFirstPause : pause;
@@ -153,15 +153,15 @@ Result<> Registry::download(const std::string& path, const ByteSink& sink, const
       return outcome;
     }
     if (pause > kLastPause) {
-      return outcome.transform_error(
-          about(delivered > 0 ? format_text("it is cut short after {} bytes", delivered) : image_.registry));
+      return outcome.transform_error(with_context(
+          delivered > 0 ? format_text("it is cut short after {} bytes", delivered) : image_.registry));
     }
     FL_TRY(sleep_for(pause, cancel) ? Result<>() : cancelled());
   }
 }
 
-Result<> Registry::get(const std::string& path, std::uint64_t offset, const HttpClient::BodySink& sink,
-                       const Cancel& cancel) {
+Result<> RegistryClient::get(const std::string& path, std::uint64_t offset, const HttpClient::BodySink& sink,
+                             const Cancel& cancel) {
   const auto send = [&] {
     HttpRequest request{.url = format_text("{}/v2/{}/{}", server_, image_.repository, path),
                         .headers = {{"accept", std::string(kManifestTypes)}}};
@@ -171,15 +171,16 @@ Result<> Registry::get(const std::string& path, std::uint64_t offset, const Http
     if (!authorization_.empty()) {
       request.headers.emplace_back("authorization", authorization_);
     }
-    return follow(std::move(request), sink, cancel);
+    return follow_redirects(std::move(request), sink, cancel);
   };
-  Result<Answer> first = send();
+  Result<FinalResponse> first = send();
   // Only the first request shows that, and only if TLS itself was what failed.
-  if (std::exchange(may_do_without_tls_, false) && !first && !first.error().message.contains("certificate")) {
+  if (std::exchange(may_fall_back_to_http_, false) && !first &&
+      !first.error().message.contains("certificate")) {
     server_ = "http://" + image_.registry;
     first = send();
   }
-  Answer answer = FL_TRY(std::move(first));
+  FinalResponse answer = FL_TRY(std::move(first));
   const auto is_from_registry = [&] { return answer.server == server_of(server_); };
   if (const std::string_view challenge = answer.response.header("www-authenticate");
       answer.response.status == 401 && !challenge.empty() && is_from_registry()) {
@@ -191,15 +192,16 @@ Result<> Registry::get(const std::string& path, std::uint64_t offset, const Http
                 "{} redirects to {}, which denies the request (HTTP {}). A login is not sent to another host",
                 image_.registry, printable(answer.server), answer.response.status);
   }
-  return answer.response.ok() ? Result<>() : refusal(answer.response);
+  return answer.response.ok() ? Result<>() : error_for(answer.response);
 }
 
-Result<Registry::Answer> Registry::follow(HttpRequest request, const HttpClient::BodySink& sink,
-                                          const Cancel& cancel) {
+Result<RegistryClient::FinalResponse> RegistryClient::follow_redirects(HttpRequest request,
+                                                                       const HttpClient::BodySink& sink,
+                                                                       const Cancel& cancel) {
   for (unsigned count = 0; count < kMaxRedirects; ++count) {
     HttpResponse response = FL_TRY(client_.send(request, cancel, sink));
     if (response.status / 100 != 3 || response.header("location").empty()) {
-      return Answer{.response = std::move(response), .server = server_of(request.url)};
+      return FinalResponse{.response = std::move(response), .server = server_of(request.url)};
     }
     const std::string next = FL_TRY(resolve_url(request.url, std::string(response.header("location"))));
     if (server_of(next) != server_of(request.url)) {
@@ -211,13 +213,13 @@ Result<Registry::Answer> Registry::follow(HttpRequest request, const HttpClient:
   return fail(ErrorKind::failed, "the registry redirects more than {} times", kMaxRedirects);
 }
 
-Result<> Registry::authenticate(std::string_view challenge, const Cancel& cancel) {
+Result<> RegistryClient::authenticate(std::string_view challenge, const Cancel& cancel) {
   if (!login_) {
     login_ = FL_TRY(find_login(image_, caller_, cancel));
   }
   const std::map<std::string, std::string> parts = parse_challenge(challenge);
   if (parts.at("") != "bearer") {
-    authorization_ = login_->user.empty() ? "" : basic(*login_);
+    authorization_ = login_->user.empty() ? "" : basic_authorization(*login_);
     return {};
   }
   const std::string token =
@@ -229,8 +231,8 @@ Result<> Registry::authenticate(std::string_view challenge, const Cancel& cancel
   return {};
 }
 
-Result<std::string> Registry::fetch_token(const std::map<std::string, std::string>& challenge,
-                                          const Cancel& cancel) {
+Result<std::string> RegistryClient::fetch_token(const std::map<std::string, std::string>& challenge,
+                                                const Cancel& cancel) {
   const std::string realm = challenge.contains("realm") ? challenge.at("realm") : "";
   // That a registry on the loopback has no TLS doesn't let the login cross a network in the clear.
   constexpr std::string_view kPlain = "http://";
@@ -254,17 +256,17 @@ Result<std::string> Registry::fetch_token(const std::map<std::string, std::strin
                .headers = {{"content-type", "application/x-www-form-urlencoded"}},
                .body = payload_of(form)};
   } else if (!login_->user.empty()) {
-    request.headers.emplace_back("authorization", basic(*login_));
+    request.headers.emplace_back("authorization", basic_authorization(*login_));
   }
-  const HttpResponse response = FL_TRY(follow(std::move(request), {}, cancel)).response;
+  const HttpResponse response = FL_TRY(follow_redirects(std::move(request), {}, cancel)).response;
   if (!response.ok()) {
-    return refusal(response);
+    return error_for(response);
   }
   const Json answer = parse_json(response.body);
   return text_of(answer, answer.contains("token") ? "token" : "access_token");
 }
 
-std::unexpected<Error> Registry::refusal(const HttpResponse& response) const {
+std::unexpected<Error> RegistryClient::error_for(const HttpResponse& response) const {
   const Json answer = parse_json(response.body);
   const Json& errors = field_of(answer, "errors");
   const std::string words =

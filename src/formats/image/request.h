@@ -8,9 +8,9 @@
 
 namespace feedline::image {
 
-struct Request {
+struct ImageRequest {
   std::string reference;
-  std::optional<Address> store;
+  std::optional<SourceAddress> store;
   Caller caller;
   std::string platform;  ///< Empty for this machine's.
   bool plain_http = false;
@@ -18,7 +18,7 @@ struct Request {
 };
 
 /// The record of a preloaded image.
-struct Summary {
+struct ImageRecord {
   std::string reference;
   std::string digest;  ///< Of its manifest.
   std::string platform;

@@ -5,7 +5,7 @@
 
 namespace feedline::image {
 
-FL_FIELDS(Request, reference, store, caller, platform, plain_http, max_layer_bytes)
-FL_FIELDS(Summary, reference, digest, platform, layers, files, bytes, store, created)
+FL_FIELDS(ImageRequest, reference, store, caller, platform, plain_http, max_layer_bytes)
+FL_FIELDS(ImageRecord, reference, digest, platform, layers, files, bytes, store, created)
 
 }  // namespace feedline::image

@@ -16,7 +16,7 @@ constexpr std::size_t kStreamBlockBytes = 256 * kKiB;
 constexpr std::uint64_t kMaxMajor = 0xFFF;
 constexpr std::uint64_t kMaxMinor = 0xFFFFF;
 
-Result<volume::Inode> inode_in(archive_entry* entry) {
+Result<volume::InodeStat> inode_from(archive_entry* entry) {
   const auto major = static_cast<std::uint64_t>(archive_entry_rdevmajor(entry));
   const auto minor = static_cast<std::uint64_t>(archive_entry_rdevminor(entry));
   const bool is_device =
@@ -28,7 +28,7 @@ Result<volume::Inode> inode_in(archive_entry* entry) {
   }
   const bool has_time =
       archive_entry_mtime(entry) >= 0 && archive_entry_mtime(entry) < INT64_MAX / std::nano::den;
-  return volume::Inode{
+  return volume::InodeStat{
       .mode = archive_entry_mode(entry),
       .owner = static_cast<std::uint32_t>(archive_entry_uid(entry)),
       .group = static_cast<std::uint32_t>(archive_entry_gid(entry)),
@@ -46,31 +46,33 @@ std::string text_or_empty(const char* text) {
   return text != nullptr ? text : "";
 }
 
-Result<Member> member_in(archive_entry* entry) {
-  Member member{.path = text_or_empty(archive_entry_pathname(entry)), .inode = FL_TRY(inode_in(entry))};
+Result<TarEntry> tar_entry_from(archive_entry* entry) {
+  TarEntry tar_entry{.path = text_or_empty(archive_entry_pathname(entry)),
+                     .inode = FL_TRY(inode_from(entry))};
   if (archive_entry_hardlink(entry) != nullptr) {
-    member.same_as = archive_entry_hardlink(entry);
-    member.inode.size = 0;
-  } else if (member.inode.type() == S_IFLNK) {
-    member.content = text_or_empty(archive_entry_symlink(entry));
-    if (member.content.empty() || member.content.size() >= PATH_MAX) {
+    tar_entry.hard_link_to = archive_entry_hardlink(entry);
+    tar_entry.inode.size = 0;
+  } else if (tar_entry.inode.type() == S_IFLNK) {
+    tar_entry.content = text_or_empty(archive_entry_symlink(entry));
+    if (tar_entry.content.empty() || tar_entry.content.size() >= PATH_MAX) {
       return fail(ErrorKind::failed, "it is a link with no target, or too long a one");
     }
-  } else if (member.inode.type() == 0 || !std::ranges::contains(erofs::kTypes, member.inode.type())) {
+  } else if (tar_entry.inode.type() == 0 ||
+             !std::ranges::contains(erofs::kFileTypes, tar_entry.inode.type())) {
     return fail(ErrorKind::failed, "it is of an unknown type");
   }
   archive_entry_xattr_reset(entry);
   const char* name = nullptr;
   const void* value = nullptr;
   for (std::size_t size = 0; archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;) {
-    member.attributes[name] = std::string_view(static_cast<const char*>(value), size);
+    tar_entry.attributes[name] = std::string_view(static_cast<const char*>(value), size);
   }
-  return member;
+  return tar_entry;
 }
 
 }  // namespace
 
-void TarReader::Free::operator()(archive* reader) const {
+void TarReader::ArchiveDeleter::operator()(archive* reader) const {
   archive_read_free(reader);
 }
 
@@ -95,9 +97,9 @@ Result<std::unique_ptr<TarReader>> TarReader::open(const Fd& stream, std::uint64
 
   const auto feed = [](archive*, void* data, const void** block) -> la_ssize_t {
     TarReader& reader = *static_cast<TarReader*>(data);
-    const Result<std::string_view> bytes = reader.inflate();
+    const Result<std::string_view> bytes = reader.decompress_block();
     if (!bytes) {
-      reader.inflating_error_ = bytes.error();
+      reader.decompression_error_ = bytes.error();
       return -1;
     }
     *block = bytes->data();
@@ -111,7 +113,7 @@ Result<std::unique_ptr<TarReader>> TarReader::open(const Fd& stream, std::uint64
   return self;
 }
 
-Result<std::optional<Member>> TarReader::next() {
+Result<std::optional<TarEntry>> TarReader::next() {
   archive_entry* entry = nullptr;
   // A warning is of a name that the C locale can't spell. Its bytes are kept, which is what we want.
   const int status = archive_read_next_header(tar_.get(), &entry);
@@ -121,13 +123,13 @@ Result<std::optional<Member>> TarReader::next() {
   if (status != ARCHIVE_OK && status != ARCHIVE_WARN) {
     return failure(tar_.get());
   }
-  Member member = FL_TRY(member_in(entry).transform_error(
-      about(printable(text_or_empty(archive_entry_pathname(entry)).substr(0, PATH_MAX)))));
-  if (member.inode.size > limit_ - file_bytes_) {
+  TarEntry tar_entry = FL_TRY(tar_entry_from(entry).transform_error(
+      with_context(printable(text_or_empty(archive_entry_pathname(entry)).substr(0, PATH_MAX)))));
+  if (tar_entry.inode.size > limit_ - file_bytes_) {
     return too_large();
   }
-  file_bytes_ += member.inode.size;
-  return member;
+  file_bytes_ += tar_entry.inode.size;
+  return tar_entry;
 }
 
 Result<> TarReader::read(std::span<char> out) {
@@ -142,12 +144,12 @@ Result<> TarReader::read(std::span<char> out) {
 }
 
 Result<std::string> TarReader::finish() {
-  while (!FL_TRY(inflate()).empty()) {
+  while (!FL_TRY(decompress_block()).empty()) {
   }
   return as_digest(digest_.finish());
 }
 
-Result<std::string_view> TarReader::inflate() {
+Result<std::string_view> TarReader::decompress_block() {
   const void* block = nullptr;
   std::size_t size = 0;
   la_int64_t offset = 0;
@@ -167,8 +169,8 @@ Result<std::string_view> TarReader::inflate() {
 }
 
 std::unexpected<Error> TarReader::failure(archive* reader) const {
-  if (inflating_error_) {
-    return std::unexpected(*inflating_error_);
+  if (decompression_error_) {
+    return std::unexpected(*decompression_error_);
   }
   return fail(ErrorKind::failed, "it is cut short, or is no tar file that is plain, gzip or zstd: {}",
               printable(text_or_empty(archive_error_string(reader))));

@@ -8,19 +8,19 @@
 
 namespace feedline::image {
 
-struct Unpacking {
-  Registry& registry;
-  const Layer& layer;
-  LayerTree::Lower lower;
-  std::uint64_t limit = 0;
-  volume::Tally& tally;
+struct UnpackJob {
+  RegistryClient& registry;
+  const ManifestLayer& layer;
+  LayerTree::LowerLayers lower;
+  std::uint64_t max_bytes = 0;
+  volume::JobProgress& progress;
 };
 
 /// Downloads a layer into a volume, with no file in between. It checks both of the layer's digests.
-Result<volume::Version> unpack_layer(const Unpacking& job, volume::Packer& packer,
-                                     volume::IndexWriter& writer, const Cancel& cancel);
+Result<volume::VersionRecord> unpack_layer(const UnpackJob& job, volume::PiecePacker& packer,
+                                           volume::IndexWriter& writer, const Cancel& cancel);
 
 /// Downloads a layer only to check both digests.
-Result<> verify_layer(const Unpacking& job, const Cancel& cancel);
+Result<> verify_layer(const UnpackJob& job, const Cancel& cancel);
 
 }  // namespace feedline::image

@@ -3,8 +3,8 @@
 namespace feedline::table {
 namespace {
 
-struct OwnError : arrow::StatusDetail {
-  explicit OwnError(Error cause) : error(std::move(cause)) {}
+struct FeedlineErrorDetail : arrow::StatusDetail {
+  explicit FeedlineErrorDetail(Error cause) : error(std::move(cause)) {}
   [[nodiscard]] const char* type_id() const override { return "feedline"; }
   [[nodiscard]] std::string ToString() const override { return ""; }
 
@@ -13,17 +13,17 @@ struct OwnError : arrow::StatusDetail {
 
 }  // namespace
 
-arrow::Status as_status(const Result<>& outcome) {
+arrow::Status to_arrow_status(const Result<>& outcome) {
   return outcome ? arrow::Status()
                  : arrow::Status(arrow::StatusCode::IOError, outcome.error().message,
-                                 std::make_shared<OwnError>(outcome.error()));
+                                 std::make_shared<FeedlineErrorDetail>(outcome.error()));
 }
 
-Result<> ok(const arrow::Status& status) {
+Result<> from_arrow(const arrow::Status& status) {
   if (status.ok()) {
     return {};
   }
-  if (const auto* own = dynamic_cast<const OwnError*>(status.detail().get())) {
+  if (const auto* own = dynamic_cast<const FeedlineErrorDetail*>(status.detail().get())) {
     return std::unexpected(own->error);
   }
   return fail(ErrorKind::failed, "{}", trim(status.message().substr(0, status.message().find('\n'))));

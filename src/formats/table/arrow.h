@@ -16,13 +16,13 @@ using Schema = std::shared_ptr<arrow::Schema>;
 using Type = std::shared_ptr<arrow::DataType>;
 
 /// For a call that Arrow makes into Feedline. `ok` gives the same error back.
-arrow::Status as_status(const Result<>& outcome);
+arrow::Status to_arrow_status(const Result<>& outcome);
 
-Result<> ok(const arrow::Status& status);
+Result<> from_arrow(const arrow::Status& status);
 
 template <class T>
-Result<T> ok(arrow::Result<T> result) {
-  FL_TRY(ok(result.status()));
+Result<T> from_arrow(arrow::Result<T> result) {
+  FL_TRY(from_arrow(result.status()));
   return std::move(result).MoveValueUnsafe();
 }
 

@@ -7,20 +7,20 @@
 namespace feedline::table {
 
 /// The pieces of a plan that were given to a holder.
-std::vector<std::size_t> pieces_of(const Plan& plan, cluster::MemberId holder);
+std::vector<std::size_t> pieces_of(const TablePlan& plan, cluster::MemberId holder);
 
 /// Decodes pieces in the background, for as long as someone asks how far that is. So whoever dies leaves no
 /// work behind. Thread-safe.
-class Builds {
+class DecodeJobs {
  public:
   /// Begins the job, unless one of that name is known, and waits a moment for its end.
-  Outcome advance(const std::string& name, std::shared_ptr<Table> table, std::vector<std::size_t> pieces,
-                  WallTime pinned_until);
+  TableResponse start_or_poll(const std::string& name, std::shared_ptr<Table> table,
+                              std::vector<std::size_t> pieces, WallTime pinned_until);
 
   void end(const std::string& name);
 
   /// Ends the jobs that nobody has asked about.
-  void tidy();
+  void end_abandoned();
 
  private:
   struct Job;

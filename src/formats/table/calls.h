@@ -8,9 +8,9 @@
 namespace feedline::table {
 
 /// Whether the member can read this very file.
-struct Probe {
-  Access access;
-  File file;
+struct ProbeFile {
+  TableAccess access;
+  TableFile file;
 };
 
 struct PutPlan {
@@ -23,27 +23,27 @@ struct GetPlan {
 };
 
 /// The member is to decode its pieces of a plan. It does for as long as this is repeated.
-struct Build {
+struct DecodePieces {
   std::string job;
   std::string id;
   WallTime pinned_until;
 };
 
-struct EndBuild {
+struct EndDecodeJob {
   std::string job;
 };
 
 /// The answer to all but GetPlan.
-struct Outcome {
+struct TableResponse {
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;
   bool is_done = true;
   std::optional<Error> error;
 };
 
-using Call = std::variant<Probe, PutPlan, GetPlan, Build, EndBuild, Outcome>;
+using TableMessage = std::variant<ProbeFile, PutPlan, GetPlan, DecodePieces, EndDecodeJob, TableResponse>;
 
-std::string encode_call(const Call& call);
-Result<Call> decode_call(std::string_view bytes);
+std::string encode_table_message(const TableMessage& message);
+Result<TableMessage> decode_table_message(std::string_view bytes);
 
 }  // namespace feedline::table

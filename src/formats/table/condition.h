@@ -12,20 +12,30 @@ namespace feedline::table {
 using ColumnPath = std::vector<std::string>;
 
 struct Literal {
-  enum class Kind : std::uint8_t { number, text, boolean };
-  Kind kind = Kind::text;
+  enum class LiteralKind : std::uint8_t { number, text, boolean };
+  LiteralKind kind = LiteralKind::text;
   std::string text;
 };
 
-enum class Test : std::uint8_t { all, any, is_null, in, equal, less, greater, less_equal, greater_equal };
+enum class ConditionOp : std::uint8_t {
+  all,
+  any,
+  is_null,
+  in,
+  equal,
+  less,
+  greater,
+  less_equal,
+  greater_equal
+};
 
 /// Each `not` is pushed down to the tests of columns.
 struct Condition {
-  Test test = Test::all;
+  ConditionOp op = ConditionOp::all;
   bool is_negated = false;
-  std::vector<Condition> parts;  ///< Of `all` and `any`.
+  std::vector<Condition> operands;  ///< Of `all` and `any`.
   ColumnPath column;
-  ColumnPath other;  ///< A comparison has this, or else one literal.
+  ColumnPath other_column;  ///< A comparison has this, or else one literal.
   std::vector<Literal> literals;
 };
 

@@ -36,7 +36,7 @@ arrow::Type::type family_of(arrow::Type::type id) {
 }
 
 /// The atomic types of plain Parquet files have been reconciled before.
-bool may_become(const arrow::DataType& found, const arrow::Field& wanted) {
+bool can_convert(const arrow::DataType& found, const arrow::Field& wanted) {
   const arrow::Type::type from = family_of(found.id());
   const arrow::Type::type to = family_of(wanted.type()->id());
   return from == to || (from == arrow::Type::DATE32 && to == arrow::Type::TIMESTAMP) ||
@@ -45,33 +45,34 @@ bool may_become(const arrow::DataType& found, const arrow::Field& wanted) {
 
 Result<Data> cast_data(const Data& data, const Type& type,
                        const arrow::compute::CastOptions& options = arrow::compute::CastOptions::Safe()) {
-  Data cast = FL_TRY(ok(arrow::compute::Cast(data, type, options))).array()->Copy();
+  Data cast = FL_TRY(from_arrow(arrow::compute::Cast(data, type, options))).array()->Copy();
   cast->type = type;
   return cast;
 }
 
-Result<Data> conform_data(Data data, const arrow::Field& wanted, const Constants& constants);
+Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition_values);
 
 Result<arrow::ArrayDataVector> conform_fields(const arrow::FieldVector& found,
                                               const arrow::ArrayDataVector& data, std::int64_t length,
-                                              const arrow::FieldVector& wanted, const Constants& constants) {
+                                              const arrow::FieldVector& wanted,
+                                              const PartitionValues& partition_values) {
   arrow::ArrayDataVector conformed;
   for (const Field& field : wanted) {
-    const std::optional<int> index = FL_TRY(find_in_file(found, *field, constants));
+    const std::optional<int> index = FL_TRY(find_in_file(found, *field, partition_values));
     const auto repeat = [&](const Scalar& value) -> Result<Data> {
-      return FL_TRY(ok(arrow::MakeArrayFromScalar(*value, length)))->data();
+      return FL_TRY(from_arrow(arrow::MakeArrayFromScalar(*value, length)))->data();
     };
-    Result<Data> column = index ? conform_data(data[*index], *field, constants)
-                                : value_in_place_of(*field, constants).and_then(repeat);
+    Result<Data> column = index ? conform_data(data[*index], *field, partition_values)
+                                : value_of_missing_field(*field, partition_values).and_then(repeat);
     if (!column) {
-      return std::unexpected(about("the column " + printable(field->name()))(column.error()));
+      return std::unexpected(with_context("the column " + printable(field->name()))(column.error()));
     }
     conformed.push_back(*std::move(column));
   }
   return conformed;
 }
 
-Result<Data> conform_data(Data data, const arrow::Field& wanted, const Constants& constants) {
+Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition_values) {
   const Type& type = wanted.type();
   if (const auto* extension = dynamic_cast<const arrow::ExtensionType*>(data->type.get())) {
     data = data->Copy();
@@ -80,9 +81,9 @@ Result<Data> conform_data(Data data, const arrow::Field& wanted, const Constants
     data = FL_TRY(cast_data(data, dictionary->value_type()));
   }
   if (data->type->id() == arrow::Type::NA) {
-    return FL_TRY(ok(arrow::MakeArrayOfNull(type, data->length)))->data();
+    return FL_TRY(from_arrow(arrow::MakeArrayOfNull(type, data->length)))->data();
   }
-  if (!may_become(*data->type, wanted)) {
+  if (!can_convert(*data->type, wanted)) {
     return fail(ErrorKind::failed, "it is {} here, and {} in the table", data->type->ToString(),
                 type->ToString());
   }
@@ -95,16 +96,16 @@ Result<Data> conform_data(Data data, const arrow::Field& wanted, const Constants
   data = data->Copy();
   if (type->id() == arrow::Type::STRUCT) {
     data->child_data = FL_TRY(conform_fields(data->type->fields(), data->child_data,
-                                             data->offset + data->length, type->fields(), constants));
+                                             data->offset + data->length, type->fields(), partition_values));
   } else if (type->id() == arrow::Type::MAP) {
     const Data entries = data->child_data[0] = data->child_data[0]->Copy();
     entries->type = type->field(0)->type();
     for (const int part : {0, 1}) {
       entries->child_data[part] =
-          FL_TRY(conform_data(entries->child_data[part], *entries->type->field(part), constants));
+          FL_TRY(conform_data(entries->child_data[part], *entries->type->field(part), partition_values));
     }
   } else {
-    data->child_data[0] = FL_TRY(conform_data(data->child_data[0], *type->field(0), constants));
+    data->child_data[0] = FL_TRY(conform_data(data->child_data[0], *type->field(0), partition_values));
   }
   data->type = with_children(*data->type, type->fields());
   return data->type->Equals(*type) ? data : cast_data(data, type);
@@ -112,24 +113,25 @@ Result<Data> conform_data(Data data, const arrow::Field& wanted, const Constants
 
 }  // namespace
 
-std::string constant_key(const arrow::Field& field) {
+std::string partition_value_key(const arrow::Field& field) {
   return property_of(field, kIdKey).append(property_of(field, kPartitionKey));
 }
 
-std::string encode_constants(const Constants& constants) {
+std::string encode_partition_values(const PartitionValues& partition_values) {
   std::string bytes;
-  if (!constants.empty()) {
-    Json::to_cbor(constants, bytes);
+  if (!partition_values.empty()) {
+    Json::to_cbor(partition_values, bytes);
   }
   return bytes;
 }
 
-Result<Constants> decode_constants(const std::string& bytes) {
-  return guarded([&]() -> Result<Constants> { return bytes.empty() ? Json() : Json::from_cbor(bytes); });
+Result<PartitionValues> decode_partition_values(const std::string& bytes) {
+  return catch_exceptions(
+      [&]() -> Result<PartitionValues> { return bytes.empty() ? Json() : Json::from_cbor(bytes); });
 }
 
 Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const arrow::Field& wanted,
-                                        const Constants& constants) {
+                                        const PartitionValues& partition_values) {
   const auto first = [&](const auto& matches) -> std::optional<int> {
     const auto position = std::ranges::find_if(found, matches);
     return position == found.end() ? std::nullopt : std::optional(static_cast<int>(position - found.begin()));
@@ -140,7 +142,7 @@ Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const a
   }
   const std::optional<int> index =
       first([&](const Field& field) { return property_of(*field, kParquetIdKey) == id; });
-  if (index || constants.contains(id)) {
+  if (index || partition_values.contains(id)) {
     return index;
   }
   const auto lacks_id = [](const Field& field) { return property_of(*field, kParquetIdKey).empty(); };
@@ -154,15 +156,17 @@ Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const a
   });
 }
 
-Result<Scalar> value_in_place_of(const arrow::Field& wanted, const Constants& constants) {
-  const auto constant = constants.find(constant_key(wanted));
-  return constant != constants.end() ? scalar_of(*constant, wanted.type()) : default_of(wanted);
+Result<Scalar> value_of_missing_field(const arrow::Field& wanted, const PartitionValues& partition_values) {
+  const auto constant = partition_values.find(partition_value_key(wanted));
+  return constant != partition_values.end() ? scalar_of(*constant, wanted.type()) : default_of(wanted);
 }
 
-Result<Batch> conform(const arrow::RecordBatch& batch, const Schema& wanted, const Constants& constants) {
-  return arrow::RecordBatch::Make(wanted, batch.num_rows(),
-                                  FL_TRY(conform_fields(batch.schema()->fields(), batch.column_data(),
-                                                        batch.num_rows(), wanted->fields(), constants)));
+Result<Batch> conform_to_schema(const arrow::RecordBatch& batch, const Schema& wanted,
+                                const PartitionValues& partition_values) {
+  return arrow::RecordBatch::Make(
+      wanted, batch.num_rows(),
+      FL_TRY(conform_fields(batch.schema()->fields(), batch.column_data(), batch.num_rows(), wanted->fields(),
+                            partition_values)));
 }
 
 }  // namespace feedline::table

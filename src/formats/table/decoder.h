@@ -6,32 +6,33 @@
 namespace feedline::table {
 
 /// Makes any rows of a plan from its files. Thread-safe. Its arguments must outlive it.
-class Decoder {
+class RowDecoder {
  public:
-  Decoder(Workshop& workshop, const Plan& plan, const Selection& selection);
+  RowDecoder(TableContext& context, const TablePlan& plan, const Selection& selection);
 
   /// The batches have the served columns. It fetches while it waits for its turn, and while it decodes.
-  Result<> decode(Files& files, Rows rows, const std::function<Result<>(const Batch& batch)>& visit,
+  Result<> decode(TableFiles& files, RowRange rows, const std::function<Result<>(const Batch& batch)>& visit,
                   const Cancel& cancel) const;
 
   /// About what the rows take.
-  [[nodiscard]] std::uint64_t estimate(Rows rows) const;
+  [[nodiscard]] std::uint64_t estimate_bytes(RowRange rows) const;
 
  private:
-  struct Place {
+  struct NumberedRowGroup {
     const DataFile* data;
     const RowGroup* group;
-    Rows rows;  // Of the table.
+    RowRange rows;  // Of the table.
   };
 
-  [[nodiscard]] std::span<const Place> places_of(Rows rows) const;
-  Result<> fetch(Files& files, std::span<const Place> places, const Cancel& cancel) const;
-  Result<> decode_file(Files& files, std::span<const Place> places, Rows rows,
+  [[nodiscard]] std::span<const NumberedRowGroup> row_groups_of(RowRange rows) const;
+  Result<> prefetch(TableFiles& files, std::span<const NumberedRowGroup> row_groups,
+                    const Cancel& cancel) const;
+  Result<> decode_file(TableFiles& files, std::span<const NumberedRowGroup> row_groups, RowRange rows,
                        const std::function<Result<>(const Batch& batch)>& visit, const Cancel& cancel) const;
 
-  Workshop& workshop_;
+  TableContext& context_;
   const Selection& selection_;
-  std::vector<Place> places_;
+  std::vector<NumberedRowGroup> row_groups_;
 };
 
 }  // namespace feedline::table

@@ -33,7 +33,7 @@ Type with_children(const arrow::DataType& type, arrow::FieldVector children) {
   }
 }
 
-Field with_each_child(const Field& field, Field (*change)(const Field&)) {
+Field transform_children(const Field& field, Field (*change)(const Field&)) {
   const Type& type = field->type();
   return field->WithType(type->num_fields() == 0
                              ? type
@@ -71,24 +71,24 @@ Field plain_field(const Field& field) {
       id == arrow::Type::STRING_VIEW || id == arrow::Type::BINARY_VIEW) {
     return field->WithType(id == arrow::Type::STRING_VIEW ? arrow::utf8() : arrow::binary());
   }
-  return with_each_child(field, plain_field);
+  return transform_children(field, plain_field);
 }
 
 Field public_field(const Field& field) {
-  const auto kept = std::make_shared<arrow::KeyValueMetadata>();
+  const auto metadata = std::make_shared<arrow::KeyValueMetadata>();
   for (std::int64_t index = 0; field->metadata() && index < field->metadata()->size(); ++index) {
     if (!field->metadata()->key(index).starts_with("feedline:")) {
-      kept->Append(field->metadata()->key(index), field->metadata()->value(index));
+      metadata->Append(field->metadata()->key(index), field->metadata()->value(index));
     }
   }
-  return with_each_child(field->WithMetadata(kept->size() > 0 ? kept : nullptr), public_field);
+  return transform_children(field->WithMetadata(metadata->size() > 0 ? metadata : nullptr), public_field);
 }
 
-Field bare_field(const Field& field) {
-  return with_each_child(field->RemoveMetadata(), bare_field);
+Field without_metadata(const Field& field) {
+  return transform_children(field->RemoveMetadata(), without_metadata);
 }
 
-Result<int> index_named(const arrow::FieldVector& fields, const std::string& name) {
+Result<int> find_field_index(const arrow::FieldVector& fields, const std::string& name) {
   std::vector<int> alike;
   std::string known;
   for (int index = 0; const Field& field : fields) {

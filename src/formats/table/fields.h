@@ -22,7 +22,7 @@ std::string property_of(const arrow::Field& field, std::string_view key);
 /// The same kind of nested type, with other children.
 Type with_children(const arrow::DataType& type, arrow::FieldVector children);
 
-Field with_each_child(const Field& field, Field (*change)(const Field&));
+Field transform_children(const Field& field, Field (*change)(const Field&));
 
 /// Whether it is such a timestamp, or holds one at any depth.
 bool has_timestamps_in(const Field& field, arrow::TimeUnit::type unit);
@@ -39,9 +39,9 @@ Field plain_field(const Field& field);
 Field public_field(const Field& field);
 
 /// With no metadata.
-Field bare_field(const Field& field);
+Field without_metadata(const Field& field);
 
 /// The name as it is written, or else the only one that differs from it in letter case.
-Result<int> index_named(const arrow::FieldVector& fields, const std::string& name);
+Result<int> find_field_index(const arrow::FieldVector& fields, const std::string& name);
 
 }  // namespace feedline::table

@@ -15,33 +15,37 @@ constexpr std::size_t kMaxBuckets = 16;
 /// Enough to get past the checksum files and the temporary files that are listed first.
 constexpr unsigned kFirstKeys = 100;
 
-Object object_of(const View& view, const File& file) {
+Object object_of(const View& view, const TableFile& file) {
   return {.origin = view.origin(), .key = file.key, .version = file.version, .size = file.size};
 }
 
 }  // namespace
 
-Files::Files(Cache& cache, Address address, Caller caller, Duration patience)
-    : cache_(cache), address_(std::move(address)), caller_(std::move(caller)), patience_(patience) {}
+TableFiles::TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout)
+    : cache_(cache),
+      address_(std::move(address)),
+      caller_(std::move(caller)),
+      retry_timeout_(retry_timeout) {}
 
-std::string Files::name_of(const File& file) const {
-  return printable(Address{.scheme = address_.scheme, .bucket = file.bucket, .path = file.key}.text());
+std::string TableFiles::name_of(const TableFile& file) const {
+  return printable(SourceAddress{.scheme = address_.scheme, .bucket = file.bucket, .path = file.key}.text());
 }
 
-Result<std::vector<Files::Listed>> Files::list(const std::string& folder, const Cancel& cancel) {
-  const feedline::Listed listed =
+Result<std::vector<TableFiles::ListedFile>> TableFiles::list(const std::string& folder,
+                                                             const Cancel& cancel) {
+  const feedline::TimedListing listed =
       FL_TRY(FL_TRY(view_of(address_.bucket, cancel))->catalog().list(as_prefix(folder), cancel));
-  std::vector<Listed> entries;
+  std::vector<ListedFile> entries;
   for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-    const Entry entry = listed.listing->at(index);
+    const ListingEntry entry = listed.listing->at(index);
     entries.push_back({.name = entry.name, .kind = entry.kind, .modified = entry.modified});
   }
   return entries;
 }
 
-Result<> Files::walk(const std::function<Result<>(File)>& visit, const Cancel& cancel) {
+Result<> TableFiles::walk(const std::function<Result<>(TableFile)>& visit, const Cancel& cancel) {
   View& view = *FL_TRY(view_of(address_.bucket, cancel));
-  const auto visit_entry = [&](const std::string& prefix, const Entry& entry) {
+  const auto visit_entry = [&](const std::string& prefix, const ListingEntry& entry) {
     const Object object = object_for(view.origin(), prefix, entry);
     return visit(
         {.bucket = address_.bucket, .key = object.key, .version = object.version, .size = object.size});
@@ -50,7 +54,7 @@ Result<> Files::walk(const std::function<Result<>(File)>& visit, const Cancel& c
   return view.walker().walk(as_prefix(address_.path), visit_entry, give_up, cancel);
 }
 
-Result<std::vector<std::string>> Files::first_keys(const std::string& prefix, const Cancel& cancel) {
+Result<std::vector<std::string>> TableFiles::first_keys(const std::string& prefix, const Cancel& cancel) {
   View& view = *FL_TRY(view_of(address_.bucket, cancel));
   ListRequest request{.prefix = prefix, .limit = kFirstKeys};
   ListPage page;
@@ -62,41 +66,42 @@ Result<std::vector<std::string>> Files::first_keys(const std::string& prefix, co
   return page.objects | std::views::transform(&ObjectInfo::key) | std::ranges::to<std::vector>();
 }
 
-Result<File> Files::stat(File file, const Cancel& cancel) {
+Result<TableFile> TableFiles::stat(TableFile file, const Cancel& cancel) {
   const Result<ObjectInfo> found = view_of(file.bucket, cancel).and_then([&](View* view) {
     return view->source().stat(file.key, cancel);
   });
   if (!found && found.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::not_found, "{} is missing", name_of(file));
   }
-  const ObjectInfo info = FL_TRY(found.transform_error(about(name_of(file))));
+  const ObjectInfo info = FL_TRY(found.transform_error(with_context(name_of(file))));
   file.version = info.version;
   file.size = info.size;
   return file;
 }
 
-Result<std::string> Files::read_whole(const File& unversioned, const Cancel& cancel) {
-  const File file = FL_TRY(stat(unversioned, cancel));
+Result<std::string> TableFiles::read_whole(const TableFile& unversioned, const Cancel& cancel) {
+  const TableFile file = FL_TRY(stat(unversioned, cancel));
   if (file.size > kMaxMetadataBytes) {
     return fail(ErrorKind::too_large, "{} is larger than the limit of {}", name_of(file),
                 format_size(kMaxMetadataBytes));
   }
   std::string bytes(file.size, '\0');
-  fetch(file, std::array{ByteRange{.length = file.size}}, cancel);
-  FL_TRY(read(file, 0, bytes, cancel).transform_error(about(name_of(file))));
+  prefetch(file, std::array{ByteRange{.length = file.size}}, cancel);
+  FL_TRY(read(file, 0, bytes, cancel).transform_error(with_context(name_of(file))));
   return bytes;
 }
 
-Result<> Files::read(const File& file, std::uint64_t offset, std::span<char> out, const Cancel& cancel) {
+Result<> TableFiles::read(const TableFile& file, std::uint64_t offset, std::span<char> out,
+                          const Cancel& cancel) {
   if (offset > file.size || out.size() > file.size - offset) {
     return fail(ErrorKind::failed, "it is cut short");
   }
   View& view = *FL_TRY(view_of(file.bucket, cancel));
-  FL_TRY(view.read(object_of(view, file), offset, out, cancel, View::Guessing::off));
+  FL_TRY(view.read(object_of(view, file), offset, out, cancel, View::Prefetching::off));
   return {};
 }
 
-void Files::fetch(const File& file, std::span<const ByteRange> ranges, const Cancel& cancel) {
+void TableFiles::prefetch(const TableFile& file, std::span<const ByteRange> ranges, const Cancel& cancel) {
   View* view = view_of(file.bucket, cancel).value_or(nullptr);
   if (view == nullptr) {
     return;
@@ -110,21 +115,22 @@ void Files::fetch(const File& file, std::span<const ByteRange> ranges, const Can
                 is_wanted.begin() + static_cast<std::ptrdiff_t>(end), true);
     }
   }
-  Sweep sweep(view->fetcher(), view->scheduler(), {.priority = Priority::declared, .cancel = cancel});
-  Run run;
+  BulkFetch bulk_fetch(view->fetcher(), view->scheduler(),
+                       {.priority = Priority::requested, .cancel = cancel});
+  ChunkRange run;
   for (std::uint64_t chunk = 0; chunk <= is_wanted.size(); ++chunk) {
-    const bool goes_on = chunk < is_wanted.size() && is_wanted[chunk];
-    if (run.count > 0 && (!goes_on || chunk % kGroupChunks == 0) &&
-        !sweep.add_run(object, std::exchange(run, {}))) {
+    const bool extends_run = chunk < is_wanted.size() && is_wanted[chunk];
+    if (run.count > 0 && (!extends_run || chunk % kChunksPerGroup == 0) &&
+        !bulk_fetch.add_range(object, std::exchange(run, {}))) {
       return;
     }
-    if (goes_on) {
+    if (extends_run) {
       run = {.first = chunk - run.count, .count = run.count + 1};
     }
   }
 }
 
-Result<View*> Files::view_of(const std::string& bucket, const Cancel& cancel) {
+Result<View*> TableFiles::view_of(const std::string& bucket, const Cancel& cancel) {
   const MutexLock lock(mutex_);
   if (const auto open = views_.find(bucket); open != views_.end()) {
     return open->second.get();
@@ -132,11 +138,11 @@ Result<View*> Files::view_of(const std::string& bucket, const Cancel& cancel) {
   if (views_.size() >= kMaxBuckets) {
     return fail(ErrorKind::too_large, "the table's files lie in more than {} buckets", kMaxBuckets);
   }
-  Address address = address_;
+  SourceAddress address = address_;
   address.bucket = bucket;
   const auto view = std::make_shared<View>(
       cache_, FL_TRY(open_source(address, caller_, std::nullopt, cache_.spools(), cancel)),
-      View::Options{.not_before = WallClock::now(), .resilience = {.patience = patience_}});
+      View::Options{.not_before = WallClock::now(), .resilience = {.timeout = retry_timeout_}});
   if (cache_.cluster() != nullptr) {
     cache_.cluster()->add_view(view);
   }

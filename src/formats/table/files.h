@@ -9,7 +9,7 @@
 namespace feedline::table {
 
 /// Each takes a round trip, and little else.
-inline constexpr std::size_t kFilesAtOnce = 32;
+inline constexpr std::size_t kMaxConcurrentFiles = 32;
 
 struct ByteRange {
   std::uint64_t offset = 0;
@@ -18,45 +18,45 @@ struct ByteRange {
 
 /// A table's files, read through the cache. Nothing is guessed, so what is skipped is not fetched.
 /// Thread-safe.
-class Files {
+class TableFiles {
  public:
-  struct Listed {
+  struct ListedFile {
     std::string name;
-    Kind kind;
+    EntryKind kind;
     WallTime modified;
   };
 
-  Files(Cache& cache, Address address, Caller caller, Duration patience);
+  TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout);
 
-  [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] const SourceAddress& address() const { return address_; }
 
   /// For an error.
-  [[nodiscard]] std::string name_of(const File& file) const;
+  [[nodiscard]] std::string name_of(const TableFile& file) const;
 
   // These are for the address's own bucket. A link comes with kLinkSuffix in the key of a walk.
-  Result<std::vector<Listed>> list(const std::string& folder, const Cancel& cancel);
-  Result<> walk(const std::function<Result<>(File file)>& visit, const Cancel& cancel);
+  Result<std::vector<ListedFile>> list(const std::string& folder, const Cancel& cancel);
+  Result<> walk(const std::function<Result<>(TableFile file)>& visit, const Cancel& cancel);
 
   /// The keys of the first few files in a folder. It costs about one request, however large the folder is.
   Result<std::vector<std::string>> first_keys(const std::string& prefix, const Cancel& cancel);
 
   /// Finds the version and the size of a file. Its errors, and those of `read_whole`, name the file.
-  Result<File> stat(File file, const Cancel& cancel);
-  Result<std::string> read_whole(const File& unversioned, const Cancel& cancel);
+  Result<TableFile> stat(TableFile file, const Cancel& cancel);
+  Result<std::string> read_whole(const TableFile& unversioned, const Cancel& cancel);
 
   /// Fails unless the file has all of those bytes.
-  Result<> read(const File& file, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
+  Result<> read(const TableFile& file, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
 
   /// Brings into the cache what is about to be read, if there is room. It is the read that tells of a fault.
-  void fetch(const File& file, std::span<const ByteRange> ranges, const Cancel& cancel);
+  void prefetch(const TableFile& file, std::span<const ByteRange> ranges, const Cancel& cancel);
 
  private:
   Result<View*> view_of(const std::string& bucket, const Cancel& cancel);
 
   Cache& cache_;
-  const Address address_;
+  const SourceAddress address_;
   const Caller caller_;
-  const Duration patience_;
+  const Duration retry_timeout_;
 
   Mutex mutex_;
   std::map<std::string, std::shared_ptr<View>> views_;  // Guarded by mutex_. By bucket.

@@ -8,21 +8,21 @@
 namespace feedline::table {
 
 /// What is known of a column's values in a file or a row group. The defaults say nothing.
-struct Bounds {
-  Scalar least;  ///< These two have the column's type, and needn't count NaN.
-  Scalar most;
+struct ColumnBounds {
+  Scalar min;  ///< These two have the column's type, and needn't count NaN.
+  Scalar max;
   bool may_have_nulls = true;
   bool may_have_values = true;
-  std::function<bool(const arrow::Scalar& value)> may_hold = [](const arrow::Scalar&) { return true; };
+  std::function<bool(const arrow::Scalar& value)> may_contain = [](const arrow::Scalar&) { return true; };
 
-  static Bounds of_constant(const Scalar& value);
+  static ColumnBounds of_constant(const Scalar& value);
 };
 
 /// A condition on a table's columns. As in SQL, a comparison with null holds neither as it is nor negated.
 /// Immutable.
 class Filter {
  public:
-  using BoundsOf = std::function<Bounds(const arrow::Field& column)>;
+  using BoundsOf = std::function<ColumnBounds(const arrow::Field& column)>;
 
   static Result<Filter> bind(std::string_view text, const arrow::Schema& schema);
 
@@ -44,23 +44,23 @@ class Filter {
     Type type;
   };
 
-  struct Node {
-    Test test = Test::all;
+  struct BoundCondition {
+    ConditionOp op = ConditionOp::all;
     bool is_negated = false;
-    std::vector<Node> parts;
+    std::vector<BoundCondition> operands;
     Operand left;
     Operand right;
     arrow::ScalarVector values;
     Array set;  // The values of `in`.
   };
 
-  Result<Node> bind_node(const Condition& condition, const arrow::Schema& schema);
+  Result<BoundCondition> bind_condition(const Condition& condition, const arrow::Schema& schema);
   Result<Operand> bind_operand(const ColumnPath& path, const arrow::Schema& schema);
-  static bool may_match(const Node& node, const BoundsOf& bounds_of);
-  static Result<Array> evaluate(const Node& node, const arrow::RecordBatch& batch);
+  static bool may_match(const BoundCondition& node, const BoundsOf& bounds_of);
+  static Result<Array> evaluate(const BoundCondition& node, const arrow::RecordBatch& batch);
   static Result<Array> values_of(const Operand& operand, const arrow::RecordBatch& batch);
 
-  Node root_;
+  BoundCondition root_;
   arrow::FieldVector columns_;
 };
 

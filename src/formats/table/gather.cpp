@@ -11,87 +11,87 @@ namespace {
 constexpr std::uint64_t kGatheredBatchBytes = kMiB;
 
 /// Adjacent rows of one batch.
-struct Pick {
+struct RowRun {
   const std::vector<arrow::ArraySpan>* columns;
   std::int64_t offset;
   std::int64_t count;
 };
 
-struct PickedPart {
-  PieceReader::Part part;
+struct GatherSource {
+  PieceReader::StoredBatch stored;
   std::vector<arrow::ArraySpan> columns;
 
   [[nodiscard]] bool is_intact(std::uint64_t row) const {
     return std::ranges::all_of(columns, [&](const arrow::ArraySpan& column) {
-      return part.lines.vouch_for(column, static_cast<std::int64_t>(row - part.rows.first), 1);
+      return stored.checksums.verify(column, static_cast<std::int64_t>(row - stored.rows.first), 1);
     });
   }
 };
 
 /// The batches that one call has met.
-class PickedParts {
+class GatherSources {
  public:
-  PickedParts(Table& table, std::span<const int> columns) : table_(table), columns_(columns) {}
+  GatherSources(Table& table, std::span<const int> columns) : table_(table), columns_(columns) {}
 
   /// The row has just been checked. The part lasts as long as this object.
-  Result<const PickedPart*> with(std::uint64_t row, const Cancel& cancel) {
+  Result<const GatherSource*> containing(std::uint64_t row, const Cancel& cancel) {
     const auto found = by_end_.upper_bound(row);
-    const PickedPart* picked = found != by_end_.end() && found->second->part.rows.first <= row
-                                   ? found->second
-                                   : FL_TRY(add(row, PieceReader::Check::once, cancel));
+    const GatherSource* source = found != by_end_.end() && found->second->stored.rows.first <= row
+                                     ? found->second
+                                     : FL_TRY(add(row, PieceReader::Verification::once, cancel));
     // The store's own checksums tell whether the rows are damaged, and they are then decoded again.
-    return picked->is_intact(row) ? picked : add(row, PieceReader::Check::always, cancel);
+    return source->is_intact(row) ? source : add(row, PieceReader::Verification::always, cancel);
   }
 
  private:
-  Result<const PickedPart*> add(std::uint64_t row, PieceReader::Check check, const Cancel& cancel) {
-    PickedPart& picked = parts_.emplace_back(FL_TRY(table_.part_with(row, check, cancel)));
+  Result<const GatherSource*> add(std::uint64_t row, PieceReader::Verification check, const Cancel& cancel) {
+    GatherSource& source = sources_.emplace_back(FL_TRY(table_.batch_containing(row, check, cancel)));
     for (const int column : columns_) {
-      picked.columns.emplace_back(*picked.part.batch->column_data()[column]);
+      source.columns.emplace_back(*source.stored.batch->column_data()[column]);
     }
-    by_end_[picked.part.rows.end()] = &picked;
-    return &picked;
+    by_end_[source.stored.rows.end()] = &source;
+    return &source;
   }
 
   Table& table_;
   const std::span<const int> columns_;
-  std::deque<PickedPart> parts_;
-  std::map<std::uint64_t, const PickedPart*> by_end_;
+  std::deque<GatherSource> sources_;
+  std::map<std::uint64_t, const GatherSource*> by_end_;
 };
 
 /// If it is such a builder, of lists or of bytes. It would otherwise copy its items each time that it grows.
 template <class Builder>
-Result<> reserve_items(arrow::ArrayBuilder& any, std::span<const Pick> picks, std::size_t column) {
+Result<> reserve_items(arrow::ArrayBuilder& any, std::span<const RowRun> runs, std::size_t column) {
   auto* builder = dynamic_cast<Builder*>(&any);
   if (builder == nullptr) {
     return {};
   }
   std::int64_t items = 0;
-  for (const Pick& pick : picks) {
-    const auto* offsets = (*pick.columns)[column].GetValues<typename Builder::offset_type>(1) + pick.offset;
-    items += offsets[pick.count] - offsets[0];
+  for (const RowRun& run : runs) {
+    const auto* offsets = (*run.columns)[column].GetValues<typename Builder::offset_type>(1) + run.offset;
+    items += offsets[run.count] - offsets[0];
   }
   if constexpr (requires { builder->value_builder(); }) {
-    return ok(builder->value_builder()->Reserve(items));
+    return from_arrow(builder->value_builder()->Reserve(items));
   } else {
-    return ok(builder->ReserveData(items));
+    return from_arrow(builder->ReserveData(items));
   }
 }
 
-Result<Batch> copy_picks(std::span<const Pick> picks, std::int64_t rows, const Schema& schema) {
+Result<Batch> copy_runs(std::span<const RowRun> runs, std::int64_t rows, const Schema& schema) {
   arrow::ArrayVector columns;
   for (const Field& field : schema->fields()) {
-    const auto builder = FL_TRY(ok(arrow::MakeBuilder(field->type())));
-    FL_TRY(ok(builder->Reserve(rows)));
+    const auto builder = FL_TRY(from_arrow(arrow::MakeBuilder(field->type())));
+    FL_TRY(from_arrow(builder->Reserve(rows)));
     for (const auto reserve :
          {reserve_items<arrow::ListBuilder>, reserve_items<arrow::LargeListBuilder>,
           reserve_items<arrow::BinaryBuilder>, reserve_items<arrow::LargeBinaryBuilder>}) {
-      FL_TRY(reserve(*builder, picks, columns.size()));
+      FL_TRY(reserve(*builder, runs, columns.size()));
     }
-    for (const Pick& pick : picks) {
-      FL_TRY(ok(builder->AppendArraySlice((*pick.columns)[columns.size()], pick.offset, pick.count)));
+    for (const RowRun& run : runs) {
+      FL_TRY(from_arrow(builder->AppendArraySlice((*run.columns)[columns.size()], run.offset, run.count)));
     }
-    columns.push_back(FL_TRY(ok(builder->Finish())));
+    columns.push_back(FL_TRY(from_arrow(builder->Finish())));
   }
   return arrow::RecordBatch::Make(schema, rows, std::move(columns));
 }
@@ -100,26 +100,27 @@ Result<Batch> copy_picks(std::span<const Pick> picks, std::int64_t rows, const S
 
 Result<> gather(Table& table, std::span<const std::uint64_t> rows, std::span<const int> columns,
                 const Schema& schema, const Table::Visitor& visit, const Cancel& cancel) {
-  PickedParts parts(table, columns);
-  std::vector<Pick> picks;
+  GatherSources sources(table, columns);
+  std::vector<RowRun> runs;
   std::int64_t count = 0;
   std::uint64_t bytes = 0;
   for (const std::uint64_t& row : rows) {
-    const PickedPart* picked = FL_TRY(parts.with(row, cancel));
-    const PieceReader::Part& part = picked->part;
-    const Pick pick{
-        .columns = &picked->columns, .offset = static_cast<std::int64_t>(row - part.rows.first), .count = 1};
-    if (!picks.empty() && picks.back().columns == pick.columns &&
-        picks.back().offset + picks.back().count == pick.offset) {
-      ++picks.back().count;
+    const GatherSource* source = FL_TRY(sources.containing(row, cancel));
+    const PieceReader::StoredBatch& stored = source->stored;
+    const RowRun run{.columns = &source->columns,
+                     .offset = static_cast<std::int64_t>(row - stored.rows.first),
+                     .count = 1};
+    if (!runs.empty() && runs.back().columns == run.columns &&
+        runs.back().offset + runs.back().count == run.offset) {
+      ++runs.back().count;
     } else {
-      picks.push_back(pick);
+      runs.push_back(run);
     }
     ++count;
-    bytes += part.bytes / part.rows.count;
+    bytes += stored.bytes / stored.rows.count;
     if (bytes >= kGatheredBatchBytes || &row == &rows.back()) {
-      FL_TRY(visit(FL_TRY(copy_picks(picks, std::exchange(count, 0), schema))));
-      picks.clear();
+      FL_TRY(visit(FL_TRY(copy_runs(runs, std::exchange(count, 0), schema))));
+      runs.clear();
       bytes = 0;
     }
   }

@@ -9,7 +9,7 @@
 namespace feedline::table {
 namespace {
 
-using PartitionValues = std::set<std::string>;
+using DistinctValues = std::set<std::string>;
 
 constexpr std::string_view kHiveNull = "__HIVE_DEFAULT_PARTITION__";
 
@@ -19,7 +19,7 @@ bool is_digits(std::string_view text) {
 
 /// Whether `parse` accepts every value, and gives no two of them the same result.
 template <class Parse>
-bool stay_distinct(const PartitionValues& values, const Parse& parse) {
+bool stay_distinct(const DistinctValues& values, const Parse& parse) {
   std::set<typename std::invoke_result_t<Parse, std::string>::value_type> parsed;
   return std::ranges::all_of(values, [&](const std::string& value) {
     const auto result = parse(value);
@@ -27,7 +27,7 @@ bool stay_distinct(const PartitionValues& values, const Parse& parse) {
   });
 }
 
-bool are_booleans(const PartitionValues& values) {
+bool are_booleans(const DistinctValues& values) {
   return stay_distinct(values, [](const std::string& value) {
     const std::string word = lower_case(value);
     return word == "true" || word == "false" ? std::optional(word) : std::nullopt;
@@ -36,7 +36,7 @@ bool are_booleans(const PartitionValues& values) {
 
 /// A leading zero marks a code such as a postal code, except in months, days and hours of two digits.
 template <class Integer>
-bool are_integers(const PartitionValues& values) {
+bool are_integers(const DistinctValues& values) {
   const auto has_two_digits = [](const std::string& value) { return value.size() == 2 && is_digits(value); };
   const auto is_plain = [](const std::string& value) {
     const std::optional<Integer> number = parse_number<Integer>(value);
@@ -68,7 +68,7 @@ bool spells_double(std::string_view text, double number) {
          significant_digits(text) == significant_digits(format_text("{}", number));
 }
 
-bool are_doubles(const PartitionValues& values) {
+bool are_doubles(const DistinctValues& values) {
   bool has_fractions = false;
   bool has_trailing_zeros = false;
   std::set<std::size_t> scales;
@@ -89,7 +89,7 @@ bool are_doubles(const PartitionValues& values) {
   return all_parse && has_fractions && (!has_trailing_zeros || scales.size() == 1);
 }
 
-Type type_for(const PartitionValues& values) {
+Type type_for(const DistinctValues& values) {
   if (are_integers<std::int32_t>(values)) {
     return arrow::int32();
   }
@@ -104,8 +104,8 @@ Type type_for(const PartitionValues& values) {
 
 }  // namespace
 
-Result<Constants> HivePartitions::add(std::string_view folder) {
-  Constants constants;
+Result<PartitionValues> HivePartitions::add(std::string_view folder) {
+  PartitionValues partition_values;
   for (const std::string_view part : split(folder, '/')) {
     const std::size_t sign = part.find('=');
     if (sign == 0 || sign == std::string_view::npos) {
@@ -114,18 +114,18 @@ Result<Constants> HivePartitions::add(std::string_view folder) {
     const std::string name = percent_decode(part.substr(0, sign));
     const std::string text = percent_decode(part.substr(sign + 1));
     const Json value = text == kHiveNull ? Json() : Json(text);
-    if (constants.contains(name) && constants[name] != value) {
+    if (partition_values.contains(name) && partition_values[name] != value) {
       return fail(ErrorKind::failed, "the folder {} gives the column {} two values", printable(folder),
                   printable(name));
     }
-    constants[name] = value;
+    partition_values[name] = value;
     auto column = std::ranges::find(columns_, name, &Column::name);
     column = column != columns_.end() ? column : columns_.insert(column, {.name = name});
     if (!value.is_null()) {
       column->values.insert(text);
     }
   }
-  return constants;
+  return partition_values;
 }
 
 void HivePartitions::append_to(arrow::FieldVector& fields) const {

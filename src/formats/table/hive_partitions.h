@@ -11,7 +11,7 @@ namespace feedline::table {
 class HivePartitions {
  public:
   /// Returns the values of the files in `folder`, which is relative to the table's.
-  Result<Constants> add(std::string_view folder);
+  Result<PartitionValues> add(std::string_view folder);
 
   /// A column that the files have too keeps their type.
   void append_to(arrow::FieldVector& fields) const;

@@ -12,14 +12,15 @@ namespace feedline::table {
 namespace {
 
 /// For each selected column, what all of its INT96 values fit.
-Result<std::vector<Int96Fit>> survey_int96(Files& files, const Survey& survey, const Cancel& cancel) {
-  const arrow::FieldVector& columns = survey.selection.read->fields();
+Result<std::vector<Int96Fit>> scan_int96_columns(TableFiles& files, const DiscoveredTable& discovered,
+                                                 const Cancel& cancel) {
+  const arrow::FieldVector& columns = discovered.selection.read_schema->fields();
   std::vector<Int96Fit> fits(columns.size());
   Mutex mutex;
-  FL_TRY(side_by_side(survey.files.size(), kFilesAtOnce, [&](std::size_t index) -> Result<> {
-    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, survey.files[index], cancel));
-    for (int group = 0; parquet.has_int96() && group < parquet.groups(); ++group) {
-      if (!survey.selection.filter.may_match(
+  FL_TRY(parallel_for(discovered.files.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
+    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, discovered.files[index], cancel));
+    for (int group = 0; parquet.has_int96() && group < parquet.row_group_count(); ++group) {
+      if (!discovered.selection.filter.may_match(
               [&](const arrow::Field& column) { return parquet.bounds_of(group, column); })) {
         continue;
       }
@@ -40,7 +41,7 @@ Field in_microseconds(const Field& field) {
       timestamp != nullptr && timestamp->unit() == arrow::TimeUnit::NANO) {
     return field->WithType(arrow::timestamp(arrow::TimeUnit::MICRO, timestamp->timezone()));
   }
-  return with_each_child(field, in_microseconds);
+  return transform_children(field, in_microseconds);
 }
 
 Result<Field> column_for_far_years(const Field& column, Int96Fit fit) {
@@ -58,23 +59,25 @@ Result<Field> column_for_far_years(const Field& column, Int96Fit fit) {
 
 }  // namespace
 
-Result<> choose_int96_units(Files& files, Survey& survey, const Request& request, const Cancel& cancel) {
-  Selection& selection = survey.selection;
-  arrow::FieldVector columns = selection.read->fields();
+Result<> choose_int96_units(TableFiles& files, DiscoveredTable& discovered, const LoadRequest& request,
+                            const Cancel& cancel) {
+  Selection& selection = discovered.selection;
+  arrow::FieldVector columns = selection.read_schema->fields();
   if (std::ranges::none_of(columns, [](const Field& column) {
         return has_timestamps_in(column, arrow::TimeUnit::NANO) ||
                has_timestamps_in(column, arrow::TimeUnit::MICRO);
       })) {
     return {};
   }
-  const std::vector<Int96Fit> fits = FL_TRY(survey_int96(files, survey, cancel));
+  const std::vector<Int96Fit> fits = FL_TRY(scan_int96_columns(files, discovered, cancel));
   for (auto&& [column, fit] : std::views::zip(columns, fits)) {
     if (!fit.nanosecond_range) {
       column = FL_TRY(column_for_far_years(column, fit));
     }
   }
-  selection.read = arrow::schema(std::move(columns), selection.read->metadata());
-  selection.filter = FL_TRY(Filter::bind(request.filter, *selection.read).transform_error(about("--filter")));
+  selection.read_schema = arrow::schema(std::move(columns), selection.read_schema->metadata());
+  selection.filter =
+      FL_TRY(Filter::bind(request.filter, *selection.read_schema).transform_error(with_context("--filter")));
   return {};
 }
 

@@ -11,6 +11,7 @@ namespace feedline::table {
 
 /// Switches the columns that need it to microseconds. It reads the selected INT96 columns of the row groups
 /// that the filter may match, and fails for a column whose values neither unit holds.
-Result<> choose_int96_units(Files& files, Survey& survey, const Request& request, const Cancel& cancel);
+Result<> choose_int96_units(TableFiles& files, DiscoveredTable& discovered, const LoadRequest& request,
+                            const Cancel& cancel);
 
 }  // namespace feedline::table

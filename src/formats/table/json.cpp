@@ -30,14 +30,14 @@ Result<Json> parse_json(std::string_view text) {
   return parsed;
 }
 
-const Json& member(const Json& object, std::string_view name) {
+const Json& json_member(const Json& object, std::string_view name) {
   static const Json none;
   const auto found = object.find(name);
   return found == object.end() ? none : *found;
 }
 
-std::string text_of(const Json& object, std::string_view name) {
-  const Json& value = member(object, name);
+std::string json_string(const Json& object, std::string_view name) {
+  const Json& value = json_member(object, name);
   return value.is_string() ? value.get<std::string>() : "";
 }
 

@@ -12,10 +12,10 @@ using Json = nlohmann::json;
 Result<Json> parse_json(std::string_view text);
 
 /// Null if there is no such member, or `object` is none.
-const Json& member(const Json& object, std::string_view name);
+const Json& json_member(const Json& object, std::string_view name);
 
 /// Empty unless the member is a string.
-std::string text_of(const Json& object, std::string_view name);
+std::string json_string(const Json& object, std::string_view name);
 
 inline Json as_binary(std::string_view bytes) {
   return Json::binary({bytes.begin(), bytes.end()});
@@ -23,7 +23,7 @@ inline Json as_binary(std::string_view bytes) {
 
 /// The JSON and Parquet libraries report what is malformed by exceptions, which stop here.
 template <class Work>
-auto guarded(const Work& work) -> decltype(work()) {
+auto catch_exceptions(const Work& work) -> decltype(work()) {
   try {
     return work();
   } catch (const Json::exception& error) {

@@ -6,13 +6,13 @@
 namespace feedline::table {
 
 /// Which rows of a file are in its table.
-struct KeptRows {
+struct RowSelector {
   const Filter& filter;
-  Positions deleted;
+  RowBitmap deleted;
 
   /// True for those. It is a null pointer if there is no filter and none of these rows is deleted.
   [[nodiscard]] Result<std::shared_ptr<arrow::BooleanArray>> mask_of(const arrow::RecordBatch& batch,
-                                                                     Rows positions) const;
+                                                                     RowRange positions) const;
 };
 
 }  // namespace feedline::table

@@ -11,35 +11,35 @@ struct ArraySpan;
 namespace feedline::table {
 
 /// Makes the checksums of a file, from its start, while it is being written.
-class LineSums {
+class RowChecksumBuilder {
  public:
   void add(std::string_view bytes);
   std::string finish();
 
  private:
-  std::string unfinished_;
-  std::string sums_;
+  std::string partial_segment_;
+  std::string checksums_;
 };
 
 /// A view of a file and of its checksums. Damage to either is a mismatch.
-class Lines {
+class RowChecksums {
  public:
-  Lines() = default;
-  Lines(std::string_view bytes, std::string_view sums) : bytes_(bytes), sums_(sums) {}
+  RowChecksums() = default;
+  RowChecksums(std::string_view bytes, std::string_view checksums) : bytes_(bytes), checksums_(checksums) {}
 
   /// Checks each byte that these items of an array in the file consist of. No for a layout that it doesn't
   /// know.
-  [[nodiscard]] bool vouch_for(const arrow::ArraySpan& array, std::int64_t first, std::int64_t count) const;
+  [[nodiscard]] bool verify(const arrow::ArraySpan& array, std::int64_t first, std::int64_t count) const;
 
  private:
   template <class Offset>
-  [[nodiscard]] bool vouch_for_ragged(const arrow::ArraySpan& array, std::int64_t first,
-                                      std::int64_t count) const;
-  [[nodiscard]] bool match(const std::uint8_t* items, std::int64_t bits_each, std::int64_t first,
-                           std::int64_t count) const;
+  [[nodiscard]] bool verify_variable_length(const arrow::ArraySpan& array, std::int64_t first,
+                                            std::int64_t count) const;
+  [[nodiscard]] bool verify_items(const std::uint8_t* items, std::int64_t bits_each, std::int64_t first,
+                                  std::int64_t count) const;
 
   std::string_view bytes_;
-  std::string_view sums_;
+  std::string_view checksums_;
 };
 
 }  // namespace feedline::table

@@ -9,7 +9,7 @@
 namespace feedline::table {
 namespace {
 
-constexpr auto kNoteEndings =
+constexpr auto kIgnoredSuffixes =
     std::to_array<std::string_view>({".md", ".yaml", ".yml", ".py", ".crc", "/readme", "/readme.txt",
                                      "/license", "/license.txt", "_$folder$"});
 
@@ -55,25 +55,26 @@ Result<FileRole> role_of_path(std::string_view path) {
   if (std::ranges::any_of(split(path, '/'), [](std::string_view part) {
         return part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
       })) {
-    return name.ends_with(".parquet") ? FileRole::hidden : FileRole::note;
+    return name.ends_with(".parquet") ? FileRole::hidden : FileRole::ignored;
   }
   if (path.ends_with(kLinkSuffix)) {
     return fail(ErrorKind::failed, "{} is a symbolic link, which a table does not follow",
                 printable(path.substr(0, path.size() - kLinkSuffix.size())));
   }
-  if (std::ranges::any_of(kNoteEndings, [&](std::string_view ending) { return name.ends_with(ending); })) {
-    return FileRole::note;
+  if (std::ranges::any_of(kIgnoredSuffixes,
+                          [&](std::string_view ending) { return name.ends_with(ending); })) {
+    return FileRole::ignored;
   }
-  return name.ends_with(".json") || name.ends_with(".txt") ? FileRole::unclear : FileRole::data;
+  return name.ends_with(".json") || name.ends_with(".txt") ? FileRole::ambiguous : FileRole::data;
 }
 
-Result<> check_holds_no_rows(Files& files, const File& file, const arrow::Schema& columns,
+Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arrow::Schema& columns,
                              const Cancel& cancel) {
   if (file.size == 0) {
     return {};
   }
   std::string sample(std::min(file.size, kSampleBytes), '\0');
-  FL_TRY(files.read(file, 0, sample, cancel).transform_error(about(files.name_of(file))));
+  FL_TRY(files.read(file, 0, sample, cancel).transform_error(with_context(files.name_of(file))));
   std::vector<std::string> names = first_json_keys(sample);
   names = names.empty() ? header_names(sample) : names;
   const std::vector<std::string> known = columns.field_names();
@@ -94,10 +95,10 @@ Result<> check_holds_no_rows(Files& files, const File& file, const arrow::Schema
   return {};
 }
 
-std::string describe_skipped(const Files& files, std::vector<File> skipped) {
-  std::ranges::sort(skipped, {}, &File::key);
+std::string describe_skipped(const TableFiles& files, std::vector<TableFile> skipped) {
+  std::ranges::sort(skipped, {}, &TableFile::key);
   std::string names;
-  for (const File& file : skipped | std::views::take(kMaxSkippedNamed)) {
+  for (const TableFile& file : skipped | std::views::take(kMaxSkippedNamed)) {
     names += (names.empty() ? "" : ", ") + files.name_of(file);
   }
   return format_text("Skipped {} (hidden, uncommitted or not Parquet): {}{}",

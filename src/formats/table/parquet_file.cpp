@@ -24,13 +24,13 @@ constexpr std::uint64_t kMaxDecodedRows = 8192;
 
 class CachedInput : public arrow::io::RandomAccessFile {
  public:
-  CachedInput(Files& files, File file, const Cancel& cancel)
+  CachedInput(TableFiles& files, TableFile file, const Cancel& cancel)
       : files_(files), file_(std::move(file)), cancel_(cancel) {}
 
   arrow::Result<std::int64_t> GetSize() override { return file_.size; }
 
   arrow::Result<std::int64_t> ReadAt(std::int64_t position, std::int64_t count, void* out) override {
-    ARROW_RETURN_NOT_OK(as_status(
+    ARROW_RETURN_NOT_OK(to_arrow_status(
         files_.read(file_, position, {static_cast<char*>(out), static_cast<std::size_t>(count)}, cancel_)));
     return count;
   }
@@ -52,8 +52,8 @@ class CachedInput : public arrow::io::RandomAccessFile {
  private:
   static arrow::Status has_no_position() { return arrow::Status::NotImplemented("the file has no position"); }
 
-  Files& files_;
-  const File file_;
+  TableFiles& files_;
+  const TableFile file_;
   const Cancel& cancel_;
 };
 
@@ -103,7 +103,7 @@ Result<Batch> next_of_all(std::span<const std::unique_ptr<arrow::RecordBatchRead
   arrow::ArrayVector columns;
   std::optional<std::int64_t> rows;
   for (const auto& reader : readers) {
-    const Batch next = FL_TRY(ok(reader->Next()));
+    const Batch next = FL_TRY(from_arrow(reader->Next()));
     if (!next || rows.value_or(next->num_rows()) != next->num_rows()) {
       return nullptr;
     }
@@ -123,24 +123,24 @@ Int96Fit& Int96Fit::operator&=(Int96Fit other) {
   return *this;
 }
 
-ParquetFile::ParquetFile(Files& files, const File& file, const Cancel& cancel)
+ParquetFile::ParquetFile(TableFiles& files, const TableFile& file, const Cancel& cancel)
     : files_(files), file_(file), cancel_(cancel) {}
 ParquetFile::ParquetFile(ParquetFile&&) noexcept = default;
 ParquetFile::~ParquetFile() = default;
 
 template <class Work>
-auto ParquetFile::named(const Work& work) const -> decltype(work()) {
-  return guarded(work).transform_error([&](Error error) {
+auto ParquetFile::with_file_errors(const Work& work) const -> decltype(work()) {
+  return catch_exceptions(work).transform_error([&](Error error) {
     // Parquet's reader passes on only the text of some errors.
     error.kind = cancel_() ? ErrorKind::cancelled : error.kind;
-    return about(files_.name_of(file_))(std::move(error));
+    return with_context(files_.name_of(file_))(std::move(error));
   });
 }
 
-Result<ParquetFile> ParquetFile::open(Files& files, const DataFile& data, const Cancel& cancel) {
+Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, const Cancel& cancel) {
   ParquetFile file(files, data.file, cancel);
-  FL_TRY(file.named([&]() -> Result<> {
-    file.constants_ = FL_TRY(decode_constants(data.constants));
+  FL_TRY(file.with_file_errors([&]() -> Result<> {
+    file.partition_values_ = FL_TRY(decode_partition_values(data.constants));
     parquet::ReaderProperties pages;
     pages.enable_buffered_stream();
     pages.set_buffer_size(kColumnBufferBytes);
@@ -150,65 +150,65 @@ Result<ParquetFile> ParquetFile::open(Files& files, const DataFile& data, const 
     columns.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
     const auto input = std::make_shared<CachedInput>(files, data.file, cancel);
-    FL_TRY(ok(builder.Open(input, pages)));
+    FL_TRY(from_arrow(builder.Open(input, pages)));
     const auto metadata = builder.raw_reader()->metadata();
     if (metadata->is_encryption_algorithm_set()) {
       return fail(ErrorKind::failed, "it is encrypted, which is not supported");
     }
-    file.reader_ = FL_TRY(ok(builder.properties(columns)->Build()));
+    file.reader_ = FL_TRY(from_arrow(builder.properties(columns)->Build()));
     if (std::ranges::any_of(std::views::iota(0, metadata->num_columns()), [&](int leaf) {
           return metadata->schema()->Column(leaf)->physical_type() == parquet::Type::INT96;
         })) {
       columns.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
-      FL_TRY(ok(builder.Open(input, pages, metadata)));
-      file.microsecond_reader_ = FL_TRY(ok(builder.properties(columns)->Build()));
+      FL_TRY(from_arrow(builder.Open(input, pages, metadata)));
+      file.microsecond_reader_ = FL_TRY(from_arrow(builder.properties(columns)->Build()));
     }
     for (int group = 0; group < metadata->num_row_groups(); ++group) {
       const std::int64_t rows = metadata->RowGroup(group)->num_rows();
       if (rows < 0) {
         return fail(ErrorKind::failed, "its footer is damaged");
       }
-      file.groups_.push_back(
-          {.first = group == 0 ? 0 : file.groups_.back().end(), .count = static_cast<std::uint64_t>(rows)});
+      file.row_groups_.push_back({.first = group == 0 ? 0 : file.row_groups_.back().end(),
+                                  .count = static_cast<std::uint64_t>(rows)});
     }
-    return ok(file.reader_->GetSchema(&file.schema_));
+    return from_arrow(file.reader_->GetSchema(&file.schema_));
   }));
   return file;
 }
 
-Bounds ParquetFile::bounds_of(int group, const arrow::Field& column) const {
-  const auto find = [&]() -> Result<Bounds> {
-    const std::optional<int> index = FL_TRY(find_in_file(schema_->fields(), column, constants_));
+ColumnBounds ParquetFile::bounds_of(int group, const arrow::Field& column) const {
+  const auto find = [&]() -> Result<ColumnBounds> {
+    const std::optional<int> index = FL_TRY(find_in_file(schema_->fields(), column, partition_values_));
     if (!index) {
-      return value_in_place_of(column, constants_).transform(Bounds::of_constant);
+      return value_of_missing_field(column, partition_values_).transform(ColumnBounds::of_constant);
     }
     const parquet::arrow::SchemaField& field = reader_->manifest().schema_fields.at(*index);
     if (!field.is_leaf()) {
-      return Bounds();
+      return ColumnBounds();
     }
     return bounds_in_chunk(*reader_->parquet_reader()->metadata(), group, field.column_index,
                            plain_field(field.field)->type(), column.type());
   };
-  return guarded(find).value_or(Bounds());
+  return catch_exceptions(find).value_or(ColumnBounds());
 }
 
-bool ParquetFile::is_null_throughout(const arrow::Field& column) const {
-  return !find_in_file(schema_->fields(), column, constants_).value_or(0) &&
-         value_in_place_of(column, constants_).transform([](const Scalar& value) {
+bool ParquetFile::is_all_null(const arrow::Field& column) const {
+  return !find_in_file(schema_->fields(), column, partition_values_).value_or(0) &&
+         value_of_missing_field(column, partition_values_).transform([](const Scalar& value) {
            return value->is_valid;
          }) == false;
 }
 
 Result<Int96Fit> ParquetFile::int96_fit(int group, const arrow::Field& column) const {
-  return named([&]() -> Result<Int96Fit> {
+  return with_file_errors([&]() -> Result<Int96Fit> {
     Int96Fit fit;
     parquet::ParquetFileReader& file = *reader_->parquet_reader();
     for (const int leaf : FL_TRY(leaves_of(column))) {
       if (file.metadata()->schema()->Column(leaf)->physical_type() != parquet::Type::INT96) {
         continue;
       }
-      files_.fetch(file_, std::array{range_of(*file.metadata()->RowGroup(group)->ColumnChunk(leaf))},
-                   cancel_);
+      files_.prefetch(file_, std::array{range_of(*file.metadata()->RowGroup(group)->ColumnChunk(leaf))},
+                      cancel_);
       const auto reader = std::static_pointer_cast<parquet::Int96Reader>(file.RowGroup(group)->Column(leaf));
       std::vector<parquet::Int96> values(kMaxDecodedRows);
       std::vector<std::int16_t> definitions(values.size());
@@ -225,8 +225,8 @@ Result<Int96Fit> ParquetFile::int96_fit(int group, const arrow::Field& column) c
   });
 }
 
-Result<std::uint64_t> ParquetFile::estimate(int group, const Schema& wanted) const {
-  return named([&]() -> Result<std::uint64_t> {
+Result<std::uint64_t> ParquetFile::estimate_bytes(int group, const Schema& wanted) const {
+  return with_file_errors([&]() -> Result<std::uint64_t> {
     const auto metadata = reader_->parquet_reader()->metadata()->RowGroup(group);
     std::uint64_t bytes = 0;
     for (const int leaf : FL_TRY(leaves_of(wanted))) {
@@ -238,7 +238,7 @@ Result<std::uint64_t> ParquetFile::estimate(int group, const Schema& wanted) con
 }
 
 Result<std::vector<ByteRange>> ParquetFile::ranges_of(int group, const Schema& wanted) const {
-  return named([&]() -> Result<std::vector<ByteRange>> {
+  return with_file_errors([&]() -> Result<std::vector<ByteRange>> {
     const auto metadata = reader_->parquet_reader()->metadata()->RowGroup(group);
     std::vector<ByteRange> ranges;
     for (const int leaf : FL_TRY(leaves_of(wanted))) {
@@ -248,9 +248,9 @@ Result<std::vector<ByteRange>> ParquetFile::ranges_of(int group, const Schema& w
   });
 }
 
-Result<ParquetFile::BatchReaders> ParquetFile::open_group(int group, const Schema& wanted) {
+Result<ParquetFile::BatchReaders> ParquetFile::open_row_group(int group, const Schema& wanted) {
   const std::uint64_t row_bytes =
-      (FL_TRY(estimate(group, wanted)) / std::max(positions_of(group).count, 1UL)) + 1;
+      (FL_TRY(estimate_bytes(group, wanted)) / std::max(positions_of(group).count, 1UL)) + 1;
   std::map<parquet::arrow::FileReader*, std::vector<int>> leaves{{reader_.get(), {}}};
   for (const Field& column : wanted->fields()) {
     const bool in_microseconds = has_int96() && has_int96_in_microseconds(*column);
@@ -262,30 +262,30 @@ Result<ParquetFile::BatchReaders> ParquetFile::open_group(int group, const Schem
                   files_.name_of(file_), printable(column->name()));
     }
     leaves[(in_microseconds ? microsecond_reader_ : reader_).get()].append_range(
-        FL_TRY(named([&] { return leaves_of(*column); })));
+        FL_TRY(with_file_errors([&] { return leaves_of(*column); })));
   }
-  return named([&]() -> Result<BatchReaders> {
+  return with_file_errors([&]() -> Result<BatchReaders> {
     BatchReaders readers;
     for (const auto& [reader, own] : leaves) {
       reader->set_batch_size(
           static_cast<std::int64_t>(std::clamp(kBatchBytes / row_bytes, 1UL, kMaxDecodedRows)));
-      readers.push_back(FL_TRY(ok(reader->GetRecordBatchReader({group}, own))));
+      readers.push_back(FL_TRY(from_arrow(reader->GetRecordBatchReader({group}, own))));
     }
     return readers;
   });
 }
 
 Result<> ParquetFile::scan(int group, const Schema& wanted, const Visitor& visit) {
-  const Rows all = positions_of(group);
-  const BatchReaders readers = FL_TRY(open_group(group, wanted));
-  for (Rows done{.first = all.first}; done.end() < all.end();) {
-    const Batch batch = FL_TRY(named([&]() -> Result<Batch> {
+  const RowRange all = positions_of(group);
+  const BatchReaders readers = FL_TRY(open_row_group(group, wanted));
+  for (RowRange done{.first = all.first}; done.end() < all.end();) {
+    const Batch batch = FL_TRY(with_file_errors([&]() -> Result<Batch> {
       const Batch next = FL_TRY(cancel_() ? cancelled() : next_of_all(readers));
       if (!next || done.end() + next->num_rows() > all.end()) {
         return fail(ErrorKind::failed, "a row group does not have the rows that the footer says");
       }
-      FL_TRY(ok(next->Validate()));
-      return conform(*next, wanted, constants_);
+      FL_TRY(from_arrow(next->Validate()));
+      return conform_to_schema(*next, wanted, partition_values_);
     }));
     done = {.first = done.end(), .count = static_cast<std::uint64_t>(batch->num_rows())};
     if (!FL_TRY(visit(batch, done))) {
@@ -296,8 +296,8 @@ Result<> ParquetFile::scan(int group, const Schema& wanted, const Visitor& visit
 }
 
 Result<> ParquetFile::scan_all(const Schema& wanted, const Visitor& visit) {
-  for (int group = 0; group < groups(); ++group) {
-    files_.fetch(file_, FL_TRY(ranges_of(group, wanted)), cancel_);
+  for (int group = 0; group < row_group_count(); ++group) {
+    files_.prefetch(file_, FL_TRY(ranges_of(group, wanted)), cancel_);
     FL_TRY(scan(group, wanted, visit));
   }
   return {};
@@ -313,7 +313,7 @@ Result<std::vector<int>> ParquetFile::leaves_of(const Schema& wanted) const {
 
 Result<std::vector<int>> ParquetFile::leaves_of(const arrow::Field& column) const {
   std::vector<int> leaves;
-  if (const std::optional<int> index = FL_TRY(find_in_file(schema_->fields(), column, constants_))) {
+  if (const std::optional<int> index = FL_TRY(find_in_file(schema_->fields(), column, partition_values_))) {
     add_leaves(reader_->manifest().schema_fields.at(*index), leaves);
   }
   return leaves;

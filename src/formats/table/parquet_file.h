@@ -27,23 +27,23 @@ struct Int96Fit {
 class ParquetFile {
  public:
   /// Gets the rows in order, and which of the file's they are. It returns whether to go on.
-  using Visitor = std::function<Result<bool>(const Batch& batch, Rows positions)>;
+  using Visitor = std::function<Result<bool>(const Batch& batch, RowRange positions)>;
 
   /// `files` and `cancel` must outlive it.
-  static Result<ParquetFile> open(Files& files, const DataFile& data, const Cancel& cancel);
+  static Result<ParquetFile> open(TableFiles& files, const DataFile& data, const Cancel& cancel);
   ParquetFile(ParquetFile&&) noexcept;
   ~ParquetFile();
 
   /// The file's own.
   [[nodiscard]] const Schema& schema() const { return schema_; }
 
-  [[nodiscard]] int groups() const { return static_cast<int>(groups_.size()); }
-  [[nodiscard]] Rows positions_of(int group) const { return groups_.at(group); }
+  [[nodiscard]] int row_group_count() const { return static_cast<int>(row_groups_.size()); }
+  [[nodiscard]] RowRange positions_of(int group) const { return row_groups_.at(group); }
 
-  [[nodiscard]] Bounds bounds_of(int group, const arrow::Field& column) const;
+  [[nodiscard]] ColumnBounds bounds_of(int group, const arrow::Field& column) const;
 
   /// Whether it lacks the column, and nothing stands in for that.
-  [[nodiscard]] bool is_null_throughout(const arrow::Field& column) const;
+  [[nodiscard]] bool is_all_null(const arrow::Field& column) const;
 
   [[nodiscard]] bool has_int96() const { return microsecond_reader_ != nullptr; }
 
@@ -51,7 +51,7 @@ class ParquetFile {
   [[nodiscard]] Result<Int96Fit> int96_fit(int group, const arrow::Field& column) const;
 
   /// About what the columns take once they are decoded.
-  [[nodiscard]] Result<std::uint64_t> estimate(int group, const Schema& wanted) const;
+  [[nodiscard]] Result<std::uint64_t> estimate_bytes(int group, const Schema& wanted) const;
 
   /// Where the columns lie in the file.
   [[nodiscard]] Result<std::vector<ByteRange>> ranges_of(int group, const Schema& wanted) const;
@@ -62,7 +62,7 @@ class ParquetFile {
   Result<> scan_all(const Schema& wanted, const Visitor& visit);
 
  private:
-  ParquetFile(Files& files, const File& file, const Cancel& cancel);
+  ParquetFile(TableFiles& files, const TableFile& file, const Cancel& cancel);
 
   [[nodiscard]] Result<std::vector<int>> leaves_of(const Schema& wanted) const;
   [[nodiscard]] Result<std::vector<int>> leaves_of(const arrow::Field& column) const;
@@ -70,20 +70,20 @@ class ParquetFile {
   using BatchReaders = std::vector<std::unique_ptr<arrow::RecordBatchReader>>;
 
   /// Each gives some of the columns, in batches of the same rows.
-  Result<BatchReaders> open_group(int group, const Schema& wanted);
+  Result<BatchReaders> open_row_group(int group, const Schema& wanted);
 
   template <class Work>
-  auto named(const Work& work) const -> decltype(work());
+  auto with_file_errors(const Work& work) const -> decltype(work());
 
-  Files& files_;
-  File file_;
+  TableFiles& files_;
+  TableFile file_;
   const Cancel& cancel_;
-  Constants constants_;
+  PartitionValues partition_values_;
   std::unique_ptr<parquet::arrow::FileReader> reader_;
   // Arrow has one unit of INT96 for a whole reader. This one is null if the file has no INT96.
   std::unique_ptr<parquet::arrow::FileReader> microsecond_reader_;
   Schema schema_;
-  std::vector<Rows> groups_;
+  std::vector<RowRange> row_groups_;
 };
 
 }  // namespace feedline::table

@@ -16,14 +16,14 @@ namespace feedline::table {
 namespace {
 
 /// A field that one side lacks can be null.
-arrow::FieldVector with_gaps_nullable(arrow::FieldVector merged, const arrow::FieldVector& side) {
+arrow::FieldVector with_missing_fields_nullable(arrow::FieldVector merged, const arrow::FieldVector& side) {
   for (Field& field : merged) {
     const auto own = std::ranges::find(side, field->name(), &arrow::Field::name);
     if (own == side.end()) {
       field = field->WithNullable(true);
     } else if (const Type& type = field->type(); type->num_fields() > 0 && (*own)->type()->num_fields() > 0) {
-      field =
-          field->WithType(with_children(*type, with_gaps_nullable(type->fields(), (*own)->type()->fields())));
+      field = field->WithType(
+          with_children(*type, with_missing_fields_nullable(type->fields(), (*own)->type()->fields())));
     }
   }
   return merged;
@@ -31,24 +31,24 @@ arrow::FieldVector with_gaps_nullable(arrow::FieldVector merged, const arrow::Fi
 
 Result<Schema> merge_schemas(const Schema& before, const Schema& next) {
   const Schema merged =
-      FL_TRY(ok(arrow::UnifySchemas({before, next}, arrow::Field::MergeOptions::Permissive())));
-  return arrow::schema(
-      with_gaps_nullable(with_gaps_nullable(merged->fields(), before->fields()), next->fields()),
-      before->metadata());
+      FL_TRY(from_arrow(arrow::UnifySchemas({before, next}, arrow::Field::MergeOptions::Permissive())));
+  return arrow::schema(with_missing_fields_nullable(
+                           with_missing_fields_nullable(merged->fields(), before->fields()), next->fields()),
+                       before->metadata());
 }
 
 /// With `--columns`, a column that is not wanted can't spoil the table.
-bool may_be_wanted(const std::string& column, const Request& request) {
+bool may_be_wanted(const std::string& column, const LoadRequest& request) {
   const std::string name = lower_case(column);
   return request.columns.empty() || lower_case(request.filter).contains(name) ||
          std::ranges::contains(request.columns, name, lower_case);
 }
 
-Result<Schema> common_schema(Files& files, const std::vector<DataFile>& all, const Request& request,
+Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all, const LoadRequest& request,
                              const Cancel& cancel) {
   Mutex mutex;
   std::map<std::string, std::pair<std::size_t, Schema>> distinct;  // Each with the first file that has it.
-  FL_TRY(side_by_side(all.size(), kFilesAtOnce, [&](std::size_t index) -> Result<> {
+  FL_TRY(parallel_for(all.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
     const Schema own = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
     const Schema plain = arrow::schema(
         own->fields() | std::views::transform(plain_field) | std::ranges::to<std::vector>(), own->metadata());
@@ -66,32 +66,32 @@ Result<Schema> common_schema(Files& files, const std::vector<DataFile>& all, con
     arrow::FieldVector fields = schema->fields();
     std::erase_if(fields,
                   [&](const Field& field) { return common && !may_be_wanted(field->name(), request); });
-    common = common
-                 ? FL_TRY(merge_schemas(common, arrow::schema(fields))
-                              .transform_error(about(name + " can't be reconciled with the files before it")))
-                 : schema;
+    common = common ? FL_TRY(merge_schemas(common, arrow::schema(fields))
+                                 .transform_error(
+                                     with_context(name + " can't be reconciled with the files before it")))
+                    : schema;
   }
   return common;
 }
 
 /// Hadoop and s3fs have marked a folder with an empty object of the folder's own name.
-bool is_folder_marker(const File& file) {
+bool is_folder_marker(const TableFile& file) {
   const std::string_view name = std::string_view(file.key).substr(parent_prefix(file.key).size());
   return key_of_path(file.key).ends_with('/') || (file.size == 0 && escape_of(name) == Escape::file);
 }
 
 struct FolderContents {
   std::vector<DataFile> data;  // In the order of their keys.
-  std::vector<File> unclear;
-  std::vector<File> skipped;
+  std::vector<TableFile> ambiguous;
+  std::vector<TableFile> skipped;
 };
 
-Result<FolderContents> list_contents(Files& files, const Cancel& cancel) {
-  TableLogs logs(files, cancel);
-  FL_TRY(logs.look_above());
+Result<FolderContents> list_contents(TableFiles& files, const Cancel& cancel) {
+  TableFormatDetector logs(files, cancel);
+  FL_TRY(logs.inspect_parent_folders());
   const std::size_t root_bytes = as_prefix(files.address().path).size();
   FolderContents contents;
-  const auto add = [&](File file) -> Result<> {
+  const auto add = [&](TableFile file) -> Result<> {
     if (is_folder_marker(file)) {
       return {};
     }
@@ -99,10 +99,10 @@ Result<FolderContents> list_contents(Files& files, const Cancel& cancel) {
     const FileRole role = FL_TRY(role_of_path(std::string_view(file.key).substr(root_bytes)));
     if (role == FileRole::data) {
       contents.data.push_back({.file = std::move(file)});
-    } else if (role != FileRole::note) {
-      (role == FileRole::unclear ? contents.unclear : contents.skipped).push_back(std::move(file));
+    } else if (role != FileRole::ignored) {
+      (role == FileRole::ambiguous ? contents.ambiguous : contents.skipped).push_back(std::move(file));
     }
-    return std::max({contents.data.size(), contents.unclear.size(), contents.skipped.size()}) <= kMaxFiles
+    return std::max({contents.data.size(), contents.ambiguous.size(), contents.skipped.size()}) <= kMaxFiles
                ? Result<>()
                : fail(ErrorKind::too_large, "it has more than {} files", kMaxFiles);
   };
@@ -117,12 +117,13 @@ Result<FolderContents> list_contents(Files& files, const Cancel& cancel) {
 
 }  // namespace
 
-Result<Survey> survey_parquet(Files& files, bool is_one_file, const Request& request, const Cancel& cancel) {
+Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, const LoadRequest& request,
+                                         const Cancel& cancel) {
   if (request.snapshot) {
     return fail(ErrorKind::failed,
                 "--snapshot: it is plain Parquet, and only an Iceberg table has snapshots");
   }
-  const Address& address = files.address();
+  const SourceAddress& address = files.address();
   FolderContents contents;
   HivePartitions partitions;
   if (is_one_file) {
@@ -132,23 +133,23 @@ Result<Survey> survey_parquet(Files& files, bool is_one_file, const Request& req
     contents = FL_TRY(list_contents(files, cancel));
     for (DataFile& data : contents.data) {
       const std::string_view folder = parent_prefix(data.file.key).substr(as_prefix(address.path).size());
-      data.constants = encode_constants(FL_TRY(partitions.add(key_of_path(folder))));
+      data.constants = encode_partition_values(FL_TRY(partitions.add(key_of_path(folder))));
     }
   }
-  Survey survey{.files = std::move(contents.data)};
-  const Schema common = FL_TRY(common_schema(files, survey.files, request, cancel));
+  DiscoveredTable discovered{.files = std::move(contents.data)};
+  const Schema common = FL_TRY(common_schema(files, discovered.files, request, cancel));
   arrow::FieldVector fields = common->fields();
   partitions.append_to(fields);
   const arrow::Schema whole(fields, common->metadata());
-  FL_TRY(side_by_side(contents.unclear.size(), kFilesAtOnce, [&](std::size_t index) {
-    return check_holds_no_rows(files, contents.unclear[index], whole, cancel);
+  FL_TRY(parallel_for(contents.ambiguous.size(), kMaxConcurrentFiles, [&](std::size_t index) {
+    return check_holds_no_rows(files, contents.ambiguous[index], whole, cancel);
   }));
-  contents.skipped.append_range(contents.unclear);
+  contents.skipped.append_range(contents.ambiguous);
   if (!contents.skipped.empty()) {
-    survey.notes.push_back(describe_skipped(files, std::move(contents.skipped)));
+    discovered.notes.push_back(describe_skipped(files, std::move(contents.skipped)));
   }
-  survey.selection = FL_TRY(Selection::of(whole, request));
-  return survey;
+  discovered.selection = FL_TRY(Selection::of(whole, request));
+  return discovered;
 }
 
 }  // namespace feedline::table

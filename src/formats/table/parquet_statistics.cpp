@@ -30,15 +30,15 @@ bool has_usable_order(const parquet::ColumnDescriptor& column, const parquet::Ap
 
 }  // namespace
 
-Result<Bounds> bounds_in_chunk(const parquet::FileMetaData& footer, int group, int leaf, const Type& stored,
-                               const Type& wanted) {
+Result<ColumnBounds> bounds_in_chunk(const parquet::FileMetaData& footer, int group, int leaf,
+                                     const Type& stored, const Type& wanted) {
   const parquet::ColumnDescriptor& column = *footer.schema()->Column(leaf);
   const auto rows = footer.RowGroup(group);
   const auto chunk = rows->ColumnChunk(leaf);
   const auto statistics = chunk->statistics();
 
   // A null count of 0 proves nothing: several writers gave that count to every dictionary column.
-  Bounds bounds{.may_have_nulls = column.max_definition_level() > 0};
+  ColumnBounds bounds{.may_have_nulls = column.max_definition_level() > 0};
   if (!statistics) {
     return bounds;
   }
@@ -46,19 +46,19 @@ Result<Bounds> bounds_in_chunk(const parquet::FileMetaData& footer, int group, i
     bounds.may_have_values = !statistics->HasNullCount() || statistics->null_count() != rows->num_rows();
     return bounds;
   }
-  Scalar least;
-  Scalar most;
+  Scalar min;
+  Scalar max;
   if ((has_usable_order(column, footer.writer_version()) ||
        statistics->EncodeMin() == statistics->EncodeMax()) &&
-      parquet::arrow::StatisticsAsScalars(*statistics, &least, &most).ok() &&
-      arrow::is_temporal(least->type->id()) == arrow::is_temporal(stored->id())) {
+      parquet::arrow::StatisticsAsScalars(*statistics, &min, &max).ok() &&
+      arrow::is_temporal(min->type->id()) == arrow::is_temporal(stored->id())) {
     // A duration is stored as a plain number, and only the file's own type knows its unit.
     const auto convert = [&](const Scalar& bound) -> Result<Scalar> {
-      const arrow::Datum own = FL_TRY(ok(arrow::compute::Cast(bound, stored)));
-      return FL_TRY(ok(arrow::compute::Cast(own, wanted))).scalar();
+      const arrow::Datum own = FL_TRY(from_arrow(arrow::compute::Cast(bound, stored)));
+      return FL_TRY(from_arrow(arrow::compute::Cast(own, wanted))).scalar();
     };
-    bounds.least = FL_TRY(convert(least));
-    bounds.most = FL_TRY(convert(most));
+    bounds.min = FL_TRY(convert(min));
+    bounds.max = FL_TRY(convert(max));
   }
   return bounds;
 }

@@ -19,7 +19,7 @@ namespace feedline::table {
 /// It joins small batches and cuts large ones. It is for one thread.
 class PieceWriter {
  public:
-  static Result<std::unique_ptr<PieceWriter>> open(Store& store, const arrow::Schema& schema);
+  static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const arrow::Schema& schema);
   PieceWriter(PieceWriter&&) = delete;
   ~PieceWriter();
 
@@ -27,44 +27,45 @@ class PieceWriter {
   Result<Object> finish(const std::string& origin, const std::string& key, WallTime pinned_until);
 
  private:
-  explicit PieceWriter(Store& store) : deposit_(store) {}
+  explicit PieceWriter(DiskCache& disk_cache) : object_writer_(disk_cache) {}
   Result<> flush();
 
-  Deposit deposit_;
-  LineSums sums_;
+  LocalObjectWriter object_writer_;
+  RowChecksumBuilder checksums_;
   Schema schema_;
   std::shared_ptr<arrow::KeyValueMetadata> footer_;
   std::shared_ptr<arrow::ipc::RecordBatchWriter> writer_;
-  arrow::RecordBatchVector waiting_;
-  std::uint64_t waiting_rows_ = 0;
-  std::uint64_t waiting_bytes_ = 0;
+  arrow::RecordBatchVector buffered_;
+  std::uint64_t buffered_rows_ = 0;
+  std::uint64_t buffered_bytes_ = 0;
   std::uint64_t rows_ = 0;
-  std::string ends_;
+  std::string batch_ends_;
 };
 
 /// Its errors mean that the store's copy is missing or damaged. Thread-safe.
 class PieceReader {
  public:
   /// Of a whole batch. Whoever asks for `once` has to check each row by the part's lines.
-  enum class Check : std::uint8_t { always, once };
+  enum class Verification : std::uint8_t { always, once };
 
-  struct Part {
-    Batch batch;  ///< It keeps the mapping.
-    Rows rows;    ///< Of the table.
+  struct StoredBatch {
+    Batch batch;    ///< It keeps the mapping.
+    RowRange rows;  ///< Of the table.
     std::uint64_t bytes = 0;
-    Lines lines;
+    RowChecksums checksums;
   };
 
-  static Result<std::shared_ptr<PieceReader>> open(Store& store, const Object& object, Rows rows);
+  static Result<std::shared_ptr<PieceReader>> open(DiskCache& disk_cache, const Object& object,
+                                                   RowRange rows);
 
   /// The batch that holds a row of the table.
-  Result<Part> part_with(std::uint64_t row, Check check);
+  Result<StoredBatch> batch_containing(std::uint64_t row, Verification check);
 
   [[nodiscard]] bool has_changed() const { return mapped_->has_changed(); }
 
  private:
-  struct Slot {
-    Part part;
+  struct BatchSlot {
+    StoredBatch stored;
     std::uint64_t offset = 0;
   };
 
@@ -72,7 +73,7 @@ class PieceReader {
 
   Mutex mutex_;  // Guards the reader, and each slot's batch.
   std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader_;
-  std::vector<Slot> slots_;
+  std::vector<BatchSlot> slots_;
 };
 
 }  // namespace feedline::table

@@ -9,12 +9,12 @@
 namespace feedline::table {
 
 // NOLINTBEGIN(misc-use-internal-linkage)
-FL_FIELDS(Rows, first, count)
+FL_FIELDS(RowRange, first, count)
 FL_FIELDS(RowGroup, index, rows, bytes)
 FL_FIELDS(DataFile, file, constants, deleted, groups)
 FL_FIELDS(Piece, rows, holder)
-FL_FIELDS(Plan, name, source, access, snapshot, schema, served_columns, filter, files, pieces, is_portable,
-          version, id)
+FL_FIELDS(TablePlan, name, source, access, snapshot, schema, served_columns, filter, files, pieces,
+          is_portable, version, id)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
@@ -30,8 +30,8 @@ constexpr std::array<std::string_view, 1> kPlanFormat{"table-plan-1"};
 /// values from it, and so has to refuse it.
 constexpr std::array<std::string_view, 1> kInt96PlanFormat{"table-plan-2"};
 
-std::string version_of(const Plan& plan) {
-  Digest digest(Digest::Kind::sha256);
+std::string version_of(const TablePlan& plan) {
+  Digest digest(Digest::Algorithm::sha256);
   const auto add = [&](std::string_view text) { digest.add(pack(text.size())).add(text); };
   add(plan.schema);
   add(plan.filter);
@@ -50,19 +50,19 @@ std::string version_of(const Plan& plan) {
 
 }  // namespace
 
-Rows Rows::share(std::uint64_t index, std::uint64_t total) const {
+RowRange RowRange::shard(std::uint64_t index, std::uint64_t total) const {
   return {.first = first + (index * (count / total)) + std::min(index, count % total),
           .count = (count / total) + (index < count % total ? 1 : 0)};
 }
 
-Rows Rows::within(Rows other) const {
+RowRange RowRange::intersect(RowRange other) const {
   const std::uint64_t start = std::max(first, other.first);
   return {.first = start, .count = std::max(start, std::min(end(), other.end())) - start};
 }
 
-void divide(Plan& plan, std::span<const cluster::MemberId> holders) {
+void divide_into_pieces(TablePlan& plan, std::span<const cluster::MemberId> holders) {
   std::vector<std::uint64_t> cuts;
-  Rows all;
+  RowRange all;
   std::uint64_t bytes = 0;
   for (const DataFile& data : plan.files) {
     for (const RowGroup& group : data.groups) {
@@ -78,10 +78,10 @@ void divide(Plan& plan, std::span<const cluster::MemberId> holders) {
 
   plan.pieces.clear();
   plan.version = version_of(plan);
-  Digest digest(Digest::Kind::sha256);
+  Digest digest(Digest::Algorithm::sha256);
   digest.add(plan.version).add(plan.name);
   for (std::size_t index = 0; index < holders.size(); ++index) {
-    const Rows share = all.share(index, holders.size());
+    const RowRange share = all.shard(index, holders.size());
     for (std::uint64_t first = share.first; first < share.end(); first = plan.rows()) {
       const std::uint64_t end = std::min(*std::ranges::upper_bound(cuts, first), share.end());
       plan.pieces.push_back({.rows = {.first = first, .count = end - first}, .holder = holders[index]});
@@ -91,17 +91,17 @@ void divide(Plan& plan, std::span<const cluster::MemberId> holders) {
   plan.id = to_hex(digest.finish().substr(0, kIdBytes));
 }
 
-std::string encode_plan(const Plan& plan) {
-  return encode_named(std::variant<Plan>(plan),
+std::string encode_plan(const TablePlan& plan) {
+  return encode_named(std::variant<TablePlan>(plan),
                       plan.schema.contains(kInt96UnitKey) ? kInt96PlanFormat : kPlanFormat);
 }
 
-Result<Plan> decode_plan(std::string_view bytes) {
-  Result<std::variant<Plan>> plan = decode_named<std::variant<Plan>>(bytes, kPlanFormat);
+Result<TablePlan> decode_plan(std::string_view bytes) {
+  Result<std::variant<TablePlan>> plan = decode_named<std::variant<TablePlan>>(bytes, kPlanFormat);
   if (!plan && plan.error().kind == ErrorKind::not_found) {
-    plan = decode_named<std::variant<Plan>>(bytes, kInt96PlanFormat);
+    plan = decode_named<std::variant<TablePlan>>(bytes, kInt96PlanFormat);
   }
-  return std::get<Plan>(FL_TRY(std::move(plan)));
+  return std::get<TablePlan>(FL_TRY(std::move(plan)));
 }
 
 }  // namespace feedline::table

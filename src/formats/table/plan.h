@@ -18,19 +18,19 @@ inline constexpr std::size_t kMaxFiles = 200'000;
 /// A plan has to fit one message between members.
 inline constexpr std::uint64_t kMaxPlanBytes = 100 * kMiB;
 
-struct Rows {
+struct RowRange {
   std::uint64_t first = 0;
   std::uint64_t count = 0;
 
   [[nodiscard]] std::uint64_t end() const { return first + count; }
 
   /// One of `total` stretches, whose sizes differ by one at most.
-  [[nodiscard]] Rows share(std::uint64_t index, std::uint64_t total) const;
-  [[nodiscard]] Rows within(Rows other) const;
+  [[nodiscard]] RowRange shard(std::uint64_t index, std::uint64_t total) const;
+  [[nodiscard]] RowRange intersect(RowRange other) const;
 };
 
 /// An object in the kind of store that the table's own address has.
-struct File {
+struct TableFile {
   std::string bucket;
   std::string key;
   std::string version;
@@ -44,7 +44,7 @@ struct RowGroup {
 };
 
 struct DataFile {
-  File file;
+  TableFile file;
   std::string constants;  ///< Its partition's values, as conform.h's Constants in CBOR. Empty if it has none.
   std::string deleted;    ///< Serialized Positions. Empty if there are none.
   std::vector<RowGroup> groups;
@@ -52,14 +52,14 @@ struct DataFile {
 
 /// Rows that are decoded into one file of the store.
 struct Piece {
-  Rows rows;
+  RowRange rows;
   cluster::MemberId holder = 0;  ///< 0 outside a cluster.
 };
 
-struct Plan {
+struct TablePlan {
   std::string name;
   std::string source;  ///< As the user named it.
-  Access access;
+  TableAccess access;
   std::optional<std::int64_t> snapshot;
   std::string schema;  ///< In Arrow's IPC format. The columns that only the filter needs come last.
   int served_columns = 0;
@@ -76,9 +76,9 @@ struct Plan {
 };
 
 /// Gives each holder one stretch of the rows, and cuts that into pieces.
-void divide(Plan& plan, std::span<const cluster::MemberId> holders);
+void divide_into_pieces(TablePlan& plan, std::span<const cluster::MemberId> holders);
 
-std::string encode_plan(const Plan& plan);
-Result<Plan> decode_plan(std::string_view bytes);
+std::string encode_plan(const TablePlan& plan);
+Result<TablePlan> decode_plan(std::string_view bytes);
 
 }  // namespace feedline::table

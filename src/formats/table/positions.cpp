@@ -14,14 +14,14 @@ constexpr std::string_view kVectorMagic = "\xD1\xD3\x39\x64";
 
 }  // namespace
 
-void Positions::Free::operator()(Bitmap* bitmap) const {
+void RowBitmap::BitmapDeleter::operator()(Bitmap* bitmap) const {
   roaring64_bitmap_free(bitmap);
 }
 
-Positions::Positions() : bitmap_(roaring64_bitmap_create()) {}
+RowBitmap::RowBitmap() : bitmap_(roaring64_bitmap_create()) {}
 
-Result<Positions> Positions::parse(std::string_view bytes) {
-  Positions positions;
+Result<RowBitmap> RowBitmap::parse(std::string_view bytes) {
+  RowBitmap positions;
   if (!bytes.empty()) {
     positions.bitmap_.reset(roaring64_bitmap_portable_deserialize_safe(bytes.data(), bytes.size()));
   }
@@ -32,7 +32,7 @@ Result<Positions> Positions::parse(std::string_view bytes) {
   return positions;
 }
 
-Result<Positions> Positions::parse_deletion_vector(std::string_view blob) {
+Result<RowBitmap> RowBitmap::parse_deletion_vector(std::string_view blob) {
   const std::uint64_t length = std::byteswap(unpack<std::uint32_t>(blob).value_or(0));
   if (blob.size() != length + sizeof(std::uint32_t) || length <= kVectorMagic.size() ||
       !blob.starts_with(kVectorMagic)) {
@@ -46,7 +46,7 @@ Result<Positions> Positions::parse_deletion_vector(std::string_view blob) {
   return parse(blob.substr(kVectorMagic.size(), length - kVectorMagic.size()));
 }
 
-std::string Positions::serialize() {
+std::string RowBitmap::serialize() {
   if (roaring64_bitmap_is_empty(bitmap_.get())) {
     return "";
   }
@@ -56,15 +56,15 @@ std::string Positions::serialize() {
   return bytes;
 }
 
-void Positions::add(std::uint64_t position) {
+void RowBitmap::add(std::uint64_t position) {
   roaring64_bitmap_add(bitmap_.get(), position);
 }
 
-std::uint64_t Positions::count(Rows among) const {
+std::uint64_t RowBitmap::count(RowRange among) const {
   return roaring64_bitmap_range_cardinality(bitmap_.get(), among.first, among.end());
 }
 
-void Positions::for_each(Rows among, const std::function<void(std::uint64_t)>& visit) const {
+void RowBitmap::for_each(RowRange among, const std::function<void(std::uint64_t)>& visit) const {
   const std::unique_ptr<roaring64_iterator_t, decltype(&roaring64_iterator_free)> next(
       roaring64_iterator_create(bitmap_.get()), roaring64_iterator_free);
   for (bool has_more = roaring64_iterator_move_equalorlarger(next.get(), among.first);

@@ -18,17 +18,17 @@ struct CatalogTable {
 };
 
 /// Where a table's files are, and with what they are read. It holds secrets.
-struct Access {
-  Address address;  ///< With a catalog, it is known only once that has been asked.
+struct TableAccess {
+  SourceAddress address;  ///< With a catalog, it is known only once that has been asked.
   Caller caller;
   CatalogTable catalog;
 
   [[nodiscard]] std::string text() const { return catalog.url.empty() ? address.text() : catalog.name; }
 };
 
-struct Request {
+struct LoadRequest {
   std::string name;
-  Access access;
+  TableAccess access;
   std::vector<std::string> columns;  ///< None stands for all.
   std::string filter;
   std::optional<std::int64_t> snapshot;
@@ -36,7 +36,7 @@ struct Request {
 };
 
 /// What a name stands for. It holds no secret.
-struct Summary {
+struct TableSummary {
   std::string name;
   std::string plan;
   std::string version;
@@ -50,8 +50,8 @@ struct Summary {
   WallTime pinned_until;
 };
 
-struct Loaded {
-  Summary summary;
+struct LoadResult {
+  TableSummary summary;
   std::vector<std::string> left_out;  ///< Why members hold none of it, or have not heard of it.
   std::vector<std::string> notes;     ///< Lines for the user, on what was skipped or inferred.
 };
@@ -64,6 +64,6 @@ struct LoadProgress {
 };
 
 /// A table's name follows it in a cluster's registry, where the named sources are too.
-inline constexpr std::string_view kRegistryPrefix = "table/";
+inline constexpr std::string_view kReplicatedNamePrefix = "table/";
 
 }  // namespace feedline::table

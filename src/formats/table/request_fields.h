@@ -5,10 +5,11 @@
 
 namespace feedline::table {
 
-FL_FIELDS(File, bucket, key, version, size)
+FL_FIELDS(TableFile, bucket, key, version, size)
 FL_FIELDS(CatalogTable, url, warehouse, name)
-FL_FIELDS(Access, address, caller, catalog)
-FL_FIELDS(Request, name, access, columns, filter, snapshot, pinned_until)
-FL_FIELDS(Summary, name, plan, version, source, columns, filter, snapshot, rows, bytes, members, pinned_until)
+FL_FIELDS(TableAccess, address, caller, catalog)
+FL_FIELDS(LoadRequest, name, access, columns, filter, snapshot, pinned_until)
+FL_FIELDS(TableSummary, name, plan, version, source, columns, filter, snapshot, rows, bytes, members,
+          pinned_until)
 
 }  // namespace feedline::table

@@ -17,12 +17,12 @@ std::unexpected<Error> no_value_of(const Type& type) {
 Result<Scalar> scalar_from_bytes(const std::string& bytes, const Type& type) {
   const arrow::Type::type id = type->id();
   if (arrow::is_base_binary_like(id) || id == arrow::Type::FIXED_SIZE_BINARY) {
-    return ok(arrow::MakeScalar(type, arrow::Buffer::FromString(bytes)));
+    return from_arrow(arrow::MakeScalar(type, arrow::Buffer::FromString(bytes)));
   }
   if (id == arrow::Type::DECIMAL128) {
-    return ok(arrow::MakeScalar(
-        type, FL_TRY(ok(arrow::Decimal128::FromBigEndian(reinterpret_cast<const std::uint8_t*>(bytes.data()),
-                                                         static_cast<int>(bytes.size()))))));
+    return from_arrow(arrow::MakeScalar(
+        type, FL_TRY(from_arrow(arrow::Decimal128::FromBigEndian(
+                  reinterpret_cast<const std::uint8_t*>(bytes.data()), static_cast<int>(bytes.size()))))));
   }
   if (id == arrow::Type::BOOL && bytes.size() == 1) {
     return arrow::MakeScalar(bytes[0] != 0);
@@ -34,12 +34,13 @@ Result<Scalar> scalar_from_bytes(const std::string& bytes, const Type& type) {
     return no_value_of(type);
   }
   if (arrow::is_floating(id)) {
-    return ok(arrow::MakeScalar(type, narrow ? std::bit_cast<float>(*narrow) : std::bit_cast<double>(*wide)));
+    return from_arrow(
+        arrow::MakeScalar(type, narrow ? std::bit_cast<float>(*narrow) : std::bit_cast<double>(*wide)));
   }
   if (narrow && id == arrow::Type::TIMESTAMP) {
-    return ok(arrow::TimestampScalar(*narrow * kSecondsPerDay, arrow::TimeUnit::SECOND).CastTo(type));
+    return from_arrow(arrow::TimestampScalar(*narrow * kSecondsPerDay, arrow::TimeUnit::SECOND).CastTo(type));
   }
-  return ok(arrow::MakeScalar(type, narrow ? std::int64_t{*narrow} : *wide));
+  return from_arrow(arrow::MakeScalar(type, narrow ? std::int64_t{*narrow} : *wide));
 }
 
 Result<Scalar> scalar_from_text(std::string text, const Type& type) {
@@ -59,23 +60,23 @@ Result<Scalar> scalar_from_text(std::string text, const Type& type) {
     arrow::Decimal128 value;
     int precision = 0;
     int scale = 0;
-    FL_TRY(ok(arrow::Decimal128::FromString(text, &value, &precision, &scale)));
+    FL_TRY(from_arrow(arrow::Decimal128::FromString(text, &value, &precision, &scale)));
     if (precision > arrow::Decimal128::kMaxPrecision || scale > arrow::Decimal128::kMaxScale) {
       return no_value_of(type);
     }
-    value = FL_TRY(ok(value.Rescale(scale, decimal->scale())));
-    return value.FitsInPrecision(decimal->precision()) ? ok(arrow::MakeScalar(type, value))
+    value = FL_TRY(from_arrow(value.Rescale(scale, decimal->scale())));
+    return value.FitsInPrecision(decimal->precision()) ? from_arrow(arrow::MakeScalar(type, value))
                                                        : no_value_of(type);
   }
-  return ok(arrow::Scalar::Parse(type, text));
+  return from_arrow(arrow::Scalar::Parse(type, text));
 }
 
 Result<Array> array_of(const Json& values, const Type& type) {
-  const auto builder = FL_TRY(ok(arrow::MakeBuilder(type)));
+  const auto builder = FL_TRY(from_arrow(arrow::MakeBuilder(type)));
   for (const Json& value : values) {
-    FL_TRY(ok(builder->AppendScalar(*FL_TRY(scalar_of(value, type)))));
+    FL_TRY(from_arrow(builder->AppendScalar(*FL_TRY(scalar_of(value, type)))));
   }
-  return ok(builder->Finish());
+  return from_arrow(builder->Finish());
 }
 
 Result<Scalar> nested_scalar(const Json& value, const Type& type) {
@@ -89,12 +90,12 @@ Result<Scalar> nested_scalar(const Json& value, const Type& type) {
   }
   const Type& item = type->field(0)->type();
   if (type->id() != arrow::Type::MAP) {
-    return ok(arrow::MakeScalar(type, FL_TRY(array_of(value, item))));
+    return from_arrow(arrow::MakeScalar(type, FL_TRY(array_of(value, item))));
   }
-  const Array keys = FL_TRY(array_of(member(value, "keys"), item->field(0)->type()));
-  const Array values = FL_TRY(array_of(member(value, "values"), item->field(1)->type()));
+  const Array keys = FL_TRY(array_of(json_member(value, "keys"), item->field(0)->type()));
+  const Array values = FL_TRY(array_of(json_member(value, "values"), item->field(1)->type()));
   return std::make_shared<arrow::MapScalar>(
-      FL_TRY(ok(arrow::StructArray::Make({keys, values}, item->fields()))), type);
+      FL_TRY(from_arrow(arrow::StructArray::Make({keys, values}, item->fields()))), type);
 }
 
 }  // namespace
@@ -116,10 +117,10 @@ Result<Scalar> scalar_of(const Json& value, const Type& type) {
     return no_value_of(type);
   }
   if (value.is_boolean()) {
-    return ok(arrow::MakeScalar(type, value.get<bool>()));
+    return from_arrow(arrow::MakeScalar(type, value.get<bool>()));
   }
-  return ok(arrow::is_floating(type->id()) ? arrow::MakeScalar(type, value.get<double>())
-                                           : arrow::MakeScalar(type, value.get<std::int64_t>()));
+  return from_arrow(arrow::is_floating(type->id()) ? arrow::MakeScalar(type, value.get<double>())
+                                                   : arrow::MakeScalar(type, value.get<std::int64_t>()));
 }
 
 Result<Scalar> default_of(const arrow::Field& field) {

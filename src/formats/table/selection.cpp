@@ -26,7 +26,7 @@ Result<> check_supported(const arrow::FieldVector& fields) {
 
 }  // namespace
 
-Result<Selection> Selection::of(const arrow::Schema& whole, const Request& request) {
+Result<Selection> Selection::of(const arrow::Schema& whole, const LoadRequest& request) {
   arrow::FieldVector fields = request.columns.empty() ? whole.fields() : arrow::FieldVector();
   const auto add = [&](const Field& field) {
     if (!std::ranges::contains(fields, field)) {
@@ -34,35 +34,37 @@ Result<Selection> Selection::of(const arrow::Schema& whole, const Request& reque
     }
   };
   for (const std::string& name : request.columns) {
-    add(whole.field(FL_TRY(index_named(whole.fields(), name).transform_error(about("--columns")))));
+    add(whole.field(
+        FL_TRY(find_field_index(whole.fields(), name).transform_error(with_context("--columns")))));
   }
   if (fields.empty()) {
     return fail(ErrorKind::failed, "it has no columns");
   }
   Selection selection{.served_columns = static_cast<int>(fields.size())};
-  selection.filter = FL_TRY(Filter::bind(request.filter, whole).transform_error(about("--filter")));
+  selection.filter = FL_TRY(Filter::bind(request.filter, whole).transform_error(with_context("--filter")));
   std::ranges::for_each(selection.filter.columns(), add);
   FL_TRY(check_supported(fields));
-  selection.read = arrow::schema(std::move(fields), request.columns.empty() ? whole.metadata() : nullptr);
+  selection.read_schema =
+      arrow::schema(std::move(fields), request.columns.empty() ? whole.metadata() : nullptr);
   return selection;
 }
 
-Result<Selection> Selection::of(const Plan& plan) {
+Result<Selection> Selection::of(const TablePlan& plan) {
   arrow::io::BufferReader bytes(std::make_shared<arrow::Buffer>(plan.schema));
   arrow::ipc::DictionaryMemo none;
-  const Schema stored = FL_TRY(ok(arrow::ipc::ReadSchema(&bytes, &none)));
-  Selection selection{.read = arrow::schema(stored->fields() | std::views::transform(plain_field) |
-                                                std::ranges::to<std::vector>(),
-                                            stored->metadata()),
+  const Schema stored = FL_TRY(from_arrow(arrow::ipc::ReadSchema(&bytes, &none)));
+  Selection selection{.read_schema = arrow::schema(stored->fields() | std::views::transform(plain_field) |
+                                                       std::ranges::to<std::vector>(),
+                                                   stored->metadata()),
                       .served_columns = plan.served_columns};
-  selection.filter = FL_TRY(Filter::bind(plan.filter, *selection.read));
+  selection.filter = FL_TRY(Filter::bind(plan.filter, *selection.read_schema));
   return selection;
 }
 
-Schema Selection::served() const {
-  return arrow::schema(read->fields() | std::views::take(served_columns) |
+Schema Selection::served_schema() const {
+  return arrow::schema(read_schema->fields() | std::views::take(served_columns) |
                            std::views::transform(public_field) | std::ranges::to<std::vector>(),
-                       read->metadata());
+                       read_schema->metadata());
 }
 
 }  // namespace feedline::table

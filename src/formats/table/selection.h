@@ -7,19 +7,19 @@ namespace feedline::table {
 
 /// What `--columns` and `--filter` leave of a table.
 struct Selection {
-  Schema read;  ///< The served columns, and then those that only the filter needs.
+  Schema read_schema;  ///< The served columns, and then those that only the filter needs.
   int served_columns = 0;
   Filter filter;
 
-  static Result<Selection> of(const arrow::Schema& whole, const Request& request);
-  static Result<Selection> of(const Plan& plan);
+  static Result<Selection> of(const arrow::Schema& whole, const LoadRequest& request);
+  static Result<Selection> of(const TablePlan& plan);
 
   /// As clients see it.
-  [[nodiscard]] Schema served() const;
+  [[nodiscard]] Schema served_schema() const;
 };
 
 /// A table's files, before their row groups are known.
-struct Survey {
+struct DiscoveredTable {
   Selection selection;
   std::vector<DataFile> files;
   std::optional<std::int64_t> snapshot;

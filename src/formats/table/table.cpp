@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kPieceOrigin = "table://";
 
 /// So many pieces are being fetched while others are decoded. It covers a bucket's delay at 1 GB/s.
-constexpr std::size_t kPiecesAhead = 6;
+constexpr std::size_t kPrefetchedPieces = 6;
 
 /// Each takes a descriptor and a mapping.
 constexpr std::size_t kMaxOpenPieces = 4096;
@@ -25,75 +25,78 @@ constexpr Duration kFilesRenewedAfter = 10min;
 constexpr std::uint64_t kEstimateSlack = 5;
 
 /// A piece may be evicted before it is read, or be damaged, and is then decoded again.
-constexpr unsigned kPieceTries = 4;
+constexpr unsigned kPieceAttempts = 4;
 
 /// A batch is checked while the one before it is sent, and once more if the client took longer than this.
-constexpr Duration kCheckAheadLimit = 100ms;
+constexpr Duration kMaxVerificationAge = 100ms;
 
 }  // namespace
 
-Result<std::shared_ptr<Table>> Table::open(Workshop& workshop, Plan plan) {
+Result<std::shared_ptr<Table>> Table::open(TableContext& context, TablePlan plan) {
   Selection selection = FL_TRY(Selection::of(plan));
-  return std::shared_ptr<Table>(new Table(workshop, std::move(plan), std::move(selection)));
+  return std::shared_ptr<Table>(new Table(context, std::move(plan), std::move(selection)));
 }
 
-Table::Table(Workshop& workshop, Plan plan, Selection selection)
-    : workshop_(workshop),
-      store_(workshop.cache().store()),
+Table::Table(TableContext& context, TablePlan plan, Selection selection)
+    : context_(context),
+      disk_cache_(context.cache().disk_cache()),
       plan_(std::move(plan)),
       selection_(std::move(selection)),
-      schema_(selection_.served()),
-      decoder_(workshop, plan_, selection_) {}
+      schema_(selection_.served_schema()),
+      decoder_(context, plan_, selection_) {}
 
 std::vector<std::string> Table::column_names() const {
   return schema_->field_names();
 }
 
-std::size_t Table::piece_with(std::uint64_t row) const {
+std::size_t Table::piece_containing(std::uint64_t row) const {
   return std::ranges::upper_bound(plan_.pieces, row, {},
                                   [](const Piece& piece) { return piece.rows.end(); }) -
          plan_.pieces.begin();
 }
 
-Result<> Table::read(Rows rows, const Visitor& visit, const Cancel& cancel) {
-  const auto checked = [&](std::uint64_t row) { return part_with(row, PieceReader::Check::always, cancel); };
-  std::future<Result<PieceReader::Part>> next;
+Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) {
+  const auto checked = [&](std::uint64_t row) {
+    return batch_containing(row, PieceReader::Verification::always, cancel);
+  };
+  std::future<Result<PieceReader::StoredBatch>> next;
   Instant fresh_until;
-  for (Rows done{.first = rows.first}; done.end() < rows.end();) {
-    const PieceReader::Part part =
+  for (RowRange done{.first = rows.first}; done.end() < rows.end();) {
+    const PieceReader::StoredBatch stored =
         FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : checked(done.end()));
-    done = part.rows.within(rows);
+    done = stored.rows.intersect(rows);
     if (done.end() < rows.end()) {
-      fresh_until = SteadyClock::now() + kCheckAheadLimit;
+      fresh_until = SteadyClock::now() + kMaxVerificationAge;
       next = std::async(checked, done.end());
     }
-    FL_TRY(visit(part.batch->Slice(static_cast<std::int64_t>(done.first - part.rows.first),
-                                   static_cast<std::int64_t>(done.count))));
+    FL_TRY(visit(stored.batch->Slice(static_cast<std::int64_t>(done.first - stored.rows.first),
+                                     static_cast<std::int64_t>(done.count))));
   }
   return {};
 }
 
-Result<PieceReader::Part> Table::part_with(std::uint64_t row, PieceReader::Check check,
-                                           const Cancel& cancel) {
-  const std::size_t piece = piece_with(row);
-  for (unsigned tries = 1;; ++tries) {
+Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row, PieceReader::Verification check,
+                                                         const Cancel& cancel) {
+  const std::size_t piece = piece_containing(row);
+  for (unsigned attempt = 1;; ++attempt) {
     const std::shared_ptr<PieceReader> reader = FL_TRY(reader_of(piece, cancel));
-    Result<PieceReader::Part> part =
-        reader ? reader->part_with(row, check) : fail(ErrorKind::not_found, "it is gone");
-    if (part) {
-      return part;
+    Result<PieceReader::StoredBatch> stored =
+        reader ? reader->batch_containing(row, check) : fail(ErrorKind::not_found, "it is gone");
+    if (stored) {
+      return stored;
     }
-    if (tries == kPieceTries) {
-      return fail(ErrorKind::failed, "the cache can't keep its rows: {}", part.error().message);
+    if (attempt == kPieceAttempts) {
+      return fail(ErrorKind::failed, "the cache can't keep its rows: {}", stored.error().message);
     }
     const MutexLock lock(mutex_);
-    if (const auto open = open_.find(piece); open != open_.end() && open->second.reader == reader) {
+    if (const auto open = open_pieces_.find(piece);
+        open != open_pieces_.end() && open->second.reader == reader) {
       // One that has been written to may still be right, which opening it again tells.
       if (!reader->has_changed()) {
         log::warning("rows of the table {} are damaged in the cache, so they are decoded again", plan_.name);
-        store_.evict(kPieceOrigin, key_of(piece));
+        disk_cache_.evict(kPieceOrigin, key_of(piece));
       }
-      open_.erase(open);
+      open_pieces_.erase(open);
     }
   }
 }
@@ -101,49 +104,51 @@ Result<PieceReader::Part> Table::part_with(std::uint64_t row, PieceReader::Check
 /// Null if what the store has can't be opened.
 Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const Cancel& cancel) {
   MutexLock lock(mutex_);
-  if (const auto open = open_.find(piece); open != open_.end()) {
-    open->second.used = SteadyClock::now();
+  if (const auto open = open_pieces_.find(piece); open != open_pieces_.end()) {
+    open->second.last_used = SteadyClock::now();
     return open->second.reader;
   }
   const WallTime pinned_until = std::ranges::binary_search(pinned_, piece) ? pinned_until_ : WallTime();
   lock.unlock();
-  Tally unused;
+  DecodeProgress unused;
   const Object object = FL_TRY(find_or_decode(piece, pinned_until, unused, cancel));
-  store_.note_read(object, 0);
-  const auto reader = PieceReader::open(store_, object, plan_.pieces[piece].rows);
+  disk_cache_.record_read(object, 0);
+  const auto reader = PieceReader::open(disk_cache_, object, plan_.pieces[piece].rows);
   if (!reader) {
     log::warning("cannot open rows of the table {} ({}), so they are decoded again", plan_.name,
                  reader.error().message);
-    store_.evict(kPieceOrigin, key_of(piece));
+    disk_cache_.evict(kPieceOrigin, key_of(piece));
     return nullptr;
   }
   lock.lock();
-  if (open_.size() >= kMaxOpenPieces) {
-    open_.erase(std::ranges::min_element(open_, {}, [](const auto& entry) { return entry.second.used; }));
+  if (open_pieces_.size() >= kMaxOpenPieces) {
+    open_pieces_.erase(
+        std::ranges::min_element(open_pieces_, {}, [](const auto& entry) { return entry.second.last_used; }));
   }
-  return open_.try_emplace(piece, *reader, SteadyClock::now()).first->second.reader;
+  return open_pieces_.try_emplace(piece, *reader, SteadyClock::now()).first->second.reader;
 }
 
-Result<> Table::build(const std::vector<std::size_t>& pieces, WallTime pinned_until, Tally& tally,
-                      const Cancel& cancel) {
+Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
+                               DecodeProgress& progress, const Cancel& cancel) {
   std::uint64_t all = 0;
   std::uint64_t missing = 0;
   for (const std::size_t piece : pieces) {
-    const std::optional<Object> object = store_.find_own(kPieceOrigin, key_of(piece));
+    const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
     if (object) {
-      store_.pin(*object, pinned_until);
+      disk_cache_.pin(*object, pinned_until);
     }
-    all += estimate(plan_.pieces[piece].rows);
-    missing += object ? 0 : estimate(plan_.pieces[piece].rows);
+    all += estimate_bytes(plan_.pieces[piece].rows);
+    missing += object ? 0 : estimate_bytes(plan_.pieces[piece].rows);
   }
-  if (missing > 0 && missing - (missing / kEstimateSlack) + store_.totals().pinned > store_.usable_bytes()) {
+  if (missing > 0 &&
+      missing - (missing / kEstimateSlack) + disk_cache_.totals().pinned > disk_cache_.usable_bytes()) {
     return too_large(all);
   }
   std::atomic<bool> has_failed = false;
   const Cancel stop = [&] { return has_failed || cancel(); };
   std::optional<Error> failure;
-  std::ignore = side_by_side(pieces.size(), workshop_.decoders() + kPiecesAhead, [&](std::size_t index) {
-    const Result<Object> built = find_or_decode(pieces[index], pinned_until, tally, stop);
+  std::ignore = parallel_for(pieces.size(), context_.decoders() + kPrefetchedPieces, [&](std::size_t index) {
+    const Result<Object> built = find_or_decode(pieces[index], pinned_until, progress, stop);
     if (!built && !has_failed.exchange(true)) {
       failure = built.error();
     }
@@ -152,7 +157,7 @@ Result<> Table::build(const std::vector<std::size_t>& pieces, WallTime pinned_un
   if (!failure) {
     return {};
   }
-  return failure->kind == ErrorKind::no_space ? too_large(std::max(all, tally.bytes.load()))
+  return failure->kind == ErrorKind::no_space ? too_large(std::max(all, progress.bytes.load()))
                                               : std::unexpected(*failure);
 }
 
@@ -163,40 +168,40 @@ void Table::set_pins(const std::vector<std::size_t>& pieces, WallTime until) {
     pinned_until_ = until;
   }
   for (std::size_t piece = 0; piece < plan_.pieces.size(); ++piece) {
-    if (const std::optional<Object> object = store_.find_own(kPieceOrigin, key_of(piece))) {
-      store_.set_pin(*object, std::ranges::binary_search(pieces, piece) ? until : WallTime());
+    if (const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece))) {
+      disk_cache_.set_pin(*object, std::ranges::binary_search(pieces, piece) ? until : WallTime());
     }
   }
   if (pieces.empty()) {
-    tidy(0s);
-    store_.retire(kPieceOrigin, as_prefix(plan_.id));
+    close_unused(0s);
+    disk_cache_.mark_idle(kPieceOrigin, as_prefix(plan_.id));
   }
 }
 
 void Table::evict() {
-  tidy(0s);
-  store_.evict(kPieceOrigin, plan_.id);
+  close_unused(0s);
+  disk_cache_.evict(kPieceOrigin, plan_.id);
 }
 
-void Table::use(std::shared_ptr<Files> files) {
+void Table::set_files(std::shared_ptr<TableFiles> files) {
   const MutexLock lock(mutex_);
   files_ = std::move(files);
   files_opened_ = SteadyClock::now();
 }
 
-void Table::tidy(Duration unused_for) {
+void Table::close_unused(Duration unused_for) {
   const Instant since = SteadyClock::now() - unused_for;
-  std::shared_ptr<Files> closing;  // Its threads are joined outside the lock.
+  std::shared_ptr<TableFiles> closing;  // Its threads are joined outside the lock.
   const MutexLock lock(mutex_);
-  std::erase_if(open_, [&](const auto& entry) {
-    return entry.second.used <= since || entry.second.reader->has_changed();
+  std::erase_if(open_pieces_, [&](const auto& entry) {
+    return entry.second.last_used <= since || entry.second.reader->has_changed();
   });
   if (files_.use_count() == 1 && files_opened_ <= since) {
     closing = std::move(files_);
   }
 }
 
-Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, Tally& tally,
+Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
                                      const Cancel& cancel) {
   MutexLock lock(mutex_);
   if (!wait_for(decoded_, lock, cancel, [&] { return !decoding_.contains(piece); })) {
@@ -204,36 +209,37 @@ Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, T
   }
   decoding_.insert(piece);
   lock.unlock();
-  const std::optional<Object> found = store_.find_own(kPieceOrigin, key_of(piece));
-  Result<Object> object = found ? *found : decode(piece, pinned_until, tally, cancel);
+  const std::optional<Object> found = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
+  Result<Object> object = found ? *found : decode(piece, pinned_until, progress, cancel);
   if (found) {
-    store_.pin(*found, pinned_until);
-    tally.rows += plan_.pieces[piece].rows.count;
+    disk_cache_.pin(*found, pinned_until);
+    progress.rows += plan_.pieces[piece].rows.count;
   }
-  tally.bytes += object ? object->size : 0;
+  progress.bytes += object ? object->size : 0;
   lock.lock();
   decoding_.erase(piece);
   decoded_.notify_all();
   return object;
 }
 
-Result<Object> Table::decode(std::size_t piece, WallTime pinned_until, Tally& tally, const Cancel& cancel) {
-  const std::shared_ptr<Files> source = FL_TRY(files(cancel));
-  const std::unique_ptr<PieceWriter> writer = FL_TRY(PieceWriter::open(store_, *schema_));
+Result<Object> Table::decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
+                             const Cancel& cancel) {
+  const std::shared_ptr<TableFiles> source = FL_TRY(files(cancel));
+  const std::unique_ptr<PieceWriter> writer = FL_TRY(PieceWriter::open(disk_cache_, *schema_));
   const auto add = [&](const Batch& batch) {
-    tally.rows += batch->num_rows();
+    progress.rows += batch->num_rows();
     return writer->add(batch);
   };
   FL_TRY(decoder_.decode(*source, plan_.pieces[piece].rows, add, cancel));
   return writer->finish(kPieceOrigin, key_of(piece), pinned_until);
 }
 
-Result<std::shared_ptr<Files>> Table::files(const Cancel& cancel) {
+Result<std::shared_ptr<TableFiles>> Table::files(const Cancel& cancel) {
   if (const MutexLock lock(mutex_); files_ && SteadyClock::now() - files_opened_ < kFilesRenewedAfter) {
     return files_;
   }
-  std::shared_ptr<Files> opened = FL_TRY(workshop_.open(plan_.access, cancel));
-  use(opened);
+  std::shared_ptr<TableFiles> opened = FL_TRY(context_.open_files(plan_.access, cancel));
+  set_files(opened);
   return opened;
 }
 
@@ -242,7 +248,7 @@ std::string Table::key_of(std::size_t piece) const {
 }
 
 std::unexpected<Error> Table::too_large(std::uint64_t bytes) const {
-  const Store::Totals totals = store_.totals();
+  const DiskCache::Totals totals = disk_cache_.totals();
   return fail(
       ErrorKind::too_large,
       "it is too large for the cache: {} or more of decoded rows do not fit {}, of which {} is pinned. Raise "

@@ -19,7 +19,7 @@ struct FormatMarker {
 constexpr std::string_view kIcebergFormat = "Iceberg";
 constexpr std::string_view kSinkFormat = "Spark's streaming sink";
 constexpr std::string_view kSinkLogFolder = "_spark_metadata/";
-constexpr std::string_view kCompactEnding = ".compact";
+constexpr std::string_view kCompactSuffix = ".compact";
 
 constexpr auto kFormatMarkers = std::to_array<FormatMarker>({
     {"_delta_log/", "*", "Delta Lake"},
@@ -43,7 +43,7 @@ bool matches_pattern(const char* pattern, std::string_view name) {
 
 }  // namespace
 
-Result<> TableLogs::look_above() {
+Result<> TableFormatDetector::inspect_parent_folders() {
   std::set<std::string> distinct;
   const std::string own = as_prefix(files_.address().path);
   for (std::string_view above = own;; above = parent_prefix(above)) {
@@ -58,7 +58,7 @@ Result<> TableLogs::look_above() {
   }
   const std::vector<std::string> folders(distinct.begin(), distinct.end());
   std::vector<std::vector<std::string>> found(folders.size());
-  FL_TRY(side_by_side(folders.size(), kFilesAtOnce, [&](std::size_t index) -> Result<> {
+  FL_TRY(parallel_for(folders.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
     Result<std::vector<std::string>> keys = files_.first_keys(folders[index], cancel_);
     if (keys) {
       found[index] = *std::move(keys);
@@ -75,7 +75,7 @@ Result<> TableLogs::look_above() {
   return {};
 }
 
-Result<> TableLogs::inspect(std::string_view key) {
+Result<> TableFormatDetector::inspect(std::string_view key) {
   const std::string_view folder = parent_prefix(key);
   const std::string_view folder_name = folder.substr(parent_prefix(folder).size());
   const auto* marker = std::ranges::find_if(kFormatMarkers, [&](const FormatMarker& one) {
@@ -106,8 +106,8 @@ Result<> TableLogs::inspect(std::string_view key) {
               table, format);
 }
 
-Result<std::vector<File>> TableLogs::take_uncommitted(std::vector<DataFile>& data) {
-  std::vector<File> uncommitted;
+Result<std::vector<TableFile>> TableFormatDetector::take_uncommitted(std::vector<DataFile>& data) {
+  std::vector<TableFile> uncommitted;
   for (const std::string& sink : sinks_) {
     const auto committed = FL_TRY(committed_names(sink));
     const auto rest = std::ranges::stable_partition(data, [&](const DataFile& one) {
@@ -123,14 +123,14 @@ Result<std::vector<File>> TableLogs::take_uncommitted(std::vector<DataFile>& dat
 /// The log has a file for each batch: a line with its format, and a line of JSON for each data file. A
 /// compacted one stands for all batches up to its own. Each data file's name holds a UUID, so the names still
 /// hold after the folder is copied.
-Result<std::set<std::string, std::less<>>> TableLogs::committed_names(const std::string& sink) {
+Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(const std::string& sink) {
   const std::string folder = sink + std::string(kSinkLogFolder);
   std::map<std::uint64_t, std::string> batches;
   std::uint64_t first = 0;
-  for (const Files::Listed& entry : FL_TRY(files_.list(std::string(trim(folder, "/")), cancel_))) {
-    const bool is_compact = entry.name.ends_with(kCompactEnding);
+  for (const TableFiles::ListedFile& entry : FL_TRY(files_.list(std::string(trim(folder, "/")), cancel_))) {
+    const bool is_compact = entry.name.ends_with(kCompactSuffix);
     const auto number = parse_number<std::uint64_t>(
-        std::string_view(entry.name).substr(0, entry.name.size() - (is_compact ? kCompactEnding.size() : 0)));
+        std::string_view(entry.name).substr(0, entry.name.size() - (is_compact ? kCompactSuffix.size() : 0)));
     if (number) {
       batches[*number] = entry.name;
       first = is_compact ? std::max(first, *number) : first;
@@ -139,8 +139,8 @@ Result<std::set<std::string, std::less<>>> TableLogs::committed_names(const std:
   std::set<std::string, std::less<>> names;
   for (std::uint64_t number = first; !batches.empty() && number <= batches.rbegin()->first; ++number) {
     const auto batch = batches.find(number);
-    const File file{.bucket = files_.address().bucket,
-                    .key = folder + (batch != batches.end() ? batch->second : std::to_string(number))};
+    const TableFile file{.bucket = files_.address().bucket,
+                         .key = folder + (batch != batches.end() ? batch->second : std::to_string(number))};
     const std::string text = FL_TRY(files_.read_whole(file, cancel_));
     const std::vector<std::string_view> lines = split(trim(text), '\n');
     if (lines.empty() || trim(lines.front()) != "v1") {
@@ -148,8 +148,8 @@ Result<std::set<std::string, std::less<>>> TableLogs::committed_names(const std:
                   kSinkFormat);
     }
     for (const std::string_view line : lines | std::views::drop(1)) {
-      const Json entry = FL_TRY(parse_json(line).transform_error(about(files_.name_of(file))));
-      const std::string path = text_of(entry, "path");
+      const Json entry = FL_TRY(parse_json(line).transform_error(with_context(files_.name_of(file))));
+      const std::string path = json_string(entry, "path");
       names.insert(percent_decode(path.substr(parent_prefix(path).size())));
     }
   }

@@ -18,18 +18,20 @@ std::uint64_t usable_processors() {
 
 }  // namespace
 
-Workshop::Workshop(Cache& cache, Duration patience, std::uint64_t memory)
+TableContext::TableContext(Cache& cache, Duration retry_timeout, std::uint64_t memory)
     : cache_(cache),
-      patience_(patience),
+      retry_timeout_(retry_timeout),
       decoders_(std::max(std::min(usable_processors(), memory / kBytesPerDecoder), 1UL)),
       free_decoders_(decoders_) {}
 
-Result<std::shared_ptr<Files>> Workshop::open(const Access& access, const Cancel& cancel) {
-  return std::make_shared<Files>(
+Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& access,
+                                                             const Cancel& cancel) {
+  return std::make_shared<TableFiles>(
       cache_, access.address,
-      access.catalog.url.empty() ? access.caller
-                                 : FL_TRY(iceberg::ask_catalog(access.catalog, access.caller, cancel)).caller,
-      patience_);
+      access.catalog.url.empty()
+          ? access.caller
+          : FL_TRY(iceberg::load_from_catalog(access.catalog, access.caller, cancel)).caller,
+      retry_timeout_);
 }
 
 }  // namespace feedline::table

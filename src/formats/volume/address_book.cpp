@@ -5,34 +5,34 @@
 
 namespace feedline::volume {
 
-FL_FIELDS(AddressBook::Pages, stores, sources)  // NOLINT(misc-use-internal-linkage)
+FL_FIELDS(KnownAddresses::Addresses, stores, sources)  // NOLINT(misc-use-internal-linkage)
 
 namespace {
 
-using Book = std::variant<AddressBook::Pages>;
-constexpr std::array<std::string_view, 1> kBookFormats{"stores"};
-constexpr std::uint64_t kMaxBookBytes = 64 * kMiB;
+using AddressesFile = std::variant<KnownAddresses::Addresses>;
+constexpr std::array<std::string_view, 1> kAddressesFormats{"stores"};
+constexpr std::uint64_t kMaxAddressesBytes = 64 * kMiB;
 
 }  // namespace
 
-Result<AddressBook::Pages> AddressBook::read() {
-  const Result<std::string> bytes = read_file(file_, kMaxBookBytes);
+Result<KnownAddresses::Addresses> KnownAddresses::read() {
+  const Result<std::string> bytes = read_file(file_, kMaxAddressesBytes);
   if (!bytes && bytes.error().kind == ErrorKind::not_found) {
-    return Pages();
+    return Addresses();
   }
-  const Result<Book> book = decode_named<Book>(FL_TRY(bytes), kBookFormats);
+  const Result<AddressesFile> book = decode_named<AddressesFile>(FL_TRY(bytes), kAddressesFormats);
   if (!book) {
     return fail(ErrorKind::failed, "{} is damaged. Remove it, and name each store again with --store", file_);
   }
-  return std::get<Pages>(*book);
+  return std::get<Addresses>(*book);
 }
 
-Result<> AddressBook::change(const std::function<void(Pages&)>& edit) {
-  const MutexLock changing(changing_);
-  Pages pages = FL_TRY(read());
-  const std::string before = encode_named(Book(pages), kBookFormats);
+Result<> KnownAddresses::update(const std::function<void(Addresses&)>& edit) {
+  const MutexLock changing(update_mutex_);
+  Addresses pages = FL_TRY(read());
+  const std::string before = encode_named(AddressesFile(pages), kAddressesFormats);
   edit(pages);
-  const std::string after = encode_named(Book(pages), kBookFormats);
+  const std::string after = encode_named(AddressesFile(pages), kAddressesFormats);
   return after == before ? Result<>() : replace_file(file_, after);
 }
 

@@ -9,21 +9,21 @@ namespace feedline::volume {
 
 /// What this daemon has been told, and a store can't be trusted to say. It lies in a file of mode 0600, since
 /// it holds secrets. Thread-safe.
-class AddressBook {
+class KnownAddresses {
  public:
-  struct Pages {
-    std::map<std::string, Address> stores;   ///< By a volume's name.
-    std::map<std::string, Address> sources;  ///< By the id of a volume's shelf.
+  struct Addresses {
+    std::map<std::string, SourceAddress> stores;   ///< By a volume's name.
+    std::map<std::string, SourceAddress> sources;  ///< By the id of a volume's shelf.
   };
 
-  explicit AddressBook(std::string file) : file_(std::move(file)) {}
+  explicit KnownAddresses(std::string file) : file_(std::move(file)) {}
 
-  Result<Pages> read();
-  Result<> change(const std::function<void(Pages& pages)>& edit);
+  Result<Addresses> read();
+  Result<> update(const std::function<void(Addresses& pages)>& edit);
 
  private:
   const std::string file_;
-  Mutex changing_;
+  Mutex update_mutex_;
 };
 
 }  // namespace feedline::volume

@@ -9,36 +9,36 @@ namespace feedline::volume {
 /// Reads a version's files for a mount that the kernel doesn't serve by itself. A piece comes from this
 /// machine's data files if it is intact there, and otherwise from the cache, a peer or the store.
 /// Thread-safe.
-class Reader {
+class VolumeReader {
  public:
-  Reader(Edition edition, Meter& meter);
+  VolumeReader(OpenVersion opened_version, Meter& meter);
 
-  [[nodiscard]] const Index& index() const { return *edition_.index; }
-  [[nodiscard]] const Version& version() const { return edition_.version; }
+  [[nodiscard]] const VolumeIndex& index() const { return *opened_.index; }
+  [[nodiscard]] const VersionRecord& version() const { return opened_.version; }
 
   /// Fills as much of `out` as the file has from `offset` on, and returns how much that is.
-  Result<std::uint64_t> read(const Index::Node& file, std::uint64_t offset, std::span<char> out,
+  Result<std::uint64_t> read(const VolumeIndex::InodeView& file, std::uint64_t offset, std::span<char> out,
                              const Cancel& cancel);
 
  private:
   using Bytes = std::shared_ptr<const std::string>;
 
-  Result<Bytes> piece_of(const Index::Node& file, std::uint64_t chunk, const Cancel& cancel);
+  Result<Bytes> piece_of(const VolumeIndex::InodeView& file, std::uint64_t chunk, const Cancel& cancel);
   bool read_local(std::uint32_t number, std::span<char> out);
   Result<> read_remote(std::uint32_t number, std::span<char> out, const Cancel& cancel);
-  void guess(const Index::Node& file, std::uint64_t chunk);
+  void prefetch(const VolumeIndex::InodeView& file, std::uint64_t chunk);
 
-  const Edition edition_;
+  const OpenVersion opened_;
   Meter& meter_;
-  const Meters::Tap tap_;
+  const MeterSet::Subscription subscription_;
 
-  Mutex mutex_;                                   // Guards all of the below.
-  std::vector<std::shared_ptr<const Fd>> files_;  // By segment. Null until it is there.
-  Lru<Bytes> recent_;                             // Checked pieces, of which a part was read.
-  Lru<std::uint64_t> pieces_read_;                // By large file.
+  Mutex mutex_;                                           // Guards all of the below.
+  std::vector<std::shared_ptr<const Fd>> segment_files_;  // By segment. Null until it is there.
+  Lru<Bytes> recent_pieces_;                              // Checked pieces, of which a part was read.
+  Lru<std::uint64_t> pieces_read_;                        // By large file.
   std::uint64_t small_files_read_ = 0;
   /// By pack: the count of the cache's removals when it was last fetched ahead.
-  std::vector<std::optional<std::uint64_t>> asked_;
+  std::vector<std::optional<std::uint64_t>> prefetched_at_removals_;
 };
 
 }  // namespace feedline::volume

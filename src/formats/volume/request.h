@@ -11,24 +11,24 @@
 namespace feedline::volume {
 
 /// A store or a source, and the credentials for it. An empty address is the daemon's own store.
-struct Place {
-  Address address;
+struct StorageLocation {
+  SourceAddress address;
   Caller caller;
-  std::optional<Identity> identity;
+  std::optional<SourceIdentity> identity;
 
-  [[nodiscard]] bool is_own() const { return address.scheme.empty(); }
-  [[nodiscard]] std::string text() const { return is_own() ? "local" : address.text(); }
+  [[nodiscard]] bool is_local() const { return address.scheme.empty(); }
+  [[nodiscard]] std::string text() const { return is_local() ? "local" : address.text(); }
 };
 
 /// A volume, or one version of it, as a command names it.
-struct Request {
+struct VolumeRequest {
   VolumeName volume;
-  std::optional<Address> store;
+  std::optional<SourceAddress> store;
   Caller caller;
 };
 
 /// The record that publishes a version.
-struct Version {
+struct VersionRecord {
   std::uint32_t number = 0;
   std::uint64_t build = 0;
   std::string index_digest;
@@ -41,10 +41,10 @@ struct Version {
   std::uint64_t command = 0;  ///< By this a command that a new worker repeats knows its own work.
 };
 
-struct Summary {
+struct VersionSummary {
   std::string name;
   std::string store;
-  Version version;
+  VersionRecord version;
   bool is_here = false;  ///< All of it is on this machine.
 };
 
@@ -55,15 +55,15 @@ struct KernelFiles {
 };
 
 /// All that a mount needs, also under a later worker and in an outage.
-struct Located {
-  Place store;
+struct LocatedVolume {
+  StorageLocation store;
   std::string name;
-  Version version;
+  VersionRecord version;
   KernelFiles files;
   bool is_here = false;
 };
 
 /// In a cluster's registry, this and a volume's name stand for its store.
-inline constexpr std::string_view kRegistryPrefix = "volume/";
+inline constexpr std::string_view kReplicatedNamePrefix = "volume/";
 
 }  // namespace feedline::volume

@@ -22,7 +22,7 @@ constexpr int kCreatesAndDeletes = 1;
 constexpr int kSingleNodeReaderOnly = 2;
 constexpr int kMultiNodeReaderOnly = 3;
 
-Values values_of(const auto& map) {
+StringMap values_of(const auto& map) {
   return {map.begin(), map.end()};
 }
 
@@ -30,7 +30,7 @@ Result<> require(bool is_given, const char* field) {
   return is_given ? Result<>() : fail(ErrorKind::usage, "the request has no {}", field);
 }
 
-Result<> check_use(const api::Use& use) {
+Result<> check_capability(const api::Use& use) {
   if (!use.has_mount()) {
     return fail(ErrorKind::usage, "a volume is a folder. Set volumeMode to Filesystem");
   }
@@ -43,9 +43,9 @@ Result<> check_use(const api::Use& use) {
   return {};
 }
 
-Result<> check_uses(const auto& uses) {
+Result<> check_capabilities(const auto& uses) {
   for (const api::Use& use : uses) {
-    FL_TRY(check_use(use));
+    FL_TRY(check_capability(use));
   }
   return {};
 }
@@ -82,16 +82,16 @@ class ControllerService final : public api::Controller::Service {
     return status_of([&] -> Result<> {
       FL_TRY(require(!in->name().empty(), "name"));
       FL_TRY(require(!in->volume_capabilities().empty(), "volume_capabilities"));
-      FL_TRY(check_uses(in->volume_capabilities()));
+      FL_TRY(check_capabilities(in->volume_capabilities()));
       if (in->has_volume_content_source()) {
         return fail(ErrorKind::usage, "a new volume is empty, and can't have a dataSource");
       }
       const auto bytes = std::max<std::int64_t>(in->capacity_range().required_bytes(), 0);
-      const Provision made = FL_TRY(driver_.create({.name = in->name(),
-                                                    .bytes = static_cast<std::uint64_t>(bytes),
-                                                    .parameters = values_of(in->parameters()),
-                                                    .secret = values_of(in->secrets())},
-                                                   cancel_of(*call)));
+      const CreatedVolume made = FL_TRY(driver_.create({.name = in->name(),
+                                                        .bytes = static_cast<std::uint64_t>(bytes),
+                                                        .parameters = values_of(in->parameters()),
+                                                        .secret = values_of(in->secrets())},
+                                                       cancel_of(*call)));
       out->mutable_volume()->set_capacity_bytes(bytes);
       out->mutable_volume()->set_volume_id(made.volume);
       out->mutable_volume()->mutable_volume_context()->insert(made.attributes.begin(), made.attributes.end());
@@ -111,7 +111,7 @@ class ControllerService final : public api::Controller::Service {
       FL_TRY(require(!in->volume_id().empty(), "volume_id"));
       FL_TRY(require(!in->volume_capabilities().empty(), "volume_capabilities"));
       FL_TRY(driver_.find(in->volume_id(), values_of(in->secrets()), cancel_of(*call)));
-      if (const Result<> fits = check_uses(in->volume_capabilities()); fits) {
+      if (const Result<> fits = check_capabilities(in->volume_capabilities()); fits) {
         *out->mutable_confirmed()->mutable_volume_capabilities() = in->volume_capabilities();
       } else {
         out->set_message(fits.error().message);
@@ -140,7 +140,7 @@ class NodeService final : public api::Node::Service {
       FL_TRY(require(in->target_path().starts_with('/'), "absolute target_path"));
       FL_TRY(require(in->has_volume_capability(), "volume_capability"));
       const api::Use& use = in->volume_capability();
-      FL_TRY(check_use(use));
+      FL_TRY(check_capability(use));
       const int mode = use.access_mode().mode();
       return driver_.publish({.volume = in->volume_id(),
                               .folder = in->target_path(),
@@ -210,9 +210,10 @@ Result<std::shared_ptr<void>> serve(Driver driver, const std::string& kubelet_fo
   servers->push_back(FL_TRY(
       rpc::serve_socket({std::make_shared<IdentityService>(driver),
                          std::make_shared<ControllerService>(driver), std::make_shared<NodeService>(driver)},
-                        FL_TRY(listen_at(socket)))));
-  servers->push_back(FL_TRY(rpc::serve_socket(
-      {std::make_shared<RegistrationService>(std::move(driver.name), socket)}, FL_TRY(listen_at(registry)))));
+                        FL_TRY(listen_unix(socket)))));
+  servers->push_back(
+      FL_TRY(rpc::serve_socket({std::make_shared<RegistrationService>(std::move(driver.name), socket)},
+                               FL_TRY(listen_unix(registry)))));
   return servers;
 }
 

@@ -9,26 +9,26 @@
 
 namespace feedline::csi {
 
-using Values = std::map<std::string, std::string>;
+using StringMap = std::map<std::string, std::string>;
 
-struct Publication {
+struct PublishRequest {
   std::string volume;
   std::string folder;
   bool read_only = false;  ///< By the Pod's wish, or by the access mode.
-  Values attributes;
-  Values secret;
+  StringMap attributes;
+  StringMap secret;
 };
 
-struct Claim {
+struct CreateRequest {
   std::string name;
   std::uint64_t bytes = 0;
-  Values parameters;
-  Values secret;
+  StringMap parameters;
+  StringMap secret;
 };
 
-struct Provision {
+struct CreatedVolume {
   std::string volume;
-  Values attributes;
+  StringMap attributes;
 };
 
 /// Any thread may call these, and each may be repeated.
@@ -37,11 +37,11 @@ struct Driver {
   std::string version;
   std::string node;
 
-  std::function<Result<>(const Publication&, const Cancel&)> publish;
+  std::function<Result<>(const PublishRequest&, const Cancel&)> publish;
   std::function<Result<>(const std::string& folder, const Cancel&)> unpublish;
-  std::function<Result<Provision>(const Claim&, const Cancel&)> create;
-  std::function<Result<>(const std::string& volume, const Values& secret, const Cancel&)> find;
-  std::function<Result<>(const std::string& volume, const Values& secret, const Cancel&)> remove;
+  std::function<Result<CreatedVolume>(const CreateRequest&, const Cancel&)> create;
+  std::function<Result<>(const std::string& volume, const StringMap& secret, const Cancel&)> find;
+  std::function<Result<>(const std::string& volume, const StringMap& secret, const Cancel&)> remove;
 };
 
 /// Serves until the result is destroyed. `kubelet_folder` has the same path here as on the node.

@@ -20,7 +20,7 @@ struct Device {
   std::string path;
 };
 
-Result<Device> loop_for(const Fd& file) {
+Result<Device> attach_loop_device(const Fd& file) {
   const Fd control = FL_TRY(open_file("/dev/loop-control", O_RDWR));
   const loop_config config{.fd = static_cast<unsigned>(file.get()),
                            .info = {.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR}};
@@ -43,7 +43,7 @@ Result<> mount_devices(const std::vector<Device>& devices, const std::string& fo
   for (const Device& device : std::span(devices).subspan(1)) {
     options += format_text("device={},", device.file.path());
   }
-  if (::mount(devices.front().path.c_str(), folder.c_str(), kType, MS_RDONLY | MS_NOSUID | MS_NODEV,
+  if (::mount(devices.front().path.c_str(), folder.c_str(), kFileSystemType, MS_RDONLY | MS_NOSUID | MS_NODEV,
               options.c_str()) != 0) {
     return fail_errno("the kernel refuses EROFS");
   }
@@ -58,20 +58,20 @@ Result<> mount_files(const std::vector<Device>& files, const std::string& folder
 }
 
 /// The kernel doesn't tell which backing is this mount's. If only one is new, it is that.
-Result<> mount_files_to_read_far_ahead(const std::vector<Device>& files, const std::string& folder) {
-  const std::set<std::string> before = backings_of_type(kType);
+Result<> mount_files_with_large_readahead(const std::vector<Device>& files, const std::string& folder) {
+  const std::set<std::string> before = backing_devices_of_type(kFileSystemType);
   FL_TRY(mount_files(files, folder));
-  std::set<std::string> added = backings_of_type(kType);
+  std::set<std::string> added = backing_devices_of_type(kFileSystemType);
   std::erase_if(added, [&](const std::string& name) { return before.contains(name); });
   if (added.size() == 1) {
-    widen_read_ahead_of(*added.begin());
+    raise_device_readahead(*added.begin());
   }
   return {};
 }
 
 }  // namespace
 
-Result<> mount(const volume::KernelFiles& files, const std::string& folder, Options options) {
+Result<> mount(const volume::KernelFiles& files, const std::string& folder, ErofsMountOptions options) {
   std::vector<Device> devices;
   const auto add = [&](const std::string& path) {
     return open_file(path, O_RDONLY | O_NOFOLLOW).transform([&](Fd file) {
@@ -86,18 +86,18 @@ Result<> mount(const volume::KernelFiles& files, const std::string& folder, Opti
   for (const std::string& path : files.data) {
     FL_TRY(add(path));
   }
-  if (options.from_files && (options.reads_far_ahead ? mount_files_to_read_far_ahead(devices, folder)
+  if (options.from_files && (options.large_readahead ? mount_files_with_large_readahead(devices, folder)
                                                      : mount_files(devices, folder))) {
     return {};
   }
   for (Device& device : devices) {
-    device = FL_TRY(loop_for(device.file));
+    device = FL_TRY(attach_loop_device(device.file));
   }
   return mount_devices(devices, folder);
 }
 
 bool is_mounted_on(const std::string& folder) {
-  return mounted_on(folder).value_or({}).type == kType;
+  return mounted_on(folder).value_or({}).type == kFileSystemType;
 }
 
 }  // namespace feedline::erofs

@@ -47,14 +47,14 @@ Result<grpc::ByteBuffer> frame_of_payload(const arrow::ipc::IpcPayload& payload)
 
 Result<grpc::ByteBuffer> frame_of(const arrow::Schema& schema) {
   arrow::ipc::IpcPayload payload;
-  FL_TRY(table::ok(
+  FL_TRY(table::from_arrow(
       arrow::ipc::GetSchemaPayload(schema, {}, arrow::ipc::DictionaryFieldMapper(schema), &payload)));
   return frame_of_payload(payload);
 }
 
 Result<grpc::ByteBuffer> frame_of(const arrow::RecordBatch& batch) {
   arrow::ipc::IpcPayload payload;
-  FL_TRY(table::ok(arrow::ipc::GetRecordBatchPayload(batch, {}, &payload)));
+  FL_TRY(table::from_arrow(arrow::ipc::GetRecordBatchPayload(batch, {}, &payload)));
   return frame_of_payload(payload);
 }
 

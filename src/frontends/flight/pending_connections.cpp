@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kMaxPending = 256;
 
 /// It covers a TLS handshake and the first call on a machine that is very busy.
-constexpr Duration kAuthenticationLimit = 10s;
+constexpr Duration kAuthenticationTimeout = 10s;
 
 /// No connection is closed to make room before it is this old, so that a burst of real clients waits in the
 /// listener's backlog. A flood still drains from that backlog at 1,000 connections a second.
@@ -68,7 +68,7 @@ Result<> PendingConnections::add(const Fd& connection) {
   return {};
 }
 
-void PendingConnections::authenticate(std::string_view peer) {
+void PendingConnections::mark_authenticated(std::string_view peer) {
   // It is "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
   const Result<HostAndPort> place = parse_host_and_port(percent_decode(peer.substr(peer.find(':') + 1)));
   const MutexLock lock(mutex_);
@@ -76,7 +76,7 @@ void PendingConnections::authenticate(std::string_view peer) {
   if (host == by_host_.end()) {
     return;
   }
-  host->second.remove_if([&](const Pending& pending) { return pending.port == place->port; });
+  host->second.remove_if([&](const PendingConnection& pending) { return pending.port == place->port; });
   if (host->second.empty()) {
     by_host_.erase(host);
   }
@@ -94,7 +94,7 @@ std::optional<Instant> PendingConnections::make_room() {
   const auto host = std::ranges::max_element(by_host_, {}, [&](const auto& entry) {
     return std::pair(entry.second.size(), now - entry.second.front().accepted);
   });
-  const Pending& oldest = host->second.front();
+  const PendingConnection& oldest = host->second.front();
   if (now < oldest.accepted + kMinPendingAge) {
     return oldest.accepted + kMinPendingAge;
   }
@@ -110,8 +110,8 @@ void PendingConnections::close_overdue() {
   const Instant now = SteadyClock::now();
   const MutexLock lock(mutex_);
   for (auto& [host, connections] : by_host_) {
-    connections.remove_if([&](const Pending& pending) {
-      if (now - pending.accepted > kAuthenticationLimit) {
+    connections.remove_if([&](const PendingConnection& pending) {
+      if (now - pending.accepted > kAuthenticationTimeout) {
         ::shutdown(pending.socket.get(), SHUT_RDWR);
         return true;
       }

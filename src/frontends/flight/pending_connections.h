@@ -24,10 +24,10 @@ class PendingConnections {
   Result<> add(const Fd& connection);
 
   /// The connection has shown a valid token, and may stay. `peer` is as grpc::ServerContext gives it.
-  void authenticate(std::string_view peer);
+  void mark_authenticated(std::string_view peer);
 
  private:
-  struct Pending {
+  struct PendingConnection {
     Fd socket;
     std::uint16_t port = 0;
     Instant accepted;
@@ -38,8 +38,9 @@ class PendingConnections {
   void close_overdue();
 
   Mutex mutex_;
-  std::map<std::string, std::list<Pending>> by_host_;  // Guarded by mutex_. Oldest first, and never empty.
-  Ticker ticker_;
+  std::map<std::string, std::list<PendingConnection>>
+      by_host_;  // Guarded by mutex_. Oldest first, and never empty.
+  PeriodicTask ticker_;
 };
 
 }  // namespace feedline::flight

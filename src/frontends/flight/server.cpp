@@ -17,12 +17,12 @@ constexpr int kMaxCalls = 1024;
 /// It takes a million picked rows.
 constexpr int kMaxRequestBytes = 9 * kMiB;
 
-constexpr int kIdleMilliseconds = 300'000;
+constexpr int kIdleTimeoutMilliseconds = 300'000;
 
 /// A client whose machine has died gives up its thread and its table after this and 20 s more.
-constexpr int kPingMilliseconds = 60'000;
+constexpr int kKeepAliveMilliseconds = 60'000;
 
-Result<std::shared_ptr<grpc::ServerCredentials>> credentials_of(const Server::Options& options) {
+Result<std::shared_ptr<grpc::ServerCredentials>> credentials_of(const FlightServer::Options& options) {
   if (options.tls_cert.empty()) {
     return grpc::InsecureServerCredentials();
   }
@@ -35,32 +35,33 @@ Result<std::shared_ptr<grpc::ServerCredentials>> credentials_of(const Server::Op
 
 }  // namespace
 
-struct Server::Parts {
+struct FlightServer::GrpcState {
   PendingConnections pending;
-  std::unique_ptr<Service> service;
+  std::unique_ptr<FlightService> service;
   std::unique_ptr<grpc::experimental::PassiveListener> listener;
   std::unique_ptr<grpc::Server> server;
 };
 
-Server::Server() : parts_(std::make_unique<Parts>()) {}
+FlightServer::FlightServer() : state_(std::make_unique<GrpcState>()) {}
 
-Server::~Server() {
-  if (parts_->server) {
-    parts_->server->Shutdown(WallClock::now());
+FlightServer::~FlightServer() {
+  if (state_->server) {
+    state_->server->Shutdown(WallClock::now());
   }
 }
 
-Result<std::unique_ptr<Server>> Server::start(table::Directory& directory, const Options& options) {
-  std::unique_ptr<Server> self(new Server());
-  Parts& parts = *self->parts_;
-  parts.service = std::make_unique<Service>(directory, parts.pending, options);
+Result<std::unique_ptr<FlightServer>> FlightServer::start(table::TableProvider& tables,
+                                                          const Options& options) {
+  std::unique_ptr<FlightServer> self(new FlightServer());
+  GrpcState& parts = *self->state_;
+  parts.service = std::make_unique<FlightService>(tables, parts.pending, options);
   grpc::ServerBuilder builder;
   builder.experimental().AddPassiveListener(FL_TRY(credentials_of(options)), parts.listener);
   builder.RegisterService(parts.service.get());
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleTimeoutMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
   // Clients ping to notice a member that is frozen.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   parts.server = builder.BuildAndStart();
@@ -70,14 +71,14 @@ Result<std::unique_ptr<Server>> Server::start(table::Directory& directory, const
   return self;
 }
 
-void Server::adopt(Fd connection) {
-  if (const Result<> added = parts_->pending.add(connection); !added) {
+void FlightServer::adopt(Fd connection) {
+  if (const Result<> added = state_->pending.add(connection); !added) {
     if (added.error().kind != ErrorKind::cancelled) {
       log::warning("{}", added.error().message);
     }
     return;
   }
-  if (const absl::Status taken = parts_->listener->AcceptConnectedFd(connection.release()); !taken.ok()) {
+  if (const absl::Status taken = state_->listener->AcceptConnectedFd(connection.release()); !taken.ok()) {
     log::warning("cannot take a Flight connection: {}", taken.ToString());
   }
 }

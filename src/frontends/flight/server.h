@@ -6,7 +6,7 @@
 namespace feedline::flight {
 
 /// Serves tables over Arrow Flight, with a thread for each call. Thread-safe.
-class Server {
+class FlightServer {
  public:
   struct Options {
     std::optional<std::string> token;  ///< That of the clients. With none, it asks for none.
@@ -19,19 +19,19 @@ class Server {
     std::function<std::string(const std::string& type, const std::string& body)> on_action;
   };
 
-  static Result<std::unique_ptr<Server>> start(table::Directory& directory, const Options& options);
-  Server(Server&&) = delete;
-  ~Server();
+  static Result<std::unique_ptr<FlightServer>> start(table::TableProvider& tables, const Options& options);
+  FlightServer(FlightServer&&) = delete;
+  ~FlightServer();
 
   /// Takes over a connection that has just been accepted, and that doesn't block. It is closed unless a valid
   /// token soon arrives on it.
   void adopt(Fd connection);
 
  private:
-  struct Parts;
-  Server();
+  struct GrpcState;
+  FlightServer();
 
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<GrpcState> state_;
 };
 
 /// Calls DoAction on a server that has neither TLS nor a token.

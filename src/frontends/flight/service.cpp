@@ -35,7 +35,7 @@ grpc::StatusCode code_of(ErrorKind kind) {
 }
 
 Result<std::string> schema_bytes(const table::Table& table) {
-  return FL_TRY(table::ok(arrow::ipc::SerializeSchema(*table.schema())))->ToString();
+  return FL_TRY(table::from_arrow(arrow::ipc::SerializeSchema(*table.schema())))->ToString();
 }
 
 Result<table::Schema> schema_of(const table::Table& table, const std::vector<int>& columns) {
@@ -56,23 +56,24 @@ Result<table::Schema> schema_of(const table::Table& table, const std::vector<int
 /// Every method is registered as a stream in both directions, which looks the same on the wire. For any other
 /// kind, gRPC would receive the whole request before the token could be checked.
 template <class In, class Answer, class Out>
-void Service::add(const char* name, Result<> (Service::*method)(const In&, Out&, const Call&)) {
-  const auto serve = [method](Service* self, grpc::ServerContext* context,
+void FlightService::add_method(const char* name,
+                               Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&)) {
+  const auto serve = [method](FlightService* self, grpc::ServerContext* context,
                               grpc::ServerReaderWriter<Answer, In>* stream) -> grpc::Status {
-    const std::optional<Call> call = self->admit(*context);
+    const std::optional<AuthenticatedCall> call = self->authenticate(*context);
     if (!call) {
       return {grpc::UNAUTHENTICATED,
               "send the header `authorization: Bearer $FEEDLINE_CLIENT_TOKEN`, as `feedline env` has it"};
     }
-    self->pending_.authenticate(context->peer());
+    self->pending_.mark_authenticated(context->peer());
     In in;
     if (!stream->Read(&in)) {
       return {grpc::INVALID_ARGUMENT, "the request is missing or malformed"};
     }
     Result<> outcome;
     if constexpr (std::is_same_v<Answer, Out>) {
-      Answer answer;
-      outcome = (self->*method)(in, answer, *call).transform([&] { stream->WriteLast(answer, {}); });
+      Answer response;
+      outcome = (self->*method)(in, response, *call).transform([&] { stream->WriteLast(response, {}); });
     } else {
       outcome = (self->*method)(in, *stream, *call);
     }
@@ -80,48 +81,51 @@ void Service::add(const char* name, Result<> (Service::*method)(const In&, Out&,
   };
   AddMethod(new grpc::internal::RpcServiceMethod(
       name, grpc::internal::RpcMethod::BIDI_STREAMING,
-      new grpc::internal::BidiStreamingHandler<Service, In, Answer>(serve, this)));
+      new grpc::internal::BidiStreamingHandler<FlightService, In, Answer>(serve, this)));
 }
 
-Service::Service(table::Directory& directory, PendingConnections& pending, Server::Options options)
-    : directory_(directory),
-      pending_(pending),
-      options_(std::move(options)),
-      tickets_(options_.ticket_secret) {
-  add<wire::Criteria, wire::Info>("/arrow.flight.protocol.FlightService/ListFlights", &Service::list_flights);
-  add<wire::Descriptor, wire::Info>("/arrow.flight.protocol.FlightService/GetFlightInfo", &Service::get_info);
-  add<wire::Descriptor, wire::SchemaResult>("/arrow.flight.protocol.FlightService/GetSchema",
-                                            &Service::get_schema);
-  add<wire::Ticket, grpc::ByteBuffer>("/arrow.flight.protocol.FlightService/DoGet", &Service::do_get);
+FlightService::FlightService(table::TableProvider& tables, PendingConnections& pending,
+                             FlightServer::Options options)
+    : tables_(tables), pending_(pending), options_(std::move(options)), tickets_(options_.ticket_secret) {
+  add_method<wire::Criteria, wire::Info>("/arrow.flight.protocol.FlightService/ListFlights",
+                                         &FlightService::list_flights);
+  add_method<wire::Descriptor, wire::Info>("/arrow.flight.protocol.FlightService/GetFlightInfo",
+                                           &FlightService::get_info);
+  add_method<wire::Descriptor, wire::SchemaResult>("/arrow.flight.protocol.FlightService/GetSchema",
+                                                   &FlightService::get_schema);
+  add_method<wire::Ticket, grpc::ByteBuffer>("/arrow.flight.protocol.FlightService/DoGet",
+                                             &FlightService::do_get);
   if (options_.on_action) {
-    add<wire::Action, wire::ActionResult>(kDoActionMethod, &Service::act);
+    add_method<wire::Action, wire::ActionResult>(kDoActionMethod, &FlightService::run_action);
   }
 }
 
-std::optional<Service::Call> Service::admit(const grpc::ServerContext& context) const {
+std::optional<FlightService::AuthenticatedCall> FlightService::authenticate(
+    const grpc::ServerContext& context) const {
   const auto header = context.client_metadata().find("authorization");
   const std::string_view value = header == context.client_metadata().end()
                                      ? ""
                                      : std::string_view(header->second.data(), header->second.size());
   const std::string_view token =
       lower_case(value.substr(0, kBearer.size())) == kBearer ? trim(value.substr(kBearer.size())) : "";
-  Call call{.cancel = [&context] { return context.IsCancelled(); }};
-  if (!options_.token || is_same_secret(token, *options_.token)) {
+  AuthenticatedCall call{.cancel = [&context] { return context.IsCancelled(); }};
+  if (!options_.token || constant_time_equals(token, *options_.token)) {
     return call;
   }
   call.only_table = token.substr(0, token.find(':'));
-  return is_same_secret(token, token_for_table(*options_.token, *call.only_table)) ? std::optional(call)
-                                                                                   : std::nullopt;
+  return constant_time_equals(token, token_for_table(*options_.token, *call.only_table)) ? std::optional(call)
+                                                                                         : std::nullopt;
 }
 
-Result<> Service::Call::check(const std::string& table) const {
+Result<> FlightService::AuthenticatedCall::check_access(const std::string& table) const {
   return only_table.value_or(table) == table
              ? Result<>()
              : fail(ErrorKind::denied, "this token is only for the table {}", only_table.value_or(""));
 }
 
-Result<> Service::list_flights(const wire::Criteria&, Writer<wire::Info>& out, const Call& call) {
-  for (const std::string& name : directory_.names()) {
+Result<> FlightService::list_flights(const wire::Criteria&, Writer<wire::Info>& out,
+                                     const AuthenticatedCall& call) {
+  for (const std::string& name : tables_.names()) {
     wire::Descriptor descriptor;
     descriptor.set_type(kPathDescriptor);
     descriptor.add_path(name);
@@ -133,7 +137,8 @@ Result<> Service::list_flights(const wire::Criteria&, Writer<wire::Info>& out, c
   return {};
 }
 
-Result<Service::Shard> Service::shard_of(const wire::Descriptor& descriptor, const Call& call) {
+Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& descriptor,
+                                                     const AuthenticatedCall& call) {
   std::vector<std::string> path(descriptor.path().begin(), descriptor.path().end());
   const bool has_one_table = !options_.only_table.empty();
   if (has_one_table && path.size() == 2) {
@@ -155,53 +160,59 @@ Result<Service::Shard> Service::shard_of(const wire::Descriptor& descriptor, con
   if (*index >= *total) {
     return fail(ErrorKind::out_of_range, "there is no shard {} of {}. The first is 0", *index, *total);
   }
-  FL_TRY(call.check(name));
-  Shard shard{.table = FL_TRY(directory_.named(name, whole.substr(std::min(name.size() + 1, whole.size())),
-                                               call.cancel))};
-  shard.rows = table::Rows{.count = shard.table->plan().rows()}.share(*index, *total);
+  FL_TRY(call.check_access(name));
+  Shard shard{.table = FL_TRY(tables_.find_by_name(
+                  name, whole.substr(std::min(name.size() + 1, whole.size())), call.cancel))};
+  shard.rows = table::RowRange{.count = shard.table->plan().rows()}.shard(*index, *total);
   return shard;
 }
 
-Result<> Service::get_info(const wire::Descriptor& descriptor, wire::Info& out, const Call& call) {
+Result<> FlightService::get_info(const wire::Descriptor& descriptor, wire::Info& out,
+                                 const AuthenticatedCall& call) {
   const auto [table, rows] = FL_TRY(shard_of(descriptor, call));
   out.set_schema(FL_TRY(schema_bytes(*table)));
   *out.mutable_flight_descriptor() = descriptor;
   out.set_total_records(static_cast<std::int64_t>(rows.count));
-  out.set_total_bytes(static_cast<std::int64_t>(table->estimate(rows)));
+  out.set_total_bytes(static_cast<std::int64_t>(table->estimate_bytes(rows)));
   out.set_ordered(true);
   out.set_app_metadata(table->plan().version);
-  for (const table::Stretch& stretch : directory_.locate(*table, rows, call.cancel)) {
+  for (const table::RowLocation& location : tables_.locate(*table, rows, call.cancel)) {
     wire::Endpoint& endpoint = *out.add_endpoint();
-    endpoint.mutable_ticket()->set_ticket(tickets_.issue(table->plan().id, stretch.rows));
-    endpoint.add_location()->set_uri(stretch.url);
-    endpoint.set_app_metadata(format_text("{} {}", stretch.rows.first, stretch.rows.count));
+    endpoint.mutable_ticket()->set_ticket(tickets_.encode(table->plan().id, location.rows));
+    endpoint.add_location()->set_uri(location.url);
+    endpoint.set_app_metadata(format_text("{} {}", location.rows.first, location.rows.count));
   }
   return {};
 }
 
-Result<> Service::get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out, const Call& call) {
+Result<> FlightService::get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
+                                   const AuthenticatedCall& call) {
   out.set_schema(FL_TRY(schema_bytes(*FL_TRY(shard_of(descriptor, call)).table)));
   return {};
 }
 
-Result<> Service::do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const Call& call) {
-  const Order order = FL_TRY(tickets_.read(ticket.ticket()));
-  const std::shared_ptr<table::Table> table = FL_TRY(directory_.with_id(order.plan, call.cancel));
-  FL_TRY(call.check(table->plan().name));
-  if (order.rows.count > table->plan().rows() || order.rows.first > table->plan().rows() - order.rows.count) {
+Result<> FlightService::do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out,
+                               const AuthenticatedCall& call) {
+  const RowRequest request = FL_TRY(tickets_.decode(ticket.ticket()));
+  const std::shared_ptr<table::Table> table = FL_TRY(tables_.find_by_id(request.plan, call.cancel));
+  FL_TRY(call.check_access(table->plan().name));
+  if (request.rows.count > table->plan().rows() ||
+      request.rows.first > table->plan().rows() - request.rows.count) {
     return fail(ErrorKind::out_of_range, "the table has only {}", count_of(table->plan().rows(), "row"));
   }
   const auto send = [&](const auto& content) -> Result<> {
     return out.Write(FL_TRY(frame_of(*content))) ? Result<>() : cancelled();
   };
-  const table::Schema schema = order.is_picked ? FL_TRY(schema_of(*table, order.columns)) : table->schema();
+  const table::Schema schema =
+      request.is_picked ? FL_TRY(schema_of(*table, request.columns)) : table->schema();
   FL_TRY(send(schema));
-  return (order.is_picked ? table::gather(*table, order.picks, order.columns, schema, send, call.cancel)
-                          : table->read(order.rows, send, call.cancel))
-      .transform_error(about("the table " + table->plan().name));
+  return (request.is_picked ? table::gather(*table, request.picks, request.columns, schema, send, call.cancel)
+                            : table->read(request.rows, send, call.cancel))
+      .transform_error(with_context("the table " + table->plan().name));
 }
 
-Result<> Service::act(const wire::Action& action, wire::ActionResult& out, const Call&) {
+Result<> FlightService::run_action(const wire::Action& action, wire::ActionResult& out,
+                                   const AuthenticatedCall&) {
   out.set_body(options_.on_action(action.type(), action.body()));
   return {};
 }

@@ -14,22 +14,22 @@ namespace feedline::flight {
 inline constexpr const char* kDoActionMethod = "/arrow.flight.protocol.FlightService/DoAction";
 
 /// Flight's methods.
-class Service : public grpc::Service {
+class FlightService : public grpc::Service {
  public:
-  Service(table::Directory& directory, PendingConnections& pending, Server::Options options);
+  FlightService(table::TableProvider& tables, PendingConnections& pending, FlightServer::Options options);
 
  private:
-  struct Call {
+  struct AuthenticatedCall {
     Cancel cancel;
     std::optional<std::string> only_table;  ///< That of its token.
 
-    [[nodiscard]] Result<> check(const std::string& table) const;
+    [[nodiscard]] Result<> check_access(const std::string& table) const;
   };
 
   /// What a descriptor stands for.
   struct Shard {
     std::shared_ptr<table::Table> table;
-    table::Rows rows;
+    table::RowRange rows;
   };
 
   template <class Answer>
@@ -37,21 +37,24 @@ class Service : public grpc::Service {
 
   /// `Out` is the answer, or a writer of several.
   template <class In, class Answer, class Out>
-  void add(const char* name, Result<> (Service::*method)(const In&, Out&, const Call&));
+  void add_method(const char* name,
+                  Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&));
 
-  Result<> list_flights(const wire::Criteria& criteria, Writer<wire::Info>& out, const Call& call);
-  Result<> get_info(const wire::Descriptor& descriptor, wire::Info& out, const Call& call);
-  Result<> get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out, const Call& call);
-  Result<> do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const Call& call);
-  Result<> act(const wire::Action& action, wire::ActionResult& out, const Call& call);
+  Result<> list_flights(const wire::Criteria& criteria, Writer<wire::Info>& out,
+                        const AuthenticatedCall& call);
+  Result<> get_info(const wire::Descriptor& descriptor, wire::Info& out, const AuthenticatedCall& call);
+  Result<> get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
+                      const AuthenticatedCall& call);
+  Result<> do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const AuthenticatedCall& call);
+  Result<> run_action(const wire::Action& action, wire::ActionResult& out, const AuthenticatedCall& call);
 
-  [[nodiscard]] std::optional<Call> admit(const grpc::ServerContext& context) const;
-  Result<Shard> shard_of(const wire::Descriptor& descriptor, const Call& call);
+  [[nodiscard]] std::optional<AuthenticatedCall> authenticate(const grpc::ServerContext& context) const;
+  Result<Shard> shard_of(const wire::Descriptor& descriptor, const AuthenticatedCall& call);
 
-  table::Directory& directory_;
+  table::TableProvider& tables_;
   PendingConnections& pending_;
-  const Server::Options options_;
-  const Tickets tickets_;
+  const FlightServer::Options options_;
+  const TicketCodec tickets_;
 };
 
 }  // namespace feedline::flight

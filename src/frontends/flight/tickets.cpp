@@ -11,7 +11,7 @@ constexpr std::string_view kTicketContext = "flight ticket";
 constexpr char kWholeMark = 'T';
 constexpr char kPickMark = 'P';
 
-struct PickHead {
+struct PickHeader {
   std::uint32_t ticket_bytes;
   std::uint32_t columns;
   std::uint32_t rows;
@@ -23,36 +23,37 @@ std::unexpected<Error> bad_ticket() {
 
 }  // namespace
 
-std::string Tickets::issue(const std::string& plan, table::Rows rows) const {
-  return kWholeMark + cipher_.seal(kTicketContext, pack(rows) + plan);
+std::string TicketCodec::encode(const std::string& plan, table::RowRange rows) const {
+  return kWholeMark + cipher_.encrypt(kTicketContext, pack(rows) + plan);
 }
 
-Result<Order> Tickets::read(std::string_view bytes) const {
-  Order order{.is_picked = bytes.starts_with(kPickMark)};
-  if (order.is_picked) {
+Result<RowRequest> TicketCodec::decode(std::string_view bytes) const {
+  RowRequest request{.is_picked = bytes.starts_with(kPickMark)};
+  if (request.is_picked) {
     bytes.remove_prefix(1);
-    const PickHead head = unpack<PickHead>(bytes).value_or(PickHead());
+    const PickHeader head = unpack<PickHeader>(bytes).value_or(PickHeader());
     auto columns = unpack<int>(bytes, head.columns);
     auto picks = unpack<std::uint64_t>(bytes, head.rows);
     if (!columns || !picks || bytes.size() != head.ticket_bytes) {
       return bad_ticket();
     }
-    order.columns = *std::move(columns);
-    order.picks = *std::move(picks);
+    request.columns = *std::move(columns);
+    request.picks = *std::move(picks);
   }
   const std::string opened =
-      bytes.starts_with(kWholeMark) ? cipher_.open(kTicketContext, bytes.substr(1)).value_or("") : "";
+      bytes.starts_with(kWholeMark) ? cipher_.decrypt(kTicketContext, bytes.substr(1)).value_or("") : "";
   std::string_view content = opened;
-  const auto rows = unpack<table::Rows>(content);
+  const auto rows = unpack<table::RowRange>(content);
   if (!rows) {
     return bad_ticket();
   }
-  order.rows = *rows;
-  order.plan = content;
-  if (std::ranges::any_of(order.picks, [&](std::uint64_t row) { return row - rows->first >= rows->count; })) {
+  request.rows = *rows;
+  request.plan = content;
+  if (std::ranges::any_of(request.picks,
+                          [&](std::uint64_t row) { return row - rows->first >= rows->count; })) {
     return fail(ErrorKind::usage, "a row is not among those of the ticket");
   }
-  return order;
+  return request;
 }
 
 }  // namespace feedline::flight

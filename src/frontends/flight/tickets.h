@@ -6,9 +6,9 @@
 namespace feedline::flight {
 
 /// What a DoGet asks for.
-struct Order {
+struct RowRequest {
   std::string plan;
-  table::Rows rows;
+  table::RowRange rows;
 
   // A client may pick rows among those, and columns. docs/tables.md has how.
   bool is_picked = false;
@@ -17,12 +17,12 @@ struct Order {
 };
 
 /// Only who has the secret can make a ticket, and any member can read one. Thread-safe.
-class Tickets {
+class TicketCodec {
  public:
-  explicit Tickets(std::string_view secret) : cipher_(secret) {}
+  explicit TicketCodec(std::string_view secret) : cipher_(secret) {}
 
-  [[nodiscard]] std::string issue(const std::string& plan, table::Rows rows) const;
-  [[nodiscard]] Result<Order> read(std::string_view bytes) const;
+  [[nodiscard]] std::string encode(const std::string& plan, table::RowRange rows) const;
+  [[nodiscard]] Result<RowRequest> decode(std::string_view bytes) const;
 
  private:
   const Cipher cipher_;

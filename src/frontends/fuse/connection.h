@@ -13,12 +13,12 @@
 namespace feedline::fuse {
 
 /// Thread-safe. Destroying it leaves the mount in place, without an answer to anything.
-class Connection {
+class KernelConnection {
  public:
   /// `device` is of a new mount.
-  static Result<std::unique_ptr<Connection>> open(Fd device);
-  Connection(Connection&&) = delete;
-  ~Connection();
+  static Result<std::unique_ptr<KernelConnection>> open(Fd device);
+  KernelConnection(KernelConnection&&) = delete;
+  ~KernelConnection();
 
   /// Makes the kernel appear to workers as one before Linux 6.2: its INIT doesn't offer FUSE_EXPIRE_ONLY, and
   /// that flag of a notice has no effect. Call it before the first `init`.
@@ -29,7 +29,7 @@ class Connection {
 
   /// What a worker needs, in this order: the device, the inodes and the way for notices.
   [[nodiscard]] std::array<int, 3> descriptors() const {
-    return {device_.get(), nodes_.get(), worker_notices_.get()};
+    return {device_.get(), inodes_.get(), worker_notifications_.get()};
   }
 
   /// Whether the mount is gone, and nothing in it is open any more.
@@ -39,15 +39,15 @@ class Connection {
   void refuse_requests(bool refuse);
 
  private:
-  Connection() = default;
+  KernelConnection() = default;
 
-  void relay_notices() const;
+  void relay_notifications() const;
   void refuse_until(const std::stop_token& stop) const;
 
   Fd device_;
-  Fd nodes_;
-  Fd notices_;
-  Fd worker_notices_;
+  Fd inodes_;
+  Fd notifications_;
+  Fd worker_notifications_;
   std::string init_;
   std::atomic<bool> expire_only_ = true;
   std::jthread relay_;

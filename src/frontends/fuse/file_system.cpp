@@ -10,12 +10,12 @@
 
 namespace feedline::fuse {
 
-FileSystem::FileSystem(Router& router, const Parts& parts, mode_t file_mode)
+FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_mode)
     : router_(router),
-      nodes_(parts.nodes),
-      notices_(parts.notices),
-      cache_(parts.cache),
-      ended_(parts.ended),
+      inodes_(context.inodes),
+      notifier_(context.notifier),
+      cache_(context.cache),
+      ended_(context.ended),
       file_mode_(file_mode),
       owner_(::geteuid()),
       group_(::getegid()) {}
@@ -25,8 +25,8 @@ fuse_lowlevel_ops FileSystem::operations() {
   fuse_lowlevel_ops all{
       .lookup = &dispatch<&FileSystem::look_up>,
       .forget =
-          [](fuse_req_t request, NodeId id, std::uint64_t count) {
-            forget_node(request, id, count);
+          [](fuse_req_t request, InodeId id, std::uint64_t count) {
+            forget_inode(request, id, count);
             fuse_reply_none(request);
           },
       .getattr = &dispatch<&FileSystem::get_attributes>,
@@ -34,64 +34,64 @@ fuse_lowlevel_ops FileSystem::operations() {
       .opendir = &dispatch<&FileSystem::open_folder>,
       .statfs = &dispatch<&FileSystem::statfs>,
       .forget_multi =
-          [](fuse_req_t request, std::size_t count, fuse_forget_data* nodes) {
-            for (const fuse_forget_data& node : std::span(nodes, count)) {
-              forget_node(request, node.ino, node.nlookup);
+          [](fuse_req_t request, std::size_t count, fuse_forget_data* inodes) {
+            for (const fuse_forget_data& inode : std::span(inodes, count)) {
+              forget_inode(request, inode.ino, inode.nlookup);
             }
             fuse_reply_none(request);
           },
       .readdirplus = &dispatch<&FileSystem::read_folder>,
   };
-  SourceFiles::add_operations(all);
+  SourceFileSystem::add_operations(all);
   return all;
 }
 
-void FileSystem::forget_node(fuse_req_t request, NodeId id, std::uint64_t count) {
+void FileSystem::forget_inode(fuse_req_t request, InodeId id, std::uint64_t count) {
   // A node whose folder was forgotten first has no route. Whoever answers for the top can still count it.
   Router& router = *static_cast<Router*>(fuse_req_userdata(request));
-  if (const auto route = router.route(id).or_else([&] { return router.route(kRootNode); })) {
-    route->files->forget(request, id, count);
+  if (const auto route = router.route(id).or_else([&] { return router.route(kRootInode); })) {
+    route->file_system->forget(request, id, count);
   }
 }
 
-Result<> FileSystem::look_up(fuse_req_t request, NodeId id, const Node& node, const char* name) {
+Result<> FileSystem::look_up(fuse_req_t request, InodeId id, const Inode& inode, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
     fuse_reply_err(request, ENAMETOOLONG);
     return {};
   }
-  const Shown shown = FL_TRY(find(id, node, name, cancel_for(request)));
-  fuse_entry_param answer{};
-  if (shown.id != 0) {
-    answer = answer_for(shown);
+  const LookupResult lookup = FL_TRY(find(id, inode, name, cancel_for(request)));
+  fuse_entry_param reply{};
+  if (lookup.id != 0) {
+    reply = entry_reply_for(lookup);
   } else if (router_.features().expire_only) {
     // An older kernel is not to cache a missing name. The notice that ends the absence could arrive after a
     // folder has taken the name, and would drop that folder.
-    answer.entry_timeout = to_seconds(std::min(shown.valid_for, Router::kMaxAbsence));
-    router_.note_absence();
+    reply.entry_timeout = to_seconds(std::min(lookup.valid_for, Router::kMaxNegativeEntryTtl));
+    router_.record_negative_entry();
   }
-  fuse_reply_entry(request, &answer);
+  fuse_reply_entry(request, &reply);
   return {};
 }
 
-void FileSystem::forget(fuse_req_t /*request*/, NodeId id, std::uint64_t count) {
-  nodes_.forget(id, count);
+void FileSystem::forget(fuse_req_t /*request*/, InodeId id, std::uint64_t count) {
+  inodes_.forget(id, count);
 }
 
-Result<> FileSystem::get_attributes(fuse_req_t request, NodeId id, const Node& node,
+Result<> FileSystem::get_attributes(fuse_req_t request, InodeId id, const Inode& inode,
                                     fuse_file_info* /*file*/) {
-  if (FL_TRY(is_outdated(id, node, cancel_for(request)))) {
+  if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
     fuse_reply_err(request, ESTALE);
     return {};
   }
   // The check may have brought a folder's new mode or time.
-  const struct stat attributes =
-      describe(id, node.entry.kind == Kind::folder ? nodes_.find(id).value_or(node) : node);
+  const struct stat attributes = current_attributes(
+      id, inode.entry.kind == EntryKind::folder ? inodes_.find(id).value_or(inode) : inode);
   fuse_reply_attr(request, &attributes, to_seconds(kForever));
   return {};
 }
 
-Result<> FileSystem::open_folder(fuse_req_t request, NodeId id, const Node& node, fuse_file_info* file) {
-  if (FL_TRY(is_outdated(id, node, cancel_for(request)))) {
+Result<> FileSystem::open_folder(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
+  if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
     fuse_reply_err(request, ESTALE);
   } else {
     fuse_reply_open(request, file);
@@ -99,7 +99,7 @@ Result<> FileSystem::open_folder(fuse_req_t request, NodeId id, const Node& node
   return {};
 }
 
-Result<> FileSystem::read_folder(fuse_req_t request, NodeId id, const Node& node, std::size_t size,
+Result<> FileSystem::read_folder(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size,
                                  off_t offset, fuse_file_info* /*file*/) {
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   std::size_t used = 0;
@@ -111,45 +111,47 @@ Result<> FileSystem::read_folder(fuse_req_t request, NodeId id, const Node& node
     add(".", {.attr = {.st_ino = router_.for_kernel(id), .st_mode = S_IFDIR}}, 1);
   }
   if (offset < 2) {
-    add("..", {.attr = {.st_ino = router_.for_kernel(std::max(node.parent, kRootNode)), .st_mode = S_IFDIR}},
-        2);
+    add("..",
+        {.attr = {.st_ino = router_.for_kernel(std::max(inode.parent, kRootInode)), .st_mode = S_IFDIR}}, 2);
   }
   const FolderSink sink{
       .has_room =
           [&](const std::string& name) {
             return used + fuse_add_direntry_plus(request, nullptr, 0, name.c_str(), nullptr, 0) <= size;
           },
-      .add = [&](const Shown& shown,
-                 std::uint64_t position) { add(shown.entry.name.c_str(), answer_for(shown), position); }};
-  FL_TRY(list(id, node, offset, sink, cancel_for(request)));
+      .add =
+          [&](const LookupResult& lookup, std::uint64_t position) {
+            add(lookup.entry.name.c_str(), entry_reply_for(lookup), position);
+          }};
+  FL_TRY(list(id, inode, offset, sink, cancel_for(request)));
   fuse_reply_buf(request, buffer.get(), used);
   return {};
 }
 
-Result<> FileSystem::statfs(fuse_req_t request, NodeId /*id*/, const Node& /*node*/) {
+Result<> FileSystem::statfs(fuse_req_t request, InodeId /*id*/, const Inode& /*node*/) {
   constexpr std::uint64_t kBlockBytes = 4 * kKiB;
-  const Store::Totals totals = cache_.store().totals();
+  const DiskCache::Totals totals = cache_.disk_cache().totals();
   const std::uint64_t free = free_bytes() / kBlockBytes;
-  const struct statvfs answer{.f_bsize = kBlockBytes,
-                              .f_frsize = kBlockBytes,
-                              .f_blocks = totals.capacity / kBlockBytes,
-                              .f_bfree = free,
-                              .f_bavail = free,
-                              .f_namemax = NAME_MAX};
-  fuse_reply_statfs(request, &answer);
+  const struct statvfs reply{.f_bsize = kBlockBytes,
+                             .f_frsize = kBlockBytes,
+                             .f_blocks = totals.capacity / kBlockBytes,
+                             .f_bfree = free,
+                             .f_bavail = free,
+                             .f_namemax = NAME_MAX};
+  fuse_reply_statfs(request, &reply);
   return {};
 }
 
-struct stat FileSystem::describe(NodeId id, const Node& node) {
-  return attributes_of(id, node.entry);
+struct stat FileSystem::current_attributes(InodeId id, const Inode& inode) {
+  return attributes_of(id, inode.entry);
 }
 
 std::uint64_t FileSystem::free_bytes() {
-  const Store::Totals totals = cache_.store().totals();
+  const DiskCache::Totals totals = cache_.disk_cache().totals();
   return totals.capacity - std::min(totals.used, totals.capacity);
 }
 
-void FileSystem::refuse(fuse_req_t request, const Node& /*node*/, const Error& error) {
+void FileSystem::reply_error(fuse_req_t request, const Inode& /*node*/, const Error& error) {
   fuse_reply_err(request, errno_of(error.kind));
 }
 
@@ -158,31 +160,31 @@ Cancel FileSystem::cancel_for(fuse_req_t request) const {
   return [this, request] { return ended_() || is_being_killed(request); };
 }
 
-struct stat FileSystem::attributes_of(NodeId id, const Entry& entry) const {
-  const bool is_folder = entry.kind == Kind::folder;
-  const mode_t usual = is_folder ? kUsualFolderMode : file_mode_;
+struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) const {
+  const bool is_folder = entry.kind == EntryKind::folder;
+  const mode_t usual = is_folder ? kDefaultFolderMode : file_mode_;
   const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : usual;
   const bool has_no_time = is_folder && entry.modified == WallTime() && (entry.mode & kTimeGiven) == 0;
   struct stat attributes{};
   attributes.st_ino = router_.for_kernel(id);
   attributes.st_mode =
-      entry.kind == Kind::link ? S_IFLNK | ACCESSPERMS : (is_folder ? S_IFDIR : S_IFREG) | permissions;
+      entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS : (is_folder ? S_IFDIR : S_IFREG) | permissions;
   attributes.st_nlink = 1;  // For a folder this means that its subfolders are not counted.
   attributes.st_uid = owner_;
   attributes.st_gid = group_;
   attributes.st_size = static_cast<off_t>(entry.size);
   attributes.st_blocks = static_cast<blkcnt_t>(divide_up(entry.size, S_BLKSIZE));
-  attributes.st_mtim = as_timespec(has_no_time ? nodes_.created() : entry.modified);
+  attributes.st_mtim = as_timespec(has_no_time ? inodes_.created() : entry.modified);
   attributes.st_atim = attributes.st_ctim = attributes.st_mtim;
   return attributes;
 }
 
-fuse_entry_param FileSystem::answer_for(const Shown& shown) const {
+fuse_entry_param FileSystem::entry_reply_for(const LookupResult& lookup) const {
   // A node changes only by the kernel's own requests, so only the name that leads to it expires.
-  return {.ino = shown.id,
-          .attr = attributes_of(shown.id, shown.entry),
+  return {.ino = lookup.id,
+          .attr = attributes_of(lookup.id, lookup.entry),
           .attr_timeout = to_seconds(kForever),
-          .entry_timeout = retired_ ? 0 : to_seconds(std::max(shown.valid_for - kTick, Duration(0)))};
+          .entry_timeout = unlinked_ ? 0 : to_seconds(std::max(lookup.valid_for - kKernelTick, Duration(0)))};
 }
 
 }  // namespace feedline::fuse

@@ -16,16 +16,16 @@ class Router;
 /// What all parts of a mount share in answering the kernel. Thread-safe.
 class FileSystem {
  public:
-  struct Parts {
+  struct MountContext {
     Cache& cache;
     cluster::Cluster* cluster;  ///< Null unless the daemon is a member of one.
-    NodeTable& nodes;
-    Notices& notices;
+    InodeTable& inodes;
+    KernelNotifier& notifier;
     Cancel ended;  ///< Whether the mount is gone.
   };
 
   /// The kernel counts in ticks, and rounds up.
-  static constexpr Duration kTick = 20ms;
+  static constexpr Duration kKernelTick = 20ms;
 
   FileSystem(FileSystem&&) = delete;
   virtual ~FileSystem() = default;
@@ -34,56 +34,56 @@ class FileSystem {
   static fuse_lowlevel_ops operations();
 
   /// Its source has lost its name, so the kernel is to remember no more of its entries.
-  void set_retired(bool retired) { retired_ = retired; }
+  void set_unlinked(bool unlinked) { unlinked_ = unlinked; }
 
   /// Answers a request that has failed.
-  virtual void refuse(fuse_req_t request, const Node& node, const Error& error);
+  virtual void reply_error(fuse_req_t request, const Inode& inode, const Error& error);
 
  protected:
   /// `file_mode` is that of a file whose source keeps none.
-  FileSystem(Router& router, const Parts& parts, mode_t file_mode);
+  FileSystem(Router& router, const MountContext& context, mode_t file_mode);
 
-  virtual Result<Shown> find(NodeId parent, const Node& node, const std::string& name,
-                             const Cancel& cancel) = 0;
-  virtual Result<> list(NodeId id, const Node& node, std::uint64_t after, const FolderSink& sink,
+  virtual Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
+                                    const Cancel& cancel) = 0;
+  virtual Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
                         const Cancel& cancel) = 0;
-  virtual struct stat describe(NodeId id, const Node& node);
+  virtual struct stat current_attributes(InodeId id, const Inode& inode);
 
   /// Is asked before the kernel gets a node's attributes or opens a folder. If the node's name no longer
   /// leads to it, the answer is ESTALE, at which the kernel looks the path up again.
-  virtual Result<bool> is_outdated(NodeId /*id*/, const Node& /*node*/, const Cancel& /*cancel*/) {
+  virtual Result<bool> is_outdated(InodeId /*id*/, const Inode& /*node*/, const Cancel& /*cancel*/) {
     return false;
   }
 
   virtual std::uint64_t free_bytes();
-  virtual void forget(fuse_req_t request, NodeId id, std::uint64_t count);
+  virtual void forget(fuse_req_t request, InodeId id, std::uint64_t count);
 
   [[nodiscard]] Cancel cancel_for(fuse_req_t request) const;
-  [[nodiscard]] struct stat attributes_of(NodeId id, const Entry& entry) const;
-  [[nodiscard]] fuse_entry_param answer_for(const Shown& shown) const;
+  [[nodiscard]] struct stat attributes_of(InodeId id, const ListingEntry& entry) const;
+  [[nodiscard]] fuse_entry_param entry_reply_for(const LookupResult& lookup) const;
 
   // NOLINTBEGIN(readability-identifier-naming)
   Router& router_;
-  NodeTable& nodes_;
-  Notices& notices_;
+  InodeTable& inodes_;
+  KernelNotifier& notifier_;
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  static void forget_node(fuse_req_t request, NodeId id, std::uint64_t count);
+  static void forget_inode(fuse_req_t request, InodeId id, std::uint64_t count);
 
-  Result<> look_up(fuse_req_t request, NodeId id, const Node& node, const char* name);
-  Result<> get_attributes(fuse_req_t request, NodeId id, const Node& node, fuse_file_info* file);
-  Result<> open_folder(fuse_req_t request, NodeId id, const Node& node, fuse_file_info* file);
-  Result<> read_folder(fuse_req_t request, NodeId id, const Node& node, std::size_t size, off_t offset,
+  Result<> look_up(fuse_req_t request, InodeId id, const Inode& inode, const char* name);
+  Result<> get_attributes(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+  Result<> open_folder(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+  Result<> read_folder(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
                        fuse_file_info* file);
-  Result<> statfs(fuse_req_t request, NodeId id, const Node& node);
+  Result<> statfs(fuse_req_t request, InodeId id, const Inode& inode);
 
   Cache& cache_;
   const Cancel ended_;
   const mode_t file_mode_;
   const uid_t owner_;
   const gid_t group_;
-  std::atomic<bool> retired_ = false;
+  std::atomic<bool> unlinked_ = false;
 };
 
 }  // namespace feedline::fuse

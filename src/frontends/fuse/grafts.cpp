@@ -10,72 +10,74 @@ namespace feedline::fuse {
 namespace {
 
 /// A name that a notice doesn't reach still expires by itself.
-constexpr Duration kNoticeLimit = 5s;
+constexpr Duration kNotificationTimeout = 5s;
 
 }  // namespace
 
-void Grafts::recover(const Open& open) {
-  std::vector<NodeId> shown;
-  for (const auto& [root, entry] : nodes_.children(kRootNode)) {
-    Result<Backing> backing = open(entry.version, root);
-    if (!backing) {
-      log::warning("cannot show {}: {}", entry.name, backing.error().message);
-      uproot(root);
+void SubMounts::recover(const SourceOpener& open) {
+  std::vector<InodeId> visible;
+  for (const auto& [root, entry] : inodes_.children(kRootInode)) {
+    Result<MountedSource> source = open(entry.version, root);
+    if (!source) {
+      log::warning("cannot show {}: {}", entry.name, source.error().message);
+      remove(root);
       continue;
     }
-    router_.add(root, entry.name, entry.version, *std::move(backing));
-    if (nodes_.child(kRootNode, entry.name) == root) {
-      shown.push_back(root);
+    router_.add(root, entry.name, entry.version, *std::move(source));
+    if (inodes_.child(kRootInode, entry.name) == root) {
+      visible.push_back(root);
     }
   }
-  router_.show(shown);
+  router_.set_visible(visible);
 }
 
-Result<Instant> Grafts::show(std::span<const Name> names, const Open& open) {
-  const std::map<std::string, NodeId> before = router_.shown();
-  Result<> outcome;
-  std::vector<NodeId> roots;
-  for (const Name& name : names) {
-    if (const Result<NodeId> root = graft(name, open)) {
+Result<Instant> SubMounts::update(std::span<const SourceName> names, const SourceOpener& open) {
+  const std::map<std::string, InodeId> before = router_.visible_roots();
+  Result<> result;
+  std::vector<InodeId> roots;
+  for (const SourceName& name : names) {
+    if (const Result<InodeId> root = find_or_add(name, open)) {
       roots.push_back(*root);
     } else {
-      outcome = std::unexpected(about(name.name)(root.error()));
+      result = std::unexpected(with_context(name.name)(root.error()));
     }
   }
-  router_.show(roots);
+  router_.set_visible(roots);
   for (const auto& [name, root] : before) {
     if (!std::ranges::contains(roots, root)) {
-      nodes_.retire(root);
-      tell_kernel(name, root);
+      inodes_.unlink_name(root);
+      drop_kernel_names(name, root);
     }
   }
   // At the top of all names, the kernel remembers no absence.
-  const bool has_absences = router_.layout() == Router::Layout::one_name && router_.shown() != before;
-  return outcome.transform([&] { return has_absences ? router_.absences_expire() : Instant(); });
+  const bool has_negative_entries =
+      router_.layout() == Router::Layout::one_name && router_.visible_roots() != before;
+  return result.transform(
+      [&] { return has_negative_entries ? router_.negative_entries_expire() : Instant(); });
 }
 
-Router::Branches Grafts::prune() {
-  Router::Branches pruned;
-  const std::map<std::string, NodeId> shown = router_.shown();
-  std::set<NodeId> lingering;
-  for (const auto& branch : router_.branches()) {
-    if (std::ranges::contains(shown | std::views::values, branch->root)) {
+Router::SubMountList SubMounts::prune() {
+  Router::SubMountList pruned;
+  const std::map<std::string, InodeId> visible = router_.visible_roots();
+  std::set<InodeId> lingering;
+  for (const auto& sub_mount : router_.sub_mounts()) {
+    if (std::ranges::contains(visible | std::views::values, sub_mount->root)) {
       continue;
     }
     // The router and this loop hold it, and so does any request in progress.
-    if (branch.use_count() <= 2 && nodes_.lookups(branch->root) <= 1 &&
-        nodes_.children(branch->root).empty()) {
-      uproot(branch->root);
-      pruned.push_back(branch);
+    if (sub_mount.use_count() <= 2 && inodes_.lookups(sub_mount->root) <= 1 &&
+        inodes_.children(sub_mount->root).empty()) {
+      remove(sub_mount->root);
+      pruned.push_back(sub_mount);
     } else {
-      lingering.insert(branch->root);
+      lingering.insert(sub_mount->root);
     }
   }
   // The kernel would keep the name of a file that was in use, and so its source, until memory runs short.
   if (!lingering.empty()) {
-    nodes_.for_each([&](NodeId, const Node& node) {
-      if (node.parent != 0 && lingering.contains(node.root)) {
-        notices_.send(drop_name_notice(node.parent, node.entry.name), [] { return true; });
+    inodes_.for_each([&](InodeId, const Inode& inode) {
+      if (inode.parent != 0 && lingering.contains(inode.root)) {
+        notifier_.send(drop_name_notification(inode.parent, inode.entry.name), [] { return true; });
       }
     });
   }
@@ -83,38 +85,38 @@ Router::Branches Grafts::prune() {
 }
 
 /// A root counts one lookup of our own, so that it outlasts the kernel's.
-Result<NodeId> Grafts::graft(const Name& name, const Open& open) {
-  for (const auto& branch : router_.branches()) {
-    if (branch->id == name.id && nodes_.child(kRootNode, name.name) == branch->root) {
-      return branch->root;
+Result<InodeId> SubMounts::find_or_add(const SourceName& name, const SourceOpener& open) {
+  for (const auto& sub_mount : router_.sub_mounts()) {
+    if (sub_mount->id == name.id && inodes_.child(kRootInode, name.name) == sub_mount->root) {
+      return sub_mount->root;
     }
   }
-  const NodeId root =
-      FL_TRY(nodes_.remember(kRootNode, {.name = name.name, .kind = Kind::folder, .version = name.id}));
-  Result<Backing> backing = open(name.id, root);
-  if (!backing) {
-    uproot(root);
-    return std::unexpected(backing.error());
+  const InodeId root = FL_TRY(
+      inodes_.add_lookup(kRootInode, {.name = name.name, .kind = EntryKind::folder, .version = name.id}));
+  Result<MountedSource> source = open(name.id, root);
+  if (!source) {
+    remove(root);
+    return std::unexpected(source.error());
   }
-  router_.add(root, name.name, name.id, *std::move(backing));
+  router_.add(root, name.name, name.id, *std::move(source));
   return root;
 }
 
-void Grafts::uproot(NodeId root) {
+void SubMounts::remove(InodeId root) {
   router_.remove(root);
-  nodes_.forget(root, UINT64_MAX);
+  inodes_.forget(root, UINT64_MAX);
 }
 
-void Grafts::tell_kernel(const std::string& name, NodeId old_root) {
-  const Cancel too_long = [deadline = SteadyClock::now() + kNoticeLimit] {
+void SubMounts::drop_kernel_names(const std::string& name, InodeId old_root) {
+  const Cancel timeout = [deadline = SteadyClock::now() + kNotificationTimeout] {
     return SteadyClock::now() > deadline;
   };
   if (router_.layout() == Router::Layout::all_names) {
-    notices_.send(drop_name_notice(kRootNode, name), too_long);
+    notifier_.send(drop_name_notification(kRootInode, name), timeout);
     return;
   }
-  for (const auto& [id, entry] : nodes_.children(old_root)) {
-    notices_.send(drop_name_notice(kRootNode, entry.name), too_long);
+  for (const auto& [id, entry] : inodes_.children(old_root)) {
+    notifier_.send(drop_name_notification(kRootInode, entry.name), timeout);
   }
 }
 

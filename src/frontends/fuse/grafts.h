@@ -7,37 +7,37 @@
 namespace feedline::fuse {
 
 /// One thread at a time may use it.
-class Grafts {
+class SubMounts {
  public:
-  struct Name {
+  struct SourceName {
     std::string name;
     std::string id;
   };
 
-  using Open = std::function<Result<Backing>(const std::string& id, NodeId root)>;
+  using SourceOpener = std::function<Result<MountedSource>(const std::string& id, InodeId root)>;
 
-  Grafts(Router& router, NodeTable& nodes, Notices& notices)
-      : router_(router), nodes_(nodes), notices_(notices) {}
+  SubMounts(Router& router, InodeTable& inodes, KernelNotifier& notifier)
+      : router_(router), inodes_(inodes), notifier_(notifier) {}
 
   /// Opens the branches that an earlier worker had.
-  void recover(const Open& open);
+  void recover(const SourceOpener& open);
 
   /// Makes exactly these names show. One that can't be opened is left out, and is the error. Returns when the
   /// kernel will have forgotten the old state, once `settle` has returned too.
-  Result<Instant> show(std::span<const Name> names, const Open& open);
-  void settle(const Cancel& cancel) { notices_.settle(cancel); }
+  Result<Instant> update(std::span<const SourceName> names, const SourceOpener& open);
+  void flush_notifications(const Cancel& cancel) { notifier_.flush(cancel); }
 
   /// Removes and returns the branches that have lost their names, and in which nothing is in use.
-  Router::Branches prune();
+  Router::SubMountList prune();
 
  private:
-  Result<NodeId> graft(const Name& name, const Open& open);
-  void uproot(NodeId root);
-  void tell_kernel(const std::string& name, NodeId old_root);
+  Result<InodeId> find_or_add(const SourceName& name, const SourceOpener& open);
+  void remove(InodeId root);
+  void drop_kernel_names(const std::string& name, InodeId old_root);
 
   Router& router_;
-  NodeTable& nodes_;
-  Notices& notices_;
+  InodeTable& inodes_;
+  KernelNotifier& notifier_;
 };
 
 }  // namespace feedline::fuse

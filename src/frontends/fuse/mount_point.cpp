@@ -15,17 +15,17 @@
 namespace feedline::fuse {
 namespace {
 
-constexpr const char* kType = "fuse.feedline";
+constexpr const char* kFileSystemType = "fuse.feedline";
 
 bool is_dead(const std::string& folder) {
   struct statfs status{};
   return ::statfs(folder.c_str(), &status) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
 
-Result<> run_helper(Command command) {
+Result<> run_fusermount(ProcessSpec command) {
   command.arguments.insert(command.arguments.begin(), "fusermount3");
   command.environment["LC_ALL"] = "C";
-  const Result<std::string> output = run(std::move(command), never_cancel);
+  const Result<std::string> output = run_program(std::move(command), never_cancel);
   if (!output && output.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::failed,
                 "mounting takes root or the program fusermount3. Install the package fuse3");
@@ -33,12 +33,12 @@ Result<> run_helper(Command command) {
   return output.transform([](const std::string&) {});
 }
 
-Result<Fd> mount_with_helper(const std::string& folder, const std::string& options) {
+Result<Fd> mount_with_fusermount(const std::string& folder, const std::string& options) {
   const auto [ours, theirs] = FL_TRY(socket_pair(SOCK_STREAM));
   constexpr int kTheirNumber = 3;
-  FL_TRY(run_helper({.arguments = {"-o", options, "--", folder},
-                     .environment = {{"_FUSE_COMMFD", std::to_string(kTheirNumber)}},
-                     .descriptors = {{kTheirNumber, theirs.get()}}}));
+  FL_TRY(run_fusermount({.arguments = {"-o", options, "--", folder},
+                         .environment = {{"_FUSE_COMMFD", std::to_string(kTheirNumber)}},
+                         .descriptors = {{kTheirNumber, theirs.get()}}}));
   std::vector<Fd> received;
   char byte = 0;
   if (!receive_all(ours, {&byte, 1}, received, [] { return true; }) || received.empty()) {
@@ -63,7 +63,7 @@ Result<Fd> open_device() {
 
 Result<bool> remove_if_stale(const std::string& folder) {
   const std::optional<MountEntry> mounted = mounted_on(folder);
-  if (!mounted || mounted->type != kType || !is_dead(folder)) {
+  if (!mounted || mounted->type != kFileSystemType || !is_dead(folder)) {
     return false;
   }
   FL_TRY(unmount(folder, WhenBusy::detach));
@@ -92,29 +92,29 @@ Result<Fd> mount(const std::string& folder, const std::string& label, MountOptio
                                          wanted.allow_other ? "allow_other," : "");
   const std::string options = format_text("{}fd={},rootmode={:o},user_id={},group_id={}", common,
                                           device.get(), S_IFDIR, ::geteuid(), ::getegid());
-  if (::mount(name.c_str(), folder.c_str(), kType, (wanted.writable ? 0 : MS_RDONLY) | MS_NOSUID | MS_NODEV,
-              options.c_str()) == 0) {
+  if (::mount(name.c_str(), folder.c_str(), kFileSystemType,
+              (wanted.writable ? 0 : MS_RDONLY) | MS_NOSUID | MS_NODEV, options.c_str()) == 0) {
     return device;
   }
   if (errno != EPERM) {
     return fail_errno("the kernel refuses");
   }
-  return mount_with_helper(
+  return mount_with_fusermount(
       folder, format_text("{}{},subtype=feedline,fsname={}", common, wanted.writable ? "rw" : "ro", name));
 }
 
 Result<> unmount(const std::string& folder, WhenBusy when_busy) {
   const bool detach = when_busy == WhenBusy::detach;
-  Result<> outcome;
+  Result<> result;
   if (::umount2(folder.c_str(), UMOUNT_NOFOLLOW | (detach ? MNT_DETACH : 0)) != 0) {
-    outcome = errno == EPERM ? run_helper({.arguments = {detach ? "-uz" : "-u", "--", folder}})
-                             : fail_errno("the kernel refuses");
+    result = errno == EPERM ? run_fusermount({.arguments = {detach ? "-uz" : "-u", "--", folder}})
+                            : fail_errno("the kernel refuses");
   }
-  if (!outcome && outcome.error().message.ends_with("busy")) {
+  if (!result && result.error().message.ends_with("busy")) {
     return fail(ErrorKind::failed,
                 "it is in use. Close its files and leave its folders. `fuser -m` shows who has them");
   }
-  return outcome;
+  return result;
 }
 
 }  // namespace feedline::fuse

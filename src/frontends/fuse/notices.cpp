@@ -9,8 +9,8 @@
 
 namespace feedline::fuse {
 
-bool Notices::send(std::string_view notice, const Cancel& cancel) {
-  while (::send(socket_.get(), notice.data(), notice.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
+bool KernelNotifier::send(std::string_view notification, const Cancel& cancel) {
+  while (::send(socket_.get(), notification.data(), notification.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
     if (errno != EAGAIN || cancel()) {
       return false;
     }
@@ -19,18 +19,18 @@ bool Notices::send(std::string_view notice, const Cancel& cancel) {
   return true;
 }
 
-void Notices::settle(const Cancel& cancel) {
+void KernelNotifier::flush(const Cancel& cancel) {
   // A receipt is a time, so one that an earlier worker asked for settles nothing.
-  const Receipt asked = SteadyClock::now().time_since_epoch().count();
-  if (!send(bytes_of(asked), cancel)) {
+  const FlushMarker marker = SteadyClock::now().time_since_epoch().count();
+  if (!send(bytes_of(marker), cancel)) {
     return;
   }
   for (bool ended = false; !ended && !cancel(); ended = (poll_one(socket_, POLLIN, 1ms) & POLLHUP) != 0) {
     const MutexLock lock(mutex_);
-    for (Receipt receipt = 0; ::recv(socket_.get(), &receipt, sizeof receipt, MSG_DONTWAIT) > 0;) {
-      settled_ = std::max(settled_, receipt);
+    for (FlushMarker echoed = 0; ::recv(socket_.get(), &echoed, sizeof echoed, MSG_DONTWAIT) > 0;) {
+      flushed_ = std::max(flushed_, echoed);
     }
-    if (settled_ >= asked) {
+    if (flushed_ >= marker) {
       return;
     }
   }

@@ -9,20 +9,20 @@
 namespace feedline::fuse {
 
 /// Tells the kernel of changes, by way of the supervisor. Thread-safe.
-class Notices {
+class KernelNotifier {
  public:
-  explicit Notices(Fd socket) : socket_(std::move(socket)) {}
+  explicit KernelNotifier(Fd socket) : socket_(std::move(socket)) {}
 
   /// Returns false if cancelled while the supervisor was behind.
-  bool send(std::string_view notice, const Cancel& cancel);
+  bool send(std::string_view notification, const Cancel& cancel);
 
   /// Waits until the kernel has all that was sent.
-  void settle(const Cancel& cancel);
+  void flush(const Cancel& cancel);
 
  private:
   const Fd socket_;
   Mutex mutex_;
-  std::uint64_t settled_ = 0;  // Guarded by mutex_. The latest receipt.
+  std::uint64_t flushed_ = 0;  // Guarded by mutex_. The latest receipt.
 };
 
 }  // namespace feedline::fuse

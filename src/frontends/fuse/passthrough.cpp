@@ -16,28 +16,28 @@ std::uint32_t tag_of(const Fd& file) {
 
 }  // namespace
 
-Passthrough::Passthrough(View& view, NodeTable& nodes, NodeId root) : view_(view), nodes_(nodes) {
-  nodes_.for_each([&](NodeId id, const Node& node) {
-    if (node.root == root && node.opens.passthrough > 0) {
-      lent_[id] =
-          view_.cache().store().hold(object_for(view_.origin(), view_.root() + node.folder, node.entry));
+Passthrough::Passthrough(View& view, InodeTable& inodes, InodeId root) : view_(view), inodes_(inodes) {
+  inodes_.for_each([&](InodeId id, const Inode& inode) {
+    if (inode.root == root && inode.opens.passthrough > 0) {
+      backing_files_[id] = view_.cache().disk_cache().retain_file(
+          object_for(view_.origin(), view_.root() + inode.folder, inode.entry));
     }
   });
 }
 
-Result<Passthrough::Opened> Passthrough::open(fuse_req_t request, NodeId id, const Object& object,
-                                              const Cancel& cancel) {
-  const Opens before = opens_of(id);
-  if (before.passthrough > 0 && !view_.cache().store().verify(object, cancel) && cancel()) {
+Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id, const Object& object,
+                                                  const Cancel& cancel) {
+  const OpenState before = opens_of(id);
+  if (before.passthrough > 0 && !view_.cache().disk_cache().verify(object, cancel) && cancel()) {
     return cancelled();
   }
-  const DataFolder::File file =
-      works_ || before.passthrough > 0 ? FL_TRY(view_.whole_file(object, cancel)) : nullptr;
+  const DataFolder::SharedFd file =
+      works_ || before.passthrough > 0 ? FL_TRY(view_.passthrough_file(object, cancel)) : nullptr;
 
   const MutexLock lock(mutex_);
-  Opens opens = opens_of(id);
+  OpenState opens = opens_of(id);
   if (opens.passthrough > 0 && (!file || tag_of(*file) != opens.backing_tag)) {
-    nodes_.retire(id);
+    inodes_.unlink_name(id);
     return fail(ErrorKind::stale, "its cached copy has gone while it was open");
   }
   if (opens.passthrough == 0) {
@@ -49,36 +49,36 @@ Result<Passthrough::Opened> Passthrough::open(fuse_req_t request, NodeId id, con
     }
   }
   ++(opens.backing_id > 0 ? opens.passthrough : opens.cached);
-  nodes_.set_opens(id, opens);
+  inodes_.set_opens(id, opens);
   if (opens.backing_id > 0) {
-    lent_[id] = file;
+    backing_files_[id] = file;
   }
-  return Opened{.backing_id = opens.backing_id, .alone = opens.cached + opens.passthrough == 1};
+  return OpenResult{.backing_id = opens.backing_id, .is_only_open = opens.cached + opens.passthrough == 1};
 }
 
-void Passthrough::release(fuse_req_t request, NodeId id, bool was_passthrough) {
+void Passthrough::release(fuse_req_t request, InodeId id, bool was_passthrough) {
   const MutexLock lock(mutex_);
-  Opens opens = opens_of(id);
+  OpenState opens = opens_of(id);
   std::uint32_t& count = was_passthrough ? opens.passthrough : opens.cached;
   count -= std::min(count, 1U);
   const int unused_id = opens.passthrough == 0 ? std::exchange(opens.backing_id, 0) : 0;
-  nodes_.set_opens(id, opens);
+  inodes_.set_opens(id, opens);
   if (unused_id > 0) {
     fuse_passthrough_close(request, unused_id);
-    lent_.erase(id);
+    backing_files_.erase(id);
   }
 }
 
-void Passthrough::forget(fuse_req_t request, NodeId id, const Opens& opens) {
+void Passthrough::forget(fuse_req_t request, InodeId id, const OpenState& opens) {
   if (opens.backing_id > 0) {
     const MutexLock lock(mutex_);
     fuse_passthrough_close(request, opens.backing_id);
-    lent_.erase(id);
+    backing_files_.erase(id);
   }
 }
 
-Opens Passthrough::opens_of(NodeId id) {
-  return nodes_.find(id).value_or(Node()).opens;
+OpenState Passthrough::opens_of(InodeId id) {
+  return inodes_.find(id).value_or(Inode()).opens;
 }
 
 }  // namespace feedline::fuse

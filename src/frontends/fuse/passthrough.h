@@ -17,33 +17,33 @@ namespace feedline::fuse {
 class Passthrough {
  public:
   /// Keeps in the store what the kernel was handed by an earlier worker.
-  Passthrough(View& view, NodeTable& nodes, NodeId root);
+  Passthrough(View& view, InodeTable& inodes, InodeId root);
 
-  struct Opened {
-    int backing_id = 0;  ///< 0 if the reads are to come to us.
-    bool alone = false;  ///< Nobody else has the file open.
+  struct OpenResult {
+    int backing_id = 0;         ///< 0 if the reads are to come to us.
+    bool is_only_open = false;  ///< Nobody else has the file open.
   };
 
   /// Counts an open. Fails as
   /// `stale` if the node's backing file has gone bad, after which its name leads to a new node.
-  Result<Opened> open(fuse_req_t request, NodeId id, const Object& object, const Cancel& cancel);
-  void release(fuse_req_t request, NodeId id, bool was_passthrough);
+  Result<OpenResult> open(fuse_req_t request, InodeId id, const Object& object, const Cancel& cancel);
+  void release(fuse_req_t request, InodeId id, bool was_passthrough);
 
   /// The kernel has forgotten the node, whatever the counts say.
-  void forget(fuse_req_t request, NodeId id, const Opens& opens);
+  void forget(fuse_req_t request, InodeId id, const OpenState& opens);
 
   /// False once the kernel has turned a file down, for want of rights or for its file system.
   [[nodiscard]] bool works() const { return works_; }
 
  private:
-  Opens opens_of(NodeId id);
+  OpenState opens_of(InodeId id);
 
   View& view_;
-  NodeTable& nodes_;
+  InodeTable& inodes_;
   std::atomic<bool> works_ = true;
 
-  Mutex mutex_;                              // Orders the changes of opens.
-  std::map<NodeId, DataFolder::File> lent_;  // Guarded by mutex_.
+  Mutex mutex_;                                            // Orders the changes of opens.
+  std::map<InodeId, DataFolder::SharedFd> backing_files_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline::fuse

@@ -12,73 +12,80 @@ namespace feedline::fuse {
 namespace {
 
 /// What a file handle says.
-enum class Handle : std::uint8_t { uncounted, cached, passthrough, awaiting_passthrough, fetching_weights };
+enum class HandleMode : std::uint8_t {
+  uncounted,
+  cached,
+  passthrough,
+  awaiting_passthrough,
+  fetching_weights
+};
 
-Handle handle_of(const fuse_file_info& file) {
-  return static_cast<Handle>(file.fh & UCHAR_MAX);
+HandleMode mode_of(const fuse_file_info& file) {
+  return static_cast<HandleMode>(file.fh & UCHAR_MAX);
 }
 
 }  // namespace
 
-ReadOnlyFiles::ReadOnlyFiles(Router& router, const Parts& parts, View& view, NodeId root)
-    : SourceFiles(router, parts, view, root, nullptr), passthrough_(view, nodes_, root) {
+ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root)
+    : SourceFileSystem(router, context, view, root, nullptr), passthrough_(view, inodes_, root) {
   if (Checkout* checkout = view_.checkout()) {
-    const std::string name = format_text("mount {} {}", nodes_.created().time_since_epoch().count(), root);
+    const std::string name = format_text("mount {} {}", inodes_.created().time_since_epoch().count(), root);
     checkout->follow(
         name, router.features().skip_opens ? std::function<bool()>() : [this] { return has_open_files(); });
   }
 }
 
-ReadOnlyFiles::~ReadOnlyFiles() {
+ReadOnlyFileSystem::~ReadOnlyFileSystem() {
   if (Checkout* checkout = view_.checkout()) {
     checkout->stop_following();
   }
 }
 
-bool ReadOnlyFiles::has_open_files() {
+bool ReadOnlyFileSystem::has_open_files() {
   bool has_any = false;
-  nodes_.for_each([&](NodeId, const Node& node) {
-    has_any = has_any || (node.root == root_ && node.opens.cached + node.opens.passthrough > 0);
+  inodes_.for_each([&](InodeId, const Inode& inode) {
+    has_any = has_any || (inode.root == root_ && inode.opens.cached + inode.opens.passthrough > 0);
   });
   return has_any;
 }
 
-bool ReadOnlyFiles::uses_passthrough() const {
+bool ReadOnlyFileSystem::uses_passthrough() const {
   return router_.features().passthrough && passthrough_.works();
 }
 
-Result<Shown> ReadOnlyFiles::find(NodeId parent, const Node& node, const std::string& name,
-                                  const Cancel& cancel) {
-  Catalog::Found found = FL_TRY(view_.catalog().look_up(view_.root() + node.prefix(), name, cancel));
+Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode, const std::string& name,
+                                              const Cancel& cancel) {
+  Catalog::ResolvedName found = FL_TRY(view_.catalog().look_up(view_.root() + inode.prefix(), name, cancel));
   if (!found.entry) {
-    return Shown{.valid_for = found.valid_for};
+    return LookupResult{.valid_for = found.valid_for};
   }
-  const NodeId id = FL_TRY(nodes_.remember(parent, *found.entry));
-  return Shown{.id = id, .entry = *std::move(found.entry), .valid_for = found.valid_for};
+  const InodeId id = FL_TRY(inodes_.add_lookup(parent, *found.entry));
+  return LookupResult{.id = id, .entry = *std::move(found.entry), .valid_for = found.valid_for};
 }
 
-Result<> ReadOnlyFiles::list(NodeId id, const Node& node, std::uint64_t after, const FolderSink& sink,
-                             const Cancel& cancel) {
-  const Listed listed = FL_TRY(view_.walker().visit_after(view_.root() + node.prefix(), after, cancel));
+Result<> ReadOnlyFileSystem::list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
+                                  const Cancel& cancel) {
+  const TimedListing listed =
+      FL_TRY(view_.walker().visit_after(view_.root() + inode.prefix(), after, cancel));
   const Listing& listing = *listed.listing;
-  Shown shown{.valid_for = view_.catalog().valid_for(listed.time)};
+  LookupResult lookup{.valid_for = view_.catalog().valid_for(listed.time)};
   for (std::size_t index = listing.index_after(after); index < listing.size(); ++index) {
-    shown.entry = listing.at(index);
-    if (!sink.has_room(shown.entry.name)) {
+    lookup.entry = listing.at(index);
+    if (!sink.has_room(lookup.entry.name)) {
       break;
     }
-    shown.id = FL_TRY(nodes_.remember(id, shown.entry));
-    sink.add(shown, listing.position_at(index));
+    lookup.id = FL_TRY(inodes_.add_lookup(id, lookup.entry));
+    sink.add(lookup, listing.position_at(index));
   }
   return {};
 }
 
-Result<std::uint64_t> ReadOnlyFiles::read_bytes(NodeId /*id*/, const Node& node, std::uint64_t offset,
-                                                std::span<char> out, const Cancel& cancel) {
-  return view_.read(object_of(node), offset, out, cancel);
+Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(InodeId /*id*/, const Inode& inode, std::uint64_t offset,
+                                                     std::span<char> out, const Cancel& cancel) {
+  return view_.read(object_of(inode), offset, out, cancel);
 }
 
-Result<> ReadOnlyFiles::open(fuse_req_t request, NodeId id, const Node& node, fuse_file_info* file) {
+Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
   if (router_.features().skip_opens) {
     fuse_reply_err(request, ENOSYS);
     return {};
@@ -91,72 +98,73 @@ Result<> ReadOnlyFiles::open(fuse_req_t request, NodeId id, const Node& node, fu
   Checkout* checkout = view_.checkout();
   if (checkout != nullptr) {
     FL_TRY(checkout->update(cancel_for(request)));
-    checkout->note_read();
+    checkout->record_read();
     // The kernel may have kept the name from an earlier commit. At ESTALE it looks the name up again.
-    if (!FL_TRY(is_still_named(id, node, cancel_for(request)))) {
+    if (!FL_TRY(is_still_named(id, inode, cancel_for(request)))) {
       fuse_reply_err(request, ESTALE);
       return {};
     }
   }
-  Handle handle = Handle::uncounted;
-  if (router_.features().passthrough && node.entry.size > kChunkBytes) {
-    const Object object = object_of(node);
-    const Passthrough::Opened opened = FL_TRY(passthrough_.open(request, id, object, cancel_for(request)));
+  HandleMode mode = HandleMode::uncounted;
+  if (router_.features().passthrough && inode.entry.size > kChunkBytes) {
+    const Object object = object_of(inode);
+    const Passthrough::OpenResult opened =
+        FL_TRY(passthrough_.open(request, id, object, cancel_for(request)));
     file->backing_id = opened.backing_id;
-    handle = opened.backing_id > 0 ? Handle::passthrough : Handle::cached;
+    mode = opened.backing_id > 0 ? HandleMode::passthrough : HandleMode::cached;
     // Weights are read once, in large pieces. Filling the kernel's cache with them takes longer than fetching
     // them, and a later passthrough would throw that copy away.
-    if (handle == Handle::cached && opened.alone && is_weights(node.entry.name)) {
-      const bool whole = view_.fetcher().has_all_of(object);
+    if (mode == HandleMode::cached && opened.is_only_open && is_weights(inode.entry.name)) {
+      const bool whole = view_.fetcher().is_fully_cached(object);
       file->direct_io = !whole || passthrough_.works() ? 1 : 0;
       if (passthrough_.works()) {
-        handle = whole ? Handle::awaiting_passthrough : Handle::fetching_weights;
+        mode = whole ? HandleMode::awaiting_passthrough : HandleMode::fetching_weights;
       }
     }
   } else if (checkout != nullptr) {
-    nodes_.count_open(id, 1);
-    handle = Handle::cached;
+    inodes_.count_open(id, 1);
+    mode = HandleMode::cached;
   }
   // The rest of it tells the handles apart, for their locks.
-  file->fh = (current_request().number << CHAR_BIT) | std::to_underlying(handle);
-  file->keep_cache = handle == Handle::passthrough ? 0 : 1;
+  file->fh = (current_request().number << CHAR_BIT) | std::to_underlying(mode);
+  file->keep_cache = mode == HandleMode::passthrough ? 0 : 1;
   file->noflush = locks_ ? 0 : 1;
   fuse_reply_open(request, file);
   return {};
 }
 
-Result<> ReadOnlyFiles::read(fuse_req_t request, NodeId /*id*/, const Node& node, std::size_t size,
-                             off_t offset, fuse_file_info* file) {
-  const Object object = object_of(node);
+Result<> ReadOnlyFileSystem::read(fuse_req_t request, InodeId /*id*/, const Inode& inode, std::size_t size,
+                                  off_t offset, fuse_file_info* file) {
+  const Object object = object_of(inode);
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const std::uint64_t count = FL_TRY(view_.read(object, offset, {buffer.get(), size}, cancel_for(request)));
   const bool ends_chunk = (offset + count) / kChunkBytes > offset / kChunkBytes;
-  const bool cool = ends_chunk && handle_of(*file) != Handle::awaiting_passthrough;
+  const bool cool = ends_chunk && mode_of(*file) != HandleMode::awaiting_passthrough;
   fuse_reply_buf(request, buffer.get(), count);
   if (cool) {
-    view_.cache().store().cool(object, offset / kChunkBytes);
+    view_.cache().disk_cache().drop_page_cache(object, offset / kChunkBytes);
   }
   return {};
 }
 
-void ReadOnlyFiles::forget(fuse_req_t request, NodeId id, std::uint64_t count) {
-  if (const std::optional<Opens> opens = nodes_.forget(id, count)) {
+void ReadOnlyFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t count) {
+  if (const std::optional<OpenState> opens = inodes_.forget(id, count)) {
     passthrough_.forget(request, id, *opens);
   }
 }
 
-void ReadOnlyFiles::release(fuse_req_t request, NodeId id, const fuse_file_info& file) {
+void ReadOnlyFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
   if (Checkout* checkout = view_.checkout()) {
-    checkout->note_read();
+    checkout->record_read();
   }
   // The last worker may have counted it. A count that is too high does no harm, and one too low does.
-  if (const auto handle = handle_of(file); handle != Handle::uncounted && !current_request().resent) {
-    passthrough_.release(request, id, handle == Handle::passthrough);
+  if (const auto mode = mode_of(file); mode != HandleMode::uncounted && !current_request().resent) {
+    passthrough_.release(request, id, mode == HandleMode::passthrough);
   }
   // No later open would use the pages that a mapping has left, and the next shard fills them faster than
   // fresh ones.
-  if (handle_of(file) == Handle::fetching_weights && nodes_.count_open(id, 0) == 0) {
-    notices_.send(drop_pages_notice(id), [] { return true; });
+  if (mode_of(file) == HandleMode::fetching_weights && inodes_.count_open(id, 0) == 0) {
+    notifier_.send(drop_pages_notification(id), [] { return true; });
   }
 }
 

@@ -28,7 +28,7 @@ std::optional<std::uint64_t> status_field(pid_t thread, std::string_view name, i
 
 }  // namespace
 
-void process(fuse_session* session, std::span<char> request) {
+void process_request(fuse_session* session, std::span<char> request) {
   std::string_view bytes(request.data(), request.size());
   const std::uint64_t unique = unpack<fuse_in_header>(bytes).value_or(fuse_in_header{}).unique;
   this_threads_request() = {.number = unique & ~kResentBit, .resent = (unique & kResentBit) != 0};

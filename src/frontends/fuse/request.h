@@ -16,7 +16,7 @@ struct RequestId {
 };
 
 /// Has libfuse answer a request on this thread. Meanwhile `current_request` names it.
-void process(fuse_session* session, std::span<char> request);
+void process_request(fuse_session* session, std::span<char> request);
 RequestId current_request();
 
 /// The process of the thread that made a request.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr unsigned kMaxListening = 8;
 constexpr unsigned kMaxThreads = kMaxBackground + 512;
-constexpr Duration kRestLimit = 10s;
+constexpr Duration kIdleThreadTimeout = 10s;
 
 /// Only a listener or a large write holds a whole buffer. Past this many, requests wait in the kernel.
 constexpr unsigned kMaxBuffers = 64;
@@ -26,10 +26,10 @@ RequestLoop::RequestLoop(const Fd& device, bool batched, Handler handler)
 
 void RequestLoop::start() {
   const MutexLock lock(mutex_);
-  call_listener();
+  wake_listener();
 }
 
-void RequestLoop::work() {
+void RequestLoop::serve() {
   if (batched_) {
     wake_without_preempting();
   }
@@ -40,22 +40,22 @@ void RequestLoop::work() {
     if (request.size() <= kMaxCopiedBytes) {
       small.assign(request.begin(), request.end());
       request = small;
-      give_back(std::exchange(buffer, {}));
+      return_buffer(std::exchange(buffer, {}));
     }
     {
       const MutexLock lock(mutex_);
       if (request.empty()) {
         ended_ = true;
-        called_.notify_all();
+        listener_needed_.notify_all();
         return;
       }
       if (--listening_ == 0) {
-        call_listener();
+        wake_listener();
       }
     }
     handler_(request);
     if (!buffer.empty()) {
-      give_back(std::move(buffer));
+      return_buffer(std::move(buffer));
     }
   } while (return_to_listening());
 }
@@ -64,24 +64,24 @@ void RequestLoop::work() {
 /// request and not send it again.
 RequestLoop::Buffer RequestLoop::take_buffer() {
   MutexLock lock(mutex_);
-  given_back_.wait(lock, [&] { return taken_ < kMaxBuffers; });
-  ++taken_;
-  if (spare_.empty()) {
+  buffer_returned_.wait(lock, [&] { return buffers_in_use_ < kMaxBuffers; });
+  ++buffers_in_use_;
+  if (spare_buffers_.empty()) {
     lock.unlock();
     return Buffer(kRequestBufferBytes, 1);
   }
-  Buffer buffer = std::move(spare_.back());
-  spare_.pop_back();
+  Buffer buffer = std::move(spare_buffers_.back());
+  spare_buffers_.pop_back();
   return buffer;
 }
 
-void RequestLoop::give_back(Buffer buffer) {
+void RequestLoop::return_buffer(Buffer buffer) {
   const MutexLock lock(mutex_);
-  if (spare_.size() < max_listening_) {
-    spare_.push_back(std::move(buffer));
+  if (spare_buffers_.size() < max_listening_) {
+    spare_buffers_.push_back(std::move(buffer));
   }
-  --taken_;
-  given_back_.notify_one();
+  --buffers_in_use_;
+  buffer_returned_.notify_one();
 }
 
 /// Empty once the mount has ended.
@@ -96,23 +96,23 @@ std::span<char> RequestLoop::receive(std::span<char> buffer) {
       }
     } else if (header->opcode == FUSE_IOCTL) {
       // Python asks of each file that it opens whether it is a terminal. In a warm epoch that is all we hear.
-      answer(device_, *header, ENOTTY);
+      reply_errno(device_, *header, ENOTTY);
     } else if (header->opcode == kStatxOpcode) {
       // A libfuse that was built without statx never answers it. After this the kernel makes do with getattr.
-      answer(device_, *header, ENOSYS);
+      reply_errno(device_, *header, ENOSYS);
     } else {
       return buffer.first(size);
     }
   }
 }
 
-void RequestLoop::call_listener() {
-  if (resting_ > calls_) {
-    ++calls_;
+void RequestLoop::wake_listener() {
+  if (idle_ > pending_wakeups_) {
+    ++pending_wakeups_;
     ++listening_;
-    called_.notify_one();
-  } else if (count_ < kMaxThreads && threads_.spawn([this] { work(); })) {
-    ++count_;
+    listener_needed_.notify_one();
+  } else if (thread_count_ < kMaxThreads && threads_.spawn([this] { serve(); })) {
+    ++thread_count_;
     ++listening_;
   }
 }
@@ -123,14 +123,14 @@ bool RequestLoop::return_to_listening() {
     ++listening_;
     return true;
   }
-  ++resting_;
-  called_.wait_for(lock, kRestLimit, [&] { return calls_ > 0 || ended_; });
-  --resting_;
-  if (calls_ == 0) {
-    --count_;
+  ++idle_;
+  listener_needed_.wait_for(lock, kIdleThreadTimeout, [&] { return pending_wakeups_ > 0 || ended_; });
+  --idle_;
+  if (pending_wakeups_ == 0) {
+    --thread_count_;
     return false;
   }
-  --calls_;
+  --pending_wakeups_;
   return true;
 }
 

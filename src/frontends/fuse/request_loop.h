@@ -35,11 +35,11 @@ class RequestLoop {
  private:
   using Buffer = std::vector<char>;
 
-  void work();
+  void serve();
   Buffer take_buffer();
-  void give_back(Buffer buffer);
+  void return_buffer(Buffer buffer);
   std::span<char> receive(std::span<char> buffer);
-  void call_listener();
+  void wake_listener();
 
   /// Returns false if this thread is no longer needed.
   bool return_to_listening();
@@ -51,14 +51,14 @@ class RequestLoop {
   std::atomic<bool> ended_ = false;
 
   Mutex mutex_;  // Guards all of the below but threads_.
-  std::condition_variable called_;
-  std::condition_variable given_back_;
-  std::vector<Buffer> spare_;
-  unsigned taken_ = 0;
-  unsigned count_ = 0;
+  std::condition_variable listener_needed_;
+  std::condition_variable buffer_returned_;
+  std::vector<Buffer> spare_buffers_;
+  unsigned buffers_in_use_ = 0;
+  unsigned thread_count_ = 0;
   unsigned listening_ = 0;  // With those on their way.
-  unsigned resting_ = 0;
-  unsigned calls_ = 0;
+  unsigned idle_ = 0;
+  unsigned pending_wakeups_ = 0;
   ThreadGroup threads_;
 };
 

@@ -9,22 +9,22 @@
 
 namespace feedline::fuse {
 
-Router::Router(FileSystem::Parts parts, Layout layout, Features features)
-    : parts_(std::move(parts)),
+Router::Router(FileSystem::MountContext context, Layout layout, Features features)
+    : context_(std::move(context)),
       layout_(layout),
       features_(features),
-      top_(std::make_shared<TopFolder>(*this, parts_)) {
-  note_absence();
+      top_folder_(std::make_shared<TopFolderFileSystem>(*this, context_)) {
+  record_negative_entry();
 }
 
 fuse_lowlevel_ops Router::operations() const {
   fuse_lowlevel_ops all = FileSystem::operations();
   all.init = [](void* self, fuse_conn_info* connection) { static_cast<Router*>(self)->init(*connection); };
   if (features_.writable) {
-    WritableFiles::add_operations(all);
+    WritableFileSystem::add_operations(all);
   }
   if (features_.shared_locks) {
-    SourceFiles::add_lock_operations(all);
+    SourceFileSystem::add_lock_operations(all);
   }
   return all;
 }
@@ -40,62 +40,66 @@ void Router::init(fuse_conn_info& connection) {
   }
 }
 
-std::optional<Router::Route> Router::route(NodeId id) {
-  id = id == kRootNode ? filling_.load() : id;
-  std::optional<Node> node = parts_.nodes.find(id);
-  if (!node) {
+std::optional<Router::Route> Router::route(InodeId id) {
+  id = id == kRootInode ? top_root_.load() : id;
+  std::optional<Inode> inode = context_.inodes.find(id);
+  if (!inode) {
     return std::nullopt;
   }
   const MutexLock lock(mutex_);
-  const auto branch = branches_.find(node->root);
-  if (branch == branches_.end()) {
-    return id == kRootNode ? std::optional(Route{.files = top_, .id = id, .node = *std::move(node)})
-                           : std::nullopt;
+  const auto sub_mount = sub_mounts_.find(inode->root);
+  if (sub_mount == sub_mounts_.end()) {
+    return id == kRootInode
+               ? std::optional(Route{.file_system = top_folder_, .id = id, .inode = *std::move(inode)})
+               : std::nullopt;
   }
-  return Route{.files = {branch->second, branch->second->files.get()}, .id = id, .node = *std::move(node)};
+  return Route{.file_system = {sub_mount->second, sub_mount->second->file_system.get()},
+               .id = id,
+               .inode = *std::move(inode)};
 }
 
-void Router::add(NodeId root, std::string name, std::string id, Backing backing) {
-  std::shared_ptr<SourceFiles> files;
-  if (backing.workspace) {
-    files = std::make_shared<WritableFiles>(*this, parts_, *backing.view, root, *backing.workspace);
+void Router::add(InodeId root, std::string name, std::string id, MountedSource source) {
+  std::shared_ptr<SourceFileSystem> file_system;
+  if (source.workspace) {
+    file_system =
+        std::make_shared<WritableFileSystem>(*this, context_, *source.view, root, *source.workspace);
   } else {
-    files = std::make_shared<ReadOnlyFiles>(*this, parts_, *backing.view, root);
+    file_system = std::make_shared<ReadOnlyFileSystem>(*this, context_, *source.view, root);
   }
   const MutexLock lock(mutex_);
-  branches_[root] = std::make_shared<const Branch>(root, std::move(name), std::move(id), std::move(backing),
-                                                   std::move(files));
+  sub_mounts_[root] = std::make_shared<const SubMount>(root, std::move(name), std::move(id),
+                                                       std::move(source), std::move(file_system));
 }
 
-void Router::remove(NodeId root) {
+void Router::remove(InodeId root) {
   const MutexLock lock(mutex_);
-  branches_.erase(root);
+  sub_mounts_.erase(root);
 }
 
-Router::Branches Router::branches() {
+Router::SubMountList Router::sub_mounts() {
   const MutexLock lock(mutex_);
-  return branches_ | std::views::values | std::ranges::to<Branches>();
+  return sub_mounts_ | std::views::values | std::ranges::to<SubMountList>();
 }
 
-void Router::show(std::span<const NodeId> roots) {
+void Router::set_visible(std::span<const InodeId> roots) {
   const MutexLock lock(mutex_);
-  shown_.clear();
-  for (const NodeId root : roots) {
-    shown_[branches_.at(root)->name] = root;
+  visible_roots_.clear();
+  for (const InodeId root : roots) {
+    visible_roots_[sub_mounts_.at(root)->name] = root;
   }
-  for (const auto& [root, branch] : branches_) {
-    branch->files->set_retired(!std::ranges::contains(roots, root));
+  for (const auto& [root, sub_mount] : sub_mounts_) {
+    sub_mount->file_system->set_unlinked(!std::ranges::contains(roots, root));
   }
-  filling_ = layout_ == Layout::one_name && !roots.empty() ? roots.front() : kRootNode;
+  top_root_ = layout_ == Layout::one_name && !roots.empty() ? roots.front() : kRootInode;
 }
 
-std::map<std::string, NodeId> Router::shown() {
+std::map<std::string, InodeId> Router::visible_roots() {
   const MutexLock lock(mutex_);
-  return shown_;
+  return visible_roots_;
 }
 
-void Router::note_absence() {
-  absences_expire_ = SteadyClock::now() + kMaxAbsence + FileSystem::kTick;
+void Router::record_negative_entry() {
+  negative_entries_expire_ = SteadyClock::now() + kMaxNegativeEntryTtl + FileSystem::kKernelTick;
 }
 
 }  // namespace feedline::fuse

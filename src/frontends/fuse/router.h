@@ -11,19 +11,19 @@
 
 namespace feedline::fuse {
 
-class SourceFiles;
+class SourceFileSystem;
 
-struct Backing {
+struct MountedSource {
   std::shared_ptr<View> view;
   std::shared_ptr<writing::Workspace> workspace;  ///< Null if it is read-only.
 };
 
-struct Branch {
-  NodeId root = kRootNode;
+struct SubMount {
+  InodeId root = kRootInode;
   std::string name;
   std::string id;  ///< Tells a source from others that have had its name.
-  Backing backing;
-  std::shared_ptr<SourceFiles> files;
+  MountedSource source;
+  std::shared_ptr<SourceFileSystem> file_system;
 };
 
 /// It is libfuse's user data. Thread-safe.
@@ -42,66 +42,66 @@ class Router {
   };
 
   struct Route {
-    std::shared_ptr<FileSystem> files;
-    NodeId id = 0;
-    Node node;
+    std::shared_ptr<FileSystem> file_system;
+    InodeId id = 0;
+    Inode inode;
   };
 
-  using Branches = std::vector<std::shared_ptr<const Branch>>;
+  using SubMountList = std::vector<std::shared_ptr<const SubMount>>;
 
-  Router(FileSystem::Parts parts, Layout layout, Features features);
+  Router(FileSystem::MountContext context, Layout layout, Features features);
 
   [[nodiscard]] fuse_lowlevel_ops operations() const;
   [[nodiscard]] const Features& features() const { return features_; }
   [[nodiscard]] Layout layout() const { return layout_; }
 
   /// Nothing for an inode that is gone.
-  std::optional<Route> route(NodeId id);
+  std::optional<Route> route(InodeId id);
 
   /// The kernel knows the root of the branch that fills the mount as kRootNode.
-  [[nodiscard]] NodeId for_kernel(NodeId id) const { return id == filling_ ? kRootNode : id; }
+  [[nodiscard]] InodeId for_kernel(InodeId id) const { return id == top_root_ ? kRootInode : id; }
 
-  void add(NodeId root, std::string name, std::string id, Backing backing);
-  void remove(NodeId root);
-  Branches branches();
+  void add(InodeId root, std::string name, std::string id, MountedSource source);
+  void remove(InodeId root);
+  SubMountList sub_mounts();
 
   /// Makes these the branches that names lead to, all at once.
-  void show(std::span<const NodeId> roots);
+  void set_visible(std::span<const InodeId> roots);
 
   /// The same branches, by name.
-  std::map<std::string, NodeId> shown();
+  std::map<std::string, InodeId> visible_roots();
 
   // The kernel can't be asked which missing names it remembers, so a change has to wait until it has
   // forgotten them.
-  static constexpr Duration kMaxAbsence = 1s;
-  void note_absence();
-  [[nodiscard]] Instant absences_expire() const { return absences_expire_; }
+  static constexpr Duration kMaxNegativeEntryTtl = 1s;
+  void record_negative_entry();
+  [[nodiscard]] Instant negative_entries_expire() const { return negative_entries_expire_; }
 
  private:
   void init(fuse_conn_info& connection);
 
-  const FileSystem::Parts parts_;
+  const FileSystem::MountContext context_;
   const Layout layout_;
   Features features_;
-  const std::shared_ptr<FileSystem> top_;
-  std::atomic<NodeId> filling_ = kRootNode;
-  std::atomic<Instant> absences_expire_;
+  const std::shared_ptr<FileSystem> top_folder_;
+  std::atomic<InodeId> top_root_ = kRootInode;
+  std::atomic<Instant> negative_entries_expire_;
 
   Mutex mutex_;
-  std::map<NodeId, std::shared_ptr<const Branch>> branches_;  // Guarded by mutex_.
-  std::map<std::string, NodeId> shown_;                       // Guarded by mutex_.
+  std::map<InodeId, std::shared_ptr<const SubMount>> sub_mounts_;  // Guarded by mutex_.
+  std::map<std::string, InodeId> visible_roots_;                   // Guarded by mutex_.
 };
 
 /// Calls a member with the request's node, and answers the request if that fails.
 template <auto Member, class Self = FileSystem, class... Arguments>
-void dispatch(fuse_req_t request, NodeId id, Arguments... arguments) {
+void dispatch(fuse_req_t request, InodeId id, Arguments... arguments) {
   const std::optional<Router::Route> route = static_cast<Router*>(fuse_req_userdata(request))->route(id);
-  Self* self = route ? dynamic_cast<Self*>(route->files.get()) : nullptr;
+  Self* self = route ? dynamic_cast<Self*>(route->file_system.get()) : nullptr;
   if (self == nullptr) {
     fuse_reply_err(request, route ? EROFS : ESTALE);
-  } else if (const Result<> answered = (self->*Member)(request, route->id, route->node, arguments...);
-             !answered) {
-    self->refuse(request, route->node, answered.error());
+  } else if (const Result<> replied = (self->*Member)(request, route->id, route->inode, arguments...);
+             !replied) {
+    self->reply_error(request, route->inode, replied.error());
   }
 }
 

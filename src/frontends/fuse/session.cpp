@@ -12,17 +12,18 @@ Router::Features features_for(Router::Features wanted, std::string_view init) {
 
 }  // namespace
 
-Session::Session(Handover handover, std::shared_ptr<NodeTable> nodes, Cache& cache, const Options& options)
-    : nodes_(std::move(nodes)),
-      notices_(std::move(handover.notices)),
+SourceSession::SourceSession(ConnectionHandles handles, std::shared_ptr<InodeTable> inodes, Cache& cache,
+                             const Options& options)
+    : inodes_(std::move(inodes)),
+      notifier_(std::move(handles.notifications)),
       router_({.cache = cache,
                .cluster = options.cluster,
-               .nodes = *nodes_,
-               .notices = notices_,
-               .ended = [this] { return takeover_.has_ended(); }},
-              options.layout, features_for(options.features, handover.init)),
-      grafts_(router_, *nodes_, notices_),
-      takeover_(std::move(handover.device), std::move(handover.init),
-                {.resend = options.resend, .batched = options.features.skip_opens}) {}
+               .inodes = *inodes_,
+               .notifier = notifier_,
+               .ended = [this] { return session_.has_ended(); }},
+              options.layout, features_for(options.features, handles.init)),
+      sub_mounts_(router_, *inodes_, notifier_),
+      session_(std::move(handles.device), std::move(handles.init),
+               {.resend = options.resend, .batched = options.features.skip_opens}) {}
 
 }  // namespace feedline::fuse

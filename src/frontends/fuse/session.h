@@ -10,15 +10,15 @@
 namespace feedline::fuse {
 
 /// What the supervisor keeps of a mount, but for its inodes.
-struct Handover {
+struct ConnectionHandles {
   Fd device;
-  Fd notices;
+  Fd notifications;
   std::string init;
 };
 
 /// Once it has started, destroy it only after it has ended. A worker that is to go while its mounts stay just
 /// exits.
-class Session {
+class SourceSession {
  public:
   struct Options {
     Router::Layout layout = Router::Layout::one_source;
@@ -27,22 +27,23 @@ class Session {
     cluster::Cluster* cluster = nullptr;  ///< Needed for shared locks.
   };
 
-  Session(Handover handover, std::shared_ptr<NodeTable> nodes, Cache& cache, const Options& options);
+  SourceSession(ConnectionHandles handles, std::shared_ptr<InodeTable> inodes, Cache& cache,
+                const Options& options);
 
   /// Begins to answer, so the router needs its branches first.
-  Result<> start() { return takeover_.start(router_.operations(), &router_); }
+  Result<> start() { return session_.start(router_.operations(), &router_); }
 
-  [[nodiscard]] bool has_ended() const { return takeover_.is_unmounted(); }
+  [[nodiscard]] bool is_unmounted() const { return session_.is_unmounted(); }
   Router& router() { return router_; }
-  Grafts& grafts() { return grafts_; }
-  [[nodiscard]] const std::shared_ptr<NodeTable>& nodes() const { return nodes_; }
+  SubMounts& sub_mounts() { return sub_mounts_; }
+  [[nodiscard]] const std::shared_ptr<InodeTable>& inodes() const { return inodes_; }
 
  private:
-  const std::shared_ptr<NodeTable> nodes_;
-  Notices notices_;
+  const std::shared_ptr<InodeTable> inodes_;
+  KernelNotifier notifier_;
   Router router_;
-  Grafts grafts_;
-  Takeover takeover_;
+  SubMounts sub_mounts_;
+  ResumableSession session_;
 };
 
 }  // namespace feedline::fuse

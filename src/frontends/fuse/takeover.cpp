@@ -11,18 +11,18 @@
 
 namespace feedline::fuse {
 
-Takeover::Takeover(Fd device, std::string init, Options options)
+ResumableSession::ResumableSession(Fd device, std::string init, Options options)
     : device_(std::move(device)),
       init_(std::move(init)),
       resend_(options.resend && can_resend(init_)),
-      loop_(device_, options.batched, [this](std::span<char> request) { process(session_.get(), request); }) {
-}
+      loop_(device_, options.batched,
+            [this](std::span<char> request) { process_request(session_.get(), request); }) {}
 
-Result<> Takeover::start(const fuse_lowlevel_ops& operations, void* user_data) {
+Result<> ResumableSession::start(const fuse_lowlevel_ops& operations, void* user_data) {
   return connect(operations, user_data).transform([&] { loop_.start(); });
 }
 
-Result<> Takeover::connect(const fuse_lowlevel_ops& operations, void* user_data) {
+Result<> ResumableSession::connect(const fuse_lowlevel_ops& operations, void* user_data) {
   std::string program = "feedline";
   std::array<char*, 2> words{program.data(), nullptr};
   fuse_args arguments = FUSE_ARGS_INIT(1, words.data());
@@ -36,7 +36,7 @@ Result<> Takeover::connect(const fuse_lowlevel_ops& operations, void* user_data)
   const int libfuse_device = copy.release();
 
   // libfuse refuses everything until it has seen INIT. The kernel ignores all answers to it but the first.
-  process(session_.get(), init_);
+  process_request(session_.get(), init_);
   if (resend_) {
     fuse::resend(device_);
     return {};

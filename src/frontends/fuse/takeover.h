@@ -11,7 +11,7 @@ namespace feedline::fuse {
 
 /// Takes up a connection to the kernel where the last worker, if any, left it. Once it has started,
 /// destroying it waits until the mount has ended.
-class Takeover {
+class ResumableSession {
  public:
   struct Options {
     bool resend = true;  ///< Where the kernel can. Otherwise what is in flight when the worker dies fails.
@@ -19,7 +19,7 @@ class Takeover {
   };
 
   /// `init` is the kernel's first request.
-  Takeover(Fd device, std::string init, Options options);
+  ResumableSession(Fd device, std::string init, Options options);
 
   Result<> start(const fuse_lowlevel_ops& operations, void* user_data);
   [[nodiscard]] bool has_ended() const { return loop_.has_ended(); }

@@ -6,31 +6,32 @@ namespace feedline::fuse {
 namespace {
 
 /// The kernel is told of each change. This only bounds an answer that crosses such a notice.
-constexpr Duration kValidity = 1s;
+constexpr Duration kRootEntryTtl = 1s;
 
 }  // namespace
 
-Result<Shown> TopFolder::find(NodeId /*parent*/, const Node& /*node*/, const std::string& name,
-                              const Cancel& /*cancel*/) {
+Result<LookupResult> TopFolderFileSystem::find(InodeId /*parent*/, const Inode& /*node*/,
+                                               const std::string& name, const Cancel& /*cancel*/) {
   const auto all = roots();
   const auto root = all.find(Listing::position_of(name));
-  return root != all.end() && root->second.second == name ? show(root->second.first, name) : Shown();
+  return root != all.end() && root->second.second == name ? look_up_root(root->second.first, name)
+                                                          : LookupResult();
 }
 
-Result<> TopFolder::list(NodeId /*id*/, const Node& /*node*/, std::uint64_t after, const FolderSink& sink,
-                         const Cancel& /*cancel*/) {
+Result<> TopFolderFileSystem::list(InodeId /*id*/, const Inode& /*node*/, std::uint64_t after,
+                                   const FolderSink& sink, const Cancel& /*cancel*/) {
   const auto all = roots();
   for (auto root = all.upper_bound(after); root != all.end() && sink.has_room(root->second.second); ++root) {
-    if (const Shown shown = show(root->second.first, root->second.second); shown.id != 0) {
-      sink.add(shown, root->first);
+    if (const LookupResult lookup = look_up_root(root->second.first, root->second.second); lookup.id != 0) {
+      sink.add(lookup, root->first);
     }
   }
   return {};
 }
 
-std::map<std::uint64_t, std::pair<NodeId, std::string>> TopFolder::roots() {
-  std::map<std::uint64_t, std::pair<NodeId, std::string>> found;
-  for (const auto& [name, root] : router_.shown()) {
+std::map<std::uint64_t, std::pair<InodeId, std::string>> TopFolderFileSystem::roots() {
+  std::map<std::uint64_t, std::pair<InodeId, std::string>> found;
+  for (const auto& [name, root] : router_.visible_roots()) {
     if (router_.layout() == Router::Layout::all_names) {
       found[Listing::position_of(name)] = {root, name};
     }
@@ -38,13 +39,13 @@ std::map<std::uint64_t, std::pair<NodeId, std::string>> TopFolder::roots() {
   return found;
 }
 
-Shown TopFolder::show(NodeId root, const std::string& name) {
-  std::optional<Node> node = nodes_.find(root);
-  if (!node || !nodes_.remember_again(root)) {
+LookupResult TopFolderFileSystem::look_up_root(InodeId root, const std::string& name) {
+  std::optional<Inode> inode = inodes_.find(root);
+  if (!inode || !inodes_.add_lookup_by_id(root)) {
     return {};
   }
-  node->entry.name = name;
-  return {.id = root, .entry = std::move(node->entry), .valid_for = kValidity};
+  inode->entry.name = name;
+  return {.id = root, .entry = std::move(inode->entry), .valid_for = kRootEntryTtl};
 }
 
 }  // namespace feedline::fuse

@@ -6,18 +6,19 @@ namespace feedline::fuse {
 
 /// The top of a mount that no source fills: a folder for each name, or nothing. It asks no source, so one
 /// that is unreachable holds up no other.
-class TopFolder final : public FileSystem {
+class TopFolderFileSystem final : public FileSystem {
  public:
-  TopFolder(Router& router, const Parts& parts) : FileSystem(router, parts, 0) {}
+  TopFolderFileSystem(Router& router, const MountContext& context) : FileSystem(router, context, 0) {}
 
  private:
-  Result<Shown> find(NodeId parent, const Node& node, const std::string& name, const Cancel& cancel) override;
-  Result<> list(NodeId id, const Node& node, std::uint64_t after, const FolderSink& sink,
+  Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
+                            const Cancel& cancel) override;
+  Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
                 const Cancel& cancel) override;
 
   /// The roots by their positions, with their names.
-  std::map<std::uint64_t, std::pair<NodeId, std::string>> roots();
-  Shown show(NodeId root, const std::string& name);
+  std::map<std::uint64_t, std::pair<InodeId, std::string>> roots();
+  LookupResult look_up_root(InodeId root, const std::string& name);
 };
 
 }  // namespace feedline::fuse

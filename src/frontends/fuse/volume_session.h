@@ -10,49 +10,49 @@ namespace feedline::fuse {
 class VolumeSession {
  public:
   /// It is called at the first request, so that no store can hold up a worker's start.
-  using Open = std::function<Result<volume::Edition>(const Cancel& cancel)>;
+  using VersionOpener = std::function<Result<volume::OpenVersion>(const Cancel& cancel)>;
 
-  VolumeSession(Fd device, std::string init, bool resend, std::string label, Open open,
+  VolumeSession(Fd device, std::string init, bool resend, std::string label, VersionOpener open,
                 std::shared_ptr<Meter> meter);
 
   Result<> start();
-  [[nodiscard]] bool has_ended() const { return takeover_.has_ended(); }
+  [[nodiscard]] bool has_ended() const { return session_.has_ended(); }
 
  private:
-  using Node = volume::Index::Node;
+  using VolumeInode = volume::VolumeIndex::InodeView;
 
-  struct Call {
+  struct KernelRequest {
     fuse_req_t request;
-    volume::Reader& reader;
-    Node node;
+    volume::VolumeReader& reader;
+    VolumeInode inode;
     const Cancel& cancel;
   };
 
   template <auto Member, class... Arguments>
   static void dispatch(fuse_req_t request, fuse_ino_t number, Arguments... arguments);
 
-  Result<volume::Reader*> reader(const Cancel& cancel);
+  Result<volume::VolumeReader*> reader(const Cancel& cancel);
 
-  Result<> look_up(const Call& call, const char* name);
-  Result<> get_attributes(const Call& call, fuse_file_info* file);
-  Result<> read_link(const Call& call);
-  Result<> read(const Call& call, std::size_t size, off_t offset, fuse_file_info* file);
-  Result<> read_folder(const Call& call, std::size_t size, off_t offset, fuse_file_info* file);
-  Result<> statfs(const Call& call);
+  Result<> look_up(const KernelRequest& call, const char* name);
+  Result<> get_attributes(const KernelRequest& call, fuse_file_info* file);
+  Result<> read_link(const KernelRequest& call);
+  Result<> read(const KernelRequest& call, std::size_t size, off_t offset, fuse_file_info* file);
+  Result<> read_folder(const KernelRequest& call, std::size_t size, off_t offset, fuse_file_info* file);
+  Result<> statfs(const KernelRequest& call);
 
-  [[nodiscard]] fuse_entry_param entry_for(const Call& call, const Node& node) const;
+  [[nodiscard]] fuse_entry_param entry_for(const KernelRequest& call, const VolumeInode& inode) const;
 
   const std::string label_;
-  const Open open_;
+  const VersionOpener open_;
   const std::shared_ptr<Meter> meter_;
   const uid_t owner_;
   const gid_t group_;
 
   std::timed_mutex opening_;
-  std::unique_ptr<volume::Reader> owned_reader_;  // Guarded by opening_.
-  std::atomic<volume::Reader*> reader_ = nullptr;
+  std::unique_ptr<volume::VolumeReader> owned_reader_;  // Guarded by opening_.
+  std::atomic<volume::VolumeReader*> reader_ = nullptr;
 
-  Takeover takeover_;
+  ResumableSession session_;
 };
 
 }  // namespace feedline::fuse

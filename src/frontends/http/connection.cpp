@@ -18,10 +18,10 @@ namespace feedline::http {
 namespace {
 
 /// A reader may pause for so long over each piece, as one does that works through a stream.
-constexpr Duration kSendLimit = 60s;
-constexpr std::uint64_t kFilePieceBytes = 2 * kMiB;
+constexpr Duration kSendTimeout = 60s;
+constexpr std::uint64_t kMaxSendfileBytes = 2 * kMiB;
 
-constexpr Duration kFinishLimit = 2s;
+constexpr Duration kLingerTimeout = 2s;
 
 }  // namespace
 
@@ -52,12 +52,12 @@ Connection::Connection(Fd socket, const Certificate& certificate) : socket_(std:
 
 Connection::~Connection() = default;
 
-void Connection::Free::operator()(SSL* tls) const {
+void Connection::TlsDeleter::operator()(SSL* tls) const {
   SSL_free(tls);
 }
 
-Result<std::size_t> Connection::within(Instant deadline, int direction, const auto& call) {
-  direction_ = direction;
+Result<std::size_t> Connection::call_with_deadline(Instant deadline, int direction, const auto& call) {
+  shutdown_direction_ = direction;
   deadline_ = deadline;
   const ssize_t count = TEMP_FAILURE_RETRY(call());
   deadline_ = Instant::max();
@@ -71,7 +71,7 @@ Result<std::size_t> Connection::receive(std::span<char> buffer, Instant deadline
     return cancelled();
   }
   // Only reading ends, so that the client can still be told. A handshake may be stuck in writing.
-  return within(deadline, tls_ ? SHUT_RDWR : SHUT_RD, [&]() -> ssize_t {
+  return call_with_deadline(deadline, tls_ ? SHUT_RDWR : SHUT_RD, [&]() -> ssize_t {
     return tls_ ? std::max(SSL_read(tls_.get(), buffer.data(), static_cast<int>(buffer.size())), 0)
                 : ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
   });
@@ -86,10 +86,11 @@ Result<> Connection::send(std::string_view first, std::string_view second) {
     std::array<iovec, 2> pieces{
         {{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};
     const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    const std::size_t count = FL_TRY(within(SteadyClock::now() + kSendLimit, SHUT_RDWR, [&]() -> ssize_t {
-      return tls_ ? std::max(SSL_write(tls_.get(), first.data(), static_cast<int>(first.size())), 0)
-                  : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
-    }));
+    const std::size_t count =
+        FL_TRY(call_with_deadline(SteadyClock::now() + kSendTimeout, SHUT_RDWR, [&]() -> ssize_t {
+          return tls_ ? std::max(SSL_write(tls_.get(), first.data(), static_cast<int>(first.size())), 0)
+                      : ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+        }));
     second.remove_prefix(count - std::min(count, first.size()));
     first.remove_prefix(std::min(count, first.size()));
   }
@@ -98,19 +99,19 @@ Result<> Connection::send(std::string_view first, std::string_view second) {
 
 Result<> Connection::send_file(const Fd& file, std::uint64_t offset, std::uint64_t size) {
   for (auto next = static_cast<off_t>(offset); size > 0;) {
-    size -= FL_TRY(within(SteadyClock::now() + kSendLimit, SHUT_RDWR, [&] {
-      return ::sendfile(socket_.get(), file.get(), &next, std::min(size, kFilePieceBytes));
+    size -= FL_TRY(call_with_deadline(SteadyClock::now() + kSendTimeout, SHUT_RDWR, [&] {
+      return ::sendfile(socket_.get(), file.get(), &next, std::min(size, kMaxSendfileBytes));
     }));
   }
   return {};
 }
 
-void Connection::finish() {
+void Connection::lingering_close() {
   ::shutdown(socket_.get(), SHUT_WR);
   std::array<char, 16 * kKiB> dropped{};
-  const Instant deadline = SteadyClock::now() + kFinishLimit;
+  const Instant deadline = SteadyClock::now() + kLingerTimeout;
   const auto drop = [&] { return ::recv(socket_.get(), dropped.data(), dropped.size(), 0); };
-  while (SteadyClock::now() < deadline && within(deadline, SHUT_RDWR, drop)) {
+  while (SteadyClock::now() < deadline && call_with_deadline(deadline, SHUT_RDWR, drop)) {
   }
 }
 
@@ -125,11 +126,11 @@ bool Connection::is_writable() const {
 void Connection::enforce_deadline(Instant now) {
   if (now > deadline_.load()) {
     timed_out_ = true;
-    ::shutdown(socket_.get(), direction_);
+    ::shutdown(socket_.get(), shutdown_direction_);
   }
 }
 
-void Connection::cut_off() {
+void Connection::disconnect() {
   idle_since_ = Instant::max();
   ::shutdown(socket_.get(), SHUT_RDWR);
 }

@@ -32,35 +32,35 @@ class Connection {
   [[nodiscard]] bool can_send_files() const { return !tls_; }
 
   /// Reads on for a moment, since closing on unread bytes would make the client lose the last answer.
-  void finish();
+  void lingering_close();
 
   /// A client that has shown a credential is the last to give way.
-  void trust() { trusted_ = true; }
+  void mark_authenticated() { authenticated_ = true; }
   void set_idle(bool idle) { idle_since_ = idle ? SteadyClock::now() : Instant::max(); }
 
   // Any thread may call these.
-  [[nodiscard]] bool is_trusted() const { return trusted_; }
+  [[nodiscard]] bool is_authenticated() const { return authenticated_; }
   [[nodiscard]] Instant idle_since() const { return idle_since_; }
   [[nodiscard]] bool has_timed_out() const { return timed_out_; }
   [[nodiscard]] bool has_hung_up() const;
   [[nodiscard]] bool is_writable() const;
   void enforce_deadline(Instant now);
-  void cut_off();
+  void disconnect();
 
  private:
   /// Makes one blocking call, which returns a count of bytes.
-  Result<std::size_t> within(Instant deadline, int direction, const auto& call);
+  Result<std::size_t> call_with_deadline(Instant deadline, int direction, const auto& call);
 
   const Fd socket_;
-  struct Free {
+  struct TlsDeleter {
     void operator()(ssl_st* tls) const;
   };
-  std::unique_ptr<ssl_st, Free> tls_;
+  std::unique_ptr<ssl_st, TlsDeleter> tls_;
   std::atomic<Instant> deadline_ = Instant::max();
-  std::atomic<int> direction_ = 0;
+  std::atomic<int> shutdown_direction_ = 0;
   std::atomic<Instant> idle_since_ = SteadyClock::now();
   std::atomic<bool> timed_out_ = false;
-  std::atomic<bool> trusted_ = false;
+  std::atomic<bool> authenticated_ = false;
 };
 
 }  // namespace feedline::http

@@ -11,13 +11,13 @@ namespace {
 
 namespace beast = boost::beast;
 
-constexpr Duration kHeadLimit = 5s;
+constexpr Duration kHeadTimeout = 5s;
 
 /// Clients keep their connections for about a minute, and one that we closed first could cost them a retry.
-constexpr Duration kIdleLimit = 2min;
+constexpr Duration kIdleTimeout = 2min;
 
 /// A body may stall for so long, and has to keep up this rate on the whole.
-constexpr Duration kBodyStallLimit = 20s;
+constexpr Duration kBodyStallTimeout = 20s;
 constexpr Duration kTimePerKiB = 250ms;
 
 constexpr std::size_t kBodyBufferBytes = 128 * kKiB;
@@ -32,7 +32,7 @@ class Exchange::Parser final : public beast::http::basic_parser<true> {
   }
 
   const std::function<Result<>(std::string_view)>* sink = nullptr;
-  Result<> sunk;
+  Result<> sink_result;
   std::uint64_t body_bytes = 0;
 
  private:
@@ -48,7 +48,7 @@ class Exchange::Parser final : public beast::http::basic_parser<true> {
   }
   std::size_t on_body_impl(Text piece, Code&) override {
     body_bytes += piece.size();
-    sunk = sunk ? (*sink)(piece) : sunk;
+    sink_result = sink_result ? (*sink)(piece) : sink_result;
     return piece.size();
   }
   std::size_t on_chunk_body_impl(std::uint64_t, Text piece, Code& code) override {
@@ -72,17 +72,19 @@ Exchange::Exchange(Connection& connection)
 
 Exchange::~Exchange() = default;
 
-Result<> Exchange::next() {
+Result<> Exchange::read_request_head() {
   request_.method.clear();
   request_.headers.clear();
-  has_begun_ = goes_on_ = false;
+  has_begun_response_ = keep_alive_ = false;
   parser_ = std::make_unique<Parser>(request_);
   connection_.set_idle(true);
-  const Instant idle_until = SteadyClock::now() + (connection_.is_trusted() ? kIdleLimit : kHeadLimit);
+  const Instant idle_until =
+      SteadyClock::now() + (connection_.is_authenticated() ? kIdleTimeout : kHeadTimeout);
   Instant due = Instant::max();
   const auto deadline = [&] {
-    due = due == Instant::max() && parser_->got_some() ? SteadyClock::now() + kHeadLimit : due;
-    return std::min(due, idle_until + (connection_.is_trusted() && parser_->got_some() ? kHeadLimit : 0s));
+    due = due == Instant::max() && parser_->got_some() ? SteadyClock::now() + kHeadTimeout : due;
+    return std::min(due,
+                    idle_until + (connection_.is_authenticated() && parser_->got_some() ? kHeadTimeout : 0s));
   };
   const Result<> parsed = parse([&] { return parser_->is_header_done(); }, deadline);
   return parsed || parser_->got_some() ? parsed : cancelled();
@@ -106,10 +108,10 @@ Result<> Exchange::read_body(const std::function<Result<>(std::string_view piece
   const auto deadline = [&] {
     return std::min(SteadyClock::now(),
                     start + (kTimePerKiB * static_cast<std::int64_t>(parser_->body_bytes / kKiB))) +
-           kBodyStallLimit;
+           kBodyStallTimeout;
   };
-  FL_TRY(parse([&] { return parser_->is_done() || !parser_->sunk; }, deadline));
-  return parser_->sunk;
+  FL_TRY(parse([&] { return parser_->is_done() || !parser_->sink_result; }, deadline));
+  return parser_->sink_result;
 }
 
 Result<> Exchange::parse(const std::function<bool()>& done, const std::function<Instant()>& deadline) {
@@ -124,14 +126,14 @@ Result<> Exchange::parse(const std::function<bool()>& done, const std::function<
                   kMaxHeadBytes);
     }
     if (code == beast::http::error::need_more) {
-      const std::size_t kept = unparsed_.size();
+      const std::size_t pending = unparsed_.size();
       std::ranges::copy(unparsed_, buffer_.begin());
-      const Result<std::size_t> count = connection_.receive(std::span(buffer_).subspan(kept), deadline());
+      const Result<std::size_t> count = connection_.receive(std::span(buffer_).subspan(pending), deadline());
       if (!count) {
         return connection_.has_timed_out() ? fail(ErrorKind::unavailable, "the request arrives too slowly")
                                            : cancelled();
       }
-      unparsed_ = {buffer_.data(), kept + *count};
+      unparsed_ = {buffer_.data(), pending + *count};
     } else if (code) {
       return fail(ErrorKind::usage, "the request is not valid HTTP: {}", code.message());
     }
@@ -139,37 +141,38 @@ Result<> Exchange::parse(const std::function<bool()>& done, const std::function<
   return {};
 }
 
-Result<> Exchange::begin(int status, std::string_view headers, std::optional<std::uint64_t> length,
-                         std::string_view start) {
+Result<> Exchange::begin_response(int status, std::string_view headers, std::optional<std::uint64_t> length,
+                                  std::string_view start) {
   const bool tells_length = length && status != 204 && status != 304;
-  const std::string head =
-      head_of(status, tells_length ? format_text("{}Content-Length: {}\r\n", headers, *length) : headers,
-              length.has_value());
+  const std::string head = response_head(
+      status, tells_length ? format_text("{}Content-Length: {}\r\n", headers, *length) : headers,
+      length.has_value());
   Result<> sent = connection_.send(head, request_.method == "HEAD" ? "" : start);
-  goes_on_ = goes_on_ && sent;
+  keep_alive_ = keep_alive_ && sent;
   return sent;
 }
 
 /// The line break that ends a piece goes with the next, which saves a system call.
-Result<> Exchange::send_piece(std::string_view start, std::uint64_t more) {
-  const std::string before = has_begun_ ? "\r\n" : head_of(200, "Transfer-Encoding: chunked\r\n", true);
+Result<> Exchange::send_http_chunk(std::string_view start, std::uint64_t more) {
+  const std::string before =
+      has_begun_response_ ? "\r\n" : response_head(200, "Transfer-Encoding: chunked\r\n", true);
   return connection_.send(format_text("{}{:x}\r\n", before, start.size() + more), start);
 }
 
-Result<> Exchange::end_pieces() {
-  return has_begun_ ? connection_.send("\r\n0\r\n\r\n") : respond(200, "");
+Result<> Exchange::end_http_chunks() {
+  return has_begun_response_ ? connection_.send("\r\n0\r\n\r\n") : respond(200, "");
 }
 
-std::string Exchange::head_of(int status, std::string_view headers, bool is_framed) {
-  has_begun_ = true;
-  goes_on_ = is_framed && parser_->is_done() && parser_->keep_alive() && connection_.is_trusted();
+std::string Exchange::response_head(int status, std::string_view headers, bool is_framed) {
+  has_begun_response_ = true;
+  keep_alive_ = is_framed && parser_->is_done() && parser_->keep_alive() && connection_.is_authenticated();
   if (const WallTime now = std::chrono::floor<std::chrono::seconds>(WallClock::now());
-      now != std::exchange(dated_, now)) {
+      now != std::exchange(date_time_, now)) {
     date_ = format_date(now, DateForm::http);
   }
   return format_text("HTTP/1.1 {} {}\r\nDate: {}\r\n{}{}\r\n", status,
                      std::string_view(beast::http::obsolete_reason(beast::http::int_to_status(status))),
-                     date_, headers, goes_on_ ? "" : "Connection: close\r\n");
+                     date_, headers, keep_alive_ ? "" : "Connection: close\r\n");
 }
 
 }  // namespace feedline::http

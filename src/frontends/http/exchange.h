@@ -28,29 +28,29 @@ class Exchange {
 
   /// Waits for the next head. This and `read_body` fail as `cancelled` if the client has gone, `usage` if
   /// what it sends is malformed, `too_large` if the head is, and `unavailable` if it is too slow.
-  Result<> next();
+  Result<> read_request_head();
 
   [[nodiscard]] const Request& request() const { return request_; }
   Result<> read_body(const std::function<Result<>(std::string_view piece)>& sink);
 
   /// `headers` are whole lines. With no length, the end of the connection ends the body. `start` is the
   /// body's first part, and the answer to a HEAD leaves it out.
-  Result<> begin(int status, std::string_view headers, std::optional<std::uint64_t> length,
-                 std::string_view start = "");
+  Result<> begin_response(int status, std::string_view headers, std::optional<std::uint64_t> length,
+                          std::string_view start = "");
   Result<> respond(int status, std::string_view headers, std::string_view body = "") {
-    return begin(status, headers, body.size(), body);
+    return begin_response(status, headers, body.size(), body);
   }
 
   /// A success whose length is not known, on a connection that goes on. Each piece is `start`, and then
   /// `more` bytes that the caller sends.
-  Result<> send_piece(std::string_view start, std::uint64_t more = 0);
-  Result<> end_pieces();
+  Result<> send_http_chunk(std::string_view start, std::uint64_t more = 0);
+  Result<> end_http_chunks();
 
-  [[nodiscard]] bool has_begun() const { return has_begun_; }
+  [[nodiscard]] bool has_begun_response() const { return has_begun_response_; }
 
   /// The answer is incomplete, which only the connection's end can say.
-  void abandon() { goes_on_ = false; }
-  [[nodiscard]] bool goes_on() const { return goes_on_ && has_begun_; }
+  void abort_response() { keep_alive_ = false; }
+  [[nodiscard]] bool is_keep_alive() const { return keep_alive_ && has_begun_response_; }
 
   Connection& connection() { return connection_; }
 
@@ -60,7 +60,7 @@ class Exchange {
  private:
   class Parser;
 
-  std::string head_of(int status, std::string_view headers, bool is_framed);
+  std::string response_head(int status, std::string_view headers, bool is_framed);
 
   /// Gives the parser bytes until `done`.
   Result<> parse(const std::function<bool()>& done, const std::function<Instant()>& deadline);
@@ -71,9 +71,9 @@ class Exchange {
   Request request_;
   std::vector<char> buffer_;
   std::string_view unparsed_;
-  bool has_begun_ = false;
-  bool goes_on_ = false;
-  WallTime dated_;
+  bool has_begun_response_ = false;
+  bool keep_alive_ = false;
+  WallTime date_time_;
   std::string date_;
 };
 

@@ -8,35 +8,35 @@
 namespace feedline::http {
 namespace {
 
-constexpr Duration kWatchInterval = 200ms;
+constexpr Duration kDeadlineCheckInterval = 200ms;
 
 }  // namespace
 
-Server::Server(Fd listener, Certificate certificate, Service& service)
+HttpServer::HttpServer(Fd listener, Certificate certificate, Handler& handler)
     : listener_(std::move(listener)),
       certificate_(std::move(certificate)),
-      service_(service),
-      acceptor_([this](const std::stop_token& stop) { accept(stop); }) {}
+      handler_(handler),
+      acceptor_([this](const std::stop_token& stop) { accept_loop(stop); }) {}
 
-Server::~Server() {
+HttpServer::~HttpServer() {
   acceptor_ = {};
   {
     const MutexLock lock(mutex_);
-    std::ranges::for_each(connections_, &Connection::cut_off);
+    std::ranges::for_each(connections_, &Connection::disconnect);
   }
   threads_.join();
 }
 
-void Server::accept(const std::stop_token& stop) {
+void HttpServer::accept_loop(const std::stop_token& stop) {
   for (Instant watched; !stop.stop_requested();) {
-    if (poll_one(listener_, POLLIN, kWatchInterval) != 0) {
+    if (poll_one(listener_, POLLIN, kDeadlineCheckInterval) != 0) {
       if (Fd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket) {
-        admit(std::move(socket));
+        add_connection(std::move(socket));
       } else if (errno == EMFILE || errno == ENFILE) {
         std::this_thread::sleep_for(kCancelPoll);
       }
     }
-    if (const Instant now = SteadyClock::now(); now - watched >= kWatchInterval) {
+    if (const Instant now = SteadyClock::now(); now - watched >= kDeadlineCheckInterval) {
       watched = now;
       const MutexLock lock(mutex_);
       std::ranges::for_each(connections_, [&](Connection& connection) { connection.enforce_deadline(now); });
@@ -44,22 +44,22 @@ void Server::accept(const std::stop_token& stop) {
   }
 }
 
-void Server::admit(Fd socket) {
+void HttpServer::add_connection(Fd socket) {
   const MutexLock lock(mutex_);
   if (connections_.size() >= kMaxConnections) {
-    const auto standing = [](const Connection& connection) {
-      return std::tuple(connection.idle_since() == Instant::max(), connection.is_trusted(),
+    const auto priority = [](const Connection& connection) {
+      return std::tuple(connection.idle_since() == Instant::max(), connection.is_authenticated(),
                         connection.idle_since());
     };
-    Connection& victim = *std::ranges::min_element(connections_, {}, standing);
+    Connection& victim = *std::ranges::min_element(connections_, {}, priority);
     if (victim.idle_since() == Instant::max()) {
       return;
     }
-    victim.cut_off();
+    victim.disconnect();
   }
   const auto connection = connections_.emplace(connections_.end(), std::move(socket), certificate_);
   const bool spawned = threads_.spawn([this, connection] {
-    converse(*connection);
+    serve_connection(*connection);
     const MutexLock ended(mutex_);
     connections_.erase(connection);
   });
@@ -68,29 +68,29 @@ void Server::admit(Fd socket) {
   }
 }
 
-void Server::converse(Connection& connection) {
+void HttpServer::serve_connection(Connection& connection) {
   wake_without_preempting();  // A client on this machine sends its other requests first.
   Exchange exchange(connection);
   do {
-    if (const Result<> head = exchange.next(); !head) {
+    if (const Result<> head = exchange.read_request_head(); !head) {
       if (head.error().kind == ErrorKind::cancelled) {
         return;
       }
-      service_.refuse(exchange, head.error());
+      handler_.reject(exchange, head.error());
       break;
     }
     connection.set_idle(false);
     if (++requests_ <= kMaxRequests) {
-      service_.serve(exchange);
+      handler_.serve(exchange);
     } else {
-      service_.refuse(exchange,
+      handler_.reject(exchange,
                       {ErrorKind::throttled,
                        format_text("{} requests are in progress, which is the limit", kMaxRequests)});
     }
     --requests_;
-  } while (exchange.goes_on());
+  } while (exchange.is_keep_alive());
   connection.set_idle(true);
-  connection.finish();
+  connection.lingering_close();
 }
 
 }  // namespace feedline::http

@@ -10,21 +10,21 @@
 namespace feedline::http {
 
 /// Thread-safe.
-class Service {
+class Handler {
  public:
-  Service() = default;
-  Service(Service&&) = delete;
-  virtual ~Service() = default;
+  Handler() = default;
+  Handler(Handler&&) = delete;
+  virtual ~Handler() = default;
 
   /// Once the client has shown a credential, it tells the connection to `trust` it. Otherwise the answer is
   /// the connection's last.
   virtual void serve(Exchange& exchange) = 0;
 
   /// Answers a head that could not be read, or as `throttled` one for which there is no room.
-  virtual void refuse(Exchange& exchange, const Error& error) = 0;
+  virtual void reject(Exchange& exchange, const Error& error) = 0;
 };
 
-class Server {
+class HttpServer {
  public:
   /// With so many open, a newcomer displaces the one that has waited longest for a request, strangers first.
   static constexpr std::size_t kMaxConnections = 1024;
@@ -33,18 +33,18 @@ class Server {
   static constexpr unsigned kMaxRequests = 512;
 
   /// `certificate` may be null.
-  Server(Fd listener, Certificate certificate, Service& service);
-  Server(Server&&) = delete;
-  ~Server();
+  HttpServer(Fd listener, Certificate certificate, Handler& handler);
+  HttpServer(HttpServer&&) = delete;
+  ~HttpServer();
 
  private:
-  void accept(const std::stop_token& stop);
-  void admit(Fd socket);
-  void converse(Connection& connection);
+  void accept_loop(const std::stop_token& stop);
+  void add_connection(Fd socket);
+  void serve_connection(Connection& connection);
 
   const Fd listener_;
   const Certificate certificate_;
-  Service& service_;
+  Handler& handler_;
   std::atomic<unsigned> requests_ = 0;
 
   Mutex mutex_;

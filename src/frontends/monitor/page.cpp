@@ -20,11 +20,11 @@ constexpr char kScript[] = {
 
 }  // namespace
 
-std::string page() {
+std::string dashboard_page() {
   return format_text(R"({}<style>{}</style><script type="module">{}</script>)", kMarkup, kStyle, kScript);
 }
 
-std::string page_policy() {
+std::string dashboard_security_policy() {
   return format_text(
       "default-src 'none'; connect-src 'self'; img-src data:; style-src 'sha256-{}'; script-src 'sha256-{}'; "
       "base-uri 'none'; frame-ancestors 'none'",

@@ -5,9 +5,9 @@
 
 namespace feedline::monitor {
 
-std::string page();
+std::string dashboard_page();
 
 /// Lets the page's own script and style run, and nothing else.
-std::string page_policy();
+std::string dashboard_security_policy();
 
 }  // namespace feedline::monitor

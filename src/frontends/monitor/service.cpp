@@ -35,24 +35,24 @@ std::string token_in(const http::Request& request, std::string_view query) {
 
 }  // namespace
 
-void Service::serve(http::Exchange& exchange) {
+void MonitorHandler::serve(http::Exchange& exchange) {
   if (!exchange.request().target.starts_with(kPrefix)) {
-    rest_.serve(exchange);
-  } else if (!answer(exchange)) {
-    exchange.abandon();
+    fallback_.serve(exchange);
+  } else if (!respond(exchange)) {
+    exchange.abort_response();
   }
 }
 
-Result<> Service::answer(http::Exchange& exchange) {
+Result<> MonitorHandler::respond(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   const std::string_view target = std::string_view(request.target).substr(kPrefix.size());
   const std::size_t mark = std::min(target.find('?'), target.size());
-  if (token_.empty() || !is_same_secret(token_in(request, trim(target.substr(mark), "?")), token_)) {
+  if (token_.empty() || !constant_time_equals(token_in(request, trim(target.substr(mark), "?")), token_)) {
     return send(exchange, 401, "text/plain",
                 "This needs the monitor token. `feedline dashboard` prints a link with it\n",
                 "WWW-Authenticate: Bearer\r\n");
   }
-  exchange.connection().trust();
+  exchange.connection().mark_authenticated();
   if (request.method != "GET" && request.method != "HEAD") {
     return send(exchange, 405, "text/plain", "This can only be read\n", "Allow: GET, HEAD\r\n");
   }
@@ -62,8 +62,8 @@ Result<> Service::answer(http::Exchange& exchange) {
   };
   const std::string name = lower_case(trim(target.substr(0, mark), "/"));
   if (name == "dashboard") {
-    return send(exchange, 200, "text/html", page(),
-                format_text("Content-Security-Policy: {}\r\n", page_policy()));
+    return send(exchange, 200, "text/html", dashboard_page(),
+                format_text("Content-Security-Policy: {}\r\n", dashboard_security_policy()));
   }
   if (name == "metrics") {
     return report(reports_.metrics, "text/plain; version=0.0.4");

@@ -14,20 +14,20 @@ struct Reports {
 
 /// Answers beneath /-/, which is no bucket's name: the dashboard, what that reads, and the metrics. It leaves
 /// every other request to `rest`. Thread-safe.
-class Service final : public http::Service {
+class MonitorHandler final : public http::Handler {
  public:
-  Service(std::string token, Reports reports, http::Service& rest)
-      : token_(std::move(token)), reports_(std::move(reports)), rest_(rest) {}
+  MonitorHandler(std::string token, Reports reports, http::Handler& fallback)
+      : token_(std::move(token)), reports_(std::move(reports)), fallback_(fallback) {}
 
   void serve(http::Exchange& exchange) override;
-  void refuse(http::Exchange& exchange, const Error& error) override { rest_.refuse(exchange, error); }
+  void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
 
  private:
-  Result<> answer(http::Exchange& exchange);
+  Result<> respond(http::Exchange& exchange);
 
   const std::string token_;
   const Reports reports_;
-  http::Service& rest_;
+  http::Handler& fallback_;
 };
 
 }  // namespace feedline::monitor

@@ -10,24 +10,24 @@
 namespace feedline::peer {
 
 /// Answers the other members of a cluster, and leaves every other request to `rest`. Thread-safe.
-class Service final : public http::Service {
+class PeerService final : public http::Handler {
  public:
-  Service(cluster::Cluster& cluster, http::Service& rest);
+  PeerService(cluster::Cluster& cluster, http::Handler& fallback);
 
   void serve(http::Exchange& exchange) override;
-  void refuse(http::Exchange& exchange, const Error& error) override { rest_.refuse(exchange, error); }
+  void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
 
  private:
   Result<> serve_member(http::Exchange& exchange);
-  Result<> answer(http::Exchange& exchange, std::string_view sealed, const cluster::Message& question);
+  Result<> respond(http::Exchange& exchange, std::string_view encrypted, const cluster::PeerMessage& message);
 
   cluster::Cluster& cluster_;
-  http::Service& rest_;
+  http::Handler& fallback_;
 
   Mutex mutex_;
-  std::list<Answer*> answers_;  // Guarded by mutex_.
+  std::list<FramedResponse*> responses_;  // Guarded by mutex_.
 
-  Ticker heart_;
+  PeriodicTask heartbeat_ticker_;
 };
 
 }  // namespace feedline::peer

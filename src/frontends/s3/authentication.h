@@ -5,7 +5,7 @@
 
 namespace feedline::s3 {
 
-struct Credentials {
+struct EndpointCredentials {
   std::string access_key;
   std::string secret_key;
   std::string token;  ///< For `Authorization: Bearer`.
@@ -14,13 +14,13 @@ struct Credentials {
 /// Admits requests that have the token, or Signature Version 4 in their headers or their query. Thread-safe.
 class Authenticator {
  public:
-  explicit Authenticator(Credentials credentials) : credentials_(std::move(credentials)) {}
+  explicit Authenticator(EndpointCredentials credentials) : credentials_(std::move(credentials)) {}
 
-  Outcome<ChunkSigner> admit(const http::Request& request, const Target& target, WallTime now);
+  S3Result<ChunkSigner> authenticate(const http::Request& request, const RequestTarget& target, WallTime now);
 
  private:
-  const Credentials credentials_;
-  Signer signer_;
+  const EndpointCredentials credentials_;
+  SigV4Signer signer_;
 };
 
 }  // namespace feedline::s3

@@ -37,29 +37,29 @@ std::pair<int, const char*> code_of(ErrorKind kind) {
 
 }  // namespace
 
-Refusal::Refusal(const Error& error)
-    : Refusal(code_of(error.kind).first, code_of(error.kind).second, error.message) {}
+S3Error::S3Error(const Error& error)
+    : S3Error(code_of(error.kind).first, code_of(error.kind).second, error.message) {}
 
-std::string Refusal::xml() const {
-  return format_text("<Error>{}{}</Error>", element("Code", code), element("Message", message));
+std::string S3Error::xml() const {
+  return format_text("<Error>{}{}</Error>", xml_element("Code", code), xml_element("Message", message));
 }
 
-Refusal refusal_of_request(const Error& error) {
+S3Error error_in_request(const Error& error) {
   const std::map<ErrorKind, const char*> codes{{ErrorKind::usage, "BadRequest"},
                                                {ErrorKind::too_large, "RequestHeaderSectionTooLarge"},
                                                {ErrorKind::unavailable, "RequestTimeout"}};
-  return codes.contains(error.kind) ? Refusal(400, codes.at(error.kind), error.message) : Refusal(error);
+  return codes.contains(error.kind) ? S3Error(400, codes.at(error.kind), error.message) : S3Error(error);
 }
 
-Outcome<Target> Target::of(const http::Request& request) {
+S3Result<RequestTarget> RequestTarget::of(const http::Request& request) {
   std::string_view sent = request.target;
   // AWS's CRT client sends the whole URL.
   if (sent.starts_with("http") && sent.contains("://")) {
     sent.remove_prefix(std::min(sent.find('/', sent.find("://") + 3), sent.size()));
   }
-  Target target{.sent_path = sent.substr(0, sent.find('?'))};
+  RequestTarget target{.sent_path = sent.substr(0, sent.find('?'))};
   if (!sent.starts_with('/')) {
-    return refuse(400, "InvalidURI", "the target is not a path");
+    return s3_error(400, "InvalidURI", "the target is not a path");
   }
   std::string_view rest = target.sent_path.substr(1);
   const std::string_view host = request.header("host").substr(0, request.header("host").find(':'));
@@ -72,7 +72,7 @@ Outcome<Target> Target::of(const http::Request& request) {
   }
   target.key = percent_decode(rest);
   if (target.key.size() > kMaxKeyBytes) {
-    return refuse(400, "KeyTooLongError", format_text("a key has at most {} bytes", kMaxKeyBytes));
+    return s3_error(400, "KeyTooLongError", format_text("a key has at most {} bytes", kMaxKeyBytes));
   }
   const auto pairs = split(sent.substr(std::min(target.sent_path.size() + 1, sent.size())), '&');
   target.query.reserve(pairs.size());
@@ -86,22 +86,22 @@ Outcome<Target> Target::of(const http::Request& request) {
   return target;
 }
 
-bool Target::has(std::string_view name) const {
+bool RequestTarget::has(std::string_view name) const {
   return std::ranges::contains(query, name, &HttpHeaders::value_type::first);
 }
 
-Outcome<std::size_t> Target::count(std::string_view name, std::size_t most) const {
+S3Result<std::size_t> RequestTarget::count(std::string_view name, std::size_t most) const {
   const std::optional<std::size_t> number = has(name) ? parse_number<std::size_t>(get(name)) : most;
   if (!number) {
-    return refuse(400, "InvalidArgument", format_text("{} is not a count", name));
+    return s3_error(400, "InvalidArgument", format_text("{} is not a count", name));
   }
   return std::min(*number, most);
 }
 
-Outcome<std::optional<std::uint64_t>> number_in(const http::Request& request, std::string_view header) {
+S3Result<std::optional<std::uint64_t>> number_in(const http::Request& request, std::string_view header) {
   const std::optional<std::uint64_t> number = parse_number<std::uint64_t>(request.header(header));
   if (!number && !request.header(header).empty()) {
-    return refuse(400, "InvalidArgument", format_text("the header {} is not a number", header));
+    return s3_error(400, "InvalidArgument", format_text("the header {} is not a number", header));
   }
   return number;
 }
@@ -114,7 +114,7 @@ std::string header_lines(const HttpHeaders& headers) {
   return lines;
 }
 
-std::string element(std::string_view name, std::string_view text) {
+std::string xml_element(std::string_view name, std::string_view text) {
   std::string xml = format_text("<{}>", name);
   for (const char character : text) {
     if (std::string_view("&<>").contains(character) || static_cast<unsigned char>(character) < ' ') {
@@ -126,15 +126,15 @@ std::string element(std::string_view name, std::string_view text) {
   return xml.append("</").append(name).append(">");
 }
 
-std::string key_element(const Target& target, std::string_view name, std::string_view key) {
-  return element(name, target.has("encoding-type") ? percent_encode(key, "/") : std::string(key));
+std::string key_element(const RequestTarget& target, std::string_view name, std::string_view key) {
+  return xml_element(name, target.has("encoding-type") ? percent_encode(key, "/") : std::string(key));
 }
 
-std::string document(std::string_view root, std::string_view content) {
+std::string xml_document(std::string_view root, std::string_view content) {
   return format_text(R"(<{0} xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{1}</{0}>)", root, content);
 }
 
-Outcome<> respond_with(http::Exchange& exchange, std::string_view xml) {
+S3Result<> respond_with_xml(http::Exchange& exchange, std::string_view xml) {
   return exchange.respond(200, "Content-Type: application/xml\r\n", std::string(kDeclaration).append(xml));
 }
 
@@ -147,7 +147,7 @@ std::string etag_of(const std::string& version) {
   return format_text("\"{}\"", is_of_s3 ? version : to_hex(md5(version)) + "-1");
 }
 
-bool names_version(std::string_view header, const std::string& version) {
+bool etag_matches(std::string_view header, const std::string& version) {
   const std::string etag = etag_of(version);
   return !version.empty() && std::ranges::any_of(split(header, ','), [&](std::string_view named) {
     return trim(named) == "*" || trim(named, " \"W/") == trim(etag, "\"");

@@ -7,22 +7,22 @@
 namespace feedline::s3 {
 namespace {
 
-using Piece = objects::PartedUploads::Piece;
-using Upload = objects::PartedUploads::Upload;
+using UploadedPart = objects::MultipartStaging::StagedPart;
+using Upload = objects::MultipartStaging::StagedUpload;
 
-Outcome<std::vector<Piece>> chosen_pieces(std::vector<XmlFields> parts, const Upload& upload) {
-  std::vector<Piece> pieces;
+S3Result<std::vector<UploadedPart>> find_listed_parts(std::vector<XmlFields> parts, const Upload& upload) {
+  std::vector<UploadedPart> pieces;
   for (XmlFields& part : parts) {
     const unsigned number = parse_number<unsigned>(trim(part["PartNumber"])).value_or(0);
-    const auto piece = upload.pieces.find(number);
-    if (piece == upload.pieces.end() || piece->second.tag != trim(part["ETag"], "\" \r\n")) {
-      return refuse(400, "InvalidPart",
-                    format_text("part {} was not uploaded, has another ETag, or was damaged on the cache's "
-                                "disk. Upload it again",
-                                number));
+    const auto piece = upload.parts.find(number);
+    if (piece == upload.parts.end() || piece->second.tag != trim(part["ETag"], "\" \r\n")) {
+      return s3_error(400, "InvalidPart",
+                      format_text("part {} was not uploaded, has another ETag, or was damaged on the cache's "
+                                  "disk. Upload it again",
+                                  number));
     }
     if (!pieces.empty() && pieces.back().number >= number) {
-      return refuse(400, "InvalidPartOrder", "the parts are not in ascending order");
+      return s3_error(400, "InvalidPartOrder", "the parts are not in ascending order");
     }
     pieces.push_back(piece->second);
   }
@@ -32,16 +32,16 @@ Outcome<std::vector<Piece>> chosen_pieces(std::vector<XmlFields> parts, const Up
 /// The checksums of the chosen parts, and of the object that they make. All are in Base64.
 class UploadChecksums {
  public:
-  UploadChecksums(std::vector<Piece> pieces, const Payload& bytes, const Cancel& cancel)
-      : pieces_(std::move(pieces)), bytes_(bytes), cancel_(cancel) {
-    for (const Piece& piece : pieces_) {
+  UploadChecksums(std::vector<UploadedPart> pieces, const Payload& bytes, const Cancel& cancel)
+      : parts_(std::move(pieces)), bytes_(bytes), cancel_(cancel) {
+    for (const UploadedPart& piece : parts_) {
       starts_.push_back(starts_.back() + piece.size);
     }
   }
 
   /// The part is read only if it didn't arrive with that checksum, or arrived before this worker started.
   Result<std::string> of_part(std::size_t index, const ChecksumAlgorithm& algorithm) {
-    Piece& piece = pieces_[index];
+    UploadedPart& piece = parts_[index];
     if (value_of(piece.digests, algorithm.header).empty()) {
       const Payload part = objects::slice_of(bytes_, starts_[index], piece.size);
       piece.digests.emplace_back(algorithm.header,
@@ -53,7 +53,7 @@ class UploadChecksums {
   /// The checksum of the parts' checksums.
   Result<std::string> composite(const ChecksumAlgorithm& algorithm) {
     Checksum checksum(algorithm.kind);
-    for (std::size_t index = 0; index < pieces_.size(); ++index) {
+    for (std::size_t index = 0; index < parts_.size(); ++index) {
       checksum.add(from_base64(FL_TRY(of_part(index, algorithm))));
     }
     return to_base64(checksum.finish());
@@ -63,24 +63,24 @@ class UploadChecksums {
     return to_base64(FL_TRY(checksum_of(algorithm.kind, bytes_, cancel_)));
   }
 
-  [[nodiscard]] std::size_t parts() const { return pieces_.size(); }
+  [[nodiscard]] std::size_t parts() const { return parts_.size(); }
 
  private:
-  std::vector<Piece> pieces_;
+  std::vector<UploadedPart> parts_;
   std::vector<std::uint64_t> starts_{0};
   const Payload& bytes_;
   const Cancel& cancel_;
 };
 
-Outcome<> check_part_checksums(const std::vector<XmlFields>& parts, UploadChecksums& checksums) {
+S3Result<> check_part_checksums(const std::vector<XmlFields>& parts, UploadChecksums& checksums) {
   for (std::size_t index = 0; index < parts.size(); ++index) {
     for (const ChecksumAlgorithm& algorithm : kChecksumAlgorithms) {
       const auto field = parts[index].find(algorithm.element);
       const std::string_view named = field == parts[index].end() ? "" : trim(field->second);
       if (!named.empty() && named != FL_TRY(checksums.of_part(index, algorithm))) {
-        return refuse(400, "InvalidPart",
-                      format_text("part {} does not match its {}", trim(parts[index].at("PartNumber")),
-                                  algorithm.element));
+        return s3_error(400, "InvalidPart",
+                        format_text("part {} does not match its {}", trim(parts[index].at("PartNumber")),
+                                    algorithm.element));
       }
     }
   }
@@ -88,14 +88,15 @@ Outcome<> check_part_checksums(const std::vector<XmlFields>& parts, UploadChecks
 }
 
 /// Where no type is named, a checksum of either type shows that the bytes are right.
-Outcome<> check_object_checksums(const http::Request& request, const Upload& upload,
-                                 UploadChecksums& checksums) {
+S3Result<> check_object_checksums(const http::Request& request, const Upload& upload,
+                                  UploadChecksums& checksums) {
   const std::string begun_as = lower_case(value_of(upload.headers, kChecksumTypeHeader));
   const std::string type = request.header(kChecksumTypeHeader).empty()
                                ? begun_as
                                : lower_case(request.header(kChecksumTypeHeader));
   if (!begun_as.empty() && type != begun_as) {
-    return refuse(400, "BadDigest", format_text("the upload was begun with another {}", kChecksumTypeHeader));
+    return s3_error(400, "BadDigest",
+                    format_text("the upload was begun with another {}", kChecksumTypeHeader));
   }
   for (const ChecksumAlgorithm& algorithm : kChecksumAlgorithms) {
     const std::string_view named = request.header(algorithm.header);
@@ -105,19 +106,21 @@ Outcome<> check_object_checksums(const http::Request& request, const Upload& upl
       matches = named == composite || named == format_text("{}-{}", composite, checksums.parts());
     }
     if (!matches && (type == "composite" || named != FL_TRY(checksums.of_object(algorithm)))) {
-      return refuse(400, "BadDigest", format_text("the object does not match its {}", algorithm.header));
+      return s3_error(400, "BadDigest", format_text("the object does not match its {}", algorithm.header));
     }
   }
   return {};
 }
 
 /// Returns the object's version.
-Outcome<std::string> store_upload(const Call& call, const Upload& upload, const std::vector<XmlFields>& parts,
-                                  const std::vector<Piece>& pieces) {
+S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
+                                   const std::vector<XmlFields>& parts,
+                                   const std::vector<UploadedPart>& pieces) {
   const Payload bytes = FL_TRY(call.uploads.join(upload.id, pieces, call.exchange.cancel()));
   if (FL_TRY(number_in(call.request, "x-amz-mp-object-size")).value_or(bytes.size) != bytes.size) {
-    return refuse(400, "InvalidRequest",
-                  format_text("the parts have {} bytes, which is not the x-amz-mp-object-size", bytes.size));
+    return s3_error(
+        400, "InvalidRequest",
+        format_text("the parts have {} bytes, which is not the x-amz-mp-object-size", bytes.size));
   }
   UploadChecksums checksums(pieces, bytes, call.exchange.cancel());
   FL_TRY(check_part_checksums(parts, checksums));
@@ -129,23 +132,24 @@ Outcome<std::string> store_upload(const Call& call, const Upload& upload, const 
 
 }  // namespace
 
-Outcome<> finish_upload(const Call& call) {
+S3Result<> complete_multipart_upload(const S3Call& call) {
   XmlSchema schema{.root = "CompleteMultipartUpload", .item = "Part", .item_fields = {"ETag", "PartNumber"}};
   std::ranges::transform(kChecksumAlgorithms, std::back_inserter(schema.item_fields),
                          &ChecksumAlgorithm::element);
   const std::string text = FL_TRY(receive_text(call));
   const Upload upload = FL_TRY(find_upload(call));
   const std::vector<XmlFields> parts = FL_TRY(parse_xml_list(text, schema)).items;
-  const std::vector<Piece> pieces = FL_TRY(chosen_pieces(parts, upload));
-  return respond_when_done(call, [&]() -> Outcome<std::string> {
-    const Outcome<std::string> version = store_upload(call, upload, parts, pieces);
+  const std::vector<UploadedPart> pieces = FL_TRY(find_listed_parts(parts, upload));
+  return respond_when_done(call, [&]() -> S3Result<std::string> {
+    const S3Result<std::string> version = store_upload(call, upload, parts, pieces);
     if (!version) {
       // If a part was damaged or replaced meanwhile, that is what the client has to know.
-      FL_TRY(chosen_pieces(parts, FL_TRY(find_upload(call))));
+      FL_TRY(find_listed_parts(parts, FL_TRY(find_upload(call))));
       return version;
     }
     call.uploads.end(upload.id);
-    return document("CompleteMultipartUploadResult", names_of(call) + element("ETag", etag_of(*version)));
+    return xml_document("CompleteMultipartUploadResult",
+                        bucket_and_key_xml(call) + xml_element("ETag", etag_of(*version)));
   });
 }
 

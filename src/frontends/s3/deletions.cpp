@@ -9,7 +9,7 @@ namespace feedline::s3 {
 namespace {
 
 constexpr std::size_t kMaxDeleted = 1000;
-constexpr std::size_t kDeletionsAtOnce = 32;
+constexpr std::size_t kMaxConcurrentDeletions = 32;
 
 /// The object is deleted only if it has all that is given here.
 struct Deletion {
@@ -20,16 +20,16 @@ struct Deletion {
   bool is_of_other_version = false;
 };
 
-Outcome<> carry_out(const Call& call, const Deletion& deletion) {
+S3Result<> apply_deletion(const S3Call& call, const Deletion& deletion) {
   if (deletion.is_of_other_version) {
-    return refuse(501, "NotImplemented", "the endpoint does not support a VersionId other than null");
+    return s3_error(501, "NotImplemented", "the endpoint does not support a VersionId other than null");
   }
   if (!deletion.etag && !deletion.size && !deletion.modified) {
     return call.changes().remove(deletion.key);
   }
   const Result<> removed = call.changes().remove_if(deletion.key, [&](const ObjectInfo& object) {
     const WallTime modified = std::chrono::floor<std::chrono::seconds>(object.modified);
-    return (!deletion.etag || names_version(*deletion.etag, object.version)) &&
+    return (!deletion.etag || etag_matches(*deletion.etag, object.version)) &&
            deletion.size.value_or(object.size) == object.size &&
            deletion.modified.value_or(modified) == modified;
   });
@@ -37,7 +37,7 @@ Outcome<> carry_out(const Call& call, const Deletion& deletion) {
   return !removed && removed.error().kind == ErrorKind::not_found && !deletion.etag ? Result<>() : removed;
 }
 
-Outcome<Deletion> deletion_of(const XmlFields& fields) {
+S3Result<Deletion> deletion_of(const XmlFields& fields) {
   Deletion deletion;
   for (const auto& [name, text] : fields) {
     if (name == "Key") {
@@ -63,17 +63,18 @@ Outcome<Deletion> deletion_of(const XmlFields& fields) {
 
 }  // namespace
 
-Outcome<> delete_object(const Call& call) {
+S3Result<> delete_object(const S3Call& call) {
   const std::string_view etag = call.request.header("if-match");
-  FL_TRY(carry_out(call, {.key = call.target.key,
-                          .etag = etag.empty() ? std::nullopt : std::optional<std::string>(etag),
-                          .size = FL_TRY(number_in(call.request, "x-amz-if-match-size")),
-                          .modified = parse_date(call.request.header("x-amz-if-match-last-modified-time"),
-                                                 DateForm::http)}));
+  FL_TRY(apply_deletion(
+      call,
+      {.key = call.target.key,
+       .etag = etag.empty() ? std::nullopt : std::optional<std::string>(etag),
+       .size = FL_TRY(number_in(call.request, "x-amz-if-match-size")),
+       .modified = parse_date(call.request.header("x-amz-if-match-last-modified-time"), DateForm::http)}));
   return call.exchange.respond(204, "");
 }
 
-Outcome<> delete_objects(const Call& call) {
+S3Result<> delete_objects(const S3Call& call) {
   const XmlSchema schema{.root = "Delete",
                          .root_fields = {"Quiet"},
                          .item = "Object",
@@ -89,20 +90,20 @@ Outcome<> delete_objects(const Call& call) {
   }
   const std::string quiet = lower_case(trim(request.fields["Quiet"]));
   const bool is_quiet = quiet == "true" || quiet == "1";
-  return respond_when_done(call, [&]() -> Outcome<std::string> {
+  return respond_when_done(call, [&]() -> S3Result<std::string> {
     std::vector<std::string> lines(deletions.size());
-    FL_TRY(side_by_side(deletions.size(), kDeletionsAtOnce, [&](std::size_t index) -> Result<> {
-      const Outcome<> removed = carry_out(call, deletions[index]);
-      const std::string key = element("Key", deletions[index].key);
+    FL_TRY(parallel_for(deletions.size(), kMaxConcurrentDeletions, [&](std::size_t index) -> Result<> {
+      const S3Result<> removed = apply_deletion(call, deletions[index]);
+      const std::string key = xml_element("Key", deletions[index].key);
       if (!removed) {
-        lines[index] = format_text("<Error>{}{}{}</Error>", key, element("Code", removed.error().code),
-                                   element("Message", removed.error().message));
+        lines[index] = format_text("<Error>{}{}{}</Error>", key, xml_element("Code", removed.error().code),
+                                   xml_element("Message", removed.error().message));
       } else if (!is_quiet) {
         lines[index] = format_text("<Deleted>{}</Deleted>", key);
       }
       return removed || removed.error().status != 0 ? Result<>() : cancelled();
     }));
-    return document("DeleteResult", lines | std::views::join | std::ranges::to<std::string>());
+    return xml_document("DeleteResult", lines | std::views::join | std::ranges::to<std::string>());
   });
 }
 

@@ -7,30 +7,30 @@
 namespace feedline::s3 {
 
 /// Serves each named source as a bucket. Thread-safe.
-class Endpoint final : public http::Service {
+class S3Endpoint final : public http::Handler {
  public:
-  Endpoint(Cache& cache, Credentials credentials, objects::Changes::Listener on_change);
+  S3Endpoint(Cache& cache, EndpointCredentials credentials, objects::ObjectMutations::Listener on_change);
 
   /// Requests in progress keep the buckets that they began with.
   void set_buckets(Buckets buckets);
   std::shared_ptr<const Buckets> buckets();
 
   void serve(http::Exchange& exchange) override;
-  void refuse(http::Exchange& exchange, const Error& error) override;
+  void reject(http::Exchange& exchange, const Error& error) override;
 
  private:
-  Outcome<> answer(http::Exchange& exchange);
+  S3Result<> dispatch(http::Exchange& exchange);
 
   Authenticator authenticator_;
-  const objects::Changes::Listener on_change_;
-  objects::Keys keys_;
-  objects::MetadataCache metadata_;
-  objects::PartedUploads uploads_;
+  const objects::ObjectMutations::Listener on_change_;
+  objects::ObjectKeys keys_;
+  objects::ObjectMetadataCache metadata_;
+  objects::MultipartStaging uploads_;
 
   Mutex mutex_;
   std::shared_ptr<const Buckets> buckets_ = std::make_shared<Buckets>();  // Guarded by mutex_.
 
-  Ticker tender_;
+  PeriodicTask upload_gc_;
 };
 
 }  // namespace feedline::s3

@@ -11,47 +11,47 @@ constexpr std::size_t kMaxBuckets = 10'000;
 
 }  // namespace
 
-Outcome<> list_buckets(http::Exchange& exchange, const Target& target, const Buckets& buckets) {
+S3Result<> list_buckets(http::Exchange& exchange, const RequestTarget& target, const Buckets& buckets) {
   const std::size_t limit = FL_TRY(target.count("max-buckets", kMaxBuckets));
   if (limit == 0) {
-    return refuse(400, "InvalidArgument", "max-buckets is at least 1");
+    return s3_error(400, "InvalidArgument", "max-buckets is at least 1");
   }
   const std::string_view prefix = target.get("prefix");
   auto next = buckets.lower_bound(std::max(prefix, target.get("continuation-token")));
   const auto has_more = [&] { return next != buckets.end() && next->first.starts_with(prefix); };
   std::string xml;
   for (std::size_t count = 0; has_more() && count < limit; ++next, ++count) {
-    xml += format_text("<Bucket>{}{}</Bucket>", element("Name", next->first),
-                       element("CreationDate", format_date(next->second.added, DateForm::iso)));
+    xml += format_text("<Bucket>{}{}</Bucket>", xml_element("Name", next->first),
+                       xml_element("CreationDate", format_date(next->second.added, DateForm::iso)));
   }
   xml = format_text("{}<Buckets>{}</Buckets>{}{}", kOwnerElement, xml,
-                    has_more() ? element("ContinuationToken", next->first) : "",
-                    prefix.empty() ? "" : element("Prefix", prefix));
-  return respond_with(exchange, document("ListAllMyBucketsResult", xml));
+                    has_more() ? xml_element("ContinuationToken", next->first) : "",
+                    prefix.empty() ? "" : xml_element("Prefix", prefix));
+  return respond_with_xml(exchange, xml_document("ListAllMyBucketsResult", xml));
 }
 
-Outcome<> head_bucket(const Call& call) {
+S3Result<> head_bucket(const S3Call& call) {
   return call.exchange.respond(200, "");
 }
 
-Outcome<> get_bucket_location(const Call& call) {
-  return respond_with(call.exchange, document("LocationConstraint", ""));
+S3Result<> get_bucket_location(const S3Call& call) {
+  return respond_with_xml(call.exchange, xml_document("LocationConstraint", ""));
 }
 
-Outcome<> get_bucket_versioning(const Call& call) {
-  return respond_with(call.exchange, document("VersioningConfiguration", ""));
+S3Result<> get_bucket_versioning(const S3Call& call) {
+  return respond_with_xml(call.exchange, xml_document("VersioningConfiguration", ""));
 }
 
-Outcome<> list_objects(const Call& call) {
-  const Target& target = call.target;
+S3Result<> list_objects(const S3Call& call) {
+  const RequestTarget& target = call.target;
   const bool is_second_version = target.get("list-type") == "2";
   const std::string_view start = target.get(is_second_version ? "start-after" : "marker");
   const std::string_view token = target.get("continuation-token");
-  const objects::Query query{.prefix = std::string(target.get("prefix")),
-                             .delimiter = std::string(target.get("delimiter")),
-                             .after = token.empty() ? std::string(start) : percent_decode(token),
-                             .limit = FL_TRY(target.count("max-keys", kPageSize))};
-  const objects::Page page = FL_TRY(call.keys.list(call.view(), query, call.exchange.cancel()));
+  const objects::KeyQuery query{.prefix = std::string(target.get("prefix")),
+                                .delimiter = std::string(target.get("delimiter")),
+                                .after = token.empty() ? std::string(start) : percent_decode(token),
+                                .limit = FL_TRY(target.count("max-keys", kPageSize))};
+  const objects::KeyPage page = FL_TRY(call.keys.list(call.view(), query, call.exchange.cancel()));
 
   const bool encodes = target.has("encoding-type");
   const std::string_view owner = lower_case(target.get("fetch-owner")) == "true" ? kOwnerElement : "";
@@ -62,14 +62,14 @@ Outcome<> list_objects(const Call& call) {
     return text.empty() ? "" : key(name, text);
   };
   std::string xml = format_text("{}{}{}<MaxKeys>{}</MaxKeys><IsTruncated>{}</IsTruncated>{}",
-                                element("Name", call.bucket.name), key("Prefix", query.prefix),
+                                xml_element("Name", call.bucket.name), key("Prefix", query.prefix),
                                 key_if_any("Delimiter", query.delimiter), query.limit, !page.last.empty(),
                                 encodes ? "<EncodingType>url</EncodingType>" : "");
   if (is_second_version) {
-    xml += format_text("<KeyCount>{}</KeyCount>{}", page.objects.size() + page.groups.size(),
+    xml += format_text("<KeyCount>{}</KeyCount>{}", page.objects.size() + page.common_prefixes.size(),
                        key_if_any("StartAfter", start));
-    xml += token.empty() ? "" : element("ContinuationToken", token);
-    xml += page.last.empty() ? "" : element("NextContinuationToken", percent_encode(page.last));
+    xml += token.empty() ? "" : xml_element("ContinuationToken", token);
+    xml += page.last.empty() ? "" : xml_element("NextContinuationToken", percent_encode(page.last));
   } else {
     xml += key("Marker", start) + key_if_any("NextMarker", page.last);
   }
@@ -80,10 +80,10 @@ Outcome<> list_objects(const Call& call) {
         key("Key", object.key), format_date(object.modified, DateForm::iso), etag_of(object.version),
         object.size, owner);
   }
-  for (const std::string& group : page.groups) {
+  for (const std::string& group : page.common_prefixes) {
     xml += format_text("<CommonPrefixes>{}</CommonPrefixes>", key("Prefix", group));
   }
-  return respond_with(call.exchange, document("ListBucketResult", xml));
+  return respond_with_xml(call.exchange, xml_document("ListBucketResult", xml));
 }
 
 }  // namespace feedline::s3

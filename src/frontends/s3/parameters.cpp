@@ -10,7 +10,7 @@ namespace {
 
 /// These are about the signature, the body's framing and the client. The requester's consent to pay asks
 /// for nothing, and neither does x-amz-te, with which the Java SDK offers to take a digest after a body.
-constexpr std::string_view kOfEveryRequest =
+constexpr std::string_view kCommonParameters =
     "?x-id content-md5 transfer-encoding=chunked|identity x-amz-api-version x-amz-content-sha256 x-amz-date "
     "x-amz-decoded-content-length x-amz-request-payer=requester x-amz-security-token x-amz-te x-amz-trailer "
     "x-amz-user-agent";
@@ -20,7 +20,7 @@ constexpr auto kSignatureParameters = std::to_array<std::string_view>(
 
 /// Whether a header changes what a request means. Proxies and HTTP libraries add others that don't. The
 /// content headers are not among them, since every operation that makes an object keeps those.
-bool asks_for_something(std::string_view header) {
+bool affects_request(std::string_view header) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"content-md5", "content-range", "expires", "range", "transfer-encoding"});
   return header.starts_with("x-amz-") || header.starts_with("if-") || std::ranges::contains(kNames, header);
@@ -46,8 +46,8 @@ std::optional<std::string_view> find_in(std::string_view list, std::string_view 
 }
 
 /// `name` is spelled as in a list. The value may be a secret, so no message has it.
-Outcome<> check_parameter(const Operation& operation, std::string_view name, std::string_view value) {
-  std::optional<std::string_view> allowed = find_in(kOfEveryRequest, name);
+S3Result<> check_parameter(const Operation& operation, std::string_view name, std::string_view value) {
+  std::optional<std::string_view> allowed = find_in(kCommonParameters, name);
   for (const std::string_view list : operation.parameters) {
     allowed = allowed ? allowed : find_in(list, name);
   }
@@ -56,32 +56,33 @@ Outcome<> check_parameter(const Operation& operation, std::string_view name, std
     return {};
   }
   const bool is_of_query = name.starts_with('?');
-  return refuse(501, "NotImplemented",
-                format_text("the endpoint does not support the {} {} in {}{}",
-                            is_of_query ? "parameter" : "header", printable(name.substr(is_of_query ? 1 : 0)),
-                            operation.name, allowed ? format_text(", except as {}", *allowed) : ""));
+  return s3_error(
+      501, "NotImplemented",
+      format_text("the endpoint does not support the {} {} in {}{}", is_of_query ? "parameter" : "header",
+                  printable(name.substr(is_of_query ? 1 : 0)), operation.name,
+                  allowed ? format_text(", except as {}", *allowed) : ""));
 }
 
 /// Only the first of two would be looked at.
-Outcome<> check_single(const HttpHeaders& all, std::string_view name, std::string_view value) {
+S3Result<> check_single(const HttpHeaders& all, std::string_view name, std::string_view value) {
   return value_of(all, name) == value
-             ? Outcome<>()
-             : refuse(400, "InvalidArgument", format_text("{} is given twice", printable(name)));
+             ? S3Result<>()
+             : s3_error(400, "InvalidArgument", format_text("{} is given twice", printable(name)));
 }
 
-Outcome<> check_header(const Operation& operation, const http::Request& request, std::string_view name,
-                       std::string_view value) {
+S3Result<> check_header(const Operation& operation, const http::Request& request, std::string_view name,
+                        std::string_view value) {
   FL_TRY(check_single(request.headers, name, value));
   if (value.empty()) {
     return may_be_empty(name)
-               ? Outcome<>()
-               : refuse(400, "InvalidArgument", format_text("the header {} is empty", printable(name)));
+               ? S3Result<>()
+               : s3_error(400, "InvalidArgument", format_text("the header {} is empty", printable(name)));
   }
   FL_TRY(check_parameter(operation, name, value));
   const bool is_date = name.contains("if-") && (name.ends_with("-since") || name.ends_with("-time"));
   if (is_date && !parse_date(value, DateForm::http)) {
-    return refuse(400, "InvalidArgument",
-                  format_text("the header {} is not a date such as Sun, 06 Nov 1994 08:49:37 GMT", name));
+    return s3_error(400, "InvalidArgument",
+                    format_text("the header {} is not a date such as Sun, 06 Nov 1994 08:49:37 GMT", name));
   }
   return {};
 }
@@ -92,7 +93,8 @@ bool is_header_in_query(const HttpHeaders::value_type& parameter) {
 
 }  // namespace
 
-Outcome<std::optional<http::Request>> take_headers_from_query(const http::Request& request, Target& target) {
+S3Result<std::optional<http::Request>> take_headers_from_query(const http::Request& request,
+                                                               RequestTarget& target) {
   if (std::ranges::none_of(target.query, is_header_in_query)) {
     return std::nullopt;
   }
@@ -102,7 +104,7 @@ Outcome<std::optional<http::Request>> take_headers_from_query(const http::Reques
   for (const auto& [sent_name, value] : target.query | std::views::filter(is_header_in_query)) {
     const std::string name = lower_case(sent_name);
     if (!is_valid_header(name, value)) {
-      return refuse(400, "InvalidArgument", format_text("{} is not valid as a header", printable(name)));
+      return s3_error(400, "InvalidArgument", format_text("{} is not valid as a header", printable(name)));
     }
     if (!std::ranges::contains(kSignatureParameters, name) &&
         !(has_blank_checksum && (name == "x-amz-checksum-crc32" || name == "x-amz-sdk-checksum-algorithm"))) {
@@ -113,13 +115,14 @@ Outcome<std::optional<http::Request>> take_headers_from_query(const http::Reques
   return whole;
 }
 
-Outcome<> check_parameters(const Operation& operation, const http::Request& request, const Target& target) {
+S3Result<> check_parameters(const Operation& operation, const http::Request& request,
+                            const RequestTarget& target) {
   for (const auto& [name, value] : target.query) {
     FL_TRY(check_parameter(operation, '?' + name, value));
     FL_TRY(check_single(target.query, name, value));
   }
   for (const auto& [name, value] : request.headers) {
-    FL_TRY(asks_for_something(name) ? check_header(operation, request, name, value) : Outcome<>());
+    FL_TRY(affects_request(name) ? check_header(operation, request, name, value) : S3Result<>());
   }
   return {};
 }

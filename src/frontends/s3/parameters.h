@@ -11,17 +11,19 @@ namespace feedline::s3 {
 
 struct Operation {
   std::string_view name;
-  Outcome<> (*answer)(const Call& call) = nullptr;
+  S3Result<> (*handler)(const S3Call& call) = nullptr;
   std::array<std::string_view, 4> parameters;  ///< Lists of those beyond what every request may have.
   bool takes_body = false;
 };
 
 /// A presigned URL carries `x-amz-` headers in its query. This moves them from there into a copy of the
 /// request, and gives nothing if there are none.
-Outcome<std::optional<http::Request>> take_headers_from_query(const http::Request& request, Target& target);
+S3Result<std::optional<http::Request>> take_headers_from_query(const http::Request& request,
+                                                               RequestTarget& target);
 
 /// Refuses the first header or parameter that the operation doesn't implement, and names it.
-Outcome<> check_parameters(const Operation& operation, const http::Request& request, const Target& target);
+S3Result<> check_parameters(const Operation& operation, const http::Request& request,
+                            const RequestTarget& target);
 
 /// Whether it can stand in a header: the name is a token, and the value has no control character.
 bool is_valid_header(std::string_view name, std::string_view value);

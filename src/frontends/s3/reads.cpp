@@ -7,7 +7,7 @@ namespace feedline::s3 {
 namespace {
 
 /// It stays in the processor's cache from the check to the socket, and bounds what a slow client holds.
-constexpr std::uint64_t kPieceBytes = 128 * kKiB;
+constexpr std::uint64_t kSendBufferBytes = 128 * kKiB;
 
 /// boto3 and the AWS CLI read up to so much with no condition. If the answer is cut short they ask again, and
 /// join what they get to what they have, even if it is of another version.
@@ -15,28 +15,28 @@ constexpr std::uint64_t kMaxUnconditionalBytes = 8 * kMiB;
 
 constexpr std::string_view kOverridePrefix = "response-";
 
-Result<> send_bytes(const Call& call, const Object& object, Range range, int status,
+Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range, int status,
                     std::string_view headers) {
   http::Exchange& exchange = call.exchange;
-  if (range.size > kPieceBytes && !object.is_small() && exchange.connection().can_send_files()) {
-    if (const DataFolder::File file = FL_TRY(call.view().whole_file(object, exchange.cancel()))) {
+  if (range.size > kSendBufferBytes && !object.is_small() && exchange.connection().can_send_files()) {
+    if (const DataFolder::SharedFd file = FL_TRY(call.view().passthrough_file(object, exchange.cancel()))) {
       call.view().cache().counters().hit_bytes += range.size;
-      FL_TRY(exchange.begin(status, headers, range.size));
+      FL_TRY(exchange.begin_response(status, headers, range.size));
       return exchange.connection().send_file(*file, range.offset, range.size);
     }
   }
   // The head waits for the first piece, so that a failure there still has a status.
-  objects::Download download(call.view(), object, range.offset, range.size);
+  objects::ObjectDownload download(call.view(), object, range.offset, range.size);
   const bool waits_for_all = range.size <= kMaxUnconditionalBytes && call.request.header("if-match").empty();
-  const auto buffer = std::make_unique_for_overwrite<char[]>(std::min(kPieceBytes, range.size));
+  const auto buffer = std::make_unique_for_overwrite<char[]>(std::min(kSendBufferBytes, range.size));
   std::uint64_t done = 0;
   do {
     const std::uint64_t count =
-        std::min(range.size - done, kPieceBytes - ((range.offset + done) % kPieceBytes));
+        std::min(range.size - done, kSendBufferBytes - ((range.offset + done) % kSendBufferBytes));
     FL_TRY(download.read({buffer.get(), count}, exchange.cancel()));
     FL_TRY(done == 0 && waits_for_all ? download.fetch_rest(exchange.cancel()) : Result<>());
     const std::string_view piece(buffer.get(), count);
-    FL_TRY(done == 0 ? exchange.begin(status, headers, range.size, piece)
+    FL_TRY(done == 0 ? exchange.begin_response(status, headers, range.size, piece)
                      : exchange.connection().send(piece));
     done += count;
   } while (done < range.size);
@@ -45,14 +45,14 @@ Result<> send_bytes(const Call& call, const Object& object, Range range, int sta
 
 /// A GET never waits for metadata, and nor does a HEAD in a source that is only read, since a request for
 /// each object would undo the cache.
-Result<Metadata> metadata_to_show(const Call& call, const ObjectInfo& found) {
+Result<ObjectMetadata> metadata_to_show(const S3Call& call, const ObjectInfo& found) {
   return call.request.method == "HEAD" && call.bucket.writable
              ? call.metadata.fetch(call.view(), found, call.exchange.cancel())
              : call.metadata.find(call.view(), found).value_or({});
 }
 
 /// The object's metadata as header lines, with what the query puts in its place.
-Outcome<std::string> metadata_lines(const Target& target, const Metadata& metadata) {
+S3Result<std::string> metadata_lines(const RequestTarget& target, const ObjectMetadata& metadata) {
   std::map<std::string, std::string> shown{{"content-type", "application/octet-stream"}};
   std::size_t left_out = 0;
   for (const auto& [name, value] : metadata) {
@@ -67,7 +67,7 @@ Outcome<std::string> metadata_lines(const Target& target, const Metadata& metada
       continue;
     }
     if (!is_valid_header(name, value)) {
-      return refuse(400, "InvalidArgument", format_text("{} holds a control character", name));
+      return s3_error(400, "InvalidArgument", format_text("{} holds a control character", name));
     }
     shown[name.substr(kOverridePrefix.size())] = value;
   }
@@ -75,8 +75,8 @@ Outcome<std::string> metadata_lines(const Target& target, const Metadata& metada
 }
 
 /// The inner result is that of asking the source, and of sending.
-Outcome<Result<>> answer_with(const Call& call, const ObjectInfo& found) {
-  const Result<Metadata> metadata = metadata_to_show(call, found);
+S3Result<Result<>> respond_with_object(const S3Call& call, const ObjectInfo& found) {
+  const Result<ObjectMetadata> metadata = metadata_to_show(call, found);
   if (!metadata) {
     return Result<>(std::unexpected(metadata.error()));
   }
@@ -85,43 +85,45 @@ Outcome<Result<>> answer_with(const Call& call, const ObjectInfo& found) {
                                     FL_TRY(metadata_lines(call.target, *metadata)));
   const int status = status_by_conditions(call.request, "", found);
   if (status == 412) {
-    return refuse(412, "PreconditionFailed", "a condition of the request does not hold");
+    return s3_error(412, "PreconditionFailed", "a condition of the request does not hold");
   }
   if (status == 304) {
     return call.exchange.respond(304, headers);
   }
   const std::string_view if_range = call.request.header("if-range");
-  const std::optional<Range> range = if_range.empty() || names_version(if_range, found.version)
-                                         ? parse_range(call.request.header("range"), found.size)
-                                         : std::nullopt;
+  const std::optional<ObjectRange> range = if_range.empty() || etag_matches(if_range, found.version)
+                                               ? parse_range(call.request.header("range"), found.size)
+                                               : std::nullopt;
   if (range && range->size == 0) {
-    return refuse(416, "InvalidRange",
-                  format_text("the range lies outside the object's {} bytes", found.size));
+    return s3_error(416, "InvalidRange",
+                    format_text("the range lies outside the object's {} bytes", found.size));
   }
   if (range) {
     headers += format_text("Content-Range: bytes {}-{}/{}\r\n", range->offset,
                            range->offset + range->size - 1, found.size);
   }
-  const Range sent = range.value_or(Range{.size = found.size});
+  const ObjectRange sent = range.value_or(ObjectRange{.size = found.size});
   if (call.request.method == "HEAD") {
-    return call.exchange.begin(range ? 206 : 200, headers, sent.size);
+    return call.exchange.begin_response(range ? 206 : 200, headers, sent.size);
   }
   return send_bytes(call, objects::object_of(call.view(), found), sent, range ? 206 : 200, headers);
 }
 
 }  // namespace
 
-Outcome<> get_object(const Call& call) {
+S3Result<> get_object(const S3Call& call) {
   if (call.request.header("range").contains(',')) {
-    return refuse(501, "NotImplemented", "the endpoint does not support several ranges in the header Range");
+    return s3_error(501, "NotImplemented",
+                    "the endpoint does not support several ranges in the header Range");
   }
-  const auto attempt = [&]() -> Outcome<Result<>> {
-    return answer_with(call,
-                       FL_TRY(objects::Keys::find(call.view(), call.target.key, call.exchange.cancel())));
+  const auto attempt = [&]() -> S3Result<Result<>> {
+    return respond_with_object(
+        call, FL_TRY(objects::ObjectKeys::find(call.view(), call.target.key, call.exchange.cancel())));
   };
   const Result<> sent = FL_TRY(attempt());
-  return !sent && sent.error().kind == ErrorKind::stale && !call.exchange.has_begun() ? FL_TRY(attempt())
-                                                                                      : sent;
+  return !sent && sent.error().kind == ErrorKind::stale && !call.exchange.has_begun_response()
+             ? FL_TRY(attempt())
+             : sent;
 }
 
 int status_by_conditions(const http::Request& request, std::string_view prefix, const ObjectInfo& object) {
@@ -133,17 +135,17 @@ int status_by_conditions(const http::Request& request, std::string_view prefix, 
     });
   };
   const std::string_view match = header("if-match");
-  if (match.empty() ? is_newer_than("if-unmodified-since") == true : !names_version(match, object.version)) {
+  if (match.empty() ? is_newer_than("if-unmodified-since") == true : !etag_matches(match, object.version)) {
     return 412;
   }
   const std::string_view none_match = header("if-none-match");
   return (none_match.empty() ? is_newer_than("if-modified-since") == false
-                             : names_version(none_match, object.version))
+                             : etag_matches(none_match, object.version))
              ? 304
              : 200;
 }
 
-std::optional<Range> parse_range(std::string_view header, std::uint64_t object_size) {
+std::optional<ObjectRange> parse_range(std::string_view header, std::uint64_t object_size) {
   constexpr std::string_view kUnit = "bytes=";
   const std::size_t dash = header.find('-');
   if (!header.starts_with(kUnit) || dash == std::string_view::npos) {
@@ -154,15 +156,16 @@ std::optional<Range> parse_range(std::string_view header, std::uint64_t object_s
   const std::optional<std::uint64_t> first = parse_number<std::uint64_t>(from);
   const std::optional<std::uint64_t> last = parse_number<std::uint64_t>(to);
   if (from.empty() && last) {
-    return Range{.offset = object_size - std::min(*last, object_size), .size = std::min(*last, object_size)};
+    return ObjectRange{.offset = object_size - std::min(*last, object_size),
+                       .size = std::min(*last, object_size)};
   }
   if (!first || (!to.empty() && (!last || *last < *first))) {
     return std::nullopt;
   }
   return *first < object_size
-             ? Range{.offset = *first,
-                     .size = std::min(last.value_or(UINT64_MAX), object_size - 1) + 1 - *first}
-             : Range();
+             ? ObjectRange{.offset = *first,
+                           .size = std::min(last.value_or(UINT64_MAX), object_size - 1) + 1 - *first}
+             : ObjectRange();
 }
 
 }  // namespace feedline::s3

@@ -5,17 +5,17 @@
 namespace feedline::s3 {
 namespace {
 
-Outcome<> take_field(const pugi::xml_node node, const std::vector<std::string_view>& known,
-                     XmlFields& fields) {
+S3Result<> take_field(const pugi::xml_node node, const std::vector<std::string_view>& known,
+                      XmlFields& fields) {
   const std::string_view name = node.name();
   if (node.type() != pugi::node_element) {
-    return trim(node.value()).empty() ? Outcome<>()
+    return trim(node.value()).empty() ? S3Result<>()
                                       : malformed_xml(format_text("{} holds text", node.parent().name()));
   }
   if (!std::ranges::contains(known, name)) {
-    return refuse(501, "NotImplemented",
-                  format_text("the endpoint does not support the element {} in {}", printable(name),
-                              node.parent().name()));
+    return s3_error(501, "NotImplemented",
+                    format_text("the endpoint does not support the element {} in {}", printable(name),
+                                node.parent().name()));
   }
   // A comment or a CDATA section splits the text.
   std::string text;
@@ -25,13 +25,13 @@ Outcome<> take_field(const pugi::xml_node node, const std::vector<std::string_vi
     }
     text += piece.value();
   }
-  return fields.emplace(name, std::move(text)).second ? Outcome<>()
+  return fields.emplace(name, std::move(text)).second ? S3Result<>()
                                                       : malformed_xml(format_text("{} is given twice", name));
 }
 
 }  // namespace
 
-Outcome<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema) {
+S3Result<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema) {
   pugi::xml_document parsed;
   const bool is_xml =
       parsed.load_buffer(text.data(), text.size(), pugi::parse_default | pugi::parse_ws_pcdata);
@@ -56,8 +56,8 @@ Outcome<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema) 
   return list;
 }
 
-std::unexpected<Refusal> malformed_xml(std::string message) {
-  return refuse(400, "MalformedXML", std::move(message));
+std::unexpected<S3Error> malformed_xml(std::string message) {
+  return s3_error(400, "MalformedXML", std::move(message));
 }
 
 }  // namespace feedline::s3

@@ -23,8 +23,8 @@ struct XmlList {
 };
 
 /// Refuses an element that the schema doesn't have, and names it.
-Outcome<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema);
+S3Result<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema);
 
-std::unexpected<Refusal> malformed_xml(std::string message);
+std::unexpected<S3Error> malformed_xml(std::string message);
 
 }  // namespace feedline::s3

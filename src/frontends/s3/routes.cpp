@@ -7,51 +7,55 @@ namespace feedline::s3 {
 namespace {
 
 /// No object shows as archived, so none has a status of being restored.
-constexpr std::string_view kOfListing =
+constexpr std::string_view kListingParameters =
     "?delimiter ?encoding-type=url ?max-keys ?prefix x-amz-optional-object-attributes=RestoreStatus";
 
 /// The checksum mode asks for an object's checksum if it has one, and none has.
-constexpr std::string_view kOfReading =
+constexpr std::string_view kReadParameters =
     "?response-cache-control ?response-content-disposition ?response-content-encoding "
     "?response-content-language ?response-content-type ?response-expires ?versionId=null if-match "
     "if-modified-since if-none-match if-range if-unmodified-since range x-amz-checksum-mode=ENABLED";
 
 /// The ACL and the class are S3's defaults, which some clients spell out.
-constexpr std::string_view kOfNewObject = "x-amz-acl=private x-amz-meta-* x-amz-storage-class=STANDARD";
+constexpr std::string_view kNewObjectParameters =
+    "x-amz-acl=private x-amz-meta-* x-amz-storage-class=STANDARD";
 
-constexpr std::string_view kOfReplacing = "if-match if-none-match";
+constexpr std::string_view kConditionParameters = "if-match if-none-match";
 
-constexpr std::string_view kOfChecksums =
+constexpr std::string_view kChecksumParameters =
     "x-amz-checksum-crc32 x-amz-checksum-crc32c x-amz-checksum-crc64nvme x-amz-checksum-md5 "
     "x-amz-checksum-sha1 x-amz-checksum-sha256";
-constexpr std::string_view kOfBodyAlgorithm =
+constexpr std::string_view kBodyAlgorithmParameter =
     "x-amz-sdk-checksum-algorithm=CRC32|CRC32C|CRC64NVME|MD5|SHA1|SHA256";
-constexpr std::string_view kOfChecksumType = "x-amz-checksum-type=COMPOSITE|FULL_OBJECT";
+constexpr std::string_view kChecksumTypeParameter = "x-amz-checksum-type=COMPOSITE|FULL_OBJECT";
 
-constexpr std::string_view kOfOriginal =
+constexpr std::string_view kCopySourceParameters =
     "x-amz-copy-source x-amz-copy-source-if-match x-amz-copy-source-if-modified-since "
     "x-amz-copy-source-if-none-match x-amz-copy-source-if-unmodified-since";
 
-constexpr std::string_view kOfPart = "?partNumber ?uploadId";
+constexpr std::string_view kPartParameters = "?partNumber ?uploadId";
 
 constexpr Operation kListBuckets{"ListBuckets", nullptr, {"?continuation-token ?max-buckets ?prefix"}};
 constexpr Operation kHeadBucket{"HeadBucket", head_bucket};
 constexpr Operation kGetBucketLocation{"GetBucketLocation", get_bucket_location, {"?location"}};
 constexpr Operation kGetBucketVersioning{"GetBucketVersioning", get_bucket_versioning, {"?versioning"}};
-constexpr Operation kListObjects{"ListObjects", list_objects, {kOfListing, "?marker"}};
+constexpr Operation kListObjects{"ListObjects", list_objects, {kListingParameters, "?marker"}};
 constexpr Operation kListObjectsV2{
     "ListObjectsV2",
     list_objects,
-    {kOfListing, "?continuation-token ?fetch-owner=true|false ?list-type=2 ?start-after"}};
+    {kListingParameters, "?continuation-token ?fetch-owner=true|false ?list-type=2 ?start-after"}};
 
-constexpr Operation kGetObject{"GetObject", get_object, {kOfReading}};
-constexpr Operation kHeadObject{"HeadObject", get_object, {kOfReading}};
+constexpr Operation kGetObject{"GetObject", get_object, {kReadParameters}};
+constexpr Operation kHeadObject{"HeadObject", get_object, {kReadParameters}};
 constexpr Operation kPutObject{
-    "PutObject", put_object, {kOfNewObject, kOfReplacing, kOfChecksums, kOfBodyAlgorithm}, true};
+    "PutObject",
+    put_object,
+    {kNewObjectParameters, kConditionParameters, kChecksumParameters, kBodyAlgorithmParameter},
+    true};
 constexpr Operation kCopyObject{
     "CopyObject",
     copy_object,
-    {kOfNewObject, kOfReplacing, kOfOriginal,
+    {kNewObjectParameters, kConditionParameters, kCopySourceParameters,
      "x-amz-metadata-directive=COPY|REPLACE x-amz-object-annotation-directive=EXCLUDE "
      "x-amz-tagging-directive=REPLACE"}};
 constexpr Operation kDeleteObject{
@@ -59,30 +63,31 @@ constexpr Operation kDeleteObject{
     delete_object,
     {"?versionId=null if-match x-amz-if-match-last-modified-time x-amz-if-match-size"}};
 constexpr Operation kDeleteObjects{
-    "DeleteObjects", delete_objects, {"?delete", kOfChecksums, kOfBodyAlgorithm}, true};
+    "DeleteObjects", delete_objects, {"?delete", kChecksumParameters, kBodyAlgorithmParameter}, true};
 
 constexpr Operation kCreateMultipartUpload{
     "CreateMultipartUpload",
-    begin_upload,
-    {kOfNewObject, kOfChecksumType,
+    create_multipart_upload,
+    {kNewObjectParameters, kChecksumTypeParameter,
      "?uploads x-amz-checksum-algorithm=CRC32|CRC32C|CRC64NVME|MD5|SHA1|SHA256"}};
-constexpr Operation kUploadPart{"UploadPart", put_part, {kOfPart, kOfChecksums, kOfBodyAlgorithm}, true};
+constexpr Operation kUploadPart{
+    "UploadPart", upload_part, {kPartParameters, kChecksumParameters, kBodyAlgorithmParameter}, true};
 constexpr Operation kUploadPartCopy{
-    "UploadPartCopy", copy_part, {kOfPart, kOfOriginal, "x-amz-copy-source-range"}};
+    "UploadPartCopy", upload_part_copy, {kPartParameters, kCopySourceParameters, "x-amz-copy-source-range"}};
 constexpr Operation kCompleteMultipartUpload{
     "CompleteMultipartUpload",
-    finish_upload,
-    {kOfReplacing, kOfChecksums, kOfChecksumType, "?uploadId x-amz-mp-object-size"},
+    complete_multipart_upload,
+    {kConditionParameters, kChecksumParameters, kChecksumTypeParameter, "?uploadId x-amz-mp-object-size"},
     true};
 constexpr Operation kAbortMultipartUpload{
-    "AbortMultipartUpload", abort_upload, {"?uploadId x-amz-if-match-initiated-time"}};
+    "AbortMultipartUpload", abort_multipart_upload, {"?uploadId x-amz-if-match-initiated-time"}};
 constexpr Operation kListParts{"ListParts", list_parts, {"?max-parts ?part-number-marker ?uploadId"}};
 constexpr Operation kListMultipartUploads{
     "ListMultipartUploads",
-    list_uploads,
+    list_multipart_uploads,
     {"?delimiter ?encoding-type=url ?key-marker ?max-uploads ?prefix ?upload-id-marker ?uploads"}};
 
-const Operation* operation_on_bucket(std::string_view method, const Target& target) {
+const Operation* operation_on_bucket(std::string_view method, const RequestTarget& target) {
   if (method == "HEAD") {
     return &kHeadBucket;
   }
@@ -101,7 +106,7 @@ const Operation* operation_on_bucket(std::string_view method, const Target& targ
   return target.has("list-type") ? &kListObjectsV2 : &kListObjects;
 }
 
-const Operation* operation_on_object(const http::Request& request, const Target& target) {
+const Operation* operation_on_object(const http::Request& request, const RequestTarget& target) {
   const std::string_view method = request.method;
   const bool of_upload = target.has("uploadId");
   if (method == "HEAD") {
@@ -131,7 +136,7 @@ const Operation& list_buckets_operation() {
   return kListBuckets;
 }
 
-Outcome<const Operation*> route(const http::Request& request, const Target& target) {
+S3Result<const Operation*> route(const http::Request& request, const RequestTarget& target) {
   const Operation* operation =
       target.key.empty() ? operation_on_bucket(request.method, target) : operation_on_object(request, target);
   if (operation != nullptr) {
@@ -139,15 +144,15 @@ Outcome<const Operation*> route(const http::Request& request, const Target& targ
   }
   for (const auto& [name, value] : target.query) {
     if (name != "x-id") {
-      return refuse(501, "NotImplemented",
-                    format_text("the endpoint does not support {} with the parameter {}", request.method,
-                                printable(name)));
+      return s3_error(501, "NotImplemented",
+                      format_text("the endpoint does not support {} with the parameter {}", request.method,
+                                  printable(name)));
     }
   }
   // Clients that create their bucket before they write take this answer as a success.
   return request.method == "PUT"
-             ? refuse(409, "BucketAlreadyOwnedByYou", "there is a source of that name")
-             : refuse(405, "MethodNotAllowed", "the endpoint does not allow this method here");
+             ? s3_error(409, "BucketAlreadyOwnedByYou", "there is a source of that name")
+             : s3_error(405, "MethodNotAllowed", "the endpoint does not allow this method here");
 }
 
 }  // namespace feedline::s3

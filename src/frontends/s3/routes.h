@@ -8,6 +8,6 @@ namespace feedline::s3 {
 const Operation& list_buckets_operation();
 
 /// The operation that a request to a bucket or to an object names. Its parameters are not checked yet.
-Outcome<const Operation*> route(const http::Request& request, const Target& target);
+S3Result<const Operation*> route(const http::Request& request, const RequestTarget& target);
 
 }  // namespace feedline::s3

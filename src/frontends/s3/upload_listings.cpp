@@ -14,18 +14,18 @@ struct UploadEntry {
 };
 
 /// Those that the query selects, by key and then by age.
-std::vector<UploadEntry> selected_uploads(const Call& call) {
-  const std::string start = place_of(call);
+std::vector<UploadEntry> selected_uploads(const S3Call& call) {
+  const std::string start = upload_target_of(call);
   const std::string_view prefix = call.target.get("prefix");
   const std::string_view delimiter = call.target.get("delimiter");
   const std::string_view after_key = call.target.get("key-marker");
   const std::string_view after_id = call.target.get("upload-id-marker");
   std::vector<UploadEntry> entries;
-  for (const objects::PartedUploads::Upload& upload : call.uploads.all()) {
-    if (!upload.place.starts_with(std::string(start).append(prefix))) {
+  for (const objects::MultipartStaging::StagedUpload& upload : call.uploads.all()) {
+    if (!upload.destination.starts_with(std::string(start).append(prefix))) {
       continue;
     }
-    UploadEntry entry{.key = upload.place.substr(start.size()), .id = upload.id, .began = upload.began};
+    UploadEntry entry{.key = upload.destination.substr(start.size()), .id = upload.id, .began = upload.began};
     if (const std::size_t found = entry.key.find(delimiter, prefix.size());
         !delimiter.empty() && found != std::string::npos) {
       entry = {.key = entry.key.substr(0, found + delimiter.size())};
@@ -42,16 +42,16 @@ std::vector<UploadEntry> selected_uploads(const Call& call) {
 
 }  // namespace
 
-Outcome<> list_parts(const Call& call) {
-  const objects::PartedUploads::Upload upload = FL_TRY(find_upload(call));
+S3Result<> list_parts(const S3Call& call) {
+  const objects::MultipartStaging::StagedUpload upload = FL_TRY(find_upload(call));
   const std::size_t limit = FL_TRY(call.target.count("max-parts", kPageSize));
   const std::string_view marker = call.target.get("part-number-marker");
   auto last = static_cast<unsigned>(
       marker.empty() ? 0 : FL_TRY(call.target.count("part-number-marker", kMaxPartNumber)));
   std::string xml = format_text("{}{}<PartNumberMarker>{}</PartNumberMarker><MaxParts>{}</MaxParts>",
-                                names_of(call), element("UploadId", upload.id), last, limit);
-  auto next = upload.pieces.upper_bound(last);
-  for (std::size_t count = 0; next != upload.pieces.end() && count < limit; ++next, ++count) {
+                                bucket_and_key_xml(call), xml_element("UploadId", upload.id), last, limit);
+  auto next = upload.parts.upper_bound(last);
+  for (std::size_t count = 0; next != upload.parts.end() && count < limit; ++next, ++count) {
     last = next->first;
     xml += format_text(
         "<Part><PartNumber>{}</PartNumber><LastModified>{}</LastModified><ETag>{}</ETag><Size>{}</Size></"
@@ -59,12 +59,12 @@ Outcome<> list_parts(const Call& call) {
         last, format_date(next->second.time, DateForm::iso), etag_of(next->second.tag), next->second.size);
   }
   xml += format_text("<NextPartNumberMarker>{}</NextPartNumberMarker><IsTruncated>{}</IsTruncated>", last,
-                     next != upload.pieces.end());
-  return respond_with(call.exchange, document("ListPartsResult", xml));
+                     next != upload.parts.end());
+  return respond_with_xml(call.exchange, xml_document("ListPartsResult", xml));
 }
 
-Outcome<> list_uploads(const Call& call) {
-  const Target& target = call.target;
+S3Result<> list_multipart_uploads(const S3Call& call) {
+  const RequestTarget& target = call.target;
   const std::size_t limit = FL_TRY(target.count("max-uploads", kPageSize));
   std::vector<UploadEntry> entries = selected_uploads(call);
   const bool is_truncated = limit > 0 && entries.size() > limit;
@@ -72,14 +72,14 @@ Outcome<> list_uploads(const Call& call) {
 
   std::string xml = format_text(
       "{}{}{}{}{}{}<MaxUploads>{}</MaxUploads><IsTruncated>{}</IsTruncated>",
-      element("Bucket", call.bucket.name), key_element(target, "KeyMarker", target.get("key-marker")),
-      element("UploadIdMarker", target.get("upload-id-marker")),
+      xml_element("Bucket", call.bucket.name), key_element(target, "KeyMarker", target.get("key-marker")),
+      xml_element("UploadIdMarker", target.get("upload-id-marker")),
       key_element(target, "Prefix", target.get("prefix")),
       target.get("delimiter").empty() ? "" : key_element(target, "Delimiter", target.get("delimiter")),
-      target.has("encoding-type") ? element("EncodingType", "url") : "", limit, is_truncated);
+      target.has("encoding-type") ? xml_element("EncodingType", "url") : "", limit, is_truncated);
   if (is_truncated) {
     xml += key_element(target, "NextKeyMarker", entries.back().key) +
-           element("NextUploadIdMarker", entries.back().id);
+           xml_element("NextUploadIdMarker", entries.back().id);
   }
   std::string groups;
   for (const UploadEntry& entry : entries) {
@@ -87,11 +87,11 @@ Outcome<> list_uploads(const Call& call) {
       groups += format_text("<CommonPrefixes>{}</CommonPrefixes>", key_element(target, "Prefix", entry.key));
     } else {
       xml += format_text("<Upload>{}{}{}</Upload>", key_element(target, "Key", entry.key),
-                         element("UploadId", entry.id),
-                         element("Initiated", format_date(entry.began, DateForm::iso)));
+                         xml_element("UploadId", entry.id),
+                         xml_element("Initiated", format_date(entry.began, DateForm::iso)));
     }
   }
-  return respond_with(call.exchange, document("ListMultipartUploadsResult", xml + groups));
+  return respond_with_xml(call.exchange, xml_document("ListMultipartUploadsResult", xml + groups));
 }
 
 }  // namespace feedline::s3

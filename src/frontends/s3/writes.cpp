@@ -9,7 +9,7 @@ namespace feedline::s3 {
 namespace {
 
 /// Clients give up on an answer after 30 to 60 s of silence.
-constexpr Duration kSignOfLife = 10s;
+constexpr Duration kHeartbeatInterval = 10s;
 
 /// S3's limit for the names and the values of the user's metadata together.
 constexpr std::size_t kMaxUserMetadataBytes = 2 * kKiB;
@@ -26,25 +26,26 @@ std::string without_chunking(std::string_view encodings) {
 }
 
 /// With the directive COPY, S3 defines the request's own metadata as unused, and clients do send it.
-Outcome<objects::WriteOptions> options_for_copy(const Call& call, const Original& original) {
+S3Result<objects::WriteOptions> options_for_copy(const S3Call& call, const CopySource& copy_source) {
   const bool replaces = lower_case(call.request.header("x-amz-metadata-directive")) == "replace";
-  if (!replaces && original.object.origin == call.view().origin() &&
-      key_of_path(original.object.key) == key_of_path(call.view().root()) + call.target.key) {
-    return refuse(400, "InvalidRequest",
-                  "a copy of an object onto itself needs x-amz-metadata-directive: REPLACE");
+  if (!replaces && copy_source.object.origin == call.view().origin() &&
+      key_of_path(copy_source.object.key) == key_of_path(call.view().root()) + call.target.key) {
+    return s3_error(400, "InvalidRequest",
+                    "a copy of an object onto itself needs x-amz-metadata-directive: REPLACE");
   }
-  objects::WriteOptions options{.metadata = replaces ? FL_TRY(metadata_of(call.request)) : original.metadata,
-                                .condition = condition_of(call.request)};
+  objects::WriteOptions options{
+      .metadata = replaces ? FL_TRY(metadata_of(call.request)) : copy_source.metadata,
+      .condition = condition_of(call.request)};
   for (const auto& [name, value] : options.metadata) {
     if (!is_valid_header(name, value)) {
-      return refuse(
+      return s3_error(
           400, "InvalidRequest",
           format_text(
               "the original's {} is not valid as a header. Copy with x-amz-metadata-directive: REPLACE",
               printable(name)));
     }
   }
-  options.copies_only_bytes = options.metadata != original.metadata ||
+  options.copies_only_bytes = options.metadata != copy_source.metadata ||
                               !call.request.header("x-amz-tagging-directive").empty() ||
                               !call.request.header("x-amz-object-annotation-directive").empty();
   return options;
@@ -52,57 +53,57 @@ Outcome<objects::WriteOptions> options_for_copy(const Call& call, const Original
 
 }  // namespace
 
-Outcome<> put_object(const Call& call) {
-  objects::Changes changes = call.changes();
+S3Result<> put_object(const S3Call& call) {
+  objects::ObjectMutations changes = call.changes();
   const objects::WriteOptions options{.metadata = FL_TRY(metadata_of(call.request)),
                                       .condition = condition_of(call.request)};
   if (options.condition && call.target.key.ends_with('/')) {
     // Clients that create a marker only if it is missing, as Feedline does, go on without the condition after
     // this code.
-    return refuse(501, "NotImplemented",
-                  "the endpoint does not support If-Match or If-None-Match for a folder's marker");
+    return s3_error(501, "NotImplemented",
+                    "the endpoint does not support If-Match or If-None-Match for a folder's marker");
   }
   FL_TRY(changes.check(call.target.key, options));
-  objects::Body body = FL_TRY(expect_body(call, FL_TRY(declared_size(call.request))));
+  objects::SpooledBody body = FL_TRY(reserve_body(call, FL_TRY(declared_size(call.request))));
   const HttpHeaders checksums =
       FL_TRY(receive_body(call, [&](std::string_view piece) { return body.append(piece); }));
   const std::string version = FL_TRY(changes.put(call.target.key, body.payload(), options));
   return call.exchange.respond(200, format_text("ETag: {}\r\n{}", etag_of(version), header_lines(checksums)));
 }
 
-Outcome<> copy_object(const Call& call) {
-  const Original original = FL_TRY(find_original(call));
-  const objects::WriteOptions options = FL_TRY(options_for_copy(call, original));
-  return respond_when_done(call, [&]() -> Outcome<std::string> {
+S3Result<> copy_object(const S3Call& call) {
+  const CopySource copy_source = FL_TRY(find_copy_source(call));
+  const objects::WriteOptions options = FL_TRY(options_for_copy(call, copy_source));
+  return respond_when_done(call, [&]() -> S3Result<std::string> {
     const std::string version =
-        FL_TRY(call.changes().copy(call.target.key, original.view, original.object, options));
-    return document("CopyObjectResult",
-                    element("LastModified", format_date(WallClock::now(), DateForm::iso)) +
-                        element("ETag", etag_of(version)));
+        FL_TRY(call.changes().copy(call.target.key, copy_source.view, copy_source.object, options));
+    return xml_document("CopyObjectResult",
+                        xml_element("LastModified", format_date(WallClock::now(), DateForm::iso)) +
+                            xml_element("ETag", etag_of(version)));
   });
 }
 
-Outcome<objects::Body> expect_body(const Call& call, std::uint64_t size) {
+S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size) {
   if (size > kMaxBodyBytes) {
-    return refuse(
+    return s3_error(
         400, "EntityTooLarge",
         format_text("one request takes at most {}. Upload it in parts", format_size(kMaxBodyBytes)));
   }
-  return objects::Body::expect(call.view().cache(), size);
+  return objects::SpooledBody::create(call.view().cache(), size);
 }
 
-objects::Condition condition_of(const http::Request& request) {
+objects::WriteCondition condition_of(const http::Request& request) {
   if (request.header("if-match").empty() && request.header("if-none-match").empty()) {
     return nullptr;
   }
   return [match = request.header("if-match"),
           none_match = request.header("if-none-match")](const std::string& version) {
-    return (match.empty() || names_version(match, version)) &&
-           (none_match.empty() || !names_version(none_match, version));
+    return (match.empty() || etag_matches(match, version)) &&
+           (none_match.empty() || !etag_matches(none_match, version));
   };
 }
 
-Outcome<Metadata> metadata_of(const http::Request& request) {
+S3Result<ObjectMetadata> metadata_of(const http::Request& request) {
   // The lines of a repeated header are one list.
   std::map<std::string, std::string> joined;
   for (const auto& [name, value] : request.headers) {
@@ -110,57 +111,59 @@ Outcome<Metadata> metadata_of(const http::Request& request) {
     list.append(list.empty() ? "" : ",").append(value);
   }
   joined["content-encoding"] = without_chunking(joined["content-encoding"]);
-  Metadata metadata = metadata_in({joined.begin(), joined.end()});
+  ObjectMetadata metadata = metadata_in({joined.begin(), joined.end()});
   std::size_t user_bytes = 0;
   for (const auto& [name, value] : metadata) {
     user_bytes +=
         name.starts_with(kUserMetadataPrefix) ? name.size() - kUserMetadataPrefix.size() + value.size() : 0;
   }
   if (user_bytes > kMaxUserMetadataBytes) {
-    return refuse(400, "MetadataTooLarge",
-                  format_text("the user's metadata has at most {} bytes", kMaxUserMetadataBytes));
+    return s3_error(400, "MetadataTooLarge",
+                    format_text("the user's metadata has at most {} bytes", kMaxUserMetadataBytes));
   }
   return metadata;
 }
 
-Outcome<Original> find_original(const Call& call) {
+S3Result<CopySource> find_copy_source(const S3Call& call) {
   const std::string_view header = call.request.header("x-amz-copy-source");
   if (header.contains('?') && header.substr(header.find('?')) != "?versionId=null") {
-    return refuse(501, "NotImplemented",
-                  "the endpoint does not support a versionId other than null in x-amz-copy-source");
+    return s3_error(501, "NotImplemented",
+                    "the endpoint does not support a versionId other than null in x-amz-copy-source");
   }
   std::string path = percent_decode(header.substr(0, header.find('?')));
   path.erase(0, path.starts_with('/') ? 1 : 0);
   const std::string name = path.substr(0, path.find('/'));
   const auto bucket = call.buckets.find(lower_case(name));
   if (bucket == call.buckets.end()) {
-    return refuse(404, "NoSuchBucket", format_text("there is no source {} to copy from", printable(name)));
+    return s3_error(404, "NoSuchBucket", format_text("there is no source {} to copy from", printable(name)));
   }
   View& view = *bucket->second.view;
   const ObjectInfo listed =
-      FL_TRY(objects::Keys::find(view, path.erase(0, name.size() + 1), call.exchange.cancel()));
+      FL_TRY(objects::ObjectKeys::find(view, path.erase(0, name.size() + 1), call.exchange.cancel()));
   // A client that moves an object deletes the original next, so an outdated copy would lose the newer
   // version.
-  const ObjectInfo found = FL_TRY(objects::Keys::refresh(view, listed, call.exchange.cancel()));
+  const ObjectInfo found = FL_TRY(objects::ObjectKeys::refresh(view, listed, call.exchange.cancel()));
   if (status_by_conditions(call.request, "x-amz-copy-source-", found) != 200) {
-    return refuse(412, "PreconditionFailed", "a condition on the original does not hold");
+    return s3_error(412, "PreconditionFailed", "a condition on the original does not hold");
   }
-  return Original{.view = view, .object = objects::object_of(view, found), .metadata = found.metadata};
+  return CopySource{.view = view, .object = objects::object_of(view, found), .metadata = found.metadata};
 }
 
 /// As S3 does, it says 200 early and sends spaces. A late error is then the body.
-Outcome<> respond_when_done(const Call& call, const std::function<Outcome<std::string>()>& work) {
+S3Result<> respond_when_done(const S3Call& call, const std::function<S3Result<std::string>()>& work) {
   http::Exchange& exchange = call.exchange;
-  const Outcome<std::string> xml = [&] {
-    const Ticker waiting(kSignOfLife, [&] {
-      std::ignore = exchange.has_begun()
-                        ? exchange.connection().send(" ")
-                        : exchange.begin(200, "Content-Type: application/xml\r\n", std::nullopt, " ");
+  const S3Result<std::string> xml = [&] {
+    const PeriodicTask waiting(kHeartbeatInterval, [&] {
+      std::ignore =
+          exchange.has_begun_response()
+              ? exchange.connection().send(" ")
+              : exchange.begin_response(200, "Content-Type: application/xml\r\n", std::nullopt, " ");
     });
     return work();
   }();
-  return exchange.has_begun() ? Outcome<>(exchange.connection().send(xml ? *xml : xml.error().xml()))
-                              : respond_with(exchange, FL_TRY(xml));
+  return exchange.has_begun_response()
+             ? S3Result<>(exchange.connection().send(xml ? *xml : xml.error().xml()))
+             : respond_with_xml(exchange, FL_TRY(xml));
 }
 
 }  // namespace feedline::s3

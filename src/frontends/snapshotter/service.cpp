@@ -22,7 +22,7 @@ void put_time(WallTime time, api::Info::Time& out) {
   out.set_nanos(static_cast<std::int32_t>(as_timespec(time).tv_nsec));
 }
 
-void put_info(const Snapshot& snapshot, api::Info& out) {
+void put_info(const SnapshotRecord& snapshot, api::Info& out) {
   out.set_name(snapshot.name);
   out.set_parent(snapshot.parent);
   out.set_kind(std::to_underlying(snapshot.kind));
@@ -31,12 +31,13 @@ void put_info(const Snapshot& snapshot, api::Info& out) {
   out.mutable_labels()->insert(snapshot.labels.begin(), snapshot.labels.end());
 }
 
-Status answer(const Result<Snapshot>& snapshot, api::OneInfo& out) {
-  return status_of(snapshot.transform([&](const Snapshot& found) { put_info(found, *out.mutable_info()); }));
+Status answer(const Result<SnapshotRecord>& snapshot, api::OneInfo& out) {
+  return status_of(
+      snapshot.transform([&](const SnapshotRecord& found) { put_info(found, *out.mutable_info()); }));
 }
 
-Status answer(const Result<Snapshots::Mount>& mount, api::MountList& out) {
-  return status_of(mount.transform([&](const Snapshots::Mount& found) {
+Status answer(const Result<Snapshotter::MountSpec>& mount, api::MountList& out) {
+  return status_of(mount.transform([&](const Snapshotter::MountSpec& found) {
     api::MountList::Mount& one = *out.add_mounts();
     one.set_type(found.type);
     one.set_source(found.source);
@@ -46,7 +47,7 @@ Status answer(const Result<Snapshots::Mount>& mount, api::MountList& out) {
 
 class SnapshotService final : public api::Snapshots::Service {
  public:
-  explicit SnapshotService(Snapshots& snapshots) : snapshots_(snapshots) {}
+  explicit SnapshotService(Snapshotter& snapshots) : snapshots_(snapshots) {}
 
   Status Prepare(ServerContext* call, const api::NewSnapshot* in, api::MountList* out) override {
     return make(SnapshotKind::active, *call, *in, *out);
@@ -81,8 +82,8 @@ class SnapshotService final : public api::Snapshots::Service {
   Status List(ServerContext* /*call*/, const api::FilterList* in,
               grpc::ServerWriter<api::InfoList>* out) override {
     return status_of(snapshots_.list({in->filters().begin(), in->filters().end()})
-                         .transform([&](const std::vector<Snapshot>& all) {
-                           for (const Snapshot& snapshot : all) {
+                         .transform([&](const std::vector<SnapshotRecord>& all) {
+                           for (const SnapshotRecord& snapshot : all) {
                              api::InfoList one;
                              put_info(snapshot, *one.add_info());
                              out->Write(one);
@@ -91,7 +92,7 @@ class SnapshotService final : public api::Snapshots::Service {
   }
 
   Status Usage(ServerContext* /*call*/, const api::SnapshotKey* in, api::DiskUse* out) override {
-    return status_of(snapshots_.usage(in->key()).transform([&](const Snapshots::Usage& usage) {
+    return status_of(snapshots_.usage(in->key()).transform([&](const Snapshotter::DiskUsage& usage) {
       out->set_size(static_cast<std::int64_t>(usage.bytes));
       out->set_inodes(static_cast<std::int64_t>(usage.inodes));
     }));
@@ -109,10 +110,10 @@ class SnapshotService final : public api::Snapshots::Service {
         out);
   }
 
-  Snapshots& snapshots_;
+  Snapshotter& snapshots_;
 };
 
-Result<std::shared_ptr<void>> serve(Snapshots& snapshots, Fd listener) {
+Result<std::shared_ptr<void>> serve(Snapshotter& snapshots, Fd listener) {
   return rpc::serve_socket({std::make_shared<SnapshotService>(snapshots)}, std::move(listener));
 }
 

@@ -7,7 +7,7 @@ namespace feedline::snapshotter {
 
 /// Answers containerd's calls on a listening socket, until the result is destroyed. The library has one of
 /// these under the name below.
-using Serve = Result<std::shared_ptr<void>> (*)(Snapshots& snapshots, Fd listener);
+using Serve = Result<std::shared_ptr<void>> (*)(Snapshotter& snapshots, Fd listener);
 inline constexpr const char* kServeSymbol = "feedline_serve_snapshots";
 
 }  // namespace feedline::snapshotter

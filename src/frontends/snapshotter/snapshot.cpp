@@ -9,12 +9,12 @@ FL_FIELDS(LocalLayer, folder, chain_id, version)
 
 namespace feedline::snapshotter {
 
-FL_FIELDS(Snapshot, name, parent, kind, created, updated, labels, layer)
+FL_FIELDS(SnapshotRecord, name, parent, kind, created, updated, labels, layer)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 
-using Stored = std::variant<Snapshot>;
+using SnapshotFile = std::variant<SnapshotRecord>;
 constexpr std::array<std::string_view, 1> kSnapshotFormats{"snapshot"};
 
 /// Takes a word in quotes, or else all up to one of `ends`.
@@ -30,7 +30,7 @@ std::string take_word(std::string_view& rest, std::string_view ends) {
   return word;
 }
 
-std::optional<std::string> take_field(std::string_view& rest, const Snapshot& snapshot) {
+std::optional<std::string> take_field(std::string_view& rest, const SnapshotRecord& snapshot) {
   const std::string field = take_word(rest, ".=!~,");
   if (rest.starts_with('.')) {
     rest.remove_prefix(1);
@@ -48,15 +48,15 @@ std::optional<std::string> take_field(std::string_view& rest, const Snapshot& sn
 
 }  // namespace
 
-std::string encode_snapshot(const Snapshot& snapshot) {
-  return encode_named(Stored(snapshot), kSnapshotFormats);
+std::string encode_snapshot(const SnapshotRecord& snapshot) {
+  return encode_named(SnapshotFile(snapshot), kSnapshotFormats);
 }
 
-Result<Snapshot> decode_snapshot(std::string_view bytes) {
-  return std::get<Snapshot>(FL_TRY(decode_named<Stored>(bytes, kSnapshotFormats)));
+Result<SnapshotRecord> decode_snapshot(std::string_view bytes) {
+  return std::get<SnapshotRecord>(FL_TRY(decode_named<SnapshotFile>(bytes, kSnapshotFormats)));
 }
 
-Result<bool> matches(const Snapshot& snapshot, std::string_view filter) {
+Result<bool> matches(const SnapshotRecord& snapshot, std::string_view filter) {
   bool all_hold = true;
   for (std::string_view rest = filter; !rest.empty(); rest.remove_prefix(rest.empty() ? 0 : 1)) {
     const std::optional<std::string> value = take_field(rest, snapshot);

@@ -11,7 +11,7 @@ enum class SnapshotKind : std::uint8_t { view = 1, active, committed };
 
 using Labels = std::map<std::string, std::string>;
 
-struct Snapshot {
+struct SnapshotRecord {
   std::string name;
   std::string parent;
   SnapshotKind kind = SnapshotKind::active;
@@ -21,10 +21,10 @@ struct Snapshot {
   std::optional<image::LocalLayer> layer;  ///< If it is a preloaded one.
 };
 
-std::string encode_snapshot(const Snapshot& snapshot);
-Result<Snapshot> decode_snapshot(std::string_view bytes);
+std::string encode_snapshot(const SnapshotRecord& snapshot);
+Result<SnapshotRecord> decode_snapshot(std::string_view bytes);
 
 /// `filter` is in containerd's language: conditions such as `labels."a.b"==c`, with commas between them.
-Result<bool> matches(const Snapshot& snapshot, std::string_view filter);
+Result<bool> matches(const SnapshotRecord& snapshot, std::string_view filter);
 
 }  // namespace feedline::snapshotter

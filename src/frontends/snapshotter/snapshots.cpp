@@ -34,7 +34,7 @@ std::string_view last_part_of(std::string_view name) {
 
 /// A Pod's annotations become labels of its sandbox's snapshot, so labels alone prove nothing. The name of a
 /// snapshot to unpack a layer into is one that no Pod can choose: "extract-RANDOM CHAIN_ID".
-bool is_for_unpacking(const Snapshot& snapshot, const std::string& chain_id) {
+bool is_for_unpacking(const SnapshotRecord& snapshot, const std::string& chain_id) {
   const std::string_view name = last_part_of(snapshot.name);
   return snapshot.kind == SnapshotKind::active && name.starts_with("extract-") &&
          name.ends_with(' ' + chain_id);
@@ -57,8 +57,8 @@ bool has_layer_mounted(const std::string& folder) {
   return ::statfs(folder.c_str(), &status) == 0 && status.f_type == EROFS_SUPER_MAGIC_V1;
 }
 
-Snapshots::Usage measure(const std::string& folder) {
-  Snapshots::Usage usage;
+Snapshotter::DiskUsage measure_disk_usage(const std::string& folder) {
+  Snapshotter::DiskUsage usage;
   std::set<ino_t> linked;
   std::error_code error;
   for (fs::recursive_directory_iterator it(folder, error); it != end(it); it.increment(error)) {
@@ -83,14 +83,14 @@ void remove_folder(const std::string& folder) {
 
 }  // namespace
 
-Snapshots::Snapshots(std::string folder, image::Images& images, bool from_files)
+Snapshotter::Snapshotter(std::string folder, image::Images& images, bool from_files)
     : folder_(std::move(folder)), images_(images), from_files_(from_files) {
   for (const std::uint64_t number : numbers_in(folder_)) {
     last_number_ = std::max(last_number_, number);
-    const Result<Snapshot> snapshot =
+    const Result<SnapshotRecord> snapshot =
         read_file(folder_of(number) + kRecordName, kMiB).and_then(decode_snapshot);
     if (snapshot) {
-      held_[snapshot->name] = {.snapshot = *snapshot, .number = number};
+      snapshots_[snapshot->name] = {.snapshot = *snapshot, .number = number};
     } else if (fs::exists(folder_of(number) + kRecordName)) {
       log::error("cannot read the snapshot in {}, which stays as it is: {}", folder_of(number),
                  snapshot.error().message);
@@ -98,7 +98,7 @@ Snapshots::Snapshots(std::string folder, image::Images& images, bool from_files)
   }
 }
 
-Result<Snapshots::Mount> Snapshots::prepare(Snapshot wanted, const Cancel& cancel) {
+Result<Snapshotter::MountSpec> Snapshotter::prepare(SnapshotRecord wanted, const Cancel& cancel) {
   wanted.created = wanted.updated = WallClock::now();
   const auto label = wanted.labels.find(kWantedLayerLabel);
   if (label != wanted.labels.end() && is_for_unpacking(wanted, label->second)) {
@@ -118,17 +118,18 @@ Result<Snapshots::Mount> Snapshots::prepare(Snapshot wanted, const Cancel& cance
   return mount_of(*FL_TRY(add(wanted)));
 }
 
-Result<bool> Snapshots::commit_preloaded(Snapshot wanted, const std::string& chain_id, const Cancel& cancel) {
+Result<bool> Snapshotter::commit_preloaded(SnapshotRecord wanted, const std::string& chain_id,
+                                           const Cancel& cancel) {
   const auto name = wanted.labels.find(kPulledImageLabel);
   if (name == wanted.labels.end()) {
     return fail(ErrorKind::failed,
                 "it doesn't say of which image the layer is. For Pods to use preloaded layers, set "
                 "disable_snapshot_annotations = false");
   }
-  const image::Images::Pull pull{.image = FL_TRY(image::parse_reference(name->second)),
-                                 .chain_id = chain_id,
-                                 .parent = FL_TRY(chain_id_of(wanted.parent))};
-  const std::shared_ptr<void> kept = images_.keep({chain_id});
+  const image::Images::LayerPull pull{.image = FL_TRY(image::parse_reference(name->second)),
+                                      .chain_id = chain_id,
+                                      .parent = FL_TRY(chain_id_of(wanted.parent))};
+  const std::shared_ptr<void> kept = images_.retain_layers({chain_id});
   wanted.kind = SnapshotKind::committed;
   wanted.layer = FL_TRY(images_.find_layer(pull, cancel));
   if (!wanted.layer) {
@@ -141,11 +142,11 @@ Result<bool> Snapshots::commit_preloaded(Snapshot wanted, const std::string& cha
 }
 
 /// containerd commits a layer that it has unpacked and checked under the layer's chain ID.
-Result<std::string> Snapshots::chain_id_of(const std::string& name) {
+Result<std::string> Snapshotter::chain_id_of(const std::string& name) {
   if (name.empty()) {
     return "";
   }
-  const Snapshot snapshot = FL_TRY(find(name));
+  const SnapshotRecord snapshot = FL_TRY(find(name));
   std::string chain_id = snapshot.layer ? snapshot.layer->chain_id : std::string(last_part_of(name));
   if (!image::is_digest(chain_id)) {
     return fail(ErrorKind::failed, "its parent {} is no layer", printable(name));
@@ -153,21 +154,21 @@ Result<std::string> Snapshots::chain_id_of(const std::string& name) {
   return chain_id;
 }
 
-Result<Snapshots::Mount> Snapshots::mount_of(const std::string& name) {
+Result<Snapshotter::MountSpec> Snapshotter::mount_of(const std::string& name) {
   const MutexLock lock(mutex_);
-  const Held& top = *FL_TRY(held(name));
+  const StoredSnapshot& top = *FL_TRY(find_stored(name));
   if (top.snapshot.kind == SnapshotKind::committed) {
     return fail(ErrorKind::not_empty, "the snapshot {} is committed. Make a view of it", printable(name));
   }
   return mount_of(top);
 }
 
-Result<> Snapshots::commit(const std::string& key, const std::string& name, const std::string& parent,
-                           Labels labels) {
+Result<> Snapshotter::commit(const std::string& key, const std::string& name, const std::string& parent,
+                             Labels labels) {
   const MutexLock lock(mutex_);
-  Held changed = *FL_TRY(held(key));
-  Snapshot& snapshot = changed.snapshot;
-  if (held_.contains(name)) {
+  StoredSnapshot changed = *FL_TRY(find_stored(key));
+  SnapshotRecord& snapshot = changed.snapshot;
+  if (snapshots_.contains(name)) {
     return fail(ErrorKind::exists, "the snapshot {} exists already", printable(name));
   }
   if (snapshot.kind != SnapshotKind::active) {
@@ -184,36 +185,37 @@ Result<> Snapshots::commit(const std::string& key, const std::string& name, cons
               .updated = WallClock::now(),
               .labels = std::move(labels)};
   FL_TRY(save(changed));
-  held_.erase(key);
-  held_[name] = changed;
+  snapshots_.erase(key);
+  snapshots_[name] = changed;
   return {};
 }
 
-Result<> Snapshots::remove(const std::string& name) {
+Result<> Snapshotter::remove(const std::string& name) {
   MutexLock lock(mutex_);
-  const std::string folder = folder_of(FL_TRY(held(name))->number);
-  if (std::ranges::any_of(held_, [&](const auto& other) { return other.second.snapshot.parent == name; })) {
+  const std::string folder = folder_of(FL_TRY(find_stored(name))->number);
+  if (std::ranges::any_of(snapshots_,
+                          [&](const auto& other) { return other.second.snapshot.parent == name; })) {
     return fail(ErrorKind::not_empty, "the snapshot {} has children", printable(name));
   }
   if (::unlink((folder + kRecordName).c_str()) != 0 && errno != ENOENT) {
     return fail_errno("cannot remove {}", folder);
   }
-  held_.erase(name);
+  snapshots_.erase(name);
   lock.unlock();
   remove_folder(folder);
   return {};
 }
 
-Result<Snapshot> Snapshots::find(const std::string& name) {
+Result<SnapshotRecord> Snapshotter::find(const std::string& name) {
   const MutexLock lock(mutex_);
-  return FL_TRY(held(name))->snapshot;
+  return FL_TRY(find_stored(name))->snapshot;
 }
 
-Result<Snapshot> Snapshots::update(const std::string& name, const Labels& labels,
-                                   const std::vector<std::string>& paths) {
+Result<SnapshotRecord> Snapshotter::update(const std::string& name, const Labels& labels,
+                                           const std::vector<std::string>& paths) {
   constexpr std::string_view kOneLabel = "labels.";
   const MutexLock lock(mutex_);
-  Held changed = *FL_TRY(held(name));
+  StoredSnapshot changed = *FL_TRY(find_stored(name));
   for (const std::string& path : paths.empty() ? std::vector<std::string>{"labels"} : paths) {
     if (path == "labels") {
       changed.snapshot.labels = labels;
@@ -227,13 +229,13 @@ Result<Snapshot> Snapshots::update(const std::string& name, const Labels& labels
   }
   changed.snapshot.updated = WallClock::now();
   FL_TRY(save(changed));
-  return (held_[name] = changed).snapshot;
+  return (snapshots_[name] = changed).snapshot;
 }
 
-Result<std::vector<Snapshot>> Snapshots::list(const std::vector<std::string>& filters) {
-  std::vector<Snapshot> found;
+Result<std::vector<SnapshotRecord>> Snapshotter::list(const std::vector<std::string>& filters) {
+  std::vector<SnapshotRecord> found;
   const MutexLock lock(mutex_);
-  for (const Held& one : held_ | std::views::values) {
+  for (const StoredSnapshot& one : snapshots_ | std::views::values) {
     bool is_wanted = filters.empty();
     for (const std::string& filter : filters) {
       is_wanted = FL_TRY(matches(one.snapshot, filter)) || is_wanted;
@@ -245,22 +247,22 @@ Result<std::vector<Snapshot>> Snapshots::list(const std::vector<std::string>& fi
   return found;
 }
 
-Result<Snapshots::Usage> Snapshots::usage(const std::string& name) {
+Result<Snapshotter::DiskUsage> Snapshotter::usage(const std::string& name) {
   MutexLock lock(mutex_);
-  const Held one = *FL_TRY(held(name));
+  const StoredSnapshot one = *FL_TRY(find_stored(name));
   lock.unlock();
   if (const auto& layer = one.snapshot.layer) {
-    return Usage{.bytes = layer->version.bytes, .inodes = layer->version.files};
+    return DiskUsage{.bytes = layer->version.bytes, .inodes = layer->version.files};
   }
-  const Usage usage = one.usage ? *one.usage : measure(files_of(one));
+  const DiskUsage usage = one.usage ? *one.usage : measure_disk_usage(files_of(one));
   lock.lock();
-  if (one.snapshot.kind == SnapshotKind::committed && held_.contains(name)) {
-    held_[name].usage = usage;
+  if (one.snapshot.kind == SnapshotKind::committed && snapshots_.contains(name)) {
+    snapshots_[name].usage = usage;
   }
-  return Usage(usage);
+  return DiskUsage(usage);
 }
 
-Result<> Snapshots::clean_up(const Cancel& cancel) {
+Result<> Snapshotter::clean_up(const Cancel& cancel) {
   MutexLock lock(mutex_);
   std::vector<std::uint64_t> numbers = numbers_in(folder_);
   std::erase_if(numbers, [&](std::uint64_t number) {
@@ -270,13 +272,13 @@ Result<> Snapshots::clean_up(const Cancel& cancel) {
   for (const std::uint64_t number : numbers) {
     remove_folder(folder_of(number));
   }
-  return images_.collect(cancel);
+  return images_.collect_garbage(cancel);
 }
 
-std::set<std::string> Snapshots::layers() {
+std::set<std::string> Snapshotter::preloaded_layers() {
   std::set<std::string> chain_ids;
   const MutexLock lock(mutex_);
-  for (const Held& one : held_ | std::views::values) {
+  for (const StoredSnapshot& one : snapshots_ | std::views::values) {
     if (one.snapshot.layer) {
       chain_ids.insert(one.snapshot.layer->chain_id);
     }
@@ -284,60 +286,60 @@ std::set<std::string> Snapshots::layers() {
   return chain_ids;
 }
 
-Result<Snapshots::Held*> Snapshots::held(const std::string& name) {
-  const auto found = held_.find(name);
-  if (found == held_.end()) {
+Result<Snapshotter::StoredSnapshot*> Snapshotter::find_stored(const std::string& name) {
+  const auto found = snapshots_.find(name);
+  if (found == snapshots_.end()) {
     return fail(ErrorKind::not_found, "there is no snapshot {}", printable(name));
   }
   return &found->second;
 }
 
-Result<> Snapshots::check_parent(const std::string& parent) {
-  if (!parent.empty() && FL_TRY(held(parent))->snapshot.kind != SnapshotKind::committed) {
+Result<> Snapshotter::check_parent(const std::string& parent) {
+  if (!parent.empty() && FL_TRY(find_stored(parent))->snapshot.kind != SnapshotKind::committed) {
     return fail(ErrorKind::usage, "the parent {} is not committed", printable(parent));
   }
   return {};
 }
 
 /// The record comes last, so a folder without one is only to be cleaned up.
-Result<Snapshots::Held*> Snapshots::add(const Snapshot& snapshot) {
-  if (snapshot.name.empty() || held_.contains(snapshot.name)) {
+Result<Snapshotter::StoredSnapshot*> Snapshotter::add(const SnapshotRecord& snapshot) {
+  if (snapshot.name.empty() || snapshots_.contains(snapshot.name)) {
     return fail(snapshot.name.empty() ? ErrorKind::usage : ErrorKind::exists,
                 "the snapshot {} exists already, or has no name", printable(snapshot.name));
   }
   FL_TRY(check_parent(snapshot.parent));
-  const Held added{.snapshot = snapshot, .number = ++last_number_};
+  const StoredSnapshot added{.snapshot = snapshot, .number = ++last_number_};
   const std::string folder = folder_of(added.number);
   FL_TRY(make_private_folder(folder + "/work"));
   struct stat below{};
   if (!snapshot.parent.empty()) {
-    ::stat(files_of(held_.at(snapshot.parent)).c_str(), &below);
+    ::stat(files_of(snapshots_.at(snapshot.parent)).c_str(), &below);
   }
   const std::string files = files_of(added);
   Result<> made = ::mkdir(files.c_str(), kRootMode) == 0 && ::chmod(files.c_str(), kRootMode) == 0
-                      ? attach_layer(added)
+                      ? mount_layer(added)
                       : fail_errno("cannot create {}", files);
   std::ignore = snapshot.layer ? 0 : ::lchown(files.c_str(), below.st_uid, below.st_gid);
   made = made.and_then([&] { return save(added); });
   if (!made) {
     remove_folder(folder);
   }
-  return made.transform([&] { return &(held_[snapshot.name] = added); });
+  return made.transform([&] { return &(snapshots_[snapshot.name] = added); });
 }
 
-Result<> Snapshots::save(const Held& held) const {
+Result<> Snapshotter::save(const StoredSnapshot& held) const {
   return replace_file(folder_of(held.number) + kRecordName, encode_snapshot(held.snapshot));
 }
 
 /// After a reboot or a `feedline stop`, it has to be mounted again.
-Result<> Snapshots::attach_layer(const Held& held) {
+Result<> Snapshotter::mount_layer(const StoredSnapshot& held) {
   const std::optional<image::LocalLayer>& layer = held.snapshot.layer;
   if (!layer || has_layer_mounted(files_of(held))) {
     return {};
   }
   return images_.open(*layer, never_cancel)
-      .and_then([&](const volume::Edition& edition) {
-        return erofs::mount(edition.files(), files_of(held), {.from_files = from_files_});
+      .and_then([&](const volume::OpenVersion& opened) {
+        return erofs::mount(opened.kernel_files(), files_of(held), {.from_files = from_files_});
       })
       .transform_error([&](const Error& error) {
         return Error{.message = format_text("cannot mount the preloaded layer {}: {}", layer->chain_id,
@@ -345,21 +347,21 @@ Result<> Snapshots::attach_layer(const Held& held) {
       });
 }
 
-Result<Snapshots::Mount> Snapshots::mount_of(const Held& top) {
+Result<Snapshotter::MountSpec> Snapshotter::mount_of(const StoredSnapshot& top) {
   std::vector<std::string> lower;
-  for (const Held* below = &top; !below->snapshot.parent.empty();) {
-    below = FL_TRY(held(below->snapshot.parent));
-    FL_TRY(attach_layer(*below));
+  for (const StoredSnapshot* below = &top; !below->snapshot.parent.empty();) {
+    below = FL_TRY(find_stored(below->snapshot.parent));
+    FL_TRY(mount_layer(*below));
     lower.push_back(files_of(*below));
   }
   const bool is_active = top.snapshot.kind == SnapshotKind::active;
   if (lower.size() < (is_active ? 1 : 2)) {
-    return Mount{.type = "bind",
-                 .source = lower.empty() ? files_of(top) : lower.front(),
-                 .options = {is_active ? "rw" : "ro", "rbind"}};
+    return MountSpec{.type = "bind",
+                     .source = lower.empty() ? files_of(top) : lower.front(),
+                     .options = {is_active ? "rw" : "ro", "rbind"}};
   }
   // With an index, the kernel would refuse a second mount of the same folders, which containerd makes.
-  Mount mount{.type = "overlay", .source = "overlay", .options = {"index=off"}};
+  MountSpec mount{.type = "overlay", .source = "overlay", .options = {"index=off"}};
   if (is_active) {
     mount.options.push_back("workdir=" + folder_of(top.number) + "/work");
     mount.options.push_back("upperdir=" + files_of(top));

@@ -15,12 +15,12 @@ namespace {
 namespace Http = Azure::Core::Http;
 using Azure::Storage::StorageSharedKeyCredential;
 
-constexpr Duration kCopyAllowance = 1h;
+constexpr Duration kCopySasValidity = 1h;
 constexpr const char* kApiVersion = "2021-08-06";
 
-class HeldBody final : public Azure::Core::IO::BodyStream {
+class StringBodyStream final : public Azure::Core::IO::BodyStream {
  public:
-  explicit HeldBody(std::string bytes) : bytes_(std::move(bytes)) {}
+  explicit StringBodyStream(std::string bytes) : bytes_(std::move(bytes)) {}
 
   [[nodiscard]] std::int64_t Length() const override { return std::ssize(bytes_); }
 
@@ -37,8 +37,8 @@ class HeldBody final : public Azure::Core::IO::BodyStream {
 
 class Transport final : public Http::HttpTransport {
  public:
-  Transport(HttpClient& http, const Grant& grant, const Call& call)
-      : http_(http), grant_(grant), call_(call) {}
+  Transport(HttpClient& http, const Credentials& credentials, const SdkCall& call)
+      : http_(http), credentials_(credentials), call_(call) {}
 
   std::unique_ptr<Http::RawResponse> Send(Http::Request& request,
                                           const Azure::Core::Context& context) override {
@@ -51,8 +51,8 @@ class Transport final : public Http::HttpTransport {
     for (const auto& [name, value] : request.GetHeaders()) {
       ours.headers.emplace_back(name, value);
     }
-    if (!grant_.session_token.empty()) {
-      ours.headers.emplace_back("authorization", "Bearer " + grant_.session_token);
+    if (!credentials_.session_token.empty()) {
+      ours.headers.emplace_back("authorization", "Bearer " + credentials_.session_token);
     }
     Result<HttpResponse> response = http_.send(ours, call_.cancel);
     if (!response) {
@@ -64,7 +64,7 @@ class Transport final : public Http::HttpTransport {
     for (const auto& [name, value] : response->headers) {
       theirs->SetHeader(name, value);
     }
-    theirs->SetBodyStream(std::make_unique<HeldBody>(std::move(response->body)));
+    theirs->SetBodyStream(std::make_unique<StringBodyStream>(std::move(response->body)));
     return theirs;
   }
 
@@ -72,8 +72,8 @@ class Transport final : public Http::HttpTransport {
 
  private:
   HttpClient& http_;
-  const Grant& grant_;
-  const Call& call_;
+  const Credentials& credentials_;
+  const SdkCall& call_;
   std::optional<Error> failure_;
 };
 
@@ -89,7 +89,7 @@ class ChecksumPolicy final : public Http::Policies::HttpPolicy {
     if (Azure::Core::IO::BodyStream& body = *request.GetBodyStream(); body.Length() > 0) {
       std::string crc = of_call_;
       if (crc.empty()) {
-        crc = Checksum(Checksum::Kind::crc64nvme).add(bytes_of(body.ReadToEnd(context))).finish();
+        crc = Checksum(Checksum::Algorithm::crc64nvme).add(bytes_of(body.ReadToEnd(context))).finish();
         body.Rewind();
       }
       std::ranges::reverse(crc);  // Azure has the least significant byte first.
@@ -106,9 +106,9 @@ class ChecksumPolicy final : public Http::Policies::HttpPolicy {
   const std::string of_call_;
 };
 
-Error error_of(int status, std::string_view code, std::string_view message, const Grant& grant) {
+Error error_of(int status, std::string_view code, std::string_view message, const Credentials& credentials) {
   ErrorKind kind = kind_of_status(status);
-  if (grant.is_anonymous() &&
+  if (credentials.is_anonymous() &&
       (kind == ErrorKind::denied || code == "ResourceNotFound" || code == "PublicAccessNotPermitted")) {
     return {ErrorKind::denied,
             "no credentials were found, and the container is not public. Set AZURE_STORAGE_KEY or "
@@ -133,44 +133,50 @@ Error error_of(int status, std::string_view code, std::string_view message, cons
 
 /// Shared Key, for a GET whose only headers are these three and If-Match. The blank lines are the absent
 /// headers.
-Result<std::string> signature_of(const HttpRequest& get, const Grant& grant) try {
+Result<std::string> signature_of(const HttpRequest& get, const Credentials& credentials) try {
   const auto header = [&](const char* name) { return value_of(get.headers, name); };
   const std::string statement =
       format_text("GET\n\n\n\n\n\n\n\n{}\n\n\n\nx-ms-date:{}\nx-ms-range:{}\nx-ms-version:{}\n/{}{}",
                   header("if-match"), header("x-ms-date"), header("x-ms-range"), header("x-ms-version"),
-                  grant.access_key, get.url.substr(get.url.find('/', get.url.find("//") + 2)));
-  const std::vector<std::uint8_t> key = Azure::Core::Convert::Base64Decode(grant.secret_key);
-  return format_text("SharedKey {}:{}", grant.access_key, to_base64(hmac_sha256(bytes_of(key), statement)));
+                  credentials.access_key, get.url.substr(get.url.find('/', get.url.find("//") + 2)));
+  const std::vector<std::uint8_t> key = Azure::Core::Convert::Base64Decode(credentials.secret_key);
+  return format_text("SharedKey {}:{}", credentials.access_key,
+                     to_base64(hmac_sha256(bytes_of(key), statement)));
 } catch (const std::exception&) {
   return fail(ErrorKind::denied, "the account's key is not in Base64");
 }
 
-Container container_for(const Grant& grant, std::shared_ptr<Transport> transport, const std::string& crc64) {
+Container container_for(const Credentials& credentials, std::shared_ptr<Transport> transport,
+                        const std::string& crc64) {
   Azure::Storage::Blobs::BlobClientOptions options;
   options.Retry.MaxRetries = 0;
   options.PerOperationPolicies.push_back(std::make_unique<ChecksumPolicy>(crc64));
   options.Transport.Transport = std::move(transport);
-  if (!grant.secret_key.empty()) {
+  if (!credentials.secret_key.empty()) {
     return Container(
-        grant.url, std::make_shared<StorageSharedKeyCredential>(grant.access_key, grant.secret_key), options);
+        credentials.url,
+        std::make_shared<StorageSharedKeyCredential>(credentials.access_key, credentials.secret_key),
+        options);
   }
-  return Container(grant.signed_query.empty() ? grant.url : grant.url + '?' + grant.signed_query, options);
+  return Container(
+      credentials.signed_query.empty() ? credentials.url : credentials.url + '?' + credentials.signed_query,
+      options);
 }
 
 }  // namespace
 
-Result<> perform(Keyring& keyring, const Call& call,
-                 const std::function<void(const Container&, const Grant&)>& work) {
+Result<> call_sdk(CredentialProvider& provider, const SdkCall& call,
+                  const std::function<void(const Container&, const Credentials&)>& work) {
   const std::string crc64 =
-      call.body ? FL_TRY(checksum_of(Checksum::Kind::crc64nvme, *call.body, call.cancel)) : "";
-  return keyring.with_grant(call.cancel, [&](const Grant& grant) -> Result<> {
-    const auto transport = std::make_shared<Transport>(keyring.http(grant), grant, call);
+      call.body ? FL_TRY(checksum_of(Checksum::Algorithm::crc64nvme, *call.body, call.cancel)) : "";
+  return provider.with_credentials(call.cancel, [&](const Credentials& credentials) -> Result<> {
+    const auto transport = std::make_shared<Transport>(provider.http(credentials), credentials, call);
     try {
-      work(container_for(grant, transport, crc64), grant);
+      work(container_for(credentials, transport, crc64), credentials);
       return {};
-    } catch (const Azure::Storage::StorageException& refusal) {
-      return std::unexpected(
-          error_of(static_cast<int>(refusal.StatusCode), refusal.ErrorCode, refusal.Message, grant));
+    } catch (const Azure::Storage::StorageException& storage_error) {
+      return std::unexpected(error_of(static_cast<int>(storage_error.StatusCode), storage_error.ErrorCode,
+                                      storage_error.Message, credentials));
     } catch (const std::exception& error) {
       return std::unexpected(transport->failure().value_or(Error{
           .message = format_text("the key or the answer is not Azure's ({}). Check the key and the endpoint",
@@ -179,41 +185,42 @@ Result<> perform(Keyring& keyring, const Call& call,
   });
 }
 
-Result<> get_range(Keyring& keyring, const ReadRequest& request, const HttpClient::BodySink& sink,
+Result<> get_range(CredentialProvider& provider, const ReadRequest& request, const HttpClient::BodySink& sink,
                    const Cancel& cancel) {
-  return keyring.with_grant(cancel, [&](const Grant& grant) -> Result<> {
-    HttpRequest get{.url = format_text("{}/{}", grant.url, percent_encode(request.key, "/")),
+  return provider.with_credentials(cancel, [&](const Credentials& credentials) -> Result<> {
+    HttpRequest get{.url = format_text("{}/{}", credentials.url, percent_encode(request.key, "/")),
                     .headers = {{"if-match", quoted_tag(request.version)},
                                 {"x-ms-date", format_date(WallClock::now(), DateForm::http)},
                                 {"x-ms-range", byte_range(request)},
                                 {"x-ms-version", kApiVersion}}};
-    if (!grant.secret_key.empty()) {
-      get.headers.emplace_back("authorization", FL_TRY(signature_of(get, grant)));
-    } else if (!grant.session_token.empty()) {
-      get.headers.emplace_back("authorization", "Bearer " + grant.session_token);
-    } else if (!grant.signed_query.empty()) {
-      get.url += '?' + grant.signed_query;
+    if (!credentials.secret_key.empty()) {
+      get.headers.emplace_back("authorization", FL_TRY(signature_of(get, credentials)));
+    } else if (!credentials.session_token.empty()) {
+      get.headers.emplace_back("authorization", "Bearer " + credentials.session_token);
+    } else if (!credentials.signed_query.empty()) {
+      get.url += '?' + credentials.signed_query;
     }
-    const HttpResponse response = FL_TRY(keyring.http(grant).send(get, cancel, sink));
-    return response.ok()
-               ? Result<>()
-               : std::unexpected(error_of(response.status, response.header("x-ms-error-code"), "", grant));
+    const HttpResponse response = FL_TRY(provider.http(credentials).send(get, cancel, sink));
+    return response.ok() ? Result<>()
+                         : std::unexpected(error_of(response.status, response.header("x-ms-error-code"), "",
+                                                    credentials));
   });
 }
 
-std::string url_to_copy(const Container& container, const Grant& grant, const std::string& key) {
+std::string url_to_copy(const Container& container, const Credentials& credentials, const std::string& key) {
   std::string url = container.GetBlobClient(key).GetUrl();
-  if (grant.secret_key.empty()) {
+  if (credentials.secret_key.empty()) {
     return url;
   }
-  Azure::Storage::Sas::BlobSasBuilder allowance;
-  allowance.Protocol = Azure::Storage::Sas::SasProtocol::HttpsAndHttp;
-  allowance.ExpiresOn = WallClock::now() + kCopyAllowance;
-  allowance.BlobContainerName = grant.url.substr(grant.url.rfind('/') + 1);
-  allowance.BlobName = key;
-  allowance.Resource = Azure::Storage::Sas::BlobSasResource::Blob;
-  allowance.SetPermissions(Azure::Storage::Sas::BlobSasPermissions::Read);
-  return url + allowance.GenerateSasToken(StorageSharedKeyCredential(grant.access_key, grant.secret_key));
+  Azure::Storage::Sas::BlobSasBuilder sas;
+  sas.Protocol = Azure::Storage::Sas::SasProtocol::HttpsAndHttp;
+  sas.ExpiresOn = WallClock::now() + kCopySasValidity;
+  sas.BlobContainerName = credentials.url.substr(credentials.url.rfind('/') + 1);
+  sas.BlobName = key;
+  sas.Resource = Azure::Storage::Sas::BlobSasResource::Blob;
+  sas.SetPermissions(Azure::Storage::Sas::BlobSasPermissions::Read);
+  return url +
+         sas.GenerateSasToken(StorageSharedKeyCredential(credentials.access_key, credentials.secret_key));
 }
 
 }  // namespace feedline::azure

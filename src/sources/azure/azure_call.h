@@ -11,26 +11,26 @@ namespace feedline::azure {
 
 using Container = Azure::Storage::Blobs::BlobContainerClient;
 
-struct Call {
+struct SdkCall {
   const Cancel& cancel;
   std::optional<Payload> body;  ///< Is sent in place of the stream that the SDK was given.
 };
 
 /// Each body travels with its CRC64, which the store verifies. The SDK's exceptions end here.
-Result<> perform(Keyring& keyring, const Call& call,
-                 const std::function<void(const Container&, const Grant&)>& work);
+Result<> call_sdk(CredentialProvider& provider, const SdkCall& call,
+                  const std::function<void(const Container&, const Credentials&)>& work);
 
 /// Reading alone is done without the SDK, whose processor time per request would limit a first epoch.
-Result<> get_range(Keyring& keyring, const ReadRequest& request, const HttpClient::BodySink& sink,
+Result<> get_range(CredentialProvider& provider, const ReadRequest& request, const HttpClient::BodySink& sink,
                    const Cancel& cancel);
 
 /// A URL from which the service itself may read a blob for a while.
-std::string url_to_copy(const Container& container, const Grant& grant, const std::string& key);
+std::string url_to_copy(const Container& container, const Credentials& credentials, const std::string& key);
 
 /// Tells the SDK the size of a `Call::body`.
-class StandIn final : public Azure::Core::IO::BodyStream {
+class PlaceholderStream final : public Azure::Core::IO::BodyStream {
  public:
-  explicit StandIn(const Payload& body) : size_(static_cast<std::int64_t>(body.size)) {}
+  explicit PlaceholderStream(const Payload& body) : size_(static_cast<std::int64_t>(body.size)) {}
 
   [[nodiscard]] std::int64_t Length() const override { return size_; }
   void Rewind() override {}

@@ -23,7 +23,7 @@ bool is_identifier(std::string_view name) {
 
 }  // namespace
 
-Result<BlobMetadata> to_blob_metadata(const Metadata& metadata) {
+Result<BlobMetadata> to_blob_metadata(const ObjectMetadata& metadata) {
   BlobMetadata blob;
   for (const auto& [name, value] : metadata) {
     if (const auto* header = std::ranges::find(kContentHeaders, name); header != kContentHeaders.end()) {
@@ -42,7 +42,7 @@ Result<BlobMetadata> to_blob_metadata(const Metadata& metadata) {
   return blob;
 }
 
-Metadata from_blob_metadata(const BlobMetadata& blob) {
+ObjectMetadata from_blob_metadata(const BlobMetadata& blob) {
   HttpHeaders headers;
   for (std::size_t index = 0; index < kContentHeaders.size(); ++index) {
     headers.emplace_back(kContentHeaders.at(index), blob.headers.*kContentProperties.at(index));

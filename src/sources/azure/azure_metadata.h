@@ -13,8 +13,8 @@ struct BlobMetadata {
 };
 
 /// Refuses a name that Azure would refuse, or that would make the blob a folder.
-Result<BlobMetadata> to_blob_metadata(const Metadata& metadata);
-Metadata from_blob_metadata(const BlobMetadata& blob);
+Result<BlobMetadata> to_blob_metadata(const ObjectMetadata& metadata);
+ObjectMetadata from_blob_metadata(const BlobMetadata& blob);
 
 /// A hierarchical namespace shows a folder as an empty blob with a mark, and so do some tools without one.
 bool marks_folder(std::int64_t size, const Azure::Storage::Metadata& pairs);

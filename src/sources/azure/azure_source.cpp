@@ -11,8 +11,8 @@ namespace feedline {
 namespace {
 
 namespace Blobs = Azure::Storage::Blobs;
+using azure::call_sdk;
 using azure::Container;
-using azure::perform;
 
 /// The limit of a copy that is done when it is answered.
 constexpr std::uint64_t kLargestSynchronousCopy = 256 * kMiB;
@@ -39,7 +39,7 @@ Blobs::BlobAccessConditions conditions_for(const Destination& to) {
 
 /// The options of a whole upload, or of the commit of blocks.
 template <class Options>
-Result<Options> options_to_make(const Destination& to) {
+Result<Options> upload_options(const Destination& to) {
   azure::BlobMetadata blob = FL_TRY(azure::to_blob_metadata(to.metadata));
   return Options{.HttpHeaders = std::move(blob.headers),
                  .Metadata = std::move(blob.pairs),
@@ -47,13 +47,14 @@ Result<Options> options_to_make(const Destination& to) {
 }
 
 /// The options of both kinds of copy have these.
-void name_original(auto& options, const ReadRequest& original, const Grant& grant) {
+void set_copy_source(auto& options, const ReadRequest& original, const Credentials& credentials) {
   options.SourceAccessConditions.IfMatch = etag_of(original.version);
-  options.SourceAuthorization = grant.session_token.empty() ? "" : "Bearer " + grant.session_token;
+  options.SourceAuthorization =
+      credentials.session_token.empty() ? "" : "Bearer " + credentials.session_token;
 }
 
 /// The names of a blob's blocks must have one length.
-std::string block_name(const Part& part) {
+std::string block_name(const UploadPart& part) {
   return to_base64(format_text("{}{:05}", part.upload, part.number));
 }
 
@@ -73,8 +74,8 @@ Result<ListPage> AzureSource::list(const ListRequest& request, const Cancel& can
   options.Include = Blobs::Models::ListBlobsIncludeFlags::Metadata;
   ListPage page;
   std::vector<Result<ObjectInfo>> objects;
-  const auto take = [&](const auto& answer) {
-    for (const Blobs::Models::BlobItem& blob : answer.Blobs) {
+  const auto take = [&](const auto& response) {
+    for (const Blobs::Models::BlobItem& blob : response.Blobs) {
       const bool is_folder =
           azure::marks_folder(blob.BlobSize, blob.Details.Metadata) && !blob.Name.ends_with('/');
       const std::string key = is_folder ? blob.Name + '/' : blob.Name;
@@ -84,15 +85,15 @@ Result<ListPage> AzureSource::list(const ListRequest& request, const Cancel& can
         page.folders.push_back(key);
       }
     }
-    page.next_token = answer.NextPageToken.ValueOr("");
+    page.next_token = response.NextPageToken.ValueOr("");
   };
-  FL_TRY(perform(keyring_, {cancel}, [&](const Container& container, const Grant&) {
+  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
     if (request.recursive) {
       take(container.ListBlobs(options));
     } else {
-      const auto answer = container.ListBlobsByHierarchy("/", options);
-      page.folders = answer.BlobPrefixes;
-      take(answer);
+      const auto response = container.ListBlobsByHierarchy("/", options);
+      page.folders = response.BlobPrefixes;
+      take(response);
     }
   }));
   for (Result<ObjectInfo>& object : objects) {
@@ -103,7 +104,7 @@ Result<ListPage> AzureSource::list(const ListRequest& request, const Cancel& can
 
 Result<ObjectInfo> AzureSource::stat(const std::string& key, const Cancel& cancel) {
   Result<ObjectInfo> object;
-  FL_TRY(perform(keyring_, {cancel}, [&](const Container& container, const Grant&) {
+  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
     const Blobs::Models::BlobProperties properties = container.GetBlobClient(key).GetProperties().Value;
     object = azure::marks_folder(properties.BlobSize, properties.Metadata)
                  ? fail(ErrorKind::not_found, "it is a folder")
@@ -117,7 +118,7 @@ Result<ObjectInfo> AzureSource::stat(const std::string& key, const Cancel& cance
 
 Result<> AzureSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
   const auto get = [&](const HttpClient::BodySink& body) {
-    return azure::get_range(keyring_, request, body, cancel);
+    return azure::get_range(provider_, request, body, cancel);
   };
   return read_body(request, sink, get, [&](const HttpResponse& response) {
     return check_range(request, response, version_of(response.header("etag")));
@@ -126,28 +127,32 @@ Result<> AzureSource::read(const ReadRequest& request, const ByteSink& sink, con
 
 Result<std::string> AzureSource::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
   return put_object(
-      *this, to, [&](const Destination& place) { return upload(place, bytes, cancel); }, cancel);
+      *this, to, [&](const Destination& destination) { return upload(destination, bytes, cancel); }, cancel);
 }
 
 Result<std::string> AzureSource::upload(const Destination& to, const Payload& bytes, const Cancel& cancel) {
-  const auto options = FL_TRY(options_to_make<Blobs::UploadBlockBlobOptions>(to));
+  const auto options = FL_TRY(upload_options<Blobs::UploadBlockBlobOptions>(to));
   std::string version;
-  FL_TRY(perform(keyring_, {.cancel = cancel, .body = bytes}, [&](const Container& container, const Grant&) {
-           azure::StandIn stream(bytes);
-           version = version_in(container.GetBlockBlobClient(to.key).Upload(stream, options).Value.ETag);
-         }).transform_error(missing_as_stale));
+  FL_TRY(call_sdk(provider_, {.cancel = cancel, .body = bytes},
+                  [&](const Container& container, const Credentials&) {
+                    azure::PlaceholderStream stream(bytes);
+                    version =
+                        version_in(container.GetBlockBlobClient(to.key).Upload(stream, options).Value.ETag);
+                  })
+             .transform_error(missing_as_stale));
   return checked_version(version);
 }
 
 Result<std::string> AzureSource::copy(const Destination& to, const ReadRequest& original,
                                       const Cancel& cancel) {
   std::string version;
-  FL_TRY(perform(keyring_, {cancel}, [&](const Container& container, const Grant& grant) {
+  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials& credentials) {
            Blobs::CopyBlobFromUriOptions options{.AccessConditions = conditions_for(to)};
-           name_original(options, original, grant);
-           version = version_in(container.GetBlobClient(to.key)
-                                    .CopyFromUri(azure::url_to_copy(container, grant, original.key), options)
-                                    .Value.ETag);
+           set_copy_source(options, original, credentials);
+           version =
+               version_in(container.GetBlobClient(to.key)
+                              .CopyFromUri(azure::url_to_copy(container, credentials, original.key), options)
+                              .Value.ETag);
          }).transform_error(missing_as_stale));
   return checked_version(version);
 }
@@ -156,7 +161,7 @@ Result<> AzureSource::remove(const std::string& key, const std::string& version,
   Blobs::DeleteBlobOptions options;
   options.AccessConditions.IfMatch = etag_of(version);
   const auto send = [&] {
-    return perform(keyring_, {cancel}, [&](const Container& container, const Grant&) {
+    return call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
       container.GetBlobClient(key).Delete(options);
     });
   };
@@ -165,7 +170,7 @@ Result<> AzureSource::remove(const std::string& key, const std::string& version,
 }
 
 Result<> AzureSource::remove_marked_folder(const std::string& key, const Cancel& cancel) {
-  const Result<> removed = perform(keyring_, {cancel}, [&](const Container& container, const Grant&) {
+  const Result<> removed = call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
     const Blobs::BlobClient blob = container.GetBlobClient(key);
     const Blobs::Models::BlobProperties properties = blob.GetProperties().Value;
     if (azure::marks_folder(properties.BlobSize, properties.Metadata)) {
@@ -181,26 +186,28 @@ Result<> AzureSource::remove_marked_folder(const std::string& key, const Cancel&
 
 Result<std::string> AzureSource::begin_upload(const Destination& to, const Cancel& /*cancel*/) {
   FL_TRY(azure::to_blob_metadata(to.metadata));  // Otherwise only the last step would refuse it.
-  return format_text("{:016x}", to.attempt);
+  return format_text("{:016x}", to.write_id);
 }
 
-Result<std::string> AzureSource::put_part(const Destination& to, const Part& part, const Payload& bytes,
+Result<std::string> AzureSource::put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                           const Cancel& cancel) {
-  FL_TRY(perform(keyring_, {.cancel = cancel, .body = bytes}, [&](const Container& container, const Grant&) {
-    azure::StandIn stream(bytes);
-    container.GetBlockBlobClient(to.key).StageBlock(block_name(part), stream);
-  }));
+  FL_TRY(call_sdk(provider_, {.cancel = cancel, .body = bytes},
+                  [&](const Container& container, const Credentials&) {
+                    azure::PlaceholderStream stream(bytes);
+                    container.GetBlockBlobClient(to.key).StageBlock(block_name(part), stream);
+                  }));
   return block_name(part);
 }
 
-Result<std::string> AzureSource::copy_part(const Destination& to, const Part& part,
+Result<std::string> AzureSource::copy_part(const Destination& to, const UploadPart& part,
                                            const ReadRequest& original, const Cancel& cancel) {
-  const Result<> staged = perform(keyring_, {cancel}, [&](const Container& container, const Grant& grant) {
-    Blobs::StageBlockFromUriOptions options{.SourceRange = range_of(original)};
-    name_original(options, original, grant);
-    container.GetBlockBlobClient(to.key).StageBlockFromUri(
-        block_name(part), azure::url_to_copy(container, grant, original.key), options);
-  });
+  const Result<> staged =
+      call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials& credentials) {
+        Blobs::StageBlockFromUriOptions options{.SourceRange = range_of(original)};
+        set_copy_source(options, original, credentials);
+        container.GetBlockBlobClient(to.key).StageBlockFromUri(
+            block_name(part), azure::url_to_copy(container, credentials, original.key), options);
+      });
   FL_TRY(staged.transform_error(missing_as_stale));
   return block_name(part);
 }
@@ -208,9 +215,9 @@ Result<std::string> AzureSource::copy_part(const Destination& to, const Part& pa
 Result<std::string> AzureSource::finish_upload(const Destination& to, const std::string& /*upload*/,
                                                const std::vector<std::string>& tags, std::uint64_t /*size*/,
                                                const Cancel& cancel) {
-  const auto options = FL_TRY(options_to_make<Blobs::CommitBlockListOptions>(to));
+  const auto options = FL_TRY(upload_options<Blobs::CommitBlockListOptions>(to));
   std::string version;
-  FL_TRY(perform(keyring_, {cancel}, [&](const Container& container, const Grant&) {
+  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
            version =
                version_in(container.GetBlockBlobClient(to.key).CommitBlockList(tags, options).Value.ETag);
          }).transform_error(missing_as_stale));
@@ -231,7 +238,7 @@ Result<> AzureSource::check_key(std::string_view key) const {
   return check_bucket_key(key);
 }
 
-std::uint64_t AzureSource::largest_copy() const {
+std::uint64_t AzureSource::max_copy_size() const {
   return kLargestSynchronousCopy;
 }
 

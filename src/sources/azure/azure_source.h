@@ -7,42 +7,42 @@ namespace feedline {
 
 /// One container of Azure Blob Storage. A part is a block. Those of an aborted upload are never visible, and
 /// Azure discards them after a week.
-class AzureSource final : public Source, private Writer {
+class AzureSource final : public Source, private SourceWriter {
  public:
   AzureSource(const std::string& container, const Caller& caller)
-      : keyring_("feedline-azure", container, caller) {}
+      : provider_("feedline-azure", container, caller) {}
 
-  Result<Identity> identify(const Cancel& cancel) { return keyring_.identify(cancel); }
+  Result<SourceIdentity> identify(const Cancel& cancel) { return provider_.identify(cancel); }
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  Writer& writer() override { return *this; }
+  SourceWriter& writer() override { return *this; }
 
  private:
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override;
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
-  Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override;
-  Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override;
   Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                     const std::vector<std::string>& tags, std::uint64_t size,
                                     const Cancel& cancel) override;
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override;
-  [[nodiscard]] bool keeps_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t largest_copy() const override;
+  [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override;
 
   Result<std::string> upload(const Destination& to, const Payload& bytes, const Cancel& cancel);
 
   /// Deletes the blob that another tool has left for a folder, under the folder's name without a slash.
   Result<> remove_marked_folder(const std::string& key, const Cancel& cancel);
 
-  Keyring keyring_;
+  CredentialProvider provider_;
 };
 
 }  // namespace feedline

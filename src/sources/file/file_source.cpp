@@ -18,11 +18,11 @@ namespace {
 /// The version is checked again after each piece.
 constexpr std::uint64_t kPieceBytes = kMiB;
 
-using paths::describe;
-using paths::fail_path;
-using paths::open_path;
+using local_paths::describe;
+using local_paths::fail_path;
+using local_paths::open_path;
 
-using Folder = std::unique_ptr<DIR, decltype([](DIR* folder) { ::closedir(folder); })>;
+using FolderStream = std::unique_ptr<DIR, decltype([](DIR* folder) { ::closedir(folder); })>;
 
 /// Opens the file, or the link that the key stands for.
 Result<Fd> open_object(std::string_view key, int flags) {
@@ -52,12 +52,12 @@ Result<> check_version(const Fd& file, const ReadRequest& request) {
 }
 
 /// Null if there is no such folder.
-Result<Folder> open_folder(const std::string& prefix) {
+Result<FolderStream> open_folder(const std::string& prefix) {
   Result<Fd> file = open_path(prefix, O_RDONLY | O_DIRECTORY);
   if (!file && file.error().kind == ErrorKind::not_found) {
-    return Folder();
+    return FolderStream();
   }
-  return Folder(::fdopendir(FL_TRY(std::move(file)).release()));
+  return FolderStream(::fdopendir(FL_TRY(std::move(file)).release()));
 }
 
 /// Null at the end.
@@ -95,7 +95,7 @@ Result<> add_entry(DIR* folder, const std::string& prefix, const std::string& na
 /// The token is the file system's own position in the folder.
 Result<ListPage> list_folder(const ListRequest& request) {
   ListPage page;
-  const Folder folder = FL_TRY(open_folder(request.prefix));
+  const FolderStream folder = FL_TRY(open_folder(request.prefix));
   if (!folder) {
     return page;
   }
@@ -112,8 +112,8 @@ Result<ListPage> list_folder(const ListRequest& request) {
 
 /// Walks depth first with names in order. The token is the last path that was visited, and `resume` is
 /// what lies beneath `prefix` of it.
-Result<> list_tree(const std::string& prefix, std::string_view resume, unsigned& room, ListPage& page) {
-  const Folder folder = FL_TRY(open_folder(prefix));
+Result<> list_tree(const std::string& prefix, std::string_view resume, unsigned& remaining, ListPage& page) {
+  const FolderStream folder = FL_TRY(open_folder(prefix));
   if (!folder) {
     return {};
   }
@@ -125,19 +125,19 @@ Result<> list_tree(const std::string& prefix, std::string_view resume, unsigned&
     }
   }
   std::ranges::sort(names);
-  for (auto name = names.begin(); name != names.end() && room > 0; ++name) {
+  for (auto name = names.begin(); name != names.end() && remaining > 0; ++name) {
     if (*name == resume_name) {
-      FL_TRY(list_tree(prefix + *name + '/', resume.substr(std::min(resume.size(), name->size() + 1)), room,
-                       page));
+      FL_TRY(list_tree(prefix + *name + '/', resume.substr(std::min(resume.size(), name->size() + 1)),
+                       remaining, page));
       continue;
     }
     FL_TRY(add_entry(folder.get(), prefix, *name, page));
-    if (--room == 0) {
+    if (--remaining == 0) {
       page.next_token = prefix + *name;
     }
     page.folder_details.clear();
-    if (!std::exchange(page.folders, {}).empty() && room > 0) {
-      FL_TRY(list_tree(prefix + *name + '/', "", room, page));
+    if (!std::exchange(page.folders, {}).empty() && remaining > 0) {
+      FL_TRY(list_tree(prefix + *name + '/', "", remaining, page));
     }
   }
   return {};
@@ -160,9 +160,9 @@ Result<ListPage> FileSource::list(const ListRequest& request, const Cancel& /*ca
     return list_folder(request);
   }
   ListPage page;
-  unsigned room = request.limit;
+  unsigned remaining = request.limit;
   const std::string resume = request.token.substr(std::min(request.prefix.size(), request.token.size()));
-  FL_TRY(list_tree(request.prefix, resume, room, page));
+  FL_TRY(list_tree(request.prefix, resume, remaining, page));
   return page;
 }
 

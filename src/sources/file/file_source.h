@@ -12,7 +12,7 @@ class FileSource final : public Source {
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  Writer& writer() override { return writer_; }
+  SourceWriter& writer() override { return writer_; }
 
  private:
   FileWriter writer_{*this};

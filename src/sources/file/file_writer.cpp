@@ -14,18 +14,18 @@
 namespace feedline {
 namespace {
 
-using paths::fail_path;
-using paths::open_path;
+using local_paths::fail_path;
+using local_paths::open_path;
 
 constexpr std::uint64_t kWrittenPieceBytes = 256 * kKiB;
 constexpr mode_t kDefaultFileMode = 0644;
 
 /// A writer holds a folder's lock for microseconds. One that is held this long is another program's.
-constexpr Duration kFolderLockLimit = 1s;
+constexpr Duration kFolderLockTimeout = 1s;
 constexpr Duration kFolderLockPoll = 1ms;
 
 /// A name in an open folder.
-struct Place {
+struct LocalName {
   Fd folder;
   std::string name;
   std::string key;
@@ -41,7 +41,7 @@ struct Place {
 class FolderLock {
  public:
   explicit FolderLock(const Fd& folder) : folder_(folder) {
-    const Instant deadline = SteadyClock::now() + kFolderLockLimit;
+    const Instant deadline = SteadyClock::now() + kFolderLockTimeout;
     while (::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
            SteadyClock::now() < deadline) {
       std::this_thread::sleep_for(kFolderLockPoll);
@@ -56,7 +56,7 @@ class FolderLock {
 
 enum class IfMissing : std::uint8_t { fail, make };
 
-Result<Place> place_of(const std::string& key, IfMissing if_missing) {
+Result<LocalName> resolve_name(const std::string& key, IfMissing if_missing) {
   std::string_view path = trim(key, "/");
   const std::string folder(path.substr(0, path.rfind('/') + 1));
   path.remove_prefix(folder.size());
@@ -64,50 +64,50 @@ Result<Place> place_of(const std::string& key, IfMissing if_missing) {
   Result<Fd> opened = open_path(folder, O_RDONLY | O_DIRECTORY);
   if (!opened && opened.error().kind == ErrorKind::not_found && if_missing == IfMissing::make &&
       !folder.empty()) {
-    const Place above = FL_TRY(place_of(folder, if_missing));
-    FL_TRY(above.check(
-        ::mkdirat(above.folder.get(), above.name.c_str(), ACCESSPERMS) == 0 || errno == EEXIST ? 0 : -1));
-    FL_TRY(sync_to_disk(above.folder));
+    const LocalName parent = FL_TRY(resolve_name(folder, if_missing));
+    FL_TRY(parent.check(
+        ::mkdirat(parent.folder.get(), parent.name.c_str(), ACCESSPERMS) == 0 || errno == EEXIST ? 0 : -1));
+    FL_TRY(sync_to_disk(parent.folder));
     opened = open_path(folder, O_RDONLY | O_DIRECTORY);
   }
-  return Place{.folder = FL_TRY(std::move(opened)),
-               .name = std::string(path.substr(0, path.size() - (is_link ? kLinkSuffix.size() : 0))),
-               .key = key,
-               .is_link = is_link};
+  return LocalName{.folder = FL_TRY(std::move(opened)),
+                   .name = std::string(path.substr(0, path.size() - (is_link ? kLinkSuffix.size() : 0))),
+                   .key = key,
+                   .is_link = is_link};
 }
 
 /// Empty if nothing is there.
-Result<std::string> version_at(const Place& place) {
+Result<std::string> version_at(const LocalName& entry) {
   struct stat status{};
-  if (::fstatat(place.folder.get(), place.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-    return errno == ENOENT ? Result<std::string>("") : fail_path(errno, place.key);
+  if (::fstatat(entry.folder.get(), entry.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+    return errno == ENOENT ? Result<std::string>("") : fail_path(errno, entry.key);
   }
-  return paths::describe("", status).version;
+  return local_paths::describe("", status).version;
 }
 
-Result<> expect_version(const Place& place, const std::string& version) {
-  if (FL_TRY(version_at(place)) != version) {
-    return fail(ErrorKind::stale, "{} has changed", printable("/" + place.key));
+Result<> expect_version(const LocalName& entry, const std::string& version) {
+  if (FL_TRY(version_at(entry)) != version) {
+    return fail(ErrorKind::stale, "{} has changed", printable("/" + entry.key));
   }
   return {};
 }
 
-std::string draft_name(const Destination& to) {
-  return format_text("{}upload-{:016x}", kOwnPrefix, to.attempt);
+std::string temporary_name(const Destination& to) {
+  return format_text("{}upload-{:016x}", kInternalPrefix, to.write_id);
 }
 
-Result<Place> draft_of(const Destination& to) {
-  Place place = FL_TRY(place_of(to.key, IfMissing::make));
-  place.name = draft_name(to);
-  return place;
+Result<LocalName> temporary_for(const Destination& to) {
+  LocalName entry = FL_TRY(resolve_name(to.key, IfMissing::make));
+  entry.name = temporary_name(to);
+  return entry;
 }
 
-Result<Fd> open_draft(const Place& draft, int flags) {
-  Fd file(::openat(draft.folder.get(), draft.name.c_str(), flags | O_WRONLY | O_NOFOLLOW | O_CLOEXEC,
+Result<Fd> open_temporary(const LocalName& temporary, int flags) {
+  Fd file(::openat(temporary.folder.get(), temporary.name.c_str(), flags | O_WRONLY | O_NOFOLLOW | O_CLOEXEC,
                    S_IRUSR | S_IWUSR));
   if (!file) {
     return errno == ENOENT ? fail(ErrorKind::stale, "the upload was ended by someone else")
-                           : fail_path(errno, draft.key);
+                           : fail_path(errno, temporary.key);
   }
   return file;
 }
@@ -126,19 +126,19 @@ Result<> write_payload(const Fd& file, const Payload& bytes, std::uint64_t offse
 }
 
 /// Not every file system keeps these, and another user's file refuses them. The bytes matter more.
-void set_attributes(const Place& place, const Destination& to) {
-  if ((to.mode & kModeGiven) != 0 && !place.is_link) {
+void set_attributes(const LocalName& entry, const Destination& to) {
+  if ((to.mode & kModeGiven) != 0 && !entry.is_link) {
     const mode_t mode = (to.mode & kPermissionBits) | (to.key.ends_with('/') ? S_IRWXU : S_IRUSR);
-    ::fchmodat(place.folder.get(), place.name.c_str(), mode, AT_SYMLINK_NOFOLLOW);
+    ::fchmodat(entry.folder.get(), entry.name.c_str(), mode, AT_SYMLINK_NOFOLLOW);
   }
   if (to.modified != WallTime()) {
     const std::array<timespec, 2> times{timespec{.tv_nsec = UTIME_OMIT}, as_timespec(to.modified)};
-    ::utimensat(place.folder.get(), place.name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+    ::utimensat(entry.folder.get(), entry.name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
   }
 }
 
 /// Like a system call, it returns 0 or sets errno. That is EEXIST if the name is taken.
-int rename_to_free_name(const Place& from, const Place& to) {
+int rename_to_free_name(const LocalName& from, const LocalName& to) {
   const int outcome =
       ::renameat2(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str(), RENAME_NOREPLACE);
   if (outcome == 0 || errno != EINVAL) {
@@ -153,61 +153,62 @@ int rename_to_free_name(const Place& from, const Place& to) {
 }
 
 /// Returns the new version.
-Result<std::string> rename_if_unchanged(const Place& from, const Place& place, const Destination& to) {
-  const FolderLock lock(place.folder);
-  FL_TRY(expect_version(place, to.replaces));
-  const int outcome = to.replaces.empty() ? rename_to_free_name(from, place)
+Result<std::string> rename_if_unchanged(const LocalName& from, const LocalName& entry,
+                                        const Destination& to) {
+  const FolderLock lock(entry.folder);
+  FL_TRY(expect_version(entry, to.replaces));
+  const int outcome = to.replaces.empty() ? rename_to_free_name(from, entry)
                                           : ::renameat(from.folder.get(), from.name.c_str(),
-                                                       place.folder.get(), place.name.c_str());
+                                                       entry.folder.get(), entry.name.c_str());
   if (outcome != 0 && errno == EEXIST) {
     return fail(ErrorKind::stale, "{} has appeared", printable("/" + to.key));
   }
-  FL_TRY(place.check(outcome));
-  set_attributes(place, to);
-  return version_at(place);
+  FL_TRY(entry.check(outcome));
+  set_attributes(entry, to);
+  return version_at(entry);
 }
 
-Result<std::string> move_into_place(const Place& from, const Destination& to) {
-  const Place place = FL_TRY(place_of(to.key, IfMissing::make));
-  std::string version = FL_TRY(rename_if_unchanged(from, place, to));
-  FL_TRY(sync_to_disk(place.folder));
+Result<std::string> move_into_place(const LocalName& from, const Destination& to) {
+  const LocalName entry = FL_TRY(resolve_name(to.key, IfMissing::make));
+  std::string version = FL_TRY(rename_if_unchanged(from, entry, to));
+  FL_TRY(sync_to_disk(entry.folder));
   return version;
 }
 
 /// An empty version stands for any.
-Result<> unlink_if_unchanged(const Place& place, const std::string& version) {
-  const FolderLock lock(place.folder);
-  if (FL_TRY(version_at(place)).empty()) {
+Result<> unlink_if_unchanged(const LocalName& entry, const std::string& version) {
+  const FolderLock lock(entry.folder);
+  if (FL_TRY(version_at(entry)).empty()) {
     return {};
   }
   if (!version.empty()) {
-    FL_TRY(expect_version(place, version));
+    FL_TRY(expect_version(entry, version));
   }
   const int outcome =
-      ::unlinkat(place.folder.get(), place.name.c_str(), place.key.ends_with('/') ? AT_REMOVEDIR : 0);
-  return place.check(outcome == 0 || errno == ENOTEMPTY || errno == ENOTDIR || errno == ENOENT ? 0 : -1);
+      ::unlinkat(entry.folder.get(), entry.name.c_str(), entry.key.ends_with('/') ? AT_REMOVEDIR : 0);
+  return entry.check(outcome == 0 || errno == ENOTEMPTY || errno == ENOTDIR || errno == ENOENT ? 0 : -1);
 }
 
 Result<std::string> make_folder(const Destination& to) {
-  FL_TRY(place_of(to.key + "name", IfMissing::make));
-  set_attributes(FL_TRY(place_of(to.key, IfMissing::fail)), to);
+  FL_TRY(resolve_name(to.key + "name", IfMissing::make));
+  set_attributes(FL_TRY(resolve_name(to.key, IfMissing::fail)), to);
   return "";
 }
 
-Result<> write_link(const Place& draft, const Payload& bytes) {
+Result<> write_link(const LocalName& temporary, const Payload& bytes) {
   std::string target(std::min<std::uint64_t>(bytes.size, PATH_MAX), '\0');
   FL_TRY(bytes.read(0, target));
-  return draft.check(::symlinkat(target.c_str(), draft.folder.get(), draft.name.c_str()));
+  return temporary.check(::symlinkat(target.c_str(), temporary.folder.get(), temporary.name.c_str()));
 }
 
 /// Returns the part's tag. NFS and failing disks report a lost write late, and reliably only to the
 /// descriptor that made it.
-Result<std::string> finish_part(const Fd& file, const Part& part) {
+Result<std::string> finish_part(const Fd& file, const UploadPart& part) {
   FL_TRY(sync_to_disk(file));
   return std::to_string(part.number);
 }
 
-Result<> seal(const Fd& file, std::uint64_t size) {
+Result<> finish_file(const Fd& file, std::uint64_t size) {
   if (size_of(file) < size) {
     return fail(ErrorKind::stale, "the upload was cut short by someone else");
   }
@@ -218,10 +219,10 @@ Result<> seal(const Fd& file, std::uint64_t size) {
   return sync_to_disk(file);
 }
 
-Result<> write_file(const Place& draft, const Payload& bytes, const Cancel& cancel) {
-  const Fd file = FL_TRY(open_draft(draft, O_CREAT | O_EXCL));
+Result<> write_file(const LocalName& temporary, const Payload& bytes, const Cancel& cancel) {
+  const Fd file = FL_TRY(open_temporary(temporary, O_CREAT | O_EXCL));
   FL_TRY(write_payload(file, bytes, 0, cancel));
-  return seal(file, bytes.size);
+  return finish_file(file, bytes.size);
 }
 
 }  // namespace
@@ -230,20 +231,21 @@ Result<std::string> FileWriter::put(const Destination& to, const Payload& bytes,
   if (to.key.ends_with('/')) {
     return make_folder(to);
   }
-  const Place draft = FL_TRY(draft_of(to));
-  const auto remove_draft = [&] { ::unlinkat(draft.folder.get(), draft.name.c_str(), 0); };
-  remove_draft();  // Of an attempt that was killed.
-  const Result<> written = draft.is_link ? write_link(draft, bytes) : write_file(draft, bytes, cancel);
-  Result<std::string> version = written.and_then([&] { return move_into_place(draft, to); });
+  const LocalName temporary = FL_TRY(temporary_for(to));
+  const auto remove_temporary = [&] { ::unlinkat(temporary.folder.get(), temporary.name.c_str(), 0); };
+  remove_temporary();  // Of an attempt that was killed.
+  const Result<> written =
+      temporary.is_link ? write_link(temporary, bytes) : write_file(temporary, bytes, cancel);
+  Result<std::string> version = written.and_then([&] { return move_into_place(temporary, to); });
   if (!version) {
-    remove_draft();
+    remove_temporary();
   }
   return version;
 }
 
 Result<std::string> FileWriter::copy(const Destination& to, const ReadRequest& original,
                                      const Cancel& /*cancel*/) {
-  const Result<Place> from = place_of(original.key, IfMissing::fail);
+  const Result<LocalName> from = resolve_name(original.key, IfMissing::fail);
   if (!from) {
     return std::unexpected(missing_as_stale(from.error()));
   }
@@ -252,30 +254,30 @@ Result<std::string> FileWriter::copy(const Destination& to, const ReadRequest& o
 }
 
 Result<> FileWriter::remove(const std::string& key, const std::string& version, const Cancel& /*cancel*/) {
-  const Result<Place> place = place_of(key, IfMissing::fail);
-  if (!place) {
-    return place.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(place.error());
+  const Result<LocalName> entry = resolve_name(key, IfMissing::fail);
+  if (!entry) {
+    return entry.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(entry.error());
   }
-  FL_TRY(unlink_if_unchanged(*place, version));
-  return sync_to_disk(place->folder);
+  FL_TRY(unlink_if_unchanged(*entry, version));
+  return sync_to_disk(entry->folder);
 }
 
 Result<std::string> FileWriter::begin_upload(const Destination& to, const Cancel& /*cancel*/) {
-  const Place draft = FL_TRY(draft_of(to));
-  FL_TRY(open_draft(draft, O_CREAT | O_TRUNC));
-  return draft.name;
+  const LocalName temporary = FL_TRY(temporary_for(to));
+  FL_TRY(open_temporary(temporary, O_CREAT | O_TRUNC));
+  return temporary.name;
 }
 
-Result<std::string> FileWriter::put_part(const Destination& to, const Part& part, const Payload& bytes,
+Result<std::string> FileWriter::put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                          const Cancel& cancel) {
-  const Fd file = FL_TRY(open_draft(FL_TRY(draft_of(to)), 0));
+  const Fd file = FL_TRY(open_temporary(FL_TRY(temporary_for(to)), 0));
   FL_TRY(write_payload(file, bytes, part.offset, cancel));
   return finish_part(file, part);
 }
 
-Result<std::string> FileWriter::copy_part(const Destination& to, const Part& part,
+Result<std::string> FileWriter::copy_part(const Destination& to, const UploadPart& part,
                                           const ReadRequest& original, const Cancel& cancel) {
-  const Fd file = FL_TRY(open_draft(FL_TRY(draft_of(to)), 0));
+  const Fd file = FL_TRY(open_temporary(FL_TRY(temporary_for(to)), 0));
   std::uint64_t offset = part.offset;
   const ByteSink sink = [&](std::string_view bytes) {
     return write_at(file, bytes, std::exchange(offset, offset + bytes.size()));
@@ -287,14 +289,14 @@ Result<std::string> FileWriter::copy_part(const Destination& to, const Part& par
 Result<std::string> FileWriter::finish_upload(const Destination& to, const std::string& /*upload*/,
                                               const std::vector<std::string>& /*tags*/, std::uint64_t size,
                                               const Cancel& /*cancel*/) {
-  const Place draft = FL_TRY(draft_of(to));
-  FL_TRY(seal(FL_TRY(open_draft(draft, 0)), size));
-  return move_into_place(draft, to);
+  const LocalName temporary = FL_TRY(temporary_for(to));
+  FL_TRY(finish_file(FL_TRY(open_temporary(temporary, 0)), size));
+  return move_into_place(temporary, to);
 }
 
 Result<> FileWriter::abort_upload(const Destination& to, const std::string& /*upload*/,
                                   const Cancel& cancel) {
-  return remove(to.key.substr(0, to.key.rfind('/') + 1) + draft_name(to), "", cancel);
+  return remove(to.key.substr(0, to.key.rfind('/') + 1) + temporary_name(to), "", cancel);
 }
 
 Result<> FileWriter::check_key(std::string_view key) const {

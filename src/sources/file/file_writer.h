@@ -6,7 +6,7 @@ namespace feedline {
 
 /// A file is written under a hidden name beside its destination, synced, and renamed. Folders are made as
 /// they are needed, and always stay open to their owner.
-class FileWriter final : public Writer {
+class FileWriter final : public SourceWriter {
  public:
   explicit FileWriter(Source& source) : source_(source) {}
 
@@ -14,17 +14,17 @@ class FileWriter final : public Writer {
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
-  Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override;
-  Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override;
   Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                     const std::vector<std::string>& tags, std::uint64_t size,
                                     const Cancel& cancel) override;
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override;
-  [[nodiscard]] bool keeps_attributes() const override { return true; }
-  [[nodiscard]] std::uint64_t largest_copy() const override { return UINT64_MAX; }
+  [[nodiscard]] bool stores_attributes() const override { return true; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return UINT64_MAX; }
 
  private:
   Source& source_;

@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "base/packing.h"
 
-namespace feedline::paths {
+namespace feedline::local_paths {
 
 std::unexpected<Error> fail_path(int code, std::string_view path) {
   std::unexpected<Error> failure = fail_system(code, printable(format_text("/{}", path)));
@@ -48,4 +48,4 @@ ObjectInfo describe(std::string key, const struct stat& status) {
           .mode = static_cast<std::uint16_t>((status.st_mode & kPermissionBits) | kModeGiven)};
 }
 
-}  // namespace feedline::paths
+}  // namespace feedline::local_paths

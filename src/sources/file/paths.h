@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "sources/source.h"
 
-namespace feedline::paths {
+namespace feedline::local_paths {
 
 std::unexpected<Error> fail_path(int code, std::string_view path);
 
@@ -15,4 +15,4 @@ Result<Fd> open_path(std::string_view path, int flags);
 
 ObjectInfo describe(std::string key, const struct stat& status);
 
-}  // namespace feedline::paths
+}  // namespace feedline::local_paths

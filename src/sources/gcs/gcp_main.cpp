@@ -26,10 +26,10 @@ std::string credentials_file(const Environment& environment, bool has_emulator) 
 }
 
 /// A sovereign cloud has a domain of its own, and its credentials are not for Google's public one.
-void use_universe(const std::string& domain, const std::string& bucket, Grant& grant) {
+void use_universe(const std::string& domain, const std::string& bucket, Credentials& credentials) {
   if (!domain.empty() && domain != kPublicUniverse) {
-    grant.url = "https://storage." + domain;
-    grant.origin = format_text("gs+{}/{}", grant.url, bucket);
+    credentials.url = "https://storage." + domain;
+    credentials.origin = format_text("gs+{}/{}", credentials.url, bucket);
   }
 }
 
@@ -39,55 +39,57 @@ std::string universe_of(std::string_view key) {
   return domain != fields.end() && domain->is_string() ? domain->get<std::string>() : "";
 }
 
-Result<Grant> resolve(const std::string& bucket) {
+Result<Credentials> resolve(const std::string& bucket) {
   const Environment environment = current_environment();
   std::string emulator = variable(environment, {"STORAGE_EMULATOR_HOST", "CLOUD_STORAGE_EMULATOR_ENDPOINT"});
-  Grant grant{.url = "https://storage.googleapis.com",
-              .origin = "gs://" + bucket,
-              .ca_file = ca_file_in(environment)};
+  Credentials credentials{.url = "https://storage.googleapis.com",
+                          .origin = "gs://" + bucket,
+                          .ca_file = ca_file_in(environment)};
   if (!emulator.empty()) {
-    grant.url = FL_TRY(clean_endpoint(emulator.insert(0, emulator.contains("://") ? "" : "http://"),
-                                      "STORAGE_EMULATOR_HOST"));
-    grant.origin = format_text("gs+{}/{}", grant.url, bucket);
+    credentials.url = FL_TRY(clean_endpoint(emulator.insert(0, emulator.contains("://") ? "" : "http://"),
+                                            "STORAGE_EMULATOR_HOST"));
+    credentials.origin = format_text("gs+{}/{}", credentials.url, bucket);
   } else {
-    use_universe(variable(environment, {"GOOGLE_CLOUD_UNIVERSE_DOMAIN"}), bucket, grant);
+    use_universe(variable(environment, {"GOOGLE_CLOUD_UNIVERSE_DOMAIN"}), bucket, credentials);
   }
   if (const std::string given = variable(environment, {"CLOUDSDK_AUTH_ACCESS_TOKEN"}); !given.empty()) {
-    grant.session_token = grant.holder = given;
-    return grant;
+    credentials.session_token = credentials.stable_identity = given;
+    return credentials;
   }
   const std::string file = credentials_file(environment, !emulator.empty());
   const bool has_metadata_server =
       emulator.empty() && lower_case(variable(environment, {"NO_GCE_CHECK"})) != "true";
   if (file.empty() && !has_metadata_server) {
-    return grant;
+    return credentials;
   }
-  const std::string holder =
-      file.empty() ? settings_with("GOOGLE_")
-                   : FL_TRY(read_file(file, kMiB).transform_error(about("GOOGLE_APPLICATION_CREDENTIALS")));
+  const std::string identity =
+      file.empty()
+          ? identity_from_settings("GOOGLE_")
+          : FL_TRY(read_file(file, kMiB).transform_error(with_context("GOOGLE_APPLICATION_CREDENTIALS")));
   if (emulator.empty()) {
-    use_universe(universe_of(holder), bucket, grant);
+    use_universe(universe_of(identity), bucket, credentials);
   }
 
   google::cloud::Options options;
-  options.set<google::cloud::CARootsFilePathOption>(grant.ca_file.empty() ? host_ca_file() : grant.ca_file);
+  options.set<google::cloud::CARootsFilePathOption>(credentials.ca_file.empty() ? host_ca_file()
+                                                                                : credentials.ca_file);
   const auto token =
       google::cloud::oauth2::MakeAccessTokenGenerator(*google::cloud::MakeGoogleDefaultCredentials(options))
           ->GetToken();
   if (token) {
-    grant.session_token = token->token;
-    grant.expiry = token->expiration;
-    grant.holder = holder;
+    credentials.session_token = token->token;
+    credentials.expiry = token->expiration;
+    credentials.stable_identity = identity;
   } else if (!file.empty()) {
     return fail(ErrorKind::failed, "the credentials in {} give no token: {}", file,
                 quoted_message(token.status().message()));
   }
-  return grant;
+  return credentials;
 }
 
 }  // namespace
 }  // namespace feedline
 
 int main(int count, char** arguments) {
-  feedline::exit_with(feedline::resolve(count > 1 ? arguments[1] : ""));
+  feedline::print_and_exit(feedline::resolve(count > 1 ? arguments[1] : ""));
 }

@@ -20,7 +20,7 @@ Result<ObjectInfo> object_in(const Json& item) {
 constexpr std::array<const char*, kContentHeaders.size()> kContentFields{
     "cacheControl", "contentDisposition", "contentEncoding", "contentLanguage", "contentType"};
 
-Json resource_with(const Metadata& metadata, std::string_view crc32c) {
+Json resource_with(const ObjectMetadata& metadata, std::string_view crc32c) {
   Json resource = {{"contentType", "application/octet-stream"}, {"crc32c", to_base64(crc32c)}};
   for (const auto& [name, value] : metadata) {
     if (const auto* header = std::ranges::find(kContentHeaders, name); header != kContentHeaders.end()) {
@@ -32,7 +32,7 @@ Json resource_with(const Metadata& metadata, std::string_view crc32c) {
   return resource;
 }
 
-Metadata metadata_of_resource(const Json& resource) {
+ObjectMetadata metadata_of_resource(const Json& resource) {
   HttpHeaders headers;
   for (std::size_t index = 0; index < kContentHeaders.size(); ++index) {
     headers.emplace_back(kContentHeaders.at(index), text_of(resource, kContentFields.at(index)));
@@ -50,16 +50,16 @@ std::string text_of_request(const Json& body) {
 }  // namespace
 
 Result<ListPage> parse_listing(std::string_view json) {
-  const Json answer = parse_json(json);
-  if (!answer.is_object()) {
+  const Json document = parse_json(json);
+  if (!document.is_object()) {
     return fail(ErrorKind::failed,
                 "the answer is not a listing of Cloud Storage. Check STORAGE_EMULATOR_HOST");
   }
-  ListPage page{.next_token = text_of(answer, "nextPageToken")};
-  for (const Json& item : field_of(answer, "items")) {
+  ListPage page{.next_token = text_of(document, "nextPageToken")};
+  for (const Json& item : field_of(document, "items")) {
     page.objects.push_back(FL_TRY(object_in(item)));
   }
-  for (const Json& prefix : field_of(answer, "prefixes")) {
+  for (const Json& prefix : field_of(document, "prefixes")) {
     page.folders.push_back(text_of(prefix));
   }
   return page;
@@ -73,19 +73,19 @@ Result<ObjectInfo> parse_object(std::string_view json) {
 }
 
 Result<Rewrite> parse_rewrite(std::string_view json) {
-  const Json answer = parse_json(json);
-  if (const std::string token = text_of(answer, "rewriteToken");
-      field_of(answer, "done") != true && !token.empty()) {
+  const Json document = parse_json(json);
+  if (const std::string token = text_of(document, "rewriteToken");
+      field_of(document, "done") != true && !token.empty()) {
     return Rewrite{.token = token};
   }
-  return Rewrite{.version = FL_TRY(object_in(field_of(answer, "resource"))).version};
+  return Rewrite{.version = FL_TRY(object_in(field_of(document, "resource"))).version};
 }
 
-std::string describe_upload(const Metadata& metadata, std::string_view crc32c) {
+std::string describe_upload(const ObjectMetadata& metadata, std::string_view crc32c) {
   return text_of_request(resource_with(metadata, crc32c));
 }
 
-std::string list_of_components(std::span<const Component> components, const Metadata& metadata,
+std::string list_of_components(std::span<const Component> components, const ObjectMetadata& metadata,
                                std::string_view crc32c) {
   Json body = {{"destination", resource_with(metadata, crc32c)}};
   for (const Component& component : components) {
@@ -94,9 +94,9 @@ std::string list_of_components(std::span<const Component> components, const Meta
   return text_of_request(body);
 }
 
-Error parse_refusal(const HttpResponse& response, bool was_anonymous) {
-  const Json answer = parse_json(response.body);
-  const std::string message = text_of(field_of(answer, "error"), "message");
+Error parse_error(const HttpResponse& response, bool was_anonymous) {
+  const Json document = parse_json(response.body);
+  const std::string message = text_of(field_of(document, "error"), "message");
   // A mismatch has no code of its own.
   if (response.status == 400 && message.contains("match calculated CRC32C")) {
     return checksum_mismatch();

@@ -25,12 +25,12 @@ struct Component {
 };
 
 /// The resource of an object that is to be made. The store makes it only if its bytes have this CRC32C.
-std::string describe_upload(const Metadata& metadata, std::string_view crc32c);
+std::string describe_upload(const ObjectMetadata& metadata, std::string_view crc32c);
 
 /// The body of a compose request, for a result that must have this CRC32C.
-std::string list_of_components(std::span<const Component> components, const Metadata& metadata,
+std::string list_of_components(std::span<const Component> components, const ObjectMetadata& metadata,
                                std::string_view crc32c);
 
-Error parse_refusal(const HttpResponse& response, bool was_anonymous);
+Error parse_error(const HttpResponse& response, bool was_anonymous);
 
 }  // namespace feedline::gcs

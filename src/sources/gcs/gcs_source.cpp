@@ -14,7 +14,7 @@ constexpr std::string_view kListedFields = "nextPageToken,prefixes,items(name,ge
 GcsSource::GcsSource(const std::string& bucket, const Caller& caller)
     : objects_path_(format_text("/b/{}/o", bucket)),
       billed_project_(variable(caller.environment, {"GOOGLE_CLOUD_QUOTA_PROJECT"})),
-      keyring_("feedline-gcp", bucket, caller),
+      provider_("feedline-gcp", bucket, caller),
       writer_(*this) {}
 
 Result<ListPage> GcsSource::list(const ListRequest& request, const Cancel& cancel) {
@@ -57,18 +57,18 @@ Result<> GcsSource::read(const ReadRequest& request, const ByteSink& sink, const
 
 Result<HttpResponse> GcsSource::send(const HttpRequest& request, const Cancel& cancel,
                                      const HttpClient::BodySink& sink) {
-  return keyring_.with_grant(cancel, [&](const Grant& grant) -> Result<HttpResponse> {
+  return provider_.with_credentials(cancel, [&](const Credentials& credentials) -> Result<HttpResponse> {
     HttpRequest whole = request;
-    whole.url.insert(0, grant.url);
-    if (!grant.is_anonymous()) {
-      whole.headers.emplace_back("authorization", "Bearer " + grant.session_token);
+    whole.url.insert(0, credentials.url);
+    if (!credentials.is_anonymous()) {
+      whole.headers.emplace_back("authorization", "Bearer " + credentials.session_token);
     }
     if (!billed_project_.empty()) {
       whole.headers.emplace_back("x-goog-user-project", billed_project_);
     }
-    HttpResponse response = FL_TRY(keyring_.http(grant).send(whole, cancel, sink));
+    HttpResponse response = FL_TRY(provider_.http(credentials).send(whole, cancel, sink));
     if (!response.ok()) {
-      return std::unexpected(gcs::parse_refusal(response, grant.is_anonymous()));
+      return std::unexpected(gcs::parse_error(response, credentials.is_anonymous()));
     }
     return response;
   });

@@ -11,13 +11,13 @@ class GcsSource final : public Source {
  public:
   GcsSource(const std::string& bucket, const Caller& caller);
 
-  Result<Identity> identify(const Cancel& cancel) { return keyring_.identify(cancel); }
+  Result<SourceIdentity> identify(const Cancel& cancel) { return provider_.identify(cancel); }
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return true; }
-  Writer& writer() override { return writer_; }
+  SourceWriter& writer() override { return writer_; }
 
   /// The URL of `request` is relative to the service. Any status but a success is an error.
   Result<HttpResponse> send(const HttpRequest& request, const Cancel& cancel,
@@ -32,7 +32,7 @@ class GcsSource final : public Source {
  private:
   const std::string objects_path_;
   const std::string billed_project_;
-  Keyring keyring_;
+  CredentialProvider provider_;
   GcsWriter writer_;
 };
 

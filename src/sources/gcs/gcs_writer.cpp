@@ -22,7 +22,8 @@ std::string condition_for(const Destination& to) {
 
 /// It follows from the attempt, so an upload whose beginning was forgotten can still be found.
 std::string prefix_of_parts(const Destination& to) {
-  return format_text("{}{}upload-{:016x}-", to.key.substr(0, to.key.rfind('/') + 1), kOwnPrefix, to.attempt);
+  return format_text("{}{}upload-{:016x}-", to.key.substr(0, to.key.rfind('/') + 1), kInternalPrefix,
+                     to.write_id);
 }
 
 /// A part's tag holds what composing it needs.
@@ -44,15 +45,15 @@ Result<gcs::Component> component_of_tag(std::string key, std::string_view tag) {
 }  // namespace
 
 Result<std::string> GcsWriter::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
-  const auto send = [&](const Destination& place) -> Result<std::string> {
-    return FL_TRY(upload(place, condition_for(place), bytes, cancel)).version;
+  const auto send = [&](const Destination& destination) -> Result<std::string> {
+    return FL_TRY(upload(destination, condition_for(destination), bytes, cancel)).version;
   };
   return put_object(source_, to, send, cancel);
 }
 
 Result<std::string> GcsWriter::copy(const Destination& to, const ReadRequest& original,
                                     const Cancel& cancel) {
-  FL_TRY(side_by_side(2, 2, [&](std::size_t end) {
+  FL_TRY(parallel_for(2, 2, [&](std::size_t end) {
     return end == 0 ? expect_version(source_, original.key, original.version, cancel)
                     : expect_version(source_, to.key, to.replaces, cancel);
   }));
@@ -86,13 +87,13 @@ Result<std::string> GcsWriter::begin_upload(const Destination& to, const Cancel&
   return prefix_of_parts(to);
 }
 
-Result<std::string> GcsWriter::put_part(const Destination& /*to*/, const Part& part, const Payload& bytes,
-                                        const Cancel& cancel) {
+Result<std::string> GcsWriter::put_part(const Destination& /*to*/, const UploadPart& part,
+                                        const Payload& bytes, const Cancel& cancel) {
   return tag_of_component(
       FL_TRY(upload({.key = part.upload + std::to_string(part.number)}, "", bytes, cancel)));
 }
 
-Result<std::string> GcsWriter::copy_part(const Destination& /*to*/, const Part& /*part*/,
+Result<std::string> GcsWriter::copy_part(const Destination& /*to*/, const UploadPart& /*part*/,
                                          const ReadRequest& /*original*/, const Cancel& /*cancel*/) {
   return fail(ErrorKind::must_copy, "Cloud Storage copies only whole objects");
 }
@@ -107,7 +108,7 @@ Result<std::string> GcsWriter::finish_upload(const Destination& to, const std::s
   }
   while (components.size() > kMaxComponents) {
     std::vector<gcs::Component> joined(divide_up(components.size(), kMaxComponents));
-    FL_TRY(side_by_side(joined.size(), kRequestsAtOnce, [&](std::size_t index) -> Result<> {
+    FL_TRY(parallel_for(joined.size(), kRequestsAtOnce, [&](std::size_t index) -> Result<> {
       const std::span rest = std::span(components).subspan(index * kMaxComponents);
       const std::string key = format_text("{}{}of{}", upload, index, joined.size());
       joined[index] =
@@ -129,7 +130,7 @@ Result<> GcsWriter::abort_upload(const Destination& to, const std::string& uploa
   ListRequest request{.prefix = upload.empty() ? prefix_of_parts(to) : upload, .recursive = true};
   do {
     const ListPage page = FL_TRY(source_.list(request, cancel));
-    FL_TRY(side_by_side(page.objects.size(), kRequestsAtOnce, [&](std::size_t index) {
+    FL_TRY(parallel_for(page.objects.size(), kRequestsAtOnce, [&](std::size_t index) {
       const std::string& key = page.objects[index].key;
       return key.starts_with(request.prefix) ? remove(key, "", cancel) : Result<>();
     }));
@@ -149,7 +150,7 @@ Result<> GcsWriter::check_key(std::string_view key) const {
 Result<gcs::Component> GcsWriter::upload(const Destination& to, const std::string& options,
                                          const Payload& bytes, const Cancel& cancel) {
   gcs::Component made{.key = to.key,
-                      .crc32c = FL_TRY(checksum_of(Checksum::Kind::crc32c, bytes, cancel)),
+                      .crc32c = FL_TRY(checksum_of(Checksum::Algorithm::crc32c, bytes, cancel)),
                       .size = bytes.size};
   const std::string boundary = format_text("{:016x}{:016x}", random_id(), random_id());
   const std::string_view type = value_of(to.metadata, "content-type");
@@ -171,7 +172,7 @@ Result<gcs::Component> GcsWriter::upload(const Destination& to, const std::strin
 
 Result<gcs::Component> GcsWriter::compose(const Destination& to, const std::string& options,
                                           std::span<const gcs::Component> components, const Cancel& cancel) {
-  gcs::Component made{.key = to.key, .crc32c = Checksum(Checksum::Kind::crc32c).finish()};
+  gcs::Component made{.key = to.key, .crc32c = Checksum(Checksum::Algorithm::crc32c).finish()};
   for (const gcs::Component& component : components) {
     made.crc32c = combine_crc32c(made.crc32c, component.crc32c, component.size);
     made.size += component.size;

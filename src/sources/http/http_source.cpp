@@ -33,20 +33,21 @@ Result<> check_status(const HttpResponse& response) {
               kind == ErrorKind::denied ? ". Check the URL's password or signature" : "");
 }
 
-Result<> get(Site& site, const HttpRequest& request, const HttpClient::BodySink& sink, const Cancel& cancel) {
-  return check_status(FL_TRY(site.ask(request, cancel, sink)).response);
+Result<> get(RedirectingClient& client, const HttpRequest& request, const HttpClient::BodySink& sink,
+             const Cancel& cancel) {
+  return check_status(FL_TRY(client.send(request, cancel, sink)).response);
 }
 
 }  // namespace
 
-HttpSource::HttpSource(Address address, const Caller& caller, Spools& spools)
+HttpSource::HttpSource(SourceAddress address, const Caller& caller, SpoolCache& spools)
     : address_(std::move(address)),
-      site_(std::make_shared<Site>(
+      client_(std::make_shared<RedirectingClient>(
           url_of(""), address_.login.empty() ? "" : "Basic " + to_base64(address_.login), caller)),
       // A query may choose the file, and may be a secret.
       identity_{.origin = format_text("{}://{}?{}", address_.scheme, address_.bucket,
                                       address_.target.contains('?') ? principal_of(address_.target) : ""),
-                .principal = site_->principal()},
+                .principal = client_->principal()},
       spools_(spools) {}
 
 Result<ListPage> HttpSource::list(const ListRequest& /*request*/, const Cancel& /*cancel*/) {
@@ -56,12 +57,13 @@ Result<ListPage> HttpSource::list(const ListRequest& /*request*/, const Cancel& 
 /// A signed URL is good for a GET alone, so this asks for one byte.
 Result<HttpResponse> HttpSource::first_byte_of(const std::string& key, const Cancel& cancel) {
   std::optional<HttpResponse> cut_off;
-  Result<Site::Answer> answer = site_->ask({.url = url_of(key), .headers = {{"range", "bytes=0-0"}}}, cancel,
-                                           [&](const HttpResponse& head, std::string_view) -> Result<> {
-                                             cut_off = head;
-                                             return head.status == 206 ? Result<>() : cancelled();
-                                           });
-  return cut_off ? *cut_off : FL_TRY(std::move(answer)).response;
+  Result<RedirectingClient::FinalResponse> reached =
+      client_->send({.url = url_of(key), .headers = {{"range", "bytes=0-0"}}}, cancel,
+                    [&](const HttpResponse& head, std::string_view) -> Result<> {
+                      cut_off = head;
+                      return head.status == 206 ? Result<>() : cancelled();
+                    });
+  return cut_off ? *cut_off : FL_TRY(std::move(reached)).response;
 }
 
 Result<ObjectInfo> HttpSource::stat(const std::string& key, const Cancel& cancel) {
@@ -93,9 +95,9 @@ Result<ObjectInfo> HttpSource::measure(ObjectInfo object, const Cancel& cancel) 
   if (const std::optional<std::uint64_t> size = spools_.known_size(name)) {
     return checked_object(object, std::to_string(*size));
   }
-  const auto spool = FL_TRY(spools_.join(name, download_of(object.key, object.version),
-                                         object.version.empty() ? kDigestValidity : kForever));
-  const Result<Spool::Whole> whole = spool->await_end(cancel);
+  const auto spool = FL_TRY(spools_.find_or_start(name, download_of(object.key, object.version),
+                                                  object.version.empty() ? kDigestValidity : kForever));
+  const Result<Spool::SizeAndDigest> whole = spool->await_end(cancel);
   if (!whole && whole.error().kind == ErrorKind::stale) {
     return fail(ErrorKind::unavailable, "the file keeps changing");
   }
@@ -104,7 +106,7 @@ Result<ObjectInfo> HttpSource::measure(ObjectInfo object, const Cancel& cancel) 
     object.version = std::string(kDigestMark) + whole->digest;
     spools_.add_name(spool_name(object.key, object.version), spool);
   } else {
-    spools_.note_size(name, size);
+    spools_.record_size(name, size);
   }
   return checked_object(object, std::to_string(size));
 }
@@ -137,14 +139,14 @@ Result<> HttpSource::read_range(const ReadRequest& request, const ByteSink& sink
     return check_range(request, response, validator_of(response));
   };
   return read_body(
-      request, sink, [&](const HttpClient::BodySink& body) { return get(*site_, range, body, cancel); },
+      request, sink, [&](const HttpClient::BodySink& body) { return get(*client_, range, body, cancel); },
       check);
 }
 
 Result<> HttpSource::read_spooled(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
   const bool by_digest = request.version.starts_with(kDigestMark);
-  const auto spool = FL_TRY(spools_.join(spool_name(request.key, request.version),
-                                         download_of(request.key, by_digest ? "" : request.version)));
+  const auto spool = FL_TRY(spools_.find_or_start(
+      spool_name(request.key, request.version), download_of(request.key, by_digest ? "" : request.version)));
   if (by_digest && FL_TRY(spool->await_end(cancel).transform_error(missing_as_stale)).digest !=
                        request.version.substr(kDigestMark.size())) {
     return fail(ErrorKind::stale, "the file has changed");
@@ -153,13 +155,13 @@ Result<> HttpSource::read_spooled(const ReadRequest& request, const ByteSink& si
 }
 
 Spool::Download HttpSource::download_of(const std::string& key, std::string validator) const {
-  return [site = site_, url = url_of(key), validator = std::move(validator)](const ByteSink& sink,
-                                                                             const Cancel& cancel) {
+  return [client = client_, url = url_of(key), validator = std::move(validator)](const ByteSink& sink,
+                                                                                 const Cancel& cancel) {
     const auto take = [&](const HttpResponse& response, std::string_view piece) {
       return validator_of(response) == validator ? sink(piece)
                                                  : fail(ErrorKind::stale, "the file has changed");
     };
-    return get(*site, {.url = url}, take, cancel);
+    return get(*client, {.url = url}, take, cancel);
   };
 }
 

@@ -10,15 +10,15 @@ namespace feedline {
 /// last change, or else a digest of the bytes.
 class HttpSource final : public Source {
  public:
-  HttpSource(Address address, const Caller& caller, Spools& spools);
+  HttpSource(SourceAddress address, const Caller& caller, SpoolCache& spools);
 
-  Result<Identity> identify(const Cancel& /*cancel*/) const { return identity_; }
+  Result<SourceIdentity> identify(const Cancel& /*cancel*/) const { return identity_; }
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  Writer& writer() override { return no_writer(); }
+  SourceWriter& writer() override { return read_only_writer(); }
 
  private:
   /// Downloads all of a file to find out its size, and perhaps its version.
@@ -32,10 +32,10 @@ class HttpSource final : public Source {
   [[nodiscard]] std::string spool_name(const std::string& key, const std::string& version) const;
   [[nodiscard]] std::string url_of(const std::string& key) const;
 
-  const Address address_;
-  const std::shared_ptr<Site> site_;
-  const Identity identity_;
-  Spools& spools_;
+  const SourceAddress address_;
+  const std::shared_ptr<RedirectingClient> client_;
+  const SourceIdentity identity_;
+  SpoolCache& spools_;
   std::atomic<bool> ignores_ranges_ = false;
 };
 

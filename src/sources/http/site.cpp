@@ -11,14 +11,15 @@ constexpr std::array kRedirects{301, 302, 303, 307, 308};
 
 }  // namespace
 
-Site::Site(const std::string& url, std::string authorization, const Caller& caller)
+RedirectingClient::RedirectingClient(const std::string& url, std::string authorization, const Caller& caller)
     : server_(server_of(url)),
       authorization_(std::move(authorization)),
       http_({.ca_file = caller.absolute(ca_file_in(caller.environment)), .environment = caller.environment}) {
 }
 
-Result<Site::Answer> Site::ask(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink,
-                               const OnRedirect& on_redirect) {
+Result<RedirectingClient::FinalResponse> RedirectingClient::send(HttpRequest request, const Cancel& cancel,
+                                                                 const HttpClient::BodySink& sink,
+                                                                 const OnRedirect& on_redirect) {
   request.headers.emplace_back("accept-encoding", "identity");
   for (int followed = 0; followed <= kMaxRedirects; ++followed) {
     HttpRequest sent = request;
@@ -28,7 +29,7 @@ Result<Site::Answer> Site::ask(HttpRequest request, const Cancel& cancel, const 
     HttpResponse response = FL_TRY(http_.send(sent, cancel, sink));
     if (!std::ranges::contains(kRedirects, response.status) ||
         (on_redirect && !FL_TRY(on_redirect(response)))) {
-      return Answer{.response = std::move(response), .url = std::move(request.url)};
+      return FinalResponse{.response = std::move(response), .url = std::move(request.url)};
     }
     std::string next = FL_TRY(resolve_url(request.url, std::string(response.header("location"))));
     if (request.url.starts_with("https:") && !next.starts_with("https:")) {

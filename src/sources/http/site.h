@@ -7,9 +7,9 @@ namespace feedline {
 
 /// A web server that may send its clients elsewhere. Its credential goes to its own scheme, host and port,
 /// and never beyond. Thread-safe.
-class Site {
+class RedirectingClient {
  public:
-  struct Answer {
+  struct FinalResponse {
     HttpResponse response;
     std::string url;  ///< Where the redirects ended.
   };
@@ -18,11 +18,11 @@ class Site {
   using OnRedirect = std::function<Result<bool>(const HttpResponse& redirect)>;
 
   /// `authorization` is the header's value, or empty.
-  Site(const std::string& url, std::string authorization, const Caller& caller);
+  RedirectingClient(const std::string& url, std::string authorization, const Caller& caller);
 
   /// Returns the last response, whatever its status.
-  Result<Answer> ask(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink = {},
-                     const OnRedirect& on_redirect = {});
+  Result<FinalResponse> send(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink = {},
+                             const OnRedirect& on_redirect = {});
 
   [[nodiscard]] bool has_credential() const { return !authorization_.empty(); }
   [[nodiscard]] std::string principal() const { return principal_of(authorization_); }

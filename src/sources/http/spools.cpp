@@ -10,9 +10,9 @@ namespace {
 
 constexpr std::uint64_t kSpaceStep = kMiB;
 constexpr std::uint64_t kSpoolPieceBytes = 256 * kKiB;
-constexpr Duration kDownloadStallLimit = 30s;
-constexpr Duration kKeptUnused = 30s;
-constexpr Duration kTendInterval = 1s;
+constexpr Duration kDownloadStallTimeout = 30s;
+constexpr Duration kUnusedSpoolLifetime = 30s;
+constexpr Duration kDropUnusedInterval = 1s;
 constexpr std::uint64_t kMaxSizes = 4096;
 
 }  // namespace
@@ -23,7 +23,7 @@ Spool::Spool(Fd file, ReserveSpace reserve, Download download)
                   const std::stop_token& stop) { fill(reserve, download, stop); }) {}
 
 void Spool::fill(const ReserveSpace& reserve, const Download& download, const std::stop_token& stop) {
-  Digest digest(Digest::Kind::sha256);
+  Digest digest(Digest::Algorithm::sha256);
   std::uint64_t size = 0;
   const ByteSink sink = [&](std::string_view bytes) -> Result<> {
     while (space_.size() * kSpaceStep < size + bytes.size()) {
@@ -35,20 +35,20 @@ void Spool::fill(const ReserveSpace& reserve, const Download& download, const st
     }
     FL_TRY(write_at(file_, bytes, size));
     digest.add(bytes);
-    last_arrival_ = SteadyClock::now();
+    last_progress_ = SteadyClock::now();
     const MutexLock lock(mutex_);
     size_ = size += bytes.size();
     grown_.notify_all();
     return {};
   };
   Result<> done = download(sink, [&] {
-    return stop.stop_requested() || SteadyClock::now() - last_arrival() > kDownloadStallLimit;
+    return stop.stop_requested() || SteadyClock::now() - last_progress() > kDownloadStallTimeout;
   });
   if (!done && done.error().kind == ErrorKind::cancelled) {
-    done = fail(ErrorKind::unavailable, "no bytes for {}", format_duration(kDownloadStallLimit));
+    done = fail(ErrorKind::unavailable, "no bytes for {}", format_duration(kDownloadStallTimeout));
   }
   const MutexLock lock(mutex_);
-  outcome_ = done.transform([&] { return Whole{.size = size, .digest = to_hex(digest.finish())}; });
+  result_ = done.transform([&] { return SizeAndDigest{.size = size, .digest = to_hex(digest.finish())}; });
   grown_.notify_all();
 }
 
@@ -58,10 +58,10 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
     piece.resize(std::min(kSpoolPieceBytes, request.length - done));
     const std::uint64_t end = request.offset + done + piece.size();
     MutexLock lock(mutex_);
-    if (!wait_for(grown_, lock, cancel, [&] { return size_ >= end || outcome_; })) {
+    if (!wait_for(grown_, lock, cancel, [&] { return size_ >= end || result_; })) {
       return cancelled();
     }
-    if (size_ > request.size || (outcome_ && FL_TRY(*outcome_).size != request.size)) {
+    if (size_ > request.size || (result_ && FL_TRY(*result_).size != request.size)) {
       return fail(ErrorKind::stale, "the file has changed");
     }
     lock.unlock();
@@ -71,72 +71,72 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
   return {};
 }
 
-Result<Spool::Whole> Spool::await_end(const Cancel& cancel) {
+Result<Spool::SizeAndDigest> Spool::await_end(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  return wait_for(grown_, lock, cancel, [&] { return outcome_.has_value(); }) ? *outcome_ : cancelled();
+  return wait_for(grown_, lock, cancel, [&] { return result_.has_value(); }) ? *result_ : cancelled();
 }
 
 bool Spool::has_failed() {
   const MutexLock lock(mutex_);
-  return outcome_ && !*outcome_;
+  return result_ && !*result_;
 }
 
 Duration Spool::age() {
   const MutexLock lock(mutex_);
-  return outcome_ ? SteadyClock::now() - last_arrival() : 0s;
+  return result_ ? SteadyClock::now() - last_progress() : 0s;
 }
 
-Spools::Spools(std::string folder, ReserveSpace reserve)
+SpoolCache::SpoolCache(std::string folder, ReserveSpace reserve)
     : folder_(std::move(folder)),
       reserve_(std::move(reserve)),
       sizes_(kMaxSizes),
-      ticker_(kTendInterval, [this] { drop_unused(); }) {}
+      sweeper_(kDropUnusedInterval, [this] { drop_unused(); }) {}
 
-Result<std::shared_ptr<Spool>> Spools::join(const std::string& name, const Spool::Download& download,
-                                            Duration max_age) {
+Result<std::shared_ptr<Spool>> SpoolCache::find_or_start(const std::string& name,
+                                                         const Spool::Download& download, Duration max_age) {
   const MutexLock lock(mutex_);
-  const auto found = held_.find(name);
-  std::shared_ptr<Spool> spool = found != held_.end() ? found->second.spool : nullptr;
+  const auto found = spools_.find(name);
+  std::shared_ptr<Spool> spool = found != spools_.end() ? found->second.spool : nullptr;
   if (!spool || spool->has_failed() || spool->age() > max_age) {
     spool = std::make_shared<Spool>(FL_TRY(open_file(folder_, O_TMPFILE | O_RDWR)), reserve_, download);
   }
-  held_[name] = {spool};
+  spools_[name] = {spool};
   return spool;
 }
 
-void Spools::add_name(const std::string& name, const std::shared_ptr<Spool>& spool) {
+void SpoolCache::add_name(const std::string& name, const std::shared_ptr<Spool>& spool) {
   const MutexLock lock(mutex_);
-  held_[name] = {spool};
+  spools_[name] = {spool};
 }
 
-std::optional<std::uint64_t> Spools::known_size(const std::string& name) {
+std::optional<std::uint64_t> SpoolCache::known_size(const std::string& name) {
   const MutexLock lock(mutex_);
   const std::uint64_t* size = sizes_.find(name);
   return size != nullptr ? std::optional(*size) : std::nullopt;
 }
 
-void Spools::note_size(const std::string& name, std::uint64_t size) {
+void SpoolCache::record_size(const std::string& name, std::uint64_t size) {
   const MutexLock lock(mutex_);
   sizes_.put(name, size);
 }
 
-Instant Spools::last_arrival() {
+Instant SpoolCache::last_progress() {
   const MutexLock lock(mutex_);
   Instant last;
-  for (const auto& [name, held] : held_) {
-    last = std::max(last, held.spool->last_arrival());
+  for (const auto& [name, cached] : spools_) {
+    last = std::max(last, cached.spool->last_progress());
   }
   return last;
 }
 
-void Spools::drop_unused() {
+void SpoolCache::drop_unused() {
   std::vector<std::shared_ptr<Spool>> dropped;  // Their threads are joined without the lock.
   const MutexLock lock(mutex_);
-  std::erase_if(held_, [&](const auto& entry) {
-    const Held& held = entry.second;
-    const bool is_unused = SteadyClock::now() - held.used > kKeptUnused &&
-                           (held.spool.use_count() == 1 || held.spool->age() > kKeptUnused);
-    return (is_unused || held.spool->has_failed()) && dropped.emplace_back(held.spool);
+  std::erase_if(spools_, [&](const auto& entry) {
+    const CachedSpool& cached = entry.second;
+    const bool is_unused = SteadyClock::now() - cached.used > kUnusedSpoolLifetime &&
+                           (cached.spool.use_count() == 1 || cached.spool->age() > kUnusedSpoolLifetime);
+    return (is_unused || cached.spool->has_failed()) && dropped.emplace_back(cached.spool);
   });
 }
 

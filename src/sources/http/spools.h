@@ -23,7 +23,7 @@ class Spool {
  public:
   using Download = std::function<Result<>(const ByteSink& sink, const Cancel& cancel)>;
 
-  struct Whole {
+  struct SizeAndDigest {
     std::uint64_t size = 0;
     std::string digest;
   };
@@ -31,10 +31,10 @@ class Spool {
   Spool(Fd file, ReserveSpace reserve, Download download);
 
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel);
-  Result<Whole> await_end(const Cancel& cancel);
+  Result<SizeAndDigest> await_end(const Cancel& cancel);
 
   bool has_failed();
-  [[nodiscard]] Instant last_arrival() const { return last_arrival_; }
+  [[nodiscard]] Instant last_progress() const { return last_progress_; }
 
   /// How long ago it ended. 0 while it runs.
   Duration age();
@@ -44,36 +44,36 @@ class Spool {
 
   const Fd file_;
   std::vector<std::shared_ptr<void>> space_;  // Only thread_ uses it.
-  std::atomic<Instant> last_arrival_ = SteadyClock::now();
+  std::atomic<Instant> last_progress_ = SteadyClock::now();
 
   Mutex mutex_;
   std::condition_variable grown_;
-  std::uint64_t size_ = 0;                // Guarded by mutex_.
-  std::optional<Result<Whole>> outcome_;  // Guarded by mutex_.
+  std::uint64_t size_ = 0;                       // Guarded by mutex_.
+  std::optional<Result<SizeAndDigest>> result_;  // Guarded by mutex_.
 
   std::jthread thread_;
 };
 
 /// The spools of a machine, by name. One that is unused for a while is dropped. Thread-safe.
-class Spools {
+class SpoolCache {
  public:
-  Spools(std::string folder, ReserveSpace reserve);
+  SpoolCache(std::string folder, ReserveSpace reserve);
 
   /// Begins the download, unless one of this name is under way or ended well within `max_age`.
-  Result<std::shared_ptr<Spool>> join(const std::string& name, const Spool::Download& download,
-                                      Duration max_age = kForever);
+  Result<std::shared_ptr<Spool>> find_or_start(const std::string& name, const Spool::Download& download,
+                                               Duration max_age = kForever);
 
   void add_name(const std::string& name, const std::shared_ptr<Spool>& spool);
 
   /// Sizes outlive their spools.
   std::optional<std::uint64_t> known_size(const std::string& name);
-  void note_size(const std::string& name, std::uint64_t size);
+  void record_size(const std::string& name, std::uint64_t size);
 
   /// When any of them last got bytes.
-  Instant last_arrival();
+  Instant last_progress();
 
  private:
-  struct Held {
+  struct CachedSpool {
     std::shared_ptr<Spool> spool;
     Instant used = SteadyClock::now();
   };
@@ -84,9 +84,9 @@ class Spools {
   const ReserveSpace reserve_;
 
   Mutex mutex_;
-  std::map<std::string, Held> held_;  // Guarded by mutex_.
-  Lru<std::uint64_t> sizes_;          // Guarded by mutex_.
-  Ticker ticker_;
+  std::map<std::string, CachedSpool> spools_;  // Guarded by mutex_.
+  Lru<std::uint64_t> sizes_;                   // Guarded by mutex_.
+  PeriodicTask sweeper_;
 };
 
 }  // namespace feedline

@@ -43,12 +43,12 @@ Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTi
 }
 
 Result<Commit> parse_revision(std::string_view json) {
-  const Json about = parse_json(json);
-  if (!is_commit_id(text_of(about, "sha"))) {
+  const Json document = parse_json(json);
+  if (!is_commit_id(text_of(document, "sha"))) {
     return fail(ErrorKind::failed, "the server doesn't name the revision's commit. Check HF_ENDPOINT");
   }
-  return Commit{.id = text_of(about, "sha"),
-                .time = parse_date(text_of(about, "lastModified"), DateForm::iso).value_or({})};
+  return Commit{.id = text_of(document, "sha"),
+                .time = parse_date(text_of(document, "lastModified"), DateForm::iso).value_or({})};
 }
 
 bool is_commit_id(std::string_view revision) {
@@ -65,7 +65,7 @@ std::string version_in(const HttpResponse& response) {
   return version_of(etag.substr(etag.starts_with("W/") ? 2 : 0));
 }
 
-Error parse_refusal(const HttpResponse& response, bool had_token) {
+Error parse_error(const HttpResponse& response, bool had_token) {
   const std::string_view code = response.header("x-error-code");
   const char* with_token =
       had_token ? "check that HF_TOKEN is that account's" : "set HF_TOKEN or run `hf auth login`";

@@ -23,6 +23,6 @@ bool is_commit_id(std::string_view revision);
 /// From the answer for a file, or from a redirect to it.
 std::string version_in(const HttpResponse& response);
 
-Error parse_refusal(const HttpResponse& response, bool had_token);
+Error parse_error(const HttpResponse& response, bool had_token);
 
 }  // namespace feedline::hub

@@ -29,15 +29,15 @@ HubSource::HubSource(const std::string& repository, const Caller& caller)
     : endpoint_(endpoint_in(caller.environment)),
       repository_(repository.substr(0, repository.find('@'))),
       revision_(repository.contains('@') ? repository.substr(repository.find('@') + 1) : "main"),
-      site_(endpoint_.value_or(""), authorization_in(caller.environment), caller),
+      client_(endpoint_.value_or(""), authorization_in(caller.environment), caller),
       locations_(kMaxLocations) {
   const bool is_model = !repository_.starts_with("datasets/") && !repository_.starts_with("spaces/");
   api_url_ = format_text("{}/api/{}{}", endpoint_.value_or(""), is_model ? "models/" : "", repository_);
 }
 
-Result<Identity> HubSource::identify(const Cancel& /*cancel*/) const {
-  return Identity{.origin = format_text("hf+{}/{}@{}", FL_TRY(endpoint_), repository_, revision_),
-                  .principal = site_.principal()};
+Result<SourceIdentity> HubSource::identify(const Cancel& /*cancel*/) const {
+  return SourceIdentity{.origin = format_text("hf+{}/{}@{}", FL_TRY(endpoint_), repository_, revision_),
+                        .principal = client_.principal()};
 }
 
 Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cancel) {
@@ -51,11 +51,11 @@ Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cance
   if (first.starts_with("https:") && !url.starts_with("https:")) {
     return fail(ErrorKind::failed, "the server links to a listing's next page without TLS");
   }
-  const Result<Site::Answer> answer = ask({.url = url}, cancel);
-  if (!answer && answer.error().kind == ErrorKind::not_found && request.token.empty()) {
+  const Result<RedirectingClient::FinalResponse> reached = send({.url = url}, cancel);
+  if (!reached && reached.error().kind == ErrorKind::not_found && request.token.empty()) {
     return ListPage();
   }
-  ListPage page = FL_TRY(hub::parse_tree(FL_TRY(answer).response, request.recursive, modified));
+  ListPage page = FL_TRY(hub::parse_tree(FL_TRY(reached).response, request.recursive, modified));
   std::erase_if(page.objects,
                 [&](const ObjectInfo& object) { return !object.key.starts_with(request.prefix); });
   return page;
@@ -63,25 +63,26 @@ Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cance
 
 Result<ObjectInfo> HubSource::stat(const std::string& key, const Cancel& cancel) {
   if (key == kHeadKey) {
-    const hub::Commit head = FL_TRY(ask_for_commit(revision_, cancel));
+    const hub::Commit head = FL_TRY(fetch_commit(revision_, cancel));
     return ObjectInfo{.key = key, .version = head.id, .modified = head.time};
   }
   const std::string revision = shown_revision();
   ObjectInfo object{.key = key, .modified = FL_TRY(time_of(revision, cancel))};
-  const auto note = [&](const HttpResponse& response) {
+  const auto record_version = [&](const HttpResponse& response) {
     object.version = object.version.empty() ? hub::version_in(response) : object.version;
     return response.header("x-linked-size").empty();
   };
   const HttpResponse response =
-      FL_TRY(ask({.method = "HEAD", .url = url_of(key, revision)}, cancel, note)).response;
-  const std::string_view size = response.header(note(response) ? "content-length" : "x-linked-size");
+      FL_TRY(send({.method = "HEAD", .url = url_of(key, revision)}, cancel, record_version)).response;
+  const std::string_view size =
+      response.header(record_version(response) ? "content-length" : "x-linked-size");
   return checked_object(object, size);
 }
 
 Result<> HubSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
   if (const std::string known = known_location(request.version); !known.empty()) {
     // If the link has expired, the Hub is asked again.
-    if (Result<> read = read_from(known, Link::to_the_version, request, sink, cancel);
+    if (Result<> read = read_from(known, UrlTarget::version, request, sink, cancel);
         read || read.error().kind != ErrorKind::stale) {
       return read;
     }
@@ -108,13 +109,13 @@ std::string HubSource::shown_revision() {
 Result<> HubSource::read_at(const std::string& revision, const ReadRequest& request, const ByteSink& sink,
                             const Cancel& cancel) {
   if (!hides_versions_) {
-    if (Result<> read = read_from(url_of(request.key, revision), Link::to_the_name, request, sink, cancel);
+    if (Result<> read = read_from(url_of(request.key, revision), UrlTarget::name, request, sink, cancel);
         read || read.error().kind != ErrorKind::must_copy) {
       return read;
     }
     hides_versions_ = true;
   }
-  return read_from(FL_TRY(locate_by_commit(revision, request, cancel)), Link::to_the_version, request, sink,
+  return read_from(FL_TRY(locate_by_commit(revision, request, cancel)), UrlTarget::version, request, sink,
                    cancel);
 }
 
@@ -124,7 +125,7 @@ std::string HubSource::known_location(const std::string& version) {
   return location != nullptr && SteadyClock::now() - location->found < kLocationValidity ? location->url : "";
 }
 
-void HubSource::note_location(const ReadRequest& request, std::string url) {
+void HubSource::record_location(const ReadRequest& request, std::string url) {
   if (request.length < request.size) {
     const MutexLock lock(mutex_);
     locations_.put(request.version, {.url = std::move(url), .found = SteadyClock::now()});
@@ -134,9 +135,10 @@ void HubSource::note_location(const ReadRequest& request, std::string url) {
 Result<std::string> HubSource::locate_by_commit(const std::string& revision, const ReadRequest& request,
                                                 const Cancel& cancel) {
   const auto stay = [](const HttpResponse&) { return false; };
-  const HttpResponse head = FL_TRY(ask({.method = "HEAD", .url = url_of(request.key, revision)}, cancel, stay)
-                                       .transform_error(missing_as_stale))
-                                .response;
+  const HttpResponse head =
+      FL_TRY(send({.method = "HEAD", .url = url_of(request.key, revision)}, cancel, stay)
+                 .transform_error(missing_as_stale))
+          .response;
   if (hub::version_in(head).empty() || head.header("x-repo-commit").empty()) {
     return fail(ErrorKind::failed,
                 "the server names neither the file's version nor its commit. Check HF_ENDPOINT");
@@ -145,7 +147,7 @@ Result<std::string> HubSource::locate_by_commit(const std::string& revision, con
     return fail(ErrorKind::stale, "the file has changed");
   }
   std::string url = url_of(request.key, percent_encode(head.header("x-repo-commit")));
-  note_location(request, url);
+  record_location(request, url);
   return url;
 }
 
@@ -154,26 +156,26 @@ std::string HubSource::url_of(const std::string& key, const std::string& revisio
                      percent_encode(key, "/"));
 }
 
-Result<> HubSource::read_from(const std::string& url, Link link, const ReadRequest& request,
+Result<> HubSource::read_from(const std::string& url, UrlTarget target, const ReadRequest& request,
                               const ByteSink& sink, const Cancel& cancel) {
-  const bool is_known = link == Link::to_the_version;
+  const bool is_known = target == UrlTarget::version;
   // The CDN's own ETag says nothing, but what the Hub links to for a version is that version for good.
   std::string linked = is_known ? request.version : "";
-  const auto note = [&](const HttpResponse& redirect) -> Result<bool> {
+  const auto record_version = [&](const HttpResponse& redirect) -> Result<bool> {
     linked = linked.empty() ? hub::version_in(redirect) : linked;
     return linked.empty() || linked == request.version ? Result<bool>(true)
                                                        : fail(ErrorKind::stale, "the file has changed");
   };
   const HttpRequest range{.url = url, .headers = headers_to_read(request)};
   const auto get = [&](const HttpClient::BodySink& body) -> Result<> {
-    Site::Answer answer = FL_TRY(site_.ask(range, cancel, body, note));
-    if (!answer.response.ok()) {
-      const Error refusal = refusal_in(answer);
-      return !is_known || is_outage(refusal) ? std::unexpected(refusal)
-                                             : fail(ErrorKind::stale, "the link has expired");
+    RedirectingClient::FinalResponse reached = FL_TRY(client_.send(range, cancel, body, record_version));
+    if (!reached.response.ok()) {
+      const Error error = error_in(reached);
+      return !is_known || is_outage(error) ? std::unexpected(error)
+                                           : fail(ErrorKind::stale, "the link has expired");
     }
     if (!is_known && !linked.empty()) {
-      note_location(request, std::move(answer.url));
+      record_location(request, std::move(reached.url));
     }
     return {};
   };
@@ -184,24 +186,24 @@ Result<> HubSource::read_from(const std::string& url, Link link, const ReadReque
   });
 }
 
-Result<Site::Answer> HubSource::ask(const HttpRequest& request, const Cancel& cancel,
-                                    const Site::OnRedirect& on_redirect) {
-  Site::Answer answer = FL_TRY(site_.ask(request, cancel, {}, on_redirect));
-  if (answer.response.status >= 400) {
-    return std::unexpected(refusal_in(answer));
+Result<RedirectingClient::FinalResponse> HubSource::send(const HttpRequest& request, const Cancel& cancel,
+                                                         const RedirectingClient::OnRedirect& on_redirect) {
+  RedirectingClient::FinalResponse reached = FL_TRY(client_.send(request, cancel, {}, on_redirect));
+  if (reached.response.status >= 400) {
+    return std::unexpected(error_in(reached));
   }
-  return answer;
+  return reached;
 }
 
-Error HubSource::refusal_in(const Site::Answer& answer) {
+Error HubSource::error_in(const RedirectingClient::FinalResponse& reached) {
   const std::string revision = shown_revision();
-  if (revision != revision_ && answer.url.contains(revision) &&
-      answer.response.header("x-error-code") == "RevisionNotFound") {
+  if (revision != revision_ && reached.url.contains(revision) &&
+      reached.response.header("x-error-code") == "RevisionNotFound") {
     return {ErrorKind::stale,
             format_text("the commit {} is gone from the Hub. `feedline refresh` shows the branch's new one",
                         revision)};
   }
-  return hub::parse_refusal(answer.response, site_.has_credential());
+  return hub::parse_error(reached.response, client_.has_credential());
 }
 
 Result<WallTime> HubSource::time_of(const std::string& revision, const Cancel& cancel) {
@@ -212,26 +214,26 @@ Result<WallTime> HubSource::time_of(const std::string& revision, const Cancel& c
       return last_commit_.time;
     }
   }
-  return FL_TRY(ask_for_commit(revision, cancel)).time;
+  return FL_TRY(fetch_commit(revision, cancel)).time;
 }
 
-Result<hub::Commit> HubSource::ask_for_commit(const std::string& revision, const Cancel& cancel) {
+Result<hub::Commit> HubSource::fetch_commit(const std::string& revision, const Cancel& cancel) {
   MutexLock lock(mutex_);
   const bool is_first = !last_commit_seen_;
   lock.unlock();
   if (is_first) {
     // A mirror may lack this route, so only a clear refusal counts.
-    const HttpResponse check = FL_TRY(site_.ask({.url = api_url_ + "/auth-check"}, cancel)).response;
+    const HttpResponse check = FL_TRY(client_.send({.url = api_url_ + "/auth-check"}, cancel)).response;
     if (check.header("x-error-code") == "GatedRepo") {
-      return std::unexpected(hub::parse_refusal(check, site_.has_credential()));
+      return std::unexpected(hub::parse_error(check, client_.has_credential()));
     }
   }
-  const Result<Site::Answer> answer =
-      ask({.url = format_text("{}/revision/{}?expand=sha&expand=lastModified", api_url_, revision)}, cancel);
-  if (!answer && answer.error().kind == ErrorKind::not_found) {
+  const Result<RedirectingClient::FinalResponse> reached =
+      send({.url = format_text("{}/revision/{}?expand=sha&expand=lastModified", api_url_, revision)}, cancel);
+  if (!reached && reached.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::failed, "there is no such repository or revision. Check them, and HF_ENDPOINT");
   }
-  hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(answer).response.body));
+  hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(reached).response.body));
   lock.lock();
   last_commit_seen_ = SteadyClock::now();
   last_commit_ = commit;

@@ -15,13 +15,13 @@ class HubSource final : public BranchSource {
   /// `repository` is an address's bucket.
   HubSource(const std::string& repository, const Caller& caller);
 
-  Result<Identity> identify(const Cancel& cancel) const;
+  Result<SourceIdentity> identify(const Cancel& cancel) const;
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  Writer& writer() override { return no_writer(); }
+  SourceWriter& writer() override { return read_only_writer(); }
   [[nodiscard]] bool can_move() const override { return !hub::is_commit_id(revision_); }
   void check_out(std::string commit) override;
 
@@ -32,21 +32,21 @@ class HubSource final : public BranchSource {
   };
 
   /// Any status but a success, or a redirect that was not followed, is an error.
-  Result<Site::Answer> ask(const HttpRequest& request, const Cancel& cancel,
-                           const Site::OnRedirect& on_redirect = {});
+  Result<RedirectingClient::FinalResponse> send(const HttpRequest& request, const Cancel& cancel,
+                                                const RedirectingClient::OnRedirect& on_redirect = {});
 
-  Error refusal_in(const Site::Answer& answer);
+  Error error_in(const RedirectingClient::FinalResponse& reached);
 
   /// The commit that is checked out, or else the address's revision.
   std::string shown_revision();
 
   /// These also fail if the repository is gated, whose names anyone may list.
-  Result<hub::Commit> ask_for_commit(const std::string& revision, const Cancel& cancel);
+  Result<hub::Commit> fetch_commit(const std::string& revision, const Cancel& cancel);
   Result<WallTime> time_of(const std::string& revision, const Cancel& cancel);
 
   /// Empty if there is none.
   std::string known_location(const std::string& version);
-  void note_location(const ReadRequest& request, std::string url);
+  void record_location(const ReadRequest& request, std::string url);
 
   /// A mirror may tell a file's version only for a HEAD. Its bytes are then asked for at that answer's
   /// commit.
@@ -58,17 +58,17 @@ class HubSource final : public BranchSource {
                    const Cancel& cancel);
 
   /// Whether a URL is known to give the version that a read asks for.
-  enum class Link : std::uint8_t { to_the_version, to_the_name };
+  enum class UrlTarget : std::uint8_t { version, name };
 
   /// Fails as `must_copy` if the answer has no version.
-  Result<> read_from(const std::string& url, Link link, const ReadRequest& request, const ByteSink& sink,
-                     const Cancel& cancel);
+  Result<> read_from(const std::string& url, UrlTarget target, const ReadRequest& request,
+                     const ByteSink& sink, const Cancel& cancel);
 
   const Result<std::string> endpoint_;
   const std::string repository_;
   std::string revision_;  // Escaped.
   std::string api_url_;
-  Site site_;
+  RedirectingClient client_;
   std::atomic<bool> hides_versions_ = false;
 
   Mutex mutex_;              // Guards all of the below.

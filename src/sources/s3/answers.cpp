@@ -61,7 +61,7 @@ std::string region_in(const HttpResponse& response, const pugi::xml_node& error)
 
 }  // namespace
 
-Result<ListPage> parse_listing(std::string xml) {
+Result<ListPage> parse_s3_listing(std::string xml) {
   pugi::xml_document document;
   const bool parsed = document.load_buffer_inplace(
       xml.data(), xml.size(), pugi::parse_escapes | pugi::parse_cdata | pugi::parse_ws_pcdata_single);
@@ -96,7 +96,7 @@ Result<ListPage> parse_listing(std::string xml) {
   return page;
 }
 
-Result<ObjectInfo> parse_head(const std::string& key, const HttpResponse& response) {
+Result<ObjectInfo> parse_s3_head(const std::string& key, const HttpResponse& response) {
   return checked_object(
       {.key = key,
        .version = version_of(response.header("etag")),
@@ -105,17 +105,17 @@ Result<ObjectInfo> parse_head(const std::string& key, const HttpResponse& respon
       response.header("content-length"));
 }
 
-Result<std::string> parse_tag(const HttpResponse& response) {
+Result<std::string> parse_etag(const HttpResponse& response) {
   return checked_version(version_of(response.header("etag")));
 }
 
-Result<std::string> parse_result(const HttpResponse& response, const char* field) {
+Result<std::string> parse_result_field(const HttpResponse& response, const char* field) {
   pugi::xml_document document;
   if (!document.load_buffer(response.body.data(), response.body.size())) {
     return fail(ErrorKind::unavailable, "the answer is cut short");
   }
   if (document.child("Error")) {
-    return std::unexpected(parse_refusal(response, true).error);
+    return std::unexpected(parse_s3_error(response, true).error);
   }
   const std::string value = version_of(document.document_element().child_value(field));
   if (value.empty()) {
@@ -137,27 +137,28 @@ std::string list_of_parts(const std::vector<std::string>& tags) {
   return std::move(xml).str();
 }
 
-Refusal parse_refusal(const HttpResponse& response, bool was_signed) {
+S3ErrorResponse parse_s3_error(const HttpResponse& response, bool was_signed) {
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
   const pugi::xml_node node = document.child("Error");
   const std::string_view code = node.child_value("Code");
-  Refusal refusal{.error = {.kind = kind_of_status(response.status)}, .region = region_in(response, node)};
-  Error& error = refusal.error;
+  S3ErrorResponse parsed{.error = {.kind = kind_of_status(response.status)},
+                         .region = region_in(response, node)};
+  Error& error = parsed.error;
   if (std::ranges::contains(kMismatchCodes, code)) {
     error = checksum_mismatch();
-    return refusal;
+    return parsed;
   }
   if (const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
       known != kKnownCodes.end()) {
     error = {.kind = known->kind, .message = format_text("{} ({})", known->meaning, code)};
-    return refusal;
+    return parsed;
   }
   if (error.kind == ErrorKind::denied && !was_signed) {
     error.message =
         "no credentials were found, and the bucket is not public. Set AWS_ACCESS_KEY_ID and "
         "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
-    return refusal;
+    return parsed;
   }
   error.message = format_text("the store answers {}", response.status);
   if (!code.empty()) {
@@ -169,7 +170,7 @@ Refusal parse_refusal(const HttpResponse& response, bool was_signed) {
         "s3:PutObject and s3:DeleteObject, and those for KMS. For a requester-pays bucket set "
         "AWS_REQUEST_PAYER=requester";
   }
-  return refusal;
+  return parsed;
 }
 
 }  // namespace feedline

@@ -21,7 +21,7 @@
 namespace feedline {
 namespace {
 
-struct Choices {
+struct AwsSettings {
   Environment environment = current_environment();
   std::string profile_name = Aws::Auth::GetConfigProfileName();
   Aws::Config::Profile profile = Aws::Config::GetCachedConfigProfile(profile_name);
@@ -38,24 +38,27 @@ struct Choices {
   }
 };
 
-Aws::STS::STSClientConfiguration sts_configuration(const Choices& choices, const Grant& grant) {
+Aws::STS::STSClientConfiguration sts_configuration(const AwsSettings& settings,
+                                                   const Credentials& credentials) {
   Aws::STS::STSClientConfiguration configuration({.shouldDisableIMDS = true});
-  configuration.region = grant.region;
-  configuration.endpointOverride = choices.endpoint("sts");
-  configuration.caFile = grant.ca_file.empty() ? host_ca_file() : grant.ca_file;
+  configuration.region = credentials.region;
+  configuration.endpointOverride = settings.endpoint("sts");
+  configuration.caFile = credentials.ca_file.empty() ? host_ca_file() : credentials.ca_file;
   return configuration;
 }
 
 /// The default chain's own provider ignores the endpoint that is set for STS, and hides why it failed.
-Result<Aws::Auth::AWSCredentials> present_web_identity(const Choices& choices, const Grant& grant,
+Result<Aws::Auth::AWSCredentials> present_web_identity(const AwsSettings& settings,
+                                                       const Credentials& credentials,
                                                        const std::string& token_file) {
-  const std::string role = choices.setting({"AWS_ROLE_ARN"}, "role_arn");
-  const std::string session = choices.setting({"AWS_ROLE_SESSION_NAME"}, "role_session_name");
+  const std::string role = settings.setting({"AWS_ROLE_ARN"}, "role_arn");
+  const std::string session = settings.setting({"AWS_ROLE_SESSION_NAME"}, "role_session_name");
   Aws::STS::Model::AssumeRoleWithWebIdentityRequest request;
   request.SetRoleArn(role);
   request.SetRoleSessionName(session.empty() ? "feedline" : session);
   request.SetWebIdentityToken(std::string(trim(FL_TRY(read_file(token_file, kMiB)))));
-  const Aws::STS::STSClient client(Aws::Auth::AWSCredentials(), nullptr, sts_configuration(choices, grant));
+  const Aws::STS::STSClient client(Aws::Auth::AWSCredentials(), nullptr,
+                                   sts_configuration(settings, credentials));
   const auto outcome = client.AssumeRoleWithWebIdentity(request);
   if (!outcome.IsSuccess()) {
     return fail(ErrorKind::failed, "cannot assume the role {} with the token in {}: {}", role, token_file,
@@ -67,91 +70,92 @@ Result<Aws::Auth::AWSCredentials> present_web_identity(const Choices& choices, c
 }
 
 /// The default chain knows no profile that assumes a role, so such a one is asked apart.
-Aws::Auth::AWSCredentials assume_role(const Choices& choices, const Grant& grant) {
-  const Aws::STS::STSClientConfiguration configuration = sts_configuration(choices, grant);
+Aws::Auth::AWSCredentials assume_role(const AwsSettings& settings, const Credentials& credentials) {
+  const Aws::STS::STSClientConfiguration configuration = sts_configuration(settings, credentials);
   std::vector<std::unique_ptr<Aws::STS::STSClient>> clients;
   Aws::Auth::STSProfileCredentialsProvider provider(
-      choices.profile_name, std::chrono::hours(1), [&](const Aws::Auth::AWSCredentials& credentials) {
+      settings.profile_name, std::chrono::hours(1), [&](const Aws::Auth::AWSCredentials& sdk_credentials) {
         return clients
-            .emplace_back(std::make_unique<Aws::STS::STSClient>(credentials, nullptr, configuration))
+            .emplace_back(std::make_unique<Aws::STS::STSClient>(sdk_credentials, nullptr, configuration))
             .get();
       });
   return provider.GetAWSCredentials();
 }
 
-Result<> find_credentials(const Choices& choices, Grant& grant) {
-  const std::string unsigned_requests = lower_case(variable(choices.environment, {"AWS_NO_SIGN_REQUEST"}));
+Result<> find_credentials(const AwsSettings& settings, Credentials& credentials) {
+  const std::string unsigned_requests = lower_case(variable(settings.environment, {"AWS_NO_SIGN_REQUEST"}));
   if (unsigned_requests == "true" || unsigned_requests == "yes" || unsigned_requests == "1") {
     return {};
   }
-  const bool from_environment = !variable(choices.environment, {"AWS_ACCESS_KEY_ID"}).empty();
-  if (!from_environment && choices.profile_name != "default" &&
-      !Aws::Config::HasCachedConfigProfile(choices.profile_name) &&
-      !Aws::Config::HasCachedCredentialsProfile(choices.profile_name)) {
+  const bool from_environment = !variable(settings.environment, {"AWS_ACCESS_KEY_ID"}).empty();
+  if (!from_environment && settings.profile_name != "default" &&
+      !Aws::Config::HasCachedConfigProfile(settings.profile_name) &&
+      !Aws::Config::HasCachedCredentialsProfile(settings.profile_name)) {
     return fail(ErrorKind::failed, "there is no AWS profile {}. Check AWS_PROFILE",
-                printable(choices.profile_name));
+                printable(settings.profile_name));
   }
-  const bool role = !from_environment && !choices.profile.GetSourceProfile().empty();
-  const std::string token_file = choices.setting({"AWS_WEB_IDENTITY_TOKEN_FILE"}, "web_identity_token_file");
-  Aws::Auth::AWSCredentials credentials;
+  const bool role = !from_environment && !settings.profile.GetSourceProfile().empty();
+  const std::string token_file = settings.setting({"AWS_WEB_IDENTITY_TOKEN_FILE"}, "web_identity_token_file");
+  Aws::Auth::AWSCredentials sdk_credentials;
   if (role) {
-    credentials = assume_role(choices, grant);
+    sdk_credentials = assume_role(settings, credentials);
   } else if (!from_environment && !token_file.empty()) {
-    credentials = FL_TRY(present_web_identity(choices, grant, token_file));
-  } else if (from_environment && !variable(choices.environment, {"AWS_SECRET_ACCESS_KEY"}).empty()) {
+    sdk_credentials = FL_TRY(present_web_identity(settings, credentials, token_file));
+  } else if (from_environment && !variable(settings.environment, {"AWS_SECRET_ACCESS_KEY"}).empty()) {
     // The chain would come to the same, once its other links had each parsed all certificates.
-    credentials = Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
+    sdk_credentials = Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
   } else {
-    credentials = Aws::Auth::DefaultAWSCredentialsProviderChain().GetAWSCredentials();
+    sdk_credentials = Aws::Auth::DefaultAWSCredentialsProviderChain().GetAWSCredentials();
   }
-  if (role && credentials.IsEmpty()) {
+  if (role && sdk_credentials.IsEmpty()) {
     return fail(ErrorKind::failed,
                 "cannot assume the role {} of the AWS profile {}. Check its source_profile",
-                choices.profile.GetRoleArn(), printable(choices.profile_name));
+                settings.profile.GetRoleArn(), printable(settings.profile_name));
   }
-  grant.access_key = trim(credentials.GetAWSAccessKeyId());
-  grant.secret_key = trim(credentials.GetAWSSecretKey());
-  grant.session_token = trim(credentials.GetSessionToken());
-  grant.holder = from_environment || grant.session_token.empty() ? "" : settings_with("AWS_");
-  grant.expiry = credentials.GetExpiration().UnderlyingTimestamp();
+  credentials.access_key = trim(sdk_credentials.GetAWSAccessKeyId());
+  credentials.secret_key = trim(sdk_credentials.GetAWSSecretKey());
+  credentials.session_token = trim(sdk_credentials.GetSessionToken());
+  credentials.stable_identity =
+      from_environment || credentials.session_token.empty() ? "" : identity_from_settings("AWS_");
+  credentials.expiry = sdk_credentials.GetExpiration().UnderlyingTimestamp();
   return {};
 }
 
-Result<> find_endpoint(const Choices& choices, const std::string& bucket, Grant& grant) {
-  if (std::string endpoint = choices.endpoint("s3"); !endpoint.empty()) {
+Result<> find_endpoint(const AwsSettings& settings, const std::string& bucket, Credentials& credentials) {
+  if (std::string endpoint = settings.endpoint("s3"); !endpoint.empty()) {
     endpoint = FL_TRY(clean_endpoint(endpoint, "AWS_ENDPOINT_URL"));
-    const bool in_host = choices.setting({"AWS_S3_ADDRESSING_STYLE"}, "addressing_style") == "virtual";
-    grant.origin = endpoint + '/' + bucket;
-    grant.url = in_host ? endpoint.insert(endpoint.find("://") + 3, bucket + '.') : grant.origin;
+    const bool in_host = settings.setting({"AWS_S3_ADDRESSING_STYLE"}, "addressing_style") == "virtual";
+    credentials.origin = endpoint + '/' + bucket;
+    credentials.url = in_host ? endpoint.insert(endpoint.find("://") + 3, bucket + '.') : credentials.origin;
     return {};
   }
   Aws::S3::S3ClientConfiguration configuration({.shouldDisableIMDS = true});
-  configuration.region = grant.region;
+  configuration.region = credentials.region;
   Aws::S3::Endpoint::S3EndpointProvider provider;
   provider.InitBuiltInParameters(configuration);
   const auto resolved = provider.ResolveEndpoint({{"Bucket", bucket}});
   if (!resolved.IsSuccess()) {
     return fail(ErrorKind::failed, "{}. Check AWS_REGION", resolved.GetError().GetMessage());
   }
-  grant.url = trim(resolved.GetResult().GetURL(), "/");
-  grant.origin = format_text("{}://{}", grant.region.starts_with("cn-") ? "s3-cn" : "s3", bucket);
+  credentials.url = trim(resolved.GetResult().GetURL(), "/");
+  credentials.origin = format_text("{}://{}", credentials.region.starts_with("cn-") ? "s3-cn" : "s3", bucket);
   return {};
 }
 
-Result<Grant> resolve(const std::string& bucket, const std::string& region) {
-  const Choices choices;
-  Grant grant;
-  grant.region = lower_case(choices.setting({"AWS_REGION", "AWS_DEFAULT_REGION"}, "region"));
-  if (grant.region.empty()) {
-    grant.region = "us-east-1";  // The bucket names its own region in its first answer.
+Result<Credentials> resolve(const std::string& bucket, const std::string& region) {
+  const AwsSettings settings;
+  Credentials credentials;
+  credentials.region = lower_case(settings.setting({"AWS_REGION", "AWS_DEFAULT_REGION"}, "region"));
+  if (credentials.region.empty()) {
+    credentials.region = "us-east-1";  // The bucket names its own region in its first answer.
   }
-  grant.ca_file = choices.setting({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}, "ca_bundle");
-  FL_TRY(find_credentials(choices, grant));
+  credentials.ca_file = settings.setting({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}, "ca_bundle");
+  FL_TRY(find_credentials(settings, credentials));
   if (!region.empty()) {
-    grant.region = region;
+    credentials.region = region;
   }
-  FL_TRY(find_endpoint(choices, bucket, grant));
-  return grant;
+  FL_TRY(find_endpoint(settings, bucket, credentials));
+  return credentials;
 }
 
 }  // namespace
@@ -163,5 +167,5 @@ int main(int argc, char** argv) {
     return 2;
   }
   Aws::InitAPI({});
-  feedline::exit_with(feedline::resolve(argv[1], argc > 2 ? argv[2] : ""));
+  feedline::print_and_exit(feedline::resolve(argv[1], argc > 2 ? argv[2] : ""));
 }

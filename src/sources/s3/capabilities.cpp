@@ -13,7 +13,7 @@ namespace {
 constexpr std::uint64_t kMaxRepeatedBytes = kMiB;
 
 /// A store that limits the writes to one key may throttle every probe.
-constexpr int kMaxUnansweredProbes = 4;
+constexpr int kMaxInconclusiveProbes = 4;
 
 constexpr const char* kImpossibleMd5 = "AAAAAAAAAAAAAAAAAAAAAA==";
 
@@ -39,17 +39,18 @@ bool is_unmet_condition(const Error& error) {
 }
 
 /// What the answer to a probe shows. It is an error if the store could not be asked.
-Result<Support> support_shown_by(const Result<HttpResponse>& answer, bool (*is_due_refusal)(const Error&)) {
-  if (answer) {
+Result<Support> support_shown_by(const Result<HttpResponse>& response,
+                                 bool (*is_expected_error)(const Error&)) {
+  if (response) {
     return Support::no;
   }
-  const Error& error = answer.error();
-  if (is_due_refusal(error)) {
+  const Error& error = response.error();
+  if (is_expected_error(error)) {
     return Support::yes;
   }
-  const bool passes =
+  const bool is_transient =
       is_outage(error) || error.kind == ErrorKind::expired || error.kind == ErrorKind::cancelled;
-  if (passes && !is_checksum_mismatch(error)) {
+  if (is_transient && !is_checksum_mismatch(error)) {
     return std::unexpected(error);
   }
   return Support::no;
@@ -71,12 +72,13 @@ bool S3Capabilities::honours_condition_of_put(const Destination& to) const {
 std::string S3Capabilities::probe_after_put(const Destination& to, const Payload& bytes, std::string version,
                                             const Cancel& cancel) {
   const std::unique_lock lock(probing_, std::try_to_lock);
-  if (!lock || unanswered_probes_ == kMaxUnansweredProbes || source_.vendor() == S3Vendor::google) {
+  if (!lock || inconclusive_probes_ == kMaxInconclusiveProbes || source_.vendor() == S3Vendor::google) {
     return version;
   }
-  const std::string own_key = format_text("{}{}probe", to.key.substr(0, to.key.rfind('/') + 1), kOwnPrefix);
-  if (!probe_with_own_key(object_url(own_key), cancel)) {
-    ++unanswered_probes_;
+  const std::string internal_key =
+      format_text("{}{}probe", to.key.substr(0, to.key.rfind('/') + 1), kInternalPrefix);
+  if (!probe_with_internal_key(object_url(internal_key), cancel)) {
+    ++inconclusive_probes_;
     return version;
   }
   if (if_none_match_ != Support::unknown || bytes.size > kMaxRepeatedBytes) {
@@ -86,28 +88,28 @@ std::string S3Capabilities::probe_after_put(const Destination& to, const Payload
   HttpRequest again{.method = "PUT", .url = object_url(to.key), .headers = to.metadata, .body = bytes};
   again.headers.emplace_back("if-none-match", "*");
   again.headers.emplace_back("content-md5", kImpossibleMd5);
-  const Result<HttpResponse> answer = source_.send(again, cancel);
-  if_none_match_ = support_shown_by(answer, is_unmet_condition).value_or(Support::unknown);
-  unanswered_probes_ += if_none_match_ == Support::unknown ? 1 : 0;
-  return answer ? version_of(answer->header("etag")) : version;
+  const Result<HttpResponse> response = source_.send(again, cancel);
+  if_none_match_ = support_shown_by(response, is_unmet_condition).value_or(Support::unknown);
+  inconclusive_probes_ += if_none_match_ == Support::unknown ? 1 : 0;
+  return response ? version_of(response->header("etag")) : version;
 }
 
 Result<bool> S3Capabilities::verifies_crc_of_part(const std::string& part_url, const Cancel& cancel) {
   if (crc_of_part_ == Support::unknown && source_.vendor() != S3Vendor::google) {
     // Parts that start together each send a probe, which takes no longer than to wait for another's.
     const HttpRequest probe = FL_TRY(with_damaged_body(with_trailing_crc32c(probe_of(part_url))));
-    const Result<HttpResponse> answer = source_.send(probe, cancel);
-    if (!answer && answer.error().kind == ErrorKind::not_found) {
-      return std::unexpected(answer.error());  // The upload is gone, so this shows nothing.
+    const Result<HttpResponse> response = source_.send(probe, cancel);
+    if (!response && response.error().kind == ErrorKind::not_found) {
+      return std::unexpected(response.error());  // The upload is gone, so this shows nothing.
     }
-    const Support shown = FL_TRY(support_shown_by(answer, is_checksum_mismatch));
+    const Support shown = FL_TRY(support_shown_by(response, is_checksum_mismatch));
     Support unknown = Support::unknown;
     crc_of_part_.compare_exchange_strong(unknown, shown);
   }
   return crc_of_part_ == Support::yes;
 }
 
-Result<> S3Capabilities::probe_with_own_key(const std::string& url, const Cancel& cancel) {
+Result<> S3Capabilities::probe_with_internal_key(const std::string& url, const Cancel& cancel) {
   if (source_.vendor() == S3Vendor::amazon) {
     // It documents all three.
     crc_of_put_ = Support::yes;
@@ -122,12 +124,12 @@ Result<> S3Capabilities::probe_with_own_key(const std::string& url, const Cancel
     // No object is there, since some stores check this condition only if there is one.
     HttpRequest probe = probe_of(url);
     probe.headers = {{"if-match", quoted_tag(kImpossibleVersion)}, {"content-md5", kImpossibleMd5}};
-    const Result<HttpResponse> answer = send_and_clean_up(probe, cancel);
-    if_match_ = FL_TRY(support_shown_by(answer, is_unmet_condition));
-    if (answer) {
+    const Result<HttpResponse> response = send_and_clean_up(probe, cancel);
+    if_match_ = FL_TRY(support_shown_by(response, is_unmet_condition));
+    if (response) {
       if_none_match_ = Support::no;  // Nothing would stop that probe from writing the user's object again.
     }
-    if (answer && crc_of_put_ == Support::no) {
+    if (response && crc_of_put_ == Support::no) {
       log::warning("this store verifies neither Content-MD5 nor CRC32C, so only TLS protects its uploads");
     }
   }
@@ -135,15 +137,16 @@ Result<> S3Capabilities::probe_with_own_key(const std::string& url, const Cancel
 }
 
 Result<HttpResponse> S3Capabilities::send_and_clean_up(const HttpRequest& probe, const Cancel& cancel) {
-  Result<HttpResponse> answer = source_.send(probe, cancel);
-  const bool may_be_stored = answer || (is_outage(answer.error()) && !is_checksum_mismatch(answer.error()));
+  Result<HttpResponse> response = source_.send(probe, cancel);
+  const bool may_be_stored =
+      response || (is_outage(response.error()) && !is_checksum_mismatch(response.error()));
   if (may_be_stored) {
     if (const Result<HttpResponse> removed = source_.send({.method = "DELETE", .url = probe.url}, cancel);
-        answer && !removed) {
+        response && !removed) {
       log::warning("cannot delete the probe {}: {}", probe.url, removed.error().message);
     }
   }
-  return answer;
+  return response;
 }
 
 }  // namespace feedline

@@ -44,7 +44,7 @@ class S3Capabilities {
 
  private:
   // These need probing_.
-  Result<> probe_with_own_key(const std::string& url, const Cancel& cancel);
+  Result<> probe_with_internal_key(const std::string& url, const Cancel& cancel);
   Result<HttpResponse> send_and_clean_up(const HttpRequest& probe, const Cancel& cancel);
 
   S3Source& source_;
@@ -54,7 +54,7 @@ class S3Capabilities {
   std::atomic<Support> if_none_match_ = Support::unknown;
 
   std::mutex probing_;
-  int unanswered_probes_ = 0;  // Guarded by probing_.
+  int inconclusive_probes_ = 0;  // Guarded by probing_.
 };
 
 }  // namespace feedline

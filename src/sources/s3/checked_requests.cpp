@@ -36,24 +36,24 @@ class RunningCrc {
 
  private:
   const Payload body_;
-  Checksum crc_{Checksum::Kind::crc32c};
+  Checksum crc_{Checksum::Algorithm::crc32c};
   std::string result_ = crc_.finish();
 };
 
-Result<HttpRequest> with_checksum_header(HttpRequest request, std::string_view name, Checksum::Kind kind,
-                                         const Cancel& cancel) {
-  request.headers.emplace_back(name, to_base64(FL_TRY(checksum_of(kind, request.body, cancel))));
+Result<HttpRequest> with_checksum_header(HttpRequest request, std::string_view name,
+                                         Checksum::Algorithm algorithm, const Cancel& cancel) {
+  request.headers.emplace_back(name, to_base64(FL_TRY(checksum_of(algorithm, request.body, cancel))));
   return request;
 }
 
 }  // namespace
 
 Result<HttpRequest> with_md5(HttpRequest request, const Cancel& cancel) {
-  return with_checksum_header(std::move(request), "content-md5", Checksum::Kind::md5, cancel);
+  return with_checksum_header(std::move(request), "content-md5", Checksum::Algorithm::md5, cancel);
 }
 
 Result<HttpRequest> with_crc32c(HttpRequest request, const Cancel& cancel) {
-  return with_checksum_header(std::move(request), kCrc32cHeader, Checksum::Kind::crc32c, cancel);
+  return with_checksum_header(std::move(request), kCrc32cHeader, Checksum::Algorithm::crc32c, cancel);
 }
 
 HttpRequest with_trailing_crc32c(HttpRequest request) {

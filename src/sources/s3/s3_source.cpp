@@ -7,7 +7,7 @@ namespace feedline {
 namespace {
 
 /// A request may meet a wrong region and then old credentials.
-constexpr int kMaxGrantsPerRequest = 3;
+constexpr int kMaxCredentialsPerRequest = 3;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ std::string object_url(const std::string& key) {
 
 S3Source::S3Source(const std::string& bucket, const Caller& caller)
     : requester_pays_(lower_case(variable(caller.environment, {"AWS_REQUEST_PAYER"})) == "requester"),
-      keyring_("feedline-aws", bucket, caller),
+      provider_("feedline-aws", bucket, caller),
       writer_(*this, bucket) {}
 
 Result<ListPage> S3Source::list(const ListRequest& request, const Cancel& cancel) {
@@ -32,7 +32,7 @@ Result<ListPage> S3Source::list(const ListRequest& request, const Cancel& cancel
   if (request.token.empty() && !request.start_after.empty()) {
     url += "&start-after=" + percent_encode(request.start_after);
   }
-  ListPage page = FL_TRY(parse_listing(FL_TRY(send({.url = std::move(url)}, cancel)).body));
+  ListPage page = FL_TRY(parse_s3_listing(FL_TRY(send({.url = std::move(url)}, cancel)).body));
   if (!page.next_token.empty() && page.next_token == request.token) {
     return fail(ErrorKind::failed, "the store gives the same page of a listing again and again");
   }
@@ -40,7 +40,7 @@ Result<ListPage> S3Source::list(const ListRequest& request, const Cancel& cancel
 }
 
 Result<ObjectInfo> S3Source::stat(const std::string& key, const Cancel& cancel) {
-  return parse_head(key, FL_TRY(send({.method = "HEAD", .url = object_url(key)}, cancel)));
+  return parse_s3_head(key, FL_TRY(send({.method = "HEAD", .url = object_url(key)}, cancel)));
 }
 
 Result<> S3Source::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
@@ -57,21 +57,21 @@ Result<> S3Source::read(const ReadRequest& request, const ByteSink& sink, const 
 }
 
 /// S3 takes a signature for 15 minutes. It covers the version, and leaves the range open.
-std::optional<Presigned> S3Source::presign(const std::string& key, const std::string& version,
-                                           const Cancel& cancel) {
-  const Result<Keyring::Key> grant = keyring_.current(cancel);
-  if (!grant) {
+std::optional<PresignedRequest> S3Source::presign(const std::string& key, const std::string& version,
+                                                  const Cancel& cancel) {
+  const Result<CredentialProvider::CredentialsPtr> credentials = provider_.current(cancel);
+  if (!credentials) {
     return std::nullopt;
   }
   HttpRequest get =
-      signed_by(**grant, {.url = object_url(key), .headers = {{"if-match", quoted_tag(version)}}});
-  return Presigned{.url = std::move(get.url), .headers = std::move(get.headers)};
+      signed_by(**credentials, {.url = object_url(key), .headers = {{"if-match", quoted_tag(version)}}});
+  return PresignedRequest{.url = std::move(get.url), .headers = std::move(get.headers)};
 }
 
 Result<HttpResponse> S3Source::send(const HttpRequest& request, const Cancel& cancel,
                                     const HttpClient::BodySink& sink) {
   for (int tried = 1;; ++tried) {
-    const Keyring::Key key = FL_TRY(keyring_.current(cancel));
+    const CredentialProvider::CredentialsPtr key = FL_TRY(provider_.current(cancel));
     HttpResponse response = FL_TRY(send_as(*key, request, cancel, sink));
     if (response.ok()) {
       return response;
@@ -81,34 +81,34 @@ Result<HttpResponse> S3Source::send(const HttpRequest& request, const Cancel& ca
       const HttpRequest get{.url = request.url, .headers = {{"range", "bytes=0-0"}}};
       response.body = FL_TRY(send_as(*key, get, cancel, {})).body;
     }
-    Refusal refusal = parse_refusal(response, !key->access_key.empty());
-    const bool other_grant_may_help = refusal.error.kind == ErrorKind::denied ||
-                                      refusal.error.kind == ErrorKind::expired ||
-                                      (!refusal.region.empty() && refusal.region != key->region);
-    if (!other_grant_may_help || tried == kMaxGrantsPerRequest) {
-      return std::unexpected(std::move(refusal.error));
+    S3ErrorResponse rejected = parse_s3_error(response, !key->access_key.empty());
+    const bool refresh_may_help = rejected.error.kind == ErrorKind::denied ||
+                                  rejected.error.kind == ErrorKind::expired ||
+                                  (!rejected.region.empty() && rejected.region != key->region);
+    if (!refresh_may_help || tried == kMaxCredentialsPerRequest) {
+      return std::unexpected(std::move(rejected.error));
     }
-    if (!keyring_.replace(key, refusal.region, cancel)) {
-      return cancel() ? cancelled() : std::unexpected(std::move(refusal.error));
+    if (!provider_.refresh_after_denial(key, rejected.region, cancel)) {
+      return cancel() ? cancelled() : std::unexpected(std::move(rejected.error));
     }
   }
 }
 
-HttpRequest S3Source::signed_by(const Grant& grant, HttpRequest request) {
-  request.url.insert(0, grant.url);
+HttpRequest S3Source::signed_by(const Credentials& credentials, HttpRequest request) {
+  request.url.insert(0, credentials.url);
   if (requester_pays_) {
     request.headers.emplace_back("x-amz-request-payer", "requester");
   }
-  signer_.sign(request, grant, WallClock::now());
+  signer_.sign(request, credentials, WallClock::now());
   request.headers.emplace_back("accept-encoding", "identity");
   return request;
 }
 
-Result<HttpResponse> S3Source::send_as(const Grant& grant, HttpRequest request, const Cancel& cancel,
-                                       const HttpClient::BodySink& sink) {
+Result<HttpResponse> S3Source::send_as(const Credentials& credentials, HttpRequest request,
+                                       const Cancel& cancel, const HttpClient::BodySink& sink) {
   Result<HttpResponse> response =
-      keyring_.http(grant).send(signed_by(grant, std::move(request)), cancel, sink);
-  if (!grant.origin.starts_with("http")) {
+      provider_.http(credentials).send(signed_by(credentials, std::move(request)), cancel, sink);
+  if (!credentials.origin.starts_with("http")) {
     vendor_ = S3Vendor::amazon;  // Any other store has its endpoint in its origin.
   } else if (response && !response->header("x-guploader-uploadid").empty()) {
     vendor_ = S3Vendor::google;  // Every answer of its XML API has this header, at whatever address.

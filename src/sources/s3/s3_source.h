@@ -21,15 +21,15 @@ class S3Source final : public Source {
  public:
   S3Source(const std::string& bucket, const Caller& caller);
 
-  Result<Identity> identify(const Cancel& cancel) { return keyring_.identify(cancel); }
+  Result<SourceIdentity> identify(const Cancel& cancel) { return provider_.identify(cancel); }
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
-  std::optional<Presigned> presign(const std::string& key, const std::string& version,
-                                   const Cancel& cancel) override;
+  std::optional<PresignedRequest> presign(const std::string& key, const std::string& version,
+                                          const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return true; }
-  Writer& writer() override { return writer_; }
+  SourceWriter& writer() override { return writer_; }
 
   /// The URL of `request` is relative to the bucket. Any status but a success is an error.
   Result<HttpResponse> send(const HttpRequest& request, const Cancel& cancel,
@@ -39,15 +39,15 @@ class S3Source final : public Source {
   [[nodiscard]] S3Vendor vendor() const { return vendor_; }
 
  private:
-  HttpRequest signed_by(const Grant& grant, HttpRequest request);
-  Result<HttpResponse> send_as(const Grant& grant, HttpRequest request, const Cancel& cancel,
+  HttpRequest signed_by(const Credentials& credentials, HttpRequest request);
+  Result<HttpResponse> send_as(const Credentials& credentials, HttpRequest request, const Cancel& cancel,
                                const HttpClient::BodySink& sink);
 
   const bool requester_pays_;
   std::atomic<S3Vendor> vendor_ = S3Vendor::other;
-  Keyring keyring_;
+  CredentialProvider provider_;
   S3Writer writer_;
-  Signer signer_;
+  SigV4Signer signer_;
 };
 
 }  // namespace feedline

@@ -18,7 +18,7 @@ std::string upload_url(const Destination& to, const std::string& upload) {
   return format_text("{}?uploadId={}", object_url(to.key), percent_encode(upload));
 }
 
-std::string part_url(const Destination& to, const Part& part) {
+std::string part_url(const Destination& to, const UploadPart& part) {
   return format_text("{}?partNumber={}&uploadId={}", object_url(to.key), part.number,
                      percent_encode(part.upload));
 }
@@ -38,7 +38,8 @@ bool refuses_list_of_parts(const Result<std::string>& outcome) {
 
 Result<std::string> S3Writer::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
   return put_object(
-      source_, to, [&](const Destination& place) { return upload(place, bytes, cancel); }, cancel);
+      source_, to, [&](const Destination& destination) { return upload(destination, bytes, cancel); },
+      cancel);
 }
 
 Result<std::string> S3Writer::upload(const Destination& to, const Payload& bytes, const Cancel& cancel) {
@@ -46,8 +47,8 @@ Result<std::string> S3Writer::upload(const Destination& to, const Payload& bytes
   const HttpRequest request = FL_TRY(with_checksum(
       {.method = "PUT", .url = object_url(to.key), .headers = to.metadata, .body = bytes}, cancel));
   const std::string generation =
-      capabilities_.honours_condition_of_put(to) ? "" : FL_TRY(look_at(to, cancel));
-  std::string version = FL_TRY(parse_tag(FL_TRY(send_to(to, generation, request, cancel))));
+      capabilities_.honours_condition_of_put(to) ? "" : FL_TRY(check_destination(to, cancel));
+  std::string version = FL_TRY(parse_etag(FL_TRY(send_to(to, generation, request, cancel))));
   if (to.key.ends_with('/')) {
     return version;  // Some stores treat a folder's key unlike others, so a probe would show nothing.
   }
@@ -59,9 +60,9 @@ Result<std::string> S3Writer::copy(const Destination& to, const ReadRequest& ori
     FL_TRY(expect_version(source_, original.key, original.version, cancel));
   }
   const SendCopy send = [&](const std::string& version) -> Result<std::string> {
-    const std::string generation = FL_TRY(look_at(to, cancel));
+    const std::string generation = FL_TRY(check_destination(to, cancel));
     const HttpRequest request = copy_request(object_url(to.key), original.key, version);
-    return parse_result(FL_TRY(send_to(to, generation, request, cancel)), "ETag");
+    return parse_result_field(FL_TRY(send_to(to, generation, request, cancel)), "ETag");
   };
   return copy_version(original, source_condition_of_copy_, send, cancel);
 }
@@ -74,7 +75,8 @@ Result<> S3Writer::remove(const std::string& key, const std::string& version, co
       return {};
     }
     const Destination to{.key = key, .replaces = version};
-    const std::string generation = source_.vendor() == S3Vendor::google ? FL_TRY(look_at(to, cancel)) : "";
+    const std::string generation =
+        source_.vendor() == S3Vendor::google ? FL_TRY(check_destination(to, cancel)) : "";
     FL_TRY(send_to(to, generation, request, cancel));
     return {};
   };
@@ -84,13 +86,13 @@ Result<> S3Writer::remove(const std::string& key, const std::string& version, co
 Result<std::string> S3Writer::begin_upload(const Destination& to, const Cancel& cancel) {
   const HttpRequest request{
       .method = "POST", .url = object_url(to.key) + "?uploads=", .headers = to.metadata};
-  return parse_result(FL_TRY(source_.send(request, cancel)), "UploadId");
+  return parse_result_field(FL_TRY(source_.send(request, cancel)), "UploadId");
 }
 
-Result<std::string> S3Writer::put_part(const Destination& to, const Part& part, const Payload& bytes,
+Result<std::string> S3Writer::put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                        const Cancel& cancel) {
   const auto send = [&](const HttpRequest& checked) {
-    return source_.send(checked, cancel).transform_error(missing_as_stale).and_then(parse_tag);
+    return source_.send(checked, cancel).transform_error(missing_as_stale).and_then(parse_etag);
   };
   const HttpRequest request{.method = "PUT", .url = part_url(to, part), .body = bytes};
   if (FL_TRY(capabilities_.verifies_crc_of_part(request.url, cancel).transform_error(missing_as_stale))) {
@@ -105,14 +107,15 @@ Result<std::string> S3Writer::put_part(const Destination& to, const Part& part, 
   return with_md5(request, cancel).and_then(send);
 }
 
-Result<std::string> S3Writer::copy_part(const Destination& to, const Part& part, const ReadRequest& original,
-                                        const Cancel& cancel) {
+Result<std::string> S3Writer::copy_part(const Destination& to, const UploadPart& part,
+                                        const ReadRequest& original, const Cancel& cancel) {
   const SendCopy send = [&](const std::string& version) -> Result<std::string> {
     HttpRequest request = copy_request(part_url(to, part), original.key, version);
     if (original.length < original.size) {
       request.headers.emplace_back("x-amz-copy-source-range", byte_range(original));
     }
-    return parse_result(FL_TRY(source_.send(request, cancel).transform_error(missing_as_stale)), "ETag");
+    return parse_result_field(FL_TRY(source_.send(request, cancel).transform_error(missing_as_stale)),
+                              "ETag");
   };
   return copy_version(original, source_condition_of_part_, send, cancel);
 }
@@ -126,8 +129,8 @@ Result<std::string> S3Writer::finish_upload(const Destination& to, const std::st
                                                .body = text_body(list_of_parts(tags))},
                                               cancel));
   const auto send = [&]() -> Result<std::string> {
-    FL_TRY(look_at(to, cancel));
-    return parse_result(FL_TRY(send_to(to, "", request, cancel)), "ETag");
+    FL_TRY(check_destination(to, cancel));
+    return parse_result_field(FL_TRY(send_to(to, "", request, cancel)), "ETag");
   };
   Result<std::string> version = send();
   if (refuses_list_of_parts(version)) {
@@ -144,16 +147,17 @@ Result<> S3Writer::abort_upload(const Destination& to, const std::string& upload
   if (upload.empty()) {
     return {};
   }
-  const Result<HttpResponse> answer =
+  const Result<HttpResponse> response =
       source_.send({.method = "DELETE", .url = upload_url(to, upload)}, cancel);
-  return answer || failed_as(answer, ErrorKind::not_found) ? Result<>() : std::unexpected(answer.error());
+  return response || failed_as(response, ErrorKind::not_found) ? Result<>()
+                                                               : std::unexpected(response.error());
 }
 
-std::uint64_t S3Writer::largest_copy() const {
+std::uint64_t S3Writer::max_copy_size() const {
   return kLargestCopy;
 }
 
-Result<std::string> S3Writer::look_at(const Destination& to, const Cancel& cancel) {
+Result<std::string> S3Writer::check_destination(const Destination& to, const Cancel& cancel) {
   const Result<HttpResponse> head = source_.send({.method = "HEAD", .url = object_url(to.key)}, cancel);
   std::string version;
   if (failed_as(head, ErrorKind::denied)) {
@@ -190,7 +194,7 @@ Result<HttpResponse> S3Writer::send_to(const Destination& to, const std::string&
       by_generation ? failed_as(response, ErrorKind::failed) || failed_as(response, ErrorKind::denied)
                     : !response && response.error().message.contains(kNotImplemented);
   if (refuses_condition) {
-    FL_TRY(look_at(to, cancel));
+    FL_TRY(check_destination(to, cancel));
     sent.headers = request.headers;
     response = source_.send(sent, cancel);
   }

@@ -9,7 +9,7 @@ namespace feedline {
 /// Every body travels with a checksum, and every change with its condition. Many compatible stores ignore
 /// conditions, so a call first looks at the destination, unless it is a PUT and the store is known to honour
 /// them.
-class S3Writer final : public Writer {
+class S3Writer final : public SourceWriter {
  public:
   S3Writer(S3Source& source, std::string bucket)
       : source_(source), bucket_(std::move(bucket)), capabilities_(source) {}
@@ -18,17 +18,17 @@ class S3Writer final : public Writer {
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
-  Result<std::string> put_part(const Destination& to, const Part& part, const Payload& bytes,
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override;
-  Result<std::string> copy_part(const Destination& to, const Part& part, const ReadRequest& original,
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override;
   Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                     const std::vector<std::string>& tags, std::uint64_t size,
                                     const Cancel& cancel) override;
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override { return check_bucket_key(key); }
-  [[nodiscard]] bool keeps_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t largest_copy() const override;
+  [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override;
 
  private:
   /// Sends a copy whose original must have this version, and returns the ETag of the result.
@@ -38,7 +38,7 @@ class S3Writer final : public Writer {
 
   /// Fails as `stale` unless the destination is as it was said to be. Returns its generation if the store is
   /// Google's.
-  Result<std::string> look_at(const Destination& to, const Cancel& cancel);
+  Result<std::string> check_destination(const Destination& to, const Cancel& cancel);
 
   /// Sends a request that is to replace the destination. `generation` is from `look_at`, or empty.
   Result<HttpResponse> send_to(const Destination& to, const std::string& generation,

@@ -45,8 +45,8 @@ std::string canonical_value(std::string_view value) {
 
 }  // namespace
 
-void Signer::sign(HttpRequest& request, const Grant& grant, WallTime now) {
-  if (grant.access_key.empty()) {
+void SigV4Signer::sign(HttpRequest& request, const Credentials& credentials, WallTime now) {
+  if (credentials.access_key.empty()) {
     return;
   }
   const std::string_view url = request.url;
@@ -64,8 +64,8 @@ void Signer::sign(HttpRequest& request, const Grant& grant, WallTime now) {
     headers.emplace_back("x-amz-content-sha256", digest);
   }
   headers.emplace_back("x-amz-date", time);
-  if (!grant.session_token.empty()) {
-    headers.emplace_back("x-amz-security-token", grant.session_token);
+  if (!credentials.session_token.empty()) {
+    headers.emplace_back("x-amz-security-token", credentials.session_token);
   }
   const SigningDialect& dialect = dialect_for(headers);
   respell(headers, dialect);
@@ -79,21 +79,21 @@ void Signer::sign(HttpRequest& request, const Grant& grant, WallTime now) {
   const std::string canonical =
       format_text("{}\n{}\n{}\n{}\n{}\n{}", request.method, url.substr(path, query - path),
                   url.substr(std::min(query + 1, url.size())), lines, names, digest);
-  const std::string scope = format_text("{}/{}/{}", day, grant.region, dialect.scope_end);
+  const std::string scope = format_text("{}/{}/{}", day, credentials.region, dialect.scope_end);
   headers.emplace_back("authorization", format_text("{} Credential={}/{},SignedHeaders={},Signature={}",
-                                                    dialect.algorithm, grant.access_key, scope, names,
-                                                    signature(grant.secret_key, dialect.algorithm, time,
+                                                    dialect.algorithm, credentials.access_key, scope, names,
+                                                    signature(credentials.secret_key, dialect.algorithm, time,
                                                               scope, to_hex(sha256(canonical)))));
 }
 
-std::string Signer::signature(const std::string& secret, std::string_view algorithm, std::string_view time,
-                              std::string_view scope, std::string_view rest) {
+std::string SigV4Signer::signature(const std::string& secret, std::string_view algorithm,
+                                   std::string_view time, std::string_view scope, std::string_view rest) {
   // The secret is prefixed with the first word of the algorithm, such as AWS4.
   const std::string key = key_for(std::string(algorithm.substr(0, algorithm.find('-'))) + secret, scope);
   return to_hex(hmac_sha256(key, format_text("{}\n{}\n{}\n{}", algorithm, time, scope, rest)));
 }
 
-std::string Signer::key_for(const std::string& secret, std::string_view scope) {
+std::string SigV4Signer::key_for(const std::string& secret, std::string_view scope) {
   const MutexLock lock(mutex_);
   if (secret != secret_ || scope != scope_) {
     secret_ = secret;

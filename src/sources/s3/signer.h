@@ -17,12 +17,12 @@ inline constexpr std::string_view kEmptyBodyDigest =
 /// AWS Signature Version 4. Thread-safe.
 ///
 /// Deriving the day's key takes four HMACs, and it is kept, which makes a signature a few microseconds.
-class Signer {
+class SigV4Signer {
  public:
   /// Adds headers, and signs all of them. The URL's query must be in order by name. The body is not read,
   /// and is covered by whatever checksum the request has. A request with an x-goog- header is signed in
   /// Google's dialect.
-  void sign(HttpRequest& request, const Grant& grant, WallTime now);
+  void sign(HttpRequest& request, const Credentials& credentials, WallTime now);
 
   /// The signature of a statement, whose lines are the algorithm, the time, the scope and the rest.
   std::string signature(const std::string& secret, std::string_view algorithm, std::string_view time,

@@ -48,8 +48,8 @@ std::expected<CommandLine::Action, bool> CommandLine::parse(std::vector<std::str
   return chosen_;
 }
 
-void add_list(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* help,
-              const char* form) {
+void add_repeated_flag(CLI::App& command, const char* flag, std::vector<std::string>& values,
+                       const char* help, const char* form) {
   command.add_option(flag, values, help)
       ->type_name(form)
       ->allow_extra_args(false)

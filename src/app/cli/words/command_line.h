@@ -15,8 +15,8 @@ class CommandLine {
 
   /// A place for arguments, which lasts as long as this does.
   template <class Arguments>
-  Arguments& keep() {
-    return *static_cast<Arguments*>(kept_.emplace_back(std::make_shared<Arguments>()).get());
+  Arguments& make_storage() {
+    return *static_cast<Arguments*>(storage_.emplace_back(std::make_shared<Arguments>()).get());
   }
 
   /// `example` is what follows the name.
@@ -27,7 +27,7 @@ class CommandLine {
   CLI::App& add_to(CLI::App& parent, const char* name, const char* help, const char* example, Action action);
 
   /// They are kept from CLI11, which would take a word in brackets for a list.
-  void keep_words_after_dashes(const CLI::App& group, std::vector<std::string>& words) {
+  void capture_after_dashes(const CLI::App& group, std::vector<std::string>& words) {
     after_dashes_[group.get_name()] = &words;
   }
 
@@ -40,12 +40,12 @@ class CommandLine {
  private:
   CLI::App app_;
   Action chosen_;
-  std::vector<std::shared_ptr<void>> kept_;
+  std::vector<std::shared_ptr<void>> storage_;
   std::map<std::string, std::vector<std::string>*> after_dashes_;
 };
 
 /// A flag that can be repeated.
-void add_list(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* help,
-              const char* form);
+void add_repeated_flag(CLI::App& command, const char* flag, std::vector<std::string>& values,
+                       const char* help, const char* form);
 
 }  // namespace feedline

@@ -29,24 +29,25 @@ complete -c feedline -a '(__feedline_offers)'
 )sh";
 
 /// The last of `typed` is the word that is being completed.
-std::vector<std::string> offers_after(const CLI::App& root, const std::vector<std::string_view>& typed) {
+std::vector<std::string> completions_for(const CLI::App& root, const std::vector<std::string_view>& typed) {
   const CLI::App* command = &root;
   for (const std::string_view word : std::span(typed).first(typed.size() - 1)) {
     const auto named =
         command->get_subcommands([&](const CLI::App* one) { return one->get_name() == lower_case(word); });
     command = named.empty() ? command : named.front();
   }
-  std::vector<std::string> offers;
+  std::vector<std::string> completions;
   for (const CLI::App* next : command->get_subcommands({})) {
-    offers.push_back(next->get_name());
+    completions.push_back(next->get_name());
   }
   for (const CLI::Option* option : command->get_options()) {
     if (typed.back().starts_with('-') && !option->get_lnames().empty() && !option->get_group().empty()) {
-      offers.push_back("--" + option->get_lnames().front());
+      completions.push_back("--" + option->get_lnames().front());
     }
   }
-  std::erase_if(offers, [&](const std::string& offer) { return !offer.starts_with(typed.back()); });
-  return offers;
+  std::erase_if(completions,
+                [&](const std::string& candidate) { return !candidate.starts_with(typed.back()); });
+  return completions;
 }
 
 Result<> print_script(std::string_view shell) {
@@ -62,15 +63,15 @@ Result<> print_script(std::string_view shell) {
 
 }  // namespace
 
-void add_completion(CommandLine& line) {
-  auto& shell = line.keep<std::string>();
-  auto& typed = line.keep<std::optional<std::string>>();
+void add_completion_command(CommandLine& line) {
+  auto& shell = line.make_storage<std::string>();
+  auto& typed = line.make_storage<std::optional<std::string>>();
   const auto complete = [&](const Commands&) -> Result<> {
     if (!typed) {
       return print_script(shell);
     }
-    for (const std::string& offer : offers_after(line.app(), split(' ' + *typed, ' '))) {
-      fmt::print("{}\n", offer);
+    for (const std::string& candidate : completions_for(line.app(), split(' ' + *typed, ' '))) {
+      fmt::print("{}\n", candidate);
     }
     return {};
   };

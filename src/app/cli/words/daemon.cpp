@@ -4,8 +4,8 @@
 
 namespace feedline {
 
-void add_watching(CommandLine& line) {
-  auto& arguments = line.keep<WatchArguments>();
+void add_status_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<StatusArguments>();
   const auto add_one = [&](const char* name, const char* help, const char* example,
                            auto* action) -> CLI::App& {
     return line.add(name, help, example,
@@ -24,9 +24,9 @@ void add_watching(CommandLine& line) {
       .add_flag("--no-browser", arguments.no_browser, "Only print the link");
 }
 
-void add_daemon(CommandLine& line) {
-  auto& source = line.keep<std::optional<std::string>>();
-  auto& settings = line.keep<SettingFlags>();
+void add_daemon_commands(CommandLine& line) {
+  auto& source = line.make_storage<std::optional<std::string>>();
+  auto& settings = line.make_storage<SettingFlags>();
   line.add("doctor", "Check this machine, and a source's credentials", "s3://datasets/food101",
            [&](const Commands& commands) { return commands.doctor(source); })
       .add_option("SOURCE", source, kSourceHelp);
@@ -36,7 +36,7 @@ void add_daemon(CommandLine& line) {
   CLI::App& serve =
       line.add("serve", "Run the daemon in the foreground", "--cache-dir /mnt/nvme/feedline --cache-size 2TB",
                [&](const Commands& commands) { return commands.serve(settings); });
-  const auto add_setting = [&](const SettingName& setting) {
+  const auto add_setting = [&](const SettingSpec& setting) {
     const auto take = [&, name = setting.name](const std::string& value) { settings[name] = value; };
     const std::string flag = format_text("--{}", setting.name);
     if (setting.value == nullptr) {
@@ -45,7 +45,7 @@ void add_daemon(CommandLine& line) {
       serve.add_option_function<std::string>(flag, take, setting.help)->type_name(setting.value);
     }
   };
-  std::ranges::for_each(setting_names(), add_setting);
+  std::ranges::for_each(setting_specs(), add_setting);
   add_setting({.name = "config", .value = "FILE", .help = "Another config.toml"});
 }
 

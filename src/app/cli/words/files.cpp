@@ -7,9 +7,9 @@ namespace {
 
 constexpr const char* kTargetHelp = "A source, or a path inside a mount";
 
-void add_unsent(CommandLine& line) {
+void add_unsent_commands(CommandLine& line) {
   constexpr const char* kPathHelp = "A file or a folder, in a mount or by its address";
-  auto& arguments = line.keep<UnsentArguments>();
+  auto& arguments = line.make_storage<UnsentArguments>();
   CLI::App& unsent =
       line.add("unsent", "Show the writes that no source has yet, and deal with refused ones",
                "~/checkpoints", [&](const Commands& commands) { return list_unsent(commands, arguments); });
@@ -33,10 +33,10 @@ void add_unsent(CommandLine& line) {
 
 }  // namespace
 
-void add_mounting(CommandLine& line) {
-  auto& arguments = line.keep<MountArguments>();
-  auto& path = line.keep<std::optional<std::string>>();
-  auto& folder = line.keep<std::string>();
+void add_mount_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<MountArguments>();
+  auto& path = line.make_storage<std::optional<std::string>>();
+  auto& folder = line.make_storage<std::string>();
   CLI::App& mount = line.add("mount", "Show a source as a folder", "s3://datasets/food101 ~/food101",
                              [&](const Commands& commands) { return commands.mount(arguments); });
   mount.add_option("SOURCE", arguments.source, kSourceHelp)->required();
@@ -56,7 +56,7 @@ void add_mounting(CommandLine& line) {
            [&](const Commands& commands) { return commands.sync(path); })
       .add_option("PATH", path, "Only the mount in which this lies");
 
-  add_unsent(line);
+  add_unsent_commands(line);
 
   line.add("unmount", "Remove a mount. What it cached stays", "~/food101",
            [&](const Commands& commands) { return commands.unmount(folder); })
@@ -64,9 +64,9 @@ void add_mounting(CommandLine& line) {
       ->required();
 }
 
-void add_sources(CommandLine& line) {
-  auto& named = line.keep<SourceArguments>();
-  auto& as_json = line.keep<bool>();
+void add_source_commands(CommandLine& line) {
+  auto& named = line.make_storage<SourceArguments>();
+  auto& as_json = line.make_storage<bool>();
   CLI::App& source = line.add_group("source", "Name sources, for the tree feedline:// and the S3 endpoint",
                                     "add model hf://openai-community/gpt2");
   CLI::App& adding = line.add_to(source, "add", "Give a source a name, which it keeps across restarts",
@@ -90,10 +90,10 @@ void add_sources(CommandLine& line) {
       .add_flag("--json", as_json, "For programs");
 }
 
-void add_caching(CommandLine& line) {
-  auto& arguments = line.keep<PreloadArguments>();
-  auto& target = line.keep<std::string>();
-  auto& order = line.keep<std::string>();
+void add_cache_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<PreloadArguments>();
+  auto& target = line.make_storage<std::string>();
+  auto& order = line.make_storage<std::string>();
   CLI::App& preload =
       line.add("preload", "Fetch data before a job needs it", "s3://models/llama --keep-for 2d",
                [&](const Commands& commands) { return commands.preload(arguments); });

@@ -10,11 +10,14 @@ void add_pool_spec(CLI::App& command, PoolArguments& arguments) {
   command.add_option("--gpus", arguments.gpus, "NVIDIA GPUs of a slot")->type_name("N");
   command.add_option("--cpu", arguments.cpu, "Processors of a slot, such as 8 or 500m")->type_name("N");
   command.add_option("--memory", arguments.memory, "Memory of a slot")->type_name("SIZE");
-  add_list(command, "--resource", arguments.resources, "Any other resource of a slot", "NAME=AMOUNT");
-  add_list(command, "--node-selector", arguments.node_selector, "Only nodes with this label", "LABEL=VALUE");
-  add_list(command, "--image", arguments.images, "An image to keep warm", "REF");
-  add_list(command, "--source", arguments.sources,
-           "A source or a volume to keep warm, which jobs find in DIR or beneath /data", "[DIR=]SOURCE");
+  add_repeated_flag(command, "--resource", arguments.resources, "Any other resource of a slot",
+                    "NAME=AMOUNT");
+  add_repeated_flag(command, "--node-selector", arguments.node_selector, "Only nodes with this label",
+                    "LABEL=VALUE");
+  add_repeated_flag(command, "--image", arguments.images, "An image to keep warm", "REF");
+  add_repeated_flag(command, "--source", arguments.sources,
+                    "A source or a volume to keep warm, which jobs find in DIR or beneath /data",
+                    "[DIR=]SOURCE");
   command.add_option("--secret", arguments.secret, "The Secret with those sources' credentials")
       ->type_name("NAME");
   command.add_option("--store", arguments.store, "The bucket that holds those volumes")->type_name("SOURCE");
@@ -23,8 +26,8 @@ void add_pool_spec(CLI::App& command, PoolArguments& arguments) {
 
 }  // namespace
 
-void add_pools(CommandLine& line) {
-  auto& arguments = line.keep<PoolArguments>();
+void add_pool_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<PoolArguments>();
   CLI::App& pool =
       line.add_group("pool", "Keep machines of a Kubernetes cluster warm, and queue jobs for them",
                      "create a100 --min 2 --max 8 --gpus 1");
@@ -58,12 +61,12 @@ void add_pools(CommandLine& line) {
   submit.add_option("--pods", arguments.pods, "How many slots it takes, all at once (default: 1)")
       ->type_name("N");
   submit.add_option("--name", arguments.job, "Of the job")->type_name("NAME");
-  add_list(submit, "--env", arguments.variables, "A variable of its Pods", "NAME=VALUE");
+  add_repeated_flag(submit, "--env", arguments.variables, "A variable of its Pods", "NAME=VALUE");
   submit.add_option("--retries", arguments.retries, "How many failed Pods are replaced (default: 0)")
       ->type_name("N");
   submit.add_flag("-f,--follow", arguments.follow, "Print its log, and exit with 1 if it fails");
   submit.add_flag("--dry-run", arguments.dry_run, "Print the Job, to be changed and given to kubectl");
-  line.keep_words_after_dashes(pool, arguments.command);
+  line.capture_after_dashes(pool, arguments.command);
   submit.usage("feedline pool submit NAME --image REF [OPTIONS] [-- COMMAND...]");
 
   add_one("list", "Show the pools", "--json", &list_pools)

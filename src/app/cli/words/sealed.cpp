@@ -4,8 +4,8 @@
 
 namespace feedline {
 
-void add_volumes(CommandLine& line) {
-  auto& arguments = line.keep<VolumeArguments>();
+void add_volume_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<VolumeArguments>();
   CLI::App& volume =
       line.add_group("volume", "Seal a source into versions that never change, and that the kernel mounts",
                      "create food101 s3://datasets/food101");
@@ -36,8 +36,8 @@ void add_volumes(CommandLine& line) {
       ->required();
 }
 
-void add_images(CommandLine& line) {
-  auto& arguments = line.keep<ImageArguments>();
+void add_image_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<ImageArguments>();
   CLI::App& image =
       line.add_group("image", "Unpack container images ahead of time, so that they start at once",
                      "preload vllm/vllm-openai:latest");

@@ -2,9 +2,9 @@
 
 namespace feedline {
 
-void add_tables(CommandLine& line) {
-  auto& arguments = line.keep<TableArguments>();
-  auto& as_json = line.keep<bool>();
+void add_table_commands(CommandLine& line) {
+  auto& arguments = line.make_storage<TableArguments>();
+  auto& as_json = line.make_storage<bool>();
   CLI::App& table =
       line.add_group("table", "Decode Parquet and Iceberg tables once, and serve them over Arrow Flight",
                      "load chats s3://lake/chats");
@@ -16,7 +16,7 @@ void add_tables(CommandLine& line) {
           "SOURCE", arguments.source,
           "A Parquet file or folder, an Iceberg folder or metadata file, or with --catalog NAMESPACE.TABLE")
       ->required();
-  add_list(load, "--columns", arguments.columns, "Only these, with commas between them", "LIST");
+  add_repeated_flag(load, "--columns", arguments.columns, "Only these, with commas between them", "LIST");
   load.add_option("--filter", arguments.filter, "Only the rows that meet this condition, written as in SQL")
       ->type_name("EXPR");
   load.add_option("--snapshot", arguments.snapshot, "An Iceberg snapshot other than the current one")

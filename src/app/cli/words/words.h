@@ -10,15 +10,15 @@ inline constexpr const char* kSourceHelp =
 inline constexpr const char* kStoreHelp =
     "The bucket or folder that holds the volume. The daemon remembers it";
 
-void add_mounting(CommandLine& line);
-void add_sources(CommandLine& line);
-void add_caching(CommandLine& line);
-void add_tables(CommandLine& line);
-void add_volumes(CommandLine& line);
-void add_images(CommandLine& line);
-void add_pools(CommandLine& line);
-void add_watching(CommandLine& line);
-void add_daemon(CommandLine& line);
-void add_completion(CommandLine& line);
+void add_mount_commands(CommandLine& line);
+void add_source_commands(CommandLine& line);
+void add_cache_commands(CommandLine& line);
+void add_table_commands(CommandLine& line);
+void add_volume_commands(CommandLine& line);
+void add_image_commands(CommandLine& line);
+void add_pool_commands(CommandLine& line);
+void add_status_commands(CommandLine& line);
+void add_daemon_commands(CommandLine& line);
+void add_completion_command(CommandLine& line);
 
 }  // namespace feedline

@@ -18,7 +18,7 @@ constexpr std::uint64_t kMaxValuesPerRecord = 1'000'000;
 constexpr std::uint64_t kMaxValuesPerByte = 16;
 
 struct AvroType {
-  enum class Kind : std::uint8_t {
+  enum class Category : std::uint8_t {
     null,
     boolean,
     integer,
@@ -32,12 +32,12 @@ struct AvroType {
     map,
     choice
   };
-  Kind kind = Kind::null;
+  Category category = Category::null;
   std::uint64_t size = 0;
   unsigned depth = 1;
   bool is_positional = false;
   std::vector<std::string> names;
-  std::vector<std::shared_ptr<const AvroType>> parts;
+  std::vector<std::shared_ptr<const AvroType>> children;
 };
 
 std::unexpected<Error> damaged_avro(std::string_view cause) {
@@ -48,7 +48,7 @@ std::unexpected<Error> damaged_avro(std::string_view cause) {
 class AvroSchema {
  public:
   using Type = std::shared_ptr<const AvroType>;
-  using enum AvroType::Kind;
+  using enum AvroType::Category;
 
   explicit AvroSchema(std::string_view positional) : positional_(positional) {
     for (const auto& [name, kind] : {std::pair("null", null),
@@ -68,35 +68,35 @@ class AvroSchema {
       const auto found = named_.find(short_name(schema.get<std::string>()));
       return found != named_.end() ? Result<Type>(found->second) : damaged_avro("a type is unknown");
     }
-    const std::string kind = text_of(schema, "type");
+    const std::string kind = json_string(schema, "type");
     AvroType type{.is_positional = field_name == positional_};
     if (schema.is_array()) {
-      type.kind = choice;
+      type.category = choice;
       for (const Json& branch : schema) {
-        type.parts.push_back(FL_TRY(parse(branch, field_name)));
+        type.children.push_back(FL_TRY(parse(branch, field_name)));
       }
     } else if (kind == "record") {
-      type.kind = record;
+      type.category = record;
       for (const Json& field : schema.at("fields")) {
         type.names.push_back(field.at("name"));
-        type.parts.push_back(FL_TRY(parse(field.at("type"), type.names.back())));
+        type.children.push_back(FL_TRY(parse(field.at("type"), type.names.back())));
       }
     } else if (kind == "array" || kind == "map") {
-      type.kind = kind == "map" ? map : array;
-      type.parts.push_back(FL_TRY(parse(schema.at(kind == "map" ? "values" : "items"))));
+      type.category = kind == "map" ? map : array;
+      type.children.push_back(FL_TRY(parse(schema.at(kind == "map" ? "values" : "items"))));
     } else if (kind == "fixed" || kind == "enum") {
-      type.kind = kind == "enum" ? integer : fixed;
+      type.category = kind == "enum" ? integer : fixed;
       type.size = schema.value("size", 0UL);
     } else {
       return parse(schema.at("type"), field_name);
     }
-    for (const Type& part : type.parts) {
+    for (const Type& part : type.children) {
       type.depth = std::max(type.depth, part->depth + 1);
     }
     if (type.depth > kMaxAvroDepth) {
       return fail(ErrorKind::too_large, "its Avro types are nested more than {} deep", kMaxAvroDepth);
     }
-    return named_[short_name(text_of(schema, "name"))] = std::make_shared<AvroType>(std::move(type));
+    return named_[short_name(json_string(schema, "name"))] = std::make_shared<AvroType>(std::move(type));
   }
 
  private:
@@ -163,8 +163,8 @@ class AvroInput {
     if (values_left_-- == 0 || ++record_values_ > kMaxValuesPerRecord) {
       return damaged_avro("it has too many values");
     }
-    using enum AvroType::Kind;
-    switch (type.kind) {
+    using enum AvroType::Category;
+    switch (type.category) {
       case null:
         return Json();
       case boolean:
@@ -183,8 +183,8 @@ class AvroInput {
         return Json(FL_TRY(take_counted()));
       case choice: {
         const std::uint64_t branch = FL_TRY(take_integer());
-        return branch < type.parts.size() ? take_value(*type.parts[branch])
-                                          : damaged_avro("a union has no such branch");
+        return branch < type.children.size() ? take_value(*type.children[branch])
+                                             : damaged_avro("a union has no such branch");
       }
       case record:
         return take_fields(type);
@@ -195,18 +195,18 @@ class AvroInput {
 
   Result<Json> take_fields(const AvroType& type) {
     Json fields = type.is_positional ? Json::array() : Json::object();
-    for (std::size_t index = 0; index < type.parts.size(); ++index) {
+    for (std::size_t index = 0; index < type.children.size(); ++index) {
       (type.is_positional ? fields[index] : fields[type.names[index]]) =
-          FL_TRY(take_value(*type.parts[index]));
+          FL_TRY(take_value(*type.children[index]));
     }
     return fields;
   }
 
   Result<Json> take_collection(const AvroType& type) {
-    Json items = type.kind == AvroType::Kind::map ? Json::object() : Json::array();
+    Json items = type.category == AvroType::Category::map ? Json::object() : Json::array();
     FL_TRY(take_items([&]() -> Result<> {
       Json& item = items.is_object() ? items[FL_TRY(take_counted())] : items.emplace_back();
-      item = FL_TRY(take_value(*type.parts.front()));
+      item = FL_TRY(take_value(*type.children.front()));
       return {};
     }));
     return items;
@@ -242,12 +242,12 @@ std::string_view AvroFile::property(const std::string& key) const {
 
 Result<> AvroFile::for_each(std::string_view positional,
                             const std::function<Result<>(const Json&)>& visit) const {
-  return guarded([&]() -> Result<> {
+  return catch_exceptions([&]() -> Result<> {
     const auto type = FL_TRY(AvroSchema(positional).parse(FL_TRY(parse_json(property("avro.schema")))));
     const std::string_view codec = property("avro.codec").empty() ? "null" : property("avro.codec");
     for (AvroInput blocks(blocks_); !blocks.rest().empty();) {
       const std::uint64_t count = FL_TRY(blocks.take_integer());
-      const std::string block = FL_TRY(expand(codec, FL_TRY(blocks.take_counted()), kMaxAvroBlockBytes));
+      const std::string block = FL_TRY(decompress(codec, FL_TRY(blocks.take_counted()), kMaxAvroBlockBytes));
       if (FL_TRY(blocks.take(kMarkerBytes)) != marker_) {
         return damaged_avro("a block has a wrong marker");
       }

@@ -11,13 +11,13 @@ namespace {
 constexpr std::string_view kHintName = "version-hint.text";
 
 /// In the order in which Iceberg looks for them.
-constexpr auto kMetadataEndings =
+constexpr auto kMetadataSuffixes =
     std::to_array<std::string_view>({".metadata.json", ".gz.metadata.json", ".metadata.json.gz"});
 
 /// A table may have thousands of metadata files of several MiB. Of those that the highest version does not
 /// list as its history, this many of each suspicious kind are read.
-constexpr std::size_t kSuspectsOfAKind = 16;
-constexpr std::size_t kSuspectsAtOnce = 4;
+constexpr std::size_t kSuspectsPerCriterion = 16;
+constexpr std::size_t kMaxConcurrentSuspects = 4;
 constexpr std::size_t kMaxCandidatesNamed = 8;
 
 struct MetadataFile {
@@ -32,14 +32,14 @@ struct MetadataFile {
 
 using MetadataFiles = std::vector<MetadataFile>;
 
-std::optional<MetadataFile> as_metadata_file(const Files::Listed& entry) {
+std::optional<MetadataFile> as_metadata_file(const TableFiles::ListedFile& entry) {
   std::string_view stem = entry.name;
-  for (const std::string_view ending : kMetadataEndings) {
+  for (const std::string_view ending : kMetadataSuffixes) {
     if (entry.name.ends_with(ending) && entry.name.size() - ending.size() < stem.size()) {
       stem = stem.substr(0, entry.name.size() - ending.size());
     }
   }
-  if (stem == entry.name || entry.name.starts_with('.') || entry.kind == Kind::folder) {
+  if (stem == entry.name || entry.name.starts_with('.') || entry.kind == EntryKind::folder) {
     return std::nullopt;
   }
   MetadataFile file{.name = entry.name, .stem = std::string(stem), .modified = entry.modified};
@@ -60,8 +60,8 @@ struct Lineage {
   std::int64_t updated = 0;
 
   static Lineage of(const Json& metadata) {
-    const Json& updated = member(metadata, "last-updated-ms");
-    return {.table = lower_case(text_of(metadata, "table-uuid")),
+    const Json& updated = json_member(metadata, "last-updated-ms");
+    return {.table = lower_case(json_string(metadata, "table-uuid")),
             .updated = updated.is_number() ? updated.get<std::int64_t>() : 0};
   }
 };
@@ -70,8 +70,8 @@ struct Lineage {
 /// Those are written later, begin at 0 again, or repeat a version.
 MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highest, const Json& metadata) {
   std::set<std::string> history{highest.name};
-  for (const Json& entry : member(metadata, "metadata-log")) {
-    const std::string path = text_of(entry, "metadata-file");
+  for (const Json& entry : json_member(metadata, "metadata-log")) {
+    const std::string path = json_string(entry, "metadata-file");
     history.insert(path.substr(parent_prefix(path).size()));
   }
   std::map<std::uint64_t, std::size_t> repeats;
@@ -85,7 +85,7 @@ MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highe
   MetadataFiles suspects;
   const auto take_first = [&](const auto& order, const auto& key) {
     std::ranges::sort(outside, order, key);
-    const auto end = outside.begin() + std::min<std::ptrdiff_t>(kSuspectsOfAKind, std::ssize(outside));
+    const auto end = outside.begin() + std::min<std::ptrdiff_t>(kSuspectsPerCriterion, std::ssize(outside));
     suspects.insert(suspects.end(), outside.begin(), end);
     outside.erase(outside.begin(), end);
   };
@@ -98,7 +98,7 @@ MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highe
 
 class MetadataFolder {
  public:
-  MetadataFolder(Files& files, std::string path, const Cancel& cancel)
+  MetadataFolder(TableFiles& files, std::string path, const Cancel& cancel)
       : files_(files), path_(std::move(path)), cancel_(cancel) {}
 
   /// `all` is not empty.
@@ -146,7 +146,7 @@ class MetadataFolder {
   }
 
  private:
-  [[nodiscard]] File file_named(std::string_view name) const {
+  [[nodiscard]] TableFile file_named(std::string_view name) const {
     return {.bucket = files_.address().bucket, .key = join_path(path_, name)};
   }
 
@@ -172,9 +172,9 @@ class MetadataFolder {
     const auto& [highest, highest_name] = *versions.rbegin();
     if (hinted > highest) {
       // It may have been committed since the folder was listed.
-      for (const std::string_view ending : kMetadataEndings) {
+      for (const std::string_view ending : kMetadataSuffixes) {
         std::string name = format_text("v{}{}", *hinted, ending);
-        if (const Result<File> found = files_.stat(file_named(name), cancel_);
+        if (const Result<TableFile> found = files_.stat(file_named(name), cancel_);
             found || found.error().kind != ErrorKind::not_found) {
           FL_TRY(found);
           return name;
@@ -197,7 +197,8 @@ class MetadataFolder {
     });
     CurrentVersion current = FL_TRY(read(highest.name));
     current.is_inferred = !is_hinted(highest);
-    FL_TRY(check_unrivalled(highest, current.metadata, suspects_among(all, highest, current.metadata)));
+    FL_TRY(check_no_competing_version(highest, current.metadata,
+                                      suspects_among(all, highest, current.metadata)));
     const auto hinted = std::ranges::find_if(all, [&](const MetadataFile& file) {
       return is_hinted(file) || parse_number<std::uint64_t>(hint_) == file.version;
     });
@@ -209,10 +210,11 @@ class MetadataFolder {
   }
 
   /// A failed commit that a later version has overtaken is no rival.
-  Result<> check_unrivalled(const MetadataFile& highest, const Json& metadata, MetadataFiles suspects) {
+  Result<> check_no_competing_version(const MetadataFile& highest, const Json& metadata,
+                                      MetadataFiles suspects) {
     std::ranges::sort(suspects, std::ranges::greater(), &MetadataFile::version);
     std::vector<std::optional<Lineage>> lineages(suspects.size());
-    FL_TRY(side_by_side(suspects.size(), kSuspectsAtOnce, [&](std::size_t index) -> Result<> {
+    FL_TRY(parallel_for(suspects.size(), kMaxConcurrentSuspects, [&](std::size_t index) -> Result<> {
       const Result<std::string> bytes = files_.read_whole(file_named(suspects[index].name), cancel_);
       // A file that has been cleaned up meanwhile, or that its writer never finished, is not the current one.
       if (!bytes && bytes.error().kind == ErrorKind::not_found) {
@@ -247,7 +249,7 @@ class MetadataFolder {
                      candidates);
   }
 
-  Files& files_;
+  TableFiles& files_;
   const std::string path_;
   const Cancel& cancel_;
   std::string hint_;
@@ -255,12 +257,12 @@ class MetadataFolder {
 
 }  // namespace
 
-Result<std::optional<CurrentVersion>> find_current_version(Files& files, const Cancel& cancel) {
+Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, const Cancel& cancel) {
   std::string path = files.address().path;
-  std::vector<Files::Listed> entries = FL_TRY(files.list(path, cancel));
+  std::vector<TableFiles::ListedFile> entries = FL_TRY(files.list(path, cancel));
   const auto has_folder = [&](std::string_view name) {
-    return std::ranges::any_of(entries, [&](const Files::Listed& entry) {
-      return entry.name == name && entry.kind == Kind::folder;
+    return std::ranges::any_of(entries, [&](const TableFiles::ListedFile& entry) {
+      return entry.name == name && entry.kind == EntryKind::folder;
     });
   };
   const bool has_other_log = has_folder("_delta_log") || has_folder(".hoodie");
@@ -269,7 +271,7 @@ Result<std::optional<CurrentVersion>> find_current_version(Files& files, const C
     entries = FL_TRY(files.list(path, cancel));
   }
   MetadataFiles all;
-  for (const Files::Listed& entry : entries) {
+  for (const TableFiles::ListedFile& entry : entries) {
     if (std::optional<MetadataFile> file = as_metadata_file(entry)) {
       all.push_back(*std::move(file));
     }
@@ -279,7 +281,7 @@ Result<std::optional<CurrentVersion>> find_current_version(Files& files, const C
   }
   MetadataFolder folder(files, path, cancel);
   CurrentVersion current =
-      FL_TRY(folder.choose(all, std::ranges::contains(entries, kHintName, &Files::Listed::name)));
+      FL_TRY(folder.choose(all, std::ranges::contains(entries, kHintName, &TableFiles::ListedFile::name)));
   if (has_other_log) {
     return folder.ambiguous("it also has the log of a Delta Lake or Hudi table, which may be newer",
                             {current.key.substr(parent_prefix(current.key).size())});

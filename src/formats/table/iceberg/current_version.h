@@ -21,6 +21,6 @@ struct CurrentVersion {
 
 /// Nothing unless the address is the folder of an Iceberg table, or of its metadata. Where the folder can't
 /// tell, the error names the candidates.
-Result<std::optional<CurrentVersion>> find_current_version(Files& files, const Cancel& cancel);
+Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, const Cancel& cancel);
 
 }  // namespace feedline::table::iceberg

@@ -14,7 +14,7 @@ namespace {
 constexpr std::uint64_t kMaxVectorBytes = 256 * kMiB;
 
 /// Each is decoded, and not only opened.
-constexpr std::size_t kDeleteFilesAtOnce = 8;
+constexpr std::size_t kMaxConcurrentDeleteFiles = 8;
 
 Schema position_schema() {
   const auto column = [](const char* name, const Type& type, const char* id) {
@@ -27,10 +27,11 @@ Schema position_schema() {
 }
 
 /// The deleted rows of each data file. Thread-safe.
-class Deletions {
+class DeletedRows {
  public:
-  Deletions(Files& files, std::vector<Content>& data, const Cancel& cancel) : files_(files), cancel_(cancel) {
-    for (Content& content : data) {
+  DeletedRows(TableFiles& files, std::vector<ContentFile>& data, const Cancel& cancel)
+      : files_(files), cancel_(cancel) {
+    for (ContentFile& content : data) {
       targets_[content.path].content = &content;
       auto& oldest = oldest_.try_emplace(content.partition, content.sequence).first->second;
       oldest = std::min(oldest, content.sequence);
@@ -38,7 +39,7 @@ class Deletions {
   }
 
   /// Whether the filter has left a file that the deletes may be for.
-  [[nodiscard]] bool concern_any(const Content& deletes) const {
+  [[nodiscard]] bool applies_to_any_file(const ContentFile& deletes) const {
     if (!deletes.referenced.empty()) {
       return targets_.contains(deletes.referenced);
     }
@@ -46,18 +47,18 @@ class Deletions {
     return deletes.partition.empty() || (oldest != oldest_.end() && oldest->second <= deletes.sequence);
   }
 
-  Result<> take_vector(const Content& deletes) {
-    const File file = FL_TRY(files_.stat(deletes.data.file, cancel_));
+  Result<> add_deletion_vector(const ContentFile& deletes) {
+    const TableFile file = FL_TRY(files_.stat(deletes.data.file, cancel_));
     if (deletes.referenced.empty() || deletes.vector.length > kMaxVectorBytes) {
       return fail(ErrorKind::failed, "{}: a deletion vector names no file, or is larger than {}",
                   files_.name_of(file), format_size(kMaxVectorBytes));
     }
     std::string blob(deletes.vector.length, '\0');
-    Positions positions = FL_TRY(files_.read(file, deletes.vector.offset, blob, cancel_)
-                                     .and_then([&] { return Positions::parse_deletion_vector(blob); })
-                                     .transform_error(about(files_.name_of(file))));
+    RowBitmap positions = FL_TRY(files_.read(file, deletes.vector.offset, blob, cancel_)
+                                     .and_then([&] { return RowBitmap::parse_deletion_vector(blob); })
+                                     .transform_error(with_context(files_.name_of(file))));
     const MutexLock lock(mutex_);
-    Target& target = targets_.at(deletes.referenced);
+    DataFileDeletes& target = targets_.at(deletes.referenced);
     if (target.content->sequence > deletes.sequence) {
       return {};
     }
@@ -70,10 +71,10 @@ class Deletions {
   }
 
   /// A vector stands for all position deletes of its file.
-  Result<> take_positions(const Content& deletes) {
+  Result<> add_position_deletes(const ContentFile& deletes) {
     const DataFile data{.file = FL_TRY(files_.stat(deletes.data.file, cancel_))};
     return FL_TRY(ParquetFile::open(files_, data, cancel_))
-        .scan_all(position_schema(), [&](const Batch& batch, Rows) {
+        .scan_all(position_schema(), [&](const Batch& batch, RowRange) {
           const arrow::StringArray paths(batch->column_data(0));
           const arrow::Int64Array positions(batch->column_data(1));
           const MutexLock lock(mutex_);
@@ -92,8 +93,8 @@ class Deletions {
   }
 
   /// It comes last, and once for each file.
-  Result<> finish(Content& content, const EqualityDeletes& equal) {
-    Positions& deleted = targets_.at(content.path).deleted;
+  Result<> finish(ContentFile& content, const EqualityDeletes& equal) {
+    RowBitmap& deleted = targets_.at(content.path).deleted;
     FL_TRY(equal.find_in(content, deleted));
     content.data.deleted = deleted.serialize();
     return {};
@@ -102,41 +103,41 @@ class Deletions {
   [[nodiscard]] std::size_t size() const { return targets_.size(); }
 
  private:
-  struct Target {
-    const Content* content = nullptr;
-    Positions deleted;
+  struct DataFileDeletes {
+    const ContentFile* content = nullptr;
+    RowBitmap deleted;
     bool has_vector = false;
   };
 
-  Files& files_;
+  TableFiles& files_;
   const Cancel& cancel_;
   std::map<std::string, std::int64_t> oldest_;  // The least sequence number of each partition.
 
   Mutex mutex_;
-  std::map<std::string, Target, std::less<>> targets_;  // By path. mutex_ guards the values.
+  std::map<std::string, DataFileDeletes, std::less<>> targets_;  // By path. mutex_ guards the values.
 };
 
 }  // namespace
 
-Result<> apply_deletes(Files& files, const Metadata& metadata, std::vector<Content>& data,
-                       const std::vector<Content>& deletes, const Cancel& cancel) {
-  Deletions deletions(files, data, cancel);
+Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::vector<ContentFile>& data,
+                       const std::vector<ContentFile>& deletes, const Cancel& cancel) {
+  DeletedRows deletions(files, data, cancel);
   if (deletions.size() != data.size()) {
     return fail(ErrorKind::failed, "its manifests name a file twice");
   }
   EqualityDeletes equal(files, metadata, cancel);
-  FL_TRY(side_by_side(deletes.size(), kDeleteFilesAtOnce, [&](std::size_t index) -> Result<> {
-    const Content& one = deletes[index];
-    if (!deletions.concern_any(one)) {
+  FL_TRY(parallel_for(deletes.size(), kMaxConcurrentDeleteFiles, [&](std::size_t index) -> Result<> {
+    const ContentFile& one = deletes[index];
+    if (!deletions.applies_to_any_file(one)) {
       return {};
     }
-    if (one.role == Content::Role::equality_deletes) {
+    if (one.role == ContentFile::Role::equality_deletes) {
       return equal.add(one);
     }
-    return one.role == Content::Role::deletion_vector ? deletions.take_vector(one)
-                                                      : deletions.take_positions(one);
+    return one.role == ContentFile::Role::deletion_vector ? deletions.add_deletion_vector(one)
+                                                          : deletions.add_position_deletes(one);
   }));
-  return side_by_side(data.size(), kDeleteFilesAtOnce,
+  return parallel_for(data.size(), kMaxConcurrentDeleteFiles,
                       [&](std::size_t index) { return deletions.finish(data[index], equal); });
 }
 

@@ -6,7 +6,7 @@
 namespace feedline::table::iceberg {
 
 /// Sets `deleted` in each of the data files, which have their versions.
-Result<> apply_deletes(Files& files, const Metadata& metadata, std::vector<Content>& data,
-                       const std::vector<Content>& deletes, const Cancel& cancel);
+Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::vector<ContentFile>& data,
+                       const std::vector<ContentFile>& deletes, const Cancel& cancel);
 
 }  // namespace feedline::table::iceberg

@@ -30,7 +30,7 @@ Field pruned_to(const arrow::FieldVector& fields, const std::string& id) {
   return nullptr;
 }
 
-Result<Schema> key_schema(const Metadata& metadata, const std::vector<int>& ids) {
+Result<Schema> key_schema(const TableMetadata& metadata, const std::vector<int>& ids) {
   arrow::FieldVector fields;
   for (const int id : ids) {
     Field field;
@@ -67,12 +67,12 @@ void append_value(const arrow::Array& column, std::int64_t row, std::string& key
 
 }  // namespace
 
-Result<> EqualityDeletes::add(const Content& deletes) {
+Result<> EqualityDeletes::add(const ContentFile& deletes) {
   DataFile data = deletes.data;
   data.file = FL_TRY(files_.stat(data.file, cancel_));
   return for_each_key(data, deletes.equality_ids, [&](const std::string& key, std::uint64_t) -> Result<> {
     const MutexLock lock(mutex_);
-    Keys& keys = partitions_[deletes.partition][deletes.equality_ids];
+    DeletedKeys& keys = partitions_[deletes.partition][deletes.equality_ids];
     const auto [entry, is_new] = keys.latest.try_emplace(key, deletes.sequence);
     entry->second = std::max(entry->second, deletes.sequence);
     keys.latest_of_all = std::max(keys.latest_of_all, deletes.sequence);
@@ -85,7 +85,7 @@ Result<> EqualityDeletes::add(const Content& deletes) {
   });
 }
 
-Result<> EqualityDeletes::find_in(const Content& data, Positions& deleted) const {
+Result<> EqualityDeletes::find_in(const ContentFile& data, RowBitmap& deleted) const {
   for (const std::string& partition : std::set<std::string>{"", data.partition}) {
     const auto found = partitions_.find(partition);
     if (found == partitions_.end()) {
@@ -109,11 +109,11 @@ Result<> EqualityDeletes::for_each_key(const DataFile& data, const std::vector<i
                                        const KeyVisitor& visit) const {
   const Schema schema = FL_TRY(key_schema(metadata_, ids));
   return FL_TRY(ParquetFile::open(files_, data, cancel_))
-      .scan_all(schema, [&](const Batch& batch, Rows positions) -> Result<bool> {
+      .scan_all(schema, [&](const Batch& batch, RowRange positions) -> Result<bool> {
         arrow::ArrayVector columns = batch->columns();
         for (Array& column : columns) {
           while (const auto* outer = dynamic_cast<const arrow::StructArray*>(column.get())) {
-            column = FL_TRY(ok(outer->GetFlattenedField(0)));
+            column = FL_TRY(from_arrow(outer->GetFlattenedField(0)));
           }
         }
         std::string key;

@@ -12,17 +12,17 @@ namespace feedline::table::iceberg {
 /// looked for.
 class EqualityDeletes {
  public:
-  EqualityDeletes(Files& files, const Metadata& metadata, const Cancel& cancel)
+  EqualityDeletes(TableFiles& files, const TableMetadata& metadata, const Cancel& cancel)
       : files_(files), metadata_(metadata), cancel_(cancel) {}
 
-  Result<> add(const Content& deletes);
+  Result<> add(const ContentFile& deletes);
 
   /// Reads the key columns of a data file, if any deletes apply to it.
-  Result<> find_in(const Content& data, Positions& deleted) const;
+  Result<> find_in(const ContentFile& data, RowBitmap& deleted) const;
 
  private:
   /// Those of one partition that compare the same columns.
-  struct Keys {
+  struct DeletedKeys {
     std::unordered_map<std::string, std::int64_t> latest;  // The greatest sequence number of each.
     std::int64_t latest_of_all = 0;
   };
@@ -30,12 +30,12 @@ class EqualityDeletes {
   using KeyVisitor = std::function<Result<>(const std::string& key, std::uint64_t position)>;
   Result<> for_each_key(const DataFile& data, const std::vector<int>& ids, const KeyVisitor& visit) const;
 
-  Files& files_;
-  const Metadata& metadata_;
+  TableFiles& files_;
+  const TableMetadata& metadata_;
   const Cancel& cancel_;
 
   Mutex mutex_;  // Guards these two while keys are added.
-  std::map<std::string, std::map<std::vector<int>, Keys>> partitions_;
+  std::map<std::string, std::map<std::vector<int>, DeletedKeys>> partitions_;
   std::uint64_t bytes_ = 0;
 };
 

@@ -13,7 +13,7 @@
 namespace feedline::table {
 namespace {
 
-using Window = std::array<char, 16 * kKiB>;
+using OutputBuffer = std::array<char, 16 * kKiB>;
 
 /// zlib's way to ask for gzip's header.
 constexpr int kGzipBits = MAX_WBITS + 16;
@@ -26,7 +26,7 @@ std::optional<std::string> inflate_all(std::string_view bytes, int window_bits, 
   int status = inflateInit2(&stream, window_bits);
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> end(&stream, inflateEnd);
   std::string out;
-  for (Window window; status == Z_OK && out.size() <= limit;) {
+  for (OutputBuffer window; status == Z_OK && out.size() <= limit;) {
     stream.next_out = reinterpret_cast<Bytef*>(window.data());
     stream.avail_out = window.size();
     status = inflate(&stream, Z_NO_FLUSH);
@@ -35,11 +35,11 @@ std::optional<std::string> inflate_all(std::string_view bytes, int window_bits, 
   return status == Z_OK || status == Z_STREAM_END ? std::optional(std::move(out)) : std::nullopt;
 }
 
-std::optional<std::string> unzstd(std::string_view bytes, std::uint64_t limit) {
+std::optional<std::string> decompress_zstd(std::string_view bytes, std::uint64_t limit) {
   const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
   ZSTD_inBuffer input{.src = bytes.data(), .size = bytes.size()};
   std::string out;
-  Window window;
+  OutputBuffer window;
   for (std::size_t wanted = 1; (wanted != 0 || input.pos < input.size) && out.size() <= limit;) {
     ZSTD_outBuffer output{.dst = window.data(), .size = window.size()};
     wanted = ZSTD_decompressStream(context.get(), &output, &input);
@@ -52,7 +52,7 @@ std::optional<std::string> unzstd(std::string_view bytes, std::uint64_t limit) {
 }
 
 /// Avro puts a CRC-32 of the expanded bytes behind them. Expanding more than `limit` counts as damage.
-std::optional<std::string> unsnappy(std::string_view bytes, std::uint64_t limit) {
+std::optional<std::string> decompress_snappy(std::string_view bytes, std::uint64_t limit) {
   const std::string_view body = bytes.substr(0, bytes.size() - std::min(bytes.size(), sizeof(std::uint32_t)));
   std::size_t size = 0;
   std::string out;
@@ -68,16 +68,16 @@ std::optional<std::string> unsnappy(std::string_view bytes, std::uint64_t limit)
 
 }  // namespace
 
-Result<std::string> expand(std::string_view codec, std::string_view bytes, std::uint64_t limit) {
+Result<std::string> decompress(std::string_view codec, std::string_view bytes, std::uint64_t limit) {
   std::optional<std::string> out;
   if (codec == "null") {
     out = bytes;
   } else if (codec == "deflate" || codec == "gzip") {
     out = inflate_all(bytes, codec == "gzip" ? kGzipBits : -MAX_WBITS, limit);
   } else if (codec == "zstandard") {
-    out = unzstd(bytes, limit);
+    out = decompress_zstd(bytes, limit);
   } else if (codec == "snappy") {
-    out = unsnappy(bytes, limit);
+    out = decompress_snappy(bytes, limit);
   } else {
     return fail(ErrorKind::failed, "the codec {} is not supported", printable(codec));
   }

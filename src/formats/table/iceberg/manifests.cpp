@@ -10,10 +10,10 @@ namespace feedline::table::iceberg {
 namespace {
 
 /// Each is in memory whole, and is 8 MiB as a rule.
-constexpr std::size_t kManifestsAtOnce = 16;
+constexpr std::size_t kMaxConcurrentManifests = 16;
 constexpr int kDeletedEntry = 2;
 
-struct Manifest {
+struct ManifestFile {
   std::string location;
   std::optional<int> spec;
   std::int64_t sequence = 0;
@@ -21,7 +21,7 @@ struct Manifest {
 };
 
 Result<> check_unencrypted(const Json& record) {
-  const Json& key = member(record, "key_metadata");
+  const Json& key = json_member(record, "key_metadata");
   return key.is_binary() && !key.get_binary().empty()
              ? fail(ErrorKind::failed, "it uses encryption, which is not supported")
              : Result<>();
@@ -29,62 +29,63 @@ Result<> check_unencrypted(const Json& record) {
 
 template <class Number>
 Number number_or(const Json& record, std::string_view name, Number otherwise) {
-  const Json& value = member(record, name);
+  const Json& value = json_member(record, name);
   return value.is_null() ? otherwise : value.get<Number>();
 }
 
 using AvroVisitor = std::function<Result<>(const AvroFile& avro, const Json& record)>;
 
-Result<> read_avro(Files& files, const File& file, const AvroVisitor& visit, const Cancel& cancel) {
+Result<> read_avro(TableFiles& files, const TableFile& file, const AvroVisitor& visit, const Cancel& cancel) {
   const std::string bytes = FL_TRY(files.read_whole(file, cancel));
   return AvroFile::open(bytes)
       .and_then([&](const AvroFile& avro) {
         return avro.for_each("partition", [&](const Json& record) { return visit(avro, record); });
       })
-      .transform_error(about(files.name_of(file)));
+      .transform_error(with_context(files.name_of(file)));
 }
 
-Result<Content::Role> role_of(const Json& file) {
-  const std::string format = lower_case(text_of(file, "file_format"));
+Result<ContentFile::Role> role_of(const Json& file) {
+  const std::string format = lower_case(json_string(file, "file_format"));
   const int content = number_or(file, "content", 0);
   if (format == "puffin" && content == 1) {
-    return Content::Role::deletion_vector;
+    return ContentFile::Role::deletion_vector;
   }
   if (format != "parquet" || content < 0 || content > 2) {
     return fail(ErrorKind::failed, "{} is of the format {}, which is not supported",
-                printable(text_of(file, "file_path")), printable(text_of(file, "file_format")));
+                printable(json_string(file, "file_path")), printable(json_string(file, "file_format")));
   }
-  return static_cast<Content::Role>(content);
+  return static_cast<ContentFile::Role>(content);
 }
 
-Result<Content> content_of(const Json& file, int spec_id, const PartitionSpec& spec, const Paths& paths) {
+Result<ContentFile> content_of(const Json& file, int spec_id, const PartitionSpec& spec,
+                               const PathResolver& paths) {
   FL_TRY(check_unencrypted(file));
   const std::string location = file.at("file_path");
-  Content content{.role = FL_TRY(role_of(file)), .rows = file.at("record_count")};
+  ContentFile content{.role = FL_TRY(role_of(file)), .rows = file.at("record_count")};
   content.data.file = FL_TRY(paths.resolve(location));
   content.path = bare_path(location);
-  content.referenced = bare_path(text_of(file, "referenced_data_file"));
+  content.referenced = bare_path(json_string(file, "referenced_data_file"));
   content.vector = {.offset = number_or(file, "content_offset", 0UL),
                     .length = number_or(file, "content_size_in_bytes", 0UL)};
-  for (const Json& id : member(file, "equality_ids")) {
+  for (const Json& id : json_member(file, "equality_ids")) {
     content.equality_ids.push_back(id);
   }
-  Constants constants;
+  PartitionValues partition_values;
   for (std::size_t index = 0; index < spec.size(); ++index) {
     if (spec[index].transform == "identity") {
-      constants[spec[index].source] = file.at("partition").at(index);
+      partition_values[spec[index].source] = file.at("partition").at(index);
     }
   }
-  content.data.constants = encode_constants(constants);
+  content.data.constants = encode_partition_values(partition_values);
   if (std::ranges::any_of(spec, [](const PartitionField& field) { return field.transform != "void"; })) {
-    content.partition = encode_constants(Json::array({spec_id, file.at("partition")}));
+    content.partition = encode_partition_values(Json::array({spec_id, file.at("partition")}));
   }
   return content;
 }
 
-Result<std::vector<Manifest>> list_manifests(Files& files, const Metadata& metadata, const Paths& paths,
-                                             const Cancel& cancel) {
-  std::vector<Manifest> manifests;
+Result<std::vector<ManifestFile>> list_manifests(TableFiles& files, const TableMetadata& metadata,
+                                                 const PathResolver& paths, const Cancel& cancel) {
+  std::vector<ManifestFile> manifests;
   manifests.reserve(metadata.manifests.size());
   for (const std::string& location : metadata.manifests) {
     manifests.push_back({.location = location});
@@ -93,8 +94,8 @@ Result<std::vector<Manifest>> list_manifests(Files& files, const Metadata& metad
     manifests.push_back({.location = record.at("manifest_path"),
                          .spec = record.at("partition_spec_id").get<int>(),
                          .sequence = number_or(record, "sequence_number", 0L)});
-    const Json& added = member(record, "added_files_count");
-    const Json& existing = member(record, "existing_files_count");
+    const Json& added = json_member(record, "added_files_count");
+    const Json& existing = json_member(record, "existing_files_count");
     if (!added.is_null() && !existing.is_null()) {
       manifests.back().entries = added.get<std::uint64_t>() + existing.get<std::uint64_t>();
     }
@@ -108,13 +109,14 @@ Result<std::vector<Manifest>> list_manifests(Files& files, const Metadata& metad
 
 }  // namespace
 
-Result<std::vector<Content>> read_manifests(Files& files, const Metadata& metadata, const Paths& paths,
-                                            const Filter& filter, const Cancel& cancel) {
-  const std::vector<Manifest> manifests = FL_TRY(list_manifests(files, metadata, paths, cancel));
-  std::vector<std::vector<Content>> found(manifests.size());
+Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMetadata& metadata,
+                                                const PathResolver& paths, const Filter& filter,
+                                                const Cancel& cancel) {
+  const std::vector<ManifestFile> manifests = FL_TRY(list_manifests(files, metadata, paths, cancel));
+  std::vector<std::vector<ContentFile>> found(manifests.size());
   std::atomic<std::size_t> count = 0;
-  FL_TRY(side_by_side(manifests.size(), kManifestsAtOnce, [&](std::size_t index) -> Result<> {
-    const Manifest& manifest = manifests[index];
+  FL_TRY(parallel_for(manifests.size(), kMaxConcurrentManifests, [&](std::size_t index) -> Result<> {
+    const ManifestFile& manifest = manifests[index];
     std::uint64_t live = 0;
     const auto add = [&](const AvroFile& avro, const Json& entry) -> Result<> {
       if (entry.at("status") == kDeletedEntry) {
@@ -139,7 +141,7 @@ Result<std::vector<Content>> read_manifests(Files& files, const Metadata& metada
       return ++count <= kMaxFiles ? Result<>()
                                   : fail(ErrorKind::too_large, "the table has more than {} files", kMaxFiles);
     };
-    const File file = FL_TRY(paths.resolve(manifest.location));
+    const TableFile file = FL_TRY(paths.resolve(manifest.location));
     FL_TRY(read_avro(files, file, add, cancel));
     // Avro that is cut between two blocks looks whole.
     return live >= manifest.entries.value_or(0)

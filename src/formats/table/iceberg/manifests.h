@@ -7,7 +7,7 @@
 namespace feedline::table::iceberg {
 
 /// A live file of a snapshot.
-struct Content {
+struct ContentFile {
   enum class Role : std::uint8_t { data, position_deletes, equality_deletes, deletion_vector };
 
   Role role = Role::data;
@@ -22,7 +22,8 @@ struct Content {
 };
 
 /// Leaves out the data files that the filter rules out.
-Result<std::vector<Content>> read_manifests(Files& files, const Metadata& metadata, const Paths& paths,
-                                            const Filter& filter, const Cancel& cancel);
+Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMetadata& metadata,
+                                                const PathResolver& paths, const Filter& filter,
+                                                const Cancel& cancel);
 
 }  // namespace feedline::table::iceberg

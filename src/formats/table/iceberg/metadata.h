@@ -14,7 +14,7 @@ struct PartitionField {
 using PartitionSpec = std::vector<PartitionField>;
 
 /// What a metadata file says of one snapshot.
-struct Metadata {
+struct TableMetadata {
   std::string location;
   std::optional<std::int64_t> snapshot;  ///< None for an empty table.
   std::string manifest_list;
@@ -25,12 +25,12 @@ struct Metadata {
 };
 
 /// A snapshot that is asked for comes with the schema of its time.
-Result<Metadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot);
+Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot);
 
-bool names_metadata(std::string_view key);
+bool is_metadata_file(std::string_view key);
 
 // A metadata file may be compressed.
 Result<Json> decode_metadata(std::string_view bytes);
-Result<Json> read_metadata(Files& files, const std::string& key, const Cancel& cancel);
+Result<Json> read_metadata(TableFiles& files, const std::string& key, const Cancel& cancel);
 
 }  // namespace feedline::table::iceberg

@@ -21,7 +21,7 @@ constexpr auto kHadoopSchemes =
 
 }  // namespace
 
-Result<Address> remote_address(std::string_view location) {
+Result<SourceAddress> remote_address(std::string_view location) {
   const std::size_t colon = location.find("://");
   const auto* scheme = std::ranges::find(kHadoopSchemes, lower_case(location.substr(0, colon)),
                                          &std::pair<std::string_view, std::string_view>::first);
@@ -41,27 +41,27 @@ std::string_view bare_path(std::string_view location) {
   return trim(location.substr(location.starts_with("./") ? 2 : 0), "/");
 }
 
-Paths::Paths(std::string_view recorded, Address present)
+PathResolver::PathResolver(std::string_view recorded, SourceAddress present)
     : recorded_(bare_path(recorded)),
       azure_host_(azure_host_in(recorded)),
       present_(std::move(present)),
       has_moved_(remote_address(recorded) != present_) {}
 
-Result<File> Paths::resolve(std::string_view location) const {
+Result<TableFile> PathResolver::resolve(std::string_view location) const {
   const std::string_view path = bare_path(location);
   if (std::ranges::contains(split(path, '/'), "..") || path.contains('\0')) {
     return fail(ErrorKind::failed, "the path {} leads out of the table", printable(location));
   }
-  if (const Result<Address> remote = remote_address(location);
+  if (const Result<SourceAddress> remote = remote_address(location);
       !has_moved_ && remote && remote->scheme == present_.scheme && azure_host_in(location) == azure_host_) {
-    return File{.bucket = remote->bucket, .key = std::string(path)};
+    return TableFile{.bucket = remote->bucket, .key = std::string(path)};
   }
   if (!is_within(path, recorded_)) {
     return fail(ErrorKind::failed, "{} lies outside the table's folder, where it is not read",
                 printable(location));
   }
-  return File{.bucket = present_.bucket,
-              .key = join_path(present_.path, trim(path.substr(recorded_.size()), "/"))};
+  return TableFile{.bucket = present_.bucket,
+                   .key = join_path(present_.path, trim(path.substr(recorded_.size()), "/"))};
 }
 
 }  // namespace feedline::table::iceberg

@@ -6,25 +6,25 @@
 namespace feedline::table::iceberg {
 
 /// The address of a location in S3, Cloud Storage or Azure, in any of Hadoop's spellings.
-Result<Address> remote_address(std::string_view location);
+Result<SourceAddress> remote_address(std::string_view location);
 
 /// A path without its scheme and its authority, and with no slash at either end.
 std::string_view bare_path(std::string_view location);
 
 /// A table that was copied is read from where it stands now, and its old address is never contacted.
-class Paths {
+class PathResolver {
  public:
   /// `recorded` is the table's own idea of its location.
-  Paths(std::string_view recorded, Address present);
+  PathResolver(std::string_view recorded, SourceAddress present);
 
   /// A path outside the table's folder counts only if the table has not moved, and in its own kind of store.
   /// In Azure, it must also be in the table's account.
-  [[nodiscard]] Result<File> resolve(std::string_view location) const;
+  [[nodiscard]] Result<TableFile> resolve(std::string_view location) const;
 
  private:
   std::string recorded_;
   std::string azure_host_;
-  Address present_;
+  SourceAddress present_;
   bool has_moved_;
 };
 

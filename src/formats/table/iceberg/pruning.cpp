@@ -44,7 +44,7 @@ std::optional<std::uint32_t> bucket_hash(const arrow::Scalar& value) {
 
 /// Iceberg's maps with numbers as keys are arrays of pairs in Avro. Null if there is no such entry.
 Json statistic(const Json& file, std::string_view name, const std::string& id) {
-  for (const Json& entry : member(file, name)) {
+  for (const Json& entry : json_member(file, name)) {
     if (entry.at("key").dump() == id) {
       return entry.at("value");
     }
@@ -54,7 +54,7 @@ Json statistic(const Json& file, std::string_view name, const std::string& id) {
 
 }  // namespace
 
-Bounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow::Field& column) {
+ColumnBounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow::Field& column) {
   const std::string id = property_of(column, kIdKey);
   // Iceberg's Java library orders UUIDs as two signed numbers, and other writers order them as bytes.
   const bool is_uuid = property_of(column, "ARROW:extension:name") == "arrow.uuid";
@@ -63,8 +63,9 @@ Bounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow::Field
     return bytes.is_binary() && !is_uuid ? scalar_of(bytes, column.type()).value_or(nullptr) : nullptr;
   };
   const Json nulls = statistic(file, "null_value_counts", id);
-  Bounds bounds{.least = bound("lower_bounds"), .most = bound("upper_bounds"), .may_have_nulls = nulls != 0};
-  bounds.may_have_values = nulls != file.at("record_count") || bounds.least || bounds.most;
+  ColumnBounds bounds{
+      .min = bound("lower_bounds"), .max = bound("upper_bounds"), .may_have_nulls = nulls != 0};
+  bounds.may_have_values = nulls != file.at("record_count") || bounds.min || bounds.max;
   for (std::size_t index = 0; index < spec.size(); ++index) {
     if (spec[index].source != id) {
       continue;
@@ -72,11 +73,11 @@ Bounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow::Field
     const std::string_view transform = spec[index].transform;
     const Json& value = file.at("partition").at(index);
     if (transform == "identity") {
-      return scalar_of(value, column.type()).transform(Bounds::of_constant).value_or(bounds);
+      return scalar_of(value, column.type()).transform(ColumnBounds::of_constant).value_or(bounds);
     }
     const auto buckets = parse_number<std::uint32_t>(trim(transform, "bucket[]")).value_or(0);
     if (transform.starts_with("bucket[") && buckets > 0 && value.is_number_integer()) {
-      bounds.may_hold = [buckets, own = value.get<std::uint32_t>()](const arrow::Scalar& wanted) {
+      bounds.may_contain = [buckets, own = value.get<std::uint32_t>()](const arrow::Scalar& wanted) {
         const std::optional<std::uint32_t> hash = bucket_hash(wanted);
         return !hash || (*hash & INT32_MAX) % buckets == own;
       };

@@ -35,10 +35,10 @@ Result<Type> atomic_type(const std::string& name) {
       split(trim(std::string_view(name).substr(bracket), "()[] "), ',');
   const auto number = [&](std::size_t index) { return parse_number<int>(trim(numbers[index])).value_or(-1); };
   if (name.starts_with("decimal") && numbers.size() == 2) {
-    return ok(arrow::Decimal128Type::Make(number(0), number(1)));
+    return from_arrow(arrow::Decimal128Type::Make(number(0), number(1)));
   }
   if (name.starts_with("fixed") && numbers.size() == 1) {
-    return ok(arrow::FixedSizeBinaryType::Make(number(0)));
+    return from_arrow(arrow::FixedSizeBinaryType::Make(number(0)));
   }
   return nullptr;
 }
@@ -46,24 +46,24 @@ Result<Type> atomic_type(const std::string& name) {
 /// `field` has the members of a struct's field.
 Result<Field> field_of(const Json& field, const Json& mapping) {
   const auto metadata = std::make_shared<arrow::KeyValueMetadata>();
-  const auto note = [&](std::string_view key, std::string value) {
+  const auto add_metadata = [&](std::string_view key, std::string value) {
     metadata->Append(std::string(key), std::move(value));
   };
-  note(kIdKey, std::to_string(field.at("id").get<int>()));
-  if (const Json& value = member(field, "initial-default"); !value.is_null()) {
-    note(kDefaultKey, value.dump());
+  add_metadata(kIdKey, std::to_string(field.at("id").get<int>()));
+  if (const Json& value = json_member(field, "initial-default"); !value.is_null()) {
+    add_metadata(kDefaultKey, value.dump());
   }
   Json inner;
   if (!mapping.is_null()) {
     const auto entry =
-        std::ranges::find(mapping, field["id"], [](const Json& one) { return member(one, "field-id"); });
-    note(kNamesKey, entry == mapping.end() ? "[]" : entry->at("names").dump());
-    inner =
-        entry == mapping.end() || member(*entry, "fields").is_null() ? Json::array() : entry->at("fields");
+        std::ranges::find(mapping, field["id"], [](const Json& one) { return json_member(one, "field-id"); });
+    add_metadata(kNamesKey, entry == mapping.end() ? "[]" : entry->at("names").dump());
+    inner = entry == mapping.end() || json_member(*entry, "fields").is_null() ? Json::array()
+                                                                              : entry->at("fields");
   }
 
   const Json& type = field.at("type");
-  const std::string kind = type.is_string() ? type.get<std::string>() : text_of(type, "type");
+  const std::string kind = type.is_string() ? type.get<std::string>() : json_string(type, "type");
   const auto part = [&](const std::string& name) {
     return field_of({{"name", name},
                      {"id", type.at(name + "-id")},
@@ -80,11 +80,11 @@ Result<Field> field_of(const Json& field, const Json& mapping) {
     const Field key = FL_TRY(part("key"));
     made = std::make_shared<arrow::MapType>(key->WithNullable(false), FL_TRY(part("value")));
   } else if (made = FL_TRY(atomic_type(kind)); !made) {
-    note(kUnsupportedKey, kind.empty() ? "none" : kind);
+    add_metadata(kUnsupportedKey, kind.empty() ? "none" : kind);
     made = arrow::null();
   } else if (kind == "uuid") {
-    note("ARROW:extension:name", "arrow.uuid");
-    note("ARROW:extension:metadata", "");
+    add_metadata("ARROW:extension:name", "arrow.uuid");
+    add_metadata("ARROW:extension:metadata", "");
   }
   return arrow::field(field.at("name"), made,
                       !field.value("required", false) || made->id() == arrow::Type::NA, metadata);

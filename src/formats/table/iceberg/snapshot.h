@@ -7,10 +7,12 @@
 namespace feedline::table::iceberg {
 
 /// The data files of a snapshot, oldest first, with their deletes. `folder` is where the table stands.
-Result<Survey> survey_snapshot(Files& files, const Json& metadata, const Address& folder,
-                               const Request& request, const Cancel& cancel);
+Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadata,
+                                          const SourceAddress& folder, const LoadRequest& request,
+                                          const Cancel& cancel);
 
 /// Where a table stands whose metadata file has this key.
-Address folder_of(const Address& store, const std::string& metadata_key, const Json& metadata);
+SourceAddress folder_of(const SourceAddress& disk_cache, const std::string& metadata_key,
+                        const Json& metadata);
 
 }  // namespace feedline::table::iceberg

@@ -13,29 +13,35 @@ namespace {
 /// It is sent with one request. That is room for 28 million files.
 constexpr std::uint64_t kMaxIndexBytes = 5 * kGiB;
 
-std::optional<BuildId> build_in(const std::string& workshop) {
-  return parse_build(read_file(workshop + "/build", kKiB).value_or(""));
+std::optional<BuildId> build_id_in(const std::string& build_folder) {
+  return parse_build_id(read_file(build_folder + "/build", kKiB).value_or(""));
 }
 
-Result<> release_all(const Shelf& shelf, BuildId build, const std::string& spared, const Cancel& cancel) {
-  for (const Hold& hold : FL_TRY(shelf.holds(cancel))) {
-    FL_TRY(hold.build == build && hold.name() != spared ? shelf.release(hold, cancel) : Result<>());
+Result<> release_holds(const VolumeStorage& storage, BuildId build, const std::string& spared,
+                       const Cancel& cancel) {
+  for (const BuildHold& hold : FL_TRY(storage.holds(cancel))) {
+    FL_TRY(hold.build == build && hold.name() != spared ? storage.release_hold(hold, cancel) : Result<>());
   }
   return {};
 }
 
-class Build {
+class VersionBuilder {
  public:
-  Build(Stores& stores, const Shelf& shelf, const Edition* base, const Cancel& cancel)
-      : stores_(stores), shelf_(shelf), base_(base), cancel_(cancel), workshop_(stores.workshop_of(shelf)) {}
+  VersionBuilder(Repositories& repositories, const VolumeStorage& storage, const OpenVersion* base,
+                 const Cancel& cancel)
+      : repositories_(repositories),
+        storage_(storage),
+        base_(base),
+        cancel_(cancel),
+        build_folder_(repositories.build_folder_of(storage)) {}
 
-  Result<Built> run(const Fill& fill, const Numbering& numbering) {
+  Result<BuildResult> run(const WriteTree& fill, const ChooseNumber& choose_number) {
     FL_TRY(begin());
-    Built built = FL_TRY(make(fill));
-    if (!std::ranges::contains(FL_TRY(shelf_.holds(cancel_)), hold_.name(), &Hold::name)) {
+    BuildResult built = FL_TRY(write_packs_and_index(fill));
+    if (!std::ranges::contains(FL_TRY(storage_.holds(cancel_)), hold_.name(), &BuildHold::name)) {
       return fail(ErrorKind::failed, "its hold in the store has gone, so its packs may have. Run it again");
     }
-    built.version = FL_TRY(publish(built.version, numbering));
+    built.version = FL_TRY(commit_version(built.version, choose_number));
     has_leftovers_ = has_leftovers_ || built.version.build != hold_.build;
     return built;
   }
@@ -44,17 +50,18 @@ class Build {
 
  private:
   Result<> begin() {
-    std::optional<BuildId> id = build_in(workshop_);
+    std::optional<BuildId> id = build_id_in(build_folder_);
     has_leftovers_ = id.has_value();
     if (!id || !FL_TRY(can_resume(*id))) {
-      FL_TRY(abandon_build(stores_, shelf_, cancel_));
+      FL_TRY(abandon_build(repositories_, storage_, cancel_));
       id = random_id();
-      FL_TRY(make_private_folder(workshop_));
-      FL_TRY(replace_file(workshop_ + "/build", name_of(*id)));
+      FL_TRY(make_private_folder(build_folder_));
+      FL_TRY(replace_file(build_folder_ + "/build", name_of(*id)));
     }
-    hold_ = FL_TRY(shelf_.hold(*id, base_ != nullptr ? base_->version.build : 0, cancel_));
-    FL_TRY(has_leftovers_ ? release_all(shelf_, *id, hold_.name(), cancel_) : Result<>());
-    if (base_ != nullptr && shelf_.version(base_->version.number, cancel_).value_or({}).build != hold_.base) {
+    hold_ = FL_TRY(storage_.add_hold(*id, base_ != nullptr ? base_->version.build : 0, cancel_));
+    FL_TRY(has_leftovers_ ? release_holds(storage_, *id, hold_.name(), cancel_) : Result<>());
+    if (base_ != nullptr &&
+        storage_.version(base_->version.number, cancel_).value_or({}).build != hold_.base) {
       return cancel_() ? cancelled()
                        : fail(ErrorKind::failed, "version {} was deleted just now. Run it again",
                               base_->version.number);
@@ -64,24 +71,24 @@ class Build {
 
   /// Once its index is in the store it may have been published, and then its segment must never change.
   Result<bool> can_resume(BuildId id) {
-    const auto is_its = [&](const Hold& hold) { return hold.build == id && !hold.has_expired(); };
-    return std::ranges::any_of(FL_TRY(shelf_.holds(cancel_)), is_its) &&
-           !FL_TRY(shelf_.depot().has(shelf_.index_key(id), cancel_));
+    const auto is_its = [&](const BuildHold& hold) { return hold.build == id && !hold.has_expired(); };
+    return std::ranges::any_of(FL_TRY(storage_.holds(cancel_)), is_its) &&
+           !FL_TRY(storage_.repository().has(storage_.index_key(id), cancel_));
   }
 
-  Result<Built> make(const Fill& fill) {
-    Journal journal = FL_TRY(Journal::open(workshop_));
-    PackLine line(shelf_, hold_.build, journal, stores_.window(), cancel_);
-    Packer packer(base_ != nullptr ? base_->index.get() : nullptr, hold_.build, journal, line);
-    FL_TRY(packer.prepare());
-    Fd file = FL_TRY(open_file(workshop_ + "/index", O_RDWR | O_CREAT | O_TRUNC));
-    const Fd scratch = FL_TRY(open_file(workshop_ + "/stamps", O_RDWR | O_CREAT | O_TRUNC));
+  Result<BuildResult> write_packs_and_index(const WriteTree& fill) {
+    ResumeLog resume_log = FL_TRY(ResumeLog::open(build_folder_));
+    PackWriter pack_writer(storage_, hold_.build, resume_log, repositories_.window_bytes(), cancel_);
+    PiecePacker packer(base_ != nullptr ? base_->index.get() : nullptr, hold_.build, resume_log, pack_writer);
+    FL_TRY(packer.index_existing_pieces());
+    Fd file = FL_TRY(open_file(build_folder_ + "/index", O_RDWR | O_CREAT | O_TRUNC));
+    const Fd scratch = FL_TRY(open_file(build_folder_ + "/stamps", O_RDWR | O_CREAT | O_TRUNC));
     IndexWriter writer(file, scratch);
-    Version version = FL_TRY(fill(packer, writer));
+    VersionRecord version = FL_TRY(fill(packer, writer));
     FL_TRY(packer.finish(writer));
     FL_TRY(writer.finish());
 
-    const std::shared_ptr<const Index> index = FL_TRY(Index::open(std::move(file)));
+    const std::shared_ptr<const VolumeIndex> index = FL_TRY(VolumeIndex::open(std::move(file)));
     if (index->bytes().size() > kMaxIndexBytes) {
       return fail(ErrorKind::too_large, "its index is past the limit of {}. Seal the source in parts",
                   format_size(kMaxIndexBytes));
@@ -95,35 +102,36 @@ class Build {
                           return read_at(index->file(), out, offset);
                         }};
     // Only this build writes there, so one that exists is ours, whose answer was lost.
-    const Result<> added = shelf_.depot().add(shelf_.index_key(version.build), bytes, version.build, cancel_);
+    const Result<> added =
+        storage_.repository().add(storage_.index_key(version.build), bytes, version.build, cancel_);
     FL_TRY(!added && added.error().kind == ErrorKind::exists ? Result<>() : added);
-    return Built{.version = version, .added_bytes = packer.added_bytes()};
+    return BuildResult{.version = version, .added_bytes = packer.added_bytes()};
   }
 
-  Result<Version> publish(Version version, const Numbering& numbering) {
+  Result<VersionRecord> commit_version(VersionRecord version, const ChooseNumber& choose_number) {
     for (;;) {
-      const Shelf::Numbers numbers = FL_TRY(shelf_.numbers(cancel_));
-      std::optional<Version> newest;
-      if (!numbers.published.empty()) {
-        newest = FL_TRY(shelf_.version(numbers.published.back(), cancel_));
+      const VolumeStorage::VersionNumbers numbers = FL_TRY(storage_.version_numbers(cancel_));
+      std::optional<VersionRecord> newest;
+      if (!numbers.existing.empty()) {
+        newest = FL_TRY(storage_.version(numbers.existing.back(), cancel_));
       }
-      version.number = FL_TRY(numbering(newest, numbers.last, version));
+      version.number = FL_TRY(choose_number(newest, numbers.last, version));
       if (version.number == 0) {
         return newest.value_or({});
       }
-      const Result<> published = shelf_.publish(version, cancel_);
+      const Result<> published = storage_.commit_version(version, cancel_);
       if (published || published.error().kind != ErrorKind::exists) {
         return published.transform([&] { return version; });
       }
     }
   }
 
-  Stores& stores_;
-  const Shelf& shelf_;
-  const Edition* const base_;
+  Repositories& repositories_;
+  const VolumeStorage& storage_;
+  const OpenVersion* const base_;
   const Cancel& cancel_;
-  const std::string workshop_;
-  Hold hold_;
+  const std::string build_folder_;
+  BuildHold hold_;
   bool has_leftovers_ = false;
 };
 
@@ -134,29 +142,30 @@ bool is_interruption(const Error& error) {
          error.kind == ErrorKind::expired || error.kind == ErrorKind::denied;
 }
 
-Result<Built> build(Stores& stores, const Shelf& shelf, const Edition* base, const Fill& fill,
-                    const Numbering& numbering, const Cancel& cancel) {
-  const MemoryBudget::Share share = stores.builders().take(1, cancel);
+Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
+                                  const OpenVersion* base, const WriteTree& fill,
+                                  const ChooseNumber& choose_number, const Cancel& cancel) {
+  const MemoryBudget::Allocation share = repositories.build_slots().acquire(1, cancel);
   if (!share) {
     return cancelled();
   }
-  Build job(stores, shelf, base, cancel);
-  Result<Built> built = job.run(fill, numbering);
+  VersionBuilder job(repositories, storage, base, cancel);
+  Result<BuildResult> built = job.run(fill, choose_number);
   // What this fails to clear away goes with the next build or deletion.
-  if ((built || !is_interruption(built.error())) && abandon_build(stores, shelf, cancel) &&
+  if ((built || !is_interruption(built.error())) && abandon_build(repositories, storage, cancel) &&
       (!built || job.has_leftovers())) {
-    std::ignore = stores.sweep(shelf, cancel);
+    std::ignore = repositories.collect_garbage(storage, cancel);
   }
-  stores.allowance().measure();
+  repositories.quota().recount();
   return built;
 }
 
-Result<bool> abandon_build(Stores& stores, const Shelf& shelf, const Cancel& cancel) {
-  const std::string workshop = stores.workshop_of(shelf);
-  const std::optional<BuildId> id = build_in(workshop);
-  FL_TRY(id ? release_all(shelf, *id, "", cancel) : Result<>());
+Result<bool> abandon_build(Repositories& repositories, const VolumeStorage& storage, const Cancel& cancel) {
+  const std::string build_folder = repositories.build_folder_of(storage);
+  const std::optional<BuildId> id = build_id_in(build_folder);
+  FL_TRY(id ? release_holds(storage, *id, "", cancel) : Result<>());
   std::error_code ignored;
-  std::filesystem::remove_all(workshop, ignored);
+  std::filesystem::remove_all(build_folder, ignored);
   return id.has_value();
 }
 

@@ -10,14 +10,14 @@
 namespace feedline::volume {
 
 /// Adds the whole tree, and returns what the record is to say of it.
-using Fill = std::function<Result<Version>(Packer& packer, IndexWriter& writer)>;
+using WriteTree = std::function<Result<VersionRecord>(PiecePacker& packer, IndexWriter& writer)>;
 
 /// Decides on the number, given the newest version if there is one. 0 means that this one isn't needed.
-using Numbering = std::function<Result<std::uint32_t>(const std::optional<Version>& newest,
-                                                      std::uint32_t last, const Version& built)>;
+using ChooseNumber = std::function<Result<std::uint32_t>(const std::optional<VersionRecord>& newest,
+                                                         std::uint32_t last, const VersionRecord& built)>;
 
-struct Built {
-  Version version;  ///< The newest, which may be another's.
+struct BuildResult {
+  VersionRecord version;  ///< The newest, which may be another's.
   std::uint64_t added_bytes = 0;
 };
 
@@ -25,11 +25,12 @@ struct Built {
 bool is_interruption(const Error& error);
 
 /// The caller has the shelf's turn. `base` may be null.
-Result<Built> build(Stores& stores, const Shelf& shelf, const Edition* base, const Fill& fill,
-                    const Numbering& numbering, const Cancel& cancel);
+Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
+                                  const OpenVersion* base, const WriteTree& fill,
+                                  const ChooseNumber& choose_number, const Cancel& cancel);
 
 /// Gives up what an interrupted build has left, so that a sweep frees it. Returns whether there was one. The
 /// caller has the shelf's turn.
-Result<bool> abandon_build(Stores& stores, const Shelf& shelf, const Cancel& cancel);
+Result<bool> abandon_build(Repositories& repositories, const VolumeStorage& storage, const Cancel& cancel);
 
 }  // namespace feedline::volume

@@ -9,7 +9,7 @@ namespace feedline::volume {
 
 /// Finds numbers by a hash, in eight bytes for each. Past 12 million it takes no more, which only costs a
 /// chance to share. Not thread-safe.
-class Finder {
+class DedupIndex {
  public:
   void add(std::uint64_t hash, std::uint32_t number) {
     if (4 * count_ >= 3 * slots_.size()) {
@@ -17,10 +17,10 @@ class Finder {
         return;
       }
       for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-        place(slot);
+        insert(slot);
       }
     }
-    place({.hash = static_cast<std::uint32_t>(hash), .number = number});
+    insert({.hash = static_cast<std::uint32_t>(hash), .number = number});
     ++count_;
   }
 
@@ -44,7 +44,7 @@ class Finder {
     std::uint32_t number = kNone;
   };
 
-  void place(Slot slot) {
+  void insert(Slot slot) {
     std::size_t at = slot.hash % slots_.size();
     while (slot.number != kNone && slots_[at].number != kNone) {
       at = (at + 1) % slots_.size();

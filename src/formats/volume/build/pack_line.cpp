@@ -6,84 +6,85 @@
 
 namespace feedline::volume {
 
-PackLine::PackLine(Shelf shelf, BuildId segment, Journal& journal, std::uint64_t window, Cancel cancel)
-    : shelf_(std::move(shelf)),
+PackWriter::PackWriter(VolumeStorage storage, BuildId segment, ResumeLog& resume_log, std::uint64_t window,
+                       Cancel cancel)
+    : storage_(std::move(storage)),
       segment_(segment),
-      journal_(journal),
-      width_(window / kPackBytes),
+      resume_log_(resume_log),
+      max_uploads_(window / kPackBytes),
       cancel_(std::move(cancel)),
-      filling_{.block = journal.packs().empty()
-                            ? 0
-                            : journal.packs().back().pack.block + journal.packs().back().pack.blocks,
-               .first_piece = journal.size()} {}
+      current_pack_{.block = resume_log.packs().empty() ? 0
+                                                        : resume_log.packs().back().pack.block +
+                                                              resume_log.packs().back().pack.blocks,
+                    .first_piece = resume_log.size()} {}
 
-Result<std::uint32_t> PackLine::add(Journal::Row row, std::string_view bytes) {
+Result<std::uint32_t> PackWriter::add(ResumeLog::PieceRow row, std::string_view bytes) {
   const auto blocks = static_cast<std::uint32_t>(divide_up(bytes.size(), kBlockBytes));
-  if (filling_.bytes() + (blocks * kBlockBytes) > kPackBytes) {
-    FL_TRY(send());
+  if (current_pack_.bytes() + (blocks * kBlockBytes) > kPackBytes) {
+    FL_TRY(start_upload());
   }
-  if (filling_.block > UINT32_MAX - (2 * kPackBytes / kBlockBytes)) {
+  if (current_pack_.block > UINT32_MAX - (2 * kPackBytes / kBlockBytes)) {
     return fail(ErrorKind::too_large, "one version adds at most 16 TiB. Seal the source in parts");
   }
-  if (spare_.empty()) {
-    spare_.emplace_back(kPackBytes);
+  if (buffers_.empty()) {
+    buffers_.emplace_back(kPackBytes);
   }
-  char* const start = spare_.back().data() + filling_.bytes();
+  char* const start = buffers_.back().data() + current_pack_.bytes();
   std::memset(start + bytes.copy(start, bytes.size()), 0, (blocks * kBlockBytes) - bytes.size());
-  row.piece.block = filling_.block + filling_.blocks;
-  filling_.blocks += blocks;
+  row.piece.block = current_pack_.block + current_pack_.blocks;
+  current_pack_.blocks += blocks;
   hashes_.add(bytes_of(row.piece.hash));
-  FL_TRY(journal_.add(row));
+  FL_TRY(resume_log_.add(row));
   return row.piece.block;
 }
 
-Result<> PackLine::finish() {
-  FL_TRY(filling_.blocks > 0 ? send() : Result<>());
-  return settle(0);
+Result<> PackWriter::finish() {
+  FL_TRY(current_pack_.blocks > 0 ? start_upload() : Result<>());
+  return await_uploads(0);
 }
 
-Result<> PackLine::send() {
-  if (shelf_.depot().is_folder() && !file_) {
-    file_ = FL_TRY(open_for_blocks(shelf_.segment_path(segment_)));
+Result<> PackWriter::start_upload() {
+  if (storage_.repository().is_folder() && !file_) {
+    file_ = FL_TRY(open_for_direct_writes(storage_.segment_path(segment_)));
   }
-  hashes_.finish().copy(filling_.hash.data(), filling_.hash.size());
-  const std::shared_ptr<Sending> sending =
-      sending_.emplace_back(std::make_shared<Sending>(filling_, journal_.size(), std::move(spare_.back())));
-  spare_.pop_back();
-  filling_ = {.block = filling_.block + filling_.blocks, .first_piece = journal_.size()};
-  const auto work = [this, sending] { sending->outcome.keep(store(*sending)); };
-  if (!senders_.spawn(work)) {
+  hashes_.finish().copy(current_pack_.hash.data(), current_pack_.hash.size());
+  const std::shared_ptr<PackUpload> upload = uploads_.emplace_back(
+      std::make_shared<PackUpload>(current_pack_, resume_log_.size(), std::move(buffers_.back())));
+  buffers_.pop_back();
+  current_pack_ = {.block = current_pack_.block + current_pack_.blocks, .first_piece = resume_log_.size()};
+  const auto work = [this, upload] { upload->result.set_value(upload_pack(*upload)); };
+  if (!upload_threads_.spawn(work)) {
     work();
   }
-  return settle(width_);
+  return await_uploads(max_uploads_);
 }
 
-Result<> PackLine::store(const Sending& sending) {
-  const std::string_view bytes(sending.buffer.data(), sending.pack.bytes());
-  if (shelf_.depot().is_folder()) {
-    FL_TRY(shelf_.depot().make_room(bytes.size()));
-    FL_TRY(write_blocks(file_, bytes, sending.pack.offset())
-               .transform_error(about(shelf_.segment_path(segment_))));
+Result<> PackWriter::upload_pack(const PackUpload& upload) {
+  const std::string_view bytes(upload.buffer.data(), upload.pack.bytes());
+  if (storage_.repository().is_folder()) {
+    FL_TRY(storage_.repository().reserve(bytes.size()));
+    FL_TRY(write_blocks(file_, bytes, upload.pack.offset())
+               .transform_error(with_context(storage_.segment_path(segment_))));
     return sync_to_disk(file_);
   }
   // Its name is its content, so one that is there already is the same.
-  const Result<> added =
-      shelf_.depot().add(shelf_.pack_key(segment_, sending.pack), payload_of(bytes), segment_, cancel_);
+  const Result<> added = storage_.repository().add(storage_.pack_key(segment_, upload.pack),
+                                                   payload_of(bytes), segment_, cancel_);
   return !added && added.error().kind == ErrorKind::exists ? Result<>() : added;
 }
 
-Result<> PackLine::settle(std::size_t most) {
-  while (!sending_.empty()) {
-    Sending& oldest = *sending_.front();
-    const bool waits = sending_.size() > most;
-    const std::optional<Result<>> outcome = oldest.outcome.wait([&] { return !waits; });
+Result<> PackWriter::await_uploads(std::size_t most) {
+  while (!uploads_.empty()) {
+    PackUpload& oldest = *uploads_.front();
+    const bool waits = uploads_.size() > most;
+    const std::optional<Result<>> outcome = oldest.result.wait([&] { return !waits; });
     if (!outcome) {
       break;
     }
     FL_TRY(*outcome);
-    FL_TRY(journal_.add(oldest.pack, oldest.end));
-    spare_.push_back(std::move(oldest.buffer));
-    sending_.pop_front();
+    FL_TRY(resume_log_.add(oldest.pack, oldest.end));
+    buffers_.push_back(std::move(oldest.buffer));
+    uploads_.pop_front();
   }
   return {};
 }

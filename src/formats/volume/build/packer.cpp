@@ -10,33 +10,35 @@ constexpr std::uint32_t kPiecesInMemory = 250'000;
 
 }  // namespace
 
-Packer::Packer(const Index* base, BuildId build, Journal& journal, PackLine& line)
+PiecePacker::PiecePacker(const VolumeIndex* base, BuildId build, ResumeLog& resume_log,
+                         PackWriter& pack_writer)
     : base_(base),
       build_(build),
       base_pieces_(base != nullptr ? static_cast<std::uint32_t>(base->pieces().size()) : 0),
-      journal_(journal),
-      line_(line),
-      used_(base_pieces_ + journal.size()) {}
+      resume_log_(resume_log),
+      pack_writer_(pack_writer),
+      used_(base_pieces_ + resume_log.size()) {}
 
-Result<> Packer::prepare() {
+Result<> PiecePacker::index_existing_pieces() {
   if (base_ != nullptr && base_->segments().size() == kMaxSegments) {
-    given_up_ = std::ranges::min(std::views::iota(std::uint32_t{0}, std::uint32_t{kMaxSegments}), {},
-                                 [&](std::uint32_t segment) { return base_->pieces_in(segment).size(); });
+    dropped_segment_ =
+        std::ranges::min(std::views::iota(std::uint32_t{0}, std::uint32_t{kMaxSegments}), {},
+                         [&](std::uint32_t segment) { return base_->pieces_in(segment).size(); });
   }
   for (std::uint32_t number = 0; number < base_pieces_; ++number) {
-    if (!given_up_ || base_->pack_of(number).segment != *given_up_) {
+    if (!dropped_segment_ || base_->pack_of(number).segment != *dropped_segment_) {
       by_content_.add(base_->pieces()[number].checksum, number);
     }
     if (number % kPiecesInMemory == 0) {
-      base_->shed_pages();
+      base_->release_pages();
     }
   }
   std::uint32_t number = base_pieces_;
-  for (const Journal::Stored& stored : journal_.packs()) {
-    for (const Journal::Row& row : FL_TRY(journal_.rows(stored.pack.first_piece, stored.end))) {
+  for (const ResumeLog::StoredPack& stored : resume_log_.packs()) {
+    for (const ResumeLog::PieceRow& row : FL_TRY(resume_log_.rows(stored.pack.first_piece, stored.end))) {
       by_content_.add(row.piece.checksum, number);
-      if (row.origin != 0) {
-        by_origin_.add(row.origin, number);
+      if (row.source_hash != 0) {
+        by_source_hash_.add(row.source_hash, number);
       }
       ++number;
     }
@@ -44,40 +46,42 @@ Result<> Packer::prepare() {
   return {};
 }
 
-std::optional<std::uint32_t> Packer::of_base(const Index::Node& file, std::uint64_t chunk) const {
+std::optional<std::uint32_t> PiecePacker::find_in_base(const VolumeIndex::InodeView& file,
+                                                       std::uint64_t chunk) const {
   const Result<std::uint32_t> number = base_->piece_of(file, chunk);
-  return number && base_->pack_of(*number).segment != given_up_ ? std::optional(*number) : std::nullopt;
+  return number && base_->pack_of(*number).segment != dropped_segment_ ? std::optional(*number)
+                                                                       : std::nullopt;
 }
 
-std::optional<std::uint32_t> Packer::recall(std::uint64_t origin) const {
-  return by_origin_.find(origin,
-                         [&](std::uint32_t number) { return row_of(number).value_or({}).origin == origin; });
+std::optional<std::uint32_t> PiecePacker::find_resumed(std::uint64_t origin) const {
+  return by_source_hash_.find(
+      origin, [&](std::uint32_t number) { return row_of(number).value_or({}).source_hash == origin; });
 }
 
-Result<erofs::Chunk> Packer::keep(std::uint32_t number) {
+Result<erofs::ChunkIndex> PiecePacker::reuse(std::uint32_t number) {
   if (base_ != nullptr && number % kPiecesInMemory == 0) {
-    base_->shed_pages();
+    base_->release_pages();
   }
-  return use(number, FL_TRY(row_of(number)).piece.block);
+  return mark_used(number, FL_TRY(row_of(number)).piece.block);
 }
 
-Result<erofs::Chunk> Packer::add(const Piece& piece, std::string_view bytes, std::uint64_t origin) {
+Result<erofs::ChunkIndex> PiecePacker::add(const Piece& piece, std::string_view bytes, std::uint64_t origin) {
   const auto is_same = [&](std::uint32_t number) {
     return row_of(number).value_or({}).piece.hash == piece.hash;
   };
   if (const std::optional<std::uint32_t> same = by_content_.find(piece.checksum, is_same)) {
-    return keep(*same);
+    return reuse(*same);
   }
-  const std::uint32_t number = base_pieces_ + journal_.size();
-  const std::uint32_t block = FL_TRY(line_.add({.piece = piece, .origin = origin}, bytes));
+  const std::uint32_t number = base_pieces_ + resume_log_.size();
+  const std::uint32_t block = FL_TRY(pack_writer_.add({.piece = piece, .source_hash = origin}, bytes));
   by_content_.add(piece.checksum, number);
   used_.push_back(true);
   added_bytes_ += bytes.size();
-  return use(number, block);
+  return mark_used(number, block);
 }
 
-Result<> Packer::finish(IndexWriter& writer) {
-  FL_TRY(line_.finish());
+Result<> PiecePacker::finish(IndexWriter& writer) {
+  FL_TRY(pack_writer_.finish());
   for (const BuildId segment : devices_) {
     if (segment == build_) {
       FL_TRY(write_own_packs(writer));
@@ -92,30 +96,32 @@ Result<> Packer::finish(IndexWriter& writer) {
   return {};
 }
 
-Result<> Packer::write_own_packs(IndexWriter& writer) const {
-  for (const Journal::Stored& stored : journal_.packs()) {
-    const std::vector<Journal::Row> rows = FL_TRY(journal_.rows(stored.pack.first_piece, stored.end));
-    FL_TRY(write_pack(writer, build_, stored.pack, base_pieces_ + stored.pack.first_piece,
-                      rows | std::views::transform(&Journal::Row::piece) | std::ranges::to<std::vector>()));
+Result<> PiecePacker::write_own_packs(IndexWriter& writer) const {
+  for (const ResumeLog::StoredPack& stored : resume_log_.packs()) {
+    const std::vector<ResumeLog::PieceRow> rows =
+        FL_TRY(resume_log_.rows(stored.pack.first_piece, stored.end));
+    FL_TRY(write_pack(
+        writer, build_, stored.pack, base_pieces_ + stored.pack.first_piece,
+        rows | std::views::transform(&ResumeLog::PieceRow::piece) | std::ranges::to<std::vector>()));
   }
   return {};
 }
 
-Result<> Packer::write_pack(IndexWriter& writer, BuildId segment, const Pack& pack, std::uint32_t first,
-                            std::span<const Piece> pieces) const {
+Result<> PiecePacker::write_pack(IndexWriter& writer, BuildId segment, const Pack& pack, std::uint32_t first,
+                                 std::span<const Piece> pieces) const {
   std::vector<Piece> used;
   std::ranges::copy_if(pieces, std::back_inserter(used), [&](const Piece&) { return used_[first++]; });
   return used.empty() ? Result<>() : writer.add_pack(segment, pack, used);
 }
 
-Result<Journal::Row> Packer::row_of(std::uint32_t number) const {
+Result<ResumeLog::PieceRow> PiecePacker::row_of(std::uint32_t number) const {
   if (number < base_pieces_) {
-    return Journal::Row{.piece = base_->pieces()[number]};
+    return ResumeLog::PieceRow{.piece = base_->pieces()[number]};
   }
-  return FL_TRY(journal_.rows(number - base_pieces_, number - base_pieces_ + 1)).front();
+  return FL_TRY(resume_log_.rows(number - base_pieces_, number - base_pieces_ + 1)).front();
 }
 
-erofs::Chunk Packer::use(std::uint32_t number, std::uint32_t block) {
+erofs::ChunkIndex PiecePacker::mark_used(std::uint32_t number, std::uint32_t block) {
   used_[number] = true;
   const BuildId segment = number < base_pieces_ ? base_->segments()[base_->pack_of(number).segment] : build_;
   const auto device = std::ranges::find(devices_, segment) - devices_.begin();

@@ -10,18 +10,18 @@
 namespace feedline::volume {
 
 /// Lists all of it, and counts it in `tally`. Returns a number that changes when the tree does.
-Result<std::uint64_t> survey(View& view, Tally& tally, const Cancel& cancel);
+Result<std::uint64_t> scan_source(View& view, JobProgress& progress, const Cancel& cancel);
 
-struct Sealing {
+struct SealJob {
   View& view;
-  const Index* base = nullptr;
-  Packer& packer;
+  const VolumeIndex* base = nullptr;
+  PiecePacker& packer;
   IndexWriter& writer;
   std::uint64_t window = 0;  ///< How much may be on its way from the source.
-  Tally& tally;
+  JobProgress& progress;
 };
 
 /// Returns what `survey` does of the same tree. Fails as `stale` if a file changes while it is read.
-Result<std::uint64_t> seal(const Sealing& sealing, const Cancel& cancel);
+Result<std::uint64_t> seal_source(const SealJob& sealing, const Cancel& cancel);
 
 }  // namespace feedline::volume

@@ -10,11 +10,11 @@ namespace feedline::volume {
 namespace {
 
 /// So much of an index is in memory at a time.
-constexpr std::uint64_t kStretchBytes = 32 * kMiB;
+constexpr std::uint64_t kMaxResidentBytes = 32 * kMiB;
 
 constexpr std::uint32_t kNanosecondsInSecond = 1'000'000'000;
 
-Result<> check_superblock(const Index& index) {
+Result<> check_superblock(const VolumeIndex& index) {
   std::string_view top = index.file_system().substr(erofs::kSuperblockOffset);
   const erofs::Superblock found = unpack<erofs::Superblock>(top).value_or({});
   const erofs::Superblock expected{
@@ -33,7 +33,7 @@ Result<> check_superblock(const Index& index) {
   return is_same ? Result<>() : damaged_index("its superblock is not one of ours");
 }
 
-Result<> check_packs(const Index& index) {
+Result<> check_packs(const VolumeIndex& index) {
   std::uint32_t segment = 0;
   std::uint64_t reached = 0;
   for (const Pack& pack : index.packs()) {
@@ -52,41 +52,41 @@ Result<> check_packs(const Index& index) {
   return {};
 }
 
-class TreeCheck {
+class TreeChecker {
  public:
-  explicit TreeCheck(const Index& index)
+  explicit TreeChecker(const VolumeIndex& index)
       : index_(index), seen_(index.file_system().size() / erofs::kSlotBytes) {}
 
   Result<> run() {
-    FL_TRY(meet({.id = index_.root(), .type = S_IFDIR}, index_.root()));
+    FL_TRY(check_entry({.id = index_.root(), .type = S_IFDIR}, index_.root()));
     while (!folders_.empty()) {
       const auto [id, parent] = folders_.back();
       folders_.pop_back();
-      FL_TRY(check_folder(FL_TRY(index_.node(id)), parent));
+      FL_TRY(check_folder(FL_TRY(index_.read_inode(id)), parent));
     }
     return {};
   }
 
  private:
-  Result<> check_folder(const Index::Node& folder, Nid parent) {
+  Result<> check_folder(const VolumeIndex::InodeView& folder, Nid parent) {
     Result<> outcome;
     std::string_view before;
     unsigned dots = 0;
-    FL_TRY(index_.list(folder, 0, [&](const Index::Entry& entry) {
+    FL_TRY(index_.list(folder, 0, [&](const VolumeIndex::FolderEntry& entry) {
       if (!is_entry_name(entry.name) || entry.name <= std::exchange(before, entry.name)) {
         outcome = damaged_index("a folder has a bad name, or names out of order");
       } else if (entry.name == "." || entry.name == "..") {
         dots += entry.type == S_IFDIR && entry.id == (entry.name == "." ? folder.id : parent) ? 1 : 0;
       } else {
-        outcome = meet(entry, folder.id);
+        outcome = check_entry(entry, folder.id);
       }
       return outcome.has_value();
     }));
     return !outcome || dots == 2 ? outcome : damaged_index("a folder has lost its parent");
   }
 
-  Result<> meet(const Index::Entry& entry, Nid parent) {
-    const Index::Node node = FL_TRY(index_.node(entry.id));
+  Result<> check_entry(const VolumeIndex::FolderEntry& entry, Nid parent) {
+    const VolumeIndex::InodeView node = FL_TRY(index_.read_inode(entry.id));
     if (node.type() != entry.type || node.type() == 0 || (seen_[node.id] && node.is_folder())) {
       return damaged_index("its folders are no tree");
     }
@@ -97,11 +97,12 @@ class TreeCheck {
     if (node.is_folder()) {
       folders_.emplace_back(node.id, parent);
     }
-    FL_TRY(count(sizeof(erofs::Inode) + node.attributes.size() + node.content.size() + node.chunks.size()));
-    return check_node(node);
+    FL_TRY(count_bytes(sizeof(erofs::DiskInode) + node.attributes.size() + node.content.size() +
+                       node.chunks.size()));
+    return check_inode(node);
   }
 
-  Result<> check_node(const Index::Node& node) {
+  Result<> check_inode(const VolumeIndex::InodeView& node) {
     const bool is_bad_link =
         node.type() == S_IFLNK && (node.size == 0 || node.size >= PATH_MAX || node.content.contains('\0'));
     if (node.links == 0 || node.nanoseconds >= kNanosecondsInSecond || is_bad_link ||
@@ -109,22 +110,22 @@ class TreeCheck {
         !decode_attributes(node.attributes)) {
       return damaged_index("an inode is malformed");
     }
-    for (std::uint64_t chunk = 0; chunk < node.pieces(); ++chunk) {
+    for (std::uint64_t chunk = 0; chunk < node.piece_count(); ++chunk) {
       last_piece_ = FL_TRY(index_.piece_of(node, chunk, last_piece_ + 1));
     }
     return {};
   }
 
   /// Inodes that lay on top of each other could make the check take for ever.
-  Result<> count(std::uint64_t bytes) {
-    if ((counted_ + bytes) / kStretchBytes > counted_ / kStretchBytes) {
-      index_.shed_pages();
+  Result<> count_bytes(std::uint64_t bytes) {
+    if ((counted_ + bytes) / kMaxResidentBytes > counted_ / kMaxResidentBytes) {
+      index_.release_pages();
     }
     counted_ += bytes;
     return counted_ <= index_.file_system().size() ? Result<>() : damaged_index("its inodes overlap");
   }
 
-  const Index& index_;
+  const VolumeIndex& index_;
   std::vector<bool> seen_;
   std::vector<std::pair<Nid, Nid>> folders_;  // With their parents.
   std::uint64_t counted_ = 0;
@@ -133,19 +134,19 @@ class TreeCheck {
 
 }  // namespace
 
-Result<> check_index(const Index& index) {
+Result<> check_index(const VolumeIndex& index) {
   FL_TRY(check_packs(index));
   FL_TRY(check_superblock(index));
-  FL_TRY(TreeCheck(index).run());
-  index.shed_pages();
+  FL_TRY(TreeChecker(index).run());
+  index.release_pages();
   return {};
 }
 
-std::string digest_of(const Index& index) {
-  Digest digest(Digest::Kind::sha256);
-  for (std::uint64_t offset = 0; offset < index.bytes().size(); offset += kStretchBytes) {
-    index.shed_pages();
-    digest.add(index.bytes().substr(offset, kStretchBytes));
+std::string digest_of(const VolumeIndex& index) {
+  Digest digest(Digest::Algorithm::sha256);
+  for (std::uint64_t offset = 0; offset < index.bytes().size(); offset += kMaxResidentBytes) {
+    index.release_pages();
+    digest.add(index.bytes().substr(offset, kMaxResidentBytes));
   }
   return to_hex(digest.finish());
 }

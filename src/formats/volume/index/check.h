@@ -6,9 +6,9 @@ namespace feedline::volume {
 
 /// Accepts only what our writer could have made: a tree, with no other feature of EROFS, whose files lie in
 /// the packs. It takes time in proportion to the index, whatever that holds.
-Result<> check_index(const Index& index);
+Result<> check_index(const VolumeIndex& index);
 
 /// Of all its bytes.
-std::string digest_of(const Index& index);
+std::string digest_of(const VolumeIndex& index);
 
 }  // namespace feedline::volume

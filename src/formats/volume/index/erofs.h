@@ -29,7 +29,7 @@ struct Superblock {
   std::uint64_t inodes = 0;
   std::array<std::uint32_t, 3> time{};
   std::uint32_t blocks = 0;
-  std::array<std::uint8_t, 40> places_and_names{};
+  std::array<std::uint8_t, 40> addresses_and_labels{};
   std::uint32_t features = kFeatures;
   std::uint16_t compression = 0;
   std::uint16_t devices = 0;
@@ -47,15 +47,15 @@ struct DeviceSlot {
 inline constexpr std::uint64_t kDevicesOffset = kSuperblockOffset + sizeof(Superblock);
 
 /// Each has the lowest bit set, which stands for the long form of an inode.
-enum class Layout : std::uint16_t { blocks = 1, beside = 5, chunks = 9 };
+enum class DataLayout : std::uint16_t { flat_plain = 1, flat_inline = 5, chunk_based = 9 };
 
-struct Inode {
-  Layout layout = Layout::blocks;
+struct DiskInode {
+  DataLayout layout = DataLayout::flat_plain;
   std::uint16_t attribute_words = 0;
   std::uint16_t mode = 0;
   std::uint16_t unused = 0;
   std::uint64_t size = 0;
-  std::uint32_t where = 0;  ///< The first block, the form of the chunks, or a device's number.
+  std::uint32_t layout_value = 0;  ///< The first block, the form of the chunks, or a device's number.
   std::uint32_t serial = 0;
   std::uint32_t owner = 0;
   std::uint32_t group = 0;
@@ -66,19 +66,19 @@ struct Inode {
 };
 
 /// Chunks of 256 blocks, each with a device.
-inline constexpr std::uint32_t kChunkForm = 0x20 | 8;
+inline constexpr std::uint32_t kChunkFormat = 0x20 | 8;
 
-struct Chunk {
+struct ChunkIndex {
   std::uint16_t unused = 0;
   std::uint16_t device = 0;  ///< From 1.
   std::uint32_t block = 0;
 };
 
 /// Extended attributes follow their inode: these zeros, and then each one's head, name and value.
-inline constexpr std::uint64_t kAttributesHeadBytes = 12;
+inline constexpr std::uint64_t kAttributesHeaderBytes = 12;
 inline constexpr std::uint64_t kWordBytes = 4;
 
-struct AttributeHead {
+struct AttributeHeader {
   std::uint8_t name_bytes = 0;
   std::uint8_t prefix = 0;
   std::uint16_t value_bytes = 0;
@@ -89,17 +89,17 @@ inline constexpr std::array<std::string_view, 7> kAttributePrefixes{
     "", "user.", "system.posix_acl_access", "system.posix_acl_default", "trusted.", "", "security."};
 
 /// Each block of a folder has these, and then their names. All are in the order of their bytes.
-struct [[gnu::packed]] Entry {
+struct [[gnu::packed]] Dirent {
   std::uint64_t inode = 0;
   std::uint16_t name_offset = 0;
   std::uint8_t type = 0;
   std::uint8_t reserved = 0;
 };
 
-inline constexpr std::array<mode_t, 8> kTypes{0,       S_IFREG, S_IFDIR,  S_IFCHR,
-                                              S_IFBLK, S_IFIFO, S_IFSOCK, S_IFLNK};
+inline constexpr std::array<mode_t, 8> kFileTypes{0,       S_IFREG, S_IFDIR,  S_IFCHR,
+                                                  S_IFBLK, S_IFIFO, S_IFSOCK, S_IFLNK};
 
-static_assert(sizeof(Superblock) == 128 && sizeof(DeviceSlot) == 128 && sizeof(Inode) == 64 &&
-              sizeof(Chunk) == 8 && sizeof(Entry) == 12);
+static_assert(sizeof(Superblock) == 128 && sizeof(DeviceSlot) == 128 && sizeof(DiskInode) == 64 &&
+              sizeof(ChunkIndex) == 8 && sizeof(Dirent) == 12);
 
 }  // namespace feedline::erofs

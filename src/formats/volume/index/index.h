@@ -13,46 +13,46 @@
 namespace feedline::volume {
 
 /// Thread-safe. It keeps its file open, which keeps the version's bytes from being freed.
-class Index {
+class VolumeIndex {
  public:
   /// Its views hold as long as the index.
-  struct Node : Inode {
+  struct InodeView : InodeStat {
     Nid id = 0;
     std::string_view attributes;  ///< For `decode_attributes`.
     std::string_view content;     ///< Of a folder, a link or a tiny file.
     std::string_view chunks;      ///< Of any other file.
 
-    [[nodiscard]] const Inode& inode() const { return *this; }
-    [[nodiscard]] std::uint64_t pieces() const { return chunks.size() / sizeof(erofs::Chunk); }
+    [[nodiscard]] const InodeStat& inode() const { return *this; }
+    [[nodiscard]] std::uint64_t piece_count() const { return chunks.size() / sizeof(erofs::ChunkIndex); }
   };
 
-  struct Entry {
+  struct FolderEntry {
     std::string_view name;
     Nid id = 0;
     mode_t type = 0;
-    std::uint64_t next = 0;  ///< The position of the one after it.
+    std::uint64_t next_position = 0;  ///< The position of the one after it.
   };
 
   /// Returns whether to go on.
-  using Visitor = std::function<bool(const Entry& entry)>;
+  using Visitor = std::function<bool(const FolderEntry& entry)>;
 
-  static Result<std::shared_ptr<const Index>> open(Fd file);
-  Index(Index&&) = delete;
-  ~Index();
+  static Result<std::shared_ptr<const VolumeIndex>> open(Fd file);
+  VolumeIndex(VolumeIndex&&) = delete;
+  ~VolumeIndex();
 
   [[nodiscard]] Nid root() const { return superblock_.root; }
-  [[nodiscard]] Result<Node> node(Nid id) const;
+  [[nodiscard]] Result<InodeView> read_inode(Nid id) const;
 
   /// With "." and "..", in the order of the names' bytes. The first position is 0.
-  [[nodiscard]] Result<> list(const Node& folder, std::uint64_t position, const Visitor& visit) const;
-  [[nodiscard]] Result<std::optional<Node>> find(const Node& folder, std::string_view name) const;
+  [[nodiscard]] Result<> list(const InodeView& folder, std::uint64_t position, const Visitor& visit) const;
+  [[nodiscard]] Result<std::optional<InodeView>> find(const InodeView& folder, std::string_view name) const;
 
   /// The number of a file's piece. `hint` is where it may be.
-  [[nodiscard]] Result<std::uint32_t> piece_of(const Node& file, std::uint64_t chunk,
+  [[nodiscard]] Result<std::uint32_t> piece_of(const InodeView& file, std::uint64_t chunk,
                                                std::uint32_t hint = 0) const;
 
   /// Whether this version has the same piece in the same place.
-  [[nodiscard]] bool has(BuildId segment, const Piece& piece) const;
+  [[nodiscard]] bool has_piece(BuildId segment, const Piece& piece) const;
 
   /// 0 if it has none.
   [[nodiscard]] std::uint64_t stamp_of(Nid id) const;
@@ -60,7 +60,7 @@ class Index {
   [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
   [[nodiscard]] std::span<const Pack> packs() const { return packs_; }
   [[nodiscard]] std::span<const BuildId> segments() const { return segments_; }
-  [[nodiscard]] std::span<const Stamp> stamps() const { return stamps_; }
+  [[nodiscard]] std::span<const SourceStamp> stamps() const { return stamps_; }
 
   /// These take and give members of `packs`.
   [[nodiscard]] const Pack& pack_of(std::uint32_t piece) const;
@@ -75,10 +75,10 @@ class Index {
   [[nodiscard]] const Fd& file() const { return file_; }
 
   /// Gives up the pages that have been read, so that a walk of any index takes little memory.
-  void shed_pages() const;
+  void release_pages() const;
 
  private:
-  Index(Fd file, std::string_view bytes) : file_(std::move(file)), bytes_(bytes) {}
+  VolumeIndex(Fd file, std::string_view bytes) : file_(std::move(file)), bytes_(bytes) {}
 
   Result<> read_tables();
   [[nodiscard]] std::optional<std::uint32_t> piece_at(std::uint32_t segment, std::uint32_t block) const;
@@ -89,7 +89,7 @@ class Index {
   std::string_view file_system_;
   erofs::Superblock superblock_;
   std::span<const Piece> pieces_;
-  std::span<const Stamp> stamps_;
+  std::span<const SourceStamp> stamps_;
   std::vector<Pack> packs_;  // A copy, since it leads into the other tables and the file may change.
   std::vector<BuildId> segments_;
   std::vector<std::uint32_t> first_pieces_;  // Of each segment, and then the count of all.

@@ -30,13 +30,13 @@ bool is_attribute_name(std::string_view name) {
 }
 
 Result<std::string> encode_attributes(const ExtendedAttributes& attributes) {
-  std::string bytes(attributes.empty() ? 0 : erofs::kAttributesHeadBytes, '\0');
+  std::string bytes(attributes.empty() ? 0 : erofs::kAttributesHeaderBytes, '\0');
   for (const auto& [name, value] : attributes) {
     const std::uint8_t prefix = prefix_of(name);
     const std::string rest = name.substr(kAttributePrefixes[prefix].size());
-    bytes += pack(erofs::AttributeHead{.name_bytes = static_cast<std::uint8_t>(rest.size()),
-                                       .prefix = prefix,
-                                       .value_bytes = static_cast<std::uint16_t>(value.size())});
+    bytes += pack(erofs::AttributeHeader{.name_bytes = static_cast<std::uint8_t>(rest.size()),
+                                         .prefix = prefix,
+                                         .value_bytes = static_cast<std::uint16_t>(value.size())});
     bytes.append(rest).append(value);
     bytes.resize(divide_up(bytes.size(), kWordBytes) * kWordBytes);
     if (value.size() > UINT16_MAX || bytes.size() > kMaxAttributesBytes) {
@@ -51,13 +51,13 @@ std::optional<ExtendedAttributes> decode_attributes(std::string_view bytes) {
   if (bytes.empty()) {
     return ExtendedAttributes();
   }
-  if (bytes.size() <= erofs::kAttributesHeadBytes ||
-      bytes.find_first_not_of('\0') < erofs::kAttributesHeadBytes) {
+  if (bytes.size() <= erofs::kAttributesHeaderBytes ||
+      bytes.find_first_not_of('\0') < erofs::kAttributesHeaderBytes) {
     return std::nullopt;
   }
-  bytes.remove_prefix(erofs::kAttributesHeadBytes);
+  bytes.remove_prefix(erofs::kAttributesHeaderBytes);
   ExtendedAttributes attributes;
-  while (const auto head = unpack<erofs::AttributeHead>(bytes)) {
+  while (const auto head = unpack<erofs::AttributeHeader>(bytes)) {
     const std::uint64_t padded = divide_up(head->name_bytes + head->value_bytes, kWordBytes) * kWordBytes;
     if (head->prefix == 0 || head->prefix >= kAttributePrefixes.size() || padded > bytes.size()) {
       return std::nullopt;

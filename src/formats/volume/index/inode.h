@@ -12,7 +12,7 @@ namespace feedline::volume {
 using ExtendedAttributes = std::map<std::string, std::string>;
 
 /// What `stat` shows of a file.
-struct Inode {
+struct InodeStat {
   std::uint32_t mode = 0;  ///< With the type.
   std::uint32_t owner = 0;
   std::uint32_t group = 0;

@@ -58,13 +58,13 @@ struct Pack {
 };
 
 /// Which version of its source a file was made from.
-struct Stamp {
+struct SourceStamp {
   Nid inode = 0;
   std::uint64_t value = 0;
 };
 
 /// The end of an index. The tables lie between the file system and this, in this order.
-struct Trailer {
+struct IndexTrailer {
   std::uint64_t file_system_bytes = 0;
   std::uint64_t pieces = 0;
   std::uint64_t packs = 0;

@@ -23,18 +23,19 @@ class IndexWriter {
 
   /// The children are in the order of their names. In that order, each is then added, linked or entered.
   /// `attributes` come from `encode_attributes`.
-  Result<> enter(Inode folder, std::string_view attributes, std::vector<Child> children);
-  Result<> leave();
+  Result<> enter_folder(InodeStat folder, std::string_view attributes, std::vector<Child> children);
+  Result<> leave_folder();
 
   /// A link, a device, a pipe, or a file of up to kInlineBytes.
-  Result<Nid> add(Inode inode, std::string_view attributes, std::string_view content);
-  Result<Nid> add(const Inode& file, std::string_view attributes, std::span<const erofs::Chunk> chunks);
+  Result<Nid> add(InodeStat inode, std::string_view attributes, std::string_view content);
+  Result<Nid> add(const InodeStat& file, std::string_view attributes,
+                  std::span<const erofs::ChunkIndex> chunks);
 
   /// Another name for what was added before.
-  void link(Nid id) { open_.back().ids.push_back(id); }
+  void link(Nid id) { open_folders_.back().ids.push_back(id); }
 
   /// For the file that was added last.
-  Result<> stamp(Nid id, std::uint64_t value);
+  Result<> add_stamp(Nid id, std::uint64_t value);
 
   /// Once the root is left: each pack that is in use, with the pieces that are, in the order of their places.
   Result<> add_pack(BuildId segment, Pack pack, std::span<const Piece> pieces);
@@ -47,23 +48,24 @@ class IndexWriter {
     std::vector<Child> children;
     std::vector<Nid> ids;
   };
-  struct Placed {
+  struct WrittenInode {
     Nid id = 0;
     std::uint64_t content_offset = 0;
   };
 
-  Result<Nid> put_inode(const Inode& inode, std::string_view attributes, erofs::Layout layout,
+  Result<Nid> put_inode(const InodeStat& inode, std::string_view attributes, erofs::DataLayout layout,
                         std::uint32_t where);
-  Result<Placed> put_with_content(const Inode& inode, std::string_view attributes, std::string_view content);
+  Result<WrittenInode> put_with_content(const InodeStat& inode, std::string_view attributes,
+                                        std::string_view content);
   [[nodiscard]] std::string encode_entries() const;
 
   const Fd& file_;
   const Fd& scratch_;
   Appender out_;
   Appender stamps_;
-  std::vector<OpenFolder> open_;
+  std::vector<OpenFolder> open_folders_;
   erofs::Superblock superblock_;
-  Trailer trailer_;
+  IndexTrailer trailer_;
   std::vector<Pack> packs_;
   std::vector<BuildId> segments_;
   std::vector<erofs::DeviceSlot> devices_;

@@ -5,18 +5,18 @@
 namespace feedline::volume {
 
 /// Counts the volumes in the cache's folder against its size, as bytes that are never evicted. Thread-safe.
-class Allowance {
+class DiskQuota {
  public:
-  Allowance(Cache& cache, std::string folder) : cache_(cache), folder_(std::move(folder)) { measure(); }
+  DiskQuota(Cache& cache, std::string folder) : cache_(cache), folder_(std::move(folder)) { recount(); }
 
   /// Refuses what can't fit.
   Result<> check(std::uint64_t bytes);
 
   /// Also makes room.
-  Result<> take(std::uint64_t bytes);
+  Result<> reserve(std::uint64_t bytes);
 
   /// Counts anew what is on the disk.
-  void measure() { cache_.counters().sealed_bytes = disk_bytes_beneath(folder_); }
+  void recount() { cache_.counters().volume_bytes = disk_bytes_beneath(folder_); }
 
  private:
   Cache& cache_;

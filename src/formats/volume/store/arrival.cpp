@@ -7,32 +7,33 @@
 namespace feedline::volume {
 namespace {
 
-class Arrival {
+class VersionDownload {
  public:
-  Arrival(const Edition& edition, std::span<const std::shared_ptr<const Index>> whole, const Cancel& cancel)
-      : edition_(edition),
-        index_(*edition.index),
-        whole_(whole),
+  VersionDownload(const OpenVersion& opened, std::span<const std::shared_ptr<const VolumeIndex>> whole,
+                  const Cancel& cancel)
+      : opened_(opened),
+        index_(*opened.index),
+        complete_(whole),
         cancel_(cancel),
         missing_(index_.pieces().size()) {}
 
   /// Returns how much is missing.
-  Result<std::uint64_t> survey() {
+  Result<std::uint64_t> find_missing() {
     std::atomic<std::uint64_t> bytes = 0;
-    FL_TRY(side_by_side(index_.packs().size(), std::thread::hardware_concurrency(), [&](std::size_t number) {
+    FL_TRY(parallel_for(index_.packs().size(), std::thread::hardware_concurrency(), [&](std::size_t number) {
       mark_missing(index_.packs()[number]);
-      bytes += blocks_of(missing_in(index_.packs()[number]));
+      bytes += padded_bytes_of(missing_in(index_.packs()[number]));
       return cancel_() ? cancelled() : Result<>();
     }));
     return bytes.load();
   }
 
-  Result<> fetch(Tally& tally) {
+  Result<> fetch(JobProgress& progress) {
     for (const BuildId segment : index_.segments()) {
-      files_.push_back(FL_TRY(open_for_blocks(edition_.local.segment_path(segment))));
+      files_.push_back(FL_TRY(open_for_direct_writes(opened_.local.segment_path(segment))));
     }
-    FL_TRY(side_by_side(index_.packs().size(), kPacksAtOnce,
-                        [&](std::size_t number) { return fetch_pack(index_.packs()[number], tally); }));
+    FL_TRY(parallel_for(index_.packs().size(), kMaxConcurrentPacks,
+                        [&](std::size_t number) { return fetch_pack(index_.packs()[number], progress); }));
     for (const Fd& file : files_) {
       FL_TRY(sync_to_disk(file));
     }
@@ -42,7 +43,7 @@ class Arrival {
  private:
   void mark_missing(const Pack& pack) {
     const BuildId segment = index_.segments()[pack.segment];
-    const Result<Fd> file = open_stored(edition_.local.segment_path(segment), O_RDONLY);
+    const Result<Fd> file = open_plain_file(opened_.local.segment_path(segment), O_RDONLY);
     const bool is_empty = !file || is_hole(*file, pack.offset(), pack.offset() + pack.bytes());
     std::string bytes;
     const auto is_on_disk = [&](const Piece& piece) {
@@ -52,12 +53,13 @@ class Arrival {
     };
     std::uint32_t number = pack.first_piece;
     for (const Piece& piece : index_.pieces_in(pack)) {
-      missing_[number++] = is_empty || !(is_in_whole(segment, piece) || is_on_disk(piece)) ? 1 : 0;
+      missing_[number++] = is_empty || !(is_in_complete_version(segment, piece) || is_on_disk(piece)) ? 1 : 0;
     }
   }
 
-  [[nodiscard]] bool is_in_whole(BuildId segment, const Piece& piece) const {
-    return std::ranges::any_of(whole_, [&](const auto& other) { return other->has(segment, piece); });
+  [[nodiscard]] bool is_in_complete_version(BuildId segment, const Piece& piece) const {
+    return std::ranges::any_of(complete_,
+                               [&](const auto& other) { return other->has_piece(segment, piece); });
   }
 
   [[nodiscard]] std::vector<Piece> missing_in(const Pack& pack) const {
@@ -68,16 +70,16 @@ class Arrival {
     return pieces;
   }
 
-  Result<> fetch_pack(const Pack& pack, Tally& tally) {
+  Result<> fetch_pack(const Pack& pack, JobProgress& progress) {
     const std::vector<Piece> pieces = missing_in(pack);
     if (pieces.empty()) {
       return {};
     }
-    FL_TRY(edition_.local.depot().make_room(blocks_of(pieces)));
-    const std::string key = edition_.home.pack_key(index_.segments()[pack.segment], pack);
+    FL_TRY(opened_.local.repository().reserve(padded_bytes_of(pieces)));
+    const std::string key = opened_.primary.pack_key(index_.segments()[pack.segment], pack);
     std::span<const Piece> rest = pieces;
     bool is_damaged = false;
-    const RunSink keep = [&](std::span<const Piece> run, std::string_view blocks) -> Result<> {
+    const PieceRunSink keep = [&](std::span<const Piece> run, std::string_view blocks) -> Result<> {
       is_damaged = !std::ranges::all_of(
           run, [&](const Piece& piece) { return is_intact(piece, bytes_in_run(piece, run, blocks)); });
       if (is_damaged) {
@@ -86,17 +88,19 @@ class Arrival {
       }
       FL_TRY(write_blocks(files_[pack.segment], blocks, run.front().offset()));
       rest = rest.subspan(run.size());
-      tally.done_bytes += blocks.size();
+      progress.done_bytes += blocks.size();
       return {};
     };
-    Result<> read = read_pieces(edition_.home, index_, pack, rest, Depot::Via::anywhere, keep, cancel_);
-    return is_damaged ? read_pieces(edition_.home, index_, pack, rest, Depot::Via::store, keep, cancel_)
+    Result<> read =
+        read_pieces(opened_.primary, index_, pack, rest, Repository::ReadFrom::anywhere, keep, cancel_);
+    return is_damaged ? read_pieces(opened_.primary, index_, pack, rest, Repository::ReadFrom::repository,
+                                    keep, cancel_)
                       : read;
   }
 
-  const Edition& edition_;
-  const Index& index_;
-  const std::span<const std::shared_ptr<const Index>> whole_;
+  const OpenVersion& opened_;
+  const VolumeIndex& index_;
+  const std::span<const std::shared_ptr<const VolumeIndex>> complete_;
   const Cancel& cancel_;
   std::vector<char> missing_;  // By piece. Each thread has its own packs' part.
   std::vector<Fd> files_;      // By segment.
@@ -104,20 +108,21 @@ class Arrival {
 
 }  // namespace
 
-Result<std::uint64_t> bring(const Edition& edition, std::span<const std::shared_ptr<const Index>> whole,
-                            Allowance& allowance, Tally& tally, const Cancel& cancel) {
-  Arrival arrival(edition, whole, cancel);
-  const std::uint64_t missing = FL_TRY(arrival.survey());
-  FL_TRY(allowance.check(missing));
-  tally.bytes += missing;
-  tally.surveyed = true;
-  const Shelf& copy = edition.local;
-  FL_TRY(copy.hold(edition.version.build, 0, cancel));
-  FL_TRY(arrival.fetch(tally));
-  FL_TRY(copy.depot().replace(copy.version_key(edition.version.number), encode_version(edition.version),
-                              cancel));
-  for (const Hold& hold : FL_TRY(copy.holds(cancel))) {
-    FL_TRY(hold.build == edition.version.build ? copy.release(hold, cancel) : Result<>());
+Result<std::uint64_t> download_version(const OpenVersion& opened,
+                                       std::span<const std::shared_ptr<const VolumeIndex>> whole,
+                                       DiskQuota& quota, JobProgress& progress, const Cancel& cancel) {
+  VersionDownload arrival(opened, whole, cancel);
+  const std::uint64_t missing = FL_TRY(arrival.find_missing());
+  FL_TRY(quota.check(missing));
+  progress.bytes += missing;
+  progress.totals_known = true;
+  const VolumeStorage& copy = opened.local;
+  FL_TRY(copy.add_hold(opened.version.build, 0, cancel));
+  FL_TRY(arrival.fetch(progress));
+  FL_TRY(copy.repository().replace(copy.version_key(opened.version.number), encode_version(opened.version),
+                                   cancel));
+  for (const BuildHold& hold : FL_TRY(copy.holds(cancel))) {
+    FL_TRY(hold.build == opened.version.build ? copy.release_hold(hold, cancel) : Result<>());
   }
   return std::uint64_t{missing};
 }

@@ -7,16 +7,16 @@
 namespace feedline::volume {
 
 /// The objects of a store, which is a bucket's prefix or a folder. Keys are relative to it. Thread-safe.
-class Depot {
+class Repository {
  public:
   /// Whether bytes may come from this machine's cache or from a peer, and not from the store itself.
-  enum class Via : std::uint8_t { anywhere, store };
+  enum class ReadFrom : std::uint8_t { anywhere, repository };
 
   /// One that a user has named.
-  Depot(const Address& address, std::shared_ptr<View> view);
+  Repository(const SourceAddress& address, std::shared_ptr<View> view);
 
   /// One in the cache's folder.
-  Depot(const std::string& folder, Allowance& allowance);
+  Repository(const std::string& folder, DiskQuota& quota);
 
   /// The names in a folder, whose key ends in a slash. Those of subfolders end in one too.
   Result<std::vector<std::string>> list(const std::string& folder, const Cancel& cancel);
@@ -33,24 +33,22 @@ class Depot {
   Result<> remove(const std::string& key, const Cancel& cancel);
 
   /// A range of an object that never changes. It is not kept in the cache unless peers could want it.
-  Result<> stream(const std::string& key, std::uint64_t offset, std::uint64_t length, Via via,
+  Result<> stream(const std::string& key, std::uint64_t offset, std::uint64_t length, ReadFrom from,
                   const ByteSink& sink, const Cancel& cancel);
 
   // These are for a bucket, and keep what they fetch in the cache.
   Result<> read(const std::string& key, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
-  bool fetch_ahead(const std::string& key);  ///< Returns false if too many requests are waiting.
-  void forget(const std::string& key);
+  bool prefetch(const std::string& key);  ///< Returns false if too many requests are waiting.
+  void evict(const std::string& key);
 
   /// Grows whenever the cache drops bytes, which may be ones that were fetched ahead.
-  [[nodiscard]] std::uint64_t cache_removals() const { return view_->cache().store().removals(); }
+  [[nodiscard]] std::uint64_t cache_removals() const { return view_->cache().disk_cache().removals(); }
 
   /// Makes what arrives of this store count for a meter.
-  Meters::Tap tap(Meter& meter) { return view_ ? view_->tap(root_, meter) : nullptr; }
+  MeterSet::Subscription subscribe(Meter& meter) { return view_ ? view_->subscribe(root_, meter) : nullptr; }
 
   /// Before so much is written.
-  Result<> make_room(std::uint64_t bytes) {
-    return allowance_ != nullptr ? allowance_->take(bytes) : Result<>();
-  }
+  Result<> reserve(std::uint64_t bytes) { return quota_ != nullptr ? quota_->reserve(bytes) : Result<>(); }
 
   [[nodiscard]] bool is_folder() const { return is_folder_; }
   [[nodiscard]] std::string path_of(const std::string& key) const { return '/' + root_ + key; }
@@ -60,24 +58,24 @@ class Depot {
 
   /// Tells it from other stores, and can be a folder's name.
   [[nodiscard]] std::string id() const;
-  [[nodiscard]] const Identity& identity() const { return identity_; }
+  [[nodiscard]] const SourceIdentity& identity() const { return identity_; }
 
  private:
   Result<Object> object_of(const std::string& key, const Cancel& cancel);
   Result<> with_object(const std::string& key, const Cancel& cancel,
                        const std::function<Result<>(const Object&)>& use);
-  Result<> stream_object(const Object& object, std::uint64_t offset, std::uint64_t length, Via via,
+  Result<> stream_object(const Object& object, std::uint64_t offset, std::uint64_t length, ReadFrom from,
                          const ByteSink& sink, const Cancel& cancel);
   Result<> stream_cached(const Object& object, std::uint64_t offset, std::uint64_t length,
                          const ByteSink& sink, const Cancel& cancel);
 
   const std::string root_;
-  const Identity identity_;
+  const SourceIdentity identity_;
   const bool is_folder_;
   const bool is_in_place_;
   const std::shared_ptr<View> view_;
   const std::shared_ptr<Source> source_;
-  Allowance* const allowance_ = nullptr;
+  DiskQuota* const quota_ = nullptr;
 };
 
 }  // namespace feedline::volume

@@ -21,10 +21,10 @@ class BlockBuffer {
 };
 
 /// Opens a plain file, by a path with no symbolic link.
-Result<Fd> open_stored(const std::string& path, int flags);
+Result<Fd> open_plain_file(const std::string& path, int flags);
 
 /// Makes it if it is missing. Writes pass the page cache by, which is several times as fast.
-Result<Fd> open_for_blocks(const std::string& path);
+Result<Fd> open_for_direct_writes(const std::string& path);
 
 /// `bytes` are whole blocks of a BlockBuffer.
 Result<> write_blocks(const Fd& file, std::string_view bytes, std::uint64_t offset);
@@ -33,7 +33,7 @@ Result<> write_blocks(const Fd& file, std::string_view bytes, std::uint64_t offs
 bool is_hole(const Fd& file, std::uint64_t from, std::uint64_t to);
 
 /// Whether only this machine's kernel can be using the folder, or the nearest one above it that exists.
-bool is_on_own_disk(const std::string& folder);
+bool is_on_local_disk(const std::string& folder);
 
 /// Whether something on this machine has a file open, as a kernel's mount does, or that can't be ruled out.
 bool is_open(const std::string& path);

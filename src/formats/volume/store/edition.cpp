@@ -27,7 +27,7 @@ WallTime time_of_last_change(const std::string& path) {
 
 }  // namespace
 
-KernelFiles Edition::files() const {
+KernelFiles OpenVersion::kernel_files() const {
   KernelFiles files{.index = local.index_path(version.build)};
   for (const BuildId segment : index->segments()) {
     files.data.push_back(local.segment_path(segment));
@@ -35,13 +35,13 @@ KernelFiles Edition::files() const {
   return files;
 }
 
-Result<> Edition::check_here() const {
+Result<> OpenVersion::check_complete() const {
   if (is_copied() && FL_TRY(local.version(version.number, never_cancel)).build != version.build) {
     return fail(ErrorKind::not_found, "the copy is of an earlier volume of this name");
   }
   for (std::uint32_t segment = 0; segment < index->segments().size(); ++segment) {
     const std::string path = local.segment_path(index->segments()[segment]);
-    if (size_of(FL_TRY(open_stored(path, O_RDONLY))) < index->end_of(segment)) {
+    if (size_of(FL_TRY(open_plain_file(path, O_RDONLY))) < index->end_of(segment)) {
       return fail(ErrorKind::failed, "its data file {} is cut short", path);
     }
   }
@@ -50,48 +50,49 @@ Result<> Edition::check_here() const {
 
 /// A version's record is written once its bytes have been checked, so its time says since when they count. On
 /// a disk that is read-only, the files don't change and the time can't be renewed.
-Result<> Edition::check_changed_files(const Cancel& cancel) const {
-  const std::string record = local.depot().path_of(local.version_key(version.number));
+Result<> OpenVersion::check_changed_files(const Cancel& cancel) const {
+  const std::string record = local.repository().path_of(local.version_key(version.number));
   if (::access(record.c_str(), W_OK) != 0) {
     return {};
   }
   const WallTime checked = time_of_last_change(record);
   std::vector<bool> has_changed;
-  for (const std::string& path : files().data) {
+  for (const std::string& path : kernel_files().data) {
     has_changed.push_back(time_of_last_change(path) > checked);
   }
   if (!std::ranges::contains(has_changed, true)) {
     return {};
   }
-  const RunSink check = [](std::span<const Piece> run, std::string_view blocks) {
+  const PieceRunSink check = [](std::span<const Piece> run, std::string_view blocks) {
     const auto is_good = [&](const Piece& piece) {
       return is_intact(piece, bytes_in_run(piece, run, blocks));
     };
     return std::ranges::all_of(run, is_good) ? Result<>() : fail(ErrorKind::failed, "a data file is damaged");
   };
-  Result<> intact = side_by_side(index->packs().size(), kPacksAtOnce, [&](std::size_t number) {
+  Result<> intact = parallel_for(index->packs().size(), kMaxConcurrentPacks, [&](std::size_t number) {
     const Pack& pack = index->packs()[number];
-    return has_changed[pack.segment]
-               ? read_pieces(local, *index, pack, index->pieces_in(pack), Depot::Via::store, check, cancel)
-               : Result<>();
+    return has_changed[pack.segment] ? read_pieces(local, *index, pack, index->pieces_in(pack),
+                                                   Repository::ReadFrom::repository, check, cancel)
+                                     : Result<>();
   });
   if (intact) {
     ::utimensat(AT_FDCWD, record.c_str(), nullptr, 0);
   } else if (intact.error().kind != ErrorKind::cancelled) {
-    log::warning("the kernel is not given {}: {}", local.depot().path_of(local.prefix()),
+    log::warning("the kernel is not given {}: {}", local.repository().path_of(local.prefix()),
                  intact.error().message);
   }
   return intact;
 }
 
-std::uint64_t blocks_of(std::span<const Piece> pieces) {
+std::uint64_t padded_bytes_of(std::span<const Piece> pieces) {
   return std::ranges::fold_left(pieces, std::uint64_t{0}, [](std::uint64_t sum, const Piece& piece) {
     return sum + piece.end() - piece.offset();
   });
 }
 
-Result<> read_pieces(const Shelf& shelf, const Index& index, const Pack& pack, std::span<const Piece> pieces,
-                     Depot::Via via, const RunSink& sink, const Cancel& cancel) {
+Result<> read_pieces(const VolumeStorage& storage, const VolumeIndex& index, const Pack& pack,
+                     std::span<const Piece> pieces, Repository::ReadFrom from, const PieceRunSink& sink,
+                     const Cancel& cancel) {
   const BlockBuffer buffer(kPieceBytes);
   std::uint64_t position = pieces.front().offset();
   std::span<const Piece> run = first_run(pieces);
@@ -113,9 +114,9 @@ Result<> read_pieces(const Shelf& shelf, const Index& index, const Pack& pack, s
     }
     return {};
   };
-  return shelf.depot().stream(shelf.pack_key(index.segments()[pack.segment], pack),
-                              position - (shelf.depot().is_folder() ? 0 : pack.offset()), length, via, take,
-                              cancel);
+  return storage.repository().stream(storage.pack_key(index.segments()[pack.segment], pack),
+                                     position - (storage.repository().is_folder() ? 0 : pack.offset()),
+                                     length, from, take, cancel);
 }
 
 }  // namespace feedline::volume

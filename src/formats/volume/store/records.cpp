@@ -10,11 +10,11 @@ constexpr std::size_t kBuildDigits = 16;
 constexpr int kHexadecimal = 16;
 
 /// A build that was interrupted can be resumed for so long.
-constexpr Duration kHoldTime = std::chrono::days(7);
+constexpr Duration kHoldLifetime = std::chrono::days(7);
 
 }  // namespace
 
-std::string encode_version(const Version& version) {
+std::string encode_version(const VersionRecord& version) {
   const Json record{{"format", kFormat},
                     {"build", name_of(version.build)},
                     {"index_sha256", version.index_digest},
@@ -28,49 +28,49 @@ std::string encode_version(const Version& version) {
   return record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-Result<Version> decode_version(std::string_view text) {
+Result<VersionRecord> decode_version(std::string_view text) {
   const Json record = parse_json(text);
   const auto number = [&](const char* name) { return parse_number<std::uint64_t>(text_of(record, name)); };
   if (number("format") > kFormat) {
     return fail(ErrorKind::failed, "it has the format {}, and this release reads only {}. Upgrade Feedline",
                 *number("format"), kFormat);
   }
-  const Version version{.build = parse_build(text_of(record, "build")).value_or(0),
-                        .index_digest = text_of(record, "index_sha256"),
-                        .index_bytes = number("index_bytes").value_or(0),
-                        .source = text_of(record, "source"),
-                        .fingerprint = parse_build(text_of(record, "fingerprint")).value_or(0),
-                        .files = number("files").value_or(0),
-                        .bytes = number("bytes").value_or(0),
-                        .created = parse_date(text_of(record, "created"), DateForm::iso).value_or({}),
-                        .command = parse_build(text_of(record, "command")).value_or(0)};
+  const VersionRecord version{.build = parse_build_id(text_of(record, "build")).value_or(0),
+                              .index_digest = text_of(record, "index_sha256"),
+                              .index_bytes = number("index_bytes").value_or(0),
+                              .source = text_of(record, "source"),
+                              .fingerprint = parse_build_id(text_of(record, "fingerprint")).value_or(0),
+                              .files = number("files").value_or(0),
+                              .bytes = number("bytes").value_or(0),
+                              .created = parse_date(text_of(record, "created"), DateForm::iso).value_or({}),
+                              .command = parse_build_id(text_of(record, "command")).value_or(0)};
   if (number("format") != kFormat || version.build == 0 || version.index_digest.empty() ||
       version.index_bytes == 0) {
     return fail(ErrorKind::failed, "its record is damaged");
   }
-  return Version(version);
+  return VersionRecord(version);
 }
 
-std::string Hold::name() const {
+std::string BuildHold::name() const {
   return format_text("{}-{}-{}", name_of(build), name_of(base), format_date(since, DateForm::compact));
 }
 
-bool Hold::has_expired() const {
-  return WallClock::now() - since > kHoldTime;
+bool BuildHold::has_expired() const {
+  return WallClock::now() - since > kHoldLifetime;
 }
 
-std::optional<Hold> parse_hold(std::string_view name) {
+std::optional<BuildHold> parse_hold(std::string_view name) {
   const std::vector<std::string_view> parts = split(name, '-');
   if (parts.size() != 3) {
     return std::nullopt;
   }
-  const Hold hold{.build = parse_build(parts[0]).value_or(0),
-                  .base = parse_build(parts[1]).value_or(0),
-                  .since = parse_date(parts[2], DateForm::compact).value_or({})};
+  const BuildHold hold{.build = parse_build_id(parts[0]).value_or(0),
+                       .base = parse_build_id(parts[1]).value_or(0),
+                       .since = parse_date(parts[2], DateForm::compact).value_or({})};
   return hold.name() == name ? std::optional(hold) : std::nullopt;
 }
 
-std::optional<BuildId> parse_build(std::string_view text) {
+std::optional<BuildId> parse_build_id(std::string_view text) {
   return text.size() < kBuildDigits
              ? std::nullopt
              : parse_number<BuildId>(text.substr(text.size() - kBuildDigits), kHexadecimal);

@@ -6,13 +6,13 @@
 
 namespace feedline::volume {
 
-std::string encode_version(const Version& version);
+std::string encode_version(const VersionRecord& version);
 
 /// The number is in the record's name, and is left at 0.
-Result<Version> decode_version(std::string_view text);
+Result<VersionRecord> decode_version(std::string_view text);
 
 /// Keeps a build's work, and the version that it builds on, from being freed. All of it is in its name.
-struct Hold {
+struct BuildHold {
   BuildId build = 0;
   BuildId base = 0;
   WallTime since;
@@ -21,9 +21,9 @@ struct Hold {
   [[nodiscard]] bool has_expired() const;
 };
 
-std::optional<Hold> parse_hold(std::string_view name);
+std::optional<BuildHold> parse_hold(std::string_view name);
 
 /// The build whose name ends `text`.
-std::optional<BuildId> parse_build(std::string_view text);
+std::optional<BuildId> parse_build_id(std::string_view text);
 
 }  // namespace feedline::volume

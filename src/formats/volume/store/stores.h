@@ -13,84 +13,88 @@
 namespace feedline::volume {
 
 /// Thread-safe.
-class Stores {
+class Repositories {
  public:
-  using OpenView = std::function<Result<std::shared_ptr<View>>(const Place& store)>;
+  using OpenView = std::function<Result<std::shared_ptr<View>>(const StorageLocation& store)>;
 
-  Stores(Cache& cache, std::uint64_t memory, OpenView open_view);
+  Repositories(Cache& cache, std::uint64_t memory, OpenView open_view);
 
-  Result<std::shared_ptr<Depot>> open(const Place& store);
+  Result<std::shared_ptr<Repository>> open(const StorageLocation& store);
 
   /// The daemon's own store, and the copies.
-  [[nodiscard]] std::vector<std::string> own_folders() const;
+  [[nodiscard]] std::vector<std::string> local_folders() const;
 
   /// One of those, or a store that is used in place and only read.
-  std::shared_ptr<Depot> open_folder(const std::string& folder) {
-    return std::make_shared<Depot>(folder, allowance_);
+  std::shared_ptr<Repository> open_folder(const std::string& folder) {
+    return std::make_shared<Repository>(folder, quota_);
   }
-  [[nodiscard]] bool is_copy(const Shelf& shelf) const {
-    return shelf.depot().path_of("").starts_with(folder_ + "/copies/");
+  [[nodiscard]] bool is_copy(const VolumeStorage& storage) const {
+    return storage.repository().path_of("").starts_with(folder_ + "/copies/");
   }
 
   /// The machine's copy of a shelf, or the shelf itself if that is used in place.
-  Shelf local_of(const Shelf& shelf);
+  VolumeStorage local_of(const VolumeStorage& storage);
 
   /// Asks the store, for a few seconds at most. In an outage the copy answers, to credentials that the store
   /// has accepted before.
-  Result<Version> find(const Shelf& shelf, std::uint32_t number, const Cancel& cancel);
+  Result<VersionRecord> find_version(const VolumeStorage& storage, std::uint32_t number,
+                                     const Cancel& cancel);
 
-  Result<Edition> open(const Shelf& shelf, const Version& version, const Cancel& cancel);
+  Result<OpenVersion> open(const VolumeStorage& storage, const VersionRecord& version, const Cancel& cancel);
 
   /// The same with the store's own index, whatever is known of it.
-  Result<Edition> open_afresh(const Shelf& shelf, const Version& version, const Cancel& cancel);
+  Result<OpenVersion> open_verified(const VolumeStorage& storage, const VersionRecord& version,
+                                    const Cancel& cancel);
 
-  enum class Trust : std::uint8_t { what_is_whole, nothing };
+  enum class Trust : std::uint8_t { complete_copies, nothing };
 
   /// Puts all of it on this machine, and returns how much that fetched.
-  Result<std::uint64_t> bring(const Edition& edition, Trust trust, Tally& tally, const Cancel& cancel);
+  Result<std::uint64_t> download(const OpenVersion& opened, Trust trust, JobProgress& progress,
+                                 const Cancel& cancel);
 
   /// Drops the machine's copy of a version, or with 0 of all.
-  Result<Swept> drop_copy(const Shelf& shelf, std::uint32_t number, const Cancel& cancel);
+  Result<GcResult> drop_copy(const VolumeStorage& storage, std::uint32_t number, const Cancel& cancel);
 
   /// Frees what nothing uses, in the store and in the copy. What a mount keeps goes at a later `tidy`.
-  Result<Swept> sweep(const Shelf& shelf, const Cancel& cancel);
+  Result<GcResult> collect_garbage(const VolumeStorage& storage, const Cancel& cancel);
 
   /// Call it now and then.
-  void tidy(const Cancel& cancel);
+  void collect_deferred_garbage(const Cancel& cancel);
 
   /// Held while a shelf is being built on, and while its copy changes.
-  Turns& turns() { return turns_; }
-  MemoryBudget& builders() { return builders_; }
+  KeyedMutex& volume_locks() { return volume_locks_; }
+  MemoryBudget& build_slots() { return build_slots_; }
 
   /// What one build may have of bytes on their way in, and again of those on their way out.
-  [[nodiscard]] std::uint64_t window() const { return window_; }
-  [[nodiscard]] std::string workshop_of(const Shelf& shelf) const {
-    return folder_ + "/builds/" + shelf.id();
+  [[nodiscard]] std::uint64_t window_bytes() const { return window_bytes_; }
+  [[nodiscard]] std::string build_folder_of(const VolumeStorage& storage) const {
+    return folder_ + "/builds/" + storage.id();
   }
   [[nodiscard]] const std::string& folder() const { return folder_; }
-  Allowance& allowance() { return allowance_; }
+  DiskQuota& quota() { return quota_; }
 
  private:
-  Result<Swept> sweep_one(const Shelf& shelf, const std::set<BuildId>& mounted, const Cancel& cancel);
-  Result<Swept> sweep_copy(const Shelf& copy, const Cancel& cancel);
-  void sweep_later(const Shelf& shelf, Swept swept);
-  void note_leftovers();
+  Result<GcResult> collect_in(const VolumeStorage& storage, const std::set<BuildId>& mounted,
+                              const Cancel& cancel);
+  Result<GcResult> collect_in_copy(const VolumeStorage& copy, const Cancel& cancel);
+  void update_deferred_gc(const VolumeStorage& storage, GcResult gc);
+  void defer_gc_of_local_volumes();
 
   const std::string folder_;
-  const std::uint64_t window_;
+  const std::uint64_t window_bytes_;
   const OpenView open_view_;
-  Allowance allowance_;
-  Indexes indexes_;
-  Turns turns_;
-  MemoryBudget builders_;
+  DiskQuota quota_;
+  IndexLoader index_loader_;
+  KeyedMutex volume_locks_;
+  MemoryBudget build_slots_;
 
   Mutex mutex_;
-  std::map<std::string, Shelf> untidy_;  // Guarded by mutex_. By their ids.
+  std::map<std::string, VolumeStorage> deferred_gc_;  // Guarded by mutex_. By their ids.
 };
 
 /// Gives a store a few seconds to answer, since a user would rather hear of an outage than sit through it.
 template <class Ask>
-auto promptly(const Cancel& cancel, const Ask& ask, Duration limit = 6s) {
+auto with_short_timeout(const Cancel& cancel, const Ask& ask, Duration limit = 6s) {
   const Cancel late = cancel_after(limit);
   auto answer = ask([&] { return late() || cancel(); });
   if (!answer && answer.error().kind == ErrorKind::cancelled && !cancel()) {

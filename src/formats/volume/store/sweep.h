@@ -11,15 +11,15 @@
 
 namespace feedline::volume {
 
-struct Swept {
+struct GcResult {
   bool is_empty = false;     ///< Nothing is left of the volume.
   bool has_mounted = false;  ///< Some of it is left only for a mount.
 };
 
-using OpenIndex = std::function<Result<std::shared_ptr<const Index>>(BuildId build)>;
+using OpenIndex = std::function<Result<std::shared_ptr<const VolumeIndex>>(BuildId build)>;
 
 /// `mounted` are the indexes of which this machine has a copy open.
-Result<Swept> sweep(const Shelf& shelf, const std::set<BuildId>& mounted, const OpenIndex& open,
-                    const Cancel& cancel);
+Result<GcResult> collect_garbage(const VolumeStorage& storage, const std::set<BuildId>& mounted,
+                                 const OpenIndex& open, const Cancel& cancel);
 
 }  // namespace feedline::volume

@@ -11,18 +11,18 @@
 namespace feedline::volume {
 
 /// Locks that have names. Thread-safe, and must outlive its turns.
-class Turns {
+class KeyedMutex {
  public:
   /// Ends when it is destroyed.
-  using Turn = std::shared_ptr<void>;
+  using Guard = std::shared_ptr<void>;
 
-  Result<Turn> take(const std::string& name, const Cancel& cancel) {
+  Result<Guard> acquire(const std::string& name, const Cancel& cancel) {
     MutexLock lock(mutex_);
     if (!wait_for(ended_, lock, cancel, [&] { return !taken_.contains(name); })) {
       return cancelled();
     }
     taken_.insert(name);
-    return Turn(this, [name](Turns* self) {
+    return Guard(this, [name](KeyedMutex* self) {
       const MutexLock ending(self->mutex_);
       self->taken_.erase(name);
       self->ended_.notify_all();

@@ -6,13 +6,13 @@
 namespace feedline::volume {
 
 /// Reads versions from their store itself. What they share is read once. Not thread-safe.
-class Verification {
+class VersionVerifier {
  public:
   /// The error names the files that are damaged.
-  Result<> check(const Edition& edition, Tally& tally, const Cancel& cancel);
+  Result<> check(const OpenVersion& opened, JobProgress& progress, const Cancel& cancel);
 
  private:
-  std::shared_ptr<const Index> last_;  // It was intact.
+  std::shared_ptr<const VolumeIndex> last_intact_;  // It was intact.
 };
 
 }  // namespace feedline::volume
