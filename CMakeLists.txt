@@ -15,16 +15,9 @@ include_directories(src)
 
 include(cmake/dependencies.cmake)
 include(cmake/messages.cmake)
+include(cmake/folders.cmake)
 
-# Each layer links only to those above it in this list.
-add_subdirectory(src/base)
-add_subdirectory(src/sources)
-add_subdirectory(src/cache)
-add_subdirectory(src/formats)
-add_subdirectory(src/frontends)
-add_subdirectory(src/pools)
-add_subdirectory(src/app)
-
+add_subdirectory(src)
 add_subdirectory(bench/bucket)
 add_subdirectory(bench/simulation)
 add_subdirectory(tests)

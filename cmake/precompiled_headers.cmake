@@ -8,10 +8,17 @@ file(CONFIGURE OUTPUT headers.cpp CONTENT "")
 add_library(feedline_headers OBJECT ${CMAKE_BINARY_DIR}/headers.cpp)
 target_link_libraries(feedline_headers PRIVATE fmt::fmt Threads::Threads)
 target_precompile_headers(feedline_headers PRIVATE ${common_headers})
-foreach(target feedline_base feedline_address feedline_sources feedline_cache feedline_fuse_connection feedline_fuse
-               feedline_http feedline_etcd_address feedline-worker feedline-bucket
-               feedline-simulation feedline_volume feedline_image feedline_snapshots)
-  target_precompile_headers(${target} REUSE_FROM feedline_headers)
+
+# The header is compiled with the common flags, so it can't serve a module's code or a target with flags of its own.
+get_property(targets DIRECTORY src PROPERTY BUILDSYSTEM_TARGETS)
+get_property(common_options DIRECTORY PROPERTY COMPILE_OPTIONS)
+foreach(target IN LISTS targets ITEMS feedline-bucket feedline-simulation)
+  get_target_property(type ${target} TYPE)
+  get_target_property(options ${target} COMPILE_OPTIONS)
+  get_target_property(is_for_module ${target} POSITION_INDEPENDENT_CODE)
+  if(NOT type STREQUAL INTERFACE_LIBRARY AND NOT is_for_module AND options STREQUAL common_options AND NOT target STREQUAL feedline-idle)
+    target_precompile_headers(${target} REUSE_FROM feedline_headers)
+  endif()
 endforeach()
 
 target_precompile_headers(feedline-tests PRIVATE ${common_headers} <gtest/gtest.h>)

@@ -6,8 +6,8 @@
 #include <bit>
 #include <mutex>
 
-#include "base/digest.h"
 #include "base/packing.h"
+#include "crypto/digest.h"
 
 namespace feedline::bucket {
 namespace {

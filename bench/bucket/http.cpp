@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "base/socket.h"
 #include "base/units.h"
+#include "os/unix_socket.h"
 
 namespace feedline::bucket {
 namespace {

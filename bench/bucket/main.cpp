@@ -11,10 +11,10 @@
 
 #include <csignal>
 
-#include "base/process.h"
-#include "base/tcp.h"
 #include "base/thread_group.h"
 #include "base/units.h"
+#include "net/tcp.h"
+#include "os/process.h"
 #include "server.h"
 
 namespace feedline::bucket {

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <mutex>
 
-#include "base/digest.h"
-#include "base/hash.h"
 #include "base/packing.h"
 #include "base/units.h"
+#include "crypto/digest.h"
+#include "crypto/hash.h"
 
 namespace feedline::bucket {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
+#include "os/fd.h"
 
 namespace feedline::bucket {
 

@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
-#include "base/socket.h"
 #include "base/units.h"
+#include "os/unix_socket.h"
 
 namespace feedline::bucket {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
 #include "base/units.h"
 #include "checksums.h"
+#include "crypto/hash.h"
 
 namespace feedline::bucket {
 namespace {

@@ -1,2 +1,2 @@
 add_executable(feedline-simulation main.cpp model_load.cpp)
-target_link_libraries(feedline-simulation PRIVATE feedline_cache)
+link_folders(feedline-simulation cluster/data cluster/etcd)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "cache/cluster/placement.h"
-#include "cache/cluster/presence.h"
+#include "cluster/etcd/lease_keep_alive.h"
+#include "cluster/placement/peer_placement.h"
 #include "model_load.h"
 
 namespace feedline::simulation {

@@ -5,10 +5,10 @@
 #include <random>
 #include <unordered_map>
 
-#include "cache/cluster/fan_out.h"
-#include "cache/cluster/placement.h"
-#include "cache/read/sweep.h"
-#include "sources/health.h"
+#include "cluster/data/fan_out.h"
+#include "cluster/placement/peer_placement.h"
+#include "read/bulk_fetch.h"
+#include "sources/retry/congestion_control.h"
 
 namespace feedline::simulation {
 namespace {

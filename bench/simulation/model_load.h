@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "cache/cluster/member.h"
+#include "cluster/placement/member.h"
 
 namespace feedline::simulation {
 

@@ -5,7 +5,7 @@
 #include <climits>
 #include <utility>
 
-#include "base/hash.h"
+#include "crypto/hash.h"
 
 namespace feedline {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/lru.h"
 #include "base/mutex.h"
 #include "sources/escaped_names.h"
-#include "sources/writer.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 namespace {

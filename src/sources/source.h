@@ -9,8 +9,8 @@
 
 #include "base/cancel.h"
 #include "base/clock.h"
-#include "base/http_headers.h"
 #include "base/result.h"
+#include "net/http_headers.h"
 
 namespace feedline {
 

@@ -3,8 +3,8 @@
 // FEEDLINE_TEST_SEED make for longer and other runs.
 #pragma once
 
-#include "base/process.h"
 #include "base/units.h"
+#include "os/process.h"
 #include "support/scratch.h"
 
 namespace feedline {

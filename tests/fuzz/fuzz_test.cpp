@@ -4,15 +4,15 @@
 
 #include <fstream>
 
-#include "app/cli/path_list.h"
-#include "app/control/messages.h"
-#include "cache/catalog/attributes.h"
-#include "cache/view.h"
-#include "cache/write/rows.h"
-#include "sources/grant.h"
-#include "sources/rest.h"
-#include "sources/s3/answers.h"
-#include "support/memory_source.h"
+#include "app/commands/path_list.h"
+#include "control/control_messages.h"
+#include "metadata/folder_attributes.h"
+#include "sources/credentials/credentials.h"
+#include "sources/rest/rest.h"
+#include "sources/s3/s3_responses.h"
+#include "support/memory_bucket.h"
+#include "view/view.h"
+#include "write/journal/journal_rows.h"
 
 namespace feedline {
 namespace {

@@ -1,12 +1,12 @@
 #include <sys/socket.h>
 
-#include "base/socket.h"
-#include "frontends/s3/authentication.h"
-#include "frontends/s3/checked_body.h"
-#include "frontends/s3/operations.h"
+#include "frontends/s3/authenticator.h"
+#include "frontends/s3/request_body.h"
+#include "frontends/s3/s3_operations.h"
 #include "fuzz/fuzz.h"
-#include "sources/gcs/gcs_answers.h"
-#include "sources/huggingface/hub_answers.h"
+#include "os/unix_socket.h"
+#include "sources/gcs/gcs_responses.h"
+#include "sources/huggingface/hub_responses.h"
 
 namespace feedline {
 namespace {

@@ -3,11 +3,11 @@
 #include <zstd.h>
 
 #include "base/packing.h"
-#include "formats/table/condition.h"
-#include "formats/table/iceberg/avro.h"
-#include "formats/table/iceberg/expand.h"
-#include "formats/table/positions.h"
 #include "fuzz/fuzz.h"
+#include "tables/encodings/avro.h"
+#include "tables/encodings/decompress.h"
+#include "tables/encodings/row_bitmap.h"
+#include "tables/request/condition.h"
 
 namespace feedline::table {
 namespace {

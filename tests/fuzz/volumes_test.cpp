@@ -1,8 +1,8 @@
-#include "formats/image/registry.h"
-#include "formats/image/tar_reader.h"
-#include "frontends/snapshotter/snapshot.h"
+#include "frontends/snapshotter/snapshot_record.h"
 #include "fuzz/fuzz.h"
-#include "support/indexes.h"
+#include "images/registry_client.h"
+#include "images/tar_reader.h"
+#include "support/volume_indexes.h"
 
 namespace feedline::volume {
 namespace {

@@ -3,11 +3,11 @@
 #include <fstream>
 #include <set>
 
-#include "base/http_client.h"
+#include "net/http_client.h"
+#include "sources/factory/open_source.h"
 #include "sources/file/file_source.h"
-#include "sources/open_source.h"
-#include "sources/writer.h"
-#include "support/memory_source.h"
+#include "sources/source_writer.h"
+#include "support/memory_bucket.h"
 #include "support/scratch.h"
 
 namespace feedline {

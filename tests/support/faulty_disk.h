@@ -9,7 +9,7 @@
 #include <ranges>
 #include <vector>
 
-#include "base/disk_io.h"
+#include "os/disk_io.h"
 
 namespace feedline {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "support/memory_source.h"
-#include "support/mounted.h"
+#include "support/memory_bucket.h"
+#include "support/simulated_mount.h"
 
 namespace feedline {
 

@@ -1,6 +1,6 @@
 // Runs the command that was typed, and gives the exit status.
-#include "app/cli/fstab.h"
-#include "app/cli/words/words.h"
+#include "app/cli/flags.h"
+#include "app/commands/fstab.h"
 
 namespace feedline {
 namespace {

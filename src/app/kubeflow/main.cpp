@@ -3,17 +3,17 @@
 
 #include <filesystem>
 
-#include "app/control/settings.h"
-#include "app/kubeflow/group.h"
-#include "base/acceptor.h"
+#include "app/kubeflow/pod_group.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "base/socket.h"
-#include "base/tcp.h"
-#include "formats/table/iceberg/paths.h"
-#include "frontends/flight/server.h"
-#include "frontends/http/server.h"
-#include "sources/azure_account.h"
+#include "control/settings.h"
+#include "frontends/flight/flight_server.h"
+#include "frontends/http/http_server.h"
+#include "net/acceptor.h"
+#include "net/tcp.h"
+#include "os/unix_socket.h"
+#include "sources/address/azure_account.h"
+#include "tables/iceberg/path_resolver.h"
 
 namespace feedline::kubeflow {
 namespace {

@@ -2,18 +2,18 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "app/cli/daemon.h"
-#include "app/kubernetes/cached_tables.h"
-#include "app/kubernetes/cluster_networks.h"
-#include "app/kubernetes/provisioner.h"
-#include "app/kubernetes/publisher.h"
-#include "app/kubernetes/relay.h"
-#include "app/supervisor/final_sync.h"
 #include "base/log.h"
-#include "base/socket.h"
-#include "base/tcp.h"
-#include "base/tenant_guard.h"
-#include "pools/pools.h"
+#include "control/daemon_client.h"
+#include "control/final_sync.h"
+#include "kubernetes/controller/network_controller.h"
+#include "kubernetes/controller/pool_controller.h"
+#include "kubernetes/controller/table_controller.h"
+#include "kubernetes/driver/etcd_relay.h"
+#include "kubernetes/driver/volume_publisher.h"
+#include "kubernetes/provisioner/provisioner.h"
+#include "net/egress_guard.h"
+#include "net/tcp.h"
+#include "os/unix_socket.h"
 
 namespace feedline::kubernetes {
 namespace {

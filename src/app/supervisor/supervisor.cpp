@@ -7,14 +7,14 @@
 #include <csignal>
 #include <filesystem>
 
-#include "app/control/diagnosis.h"
-#include "app/supervisor/final_sync.h"
-#include "app/supervisor/keeper.h"
+#include "app/supervisor/worker_monitor.h"
 #include "base/log.h"
 #include "base/overloaded.h"
-#include "base/socket.h"
 #include "base/thread_group.h"
-#include "frontends/read_ahead.h"
+#include "control/diagnosis.h"
+#include "control/final_sync.h"
+#include "os/kernel_readahead.h"
+#include "os/unix_socket.h"
 
 namespace feedline {
 namespace {

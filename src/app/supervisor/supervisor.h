@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/control/settings.h"
+#include "control/settings.h"
 
 namespace feedline {
 

@@ -4,8 +4,8 @@
 // a worker loads them only once it meets a table.
 #pragma once
 
-#include "app/control/messages.h"
-#include "cache/cache.h"
+#include "control/control_messages.h"
+#include "view/cache.h"
 
 namespace feedline {
 

@@ -9,7 +9,7 @@
 
 #include "app/worker/worker.h"
 #include "base/log.h"
-#include "base/socket.h"
+#include "os/unix_socket.h"
 
 namespace feedline {
 namespace {

@@ -1,8 +1,8 @@
 #include "app/worker/named_sources.h"
 
-#include "app/control/channel.h"
 #include "base/log.h"
-#include "sources/caller_variables.h"
+#include "control/control_channel.h"
+#include "sources/address/caller_variables.h"
 
 namespace feedline {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "app/control/messages.h"
 #include "base/mutex.h"
+#include "control/control_messages.h"
 
 namespace feedline {
 

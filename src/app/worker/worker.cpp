@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "app/control/mount_variables.h"
 #include "base/overloaded.h"
-#include "cache/prefetch.h"
+#include "control/mount_variables.h"
+#include "view/prefetch_paths.h"
 
 namespace feedline {
 namespace {

@@ -2,16 +2,16 @@
 
 #include <list>
 
-#include "app/control/channel.h"
-#include "app/worker/image_commands.h"
-#include "app/worker/membership.h"
-#include "app/worker/sampler.h"
-#include "app/worker/sessions.h"
-#include "app/worker/table_commands.h"
-#include "app/worker/volume_commands.h"
-#include "app/worker/web_services.h"
+#include "app/worker/cluster_handler.h"
+#include "app/worker/http_services.h"
+#include "app/worker/image_handler.h"
+#include "app/worker/load_sampler.h"
+#include "app/worker/mount_sessions.h"
+#include "app/worker/table_handler.h"
+#include "app/worker/volume_handler.h"
 #include "base/mutex.h"
-#include "cache/preload.h"
+#include "control/control_channel.h"
+#include "view/preload.h"
 
 namespace feedline {
 

@@ -7,11 +7,11 @@
 #include <filesystem>
 #include <ranges>
 
-#include "app/control/channel.h"
-#include "app/control/mount_variables.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "base/tenant.h"
+#include "control/control_channel.h"
+#include "control/mount_variables.h"
+#include "net/tenant.h"
 
 namespace feedline {
 namespace {

@@ -7,9 +7,9 @@
 
 #pragma once
 
-#include "app/control/messages.h"
 #include "base/mutex.h"
-#include "cache/write/workspace.h"
+#include "control/control_messages.h"
+#include "write/workspace.h"
 
 namespace feedline {
 

@@ -3,7 +3,7 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
-#include "formats/table/arrow.h"
+#include "tables/columns/arrow_types.h"
 
 namespace feedline::flight {
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/socket.h"
+#include "os/unix_socket.h"
 
 namespace feedline::flight {
 namespace {

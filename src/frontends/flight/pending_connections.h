@@ -3,10 +3,10 @@
 #include <list>
 #include <map>
 
-#include "base/fd.h"
 #include "base/mutex.h"
-#include "base/tcp.h"
 #include "base/thread_group.h"
+#include "net/tcp.h"
+#include "os/fd.h"
 
 namespace feedline::flight {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/cipher.h"
-#include "formats/table/plan.h"
+#include "crypto/cipher.h"
+#include "tables/plan/table_plan.h"
 
 namespace feedline::flight {
 

@@ -4,9 +4,9 @@
 
 #include <climits>
 
-#include "cache/catalog/attributes.h"
 #include "frontends/fuse/router.h"
-#include "frontends/fuse/source_files.h"
+#include "frontends/fuse/source_file_system.h"
+#include "metadata/folder_attributes.h"
 
 namespace feedline::fuse {
 

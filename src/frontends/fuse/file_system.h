@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cache/cache.h"
-#include "cache/catalog/node_table.h"
-#include "frontends/fuse/notices.h"
-#include "frontends/fuse/request.h"
+#include "frontends/fuse/kernel_notifier.h"
+#include "frontends/fuse/request_info.h"
+#include "inodes/inode_table.h"
+#include "view/cache.h"
 
 namespace feedline::cluster {
 class Cluster;

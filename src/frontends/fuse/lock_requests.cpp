@@ -4,10 +4,10 @@
 #include <sys/file.h>
 
 #include "base/log.h"
-#include "frontends/fuse/request.h"
+#include "frontends/fuse/kernel/kernel_messages.h"
+#include "frontends/fuse/request_info.h"
 #include "frontends/fuse/router.h"
-#include "frontends/fuse/source_files.h"
-#include "frontends/fuse/wire.h"
+#include "frontends/fuse/source_file_system.h"
 
 namespace feedline::fuse {
 namespace {

@@ -7,9 +7,9 @@
 #include <map>
 
 #include "base/mutex.h"
-#include "cache/catalog/node_table.h"
-#include "cache/view.h"
 #include "frontends/fuse/libfuse.h"
+#include "inodes/inode_table.h"
+#include "view/view.h"
 
 namespace feedline::fuse {
 

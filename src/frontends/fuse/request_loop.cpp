@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/packing.h"
-#include "frontends/fuse/wire.h"
+#include "frontends/fuse/kernel/kernel_messages.h"
 
 namespace feedline::fuse {
 namespace {

@@ -10,9 +10,9 @@
 #include <functional>
 #include <span>
 
-#include "base/fd.h"
 #include "base/mutex.h"
 #include "base/thread_group.h"
+#include "os/fd.h"
 
 namespace feedline::fuse {
 

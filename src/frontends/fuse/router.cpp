@@ -2,10 +2,10 @@
 
 #include <ranges>
 
-#include "frontends/fuse/read_only_files.h"
-#include "frontends/fuse/takeover.h"
-#include "frontends/fuse/top_folder.h"
-#include "frontends/fuse/writable_files.h"
+#include "frontends/fuse/read_only_file_system.h"
+#include "frontends/fuse/resumable_session.h"
+#include "frontends/fuse/top_folder_file_system.h"
+#include "frontends/fuse/writable_file_system.h"
 
 namespace feedline::fuse {
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "base/mutex.h"
-#include "cache/write/workspace.h"
 #include "frontends/fuse/file_system.h"
+#include "write/workspace.h"
 
 namespace feedline::fuse {
 

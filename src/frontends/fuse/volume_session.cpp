@@ -5,7 +5,7 @@
 #include <climits>
 
 #include "base/log.h"
-#include "frontends/fuse/request.h"
+#include "frontends/fuse/request_info.h"
 
 namespace feedline::fuse {
 namespace {

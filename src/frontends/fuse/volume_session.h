@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/volume/reader.h"
-#include "frontends/fuse/takeover.h"
+#include "frontends/fuse/resumable_session.h"
+#include "volumes/volume_reader.h"
 
 namespace feedline::fuse {
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/cancel.h"
-#include "base/http_headers.h"
-#include "frontends/http/connection.h"
+#include "frontends/http/http_connection.h"
+#include "net/http_headers.h"
 
 namespace feedline::http {
 

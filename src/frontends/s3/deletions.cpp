@@ -1,9 +1,9 @@
 #include <ranges>
 
 #include "base/dates.h"
-#include "frontends/s3/checked_body.h"
-#include "frontends/s3/operations.h"
+#include "frontends/s3/request_body.h"
 #include "frontends/s3/request_xml.h"
+#include "frontends/s3/s3_operations.h"
 
 namespace feedline::s3 {
 namespace {

@@ -1,5 +1,5 @@
 #include "base/dates.h"
-#include "frontends/s3/operations.h"
+#include "frontends/s3/s3_operations.h"
 
 namespace feedline::s3 {
 namespace {

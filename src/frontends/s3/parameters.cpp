@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "base/dates.h"
-#include "sources/metadata.h"
+#include "sources/object_metadata.h"
 
 namespace feedline::s3 {
 namespace {

@@ -5,7 +5,7 @@
 // `name=a|b` allows only those values, in any case, and `name*` stands for all that start with `name`.
 #pragma once
 
-#include "frontends/s3/call.h"
+#include "frontends/s3/s3_call.h"
 
 namespace feedline::s3 {
 

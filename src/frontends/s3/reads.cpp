@@ -1,7 +1,7 @@
 #include "base/dates.h"
-#include "cache/objects/download.h"
-#include "frontends/s3/operations.h"
 #include "frontends/s3/parameters.h"
+#include "frontends/s3/s3_operations.h"
+#include "objects/object_download.h"
 
 namespace feedline::s3 {
 namespace {

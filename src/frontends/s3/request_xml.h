@@ -1,7 +1,7 @@
 // The XML of a request. It is read so that no element is passed over.
 #pragma once
 
-#include "frontends/s3/call.h"
+#include "frontends/s3/s3_call.h"
 
 namespace feedline::s3 {
 

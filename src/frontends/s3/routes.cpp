@@ -1,7 +1,7 @@
 // The operations that the endpoint serves, and the parameters of each. parameters.h has the notation.
 #include "frontends/s3/routes.h"
 
-#include "frontends/s3/operations.h"
+#include "frontends/s3/s3_operations.h"
 
 namespace feedline::s3 {
 namespace {

@@ -1,9 +1,9 @@
 #include "base/dates.h"
-#include "frontends/s3/checked_body.h"
-#include "frontends/s3/operations.h"
 #include "frontends/s3/parameters.h"
+#include "frontends/s3/request_body.h"
+#include "frontends/s3/s3_operations.h"
 #include "sources/escaped_names.h"
-#include "sources/metadata.h"
+#include "sources/object_metadata.h"
 
 namespace feedline::s3 {
 namespace {

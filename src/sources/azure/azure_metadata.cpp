@@ -1,6 +1,6 @@
 #include "sources/azure/azure_metadata.h"
 
-#include "sources/metadata.h"
+#include "sources/object_metadata.h"
 
 namespace feedline::azure {
 namespace {

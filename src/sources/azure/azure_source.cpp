@@ -3,9 +3,9 @@
 #include <azure/storage/blobs/block_blob_client.hpp>
 
 #include "base/units.h"
-#include "sources/azure/azure_call.h"
 #include "sources/azure/azure_metadata.h"
-#include "sources/rest.h"
+#include "sources/azure/azure_sdk.h"
+#include "sources/rest/rest.h"
 
 namespace feedline {
 namespace {

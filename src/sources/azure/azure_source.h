@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sources/keyring.h"
-#include "sources/writer.h"
+#include "sources/credentials/credential_provider.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

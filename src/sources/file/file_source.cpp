@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "base/units.h"
-#include "sources/file/paths.h"
+#include "sources/file/local_paths.h"
 
 namespace feedline {
 namespace {

@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "base/units.h"
-#include "sources/file/paths.h"
+#include "sources/file/local_paths.h"
 
 namespace feedline {
 namespace {

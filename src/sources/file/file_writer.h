@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sources/writer.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

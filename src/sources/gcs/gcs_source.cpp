@@ -1,7 +1,7 @@
 #include "sources/gcs/gcs_source.h"
 
-#include "sources/gcs/gcs_answers.h"
-#include "sources/rest.h"
+#include "sources/gcs/gcs_responses.h"
+#include "sources/rest/rest.h"
 
 namespace feedline {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "sources/credentials/credential_provider.h"
 #include "sources/gcs/gcs_writer.h"
-#include "sources/keyring.h"
 
 namespace feedline {
 

@@ -4,9 +4,9 @@
 #include "base/random.h"
 #include "base/thread_group.h"
 #include "base/units.h"
-#include "sources/checksum.h"
+#include "crypto/checksum.h"
 #include "sources/gcs/gcs_source.h"
-#include "sources/rest.h"
+#include "sources/rest/rest.h"
 
 namespace feedline {
 namespace {

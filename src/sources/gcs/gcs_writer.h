@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sources/gcs/gcs_answers.h"
-#include "sources/writer.h"
+#include "sources/gcs/gcs_responses.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

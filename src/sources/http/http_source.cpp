@@ -1,7 +1,7 @@
 #include "sources/http/http_source.h"
 
 #include "base/dates.h"
-#include "sources/rest.h"
+#include "sources/rest/rest.h"
 
 namespace feedline {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "sources/http/site.h"
-#include "sources/http/spools.h"
-#include "sources/writer.h"
+#include "sources/http/redirecting_client.h"
+#include "sources/http/spool.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

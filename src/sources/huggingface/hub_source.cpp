@@ -1,7 +1,7 @@
 #include "sources/huggingface/hub_source.h"
 
-#include "base/url.h"
-#include "sources/rest.h"
+#include "net/url.h"
+#include "sources/rest/rest.h"
 
 namespace feedline {
 namespace {

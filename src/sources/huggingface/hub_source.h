@@ -3,9 +3,9 @@
 #include "base/lru.h"
 #include "base/mutex.h"
 #include "sources/branch_source.h"
-#include "sources/http/site.h"
-#include "sources/huggingface/hub_answers.h"
-#include "sources/writer.h"
+#include "sources/http/redirecting_client.h"
+#include "sources/huggingface/hub_responses.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

@@ -1,7 +1,7 @@
 #include "sources/s3/s3_source.h"
 
-#include "sources/rest.h"
-#include "sources/s3/answers.h"
+#include "sources/rest/rest.h"
+#include "sources/s3/s3_responses.h"
 
 namespace feedline {
 namespace {

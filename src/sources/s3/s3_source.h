@@ -2,11 +2,11 @@
 
 #include <atomic>
 
-#include "base/http_client.h"
-#include "sources/access.h"
-#include "sources/keyring.h"
+#include "net/http_client.h"
+#include "sources/address/caller.h"
+#include "sources/credentials/credential_provider.h"
 #include "sources/s3/s3_writer.h"
-#include "sources/s3/signer.h"
+#include "sources/s3/sigv4_signer.h"
 
 namespace feedline {
 

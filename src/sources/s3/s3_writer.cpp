@@ -3,9 +3,9 @@
 #include <array>
 
 #include "base/units.h"
-#include "sources/rest.h"
-#include "sources/s3/answers.h"
-#include "sources/s3/checked_requests.h"
+#include "sources/rest/rest.h"
+#include "sources/s3/request_checksums.h"
+#include "sources/s3/s3_responses.h"
 #include "sources/s3/s3_source.h"
 
 namespace feedline {

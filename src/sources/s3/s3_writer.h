@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/http_client.h"
-#include "sources/s3/capabilities.h"
-#include "sources/writer.h"
+#include "net/http_client.h"
+#include "sources/s3/s3_capabilities.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 

@@ -1,0 +1,24 @@
+// The commands' words and flags. Each function adds a family of them.
+#pragma once
+
+#include "app/cli/command_line.h"
+
+namespace feedline {
+
+inline constexpr const char* kSourceHelp =
+    "s3://, gs://, az://, hf://, http(s)://, file://, volume:// or feedline://";
+inline constexpr const char* kStoreHelp =
+    "The bucket or folder that holds the volume. The daemon remembers it";
+
+void add_mount_commands(CommandLine& line);
+void add_source_commands(CommandLine& line);
+void add_cache_commands(CommandLine& line);
+void add_table_commands(CommandLine& line);
+void add_volume_commands(CommandLine& line);
+void add_image_commands(CommandLine& line);
+void add_pool_commands(CommandLine& line);
+void add_status_commands(CommandLine& line);
+void add_daemon_commands(CommandLine& line);
+void add_completion_command(CommandLine& line);
+
+}  // namespace feedline

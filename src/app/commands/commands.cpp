@@ -1,0 +1,256 @@
+#include "app/commands/commands.h"
+
+#include <filesystem>
+
+#include "app/commands/client_variables.h"
+#include "app/commands/doctor.h"
+#include "app/commands/path_list.h"
+#include "app/commands/text_output.h"
+#include "app/supervisor/supervisor.h"
+#include "base/random.h"
+#include "control/daemon_client.h"
+#include "control/json_output.h"
+#include "frontends/erofs/erofs_mount.h"
+#include "frontends/fuse/kernel/mount_point.h"
+#include "sources/address/hub_token.h"
+
+namespace feedline {
+namespace {
+
+constexpr std::uint64_t kMaxListBytes = 128 * kMiB;
+
+WriteMode write_mode_of(const MountArguments& arguments) {
+  if (arguments.write_back) {
+    return WriteMode::back;
+  }
+  return arguments.read_write ? WriteMode::through : WriteMode::none;
+}
+
+Result<std::string> read_list(const std::string& path) {
+  return read_file(path == "-" ? "/dev/stdin" : path, kMaxListBytes);
+}
+
+void print_summary(const Done& done) {
+  if (!done.summary.empty()) {
+    fmt::print("{}\n", done.summary);
+  }
+}
+
+}  // namespace
+
+Result<> Commands::mount(const MountArguments& arguments) const {
+  const Mount command{
+      .source = FL_TRY(with_store_flag(FL_TRY(parse_source(arguments.source)), arguments.store)),
+      .folder = FL_TRY(parse_path(arguments.folder)),
+      .ttl = FL_TRY(parse_duration(arguments.ttl).transform_error(with_context("--ttl"))),
+      .profile = FL_TRY(parse_profile(arguments.profile).transform_error(with_context("--profile"))),
+      .allow_other = arguments.allow_other,
+      .writes = write_mode_of(arguments)};
+  FL_TRY(run(command));
+  if (!arguments.preload) {
+    return {};
+  }
+  return run(StartPreload{.target = {.path = command.folder}, .detach = true})
+      .transform_error(with_context(command.folder + " is mounted, but not preloaded"));
+}
+
+Result<> Commands::unmount(const std::string& folder) const {
+  const std::string path = FL_TRY(parse_path(folder));
+  if (connect_to_daemon(home_) || erofs::is_mounted_on(path)) {
+    return run(Unmount{path});
+  }
+  if (!FL_TRY(fuse::remove_if_stale(path))) {
+    return fail(ErrorKind::not_found, "cannot unmount {}: no daemon is running for {}", path, home_.state);
+  }
+  return {};
+}
+
+Result<> Commands::preload(const PreloadArguments& arguments) const {
+  StartPreload command{
+      .target = FL_TRY(with_store_flag(FL_TRY(parse_target(arguments.target)), arguments.store)),
+      .detach = arguments.detach,
+      .here = arguments.here};
+  command.replicas = parse_number<std::uint16_t>(trim(arguments.replicas)).value_or(0);
+  if (command.replicas == 0) {
+    return fail(ErrorKind::usage, "--replicas: {} is not a number from 1 to {}",
+                printable(arguments.replicas), UINT16_MAX);
+  }
+  if (arguments.pin || arguments.keep_for) {
+    command.pinned_until = FL_TRY(parse_keep_for(arguments.keep_for));
+  }
+  if (arguments.from_list) {
+    const std::string text = FL_TRY(read_list(*arguments.from_list));
+    command.paths = FL_TRY(parse_path_list(text).transform_error(with_context(*arguments.from_list)));
+  }
+  if (!arguments.as_json) {
+    return run(command);
+  }
+  const auto print = [](const Progress& progress) {
+    fmt::print("{}\n", progress_as_json(progress));
+    std::ignore = std::fflush(stdout);
+  };
+  return expect<Done>(send_command(FL_TRY(connect_or_start_daemon(home_, environment_)), command, print))
+      .transform([](const Done&) {});
+}
+
+Result<> Commands::prefetch(const std::string& target, const std::string& list) const {
+  return run(StartPrefetch{
+      .target = FL_TRY(parse_target(target)),
+      .paths = FL_TRY(parse_paths_in_order(FL_TRY(read_list(list))).transform_error(with_context(list)))});
+}
+
+Result<> Commands::add_source(const SourceArguments& arguments) const {
+  const NamedSource named{.id = format_text("{:016x}", random_id()),
+                          .name = FL_TRY(parse_source_name(arguments.name)),
+                          .source = FL_TRY(parse_source(arguments.source)),
+                          .writable = arguments.read_write,
+                          .added = WallClock::now()};
+  if (named.source.address.is_in_tree()) {
+    return fail(ErrorKind::usage, "{} is in the tree of named sources already. Name the store behind it",
+                named.source.address.text());
+  }
+  return run(AddSource{.named = named, .replace = arguments.replace});
+}
+
+Result<> Commands::remove_source(const std::string& name) const {
+  return run(RemoveSource{FL_TRY(parse_source_name(name))});
+}
+
+Result<> Commands::list_sources(bool as_json) const {
+  const SourceList list = FL_TRY(expect<SourceList>(query(ListSources())));
+  fmt::print("{}", as_json ? sources_as_json(list) + '\n' : sources_as_text(list));
+  return {};
+}
+
+Result<> Commands::load_table(const TableArguments& arguments) const {
+  LoadTable command{.request = FL_TRY(parse_table_arguments(arguments))};
+  table::TableAccess& access = command.request.access;
+  access.caller = caller();
+  if (!arguments.catalog) {
+    const Target target = FL_TRY(parse_target(without_hadoop_scheme(arguments.source)));
+    command.path = target.path;
+    access = {.address = target.address, .caller = target.caller};
+  }
+  return run(command);
+}
+
+Result<> Commands::drop_table(const std::string& name) const {
+  return run(DropTable{FL_TRY(parse_name(name, "table"))});
+}
+
+Result<> Commands::list_tables(bool as_json) const {
+  const TableList list = FL_TRY(expect<TableList>(query(ListTables())));
+  fmt::print("{}", as_json ? tables_as_json(list) + '\n' : tables_as_text(list));
+  return {};
+}
+
+Result<> Commands::env(bool as_json) const {
+  const Environment variables = client_variables(FL_TRY(expect<EndpointInfo>(query(GetEndpoint()))));
+  fmt::print("{}", as_json ? variables_as_json(variables) + '\n' : as_exports(variables));
+  return {};
+}
+
+Result<> Commands::evict(const std::string& target, const std::optional<std::string>& store) const {
+  return run(Evict{FL_TRY(with_store_flag(FL_TRY(parse_target(target)), store))});
+}
+
+Result<> Commands::refresh(const std::string& target) const {
+  return run(Refresh{FL_TRY(parse_target(target))});
+}
+
+Result<> Commands::sync(const std::optional<std::string>& path) const {
+  return run(Sync{.target = path ? FL_TRY(parse_target(*path)) : Target()});
+}
+
+Result<> Commands::doctor(const std::optional<std::string>& source) const {
+  std::vector<DoctorFinding> findings = check_machine(home_, environment_);
+  if (source) {
+    const Target target = FL_TRY(parse_source(*source));
+    const Result<Done> tried =
+        connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
+          return expect<Done>(send_command(std::move(daemon), TrySource{target}));
+        });
+    findings.push_back(tried ? DoctorFinding{Severity::ok, "source", tried->summary}
+                             : DoctorFinding{Severity::problem, "source", tried.error().message});
+  }
+  return print_findings(findings);
+}
+
+Result<> Commands::restart() const {
+  return run(Restart());
+}
+
+Result<> Commands::stop() const {
+  Result<ControlChannel> daemon = connect_to_daemon(home_);
+  if (daemon || daemon.error().kind != ErrorKind::not_found) {
+    print_summary(FL_TRY(std::move(daemon).and_then(
+        [](ControlChannel channel) { return expect<Done>(send_command(std::move(channel), Stop())); })));
+  }
+  wait_for_daemon_exit(home_);
+  return {};
+}
+
+Result<> Commands::serve(const SettingFlags& flags) const {
+  return supervise(home_, FL_TRY(load_settings(flags, environment_, home_)));
+}
+
+Result<> Commands::run(const Message& command) const {
+  ControlChannel daemon = FL_TRY(connect_or_start_daemon(home_, environment_));
+  const Done done = FL_TRY(expect<Done>([&] {
+    ProgressBar bar;
+    return send_command(std::move(daemon), command, [&](const Progress& progress) { bar.show(progress); });
+  }()));
+  print_summary(done);
+  return {};
+}
+
+Result<Message> Commands::query(const Message& request) const {
+  return connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
+    return send_command(std::move(daemon), request);
+  });
+}
+
+Result<std::optional<SourceAddress>> Commands::parse_store_flag(
+    const std::optional<std::string>& text) const {
+  if (!text) {
+    return std::nullopt;
+  }
+  const Result<std::string> whole = is_source_address(trim(*text)) ? *text : parse_path(*text);
+  return FL_TRY(whole.and_then(parse_repository).transform_error(with_context("--store")));
+}
+
+Result<Target> Commands::with_store_flag(Target target, const std::optional<std::string>& store) const {
+  if (store && !target.address.is_volume()) {
+    return fail(ErrorKind::usage, "--store says where a volume://NAME is. Leave it out");
+  }
+  target.store = FL_TRY(parse_store_flag(store));
+  return target;
+}
+
+Caller Commands::caller() const {
+  return {.environment = environment_, .directory = resolve_path(".", environment_)};
+}
+
+Result<Target> Commands::parse_source(const std::string& text) const {
+  Target target{.address = FL_TRY(parse_address(text)), .caller = caller()};
+  if (target.address.scheme == "hf") {
+    add_saved_hub_token(target.caller.environment);
+  }
+  return target;
+}
+
+Result<Target> Commands::parse_target(const std::string& text) const {
+  return is_source_address(trim(text)) ? parse_source(text) : Target{.path = FL_TRY(parse_path(text))};
+}
+
+Result<std::string> Commands::parse_path(const std::string& text) const {
+  if (trim(text).empty() || is_source_address(trim(text))) {
+    return fail(ErrorKind::usage, "{} is not a path. Name a folder of this machine", printable(text));
+  }
+  // Spaces at the ends are a slip, unless something has them in its name.
+  std::error_code ignored;
+  return resolve_path(text == trim(text) || std::filesystem::exists(text, ignored) ? text : trim(text),
+                      environment_);
+}
+
+}  // namespace feedline

@@ -1,0 +1,66 @@
+#include "app/commands/kubectl.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/unix_socket.h"
+
+namespace feedline {
+
+Kubectl::Kubectl(Environment environment, std::string_view name_space, std::string_view context)
+    : environment_(std::move(environment)) {
+  if (!trim(name_space).empty()) {
+    common_arguments_.push_back("--namespace=" + lower_case(trim(name_space)));
+  }
+  if (!trim(context).empty()) {
+    common_arguments_.push_back(format_text("--context={}", trim(context)));
+  }
+}
+
+Result<std::string> Kubectl::run(std::vector<std::string> arguments, const Json& input) const {
+  const Fd file(::memfd_create("manifest", MFD_CLOEXEC));
+  std::string text;
+  try {
+    text = input.dump();
+  } catch (const Json::type_error&) {
+    return fail(ErrorKind::usage, "Kubernetes takes only UTF-8, and an argument is not");
+  }
+  FL_TRY(write_at(file, text, 0));
+  return launch(ProcessSpec{.arguments = std::move(arguments), .descriptors = {{STDIN_FILENO, file.get()}}});
+}
+
+Result<Json> Kubectl::get(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), {"get", "--output=json"});
+  return parse_json(FL_TRY(launch(ProcessSpec{.arguments = std::move(arguments)})));
+}
+
+Result<> Kubectl::show(std::vector<std::string> arguments) const {
+  // It is in a session of its own, where Ctrl-C would not reach it.
+  const Fd signals = catch_stop_signals();
+  std::ignore = std::fflush(stdout);
+  FL_TRY(
+      launch(ProcessSpec{.arguments = std::move(arguments), .descriptors = {{STDOUT_FILENO, STDOUT_FILENO}}},
+             [&] { return poll_one(signals, POLLIN, 0s) != 0; }));
+  return {};
+}
+
+Result<std::string> Kubectl::launch(ProcessSpec command, const Cancel& cancel) const {
+  command.arguments.insert_range(command.arguments.begin(), common_arguments_);
+  command.environment = environment_;
+  command.directory = ".";
+  return feedline::run_program(std::move(command), cancel).transform_error([](Error error) {
+    if (error.kind == ErrorKind::not_found) {
+      return Error{.message = "pools are reached through kubectl, which is not on the PATH. Install it"};
+    }
+    if (error.message.contains("resource type \"warmpools")) {
+      return Error{.message =
+                       "this cluster has no Feedline. An administrator installs it with the Helm chart"};
+    }
+    error.kind = error.message.contains("(NotFound)") ? ErrorKind::not_found : error.kind;
+    error.kind = error.message.contains(" is invalid: ") ? ErrorKind::usage : error.kind;
+    return error;
+  });
+}
+
+}  // namespace feedline

@@ -1,0 +1,266 @@
+#include "app/commands/pool_commands.h"
+
+#include "app/commands/kubectl.h"
+#include "app/commands/pool_arguments.h"
+#include "app/commands/text_output.h"
+
+namespace feedline {
+namespace {
+
+using pools::at;
+using pools::JobState;
+using pools::text_at;
+
+constexpr const char* kPools = "warmpools.feedline.io";
+constexpr Duration kJobPoll = 300ms;
+
+/// One pool, in the user's cluster.
+class RemotePool {
+ public:
+  static Result<RemotePool> named(const Commands& commands, const PoolArguments& arguments) {
+    return RemotePool(commands, arguments, FL_TRY(parse_pool_name(arguments.name, "pool")));
+  }
+
+  [[nodiscard]] Result<Json> resource() const {
+    return kubectl.get({kPools, name}).transform_error(std::bind_front(&RemotePool::explain, this));
+  }
+
+  /// In the order of the queue.
+  [[nodiscard]] Result<std::vector<Json>> jobs() const {
+    std::vector<Json> all =
+        at(FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", pools::kPoolLabel, name)})), "items");
+    std::ranges::sort(all, pools::is_earlier);
+    return all;
+  }
+
+  Result<> change(const Json& changes, const char* summary) const {
+    FL_TRY(kubectl.run({"patch", kPools, name, "--type=merge", "--patch-file=/dev/stdin"}, changes)
+               .transform_error(std::bind_front(&RemotePool::explain, this)));
+    fmt::println("{} {}", summary, name);
+    return {};
+  }
+
+  Kubectl kubectl;
+  std::string name;
+
+ private:
+  RemotePool(const Commands& commands, const PoolArguments& arguments, std::string clean_name)
+      : kubectl(commands.caller().environment, arguments.name_space, arguments.context),
+        name(std::move(clean_name)) {}
+
+  [[nodiscard]] Error explain(Error error) const {
+    if (error.kind == ErrorKind::not_found) {
+      error.message =
+          format_text("there is no pool {} in this namespace. `feedline pool list` shows them", name);
+    }
+    return error;
+  }
+};
+
+bool has_ended(const Json& job) {
+  return pools::state_of(job) == JobState::succeeded || pools::state_of(job) == JobState::failed;
+}
+
+std::string problem_of(const Json& job) {
+  return pools::state_of(job) == JobState::refused
+             ? text_at(job, "metadata", "annotations", pools::kRefusedAnnotation)
+             : text_at(pools::condition_of(job, "Failed"), "message");
+}
+
+Json summary_of(const Json& pool) {
+  Json summary{{"name", pools::name_of(pool)},
+               {"ready", pools::has_condition(pool, "Ready")},
+               {"problem", text_at(pools::condition_of(pool, "Ready"), "message")}};
+  for (const char* field : {"min", "max", "resources"}) {
+    summary[field] = at(pool, "spec", field);
+  }
+  for (const char* field : {"images", "sources"}) {
+    summary[field] = at(pool, "spec").value(field, Json::array());
+  }
+  for (const char* field : {"used", "idle", "warm", "queued"}) {
+    summary[field] = pools::count_at(pool, "status", field);
+  }
+  return summary;
+}
+
+std::vector<std::string> row_of(const Json& summary) {
+  const auto number = [&](const char* field) { return text_of(summary, field); };
+  return {number("name"),
+          format_text("{} to {} slots", number("min"), number("max")),
+          number("used") + " used",
+          number("warm") + " warm",
+          number("queued") + " queued",
+          number("problem")};
+}
+
+/// Each of its Pods has a log, or never will.
+Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
+  for (;; std::this_thread::sleep_for(kJobPoll)) {
+    const Json job = FL_TRY(kubectl.get({"job", name}));
+    if (pools::state_of(job) == JobState::refused) {
+      return fail(ErrorKind::failed, "the job {} can't run: {}", name, problem_of(job));
+    }
+    std::uint64_t started = 0;
+    for (const Json& pod : Json(
+             at(FL_TRY(kubectl.get({"pods", "--selector=batch.kubernetes.io/job-name=" + name})), "items"))) {
+      started += text_at(pod, "status", "phase") != "Pending" ? 1 : 0;
+      for (const Json& container : at(pod, "status", "containerStatuses")) {
+        if (const std::string reason = text_at(container, "state", "waiting", "reason");
+            reason == "ImagePullBackOff" || reason == "InvalidImageName") {
+          return fail(ErrorKind::failed,
+                      "the job {0} can't start: {1}. `kubectl delete job {0}` frees its slots", name,
+                      text_at(container, "state", "waiting", "message"));
+        }
+      }
+    }
+    if (has_ended(job) || started >= pools::slots_needed(job)) {
+      return {};
+    }
+  }
+}
+
+Result<> print_logs(const Kubectl& kubectl, const Json& job, bool follow) {
+  const std::string name = pools::name_of(job);
+  FL_TRY(follow ? wait_for_job_start(kubectl, name) : Result<>());
+  if (!follow && at(job, "spec", "suspend") == true) {
+    return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name,
+                name_of(pools::state_of(job)));
+  }
+  const std::uint64_t pods = pools::slots_needed(job);
+  FL_TRY(kubectl.show(
+      {"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
+       format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
+       format_text("--max-log-requests={}", pods + pools::count_at(job, "spec", "backoffLimit"))}));
+  while (follow) {
+    if (const Json now = FL_TRY(kubectl.get({"job", name})); has_ended(now)) {
+      return problem_of(now).empty()
+                 ? Result<>()
+                 : fail(ErrorKind::failed, "the job {} has failed. {}", name, problem_of(now));
+    }
+    std::this_thread::sleep_for(kJobPoll);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> create_pool(const Commands& commands, const PoolArguments& arguments) {
+  const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
+  Json spec = FL_TRY(parse_pool_spec(arguments));
+  if (arguments.gpus) {
+    spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
+  }
+  FL_TRY(
+      pool.kubectl.run({"create", "--validate=false", "--filename=-"}, {{"apiVersion", pools::kApiVersion},
+                                                                        {"kind", "WarmPool"},
+                                                                        {"metadata", {{"name", pool.name}}},
+                                                                        {"spec", spec}}));
+  fmt::println("Created {0}. `feedline pool show {0}` says when it is warm", pool.name);
+  return {};
+}
+
+Result<> update_pool(const Commands& commands, const PoolArguments& arguments) {
+  return FL_TRY(RemotePool::named(commands, arguments))
+      .change({{"spec", FL_TRY(parse_pool_spec(arguments))}}, "Updated");
+}
+
+Result<> reboot_pool(const Commands& commands, const PoolArguments& arguments) {
+  const std::string now = std::to_string(WallClock::now().time_since_epoch().count());
+  return FL_TRY(RemotePool::named(commands, arguments))
+      .change({{"metadata", {{"annotations", {{pools::kRebootAnnotation, now}}}}}},
+              "Replacing the idle slots of");
+}
+
+Result<> submit_job(const Commands& commands, const PoolArguments& arguments) {
+  const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
+  const pools::JobSubmission submission = FL_TRY(parse_submission(arguments));
+  const Json resource = FL_TRY(pool.resource());
+  const Json job = pools::job_for(resource, submission);
+  if (const std::string reason = pools::refusal_reason(job, resource); !reason.empty()) {
+    return fail(ErrorKind::too_large,
+                "the job could never run: {}. Ask for less, or raise --max with `feedline pool update`",
+                reason);
+  }
+  if (arguments.dry_run) {
+    fmt::println("{}", job.dump(2, ' ', false, Json::error_handler_t::replace));
+    return {};
+  }
+  FL_TRY(pool.kubectl.run({"create", "--validate=false", "--filename=-"}, job));
+  fmt::println(arguments.follow ? stderr : stdout, "{}", submission.name);
+  return arguments.follow ? print_logs(pool.kubectl, job, true) : Result<>();
+}
+
+Result<> list_pools(const Commands& commands, const PoolArguments& arguments) {
+  const Json list =
+      FL_TRY(Kubectl(commands.caller().environment, arguments.name_space, arguments.context).get({kPools}));
+  Json summaries = Json::array();
+  std::vector<std::vector<std::string>> rows;
+  for (const Json& pool : at(list, "items")) {
+    rows.push_back(row_of(summaries.emplace_back(summary_of(pool))));
+  }
+  fmt::print("{}", arguments.as_json ? summaries.dump(2) + '\n' : as_columns(rows));
+  return {};
+}
+
+Result<> show_pool(const Commands& commands, const PoolArguments& arguments) {
+  const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
+  Json summary = summary_of(FL_TRY(pool.resource()));
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [resource, amount] : at(summary, "resources").items()) {
+    rows.push_back({"Slot", resource, text_of(amount)});
+  }
+  for (const Json& image : at(summary, "images")) {
+    rows.push_back({"Image", text_of(image), ""});
+  }
+  for (const Json& source : at(summary, "sources")) {
+    rows.push_back({"Source", text_of(source, "source"), "on " + text_of(source, "mountPath")});
+  }
+  summary["jobs"] = Json::array();
+  for (const Json& job : FL_TRY(pool.jobs())) {
+    const std::string_view state = name_of(pools::state_of(job));
+    summary["jobs"].push_back({{"name", pools::name_of(job)},
+                               {"state", state},
+                               {"pods", pools::slots_needed(job)},
+                               {"submitted", at(job, "metadata", "creationTimestamp")},
+                               {"problem", problem_of(job)}});
+    rows.push_back(
+        {"Job", pools::name_of(job),
+         format_text("{}, {}  {}", state, count_of(pools::slots_needed(job), "Pod"), problem_of(job))});
+  }
+  fmt::print("{}",
+             arguments.as_json ? summary.dump(2) + '\n' : as_columns({row_of(summary)}) + as_columns(rows));
+  return {};
+}
+
+Result<> show_logs(const Commands& commands, const PoolArguments& arguments) {
+  const Kubectl kubectl(commands.caller().environment, arguments.name_space, arguments.context);
+  const std::string name =
+      FL_TRY(parse_pool_name(arguments.job.empty() ? arguments.name : arguments.job, "job"));
+  if (const Result<RemotePool> pool = RemotePool::named(commands, arguments); pool && arguments.job.empty()) {
+    if (const std::vector<Json> jobs = FL_TRY(pool->jobs()); !jobs.empty()) {
+      return print_logs(kubectl, jobs.back(), arguments.follow);
+    }
+  }
+  const Result<Json> job = kubectl.get({"job", name});
+  if (!job && job.error().kind == ErrorKind::not_found) {
+    return fail(ErrorKind::not_found,
+                "{} is neither a job nor a pool that has one. `feedline pool show` lists a pool's jobs",
+                name);
+  }
+  return print_logs(kubectl, FL_TRY(job), arguments.follow);
+}
+
+Result<> delete_pool(const Commands& commands, const PoolArguments& arguments) {
+  const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
+  FL_TRY(pool.resource());
+  const auto unfinished = std::ranges::count_if(FL_TRY(pool.jobs()), std::not_fn(has_ended));
+  if (unfinished > 0 && !arguments.force) {
+    return fail(ErrorKind::not_empty, "the pool {} has {}. Wait, or end them with --force", pool.name,
+                count_of(unfinished, "unfinished job"));
+  }
+  FL_TRY(pool.kubectl.run({"delete", kPools, pool.name}));
+  fmt::println("Deleted {}, with its jobs and their logs", pool.name);
+  return {};
+}
+
+}  // namespace feedline

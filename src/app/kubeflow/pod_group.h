@@ -1,0 +1,59 @@
+// The Pods of Kubeflow Trainer's data cache.
+//
+// They share no secret, so they trust each other with nothing and form no cluster. Each plans the table for
+// itself, which gives the same plan, and the head only tells each worker which share to decode.
+#pragma once
+
+#include "base/mutex.h"
+#include "tables/service/decode_jobs.h"
+#include "tables/service/table_provider.h"
+
+namespace feedline::kubeflow {
+
+/// Thread-safe.
+class PodGroup : public table::TableProvider {
+ public:
+  struct Options {
+    bool is_head = false;
+    table::LoadRequest request;
+    std::vector<std::string> holders;  ///< Each is HOST:PORT.
+    bool holds_all = false;            ///< The head has no workers.
+  };
+
+  PodGroup(table::TableContext& context, Options options);
+
+  /// Empty once it is ready.
+  std::string problem();
+
+  /// What a worker says to the head: its own problem.
+  std::string on_action(const std::string& type, const std::string& body);
+
+  std::vector<std::string> names() override { return {options_.request.name}; }
+  Result<std::shared_ptr<table::Table>> find_by_name(const std::string& name, const std::string& version,
+                                                     const Cancel& cancel) override;
+  Result<std::shared_ptr<table::Table>> find_by_id(const std::string& id, const Cancel& cancel) override;
+  std::vector<table::RowLocation> locate(const table::Table& table, table::RowRange rows,
+                                         const Cancel& cancel) override;
+
+ private:
+  void run(const Cancel& cancel);
+  Result<> plan(const Cancel& cancel);
+  Result<> decode_share(table::Table& table, cluster::MemberId holder, const Cancel& cancel);
+  void poll_workers(const table::Table& table);
+  void set_problem(std::string problem);
+
+  table::TableContext& context_;
+  const Options options_;
+
+  Mutex mutex_;  // Guards all of the below but the thread.
+  std::shared_ptr<table::Table> table_;
+  std::string problem_ = "the table is being planned";
+  cluster::MemberId assigned_share_ = 0;  // Which this one is to hold, counted from 1, and which it does.
+  cluster::MemberId decoded_share_ = 0;
+  std::vector<bool> is_up_;
+  bool were_all_ready_ = false;
+
+  std::jthread thread_;
+};
+
+}  // namespace feedline::kubeflow

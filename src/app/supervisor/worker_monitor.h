@@ -1,0 +1,88 @@
+// Keeps one worker running, with every mount attached to it.
+#pragma once
+
+#include <condition_variable>
+#include <optional>
+#include <thread>
+
+#include "app/supervisor/daemon_mounts.h"
+#include "app/supervisor/listening_sockets.h"
+#include "base/mutex.h"
+#include "control/control_channel.h"
+
+namespace feedline {
+
+/// Thread-safe.
+class WorkerMonitor {
+ public:
+  /// `socket` is where a worker finds the supervisor.
+  WorkerMonitor(Settings settings, std::string socket, DaemonMounts& mounts,
+                const ListeningSockets& listener);
+  WorkerMonitor(WorkerMonitor&&) = delete;
+  ~WorkerMonitor() { stop(); }
+
+  /// A worker has said Hello on this connection.
+  void accept_worker(ControlChannel link, int pid);
+
+  /// Receives each answer to a call, and returns whether more are to come.
+  using OnResponse = std::function<bool(const Message& response)>;
+
+  /// Has a worker carry out a command, and returns the last answer. If the worker dies first, the next
+  /// one is asked. So the command must be one that can be repeated.
+  Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
+                       const OnResponse& listener = {});
+
+  /// Replaces the worker, and returns when the new one serves.
+  Result<> restart(const Cancel& cancel);
+
+  /// Returns when the worker has gone. Calls fail from then on.
+  void stop();
+
+  /// Why the first worker could not start, if so.
+  std::optional<Error> failure_to_start();
+
+  std::uint64_t restarts();
+
+  /// Whether a worker serves, or is sure to come. Nothing says that of an external one that has gone.
+  bool can_expect_worker();
+
+ private:
+  /// How a worker's life ended.
+  struct WorkerExit {
+    std::string cause;
+    bool is_failure = false;
+  };
+
+  void run();
+  WorkerExit run_worker();
+
+  /// From a worker's Hello to its end. Returns how long it served.
+  Result<Duration> monitor_worker(const Cancel& should_abort);
+  Result<> initialize_worker(const Cancel& should_abort);
+  void refuse_until_restart(const std::string& cause);
+  Result<ControlChannel> wait_and_open_channel(const Cancel& cancel);
+  Result<ControlChannel> open_channel();
+
+  const Settings settings_;
+  const std::string socket_;
+  DaemonMounts& mounts_;
+  const ListeningSockets& sockets_;
+
+  std::atomic<unsigned> failures_ = 0;  // Only thread_ changes it.
+
+  Mutex mutex_;  // Guards all of the below but thread_.
+  std::condition_variable changed_;
+  std::optional<ControlChannel>
+      worker_channel_;  // Only thread_ resets it, so that thread may use it without the lock.
+  int worker_pid_ = 0;
+  bool expects_hello_ = false;
+  bool ready_ = false;
+  bool restart_wanted_ = false;
+  bool stopping_ = false;
+  std::uint64_t ready_count_ = 0;  // How many workers have become ready.
+  std::optional<Error> problem_;
+
+  std::jthread thread_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,197 @@
+#include "app/worker/cluster_handler.h"
+
+#include <filesystem>
+
+#include "base/log.h"
+#include "control/control_channel.h"
+#include "sources/address/caller_variables.h"
+
+namespace feedline {
+namespace {
+
+constexpr std::size_t kMaxMembersNamed = 5;
+
+/// A source shows in the mounts within this time, or else within their TTL.
+constexpr Duration kSyncSourcesTimeout = 3s;
+
+/// A folder of one machine says nothing about another's, and no member may name another's files.
+bool is_shareable(const NamedSource& named) {
+  return named.source.address.scheme != "file";
+}
+
+Environment shared_variables_of(const Target& source) {
+  return variables_to_share(source.caller.environment, source.address.scheme);
+}
+
+/// A named source as the other members get it.
+std::string definition_of(NamedSource named) {
+  named.source.caller.environment = shared_variables_of(named.source);
+  return encode_message(AddSource{.named = std::move(named), .replace = true});
+}
+
+/// Tables and volumes are registered with no variables.
+std::string scrubbed_definition(const cluster::NameRecord& registration) {
+  const Result<AddSource> command = expect<AddSource>(decode_message(registration.definition));
+  const bool has_too_many =
+      command && command->named.source.caller.environment != shared_variables_of(command->named.source);
+  return has_too_many ? definition_of(command->named) : registration.definition;
+}
+
+}  // namespace
+
+std::string describe_members(std::string_view heading, const std::vector<std::string>& missed) {
+  std::string text = missed.empty() ? "" : format_text("{}: {}", heading, count_of(missed.size(), "member"));
+  for (const std::string& line : std::span(missed).first(std::min(missed.size(), kMaxMembersNamed))) {
+    text += "\n  " + line;
+  }
+  return text;
+}
+
+Result<> ClusterHandler::join(const Settings& settings, const std::string& state_folder) {
+  if (!settings.is_member()) {
+    return {};
+  }
+  cluster::Cluster::Options options{.token = settings.token,
+                                    .url = settings.url,
+                                    .flight_url = settings.flight_url,
+                                    .ca_file = settings.tls_ca,
+                                    .folder = state_folder + "/cluster",
+                                    .lease = settings.lease,
+                                    .retry_timeout = settings.patience};
+  if (!settings.cluster.empty()) {
+    options.etcd = FL_TRY(cluster::parse_etcd_address(settings.cluster, current_environment()));
+  }
+  for (const std::string& peer : settings.peers) {
+    options.peers.push_back(settings.url.substr(0, settings.url.find("://") + 3) + peer);
+  }
+  const auto answer_table_call = [this](std::string_view call, const Cancel& cancel) {
+    TableService* tables = callbacks_.tables().value_or(nullptr);
+    return tables != nullptr ? std::optional(tables->handle_peer_request(call, cancel)) : std::nullopt;
+  };
+  cluster_ = FL_TRY(cluster::Cluster::join(cache_, options,
+                                           {.on_remote_change = callbacks_.invalidate_key,
+                                            .forget = callbacks_.invalidate,
+                                            .apply_source = std::bind_front(&ClusterHandler::apply, this),
+                                            .scrub_source = scrubbed_definition,
+                                            .handle_table_request = answer_table_call}));
+  return {};
+}
+
+void ClusterHandler::start() {
+  if (!cluster_) {
+    return;
+  }
+  // The sources from before it joined become the cluster's, unless that has later ones of their names.
+  std::vector<cluster::NameRecord> own;
+  for (const NamedSource& named : sources_.current().value_or({})) {
+    if (is_shareable(named)) {
+      own.push_back({.name = named.name, .time = named.added, .definition = definition_of(named)});
+    }
+  }
+  const std::vector<cluster::NameRecord> known = cluster_->replicated_names().all();
+  std::erase_if(own, [&](const cluster::NameRecord& one) {
+    return std::ranges::contains(known, one.name, &cluster::NameRecord::name);
+  });
+  cluster_->replicated_names().merge(own);
+  cluster_->start();
+}
+
+Result<Done> ClusterHandler::add_source(const AddSource& command, const Cancel& cancel) {
+  FL_TRY(sources_.add(command));
+  if (cluster_ && is_shareable(command.named)) {
+    return replicate_source(command.named.name, definition_of(command.named), cancel);
+  }
+  FL_TRY(callbacks_.sync_sources(cancel));
+  return Done{cluster_ ? "A file:// source is this member's alone. Add it on each one that has the folder"
+                       : ""};
+}
+
+Result<Done> ClusterHandler::remove_source(const std::string& name, const Cancel& cancel) {
+  const bool is_shared =
+      cluster_ &&
+      is_shareable(FL_TRY(sources_.resolve({.address = {.scheme = std::string(kTreeScheme), .bucket = name}}))
+                       .front());
+  if (is_shared) {
+    return replicate_source(name, "", cancel);
+  }
+  FL_TRY(sources_.remove(name));
+  return callbacks_.sync_sources(cancel).transform([] { return Done(); });
+}
+
+Result<Done> ClusterHandler::replicate_source(const std::string& name, std::string definition,
+                                              const Cancel& cancel) {
+  FL_TRY(cluster_->replicated_names().set(name, std::move(definition)));
+  const std::string missed = describe_members("Not reached", cluster_->sync_names_with_peers(cancel));
+  return Done{missed.empty() ? "" : missed + "\nEach follows when it is back"};
+}
+
+Result<> ClusterHandler::apply(const cluster::NameRecord& registration) {
+  if (registration.name.starts_with(volume::kReplicatedNamePrefix)) {
+    return callbacks_.learn_volume(registration.name.substr(volume::kReplicatedNamePrefix.size()),
+                                   registration.definition);
+  }
+  if (registration.name.starts_with(table::kReplicatedNamePrefix)) {
+    return FL_TRY(callbacks_.tables())
+        ->apply(registration.name.substr(table::kReplicatedNamePrefix.size()), registration.definition);
+  }
+  const std::vector<NamedSource> all = FL_TRY(sources_.current());
+  const auto old = std::ranges::find(all, registration.name, &NamedSource::name);
+  if (old != all.end() && !is_shareable(*old)) {
+    return {};
+  }
+  if (registration.definition.empty()) {
+    FL_TRY(old == all.end() ? Result<>() : sources_.remove(registration.name));
+  } else {
+    AddSource command = FL_TRY(expect<AddSource>(decode_message(registration.definition)));
+    Target& source = command.named.source;
+    if (!is_shareable(command.named) || !source.identity) {
+      return fail(ErrorKind::failed, "it is no source that members can share");
+    }
+    if (std::error_code ignored; !std::filesystem::is_directory(source.caller.directory, ignored)) {
+      source.caller.directory = "/";
+    }
+    // A credential helper's variables never travel, so this member keeps those that it has for the source.
+    if (old != all.end() && old->source.address == source.address &&
+        shared_variables_of(old->source) == source.caller.environment) {
+      source.caller.environment = old->source.caller.environment;
+    }
+    cache_.refresh(source.identity->origin, source.address.path);
+    FL_TRY(sources_.add(command));
+  }
+  if (const Result<> shown = callbacks_.sync_sources(cancel_after(kSyncSourcesTimeout)); !shown) {
+    log::warning("{}", shown.error().message);
+  }
+  return {};
+}
+
+Done ClusterHandler::invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,
+                                const Cancel& cancel) {
+  std::atomic<std::uint64_t> evicted = 0;
+  const std::string missed =
+      cluster_ ? describe_members("Not reached", cluster_->forget_on_peers(invalidation, evicted, cancel))
+               : "";
+  evicted += callbacks_.invalidate(invalidation, cancel);
+  const std::string done =
+      invalidation.bytes ? format_text("Evicted {} of {}", format_size(evicted), source) : "";
+  return {format_text("{}{}{}", done, done.empty() || missed.empty() ? "" : "\n", missed)};
+}
+
+ClusterStatus ClusterHandler::status() {
+  ClusterStatus status{.problem = cluster_ ? cluster_->problem() : ""};
+  for (const auto& [heard, is_self, problem] :
+       cluster_ ? cluster_->report_members() : std::vector<cluster::Cluster::MemberReport>()) {
+    status.members.push_back({.address = heard.member.url,
+                              .self = is_self,
+                              .problem = problem,
+                              .capacity_bytes = heard.member.capacity,
+                              .used_bytes = heard.used_bytes,
+                              .pinned_bytes = heard.pinned_bytes,
+                              .hit_bytes = heard.hit_bytes,
+                              .peer_bytes = heard.peer_bytes,
+                              .fetched_bytes = heard.fetched_bytes,
+                              .shared_bytes = heard.shared_bytes});
+  }
+  return status;
+}
+
+}  // namespace feedline

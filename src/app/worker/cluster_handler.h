@@ -1,0 +1,55 @@
+#pragma once
+
+#include "app/tables/table_service.h"
+#include "app/worker/named_sources.h"
+#include "cluster/cluster.h"
+
+namespace feedline {
+
+/// A heading with the number of members, and a line for each of the first few. Empty if there are none.
+std::string describe_members(std::string_view heading, const std::vector<std::string>& missed);
+
+/// The worker's commands, as far as they concern a cluster. For a daemon that is in none, each does only its
+/// local part. Thread-safe.
+class ClusterHandler {
+ public:
+  struct Callbacks {
+    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
+        invalidate_key;
+    std::function<std::uint64_t(const cluster::ForgetRequest& invalidation, const Cancel& cancel)> invalidate;
+    std::function<Result<>(const Cancel& cancel)> sync_sources;
+    std::function<Result<TableService*>()> tables;
+    std::function<Result<>(const std::string& name, const std::string& store)> learn_volume;
+  };
+
+  ClusterHandler(Cache& cache, NamedSources& sources, Callbacks handlers)
+      : cache_(cache), sources_(sources), callbacks_(std::move(handlers)) {}
+
+  /// It comes before any other call.
+  Result<> join(const Settings& settings, const std::string& state_folder);
+
+  /// The mounts are attached, and the listener is served.
+  void start();
+
+  /// The summary of each names the members that were not reached.
+  Result<Done> add_source(const AddSource& command, const Cancel& cancel);
+  Result<Done> remove_source(const std::string& name, const Cancel& cancel);
+  Done invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,
+                  const Cancel& cancel);
+
+  ClusterStatus status();
+
+  /// Null unless the daemon has joined one.
+  [[nodiscard]] cluster::Cluster* cluster() const { return cluster_.get(); }
+
+ private:
+  Result<> apply(const cluster::NameRecord& registration);
+  Result<Done> replicate_source(const std::string& name, std::string definition, const Cancel& cancel);
+
+  Cache& cache_;
+  NamedSources& sources_;
+  const Callbacks callbacks_;
+  std::unique_ptr<cluster::Cluster> cluster_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,217 @@
+#include "app/worker/mount_sessions.h"
+
+#include <ranges>
+
+#include "base/log.h"
+#include "cluster/cluster.h"
+
+namespace feedline {
+namespace {
+
+using Layout = fuse::Router::Layout;
+
+/// A look goes through all of a mount's inodes, so it may take only a share of the time.
+constexpr Duration kPruneInterval = 1s;
+constexpr int kPruneShare = 100;
+
+Layout layout_of(const SourceAddress& address) {
+  if (!address.is_in_tree()) {
+    return Layout::one_source;
+  }
+  return address.bucket.empty() ? Layout::all_names : Layout::one_name;
+}
+
+bool shows(const Mount& mount, const NamedSource& named) {
+  const SourceAddress& address = mount.source.address;
+  return address.is_in_tree() && (address.bucket.empty() || address.bucket == named.name);
+}
+
+}  // namespace
+
+Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descriptors,
+                               std::shared_ptr<Meter> meter) {
+  reap();  // What the last mount of this source left unsent is then ready to be taken over.
+  const MutexLock changing(change_mutex_);
+  if (const MutexLock lock(mutex_); mounts_.contains(command.id)) {
+    return {};
+  }
+  if (descriptors.size() != 3) {
+    return fail(ErrorKind::failed, "the mount's descriptors did not arrive. Raise the limit on open files");
+  }
+  const Mount& mount = command.mount;
+  const Layout layout = layout_of(mount.source.address);
+  const bool writable = mount.writes != WriteMode::none;
+  cluster::Cluster* cluster = views_.cluster();
+  const fuse::SourceSession::Options options{
+      .layout = layout,
+      .features = {.writable = writable,
+                   .skip_opens = mount.profile == Profile::training && settings_.no_open,
+                   .passthrough = settings_.passthrough && (!writable || layout != Layout::one_source),
+                   .shared_locks =
+                       mount.writes == WriteMode::through && cluster != nullptr && cluster->has_locks()},
+      .resend = settings_.resend,
+      .cluster = cluster};
+  std::shared_ptr<InodeTable> nodes = FL_TRY(InodeTable::open(
+      descriptors[1], layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
+  fuse::ConnectionHandles handover{
+      .device = std::move(descriptors[0]), .notifications = std::move(descriptors[2]), .init = command.init};
+  const AttachedMount attached{.mount = mount,
+                               .meter = std::move(meter),
+                               .session = std::make_shared<fuse::SourceSession>(
+                                   std::move(handover), std::move(nodes), views_.cache(), options)};
+
+  if (layout == Layout::one_source) {
+    attached.session->router().add(kRootInode, "", "", FL_TRY(open_backing(mount, attached, kRootInode)));
+  } else {
+    attached.session->sub_mounts().recover(opener_for(attached));
+    if (const Result<Instant> shown = sync_sources(attached); !shown) {
+      log::warning("cannot show all of {}: {}", mount.source.address.text(), shown.error().message);
+    }
+  }
+  if (const Result<> started = attached.session->start(); !started) {
+    release(attached.session->router().sub_mounts());
+    return started;
+  }
+  const MutexLock lock(mutex_);
+  mounts_.emplace(command.id, attached);
+  return {};
+}
+
+Result<> MountSessions::sync_sources(const Cancel& cancel) {
+  Result<> outcome;
+  Instant forgotten;
+  MutexLock changing(change_mutex_);
+  const std::vector<AttachedMount> sessions = all();
+  for (const AttachedMount& attached : sessions) {
+    const Result<Instant> shown =
+        attached.mount.source.address.is_in_tree() ? sync_sources(attached) : Instant();
+    forgotten = std::max(forgotten, shown.value_or({}));
+    outcome =
+        shown ? outcome
+              : std::unexpected(with_context("cannot show it in " + attached.mount.folder)(shown.error()));
+  }
+  changing.unlock();
+  for (const AttachedMount& attached : sessions) {
+    attached.session->sub_mounts().flush_notifications(
+        [&] { return !attached.mount.source.address.is_in_tree() || cancel(); });
+  }
+  std::ignore = sleep_for(forgotten - SteadyClock::now(), cancel);
+  return outcome;
+}
+
+Result<> MountSessions::check_apart(const NamedSource& named) {
+  for (const AttachedMount& attached : all()) {
+    FL_TRY(shows(attached.mount, named)
+               ? feedline::check_no_overlap(named.source.address, attached.mount.folder)
+               : Result<>());
+  }
+  return {};
+}
+
+void MountSessions::reap() {
+  std::vector<AttachedMount> ended;
+  const MutexLock changing(change_mutex_);
+  {
+    const MutexLock lock(mutex_);
+    std::erase_if(mounts_, [&](const auto& entry) {
+      return entry.second.session->is_unmounted() && ended.emplace_back(entry.second).session;
+    });
+  }
+  for (const AttachedMount& attached : ended) {
+    release(attached.session->router().sub_mounts());
+  }
+  if (resumed_ && SteadyClock::now() > next_prune_ && sources_.has_retired()) {
+    prune();
+  }
+  workspaces_.reap();
+}
+
+void MountSessions::for_each_of(const std::string& origin,
+                                const std::function<void(fuse::SourceFileSystem&)>& visit) {
+  for (const AttachedMount& attached : all()) {
+    for (const auto& branch : attached.session->router().sub_mounts()) {
+      if (branch->source.view->origin() == origin) {
+        visit(*branch->file_system);
+      }
+    }
+  }
+}
+
+std::vector<MountStatus> MountSessions::status() {
+  std::vector<MountStatus> mounts;
+  MutexLock lock(mutex_);
+  const std::map<std::uint64_t, AttachedMount> sessions = mounts_;
+  lock.unlock();
+  for (const auto& [id, attached] : sessions) {
+    MountStatus& mount = mounts.emplace_back(MountStatus{.id = id});
+    for (const auto& branch : attached.session->router().sub_mounts()) {
+      mount.passthrough = mount.passthrough || branch->file_system->uses_passthrough();
+      workspaces_.add_backlog(branch->source.workspace, mount.uploads);
+    }
+  }
+  return mounts;
+}
+
+std::vector<MountSessions::AttachedMount> MountSessions::all() {
+  const MutexLock lock(mutex_);
+  return mounts_ | std::views::values | std::ranges::to<std::vector>();
+}
+
+Result<fuse::MountedSource> MountSessions::open_backing(const Mount& mount, const AttachedMount& attached,
+                                                        InodeId root) {
+  fuse::MountedSource backing{.view = FL_TRY(views_.open(mount, attached.meter))};
+  if (mount.writes != WriteMode::none) {
+    backing.workspace = FL_TRY(workspaces_.open(mount, backing.view, attached.session->inodes(), root));
+  }
+  return backing;
+}
+
+/// A branch is a mount of its source, with the flags of the tree's.
+fuse::SubMounts::SourceOpener MountSessions::opener_for(const AttachedMount& attached) {
+  return [this, &attached](const std::string& id, InodeId root) -> Result<fuse::MountedSource> {
+    const NamedSource named =
+        with_subpath(FL_TRY(sources_.find_by_id(id)), attached.mount.source.address.path);
+    Mount mount = attached.mount;
+    mount.source = named.source;
+    mount.single_object =
+        named.single_object || (mount.single_object && !attached.mount.source.address.path.empty());
+    mount.writes = named.writable ? mount.writes : WriteMode::none;
+    return open_backing(mount, attached, root);
+  };
+}
+
+Result<Instant> MountSessions::sync_sources(const AttachedMount& attached) {
+  std::vector<fuse::SubMounts::SourceName> names;
+  for (const NamedSource& named : FL_TRY(sources_.current())) {
+    if (shows(attached.mount, named)) {
+      names.push_back({.name = named.name, .id = named.id});
+    }
+  }
+  return attached.session->sub_mounts().update(names, opener_for(attached));
+}
+
+void MountSessions::release(const fuse::Router::SubMountList& branches) {
+  for (const auto& branch : branches) {
+    views_.cache().disk_cache().mark_idle(branch->source.view->origin(), branch->source.view->root());
+    if (branch->source.workspace) {
+      workspaces_.detach(branch->source.workspace);
+    }
+  }
+}
+
+void MountSessions::prune() {
+  const Instant start = SteadyClock::now();
+  std::set<std::string> in_use;
+  for (const AttachedMount& attached : all()) {
+    if (attached.mount.source.address.is_in_tree()) {
+      release(attached.session->sub_mounts().prune());
+    }
+    for (const auto& branch : attached.session->router().sub_mounts()) {
+      in_use.insert(branch->id);
+    }
+  }
+  next_prune_ = start + std::max(kPruneInterval, kPruneShare * (SteadyClock::now() - start));
+  sources_.drop_retired_except(in_use);
+}
+
+}  // namespace feedline

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "control/control_messages.h"
+
+namespace feedline {
+
+/// In Prometheus's text format.
+std::string status_as_metrics(const DaemonStatus& status);
+
+}  // namespace feedline

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "app/tables/table_service.h"
+#include "app/worker/lazy_library.h"
+#include "base/mutex.h"
+#include "control/control_channel.h"
+#include "net/acceptor.h"
+
+namespace feedline {
+
+/// The worker's commands for tables, and its Flight listener. It loads their library at the first need.
+/// Thread-safe.
+class TableHandler {
+ public:
+  TableHandler(Cache& cache, const Settings& settings, const std::string& state_folder);
+
+  // These come before any other call.
+  void set_cluster(cluster::Cluster* cluster) { setup_.cluster = cluster; }
+  void listen(const EndpointInfo& endpoint, Fd listener);
+
+  Result<Done> load(const table::LoadRequest& request, const ControlChannel& channel);
+  Result<Done> drop(const std::string& name, const Cancel& cancel);
+  Result<TableList> list();
+
+  Result<TableService*> service();
+
+ private:
+  [[nodiscard]] bool has_tables() const;
+
+  TableService::Setup setup_;
+  const LazyLibrary library_;
+
+  Mutex mutex_;
+  std::unique_ptr<TableService> service_;  // Guarded by mutex_.
+
+  std::optional<Acceptor> acceptor_;
+  std::jthread starter_;
+};
+
+}  // namespace feedline

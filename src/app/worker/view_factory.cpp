@@ -1,0 +1,84 @@
+#include "app/worker/view_factory.h"
+
+#include "view/checkout.h"
+
+namespace feedline {
+namespace {
+
+/// With write-back, a writer waits no longer than this for a listing to be renewed.
+constexpr Duration kWriteBackListingTimeout = 300ms;
+
+}  // namespace
+
+Result<> ViewFactory::check_not_own_endpoint(const Target& target) const {
+  const std::string key = variable(target.caller.environment, {"AWS_ACCESS_KEY_ID"});
+  if (target.address.scheme == "s3" && !key.empty() && key == own_access_key_) {
+    return fail(ErrorKind::failed,
+                "{}: this shell's AWS variables are those of `feedline env`. Use a shell without them, or "
+                "for a named source write feedline://NAME",
+                target.address.text());
+  }
+  return {};
+}
+
+Result<Inspection> ViewFactory::inspect(const Target& target, const Cancel& cancel, IfEmpty if_empty) {
+  FL_TRY(check_not_own_endpoint(target));
+  return feedline::inspect(target.address, target.caller, cache_.spools(), cancel, if_empty);
+}
+
+Result<Inspection> ViewFactory::inspect(const Target& target, bool writable, const Cancel& cancel) {
+  if (writable && !target.address.can_be_written()) {
+    return fail(ErrorKind::usage, "{}:// is read-only. Leave out --read-write and --write-back",
+                target.address.scheme);
+  }
+  Inspection inspection = FL_TRY(inspect(target, cancel, writable ? IfEmpty::accept : IfEmpty::fail));
+  if (writable && inspection.single_object) {
+    return fail(ErrorKind::usage, "{} is one object. To write, name its folder", target.address.text());
+  }
+  return inspection;
+}
+
+Result<std::string> ViewFactory::origin_of(const Target& target, const Cancel& cancel) {
+  return FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), cancel)
+                    .transform_error(with_context(target.address.text())))
+      .identity.origin;
+}
+
+Result<std::shared_ptr<View>> ViewFactory::open(const Target& target, View::Options options) {
+  options.path = target.address.path;
+  options.resilience.timeout = retry_timeout_;
+  auto view = std::make_shared<View>(
+      cache_,
+      FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), never_cancel)),
+      options);
+  if (cache_.cluster() != nullptr) {
+    cache_.cluster()->add_view(view);
+  }
+  if (view->checkout() != nullptr) {
+    const MutexLock lock(mutex_);
+    std::erase_if(branch_views_, std::mem_fn(&std::weak_ptr<View>::expired));
+    branch_views_.push_back(view);
+  }
+  return view;
+}
+
+void ViewFactory::release_commits(const std::string& origin) {
+  MutexLock lock(mutex_);
+  const std::vector<std::weak_ptr<View>> branches = branch_views_;
+  lock.unlock();
+  for (const std::weak_ptr<View>& weak : branches) {
+    if (const std::shared_ptr<View> view = weak.lock(); view && view->origin() == origin) {
+      view->checkout()->release();
+    }
+  }
+}
+
+Result<std::shared_ptr<View>> ViewFactory::open(const Mount& mount, std::shared_ptr<Meter> meter) {
+  View::Options options{.single_object = mount.single_object, .ttl = mount.ttl, .meter = std::move(meter)};
+  // The last worker may have died before the catalog had the listings that show its last writes.
+  options.not_before = mount.writes == WriteMode::none ? WallTime() : WallClock::now();
+  options.outage_after = mount.writes == WriteMode::back ? kWriteBackListingTimeout : options.outage_after;
+  return open(mount.source, options);
+}
+
+}  // namespace feedline

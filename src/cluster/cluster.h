@@ -1,0 +1,118 @@
+// This daemon as a member of a cluster. docs/cluster.md tells how the parts work together.
+#pragma once
+
+#include <set>
+
+#include "base/mutex.h"
+#include "cluster/data/peer_server.h"
+#include "cluster/data/replica_repair.h"
+#include "cluster/data/shared_listings.h"
+#include "cluster/etcd_coordinator.h"
+
+namespace feedline::cluster {
+
+/// Thread-safe. It has to be made before the cache's first view, and to outlive them.
+class Cluster : public ClusterPlugin {
+ public:
+  struct Options {
+    std::string token;
+    std::string url;  ///< At which the others reach this member.
+    std::string flight_url;
+    std::string ca_file;
+    std::string folder;  ///< For what outlives the worker.
+    std::optional<EtcdAddress> etcd;
+    std::vector<std::string> peers;  ///< Without etcd, the URLs of the members. This one's may be among them.
+    Duration lease = 10s;
+    Duration retry_timeout = 5min;
+  };
+
+  /// What the rest of the daemon does when another member says so.
+  struct Handlers {
+    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
+        on_remote_change;
+    std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)>
+        forget;  ///< Returns the bytes evicted.
+    ReplicatedNames::Apply apply_source;
+    ReplicatedNames::Scrub scrub_source;
+    std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)>
+        handle_table_request;
+  };
+
+  struct MemberReport {
+    PingResponse status;
+    bool is_self = false;
+    std::string problem;  ///< Why it is not being asked. Empty if it is.
+  };
+
+  static Result<std::unique_ptr<Cluster>> join(Cache& cache, const Options& options, Handlers handlers);
+  Cluster(Cluster&&) = delete;
+  ~Cluster() override;
+
+  /// Looks for the others, once the mounts are attached and this member can answer. It waits only briefly for
+  /// them.
+  void start();
+
+  /// Whether an origin or a URL means the same on the other members.
+  [[nodiscard]] bool shares(const std::string& origin) const;
+
+  ListingPeers& listing_peers() override { return listings_; }
+  std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) override;
+  void add_view(const std::shared_ptr<View>& view) override { view_resolver_.add(view); }
+  void on_change(const std::string& origin, const std::string& key) override {
+    send_invalidation({.origin = origin, .key = key});
+  }
+
+  Result<> handle_request(const PeerMessage& message, PeerResponseWriter& writer);
+
+  void send_invalidation(Invalidation::ChangedKey key) { invalidations_.add(std::move(key)); }
+
+  /// These return a line for each member that was not reached.
+  std::vector<std::string> forget_on_peers(const ForgetRequest& request, std::atomic<std::uint64_t>& evicted,
+                                           const Cancel& cancel);
+  std::vector<std::string> sync_names_with_peers(const Cancel& cancel);
+
+  /// Asks each member how it is.
+  std::vector<MemberReport> report_members();
+  [[nodiscard]] std::string problem() const { return coordinator_ ? coordinator_->problem() : ""; }
+
+  [[nodiscard]] bool has_locks() const { return coordinator_ != nullptr; }
+
+  // These need `has_locks`.
+  DistributedLocks& locks() { return coordinator_->locks(); }
+  void catch_up(const Cancel& cancel) { coordinator_->catch_up(cancel); }
+  void register_mount(std::int64_t mount);  ///< The locks of any other are released at the start.
+
+  MemberList& members() { return members_; }
+  ReplicatedNames& replicated_names() { return replicated_names_; }
+  [[nodiscard]] const Cipher& cipher() const { return cipher_; }
+
+ private:
+  Cluster(Cache& cache, Member self, const Options& options, Handlers handlers);
+
+  PingResponse own_status();
+  void broadcast_invalidation(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel);
+  void apply_invalidation(const Invalidation& invalidation);
+  Result<> exchange_names(PeerClient& client, const Cancel& cancel);
+  void ping(const MemberList::MemberEntry& entry, const Cancel& cancel);
+  void maintain(const Cancel& cancel);
+
+  Cache& cache_;
+  const Handlers handlers_;
+  const Cipher cipher_;
+  MemberList members_;
+  SharedListings listings_{members_};
+  ReplicatedNames replicated_names_;
+  ViewResolver view_resolver_;
+  PeerServer peer_server_;
+  std::atomic<bool> stopping_ = false;
+
+  Mutex mutex_;
+  std::set<std::int64_t> mounts_;  // Guarded by mutex_.
+
+  InvalidationSender invalidations_;
+  std::unique_ptr<EtcdCoordinator> coordinator_;  // Null with a fixed list.
+  std::optional<ReplicaRepair> repair_;
+  std::optional<PeriodicTask> maintenance_ticker_;
+};
+
+}  // namespace feedline::cluster

@@ -1,0 +1,31 @@
+#include "cluster/data/fan_out.h"
+
+#include <algorithm>
+
+namespace feedline::cluster {
+namespace {
+
+/// Far more than pass through one owner while a tree is warm.
+constexpr std::uint64_t kMaxTrees = 4096;
+
+}  // namespace
+
+FanOut::FanOut() : trees_(kMaxTrees) {}
+
+MemberId FanOut::refer(const std::string& key, MemberId requester, TreeRoot root, Instant now) {
+  const MutexLock lock(mutex_);
+  Tree* tree = trees_.find(key);
+  if (tree == nullptr || now - tree->last_request > kTreeExpiresAfter) {
+    tree = &trees_.put(key, {});
+  }
+  tree->last_request = now;
+  // Whoever asks again keeps its position, so that nobody waits for one beneath it.
+  const std::size_t position = std::ranges::find(tree->requesters, requester) - tree->requesters.begin();
+  if (position == tree->requesters.size()) {
+    tree->requesters.push_back(requester);
+  }
+  const std::size_t at_the_top = root == TreeRoot::owner ? kBranches : 1;
+  return position < at_the_top ? 0 : tree->requesters[(position - at_the_top) / kBranches];
+}
+
+}  // namespace feedline::cluster

@@ -1,0 +1,180 @@
+#include "cluster/data/peer_fetcher.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace feedline::cluster {
+namespace {
+
+/// After so many owners have failed in a row, the source is the quicker way.
+constexpr std::size_t kMaxOwnersTried = 3;
+
+/// For a member whose bytes arrive wrong even after it has checked them.
+constexpr Duration kBanDuration = 1min;
+
+/// The next two in rank keep chunks in the stead of an owner that is full, which then looks for them there.
+constexpr std::size_t kMaxReplicaTargets = 3;
+
+using Reason = Refusal::Reason;
+
+void accept_chunk(PeerFetch& fetch, std::string bytes) {
+  ++fetch.rest.first;
+  --fetch.rest.count;
+  fetch.on_chunk(std::move(bytes));
+}
+
+}  // namespace
+
+PeerFetcher::PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity,
+                         Source& source)
+    : members_(members),
+      disk_cache_(disk_cache),
+      identity_{.origin = identity.origin, .principal = identity.principal},
+      source_(source),
+      batcher_(identity_) {}
+
+bool PeerFetcher::is_owner(const Object& object, std::uint64_t chunk) const {
+  return !members_.snapshot()->ranked(placement_key_of(object, chunk), 1).front().client;
+}
+
+Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
+  const PlacementKey placement_key = placement_key_of(fetch.object, fetch.rest.first);
+  const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
+  if (const std::shared_ptr<PeerClient> holder =
+          fetch.options.holder != 0 ? members_.client_for(fetch.options.holder) : nullptr) {
+    FL_TRY(request_chunks(*holder, fetch, MissPolicy::cached_only));
+  }
+  for (const Peer& owner : snapshot->ranked(placement_key, fetch.options.is_replica ? 0 : kMaxOwnersTried)) {
+    if (!owner.client || fetch.rest.count == 0) {
+      break;
+    }
+    if (FL_TRY(fetch_from_owner(owner, fetch))) {
+      return true;
+    }
+    if (fetch.rest.count > 0 && owner.client->is_up()) {
+      return false;  // It is too busy.
+    }
+  }
+  if (fetch.rest.count == 0) {
+    return false;
+  }
+  for (const Peer& earlier :
+       snapshot->earlier_owners(placement_key, disk_cache_.is_nearly_full() ? kMaxReplicaTargets - 1 : 1)) {
+    if (earlier.client && fetch.rest.count > 0) {
+      FL_TRY(fetch_if_cached(earlier, fetch));
+    }
+  }
+  return false;
+}
+
+Result<std::optional<Refusal>> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch& fetch) {
+  if (fetch.object.is_small()) {
+    FL_TRY(fetch_if_cached(owner, fetch));
+  }
+  const std::optional<Refusal> refusal =
+      FL_TRY(request_chunks(*owner.client, fetch, MissPolicy::fetch_or_refer));
+  if (!refusal || refusal->reason != Reason::referred) {
+    return refusal;
+  }
+  if (const std::shared_ptr<PeerClient> holder = members_.client_for(refusal->holder)) {
+    FL_TRY(request_chunks(*holder, fetch, MissPolicy::wait_for_fetch));
+  }
+  return request_chunks(*owner.client, fetch, MissPolicy::always_fetch);
+}
+
+Result<std::optional<Refusal>> PeerFetcher::fetch_if_cached(const Peer& peer, PeerFetch& fetch) {
+  if (fetch.object.is_small()) {
+    ChunkResponse response =
+        batcher_.get_if_cached(peer, wanted_chunks_of(fetch.object, fetch.rest, fetch.options.is_authorized));
+    if (response.bytes) {
+      accept_chunk(fetch, *std::move(response.bytes));
+    } else if (response.refusal && response.refusal->reason != Reason::unauthorized) {
+      return response.refusal;
+    }
+  }
+  return request_chunks(*peer.client, fetch, MissPolicy::cached_only);
+}
+
+Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& fetch,
+                                                           MissPolicy miss_policy) {
+  const Object& object = fetch.object;
+  for (bool checks = false; fetch.rest.count > 0 && client.is_up();) {
+    GetChunks request{.reader = identity_,
+                      .wants = {wanted_chunks_of(object, fetch.rest, fetch.options.is_authorized)},
+                      .effort = miss_policy,
+                      .asker = members_.self().id,
+                      .spared = fetch.claim.protected_prefix,
+                      .request = miss_policy >= MissPolicy::fetch_or_refer
+                                     ? source_.presign(object.key, object.version, fetch.cancel)
+                                     : std::nullopt,
+                      .checks = checks};
+    std::optional<Refusal> refusal;
+    bool is_damaged = false;
+    const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
+      ChunkResponse response = fetch.rest.count > 0 ? check_chunk_response(std::move(message), std::move(raw),
+                                                                           object.bytes_in(fetch.rest.first))
+                                                    : ChunkResponse();
+      refusal = response.refusal;
+      is_damaged = !response.bytes && !refusal;
+      if (response.bytes) {
+        accept_chunk(fetch, *std::move(response.bytes));
+      }
+      return is_damaged ? fail(ErrorKind::failed, "the bytes are damaged") : Result<>();
+    };
+    if (!client.call(std::move(request), receive, fetch.cancel) && fetch.cancel()) {
+      return cancelled();
+    }
+    if (is_damaged && std::exchange(checks, true)) {
+      client.set_down("it sends wrong bytes", kBanDuration);
+    } else if (refusal && refusal->reason == Reason::unauthorized && !fetch.options.is_authorized) {
+      FL_TRY(fetch.authorize());
+      fetch.options.is_authorized = true;
+    } else if (!is_damaged) {
+      return refusal;
+    }
+  }
+  return std::nullopt;
+}
+
+bool PeerFetcher::place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& admission,
+                                  const PeerFetchOptions& options, const Cancel& cancel) {
+  return std::ranges::any_of(
+      members_.snapshot()->ranked(placement_key_of(object, run.first), kMaxReplicaTargets),
+      [&](const Peer& target) {
+        if (!target.client) {
+          const bool is_here = disk_cache_.contains(object, object.clamped(run));
+          if (is_here) {
+            disk_cache_.mark_as_replica({.object = object}, run.first);
+          }
+          return is_here;
+        }
+        return request_replica(*target.client, object, run, admission, options, cancel)
+                   .transform(std::logical_not()) == true;
+      });
+}
+
+void PeerFetcher::hand_over(const Object& object, ChunkRange run, const std::string& spared,
+                            const Cancel& cancel) {
+  place_elsewhere(object, run, {.protected_prefix = spared},
+                  {.holder = members_.self().id, .is_authorized = true}, cancel);
+}
+
+Result<std::optional<Refusal>> PeerFetcher::request_replica(PeerClient& client, const Object& object,
+                                                            ChunkRange run, const AdmissionOptions& admission,
+                                                            const PeerFetchOptions& options,
+                                                            const Cancel& cancel) {
+  const PeerMessage response = FL_TRY(client.call_unary(
+      PutReplica{.reader = identity_,
+                 .want = wanted_chunks_of(object, object.clamped(run), options.is_authorized),
+                 .request = source_.presign(object.key, object.version, cancel),
+                 .holder = options.holder,
+                 .replicas = options.replicas,
+                 .pinned_until = admission.pinned_until,
+                 .spared = admission.protected_prefix,
+                 .even_busy = admission.may_evict_active},
+      cancel));
+  const auto* refusal = std::get_if<Refusal>(&response);
+  return refusal != nullptr ? std::optional(*refusal) : std::nullopt;
+}
+
+}  // namespace feedline::cluster

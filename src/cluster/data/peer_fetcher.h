@@ -1,0 +1,61 @@
+// Gets chunks from other members.
+//
+// A reader asks their owner, which has them, or gets them, or refers to a member that has. If the owner is
+// down, the next in rank is the owner. The owner itself asks those who owned the place before, and then the
+// source. A member waits only for one of a better rank, or for one that asked the owner before it did, so no
+// two wait for each other.
+#pragma once
+
+#include "cluster/data/small_object_batcher.h"
+#include "disk_cache/disk_cache.h"
+#include "sources/address/caller.h"
+#include "view/cluster_plugin.h"
+
+namespace feedline::cluster {
+
+/// Reads for one identity. Thread-safe.
+class PeerFetcher : public ViewPeers {
+ public:
+  PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity, Source& source);
+
+  [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
+  Result<bool> fetch_from_peers(PeerFetch& fetch) override;
+  bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& admission,
+                       const PeerFetchOptions& options, const Cancel& cancel) override;
+  void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+                 const Cancel& cancel) override;
+  Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                         const AdmissionOptions& admission, unsigned replicas,
+                                         const Cancel& cancel) override;
+  std::uint64_t local_share(const Object& object, unsigned replicas) override;
+
+ private:
+  // These return the refusal that has ended the fetch early. With none, all has arrived or the member has
+  // failed.
+  Result<std::optional<Refusal>> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
+  Result<std::optional<Refusal>> fetch_if_cached(const Peer& peer, PeerFetch& fetch);
+  Result<std::optional<Refusal>> request_chunks(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy);
+
+  /// Has another member keep chunks, and returns its refusal, if any. Fails if the member does.
+  Result<std::optional<Refusal>> request_replica(PeerClient& client, const Object& object, ChunkRange run,
+                                                 const AdmissionOptions& admission,
+                                                 const PeerFetchOptions& options, const Cancel& cancel);
+
+  Result<Fetcher::FetchStatus> replicate_here(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                              const AdmissionOptions& admission,
+                                              const PeerFetchOptions& options, const Cancel& cancel);
+
+  /// Returns nothing if the member has failed.
+  Result<std::optional<Fetcher::FetchStatus>> replicate_to(PeerClient& client, Fetcher& fetcher,
+                                                           const Object& object, ChunkRange run,
+                                                           const AdmissionOptions& admission,
+                                                           PeerFetchOptions options, const Cancel& cancel);
+
+  MemberList& members_;
+  DiskCache& disk_cache_;
+  const WireIdentity identity_;
+  Source& source_;
+  SmallObjectBatcher batcher_;
+};
+
+}  // namespace feedline::cluster

@@ -1,0 +1,41 @@
+// Keeps the number of replicas. When the members have changed, each goes through the replicas that it has,
+// and hands them to whoever has newly come to rank among their keepers. That takes neither the source nor
+// credentials.
+#pragma once
+
+#include <set>
+
+#include "base/thread_group.h"
+#include "cluster/membership/member_list.h"
+#include "disk_cache/disk_cache.h"
+
+namespace feedline::cluster {
+
+class ReplicaRepair {
+ public:
+  ReplicaRepair(MemberList& members, DiskCache& disk_cache);
+  ReplicaRepair(ReplicaRepair&&) = delete;
+  ~ReplicaRepair() { stopping_ = true; }
+
+ private:
+  void tick();
+
+  /// Returns whether every keeper has been reached.
+  bool repair_all(const MemberList::Snapshot& now);
+  bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
+                          const MemberList::Snapshot& now);
+
+  MemberList& members_;
+  DiskCache& disk_cache_;
+  std::atomic<bool> stopping_ = false;
+
+  // These are the ticker's own.
+  MemberList::Snapshot repaired_;  // The members among whom the replicas were last complete.
+  std::set<MemberId> always_up_;   // Those of them that have been up ever since.
+  std::vector<Member> last_seen_;
+  Instant due_ = Instant::max();
+
+  PeriodicTask ticker_;
+};
+
+}  // namespace feedline::cluster

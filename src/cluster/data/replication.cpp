@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "cluster/data/peer_fetcher.h"
+
+namespace feedline::cluster {
+namespace {
+
+/// A member that fails is down in the next round, and another has its rank.
+constexpr int kReplicationRounds = 4;
+
+using Outcome = Fetcher::FetchStatus;
+
+}  // namespace
+
+Result<Outcome> PeerFetcher::replicate_here(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                            const AdmissionOptions& admission,
+                                            const PeerFetchOptions& options, const Cancel& cancel) {
+  const Outcome result = FL_TRY(
+      fetcher.fetch(object, run, {.admission = admission, .wait_for_others = true, .peer = options}, cancel));
+  disk_cache_.mark_as_replica({.object = object,
+                               .principal = identity_.principal,
+                               .replicas = options.replicas,
+                               .pinned_until = admission.pinned_until},
+                              run.first);
+  return result;
+}
+
+Result<std::optional<Outcome>> PeerFetcher::replicate_to(PeerClient& client, Fetcher& fetcher,
+                                                         const Object& object, ChunkRange run,
+                                                         const AdmissionOptions& admission,
+                                                         PeerFetchOptions options, const Cancel& cancel) {
+  Result<std::optional<Refusal>> refusal = request_replica(client, object, run, admission, options, cancel);
+  if (refusal && *refusal && (*refusal)->reason != Refusal::Reason::cache_full) {
+    // Fetching it here also finds out what is wrong, if the source won't give it to anyone.
+    FL_TRY(fetcher.fetch(object, run, {.allow_overflow = true, .wait_for_others = true}, cancel));
+    options.holder = members_.self().id;
+    options.is_authorized = true;
+    refusal = request_replica(client, object, run, admission, options, cancel);
+  }
+  if (!refusal) {
+    return cancel() ? cancelled() : Result<std::optional<Outcome>>();
+  }
+  return *refusal ? Outcome::no_room : Outcome::cached;
+}
+
+Result<Outcome> PeerFetcher::replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                       const AdmissionOptions& admission, unsigned replicas,
+                                       const Cancel& cancel) {
+  PeerFetchOptions options{.is_replica = true,
+                           .holder = disk_cache_.contains(object, run.first) ? members_.self().id : 0,
+                           .replicas = replicas};
+  for (int round = 0; round < kReplicationRounds; ++round) {
+    // One that is full is made up for by the next in rank.
+    const std::vector<Peer> targets =
+        members_.snapshot()->ranked(placement_key_of(object, run.first), replicas + 1);
+    std::size_t lacking = std::min<std::size_t>(replicas, targets.size());
+    std::optional<Outcome> result;
+    for (const Peer& target : targets) {
+      if (target.client) {
+        result = FL_TRY(replicate_to(*target.client, fetcher, object, run, admission, options, cancel));
+      } else {
+        result = FL_TRY(replicate_here(fetcher, object, run, admission, options, cancel));
+      }
+      if (!result) {
+        break;
+      }
+      if (result == Outcome::cached && --lacking == 0) {
+        return Outcome::cached;
+      }
+      options.holder = result == Outcome::cached ? target.id : options.holder;
+    }
+    if (result) {
+      return Outcome::no_room;
+    }
+  }
+  return fail(ErrorKind::unavailable,
+              "the members that should keep it do not answer. `feedline status` shows them");
+}
+
+std::uint64_t PeerFetcher::local_share(const Object& object, unsigned replicas) {
+  const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
+  std::uint64_t bytes = 0;
+  for (std::uint64_t first = 0; first < object.chunks(); first += kChunksPerGroup) {
+    const bool is_local = std::ranges::contains(snapshot->ranked(placement_key_of(object, first), replicas),
+                                                nullptr, &Peer::client);
+    bytes += is_local ? object.bytes_in(first, kChunksPerGroup) : 0;
+  }
+  return bytes;
+}
+
+}  // namespace feedline::cluster

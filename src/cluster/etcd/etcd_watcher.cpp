@@ -1,0 +1,91 @@
+#include "cluster/etcd/etcd_watcher.h"
+
+#include "base/units.h"
+#include "os/fd.h"
+
+namespace feedline::cluster {
+namespace {
+
+constexpr Duration kWatchRetry = 250ms;
+
+/// A member that has been away for more revisions than this leaves what it has missed to the TTL.
+constexpr Revision kMaxReplayed = 100'000;
+
+}  // namespace
+
+EtcdWatcher::EtcdWatcher(EtcdClient& etcd, const LeaseKeepAlive& keep_alive, Options options)
+    : etcd_(etcd),
+      lease_(keep_alive),
+      options_(std::move(options)),
+      seen_(parse_number<Revision>(read_file(options_.file, kKiB).value_or("")).value_or(0)),
+      thread_([this](const std::stop_token& stop) { run([&] { return stop.stop_requested(); }); }) {}
+
+void EtcdWatcher::await_first_load(const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  std::ignore = wait_for(advanced_, lock, cancel, [&] { return has_loaded_; });
+}
+
+Result<> EtcdWatcher::catch_up(const Cancel& cancel) {
+  const EtcdClient::RangeResponse last = FL_TRY(etcd_.read_prefix(std::string(kInvalidationKey), cancel));
+  MutexLock lock(mutex_);
+  return wait_for(advanced_, lock, cancel,
+                  [&] { return last.pairs.empty() || seen_ >= last.pairs.front().revision; })
+             ? Result<>()
+             : cancelled();
+}
+
+void EtcdWatcher::run(const Cancel& stop) {
+  for (Duration pause = 0s; sleep_for(pause, stop); pause = kWatchRetry) {
+    const Result<> ended = load_and_watch(stop);
+    const MutexLock lock(mutex_);
+    seen_ = !ended && ended.error().kind == ErrorKind::stale ? 0 : seen_;
+    has_loaded_ = true;
+    advanced_.notify_all();
+  }
+}
+
+Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
+  const std::string all(kMembersPrefix.substr(0, kMembersPrefix.find('/') + 1));
+  EtcdClient::RangeResponse snapshot = FL_TRY(etcd_.read_prefix(all, stop));
+  std::erase_if(snapshot.pairs, [](const EtcdClient::KeyValue& row) { return row.key == kInvalidationKey; });
+  options_.on_updates(snapshot.pairs, true);
+
+  MutexLock lock(mutex_);
+  const Revision from = seen_ == 0 || seen_ > snapshot.revision || snapshot.revision - seen_ > kMaxReplayed
+                            ? snapshot.revision
+                            : seen_;
+  lock.unlock();
+  advance(from);
+
+  const auto on_events = [&](const std::vector<EtcdClient::KeyValue>& rows) {
+    std::vector<EtcdClient::KeyValue> updates;
+    for (const EtcdClient::KeyValue& row : rows) {
+      if (row.key == kInvalidationKey) {
+        options_.on_invalidation(row.value.value_or(""));
+      } else if (row.revision > snapshot.revision) {
+        updates.push_back(row);
+      }
+    }
+    if (!rows.empty()) {
+      options_.on_updates(updates, false);
+      advance(rows.back().revision);
+    }
+  };
+  // With a new lease, it may also be a new etcd.
+  const Cancel is_in_doubt = [&, failures = etcd_.failures(), first = LeaseId()] mutable {
+    const LeaseId lease = lease_.confirmed();
+    first = first == 0 ? lease : first;
+    return etcd_.failures() != failures || lease != first || stop();
+  };
+  return etcd_.watch(all, from, on_events, is_in_doubt);
+}
+
+void EtcdWatcher::advance(Revision revision) {
+  std::ignore = replace_file(options_.file, std::to_string(revision), Durability::process_crash);
+  const MutexLock lock(mutex_);
+  seen_ = revision;
+  has_loaded_ = true;
+  advanced_.notify_all();
+}
+
+}  // namespace feedline::cluster

@@ -1,0 +1,165 @@
+#include "cluster/etcd_coordinator.h"
+
+#include "base/log.h"
+
+namespace feedline::cluster {
+namespace {
+
+std::string key_of_member(MemberId id) {
+  return format_text("{}{:016x}", kMembersPrefix, id);
+}
+
+/// Its first line is in the clear, and has this form in every protocol, so that any member can say whom it
+/// can't work with.
+std::string entry_of_member(const Member& member, const Cipher& cipher) {
+  return format_text("{} {}\n{}", kProtocol, member.url,
+                     encrypt_message(cipher, key_of_member(member.id), member));
+}
+
+}  // namespace
+
+EtcdCoordinator::EtcdCoordinator(Dependencies dependencies, const Options& options)
+    : dependencies_(std::move(dependencies)),
+      folder_(options.folder),
+      etcd_(options.address),
+      lease_(etcd_, {.file = folder_ + "/lease",
+                     .ttl = options.lease,
+                     .key = key_of_member(dependencies_.members.self().id),
+                     .value = entry_of_member(dependencies_.members.self(), dependencies_.cipher)}),
+      locks_({.etcd = etcd_,
+              .lease = lease_,
+              .invalidations = dependencies_.invalidations,
+              .cipher = dependencies_.cipher,
+              .self = dependencies_.members.self().id,
+              .file = folder_ + "/locks",
+              .retry_timeout = options.retry_timeout}) {}
+
+void EtcdCoordinator::start(const Cancel& cancel) {
+  const auto on_invalidation = [this](const std::string& encrypted) {
+    const PeerMessage message =
+        decrypt_message(dependencies_.cipher, kInvalidationKey, encrypted).value_or(Ping());
+    if (const auto* invalidation = std::get_if<Invalidation>(&message)) {
+      dependencies_.on_invalidation(*invalidation);
+    }
+  };
+  MutexLock lock(mutex_);
+  watcher_ = std::make_unique<EtcdWatcher>(
+      etcd_, lease_,
+      EtcdWatcher::Options{.file = folder_ + "/revision",
+                           .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
+                           .on_invalidation = on_invalidation});
+  lock.unlock();
+  watcher_->await_first_load(cancel);
+}
+
+Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, const Cancel& cancel) {
+  if (const std::string cause = problem(); !cause.empty()) {
+    return fail(ErrorKind::unavailable, "{}", cause);
+  }
+  return etcd_.put(std::string(kInvalidationKey),
+                   encrypt_message(dependencies_.cipher, kInvalidationKey, invalidation), 0, cancel);
+}
+
+void EtcdCoordinator::catch_up(const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  while (!watcher_) {
+    lock.unlock();
+    if (!sleep_for(kCancelPoll, cancel)) {
+      return;
+    }
+    lock.lock();
+  }
+  lock.unlock();
+  std::ignore = watcher_->catch_up(cancel);
+}
+
+void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
+  for (const NameRecord& record : dependencies_.replicated_names.all()) {
+    if (const MutexLock lock(mutex_); !has_loaded_ || names_in_etcd_[record.name] >= record.time) {
+      continue;
+    }
+    const std::string key = std::string(kNamesPrefix) + dependencies_.cipher.mac("source " + record.name);
+    if (!etcd_.put(key, encrypt_message(dependencies_.cipher, key, NameRecords{{record}}), 0, cancel)) {
+      return;
+    }
+  }
+}
+
+void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot) {
+  if (is_snapshot) {
+    for (const auto& [key, url] : auto(urls_)) {
+      if (!std::ranges::contains(rows, key, &EtcdClient::KeyValue::key)) {
+        apply_member({.key = key});
+      }
+    }
+    const MutexLock lock(mutex_);
+    names_in_etcd_.clear();
+    has_loaded_ = false;
+  }
+  // The entry of a member that has gone may name the address of a later one.
+  std::vector<EtcdClient::KeyValue> in_order = rows;
+  std::ranges::stable_sort(in_order, {}, &EtcdClient::KeyValue::revision);
+  for (const EtcdClient::KeyValue& row : in_order) {
+    if (row.key.starts_with(kMembersPrefix)) {
+      apply_member(row);
+    } else if (row.key.starts_with(kNamesPrefix)) {
+      apply_name(row);
+    }
+  }
+  const MutexLock lock(mutex_);
+  has_loaded_ = true;
+}
+
+void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& row) {
+  MemberList& members = dependencies_.members;
+  if (!row.value) {
+    const std::string url = urls_[row.key];
+    urls_.erase(row.key);
+    members.remove_if([&](const Member& member) {
+      return member.url == url && (member.id == 0 || key_of_member(member.id) == row.key);
+    });
+    return;
+  }
+  const std::string_view entry = *row.value;
+  const std::string_view line = entry.substr(0, entry.find('\n'));
+  const std::string_view protocol = line.substr(0, line.find(' '));
+  const std::string url(trim(line.substr(protocol.size())));
+  if (url == members.self().url) {
+    return;
+  }
+  if (row.key == key_of_member(members.self().id)) {
+    log::warning(
+        "the member at {} has or had this one's ID. If its cache folder is a copy of this one, delete the "
+        "file `member` in it",
+        printable(url));
+    return;
+  }
+  urls_[row.key] = url;
+  const PeerMessage message =
+      decrypt_message(dependencies_.cipher, row.key, entry.substr(std::min(line.size() + 1, entry.size())))
+          .value_or(Ping());
+  if (protocol != std::to_string(kProtocol)) {
+    members.add({.url = url}, format_text("it speaks protocol {}, and this member {}",
+                                          parse_number<unsigned>(protocol).value_or(0), kProtocol));
+  } else if (const auto* member = std::get_if<Member>(&message)) {
+    members.add(*member);
+  } else {
+    members.add({.url = url}, "it has another FEEDLINE_TOKEN");
+  }
+}
+
+void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& row) {
+  const PeerMessage message =
+      decrypt_message(dependencies_.cipher, row.key, row.value.value_or("")).value_or(Ping());
+  if (const auto* list = std::get_if<NameRecords>(&message)) {
+    dependencies_.replicated_names.merge(list->all);
+    const MutexLock lock(mutex_);
+    for (const NameRecord& record : list->all) {
+      // A value with secrets that must not be shared counts as unpublished, so that it is overwritten.
+      const bool is_clean = dependencies_.replicated_names.scrubbed(record).definition == record.definition;
+      names_in_etcd_[record.name] = is_clean ? record.time : WallTime::min();
+    }
+  }
+}
+
+}  // namespace feedline::cluster

@@ -1,0 +1,316 @@
+#include "cluster/locks/distributed_locks.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/packing.h"
+#include "os/fd.h"
+
+namespace feedline::cluster {
+namespace {
+
+constexpr Duration kSyncInterval = 50ms;
+constexpr Duration kEtcdRetry = 200ms;
+
+/// A waiter looks again after this, in case its watch was cut.
+constexpr Duration kWatchTimeout = 5s;
+
+/// The whole table is saved at each change.
+constexpr std::size_t kMaxLockedPaths = 10'000;
+constexpr std::size_t kMaxLocksPerPath = 1000;
+
+struct SavedEntry {
+  std::uint32_t path_bytes;
+  std::uint32_t locks;
+};
+
+}  // namespace
+
+DistributedLocks::DistributedLocks(Options options) : options_(std::move(options)) {
+  const std::string saved = read_file(options_.file, kGiB).value_or("");
+  for (std::string_view rest = saved; const auto head = unpack<SavedEntry>(rest);) {
+    const auto path = unpack<char>(rest, head->path_bytes);
+    const auto locks = unpack<FileLock>(rest, head->locks);
+    if (!path || !locks) {
+      break;
+    }
+    entries_[{path->begin(), path->end()}].locks = *locks;
+  }
+  sync_ticker_.emplace(kSyncInterval, [this] { sync_all_to_etcd(); });
+}
+
+/// Rides out etcd's faults. A lease that has just run out is one of them.
+template <class T>
+Result<T> DistributedLocks::retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel) {
+  for (const Cancel timed_out = cancel_after(options_.retry_timeout);;) {
+    Result<T> result = work();
+    if (result || !(is_outage(result.error()) || result.error().kind == ErrorKind::not_found)) {
+      return result;
+    }
+    if (timed_out()) {
+      return fail(ErrorKind::unavailable, "{}. Gave up after {}, which --patience sets",
+                  result.error().message, format_duration(options_.retry_timeout));
+    }
+    if (!sleep_for(kEtcdRetry, cancel)) {
+      return cancelled();
+    }
+  }
+}
+
+Result<> DistributedLocks::acquire(const std::string& path, FileLock wanted, IfHeld if_held,
+                                   const Cancel& cancel) {
+  for (;;) {
+    const ConflictCheck seen =
+        FL_TRY(retry_etcd<ConflictCheck>([&] { return try_acquire(path, wanted, cancel); }, cancel));
+    if (!seen.conflict) {
+      return {};
+    }
+    if (if_held == IfHeld::fail) {
+      return fail(ErrorKind::exists, "it is locked");
+    }
+    await_change(path, wanted, seen, cancel);
+    FL_TRY(cancel() ? cancelled() : Result<>());
+  }
+}
+
+Result<std::optional<FileLock>> DistributedLocks::find_conflict(const std::string& path,
+                                                                const FileLock& wanted,
+                                                                const Cancel& cancel) {
+  return FL_TRY(retry_etcd<ConflictCheck>([&] { return check_conflicts(path, wanted, cancel); }, cancel))
+      .conflict;
+}
+
+Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std::string& path,
+                                                                      FileLock wanted, const Cancel& cancel) {
+  ConflictCheck seen;
+  const auto work = [&](PathLocks& entry) -> Result<> {
+    for (bool is_granted = false; !is_granted;) {
+      seen = FL_TRY(check_conflicts(path, wanted, cancel));
+      if (seen.conflict) {
+        return {};
+      }
+      wanted.lease = options_.lease.confirmed();
+      MutexLock lock(mutex_);
+      if (wanted.lease == 0) {
+        return fail(ErrorKind::unavailable, "this member has no lease in etcd");
+      }
+      if (entries_.size() > kMaxLockedPaths || entry.locks.size() >= kMaxLocksPerPath) {
+        return fail(ErrorKind::too_large, "a member locks at most {} files, and {} ranges of each",
+                    kMaxLockedPaths, kMaxLocksPerPath);
+      }
+      std::vector<FileLock> locks = entry.locks;
+      apply_lock_change(locks, wanted);
+      const std::uint64_t version = ++entry.version;
+      save();
+      lock.unlock();
+
+      // The new value also shows what was given up here.
+      FL_TRY(options_.invalidations.flush(cancel) ? Result<>() : cancelled());
+      is_granted = FL_TRY(options_.etcd.put_unless_changed(etcd_prefix_of(path), seen.revision, own_key(path),
+                                                           encrypt(path, std::move(locks), wanted.lease),
+                                                           wanted.lease, cancel));
+      if (is_granted) {
+        lock.lock();
+        apply_lock_change(entry.locks, wanted);
+        entry.synced_version = version;
+        save();
+      }
+    }
+    return {};
+  };
+  return with_path_reserved(path, cancel, work).transform([&] { return seen; });
+}
+
+Result<DistributedLocks::ConflictCheck> DistributedLocks::check_conflicts(const std::string& path,
+                                                                          const FileLock& wanted,
+                                                                          const Cancel& cancel) {
+  if (const MutexLock lock(mutex_); const std::optional<FileLock> own = local_conflict(path, wanted)) {
+    return ConflictCheck{.conflict = own};
+  }
+  const EtcdClient::RangeResponse now = FL_TRY(options_.etcd.read_prefix(etcd_prefix_of(path), cancel));
+  for (const EtcdClient::KeyValue& row : now.pairs) {
+    const std::string bytes =
+        row.key == own_key(path) ? "" : options_.cipher.decrypt(row.key, row.value.value_or("")).value_or("");
+    for (std::string_view rest = bytes; std::optional<FileLock> file_lock = unpack<FileLock>(rest);) {
+      if (file_lock->conflicts_with(wanted)) {
+        file_lock->process = 0;
+        return ConflictCheck{.conflict = file_lock, .revision = now.revision};
+      }
+    }
+  }
+  return ConflictCheck{.revision = now.revision};
+}
+
+void DistributedLocks::await_change(const std::string& path, const FileLock& wanted,
+                                    const ConflictCheck& seen, const Cancel& cancel) {
+  if (seen.revision == 0) {
+    MutexLock lock(mutex_);
+    std::ignore = wait_for(changed_, lock, cancel, [&] { return !local_conflict(path, wanted); });
+    return;
+  }
+  bool has_changed = false;
+  const Cancel timed_out = cancel_after(kWatchTimeout);
+  const Result<> ended = options_.etcd.watch(
+      etcd_prefix_of(path), seen.revision,
+      [&](const std::vector<EtcdClient::KeyValue>& rows) { has_changed = has_changed || !rows.empty(); },
+      [&] { return has_changed || timed_out() || cancel(); });
+  if (!ended && ended.error().kind != ErrorKind::cancelled) {
+    std::ignore = sleep_for(kEtcdRetry, cancel);
+  }
+}
+
+std::vector<std::string> DistributedLocks::release(const FileLock& range) {
+  return edit([&](const std::string&, std::vector<FileLock>& locks) { apply_lock_change(locks, range); });
+}
+
+std::vector<std::string> DistributedLocks::release_if(const Filter& filter) {
+  return edit([&](const std::string& path, std::vector<FileLock>& locks) {
+    std::erase_if(locks, [&](const FileLock& file_lock) { return filter(path, file_lock); });
+  });
+}
+
+std::vector<std::string> DistributedLocks::edit(
+    const std::function<void(const std::string& path, std::vector<FileLock>& locks)>& change) {
+  std::vector<std::string> paths;
+  const MutexLock lock(mutex_);
+  for (auto& [path, entry] : entries_) {
+    const std::vector<FileLock> before = entry.locks;
+    change(path, entry.locks);
+    if (entry.locks != before) {
+      ++entry.version;
+      paths.push_back(path);
+    }
+  }
+  if (!paths.empty()) {
+    save();
+    changed_.notify_all();
+  }
+  return paths;
+}
+
+void DistributedLocks::sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel) {
+  // What fails here, the announcer tries again.
+  std::ignore = std::ranges::all_of(
+      paths, [&](const std::string& path) { return sync_to_etcd(path, cancel).has_value(); });
+}
+
+Result<> DistributedLocks::sync_to_etcd(const std::string& path, const Cancel& cancel) {
+  return with_path_reserved(path, cancel, [&](PathLocks& entry) -> Result<> {
+    const LeaseId lease = options_.lease.confirmed();
+    MutexLock lock(mutex_);
+    const PathLocks now = entry;
+    lock.unlock();
+    if (now.synced_version == now.version) {
+      return {};
+    }
+    FL_TRY(lease != 0 && options_.invalidations.flush(cancel) ? Result<>() : cancelled());
+    FL_TRY(now.locks.empty()
+               ? options_.etcd.erase(own_key(path), cancel)
+               : options_.etcd.put(own_key(path), encrypt(path, now.locks, lease), lease, cancel));
+    lock.lock();
+    entry.synced_version = now.version;
+    return {};
+  });
+}
+
+void DistributedLocks::sync_all_to_etcd() {
+  std::vector<std::string> paths;
+  MutexLock lock(mutex_);
+  for (const auto& [path, entry] : entries_) {
+    if (entry.synced_version != entry.version && !entry.is_busy) {
+      paths.push_back(path);
+    }
+  }
+  lock.unlock();
+  sync_to_etcd(paths, cancel_after(kWatchTimeout));
+}
+
+Result<> DistributedLocks::with_path_reserved(const std::string& path, const Cancel& cancel,
+                                              const std::function<Result<>(PathLocks& entry)>& work) {
+  MutexLock lock(mutex_);
+  if (!wait_for(changed_, lock, cancel,
+                [&] { return !entries_.contains(path) || !entries_.at(path).is_busy; })) {
+    return cancelled();
+  }
+  PathLocks& entry = entries_.try_emplace(path, PathLocks{.synced_version = 1}).first->second;
+  entry.is_busy = true;
+  lock.unlock();
+  Result<> result = work(entry);
+  lock.lock();
+  entry.is_busy = false;
+  if (entry.locks.empty() && entry.synced_version == entry.version) {
+    entries_.erase(path);
+  }
+  changed_.notify_all();
+  return result;
+}
+
+std::optional<FileLock> DistributedLocks::find(const Filter& filter) {
+  const MutexLock lock(mutex_);
+  for (const auto& [path, entry] : entries_) {
+    for (const FileLock& file_lock : entry.locks) {
+      if (filter(path, file_lock)) {
+        return file_lock;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Result<> DistributedLocks::check_still_held(const Filter& filter, const Cancel& cancel) {
+  return retry_etcd<void>(
+      [&]() -> Result<> {
+        const LeaseId lease = options_.lease.confirmed();
+        if (!find([&](const std::string& path, const FileLock& file_lock) {
+              return file_lock.lease != lease && filter(path, file_lock);
+            })) {
+          return {};
+        }
+        return lease == 0 ? fail(ErrorKind::unavailable, "etcd does not confirm the writer's lock")
+                          : fail(ErrorKind::failed,
+                                 "the writer's lock ran out while this machine was cut off, so it may not "
+                                 "write until it has let go of it");
+      },
+      cancel);
+}
+
+/// etcd is not told the names of files.
+std::string DistributedLocks::etcd_prefix_of(const std::string& path) const {
+  return format_text("locks/{}/", options_.cipher.mac("lock of " + path));
+}
+
+std::string DistributedLocks::own_key(const std::string& path) const {
+  return format_text("{}{:016x}", etcd_prefix_of(path), options_.self);
+}
+
+std::string DistributedLocks::encrypt(const std::string& path, std::vector<FileLock> locks,
+                                      LeaseId lease) const {
+  std::erase_if(locks, [&](const FileLock& file_lock) { return file_lock.lease != lease; });
+  return options_.cipher.encrypt(own_key(path), bytes_of(locks));
+}
+
+std::optional<FileLock> DistributedLocks::local_conflict(const std::string& path,
+                                                         const FileLock& wanted) const {
+  const auto entry = entries_.find(path);
+  for (const FileLock& file_lock :
+       entry == entries_.end() ? std::span<const FileLock>() : entry->second.locks) {
+    if (!file_lock.has_same_owner(wanted) && file_lock.conflicts_with(wanted)) {
+      return file_lock;
+    }
+  }
+  return std::nullopt;
+}
+
+void DistributedLocks::save() {
+  std::string bytes;
+  for (const auto& [path, entry] : entries_) {
+    bytes += pack(SavedEntry{static_cast<std::uint32_t>(path.size()),
+                             static_cast<std::uint32_t>(entry.locks.size())}) +
+             path + pack(entry.locks);
+  }
+  if (const Result<> saved = replace_file(options_.file, bytes, Durability::process_crash); !saved) {
+    log::warning("the locks would not outlive this worker: {}", saved.error().message);
+  }
+}
+
+}  // namespace feedline::cluster

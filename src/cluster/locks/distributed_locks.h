@@ -1,0 +1,103 @@
+// File locks across the members, by the path of the object.
+//
+// For each path, a member has one key in etcd, with all its holds, under its lease. It adds a hold in a
+// transaction that fails if anyone has added one since it looked. It gives one up here at once, and in etcd
+// as soon as the others have been told what was written under it. The table is saved before each step, for
+// the next worker.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+
+#include "base/mutex.h"
+#include "base/thread_group.h"
+#include "cluster/etcd/etcd_watcher.h"
+#include "cluster/locks/file_lock.h"
+#include "cluster/membership/invalidation_sender.h"
+
+namespace feedline::cluster {
+
+/// Thread-safe.
+class DistributedLocks {
+ public:
+  struct Options {
+    EtcdClient& etcd;
+    const LeaseKeepAlive& lease;
+    InvalidationSender& invalidations;
+    const Cipher& cipher;
+    MemberId self;
+    std::string file;
+    Duration retry_timeout;  ///< For etcd.
+  };
+
+  enum class IfHeld : std::uint8_t { fail, wait };
+  using Filter = std::function<bool(const std::string& path, const FileLock& file_lock)>;
+
+  explicit DistributedLocks(Options options);
+
+  /// Fails as `exists` if another has it, and as `unavailable` if etcd stays away.
+  Result<> acquire(const std::string& path, FileLock wanted, IfHeld if_held, const Cancel& cancel);
+
+  /// A hold that excludes this one. Another member's has no process.
+  Result<std::optional<FileLock>> find_conflict(const std::string& path, const FileLock& wanted,
+                                                const Cancel& cancel);
+
+  /// These return the paths that have changed.
+  std::vector<std::string> release(const FileLock& range);
+  std::vector<std::string> release_if(const Filter& filter);
+
+  /// Tells etcd now, and not within a moment.
+  void sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel);
+
+  /// One of this member's holds that the filter accepts.
+  std::optional<FileLock> find(const Filter& filter);
+
+  /// Waits until it is certain that those holds still count, and fails as `failed` if one is lost.
+  Result<> check_still_held(const Filter& filter, const Cancel& cancel);
+
+ private:
+  struct PathLocks {
+    std::vector<FileLock> locks;
+    std::uint64_t version = 1;
+    std::uint64_t synced_version = 0;  // The version that etcd is known to have.
+    bool is_busy = false;              // One thread at a time talks to etcd of a path.
+  };
+
+  /// What stands in the way, and as of when. If that is 0, it is one of this member's own.
+  struct ConflictCheck {
+    std::optional<FileLock> conflict;
+    Revision revision = 0;
+  };
+
+  Result<ConflictCheck> try_acquire(const std::string& path, FileLock wanted, const Cancel& cancel);
+  Result<ConflictCheck> check_conflicts(const std::string& path, const FileLock& wanted,
+                                        const Cancel& cancel);
+  void await_change(const std::string& path, const FileLock& wanted, const ConflictCheck& seen,
+                    const Cancel& cancel);
+  Result<> sync_to_etcd(const std::string& path, const Cancel& cancel);
+  Result<> with_path_reserved(const std::string& path, const Cancel& cancel,
+                              const std::function<Result<>(PathLocks& entry)>& work);
+  template <class T>
+  Result<T> retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel);
+  std::vector<std::string> edit(
+      const std::function<void(const std::string& path, std::vector<FileLock>& locks)>& change);
+  void sync_all_to_etcd();
+  [[nodiscard]] std::string etcd_prefix_of(const std::string& path) const;
+  [[nodiscard]] std::string own_key(const std::string& path) const;
+  [[nodiscard]] std::string encrypt(const std::string& path, std::vector<FileLock> locks,
+                                    LeaseId lease) const;
+
+  // These need mutex_.
+  [[nodiscard]] std::optional<FileLock> local_conflict(const std::string& path, const FileLock& wanted) const;
+  void save();
+
+  const Options options_;
+
+  Mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, PathLocks> entries_;  // Guarded by mutex_. One that is busy stays.
+
+  std::optional<PeriodicTask> sync_ticker_;
+};
+
+}  // namespace feedline::cluster

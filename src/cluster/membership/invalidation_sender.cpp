@@ -1,0 +1,77 @@
+#include "cluster/membership/invalidation_sender.h"
+
+#include <algorithm>
+#include <map>
+
+namespace feedline::cluster {
+namespace {
+
+/// Every member hears every notice, so a busy writer's changes go in few of them.
+constexpr Duration kInvalidationInterval = 50ms;
+
+/// With the longest keys, a notice stays below etcd's limit of 1.5 MiB.
+constexpr std::size_t kKeysPerInvalidation = 1000;
+constexpr std::size_t kMaxWaitingKeys = 100'000;
+
+}  // namespace
+
+InvalidationSender::InvalidationSender(Send send)
+    : send_(std::move(send)), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+void InvalidationSender::add(Invalidation::ChangedKey key) {
+  const MutexLock lock(mutex_);
+  waiting_.push_back(std::move(key));
+  ++added_count_;
+  if (waiting_.size() > kMaxWaitingKeys) {
+    merge_waiting();
+  }
+  added_.notify_one();
+}
+
+void InvalidationSender::merge_waiting() {
+  std::map<std::string, std::string> prefixes;  // By origin.
+  for (const Invalidation::ChangedKey& one : waiting_) {
+    const std::string key = one.is_tree ? as_prefix(one.key) : one.key;
+    std::string& prefix = prefixes.try_emplace(one.origin, key).first->second;
+    prefix.erase(std::ranges::mismatch(prefix, key).in1, prefix.end());
+  }
+  waiting_.clear();
+  for (const auto& [origin, prefix] : prefixes) {
+    const std::size_t slash = prefix.rfind('/');
+    waiting_.push_back({.origin = origin,
+                        .key = prefix.substr(0, slash == std::string::npos ? 0 : slash),
+                        .with_folders = true,
+                        .is_tree = true});
+  }
+}
+
+bool InvalidationSender::flush(const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  return wait_for(sent_, lock, cancel, [&, wanted = added_count_] { return sent_count_ >= wanted; });
+}
+
+void InvalidationSender::run(const std::stop_token& stop) {
+  const Cancel stopping = [&] { return stop.stop_requested(); };
+  for (MutexLock lock(mutex_); added_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stopping();
+       lock.lock()) {
+    const auto end =
+        waiting_.begin() + static_cast<std::ptrdiff_t>(std::min(waiting_.size(), kKeysPerInvalidation));
+    std::vector<Invalidation::ChangedKey> keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
+    waiting_.erase(waiting_.begin(), end);
+    // Each key that is left stands for one that was added, unless it was merged. Those come first.
+    const bool has_merged_keys = !waiting_.empty() && waiting_.front().is_tree;
+    const std::uint64_t reached = has_merged_keys ? sent_count_ : added_count_ - waiting_.size();
+    lock.unlock();
+
+    const Instant next = SteadyClock::now() + kInvalidationInterval;
+    send_(std::move(keys), stopping);
+
+    lock.lock();
+    sent_count_ = reached;
+    sent_.notify_all();
+    lock.unlock();
+    std::this_thread::sleep_until(next);
+  }
+}
+
+}  // namespace feedline::cluster

@@ -1,0 +1,52 @@
+// The named sources and tables of a cluster. Each member has all of them, with the time of each one's last
+// change, and takes any later one that it meets. So it doesn't matter in what order they arrive, or by which
+// way.
+#pragma once
+
+#include <map>
+
+#include "base/mutex.h"
+#include "cluster/rpc/peer_messages.h"
+
+namespace feedline::cluster {
+
+/// Thread-safe.
+class ReplicatedNames {
+ public:
+  /// Makes a registration count on this member. It may be called again with the same one.
+  using Apply = std::function<Result<>(const NameRecord& record)>;
+
+  /// Returns a registration's definition without the secrets that members must not share. Earlier releases
+  /// stored and sent such secrets.
+  using Scrub = std::function<std::string(const NameRecord& record)>;
+
+  /// Without a `scrub`, definitions are taken as they are.
+  ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub = {});
+
+  /// A change that the user makes here. An empty definition removes the name.
+  Result<> set(const std::string& name, std::string definition);
+
+  void merge(const std::vector<NameRecord>& others);
+
+  std::vector<NameRecord> all();
+
+  /// It keeps its time, so a member of an earlier release goes on with the variables that it has.
+  [[nodiscard]] NameRecord scrubbed(NameRecord record) const;
+
+  /// Equal on members that have the same.
+  [[nodiscard]] std::uint64_t digest() const { return digest_; }
+
+ private:
+  Result<> save();  ///< Needs mutex_.
+
+  const std::string file_;
+  const Cipher& cipher_;
+  const Apply apply_;
+  const Scrub scrub_;
+  std::atomic<std::uint64_t> digest_ = 0;
+
+  Mutex mutex_;                                      // It is held during `apply_`.
+  std::map<std::string, NameRecord> registrations_;  // Guarded by mutex_.
+};
+
+}  // namespace feedline::cluster

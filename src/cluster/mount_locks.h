@@ -1,0 +1,81 @@
+// What a lock means for the files of a mount. Whoever gives one up first sends what it has written, and
+// whoever gets one first learns what the others have. So a lock orders changes across machines as it does on
+// one.
+#pragma once
+
+#include <set>
+
+#include "base/mutex.h"
+#include "cluster/locks/distributed_locks.h"
+#include "write/workspace.h"
+
+namespace feedline::cluster {
+
+class Cluster;
+
+/// The locks of one source in one mount. Its end releases them. Thread-safe.
+class MountLocks {
+ public:
+  /// Is told that an inode now has another's bytes. It returns once the kernel knows.
+  using OnReplaced = std::function<void(InodeId inode, const Cancel& cancel)>;
+
+  /// `workspace` is null if the source is read-only.
+  MountLocks(Cluster& cluster, View& view, writing::Workspace* workspace, std::int64_t mount,
+             OnReplaced on_replaced);
+  MountLocks(MountLocks&&) = delete;
+  ~MountLocks();
+
+  /// Takes, changes or gives up a lock of the object `key`. The caller names the inode, the owner and the
+  /// process.
+  Result<> set(const std::string& key, FileLock wanted, DistributedLocks::IfHeld if_held,
+               const Cancel& cancel);
+  Result<std::optional<FileLock>> find_conflict(const std::string& key, FileLock wanted,
+                                                const Cancel& cancel);
+
+  /// A process has closed a descriptor, which ends its ranges.
+  void on_close(InodeId inode, std::uint64_t owner, const Cancel& cancel);
+
+  /// The last descriptor of a handle is closed, which ends whatever was taken through it.
+  void on_release(InodeId inode, std::uint64_t handle, const Cancel& cancel);
+
+  /// Calls `create` if no member has the name or is creating it, and otherwise fails as `exists`. The name is
+  /// held until it is in the source.
+  Result<> create_exclusively(const std::string& key, const writing::RequestContext& actor,
+                              const std::function<Result<>()>& create);
+
+  /// Whoever shares a session with the holder of an exclusive lock may begin a change only while that lock
+  /// counts.
+  Result<> check_still_held(int session, const Cancel& cancel);
+
+  /// The same for a commit. If it fails, the file's changes are dropped.
+  Result<> check_commit(InodeId inode, int session, const Cancel& cancel);
+
+ private:
+  /// If a hold is among those, sends what was written and calls `release`.
+  void flush_and_release(InodeId inode, const DistributedLocks::Filter& filter,
+                         const std::function<std::vector<std::string>()>& release, const Cancel& cancel);
+  Result<> acquire(const std::string& key, const FileLock& wanted, DistributedLocks::IfHeld if_held,
+                   const Cancel& cancel);
+  Result<> check_commits(const std::vector<InodeId>& inodes, const DistributedLocks::Filter& filter,
+                         const Cancel& cancel);
+  std::vector<InodeId> written_under(InodeId inode, const DistributedLocks::Filter& filter);
+  Result<> reserve_name(const std::string& key, const Cancel& cancel);
+  [[nodiscard]] DistributedLocks::Filter exclusive_locks_of(int session) const;
+  Result<> catch_up(InodeId inode, const std::string& key, const Cancel& cancel);
+  void release_names();
+  [[nodiscard]] std::string path_of(const std::string& key) const { return view_.origin() + '/' + key; }
+
+  Cluster& cluster_;
+  DistributedLocks& locks_;
+  View& view_;
+  writing::Workspace* const workspace_;
+  const std::int64_t mount_;
+  const OnReplaced on_replaced_;
+
+  Mutex mutex_;
+  std::multiset<std::string> creating_;  // Guarded by mutex_.
+
+  std::optional<PeriodicTask> name_releaser_;
+};
+
+}  // namespace feedline::cluster

@@ -1,0 +1,205 @@
+#include "cluster/rpc/peer_client.h"
+
+#include "base/log.h"
+#include "base/packing.h"
+#include "sources/rest/rest.h"
+
+namespace feedline::cluster {
+namespace {
+
+constexpr Duration kIdleConnectionTimeout = 30s;
+
+/// A member that is too busy is asked again after each pause, so many times.
+constexpr Duration kBusyPause = 50ms;
+constexpr int kMaxBusyAttempts = 20;
+
+/// Puts frames together from the pieces in which they arrive.
+class FrameDecoder {
+ public:
+  FrameDecoder(const PeerClient::SharedState& shared, std::string_view request,
+               const PeerClient::Receiver& receiver, const Cancel& cancel)
+      : shared_(shared), request_(request), receiver_(receiver), cancel_(cancel) {}
+
+  Result<> feed(std::string_view piece) {
+    while (fill(head_bytes_, sizeof(FrameHeader), piece)) {
+      const auto head = unpack_whole<FrameHeader>(head_bytes_).value_or(FrameHeader());
+      if (head.encrypted_bytes > kMaxMessageBytes || head.raw_bytes > kChunkBytes) {
+        return fail(ErrorKind::denied, "what it sends is damaged");
+      }
+      if (head.raw_bytes > 0 && !memory_) {
+        memory_ = shared_.buffers.acquire(head.raw_bytes, cancel_);
+        FL_TRY(memory_ ? Result<>() : cancelled());
+      }
+      if (!fill(encrypted_, head.encrypted_bytes, piece) || !fill(raw_, head.raw_bytes, piece)) {
+        break;
+      }
+      if (head.encrypted_bytes > 0) {
+        Result<PeerMessage> message =
+            decrypt_message(shared_.cipher, frame_context(request_, count_++), encrypted_);
+        FL_TRY(message ? Result<>() : std::unexpected(message.error()));
+        received_ = receiver_(*std::move(message), std::exchange(raw_, {}));
+        FL_TRY(received_);
+      }
+      head_bytes_.clear();
+      encrypted_.clear();
+      raw_.clear();
+      memory_.reset();
+    }
+    return {};
+  }
+
+  [[nodiscard]] bool receiver_has_failed() const { return !received_; }
+
+ private:
+  /// Returns whether it is full.
+  static bool fill(std::string& part, std::size_t size, std::string_view& piece) {
+    const std::string_view taken = piece.substr(0, size - part.size());
+    part.reserve(std::min<std::size_t>(size, kChunkBytes));
+    part.append(taken);
+    piece.remove_prefix(taken.size());
+    return part.size() == size;
+  }
+
+  const PeerClient::SharedState& shared_;
+  const std::string_view request_;
+  const PeerClient::Receiver& receiver_;
+  const Cancel& cancel_;
+  std::string head_bytes_;
+  std::string encrypted_;
+  std::string raw_;
+  MemoryBudget::Allocation memory_;
+  std::uint64_t count_ = 0;
+  Result<> received_;
+};
+
+Result<> check_status(const HttpResponse& response) {
+  switch (response.status) {
+    case 200:
+      return {};
+    case 401:
+      return fail(ErrorKind::denied, "it has another FEEDLINE_TOKEN");
+    case 426:
+      return fail(ErrorKind::denied, "it speaks another protocol than {}: {}", kProtocol,
+                  quoted_message(trim(response.body)));
+    case 501:
+      return fail(ErrorKind::not_found, "its release is too old for this");
+    case 503:
+      return fail(ErrorKind::throttled, "it is too busy");
+    default:
+      return fail(ErrorKind::denied, "it answers {}, so it is in no cluster", response.status);
+  }
+}
+
+}  // namespace
+
+Result<> PeerClient::call(const PeerMessage& request, const Receiver& receiver, const Cancel& cancel) {
+  const std::string encrypted = encrypt_message(shared_.cipher, "", request);
+  if (encrypted.size() > kMaxMessageBytes) {
+    return fail(ErrorKind::too_large, "a message between members has at most {}",
+                format_size(kMaxMessageBytes));
+  }
+  for (int attempt = 1;; ++attempt) {
+    Result<> result = call_once(encrypted, receiver, cancel);
+    if (result || result.error().kind != ErrorKind::throttled || attempt == kMaxBusyAttempts) {
+      return result;
+    }
+    if (!sleep_for(kBusyPause, cancel)) {
+      return cancelled();
+    }
+  }
+}
+
+Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel) {
+  Instant last_activity = SteadyClock::now();
+  bool is_suspect = false;
+  const Payload body{.size = encrypted.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
+                       last_activity = SteadyClock::now();
+                       return payload_of(encrypted).read(offset, out);
+                     }};
+  // The silence may be our own, if this thread has had no turn. So the socket gets one more look.
+  const Cancel stop = [&] {
+    const bool is_silent = SteadyClock::now() - last_activity > kPeerTimeout;
+    return (std::exchange(is_suspect, is_silent) && is_silent) || cancel();
+  };
+  FrameDecoder frames(shared_, encrypted, receiver, cancel);
+  Result<> result =
+      client()
+          ->send({.method = "POST",
+                  .url = format_text("{}{}{}", url_, kPeerPath, kProtocol),
+                  .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
+                  .body = body},
+                 stop,
+                 [&](const HttpResponse&, std::string_view piece) {
+                   return frames.feed(piece).transform([&] { last_activity = SteadyClock::now(); });
+                 })
+          .and_then(check_status);
+  if (result || frames.receiver_has_failed()) {
+    return result;
+  }
+  if (cancel()) {
+    return cancelled();
+  }
+  const ErrorKind kind = result.error().kind;
+  if (kind == ErrorKind::throttled || kind == ErrorKind::not_found) {
+    return result;
+  }
+  const std::string cause = kind == ErrorKind::cancelled ? "it does not answer" : result.error().message;
+  set_down(cause);
+  return fail(ErrorKind::unavailable, "{}", cause);
+}
+
+Result<PeerMessage> PeerClient::call_unary(const PeerMessage& request, const Cancel& cancel) {
+  Result<PeerMessage> response = fail(ErrorKind::unavailable, "its answer is empty");
+  const Receiver save_response = [&](PeerMessage message, const std::string&) {
+    response = std::move(message);
+    return Result<>();
+  };
+  FL_TRY(call(request, save_response, cancel));
+  return response;
+}
+
+Result<PingResponse> PeerClient::ping(const Cancel& cancel) {
+  const PeerMessage response = FL_TRY(call_unary(Ping(), cancel));
+  const auto* status = std::get_if<PingResponse>(&response);
+  if (status == nullptr) {
+    return fail(ErrorKind::failed, "it does not say who it is");
+  }
+  const MutexLock lock(mutex_);
+  if (SteadyClock::now() >= banned_until_ && !is_up_.exchange(true)) {
+    log::info("the member at {} answers", url_);
+    problem_.clear();
+    ++shared_.status_changes;
+  }
+  return *status;
+}
+
+void PeerClient::set_down(const std::string& cause, Duration banned_for) {
+  const MutexLock lock(mutex_);
+  if (is_up_.exchange(false)) {
+    log::warning("going on without the member at {}: {}", url_, cause);
+    ++shared_.status_changes;
+  }
+  problem_ = cause;
+  banned_until_ = std::max(banned_until_, SteadyClock::now() + banned_for);
+}
+
+void PeerClient::close_idle_connections() {
+  const MutexLock lock(mutex_);
+  if (SteadyClock::now() - last_used_ > kIdleConnectionTimeout) {
+    client_.reset();
+  }
+}
+
+std::string PeerClient::problem() const {
+  const MutexLock lock(mutex_);
+  return problem_;
+}
+
+std::shared_ptr<HttpClient> PeerClient::client() {
+  const MutexLock lock(mutex_);
+  last_used_ = SteadyClock::now();
+  return client_ = client_ ? client_
+                           : std::make_shared<HttpClient>(HttpClient::Options{.ca_file = shared_.ca_file});
+}
+
+}  // namespace feedline::cluster

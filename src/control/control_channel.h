@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "control/control_messages.h"
+#include "os/fd.h"
+
+namespace feedline {
+
+/// Messages over a Unix socket. One thread at a time may send, and one receive.
+class ControlChannel {
+ public:
+  explicit ControlChannel(Fd socket) : socket_(std::move(socket)) {}
+
+  Result<> send(const Message& message, std::span<const int> descriptors = {}) const;
+
+  /// For a last answer, which nobody may be waiting for any more.
+  void try_send(const Message& message) const { std::ignore = send(message); }
+
+  /// Fails as `unavailable` once the other side has gone.
+  Result<Message> receive(const Cancel& cancel);
+
+  /// Those that have come with the messages so far.
+  std::vector<Fd> take_descriptors() { return std::exchange(descriptors_, {}); }
+
+  /// Any thread may ask.
+  [[nodiscard]] bool is_closed(Duration within = 0s) const;
+
+ private:
+  Fd socket_;
+  std::vector<Fd> descriptors_;
+};
+
+/// The answer, if it is of the type that was expected. A Failed gives its error.
+template <class Type>
+Result<Type> expect(Result<Message> response) {
+  Message message = FL_TRY(std::move(response));
+  if (const Failed* failed = std::get_if<Failed>(&message)) {
+    return std::unexpected(failed->error);
+  }
+  if (Type* content = std::get_if<Type>(&message)) {
+    return std::move(*content);
+  }
+  return fail(ErrorKind::failed, "an answer on the control socket is of the wrong kind");
+}
+
+}  // namespace feedline

@@ -1,0 +1,31 @@
+#include "control/final_sync.h"
+
+#include "base/log.h"
+#include "control/control_channel.h"
+
+namespace feedline {
+namespace {
+
+/// Writers get their own signals at about the same time, and may save once more. Each further round sends
+/// what was closed during the last. A writer that never stops must not keep the daemon for ever.
+constexpr unsigned kMaxSyncRounds = 3;
+
+}  // namespace
+
+void final_sync(const std::function<Result<Message>(const Message& command)>& ask) {
+  for (unsigned round = 0; round < kMaxSyncRounds; ++round) {
+    if (const Result<Done> sent = expect<Done>(ask(Sync())); !sent) {
+      log::warning("{}", sent.error().message);
+    }
+    const Result<DaemonStatus> status = expect<DaemonStatus>(ask(GetStatus()));
+    if (!status || !status->problem.empty()) {
+      break;
+    }
+    if (!has_unsent(status->uploads)) {
+      return;
+    }
+  }
+  log::error("what is still unsent stays in the cache, and is sent once the daemon runs again");
+}
+
+}  // namespace feedline

@@ -1,0 +1,300 @@
+#include "control/settings.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "cluster/etcd_address/etcd_address.h"
+#include "net/tcp.h"
+
+namespace feedline {
+namespace {
+
+/// The databases and one pack must fit.
+constexpr std::uint64_t kMinCacheSize = 4 * kMiB;
+
+/// Each of the four uses of memory needs room for a few chunks.
+constexpr std::uint64_t kMinMemory = 32 * kMiB;
+
+constexpr std::uint64_t kMaxConfigBytes = 64 * kKiB;
+
+/// Each member of a fixed list greets each other twice a second.
+constexpr std::size_t kMaxPeers = 128;
+
+/// etcd grants no shorter lease, and nobody would wait longer for a dead holder's lock.
+constexpr Duration kMinLease = 2s;
+constexpr Duration kMaxLease = 1h;
+
+constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
+    {"cache-dir", "DIR", "Where cached data lies. Choose the fastest local disk"},
+    {"cache-size", "SIZE", "The most disk to use (default: half of what is free)"},
+    {"memory", "SIZE", "The most memory for buffers and listings (default: 512MiB)"},
+    {"patience", "TIME", "How long a read waits out a fault of its source (default: 5m)"},
+    {"disable", "LIST",
+     "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only"},
+    {"listen", "HOST:PORT",
+     "Where the S3 endpoint and the peers are served (default: a free port of 127.0.0.1, which it keeps)"},
+    {"flight-listen", "HOST:PORT", "Where tables are served over Arrow Flight (default: another such port)"},
+    {"tls-cert", "FILE", "The endpoint's certificate and its chain, in PEM"},
+    {"tls-key", "FILE", "The certificate's key, in PEM"},
+    {"tls-ca", "FILE", "The authority that members trust, and that `feedline env` tells clients to"},
+    {"insecure", nullptr, "Listen beyond loopback without TLS"},
+    {"endpoint-ttl", "TIME", "How soon a change of a source shows at the endpoint (default: 60s)"},
+    {"cluster", "URL",
+     "Join the cluster at etcd://HOST:PORT[,...][/NAME]. It needs --listen and FEEDLINE_TOKEN"},
+    {"peers", "LIST", "Without etcd: the members, as HOST:PORT,..."},
+    {"advertise", "HOST:PORT", "Where others reach this daemon, if not at --listen"},
+    {"lease", "TIME", "How long a silent member keeps its place and its locks (default: 10s)"},
+    {"snapshotter", "SOCKET", "Be a snapshotter for containerd, which then starts preloaded images at once"},
+    {"store", "SOURCE", "A store in which volumes and images are looked for, if this machine lacks them"},
+    {"external-worker", nullptr, "Start no worker, and wait for one from another container"},
+    {"log-format", "NAME", "text, or json for an object on each line (default: text)"},
+});
+
+constexpr std::array<std::pair<std::string_view, std::string Settings::*>, 5> kPathSettings{
+    {{"cache-dir", &Settings::cache_dir},
+     {"snapshotter", &Settings::snapshotter},
+     {"tls-cert", &Settings::tls_cert},
+     {"tls-key", &Settings::tls_key},
+     {"tls-ca", &Settings::tls_ca}}};
+
+Result<std::uint64_t> parse_size_at_least(std::string_view text, std::uint64_t least) {
+  const std::uint64_t size = FL_TRY(parse_size(text));
+  if (size < least) {
+    return fail(ErrorKind::usage, "{} is too little. Give at least {}", printable(text), format_size(least));
+  }
+  return size;
+}
+
+Result<> disable_features(std::string_view list, Settings& settings) {
+  const std::map<std::string, bool*> features = {{"passthrough", &settings.passthrough},
+                                                 {"resend", &settings.resend},
+                                                 {"no-open", &settings.no_open},
+                                                 {"file-mounts", &settings.file_mounts},
+                                                 {"expire-only", &settings.expire_only}};
+  for (const std::string_view word : split(list, ',')) {
+    if (const auto feature = features.find(lower_case(trim(word))); feature != features.end()) {
+      *feature->second = false;
+    } else if (!trim(word).empty()) {
+      return fail(ErrorKind::usage, "{} is none of passthrough, resend, no-open, file-mounts and expire-only",
+                  printable(word));
+    }
+  }
+  return {};
+}
+
+Result<std::vector<std::string>> parse_peers(std::string_view list) {
+  std::vector<std::string> peers;
+  for (const std::string_view word : split(list, ',')) {
+    if (const std::string peer = trim(word).empty() ? "" : FL_TRY(parse_host_and_port(word)).text();
+        !peer.empty() && !std::ranges::contains(peers, peer)) {
+      peers.push_back(peer);
+    }
+    if (peers.size() > kMaxPeers) {
+      return fail(ErrorKind::usage, "a fixed list has at most {} members. Use --cluster for more", kMaxPeers);
+    }
+  }
+  if (peers.empty()) {
+    return fail(ErrorKind::usage, "it names no member. Write it as in node1:9400,node2:9400");
+  }
+  return peers;
+}
+
+Result<Duration> parse_lease(std::string_view text) {
+  const Duration lease = FL_TRY(parse_duration(text));
+  if (lease < kMinLease || lease > kMaxLease) {
+    return fail(ErrorKind::usage, "{} is not between {} and {}", printable(text), format_duration(kMinLease),
+                format_duration(kMaxLease));
+  }
+  return lease;
+}
+
+Result<log::Format> parse_log_format(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (word != "text" && word != "json") {
+    return fail(ErrorKind::usage, "{} is neither text nor json", printable(text));
+  }
+  return word == "json" ? log::Format::json : log::Format::text;
+}
+
+Result<> check_membership(Settings& settings, const Environment& environment) {
+  const char* flag = settings.cluster.empty() ? "--peers" : "--cluster";
+  if (!settings.cluster.empty() && !settings.peers.empty()) {
+    return fail(ErrorKind::usage, "--cluster and --peers are two ways to name the members. Give one");
+  }
+  FL_TRY(
+      settings.cluster.empty()
+          ? Result<cluster::EtcdAddress>()
+          : cluster::parse_etcd_address(settings.cluster, environment).transform_error(with_context(flag)));
+  if (settings.listen.empty()) {
+    return fail(ErrorKind::usage, "{} needs --listen, an address at which the other members reach this one",
+                flag);
+  }
+  settings.token = variable(environment, {"FEEDLINE_TOKEN"});
+  if (settings.token.empty()) {
+    return fail(ErrorKind::usage,
+                "{} needs FEEDLINE_TOKEN, a secret that all members share. `openssl rand -hex 32` makes one",
+                flag);
+  }
+  return {};
+}
+
+/// `resolve` makes a path absolute.
+Result<> apply_setting(std::string_view name, const std::string& text,
+                       const std::function<std::string(const std::string&)>& resolve, Settings& settings) {
+  if (const auto* path = std::ranges::find(kPathSettings, name, &decltype(kPathSettings)::value_type::first);
+      path != kPathSettings.end()) {
+    if (trim(text).empty()) {
+      return fail(ErrorKind::usage, "it is empty. Name a path, or leave it out");
+    }
+    // A certificate is renewed by changing where its link leads.
+    const std::filesystem::path given = text;
+    settings.*path->second = name.starts_with("tls") && given.has_filename()
+                                 ? std::filesystem::path(resolve(given.parent_path())) / given.filename()
+                                 : std::filesystem::path(resolve(text));
+  } else if (name == "listen" || name == "flight-listen") {
+    FL_TRY(parse_host_and_port(text));
+    (name == "listen" ? settings.listen : settings.flight_listen) = trim(text);
+  } else if (name == "store") {
+    settings.store =
+        FL_TRY(parse_repository(is_source_address(trim(text)) || trim(text).empty() ? text : resolve(text)));
+  } else if (name == "advertise") {
+    settings.advertise = FL_TRY(parse_host_and_port(text)).text();
+  } else if (name == "cluster") {
+    FL_TRY(cluster::parse_etcd_address(text, {}));
+    settings.cluster = trim(text);
+  } else if (name == "peers") {
+    settings.peers = FL_TRY(parse_peers(text));
+  } else if (name == "lease") {
+    settings.lease = FL_TRY(parse_lease(text));
+  } else if (name == "insecure" || name == "external-worker") {
+    (name == "insecure" ? settings.insecure : settings.external_worker) = FL_TRY(parse_switch(text));
+  } else if (name == "log-format") {
+    settings.log_format = FL_TRY(parse_log_format(text));
+  } else if (name == "endpoint-ttl") {
+    settings.endpoint_ttl = FL_TRY(parse_duration(text));
+  } else if (name == "cache-size") {
+    settings.cache_size = FL_TRY(parse_size_at_least(text, kMinCacheSize));
+  } else if (name == "memory") {
+    settings.memory = FL_TRY(parse_size_at_least(text, kMinMemory));
+  } else if (name == "patience") {
+    settings.patience = FL_TRY(parse_duration(text));
+  } else {
+    FL_TRY(disable_features(text, settings));
+  }
+  return {};
+}
+
+std::string variable_for(std::string_view name) {
+  std::string variable = format_text("FEEDLINE_{}", name);
+  for (char& character : variable) {
+    character = character == '-' ? '_' : static_cast<char>(std::toupper(character));
+  }
+  return variable;
+}
+
+std::optional<std::string> toml_as_text(const toml::node& value) {
+  if (const toml::array* items = value.as_array()) {
+    std::string list;
+    for (const toml::node& item : *items) {
+      list += item.value<std::string>().value_or("?") + ',';
+    }
+    return list;
+  }
+  if (value.is_boolean()) {
+    return format_text("{}", value.value_or(false));
+  }
+  if (value.is_number()) {
+    return value.is_integer() ? std::to_string(value.value_or<std::int64_t>(0))
+                              : format_text("{:f}", value.value_or(0.0));
+  }
+  return value.value<std::string>();
+}
+
+}  // namespace
+
+std::span<const SettingSpec> setting_specs() {
+  return kSettingSpecs;
+}
+
+Result<bool> parse_switch(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  const bool is_on = word == "true" || word == "yes" || word == "on" || word == "1";
+  if (!is_on && word != "false" && word != "no" && word != "off" && word != "0") {
+    return fail(ErrorKind::usage, "{} is neither true nor false", printable(text));
+  }
+  return is_on;
+}
+
+Result<SettingFlags> parse_config(std::string_view text) {
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    return fail(ErrorKind::usage, "line {}: {}. A line looks like: cache-size = \"100GiB\"",
+                error.source().begin.line, error.description());
+  }
+  SettingFlags values;
+  for (const auto& [key, value] : table) {
+    std::string name = lower_case(trim(key.str()));
+    std::ranges::replace(name, '_', '-');
+    const std::optional<std::string> written = toml_as_text(value);
+    if (!std::ranges::contains(kSettingSpecs, name, &SettingSpec::name)) {
+      return fail(ErrorKind::usage, "{} is not a setting. `feedline serve --help` lists them",
+                  printable(key.str()));
+    }
+    if (!written || !values.emplace(name, trim(*written)).second) {
+      return fail(ErrorKind::usage, "{} needs one value, in quotes", name);
+    }
+  }
+  return values;
+}
+
+Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,
+                               const DaemonHome& home) {
+  const std::string named =
+      flags.contains("config") ? flags.at("config") : variable(environment, {"FEEDLINE_CONFIG"});
+  const std::string path = named.empty() ? home.config : resolve_path(named, environment);
+  Result<std::string> text = read_file(path, kMaxConfigBytes);
+  if (!text && named.empty() && text.error().kind == ErrorKind::not_found) {
+    text = "";
+  }
+  const SettingFlags file = FL_TRY(parse_config(FL_TRY(text)).transform_error(with_context(path)));
+
+  Settings settings{.cache_dir = home.cache,
+                    .monitor_token = variable(environment, {"FEEDLINE_MONITOR_TOKEN"})};
+  const auto from_here = [&](const std::string& named_path) { return resolve_path(named_path, environment); };
+  const auto from_file = [&](const std::string& named_path) {
+    return resolve_path(named_path, environment, std::filesystem::path(path).parent_path());
+  };
+  for (const auto& [name, value, help] : kSettingSpecs) {
+    const std::string variable_name = variable_for(name);
+    const std::string from_variable = variable(environment, {variable_name.c_str()});
+    if (flags.contains(name)) {
+      FL_TRY(apply_setting(name, flags.at(name), from_here, settings)
+                 .transform_error(with_context(format_text("--{}", name))));
+    } else if (!from_variable.empty()) {
+      FL_TRY(apply_setting(name, from_variable, from_here, settings)
+                 .transform_error(with_context(variable_name)));
+    } else if (file.contains(name)) {
+      FL_TRY(apply_setting(name, file.at(name), from_file, settings)
+                 .transform_error(with_context(format_text("{}: {}", path, name))));
+    }
+  }
+  if (settings.tls_cert.empty() != settings.tls_key.empty()) {
+    return fail(ErrorKind::usage, "tls-cert and tls-key go together. Give both, or neither");
+  }
+  FL_TRY(settings.is_member() ? check_membership(settings, environment) : Result<>());
+  settings.cache_dir = from_here(settings.cache_dir);
+  if (!settings.snapshotter.empty() && settings.cache_dir.find_first_of(":,\\") != std::string::npos) {
+    return fail(
+        ErrorKind::usage,
+        "--snapshotter: an overlay can't lie in {}. Choose a --cache-dir with no colon, comma or backslash",
+        printable(settings.cache_dir));
+  }
+  return settings;
+}
+
+}  // namespace feedline

@@ -1,0 +1,365 @@
+#include "database/database.h"
+
+#include "base/log.h"
+#include "base/units.h"
+#include "crypto/hash.h"
+#include "database/database_file.h"
+#include "database/sqlite_salvage.h"
+
+namespace feedline {
+namespace {
+
+/// A kill forgets this much work. Longer intervals would save little: a commit takes about a millisecond.
+constexpr Duration kFlushInterval = 100ms;
+
+/// A commit that fails may have written megabytes first, so it is repeated less often.
+constexpr Duration kWriteRetryInterval = 1s;
+
+/// Beyond this, whoever changes the database writes it out too.
+constexpr std::uint64_t kMaxPendingBytes = 8 * kMiB;
+
+/// So many changes wait for a disk that takes none, and then they are dropped.
+constexpr std::uint64_t kMaxBacklogBytes = 4 * kMaxPendingBytes;
+
+/// A file of up to this size is checked whole when it is opened, which takes some tens of milliseconds.
+constexpr std::uint64_t kMaxCheckedFileBytes = 4 * kMiB;
+
+/// A file of up to this size is rebuilt in a second or two, so callers wait. A larger one serves meanwhile.
+constexpr std::uint64_t kMaxSmallFileBytes = 64 * kMiB;
+
+constexpr std::size_t kPageRows = 256;
+constexpr std::size_t kMaxCachedRowBytes = 512;
+constexpr const char* kSelectPage =
+    "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key LIMIT 256";
+
+/// The first key after all that start with `prefix`.
+std::string end_of_prefix(std::string prefix) {
+  prefix.erase(prefix.find_last_not_of('\xFF') + 1);
+  if (prefix.empty()) {
+    return "\xFF";
+  }
+  prefix.back() = static_cast<char>(prefix.back() + 1);
+  return prefix;
+}
+
+std::uint64_t bytes_of_change(const std::string& key, const std::optional<std::string>& value) {
+  return key.size() + (value ? value->size() : 0);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Database>> Database::open(Options options) {
+  std::unique_ptr<Database> database(new Database(std::move(options)));
+  const Result<> started = database->start();
+  if (!started && started.error().kind == database_file::kOtherFormat) {
+    return fail(ErrorKind::failed, "{}", started.error().message);
+  }
+  database->record_error(started);
+  database->measure_files();
+  database->flusher_.emplace(kFlushInterval, [self = database.get()] { self->flush_and_scrub(); });
+  return database;
+}
+
+Database::~Database() {
+  if (flusher_) {
+    closing_ = !is_small();
+    flusher_.reset();
+    flush();
+  }
+}
+
+Result<> Database::start() {
+  const MutexLock write_lock(write_mutex_);
+  database_file::remove_replacement(options_.path);
+  measure_files();
+  Result<> opened = has_damaged_log(options_.path)
+                        ? fail(ErrorKind::failed, "a checksum of its write-ahead log does not match")
+                        : connect();
+  if (opened && disk_bytes_of(options_.path) <= kMaxCheckedFileBytes) {
+    opened = database_file::check_structure(*writer_);
+    while (opened && !damaged_ && scrubbed_up_to_ < end_of_prefix("")) {
+      scrub();
+    }
+  }
+  if (!opened && opened.error().kind != ErrorKind::failed) {
+    return opened;
+  }
+  record_error(opened);
+  return damaged_ && is_small() ? rebuild() : Result<>();
+}
+
+Result<> Database::connect() {
+  Sqlite writer = FL_TRY(database_file::open(options_));
+  Sqlite reader = FL_TRY(Sqlite::open(options_.path));
+  has_loss_row_ = false;
+  FL_TRY(reader.run(database_file::kGetRow, {database_file::kLossKey},
+                    [&](std::string_view, std::string_view) { has_loss_row_ = true; }));
+  writer_ = std::move(writer);
+  const MutexLock lock(mutex_);
+  reader_ = std::move(reader);
+  std::ranges::fill(row_cache_, RowChange());
+  losses_ += has_loss_row_ ? 1 : 0;
+  return {};
+}
+
+Result<> Database::rebuild() {
+  FL_TRY(database_file::write_replacement(options_, [this] { return closing_.load(); }));
+  {
+    const MutexLock lock(mutex_);
+    reader_.reset();
+  }
+  writer_.reset();
+  FL_TRY(database_file::install_replacement(options_.path));
+  Result<> connected = connect();
+  damaged_ = false;
+  log::info("{} has been rebuilt", options_.path);
+  return connected;
+}
+
+std::optional<std::string> Database::get(const std::string& key) {
+  RowChange& cached = row_cache_slot(key);
+  const MutexLock lock(mutex_);
+  if (cached.first == key) {
+    return cached.second;
+  }
+  for (const RowChanges* changes : {&pending_, &committing_}) {
+    if (const auto found = changes->find(key); found != changes->end()) {
+      return found->second;
+    }
+  }
+  const std::uint64_t losses = losses_;
+  std::optional<std::string> value;
+  read(database_file::kGetRow, {key}, [&](std::string_view, std::string_view stored) {
+    value = database_file::checked_value(key, stored);
+    if (value) {
+      return;
+    }
+    const auto row = database_file::corrected_row(key, stored);
+    if (row && row->first != key) {
+      record_error(fail(ErrorKind::failed, "a key has a flipped bit"));
+    } else {
+      log::warning("{} is damaged in one row, which is {}", options_.path, row ? "corrected" : "dropped");
+      value = row ? std::optional(row->second) : std::nullopt;
+      add_pending(key, value);
+    }
+    losses_ += value ? 0 : 1;
+  });
+  if (losses == losses_ && bytes_of_change(key, value) <= kMaxCachedRowBytes) {
+    cached.first = key;
+    cached.second = value;
+  }
+  return value;
+}
+
+void Database::read(const char* sql, std::initializer_list<std::string_view> parameters,
+                    const Sqlite::RowVisitor& visit) {
+  if (!reader_) {
+    ++losses_;
+  } else if (const Result<> queried = reader_->run(sql, parameters, visit); !queried) {
+    record_error(queried);
+    ++losses_;
+  }
+}
+
+Database::RowChange& Database::row_cache_slot(std::string_view key) {
+  return row_cache_[hash64(key) % kRowCacheSlots];
+}
+
+void Database::apply(std::vector<RowChange> changes) {
+  const bool can_write = !damaged_ && retry_at_.load() == Instant();
+  {
+    const MutexLock lock(mutex_);
+    for (auto& [key, value] : changes) {
+      add_pending(std::move(key), std::move(value));
+    }
+    if (!can_write && pending_bytes_ > kMaxBacklogBytes) {
+      drop_pending();
+    }
+  }
+  if (can_write && pending_bytes_ > kMaxPendingBytes) {
+    flush();
+  }
+}
+
+void Database::add_pending(std::string key, std::optional<std::string> value) {
+  row_cache_slot(key) = {};
+  pending_bytes_ += bytes_of_change(key, value);
+  const auto [change, is_new] = pending_.try_emplace(std::move(key));
+  pending_bytes_ -= is_new ? 0 : bytes_of_change(change->first, change->second);
+  change->second = std::move(value);
+}
+
+void Database::drop_pending() {
+  log::warning("too many changes are waiting to be written to {}, so they are dropped", options_.path);
+  for (const auto& [key, value] : std::exchange(pending_, {})) {
+    pending_bytes_ -= bytes_of_change(key, value);
+  }
+  ++losses_;
+}
+
+void Database::for_each(const std::string& prefix, const Visitor& visit, std::string from) {
+  const std::string last = end_of_prefix(prefix);
+  for (from = std::max(from, prefix); from < last;) {
+    std::string end = last;
+    MutexLock lock(mutex_);
+    RowChanges page = read_page(from, end);
+    for (const RowChanges* changes : {&committing_, &pending_}) {
+      for (auto it = changes->lower_bound(from); it != changes->end() && it->first < end; ++it) {
+        page.insert_or_assign(it->first, it->second);
+      }
+    }
+    lock.unlock();
+    for (const auto& [key, value] : page) {
+      if (value && !visit(key, *value)) {
+        return;
+      }
+    }
+    from = std::move(end);
+  }
+}
+
+Database::RowChanges Database::read_page(const std::string& from, std::string& end) {
+  RowChanges page;
+  std::size_t rows = 0;
+  read(kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) {
+    ++rows;
+    const std::optional<std::string_view> value = database_file::checked_value(key, stored);
+    const bool is_in_order = key >= from && key < end && (page.empty() || key > page.rbegin()->first);
+    if (value && is_in_order) {
+      page.emplace_hint(page.end(), key, value);
+    } else if (!is_in_order ||
+               !(pending_.contains(std::string(key)) || committing_.contains(std::string(key)))) {
+      // The damage may be in the key, which then misleads searches, so erasing the row would not do.
+      record_error(fail(ErrorKind::failed, "a row has a wrong checksum, or is out of order"));
+      ++losses_;
+    }
+  });
+  if (rows == kPageRows && !page.empty()) {
+    end = page.rbegin()->first + '\0';
+  }
+  return page;
+}
+
+void Database::flush() {
+  if (!damaged_ || is_small()) {
+    write_out();
+  }
+}
+
+bool Database::is_healthy() {
+  if (damaged_ && SteadyClock::now() > retry_at_.load()) {
+    flush();
+  }
+  return !damaged_ && (retry_at_.load() == Instant() || pending_bytes_ <= kMaxPendingBytes);
+}
+
+void Database::flush_and_scrub() {
+  if (SteadyClock::now() > retry_at_.load()) {
+    write_out();
+  }
+  if (!damaged_) {
+    scrub();
+  }
+}
+
+/// Reads each row once, a few at each call. A damaged key can hide other rows from `get` with no error.
+void Database::scrub() {
+  std::string end = end_of_prefix("");
+  const MutexLock lock(mutex_);
+  if (reader_ && scrubbed_up_to_ < end) {
+    // Large values would cost too much to read.
+    if (!options_.large_values) {
+      read_page(scrubbed_up_to_, end);
+    }
+    scrubbed_up_to_ = std::move(end);
+  }
+}
+
+void Database::write_out() {
+  const MutexLock write_lock(write_mutex_);
+  Result<> result;
+  if (!damaged_) {
+    result = commit_pending();
+    record_error(result);
+  }
+  // A large file that has only now turned out to be damaged is left to the next tick.
+  if (damaged_ && (result || is_small())) {
+    result = rebuild().and_then([this] { return commit_pending(); });
+    record_error(result);
+  }
+  retry_at_ = result ? Instant() : SteadyClock::now() + kWriteRetryInterval;
+}
+
+Result<> Database::commit_pending() {
+  FL_TRY(writer_ ? Result<>() : connect());
+  const bool needs_loss_row = has_new_losses();
+  {
+    const MutexLock lock(mutex_);
+    // An earlier change of the row may still be waiting.
+    if (std::string key(database_file::kLossKey); needs_loss_row != has_loss_row_ || pending_.contains(key)) {
+      add_pending(std::move(key), needs_loss_row ? std::optional<std::string>("") : std::nullopt);
+    }
+    if (pending_.empty()) {
+      return {};
+    }
+    committing_.swap(pending_);
+  }
+  Result<> committed = commit(committing_);
+  measure_files();
+
+  const MutexLock lock(mutex_);
+  if (committed) {
+    has_loss_row_ = needs_loss_row;
+  } else {
+    pending_.merge(committing_);
+  }
+  for (const auto& [key, value] : committing_) {
+    pending_bytes_ -= bytes_of_change(key, value);
+  }
+  committing_.clear();
+  return committed;
+}
+
+Result<> Database::commit(const RowChanges& changes) {
+  if (const Result<> allowed = options_.disk->begin_commit(); !allowed) {
+    return fail(ErrorKind::unavailable, "{}", allowed.error().message);
+  }
+  Result<> result = writer_->script("BEGIN");
+  for (auto it = changes.begin(); result && it != changes.end(); ++it) {
+    const auto& [key, value] = *it;
+    result = value ? database_file::put_row(*writer_, key, *value) : database_file::erase_row(*writer_, key);
+  }
+  if (result) {
+    result = writer_->script("COMMIT");
+  }
+  if (!result) {
+    std::ignore = writer_->script("ROLLBACK");  // Some failures have rolled back already.
+  }
+  if (!result || disk_bytes_of(options_.path + "-wal") > options_.log_limit) {
+    record_error(writer_->script("PRAGMA wal_checkpoint(TRUNCATE)"));
+  }
+  return result;
+}
+
+void Database::measure_files() {
+  file_bytes_ = disk_bytes_of(options_.path) + disk_bytes_of(options_.path + "-wal") +
+                disk_bytes_of(options_.path + "-shm");
+}
+
+bool Database::is_small() const {
+  return file_bytes_ <= kMaxSmallFileBytes;
+}
+
+void Database::record_error(const Result<>& result) {
+  if (result) {
+    return;
+  }
+  if (result.error().kind != ErrorKind::failed) {
+    log::warning("cannot use {}: {}", options_.path, result.error().message);
+  } else if (!damaged_.exchange(true)) {
+    log::warning("{} is damaged ({}), so it is rebuilt from its intact rows", options_.path,
+                 result.error().message);
+  }
+}
+
+}  // namespace feedline

@@ -1,0 +1,135 @@
+// An ordered map of byte strings in an SQLite file, for state that can be fetched again.
+//
+// Changes are visible at once and reach the disk in batches, so no reader waits for a commit. A kill loses
+// the last moment's changes, and never part of one `apply`. Every value carries a checksum that covers its
+// key.
+//
+// No call fails, and a fault costs only the rows that it touched. A row with one flipped bit is corrected,
+// and one with worse damage is missing. A damaged file is rebuilt from its intact rows. Changes that can't be
+// committed wait in memory, up to a limit. `losses` reveals that rows have gone, so that the owner can
+// correct whatever it has derived from them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/mutex.h"
+#include "base/result.h"
+#include "base/thread_group.h"
+#include "database/sqlite.h"
+#include "os/disk_io.h"
+
+namespace feedline {
+
+/// Thread-safe. One process at a time may have the file open.
+class Database {
+ public:
+  struct Options {
+    std::string path;
+    std::uint32_t format = 1;     ///< A file of another format is refused, and left as it is.
+    std::uint64_t log_limit = 0;  ///< The write-ahead log is folded in and emptied beyond this size.
+    bool large_values = false;    ///< Keeps values apart from the keys, which pays above a kilobyte.
+    DiskIo* disk = &system_disk_io();
+  };
+
+  /// A key and its new value, or no value to erase it. Keys must not be empty or start with byte 0xFF.
+  using RowChange = std::pair<std::string, std::optional<std::string>>;
+
+  /// Returns whether to go on.
+  using Visitor = std::function<bool(const std::string& key, const std::string& value)>;
+
+  static Result<std::unique_ptr<Database>> open(Options options);
+  Database(Database&&) = delete;
+  ~Database();
+
+  std::optional<std::string> get(const std::string& key);
+  void put(std::string key, std::string value) { apply({{std::move(key), std::move(value)}}); }
+  void erase(std::string key) { apply({{std::move(key), std::nullopt}}); }
+  void apply(std::vector<RowChange> changes);
+
+  /// Visits the keys that start with `prefix` and are not below `from`, in order. The visitor may use the
+  /// database.
+  void for_each(const std::string& prefix, const Visitor& visit, std::string from = "");
+
+  /// Writes out what has been changed so far, if the disk takes it.
+  void flush();
+
+  /// False while the file waits to be rebuilt, or many changes wait for the disk. Rows that can be done
+  /// without should then not be added. A small file is rebuilt during this call.
+  bool is_healthy();
+
+  /// What the files take, with the changes that are still to be written.
+  [[nodiscard]] std::uint64_t disk_bytes() const { return file_bytes_ + pending_bytes_; }
+
+  /// Grows whenever a row or a change is lost, or a read may have missed a row.
+  [[nodiscard]] std::uint64_t losses() const { return losses_; }
+
+  /// Whether there are losses beyond those that were acknowledged, also from before the file was opened.
+  [[nodiscard]] bool has_new_losses() const { return losses_ != acknowledged_losses_; }
+  void acknowledge_losses(std::uint64_t losses) { acknowledged_losses_ = losses; }
+
+ private:
+  using RowChanges = std::map<std::string, std::optional<std::string>>;
+
+  /// One fetch asks for the same row several times, and each read of a large file for that file's.
+  static constexpr std::size_t kRowCacheSlots = 4096;
+
+  explicit Database(Options options) : options_(std::move(options)) {}
+
+  Result<> start();
+  void flush_and_scrub();
+  void scrub();
+  void write_out();
+  void measure_files();
+  [[nodiscard]] bool is_small() const;
+  void record_error(const Result<>& result);
+
+  // These need write_mutex_.
+  Result<> connect();
+  Result<> rebuild();
+  Result<> commit_pending();
+  Result<> commit(const RowChanges& changes);
+
+  // These need mutex_.
+  void add_pending(std::string key, std::optional<std::string> value);
+  void drop_pending();
+  void read(const char* sql, std::initializer_list<std::string_view> parameters,
+            const Sqlite::RowVisitor& visit);
+
+  /// The file's first rows from `from` on. If more may follow before `end`, that is moved to just past them.
+  RowChanges read_page(const std::string& from, std::string& end);
+
+  /// The one place in `recent_` that a key can have.
+  RowChange& row_cache_slot(std::string_view key);
+
+  const Options options_;
+  std::atomic<bool> damaged_ = false;
+  std::atomic<bool> closing_ = false;
+  std::atomic<Instant> retry_at_;  // Set while the last attempt to write has failed.
+  std::atomic<std::uint64_t> losses_ = 0;
+  std::atomic<std::uint64_t> acknowledged_losses_ = 0;
+  std::atomic<std::uint64_t> file_bytes_ = 0;
+  std::atomic<std::uint64_t> pending_bytes_ = 0;  // Of pending_ and committing_.
+
+  Mutex write_mutex_;             // Taken before mutex_.
+  std::optional<Sqlite> writer_;  // Guarded by write_mutex_.
+  bool has_loss_row_ = false;     // Guarded by write_mutex_.
+
+  Mutex mutex_;
+  std::optional<Sqlite> reader_;  // Guarded by mutex_.
+  RowChanges pending_;            // Guarded by mutex_.
+  RowChanges committing_;         // Changed under both locks, and read under either.
+  std::vector<RowChange> row_cache_ =
+      std::vector<RowChange>(kRowCacheSlots);  // Guarded by mutex_. As the file has them.
+  std::string scrubbed_up_to_;                 // Guarded by mutex_.
+
+  std::optional<PeriodicTask> flusher_;
+};
+
+}  // namespace feedline

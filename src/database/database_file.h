@@ -1,0 +1,43 @@
+// The file of a Database: its table, the checksums of its rows, and how it is made, checked and rebuilt.
+//
+// As with Sqlite, `unavailable` is a passing fault and `failed` means damage.
+#pragma once
+
+#include "base/cancel.h"
+#include "database/database.h"
+
+namespace feedline::database_file {
+
+/// The kind of error for a file that a different release has written.
+inline constexpr ErrorKind kOtherFormat = ErrorKind::out_of_range;
+
+/// The file has this row while its losses have not been acknowledged.
+inline constexpr std::string_view kLossKey =
+    "\xFF"
+    "lost";
+
+/// A connection that may write. It makes the file if there is none, and otherwise needs no free disk space.
+Result<Sqlite> open(const Database::Options& options);
+
+Result<> put_row(Sqlite& connection, std::string_view key, std::string_view value);
+Result<> erase_row(Sqlite& connection, std::string_view key);
+inline constexpr const char* kGetRow = "SELECT key, value FROM entries WHERE key = ?";
+
+/// The value of a stored row, unless its checksum is wrong.
+std::optional<std::string_view> checked_value(std::string_view key, std::string_view stored);
+
+/// The key and the value of a row that is intact, or that becomes so when one bit is flipped back.
+std::optional<std::pair<std::string, std::string>> corrected_row(std::string_view key,
+                                                                 std::string_view stored);
+
+/// Reads the whole file, and finds damage that would hide rows without causing an error.
+Result<> check_structure(Sqlite& connection);
+
+/// Copies the intact rows to a new file beside the damaged one. It never fails as `failed`.
+Result<> write_replacement(const Database::Options& options, const Cancel& cancel);
+
+/// Puts that file in the damaged one's place, to which no connection may be open.
+Result<> install_replacement(const std::string& path);
+void remove_replacement(const std::string& path);
+
+}  // namespace feedline::database_file

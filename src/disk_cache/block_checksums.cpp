@@ -1,0 +1,69 @@
+#include "disk_cache/block_checksums.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "crypto/hash.h"
+
+namespace feedline {
+namespace {
+
+/// A piece is hashed while the copy that fetched it has left it in the processor's cache.
+constexpr std::uint64_t kHashedPieceBytes = 4 * kBlockBytes;
+
+Result<> read_blocks(const StoredChunk& chunk, std::uint64_t start, std::span<char> out) {
+  FL_TRY(read_at(chunk.file, out, chunk.position + start));
+  const std::string_view bytes(out.data(), out.size());
+  for (std::uint64_t done = 0; done < bytes.size(); done += kBlockBytes) {
+    const std::uint64_t block = (start + done) / kBlockBytes;
+    if (block >= chunk.checksums.size() ||
+        hash64(bytes.substr(done, kBlockBytes)) != chunk.checksums[block]) {
+      return fail(ErrorKind::failed, "a checksum does not match");
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Checksums checksums_of(std::string_view chunk) {
+  Checksums checksums;
+  for (std::uint64_t start = 0; start < chunk.size(); start += kBlockBytes) {
+    checksums.push_back(hash64(chunk.substr(start, kBlockBytes)));
+  }
+  return checksums;
+}
+
+bool blocks_match(std::string_view all, const Checksums& checksums, std::uint64_t offset,
+                  std::uint64_t length) {
+  for (std::uint64_t block = offset / kBlockBytes; block * kBlockBytes < offset + length; ++block) {
+    if (block >= checksums.size() ||
+        hash64(all.substr(block * kBlockBytes, kBlockBytes)) != checksums[block]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Result<> read_checked(const StoredChunk& chunk, std::uint64_t offset, std::span<char> out) {
+  while (!out.empty()) {
+    const std::uint64_t skip = offset % kBlockBytes;
+    const bool to_the_end = offset + out.size() == chunk.size;
+    std::uint64_t count =
+        std::min(kHashedPieceBytes, to_the_end ? out.size() : out.size() - (out.size() % kBlockBytes));
+    if (skip == 0 && count > 0) {
+      FL_TRY(read_blocks(chunk, offset, out.first(count)));
+    } else {
+      const std::uint64_t size = std::min(kBlockBytes, chunk.size - (offset - skip));
+      const auto block = std::make_unique_for_overwrite<char[]>(size);
+      FL_TRY(read_blocks(chunk, offset - skip, {block.get(), size}));
+      count = std::min(out.size(), size - skip);
+      std::copy_n(block.get() + skip, count, out.data());
+    }
+    offset += count;
+    out = out.subspan(count);
+  }
+  return {};
+}
+
+}  // namespace feedline

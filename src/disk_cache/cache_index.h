@@ -1,0 +1,102 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "database/database.h"
+#include "disk_cache/cache_record.h"
+#include "disk_cache/eviction_policy.h"
+
+namespace feedline {
+
+/// The store's records, and the sums over them that a start would otherwise have to scan for.
+/// Any thread may find and visit. The caller keeps the other calls to one thread at a time.
+///
+/// Lost rows leave the sums wrong. They are then counted again from the records, in steps between which
+/// changes go on. Until that is done, no pack is given up because of its count.
+class CacheIndex {
+ public:
+  using Visitor = std::function<bool(const std::string& key, const CacheRecord& record)>;
+
+  struct NewChunk {
+    std::uint64_t number;
+    Checksums checksums;
+  };
+
+  /// Tells `usage` the size of each group, now and at every change.
+  CacheIndex(std::unique_ptr<Database> database, EvictionPolicy& eviction_policy);
+
+  std::optional<CacheRecord> find(const std::string& key);
+  std::optional<Checksums> find_chunk(FileId file, std::uint64_t chunk);
+  void for_each(const std::string& prefix, const Visitor& visit);
+
+  /// Replaces `old`, which is what `find` gives, in one step with all the sums. Returns whether the old
+  /// record was the last to refer to its file.
+  bool replace(const std::string& key, const std::optional<CacheRecord>& old,
+               const std::optional<CacheRecord>& record, std::span<const NewChunk> chunks = {});
+
+  /// Removes chunks of a large object, in one step with its record's sums. Returns the record as it is then.
+  CacheRecord drop_chunks(const std::string& key, const CacheRecord& old,
+                          std::span<const std::uint64_t> chunks);
+
+  /// What a cluster notes of a record. A note goes when the record's bytes do.
+  enum class ClusterTag : char { copies = 'L', replicas = 'K' };
+  std::string find_tag(ClusterTag kind, const std::string& key);
+  void set_tag(ClusterTag kind, const std::string& key, std::string text);  ///< An empty one is erased.
+  void for_each_tag(ClusterTag kind, const std::string& prefix, const Database::Visitor& visit);
+
+  /// Corrects the sum of a group that turned out to have no records.
+  void erase_unit(const std::string& unit);
+
+  void erase_chunks_of(FileId file);
+
+  /// Asks for a recount unless these are just the files that the index refers to.
+  void check_files(const std::set<FileId>& present);
+  [[nodiscard]] bool needs_recount() const { return has_suspect_sums_ || database_->has_new_losses(); }
+
+  /// Takes one step. The last one corrects the sums, and returns the files that records refer to.
+  std::optional<std::set<FileId>> recount_step(const std::function<bool(FileId)>& has_file);
+
+  [[nodiscard]] std::uint64_t pinned_bytes() const;
+
+  /// How often a record has lost bytes. Any thread may ask.
+  [[nodiscard]] std::uint64_t removals() const { return removals_; }
+  [[nodiscard]] Database& database() const { return *database_; }
+
+ private:
+  using Changes = std::vector<Database::RowChange>;
+
+  /// The sums over the records before `next_key`.
+  struct Recount {
+    std::uint64_t losses = 0;  ///< The database's when it began. Another loss makes it begin again.
+    std::string next_key;
+    std::map<FileId, std::uint64_t> records_by_file;
+    std::map<std::string, std::uint64_t> bytes_by_unit;
+    std::map<WallTime, std::uint64_t> pins;
+  };
+
+  std::optional<CacheRecord> corrected(CacheRecord record, const std::function<bool(FileId)>& has_file);
+  void add_to_recount(const std::string& key, const std::optional<CacheRecord>& record, bool add);
+  std::set<FileId> finish_recount();
+
+  bool release_file(const CacheRecord& record, Changes& changes);
+  void erase_chunks(FileId file, Changes& changes);
+  void update_sums(const std::string& key, const std::optional<CacheRecord>& old,
+                   const std::optional<CacheRecord>& record, Changes& changes);
+  std::uint64_t add_to_row(const std::string& row, std::uint64_t difference, Changes& changes);
+  void add_to_unit(std::string_view unit, std::uint64_t difference, Changes& changes);
+  void add_to_pins(const std::optional<CacheRecord>& record, bool add, Changes& changes);
+
+  const std::unique_ptr<Database> database_;
+  EvictionPolicy& eviction_policy_;
+  std::map<WallTime, std::uint64_t> pins_;  // Bytes, by the time until which they are pinned.
+  std::atomic<std::uint64_t> removals_ = 0;
+  bool has_suspect_sums_ = false;
+  std::optional<Recount> recount_;
+};
+
+}  // namespace feedline

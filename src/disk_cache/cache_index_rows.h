@@ -1,0 +1,36 @@
+// The keys of the index's rows, for the files that make up Index. docs/disk-formats.md has the layout.
+#pragma once
+
+#include <bit>
+
+#include "base/clock.h"
+#include "base/packing.h"
+#include "disk_cache/data_folder.h"
+
+namespace feedline {
+
+// The first byte of a row's key says what the row is.
+inline constexpr char kRecordRow = 'R';
+inline constexpr char kChunkRow = 'C';
+inline constexpr char kFileRow = 'F';
+inline constexpr char kUnitRow = 'G';
+inline constexpr char kPinRow = 'P';
+
+struct UnitSum {
+  std::uint64_t bytes;
+  std::int64_t last_growth_time;
+};
+
+inline std::string chunk_row(FileId file, std::uint64_t chunk) {
+  return kChunkRow + pack(file, std::byteswap(chunk));  // Big-endian, so that neighbours share a page.
+}
+
+inline std::uint64_t chunk_of_row(const std::string& row) {
+  return std::byteswap(unpack_whole<std::uint64_t>(row.substr(1 + sizeof(FileId))).value_or(UINT64_MAX));
+}
+
+inline std::string pin_row(WallTime until) {
+  return kPinRow + pack(until.time_since_epoch().count());
+}
+
+}  // namespace feedline

@@ -1,0 +1,107 @@
+#include "disk_cache/cache_record.h"
+
+#include "base/packing.h"
+#include "crypto/hash.h"
+
+namespace feedline {
+namespace {
+
+/// From this size on, an object is a model or a shard that comes and goes by itself.
+constexpr std::uint64_t kHugeBytes = 64 * kMiB;
+
+constexpr std::size_t kMaxPrincipals = 8;
+
+struct RecordHeader {
+  std::uint64_t size;
+  std::uint64_t cached_bytes;
+  FileId file;
+  std::int64_t pinned_until;
+  std::uint32_t position;
+  std::uint16_t principals;
+  std::uint16_t checksums;
+};
+
+/// The NUL ends the folder, and every name ends in another, so that no key is a prefix of a neighbour's.
+std::string marked_record_key(std::string_view origin, std::string_view key, char mark) {
+  const std::string_view folder = parent_prefix(key);
+  return format_text("{}/{}{}{}{}{}", origin, folder, '\0', mark, key.substr(folder.size()), '\0');
+}
+
+constexpr char kPlainMark = 'p';
+constexpr char kHugeMark = 'h';
+
+}  // namespace
+
+PrincipalId principal_id(std::string_view principal) {
+  return hash64(principal);
+}
+
+void CacheRecord::add_principal(PrincipalId principal) {
+  if (!std::ranges::contains(principals, principal)) {
+    if (principals.size() >= kMaxPrincipals) {
+      principals.erase(principals.begin());
+    }
+    principals.push_back(principal);
+  }
+}
+
+std::string encode_record(const CacheRecord& record) {
+  const RecordHeader head{.size = record.size,
+                          .cached_bytes = record.cached_bytes,
+                          .file = record.file,
+                          .pinned_until = record.pinned_until.time_since_epoch().count(),
+                          .position = static_cast<std::uint32_t>(record.position),
+                          .principals = static_cast<std::uint16_t>(record.principals.size()),
+                          .checksums = static_cast<std::uint16_t>(record.checksums.size())};
+  return pack(head, record.principals, record.checksums) + record.version;
+}
+
+std::optional<CacheRecord> decode_record(std::string_view bytes) {
+  const auto head = unpack<RecordHeader>(bytes);
+  if (!head || head->cached_bytes > head->size) {
+    return std::nullopt;
+  }
+  auto principals = unpack<PrincipalId>(bytes, head->principals);
+  auto checksums = unpack<std::uint64_t>(bytes, head->checksums);
+  if (!principals || !checksums) {
+    return std::nullopt;
+  }
+  return CacheRecord{.version = std::string(bytes),
+                     .size = head->size,
+                     .cached_bytes = head->cached_bytes,
+                     .file = head->file,
+                     .position = head->position,
+                     .pinned_until = WallTime(Duration(head->pinned_until)),
+                     .principals = *std::move(principals),
+                     .checksums = *std::move(checksums)};
+}
+
+std::string record_key(const Object& object) {
+  return object.size < kHugeBytes
+             ? plain_record_key(object.origin, object.key)
+             : huge_record_prefix(object.origin, object.key) + percent_encode(object.version) + '\0';
+}
+
+std::string_view eviction_unit_of(std::string_view record_key) {
+  const std::string_view head = record_key.substr(0, record_key.find('\0') + 2);
+  return head.ends_with(kPlainMark) ? head : record_key;
+}
+
+std::string display_name_of_unit(std::string_view unit) {
+  const std::vector<std::string_view> parts = split(unit, '\0');
+  return std::string(parts.front()).append(parts.size() > 2 ? parts[1].substr(1) : "");
+}
+
+std::string record_prefix_of_folder(std::string_view origin, std::string_view prefix) {
+  return format_text("{}/{}", origin, prefix);
+}
+
+std::string plain_record_key(std::string_view origin, std::string_view key) {
+  return marked_record_key(origin, key, kPlainMark);
+}
+
+std::string huge_record_prefix(std::string_view origin, std::string_view key) {
+  return marked_record_key(origin, key, kHugeMark);
+}
+
+}  // namespace feedline

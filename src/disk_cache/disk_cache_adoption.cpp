@@ -1,0 +1,68 @@
+// The part of the store that takes over whole files, so that what was written or renamed is not copied.
+
+#include "disk_cache/disk_cache.h"
+
+namespace feedline {
+
+Result<> DiskCache::adopt_file(const Object& object, const std::string& path, const Payload& bytes,
+                               PrincipalId principal) {
+  std::vector<CacheIndex::NewChunk> chunks;
+  std::string buffer;
+  for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
+    buffer.resize(object.bytes_in(chunk));
+    FL_TRY(bytes.read(chunk * kChunkBytes, buffer));
+    chunks.push_back({.number = chunk, .checksums = checksums_of(buffer)});
+  }
+  const RecordsLock lock(*this);
+  install(object, {.file = FL_TRY(files_.link(path, object.size)), .principals = {principal}}, chunks);
+  return {};
+}
+
+void DiskCache::rekey(const Object& from, const Object& to, PrincipalId principal,
+                      const std::function<bool(std::uint64_t chunk)>& is_same) {
+  const RecordsLock lock(*this);
+  const std::optional<CacheRecord> old = find(from);
+  if (!old || old->is_packed() || from.id() == to.id()) {
+    return;
+  }
+  std::vector<CacheIndex::NewChunk> chunks;
+  bool changes = from.size != to.size;
+  for (std::uint64_t chunk = 0; chunk < std::min(from.chunks(), to.chunks()); ++chunk) {
+    if (from.bytes_in(chunk) != to.bytes_in(chunk) || !is_same(chunk)) {
+      changes = true;
+    } else if (std::optional<Checksums> checksums = index_.find_chunk(old->file, chunk)) {
+      chunks.push_back({.number = chunk, .checksums = *std::move(checksums)});
+    }
+  }
+  const std::weak_ptr<const Fd> reference = files_in_use_[old->file];
+  if (chunks.empty() || (changes && !reference.expired())) {
+    return;
+  }
+  replacement_watchers_.notify(record_key(from));
+  if (const Result<FileId> file = files_.link(files_.path_of(old->file), to.size)) {
+    files_in_use_[*file] = reference;
+    Holes none;
+    replace(record_key(from), old, std::nullopt, none);
+    install(to, {.file = *file, .pinned_until = old->pinned_until, .principals = {principal}}, chunks);
+  }
+}
+
+void DiskCache::install(const Object& object, CacheRecord record,
+                        std::span<const CacheIndex::NewChunk> chunks) {
+  const std::string key = record_key(object);
+  const std::optional<CacheRecord> old = index_.find(key);
+  replacement_watchers_.notify(key);
+  Holes holes;
+  replace(key, old, std::nullopt, holes);
+  punch_holes(holes);
+
+  record.version = object.version;
+  record.size = object.size;
+  record.pinned_until = std::max(record.pinned_until, old ? old->pinned_until : WallTime());
+  for (const CacheIndex::NewChunk& chunk : chunks) {
+    record.cached_bytes += object.bytes_in(chunk.number);
+  }
+  index_.replace(key, std::nullopt, record, chunks);
+}
+
+}  // namespace feedline

@@ -1,0 +1,180 @@
+// The part of the store that serves a cluster: copies of other members' bytes, and replicas.
+//
+// A record's note of copies has a bit for each group of chunks. Copies go before anything else, and a new
+// copy displaces only what nobody wants. So a dataset that fits the cluster stays in it, however its members
+// read it.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/packing.h"
+#include "disk_cache/disk_cache.h"
+
+namespace feedline {
+namespace {
+
+constexpr std::uint64_t kGroupsPerByte = 8;
+
+/// What this member keeps for the cluster gives way to a copy only after so long without a reader anywhere.
+constexpr Duration kAbandonedAfter = 10min;
+
+/// A full cache is asked for room at each read.
+constexpr Duration kCopySearchPause = 250ms;
+
+/// The origin, the principal and the key follow it.
+struct ReplicasHeader {
+  std::uint16_t replicas;
+  std::uint16_t origin_bytes;
+  std::uint16_t principal_bytes;
+};
+
+unsigned bit_of(std::uint64_t chunk) {
+  return 1U << (chunk / kChunksPerGroup % kGroupsPerByte);
+}
+
+std::size_t byte_of(std::uint64_t chunk) {
+  return chunk / kChunksPerGroup / kGroupsPerByte;
+}
+
+}  // namespace
+
+std::optional<DiskCache::ChunkLocation> DiskCache::locate(const Object& object, std::uint64_t chunk) {
+  std::optional<CacheRecord> record = find(object);
+  if (!record) {
+    return std::nullopt;
+  }
+  std::optional<Checksums> checksums =
+      record->is_packed() ? std::move(record->checksums) : index_.find_chunk(record->file, chunk);
+  DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
+  if (!checksums || !file) {
+    return std::nullopt;
+  }
+  return ChunkLocation{.file = std::move(file),
+                       .position = record->position + (chunk * kChunkBytes),
+                       .checksums = *std::move(checksums),
+                       .principals = std::move(record->principals)};
+}
+
+void DiskCache::mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk) {
+  const Object& object = replicated.object;
+  pin(object, replicated.pinned_until);
+  const std::string key = record_key(object);
+  const MutexLock lock(mutex_);
+  if (!find(object)) {
+    return;
+  }
+  set_copy_bit(key, chunk, false);
+  if (replicated.replicas > 1) {
+    const ReplicasHeader head{.replicas = static_cast<std::uint16_t>(replicated.replicas),
+                              .origin_bytes = static_cast<std::uint16_t>(object.origin.size()),
+                              .principal_bytes = static_cast<std::uint16_t>(replicated.principal.size())};
+    index_.set_tag(CacheIndex::ClusterTag::replicas, key,
+                   pack(head) + object.origin + replicated.principal + object.key);
+  }
+}
+
+void DiskCache::mark_as_copy(const Object& object, std::uint64_t chunk) {
+  const MutexLock lock(mutex_);
+  if (find(object)) {
+    set_copy_bit(record_key(object), chunk, true);
+  }
+}
+
+void DiskCache::for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit) {
+  index_.for_each_tag(
+      CacheIndex::ClusterTag::replicas, "", [&](const std::string& key, std::string_view tag) {
+        const std::optional<CacheRecord> record = index_.find(key);
+        const auto head = unpack<ReplicasHeader>(tag);
+        if (!record || !head || tag.size() < std::size_t{head->origin_bytes} + head->principal_bytes) {
+          return true;
+        }
+        return visit({.object = {.origin = std::string(tag.substr(0, head->origin_bytes)),
+                                 .key = std::string(tag.substr(head->origin_bytes + head->principal_bytes)),
+                                 .version = record->version,
+                                 .size = record->size},
+                      .principal = std::string(tag.substr(head->origin_bytes, head->principal_bytes)),
+                      .replicas = head->replicas,
+                      .pinned_until = record->pinned_until});
+      });
+}
+
+void DiskCache::set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy) {
+  const std::string before = index_.find_tag(CacheIndex::ClusterTag::copies, key);
+  std::string bits = before;
+  bits.resize(std::max(bits.size(), byte_of(chunk) + 1));
+  const unsigned others = static_cast<unsigned char>(bits[byte_of(chunk)]) & ~bit_of(chunk);
+  bits[byte_of(chunk)] = static_cast<char>(others | (is_copy ? bit_of(chunk) : 0));
+  bits.erase(bits.find_last_not_of('\0') + 1);
+  if (bits != before) {
+    index_.set_tag(CacheIndex::ClusterTag::copies, key, std::move(bits));
+  }
+}
+
+/// A pin is that of a whole record, and is meant for the groups that this member keeps. So it protects no
+/// copy.
+void DiskCache::evict_copies(const std::string& prefix, std::uint64_t bytes) {
+  const std::uint64_t wanted = space_.shortfall(bytes);
+  std::uint64_t freed = 0;
+  Holes holes;
+  index_.for_each_tag(CacheIndex::ClusterTag::copies, prefix,
+                      [&](const std::string& key, const std::string& bits) {
+                        std::optional<CacheRecord> record = index_.find(key);
+                        if (!record) {
+                          index_.set_tag(CacheIndex::ClusterTag::copies, key, "");
+                        } else if (record->is_packed()) {
+                          freed += record->cached_bytes;
+                          replace(key, record, std::nullopt, holes);
+                        } else if (!is_in_use(record->file)) {
+                          // From the end, since a reader that comes back begins at the start.
+                          for (std::uint64_t first = bits.size() * kGroupsPerByte * kChunksPerGroup;
+                               first > 0 && freed < wanted;) {
+                            first -= kChunksPerGroup;
+                            if ((static_cast<unsigned char>(bits[byte_of(first)]) & bit_of(first)) != 0) {
+                              freed += evict_chunk_group(key, *record, first);
+                            }
+                          }
+                          if (record->cached_bytes == 0 && !record->is_pinned()) {
+                            replace(key, record, std::nullopt, holes);
+                          }
+                        }
+                        return freed < wanted;
+                      });
+  punch_holes(holes);
+}
+
+std::vector<std::uint64_t> DiskCache::chunks_in_group(FileId file, std::uint64_t chunk) {
+  std::vector<std::uint64_t> chunks(kChunksPerGroup);
+  std::ranges::iota(chunks, chunk - (chunk % kChunksPerGroup));
+  std::erase_if(chunks, [&](std::uint64_t other) { return !index_.find_chunk(file, other); });
+  return chunks;
+}
+
+std::uint64_t DiskCache::evict_chunk_group(const std::string& key, CacheRecord& record, std::uint64_t first) {
+  const std::vector<std::uint64_t> chunks = chunks_in_group(record.file, first);
+  const std::uint64_t before = record.cached_bytes;
+  record = index_.drop_chunks(key, record, chunks);
+  set_copy_bit(key, first, false);
+  verified_.erase(bytes_of(record.file));
+  for (const std::uint64_t chunk : chunks) {
+    files_.punch_hole(record.file, chunk * kChunkBytes, kChunkBytes);
+  }
+  return before - record.cached_bytes;
+}
+
+void DiskCache::evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission) {
+  if (SteadyClock::now() < next_copy_search_) {
+    return;
+  }
+  for (const std::string& unit :
+       eviction_policy_.victims({.protected_prefix = admission.protected_prefix}, WallClock::now())) {
+    if (space_.shortfall(bytes) > 0) {
+      evict_copies(unit, bytes);
+    }
+  }
+  evict_until_fit(bytes, {.protected_prefix = admission.protected_prefix, .unused_for = kAbandonedAfter});
+  if (space_.shortfall(bytes) > 0) {
+    next_copy_search_ = SteadyClock::now() + kCopySearchPause;
+  }
+}
+
+}  // namespace feedline

@@ -1,0 +1,103 @@
+#include "frontends/erofs/erofs_mount.h"
+
+#include <fcntl.h>
+#include <linux/loop.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "os/kernel_readahead.h"
+#include "os/mount_table.h"
+
+namespace feedline::erofs {
+namespace {
+
+/// Others may take the free device first.
+constexpr int kLoopAttempts = 64;
+
+struct Device {
+  Fd file;
+  std::string path;
+};
+
+Result<Device> attach_loop_device(const Fd& file) {
+  const Fd control = FL_TRY(open_file("/dev/loop-control", O_RDWR));
+  const loop_config config{.fd = static_cast<unsigned>(file.get()),
+                           .info = {.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR}};
+  for (int attempt = 0; attempt < kLoopAttempts; ++attempt) {
+    const std::string path = format_text("/dev/loop{}", ::ioctl(control.get(), LOOP_CTL_GET_FREE));
+    Fd device = FL_TRY(open_file(path, O_RDONLY));
+    if (::ioctl(device.get(), LOOP_CONFIGURE, &config) == 0) {
+      return Device{.file = std::move(device), .path = path};
+    }
+    if (errno != EBUSY) {
+      break;
+    }
+  }
+  return fail_errno("cannot set up a loop device");
+}
+
+/// The first is the index. The others go by their descriptors, which are short and hold no comma.
+Result<> mount_devices(const std::vector<Device>& devices, const std::string& folder,
+                       std::string options = "") {
+  for (const Device& device : std::span(devices).subspan(1)) {
+    options += format_text("device={},", device.file.path());
+  }
+  if (::mount(devices.front().path.c_str(), folder.c_str(), kFileSystemType, MS_RDONLY | MS_NOSUID | MS_NODEV,
+              options.c_str()) != 0) {
+    return fail_errno("the kernel refuses EROFS");
+  }
+  return {};
+}
+
+Result<> mount_files(const std::vector<Device>& files, const std::string& folder) {
+  // Otherwise the page cache holds each byte twice. The option is newer than mounts from files.
+  return mount_devices(files, folder, "directio,").or_else([&](const Error&) {
+    return mount_devices(files, folder);
+  });
+}
+
+/// The kernel doesn't tell which backing is this mount's. If only one is new, it is that.
+Result<> mount_files_with_large_readahead(const std::vector<Device>& files, const std::string& folder) {
+  const std::set<std::string> before = backing_devices_of_type(kFileSystemType);
+  FL_TRY(mount_files(files, folder));
+  std::set<std::string> added = backing_devices_of_type(kFileSystemType);
+  std::erase_if(added, [&](const std::string& name) { return before.contains(name); });
+  if (added.size() == 1) {
+    raise_device_readahead(*added.begin());
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> mount(const volume::KernelFiles& files, const std::string& folder, ErofsMountOptions options) {
+  std::vector<Device> devices;
+  const auto add = [&](const std::string& path) {
+    return open_file(path, O_RDONLY | O_NOFOLLOW).transform([&](Fd file) {
+      devices.emplace_back(std::move(file), path);
+    });
+  };
+  FL_TRY(add(files.index));
+  // While the index is open, nothing frees its bytes. It may have been too late for that.
+  if (struct stat status{}; ::fstat(devices.front().file.get(), &status) != 0 || status.st_nlink == 0) {
+    return fail(ErrorKind::not_found, "it was deleted just now");
+  }
+  for (const std::string& path : files.data) {
+    FL_TRY(add(path));
+  }
+  if (options.from_files && (options.large_readahead ? mount_files_with_large_readahead(devices, folder)
+                                                     : mount_files(devices, folder))) {
+    return {};
+  }
+  for (Device& device : devices) {
+    device = FL_TRY(attach_loop_device(device.file));
+  }
+  return mount_devices(devices, folder);
+}
+
+bool is_mounted_on(const std::string& folder) {
+  return mounted_on(folder).value_or({}).type == kFileSystemType;
+}
+
+}  // namespace feedline::erofs

@@ -1,0 +1,220 @@
+#include "frontends/flight/flight_service.h"
+
+#include <arrow/ipc/writer.h>
+#include <arrow/type.h>
+#include <grpcpp/support/method_handler.h>
+
+#include "frontends/flight/frames.h"
+#include "tables/request/table_token.h"
+#include "tables/storage/gather.h"
+
+namespace feedline::flight {
+namespace {
+
+constexpr int kPathDescriptor = 1;
+constexpr std::string_view kBearer = "bearer ";
+
+grpc::StatusCode code_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::usage:
+      return grpc::INVALID_ARGUMENT;
+    case ErrorKind::out_of_range:
+      return grpc::OUT_OF_RANGE;
+    case ErrorKind::denied:
+      return grpc::PERMISSION_DENIED;
+    case ErrorKind::not_found:
+      return grpc::NOT_FOUND;
+    case ErrorKind::unavailable:
+    case ErrorKind::throttled:
+      return grpc::UNAVAILABLE;
+    case ErrorKind::cancelled:
+      return grpc::CANCELLED;
+    default:
+      return grpc::INTERNAL;
+  }
+}
+
+Result<std::string> schema_bytes(const table::Table& table) {
+  return FL_TRY(table::from_arrow(arrow::ipc::SerializeSchema(*table.schema())))->ToString();
+}
+
+Result<table::Schema> schema_of(const table::Table& table, const std::vector<int>& columns) {
+  arrow::FieldVector fields;
+  for (const int column : columns) {
+    if (column < 0 || column >= table.schema()->num_fields() ||
+        std::cmp_greater(columns.size(), table.schema()->num_fields())) {
+      return fail(ErrorKind::usage, "the table has only {}",
+                  count_of(table.schema()->num_fields(), "column"));
+    }
+    fields.push_back(table.schema()->field(column));
+  }
+  return arrow::schema(std::move(fields));
+}
+
+}  // namespace
+
+/// Every method is registered as a stream in both directions, which looks the same on the wire. For any other
+/// kind, gRPC would receive the whole request before the token could be checked.
+template <class In, class Answer, class Out>
+void FlightService::add_method(const char* name,
+                               Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&)) {
+  const auto serve = [method](FlightService* self, grpc::ServerContext* context,
+                              grpc::ServerReaderWriter<Answer, In>* stream) -> grpc::Status {
+    const std::optional<AuthenticatedCall> call = self->authenticate(*context);
+    if (!call) {
+      return {grpc::UNAUTHENTICATED,
+              "send the header `authorization: Bearer $FEEDLINE_CLIENT_TOKEN`, as `feedline env` has it"};
+    }
+    self->pending_.mark_authenticated(context->peer());
+    In in;
+    if (!stream->Read(&in)) {
+      return {grpc::INVALID_ARGUMENT, "the request is missing or malformed"};
+    }
+    Result<> outcome;
+    if constexpr (std::is_same_v<Answer, Out>) {
+      Answer response;
+      outcome = (self->*method)(in, response, *call).transform([&] { stream->WriteLast(response, {}); });
+    } else {
+      outcome = (self->*method)(in, *stream, *call);
+    }
+    return outcome ? grpc::Status() : grpc::Status(code_of(outcome.error().kind), outcome.error().message);
+  };
+  AddMethod(new grpc::internal::RpcServiceMethod(
+      name, grpc::internal::RpcMethod::BIDI_STREAMING,
+      new grpc::internal::BidiStreamingHandler<FlightService, In, Answer>(serve, this)));
+}
+
+FlightService::FlightService(table::TableProvider& tables, PendingConnections& pending,
+                             FlightServer::Options options)
+    : tables_(tables), pending_(pending), options_(std::move(options)), tickets_(options_.ticket_secret) {
+  add_method<wire::Criteria, wire::Info>("/arrow.flight.protocol.FlightService/ListFlights",
+                                         &FlightService::list_flights);
+  add_method<wire::Descriptor, wire::Info>("/arrow.flight.protocol.FlightService/GetFlightInfo",
+                                           &FlightService::get_info);
+  add_method<wire::Descriptor, wire::SchemaResult>("/arrow.flight.protocol.FlightService/GetSchema",
+                                                   &FlightService::get_schema);
+  add_method<wire::Ticket, grpc::ByteBuffer>("/arrow.flight.protocol.FlightService/DoGet",
+                                             &FlightService::do_get);
+  if (options_.on_action) {
+    add_method<wire::Action, wire::ActionResult>(kDoActionMethod, &FlightService::run_action);
+  }
+}
+
+std::optional<FlightService::AuthenticatedCall> FlightService::authenticate(
+    const grpc::ServerContext& context) const {
+  const auto header = context.client_metadata().find("authorization");
+  const std::string_view value = header == context.client_metadata().end()
+                                     ? ""
+                                     : std::string_view(header->second.data(), header->second.size());
+  const std::string_view token =
+      lower_case(value.substr(0, kBearer.size())) == kBearer ? trim(value.substr(kBearer.size())) : "";
+  AuthenticatedCall call{.cancel = [&context] { return context.IsCancelled(); }};
+  if (!options_.token || constant_time_equals(token, *options_.token)) {
+    return call;
+  }
+  call.only_table = token.substr(0, token.find(':'));
+  return constant_time_equals(token, token_for_table(*options_.token, *call.only_table)) ? std::optional(call)
+                                                                                         : std::nullopt;
+}
+
+Result<> FlightService::AuthenticatedCall::check_access(const std::string& table) const {
+  return only_table.value_or(table) == table
+             ? Result<>()
+             : fail(ErrorKind::denied, "this token is only for the table {}", only_table.value_or(""));
+}
+
+Result<> FlightService::list_flights(const wire::Criteria&, Writer<wire::Info>& out,
+                                     const AuthenticatedCall& call) {
+  for (const std::string& name : tables_.names()) {
+    wire::Descriptor descriptor;
+    descriptor.set_type(kPathDescriptor);
+    descriptor.add_path(name);
+    // One may have been dropped meanwhile.
+    if (wire::Info info; get_info(descriptor, info, call) && !out.Write(info)) {
+      return cancelled();
+    }
+  }
+  return {};
+}
+
+Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& descriptor,
+                                                     const AuthenticatedCall& call) {
+  std::vector<std::string> path(descriptor.path().begin(), descriptor.path().end());
+  const bool has_one_table = !options_.only_table.empty();
+  if (has_one_table && path.size() == 2) {
+    path.insert(path.begin(), options_.only_table);
+  }
+  const auto number = [&](std::size_t index, std::uint64_t otherwise) {
+    return path.size() == 3 ? parse_number<std::uint64_t>(trim(path[index])) : otherwise;
+  };
+  const std::optional<std::uint64_t> index = number(1, 0);
+  const std::optional<std::uint64_t> total = number(2, 1);
+  const std::string whole = path.empty() ? "" : lower_case(trim(path.front(), " \t\r\n/"));
+  const std::string name = whole.substr(0, whole.find('@'));
+  if (descriptor.type() != kPathDescriptor || (path.size() != 1 && path.size() != 3) || !index ||
+      total.value_or(0) == 0 || (has_one_table && name != options_.only_table)) {
+    return fail(ErrorKind::usage,
+                "the descriptor has to be the path {}, with decimal numbers and a total above 0",
+                has_one_table ? "[index, total]" : "[NAME] or [NAME, index, total]");
+  }
+  if (*index >= *total) {
+    return fail(ErrorKind::out_of_range, "there is no shard {} of {}. The first is 0", *index, *total);
+  }
+  FL_TRY(call.check_access(name));
+  Shard shard{.table = FL_TRY(tables_.find_by_name(
+                  name, whole.substr(std::min(name.size() + 1, whole.size())), call.cancel))};
+  shard.rows = table::RowRange{.count = shard.table->plan().rows()}.shard(*index, *total);
+  return shard;
+}
+
+Result<> FlightService::get_info(const wire::Descriptor& descriptor, wire::Info& out,
+                                 const AuthenticatedCall& call) {
+  const auto [table, rows] = FL_TRY(shard_of(descriptor, call));
+  out.set_schema(FL_TRY(schema_bytes(*table)));
+  *out.mutable_flight_descriptor() = descriptor;
+  out.set_total_records(static_cast<std::int64_t>(rows.count));
+  out.set_total_bytes(static_cast<std::int64_t>(table->estimate_bytes(rows)));
+  out.set_ordered(true);
+  out.set_app_metadata(table->plan().version);
+  for (const table::RowLocation& location : tables_.locate(*table, rows, call.cancel)) {
+    wire::Endpoint& endpoint = *out.add_endpoint();
+    endpoint.mutable_ticket()->set_ticket(tickets_.encode(table->plan().id, location.rows));
+    endpoint.add_location()->set_uri(location.url);
+    endpoint.set_app_metadata(format_text("{} {}", location.rows.first, location.rows.count));
+  }
+  return {};
+}
+
+Result<> FlightService::get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
+                                   const AuthenticatedCall& call) {
+  out.set_schema(FL_TRY(schema_bytes(*FL_TRY(shard_of(descriptor, call)).table)));
+  return {};
+}
+
+Result<> FlightService::do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out,
+                               const AuthenticatedCall& call) {
+  const RowRequest request = FL_TRY(tickets_.decode(ticket.ticket()));
+  const std::shared_ptr<table::Table> table = FL_TRY(tables_.find_by_id(request.plan, call.cancel));
+  FL_TRY(call.check_access(table->plan().name));
+  if (request.rows.count > table->plan().rows() ||
+      request.rows.first > table->plan().rows() - request.rows.count) {
+    return fail(ErrorKind::out_of_range, "the table has only {}", count_of(table->plan().rows(), "row"));
+  }
+  const auto send = [&](const auto& content) -> Result<> {
+    return out.Write(FL_TRY(frame_of(*content))) ? Result<>() : cancelled();
+  };
+  const table::Schema schema =
+      request.is_picked ? FL_TRY(schema_of(*table, request.columns)) : table->schema();
+  FL_TRY(send(schema));
+  return (request.is_picked ? table::gather(*table, request.picks, request.columns, schema, send, call.cancel)
+                            : table->read(request.rows, send, call.cancel))
+      .transform_error(with_context("the table " + table->plan().name));
+}
+
+Result<> FlightService::run_action(const wire::Action& action, wire::ActionResult& out,
+                                   const AuthenticatedCall&) {
+  out.set_body(options_.on_action(action.type(), action.body()));
+  return {};
+}
+
+}  // namespace feedline::flight

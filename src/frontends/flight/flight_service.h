@@ -1,0 +1,60 @@
+#pragma once
+
+#include <grpcpp/impl/proto_utils.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include "flight.pb.h"
+#include "frontends/flight/flight_server.h"
+#include "frontends/flight/pending_connections.h"
+#include "frontends/flight/tickets.h"
+
+namespace feedline::flight {
+
+inline constexpr const char* kDoActionMethod = "/arrow.flight.protocol.FlightService/DoAction";
+
+/// Flight's methods.
+class FlightService : public grpc::Service {
+ public:
+  FlightService(table::TableProvider& tables, PendingConnections& pending, FlightServer::Options options);
+
+ private:
+  struct AuthenticatedCall {
+    Cancel cancel;
+    std::optional<std::string> only_table;  ///< That of its token.
+
+    [[nodiscard]] Result<> check_access(const std::string& table) const;
+  };
+
+  /// What a descriptor stands for.
+  struct Shard {
+    std::shared_ptr<table::Table> table;
+    table::RowRange rows;
+  };
+
+  template <class Answer>
+  using Writer = grpc::internal::WriterInterface<Answer>;
+
+  /// `Out` is the answer, or a writer of several.
+  template <class In, class Answer, class Out>
+  void add_method(const char* name,
+                  Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&));
+
+  Result<> list_flights(const wire::Criteria& criteria, Writer<wire::Info>& out,
+                        const AuthenticatedCall& call);
+  Result<> get_info(const wire::Descriptor& descriptor, wire::Info& out, const AuthenticatedCall& call);
+  Result<> get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
+                      const AuthenticatedCall& call);
+  Result<> do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const AuthenticatedCall& call);
+  Result<> run_action(const wire::Action& action, wire::ActionResult& out, const AuthenticatedCall& call);
+
+  [[nodiscard]] std::optional<AuthenticatedCall> authenticate(const grpc::ServerContext& context) const;
+  Result<Shard> shard_of(const wire::Descriptor& descriptor, const AuthenticatedCall& call);
+
+  table::TableProvider& tables_;
+  PendingConnections& pending_;
+  const FlightServer::Options options_;
+  const TicketCodec tickets_;
+};
+
+}  // namespace feedline::flight

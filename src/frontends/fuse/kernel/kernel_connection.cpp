@@ -1,0 +1,91 @@
+#include "frontends/fuse/kernel/kernel_connection.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/packing.h"
+#include "frontends/fuse/kernel/kernel_messages.h"
+#include "frontends/fuse/kernel/mount_point.h"
+#include "os/unix_socket.h"
+
+namespace feedline::fuse {
+
+Result<std::unique_ptr<KernelConnection>> KernelConnection::open(Fd device) {
+  std::unique_ptr<KernelConnection> connection(new KernelConnection());
+  connection->device_ = std::move(device);
+  connection->inodes_ = Fd(::memfd_create("feedline-nodes", MFD_CLOEXEC));
+  std::array<char, FUSE_MIN_READ_BUFFER> init{};
+  const ssize_t size = connection->inodes_ ? ::read(connection->device_.get(), init.data(), init.size()) : -1;
+  if (size < 0) {
+    return fail_errno("cannot connect to the kernel");
+  }
+  connection->init_.assign(init.data(), size);
+  std::tie(connection->notifications_, connection->worker_notifications_) =
+      FL_TRY(socket_pair(SOCK_SEQPACKET));
+  connection->relay_ = std::jthread([self = connection.get()] { self->relay_notifications(); });
+  return connection;
+}
+
+KernelConnection::~KernelConnection() {
+  ::shutdown(notifications_.get(), SHUT_RDWR);
+  // The last notice may be waiting for a request that no worker is left to answer.
+  refuse_requests(relay_.joinable() && !has_ended());
+  relay_ = {};
+}
+
+void KernelConnection::hide_expire_only() {
+  init_ = init_without_expire_only(init_);
+  expire_only_ = false;
+}
+
+bool KernelConnection::has_ended() const {
+  return is_unmounted(device_);
+}
+
+void KernelConnection::refuse_requests(bool refuse) {
+  const MutexLock lock(mutex_);
+  refuser_ = {};
+  if (refuse) {
+    refuser_ = std::jthread([this](const std::stop_token& stop) { refuse_until(stop); });
+  }
+}
+
+/// The kernel may hold a notice up, where no signal reaches it, until some request is answered. A worker that
+/// sent one itself could then neither answer nor die.
+void KernelConnection::relay_notifications() const {
+  std::array<char, FUSE_MIN_READ_BUFFER> message{};
+  for (ssize_t size = 0;
+       (size = TEMP_FAILURE_RETRY(::recv(notifications_.get(), message.data(), message.size(), 0))) > 0;) {
+    if (size == sizeof(FlushMarker)) {
+      ::send(notifications_.get(), message.data(), size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    } else {
+      const std::string_view received(message.data(), size);
+      const std::string notification =
+          expire_only_ ? std::string(received) : notification_without_expire_only(received);
+      // The write fails if the kernel has forgotten the file.
+      std::ignore = ::write(device_.get(), notification.data(), notification.size());
+    }
+  }
+}
+
+void KernelConnection::refuse_until(const std::stop_token& stop) const {
+  const int flags = ::fcntl(device_.get(), F_GETFL);
+  ::fcntl(device_.get(), F_SETFL, flags | O_NONBLOCK);
+  resend(device_);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(kRequestBufferBytes);
+  while (!stop.stop_requested() && (poll_one(device_, POLLIN, kCancelPoll) & POLLERR) == 0) {
+    const ssize_t size = ::read(device_.get(), buffer.get(), kRequestBufferBytes);
+    std::string_view request(buffer.get(), std::max<ssize_t>(size, 0));
+    const auto header = unpack<fuse_in_header>(request);
+    if (header && header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
+        header->opcode != FUSE_INTERRUPT) {
+      reply_errno(device_, *header, EIO);
+    }
+  }
+  ::fcntl(device_.get(), F_SETFL, flags);
+}
+
+}  // namespace feedline::fuse

@@ -1,0 +1,59 @@
+// The supervisor's side of a mount: all that must outlive a worker.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "base/mutex.h"
+#include "os/fd.h"
+
+namespace feedline::fuse {
+
+/// Thread-safe. Destroying it leaves the mount in place, without an answer to anything.
+class KernelConnection {
+ public:
+  /// `device` is of a new mount.
+  static Result<std::unique_ptr<KernelConnection>> open(Fd device);
+  KernelConnection(KernelConnection&&) = delete;
+  ~KernelConnection();
+
+  /// Makes the kernel appear to workers as one before Linux 6.2: its INIT doesn't offer FUSE_EXPIRE_ONLY, and
+  /// that flag of a notice has no effect. Call it before the first `init`.
+  void hide_expire_only();
+
+  /// The kernel's first request, which it never sends again.
+  [[nodiscard]] const std::string& init() const { return init_; }
+
+  /// What a worker needs, in this order: the device, the inodes and the way for notices.
+  [[nodiscard]] std::array<int, 3> descriptors() const {
+    return {device_.get(), inodes_.get(), worker_notifications_.get()};
+  }
+
+  /// Whether the mount is gone, and nothing in it is open any more.
+  [[nodiscard]] bool has_ended() const;
+
+  /// While there is no worker and none is coming, answers every request with EIO.
+  void refuse_requests(bool refuse);
+
+ private:
+  KernelConnection() = default;
+
+  void relay_notifications() const;
+  void refuse_until(const std::stop_token& stop) const;
+
+  Fd device_;
+  Fd inodes_;
+  Fd notifications_;
+  Fd worker_notifications_;
+  std::string init_;
+  std::atomic<bool> expire_only_ = true;
+  std::jthread relay_;
+
+  Mutex mutex_;
+  std::jthread refuser_;  // Guarded by mutex_.
+};
+
+}  // namespace feedline::fuse

@@ -1,0 +1,35 @@
+// Mounting and unmounting, with the system calls where the rights allow, and else with fusermount3.
+#pragma once
+
+#include <string>
+
+#include "os/fd.h"
+
+namespace feedline::fuse {
+
+/// The error says what to do about it.
+Result<Fd> open_device();
+
+/// Whether the mount that `device` serves has gone, from every mount namespace.
+bool is_unmounted(const Fd& device);
+
+/// Makes sure that nothing is mounted on `folder`. What a daemon of ours left behind in a crash is removed.
+Result<> clear_mount_point(const std::string& folder);
+
+/// Removes a mount that a daemon of ours left behind in a crash. Returns whether there was one.
+Result<bool> remove_if_stale(const std::string& folder);
+
+struct MountOptions {
+  bool allow_other = false;
+  bool writable = false;
+  bool ignore_modes = false;
+};
+
+/// Mounts a file system, and returns the descriptor on which the kernel asks about it.
+Result<Fd> mount(const std::string& folder, const std::string& label, MountOptions wanted);
+
+enum class WhenBusy : unsigned char { refuse, detach };
+
+Result<> unmount(const std::string& folder, WhenBusy when_busy);
+
+}  // namespace feedline::fuse

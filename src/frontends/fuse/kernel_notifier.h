@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/cancel.h"
+#include "base/mutex.h"
+#include "os/fd.h"
+
+namespace feedline::fuse {
+
+/// Tells the kernel of changes, by way of the supervisor. Thread-safe.
+class KernelNotifier {
+ public:
+  explicit KernelNotifier(Fd socket) : socket_(std::move(socket)) {}
+
+  /// Returns false if cancelled while the supervisor was behind.
+  bool send(std::string_view notification, const Cancel& cancel);
+
+  /// Waits until the kernel has all that was sent.
+  void flush(const Cancel& cancel);
+
+ private:
+  const Fd socket_;
+  Mutex mutex_;
+  std::uint64_t flushed_ = 0;  // Guarded by mutex_. The latest receipt.
+};
+
+}  // namespace feedline::fuse

@@ -1,0 +1,171 @@
+#include "frontends/fuse/read_only_file_system.h"
+
+#include <fcntl.h>
+
+#include <climits>
+
+#include "frontends/fuse/kernel/kernel_messages.h"
+#include "frontends/fuse/router.h"
+#include "view/checkout.h"
+
+namespace feedline::fuse {
+namespace {
+
+/// What a file handle says.
+enum class HandleMode : std::uint8_t {
+  uncounted,
+  cached,
+  passthrough,
+  awaiting_passthrough,
+  fetching_weights
+};
+
+HandleMode mode_of(const fuse_file_info& file) {
+  return static_cast<HandleMode>(file.fh & UCHAR_MAX);
+}
+
+}  // namespace
+
+ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root)
+    : SourceFileSystem(router, context, view, root, nullptr), passthrough_(view, inodes_, root) {
+  if (Checkout* checkout = view_.checkout()) {
+    const std::string name = format_text("mount {} {}", inodes_.created().time_since_epoch().count(), root);
+    checkout->follow(
+        name, router.features().skip_opens ? std::function<bool()>() : [this] { return has_open_files(); });
+  }
+}
+
+ReadOnlyFileSystem::~ReadOnlyFileSystem() {
+  if (Checkout* checkout = view_.checkout()) {
+    checkout->stop_following();
+  }
+}
+
+bool ReadOnlyFileSystem::has_open_files() {
+  bool has_any = false;
+  inodes_.for_each([&](InodeId, const Inode& inode) {
+    has_any = has_any || (inode.root == root_ && inode.opens.cached + inode.opens.passthrough > 0);
+  });
+  return has_any;
+}
+
+bool ReadOnlyFileSystem::uses_passthrough() const {
+  return router_.features().passthrough && passthrough_.works();
+}
+
+Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode, const std::string& name,
+                                              const Cancel& cancel) {
+  Catalog::ResolvedName found = FL_TRY(view_.catalog().look_up(view_.root() + inode.prefix(), name, cancel));
+  if (!found.entry) {
+    return LookupResult{.valid_for = found.valid_for};
+  }
+  const InodeId id = FL_TRY(inodes_.add_lookup(parent, *found.entry));
+  return LookupResult{.id = id, .entry = *std::move(found.entry), .valid_for = found.valid_for};
+}
+
+Result<> ReadOnlyFileSystem::list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
+                                  const Cancel& cancel) {
+  const TimedListing listed =
+      FL_TRY(view_.walker().visit_after(view_.root() + inode.prefix(), after, cancel));
+  const Listing& listing = *listed.listing;
+  LookupResult lookup{.valid_for = view_.catalog().valid_for(listed.time)};
+  for (std::size_t index = listing.index_after(after); index < listing.size(); ++index) {
+    lookup.entry = listing.at(index);
+    if (!sink.has_room(lookup.entry.name)) {
+      break;
+    }
+    lookup.id = FL_TRY(inodes_.add_lookup(id, lookup.entry));
+    sink.add(lookup, listing.position_at(index));
+  }
+  return {};
+}
+
+Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(InodeId /*id*/, const Inode& inode, std::uint64_t offset,
+                                                     std::span<char> out, const Cancel& cancel) {
+  return view_.read(object_of(inode), offset, out, cancel);
+}
+
+Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
+  if (router_.features().skip_opens) {
+    fuse_reply_err(request, ENOSYS);
+    return {};
+  }
+  // A mount that can be written may hold sources that can't.
+  if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC) != 0) {
+    fuse_reply_err(request, EROFS);
+    return {};
+  }
+  Checkout* checkout = view_.checkout();
+  if (checkout != nullptr) {
+    FL_TRY(checkout->update(cancel_for(request)));
+    checkout->record_read();
+    // The kernel may have kept the name from an earlier commit. At ESTALE it looks the name up again.
+    if (!FL_TRY(is_still_named(id, inode, cancel_for(request)))) {
+      fuse_reply_err(request, ESTALE);
+      return {};
+    }
+  }
+  HandleMode mode = HandleMode::uncounted;
+  if (router_.features().passthrough && inode.entry.size > kChunkBytes) {
+    const Object object = object_of(inode);
+    const Passthrough::OpenResult opened =
+        FL_TRY(passthrough_.open(request, id, object, cancel_for(request)));
+    file->backing_id = opened.backing_id;
+    mode = opened.backing_id > 0 ? HandleMode::passthrough : HandleMode::cached;
+    // Weights are read once, in large pieces. Filling the kernel's cache with them takes longer than fetching
+    // them, and a later passthrough would throw that copy away.
+    if (mode == HandleMode::cached && opened.is_only_open && is_weights(inode.entry.name)) {
+      const bool whole = view_.fetcher().is_fully_cached(object);
+      file->direct_io = !whole || passthrough_.works() ? 1 : 0;
+      if (passthrough_.works()) {
+        mode = whole ? HandleMode::awaiting_passthrough : HandleMode::fetching_weights;
+      }
+    }
+  } else if (checkout != nullptr) {
+    inodes_.count_open(id, 1);
+    mode = HandleMode::cached;
+  }
+  // The rest of it tells the handles apart, for their locks.
+  file->fh = (current_request().number << CHAR_BIT) | std::to_underlying(mode);
+  file->keep_cache = mode == HandleMode::passthrough ? 0 : 1;
+  file->noflush = locks_ ? 0 : 1;
+  fuse_reply_open(request, file);
+  return {};
+}
+
+Result<> ReadOnlyFileSystem::read(fuse_req_t request, InodeId /*id*/, const Inode& inode, std::size_t size,
+                                  off_t offset, fuse_file_info* file) {
+  const Object object = object_of(inode);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
+  const std::uint64_t count = FL_TRY(view_.read(object, offset, {buffer.get(), size}, cancel_for(request)));
+  const bool ends_chunk = (offset + count) / kChunkBytes > offset / kChunkBytes;
+  const bool cool = ends_chunk && mode_of(*file) != HandleMode::awaiting_passthrough;
+  fuse_reply_buf(request, buffer.get(), count);
+  if (cool) {
+    view_.cache().disk_cache().drop_page_cache(object, offset / kChunkBytes);
+  }
+  return {};
+}
+
+void ReadOnlyFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t count) {
+  if (const std::optional<OpenState> opens = inodes_.forget(id, count)) {
+    passthrough_.forget(request, id, *opens);
+  }
+}
+
+void ReadOnlyFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+  if (Checkout* checkout = view_.checkout()) {
+    checkout->record_read();
+  }
+  // The last worker may have counted it. A count that is too high does no harm, and one too low does.
+  if (const auto mode = mode_of(file); mode != HandleMode::uncounted && !current_request().resent) {
+    passthrough_.release(request, id, mode == HandleMode::passthrough);
+  }
+  // No later open would use the pages that a mapping has left, and the next shard fills them faster than
+  // fresh ones.
+  if (mode_of(file) == HandleMode::fetching_weights && inodes_.count_open(id, 0) == 0) {
+    notifier_.send(drop_pages_notification(id), [] { return true; });
+  }
+}
+
+}  // namespace feedline::fuse

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "frontends/fuse/kernel/mount_point.h"
+#include "frontends/fuse/libfuse.h"
+#include "frontends/fuse/request_loop.h"
+
+namespace feedline::fuse {
+
+/// Takes up a connection to the kernel where the last worker, if any, left it. Once it has started,
+/// destroying it waits until the mount has ended.
+class ResumableSession {
+ public:
+  struct Options {
+    bool resend = true;  ///< Where the kernel can. Otherwise what is in flight when the worker dies fails.
+    bool batched = false;
+  };
+
+  /// `init` is the kernel's first request.
+  ResumableSession(Fd device, std::string init, Options options);
+
+  Result<> start(const fuse_lowlevel_ops& operations, void* user_data);
+  [[nodiscard]] bool has_ended() const { return loop_.has_ended(); }
+
+  /// Asks the kernel, so it is true as soon as `umount` returns. `has_ended` costs less, and follows once a
+  /// listening thread has run.
+  [[nodiscard]] bool is_unmounted() const { return fuse::is_unmounted(device_); }
+
+ private:
+  Result<> connect(const fuse_lowlevel_ops& operations, void* user_data);
+
+  const Fd device_;
+  std::string init_;
+  const bool resend_;
+  struct Destroy {
+    void operator()(fuse_session* session) const { fuse_session_destroy(session); }
+  };
+  std::unique_ptr<fuse_session, Destroy> session_;
+  RequestLoop loop_;
+};
+
+/// What every mount asks of the kernel.
+void set_common_features(fuse_conn_info& connection);
+
+}  // namespace feedline::fuse

@@ -1,0 +1,99 @@
+// A change is shown by expiring the kernel's names for it. A kernel before Linux 6.2 can only drop a name,
+// which also detaches the mounts on and beneath it. There, only a name that is known to have changed is
+// dropped. A folder that may have gone has its attributes expired instead, and its name is checked when the
+// kernel asks for them.
+#pragma once
+
+#include <set>
+
+#include "base/mutex.h"
+#include "cluster/mount_locks.h"
+#include "frontends/fuse/file_system.h"
+#include "view/view.h"
+
+namespace feedline::fuse {
+
+/// The part of a mount that shows one source, whether or not it can be written. Its paths are the source's.
+class SourceFileSystem : public FileSystem {
+ public:
+  static void add_operations(fuse_lowlevel_ops& all);
+  static void add_lock_operations(fuse_lowlevel_ops& all);
+
+  /// A descriptor is closed. It answers the request, unless it fails.
+  Result<> flush(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+
+  /// Makes the kernel ask again about a path, all beneath it, and the folders above it.
+  void expire_names(const std::string& path, const Cancel& cancel);
+
+  /// The same for one path and the folders above it. It looks at no other node.
+  void expire_path(std::string_view path, const Cancel& cancel);
+
+  /// Makes the kernel drop its copy of the bytes at and beneath a path.
+  void drop_pages(const std::string& path, const Cancel& cancel);
+
+  [[nodiscard]] virtual bool uses_passthrough() const { return false; }
+
+  void reply_error(fuse_req_t request, const Inode& inode, const Error& error) override;
+
+ protected:
+  /// `workspace` is null if the source is read-only.
+  SourceFileSystem(Router& router, const MountContext& context, View& view, InodeId root,
+                   writing::Workspace* workspace);
+
+  virtual Result<> commit(fuse_req_t /*request*/, InodeId /*id*/, const fuse_file_info& /*file*/) {
+    return {};
+  }
+
+  virtual Result<std::uint64_t> read_bytes(InodeId id, const Inode& inode, std::uint64_t offset,
+                                           std::span<char> out, const Cancel& cancel) = 0;
+  virtual void release(fuse_req_t request, InodeId id, const fuse_file_info& file) = 0;
+
+  // Each of these answers the request, unless it fails.
+  virtual Result<> open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) = 0;
+  virtual Result<> read(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
+                        fuse_file_info* file);
+
+  [[nodiscard]] Object object_of(const Inode& inode) const;
+  [[nodiscard]] std::string key_of(const Inode& inode) const {
+    return view_.root() + inode.folder + inode.entry.name;
+  }
+
+  /// Looks the node's name up as the kernel would, and returns whether it still leads to the node.
+  Result<bool> is_still_named(InodeId id, const Inode& inode, const Cancel& cancel);
+
+  /// The name is that of a file that has changed, or of a folder that may have. By default this doesn't wait
+  /// for a supervisor that is behind.
+  void expire_name(InodeId parent, std::string_view name, const Cancel& cancel = [] { return true; });
+
+  // NOLINTBEGIN(readability-identifier-naming)
+  View& view_;
+  const InodeId root_;
+  std::optional<cluster::MountLocks> locks_;  ///< Only with shared locks.
+                                              // NOLINTEND(readability-identifier-naming)
+
+ private:
+  // These are for a kernel that can't expire a name.
+  Result<bool> is_outdated(InodeId id, const Inode& inode, const Cancel& cancel) override;
+  void expire_folder(InodeId id, const Cancel& cancel);
+  void drop_if_changed(InodeId id, const Cancel& cancel);
+  void drop_name(InodeId parent, std::string_view name, const Cancel& cancel);
+
+  Result<> read_link(fuse_req_t request, InodeId id, const Inode& inode);
+  Result<> close(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+
+  // These are in lock_requests.cpp.
+  Result<> lock_whole(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
+                      int operation);
+  Result<> lock_range(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
+                      struct flock* range, int waits);
+  Result<> test_range(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
+                      struct flock* range);
+  Result<> set_lock(fuse_req_t request, const Inode& inode, const cluster::FileLock& wanted, bool waits);
+  void drop_replaced_pages(InodeId id, const Cancel& cancel);
+
+  Mutex expired_mutex_;
+  std::set<InodeId> expired_folders_;      // Guarded by expired_mutex_. Their names have yet to be checked.
+  std::size_t expired_after_pruning_ = 0;  // Guarded by expired_mutex_.
+};
+
+}  // namespace feedline::fuse

@@ -1,0 +1,385 @@
+#include "frontends/fuse/writable_file_system.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "frontends/fuse/kernel/kernel_messages.h"
+#include "frontends/fuse/router.h"
+#include "metadata/folder_attributes.h"
+
+namespace feedline::fuse {
+namespace {
+
+using writing::FileOps;
+
+constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
+
+/// A killed writer's exit waits so long for the kernel to learn that the name has its earlier version again.
+constexpr Duration kRestoreTimeout = 1s;
+
+Result<> reply(fuse_req_t request, int error) {
+  fuse_reply_err(request, error);
+  return {};
+}
+
+/// Answers a success, and a limit with the errno that belongs to it.
+Result<> reply(fuse_req_t request, const Result<>& result, int if_too_large) {
+  return result || result.error().kind == ErrorKind::too_large ? reply(request, result ? 0 : if_too_large)
+                                                               : result;
+}
+
+bool writes(const fuse_file_info& file) {
+  return (file.flags & O_ACCMODE) != O_RDONLY;
+}
+
+/// What can't be written has nothing to commit.
+template <auto Member, class... Arguments>
+void unless_read_only(fuse_req_t request, InodeId id, Arguments... arguments) {
+  const std::optional<Router::Route> route = static_cast<Router*>(fuse_req_userdata(request))->route(id);
+  if (route && dynamic_cast<WritableFileSystem*>(route->file_system.get()) == nullptr) {
+    fuse_reply_err(request, 0);
+  } else {
+    dispatch<Member, WritableFileSystem>(request, id, arguments...);
+  }
+}
+
+std::uint16_t permissions_of(mode_t mode) {
+  return mode & kPermissionBits;
+}
+
+}  // namespace
+
+WritableFileSystem::WritableFileSystem(Router& router, const MountContext& context, View& view, InodeId root,
+                                       writing::Workspace& workspace)
+    : SourceFileSystem(router, context, view, root, &workspace), workspace_(workspace) {
+  workspace_.watch_names([this](InodeId parent, const std::string& name) { expire_name(parent, name); });
+}
+
+void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
+  using Self = WritableFileSystem;
+  all.create = &dispatch<&Self::create, Self>;
+  all.mknod = &dispatch<&Self::make_node, Self>;
+  all.mkdir = &dispatch<&Self::make_folder, Self>;
+  all.symlink = [](fuse_req_t request, const char* target, InodeId parent, const char* name) {
+    dispatch<&Self::make_link, Self>(request, parent, name, target);
+  };
+  // This is what tools take for "no hard links here", after which they copy or rename.
+  all.link = [](fuse_req_t request, InodeId, InodeId, const char*) { fuse_reply_err(request, EPERM); };
+  all.unlink = &dispatch<&Self::remove, Self>;
+  all.rmdir = &dispatch<&Self::remove_folder, Self>;
+  all.rename = &dispatch<&Self::rename, Self>;
+  all.setattr = &dispatch<&Self::set_attributes, Self>;
+  all.write = &dispatch<&Self::write, Self>;
+  all.fallocate = &dispatch<&Self::allocate, Self>;
+  all.flush = &dispatch<&SourceFileSystem::flush, SourceFileSystem>;
+  all.fsync = &unless_read_only<&Self::sync>;
+  all.fsyncdir = &unless_read_only<&Self::sync>;
+}
+
+Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*node*/, const std::string& name,
+                                              const Cancel& cancel) {
+  LookupResult lookup = FL_TRY(workspace_.tree().look_up(parent, name, cancel));
+  // Whoever loses a `mkdir` to another member looks at the folder next, so the kernel must not remember its
+  // absence.
+  lookup.valid_for = locks_ && lookup.id == 0 ? Duration(0) : lookup.valid_for;
+  return lookup;
+}
+
+Result<> WritableFileSystem::list(InodeId id, const Inode& /*node*/, std::uint64_t after,
+                                  const FolderSink& sink, const Cancel& cancel) {
+  return workspace_.tree().list(id, after, sink, cancel);
+}
+
+Result<std::uint64_t> WritableFileSystem::read_bytes(InodeId id, const Inode& /*node*/, std::uint64_t offset,
+                                                     std::span<char> out, const Cancel& cancel) {
+  return workspace_.file_ops().read(id, offset, out, cancel);
+}
+
+struct stat WritableFileSystem::current_attributes(InodeId id, const Inode& inode) {
+  const Inode now = workspace_.describe(id, inode);
+  struct stat attributes = attributes_of(id, now.entry);
+  attributes.st_nlink = now.is_linked ? 1 : 0;
+  return attributes;
+}
+
+std::uint64_t WritableFileSystem::free_bytes() {
+  return workspace_.free_bytes();
+}
+
+Result<> WritableFileSystem::open(fuse_req_t request, InodeId id, const Inode& /*node*/,
+                                  fuse_file_info* file) {
+  const bool truncates = (file->flags & O_TRUNC) != 0;
+  const FileOps::OpenMode access = writes(*file) ? FileOps::OpenMode::write : FileOps::OpenMode::read;
+  const writing::RequestContext caller =
+      truncates || writes(*file) ? FL_TRY(checked_context_of(request)) : context_of(request);
+  const bool is_alone =
+      FL_TRY(workspace_.file_ops().open(id, truncates ? FileOps::OpenMode::overwrite : access, caller));
+  init_handle(*file, truncates && is_alone);
+  if (fuse_reply_open(request, file) != 0) {
+    workspace_.file_ops().release(id, file->fh, false);
+  }
+  return {};
+}
+
+Result<> WritableFileSystem::create(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
+                                    mode_t mode, fuse_file_info* file) {
+  const Result<LookupResult> lookup =
+      create_file(request, id, inode, name, mode, (file->flags & O_EXCL) != 0);
+  if (!lookup && lookup.error().kind == ErrorKind::exists && (file->flags & O_EXCL) == 0) {
+    return reply(request,
+                 ESTALE);  // The kernel took it to be missing. After this it looks again, and opens it.
+  }
+  if (!lookup) {
+    return reply_created(request, lookup);
+  }
+  init_handle(*file, true);
+  file->fh = current_request().number;
+  const fuse_entry_param entry = entry_reply_for(*lookup);
+  if (fuse_reply_create(request, &entry, file) != 0) {
+    workspace_.file_ops().release(lookup->id, file->fh, false);
+  }
+  return {};
+}
+
+Result<LookupResult> WritableFileSystem::create_file(fuse_req_t request, InodeId id, const Inode& inode,
+                                                     const char* name, mode_t mode, bool is_exclusive) {
+  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+  const auto create = [&] {
+    return workspace_.namespace_ops().create(id, name, permissions_of(mode), caller);
+  };
+  return is_exclusive ? create_exclusively(inode, name, caller, create) : create();
+}
+
+Result<LookupResult> WritableFileSystem::create_exclusively(
+    const Inode& folder, const char* name, const writing::RequestContext& caller,
+    const std::function<Result<LookupResult>()>& work) {
+  if (!locks_) {
+    return work();
+  }
+  LookupResult lookup;
+  FL_TRY(locks_->create_exclusively(view_.root() + folder.prefix() + name, caller, [&] {
+    return work().transform([&](LookupResult made) { lookup = std::move(made); });
+  }));
+  return lookup;
+}
+
+/// A handle is named by the request that opened it, so a repeated open makes no second one.
+void WritableFileSystem::init_handle(fuse_file_info& file, bool starts_empty) const {
+  file.fh = current_request().number | (writes(file) || (file.flags & O_TRUNC) != 0 ? 0 : kReaderHandle);
+  file.noflush = writes(file) || locks_ ? 0 : 1;
+  file.keep_cache = 1;
+  // Bytes that are only written needn't pass through the mount's page cache as well as the staging file's.
+  const bool is_direct = (starts_empty && (file.flags & O_ACCMODE) == O_WRONLY) || is_shared_append(file);
+  file.direct_io = is_direct && router_.features().direct_writes ? 1 : 0;
+}
+
+bool WritableFileSystem::is_shared_append(const fuse_file_info& file) const {
+  return locks_ && (file.flags & O_APPEND) != 0;
+}
+
+void WritableFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+  // This commits what no `close` has, such as a truncation or the pages of a mapping.
+  const bool needs_check = locks_ && (file.fh & kReaderHandle) == 0;
+  if (const std::optional<writing::RequestContext> opener =
+          needs_check ? workspace_.file_ops().opener_of(id) : std::nullopt) {
+    std::ignore = locks_->check_commit(id, opener->session, cancel_for(request));
+  }
+  workspace_.file_ops().release(id, file.fh, current_request().resent);
+}
+
+Result<> WritableFileSystem::make_node(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
+                                       mode_t mode, dev_t /*device*/) {
+  if (!S_ISREG(mode)) {
+    return reply(request, EPERM);
+  }
+  const Result<LookupResult> lookup = create_file(request, id, inode, name, mode, true);
+  if (lookup) {
+    workspace_.file_ops().release(lookup->id, current_request().number, false);
+  }
+  return reply_created(request, lookup);
+}
+
+Result<> WritableFileSystem::make_folder(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
+                                         mode_t mode) {
+  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+  return reply_created(request, create_exclusively(inode, name, caller, [&] {
+                         return workspace_.namespace_ops().make_folder(id, name, permissions_of(mode),
+                                                                       caller);
+                       }));
+}
+
+Result<> WritableFileSystem::make_link(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
+                                       const char* target) {
+  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+  return reply_created(request, create_exclusively(inode, name, caller, [&] {
+                         return workspace_.namespace_ops().make_link(id, name, target, caller);
+                       }));
+}
+
+Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const {
+  if (!lookup) {
+    return reply(request, std::unexpected(lookup.error()), ENAMETOOLONG);
+  }
+  const fuse_entry_param entry = entry_reply_for(*lookup);
+  fuse_reply_entry(request, &entry);
+  return {};
+}
+
+Result<> WritableFileSystem::remove(fuse_req_t request, InodeId id, const Inode& /*node*/, const char* name) {
+  return reply(request, workspace_.namespace_ops().remove(id, name, FL_TRY(checked_context_of(request))),
+               ENAMETOOLONG);
+}
+
+Result<> WritableFileSystem::remove_folder(fuse_req_t request, InodeId id, const Inode& /*node*/,
+                                           const char* name) {
+  return reply(request,
+               workspace_.namespace_ops().remove_folder(id, name, FL_TRY(checked_context_of(request))),
+               ENOTEMPTY);
+}
+
+Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode& /*node*/, const char* name,
+                                    InodeId new_parent, const char* new_name, unsigned flags) {
+  if ((flags & ~RENAME_NOREPLACE) != 0) {
+    return reply(request, EINVAL);
+  }
+  const std::optional<Router::Route> target = router_.route(new_parent);
+  if (!target || target->file_system.get() != this) {
+    return reply(request, EXDEV);
+  }
+  using IfTaken = writing::RenameOps::IfExists;
+  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+  const auto move = [&] {
+    return workspace_.rename_ops().rename({id, name}, {target->id, new_name},
+                                          flags != 0 ? IfTaken::fail : IfTaken::replace, caller);
+  };
+  const std::string key = FL_TRY(workspace_.tree().prefix_of(target->id)) + new_name;
+  Result<> result = locks_ && flags != 0 ? locks_->create_exclusively(key, caller, move) : move();
+  if (!result) {
+    // It may be half done. After ESTALE the kernel would try again, and report that the file is missing.
+    expire_name(id, name);
+    expire_name(target->id, new_name);
+    result.error().kind = result.error().kind == ErrorKind::stale ? ErrorKind::failed : result.error().kind;
+  }
+  return reply(request, result, ENAMETOOLONG);
+}
+
+/// There is one owner, so a change of owner succeeds and does nothing, as `tar` and `cp -a` need it to.
+Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, const Inode& inode,
+                                            struct stat* wanted, int which, fuse_file_info* file) {
+  writing::NamespaceOps::NewAttributes attributes{.is_now = (which & FUSE_SET_ATTR_MTIME_NOW) != 0};
+  if ((which & FUSE_SET_ATTR_SIZE) != 0) {
+    if (const Result<> resized = resize(id, wanted->st_size, file, FL_TRY(checked_context_of(request)));
+        !resized) {
+      return reply(request, resized, EFBIG);
+    }
+  } else if ((which & FUSE_SET_ATTR_MTIME) != 0) {
+    attributes.modified = attributes.is_now ? WallClock::now() : from_timespec(wanted->st_mtim);
+  }
+  if ((which & FUSE_SET_ATTR_MODE) != 0) {
+    attributes.permissions = permissions_of(wanted->st_mode);
+  }
+  if (attributes.modified || attributes.permissions) {
+    FL_TRY(checked_context_of(request));
+    FL_TRY(workspace_.namespace_ops().set_attributes(id, attributes));
+  }
+  const struct stat now = current_attributes(id, inode);
+  fuse_reply_attr(request, &now, to_seconds(kForever));
+  return {};
+}
+
+/// By name, it is an open, a change and a close.
+Result<> WritableFileSystem::resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
+                                    const writing::RequestContext& caller) {
+  FileOps& file_ops = workspace_.file_ops();
+  if (file != nullptr) {
+    return file_ops.resize(id, size, caller);
+  }
+  FL_TRY(file_ops.open(id, FileOps::OpenMode::write, caller));
+  const Result<> result =
+      file_ops.resize(id, size, caller).and_then([&] { return file_ops.close(id, caller); });
+  file_ops.release(id, caller.request_id, false);
+  return result;
+}
+
+Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& inode, const char* bytes,
+                                   std::size_t size, off_t offset, fuse_file_info* file) {
+  writing::RequestContext caller = context_of(request);
+  caller.process = file->writepage != 0 ? FileOps::kOpener : caller.process;
+  // The kernel appends at the size that it remembers, which may be from before a lock brought another's
+  // version.
+  if (is_shared_append(*file) && file->writepage == 0) {
+    const off_t end = current_attributes(id, inode).st_size;
+    if (offset != end && !(caller.resent && std::cmp_equal(offset + size, end))) {
+      offset = end;
+      notifier_.send(drop_pages_notification(id), caller.cancel);
+    }
+  }
+  if (const Result<> written = workspace_.file_ops().write(id, offset, {bytes, size}, caller); !written) {
+    return reply(request, written, EFBIG);
+  }
+  // A mapping outlives its descriptor, so these pages may be all that tells of a writer's death.
+  if (const std::optional<writing::RequestContext> opener =
+          file->writepage != 0 ? workspace_.file_ops().opener_of(id) : std::nullopt;
+      opener && has_died_by_signal(opener->process)) {
+    workspace_.file_ops().protect_earlier_version(id, opener->process);
+  }
+  fuse_reply_write(request, size);
+  return {};
+}
+
+/// It sets no space aside. Without it, the C library would write a byte into each block.
+Result<> WritableFileSystem::allocate(fuse_req_t request, InodeId id, const Inode& inode, int mode,
+                                      off_t offset, off_t length, fuse_file_info* file) {
+  if (mode != 0) {
+    return reply(request, EOPNOTSUPP);
+  }
+  const bool grows = offset + length > current_attributes(id, inode).st_size;
+  return reply(request, grows ? resize(id, offset + length, file, context_of(request)) : Result<>(), EFBIG);
+}
+
+Result<> WritableFileSystem::commit(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+  if ((file.fh & kReaderHandle) != 0) {
+    return {};
+  }
+  const writing::RequestContext caller = context_of(request);
+  FileOps& file_ops = workspace_.file_ops();
+  FL_TRY(locks_ && file_ops.has_writes_of(id, caller.process)
+             ? locks_->check_commit(id, caller.session, caller.cancel)
+             : Result<>());
+  if (!file_ops.opener_of(id) || !has_died_by_signal(fuse_req_ctx(request)->pid)) {
+    return file_ops.close(id, caller);
+  }
+  if (file_ops.close_for_killed(id, caller.process)) {
+    notifier_.flush(cancel_after(kRestoreTimeout));
+  }
+  return {};
+}
+
+Result<> WritableFileSystem::sync(fuse_req_t request, InodeId id, const Inode& /*node*/, int /*only_data*/,
+                                  fuse_file_info* /*file*/) {
+  const writing::RequestContext caller = context_of(request);
+  FL_TRY(locks_ && workspace_.file_ops().opener_of(id)
+             ? locks_->check_commit(id, caller.session, caller.cancel)
+             : Result<>());
+  return reply(request, workspace_.file_ops().sync(id, caller), EFBIG);
+}
+
+Result<writing::RequestContext> WritableFileSystem::checked_context_of(fuse_req_t request) {
+  writing::RequestContext caller = context_of(request);
+  FL_TRY(locks_ ? locks_->check_still_held(caller.session, caller.cancel) : Result<>());
+  return caller;
+}
+
+writing::RequestContext WritableFileSystem::context_of(fuse_req_t request) const {
+  const RequestId id = current_request();
+  const pid_t process = process_of(request);
+  return {.request_id = id.number,
+          .process = process,
+          .session = locks_ ? ::getsid(process) : 0,
+          .resent = id.resent,
+          .cancel = cancel_for(request)};
+}
+
+}  // namespace feedline::fuse

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <list>
+
+#include "base/mutex.h"
+#include "cluster/cluster.h"
+#include "frontends/http/http_server.h"
+#include "frontends/peer/framed_response.h"
+
+namespace feedline::peer {
+
+/// Answers the other members of a cluster, and leaves every other request to `rest`. Thread-safe.
+class PeerService final : public http::Handler {
+ public:
+  PeerService(cluster::Cluster& cluster, http::Handler& fallback);
+
+  void serve(http::Exchange& exchange) override;
+  void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
+
+ private:
+  Result<> serve_member(http::Exchange& exchange);
+  Result<> respond(http::Exchange& exchange, std::string_view encrypted, const cluster::PeerMessage& message);
+
+  cluster::Cluster& cluster_;
+  http::Handler& fallback_;
+
+  Mutex mutex_;
+  std::list<FramedResponse*> responses_;  // Guarded by mutex_.
+
+  PeriodicTask heartbeat_ticker_;
+};
+
+}  // namespace feedline::peer

@@ -1,0 +1,156 @@
+// CompleteMultipartUpload: holds the parts against all that the request says of them, and stores the object.
+#include "frontends/s3/request_body.h"
+#include "frontends/s3/request_xml.h"
+#include "frontends/s3/s3_operations.h"
+#include "sources/object_metadata.h"
+
+namespace feedline::s3 {
+namespace {
+
+using UploadedPart = objects::MultipartStaging::StagedPart;
+using Upload = objects::MultipartStaging::StagedUpload;
+
+S3Result<std::vector<UploadedPart>> find_listed_parts(std::vector<XmlFields> parts, const Upload& upload) {
+  std::vector<UploadedPart> pieces;
+  for (XmlFields& part : parts) {
+    const unsigned number = parse_number<unsigned>(trim(part["PartNumber"])).value_or(0);
+    const auto piece = upload.parts.find(number);
+    if (piece == upload.parts.end() || piece->second.tag != trim(part["ETag"], "\" \r\n")) {
+      return s3_error(400, "InvalidPart",
+                      format_text("part {} was not uploaded, has another ETag, or was damaged on the cache's "
+                                  "disk. Upload it again",
+                                  number));
+    }
+    if (!pieces.empty() && pieces.back().number >= number) {
+      return s3_error(400, "InvalidPartOrder", "the parts are not in ascending order");
+    }
+    pieces.push_back(piece->second);
+  }
+  return pieces;
+}
+
+/// The checksums of the chosen parts, and of the object that they make. All are in Base64.
+class UploadChecksums {
+ public:
+  UploadChecksums(std::vector<UploadedPart> pieces, const Payload& bytes, const Cancel& cancel)
+      : parts_(std::move(pieces)), bytes_(bytes), cancel_(cancel) {
+    for (const UploadedPart& piece : parts_) {
+      starts_.push_back(starts_.back() + piece.size);
+    }
+  }
+
+  /// The part is read only if it didn't arrive with that checksum, or arrived before this worker started.
+  Result<std::string> of_part(std::size_t index, const ChecksumAlgorithm& algorithm) {
+    UploadedPart& piece = parts_[index];
+    if (value_of(piece.digests, algorithm.header).empty()) {
+      const Payload part = objects::slice_of(bytes_, starts_[index], piece.size);
+      piece.digests.emplace_back(algorithm.header,
+                                 to_base64(FL_TRY(checksum_of(algorithm.kind, part, cancel_))));
+    }
+    return std::string(value_of(piece.digests, algorithm.header));
+  }
+
+  /// The checksum of the parts' checksums.
+  Result<std::string> composite(const ChecksumAlgorithm& algorithm) {
+    Checksum checksum(algorithm.kind);
+    for (std::size_t index = 0; index < parts_.size(); ++index) {
+      checksum.add(from_base64(FL_TRY(of_part(index, algorithm))));
+    }
+    return to_base64(checksum.finish());
+  }
+
+  Result<std::string> of_object(const ChecksumAlgorithm& algorithm) {
+    return to_base64(FL_TRY(checksum_of(algorithm.kind, bytes_, cancel_)));
+  }
+
+  [[nodiscard]] std::size_t parts() const { return parts_.size(); }
+
+ private:
+  std::vector<UploadedPart> parts_;
+  std::vector<std::uint64_t> starts_{0};
+  const Payload& bytes_;
+  const Cancel& cancel_;
+};
+
+S3Result<> check_part_checksums(const std::vector<XmlFields>& parts, UploadChecksums& checksums) {
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    for (const ChecksumAlgorithm& algorithm : kChecksumAlgorithms) {
+      const auto field = parts[index].find(algorithm.element);
+      const std::string_view named = field == parts[index].end() ? "" : trim(field->second);
+      if (!named.empty() && named != FL_TRY(checksums.of_part(index, algorithm))) {
+        return s3_error(400, "InvalidPart",
+                        format_text("part {} does not match its {}", trim(parts[index].at("PartNumber")),
+                                    algorithm.element));
+      }
+    }
+  }
+  return {};
+}
+
+/// Where no type is named, a checksum of either type shows that the bytes are right.
+S3Result<> check_object_checksums(const http::Request& request, const Upload& upload,
+                                  UploadChecksums& checksums) {
+  const std::string begun_as = lower_case(value_of(upload.headers, kChecksumTypeHeader));
+  const std::string type = request.header(kChecksumTypeHeader).empty()
+                               ? begun_as
+                               : lower_case(request.header(kChecksumTypeHeader));
+  if (!begun_as.empty() && type != begun_as) {
+    return s3_error(400, "BadDigest",
+                    format_text("the upload was begun with another {}", kChecksumTypeHeader));
+  }
+  for (const ChecksumAlgorithm& algorithm : kChecksumAlgorithms) {
+    const std::string_view named = request.header(algorithm.header);
+    bool matches = named.empty();
+    if (!matches && type != "full_object") {
+      const std::string composite = FL_TRY(checksums.composite(algorithm));
+      matches = named == composite || named == format_text("{}-{}", composite, checksums.parts());
+    }
+    if (!matches && (type == "composite" || named != FL_TRY(checksums.of_object(algorithm)))) {
+      return s3_error(400, "BadDigest", format_text("the object does not match its {}", algorithm.header));
+    }
+  }
+  return {};
+}
+
+/// Returns the object's version.
+S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
+                                   const std::vector<XmlFields>& parts,
+                                   const std::vector<UploadedPart>& pieces) {
+  const Payload bytes = FL_TRY(call.uploads.join(upload.id, pieces, call.exchange.cancel()));
+  if (FL_TRY(number_in(call.request, "x-amz-mp-object-size")).value_or(bytes.size) != bytes.size) {
+    return s3_error(
+        400, "InvalidRequest",
+        format_text("the parts have {} bytes, which is not the x-amz-mp-object-size", bytes.size));
+  }
+  UploadChecksums checksums(pieces, bytes, call.exchange.cancel());
+  FL_TRY(check_part_checksums(parts, checksums));
+  FL_TRY(check_object_checksums(call.request, upload, checksums));
+  return call.changes().put(
+      call.target.key, bytes,
+      {.metadata = metadata_in(upload.headers), .condition = condition_of(call.request)});
+}
+
+}  // namespace
+
+S3Result<> complete_multipart_upload(const S3Call& call) {
+  XmlSchema schema{.root = "CompleteMultipartUpload", .item = "Part", .item_fields = {"ETag", "PartNumber"}};
+  std::ranges::transform(kChecksumAlgorithms, std::back_inserter(schema.item_fields),
+                         &ChecksumAlgorithm::element);
+  const std::string text = FL_TRY(receive_text(call));
+  const Upload upload = FL_TRY(find_upload(call));
+  const std::vector<XmlFields> parts = FL_TRY(parse_xml_list(text, schema)).items;
+  const std::vector<UploadedPart> pieces = FL_TRY(find_listed_parts(parts, upload));
+  return respond_when_done(call, [&]() -> S3Result<std::string> {
+    const S3Result<std::string> version = store_upload(call, upload, parts, pieces);
+    if (!version) {
+      // If a part was damaged or replaced meanwhile, that is what the client has to know.
+      FL_TRY(find_listed_parts(parts, FL_TRY(find_upload(call))));
+      return version;
+    }
+    call.uploads.end(upload.id);
+    return xml_document("CompleteMultipartUploadResult",
+                        bucket_and_key_xml(call) + xml_element("ETag", etag_of(*version)));
+  });
+}
+
+}  // namespace feedline::s3

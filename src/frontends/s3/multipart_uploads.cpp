@@ -1,0 +1,130 @@
+#include "base/dates.h"
+#include "frontends/s3/request_body.h"
+#include "frontends/s3/s3_operations.h"
+
+namespace feedline::s3 {
+namespace {
+
+using Uploads = objects::MultipartStaging;
+
+std::string upload_id_of(const S3Call& call) {
+  return std::string(call.target.get("uploadId"));
+}
+
+S3Error upload_error(const Error& error) {
+  return error.kind == ErrorKind::not_found
+             ? S3Error(404, "NoSuchUpload", "there is no such upload. It may have been finished or aborted")
+             : S3Error(error);
+}
+
+/// Also checks that the upload is there.
+S3Result<unsigned> part_number_of(const S3Call& call) {
+  const unsigned number = parse_number<unsigned>(call.target.get("partNumber")).value_or(0);
+  if (number == 0 || number > kMaxPartNumber) {
+    return s3_error(400, "InvalidArgument", format_text("a part's number lies from 1 to {}", kMaxPartNumber));
+  }
+  FL_TRY(call.uploads.check(upload_id_of(call), upload_target_of(call)).transform_error(upload_error));
+  return number;
+}
+
+/// `fill` gives its sink exactly `size` bytes, and returns the checksums that it knows of them.
+S3Result<Uploads::StagedPart> store_part(const S3Call& call, unsigned number, std::uint64_t size,
+                                         const std::function<S3Result<HttpHeaders>(const ByteSink&)>& fill) {
+  objects::SpooledBody body = FL_TRY(reserve_body(call, size));
+  Digest digest(Digest::Algorithm::md5);
+  Uploads::StagedPart piece{.number = number, .size = size};
+  piece.digests = FL_TRY(fill([&](std::string_view bytes) {
+    digest.add(bytes);
+    return body.append(bytes);
+  }));
+  piece.tag = to_hex(digest.finish());
+  FL_TRY(call.uploads.add(upload_id_of(call), upload_target_of(call), piece, body)
+             .transform_error(upload_error));
+  return piece;
+}
+
+/// Unlike the range of a GET, it has both ends, and isn't shortened to fit the object.
+S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t object_size) {
+  if (header.empty()) {
+    return ObjectRange{.size = object_size};
+  }
+  const ObjectRange range = parse_range(header, object_size).value_or({});
+  const auto last = parse_number<std::uint64_t>(trim(header.substr(header.find('-') + 1)));
+  if (range.size == 0 || last != range.offset + range.size - 1 || header.contains("=-")) {
+    return s3_error(
+        400, "InvalidArgument",
+        format_text("x-amz-copy-source-range is not bytes=FIRST-LAST within the original's {} bytes",
+                    object_size));
+  }
+  return range;
+}
+
+}  // namespace
+
+S3Result<> create_multipart_upload(const S3Call& call) {
+  HttpHeaders headers = FL_TRY(metadata_of(call.request));
+  FL_TRY(call.changes().check(call.target.key, {.metadata = headers}));
+  if (const std::string_view type = call.request.header(kChecksumTypeHeader); !type.empty()) {
+    headers.emplace_back(kChecksumTypeHeader, type);
+  }
+  const std::string id = FL_TRY(call.uploads.begin(upload_target_of(call), headers));
+  return respond_with_xml(
+      call.exchange,
+      xml_document("InitiateMultipartUploadResult", bucket_and_key_xml(call) + xml_element("UploadId", id)));
+}
+
+S3Result<> upload_part(const S3Call& call) {
+  const unsigned number = FL_TRY(part_number_of(call));
+  const auto fill = [&](const ByteSink& sink) { return receive_body(call, sink); };
+  const Uploads::StagedPart piece =
+      FL_TRY(store_part(call, number, FL_TRY(declared_size(call.request)), fill));
+  return call.exchange.respond(
+      200, format_text("ETag: {}\r\n{}", etag_of(piece.tag), header_lines(piece.digests)));
+}
+
+S3Result<> upload_part_copy(const S3Call& call) {
+  const unsigned number = FL_TRY(part_number_of(call));
+  const CopySource copy_source = FL_TRY(find_copy_source(call));
+  const ObjectRange range =
+      FL_TRY(range_to_copy(call.request.header("x-amz-copy-source-range"), copy_source.object.size));
+  FL_TRY(call.uploads.record_original(upload_id_of(call), upload_target_of(call), copy_source.object)
+             .transform_error(upload_error));
+  const Payload whole =
+      objects::bytes_of_object(copy_source.view, copy_source.object, call.exchange.cancel());
+  const auto fill = [&](const ByteSink& sink) -> S3Result<HttpHeaders> {
+    FL_TRY(objects::read_through(objects::slice_of(whole, range.offset, range.size), sink,
+                                 call.exchange.cancel()));
+    return {};
+  };
+  return respond_when_done(call, [&]() -> S3Result<std::string> {
+    return xml_document("CopyPartResult",
+                        xml_element("ETag", etag_of(FL_TRY(store_part(call, number, range.size, fill)).tag)) +
+                            xml_element("LastModified", format_date(WallClock::now(), DateForm::iso)));
+  });
+}
+
+S3Result<> abort_multipart_upload(const S3Call& call) {
+  const Uploads::StagedUpload upload = FL_TRY(find_upload(call));
+  const WallTime began = std::chrono::floor<std::chrono::seconds>(upload.began);
+  if (parse_date(call.request.header("x-amz-if-match-initiated-time"), DateForm::http).value_or(began) !=
+      began) {
+    return s3_error(412, "PreconditionFailed",
+                    "the upload was not begun at its x-amz-if-match-initiated-time");
+  }
+  call.uploads.end(upload.id);
+  return call.exchange.respond(204, "");
+}
+
+std::string upload_target_of(const S3Call& call) {
+  return format_text("{}/{}", call.bucket.id, call.target.key);
+}
+
+S3Result<Uploads::StagedUpload> find_upload(const S3Call& call) {
+  return call.uploads.find(upload_id_of(call), upload_target_of(call)).transform_error(upload_error);
+}
+
+std::string bucket_and_key_xml(const S3Call& call) {
+  return xml_element("Bucket", call.bucket.name) + xml_element("Key", call.target.key);
+}
+
+}  // namespace feedline::s3

@@ -1,0 +1,106 @@
+// One request to the S3 endpoint, and the words in which it is answered.
+#pragma once
+
+#include <map>
+
+#include "frontends/http/exchange.h"
+#include "objects/multipart_staging.h"
+#include "objects/object_mutations.h"
+
+namespace feedline::s3 {
+
+/// An error as S3 words it.
+struct S3Error {
+  S3Error(int its_status, std::string its_code, std::string its_message)
+      : status(its_status), code(std::move(its_code)), message(std::move(its_message)) {}
+  S3Error(const Error& error);  // NOLINT(google-explicit-constructor): so that FL_TRY translates.
+
+  int status;  ///< 0 if the client has gone.
+  std::string code;
+  std::string message;
+
+  [[nodiscard]] std::string xml() const;
+};
+
+template <class T = void>
+using S3Result = std::expected<T, S3Error>;
+
+[[nodiscard]] inline std::unexpected<S3Error> s3_error(int status, const char* code, std::string message) {
+  return std::unexpected(S3Error(status, code, std::move(message)));
+}
+
+/// For an error in reading a request.
+S3Error error_in_request(const Error& error);
+
+/// A named source.
+struct Bucket {
+  std::string name;
+  std::string id;
+  WallTime added;
+  bool writable = false;
+  std::shared_ptr<View> view;
+};
+using Buckets = std::map<std::string, Bucket, std::less<>>;
+
+/// The parts of a request's target, decoded.
+struct RequestTarget {
+  std::string_view sent_path;
+  std::string bucket;
+  std::string key;
+  std::vector<std::pair<std::string, std::string>> query;
+
+  static S3Result<RequestTarget> of(const http::Request& request);
+
+  [[nodiscard]] bool has(std::string_view name) const;
+  [[nodiscard]] std::string_view get(std::string_view name) const { return value_of(query, name); }
+
+  /// A count in the query, which is at most `most`, and that if it is missing.
+  [[nodiscard]] S3Result<std::size_t> count(std::string_view name, std::size_t most) const;
+};
+
+/// Signs the next chunk of a body, given its algorithm and what follows the last signature. Empty if the
+/// request came with a token.
+using ChunkSigner = std::function<std::string(std::string_view algorithm, std::string_view rest)>;
+
+struct S3Call {
+  http::Exchange& exchange;
+  const http::Request& request;
+  const RequestTarget& target;
+  const ChunkSigner& sign_chunk;
+  const Buckets& buckets;
+  const Bucket& bucket;
+  objects::ObjectKeys& keys;
+  objects::ObjectMetadataCache& metadata;
+  objects::MultipartStaging& uploads;
+  const objects::ObjectMutations::Listener& on_change;
+
+  [[nodiscard]] View& view() const { return *bucket.view; }
+  [[nodiscard]] objects::ObjectMutations changes() const {
+    return {view(), metadata, on_change, exchange.cancel()};
+  }
+};
+
+/// Nothing if the request lacks the header.
+S3Result<std::optional<std::uint64_t>> number_in(const http::Request& request, std::string_view header);
+
+/// Each as a line of an answer's head.
+std::string header_lines(const HttpHeaders& headers);
+
+/// `<name>text</name>`, in which the text stays text.
+std::string xml_element(std::string_view name, std::string_view text);
+
+/// The same for a key in a listing, which is URL-encoded if the query asks for that.
+std::string key_element(const RequestTarget& target, std::string_view name, std::string_view key);
+
+/// `content` is XML.
+std::string xml_document(std::string_view root, std::string_view content);
+
+S3Result<> respond_with_xml(http::Exchange& exchange, std::string_view xml);
+
+/// With its quotes. Clients check bytes against an ETag that looks like an MD5, so only S3's own may.
+std::string etag_of(const std::string& version);
+
+/// Whether the value of If-Match or If-None-Match names this version.
+bool etag_matches(std::string_view header, const std::string& version);
+
+}  // namespace feedline::s3

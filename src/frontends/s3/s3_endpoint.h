@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/mutex.h"
+#include "frontends/http/http_server.h"
+#include "frontends/s3/authenticator.h"
+
+namespace feedline::s3 {
+
+/// Serves each named source as a bucket. Thread-safe.
+class S3Endpoint final : public http::Handler {
+ public:
+  S3Endpoint(Cache& cache, EndpointCredentials credentials, objects::ObjectMutations::Listener on_change);
+
+  /// Requests in progress keep the buckets that they began with.
+  void set_buckets(Buckets buckets);
+  std::shared_ptr<const Buckets> buckets();
+
+  void serve(http::Exchange& exchange) override;
+  void reject(http::Exchange& exchange, const Error& error) override;
+
+ private:
+  S3Result<> dispatch(http::Exchange& exchange);
+
+  Authenticator authenticator_;
+  const objects::ObjectMutations::Listener on_change_;
+  objects::ObjectKeys keys_;
+  objects::ObjectMetadataCache metadata_;
+  objects::MultipartStaging uploads_;
+
+  Mutex mutex_;
+  std::shared_ptr<const Buckets> buckets_ = std::make_shared<Buckets>();  // Guarded by mutex_.
+
+  PeriodicTask upload_gc_;
+};
+
+}  // namespace feedline::s3

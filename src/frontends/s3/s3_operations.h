@@ -1,0 +1,83 @@
+// S3's operations. Each answers its request, unless it fails.
+#pragma once
+
+#include "frontends/s3/s3_call.h"
+
+namespace feedline::s3 {
+
+// listings.cpp
+S3Result<> list_buckets(http::Exchange& exchange, const RequestTarget& target, const Buckets& buckets);
+S3Result<> head_bucket(const S3Call& call);
+S3Result<> get_bucket_location(const S3Call& call);
+S3Result<> get_bucket_versioning(const S3Call& call);
+S3Result<> list_objects(const S3Call& call);
+
+// reads.cpp
+S3Result<> get_object(const S3Call& call);  ///< Also for a HEAD.
+
+/// What If-Match and its three relatives make of an object: 200, 304 or 412. `prefix` precedes their names.
+int status_by_conditions(const http::Request& request, std::string_view prefix, const ObjectInfo& object);
+
+struct ObjectRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+/// Nothing for a header that is not one range of bytes. The size is 0 if it lies outside the object.
+std::optional<ObjectRange> parse_range(std::string_view header, std::uint64_t object_size);
+
+// writes.cpp
+S3Result<> put_object(const S3Call& call);
+S3Result<> copy_object(const S3Call& call);
+
+/// S3's limit for one PUT, and for one part.
+inline constexpr std::uint64_t kMaxBodyBytes = 5 * kGiB;
+
+S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size);
+
+/// Null if the request has none.
+objects::WriteCondition condition_of(const http::Request& request);
+
+/// What the request gives a new object.
+S3Result<ObjectMetadata> metadata_of(const http::Request& request);
+
+struct CopySource {
+  View& view;
+  Object object;
+  ObjectMetadata metadata;
+};
+
+/// What x-amz-copy-source names, as its source has it now.
+S3Result<CopySource> find_copy_source(const S3Call& call);
+
+/// Answers with what `work` returns, and keeps the client from timing out meanwhile.
+S3Result<> respond_when_done(const S3Call& call, const std::function<S3Result<std::string>()>& work);
+
+// deletions.cpp
+S3Result<> delete_object(const S3Call& call);
+S3Result<> delete_objects(const S3Call& call);
+
+// uploads.cpp
+S3Result<> create_multipart_upload(const S3Call& call);
+S3Result<> upload_part(const S3Call& call);
+S3Result<> upload_part_copy(const S3Call& call);
+S3Result<> abort_multipart_upload(const S3Call& call);
+
+inline constexpr unsigned kMaxPartNumber = 10'000;
+inline constexpr std::string_view kChecksumTypeHeader = "x-amz-checksum-type";
+
+/// An upload belongs to one source, and not to a later one of that name.
+std::string upload_target_of(const S3Call& call);
+S3Result<objects::MultipartStaging::StagedUpload> find_upload(const S3Call& call);
+
+/// The bucket and the key, as XML.
+std::string bucket_and_key_xml(const S3Call& call);
+
+// completion.cpp
+S3Result<> complete_multipart_upload(const S3Call& call);
+
+// upload_listings.cpp
+S3Result<> list_parts(const S3Call& call);
+S3Result<> list_multipart_uploads(const S3Call& call);
+
+}  // namespace feedline::s3

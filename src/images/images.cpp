@@ -1,0 +1,346 @@
+#include "images/images.h"
+
+#include "images/unpack_layer.h"
+#include "volumes/build/build_version.h"
+#include "volumes/repository/repository_files.h"
+
+namespace feedline::image {
+namespace {
+
+using State = StoredImages::RecordState;
+using volume::OpenVersion;
+using volume::VersionRecord;
+using volume::VolumeStorage;
+using volume::with_short_timeout;
+
+volume::StorageLocation location_of(const ImageRequest& request) {
+  return {.address = request.store.value_or({}), .caller = request.caller};
+}
+
+/// Nothing if the shelf has no version.
+Result<std::optional<VersionRecord>> version_in(const VolumeStorage& storage, const Cancel& cancel) {
+  const Result<VersionRecord> version = storage.version(0, cancel);
+  return !version && version.error().kind == ErrorKind::not_found ? std::nullopt
+                                                                  : std::optional(FL_TRY(version));
+}
+
+/// Returns whether there was a record.
+Result<bool> remove_records(const StoredImages& stored, const std::string& reference, const Cancel& cancel) {
+  bool has_found = false;
+  for (const State state : {State::complete, State::pending}) {
+    for (const ImageRecord& image :
+         FL_TRY(with_short_timeout(cancel, [&](const Cancel& stop) { return stored.images(state, stop); }))) {
+      FL_TRY(image.reference == reference ? stored.remove(image, state, cancel) : Result<>());
+      has_found = has_found || image.reference == reference;
+    }
+  }
+  return has_found;
+}
+
+}  // namespace
+
+struct Images::PreloadJob {
+  const ImageRequest& request;
+  const ImageReference reference;
+  const Platform platform;
+  const StoredImages stored;
+  volume::JobProgress& progress;
+  RegistryClient registry{reference, request.caller, request.plain_http};
+  std::optional<ImageRecord> old_record;  // The store's record from before.
+  std::vector<ManifestLayer> layers;
+  LayerTree::LowerLayers lower;
+  PreloadResult result;
+};
+
+Result<Images::PreloadResult> Images::preload(const ImageRequest& request, volume::JobProgress& progress,
+                                              const Cancel& cancel) {
+  PreloadJob work{
+      .request = request,
+      .reference = FL_TRY(parse_reference(request.reference)),
+      .platform = FL_TRY(parse_platform(request.platform).transform_error(with_context("--platform"))),
+      .stored = FL_TRY(images_in(location_of(request))),
+      .progress = progress};
+  FL_TRY(resolve_layers(work, cancel));
+  ImageRecord& image = work.result.image;
+  const StoredImages own = FL_TRY(images_in({}));
+  // A store that has the image is only read, so it may be read-only.
+  const bool publishes = request.store && work.old_record.value_or({}).digest != image.digest;
+  const auto note = [&](State state) {
+    return (publishes ? work.stored.put(image, state, cancel) : Result<>()).and_then([&] {
+      return own.put(image, state, cancel);
+    });
+  };
+  std::shared_ptr<void> kept = retain_layers(image.layers);
+  FL_TRY(note(State::pending));
+  const Result<> made = make_layers(work, cancel).and_then([&] { return note(State::complete); });
+  work.lower.clear();
+  kept.reset();
+  if (made || !volume::is_interruption(made.error())) {
+    // What these fail to clear away goes with the next removal.
+    std::ignore = own.remove(image, State::pending, cancel).and_then([&] { return collect_garbage(cancel); });
+    if (publishes && work.stored.remove(image, State::pending, cancel) && (!made || work.old_record)) {
+      std::ignore = collect_garbage(work.stored, work.stored, cancel);
+    }
+  }
+  return made.transform([&] { return work.result; });
+}
+
+Result<> Images::resolve_layers(PreloadJob& work, const Cancel& cancel) {
+  ImageRecord& image = work.result.image;
+  image = {.reference = work.reference.text(),
+           .platform = work.platform.text(),
+           .store = location_of(work.request).text(),
+           .created = WallClock::now()};
+  const Result<ImageRecord> published = with_short_timeout(
+      cancel, [&](const Cancel& stop) { return work.stored.find(image.reference, image.platform, stop); });
+  if (published || published.error().kind != ErrorKind::not_found) {
+    work.old_record = FL_TRY(published.transform_error(with_context(image.store)));
+    provenance_.remember(*work.old_record);
+  }
+  Result<ImageManifest> manifest = fetch_manifest(work.registry, work.reference, work.platform, cancel);
+  if (!manifest && is_outage(manifest.error()) && work.old_record && work.request.store) {
+    image.digest = work.old_record->digest;
+    image.layers = work.old_record->layers;
+    return {};
+  }
+  image.digest = FL_TRY(manifest).digest;
+  work.layers = std::move(manifest->layers);
+  for (const ManifestLayer& layer : work.layers) {
+    image.layers.push_back(layer.chain_id);
+  }
+  return {};
+}
+
+Result<> Images::count_downloads(PreloadJob& work, const Cancel& cancel) {
+  bool has_read_records = false;
+  for (const ManifestLayer& layer : work.layers) {
+    const auto is_known = [&] { return provenance_.parent_of(work.reference, layer.chain_id).has_value(); };
+    const bool is_stored = FL_TRY(version_in(work.stored.storage_of(layer.chain_id), cancel)).has_value();
+    if (is_stored && !is_known() && !std::exchange(has_read_records, true)) {
+      // Records that can't be read only cost a download.
+      for (const ImageRecord& image : work.stored.images(State::complete, cancel).value_or({})) {
+        provenance_.remember(image);
+      }
+    }
+    work.progress.bytes += is_stored && is_known() ? 0 : layer.size;
+  }
+  work.progress.totals_known = true;
+  return {};
+}
+
+Result<> Images::make_layers(PreloadJob& work, const Cancel& cancel) {
+  ImageRecord& image = work.result.image;
+  FL_TRY(count_downloads(work, cancel));
+  for (std::size_t number = 0; number < image.layers.size(); ++number) {
+    const VolumeStorage storage = work.stored.storage_of(image.layers[number]);
+    const auto about_layer =
+        with_context(format_text("layer {} of {}{}", number + 1, image.layers.size(),
+                                 work.layers.empty() ? "" : ", " + work.layers[number].digest));
+    const VersionRecord version = FL_TRY(make_layer(work, number, cancel).transform_error(about_layer));
+    const OpenVersion opened =
+        FL_TRY(deps_.repositories.open(storage, version, cancel).transform_error(about_layer));
+    FL_TRY(deps_.repositories
+               .download(opened, volume::Repositories::Trust::complete_copies, work.progress, cancel)
+               .transform_error(about_layer));
+    work.lower.push_back(opened.index);
+    image.files += version.files;
+    image.bytes += version.bytes;
+  }
+  return {};
+}
+
+Result<VersionRecord> Images::make_layer(PreloadJob& work, std::size_t number, const Cancel& cancel) {
+  const std::vector<std::string>& chain_ids = work.result.image.layers;
+  const VolumeStorage storage = work.stored.storage_of(chain_ids[number]);
+  const volume::KeyedMutex::Guard turn =
+      FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+  std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel));
+  if (version && provenance_.parent_of(work.reference, chain_ids[number])) {
+    return *version;
+  }
+  if (work.layers.empty()) {
+    return fail(ErrorKind::unavailable, "the store lacks it, and the registry can't be reached");
+  }
+  const UnpackJob job{.registry = work.registry,
+                      .layer = work.layers[number],
+                      .lower = work.lower,
+                      .max_bytes = work.request.max_layer_bytes,
+                      .progress = work.progress};
+  const auto fill = [&](volume::PiecePacker& packer, volume::IndexWriter& writer) {
+    return unpack_layer(job, packer, writer, cancel);
+  };
+  const auto only_one = [](const std::optional<VersionRecord>& newest, std::uint32_t, const VersionRecord&) {
+    return newest ? 0U : 1U;
+  };
+  if (version) {
+    // It came from another repository, and any image's configuration can list its ID.
+    FL_TRY(verify_layer(job, cancel));
+  } else {
+    ++work.result.unpacked_layers;
+    version =
+        FL_TRY(volume::build_version(deps_.repositories, storage, nullptr, fill, only_one, cancel)).version;
+  }
+  provenance_.remember(work.reference, chain_ids[number], number > 0 ? chain_ids[number - 1] : "");
+  return *version;
+}
+
+Result<std::vector<ImageRecord>> Images::list(const ImageRequest& request, const Cancel& cancel) {
+  const StoredImages stored = FL_TRY(images_in(location_of(request)));
+  return with_short_timeout(cancel, [&](const Cancel& stop) { return stored.images(State::complete, stop); });
+}
+
+Result<std::string> Images::remove(const ImageRequest& request, const Cancel& cancel) {
+  std::string reference = FL_TRY(parse_reference(request.reference)).text();
+  bool has_found = FL_TRY(remove_records(FL_TRY(images_in({})), reference, cancel));
+  FL_TRY(collect_garbage(cancel));
+  if (request.store) {
+    const StoredImages store = FL_TRY(images_in(location_of(request)));
+    has_found = FL_TRY(remove_records(store, reference, cancel)) || has_found;
+    FL_TRY(collect_garbage(store, store, cancel));
+  }
+  if (!has_found) {
+    return fail(ErrorKind::not_found, "{} is not preloaded. `feedline image list` shows those that are",
+                reference);
+  }
+  return reference;
+}
+
+std::shared_ptr<void> Images::retain_layers(std::vector<std::string> chain_ids) {
+  const MutexLock lock(mutex_);
+  retained_.insert_range(chain_ids);
+  return {this, [chain_ids = std::move(chain_ids)](Images* self) {
+            const MutexLock ending(self->mutex_);
+            for (const std::string& chain_id : chain_ids) {
+              self->retained_.erase(self->retained_.find(chain_id));
+            }
+          }};
+}
+
+Result<std::optional<LocalLayer>> Images::find_local_layer(const std::string& chain_id,
+                                                           const std::vector<ImageRecord>& images,
+                                                           const Cancel& cancel) {
+  std::vector<std::string> folders = deps_.repositories.local_folders();
+  for (const ImageRecord& image : images) {
+    if (const Result<SourceAddress> store = parse_address(image.store);
+        store && store->scheme == "file" && volume::is_on_local_disk('/' + store->path)) {
+      folders.push_back('/' + store->path);
+    }
+  }
+  for (const std::string& folder : folders) {
+    const VolumeStorage storage = StoredImages(deps_.repositories.open_folder(folder)).storage_of(chain_id);
+    const volume::KeyedMutex::Guard turn =
+        FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+    if (const std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel))) {
+      return LocalLayer{.folder = folder, .chain_id = chain_id, .version = *version};
+    }
+  }
+  return std::nullopt;
+}
+
+Result<bool> Images::may_use_layer(const LayerPull& pull, const Cancel& cancel) {
+  const auto parent = [&] { return provenance_.parent_of(pull.image, pull.chain_id); };
+  if (!parent() && deps_.default_repository) {
+    const StoredImages store = FL_TRY(images_in(*deps_.default_repository));
+    // Most Pods name their image as it was preloaded, and then one record is enough.
+    const std::string platform = FL_TRY(parse_platform("")).text();
+    if (const Result<ImageRecord> named = with_short_timeout(
+            cancel, [&](const Cancel& stop) { return store.find(pull.image.text(), platform, stop); })) {
+      provenance_.remember(*named);
+    }
+    if (!parent()) {
+      for (const ImageRecord& image : FL_TRY(with_short_timeout(
+               cancel, [&](const Cancel& stop) { return store.images(State::complete, stop); }))) {
+        provenance_.remember(image);
+      }
+    }
+  }
+  return parent() == pull.parent;
+}
+
+Result<std::optional<LocalLayer>> Images::find_layer(const LayerPull& pull, const Cancel& cancel) {
+  const std::string& chain_id = pull.chain_id;
+  if (!is_digest(chain_id)) {
+    return std::nullopt;
+  }
+  const std::vector<ImageRecord> images = FL_TRY(FL_TRY(images_in({})).images(State::complete, cancel));
+  for (const ImageRecord& image : images) {
+    provenance_.remember(image);
+  }
+  if (std::optional<LocalLayer> here = FL_TRY(find_local_layer(chain_id, images, cancel))) {
+    return FL_TRY(may_use_layer(pull, cancel)) ? here : std::nullopt;
+  }
+  if (!deps_.default_repository) {
+    return std::nullopt;
+  }
+  const VolumeStorage storage = FL_TRY(images_in(*deps_.default_repository)).storage_of(chain_id);
+  const std::optional<VersionRecord> version =
+      FL_TRY(with_short_timeout(cancel, [&](const Cancel& stop) { return version_in(storage, stop); }));
+  if (!version || !FL_TRY(may_use_layer(pull, cancel))) {
+    return std::nullopt;
+  }
+  const OpenVersion opened = FL_TRY(deps_.repositories.open(storage, *version, cancel));
+  volume::JobProgress progress;
+  FL_TRY(deps_.repositories.download(opened, volume::Repositories::Trust::complete_copies, progress, cancel));
+  return LocalLayer{
+      .folder = opened.local.repository().path_of(""), .chain_id = chain_id, .version = *version};
+}
+
+Result<OpenVersion> Images::open(const LocalLayer& layer, const Cancel& cancel) {
+  const VolumeStorage storage =
+      StoredImages(deps_.repositories.open_folder(layer.folder)).storage_of(layer.chain_id);
+  OpenVersion opened = FL_TRY(deps_.repositories.open(storage, layer.version, cancel));
+  FL_TRY(opened.check_complete());
+  return opened;
+}
+
+Result<> Images::collect_garbage(const Cancel& cancel) {
+  for (const std::string& folder : deps_.repositories.local_folders()) {
+    FL_TRY(
+        collect_garbage(StoredImages(deps_.repositories.open_folder(folder)), FL_TRY(images_in({})), cancel));
+  }
+  return {};
+}
+
+/// The layers are listed first. A preload notes them before it makes them, so a new one is in the records.
+Result<> Images::collect_garbage(const StoredImages& store, const StoredImages& records,
+                                 const Cancel& cancel) {
+  const std::vector<std::string> layers = FL_TRY(store.layers(cancel));
+  const auto needed = [&] -> Result<std::set<std::string>> {
+    MutexLock lock(mutex_);
+    std::set<std::string> chain_ids(retained_.begin(), retained_.end());
+    lock.unlock();
+    chain_ids.merge(deps_.layers_in_snapshots());
+    for (const State state : {State::pending, State::complete}) {
+      for (const ImageRecord& image : FL_TRY(records.images(state, cancel))) {
+        chain_ids.insert_range(image.layers);
+      }
+    }
+    return chain_ids;
+  };
+  const std::set<std::string> needed_at_first = FL_TRY(needed());
+  for (const std::string& chain_id : layers) {
+    if (needed_at_first.contains(chain_id)) {
+      continue;
+    }
+    const VolumeStorage storage = store.storage_of(chain_id);
+    const volume::KeyedMutex::Guard turn =
+        FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+    if (!FL_TRY(needed()).contains(chain_id)) {
+      FL_TRY(storage.delete_version(0, cancel));
+      FL_TRY(volume::abandon_build(deps_.repositories, storage, cancel));
+      for (const volume::BuildHold& hold : deps_.repositories.is_copy(storage)
+                                               ? FL_TRY(storage.holds(cancel))
+                                               : std::vector<volume::BuildHold>()) {
+        FL_TRY(storage.release_hold(hold, cancel));
+      }
+      FL_TRY(deps_.repositories.collect_garbage(storage, cancel));
+    }
+  }
+  return {};
+}
+
+Result<StoredImages> Images::images_in(const volume::StorageLocation& store) {
+  return StoredImages(FL_TRY(deps_.repositories.open(store).transform_error(with_context(store.text()))));
+}
+
+}  // namespace feedline::image

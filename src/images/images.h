@@ -1,0 +1,87 @@
+// Preloaded images. Each layer is a volume with one version, named by its chain ID.
+//
+// The daemon's own store has a record of every image that was preloaded on this machine, wherever its layers
+// are. Those records and containerd's snapshots say which layers the machine keeps.
+#pragma once
+
+#include "base/mutex.h"
+#include "images/image_manifest.h"
+#include "images/layer_provenance.h"
+#include "images/stored_images.h"
+#include "volumes/repository/repositories.h"
+
+namespace feedline::image {
+
+/// A layer on one of this machine's disks.
+struct LocalLayer {
+  std::string folder;  ///< Of the store or the copy.
+  std::string chain_id;
+  volume::VersionRecord version;
+};
+
+/// Thread-safe.
+class Images {
+ public:
+  struct Dependencies {
+    volume::Repositories& repositories;
+    std::optional<volume::StorageLocation> default_repository;
+    std::function<std::set<std::string>()> layers_in_snapshots;  ///< Chain IDs.
+  };
+
+  struct PreloadResult {
+    ImageRecord image;
+    std::size_t unpacked_layers = 0;
+  };
+
+  explicit Images(Dependencies setup) : deps_(std::move(setup)) {}
+
+  Result<PreloadResult> preload(const ImageRequest& request, volume::JobProgress& progress,
+                                const Cancel& cancel);
+
+  /// Those of a store, or else those of this machine.
+  Result<std::vector<ImageRecord>> list(const ImageRequest& request, const Cancel& cancel);
+
+  /// From this machine, and from the store if the request names one. Returns its whole name.
+  Result<std::string> remove(const ImageRequest& request, const Cancel& cancel);
+
+  /// Keeps layers from being freed until it is destroyed.
+  std::shared_ptr<void> retain_layers(std::vector<std::string> chain_ids);
+
+  /// A layer that somebody is about to download.
+  struct LayerPull {
+    ImageReference image;  ///< Whose manifest the registry has given to the puller.
+    std::string chain_id;
+    std::string parent;  ///< The chain ID of the layer on which it is to lie. Empty for the lowest.
+  };
+
+  /// Looks on this machine, and then in the usual store, from which it brings the layer. It finds only a
+  /// layer that a preloaded image of the same repository has on that parent.
+  Result<std::optional<LocalLayer>> find_layer(const LayerPull& pull, const Cancel& cancel);
+
+  /// Checks the index.
+  Result<volume::OpenVersion> open(const LocalLayer& layer, const Cancel& cancel);
+
+  /// Frees the layers on this machine that no image and no snapshot has.
+  Result<> collect_garbage(const Cancel& cancel);
+
+ private:
+  struct PreloadJob;
+
+  Result<StoredImages> images_in(const volume::StorageLocation& store);
+  Result<> resolve_layers(PreloadJob& work, const Cancel& cancel);
+  Result<> count_downloads(PreloadJob& work, const Cancel& cancel);
+  Result<> make_layers(PreloadJob& work, const Cancel& cancel);
+  Result<volume::VersionRecord> make_layer(PreloadJob& work, std::size_t number, const Cancel& cancel);
+  Result<std::optional<LocalLayer>> find_local_layer(const std::string& chain_id,
+                                                     const std::vector<ImageRecord>& images,
+                                                     const Cancel& cancel);
+  Result<bool> may_use_layer(const LayerPull& pull, const Cancel& cancel);
+  Result<> collect_garbage(const StoredImages& store, const StoredImages& records, const Cancel& cancel);
+
+  const Dependencies deps_;
+  LayerProvenance provenance_;
+  Mutex mutex_;
+  std::multiset<std::string> retained_;  // Guarded by mutex_.
+};
+
+}  // namespace feedline::image

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "crypto/digest.h"
+#include "images/layer_tree.h"
+
+struct archive;
+
+namespace feedline::image {
+
+/// Reads a tar file that is plain, or compressed with gzip or zstd. Not thread-safe.
+class TarReader {
+ public:
+  /// It refuses to unpack more than `limit`.
+  static Result<std::unique_ptr<TarReader>> open(const Fd& stream, std::uint64_t limit);
+
+  /// Nothing at the end. A plain file's bytes are not in it yet.
+  Result<std::optional<TarEntry>> next();
+
+  /// Fills `out` from the current member.
+  Result<> read(std::span<char> out);
+
+  /// Reads to the end of the stream, and returns the digest of all of it, uncompressed.
+  Result<std::string> finish();
+
+ private:
+  struct ArchiveDeleter {
+    void operator()(archive* reader) const;
+  };
+
+  explicit TarReader(std::uint64_t limit);
+
+  /// Empty at the end.
+  Result<std::string_view> decompress_block();
+  [[nodiscard]] std::unexpected<Error> failure(archive* reader) const;
+  [[nodiscard]] std::unexpected<Error> too_large() const;
+
+  const std::uint64_t limit_;
+  const std::unique_ptr<archive, ArchiveDeleter> compressed_;
+  const std::unique_ptr<archive, ArchiveDeleter> tar_;
+  Digest digest_{Digest::Algorithm::sha256};
+  std::optional<Error> decompression_error_;
+  bool has_ended_ = false;
+  std::uint64_t stream_bytes_ = 0;
+  std::uint64_t file_bytes_ = 0;  // A sparse file has more than it takes of the stream.
+};
+
+}  // namespace feedline::image

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kubernetes/client/reconcile_loop.h"
+
+namespace feedline::kubernetes {
+
+/// Lists those addresses of the cluster's nodes, Pods and Services that look like the Internet's, until it is
+/// destroyed. The list goes into a ConfigMap of the chart, from which each node's `TenantGuard` reads it.
+class NetworkController {
+ public:
+  /// `name_space` is the chart's.
+  NetworkController(pools::ApiClient& api, std::string name_space);
+
+ private:
+  Result<Duration> reconcile();
+  Result<std::vector<std::string>> node_networks();
+  Result<std::vector<std::string>> service_networks();
+
+  pools::ApiClient& api_;
+  const std::string name_space_;
+  pools::ReconcileLoop loop_;
+};
+
+}  // namespace feedline::kubernetes

@@ -1,0 +1,200 @@
+#include "kubernetes/controller/table_controller.h"
+
+#include <set>
+
+#include "control/daemon_client.h"
+#include "control/table_arguments.h"
+#include "kubernetes/client/secrets.h"
+#include "tables/request/table_token.h"
+
+namespace feedline::kubernetes {
+namespace {
+
+using pools::at;
+using pools::text_at;
+
+constexpr pools::ResourceType kCachedTables{"/apis/feedline.io/v1alpha1", "cachedtables"};
+
+/// A table with this prefix and no resource is dropped.
+constexpr std::string_view kTablePrefix = "k8s.";
+
+constexpr Duration kLoadingInterval = 500ms;
+constexpr Duration kTablesInterval = 30s;
+constexpr Duration kDaemonTimeout = 10s;
+
+/// A namespace has no dot, so no two resources have one table.
+std::string table_name_of(const Json& resource) {
+  const std::string name =
+      format_text("{}{}.{}", kTablePrefix, pools::namespace_of(resource), pools::name_of(resource));
+  return parse_name(name, "table").value_or(format_text("{}{}", kTablePrefix, principal_of(name)));
+}
+
+std::string secret_name_of(const Json& resource) {
+  return pools::name_of(resource) + "-flight";
+}
+
+Json status_with_phase(const Json& resource, const char* phase, const std::string& message) {
+  const pools::StatusCondition ready{
+      .type = "Ready", .is_true = phase == std::string_view("Ready"), .reason = phase, .message = message};
+  return {{"observedGeneration", at(resource, "metadata", "generation")},
+          {"phase", phase},
+          {"conditions", Json::array({condition_for(resource, ready)})}};
+}
+
+}  // namespace
+
+TableController::TableController(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
+    : api_(api),
+      home_(std::move(home)),
+      tenants_(tenants),
+      loop_(api, {{kCachedTables}}, std::bind_front(&TableController::reconcile, this)) {}
+
+Result<Duration> TableController::reconcile(const Cancel& cancel) {
+  const Cancel is_late = cancel_after(kDaemonTimeout);
+  const Cancel briefly = [&] { return cancel() || is_late(); };
+  const EndpointInfo endpoint = FL_TRY(expect<EndpointInfo>(send_to_daemon(home_, GetEndpoint(), briefly)));
+  listed_at_ = SteadyClock::now();
+  const TableList loaded = FL_TRY(expect<TableList>(send_to_daemon(home_, ListTables(), briefly)));
+  std::set<std::string> wanted;
+  Duration delay = kTablesInterval;
+  Result<> all;
+  const std::vector<Json> resources = FL_TRY(api_.list({kCachedTables}));
+  renew_credential_files(resources);
+  for (const Json& resource : resources) {
+    if (pools::is_being_deleted(resource)) {
+      continue;
+    }
+    wanted.insert(table_name_of(resource));
+    const Result<Json> known = status_for(resource, loaded, endpoint);
+    const Json status = known ? *known : status_with_phase(resource, "Failed", known.error().message);
+    delay = text_of(status, "phase") == "Loading" ? kLoadingInterval : delay;
+    const Result<> shown = api_.set_status(kCachedTables, resource, status);
+    all = all ? shown : all;
+  }
+  std::erase_if(loads_, [&](const auto& entry) { return !wanted.contains(entry.first); });
+  for (const table::TableSummary& table : loaded.tables) {
+    if (table.name.starts_with(kTablePrefix) && !wanted.contains(table.name)) {
+      FL_TRY(expect<Done>(send_to_daemon(home_, DropTable{table.name}, cancel)));
+    }
+  }
+  return all.transform([&] { return delay; });
+}
+
+Result<Json> TableController::status_for(const Json& resource, const TableList& loaded,
+                                         const EndpointInfo& endpoint) {
+  const std::string name = table_name_of(resource);
+  const std::string revision =
+      text_at(resource, "metadata", "uid") + '/' + text_at(resource, "metadata", "generation");
+  const auto table = std::ranges::find(loaded.tables, name, &table::TableSummary::name);
+  std::erase_if(loads_,
+                [&](const auto& entry) { return entry.first == name && entry.second.revision != revision; });
+  const bool was_ready =
+      text_at(resource, "status", "phase") == "Ready" &&
+      at(resource, "status", "observedGeneration") == at(resource, "metadata", "generation");
+  if (was_ready && table != loaded.tables.end()) {
+    loads_.erase(name);
+  } else if (TableLoad& load = loads_[name]; load.revision.empty()) {
+    load.revision = revision;
+    start_load(resource, load);
+    return status_with_phase(resource, "Loading", "");
+  } else if (MutexLock lock(load.mutex); !load.result || (*load.result && load.ended > listed_at_)) {
+    Json status = status_with_phase(resource, "Loading", "");
+    status["progress"] = format_text(
+        "{}%", std::min<std::uint64_t>(99, 100 * load.progress.done_bytes / (load.progress.bytes + 1)));
+    return status;
+  } else if (!*load.result || table == loaded.tables.end()) {
+    const Error error = load.result->error_or(Error{.message = "the table was dropped"});
+    const bool tries_again = SteadyClock::now() - load.ended >= kTablesInterval;
+    lock.unlock();
+    if (tries_again) {
+      loads_.erase(name);
+      return status_for(resource, loaded, endpoint);
+    }
+    return std::unexpected(error);
+  }
+  FL_TRY(put_secret(resource, endpoint));
+  Json status = status_with_phase(resource, "Ready", "");
+  status.update({{"progress", "100%"},
+                 {"rows", table->rows},
+                 {"bytes", table->bytes},
+                 {"version", table->version},
+                 {"table", name},
+                 {"flight", endpoint.flight_url},
+                 {"secretName", secret_name_of(resource)}});
+  return status;
+}
+
+void TableController::start_load(const Json& resource, TableLoad& load) {
+  load.thread = std::jthread([this, resource, &load](const std::stop_token& stop) {
+    const auto on_progress = [&](const Progress& progress) {
+      const MutexLock lock(load.mutex);
+      load.progress = progress;
+    };
+    const Result<Done> done = command_for(resource).and_then([&](const LoadTable& command) {
+      return expect<Done>(send_to_daemon(home_, command, [&] { return stop.stop_requested(); }, on_progress));
+    });
+    const MutexLock lock(load.mutex);
+    load.result = done.transform([](const Done&) {});
+    load.ended = SteadyClock::now();
+  });
+}
+
+/// A table needs its credentials to decode a lost piece again, and the driver deletes the files that nobody
+/// has asked for. Making the command asks for them.
+void TableController::renew_credential_files(const std::vector<Json>& resources) {
+  if (SteadyClock::now() > next_renewal_) {
+    next_renewal_ = SteadyClock::now() + TenantPolicy::kFileLifetime / 3;
+    for (const Json& resource : resources) {
+      std::ignore = command_for(resource);
+    }
+  }
+}
+
+Result<LoadTable> TableController::command_for(const Json& resource) {
+  const Json& spec = at(resource, "spec");
+  const auto if_given = [](const Json& value) {
+    return value.is_null() ? std::nullopt : std::optional(text_of(value));
+  };
+  const TableArguments arguments{.name = table_name_of(resource),
+                                 .source = text_of(spec, "source"),
+                                 .columns = spec.value("columns", std::vector<std::string>()),
+                                 .filter = text_of(spec, "filter"),
+                                 .snapshot = if_given(at(spec, "snapshot")),
+                                 .catalog = if_given(at(spec, "catalog", "url")),
+                                 .warehouse = text_at(spec, "catalog", "warehouse")};
+  LoadTable command{.request = FL_TRY(parse_table_arguments(arguments))};
+  table::TableAccess& access = command.request.access;
+  const std::string name_space = pools::namespace_of(resource);
+  if (!arguments.catalog) {
+    access.address = FL_TRY(parse_address(without_hadoop_scheme(arguments.source)));
+    FL_TRY(tenants_.check(name_space, access.address));
+  }
+  access.caller = FL_TRY(
+      tenants_.caller_for({.name_space = name_space,
+                           .secret = FL_TRY(read_secret(api_, name_space, text_of(spec, "secretName")))}));
+  return command;
+}
+
+Result<> TableController::put_secret(const Json& resource, const EndpointInfo& endpoint) {
+  const Json data{
+      {"FEEDLINE_TABLE", to_base64(table_name_of(resource))},
+      {"FEEDLINE_FLIGHT_URL", to_base64(endpoint.flight_url)},
+      {"FEEDLINE_CLIENT_TOKEN", to_base64(flight::token_for_table(endpoint.token, table_name_of(resource)))},
+      {"FEEDLINE_TLS_CA_PEM", to_base64(FL_TRY(read_file(endpoint.ca_file, kMiB)))}};
+  const Json secret{
+      {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", pools::owned_by(resource)}}},
+      {"data", data}};
+  const Result<Json> existing =
+      api_.get(pools::kSecrets, pools::namespace_of(resource), secret_name_of(resource));
+  if (!existing && existing.error().kind == ErrorKind::not_found) {
+    return api_.create(pools::kSecrets, pools::namespace_of(resource), secret);
+  }
+  const Json old = FL_TRY(existing);
+  if (at(old, "metadata", "ownerReferences") != pools::owned_by(resource)) {
+    return fail(ErrorKind::exists, "the Secret {} is another's. Delete it, or give the table another name",
+                secret_name_of(resource));
+  }
+  return at(old, "data") == data ? Result<>() : api_.patch(pools::kSecrets, old, secret);
+}
+
+}  // namespace feedline::kubernetes

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/mutex.h"
+#include "control/control_messages.h"
+#include "kubernetes/client/reconcile_loop.h"
+#include "kubernetes/tenants/tenant_policy.h"
+
+namespace feedline::kubernetes {
+
+/// Keeps the cluster's tables as the CachedTables say, through the daemon of this node, until it is
+/// destroyed.
+class TableController {
+ public:
+  TableController(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
+
+ private:
+  struct TableLoad {
+    std::string revision;  // Of the resource that it is for.
+    Mutex mutex;
+    Progress progress;               // Guarded by mutex.
+    std::optional<Result<>> result;  // Guarded by mutex.
+    Instant ended;                   // Guarded by mutex.
+    std::jthread thread;
+  };
+
+  Result<Duration> reconcile(const Cancel& cancel);
+  Result<Json> status_for(const Json& resource, const TableList& loaded, const EndpointInfo& endpoint);
+  void start_load(const Json& resource, TableLoad& load);
+  void renew_credential_files(const std::vector<Json>& resources);
+  Result<LoadTable> command_for(const Json& resource);
+  Result<> put_secret(const Json& resource, const EndpointInfo& endpoint);
+
+  pools::ApiClient& api_;
+  const DaemonHome home_;
+  const TenantPolicy& tenants_;
+  std::map<std::string, TableLoad> loads_;  // By the table's name. Only the loop uses it.
+  Instant listed_at_;                       // When the loop last asked for the daemon's tables.
+  Instant next_renewal_;
+  pools::ReconcileLoop loop_;
+};
+
+}  // namespace feedline::kubernetes

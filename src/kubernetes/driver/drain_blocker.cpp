@@ -1,0 +1,160 @@
+#include "kubernetes/driver/drain_blocker.h"
+
+#include "base/log.h"
+#include "control/daemon_client.h"
+#include "control/final_sync.h"
+#include "crypto/hash.h"
+
+namespace feedline::kubernetes {
+namespace {
+
+constexpr pools::ResourceType kPodTemplates{"/api/v1", "podtemplates"};
+constexpr pools::ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
+
+constexpr const char* kBlockerTemplate = "feedline-drain-blocker";
+constexpr const char* kBlockerSelector = "app.kubernetes.io/component=drain-blocker";
+
+/// Its value is the Pod's name, by which the budget selects that Pod alone.
+constexpr const char* kBlockerLabel = "feedline.io/drain-blocker";
+
+constexpr Duration kBlockerInterval = 2s;
+
+/// How soon a blocker that someone has deleted is back. Each check costs requests to the API server.
+constexpr Duration kBlockerCheckInterval = 10s;
+
+Json owner_reference(const char* kind, const Json& owner) {
+  return Json::array({{{"apiVersion", "v1"},
+                       {"kind", kind},
+                       {"name", pools::name_of(owner)},
+                       {"uid", pools::at(owner, "metadata", "uid")},
+                       {"controller", true}}});
+}
+
+std::vector<WorkspaceStatus> unsent_without_mount(const DaemonStatus& status) {
+  std::vector<WorkspaceStatus> left = status.workspaces;
+  std::erase_if(left, [&](const WorkspaceStatus& workspace) {
+    return !has_unsent(workspace.uploads) ||
+           std::ranges::contains(status.mounts, workspace.folder, &MountStatus::folder);
+  });
+  return left;
+}
+
+/// The writer of a read-write volume waits for its uploads, so those count only once the volume has gone.
+bool needs_blocker(const DaemonStatus& status) {
+  const auto has_mount = [&](WriteMode writes) {
+    return std::ranges::contains(status.mounts, writes, &MountStatus::writes);
+  };
+  return has_mount(WriteMode::back) || !unsent_without_mount(status).empty() ||
+         (has_unsent(status.uploads) && !has_mount(WriteMode::through));
+}
+
+}  // namespace
+
+std::string describe_unsent(const WorkspaceStatus& workspace) {
+  std::string text = format_text("Writes to {} are not yet sent", workspace.source);
+  if (!workspace.uploads.failed.empty()) {
+    const UploadFailure& first = workspace.uploads.failed.front();
+    text += format_text(" ({}: {})", printable(first.path), first.cause);
+  }
+  return text +
+         ". The node can't be drained until they are. An administrator can list, retry or discard them "
+         "with `feedline unsent` in the node's keeper Pod";
+}
+
+DrainBlocker::DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node)
+    : api_(api),
+      home_(std::move(home)),
+      node_(std::move(node)),
+      // A node's name may be too long for a label.
+      metadata_({{"name", format_text("{}-{:016x}", kBlockerTemplate, hash64(node_))},
+                 {"namespace", std::move(name_space)}}),
+      loop_(api, {}, std::bind_front(&DrainBlocker::reconcile, this)) {}
+
+Result<> DrainBlocker::add() {
+  const MutexLock lock(mutex_);
+  return create_objects();
+}
+
+Result<Duration> DrainBlocker::reconcile(const Cancel& cancel) {
+  const MutexLock lock(mutex_);
+  const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
+  if (!status || !status->problem.empty()) {
+    return kBlockerInterval;  // Only a worker knows what is unsent, so everything stays as it is.
+  }
+  if (!needs_blocker(*status)) {
+    if (pod_exists_ != false) {
+      FL_TRY(api_.remove(pools::kPods, {{"metadata", metadata_}}));  // Its budget goes with it.
+      pod_exists_ = false;
+    }
+  } else if (pod_exists_ != true || SteadyClock::now() > next_check_) {
+    FL_TRY(create_objects());
+    next_check_ = SteadyClock::now() + kBlockerCheckInterval;
+    for (const WorkspaceStatus& workspace : unsent_without_mount(*status)) {
+      // `kubectl describe` finds a node's events by its name in place of its ID.
+      api_.post_warning({{"metadata", {{"name", node_}, {"uid", node_}}}},
+                        {{"apiVersion", "v1"}, {"kind", "Node"}}, kUnsentWritesReason,
+                        describe_unsent(workspace));
+    }
+  }
+  return kBlockerInterval;
+}
+
+Result<> DrainBlocker::create_objects() {
+  pod_exists_.reset();
+  const std::string name = text_of(metadata_, "name");
+  const std::string name_space = text_of(metadata_, "namespace");
+  const auto about_it = with_context("cannot keep the node from being drained");
+  Result<Json> pod = api_.get(pools::kPods, name_space, name);
+  const std::string phase = pod ? pools::text_at(*pod, "status", "phase") : "";
+  if (pod ? phase == "Failed" || phase == "Succeeded" || pools::is_being_deleted(*pod)
+          : pod.error().kind == ErrorKind::not_found) {
+    pod = create_pod();
+  }
+  Json budget{{"metadata", metadata_},
+              {"spec", {{"minAvailable", 1}, {"selector", {{"matchLabels", {{kBlockerLabel, name}}}}}}}};
+  budget["metadata"]["ownerReferences"] = owner_reference("Pod", FL_TRY(pod.transform_error(about_it)));
+  const Result<> made = api_.create(kBudgets, name_space, budget);
+  FL_TRY(made || made.error().kind == ErrorKind::exists ? Result<>() : made.transform_error(about_it));
+  pod_exists_ = true;
+  return {};
+}
+
+Result<Json> DrainBlocker::create_pod() {
+  const std::string name = text_of(metadata_, "name");
+  const std::string name_space = text_of(metadata_, "namespace");
+  for (const pools::ResourceType& kind : {kBudgets, pools::kPods}) {
+    FL_TRY(api_.remove(kind, {{"metadata", metadata_}}));
+  }
+  const Json owner = FL_TRY(api_.get(kPodTemplates, name_space, kBlockerTemplate));
+  Json pod = pools::at(owner, "template");
+  pod["metadata"].update(metadata_);
+  pod["metadata"]["labels"][kBlockerLabel] = name;
+  // `kubectl drain` fails at a Pod that has no controller, where it should wait.
+  pod["metadata"]["ownerReferences"] = owner_reference("PodTemplate", owner);
+  pod["spec"]["nodeName"] = node_;
+  FL_TRY(api_.create(pools::kPods, name_space, pod));
+  return api_.get(pools::kPods, name_space, name);
+}
+
+Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel) {
+  for (std::string logged; true;) {
+    const Result<std::vector<Json>> blockers =
+        api.list({.type = pools::kPods, .labels = kBlockerSelector, .name_space = name_space});
+    if (blockers && blockers->empty()) {
+      return {};
+    }
+    std::string line = blockers ? "waiting for the nodes that have writeBack volumes or unsent writes:"
+                                : blockers.error().message;
+    for (const Json& blocker : blockers.value_or(std::vector<Json>())) {
+      line += ' ' + pools::text_at(blocker, "spec", "nodeName");
+    }
+    if (std::exchange(logged, line) != line) {
+      log::warning("{}", line);
+    }
+    if (!sleep_for(kBlockerInterval, cancel)) {
+      return cancelled();
+    }
+  }
+}
+
+}  // namespace feedline::kubernetes

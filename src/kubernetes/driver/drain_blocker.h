@@ -1,0 +1,53 @@
+// Keeps a node from being drained or scaled down while it has writes that are not yet in their bucket.
+//
+// The writer's own Pod can't do that. The kubelet reports a Pod as finished before it unmounts the volumes,
+// the API server deletes a finished Pod at once, and no autoscaler waits for one. Drains also pass over the
+// Pods of DaemonSets, and ignore a node's annotations. What they all respect is a running Pod with a
+// disruption budget. So the driver runs one on its node, from a template of the chart. It is there from the
+// moment that a write-back volume is mounted, since a job often writes its last checkpoint during the drain.
+#pragma once
+
+#include "base/mutex.h"
+#include "control/control_messages.h"
+#include "kubernetes/client/reconcile_loop.h"
+
+namespace feedline::kubernetes {
+
+/// The reason of the events that tell of unsent writes.
+inline constexpr const char* kUnsentWritesReason = "UnsentWrites";
+
+/// For an event. It has no figures, so that it stays the same while an upload makes progress.
+std::string describe_unsent(const WorkspaceStatus& workspace);
+
+/// Adds and removes this node's blocker Pod as the daemon's status requires, until it is destroyed. The Pod
+/// outlives the driver. Thread-safe.
+class DrainBlocker {
+ public:
+  /// `name_space` is the chart's.
+  DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node);
+
+  /// For a write-back volume that has just been mounted, before its Pod starts.
+  Result<> add();
+
+ private:
+  Result<Duration> reconcile(const Cancel& cancel);
+
+  // These need mutex_.
+  Result<> create_objects();
+  Result<Json> create_pod();
+
+  pools::ApiClient& api_;
+  const DaemonHome home_;
+  const std::string node_;
+  const Json metadata_;  // Of the Pod, and of its budget.
+
+  Mutex mutex_;                     // Is held from the reading of a status until it has been acted on.
+  std::optional<bool> pod_exists_;  // Guarded by mutex_. Unknown at first, and after a failure.
+  Instant next_check_;              // Guarded by mutex_.
+  pools::ReconcileLoop loop_;
+};
+
+/// Returns once no node has a blocker Pod. The chart runs it before an uninstall.
+Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel);
+
+}  // namespace feedline::kubernetes

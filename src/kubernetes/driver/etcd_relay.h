@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/thread_group.h"
+#include "kubernetes/client/api_client.h"
+#include "net/acceptor.h"
+
+namespace feedline::kubernetes {
+
+/// Passes connections on to a Pod of a Service, until it is destroyed. The daemon is on the node's own
+/// network, where the cluster's DNS and Services' addresses may not work, or not yet.
+class EtcdRelay {
+ public:
+  EtcdRelay(pools::ApiClient& api, const std::string& name_space, const std::string& service, Fd listener);
+  EtcdRelay(EtcdRelay&&) = delete;
+  ~EtcdRelay() { stopping_ = true; }
+
+ private:
+  void forward(const Fd& client);
+  Result<Fd> connect();
+
+  pools::ApiClient& api_;
+  const pools::ObjectSelector slices_;
+  std::atomic<bool> stopping_ = false;
+  ThreadGroup connections_;
+  Acceptor acceptor_;
+};
+
+}  // namespace feedline::kubernetes

@@ -1,0 +1,158 @@
+#include "kubernetes/driver/volume_publisher.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/thread_group.h"
+#include "control/daemon_client.h"
+#include "control/final_sync.h"
+
+namespace feedline::kubernetes {
+namespace {
+
+constexpr Duration kRepeatPreloadInterval = 10min;
+
+/// The kubelet gives up after two minutes, and shows a cause only if it is told one.
+constexpr Duration kKubeletCallTimeout = 100s;
+
+/// An upload that ends sooner is not worth an event.
+constexpr Duration kUnsentEventDelay = 3s;
+constexpr Duration kUnsentPoll = 500ms;
+
+StartPreload preload_of(const Mount& mount, bool detach) {
+  return {.target = mount.source, .detach = detach, .here = true};
+}
+
+}  // namespace
+
+Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Cancel& cancel) {
+  VolumeSpec spec = FL_TRY(parse_attributes(request));
+  Target& source = spec.mount.source;
+  FL_TRY(tenants_.check(spec.tenant.name_space, source.address, source.store));
+  source.caller = FL_TRY(tenants_.caller_for(spec.tenant));
+  const std::optional<MountStatus> existing = FL_TRY(mounted_on(request.folder, cancel));
+  FL_TRY(records_.record_publish(spec.mount, spec.pod, existing.has_value()));
+  if (!existing) {
+    return mount(spec, cancel);
+  }
+  // A volume's mount has the version's number added.
+  if (!existing->source.starts_with(source.address.text()) || existing->writes != spec.mount.writes) {
+    return fail(ErrorKind::exists, "{} is mounted there already, {}", existing->source,
+                name_of(existing->writes));
+  }
+  if (spec.preload == PreloadMode::awaited && mark_preload_if_due(request.folder)) {
+    if (const Result<> begun = run_command(preload_of(spec.mount, true), cancel); !begun) {
+      log::warning("{}", begun.error().message);
+    }
+  }
+  return {};
+}
+
+/// What is awaited comes first, so that a mount stands for a finished preload, and the kernel can serve a
+/// volume.
+Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
+  const Mount& mount = spec.mount;
+  if (spec.preload == PreloadMode::awaited) {
+    const Cancel is_late = cancel_after(kKubeletCallTimeout);
+    const Result<> fetched = run_command(preload_of(mount, false), [&] { return cancel() || is_late(); });
+    if (!fetched && is_late()) {
+      return fail(ErrorKind::unavailable, "{} is still being preloaded", mount.source.address.text());
+    }
+    // The mount says whether a source may be empty.
+    FL_TRY(fetched || fetched.error().kind == ErrorKind::not_found ? Result<>() : fetched);
+    mark_preload_if_due(mount.folder);
+  }
+  FL_TRY(run_command(mount, cancel));
+  if (const Result<> blocked = mount.writes == WriteMode::back ? blocker_.add() : Result<>(); !blocked) {
+    std::ignore = run_command(Unmount{mount.folder}, cancel);
+    return blocked;
+  }
+  if (spec.preload == PreloadMode::detached) {
+    std::ignore = run_command(preload_of(mount, true), cancel);  // Its readers fetch what it doesn't.
+  }
+  return {};
+}
+
+Result<> VolumePublisher::unpublish(const std::string& folder, const Cancel& cancel) {
+  const PublishRecord record = records_.find(folder);
+  FL_TRY(record.is_writable ? unmount_and_send(folder, record.pod, cancel)
+                            : unmount(folder, record.pod, cancel));
+  if (::rmdir(folder.c_str()) != 0 && errno != ENOENT) {
+    return fail_errno("cannot remove {}", folder);
+  }
+  const MutexLock lock(mutex_);
+  last_preload_.erase(folder);
+  return {};
+}
+
+Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
+  const Result<Done> gone = expect<Done>(send_to_daemon(home_, Unmount{folder}, cancel));
+  if (!gone) {
+    return gone.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(gone.error());
+  }
+  warn_of_unsent(pod, gone->summary);  // It also tells of conflicts, and tells of each only once.
+  return {};
+}
+
+Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodName& pod,
+                                           const Cancel& cancel) {
+  const Cancel is_over = [&, is_late = cancel_after(kKubeletCallTimeout)] { return cancel() || is_late(); };
+  std::string reported;
+  const PeriodicTask reporter(kUnsentEventDelay, [&] {
+    const std::string unsent = unsent_of(folder, is_over).value_or(reported);
+    warn_of_unsent(pod, std::exchange(reported, unsent) == unsent ? "" : unsent);
+  });
+  // The daemon sends while the bucket takes it, and unmounts then or when this call hangs up.
+  FL_TRY(unmount(folder, pod, is_over));
+  for (;;) {
+    const std::string unsent = FL_TRY(unsent_of(folder, cancel));
+    if (unsent.empty()) {
+      return {};
+    }
+    if (!sleep_for(kUnsentPoll, is_over)) {
+      return fail(ErrorKind::unavailable, "{}", unsent);
+    }
+  }
+}
+
+Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
+  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
+  if (!status.problem.empty()) {
+    return fail(ErrorKind::unavailable, "cannot tell whether all is sent: {}", status.problem);
+  }
+  const auto found = std::ranges::find_if(status.workspaces, [&](const WorkspaceStatus& workspace) {
+    return workspace.folder == folder && has_unsent(workspace.uploads);
+  });
+  return found == status.workspaces.end() ? "" : describe_unsent(*found);
+}
+
+/// The kubelet makes no event of a failure to unmount.
+void VolumePublisher::warn_of_unsent(const PodName& pod, const std::string& message) {
+  if (!pod.name.empty() && !message.empty()) {
+    api_.post_warning({{"metadata", {{"namespace", pod.name_space}, {"name", pod.name}, {"uid", pod.uid}}}},
+                      {{"apiVersion", "v1"}, {"kind", "Pod"}}, kUnsentWritesReason, message);
+  }
+}
+
+Result<> VolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
+  return expect<Done>(send_to_daemon(home_, command, cancel)).transform([](const Done&) {});
+}
+
+Result<std::optional<MountStatus>> VolumePublisher::mounted_on(const std::string& folder,
+                                                               const Cancel& cancel) const {
+  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
+  const auto found = std::ranges::find(status.mounts, folder, &MountStatus::folder);
+  return found == status.mounts.end() ? std::nullopt : std::optional(*found);
+}
+
+bool VolumePublisher::mark_preload_if_due(const std::string& folder) {
+  const MutexLock lock(mutex_);
+  const auto [last, is_new] = last_preload_.try_emplace(folder, SteadyClock::now());
+  if (!is_new && SteadyClock::now() - last->second < kRepeatPreloadInterval) {
+    return false;
+  }
+  last->second = SteadyClock::now();
+  return true;
+}
+
+}  // namespace feedline::kubernetes

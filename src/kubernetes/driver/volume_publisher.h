@@ -1,0 +1,50 @@
+#pragma once
+
+#include "base/mutex.h"
+#include "kubernetes/driver/drain_blocker.h"
+#include "kubernetes/driver/publish_records.h"
+
+namespace feedline::kubernetes {
+
+/// Has the node's daemon mount Pods' volumes. Thread-safe.
+class VolumePublisher {
+ public:
+  VolumePublisher(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
+      : api_(api),
+        home_(std::move(home)),
+        tenants_(tenants),
+        blocker_(blocker),
+        records_(api, home_, tenants) {}
+
+  /// The kubelet repeats it every minute or so, with fresh tokens.
+  Result<> publish(const csi::PublishRequest& request, const Cancel& cancel);
+
+  /// Unmounts at once, so that a later Pod can take the unsent writes over. It succeeds only when there are
+  /// none left, and until then the kubelet keeps a Pod that is being deleted.
+  Result<> unpublish(const std::string& folder, const Cancel& cancel);
+
+ private:
+  Result<> mount(const VolumeSpec& spec, const Cancel& cancel);
+  Result<> unmount(const std::string& folder, const PodName& pod, const Cancel& cancel);
+  Result<> unmount_and_send(const std::string& folder, const PodName& pod, const Cancel& cancel);
+
+  /// Describes what the volume has yet to send. Empty if there is nothing.
+  [[nodiscard]] Result<std::string> unsent_of(const std::string& folder, const Cancel& cancel) const;
+  void warn_of_unsent(const PodName& pod, const std::string& message);
+  Result<> run_command(const Message& command, const Cancel& cancel) const;
+  [[nodiscard]] Result<std::optional<MountStatus>> mounted_on(const std::string& folder,
+                                                              const Cancel& cancel) const;
+
+  /// Whether it is time to fetch again what has changed or been evicted.
+  bool mark_preload_if_due(const std::string& folder);
+
+  pools::ApiClient& api_;
+  const DaemonHome home_;
+  const TenantPolicy& tenants_;
+  DrainBlocker& blocker_;
+  PublishRecords records_;
+  Mutex mutex_;
+  std::map<std::string, Instant> last_preload_;  // Guarded by mutex_. By folder.
+};
+
+}  // namespace feedline::kubernetes

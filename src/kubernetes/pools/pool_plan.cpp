@@ -1,0 +1,132 @@
+#include "kubernetes/pools/pool_plan.h"
+
+#include <algorithm>
+#include <map>
+
+namespace feedline::pools {
+namespace {
+
+/// A Pod that took the room in between has so long to end. After that, a job that is stuck holds up no other.
+constexpr Duration kSchedulingTimeout = 45s;
+
+bool has_ended(const Json& pod) {
+  const std::string phase = text_at(pod, "status", "phase");
+  return phase == "Failed" || phase == "Succeeded";
+}
+
+/// A Pod that outlives its job keeps its priority and its room, and so it keeps its slot too.
+std::uint64_t used_slots(const PoolObjects& pool) {
+  std::uint64_t used = 0;
+  std::map<std::string, std::uint64_t> unfilled;  // By the job's ID.
+  for (const Json& job : pool.jobs) {
+    if (state_of(job) == JobState::running) {
+      used += slots_needed(job);
+      unfilled[text_at(job, "metadata", "uid")] += slots_needed(job);
+    }
+  }
+  for (const Json& pod : pool.pods) {
+    if (text_at(pod, "spec", "priorityClassName") == kJobClass && !has_ended(pod)) {
+      std::uint64_t& room =
+          unfilled[text_at(pod, "metadata", "labels", "batch.kubernetes.io/controller-uid")];
+      used += room == 0 ? 1 : 0;
+      room -= room == 0 ? 0 : 1;
+    }
+  }
+  return used;
+}
+
+/// The best first: those that are warm, and then those that have a node.
+std::vector<const Json*> usable_slots(const PoolObjects& pool, PoolPlan& plan) {
+  const std::string shape = spec_hash_of(pool.resource);
+  std::vector<const Json*> slots;
+  for (const Json& pod : pool.pods) {
+    const std::string its_shape = text_at(pod, "metadata", "labels", kShapeLabel);
+    if (is_slot(pod) && !is_being_deleted(pod)) {
+      (its_shape == shape && !has_ended(pod) ? slots : plan.deletions).push_back(&pod);
+    }
+  }
+  std::ranges::sort(slots, {}, [](const Json* slot) {
+    return std::tuple(!has_condition(*slot, "Ready"), node_of(*slot).empty(), class_of(*slot),
+                      text_at(*slot, "metadata", "creationTimestamp"), name_of(*slot));
+  });
+  return slots;
+}
+
+std::vector<const Json*> queue_of(const PoolObjects& pool, PoolPlan& plan) {
+  std::vector<const Json*> queue;
+  for (const Json& job : pool.jobs) {
+    const JobState state = state_of(job);
+    if ((state != JobState::queued && state != JobState::refused) || is_being_deleted(job)) {
+      continue;
+    }
+    const std::string reason = refusal_reason(job, pool.resource);
+    if (reason != text_at(job, "metadata", "annotations", kRefusedAnnotation)) {
+      plan.refusals.push_back({.job = &job, .reason = reason});
+    } else if (reason.empty()) {
+      queue.push_back(&job);
+    }
+  }
+  std::ranges::sort(queue, [](const Json* left, const Json* right) { return is_earlier(*left, *right); });
+  return queue;
+}
+
+}  // namespace
+
+bool has_unscheduled_job(const PoolObjects& pool, WallTime now) {
+  return std::ranges::any_of(pool.jobs, [&](const Json& job) {
+    const auto released =
+        parse_number<std::uint32_t>(text_at(job, "metadata", "annotations", kReleasedAnnotation));
+    const auto is_scheduled = [&](const Json& pod) {
+      return !node_of(pod).empty() &&
+             text_at(pod, "metadata", "labels", "batch.kubernetes.io/job-name") == name_of(job);
+    };
+    return state_of(job) == JobState::running &&
+           now - WallTime(std::chrono::seconds(released.value_or(0))) < kSchedulingTimeout &&
+           std::cmp_less(std::ranges::count_if(pool.pods, is_scheduled), slots_needed(job));
+  });
+}
+
+PoolPlan plan_for(const PoolObjects& pool, bool may_release, WallTime now) {
+  PoolPlan plan{.used = used_slots(pool)};
+  const std::vector<const Json*> slots = usable_slots(pool, plan);
+  const auto left_of = [&](const char* bound) {
+    const std::uint64_t limit = count_at(pool.resource, "spec", bound);
+    return limit - std::min(limit, plan.used);
+  };
+  std::span<const Json* const> idle = slots;
+  std::uint64_t demand = 0;
+  for (const Json* job : queue_of(pool, plan)) {
+    const std::uint64_t size = slots_needed(*job);
+    if (may_release && plan.queued == 0 && size <= left_of("max") && size <= idle.size() &&
+        (size == 0 || !node_of(*idle[size - 1]).empty())) {
+      plan.releases.push_back({.job = job, .slots = {std::from_range, idle.first(size)}});
+      idle = idle.subspan(size);
+      plan.used += size;
+    } else {
+      ++plan.queued;
+      demand += size;
+    }
+  }
+
+  const bool may_wait = plan.releases.empty() && !has_unscheduled_job(pool, now);
+  const std::uint64_t wanted = std::max(left_of("min"), std::min(demand, left_of("max")));
+  for (std::size_t index = 0; index < std::max(wanted, idle.size()); ++index) {
+    const SlotClass slot_class = index < left_of("min") ? SlotClass::reserved : SlotClass::spare;
+    const Json* slot = index < idle.size() ? idle[index] : nullptr;
+    // Once a slot has a node, both kinds are alike.
+    if (slot != nullptr && index < wanted &&
+        (!node_of(*slot).empty() || (may_wait && class_of(*slot) == slot_class))) {
+      plan.slots.push_back(slot);
+      continue;
+    }
+    if (slot != nullptr) {
+      plan.deletions.push_back(slot);
+    }
+    if (index < wanted && may_wait) {
+      plan.additions.push_back(slot_class);
+    }
+  }
+  return plan;
+}
+
+}  // namespace feedline::pools

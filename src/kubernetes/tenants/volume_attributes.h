@@ -1,0 +1,26 @@
+#pragma once
+
+#include "control/control_messages.h"
+#include "kubernetes/tenants/tenant_policy.h"
+
+namespace feedline::kubernetes {
+
+enum class PreloadMode : std::uint8_t { none, detached, awaited };
+
+struct PodName {
+  std::string name_space;
+  std::string name;
+  std::string uid;
+};
+
+/// What a volume's attributes ask for.
+struct VolumeSpec {
+  Mount mount;  ///< With no caller yet.
+  PreloadMode preload = PreloadMode::none;
+  Tenant tenant;
+  PodName pod;
+};
+
+Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request);
+
+}  // namespace feedline::kubernetes

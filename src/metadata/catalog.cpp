@@ -1,0 +1,380 @@
+#include "metadata/catalog.h"
+
+#include "core/object.h"
+#include "metadata/folder_lister.h"
+#include "sources/escaped_names.h"
+
+namespace feedline {
+namespace {
+
+/// A lookup waits this long for a folder of many pages, and then asks about its own name.
+constexpr Duration kProbeAfter = 300ms;
+
+/// How often a listing that is kept through an outage is looked at again.
+constexpr Duration kOutageValidity = 1s;
+
+/// A folder in use is listed again when this share of its time to live is left.
+constexpr int kRefreshLeadShare = 5;
+
+/// Below this, listing ahead would be listing all the time.
+constexpr Duration kMinTtlToRefreshAhead = 2s;
+constexpr Duration kRefreshTick = 200ms;
+constexpr std::size_t kMaxScheduledRefreshes = 100'000;
+
+/// The name that a clash gave to a file or a link still finds it when the clash is over. So a list of files
+/// stays good, and `rm -r` can remove a folder before the file that had its name.
+std::optional<ListingEntry> find_in(const Listing& listing, const std::string& name) {
+  std::optional<ListingEntry> entry = listing.find(name);
+  const std::optional<Escape> escape = escape_of(name);
+  if (entry || (escape != Escape::file && escape != Escape::link)) {
+    return entry;
+  }
+  entry = listing.find(other_path_of(name, escape == Escape::link));
+  if (!entry || entry->kind != (escape == Escape::link ? EntryKind::link : EntryKind::file)) {
+    return std::nullopt;
+  }
+  entry->name = name;
+  return entry;
+}
+
+}  // namespace
+
+Catalog::Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache)
+    : options_(std::move(options)), source_(source), scheduler_(scheduler), cache_(cache) {
+  if (options_.ttl >= kMinTtlToRefreshAhead && options_.ttl < kForever) {
+    ticker_.emplace(kRefreshTick, [this] { refresh_due(); });
+  }
+}
+
+Result<TimedListing> Catalog::list(const std::string& prefix, const Cancel& cancel) {
+  return FL_TRY(await_listing(prefix, [](const Refresh&) { return false; }, cancel)).value_or(TimedListing());
+}
+
+Result<Catalog::ResolvedName> Catalog::look_up(const std::string& prefix, const std::string& name,
+                                               const Cancel& cancel) {
+  if (!is_valid_name(name) || (escape_of(name) && !is_spelled_as_listed(prefix + name) &&
+                               !is_spelled_as_listed(prefix + name + '/'))) {
+    return ResolvedName{.valid_for = options_.ttl};
+  }
+  const WallTime asked = WallClock::now();
+  const Result<std::optional<TimedListing>> listed = await_listing(
+      prefix,
+      [&](const Refresh& refresh) { return refresh.is_long && WallClock::now() - asked > kProbeAfter; },
+      cancel);
+  if (listed && *listed) {
+    schedule_refresh(prefix);
+    std::optional<ListingEntry> entry = find_in(*(*listed)->listing, name);
+    // No listing shows an empty `part` folder, but one that this view has emptied or made must last until
+    // `rmdir`.
+    if (!entry && escape_of(name) == Escape::part && source_.stat(prefix + name + '/', cancel)) {
+      entry = {.name = name, .kind = EntryKind::folder};
+    }
+    return ResolvedName{
+        .entry = std::move(entry), .valid_for = valid_for((*listed)->time), .time = (*listed)->time};
+  }
+  if (!listed && listed.error().kind != ErrorKind::too_large) {
+    return std::unexpected(listed.error());
+  }
+  return ResolvedName{.entry = FL_TRY(probe_entry(source_, prefix, name, cancel)),
+                      .valid_for = valid_for(asked),
+                      .time = asked};
+}
+
+SourceIdentity Catalog::listing_identity() const {
+  const std::string commit = options_.commits != nullptr ? options_.commits->commit() : "";
+  return {
+      .origin = options_.identity.origin,
+      .principal = options_.identity.principal + options_.only_key + (commit.empty() ? "" : '@' + commit)};
+}
+
+Duration Catalog::valid_for(WallTime time) const {
+  Duration left = time == WallTime() ? 0s : options_.ttl - std::max(WallClock::now() - time, Duration(0));
+  if (options_.commits != nullptr) {
+    left = std::min(left, options_.commits->valid_for());
+  }
+  if (left > 0s) {
+    return left;
+  }
+  return source_.congestion().in_outage(options_.outage_after) ? std::min(kOutageValidity, options_.ttl) : 0s;
+}
+
+bool Catalog::is_current(const TimedListing& listed, WallTime asked) const {
+  return listed.listing && listed.time > options_.not_before && asked - listed.time <= options_.ttl &&
+         listed.time <= WallClock::now();
+}
+
+Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& prefix,
+                                                           const GiveUpCondition& gives_up,
+                                                           const Cancel& cancel) {
+  if (options_.commits != nullptr) {
+    FL_TRY(options_.commits->update(cancel));
+  }
+  const WallTime asked = WallClock::now();
+  for (;;) {
+    TimedListing last = last_listing(prefix);
+    if (is_current(last, asked)) {
+      return last;
+    }
+    std::optional<Stopwatch::Interval> waiting;
+    if (options_.wait_stopwatch != nullptr) {
+      waiting.emplace(*options_.wait_stopwatch);
+    }
+    const auto can_fall_back = [&] {
+      return last.listing && source_.congestion().in_outage(options_.outage_after);
+    };
+    const Cancel stop = [&] { return can_fall_back() || cancel(); };
+    const std::shared_ptr<Refresh> refresh = request_refresh(prefix, stop);
+    const auto outcome = refresh->outcome.wait([&] { return stop() || gives_up(*refresh); });
+    if (last.listing && (outcome ? !*outcome && is_outage(outcome->error()) : can_fall_back())) {
+      return last;
+    }
+    if (!outcome && cancel()) {
+      return cancelled();
+    }
+    if (!outcome && gives_up(*refresh)) {
+      return std::nullopt;
+    }
+    // One that began before the question may be too old, which the next round finds out.
+    TimedListing listed = outcome ? FL_TRY(*outcome) : TimedListing();
+    if (listed.listing && (listed.time >= asked || WallClock::now() < asked)) {
+      return listed;
+    }
+  }
+}
+
+std::shared_ptr<Catalog::Refresh> Catalog::request_refresh(const std::string& prefix, const Cancel& cancel,
+                                                           bool with_siblings) {
+  std::shared_ptr<Refresh> refresh;
+  {
+    const MutexLock lock(mutex_);
+    std::shared_ptr<Refresh>& slot = refreshes_[prefix];
+    refresh = slot = slot ? slot : std::make_shared<Refresh>();
+    refresh->with_siblings = refresh->with_siblings || with_siblings;
+    if (refresh->claimed || std::exchange(refresh->urgent, true)) {
+      return refresh;
+    }
+  }
+  const auto job = [this, prefix, refresh] { run_refresh(prefix, refresh); };
+  if (!scheduler_.try_submit(Priority::reader, 1, job) &&
+      (cancel() || !scheduler_.submit(Priority::reader, 1, job, cancel))) {
+    const MutexLock lock(mutex_);
+    if (!std::exchange(refresh->claimed, true)) {
+      refreshes_.erase(prefix);
+      refresh->outcome.set_value(
+          fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
+    }
+  }
+  return refresh;
+}
+
+void Catalog::run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh) {
+  {
+    const MutexLock lock(mutex_);
+    if (std::exchange(refresh->claimed, true)) {
+      return;
+    }
+  }
+  const WallTime start = WallClock::now();
+  const SourceIdentity identity = listing_identity();
+  const TimedListing found = shares_listings() ? list_from_peer(identity, prefix, *refresh) : TimedListing();
+  const Result<TimedListing> listed =
+      found.listing ? found : list_from_source(prefix, *refresh).transform([&](Listing listing) {
+        return TimedListing{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+      });
+  // If the branch has moved meanwhile, the listing may be of either commit, so its waiters ask again.
+  const bool has_moved = identity != listing_identity();
+  if (listed && !has_moved) {
+    cache_.put(identity, prefix, *listed);
+  } else if (!listed && listed.error().kind == ErrorKind::denied) {
+    cache_.erase(identity, prefix);
+  }
+  {
+    const MutexLock lock(mutex_);
+    refreshes_.erase(prefix);
+    if (listed && refresh->is_long) {
+      longest_listing_ = std::max(longest_listing_, WallClock::now() - start);
+    } else if (!listed && listed.error().kind == ErrorKind::too_large) {
+      oversized_.try_emplace(prefix, start);
+    }
+  }
+  refresh->outcome.set_value(has_moved ? TimedListing() : listed);
+  if (shares_listings() && listed && !found.listing && !has_moved) {
+    options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
+  }
+}
+
+TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::string& prefix,
+                                     Refresh& refresh) {
+  const WallTime start = WallClock::now();
+  if (refresh.with_siblings) {
+    prefetch_sibling_listings(prefix);
+    if (TimedListing last = last_listing(prefix); last.time >= start) {
+      return last;
+    }
+  }
+  return options_.peers->get_listing(
+      identity, prefix, oldest_acceptable_time(prefix), ListingPeers::Siblings::skip, [&] {
+        refresh.is_long = refresh.is_long || WallClock::now() - start > kProbeAfter;
+        return scheduler_.stopping()();
+      });
+}
+
+/// A peer's listing has to be newer than the last one here, and than any change that is known here. It also
+/// has to last for half of the time to live.
+WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
+  const TimedListing last = last_listing(prefix);
+  const WallTime changed = cache_.last_change(options_.identity.origin, prefix);
+  const bool was_expired_long_ago = last.listing && last.time == WallTime() && changed == WallTime();
+  const WallTime now = WallClock::now();
+  return was_expired_long_ago
+             ? now
+             : std::max({options_.not_before, last.time, changed, now - (options_.ttl / 2)}) + 1ns;
+}
+
+TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
+                                 const Cancel& cancel) {
+  // One that is under way may have begun too early, but the next has not.
+  for (int round = 0; round < 2; ++round) {
+    const auto outcome =
+        request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->outcome.wait(cancel);
+    if (!outcome || !*outcome) {
+      break;
+    }
+    if ((*outcome)->time >= since) {
+      return **outcome;
+    }
+  }
+  return {};
+}
+
+/// Finding that out takes thousands of requests, so it counts for as long as a listing would.
+bool Catalog::is_known_oversized(const std::string& prefix) {
+  const MutexLock lock(mutex_);
+  const auto known = oversized_.find(prefix);
+  if (known == oversized_.end()) {
+    return false;
+  }
+  if (valid_for(known->second) > 0s && known->second > cache_.last_change(options_.identity.origin, prefix)) {
+    return true;
+  }
+  oversized_.erase(known);
+  return false;
+}
+
+Result<Listing> Catalog::list_from_source(const std::string& prefix, Refresh& refresh) {
+  if (is_known_oversized(prefix)) {
+    return fail(ErrorKind::too_large, "the folder has more than the limit of {} entries", kMaxFolderEntries);
+  }
+  if (options_.only_key.empty()) {
+    return list_folder(source_, prefix, [&] { refresh.is_long = true; }, scheduler_.stopping());
+  }
+  return list_only_key(prefix);
+}
+
+Result<Listing> Catalog::list_only_key(const std::string& prefix) {
+  const std::string folder(parent_prefix(options_.only_key));
+  const std::string name = options_.only_key.substr(folder.size());
+  // A name that is too long lies in folders of its own.
+  const std::string path =
+      escape_of(name) && is_valid_name(name) ? options_.only_key : folder + escape_name(name);
+  if (!prefix.starts_with(folder) || !path.starts_with(prefix)) {
+    return Listing();
+  }
+  Listing::Builder builder;
+  const Result<ObjectInfo> object = source_.stat(path, scheduler_.stopping());
+  const std::string rest = path.substr(prefix.size());
+  if (object && rest.contains('/')) {
+    builder.add_as_named({.name = rest.substr(0, rest.find('/')), .kind = EntryKind::folder});
+  } else if (object && escape_of(rest)) {
+    builder.add_as_named(entry_for(rest, *object));
+  } else if (object) {
+    builder.add_object(rest, *object);
+  } else if (object.error().kind != ErrorKind::not_found) {
+    return std::unexpected(object.error());
+  }
+  // The name is escaped already, so the listing is finished like that of an ordinary folder.
+  return std::move(builder).finish("");
+}
+
+void Catalog::refresh_now(const std::string& prefix) {
+  std::shared_ptr<Refresh> refresh;
+  {
+    const MutexLock lock(mutex_);
+    std::shared_ptr<Refresh>& slot = refreshes_[prefix];
+    refresh = slot = slot ? slot : std::make_shared<Refresh>();
+  }
+  run_refresh(prefix, refresh);
+}
+
+TimedListing Catalog::prefetch_listing(const std::string& prefix) {
+  if (TimedListing last = last_listing(prefix); is_current(last)) {
+    return last;
+  }
+  refresh_now(prefix);
+  return last_listing(prefix);
+}
+
+void Catalog::prefetch_sibling_listings(const std::string& first) {
+  const SourceIdentity identity = listing_identity();
+  // The owner then has the siblings too, and each costs no more than a question.
+  const TimedListing found =
+      shares_listings() ? options_.peers->get_listing(identity, first, oldest_acceptable_time(first),
+                                                      ListingPeers::Siblings::list_too, scheduler_.stopping())
+                        : TimedListing();
+  if (found.listing) {
+    cache_.put(identity, first, found);
+    return;
+  }
+  const WallTime start = WallClock::now();
+  // After a failure each folder is listed by itself, which reports the cause.
+  for (auto& [prefix, listing] : list_siblings(source_, first, scheduler_.stopping()).value_or({})) {
+    const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+    cache_.put(identity, prefix, listed);
+    if (shares_listings()) {
+      options_.peers->put_listing(identity, prefix, listed, scheduler_.stopping());
+    }
+  }
+}
+
+void Catalog::relist(const std::string& prefix) {
+  if (const MutexLock lock(mutex_); refreshes_.contains(prefix)) {
+    return;
+  }
+  std::ignore = scheduler_.try_submit(Priority::readahead, 1, [this, prefix] { refresh_now(prefix); });
+}
+
+void Catalog::assume_empty(const std::string& prefix) {
+  cache_.put(
+      listing_identity(), prefix,
+      {.listing = std::make_shared<const Listing>(), .time = last_listing(parent_prefix(prefix)).time});
+}
+
+void Catalog::schedule_refresh(std::string_view prefix) {
+  if (!ticker_) {
+    return;
+  }
+  if (const MutexLock lock(mutex_);
+      refresh_times_.size() >= kMaxScheduledRefreshes || refresh_times_.contains(prefix)) {
+    return;
+  }
+  const WallTime listed = last_listing(prefix).time;
+  const MutexLock lock(mutex_);
+  const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kRefreshLeadShare, options_.ttl / 2);
+  refresh_times_.emplace(prefix, listed + options_.ttl - lead);
+}
+
+void Catalog::refresh_due() {
+  const WallTime now = WallClock::now();
+  const MutexLock lock(mutex_);
+  std::erase_if(refresh_times_, [&](const auto& folder) {
+    const auto& [prefix, due] = folder;
+    return due <= now && scheduler_.try_submit(Priority::readahead, 1, [this, prefix] {
+      // Another mount of the source may just have done it.
+      if (valid_for(last_listing(prefix).time) <= options_.ttl / 2) {
+        refresh_now(prefix);
+      }
+    });
+  });
+}
+
+}  // namespace feedline

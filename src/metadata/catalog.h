@@ -1,0 +1,141 @@
+// The names of one source, as one identity sees them, no older than a time to live.
+//
+// Whoever needs a listing waits for a job of the scheduler, and never makes the request itself. So many
+// readers share one request, and in an outage they can fall back on the last listing while the job goes on.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+
+#include "base/mutex.h"
+#include "base/promise.h"
+#include "base/stopwatch.h"
+#include "core/scheduler.h"
+#include "metadata/listing_peers.h"
+#include "sources/retry/retrying_source.h"
+
+namespace feedline {
+
+/// Chooses the commit that is shown of a source whose branch can move. Thread-safe.
+class CommitSelector {
+ public:
+  CommitSelector() = default;
+  CommitSelector(CommitSelector&&) = delete;
+  virtual ~CommitSelector() = default;
+
+  /// Is called before names are shown, and may move to another commit.
+  virtual Result<> update(const Cancel& cancel) = 0;
+
+  /// The commit that the source lists now. Empty before the first `update`.
+  virtual std::string commit() = 0;
+
+  /// How long the names of that commit may be cached.
+  virtual Duration valid_for() = 0;
+};
+
+/// Thread-safe. The scheduler must be stopped before this is destroyed.
+class Catalog {
+ public:
+  struct Options {
+    SourceIdentity identity;
+    Duration ttl = kForever;
+    WallTime not_before;   ///< Older listings don't count, whatever the time to live.
+    std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
+    Duration outage_after =
+        CongestionControl::kOutageAfter;  ///< So long a silence, and the last listing serves.
+    ListingPeers* peers = nullptr;        ///< The members with which it shares listings, if any.
+    Stopwatch* wait_stopwatch = nullptr;  ///< If not null, it runs while a caller waits for a listing.
+    CommitSelector* commits = nullptr;    ///< If not null, listings are filed and shared by commit.
+  };
+
+  struct ResolvedName {
+    std::optional<ListingEntry> entry;
+    Duration valid_for;
+    WallTime time;  ///< Since when the source has shown this.
+  };
+
+  Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache);
+
+  /// A folder is named by its prefix. One that doesn't exist is empty.
+  Result<TimedListing> list(const std::string& prefix, const Cancel& cancel);
+  Result<ResolvedName> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel);
+
+  /// The last listing, of any age, or none.
+  TimedListing last_listing(std::string_view prefix) { return cache_.find(listing_identity(), prefix, this); }
+
+  /// This view's workspace has changed the folder in the source, so the machine's other views list it again.
+  void record_write(std::string_view prefix) { cache_.record_write(options_.identity.origin, prefix, this); }
+
+  /// How much longer what was listed at `time` may be shown.
+  [[nodiscard]] Duration valid_for(WallTime time) const;
+  [[nodiscard]] bool is_current(const TimedListing& listed) const {
+    return is_current(listed, WallClock::now());
+  }
+
+  /// Lists a folder that nobody waits for yet, on this thread, unless that is done or under way.
+  TimedListing prefetch_listing(const std::string& prefix);
+
+  /// The same for `first` and the siblings that follow it, as far as one request goes.
+  void prefetch_sibling_listings(const std::string& first);
+  [[nodiscard]] bool lists_in_bulk() const { return source_.lists_in_bulk(); }
+
+  [[nodiscard]] bool shares_listings() const { return options_.peers != nullptr; }
+
+  /// For another member: a listing that was begun at `since` or later, or none if that fails.
+  TimedListing list_since(const std::string& prefix, WallTime since, bool with_siblings,
+                          const Cancel& cancel);
+
+  /// Lists a folder again in the background, however new its listing is.
+  void relist(const std::string& prefix);
+
+  /// The listing of its parent has shown that there is no such folder.
+  void assume_empty(const std::string& prefix);
+
+  /// The folder is in use, so it is listed again shortly before its listing expires.
+  void schedule_refresh(std::string_view prefix);
+
+ private:
+  struct Refresh {
+    bool claimed = false;  // Guarded by mutex_.
+    bool urgent = false;   // Guarded by mutex_. A job with a reader's priority is on its way.
+    std::atomic<bool> is_long = false;
+    std::atomic<bool> with_siblings = false;
+    Promise<Result<TimedListing>> outcome;
+  };
+  using GiveUpCondition = std::function<bool(const Refresh&)>;
+
+  [[nodiscard]] bool is_current(const TimedListing& listed, WallTime asked) const;
+
+  /// The identity under which listings are filed now.
+  [[nodiscard]] SourceIdentity listing_identity() const;
+
+  /// Nothing if `impatient` said so first.
+  Result<std::optional<TimedListing>> await_listing(const std::string& prefix,
+                                                    const GiveUpCondition& gives_up, const Cancel& cancel);
+  std::shared_ptr<Refresh> request_refresh(const std::string& prefix, const Cancel& cancel,
+                                           bool with_siblings = false);
+  void run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh);
+  TimedListing list_from_peer(const SourceIdentity& identity, const std::string& prefix, Refresh& refresh);
+  [[nodiscard]] WallTime oldest_acceptable_time(const std::string& prefix);
+  bool is_known_oversized(const std::string& prefix);
+  Result<Listing> list_only_key(const std::string& prefix);
+  Result<Listing> list_from_source(const std::string& prefix, Refresh& refresh);
+  void refresh_now(const std::string& prefix);
+  void refresh_due();
+
+  const Options options_;
+  RetryingSource& source_;
+  Scheduler& scheduler_;
+  ListingCache& cache_;
+
+  Mutex mutex_;  // Guards all of the below but ticker_.
+  std::map<std::string, std::shared_ptr<Refresh>> refreshes_;
+  std::map<std::string, WallTime, std::less<>> refresh_times_;
+  std::map<std::string, WallTime> oversized_;  // When each folder was found too large to list.
+  Duration longest_listing_ = 0s;
+
+  std::optional<PeriodicTask> ticker_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,131 @@
+// One folder's entries, as of one moment. docs/disk-formats.md has the layout.
+//
+// Entries are in the order of a hash of their names, and that hash is an entry's position. So a position
+// means the same in every listing of a folder, and a reader that goes on in a newer listing, or with a newer
+// worker, still meets each name once.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/object.h"
+#include "sources/source.h"
+
+namespace feedline {
+
+enum class EntryKind : std::uint8_t { file, folder, link };
+
+struct ListingEntry {
+  std::string name;
+  EntryKind kind = EntryKind::file;
+  std::string version;  ///< This and the size say nothing of a folder.
+  std::uint64_t size = 0;
+  WallTime modified;
+  std::uint16_t mode = 0;  ///< With the flags of source.h.
+};
+
+/// The bytes of a file or a link that lies in the folder `prefix`.
+Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);
+
+/// What an object is as an entry, given the part of its key that follows the folder.
+ListingEntry entry_for(std::string_view name, const ObjectInfo& object);
+
+/// Whether a file system can show this as one name, and it is not one of Feedline's own.
+bool is_valid_name(std::string_view name);
+
+/// Immutable, so any thread may read it.
+class Listing {
+ public:
+  /// Positions start above this, which leaves a frontend some for entries of its own.
+  static constexpr std::uint64_t kReservedPositions = 2;
+
+  class Builder;
+
+  static std::uint64_t position_of(std::string_view name);
+
+  [[nodiscard]] std::size_t size() const { return rows_.size(); }
+  [[nodiscard]] std::size_t folders() const { return folders_; }
+
+  /// Whether the source has an object whose key is the folder's own prefix.
+  [[nodiscard]] bool has_marker() const { return text_.starts_with('/'); }
+
+  [[nodiscard]] ListingEntry at(std::size_t index) const;
+  [[nodiscard]] EntryKind kind_at(std::size_t index) const {
+    return static_cast<EntryKind>(rows_[index].kind);
+  }
+  [[nodiscard]] std::string_view name_at(std::size_t index) const { return name_of(rows_[index]); }
+  [[nodiscard]] std::uint64_t position_at(std::size_t index) const { return rows_[index].position; }
+
+  /// The index of the first entry that comes after `position`.
+  [[nodiscard]] std::size_t index_after(std::uint64_t position) const;
+  [[nodiscard]] std::optional<ListingEntry> find(std::string_view name) const;
+
+  [[nodiscard]] std::uint64_t memory_bytes() const;
+
+  /// Equal for listings with the same entries.
+  [[nodiscard]] std::uint64_t fingerprint() const;
+
+  /// The stored form is `row_bytes` and `text`.
+  [[nodiscard]] std::string_view row_bytes() const;
+  [[nodiscard]] std::string_view text() const { return text_; }
+  static std::optional<Listing> decode(std::string_view row_bytes, std::string text);
+
+ private:
+  struct Row {
+    std::uint64_t position;
+    std::uint64_t size;
+    std::int64_t modified;
+    std::uint32_t text_offset;  // Of the name, which the version follows.
+    std::uint8_t name_bytes;
+    std::uint8_t version_bytes;
+    std::uint16_t mode : 14;
+    std::uint16_t kind : 2;
+  };
+
+  [[nodiscard]] std::string_view name_of(const Row& row) const {
+    return text().substr(row.text_offset, row.name_bytes);
+  }
+
+  std::vector<Row> rows_;
+  std::string text_;
+  std::size_t folders_ = 0;
+};
+
+/// Takes names in any order, and any number of times.
+///
+/// Of entries with one name, a folder keeps it, and then a file. The others, and names that a file system
+/// can't show, get escaped names. Only Feedline's own objects are left out.
+class Listing::Builder {
+ public:
+  /// These take what follows the folder's prefix in a key, without a folder's last slash.
+  void add_object(std::string_view name, const ObjectInfo& object);
+  void add_folder(std::string_view name, const ObjectInfo& details = {});
+
+  /// For an entry whose name is valid, and is to be shown as it is.
+  void add_as_named(const ListingEntry& entry);
+
+  [[nodiscard]] std::size_t size() const { return listing_.size() + entries_to_escape_.size(); }
+
+  /// May change the mode and the time of an entry.
+  using Amend = std::function<void(ListingEntry& entry)>;
+
+  /// `prefix` is the folder's path. The log tells of names that had to be escaped.
+  Listing finish(std::string_view prefix, const Amend& amend = {}) &&;
+
+ private:
+  void add(ListingEntry entry);
+
+  /// Puts the rows in order and drops repeats. An entry that loses its name to another kind is returned.
+  std::vector<ListingEntry> sort_rows();
+  void add_escaped_entries(std::string_view prefix);
+
+  Listing listing_;
+  std::vector<ListingEntry> entries_to_escape_;  // With their names as the keys have them.
+  bool has_marker_ = false;
+};
+
+}  // namespace feedline

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "base/lru.h"
+#include "base/mutex.h"
+#include "database/database.h"
+#include "metadata/listing.h"
+#include "sources/address/caller.h"
+
+namespace feedline {
+
+/// A listing, or none, and a time since which the source has shown it.
+struct TimedListing {
+  std::shared_ptr<const Listing> listing;
+  WallTime time;
+};
+
+/// The listings of all sources: the recent ones in memory, and the rest on disk. Thread-safe.
+///
+/// A listing is filed under the identity that made it, so credentials see only the names that they may list.
+class ListingCache {
+ public:
+  struct Options {
+    std::string path;
+    std::uint64_t memory_bytes = 0;
+    std::uint64_t disk_bytes = 0;
+    DiskIo* disk = &system_disk_io();
+  };
+
+  static Result<std::unique_ptr<ListingCache>> open(const Options& options);
+
+  /// A listing from before a write is out of date for every `viewer` but the writer.
+  TimedListing find(const SourceIdentity& identity, std::string_view prefix, const void* viewer = nullptr);
+
+  /// `writer` has changed the folder, and lays its changes over the listings by itself.
+  void record_write(std::string_view origin, std::string_view prefix, const void* writer);
+
+  /// When the folder was last written or expired, as far as that is remembered.
+  WallTime last_change(std::string_view origin, std::string_view prefix);
+
+  /// Keeps the newer of this listing and the one that is there.
+  void put(const SourceIdentity& identity, std::string_view prefix, const TimedListing& listed);
+  void erase(const SourceIdentity& identity, std::string_view prefix);
+
+  enum class Scope : std::uint8_t { folder, tree };
+
+  /// Makes everyone's listings of a folder out of date, also those under way. They still serve in an outage.
+  void expire(std::string_view origin, std::string_view prefix, Scope scope);
+
+  [[nodiscard]] std::uint64_t disk_bytes() const { return database_->disk_bytes(); }
+  void flush() { database_->flush(); }
+
+ private:
+  struct Expiry {
+    std::string keys;  // A prefix of the keys that it covers.
+    WallTime time;
+  };
+
+  struct LastWrite {
+    WallTime time;
+    const void* writer;
+    WallTime others_time;  // Of the last write by anyone else.
+  };
+
+  ListingCache(const Options& options, std::unique_ptr<Database> database);
+
+  TimedListing find_stored(const std::string& key);
+  TimedListing load(const std::string& key);
+  bool covered_by_expiry(std::string_view key, WallTime time) const;
+
+  // These need disk_mutex_.
+  void save(const std::string& key, const TimedListing& listed);
+  void drop(const std::string& key);
+  void drop_oldest();
+  void drop_stray_pieces();
+
+  const std::uint64_t disk_limit_;
+  const std::unique_ptr<Database> database_;
+
+  Mutex disk_mutex_;  // Keeps a listing's rows together. Taken before mutex_.
+
+  Mutex mutex_;
+  Lru<TimedListing> in_memory_;    // Guarded by mutex_.
+  Lru<LastWrite> writes_;          // Guarded by mutex_. The last of each folder.
+  std::deque<Expiry> expiries_;    // Guarded by mutex_. The oldest is first.
+  WallTime expiries_known_since_;  // Guarded by mutex_.
+};
+
+}  // namespace feedline

@@ -1,0 +1,175 @@
+#include "metadata/tree_walker.h"
+
+#include <algorithm>
+
+namespace feedline {
+namespace {
+
+constexpr std::uint64_t kCreditPerVisit = 32;
+
+/// Bounds what is listed in vain when a walk ends early.
+constexpr std::uint64_t kMaxCredit = 1024;
+
+/// After such a pause, the next visit begins another walk.
+constexpr Duration kWalkPause = 2s;
+
+/// A page takes a core about a millisecond, so more requests than this would only queue for the processor.
+constexpr unsigned kMaxRunning = 48;
+
+constexpr std::size_t kMaxWaiting = 500'000;
+constexpr std::uint64_t kMaxRemembered = 65'536;
+
+/// Siblings are listed together once a few have shown that at least this many fit a page with room to spare.
+constexpr std::uint64_t kMinBatch = 8;
+constexpr std::uint64_t kSamples = 8;
+
+}  // namespace
+
+TreeWalker::TreeWalker(Catalog& catalog, Scheduler& scheduler)
+    : catalog_(catalog), scheduler_(scheduler), discovered_(kMaxRemembered) {}
+
+Result<TimedListing> TreeWalker::visit(const std::string& prefix, const Cancel& cancel) {
+  earn_credit();
+  spend_credit();
+  Result<TimedListing> listed = catalog_.list(prefix, cancel);
+  if (listed) {
+    discover(prefix, *listed->listing);
+    spend_credit();
+  }
+  const MutexLock lock(mutex_);
+  --visiting_;
+  last_visit_ = SteadyClock::now();
+  return listed;
+}
+
+Result<TimedListing> TreeWalker::visit_after(const std::string& prefix, std::uint64_t position,
+                                             const Cancel& cancel) {
+  const TimedListing last = position > 0 ? catalog_.last_listing(prefix) : TimedListing();
+  return last.listing ? last : visit(prefix, cancel);
+}
+
+Result<> TreeWalker::walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+                          const Cancel& cancel) {
+  for (std::vector<std::string> folders = {prefix}; !folders.empty();) {
+    const std::string folder = std::move(folders.back());
+    folders.pop_back();
+    if (cancel()) {
+      return cancelled();
+    }
+    const Result<TimedListing> listed =
+        visit(folder, cancel).transform_error(with_context(printable(folder)));
+    if (!listed) {
+      FL_TRY(on_error(listed.error()));
+      continue;
+    }
+    for (std::size_t index = 0; index < listed->listing->size(); ++index) {
+      const ListingEntry entry = listed->listing->at(index);
+      if (entry.kind == EntryKind::folder) {
+        folders.push_back(folder + entry.name + '/');
+      } else {
+        FL_TRY(visitor(folder, entry));
+      }
+    }
+  }
+  return {};
+}
+
+void TreeWalker::earn_credit() {
+  const MutexLock lock(mutex_);
+  if (visiting_++ == 0 && SteadyClock::now() - last_visit_ > kWalkPause) {
+    // What was discovered stays, since a slow walker may be going on.
+    visits_ = 0;
+    credit_ = 0;
+    discovered_.erase_prefix("");
+  }
+  if (++visits_ > 1) {
+    credit_ = std::min(credit_ + kCreditPerVisit, kMaxCredit);
+  }
+}
+
+void TreeWalker::discover(const std::string& prefix, const Listing& listing) {
+  if (listing.folders() == 0) {
+    return;
+  }
+  {
+    const MutexLock lock(mutex_);
+    if (discovered_.find(prefix) != nullptr) {
+      return;
+    }
+    discovered_.put(prefix, true);
+  }
+  auto siblings = std::make_shared<Siblings>();
+  for (std::size_t index = 0; index < listing.size() && siblings->waiting.size() < kMaxWaiting; ++index) {
+    if (listing.kind_at(index) == EntryKind::folder) {
+      siblings->waiting.push_back(format_text("{}{}/", prefix, listing.name_at(index)));
+    }
+  }
+  std::ranges::sort(siblings->waiting, std::greater());
+  const MutexLock lock(mutex_);
+  waiting_ += siblings->waiting.size();
+  frontier_.push_back(std::move(siblings));
+  while (waiting_ > kMaxWaiting) {
+    waiting_ -= frontier_.front()->waiting.size();
+    frontier_.pop_front();
+  }
+}
+
+void TreeWalker::spend_credit() {
+  const MutexLock lock(mutex_);
+  while (credit_ > 0 && running_ < kMaxRunning && !frontier_.empty()) {
+    const std::shared_ptr<Siblings> siblings = frontier_.back();
+    std::vector<std::string>& waiting = siblings->waiting;
+    const std::uint64_t fit = (kPageSize / 2) * siblings->listed / (siblings->entries + 1);
+    const bool together = catalog_.lists_in_bulk() && siblings->listed >= kSamples && fit >= kMinBatch;
+    const std::size_t count = together ? std::min(fit, waiting.size()) : 1;
+    std::vector<std::string> batch(waiting.rbegin(), waiting.rbegin() + static_cast<std::ptrdiff_t>(count));
+    if (!scheduler_.try_submit(Priority::readahead, 1, [this, siblings, batch = std::move(batch)] {
+          prefetch_batch(siblings, batch);
+        })) {
+      return;
+    }
+    waiting.resize(waiting.size() - count);
+    waiting_ -= count;
+    --credit_;
+    ++running_;
+    if (waiting.empty()) {
+      frontier_.pop_back();
+    }
+  }
+}
+
+void TreeWalker::prefetch_batch(const std::shared_ptr<Siblings>& siblings,
+                                const std::vector<std::string>& batch) {
+  const auto is_listed = [&](const std::string& prefix) {
+    return catalog_.is_current(catalog_.last_listing(prefix));
+  };
+  if (batch.size() > 1 && !std::ranges::all_of(batch, is_listed)) {
+    catalog_.prefetch_sibling_listings(batch.front());
+  }
+  // Those that the page didn't reach are large after all, and go back to be listed one by one.
+  auto rest = std::make_shared<Siblings>();
+  rest->entries = kMaxWaiting * kPageSize;
+  std::uint64_t entries = 0;
+  for (const std::string& prefix : batch) {
+    if (batch.size() > 1 && !is_listed(prefix)) {
+      rest->waiting.push_back(prefix);
+      entries += kPageSize;
+    } else if (const TimedListing listed = catalog_.prefetch_listing(prefix); listed.listing) {
+      entries += listed.listing->size();
+      discover(prefix, *listed.listing);
+    }
+  }
+  {
+    const MutexLock lock(mutex_);
+    --running_;
+    siblings->listed += batch.size();
+    siblings->entries += entries;
+    waiting_ += rest->waiting.size();
+    if (!rest->waiting.empty()) {
+      frontier_.push_back(std::move(rest));
+    }
+  }
+  spend_credit();
+}
+
+}  // namespace feedline

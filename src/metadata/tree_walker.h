@@ -1,0 +1,64 @@
+// Tree walks, which go one folder at a time and would wait for each.
+//
+// Each visit of a folder earns credit, and each listing made ahead of the walker spends some. So a walk is
+// soon served by dozens of requests at once, while a look at one folder costs one. Where siblings are small,
+// one recursive request lists many of them.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "base/lru.h"
+#include "base/mutex.h"
+#include "metadata/catalog.h"
+
+namespace feedline {
+
+/// Thread-safe. The scheduler must be stopped before this is destroyed.
+class TreeWalker {
+ public:
+  TreeWalker(Catalog& catalog, Scheduler& scheduler);
+
+  /// Lists a folder for someone who may be walking the tree.
+  Result<TimedListing> visit(const std::string& prefix, const Cancel& cancel);
+
+  /// The same for a reader who has got to `position`, and goes on in the last listing, however old.
+  Result<TimedListing> visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
+
+  /// Receives a file or a link, and its folder. An error ends the walk.
+  using Visitor = std::function<Result<>(const std::string& prefix, const ListingEntry& entry)>;
+
+  /// Told of a folder that can't be listed. It returns the error to end the walk, or nothing to go on.
+  using OnError = std::function<Result<>(Error error)>;
+
+  Result<> walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+                const Cancel& cancel);
+
+ private:
+  /// The subfolders of one folder.
+  struct Siblings {
+    std::vector<std::string> waiting;  // Prefixes. The next is last.
+    std::uint64_t listed = 0;
+    std::uint64_t entries = 0;  // In those that were listed.
+  };
+
+  void earn_credit();
+  void discover(const std::string& prefix, const Listing& listing);
+  void spend_credit();
+  void prefetch_batch(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch);
+
+  Catalog& catalog_;
+  Scheduler& scheduler_;
+
+  Mutex mutex_;                                     // Guards all of the below.
+  std::deque<std::shared_ptr<Siblings>> frontier_;  // The newest is last.
+  Lru<bool> discovered_;
+  Instant last_visit_;
+  unsigned visits_ = 0;
+  unsigned visiting_ = 0;
+  std::uint64_t credit_ = 0;
+  std::size_t waiting_ = 0;
+  unsigned running_ = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,99 @@
+#include "objects/object_download.h"
+
+#include "base/thread_group.h"
+
+namespace feedline::objects {
+namespace {
+
+/// The client waits for all of them, so several short requests are better than one long one.
+constexpr std::uint64_t kChunksPerFetch = 2;
+constexpr std::size_t kMaxConcurrentFetches = 4;
+
+Result<> read_located(const DiskCache::ChunkLocation& located, std::uint64_t size, std::uint64_t offset,
+                      std::span<char> out) {
+  return read_checked(
+      {.file = *located.file, .position = located.position, .size = size, .checksums = located.checksums},
+      offset, out);
+}
+
+}  // namespace
+
+ObjectDownload::ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size)
+    : view_(view),
+      object_(std::move(object)),
+      end_(offset + size),
+      offset_(offset),
+      watch_(view.cache().disk_cache().before_replacement(object_, [this] { save_cached_bytes(); })) {}
+
+Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
+  if (!read_saved(out)) {
+    const Result<std::uint64_t> count = view_.read(object_, offset_, out, cancel);
+    // The store may have replaced the object between the two calls.
+    if (!count && !read_saved(out)) {
+      return std::unexpected(count.error());
+    }
+  }
+  offset_ += out.size();
+  return {};
+}
+
+Result<> ObjectDownload::fetch_rest(const Cancel& cancel) {
+  const ChunkRange run = remaining_chunks();
+  if (object_.is_small() || view_.cache().disk_cache().contains(object_, run)) {
+    return {};
+  }
+  const auto fetch = [&](std::size_t index) {
+    const std::uint64_t passed = index * kChunksPerFetch;
+    const ChunkRange part{.first = run.first + passed,
+                          .count = std::min(kChunksPerFetch, run.count - passed)};
+    return view_.fetcher()
+        .fetch(object_, part, {.allow_overflow = true, .wait_for_others = true}, cancel)
+        .transform([](Fetcher::FetchStatus) {});
+  };
+  Result<> fetched = parallel_for(divide_up(run.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
+  if (!fetched && fetched.error().kind == ErrorKind::stale) {
+    view_.cache().listings().expire(view_.origin(), parent_prefix(object_.key), ListingCache::Scope::folder);
+  }
+  return fetched;
+}
+
+ChunkRange ObjectDownload::remaining_chunks() const {
+  const std::uint64_t offset = offset_;
+  const std::uint64_t first = offset / kChunkBytes;
+  return {.first = first, .count = offset < end_ ? divide_up(end_, kChunkBytes) - first : 0};
+}
+
+/// Runs on the thread that replaces the object.
+void ObjectDownload::save_cached_bytes() {
+  const ChunkRange run = remaining_chunks();
+  const MutexLock lock(mutex_);
+  for (std::uint64_t chunk = run.first; chunk < run.first + run.count; ++chunk) {
+    std::optional<DiskCache::ChunkLocation> located = view_.cache().disk_cache().locate(object_, chunk);
+    if (!located || !std::ranges::contains(located->principals, view_.fetcher().principal())) {
+      continue;
+    }
+    if (!object_.is_small()) {
+      saved_chunks_.insert_or_assign(chunk, *std::move(located));
+    } else if (std::string bytes(object_.size, '\0'); read_located(*located, object_.size, 0, bytes)) {
+      saved_bytes_ = std::move(bytes);
+    }
+  }
+}
+
+bool ObjectDownload::read_saved(std::span<char> out) {
+  const std::uint64_t chunk = offset_ / kChunkBytes;
+  MutexLock lock(mutex_);
+  if (!saved_bytes_.empty()) {
+    saved_bytes_.copy(out.data(), out.size(), offset_);
+    return true;
+  }
+  const auto saved = saved_chunks_.find(chunk);
+  if (saved == saved_chunks_.end()) {
+    return false;
+  }
+  const DiskCache::ChunkLocation located = saved->second;
+  lock.unlock();
+  return read_located(located, object_.bytes_in(chunk), offset_ % kChunkBytes, out).has_value();
+}
+
+}  // namespace feedline::objects

@@ -1,0 +1,45 @@
+// A range of one version of an object, on its way to a client that may be slow.
+//
+// An answer that is cut short makes some clients ask again with no condition, and join the two answers. So
+// when a newer version takes this one's place in the store, the download keeps the cached bytes that it still
+// needs.
+#pragma once
+
+#include <map>
+
+#include "base/mutex.h"
+#include "view/view.h"
+
+namespace feedline::objects {
+
+/// It is for one thread, which reads in order.
+class ObjectDownload {
+ public:
+  ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size);
+  ObjectDownload(ObjectDownload&&) = delete;
+
+  /// Fills `out` with the next bytes, which lie within one chunk.
+  Result<> read(std::span<char> out, const Cancel& cancel);
+
+  /// Fetches all that is still to be read, so that a later change of the source can't end the download.
+  Result<> fetch_rest(const Cancel& cancel);
+
+ private:
+  [[nodiscard]] ChunkRange remaining_chunks() const;
+  void save_cached_bytes();
+  bool read_saved(std::span<char> out);
+
+  View& view_;
+  const Object object_;
+  const std::uint64_t end_;
+  std::atomic<std::uint64_t> offset_;
+
+  Mutex mutex_;
+  std::map<std::uint64_t, DiskCache::ChunkLocation>
+      saved_chunks_;         // Guarded by mutex_. Their file stays open.
+  std::string saved_bytes_;  // Guarded by mutex_. All of a small object, whose place in its pack is freed.
+
+  const KeyedCallbacks::Registration watch_;
+};
+
+}  // namespace feedline::objects

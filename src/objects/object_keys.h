@@ -1,0 +1,65 @@
+// A view as a flat set of keys, in a bucket's order. The keys are relative to the view's root.
+//
+// A client of a bucket knows objects by their real keys, while the cache knows them by paths, in which some
+// names are escaped (sources/escaped_names.h). Queries and pages have keys, and what `find` gives has its
+// path.
+#pragma once
+
+#include "base/mutex.h"
+#include "view/view.h"
+
+namespace feedline::objects {
+
+struct KeyPage {
+  std::vector<ObjectInfo> objects;
+  std::vector<std::string> common_prefixes;  ///< The prefixes that end in the delimiter.
+  std::string last;                          ///< Not empty if more follow.
+};
+
+struct KeyQuery {
+  std::string prefix;
+  std::string delimiter;
+  std::string after;
+  std::size_t limit = kPageSize;
+};
+
+/// Thread-safe.
+class ObjectKeys {
+ public:
+  ObjectKeys();
+
+  /// The `key` of the result is its path. Fails as `not_found`.
+  static Result<ObjectInfo> find(View& view, const std::string& key, const Cancel& cancel);
+
+  /// What the source has now for an object that `find` gave, with its metadata. If the listing turns out to
+  /// be outdated, it expires.
+  static Result<ObjectInfo> refresh(View& view, const ObjectInfo& listed, const Cancel& cancel);
+
+  Result<KeyPage> list(View& view, const KeyQuery& query, const Cancel& cancel);
+
+ private:
+  class PageBuilder;
+  struct SortedIndexes {
+    std::vector<std::uint32_t> sorted;
+    bool has_part_folders = false;
+  };
+  using SortOrder = std::shared_ptr<const SortedIndexes>;
+
+  struct CachedOrder {
+    std::weak_ptr<const Listing> listing;
+    SortOrder order;
+  };
+
+  /// A listing's indexes in the order of their keys.
+  SortOrder order_of(const std::shared_ptr<const Listing>& listing);
+
+  Mutex mutex_;
+  Lru<CachedOrder> cached_orders_;  // Guarded by mutex_. By the listing's address.
+};
+
+inline Object object_of(const View& view, const ObjectInfo& found) {
+  return {
+      .origin = view.origin(), .key = view.root() + found.key, .version = found.version, .size = found.size};
+}
+
+}  // namespace feedline::objects

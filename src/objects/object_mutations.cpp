@@ -1,0 +1,354 @@
+#include "objects/object_mutations.h"
+
+#include "base/log.h"
+#include "base/random.h"
+#include "metadata/folder_attributes.h"
+#include "objects/spooled_body.h"
+#include "sources/escaped_names.h"
+
+namespace feedline::objects {
+namespace {
+
+/// Up to this, one request is about as fast as several, and S3 gives the object its MD5 as ETag.
+constexpr std::uint64_t kMaxSingleBytes = 32 * kMiB;
+constexpr std::uint64_t kMinPartBytes = 8 * kMiB;
+constexpr std::uint64_t kMaxParts = 10'000;
+constexpr std::size_t kPartsAtOnce = 32;
+
+/// Each round is lost to another writer of the same key.
+constexpr int kMaxAttempts = 16;
+
+constexpr Duration kAbortTimeout = 10s;
+
+constexpr std::string_view kModifiedHeader = "x-amz-meta-mtime";
+
+/// A file system keeps no metadata but the time. Clients send these unasked, so they can't be refused: the
+/// AWS CLI guesses a content type, rclone notes the time and a digest, and s3fs-fuse a file's attributes.
+constexpr auto kToleratedMetadata = std::to_array<std::string_view>(
+    {"content-type", "x-amz-meta-atime", "x-amz-meta-ctime", "x-amz-meta-gid", "x-amz-meta-md5chksum",
+     "x-amz-meta-mode", kModifiedHeader, "x-amz-meta-uid"});
+
+/// rclone and s3fs-fuse write it as seconds since 1970, perhaps with a fraction.
+std::optional<WallTime> parse_modified(std::string_view text) {
+  constexpr std::size_t kFractionDigits = 9;
+  const std::size_t point = std::min(text.find('.'), text.size());
+  std::string fraction(text.substr(std::min(point + 1, text.size())));
+  fraction.resize(kFractionDigits, '0');
+  const auto seconds = parse_number<std::time_t>(text.substr(0, point));
+  const auto nanoseconds = parse_number<std::uint32_t>(fraction);
+  return seconds && nanoseconds ? std::optional(from_timespec({.tv_sec = *seconds, .tv_nsec = *nanoseconds}))
+                                : std::nullopt;
+}
+
+Result<> check_file_metadata(const ObjectMetadata& metadata) {
+  for (const auto& [name, value] : metadata) {
+    if (!std::ranges::contains(kToleratedMetadata, name) ||
+        (name == kModifiedHeader && !parse_modified(value))) {
+      return fail(ErrorKind::usage,
+                  "a file:// source cannot keep {}. Leave it out, which for a copy takes the metadata "
+                  "directive REPLACE",
+                  printable(name));
+    }
+  }
+  return {};
+}
+
+/// The writers of buckets have no way to make a change of a folder's marker conditional.
+std::unexpected<Error> condition_on_folder() {
+  return fail(ErrorKind::usage,
+              "a key that ends in a slash is a folder, and takes no condition such as If-Match");
+}
+
+}  // namespace
+
+Result<> ObjectMutations::check(const std::string& key, const WriteOptions& options) const {
+  if (key.starts_with(kInternalPrefix) || key.contains(format_text("/{}", kInternalPrefix)) ||
+      key.ends_with(kLinkSuffix)) {
+    return fail(ErrorKind::usage, "names that start with {} or end with {} are reserved", kInternalPrefix,
+                kLinkSuffix);
+  }
+  if (key.ends_with('/') && options.condition) {
+    return condition_on_folder();
+  }
+  FL_TRY(writer_.stores_attributes() ? check_file_metadata(options.metadata) : Result<>());
+  return writer_.check_key(view_.root() + path_of_key(key));
+}
+
+Result<std::string> ObjectMutations::put(const std::string& key, const Payload& bytes,
+                                         const WriteOptions& options) {
+  FL_TRY(check(key, options));
+  if (key.ends_with('/') && bytes.size > 0) {
+    return fail(ErrorKind::usage, "a key that ends in a slash is a folder, and can hold no bytes");
+  }
+  const Destination to = destination(key, options.metadata);
+  Result<std::string> version = send(to, bytes, options.condition);
+  if (version) {
+    cache_bytes({.origin = view_.origin(), .key = to.key, .version = *version, .size = bytes.size}, bytes);
+    version = key.ends_with('/') ? to_hex(md5("")) : *version;
+    cache_metadata(key, *version, options.metadata);
+  }
+  on_changed(to.key, false);  // Also after a failure, which may have lost only the answer.
+  return version;
+}
+
+Result<std::string> ObjectMutations::copy(const std::string& key, View& from, const Object& original,
+                                          WriteOptions options) {
+  FL_TRY(check(key, options));
+  const Destination to = destination(key, options.metadata);
+  if (from.origin() == view_.origin() && key_of_path(original.key) == key_of_path(to.key) &&
+      !key.ends_with('/')) {
+    options.copies_only_bytes = true;
+    options.condition = [&original, asked = std::move(options.condition)](const std::string& version) {
+      return version == original.version && (!asked || asked(version));
+    };
+  }
+  // A file system's writer would move the original.
+  const bool is_within_source = from.origin() == view_.origin() &&
+                                from.fetcher().principal() == view_.fetcher().principal() &&
+                                !writer_.stores_attributes();
+  // A store copies the bytes alone only as parts, and an object made of parts has no MD5 as its ETag.
+  if (!is_within_source || original.size == 0 || key.ends_with('/') ||
+      (options.copies_only_bytes && original.size <= kMaxSingleBytes)) {
+    return copy_through_cache(key, from, original, options);
+  }
+  const Payload bytes = bytes_of_object(from, original, cancel_);
+  const auto range = [&](std::uint64_t offset, std::uint64_t size) {
+    return ReadRequest{.key = original.key,
+                       .version = original.version,
+                       .size = original.size,
+                       .offset = offset,
+                       .length = size};
+  };
+  const Send whole = [&](const Destination& target) {
+    return writer_.copy(target, range(0, original.size), cancel_);
+  };
+  const SendPart one_part = [&](const Destination& target, const UploadPart& part, std::uint64_t size) {
+    return writer_.copy_part(target, part, range(part.offset, size), cancel_);
+  };
+  Result<std::string> version = original.size <= writer_.max_copy_size() && !options.copies_only_bytes
+                                    ? replace_current_version(to, bytes, whole, options.condition)
+                                    : send_in_parts(to, bytes, one_part, options.condition);
+  if (!version && version.error().kind == ErrorKind::must_copy) {
+    return copy_through_cache(key, from, original, options);
+  }
+  if (version) {
+    cache_metadata(key, *version, options.metadata);
+  }
+  if (version && from.fetcher().is_fully_cached(original)) {
+    const auto read_cached = [&](std::uint64_t offset, std::span<char> out) {
+      return from.fetcher().read_cached(original, offset, out, cancel_).value_or(false) ? Result<>()
+                                                                                        : cancelled();
+    };
+    cache_bytes({.origin = view_.origin(), .key = to.key, .version = *version, .size = original.size},
+                {.size = original.size, .read = read_cached});
+  }
+  on_changed(to.key, false);
+  return version;
+}
+
+Result<std::string> ObjectMutations::copy_through_cache(const std::string& key, View& from,
+                                                        const Object& original, const WriteOptions& options) {
+  // As much as fits is fetched first, in parallel. The reading meets any error.
+  std::ignore =
+      BulkFetch(from.fetcher(), from.scheduler(), {.priority = Priority::requested, .cancel = cancel_})
+          .add(original);
+  return put(key, bytes_of_object(from, original, cancel_), options);
+}
+
+Result<> ObjectMutations::remove(const std::string& key) {
+  const Result<std::string> path = path_to_remove(key);
+  return !path && path.error().kind == ErrorKind::not_found ? Result<>()
+                                                            : remove_from_source(FL_TRY(path), "");
+}
+
+Result<> ObjectMutations::remove_if(const std::string& key,
+                                    const std::function<bool(const ObjectInfo&)>& condition) {
+  if (key.ends_with('/')) {
+    return condition_on_folder();
+  }
+  const std::string path = FL_TRY(path_to_remove(key));
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    const ObjectInfo current = FL_TRY(view_.source().stat(path, cancel_));
+    if (!condition(current)) {
+      return fail(ErrorKind::exists, "the condition does not hold");
+    }
+    if (Result<> removed = remove_from_source(path, current.version);
+        removed || removed.error().kind != ErrorKind::stale) {
+      return removed;
+    }
+  }
+  return fail(ErrorKind::throttled, "others keep writing the same key");
+}
+
+/// A store might take a key such as "a/../b" or "a//b" for another, so such a key counts only if it is
+/// listed.
+Result<std::string> ObjectMutations::path_to_remove(const std::string& key) {
+  const std::string path = path_of_key(key);
+  if (!has_escapes(path)) {
+    return view_.root() + path;
+  }
+  expire_listings(view_.root() + path, true);
+  return view_.root() + FL_TRY(ObjectKeys::find(view_, key, cancel_)).key;
+}
+
+Result<> ObjectMutations::remove_from_source(const std::string& path, const std::string& version) {
+  Result<> removed = writer_.remove(path, version, cancel_);
+  if (writer_.stores_attributes()) {
+    // As in a bucket, a folder goes with the last thing in it. One that holds something stays.
+    for (std::string_view folder = parent_prefix(path); removed && folder.size() > view_.root().size();
+         folder = parent_prefix(folder)) {
+      std::ignore = writer_.remove(std::string(folder), "", cancel_);
+    }
+  } else if (removed && path.ends_with('/') &&
+             FL_TRY(view_.catalog().list(path, cancel_)).listing->size() == 0) {
+    removed = writer_.remove(path + std::string(kAttributesName), "", cancel_);
+  }
+  on_changed(path, true);
+  return removed;
+}
+
+Destination ObjectMutations::destination(const std::string& key, const ObjectMetadata& metadata) const {
+  return {.key = view_.root() + path_of_key(key),
+          .mode = static_cast<std::uint16_t>(kModeGiven |
+                                             (key.ends_with('/') ? kDefaultFolderMode : kRegularFileMode)),
+          .modified = parse_modified(value_of(metadata, kModifiedHeader)).value_or(WallTime()),
+          .write_id = random_id(),
+          .metadata = metadata};
+}
+
+Result<std::string> ObjectMutations::send(const Destination& to, const Payload& bytes,
+                                          const WriteCondition& condition) {
+  if (bytes.size <= kMaxSingleBytes) {
+    return replace_current_version(
+        to, bytes, [&](const Destination& target) { return writer_.put(target, bytes, cancel_); }, condition);
+  }
+  const SendPart one_part = [&](const Destination& target, const UploadPart& part, std::uint64_t size) {
+    return writer_.put_part(target, part, slice_of(bytes, part.offset, size), cancel_);
+  };
+  return send_in_parts(to, bytes, one_part, condition);
+}
+
+Result<std::string> ObjectMutations::send_in_parts(const Destination& to, const Payload& bytes,
+                                                   const SendPart& send_part,
+                                                   const WriteCondition& condition) {
+  const std::uint64_t size = bytes.size;
+  const std::uint64_t part_bytes = std::max(kMinPartBytes, divide_up(size, kMaxParts));
+  const std::string upload = FL_TRY(writer_.begin_upload(to, cancel_));
+  std::vector<std::string> tags(divide_up(size, part_bytes));
+  Result<std::string> version = parallel_for(tags.size(), kPartsAtOnce, [&](std::size_t index) -> Result<> {
+                                  const UploadPart part{.upload = upload,
+                                                        .number = static_cast<unsigned>(index + 1),
+                                                        .offset = index * part_bytes};
+                                  tags[index] =
+                                      FL_TRY(send_part(to, part, std::min(part_bytes, size - part.offset)));
+                                  return {};
+                                }).and_then([&] {
+    return replace_current_version(
+        to, bytes,
+        [&](const Destination& target) { return writer_.finish_upload(target, upload, tags, size, cancel_); },
+        condition);
+  });
+  if (!version) {
+    const Cancel too_long = [deadline = SteadyClock::now() + kAbortTimeout] {
+      return SteadyClock::now() > deadline;
+    };
+    if (const Result<> aborted = writer_.abort_upload(to, upload, too_long); !aborted) {
+      log::warning("cannot remove an unfinished upload of {}: {}", printable(to.key),
+                   aborted.error().message);
+    }
+  }
+  return version;
+}
+
+/// A writer replaces only the version that it is told. The last listing usually knows that, which saves
+/// asking. `send` makes an object of `bytes`.
+Result<std::string> ObjectMutations::replace_current_version(Destination to, const Payload& bytes,
+                                                             const Send& send,
+                                                             const WriteCondition& condition) {
+  if (to.key.ends_with('/')) {
+    return send(to);
+  }
+  const std::string_view folder = parent_prefix(to.key);
+  const TimedListing listed = view_.catalog().last_listing(folder);
+  to.replaces = listed.listing ? listed.listing->find(to.key.substr(folder.size())).value_or({}).version : "";
+  bool lost_response = false;
+  to.on_lost_response = [&] { lost_response = true; };
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    const bool is_allowed = !condition || condition(to.replaces);
+    Result<std::string> version =
+        is_allowed ? send(to) : fail(ErrorKind::exists, "the condition does not hold");
+    if (version || (is_allowed && version.error().kind != ErrorKind::stale)) {
+      return version;
+    }
+    const Result<ObjectInfo> current = view_.source().stat(to.key, cancel_);
+    const bool is_missing = !current && current.error().kind == ErrorKind::not_found;
+    const std::string tried = std::exchange(to.replaces, is_missing ? "" : FL_TRY(current).version);
+    // The repeated request may have met our own object. To report a failed condition then would make the
+    // client undo or repeat what has happened.
+    if (std::exchange(lost_response, false) && current && tried != to.replaces &&
+        FL_TRY(has_bytes(*current, bytes))) {
+      return to.replaces;
+    }
+    // In a file system, a deletion beside it may have taken the folder away.
+    if (tried == to.replaces && (!is_allowed || !writer_.stores_attributes())) {
+      return version;
+    }
+  }
+  return fail(ErrorKind::throttled, "others keep writing the same key");
+}
+
+Result<bool> ObjectMutations::has_bytes(const ObjectInfo& object, const Payload& bytes) {
+  if (object.size != bytes.size || bytes.size == 0) {
+    return object.size == bytes.size;
+  }
+  return range_equals(
+      view_.source(),
+      {.key = object.key, .version = object.version, .size = object.size, .length = object.size}, bytes,
+      cancel_);
+}
+
+void ObjectMutations::cache_bytes(const Object& object, const Payload& bytes) {
+  DiskCache& disk_cache = view_.cache().disk_cache();
+  std::string chunk;
+  for (std::uint64_t number = 0; number < object.chunks(); ++number) {
+    chunk.resize(object.bytes_in(number));
+    DiskSpace::ReservationPtr room = disk_cache.reserve(chunk.size(), {});
+    if (!room || !bytes.read(number * kChunkBytes, chunk) ||
+        !disk_cache.write(object, number, chunk, view_.fetcher().principal(), room)) {
+      return;
+    }
+  }
+}
+
+void ObjectMutations::cache_metadata(const std::string& key, const std::string& version,
+                                     const ObjectMetadata& metadata) {
+  metadata_.put(view_, {.key = path_of_key(key),
+                        .version = version,
+                        .metadata = writer_.stores_attributes() ? ObjectMetadata() : metadata});
+}
+
+void ObjectMutations::on_changed(const std::string& path, bool is_gone) {
+  expire_listings(path, is_gone);
+  view_.cache().listings().flush();  // Otherwise the next worker would answer from the listing of before.
+  listener_(view_.origin(), path);
+}
+
+void ObjectMutations::expire_listings(const std::string& path, bool is_gone) {
+  const auto expire = [&](std::string_view folder) {
+    view_.cache().listings().expire(view_.origin(), folder, ListingCache::Scope::folder);
+  };
+  std::string_view folder = path.ends_with('/') ? std::string_view(path) : parent_prefix(path);
+  expire(folder);
+  // Each folder on the way may be new, or gone.
+  for (; !folder.empty(); folder = parent_prefix(folder)) {
+    const std::string_view parent = parent_prefix(folder);
+    const TimedListing listed = view_.catalog().last_listing(parent);
+    if (!is_gone && listed.listing && view_.catalog().is_current(listed) &&
+        listed.listing->find(trim(folder.substr(parent.size()), "/"))) {
+      break;
+    }
+    expire(parent);
+  }
+}
+
+}  // namespace feedline::objects

@@ -1,0 +1,82 @@
+// Changes whole objects of a view. Each call returns once the source has the change, and the bytes are
+// cached.
+#pragma once
+
+#include "objects/object_keys.h"
+#include "objects/object_metadata_cache.h"
+
+namespace feedline::objects {
+
+/// Is shown the version that a change would replace, which is empty if there is none, and returns whether it
+/// may. If it says no, the change fails as `exists`.
+using WriteCondition = std::function<bool(const std::string& version)>;
+
+/// What a client asks of a new object, beside its bytes.
+struct WriteOptions {
+  ObjectMetadata metadata;
+  WriteCondition condition;  ///< May be null.
+
+  /// A copy takes the original's bytes alone. Otherwise `metadata` is the original's, and a copy that the
+  /// store makes by itself may also keep what only the store knows of, such as tags.
+  bool copies_only_bytes = false;
+};
+
+/// The keys are real ones, relative to the view's root. A call that makes an object returns its version.
+class ObjectMutations {
+ public:
+  /// Is told of a path of the source that has changed, once the listings know.
+  using Listener = std::function<void(const std::string& origin, const std::string& path)>;
+
+  ObjectMutations(View& view, ObjectMetadataCache& metadata, const Listener& listener, Cancel cancel)
+      : view_(view),
+        writer_(view.source().writer()),
+        metadata_(metadata),
+        listener_(listener),
+        cancel_(std::move(cancel)) {}
+
+  /// Refuses a key that is reserved or that the source can't have, and options that the source can't honour.
+  [[nodiscard]] Result<> check(const std::string& key, const WriteOptions& options) const;
+
+  /// Several threads may read `bytes` at once.
+  Result<std::string> put(const std::string& key, const Payload& bytes, const WriteOptions& options);
+
+  /// Within one store, the bytes seldom pass through this machine. A copy onto itself fails as `exists` if
+  /// someone replaces the object first.
+  Result<std::string> copy(const std::string& key, View& from, const Object& original, WriteOptions options);
+
+  /// What is missing is no error.
+  Result<> remove(const std::string& key);
+
+  /// Fails as `exists` if `condition` doesn't hold for what the source has, and as `not_found` if it has
+  /// nothing.
+  Result<> remove_if(const std::string& key, const std::function<bool(const ObjectInfo&)>& condition);
+
+ private:
+  using Send = std::function<Result<std::string>(const Destination& to)>;
+  using SendPart =
+      std::function<Result<std::string>(const Destination& to, const UploadPart& part, std::uint64_t size)>;
+
+  [[nodiscard]] Destination destination(const std::string& key, const ObjectMetadata& metadata) const;
+  Result<std::string> copy_through_cache(const std::string& key, View& from, const Object& original,
+                                         const WriteOptions& options);
+  Result<std::string> send(const Destination& to, const Payload& bytes, const WriteCondition& condition);
+  Result<std::string> send_in_parts(const Destination& to, const Payload& bytes, const SendPart& send_part,
+                                    const WriteCondition& condition);
+  Result<std::string> replace_current_version(Destination to, const Payload& bytes, const Send& send,
+                                              const WriteCondition& condition);
+  Result<bool> has_bytes(const ObjectInfo& object, const Payload& bytes);
+  Result<std::string> path_to_remove(const std::string& key);
+  Result<> remove_from_source(const std::string& path, const std::string& version);
+  void cache_bytes(const Object& object, const Payload& bytes);
+  void cache_metadata(const std::string& key, const std::string& version, const ObjectMetadata& metadata);
+  void on_changed(const std::string& path, bool is_gone);
+  void expire_listings(const std::string& path, bool is_gone);
+
+  View& view_;
+  SourceWriter& writer_;
+  ObjectMetadataCache& metadata_;
+  const Listener& listener_;
+  const Cancel cancel_;
+};
+
+}  // namespace feedline::objects

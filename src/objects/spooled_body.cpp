@@ -1,0 +1,81 @@
+#include "objects/spooled_body.h"
+
+#include <fcntl.h>
+
+namespace feedline::objects {
+namespace {
+
+/// A piece stays in the processor's cache from its check to its sink.
+constexpr std::uint64_t kReadThroughBytes = 4 * kBlockBytes;
+
+}  // namespace
+
+void BlockHasher::add(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::string_view piece = bytes.substr(0, kBlockBytes - partial_block_.size());
+    bytes.remove_prefix(piece.size());
+    if (partial_block_.append(piece).size() == kBlockBytes) {
+      of_whole_blocks_.append_range(checksums_of(partial_block_));
+      partial_block_.clear();
+    }
+  }
+}
+
+Checksums BlockHasher::checksums() const {
+  Checksums all = of_whole_blocks_;
+  all.append_range(checksums_of(partial_block_));
+  return all;
+}
+
+Result<SpooledBody> SpooledBody::create(Cache& cache, std::uint64_t size) {
+  if (size >= cache.disk_cache().usable_bytes()) {
+    return fail(ErrorKind::too_large, "{} is more than the cache can hold on its way. Raise --cache-size",
+                format_size(size));
+  }
+  DiskSpace::ReservationPtr room = cache.disk_cache().reserve(size, {.may_evict_active = true});
+  if (!room) {
+    return fail(ErrorKind::throttled, "unsent and pinned bytes fill the cache. Raise --cache-size");
+  }
+  return SpooledBody(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(room));
+}
+
+Result<> SpooledBody::append(std::string_view bytes) {
+  hasher_.add(bytes);
+  return write_at(file_, bytes, std::exchange(size_, size_ + bytes.size()));
+}
+
+Payload SpooledBody::payload() const {
+  auto read = [this, blocks = checksums()](std::uint64_t offset, std::span<char> out) {
+    return read_checked({.file = file_, .position = 0, .size = size_, .checksums = blocks}, offset, out)
+        .transform_error(with_context("the request's body was damaged on the cache's disk"));
+  };
+  return {.size = size_, .read = std::move(read)};
+}
+
+Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view piece)>& sink,
+                      const Cancel& cancel) {
+  std::string piece;
+  for (std::uint64_t done = 0; done < bytes.size; done += piece.size()) {
+    if (cancel()) {
+      return cancelled();
+    }
+    piece.resize(std::min(kReadThroughBytes, bytes.size - done));
+    FL_TRY(bytes.read(done, piece));
+    FL_TRY(sink(piece));
+  }
+  return {};
+}
+
+Payload bytes_of_object(View& view, const Object& object, const Cancel& cancel) {
+  return {.size = object.size, .read = [&](std::uint64_t offset, std::span<char> out) {
+            return view.read(object, offset, out, cancel).transform([](std::uint64_t) {});
+          }};
+}
+
+Payload slice_of(const Payload& whole, std::uint64_t start, std::uint64_t size) {
+  return {.size = size, .read = [&whole, start](std::uint64_t offset, std::span<char> out) {
+            return whole.read(start + offset, out);
+          }};
+}
+
+}  // namespace feedline::objects

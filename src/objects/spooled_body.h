@@ -1,0 +1,57 @@
+// The body of a client's request. It waits on the cache's disk until it is whole and checked, since the
+// source may need it more than once. Its blocks are hashed on their way to the disk, and checked at every
+// read.
+#pragma once
+
+#include "base/payload.h"
+#include "view/view.h"
+
+namespace feedline::objects {
+
+/// Makes the checksums that `read_checked` needs, from bytes that come in pieces of any size.
+class BlockHasher {
+ public:
+  void add(std::string_view bytes);
+
+  /// Of all the bytes so far.
+  [[nodiscard]] Checksums checksums() const;
+
+ private:
+  Checksums of_whole_blocks_;
+  std::string partial_block_;
+};
+
+/// One body, in a nameless file.
+class SpooledBody {
+ public:
+  /// Fails as `too_large` if it could never fit the cache, and as `throttled` if it may later.
+  static Result<SpooledBody> create(Cache& cache, std::uint64_t size);
+
+  Result<> append(std::string_view bytes);
+
+  /// Reading gives the bytes that were appended, or fails. This must outlive the result.
+  [[nodiscard]] Payload payload() const;
+  [[nodiscard]] const Fd& file() const { return file_; }
+  [[nodiscard]] Checksums checksums() const { return hasher_.checksums(); }
+
+ private:
+  SpooledBody(Fd file, DiskSpace::ReservationPtr room)
+      : file_(std::move(file)), reservation_(std::move(room)) {}
+
+  Fd file_;
+  DiskSpace::ReservationPtr reservation_;
+  std::uint64_t size_ = 0;
+  BlockHasher hasher_;
+};
+
+/// Gives `sink` all of `bytes`, in order.
+Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view piece)>& sink,
+                      const Cancel& cancel);
+
+/// Reading fails as `stale` if that version is gone. The arguments must outlive the result.
+Payload bytes_of_object(View& view, const Object& object, const Cancel& cancel);
+
+/// `size` bytes of `whole`, from `start` on. `whole` must outlive the result.
+Payload slice_of(const Payload& whole, std::uint64_t start, std::uint64_t size);
+
+}  // namespace feedline::objects

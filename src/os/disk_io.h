@@ -1,0 +1,24 @@
+#pragma once
+
+#include "os/fd.h"
+
+namespace feedline {
+
+/// The calls that change the cache's files. Tests replace it with one that fails. Thread-safe.
+class DiskIo {
+ public:
+  DiskIo() = default;
+  DiskIo(DiskIo&&) = delete;
+  virtual ~DiskIo() = default;
+
+  virtual Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset);
+  virtual Result<> sync(const Fd& file);
+
+  /// SQLite does its own I/O. This is called before each commit of a database, which fails if this does.
+  virtual Result<> begin_commit();
+};
+
+/// The one that makes the system calls.
+DiskIo& system_disk_io();
+
+}  // namespace feedline

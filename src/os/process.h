@@ -1,0 +1,72 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/cancel.h"
+#include "base/result.h"
+#include "os/fd.h"
+
+namespace feedline {
+
+using Environment = std::map<std::string, std::string>;
+
+Environment current_environment();
+
+/// The first of these variables that is set and not blank, trimmed. Empty if none is.
+std::string variable(const Environment& environment, std::initializer_list<const char*> names);
+
+/// The folder of the running program, where Feedline's other programs lie too. It is the installed
+/// one even after an upgrade has replaced the file.
+std::string program_folder();
+
+/// Each request in flight takes a few descriptors, and the usual soft limit is 1,024.
+void raise_descriptor_limit();
+
+/// Becomes readable at SIGINT, SIGTERM or SIGHUP. It must come before the first thread.
+Fd catch_stop_signals();
+
+struct ProcessSpec {
+  std::vector<std::string> arguments;  ///< The first is searched on PATH.
+  Environment environment;
+  std::string directory = "/";
+  std::map<int, int> descriptors;  ///< The child's number, and ours. Other standard streams are /dev/null.
+};
+
+/// A running program, in a session of its own. Destroying it kills the session's process group.
+class ChildProcess {
+ public:
+  static Result<ChildProcess> spawn(const ProcessSpec& command);
+
+  ChildProcess(ChildProcess&& other) noexcept : pid_(std::exchange(other.pid_, 0)), status_(other.status_) {}
+  ~ChildProcess();
+
+  /// The wait status once it has ended.
+  std::optional<int> poll();
+
+  /// Kills it unless it ends within `grace`, and returns its wait status.
+  int finish(Duration grace);
+
+  /// Lets it outlive this process.
+  void disown() { pid_ = 0; }
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
+ private:
+  explicit ChildProcess(pid_t pid) : pid_(pid) {}
+
+  pid_t pid_;
+  std::optional<int> status_;
+};
+
+/// "exit status 1" or "signal 9".
+std::string describe_exit(int status);
+
+/// Runs a program and returns its standard output. If it fails, the error is its standard error.
+Result<std::string> run_program(ProcessSpec command, const Cancel& cancel);
+
+}  // namespace feedline

@@ -1,0 +1,129 @@
+#include "prefetch/dataset_prefetcher.h"
+
+#include "crypto/hash.h"
+
+namespace feedline {
+namespace {
+
+/// More than a person opens by hand, and half of a loader's first batch.
+constexpr std::uint64_t kFilesOfAnEpoch = 16;
+
+/// A tally starts again after such a pause, so that glances never add up to an epoch.
+constexpr Duration kFolderStatsLifetime = 30s;
+
+/// A reader that goes through the children in order is believed after this many, and this share of them.
+constexpr std::uint64_t kChildrenInOrder = 8;
+constexpr std::uint64_t kShareInOrder = 16;
+
+/// An archive or a checkpoint that lies among the samples is not one of them.
+constexpr std::uint64_t kMaxSizeRatio = 8;
+
+constexpr std::uint64_t kMaxTrackedFolders = 4096;
+constexpr std::size_t kMaxTrackedChildren = 1024;
+
+}  // namespace
+
+DatasetPrefetcher::DatasetPrefetcher(std::string root, Catalog& catalog, TreeWalker& walker,
+                                     PrefetchRunner& runner)
+    : root_(std::move(root)),
+      catalog_(catalog),
+      walker_(walker),
+      runner_(runner),
+      folders_(kMaxTrackedFolders) {}
+
+void DatasetPrefetcher::record_read(const Object& object, bool counts_as_file, bool missed) {
+  const std::vector<CandidateFolder> candidates = count_read(object, counts_as_file, missed);
+  for (const CandidateFolder& candidate : candidates) {
+    if (candidate.stats->files < kFilesOfAnEpoch) {
+      return;
+    }
+    if (reads_span_children(candidate)) {
+      prefetch_folder(object.origin, candidate, true);
+      // A guess that is not for a shuffled reader may get to this folder too late.
+      if (candidate.stats->files < kFilesOfAnEpoch * candidate.children) {
+        return;
+      }
+    }
+  }
+  if (!candidates.empty() && candidates.back().own_files >= kFilesOfAnEpoch) {
+    prefetch_folder(object.origin, candidates.back(), false);
+  }
+}
+
+std::vector<DatasetPrefetcher::CandidateFolder> DatasetPrefetcher::count_read(const Object& object,
+                                                                              bool counts_as_file,
+                                                                              bool missed) {
+  std::vector<CandidateFolder> candidates;
+  const std::string_view key = object.key;
+  const MutexLock lock(mutex_);
+  for (std::size_t end = root_.size(), slash = 0; slash != std::string_view::npos; end = slash + 1) {
+    slash = key.find('/', end);
+    const std::string_view prefix = key.substr(0, end);
+    const std::shared_ptr<FolderStats>* known = folders_.find(prefix);
+    const std::shared_ptr<FolderStats>& stats =
+        known != nullptr && (*known)->idle_for() < kFolderStatsLifetime
+            ? *known
+            : folders_.put(std::string(prefix), std::make_shared<FolderStats>());
+    stats->record_read();
+    if (counts_as_file &&
+        (stats->files >= kFilesOfAnEpoch || stats->first_files.insert(hash64(key)).second)) {
+      ++stats->files;
+      stats->largest_file_bytes = std::max(stats->largest_file_bytes.load(), object.size);
+      if (slash == std::string_view::npos) {
+        ++stats->own_files;
+      } else if (stats->children.size() < kMaxTrackedChildren) {
+        stats->children.insert(hash64(key.substr(end, slash - end)));
+      }
+    }
+    if (missed) {
+      candidates.push_back({std::string(prefix), stats, stats->children.size(), stats->own_files});
+    }
+  }
+  return candidates;
+}
+
+bool DatasetPrefetcher::reads_span_children(const CandidateFolder& candidate) {
+  const TimedListing listed =
+      candidate.children > 1 ? catalog_.last_listing(candidate.prefix) : TimedListing();
+  if (!listed.listing) {
+    return false;
+  }
+  const std::uint64_t folders = std::min(listed.listing->folders(), kMaxTrackedChildren);
+  // Shuffled reads meet a new child nearly every time, until they have met nearly all.
+  const bool shuffled = 4 * candidate.children >= 3 * std::min(candidate.stats->files.load(), folders);
+  return shuffled || candidate.children >= std::max(kChildrenInOrder, folders / kShareInOrder);
+}
+
+void DatasetPrefetcher::prefetch_folder(const std::string& origin, const CandidateFolder& candidate,
+                                        bool recursive) {
+  if (!candidate.stats->may_start_prefetch()) {
+    return;
+  }
+  const auto requests = std::make_shared<std::uint64_t>(0);
+  const auto is_ahead = [requests, stats = candidate.stats] {
+    return *requests >= stats->files * stats->files;
+  };
+  const auto task = [this, origin, candidate, recursive, requests](BulkFetch& bulk_fetch,
+                                                                   const auto& may_continue) -> Result<> {
+    const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {
+      if (entry.kind == EntryKind::folder ||
+          entry.size > std::min(kMaxSizeRatio * candidate.stats->largest_file_bytes, kMaxSampleBytes)) {
+        return {};
+      }
+      return bulk_fetch.add(object_for(origin, prefix, entry), 0,
+                            [&] { return may_continue() && ++*requests > 0; });
+    };
+    const Cancel stop = [&] { return !may_continue(); };
+    if (recursive) {
+      return walker_.walk(candidate.prefix, add, [](const Error&) { return Result<>(); }, stop);
+    }
+    const TimedListing listed = FL_TRY(catalog_.list(candidate.prefix, stop));
+    for (std::size_t index = 0; index < listed.listing->size(); ++index) {
+      FL_TRY(add(candidate.prefix, listed.listing->at(index)));
+    }
+    return {};
+  };
+  runner_.start(candidate.stats, record_prefix_of_folder(origin, candidate.prefix), task, is_ahead);
+}
+
+}  // namespace feedline

@@ -1,0 +1,57 @@
+#include "prefetch/prefetch_runner.h"
+
+namespace feedline {
+namespace {
+
+/// A loader reads in bursts, one for each step of training. Guessing pauses between them, and ends with them.
+constexpr Duration kPauseAfterIdle = 1s;
+constexpr Duration kEndAfterIdle = 30s;
+constexpr Duration kPausePoll = 10ms;
+
+/// Whatever was missed after a guess had ended would be missed by another too, for a while.
+constexpr Duration kMinCoolDown = 5s;
+constexpr int kCoolDownFactor = 4;
+
+constexpr unsigned kMaxRunningPrefetches = 16;
+
+}  // namespace
+
+void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix,
+                           PrefetchTask task, std::function<bool()> is_ahead) {
+  Instant next_prefetch = readers->next_prefetch_;
+  if (SteadyClock::now() < next_prefetch || running_ >= kMaxRunningPrefetches ||
+      !readers->next_prefetch_.compare_exchange_strong(next_prefetch, Instant::max())) {
+    return;
+  }
+  ++running_;
+  const auto end = [this, readers](Duration cool_down) {
+    readers->next_prefetch_ = SteadyClock::now() + cool_down;
+    --running_;
+  };
+  const bool spawned = threads_.spawn([this, readers, end, spared = std::move(protected_prefix),
+                                       task = std::move(task), is_ahead = std::move(is_ahead)] {
+    const Instant start = SteadyClock::now();
+    BulkFetch bulk_fetch(fetcher_, scheduler_,
+                         {.fetch_options = {.admission = {.protected_prefix = spared}}});
+    const Cancel ended = [&] {
+      return readers->idle_for() > kEndAfterIdle || bulk_fetch.is_full() || scheduler_.stopping()();
+    };
+    const auto may_continue = [&] {
+      while ((readers->idle_for() > kPauseAfterIdle || is_ahead()) && sleep_for(kPausePoll, ended)) {
+      }
+      return !ended();
+    };
+    // A reader that needs the same will meet the same error, and report it.
+    std::ignore = task(bulk_fetch, may_continue);
+    bulk_fetch.wait();
+    const Duration took = SteadyClock::now() - start;
+    end(readers->idle_for() > kEndAfterIdle
+            ? 0s
+            : std::clamp(kCoolDownFactor * took, kMinCoolDown, 2 * kEndAfterIdle));
+  });
+  if (!spawned) {
+    end(kMinCoolDown);
+  }
+}
+
+}  // namespace feedline

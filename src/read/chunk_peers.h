@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+
+#include "base/cancel.h"
+#include "disk_cache/disk_space.h"
+
+namespace feedline {
+
+/// This member's part in a fetch that involves the cluster.
+struct PeerFetchOptions {
+  bool is_replica = false;     ///< This member stores the chunks for the cluster, so it asks no owner.
+  std::uint64_t holder = 0;    ///< The ID of a member that is known to have the chunks, or 0.
+  bool is_authorized = false;  ///< The source has shown this version to the principal that wants it.
+  unsigned replicas = 1;
+};
+
+/// One fetch of adjacent chunks, all of one chunk group, from other members.
+struct PeerFetch {
+  const Object& object;
+  ChunkRange rest;  ///< The chunks that have not arrived yet.
+  PeerFetchOptions options;
+  const AdmissionOptions& claim;
+  std::function<void(std::string bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
+  std::function<Result<>()> authorize;  ///< Asks the source whether the principal may read this version.
+  const Cancel& cancel;
+};
+
+/// The other members of a cluster, as a fetcher needs them. Thread-safe.
+class ChunkPeers {
+ public:
+  virtual ~ChunkPeers() = default;
+
+  /// Whether placement makes this member the owner of the chunk.
+  [[nodiscard]] virtual bool is_owner(const Object& object, std::uint64_t chunk) const = 0;
+
+  /// Gets what peers can supply, and leaves `fetch.rest` to the source. Returns true if the owner could not
+  /// get that rest and should be handed it. Fails only if it is cancelled or the authorization fails.
+  virtual Result<bool> fetch_from_peers(PeerFetch& fetch) = 0;
+
+  /// Has the owner cache the chunks, or if it is full, one of the next members in rank. Returns whether one
+  /// of them does.
+  virtual bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& claim,
+                               const PeerFetchOptions& options, const Cancel& cancel) = 0;
+
+  /// Like `place_elsewhere`, for chunks that are here, if only in memory: this member has fetched them for an
+  /// owner that could not, or owns them and is full.
+  virtual void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+                         const Cancel& cancel) = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "crypto/digest.h"
+#include "os/process.h"
+#include "sources/address/source_address.h"
+
+namespace feedline {
+
+/// Where a command was given, which decides the credentials and the endpoint. It holds secrets.
+struct Caller {
+  Environment environment;
+  std::string directory = "/";
+
+  /// An empty path stays empty.
+  [[nodiscard]] std::string absolute(const std::string& path) const {
+    return path.empty() || path.starts_with('/') ? path : directory + '/' + path;
+  }
+};
+
+/// What the cache files a source's content under. It holds no secret.
+struct SourceIdentity {
+  std::string origin;     ///< Equal where the keys are the same objects: an endpoint and a bucket.
+  std::string principal;  ///< Equal where the rights are the same: a digest of the credentials.
+  /// The principal stands for settings, such as "this machine's role", which may give another machine other
+  /// rights.
+  bool is_local = false;
+
+  auto operator<=>(const SourceIdentity&) const = default;
+};
+
+inline std::string principal_of(std::string_view secret) {
+  constexpr std::size_t kDigestBytes = 16;
+  return to_hex(hmac_sha256(secret, "feedline principal").substr(0, kDigestBytes));
+}
+
+}  // namespace feedline

@@ -1,0 +1,44 @@
+// One call of Azure's SDK. The SDK builds, signs and parses, and our HTTP client carries the request. So a
+// call can be cancelled, shares its source's connections and proxy, and streams its bytes with no copy.
+#pragma once
+
+#include <azure/storage/blobs/blob_container_client.hpp>
+
+#include "sources/credentials/credential_provider.h"
+#include "sources/source.h"
+
+namespace feedline::azure {
+
+using Container = Azure::Storage::Blobs::BlobContainerClient;
+
+struct SdkCall {
+  const Cancel& cancel;
+  std::optional<Payload> body;  ///< Is sent in place of the stream that the SDK was given.
+};
+
+/// Each body travels with its CRC64, which the store verifies. The SDK's exceptions end here.
+Result<> call_sdk(CredentialProvider& provider, const SdkCall& call,
+                  const std::function<void(const Container&, const Credentials&)>& work);
+
+/// Reading alone is done without the SDK, whose processor time per request would limit a first epoch.
+Result<> get_range(CredentialProvider& provider, const ReadRequest& request, const HttpClient::BodySink& sink,
+                   const Cancel& cancel);
+
+/// A URL from which the service itself may read a blob for a while.
+std::string url_to_copy(const Container& container, const Credentials& credentials, const std::string& key);
+
+/// Tells the SDK the size of a `Call::body`.
+class PlaceholderStream final : public Azure::Core::IO::BodyStream {
+ public:
+  explicit PlaceholderStream(const Payload& body) : size_(static_cast<std::int64_t>(body.size)) {}
+
+  [[nodiscard]] std::int64_t Length() const override { return size_; }
+  void Rewind() override {}
+
+ private:
+  std::size_t OnRead(std::uint8_t*, std::size_t, const Azure::Core::Context&) override { return 0; }
+
+  std::int64_t size_;
+};
+
+}  // namespace feedline::azure

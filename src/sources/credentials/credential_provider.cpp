@@ -1,0 +1,116 @@
+#include "sources/credentials/credential_provider.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+
+namespace feedline {
+namespace {
+
+constexpr Duration kRenewAhead = 5min;
+
+/// A look costs a process, and often a request to STS.
+constexpr Duration kMinRefreshInterval = 1s;
+
+std::unique_lock<std::timed_mutex> lock_unless_cancelled(std::timed_mutex& mutex, const Cancel& cancel) {
+  std::unique_lock lock(mutex, std::try_to_lock);
+  while (!lock && !cancel()) {
+    std::ignore = lock.try_lock_until(WallClock::now() + kCancelPoll);
+  }
+  return lock;
+}
+
+}  // namespace
+
+Result<SourceIdentity> CredentialProvider::identify(const Cancel& cancel) {
+  const CredentialsPtr held = FL_TRY(current(cancel));
+  const std::string secret = held->stable_identity.empty()
+                                 ? held->access_key + '\n' + held->secret_key + held->signed_query
+                                 : held->stable_identity;
+  return SourceIdentity{
+      .origin = held->origin, .principal = principal_of(secret), .is_local = !held->stable_identity.empty()};
+}
+
+HttpClient& CredentialProvider::http(const Credentials& credentials) {
+  std::call_once(http_created_,
+                 [&] { http_.emplace(HttpClient::Options{credentials.ca_file, caller_.environment}); });
+  return *http_;
+}
+
+Result<CredentialProvider::CredentialsPtr> CredentialProvider::current(const Cancel& cancel) {
+  CredentialsPtr held;
+  {
+    const MutexLock lock(mutex_);
+    if (cached_ && WallClock::now() < renew_at_) {
+      return cached_;
+    }
+    held = cached_;
+  }
+  const bool is_still_valid = held && WallClock::now() < held->expiry;
+  const auto renewing = is_still_valid ? std::unique_lock(renewing_, std::try_to_lock)
+                                       : lock_unless_cancelled(renewing_, cancel);
+  if (CredentialsPtr latest = cached(); latest && (latest != held || !renewing)) {
+    return latest;
+  }
+  if (!renewing) {
+    return cancelled();
+  }
+  Result<CredentialsPtr> renewed = renew(cancel);
+  if (!renewed && held) {
+    log::warning("cannot renew the credentials for the bucket {}: {}", bucket_, renewed.error().message);
+    return held;
+  }
+  return renewed;
+}
+
+bool CredentialProvider::refresh_after_denial(const CredentialsPtr& refused, const std::string& region,
+                                              const Cancel& cancel) {
+  const auto renewing = lock_unless_cancelled(renewing_, cancel);
+  if (renewing && cached() == refused) {
+    const bool moved = !region.empty() && region != refused->region;
+    if (moved) {
+      region_ = region;
+    }
+    if (moved || SteadyClock::now() - refreshed_at_ > kMinRefreshInterval) {
+      std::ignore = renew(cancel);  // If this fails, the bucket's refusal stands.
+      refreshed_at_ = SteadyClock::now();
+    }
+  }
+  return cached() != refused;
+}
+
+Result<CredentialProvider::CredentialsPtr> CredentialProvider::renew(const Cancel& cancel) {
+  const bool directory_remains = ::access(caller_.directory.c_str(), X_OK) == 0;
+  const Result<std::string> output =
+      run_program({.arguments = {program_folder() + '/' + program_, bucket_, region_},
+                   .environment = caller_.environment,
+                   .directory = directory_remains ? caller_.directory : "/"},
+                  cancel);
+
+  const MutexLock lock(mutex_);
+  const WallTime now = WallClock::now();
+  renew_at_ = now + kMinRefreshInterval;
+  if (!output) {
+    // The provider may only be down, so this counts as a fault that passes.
+    const bool gave_up = output.error().kind == ErrorKind::cancelled;
+    return fail(gave_up ? ErrorKind::cancelled : ErrorKind::unavailable, "{}",
+                gave_up ? "the credential provider does not answer" : output.error().message);
+  }
+  Credentials credentials = decode_credentials(*output);
+  if (credentials.is_anonymous() && cached_ && !cached_->is_anonymous()) {
+    return fail(ErrorKind::unavailable, "no credentials were found");
+  }
+  credentials.ca_file = caller_.absolute(credentials.ca_file);
+  renew_at_ = std::max(renew_at_, credentials.expiry - std::min(kRenewAhead, (credentials.expiry - now) / 2));
+  if (!cached_ || *cached_ != credentials) {
+    cached_ = std::make_shared<const Credentials>(std::move(credentials));
+  }
+  return cached_;
+}
+
+CredentialProvider::CredentialsPtr CredentialProvider::cached() const {
+  const MutexLock lock(mutex_);
+  return cached_;
+}
+
+}  // namespace feedline

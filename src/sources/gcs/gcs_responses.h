@@ -1,0 +1,36 @@
+// What the answers of Google Cloud Storage's JSON API mean. A version is a generation.
+#pragma once
+
+#include "net/http_client.h"
+#include "sources/source.h"
+
+namespace feedline::gcs {
+
+Result<ListPage> parse_listing(std::string_view json);
+Result<ObjectInfo> parse_object(std::string_view json);
+
+/// A long copy takes several requests.
+struct Rewrite {
+  std::string version;  ///< Once it is done.
+  std::string token;    ///< Until then.
+};
+Result<Rewrite> parse_rewrite(std::string_view json);
+
+/// An object that is to be composed with others.
+struct Component {
+  std::string key;
+  std::string version;
+  std::string crc32c;  ///< Raw bytes.
+  std::uint64_t size = 0;
+};
+
+/// The resource of an object that is to be made. The store makes it only if its bytes have this CRC32C.
+std::string describe_upload(const ObjectMetadata& metadata, std::string_view crc32c);
+
+/// The body of a compose request, for a result that must have this CRC32C.
+std::string list_of_components(std::span<const Component> components, const ObjectMetadata& metadata,
+                               std::string_view crc32c);
+
+Error parse_error(const HttpResponse& response, bool was_anonymous);
+
+}  // namespace feedline::gcs

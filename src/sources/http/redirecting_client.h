@@ -1,0 +1,36 @@
+#pragma once
+
+#include "net/http_client.h"
+#include "sources/address/caller.h"
+
+namespace feedline {
+
+/// A web server that may send its clients elsewhere. Its credential goes to its own scheme, host and port,
+/// and never beyond. Thread-safe.
+class RedirectingClient {
+ public:
+  struct FinalResponse {
+    HttpResponse response;
+    std::string url;  ///< Where the redirects ended.
+  };
+
+  /// Sees a redirect, and returns whether to follow it.
+  using OnRedirect = std::function<Result<bool>(const HttpResponse& redirect)>;
+
+  /// `authorization` is the header's value, or empty.
+  RedirectingClient(const std::string& url, std::string authorization, const Caller& caller);
+
+  /// Returns the last response, whatever its status.
+  Result<FinalResponse> send(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink = {},
+                             const OnRedirect& on_redirect = {});
+
+  [[nodiscard]] bool has_credential() const { return !authorization_.empty(); }
+  [[nodiscard]] std::string principal() const { return principal_of(authorization_); }
+
+ private:
+  const std::string server_;
+  const std::string authorization_;
+  HttpClient http_;
+};
+
+}  // namespace feedline

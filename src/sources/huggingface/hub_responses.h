@@ -1,0 +1,28 @@
+// What the answers of the Hugging Face Hub mean. A version is the hash by which Git or its LFS knows a file.
+#pragma once
+
+#include "net/http_client.h"
+#include "sources/source.h"
+
+namespace feedline::hub {
+
+/// A page of a tree. The token is the link to the next one.
+Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTime modified);
+
+struct Commit {
+  std::string id;
+  WallTime time;
+};
+
+/// The commit that a revision names.
+Result<Commit> parse_revision(std::string_view json);
+
+/// Whether a revision is a commit's whole ID, and not a branch or a tag.
+bool is_commit_id(std::string_view revision);
+
+/// From the answer for a file, or from a redirect to it.
+std::string version_in(const HttpResponse& response);
+
+Error parse_error(const HttpResponse& response, bool had_token);
+
+}  // namespace feedline::hub

@@ -1,0 +1,62 @@
+#include "sources/rest/presigned_source.h"
+
+#include "sources/rest/rest.h"
+#include "sources/source_writer.h"
+
+namespace feedline {
+
+std::shared_ptr<void> PresignedSource::add_object(ObjectInfo object, PresignedRequest request) {
+  std::string key = object.key;
+  const MutexLock lock(mutex_);
+  const auto entry = objects_.emplace(std::move(key), PresignedObject{std::move(object), std::move(request)});
+  return {this, [entry](PresignedSource* self) {
+            const MutexLock ended(self->mutex_);
+            self->objects_.erase(entry);
+          }};
+}
+
+Result<ListPage> PresignedSource::list(const ListRequest& /*request*/, const Cancel& /*cancel*/) {
+  return fail(ErrorKind::failed, "a presigned request can't list");
+}
+
+/// The signature is that of a GET, so it asks for a byte.
+Result<ObjectInfo> PresignedSource::stat(const std::string& key, const Cancel& cancel) {
+  ObjectInfo object = FL_TRY(find_object(key, "")).object;
+  std::string byte;
+  FL_TRY(read({.key = key, .version = object.version, .size = object.size, .length = 1}, append_to(byte),
+              cancel));
+  return object;
+}
+
+Result<> PresignedSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
+  PresignedRequest presigned = FL_TRY(find_object(request.key, request.version)).request;
+  presigned.headers.append_range(headers_to_read(request));
+  const HttpRequest get{.url = std::move(presigned.url), .headers = std::move(presigned.headers)};
+  return read_body(
+      request, sink,
+      [&](const HttpClient::BodySink& body) -> Result<> {
+        const HttpResponse response = FL_TRY(http_.send(get, cancel, body));
+        return response.ok() ? Result<>()
+                             : fail(kind_of_status(response.status), "the store answers {}", response.status);
+      },
+      [&](const HttpResponse& response) {
+        return check_range(request, response, version_of(response.header("etag")));
+      });
+}
+
+SourceWriter& PresignedSource::writer() {
+  return read_only_writer();
+}
+
+Result<PresignedSource::PresignedObject> PresignedSource::find_object(const std::string& key,
+                                                                      const std::string& version) {
+  const MutexLock lock(mutex_);
+  for (auto [entry, end] = objects_.equal_range(key); entry != end; ++entry) {
+    if (version.empty() || entry->second.object.version == version) {
+      return entry->second;
+    }
+  }
+  return fail(ErrorKind::failed, "this member has no credentials for it");
+}
+
+}  // namespace feedline

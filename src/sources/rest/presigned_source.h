@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "base/mutex.h"
+#include "net/http_client.h"
+#include "sources/source.h"
+
+namespace feedline {
+
+/// The objects for which someone else has lent requests, and no others. Thread-safe.
+class PresignedSource final : public Source {
+ public:
+  explicit PresignedSource(HttpClient::Options options) : http_(std::move(options)) {}
+
+  /// The object can be read while the result lives, which must not outlive this.
+  [[nodiscard]] std::shared_ptr<void> add_object(ObjectInfo object, PresignedRequest request);
+
+  Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
+  Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
+  Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
+  [[nodiscard]] bool lists_in_bulk() const override { return false; }
+  SourceWriter& writer() override;
+
+ private:
+  struct PresignedObject {
+    ObjectInfo object;
+    PresignedRequest request;
+  };
+
+  /// An empty version stands for any.
+  Result<PresignedObject> find_object(const std::string& key, const std::string& version);
+
+  HttpClient http_;
+  Mutex mutex_;
+  std::multimap<std::string, PresignedObject> objects_;  // Guarded by mutex_. By key.
+};
+
+}  // namespace feedline

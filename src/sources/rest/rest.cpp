@@ -1,0 +1,151 @@
+#include "sources/rest/rest.h"
+
+namespace feedline {
+namespace {
+
+/// Far above any real ETag or message, and small enough to store and to log.
+constexpr std::size_t kMaxVersionBytes = 255;
+constexpr std::size_t kMaxMessageBytes = 400;
+
+/// Azure's largest object is 190 TiB. Sums of sizes stay far from overflow below this.
+constexpr std::uint64_t kMaxObjectBytes = std::uint64_t{1} << 48U;
+
+constexpr std::string_view kChecksumMismatch =
+    "the store refuses an upload that does not match its checksum, so something damages bytes on the way";
+
+}  // namespace
+
+ErrorKind kind_of_status(int status) {
+  switch (status) {
+    case 401:
+    case 403:
+      return ErrorKind::denied;
+    case 404:
+      return ErrorKind::not_found;
+    case 412:
+    case 416:
+      return ErrorKind::stale;
+    case 429:
+    case 503:
+      return ErrorKind::throttled;
+    default:
+      return status == 408 || (status >= 500 && status != 501) ? ErrorKind::unavailable : ErrorKind::failed;
+  }
+}
+
+std::string quoted_message(std::string_view message) {
+  return printable(message.substr(0, kMaxMessageBytes));
+}
+
+std::string version_of(std::string_view etag) {
+  return std::string(trim(etag, "\" "));
+}
+
+std::string quoted_tag(const std::string& version) {
+  return '"' + version + '"';
+}
+
+Result<ObjectInfo> checked_object(ObjectInfo object, std::string_view size) {
+  object.size = parse_number<std::uint64_t>(size).value_or(kMaxObjectBytes);
+  if (object.size >= kMaxObjectBytes || object.version.size() > kMaxVersionBytes) {
+    return fail(ErrorKind::failed, "the store gives {} an impossible size or ETag", printable(object.key));
+  }
+  return object;
+}
+
+Result<std::string> checked_version(std::string version) {
+  if (version.empty() || version.size() > kMaxVersionBytes) {
+    return fail(ErrorKind::failed, "the store gives no usable ETag");
+  }
+  return version;
+}
+
+std::string byte_range(const ReadRequest& request) {
+  return format_text("bytes={}-{}", request.offset, request.offset + request.length - 1);
+}
+
+HttpHeaders headers_to_read(const ReadRequest& request) {
+  return request.length < request.size ? HttpHeaders{{"range", byte_range(request)}} : HttpHeaders();
+}
+
+Result<> check_range(const ReadRequest& request, const HttpResponse& response, std::string_view version) {
+  // Not every store honours a condition.
+  if (version.empty() || request.version.empty()) {
+    return fail(ErrorKind::failed, "the store gives no ETag, so one version cannot be told from another");
+  }
+  if (version != request.version) {
+    return fail(ErrorKind::stale, "the object has changed");
+  }
+  if (request.length == request.size && response.status == 200) {
+    return {};
+  }
+  const std::string wanted = format_text("bytes {}-{}/", request.offset, request.offset + request.length - 1);
+  if (response.status != 206 || !response.header("content-range").starts_with(wanted)) {
+    return fail(ErrorKind::failed, "the store does not answer with the range that was asked for");
+  }
+  return {};
+}
+
+Result<> read_body(const ReadRequest& request, const ByteSink& sink,
+                   const std::function<Result<>(const HttpClient::BodySink&)>& get,
+                   const std::function<Result<>(const HttpResponse&)>& check) {
+  std::uint64_t received = 0;
+  const Result<> outcome = get([&](const HttpResponse& response, std::string_view piece) -> Result<> {
+    FL_TRY(received == 0 ? check(response) : Result<>());
+    received += piece.size();
+    if (received > request.length) {
+      return fail(ErrorKind::failed, "the store sends more bytes than it listed");
+    }
+    return sink(piece);
+  });
+  if (!outcome && outcome.error().kind == ErrorKind::not_found) {
+    return fail(ErrorKind::stale, "the object has been deleted");
+  }
+  if (outcome && received < request.length) {
+    // An answer with no body is that of an empty object, which ours is not.
+    return received == 0 ? fail(ErrorKind::stale, "the object has changed")
+                         : fail(ErrorKind::unavailable, "the answer is cut short");
+  }
+  return outcome;
+}
+
+Payload text_body(std::string text) {
+  const std::uint64_t size = text.size();
+  return {.size = size, .read = [text = std::move(text)](std::uint64_t offset, std::span<char> out) {
+            return payload_of(text).read(offset, out);
+          }};
+}
+
+Payload joined_body(std::vector<Payload> pieces) {
+  Payload whole;
+  for (const Payload& piece : pieces) {
+    whole.size += piece.size;
+  }
+  whole.read = [pieces = std::move(pieces)](std::uint64_t offset, std::span<char> out) -> Result<> {
+    for (const Payload& piece : pieces) {
+      const std::uint64_t skipped = std::min(offset, piece.size);
+      const std::uint64_t count = std::min(out.size(), piece.size - skipped);
+      if (count > 0) {
+        FL_TRY(piece.read(skipped, out.first(count)));
+      }
+      offset -= skipped;
+      out = out.subspan(count);
+    }
+    return {};
+  };
+  return whole;
+}
+
+Error checksum_mismatch() {
+  return {.kind = ErrorKind::unavailable, .message = std::string(kChecksumMismatch)};
+}
+
+bool is_checksum_mismatch(const Error& error) {
+  return error.message == kChecksumMismatch;
+}
+
+std::string ca_file_in(const Environment& environment) {
+  return variable(environment, {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"});
+}
+
+}  // namespace feedline

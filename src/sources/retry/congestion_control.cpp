@@ -1,0 +1,111 @@
+#include "sources/retry/congestion_control.h"
+
+#include <algorithm>
+
+namespace feedline {
+namespace {
+
+/// After so long without a call, an old silence says nothing about the present.
+constexpr Duration kForgetAfter = 10s;
+
+/// Only the slow tail is hedged, and never more than 2% of requests, so that a slow source isn't buried.
+constexpr int kHedgeLatencies = 5;
+constexpr Duration kMinHedgeDelay = 250ms;
+constexpr double kHedgesPerResponse = 0.02;
+constexpr double kMaxHedgeBudget = 8;
+
+/// Averages follow the last few dozen answers.
+constexpr int kSmoothing = 32;
+
+/// A store sheds the odd request at any rate. Slowing down only helps when it sheds many.
+constexpr double kThrottledShareToCut = 0.15;
+constexpr double kMinWindow = 4;
+constexpr Duration kThrottledFor = 5s;
+
+}  // namespace
+
+void CongestionControl::begin_call() {
+  const MutexLock lock(mutex_);
+  if (calls_++ == 0 && SteadyClock::now() - last_call_end_ > kForgetAfter) {
+    silent_since_.reset();
+  }
+}
+
+void CongestionControl::end_call() {
+  const MutexLock lock(mutex_);
+  --calls_;
+  last_call_end_ = SteadyClock::now();
+}
+
+void CongestionControl::on_request() {
+  const MutexLock lock(mutex_);
+  silent_since_ = silent_since_.value_or(SteadyClock::now());
+}
+
+void CongestionControl::on_response(Duration latency) {
+  on_untimed_response();
+  const MutexLock lock(mutex_);
+  latency_samples_ = std::min(latency_samples_ + 1, kSmoothing);
+  latency_ += (latency - latency_) / latency_samples_;
+  hedge_budget_ = std::min(hedge_budget_ + kHedgesPerResponse, kMaxHedgeBudget);
+}
+
+void CongestionControl::on_untimed_response() {
+  const MutexLock lock(mutex_);
+  silent_since_.reset();
+  throttled_share_ -= throttled_share_ / kSmoothing;
+  window_ = std::min<double>(window_ + (1 / window_), kMaxRequests);
+}
+
+void CongestionControl::on_throttled() {
+  const MutexLock lock(mutex_);
+  ++throttles_;
+  throttled_share_ += (1 - throttled_share_) / kSmoothing;
+  // Requests that were sent before the last cut say nothing about it.
+  if (throttled_share_ > kThrottledShareToCut &&
+      SteadyClock::now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
+    window_ = std::max(window_ / 2, kMinWindow);
+    last_cut_ = SteadyClock::now();
+  }
+}
+
+std::optional<Instant> CongestionControl::silent_since() const {
+  const MutexLock lock(mutex_);
+  return silent_since_;
+}
+
+bool CongestionControl::in_outage(Duration threshold) const {
+  const MutexLock lock(mutex_);
+  const Instant now = SteadyClock::now();
+  return silent_since_ && now - *silent_since_ > threshold &&
+         (calls_ > 0 || now - last_call_end_ < kForgetAfter);
+}
+
+bool CongestionControl::should_hedge(Duration waited) {
+  if (waited < kMinHedgeDelay) {
+    return false;
+  }
+  const MutexLock lock(mutex_);
+  if (waited < kHedgeLatencies * latency_ || hedge_budget_ < 1) {
+    return false;
+  }
+  hedge_budget_ -= 1;
+  return true;
+}
+
+bool CongestionControl::is_throttled() const {
+  const MutexLock lock(mutex_);
+  return throttles_ > 0 && SteadyClock::now() - last_cut_ < kThrottledFor;
+}
+
+std::uint64_t CongestionControl::throttles() const {
+  const MutexLock lock(mutex_);
+  return throttles_;
+}
+
+unsigned CongestionControl::window() const {
+  const MutexLock lock(mutex_);
+  return static_cast<unsigned>(window_);
+}
+
+}  // namespace feedline

@@ -1,0 +1,102 @@
+#include "sources/retry/hedging.h"
+
+#include <atomic>
+
+#include "base/thread_group.h"
+#include "base/units.h"
+
+namespace feedline {
+namespace {
+
+enum class AttemptId : std::uint8_t { none, first, hedge };
+
+class HedgedRequest {
+ public:
+  HedgedRequest(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,
+                const Cancel& cancel)
+      : attempt_(attempt), stall_timeout_(stall_timeout), congestion_(congestion), cancel_(cancel) {}
+
+  Result<> run() {
+    Result<> outcome = run_as(AttemptId::first);
+    const bool is_permanent = !outcome && outcome.error().kind != ErrorKind::unavailable;
+    if (is_permanent) {
+      try_win(AttemptId::first);
+    }
+    hedge_.join();
+    return winner_ == AttemptId::hedge ? hedge_result_ : outcome;
+  }
+
+ private:
+  bool try_win(AttemptId id) {
+    AttemptId expected = AttemptId::none;
+    return winner_.compare_exchange_strong(expected, id) || expected == id;
+  }
+
+  Result<> run_as(AttemptId id) {
+    const Instant start = SteadyClock::now();
+    Instant progress = start;
+    bool has_responded = false;
+    bool stalled = false;
+    const OutputGate gate = [&](const std::function<Result<>()>& output) -> Result<> {
+      if (!try_win(id)) {
+        return cancelled();
+      }
+      if (!std::exchange(has_responded, true)) {
+        congestion_.on_response(SteadyClock::now() - start);
+      }
+      Result<> taken = output();
+      progress = SteadyClock::now();
+      return taken;
+    };
+    congestion_.on_request();
+    Result<> outcome = attempt_(gate, [&] {
+      const Duration waited = SteadyClock::now() - progress;
+      if (id == AttemptId::first && !has_responded) {
+        consider_hedge(waited);
+      }
+      stalled = waited > stall_timeout_;
+      const AttemptId winner = winner_;
+      return stalled || (winner != AttemptId::none && winner != id) || cancel_();
+    });
+    if (!outcome && stalled) {
+      return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_timeout_));
+    }
+    if (!outcome && !has_responded) {
+      record_failure(outcome.error().kind, SteadyClock::now() - start);
+    }
+    return outcome;
+  }
+
+  void consider_hedge(Duration waited) {
+    if (!hedged_ && congestion_.should_hedge(waited)) {
+      hedged_ = true;
+      hedge_.spawn([this] { hedge_result_ = run_as(AttemptId::hedge); });
+    }
+  }
+
+  void record_failure(ErrorKind kind, Duration latency) {
+    if (kind == ErrorKind::throttled) {
+      congestion_.on_throttled();
+    } else if (kind != ErrorKind::unavailable && kind != ErrorKind::cancelled) {
+      congestion_.on_response(latency);
+    }
+  }
+
+  const HedgedAttempt& attempt_;
+  const Duration stall_timeout_;
+  CongestionControl& congestion_;
+  const Cancel& cancel_;
+  std::atomic<AttemptId> winner_ = AttemptId::none;
+  bool hedged_ = false;
+  Result<> hedge_result_;
+  ThreadGroup hedge_;
+};
+
+}  // namespace
+
+Result<> run_hedged(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,
+                    const Cancel& cancel) {
+  return HedgedRequest(attempt, stall_timeout, congestion, cancel).run();
+}
+
+}  // namespace feedline

@@ -1,0 +1,72 @@
+#include "sources/retry/retry.h"
+
+#include <memory>
+
+#include "base/packing.h"
+#include "base/units.h"
+#include "crypto/hash.h"
+
+namespace feedline {
+namespace {
+
+constexpr Duration kFirstBackoff = 20ms;
+
+/// Short, so that a job resumes within a second of its bucket's return.
+constexpr Duration kMaxBackoff = 1s;
+
+constexpr int kMaxStallGrowth = 20;
+
+bool is_retryable(const Error& error) {
+  return is_outage(error) || error.kind == ErrorKind::expired;
+}
+
+/// Between half of `backoff` and all of it, so that requests that failed together don't return together.
+Duration jittered(Duration backoff) {
+  const std::uint64_t noise = hash64(pack(SteadyClock::now().time_since_epoch().count()));
+  return backoff / 2 + Duration(noise % (backoff.count() / 2));
+}
+
+}  // namespace
+
+Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
+               const std::function<std::uint64_t()>& progress, const RetryPolicy& policy,
+               CongestionControl& congestion, const Cancel& cancel) {
+  congestion.begin_call();
+  const std::unique_ptr<CongestionControl, decltype([](CongestionControl* left) { left->end_call(); })>
+      entered(&congestion);
+  Instant last_progress = SteadyClock::now();
+  Duration backoff = kFirstBackoff;
+  Duration stall_timeout = policy.stall_timeout;
+  std::string last_error = "no answer";
+  for (;;) {
+    const std::uint64_t before = progress();
+    const Instant start = SteadyClock::now();
+    Result<> outcome = attempt(stall_timeout);
+    if (!outcome && outcome.error().kind == ErrorKind::cancelled) {
+      break;
+    }
+    if (outcome || !is_retryable(outcome.error())) {
+      return outcome;
+    }
+    last_error = outcome.error().message;
+    if (progress() > before) {
+      last_progress = SteadyClock::now();
+      backoff = kFirstBackoff;
+    } else if (SteadyClock::now() - start > stall_timeout) {
+      stall_timeout = std::min(2 * stall_timeout, kMaxStallGrowth * policy.stall_timeout);
+    }
+    // Counted from the start of an outage, so that the kernel's own retry of a read doesn't double the wait.
+    const Instant waiting_since = std::min(last_progress, congestion.silent_since().value_or(last_progress));
+    if (SteadyClock::now() - waiting_since > policy.timeout) {
+      return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
+                  format_duration(policy.timeout));
+    }
+    if (!sleep_for(jittered(backoff), cancel)) {
+      break;
+    }
+    backoff = std::min(2 * backoff, kMaxBackoff);
+  }
+  return fail(ErrorKind::cancelled, "{}", last_error);
+}
+
+}  // namespace feedline

@@ -1,0 +1,54 @@
+#include "sources/retry/retrying_source.h"
+
+#include <atomic>
+
+namespace feedline {
+Result<ListPage> RetryingSource::list(const ListRequest& request, const Cancel& cancel) {
+  return retry_query<ListPage>([&](const Cancel& stop) { return inner_->list(request, stop); }, cancel);
+}
+
+Result<ObjectInfo> RetryingSource::stat(const std::string& key, const Cancel& cancel) {
+  return retry_query<ObjectInfo>([&](const Cancel& stop) { return inner_->stat(key, stop); }, cancel);
+}
+
+Result<> RetryingSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
+  std::atomic<std::uint64_t> received = 0;
+  const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
+    ReadRequest rest = request;
+    const std::uint64_t skipped = received;
+    rest.offset += skipped;
+    rest.length -= skipped;
+    if (rest.length == 0) {
+      return {};
+    }
+    const ByteSink counted = [&](std::string_view bytes) {
+      return gate([&] { return sink(bytes).transform([&] { received += bytes.size(); }); });
+    };
+    return inner_->read(rest, counted, stop);
+  };
+  return retry_hedged(attempt, [&] { return received.load(); }, cancel);
+}
+
+template <class T>
+Result<T> RetryingSource::retry_query(const std::function<Result<T>(const Cancel&)>& query,
+                                      const Cancel& cancel) {
+  T response;
+  const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
+    T mine = FL_TRY(query(stop));
+    return gate([&]() -> Result<> {
+      response = std::move(mine);
+      return {};
+    });
+  };
+  FL_TRY(retry_hedged(attempt, [] { return 0; }, cancel));
+  return response;
+}
+
+Result<> RetryingSource::retry_hedged(const HedgedAttempt& attempt,
+                                      const std::function<std::uint64_t()>& progress, const Cancel& cancel) {
+  return retry(
+      [&](Duration stall_timeout) { return run_hedged(attempt, stall_timeout, congestion_, cancel); },
+      progress, policy_, congestion_, cancel);
+}
+
+}  // namespace feedline

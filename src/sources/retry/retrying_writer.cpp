@@ -1,0 +1,121 @@
+#include "sources/retry/retrying_writer.h"
+
+#include "base/units.h"
+#include "sources/rest/rest.h"
+
+namespace feedline {
+namespace {
+
+/// A store answers a write only once it is durable, and is silent while it copies.
+constexpr Duration kWriteStallTimeout = 10s;
+constexpr Duration kCopyStallTimeout = 60s;
+
+/// Passes on the outcome of one attempt to make the destination. One that is cancelled may have stalled.
+Result<std::string> report_lost_response(const Destination& to, Result<std::string> outcome) {
+  const bool may_be_made =
+      !outcome && !is_checksum_mismatch(outcome.error()) &&
+      (outcome.error().kind == ErrorKind::unavailable || outcome.error().kind == ErrorKind::cancelled);
+  if (may_be_made && to.on_lost_response) {
+    to.on_lost_response();
+  }
+  return outcome;
+}
+
+}  // namespace
+
+template <class Call>
+auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
+                                  const Call& call)
+    -> std::invoke_result_t<Call, const Payload&, const Cancel&> {
+  std::invoke_result_t<Call, const Payload&, const Cancel&> response;
+  const auto attempt = [&](Duration limit) -> Result<> {
+    Instant last_progress = SteadyClock::now();
+    Result<> last_read;
+    const auto read = [&](std::uint64_t offset, std::span<char> out) {
+      last_read = bytes.read(offset, out);
+      last_progress = SteadyClock::now();
+      return last_read;
+    };
+    response = call({.size = bytes.size, .read = read},
+                    [&] { return SteadyClock::now() - last_progress > limit || cancel(); });
+    if (!response && !last_read) {
+      // The fault is not the store's, so it ends the retries, and says nothing about the store's health.
+      response = std::unexpected(last_read.error());
+      return {};
+    }
+    if (!response && response.error().kind == ErrorKind::cancelled && !cancel()) {
+      response = fail(ErrorKind::unavailable, "no answer for {}", format_duration(limit));
+    }
+    Result<> outcome = response ? Result<>() : std::unexpected(response.error());
+    record_result(outcome);
+    return outcome;
+  };
+  FL_TRY(retry(
+      attempt, [] { return 0; }, {.timeout = timeout_, .stall_timeout = stall_timeout}, congestion_, cancel));
+  return response;
+}
+
+void RetryingWriter::record_result(const Result<>& outcome) {
+  const ErrorKind kind = outcome ? ErrorKind::failed : outcome.error().kind;
+  if (kind == ErrorKind::unavailable) {
+    congestion_.on_request();
+  } else if (kind == ErrorKind::throttled) {
+    congestion_.on_throttled();
+  } else if (kind != ErrorKind::cancelled) {
+    congestion_.on_untimed_response();
+  }
+}
+
+Result<std::string> RetryingWriter::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
+  return with_retries(kWriteStallTimeout, bytes, cancel, [&](const Payload& watched, const Cancel& stop) {
+    return report_lost_response(to, inner_.put(to, watched, stop));
+  });
+}
+
+Result<std::string> RetryingWriter::copy(const Destination& to, const ReadRequest& original,
+                                         const Cancel& cancel) {
+  return with_retries(kCopyStallTimeout, {}, cancel, [&](const Payload&, const Cancel& stop) {
+    return report_lost_response(to, inner_.copy(to, original, stop));
+  });
+}
+
+Result<> RetryingWriter::remove(const std::string& key, const std::string& version, const Cancel& cancel) {
+  return with_retries(kWriteStallTimeout, {}, cancel,
+                      [&](const Payload&, const Cancel& stop) { return inner_.remove(key, version, stop); });
+}
+
+Result<std::string> RetryingWriter::begin_upload(const Destination& to, const Cancel& cancel) {
+  return with_retries(kWriteStallTimeout, {}, cancel,
+                      [&](const Payload&, const Cancel& stop) { return inner_.begin_upload(to, stop); });
+}
+
+Result<std::string> RetryingWriter::put_part(const Destination& to, const UploadPart& part,
+                                             const Payload& bytes, const Cancel& cancel) {
+  return with_retries(kWriteStallTimeout, bytes, cancel, [&](const Payload& watched, const Cancel& stop) {
+    return inner_.put_part(to, part, watched, stop);
+  });
+}
+
+Result<std::string> RetryingWriter::copy_part(const Destination& to, const UploadPart& part,
+                                              const ReadRequest& original, const Cancel& cancel) {
+  return with_retries(kCopyStallTimeout, {}, cancel, [&](const Payload&, const Cancel& stop) {
+    return inner_.copy_part(to, part, original, stop);
+  });
+}
+
+Result<std::string> RetryingWriter::finish_upload(const Destination& to, const std::string& upload,
+                                                  const std::vector<std::string>& tags, std::uint64_t size,
+                                                  const Cancel& cancel) {
+  return with_retries(kCopyStallTimeout, {}, cancel, [&](const Payload&, const Cancel& stop) {
+    return report_lost_response(to, inner_.finish_upload(to, upload, tags, size, stop));
+  });
+}
+
+Result<> RetryingWriter::abort_upload(const Destination& to, const std::string& upload,
+                                      const Cancel& cancel) {
+  return with_retries(kWriteStallTimeout, {}, cancel, [&](const Payload&, const Cancel& stop) {
+    return inner_.abort_upload(to, upload, stop);
+  });
+}
+
+}  // namespace feedline

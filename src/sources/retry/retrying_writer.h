@@ -1,0 +1,44 @@
+#pragma once
+
+#include "sources/retry/retry.h"
+#include "sources/source_writer.h"
+
+namespace feedline {
+
+/// Repeats a writer's calls through passing faults. A call whose answer was lost has already had its effect,
+/// so `stale` may mean that the destination holds the caller's own bytes. An error from reading a payload is
+/// returned as it is, and the call is not repeated.
+class RetryingWriter final : public SourceWriter {
+ public:
+  RetryingWriter(SourceWriter& inner, Duration timeout, CongestionControl& congestion)
+      : inner_(inner), timeout_(timeout), congestion_(congestion) {}
+
+  Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override;
+  Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
+  Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
+  Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
+  Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
+                               const Cancel& cancel) override;
+  Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
+                                const Cancel& cancel) override;
+  Result<std::string> finish_upload(const Destination& to, const std::string& upload,
+                                    const std::vector<std::string>& tags, std::uint64_t size,
+                                    const Cancel& cancel) override;
+  Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
+  [[nodiscard]] Result<> check_key(std::string_view key) const override { return inner_.check_key(key); }
+  [[nodiscard]] bool stores_attributes() const override { return inner_.stores_attributes(); }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
+
+ private:
+  /// `call` is given `bytes` in a form that shows whether they are moving.
+  template <class Call>
+  auto with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel, const Call& call)
+      -> std::invoke_result_t<Call, const Payload&, const Cancel&>;
+  void record_result(const Result<>& outcome);
+
+  SourceWriter& inner_;
+  const Duration timeout_;
+  CongestionControl& congestion_;
+};
+
+}  // namespace feedline

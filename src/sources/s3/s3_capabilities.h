@@ -1,0 +1,60 @@
+// What a store does with checksums and conditions. Many S3-compatible stores ignore a header that they don't
+// know, and answer 200.
+//
+// A capability counts only once the store has refused a probe, which is a request that is wrong on purpose.
+// Until then the writer uses what works everywhere: Content-MD5, and a HEAD before the write. A probe needs
+// no right beyond those of the write, and changes no object of the user's even if the store accepts it.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "net/http_client.h"
+#include "sources/source_writer.h"
+
+namespace feedline {
+
+class S3Source;
+
+enum class Support : std::uint8_t { unknown, yes, no };
+
+/// An ETag that no object has.
+inline constexpr const char* kImpossibleVersion = "00000000000000000000000000000000";
+
+/// Thread-safe.
+class S3Capabilities {
+ public:
+  explicit S3Capabilities(S3Source& source) : source_(source) {}
+
+  [[nodiscard]] bool verifies_crc_of_put() const { return crc_of_put_ == Support::yes; }
+
+  /// Whether a PUT fails by itself unless the destination is as it was said to be.
+  [[nodiscard]] bool honours_condition_of_put(const Destination& to) const;
+
+  /// Probes what is still unknown about PUT, once `bytes` have been stored at `to` as `version`. Returns the
+  /// object's version, which changes only in a store that has accepted the same bytes a second time.
+  std::string probe_after_put(const Destination& to, const Payload& bytes, std::string version,
+                              const Cancel& cancel);
+
+  /// A probe goes to `part_url`, so the real part has to be sent afterwards.
+  Result<bool> verifies_crc_of_part(const std::string& part_url, const Cancel& cancel);
+
+  /// Call this if the store has refused something that was right. Returns whether parts had CRCs until now.
+  bool stop_crc_of_parts() { return crc_of_part_.exchange(Support::no) == Support::yes; }
+
+ private:
+  // These need probing_.
+  Result<> probe_with_internal_key(const std::string& url, const Cancel& cancel);
+  Result<HttpResponse> send_and_clean_up(const HttpRequest& probe, const Cancel& cancel);
+
+  S3Source& source_;
+  std::atomic<Support> crc_of_put_ = Support::unknown;
+  std::atomic<Support> crc_of_part_ = Support::unknown;
+  std::atomic<Support> if_match_ = Support::unknown;
+  std::atomic<Support> if_none_match_ = Support::unknown;
+
+  std::mutex probing_;
+  int inconclusive_probes_ = 0;  // Guarded by probing_.
+};
+
+}  // namespace feedline

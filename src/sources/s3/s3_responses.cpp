@@ -1,0 +1,176 @@
+#include "sources/s3/s3_responses.h"
+
+#include <algorithm>
+#include <array>
+#include <pugixml.hpp>
+#include <sstream>
+
+#include "base/dates.h"
+#include "sources/object_metadata.h"
+#include "sources/rest/rest.h"
+
+namespace feedline {
+namespace {
+
+struct KnownCode {
+  std::string_view code;
+  ErrorKind kind;
+  std::string_view meaning;
+};
+
+constexpr std::string_view kCheckKeys =
+    "the store does not accept these credentials. Check AWS_ACCESS_KEY_ID and "
+    "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+constexpr std::string_view kRenewKeys = "the credentials have expired. Renew them";
+
+constexpr std::array kKnownCodes = std::to_array<KnownCode>({
+    {"NoSuchBucket", ErrorKind::failed, "there is no such bucket. Check its name and AWS_ENDPOINT_URL"},
+    {"NoSuchKey", ErrorKind::not_found, "there is no such object"},
+    {"NoSuchUpload", ErrorKind::not_found, "the upload was ended by someone else"},
+    {"ConditionalRequestConflict", ErrorKind::unavailable, "someone else is writing the object"},
+    {"OperationAborted", ErrorKind::unavailable, "someone else is writing the object"},
+    {"InternalError", ErrorKind::unavailable, "the store has a fault"},
+    {"QuotaExceeded", ErrorKind::no_space, "the bucket is full"},
+    {"XMinioAdminBucketQuotaExceeded", ErrorKind::no_space, "the bucket is full"},
+    {"XMinioStorageFull", ErrorKind::no_space, "the store is full"},
+    {"InvalidAccessKeyId", ErrorKind::denied, kCheckKeys},
+    {"SignatureDoesNotMatch", ErrorKind::denied, kCheckKeys},
+    {"InvalidToken", ErrorKind::denied, kCheckKeys},
+    {"InvalidTokenId", ErrorKind::denied, kCheckKeys},
+    {"ExpiredToken", ErrorKind::expired, kRenewKeys},
+    {"TokenRefreshRequired", ErrorKind::expired, kRenewKeys},
+    {"InvalidObjectState", ErrorKind::failed, "the object is archived. Restore it first"},
+    {"RequestTimeTooSkewed", ErrorKind::failed, "this machine's clock is too far from the store's. Set it"},
+    {"RequestTimeout", ErrorKind::unavailable, "the store timed out"},
+    {"SlowDown", ErrorKind::throttled, "the store asks for fewer requests"},
+    {"KMS.ThrottlingException", ErrorKind::throttled, "KMS asks for fewer requests"},
+    {"ThrottlingException", ErrorKind::throttled, "the store asks for fewer requests"},
+});
+
+/// Amazon's code for a body that does not match its checksum, and MinIO's.
+constexpr std::array<std::string_view, 2> kMismatchCodes{"BadDigest", "XAmzContentChecksumMismatch"};
+
+std::string region_in(const HttpResponse& response, const pugi::xml_node& error) {
+  std::string region(response.header("x-amz-bucket-region"));
+  if (region.empty()) {
+    region = error.child_value("Region");
+  }
+  const bool plain = region.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") == std::string::npos;
+  return plain ? region : "";
+}
+
+}  // namespace
+
+Result<ListPage> parse_s3_listing(std::string xml) {
+  pugi::xml_document document;
+  const bool parsed = document.load_buffer_inplace(
+      xml.data(), xml.size(), pugi::parse_escapes | pugi::parse_cdata | pugi::parse_ws_pcdata_single);
+  const pugi::xml_node root = document.child("ListBucketResult");
+  if (!root) {
+    return fail(xml.empty() ? ErrorKind::unavailable : ErrorKind::failed,
+                "the answer is not an S3 listing. Check AWS_ENDPOINT_URL");
+  }
+  if (!parsed) {
+    return fail(ErrorKind::unavailable, "the listing is cut short");
+  }
+  const bool encoded = root.child_value("EncodingType") == std::string_view("url");
+  const auto name_in = [&](const char* text) { return encoded ? form_decode(text) : std::string(text); };
+  ListPage page;
+  for (const pugi::xml_node node : root.children("Contents")) {
+    page.objects.push_back(FL_TRY(
+        checked_object({.key = name_in(node.child_value("Key")),
+                        .version = version_of(node.child_value("ETag")),
+                        .modified = parse_date(node.child_value("LastModified"), DateForm::iso).value_or({})},
+                       node.child_value("Size"))));
+  }
+  for (const pugi::xml_node node : root.children("CommonPrefixes")) {
+    page.folders.push_back(name_in(node.child_value("Prefix")));
+  }
+  if (root.child("IsTruncated").text().as_bool()) {
+    page.next_token = root.child_value("NextContinuationToken");
+    if (page.next_token.empty()) {
+      return fail(ErrorKind::failed,
+                  "the store does not continue its listing. It must support ListObjectsV2");
+    }
+  }
+  return page;
+}
+
+Result<ObjectInfo> parse_s3_head(const std::string& key, const HttpResponse& response) {
+  return checked_object(
+      {.key = key,
+       .version = version_of(response.header("etag")),
+       .modified = parse_date(response.header("last-modified"), DateForm::http).value_or({}),
+       .metadata = metadata_in(response.headers)},
+      response.header("content-length"));
+}
+
+Result<std::string> parse_etag(const HttpResponse& response) {
+  return checked_version(version_of(response.header("etag")));
+}
+
+Result<std::string> parse_result_field(const HttpResponse& response, const char* field) {
+  pugi::xml_document document;
+  if (!document.load_buffer(response.body.data(), response.body.size())) {
+    return fail(ErrorKind::unavailable, "the answer is cut short");
+  }
+  if (document.child("Error")) {
+    return std::unexpected(parse_s3_error(response, true).error);
+  }
+  const std::string value = version_of(document.document_element().child_value(field));
+  if (value.empty()) {
+    return fail(ErrorKind::failed, "the store's answer has no {}", field);
+  }
+  return field == std::string_view("ETag") ? checked_version(value) : value;
+}
+
+std::string list_of_parts(const std::vector<std::string>& tags) {
+  pugi::xml_document document;
+  pugi::xml_node root = document.append_child("CompleteMultipartUpload");
+  for (std::size_t index = 0; index < tags.size(); ++index) {
+    pugi::xml_node part = root.append_child("Part");
+    part.append_child("PartNumber").text() = index + 1;
+    part.append_child("ETag").text() = ('"' + tags[index] + '"').c_str();
+  }
+  std::ostringstream xml;
+  document.save(xml, "", pugi::format_raw | pugi::format_no_declaration);
+  return std::move(xml).str();
+}
+
+S3ErrorResponse parse_s3_error(const HttpResponse& response, bool was_signed) {
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  const pugi::xml_node node = document.child("Error");
+  const std::string_view code = node.child_value("Code");
+  S3ErrorResponse parsed{.error = {.kind = kind_of_status(response.status)},
+                         .region = region_in(response, node)};
+  Error& error = parsed.error;
+  if (std::ranges::contains(kMismatchCodes, code)) {
+    error = checksum_mismatch();
+    return parsed;
+  }
+  if (const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
+      known != kKnownCodes.end()) {
+    error = {.kind = known->kind, .message = format_text("{} ({})", known->meaning, code)};
+    return parsed;
+  }
+  if (error.kind == ErrorKind::denied && !was_signed) {
+    error.message =
+        "no credentials were found, and the bucket is not public. Set AWS_ACCESS_KEY_ID and "
+        "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+    return parsed;
+  }
+  error.message = format_text("the store answers {}", response.status);
+  if (!code.empty()) {
+    error.message += ' ' + quoted_message(format_text("{}: {}", code, node.child_value("Message")));
+  }
+  if (error.kind == ErrorKind::denied) {
+    error.message +=
+        ". Check the rights of these credentials: s3:ListBucket and s3:GetObject, to write also "
+        "s3:PutObject and s3:DeleteObject, and those for KMS. For a requester-pays bucket set "
+        "AWS_REQUEST_PAYER=requester";
+  }
+  return parsed;
+}
+
+}  // namespace feedline

@@ -1,0 +1,107 @@
+#include "sources/source_writer.h"
+
+#include "sources/address/source_address.h"
+
+namespace feedline {
+namespace {
+
+class ReadOnlyWriter final : public SourceWriter {
+ public:
+  using StringResult = Result<std::string>;
+
+  StringResult put(const Destination&, const Payload&, const Cancel&) override { return denied(); }
+  StringResult copy(const Destination&, const ReadRequest&, const Cancel&) override { return denied(); }
+  Result<> remove(const std::string&, const std::string&, const Cancel&) override { return denied(); }
+  StringResult begin_upload(const Destination&, const Cancel&) override { return denied(); }
+  StringResult put_part(const Destination&, const UploadPart&, const Payload&, const Cancel&) override {
+    return denied();
+  }
+  StringResult copy_part(const Destination&, const UploadPart&, const ReadRequest&, const Cancel&) override {
+    return denied();
+  }
+  StringResult finish_upload(const Destination&, const std::string&, const std::vector<std::string>&,
+                             std::uint64_t, const Cancel&) override {
+    return denied();
+  }
+  Result<> abort_upload(const Destination&, const std::string&, const Cancel&) override { return denied(); }
+  [[nodiscard]] Result<> check_key(std::string_view) const override { return denied(); }
+  [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return 0; }
+
+ private:
+  static std::unexpected<Error> denied() {
+    return fail(ErrorKind::denied, "this kind of source is read-only");
+  }
+};
+
+}  // namespace
+
+SourceWriter& read_only_writer() {
+  static ReadOnlyWriter writer;
+  return writer;
+}
+
+Result<std::string> current_version(Source& source, const std::string& key, const Cancel& cancel) {
+  const Result<ObjectInfo> object = source.stat(key, cancel);
+  return !object && object.error().kind == ErrorKind::not_found ? "" : FL_TRY(object).version;
+}
+
+Result<> expect_version(Source& source, const std::string& key, const std::string& version,
+                        const Cancel& cancel) {
+  return FL_TRY(current_version(source, key, cancel)) == version
+             ? Result<>()
+             : fail(ErrorKind::stale, "the object has changed");
+}
+
+Result<bool> range_equals(Source& source, const ReadRequest& range, const Payload& bytes,
+                          const Cancel& cancel) {
+  std::uint64_t offset = range.offset;
+  std::string ours;
+  const ByteSink compare = [&](std::string_view theirs) -> Result<> {
+    ours.resize(theirs.size());
+    FL_TRY(bytes.read(std::exchange(offset, offset + theirs.size()), ours));
+    return ours == theirs ? Result<>() : fail(ErrorKind::stale, "the bytes differ");
+  };
+  const Result<> read = source.read(range, compare, cancel);
+  return !read && read.error().kind == ErrorKind::stale ? false : read.transform([] { return true; });
+}
+
+Result<std::string> put_object(Source& source, const Destination& to,
+                               const std::function<Result<std::string>(const Destination&)>& put,
+                               const Cancel& cancel) {
+  if (!to.key.ends_with('/')) {
+    return put(to);
+  }
+  Destination if_absent = to;
+  if_absent.replaces.clear();
+  Result<std::string> version = put(if_absent);
+  return !version && version.error().kind == ErrorKind::stale ? current_version(source, to.key, cancel)
+                                                              : version;
+}
+
+Result<> remove_version(Source& source, const std::string& key, const std::string& version,
+                        const std::function<Result<>()>& remove, const Cancel& cancel) {
+  if (!version.empty()) {
+    if (const std::string current = FL_TRY(current_version(source, key, cancel)); current != version) {
+      return current.empty() ? Result<>() : fail(ErrorKind::stale, "the object has changed");
+    }
+  }
+  Result<> removed = remove();
+  if (removed || removed.error().kind == ErrorKind::not_found) {
+    return {};
+  }
+  // A request whose answer is lost is sent again, and its condition then fails because the object is gone.
+  if (removed.error().kind == ErrorKind::stale && FL_TRY(current_version(source, key, cancel)).empty()) {
+    return {};
+  }
+  return removed;
+}
+
+Result<> check_bucket_key(std::string_view key) {
+  if (key.size() > kMaxKeyBytes) {
+    return fail(ErrorKind::too_large, "the key is longer than a bucket's limit of {} bytes", kMaxKeyBytes);
+  }
+  return is_utf8(key) ? Result<>() : fail(ErrorKind::usage, "a bucket takes only keys in UTF-8");
+}
+
+}  // namespace feedline

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tables/plan/table_plan.h"
+
+namespace roaring::api {
+struct roaring64_bitmap_s;
+}
+
+namespace feedline::table {
+
+/// A set of rows of one file. It is a Roaring bitmap.
+class RowBitmap {
+ public:
+  RowBitmap();
+
+  /// Takes Roaring's portable format for 64 bits, or nothing for the empty set.
+  static Result<RowBitmap> parse(std::string_view bytes);
+
+  /// Takes a blob of Iceberg's type deletion-vector-v1.
+  static Result<RowBitmap> parse_deletion_vector(std::string_view blob);
+
+  [[nodiscard]] std::string serialize();
+
+  void add(std::uint64_t position);
+  [[nodiscard]] std::uint64_t count(RowRange among) const;
+  void for_each(RowRange among, const std::function<void(std::uint64_t position)>& visit) const;
+
+ private:
+  using Bitmap = roaring::api::roaring64_bitmap_s;
+  struct BitmapDeleter {
+    void operator()(Bitmap* bitmap) const;
+  };
+  std::unique_ptr<Bitmap, BitmapDeleter> bitmap_;
+};
+
+}  // namespace feedline::table

@@ -1,0 +1,44 @@
+#include "tables/encodings/table_json.h"
+
+namespace feedline::table {
+namespace {
+
+/// A level of a table's schema takes three of JSON.
+constexpr int kMaxJsonDepth = 128;
+
+}  // namespace
+
+Result<Json> parse_json(std::string_view text) {
+  int depth = 0;
+  bool is_quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char character = text[at];
+    if (character == '\\') {
+      ++at;
+    } else if (character == '"') {
+      is_quoted = !is_quoted;
+    } else if (!is_quoted && (character == ']' || character == '}')) {
+      --depth;
+    } else if (!is_quoted && (character == '[' || character == '{') && ++depth > kMaxJsonDepth) {
+      return fail(ErrorKind::too_large, "its JSON is nested more than {} deep", kMaxJsonDepth);
+    }
+  }
+  Json parsed = Json::parse(text, nullptr, false);
+  if (parsed.is_discarded()) {
+    return fail(ErrorKind::failed, "it is not valid JSON");
+  }
+  return parsed;
+}
+
+const Json& json_member(const Json& object, std::string_view name) {
+  static const Json none;
+  const auto found = object.find(name);
+  return found == object.end() ? none : *found;
+}
+
+std::string json_string(const Json& object, std::string_view name) {
+  const Json& value = json_member(object, name);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+}  // namespace feedline::table

@@ -1,0 +1,144 @@
+#include "tables/iceberg/deletes.h"
+
+#include <arrow/api.h>
+
+#include "base/mutex.h"
+#include "tables/columns/field_metadata.h"
+#include "tables/encodings/row_bitmap.h"
+#include "tables/iceberg/equality_deletes.h"
+#include "tables/parquet/parquet_file.h"
+
+namespace feedline::table::iceberg {
+namespace {
+
+constexpr std::uint64_t kMaxVectorBytes = 256 * kMiB;
+
+/// Each is decoded, and not only opened.
+constexpr std::size_t kMaxConcurrentDeleteFiles = 8;
+
+Schema position_schema() {
+  const auto column = [](const char* name, const Type& type, const char* id) {
+    return arrow::field(name, type, false,
+                        arrow::key_value_metadata({std::string(kIdKey), std::string(kNamesKey)},
+                                                  {id, Json::array({name}).dump()}));
+  };
+  return arrow::schema(
+      {column("file_path", arrow::utf8(), "2147483546"), column("pos", arrow::int64(), "2147483545")});
+}
+
+/// The deleted rows of each data file. Thread-safe.
+class DeletedRows {
+ public:
+  DeletedRows(TableFiles& files, std::vector<ContentFile>& data, const Cancel& cancel)
+      : files_(files), cancel_(cancel) {
+    for (ContentFile& content : data) {
+      targets_[content.path].content = &content;
+      auto& oldest = oldest_.try_emplace(content.partition, content.sequence).first->second;
+      oldest = std::min(oldest, content.sequence);
+    }
+  }
+
+  /// Whether the filter has left a file that the deletes may be for.
+  [[nodiscard]] bool applies_to_any_file(const ContentFile& deletes) const {
+    if (!deletes.referenced.empty()) {
+      return targets_.contains(deletes.referenced);
+    }
+    const auto oldest = oldest_.find(deletes.partition);
+    return deletes.partition.empty() || (oldest != oldest_.end() && oldest->second <= deletes.sequence);
+  }
+
+  Result<> add_deletion_vector(const ContentFile& deletes) {
+    const TableFile file = FL_TRY(files_.stat(deletes.data.file, cancel_));
+    if (deletes.referenced.empty() || deletes.vector.length > kMaxVectorBytes) {
+      return fail(ErrorKind::failed, "{}: a deletion vector names no file, or is larger than {}",
+                  files_.name_of(file), format_size(kMaxVectorBytes));
+    }
+    std::string blob(deletes.vector.length, '\0');
+    RowBitmap positions = FL_TRY(files_.read(file, deletes.vector.offset, blob, cancel_)
+                                     .and_then([&] { return RowBitmap::parse_deletion_vector(blob); })
+                                     .transform_error(with_context(files_.name_of(file))));
+    const MutexLock lock(mutex_);
+    DataFileDeletes& target = targets_.at(deletes.referenced);
+    if (target.content->sequence > deletes.sequence) {
+      return {};
+    }
+    if (std::exchange(target.has_vector, true)) {
+      return fail(ErrorKind::failed, "{} has two deletion vectors",
+                  files_.name_of(target.content->data.file));
+    }
+    target.deleted = std::move(positions);
+    return {};
+  }
+
+  /// A vector stands for all position deletes of its file.
+  Result<> add_position_deletes(const ContentFile& deletes) {
+    const DataFile data{.file = FL_TRY(files_.stat(deletes.data.file, cancel_))};
+    return FL_TRY(ParquetFile::open(files_, data, cancel_))
+        .scan_all(position_schema(), [&](const Batch& batch, RowRange) {
+          const arrow::StringArray paths(batch->column_data(0));
+          const arrow::Int64Array positions(batch->column_data(1));
+          const MutexLock lock(mutex_);
+          auto target = targets_.end();
+          for (std::int64_t row = 0; row < paths.length(); ++row) {
+            if (row == 0 || paths.GetView(row) != paths.GetView(row - 1)) {
+              target = targets_.find(bare_path(paths.GetView(row)));
+            }
+            if (target != targets_.end() && !target->second.has_vector &&
+                target->second.content->sequence <= deletes.sequence) {
+              target->second.deleted.add(positions.Value(row));
+            }
+          }
+          return Result<bool>(true);
+        });
+  }
+
+  /// It comes last, and once for each file.
+  Result<> finish(ContentFile& content, const EqualityDeletes& equal) {
+    RowBitmap& deleted = targets_.at(content.path).deleted;
+    FL_TRY(equal.find_in(content, deleted));
+    content.data.deleted = deleted.serialize();
+    return {};
+  }
+
+  [[nodiscard]] std::size_t size() const { return targets_.size(); }
+
+ private:
+  struct DataFileDeletes {
+    const ContentFile* content = nullptr;
+    RowBitmap deleted;
+    bool has_vector = false;
+  };
+
+  TableFiles& files_;
+  const Cancel& cancel_;
+  std::map<std::string, std::int64_t> oldest_;  // The least sequence number of each partition.
+
+  Mutex mutex_;
+  std::map<std::string, DataFileDeletes, std::less<>> targets_;  // By path. mutex_ guards the values.
+};
+
+}  // namespace
+
+Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::vector<ContentFile>& data,
+                       const std::vector<ContentFile>& deletes, const Cancel& cancel) {
+  DeletedRows deletions(files, data, cancel);
+  if (deletions.size() != data.size()) {
+    return fail(ErrorKind::failed, "its manifests name a file twice");
+  }
+  EqualityDeletes equal(files, metadata, cancel);
+  FL_TRY(parallel_for(deletes.size(), kMaxConcurrentDeleteFiles, [&](std::size_t index) -> Result<> {
+    const ContentFile& one = deletes[index];
+    if (!deletions.applies_to_any_file(one)) {
+      return {};
+    }
+    if (one.role == ContentFile::Role::equality_deletes) {
+      return equal.add(one);
+    }
+    return one.role == ContentFile::Role::deletion_vector ? deletions.add_deletion_vector(one)
+                                                          : deletions.add_position_deletes(one);
+  }));
+  return parallel_for(data.size(), kMaxConcurrentDeleteFiles,
+                      [&](std::size_t index) { return deletions.finish(data[index], equal); });
+}
+
+}  // namespace feedline::table::iceberg

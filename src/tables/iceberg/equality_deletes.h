@@ -1,0 +1,42 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "base/mutex.h"
+#include "tables/encodings/row_bitmap.h"
+#include "tables/iceberg/iceberg_manifests.h"
+
+namespace feedline::table::iceberg {
+
+/// The keys of a snapshot's equality deletes, in memory. Thread-safe, but all are added before the first is
+/// looked for.
+class EqualityDeletes {
+ public:
+  EqualityDeletes(TableFiles& files, const TableMetadata& metadata, const Cancel& cancel)
+      : files_(files), metadata_(metadata), cancel_(cancel) {}
+
+  Result<> add(const ContentFile& deletes);
+
+  /// Reads the key columns of a data file, if any deletes apply to it.
+  Result<> find_in(const ContentFile& data, RowBitmap& deleted) const;
+
+ private:
+  /// Those of one partition that compare the same columns.
+  struct DeletedKeys {
+    std::unordered_map<std::string, std::int64_t> latest;  // The greatest sequence number of each.
+    std::int64_t latest_of_all = 0;
+  };
+
+  using KeyVisitor = std::function<Result<>(const std::string& key, std::uint64_t position)>;
+  Result<> for_each_key(const DataFile& data, const std::vector<int>& ids, const KeyVisitor& visit) const;
+
+  TableFiles& files_;
+  const TableMetadata& metadata_;
+  const Cancel& cancel_;
+
+  Mutex mutex_;  // Guards these two while keys are added.
+  std::map<std::string, std::map<std::vector<int>, DeletedKeys>> partitions_;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace feedline::table::iceberg

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "tables/columns/arrow_types.h"
+#include "tables/encodings/table_json.h"
+#include "tables/plan/table_files.h"
+
+namespace feedline::table::iceberg {
+
+struct PartitionField {
+  std::string source;  ///< The ID of a field, as fields.h has it.
+  std::string transform;
+};
+
+using PartitionSpec = std::vector<PartitionField>;
+
+/// What a metadata file says of one snapshot.
+struct TableMetadata {
+  std::string location;
+  std::optional<std::int64_t> snapshot;  ///< None for an empty table.
+  std::string manifest_list;
+  std::vector<std::string> manifests;  ///< In version 1 these may stand in place of the list.
+  std::vector<arrow::FieldVector>
+      schemas;  ///< The first is the one that counts. The others have its dropped fields.
+  std::map<int, PartitionSpec> specs;
+};
+
+/// A snapshot that is asked for comes with the schema of its time.
+Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot);
+
+bool is_metadata_file(std::string_view key);
+
+// A metadata file may be compressed.
+Result<Json> decode_metadata(std::string_view bytes);
+Result<Json> read_metadata(TableFiles& files, const std::string& key, const Cancel& cancel);
+
+}  // namespace feedline::table::iceberg

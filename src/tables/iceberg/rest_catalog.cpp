@@ -1,0 +1,252 @@
+#include "tables/iceberg/rest_catalog.h"
+
+#include "base/units.h"
+#include "net/http_client.h"
+#include "net/url.h"
+#include "sources/address/azure_account.h"
+#include "sources/rest/rest.h"
+#include "tables/iceberg/path_resolver.h"
+
+namespace feedline::table::iceberg {
+namespace {
+
+constexpr std::uint64_t kMaxCatalogResponseBytes = 256 * kMiB;
+constexpr Duration kCatalogRequestTimeout = 60s;
+constexpr unsigned kCatalogAttempts = 4;
+constexpr Duration kCatalogPause = 200ms;
+
+/// A property that a catalog vends for S3, and the variable that the source reads.
+constexpr auto kVendedForS3 = std::to_array<std::pair<std::string_view, const char*>>(
+    {{"s3.access-key-id", "AWS_ACCESS_KEY_ID"},
+     {"s3.secret-access-key", "AWS_SECRET_ACCESS_KEY"},
+     {"s3.session-token", "AWS_SESSION_TOKEN"},
+     {"s3.endpoint", "AWS_ENDPOINT_URL_S3"},
+     {"client.region", "AWS_REGION"},
+     {"s3.region", "AWS_REGION"}});
+
+class CatalogClient {
+ public:
+  CatalogClient(const Caller& caller, const Cancel& cancel)
+      : environment_(caller.environment),
+        http_({.ca_file = caller.absolute(ca_file_in(environment_)), .environment = environment_}),
+        cancel_(cancel),
+        token_(variable(environment_, {"FEEDLINE_CATALOG_TOKEN"})) {}
+
+  Result<> log_in(const std::string& catalog) {
+    const std::string client = variable(environment_, {"FEEDLINE_CATALOG_CREDENTIAL"});
+    if (!token_.empty() || client.empty()) {
+      return {};
+    }
+    const std::size_t colon = client.find(':');
+    const std::string scope = variable(environment_, {"FEEDLINE_CATALOG_SCOPE"});
+    const std::string server = variable(environment_, {"FEEDLINE_CATALOG_OAUTH_URL"});
+    const std::string form = format_text(
+        "grant_type=client_credentials&scope={}&client_secret={}{}",
+        percent_encode(scope.empty() ? "catalog" : scope), percent_encode(client.substr(colon + 1)),
+        colon == std::string::npos ? "" : "&client_id=" + percent_encode(client.substr(0, colon)));
+    token_ = json_string(FL_TRY(send({.method = "POST",
+                                      .url = server.empty() ? catalog + "/v1/oauth/tokens" : server,
+                                      .headers = {{"content-type", "application/x-www-form-urlencoded"}},
+                                      .body = payload_of(form)})
+                                    .transform_error(with_context("logging in"))),
+                         "access_token");
+    return {};
+  }
+
+  Result<Json> send(HttpRequest request) {
+    if (std::ranges::any_of(token_, [](char character) { return character <= ' '; })) {
+      return fail(ErrorKind::failed, "the token holds a space or a control character");
+    }
+    if (!token_.empty()) {
+      request.headers.emplace_back("authorization", "Bearer " + token_);
+    }
+    Result<Json> result = send_once(request);
+    for (unsigned attempt = 1; !result && is_outage(result.error()) && attempt < kCatalogAttempts &&
+                               sleep_for(kCatalogPause * (1U << attempt), cancel_);
+         ++attempt) {
+      result = send_once(request);
+    }
+    return result;
+  }
+
+ private:
+  Result<Json> send_once(const HttpRequest& request) {
+    std::string body;
+    const auto append = [&](const HttpResponse&, std::string_view piece) -> Result<> {
+      body += piece;
+      return body.size() <= kMaxCatalogResponseBytes
+                 ? Result<>()
+                 : fail(ErrorKind::too_large, "its answer is longer than {}",
+                        format_size(kMaxCatalogResponseBytes));
+    };
+    const Cancel too_long = cancel_after(kCatalogRequestTimeout);
+    const Result<HttpResponse> sent = http_.send(request, [&] { return too_long() || cancel_(); }, append);
+    if (!sent && too_long()) {
+      return fail(ErrorKind::failed, "no answer within {}", format_duration(kCatalogRequestTimeout));
+    }
+    const HttpResponse response = FL_TRY(sent);
+    if (response.ok()) {
+      return parse_json(body).transform_error(with_context("its answer"));
+    }
+    const Json error_body = parse_json(response.body).value_or(Json());
+    const std::string said =
+        json_string(json_member(error_body, "error"), "message") + json_string(error_body, "error");
+    const bool is_transient = response.status == 429 || response.status >= 500;
+    return fail(
+        is_transient ? ErrorKind::unavailable : ErrorKind::failed, "it answers {}{}{}", response.status,
+        said.empty() ? "" : ", " + quoted_message(said),
+        response.status == 401 ? ". Check FEEDLINE_CATALOG_TOKEN or FEEDLINE_CATALOG_CREDENTIAL" : "");
+  }
+
+  const Environment& environment_;
+  HttpClient http_;
+  const Cancel& cancel_;
+  std::string token_;
+};
+
+/// Of the credentials for several prefixes, those with the longest that holds the table count.
+Json vended_for(const Json& result, const std::string& location) {
+  const Json* best = nullptr;
+  for (const Json& one : json_member(result, "storage-credentials")) {
+    const std::string prefix = json_string(one, "prefix");
+    if ((location + '/').starts_with(prefix) &&
+        (best == nullptr || prefix.size() > json_string(*best, "prefix").size())) {
+      best = &one;
+    }
+  }
+  return best != nullptr ? best->at("config") : Json::object();
+}
+
+Result<> apply_s3_properties(const Json& properties, Environment& environment) {
+  if (properties.contains("s3.access-key-id")) {
+    for (const char* name : {"AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_NO_SIGN_REQUEST"}) {
+      environment.erase(name);
+    }
+  }
+  if (properties.contains("s3.endpoint")) {
+    environment.erase("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+  }
+  for (const auto& [property, name] : kVendedForS3) {
+    const std::string value = json_string(properties, property);
+    // A region becomes part of the host to which the user's own token may go.
+    if (property.ends_with(".region") && percent_encode(value) != value) {
+      return fail(ErrorKind::failed, "its {} {} is no region", property, printable(value));
+    }
+    if (!value.empty()) {
+      environment[name] = value;
+    }
+  }
+  return {};
+}
+
+/// Google's tokens are not bound to a host, so only the catalog's own goes to a host that the catalog names.
+void apply_google_properties(const Json& properties, Environment& environment) {
+  const std::string token = json_string(properties, "gcs.oauth2.token");
+  const std::string host = json_string(properties, "gcs.service.host");
+  if (!token.empty()) {
+    environment["CLOUDSDK_AUTH_ACCESS_TOKEN"] = token;
+  }
+  if (!token.empty() && !host.empty()) {
+    environment["STORAGE_EMULATOR_HOST"] = host.contains("://") ? host : "https://" + host;
+  }
+}
+
+/// A property may end in the account's name or in its host, for either of its services.
+Result<> apply_azure_properties(const Json& properties, const std::string& location,
+                                Environment& environment) {
+  const std::string host = azure_host_in(location);
+  const std::string account = host.substr(0, host.find('.'));
+  const auto for_account = [&](const std::string& property) {
+    for (const std::string& wanted : {host, account}) {
+      for (const auto& [key, value] : properties.items()) {
+        if (key.starts_with(property + '.') && value.is_string() &&
+            as_blob_service(lower_case(key.substr(property.size() + 1))) == wanted) {
+          return value.get<std::string>();
+        }
+      }
+    }
+    return json_string(properties, property);
+  };
+  AzureVendedCredentials vended{.sas_token = for_account("adls.sas-token")};
+  if (lower_case(json_string(properties, "adls.auth.shared-key.account.name")) == account) {
+    vended.account_key = json_string(properties, "adls.auth.shared-key.account.key");
+  }
+  // Despite its name, Iceberg takes this property for the account's URL, which may end in a signature.
+  if (const std::string url = for_account("adls.connection-string"); url.starts_with("http")) {
+    const std::size_t query = url.find('?');
+    vended.endpoint = as_blob_service(url.substr(0, query));
+    vended.sas_token = query == std::string::npos ? vended.sas_token : url.substr(query);
+  }
+  return use_azure_account(environment, host, vended);
+}
+
+Result<> apply_properties(const Json& properties, const std::string& location, CatalogResponse& result) {
+  Environment& environment = result.caller.environment;
+  if (result.folder.scheme == "gs") {
+    apply_google_properties(properties, environment);
+    return {};
+  }
+  return result.folder.scheme == "az" ? apply_azure_properties(properties, location, environment)
+                                      : apply_s3_properties(properties, environment);
+}
+
+/// A catalog may hide rows and values, by planning the scan itself or by telling its clients what to hide.
+/// Reading the table's files as they are would then serve what it hides.
+Result<> check_unrestricted(const Json& result, const Json& properties) {
+  const std::string mode = lower_case(trim(json_string(properties, "scan-planning-mode")));
+  if (!mode.empty() && mode != "client") {
+    return fail(ErrorKind::failed,
+                "it sets scan-planning-mode to {} for this table, and Feedline can only plan a scan itself",
+                printable(mode));
+  }
+  const auto restricts = [](const Json& restriction) { return !restriction.empty(); };
+  if (std::ranges::any_of(json_member(result, "read-restrictions"), restricts)) {
+    return fail(
+        ErrorKind::failed,
+        "it sets read-restrictions for this table, and Feedline applies no row filter or column mask");
+  }
+  return {};
+}
+
+Result<CatalogResponse> load_throwing(const CatalogTable& table, const Caller& caller, const Cancel& cancel) {
+  CatalogClient client(caller, cancel);
+  FL_TRY(client.log_in(table.url));
+  const Json config = FL_TRY(
+      client.send({.url = table.url + "/v1/config" +
+                          (table.warehouse.empty() ? "" : "?warehouse=" + percent_encode(table.warehouse))}));
+  Json properties = Json::object();
+  const auto take = [&](const Json& more) { properties.update(more.is_null() ? Json::object() : more); };
+  take(json_member(config, "defaults"));
+  if (const std::string prefix = variable(caller.environment, {"FEEDLINE_CATALOG_PREFIX"}); !prefix.empty()) {
+    properties["prefix"] = prefix;
+  }
+  take(json_member(config, "overrides"));
+
+  const std::size_t dot = table.name.rfind('.');
+  std::string levels = table.name.substr(0, dot);
+  std::ranges::replace(levels, '.', '\x1F');
+  const std::string prefix = percent_encode(trim(json_string(properties, "prefix"), "/"), "/%");
+  Json result = FL_TRY(
+      client.send({.url = format_text("{}/{}/namespaces/{}/tables/{}", table.url, join_path("v1", prefix),
+                                      percent_encode(levels), percent_encode(table.name.substr(dot + 1))),
+                   .headers = {{"x-iceberg-access-delegation", "vended-credentials"}}}));
+  const std::string location = result.at("metadata").at("location");
+  take(json_member(result, "config"));
+  FL_TRY(check_unrestricted(result, properties));
+  take(vended_for(result, location));
+  CatalogResponse loaded{.folder = FL_TRY(remote_address(location))};
+  loaded.metadata = std::move(result["metadata"]);
+  loaded.caller = caller;
+  FL_TRY(apply_properties(properties, location, loaded));
+  return loaded;
+}
+
+}  // namespace
+
+Result<CatalogResponse> load_from_catalog(const CatalogTable& table, const Caller& caller,
+                                          const Cancel& cancel) {
+  return catch_exceptions([&] { return load_throwing(table, caller, cancel); })
+      .transform_error(with_context("the catalog at " + server_of(table.url)));
+}
+
+}  // namespace feedline::table::iceberg

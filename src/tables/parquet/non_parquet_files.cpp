@@ -1,0 +1,109 @@
+#include "tables/parquet/non_parquet_files.h"
+
+#include <arrow/type.h>
+
+#include <ranges>
+
+#include "tables/encodings/table_json.h"
+
+namespace feedline::table {
+namespace {
+
+constexpr auto kIgnoredSuffixes =
+    std::to_array<std::string_view>({".md", ".yaml", ".yml", ".py", ".crc", "/readme", "/readme.txt",
+                                     "/license", "/license.txt", "_$folder$"});
+
+/// It is one chunk of the cache, and holds the first record of nearly any file.
+constexpr std::uint64_t kSampleBytes = kChunkBytes;
+constexpr std::size_t kMaxSkippedNamed = 5;
+
+/// The names in the first record of JSON Lines, or of a JSON array. The text may be cut short. A single
+/// object is no record, since a schema or the statistics of columns look the same.
+std::vector<std::string> first_json_keys(std::string_view text) {
+  const bool is_array = trim(text).starts_with('[');
+  if (!is_array && !text.contains("\n{")) {
+    return {};
+  }
+  const int record_depth = is_array ? 2 : 1;
+  std::vector<std::string> keys;
+  bool has_ended = false;
+  const auto collect = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (!has_ended && event == Json::parse_event_t::key && depth == record_depth) {
+      keys.push_back(value.get<std::string>());
+    }
+    has_ended = has_ended || (event == Json::parse_event_t::object_end && depth < record_depth);
+    return !has_ended && depth <= record_depth;
+  };
+  std::ignore = Json::parse(text, collect, false);
+  return keys;
+}
+
+/// The names in the first line, if that is the header of delimited text.
+std::vector<std::string> header_names(std::string_view text) {
+  std::string line(text.substr(0, text.find('\n')));
+  std::ranges::replace_if(
+      line, [](char character) { return std::string_view("\t;|").contains(character); }, ',');
+  return split(line, ',') |
+         std::views::transform([](std::string_view name) { return std::string(trim(name, " \r\"")); }) |
+         std::ranges::to<std::vector>();
+}
+
+}  // namespace
+
+Result<FileRole> role_of_path(std::string_view path) {
+  const std::string name = '/' + lower_case(path);
+  if (std::ranges::any_of(split(path, '/'), [](std::string_view part) {
+        return part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
+      })) {
+    return name.ends_with(".parquet") ? FileRole::hidden : FileRole::ignored;
+  }
+  if (path.ends_with(kLinkSuffix)) {
+    return fail(ErrorKind::failed, "{} is a symbolic link, which a table does not follow",
+                printable(path.substr(0, path.size() - kLinkSuffix.size())));
+  }
+  if (std::ranges::any_of(kIgnoredSuffixes,
+                          [&](std::string_view ending) { return name.ends_with(ending); })) {
+    return FileRole::ignored;
+  }
+  return name.ends_with(".json") || name.ends_with(".txt") ? FileRole::ambiguous : FileRole::data;
+}
+
+Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arrow::Schema& columns,
+                             const Cancel& cancel) {
+  if (file.size == 0) {
+    return {};
+  }
+  std::string sample(std::min(file.size, kSampleBytes), '\0');
+  FL_TRY(files.read(file, 0, sample, cancel).transform_error(with_context(files.name_of(file))));
+  std::vector<std::string> names = first_json_keys(sample);
+  names = names.empty() ? header_names(sample) : names;
+  const std::vector<std::string> known = columns.field_names();
+  const auto shared = static_cast<std::size_t>(std::ranges::count_if(names, [&](const std::string& name) {
+    return std::ranges::contains(known, lower_case(name), lower_case);
+  }));
+
+  const bool has_the_columns = 2 * shared > names.size() && shared >= std::min<std::size_t>(known.size(), 2);
+
+  // Spark, Flink and Arrow name the parts of their output so.
+  const std::string name = lower_case(file.key.substr(parent_prefix(file.key).size()));
+  if (name.starts_with("part-") || has_the_columns) {
+    return fail(ErrorKind::failed,
+                "{} seems to hold rows, but is not a Parquet file. Convert it, move it away, or hide it with "
+                "a name that starts with _",
+                files.name_of(file));
+  }
+  return {};
+}
+
+std::string describe_skipped(const TableFiles& files, std::vector<TableFile> skipped) {
+  std::ranges::sort(skipped, {}, &TableFile::key);
+  std::string names;
+  for (const TableFile& file : skipped | std::views::take(kMaxSkippedNamed)) {
+    names += (names.empty() ? "" : ", ") + files.name_of(file);
+  }
+  return format_text("Skipped {} (hidden, uncommitted or not Parquet): {}{}",
+                     count_of(skipped.size(), "file"), names,
+                     skipped.size() > kMaxSkippedNamed ? " and more" : "");
+}
+
+}  // namespace feedline::table

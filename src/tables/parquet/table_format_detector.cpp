@@ -1,0 +1,159 @@
+#include "tables/parquet/table_format_detector.h"
+
+#include <fnmatch.h>
+
+#include <ranges>
+
+#include "tables/encodings/table_json.h"
+
+namespace feedline::table {
+namespace {
+
+/// A file that only a certain table format has.
+struct FormatMarker {
+  std::string_view folder;  // The one that holds the file, within the table's. If empty, it may be any.
+  const char* name;         // A pattern of fnmatch.
+  std::string_view format;
+};
+
+constexpr std::string_view kIcebergFormat = "Iceberg";
+constexpr std::string_view kSinkFormat = "Spark's streaming sink";
+constexpr std::string_view kSinkLogFolder = "_spark_metadata/";
+constexpr std::string_view kCompactSuffix = ".compact";
+
+constexpr auto kFormatMarkers = std::to_array<FormatMarker>({
+    {"_delta_log/", "*", "Delta Lake"},
+    {".hoodie/", "*", "Hudi"},
+    {"", ".hoodie_partition_metadata*", "Hudi"},
+    {"metadata/", "*.metadata.json*", kIcebergFormat},
+    {"metadata/", "*-m[0-9]*.avro", kIcebergFormat},
+    {"metadata/", "snap-*.avro", kIcebergFormat},
+    {"schema/", "schema-+([0-9])", "Paimon"},
+    {"", "ducklake-+([0-9a-f])-+([0-9a-f])-*.parquet", "DuckLake"},
+    {"", "_orc_acid_version", "transactional Hive"},
+    {kSinkLogFolder, "+([0-9])?(.compact)", kSinkFormat},
+});
+
+/// The folders in which a transactional Hive table keeps each transaction's files.
+constexpr const char* kHiveDeltaPattern = "?(delete_)delta_[0-9][0-9][0-9][0-9][0-9][0-9][0-9]*_[0-9]*";
+
+bool matches_pattern(const char* pattern, std::string_view name) {
+  return ::fnmatch(pattern, std::string(name).c_str(), FNM_EXTMATCH) == 0;
+}
+
+}  // namespace
+
+Result<> TableFormatDetector::inspect_parent_folders() {
+  std::set<std::string> distinct;
+  const std::string own = as_prefix(files_.address().path);
+  for (std::string_view above = own;; above = parent_prefix(above)) {
+    for (const FormatMarker& marker : kFormatMarkers) {
+      if (!marker.folder.empty()) {
+        distinct.insert(std::string(above).append(marker.folder));
+      }
+    }
+    if (above.empty()) {
+      break;
+    }
+  }
+  const std::vector<std::string> folders(distinct.begin(), distinct.end());
+  std::vector<std::vector<std::string>> found(folders.size());
+  FL_TRY(parallel_for(folders.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
+    Result<std::vector<std::string>> keys = files_.first_keys(folders[index], cancel_);
+    if (keys) {
+      found[index] = *std::move(keys);
+      return {};
+    }
+    // Credentials are often good for one prefix only, and that is no reason to refuse it.
+    const bool is_closed =
+        keys.error().kind == ErrorKind::denied || keys.error().kind == ErrorKind::not_found;
+    return is_closed ? Result<>() : std::unexpected(keys.error());
+  }));
+  for (const std::string& key : found | std::views::join) {
+    FL_TRY(inspect(key));
+  }
+  return {};
+}
+
+Result<> TableFormatDetector::inspect(std::string_view key) {
+  const std::string_view folder = parent_prefix(key);
+  const std::string_view folder_name = folder.substr(parent_prefix(folder).size());
+  const auto* marker = std::ranges::find_if(kFormatMarkers, [&](const FormatMarker& one) {
+    return (one.folder.empty() || one.folder == folder_name) &&
+           matches_pattern(one.name, key.substr(folder.size()));
+  });
+  const bool is_hive_delta = matches_pattern(kHiveDeltaPattern, folder_name);
+  if (marker == kFormatMarkers.end() && !is_hive_delta) {
+    return {};
+  }
+  const std::string_view format = is_hive_delta ? "transactional Hive" : marker->format;
+  const std::string_view root = is_hive_delta || !marker->folder.empty() ? parent_prefix(folder) : folder;
+  if (format == kSinkFormat) {
+    sinks_.emplace(root);
+    return {};
+  }
+  const std::string table =
+      files_.name_of({.bucket = files_.address().bucket, .key = std::string(trim(root, "/"))});
+  if (format == kIcebergFormat) {
+    return fail(ErrorKind::failed,
+                "{} is an Iceberg table, whose folders also hold deleted and uncommitted rows. Load that "
+                "address, and choose partitions with --filter",
+                table);
+  }
+  return fail(ErrorKind::failed,
+              "{} belongs to a {} table, which is not supported. Read as plain Parquet, it would also give "
+              "deleted and uncommitted rows. Export the table to Parquet or Iceberg",
+              table, format);
+}
+
+Result<std::vector<TableFile>> TableFormatDetector::take_uncommitted(std::vector<DataFile>& data) {
+  std::vector<TableFile> uncommitted;
+  for (const std::string& sink : sinks_) {
+    const auto committed = FL_TRY(committed_names(sink));
+    const auto rest = std::ranges::stable_partition(data, [&](const DataFile& one) {
+      const std::string_view key = one.file.key;
+      return !key.starts_with(sink) || committed.contains(key.substr(parent_prefix(key).size()));
+    });
+    uncommitted.append_range(rest | std::views::transform(&DataFile::file));
+    data.erase(rest.begin(), rest.end());
+  }
+  return uncommitted;
+}
+
+/// The log has a file for each batch: a line with its format, and a line of JSON for each data file. A
+/// compacted one stands for all batches up to its own. Each data file's name holds a UUID, so the names still
+/// hold after the folder is copied.
+Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(const std::string& sink) {
+  const std::string folder = sink + std::string(kSinkLogFolder);
+  std::map<std::uint64_t, std::string> batches;
+  std::uint64_t first = 0;
+  for (const TableFiles::ListedFile& entry : FL_TRY(files_.list(std::string(trim(folder, "/")), cancel_))) {
+    const bool is_compact = entry.name.ends_with(kCompactSuffix);
+    const auto number = parse_number<std::uint64_t>(
+        std::string_view(entry.name).substr(0, entry.name.size() - (is_compact ? kCompactSuffix.size() : 0)));
+    if (number) {
+      batches[*number] = entry.name;
+      first = is_compact ? std::max(first, *number) : first;
+    }
+  }
+  std::set<std::string, std::less<>> names;
+  for (std::uint64_t number = first; !batches.empty() && number <= batches.rbegin()->first; ++number) {
+    const auto batch = batches.find(number);
+    const TableFile file{.bucket = files_.address().bucket,
+                         .key = folder + (batch != batches.end() ? batch->second : std::to_string(number))};
+    const std::string text = FL_TRY(files_.read_whole(file, cancel_));
+    const std::vector<std::string_view> lines = split(trim(text), '\n');
+    if (lines.empty() || trim(lines.front()) != "v1") {
+      return fail(ErrorKind::failed, "{} is not in version 1 of the log of {}", files_.name_of(file),
+                  kSinkFormat);
+    }
+    for (const std::string_view line : lines | std::views::drop(1)) {
+      const Json entry = FL_TRY(parse_json(line).transform_error(with_context(files_.name_of(file))));
+      const std::string path = json_string(entry, "path");
+      names.insert(percent_decode(path.substr(parent_prefix(path).size())));
+    }
+  }
+  return names;
+}
+
+}  // namespace feedline::table

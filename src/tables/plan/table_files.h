@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+
+#include "base/mutex.h"
+#include "tables/plan/table_plan.h"
+#include "view/view.h"
+
+namespace feedline::table {
+
+/// Each takes a round trip, and little else.
+inline constexpr std::size_t kMaxConcurrentFiles = 32;
+
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+};
+
+/// A table's files, read through the cache. Nothing is guessed, so what is skipped is not fetched.
+/// Thread-safe.
+class TableFiles {
+ public:
+  struct ListedFile {
+    std::string name;
+    EntryKind kind;
+    WallTime modified;
+  };
+
+  TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout);
+
+  [[nodiscard]] const SourceAddress& address() const { return address_; }
+
+  /// For an error.
+  [[nodiscard]] std::string name_of(const TableFile& file) const;
+
+  // These are for the address's own bucket. A link comes with kLinkSuffix in the key of a walk.
+  Result<std::vector<ListedFile>> list(const std::string& folder, const Cancel& cancel);
+  Result<> walk(const std::function<Result<>(TableFile file)>& visit, const Cancel& cancel);
+
+  /// The keys of the first few files in a folder. It costs about one request, however large the folder is.
+  Result<std::vector<std::string>> first_keys(const std::string& prefix, const Cancel& cancel);
+
+  /// Finds the version and the size of a file. Its errors, and those of `read_whole`, name the file.
+  Result<TableFile> stat(TableFile file, const Cancel& cancel);
+  Result<std::string> read_whole(const TableFile& unversioned, const Cancel& cancel);
+
+  /// Fails unless the file has all of those bytes.
+  Result<> read(const TableFile& file, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
+
+  /// Brings into the cache what is about to be read, if there is room. It is the read that tells of a fault.
+  void prefetch(const TableFile& file, std::span<const ByteRange> ranges, const Cancel& cancel);
+
+ private:
+  Result<View*> view_of(const std::string& bucket, const Cancel& cancel);
+
+  Cache& cache_;
+  const SourceAddress address_;
+  const Caller caller_;
+  const Duration retry_timeout_;
+
+  Mutex mutex_;
+  std::map<std::string, std::shared_ptr<View>> views_;  // Guarded by mutex_. By bucket.
+};
+
+}  // namespace feedline::table

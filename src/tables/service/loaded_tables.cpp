@@ -1,0 +1,207 @@
+#include "tables/service/loaded_tables.h"
+
+#include <ranges>
+
+#include "base/log.h"
+#include "base/overloaded.h"
+#include "tables/service/table_load.h"
+
+namespace feedline::table {
+namespace {
+
+constexpr std::size_t kMaxTables = 1024;
+constexpr Duration kTableMaintenanceInterval = 500ms;
+
+/// A member that is only restarting is back within this time. Meanwhile its rows are decoded if they are
+/// read.
+constexpr Duration kTakeOverAfter = 3s;
+constexpr Duration kDecodeRetryDelay = 30s;
+constexpr Duration kPlanFetchTimeout = 5s;
+
+/// Holders have a plan, and most members are holders.
+constexpr std::size_t kMembersAskedForAPlan = 16;
+
+std::unexpected<Error> no_table(const std::string& name) {
+  return fail(ErrorKind::not_found, "there is no table {}. `feedline table list` shows those that are loaded",
+              printable(name));
+}
+
+TableMessage response_of(const Result<>& result) {
+  return TableResponse{.error = result ? std::nullopt : std::optional(result.error())};
+}
+
+}  // namespace
+
+LoadedTables::LoadedTables(Cache& cache, const Options& options)
+    : context_(cache, options.retry_timeout, options.memory),
+      plans_(context_, options.folder),
+      cluster_(options.cluster),
+      members_(options.cluster, options.flight_url, std::bind_front(&LoadedTables::handle_request, this)),
+      ticker_(kTableMaintenanceInterval, [this] { maintain(); }) {}
+
+Result<LoadResult> LoadedTables::load(const LoadRequest& request, LoadProgress& progress,
+                                      const Cancel& cancel) {
+  if (!plans_.current(request.name) && plans_.all_current().size() >= kMaxTables) {
+    return fail(ErrorKind::too_large, "there are {} tables, which is the limit. Drop one", kMaxTables);
+  }
+  Result<LoadResult> outcome = [&]() -> Result<LoadResult> {
+    TableLoad load(context_, plans_, members_, progress);
+    LoadResult loaded = FL_TRY(load.run(request, cancel));
+    context_.cache().flush();
+    loaded.left_out.append_range(
+        FL_TRY(replicate_name(request.name, encode_summary(loaded.summary), cancel)));
+    return loaded;
+  }();
+  plans_.collect_garbage();
+  return outcome;
+}
+
+Result<std::vector<std::string>> LoadedTables::drop(const std::string& name, const Cancel& cancel) {
+  return plans_.current(name) ? replicate_name(name, "", cancel) : no_table(name);
+}
+
+Result<std::vector<std::string>> LoadedTables::replicate_name(const std::string& name,
+                                                              const std::string& definition,
+                                                              const Cancel& cancel) {
+  FL_TRY(cluster_ != nullptr
+             ? cluster_->replicated_names().set(std::string(kReplicatedNamePrefix) + name, definition)
+             : apply(name, definition));
+  return cluster_ != nullptr ? cluster_->sync_names_with_peers(cancel) : std::vector<std::string>();
+}
+
+Result<> LoadedTables::apply(const std::string& name, const std::string& definition) {
+  FL_TRY(definition.empty() ? plans_.drop(name) : plans_.set_current(FL_TRY(decode_summary(definition))));
+  plans_.collect_garbage();
+  return {};
+}
+
+std::string LoadedTables::handle_peer_request(std::string_view request, const Cancel& cancel) {
+  const Result<TableMessage> asked = decode_table_message(request);
+  return encode_table_message(asked ? handle_request(*asked, cancel) : TableResponse{.error = asked.error()});
+}
+
+TableMessage LoadedTables::handle_request(const TableMessage& request, const Cancel& cancel) {
+  const TableMessage no_plan = response_of(fail(ErrorKind::not_found, "the table was dropped meanwhile"));
+  return std::visit<TableMessage>(
+      Overloaded{
+          [&](const ProbeFile& wanted) { return response_of(probe(wanted, cancel)); },
+          [&](const PutPlan& put) {
+            return response_of(plans_.put_received(put.plan).transform([](const auto&) {}));
+          },
+          [&](const GetPlan& get) {
+            const std::shared_ptr<Table> table = plans_.find_by_id(get.id);
+            return table ? PutPlan{encode_plan_to_share(table->plan())} : no_plan;
+          },
+          [&](const DecodePieces& build) {
+            const std::shared_ptr<Table> table = plans_.find_by_id(build.id, PlanStore::Purpose::pinning);
+            return table ? jobs_.start_or_poll(build.job, table, pieces_of(table->plan(), members_.self()),
+                                               build.pinned_until)
+                         : no_plan;
+          },
+          [&](const EndDecodeJob& end) {
+            jobs_.end(end.job);
+            context_.cache().flush();
+            return TableResponse();
+          },
+          [](const TableResponse& outcome) { return outcome; }},
+      request);
+}
+
+Result<> LoadedTables::probe(const ProbeFile& wanted, const Cancel& cancel) {
+  const std::shared_ptr<TableFiles> files = FL_TRY(context_.open_files(wanted.access, cancel));
+  if (FL_TRY(files->stat(wanted.file, cancel)).version != wanted.file.version) {
+    return fail(ErrorKind::stale, "{} is another file", files->name_of(wanted.file));
+  }
+  return {};
+}
+
+std::vector<std::string> LoadedTables::names() {
+  return list() | std::views::transform(&TableSummary::name) | std::ranges::to<std::vector>();
+}
+
+Result<std::shared_ptr<Table>> LoadedTables::find_by_name(const std::string& name, const std::string& version,
+                                                          const Cancel& cancel) {
+  const std::optional<TableSummary> summary = plans_.current(name);
+  if (!summary) {
+    return no_table(name);
+  }
+  if (version.empty() || version == summary->version) {
+    return find_by_id(summary->plan, cancel).transform_error(with_context("the table " + name));
+  }
+  if (std::shared_ptr<Table> earlier = plans_.find_by_version(name, version)) {
+    return earlier;
+  }
+  return fail(ErrorKind::not_found, "the table {} has been loaded again, and its version {} is gone", name,
+              printable(version));
+}
+
+Result<std::shared_ptr<Table>> LoadedTables::find_by_id(const std::string& id, const Cancel& cancel) {
+  if (std::shared_ptr<Table> table = plans_.find_by_id(id)) {
+    return table;
+  }
+  for (const TableMembers::TableMember& member :
+       members_.up() | std::views::drop(1) | std::views::take(kMembersAskedForAPlan)) {
+    const TableMessage response = members_.send(member, GetPlan{id}, cancel).value_or(TableResponse());
+    if (const auto* put = std::get_if<PutPlan>(&response)) {
+      return plans_.put_received(put->plan);
+    }
+  }
+  return fail(ErrorKind::not_found, "that version has been dropped or lost. Load the table again");
+}
+
+std::vector<RowLocation> LoadedTables::locate(const Table& table, RowRange rows, const Cancel& cancel) {
+  return members_.locate(table.plan(), rows, cancel);
+}
+
+void LoadedTables::maintain() {
+  std::map<std::string, AssignedPieces> assignments;
+  for (const TableSummary& summary : plans_.all_current()) {
+    maintain_table(summary, assignments[summary.plan] = std::move(assignments_[summary.plan]));
+    assignments_.erase(summary.plan);
+  }
+  for (const auto& [id, assigned] : std::exchange(assignments_, std::move(assignments))) {
+    jobs_.end(id);
+  }
+  jobs_.end_abandoned();
+  plans_.collect_garbage();
+}
+
+void LoadedTables::maintain_table(const TableSummary& summary, AssignedPieces& assigned) {
+  const std::shared_ptr<Table> table =
+      find_by_id(summary.plan, cancel_after(kPlanFetchTimeout)).value_or(nullptr);
+  if (!table) {
+    return;
+  }
+  const std::vector<TableMembers::TableMember> members = members_.up();
+  std::vector<std::size_t> pieces;
+  for (const auto& [piece, server] :
+       std::views::enumerate(TableMembers::servers_of(table->plan(), members))) {
+    if (server == &members.front()) {
+      pieces.push_back(piece);
+    }
+  }
+  if (table != assigned.table.lock() || pieces != assigned.pieces ||
+      summary.pinned_until != assigned.pinned_until) {
+    jobs_.end(summary.plan);
+    table->set_pins(pieces, summary.pinned_until);
+    assigned = {.table = table,
+                .pieces = pieces,
+                .pinned_until = summary.pinned_until,
+                .next_attempt = SteadyClock::now() + kTakeOverAfter};
+  }
+  if (assigned.is_decoded || SteadyClock::now() < assigned.next_attempt ||
+      summary.pinned_until < WallClock::now()) {
+    return;
+  }
+  if (const TableResponse outcome = jobs_.start_or_poll(summary.plan, table, pieces, summary.pinned_until);
+      outcome.is_done) {
+    jobs_.end(summary.plan);
+    assigned.is_decoded = !outcome.error;
+    assigned.next_attempt = SteadyClock::now() + kDecodeRetryDelay;
+    if (outcome.error) {
+      log::warning("cannot keep rows of the table {}: {}", summary.name, outcome.error->message);
+    }
+  }
+}
+
+}  // namespace feedline::table

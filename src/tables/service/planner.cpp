@@ -1,0 +1,117 @@
+#include "tables/service/planner.h"
+
+#include <arrow/api.h>
+#include <arrow/ipc/writer.h>
+
+#include "tables/columns/row_selector.h"
+#include "tables/iceberg/current_version.h"
+#include "tables/iceberg/iceberg_metadata.h"
+#include "tables/iceberg/iceberg_snapshot.h"
+#include "tables/iceberg/rest_catalog.h"
+#include "tables/parquet/int96.h"
+#include "tables/parquet/parquet_file.h"
+#include "tables/parquet/parquet_folder.h"
+#include "view/inspect.h"
+
+namespace feedline::table {
+namespace {
+
+Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest& request,
+                                       PlanningResult& planned, const Cancel& cancel) {
+  const TableAccess& access = request.access;
+  if (!access.catalog.url.empty()) {
+    const iceberg::CatalogResponse response =
+        FL_TRY(iceberg::load_from_catalog(access.catalog, access.caller, cancel));
+    planned.plan.access.address = response.folder;
+    planned.files = std::make_shared<TableFiles>(context.cache(), response.folder, response.caller,
+                                                 context.retry_timeout());
+    return iceberg::discover_snapshot(*planned.files, response.metadata, response.folder, request, cancel);
+  }
+  const Inspection seen = FL_TRY(inspect(access.address, access.caller, context.cache().spools(), cancel));
+  planned.files = FL_TRY(context.open_files(access, cancel));
+  TableFiles& files = *planned.files;
+  std::optional<iceberg::CurrentVersion> version;
+  if (!seen.single_object) {
+    version = FL_TRY(iceberg::find_current_version(files, cancel));
+  } else if (const std::string& key = access.address.path; iceberg::is_metadata_file(key)) {
+    version = {.key = key, .metadata = FL_TRY(iceberg::read_metadata(files, key, cancel))};
+  }
+  if (!version) {
+    return discover_parquet(files, seen.single_object, request, cancel);
+  }
+  const SourceAddress folder = iceberg::folder_of(access.address, version->key, version->metadata);
+  DiscoveredTable discovered =
+      FL_TRY(iceberg::discover_snapshot(files, version->metadata, folder, request, cancel));
+  if (version->is_inferred) {
+    discovered.notes.push_back(
+        format_text("Read {}, the folder's highest version. Only the table's catalog (--catalog) can confirm "
+                    "that it is current",
+                    files.name_of({.bucket = access.address.bucket, .key = version->key})));
+  }
+  return discovered;
+}
+
+/// Finds the row groups that keep any rows.
+Result<> count_rows(TableContext& context, TableFiles& files, const Selection& selection, DataFile& data,
+                    const Cancel& cancel) {
+  ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
+  const RowSelector selector{selection.filter, FL_TRY(RowBitmap::parse(data.deleted))};
+  const Schema compared = arrow::schema(selection.filter.columns());
+  const Schema served = arrow::schema({selection.read_schema->fields().begin(),
+                                       selection.read_schema->fields().begin() + selection.served_columns});
+  std::vector<ByteRange> ranges;
+  for (int index = 0; index < parquet.row_group_count(); ++index) {
+    const RowRange all = parquet.positions_of(index);
+    const std::uint64_t rows = all.count - selector.deleted.count(all);
+    if (rows > 0 && selection.filter.may_match(
+                        [&](const arrow::Field& column) { return parquet.bounds_of(index, column); })) {
+      data.groups.push_back(
+          {.index = index, .rows = rows, .bytes = FL_TRY(parquet.estimate_bytes(index, served))});
+      ranges.append_range(FL_TRY(parquet.ranges_of(index, compared)));
+    }
+  }
+  if (!selection.filter.is_empty()) {
+    files.prefetch(data.file, ranges, cancel);
+    const MemoryBudget::Allocation decoder = context.acquire_decoder(cancel);
+    for (RowGroup& group : data.groups) {
+      group.rows = 0;
+      FL_TRY(parquet.scan(group.index, compared, [&](const Batch& batch, RowRange positions) -> Result<bool> {
+        group.rows += FL_TRY(selector.mask_of(*batch, positions))->true_count();
+        return true;
+      }));
+    }
+  }
+  for (RowGroup& group : data.groups) {
+    const double part =
+        static_cast<double>(group.rows) / static_cast<double>(parquet.positions_of(group.index).count);
+    group.bytes = static_cast<std::uint64_t>(static_cast<double>(group.bytes) * part);
+  }
+  std::erase_if(data.groups, [](const RowGroup& group) { return group.rows == 0; });
+  return {};
+}
+
+}  // namespace
+
+Result<PlanningResult> make_plan(TableContext& context, const LoadRequest& request, const Cancel& cancel) {
+  PlanningResult planned{.plan = {.name = request.name,
+                                  .source = request.access.text(),
+                                  .access = request.access,
+                                  .filter = request.filter}};
+  DiscoveredTable discovered =
+      FL_TRY(catch_exceptions([&] { return discover_table(context, request, planned, cancel); }));
+  FL_TRY(choose_int96_units(*planned.files, discovered, request, cancel));
+  FL_TRY(parallel_for(discovered.files.size(), kMaxConcurrentFiles, [&](std::size_t index) {
+    return count_rows(context, *planned.files, discovered.selection, discovered.files[index], cancel);
+  }));
+  std::erase_if(discovered.files, [](const DataFile& data) { return data.groups.empty(); });
+  TablePlan& plan = planned.plan;
+  plan.snapshot = discovered.snapshot;
+  plan.schema =
+      FL_TRY(from_arrow(arrow::ipc::SerializeSchema(*discovered.selection.read_schema)))->ToString();
+  plan.served_columns = discovered.selection.served_columns;
+  plan.files = std::move(discovered.files);
+  planned.notes = std::move(discovered.notes);
+  return planned;
+}
+
+}  // namespace feedline::table

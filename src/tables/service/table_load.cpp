@@ -1,0 +1,131 @@
+#include "tables/service/table_load.h"
+
+#include <ranges>
+
+#include "base/random.h"
+#include "tables/service/planner.h"
+
+namespace feedline::table {
+namespace {
+
+constexpr std::size_t kMaxConcurrentMembers = 64;
+constexpr unsigned kLoadAttempts = 3;
+constexpr Duration kProbeTimeout = 20s;
+constexpr Duration kEndJobTimeout = 2s;
+
+}  // namespace
+
+TableLoad::TableLoad(TableContext& context, PlanStore& plans, const TableMembers& members,
+                     LoadProgress& progress)
+    : context_(context), plans_(plans), members_(members), progress_(progress) {}
+
+Result<LoadResult> TableLoad::run(const LoadRequest& request, const Cancel& cancel) {
+  PlanningResult planned = FL_TRY(make_plan(context_, request, cancel));
+  TablePlan& plan = planned.plan;
+  progress_.files = plan.files.size();
+  for (unsigned attempt = 1;; ++attempt) {
+    const std::vector<std::string> left_out = choose_holders(plan, cancel);
+    plan.is_portable = left_out.empty() && plan.access.address.scheme != "file";
+    divide_into_pieces(plan, holders_ | std::views::transform(&TableMembers::TableMember::id) |
+                                 std::ranges::to<std::vector>());
+    table_ = FL_TRY(plans_.put(plan));
+    table_->set_files(planned.files);
+    progress_.bytes = table_->estimate_bytes({.count = plan.rows()});
+    const Result<std::uint64_t> bytes = decode_on_holders(request.pinned_until, cancel);
+    const auto is_lost = [](const TableMembers::TableMember& member) {
+      return member.client && !member.client->is_up();
+    };
+    if (!bytes && attempt < kLoadAttempts && std::ranges::any_of(holders_, is_lost)) {
+      end_jobs();
+      plans_.collect_garbage();
+      continue;
+    }
+    LoadResult loaded{.summary = {.bytes = FL_TRY(bytes)}, .left_out = left_out, .notes = planned.notes};
+    TableSummary& summary = loaded.summary;
+    summary.name = plan.name;
+    summary.plan = plan.id;
+    summary.version = plan.version;
+    summary.source = plan.source;
+    summary.columns = table_->column_names();
+    summary.filter = plan.filter;
+    summary.snapshot = plan.snapshot;
+    summary.rows = plan.rows();
+    summary.members = holders_.size();
+    summary.pinned_until = request.pinned_until;
+    return loaded;
+  }
+}
+
+std::vector<std::string> TableLoad::choose_holders(const TablePlan& plan, const Cancel& cancel) {
+  const std::vector<TableMembers::TableMember> candidates = members_.up();
+  std::vector<Result<TableMessage>> responses(candidates.size());
+  const Cancel too_long = cancel_after(kProbeTimeout);
+  std::ignore = parallel_for(candidates.size(), kMaxConcurrentMembers, [&](std::size_t index) {
+    const TableMembers::TableMember& member = candidates[index];
+    if (!member.is_reachable) {
+      responses[index] = fail(ErrorKind::failed, "{} needs a --flight-listen that other machines reach",
+                              member.client ? member.client->url() : "this member");
+    } else if (member.client && !plan.files.empty()) {
+      responses[index] =
+          members_.send(member, ProbeFile{access_to_share(plan.access), plan.files.front().file},
+                        [&] { return too_long() || cancel(); });
+    }
+    return Result<>();
+  });
+  holders_.clear();
+  std::vector<std::string> left_out;
+  for (const auto& [member, response] : std::views::zip(candidates, responses)) {
+    if (response) {
+      holders_.push_back(member);
+    } else if (!member.client || member.client->is_up()) {
+      left_out.push_back(response.error().message);
+    }
+  }
+  if (holders_.empty()) {
+    holders_.push_back(candidates.front());
+  }
+  std::ranges::sort(holders_, {}, &TableMembers::TableMember::id);
+  return left_out;
+}
+
+Result<std::uint64_t> TableLoad::decode_on_holders(WallTime pinned_until, const Cancel& cancel) {
+  const TablePlan& plan = table_->plan();
+  job_ = format_text("{:016x}", random_id());
+  const TableMessage whole =
+      PutPlan{holders_.size() > 1 || holders_.front().client ? encode_plan_to_share(plan) : ""};
+  FL_TRY(parallel_for(holders_.size(), kMaxConcurrentMembers, [&](std::size_t index) {
+    return holders_[index].client
+               ? members_.send(holders_[index], whole, cancel).transform([](const TableMessage&) {})
+               : Result<>();
+  }));
+  for (;;) {
+    std::atomic<std::uint64_t> rows = 0;
+    std::atomic<std::uint64_t> bytes = 0;
+    std::atomic<std::size_t> done = 0;
+    FL_TRY(parallel_for(holders_.size(), holders_.size(), [&](std::size_t index) -> Result<> {
+      const TableMessage response =
+          FL_TRY(members_.send(holders_[index], DecodePieces{job_, plan.id, pinned_until}, cancel));
+      if (const auto* outcome = std::get_if<TableResponse>(&response)) {
+        rows += outcome->rows;
+        bytes += outcome->bytes;
+        done += outcome->is_done ? 1 : 0;
+      }
+      return cancel() ? cancelled() : Result<>();
+    }));
+    progress_.done_bytes = table_->estimate_bytes({.count = rows});
+    if (done == holders_.size()) {
+      return bytes.load();
+    }
+  }
+}
+
+void TableLoad::end_jobs() {
+  const Cancel too_long = cancel_after(kEndJobTimeout);
+  std::ignore = parallel_for(table_ ? holders_.size() : 0, kMaxConcurrentMembers, [&](std::size_t index) {
+    std::ignore = members_.send(holders_[index], EndDecodeJob{job_}, too_long);
+    return Result<>();
+  });
+  table_.reset();
+}
+
+}  // namespace feedline::table

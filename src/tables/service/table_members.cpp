@@ -1,0 +1,114 @@
+#include "tables/service/table_members.h"
+
+#include <ranges>
+#include <set>
+
+#include "base/packing.h"
+#include "crypto/hash.h"
+
+namespace feedline::table {
+namespace {
+
+/// A lost holder's rows are divided in so many stretches, each of which is a call for a client.
+constexpr std::size_t kRangesPerLostHolder = 16;
+
+/// Where a question concerns more members, those that have died are found by their leases, or by the next
+/// question for a part of the rows.
+constexpr std::size_t kMaxPingedMembers = 32;
+
+}  // namespace
+
+std::vector<TableMembers::TableMember> TableMembers::up() const {
+  if (cluster_ == nullptr) {
+    return {{.flight_url = flight_url_}};
+  }
+  const auto lineup = cluster_->members().snapshot();
+  std::vector<TableMember> members;
+  for (const auto& [member, peer] : std::views::zip(lineup->members, lineup->peers)) {
+    members.push_back({.id = member.id,
+                       .client = peer.client,
+                       .flight_url = member.flight_url,
+                       .is_reachable = !member.flight_url.empty() && cluster_->shares(member.flight_url)});
+  }
+  return members;
+}
+
+Result<TableMessage> TableMembers::send(const TableMember& member, const TableMessage& request,
+                                        const Cancel& cancel) const {
+  TableMessage response;
+  if (member.client) {
+    const cluster::PeerMessage message =
+        FL_TRY(member.client->call_unary(cluster::TablePayload{encode_table_message(request)}, cancel));
+    const auto* reply = std::get_if<cluster::TablePayload>(&message);
+    response = FL_TRY(reply != nullptr ? decode_table_message(reply->bytes)
+                                       : fail(ErrorKind::failed, "it serves no tables"));
+  } else {
+    response = local_handler_(request, cancel);
+  }
+  if (const auto* outcome = std::get_if<TableResponse>(&response); outcome != nullptr && outcome->error) {
+    return std::unexpected(member.client ? with_context("on " + member.client->url())(*outcome->error)
+                                         : *outcome->error);
+  }
+  return response;
+}
+
+std::vector<const TableMembers::TableMember*> TableMembers::servers_of(
+    const TablePlan& plan, const std::vector<TableMember>& members) {
+  const auto holders = plan.pieces | std::views::transform(&Piece::holder) | std::ranges::to<std::set>();
+  std::map<cluster::MemberId, const TableMember*> available{{0, &members.front()}};
+  std::vector<cluster::Member> substitutes;
+  for (const TableMember& member : members) {
+    if (member.is_reachable && (plan.is_portable || holders.contains(member.id))) {
+      substitutes.push_back({.id = member.id});
+    }
+    if (member.is_reachable || !member.client) {
+      available[member.id] = &member;
+    }
+  }
+  std::vector<const TableMember*> servers;
+  for (const auto& share : plan.pieces | std::views::chunk_by([](const Piece& left, const Piece& right) {
+                             return left.holder == right.holder;
+                           })) {
+    const auto holder = available.find(share.front().holder);
+    for (std::size_t index = 0; index < share.size(); ++index) {
+      if (holder != available.end() || substitutes.empty()) {
+        servers.push_back(holder != available.end() ? holder->second : nullptr);
+        continue;
+      }
+      const cluster::PlacementKey place =
+          hash64(pack(share.front().holder, index * kRangesPerLostHolder / share.size()), hash64(plan.id));
+      servers.push_back(available.at(substitutes[cluster::rank_members(substitutes, place, 1).front()].id));
+    }
+  }
+  return servers;
+}
+
+std::vector<RowLocation> TableMembers::locate(const TablePlan& plan, RowRange rows,
+                                              const Cancel& cancel) const {
+  for (std::set<cluster::MemberId> pinged;;) {
+    const std::vector<TableMember> all = up();
+    std::vector<RowLocation> locations;
+    std::vector<const TableMember*> to_ping;
+    for (const auto& [piece, server] : std::views::zip(plan.pieces, servers_of(plan, all))) {
+      if (const RowRange part = piece.rows.intersect(rows); part.count > 0) {
+        append_location(locations, part, server != nullptr ? server->flight_url : flight_url_);
+        if (server != nullptr && server->client && pinged.insert(server->id).second) {
+          to_ping.push_back(server);
+        }
+      }
+    }
+    std::atomic<bool> all_respond = true;
+    std::ignore = parallel_for(to_ping.size() <= kMaxPingedMembers ? to_ping.size() : 0, kMaxPingedMembers,
+                               [&](std::size_t index) {
+                                 if (!to_ping[index]->client->ping(cancel)) {
+                                   all_respond = false;
+                                 }
+                                 return Result<>();
+                               });
+    if (all_respond) {
+      return locations.empty() ? std::vector<RowLocation>{{.rows = rows, .url = flight_url_}} : locations;
+    }
+  }
+}
+
+}  // namespace feedline::table

@@ -1,0 +1,172 @@
+#include "tables/storage/piece_file.h"
+
+#include <arrow/api.h>
+#include <arrow/io/memory.h>
+#include <arrow/ipc/reader.h>
+#include <arrow/ipc/writer.h>
+#include <arrow/util/byte_size.h>
+
+#include <ranges>
+
+#include "base/packing.h"
+#include "tables/columns/field_metadata.h"
+#include "tables/parquet/parquet_file.h"
+
+namespace feedline::table {
+namespace {
+
+/// For each batch "ROWS:BYTES ", which count from the start of the file to its end.
+constexpr const char* kEndsKey = "feedline:ends";
+
+constexpr std::uint64_t kMaxBatchRows = 65'536;
+
+/// It stops whoever reads the file as a stream. Like all that Arrow writes, it keeps the file aligned.
+constexpr std::uint64_t kIpcEndOfStream = 0xFFFF'FFFF;
+
+/// An IPC file ends with the size of its footer, and then "ARROW1".
+constexpr std::uint64_t kIpcTailBytes = 10;
+
+class PieceOutputStream : public arrow::io::OutputStream {
+ public:
+  PieceOutputStream(LocalObjectWriter& object_writer, RowChecksumBuilder& sums)
+      : object_writer_(object_writer), checksums_(sums) {}
+
+  using OutputStream::Write;
+  arrow::Status Write(const void* data, std::int64_t size) override {
+    const std::string_view bytes(static_cast<const char*>(data), size);
+    checksums_.add(bytes);
+    return to_arrow_status(object_writer_.append(bytes));
+  }
+  [[nodiscard]] arrow::Result<std::int64_t> Tell() const override { return object_writer_.size(); }
+  arrow::Status Close() override { return {}; }
+  [[nodiscard]] bool closed() const override { return false; }
+
+ private:
+  LocalObjectWriter& object_writer_;
+  RowChecksumBuilder& checksums_;
+};
+
+class MappedBuffer : public arrow::Buffer {
+ public:
+  explicit MappedBuffer(std::shared_ptr<const MappedObject> mapped)
+      : Buffer(mapped->bytes()), mapped_(std::move(mapped)) {}
+
+ private:
+  const std::shared_ptr<const MappedObject> mapped_;
+};
+
+std::unexpected<Error> damaged_piece() {
+  return fail(ErrorKind::not_found, "a checksum does not match");
+}
+
+}  // namespace
+
+PieceWriter::~PieceWriter() = default;
+
+Result<std::unique_ptr<PieceWriter>> PieceWriter::open(DiskCache& disk_cache, const arrow::Schema& schema) {
+  std::unique_ptr<PieceWriter> piece(new PieceWriter(disk_cache));
+  piece->schema_ = arrow::schema(schema.fields() | std::views::transform(without_metadata) |
+                                 std::ranges::to<std::vector>());
+  piece->footer_ = std::make_shared<arrow::KeyValueMetadata>();
+  piece->writer_ = FL_TRY(from_arrow(arrow::ipc::MakeFileWriter(
+      std::make_shared<PieceOutputStream>(piece->object_writer_, piece->checksums_), piece->schema_,
+      arrow::ipc::IpcWriteOptions::Defaults(), piece->footer_)));
+  return piece;
+}
+
+Result<> PieceWriter::add(const Batch& batch) {
+  const std::uint64_t bytes = arrow::util::ReferencedBufferSize(*batch).ValueOr(kBatchBytes);
+  if (bytes > 2 * kBatchBytes && batch->num_rows() > 1) {
+    FL_TRY(add(batch->Slice(0, batch->num_rows() / 2)));
+    return add(batch->Slice(batch->num_rows() / 2));
+  }
+  buffered_.push_back(arrow::RecordBatch::Make(schema_, batch->num_rows(), batch->column_data()));
+  buffered_rows_ += batch->num_rows();
+  buffered_bytes_ += bytes;
+  return buffered_bytes_ >= kBatchBytes / 2 || buffered_rows_ >= kMaxBatchRows ? flush() : Result<>();
+}
+
+Result<Object> PieceWriter::finish(const std::string& origin, const std::string& key, WallTime pinned_until) {
+  FL_TRY(buffered_.empty() ? Result<>() : flush());
+  std::string sums = pack(kIpcEndOfStream) + checksums_.finish();
+  sums.resize(arrow::bit_util::RoundUpToMultipleOf8(std::ssize(sums)));
+  FL_TRY(object_writer_.append(sums));
+  footer_->Append(kEndsKey, batch_ends_);
+  FL_TRY(from_arrow(writer_->Close()));
+  return object_writer_.finish(origin, key, pinned_until);
+}
+
+Result<> PieceWriter::flush() {
+  const Batch batch = buffered_.size() == 1 ? buffered_.front()
+                                            : FL_TRY(from_arrow(arrow::ConcatenateRecordBatches(buffered_)));
+  FL_TRY(from_arrow(writer_->WriteRecordBatch(*batch)));
+  rows_ += std::exchange(buffered_rows_, 0);
+  buffered_bytes_ = 0;
+  buffered_.clear();
+  batch_ends_ += format_text("{}:{} ", rows_, object_writer_.size());
+  return {};
+}
+
+Result<std::shared_ptr<PieceReader>> PieceReader::open(DiskCache& disk_cache, const Object& object,
+                                                       RowRange rows) {
+  auto piece = std::make_shared<PieceReader>();
+  piece->mapped_ = FL_TRY(MappedObject::open(disk_cache, object));
+  const MappedObject& mapped = *piece->mapped_;
+  if (!mapped.is_intact(object.size - kIpcTailBytes, kIpcTailBytes)) {
+    return damaged_piece();
+  }
+  std::string_view tail = mapped.bytes().substr(object.size - kIpcTailBytes);
+  const std::uint64_t footer_bytes = *unpack<std::uint32_t>(tail);
+  if (!mapped.is_intact(object.size - kIpcTailBytes - footer_bytes, footer_bytes)) {
+    return damaged_piece();
+  }
+  arrow::ipc::IpcReadOptions options;
+  options.use_threads = false;
+  piece->reader_ = FL_TRY(from_arrow(arrow::ipc::RecordBatchFileReader::Open(
+      std::make_shared<arrow::io::BufferReader>(std::make_shared<MappedBuffer>(piece->mapped_)), options)));
+  const std::string ends = FL_TRY(from_arrow(piece->reader_->metadata()->Get(kEndsKey)));
+  BatchSlot slot{.stored = {.rows = {.first = rows.first}}};
+  for (const std::string_view end : split(trim(ends), ' ')) {
+    const auto number = [&](std::size_t index) {
+      return parse_number<std::uint64_t>(split(end, ':').at(index)).value_or(0);
+    };
+    slot.offset += slot.stored.bytes;
+    slot.stored.bytes = number(1) - slot.offset;
+    slot.stored.rows = {.first = slot.stored.rows.end(),
+                        .count = rows.first + number(0) - slot.stored.rows.end()};
+    piece->slots_.push_back(slot);
+  }
+  if (slot.stored.rows.end() != rows.end()) {
+    return damaged_piece();
+  }
+  const std::uint64_t end = slot.offset + slot.stored.bytes;
+  for (BatchSlot& one : piece->slots_) {
+    one.stored.checksums = {mapped.bytes().substr(0, end),
+                            mapped.bytes().substr(end + sizeof(kIpcEndOfStream))};
+  }
+  return piece;
+}
+
+Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification check) {
+  const auto slot =
+      std::ranges::upper_bound(slots_, row, {}, [](const BatchSlot& one) { return one.stored.rows.end(); });
+  MutexLock lock(mutex_);
+  if (check == Verification::once && slot->stored.batch) {
+    return slot->stored;
+  }
+  lock.unlock();
+  if (!mapped_->is_intact(slot->offset, slot->stored.bytes)) {
+    return damaged_piece();
+  }
+  lock.lock();
+  StoredBatch stored = slot->stored;
+  stored.batch = stored.batch
+                     ? stored.batch
+                     : FL_TRY(from_arrow(reader_->ReadRecordBatch(static_cast<int>(slot - slots_.begin()))));
+  if (check == Verification::once) {
+    slot->stored.batch = stored.batch;
+  }
+  return stored;
+}
+
+}  // namespace feedline::table

@@ -1,0 +1,79 @@
+// A piece in the store. It is an Arrow IPC file, whose footer also says where each batch ends. The checksums
+// of its lines lie between the last batch and the footer, where no reader of Arrow looks.
+#pragma once
+
+#include "base/mutex.h"
+#include "disk_cache/local_object_writer.h"
+#include "disk_cache/mapped_object.h"
+#include "tables/columns/arrow_types.h"
+#include "tables/plan/table_plan.h"
+#include "tables/storage/row_checksums.h"
+
+namespace arrow::ipc {
+class RecordBatchFileReader;
+class RecordBatchWriter;
+}  // namespace arrow::ipc
+
+namespace feedline::table {
+
+/// It joins small batches and cuts large ones. It is for one thread.
+class PieceWriter {
+ public:
+  static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const arrow::Schema& schema);
+  PieceWriter(PieceWriter&&) = delete;
+  ~PieceWriter();
+
+  Result<> add(const Batch& batch);
+  Result<Object> finish(const std::string& origin, const std::string& key, WallTime pinned_until);
+
+ private:
+  explicit PieceWriter(DiskCache& disk_cache) : object_writer_(disk_cache) {}
+  Result<> flush();
+
+  LocalObjectWriter object_writer_;
+  RowChecksumBuilder checksums_;
+  Schema schema_;
+  std::shared_ptr<arrow::KeyValueMetadata> footer_;
+  std::shared_ptr<arrow::ipc::RecordBatchWriter> writer_;
+  arrow::RecordBatchVector buffered_;
+  std::uint64_t buffered_rows_ = 0;
+  std::uint64_t buffered_bytes_ = 0;
+  std::uint64_t rows_ = 0;
+  std::string batch_ends_;
+};
+
+/// Its errors mean that the store's copy is missing or damaged. Thread-safe.
+class PieceReader {
+ public:
+  /// Of a whole batch. Whoever asks for `once` has to check each row by the part's lines.
+  enum class Verification : std::uint8_t { always, once };
+
+  struct StoredBatch {
+    Batch batch;    ///< It keeps the mapping.
+    RowRange rows;  ///< Of the table.
+    std::uint64_t bytes = 0;
+    RowChecksums checksums;
+  };
+
+  static Result<std::shared_ptr<PieceReader>> open(DiskCache& disk_cache, const Object& object,
+                                                   RowRange rows);
+
+  /// The batch that holds a row of the table.
+  Result<StoredBatch> batch_containing(std::uint64_t row, Verification check);
+
+  [[nodiscard]] bool has_changed() const { return mapped_->has_changed(); }
+
+ private:
+  struct BatchSlot {
+    StoredBatch stored;
+    std::uint64_t offset = 0;
+  };
+
+  std::shared_ptr<const MappedObject> mapped_;
+
+  Mutex mutex_;  // Guards the reader, and each slot's batch.
+  std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader_;
+  std::vector<BatchSlot> slots_;
+};
+
+}  // namespace feedline::table

@@ -1,0 +1,259 @@
+#include "tables/storage/table.h"
+
+#include <arrow/record_batch.h>
+#include <arrow/type.h>
+
+#include <future>
+
+#include "base/log.h"
+
+namespace feedline::table {
+namespace {
+
+constexpr const char* kPieceOrigin = "table://";
+
+/// So many pieces are being fetched while others are decoded. It covers a bucket's delay at 1 GB/s.
+constexpr std::size_t kPrefetchedPieces = 6;
+
+/// Each takes a descriptor and a mapping.
+constexpr std::size_t kMaxOpenPieces = 4096;
+
+/// Credentials that a catalog vends last longer than this.
+constexpr Duration kFilesRenewedAfter = 10min;
+
+/// An estimate may be too high by a fifth.
+constexpr std::uint64_t kEstimateSlack = 5;
+
+/// A piece may be evicted before it is read, or be damaged, and is then decoded again.
+constexpr unsigned kPieceAttempts = 4;
+
+/// A batch is checked while the one before it is sent, and once more if the client took longer than this.
+constexpr Duration kMaxVerificationAge = 100ms;
+
+}  // namespace
+
+Result<std::shared_ptr<Table>> Table::open(TableContext& context, TablePlan plan) {
+  Selection selection = FL_TRY(Selection::of(plan));
+  return std::shared_ptr<Table>(new Table(context, std::move(plan), std::move(selection)));
+}
+
+Table::Table(TableContext& context, TablePlan plan, Selection selection)
+    : context_(context),
+      disk_cache_(context.cache().disk_cache()),
+      plan_(std::move(plan)),
+      selection_(std::move(selection)),
+      schema_(selection_.served_schema()),
+      decoder_(context, plan_, selection_) {}
+
+std::vector<std::string> Table::column_names() const {
+  return schema_->field_names();
+}
+
+std::size_t Table::piece_containing(std::uint64_t row) const {
+  return std::ranges::upper_bound(plan_.pieces, row, {},
+                                  [](const Piece& piece) { return piece.rows.end(); }) -
+         plan_.pieces.begin();
+}
+
+Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) {
+  const auto checked = [&](std::uint64_t row) {
+    return batch_containing(row, PieceReader::Verification::always, cancel);
+  };
+  std::future<Result<PieceReader::StoredBatch>> next;
+  Instant fresh_until;
+  for (RowRange done{.first = rows.first}; done.end() < rows.end();) {
+    const PieceReader::StoredBatch stored =
+        FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : checked(done.end()));
+    done = stored.rows.intersect(rows);
+    if (done.end() < rows.end()) {
+      fresh_until = SteadyClock::now() + kMaxVerificationAge;
+      next = std::async(checked, done.end());
+    }
+    FL_TRY(visit(stored.batch->Slice(static_cast<std::int64_t>(done.first - stored.rows.first),
+                                     static_cast<std::int64_t>(done.count))));
+  }
+  return {};
+}
+
+Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row, PieceReader::Verification check,
+                                                         const Cancel& cancel) {
+  const std::size_t piece = piece_containing(row);
+  for (unsigned attempt = 1;; ++attempt) {
+    const std::shared_ptr<PieceReader> reader = FL_TRY(reader_of(piece, cancel));
+    Result<PieceReader::StoredBatch> stored =
+        reader ? reader->batch_containing(row, check) : fail(ErrorKind::not_found, "it is gone");
+    if (stored) {
+      return stored;
+    }
+    if (attempt == kPieceAttempts) {
+      return fail(ErrorKind::failed, "the cache can't keep its rows: {}", stored.error().message);
+    }
+    const MutexLock lock(mutex_);
+    if (const auto open = open_pieces_.find(piece);
+        open != open_pieces_.end() && open->second.reader == reader) {
+      // One that has been written to may still be right, which opening it again tells.
+      if (!reader->has_changed()) {
+        log::warning("rows of the table {} are damaged in the cache, so they are decoded again", plan_.name);
+        disk_cache_.evict(kPieceOrigin, key_of(piece));
+      }
+      open_pieces_.erase(open);
+    }
+  }
+}
+
+/// Null if what the store has can't be opened.
+Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  if (const auto open = open_pieces_.find(piece); open != open_pieces_.end()) {
+    open->second.last_used = SteadyClock::now();
+    return open->second.reader;
+  }
+  const WallTime pinned_until = std::ranges::binary_search(pinned_, piece) ? pinned_until_ : WallTime();
+  lock.unlock();
+  DecodeProgress unused;
+  const Object object = FL_TRY(find_or_decode(piece, pinned_until, unused, cancel));
+  disk_cache_.record_read(object, 0);
+  const auto reader = PieceReader::open(disk_cache_, object, plan_.pieces[piece].rows);
+  if (!reader) {
+    log::warning("cannot open rows of the table {} ({}), so they are decoded again", plan_.name,
+                 reader.error().message);
+    disk_cache_.evict(kPieceOrigin, key_of(piece));
+    return nullptr;
+  }
+  lock.lock();
+  if (open_pieces_.size() >= kMaxOpenPieces) {
+    open_pieces_.erase(
+        std::ranges::min_element(open_pieces_, {}, [](const auto& entry) { return entry.second.last_used; }));
+  }
+  return open_pieces_.try_emplace(piece, *reader, SteadyClock::now()).first->second.reader;
+}
+
+Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
+                               DecodeProgress& progress, const Cancel& cancel) {
+  std::uint64_t all = 0;
+  std::uint64_t missing = 0;
+  for (const std::size_t piece : pieces) {
+    const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
+    if (object) {
+      disk_cache_.pin(*object, pinned_until);
+    }
+    all += estimate_bytes(plan_.pieces[piece].rows);
+    missing += object ? 0 : estimate_bytes(plan_.pieces[piece].rows);
+  }
+  if (missing > 0 &&
+      missing - (missing / kEstimateSlack) + disk_cache_.totals().pinned > disk_cache_.usable_bytes()) {
+    return too_large(all);
+  }
+  std::atomic<bool> has_failed = false;
+  const Cancel stop = [&] { return has_failed || cancel(); };
+  std::optional<Error> failure;
+  std::ignore = parallel_for(pieces.size(), context_.decoders() + kPrefetchedPieces, [&](std::size_t index) {
+    const Result<Object> built = find_or_decode(pieces[index], pinned_until, progress, stop);
+    if (!built && !has_failed.exchange(true)) {
+      failure = built.error();
+    }
+    return built.transform([](const Object&) {});
+  });
+  if (!failure) {
+    return {};
+  }
+  return failure->kind == ErrorKind::no_space ? too_large(std::max(all, progress.bytes.load()))
+                                              : std::unexpected(*failure);
+}
+
+void Table::set_pins(const std::vector<std::size_t>& pieces, WallTime until) {
+  {
+    const MutexLock lock(mutex_);
+    pinned_ = pieces;
+    pinned_until_ = until;
+  }
+  for (std::size_t piece = 0; piece < plan_.pieces.size(); ++piece) {
+    if (const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece))) {
+      disk_cache_.set_pin(*object, std::ranges::binary_search(pieces, piece) ? until : WallTime());
+    }
+  }
+  if (pieces.empty()) {
+    close_unused(0s);
+    disk_cache_.mark_idle(kPieceOrigin, as_prefix(plan_.id));
+  }
+}
+
+void Table::evict() {
+  close_unused(0s);
+  disk_cache_.evict(kPieceOrigin, plan_.id);
+}
+
+void Table::set_files(std::shared_ptr<TableFiles> files) {
+  const MutexLock lock(mutex_);
+  files_ = std::move(files);
+  files_opened_ = SteadyClock::now();
+}
+
+void Table::close_unused(Duration unused_for) {
+  const Instant since = SteadyClock::now() - unused_for;
+  std::shared_ptr<TableFiles> closing;  // Its threads are joined outside the lock.
+  const MutexLock lock(mutex_);
+  std::erase_if(open_pieces_, [&](const auto& entry) {
+    return entry.second.last_used <= since || entry.second.reader->has_changed();
+  });
+  if (files_.use_count() == 1 && files_opened_ <= since) {
+    closing = std::move(files_);
+  }
+}
+
+Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
+                                     const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  if (!wait_for(decoded_, lock, cancel, [&] { return !decoding_.contains(piece); })) {
+    return cancelled();
+  }
+  decoding_.insert(piece);
+  lock.unlock();
+  const std::optional<Object> found = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
+  Result<Object> object = found ? *found : decode(piece, pinned_until, progress, cancel);
+  if (found) {
+    disk_cache_.pin(*found, pinned_until);
+    progress.rows += plan_.pieces[piece].rows.count;
+  }
+  progress.bytes += object ? object->size : 0;
+  lock.lock();
+  decoding_.erase(piece);
+  decoded_.notify_all();
+  return object;
+}
+
+Result<Object> Table::decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
+                             const Cancel& cancel) {
+  const std::shared_ptr<TableFiles> source = FL_TRY(files(cancel));
+  const std::unique_ptr<PieceWriter> writer = FL_TRY(PieceWriter::open(disk_cache_, *schema_));
+  const auto add = [&](const Batch& batch) {
+    progress.rows += batch->num_rows();
+    return writer->add(batch);
+  };
+  FL_TRY(decoder_.decode(*source, plan_.pieces[piece].rows, add, cancel));
+  return writer->finish(kPieceOrigin, key_of(piece), pinned_until);
+}
+
+Result<std::shared_ptr<TableFiles>> Table::files(const Cancel& cancel) {
+  if (const MutexLock lock(mutex_); files_ && SteadyClock::now() - files_opened_ < kFilesRenewedAfter) {
+    return files_;
+  }
+  std::shared_ptr<TableFiles> opened = FL_TRY(context_.open_files(plan_.access, cancel));
+  set_files(opened);
+  return opened;
+}
+
+std::string Table::key_of(std::size_t piece) const {
+  return format_text("{}/{}.arrow", plan_.id, piece);
+}
+
+std::unexpected<Error> Table::too_large(std::uint64_t bytes) const {
+  const DiskCache::Totals totals = disk_cache_.totals();
+  return fail(
+      ErrorKind::too_large,
+      "it is too large for the cache: {} or more of decoded rows do not fit {}, of which {} is pinned. Raise "
+      "--cache-size, drop a table, or narrow it with --columns or --filter",
+      format_size(bytes), format_size(totals.capacity), format_size(totals.pinned));
+}
+
+}  // namespace feedline::table

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <condition_variable>
+#include <set>
+
+#include "base/mutex.h"
+#include "tables/storage/piece_file.h"
+#include "tables/storage/row_decoder.h"
+
+namespace feedline::table {
+
+/// One version of a table, on this machine. It can give any of its rows: a piece that is not here is decoded,
+/// once however many ask. Thread-safe.
+class Table {
+ public:
+  using Visitor = std::function<Result<>(const Batch& batch)>;
+
+  /// How much of some pieces is here.
+  struct DecodeProgress {
+    std::atomic<std::uint64_t> rows = 0;
+    std::atomic<std::uint64_t> bytes = 0;
+  };
+
+  static Result<std::shared_ptr<Table>> open(TableContext& context, TablePlan plan);
+
+  [[nodiscard]] const TablePlan& plan() const { return plan_; }
+  [[nodiscard]] const Schema& schema() const { return schema_; }
+  [[nodiscard]] std::vector<std::string> column_names() const;
+  [[nodiscard]] std::uint64_t estimate_bytes(RowRange rows) const { return decoder_.estimate_bytes(rows); }
+  [[nodiscard]] std::size_t piece_containing(std::uint64_t row) const;
+
+  /// The rows must be within the table.
+  Result<> read(RowRange rows, const Visitor& visit, const Cancel& cancel);
+  Result<PieceReader::StoredBatch> batch_containing(std::uint64_t row, PieceReader::Verification check,
+                                                    const Cancel& cancel);
+
+  /// Has these pieces here, and pinned. It refuses at once what clearly can't fit.
+  Result<> decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
+                          DecodeProgress& progress, const Cancel& cancel);
+
+  /// Pins these pieces for exactly so long, as far as they are here, and no others. They are in order.
+  void set_pins(const std::vector<std::size_t>& pieces, WallTime until);
+  void evict();
+
+  /// Saves opening the source again.
+  void set_files(std::shared_ptr<TableFiles> files);
+
+  /// Closes what has not been used for a while, or has been written to.
+  void close_unused(Duration unused_for);
+
+ private:
+  struct OpenPiece {
+    std::shared_ptr<PieceReader> reader;
+    Instant last_used;
+  };
+
+  Table(TableContext& context, TablePlan plan, Selection selection);
+
+  Result<std::shared_ptr<PieceReader>> reader_of(std::size_t piece, const Cancel& cancel);
+  Result<Object> find_or_decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
+                                const Cancel& cancel);
+  Result<Object> decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
+                        const Cancel& cancel);
+  Result<std::shared_ptr<TableFiles>> files(const Cancel& cancel);
+  [[nodiscard]] std::string key_of(std::size_t piece) const;
+  [[nodiscard]] std::unexpected<Error> too_large(std::uint64_t bytes) const;
+
+  TableContext& context_;
+  DiskCache& disk_cache_;
+  const TablePlan plan_;
+  const Selection selection_;
+  const Schema schema_;
+  const RowDecoder decoder_;
+
+  Mutex mutex_;  // Guards all of the below.
+  std::condition_variable decoded_;
+  std::set<std::size_t> decoding_;
+  std::vector<std::size_t> pinned_;
+  WallTime pinned_until_;
+  std::map<std::size_t, OpenPiece> open_pieces_;
+  std::shared_ptr<TableFiles> files_;
+  Instant files_opened_;
+};
+
+}  // namespace feedline::table

@@ -1,0 +1,78 @@
+#include "view/cache.h"
+
+#include <filesystem>
+
+namespace feedline {
+namespace {
+
+/// A quarter of the memory each goes to listings, to chunks that are arriving, and to chunks that pass
+/// through. The last quarter is left for answers on their way to readers.
+constexpr std::uint64_t kMemoryShares = 4;
+
+/// A listed name takes about 80 bytes, so this share of the disk holds the names of many times more objects
+/// than the rest holds bytes of.
+constexpr std::uint64_t kCatalogShare = 8;
+
+Result<std::uint64_t> half_of_the_disk(const std::string& folder) {
+  std::error_code error;
+  const std::uint64_t free = std::filesystem::space(folder, error).available;
+  if (error) {
+    return fail_system(error.value(), "cannot measure " + folder);
+  }
+  return (free + disk_bytes_beneath(folder, Cache::kSnapshotsFolder)) / 2;
+}
+
+}  // namespace
+
+Cache::Cache(const Options& options)
+    : folder_(options.folder),
+      disk_io_(*options.disk),
+      overflow_(options.memory / kMemoryShares),
+      download_buffers_(options.memory / kMemoryShares),
+      spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
+        return disk_cache_->reserve(bytes, {.may_evict_active = true});
+      }) {}
+
+Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
+  std::unique_ptr<Cache> cache(new Cache(options));
+  FL_TRY(make_private_folder(options.folder));
+  cache->folder_lock_ = FL_TRY(lock_file(options.folder + "/lock"));
+  const std::uint64_t capacity =
+      options.capacity > 0 ? options.capacity : FL_TRY(half_of_the_disk(options.folder));
+  cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
+                                                .memory_bytes = options.memory / kMemoryShares,
+                                                .disk_bytes = capacity / kCatalogShare,
+                                                .disk = options.disk}));
+  const auto other_bytes = [self = cache.get()] {
+    return self->listings_->disk_bytes() + self->counters_.staged_bytes + self->counters_.volume_bytes;
+  };
+  cache->disk_cache_ = FL_TRY(DiskCache::open(
+      {.folder = options.folder, .capacity = capacity, .other_bytes = other_bytes, .disk = options.disk}));
+  return cache;
+}
+
+std::uint64_t Cache::evict(const std::string& origin, const std::string& path) {
+  overflow_.erase_prefix(format_text("{}/{}", origin, path));
+  return disk_cache_->evict(origin, path);
+}
+
+std::uint64_t Cache::room_for_pins() {
+  const std::uint64_t taken = disk_cache_->totals().pinned + counters_.volume_bytes;
+  return disk_cache_->usable_bytes() - std::min(disk_cache_->usable_bytes(), taken);
+}
+
+void Cache::refresh(const std::string& origin, const std::string& path) {
+  listings_->expire(origin, as_prefix(path), ListingCache::Scope::tree);
+  // The path may be new, and so may each folder on the way to it.
+  for (std::string_view folder = path; !folder.empty();) {
+    folder = parent_prefix(folder);
+    listings_->expire(origin, folder, ListingCache::Scope::folder);
+  }
+}
+
+void Cache::flush() {
+  listings_->flush();
+  disk_cache_->flush();
+}
+
+}  // namespace feedline

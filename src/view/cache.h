@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/memory_budget.h"
+#include "disk_cache/disk_cache.h"
+#include "metadata/listing_cache.h"
+#include "metrics/cache_counters.h"
+#include "metrics/meter.h"
+#include "prefetch/access_hint.h"
+#include "read/in_flight_chunks.h"
+#include "read/overflow_cache.h"
+#include "sources/http/spool.h"
+
+namespace feedline {
+
+class ClusterPlugin;
+
+/// What all of a machine's mounts and preloads share. Thread-safe, and must outlive its views.
+class Cache {
+ public:
+  struct Options {
+    std::string folder;
+    std::uint64_t capacity = 0;  ///< 0 for half of the free disk, with what the cache holds counted as free.
+    std::uint64_t memory = 0;
+    DiskIo* disk = &system_disk_io();
+  };
+
+  /// The containers' own files lie in this subfolder. They are no part of the cache.
+  static constexpr std::string_view kSnapshotsFolder = "snapshots";
+
+  /// Fails as `unavailable` while another process has the folder.
+  static Result<std::unique_ptr<Cache>> open(const Options& options);
+
+  /// Drops the bytes of an object or a folder, pinned or not, and returns how many those were.
+  std::uint64_t evict(const std::string& origin, const std::string& path);
+
+  /// How much more may be kept for good.
+  std::uint64_t room_for_pins();
+
+  /// Makes the next look at an object or a folder ask the source.
+  void refresh(const std::string& origin, const std::string& path);
+
+  /// Writes out the catalog and the index, which otherwise follow within a moment.
+  void flush();
+
+  /// Null unless the daemon is a member of one. It is set before the first view is made.
+  [[nodiscard]] ClusterPlugin* cluster() const { return cluster_; }
+  void set_cluster(ClusterPlugin* cluster) { cluster_ = cluster; }
+
+  [[nodiscard]] DiskIo& disk_io() const { return disk_io_; }
+  DiskCache& disk_cache() { return *disk_cache_; }
+  ListingCache& listings() { return *listings_; }
+  InFlightChunks& in_flight() { return in_flight_; }
+  OverflowCache& overflow() { return overflow_; }
+  MemoryBudget& download_buffers() { return download_buffers_; }
+  CacheCounters& counters() { return counters_; }
+  MeterSet& meters() { return meters_; }
+  AccessHints& access_hints() { return access_hints_; }
+  SpoolCache& spools() { return spools_; }
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+
+ private:
+  explicit Cache(const Options& options);
+
+  const std::string folder_;
+  DiskIo& disk_io_;
+  Fd folder_lock_;
+  CacheCounters counters_;
+  MeterSet meters_;
+  std::unique_ptr<ListingCache> listings_;
+  std::unique_ptr<DiskCache> disk_cache_;
+  InFlightChunks in_flight_;
+  OverflowCache overflow_;
+  MemoryBudget download_buffers_;
+  AccessHints access_hints_;
+  SpoolCache spools_;
+  ClusterPlugin* cluster_ = nullptr;
+};
+
+}  // namespace feedline

@@ -1,0 +1,156 @@
+#include "view/checkout.h"
+
+namespace feedline {
+namespace {
+
+/// Readers have paused when they have read nothing for the time to live, within these bounds. Between two
+/// files a loader may copy weights to a GPU or wait for other ranks, which takes seconds and not minutes.
+constexpr Duration kShortestPause = 5s;
+constexpr Duration kLongestPause = 60s;
+constexpr Duration kPauseCheckInterval = 500ms;
+
+/// The record of a hold is renewed while the hold lasts. An older record is of a daemon that was stopped, and
+/// not of a worker that is being replaced.
+constexpr Duration kHoldRenewalInterval = 1min;
+constexpr Duration kHoldLifetime = 15min;
+constexpr const char* kHeldCommitName = "commit";
+
+Catalog::Options options_for_head(Catalog::Options options) {
+  options.only_key = BranchSource::kHeadKey;
+  return options;
+}
+
+}  // namespace
+
+Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
+                   Scheduler& scheduler, ListingCache& listings)
+    : branch_(branch),
+      listings_(listings),
+      identity_(options.identity),
+      ttl_(options.ttl),
+      head_(options_for_head(options), source, scheduler, listings) {}
+
+void Checkout::follow(const std::string& name, std::function<bool()> has_open_files) {
+  // The origin differs from the source's, so that nothing which expires the source's listings reaches it.
+  const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
+                                .principal = identity_.principal + ' ' + name};
+  const TimedListing saved = listings_.find(hold_key, "");
+  const bool is_recent = saved.listing && WallClock::now() - saved.time < kHoldLifetime;
+  {
+    const MutexLock lock(mutex_);
+    hold_key_ = hold_key;
+    has_open_files_ = std::move(has_open_files);
+    if (const std::optional<ListingEntry> held =
+            is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
+      commit_ = held->version;
+      branch_.check_out(commit_);
+      hold_until(SteadyClock::now() + (has_open_files_ ? 0s : ttl_));
+    }
+  }
+  ticker_.emplace(kPauseCheckInterval, [this] { check_for_pause(); });
+}
+
+void Checkout::stop_following() {
+  ticker_.reset();
+  const MutexLock lock(mutex_);
+  end_hold();
+  hold_key_.reset();
+}
+
+void Checkout::record_read() {
+  const MutexLock lock(mutex_);
+  hold_until(SteadyClock::now());
+}
+
+void Checkout::release() {
+  const MutexLock lock(mutex_);
+  ++releases_;
+  end_hold();
+}
+
+Result<> Checkout::update(const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  if (can_move()) {
+    const std::uint64_t releases = releases_;
+    lock.unlock();
+    const Catalog::ResolvedName head = FL_TRY(head_.look_up("", BranchSource::kHeadKey, cancel));
+    if (!head.entry) {
+      return fail(ErrorKind::failed, "the branch has no commit");
+    }
+    lock.lock();
+    // A reader may have begun meanwhile.
+    if (can_move()) {
+      commit_ = head.entry->version;
+      branch_.check_out(commit_);
+      head_valid_until_ = SteadyClock::now() + head.valid_for;
+      releases_at_last_move_ = releases;
+    }
+  }
+  if (!has_open_files_) {
+    hold_until(SteadyClock::now() + ttl_);
+  }
+  return {};
+}
+
+std::string Checkout::commit() {
+  const MutexLock lock(mutex_);
+  return commit_;
+}
+
+Duration Checkout::valid_for() {
+  const MutexLock lock(mutex_);
+  return can_move() ? head_valid_until_ - SteadyClock::now() : kForever;
+}
+
+void Checkout::check_for_pause() {
+  const auto is_quiet = [&] {
+    return is_held_ && SteadyClock::now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
+  };
+  MutexLock lock(mutex_);
+  if (is_quiet()) {
+    // The kernel reads an open file from its page cache or by passthrough, with no request.
+    const std::function<bool()> has_open_files = has_open_files_;
+    lock.unlock();
+    const bool is_open = has_open_files && has_open_files();
+    lock.lock();
+    if (is_open) {
+      hold_until(SteadyClock::now());
+    } else if (is_quiet()) {
+      end_hold();
+    }
+  }
+  if (is_held_ && SteadyClock::now() - hold_saved_at_ > kHoldRenewalInterval) {
+    save_hold();
+  }
+}
+
+bool Checkout::can_move() const {
+  return commit_.empty() || (hold_key_ && !is_held_);
+}
+
+void Checkout::hold_until(Instant end) {
+  read_until_ = std::max(read_until_, end);
+  // After a release, readers of the old commit must not hold it again.
+  if (hold_key_ && !is_held_ && !commit_.empty() && releases_at_last_move_ == releases_) {
+    is_held_ = true;
+    save_hold();
+  }
+}
+
+void Checkout::save_hold() {
+  Listing::Builder builder;
+  builder.add_object(kHeldCommitName, {.version = commit_});
+  listings_.put(
+      *hold_key_, "",
+      {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = WallClock::now()});
+  listings_.flush();
+  hold_saved_at_ = SteadyClock::now();
+}
+
+void Checkout::end_hold() {
+  if (std::exchange(is_held_, false)) {
+    listings_.erase(*hold_key_, "");
+  }
+}
+
+}  // namespace feedline

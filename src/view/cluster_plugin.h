@@ -1,0 +1,37 @@
+// The interfaces that a cluster implements, so that the cache needs none of the cluster's code.
+#pragma once
+
+#include "core/change_listener.h"
+#include "metadata/listing_peers.h"
+#include "read/fetcher.h"
+
+namespace feedline {
+
+class View;
+
+/// The other members, as one view needs them. Thread-safe.
+class ViewPeers : public ChunkPeers {
+ public:
+  /// Puts a chunk group on the `replicas` members with the best ranks. The first fetches it from the source,
+  /// and each of the others from the one before. If the first can't, `fetcher` does and hands it over.
+  virtual Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
+                                                 const AdmissionOptions& claim, unsigned replicas,
+                                                 const Cancel& cancel) = 0;
+
+  /// How many of an object's bytes `replicate` would put on this member.
+  virtual std::uint64_t local_share(const Object& object, unsigned replicas) = 0;
+};
+
+/// Thread-safe.
+class ClusterPlugin : public ChangeListener {
+ public:
+  virtual ListingPeers& listing_peers() = 0;
+
+  /// Null if the identity's origin means something else on other members, as a local folder does.
+  virtual std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) = 0;
+
+  /// Lets other members' requests use the view to reach its source.
+  virtual void add_view(const std::shared_ptr<View>& view) = 0;
+};
+
+}  // namespace feedline

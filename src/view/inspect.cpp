@@ -1,0 +1,132 @@
+#include "view/inspect.h"
+
+#include "core/object.h"
+#include "sources/escaped_names.h"
+#include "sources/retry/retrying_source.h"
+
+namespace feedline {
+namespace {
+
+/// A user is waiting, who would rather hear of an outage than sit through it.
+constexpr Duration kInspectionTimeout = 6s;
+constexpr Duration kInspectionStallTimeout = 2s;
+
+/// Below this size, the kernel's reading a file by itself saves less than the file's `open` costs.
+constexpr std::uint64_t kLargeObjectBytes = 32 * kMiB;
+constexpr std::size_t kManyObjects = 100;
+
+/// A store may answer with empty pages before the first name.
+Result<ListPage> first_page(Source& source, ListRequest request, const Cancel& cancel) {
+  for (;;) {
+    ListPage page = FL_TRY(source.list(request, cancel));
+    if (!page.objects.empty() || !page.folders.empty() || page.next_token.empty()) {
+      return page;
+    }
+    request.token = page.next_token;
+  }
+}
+
+Result<Inspection> inspect_source(Source& source, const SourceAddress& address, IfEmpty if_empty,
+                                  const Cancel& cancel) {
+  const std::string prefix = as_prefix(address.path);
+  const Result<ListPage> top = first_page(source, {.prefix = prefix}, cancel);
+  if (top && (!top->objects.empty() || !top->folders.empty())) {
+    std::vector<ObjectInfo> seen = top->objects;
+    if (!top->folders.empty()) {
+      // It only helps to choose, so a failure is no matter.
+      ListPage beneath = source.list({.prefix = prefix, .recursive = true}, cancel).value_or({});
+      seen.append_range(beneath.objects);
+    }
+    return Inspection{.only_small_files =
+                          seen.size() >= kManyObjects && std::ranges::all_of(seen, [](const auto& object) {
+                            return object.size < kLargeObjectBytes;
+                          })};
+  }
+  if (!address.path.empty() && (top || top.error().kind == ErrorKind::denied)) {
+    const Result<ObjectInfo> object = source.stat(address.path, cancel);
+    if (object) {
+      return Inspection{.single_object = true};
+    }
+    // Without the right to list, S3 denies what is missing.
+    const bool may_be_missing = object.error().kind == ErrorKind::not_found ||
+                                (object.error().kind == ErrorKind::denied && address.scheme == "s3");
+    if (top && !may_be_missing) {
+      return std::unexpected(object.error());
+    }
+  }
+  FL_TRY(top);
+  if (if_empty == IfEmpty::accept) {
+    return Inspection();
+  }
+  return fail(ErrorKind::not_found,
+              "there is nothing there. Check the spelling, in which letter case counts");
+}
+
+Result<std::string> read_a_byte(Source& source, const SourceAddress& address, const Cancel& cancel) {
+  const std::vector<ObjectInfo> objects =
+      FL_TRY(inspect_source(source, address, IfEmpty::fail, cancel)).single_object
+          ? std::vector{FL_TRY(source.stat(address.path, cancel))}
+          : FL_TRY(first_page(source, {.prefix = as_prefix(address.path), .recursive = true}, cancel))
+                .objects;
+  const auto object = std::ranges::find_if(objects, [&](const ObjectInfo& listed) {
+    // What follows the prefix is not escaped, so it must not look as if it were.
+    return listed.size > 0 &&
+           !has_escapes(listed.key.substr(std::min(address.path.size(), listed.key.size())));
+  });
+  if (object == objects.end()) {
+    return "";
+  }
+  const ReadRequest request{
+      .key = object->key, .version = object->version, .size = object->size, .length = 1};
+  FL_TRY(source.read(
+                   request, [](std::string_view) { return Result<>(); }, cancel)
+             .transform_error(with_context(printable(object->key))));
+  return object->key;
+}
+
+/// Opens the source, and gives `question` a few seconds with it.
+template <class T>
+Result<T> probe_with_timeout(
+    const SourceAddress& address, const Caller& caller, SpoolCache& spools, const Cancel& cancel,
+    const std::function<Result<T>(Source&, const SourceIdentity&, const Cancel&)>& probe) {
+  const Instant deadline = SteadyClock::now() + kInspectionTimeout;
+  // A file whose size only a download tells may take longer, as long as bytes arrive.
+  const auto is_arriving = [&] {
+    return address.scheme.starts_with("http") &&
+           SteadyClock::now() - spools.last_progress() < kInspectionStallTimeout;
+  };
+  const Cancel stop = [&] { return (SteadyClock::now() > deadline && !is_arriving()) || cancel(); };
+  Result<T> result =
+      open_source(address, caller, std::nullopt, spools, stop).and_then([&](OpenedSource opened) {
+        RetryingSource source(with_escaped_names(std::move(opened.source)),
+                              {.stall_timeout = kInspectionStallTimeout});
+        return probe(source, opened.identity, stop);
+      });
+  if (!result && result.error().kind == ErrorKind::cancelled && !cancel()) {
+    result = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", result.error().message);
+  }
+  return result.transform_error(with_context(address.text()));
+}
+
+}  // namespace
+
+Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
+                           const Cancel& cancel, IfEmpty if_empty) {
+  const auto probe = [&](Source& source, const SourceIdentity& identity,
+                         const Cancel& stop) -> Result<Inspection> {
+    Inspection seen = FL_TRY(inspect_source(source, address, if_empty, stop));
+    seen.identity = identity;
+    return seen;
+  };
+  return probe_with_timeout<Inspection>(address, caller, spools, cancel, probe);
+}
+
+Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
+                                const Cancel& cancel) {
+  return probe_with_timeout<std::string>(address, caller, spools, cancel,
+                                         [&](Source& source, const SourceIdentity&, const Cancel& stop) {
+                                           return read_a_byte(source, address, stop);
+                                         });
+}
+
+}  // namespace feedline

@@ -1,0 +1,142 @@
+#include "view/preload.h"
+
+namespace feedline {
+namespace {
+
+/// A few objects that can't be read don't hold up the rest. So many mean that none can.
+constexpr std::uint64_t kMaxFailures = 100;
+
+}  // namespace
+
+Result<> Preload::scan(const Cancel& cancel) {
+  DiskCache& disk_cache = view_.cache().disk_cache();
+  const DiskCache::Totals totals = disk_cache.totals();
+  std::uint64_t needed = 0;
+  const Visitor count = [&](const Object& object) -> Result<> {
+    ++files_;
+    bytes_ += object.size;
+    if (pins() && object.size > 0) {
+      const std::optional<CacheRecord> record = disk_cache.find(object);
+      const std::uint64_t share =
+          is_distributed() ? view_.peers()->local_share(object, options_.replicas) : object.size;
+      needed += share > 0
+                    ? DiskSpace::cost_of(
+                          share - std::min(share, record && record->is_pinned() ? record->cached_bytes : 0))
+                    : 0;
+    }
+    return {};
+  };
+  FL_TRY(for_each_object(count, cancel));
+  if (needed > view_.cache().room_for_pins()) {
+    return fail(ErrorKind::too_large,
+                "a pin of {} does not fit a cache of {}, of which {} is pinned. Raise --cache-size, or evict "
+                "another pin",
+                format_size(bytes_), format_size(totals.capacity),
+                format_size(totals.pinned + view_.cache().counters().volume_bytes));
+  }
+  scanned_ = true;
+  return {};
+}
+
+Result<> Preload::fetch(const Cancel& cancel) {
+  DiskCache& disk_cache = view_.cache().disk_cache();
+  const Cancel stop = [&] { return given_up_ || cancel(); };
+  // What is cached of a pin is pinned first, so that fetching the rest may displace anything else.
+  if (pins() && !is_distributed()) {
+    const Visitor pin = [&](const Object& object) -> Result<> {
+      disk_cache.pin(object, options_.pinned_until);
+      return {};
+    };
+    FL_TRY(for_each_object(pin, cancel));
+  }
+  const AdmissionOptions admission{
+      .protected_prefix = pins() ? "" : record_prefix_of_folder(view_.origin(), view_.root()),
+      .may_evict_active = true,
+      .pinned_until = options_.pinned_until};
+  BulkFetch::Options bulk_options{.priority = Priority::requested,
+                                  .fetch_options = {.admission = admission, .wait_for_others = true},
+                                  .cancel = stop,
+                                  .on_part = std::bind_front(&Preload::record_part, this)};
+  if (is_distributed()) {
+    bulk_options.fetch = [&](const Object& object, ChunkRange range, const Cancel& ended) {
+      return view_.peers()->replicate(view_.fetcher(), object, range, admission, options_.replicas, ended);
+    };
+  }
+  BulkFetch bulk_fetch(view_.fetcher(), view_.scheduler(), std::move(bulk_options));
+  const Result<> added = for_each_object([&](const Object& object) { return bulk_fetch.add(object); }, stop);
+  bulk_fetch.wait();
+  if (const MutexLock lock(mutex_); first_error_ && !cancel()) {
+    return fail(first_error_->kind, "{}{}", first_error_->message,
+                failures_ > 1 ? format_text(" ({} more requests failed)", failures_ - 1) : "");
+  }
+  if (bulk_fetch.is_full() && pins()) {
+    return fail(ErrorKind::too_large,
+                "the cache has no room for the rest of the pin. Check its disk and the other pins");
+  }
+  if (!bulk_fetch.is_full()) {
+    FL_TRY(added);
+  }
+  // So that the kernel may read a model by itself from its first open. A dataset would take too long.
+  return for_each_object(
+      [&](const Object& object) -> Result<> {
+        if (!object.is_small() && is_weights(object.key)) {
+          disk_cache.verify(object, cancel);
+        }
+        return cancel() ? cancelled() : Result<>();
+      },
+      cancel);
+}
+
+Preload::Progress Preload::progress() const {
+  return {.files = files_, .bytes = bytes_, .done_bytes = done_bytes_, .scanned = scanned_};
+}
+
+Result<> Preload::for_each_object(const Visitor& visit, const Cancel& cancel) {
+  const TreeWalker::Visitor visit_entry = [&](const std::string& prefix, const ListingEntry& entry) {
+    return visit(object_for(view_.origin(), prefix, entry));
+  };
+  if (!options_.paths) {
+    return visit_path("", visit_entry, cancel);
+  }
+  for (const std::string& path : *options_.paths) {
+    FL_TRY(visit_path(path, visit_entry, cancel));
+  }
+  return {};
+}
+
+Result<> Preload::visit_path(const std::string& path, const TreeWalker::Visitor& visit,
+                             const Cancel& cancel) {
+  const std::string key = view_.root() + path;
+  if (!path.empty()) {
+    const std::string folder(parent_prefix(key));
+    const Catalog::ResolvedName found = FL_TRY(view_.catalog()
+                                                   .look_up(folder, key.substr(folder.size()), cancel)
+                                                   .transform_error(with_context(printable(path))));
+    if (!found.entry) {
+      return fail(ErrorKind::not_found, "{} is in the list, but not in the source", printable(path));
+    }
+    if (found.entry->kind != EntryKind::folder) {
+      return visit(folder, *found.entry);
+    }
+  }
+  const TreeWalker::OnError give_up = [](Error error) { return Result<>(std::unexpect, std::move(error)); };
+  return view_.walker().walk(path.empty() ? key : key + '/', visit, give_up, cancel);
+}
+
+void Preload::record_part(const Object& object, std::uint64_t bytes, const Result<>& result) {
+  if (result) {
+    // A reader may have fetched it meanwhile, with no pin.
+    if (pins() && !is_distributed()) {
+      view_.cache().disk_cache().pin(object, options_.pinned_until);
+    }
+    done_bytes_ += bytes;
+    return;
+  }
+  const MutexLock lock(mutex_);
+  if (result.error().kind != ErrorKind::cancelled) {
+    first_error_ = first_error_.value_or(with_context(printable(object.key))(result.error()));
+    given_up_ = given_up_ || ++failures_ >= kMaxFailures || is_outage(result.error());
+  }
+}
+
+}  // namespace feedline

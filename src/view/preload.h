@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/mutex.h"
+#include "view/view.h"
+
+namespace feedline {
+
+/// Fetches all that a view shows, or some of it, ahead of its readers. What is cached already is not
+/// fetched again, so a second preload goes on where the first was stopped.
+class Preload {
+ public:
+  struct Options {
+    std::optional<std::vector<std::string>> paths;  ///< Files and folders, relative to the view's root.
+    WallTime pinned_until;
+    unsigned replicas = 1;  ///< In a cluster the bytes go to so many members, of which this needn't be one.
+    bool here = false;      ///< They all come to this member, as they do to a reader.
+  };
+
+  struct Progress {
+    std::uint64_t files = 0;  ///< This and `bytes` grow until the survey is over.
+    std::uint64_t bytes = 0;
+    std::uint64_t done_bytes = 0;
+    bool scanned = false;
+  };
+
+  Preload(View& view, Options options) : view_(view), options_(std::move(options)) {}
+
+  /// Finds out what there is to fetch. Refuses a path that is missing, and a pin that can't fit.
+  Result<> scan(const Cancel& cancel);
+
+  /// Without a pin, it ends early and well when the cache is full, which the progress shows.
+  Result<> fetch(const Cancel& cancel);
+
+  /// Any thread may ask.
+  [[nodiscard]] Progress progress() const;
+
+ private:
+  using Visitor = std::function<Result<>(const Object& object)>;
+
+  Result<> for_each_object(const Visitor& visit, const Cancel& cancel);
+  Result<> visit_path(const std::string& path, const TreeWalker::Visitor& visit, const Cancel& cancel);
+  void record_part(const Object& object, std::uint64_t bytes, const Result<>& result);
+  [[nodiscard]] bool is_distributed() const { return view_.peers() != nullptr && !options_.here; }
+  [[nodiscard]] bool pins() const { return options_.pinned_until != WallTime(); }
+
+  View& view_;
+  const Options options_;
+  std::atomic<std::uint64_t> files_ = 0;
+  std::atomic<std::uint64_t> bytes_ = 0;
+  std::atomic<std::uint64_t> done_bytes_ = 0;
+  std::atomic<bool> scanned_ = false;
+  std::atomic<bool> given_up_ = false;
+
+  Mutex mutex_;
+  std::optional<Error> first_error_;  // Guarded by mutex_.
+  std::uint64_t failures_ = 0;        // Guarded by mutex_.
+};
+
+}  // namespace feedline

@@ -1,0 +1,148 @@
+#include "view/view.h"
+
+#include "sources/escaped_names.h"
+#include "view/checkout.h"
+
+namespace feedline {
+namespace {
+
+/// A check is bound by the disk and the processor, which it shares with the readers.
+constexpr std::size_t kMaxConcurrentVerifications = 4;
+
+BranchSource* as_branch(Source& source) {
+  auto* branch = dynamic_cast<BranchSource*>(&source);
+  return branch != nullptr && branch->can_move() ? branch : nullptr;
+}
+
+}  // namespace
+
+View::View(Cache& cache, OpenedSource opened, const Options& options)
+    : cache_(cache),
+      identity_(opened.identity),
+      root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
+      meter_(options.meter ? options.meter : std::make_shared<Meter>()),
+      branch_(as_branch(*opened.source)),
+      source_(with_escaped_names(std::move(opened.source)), options.resilience),
+      peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
+      scheduler_([this] { return source_.congestion().window(); }),
+      checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
+                                                                source_, scheduler_, cache.listings())
+                                   : nullptr),
+      catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
+      walker_(catalog_, scheduler_),
+      auth_cache_(options.ttl,
+                  peers_ && identity_.is_local ? AuthCache::Scope::folder : AuthCache::Scope::source, source_,
+                  scheduler_),
+      fetcher_({.disk_cache = cache.disk_cache(),
+                .in_flight = cache.in_flight(),
+                .overflow = cache.overflow(),
+                .download_buffers = cache.download_buffers(),
+                .counters = cache.counters(),
+                .meters = cache.meters()},
+               opened.identity, source_, auth_cache_, peers_.get(), *meter_),
+      prefetch_runner_(fetcher_, scheduler_),
+      dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
+      large_file_prefetcher_(catalog_, fetcher_, scheduler_, prefetch_runner_),
+      subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
+                                  : nullptr) {}
+
+View::~View() {
+  scheduler_.stop();
+  prefetch_runner_.join();
+}
+
+Catalog::Options View::catalog_options(const Options& options, Checkout* checkout) const {
+  return {.identity = identity_,
+          .ttl = options.ttl,
+          .not_before = options.not_before,
+          .only_key = options.single_object ? options.path : "",
+          .outage_after = options.outage_after,
+          .peers = peers_ && !options.single_object ? &cache_.cluster()->listing_peers() : nullptr,
+          .wait_stopwatch = &meter_->remote_wait,
+          .commits = checkout};
+}
+
+void View::hold_commit() {
+  if (checkout_) {
+    checkout_->record_read();
+  }
+}
+
+MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
+  return cache_.meters().subscribe(
+      {.origin = origin(), .prefix = std::move(prefix), .health = &source_.congestion()}, meter);
+}
+
+Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std::span<char> out,
+                                 const Cancel& cancel, Prefetching prefetching) {
+  const std::uint64_t total = std::min(out.size(), object.size - std::min(offset, object.size));
+  for (std::uint64_t done = 0; done < total;) {
+    const std::uint64_t count = std::min(total - done, kChunkBytes - ((offset + done) % kChunkBytes));
+    const Result<> result =
+        read_in_chunk(object, offset + done, out.subspan(done, count), cancel, prefetching);
+    if (!result && result.error().kind == ErrorKind::stale) {
+      cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Scope::folder);
+    }
+    FL_TRY(result);
+    hold_commit();
+    done += count;
+  }
+  return total;
+}
+
+Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
+                             const Cancel& cancel, Prefetching prefetching) {
+  const bool missed = !FL_TRY(fetcher_.read_cached(object, offset, out, cancel));
+  cache_.disk_cache().record_read(object, missed ? out.size() : 0);
+  (missed ? cache_.counters().miss_bytes : cache_.counters().hit_bytes) += out.size();
+  if (!missed && offset % kChunkBytes == 0) {
+    meter_->working_set.record_hit(object, offset / kChunkBytes);
+  }
+  // The guesses start before this read waits.
+  if (prefetching == Prefetching::on) {
+    notify_prefetchers(object, offset, out.size(), missed);
+  }
+  if (missed) {
+    const Stopwatch::Interval waiting(meter_->remote_wait);
+    FL_TRY(fetcher_.read(object, offset, out, cancel));
+  }
+  meter_->read_bytes += out.size();
+  return {};
+}
+
+void View::notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed) {
+  const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
+  if (!cache_.access_hints().record_read(object, offset == 0) && object.size <= kMaxSampleBytes) {
+    dataset_prefetcher_.record_read(object, counts_as_file, missed);
+  }
+  if (!object.is_small()) {
+    large_file_prefetcher_.record_read(object, offset / kChunkBytes, missed);
+  }
+}
+
+Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const Cancel& cancel) {
+  DataFolder::SharedFd file = cache_.disk_cache().open_verified_file(object, fetcher_.principal());
+  if (file) {
+    FL_TRY(auth_cache_.check(object, cancel));
+    cache_.disk_cache().record_read(object, 0);
+    hold_commit();
+  } else if (fetcher_.is_fully_cached(object)) {
+    verify_in_background(object);
+  }
+  return file;
+}
+
+void View::verify_in_background(const Object& object) {
+  const auto job = [this, object] {
+    cache_.disk_cache().verify(object, scheduler_.stopping());
+    const MutexLock lock(mutex_);
+    verifying_.erase(object.id());
+  };
+  const MutexLock lock(mutex_);
+  if (verifying_.size() < kMaxConcurrentVerifications && !verifying_.contains(object.id()) &&
+      scheduler_.try_submit(Priority::prefetch, 1, job)) {
+    verifying_.insert(object.id());
+  }
+}
+
+}  // namespace feedline

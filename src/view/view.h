@@ -1,0 +1,93 @@
+#pragma once
+
+#include <set>
+
+#include "base/mutex.h"
+#include "prefetch/dataset_prefetcher.h"
+#include "prefetch/large_file_prefetcher.h"
+#include "sources/factory/open_source.h"
+#include "view/cache.h"
+#include "view/cluster_plugin.h"
+
+namespace feedline {
+
+class BranchSource;
+class Checkout;
+
+/// A folder of a source, seen through the cache with one set of credentials. It is all that a frontend needs
+/// to serve reads. Thread-safe.
+class View {
+ public:
+  struct Options {
+    std::string path;            ///< Of the folder, or of the one object.
+    bool single_object = false;  ///< The view is of that object's folder, with nothing else in it.
+    Duration ttl = kForever;
+    WallTime not_before;  ///< Listings from before this don't count.
+    Duration outage_after = CongestionControl::kOutageAfter;
+    RetryingSource::Options resilience;
+    std::shared_ptr<Meter> meter;  ///< That of the mount which shows it, if any.
+  };
+
+  /// Whether a read may lead to fetching more. A reader that knows what it needs fetches ahead by itself.
+  enum class Prefetching : std::uint8_t { on, off };
+
+  View(Cache& cache, OpenedSource opened, const Options& options);
+  View(View&&) = delete;
+  ~View();
+
+  /// The prefix of the folder at the top.
+  [[nodiscard]] const std::string& root() const { return root_; }
+  [[nodiscard]] const std::string& origin() const { return identity_.origin; }
+  [[nodiscard]] const SourceIdentity& identity() const { return identity_; }
+
+  /// Fills as much of `out` as the object has from `offset` on, and returns how much that is.
+  Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
+                             const Cancel& cancel, Prefetching prefetching = Prefetching::on);
+
+  /// The file of a large object, for the kernel to read by itself, if that is whole and known to be intact.
+  /// If it is whole but has not been checked, a check begins, for the next time.
+  Result<DataFolder::SharedFd> passthrough_file(const Object& object, const Cancel& cancel);
+
+  /// Makes what arrives beneath `prefix` count for a meter too.
+  MeterSet::Subscription subscribe(std::string prefix, Meter& meter);
+
+  Cache& cache() { return cache_; }
+  RetryingSource& source() { return source_; }
+  Catalog& catalog() { return catalog_; }
+  TreeWalker& walker() { return walker_; }
+  Fetcher& fetcher() { return fetcher_; }
+  Scheduler& scheduler() { return scheduler_; }
+  ViewPeers* peers() { return peers_.get(); }       ///< Null unless it is shared with a cluster.
+  Checkout* checkout() { return checkout_.get(); }  ///< Null unless the source is a branch.
+
+ private:
+  [[nodiscard]] Catalog::Options catalog_options(const Options& options, Checkout* checkout) const;
+  void hold_commit();
+  Result<> read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
+                         const Cancel& cancel, Prefetching prefetching);
+  void notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
+  void verify_in_background(const Object& object);
+
+  Cache& cache_;
+  const SourceIdentity identity_;
+  const std::string root_;
+  const std::shared_ptr<Meter> meter_;
+  BranchSource* const branch_;  // Null unless it is a branch. source_ owns it.
+  RetryingSource source_;
+  const std::unique_ptr<ViewPeers> peers_;
+  Scheduler scheduler_;
+  const std::unique_ptr<Checkout> checkout_;
+  Catalog catalog_;
+  TreeWalker walker_;
+  AuthCache auth_cache_;
+  Fetcher fetcher_;
+  PrefetchRunner prefetch_runner_;
+  DatasetPrefetcher dataset_prefetcher_;
+  LargeFilePrefetcher large_file_prefetcher_;
+  const MeterSet::Subscription subscription_;
+
+  Mutex mutex_;
+  std::set<std::string> verifying_;  // Guarded by mutex_.
+};
+
+}  // namespace feedline

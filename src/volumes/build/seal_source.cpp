@@ -1,0 +1,263 @@
+#include "volumes/build/seal_source.h"
+
+#include <climits>
+#include <numeric>
+
+#include "base/packing.h"
+#include "crypto/hash.h"
+#include "metadata/folder_attributes.h"
+#include "read/bulk_fetch.h"
+
+namespace feedline::volume {
+namespace {
+
+/// Enough small files to keep every connection busy.
+constexpr std::size_t kMaxSteps = 4096;
+
+std::uint64_t fingerprint_of(const std::string& path, const ListingEntry& entry) {
+  // A folder's time changes with any file that comes and goes.
+  const bool is_folder = entry.kind == EntryKind::folder;
+  return hash64(path + '\0' + (is_folder ? "" : entry.version) +
+                pack(entry.kind, entry.mode, is_folder ? 0 : entry.modified.time_since_epoch().count()));
+}
+
+InodeStat inode_of(const ListingEntry& entry) {
+  const bool is_folder = entry.kind == EntryKind::folder;
+  const mode_t usual = is_folder ? kDefaultFolderMode : kRegularFileMode;
+  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : usual;
+  const timespec time =
+      as_timespec(is_folder && entry.modified == WallTime() ? WallClock::now() : entry.modified);
+  return {.mode = entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS
+                                                : (is_folder ? S_IFDIR : S_IFREG) | permissions,
+          .nanoseconds = static_cast<std::uint32_t>(time.tv_nsec),
+          .seconds = time.tv_sec,
+          .size = is_folder ? 0 : entry.size};
+}
+
+/// The answer to one request.
+struct FetchedPieces {
+  std::vector<std::string> bytes;
+  std::vector<Piece> pieces;
+  Promise<Result<>> result;
+};
+
+class Sealer {
+ public:
+  Sealer(const SealJob& sealing, const Cancel& cancel) : job_(sealing), cancel_(cancel) {}
+  Sealer(Sealer&&) = delete;
+  ~Sealer() { *ended_ = true; }
+
+  Result<std::uint64_t> run() {
+    std::optional<VolumeIndex::InodeView> base_root;
+    if (job_.base != nullptr) {
+      base_root = FL_TRY(job_.base->read_inode(job_.base->root()));
+    }
+    FL_TRY(add_folder("", {.kind = EntryKind::folder}, base_root));
+    while (!steps_.empty()) {
+      FL_TRY(run_next_step());
+    }
+    return std::uint64_t{fingerprint_};
+  }
+
+ private:
+  struct Step {
+    std::uint64_t bytes = 0;
+    std::move_only_function<Result<>()> run;
+  };
+
+  Result<> add_folder(const std::string& prefix, const ListingEntry& folder,
+                      const std::optional<VolumeIndex::InodeView>& before) {
+    const TimedListing listed = FL_TRY(job_.view.walker().visit(job_.view.root() + prefix, cancel_));
+    const Listing& listing = *listed.listing;
+    std::vector<std::uint32_t> order(listing.size());
+    std::ranges::iota(order, 0);
+    std::ranges::sort(order, {}, [&](std::uint32_t index) { return listing.name_at(index); });
+    std::vector<IndexWriter::Child> children;
+    children.reserve(order.size());
+    for (const std::uint32_t index : order) {
+      const ListingEntry entry = listing.at(index);
+      children.push_back({.name = entry.name, .type = inode_of(entry).type()});
+    }
+    const std::uint64_t names_bytes = children.size() * sizeof(IndexWriter::Child);
+    FL_TRY(
+        enqueue_step(names_bytes, [this, inode = inode_of(folder), children = std::move(children)] mutable {
+          return job_.writer.enter_folder(inode, "", std::move(children));
+        }));
+    for (const std::uint32_t index : order) {
+      const ListingEntry entry = listing.at(index);
+      const auto earlier = before ? FL_TRY(job_.base->find(*before, entry.name)) : std::nullopt;
+      fingerprint_ += fingerprint_of(prefix + entry.name, entry);
+      FL_TRY(entry.kind == EntryKind::folder ? add_folder(prefix + entry.name + '/', entry, earlier)
+                                             : add_file(prefix, entry, earlier));
+    }
+    return enqueue_step(0, [this] { return job_.writer.leave_folder(); });
+  }
+
+  Result<> add_file(const std::string& prefix, const ListingEntry& entry,
+                    std::optional<VolumeIndex::InodeView> before) {
+    const Object object = object_for(job_.view.origin(), job_.view.root() + prefix, entry);
+    const InodeStat inode = inode_of(entry);
+    const std::uint64_t stamp = hash64(object.id());
+    if (before && (job_.base->stamp_of(before->id) != stamp || before->size != entry.size)) {
+      before.reset();
+    }
+    if (entry.kind == EntryKind::link || entry.size <= kInlineBytes) {
+      return add_inline(object, inode, stamp, before);
+    }
+    const auto known = [&](std::uint64_t chunk) {
+      return (before ? job_.packer.find_in_base(*before, chunk) : std::nullopt).or_else([&] {
+        return job_.packer.find_resumed(hash64(pack(chunk), stamp));
+      });
+    };
+    for (std::uint64_t chunk = 0; chunk < object.chunks();) {
+      if (const std::optional<std::uint32_t> number = known(chunk)) {
+        FL_TRY(reuse_piece(*number, object.bytes_in(chunk++)));
+        continue;
+      }
+      ChunkRange run{.first = chunk++, .count = 1};
+      for (; chunk < object.chunks() && run.count < kChunksPerGroup && !known(chunk); ++chunk) {
+        ++run.count;
+      }
+      FL_TRY(add_pieces(object, run, stamp));
+    }
+    return enqueue_step(0, [this, inode, stamp] -> Result<> {
+      return job_.writer.add_stamp(FL_TRY(job_.writer.add(inode, "", std::exchange(chunks_, {}))), stamp);
+    });
+  }
+
+  Result<> add_inline(const Object& object, const InodeStat& inode, std::uint64_t stamp,
+                      const std::optional<VolumeIndex::InodeView>& before) {
+    if (inode.type() == S_IFLNK && (object.size == 0 || object.size >= PATH_MAX)) {
+      return fail(ErrorKind::failed, "the link {} has no target, or too long a one", printable(object.key));
+    }
+    const bool is_known = before || object.size == 0;
+    const std::shared_ptr<FetchedPieces> fetched = is_known ? nullptr : FL_TRY(fetch(object, {.count = 1}));
+    return enqueue_step(
+        object.size, [this, inode, stamp, fetched, old = before ? before->content : ""] -> Result<> {
+          FL_TRY(fetched ? await(*fetched) : Result<>());
+          job_.progress.done_bytes += inode.size;
+          return job_.writer.add_stamp(
+              FL_TRY(job_.writer.add(inode, "", fetched ? fetched->bytes.front() : old)), stamp);
+        });
+  }
+
+  Result<> reuse_piece(std::uint32_t number, std::uint64_t bytes) {
+    return enqueue_step(0, [this, number, bytes] -> Result<> {
+      chunks_.push_back(FL_TRY(job_.packer.reuse(number)));
+      job_.progress.done_bytes += bytes;
+      return {};
+    });
+  }
+
+  Result<> add_pieces(const Object& object, ChunkRange run, std::uint64_t stamp) {
+    return enqueue_step(
+        object.bytes_in(run.first, run.count),
+        [this, run, stamp, fetched = FL_TRY(fetch(object, run))] -> Result<> {
+          FL_TRY(await(*fetched));
+          for (std::uint64_t index = 0; index < run.count; ++index) {
+            chunks_.push_back(FL_TRY(job_.packer.add(fetched->pieces[index], fetched->bytes[index],
+                                                     hash64(pack(run.first + index), stamp))));
+            job_.progress.done_bytes += fetched->bytes[index].size();
+          }
+          return {};
+        });
+  }
+
+  /// The job may outlive this sealer, but not the view.
+  Result<std::shared_ptr<FetchedPieces>> fetch(const Object& object, ChunkRange run) {
+    auto fetched = std::make_shared<FetchedPieces>();
+    const auto job = [&view = job_.view, object, run, fetched, ended = ended_] {
+      fetched->result.set_value(read_run(view, object, run, *fetched, [&] { return ended->load(); }));
+    };
+    if (!job_.view.scheduler().submit(Priority::requested,
+                                      request_weight(object.bytes_in(run.first, run.count)), job, cancel_)) {
+      return cancelled();
+    }
+    return fetched;
+  }
+
+  static Result<> read_run(View& view, const Object& object, ChunkRange run, FetchedPieces& out,
+                           const Cancel& cancel) {
+    const auto take = [&](std::string_view bytes) {
+      view.cache().counters().fetched_bytes += bytes.size();
+      while (!bytes.empty()) {
+        const std::uint64_t size = object.bytes_in(run.first + out.pieces.size());
+        out.bytes.resize(out.pieces.size() + 1);
+        std::string& piece = out.bytes.back();
+        piece.reserve(size);
+        const std::string_view part = bytes.substr(0, size - piece.size());
+        bytes.remove_prefix(part.size());
+        if (piece.append(part).size() == size) {
+          out.pieces.push_back(describe_piece(piece));
+        }
+      }
+      return Result<>();
+    };
+    const ReadRequest request{.key = object.key,
+                              .version = object.version,
+                              .size = object.size,
+                              .offset = run.first * kPieceBytes,
+                              .length = object.bytes_in(run.first, run.count)};
+    return cancel() ? cancelled()
+                    : view.source()
+                          .read(request, take, cancel)
+                          .transform_error(with_context(printable(object.key)));
+  }
+
+  Result<> await(FetchedPieces& fetched) { return fetched.result.wait(cancel_).value_or(cancelled()); }
+
+  Result<> enqueue_step(std::uint64_t bytes, std::move_only_function<Result<>()> take) {
+    steps_.push_back({.bytes = bytes, .run = std::move(take)});
+    queued_bytes_ += bytes;
+    while (steps_.size() > kMaxSteps || queued_bytes_ > job_.window) {
+      FL_TRY(run_next_step());
+    }
+    return {};
+  }
+
+  Result<> run_next_step() {
+    Step step = std::move(steps_.front());
+    steps_.pop_front();
+    queued_bytes_ -= step.bytes;
+    return step.run();
+  }
+
+  static_assert(kPieceBytes == kChunkBytes);
+
+  const SealJob job_;
+  const Cancel& cancel_;
+  const std::shared_ptr<std::atomic<bool>> ended_ = std::make_shared<std::atomic<bool>>();
+  std::deque<Step> steps_;
+  std::uint64_t queued_bytes_ = 0;
+  std::vector<erofs::ChunkIndex> chunks_;  // Of the file whose steps are being taken.
+  std::uint64_t fingerprint_ = 0;
+};
+
+}  // namespace
+
+Result<std::uint64_t> scan_source(View& view, JobProgress& progress, const Cancel& cancel) {
+  std::uint64_t fingerprint = 0;
+  for (std::vector<std::string> folders{""}; !folders.empty();) {
+    const std::string prefix = std::move(folders.back());
+    folders.pop_back();
+    const TimedListing listed = FL_TRY(view.walker().visit(view.root() + prefix, cancel));
+    for (std::size_t index = 0; index < listed.listing->size(); ++index) {
+      const ListingEntry entry = listed.listing->at(index);
+      fingerprint += fingerprint_of(prefix + entry.name, entry);
+      if (entry.kind == EntryKind::folder) {
+        folders.push_back(prefix + entry.name + '/');
+      } else {
+        ++progress.files;
+        progress.bytes += entry.size;
+      }
+    }
+  }
+  progress.totals_known = true;
+  return fingerprint;
+}
+
+Result<std::uint64_t> seal_source(const SealJob& sealing, const Cancel& cancel) {
+  return Sealer(sealing, cancel).run();
+}
+
+}  // namespace feedline::volume

@@ -1,0 +1,24 @@
+#include "volumes/repository/disk_quota.h"
+
+namespace feedline::volume {
+
+Result<> DiskQuota::check(std::uint64_t bytes) {
+  const std::uint64_t room = cache_.room_for_pins();
+  if (bytes <= room) {
+    return {};
+  }
+  return fail(ErrorKind::no_space,
+              "{} more does not fit a cache of {}, in which pins, volumes and images leave {}. Raise "
+              "--cache-size, or remove one of those",
+              format_size(bytes), format_size(cache_.disk_cache().totals().capacity), format_size(room));
+}
+
+Result<> DiskQuota::reserve(std::uint64_t bytes) {
+  FL_TRY(check(bytes));
+  // If open files keep the room for now, the cache gives it up as soon as it can.
+  const DiskSpace::ReservationPtr room = cache_.disk_cache().reserve(bytes, {.may_evict_active = true});
+  cache_.counters().volume_bytes += bytes;
+  return {};
+}
+
+}  // namespace feedline::volume

@@ -1,0 +1,92 @@
+#include "volumes/repository/index_loader.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/random.h"
+#include "sources/file/local_paths.h"
+#include "volumes/erofs/index_check.h"
+#include "volumes/repository/repository_files.h"
+
+namespace feedline::volume {
+namespace {
+
+constexpr std::size_t kMaxConcurrentIndexParts = 16;
+
+/// Smaller than a pack, since a user is waiting for all of it.
+constexpr std::uint64_t kIndexPartBytes = 2 * kMiB;
+
+}  // namespace
+
+Result<IndexLoader::Handle> IndexLoader::open(const VolumeStorage& primary, const VolumeStorage& local,
+                                              const VersionRecord& version, const Cancel& cancel) {
+  Result<Handle> index = open_checked(local.index_path(version.build), version);
+  for (const Repository::ReadFrom from : {Repository::ReadFrom::anywhere, Repository::ReadFrom::repository}) {
+    const bool may_help =
+        !index && (from == Repository::ReadFrom::anywhere || index.error().kind == ErrorKind::failed);
+    if (may_help && !primary.repository().is_in_place()) {
+      index = fetch(primary, local, version, from, cancel);
+    }
+  }
+  return index;
+}
+
+Result<IndexLoader::Handle> IndexLoader::open_checked(const std::string& path, const VersionRecord& version) {
+  return check(FL_TRY(open_plain_file(path, O_RDONLY).transform_error(with_context("cannot open the index"))),
+               version);
+}
+
+Result<IndexLoader::Handle> IndexLoader::check(Fd file, const VersionRecord& version) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0 || status.st_nlink == 0) {
+    return fail(ErrorKind::not_found, "it was deleted just now");
+  }
+  const std::string state =
+      format_text("{} {} {}", version.index_digest, status.st_dev, local_paths::describe("", status).version);
+  Handle index = FL_TRY(VolumeIndex::open(std::move(file)));
+  if (const MutexLock lock(mutex_); checked_.find(state) != nullptr) {
+    return index;
+  }
+  // One that is kept only for a mount or a build has no record.
+  if (!version.index_digest.empty() && digest_of(*index) != version.index_digest) {
+    return damaged_index("its SHA-256 is not the one that was published");
+  }
+  FL_TRY(check_index(*index));
+  const MutexLock lock(mutex_);
+  checked_.put(state, true);
+  return index;
+}
+
+Result<IndexLoader::Handle> IndexLoader::fetch(const VolumeStorage& primary, const VolumeStorage& local,
+                                               const VersionRecord& version, Repository::ReadFrom from,
+                                               const Cancel& cancel) {
+  const std::string key = primary.index_key(version.build);
+  const std::uint64_t size = FL_TRY(primary.repository().size_of(key, cancel));
+  if (version.index_bytes != 0 && size != version.index_bytes) {
+    return damaged_index("its size is not the one that was published");
+  }
+  FL_TRY(local.repository().reserve(size));
+  const std::filesystem::path path = local.index_path(version.build);
+  FL_TRY(make_private_folder(path.parent_path()));
+  const std::string draft = format_text("{}.{}", path.native(), name_of(random_id()));
+  const Fd file = FL_TRY(open_file(draft, O_RDWR | O_CREAT | O_EXCL));
+  Result<> fetched =
+      parallel_for(divide_up(size, kIndexPartBytes), kMaxConcurrentIndexParts, [&](std::size_t part) {
+        std::uint64_t offset = part * kIndexPartBytes;
+        const auto write = [&](std::string_view bytes) {
+          return write_at(file, bytes, std::exchange(offset, offset + bytes.size()));
+        };
+        return primary.repository().stream(key, offset, std::min(kIndexPartBytes, size - offset), from, write,
+                                           cancel);
+      });
+  if (fetched && ::rename(draft.c_str(), path.c_str()) != 0) {
+    fetched = fail_errno("cannot write {}", path.native());
+  }
+  ::unlink(draft.c_str());
+  FL_TRY(fetched);
+  return open_checked(path, version);
+}
+
+}  // namespace feedline::volume

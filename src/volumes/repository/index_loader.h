@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/lru.h"
+#include "base/mutex.h"
+#include "volumes/repository/open_version.h"
+
+namespace feedline::volume {
+
+/// Opens indexes, and checks each unless this worker has done so since its file last changed. Thread-safe.
+class IndexLoader {
+ public:
+  using Handle = std::shared_ptr<const VolumeIndex>;
+
+  /// `local` is `home`, or the copy into which a missing or damaged index is fetched.
+  Result<Handle> open(const VolumeStorage& primary, const VolumeStorage& local, const VersionRecord& version,
+                      const Cancel& cancel);
+
+ private:
+  Result<Handle> open_checked(const std::string& path, const VersionRecord& version);
+  Result<Handle> check(Fd file, const VersionRecord& version);
+  Result<Handle> fetch(const VolumeStorage& primary, const VolumeStorage& local, const VersionRecord& version,
+                       Repository::ReadFrom from, const Cancel& cancel);
+
+  Mutex mutex_;
+  Lru<bool> checked_{4096};  // Guarded by mutex_. By the digest and the state of the file.
+};
+
+}  // namespace feedline::volume

@@ -1,0 +1,237 @@
+#include "volumes/repository/repositories.h"
+
+#include <filesystem>
+#include <ranges>
+
+#include "base/log.h"
+#include "volumes/repository/download_version.h"
+#include "volumes/repository/repository_files.h"
+
+namespace feedline::volume {
+namespace {
+
+/// Two builds, with two windows each, take half of the daemon's memory.
+constexpr std::uint64_t kMaxConcurrentBuilds = 2;
+constexpr std::uint64_t kWindowShare = 8;
+
+/// With a copy to fall back on, a store is given only so long.
+constexpr Duration kTimeoutWithCopy = 1s;
+
+/// A new version shares nearly all that it shares at all with the last few.
+constexpr std::size_t kVersionsCompared = 4;
+
+/// The indexes of a folder that no version or hold names.
+Result<std::set<BuildId>> unreferenced_indexes(const VolumeStorage& local) {
+  std::set<BuildId> builds;
+  for (const std::string& name : FL_TRY(local.repository().list(local.prefix() + "indexes/", never_cancel))) {
+    builds.insert(parse_build_id(name).value_or(0));
+  }
+  for (const VersionRecord& version : FL_TRY(local.versions(never_cancel))) {
+    builds.erase(version.build);
+  }
+  for (const BuildHold& hold : FL_TRY(local.holds(never_cancel))) {
+    builds.erase(hold.build);
+    builds.erase(hold.base);
+  }
+  return builds;
+}
+
+std::vector<std::filesystem::path> children_of(const std::string& folder) {
+  std::error_code missing;
+  return std::filesystem::directory_iterator(folder, missing) |
+         std::ranges::to<std::vector<std::filesystem::path>>();
+}
+
+}  // namespace
+
+Repositories::Repositories(Cache& cache, std::uint64_t memory, OpenView open_view)
+    : folder_(cache.folder() + "/volumes"),
+      window_bytes_(std::max(memory / kWindowShare, kPackBytes)),
+      open_view_(std::move(open_view)),
+      quota_(cache, folder_),
+      build_slots_(kMaxConcurrentBuilds) {
+  defer_gc_of_local_volumes();
+}
+
+Result<std::shared_ptr<Repository>> Repositories::open(const StorageLocation& store) {
+  if (store.is_local()) {
+    return open_folder(folder_ + "/local");
+  }
+  return std::make_shared<Repository>(store.address, FL_TRY(open_view_(store)));
+}
+
+std::vector<std::string> Repositories::local_folders() const {
+  std::vector<std::string> folders{folder_ + "/local"};
+  folders.append_range(children_of(folder_ + "/copies"));
+  return folders;
+}
+
+VolumeStorage Repositories::local_of(const VolumeStorage& storage) {
+  return storage.repository().is_in_place()
+             ? storage
+             : VolumeStorage(open_folder(folder_ + "/copies/" + storage.repository().id()), storage.prefix());
+}
+
+Result<VersionRecord> Repositories::find_version(const VolumeStorage& storage, std::uint32_t number,
+                                                 const Cancel& cancel) {
+  const auto ask = [&](const Cancel& stop) { return storage.version(number, stop); };
+  if (storage.repository().is_in_place()) {
+    return with_short_timeout(cancel, ask);
+  }
+  const VolumeStorage copy = local_of(storage);
+  const std::string mark =
+      "readers/" + name_of(hash_content(storage.prefix() + storage.repository().identity().principal));
+  const bool is_accepted = FL_TRY(copy.repository().has(mark, cancel));
+  Result<VersionRecord> copied = copy.version(number, cancel);
+  Result<VersionRecord> found = is_accepted && copied ? with_short_timeout(cancel, ask, kTimeoutWithCopy)
+                                                      : with_short_timeout(cancel, ask);
+  if (found && !is_accepted) {
+    FL_TRY(copy.repository().replace(mark, "", cancel));
+  }
+  return !found && is_outage(found.error()) && is_accepted && copied ? copied : found;
+}
+
+Result<OpenVersion> Repositories::open(const VolumeStorage& storage, const VersionRecord& version,
+                                       const Cancel& cancel) {
+  const VolumeStorage local = local_of(storage);
+  return OpenVersion{.primary = storage,
+                     .local = local,
+                     .version = version,
+                     .index = FL_TRY(index_loader_.open(storage, local, version, cancel))};
+}
+
+Result<OpenVersion> Repositories::open_verified(const VolumeStorage& storage, const VersionRecord& version,
+                                                const Cancel& cancel) {
+  Digest digest(Digest::Algorithm::sha256);
+  const auto add = [&](std::string_view bytes) {
+    digest.add(bytes);
+    return Result<>();
+  };
+  FL_TRY(storage.repository().stream(storage.index_key(version.build), 0, version.index_bytes,
+                                     Repository::ReadFrom::repository, add, cancel));
+  if (to_hex(digest.finish()) != version.index_digest) {
+    return damaged_index("its SHA-256 is not the one that was published");
+  }
+  return open(storage, version, cancel);
+}
+
+Result<std::uint64_t> Repositories::download(const OpenVersion& opened, Trust trust, JobProgress& progress,
+                                             const Cancel& cancel) {
+  if (!opened.is_copied()) {
+    return opened.check_complete().transform([] { return std::uint64_t{0}; });
+  }
+  const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(opened.local.id(), cancel));
+  std::vector<IndexLoader::Handle> whole;
+  if (trust == Trust::complete_copies) {
+    if (opened.check_complete() && opened.check_changed_files(cancel)) {
+      return 0;
+    }
+    const std::vector<VersionRecord> copied = opened.local.versions(cancel).value_or({});
+    for (const VersionRecord& version : copied | std::views::reverse | std::views::take(kVersionsCompared)) {
+      const Result<OpenVersion> other = open(opened.local, version, cancel);
+      if (other && other->check_complete() && other->check_changed_files(cancel)) {
+        whole.push_back(other->index);
+      }
+    }
+  }
+  Result<std::uint64_t> fetched = volume::download_version(opened, whole, quota_, progress, cancel);
+  quota_.recount();
+  return fetched;
+}
+
+Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint32_t number,
+                                         const Cancel& cancel) {
+  if (storage.repository().is_in_place()) {
+    return GcResult();
+  }
+  const VolumeStorage copy = local_of(storage);
+  {
+    const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(copy.id(), cancel));
+    for (const std::uint32_t copied : FL_TRY(copy.version_numbers(cancel)).existing) {
+      FL_TRY(number == 0 || number == copied ? copy.repository().remove(copy.version_key(copied), cancel)
+                                             : Result<>());
+    }
+    for (const BuildHold& hold : FL_TRY(copy.holds(cancel))) {
+      FL_TRY(copy.release_hold(hold, cancel));
+    }
+  }
+  storage.repository().evict(std::string(trim(storage.prefix(), "/")));
+  const GcResult gc = FL_TRY(collect_in_copy(copy, cancel));
+  update_deferred_gc(copy, gc);
+  return GcResult(gc);
+}
+
+Result<GcResult> Repositories::collect_garbage(const VolumeStorage& storage, const Cancel& cancel) {
+  const VolumeStorage local = local_of(storage);
+  const bool is_copied = !storage.repository().is_in_place();
+  FL_TRY(is_copied ? collect_in_copy(local, cancel) : GcResult());
+  const GcResult gc = FL_TRY(
+      collect_in(storage, is_copied ? FL_TRY(unreferenced_indexes(local)) : std::set<BuildId>(), cancel));
+  FL_TRY(is_copied ? collect_in_copy(local, cancel)
+                   : GcResult());  // Of the indexes that were fetched to be read.
+  update_deferred_gc(storage, gc);
+  return GcResult(gc);
+}
+
+Result<GcResult> Repositories::collect_in_copy(const VolumeStorage& copy, const Cancel& cancel) {
+  const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(copy.id(), cancel));
+  return collect_in(copy, {}, cancel);
+}
+
+Result<GcResult> Repositories::collect_in(const VolumeStorage& storage, const std::set<BuildId>& mounted,
+                                          const Cancel& cancel) {
+  const std::vector<VersionRecord> versions = FL_TRY(storage.versions(cancel));
+  const auto open_index = [&](BuildId build) {
+    const auto version = std::ranges::find(versions, build, &VersionRecord::build);
+    return index_loader_.open(storage, local_of(storage),
+                              version != versions.end() ? *version : VersionRecord{.build = build}, cancel);
+  };
+  Result<GcResult> gc = volume::collect_garbage(storage, mounted, open_index, cancel);
+  quota_.recount();
+  return gc;
+}
+
+void Repositories::update_deferred_gc(const VolumeStorage& storage, GcResult gc) {
+  const MutexLock lock(mutex_);
+  if (gc.has_mounted) {
+    deferred_gc_.insert_or_assign(storage.id(), storage);
+  } else {
+    deferred_gc_.erase(storage.id());
+  }
+}
+
+void Repositories::collect_deferred_garbage(const Cancel& cancel) {
+  MutexLock lock(mutex_);
+  const std::map<std::string, VolumeStorage> shelves = deferred_gc_;
+  lock.unlock();
+  for (const auto& [id, storage] : shelves) {
+    const VolumeStorage local = local_of(storage);
+    const std::set<BuildId> kept = unreferenced_indexes(local).value_or({});
+    if (!kept.empty() &&
+        std::ranges::all_of(kept, [&](BuildId build) { return is_open(local.index_path(build)); })) {
+      continue;
+    }
+    const Result<GcResult> gc = kept.empty() && storage.repository().is_in_place() ? GcResult()
+                                : is_copy(storage) ? collect_in_copy(storage, cancel)
+                                                   : collect_garbage(storage, cancel);
+    if (!gc) {
+      log::warning("cannot free what is left of {}: {}", storage.prefix(), gc.error().message);
+    }
+    update_deferred_gc(storage, gc.value_or({}));
+  }
+}
+
+/// The last worker may have been waiting for a mount to end.
+void Repositories::defer_gc_of_local_volumes() {
+  for (const std::string& path : local_folders()) {
+    const auto repository = open_folder(path);
+    for (const char* kind : {"volumes", "layers"}) {
+      for (const std::filesystem::path& name : children_of(path + '/' + kind)) {
+        update_deferred_gc(VolumeStorage(repository, format_text("{}/{}/", kind, name.filename().native())),
+                           {.has_mounted = true});
+      }
+    }
+  }
+}
+
+}  // namespace feedline::volume

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "base/lru.h"
+#include "base/mutex.h"
+#include "volumes/repository/open_version.h"
+
+namespace feedline::volume {
+
+/// Reads a version's files for a mount that the kernel doesn't serve by itself. A piece comes from this
+/// machine's data files if it is intact there, and otherwise from the cache, a peer or the store.
+/// Thread-safe.
+class VolumeReader {
+ public:
+  VolumeReader(OpenVersion opened_version, Meter& meter);
+
+  [[nodiscard]] const VolumeIndex& index() const { return *opened_.index; }
+  [[nodiscard]] const VersionRecord& version() const { return opened_.version; }
+
+  /// Fills as much of `out` as the file has from `offset` on, and returns how much that is.
+  Result<std::uint64_t> read(const VolumeIndex::InodeView& file, std::uint64_t offset, std::span<char> out,
+                             const Cancel& cancel);
+
+ private:
+  using Bytes = std::shared_ptr<const std::string>;
+
+  Result<Bytes> piece_of(const VolumeIndex::InodeView& file, std::uint64_t chunk, const Cancel& cancel);
+  bool read_local(std::uint32_t number, std::span<char> out);
+  Result<> read_remote(std::uint32_t number, std::span<char> out, const Cancel& cancel);
+  void prefetch(const VolumeIndex::InodeView& file, std::uint64_t chunk);
+
+  const OpenVersion opened_;
+  Meter& meter_;
+  const MeterSet::Subscription subscription_;
+
+  Mutex mutex_;                                           // Guards all of the below.
+  std::vector<std::shared_ptr<const Fd>> segment_files_;  // By segment. Null until it is there.
+  Lru<Bytes> recent_pieces_;                              // Checked pieces, of which a part was read.
+  Lru<std::uint64_t> pieces_read_;                        // By large file.
+  std::uint64_t small_files_read_ = 0;
+  /// By pack: the count of the cache's removals when it was last fetched ahead.
+  std::vector<std::optional<std::uint64_t>> prefetched_at_removals_;
+};
+
+}  // namespace feedline::volume

@@ -1,0 +1,76 @@
+// A log of records, each of which counts whole or not at all. docs/disk-formats.md has the layout.
+//
+// An append survives the death of the process, and after `sync` that of the machine. A record can carry a
+// few written bytes too, so that a small file costs no inode and a single flush of the disk. The first record
+// of a segment holds the whole state, and older segments stay only for their bytes.
+
+#pragma once
+
+#include <functional>
+
+#include "write/staging/staging_area.h"
+
+namespace feedline::writing {
+
+/// Any thread may `sync`. The caller keeps the other calls to one thread at a time.
+class Journal {
+ public:
+  static constexpr std::uint32_t kFormat = 2;
+
+  using ApplyRows = std::function<Result<>(std::string_view rows, std::uint32_t format)>;
+
+  struct DataLocation {
+    std::shared_ptr<StagingFile> segment;
+    std::uint64_t position = 0;
+  };
+
+  enum class ReplayResult : std::uint8_t {
+    intact,   ///< But perhaps for its last records, which were never synced.
+    damaged,  ///< Records that had been synced are lost.
+  };
+
+  Journal(StagingArea& staging, std::uint64_t segment_bytes)
+      : staging_(staging), segment_bytes_(segment_bytes) {}
+
+  /// Shows `apply` the rows of each record. A `restart` must follow.
+  Result<ReplayResult> replay(const ApplyRows& apply);
+
+  /// Begins a segment with rows that say everything, and syncs it.
+  Result<> start_segment(std::string_view rows);
+  [[nodiscard]] bool is_segment_full() const { return end_ > limit_; }
+
+  /// Sets disk space aside for `bytes` and for the rows of a few requests. A request that calls it before it
+  /// changes anything can then be recorded on a full disk, even if all that it has to record is a failure.
+  Result<> reserve(std::uint64_t bytes = 0);
+
+  /// Where the bytes of the next record will lie.
+  [[nodiscard]] DataLocation next_data_location() const;
+  Result<> append(std::string_view rows, std::string_view bytes = "");
+
+  /// Callers who come at once share a flush. After a failure, the next call writes the same records again.
+  Result<> sync();
+
+ private:
+  Result<> preallocate(std::uint64_t end);
+
+  // These need sync_mutex_.
+  Result<> flush();
+  Result<> rewrite_unsynced();
+
+  StagingArea& staging_;
+  const std::uint64_t segment_bytes_;
+  std::shared_ptr<StagingFile> segment_;
+  std::uint64_t limit_ = 0;
+  std::uint64_t preallocated_ = 0;
+  std::atomic<std::uint64_t> end_ = 0;
+  std::atomic<std::uint64_t> synced_ = 0;
+
+  std::mutex sync_mutex_;
+  StagingFile::SharedFd file_;  // Changed under sync_mutex_.
+  bool must_rewrite_ = false;   // Guarded by sync_mutex_.
+
+  std::mutex append_mutex_;  // Taken after sync_mutex_.
+  std::string unsynced_;     // Guarded by append_mutex_. The bytes from synced_ to end_.
+};
+
+}  // namespace feedline::writing

@@ -1,0 +1,49 @@
+// The state as rows of the journal. docs/disk-formats.md has the layout.
+
+#pragma once
+
+#include "write/journal/journal.h"
+#include "write/state/workspace_state.h"
+
+namespace feedline::writing {
+
+/// Collects rows. Each says what something is now, so a later one replaces it.
+class JournalRows {
+ public:
+  /// Without its layers.
+  void record(const OverlayFile& file);
+
+  /// Without its extents.
+  void record(const OverlayFile& file, const WriteLayer& layer);
+  void record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
+              const StagedExtent& extent);
+  void record(const StagingFile& staged, const ChecksummedRanges& ranges);
+  void record(const OverlayEntry& name);
+  void record(const Change& change);
+  void record(const PendingUpload& upload);
+
+  /// With its layers, their extents and their checksums.
+  void record_with_layers(const OverlayFile& file);
+  void record_notices(const WorkspaceState& state);
+  void record_all(const WorkspaceState& state);
+
+  void record_removal(const OverlayFile& file);
+  void record_removal(const OverlayFile& file, const WriteLayer& layer);
+  void record_removal(const OverlayEntry& name);
+  void record_removal(const Change& change);
+  void record_removal(const PendingUpload& upload);
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+  /// Takes back what was added after `size` bytes.
+  void truncate(std::size_t size) { text_.resize(size); }
+
+ private:
+  std::string text_;
+};
+
+/// Fails for rows that make no sense. What is not journaled stays unset.
+Result<> apply_rows(std::string_view rows, WorkspaceState& state, StagingArea& staging,
+                    std::uint32_t format = Journal::kFormat);
+
+}  // namespace feedline::writing

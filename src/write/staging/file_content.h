@@ -1,0 +1,110 @@
+// A file's bytes, as the object that it began as and layers of writes on top.
+//
+// Each `close` or `fsync` seals a layer. So the file as of that moment can still be sent while the writer
+// goes on, and changing a few bytes of a large object takes neither a download nor a copy.
+
+#pragma once
+
+#include "base/payload.h"
+#include "view/view.h"
+#include "write/staging/staging_area.h"
+
+namespace feedline::writing {
+
+/// Where a run of written bytes lies.
+struct StagedExtent {
+  std::uint64_t length = 0;
+  std::shared_ptr<StagingFile> staged;
+  std::uint64_t position = 0;
+};
+
+struct WriteLayer {
+  std::uint64_t generation = 0;
+  std::uint64_t size = 0;
+  std::uint64_t lower_limit =
+      0;  ///< What lies beneath shows only before this offset, since the rest was cut off.
+  std::shared_ptr<StagingFile>
+      staged;  ///< Has the bytes at their own offsets. Without it they are in the journal.
+  std::map<std::uint64_t, StagedExtent> extents;  ///< By offset.
+
+  void add(std::uint64_t offset, StagedExtent extent);
+  void resize(std::uint64_t new_size);
+  [[nodiscard]] bool covers(std::uint64_t offset, std::uint64_t length) const;
+  [[nodiscard]] std::uint64_t written_bytes() const;
+
+ private:
+  void clear(std::uint64_t offset, std::uint64_t end);
+};
+
+/// A run of a file that comes from one place.
+struct ContentSpan {
+  enum class Backing : std::uint8_t { staged, base, zeros };
+
+  Backing backing = Backing::zeros;
+  std::uint64_t offset = 0;
+  StagedExtent extent;
+};
+
+/// Where each byte of a range comes from. It stays readable whatever becomes of the file.
+struct ContentSnapshot {
+  Object base;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::vector<ContentSpan> spans;  ///< In order, with no gap.
+
+  /// The spans that touch a range.
+  [[nodiscard]] std::span<const ContentSpan> within(std::uint64_t start, std::uint64_t length) const;
+  [[nodiscard]] ContentSnapshot slice(std::uint64_t start, std::uint64_t length) const;
+
+  /// The runs of bytes that were written here, each as a file of its own, by their offsets in this one.
+  [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
+  [[nodiscard]] bool reads_from(ContentSpan::Backing from) const;
+  [[nodiscard]] bool is_all_base() const {
+    return !reads_from(ContentSpan::Backing::staged) && !reads_from(ContentSpan::Backing::zeros);
+  }
+
+  /// Whether it is the base, whole and unchanged.
+  [[nodiscard]] bool equals_base() const {
+    return !base.version.empty() && size == base.size && is_all_base();
+  }
+};
+
+struct FileContent {
+  static constexpr std::uint64_t kLatest = UINT64_MAX;
+
+  Object base;                     ///< It has no version if the file began empty.
+  std::vector<WriteLayer> layers;  ///< The oldest is first.
+
+  [[nodiscard]] std::uint64_t size(std::uint64_t generation = kLatest) const;
+
+  /// The range is cut off at the end of the file.
+  [[nodiscard]] ContentSnapshot snapshot(std::uint64_t generation, std::uint64_t offset = 0,
+                                         std::uint64_t length = UINT64_MAX) const;
+};
+
+/// Not thread-safe. The plan must outlive it.
+class ContentReader {
+ public:
+  ContentReader(View& view, const ContentSnapshot& snapshot, Cancel cancel)
+      : view_(view), snapshot_(snapshot), cancel_(std::move(cancel)) {}
+
+  /// `offset` is that in the file. It fails as `stale` for bytes of a base that the source no longer has.
+  Result<> read(std::uint64_t offset, std::span<char> out);
+
+  /// Must not outlive this.
+  Payload payload();
+
+  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  Result<> read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out);
+  Result<> read_base(std::uint64_t offset, std::span<char> out);
+
+  View& view_;
+  const ContentSnapshot& snapshot_;
+  const Cancel cancel_;
+  StagingFile::SharedFd last_open_;
+  std::uint64_t bytes_read_ = 0;
+};
+
+}  // namespace feedline::writing

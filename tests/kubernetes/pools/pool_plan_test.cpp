@@ -1,0 +1,191 @@
+#include "kubernetes/pools/pool_plan.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <ranges>
+
+namespace feedline::pools {
+namespace {
+
+/// A pool, and a scheduler with room for so many Pods.
+struct FakeCluster {
+  FakeCluster(unsigned min, unsigned max) {
+    pool.resource = {{"metadata", {{"name", "p"}}},
+                     {"spec", {{"min", min}, {"max", max}, {"resources", {{"cpu", "1"}}}}}};
+  }
+
+  void submit(std::uint64_t pods) {
+    pool.jobs.push_back(
+        job_for(pool.resource, {.name = format_text("job-{:04}", pool.jobs.size()), .pods = pods}));
+  }
+
+  Json& add_slot(SlotClass slot_class, const std::string& node = "") {
+    Json& slot = pool.pods.emplace_back(slot_for(pool.resource, slot_class, "image"));
+    slot["metadata"]["name"] = format_text("slot-{}", ++slots_made);
+    slot["spec"]["nodeName"] = node;
+    return slot;
+  }
+
+  void schedule(std::size_t room) {
+    std::size_t placed =
+        std::ranges::count_if(pool.pods, [](const Json& pod) { return !node_of(pod).empty(); });
+    for (Json& pod : pool.pods) {
+      if (node_of(pod).empty() && placed < room) {
+        pod["spec"]["nodeName"] = "node";
+        ++placed;
+      }
+    }
+  }
+
+  void end_a_job() {
+    const auto job = std::ranges::find(pool.jobs, JobState::running, state_of);
+    if (job != pool.jobs.end()) {
+      (*job)["status"]["conditions"].push_back({{"type", "Complete"}, {"status", "True"}});
+      std::erase_if(pool.pods, [&](const Json& pod) { return name_of(pod) == name_of(*job); });
+    }
+  }
+
+  /// The controller is killed after so many steps.
+  void reconcile(int steps) {
+    const PoolObjects seen = pool;
+    const PoolPlan plan = plan_for(seen, !has_unscheduled_job(seen, WallTime()), WallTime());
+    const auto remove = [&](const Json* slot) {
+      if (steps-- > 0) {
+        std::erase_if(pool.pods, [&](const Json& pod) { return name_of(pod) == name_of(*slot); });
+      }
+    };
+    std::ranges::for_each(plan.deletions, remove);
+    for (const PoolPlan::Release& release : plan.releases) {
+      std::ranges::for_each(release.slots, remove);
+      if (steps-- > 0) {
+        start(pool.jobs[release.job - seen.jobs.data()]);
+      }
+    }
+    for (const SlotClass slot_class : plan.additions) {
+      if (steps-- > 0) {
+        add_slot(slot_class);
+      }
+    }
+  }
+
+  void start(Json& job) {
+    started.push_back(name_of(job));
+    job["spec"]["suspend"] = false;
+    job["metadata"]["annotations"][kReleasedAnnotation] = "0";
+    pool.pods.insert(
+        pool.pods.end(), slots_needed(job),
+        {{"metadata",
+          {{"name", name_of(job)}, {"labels", {{"batch.kubernetes.io/job-name", name_of(job)}}}}}});
+  }
+
+  PoolObjects pool;
+  std::vector<std::string> started;
+  unsigned slots_made = 0;
+};
+
+TEST(Pool, JobsStartOnceInOrderAndWholeWhereverTheControllerIsKilled) {
+  constexpr std::size_t kRoom = 4;
+  std::mt19937_64 random(1);  // NOLINT(*-msc*, bugprone-random-generator-seed)
+  for (const unsigned max : {3U, 6U}) {
+    FakeCluster cluster(2, max);
+    for (int step = 0; step < 150; ++step) {
+      if (cluster.pool.jobs.size() < 12 && random() % 4 == 0) {
+        cluster.submit(1 + (random() % 3));
+      }
+      cluster.reconcile(static_cast<int>(random() % 6));
+      if (random() % 2 == 0) {
+        cluster.schedule(kRoom);
+        const auto is_job = [](const Json& pod) { return name_of(pod).starts_with("job"); };
+        ASSERT_LE(std::ranges::count_if(cluster.pool.pods, is_job), max);
+        ASSERT_TRUE(std::ranges::none_of(
+            cluster.pool.pods, [&](const Json& pod) { return is_job(pod) && node_of(pod).empty(); }));
+      }
+      if (random() % 4 == 0) {
+        cluster.end_a_job();
+      }
+    }
+    for (int step = 0; step < 40; ++step) {
+      cluster.end_a_job();
+      cluster.reconcile(INT_MAX);
+      cluster.schedule(kRoom);
+    }
+    EXPECT_EQ(cluster.started, cluster.pool.jobs | std::views::transform([](const Json& job) {
+                                 return name_of(job);
+                               }) | std::ranges::to<std::vector>());
+    EXPECT_EQ(cluster.pool.pods.size(), 2);
+  }
+}
+
+TEST(Pool, AJobTakesTheWarmSlot) {
+  FakeCluster cluster(3, 3);
+  cluster.add_slot(SlotClass::reserved);
+  cluster.add_slot(SlotClass::reserved, "cold");
+  cluster.add_slot(SlotClass::reserved, "warm")["status"]["conditions"].push_back(
+      {{"type", "Ready"}, {"status", "True"}});
+  cluster.submit(1);
+  const PoolPlan plan = plan_for(cluster.pool, true, WallClock::now());
+  ASSERT_EQ(plan.releases.size(), 1);
+  EXPECT_EQ(node_of(*plan.releases[0].slots.at(0)), "warm");
+}
+
+TEST(Pool, AJobThatNeedsMoreThanASlotHasIsAMisfit) {
+  FakeCluster cluster(0, 1);
+  cluster.submit(1);
+  Json& needs = cluster.pool.jobs[0]["spec"]["template"]["spec"]["containers"][0]["resources"];
+  needs["requests"]["cpu"] = "1000m";
+  EXPECT_EQ(refusal_reason(cluster.pool.jobs[0], cluster.pool.resource), "");
+  needs["limits"]["nvidia.com/gpu"] = 1U;
+  EXPECT_EQ(refusal_reason(cluster.pool.jobs[0], cluster.pool.resource),
+            "a Pod needs 1 of nvidia.com/gpu, and a slot has none");
+}
+
+TEST(Pool, AJobThatWouldNotFitWhereItsSlotWasIsAMisfit) {
+  FakeCluster cluster(0, 1);
+  cluster.submit(1);
+  const auto reason_with = [&](const char* changes) {
+    Json job = cluster.pool.jobs[0];
+    job["spec"]["template"]["spec"].update(parse_json(changes));
+    return refusal_reason(job, cluster.pool.resource);
+  };
+  EXPECT_EQ(reason_with(R"({"initContainers": [{"resources": {"requests": {"cpu": "1"}}}]})"), "");
+  for (const char* changes :
+       {R"({"initContainers": [{"resources": {"requests": {"cpu": "2"}}}]})",
+        R"({"initContainers": [{"restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}}]})",
+        R"({"resources": {"requests": {"cpu": "2"}}})"}) {
+    EXPECT_EQ(reason_with(changes), "a Pod needs 2 of cpu, and a slot has 1") << changes;
+  }
+  EXPECT_NE(
+      reason_with(
+          R"({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}})"),
+      "");
+}
+
+TEST(Pool, APodWithTheLabelsOfASlotReleasesNoJob) {
+  FakeCluster cluster(0, 1);
+  cluster.add_slot(SlotClass::spare, "node")["spec"].erase("priorityClassName");
+  cluster.submit(1);
+  EXPECT_TRUE(plan_for(cluster.pool, true, WallClock::now()).releases.empty());
+}
+
+TEST(Pool, APodThatOutlivesItsJobStillTakesASlot) {
+  FakeCluster cluster(1, 1);
+  Json& orphan =
+      cluster.pool.pods.emplace_back(job_for(cluster.pool.resource, {.name = "gone"})["spec"]["template"]);
+  EXPECT_TRUE(plan_for(cluster.pool, true, WallClock::now()).additions.empty());
+  orphan["status"]["phase"] = "Succeeded";
+  EXPECT_EQ(plan_for(cluster.pool, true, WallClock::now()).additions.size(), 1);
+}
+
+TEST(Pool, QuantitiesAreReadAsKubernetesWritesThem) {
+  for (const auto& [text, value] : std::map<std::string, double>{
+           {"500m", 0.5}, {"2Ki", 2048}, {"3k", 3000}, {"1.5Gi", 1610612736}, {"1e3", 1000}, {"7", 7}}) {
+    EXPECT_EQ(parse_quantity(text), value) << text;
+  }
+  for (const char* text : {"", "i", "mi", "1mi", "-1", "inf", "1x"}) {
+    EXPECT_EQ(parse_quantity(text), std::nullopt) << text;
+  }
+}
+
+}  // namespace
+}  // namespace feedline::pools

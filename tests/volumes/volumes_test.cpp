@@ -1,0 +1,157 @@
+#include "volumes/volumes.h"
+
+#include "support/volume_indexes.h"
+#include "volumes/volume_reader.h"
+
+namespace feedline::volume {
+namespace {
+
+void copy_node(const VolumeIndex& index, const VolumeIndex::InodeView& node, IndexWriter& writer) {
+  if (!node.is_folder()) {
+    const std::span chunks(reinterpret_cast<const erofs::ChunkIndex*>(node.chunks.data()),
+                           node.piece_count());
+    const Nid id = must(chunks.empty() ? writer.add(node.inode(), node.attributes, node.content)
+                                       : writer.add(node.inode(), node.attributes, chunks));
+    must(writer.add_stamp(id, index.stamp_of(node.id)));
+    return;
+  }
+  std::vector<IndexWriter::Child> children;
+  must(index.list(node, 0, [&](const VolumeIndex::FolderEntry& entry) {
+    if (entry.name != "." && entry.name != "..") {
+      children.push_back({.name = std::string(entry.name), .type = entry.type});
+    }
+    return true;
+  }));
+  must(writer.enter_folder(node.inode(), node.attributes, children));
+  for (const IndexWriter::Child& child : children) {
+    copy_node(index, must(index.find(node, child.name)).value(), writer);
+  }
+  must(writer.leave_folder());
+}
+
+TEST(VolumeIndex, TheWriterStillMakesTheGoldenBytes) {
+  const auto golden = must(VolumeIndex::open(file_with(golden_index())));
+  const auto again = index_from([&](IndexWriter& writer) {
+    copy_node(*golden, must(golden->read_inode(golden->root())), writer);
+    for (const Pack& pack : golden->packs()) {
+      must(writer.add_pack(golden->segments()[pack.segment], pack, golden->pieces_in(pack)));
+    }
+  });
+  EXPECT_TRUE(again->bytes() == golden->bytes());
+}
+
+TEST(VolumeIndex, FindsEachNameOfAFolderOfAnySizeAndNoOther) {
+  std::mt19937_64 random(1);  // NOLINT(*-random-generator-seed)
+  for (const std::size_t count : {0, 1, 14, 15, 16, 30, 700}) {
+    std::map<std::string, std::string> files;
+    while (files.size() < count) {
+      std::string name = noise(count < 100 ? 255 : 1 + (random() % 60), random());
+      std::ranges::replace_if(
+          name, [](char letter) { return letter == '/' || letter == '.' || letter == 0; }, '-');
+      files[name] = noise(random() % (kInlineBytes + 1), random());
+    }
+    const auto index = index_from([&](IndexWriter& writer) {
+      std::vector<IndexWriter::Child> children;
+      children.reserve(count);
+      for (const auto& [name, bytes] : files) {
+        children.push_back({.name = name, .type = S_IFREG});
+      }
+      must(writer.enter_folder({.mode = S_IFDIR}, "", children));
+      for (const auto& [name, bytes] : files) {
+        must(writer.add({.mode = S_IFREG}, must(encode_attributes({{"user.pad", noise(random() % 5000)}})),
+                        bytes));
+      }
+      must(writer.leave_folder());
+    });
+    const VolumeIndex::InodeView root = must(index->read_inode(index->root()));
+    EXPECT_EQ(inodes_of(*index).size(), count + 1);
+    for (const auto& [name, bytes] : files) {
+      EXPECT_EQ(must(index->find(root, name)).value().content, bytes);
+      EXPECT_FALSE(must(index->find(root, name + '.')));
+    }
+  }
+}
+
+/// A machine with a source, and its own store.
+class VolumeHistory : public testing::Test {
+ protected:
+  void change_source(std::mt19937_64& random) {
+    for (int count = 0; count < 4; ++count) {
+      const std::string path = format_text("folder-{}/{}", random() % 3, random() % 4);
+      constexpr std::array<std::uint64_t, 6> kSizes{0, 200, 300, 4096, 9000, kMiB + 1};
+      std::filesystem::create_directories(std::filesystem::path(source_ + path).parent_path());
+      if (random() % 4 == 0) {
+        std::filesystem::remove(source_ + path);
+        files_.erase(path);
+      } else {
+        files_[path] = noise(kSizes.at(random() % kSizes.size()), random() % 8);
+        must(replace_file(source_ + path, files_[path], Durability::process_crash));
+      }
+    }
+  }
+
+  std::map<std::string, std::string> read_version(std::uint32_t number) {
+    Meter meter;
+    VolumeReader reader(
+        must(volumes_.open(must(volumes_.locate(request(number), never_cancel)), never_cancel)), meter);
+    std::map<std::string, std::string> files;
+    for (const auto& [path, node] : inodes_of(reader.index())) {
+      if (!node.is_folder()) {
+        files[path].resize(node.size);
+        EXPECT_EQ(must(reader.read(node, 0, files[path], never_cancel)), node.size);
+      }
+    }
+    return files;
+  }
+
+  Result<std::shared_ptr<View>> view_of(const StorageLocation& place) {
+    return std::make_shared<View>(
+        *cache_, FL_TRY(open_source(place.address, {}, std::nullopt, cache_->spools(), never_cancel)),
+        View::Options{.path = place.address.path, .not_before = WallClock::now()});
+  }
+
+  static VolumeRequest request(std::uint32_t number) {
+    return {.volume = {.name = "data", .number = number}};
+  }
+
+  // NOLINTBEGIN(readability-identifier-naming)
+  const Scratch scratch_;
+  const std::string source_ = scratch_.path() + "/source/";
+  std::map<std::string, std::string> files_;
+  const std::unique_ptr<Cache> cache_ =
+      must(Cache::open({.folder = scratch_.path() + "/cache", .capacity = kGiB, .memory = 32 * kMiB}));
+  Repositories stores_{*cache_, 32 * kMiB, [this](const StorageLocation& place) { return view_of(place); }};
+  KnownAddresses book_{scratch_.path() + "/book"};
+  Volumes volumes_{
+      {.repositories = stores_,
+       .known_addresses = book_,
+       .open_source_view = [this](const StorageLocation& place, const Cancel&) { return view_of(place); }}};
+  // NOLINTEND(readability-identifier-naming)
+};
+
+TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
+  std::mt19937_64 random(2);  // NOLINT(*-random-generator-seed)
+  JobProgress tally;
+  change_source(random);
+  must(volumes_.create(request(0), must(parse_address("file://" + source_)), random(), tally, never_cancel));
+  std::map<std::uint32_t, std::map<std::string, std::string>> versions{{1, files_}};
+  for (int turn = 0; turn < 16; ++turn) {
+    change_source(random);
+    versions.emplace(
+        must(volumes_.update(request(0), std::nullopt, random(), tally, never_cancel)).built.version.number,
+        files_);
+    if (versions.size() > 3) {
+      const auto doomed = std::next(versions.begin(), static_cast<int>(random() % versions.size()));
+      must(volumes_.remove(request(doomed->first), never_cancel));
+      versions.erase(doomed);
+    }
+    for (const auto& [number, files] : versions) {
+      ASSERT_TRUE(read_version(number) == files) << "version " << number << " in turn " << turn;
+    }
+  }
+  EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
+  EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
+}
+
+}  // namespace
+}  // namespace feedline::volume
