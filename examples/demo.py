@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import signal
 import sys
 import tempfile
@@ -26,6 +27,8 @@ from rig.data import MIB
 
 CLASSES = 20
 TENSOR_MIB = 8
+# PyTorch warns about a loader that has more workers than there are processors.
+LOADER_WORKERS = min(4, len(os.sched_getaffinity(0)))
 TRANSFORM = transforms.Compose([transforms.Resize((64, 64)), transforms.PILToTensor()])
 
 
@@ -45,7 +48,7 @@ def write_data(root: Path, images: int, model_mib: int) -> None:
 
 def run_epoch(dataset: Any) -> int:  # noqa: ANN401
     """Returns the sum of all pixels and labels."""
-    loader = DataLoader(dataset, batch_size=32, shuffle=True, num_workers=4)
+    loader = DataLoader(dataset, batch_size=32, shuffle=True, num_workers=LOADER_WORKERS)
     return sum(int(pixels.sum() + labels.sum()) for pixels, labels in loader)
 
 

@@ -36,8 +36,12 @@ def test_the_demo_reads_the_same_with_image_folder_and_safetensors_and_cleans_up
         "--scratch",
         tmp_path,
     ]
-    output = subprocess.check_output(
-        command, text=True, env={"PYTHONPATH": str(REPOSITORY / "bench"), "PATH": "/usr/bin:/bin"}
-    )
-    assert all(row in output for row in ("Straight from the bucket", "Feedline, cold", "Feedline, warm"))
+    environment = {
+        "PYTHONPATH": str(REPOSITORY / "bench"),
+        "PATH": "/usr/bin:/bin",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert all(row in done.stdout for row in ("Straight from the bucket", "Feedline, cold", "Feedline, warm"))
     assert list(tmp_path.iterdir()) == []
