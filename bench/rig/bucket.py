@@ -47,7 +47,9 @@ class Bucket:
         command = [str(BIN / "feedline-bucket"), str(root), f"{self.host}:{self.port}", *distance]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
-        self.port = int(self._process.stdout.readline())
+        # The program prints a line once it listens.
+        if not self._process.stdout.readline():
+            raise RuntimeError(f"feedline-bucket exits with {self._process.wait()}")
 
     def stop(self) -> None:
         if self._process.returncode is None:

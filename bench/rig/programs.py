@@ -54,9 +54,9 @@ def free_ports(count: int) -> list[int]:
     return [reservation.getsockname()[1] for reservation in _reservations[-count:]]
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, host: str = "127.0.0.1") -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def wait_until(condition: Callable[[], object], what: str, limit: float = 60, pause: float = 0.01) -> None:

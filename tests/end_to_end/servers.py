@@ -18,6 +18,7 @@ class Server:
     scheme = "s3"
 
     def __init__(self, port, host="127.0.0.1"):
+        self.host, self.port = host, port
         self.endpoint = f"http://{host}:{port}"
         self.environment = sealed_environment(self.endpoint)
         # SeaweedFS answers 500 now and then, on a busy machine.
@@ -39,8 +40,10 @@ class Server:
         return objects_in(self, bucket)
 
     def is_ready(self):
+        """MinIO listens before it has initialized, so only a successful write shows that it is usable."""
+        if not is_listening(self.port, self.host):
+            return False
         try:
-            self.client("s3").list_buckets()
             self.fill("ready", {"ready": b"yes" * 1000})
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
