@@ -40,7 +40,7 @@ class ReadinessHandler : public http::Handler {
   PodGroup& group_;
 };
 
-/// Removes a folder at its end.
+/// Removes a folder when it is destroyed.
 using TemporaryFolder = std::unique_ptr<const std::string, decltype([](const std::string* folder) {
                                           std::error_code ignored;
                                           std::filesystem::remove_all(*folder, ignored);

@@ -72,7 +72,7 @@ Result<> PodGroup::decode_share(table::Table& table, cluster::MemberId holder, c
   return {};
 }
 
-/// Once all workers have been ready, any one of them will do.
+/// The head is ready once all workers have been ready together, and stays ready while any worker is.
 void PodGroup::poll_workers(const table::Table& table) {
   std::vector<std::string> problems(options_.holders.size());
   std::ignore = parallel_for(problems.size(), kMaxConcurrentWorkers, [&](std::size_t index) {

@@ -1,6 +1,6 @@
-// The Pods of Kubeflow Trainer's data cache.
+// This folder is feedline-kubeflow, which replaces the head and worker Pods of Kubeflow Trainer's data cache.
 //
-// They share no secret, so they trust each other with nothing and form no cluster. Each plans the table for
+// The Pods share no secret, so they don't trust each other and form no cluster. Each plans the table for
 // itself, which gives the same plan, and the head only tells each worker which share to decode.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace feedline::kubeflow {
 
-/// Thread-safe.
+/// One Pod's state in the group, as head or as worker. Thread-safe.
 class PodGroup : public table::TableProvider {
  public:
   struct Options {
@@ -22,10 +22,10 @@ class PodGroup : public table::TableProvider {
 
   PodGroup(table::TableContext& context, Options options);
 
-  /// Empty once it is ready.
+  /// Why this Pod is not ready. Empty once it is.
   std::string problem();
 
-  /// What a worker says to the head: its own problem.
+  /// Handles the head's request to decode a share, and returns why this worker is not ready.
   std::string on_action(const std::string& type, const std::string& body);
 
   std::vector<std::string> names() override { return {options_.request.name}; }
@@ -48,7 +48,7 @@ class PodGroup : public table::TableProvider {
   Mutex mutex_;  // Guards all of the below but the thread.
   std::shared_ptr<table::Table> table_;
   std::string problem_ = "the table is being planned";
-  cluster::MemberId assigned_share_ = 0;  // Which this one is to hold, counted from 1, and which it does.
+  cluster::MemberId assigned_share_ = 0;  // Shares are counted from 1, and 0 means none.
   cluster::MemberId decoded_share_ = 0;
   std::vector<bool> is_up_;
   bool were_all_ready_ = false;

@@ -1,7 +1,7 @@
-// The seam between the worker and feedline-tables.so.
+// This folder has the interface between the worker and feedline-tables.so.
 //
-// Arrow and gRPC take a hundred libraries, and loading those would lengthen every start and every restart. So
-// a worker loads them only once it meets a table.
+// Arrow and gRPC need a hundred shared libraries, and loading those would lengthen every start and restart.
+// So a worker loads them only when it first needs a table.
 #pragma once
 
 #include "control/control_messages.h"
@@ -13,7 +13,7 @@ namespace cluster {
 class Cluster;
 }
 
-/// See table::Tables and flight::Server. Thread-safe.
+/// See table::LoadedTables and flight::FlightServer. Thread-safe.
 class TableService {
  public:
   struct Setup {
@@ -24,7 +24,7 @@ class TableService {
     cluster::Cluster* cluster = nullptr;
   };
 
-  /// The library has one of these under the name below.
+  /// The library exports a variable of this type under the name kStartSymbol.
   using Start = Result<std::unique_ptr<TableService>> (*)(const Setup& setup);
   static constexpr const char* kStartSymbol = "feedline_start_tables";
 

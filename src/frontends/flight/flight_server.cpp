@@ -1,5 +1,5 @@
-// Arrow's own Flight server can neither take over a connection nor answer OUT_OF_RANGE, so this one stands on
-// gRPC.
+// Arrow's own Flight server can neither take over a connection nor return OUT_OF_RANGE, so this one uses gRPC
+// directly.
 #include "frontends/flight/flight_server.h"
 
 #include <grpcpp/grpcpp.h>
@@ -14,12 +14,13 @@ namespace {
 
 constexpr int kMaxCalls = 1024;
 
-/// It takes a million picked rows.
+/// Enough for a ticket that picks a million rows.
 constexpr int kMaxRequestBytes = 9 * kMiB;
 
 constexpr int kIdleTimeoutMilliseconds = 300'000;
 
-/// A client whose machine has died gives up its thread and its table after this and 20 s more.
+/// If a client's machine dies, its thread and its table are released after this interval plus gRPC's 20 s
+/// timeout.
 constexpr int kKeepAliveMilliseconds = 60'000;
 
 Result<std::shared_ptr<grpc::ServerCredentials>> credentials_of(const FlightServer::Options& options) {

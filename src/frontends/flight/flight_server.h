@@ -1,3 +1,5 @@
+// This folder serves tables to clients over Arrow Flight. It is built directly on gRPC, checks the clients'
+// tokens, and issues the tickets with which a client reads a range of rows from any member.
 #pragma once
 
 #include "os/fd.h"
@@ -9,13 +11,13 @@ namespace feedline::flight {
 class FlightServer {
  public:
   struct Options {
-    std::optional<std::string> token;  ///< That of the clients. With none, it asks for none.
+    std::optional<std::string> token;  ///< The clients' token. Without one, no token is required.
     std::string ticket_secret;
-    std::string only_table;  ///< If not empty, paths leave out the name.
-    std::string tls_cert;    ///< These two are files.
+    std::string only_table;  ///< If set, the only table, whose name descriptors omit.
+    std::string tls_cert;    ///< The paths of the certificate and its key.
     std::string tls_key;
 
-    /// Answers DoAction, if it is set.
+    /// If set, handles DoAction.
     std::function<std::string(const std::string& type, const std::string& body)> on_action;
   };
 
@@ -23,8 +25,8 @@ class FlightServer {
   FlightServer(FlightServer&&) = delete;
   ~FlightServer();
 
-  /// Takes over a connection that has just been accepted, and that doesn't block. It is closed unless a valid
-  /// token soon arrives on it.
+  /// Takes over a non-blocking connection that has just been accepted. The connection is closed unless it
+  /// soon presents a valid token.
   void adopt(Fd connection);
 
  private:

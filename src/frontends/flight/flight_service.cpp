@@ -129,7 +129,7 @@ Result<> FlightService::list_flights(const wire::Criteria&, Writer<wire::Info>& 
     wire::Descriptor descriptor;
     descriptor.set_type(kPathDescriptor);
     descriptor.add_path(name);
-    // One may have been dropped meanwhile.
+    // Skip a table that has been dropped meanwhile.
     if (wire::Info info; get_info(descriptor, info, call) && !out.Write(info)) {
       return cancelled();
     }

@@ -13,7 +13,7 @@ namespace feedline::flight {
 
 inline constexpr const char* kDoActionMethod = "/arrow.flight.protocol.FlightService/DoAction";
 
-/// Flight's methods.
+/// Implements Flight's methods.
 class FlightService : public grpc::Service {
  public:
   FlightService(table::TableProvider& tables, PendingConnections& pending, FlightServer::Options options);
@@ -21,12 +21,12 @@ class FlightService : public grpc::Service {
  private:
   struct AuthenticatedCall {
     Cancel cancel;
-    std::optional<std::string> only_table;  ///< That of its token.
+    std::optional<std::string> only_table;  ///< Set if the token is valid for only one table.
 
     [[nodiscard]] Result<> check_access(const std::string& table) const;
   };
 
-  /// What a descriptor stands for.
+  /// The table and the rows that a descriptor names.
   struct Shard {
     std::shared_ptr<table::Table> table;
     table::RowRange rows;
@@ -35,7 +35,7 @@ class FlightService : public grpc::Service {
   template <class Answer>
   using Writer = grpc::internal::WriterInterface<Answer>;
 
-  /// `Out` is the answer, or a writer of several.
+  /// Registers a method. `Out` is the response, or a writer for a stream of responses.
   template <class In, class Answer, class Out>
   void add_method(const char* name,
                   Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&));

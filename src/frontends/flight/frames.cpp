@@ -12,7 +12,7 @@ namespace {
 
 using google::protobuf::io::CodedOutputStream;
 
-/// The field 1000, with a length.
+/// The protobuf tag of the length-delimited field 1000, which is the body.
 constexpr std::uint32_t kBodyTag = (1000U << 3U) | 2U;
 constexpr std::array<char, 8> kPadding{};
 

@@ -1,4 +1,4 @@
-// Flight's FlightData messages. A batch's buffers go to gRPC as they are, with no copy.
+// Encodes Flight's FlightData messages. A batch's buffers are handed to gRPC without a copy.
 #pragma once
 
 #include <grpcpp/support/byte_buffer.h>

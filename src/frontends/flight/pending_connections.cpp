@@ -16,7 +16,7 @@ namespace {
 /// A real client is pending only until its first call, so this is far more than a node's readers need.
 constexpr std::size_t kMaxPending = 256;
 
-/// It covers a TLS handshake and the first call on a machine that is very busy.
+/// Long enough for a TLS handshake and the first call on a very busy machine.
 constexpr Duration kAuthenticationTimeout = 10s;
 
 /// No connection is closed to make room before it is this old, so that a burst of real clients waits in the
@@ -69,7 +69,7 @@ Result<> PendingConnections::add(const Fd& connection) {
 }
 
 void PendingConnections::mark_authenticated(std::string_view peer) {
-  // It is "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
+  // `peer` is "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
   const Result<HostAndPort> place = parse_host_and_port(percent_decode(peer.substr(peer.find(':') + 1)));
   const MutexLock lock(mutex_);
   const auto host = place ? by_host_.find(plain_host(place->host)) : by_host_.end();
@@ -115,7 +115,7 @@ void PendingConnections::close_overdue() {
         ::shutdown(pending.socket.get(), SHUT_RDWR);
         return true;
       }
-      return poll_one(pending.socket, 0, 0s) != 0;  // gRPC or the client has already ended it.
+      return poll_one(pending.socket, 0, 0s) != 0;  // gRPC or the client has closed it.
     });
   }
   std::erase_if(by_host_, [](const auto& entry) { return entry.second.empty(); });

@@ -10,20 +10,21 @@
 
 namespace feedline::flight {
 
-/// The connections that have not yet shown a valid token. They are bounded in number and in time, so that
-/// they can't use up the descriptors and the memory that real clients need. Thread-safe.
+/// The connections that have not yet presented a valid token. Their number and their lifetime are limited, so
+/// that they can't use up the descriptors and the memory that real clients need. Thread-safe.
 ///
-/// gRPC has no call that closes one connection, so this keeps a second descriptor of each and shuts that
-/// down.
+/// gRPC has no call that closes one connection, so this class holds a duplicate of each descriptor and shuts
+/// that down.
 class PendingConnections {
  public:
   PendingConnections();
 
-  /// At the limit, it closes the oldest pending connection of the host that has the most. It may wait a
-  /// moment for that.
+  /// At the limit, this closes the oldest pending connection of the host that has the most. It may block
+  /// until that connection has reached a minimum age.
   Result<> add(const Fd& connection);
 
-  /// The connection has shown a valid token, and may stay. `peer` is as grpc::ServerContext gives it.
+  /// Exempts a connection that has presented a valid token. `peer` is in the form of
+  /// grpc::ServerContext::peer.
   void mark_authenticated(std::string_view peer);
 
  private:
@@ -33,7 +34,7 @@ class PendingConnections {
     Instant accepted;
   };
 
-  /// Makes room for one more, or says when to try again.
+  /// Makes room for one more connection, or returns when to retry.
   std::optional<Instant> make_room();
   void close_overdue();
 

@@ -10,13 +10,14 @@ struct RowRequest {
   std::string plan;
   table::RowRange rows;
 
-  // A client may pick rows among those, and columns. docs/tables.md has how.
+  // A client may pick single rows within `rows`, and columns. docs/tables.md has the format.
   bool is_picked = false;
   std::vector<int> columns;
   std::vector<std::uint64_t> picks;
 };
 
-/// Only who has the secret can make a ticket, and any member can read one. Thread-safe.
+/// Encrypts and decrypts Flight tickets. A ticket can't be forged without the secret, and any member can read
+/// it. Thread-safe.
 class TicketCodec {
  public:
   explicit TicketCodec(std::string_view secret) : cipher_(secret) {}

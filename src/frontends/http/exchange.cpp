@@ -13,10 +13,10 @@ namespace beast = boost::beast;
 
 constexpr Duration kHeadTimeout = 5s;
 
-/// Clients keep their connections for about a minute, and one that we closed first could cost them a retry.
+/// Clients reuse an idle connection for about a minute. Closing it earlier could cost them a retry.
 constexpr Duration kIdleTimeout = 2min;
 
-/// A body may stall for so long, and has to keep up this rate on the whole.
+/// A body may stall for kBodyStallTimeout, and on average must deliver a KiB within kTimePerKiB.
 constexpr Duration kBodyStallTimeout = 20s;
 constexpr Duration kTimePerKiB = 250ms;
 
@@ -152,7 +152,7 @@ Result<> Exchange::begin_response(int status, std::string_view headers, std::opt
   return sent;
 }
 
-/// The line break that ends a piece goes with the next, which saves a system call.
+/// The line break that ends an HTTP chunk is sent with the next one, which saves a system call.
 Result<> Exchange::send_http_chunk(std::string_view start, std::uint64_t more) {
   const std::string before =
       has_begun_response_ ? "\r\n" : response_head(200, "Transfer-Encoding: chunked\r\n", true);

@@ -19,36 +19,38 @@ struct Request {
   [[nodiscard]] std::string_view header(std::string_view name) const { return value_of(headers, name); }
 };
 
-/// The requests of one connection in HTTP/1.1, one at a time, and the answer to each.
+/// Reads the HTTP/1.1 requests of one connection, one at a time, and sends the response to each.
 class Exchange {
  public:
   explicit Exchange(Connection& connection);
   Exchange(Exchange&&) = delete;
   ~Exchange();
 
-  /// Waits for the next head. This and `read_body` fail as `cancelled` if the client has gone, `usage` if
-  /// what it sends is malformed, `too_large` if the head is, and `unavailable` if it is too slow.
+  /// Waits for the next request line and headers. This and `read_body` fail as `cancelled` if the client has
+  /// gone, `usage` if the request is malformed, `too_large` if the head is too large, and `unavailable` on a
+  /// timeout.
   Result<> read_request_head();
 
   [[nodiscard]] const Request& request() const { return request_; }
   Result<> read_body(const std::function<Result<>(std::string_view piece)>& sink);
 
-  /// `headers` are whole lines. With no length, the end of the connection ends the body. `start` is the
-  /// body's first part, and the answer to a HEAD leaves it out.
+  /// `headers` are whole lines. Without a length, closing the connection ends the body. `start` is the first
+  /// part of the body, and is omitted in response to a HEAD.
   Result<> begin_response(int status, std::string_view headers, std::optional<std::uint64_t> length,
                           std::string_view start = "");
   Result<> respond(int status, std::string_view headers, std::string_view body = "") {
     return begin_response(status, headers, body.size(), body);
   }
 
-  /// A success whose length is not known, on a connection that goes on. Each piece is `start`, and then
-  /// `more` bytes that the caller sends.
+  /// Sends a 200 response in chunked transfer encoding, which keeps the connection alive. An HTTP chunk
+  /// consists of `start`, and then `more` bytes that the caller sends.
   Result<> send_http_chunk(std::string_view start, std::uint64_t more = 0);
   Result<> end_http_chunks();
 
   [[nodiscard]] bool has_begun_response() const { return has_begun_response_; }
 
-  /// The answer is incomplete, which only the connection's end can say.
+  /// Closes the connection after this request, since nothing else tells the client that a response is
+  /// incomplete.
   void abort_response() { keep_alive_ = false; }
   [[nodiscard]] bool is_keep_alive() const { return keep_alive_ && has_begun_response_; }
 
@@ -62,7 +64,7 @@ class Exchange {
 
   std::string response_head(int status, std::string_view headers, bool is_framed);
 
-  /// Gives the parser bytes until `done`.
+  /// Feeds bytes to the parser until `done`.
   Result<> parse(const std::function<bool()>& done, const std::function<Instant()>& deadline);
 
   Connection& connection_;

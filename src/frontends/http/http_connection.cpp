@@ -17,7 +17,7 @@
 namespace feedline::http {
 namespace {
 
-/// A reader may pause for so long over each piece, as one does that works through a stream.
+/// A client may stall this long on each send, as one does that processes a stream while it reads.
 constexpr Duration kSendTimeout = 60s;
 constexpr std::uint64_t kMaxSendfileBytes = 2 * kMiB;
 
@@ -65,12 +65,13 @@ Result<std::size_t> Connection::call_with_deadline(Instant deadline, int directi
 }
 
 Result<std::size_t> Connection::receive(std::span<char> buffer, Instant deadline) {
-  // A client that is never silent at the moment of a look would otherwise go on for ever.
+  // Without this check, a client could evade the deadline by never blocking when the accept thread looks.
   if (SteadyClock::now() > deadline) {
     timed_out_ = true;
     return cancelled();
   }
-  // Only reading ends, so that the client can still be told. A handshake may be stuck in writing.
+  // A timeout shuts down only reading, so that an error can still be sent. With TLS it shuts down both
+  // directions, since a handshake may be stuck in writing.
   return call_with_deadline(deadline, tls_ ? SHUT_RDWR : SHUT_RD, [&]() -> ssize_t {
     return tls_ ? std::max(SSL_read(tls_.get(), buffer.data(), static_cast<int>(buffer.size())), 0)
                 : ::recv(socket_.get(), buffer.data(), buffer.size(), 0);

@@ -16,8 +16,8 @@ namespace feedline::http {
 using Certificate = std::shared_ptr<ssl_ctx_st>;
 Result<Certificate> load_certificate(const std::string& chain_file, const std::string& key_file);
 
-/// A client's socket, with or without TLS. Its calls block with no timer of their own, which saves system
-/// calls. Another thread enforces the deadlines.
+/// A client's socket, with or without TLS. Its calls block without a timeout of their own, which saves system
+/// calls. The server's accept thread enforces the deadlines.
 class Connection {
  public:
   /// `certificate` may be null.
@@ -25,16 +25,17 @@ class Connection {
   Connection(Connection&&) = delete;
   ~Connection();
 
-  // These are for its own thread, and fail as `cancelled` once the client has gone.
+  // These are for the connection's own thread, and fail as `cancelled` once the client has gone.
   Result<std::size_t> receive(std::span<char> buffer, Instant deadline);
   Result<> send(std::string_view first, std::string_view second = "");
   Result<> send_file(const Fd& file, std::uint64_t offset, std::uint64_t size);
   [[nodiscard]] bool can_send_files() const { return !tls_; }
 
-  /// Reads on for a moment, since closing on unread bytes would make the client lose the last answer.
+  /// Stops sending and briefly discards input, since closing with unread bytes would make the client lose the
+  /// last response.
   void lingering_close();
 
-  /// A client that has shown a credential is the last to give way.
+  /// An authenticated connection may be kept alive, and is the last to be closed when the server is full.
   void mark_authenticated() { authenticated_ = true; }
   void set_idle(bool idle) { idle_since_ = idle ? SteadyClock::now() : Instant::max(); }
 
@@ -48,7 +49,8 @@ class Connection {
   void disconnect();
 
  private:
-  /// Makes one blocking call, which returns a count of bytes.
+  /// Makes one blocking call, which returns a count of bytes. At the deadline, the socket is shut down in
+  /// `direction`.
   Result<std::size_t> call_with_deadline(Instant deadline, int direction, const auto& call);
 
   const Fd socket_;

@@ -69,7 +69,7 @@ void HttpServer::add_connection(Fd socket) {
 }
 
 void HttpServer::serve_connection(Connection& connection) {
-  wake_without_preempting();  // A client on this machine sends its other requests first.
+  wake_without_preempting();  // Let a local client send its other requests first.
   Exchange exchange(connection);
   do {
     if (const Result<> head = exchange.read_request_head(); !head) {

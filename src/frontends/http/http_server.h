@@ -1,4 +1,6 @@
-// A thread for each connection, so that a request which waits for a source is a plain call.
+// This folder is the HTTP/1.1 server beneath the S3 endpoint, the monitor and the peer protocol. It has a
+// thread for each connection, so a request that waits for a source is a plain blocking call. Boost.Beast only
+// parses.
 #pragma once
 
 #include <list>
@@ -9,27 +11,29 @@
 
 namespace feedline::http {
 
-/// Thread-safe.
+/// Responds to the requests of an HttpServer. Thread-safe.
 class Handler {
  public:
   Handler() = default;
   Handler(Handler&&) = delete;
   virtual ~Handler() = default;
 
-  /// Once the client has shown a credential, it tells the connection to `trust` it. Otherwise the answer is
-  /// the connection's last.
+  /// Must call `mark_authenticated` on the connection once the client has presented a credential. Otherwise
+  /// the connection is closed after the response.
   virtual void serve(Exchange& exchange) = 0;
 
-  /// Answers a head that could not be read, or as `throttled` one for which there is no room.
+  /// Responds to a request whose head could not be read, or, with `throttled`, to one that exceeds
+  /// kMaxRequests.
   virtual void reject(Exchange& exchange, const Error& error) = 0;
 };
 
 class HttpServer {
  public:
-  /// With so many open, a newcomer displaces the one that has waited longest for a request, strangers first.
+  /// At this limit, a new connection replaces the one that has been idle longest. Unauthenticated connections
+  /// go first.
   static constexpr std::size_t kMaxConnections = 1024;
 
-  /// With so many being answered, another request is refused. It bounds the buffers.
+  /// Requests beyond this many at once are rejected, which bounds the memory of their buffers.
   static constexpr unsigned kMaxRequests = 512;
 
   /// `certificate` may be null.

@@ -17,7 +17,7 @@ Result<> send(http::Exchange& exchange, int status, std::string_view type, std::
                           body);
 }
 
-/// A browser can't add a header to the page's own request, so the query may carry it.
+/// A browser can't add a header when it opens a link, so the token may also be in the query.
 std::string token_in(const http::Request& request, std::string_view query) {
   constexpr std::string_view kScheme = "bearer ";
   constexpr std::string_view kParameter = "token=";

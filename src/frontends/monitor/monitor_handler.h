@@ -1,3 +1,5 @@
+// This folder serves the dashboard, the status and the Prometheus metrics over HTTP. The worker supplies the
+// reports.
 #pragma once
 
 #include "frontends/http/http_server.h"
@@ -12,8 +14,8 @@ struct Reports {
   Report cached;
 };
 
-/// Answers beneath /-/, which is no bucket's name: the dashboard, what that reads, and the metrics. It leaves
-/// every other request to `rest`. Thread-safe.
+/// Serves the dashboard, its data and the metrics beneath /-/, which can't be a bucket's name. Every other
+/// request goes to `fallback`. Thread-safe.
 class MonitorHandler final : public http::Handler {
  public:
   MonitorHandler(std::string token, Reports reports, http::Handler& fallback)

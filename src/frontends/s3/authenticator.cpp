@@ -5,13 +5,13 @@
 namespace feedline::s3 {
 namespace {
 
-// These are S3's.
+// These are S3's own limits.
 constexpr Duration kMaxSkew = 15min;
 constexpr std::chrono::seconds kMaxLifetime = std::chrono::days(7);
 
 constexpr std::string_view kAdvice = "Run `eval \"$(feedline env)\"`";
 
-/// What a request says of its signature.
+/// The parts of a signature, from the Authorization header or from a presigned URL.
 struct SignatureFields {
   std::string_view credential;  // KEY/DAY/REGION/s3/aws4_request
   std::string_view signed_headers;
@@ -75,7 +75,8 @@ S3Result<> check_time(const SignatureFields& fields, const RequestTarget& target
                   : s3_error(403, "AccessDenied", "the request has expired, or is not valid yet");
 }
 
-/// Otherwise whoever holds a URL for a PUT could add a header that makes it a copy.
+/// Requires the host and every `x-amz-` header to be signed. Otherwise the holder of a presigned URL for a
+/// PUT could add a header that makes it a copy.
 S3Result<std::string> canonical_headers(const SignatureFields& fields, const http::Request& request) {
   const std::vector<std::string_view> names = split(fields.signed_headers, ';');
   for (const auto& [name, value] : request.headers) {

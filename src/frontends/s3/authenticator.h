@@ -11,7 +11,8 @@ struct EndpointCredentials {
   std::string token;  ///< For `Authorization: Bearer`.
 };
 
-/// Admits requests that have the token, or Signature Version 4 in their headers or their query. Thread-safe.
+/// Accepts requests that carry the token, or a Signature Version 4 in their headers or their query.
+/// Thread-safe.
 class Authenticator {
  public:
   explicit Authenticator(EndpointCredentials credentials) : credentials_(std::move(credentials)) {}

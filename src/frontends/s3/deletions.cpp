@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kMaxDeleted = 1000;
 constexpr std::size_t kMaxConcurrentDeletions = 32;
 
-/// The object is deleted only if it has all that is given here.
+/// The object is deleted only if it matches every condition that is set here.
 struct Deletion {
   std::string key;
   std::optional<std::string> etag;
@@ -33,7 +33,7 @@ S3Result<> apply_deletion(const S3Call& call, const Deletion& deletion) {
            deletion.size.value_or(object.size) == object.size &&
            deletion.modified.value_or(modified) == modified;
   });
-  // As in S3, only an ETag says that the object must be there.
+  // As in S3, only an ETag condition requires the object to exist.
   return !removed && removed.error().kind == ErrorKind::not_found && !deletion.etag ? Result<>() : removed;
 }
 

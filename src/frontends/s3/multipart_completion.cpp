@@ -1,4 +1,5 @@
-// CompleteMultipartUpload: holds the parts against all that the request says of them, and stores the object.
+// CompleteMultipartUpload: verifies the parts against the ETags, checksums and size in the request, and
+// stores the object.
 #include "frontends/s3/request_body.h"
 #include "frontends/s3/request_xml.h"
 #include "frontends/s3/s3_operations.h"
@@ -87,7 +88,7 @@ S3Result<> check_part_checksums(const std::vector<XmlFields>& parts, UploadCheck
   return {};
 }
 
-/// Where no type is named, a checksum of either type shows that the bytes are right.
+/// If no checksum type is named, a match of either type is accepted.
 S3Result<> check_object_checksums(const http::Request& request, const Upload& upload,
                                   UploadChecksums& checksums) {
   const std::string begun_as = lower_case(value_of(upload.headers, kChecksumTypeHeader));
@@ -143,7 +144,8 @@ S3Result<> complete_multipart_upload(const S3Call& call) {
   return respond_when_done(call, [&]() -> S3Result<std::string> {
     const S3Result<std::string> version = store_upload(call, upload, parts, pieces);
     if (!version) {
-      // If a part was damaged or replaced meanwhile, that is what the client has to know.
+      // If a part was damaged or replaced meanwhile, report that instead, so that the client uploads it
+      // again.
       FL_TRY(find_listed_parts(parts, FL_TRY(find_upload(call))));
       return version;
     }

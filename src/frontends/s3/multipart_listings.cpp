@@ -6,14 +6,14 @@
 namespace feedline::s3 {
 namespace {
 
-/// An unfinished upload, or a group of them, which has no ID.
+/// An unfinished upload, or a common prefix of several, which has no ID.
 struct UploadEntry {
   std::string key;
   std::string id;
   WallTime began;
 };
 
-/// Those that the query selects, by key and then by age.
+/// The uploads that the query selects, sorted by key and then by age.
 std::vector<UploadEntry> selected_uploads(const S3Call& call) {
   const std::string start = upload_target_of(call);
   const std::string_view prefix = call.target.get("prefix");

@@ -17,7 +17,7 @@ S3Error upload_error(const Error& error) {
              : S3Error(error);
 }
 
-/// Also checks that the upload is there.
+/// Also checks that the upload exists.
 S3Result<unsigned> part_number_of(const S3Call& call) {
   const unsigned number = parse_number<unsigned>(call.target.get("partNumber")).value_or(0);
   if (number == 0 || number > kMaxPartNumber) {
@@ -43,7 +43,7 @@ S3Result<Uploads::StagedPart> store_part(const S3Call& call, unsigned number, st
   return piece;
 }
 
-/// Unlike the range of a GET, it has both ends, and isn't shortened to fit the object.
+/// Unlike the range of a GET, a range to copy must have both ends, and isn't shortened to fit the object.
 S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t object_size) {
   if (header.empty()) {
     return ObjectRange{.size = object_size};

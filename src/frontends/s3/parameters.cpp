@@ -8,8 +8,9 @@
 namespace feedline::s3 {
 namespace {
 
-/// These are about the signature, the body's framing and the client. The requester's consent to pay asks
-/// for nothing, and neither does x-amz-te, with which the Java SDK offers to take a digest after a body.
+/// Every request may have these, which concern the signature, the body's framing and the client.
+/// x-amz-request-payer requires nothing of the endpoint, and neither does x-amz-te, with which the Java SDK
+/// offers to accept a digest after a body.
 constexpr std::string_view kCommonParameters =
     "?x-id content-md5 transfer-encoding=chunked|identity x-amz-api-version x-amz-content-sha256 x-amz-date "
     "x-amz-decoded-content-length x-amz-request-payer=requester x-amz-security-token x-amz-te x-amz-trailer "
@@ -19,21 +20,22 @@ constexpr auto kSignatureParameters = std::to_array<std::string_view>(
     {"x-amz-algorithm", "x-amz-credential", "x-amz-expires", "x-amz-signature", "x-amz-signedheaders"});
 
 /// Whether a header changes what a request means. Proxies and HTTP libraries add others that don't. The
-/// content headers are not among them, since every operation that makes an object keeps those.
+/// content headers need no check, since every operation that creates an object stores them.
 bool affects_request(std::string_view header) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"content-md5", "content-range", "expires", "range", "transfer-encoding"});
   return header.starts_with("x-amz-") || header.starts_with("if-") || std::ranges::contains(kNames, header);
 }
 
-/// Some clients send an empty header for each setting that is not set. An empty condition, original or
-/// piece of metadata is something that the caller gave.
+/// Some clients send an empty header for each setting that is not set. But an empty condition, copy source or
+/// metadata value comes from the caller, and can't be ignored.
 bool may_be_empty(std::string_view header) {
   return !header.contains("if-") && !header.starts_with("x-amz-copy-source") &&
          !header.starts_with(kUserMetadataPrefix);
 }
 
-/// The values that the list allows, which is empty for any. Nothing if it doesn't have the name.
+/// The values that the list allows for `name`, or an empty string for any value. Nothing if the list lacks
+/// the name.
 std::optional<std::string_view> find_in(std::string_view list, std::string_view name) {
   for (const auto& word : list | std::views::split(' ')) {
     const std::string_view entry(word);
@@ -63,7 +65,7 @@ S3Result<> check_parameter(const Operation& operation, std::string_view name, st
                   allowed ? format_text(", except as {}", *allowed) : ""));
 }
 
-/// Only the first of two would be looked at.
+/// Rejects a parameter that is repeated with another value, since only the first would be used.
 S3Result<> check_single(const HttpHeaders& all, std::string_view name, std::string_view value) {
   return value_of(all, name) == value
              ? S3Result<>()

@@ -12,12 +12,12 @@ namespace feedline::s3 {
 struct Operation {
   std::string_view name;
   S3Result<> (*handler)(const S3Call& call) = nullptr;
-  std::array<std::string_view, 4> parameters;  ///< Lists of those beyond what every request may have.
+  std::array<std::string_view, 4> parameters;  ///< Lists of parameters, besides the common ones.
   bool takes_body = false;
 };
 
-/// A presigned URL carries `x-amz-` headers in its query. This moves them from there into a copy of the
-/// request, and gives nothing if there are none.
+/// A presigned URL carries `x-amz-` headers in its query. This moves them into a copy of the request, and
+/// returns nothing if there are none.
 S3Result<std::optional<http::Request>> take_headers_from_query(const http::Request& request,
                                                                RequestTarget& target);
 
@@ -25,7 +25,7 @@ S3Result<std::optional<http::Request>> take_headers_from_query(const http::Reque
 S3Result<> check_parameters(const Operation& operation, const http::Request& request,
                             const RequestTarget& target);
 
-/// Whether it can stand in a header: the name is a token, and the value has no control character.
+/// Whether the name is an HTTP token and the value has no control character.
 bool is_valid_header(std::string_view name, std::string_view value);
 
 }  // namespace feedline::s3

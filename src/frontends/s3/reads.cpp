@@ -6,11 +6,13 @@
 namespace feedline::s3 {
 namespace {
 
-/// It stays in the processor's cache from the check to the socket, and bounds what a slow client holds.
+/// Small enough to stay in the CPU cache between verification and sending. It also bounds the memory that a
+/// slow client holds.
 constexpr std::uint64_t kSendBufferBytes = 128 * kKiB;
 
-/// boto3 and the AWS CLI read up to so much with no condition. If the answer is cut short they ask again, and
-/// join what they get to what they have, even if it is of another version.
+/// boto3 and the AWS CLI read up to this much without If-Match. If the response is cut short they retry, and
+/// append the new bytes even if those are of another version. So such a range is fetched completely before
+/// the response begins.
 constexpr std::uint64_t kMaxUnconditionalBytes = 8 * kMiB;
 
 constexpr std::string_view kOverridePrefix = "response-";
@@ -25,7 +27,8 @@ Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range,
       return exchange.connection().send_file(*file, range.offset, range.size);
     }
   }
-  // The head waits for the first piece, so that a failure there still has a status.
+  // The response's head is sent only after the first read, so that an early failure still gets an error
+  // status.
   objects::ObjectDownload download(call.view(), object, range.offset, range.size);
   const bool waits_for_all = range.size <= kMaxUnconditionalBytes && call.request.header("if-match").empty();
   const auto buffer = std::make_unique_for_overwrite<char[]>(std::min(kSendBufferBytes, range.size));
@@ -51,7 +54,7 @@ Result<ObjectMetadata> metadata_to_show(const S3Call& call, const ObjectInfo& fo
              : call.metadata.find(call.view(), found).value_or({});
 }
 
-/// The object's metadata as header lines, with what the query puts in its place.
+/// The object's metadata as header lines, with the overrides from the query's `response-` parameters.
 S3Result<std::string> metadata_lines(const RequestTarget& target, const ObjectMetadata& metadata) {
   std::map<std::string, std::string> shown{{"content-type", "application/octet-stream"}};
   std::size_t left_out = 0;
@@ -74,7 +77,7 @@ S3Result<std::string> metadata_lines(const RequestTarget& target, const ObjectMe
   return header_lines({shown.begin(), shown.end()});
 }
 
-/// The inner result is that of asking the source, and of sending.
+/// The inner result has the errors from reading the source and from sending, which the caller may retry.
 S3Result<Result<>> respond_with_object(const S3Call& call, const ObjectInfo& found) {
   const Result<ObjectMetadata> metadata = metadata_to_show(call, found);
   if (!metadata) {

@@ -1,5 +1,5 @@
-// A request's body: taken out of its chunks, and held against every digest, checksum and signature that it
-// names.
+// Receives a request's body: decodes aws-chunked framing, and verifies every digest, checksum and signature
+// that the request names.
 #pragma once
 
 #include "crypto/checksum.h"
@@ -13,7 +13,7 @@ struct ChecksumAlgorithm {
   std::string_view element;
 };
 
-/// Those that a client can name for a body, a part or a whole upload.
+/// The algorithms that a client can name for a body, a part or a whole upload.
 inline constexpr auto kChecksumAlgorithms = std::to_array<ChecksumAlgorithm>({
     {Checksum::Algorithm::crc32, "x-amz-checksum-crc32", "ChecksumCRC32"},
     {Checksum::Algorithm::crc32c, "x-amz-checksum-crc32c", "ChecksumCRC32C"},
@@ -26,17 +26,17 @@ inline constexpr auto kChecksumAlgorithms = std::to_array<ChecksumAlgorithm>({
 /// The size without the chunks' framing.
 S3Result<std::uint64_t> declared_size(const http::Request& request);
 
-/// Gives `sink` the bytes as they come. They count only if this succeeds. Returns the body's
+/// Passes the bytes to `sink` as they arrive. They are verified only if the call succeeds. Returns the body's
 /// `x-amz-checksum-` headers.
 S3Result<HttpHeaders> receive_body(const S3Call& call, const ByteSink& sink);
 
-/// The same for a request's XML, whose checksum headers may be about something else.
+/// Receives a request's XML. Its checksum headers may describe the object, and not this body.
 S3Result<std::string> receive_text(const S3Call& call);
 
 /// Refuses a request that has a body.
 S3Result<> receive_nothing(const S3Call& call);
 
-/// Takes the pieces of a body in the encoding aws-chunked.
+/// Incrementally decodes a body in the encoding aws-chunked.
 class ChunkedBody {
  public:
   /// If `signer` is empty, the chunks have no signatures.
@@ -56,7 +56,7 @@ class ChunkedBody {
   const ByteSink sink_;
   std::string line_;
   std::uint64_t left_ = 0;
-  bool is_in_chunk_ = false;  // Its bytes may be complete, but the line break after them is not.
+  bool is_in_chunk_ = false;  // True until the line break after the chunk's bytes.
   bool has_ended_ = false;
   std::string signature_;
   Digest digest_{Digest::Algorithm::sha256};

@@ -1,11 +1,11 @@
-// The XML of a request. It is read so that no element is passed over.
+// Parses the XML of a request strictly, so that no element is silently ignored.
 #pragma once
 
 #include "frontends/s3/s3_call.h"
 
 namespace feedline::s3 {
 
-/// Elements that hold only text, by name. None is there twice.
+/// Elements that hold only text, by name. A repeated element is an error.
 using XmlFields = std::map<std::string, std::string, std::less<>>;
 
 /// The requests that have XML all have this form: a list of items with fields, and perhaps fields beside

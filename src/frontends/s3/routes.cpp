@@ -6,11 +6,11 @@
 namespace feedline::s3 {
 namespace {
 
-/// No object shows as archived, so none has a status of being restored.
+/// No object is shown as archived, so none has a restore status.
 constexpr std::string_view kListingParameters =
     "?delimiter ?encoding-type=url ?max-keys ?prefix x-amz-optional-object-attributes=RestoreStatus";
 
-/// The checksum mode asks for an object's checksum if it has one, and none has.
+/// The checksum mode asks for an object's checksum if it has one. No object here has one.
 constexpr std::string_view kReadParameters =
     "?response-cache-control ?response-content-disposition ?response-content-encoding "
     "?response-content-language ?response-content-type ?response-expires ?versionId=null if-match "
@@ -149,7 +149,7 @@ S3Result<const Operation*> route(const http::Request& request, const RequestTarg
                                   printable(name)));
     }
   }
-  // Clients that create their bucket before they write take this answer as a success.
+  // Clients that create their bucket before they write treat this error as success.
   return request.method == "PUT"
              ? s3_error(409, "BucketAlreadyOwnedByYou", "there is a source of that name")
              : s3_error(405, "MethodNotAllowed", "the endpoint does not allow this method here");

@@ -4,7 +4,7 @@
 
 namespace feedline::s3 {
 
-/// It belongs to no bucket, so it has no `answer`.
+/// ListBuckets has no bucket for an S3Call, so it has no `handler`.
 const Operation& list_buckets_operation();
 
 /// The operation that a request to a bucket or to an object names. Its parameters are not checked yet.

@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::string_view kDeclaration = R"(<?xml version="1.0" encoding="UTF-8"?>)";
 
-/// Such a name leads to this machine, so a client can put the bucket into it.
+/// A name in this domain resolves to this machine, so a client can put the bucket in the host name.
 constexpr std::string_view kLocalDomain = ".localhost";
 
 std::pair<int, const char*> code_of(ErrorKind kind) {

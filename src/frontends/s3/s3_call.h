@@ -1,4 +1,4 @@
-// One request to the S3 endpoint, and the words in which it is answered.
+// One request to the S3 endpoint, and the functions that build its response.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 
 namespace feedline::s3 {
 
-/// An error as S3 words it.
+/// An error in S3's form: an HTTP status, a code and a message.
 struct S3Error {
   S3Error(int its_status, std::string its_code, std::string its_message)
       : status(its_status), code(std::move(its_code)), message(std::move(its_message)) {}
@@ -29,7 +29,7 @@ using S3Result = std::expected<T, S3Error>;
   return std::unexpected(S3Error(status, code, std::move(message)));
 }
 
-/// For an error in reading a request.
+/// Translates an error from reading the HTTP request.
 S3Error error_in_request(const Error& error);
 
 /// A named source.
@@ -42,7 +42,7 @@ struct Bucket {
 };
 using Buckets = std::map<std::string, Bucket, std::less<>>;
 
-/// The parts of a request's target, decoded.
+/// The bucket, key and query of a request's URL, decoded.
 struct RequestTarget {
   std::string_view sent_path;
   std::string bucket;
@@ -54,12 +54,12 @@ struct RequestTarget {
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] std::string_view get(std::string_view name) const { return value_of(query, name); }
 
-  /// A count in the query, which is at most `most`, and that if it is missing.
+  /// Parses a count in the query and caps it at `most`. A missing count gives `most`.
   [[nodiscard]] S3Result<std::size_t> count(std::string_view name, std::size_t most) const;
 };
 
-/// Signs the next chunk of a body, given its algorithm and what follows the last signature. Empty if the
-/// request came with a token.
+/// Computes the signature of the next chunk of an aws-chunked body. `rest` is the part of the string to sign
+/// that follows the previous signature. Empty if the request was authenticated by token.
 using ChunkSigner = std::function<std::string(std::string_view algorithm, std::string_view rest)>;
 
 struct S3Call {
@@ -83,10 +83,10 @@ struct S3Call {
 /// Nothing if the request lacks the header.
 S3Result<std::optional<std::uint64_t>> number_in(const http::Request& request, std::string_view header);
 
-/// Each as a line of an answer's head.
+/// Formats the headers as lines of a response.
 std::string header_lines(const HttpHeaders& headers);
 
-/// `<name>text</name>`, in which the text stays text.
+/// `<name>text</name>`, with the text escaped.
 std::string xml_element(std::string_view name, std::string_view text);
 
 /// The same for a key in a listing, which is URL-encoded if the query asks for that.
@@ -97,7 +97,8 @@ std::string xml_document(std::string_view root, std::string_view content);
 
 S3Result<> respond_with_xml(http::Exchange& exchange, std::string_view xml);
 
-/// With its quotes. Clients check bytes against an ETag that looks like an MD5, so only S3's own may.
+/// The ETag, including its quotes. Clients verify the bytes against an ETag that looks like an MD5, so only a
+/// version that is S3's own ETag is passed on unchanged.
 std::string etag_of(const std::string& version);
 
 /// Whether the value of If-Match or If-None-Match names this version.

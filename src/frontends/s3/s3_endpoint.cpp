@@ -33,7 +33,8 @@ S3Endpoint::S3Endpoint(Cache& cache, EndpointCredentials credentials,
       upload_gc_(kUploadGcInterval, [this] { uploads_.end_abandoned(); }) {}
 
 void S3Endpoint::set_buckets(Buckets buckets) {
-  auto replaced = std::make_shared<const Buckets>(std::move(buckets));  // Its views end without the lock.
+  // The old views are destroyed after the unlock.
+  auto replaced = std::make_shared<const Buckets>(std::move(buckets));
   const MutexLock lock(mutex_);
   buckets_.swap(replaced);
 }

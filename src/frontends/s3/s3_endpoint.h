@@ -1,3 +1,6 @@
+// This folder is the S3 endpoint, which serves each named source as a bucket. It authenticates a request,
+// routes it to an operation, rejects parameters that the operation doesn't implement, and formats the
+// response. The work on objects is done in src/objects.
 #pragma once
 
 #include "base/mutex.h"
@@ -11,7 +14,7 @@ class S3Endpoint final : public http::Handler {
  public:
   S3Endpoint(Cache& cache, EndpointCredentials credentials, objects::ObjectMutations::Listener on_change);
 
-  /// Requests in progress keep the buckets that they began with.
+  /// Requests in progress continue with the buckets that they began with.
   void set_buckets(Buckets buckets);
   std::shared_ptr<const Buckets> buckets();
 

@@ -1,4 +1,5 @@
-// S3's operations. Each answers its request, unless it fails.
+// S3's operations, grouped by the file that defines them. Each sends the response, or returns an error for
+// the caller to send.
 #pragma once
 
 #include "frontends/s3/s3_call.h"
@@ -15,7 +16,8 @@ S3Result<> list_objects(const S3Call& call);
 // reads.cpp
 S3Result<> get_object(const S3Call& call);  ///< Also for a HEAD.
 
-/// What If-Match and its three relatives make of an object: 200, 304 or 412. `prefix` precedes their names.
+/// Evaluates If-Match, If-None-Match, If-Modified-Since and If-Unmodified-Since to 200, 304 or 412. `prefix`
+/// precedes the headers' names.
 int status_by_conditions(const http::Request& request, std::string_view prefix, const ObjectInfo& object);
 
 struct ObjectRange {
@@ -23,7 +25,8 @@ struct ObjectRange {
   std::uint64_t size = 0;
 };
 
-/// Nothing for a header that is not one range of bytes. The size is 0 if it lies outside the object.
+/// Returns nothing unless the header is a single byte range. The size is 0 if the range lies outside the
+/// object.
 std::optional<ObjectRange> parse_range(std::string_view header, std::uint64_t object_size);
 
 // writes.cpp
@@ -35,10 +38,10 @@ inline constexpr std::uint64_t kMaxBodyBytes = 5 * kGiB;
 
 S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size);
 
-/// Null if the request has none.
+/// Null if the request has neither If-Match nor If-None-Match.
 objects::WriteCondition condition_of(const http::Request& request);
 
-/// What the request gives a new object.
+/// The metadata that the request sets on a new object.
 S3Result<ObjectMetadata> metadata_of(const http::Request& request);
 
 struct CopySource {
@@ -47,17 +50,18 @@ struct CopySource {
   ObjectMetadata metadata;
 };
 
-/// What x-amz-copy-source names, as its source has it now.
+/// The current version of the object that x-amz-copy-source names.
 S3Result<CopySource> find_copy_source(const S3Call& call);
 
-/// Answers with what `work` returns, and keeps the client from timing out meanwhile.
+/// Responds with the XML that `work` returns, and sends heartbeats meanwhile so that the client doesn't time
+/// out.
 S3Result<> respond_when_done(const S3Call& call, const std::function<S3Result<std::string>()>& work);
 
 // deletions.cpp
 S3Result<> delete_object(const S3Call& call);
 S3Result<> delete_objects(const S3Call& call);
 
-// uploads.cpp
+// multipart_uploads.cpp
 S3Result<> create_multipart_upload(const S3Call& call);
 S3Result<> upload_part(const S3Call& call);
 S3Result<> upload_part_copy(const S3Call& call);
@@ -66,17 +70,16 @@ S3Result<> abort_multipart_upload(const S3Call& call);
 inline constexpr unsigned kMaxPartNumber = 10'000;
 inline constexpr std::string_view kChecksumTypeHeader = "x-amz-checksum-type";
 
-/// An upload belongs to one source, and not to a later one of that name.
+/// The source's ID and the key. With the ID, an upload can't pass to a later source of the same name.
 std::string upload_target_of(const S3Call& call);
 S3Result<objects::MultipartStaging::StagedUpload> find_upload(const S3Call& call);
 
-/// The bucket and the key, as XML.
 std::string bucket_and_key_xml(const S3Call& call);
 
-// completion.cpp
+// multipart_completion.cpp
 S3Result<> complete_multipart_upload(const S3Call& call);
 
-// upload_listings.cpp
+// multipart_listings.cpp
 S3Result<> list_parts(const S3Call& call);
 S3Result<> list_multipart_uploads(const S3Call& call);
 

@@ -8,13 +8,13 @@
 namespace feedline::s3 {
 namespace {
 
-/// Clients give up on an answer after 30 to 60 s of silence.
+/// Clients time out after 30 to 60 s of silence.
 constexpr Duration kHeartbeatInterval = 10s;
 
 /// S3's limit for the names and the values of the user's metadata together.
 constexpr std::size_t kMaxUserMetadataBytes = 2 * kKiB;
 
-/// aws-chunked is how the body travels, and no encoding of the object.
+/// aws-chunked describes the request's framing, and is not an encoding of the object.
 std::string without_chunking(std::string_view encodings) {
   std::string rest;
   for (const std::string_view encoding : split(encodings, ',')) {
@@ -58,8 +58,8 @@ S3Result<> put_object(const S3Call& call) {
   const objects::WriteOptions options{.metadata = FL_TRY(metadata_of(call.request)),
                                       .condition = condition_of(call.request)};
   if (options.condition && call.target.key.ends_with('/')) {
-    // Clients that create a marker only if it is missing, as Feedline does, go on without the condition after
-    // this code.
+    // Clients that create a marker only if it is missing, as Feedline does, retry without the condition when
+    // they get this code.
     return s3_error(501, "NotImplemented",
                     "the endpoint does not support If-Match or If-None-Match for a folder's marker");
   }
@@ -149,7 +149,7 @@ S3Result<CopySource> find_copy_source(const S3Call& call) {
   return CopySource{.view = view, .object = objects::object_of(view, found), .metadata = found.metadata};
 }
 
-/// As S3 does, it says 200 early and sends spaces. A late error is then the body.
+/// Like S3, this sends 200 early and then spaces. An error that occurs after that becomes the body.
 S3Result<> respond_when_done(const S3Call& call, const std::function<S3Result<std::string>()>& work) {
   http::Exchange& exchange = call.exchange;
   const S3Result<std::string> xml = [&] {

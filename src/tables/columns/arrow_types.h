@@ -1,4 +1,8 @@
-// Arrow's types and errors in Feedline's terms.
+// This folder works on a table's columns as Arrow data: it binds `--columns` and `--filter` to a schema,
+// evaluates the filter, and converts the columns of one file to those of the table. It knows neither Parquet
+// nor Iceberg.
+//
+// This header has short names for Arrow's types, and converts between Arrow's errors and Feedline's.
 #pragma once
 
 #include <arrow/result.h>
@@ -15,7 +19,7 @@ using Scalar = std::shared_ptr<arrow::Scalar>;
 using Schema = std::shared_ptr<arrow::Schema>;
 using Type = std::shared_ptr<arrow::DataType>;
 
-/// For a call that Arrow makes into Feedline. `ok` gives the same error back.
+/// For returning an error from a callback that Arrow invokes. `from_arrow` recovers the original error.
 arrow::Status to_arrow_status(const Result<>& outcome);
 
 Result<> from_arrow(const arrow::Status& status);

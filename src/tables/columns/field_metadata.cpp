@@ -66,7 +66,7 @@ Field plain_field(const Field& field) {
   if (const auto* dictionary = dynamic_cast<const arrow::DictionaryType*>(field->type().get())) {
     return plain_field(field->WithType(dictionary->value_type()));
   }
-  // A slice of a view would be sent with all the bytes of its batch.
+  // A slice of a string view or binary view would be sent with all the bytes of its batch.
   if (const arrow::Type::type id = field->type()->id();
       id == arrow::Type::STRING_VIEW || id == arrow::Type::BINARY_VIEW) {
     return field->WithType(id == arrow::Type::STRING_VIEW ? arrow::utf8() : arrow::binary());

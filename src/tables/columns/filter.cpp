@@ -12,7 +12,7 @@
 namespace feedline::table {
 namespace {
 
-/// Arrow's name for it.
+/// The name of the Arrow compute function for an operator.
 const char* arrow_function_of(ConditionOp op) {
   constexpr std::array kFunctions{"and_kleene", "or_kleene", "is_null",    "is_in",        "equal",
                                   "less",       "greater",   "less_equal", "greater_equal"};
@@ -37,7 +37,7 @@ Result<Array> call_function(const char* function, const std::vector<arrow::Datum
   return FL_TRY(from_arrow(arrow::compute::CallFunction(function, arguments, options))).make_array();
 }
 
-/// False if the bound is not known.
+/// Whether `bound OP value` is true. False if the bound is unknown.
 bool is_known_to_hold(const Scalar& bound, ConditionOp op, const Scalar& value) {
   if (!bound) {
     return false;
@@ -47,7 +47,7 @@ bool is_known_to_hold(const Scalar& bound, ConditionOp op, const Scalar& value) 
   return result.ok() && result->scalar()->Equals(arrow::BooleanScalar(true));
 }
 
-/// Bounds that are NaN, or of which the lower is above the upper, show that their writer compared wrongly.
+/// Drops bounds that are NaN, or whose minimum is above the maximum: the file's writer compared wrongly.
 ColumnBounds without_inconsistent_bounds(ColumnBounds bounds) {
   const Scalar& min = bounds.min ? bounds.min : bounds.max;
   const Scalar& max = bounds.max ? bounds.max : bounds.min;
@@ -57,7 +57,7 @@ ColumnBounds without_inconsistent_bounds(ColumnBounds bounds) {
   return bounds;
 }
 
-/// It has the column's type, unless it is a number or a time that no value of that type equals.
+/// The result has the column's type, unless the literal is a number or a time that this type can't represent.
 Result<Scalar> value_of(const Literal& literal, const Type& type) {
   const arrow::Type::type id = type->id();
   const bool is_exact_number = arrow::is_integer(id) || arrow::is_decimal(id);
@@ -92,8 +92,8 @@ Result<Scalar> value_of(const Literal& literal, const Type& type) {
   return fail(ErrorKind::failed, "{} is no value of its type, {}", printable(literal.text), type->ToString());
 }
 
-/// Arrow can't compare nanoseconds with a time outside the years 1677 to 2262. This gives a test of the first
-/// or the last nanosecond that has the same answer for every value.
+/// Arrow can't compare nanoseconds with a time outside the years 1677 to 2262. This returns a comparison with
+/// the first or the last representable nanosecond that gives the same result for every value.
 std::pair<ConditionOp, Scalar> clamp_to_nanosecond_range(ConditionOp op, const Scalar& value,
                                                          const Type& type) {
   const auto* time = dynamic_cast<const arrow::TimestampScalar*>(value.get());
@@ -166,7 +166,8 @@ Result<Filter::BoundCondition> Filter::bind_condition(const Condition& condition
     std::tie(node.op, node.values.front()) =
         clamp_to_nanosecond_range(node.op, node.values.front(), node.left.type);
   }
-  // So that types which can't be compared fail now, and not only in a file that has rows.
+  // Evaluate on an empty batch, so that types that can't be compared fail now, and not only in a file with
+  // rows.
   const Batch no_rows = FL_TRY(from_arrow(arrow::RecordBatch::MakeEmpty(arrow::schema(columns_))));
   FL_TRY(evaluate(node, *no_rows).transform_error(about_column));
   return node;

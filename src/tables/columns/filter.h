@@ -7,9 +7,9 @@
 
 namespace feedline::table {
 
-/// What is known of a column's values in a file or a row group. The defaults say nothing.
+/// What statistics say about a column's values in a file or a row group. The defaults rule nothing out.
 struct ColumnBounds {
-  Scalar min;  ///< These two have the column's type, and needn't count NaN.
+  Scalar min;  ///< `min` and `max` have the column's type, and may ignore NaN.
   Scalar max;
   bool may_have_nulls = true;
   bool may_have_values = true;
@@ -18,8 +18,8 @@ struct ColumnBounds {
   static ColumnBounds of_constant(const Scalar& value);
 };
 
-/// A condition on a table's columns. As in SQL, a comparison with null holds neither as it is nor negated.
-/// Immutable.
+/// A condition that is bound to a table's columns. As in SQL, a comparison with null never matches, whether
+/// or not it is negated. Immutable.
 class Filter {
  public:
   using BoundsOf = std::function<ColumnBounds(const arrow::Field& column)>;
@@ -32,7 +32,7 @@ class Filter {
   /// False only if no row can match.
   [[nodiscard]] bool may_match(const BoundsOf& bounds_of) const { return may_match(root_, bounds_of); }
 
-  /// True for each row that matches, and false or null for the others. The batch has to have `columns`.
+  /// True for each row that matches, and false or null for the others. The batch must contain `columns()`.
   [[nodiscard]] Result<Array> evaluate(const arrow::RecordBatch& batch) const {
     return evaluate(root_, batch);
   }
@@ -40,7 +40,7 @@ class Filter {
  private:
   struct Operand {
     Field column;
-    std::vector<int> path;  // Within it.
+    std::vector<int> path;  // The indexes of nested fields within the column.
     Type type;
   };
 

@@ -5,12 +5,13 @@
 
 namespace feedline::table {
 
-/// Which rows of a file are in its table.
+/// Selects the rows of a file that belong to the table: those that match the filter and are not deleted.
 struct RowSelector {
   const Filter& filter;
   RowBitmap deleted;
 
-  /// True for those. It is a null pointer if there is no filter and none of these rows is deleted.
+  /// True for each selected row. Returns a null pointer if there is no filter and no row of the batch is
+  /// deleted.
   [[nodiscard]] Result<std::shared_ptr<arrow::BooleanArray>> mask_of(const arrow::RecordBatch& batch,
                                                                      RowRange positions) const;
 };

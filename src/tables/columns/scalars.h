@@ -5,8 +5,8 @@
 
 namespace feedline::table {
 
-/// Takes one value in any of Iceberg's forms: its JSON, its Avro as AvroFile gives it, or its bytes as
-/// binary. A value of an atomic type may also be its text.
+/// Converts one value from any of Iceberg's forms: JSON, Avro as AvroFile returns it, or its binary encoding.
+/// A value of an atomic type may also be given as text.
 Result<Scalar> scalar_of(const Json& value, const Type& type);
 
 /// The value of a field in rows that were written without it.

@@ -35,7 +35,7 @@ arrow::Type::type family_of(arrow::Type::type id) {
   return id;
 }
 
-/// The atomic types of plain Parquet files have been reconciled before.
+/// Any two atomic types of plain Parquet files pass, because the planner has already unified their schemas.
 bool can_convert(const arrow::DataType& found, const arrow::Field& wanted) {
   const arrow::Type::type from = family_of(found.id());
   const arrow::Type::type to = family_of(wanted.type()->id());

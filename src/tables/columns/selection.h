@@ -5,7 +5,7 @@
 
 namespace feedline::table {
 
-/// What `--columns` and `--filter` leave of a table.
+/// The columns and rows of a table that `--columns` and `--filter` select.
 struct Selection {
   Schema read_schema;  ///< The served columns, and then those that only the filter needs.
   int served_columns = 0;
@@ -14,7 +14,7 @@ struct Selection {
   static Result<Selection> of(const arrow::Schema& whole, const LoadRequest& request);
   static Result<Selection> of(const TablePlan& plan);
 
-  /// As clients see it.
+  /// The schema that clients see.
   [[nodiscard]] Schema served_schema() const;
 };
 

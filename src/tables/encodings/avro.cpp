@@ -13,7 +13,8 @@ constexpr std::size_t kMarkerBytes = 16;
 constexpr std::uint64_t kMaxAvroBlockBytes = 256 * kMiB;
 constexpr unsigned kMaxAvroDepth = 32;
 
-/// Some values take no bytes, so a few bytes could stand for billions. Statistics of 10,000 columns fit.
+/// Some values take no bytes, so a few bytes could expand to billions of values. The statistics of 10,000
+/// columns fit within this limit.
 constexpr std::uint64_t kMaxValuesPerRecord = 1'000'000;
 constexpr std::uint64_t kMaxValuesPerByte = 16;
 
@@ -44,7 +45,8 @@ std::unexpected<Error> damaged_avro(std::string_view cause) {
   return fail(ErrorKind::failed, "its Avro is damaged: {}", cause);
 }
 
-/// A name counts only once its type is complete, so no type holds itself.
+/// Parses an Avro schema. A type's name is defined only once the type is complete, which rules out recursive
+/// types.
 class AvroSchema {
  public:
   using Type = std::shared_ptr<const AvroType>;
@@ -120,7 +122,7 @@ class AvroInput {
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
 
-  /// Seven bits to a byte, with the sign in the lowest.
+  /// A zigzag varint: seven bits in each byte, with the sign in the lowest bit.
   Result<std::int64_t> take_integer() {
     std::uint64_t bits = 0;
     for (unsigned shift = 0; shift < 64; shift += 7) {

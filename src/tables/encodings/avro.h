@@ -1,3 +1,5 @@
+// This folder parses the untrusted encodings that tables use besides Parquet: Avro, JSON, Roaring bitmaps and
+// compressed blocks. It doesn't depend on Arrow, so it can be fuzzed under the sanitizers.
 #pragma once
 
 #include <functional>
@@ -15,8 +17,9 @@ class AvroFile {
   /// Empty if the header has no such key.
   [[nodiscard]] std::string_view property(const std::string& key) const;
 
-  /// A record is an object, a union is its branch, and bytes are binary. The record in a field that is named
-  /// `positional` is an array. An error of the visitor ends it.
+  /// Passes each record to `visit` as JSON: a record becomes an object, a union becomes its branch, and bytes
+  /// become binary. A record in a field named `positional` becomes an array. An error from `visit` ends the
+  /// iteration.
   Result<> for_each(std::string_view positional,
                     const std::function<Result<>(const Json& record)>& visit) const;
 

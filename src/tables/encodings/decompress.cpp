@@ -15,10 +15,10 @@ namespace {
 
 using OutputBuffer = std::array<char, 16 * kKiB>;
 
-/// zlib's way to ask for gzip's header.
+/// These window bits make zlib expect a gzip header.
 constexpr int kGzipBits = MAX_WBITS + 16;
 
-// These stop once they are past the limit, and give nothing for damaged bytes.
+// The functions below stop once the output exceeds the limit, and return nothing for damaged input.
 
 std::optional<std::string> inflate_all(std::string_view bytes, int window_bits, std::uint64_t limit) {
   z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data())),
@@ -51,7 +51,7 @@ std::optional<std::string> decompress_zstd(std::string_view bytes, std::uint64_t
   return out;
 }
 
-/// Avro puts a CRC-32 of the expanded bytes behind them. Expanding more than `limit` counts as damage.
+/// Avro appends a CRC-32 of the uncompressed bytes. An output larger than `limit` counts as damage.
 std::optional<std::string> decompress_snappy(std::string_view bytes, std::uint64_t limit) {
   const std::string_view body = bytes.substr(0, bytes.size() - std::min(bytes.size(), sizeof(std::uint32_t)));
   std::size_t size = 0;

@@ -11,15 +11,15 @@ struct roaring64_bitmap_s;
 
 namespace feedline::table {
 
-/// A set of rows of one file. It is a Roaring bitmap.
+/// A set of row positions in one file, as a Roaring bitmap.
 class RowBitmap {
  public:
   RowBitmap();
 
-  /// Takes Roaring's portable format for 64 bits, or nothing for the empty set.
+  /// Parses Roaring's portable 64-bit format. Empty input gives the empty set.
   static Result<RowBitmap> parse(std::string_view bytes);
 
-  /// Takes a blob of Iceberg's type deletion-vector-v1.
+  /// Parses a blob of Iceberg's type deletion-vector-v1.
   static Result<RowBitmap> parse_deletion_vector(std::string_view blob);
 
   [[nodiscard]] std::string serialize();

@@ -3,7 +3,7 @@
 namespace feedline::table {
 namespace {
 
-/// A level of a table's schema takes three of JSON.
+/// Each level of nesting in a table's schema takes three levels of JSON.
 constexpr int kMaxJsonDepth = 128;
 
 }  // namespace

@@ -8,10 +8,10 @@ namespace feedline::table {
 
 using Json = nlohmann::json;
 
-/// Refuses text that is nested too deeply for what walks it.
+/// Rejects text that is nested too deeply for recursive code to process.
 Result<Json> parse_json(std::string_view text);
 
-/// Null if there is no such member, or `object` is none.
+/// Null if there is no such member, or if `object` is not an object.
 const Json& json_member(const Json& object, std::string_view name);
 
 /// Empty unless the member is a string.
@@ -21,7 +21,7 @@ inline Json as_binary(std::string_view bytes) {
   return Json::binary({bytes.begin(), bytes.end()});
 }
 
-/// The JSON and Parquet libraries report what is malformed by exceptions, which stop here.
+/// The JSON and Parquet libraries throw on malformed input. This turns their exceptions into errors.
 template <class Work>
 auto catch_exceptions(const Work& work) -> decltype(work()) {
   try {

@@ -14,8 +14,8 @@ constexpr std::string_view kHintName = "version-hint.text";
 constexpr auto kMetadataSuffixes =
     std::to_array<std::string_view>({".metadata.json", ".gz.metadata.json", ".metadata.json.gz"});
 
-/// A table may have thousands of metadata files of several MiB. Of those that the highest version does not
-/// list as its history, this many of each suspicious kind are read.
+/// A table may have thousands of metadata files of several MiB. Of the files outside the highest version's
+/// history, only this many are read for each criterion of `suspects_among`.
 constexpr std::size_t kSuspectsPerCriterion = 16;
 constexpr std::size_t kMaxConcurrentSuspects = 4;
 constexpr std::size_t kMaxCandidatesNamed = 8;
@@ -24,7 +24,7 @@ struct MetadataFile {
   enum class Naming : std::uint8_t { file_system, catalog, other };
 
   std::string name;
-  std::string stem;  // Without the ending.
+  std::string stem;  // The name without its suffix.
   Naming naming = Naming::other;
   std::uint64_t version = 0;
   WallTime modified;
@@ -66,8 +66,8 @@ struct Lineage {
   }
 };
 
-/// The files outside the history of `highest` that would show a second table or a second line of commits.
-/// Those are written later, begin at 0 again, or repeat a version.
+/// The files outside the history of `highest` that could reveal a second table or a second line of commits:
+/// the most recently written, those with the lowest versions, and those that repeat a version.
 MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highest, const Json& metadata) {
   std::set<std::string> history{highest.name};
   for (const Json& entry : json_member(metadata, "metadata-log")) {
@@ -121,7 +121,7 @@ class MetadataFolder {
     const std::string name = FL_TRY(of_file_system_table(own));
     CurrentVersion current = FL_TRY(read(name));
     if (!of_catalog.empty()) {
-      // Some tools copy a catalog's current file to such a name, for readers that have no catalog.
+      // Some tools copy a REST catalog's current file to a vN name, for readers that have no catalog.
       hint_.clear();
       const CurrentVersion other = FL_TRY(of_catalog_table(of_catalog));
       if (other.metadata != current.metadata) {
@@ -160,7 +160,8 @@ class MetadataFolder {
     return CurrentVersion{.key = key, .metadata = FL_TRY(read_metadata(files_, key, cancel_))};
   }
 
-  /// Starts at the hint, and goes on while the next version exists. Without a hint it takes the highest.
+  /// Starts at the hinted version, and advances while the next version exists. Without a hint, it takes the
+  /// highest version.
   Result<std::string> of_file_system_table(MetadataFiles all) {
     std::ranges::sort(all, {}, [](const MetadataFile& file) { return file.name.size(); });
     std::map<std::uint64_t, std::string> versions;
@@ -171,7 +172,7 @@ class MetadataFolder {
     }
     const auto& [highest, highest_name] = *versions.rbegin();
     if (hinted > highest) {
-      // It may have been committed since the folder was listed.
+      // The hinted version may have been committed since the folder was listed.
       for (const std::string_view ending : kMetadataSuffixes) {
         std::string name = format_text("v{}{}", *hinted, ending);
         if (const Result<TableFile> found = files_.stat(file_named(name), cancel_);
@@ -209,7 +210,8 @@ class MetadataFolder {
     return current;
   }
 
-  /// A failed commit that a later version has overtaken is no rival.
+  /// Fails if a suspect competes with `highest`. A failed commit that a later version has superseded doesn't
+  /// compete.
   Result<> check_no_competing_version(const MetadataFile& highest, const Json& metadata,
                                       MetadataFiles suspects) {
     std::ranges::sort(suspects, std::ranges::greater(), &MetadataFile::version);

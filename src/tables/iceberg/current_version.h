@@ -16,11 +16,11 @@ namespace feedline::table::iceberg {
 struct CurrentVersion {
   std::string key;
   Json metadata;
-  bool is_inferred = false;  ///< Nothing in the folder contradicts it, but only a catalog can confirm it.
+  bool is_inferred = false;  ///< The folder suggests this version, but only a REST catalog can confirm it.
 };
 
-/// Nothing unless the address is the folder of an Iceberg table, or of its metadata. Where the folder can't
-/// tell, the error names the candidates.
+/// Returns nothing unless the address is the folder of an Iceberg table, or of its metadata. If the folder
+/// doesn't determine the version, the error names the candidates.
 Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, const Cancel& cancel);
 
 }  // namespace feedline::table::iceberg

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint64_t kMaxVectorBytes = 256 * kMiB;
 
-/// Each is decoded, and not only opened.
+/// Lower than kMaxConcurrentFiles, because a delete file is decoded and not only opened.
 constexpr std::size_t kMaxConcurrentDeleteFiles = 8;
 
 Schema position_schema() {
@@ -38,7 +38,7 @@ class DeletedRows {
     }
   }
 
-  /// Whether the filter has left a file that the deletes may be for.
+  /// Whether the delete file may apply to a data file that the filter has not ruled out.
   [[nodiscard]] bool applies_to_any_file(const ContentFile& deletes) const {
     if (!deletes.referenced.empty()) {
       return targets_.contains(deletes.referenced);
@@ -70,7 +70,7 @@ class DeletedRows {
     return {};
   }
 
-  /// A vector stands for all position deletes of its file.
+  /// A deletion vector supersedes all position deletes for its data file.
   Result<> add_position_deletes(const ContentFile& deletes) {
     const DataFile data{.file = FL_TRY(files_.stat(deletes.data.file, cancel_))};
     return FL_TRY(ParquetFile::open(files_, data, cancel_))
@@ -92,7 +92,7 @@ class DeletedRows {
         });
   }
 
-  /// It comes last, and once for each file.
+  /// Call this once for each data file, after all deletes have been added.
   Result<> finish(ContentFile& content, const EqualityDeletes& equal) {
     RowBitmap& deleted = targets_.at(content.path).deleted;
     FL_TRY(equal.find_in(content, deleted));

@@ -13,10 +13,11 @@ namespace {
 
 constexpr std::uint64_t kMaxEqualityBytes = 512 * kMiB;
 
-/// What the hash table adds to a key.
+/// The hash table's overhead for each key.
 constexpr std::uint64_t kBytesPerKey = 72;
 
-/// The field with that ID, within structs that hold nothing else. Null if it is not among these.
+/// The field with that ID, wrapped in its enclosing structs without their other children. Null if there is no
+/// such field.
 Field pruned_to(const arrow::FieldVector& fields, const std::string& id) {
   for (const Field& field : fields) {
     if (property_of(*field, kIdKey) == id) {
@@ -47,7 +48,7 @@ Result<Schema> key_schema(const TableMetadata& metadata, const std::vector<int>&
                         : Result<Schema>(arrow::schema(fields));
 }
 
-/// Null equals null.
+/// Appends one value to a comparison key. Null equals null.
 void append_value(const arrow::Array& column, std::int64_t row, std::string& key) {
   const arrow::ArrayData& data = *column.data();
   key += column.IsNull(row) ? '0' : '1';

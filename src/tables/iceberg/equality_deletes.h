@@ -8,8 +8,8 @@
 
 namespace feedline::table::iceberg {
 
-/// The keys of a snapshot's equality deletes, in memory. Thread-safe, but all are added before the first is
-/// looked for.
+/// The keys of a snapshot's equality deletes, in memory. Thread-safe, but every `add` must finish before the
+/// first `find_in`.
 class EqualityDeletes {
  public:
   EqualityDeletes(TableFiles& files, const TableMetadata& metadata, const Cancel& cancel)
@@ -17,13 +17,14 @@ class EqualityDeletes {
 
   Result<> add(const ContentFile& deletes);
 
-  /// Reads the key columns of a data file, if any deletes apply to it.
+  /// Adds to `deleted` the rows of a data file whose keys are deleted. It reads the key columns only if some
+  /// deletes apply to the file.
   Result<> find_in(const ContentFile& data, RowBitmap& deleted) const;
 
  private:
-  /// Those of one partition that compare the same columns.
+  /// The deleted keys of one partition that compare the same columns.
   struct DeletedKeys {
-    std::unordered_map<std::string, std::int64_t> latest;  // The greatest sequence number of each.
+    std::unordered_map<std::string, std::int64_t> latest;  // Each key's highest sequence number.
     std::int64_t latest_of_all = 0;
   };
 

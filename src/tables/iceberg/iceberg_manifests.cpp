@@ -9,7 +9,7 @@
 namespace feedline::table::iceberg {
 namespace {
 
-/// Each is in memory whole, and is 8 MiB as a rule.
+/// Each manifest is read into memory whole, and is typically 8 MiB.
 constexpr std::size_t kMaxConcurrentManifests = 16;
 constexpr int kDeletedEntry = 2;
 
@@ -17,7 +17,7 @@ struct ManifestFile {
   std::string location;
   std::optional<int> spec;
   std::int64_t sequence = 0;
-  std::optional<std::uint64_t> entries;  // The live ones.
+  std::optional<std::uint64_t> entries;  // The number of live entries.
 };
 
 Result<> check_unencrypted(const Json& record) {
@@ -143,7 +143,7 @@ Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMe
     };
     const TableFile file = FL_TRY(paths.resolve(manifest.location));
     FL_TRY(read_avro(files, file, add, cancel));
-    // Avro that is cut between two blocks looks whole.
+    // An Avro file that is truncated between two blocks still parses, so compare the count.
     return live >= manifest.entries.value_or(0)
                ? Result<>()
                : fail(ErrorKind::failed, "{} is cut short", files.name_of(file));

@@ -6,22 +6,22 @@
 
 namespace feedline::table::iceberg {
 
-/// A live file of a snapshot.
+/// A data file or delete file that is live in a snapshot.
 struct ContentFile {
   enum class Role : std::uint8_t { data, position_deletes, equality_deletes, deletion_vector };
 
   Role role = Role::data;
-  std::string path;  ///< As it is recorded, but bare.
-  DataFile data;     ///< With no version yet.
+  std::string path;  ///< The `bare_path` of the recorded location.
+  DataFile data;     ///< Its version is not yet known.
   std::uint64_t rows = 0;
   std::int64_t sequence = 0;
   std::string partition;  ///< Equal for the same spec and values. Empty if the spec has no partitions.
   std::vector<int> equality_ids;
-  std::string referenced;  ///< The bare path of the one file that the deletes are for, if they say.
+  std::string referenced;  ///< The bare path of the only data file that the deletes apply to, if known.
   ByteRange vector;
 };
 
-/// Leaves out the data files that the filter rules out.
+/// Lists the snapshot's files, except the data files that the filter rules out.
 Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMetadata& metadata,
                                                 const PathResolver& paths, const Filter& filter,
                                                 const Cancel& cancel);

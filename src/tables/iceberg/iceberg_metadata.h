@@ -20,11 +20,11 @@ struct TableMetadata {
   std::string manifest_list;
   std::vector<std::string> manifests;  ///< In version 1 these may stand in place of the list.
   std::vector<arrow::FieldVector>
-      schemas;  ///< The first is the one that counts. The others have its dropped fields.
+      schemas;  ///< The snapshot's schema comes first. The others supply fields that were dropped.
   std::map<int, PartitionSpec> specs;
 };
 
-/// A snapshot that is asked for comes with the schema of its time.
+/// An explicitly requested snapshot is read with the schema that it was written with.
 Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot);
 
 bool is_metadata_file(std::string_view key);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kUuidBytes = 16;
 
-/// Null if it is not supported.
+/// Null if the type is not supported.
 Result<Type> atomic_type(const std::string& name) {
   using enum arrow::TimeUnit::type;
   static const std::map<std::string, Type> simple{{"unknown", arrow::null()},

@@ -5,8 +5,9 @@
 
 namespace feedline::table::iceberg {
 
-/// The fields of a schema or a struct, with the metadata of fields.h. `mapping` is the name mapping of that
-/// level, or null if the table has none. It throws where the JSON is malformed.
+/// Converts the fields of an Iceberg schema or struct to Arrow, with the metadata of field_metadata.h.
+/// `mapping` is the name mapping of that level, or null if the table has none. Throws if the JSON is
+/// malformed.
 Result<arrow::FieldVector> fields_of(const Json& type, const Json& mapping);
 
 }  // namespace feedline::table::iceberg

@@ -25,7 +25,8 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
   std::ranges::sort(data, {},
                     [](const ContentFile& content) { return std::tie(content.sequence, content.path); });
 
-  // The sizes in a manifest can be stale. A required column that a file lacks is null there all the same.
+  // The sizes in a manifest can be stale, so each file is checked. A required column that a file lacks reads
+  // as null there, so it becomes nullable.
   const Schema& columns = discovered.selection.read_schema;
   std::vector<std::atomic<bool>> has_gaps(columns->num_fields());
   FL_TRY(parallel_for(data.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {

@@ -1,3 +1,5 @@
+// This folder reads Apache Iceberg tables. It finds the current metadata, in the table's folder or through a
+// REST catalog, and then follows the manifests to the snapshot's data files and their deleted rows.
 #pragma once
 
 #include "tables/columns/selection.h"
@@ -6,12 +8,13 @@
 
 namespace feedline::table::iceberg {
 
-/// The data files of a snapshot, oldest first, with their deletes. `folder` is where the table stands.
+/// Finds the data files of a snapshot, oldest first, with their deleted rows. `folder` is the table's present
+/// address.
 Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadata,
                                           const SourceAddress& folder, const LoadRequest& request,
                                           const Cancel& cancel);
 
-/// Where a table stands whose metadata file has this key.
+/// The address of the table whose metadata file has this key.
 SourceAddress folder_of(const SourceAddress& disk_cache, const std::string& metadata_key,
                         const Json& metadata);
 

@@ -25,7 +25,7 @@ std::uint32_t murmur3(std::string_view bytes) {
   return hash ^ (hash >> 16U);
 }
 
-/// Nothing for the types whose buckets are not worked out here.
+/// The hash of Iceberg's bucket transform. Returns nothing for the types that are not implemented here.
 std::optional<std::uint32_t> bucket_hash(const arrow::Scalar& value) {
   const auto* atom = dynamic_cast<const arrow::internal::PrimitiveScalarBase*>(&value);
   switch (value.type->id()) {

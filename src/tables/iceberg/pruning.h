@@ -5,8 +5,8 @@
 
 namespace feedline::table::iceberg {
 
-/// What a manifest's `data_file` says of a column, by its statistics and its partition. It throws where the
-/// JSON is malformed.
+/// The bounds of a column according to the statistics and the partition in a manifest's `data_file`. Throws
+/// if the JSON is malformed.
 ColumnBounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow::Field& column);
 
 }  // namespace feedline::table::iceberg

@@ -104,7 +104,8 @@ class CatalogClient {
   std::string token_;
 };
 
-/// Of the credentials for several prefixes, those with the longest that holds the table count.
+/// The catalog may vend credentials for several prefixes. This picks the longest prefix that contains the
+/// table.
 Json vended_for(const Json& result, const std::string& location) {
   const Json* best = nullptr;
   for (const Json& one : json_member(result, "storage-credentials")) {
@@ -139,7 +140,8 @@ Result<> apply_s3_properties(const Json& properties, Environment& environment) {
   return {};
 }
 
-/// Google's tokens are not bound to a host, so only the catalog's own goes to a host that the catalog names.
+/// Google's tokens are not bound to a host, so a host that the catalog names only ever receives the catalog's
+/// token, and never the user's.
 void apply_google_properties(const Json& properties, Environment& environment) {
   const std::string token = json_string(properties, "gcs.oauth2.token");
   const std::string host = json_string(properties, "gcs.service.host");
@@ -151,7 +153,7 @@ void apply_google_properties(const Json& properties, Environment& environment) {
   }
 }
 
-/// A property may end in the account's name or in its host, for either of its services.
+/// A property's name may end in the account's name, or in the host of its Blob or Data Lake service.
 Result<> apply_azure_properties(const Json& properties, const std::string& location,
                                 Environment& environment) {
   const std::string host = azure_host_in(location);

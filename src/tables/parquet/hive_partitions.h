@@ -6,14 +6,14 @@
 
 namespace feedline::table {
 
-/// The columns that folders named KEY=VALUE give. A column is boolean, integer or floating-point only if that
-/// type loses nothing of its values, and is text otherwise.
+/// The partition columns that folders named KEY=VALUE define. A column is boolean, integer or floating-point
+/// only if that type represents all its values without loss, and is text otherwise.
 class HivePartitions {
  public:
-  /// Returns the values of the files in `folder`, which is relative to the table's.
+  /// Returns the partition values of the files in `folder`, which is relative to the table's folder.
   Result<PartitionValues> add(std::string_view folder);
 
-  /// A column that the files have too keeps their type.
+  /// Adds the partition columns. A column that the files also contain keeps the files' type.
   void append_to(arrow::FieldVector& fields) const;
 
  private:

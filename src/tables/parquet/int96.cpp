@@ -11,7 +11,7 @@
 namespace feedline::table {
 namespace {
 
-/// For each selected column, what all of its INT96 values fit.
+/// For each selected column, the units that can represent all its INT96 values.
 Result<std::vector<Int96Fit>> scan_int96_columns(TableFiles& files, const DiscoveredTable& discovered,
                                                  const Cancel& cancel) {
   const arrow::FieldVector& columns = discovered.selection.read_schema->fields();
@@ -45,7 +45,7 @@ Field in_microseconds(const Field& field) {
 }
 
 Result<Field> column_for_far_years(const Field& column, Int96Fit fit) {
-  // The schema of an Iceberg table fixes the unit, and so whether the last three digits count.
+  // An Iceberg table's schema fixes the unit, and so decides whether the nanosecond digits matter.
   const bool is_iceberg = !property_of(*column, kIdKey).empty();
   if (!fit.microsecond_range ||
       (is_iceberg ? has_timestamps_in(column, arrow::TimeUnit::NANO) : fit.has_nanosecond_digits)) {

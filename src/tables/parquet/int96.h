@@ -9,8 +9,8 @@
 
 namespace feedline::table {
 
-/// Switches the columns that need it to microseconds. It reads the selected INT96 columns of the row groups
-/// that the filter may match, and fails for a column whose values neither unit holds.
+/// Switches to microseconds the columns whose values don't fit nanoseconds. It reads the selected INT96
+/// columns of the row groups that the filter may match, and fails for a column that fits neither unit.
 Result<> choose_int96_units(TableFiles& files, DiscoveredTable& discovered, const LoadRequest& request,
                             const Cancel& cancel);
 

@@ -13,12 +13,12 @@ constexpr auto kIgnoredSuffixes =
     std::to_array<std::string_view>({".md", ".yaml", ".yml", ".py", ".crc", "/readme", "/readme.txt",
                                      "/license", "/license.txt", "_$folder$"});
 
-/// It is one chunk of the cache, and holds the first record of nearly any file.
+/// One chunk, which holds the first record of nearly any file.
 constexpr std::uint64_t kSampleBytes = kChunkBytes;
 constexpr std::size_t kMaxSkippedNamed = 5;
 
-/// The names in the first record of JSON Lines, or of a JSON array. The text may be cut short. A single
-/// object is no record, since a schema or the statistics of columns look the same.
+/// The keys of the first record of JSON Lines, or of a JSON array. The text may be truncated. A single object
+/// doesn't count as a record, since a schema or column statistics look the same.
 std::vector<std::string> first_json_keys(std::string_view text) {
   const bool is_array = trim(text).starts_with('[');
   if (!is_array && !text.contains("\n{")) {
@@ -84,7 +84,7 @@ Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arr
 
   const bool has_the_columns = 2 * shared > names.size() && shared >= std::min<std::size_t>(known.size(), 2);
 
-  // Spark, Flink and Arrow name the parts of their output so.
+  // Spark, Flink and Arrow name their output files "part-...".
   const std::string name = lower_case(file.key.substr(parent_prefix(file.key).size()));
   if (name.starts_with("part-") || has_the_columns) {
     return fail(ErrorKind::failed,

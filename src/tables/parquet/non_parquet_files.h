@@ -1,4 +1,4 @@
-// The files in a folder of Parquet that are not read as Parquet.
+// Classifies the files in a folder of Parquet files, and checks that skipping the others loses no rows.
 #pragma once
 
 #include "tables/columns/arrow_types.h"
@@ -7,20 +7,20 @@
 namespace feedline::table {
 
 enum class FileRole : std::uint8_t {
-  data,       ///< It has to be Parquet.
-  ambiguous,  ///< It is JSON or text, which may be a note or may hold rows.
-  hidden,     ///< It is Parquet under a name that Hadoop's convention hides, as unfinished output is.
-  ignored,    ///< It holds no rows.
+  data,       ///< Must be Parquet.
+  ambiguous,  ///< JSON or text, which may be documentation or may hold rows.
+  hidden,     ///< Parquet under a name that Hadoop's convention hides, such as unfinished output.
+  ignored,    ///< Holds no rows.
 };
 
 /// `path` is relative to the table's folder.
 Result<FileRole> role_of_path(std::string_view path);
 
-/// Fails if an `unclear` file evidently holds rows of a table with these columns.
+/// Fails if an `ambiguous` file evidently holds rows of a table with these columns.
 Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arrow::Schema& columns,
                              const Cancel& cancel);
 
-/// A line that tells the user which files were not read. There is at least one.
+/// A message that tells the user which files were not read. `skipped` must not be empty.
 std::string describe_skipped(const TableFiles& files, std::vector<TableFile> skipped);
 
 }  // namespace feedline::table

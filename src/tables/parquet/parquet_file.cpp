@@ -16,10 +16,10 @@
 namespace feedline::table {
 namespace {
 
-/// For each column that is being read. Without it, a whole column of a row group would be in memory.
+/// The read buffer of each column. Without it, a row group's whole column would be in memory.
 constexpr std::int64_t kColumnBufferBytes = 128 * kKiB;
 
-/// Text that a dictionary has shrunk can be far larger than its estimate.
+/// Limits a batch, because dictionary-encoded text can be far larger than its estimate.
 constexpr std::uint64_t kMaxDecodedRows = 8192;
 
 class CachedInput : public arrow::io::RandomAccessFile {
@@ -41,7 +41,7 @@ class CachedInput : public arrow::io::RandomAccessFile {
     return buffer;
   }
 
-  // Parquet's reader names each position.
+  // Parquet's reader only uses ReadAt.
   arrow::Result<std::int64_t> Read(std::int64_t, void*) override { return has_no_position(); }
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(std::int64_t) override { return has_no_position(); }
   arrow::Status Seek(std::int64_t) override { return has_no_position(); }
@@ -90,7 +90,7 @@ Int96Fit fit_of(const parquet::Int96& value) {
       (Wide{julian_day - parquet::kJulianToUnixEpochDays} * parquet::kNanosecondsPerDay) + nanoseconds;
   const auto fits = [](Wide number) { return number >= INT64_MIN && number <= INT64_MAX; };
   constexpr int kNanosecondsPerMicrosecond = 1000;
-  // Arrow takes day 0 for a null, and converts a negative time of day rightly only to nanoseconds.
+  // Arrow treats day 0 as null, and converts a negative time of day correctly only to nanoseconds.
   return {
       .nanosecond_range = fits(total),
       .microsecond_range = fits(total / kNanosecondsPerMicrosecond) && julian_day != 0 && nanoseconds >= 0,
@@ -254,7 +254,8 @@ Result<ParquetFile::BatchReaders> ParquetFile::open_row_group(int group, const S
   std::map<parquet::arrow::FileReader*, std::vector<int>> leaves{{reader_.get(), {}}};
   for (const Field& column : wanted->fields()) {
     const bool in_microseconds = has_int96() && has_int96_in_microseconds(*column);
-    // Arrow would wrap such a value around. A plan from before units were chosen may meet one.
+    // Arrow would let an out-of-range value wrap around. A plan from a release that didn't choose units may
+    // contain one.
     if (has_int96() && !in_microseconds && !FL_TRY(int96_fit(group, *column)).nanosecond_range) {
       return fail(ErrorKind::failed,
                   "{}: the column {} has INT96 timestamps outside the years 1677 to 2262, and is read in "

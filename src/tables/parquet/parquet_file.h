@@ -1,3 +1,5 @@
+// This folder reads Parquet: one file, with its statistics and its INT96 timestamps, and a folder of files,
+// with Hive partitions, as one table. Iceberg's data files are read through it too.
 #pragma once
 
 #include "tables/columns/filter.h"
@@ -10,11 +12,11 @@ class FileReader;
 
 namespace feedline::table {
 
-/// Rows travel in batches of about this size. With smaller ones, a gRPC client spends more on fresh pages,
-/// and with larger ones, the first pick of a row checks more bytes.
+/// The target size of a batch. With smaller batches, a gRPC client spends more on fresh pages. With larger
+/// ones, the first random read of a row verifies more bytes.
 inline constexpr std::uint64_t kBatchBytes = 4 * kMiB;
 
-/// What it takes to hold some INT96 timestamps. See int96.h.
+/// Which units can represent a set of INT96 timestamps. See int96.h.
 struct Int96Fit {
   bool nanosecond_range = true;
   bool microsecond_range = true;
@@ -23,10 +25,10 @@ struct Int96Fit {
   Int96Fit& operator&=(Int96Fit other);
 };
 
-/// One Parquet file, as the columns of its table. Its errors name it. It is for one thread.
+/// Reads one Parquet file, converted to the columns of its table. Errors name the file. Not thread-safe.
 class ParquetFile {
  public:
-  /// Gets the rows in order, and which of the file's they are. It returns whether to go on.
+  /// Receives the batches in order, each with its row positions in the file. Returns whether to continue.
   using Visitor = std::function<Result<bool>(const Batch& batch, RowRange positions)>;
 
   /// `files` and `cancel` must outlive it.
@@ -34,7 +36,7 @@ class ParquetFile {
   ParquetFile(ParquetFile&&) noexcept;
   ~ParquetFile();
 
-  /// The file's own.
+  /// The file's schema, which may differ from the table's.
   [[nodiscard]] const Schema& schema() const { return schema_; }
 
   [[nodiscard]] int row_group_count() const { return static_cast<int>(row_groups_.size()); }
@@ -42,7 +44,7 @@ class ParquetFile {
 
   [[nodiscard]] ColumnBounds bounds_of(int group, const arrow::Field& column) const;
 
-  /// Whether it lacks the column, and nothing stands in for that.
+  /// Whether the file lacks the column, and neither a partition value nor a default replaces it.
   [[nodiscard]] bool is_all_null(const arrow::Field& column) const;
 
   [[nodiscard]] bool has_int96() const { return microsecond_reader_ != nullptr; }
@@ -50,7 +52,7 @@ class ParquetFile {
   /// Reads those of the column's values that are INT96, at any depth.
   [[nodiscard]] Result<Int96Fit> int96_fit(int group, const arrow::Field& column) const;
 
-  /// About what the columns take once they are decoded.
+  /// An estimate of the columns' size once they are decoded.
   [[nodiscard]] Result<std::uint64_t> estimate_bytes(int group, const Schema& wanted) const;
 
   /// Where the columns lie in the file.
@@ -58,7 +60,7 @@ class ParquetFile {
 
   Result<> scan(int group, const Schema& wanted, const Visitor& visit);
 
-  /// Fetches ahead of itself.
+  /// Scans every row group, and prefetches each before decoding it.
   Result<> scan_all(const Schema& wanted, const Visitor& visit);
 
  private:
@@ -69,7 +71,7 @@ class ParquetFile {
 
   using BatchReaders = std::vector<std::unique_ptr<arrow::RecordBatchReader>>;
 
-  /// Each gives some of the columns, in batches of the same rows.
+  /// Each reader yields some of the columns, and their batches cover the same rows.
   Result<BatchReaders> open_row_group(int group, const Schema& wanted);
 
   template <class Work>
@@ -80,7 +82,7 @@ class ParquetFile {
   const Cancel& cancel_;
   PartitionValues partition_values_;
   std::unique_ptr<parquet::arrow::FileReader> reader_;
-  // Arrow has one unit of INT96 for a whole reader. This one is null if the file has no INT96.
+  // Arrow has one INT96 unit for a whole reader, hence a second reader. Null if the file has no INT96.
   std::unique_ptr<parquet::arrow::FileReader> microsecond_reader_;
   Schema schema_;
   std::vector<RowRange> row_groups_;

@@ -15,7 +15,7 @@
 namespace feedline::table {
 namespace {
 
-/// A field that one side lacks can be null.
+/// Makes nullable the merged fields that `side` lacks.
 arrow::FieldVector with_missing_fields_nullable(arrow::FieldVector merged, const arrow::FieldVector& side) {
   for (Field& field : merged) {
     const auto own = std::ranges::find(side, field->name(), &arrow::Field::name);
@@ -37,7 +37,7 @@ Result<Schema> merge_schemas(const Schema& before, const Schema& next) {
                        before->metadata());
 }
 
-/// With `--columns`, a column that is not wanted can't spoil the table.
+/// With `--columns`, an unwanted column is left out of the merge, so its types can't conflict.
 bool may_be_wanted(const std::string& column, const LoadRequest& request) {
   const std::string name = lower_case(column);
   return request.columns.empty() || lower_case(request.filter).contains(name) ||

@@ -5,8 +5,8 @@
 
 namespace feedline::table {
 
-/// The table of one Parquet file, or of all beneath a folder, in the order of their keys. Columns match by
-/// name, and each folder named KEY=VALUE gives one more.
+/// Finds the table in one Parquet file, or in all files beneath a folder, in the order of their keys. Columns
+/// are matched by name, and each folder named KEY=VALUE adds a partition column.
 Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, const LoadRequest& request,
                                          const Cancel& cancel);
 

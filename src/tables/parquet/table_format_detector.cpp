@@ -11,7 +11,7 @@ namespace {
 
 /// A file that only a certain table format has.
 struct FormatMarker {
-  std::string_view folder;  // The one that holds the file, within the table's. If empty, it may be any.
+  std::string_view folder;  // The file's folder within the table. Empty for any folder.
   const char* name;         // A pattern of fnmatch.
   std::string_view format;
 };
@@ -64,7 +64,7 @@ Result<> TableFormatDetector::inspect_parent_folders() {
       found[index] = *std::move(keys);
       return {};
     }
-    // Credentials are often good for one prefix only, and that is no reason to refuse it.
+    // Credentials often allow only one prefix, and that is no reason to reject the table.
     const bool is_closed =
         keys.error().kind == ErrorKind::denied || keys.error().kind == ErrorKind::not_found;
     return is_closed ? Result<>() : std::unexpected(keys.error());
@@ -120,9 +120,9 @@ Result<std::vector<TableFile>> TableFormatDetector::take_uncommitted(std::vector
   return uncommitted;
 }
 
-/// The log has a file for each batch: a line with its format, and a line of JSON for each data file. A
-/// compacted one stands for all batches up to its own. Each data file's name holds a UUID, so the names still
-/// hold after the folder is copied.
+/// The log has a file for each batch: a line with its format, and then a line of JSON for each data file. A
+/// compacted file covers all batches up to its own. Each data file's name contains a UUID, so the names
+/// remain valid after the folder is copied.
 Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(const std::string& sink) {
   const std::string folder = sink + std::string(kSinkLogFolder);
   std::map<std::uint64_t, std::string> batches;

@@ -8,8 +8,8 @@
 
 namespace feedline::table {
 
-/// Refuses the files of Delta Lake, Hudi, Iceberg, Paimon, DuckLake and transactional Hive tables. It follows
-/// the log of Spark's streaming sink. It is for one thread.
+/// Rejects the files of Delta Lake, Hudi, Iceberg, Paimon, DuckLake and transactional Hive tables. For
+/// Spark's streaming sink, it reads the log to find the committed files. Not thread-safe.
 class TableFormatDetector {
  public:
   /// `files` and `cancel` must outlive it.
@@ -18,10 +18,10 @@ class TableFormatDetector {
   /// Looks for a log in the address's folder and in each folder above it, as far as those may be listed.
   Result<> inspect_parent_folders();
 
-  /// Takes note of a key in the address's bucket, and fails if it shows a table of those that are refused.
+  /// Examines a key in the address's bucket, and fails if the key reveals one of the rejected table formats.
   Result<> inspect(std::string_view key);
 
-  /// Removes and returns the files that a streaming sink has not committed. It comes last.
+  /// Removes and returns the files that a streaming sink has not committed. Call it after the last `inspect`.
   Result<std::vector<TableFile>> take_uncommitted(std::vector<DataFile>& data);
 
  private:
@@ -29,7 +29,7 @@ class TableFormatDetector {
 
   TableFiles& files_;
   const Cancel& cancel_;
-  std::set<std::string> sinks_;  // Their folders, as prefixes.
+  std::set<std::string> sinks_;  // The folders of streaming sinks, as prefixes.
 };
 
 }  // namespace feedline::table

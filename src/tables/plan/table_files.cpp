@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uint64_t kMaxMetadataBytes = 256 * kMiB;
 
-/// Each has threads of its own.
+/// Each bucket needs a view, and each view has threads of its own.
 constexpr std::size_t kMaxBuckets = 16;
 
 /// Enough to get past the checksum files and the temporary files that are listed first.
@@ -58,7 +58,7 @@ Result<std::vector<std::string>> TableFiles::first_keys(const std::string& prefi
   View& view = *FL_TRY(view_of(address_.bucket, cancel));
   ListRequest request{.prefix = prefix, .limit = kFirstKeys};
   ListPage page;
-  // A store may answer with empty pages before the first name.
+  // An object store may return empty pages before the first name.
   do {
     page = FL_TRY(view.source().list(request, cancel));
     request.token = page.next_token;

@@ -8,7 +8,7 @@
 
 namespace feedline::table {
 
-/// Each takes a round trip, and little else.
+/// How many files are opened or inspected at once. Each costs a round trip and little else.
 inline constexpr std::size_t kMaxConcurrentFiles = 32;
 
 struct ByteRange {
@@ -16,8 +16,8 @@ struct ByteRange {
   std::uint64_t length = 0;
 };
 
-/// A table's files, read through the cache. Nothing is guessed, so what is skipped is not fetched.
-/// Thread-safe.
+/// Lists and reads a table's files through the cache. Automatic prefetch is off, so columns and row groups
+/// that are skipped are never fetched. Thread-safe.
 class TableFiles {
  public:
   struct ListedFile {
@@ -30,10 +30,11 @@ class TableFiles {
 
   [[nodiscard]] const SourceAddress& address() const { return address_; }
 
-  /// For an error.
+  /// The file's address, for error messages.
   [[nodiscard]] std::string name_of(const TableFile& file) const;
 
-  // These are for the address's own bucket. A link comes with kLinkSuffix in the key of a walk.
+  // These three work in the bucket of the table's address. `walk` reports a symbolic link with kLinkSuffix
+  // appended to its key.
   Result<std::vector<ListedFile>> list(const std::string& folder, const Cancel& cancel);
   Result<> walk(const std::function<Result<>(TableFile file)>& visit, const Cancel& cancel);
 
@@ -44,10 +45,11 @@ class TableFiles {
   Result<TableFile> stat(TableFile file, const Cancel& cancel);
   Result<std::string> read_whole(const TableFile& unversioned, const Cancel& cancel);
 
-  /// Fails unless the file has all of those bytes.
+  /// Fails unless the file covers the whole range.
   Result<> read(const TableFile& file, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
 
-  /// Brings into the cache what is about to be read, if there is room. It is the read that tells of a fault.
+  /// Fetches the ranges into the cache, if there is room. Errors are ignored, since the read that follows
+  /// reports them.
   void prefetch(const TableFile& file, std::span<const ByteRange> ranges, const Cancel& cancel);
 
  private:

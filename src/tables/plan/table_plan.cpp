@@ -19,8 +19,8 @@ FL_FIELDS(TablePlan, name, source, access, snapshot, schema, served_columns, fil
 
 namespace {
 
-/// A reader that misses waits for one piece, and each is a file and a mapping. A piece ends with a row group
-/// where it can, since that is decoded from its start.
+/// A trade-off: a reader that misses waits for a whole piece, and each piece costs a file and a mapping. A
+/// piece ends at the end of a row group where possible, since a row group is always decoded from its start.
 constexpr std::uint64_t kPieceBytes = 32 * kMiB;
 
 constexpr std::size_t kIdBytes = 12;

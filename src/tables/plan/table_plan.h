@@ -1,8 +1,10 @@
-// All that is needed to make any row of a table again, on any member.
+// This folder has the plan of a table, and the access to the table's files through the cache. It doesn't
+// depend on Arrow.
 //
-// A plan names each file with its version, and knows how many rows each row group keeps. So every row has its
-// number before anything is decoded, and the decoded pieces are only a cache: one that is damaged, evicted or
-// lost with its member is a miss.
+// A plan has everything that a member needs to decode any row of the table. It names each file with its
+// version, and knows how many rows each row group contributes. So every row has its number before anything is
+// decoded, and the decoded pieces are only a cache: a piece that is damaged, evicted or lost with its member
+// is decoded again.
 #pragma once
 
 #include <span>
@@ -27,25 +29,25 @@ struct RowRange {
 
   [[nodiscard]] std::uint64_t end() const { return first + count; }
 
-  /// One of `total` stretches, whose sizes differ by one at most.
+  /// One of `total` consecutive ranges, whose sizes differ by at most one.
   [[nodiscard]] RowRange shard(std::uint64_t index, std::uint64_t total) const;
   [[nodiscard]] RowRange intersect(RowRange other) const;
 };
 
 struct RowGroup {
   int index = 0;
-  std::uint64_t rows = 0;   ///< Those that are neither deleted nor filtered out.
-  std::uint64_t bytes = 0;  ///< An estimate of what they take as Arrow.
+  std::uint64_t rows = 0;   ///< The rows that are neither deleted nor filtered out.
+  std::uint64_t bytes = 0;  ///< An estimate of their size as Arrow data.
 };
 
 struct DataFile {
   TableFile file;
-  std::string constants;  ///< Its partition's values, as conform.h's Constants in CBOR. Empty if it has none.
-  std::string deleted;    ///< Serialized Positions. Empty if there are none.
+  std::string constants;  ///< PartitionValues in CBOR. Empty if the file has none.
+  std::string deleted;    ///< A serialized RowBitmap. Empty if no row is deleted.
   std::vector<RowGroup> groups;
 };
 
-/// Rows that are decoded into one file of the store.
+/// A range of rows that is decoded into one file of the disk cache.
 struct Piece {
   RowRange rows;
   cluster::MemberId holder = 0;  ///< 0 outside a cluster.
@@ -61,16 +63,16 @@ struct TablePlan {
   std::string filter;
   std::vector<DataFile> files;
 
-  // `divide` sets these.
+  // `divide_into_pieces` sets the fields below.
   std::vector<Piece> pieces;
   bool is_portable = false;  ///< Members other than the holders can be expected to read its files.
   std::string version;       ///< Equal for the same rows in the same order.
-  std::string id;            ///< Equal if the name and the pieces are the same too.
+  std::string id;            ///< Equal if the version, the name and the pieces are.
 
   [[nodiscard]] std::uint64_t rows() const { return pieces.empty() ? 0 : pieces.back().rows.end(); }
 };
 
-/// Gives each holder one stretch of the rows, and cuts that into pieces.
+/// Gives each holder one contiguous range of rows, and cuts that range into pieces.
 void divide_into_pieces(TablePlan& plan, std::span<const cluster::MemberId> holders);
 
 std::string encode_plan(const TablePlan& plan);

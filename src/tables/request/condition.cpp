@@ -19,7 +19,7 @@ struct Comparison {
   bool is_negated = false;
 };
 
-/// A sign comes before those that it begins with.
+/// Each symbol is listed before the symbols that are a prefix of it.
 constexpr std::array kComparisons =
     std::to_array<Comparison>({{"==", ConditionOp::equal, ConditionOp::equal},
                                {"=", ConditionOp::equal, ConditionOp::equal},
@@ -78,7 +78,7 @@ class ConditionParser {
     return is_there;
   }
 
-  /// The opening quote has been taken. Two quotes stand for one.
+  /// The opening quote has already been consumed. A doubled quote stands for one quote.
   Result<std::string> take_quoted(char quote) {
     for (std::string text;;) {
       const std::size_t end = rest_.find(quote);
@@ -95,7 +95,7 @@ class ConditionParser {
     }
   }
 
-  /// Nothing if what follows is no literal.
+  /// Returns nothing if the next token is not a literal.
   Result<std::optional<Literal>> try_take_literal() {
     const std::string word = lower_case(peek_word());
     if (word == "date" || word == "time" || word == "timestamp") {
@@ -147,7 +147,7 @@ class ConditionParser {
     return found == kComparisons.end() ? nullptr : found;
   }
 
-  /// `or` joins series of `and`.
+  /// Parses operands joined by `or` (for `any`) or by `and` (for `all`). `and` binds more tightly.
   Result<Condition> take_series(ConditionOp op, unsigned depth) {
     Condition series{.op = op};
     do {

@@ -1,4 +1,4 @@
-// The text of `--filter`, parsed.
+// Parses the text of `--filter` into a syntax tree.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace feedline::table {
 
-/// A column, and then the fields within it.
+/// A column's name, followed by the names of the nested fields within that column.
 using ColumnPath = std::vector<std::string>;
 
 struct Literal {
@@ -29,17 +29,17 @@ enum class ConditionOp : std::uint8_t {
   greater_equal
 };
 
-/// Each `not` is pushed down to the tests of columns.
+/// A node of the syntax tree. Every `not` is pushed down to the leaves, which test columns.
 struct Condition {
   ConditionOp op = ConditionOp::all;
   bool is_negated = false;
-  std::vector<Condition> operands;  ///< Of `all` and `any`.
+  std::vector<Condition> operands;  ///< Only `all` and `any` have operands.
   ColumnPath column;
-  ColumnPath other_column;  ///< A comparison has this, or else one literal.
+  ColumnPath other_column;  ///< A comparison has either a second column or one literal.
   std::vector<Literal> literals;
 };
 
-/// Blank text gives `all` of nothing.
+/// Blank text gives an `all` with no operands, which matches every row.
 Result<Condition> parse_condition(std::string_view text);
 
 }  // namespace feedline::table

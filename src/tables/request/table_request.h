@@ -1,4 +1,5 @@
-// What the command line knows of tables.
+// This folder has the types with which a command asks for a table and gets the result, and the parser of
+// `--filter`. The command line links it, so it depends on neither Arrow nor the cache.
 #pragma once
 
 #include <atomic>
@@ -12,14 +13,14 @@ namespace feedline::table {
 
 /// A table in an Iceberg REST catalog.
 struct CatalogTable {
-  std::string url;  ///< Empty if the table is in none.
+  std::string url;  ///< Empty if the table is not in a REST catalog.
   std::string warehouse;
   std::string name;  ///< NAMESPACE.TABLE
 };
 
-/// Where a table's files are, and with what they are read. It holds secrets.
+/// Where a table's files are, and the credentials to read them. It holds secrets.
 struct TableAccess {
-  SourceAddress address;  ///< With a catalog, it is known only once that has been asked.
+  SourceAddress address;  ///< With a REST catalog, this is known only after the catalog has responded.
   Caller caller;
   CatalogTable catalog;
 
@@ -29,13 +30,13 @@ struct TableAccess {
 struct LoadRequest {
   std::string name;
   TableAccess access;
-  std::vector<std::string> columns;  ///< None stands for all.
+  std::vector<std::string> columns;  ///< Empty for all columns.
   std::string filter;
   std::optional<std::int64_t> snapshot;
   WallTime pinned_until = WallTime::max();
 };
 
-/// What a name stands for. It holds no secret.
+/// Describes the loaded version that a table's name refers to. It holds no secret.
 struct TableSummary {
   std::string name;
   std::string plan;
@@ -52,7 +53,7 @@ struct TableSummary {
 
 struct LoadResult {
   TableSummary summary;
-  std::vector<std::string> left_out;  ///< Why members hold none of it, or have not heard of it.
+  std::vector<std::string> left_out;  ///< Why some members hold no rows, or were not told of the table.
   std::vector<std::string> notes;     ///< Lines for the user, on what was skipped or inferred.
 };
 
@@ -63,7 +64,7 @@ struct LoadProgress {
   std::atomic<std::uint64_t> done_bytes = 0;
 };
 
-/// A table's name follows it in a cluster's registry, where the named sources are too.
+/// The prefix of table names among the cluster's replicated names, which also include the named sources.
 inline constexpr std::string_view kReplicatedNamePrefix = "table/";
 
 /// An object in the kind of store that the table's own address has.

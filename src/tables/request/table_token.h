@@ -5,7 +5,7 @@
 
 namespace feedline::flight {
 
-/// Opens Flight for one table, and nothing else. The clients' own token can't be found from it.
+/// A token that grants Flight access to one table, and nothing else. `client_token` can't be derived from it.
 inline std::string token_for_table(std::string_view client_token, std::string_view table) {
   return format_text("{}:{}", table, to_hex(hmac_sha256(client_token, format_text("table {}", table))));
 }

@@ -11,7 +11,7 @@ constexpr Duration kJobAbandonedAfter = 10s;
 }  // namespace
 
 struct DecodeJobs::Job {
-  std::shared_ptr<Table> table;  // While it is held, its pieces keep their pins.
+  std::shared_ptr<Table> table;  // While the job holds the table, PlanStore doesn't unpin its pieces.
   Table::DecodeProgress progress;
   std::atomic<Instant> last_polled = SteadyClock::now();
   std::shared_future<Result<>> result;

@@ -6,20 +6,20 @@
 
 namespace feedline::table {
 
-/// The pieces of a plan that were given to a holder.
+/// The indexes of the pieces that the plan assigns to `holder`.
 std::vector<std::size_t> pieces_of(const TablePlan& plan, cluster::MemberId holder);
 
-/// Decodes pieces in the background, for as long as someone asks how far that is. So whoever dies leaves no
-/// work behind. Thread-safe.
+/// Decodes pieces in background jobs. A job runs only as long as someone polls it, so a member that dies in
+/// the middle of a load leaves no work behind. Thread-safe.
 class DecodeJobs {
  public:
-  /// Begins the job, unless one of that name is known, and waits a moment for its end.
+  /// Starts the job unless one of that name exists, waits briefly for it to finish, and returns its progress.
   TableResponse start_or_poll(const std::string& name, std::shared_ptr<Table> table,
                               std::vector<std::size_t> pieces, WallTime pinned_until);
 
   void end(const std::string& name);
 
-  /// Ends the jobs that nobody has asked about.
+  /// Ends the jobs that have not been polled recently.
   void end_abandoned();
 
  private:

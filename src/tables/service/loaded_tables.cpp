@@ -12,13 +12,13 @@ namespace {
 constexpr std::size_t kMaxTables = 1024;
 constexpr Duration kTableMaintenanceInterval = 500ms;
 
-/// A member that is only restarting is back within this time. Meanwhile its rows are decoded if they are
-/// read.
+/// How long to wait before decoding a lost member's rows in the background. A member that is only restarting
+/// is back by then. Meanwhile, its rows are decoded on demand.
 constexpr Duration kTakeOverAfter = 3s;
 constexpr Duration kDecodeRetryDelay = 30s;
 constexpr Duration kPlanFetchTimeout = 5s;
 
-/// Holders have a plan, and most members are holders.
+/// Every holder has the plan and most members are holders, so asking a few is enough.
 constexpr std::size_t kMembersAskedForAPlan = 16;
 
 std::unexpected<Error> no_table(const std::string& name) {

@@ -1,3 +1,5 @@
+// This folder loads tables and manages them across a cluster. It plans a table, divides the rows among the
+// members, stores plans and names, and has the remaining members take over the rows of one that is lost.
 #pragma once
 
 #include "tables/service/decode_jobs.h"
@@ -6,8 +8,8 @@
 
 namespace feedline::table {
 
-/// A daemon's tables. It keeps the pieces that fall to this member decoded and pinned, also those of a member
-/// that is lost. Thread-safe.
+/// A daemon's tables. In the background, it decodes and pins the pieces that this member serves, including
+/// those that it takes over from a lost member. Thread-safe.
 class LoadedTables : public TableProvider {
  public:
   struct Options {
@@ -20,14 +22,14 @@ class LoadedTables : public TableProvider {
 
   LoadedTables(Cache& cache, const Options& options);
 
-  /// Until it succeeds, the name stands for what it did before.
+  /// Until the load succeeds, the name refers to the previous version.
   Result<LoadResult> load(const LoadRequest& request, LoadProgress& progress, const Cancel& cancel);
 
-  /// Returns a line for each member that was not reached.
+  /// Returns a message for each member that was not reached.
   Result<std::vector<std::string>> drop(const std::string& name, const Cancel& cancel);
   std::vector<TableSummary> list() { return plans_.all_current(); }
 
-  // These come from other members. An empty definition drops the name.
+  // These two are called on behalf of other members. An empty definition drops the name.
   Result<> apply(const std::string& name, const std::string& definition);
   std::string handle_peer_request(std::string_view request, const Cancel& cancel);
 
@@ -38,7 +40,7 @@ class LoadedTables : public TableProvider {
   std::vector<RowLocation> locate(const Table& table, RowRange rows, const Cancel& cancel) override;
 
  private:
-  /// What this member is to have of one plan.
+  /// The pieces of one plan that this member has to decode and pin.
   struct AssignedPieces {
     std::weak_ptr<Table> table;
     std::vector<std::size_t> pieces;
@@ -59,7 +61,7 @@ class LoadedTables : public TableProvider {
   cluster::Cluster* const cluster_;
   const TableMembers members_;
   DecodeJobs jobs_;
-  std::map<std::string, AssignedPieces> assignments_;  // The ticker's own. By plan.
+  std::map<std::string, AssignedPieces> assignments_;  // By plan ID. Only the ticker's thread uses it.
   PeriodicTask ticker_;
 };
 

@@ -26,7 +26,7 @@ Result<> save_with_checksum(const std::string& path, const std::string& bytes) {
   return replace_file(path, pack(hash64(bytes)) + bytes);
 }
 
-/// Adds to the variables of a table's source those with which its catalog is asked.
+/// Adds the REST catalog's variables to those of the table's source.
 Environment with_catalog_variables(Environment variables, const TableAccess& access) {
   if (!access.catalog.url.empty()) {
     variables.merge(variables_matching(access.caller.environment, std::array{"FEEDLINE_CATALOG_*"}));
@@ -72,7 +72,7 @@ PlanStore::PlanStore(TableContext& context, std::string folder)
 
 Result<> PlanStore::load_file(const std::string& path) {
   if (path.ends_with(".new")) {
-    ::unlink(path.c_str());  // A crash left this draft, which may hold secrets.
+    ::unlink(path.c_str());  // A crash left this temporary file, which may hold secrets.
   }
   if (!path.ends_with(kPlanSuffix) && !path.ends_with(kNameSuffix)) {
     return {};
@@ -119,7 +119,8 @@ Result<std::shared_ptr<Table>> PlanStore::put(TablePlan plan) {
 Result<std::shared_ptr<Table>> PlanStore::put_received(std::string_view bytes) {
   TablePlan plan = FL_TRY(decode_plan(bytes));
   plan.access = access_to_share(std::move(plan.access));  // An earlier release sends all variables.
-  // A credential helper's variables never travel, so this member keeps those that it has for the plan.
+  // A credential helper's variables are never sent, so preserve the ones that this member already has for the
+  // plan.
   if (const std::shared_ptr<Table> held = find_by_id(plan.id);
       held && access_to_share(held->plan().access).caller.environment == plan.access.caller.environment) {
     plan.access.caller.environment = held->plan().access.caller.environment;
@@ -202,7 +203,7 @@ void PlanStore::collect_garbage() {
     const std::string id = stored->table->plan().id;
     if (stored->is_dropped || ++counts[stored->table->plan().name] > kMaxOldPlansOfAName ||
         SteadyClock::now() - stored->last_used > kOldPlanRetention) {
-      // The plan goes last, since only it leads to the pieces.
+      // Delete the plan last, since the pieces can't be found without it.
       stored->table->evict();
       context_.cache().flush();
       ::unlink(path_of(id, kPlanSuffix).c_str());

@@ -1,7 +1,8 @@
-// A machine's plans, and which of them each name stands for. docs/disk-formats.md has the files.
+// This machine's table plans, and the plan that each name refers to. docs/disk-formats.md describes the
+// files.
 //
-// A plan that has lost its name stays for a while, with no pin. So tickets and datasets of the old version go
-// on working, and a load that was stopped finds its pieces again.
+// A plan that no name refers to stays for a while, with its pieces unpinned. So tickets and datasets of the
+// old version continue to work, and an interrupted load finds its pieces again.
 #pragma once
 
 #include "base/mutex.h"
@@ -12,7 +13,7 @@ namespace feedline::table {
 std::string encode_summary(const TableSummary& summary);
 Result<TableSummary> decode_summary(std::string_view bytes);
 
-/// An access and an encoded plan as another member gets them: with only the variables that may be shared.
+/// These two strip the environment down to the variables that may be sent to another member.
 TableAccess access_to_share(TableAccess access);
 std::string encode_plan_to_share(TablePlan plan);
 
@@ -21,29 +22,31 @@ class PlanStore {
  public:
   enum class Purpose : std::uint8_t { reading, pinning };
 
-  /// A file that can't be read is left alone, and told of in the log.
+  /// Loads the plans and names in `folder`. An unreadable file is logged and left in place.
   PlanStore(TableContext& context, std::string folder);
 
-  /// Keeps a plan that was made on this machine, with only the variables that its source and catalog need.
+  /// Stores a plan that was made on this machine, with only the variables that its source and REST catalog
+  /// need.
   Result<std::shared_ptr<Table>> put(TablePlan plan);
 
-  /// Keeps an encoded plan from another member.
+  /// Stores an encoded plan from another member.
   Result<std::shared_ptr<Table>> put_received(std::string_view bytes);
 
-  // Null if there is none.
+  // These two return null if there is no such plan.
   std::shared_ptr<Table> find_by_id(const std::string& id, Purpose purpose = Purpose::reading);
   std::shared_ptr<Table> find_by_version(const std::string& name, const std::string& version);
 
-  /// Its plan needn't be here yet.
+  /// Points the name at the summary's plan, which need not be stored here yet.
   Result<> set_current(const TableSummary& summary);
 
-  /// All its versions go, each once nobody reads it.
+  /// Removes the name. Each of its versions is deleted once nobody reads it.
   Result<> drop(const std::string& name);
 
   std::optional<TableSummary> current(const std::string& name);
   std::vector<TableSummary> all_current();
 
-  /// Gives up what has no name and no user.
+  /// Unpins the plans that have neither a name nor a reader, and deletes those that are dropped, too old or
+  /// too many.
   void collect_garbage();
 
  private:

@@ -51,7 +51,7 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
   return discovered;
 }
 
-/// Finds the row groups that keep any rows.
+/// Fills `data.groups` with the row groups that contribute any rows, and counts those rows.
 Result<> count_rows(TableContext& context, TableFiles& files, const Selection& selection, DataFile& data,
                     const Cancel& cancel) {
   ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));

@@ -5,13 +5,13 @@
 namespace feedline::table {
 
 struct PlanningResult {
-  TablePlan plan;                     ///< It is yet to be divided.
-  std::shared_ptr<TableFiles> files;  ///< Still open, for the decoding.
-  std::vector<std::string> notes;     ///< See Survey.
+  TablePlan plan;                     ///< Not yet divided into pieces.
+  std::shared_ptr<TableFiles> files;  ///< Still open, so that decoding can reuse them.
+  std::vector<std::string> notes;     ///< See DiscoveredTable.
 };
 
-/// Reads a table's metadata and its footers, and the columns that are INT96 or that its filter and its
-/// deletes compare.
+/// Makes the plan of a Parquet or Iceberg table. It reads the metadata and the footers, plus the INT96
+/// columns and the columns that the filter and the deletes compare.
 Result<PlanningResult> make_plan(TableContext& context, const LoadRequest& request, const Cancel& cancel);
 
 }  // namespace feedline::table

@@ -5,22 +5,22 @@
 
 namespace feedline::table {
 
-/// One `feedline table load`, up to where the name can be given to it. Every row is then decoded on its
-/// holder. Its end releases what has got no name.
+/// One `feedline table load`: it plans the table, chooses the holders, and has each decode its rows. The
+/// caller then assigns the name. The destructor ends the decode jobs, which releases a plan that got no name.
 class TableLoad {
  public:
   TableLoad(TableContext& context, PlanStore& plans, const TableMembers& members, LoadProgress& progress);
   TableLoad(TableLoad&&) = delete;
   ~TableLoad() { end_jobs(); }
 
-  /// If a holder goes away meanwhile, the others take its rows.
+  /// If a holder is lost meanwhile, its rows are divided among the others.
   Result<LoadResult> run(const LoadRequest& request, const Cancel& cancel);
 
  private:
-  /// Returns a line for each member that can hold nothing.
+  /// Returns a message for each member that can't be a holder.
   std::vector<std::string> choose_holders(const TablePlan& plan, const Cancel& cancel);
 
-  /// Returns the bytes that the pieces take.
+  /// Returns the total size of the pieces.
   Result<std::uint64_t> decode_on_holders(WallTime pinned_until, const Cancel& cancel);
   void end_jobs();
 

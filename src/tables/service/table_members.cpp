@@ -9,11 +9,11 @@
 namespace feedline::table {
 namespace {
 
-/// A lost holder's rows are divided in so many stretches, each of which is a call for a client.
+/// A lost holder's rows are spread over substitutes in this many ranges. Each range costs a client one call.
 constexpr std::size_t kRangesPerLostHolder = 16;
 
-/// Where a question concerns more members, those that have died are found by their leases, or by the next
-/// question for a part of the rows.
+/// If the rows lie on more members than this, none is pinged. Dead members are then noticed when their leases
+/// expire, or by the next request for fewer rows.
 constexpr std::size_t kMaxPingedMembers = 32;
 
 }  // namespace

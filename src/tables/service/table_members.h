@@ -6,19 +6,20 @@
 
 namespace feedline::table {
 
-/// The members of a cluster, as far as tables go. Outside a cluster it is this machine alone. Thread-safe.
+/// The cluster's members as the table code needs them: it sends them requests, and works out which one serves
+/// each piece. Outside a cluster, this machine is the only member. Thread-safe.
 class TableMembers {
  public:
   struct TableMember {
     cluster::MemberId id = 0;
     std::shared_ptr<cluster::PeerClient> client;  ///< Null for this member.
     std::string flight_url;
-    bool is_reachable = true;  ///< Other machines' clients can use that URL.
+    bool is_reachable = true;  ///< Clients on other machines can connect to `flight_url`.
   };
 
   using LocalHandler = std::function<TableMessage(const TableMessage& request, const Cancel& cancel)>;
 
-  /// `cluster` may be null. `answer` takes the calls to this member.
+  /// `cluster` may be null. `local_handler` handles the requests that this member sends to itself.
   TableMembers(cluster::Cluster* cluster, std::string flight_url, LocalHandler local_handler)
       : cluster_(cluster), flight_url_(std::move(flight_url)), local_handler_(std::move(local_handler)) {}
 
@@ -26,18 +27,20 @@ class TableMembers {
     return cluster_ != nullptr ? cluster_->members().self().id : 0;
   }
 
-  /// Those that are up, with this one first.
+  /// The members that are up, with this one first.
   [[nodiscard]] std::vector<TableMember> up() const;
 
-  /// An Outcome with an error becomes that error.
+  /// If the response is a TableResponse with an error, that error is returned.
   Result<TableMessage> send(const TableMember& member, const TableMessage& request,
                             const Cancel& cancel) const;
 
-  /// Who serves each piece now: its holder, or while that is down, a substitute. Null if nobody else can.
+  /// For each piece, the member that serves it: its holder, or a substitute while the holder is down. An
+  /// entry is null if no member can substitute.
   static std::vector<const TableMember*> servers_of(const TablePlan& plan,
                                                     const std::vector<TableMember>& members);
 
-  /// It makes sure that those whom it names still answer.
+  /// Says which members serve the rows. It pings those members first, and chooses again if one doesn't
+  /// respond.
   [[nodiscard]] std::vector<RowLocation> locate(const TablePlan& plan, RowRange rows,
                                                 const Cancel& cancel) const;
 

@@ -15,7 +15,7 @@ FL_FIELDS(TableResponse, rows, bytes, is_done, error)
 
 namespace {
 
-/// In the order of Call.
+/// The names on the wire, in the order of TableMessage's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<TableMessage>> kTableMessageNames{
     "probe", "put-plan", "get-plan", "build", "end-build", "outcome"};
 

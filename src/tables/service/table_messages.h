@@ -1,4 +1,5 @@
-// What members say to each other about tables. It travels as a cluster's TableCall, by the same rules.
+// The messages that members exchange about tables. Each is encoded into the cluster's message for table
+// calls, and follows the same rules of compatibility.
 #pragma once
 
 #include <variant>
@@ -7,7 +8,7 @@
 
 namespace feedline::table {
 
-/// Whether the member can read this very file.
+/// Asks whether the member can read this file, at this version.
 struct ProbeFile {
   TableAccess access;
   TableFile file;
@@ -17,12 +18,12 @@ struct PutPlan {
   std::string plan;
 };
 
-/// Answered by PutPlan.
+/// The response is a PutPlan.
 struct GetPlan {
   std::string id;
 };
 
-/// The member is to decode its pieces of a plan. It does for as long as this is repeated.
+/// Tells the member to decode its pieces of a plan. The member continues as long as this request is repeated.
 struct DecodePieces {
   std::string job;
   std::string id;
@@ -33,7 +34,7 @@ struct EndDecodeJob {
   std::string job;
 };
 
-/// The answer to all but GetPlan.
+/// The response to every request except GetPlan.
 struct TableResponse {
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;

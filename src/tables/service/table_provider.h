@@ -9,13 +9,13 @@ namespace feedline::table {
 
 class Table;
 
-/// Rows, and the Flight URL of the machine that holds them.
+/// A range of rows, and the Flight URL of the machine that serves them.
 struct RowLocation {
   RowRange rows;
   std::string url;
 };
 
-/// Joins the rows to the last stretch, if that has the same machine.
+/// Appends the rows, and merges them into the last location if that has the same URL.
 inline void append_location(std::vector<RowLocation>& locations, RowRange rows, const std::string& url) {
   if (locations.empty() || locations.back().url != url) {
     locations.push_back({.rows = {.first = rows.first}, .url = url});
@@ -23,7 +23,7 @@ inline void append_location(std::vector<RowLocation>& locations, RowRange rows, 
   locations.back().rows.count += rows.count;
 }
 
-/// The tables that a frontend serves. Thread-safe.
+/// What the Flight frontend needs in order to find tables and their rows. Thread-safe.
 class TableProvider {
  public:
   TableProvider() = default;
@@ -37,7 +37,7 @@ class TableProvider {
                                                       const Cancel& cancel) = 0;
   virtual Result<std::shared_ptr<Table>> find_by_id(const std::string& id, const Cancel& cancel) = 0;
 
-  /// At least one stretch, also for no rows.
+  /// Returns at least one location, even for an empty range.
   virtual std::vector<RowLocation> locate(const Table& table, RowRange rows, const Cancel& cancel) = 0;
 };
 

@@ -7,7 +7,7 @@
 namespace feedline::table {
 namespace {
 
-/// Its rows stay in the processor's cache from their check to their copy.
+/// Small enough that rows stay in the CPU cache between being verified and being copied.
 constexpr std::uint64_t kGatheredBatchBytes = kMiB;
 
 /// Adjacent rows of one batch.
@@ -28,18 +28,19 @@ struct GatherSource {
   }
 };
 
-/// The batches that one call has met.
+/// The stored batches from which one call of `gather` has taken rows.
 class GatherSources {
  public:
   GatherSources(Table& table, std::span<const int> columns) : table_(table), columns_(columns) {}
 
-  /// The row has just been checked. The part lasts as long as this object.
+  /// Returns the batch that contains the row, and verifies that row. The result lives as long as this object.
   Result<const GatherSource*> containing(std::uint64_t row, const Cancel& cancel) {
     const auto found = by_end_.upper_bound(row);
     const GatherSource* source = found != by_end_.end() && found->second->stored.rows.first <= row
                                      ? found->second
                                      : FL_TRY(add(row, PieceReader::Verification::once, cancel));
-    // The store's own checksums tell whether the rows are damaged, and they are then decoded again.
+    // After a mismatch, the disk cache's block checksums decide whether the piece is damaged. If so, it is
+    // decoded again.
     return source->is_intact(row) ? source : add(row, PieceReader::Verification::always, cancel);
   }
 
@@ -59,7 +60,8 @@ class GatherSources {
   std::map<std::uint64_t, const GatherSource*> by_end_;
 };
 
-/// If it is such a builder, of lists or of bytes. It would otherwise copy its items each time that it grows.
+/// Reserves room for the list items or bytes, if `any` is a `Builder`. Without this, the builder would copy
+/// its items each time it grows.
 template <class Builder>
 Result<> reserve_items(arrow::ArrayBuilder& any, std::span<const RowRun> runs, std::size_t column) {
   auto* builder = dynamic_cast<Builder*>(&any);

@@ -15,12 +15,12 @@
 namespace feedline::table {
 namespace {
 
-/// For each batch "ROWS:BYTES ", which count from the start of the file to its end.
+/// The value has "ROWS:BYTES " for each batch, both counted from the start of the file to the batch's end.
 constexpr const char* kEndsKey = "feedline:ends";
 
 constexpr std::uint64_t kMaxBatchRows = 65'536;
 
-/// It stops whoever reads the file as a stream. Like all that Arrow writes, it keeps the file aligned.
+/// Stops a reader that treats the file as an IPC stream. Its 8 bytes preserve the file's alignment.
 constexpr std::uint64_t kIpcEndOfStream = 0xFFFF'FFFF;
 
 /// An IPC file ends with the size of its footer, and then "ARROW1".

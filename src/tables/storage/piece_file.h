@@ -1,5 +1,5 @@
-// A piece in the store. It is an Arrow IPC file, whose footer also says where each batch ends. The checksums
-// of its lines lie between the last batch and the footer, where no reader of Arrow looks.
+// The file of one piece in the disk cache. It is an Arrow IPC file whose footer also records where each batch
+// ends. The row checksums lie between the last batch and the footer, where Arrow's readers don't look.
 #pragma once
 
 #include "base/mutex.h"
@@ -16,7 +16,7 @@ class RecordBatchWriter;
 
 namespace feedline::table {
 
-/// It joins small batches and cuts large ones. It is for one thread.
+/// Writes a piece into the disk cache. It merges small batches and splits large ones. Not thread-safe.
 class PieceWriter {
  public:
   static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const arrow::Schema& schema);
@@ -42,15 +42,17 @@ class PieceWriter {
   std::string batch_ends_;
 };
 
-/// Its errors mean that the store's copy is missing or damaged. Thread-safe.
+/// Reads a piece through a memory mapping. An error means that the cached file is missing or damaged.
+/// Thread-safe.
 class PieceReader {
  public:
-  /// Of a whole batch. Whoever asks for `once` has to check each row by the part's lines.
+  /// When the whole batch is verified: at every read, or only at the first. With `once`, the caller must
+  /// verify each row against the batch's `checksums`.
   enum class Verification : std::uint8_t { always, once };
 
   struct StoredBatch {
-    Batch batch;    ///< It keeps the mapping.
-    RowRange rows;  ///< Of the table.
+    Batch batch;    ///< Holds a reference to the mapping.
+    RowRange rows;  ///< Numbered within the table.
     std::uint64_t bytes = 0;
     RowChecksums checksums;
   };

@@ -12,12 +12,12 @@
 namespace feedline::table {
 namespace {
 
-/// A picked number costs a whole line, and the checksums take a 64th of the disk.
+/// A trade-off: reading one number hashes a whole segment, and the checksums add a 64th to the file.
 constexpr std::size_t kSegmentBytes = 256;
 using SegmentChecksum = std::uint32_t;
 
-/// A row is not in the processor's cache. Its start is asked for at once, and the processor then runs ahead
-/// by itself.
+/// A randomly chosen row is not in the CPU cache. This much of it is prefetched explicitly, and the hardware
+/// prefetcher then takes over.
 constexpr std::size_t kPrefetchedBytes = 2048;
 constexpr std::size_t kCacheLineBytes = 64;
 

@@ -1,5 +1,5 @@
-// Checksums of a piece's short lines. The store's own cover 64 KiB each, which a row that is picked by itself
-// can't pay for.
+// Checksums over short segments of a piece, so that a single row can be verified cheaply. The disk cache's
+// own checksums cover blocks of 64 KiB, which is too much to hash for one row.
 #pragma once
 
 #include "tables/columns/arrow_types.h"
@@ -10,7 +10,7 @@ struct ArraySpan;
 
 namespace feedline::table {
 
-/// Makes the checksums of a file, from its start, while it is being written.
+/// Computes the checksums of a file while the file is being written.
 class RowChecksumBuilder {
  public:
   void add(std::string_view bytes);
@@ -21,14 +21,14 @@ class RowChecksumBuilder {
   std::string checksums_;
 };
 
-/// A view of a file and of its checksums. Damage to either is a mismatch.
+/// Refers to a file's bytes and to their checksums. Damage to either shows as a mismatch.
 class RowChecksums {
  public:
   RowChecksums() = default;
   RowChecksums(std::string_view bytes, std::string_view checksums) : bytes_(bytes), checksums_(checksums) {}
 
-  /// Checks each byte that these items of an array in the file consist of. No for a layout that it doesn't
-  /// know.
+  /// Verifies every byte of the given items of an array that lies in the file. Returns false for an unknown
+  /// layout.
   [[nodiscard]] bool verify(const arrow::ArraySpan& array, std::int64_t first, std::int64_t count) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace feedline::table {
 namespace {
 
-/// For the small files of one piece.
+/// How many files are prefetched at once, when a piece consists of many small files.
 constexpr std::size_t kMaxConcurrentPrefetches = 8;
 
 constexpr auto kByFile =

@@ -5,23 +5,25 @@
 
 namespace feedline::table {
 
-/// Makes any rows of a plan from its files. Thread-safe. Its arguments must outlive it.
+/// Decodes any range of a plan's rows from its Parquet files. Thread-safe. The constructor's arguments must
+/// outlive it.
 class RowDecoder {
  public:
   RowDecoder(TableContext& context, const TablePlan& plan, const Selection& selection);
 
-  /// The batches have the served columns. It fetches while it waits for its turn, and while it decodes.
+  /// The batches have only the served columns. The files' bytes are prefetched both while the call waits for
+  /// a free decoder and while it decodes.
   Result<> decode(TableFiles& files, RowRange rows, const std::function<Result<>(const Batch& batch)>& visit,
                   const Cancel& cancel) const;
 
-  /// About what the rows take.
+  /// An estimate of the rows' size once they are decoded.
   [[nodiscard]] std::uint64_t estimate_bytes(RowRange rows) const;
 
  private:
   struct NumberedRowGroup {
     const DataFile* data;
     const RowGroup* group;
-    RowRange rows;  // Of the table.
+    RowRange rows;  // Numbered within the table, not within the file.
   };
 
   [[nodiscard]] std::span<const NumberedRowGroup> row_groups_of(RowRange rows) const;

@@ -12,13 +12,13 @@ namespace {
 
 constexpr const char* kPieceOrigin = "table://";
 
-/// So many pieces are being fetched while others are decoded. It covers a bucket's delay at 1 GB/s.
+/// This many pieces are prefetched while others are decoded. That hides a bucket's latency at 1 GB/s.
 constexpr std::size_t kPrefetchedPieces = 6;
 
-/// Each takes a descriptor and a mapping.
+/// Each open piece takes a descriptor and a mapping.
 constexpr std::size_t kMaxOpenPieces = 4096;
 
-/// Credentials that a catalog vends last longer than this.
+/// The source is reopened after this long, before the credentials that a REST catalog vends expire.
 constexpr Duration kFilesRenewedAfter = 10min;
 
 /// An estimate may be too high by a fifth.
@@ -27,7 +27,8 @@ constexpr std::uint64_t kEstimateSlack = 5;
 /// A piece may be evicted before it is read, or be damaged, and is then decoded again.
 constexpr unsigned kPieceAttempts = 4;
 
-/// A batch is checked while the one before it is sent, and once more if the client took longer than this.
+/// A batch is verified while the previous one is being sent. If the client takes longer than this, the batch
+/// is verified again.
 constexpr Duration kMaxVerificationAge = 100ms;
 
 }  // namespace
@@ -91,7 +92,7 @@ Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row, Piec
     const MutexLock lock(mutex_);
     if (const auto open = open_pieces_.find(piece);
         open != open_pieces_.end() && open->second.reader == reader) {
-      // One that has been written to may still be right, which opening it again tells.
+      // A file that was modified may still be intact, which reopening it will show.
       if (!reader->has_changed()) {
         log::warning("rows of the table {} are damaged in the cache, so they are decoded again", plan_.name);
         disk_cache_.evict(kPieceOrigin, key_of(piece));
@@ -101,7 +102,7 @@ Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row, Piec
   }
 }
 
-/// Null if what the store has can't be opened.
+/// Returns null if the cached file can't be opened.
 Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const Cancel& cancel) {
   MutexLock lock(mutex_);
   if (const auto open = open_pieces_.find(piece); open != open_pieces_.end()) {
@@ -191,7 +192,8 @@ void Table::set_files(std::shared_ptr<TableFiles> files) {
 
 void Table::close_unused(Duration unused_for) {
   const Instant since = SteadyClock::now() - unused_for;
-  std::shared_ptr<TableFiles> closing;  // Its threads are joined outside the lock.
+  // Declared before the lock, so that its threads are joined after the unlock.
+  std::shared_ptr<TableFiles> closing;
   const MutexLock lock(mutex_);
   std::erase_if(open_pieces_, [&](const auto& entry) {
     return entry.second.last_used <= since || entry.second.reader->has_changed();

@@ -1,3 +1,6 @@
+// This folder stores decoded tables in the disk cache, and reads rows from there. A table is cut into pieces,
+// each of which is one Arrow IPC file. A piece that is missing or damaged is decoded again from the table's
+// Parquet files.
 #pragma once
 
 #include <condition_variable>
@@ -9,13 +12,13 @@
 
 namespace feedline::table {
 
-/// One version of a table, on this machine. It can give any of its rows: a piece that is not here is decoded,
-/// once however many ask. Thread-safe.
+/// One version of a table, on this machine. It can return any of its rows: a piece that is not cached is
+/// decoded, only once however many readers wait for it. Thread-safe.
 class Table {
  public:
   using Visitor = std::function<Result<>(const Batch& batch)>;
 
-  /// How much of some pieces is here.
+  /// The rows and bytes that `decode_and_pin` has found or decoded so far.
   struct DecodeProgress {
     std::atomic<std::uint64_t> rows = 0;
     std::atomic<std::uint64_t> bytes = 0;
@@ -34,18 +37,20 @@ class Table {
   Result<PieceReader::StoredBatch> batch_containing(std::uint64_t row, PieceReader::Verification check,
                                                     const Cancel& cancel);
 
-  /// Has these pieces here, and pinned. It refuses at once what clearly can't fit.
+  /// Decodes the missing pieces, and pins all of them. Fails at once if they clearly can't fit in the cache.
   Result<> decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
                           DecodeProgress& progress, const Cancel& cancel);
 
-  /// Pins these pieces for exactly so long, as far as they are here, and no others. They are in order.
+  /// Pins the cached ones of these pieces until exactly `until`, and unpins all others. `pieces` must be
+  /// sorted.
   void set_pins(const std::vector<std::size_t>& pieces, WallTime until);
   void evict();
 
-  /// Saves opening the source again.
+  /// Hands over files that are already open, so that decoding need not open the source again.
   void set_files(std::shared_ptr<TableFiles> files);
 
-  /// Closes what has not been used for a while, or has been written to.
+  /// Closes the pieces and the source if they have not been used for `unused_for`, and any piece whose file
+  /// has been modified.
   void close_unused(Duration unused_for);
 
  private:

@@ -7,7 +7,7 @@
 namespace feedline::table {
 namespace {
 
-/// It holds a few pages of each column, and a batch.
+/// A decoder holds a few pages of each column, and a batch.
 constexpr std::uint64_t kBytesPerDecoder = 32 * kMiB;
 
 std::uint64_t usable_processors() {

@@ -4,18 +4,19 @@
 
 namespace feedline::table {
 
-/// What all of a machine's tables share. Thread-safe, and must outlive them.
+/// What all of a machine's tables share: access to the cache, and the limit on concurrent decoding.
+/// Thread-safe, and must outlive the tables.
 class TableContext {
  public:
   TableContext(Cache& cache, Duration retry_timeout, std::uint64_t memory);
 
-  /// How many row groups are decoded at once: one for each processor, as far as the memory goes.
+  /// How many row groups are decoded at once: one for each processor, as far as memory allows.
   [[nodiscard]] std::size_t decoders() const { return decoders_; }
 
-  /// Waits for one of them. Null if it is cancelled.
+  /// Waits for a free decoder. Returns null if cancelled.
   MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) { return free_decoders_.acquire(1, cancel); }
 
-  /// Asks the catalog for credentials, if there is one.
+  /// If the table is in a REST catalog, this first asks the catalog for credentials.
   Result<std::shared_ptr<TableFiles>> open_files(const TableAccess& access, const Cancel& cancel);
 
   Cache& cache() { return cache_; }

@@ -1,3 +1,4 @@
+// This folder is feedline-tables.so. It implements TableService by connecting the tables to a Flight server.
 #include "app/tables/table_service.h"
 #include "frontends/flight/flight_server.h"
 #include "tables/service/loaded_tables.h"
