@@ -144,7 +144,7 @@ Result<std::shared_ptr<table::Table>> PodGroup::find_by_id(const std::string& id
 std::vector<table::RowLocation> PodGroup::locate(const table::Table& table, table::RowRange rows,
                                                  const Cancel&) {
   const MutexLock lock(mutex_);
-  const auto url_for = [&](std::size_t holder) {
+  const auto url_for = [&](std::size_t holder) FL_REQUIRES(mutex_) {
     for (std::size_t tried = 0; !is_up_[holder] && tried < is_up_.size(); ++tried) {
       holder = (holder + 1) % is_up_.size();
     }

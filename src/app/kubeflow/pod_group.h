@@ -45,13 +45,14 @@ class PodGroup : public table::TableProvider {
   table::TableContext& context_;
   const Options options_;
 
-  Mutex mutex_;  // Guards all of the below but the thread.
-  std::shared_ptr<table::Table> table_;
-  std::string problem_ = "the table is being planned";
-  cluster::MemberId assigned_share_ = 0;  // Shares are counted from 1, and 0 means none.
-  cluster::MemberId decoded_share_ = 0;
-  std::vector<bool> is_up_;
-  bool were_all_ready_ = false;
+  Mutex mutex_;
+  std::shared_ptr<table::Table> table_ FL_GUARDED_BY(mutex_);
+  std::string problem_ FL_GUARDED_BY(mutex_) = "the table is being planned";
+  cluster::MemberId assigned_share_ FL_GUARDED_BY(mutex_) =
+      0;  // Shares are counted from 1, and 0 means none.
+  cluster::MemberId decoded_share_ FL_GUARDED_BY(mutex_) = 0;
+  std::vector<bool> is_up_ FL_GUARDED_BY(mutex_);  // For each holder.
+  bool were_all_ready_ FL_GUARDED_BY(mutex_) = false;
 
   std::jthread thread_;
 };

@@ -53,11 +53,10 @@ PendingConnections::PendingConnections() : ticker_(kOverdueCheckInterval, [this]
 
 Result<> PendingConnections::add(const Fd& connection) {
   const HostAndPort peer = FL_TRY(peer_of(connection));
-  MutexLock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (const std::optional<Instant> later = make_room()) {
-    lock.unlock();
+    const MutexUnlock unlocked(mutex_);
     std::this_thread::sleep_until(*later);
-    lock.lock();
   }
   Fd copy(::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0));
   if (!copy) {

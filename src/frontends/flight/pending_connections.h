@@ -35,12 +35,12 @@ class PendingConnections {
   };
 
   /// Makes room for one more connection, or returns when to retry.
-  std::optional<Instant> make_room();
+  std::optional<Instant> make_room() FL_REQUIRES(mutex_);
   void close_overdue();
 
   Mutex mutex_;
-  std::map<std::string, std::list<PendingConnection>>
-      by_host_;  // Guarded by mutex_. Oldest first, and never empty.
+  // Each list is ordered oldest first, and is never empty.
+  std::map<std::string, std::list<PendingConnection>> by_host_ FL_GUARDED_BY(mutex_);
   PeriodicTask ticker_;
 };
 

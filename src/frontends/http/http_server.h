@@ -52,7 +52,7 @@ class HttpServer {
   std::atomic<unsigned> requests_ = 0;
 
   Mutex mutex_;
-  std::list<Connection> connections_;  // Guarded by mutex_.
+  std::list<Connection> connections_ FL_GUARDED_BY(mutex_);
 
   ThreadGroup threads_;
   std::jthread acceptor_;

@@ -22,7 +22,7 @@ Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range,
   http::Exchange& exchange = call.exchange;
   if (range.size > kSendBufferBytes && !object.is_small() && exchange.connection().can_send_files()) {
     if (const DataFolder::SharedFd file = FL_TRY(call.view().passthrough_file(object, exchange.cancel()))) {
-      call.view().cache().counters().hit_bytes += range.size;
+      call.counters.hit_bytes += range.size;
       FL_TRY(exchange.begin_response(status, headers, range.size));
       return exchange.connection().send_file(*file, range.offset, range.size);
     }

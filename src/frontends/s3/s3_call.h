@@ -62,6 +62,7 @@ struct RequestTarget {
 /// that follows the previous signature. Empty if the request was authenticated by token.
 using ChunkSigner = std::function<std::string(std::string_view algorithm, std::string_view rest)>;
 
+/// What an operation works with: the authenticated request, its bucket, and the endpoint's shared state.
 struct S3Call {
   http::Exchange& exchange;
   const http::Request& request;
@@ -69,6 +70,8 @@ struct S3Call {
   const ChunkSigner& sign_chunk;
   const Buckets& buckets;
   const Bucket& bucket;
+  Cache& cache;  ///< Only for spooling a body to the disk.
+  CacheCounters& counters;
   objects::ObjectKeys& keys;
   objects::ObjectMetadataCache& metadata;
   objects::MultipartStaging& uploads;

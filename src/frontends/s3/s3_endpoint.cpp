@@ -27,7 +27,8 @@ void send_error(http::Exchange& exchange, const S3Error& error) {
 
 S3Endpoint::S3Endpoint(Cache& cache, EndpointCredentials credentials,
                        objects::ObjectMutations::Listener on_change)
-    : authenticator_(std::move(credentials)),
+    : cache_(cache),
+      authenticator_(std::move(credentials)),
       on_change_(std::move(on_change)),
       uploads_(cache),
       upload_gc_(kUploadGcInterval, [this] { uploads_.end_abandoned(); }) {}
@@ -88,6 +89,8 @@ S3Result<> S3Endpoint::dispatch(http::Exchange& exchange) {
                     .sign_chunk = sign_chunk,
                     .buckets = *all,
                     .bucket = bucket->second,
+                    .cache = cache_,
+                    .counters = cache_.counters(),
                     .keys = keys_,
                     .metadata = metadata_,
                     .uploads = uploads_,

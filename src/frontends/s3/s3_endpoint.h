@@ -24,6 +24,7 @@ class S3Endpoint final : public http::Handler {
  private:
   S3Result<> dispatch(http::Exchange& exchange);
 
+  Cache& cache_;
   Authenticator authenticator_;
   const objects::ObjectMutations::Listener on_change_;
   objects::ObjectKeys keys_;
@@ -31,7 +32,7 @@ class S3Endpoint final : public http::Handler {
   objects::MultipartStaging uploads_;
 
   Mutex mutex_;
-  std::shared_ptr<const Buckets> buckets_ = std::make_shared<Buckets>();  // Guarded by mutex_.
+  std::shared_ptr<const Buckets> buckets_ FL_GUARDED_BY(mutex_) = std::make_shared<Buckets>();
 
   PeriodicTask upload_gc_;
 };

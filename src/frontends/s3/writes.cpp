@@ -89,7 +89,7 @@ S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t si
         400, "EntityTooLarge",
         format_text("one request takes at most {}. Upload it in parts", format_size(kMaxBodyBytes)));
   }
-  return objects::SpooledBody::create(call.view().cache(), size);
+  return objects::SpooledBody::create(call.cache, size);
 }
 
 objects::WriteCondition condition_of(const http::Request& request) {

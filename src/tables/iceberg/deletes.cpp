@@ -36,10 +36,12 @@ class DeletedRows {
       auto& oldest = oldest_.try_emplace(content.partition, content.sequence).first->second;
       oldest = std::min(oldest, content.sequence);
     }
+    has_repeated_path_ = targets_.size() != data.size();
   }
 
-  /// Whether the delete file may apply to a data file that the filter has not ruled out.
-  [[nodiscard]] bool applies_to_any_file(const ContentFile& deletes) const {
+  /// Whether the delete file may apply to a data file that the filter has not ruled out. It takes no
+  /// lock, since the set of paths never changes.
+  [[nodiscard]] bool applies_to_any_file(const ContentFile& deletes) const FL_NO_THREAD_SAFETY_ANALYSIS {
     if (!deletes.referenced.empty()) {
       return targets_.contains(deletes.referenced);
     }
@@ -92,15 +94,16 @@ class DeletedRows {
         });
   }
 
-  /// Call this once for each data file, after all deletes have been added.
-  Result<> finish(ContentFile& content, const EqualityDeletes& equal) {
+  /// Call this once for each data file, after all deletes have been added. It takes no lock, since each
+  /// call then has its file's entry to itself.
+  Result<> finish(ContentFile& content, const EqualityDeletes& equal) FL_NO_THREAD_SAFETY_ANALYSIS {
     RowBitmap& deleted = targets_.at(content.path).deleted;
     FL_TRY(equal.find_in(content, deleted));
     content.data.deleted = deleted.serialize();
     return {};
   }
 
-  [[nodiscard]] std::size_t size() const { return targets_.size(); }
+  [[nodiscard]] bool has_repeated_path() const { return has_repeated_path_; }
 
  private:
   struct DataFileDeletes {
@@ -111,10 +114,11 @@ class DeletedRows {
 
   TableFiles& files_;
   const Cancel& cancel_;
-  std::map<std::string, std::int64_t> oldest_;  // The least sequence number of each partition.
+  std::map<std::string, std::int64_t> oldest_;  // The lowest sequence number of each partition.
+  bool has_repeated_path_ = false;
 
   Mutex mutex_;
-  std::map<std::string, DataFileDeletes, std::less<>> targets_;  // By path. mutex_ guards the values.
+  std::map<std::string, DataFileDeletes, std::less<>> targets_ FL_GUARDED_BY(mutex_);  // By path.
 };
 
 }  // namespace
@@ -122,7 +126,7 @@ class DeletedRows {
 Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::vector<ContentFile>& data,
                        const std::vector<ContentFile>& deletes, const Cancel& cancel) {
   DeletedRows deletions(files, data, cancel);
-  if (deletions.size() != data.size()) {
+  if (deletions.has_repeated_path()) {
     return fail(ErrorKind::failed, "its manifests name a file twice");
   }
   EqualityDeletes equal(files, metadata, cancel);

@@ -18,8 +18,8 @@ class EqualityDeletes {
   Result<> add(const ContentFile& deletes);
 
   /// Adds to `deleted` the rows of a data file whose keys are deleted. It reads the key columns only if some
-  /// deletes apply to the file.
-  Result<> find_in(const ContentFile& data, RowBitmap& deleted) const;
+  /// deletes apply to the file. It takes no lock, since the keys no longer change.
+  Result<> find_in(const ContentFile& data, RowBitmap& deleted) const FL_NO_THREAD_SAFETY_ANALYSIS;
 
  private:
   /// The deleted keys of one partition that compare the same columns.
@@ -35,9 +35,9 @@ class EqualityDeletes {
   const TableMetadata& metadata_;
   const Cancel& cancel_;
 
-  Mutex mutex_;  // Guards these two while keys are added.
-  std::map<std::string, std::map<std::vector<int>, DeletedKeys>> partitions_;
-  std::uint64_t bytes_ = 0;
+  Mutex mutex_;
+  std::map<std::string, std::map<std::vector<int>, DeletedKeys>> partitions_ FL_GUARDED_BY(mutex_);
+  std::uint64_t bytes_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline::table::iceberg

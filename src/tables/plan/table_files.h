@@ -61,7 +61,7 @@ class TableFiles {
   const Duration retry_timeout_;
 
   Mutex mutex_;
-  std::map<std::string, std::shared_ptr<View>> views_;  // Guarded by mutex_. By bucket.
+  std::map<std::string, std::shared_ptr<View>> views_ FL_GUARDED_BY(mutex_);  // By bucket.
 };
 
 }  // namespace feedline::table

@@ -26,7 +26,7 @@ class DecodeJobs {
   struct Job;
 
   Mutex mutex_;
-  std::map<std::string, std::shared_ptr<Job>> jobs_;  // Guarded by mutex_.
+  std::map<std::string, std::shared_ptr<Job>> jobs_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::table

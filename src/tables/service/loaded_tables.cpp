@@ -47,7 +47,7 @@ Result<LoadResult> LoadedTables::load(const LoadRequest& request, LoadProgress& 
   Result<LoadResult> outcome = [&]() -> Result<LoadResult> {
     TableLoad load(context_, plans_, members_, progress);
     LoadResult loaded = FL_TRY(load.run(request, cancel));
-    context_.cache().flush();
+    context_.flush_cache();
     loaded.left_out.append_range(
         FL_TRY(replicate_name(request.name, encode_summary(loaded.summary), cancel)));
     return loaded;
@@ -100,7 +100,7 @@ TableMessage LoadedTables::handle_request(const TableMessage& request, const Can
           },
           [&](const EndDecodeJob& end) {
             jobs_.end(end.job);
-            context_.cache().flush();
+            context_.flush_cache();
             return TableResponse();
           },
           [](const TableResponse& outcome) { return outcome; }},

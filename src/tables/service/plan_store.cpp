@@ -61,6 +61,7 @@ Result<TableSummary> decode_summary(std::string_view bytes) {
 
 PlanStore::PlanStore(TableContext& context, std::string folder)
     : context_(context), folder_(std::move(folder)) {
+  const MutexLock lock(mutex_);
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder_, error); it != std::filesystem::end(it);
        it.increment(error)) {
@@ -205,7 +206,7 @@ void PlanStore::collect_garbage() {
         SteadyClock::now() - stored->last_used > kOldPlanRetention) {
       // Delete the plan last, since the pieces can't be found without it.
       stored->table->evict();
-      context_.cache().flush();
+      context_.flush_cache();
       ::unlink(path_of(id, kPlanSuffix).c_str());
       plans_.erase(id);
     } else if (std::exchange(stored->may_have_pins, false)) {

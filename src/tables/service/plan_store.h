@@ -57,16 +57,16 @@ class PlanStore {
     bool is_dropped = false;
   };
 
-  Result<> load_file(const std::string& path);
+  Result<> load_file(const std::string& path) FL_REQUIRES(mutex_);
   static std::shared_ptr<Table> touch(StoredPlan& stored);
   [[nodiscard]] std::string path_of(const std::string& stem, std::string_view suffix) const;
 
   TableContext& context_;
   const std::string folder_;
 
-  Mutex mutex_;  // Guards these two, and the files.
-  std::map<std::string, StoredPlan> plans_;
-  std::map<std::string, TableSummary> names_;
+  Mutex mutex_;                                                    // Also held while the files are changed.
+  std::map<std::string, StoredPlan> plans_ FL_GUARDED_BY(mutex_);  // By plan ID.
+  std::map<std::string, TableSummary> names_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::table

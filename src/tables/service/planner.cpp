@@ -11,7 +11,6 @@
 #include "tables/parquet/int96.h"
 #include "tables/parquet/parquet_file.h"
 #include "tables/parquet/parquet_folder.h"
-#include "view/inspect.h"
 
 namespace feedline::table {
 namespace {
@@ -23,21 +22,21 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
     const iceberg::CatalogResponse response =
         FL_TRY(iceberg::load_from_catalog(access.catalog, access.caller, cancel));
     planned.plan.access.address = response.folder;
-    planned.files = std::make_shared<TableFiles>(context.cache(), response.folder, response.caller,
-                                                 context.retry_timeout());
+    planned.files =
+        FL_TRY(context.open_files({.address = response.folder, .caller = response.caller}, cancel));
     return iceberg::discover_snapshot(*planned.files, response.metadata, response.folder, request, cancel);
   }
-  const Inspection seen = FL_TRY(inspect(access.address, access.caller, context.cache().spools(), cancel));
+  const bool is_one_file = FL_TRY(context.is_single_object(access, cancel));
   planned.files = FL_TRY(context.open_files(access, cancel));
   TableFiles& files = *planned.files;
   std::optional<iceberg::CurrentVersion> version;
-  if (!seen.single_object) {
+  if (!is_one_file) {
     version = FL_TRY(iceberg::find_current_version(files, cancel));
   } else if (const std::string& key = access.address.path; iceberg::is_metadata_file(key)) {
     version = {.key = key, .metadata = FL_TRY(iceberg::read_metadata(files, key, cancel))};
   }
   if (!version) {
-    return discover_parquet(files, seen.single_object, request, cancel);
+    return discover_parquet(files, is_one_file, request, cancel);
   }
   const SourceAddress folder = iceberg::folder_of(access.address, version->key, version->metadata);
   DiscoveredTable discovered =

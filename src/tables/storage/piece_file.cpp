@@ -122,6 +122,7 @@ Result<std::shared_ptr<PieceReader>> PieceReader::open(DiskCache& disk_cache, co
   }
   arrow::ipc::IpcReadOptions options;
   options.use_threads = false;
+  const MutexLock lock(piece->mutex_);
   piece->reader_ = FL_TRY(from_arrow(arrow::ipc::RecordBatchFileReader::Open(
       std::make_shared<arrow::io::BufferReader>(std::make_shared<MappedBuffer>(piece->mapped_)), options)));
   const std::string ends = FL_TRY(from_arrow(piece->reader_->metadata()->Get(kEndsKey)));
@@ -144,27 +145,29 @@ Result<std::shared_ptr<PieceReader>> PieceReader::open(DiskCache& disk_cache, co
     one.stored.checksums = {mapped.bytes().substr(0, end),
                             mapped.bytes().substr(end + sizeof(kIpcEndOfStream))};
   }
+  piece->verified_.resize(piece->slots_.size());
   return piece;
 }
 
 Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification check) {
   const auto slot =
       std::ranges::upper_bound(slots_, row, {}, [](const BatchSlot& one) { return one.stored.rows.end(); });
+  const auto index = static_cast<std::size_t>(slot - slots_.begin());
+  StoredBatch stored = slot->stored;
   MutexLock lock(mutex_);
-  if (check == Verification::once && slot->stored.batch) {
-    return slot->stored;
+  if (check == Verification::once && verified_[index]) {
+    stored.batch = verified_[index];
+    return stored;
   }
   lock.unlock();
   if (!mapped_->is_intact(slot->offset, slot->stored.bytes)) {
     return damaged_piece();
   }
   lock.lock();
-  StoredBatch stored = slot->stored;
-  stored.batch = stored.batch
-                     ? stored.batch
-                     : FL_TRY(from_arrow(reader_->ReadRecordBatch(static_cast<int>(slot - slots_.begin()))));
+  stored.batch = verified_[index] ? verified_[index]
+                                  : FL_TRY(from_arrow(reader_->ReadRecordBatch(static_cast<int>(index))));
   if (check == Verification::once) {
-    slot->stored.batch = stored.batch;
+    verified_[index] = stored.batch;
   }
   return stored;
 }

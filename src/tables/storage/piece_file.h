@@ -67,15 +67,17 @@ class PieceReader {
 
  private:
   struct BatchSlot {
-    StoredBatch stored;
+    StoredBatch stored;  // Without its `batch`.
     std::uint64_t offset = 0;
   };
 
   std::shared_ptr<const MappedObject> mapped_;
-
-  Mutex mutex_;  // Guards the reader, and each slot's batch.
-  std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader_;
   std::vector<BatchSlot> slots_;
+
+  Mutex mutex_;
+  std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader_ FL_GUARDED_BY(mutex_);
+  // For each slot, the batch once it has been read with `Verification::once`.
+  std::vector<Batch> verified_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::table

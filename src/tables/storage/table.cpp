@@ -40,7 +40,7 @@ Result<std::shared_ptr<Table>> Table::open(TableContext& context, TablePlan plan
 
 Table::Table(TableContext& context, TablePlan plan, Selection selection)
     : context_(context),
-      disk_cache_(context.cache().disk_cache()),
+      disk_cache_(context.disk_cache()),
       plan_(std::move(plan)),
       selection_(std::move(selection)),
       schema_(selection_.served_schema()),
@@ -205,12 +205,7 @@ void Table::close_unused(Duration unused_for) {
 
 Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
                                      const Cancel& cancel) {
-  MutexLock lock(mutex_);
-  if (!wait_for(decoded_, lock, cancel, [&] { return !decoding_.contains(piece); })) {
-    return cancelled();
-  }
-  decoding_.insert(piece);
-  lock.unlock();
+  const auto leader = FL_TRY(decoding_.lead(key_of(piece), cancel));
   const std::optional<Object> found = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
   Result<Object> object = found ? *found : decode(piece, pinned_until, progress, cancel);
   if (found) {
@@ -218,9 +213,6 @@ Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, D
     progress.rows += plan_.pieces[piece].rows.count;
   }
   progress.bytes += object ? object->size : 0;
-  lock.lock();
-  decoding_.erase(piece);
-  decoded_.notify_all();
   return object;
 }
 

@@ -3,10 +3,10 @@
 // Parquet files.
 #pragma once
 
-#include <condition_variable>
-#include <set>
+#include <map>
 
 #include "base/mutex.h"
+#include "base/single_flight.h"
 #include "tables/storage/piece_file.h"
 #include "tables/storage/row_decoder.h"
 
@@ -77,14 +77,14 @@ class Table {
   const Schema schema_;
   const RowDecoder decoder_;
 
-  Mutex mutex_;  // Guards all of the below.
-  std::condition_variable decoded_;
-  std::set<std::size_t> decoding_;
-  std::vector<std::size_t> pinned_;
-  WallTime pinned_until_;
-  std::map<std::size_t, OpenPiece> open_pieces_;
-  std::shared_ptr<TableFiles> files_;
-  Instant files_opened_;
+  SingleFlight<> decoding_;  // By a piece's key. Only the leader looks for the piece, and decodes it.
+
+  Mutex mutex_;
+  std::vector<std::size_t> pinned_ FL_GUARDED_BY(mutex_);
+  WallTime pinned_until_ FL_GUARDED_BY(mutex_);
+  std::map<std::size_t, OpenPiece> open_pieces_ FL_GUARDED_BY(mutex_);
+  std::shared_ptr<TableFiles> files_ FL_GUARDED_BY(mutex_);
+  Instant files_opened_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::table

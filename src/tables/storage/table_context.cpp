@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "tables/iceberg/rest_catalog.h"
+#include "view/inspect.h"
 
 namespace feedline::table {
 namespace {
@@ -32,6 +33,10 @@ Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& 
           ? access.caller
           : FL_TRY(iceberg::load_from_catalog(access.catalog, access.caller, cancel)).caller,
       retry_timeout_);
+}
+
+Result<bool> TableContext::is_single_object(const TableAccess& access, const Cancel& cancel) {
+  return FL_TRY(inspect(access.address, access.caller, cache_.spools(), cancel)).single_object;
 }
 
 }  // namespace feedline::table

@@ -19,8 +19,13 @@ class TableContext {
   /// If the table is in a REST catalog, this first asks the catalog for credentials.
   Result<std::shared_ptr<TableFiles>> open_files(const TableAccess& access, const Cancel& cancel);
 
-  Cache& cache() { return cache_; }
-  [[nodiscard]] Duration retry_timeout() const { return retry_timeout_; }
+  /// Also checks that the caller can see what is at the address.
+  Result<bool> is_single_object(const TableAccess& access, const Cancel& cancel);
+
+  DiskCache& disk_cache() { return cache_.disk_cache(); }
+
+  /// Writes out the cache's index, so that the pieces and their pins survive a crash.
+  void flush_cache() { cache_.flush(); }
 
  private:
   Cache& cache_;
