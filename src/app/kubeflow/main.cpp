@@ -29,8 +29,8 @@ class ReadinessHandler : public http::Handler {
     const std::string_view target = exchange.request().target;
     const bool is_known = trim(target.substr(0, target.find('?')), "/") == "ready";
     const std::string problem = is_known ? group_.problem() : "there is only /ready";
-    const int refusal = is_known ? 503 : 404;
-    std::ignore = exchange.respond(problem.empty() ? 200 : refusal, "Content-Type: text/plain\r\n",
+    const int error_status = is_known ? 503 : 404;
+    std::ignore = exchange.respond(problem.empty() ? 200 : error_status, "Content-Type: text/plain\r\n",
                                    (problem.empty() ? "ready" : problem) + '\n');
   }
 
@@ -89,7 +89,7 @@ Result<> serve(bool is_head, const std::string& host, const std::string& port) {
   const Fd signals = catch_stop_signals();
   raise_descriptor_limit();
   Environment environment = current_environment();
-  const HostAndPort place = FL_TRY(parse_host_and_port(
+  const HostAndPort listen_address = FL_TRY(parse_host_and_port(
       format_text("{}:{}", host.contains(':') && !host.starts_with('[') ? '[' + host + ']' : host, port)));
   const std::string health = variable(environment, {"HEALTH_PORT"});
   const std::optional<std::uint16_t> health_port =
@@ -97,31 +97,31 @@ Result<> serve(bool is_head, const std::string& host, const std::string& port) {
   if (!health_port) {
     return fail(ErrorKind::usage, "HEALTH_PORT: {} is not a port", printable(health));
   }
-  const PodGroup::Options options = FL_TRY(options_from(environment, is_head, place.port));
+  const PodGroup::Options options = FL_TRY(options_from(environment, is_head, listen_address.port));
 
   const std::string parent = variable(environment, {"FEEDLINE_CACHE_DIR", "TMPDIR"});
   const std::string folder =
       format_text("{}/feedline-{:016x}", parent.empty() ? "/tmp" : parent, random_id());
-  const TemporaryFolder scratch(&folder);
+  const TemporaryFolder temporary_folder(&folder);
   environment["FEEDLINE_HOME"] = folder;
   const Settings settings = FL_TRY(load_settings({}, environment, FL_TRY(find_home(environment))));
   const auto cache =
       FL_TRY(Cache::open({.folder = folder, .capacity = settings.cache_size, .memory = settings.memory}));
   table::TableContext context(*cache, settings.patience, settings.memory);
 
-  ListeningSocket flights = FL_TRY(listen_tcp(place, ListenScope::any));
-  ListeningSocket checks = FL_TRY(listen_tcp({place.host, *health_port}, ListenScope::any));
+  ListeningSocket flight_listener = FL_TRY(listen_tcp(listen_address, ListenScope::any));
+  ListeningSocket health_listener = FL_TRY(listen_tcp({listen_address.host, *health_port}, ListenScope::any));
   log::warning(
       "{} is open: it has no TLS and asks for no credential, so whoever reaches it can read the table",
-      place.text());
+      listen_address.text());
   PodGroup group(context, options);
   const auto server = FL_TRY(flight::FlightServer::start(
       group,
       {.only_table = options.request.name, .on_action = std::bind_front(&PodGroup::on_action, &group)}));
-  const Acceptor acceptor(std::move(flights.socket),
+  const Acceptor acceptor(std::move(flight_listener.socket),
                           [&](Fd connection) { server->adopt(std::move(connection)); });
   ReadinessHandler ready(group);
-  const http::HttpServer health_server(std::move(checks.socket), nullptr, ready);
+  const http::HttpServer health_server(std::move(health_listener.socket), nullptr, ready);
   while (poll_one(signals, POLLIN, 1h) == 0) {
   }
   return {};
@@ -137,10 +137,10 @@ int main(int count, char** arguments) {
     return 2;
   }
   feedline::log::start(role);
-  const feedline::Result<> outcome = feedline::kubeflow::serve(role == "head", arguments[1], arguments[2]);
-  if (outcome) {
+  const feedline::Result<> result = feedline::kubeflow::serve(role == "head", arguments[1], arguments[2]);
+  if (result) {
     return 0;
   }
-  feedline::log::error("{}", outcome.error().message);
-  return outcome.error().kind == feedline::ErrorKind::usage ? 2 : 1;
+  feedline::log::error("{}", result.error().message);
+  return result.error().kind == feedline::ErrorKind::usage ? 2 : 1;
 }

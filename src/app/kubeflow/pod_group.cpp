@@ -30,18 +30,18 @@ void PodGroup::run(const Cancel& cancel) {
     const std::shared_ptr<table::Table> table = table_;
     const cluster::MemberId missing = assigned_share_ != decoded_share_ ? assigned_share_ : 0;
     lock.unlock();
-    Result<> outcome;
+    Result<> result;
     if (!table) {
-      outcome = plan(cancel);
+      result = plan(cancel);
     } else if (missing != 0) {
-      outcome = decode_share(*table, missing, cancel);
+      result = decode_share(*table, missing, cancel);
     } else if (options_.is_head && !options_.holds_all) {
       poll_workers(*table);
     }
-    if (!outcome) {
-      set_problem(format_text("cannot load {}: {}", options_.request.name, outcome.error().message));
+    if (!result) {
+      set_problem(format_text("cannot load {}: {}", options_.request.name, result.error().message));
     }
-    pause = outcome ? kRoundInterval : kRetryAfter;
+    pause = result ? kRoundInterval : kRetryAfter;
   }
 }
 
@@ -76,10 +76,10 @@ Result<> PodGroup::decode_share(table::Table& table, cluster::MemberId holder, c
 void PodGroup::poll_workers(const table::Table& table) {
   std::vector<std::string> problems(options_.holders.size());
   std::ignore = parallel_for(problems.size(), kMaxConcurrentWorkers, [&](std::size_t index) {
-    const Result<std::string> said =
+    const Result<std::string> response =
         flight::do_action(options_.holders[index], kPrepareAction,
                           format_text("{} {}", table.plan().id, index + 1), kWorkerTimeout);
-    problems[index] = said ? *said : "it does not answer";
+    problems[index] = response ? *response : "it does not answer";
     return Result<>();
   });
   const std::size_t first = std::ranges::find_if_not(problems, &std::string::empty) - problems.begin();
@@ -150,13 +150,9 @@ std::vector<table::RowLocation> PodGroup::locate(const table::Table& table, tabl
     }
     return "grpc://" + options_.holders[holder];
   };
-  std::vector<table::RowLocation> locations;
-  for (const table::Piece& piece : table.plan().pieces) {
-    if (const table::RowRange part = piece.rows.intersect(rows); part.count > 0) {
-      table::append_location(locations, part, url_for(piece.holder - 1));
-    }
-  }
-  return locations.empty() ? std::vector<table::RowLocation>{{.rows = rows, .url = url_for(0)}} : locations;
+  const auto url_of = [&](std::size_t piece)
+                          FL_REQUIRES(mutex_) { return url_for(table.plan().pieces[piece].holder - 1); };
+  return table::locate_rows(table.plan(), rows, url_of, url_for(0));
 }
 
 }  // namespace feedline::kubeflow

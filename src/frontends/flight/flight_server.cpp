@@ -54,19 +54,19 @@ FlightServer::~FlightServer() {
 Result<std::unique_ptr<FlightServer>> FlightServer::start(table::TableProvider& tables,
                                                           const Options& options) {
   std::unique_ptr<FlightServer> self(new FlightServer());
-  GrpcState& parts = *self->state_;
-  parts.service = std::make_unique<FlightService>(tables, parts.pending, options);
+  GrpcState& state = *self->state_;
+  state.service = std::make_unique<FlightService>(tables, state.pending, options);
   grpc::ServerBuilder builder;
-  builder.experimental().AddPassiveListener(FL_TRY(credentials_of(options)), parts.listener);
-  builder.RegisterService(parts.service.get());
+  builder.experimental().AddPassiveListener(FL_TRY(credentials_of(options)), state.listener);
+  builder.RegisterService(state.service.get());
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxCalls));
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleTimeoutMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
   // Clients ping to notice a member that is frozen.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  parts.server = builder.BuildAndStart();
-  if (!parts.server) {
+  state.server = builder.BuildAndStart();
+  if (!state.server) {
     return fail(ErrorKind::failed, "cannot start the Flight server. Check --tls-cert and --tls-key");
   }
   return self;
@@ -79,20 +79,21 @@ void FlightServer::adopt(Fd connection) {
     }
     return;
   }
-  if (const absl::Status taken = state_->listener->AcceptConnectedFd(connection.release()); !taken.ok()) {
-    log::warning("cannot take a Flight connection: {}", taken.ToString());
+  if (const absl::Status accepted = state_->listener->AcceptConnectedFd(connection.release());
+      !accepted.ok()) {
+    log::warning("cannot take a Flight connection: {}", accepted.ToString());
   }
 }
 
 Result<std::string> do_action(const std::string& host_and_port, const std::string& type,
-                              const std::string& body, Duration limit) {
+                              const std::string& body, Duration timeout) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   const auto channel =
       grpc::CreateCustomChannel(host_and_port, grpc::InsecureChannelCredentials(), arguments);
   grpc::ClientContext context;
-  context.set_deadline(WallClock::now() + limit);
+  context.set_deadline(WallClock::now() + timeout);
   wire::Action action;
   action.set_type(type);
   action.set_body(body);

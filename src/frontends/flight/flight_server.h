@@ -38,6 +38,6 @@ class FlightServer {
 
 /// Calls DoAction on a server that has neither TLS nor a token.
 Result<std::string> do_action(const std::string& host_and_port, const std::string& type,
-                              const std::string& body, Duration limit);
+                              const std::string& body, Duration timeout);
 
 }  // namespace feedline::flight

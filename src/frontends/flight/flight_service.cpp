@@ -55,11 +55,11 @@ Result<table::Schema> schema_of(const table::Table& table, const std::vector<int
 
 /// Every method is registered as a stream in both directions, which looks the same on the wire. For any other
 /// kind, gRPC would receive the whole request before the token could be checked.
-template <class In, class Answer, class Out>
+template <class In, class Response, class Out>
 void FlightService::add_method(const char* name,
                                Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&)) {
   const auto serve = [method](FlightService* self, grpc::ServerContext* context,
-                              grpc::ServerReaderWriter<Answer, In>* stream) -> grpc::Status {
+                              grpc::ServerReaderWriter<Response, In>* stream) -> grpc::Status {
     const std::optional<AuthenticatedCall> call = self->authenticate(*context);
     if (!call) {
       return {grpc::UNAUTHENTICATED,
@@ -70,18 +70,18 @@ void FlightService::add_method(const char* name,
     if (!stream->Read(&in)) {
       return {grpc::INVALID_ARGUMENT, "the request is missing or malformed"};
     }
-    Result<> outcome;
-    if constexpr (std::is_same_v<Answer, Out>) {
-      Answer response;
-      outcome = (self->*method)(in, response, *call).transform([&] { stream->WriteLast(response, {}); });
+    Result<> result;
+    if constexpr (std::is_same_v<Response, Out>) {
+      Response response;
+      result = (self->*method)(in, response, *call).transform([&] { stream->WriteLast(response, {}); });
     } else {
-      outcome = (self->*method)(in, *stream, *call);
+      result = (self->*method)(in, *stream, *call);
     }
-    return outcome ? grpc::Status() : grpc::Status(code_of(outcome.error().kind), outcome.error().message);
+    return result ? grpc::Status() : grpc::Status(code_of(result.error().kind), result.error().message);
   };
   AddMethod(new grpc::internal::RpcServiceMethod(
       name, grpc::internal::RpcMethod::BIDI_STREAMING,
-      new grpc::internal::BidiStreamingHandler<FlightService, In, Answer>(serve, this)));
+      new grpc::internal::BidiStreamingHandler<FlightService, In, Response>(serve, this)));
 }
 
 FlightService::FlightService(table::TableProvider& tables, PendingConnections& pending,
@@ -149,8 +149,8 @@ Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& des
   };
   const std::optional<std::uint64_t> index = number(1, 0);
   const std::optional<std::uint64_t> total = number(2, 1);
-  const std::string whole = path.empty() ? "" : lower_case(trim(path.front(), " \t\r\n/"));
-  const std::string name = whole.substr(0, whole.find('@'));
+  const std::string versioned_name = path.empty() ? "" : lower_case(trim(path.front(), " \t\r\n/"));
+  const std::string name = versioned_name.substr(0, versioned_name.find('@'));
   if (descriptor.type() != kPathDescriptor || (path.size() != 1 && path.size() != 3) || !index ||
       total.value_or(0) == 0 || (has_one_table && name != options_.only_table)) {
     return fail(ErrorKind::usage,
@@ -161,8 +161,9 @@ Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& des
     return fail(ErrorKind::out_of_range, "there is no shard {} of {}. The first is 0", *index, *total);
   }
   FL_TRY(call.check_access(name));
-  Shard shard{.table = FL_TRY(tables_.find_by_name(
-                  name, whole.substr(std::min(name.size() + 1, whole.size())), call.cancel))};
+  Shard shard{
+      .table = FL_TRY(tables_.find_by_name(
+          name, versioned_name.substr(std::min(name.size() + 1, versioned_name.size())), call.cancel))};
   shard.rows = table::RowRange{.count = shard.table->plan().rows()}.shard(*index, *total);
   return shard;
 }

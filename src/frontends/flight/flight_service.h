@@ -32,11 +32,11 @@ class FlightService : public grpc::Service {
     table::RowRange rows;
   };
 
-  template <class Answer>
-  using Writer = grpc::internal::WriterInterface<Answer>;
+  template <class Response>
+  using Writer = grpc::internal::WriterInterface<Response>;
 
   /// Registers a method. `Out` is the response, or a writer for a stream of responses.
-  template <class In, class Answer, class Out>
+  template <class In, class Response, class Out>
   void add_method(const char* name,
                   Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&));
 

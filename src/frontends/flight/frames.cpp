@@ -29,14 +29,14 @@ Result<grpc::ByteBuffer> frame_of_payload(const arrow::ipc::IpcPayload& payload)
     end = CodedOutputStream::WriteVarint64ToArray(payload.body_length, end);
     slices.emplace_back(start.data(), end - start.data());
   }
-  using Held = std::shared_ptr<arrow::Buffer>;
-  for (const Held& buffer : payload.body_buffers) {
+  using BufferPtr = std::shared_ptr<arrow::Buffer>;
+  for (const BufferPtr& buffer : payload.body_buffers) {
     if (buffer && buffer->size() > 0) {
       slices.emplace_back(
           const_cast<std::uint8_t*>(buffer->data()), buffer->size(),
-          [](void* held) { delete static_cast<Held*>(held); }, new Held(buffer));
-      if (const std::size_t odd = buffer->size() % kPadding.size(); odd != 0) {
-        slices.emplace_back(kPadding.data(), kPadding.size() - odd);
+          [](void* owner) { delete static_cast<BufferPtr*>(owner); }, new BufferPtr(buffer));
+      if (const std::size_t remainder = buffer->size() % kPadding.size(); remainder != 0) {
+        slices.emplace_back(kPadding.data(), kPadding.size() - remainder);
       }
     }
   }

@@ -49,7 +49,8 @@ Result<HostAndPort> peer_of(const Fd& connection) {
 
 }  // namespace
 
-PendingConnections::PendingConnections() : ticker_(kOverdueCheckInterval, [this] { close_overdue(); }) {}
+PendingConnections::PendingConnections()
+    : timeout_check_(kOverdueCheckInterval, [this] { close_overdue(); }) {}
 
 Result<> PendingConnections::add(const Fd& connection) {
   const HostAndPort peer = FL_TRY(peer_of(connection));
@@ -69,13 +70,13 @@ Result<> PendingConnections::add(const Fd& connection) {
 
 void PendingConnections::mark_authenticated(std::string_view peer) {
   // `peer` is "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
-  const Result<HostAndPort> place = parse_host_and_port(percent_decode(peer.substr(peer.find(':') + 1)));
+  const Result<HostAndPort> address = parse_host_and_port(percent_decode(peer.substr(peer.find(':') + 1)));
   const MutexLock lock(mutex_);
-  const auto host = place ? by_host_.find(plain_host(place->host)) : by_host_.end();
+  const auto host = address ? by_host_.find(plain_host(address->host)) : by_host_.end();
   if (host == by_host_.end()) {
     return;
   }
-  host->second.remove_if([&](const PendingConnection& pending) { return pending.port == place->port; });
+  host->second.remove_if([&](const PendingConnection& pending) { return pending.port == address->port; });
   if (host->second.empty()) {
     by_host_.erase(host);
   }

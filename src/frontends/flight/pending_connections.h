@@ -41,7 +41,7 @@ class PendingConnections {
   Mutex mutex_;
   // Each list is ordered oldest first, and is never empty.
   std::map<std::string, std::list<PendingConnection>> by_host_ FL_GUARDED_BY(mutex_);
-  PeriodicTask ticker_;
+  PeriodicTask timeout_check_;
 };
 
 }  // namespace feedline::flight

@@ -8,8 +8,8 @@ namespace feedline::flight {
 namespace {
 
 constexpr std::string_view kTicketContext = "flight ticket";
-constexpr char kWholeMark = 'T';
-constexpr char kPickMark = 'P';
+constexpr char kRangeTicketTag = 'T';
+constexpr char kPickTicketTag = 'P';
 
 struct PickHeader {
   std::uint32_t ticket_bytes;
@@ -24,25 +24,25 @@ std::unexpected<Error> bad_ticket() {
 }  // namespace
 
 std::string TicketCodec::encode(const std::string& plan, table::RowRange rows) const {
-  return kWholeMark + cipher_.encrypt(kTicketContext, pack(rows) + plan);
+  return kRangeTicketTag + cipher_.encrypt(kTicketContext, pack(rows) + plan);
 }
 
 Result<RowRequest> TicketCodec::decode(std::string_view bytes) const {
-  RowRequest request{.is_picked = bytes.starts_with(kPickMark)};
+  RowRequest request{.is_picked = bytes.starts_with(kPickTicketTag)};
   if (request.is_picked) {
     bytes.remove_prefix(1);
-    const PickHeader head = unpack<PickHeader>(bytes).value_or(PickHeader());
-    auto columns = unpack<int>(bytes, head.columns);
-    auto picks = unpack<std::uint64_t>(bytes, head.rows);
-    if (!columns || !picks || bytes.size() != head.ticket_bytes) {
+    const PickHeader header = unpack<PickHeader>(bytes).value_or(PickHeader());
+    auto columns = unpack<int>(bytes, header.columns);
+    auto picks = unpack<std::uint64_t>(bytes, header.rows);
+    if (!columns || !picks || bytes.size() != header.ticket_bytes) {
       return bad_ticket();
     }
     request.columns = *std::move(columns);
     request.picks = *std::move(picks);
   }
-  const std::string opened =
-      bytes.starts_with(kWholeMark) ? cipher_.decrypt(kTicketContext, bytes.substr(1)).value_or("") : "";
-  std::string_view content = opened;
+  const std::string decrypted =
+      bytes.starts_with(kRangeTicketTag) ? cipher_.decrypt(kTicketContext, bytes.substr(1)).value_or("") : "";
+  std::string_view content = decrypted;
   const auto rows = unpack<table::RowRange>(content);
   if (!rows) {
     return bad_ticket();

@@ -46,13 +46,13 @@ class Exchange::Parser final : public beast::http::basic_parser<true> {
   void on_field_impl(beast::http::field, Text name, Text value, Code&) override {
     request_.headers.emplace_back(lower_case(name), std::string_view(value));
   }
-  std::size_t on_body_impl(Text piece, Code&) override {
-    body_bytes += piece.size();
-    sink_result = sink_result ? (*sink)(piece) : sink_result;
-    return piece.size();
+  std::size_t on_body_impl(Text data, Code&) override {
+    body_bytes += data.size();
+    sink_result = sink_result ? (*sink)(data) : sink_result;
+    return data.size();
   }
-  std::size_t on_chunk_body_impl(std::uint64_t, Text piece, Code& code) override {
-    return on_body_impl(piece, code);
+  std::size_t on_chunk_body_impl(std::uint64_t, Text data, Code& code) override {
+    return on_body_impl(data, code);
   }
 
   void on_response_impl(int, Text, int, Code&) override {}
@@ -90,7 +90,7 @@ Result<> Exchange::read_request_head() {
   return parsed || parser_->got_some() ? parsed : cancelled();
 }
 
-Result<> Exchange::read_body(const std::function<Result<>(std::string_view piece)>& sink) {
+Result<> Exchange::read_body(const std::function<Result<>(std::string_view data)>& sink) {
   if (parser_->is_done()) {
     return {};
   }
@@ -143,9 +143,9 @@ Result<> Exchange::parse(const std::function<bool()>& done, const std::function<
 
 Result<> Exchange::begin_response(int status, std::string_view headers, std::optional<std::uint64_t> length,
                                   std::string_view start) {
-  const bool tells_length = length && status != 204 && status != 304;
+  const bool has_length_header = length && status != 204 && status != 304;
   const std::string head = response_head(
-      status, tells_length ? format_text("{}Content-Length: {}\r\n", headers, *length) : headers,
+      status, has_length_header ? format_text("{}Content-Length: {}\r\n", headers, *length) : headers,
       length.has_value());
   Result<> sent = connection_.send(head, request_.method == "HEAD" ? "" : start);
   keep_alive_ = keep_alive_ && sent;

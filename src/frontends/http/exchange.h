@@ -32,7 +32,7 @@ class Exchange {
   Result<> read_request_head();
 
   [[nodiscard]] const Request& request() const { return request_; }
-  Result<> read_body(const std::function<Result<>(std::string_view piece)>& sink);
+  Result<> read_body(const std::function<Result<>(std::string_view data)>& sink);
 
   /// `headers` are whole lines. Without a length, closing the connection ends the body. `start` is the first
   /// part of the body, and is omitted in response to a HEAD.

@@ -84,9 +84,9 @@ Result<> Connection::send(std::string_view first, std::string_view second) {
       std::swap(first, second);
     }
     // NOLINTNEXTLINE(*-const-cast)
-    std::array<iovec, 2> pieces{
+    std::array<iovec, 2> buffers{
         {{const_cast<char*>(first.data()), first.size()}, {const_cast<char*>(second.data()), second.size()}}};
-    const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+    const msghdr message{.msg_iov = buffers.data(), .msg_iovlen = buffers.size()};
     const std::size_t count =
         FL_TRY(call_with_deadline(SteadyClock::now() + kSendTimeout, SHUT_RDWR, [&]() -> ssize_t {
           return tls_ ? std::max(SSL_write(tls_.get(), first.data(), static_cast<int>(first.size())), 0)

@@ -28,7 +28,7 @@ HttpServer::~HttpServer() {
 }
 
 void HttpServer::accept_loop(const std::stop_token& stop) {
-  for (Instant watched; !stop.stop_requested();) {
+  for (Instant last_check; !stop.stop_requested();) {
     if (poll_one(listener_, POLLIN, kDeadlineCheckInterval) != 0) {
       if (Fd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket) {
         add_connection(std::move(socket));
@@ -36,8 +36,8 @@ void HttpServer::accept_loop(const std::stop_token& stop) {
         std::this_thread::sleep_for(kCancelPoll);
       }
     }
-    if (const Instant now = SteadyClock::now(); now - watched >= kDeadlineCheckInterval) {
-      watched = now;
+    if (const Instant now = SteadyClock::now(); now - last_check >= kDeadlineCheckInterval) {
+      last_check = now;
       const MutexLock lock(mutex_);
       std::ranges::for_each(connections_, [&](Connection& connection) { connection.enforce_deadline(now); });
     }

@@ -80,8 +80,8 @@ S3Result<> list_objects(const S3Call& call) {
         key("Key", object.key), format_date(object.modified, DateForm::iso), etag_of(object.version),
         object.size, owner);
   }
-  for (const std::string& group : page.common_prefixes) {
-    xml += format_text("<CommonPrefixes>{}</CommonPrefixes>", key("Prefix", group));
+  for (const std::string& common_prefix : page.common_prefixes) {
+    xml += format_text("<CommonPrefixes>{}</CommonPrefixes>", key("Prefix", common_prefix));
   }
   return respond_with_xml(call.exchange, xml_document("ListBucketResult", xml));
 }

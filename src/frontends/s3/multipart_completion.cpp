@@ -12,43 +12,43 @@ using UploadedPart = objects::MultipartStaging::StagedPart;
 using Upload = objects::MultipartStaging::StagedUpload;
 
 S3Result<std::vector<UploadedPart>> find_listed_parts(std::vector<XmlFields> parts, const Upload& upload) {
-  std::vector<UploadedPart> pieces;
+  std::vector<UploadedPart> uploaded_parts;
   for (XmlFields& part : parts) {
     const unsigned number = parse_number<unsigned>(trim(part["PartNumber"])).value_or(0);
-    const auto piece = upload.parts.find(number);
-    if (piece == upload.parts.end() || piece->second.tag != trim(part["ETag"], "\" \r\n")) {
+    const auto uploaded = upload.parts.find(number);
+    if (uploaded == upload.parts.end() || uploaded->second.tag != trim(part["ETag"], "\" \r\n")) {
       return s3_error(400, "InvalidPart",
                       format_text("part {} was not uploaded, has another ETag, or was damaged on the cache's "
                                   "disk. Upload it again",
                                   number));
     }
-    if (!pieces.empty() && pieces.back().number >= number) {
+    if (!uploaded_parts.empty() && uploaded_parts.back().number >= number) {
       return s3_error(400, "InvalidPartOrder", "the parts are not in ascending order");
     }
-    pieces.push_back(piece->second);
+    uploaded_parts.push_back(uploaded->second);
   }
-  return pieces;
+  return uploaded_parts;
 }
 
 /// The checksums of the chosen parts, and of the object that they make. All are in Base64.
 class UploadChecksums {
  public:
-  UploadChecksums(std::vector<UploadedPart> pieces, const Payload& bytes, const Cancel& cancel)
-      : parts_(std::move(pieces)), bytes_(bytes), cancel_(cancel) {
-    for (const UploadedPart& piece : parts_) {
-      starts_.push_back(starts_.back() + piece.size);
+  UploadChecksums(std::vector<UploadedPart> uploaded_parts, const Payload& bytes, const Cancel& cancel)
+      : parts_(std::move(uploaded_parts)), bytes_(bytes), cancel_(cancel) {
+    for (const UploadedPart& uploaded : parts_) {
+      starts_.push_back(starts_.back() + uploaded.size);
     }
   }
 
   /// The part is read only if it didn't arrive with that checksum, or arrived before this worker started.
   Result<std::string> of_part(std::size_t index, const ChecksumAlgorithm& algorithm) {
-    UploadedPart& piece = parts_[index];
-    if (value_of(piece.digests, algorithm.header).empty()) {
-      const Payload part = objects::slice_of(bytes_, starts_[index], piece.size);
-      piece.digests.emplace_back(algorithm.header,
-                                 to_base64(FL_TRY(checksum_of(algorithm.kind, part, cancel_))));
+    UploadedPart& uploaded = parts_[index];
+    if (value_of(uploaded.digests, algorithm.header).empty()) {
+      const Payload part = objects::slice_of(bytes_, starts_[index], uploaded.size);
+      uploaded.digests.emplace_back(algorithm.header,
+                                    to_base64(FL_TRY(checksum_of(algorithm.kind, part, cancel_))));
     }
-    return std::string(value_of(piece.digests, algorithm.header));
+    return std::string(value_of(uploaded.digests, algorithm.header));
   }
 
   /// The checksum of the parts' checksums.
@@ -116,14 +116,14 @@ S3Result<> check_object_checksums(const http::Request& request, const Upload& up
 /// Returns the object's version.
 S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
                                    const std::vector<XmlFields>& parts,
-                                   const std::vector<UploadedPart>& pieces) {
-  const Payload bytes = FL_TRY(call.uploads.join(upload.id, pieces, call.exchange.cancel()));
+                                   const std::vector<UploadedPart>& uploaded_parts) {
+  const Payload bytes = FL_TRY(call.uploads.join(upload.id, uploaded_parts, call.exchange.cancel()));
   if (FL_TRY(number_in(call.request, "x-amz-mp-object-size")).value_or(bytes.size) != bytes.size) {
     return s3_error(
         400, "InvalidRequest",
         format_text("the parts have {} bytes, which is not the x-amz-mp-object-size", bytes.size));
   }
-  UploadChecksums checksums(pieces, bytes, call.exchange.cancel());
+  UploadChecksums checksums(uploaded_parts, bytes, call.exchange.cancel());
   FL_TRY(check_part_checksums(parts, checksums));
   FL_TRY(check_object_checksums(call.request, upload, checksums));
   return call.changes().put(
@@ -140,9 +140,9 @@ S3Result<> complete_multipart_upload(const S3Call& call) {
   const std::string text = FL_TRY(receive_text(call));
   const Upload upload = FL_TRY(find_upload(call));
   const std::vector<XmlFields> parts = FL_TRY(parse_xml_list(text, schema)).items;
-  const std::vector<UploadedPart> pieces = FL_TRY(find_listed_parts(parts, upload));
+  const std::vector<UploadedPart> uploaded_parts = FL_TRY(find_listed_parts(parts, upload));
   return respond_when_done(call, [&]() -> S3Result<std::string> {
-    const S3Result<std::string> version = store_upload(call, upload, parts, pieces);
+    const S3Result<std::string> version = store_upload(call, upload, parts, uploaded_parts);
     if (!version) {
       // If a part was damaged or replaced meanwhile, report that instead, so that the client uploads it
       // again.

@@ -81,17 +81,18 @@ S3Result<> list_multipart_uploads(const S3Call& call) {
     xml += key_element(target, "NextKeyMarker", entries.back().key) +
            xml_element("NextUploadIdMarker", entries.back().id);
   }
-  std::string groups;
+  std::string common_prefixes;
   for (const UploadEntry& entry : entries) {
     if (entry.id.empty()) {
-      groups += format_text("<CommonPrefixes>{}</CommonPrefixes>", key_element(target, "Prefix", entry.key));
+      common_prefixes +=
+          format_text("<CommonPrefixes>{}</CommonPrefixes>", key_element(target, "Prefix", entry.key));
     } else {
       xml += format_text("<Upload>{}{}{}</Upload>", key_element(target, "Key", entry.key),
                          xml_element("UploadId", entry.id),
                          xml_element("Initiated", format_date(entry.began, DateForm::iso)));
     }
   }
-  return respond_with_xml(call.exchange, xml_document("ListMultipartUploadsResult", xml + groups));
+  return respond_with_xml(call.exchange, xml_document("ListMultipartUploadsResult", xml + common_prefixes));
 }
 
 }  // namespace feedline::s3

@@ -32,15 +32,15 @@ S3Result<Uploads::StagedPart> store_part(const S3Call& call, unsigned number, st
                                          const std::function<S3Result<HttpHeaders>(const ByteSink&)>& fill) {
   objects::SpooledBody body = FL_TRY(reserve_body(call, size));
   Digest digest(Digest::Algorithm::md5);
-  Uploads::StagedPart piece{.number = number, .size = size};
-  piece.digests = FL_TRY(fill([&](std::string_view bytes) {
+  Uploads::StagedPart part{.number = number, .size = size};
+  part.digests = FL_TRY(fill([&](std::string_view bytes) {
     digest.add(bytes);
     return body.append(bytes);
   }));
-  piece.tag = to_hex(digest.finish());
-  FL_TRY(call.uploads.add(upload_id_of(call), upload_target_of(call), piece, body)
-             .transform_error(upload_error));
-  return piece;
+  part.tag = to_hex(digest.finish());
+  FL_TRY(
+      call.uploads.add(upload_id_of(call), upload_target_of(call), part, body).transform_error(upload_error));
+  return part;
 }
 
 /// Unlike the range of a GET, a range to copy must have both ends, and isn't shortened to fit the object.
@@ -76,10 +76,10 @@ S3Result<> create_multipart_upload(const S3Call& call) {
 S3Result<> upload_part(const S3Call& call) {
   const unsigned number = FL_TRY(part_number_of(call));
   const auto fill = [&](const ByteSink& sink) { return receive_body(call, sink); };
-  const Uploads::StagedPart piece =
+  const Uploads::StagedPart part =
       FL_TRY(store_part(call, number, FL_TRY(declared_size(call.request)), fill));
-  return call.exchange.respond(
-      200, format_text("ETag: {}\r\n{}", etag_of(piece.tag), header_lines(piece.digests)));
+  return call.exchange.respond(200,
+                               format_text("ETag: {}\r\n{}", etag_of(part.tag), header_lines(part.digests)));
 }
 
 S3Result<> upload_part_copy(const S3Call& call) {

@@ -102,7 +102,7 @@ S3Result<std::optional<http::Request>> take_headers_from_query(const http::Reque
   }
   // AWS's JavaScript SDK presigns a PUT with the checksum of no bytes, whatever the body will be.
   const bool has_blank_checksum = target.get("x-amz-checksum-crc32") == "AAAAAA==";
-  http::Request whole = request;
+  http::Request merged = request;
   for (const auto& [sent_name, value] : target.query | std::views::filter(is_header_in_query)) {
     const std::string name = lower_case(sent_name);
     if (!is_valid_header(name, value)) {
@@ -110,11 +110,11 @@ S3Result<std::optional<http::Request>> take_headers_from_query(const http::Reque
     }
     if (!std::ranges::contains(kSignatureParameters, name) &&
         !(has_blank_checksum && (name == "x-amz-checksum-crc32" || name == "x-amz-sdk-checksum-algorithm"))) {
-      whole.headers.emplace_back(name, trim(value));
+      merged.headers.emplace_back(name, trim(value));
     }
   }
   std::erase_if(target.query, is_header_in_query);
-  return whole;
+  return merged;
 }
 
 S3Result<> check_parameters(const Operation& operation, const http::Request& request,

@@ -38,15 +38,15 @@ Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range,
         std::min(range.size - done, kSendBufferBytes - ((range.offset + done) % kSendBufferBytes));
     FL_TRY(download.read({buffer.get(), count}, exchange.cancel()));
     FL_TRY(done == 0 && waits_for_all ? download.fetch_rest(exchange.cancel()) : Result<>());
-    const std::string_view piece(buffer.get(), count);
-    FL_TRY(done == 0 ? exchange.begin_response(status, headers, range.size, piece)
-                     : exchange.connection().send(piece));
+    const std::string_view data(buffer.get(), count);
+    FL_TRY(done == 0 ? exchange.begin_response(status, headers, range.size, data)
+                     : exchange.connection().send(data));
     done += count;
   } while (done < range.size);
   return {};
 }
 
-/// A GET never waits for metadata, and nor does a HEAD in a source that is only read, since a request for
+/// A GET never waits for metadata, nor does a HEAD in a read-only source, since a request for
 /// each object would undo the cache.
 Result<ObjectMetadata> metadata_to_show(const S3Call& call, const ObjectInfo& found) {
   return call.request.method == "HEAD" && call.bucket.writable

@@ -61,24 +61,24 @@ S3Result<HttpHeaders> decode(const S3Call& call, const ByteSink& sink) {
         "STREAMING-");
   }
   ChunkedBody chunks(is_signed ? call.sign_chunk : nullptr, sink);
-  S3Result<> taken;
+  S3Result<> accepted;
   const Result<> read =
-      call.exchange.read_body([&, in_chunks = is_chunked(call.request)](std::string_view piece) {
-        taken = in_chunks ? chunks.add(piece) : S3Result<>(sink(piece));
-        return taken ? Result<>() : cancelled();
+      call.exchange.read_body([&, in_chunks = is_chunked(call.request)](std::string_view data) {
+        accepted = in_chunks ? chunks.add(data) : S3Result<>(sink(data));
+        return accepted ? Result<>() : cancelled();
       });
-  FL_TRY(taken);
+  FL_TRY(accepted);
   FL_TRY(read.transform_error(error_in_request));
   return is_chunked(call.request) ? chunks.finish() : HttpHeaders();
 }
 
 S3Result<HttpHeaders> receive(const S3Call& call, const ByteSink& sink, bool has_own_checksums) {
   std::map<std::string, Checksum> checksums = FL_TRY(checksums_for(call.request, has_own_checksums));
-  const HttpHeaders trailers = FL_TRY(decode(call, [&](std::string_view piece) {
+  const HttpHeaders trailers = FL_TRY(decode(call, [&](std::string_view data) {
     for (auto& [name, checksum] : checksums) {
-      checksum.add(piece);
+      checksum.add(data);
     }
-    return sink(piece);
+    return sink(data);
   }));
   for (const auto& [name, value] : trailers) {
     if (name != lower_case(call.request.header("x-amz-trailer"))) {
@@ -120,9 +120,9 @@ S3Result<std::uint64_t> declared_size(const http::Request& request) {
 S3Result<HttpHeaders> receive_body(const S3Call& call, const ByteSink& sink) {
   const std::uint64_t size = FL_TRY(declared_size(call.request));
   std::uint64_t received = 0;
-  const ByteSink counted = [&](std::string_view piece) {
-    return (received += piece.size()) <= size
-               ? sink(piece)
+  const ByteSink counted = [&](std::string_view data) {
+    return (received += data.size()) <= size
+               ? sink(data)
                : fail(ErrorKind::usage, "the body is longer than it was said to be");
   };
   const HttpHeaders checksums = FL_TRY(receive(call, counted, true));
@@ -141,8 +141,8 @@ S3Result<std::string> receive_text(const S3Call& call) {
   std::string text;
   FL_TRY(receive(
       call,
-      [&](std::string_view piece) {
-        return text.append(piece).size() <= kMaxTextBytes ? Result<>() : too_long();
+      [&](std::string_view data) {
+        return text.append(data).size() <= kMaxTextBytes ? Result<>() : too_long();
       },
       !call.target.has("uploadId")));
   return text;
@@ -157,21 +157,21 @@ S3Result<> receive_nothing(const S3Call& call) {
              : s3_error(400, "UnexpectedContent", "this operation takes no body");
 }
 
-S3Result<> ChunkedBody::add(std::string_view piece) {
-  while (!piece.empty()) {
+S3Result<> ChunkedBody::add(std::string_view data) {
+  while (!data.empty()) {
     if (left_ > 0) {
-      const std::string_view bytes = piece.substr(0, left_);
+      const std::string_view bytes = data.substr(0, left_);
       FL_TRY(sink_(bytes));
       digest_.add(signer_ ? bytes : "");
       left_ -= bytes.size();
-      piece.remove_prefix(bytes.size());
+      data.remove_prefix(bytes.size());
       continue;
     }
-    const std::size_t end = std::min(piece.find('\n'), piece.size() - 1) + 1;
-    if (line_.append(piece.substr(0, end)).size() > kMaxLineBytes) {
+    const std::size_t end = std::min(data.find('\n'), data.size() - 1) + 1;
+    if (line_.append(data.substr(0, end)).size() > kMaxLineBytes) {
       return malformed_chunk();
     }
-    piece.remove_prefix(end);
+    data.remove_prefix(end);
     if (line_.ends_with('\n')) {
       FL_TRY(take_line(trim(std::exchange(line_, {}))));
     }

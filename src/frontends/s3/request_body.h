@@ -42,7 +42,7 @@ class ChunkedBody {
   /// If `signer` is empty, the chunks have no signatures.
   ChunkedBody(ChunkSigner signer, ByteSink sink) : signer_(std::move(signer)), sink_(std::move(sink)) {}
 
-  S3Result<> add(std::string_view piece);
+  S3Result<> add(std::string_view data);
 
   /// Returns the trailing headers.
   S3Result<HttpHeaders> finish();

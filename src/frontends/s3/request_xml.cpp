@@ -19,11 +19,11 @@ S3Result<> take_field(const pugi::xml_node node, const std::vector<std::string_v
   }
   // A comment or a CDATA section splits the text.
   std::string text;
-  for (const pugi::xml_node piece : node.children()) {
-    if (piece.type() == pugi::node_element) {
-      return malformed_xml(format_text("{} holds the element {}", name, printable(piece.name())));
+  for (const pugi::xml_node child : node.children()) {
+    if (child.type() == pugi::node_element) {
+      return malformed_xml(format_text("{} holds the element {}", name, printable(child.name())));
     }
-    text += piece.value();
+    text += child.value();
   }
   return fields.emplace(name, std::move(text)).second ? S3Result<>()
                                                       : malformed_xml(format_text("{} is given twice", name));

@@ -135,7 +135,7 @@ std::string xml_document(std::string_view root, std::string_view content) {
 }
 
 S3Result<> respond_with_xml(http::Exchange& exchange, std::string_view xml) {
-  return exchange.respond(200, "Content-Type: application/xml\r\n", std::string(kDeclaration).append(xml));
+  return exchange.respond(200, kXmlContentType, std::string(kDeclaration).append(xml));
 }
 
 std::string etag_of(const std::string& version) {

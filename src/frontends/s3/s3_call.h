@@ -9,6 +9,8 @@
 
 namespace feedline::s3 {
 
+inline constexpr std::string_view kXmlContentType = "Content-Type: application/xml\r\n";
+
 /// An error in S3's form: an HTTP status, a code and a message.
 struct S3Error {
   S3Error(int its_status, std::string its_code, std::string its_message)
@@ -92,7 +94,7 @@ std::string header_lines(const HttpHeaders& headers);
 /// `<name>text</name>`, with the text escaped.
 std::string xml_element(std::string_view name, std::string_view text);
 
-/// The same for a key in a listing, which is URL-encoded if the query asks for that.
+/// An element for a key in a listing. The key is URL-encoded if the query asks for that.
 std::string key_element(const RequestTarget& target, std::string_view name, std::string_view key);
 
 /// `content` is XML.

@@ -19,7 +19,7 @@ void send_error(http::Exchange& exchange, const S3Error& error) {
   if (exchange.has_begun_response() || error.status == 0) {
     exchange.abort_response();
   } else {
-    std::ignore = exchange.respond(error.status, "Content-Type: application/xml\r\n", error.xml());
+    std::ignore = exchange.respond(error.status, kXmlContentType, error.xml());
   }
 }
 

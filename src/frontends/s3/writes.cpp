@@ -66,7 +66,7 @@ S3Result<> put_object(const S3Call& call) {
   FL_TRY(changes.check(call.target.key, options));
   objects::SpooledBody body = FL_TRY(reserve_body(call, FL_TRY(declared_size(call.request))));
   const HttpHeaders checksums =
-      FL_TRY(receive_body(call, [&](std::string_view piece) { return body.append(piece); }));
+      FL_TRY(receive_body(call, [&](std::string_view data) { return body.append(data); }));
   const std::string version = FL_TRY(changes.put(call.target.key, body.payload(), options));
   return call.exchange.respond(200, format_text("ETag: {}\r\n{}", etag_of(version), header_lines(checksums)));
 }
@@ -140,7 +140,7 @@ S3Result<CopySource> find_copy_source(const S3Call& call) {
   View& view = *bucket->second.view;
   const ObjectInfo listed =
       FL_TRY(objects::ObjectKeys::find(view, path.erase(0, name.size() + 1), call.exchange.cancel()));
-  // A client that moves an object deletes the original next, so an outdated copy would lose the newer
+  // A client that moves an object deletes the copy source next, so an outdated copy would lose the newer
   // version.
   const ObjectInfo found = FL_TRY(objects::ObjectKeys::refresh(view, listed, call.exchange.cancel()));
   if (status_by_conditions(call.request, "x-amz-copy-source-", found) != 200) {
@@ -153,11 +153,10 @@ S3Result<CopySource> find_copy_source(const S3Call& call) {
 S3Result<> respond_when_done(const S3Call& call, const std::function<S3Result<std::string>()>& work) {
   http::Exchange& exchange = call.exchange;
   const S3Result<std::string> xml = [&] {
-    const PeriodicTask waiting(kHeartbeatInterval, [&] {
-      std::ignore =
-          exchange.has_begun_response()
-              ? exchange.connection().send(" ")
-              : exchange.begin_response(200, "Content-Type: application/xml\r\n", std::nullopt, " ");
+    const PeriodicTask heartbeat(kHeartbeatInterval, [&] {
+      std::ignore = exchange.has_begun_response()
+                        ? exchange.connection().send(" ")
+                        : exchange.begin_response(200, kXmlContentType, std::nullopt, " ");
     });
     return work();
   }();

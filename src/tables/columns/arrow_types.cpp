@@ -13,18 +13,18 @@ struct FeedlineErrorDetail : arrow::StatusDetail {
 
 }  // namespace
 
-arrow::Status to_arrow_status(const Result<>& outcome) {
-  return outcome ? arrow::Status()
-                 : arrow::Status(arrow::StatusCode::IOError, outcome.error().message,
-                                 std::make_shared<FeedlineErrorDetail>(outcome.error()));
+arrow::Status to_arrow_status(const Result<>& result) {
+  return result ? arrow::Status()
+                : arrow::Status(arrow::StatusCode::IOError, result.error().message,
+                                std::make_shared<FeedlineErrorDetail>(result.error()));
 }
 
 Result<> from_arrow(const arrow::Status& status) {
   if (status.ok()) {
     return {};
   }
-  if (const auto* own = dynamic_cast<const FeedlineErrorDetail*>(status.detail().get())) {
-    return std::unexpected(own->error);
+  if (const auto* detail = dynamic_cast<const FeedlineErrorDetail*>(status.detail().get())) {
+    return std::unexpected(detail->error);
   }
   return fail(ErrorKind::failed, "{}", trim(status.message().substr(0, status.message().find('\n'))));
 }

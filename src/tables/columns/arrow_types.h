@@ -20,7 +20,7 @@ using Schema = std::shared_ptr<arrow::Schema>;
 using Type = std::shared_ptr<arrow::DataType>;
 
 /// For returning an error from a callback that Arrow invokes. `from_arrow` recovers the original error.
-arrow::Status to_arrow_status(const Result<>& outcome);
+arrow::Status to_arrow_status(const Result<>& result);
 
 Result<> from_arrow(const arrow::Status& status);
 

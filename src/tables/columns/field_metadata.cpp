@@ -33,12 +33,14 @@ Type with_children(const arrow::DataType& type, arrow::FieldVector children) {
   }
 }
 
+arrow::FieldVector transform_fields(std::span<const Field> fields, Field (*change)(const Field&)) {
+  return fields | std::views::transform(change) | std::ranges::to<std::vector>();
+}
+
 Field transform_children(const Field& field, Field (*change)(const Field&)) {
   const Type& type = field->type();
-  return field->WithType(type->num_fields() == 0
-                             ? type
-                             : with_children(*type, type->fields() | std::views::transform(change) |
-                                                        std::ranges::to<std::vector>()));
+  return field->WithType(
+      type->num_fields() == 0 ? type : with_children(*type, transform_fields(type->fields(), change)));
 }
 
 bool has_timestamps_in(const Field& field, arrow::TimeUnit::type unit) {
@@ -89,25 +91,25 @@ Field without_metadata(const Field& field) {
 }
 
 Result<int> find_field_index(const arrow::FieldVector& fields, const std::string& name) {
-  std::vector<int> alike;
-  std::string known;
+  std::vector<int> case_variants;
+  std::string listed_names;
   for (int index = 0; const Field& field : fields) {
     if (field->name() == name) {
       return index;
     }
     if (lower_case(field->name()) == lower_case(name)) {
-      alike.push_back(index);
+      case_variants.push_back(index);
     }
     if (std::cmp_less(index++, kMaxColumnsNamed)) {
-      known += (known.empty() ? "" : ", ") + printable(field->name());
+      listed_names += (listed_names.empty() ? "" : ", ") + printable(field->name());
     }
   }
-  if (alike.size() != 1) {
+  if (case_variants.size() != 1) {
     return fail(ErrorKind::failed, "there is no column {}{}{}{}", printable(name),
-                known.empty() ? "" : ". There are ", known,
+                listed_names.empty() ? "" : ". There are ", listed_names,
                 fields.size() > kMaxColumnsNamed ? " and more" : "");
   }
-  return alike.front();
+  return case_variants.front();
 }
 
 }  // namespace feedline::table

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "tables/columns/arrow_types.h"
 #include "tables/plan/table_plan.h"
@@ -24,6 +25,7 @@ std::string property_of(const arrow::Field& field, std::string_view key);
 /// The same kind of nested type, with other children.
 Type with_children(const arrow::DataType& type, arrow::FieldVector children);
 
+arrow::FieldVector transform_fields(std::span<const Field> fields, Field (*change)(const Field&));
 Field transform_children(const Field& field, Field (*change)(const Field&));
 
 /// Whether the field is a timestamp in that unit, or contains one at any depth.

@@ -64,26 +64,26 @@ Result<Scalar> value_of(const Literal& literal, const Type& type) {
   if (id == arrow::Type::NA) {
     return arrow::MakeNullScalar(type);
   }
-  const bool suits = literal.kind == Literal::LiteralKind::text ||
-                     (literal.kind == Literal::LiteralKind::number ? is_exact_number || arrow::is_floating(id)
-                                                                   : id == arrow::Type::BOOL);
-  if (suits && !arrow::is_nested(id)) {
+  const bool is_suitable = literal.kind == LiteralKind::text ||
+                           (literal.kind == LiteralKind::number ? is_exact_number || arrow::is_floating(id)
+                                                                : id == arrow::Type::BOOL);
+  if (is_suitable && !arrow::is_nested(id)) {
     const bool is_bytes = arrow::is_base_binary_like(id);
     if (Result<Scalar> exact = scalar_of(is_bytes ? as_binary(literal.text) : Json(literal.text), type)) {
       return exact;
     }
   }
   if (const auto* timestamp = dynamic_cast<const arrow::TimestampType*>(type.get());
-      suits && timestamp != nullptr && timestamp->unit() == arrow::TimeUnit::NANO) {
-    if (Result<Scalar> far =
+      is_suitable && timestamp != nullptr && timestamp->unit() == arrow::TimeUnit::NANO) {
+    if (Result<Scalar> in_microseconds =
             scalar_of(literal.text, arrow::timestamp(arrow::TimeUnit::MICRO, timestamp->timezone()))) {
-      return far;
+      return in_microseconds;
     }
   }
   arrow::Decimal256 number;
   int precision = 0;
   int scale = 0;
-  if (suits && is_exact_number &&
+  if (is_suitable && is_exact_number &&
       arrow::Decimal256::FromString(literal.text, &number, &precision, &scale).ok()) {
     const arrow::Datum wide(std::make_shared<arrow::Decimal256Scalar>(
         number, FL_TRY(from_arrow(arrow::Decimal256Type::Make(std::max({precision, scale, 1}), scale)))));
@@ -144,8 +144,8 @@ Result<Filter::BoundCondition> Filter::bind_condition(const Condition& condition
                                                       const arrow::Schema& schema) {
   BoundCondition node{.op = condition.op, .is_negated = condition.is_negated};
   if (condition.column.empty()) {
-    for (const Condition& part : condition.operands) {
-      node.operands.push_back(FL_TRY(bind_condition(part, schema)));
+    for (const Condition& operand_condition : condition.operands) {
+      node.operands.push_back(FL_TRY(bind_condition(operand_condition, schema)));
     }
     return node;
   }
@@ -190,10 +190,12 @@ Result<Filter::Operand> Filter::bind_operand(const ColumnPath& path, const arrow
 }
 
 bool Filter::may_match(const BoundCondition& node, const BoundsOf& bounds_of) {
-  const auto part_may = [&](const BoundCondition& part) { return may_match(part, bounds_of); };
+  const auto may_operand_match = [&](const BoundCondition& operand_condition) {
+    return may_match(operand_condition, bounds_of);
+  };
   if (node.op == ConditionOp::all || node.op == ConditionOp::any) {
-    return node.op == ConditionOp::all ? std::ranges::all_of(node.operands, part_may)
-                                       : std::ranges::any_of(node.operands, part_may);
+    return node.op == ConditionOp::all ? std::ranges::all_of(node.operands, may_operand_match)
+                                       : std::ranges::any_of(node.operands, may_operand_match);
   }
   if (!node.left.path.empty() || node.right.column || arrow::is_nested(node.left.type->id())) {
     return true;
@@ -225,8 +227,8 @@ bool Filter::may_match(const BoundCondition& node, const BoundsOf& bounds_of) {
 
 Result<Array> Filter::evaluate(const BoundCondition& node, const arrow::RecordBatch& batch) {
   Array result;
-  for (const BoundCondition& part : node.operands) {
-    const Array next = FL_TRY(evaluate(part, batch));
+  for (const BoundCondition& operand_condition : node.operands) {
+    const Array next = FL_TRY(evaluate(operand_condition, batch));
     result = result ? FL_TRY(call_function(arrow_function_of(node.op), {result, next})) : next;
   }
   if (result) {

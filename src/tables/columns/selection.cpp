@@ -53,18 +53,17 @@ Result<Selection> Selection::of(const TablePlan& plan) {
   arrow::io::BufferReader bytes(std::make_shared<arrow::Buffer>(plan.schema));
   arrow::ipc::DictionaryMemo none;
   const Schema stored = FL_TRY(from_arrow(arrow::ipc::ReadSchema(&bytes, &none)));
-  Selection selection{.read_schema = arrow::schema(stored->fields() | std::views::transform(plain_field) |
-                                                       std::ranges::to<std::vector>(),
-                                                   stored->metadata()),
-                      .served_columns = plan.served_columns};
+  Selection selection{
+      .read_schema = arrow::schema(transform_fields(stored->fields(), plain_field), stored->metadata()),
+      .served_columns = plan.served_columns};
   selection.filter = FL_TRY(Filter::bind(plan.filter, *selection.read_schema));
   return selection;
 }
 
 Schema Selection::served_schema() const {
-  return arrow::schema(read_schema->fields() | std::views::take(served_columns) |
-                           std::views::transform(public_field) | std::ranges::to<std::vector>(),
-                       read_schema->metadata());
+  return arrow::schema(
+      transform_fields(read_schema->fields() | std::views::take(served_columns), public_field),
+      read_schema->metadata());
 }
 
 }  // namespace feedline::table

@@ -32,11 +32,11 @@ struct MetadataFile {
 
 using MetadataFiles = std::vector<MetadataFile>;
 
-std::optional<MetadataFile> as_metadata_file(const TableFiles::ListedFile& entry) {
+std::optional<MetadataFile> as_metadata_file(const ListingEntry& entry) {
   std::string_view stem = entry.name;
-  for (const std::string_view ending : kMetadataSuffixes) {
-    if (entry.name.ends_with(ending) && entry.name.size() - ending.size() < stem.size()) {
-      stem = stem.substr(0, entry.name.size() - ending.size());
+  for (const std::string_view suffix : kMetadataSuffixes) {
+    if (entry.name.ends_with(suffix) && entry.name.size() - suffix.size() < stem.size()) {
+      stem = stem.substr(0, entry.name.size() - suffix.size());
     }
   }
   if (stem == entry.name || entry.name.starts_with('.') || entry.kind == EntryKind::folder) {
@@ -71,8 +71,7 @@ struct Lineage {
 MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highest, const Json& metadata) {
   std::set<std::string> history{highest.name};
   for (const Json& entry : json_member(metadata, "metadata-log")) {
-    const std::string path = json_string(entry, "metadata-file");
-    history.insert(path.substr(parent_prefix(path).size()));
+    history.emplace(last_component(json_string(entry, "metadata-file")));
   }
   std::map<std::uint64_t, std::size_t> repeats;
   MetadataFiles outside;
@@ -113,20 +112,20 @@ class MetadataFolder {
       });
       return chosen;
     };
-    const MetadataFiles own = with_naming(MetadataFile::Naming::file_system);
-    const MetadataFiles of_catalog = with_naming(MetadataFile::Naming::catalog);
-    if (own.empty()) {
-      return of_catalog_table(of_catalog.empty() ? all : of_catalog);
+    const MetadataFiles file_system_files = with_naming(MetadataFile::Naming::file_system);
+    const MetadataFiles catalog_files = with_naming(MetadataFile::Naming::catalog);
+    if (file_system_files.empty()) {
+      return choose_catalog_version(catalog_files.empty() ? all : catalog_files);
     }
-    const std::string name = FL_TRY(of_file_system_table(own));
+    const std::string name = FL_TRY(choose_file_system_version(file_system_files));
     CurrentVersion current = FL_TRY(read(name));
-    if (!of_catalog.empty()) {
+    if (!catalog_files.empty()) {
       // Some tools copy a REST catalog's current file to a vN name, for readers that have no catalog.
       hint_.clear();
-      const CurrentVersion other = FL_TRY(of_catalog_table(of_catalog));
+      const CurrentVersion other = FL_TRY(choose_catalog_version(catalog_files));
       if (other.metadata != current.metadata) {
         return ambiguous("both a catalog and a writer without one have committed to it",
-                         {name, other.key.substr(parent_prefix(other.key).size())});
+                         {name, std::string(last_component(other.key))});
       }
     }
     return current;
@@ -151,7 +150,7 @@ class MetadataFolder {
   }
 
   [[nodiscard]] bool is_hinted(const MetadataFile& file) const {
-    const std::string_view name = std::string_view(hint_).substr(parent_prefix(hint_).size());
+    const std::string_view name = last_component(hint_);
     return !name.empty() && (name == file.name || name == file.stem || 'v' + hint_ == file.stem);
   }
 
@@ -162,7 +161,7 @@ class MetadataFolder {
 
   /// Starts at the hinted version, and advances while the next version exists. Without a hint, it takes the
   /// highest version.
-  Result<std::string> of_file_system_table(MetadataFiles all) {
+  Result<std::string> choose_file_system_version(MetadataFiles all) {
     std::ranges::sort(all, {}, [](const MetadataFile& file) { return file.name.size(); });
     std::map<std::uint64_t, std::string> versions;
     std::optional<std::uint64_t> hinted = parse_number<std::uint64_t>(hint_);
@@ -173,8 +172,8 @@ class MetadataFolder {
     const auto& [highest, highest_name] = *versions.rbegin();
     if (hinted > highest) {
       // The hinted version may have been committed since the folder was listed.
-      for (const std::string_view ending : kMetadataSuffixes) {
-        std::string name = format_text("v{}{}", *hinted, ending);
+      for (const std::string_view suffix : kMetadataSuffixes) {
+        std::string name = format_text("v{}{}", *hinted, suffix);
         if (const Result<TableFile> found = files_.stat(file_named(name), cancel_);
             found || found.error().kind != ErrorKind::not_found) {
           FL_TRY(found);
@@ -192,7 +191,7 @@ class MetadataFolder {
     return versions.at(version);
   }
 
-  Result<CurrentVersion> of_catalog_table(const MetadataFiles& all) {
+  Result<CurrentVersion> choose_catalog_version(const MetadataFiles& all) {
     const MetadataFile& highest = *std::ranges::max_element(all, {}, [&](const MetadataFile& file) {
       return std::tuple(file.version, is_hinted(file), file.modified);
     });
@@ -227,18 +226,18 @@ class MetadataFolder {
       }
       return {};
     }));
-    const Lineage own = Lineage::of(metadata);
-    std::set<std::string> tables{"", own.table};
+    const Lineage current = Lineage::of(metadata);
+    std::set<std::string> tables{"", current.table};
     std::vector<std::string> candidates{highest.name};
     bool has_other_table = false;
     for (const auto& [file, lineage] : std::views::zip(suspects, lineages)) {
       if (!lineage) {
         continue;
       }
-      const bool is_other_table = !own.table.empty() && tables.insert(lineage->table).second;
+      const bool is_other_table = !current.table.empty() && tables.insert(lineage->table).second;
       const bool competes =
-          !is_hinted(highest) && (file.version == highest.version || lineage->updated > own.updated);
-      if (is_other_table || (competes && (lineage->table == own.table || lineage->table.empty()))) {
+          !is_hinted(highest) && (file.version == highest.version || lineage->updated > current.updated);
+      if (is_other_table || (competes && (lineage->table == current.table || lineage->table.empty()))) {
         candidates.push_back(file.name);
       }
       has_other_table = has_other_table || is_other_table;
@@ -261,9 +260,9 @@ class MetadataFolder {
 
 Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, const Cancel& cancel) {
   std::string path = files.address().path;
-  std::vector<TableFiles::ListedFile> entries = FL_TRY(files.list(path, cancel));
+  std::vector<ListingEntry> entries = FL_TRY(files.list(path, cancel));
   const auto has_folder = [&](std::string_view name) {
-    return std::ranges::any_of(entries, [&](const TableFiles::ListedFile& entry) {
+    return std::ranges::any_of(entries, [&](const ListingEntry& entry) {
       return entry.name == name && entry.kind == EntryKind::folder;
     });
   };
@@ -273,7 +272,7 @@ Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, co
     entries = FL_TRY(files.list(path, cancel));
   }
   MetadataFiles all;
-  for (const TableFiles::ListedFile& entry : entries) {
+  for (const ListingEntry& entry : entries) {
     if (std::optional<MetadataFile> file = as_metadata_file(entry)) {
       all.push_back(*std::move(file));
     }
@@ -283,10 +282,10 @@ Result<std::optional<CurrentVersion>> find_current_version(TableFiles& files, co
   }
   MetadataFolder folder(files, path, cancel);
   CurrentVersion current =
-      FL_TRY(folder.choose(all, std::ranges::contains(entries, kHintName, &TableFiles::ListedFile::name)));
+      FL_TRY(folder.choose(all, std::ranges::contains(entries, kHintName, &ListingEntry::name)));
   if (has_other_log) {
     return folder.ambiguous("it also has the log of a Delta Lake or Hudi table, which may be newer",
-                            {current.key.substr(parent_prefix(current.key).size())});
+                            {std::string(last_component(current.key))});
   }
   return current;
 }

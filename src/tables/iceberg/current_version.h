@@ -1,10 +1,10 @@
 // Which metadata file of an Iceberg table's folder is the current one.
 //
-// A file system table names its versions vN.metadata.json, and commits by creating that file. So the folder
-// tells, and version-hint.text is only the place to start looking.
+// A file system table names its versions vN.metadata.json, and commits by creating that file. So the listing
+// shows the current version, and version-hint.text is only the place to start looking.
 //
 // A catalog's table names them N-UUID.metadata.json, and commits by a change in the catalog. The folder also
-// keeps the files of commits that failed, and of tables that were dropped. Its highest version is taken only
+// holds the files of commits that failed, and of tables that were dropped. Its highest version is taken only
 // if no other file competes with it.
 #pragma once
 

@@ -33,7 +33,7 @@ class DeletedRows {
       : files_(files), cancel_(cancel) {
     for (ContentFile& content : data) {
       targets_[content.path].content = &content;
-      auto& oldest = oldest_.try_emplace(content.partition, content.sequence).first->second;
+      auto& oldest = oldest_sequences_.try_emplace(content.partition, content.sequence).first->second;
       oldest = std::min(oldest, content.sequence);
     }
     has_repeated_path_ = targets_.size() != data.size();
@@ -45,8 +45,9 @@ class DeletedRows {
     if (!deletes.referenced.empty()) {
       return targets_.contains(deletes.referenced);
     }
-    const auto oldest = oldest_.find(deletes.partition);
-    return deletes.partition.empty() || (oldest != oldest_.end() && oldest->second <= deletes.sequence);
+    const auto oldest = oldest_sequences_.find(deletes.partition);
+    return deletes.partition.empty() ||
+           (oldest != oldest_sequences_.end() && oldest->second <= deletes.sequence);
   }
 
   Result<> add_deletion_vector(const ContentFile& deletes) {
@@ -96,9 +97,10 @@ class DeletedRows {
 
   /// Call this once for each data file, after all deletes have been added. It takes no lock, since each
   /// call then has its file's entry to itself.
-  Result<> finish(ContentFile& content, const EqualityDeletes& equal) FL_NO_THREAD_SAFETY_ANALYSIS {
+  Result<> finish(ContentFile& content,
+                  const EqualityDeletes& equality_deletes) FL_NO_THREAD_SAFETY_ANALYSIS {
     RowBitmap& deleted = targets_.at(content.path).deleted;
-    FL_TRY(equal.find_in(content, deleted));
+    FL_TRY(equality_deletes.find_in(content, deleted));
     content.data.deleted = deleted.serialize();
     return {};
   }
@@ -114,7 +116,7 @@ class DeletedRows {
 
   TableFiles& files_;
   const Cancel& cancel_;
-  std::map<std::string, std::int64_t> oldest_;  // The lowest sequence number of each partition.
+  std::map<std::string, std::int64_t> oldest_sequences_;  // The lowest sequence number of each partition.
   bool has_repeated_path_ = false;
 
   Mutex mutex_;
@@ -125,24 +127,25 @@ class DeletedRows {
 
 Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::vector<ContentFile>& data,
                        const std::vector<ContentFile>& deletes, const Cancel& cancel) {
-  DeletedRows deletions(files, data, cancel);
-  if (deletions.has_repeated_path()) {
+  DeletedRows deleted_rows(files, data, cancel);
+  if (deleted_rows.has_repeated_path()) {
     return fail(ErrorKind::failed, "its manifests name a file twice");
   }
-  EqualityDeletes equal(files, metadata, cancel);
+  EqualityDeletes equality_deletes(files, metadata, cancel);
   FL_TRY(parallel_for(deletes.size(), kMaxConcurrentDeleteFiles, [&](std::size_t index) -> Result<> {
-    const ContentFile& one = deletes[index];
-    if (!deletions.applies_to_any_file(one)) {
+    const ContentFile& delete_file = deletes[index];
+    if (!deleted_rows.applies_to_any_file(delete_file)) {
       return {};
     }
-    if (one.role == ContentFile::Role::equality_deletes) {
-      return equal.add(one);
+    if (delete_file.role == ContentFile::Role::equality_deletes) {
+      return equality_deletes.add(delete_file);
     }
-    return one.role == ContentFile::Role::deletion_vector ? deletions.add_deletion_vector(one)
-                                                          : deletions.add_position_deletes(one);
+    return delete_file.role == ContentFile::Role::deletion_vector
+               ? deleted_rows.add_deletion_vector(delete_file)
+               : deleted_rows.add_position_deletes(delete_file);
   }));
   return parallel_for(data.size(), kMaxConcurrentDeleteFiles,
-                      [&](std::size_t index) { return deletions.finish(data[index], equal); });
+                      [&](std::size_t index) { return deleted_rows.finish(data[index], equality_deletes); });
 }
 
 }  // namespace feedline::table::iceberg

@@ -65,8 +65,9 @@ Result<TableMetadata> parse_throwing(const Json& metadata, std::optional<std::in
     parsed.snapshot = id.get<std::int64_t>();
     parsed.manifest_list = json_string(*snapshot, "manifest-list");
     parsed.manifests = parsed.manifest_list.empty() ? snapshot->at("manifests") : Json::array();
-    if (const Json& own = json_member(*snapshot, "schema-id"); wanted && !own.is_null()) {
-      schema_id = own;
+    if (const Json& snapshot_schema_id = json_member(*snapshot, "schema-id");
+        wanted && !snapshot_schema_id.is_null()) {
+      schema_id = snapshot_schema_id;
     }
   }
   parsed.schemas = FL_TRY(schemas_of(metadata, schema_id));

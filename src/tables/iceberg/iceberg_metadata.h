@@ -7,7 +7,7 @@
 namespace feedline::table::iceberg {
 
 struct PartitionField {
-  std::string source;  ///< The ID of a field, as fields.h has it.
+  std::string source;  ///< The ID of a field, as under kIdKey.
   std::string transform;
 };
 

@@ -28,27 +28,27 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
   // The sizes in a manifest can be stale, so each file is checked. A required column that a file lacks reads
   // as null there, so it becomes nullable.
   const Schema& columns = discovered.selection.read_schema;
-  std::vector<std::atomic<bool>> has_gaps(columns->num_fields());
+  std::vector<std::atomic<bool>> is_ever_missing(columns->num_fields());
   FL_TRY(parallel_for(data.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
-    DataFile& one = data[index].data;
-    one.file = FL_TRY(files.stat(one.file, cancel));
-    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, one, cancel));
+    DataFile& data_file = data[index].data;
+    data_file.file = FL_TRY(files.stat(data_file.file, cancel));
+    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, data_file, cancel));
     const std::uint64_t rows =
         parquet.row_group_count() == 0 ? 0 : parquet.positions_of(parquet.row_group_count() - 1).end();
     if (rows != data[index].rows) {
-      return fail(ErrorKind::failed, "{} has {}, and its manifest says {}", files.name_of(one.file),
+      return fail(ErrorKind::failed, "{} has {}, and its manifest says {}", files.name_of(data_file.file),
                   count_of(rows, "row"), data[index].rows);
     }
     for (const auto& [column, field] : std::views::enumerate(columns->fields())) {
       if (!field->nullable() && parquet.is_all_null(*field)) {
-        has_gaps[column] = true;
+        is_ever_missing[column] = true;
       }
     }
     return {};
   }));
   arrow::FieldVector fields = columns->fields();
-  for (auto&& [field, is_gappy] : std::views::zip(fields, has_gaps)) {
-    field = field->WithNullable(field->nullable() || is_gappy);
+  for (auto&& [field, is_missing] : std::views::zip(fields, is_ever_missing)) {
+    field = field->WithNullable(field->nullable() || is_missing);
   }
   discovered.selection.read_schema = arrow::schema(std::move(fields));
   FL_TRY(apply_deletes(files, parsed, data, deletes, cancel));
@@ -58,19 +58,18 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
   return discovered;
 }
 
-SourceAddress folder_of(const SourceAddress& disk_cache, const std::string& metadata_key,
-                        const Json& metadata) {
-  SourceAddress folder = disk_cache;
-  const std::string_view beside = trim(parent_prefix(metadata_key), "/");
-  if (beside == "metadata" || beside.ends_with("/metadata")) {
-    folder.path = trim(parent_prefix(beside), "/");
+SourceAddress folder_of(const SourceAddress& address, const std::string& metadata_key, const Json& metadata) {
+  SourceAddress folder = address;
+  const std::string_view metadata_folder = trim(parent_prefix(metadata_key), "/");
+  if (metadata_folder == "metadata" || metadata_folder.ends_with("/metadata")) {
+    folder.path = trim(parent_prefix(metadata_folder), "/");
     return folder;
   }
   // The table's properties have put its metadata elsewhere.
   const Result<SourceAddress> recorded = remote_address(json_string(metadata, "location"));
-  folder.path = recorded && recorded->scheme == disk_cache.scheme && recorded->bucket == disk_cache.bucket
+  folder.path = recorded && recorded->scheme == address.scheme && recorded->bucket == address.bucket
                     ? recorded->path
-                    : beside;
+                    : metadata_folder;
   return folder;
 }
 

@@ -15,7 +15,6 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
                                           const Cancel& cancel);
 
 /// The address of the table whose metadata file has this key.
-SourceAddress folder_of(const SourceAddress& disk_cache, const std::string& metadata_key,
-                        const Json& metadata);
+SourceAddress folder_of(const SourceAddress& address, const std::string& metadata_key, const Json& metadata);
 
 }  // namespace feedline::table::iceberg

@@ -27,16 +27,16 @@ std::uint32_t murmur3(std::string_view bytes) {
 
 /// The hash of Iceberg's bucket transform. Returns nothing for the types that are not implemented here.
 std::optional<std::uint32_t> bucket_hash(const arrow::Scalar& value) {
-  const auto* atom = dynamic_cast<const arrow::internal::PrimitiveScalarBase*>(&value);
+  const auto* primitive = dynamic_cast<const arrow::internal::PrimitiveScalarBase*>(&value);
   switch (value.type->id()) {
     case arrow::Type::INT32:
     case arrow::Type::DATE32:
-      return murmur3(pack(std::int64_t{*unpack_whole<std::int32_t>(std::string(atom->view()))}));
+      return murmur3(pack(std::int64_t{*unpack_whole<std::int32_t>(std::string(primitive->view()))}));
     case arrow::Type::INT64:
     case arrow::Type::STRING:
     case arrow::Type::BINARY:
     case arrow::Type::FIXED_SIZE_BINARY:
-      return murmur3(atom->view());
+      return murmur3(primitive->view());
     default:
       return std::nullopt;
   }
@@ -77,9 +77,9 @@ ColumnBounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow:
     }
     const auto buckets = parse_number<std::uint32_t>(trim(transform, "bucket[]")).value_or(0);
     if (transform.starts_with("bucket[") && buckets > 0 && value.is_number_integer()) {
-      bounds.may_contain = [buckets, own = value.get<std::uint32_t>()](const arrow::Scalar& wanted) {
+      bounds.may_contain = [buckets, file_bucket = value.get<std::uint32_t>()](const arrow::Scalar& wanted) {
         const std::optional<std::uint32_t> hash = bucket_hash(wanted);
-        return !hash || (*hash & INT32_MAX) % buckets == own;
+        return !hash || (*hash & INT32_MAX) % buckets == file_bucket;
       };
     }
   }

@@ -13,7 +13,7 @@ namespace {
 constexpr std::uint64_t kMaxCatalogResponseBytes = 256 * kMiB;
 constexpr Duration kCatalogRequestTimeout = 60s;
 constexpr unsigned kCatalogAttempts = 4;
-constexpr Duration kCatalogPause = 200ms;
+constexpr Duration kCatalogBackoff = 200ms;
 
 /// A property that a catalog vends for S3, and the variable that the source reads.
 constexpr auto kVendedForS3 = std::to_array<std::pair<std::string_view, const char*>>(
@@ -60,28 +60,29 @@ class CatalogClient {
     if (!token_.empty()) {
       request.headers.emplace_back("authorization", "Bearer " + token_);
     }
-    Result<Json> result = send_once(request);
-    for (unsigned attempt = 1; !result && is_outage(result.error()) && attempt < kCatalogAttempts &&
-                               sleep_for(kCatalogPause * (1U << attempt), cancel_);
+    Result<Json> response_json = send_once(request);
+    for (unsigned attempt = 1;
+         !response_json && is_outage(response_json.error()) && attempt < kCatalogAttempts &&
+         sleep_for(kCatalogBackoff * (1U << attempt), cancel_);
          ++attempt) {
-      result = send_once(request);
+      response_json = send_once(request);
     }
-    return result;
+    return response_json;
   }
 
  private:
   Result<Json> send_once(const HttpRequest& request) {
     std::string body;
-    const auto append = [&](const HttpResponse&, std::string_view piece) -> Result<> {
-      body += piece;
+    const auto append = [&](const HttpResponse&, std::string_view bytes) -> Result<> {
+      body += bytes;
       return body.size() <= kMaxCatalogResponseBytes
                  ? Result<>()
                  : fail(ErrorKind::too_large, "its answer is longer than {}",
                         format_size(kMaxCatalogResponseBytes));
     };
-    const Cancel too_long = cancel_after(kCatalogRequestTimeout);
-    const Result<HttpResponse> sent = http_.send(request, [&] { return too_long() || cancel_(); }, append);
-    if (!sent && too_long()) {
+    const Cancel timed_out = cancel_after(kCatalogRequestTimeout);
+    const Result<HttpResponse> sent = http_.send(request, [&] { return timed_out() || cancel_(); }, append);
+    if (!sent && timed_out()) {
       return fail(ErrorKind::failed, "no answer within {}", format_duration(kCatalogRequestTimeout));
     }
     const HttpResponse response = FL_TRY(sent);
@@ -89,12 +90,12 @@ class CatalogClient {
       return parse_json(body).transform_error(with_context("its answer"));
     }
     const Json error_body = parse_json(response.body).value_or(Json());
-    const std::string said =
+    const std::string message =
         json_string(json_member(error_body, "error"), "message") + json_string(error_body, "error");
     const bool is_transient = response.status == 429 || response.status >= 500;
     return fail(
         is_transient ? ErrorKind::unavailable : ErrorKind::failed, "it answers {}{}{}", response.status,
-        said.empty() ? "" : ", " + quoted_message(said),
+        message.empty() ? "" : ", " + quoted_message(message),
         response.status == 401 ? ". Check FEEDLINE_CATALOG_TOKEN or FEEDLINE_CATALOG_CREDENTIAL" : "");
   }
 
@@ -106,9 +107,9 @@ class CatalogClient {
 
 /// The catalog may vend credentials for several prefixes. This picks the longest prefix that contains the
 /// table.
-Json vended_for(const Json& result, const std::string& location) {
+Json vended_for(const Json& response_json, const std::string& location) {
   const Json* best = nullptr;
-  for (const Json& one : json_member(result, "storage-credentials")) {
+  for (const Json& one : json_member(response_json, "storage-credentials")) {
     const std::string prefix = json_string(one, "prefix");
     if ((location + '/').starts_with(prefix) &&
         (best == nullptr || prefix.size() > json_string(*best, "prefix").size())) {
@@ -182,19 +183,20 @@ Result<> apply_azure_properties(const Json& properties, const std::string& locat
   return use_azure_account(environment, host, vended);
 }
 
-Result<> apply_properties(const Json& properties, const std::string& location, CatalogResponse& result) {
-  Environment& environment = result.caller.environment;
-  if (result.folder.scheme == "gs") {
+Result<> apply_properties(const Json& properties, const std::string& location,
+                          CatalogResponse& response_json) {
+  Environment& environment = response_json.caller.environment;
+  if (response_json.folder.scheme == "gs") {
     apply_google_properties(properties, environment);
     return {};
   }
-  return result.folder.scheme == "az" ? apply_azure_properties(properties, location, environment)
-                                      : apply_s3_properties(properties, environment);
+  return response_json.folder.scheme == "az" ? apply_azure_properties(properties, location, environment)
+                                             : apply_s3_properties(properties, environment);
 }
 
 /// A catalog may hide rows and values, by planning the scan itself or by telling its clients what to hide.
 /// Reading the table's files as they are would then serve what it hides.
-Result<> check_unrestricted(const Json& result, const Json& properties) {
+Result<> check_unrestricted(const Json& response_json, const Json& properties) {
   const std::string mode = lower_case(trim(json_string(properties, "scan-planning-mode")));
   if (!mode.empty() && mode != "client") {
     return fail(ErrorKind::failed,
@@ -202,7 +204,7 @@ Result<> check_unrestricted(const Json& result, const Json& properties) {
                 printable(mode));
   }
   const auto restricts = [](const Json& restriction) { return !restriction.empty(); };
-  if (std::ranges::any_of(json_member(result, "read-restrictions"), restricts)) {
+  if (std::ranges::any_of(json_member(response_json, "read-restrictions"), restricts)) {
     return fail(
         ErrorKind::failed,
         "it sets read-restrictions for this table, and Feedline applies no row filter or column mask");
@@ -217,27 +219,27 @@ Result<CatalogResponse> load_throwing(const CatalogTable& table, const Caller& c
       client.send({.url = table.url + "/v1/config" +
                           (table.warehouse.empty() ? "" : "?warehouse=" + percent_encode(table.warehouse))}));
   Json properties = Json::object();
-  const auto take = [&](const Json& more) { properties.update(more.is_null() ? Json::object() : more); };
-  take(json_member(config, "defaults"));
+  const auto merge = [&](const Json& more) { properties.update(more.is_null() ? Json::object() : more); };
+  merge(json_member(config, "defaults"));
   if (const std::string prefix = variable(caller.environment, {"FEEDLINE_CATALOG_PREFIX"}); !prefix.empty()) {
     properties["prefix"] = prefix;
   }
-  take(json_member(config, "overrides"));
+  merge(json_member(config, "overrides"));
 
   const std::size_t dot = table.name.rfind('.');
   std::string levels = table.name.substr(0, dot);
   std::ranges::replace(levels, '.', '\x1F');
   const std::string prefix = percent_encode(trim(json_string(properties, "prefix"), "/"), "/%");
-  Json result = FL_TRY(
+  Json response_json = FL_TRY(
       client.send({.url = format_text("{}/{}/namespaces/{}/tables/{}", table.url, join_path("v1", prefix),
                                       percent_encode(levels), percent_encode(table.name.substr(dot + 1))),
                    .headers = {{"x-iceberg-access-delegation", "vended-credentials"}}}));
-  const std::string location = result.at("metadata").at("location");
-  take(json_member(result, "config"));
-  FL_TRY(check_unrestricted(result, properties));
-  take(vended_for(result, location));
+  const std::string location = response_json.at("metadata").at("location");
+  merge(json_member(response_json, "config"));
+  FL_TRY(check_unrestricted(response_json, properties));
+  merge(vended_for(response_json, location));
   CatalogResponse loaded{.folder = FL_TRY(remote_address(location))};
-  loaded.metadata = std::move(result["metadata"]);
+  loaded.metadata = std::move(response_json["metadata"]);
   loaded.caller = caller;
   FL_TRY(apply_properties(properties, location, loaded));
   return loaded;

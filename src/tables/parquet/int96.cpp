@@ -20,8 +20,7 @@ Result<std::vector<Int96Fit>> scan_int96_columns(TableFiles& files, const Discov
   FL_TRY(parallel_for(discovered.files.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
     const ParquetFile parquet = FL_TRY(ParquetFile::open(files, discovered.files[index], cancel));
     for (int group = 0; parquet.has_int96() && group < parquet.row_group_count(); ++group) {
-      if (!discovered.selection.filter.may_match(
-              [&](const arrow::Field& column) { return parquet.bounds_of(group, column); })) {
+      if (!parquet.may_match(group, discovered.selection.filter)) {
         continue;
       }
       for (auto&& [column, all] : std::views::zip(columns, fits)) {

@@ -62,7 +62,7 @@ Result<FileRole> role_of_path(std::string_view path) {
                 printable(path.substr(0, path.size() - kLinkSuffix.size())));
   }
   if (std::ranges::any_of(kIgnoredSuffixes,
-                          [&](std::string_view ending) { return name.ends_with(ending); })) {
+                          [&](std::string_view suffix) { return name.ends_with(suffix); })) {
     return FileRole::ignored;
   }
   return name.ends_with(".json") || name.ends_with(".txt") ? FileRole::ambiguous : FileRole::data;
@@ -77,16 +77,16 @@ Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arr
   FL_TRY(files.read(file, 0, sample, cancel).transform_error(with_context(files.name_of(file))));
   std::vector<std::string> names = first_json_keys(sample);
   names = names.empty() ? header_names(sample) : names;
-  const std::vector<std::string> known = columns.field_names();
+  const std::vector<std::string> table_columns = columns.field_names();
   const auto shared = static_cast<std::size_t>(std::ranges::count_if(names, [&](const std::string& name) {
-    return std::ranges::contains(known, lower_case(name), lower_case);
+    return std::ranges::contains(table_columns, lower_case(name), lower_case);
   }));
 
-  const bool has_the_columns = 2 * shared > names.size() && shared >= std::min<std::size_t>(known.size(), 2);
+  const bool has_the_columns =
+      2 * shared > names.size() && shared >= std::min<std::size_t>(table_columns.size(), 2);
 
   // Spark, Flink and Arrow name their output files "part-...".
-  const std::string name = lower_case(file.key.substr(parent_prefix(file.key).size()));
-  if (name.starts_with("part-") || has_the_columns) {
+  if (lower_case(last_component(file.key)).starts_with("part-") || has_the_columns) {
     return fail(ErrorKind::failed,
                 "{} seems to hold rows, but is not a Parquet file. Convert it, move it away, or hide it with "
                 "a name that starts with _",

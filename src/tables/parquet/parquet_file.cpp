@@ -141,16 +141,16 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
   ParquetFile file(files, data.file, cancel);
   FL_TRY(file.with_file_errors([&]() -> Result<> {
     file.partition_values_ = FL_TRY(decode_partition_values(data.constants));
-    parquet::ReaderProperties pages;
-    pages.enable_buffered_stream();
-    pages.set_buffer_size(kColumnBufferBytes);
-    pages.set_page_checksum_verification(true);
+    parquet::ReaderProperties reader_properties;
+    reader_properties.enable_buffered_stream();
+    reader_properties.set_buffer_size(kColumnBufferBytes);
+    reader_properties.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties columns(false);
     columns.set_pre_buffer(false);
     columns.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
     const auto input = std::make_shared<CachedInput>(files, data.file, cancel);
-    FL_TRY(from_arrow(builder.Open(input, pages)));
+    FL_TRY(from_arrow(builder.Open(input, reader_properties)));
     const auto metadata = builder.raw_reader()->metadata();
     if (metadata->is_encryption_algorithm_set()) {
       return fail(ErrorKind::failed, "it is encrypted, which is not supported");
@@ -160,7 +160,7 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
           return metadata->schema()->Column(leaf)->physical_type() == parquet::Type::INT96;
         })) {
       columns.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
-      FL_TRY(from_arrow(builder.Open(input, pages, metadata)));
+      FL_TRY(from_arrow(builder.Open(input, reader_properties, metadata)));
       file.microsecond_reader_ = FL_TRY(from_arrow(builder.properties(columns)->Build()));
     }
     for (int group = 0; group < metadata->num_row_groups(); ++group) {
@@ -267,10 +267,10 @@ Result<ParquetFile::BatchReaders> ParquetFile::open_row_group(int group, const S
   }
   return with_file_errors([&]() -> Result<BatchReaders> {
     BatchReaders readers;
-    for (const auto& [reader, own] : leaves) {
+    for (const auto& [reader, reader_leaves] : leaves) {
       reader->set_batch_size(
           static_cast<std::int64_t>(std::clamp(kBatchBytes / row_bytes, 1UL, kMaxDecodedRows)));
-      readers.push_back(FL_TRY(from_arrow(reader->GetRecordBatchReader({group}, own))));
+      readers.push_back(FL_TRY(from_arrow(reader->GetRecordBatchReader({group}, reader_leaves))));
     }
     return readers;
   });

@@ -42,7 +42,10 @@ class ParquetFile {
   [[nodiscard]] int row_group_count() const { return static_cast<int>(row_groups_.size()); }
   [[nodiscard]] RowRange positions_of(int group) const { return row_groups_.at(group); }
 
-  [[nodiscard]] ColumnBounds bounds_of(int group, const arrow::Field& column) const;
+  /// False only if the row group's statistics prove that no row matches.
+  [[nodiscard]] bool may_match(int group, const Filter& filter) const {
+    return filter.may_match([&](const arrow::Field& column) { return bounds_of(group, column); });
+  }
 
   /// Whether the file lacks the column, and neither a partition value nor a default replaces it.
   [[nodiscard]] bool is_all_null(const arrow::Field& column) const;
@@ -66,6 +69,9 @@ class ParquetFile {
  private:
   ParquetFile(TableFiles& files, const TableFile& file, const Cancel& cancel);
 
+  [[nodiscard]] ColumnBounds bounds_of(int group, const arrow::Field& column) const;
+
+  // The indexes of the Parquet leaf columns that store these columns.
   [[nodiscard]] Result<std::vector<int>> leaves_of(const Schema& wanted) const;
   [[nodiscard]] Result<std::vector<int>> leaves_of(const arrow::Field& column) const;
 
@@ -74,6 +80,7 @@ class ParquetFile {
   /// Each reader yields some of the columns, and their batches cover the same rows.
   Result<BatchReaders> open_row_group(int group, const Schema& wanted);
 
+  /// Runs `work`, turns its exceptions into errors, and adds the file's name to each error.
   template <class Work>
   auto with_file_errors(const Work& work) const -> decltype(work());
 

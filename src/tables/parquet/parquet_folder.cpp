@@ -18,12 +18,13 @@ namespace {
 /// Makes nullable the merged fields that `side` lacks.
 arrow::FieldVector with_missing_fields_nullable(arrow::FieldVector merged, const arrow::FieldVector& side) {
   for (Field& field : merged) {
-    const auto own = std::ranges::find(side, field->name(), &arrow::Field::name);
-    if (own == side.end()) {
+    const auto counterpart = std::ranges::find(side, field->name(), &arrow::Field::name);
+    if (counterpart == side.end()) {
       field = field->WithNullable(true);
-    } else if (const Type& type = field->type(); type->num_fields() > 0 && (*own)->type()->num_fields() > 0) {
-      field = field->WithType(
-          with_children(*type, with_missing_fields_nullable(type->fields(), (*own)->type()->fields())));
+    } else if (const Type& type = field->type();
+               type->num_fields() > 0 && (*counterpart)->type()->num_fields() > 0) {
+      field = field->WithType(with_children(
+          *type, with_missing_fields_nullable(type->fields(), (*counterpart)->type()->fields())));
     }
   }
   return merged;
@@ -49,9 +50,9 @@ Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all
   Mutex mutex;
   std::map<std::string, std::pair<std::size_t, Schema>> distinct;  // Each with the first file that has it.
   FL_TRY(parallel_for(all.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
-    const Schema own = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
-    const Schema plain = arrow::schema(
-        own->fields() | std::views::transform(plain_field) | std::ranges::to<std::vector>(), own->metadata());
+    const Schema file_schema = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
+    const Schema plain =
+        arrow::schema(transform_fields(file_schema->fields(), plain_field), file_schema->metadata());
     const MutexLock lock(mutex);
     auto& seen = distinct.try_emplace(plain->fingerprint(), index, plain).first->second;
     seen = seen.first < index ? seen : std::pair(index, plain);
@@ -76,8 +77,8 @@ Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all
 
 /// Hadoop and s3fs have marked a folder with an empty object of the folder's own name.
 bool is_folder_marker(const TableFile& file) {
-  const std::string_view name = std::string_view(file.key).substr(parent_prefix(file.key).size());
-  return key_of_path(file.key).ends_with('/') || (file.size == 0 && escape_of(name) == Escape::file);
+  return key_of_path(file.key).ends_with('/') ||
+         (file.size == 0 && escape_of(last_component(file.key)) == Escape::file);
 }
 
 struct FolderContents {

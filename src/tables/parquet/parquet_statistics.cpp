@@ -54,8 +54,8 @@ Result<ColumnBounds> bounds_in_chunk(const parquet::FileMetaData& footer, int gr
       arrow::is_temporal(min->type->id()) == arrow::is_temporal(stored->id())) {
     // A duration is stored as a plain number, and only the file's own type knows its unit.
     const auto convert = [&](const Scalar& bound) -> Result<Scalar> {
-      const arrow::Datum own = FL_TRY(from_arrow(arrow::compute::Cast(bound, stored)));
-      return FL_TRY(from_arrow(arrow::compute::Cast(own, wanted))).scalar();
+      const arrow::Datum as_stored = FL_TRY(from_arrow(arrow::compute::Cast(bound, stored)));
+      return FL_TRY(from_arrow(arrow::compute::Cast(as_stored, wanted))).scalar();
     };
     bounds.min = FL_TRY(convert(min));
     bounds.max = FL_TRY(convert(max));

@@ -45,8 +45,8 @@ bool matches_pattern(const char* pattern, std::string_view name) {
 
 Result<> TableFormatDetector::inspect_parent_folders() {
   std::set<std::string> distinct;
-  const std::string own = as_prefix(files_.address().path);
-  for (std::string_view above = own;; above = parent_prefix(above)) {
+  const std::string table_prefix = as_prefix(files_.address().path);
+  for (std::string_view above = table_prefix;; above = parent_prefix(above)) {
     for (const FormatMarker& marker : kFormatMarkers) {
       if (!marker.folder.empty()) {
         distinct.insert(std::string(above).append(marker.folder));
@@ -65,9 +65,9 @@ Result<> TableFormatDetector::inspect_parent_folders() {
       return {};
     }
     // Credentials often allow only one prefix, and that is no reason to reject the table.
-    const bool is_closed =
+    const bool is_inaccessible =
         keys.error().kind == ErrorKind::denied || keys.error().kind == ErrorKind::not_found;
-    return is_closed ? Result<>() : std::unexpected(keys.error());
+    return is_inaccessible ? Result<>() : std::unexpected(keys.error());
   }));
   for (const std::string& key : found | std::views::join) {
     FL_TRY(inspect(key));
@@ -77,7 +77,7 @@ Result<> TableFormatDetector::inspect_parent_folders() {
 
 Result<> TableFormatDetector::inspect(std::string_view key) {
   const std::string_view folder = parent_prefix(key);
-  const std::string_view folder_name = folder.substr(parent_prefix(folder).size());
+  const std::string_view folder_name = last_component(folder);
   const auto* marker = std::ranges::find_if(kFormatMarkers, [&](const FormatMarker& one) {
     return (one.folder.empty() || one.folder == folder_name) &&
            matches_pattern(one.name, key.substr(folder.size()));
@@ -111,8 +111,7 @@ Result<std::vector<TableFile>> TableFormatDetector::take_uncommitted(std::vector
   for (const std::string& sink : sinks_) {
     const auto committed = FL_TRY(committed_names(sink));
     const auto rest = std::ranges::stable_partition(data, [&](const DataFile& one) {
-      const std::string_view key = one.file.key;
-      return !key.starts_with(sink) || committed.contains(key.substr(parent_prefix(key).size()));
+      return !one.file.key.starts_with(sink) || committed.contains(last_component(one.file.key));
     });
     uncommitted.append_range(rest | std::views::transform(&DataFile::file));
     data.erase(rest.begin(), rest.end());
@@ -127,7 +126,7 @@ Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(
   const std::string folder = sink + std::string(kSinkLogFolder);
   std::map<std::uint64_t, std::string> batches;
   std::uint64_t first = 0;
-  for (const TableFiles::ListedFile& entry : FL_TRY(files_.list(std::string(trim(folder, "/")), cancel_))) {
+  for (const ListingEntry& entry : FL_TRY(files_.list(std::string(trim(folder, "/")), cancel_))) {
     const bool is_compact = entry.name.ends_with(kCompactSuffix);
     const auto number = parse_number<std::uint64_t>(
         std::string_view(entry.name).substr(0, entry.name.size() - (is_compact ? kCompactSuffix.size() : 0)));
@@ -150,7 +149,7 @@ Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(
     for (const std::string_view line : lines | std::views::drop(1)) {
       const Json entry = FL_TRY(parse_json(line).transform_error(with_context(files_.name_of(file))));
       const std::string path = json_string(entry, "path");
-      names.insert(percent_decode(path.substr(parent_prefix(path).size())));
+      names.insert(percent_decode(last_component(path)));
     }
   }
   return names;

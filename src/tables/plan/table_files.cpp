@@ -31,14 +31,12 @@ std::string TableFiles::name_of(const TableFile& file) const {
   return printable(SourceAddress{.scheme = address_.scheme, .bucket = file.bucket, .path = file.key}.text());
 }
 
-Result<std::vector<TableFiles::ListedFile>> TableFiles::list(const std::string& folder,
-                                                             const Cancel& cancel) {
-  const feedline::TimedListing listed =
+Result<std::vector<ListingEntry>> TableFiles::list(const std::string& folder, const Cancel& cancel) {
+  const TimedListing listed =
       FL_TRY(FL_TRY(view_of(address_.bucket, cancel))->catalog().list(as_prefix(folder), cancel));
-  std::vector<ListedFile> entries;
+  std::vector<ListingEntry> entries;
   for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-    const ListingEntry entry = listed.listing->at(index);
-    entries.push_back({.name = entry.name, .kind = entry.kind, .modified = entry.modified});
+    entries.push_back(listed.listing->at(index));
   }
   return entries;
 }

@@ -16,16 +16,15 @@ struct ByteRange {
   std::uint64_t length = 0;
 };
 
+/// The last component of a path: "a/b" gives "b", and "a/b/" gives "b/".
+inline std::string_view last_component(std::string_view path) {
+  return path.substr(parent_prefix(path).size());
+}
+
 /// Lists and reads a table's files through the cache. Automatic prefetch is off, so columns and row groups
 /// that are skipped are never fetched. Thread-safe.
 class TableFiles {
  public:
-  struct ListedFile {
-    std::string name;
-    EntryKind kind;
-    WallTime modified;
-  };
-
   TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout);
 
   [[nodiscard]] const SourceAddress& address() const { return address_; }
@@ -35,7 +34,7 @@ class TableFiles {
 
   // These three work in the bucket of the table's address. `walk` reports a symbolic link with kLinkSuffix
   // appended to its key.
-  Result<std::vector<ListedFile>> list(const std::string& folder, const Cancel& cancel);
+  Result<std::vector<ListingEntry>> list(const std::string& folder, const Cancel& cancel);
   Result<> walk(const std::function<Result<>(TableFile file)>& visit, const Cancel& cancel);
 
   /// The keys of the first few files in a folder. It costs about one request, however large the folder is.

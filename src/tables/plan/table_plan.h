@@ -34,6 +34,7 @@ struct RowRange {
   [[nodiscard]] RowRange intersect(RowRange other) const;
 };
 
+/// A Parquet row group that contributes rows to the table.
 struct RowGroup {
   int index = 0;
   std::uint64_t rows = 0;   ///< The rows that are neither deleted nor filtered out.
@@ -47,7 +48,7 @@ struct DataFile {
   std::vector<RowGroup> groups;
 };
 
-/// A range of rows that is decoded into one file of the disk cache.
+/// A range of rows that is decoded into one file of the disk cache. Its holder is the member that pins it.
 struct Piece {
   RowRange rows;
   cluster::MemberId holder = 0;  ///< 0 outside a cluster.

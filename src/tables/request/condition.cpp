@@ -102,12 +102,12 @@ class ConditionParser {
       rest_.remove_prefix(trim(rest_.substr(word.size())).starts_with('\'') ? word.size() : 0);
     } else if (word == "true" || word == "false") {
       rest_.remove_prefix(word.size());
-      return Literal{Literal::LiteralKind::boolean, word};
+      return Literal{LiteralKind::boolean, word};
     } else if (word == "null") {
       return fail(ErrorKind::usage, "nothing equals null. Write `is null` or `is not null`");
     }
     if (take_symbol("'")) {
-      return Literal{Literal::LiteralKind::text, FL_TRY(take_quoted('\''))};
+      return Literal{LiteralKind::text, FL_TRY(take_quoted('\''))};
     }
     const std::string_view number = rest_.substr(rest_.starts_with('+') ? 1 : 0);
     double value = 0;
@@ -117,7 +117,7 @@ class ConditionParser {
       return std::nullopt;
     }
     rest_ = {end, number.end()};
-    return Literal{Literal::LiteralKind::number, {number.begin(), end}};
+    return Literal{LiteralKind::number, {number.begin(), end}};
   }
 
   Result<Literal> take_literal() {
@@ -206,7 +206,7 @@ class ConditionParser {
       return take_set(std::move(condition));
     }
     condition.op = ConditionOp::equal;
-    condition.literals.push_back({Literal::LiteralKind::boolean, "true"});
+    condition.literals.push_back({LiteralKind::boolean, "true"});
     return condition;
   }
 

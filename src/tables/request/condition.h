@@ -11,8 +11,9 @@ namespace feedline::table {
 /// A column's name, followed by the names of the nested fields within that column.
 using ColumnPath = std::vector<std::string>;
 
+enum class LiteralKind : std::uint8_t { number, text, boolean };
+
 struct Literal {
-  enum class LiteralKind : std::uint8_t { number, text, boolean };
   LiteralKind kind = LiteralKind::text;
   std::string text;
 };

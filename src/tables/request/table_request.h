@@ -67,7 +67,7 @@ struct LoadProgress {
 /// The prefix of table names among the cluster's replicated names, which also include the named sources.
 inline constexpr std::string_view kReplicatedNamePrefix = "table/";
 
-/// An object in the kind of store that the table's own address has.
+/// A file of a table. It has the same scheme as the table's address.
 struct TableFile {
   std::string bucket;
   std::string key;

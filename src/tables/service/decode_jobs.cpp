@@ -31,18 +31,18 @@ std::vector<std::size_t> pieces_of(const TablePlan& plan, cluster::MemberId hold
 TableResponse DecodeJobs::start_or_poll(const std::string& name, std::shared_ptr<Table> table,
                                         std::vector<std::size_t> pieces, WallTime pinned_until) {
   MutexLock lock(mutex_);
-  std::shared_ptr<Job>& known = jobs_[name];
-  if (!known) {
-    known = std::make_shared<Job>(std::move(table));
+  std::shared_ptr<Job>& entry = jobs_[name];
+  if (!entry) {
+    entry = std::make_shared<Job>(std::move(table));
     std::packaged_task<Result<>(std::stop_token)> work(
-        [own = known.get(), pieces = std::move(pieces), pinned_until](const std::stop_token& stop) {
-          return own->table->decode_and_pin(pieces, pinned_until, own->progress,
-                                            [&] { return stop.stop_requested(); });
+        [started = entry.get(), pieces = std::move(pieces), pinned_until](const std::stop_token& stop) {
+          return started->table->decode_and_pin(pieces, pinned_until, started->progress,
+                                                [&] { return stop.stop_requested(); });
         });
-    known->result = work.get_future();
-    known->thread = std::jthread(std::move(work));
+    entry->result = work.get_future();
+    entry->thread = std::jthread(std::move(work));
   }
-  const std::shared_ptr<Job> job = known;
+  const std::shared_ptr<Job> job = entry;
   const std::shared_future<Result<>> result = job->result;
   lock.unlock();
   job->last_polled = SteadyClock::now();

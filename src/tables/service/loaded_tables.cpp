@@ -37,14 +37,14 @@ LoadedTables::LoadedTables(Cache& cache, const Options& options)
       plans_(context_, options.folder),
       cluster_(options.cluster),
       members_(options.cluster, options.flight_url, std::bind_front(&LoadedTables::handle_request, this)),
-      ticker_(kTableMaintenanceInterval, [this] { maintain(); }) {}
+      maintenance_(kTableMaintenanceInterval, [this] { maintain(); }) {}
 
 Result<LoadResult> LoadedTables::load(const LoadRequest& request, LoadProgress& progress,
                                       const Cancel& cancel) {
   if (!plans_.current(request.name) && plans_.all_current().size() >= kMaxTables) {
     return fail(ErrorKind::too_large, "there are {} tables, which is the limit. Drop one", kMaxTables);
   }
-  Result<LoadResult> outcome = [&]() -> Result<LoadResult> {
+  Result<LoadResult> result = [&]() -> Result<LoadResult> {
     TableLoad load(context_, plans_, members_, progress);
     LoadResult loaded = FL_TRY(load.run(request, cancel));
     context_.flush_cache();
@@ -53,7 +53,7 @@ Result<LoadResult> LoadedTables::load(const LoadRequest& request, LoadProgress& 
     return loaded;
   }();
   plans_.collect_garbage();
-  return outcome;
+  return result;
 }
 
 Result<std::vector<std::string>> LoadedTables::drop(const std::string& name, const Cancel& cancel) {
@@ -76,8 +76,9 @@ Result<> LoadedTables::apply(const std::string& name, const std::string& definit
 }
 
 std::string LoadedTables::handle_peer_request(std::string_view request, const Cancel& cancel) {
-  const Result<TableMessage> asked = decode_table_message(request);
-  return encode_table_message(asked ? handle_request(*asked, cancel) : TableResponse{.error = asked.error()});
+  const Result<TableMessage> decoded = decode_table_message(request);
+  return encode_table_message(decoded ? handle_request(*decoded, cancel)
+                                      : TableResponse{.error = decoded.error()});
 }
 
 TableMessage LoadedTables::handle_request(const TableMessage& request, const Cancel& cancel) {
@@ -92,10 +93,10 @@ TableMessage LoadedTables::handle_request(const TableMessage& request, const Can
             const std::shared_ptr<Table> table = plans_.find_by_id(get.id);
             return table ? PutPlan{encode_plan_to_share(table->plan())} : no_plan;
           },
-          [&](const DecodePieces& build) {
-            const std::shared_ptr<Table> table = plans_.find_by_id(build.id, PlanStore::Purpose::pinning);
-            return table ? jobs_.start_or_poll(build.job, table, pieces_of(table->plan(), members_.self()),
-                                               build.pinned_until)
+          [&](const DecodePieces& decode) {
+            const std::shared_ptr<Table> table = plans_.find_by_id(decode.id, PlanStore::Purpose::pinning);
+            return table ? jobs_.start_or_poll(decode.job, table, pieces_of(table->plan(), members_.self()),
+                                               decode.pinned_until)
                          : no_plan;
           },
           [&](const EndDecodeJob& end) {
@@ -103,7 +104,7 @@ TableMessage LoadedTables::handle_request(const TableMessage& request, const Can
             context_.flush_cache();
             return TableResponse();
           },
-          [](const TableResponse& outcome) { return outcome; }},
+          [](const TableResponse& response) { return response; }},
       request);
 }
 
@@ -139,7 +140,7 @@ Result<std::shared_ptr<Table>> LoadedTables::find_by_id(const std::string& id, c
   if (std::shared_ptr<Table> table = plans_.find_by_id(id)) {
     return table;
   }
-  for (const TableMembers::TableMember& member :
+  for (const TableMember& member :
        members_.up() | std::views::drop(1) | std::views::take(kMembersAskedForAPlan)) {
     const TableMessage response = members_.send(member, GetPlan{id}, cancel).value_or(TableResponse());
     if (const auto* put = std::get_if<PutPlan>(&response)) {
@@ -172,7 +173,7 @@ void LoadedTables::maintain_table(const TableSummary& summary, AssignedPieces& a
   if (!table) {
     return;
   }
-  const std::vector<TableMembers::TableMember> members = members_.up();
+  const std::vector<TableMember> members = members_.up();
   std::vector<std::size_t> pieces;
   for (const auto& [piece, server] :
        std::views::enumerate(TableMembers::servers_of(table->plan(), members))) {
@@ -193,13 +194,13 @@ void LoadedTables::maintain_table(const TableSummary& summary, AssignedPieces& a
       summary.pinned_until < WallClock::now()) {
     return;
   }
-  if (const TableResponse outcome = jobs_.start_or_poll(summary.plan, table, pieces, summary.pinned_until);
-      outcome.is_done) {
+  if (const TableResponse response = jobs_.start_or_poll(summary.plan, table, pieces, summary.pinned_until);
+      response.is_done) {
     jobs_.end(summary.plan);
-    assigned.is_decoded = !outcome.error;
+    assigned.is_decoded = !response.error;
     assigned.next_attempt = SteadyClock::now() + kDecodeRetryDelay;
-    if (outcome.error) {
-      log::warning("cannot keep rows of the table {}: {}", summary.name, outcome.error->message);
+    if (response.error) {
+      log::warning("cannot keep rows of the table {}: {}", summary.name, response.error->message);
     }
   }
 }

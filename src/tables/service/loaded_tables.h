@@ -61,8 +61,8 @@ class LoadedTables : public TableProvider {
   cluster::Cluster* const cluster_;
   const TableMembers members_;
   DecodeJobs jobs_;
-  std::map<std::string, AssignedPieces> assignments_;  // By plan ID. Only the ticker's thread uses it.
-  PeriodicTask ticker_;
+  std::map<std::string, AssignedPieces> assignments_;  // By plan ID. Only `maintain` uses it.
+  PeriodicTask maintenance_;
 };
 
 }  // namespace feedline::table

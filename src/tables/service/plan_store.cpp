@@ -65,8 +65,8 @@ PlanStore::PlanStore(TableContext& context, std::string folder)
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder_, error); it != std::filesystem::end(it);
        it.increment(error)) {
-    if (const Result<> taken = load_file(it->path()); !taken) {
-      log::warning("cannot read {}: {}. Load its table again", it->path().native(), taken.error().message);
+    if (const Result<> loaded = load_file(it->path()); !loaded) {
+      log::warning("cannot read {}: {}. Load its table again", it->path().native(), loaded.error().message);
     }
   }
 }
@@ -78,8 +78,8 @@ Result<> PlanStore::load_file(const std::string& path) {
   if (!path.ends_with(kPlanSuffix) && !path.ends_with(kNameSuffix)) {
     return {};
   }
-  const std::string whole = FL_TRY(read_file(path, 2 * kMaxPlanBytes));
-  std::string_view bytes = whole;
+  const std::string contents = FL_TRY(read_file(path, 2 * kMaxPlanBytes));
+  std::string_view bytes = contents;
   if (const auto hash = unpack<std::uint64_t>(bytes); hash != hash64(bytes)) {
     return fail(ErrorKind::failed, "it is damaged");
   }
@@ -88,7 +88,7 @@ Result<> PlanStore::load_file(const std::string& path) {
     names_[summary.name] = summary;
   } else {
     TablePlan plan = FL_TRY(decode_plan(bytes));
-    // Earlier releases stored the command's whole environment.
+    // A plan from an earlier release has the command's whole environment.
     if (Environment stored = variables_to_store_for(plan.access); stored != plan.access.caller.environment) {
       plan.access.caller.environment = std::move(stored);
       if (const Result<> saved = save_with_checksum(path, encode_plan(plan)); !saved) {
@@ -122,9 +122,10 @@ Result<std::shared_ptr<Table>> PlanStore::put_received(std::string_view bytes) {
   plan.access = access_to_share(std::move(plan.access));  // An earlier release sends all variables.
   // A credential helper's variables are never sent, so preserve the ones that this member already has for the
   // plan.
-  if (const std::shared_ptr<Table> held = find_by_id(plan.id);
-      held && access_to_share(held->plan().access).caller.environment == plan.access.caller.environment) {
-    plan.access.caller.environment = held->plan().access.caller.environment;
+  if (const std::shared_ptr<Table> existing = find_by_id(plan.id);
+      existing &&
+      access_to_share(existing->plan().access).caller.environment == plan.access.caller.environment) {
+    plan.access.caller.environment = existing->plan().access.caller.environment;
   }
   return put(std::move(plan));
 }

@@ -62,8 +62,7 @@ Result<> count_rows(TableContext& context, TableFiles& files, const Selection& s
   for (int index = 0; index < parquet.row_group_count(); ++index) {
     const RowRange all = parquet.positions_of(index);
     const std::uint64_t rows = all.count - selector.deleted.count(all);
-    if (rows > 0 && selection.filter.may_match(
-                        [&](const arrow::Field& column) { return parquet.bounds_of(index, column); })) {
+    if (rows > 0 && parquet.may_match(index, selection.filter)) {
       data.groups.push_back(
           {.index = index, .rows = rows, .bytes = FL_TRY(parquet.estimate_bytes(index, served))});
       ranges.append_range(FL_TRY(parquet.ranges_of(index, compared)));

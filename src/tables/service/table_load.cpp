@@ -1,5 +1,7 @@
 #include "tables/service/table_load.h"
 
+#include <arrow/type.h>
+
 #include <ranges>
 
 #include "base/random.h"
@@ -26,49 +28,48 @@ Result<LoadResult> TableLoad::run(const LoadRequest& request, const Cancel& canc
   for (unsigned attempt = 1;; ++attempt) {
     const std::vector<std::string> left_out = choose_holders(plan, cancel);
     plan.is_portable = left_out.empty() && plan.access.address.scheme != "file";
-    divide_into_pieces(plan, holders_ | std::views::transform(&TableMembers::TableMember::id) |
-                                 std::ranges::to<std::vector>());
+    divide_into_pieces(plan,
+                       holders_ | std::views::transform(&TableMember::id) | std::ranges::to<std::vector>());
     table_ = FL_TRY(plans_.put(plan));
     table_->set_files(planned.files);
     progress_.bytes = table_->estimate_bytes({.count = plan.rows()});
     const Result<std::uint64_t> bytes = decode_on_holders(request.pinned_until, cancel);
-    const auto is_lost = [](const TableMembers::TableMember& member) {
-      return member.client && !member.client->is_up();
-    };
+    const auto is_lost = [](const TableMember& member) { return member.client && !member.client->is_up(); };
     if (!bytes && attempt < kLoadAttempts && std::ranges::any_of(holders_, is_lost)) {
       end_jobs();
       plans_.collect_garbage();
       continue;
     }
-    LoadResult loaded{.summary = {.bytes = FL_TRY(bytes)}, .left_out = left_out, .notes = planned.notes};
-    TableSummary& summary = loaded.summary;
-    summary.name = plan.name;
-    summary.plan = plan.id;
-    summary.version = plan.version;
-    summary.source = plan.source;
-    summary.columns = table_->column_names();
-    summary.filter = plan.filter;
-    summary.snapshot = plan.snapshot;
-    summary.rows = plan.rows();
-    summary.members = holders_.size();
-    summary.pinned_until = request.pinned_until;
-    return loaded;
+    const std::uint64_t total_bytes = FL_TRY(bytes);
+    return LoadResult{.summary = {.name = plan.name,
+                                  .plan = plan.id,
+                                  .version = plan.version,
+                                  .source = plan.source,
+                                  .columns = table_->schema()->field_names(),
+                                  .filter = plan.filter,
+                                  .snapshot = plan.snapshot,
+                                  .rows = plan.rows(),
+                                  .bytes = total_bytes,
+                                  .members = holders_.size(),
+                                  .pinned_until = request.pinned_until},
+                      .left_out = left_out,
+                      .notes = planned.notes};
   }
 }
 
 std::vector<std::string> TableLoad::choose_holders(const TablePlan& plan, const Cancel& cancel) {
-  const std::vector<TableMembers::TableMember> candidates = members_.up();
+  const std::vector<TableMember> candidates = members_.up();
   std::vector<Result<TableMessage>> responses(candidates.size());
-  const Cancel too_long = cancel_after(kProbeTimeout);
+  const Cancel timed_out = cancel_after(kProbeTimeout);
   std::ignore = parallel_for(candidates.size(), kMaxConcurrentMembers, [&](std::size_t index) {
-    const TableMembers::TableMember& member = candidates[index];
+    const TableMember& member = candidates[index];
     if (!member.is_reachable) {
       responses[index] = fail(ErrorKind::failed, "{} needs a --flight-listen that other machines reach",
                               member.client ? member.client->url() : "this member");
     } else if (member.client && !plan.files.empty()) {
       responses[index] =
           members_.send(member, ProbeFile{access_to_share(plan.access), plan.files.front().file},
-                        [&] { return too_long() || cancel(); });
+                        [&] { return timed_out() || cancel(); });
     }
     return Result<>();
   });
@@ -84,18 +85,18 @@ std::vector<std::string> TableLoad::choose_holders(const TablePlan& plan, const 
   if (holders_.empty()) {
     holders_.push_back(candidates.front());
   }
-  std::ranges::sort(holders_, {}, &TableMembers::TableMember::id);
+  std::ranges::sort(holders_, {}, &TableMember::id);
   return left_out;
 }
 
 Result<std::uint64_t> TableLoad::decode_on_holders(WallTime pinned_until, const Cancel& cancel) {
   const TablePlan& plan = table_->plan();
   job_ = format_text("{:016x}", random_id());
-  const TableMessage whole =
+  const TableMessage put_plan =
       PutPlan{holders_.size() > 1 || holders_.front().client ? encode_plan_to_share(plan) : ""};
   FL_TRY(parallel_for(holders_.size(), kMaxConcurrentMembers, [&](std::size_t index) {
     return holders_[index].client
-               ? members_.send(holders_[index], whole, cancel).transform([](const TableMessage&) {})
+               ? members_.send(holders_[index], put_plan, cancel).transform([](const TableMessage&) {})
                : Result<>();
   }));
   for (;;) {
@@ -105,10 +106,10 @@ Result<std::uint64_t> TableLoad::decode_on_holders(WallTime pinned_until, const 
     FL_TRY(parallel_for(holders_.size(), holders_.size(), [&](std::size_t index) -> Result<> {
       const TableMessage response =
           FL_TRY(members_.send(holders_[index], DecodePieces{job_, plan.id, pinned_until}, cancel));
-      if (const auto* outcome = std::get_if<TableResponse>(&response)) {
-        rows += outcome->rows;
-        bytes += outcome->bytes;
-        done += outcome->is_done ? 1 : 0;
+      if (const auto* status = std::get_if<TableResponse>(&response)) {
+        rows += status->rows;
+        bytes += status->bytes;
+        done += status->is_done ? 1 : 0;
       }
       return cancel() ? cancelled() : Result<>();
     }));
@@ -120,9 +121,9 @@ Result<std::uint64_t> TableLoad::decode_on_holders(WallTime pinned_until, const 
 }
 
 void TableLoad::end_jobs() {
-  const Cancel too_long = cancel_after(kEndJobTimeout);
+  const Cancel timed_out = cancel_after(kEndJobTimeout);
   std::ignore = parallel_for(table_ ? holders_.size() : 0, kMaxConcurrentMembers, [&](std::size_t index) {
-    std::ignore = members_.send(holders_[index], EndDecodeJob{job_}, too_long);
+    std::ignore = members_.send(holders_[index], EndDecodeJob{job_}, timed_out);
     return Result<>();
   });
   table_.reset();

@@ -29,7 +29,7 @@ class TableLoad {
   const TableMembers& members_;
   LoadProgress& progress_;
   std::string job_;
-  std::vector<TableMembers::TableMember> holders_;
+  std::vector<TableMember> holders_;
   std::shared_ptr<Table> table_;
 };
 

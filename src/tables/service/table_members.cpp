@@ -18,13 +18,13 @@ constexpr std::size_t kMaxPingedMembers = 32;
 
 }  // namespace
 
-std::vector<TableMembers::TableMember> TableMembers::up() const {
+std::vector<TableMember> TableMembers::up() const {
   if (cluster_ == nullptr) {
     return {{.flight_url = flight_url_}};
   }
-  const auto lineup = cluster_->members().snapshot();
+  const auto snapshot = cluster_->members().snapshot();
   std::vector<TableMember> members;
-  for (const auto& [member, peer] : std::views::zip(lineup->members, lineup->peers)) {
+  for (const auto& [member, peer] : std::views::zip(snapshot->members, snapshot->peers)) {
     members.push_back({.id = member.id,
                        .client = peer.client,
                        .flight_url = member.flight_url,
@@ -45,15 +45,15 @@ Result<TableMessage> TableMembers::send(const TableMember& member, const TableMe
   } else {
     response = local_handler_(request, cancel);
   }
-  if (const auto* outcome = std::get_if<TableResponse>(&response); outcome != nullptr && outcome->error) {
-    return std::unexpected(member.client ? with_context("on " + member.client->url())(*outcome->error)
-                                         : *outcome->error);
+  if (const auto* status = std::get_if<TableResponse>(&response); status != nullptr && status->error) {
+    return std::unexpected(member.client ? with_context("on " + member.client->url())(*status->error)
+                                         : *status->error);
   }
   return response;
 }
 
-std::vector<const TableMembers::TableMember*> TableMembers::servers_of(
-    const TablePlan& plan, const std::vector<TableMember>& members) {
+std::vector<const TableMember*> TableMembers::servers_of(const TablePlan& plan,
+                                                         const std::vector<TableMember>& members) {
   const auto holders = plan.pieces | std::views::transform(&Piece::holder) | std::ranges::to<std::set>();
   std::map<cluster::MemberId, const TableMember*> available{{0, &members.front()}};
   std::vector<cluster::Member> substitutes;
@@ -66,18 +66,19 @@ std::vector<const TableMembers::TableMember*> TableMembers::servers_of(
     }
   }
   std::vector<const TableMember*> servers;
-  for (const auto& share : plan.pieces | std::views::chunk_by([](const Piece& left, const Piece& right) {
-                             return left.holder == right.holder;
-                           })) {
-    const auto holder = available.find(share.front().holder);
-    for (std::size_t index = 0; index < share.size(); ++index) {
+  for (const auto& held_pieces :
+       plan.pieces | std::views::chunk_by(
+                         [](const Piece& left, const Piece& right) { return left.holder == right.holder; })) {
+    const auto holder = available.find(held_pieces.front().holder);
+    for (std::size_t index = 0; index < held_pieces.size(); ++index) {
       if (holder != available.end() || substitutes.empty()) {
         servers.push_back(holder != available.end() ? holder->second : nullptr);
         continue;
       }
-      const cluster::PlacementKey place =
-          hash64(pack(share.front().holder, index * kRangesPerLostHolder / share.size()), hash64(plan.id));
-      servers.push_back(available.at(substitutes[cluster::rank_members(substitutes, place, 1).front()].id));
+      const cluster::PlacementKey key =
+          hash64(pack(held_pieces.front().holder, index * kRangesPerLostHolder / held_pieces.size()),
+                 hash64(plan.id));
+      servers.push_back(available.at(substitutes[cluster::rank_members(substitutes, key, 1).front()].id));
     }
   }
   return servers;
@@ -87,26 +88,26 @@ std::vector<RowLocation> TableMembers::locate(const TablePlan& plan, RowRange ro
                                               const Cancel& cancel) const {
   for (std::set<cluster::MemberId> pinged;;) {
     const std::vector<TableMember> all = up();
-    std::vector<RowLocation> locations;
+    const std::vector<const TableMember*> servers = servers_of(plan, all);
     std::vector<const TableMember*> to_ping;
-    for (const auto& [piece, server] : std::views::zip(plan.pieces, servers_of(plan, all))) {
-      if (const RowRange part = piece.rows.intersect(rows); part.count > 0) {
-        append_location(locations, part, server != nullptr ? server->flight_url : flight_url_);
-        if (server != nullptr && server->client && pinged.insert(server->id).second) {
-          to_ping.push_back(server);
-        }
+    const auto url_of = [&](std::size_t piece) {
+      const TableMember* server = servers[piece];
+      if (server != nullptr && server->client && pinged.insert(server->id).second) {
+        to_ping.push_back(server);
       }
-    }
+      return server != nullptr ? server->flight_url : flight_url_;
+    };
+    std::vector<RowLocation> locations = locate_rows(plan, rows, url_of, flight_url_);
     std::atomic<bool> all_respond = true;
-    std::ignore = parallel_for(to_ping.size() <= kMaxPingedMembers ? to_ping.size() : 0, kMaxPingedMembers,
-                               [&](std::size_t index) {
-                                 if (!to_ping[index]->client->ping(cancel)) {
-                                   all_respond = false;
-                                 }
-                                 return Result<>();
-                               });
+    const std::size_t pings = to_ping.size() <= kMaxPingedMembers ? to_ping.size() : 0;
+    std::ignore = parallel_for(pings, kMaxPingedMembers, [&](std::size_t index) {
+      if (!to_ping[index]->client->ping(cancel)) {
+        all_respond = false;
+      }
+      return Result<>();
+    });
     if (all_respond) {
-      return locations.empty() ? std::vector<RowLocation>{{.rows = rows, .url = flight_url_}} : locations;
+      return locations;
     }
   }
 }

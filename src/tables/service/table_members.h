@@ -6,17 +6,17 @@
 
 namespace feedline::table {
 
+struct TableMember {
+  cluster::MemberId id = 0;
+  std::shared_ptr<cluster::PeerClient> client;  ///< Null for this member.
+  std::string flight_url;
+  bool is_reachable = true;  ///< Clients on other machines can connect to `flight_url`.
+};
+
 /// The cluster's members as the table code needs them: it sends them requests, and works out which one serves
 /// each piece. Outside a cluster, this machine is the only member. Thread-safe.
 class TableMembers {
  public:
-  struct TableMember {
-    cluster::MemberId id = 0;
-    std::shared_ptr<cluster::PeerClient> client;  ///< Null for this member.
-    std::string flight_url;
-    bool is_reachable = true;  ///< Clients on other machines can connect to `flight_url`.
-  };
-
   using LocalHandler = std::function<TableMessage(const TableMessage& request, const Cancel& cancel)>;
 
   /// `cluster` may be null. `local_handler` handles the requests that this member sends to itself.

@@ -15,12 +15,21 @@ struct RowLocation {
   std::string url;
 };
 
-/// Appends the rows, and merges them into the last location if that has the same URL.
-inline void append_location(std::vector<RowLocation>& locations, RowRange rows, const std::string& url) {
-  if (locations.empty() || locations.back().url != url) {
-    locations.push_back({.rows = {.first = rows.first}, .url = url});
+/// Groups the rows by the URL that `url_of` gives for each piece's index. An empty range gives one location,
+/// with `fallback_url`.
+inline std::vector<RowLocation> locate_rows(const TablePlan& plan, RowRange rows,
+                                            const std::function<std::string(std::size_t piece)>& url_of,
+                                            const std::string& fallback_url) {
+  std::vector<RowLocation> locations;
+  for (std::size_t piece = 0; piece < plan.pieces.size(); ++piece) {
+    if (const RowRange part = plan.pieces[piece].rows.intersect(rows); part.count > 0) {
+      if (const std::string url = url_of(piece); locations.empty() || locations.back().url != url) {
+        locations.push_back({.rows = {.first = part.first}, .url = url});
+      }
+      locations.back().rows.count += part.count;
+    }
   }
-  locations.back().rows.count += rows.count;
+  return locations.empty() ? std::vector<RowLocation>{{.rows = rows, .url = fallback_url}} : locations;
 }
 
 /// What the Flight frontend needs in order to find tables and their rows. Thread-safe.

@@ -45,8 +45,9 @@ class GatherSources {
   }
 
  private:
-  Result<const GatherSource*> add(std::uint64_t row, PieceReader::Verification check, const Cancel& cancel) {
-    GatherSource& source = sources_.emplace_back(FL_TRY(table_.batch_containing(row, check, cancel)));
+  Result<const GatherSource*> add(std::uint64_t row, PieceReader::Verification verification,
+                                  const Cancel& cancel) {
+    GatherSource& source = sources_.emplace_back(FL_TRY(table_.batch_containing(row, verification, cancel)));
     for (const int column : columns_) {
       source.columns.emplace_back(*source.stored.batch->column_data()[column]);
     }

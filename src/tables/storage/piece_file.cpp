@@ -28,8 +28,8 @@ constexpr std::uint64_t kIpcTailBytes = 10;
 
 class PieceOutputStream : public arrow::io::OutputStream {
  public:
-  PieceOutputStream(LocalObjectWriter& object_writer, RowChecksumBuilder& sums)
-      : object_writer_(object_writer), checksums_(sums) {}
+  PieceOutputStream(LocalObjectWriter& object_writer, RowChecksumBuilder& trailer)
+      : object_writer_(object_writer), checksums_(trailer) {}
 
   using OutputStream::Write;
   arrow::Status Write(const void* data, std::int64_t size) override {
@@ -65,8 +65,7 @@ PieceWriter::~PieceWriter() = default;
 
 Result<std::unique_ptr<PieceWriter>> PieceWriter::open(DiskCache& disk_cache, const arrow::Schema& schema) {
   std::unique_ptr<PieceWriter> piece(new PieceWriter(disk_cache));
-  piece->schema_ = arrow::schema(schema.fields() | std::views::transform(without_metadata) |
-                                 std::ranges::to<std::vector>());
+  piece->schema_ = arrow::schema(transform_fields(schema.fields(), without_metadata));
   piece->footer_ = std::make_shared<arrow::KeyValueMetadata>();
   piece->writer_ = FL_TRY(from_arrow(arrow::ipc::MakeFileWriter(
       std::make_shared<PieceOutputStream>(piece->object_writer_, piece->checksums_), piece->schema_,
@@ -88,9 +87,9 @@ Result<> PieceWriter::add(const Batch& batch) {
 
 Result<Object> PieceWriter::finish(const std::string& origin, const std::string& key, WallTime pinned_until) {
   FL_TRY(buffered_.empty() ? Result<>() : flush());
-  std::string sums = pack(kIpcEndOfStream) + checksums_.finish();
-  sums.resize(arrow::bit_util::RoundUpToMultipleOf8(std::ssize(sums)));
-  FL_TRY(object_writer_.append(sums));
+  std::string trailer = pack(kIpcEndOfStream) + checksums_.finish();
+  trailer.resize(arrow::bit_util::RoundUpToMultipleOf8(std::ssize(trailer)));
+  FL_TRY(object_writer_.append(trailer));
   footer_->Append(kEndsKey, batch_ends_);
   FL_TRY(from_arrow(writer_->Close()));
   return object_writer_.finish(origin, key, pinned_until);
@@ -149,13 +148,13 @@ Result<std::shared_ptr<PieceReader>> PieceReader::open(DiskCache& disk_cache, co
   return piece;
 }
 
-Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification check) {
+Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification verification) {
   const auto slot =
       std::ranges::upper_bound(slots_, row, {}, [](const BatchSlot& one) { return one.stored.rows.end(); });
   const auto index = static_cast<std::size_t>(slot - slots_.begin());
   StoredBatch stored = slot->stored;
   MutexLock lock(mutex_);
-  if (check == Verification::once && verified_[index]) {
+  if (verification == Verification::once && verified_[index]) {
     stored.batch = verified_[index];
     return stored;
   }
@@ -166,7 +165,7 @@ Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row
   lock.lock();
   stored.batch = verified_[index] ? verified_[index]
                                   : FL_TRY(from_arrow(reader_->ReadRecordBatch(static_cast<int>(index))));
-  if (check == Verification::once) {
+  if (verification == Verification::once) {
     verified_[index] = stored.batch;
   }
   return stored;

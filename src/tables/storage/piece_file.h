@@ -61,7 +61,7 @@ class PieceReader {
                                                    RowRange rows);
 
   /// The batch that holds a row of the table.
-  Result<StoredBatch> batch_containing(std::uint64_t row, Verification check);
+  Result<StoredBatch> batch_containing(std::uint64_t row, Verification verification);
 
   [[nodiscard]] bool has_changed() const { return mapped_->has_changed(); }
 

@@ -105,12 +105,13 @@ bool RowChecksums::verify_items(const std::uint8_t* items, std::int64_t bits_eac
     return false;
   }
   std::size_t segment = (start + (first * bits_each / CHAR_BIT)) / kSegmentBytes;
-  std::string_view sums = checksums_.substr(std::min(segment * sizeof(SegmentChecksum), checksums_.size()));
-  __builtin_prefetch(sums.data());
+  std::string_view expected =
+      checksums_.substr(std::min(segment * sizeof(SegmentChecksum), checksums_.size()));
+  __builtin_prefetch(expected.data());
   prefetch_into_cpu_cache(
       bytes_.substr(segment * kSegmentBytes, (divide_up(end, kSegmentBytes) - segment) * kSegmentBytes));
   for (; segment * kSegmentBytes < end; ++segment) {
-    if (unpack<SegmentChecksum>(sums) !=
+    if (unpack<SegmentChecksum>(expected) !=
         checksum_of_segment(bytes_.substr(segment * kSegmentBytes, kSegmentBytes))) {
       return false;
     }

@@ -46,10 +46,6 @@ Table::Table(TableContext& context, TablePlan plan, Selection selection)
       schema_(selection_.served_schema()),
       decoder_(context, plan_, selection_) {}
 
-std::vector<std::string> Table::column_names() const {
-  return schema_->field_names();
-}
-
 std::size_t Table::piece_containing(std::uint64_t row) const {
   return std::ranges::upper_bound(plan_.pieces, row, {},
                                   [](const Piece& piece) { return piece.rows.end(); }) -
@@ -57,18 +53,18 @@ std::size_t Table::piece_containing(std::uint64_t row) const {
 }
 
 Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) {
-  const auto checked = [&](std::uint64_t row) {
+  const auto read_verified = [&](std::uint64_t row) {
     return batch_containing(row, PieceReader::Verification::always, cancel);
   };
   std::future<Result<PieceReader::StoredBatch>> next;
   Instant fresh_until;
   for (RowRange done{.first = rows.first}; done.end() < rows.end();) {
     const PieceReader::StoredBatch stored =
-        FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : checked(done.end()));
+        FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : read_verified(done.end()));
     done = stored.rows.intersect(rows);
     if (done.end() < rows.end()) {
       fresh_until = SteadyClock::now() + kMaxVerificationAge;
-      next = std::async(checked, done.end());
+      next = std::async(read_verified, done.end());
     }
     FL_TRY(visit(stored.batch->Slice(static_cast<std::int64_t>(done.first - stored.rows.first),
                                      static_cast<std::int64_t>(done.count))));
@@ -76,13 +72,14 @@ Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) 
   return {};
 }
 
-Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row, PieceReader::Verification check,
+Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row,
+                                                         PieceReader::Verification verification,
                                                          const Cancel& cancel) {
   const std::size_t piece = piece_containing(row);
   for (unsigned attempt = 1;; ++attempt) {
     const std::shared_ptr<PieceReader> reader = FL_TRY(reader_of(piece, cancel));
     Result<PieceReader::StoredBatch> stored =
-        reader ? reader->batch_containing(row, check) : fail(ErrorKind::not_found, "it is gone");
+        reader ? reader->batch_containing(row, verification) : fail(ErrorKind::not_found, "it is gone");
     if (stored) {
       return stored;
     }
@@ -149,11 +146,11 @@ Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime 
   const Cancel stop = [&] { return has_failed || cancel(); };
   std::optional<Error> failure;
   std::ignore = parallel_for(pieces.size(), context_.decoders() + kPrefetchedPieces, [&](std::size_t index) {
-    const Result<Object> built = find_or_decode(pieces[index], pinned_until, progress, stop);
-    if (!built && !has_failed.exchange(true)) {
-      failure = built.error();
+    const Result<Object> decoded = find_or_decode(pieces[index], pinned_until, progress, stop);
+    if (!decoded && !has_failed.exchange(true)) {
+      failure = decoded.error();
     }
-    return built.transform([](const Object&) {});
+    return decoded.transform([](const Object&) {});
   });
   if (!failure) {
     return {};

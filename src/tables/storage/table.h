@@ -28,13 +28,12 @@ class Table {
 
   [[nodiscard]] const TablePlan& plan() const { return plan_; }
   [[nodiscard]] const Schema& schema() const { return schema_; }
-  [[nodiscard]] std::vector<std::string> column_names() const;
   [[nodiscard]] std::uint64_t estimate_bytes(RowRange rows) const { return decoder_.estimate_bytes(rows); }
   [[nodiscard]] std::size_t piece_containing(std::uint64_t row) const;
 
   /// The rows must be within the table.
   Result<> read(RowRange rows, const Visitor& visit, const Cancel& cancel);
-  Result<PieceReader::StoredBatch> batch_containing(std::uint64_t row, PieceReader::Verification check,
+  Result<PieceReader::StoredBatch> batch_containing(std::uint64_t row, PieceReader::Verification verification,
                                                     const Cancel& cancel);
 
   /// Decodes the missing pieces, and pins all of them. Fails at once if they clearly can't fit in the cache.

@@ -37,8 +37,8 @@ class ServedTables : public TableService {
   Result<> apply(const std::string& name, const std::string& definition) override {
     return tables_.apply(name, definition);
   }
-  std::string handle_peer_request(std::string_view call, const Cancel& cancel) override {
-    return tables_.handle_peer_request(call, cancel);
+  std::string handle_peer_request(std::string_view request, const Cancel& cancel) override {
+    return tables_.handle_peer_request(request, cancel);
   }
   void adopt(Fd connection) override { server_->adopt(std::move(connection)); }
 
