@@ -1,4 +1,4 @@
-// Times as protocols spell them, in UTC and in whole seconds.
+// The date formats of HTTP and of object stores, in UTC and in whole seconds.
 #pragma once
 
 #include <optional>

@@ -9,13 +9,14 @@
 
 namespace feedline {
 
-/// Callbacks that wait for an event, by key. Thread-safe. It must outlive its watches.
+/// Callbacks that are registered under a key, and run when that key is notified. Thread-safe, and must
+/// outlive its registrations.
 class KeyedCallbacks {
  public:
   /// Once the last copy is destroyed, the callback is not running and won't be called again.
   using Registration = std::shared_ptr<void>;
 
-  /// `callback` runs under this object's lock, so it must not add or end a watch.
+  /// `callback` runs under this object's lock, so it must not add or destroy a registration.
   [[nodiscard]] Registration add(std::string key, std::function<void()> callback) {
     MutexLock lock(mutex_);
     const auto added = callbacks_.emplace(std::move(key), std::move(callback));

@@ -12,14 +12,14 @@ using Json = nlohmann::json;
 /// No API nests deeper, and the library's walks of a document are recursive.
 inline constexpr int kMaxJsonDepth = 32;
 
-/// Null if it is no JSON.
+/// Null if `text` is not JSON.
 inline Json parse_json(std::string_view text) {
   const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < kMaxJsonDepth; };
   Json document = Json::parse(text, is_shallow, false);
   return document.is_discarded() ? Json() : document;
 }
 
-/// Null if it is missing.
+/// Null if the field is missing.
 inline const Json& field_of(const Json& object, const char* name) {
   static const Json kMissing;
   const auto found = object.find(name);

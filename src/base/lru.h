@@ -15,7 +15,7 @@ class Lru {
  public:
   explicit Lru(std::uint64_t limit) : limit_(limit) {}
 
-  /// Counts as a use. The pointer holds until the next change.
+  /// Counts as a use. The pointer is valid until the next change of the map.
   Value* find(std::string_view key) {
     const auto found = index_.find(key);
     if (found == index_.end()) {

@@ -10,7 +10,7 @@
 
 namespace feedline {
 
-/// A number of bytes that its users share. Thread-safe, and must outlive its shares.
+/// A counting semaphore for bytes of memory. Thread-safe, and must outlive its allocations.
 class MemoryBudget {
   struct Release {
     std::uint64_t bytes;
@@ -18,14 +18,14 @@ class MemoryBudget {
   };
 
  public:
-  /// Gives its bytes back when destroyed. Null when none were granted.
+  /// Releases its bytes when destroyed. Null if none were granted.
   using Allocation = std::unique_ptr<MemoryBudget, Release>;
 
   explicit MemoryBudget(std::uint64_t bytes) : free_(bytes) {}
 
   [[nodiscard]] Allocation try_acquire(std::uint64_t bytes);
 
-  /// Waits for others to give back. `bytes` must not exceed the whole budget.
+  /// Waits until enough bytes are released. `bytes` must not exceed the whole budget.
   [[nodiscard]] Allocation acquire(std::uint64_t bytes, const Cancel& cancel);
 
  private:

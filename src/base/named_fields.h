@@ -1,5 +1,6 @@
-// Structs as CBOR, for programs of different releases. They and their fields travel by name, and a missing
-// field has its default. CBOR, since names and variables are bytes that needn't be UTF-8.
+// Encodes structs as CBOR, for programs of different releases. Structs and fields are identified by name, and
+// a missing field has its default value. JSON would not do, since paths and environment variables needn't be
+// UTF-8.
 
 #pragma once
 

@@ -14,7 +14,7 @@ namespace feedline {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// A value with no padding, whose bytes say all about it.
+/// A type with no padding, so that equal values have equal bytes.
 template <class T>
 concept Packable = std::has_unique_object_representations_v<T>;
 
@@ -62,7 +62,7 @@ std::optional<std::vector<T>> unpack(std::string_view& bytes, std::size_t count)
   return values;
 }
 
-/// The value that is all of `bytes`, if there are any and they have its size.
+/// Decodes all of `bytes` as one value. Nothing if `bytes` is absent or has another size.
 template <Packable T>
 std::optional<T> unpack_whole(const std::optional<std::string>& bytes) {
   if (!bytes || bytes->size() != sizeof(T)) {

@@ -7,7 +7,7 @@
 
 namespace feedline {
 
-/// A number that names one thing, across restarts and machines. Never 0.
+/// A random ID that is unique across restarts and machines. Never 0.
 inline std::uint64_t random_id() {
   std::uint64_t id = 0;
   while (id == 0) {

@@ -1,3 +1,5 @@
+// This folder holds the types that all other code builds on: `Result` and `Error` (here), time, cancellation,
+// text, sizes, logging, threads, locks and a few containers. Nothing in it knows about sources or caches.
 #pragma once
 
 #include <fmt/base.h>
@@ -22,9 +24,9 @@ enum class ErrorKind : std::uint8_t {
   expired,       ///< The credentials ran out, and may yet be renewed.
   stale,         ///< The version that was asked for is gone.
   unavailable,   ///< A passing fault.
-  throttled,     ///< A passing fault, caused by our own rate.
+  throttled,     ///< A transient error, caused by our own request rate.
   too_large,     ///< Past a stated limit.
-  cancelled,     ///< Whoever asked no longer waits.
+  cancelled,     ///< The caller has stopped waiting.
   exists,        ///< The name is taken.
   not_empty,     ///< The folder holds something.
   no_space,      ///< A disk or a quota is full.
@@ -46,12 +48,12 @@ template <class... Args>
   return std::unexpected(Error{.kind = kind, .message = format_text(pattern, std::forward<Args>(args)...)});
 }
 
-/// Whether the source could not be asked, as opposed to having said no.
+/// Whether the source could not be reached or is overloaded, as opposed to having rejected the request.
 inline bool is_outage(const Error& error) {
   return error.kind == ErrorKind::unavailable || error.kind == ErrorKind::throttled;
 }
 
-/// Puts the thing that failed in front of the cause: `result.transform_error(about(name))`.
+/// Puts the name of what failed in front of the cause: `result.transform_error(with_context(name))`.
 inline auto with_context(std::string context) {
   return [context = std::move(context)](Error error) {
     error.message.insert(0, context + ": ");

@@ -5,7 +5,8 @@
 
 namespace feedline {
 
-/// Adds up the time in which at least one lap is running. Thread-safe.
+/// Adds up the time in which at least one `Interval` exists, so overlapping intervals count once.
+/// Thread-safe.
 class Stopwatch {
  public:
   class Interval {

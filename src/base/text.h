@@ -26,10 +26,10 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// Puts `text` in quotes with its control characters escaped, so that it stays one line of a log.
 std::string printable(std::string_view text);
 
-/// Escapes all but RFC 3986's unreserved characters and those in `keep`.
+/// Escapes all but RFC 3986's unreserved characters and those in `unescaped`.
 std::string percent_encode(std::string_view text, std::string_view unescaped = "");
 
-/// What is no escape stays as it is.
+/// A malformed escape is left as it is.
 std::string percent_decode(std::string_view text);
 
 /// Decodes as HTML forms and S3's listings are encoded: a plus sign is a space.
@@ -37,7 +37,7 @@ std::string form_decode(std::string_view text);
 
 bool is_utf8(std::string_view text);
 
-/// The number that all of `text` spells, if it does.
+/// Nothing unless all of `text` is one number.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text, auto... base) {
   Number number{};

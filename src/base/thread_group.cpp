@@ -30,7 +30,7 @@ bool ThreadGroup::spawn(std::move_only_function<void()> work) {
 void ThreadGroup::join() {
   for (;;) {
     std::list<OwnedThread> joining;
-    const MutexLock lock(mutex_);  // Released first, so that those leaving may still spawn.
+    const MutexLock lock(mutex_);  // Released before the join, since those threads may still spawn.
     if (threads_.empty()) {
       return;
     }

@@ -19,7 +19,7 @@ class ThreadGroup {
   ThreadGroup(ThreadGroup&&) = delete;
   ~ThreadGroup() { join(); }
 
-  /// Returns false if the system has no thread to give.
+  /// Returns false if the system can't create a thread.
   bool spawn(std::move_only_function<void()> work);
 
   /// Waits for every thread, also for those that start meanwhile.
@@ -35,14 +35,15 @@ class ThreadGroup {
   std::list<OwnedThread> threads_;  // Guarded by mutex_.
 };
 
-/// Calls `work` for each index below `count`, up to `width` at once. The first error ends it.
+/// Calls `work` for each index below `count`, on up to `concurrency` threads. After the first error no more
+/// calls start, and that error is returned.
 Result<> parallel_for(std::size_t count, std::size_t concurrency,
                       const std::function<Result<>(std::size_t index)>& work);
 
-/// When this thread wakes, it waits for its turn, and pushes no other off the processor.
+/// Gives this thread the SCHED_BATCH policy, so that it preempts no other thread when it wakes.
 void wake_without_preempting();
 
-/// Runs a chore at intervals, on its own thread, until destroyed.
+/// Runs a task at intervals, on its own thread, until destroyed.
 class PeriodicTask {
  public:
   PeriodicTask(Duration interval, std::function<void()> task);

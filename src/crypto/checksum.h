@@ -18,7 +18,7 @@ class Checksum {
 
   Checksum& add(std::string_view bytes);
 
-  /// Returns raw bytes, and begins anew. A CRC has its most significant byte first.
+  /// Returns raw bytes, and resets the state for the next input. A CRC has its most significant byte first.
   std::string finish();
 
  private:

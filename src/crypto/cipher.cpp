@@ -20,7 +20,7 @@ unsigned char* raw(std::string_view bytes) {
   return reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
 }
 
-/// Enciphers or deciphers `in` to `out`, and makes or checks the tag.
+/// Encrypts or decrypts `in` to `out`, and makes or checks the tag.
 bool run_cipher(bool encrypts, std::string_view key, std::string_view nonce, std::string_view context,
                 std::string_view in, std::string_view out, std::string_view tag) {
   static const EVP_CIPHER* const kAlgorithm = EVP_CIPHER_fetch(nullptr, "AES-256-GCM", nullptr);

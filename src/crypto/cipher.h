@@ -6,21 +6,20 @@
 
 namespace feedline {
 
-/// Hides bytes from whoever lacks a secret, and shows whether they were changed. It is AES-256-GCM with a
-/// random nonce. Thread-safe.
+/// Authenticated encryption with keys derived from a secret: AES-256-GCM with a random nonce. Thread-safe.
 class Cipher {
  public:
   explicit Cipher(std::string_view secret);
 
-  /// Only the same `context` opens the result.
+  /// `context` is the associated data: decryption fails unless it is given the same.
   [[nodiscard]] std::string encrypt(std::string_view context, std::string_view bytes) const;
   [[nodiscard]] std::optional<std::string> decrypt(std::string_view context,
                                                    std::string_view encrypted) const;
 
-  /// Stands for the bytes, in hexadecimal. Only a holder of the secret can make it.
+  /// An HMAC of the bytes, in hexadecimal.
   [[nodiscard]] std::string mac(std::string_view bytes) const;
 
-  /// What tells sealed bytes from all others.
+  /// The nonce of an encrypted message, which is unique to that message.
   static std::string_view nonce_of(std::string_view encrypted);
 
  private:

@@ -73,7 +73,8 @@ std::string hmac_sha256(std::string_view key, std::string_view bytes) {
                                                                                        &EVP_MAC_CTX_free);
   DigestBuffer digest{};
   std::size_t size = 0;
-  // Given no key, it starts from the hashed blocks of the last one. A day's requests all have the same.
+  // Given no key, OpenSSL reuses the precomputed state of the previous key. That is the usual case, since all
+  // of a day's requests are signed with the same key.
   thread_local std::string last_key;
   if (!key.empty() && constant_time_equals(key, last_key)) {
     EVP_MAC_init(context.get(), nullptr, 0, nullptr);

@@ -1,4 +1,5 @@
-// Cryptographic hashes, and their spellings. Digests are raw bytes.
+// This folder holds hashes, checksums and encryption, as thin wrappers of OpenSSL, xxHash and aws-checksums.
+// This header has the cryptographic hashes, whose results are raw bytes, and hexadecimal and Base64 coding.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ class Digest {
 
   Digest& add(std::string_view bytes);
 
-  /// It then begins anew.
+  /// Returns the digest, and resets the state for the next input.
   std::string finish();
 
  private:
@@ -33,13 +34,13 @@ std::string md5(std::string_view bytes);
 std::string sha256(std::string_view bytes);
 std::string hmac_sha256(std::string_view key, std::string_view bytes);
 
-/// The time that it takes says nothing of where they differ.
+/// Compares secrets. The time taken does not reveal where they differ.
 bool constant_time_equals(std::string_view left, std::string_view right);
 
 std::string to_hex(std::string_view bytes);
 std::string to_base64(std::string_view bytes);
 
-/// Empty if it is malformed.
+/// Empty if `text` is malformed.
 std::string from_base64(std::string_view text);
 
 }  // namespace feedline

@@ -1,4 +1,5 @@
-// XXH3 once more, for processors with AVX2, where it is three times as fast. Its values are the same.
+// XXH3 compiled a second time for processors with AVX2, where it is three times as fast. The values are the
+// same.
 #define XXH_INLINE_ALL
 #include "crypto/hash_avx2.h"
 

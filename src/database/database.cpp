@@ -9,22 +9,24 @@
 namespace feedline {
 namespace {
 
-/// A kill forgets this much work. Longer intervals would save little: a commit takes about a millisecond.
+/// A kill loses the changes of up to one interval. A longer one would save little, since a commit takes about
+/// a millisecond.
 constexpr Duration kFlushInterval = 100ms;
 
-/// A commit that fails may have written megabytes first, so it is repeated less often.
+/// A commit that fails may have written megabytes first, so it is retried less often.
 constexpr Duration kWriteRetryInterval = 1s;
 
-/// Beyond this, whoever changes the database writes it out too.
+/// With more pending bytes than this, `apply` flushes on the calling thread.
 constexpr std::uint64_t kMaxPendingBytes = 8 * kMiB;
 
-/// So many changes wait for a disk that takes none, and then they are dropped.
+/// While commits fail, pending changes are dropped once they exceed this size.
 constexpr std::uint64_t kMaxBacklogBytes = 4 * kMaxPendingBytes;
 
 /// A file of up to this size is checked whole when it is opened, which takes some tens of milliseconds.
 constexpr std::uint64_t kMaxCheckedFileBytes = 4 * kMiB;
 
-/// A file of up to this size is rebuilt in a second or two, so callers wait. A larger one serves meanwhile.
+/// A file of up to this size is rebuilt in a second or two, so callers wait. A larger one is rebuilt in the
+/// background, and serves reads meanwhile.
 constexpr std::uint64_t kMaxSmallFileBytes = 64 * kMiB;
 
 constexpr std::size_t kPageRows = 256;
@@ -282,7 +284,7 @@ void Database::write_out() {
     result = commit_pending();
     record_error(result);
   }
-  // A large file that has only now turned out to be damaged is left to the next tick.
+  // If this commit has just found a large file damaged, the background thread's next run rebuilds it.
   if (damaged_ && (result || is_small())) {
     result = rebuild().and_then([this] { return commit_pending(); });
     record_error(result);

@@ -1,13 +1,14 @@
-// An ordered map of byte strings in an SQLite file, for state that can be fetched again.
+// This folder holds `Database`, an ordered map of byte strings in an SQLite file. It is for state that can be
+// fetched again, such as the disk cache's index and the stored listings.
 //
-// Changes are visible at once and reach the disk in batches, so no reader waits for a commit. A kill loses
-// the last moment's changes, and never part of one `apply`. Every value carries a checksum that covers its
+// Changes are visible at once and reach the disk in batches, so no read waits for a commit. A kill loses the
+// most recent changes, and never part of one `apply`. Every value carries a checksum that also covers its
 // key.
 //
 // No call fails, and a fault costs only the rows that it touched. A row with one flipped bit is corrected,
 // and one with worse damage is missing. A damaged file is rebuilt from its intact rows. Changes that can't be
-// committed wait in memory, up to a limit. `losses` reveals that rows have gone, so that the owner can
-// correct whatever it has derived from them.
+// committed wait in memory, up to a limit. `losses` shows that rows have gone, so that the owner can correct
+// whatever it has derived from them.
 #pragma once
 
 #include <atomic>
@@ -33,8 +34,8 @@ class Database {
   struct Options {
     std::string path;
     std::uint32_t format = 1;     ///< A file of another format is refused, and left as it is.
-    std::uint64_t log_limit = 0;  ///< The write-ahead log is folded in and emptied beyond this size.
-    bool large_values = false;    ///< Keeps values apart from the keys, which pays above a kilobyte.
+    std::uint64_t log_limit = 0;  ///< SQLite's WAL file is checkpointed and truncated beyond this size.
+    bool large_values = false;    ///< Stores values apart from keys, which is faster above a kilobyte.
     DiskIo* disk = &system_disk_io();
   };
 
@@ -57,14 +58,14 @@ class Database {
   /// database.
   void for_each(const std::string& prefix, const Visitor& visit, std::string from = "");
 
-  /// Writes out what has been changed so far, if the disk takes it.
+  /// Commits the pending changes. If the disk fails, they stay pending.
   void flush();
 
-  /// False while the file waits to be rebuilt, or many changes wait for the disk. Rows that can be done
-  /// without should then not be added. A small file is rebuilt during this call.
+  /// False while the file waits to be rebuilt, or many changes wait for a failing disk. The caller should
+  /// then add no optional rows. A small file is rebuilt during this call.
   bool is_healthy();
 
-  /// What the files take, with the changes that are still to be written.
+  /// The disk space of the database's files, plus the size of the pending changes.
   [[nodiscard]] std::uint64_t disk_bytes() const { return file_bytes_ + pending_bytes_; }
 
   /// Grows whenever a row or a change is lost, or a read may have missed a row.
@@ -77,7 +78,8 @@ class Database {
  private:
   using RowChanges = std::map<std::string, std::optional<std::string>>;
 
-  /// One fetch asks for the same row several times, and each read of a large file for that file's.
+  /// Rows are cached because a fetch reads the same row several times, and every read of a large file reads
+  /// that file's row.
   static constexpr std::size_t kRowCacheSlots = 4096;
 
   explicit Database(Options options) : options_(std::move(options)) {}
@@ -102,10 +104,11 @@ class Database {
   void read(const char* sql, std::initializer_list<std::string_view> parameters,
             const Sqlite::RowVisitor& visit);
 
-  /// The file's first rows from `from` on. If more may follow before `end`, that is moved to just past them.
+  /// Reads the file's first rows in [`from`, `end`). If more may follow, `end` is lowered to just past the
+  /// last row that was read.
   RowChanges read_page(const std::string& from, std::string& end);
 
-  /// The one place in `recent_` that a key can have.
+  /// The row cache is direct-mapped, so a key has exactly one slot.
   RowChange& row_cache_slot(std::string_view key);
 
   const Options options_;

@@ -13,7 +13,8 @@
 namespace feedline::database_file {
 namespace {
 
-/// The format is a row like any other, so that damage to it is told from a different release.
+/// The format number is a checksummed row, so that a damaged number is not mistaken for a different
+/// release's.
 constexpr std::string_view kFormatKey =
     "\xFF"
     "format";
@@ -29,7 +30,7 @@ constexpr const char* kEnableWal = R"(
   PRAGMA synchronous = NORMAL;
   PRAGMA wal_autocheckpoint = 0)";
 
-/// Trying each bit of such a row takes under a millisecond.
+/// For a row of up to this size, trying every single-bit flip takes under a millisecond.
 constexpr std::size_t kMaxCorrectedBytes = 2048;
 
 std::string replacement_of(const std::string& path) {
@@ -62,7 +63,7 @@ Result<> check_format(const Database::Options& options, std::optional<std::strin
 
 Result<> copy_intact_rows(const Database::Options& options, const Cancel& cancel) {
   Sqlite copy = FL_TRY(Sqlite::open(replacement_of(options.path)));
-  // It needs no journal, since it counts only once it is complete.
+  // The copy needs no rollback protection, since it is installed only once it is complete.
   FL_TRY(create_table(copy, options, "OFF"));
   FL_TRY(salvage_rows(options.path, [&](std::string_view key, std::string_view stored) -> Result<> {
     if (cancel()) {

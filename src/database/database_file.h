@@ -1,6 +1,6 @@
 // The file of a Database: its table, the checksums of its rows, and how it is made, checked and rebuilt.
 //
-// As with Sqlite, `unavailable` is a passing fault and `failed` means damage.
+// As with Sqlite, `unavailable` is a transient error and `failed` means damage.
 #pragma once
 
 #include "base/cancel.h"
@@ -36,7 +36,7 @@ Result<> check_structure(Sqlite& connection);
 /// Copies the intact rows to a new file beside the damaged one. It never fails as `failed`.
 Result<> write_replacement(const Database::Options& options, const Cancel& cancel);
 
-/// Puts that file in the damaged one's place, to which no connection may be open.
+/// Renames the new file over the damaged one, to which no connection may be open.
 Result<> install_replacement(const std::string& path);
 void remove_replacement(const std::string& path);
 

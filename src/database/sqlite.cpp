@@ -4,7 +4,8 @@
 
 namespace feedline {
 
-/// One process has the file, so its connections lock in memory, and a read makes no system call for that.
+/// Only one process opens the file. With this VFS its connections lock in memory, so a read makes no system
+/// call to take a lock.
 constexpr const char* kVfsName = "unix-excl";
 namespace {
 

@@ -39,7 +39,7 @@ LogChecksum add_to_checksum(LogChecksum sum, std::string_view bytes) {
   return sum;
 }
 
-/// What a write-ahead log has committed, with the frames whose checksums are wrong.
+/// What a write-ahead log has committed, including the frames whose checksums are wrong.
 struct CommittedLog {
   std::map<std::uint32_t, std::uint64_t> offsets;  ///< Of each page's last content, by its number.
   std::optional<std::uint32_t> database_pages;     ///< As of the last commit, if that is intact.

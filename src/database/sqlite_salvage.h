@@ -17,7 +17,7 @@ namespace feedline {
 /// SQLite's default. The header's own value is not used, since it may be what is damaged.
 inline constexpr std::size_t kSqlitePageBytes = 4096;
 
-/// Whether SQLite would drop commits from the database's write-ahead log, and say nothing.
+/// Whether SQLite would silently drop commits from the database's write-ahead log.
 bool has_damaged_log(const std::string& path);
 
 /// An error ends the salvage.

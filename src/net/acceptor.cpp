@@ -11,7 +11,7 @@
 namespace feedline {
 namespace {
 
-/// Only its destruction waits so long.
+/// How often the thread checks for a stop request. It delays the destructor, and no connection.
 constexpr Duration kAcceptPoll = 500ms;
 
 }  // namespace

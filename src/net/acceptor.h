@@ -7,8 +7,8 @@
 
 namespace feedline {
 
-/// Accepts TCP connections on a thread of its own, until destroyed. They neither block nor delay small
-/// writes.
+/// Accepts TCP connections on its own thread, until destroyed. Each connection is non-blocking, and has
+/// TCP_NODELAY set.
 class Acceptor {
  public:
   Acceptor(Fd listener, std::function<void(Fd connection)> on_connection);

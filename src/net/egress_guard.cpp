@@ -10,7 +10,8 @@
 namespace feedline {
 namespace {
 
-/// Whoever sets one of these for the daemon has made it the tenants' default, and so has allowed it.
+/// An administrator who sets one of these for the daemon makes that endpoint the tenants' default, so it is
+/// allowed.
 constexpr std::array kEndpointVariables{"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3",
                                         "AZURE_STORAGE_SERVICE_ENDPOINT", "STORAGE_EMULATOR_HOST",
                                         "HF_ENDPOINT"};
@@ -68,7 +69,7 @@ bool is_host_name(std::string_view text) {
          last_label.find_first_not_of("0123456789") != std::string_view::npos;
 }
 
-/// Commas or white space separate them.
+/// Splits a list at commas and white space.
 std::vector<std::string> entries_in(std::string_view list) {
   std::string text = lower_case(list);
   std::ranges::replace_if(text, [](unsigned char character) { return std::isspace(character) != 0; }, ',');
@@ -184,8 +185,8 @@ Result<> EgressGuard::check_proxied(const RemoteHost& remote) const {
   if (allows_name(remote)) {
     return {};
   }
-  // The proxy may get another answer for the name than this machine does. With TLS, the server at that
-  // address still has to prove the name.
+  // The proxy may resolve the name to another address than this machine does. With TLS, the server at that
+  // address still needs a certificate for the name.
   if (!remote.has_tls) {
     return fail(ErrorKind::failed, "{} is reached through the proxy, and so needs https. {}", remote.host,
                 kHowToAllow);

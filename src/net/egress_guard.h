@@ -1,9 +1,9 @@
-// Where a tenant's requests may go.
+// Limits the hosts that a tenant's requests may reach.
 //
-// They leave from the node, so no network policy of the tenant applies to them. By default they reach only
-// the Internet. The rules come from the environment of the process that connects, and never from the
-// caller's. So a change of the rules also counts for stored callers, and for the requests that other members
-// ask for.
+// These requests are sent from the node, so the tenant's own network policies don't apply to them. By default
+// they reach only the Internet. The rules come from the environment of the process that connects, and never
+// from the caller's. So a change of the rules also applies to stored callers, and to requests made on behalf
+// of peers.
 #pragma once
 
 #include "net/ip_network.h"
@@ -22,7 +22,8 @@ struct RemoteHost {
   /// Whether a list in the form of NO_PROXY names it.
   [[nodiscard]] bool is_listed_in(std::string_view no_proxy) const;
 
-  /// Whether only a cloud's storage service can prove this name, whatever address it resolves to.
+  /// Whether only a cloud's storage service can have a TLS certificate for this name, whatever address it
+  /// resolves to.
   [[nodiscard]] bool is_cloud_storage() const;
 
   bool operator==(const RemoteHost&) const = default;
@@ -43,7 +44,7 @@ class EgressGuard {
   [[nodiscard]] Result<> check_proxied(const RemoteHost& remote) const;
 
  private:
-  /// One entry of what is allowed. It has either a network or a name.
+  /// One entry of the allow list. It has either a network or a name.
   struct AllowRule {
     std::optional<IpNetwork> network;
     std::string name;

@@ -21,7 +21,7 @@ constexpr std::size_t kMaxBufferedBody = 16 * kMiB;
 /// Takes a typical image in one read, and stays in the processor's cache until it is copied on.
 constexpr long kReceiveBuffer = 128 * kKiB;
 
-/// The same, for what is sent.
+/// Also small enough to stay in the processor's cache.
 constexpr long kSendBuffer = 256 * kKiB;
 /// S3 closes a connection after about 20 s of silence.
 constexpr Duration kIdleTimeout = 20s;
@@ -100,7 +100,7 @@ int on_begin(CurlTransfer* transfer, char* /*peer*/, char* /*own*/, int /*peer_p
   return CURL_PREREQFUNC_OK;
 }
 
-/// It sees the address after the name is resolved, so no name gets round the guard.
+/// Opens a tenant's socket. The guard checks the resolved address, so no DNS name can get around it.
 curl_socket_t open_for_tenant(CurlTransfer* transfer, curlsocktype /*purpose*/, curl_sockaddr* address) {
   if (transfer->guard != nullptr) {
     Result<> allowed = RemoteHost::of(transfer->url).and_then([&](const RemoteHost& remote) {
@@ -131,8 +131,8 @@ std::string host_ca_file() {
   return found == kBundles.end() ? X509_get_default_cert_file() : *found;
 }
 
-/// What the connections have in common. Above all the certificates: left to itself, libcurl would
-/// parse and hold the whole bundle once for each of hundreds of connections.
+/// What all connections of a client share, above all the certificates. By default libcurl would parse and
+/// hold the whole CA bundle once for each of hundreds of connections.
 class HttpClient::SharedConfig {
  public:
   explicit SharedConfig(Options options)
@@ -214,7 +214,7 @@ class HttpClient::SharedConfig {
   std::unique_ptr<X509_STORE, ReleaseWith<X509_STORE_free>> certificates_;
 };
 
-/// One connection. It has a multi handle of its own only so that it can ask `cancel` on time.
+/// One connection. It has its own multi handle only so that it can poll `cancel` while it waits.
 class HttpClient::Connection {
  public:
   explicit Connection(SharedConfig& shared) : shared_(shared) {

@@ -1,3 +1,5 @@
+// This folder holds networking: a blocking HTTP client on libcurl (here), TCP sockets, URLs and IP ranges. It
+// also has the egress guard, which limits the hosts that a tenant's requests may reach.
 #pragma once
 
 #include <functional>
@@ -21,8 +23,8 @@ struct HttpRequest {
   std::string url;  ///< Already escaped. It is sent as it is, dot segments included.
   HttpHeaders headers;
   Payload body;
-  /// Otherwise it is sent again, unseen by the caller, if a connection that was open before dies with no
-  /// answer.
+  /// By default libcurl silently resends a request if a reused connection dies before the response. Set this
+  /// for a request that is not idempotent.
   bool send_once = false;
 
   [[nodiscard]] bool has_body() const { return method == "PUT" || method == "POST" || body.size > 0; }
@@ -39,8 +41,8 @@ struct HttpResponse {
   [[nodiscard]] std::string_view header(std::string_view name) const { return value_of(headers, name); }
 };
 
-/// The bundle of authorities that this machine trusts. The libraries know only that of the place where they
-/// were built.
+/// The path of this machine's CA bundle. The libraries' built-in default is only right on the machine where
+/// they were built.
 std::string host_ca_file();
 
 /// Blocking HTTP/1.1 over connections that stay open. It follows no redirect and decodes no content
@@ -61,7 +63,8 @@ class HttpClient {
   HttpClient(HttpClient&&) = delete;
   ~HttpClient();
 
-  /// Returns the response whatever its status. A body that goes to no sink is kept in it, up to 16 MiB.
+  /// Returns the response whatever its status. A body that goes to no sink is buffered in the response, up to
+  /// 16 MiB.
   Result<HttpResponse> send(const HttpRequest& request, const Cancel& cancel, const BodySink& sink = {});
 
  private:

@@ -24,11 +24,11 @@ class IpNetwork {
   /// An IPv6 address that stands for an IPv4 address (mapped, NAT64 or 6to4) becomes that address.
   [[nodiscard]] IpNetwork unwrapped() const;
 
-  /// Whether it is the loopback, link-local, or an address at which a cloud hands out the machine's
-  /// credentials.
+  /// Whether this is a loopback or link-local address, or that of a cloud's metadata service, which hands out
+  /// the machine's credentials.
   [[nodiscard]] bool is_host_local() const;
 
-  /// Whether the Internet routes to it. A cluster may use such addresses all the same.
+  /// Whether the address is routable on the Internet. A cluster may still use such addresses internally.
   [[nodiscard]] bool is_global() const;
 
   [[nodiscard]] std::string text() const;

@@ -25,10 +25,10 @@ struct ListeningSocket {
 
 enum class ListenScope : std::uint8_t { loopback, any };
 
-/// Port 0 stands for a free one. Fails as `denied` for an address beyond `exposure`, before it listens there.
+/// Port 0 stands for a free one. Fails as `denied`, without listening, if `scope` doesn't allow the address.
 Result<ListeningSocket> listen_tcp(const HostAndPort& address, ListenScope scope);
 
-/// Connects, and gives up after `limit`. The socket blocks.
+/// Returns a blocking socket with TCP_NODELAY set.
 Result<Fd> connect_tcp(const HostAndPort& address, Duration timeout);
 
 }  // namespace feedline

@@ -4,9 +4,9 @@
 
 namespace feedline {
 
-/// In a caller's environment, it names someone who is not the machine's owner, such as a namespace of
-/// Kubernetes. No two tenants have the same principal or share unsent writes, and their requests go only
-/// where the `TenantGuard` lets them.
+/// In a caller's environment, this variable names a tenant: someone who is not the machine's owner, such as a
+/// Kubernetes namespace. No two tenants have the same principal or share unsent writes, and their requests go
+/// only where the `EgressGuard` allows.
 inline constexpr const char* kTenantVariable = "FEEDLINE_TENANT";
 
 /// Empty for the machine's owner.

@@ -9,7 +9,7 @@ namespace {
 
 class Url {
  public:
-  /// A relative one goes on from the last.
+  /// A relative URL is resolved against the one that was set before.
   bool set(const std::string& text) {
     return curl_url_set(url_.get(), CURLUPART_URL, text.c_str(), CURLU_ALLOW_SPACE) == CURLUE_OK;
   }

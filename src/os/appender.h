@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-/// Adds to the end of a file, with few system calls. What is not flushed is lost. Not thread-safe.
+/// Appends to a file through a buffer, to save system calls. The destructor does not flush. Not thread-safe.
 class Appender {
  public:
   explicit Appender(const Fd& file, std::uint64_t size = 0) : file_(file), flushed_(size) {}

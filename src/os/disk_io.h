@@ -18,7 +18,7 @@ class DiskIo {
   virtual Result<> begin_commit();
 };
 
-/// The one that makes the system calls.
+/// The real implementation, which makes the system calls.
 DiskIo& system_disk_io();
 
 }  // namespace feedline

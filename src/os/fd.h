@@ -1,3 +1,5 @@
+// This folder wraps what the operating system provides: file descriptors and files (here), child processes,
+// Unix sockets, the mount table, and the machine's CPU and disk counters. Failures are returned as `Result`.
 #pragma once
 
 #include <sys/types.h>
@@ -28,14 +30,14 @@ class Fd {
   [[nodiscard]] int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
-  /// A name for the open file, as short as any, which holds even if the file is unlinked.
+  /// The file's path under /proc/self/fd. It is short, and stays valid even if the file is unlinked.
   [[nodiscard]] std::string path() const;
 
  private:
   int fd_ = -1;
 };
 
-/// Opens with O_CLOEXEC. What it creates is its owner's alone.
+/// Opens with O_CLOEXEC. A new file gets mode 0600.
 Result<Fd> open_file(const std::string& path, int flags);
 
 /// Fills `buffer`. An early end of the file is an error.
@@ -50,20 +52,20 @@ Result<std::string> read_file(const std::string& path, std::uint64_t limit);
 
 enum class Durability : std::uint8_t { process_crash, power_loss };
 
-/// Gives a file new bytes, whole or not at all. It is its owner's alone.
+/// Replaces a file atomically, by renaming a temporary file over it. The file gets mode 0600.
 Result<> replace_file(const std::string& path, std::string_view bytes,
                       Durability durability = Durability::power_loss);
 
-/// Like `mkdir -p`. The last folder, if it is new, is its owner's alone.
+/// Like `mkdir -p`. The last folder gets mode 0700 if it is new.
 Result<> make_private_folder(const std::string& path);
 
 /// The space that a file takes on disk, or 0 if it is missing.
 std::uint64_t disk_bytes_of(const std::string& path);
 
-/// 0 unless it is a plain file.
+/// 0 for anything but a regular file.
 std::uint64_t size_of(const Fd& file);
 
-/// The space that the files beneath a folder take on disk, but for those of its subfolder `spared`.
+/// The disk space of all files beneath a folder, except those in its subfolder `excluded`.
 std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view excluded = "");
 
 /// Takes an exclusive lock that lasts as long as the result. Fails as `unavailable` if another holds it.

@@ -1,3 +1,4 @@
+// Raises the kernel's own readahead for a mount, through /sys/class/bdi.
 #pragma once
 
 #include <set>
@@ -5,13 +6,14 @@
 
 namespace feedline {
 
-/// The kernel's names for the mounts of a type that have no block device, such as "erofs-7".
+/// The names of the kernel's backing devices (bdi) for mounts of this type that have no block device, such as
+/// "erofs-7".
 std::set<std::string> backing_devices_of_type(const std::string& type);
 
-/// Lets the kernel read further ahead in one mount. It takes root, and is otherwise left as it is.
+/// Raises the readahead of one backing device. Without root it does nothing.
 void raise_device_readahead(const std::string& device);
 
-/// The same for a FUSE mount, whose backing is named by its device.
+/// The same for the FUSE mount on `folder`, whose backing device is named by its device number.
 void raise_mount_readahead(const std::string& folder);
 
 }  // namespace feedline

@@ -14,10 +14,10 @@
 namespace feedline {
 namespace {
 
-/// Those of a line of /proc/stat, after its name.
+/// The columns of a `cpu` line of /proc/stat, after its name.
 enum Column : std::uint8_t { user = 1, nice, system, idle, iowait, irq, softirq, steal };
 
-/// Of a block device's `stat`: the milliseconds in which it had work.
+/// The column of a block device's `stat` that counts its busy milliseconds.
 constexpr std::size_t kBusyColumn = 9;
 
 std::vector<std::string_view> words_of(std::string_view line) {

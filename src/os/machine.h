@@ -1,4 +1,4 @@
-// What the kernel says of this machine.
+// The machine's name, and its CPU and disk counters from /proc and /sys.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@ namespace feedline {
 
 std::string host_name();
 
-/// Counters that only grow. What the kernel doesn't tell stays zero.
+/// Counters that only grow. A counter that the kernel doesn't provide stays zero.
 struct MachineTimes {
-  /// Of the processors on which this process may run. Work at a lowered priority gives way, so it is not
-  /// busy.
+  /// Ticks of the processors on which this process may run. Niced work yields to others, so it doesn't count
+  /// as busy.
   std::uint64_t busy_ticks = 0;
   std::uint64_t all_ticks = 0;
-  /// Of the quota of this process's control group, or of the one above it that has run out most often.
+  /// CPU quota periods of this process's control group or of an ancestor, whichever was throttled most often.
   std::uint64_t quota_periods = 0;
   std::uint64_t exhausted_periods = 0;
   Duration own_processor_time = 0s;

@@ -12,7 +12,7 @@ struct MountEntry {
   std::string type;
 };
 
-/// All that this process sees, the oldest first.
+/// All mounts that this process sees, the oldest first.
 std::vector<MountEntry> mount_table();
 
 /// The uppermost mount on a folder.

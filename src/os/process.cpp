@@ -16,7 +16,7 @@
 namespace feedline {
 namespace {
 
-/// Helpers run for tens of milliseconds while a user waits, so their end is polled finely.
+/// The credential programs run for tens of milliseconds while a user waits, so their exit is polled often.
 constexpr Duration kExitPoll = 1ms;
 
 /// kubectl prints some kilobytes for each job.
@@ -43,7 +43,7 @@ void add_descriptors(posix_spawn_file_actions_t& actions, const std::map<int, in
       posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0);
     }
   }
-  // A daemon that kept its starter's pipes would keep that starter's caller waiting.
+  // If a daemon inherited its parent's pipes, whoever reads those pipes would wait for the daemon to exit.
   posix_spawn_file_actions_addclosefrom_np(&actions, highest + 1);
 }
 

@@ -27,7 +27,8 @@ std::string program_folder();
 /// Each request in flight takes a few descriptors, and the usual soft limit is 1,024.
 void raise_descriptor_limit();
 
-/// Becomes readable at SIGINT, SIGTERM or SIGHUP. It must come before the first thread.
+/// Returns a descriptor that becomes readable at SIGINT, SIGTERM or SIGHUP. Call it before starting any
+/// thread.
 Fd catch_stop_signals();
 
 struct ProcessSpec {
@@ -45,13 +46,13 @@ class ChildProcess {
   ChildProcess(ChildProcess&& other) noexcept : pid_(std::exchange(other.pid_, 0)), status_(other.status_) {}
   ~ChildProcess();
 
-  /// The wait status once it has ended.
+  /// The wait status, once the process has ended.
   std::optional<int> poll();
 
-  /// Kills it unless it ends within `grace`, and returns its wait status.
+  /// Kills the process unless it ends within `grace`, and returns its wait status.
   int finish(Duration grace);
 
-  /// Lets it outlive this process.
+  /// Lets the child outlive this process.
   void disown() { pid_ = 0; }
 
   [[nodiscard]] pid_t pid() const { return pid_; }

@@ -11,13 +11,13 @@
 
 namespace feedline {
 
-/// The path may be of any length. The socket is its owner's alone, and replaces what was there.
+/// The path may be of any length. The socket gets mode 0600, and replaces any file at that path.
 Result<Fd> listen_unix(const std::string& path);
 
 /// Fails as `not_found` if nobody listens there.
 Result<Fd> connect_unix(const std::string& path);
 
-/// Fails for a peer that is neither this user nor root.
+/// Fails for a client that is neither this user nor root.
 Result<Fd> accept_owner(const Fd& listener);
 
 /// `type` is SOCK_STREAM or SOCK_SEQPACKET.

@@ -5,7 +5,7 @@
 namespace feedline {
 
 /// A source whose objects are the files of a commit, which it finds by the name of a branch. Until the first
-/// `check_out`, each request is answered from whichever commit the branch has at that moment.
+/// `check_out`, each request is served from the branch's current commit.
 class BranchSource : public Source {
  public:
   /// A `stat` of this key gives the branch's present commit as the version. Git allows no file of this name.
@@ -14,7 +14,7 @@ class BranchSource : public Source {
   /// False if the address names a commit.
   [[nodiscard]] virtual bool can_move() const = 0;
 
-  /// Later requests are answered from this commit. They fail as `stale` if it is deleted.
+  /// Later requests are served from this commit. They fail as `stale` if it is deleted.
   virtual void check_out(std::string commit) = 0;
 };
 

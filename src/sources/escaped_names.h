@@ -24,7 +24,7 @@ enum class Escape : std::uint8_t { name, file, link, part };
 /// The prefix that a name has, if any.
 std::optional<Escape> escape_of(std::string_view name);
 
-/// Whether this is the name of one of the hidden objects that Feedline itself puts in a store.
+/// Whether this is the name of one of the hidden objects that Feedline itself puts in a source.
 bool is_internal_name(std::string_view name);
 
 /// Whether one part of a key has to be escaped, whatever its neighbours are.
@@ -65,8 +65,8 @@ bool is_spelled_as_listed(std::string_view path);
 /// round.
 std::string other_path_of(std::string_view path, bool is_link);
 
-/// A source, and its writer, that take paths in place of keys. On a page of a listing, each key begins with
-/// the request's prefix and goes on as the store has it, so that the store's order is kept.
+/// Wraps a source, and its writer, to take paths in place of keys. On a page of a listing, each key begins
+/// with the request's prefix and continues unescaped, so that the source's order is preserved.
 std::unique_ptr<Source> with_escaped_names(std::unique_ptr<Source> source);
 
 }  // namespace feedline

@@ -35,7 +35,7 @@ class EscapingWriter final : public SourceWriter {
   explicit EscapingWriter(SourceWriter& inner) : inner_(inner) {}
 
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override {
-    // A `part` folder can have no marker in the store, where its key may be another object's whole key.
+    // A `part` folder can have no marker in the source, where its key may be another object's whole key.
     if (!part_folders_of(to.key).empty()) {
       const MutexLock lock(mutex_);
       markers_.put(to.key, true);
@@ -181,7 +181,7 @@ class EscapingSource final : public Source {
     if (inner_request.start_after.starts_with(request.prefix)) {
       inner_request.start_after.replace(0, request.prefix.size(), prefix);
     }
-    // Not every store can list the names that begin with some text, so then the whole folder is searched.
+    // Not every source can list the names that begin with some text, so then the whole folder is searched.
     if (!inner_->lists_in_bulk()) {
       inner_request.prefix.erase(prefix.rfind('/') + 1);
       inner_request.limit = inner_request.prefix == prefix ? inner_request.limit : kPageSize;

@@ -1,3 +1,7 @@
+// This folder defines what a source is: a bucket, web site, hub or folder that holds versioned objects.
+// `Source` (here) lists and reads them, and `SourceWriter` changes them. Each kind of source implements the
+// two in a subfolder. `factory/` picks one for an address, and `retry/` adds retries, hedging and congestion
+// control around it.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +33,7 @@ inline constexpr std::uint16_t kTimeGiven = 1U << 13U;
 /// The most that S3 puts on a page.
 inline constexpr unsigned kPageSize = 1000;
 
-/// What a bucket keeps beside an object's bytes, spelled as S3's headers. metadata.h has the names.
+/// What a bucket stores beside an object's bytes, named as in S3's headers. object_metadata.h has the names.
 using ObjectMetadata = HttpHeaders;
 
 struct ObjectInfo {
@@ -106,7 +110,7 @@ class Source {
   /// the version that was asked for. If that one is replaced or deleted, the error is `stale`.
   virtual Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) = 0;
 
-  /// Nothing if the store has no request that would give away less than the credentials.
+  /// Nothing if this kind of source can't grant access to one object without revealing the credentials.
   virtual std::optional<PresignedRequest> presign(const std::string& /*key*/, const std::string& /*version*/,
                                                   const Cancel& /*cancel*/) {
     return std::nullopt;

@@ -90,7 +90,7 @@ Result<> remove_version(Source& source, const std::string& key, const std::strin
   if (removed || removed.error().kind == ErrorKind::not_found) {
     return {};
   }
-  // A request whose answer is lost is sent again, and its condition then fails because the object is gone.
+  // A request whose response is lost is sent again, and its condition then fails because the object is gone.
   if (removed.error().kind == ErrorKind::stale && FL_TRY(current_version(source, key, cancel)).empty()) {
     return {};
   }

@@ -5,16 +5,17 @@
 
 namespace feedline {
 
-/// Where an object is to appear. A key that ends in a slash is a folder, which may be there already.
+/// Where an object is to be written, and on what condition. A key that ends in a slash is a folder, which may
+/// exist already.
 struct Destination {
   std::string key;
   std::string replaces;    ///< The version that must be there. If empty, none may be.
-  std::uint16_t mode = 0;  ///< This and the time count only where the writer `keeps_attributes`.
+  std::uint16_t mode = 0;  ///< This and the time apply only if the writer `stores_attributes`.
   WallTime modified;
-  std::uint64_t write_id = 0;  ///< Tells this upload from others to the key, and stays across restarts.
+  std::uint64_t write_id = 0;  ///< Unique among writes to the key, and stable across restarts.
   ObjectMetadata
       metadata;  ///< A bucket stores it with what is put or uploaded. A whole `copy` keeps the original's.
-  /// If set, it is told of each failed attempt that may have made the object.
+  /// If set, it is called after each failed attempt that may still have created the object.
   std::function<void()> on_lost_response;
 };
 
@@ -27,9 +28,9 @@ struct UploadPart {
 /// Changes the objects of a source. Thread-safe.
 ///
 /// An object appears whole or not at all, and is durable when the call returns. A call fails as `stale` if
-/// the destination, an original or an upload is not what it was said to be. Those that make an object return
-/// its version, and those that send a part return its tag. A bucket verifies each payload by a checksum, and
-/// a call whose bytes were damaged on the way fails as `unavailable`.
+/// the destination or an original doesn't have the expected version, or if the upload is gone. Calls that
+/// create an object return its version, and calls that send a part return its tag. A bucket verifies each
+/// payload by a checksum, and a call whose bytes were damaged in transit fails as `unavailable`.
 class SourceWriter {
  public:
   SourceWriter() = default;
@@ -48,47 +49,50 @@ class SourceWriter {
   /// Every part but the last has 5 MiB or more.
   virtual Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                        const Cancel& cancel) = 0;
-  /// Fails as `must_copy` in a store that can't do it, and the bytes then have to be put.
+  /// Fails as `must_copy` if the source can't copy a range. The caller then has to send the bytes with
+  /// `put_part`.
   virtual Result<std::string> copy_part(const Destination& to, const UploadPart& part,
                                         const ReadRequest& original, const Cancel& cancel) = 0;
   /// `tags` are those of the first parts, which make up `size` bytes. Later ones are dropped.
   virtual Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                             const std::vector<std::string>& tags, std::uint64_t size,
                                             const Cancel& cancel) = 0;
-  /// An empty `upload` stands for one whose beginning was never answered. It holds no bytes, and may stay.
+  /// An empty `upload` means that `begin_upload` got no response. Such an upload holds no bytes, and may be
+  /// left behind.
   virtual Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) = 0;
 
   /// Refuses a key that could never be stored. It does no I/O.
   [[nodiscard]] virtual Result<> check_key(std::string_view key) const = 0;
   /// Whether listings give back the mode and the time of a destination.
   [[nodiscard]] virtual bool stores_attributes() const = 0;
-  /// A larger object is copied faster in parts, or only so.
+  /// A larger object should be copied in parts, because that is faster or a whole copy is impossible.
   [[nodiscard]] virtual std::uint64_t max_copy_size() const = 0;
 };
 
-/// That of a source which can't be written.
+/// The writer of a read-only source. Every change fails as `denied`.
 SourceWriter& read_only_writer();
 
 // Steps that the writers of buckets share.
 
-/// The version that is there now, or none.
+/// The object's current version, or an empty string if it doesn't exist.
 Result<std::string> current_version(Source& source, const std::string& key, const Cancel& cancel);
 
-/// For a store that may not honour a request's condition.
+/// Fails as `stale` unless the object has this version. It is for object stores that may ignore a request's
+/// condition.
 Result<> expect_version(Source& source, const std::string& key, const std::string& version,
                         const Cancel& cancel);
 
-/// Whether a range of an object equals the same range of `bytes`. That of a version which is gone doesn't.
+/// Whether a range of an object equals the same range of `bytes`. False if that version is gone.
 Result<bool> range_equals(Source& source, const ReadRequest& range, const Payload& bytes,
                           const Cancel& cancel);
 
-/// `Writer::put`, by way of a call that stores an object on the destination's condition. An object that has a
-/// folder's key already may hold bytes, so it is left as it is.
+/// Implements `SourceWriter::put` with `put`, which sends one conditional write. An existing object with a
+/// folder's key may hold bytes, so it is never replaced.
 Result<std::string> put_object(Source& source, const Destination& to,
                                const std::function<Result<std::string>(const Destination&)>& put,
                                const Cancel& cancel);
 
-/// `Writer::remove`, by way of a call that deletes the object, or that version of it.
+/// Implements `SourceWriter::remove` with `remove`, which deletes the object, or only that version of it.
 Result<> remove_version(Source& source, const std::string& key, const std::string& version,
                         const std::function<Result<>()>& remove, const Cancel& cancel);
 

@@ -19,17 +19,17 @@ class MemoryBucket {
   void put(const std::string& key, std::string bytes);
   void erase(const std::string& key);
 
-  /// This share of requests fails, and of bodies is cut.
+  /// This share of requests fails, and the same share of bodies is cut short.
   void set_fault_share(double share);
 
   /// Called after each change that a writer makes, with the bucket locked. A deletion has no bytes.
   using Watcher = std::function<void(const std::string& key, const std::string* bytes)>;
   void watch(Watcher watcher);
 
-  /// Writers are refused.
+  /// Denies all writes.
   void deny(bool denied) { denied_ = denied; }
 
-  /// Only the keys that start with this are, unless it is empty.
+  /// Denies writes to the keys that start with `prefix`, unless it is empty.
   void deny_prefix(std::string prefix);
 
   /// The next change takes effect, and its answer is lost.
@@ -38,10 +38,10 @@ class MemoryBucket {
   [[nodiscard]] std::map<std::string, std::string> contents();
   [[nodiscard]] std::size_t open_uploads();
 
-  /// The next requests never answer.
+  /// The next requests hang until they are cancelled.
   void stall(int requests) { stalls_ = requests; }
 
-  /// A way in, which must not outlive this.
+  /// A source that shows this bucket, and must not outlive it.
   std::unique_ptr<Source> source();
 
   [[nodiscard]] std::uint64_t requests() const { return requests_; }

@@ -1,3 +1,4 @@
+// The stored and wire form of addresses and callers. The field names are part of that format.
 #pragma once
 
 #include "base/named_fields.h"

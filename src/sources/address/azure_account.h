@@ -7,7 +7,7 @@
 
 namespace feedline {
 
-/// What a catalog gives for an account. Each may be empty.
+/// The credentials that a REST catalog vends for an account. Each field may be empty.
 struct AzureVendedCredentials {
   std::string sas_token;
   std::string account_key;

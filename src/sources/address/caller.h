@@ -8,7 +8,8 @@
 
 namespace feedline {
 
-/// Where a command was given, which decides the credentials and the endpoint. It holds secrets.
+/// The environment and working folder of a user's command, which decide the credentials and the endpoint. It
+/// holds secrets.
 struct Caller {
   Environment environment;
   std::string directory = "/";
@@ -19,12 +20,12 @@ struct Caller {
   }
 };
 
-/// What the cache files a source's content under. It holds no secret.
+/// Identifies a source and its credentials in the cache. It holds no secret.
 struct SourceIdentity {
   std::string origin;     ///< Equal where the keys are the same objects: an endpoint and a bucket.
   std::string principal;  ///< Equal where the rights are the same: a digest of the credentials.
-  /// The principal stands for settings, such as "this machine's role", which may give another machine other
-  /// rights.
+  /// Set if the principal is derived from settings, such as "this machine's role", which may give another
+  /// machine other rights.
   bool is_local = false;
 
   auto operator<=>(const SourceIdentity&) const = default;

@@ -1,3 +1,6 @@
+// This folder describes a source without opening it: its address, such as s3://bucket/prefix (here), the
+// caller whose environment holds its credentials, and which of those variables may be stored or shared. It
+// includes no client of any source, so the command line can use it.
 #pragma once
 
 #include <string>
@@ -27,12 +30,12 @@ struct VolumeName {
 struct SourceAddress {
   std::string scheme;
 
-  /// Or a container, a server, a source's name, a volume's, or a repository as
+  /// A bucket, a container, a server, a source's name, a volume's name, or a Hub repository as
   /// `[datasets/]OWNER/NAME[@REVISION]`. Empty for file://.
   std::string bucket;
   std::string path;  ///< With no slash at either end. For file:// it is relative to the root folder.
 
-  // Of a URL. They may hold secrets, so `text` leaves them out.
+  // Only an http(s) URL has these two. They may hold secrets, so `text` leaves them out.
   std::string login;   ///< USER:PASSWORD
   std::string target;  ///< The path and the query, as they are sent.
 
@@ -51,7 +54,7 @@ bool is_source_address(std::string_view text);
 /// A file:// path is resolved here, so that it holds no symbolic link.
 Result<SourceAddress> parse_address(std::string_view text);
 
-/// A name is also that of a bucket at the S3 endpoint. Its letter case doesn't count.
+/// A source's name is also its bucket name at the S3 endpoint. It is not case-sensitive.
 Result<std::string> parse_source_name(std::string_view text);
 
 /// The same for the name of another kind of thing.
@@ -60,7 +63,8 @@ Result<std::string> parse_name(std::string_view text, std::string_view kind);
 /// NAME or NAME@N, with or without volume:// before it.
 Result<VolumeName> parse_volume_name(std::string_view text);
 
-/// A bucket's prefix or a folder, which may be written as an absolute path.
+/// The address of a volume repository: a bucket's prefix, or a folder, which may be written as an absolute
+/// path.
 Result<SourceAddress> parse_repository(std::string_view text);
 
 /// Refuses a file:// source that holds a mount of it, or lies in one.

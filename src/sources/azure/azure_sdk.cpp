@@ -81,7 +81,7 @@ class Transport final : public Http::HttpTransport {
 /// missing where a list of blocks is committed.
 class ChecksumPolicy final : public Http::Policies::HttpPolicy {
  public:
-  /// `of_call` is the CRC64 of the `Call::body`, or empty if the body is the SDK's own.
+  /// `of_call` is the CRC64 of the `SdkCall::body`, or empty if the body is the SDK's own.
   explicit ChecksumPolicy(std::string of_call) : of_call_(std::move(of_call)) {}
 
   std::unique_ptr<Http::RawResponse> Send(Http::Request& request, Http::Policies::NextHttpPolicy next,

@@ -16,7 +16,8 @@ struct SdkCall {
   std::optional<Payload> body;  ///< Is sent in place of the stream that the SDK was given.
 };
 
-/// Each body travels with its CRC64, which the store verifies. The SDK's exceptions end here.
+/// Runs `work` with an SDK client. Each body is sent with its CRC64, which Azure verifies. The SDK's
+/// exceptions become errors here.
 Result<> call_sdk(CredentialProvider& provider, const SdkCall& call,
                   const std::function<void(const Container&, const Credentials&)>& work);
 
@@ -27,7 +28,7 @@ Result<> get_range(CredentialProvider& provider, const ReadRequest& request, con
 /// A URL from which the service itself may read a blob for a while.
 std::string url_to_copy(const Container& container, const Credentials& credentials, const std::string& key);
 
-/// Tells the SDK the size of a `Call::body`.
+/// An empty stream that only tells the SDK the size of an `SdkCall::body`.
 class PlaceholderStream final : public Azure::Core::IO::BodyStream {
  public:
   explicit PlaceholderStream(const Payload& body) : size_(static_cast<std::int64_t>(body.size)) {}

@@ -14,7 +14,7 @@ namespace Blobs = Azure::Storage::Blobs;
 using azure::call_sdk;
 using azure::Container;
 
-/// The limit of a copy that is done when it is answered.
+/// Azure's limit for a synchronous copy.
 constexpr std::uint64_t kLargestSynchronousCopy = 256 * kMiB;
 
 Azure::ETag etag_of(const std::string& version) {
@@ -46,7 +46,7 @@ Result<Options> upload_options(const Destination& to) {
                  .AccessConditions = conditions_for(to)};
 }
 
-/// The options of both kinds of copy have these.
+/// Sets the options that a whole copy and the copy of a part share.
 void set_copy_source(auto& options, const ReadRequest& original, const Credentials& credentials) {
   options.SourceAccessConditions.IfMatch = etag_of(original.version);
   options.SourceAuthorization =

@@ -1,3 +1,5 @@
+// This folder implements az:// sources. Azure's SDK builds, signs and parses every request but the ranged
+// GET, and our HTTP client carries them.
 #pragma once
 
 #include "sources/credentials/credential_provider.h"
@@ -5,8 +7,8 @@
 
 namespace feedline {
 
-/// One container of Azure Blob Storage. A part is a block. Those of an aborted upload are never visible, and
-/// Azure discards them after a week.
+/// One container of Azure Blob Storage. Each part of an upload is one of Azure's blocks. The blocks of an
+/// aborted upload are never visible, and Azure discards them after a week.
 class AzureSource final : public Source, private SourceWriter {
  public:
   AzureSource(const std::string& container, const Caller& caller)

@@ -9,7 +9,7 @@ namespace {
 
 constexpr Duration kRenewAhead = 5min;
 
-/// A look costs a process, and often a request to STS.
+/// A refresh costs a process, and often a request to STS.
 constexpr Duration kMinRefreshInterval = 1s;
 
 std::unique_lock<std::timed_mutex> lock_unless_cancelled(std::timed_mutex& mutex, const Cancel& cancel) {
@@ -91,7 +91,7 @@ Result<CredentialProvider::CredentialsPtr> CredentialProvider::renew(const Cance
   const WallTime now = WallClock::now();
   renew_at_ = now + kMinRefreshInterval;
   if (!output) {
-    // The provider may only be down, so this counts as a fault that passes.
+    // The credential service may only be down, so this counts as a transient error.
     const bool gave_up = output.error().kind == ErrorKind::cancelled;
     return fail(gave_up ? ErrorKind::cancelled : ErrorKind::unavailable, "{}",
                 gave_up ? "the credential provider does not answer" : output.error().message);

@@ -1,3 +1,6 @@
+// This folder finds and renews the credentials for S3, Google Cloud Storage and Azure. A vendor's SDK reads
+// the environment of its process, while each source must use the environment of its own command. So each SDK
+// runs in a small program (aws/, gcp/, azure/) that prints `Credentials` and exits.
 #pragma once
 
 #include <memory>
@@ -12,7 +15,8 @@
 
 namespace feedline {
 
-/// Keeps a bucket's grant current, by running its vendor's program as the caller would. Thread-safe.
+/// Caches a bucket's credentials, and renews them by running its vendor's program in the caller's
+/// environment. Thread-safe.
 class CredentialProvider {
  public:
   using CredentialsPtr = std::shared_ptr<const Credentials>;
@@ -22,10 +26,11 @@ class CredentialProvider {
 
   Result<SourceIdentity> identify(const Cancel& cancel);
 
-  /// The client for the requests. The first grant names its certificates.
+  /// The client for the bucket's requests. The first call's credentials decide its CA file.
   HttpClient& http(const Credentials& credentials);
 
-  /// Calls `attempt` with the current grant, and again with another if the first is refused.
+  /// Calls `attempt` with the current credentials. If they are denied or expired, and new ones are found,
+  /// calls it once more.
   template <class Attempt>
   auto with_credentials(const Cancel& cancel, const Attempt& attempt)
       -> std::invoke_result_t<Attempt, const Credentials&> {
@@ -36,11 +41,11 @@ class CredentialProvider {
     return was_denied && refresh_after_denial(used, "", cancel) ? attempt(*cached()) : outcome;
   }
 
-  /// One caller renews a grant ahead of its expiry, while the others go on with the old one.
+  /// One caller renews the credentials ahead of their expiry, while the others go on with the old ones.
   Result<CredentialsPtr> current(const Cancel& cancel);
 
-  /// Looks again after the bucket has turned `refused` down, or has named another `region`.
-  /// Returns whether there now is a different grant to try.
+  /// Fetches the credentials again after the bucket has rejected `refused`, or has named another `region`.
+  /// Returns whether there are different credentials to try.
   bool refresh_after_denial(const CredentialsPtr& refused, const std::string& region, const Cancel& cancel);
 
  private:

@@ -8,17 +8,18 @@
 
 namespace feedline {
 
-/// All that it takes to send requests to one bucket. A vendor's SDK finds it, in a program of its own.
+/// The credentials and the endpoint for one bucket.
 struct Credentials {
   std::string url;  ///< Of the bucket, or for Google of the service. No slash is at its end.
   std::string region;
-  std::string origin;      ///< Names the bucket alike in whatever way it is reached.
+  std::string origin;      ///< Identifies the bucket, whichever URL reaches it.
   std::string ca_file;     ///< Empty for the host's certificates.
   std::string access_key;  ///< For Azure, the account that the secret key belongs to.
   std::string secret_key;
-  std::string session_token;    ///< For Google and Azure, a bearer token.
-  std::string signed_query;     ///< Azure's shared access signature.
-  std::string stable_identity;  ///< Stands for credentials that change by the hour. Empty for lasting ones.
+  std::string session_token;  ///< For Google and Azure, a bearer token.
+  std::string signed_query;   ///< Azure's shared access signature.
+  /// What identifies the owner of short-lived credentials. Empty for long-lived ones.
+  std::string stable_identity;
   WallTime expiry = WallTime::max();
 
   [[nodiscard]] bool is_anonymous() const {
@@ -27,16 +28,17 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
-/// The form in which a grant travels to the worker.
+/// The form in which a credential program prints its result for the worker.
 std::string encode_credentials(const Credentials& credentials);
 Credentials decode_credentials(std::string_view text);
 
-// These are for the programs that find grants.
+// These are for the credential programs.
 
-/// A holder: whatever in this process's environment has chosen its credentials.
+/// A `stable_identity` made of what chose this process's credentials: HOME, and the variables that start with
+/// `prefix`.
 std::string identity_from_settings(std::string_view prefix);
 
-/// Prints the grant or its error, and ends the process.
+/// Prints the credentials or the error, and ends the process.
 [[noreturn]] void print_and_exit(const Result<Credentials>& credentials);
 
 }  // namespace feedline

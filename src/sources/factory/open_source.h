@@ -1,3 +1,4 @@
+// This folder turns an address into a `Source`. It is the only code that knows every kind of source.
 #pragma once
 
 #include <memory>
@@ -13,8 +14,8 @@ struct OpenedSource {
   std::unique_ptr<Source> source;
 };
 
-/// Opens the store that holds `address`, with the caller's credentials. With an identity from an
-/// earlier call it does no I/O and can't fail, so that cached data stays readable in an outage.
+/// Opens the source that holds `address`, with the caller's credentials. Given the identity from an earlier
+/// call, it does no I/O and can't fail, so that cached data stays readable in an outage.
 Result<OpenedSource> open_source(const SourceAddress& address, const Caller& caller,
                                  std::optional<SourceIdentity> known, SpoolCache& spools,
                                  const Cancel& cancel);

@@ -1,3 +1,4 @@
+// This folder implements file:// sources, which read and write a folder of this machine.
 #pragma once
 
 #include "sources/file/file_writer.h"

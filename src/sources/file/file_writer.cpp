@@ -36,8 +36,8 @@ struct LocalName {
   }
 };
 
-/// A file system has no conditional rename or unlink. This keeps Feedline's other writers out between the
-/// look at a name and its change, wherever folders can be locked.
+/// A file system has no conditional rename or unlink. Where folders can be locked, this lock excludes
+/// Feedline's other writers between the check of a name's version and the change.
 class FolderLock {
  public:
   explicit FolderLock(const Fd& folder) : folder_(folder) {
@@ -125,7 +125,7 @@ Result<> write_payload(const Fd& file, const Payload& bytes, std::uint64_t offse
   return {};
 }
 
-/// Not every file system keeps these, and another user's file refuses them. The bytes matter more.
+/// Errors are ignored: not every file system stores modes and times, and another user's file refuses them.
 void set_attributes(const LocalName& entry, const Destination& to) {
   if ((to.mode & kModeGiven) != 0 && !entry.is_link) {
     const mode_t mode = (to.mode & kPermissionBits) | (to.key.ends_with('/') ? S_IRWXU : S_IRUSR);
@@ -233,7 +233,7 @@ Result<std::string> FileWriter::put(const Destination& to, const Payload& bytes,
   }
   const LocalName temporary = FL_TRY(temporary_for(to));
   const auto remove_temporary = [&] { ::unlinkat(temporary.folder.get(), temporary.name.c_str(), 0); };
-  remove_temporary();  // Of an attempt that was killed.
+  remove_temporary();  // A killed attempt may have left one.
   const Result<> written =
       temporary.is_link ? write_link(temporary, bytes) : write_file(temporary, bytes, cancel);
   Result<std::string> version = written.and_then([&] { return move_into_place(temporary, to); });

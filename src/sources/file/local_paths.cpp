@@ -39,7 +39,7 @@ Result<Fd> open_path(std::string_view path, int flags) {
 }
 
 ObjectInfo describe(std::string key, const struct stat& status) {
-  // The ctime gives away a rewrite that kept the size and put the mtime back.
+  // The ctime reveals a rewrite that has the same size and restored the mtime.
   const std::uint64_t stamp = hash64(pack(status.st_ino, status.st_size, status.st_mtim, status.st_ctim));
   return {.key = std::move(key),
           .version = format_text("{:016x}", stamp),

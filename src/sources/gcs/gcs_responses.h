@@ -1,4 +1,5 @@
-// What the answers of Google Cloud Storage's JSON API mean. A version is a generation.
+// Parses the responses of Google Cloud Storage's JSON API, and builds its request bodies. An object's version
+// is its generation.
 #pragma once
 
 #include "net/http_client.h"

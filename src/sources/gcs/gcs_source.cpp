@@ -30,7 +30,7 @@ Result<ListPage> GcsSource::list(const ListRequest& request, const Cancel& cance
     return fail(ErrorKind::failed, "there is no such bucket. Check its name");
   }
   ListPage page = FL_TRY(gcs::parse_listing(FL_TRY(response).body));
-  // An offset counts itself in.
+  // `startOffset` is inclusive, while `start_after` is not.
   std::erase_if(page.objects, [&](const ObjectInfo& object) { return object.key == request.start_after; });
   return page;
 }

@@ -1,3 +1,4 @@
+// This folder implements gs:// sources, through the JSON API of Google Cloud Storage.
 #pragma once
 
 #include "sources/credentials/credential_provider.h"

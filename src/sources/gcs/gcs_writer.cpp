@@ -20,7 +20,8 @@ std::string condition_for(const Destination& to) {
   return "ifGenerationMatch=" + percent_encode(to.replaces.empty() ? "0" : to.replaces);
 }
 
-/// It follows from the attempt, so an upload whose beginning was forgotten can still be found.
+/// The prefix is derived from the write's ID, so the parts can be found even if the result of `begin_upload`
+/// was lost.
 std::string prefix_of_parts(const Destination& to) {
   return format_text("{}{}upload-{:016x}-", to.key.substr(0, to.key.rfind('/') + 1), kInternalPrefix,
                      to.write_id);

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kDigestMark = "sha256:";
 
-/// With no validator, only a download tells the version. Questions that come together share one.
+/// With no validator, only a download tells the version. Calls of `stat` within this time share one download.
 constexpr Duration kDigestValidity = 1s;
 
 /// A weak ETag may stay the same while the bytes change.

@@ -1,3 +1,5 @@
+// This folder implements http:// and https:// sources. A file is read by ranges where the server supports
+// them, and otherwise downloaded once into a spool.
 #pragma once
 
 #include "sources/http/redirecting_client.h"

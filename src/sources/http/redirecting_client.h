@@ -5,8 +5,8 @@
 
 namespace feedline {
 
-/// A web server that may send its clients elsewhere. Its credential goes to its own scheme, host and port,
-/// and never beyond. Thread-safe.
+/// An HTTP client for one web server, which follows redirects. The credential is sent only to that server's
+/// own scheme, host and port. Thread-safe.
 class RedirectingClient {
  public:
   struct FinalResponse {

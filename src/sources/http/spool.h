@@ -15,10 +15,10 @@
 
 namespace feedline {
 
-/// Sets disk space aside while the result lives. Null if there is none.
+/// Reserves disk space while the result lives. Null if there is no space.
 using ReserveSpace = std::function<std::shared_ptr<void>(std::uint64_t bytes)>;
 
-/// Thread-safe. Destroying it ends the download.
+/// One download into a temporary file, on its own thread. Thread-safe. Destroying it ends the download.
 class Spool {
  public:
   using Download = std::function<Result<>(const ByteSink& sink, const Cancel& cancel)>;
@@ -36,7 +36,7 @@ class Spool {
   bool has_failed();
   [[nodiscard]] Instant last_progress() const { return last_progress_; }
 
-  /// How long ago it ended. 0 while it runs.
+  /// How long ago the download ended. 0 while it runs.
   Duration age();
 
  private:
@@ -59,17 +59,17 @@ class SpoolCache {
  public:
   SpoolCache(std::string folder, ReserveSpace reserve);
 
-  /// Begins the download, unless one of this name is under way or ended well within `max_age`.
+  /// Starts the download, unless one of this name is running, or succeeded within `max_age`.
   Result<std::shared_ptr<Spool>> find_or_start(const std::string& name, const Spool::Download& download,
                                                Duration max_age = kForever);
 
   void add_name(const std::string& name, const std::shared_ptr<Spool>& spool);
 
-  /// Sizes outlive their spools.
+  /// A size is remembered even after its spool is dropped.
   std::optional<std::uint64_t> known_size(const std::string& name);
   void record_size(const std::string& name, std::uint64_t size);
 
-  /// When any of them last got bytes.
+  /// When any spool last received bytes.
   Instant last_progress();
 
  private:

@@ -1,4 +1,4 @@
-// What the answers of the Hugging Face Hub mean. A version is the hash by which Git or its LFS knows a file.
+// Parses the responses of the Hugging Face Hub. A version is the hash by which Git or its LFS knows a file.
 #pragma once
 
 #include "net/http_client.h"

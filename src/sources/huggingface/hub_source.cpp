@@ -10,7 +10,7 @@ namespace {
 constexpr Duration kLocationValidity = 10min;
 constexpr std::uint64_t kMaxLocations = 1024;
 
-/// The listings of one walk share a look at the revision.
+/// The listings of one walk share one request for the revision.
 constexpr Duration kRevisionValidity = 5s;
 
 Result<std::string> endpoint_in(const Environment& environment) {

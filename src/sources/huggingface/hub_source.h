@@ -1,3 +1,4 @@
+// This folder implements hf:// sources, which read a repository of the Hugging Face Hub at one commit.
 #pragma once
 
 #include "base/lru.h"
@@ -48,8 +49,8 @@ class HubSource final : public BranchSource {
   std::string known_location(const std::string& version);
   void record_location(const ReadRequest& request, std::string url);
 
-  /// A mirror may tell a file's version only for a HEAD. Its bytes are then asked for at that answer's
-  /// commit.
+  /// A mirror may report a file's version only for a HEAD. This sends one, and returns the file's URL at the
+  /// commit that the response names.
   Result<std::string> locate_by_commit(const std::string& revision, const ReadRequest& request,
                                        const Cancel& cancel);
   [[nodiscard]] std::string url_of(const std::string& key, const std::string& revision) const;

@@ -9,12 +9,13 @@
 
 namespace feedline {
 
-/// The objects for which someone else has lent requests, and no others. Thread-safe.
+/// A source without credentials. It reads only the objects for which a peer has sent a presigned request.
+/// Thread-safe.
 class PresignedSource final : public Source {
  public:
   explicit PresignedSource(HttpClient::Options options) : http_(std::move(options)) {}
 
-  /// The object can be read while the result lives, which must not outlive this.
+  /// The object can be read while the result lives. The result must not outlive this source.
   [[nodiscard]] std::shared_ptr<void> add_object(ObjectInfo object, PresignedRequest request);
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;

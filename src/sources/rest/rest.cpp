@@ -102,7 +102,7 @@ Result<> read_body(const ReadRequest& request, const ByteSink& sink,
     return fail(ErrorKind::stale, "the object has been deleted");
   }
   if (outcome && received < request.length) {
-    // An answer with no body is that of an empty object, which ours is not.
+    // A response with no body means an empty object, and the requested version is not empty.
     return received == 0 ? fail(ErrorKind::stale, "the object has changed")
                          : fail(ErrorKind::unavailable, "the answer is cut short");
   }

@@ -1,4 +1,5 @@
-// What the sources that speak HTTP have in common.
+// This folder holds what the HTTP-based sources have in common: status codes as errors, ETags as versions,
+// checked ranged reads, and request bodies. It also has the source that reads through presigned requests.
 #pragma once
 
 #include "net/http_client.h"
@@ -8,26 +9,26 @@ namespace feedline {
 
 ErrorKind kind_of_status(int status);
 
-/// A server's own words, cut to a length that suits a log.
+/// A server's error message, quoted and cut to a length that suits a log.
 std::string quoted_message(std::string_view message);
 
 /// An ETag without its quotes, and with them.
 std::string version_of(std::string_view etag);
 std::string quoted_tag(const std::string& version);
 
-/// Refuses a size or a version that no store could mean.
+/// Rejects a size or a version that no real object has.
 Result<ObjectInfo> checked_object(ObjectInfo object, std::string_view size);
 Result<std::string> checked_version(std::string version);
 
 std::string byte_range(const ReadRequest& request);
 
-/// A range, unless the request is for all of the object.
+/// A Range header, unless the request is for the whole object.
 HttpHeaders headers_to_read(const ReadRequest& request);
 
 /// Checks that the body which follows these headers is the range that was asked for, of that version.
 Result<> check_range(const ReadRequest& request, const HttpResponse& response, std::string_view version);
 
-/// Carries out `Source::read` with one GET. `check` sees the headers before any byte goes to the sink.
+/// Implements `Source::read` with one GET. `check` sees the headers before any byte goes to the sink.
 Result<> read_body(const ReadRequest& request, const ByteSink& sink,
                    const std::function<Result<>(const HttpClient::BodySink&)>& get,
                    const std::function<Result<>(const HttpResponse&)>& check);
@@ -35,15 +36,15 @@ Result<> read_body(const ReadRequest& request, const ByteSink& sink,
 /// A body that owns its text.
 Payload text_body(std::string text);
 
-/// A body that consists of these, one after the other.
+/// The concatenation of `pieces`.
 Payload joined_body(std::vector<Payload> pieces);
 
-/// The error for a store's answer that a body does not match its checksum. It is a passing fault, so the body
-/// is sent again.
+/// The error for an upload whose body didn't match its checksum at the object store. It is transient, so the
+/// body is sent again.
 Error checksum_mismatch();
 bool is_checksum_mismatch(const Error& error);
 
-/// The certificates that curl, OpenSSL and Python's clients would be told of, or none.
+/// The CA file named by the variables that curl, OpenSSL and Python's clients read. Empty if none is set.
 std::string ca_file_in(const Environment& environment);
 
 }  // namespace feedline

@@ -5,19 +5,20 @@
 namespace feedline {
 namespace {
 
-/// After so long without a call, an old silence says nothing about the present.
+/// After this long without a call, requests that had no response are no longer evidence of an outage.
 constexpr Duration kForgetAfter = 10s;
 
-/// Only the slow tail is hedged, and never more than 2% of requests, so that a slow source isn't buried.
+/// Only the slow tail is hedged, and never more than 2% of requests, so that hedges don't overload a slow
+/// source.
 constexpr int kHedgeLatencies = 5;
 constexpr Duration kMinHedgeDelay = 250ms;
 constexpr double kHedgesPerResponse = 0.02;
 constexpr double kMaxHedgeBudget = 8;
 
-/// Averages follow the last few dozen answers.
+/// The moving averages follow the last few dozen responses.
 constexpr int kSmoothing = 32;
 
-/// A store sheds the odd request at any rate. Slowing down only helps when it sheds many.
+/// An object store throttles the odd request at any rate. Slowing down only helps when it throttles many.
 constexpr double kThrottledShareToCut = 0.15;
 constexpr double kMinWindow = 4;
 constexpr Duration kThrottledFor = 5s;
@@ -61,7 +62,7 @@ void CongestionControl::on_throttled() {
   const MutexLock lock(mutex_);
   ++throttles_;
   throttled_share_ += (1 - throttled_share_) / kSmoothing;
-  // Requests that were sent before the last cut say nothing about it.
+  // Requests that were sent before the last cut don't show its effect, so cuts are two round trips apart.
   if (throttled_share_ > kThrottledShareToCut &&
       SteadyClock::now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
     window_ = std::max(window_ / 2, kMinWindow);

@@ -7,37 +7,39 @@
 
 namespace feedline {
 
-/// How a source has been answering lately. Thread-safe.
+/// Tracks how a source has responded lately. From that it decides how many requests to have in flight
+/// (additive increase, multiplicative decrease), when to hedge, and whether there is an outage. Thread-safe.
 class CongestionControl {
  public:
-  /// At 20 ms an answer, this many requests carry 10,000 small files a second.
+  /// At a latency of 20 ms, this many requests carry 10,000 small files a second.
   static constexpr unsigned kMaxRequests = 256;
 
   static constexpr Duration kOutageAfter = 3s;
 
-  /// A call begins or ends, with all its attempts.
+  /// A call is one operation on the source, with all its retries.
   void begin_call();
   void end_call();
 
   void on_request();
   void on_response(Duration latency);
-  /// An answer whose latency says nothing, such as that to an upload.
+  /// A response whose latency says nothing about the source, such as that to an upload.
   void on_untimed_response();
   void on_throttled();
 
-  /// Since when requests have gone out and none has been answered.
+  /// The time of the first request since the last response, if there is such a request.
   [[nodiscard]] std::optional<Instant> silent_since() const;
 
-  /// Whether the silence is too long for a slow answer.
+  /// Whether requests have had no response for longer than `threshold`.
   [[nodiscard]] bool in_outage(Duration threshold = kOutageAfter) const;
 
-  /// Whether a request that has waited so long deserves a second one. Yes uses up a share of a budget.
+  /// Whether to hedge a request that has had no response for `waited`. Returning true spends one hedge of the
+  /// budget.
   bool should_hedge(Duration waited);
 
-  /// How many requests to have in flight. Throttling halves it, and answers raise it slowly.
+  /// How many requests to have in flight. Throttling halves the window, and responses raise it slowly.
   [[nodiscard]] unsigned window() const;
 
-  /// Whether throttling has cut that in the last few seconds.
+  /// Whether throttling has cut the window in the last few seconds.
   [[nodiscard]] bool is_throttled() const;
   [[nodiscard]] std::uint64_t throttles() const;
 

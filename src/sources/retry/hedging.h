@@ -8,14 +8,16 @@
 
 namespace feedline {
 
-/// Runs `hand_over` unless a rival attempt has handed something over first, which gives `cancelled`.
+/// Lets only one of two hedged attempts produce output. The first attempt to call the gate wins, and has
+/// `output` run. The other gets `cancelled`.
 using OutputGate = std::function<Result<>(const std::function<Result<>()>& output)>;
 
-/// One request to a source. It passes on what it gets through `deliver` alone.
+/// One request to a source. It must pass on everything that it receives through `gate`.
 using HedgedAttempt = std::function<Result<>(const OutputGate& gate, const Cancel& cancel)>;
 
-/// Runs `attempt`, and a second time beside it if the first is slow to answer. An attempt that delivers
-/// nothing for `stall_limit` fails as `unavailable`. Tells `health` how it went.
+/// Runs `attempt`, and hedges it with a second one on another thread if the first is slow to respond. An
+/// attempt with no output for `stall_timeout` fails as `unavailable`. Latencies and throttling are reported
+/// to `congestion`.
 Result<> run_hedged(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,
                     const Cancel& cancel);
 

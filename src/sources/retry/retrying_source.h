@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-/// Rides out a source's passing faults: it retries with backoff, resumes a read where it broke off,
-/// and hedges slow requests. A call that is cancelled names the last fault, if there was one.
+/// Wraps a source to survive transient errors: it retries with backoff, resumes a read where it broke off,
+/// and hedges slow requests. A cancelled call has the message of the last error, if there was one.
 class RetryingSource final : public Source {
  public:
   using Options = RetryPolicy;
@@ -33,7 +33,7 @@ class RetryingSource final : public Source {
   template <class T>
   Result<T> retry_query(const std::function<Result<T>(const Cancel&)>& query, const Cancel& cancel);
 
-  /// `progress` says how much has arrived so far.
+  /// `progress` returns how many bytes have arrived so far.
   Result<> retry_hedged(const HedgedAttempt& attempt, const std::function<std::uint64_t()>& progress,
                         const Cancel& cancel);
 

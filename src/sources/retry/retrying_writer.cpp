@@ -6,11 +6,12 @@
 namespace feedline {
 namespace {
 
-/// A store answers a write only once it is durable, and is silent while it copies.
+/// An object store responds to a write only once it is durable, and sends nothing while it copies.
 constexpr Duration kWriteStallTimeout = 10s;
 constexpr Duration kCopyStallTimeout = 60s;
 
-/// Passes on the outcome of one attempt to make the destination. One that is cancelled may have stalled.
+/// Returns `outcome`, after calling `on_lost_response` if the failed attempt may still have created the
+/// object. That includes a cancelled attempt, which may have stalled.
 Result<std::string> report_lost_response(const Destination& to, Result<std::string> outcome) {
   const bool may_be_made =
       !outcome && !is_checksum_mismatch(outcome.error()) &&
@@ -39,7 +40,8 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
     response = call({.size = bytes.size, .read = read},
                     [&] { return SteadyClock::now() - last_progress > limit || cancel(); });
     if (!response && !last_read) {
-      // The fault is not the store's, so it ends the retries, and says nothing about the store's health.
+      // The payload failed, and not the source. That ends the retries, and is not reported to congestion
+      // control.
       response = std::unexpected(last_read.error());
       return {};
     }

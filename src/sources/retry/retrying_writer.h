@@ -5,9 +5,9 @@
 
 namespace feedline {
 
-/// Repeats a writer's calls through passing faults. A call whose answer was lost has already had its effect,
-/// so `stale` may mean that the destination holds the caller's own bytes. An error from reading a payload is
-/// returned as it is, and the call is not repeated.
+/// Retries a writer's calls after transient errors. A call whose response was lost has already had its
+/// effect, so `stale` may mean that the destination holds the caller's own bytes. An error from reading a
+/// payload is returned as it is, with no retry.
 class RetryingWriter final : public SourceWriter {
  public:
   RetryingWriter(SourceWriter& inner, Duration timeout, CongestionControl& congestion)
@@ -30,7 +30,7 @@ class RetryingWriter final : public SourceWriter {
   [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
 
  private:
-  /// `call` is given `bytes` in a form that shows whether they are moving.
+  /// `call` is given a wrapper of `bytes`, whose reads count as progress against the stall timeout.
   template <class Call>
   auto with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel, const Call& call)
       -> std::invoke_result_t<Call, const Payload&, const Cancel&>;

@@ -1,4 +1,4 @@
-// The three ways in which a request to S3 carries a checksum of its body.
+// Three forms in which a request to S3 can carry a checksum of its body.
 #pragma once
 
 #include "net/http_client.h"

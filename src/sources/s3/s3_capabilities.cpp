@@ -38,7 +38,8 @@ bool is_unmet_condition(const Error& error) {
   return error.kind == ErrorKind::stale || error.kind == ErrorKind::not_found;
 }
 
-/// What the answer to a probe shows. It is an error if the store could not be asked.
+/// What the response to a probe shows. It is an error if the probe met a transient error, and so shows
+/// nothing.
 Result<Support> support_shown_by(const Result<HttpResponse>& response,
                                  bool (*is_expected_error)(const Error&)) {
   if (response) {

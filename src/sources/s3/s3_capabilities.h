@@ -1,9 +1,9 @@
-// What a store does with checksums and conditions. Many S3-compatible stores ignore a header that they don't
-// know, and answer 200.
+// Finds out whether an object store verifies checksums and honours conditions. Many S3-compatible ones ignore
+// a header that they don't know, and respond with 200.
 //
-// A capability counts only once the store has refused a probe, which is a request that is wrong on purpose.
-// Until then the writer uses what works everywhere: Content-MD5, and a HEAD before the write. A probe needs
-// no right beyond those of the write, and changes no object of the user's even if the store accepts it.
+// A capability counts only once the object store has rejected a probe, which is a request that is wrong on
+// purpose. Until then the writer uses what works everywhere: Content-MD5, and a HEAD before the write. A
+// probe needs no right beyond those of the write, and changes no object of the user's even if it is accepted.
 #pragma once
 
 #include <atomic>
@@ -28,7 +28,7 @@ class S3Capabilities {
 
   [[nodiscard]] bool verifies_crc_of_put() const { return crc_of_put_ == Support::yes; }
 
-  /// Whether a PUT fails by itself unless the destination is as it was said to be.
+  /// Whether the object store itself rejects a PUT if the destination doesn't have the expected version.
   [[nodiscard]] bool honours_condition_of_put(const Destination& to) const;
 
   /// Probes what is still unknown about PUT, once `bytes` have been stored at `to` as `version`. Returns the
@@ -39,7 +39,8 @@ class S3Capabilities {
   /// A probe goes to `part_url`, so the real part has to be sent afterwards.
   Result<bool> verifies_crc_of_part(const std::string& part_url, const Cancel& cancel);
 
-  /// Call this if the store has refused something that was right. Returns whether parts had CRCs until now.
+  /// Call this if the object store has rejected a correct request with a CRC. Returns whether parts had CRCs
+  /// until this call.
   bool stop_crc_of_parts() { return crc_of_part_.exchange(Support::no) == Support::yes; }
 
  private:

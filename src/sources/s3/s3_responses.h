@@ -1,4 +1,4 @@
-// What S3's answers mean.
+// Parses S3's responses.
 #pragma once
 
 #include <string>

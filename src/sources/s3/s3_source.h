@@ -1,3 +1,5 @@
+// This folder implements s3:// sources, for Amazon S3 and compatible object stores: requests, their
+// signatures and checksums, and probes that find out what an object store really supports.
 #pragma once
 
 #include <atomic>

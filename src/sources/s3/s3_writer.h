@@ -6,9 +6,9 @@
 
 namespace feedline {
 
-/// Every body travels with a checksum, and every change with its condition. Many compatible stores ignore
-/// conditions, so a call first looks at the destination, unless it is a PUT and the store is known to honour
-/// them.
+/// Every body is sent with a checksum, and every change with its condition. Many compatible object stores
+/// ignore conditions, so a call first checks the destination with a HEAD, unless it is a PUT and the object
+/// store is known to honour them.
 class S3Writer final : public SourceWriter {
  public:
   S3Writer(S3Source& source, std::string bucket)
@@ -36,16 +36,16 @@ class S3Writer final : public SourceWriter {
 
   Result<std::string> upload(const Destination& to, const Payload& bytes, const Cancel& cancel);
 
-  /// Fails as `stale` unless the destination is as it was said to be. Returns its generation if the store is
-  /// Google's.
+  /// Fails as `stale` unless the destination has the expected version. Returns its generation if the object
+  /// store is Google's.
   Result<std::string> check_destination(const Destination& to, const Cancel& cancel);
 
-  /// Sends a request that is to replace the destination. `generation` is from `look_at`, or empty.
+  /// Sends a request that is to replace the destination. `generation` is from `check_destination`, or empty.
   Result<HttpResponse> send_to(const Destination& to, const std::string& generation,
                                const HttpRequest& request, const Cancel& cancel);
 
-  /// Succeeds only if the bytes came from the original's version. `honoured` is whether the store sees to
-  /// that.
+  /// Succeeds only if the bytes came from the original's version. `honoured` records whether the object store
+  /// enforces that itself.
   Result<std::string> copy_version(const ReadRequest& original, std::atomic<Support>& honoured,
                                    const SendCopy& send, const Cancel& cancel);
   [[nodiscard]] HttpRequest copy_request(std::string url, const std::string& key,

@@ -16,7 +16,7 @@ inline constexpr std::string_view kEmptyBodyDigest =
 
 /// AWS Signature Version 4. Thread-safe.
 ///
-/// Deriving the day's key takes four HMACs, and it is kept, which makes a signature a few microseconds.
+/// Deriving the day's signing key takes four HMACs. It is cached, so a signature takes a few microseconds.
 class SigV4Signer {
  public:
   /// Adds headers, and signs all of them. The URL's query must be in order by name. The body is not read,
