@@ -36,7 +36,7 @@ class KeyedCallbacks {
 
  private:
   Mutex mutex_;
-  std::multimap<std::string, std::function<void()>> callbacks_;  // Guarded by mutex_.
+  std::multimap<std::string, std::function<void()>> callbacks_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

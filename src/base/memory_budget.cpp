@@ -19,7 +19,7 @@ MemoryBudget::Allocation MemoryBudget::try_acquire(std::uint64_t bytes) {
 
 MemoryBudget::Allocation MemoryBudget::acquire(std::uint64_t bytes, const Cancel& cancel) {
   MutexLock lock(mutex_);
-  if (!wait_for(released_, lock, cancel, [&] { return free_ >= bytes; })) {
+  if (!wait_for(released_, lock, cancel, [&] FL_REQUIRES(mutex_) { return free_ >= bytes; })) {
     return nullptr;
   }
   free_ -= bytes;

@@ -31,7 +31,7 @@ class MemoryBudget {
  private:
   Mutex mutex_;
   std::condition_variable released_;
-  std::uint64_t free_;  // Guarded by mutex_.
+  std::uint64_t free_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -35,10 +35,10 @@ class Stopwatch {
   }
 
  private:
-  mutable Mutex mutex_;  // Guards all of the below.
-  unsigned running_ = 0;
-  Instant since_;
-  Duration accumulated_ = 0s;
+  mutable Mutex mutex_;
+  unsigned running_ FL_GUARDED_BY(mutex_) = 0;
+  Instant since_ FL_GUARDED_BY(mutex_);
+  Duration accumulated_ FL_GUARDED_BY(mutex_) = 0s;
 };
 
 }  // namespace feedline

@@ -32,7 +32,7 @@ class ThreadGroup {
   };
 
   Mutex mutex_;
-  std::list<OwnedThread> threads_;  // Guarded by mutex_.
+  std::list<OwnedThread> threads_ FL_GUARDED_BY(mutex_);
 };
 
 /// Calls `work` for each index below `count`, on up to `concurrency` threads. After the first error no more

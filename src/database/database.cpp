@@ -79,8 +79,7 @@ Result<> Database::start() {
                         : connect();
   if (opened && disk_bytes_of(options_.path) <= kMaxCheckedFileBytes) {
     opened = database_file::check_structure(*writer_);
-    while (opened && !damaged_ && scrubbed_up_to_ < end_of_prefix("")) {
-      scrub();
+    while (opened && !damaged_ && scrub()) {
     }
   }
   if (!opened && opened.error().kind != ErrorKind::failed) {
@@ -95,7 +94,8 @@ Result<> Database::connect() {
   Sqlite reader = FL_TRY(Sqlite::open(options_.path));
   has_loss_row_ = false;
   FL_TRY(reader.run(database_file::kGetRow, {database_file::kLossKey},
-                    [&](std::string_view, std::string_view) { has_loss_row_ = true; }));
+                    [&](std::string_view, std::string_view)
+                        FL_REQUIRES(write_mutex_) { has_loss_row_ = true; }));
   writer_ = std::move(writer);
   const MutexLock lock(mutex_);
   reader_ = std::move(reader);
@@ -119,8 +119,9 @@ Result<> Database::rebuild() {
 }
 
 std::optional<std::string> Database::get(const std::string& key) {
-  RowChange& cached = row_cache_slot(key);
+  const std::size_t slot = row_cache_slot(key);
   const MutexLock lock(mutex_);
+  RowChange& cached = row_cache_[slot];
   if (cached.first == key) {
     return cached.second;
   }
@@ -131,7 +132,7 @@ std::optional<std::string> Database::get(const std::string& key) {
   }
   const std::uint64_t losses = losses_;
   std::optional<std::string> value;
-  read(database_file::kGetRow, {key}, [&](std::string_view, std::string_view stored) {
+  read(database_file::kGetRow, {key}, [&](std::string_view, std::string_view stored) FL_REQUIRES(mutex_) {
     value = database_file::checked_value(key, stored);
     if (value) {
       return;
@@ -163,8 +164,8 @@ void Database::read(const char* sql, std::initializer_list<std::string_view> par
   }
 }
 
-Database::RowChange& Database::row_cache_slot(std::string_view key) {
-  return row_cache_[hash64(key) % kRowCacheSlots];
+std::size_t Database::row_cache_slot(std::string_view key) {
+  return hash64(key) % kRowCacheSlots;
 }
 
 void Database::apply(std::vector<RowChange> changes) {
@@ -184,7 +185,7 @@ void Database::apply(std::vector<RowChange> changes) {
 }
 
 void Database::add_pending(std::string key, std::optional<std::string> value) {
-  row_cache_slot(key) = {};
+  row_cache_[row_cache_slot(key)] = {};
   pending_bytes_ += bytes_of_change(key, value);
   const auto [change, is_new] = pending_.try_emplace(std::move(key));
   pending_bytes_ -= is_new ? 0 : bytes_of_change(change->first, change->second);
@@ -223,7 +224,7 @@ void Database::for_each(const std::string& prefix, const Visitor& visit, std::st
 Database::RowChanges Database::read_page(const std::string& from, std::string& end) {
   RowChanges page;
   std::size_t rows = 0;
-  read(kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) {
+  read(kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) FL_REQUIRES(mutex_) {
     ++rows;
     const std::optional<std::string_view> value = database_file::checked_value(key, stored);
     const bool is_in_order = key >= from && key < end && (page.empty() || key > page.rbegin()->first);
@@ -264,17 +265,20 @@ void Database::flush_and_scrub() {
   }
 }
 
-/// Reads each row once, a few at each call. A damaged key can hide other rows from `get` with no error.
-void Database::scrub() {
+/// Checks the next page of rows, and returns false once all have been checked. Scrubbing is needed because a
+/// damaged key can hide other rows from `get` with no error.
+bool Database::scrub() {
   std::string end = end_of_prefix("");
   const MutexLock lock(mutex_);
-  if (reader_ && scrubbed_up_to_ < end) {
-    // Large values would cost too much to read.
-    if (!options_.large_values) {
-      read_page(scrubbed_up_to_, end);
-    }
-    scrubbed_up_to_ = std::move(end);
+  if (!reader_ || scrubbed_up_to_ >= end) {
+    return false;
   }
+  // Large values would cost too much to read.
+  if (!options_.large_values) {
+    read_page(scrubbed_up_to_, end);
+  }
+  scrubbed_up_to_ = std::move(end);
+  return true;
 }
 
 void Database::write_out() {
@@ -286,7 +290,7 @@ void Database::write_out() {
   }
   // If this commit has just found a large file damaged, the background thread's next run rebuilds it.
   if (damaged_ && (result || is_small())) {
-    result = rebuild().and_then([this] { return commit_pending(); });
+    result = rebuild().and_then([this] FL_REQUIRES(write_mutex_) { return commit_pending(); });
     record_error(result);
   }
   retry_at_ = result ? Instant() : SteadyClock::now() + kWriteRetryInterval;

@@ -86,30 +86,30 @@ class Database {
 
   Result<> start();
   void flush_and_scrub();
-  void scrub();
+  bool scrub();
   void write_out();
   void measure_files();
   [[nodiscard]] bool is_small() const;
+
+  /// Logs a failed result, and marks the file as damaged unless the error is transient.
   void record_error(const Result<>& result);
 
-  // These need write_mutex_.
-  Result<> connect();
-  Result<> rebuild();
-  Result<> commit_pending();
-  Result<> commit(const RowChanges& changes);
+  Result<> connect() FL_REQUIRES(write_mutex_);
+  Result<> rebuild() FL_REQUIRES(write_mutex_);
+  Result<> commit_pending() FL_REQUIRES(write_mutex_);
+  Result<> commit(const RowChanges& changes) FL_REQUIRES(write_mutex_);
 
-  // These need mutex_.
-  void add_pending(std::string key, std::optional<std::string> value);
-  void drop_pending();
+  void add_pending(std::string key, std::optional<std::string> value) FL_REQUIRES(mutex_);
+  void drop_pending() FL_REQUIRES(mutex_);
   void read(const char* sql, std::initializer_list<std::string_view> parameters,
-            const Sqlite::RowVisitor& visit);
+            const Sqlite::RowVisitor& visit) FL_REQUIRES(mutex_);
 
   /// Reads the file's first rows in [`from`, `end`). If more may follow, `end` is lowered to just past the
   /// last row that was read.
-  RowChanges read_page(const std::string& from, std::string& end);
+  RowChanges read_page(const std::string& from, std::string& end) FL_REQUIRES(mutex_);
 
   /// The row cache is direct-mapped, so a key has exactly one slot.
-  RowChange& row_cache_slot(std::string_view key);
+  static std::size_t row_cache_slot(std::string_view key);
 
   const Options options_;
   std::atomic<bool> damaged_ = false;
@@ -120,17 +120,17 @@ class Database {
   std::atomic<std::uint64_t> file_bytes_ = 0;
   std::atomic<std::uint64_t> pending_bytes_ = 0;  // Of pending_ and committing_.
 
-  Mutex write_mutex_;             // Taken before mutex_.
-  std::optional<Sqlite> writer_;  // Guarded by write_mutex_.
-  bool has_loss_row_ = false;     // Guarded by write_mutex_.
+  Mutex write_mutex_;  // Taken before mutex_.
+  std::optional<Sqlite> writer_ FL_GUARDED_BY(write_mutex_);
+  bool has_loss_row_ FL_GUARDED_BY(write_mutex_) = false;
 
   Mutex mutex_;
-  std::optional<Sqlite> reader_;  // Guarded by mutex_.
-  RowChanges pending_;            // Guarded by mutex_.
-  RowChanges committing_;         // Changed under both locks, and read under either.
-  std::vector<RowChange> row_cache_ =
-      std::vector<RowChange>(kRowCacheSlots);  // Guarded by mutex_. As the file has them.
-  std::string scrubbed_up_to_;                 // Guarded by mutex_.
+  std::optional<Sqlite> reader_ FL_GUARDED_BY(mutex_);
+  RowChanges pending_ FL_GUARDED_BY(mutex_);
+  RowChanges committing_;  // Changed under both locks and read under either, which no annotation can say.
+  // Recently read rows, as the file has them.
+  std::vector<RowChange> row_cache_ FL_GUARDED_BY(mutex_) = std::vector<RowChange>(kRowCacheSlots);
+  std::string scrubbed_up_to_ FL_GUARDED_BY(mutex_);
 
   std::optional<PeriodicTask> flusher_;
 };

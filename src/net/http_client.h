@@ -75,7 +75,7 @@ class HttpClient {
 
   std::unique_ptr<SharedConfig> shared_;
   Mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_. The longest idle is first.
+  std::vector<std::unique_ptr<Connection>> idle_ FL_GUARDED_BY(mutex_);  // The longest idle is first.
 };
 
 }  // namespace feedline

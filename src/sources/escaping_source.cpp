@@ -143,7 +143,7 @@ class EscapingWriter final : public SourceWriter {
 
   SourceWriter& inner_;
   Mutex mutex_;
-  Lru<bool> markers_{kMaxPartFolderMarkers};  // Guarded by mutex_. Those of `part` folders.
+  Lru<bool> markers_ FL_GUARDED_BY(mutex_){kMaxPartFolderMarkers};  // The markers of `part` folders.
 };
 
 /// Puts `path` in the place of `key` at the start of each of the page's keys, and drops those that lack it.

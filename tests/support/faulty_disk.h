@@ -5,10 +5,10 @@
 #include <atomic>
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <ranges>
 #include <vector>
 
+#include "base/mutex.h"
 #include "os/disk_io.h"
 
 namespace feedline {
@@ -29,7 +29,7 @@ class FaultyDisk final : public DiskIo {
 
   /// The files of workspaces lose all that was not flushed.
   void cut_power() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     while (!unsynced_.empty()) {
       forget(auto(unsynced_.begin()->first));
     }
@@ -37,7 +37,7 @@ class FaultyDisk final : public DiskIo {
 
   Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset) override {
     const Writes mode = writes_;
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const std::uint64_t size = size_of(file);
     if (mode == Writes::find_no_space && offset + bytes.size() > size) {
       return fail_system(ENOSPC, "cannot write");
@@ -55,7 +55,7 @@ class FaultyDisk final : public DiskIo {
 
   /// It leaves the real disk alone, which no test unplugs.
   Result<> sync(const Fd& file) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (fails_syncs_) {
       forget(path_of(file));
       return fail_system(EIO, "cannot write to the disk");
@@ -71,7 +71,7 @@ class FaultyDisk final : public DiskIo {
  private:
   static std::string path_of(const Fd& file) { return std::filesystem::read_symlink(file.path()); }
 
-  void forget(const std::string& path) {
+  void forget(const std::string& path) FL_REQUIRES(mutex_) {
     if (const Result<Fd> file = open_file(path, O_WRONLY)) {
       for (const auto& [offset, old] : unsynced_[path] | std::views::reverse) {
         std::ignore = write_at(*file, old, offset);
@@ -84,9 +84,9 @@ class FaultyDisk final : public DiskIo {
   std::atomic<bool> fails_syncs_ = false;
   std::atomic<bool> fails_commits_ = false;
 
-  std::mutex mutex_;
-  // Guarded by mutex_. For each file, where each write went and what was there before.
-  std::map<std::string, std::vector<std::pair<std::uint64_t, std::string>>> unsynced_;
+  Mutex mutex_;
+  // For each file, where each write went and what was there before.
+  std::map<std::string, std::vector<std::pair<std::uint64_t, std::string>>> unsynced_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -10,16 +10,18 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
 
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override {
     const std::string text = FL_TRY(text_of(bytes));
-    return request(cancel, [&] { return store(to, text); });
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) { return store(to, text); });
   }
 
   Result<std::string> copy(const Destination& to, const ReadRequest& original,
                            const Cancel& cancel) override {
-    return request(cancel, [&]() -> Result<std::string> { return store(to, FL_TRY(text_of(original))); });
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::string> {
+      return store(to, FL_TRY(text_of(original)));
+    });
   }
 
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override {
-    return request(cancel, [&]() -> Result<> {
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<> {
       FL_TRY(check_allowed(key));
       if (!version.empty() && !version_of(key).empty() && version_of(key) != version) {
         return fail(ErrorKind::stale, "changed");
@@ -32,7 +34,7 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
   }
 
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override {
-    return request(cancel, [&]() -> Result<std::string> {
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::string> {
       // Repeating the call leaves no second upload, which a real store's sweeper would have to remove.
       std::string upload = std::to_string(to.write_id);
       bucket_.uploads_[{to.key, upload}];
@@ -43,19 +45,20 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
   Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override {
     const std::string text = FL_TRY(text_of(bytes));
-    return request(cancel, [&] { return store(to, part, text); });
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) { return store(to, part, text); });
   }
 
   Result<std::string> copy_part(const Destination& to, const UploadPart& part, const ReadRequest& original,
                                 const Cancel& cancel) override {
-    return request(cancel,
-                   [&]() -> Result<std::string> { return store(to, part, FL_TRY(text_of(original))); });
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::string> {
+      return store(to, part, FL_TRY(text_of(original)));
+    });
   }
 
   Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                     const std::vector<std::string>& tags, std::uint64_t /*size*/,
                                     const Cancel& cancel) override {
-    return request(cancel, [&]() -> Result<std::string> {
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::string> {
       const auto parts = bucket_.uploads_.find({to.key, upload});
       if (parts == bucket_.uploads_.end()) {
         return fail(ErrorKind::stale, "no such upload");
@@ -71,7 +74,7 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
   }
 
   Result<> abort_upload(const Destination& to, const std::string& /*upload*/, const Cancel& cancel) override {
-    return request(cancel, [&] {
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) {
       bucket_.uploads_.erase({to.key, std::to_string(to.write_id)});
       return Result<>();
     });
@@ -82,7 +85,7 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
   [[nodiscard]] std::uint64_t max_copy_size() const override { return 10'000'000; }
 
  private:
-  /// A fault may come before the effect, or take only the answer.
+  /// A fault may come before the effect, or lose only the response. `effect` runs with the bucket locked.
   template <class Effect>
   std::invoke_result_t<Effect> request(const Cancel& cancel, const Effect& effect) {
     FL_TRY(bucket_.begin_request(cancel));
@@ -90,14 +93,14 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
       return fail(ErrorKind::denied, "denied");
     }
     bool lost = bucket_.should_fail();
-    const std::scoped_lock lock(bucket_.mutex_);
+    const MutexLock lock(bucket_.mutex_);
     const std::uint64_t versions = bucket_.versions_;
     auto response = effect();
     lost = lost || (bucket_.versions_ != versions && bucket_.loses_response_.exchange(false));
     return lost ? fail(ErrorKind::unavailable, "the answer was lost") : response;
   }
 
-  [[nodiscard]] Result<> check_allowed(const std::string& key) const {
+  [[nodiscard]] Result<> check_allowed(const std::string& key) const FL_REQUIRES(bucket_.mutex_) {
     return !bucket_.denied_prefix_.empty() && key.starts_with(bucket_.denied_prefix_)
                ? fail(ErrorKind::denied, "denied")
                : Result<>();
@@ -109,18 +112,18 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
     return text;
   }
 
-  Result<std::string> text_of(const ReadRequest& original) {
+  Result<std::string> text_of(const ReadRequest& original) FL_REQUIRES(bucket_.mutex_) {
     if (version_of(original.key) != original.version) {
       return fail(ErrorKind::stale, "changed");
     }
     return bucket_.objects_.at(original.key).bytes->substr(original.offset, original.length);
   }
 
-  std::string version_of(const std::string& key) {
+  std::string version_of(const std::string& key) FL_REQUIRES(bucket_.mutex_) {
     return bucket_.objects_.contains(key) ? bucket_.objects_.at(key).info.version : "";
   }
 
-  Result<std::string> store(const Destination& to, const std::string& text) {
+  Result<std::string> store(const Destination& to, const std::string& text) FL_REQUIRES(bucket_.mutex_) {
     FL_TRY(check_allowed(to.key));
     if (!to.key.ends_with('/') && version_of(to.key) != to.replaces) {
       return fail(ErrorKind::stale, "changed");
@@ -134,7 +137,8 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
     return version_of(to.key);
   }
 
-  Result<std::string> store(const Destination& to, const UploadPart& part, const std::string& text) {
+  Result<std::string> store(const Destination& to, const UploadPart& part, const std::string& text)
+      FL_REQUIRES(bucket_.mutex_) {
     const auto parts = bucket_.uploads_.find({to.key, part.upload});
     if (parts == bucket_.uploads_.end()) {
       return fail(ErrorKind::stale, "no such upload");
@@ -152,7 +156,7 @@ class MemoryBucket::BucketSource final : public Source {
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override {
     FL_TRY(bucket_.begin_request(cancel));
-    const std::scoped_lock lock(bucket_.mutex_);
+    const MutexLock lock(bucket_.mutex_);
     const auto& objects = bucket_.objects_;
     std::string after = request.token.empty() ? request.start_after : request.token;
     auto next = after < request.prefix ? objects.lower_bound(request.prefix) : objects.upper_bound(after);
@@ -194,7 +198,7 @@ class MemoryBucket::BucketSource final : public Source {
  private:
   Result<StoredObject> find(const std::string& key, ErrorKind if_missing, const Cancel& cancel) {
     FL_TRY(bucket_.begin_request(cancel));
-    const std::scoped_lock lock(bucket_.mutex_);
+    const MutexLock lock(bucket_.mutex_);
     const auto found = bucket_.objects_.find(key);
     return found == bucket_.objects_.end() ? fail(if_missing, "missing")
                                            : Result<StoredObject>(found->second);
@@ -205,17 +209,17 @@ class MemoryBucket::BucketSource final : public Source {
 };
 
 void MemoryBucket::deny_prefix(std::string prefix) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   denied_prefix_ = std::move(prefix);
 }
 
 void MemoryBucket::watch(Watcher watcher) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   watcher_ = std::move(watcher);
 }
 
 std::map<std::string, std::string> MemoryBucket::contents() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::map<std::string, std::string> contents;
   for (const auto& [key, stored] : objects_) {
     contents[key] = *stored.bytes;
@@ -224,23 +228,23 @@ std::map<std::string, std::string> MemoryBucket::contents() {
 }
 
 std::size_t MemoryBucket::open_uploads() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return uploads_.size();
 }
 
 void MemoryBucket::put(const std::string& key, std::string bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   objects_[key] = {.info = {.key = key, .version = std::to_string(++versions_), .size = bytes.size()},
                    .bytes = std::make_shared<const std::string>(std::move(bytes))};
 }
 
 void MemoryBucket::erase(const std::string& key) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   objects_.erase(key);
 }
 
 void MemoryBucket::set_fault_share(double share) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   fault_share_ = share;
 }
 
@@ -249,7 +253,7 @@ std::unique_ptr<Source> MemoryBucket::source() {
 }
 
 bool MemoryBucket::should_fail() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::bernoulli_distribution(fault_share_)(random_);
 }
 

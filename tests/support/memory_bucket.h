@@ -4,9 +4,9 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <random>
 
+#include "base/mutex.h"
 #include "sources/source.h"
 
 namespace feedline {
@@ -64,14 +64,15 @@ class MemoryBucket {
   std::atomic<std::uint64_t> requests_ = 0;
   std::atomic<std::uint64_t> sent_bytes_ = 0;
 
-  std::mutex mutex_;  // Guards all of the below.
-  std::map<std::string, StoredObject> objects_;
-  std::map<std::pair<std::string, std::string>, std::map<unsigned, std::string>> uploads_;  // By key and ID.
-  Watcher watcher_;
-  std::string denied_prefix_;
-  std::mt19937_64 random_;
-  double fault_share_ = 0;
-  std::uint64_t versions_ = 0;
+  Mutex mutex_;
+  std::map<std::string, StoredObject> objects_ FL_GUARDED_BY(mutex_);
+  std::map<std::pair<std::string, std::string>, std::map<unsigned, std::string>> uploads_
+      FL_GUARDED_BY(mutex_);  // By key and ID.
+  Watcher watcher_ FL_GUARDED_BY(mutex_);
+  std::string denied_prefix_ FL_GUARDED_BY(mutex_);
+  std::mt19937_64 random_ FL_GUARDED_BY(mutex_);
+  double fault_share_ FL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t versions_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

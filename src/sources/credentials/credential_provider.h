@@ -63,8 +63,8 @@ class CredentialProvider {
   Instant refreshed_at_;       // Guarded by renewing_. After the last refusal.
 
   mutable Mutex mutex_;
-  CredentialsPtr cached_;  // Guarded by mutex_.
-  WallTime renew_at_;      // Guarded by mutex_.
+  CredentialsPtr cached_ FL_GUARDED_BY(mutex_);
+  WallTime renew_at_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

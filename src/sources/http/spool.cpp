@@ -58,7 +58,7 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
     piece.resize(std::min(kSpoolPieceBytes, request.length - done));
     const std::uint64_t end = request.offset + done + piece.size();
     MutexLock lock(mutex_);
-    if (!wait_for(grown_, lock, cancel, [&] { return size_ >= end || result_; })) {
+    if (!wait_for(grown_, lock, cancel, [&] FL_REQUIRES(mutex_) { return size_ >= end || result_; })) {
       return cancelled();
     }
     if (size_ > request.size || (result_ && FL_TRY(*result_).size != request.size)) {
@@ -73,7 +73,9 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
 
 Result<Spool::SizeAndDigest> Spool::await_end(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  return wait_for(grown_, lock, cancel, [&] { return result_.has_value(); }) ? *result_ : cancelled();
+  return wait_for(grown_, lock, cancel, [&] FL_REQUIRES(mutex_) { return result_.has_value(); })
+             ? *result_
+             : cancelled();
 }
 
 bool Spool::has_failed() {

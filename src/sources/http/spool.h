@@ -48,8 +48,8 @@ class Spool {
 
   Mutex mutex_;
   std::condition_variable grown_;
-  std::uint64_t size_ = 0;                       // Guarded by mutex_.
-  std::optional<Result<SizeAndDigest>> result_;  // Guarded by mutex_.
+  std::uint64_t size_ FL_GUARDED_BY(mutex_) = 0;
+  std::optional<Result<SizeAndDigest>> result_ FL_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };
@@ -84,8 +84,8 @@ class SpoolCache {
   const ReserveSpace reserve_;
 
   Mutex mutex_;
-  std::map<std::string, CachedSpool> spools_;  // Guarded by mutex_.
-  Lru<std::uint64_t> sizes_;                   // Guarded by mutex_.
+  std::map<std::string, CachedSpool> spools_ FL_GUARDED_BY(mutex_);
+  Lru<std::uint64_t> sizes_ FL_GUARDED_BY(mutex_);
   PeriodicTask sweeper_;
 };
 

@@ -72,11 +72,11 @@ class HubSource final : public BranchSource {
   RedirectingClient client_;
   std::atomic<bool> hides_versions_ = false;
 
-  Mutex mutex_;              // Guards all of the below.
-  Lru<Location> locations_;  // By version.
-  std::string checked_out_;
-  hub::Commit last_commit_;  // From the last answer about a revision.
-  std::optional<Instant> last_commit_seen_;
+  Mutex mutex_;
+  Lru<Location> locations_ FL_GUARDED_BY(mutex_);  // By version.
+  std::string checked_out_ FL_GUARDED_BY(mutex_);
+  hub::Commit last_commit_ FL_GUARDED_BY(mutex_);  // From the last answer about a revision.
+  std::optional<Instant> last_commit_seen_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -35,7 +35,7 @@ class PresignedSource final : public Source {
 
   HttpClient http_;
   Mutex mutex_;
-  std::multimap<std::string, PresignedObject> objects_;  // Guarded by mutex_. By key.
+  std::multimap<std::string, PresignedObject> objects_ FL_GUARDED_BY(mutex_);  // By key.
 };
 
 }  // namespace feedline

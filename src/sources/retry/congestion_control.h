@@ -44,17 +44,18 @@ class CongestionControl {
   [[nodiscard]] std::uint64_t throttles() const;
 
  private:
-  mutable Mutex mutex_;  // Guards all of the below.
-  unsigned calls_ = 0;
-  Instant last_call_end_;
-  std::optional<Instant> silent_since_;
-  Duration latency_ = 200ms;  // Until the first answer, which also waits for credentials and a connection.
-  int latency_samples_ = 0;
-  double hedge_budget_ = 4;
-  double window_ = kMaxRequests;
-  double throttled_share_ = 0;
-  std::uint64_t throttles_ = 0;
-  Instant last_cut_;
+  mutable Mutex mutex_;
+  unsigned calls_ FL_GUARDED_BY(mutex_) = 0;
+  Instant last_call_end_ FL_GUARDED_BY(mutex_);
+  std::optional<Instant> silent_since_ FL_GUARDED_BY(mutex_);
+  // A moving average. It starts high, since the first request also waits for credentials and a connection.
+  Duration latency_ FL_GUARDED_BY(mutex_) = 200ms;
+  int latency_samples_ FL_GUARDED_BY(mutex_) = 0;
+  double hedge_budget_ FL_GUARDED_BY(mutex_) = 4;
+  double window_ FL_GUARDED_BY(mutex_) = kMaxRequests;
+  double throttled_share_ FL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t throttles_ FL_GUARDED_BY(mutex_) = 0;
+  Instant last_cut_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

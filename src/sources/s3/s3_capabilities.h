@@ -54,7 +54,7 @@ class S3Capabilities {
   std::atomic<Support> if_match_ = Support::unknown;
   std::atomic<Support> if_none_match_ = Support::unknown;
 
-  std::mutex probing_;
+  std::mutex probing_;           // Only ever try-locked, which the annotated Mutex can't do.
   int inconclusive_probes_ = 0;  // Guarded by probing_.
 };
 

@@ -31,10 +31,10 @@ class SigV4Signer {
  private:
   std::string key_for(const std::string& secret, std::string_view scope);
 
-  Mutex mutex_;  // Guards all of the below.
-  std::string secret_;
-  std::string scope_;
-  std::string key_;
+  Mutex mutex_;
+  std::string secret_ FL_GUARDED_BY(mutex_);
+  std::string scope_ FL_GUARDED_BY(mutex_);
+  std::string key_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline
