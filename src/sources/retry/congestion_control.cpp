@@ -27,7 +27,7 @@ constexpr Duration kThrottledFor = 5s;
 
 void CongestionControl::begin_call() {
   const MutexLock lock(mutex_);
-  if (calls_++ == 0 && SteadyClock::now() - last_call_end_ > kForgetAfter) {
+  if (calls_++ == 0 && now() - last_call_end_ > kForgetAfter) {
     silent_since_.reset();
   }
 }
@@ -35,12 +35,12 @@ void CongestionControl::begin_call() {
 void CongestionControl::end_call() {
   const MutexLock lock(mutex_);
   --calls_;
-  last_call_end_ = SteadyClock::now();
+  last_call_end_ = now();
 }
 
 void CongestionControl::on_request() {
   const MutexLock lock(mutex_);
-  silent_since_ = silent_since_.value_or(SteadyClock::now());
+  silent_since_ = silent_since_.value_or(now());
 }
 
 void CongestionControl::on_response(Duration latency) {
@@ -64,9 +64,9 @@ void CongestionControl::on_throttled() {
   throttled_share_ += (1 - throttled_share_) / kSmoothing;
   // Requests that were sent before the last cut don't show its effect, so cuts are two round trips apart.
   if (throttled_share_ > kThrottledShareToCut &&
-      SteadyClock::now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
+      now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
     window_ = std::max(window_ / 2, kMinWindow);
-    last_cut_ = SteadyClock::now();
+    last_cut_ = now();
   }
 }
 
@@ -77,9 +77,8 @@ std::optional<Instant> CongestionControl::silent_since() const {
 
 bool CongestionControl::in_outage(Duration threshold) const {
   const MutexLock lock(mutex_);
-  const Instant now = SteadyClock::now();
-  return silent_since_ && now - *silent_since_ > threshold &&
-         (calls_ > 0 || now - last_call_end_ < kForgetAfter);
+  return silent_since_ && now() - *silent_since_ > threshold &&
+         (calls_ > 0 || now() - last_call_end_ < kForgetAfter);
 }
 
 bool CongestionControl::should_hedge(Duration waited) {
@@ -96,7 +95,7 @@ bool CongestionControl::should_hedge(Duration waited) {
 
 bool CongestionControl::is_throttled() const {
   const MutexLock lock(mutex_);
-  return throttles_ > 0 && SteadyClock::now() - last_cut_ < kThrottledFor;
+  return throttles_ > 0 && now() - last_cut_ < kThrottledFor;
 }
 
 std::uint64_t CongestionControl::throttles() const {

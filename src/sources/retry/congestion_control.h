@@ -16,6 +16,11 @@ class CongestionControl {
 
   static constexpr Duration kOutageAfter = 3s;
 
+  explicit CongestionControl(const Clock& clock = real_clock()) : clock_(clock) {}
+
+  /// The retry loop and hedging measure their timeouts with the same clock.
+  [[nodiscard]] Instant now() const { return clock_.now(); }
+
   /// A call is one operation on the source, with all its retries.
   void begin_call();
   void end_call();
@@ -44,6 +49,7 @@ class CongestionControl {
   [[nodiscard]] std::uint64_t throttles() const;
 
  private:
+  const Clock& clock_;
   mutable Mutex mutex_;
   unsigned calls_ FL_GUARDED_BY(mutex_) = 0;
   Instant last_call_end_ FL_GUARDED_BY(mutex_);

@@ -33,7 +33,7 @@ class HedgedRequest {
   }
 
   Result<> run_as(AttemptId id) {
-    const Instant start = SteadyClock::now();
+    const Instant start = congestion_.now();
     Instant progress = start;
     bool has_responded = false;
     bool stalled = false;
@@ -42,15 +42,15 @@ class HedgedRequest {
         return cancelled();
       }
       if (!std::exchange(has_responded, true)) {
-        congestion_.on_response(SteadyClock::now() - start);
+        congestion_.on_response(congestion_.now() - start);
       }
       Result<> taken = output();
-      progress = SteadyClock::now();
+      progress = congestion_.now();
       return taken;
     };
     congestion_.on_request();
     Result<> outcome = attempt_(gate, [&] {
-      const Duration waited = SteadyClock::now() - progress;
+      const Duration waited = congestion_.now() - progress;
       if (id == AttemptId::first && !has_responded) {
         consider_hedge(waited);
       }
@@ -62,7 +62,7 @@ class HedgedRequest {
       return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_timeout_));
     }
     if (!outcome && !has_responded) {
-      record_failure(outcome.error().kind, SteadyClock::now() - start);
+      record_failure(outcome.error().kind, congestion_.now() - start);
     }
     return outcome;
   }

@@ -32,15 +32,15 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
                const std::function<std::uint64_t()>& progress, const RetryPolicy& policy,
                CongestionControl& congestion, const Cancel& cancel) {
   congestion.begin_call();
-  const std::unique_ptr<CongestionControl, decltype([](CongestionControl* left) { left->end_call(); })>
-      entered(&congestion);
-  Instant last_progress = SteadyClock::now();
+  const std::unique_ptr<CongestionControl, decltype([](auto* control) { control->end_call(); })> call(
+      &congestion);
+  Instant last_progress = congestion.now();
   Duration backoff = kFirstBackoff;
   Duration stall_timeout = policy.stall_timeout;
   std::string last_error = "no answer";
   for (;;) {
     const std::uint64_t before = progress();
-    const Instant start = SteadyClock::now();
+    const Instant start = congestion.now();
     Result<> outcome = attempt(stall_timeout);
     if (!outcome && outcome.error().kind == ErrorKind::cancelled) {
       break;
@@ -50,14 +50,14 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
     }
     last_error = outcome.error().message;
     if (progress() > before) {
-      last_progress = SteadyClock::now();
+      last_progress = congestion.now();
       backoff = kFirstBackoff;
-    } else if (SteadyClock::now() - start > stall_timeout) {
+    } else if (congestion.now() - start > stall_timeout) {
       stall_timeout = std::min(2 * stall_timeout, kMaxStallGrowth * policy.stall_timeout);
     }
     // Counted from the start of an outage, so that the kernel's own retry of a read doesn't double the wait.
     const Instant waiting_since = std::min(last_progress, congestion.silent_since().value_or(last_progress));
-    if (SteadyClock::now() - waiting_since > policy.timeout) {
+    if (congestion.now() - waiting_since > policy.timeout) {
       return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
                   format_duration(policy.timeout));
     }

@@ -30,15 +30,15 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
     -> std::invoke_result_t<Call, const Payload&, const Cancel&> {
   std::invoke_result_t<Call, const Payload&, const Cancel&> response;
   const auto attempt = [&](Duration limit) -> Result<> {
-    Instant last_progress = SteadyClock::now();
+    Instant last_progress = congestion_.now();
     Result<> last_read;
     const auto read = [&](std::uint64_t offset, std::span<char> out) {
       last_read = bytes.read(offset, out);
-      last_progress = SteadyClock::now();
+      last_progress = congestion_.now();
       return last_read;
     };
     response = call({.size = bytes.size, .read = read},
-                    [&] { return SteadyClock::now() - last_progress > limit || cancel(); });
+                    [&] { return congestion_.now() - last_progress > limit || cancel(); });
     if (!response && !last_read) {
       // The payload failed, and not the source. That ends the retries, and is not reported to congestion
       // control.
