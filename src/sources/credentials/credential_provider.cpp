@@ -12,14 +12,6 @@ constexpr Duration kRenewAhead = 5min;
 /// A refresh costs a process, and often a request to STS.
 constexpr Duration kMinRefreshInterval = 1s;
 
-std::unique_lock<std::timed_mutex> lock_unless_cancelled(std::timed_mutex& mutex, const Cancel& cancel) {
-  std::unique_lock lock(mutex, std::try_to_lock);
-  while (!lock && !cancel()) {
-    std::ignore = lock.try_lock_until(WallClock::now() + kCancelPoll);
-  }
-  return lock;
-}
-
 }  // namespace
 
 Result<SourceIdentity> CredentialProvider::identify(const Cancel& cancel) {
@@ -47,8 +39,8 @@ Result<CredentialProvider::CredentialsPtr> CredentialProvider::current(const Can
     held = cached_;
   }
   const bool is_still_valid = held && WallClock::now() < held->expiry;
-  const auto renewing = is_still_valid ? std::unique_lock(renewing_, std::try_to_lock)
-                                       : lock_unless_cancelled(renewing_, cancel);
+  const auto renewing =
+      is_still_valid ? renewal_.join(bucket_).leader : renewal_.lead(bucket_, cancel).value_or(nullptr);
   if (CredentialsPtr latest = cached(); latest && (latest != held || !renewing)) {
     return latest;
   }
@@ -65,14 +57,14 @@ Result<CredentialProvider::CredentialsPtr> CredentialProvider::current(const Can
 
 bool CredentialProvider::refresh_after_denial(const CredentialsPtr& refused, const std::string& region,
                                               const Cancel& cancel) {
-  const auto renewing = lock_unless_cancelled(renewing_, cancel);
+  const auto renewing = renewal_.lead(bucket_, cancel);
   if (renewing && cached() == refused) {
     const bool moved = !region.empty() && region != refused->region;
     if (moved) {
       region_ = region;
     }
     if (moved || SteadyClock::now() - refreshed_at_ > kMinRefreshInterval) {
-      std::ignore = renew(cancel);  // If this fails, the bucket's refusal stands.
+      std::ignore = renew(cancel);  // If this fails, the request fails with the bucket's denial.
       refreshed_at_ = SteadyClock::now();
     }
   }

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/mutex.h"
+#include "base/single_flight.h"
 #include "net/http_client.h"
 #include "sources/address/caller.h"
 #include "sources/credentials/credentials.h"
@@ -58,9 +59,10 @@ class CredentialProvider {
   std::once_flag http_created_;
   std::optional<HttpClient> http_;
 
-  std::timed_mutex renewing_;  // Taken before mutex_.
-  std::string region_;         // Guarded by renewing_. Empty until the bucket has named one.
-  Instant refreshed_at_;       // Guarded by renewing_. After the last refusal.
+  // One caller at a time runs the program. Only that leader uses the next two fields.
+  SingleFlight<> renewal_;
+  std::string region_;    // Empty until the bucket has named one.
+  Instant refreshed_at_;  // When a denial last caused a renewal.
 
   mutable Mutex mutex_;
   CredentialsPtr cached_ FL_GUARDED_BY(mutex_);
