@@ -53,6 +53,11 @@ inline bool is_outage(const Error& error) {
   return error.kind == ErrorKind::unavailable || error.kind == ErrorKind::throttled;
 }
 
+template <class T>
+bool failed_as(const Result<T>& result, ErrorKind kind) {
+  return !result && result.error().kind == kind;
+}
+
 /// Puts the name of what failed in front of the cause: `result.transform_error(with_context(name))`.
 inline auto with_context(std::string context) {
   return [context = std::move(context)](Error error) {

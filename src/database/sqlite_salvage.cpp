@@ -82,7 +82,7 @@ CommittedLog read_committed_log(const Fd& file) {
 /// A file that is missing reads as an empty one.
 Result<Fd> open_if_exists(const std::string& path) {
   Result<Fd> file = open_file(path, O_RDONLY);
-  return file || file.error().kind != ErrorKind::not_found ? std::move(file) : Fd();
+  return failed_as(file, ErrorKind::not_found) ? Fd() : std::move(file);
 }
 
 /// The pages of a database as of its last commit. They count from 1.

@@ -216,7 +216,7 @@ Result<bool> EgressGuard::is_private(const IpNetwork& address) const {
   networks.append_range(private_);
   // The file is missing until the controller has first looked at the cluster.
   if (const Result<std::string> listed = read_file(cluster_file_, kMiB);
-      listed || listed.error().kind != ErrorKind::not_found) {
+      !failed_as(listed, ErrorKind::not_found)) {
     networks.append_range(
         FL_TRY(listed.and_then(parse_networks).transform_error(with_context(cluster_file_))));
   }

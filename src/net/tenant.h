@@ -10,6 +10,8 @@ namespace feedline {
 inline constexpr const char* kTenantVariable = "FEEDLINE_TENANT";
 
 /// Empty for the machine's owner.
-std::string tenant_in(const Environment& environment);
+inline std::string tenant_in(const Environment& environment) {
+  return variable(environment, {kTenantVariable});
+}
 
 }  // namespace feedline

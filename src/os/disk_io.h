@@ -11,14 +11,19 @@ class DiskIo {
   DiskIo(DiskIo&&) = delete;
   virtual ~DiskIo() = default;
 
-  virtual Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset);
-  virtual Result<> sync(const Fd& file);
+  virtual Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset) {
+    return write_at(file, bytes, offset);
+  }
+  virtual Result<> sync(const Fd& file) { return sync_to_disk(file); }
 
   /// SQLite does its own I/O. This is called before each commit of a database, which fails if this does.
-  virtual Result<> begin_commit();
+  virtual Result<> begin_commit() { return {}; }
 };
 
 /// The real implementation, which makes the system calls.
-DiskIo& system_disk_io();
+inline DiskIo& system_disk_io() {
+  static DiskIo disk;
+  return disk;
+}
 
 }  // namespace feedline

@@ -43,7 +43,7 @@ SourceWriter& read_only_writer() {
 
 Result<std::string> current_version(Source& source, const std::string& key, const Cancel& cancel) {
   const Result<ObjectInfo> object = source.stat(key, cancel);
-  return !object && object.error().kind == ErrorKind::not_found ? "" : FL_TRY(object).version;
+  return failed_as(object, ErrorKind::not_found) ? "" : FL_TRY(object).version;
 }
 
 Result<> expect_version(Source& source, const std::string& key, const std::string& version,
@@ -63,7 +63,7 @@ Result<bool> range_equals(Source& source, const ReadRequest& range, const Payloa
     return ours == theirs ? Result<>() : fail(ErrorKind::stale, "the bytes differ");
   };
   const Result<> read = source.read(range, compare, cancel);
-  return !read && read.error().kind == ErrorKind::stale ? false : read.transform([] { return true; });
+  return failed_as(read, ErrorKind::stale) ? false : read.transform([] { return true; });
 }
 
 Result<std::string> put_object(Source& source, const Destination& to,
@@ -75,8 +75,7 @@ Result<std::string> put_object(Source& source, const Destination& to,
   Destination if_absent = to;
   if_absent.replaces.clear();
   Result<std::string> version = put(if_absent);
-  return !version && version.error().kind == ErrorKind::stale ? current_version(source, to.key, cancel)
-                                                              : version;
+  return failed_as(version, ErrorKind::stale) ? current_version(source, to.key, cancel) : version;
 }
 
 Result<> remove_version(Source& source, const std::string& key, const std::string& version,

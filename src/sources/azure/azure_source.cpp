@@ -2,7 +2,6 @@
 
 #include <azure/storage/blobs/block_blob_client.hpp>
 
-#include "base/units.h"
 #include "sources/azure/azure_metadata.h"
 #include "sources/azure/azure_sdk.h"
 #include "sources/rest/rest.h"
@@ -13,9 +12,6 @@ namespace {
 namespace Blobs = Azure::Storage::Blobs;
 using azure::call_sdk;
 using azure::Container;
-
-/// Azure's limit for a synchronous copy.
-constexpr std::uint64_t kLargestSynchronousCopy = 256 * kMiB;
 
 Azure::ETag etag_of(const std::string& version) {
   return version.empty() ? Azure::ETag() : Azure::ETag(quoted_tag(version));
@@ -117,11 +113,8 @@ Result<ObjectInfo> AzureSource::stat(const std::string& key, const Cancel& cance
 }
 
 Result<> AzureSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
-  const auto get = [&](const HttpClient::BodySink& body) {
+  return read_body(request, sink, [&](const HttpClient::BodySink& body) {
     return azure::get_range(provider_, request, body, cancel);
-  };
-  return read_body(request, sink, get, [&](const HttpResponse& response) {
-    return check_range(request, response, version_of(response.header("etag")));
   });
 }
 
@@ -236,10 +229,6 @@ Result<> AzureSource::check_key(std::string_view key) const {
     return fail(ErrorKind::usage, "Azure takes no name that holds a backslash or ends in a dot");
   }
   return check_bucket_key(key);
-}
-
-std::uint64_t AzureSource::max_copy_size() const {
-  return kLargestSynchronousCopy;
 }
 
 }  // namespace feedline

@@ -2,6 +2,7 @@
 // GET, and our HTTP client carries them.
 #pragma once
 
+#include "base/units.h"
 #include "sources/credentials/credential_provider.h"
 #include "sources/source_writer.h"
 
@@ -37,7 +38,8 @@ class AzureSource final : public Source, private SourceWriter {
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override;
   [[nodiscard]] bool stores_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t max_copy_size() const override;
+  /// Azure's limit for a synchronous copy.
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return 256 * kMiB; }
 
   Result<std::string> upload(const Destination& to, const Payload& bytes, const Cancel& cancel);
 

@@ -37,8 +37,7 @@ class CredentialProvider {
       -> std::invoke_result_t<Attempt, const Credentials&> {
     const CredentialsPtr used = FL_TRY(current(cancel));
     auto outcome = attempt(*used);
-    const bool was_denied =
-        !outcome && (outcome.error().kind == ErrorKind::denied || outcome.error().kind == ErrorKind::expired);
+    const bool was_denied = failed_as(outcome, ErrorKind::denied) || failed_as(outcome, ErrorKind::expired);
     return was_denied && refresh_after_denial(used, "", cancel) ? attempt(*cached()) : outcome;
   }
 

@@ -27,7 +27,7 @@ using FolderStream = std::unique_ptr<DIR, decltype([](DIR* folder) { ::closedir(
 /// Opens the file, or the link that the key stands for.
 Result<Fd> open_object(std::string_view key, int flags) {
   Result<Fd> file = open_path(key, flags);
-  if (!file && file.error().kind == ErrorKind::not_found && key.ends_with(kLinkSuffix)) {
+  if (failed_as(file, ErrorKind::not_found) && key.ends_with(kLinkSuffix)) {
     return open_path(key.substr(0, key.size() - kLinkSuffix.size()), O_PATH | O_NOFOLLOW);
   }
   return file;
@@ -54,7 +54,7 @@ Result<> check_version(const Fd& file, const ReadRequest& request) {
 /// Null if there is no such folder.
 Result<FolderStream> open_folder(const std::string& prefix) {
   Result<Fd> file = open_path(prefix, O_RDONLY | O_DIRECTORY);
-  if (!file && file.error().kind == ErrorKind::not_found) {
+  if (failed_as(file, ErrorKind::not_found)) {
     return FolderStream();
   }
   return FolderStream(::fdopendir(FL_TRY(std::move(file)).release()));

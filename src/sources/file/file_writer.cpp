@@ -62,8 +62,7 @@ Result<LocalName> resolve_name(const std::string& key, IfMissing if_missing) {
   path.remove_prefix(folder.size());
   const bool is_link = path.size() > kLinkSuffix.size() && key.ends_with(kLinkSuffix);
   Result<Fd> opened = open_path(folder, O_RDONLY | O_DIRECTORY);
-  if (!opened && opened.error().kind == ErrorKind::not_found && if_missing == IfMissing::make &&
-      !folder.empty()) {
+  if (failed_as(opened, ErrorKind::not_found) && if_missing == IfMissing::make && !folder.empty()) {
     const LocalName parent = FL_TRY(resolve_name(folder, if_missing));
     FL_TRY(parent.check(
         ::mkdirat(parent.folder.get(), parent.name.c_str(), ACCESSPERMS) == 0 || errno == EEXIST ? 0 : -1));

@@ -19,8 +19,6 @@ std::unexpected<Error> fail_path(int code, std::string_view path) {
     failure.error().kind = ErrorKind::too_large;
   } else if (code == ENOTDIR || code == ELOOP || code == ENAMETOOLONG) {
     failure.error().kind = ErrorKind::not_found;
-  } else if (code == EIO || code == ESTALE || code == ETIMEDOUT) {
-    failure.error().kind = ErrorKind::unavailable;  // What a network file system says in an outage.
   }
   return failure;
 }

@@ -26,7 +26,7 @@ Result<ListPage> GcsSource::list(const ListRequest& request, const Cancel& cance
     url += value.empty() ? "" : format_text("&{}={}", name, percent_encode(value));
   }
   const Result<HttpResponse> response = send({.url = std::move(url)}, cancel);
-  if (!response && response.error().kind == ErrorKind::not_found) {
+  if (failed_as(response, ErrorKind::not_found)) {
     return fail(ErrorKind::failed, "there is no such bucket. Check its name");
   }
   ListPage page = FL_TRY(gcs::parse_listing(FL_TRY(response).body));

@@ -98,7 +98,7 @@ Result<ObjectInfo> HttpSource::measure(ObjectInfo object, const Cancel& cancel) 
   const auto spool = FL_TRY(spools_.find_or_start(name, download_of(object.key, object.version),
                                                   object.version.empty() ? kDigestValidity : kForever));
   const Result<Spool::SizeAndDigest> whole = spool->await_end(cancel);
-  if (!whole && whole.error().kind == ErrorKind::stale) {
+  if (failed_as(whole, ErrorKind::stale)) {
     return fail(ErrorKind::unavailable, "the file keeps changing");
   }
   const std::uint64_t size = FL_TRY(whole).size;
@@ -118,7 +118,7 @@ Result<> HttpSource::read(const ReadRequest& request, const ByteSink& sink, cons
     return read_spooled(request, sink, cancel);
   }
   const Result<> read = read_range(request, sink, cancel);
-  return !read && read.error().kind == ErrorKind::must_copy ? read_spooled(request, sink, cancel) : read;
+  return failed_as(read, ErrorKind::must_copy) ? read_spooled(request, sink, cancel) : read;
 }
 
 /// Fails as `must_copy` if the server ignores the range.

@@ -44,7 +44,7 @@ void Spool::fill(const ReserveSpace& reserve, const Download& download, const st
   Result<> done = download(sink, [&] {
     return stop.stop_requested() || SteadyClock::now() - last_progress() > kDownloadStallTimeout;
   });
-  if (!done && done.error().kind == ErrorKind::cancelled) {
+  if (failed_as(done, ErrorKind::cancelled)) {
     done = fail(ErrorKind::unavailable, "no bytes for {}", format_duration(kDownloadStallTimeout));
   }
   const MutexLock lock(mutex_);

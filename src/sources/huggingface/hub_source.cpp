@@ -52,7 +52,7 @@ Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cance
     return fail(ErrorKind::failed, "the server links to a listing's next page without TLS");
   }
   const Result<RedirectingClient::FinalResponse> reached = send({.url = url}, cancel);
-  if (!reached && reached.error().kind == ErrorKind::not_found && request.token.empty()) {
+  if (failed_as(reached, ErrorKind::not_found) && request.token.empty()) {
     return ListPage();
   }
   ListPage page = FL_TRY(hub::parse_tree(FL_TRY(reached).response, request.recursive, modified));
@@ -83,14 +83,14 @@ Result<> HubSource::read(const ReadRequest& request, const ByteSink& sink, const
   if (const std::string known = known_location(request.version); !known.empty()) {
     // If the link has expired, the Hub is asked again.
     if (Result<> read = read_from(known, UrlTarget::version, request, sink, cancel);
-        read || read.error().kind != ErrorKind::stale) {
+        !failed_as(read, ErrorKind::stale)) {
       return read;
     }
   }
   const std::string revision = shown_revision();
   Result<> read = read_at(revision, request, sink, cancel);
   // The head may have the version: a peer that shows a newer commit asks for it, or this commit is deleted.
-  if (!read && read.error().kind == ErrorKind::stale && revision != revision_) {
+  if (failed_as(read, ErrorKind::stale) && revision != revision_) {
     read = read_at(revision_, request, sink, cancel);
   }
   return read;
@@ -110,7 +110,7 @@ Result<> HubSource::read_at(const std::string& revision, const ReadRequest& requ
                             const Cancel& cancel) {
   if (!hides_versions_) {
     if (Result<> read = read_from(url_of(request.key, revision), UrlTarget::name, request, sink, cancel);
-        read || read.error().kind != ErrorKind::must_copy) {
+        !failed_as(read, ErrorKind::must_copy)) {
       return read;
     }
     hides_versions_ = true;
@@ -230,7 +230,7 @@ Result<hub::Commit> HubSource::fetch_commit(const std::string& revision, const C
   }
   const Result<RedirectingClient::FinalResponse> reached =
       send({.url = format_text("{}/revision/{}?expand=sha&expand=lastModified", api_url_, revision)}, cancel);
-  if (!reached && reached.error().kind == ErrorKind::not_found) {
+  if (failed_as(reached, ErrorKind::not_found)) {
     return fail(ErrorKind::failed, "there is no such repository or revision. Check them, and HF_ENDPOINT");
   }
   hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(reached).response.body));

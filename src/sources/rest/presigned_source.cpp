@@ -1,7 +1,6 @@
 #include "sources/rest/presigned_source.h"
 
 #include "sources/rest/rest.h"
-#include "sources/source_writer.h"
 
 namespace feedline {
 
@@ -32,20 +31,11 @@ Result<> PresignedSource::read(const ReadRequest& request, const ByteSink& sink,
   PresignedRequest presigned = FL_TRY(find_object(request.key, request.version)).request;
   presigned.headers.append_range(headers_to_read(request));
   const HttpRequest get{.url = std::move(presigned.url), .headers = std::move(presigned.headers)};
-  return read_body(
-      request, sink,
-      [&](const HttpClient::BodySink& body) -> Result<> {
-        const HttpResponse response = FL_TRY(http_.send(get, cancel, body));
-        return response.ok() ? Result<>()
-                             : fail(kind_of_status(response.status), "the store answers {}", response.status);
-      },
-      [&](const HttpResponse& response) {
-        return check_range(request, response, version_of(response.header("etag")));
-      });
-}
-
-SourceWriter& PresignedSource::writer() {
-  return read_only_writer();
+  return read_body(request, sink, [&](const HttpClient::BodySink& body) -> Result<> {
+    const HttpResponse response = FL_TRY(http_.send(get, cancel, body));
+    return response.ok() ? Result<>()
+                         : fail(kind_of_status(response.status), "the store answers {}", response.status);
+  });
 }
 
 Result<PresignedSource::PresignedObject> PresignedSource::find_object(const std::string& key,

@@ -5,7 +5,7 @@
 
 #include "base/mutex.h"
 #include "net/http_client.h"
-#include "sources/source.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 
@@ -22,7 +22,7 @@ class PresignedSource final : public Source {
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
   [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  SourceWriter& writer() override;
+  SourceWriter& writer() override { return read_only_writer(); }
 
  private:
   struct PresignedObject {

@@ -91,14 +91,16 @@ Result<> read_body(const ReadRequest& request, const ByteSink& sink,
                    const std::function<Result<>(const HttpResponse&)>& check) {
   std::uint64_t received = 0;
   const Result<> outcome = get([&](const HttpResponse& response, std::string_view piece) -> Result<> {
-    FL_TRY(received == 0 ? check(response) : Result<>());
+    if (received == 0) {
+      FL_TRY(check ? check(response) : check_range(request, response, version_of(response.header("etag"))));
+    }
     received += piece.size();
     if (received > request.length) {
       return fail(ErrorKind::failed, "the store sends more bytes than it listed");
     }
     return sink(piece);
   });
-  if (!outcome && outcome.error().kind == ErrorKind::not_found) {
+  if (failed_as(outcome, ErrorKind::not_found)) {
     return fail(ErrorKind::stale, "the object has been deleted");
   }
   if (outcome && received < request.length) {

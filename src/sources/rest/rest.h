@@ -28,10 +28,11 @@ HttpHeaders headers_to_read(const ReadRequest& request);
 /// Checks that the body which follows these headers is the range that was asked for, of that version.
 Result<> check_range(const ReadRequest& request, const HttpResponse& response, std::string_view version);
 
-/// Implements `Source::read` with one GET. `check` sees the headers before any byte goes to the sink.
+/// Implements `Source::read` with one GET. `check` sees the headers before any byte goes to the sink. The
+/// default is `check_range`, with the ETag as the version.
 Result<> read_body(const ReadRequest& request, const ByteSink& sink,
                    const std::function<Result<>(const HttpClient::BodySink&)>& get,
-                   const std::function<Result<>(const HttpResponse&)>& check);
+                   const std::function<Result<>(const HttpResponse&)>& check = {});
 
 /// A body that owns its text.
 Payload text_body(std::string text);

@@ -42,7 +42,7 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
     const std::uint64_t before = progress();
     const Instant start = congestion.now();
     Result<> outcome = attempt(stall_timeout);
-    if (!outcome && outcome.error().kind == ErrorKind::cancelled) {
+    if (failed_as(outcome, ErrorKind::cancelled)) {
       break;
     }
     if (outcome || !is_retryable(outcome.error())) {

@@ -14,7 +14,7 @@ class RetryingSource final : public Source {
  public:
   using Options = RetryPolicy;
 
-  RetryingSource(std::unique_ptr<Source> inner, Options policy)
+  RetryingSource(std::unique_ptr<Source> inner, RetryPolicy policy)
       : inner_(std::move(inner)), policy_(policy), writer_(inner_->writer(), policy.timeout, congestion_) {}
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
@@ -38,7 +38,7 @@ class RetryingSource final : public Source {
                         const Cancel& cancel);
 
   const std::unique_ptr<Source> inner_;
-  const Options policy_;
+  const RetryPolicy policy_;
   CongestionControl congestion_;
   RetryingWriter writer_;
 };

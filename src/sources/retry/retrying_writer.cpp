@@ -45,7 +45,7 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
       response = std::unexpected(last_read.error());
       return {};
     }
-    if (!response && response.error().kind == ErrorKind::cancelled && !cancel()) {
+    if (failed_as(response, ErrorKind::cancelled) && !cancel()) {
       response = fail(ErrorKind::unavailable, "no answer for {}", format_duration(limit));
     }
     Result<> outcome = response ? Result<>() : std::unexpected(response.error());

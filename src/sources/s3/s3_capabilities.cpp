@@ -100,7 +100,7 @@ Result<bool> S3Capabilities::verifies_crc_of_part(const std::string& part_url, c
     // Parts that start together each send a probe, which takes no longer than to wait for another's.
     const HttpRequest probe = FL_TRY(with_damaged_body(with_trailing_crc32c(probe_of(part_url))));
     const Result<HttpResponse> response = source_.send(probe, cancel);
-    if (!response && response.error().kind == ErrorKind::not_found) {
+    if (failed_as(response, ErrorKind::not_found)) {
       return std::unexpected(response.error());  // The upload is gone, so this shows nothing.
     }
     const Support shown = FL_TRY(support_shown_by(response, is_checksum_mismatch));

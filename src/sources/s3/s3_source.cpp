@@ -46,14 +46,9 @@ Result<ObjectInfo> S3Source::stat(const std::string& key, const Cancel& cancel) 
 Result<> S3Source::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
   HttpRequest get{.url = object_url(request.key), .headers = headers_to_read(request)};
   get.headers.emplace_back("if-match", quoted_tag(request.version));
-  return read_body(
-      request, sink,
-      [&](const HttpClient::BodySink& body) {
-        return send(get, cancel, body).transform([](const HttpResponse&) {});
-      },
-      [&](const HttpResponse& response) {
-        return check_range(request, response, version_of(response.header("etag")));
-      });
+  return read_body(request, sink, [&](const HttpClient::BodySink& body) {
+    return send(get, cancel, body).transform([](const HttpResponse&) {});
+  });
 }
 
 /// S3 takes a signature for 15 minutes. It covers the version, and leaves the range open.

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/units.h"
 #include "sources/rest/rest.h"
 #include "sources/s3/request_checksums.h"
 #include "sources/s3/s3_responses.h"
@@ -11,9 +10,6 @@
 namespace feedline {
 namespace {
 
-/// S3 copies up to 5 GiB in one request, but at the speed of one connection.
-constexpr std::uint64_t kLargestCopy = 256 * kMiB;
-
 std::string upload_url(const Destination& to, const std::string& upload) {
   return format_text("{}?uploadId={}", object_url(to.key), percent_encode(upload));
 }
@@ -21,10 +17,6 @@ std::string upload_url(const Destination& to, const std::string& upload) {
 std::string part_url(const Destination& to, const UploadPart& part) {
   return format_text("{}?partNumber={}&uploadId={}", object_url(to.key), part.number,
                      percent_encode(part.upload));
-}
-
-bool failed_as(const auto& outcome, ErrorKind kind) {
-  return !outcome && outcome.error().kind == kind;
 }
 
 bool refuses_list_of_parts(const Result<std::string>& outcome) {
@@ -151,10 +143,6 @@ Result<> S3Writer::abort_upload(const Destination& to, const std::string& upload
       source_.send({.method = "DELETE", .url = upload_url(to, upload)}, cancel);
   return response || failed_as(response, ErrorKind::not_found) ? Result<>()
                                                                : std::unexpected(response.error());
-}
-
-std::uint64_t S3Writer::max_copy_size() const {
-  return kLargestCopy;
 }
 
 Result<std::string> S3Writer::check_destination(const Destination& to, const Cancel& cancel) {

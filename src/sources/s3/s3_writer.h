@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/units.h"
 #include "net/http_client.h"
 #include "sources/s3/s3_capabilities.h"
 #include "sources/source_writer.h"
@@ -28,7 +29,8 @@ class S3Writer final : public SourceWriter {
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override { return check_bucket_key(key); }
   [[nodiscard]] bool stores_attributes() const override { return false; }
-  [[nodiscard]] std::uint64_t max_copy_size() const override;
+  /// S3 copies up to 5 GiB in one request, but at the speed of one connection.
+  [[nodiscard]] std::uint64_t max_copy_size() const override { return 256 * kMiB; }
 
  private:
   /// Sends a copy whose original must have this version, and returns the ETag of the result.
