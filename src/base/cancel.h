@@ -11,9 +11,9 @@
 
 namespace feedline {
 
-/// Answers whether the caller has stopped caring. Every call that can block for long takes one, and
-/// asks it at least every kCancelPoll. It is a question, not a flag, because some answers have to be
-/// looked up: whether a process was killed, or a client hung up. Any thread may ask.
+/// Returns true once the caller no longer wants the result. Every call that can block for long takes one, and
+/// polls it at least every kCancelPoll. It is a function and not a flag, because some causes have to be
+/// looked up: whether a process was killed, or a client hung up. Any thread may call it.
 using Cancel = std::function<bool()>;
 
 /// Too short for a person to notice, and long enough that hundreds of waiters cost nothing.
@@ -23,13 +23,13 @@ inline bool never_cancel() {
   return false;
 }
 
-/// Says yes once so much time has passed.
+/// A timeout: it cancels once `duration` has passed.
 inline Cancel cancel_after(Duration duration) {
   return [deadline = SteadyClock::now() + duration] { return SteadyClock::now() > deadline; };
 }
 
-/// Waits until `ready`, and returns false if cancelled first. `cancel` is asked with the lock released, and
-/// `ready` with the lock held, which the analysis of locks cannot see.
+/// Waits until `ready`, and returns false if cancelled first. `cancel` is called with the lock released, and
+/// `ready` with the lock held, which the thread-safety analysis cannot see.
 template <class Predicate>
 [[nodiscard]] bool wait_for(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
                             const Cancel& cancel, Predicate ready) FL_NO_THREAD_SAFETY_ANALYSIS {

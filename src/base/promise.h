@@ -20,7 +20,7 @@ class Promise {
     value_set_.notify_all();
   }
 
-  /// Nothing if cancelled first. `cancel` is also asked before the wait.
+  /// Nothing if cancelled first. `cancel` is also polled before the wait.
   std::optional<T> wait(const Cancel& cancel) {
     const bool cancelled = cancel();
     MutexLock lock(mutex_);

@@ -23,7 +23,7 @@ enum class ErrorKind : std::uint8_t {
   denied,        ///< The credentials or rights don't allow it.
   expired,       ///< The credentials ran out, and may yet be renewed.
   stale,         ///< The version that was asked for is gone.
-  unavailable,   ///< A passing fault.
+  unavailable,   ///< A transient error, which a retry may get past.
   throttled,     ///< A transient error, caused by our own request rate.
   too_large,     ///< Past a stated limit.
   cancelled,     ///< The caller has stopped waiting.

@@ -41,8 +41,7 @@ struct CurlTransfer {
   std::uint64_t sent = 0;
   HttpResponse response;
   std::optional<Error> error;
-  std::optional<Error>
-      guard_error;  // Of the guard. It counts only if no other address of the host was tried.
+  std::optional<Error> guard_error;  // Reported only if the guard let no other address of the host through.
   bool has_opened_socket = false;
 };
 

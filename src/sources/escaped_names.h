@@ -1,15 +1,15 @@
-// The mapping between a store's keys and the paths that show them. docs/semantics.md has it for users.
+// The mapping between a source's keys and the paths that show them. docs/semantics.md has it for users.
 //
 // Nearly every key is its own path. A part of a key that can't be the name of a file is shown behind one of
 // four prefixes, with "%" written as "%25" and NUL as "%00":
 //
-//   feedline~name~TEXT  An empty part, "." or "..", a part with a NUL, or one that is reserved or looks
-//   escaped. feedline~file~TEXT  A file that has the name of a folder, or whose key ends in a slash.
+//   feedline~name~TEXT  An empty part, "." or "..", or one that has a NUL, is reserved or looks escaped.
+//   feedline~file~TEXT  A file that has the name of a folder, or whose key ends in a slash.
 //   feedline~link~TEXT  A link that has the name of a folder or of a file.
 //   feedline~part~TEXT  A folder that stands for the start of a name that is too long. The rest is inside it.
 //
 // A path alone gives its key. The other direction also depends on which names clash, so listings decide it.
-// The cache, peers and frontends all use paths, and `with_escaped_names` turns them into keys for the store.
+// The cache, peers and frontends all use paths, and `with_escaped_names` turns them into keys for the source.
 #pragma once
 
 #include <memory>
@@ -61,8 +61,8 @@ std::string path_of_key(std::string_view key, Escape last = Escape::name);
 /// Whether a listing could show each escaped name of this path or prefix, spelled as it is.
 bool is_spelled_as_listed(std::string_view path);
 
-/// The second path of a file or a link: the one for a clash if `path` is the usual one, and the other way
-/// round.
+/// A file or a link has two paths: the usual one, and one for when its name clashes. Given either, this
+/// returns the other.
 std::string other_path_of(std::string_view path, bool is_link);
 
 /// Wraps a source, and its writer, to take paths in place of keys. On a page of a listing, each key begins

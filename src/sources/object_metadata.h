@@ -1,4 +1,4 @@
-// The names in an object's Metadata: the content headers that every cloud keeps, and the user's own pairs.
+// The names in `ObjectMetadata`: the content headers that every cloud stores, and the user's own pairs.
 #pragma once
 
 #include <algorithm>

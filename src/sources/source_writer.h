@@ -13,8 +13,8 @@ struct Destination {
   std::uint16_t mode = 0;  ///< This and the time apply only if the writer `stores_attributes`.
   WallTime modified;
   std::uint64_t write_id = 0;  ///< Unique among writes to the key, and stable across restarts.
-  ObjectMetadata
-      metadata;  ///< A bucket stores it with what is put or uploaded. A whole `copy` keeps the original's.
+  /// A bucket stores it with what is put or uploaded. A whole `copy` preserves the original's.
+  ObjectMetadata metadata;
   /// If set, it is called after each failed attempt that may still have created the object.
   std::function<void()> on_lost_response;
 };

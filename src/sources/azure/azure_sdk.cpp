@@ -81,13 +81,13 @@ class Transport final : public Http::HttpTransport {
 /// missing where a list of blocks is committed.
 class ChecksumPolicy final : public Http::Policies::HttpPolicy {
  public:
-  /// `of_call` is the CRC64 of the `SdkCall::body`, or empty if the body is the SDK's own.
-  explicit ChecksumPolicy(std::string of_call) : of_call_(std::move(of_call)) {}
+  /// `body_crc` is the CRC64 of the `SdkCall::body`, or empty if the body is the SDK's own.
+  explicit ChecksumPolicy(std::string body_crc) : body_crc_(std::move(body_crc)) {}
 
   std::unique_ptr<Http::RawResponse> Send(Http::Request& request, Http::Policies::NextHttpPolicy next,
                                           const Azure::Core::Context& context) const override {
     if (Azure::Core::IO::BodyStream& body = *request.GetBodyStream(); body.Length() > 0) {
-      std::string crc = of_call_;
+      std::string crc = body_crc_;
       if (crc.empty()) {
         crc = Checksum(Checksum::Algorithm::crc64nvme).add(bytes_of(body.ReadToEnd(context))).finish();
         body.Rewind();
@@ -99,11 +99,11 @@ class ChecksumPolicy final : public Http::Policies::HttpPolicy {
   }
 
   [[nodiscard]] std::unique_ptr<HttpPolicy> Clone() const override {
-    return std::make_unique<ChecksumPolicy>(of_call_);
+    return std::make_unique<ChecksumPolicy>(body_crc_);
   }
 
  private:
-  const std::string of_call_;
+  const std::string body_crc_;
 };
 
 Error error_of(int status, std::string_view code, std::string_view message, const Credentials& credentials) {

@@ -55,11 +55,11 @@ Result<CredentialProvider::CredentialsPtr> CredentialProvider::current(const Can
   return renewed;
 }
 
-bool CredentialProvider::refresh_after_denial(const CredentialsPtr& refused, const std::string& region,
+bool CredentialProvider::refresh_after_denial(const CredentialsPtr& rejected, const std::string& region,
                                               const Cancel& cancel) {
   const auto renewing = renewal_.lead(bucket_, cancel);
-  if (renewing && cached() == refused) {
-    const bool moved = !region.empty() && region != refused->region;
+  if (renewing && cached() == rejected) {
+    const bool moved = !region.empty() && region != rejected->region;
     if (moved) {
       region_ = region;
     }
@@ -68,7 +68,7 @@ bool CredentialProvider::refresh_after_denial(const CredentialsPtr& refused, con
       refreshed_at_ = SteadyClock::now();
     }
   }
-  return cached() != refused;
+  return cached() != rejected;
 }
 
 Result<CredentialProvider::CredentialsPtr> CredentialProvider::renew(const Cancel& cancel) {

@@ -36,17 +36,17 @@ class CredentialProvider {
   auto with_credentials(const Cancel& cancel, const Attempt& attempt)
       -> std::invoke_result_t<Attempt, const Credentials&> {
     const CredentialsPtr used = FL_TRY(current(cancel));
-    auto outcome = attempt(*used);
-    const bool was_denied = failed_as(outcome, ErrorKind::denied) || failed_as(outcome, ErrorKind::expired);
-    return was_denied && refresh_after_denial(used, "", cancel) ? attempt(*cached()) : outcome;
+    auto result = attempt(*used);
+    const bool was_denied = failed_as(result, ErrorKind::denied) || failed_as(result, ErrorKind::expired);
+    return was_denied && refresh_after_denial(used, "", cancel) ? attempt(*cached()) : result;
   }
 
   /// One caller renews the credentials ahead of their expiry, while the others go on with the old ones.
   Result<CredentialsPtr> current(const Cancel& cancel);
 
-  /// Fetches the credentials again after the bucket has rejected `refused`, or has named another `region`.
+  /// Fetches the credentials again after the bucket has denied `rejected`, or has named another `region`.
   /// Returns whether there are different credentials to try.
-  bool refresh_after_denial(const CredentialsPtr& refused, const std::string& region, const Cancel& cancel);
+  bool refresh_after_denial(const CredentialsPtr& rejected, const std::string& region, const Cancel& cancel);
 
  private:
   Result<CredentialsPtr> renew(const Cancel& cancel);

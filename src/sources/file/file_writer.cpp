@@ -31,9 +31,7 @@ struct LocalName {
   std::string key;
   bool is_link = false;
 
-  [[nodiscard]] Result<> check(int outcome) const {
-    return outcome == 0 ? Result<>() : fail_path(errno, key);
-  }
+  [[nodiscard]] Result<> check(int code) const { return code == 0 ? Result<>() : fail_path(errno, key); }
 };
 
 /// A file system has no conditional rename or unlink. Where folders can be locked, this lock excludes
@@ -138,10 +136,10 @@ void set_attributes(const LocalName& entry, const Destination& to) {
 
 /// Like a system call, it returns 0 or sets errno. That is EEXIST if the name is taken.
 int rename_to_free_name(const LocalName& from, const LocalName& to) {
-  const int outcome =
+  const int code =
       ::renameat2(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str(), RENAME_NOREPLACE);
-  if (outcome == 0 || errno != EINVAL) {
-    return outcome;
+  if (code == 0 || errno != EINVAL) {
+    return code;
   }
   // NFS takes no flag, but its server makes a link only if the name is free.
   if (::linkat(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str(), 0) == 0) {
@@ -156,13 +154,13 @@ Result<std::string> rename_if_unchanged(const LocalName& from, const LocalName& 
                                         const Destination& to) {
   const FolderLock lock(entry.folder);
   FL_TRY(expect_version(entry, to.replaces));
-  const int outcome = to.replaces.empty() ? rename_to_free_name(from, entry)
-                                          : ::renameat(from.folder.get(), from.name.c_str(),
-                                                       entry.folder.get(), entry.name.c_str());
-  if (outcome != 0 && errno == EEXIST) {
+  const int code = to.replaces.empty() ? rename_to_free_name(from, entry)
+                                       : ::renameat(from.folder.get(), from.name.c_str(), entry.folder.get(),
+                                                    entry.name.c_str());
+  if (code != 0 && errno == EEXIST) {
     return fail(ErrorKind::stale, "{} has appeared", printable("/" + to.key));
   }
-  FL_TRY(entry.check(outcome));
+  FL_TRY(entry.check(code));
   set_attributes(entry, to);
   return version_at(entry);
 }
@@ -183,9 +181,9 @@ Result<> unlink_if_unchanged(const LocalName& entry, const std::string& version)
   if (!version.empty()) {
     FL_TRY(expect_version(entry, version));
   }
-  const int outcome =
+  const int code =
       ::unlinkat(entry.folder.get(), entry.name.c_str(), entry.key.ends_with('/') ? AT_REMOVEDIR : 0);
-  return entry.check(outcome == 0 || errno == ENOTEMPTY || errno == ENOTDIR || errno == ENOENT ? 0 : -1);
+  return entry.check(code == 0 || errno == ENOTEMPTY || errno == ENOTDIR || errno == ENOENT ? 0 : -1);
 }
 
 Result<std::string> make_folder(const Destination& to) {

@@ -25,7 +25,8 @@ struct Component {
   std::uint64_t size = 0;
 };
 
-/// The resource of an object that is to be made. The store makes it only if its bytes have this CRC32C.
+/// The resource of an object that is to be made. The object store makes it only if its bytes have this
+/// CRC32C.
 std::string describe_upload(const ObjectMetadata& metadata, std::string_view crc32c);
 
 /// The body of a compose request, for a result that must have this CRC32C.

@@ -8,7 +8,7 @@ namespace feedline {
 class GcsSource;
 
 /// A part is a hidden object beside its destination. The last step composes them, and deletes them. Each
-/// upload and each compose request names the CRC32C of its result, which the store verifies.
+/// upload and each compose request names the CRC32C of its result, which the object store verifies.
 class GcsWriter final : public SourceWriter {
  public:
   explicit GcsWriter(GcsSource& source) : source_(source) {}

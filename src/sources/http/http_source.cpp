@@ -54,16 +54,16 @@ Result<ListPage> HttpSource::list(const ListRequest& /*request*/, const Cancel& 
   return ListPage();
 }
 
-/// A signed URL is good for a GET alone, so this asks for one byte.
+/// A presigned URL is valid only for a GET, so this can't be a HEAD.
 Result<HttpResponse> HttpSource::first_byte_of(const std::string& key, const Cancel& cancel) {
   std::optional<HttpResponse> cut_off;
-  Result<RedirectingClient::FinalResponse> reached =
+  Result<RedirectingClient::FinalResponse> reply =
       client_->send({.url = url_of(key), .headers = {{"range", "bytes=0-0"}}}, cancel,
                     [&](const HttpResponse& head, std::string_view) -> Result<> {
                       cut_off = head;
                       return head.status == 206 ? Result<>() : cancelled();
                     });
-  return cut_off ? *cut_off : FL_TRY(std::move(reached)).response;
+  return cut_off ? *cut_off : FL_TRY(std::move(reply)).response;
 }
 
 Result<ObjectInfo> HttpSource::stat(const std::string& key, const Cancel& cancel) {

@@ -23,8 +23,9 @@ class HttpSource final : public Source {
   SourceWriter& writer() override { return read_only_writer(); }
 
  private:
-  /// Downloads all of a file to find out its size, and perhaps its version.
+  /// Requests one byte, to learn a file's size and validator.
   Result<HttpResponse> first_byte_of(const std::string& key, const Cancel& cancel);
+  /// Downloads all of a file to find out its size, and perhaps its version.
   Result<ObjectInfo> measure(ObjectInfo object, const Cancel& cancel);
   Result<> read_range(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel);
   Result<> read_spooled(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel);

@@ -20,7 +20,7 @@ Result<Commit> parse_revision(std::string_view json);
 /// Whether a revision is a commit's whole ID, and not a branch or a tag.
 bool is_commit_id(std::string_view revision);
 
-/// From the answer for a file, or from a redirect to it.
+/// From the response for a file, or from a redirect to it.
 std::string version_in(const HttpResponse& response);
 
 Error parse_error(const HttpResponse& response, bool had_token);

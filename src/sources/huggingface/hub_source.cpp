@@ -51,11 +51,11 @@ Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cance
   if (first.starts_with("https:") && !url.starts_with("https:")) {
     return fail(ErrorKind::failed, "the server links to a listing's next page without TLS");
   }
-  const Result<RedirectingClient::FinalResponse> reached = send({.url = url}, cancel);
-  if (failed_as(reached, ErrorKind::not_found) && request.token.empty()) {
+  const Result<RedirectingClient::FinalResponse> reply = send({.url = url}, cancel);
+  if (failed_as(reply, ErrorKind::not_found) && request.token.empty()) {
     return ListPage();
   }
-  ListPage page = FL_TRY(hub::parse_tree(FL_TRY(reached).response, request.recursive, modified));
+  ListPage page = FL_TRY(hub::parse_tree(FL_TRY(reply).response, request.recursive, modified));
   std::erase_if(page.objects,
                 [&](const ObjectInfo& object) { return !object.key.starts_with(request.prefix); });
   return page;
@@ -89,7 +89,7 @@ Result<> HubSource::read(const ReadRequest& request, const ByteSink& sink, const
   }
   const std::string revision = shown_revision();
   Result<> read = read_at(revision, request, sink, cancel);
-  // The head may have the version: a peer that shows a newer commit asks for it, or this commit is deleted.
+  // The branch's head may have the version: a peer may be reading a newer commit, or ours may be deleted.
   if (failed_as(read, ErrorKind::stale) && revision != revision_) {
     read = read_at(revision_, request, sink, cancel);
   }
@@ -159,7 +159,8 @@ std::string HubSource::url_of(const std::string& key, const std::string& revisio
 Result<> HubSource::read_from(const std::string& url, UrlTarget target, const ReadRequest& request,
                               const ByteSink& sink, const Cancel& cancel) {
   const bool is_known = target == UrlTarget::version;
-  // The CDN's own ETag says nothing, but what the Hub links to for a version is that version for good.
+  // The CDN's ETag is no version. But a URL to which the Hub redirects for a version always serves that
+  // version.
   std::string linked = is_known ? request.version : "";
   const auto record_version = [&](const HttpResponse& redirect) -> Result<bool> {
     linked = linked.empty() ? hub::version_in(redirect) : linked;
@@ -168,14 +169,14 @@ Result<> HubSource::read_from(const std::string& url, UrlTarget target, const Re
   };
   const HttpRequest range{.url = url, .headers = headers_to_read(request)};
   const auto get = [&](const HttpClient::BodySink& body) -> Result<> {
-    RedirectingClient::FinalResponse reached = FL_TRY(client_.send(range, cancel, body, record_version));
-    if (!reached.response.ok()) {
-      const Error error = error_in(reached);
+    RedirectingClient::FinalResponse reply = FL_TRY(client_.send(range, cancel, body, record_version));
+    if (!reply.response.ok()) {
+      const Error error = error_in(reply);
       return !is_known || is_outage(error) ? std::unexpected(error)
                                            : fail(ErrorKind::stale, "the link has expired");
     }
     if (!is_known && !linked.empty()) {
-      record_location(request, std::move(reached.url));
+      record_location(request, std::move(reply.url));
     }
     return {};
   };
@@ -188,22 +189,22 @@ Result<> HubSource::read_from(const std::string& url, UrlTarget target, const Re
 
 Result<RedirectingClient::FinalResponse> HubSource::send(const HttpRequest& request, const Cancel& cancel,
                                                          const RedirectingClient::OnRedirect& on_redirect) {
-  RedirectingClient::FinalResponse reached = FL_TRY(client_.send(request, cancel, {}, on_redirect));
-  if (reached.response.status >= 400) {
-    return std::unexpected(error_in(reached));
+  RedirectingClient::FinalResponse reply = FL_TRY(client_.send(request, cancel, {}, on_redirect));
+  if (reply.response.status >= 400) {
+    return std::unexpected(error_in(reply));
   }
-  return reached;
+  return reply;
 }
 
-Error HubSource::error_in(const RedirectingClient::FinalResponse& reached) {
+Error HubSource::error_in(const RedirectingClient::FinalResponse& reply) {
   const std::string revision = shown_revision();
-  if (revision != revision_ && reached.url.contains(revision) &&
-      reached.response.header("x-error-code") == "RevisionNotFound") {
+  if (revision != revision_ && reply.url.contains(revision) &&
+      reply.response.header("x-error-code") == "RevisionNotFound") {
     return {ErrorKind::stale,
             format_text("the commit {} is gone from the Hub. `feedline refresh` shows the branch's new one",
                         revision)};
   }
-  return hub::parse_error(reached.response, client_.has_credential());
+  return hub::parse_error(reply.response, client_.has_credential());
 }
 
 Result<WallTime> HubSource::time_of(const std::string& revision, const Cancel& cancel) {
@@ -222,18 +223,18 @@ Result<hub::Commit> HubSource::fetch_commit(const std::string& revision, const C
   const bool is_first = !last_commit_seen_;
   lock.unlock();
   if (is_first) {
-    // A mirror may lack this route, so only a clear refusal counts.
+    // A mirror may lack this route, so only the error GatedRepo counts.
     const HttpResponse check = FL_TRY(client_.send({.url = api_url_ + "/auth-check"}, cancel)).response;
     if (check.header("x-error-code") == "GatedRepo") {
       return std::unexpected(hub::parse_error(check, client_.has_credential()));
     }
   }
-  const Result<RedirectingClient::FinalResponse> reached =
+  const Result<RedirectingClient::FinalResponse> reply =
       send({.url = format_text("{}/revision/{}?expand=sha&expand=lastModified", api_url_, revision)}, cancel);
-  if (failed_as(reached, ErrorKind::not_found)) {
+  if (failed_as(reply, ErrorKind::not_found)) {
     return fail(ErrorKind::failed, "there is no such repository or revision. Check them, and HF_ENDPOINT");
   }
-  hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(reached).response.body));
+  hub::Commit commit = FL_TRY(hub::parse_revision(FL_TRY(reply).response.body));
   lock.lock();
   last_commit_seen_ = SteadyClock::now();
   last_commit_ = commit;

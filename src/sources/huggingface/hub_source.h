@@ -36,16 +36,17 @@ class HubSource final : public BranchSource {
   Result<RedirectingClient::FinalResponse> send(const HttpRequest& request, const Cancel& cancel,
                                                 const RedirectingClient::OnRedirect& on_redirect = {});
 
-  Error error_in(const RedirectingClient::FinalResponse& reached);
+  Error error_in(const RedirectingClient::FinalResponse& reply);
 
   /// The commit that is checked out, or else the address's revision.
   std::string shown_revision();
 
-  /// These also fail if the repository is gated, whose names anyone may list.
+  /// These two also fail if the repository is gated and the token has no access, though anyone may list its
+  /// names.
   Result<hub::Commit> fetch_commit(const std::string& revision, const Cancel& cancel);
   Result<WallTime> time_of(const std::string& revision, const Cancel& cancel);
 
-  /// Empty if there is none.
+  /// A recent URL, usually at the CDN, that serves this version. Empty if there is none.
   std::string known_location(const std::string& version);
   void record_location(const ReadRequest& request, std::string url);
 
@@ -61,7 +62,7 @@ class HubSource final : public BranchSource {
   /// Whether a URL is known to give the version that a read asks for.
   enum class UrlTarget : std::uint8_t { version, name };
 
-  /// Fails as `must_copy` if the answer has no version.
+  /// Fails as `must_copy` if the response has no version.
   Result<> read_from(const std::string& url, UrlTarget target, const ReadRequest& request,
                      const ByteSink& sink, const Cancel& cancel);
 
@@ -75,7 +76,7 @@ class HubSource final : public BranchSource {
   Mutex mutex_;
   Lru<Location> locations_ FL_GUARDED_BY(mutex_);  // By version.
   std::string checked_out_ FL_GUARDED_BY(mutex_);
-  hub::Commit last_commit_ FL_GUARDED_BY(mutex_);  // From the last answer about a revision.
+  hub::Commit last_commit_ FL_GUARDED_BY(mutex_);  // From the last response about a revision.
   std::optional<Instant> last_commit_seen_ FL_GUARDED_BY(mutex_);
 };
 

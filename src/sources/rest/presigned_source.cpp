@@ -18,7 +18,7 @@ Result<ListPage> PresignedSource::list(const ListRequest& /*request*/, const Can
   return fail(ErrorKind::failed, "a presigned request can't list");
 }
 
-/// The signature is that of a GET, so it asks for a byte.
+/// The signature is valid only for a GET, so this reads one byte in place of a HEAD.
 Result<ObjectInfo> PresignedSource::stat(const std::string& key, const Cancel& cancel) {
   ObjectInfo object = FL_TRY(find_object(key, "")).object;
   std::string byte;

@@ -69,7 +69,7 @@ HttpHeaders headers_to_read(const ReadRequest& request) {
 }
 
 Result<> check_range(const ReadRequest& request, const HttpResponse& response, std::string_view version) {
-  // Not every store honours a condition.
+  // Not every object store honours a condition.
   if (version.empty() || request.version.empty()) {
     return fail(ErrorKind::failed, "the store gives no ETag, so one version cannot be told from another");
   }
@@ -90,7 +90,7 @@ Result<> read_body(const ReadRequest& request, const ByteSink& sink,
                    const std::function<Result<>(const HttpClient::BodySink&)>& get,
                    const std::function<Result<>(const HttpResponse&)>& check) {
   std::uint64_t received = 0;
-  const Result<> outcome = get([&](const HttpResponse& response, std::string_view piece) -> Result<> {
+  const Result<> result = get([&](const HttpResponse& response, std::string_view piece) -> Result<> {
     if (received == 0) {
       FL_TRY(check ? check(response) : check_range(request, response, version_of(response.header("etag"))));
     }
@@ -100,15 +100,15 @@ Result<> read_body(const ReadRequest& request, const ByteSink& sink,
     }
     return sink(piece);
   });
-  if (failed_as(outcome, ErrorKind::not_found)) {
+  if (failed_as(result, ErrorKind::not_found)) {
     return fail(ErrorKind::stale, "the object has been deleted");
   }
-  if (outcome && received < request.length) {
+  if (result && received < request.length) {
     // A response with no body means an empty object, and the requested version is not empty.
     return received == 0 ? fail(ErrorKind::stale, "the object has changed")
                          : fail(ErrorKind::unavailable, "the answer is cut short");
   }
-  return outcome;
+  return result;
 }
 
 Payload text_body(std::string text) {

@@ -17,13 +17,13 @@ class HedgedRequest {
       : attempt_(attempt), stall_timeout_(stall_timeout), congestion_(congestion), cancel_(cancel) {}
 
   Result<> run() {
-    Result<> outcome = run_as(AttemptId::first);
-    const bool is_permanent = !outcome && outcome.error().kind != ErrorKind::unavailable;
+    Result<> result = run_as(AttemptId::first);
+    const bool is_permanent = !result && result.error().kind != ErrorKind::unavailable;
     if (is_permanent) {
       try_win(AttemptId::first);
     }
     hedge_.join();
-    return winner_ == AttemptId::hedge ? hedge_result_ : outcome;
+    return winner_ == AttemptId::hedge ? hedge_result_ : result;
   }
 
  private:
@@ -34,7 +34,7 @@ class HedgedRequest {
 
   Result<> run_as(AttemptId id) {
     const Instant start = congestion_.now();
-    Instant progress = start;
+    Instant last_progress = start;
     bool has_responded = false;
     bool stalled = false;
     const OutputGate gate = [&](const std::function<Result<>()>& output) -> Result<> {
@@ -45,12 +45,12 @@ class HedgedRequest {
         congestion_.on_response(congestion_.now() - start);
       }
       Result<> taken = output();
-      progress = congestion_.now();
+      last_progress = congestion_.now();
       return taken;
     };
     congestion_.on_request();
-    Result<> outcome = attempt_(gate, [&] {
-      const Duration waited = congestion_.now() - progress;
+    Result<> result = attempt_(gate, [&] {
+      const Duration waited = congestion_.now() - last_progress;
       if (id == AttemptId::first && !has_responded) {
         consider_hedge(waited);
       }
@@ -58,13 +58,13 @@ class HedgedRequest {
       const AttemptId winner = winner_;
       return stalled || (winner != AttemptId::none && winner != id) || cancel_();
     });
-    if (!outcome && stalled) {
+    if (!result && stalled) {
       return fail(ErrorKind::unavailable, "no answer for {}", format_duration(stall_timeout_));
     }
-    if (!outcome && !has_responded) {
-      record_failure(outcome.error().kind, congestion_.now() - start);
+    if (!result && !has_responded) {
+      record_failure(result.error().kind, congestion_.now() - start);
     }
-    return outcome;
+    return result;
   }
 
   void consider_hedge(Duration waited) {

@@ -41,14 +41,14 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
   for (;;) {
     const std::uint64_t before = progress();
     const Instant start = congestion.now();
-    Result<> outcome = attempt(stall_timeout);
-    if (failed_as(outcome, ErrorKind::cancelled)) {
+    Result<> result = attempt(stall_timeout);
+    if (failed_as(result, ErrorKind::cancelled)) {
       break;
     }
-    if (outcome || !is_retryable(outcome.error())) {
-      return outcome;
+    if (result || !is_retryable(result.error())) {
+      return result;
     }
-    last_error = outcome.error().message;
+    last_error = result.error().message;
     if (progress() > before) {
       last_progress = congestion.now();
       backoff = kFirstBackoff;
@@ -58,7 +58,7 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
     // Counted from the start of an outage, so that the kernel's own retry of a read doesn't double the wait.
     const Instant waiting_since = std::min(last_progress, congestion.silent_since().value_or(last_progress));
     if (congestion.now() - waiting_since > policy.timeout) {
-      return fail(outcome.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
+      return fail(result.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
                   format_duration(policy.timeout));
     }
     if (!sleep_for(jittered(backoff), cancel)) {

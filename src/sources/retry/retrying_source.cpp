@@ -3,6 +3,7 @@
 #include <atomic>
 
 namespace feedline {
+
 Result<ListPage> RetryingSource::list(const ListRequest& request, const Cancel& cancel) {
   return retry_query<ListPage>([&](const Cancel& stop) { return inner_->list(request, stop); }, cancel);
 }
@@ -34,9 +35,9 @@ Result<T> RetryingSource::retry_query(const std::function<Result<T>(const Cancel
                                       const Cancel& cancel) {
   T response;
   const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
-    T mine = FL_TRY(query(stop));
+    T received = FL_TRY(query(stop));
     return gate([&]() -> Result<> {
-      response = std::move(mine);
+      response = std::move(received);
       return {};
     });
   };

@@ -10,16 +10,16 @@ namespace {
 constexpr Duration kWriteStallTimeout = 10s;
 constexpr Duration kCopyStallTimeout = 60s;
 
-/// Returns `outcome`, after calling `on_lost_response` if the failed attempt may still have created the
+/// Returns `result`, after calling `on_lost_response` if the failed attempt may still have created the
 /// object. That includes a cancelled attempt, which may have stalled.
-Result<std::string> report_lost_response(const Destination& to, Result<std::string> outcome) {
+Result<std::string> report_lost_response(const Destination& to, Result<std::string> result) {
   const bool may_be_made =
-      !outcome && !is_checksum_mismatch(outcome.error()) &&
-      (outcome.error().kind == ErrorKind::unavailable || outcome.error().kind == ErrorKind::cancelled);
+      !result && !is_checksum_mismatch(result.error()) &&
+      (result.error().kind == ErrorKind::unavailable || result.error().kind == ErrorKind::cancelled);
   if (may_be_made && to.on_lost_response) {
     to.on_lost_response();
   }
-  return outcome;
+  return result;
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
                                   const Call& call)
     -> std::invoke_result_t<Call, const Payload&, const Cancel&> {
   std::invoke_result_t<Call, const Payload&, const Cancel&> response;
-  const auto attempt = [&](Duration limit) -> Result<> {
+  const auto attempt = [&](Duration attempt_timeout) -> Result<> {
     Instant last_progress = congestion_.now();
     Result<> last_read;
     const auto read = [&](std::uint64_t offset, std::span<char> out) {
@@ -38,7 +38,7 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
       return last_read;
     };
     response = call({.size = bytes.size, .read = read},
-                    [&] { return congestion_.now() - last_progress > limit || cancel(); });
+                    [&] { return congestion_.now() - last_progress > attempt_timeout || cancel(); });
     if (!response && !last_read) {
       // The payload failed, and not the source. That ends the retries, and is not reported to congestion
       // control.
@@ -46,19 +46,19 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
       return {};
     }
     if (failed_as(response, ErrorKind::cancelled) && !cancel()) {
-      response = fail(ErrorKind::unavailable, "no answer for {}", format_duration(limit));
+      response = fail(ErrorKind::unavailable, "no answer for {}", format_duration(attempt_timeout));
     }
-    Result<> outcome = response ? Result<>() : std::unexpected(response.error());
-    record_result(outcome);
-    return outcome;
+    Result<> result = response ? Result<>() : std::unexpected(response.error());
+    record_result(result);
+    return result;
   };
   FL_TRY(retry(
       attempt, [] { return 0; }, {.timeout = timeout_, .stall_timeout = stall_timeout}, congestion_, cancel));
   return response;
 }
 
-void RetryingWriter::record_result(const Result<>& outcome) {
-  const ErrorKind kind = outcome ? ErrorKind::failed : outcome.error().kind;
+void RetryingWriter::record_result(const Result<>& result) {
+  const ErrorKind kind = result ? ErrorKind::failed : result.error().kind;
   if (kind == ErrorKind::unavailable) {
     congestion_.on_request();
   } else if (kind == ErrorKind::throttled) {

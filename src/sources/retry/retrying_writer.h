@@ -34,7 +34,7 @@ class RetryingWriter final : public SourceWriter {
   template <class Call>
   auto with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel, const Call& call)
       -> std::invoke_result_t<Call, const Payload&, const Cancel&>;
-  void record_result(const Result<>& outcome);
+  void record_result(const Result<>& result);
 
   SourceWriter& inner_;
   const Duration timeout_;

@@ -12,7 +12,7 @@ namespace {
 /// A probe repeats an object of up to this size. Beside a larger one, a HEAD costs little.
 constexpr std::uint64_t kMaxRepeatedBytes = kMiB;
 
-/// A store that limits the writes to one key may throttle every probe.
+/// An object store that limits the writes to one key may throttle every probe.
 constexpr int kMaxInconclusiveProbes = 4;
 
 constexpr const char* kImpossibleMd5 = "AAAAAAAAAAAAAAAAAAAAAA==";
@@ -33,7 +33,7 @@ Result<HttpRequest> with_damaged_body(HttpRequest request) {
   return request;
 }
 
-/// S3 answers 404 to If-Match where there is no object.
+/// S3 returns 404 to If-Match where there is no object.
 bool is_unmet_condition(const Error& error) {
   return error.kind == ErrorKind::stale || error.kind == ErrorKind::not_found;
 }
@@ -85,7 +85,7 @@ std::string S3Capabilities::probe_after_put(const Destination& to, const Payload
   if (if_none_match_ != Support::unknown || bytes.size > kMaxRepeatedBytes) {
     return version;
   }
-  // This condition fails only where there is an object. The wrong MD5 stops a store that ignores it.
+  // This condition fails only where there is an object. The wrong MD5 stops an object store that ignores it.
   HttpRequest again{.method = "PUT", .url = object_url(to.key), .headers = to.metadata, .body = bytes};
   again.headers.emplace_back("if-none-match", "*");
   again.headers.emplace_back("content-md5", kImpossibleMd5);
@@ -122,7 +122,7 @@ Result<> S3Capabilities::probe_with_internal_key(const std::string& url, const C
     crc_of_put_ = FL_TRY(support_shown_by(send_and_clean_up(probe, cancel), is_checksum_mismatch));
   }
   if (if_match_ == Support::unknown) {
-    // No object is there, since some stores check this condition only if there is one.
+    // No object is there, since some object stores check this condition only if there is one.
     HttpRequest probe = probe_of(url);
     probe.headers = {{"if-match", quoted_tag(kImpossibleVersion)}, {"content-md5", kImpossibleMd5}};
     const Result<HttpResponse> response = send_and_clean_up(probe, cancel);

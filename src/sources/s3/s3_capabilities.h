@@ -32,7 +32,7 @@ class S3Capabilities {
   [[nodiscard]] bool honours_condition_of_put(const Destination& to) const;
 
   /// Probes what is still unknown about PUT, once `bytes` have been stored at `to` as `version`. Returns the
-  /// object's version, which changes only in a store that has accepted the same bytes a second time.
+  /// object's version, which changes only in an object store that has accepted the same bytes a second time.
   std::string probe_after_put(const Destination& to, const Payload& bytes, std::string version,
                               const Cancel& cancel);
 

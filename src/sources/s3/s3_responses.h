@@ -9,31 +9,31 @@
 
 namespace feedline {
 
-/// Reads the body of a ListObjectsV2 answer.
+/// Reads the body of a ListObjectsV2 response.
 Result<ListPage> parse_s3_listing(std::string xml);
 
-/// Reads the headers of a HEAD answer.
+/// Reads the headers of a HEAD response.
 Result<ObjectInfo> parse_s3_head(const std::string& key, const HttpResponse& response);
 
 /// The ETag among the headers.
 Result<std::string> parse_etag(const HttpResponse& response);
 
-/// One field of the answer to a copy, or to the beginning or the end of an upload. Such an answer can hold an
-/// error though its status is 200.
+/// One field of the response to a copy, or to the beginning or the end of an upload. Such a response can hold
+/// an error though its status is 200.
 Result<std::string> parse_result_field(const HttpResponse& response, const char* field);
 
 /// The body of CompleteMultipartUpload.
 std::string list_of_parts(const std::vector<std::string>& tags);
 
-/// The message of a refusal holds this if the store lacks a feature, such as conditions.
+/// An error's message holds this if the object store lacks a feature, such as conditions.
 inline constexpr std::string_view kNotImplemented = "NotImplemented";
 
 struct S3ErrorResponse {
   Error error;         ///< The cause and the next step, without the object's name.
-  std::string region;  ///< The bucket's, if the answer names it.
+  std::string region;  ///< The bucket's, if the response names it.
 };
 
-/// Reads an answer whose status is not a success.
+/// Reads a response whose status is not a success.
 S3ErrorResponse parse_s3_error(const HttpResponse& response, bool was_signed);
 
 }  // namespace feedline

@@ -72,7 +72,7 @@ Result<HttpResponse> S3Source::send(const HttpRequest& request, const Cancel& ca
       return response;
     }
     if (request.method == "HEAD" && (response.status == 400 || response.status == 403)) {
-      // The answer to a HEAD has no body to name the cause in.
+      // The response to a HEAD has no body to name the cause in.
       const HttpRequest get{.url = request.url, .headers = {{"range", "bytes=0-0"}}};
       response.body = FL_TRY(send_as(*key, get, cancel, {})).body;
     }
@@ -104,9 +104,9 @@ Result<HttpResponse> S3Source::send_as(const Credentials& credentials, HttpReque
   Result<HttpResponse> response =
       provider_.http(credentials).send(signed_by(credentials, std::move(request)), cancel, sink);
   if (!credentials.origin.starts_with("http")) {
-    vendor_ = S3Vendor::amazon;  // Any other store has its endpoint in its origin.
+    vendor_ = S3Vendor::amazon;  // Any other object store has its endpoint in its origin.
   } else if (response && !response->header("x-guploader-uploadid").empty()) {
-    vendor_ = S3Vendor::google;  // Every answer of its XML API has this header, at whatever address.
+    vendor_ = S3Vendor::google;  // Every response of its XML API has this header, at whatever address.
   }
   return response;
 }

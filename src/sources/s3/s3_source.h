@@ -17,7 +17,7 @@ std::string object_url(const std::string& key);
 
 enum class S3Vendor : std::uint8_t { other, amazon, google };
 
-/// One bucket of AWS or of a compatible store. The SDK finds the credentials and the endpoint. The
+/// One bucket of AWS or of a compatible object store. The SDK finds the credentials and the endpoint. The
 /// requests are our own, because CPU time per request is what limits a first epoch.
 class S3Source final : public Source {
  public:

@@ -19,11 +19,10 @@ std::string part_url(const Destination& to, const UploadPart& part) {
                      percent_encode(part.upload));
 }
 
-bool refuses_list_of_parts(const Result<std::string>& outcome) {
+bool refuses_list_of_parts(const Result<std::string>& result) {
   constexpr std::array kCodes{"InvalidPart", "InvalidRequest", "MalformedXML"};
-  return failed_as(outcome, ErrorKind::failed) && std::ranges::any_of(kCodes, [&](const char* code) {
-           return outcome.error().message.contains(code);
-         });
+  return failed_as(result, ErrorKind::failed) &&
+         std::ranges::any_of(kCodes, [&](const char* code) { return result.error().message.contains(code); });
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ Result<std::string> S3Writer::upload(const Destination& to, const Payload& bytes
       capabilities_.honours_condition_of_put(to) ? "" : FL_TRY(check_destination(to, cancel));
   std::string version = FL_TRY(parse_etag(FL_TRY(send_to(to, generation, request, cancel))));
   if (to.key.ends_with('/')) {
-    return version;  // Some stores treat a folder's key unlike others, so a probe would show nothing.
+    return version;  // Some object stores treat a folder's key unlike others, so a probe would show nothing.
   }
   return checked_version(capabilities_.probe_after_put(to, bytes, std::move(version), cancel));
 }
@@ -91,7 +90,7 @@ Result<std::string> S3Writer::put_part(const Destination& to, const UploadPart& 
     if (Result<std::string> tag = send(with_trailing_crc32c(request)); !failed_as(tag, ErrorKind::failed)) {
       return tag;
     }
-    // If the store takes the part in the older form, then the encoding was the cause.
+    // If the object store takes the part in the older form, then the encoding was the cause.
     std::string tag = FL_TRY(with_md5(request, cancel).and_then(send));
     capabilities_.stop_crc_of_parts();
     return tag;
@@ -126,7 +125,8 @@ Result<std::string> S3Writer::finish_upload(const Destination& to, const std::st
   };
   Result<std::string> version = send();
   if (refuses_list_of_parts(version)) {
-    version = send();  // Not every store verifies this request's MD5, so the list may have been damaged.
+    version =
+        send();  // Not every object store verifies this request's MD5, so the list may have been damaged.
   }
   if (refuses_list_of_parts(version) && capabilities_.stop_crc_of_parts()) {
     return fail(ErrorKind::stale, "the upload has to begin again without CRCs: {}", version.error().message);
@@ -198,7 +198,7 @@ Result<std::string> S3Writer::copy_version(const ReadRequest& original, std::ato
   if (known == Support::yes) {
     return send(original.version);
   }
-  // The first copy is its own probe. A store that ignores the condition simply makes the copy.
+  // The first copy is its own probe. An object store that ignores the condition simply makes the copy.
   const Result<std::string> first = send(known == Support::unknown ? kImpossibleVersion : original.version);
   if (known == Support::unknown && failed_as(first, ErrorKind::stale)) {
     // The destination may have been the cause, unless the right version makes the difference.

@@ -57,7 +57,7 @@ class S3Writer final : public SourceWriter {
   const std::string bucket_;
   S3Capabilities capabilities_;
 
-  // Whether the store honours x-amz-copy-source-if-match.
+  // Whether the object store honours x-amz-copy-source-if-match.
   std::atomic<Support> source_condition_of_copy_ = Support::unknown;
   std::atomic<Support> source_condition_of_part_ = Support::unknown;
 };

@@ -59,17 +59,17 @@ Result<Aws::Auth::AWSCredentials> present_web_identity(const AwsSettings& settin
   request.SetWebIdentityToken(std::string(trim(FL_TRY(read_file(token_file, kMiB)))));
   const Aws::STS::STSClient client(Aws::Auth::AWSCredentials(), nullptr,
                                    sts_configuration(settings, credentials));
-  const auto outcome = client.AssumeRoleWithWebIdentity(request);
-  if (!outcome.IsSuccess()) {
+  const auto result = client.AssumeRoleWithWebIdentity(request);
+  if (!result.IsSuccess()) {
     return fail(ErrorKind::failed, "cannot assume the role {} with the token in {}: {}", role, token_file,
-                printable(outcome.GetError().GetMessage()));
+                printable(result.GetError().GetMessage()));
   }
-  const auto& keys = outcome.GetResult().GetCredentials();
+  const auto& keys = result.GetResult().GetCredentials();
   return Aws::Auth::AWSCredentials(keys.GetAccessKeyId(), keys.GetSecretAccessKey(), keys.GetSessionToken(),
                                    keys.GetExpiration());
 }
 
-/// The default chain knows no profile that assumes a role, so such a one is asked apart.
+/// The SDK's default chain doesn't support a profile that assumes a role, so this handles such a profile.
 Aws::Auth::AWSCredentials assume_role(const AwsSettings& settings, const Credentials& credentials) {
   const Aws::STS::STSClientConfiguration configuration = sts_configuration(settings, credentials);
   std::vector<std::unique_ptr<Aws::STS::STSClient>> clients;
@@ -102,7 +102,7 @@ Result<> find_credentials(const AwsSettings& settings, Credentials& credentials)
   } else if (!from_environment && !token_file.empty()) {
     sdk_credentials = FL_TRY(present_web_identity(settings, credentials, token_file));
   } else if (from_environment && !variable(settings.environment, {"AWS_SECRET_ACCESS_KEY"}).empty()) {
-    // The chain would come to the same, once its other links had each parsed all certificates.
+    // The default chain gives the same result, but first each of its other providers parses all certificates.
     sdk_credentials = Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
   } else {
     sdk_credentials = Aws::Auth::DefaultAWSCredentialsProviderChain().GetAWSCredentials();
@@ -147,7 +147,7 @@ Result<Credentials> resolve(const std::string& bucket, const std::string& region
   Credentials credentials;
   credentials.region = lower_case(settings.setting({"AWS_REGION", "AWS_DEFAULT_REGION"}, "region"));
   if (credentials.region.empty()) {
-    credentials.region = "us-east-1";  // The bucket names its own region in its first answer.
+    credentials.region = "us-east-1";  // The bucket names its own region in its first response.
   }
   credentials.ca_file = settings.setting({"AWS_CA_BUNDLE", "SSL_CERT_FILE"}, "ca_bundle");
   FL_TRY(find_credentials(settings, credentials));
