@@ -12,8 +12,10 @@ namespace {
 
 constexpr std::uint64_t kMaxCatalogResponseBytes = 256 * kMiB;
 constexpr Duration kCatalogRequestTimeout = 60s;
-constexpr unsigned kCatalogAttempts = 4;
-constexpr Duration kCatalogBackoff = 200ms;
+
+/// The backoff doubles, which makes four attempts.
+constexpr Duration kFirstCatalogBackoff = 400ms;
+constexpr Duration kMaxCatalogBackoff = 1600ms;
 
 /// A property that a catalog vends for S3, and the variable that the source reads.
 constexpr auto kVendedForS3 = std::to_array<std::pair<std::string_view, const char*>>(
@@ -60,14 +62,13 @@ class CatalogClient {
     if (!token_.empty()) {
       request.headers.emplace_back("authorization", "Bearer " + token_);
     }
-    Result<Json> response_json = send_once(request);
-    for (unsigned attempt = 1;
-         !response_json && is_outage(response_json.error()) && attempt < kCatalogAttempts &&
-         sleep_for(kCatalogBackoff * (1U << attempt), cancel_);
-         ++attempt) {
-      response_json = send_once(request);
+    for (Duration backoff = kFirstCatalogBackoff;; backoff *= 2) {
+      Result<Json> result = send_once(request);
+      if (result || !is_outage(result.error()) || backoff > kMaxCatalogBackoff ||
+          !sleep_for(backoff, cancel_)) {
+        return result;
+      }
     }
-    return response_json;
   }
 
  private:
