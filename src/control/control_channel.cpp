@@ -8,7 +8,7 @@
 namespace feedline {
 namespace {
 
-/// The longest is a preload's list of paths.
+/// The largest message is a preload with its list of paths.
 constexpr std::uint64_t kMaxMessageBytes = 256 * kMiB;
 
 struct ControlFrameHeader {

@@ -8,23 +8,23 @@
 
 namespace feedline {
 
-/// Messages over a Unix socket. One thread at a time may send, and one receive.
+/// Carries control messages over a Unix socket. One thread at a time may send, and one may receive.
 class ControlChannel {
  public:
   explicit ControlChannel(Fd socket) : socket_(std::move(socket)) {}
 
   Result<> send(const Message& message, std::span<const int> descriptors = {}) const;
 
-  /// For a last answer, which nobody may be waiting for any more.
+  /// Sends, and ignores a failure. It is for responses that the other side may have stopped waiting for.
   void try_send(const Message& message) const { std::ignore = send(message); }
 
   /// Fails as `unavailable` once the other side has gone.
   Result<Message> receive(const Cancel& cancel);
 
-  /// Those that have come with the messages so far.
+  /// The file descriptors that arrived with the messages received so far.
   std::vector<Fd> take_descriptors() { return std::exchange(descriptors_, {}); }
 
-  /// Any thread may ask.
+  /// Whether the other side has closed the connection. Any thread may call it.
   [[nodiscard]] bool is_closed(Duration within = 0s) const;
 
  private:
@@ -32,7 +32,7 @@ class ControlChannel {
   std::vector<Fd> descriptors_;
 };
 
-/// The answer, if it is of the type that was expected. A Failed gives its error.
+/// Unwraps a response of the expected type. A Failed response becomes its error.
 template <class Type>
 Result<Type> expect(Result<Message> response) {
   Message message = FL_TRY(std::move(response));

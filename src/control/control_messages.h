@@ -1,7 +1,9 @@
-// What the command line, the supervisor and the worker say to each other.
+// This folder holds what Feedline's programs need to talk to a daemon: the messages of the control socket
+// (this file), a client for that socket, and the daemon's settings and paths. The command line, the
+// supervisor, the worker and the Kubernetes programs all use it, so it links nothing heavy.
 //
-// A supervisor outlives upgrades, so it meets newer commands and workers. Messages and fields travel by name,
-// and a missing field has its default. Any other change needs a new kProtocolVersion.
+// A supervisor outlives upgrades, so it meets newer commands and workers. Messages and fields are encoded by
+// name, and a missing field gets its default. Any other change needs a new kProtocolVersion.
 #pragma once
 
 #include <optional>
@@ -22,18 +24,20 @@ enum class Profile : std::uint8_t { automatic, training, serving };
 
 enum class WriteMode : std::uint8_t { none, through, back };
 
-/// A SOURCE, or a PATH. The supervisor turns a path into the source behind it.
+/// What a command applies to: a source's address, or a path inside a mount. The supervisor resolves a path to
+/// the source that is mounted there.
 struct Target {
   std::string path;
   SourceAddress address;
   Caller caller;
   std::optional<SourceIdentity> identity;
-  std::optional<SourceAddress> store;  ///< Of a volume.
+  std::optional<SourceAddress> store;  ///< For a volume, its repository.
 };
 
-// A command is answered by Done or Failed, unless it says otherwise.
+// The response to a command is Done or Failed, unless the command's comment names another.
 
-/// The worker answers it with the same, inspected. The supervisor mounts that, and sends it in an Attach.
+/// The worker inspects the source, and responds with this message completed. The supervisor mounts that, and
+/// sends it back in an AttachMount.
 struct Mount {
   Target source;
   std::string folder;
@@ -43,7 +47,7 @@ struct Mount {
   bool single_object = false;
   WriteMode writes = WriteMode::none;
   std::optional<volume::LocatedVolume> volume;
-  bool ignore_modes = false;  ///< Whoever reaches it may do all that its owner may.
+  bool ignore_modes = false;  ///< Any user who can reach the mount has its owner's permissions.
 };
 
 /// The content of the file `kernel-mounts`.
@@ -65,19 +69,19 @@ struct StartPreload {
   bool here = false;
 };
 
-/// Ends when the reader is through, or with the connection.
+/// An access hint. The command ends when the reader has read all the paths, or when the connection closes.
 struct StartPrefetch {
   Target target;
   std::vector<std::string> paths;
 };
 
 struct NamedSource {
-  std::string id;  ///< Tells it from others that have had its name.
+  std::string id;  ///< Distinguishes the source from earlier ones of the same name.
   std::string name;
   Target source;
   bool writable = false;
   bool single_object = false;
-  bool retired = false;  ///< It has lost its name, and a mount may still have files of it open.
+  bool retired = false;  ///< It was removed or replaced, but a mount may still have its files open.
   WallTime added;
 };
 
@@ -90,10 +94,10 @@ struct RemoveSource {
   std::string name;
 };
 
-/// Answered by SourceList, with no secrets.
+/// The response is a SourceList without secrets.
 struct ListSources {};
 
-/// It is also the content of the file `sources`.
+/// Also the content of the file `sources`.
 struct SourceList {
   std::vector<NamedSource> sources;
 };
@@ -101,21 +105,22 @@ struct SourceList {
 /// Answered by Progress, again and again, and then as any other.
 struct LoadTable {
   table::LoadRequest request;
-  std::string path;  ///< If not empty, the supervisor puts the source behind it in the request.
+  /// If not empty, a path in a mount. The supervisor resolves it and fills in the request.
+  std::string path;
 };
 
 struct DropTable {
   std::string name;
 };
 
-/// Answered by TableList.
+/// The response is a TableList.
 struct ListTables {};
 
 struct TableList {
   std::vector<table::TableSummary> tables;
 };
 
-// These three are answered by Progress, again and again, and then as any other.
+// These three commands get a stream of Progress before their response.
 struct SealVolume {
   volume::VolumeRequest request;
   std::optional<SourceAddress> source;
@@ -133,7 +138,7 @@ struct DeleteVolume {
   volume::VolumeRequest request;
 };
 
-/// Answered by VolumeList.
+/// The response is a VolumeList.
 struct ListVolumes {
   std::optional<SourceAddress> store;
   Caller caller;
@@ -148,7 +153,7 @@ struct RemoveImage {
   image::ImageRequest request;
 };
 
-/// Answered by ImageList.
+/// The response is an ImageList.
 struct ListImages {
   image::ImageRequest request;
 };
@@ -157,11 +162,11 @@ struct ImageList {
   std::vector<image::ImageRecord> images;
 };
 
-/// Answered by Endpoint.
+/// The response is an EndpointInfo.
 struct GetEndpoint {};
 
-/// Where clients reach the daemon, and with what. To a worker it comes with the sockets of `url` and
-/// `flight_url`, and then with the snapshotter's, if there is one.
+/// The daemon's URLs, and the credentials that clients need. A worker receives it together with the listening
+/// sockets of `url` and `flight_url`, followed by the snapshotter's socket if there is one.
 struct EndpointInfo {
   std::string url;
   std::string access_key;
@@ -180,14 +185,14 @@ struct Refresh {
   Target target;
 };
 
-/// Waits for what was written. With no path and no address, that is everything.
+/// Waits until the target's writes are uploaded. A target with no path and no address means all writes.
 struct Sync {
   Target target;
-  bool brief = false;  ///< It gives up in an outage, and tells of what is left without failing.
+  bool brief = false;  ///< Give up in an outage, and report what is left without failing.
 };
 
-/// Deals with the changes at or beneath a target that no source has yet. With no path and no address, that is
-/// all of them. A `list` is answered by UnsentList.
+/// Lists, retries or discards the unsent changes at or beneath a target. A target with no path and no address
+/// means all of them. The response to `list` is an UnsentList.
 struct UnsentCommand {
   enum class Action : std::uint8_t { list, retry, discard };
 
@@ -198,11 +203,11 @@ struct UnsentCommand {
 };
 
 struct UnsentChange {
-  std::string path;    ///< An address.
+  std::string path;    ///< The object's full address.
   std::string action;  ///< `put`, `mkdir`, `delete` or `rmdir`.
   std::uint64_t bytes = 0;
   std::string state;      ///< `waiting`, `sending`, `failed` or `blocked`.
-  std::string cause;      ///< Of its last failure.
+  std::string cause;      ///< Why its last upload failed.
   std::string waits_for;  ///< The address of the failed change that blocks it.
 };
 
@@ -215,29 +220,29 @@ struct TrySource {
   Target target;
 };
 
-/// Answered by Status.
+/// The response is a DaemonStatus.
 struct GetStatus {};
 
 struct Restart {};
 struct Stop {};
 
-/// A worker's first message. The supervisor answers with Settings, and the worker with Done once it has the
-/// cache. From then on the connection carries Calls, and the worker exits when it ends.
+/// A worker's first message. The supervisor responds with Settings, and the worker sends Done once it has
+/// opened the cache. From then on the connection carries CommandSockets, and the worker exits when it closes.
 struct WorkerHello {
   int pid = 0;
 };
 
-/// Comes with a socket, on which one command follows.
+/// Hands the worker a new socket, on which exactly one command follows.
 struct CommandSocket {};
 
-/// Comes with the descriptors of a connection to the kernel.
+/// Hands the worker a FUSE mount. It comes with the descriptors of the connection to the kernel.
 struct AttachMount {
   std::uint64_t id = 0;
   Mount mount;
   std::string init;
 };
 
-/// Every mount is attached, so any other unsent writes are those of a mount that has gone.
+/// Tells a new worker that all mounts are attached. Any other unsent writes belong to mounts that have ended.
 struct ResumeWorkspaces {};
 
 struct Done {
@@ -268,7 +273,7 @@ struct UploadStatus {
   std::vector<std::string> notices;
 };
 
-/// What keeps a mount's readers waiting.
+/// Why a mount's readers wait.
 enum class WaitCause : std::uint8_t { none, throttled, outage, small_cache, processors, disk, peers, source };
 
 struct Diagnosis {
@@ -280,7 +285,7 @@ struct Diagnosis {
 
 struct ReadStatus {
   ReadStats total;
-  ReadStats recent;  ///< Of Load's window.
+  ReadStats recent;  ///< Within MachineLoad::window.
   std::uint64_t working_set_bytes = 0;
   bool is_throttled = false;
   bool in_outage = false;
@@ -291,9 +296,9 @@ struct MachineLoad {
   Duration window = 0s;
   double processors = 0;
   double quota_exhausted = 0;  ///< The share of its periods in which a container's CPU quota ran out.
-  double own_processors = 0;   ///< The worker's, where each processor counts as 1.
+  double own_processors = 0;   ///< The worker's own CPU use, where one busy processor is 1.
   double disk = 0;
-  double storing = 0;  ///< In which fetched bytes were being written.
+  double storing = 0;  ///< The share in which fetched bytes were being written to disk.
 };
 
 struct MountStatus {
@@ -304,7 +309,7 @@ struct MountStatus {
   Duration ttl = 0s;
   bool passthrough = false;
   WriteMode writes = WriteMode::none;
-  bool is_kernels = false;  ///< It is EROFS, and not FUSE.
+  bool is_kernels = false;  ///< The kernel serves the mount through EROFS, without FUSE.
   ReadStatus reads;
   UploadStatus uploads;
   Diagnosis diagnosis;
@@ -326,7 +331,7 @@ struct CacheStatus {
 struct MemberStatus {
   std::string address;
   bool self = false;
-  std::string problem;  ///< Why it is down.
+  std::string problem;  ///< Why the member is down. Empty if it is up.
   std::uint64_t capacity_bytes = 0;
   std::uint64_t used_bytes = 0;
   std::uint64_t pinned_bytes = 0;
@@ -337,12 +342,12 @@ struct MemberStatus {
 };
 
 struct ClusterStatus {
-  std::vector<MemberStatus> members;  ///< None unless the daemon is one.
-  std::string problem;                ///< With etcd.
+  std::vector<MemberStatus> members;  ///< Empty unless the daemon is in a cluster.
+  std::string problem;                ///< What is wrong with etcd, if anything.
 };
 
-/// What a writable mount has yet to send. It outlives the mount, until all is sent or a later mount takes it
-/// over.
+/// A writable mount's unsent writes. The workspace outlives the mount until all are uploaded, or a later
+/// mount takes it over.
 struct WorkspaceStatus {
   std::string source;
   std::string folder;  ///< Where it is mounted, or was mounted last.
@@ -363,7 +368,7 @@ struct DaemonStatus {
   ClusterStatus cluster;
   MachineLoad load;
   std::vector<WorkspaceStatus> workspaces;
-  bool stopping = false;  ///< The supervisor has had a signal, and sends what is unsent before it ends.
+  bool stopping = false;  ///< The supervisor got a signal, and uploads unsent writes before it exits.
 };
 
 using Message =

@@ -14,13 +14,15 @@ namespace {
 constexpr Duration kStartPoll = 2ms;
 constexpr Duration kDaemonStartTimeout = 8s;
 
-/// A daemon's settings and folders, the network of its cluster, and what its libraries read.
+/// The variables that a daemon inherits: its settings and folders, its cluster's network settings, and what
+/// its libraries read.
 constexpr std::array kDaemonVariables{
     "FEEDLINE_*", "HOME",           "XDG_*",    "PATH",         "TMPDIR",     "TZ",          "LANG",
     "LC_*",       "ETCDCTL_*",      "*_PROXY",  "*_proxy",      "SSL_CERT_*", "*_CA_BUNDLE", "OPENSSL_*",
     "LD_*",       "GLIBC_TUNABLES", "MALLOC_*", "*SAN_OPTIONS", "ARROW_*",    "GRPC_*",      "OMP_*"};
 
-/// Each command brings its own credentials. Only containerd, for which the store is read, has none.
+/// A daemon inherits no credentials, since each command brings its own. The exception is the repository of
+/// `--store`, which is read on behalf of containerd.
 Environment environment_for_daemon(const Environment& environment, const Settings& settings) {
   Environment inherited = variables_matching(environment, kDaemonVariables);
   std::erase_if(inherited, [](const auto& entry) { return entry.first.starts_with("FEEDLINE_CATALOG_"); });
@@ -42,7 +44,7 @@ std::string last_line_of(const std::string& path) {
 }
 
 Result<ChildProcess> start_daemon(const DaemonHome& home, const Environment& environment) {
-  // So that a mistake in the settings is reported here, and not only in the log.
+  // Load the settings here too, so that the user sees a mistake without having to read the log.
   const Settings settings = FL_TRY(load_settings({}, environment, home));
   const Fd log = FL_TRY(open_file(home.log(), O_WRONLY | O_APPEND | O_CREAT));
   return ChildProcess::spawn({.arguments = {program_folder() + "/feedline", "serve"},
@@ -78,7 +80,8 @@ Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Env
       return fail(ErrorKind::failed, "the daemon did not start. {} ends with: {}", home.log(),
                   last_line_of(home.log()));
     }
-    // Of several commands at once, one starts it. A daemon that is stopping is waited for.
+    // If several commands run at once, only the holder of start.lock starts the daemon. It first waits for a
+    // stopping daemon to exit.
     starting = starting ? std::move(starting) : lock_file(home.state + "/start.lock");
     if (!child && starting && !is_locked(home)) {
       child.emplace(FL_TRY(start_daemon(home, environment)));

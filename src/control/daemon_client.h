@@ -1,27 +1,28 @@
-// How a command reaches the daemon.
+// The client side of the control socket.
 #pragma once
 
 #include "control/control_channel.h"
 
 namespace feedline {
 
-/// Fails as `not_found` if none runs.
+/// Fails as `not_found` if no daemon is running.
 Result<ControlChannel> connect_to_daemon(const DaemonHome& home);
 
-/// Starts one in the background if none runs.
+/// Starts a daemon in the background if none is running.
 Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Environment& environment);
 
-/// Sends a command, and returns the answer that follows its progress.
+/// Sends a command, passes each Progress to `on_progress`, and returns the final response.
 Result<Message> send_command(ControlChannel channel, const Message& command,
                              const std::function<void(const Progress&)>& on_progress = {},
                              const Cancel& cancel = never_cancel);
 
-/// The same for a program that relies on a daemon of another's. Fails as `unavailable` if none runs.
+/// Connects and sends one command, for programs that never start a daemon themselves. Fails as `unavailable`
+/// if none is running.
 Result<Message> send_to_daemon(
     const DaemonHome& home, const Message& command, const Cancel& cancel,
     const std::function<void(const Progress&)>& on_progress = [](const Progress&) {});
 
-/// Returns when no daemon runs.
+/// Returns once the daemon has exited, or another one has taken its place.
 void wait_for_daemon_exit(const DaemonHome& home);
 
 }  // namespace feedline

@@ -32,7 +32,7 @@ std::string resolve_path(std::string_view path, const Environment& environment, 
   }
   std::error_code error;
   std::filesystem::path resolved = "/";
-  // Part by part, since a dead mount fails every call that names it.
+  // Resolve one component at a time, since every system call on a dead mount fails.
   for (const auto& part :
        std::filesystem::absolute(base / std::filesystem::path(text), error).relative_path()) {
     if (part == "..") {

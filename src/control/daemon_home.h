@@ -6,7 +6,7 @@
 
 namespace feedline {
 
-/// Where one daemon keeps its state. All paths are absolute.
+/// The paths of one daemon's state, settings and cache. All are absolute.
 struct DaemonHome {
   std::string state;  ///< The folder of the socket, the lock and the log.
   std::string config;
@@ -17,10 +17,10 @@ struct DaemonHome {
   [[nodiscard]] std::string log() const { return state + "/feedline.log"; }
 };
 
-/// FEEDLINE_HOME, or else the XDG folders.
+/// Uses FEEDLINE_HOME if it is set, and the XDG folders otherwise.
 Result<DaemonHome> find_home(const Environment& environment);
 
-/// Makes a path absolute, with a leading `~` as the home folder. It needn't exist, and may be a dead mount.
+/// Makes a path absolute, and expands a leading `~`. The path need not exist, and may be a dead mount.
 std::string resolve_path(std::string_view path, const Environment& environment,
                          const std::string& base = ".");
 

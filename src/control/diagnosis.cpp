@@ -5,26 +5,30 @@
 namespace feedline {
 namespace {
 
-/// A loader's queue hides shorter waits than this.
+/// A data loader's queue hides waits that take a smaller share of the time than this.
 constexpr double kNoticeableWait = 0.1;
 constexpr double kSaturated = 0.9;
 
-/// Each time, everything in the container stands still for the rest of the period.
+/// The share of periods with an exhausted CPU quota from which the CPU counts as the limit. Whenever the
+/// quota runs out, the whole container stalls for the rest of the period.
 constexpr double kMinQuotaExhaustedShare = 0.5;
 
-/// The cache's files are copied and hashed on the way, which is no wait for the disk. So the time in them
-/// counts only if it is this long, and this many times all that the worker has computed.
+/// Time spent on the cache's files includes copying and hashing, which is not a wait for the disk. So that
+/// time counts only from this share on, and only if it is at least kMinDiskToCpuRatio times the worker's CPU
+/// time.
 constexpr double kMinDiskTimeShare = 0.5;
 constexpr double kMinDiskToCpuRatio = 2;
 
-/// From here on that time may be a wait for a processor, so the disk has to be busy too.
+/// Above this CPU load, time spent on the cache's files may be a wait for a processor. The disk is then
+/// blamed only if it is busy too.
 constexpr double kBusyCpuShare = 0.5;
 
 double ratio(std::uint64_t part, double whole) {
   return whole > 0 ? static_cast<double>(part) / whole : 0;
 }
 
-/// The mounts that are in use share the cache. One within another counts as part of it.
+/// The combined working set of the active mounts, which share the cache. If one mount's source lies within
+/// another's, they count once.
 std::uint64_t bytes_in_use(const DaemonStatus& status) {
   std::map<std::string, std::uint64_t> sources;
   for (const MountStatus& mount : status.mounts) {
@@ -60,7 +64,7 @@ std::optional<Diagnosis> diagnose_cache_size(const DaemonStatus& status) {
         .missing_bytes = needed - capacity};
   }
   if (is_pooled) {
-    return std::nullopt;  // What one member has no room for lies on another.
+    return std::nullopt;  // Another member holds what this one has no room for.
   }
   const std::uint64_t room = status.cache.unpinned_bytes;
   return Diagnosis{

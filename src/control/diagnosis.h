@@ -1,40 +1,40 @@
-// What a status means: how a mount's bytes flow, and why its readers wait.
+// Interprets a DaemonStatus: where a mount's bytes come from, and why its readers wait.
 #pragma once
 
 #include "control/control_messages.h"
 
 namespace feedline {
 
-/// Of the last few seconds.
+/// A mount's read rates and waits over the last few seconds.
 struct ReadFlow {
-  double bytes_per_second = 0;     ///< To readers.
-  double arriving_per_second = 0;  ///< From peers and the source, also ahead of need.
+  double bytes_per_second = 0;     ///< Served to readers.
+  double arriving_per_second = 0;  ///< Fetched from peers and the source, prefetches included.
 
-  /// These add up to 1 if anything moved. What has just arrived is not counted as coming from the disk.
+  /// The shares add up to 1 if any bytes moved. Bytes that were just fetched don't count as from disk.
   double from_disk = 0;
   double from_peers = 0;
   double from_source = 0;
 
-  /// Shares of the time.
+  /// The shares of the time in which some reader waited.
   double remote_wait = 0;
   double disk_wait = 0;
 };
 
 ReadFlow read_flow_of(const MountStatus& mount, const MachineLoad& load);
 
-/// The first cause that holds, the most specific first.
+/// Checks the possible causes from the most specific to the most general, and returns the first that applies.
 Diagnosis diagnose(const MountStatus& mount, const DaemonStatus& status);
 
-/// Which of its reads the kernel serves by itself, as the end of a sentence.
+/// Says which of the mount's reads the kernel serves without Feedline, phrased as the end of a sentence.
 std::string_view describe_unseen_reads(const MountStatus& mount);
 
-/// Those that overlap its source.
+/// The running preloads that overlap the mount's source.
 std::vector<Progress> preloads_of(const MountStatus& mount, const DaemonStatus& status);
 
 std::span<const std::string_view> cause_names();
 std::string_view name_of(WaitCause cause);
 
-/// "37%".
+/// Formats 0.37 as "37%".
 std::string as_percent(double share);
 
 }  // namespace feedline

@@ -6,8 +6,9 @@
 namespace feedline {
 namespace {
 
-/// Writers get their own signals at about the same time, and may save once more. Each further round sends
-/// what was closed during the last. A writer that never stops must not keep the daemon for ever.
+/// Writers get their own signals at about the same time, and may save once more. Each further round uploads
+/// the files that were closed during the previous one. The limit lets the daemon exit even if a writer never
+/// stops.
 constexpr unsigned kMaxSyncRounds = 3;
 
 }  // namespace

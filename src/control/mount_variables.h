@@ -5,8 +5,8 @@
 
 namespace feedline {
 
-/// Leaves an inspected mount only the variables that its source needs, or for a volume its store. Returns
-/// whether that changed it.
+/// Removes from an inspected mount all environment variables that its source, or a volume's repository,
+/// doesn't need. Returns whether any were removed.
 inline bool drop_unneeded_variables(Mount& mount) {
   if (!mount.volume) {
     return drop_unneeded_variables(mount.source.caller, mount.source.address.scheme);

@@ -20,7 +20,7 @@ constexpr std::uint64_t kMinMemory = 32 * kMiB;
 
 constexpr std::uint64_t kMaxConfigBytes = 64 * kKiB;
 
-/// Each member of a fixed list greets each other twice a second.
+/// With a fixed list, every member pings every other twice a second.
 constexpr std::size_t kMaxPeers = 128;
 
 /// etcd grants no shorter lease, and nobody would wait longer for a dead holder's lock.
@@ -149,7 +149,7 @@ Result<> apply_setting(std::string_view name, const std::string& text,
     if (trim(text).empty()) {
       return fail(ErrorKind::usage, "it is empty. Name a path, or leave it out");
     }
-    // A certificate is renewed by changing where its link leads.
+    // Don't resolve a certificate's own symbolic link, since a renewal changes where the link points.
     const std::filesystem::path given = text;
     settings.*path->second = name.starts_with("tls") && given.has_filename()
                                  ? std::filesystem::path(resolve(given.parent_path())) / given.filename()

@@ -18,7 +18,7 @@ struct Settings {
   std::uint64_t cache_size = 0;  ///< 0 for half of the free disk.
   std::uint64_t memory = 512 * kMiB;
   Duration patience = 5min;
-  bool passthrough = true;  ///< These are features of the kernel, which are used where it has them.
+  bool passthrough = true;  ///< These five are kernel features, used where the kernel has them.
   bool resend = true;
   bool no_open = true;
   bool file_mounts = true;
@@ -27,32 +27,32 @@ struct Settings {
   log::Format log_format = log::Format::text;
 
   std::string snapshotter;             ///< The path of its socket, or empty.
-  std::optional<SourceAddress> store;  ///< Where volumes and images are looked for last.
+  std::optional<SourceAddress> store;  ///< The last repository to search for volumes and images.
 
   std::string listen;         ///< HOST:PORT, or empty for a port of the loopback.
-  std::string flight_listen;  ///< The same.
+  std::string flight_listen;  ///< As `listen`, for Arrow Flight.
   std::string tls_cert;
   std::string tls_key;
   std::string tls_ca;
   bool insecure = false;
   Duration endpoint_ttl = 60s;
-  std::string monitor_token;  ///< Empty for one that the daemon makes and keeps.
+  std::string monitor_token;  ///< If empty, the daemon generates a token and saves it.
 
   std::string advertise;           ///< HOST:PORT, or empty for that of `listen`.
   std::string cluster;             ///< etcd://..., or empty.
   std::vector<std::string> peers;  ///< Each is HOST:PORT.
   Duration lease = 10s;
-  std::string token;  ///< The members' secret. It is empty unless the daemon is one.
-  std::string url;    ///< Of the listener. The supervisor fills these two in.
+  std::string token;  ///< The members' shared secret. Empty unless the daemon is in a cluster.
+  std::string url;    ///< Of the HTTP listener. The supervisor fills in this and `flight_url`.
   std::string flight_url;
 
   [[nodiscard]] bool is_member() const { return !cluster.empty() || !peers.empty(); }
 };
 
-/// One setting, which is a flag of `serve`, a variable and a key of the file.
+/// Describes one setting. Each is a flag of `serve`, an environment variable and a key of config.toml.
 struct SettingSpec {
   const char* name;
-  const char* value;  ///< Null for a switch.
+  const char* value;  ///< The value's placeholder in the help. Null for a switch.
   const char* help;
 };
 
@@ -61,7 +61,7 @@ std::span<const SettingSpec> setting_specs();
 /// Values as the user wrote them, by name. The name `config` gives another file.
 using SettingFlags = std::map<std::string, std::string>;
 
-/// A flag counts before a variable, and that before the file.
+/// A flag overrides an environment variable, which overrides the file.
 Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,
                                const DaemonHome& home);
 

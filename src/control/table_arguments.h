@@ -1,3 +1,4 @@
+// Parses a table's description, as `feedline table load` and a CachedTable resource both give it.
 #pragma once
 
 #include "tables/request/table_request.h"
@@ -15,10 +16,10 @@ struct TableArguments {
   std::string warehouse;
 };
 
-/// All but the address and the caller.
+/// Fills in all of the request except the address and the caller.
 Result<table::LoadRequest> parse_table_arguments(const TableArguments& arguments);
 
-/// Spark's users know their tables by Hadoop's names for S3.
+/// Turns s3a:// and s3n:// into s3://. Spark's users know their tables by those Hadoop schemes.
 std::string without_hadoop_scheme(std::string_view text);
 
 /// The time at which a pin of `--keep-for` ends.

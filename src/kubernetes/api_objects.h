@@ -1,4 +1,8 @@
-// Kubernetes' objects, which stay JSON: most of their fields only pass through.
+// This folder and its subfolders hold all that runs Feedline on Kubernetes. `driver` runs on each node and
+// mounts Pods' volumes, and `controller` runs once per cluster. The other subfolders are their parts.
+//
+// This file reads and builds Kubernetes' objects. They stay JSON, since most of their fields only pass
+// through.
 #pragma once
 
 #include "base/lenient_json.h"
@@ -8,7 +12,7 @@ namespace feedline::pools {
 inline constexpr const char* kApiVersion = "feedline.io/v1alpha1";
 inline constexpr const char* kDriverName = "csi.feedline.io";
 
-/// Null if any of the fields is missing.
+/// Follows a path of field names. Null if any of them is missing.
 template <class... Names>
 const Json& at(const Json& object, const char* name, Names... deeper) {
   if constexpr (sizeof...(deeper) == 0) {
@@ -38,7 +42,7 @@ inline bool is_being_deleted(const Json& object) {
   return !at(object, "metadata", "deletionTimestamp").is_null();
 }
 
-/// Null if it has none of that type.
+/// The object's status condition of that type, or null.
 const Json& condition_of(const Json& object, std::string_view type);
 
 inline bool has_condition(const Json& object, std::string_view type) {
@@ -52,10 +56,10 @@ struct StatusCondition {
   std::string message;
 };
 
-/// As a member of `status.conditions`. Its time is the old one, unless it has turned.
+/// Builds an entry of `status.conditions`. Its transition time changes only if its status does.
 Json condition_for(const Json& object, const StatusCondition& condition);
 
-/// The `ownerReferences` of what goes when `owner`, one of our resources, does.
+/// The `ownerReferences` that make Kubernetes delete an object with `owner`, one of Feedline's resources.
 Json owned_by(const Json& owner);
 
 /// Reads "500m", "2Gi" or "1e3".

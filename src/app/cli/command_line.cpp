@@ -25,7 +25,7 @@ CLI::App& CommandLine::add_to(CLI::App& parent, const char* name, const char* he
   CLI::App* command = parent.add_subcommand(name, help);
   command->footer(format_text("Example: feedline {}{} {}", &parent == &app_ ? "" : parent.get_name() + ' ',
                               name, example));
-  // A subcommand's callback runs before that of the command above it, whose action then doesn't count.
+  // A subcommand's callback runs before its parent's, so the first action wins.
   command->callback([this, action = std::move(action)] { chosen_ = chosen_ ? chosen_ : action; });
   return *command;
 }

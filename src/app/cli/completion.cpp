@@ -1,10 +1,10 @@
-// A shell's script asks the program itself what may come next, so it never goes out of date.
+// Shell completion. The scripts ask the program itself for the candidates, so they never go out of date.
 #include "app/cli/flags.h"
 
 namespace feedline {
 namespace {
 
-// Where nothing is offered, each shell completes the names of files.
+// If there is no candidate, each shell completes file names.
 constexpr std::string_view kBashScript = R"sh(_feedline() {
   local IFS=' '
   mapfile -t COMPREPLY < <("$1" completion bash "--next= ${COMP_WORDS[*]:1:COMP_CWORD-1} $2" 2>/dev/null)

@@ -1,4 +1,4 @@
-// The words of the commands that run the daemon and watch it.
+// The flags of the commands that run the daemon and show its status.
 #include "app/cli/flags.h"
 #include "app/commands/status_commands.h"
 

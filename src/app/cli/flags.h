@@ -1,4 +1,6 @@
-// The commands' words and flags. Each function adds a family of them.
+// This folder is the program `feedline`. It declares the commands with their flags and help texts, and
+// app/commands implements them. Each function below adds one family of commands. The program links no source,
+// cache, Arrow or gRPC, so it starts at once.
 #pragma once
 
 #include "app/cli/command_line.h"

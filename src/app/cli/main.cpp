@@ -1,4 +1,4 @@
-// Runs the command that was typed, and gives the exit status.
+// Runs the command that was typed, and turns its result into an exit status.
 #include "app/cli/flags.h"
 #include "app/commands/fstab.h"
 

@@ -1,4 +1,4 @@
-// The words of the commands for mounts, sources and the cache.
+// The flags of the commands for mounts, sources and the cache.
 #include "app/cli/flags.h"
 #include "app/commands/unsent_commands.h"
 

@@ -1,4 +1,4 @@
-// The words of the commands for volumes and images.
+// The flags of the commands for volumes and images.
 #include "app/cli/flags.h"
 #include "app/commands/volume_commands.h"
 

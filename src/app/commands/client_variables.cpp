@@ -3,7 +3,7 @@
 namespace feedline {
 namespace {
 
-/// The endpoint takes any region. For an older one, boto3 would presign URLs with Signature Version 2.
+/// The endpoint accepts any region. With an older region, boto3 would presign URLs with Signature Version 2.
 constexpr const char* kRegion = "us-east-2";
 
 }  // namespace

@@ -247,7 +247,7 @@ Result<std::string> Commands::parse_path(const std::string& text) const {
   if (trim(text).empty() || is_source_address(trim(text))) {
     return fail(ErrorKind::usage, "{} is not a path. Name a folder of this machine", printable(text));
   }
-  // Spaces at the ends are a slip, unless something has them in its name.
+  // Leading and trailing spaces are taken for a typing mistake, unless a file of that exact name exists.
   std::error_code ignored;
   return resolve_path(text == trim(text) || std::filesystem::exists(text, ignored) ? text : trim(text),
                       environment_);

@@ -1,4 +1,6 @@
-// What each command does, given its arguments as they were typed.
+// This folder implements the commands of the `feedline` program. A command checks its arguments as they were
+// typed, sends a control message to the daemon, and prints the response. `feedline pool` runs kubectl
+// instead. The flags are declared in app/cli.
 #pragma once
 
 #include <optional>
@@ -40,7 +42,8 @@ struct SourceArguments {
   bool replace = false;
 };
 
-/// Each prints its result on standard output.
+/// The commands for mounts, sources, the cache, tables and the daemon. Each prints its result on standard
+/// output.
 class Commands {
  public:
   Commands(DaemonHome home, Environment environment)
@@ -65,9 +68,9 @@ class Commands {
   Result<> stop() const;
   Result<> serve(const SettingFlags& flags) const;
 
-  // The steps that commands are made of.
+  // Building blocks, which the commands in other files use too.
 
-  /// Shows its progress, and prints its summary.
+  /// Sends a command, shows its progress, and prints its summary. Starts a daemon if none is running.
   Result<> run(const Message& command) const;
   Result<Message> query(const Message& request) const;
   [[nodiscard]] const DaemonHome& home() const { return home_; }

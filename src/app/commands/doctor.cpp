@@ -20,7 +20,7 @@
 namespace feedline {
 namespace {
 
-/// Hundreds of requests in flight, for a few mounts.
+/// Enough for a few mounts with hundreds of requests in flight.
 constexpr rlim_t kEnoughDescriptors = 4096;
 constexpr std::uint64_t kEnoughDisk = kGiB;
 constexpr long kFuseMagic = 0x65735546;
@@ -30,7 +30,7 @@ DoctorFinding ok_or_note(bool fine, std::string subject, std::string if_fine, st
           fine ? std::move(if_fine) : std::move(if_not)};
 }
 
-/// Mounts an empty folder for a moment, and returns what the kernel says of itself.
+/// Mounts an empty folder for a moment, and returns the kernel's INIT request, which lists its features.
 Result<std::string> try_mount(const DaemonHome& home) {
   const std::string folder = format_text("{}/doctor.{}", home.state, ::getpid());
   FL_TRY(make_private_folder(folder));

@@ -15,7 +15,7 @@ struct DoctorFinding {
   std::string text;  ///< What was found and, unless it is fine, what to do.
 };
 
-/// Checks FUSE, the kernel, the rights, the settings and the cache's disk, with a mount of its own.
+/// Checks FUSE (with a trial mount), the kernel, the privileges, the settings and the cache's disk.
 std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environment& environment);
 
 /// Prints the findings, and fails if one is a problem.

@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::uint64_t kMaxVariablesBytes = 64 * kKiB;
 
-/// Those that mount(8) and systemd act on or add by themselves. `rw` is among them, since every line that
-/// doesn't say `ro` gets it.
+/// The options that mount(8) and systemd handle or add themselves. `rw` is ignored too, since they add it to
+/// every line that doesn't say `ro`.
 constexpr auto kIgnoredOptions = std::to_array<std::string_view>(
     {"",        "defaults",   "rw",       "ro",     "auto",   "noauto", "nofail",
      "-netdev", "dev",        "nodev",    "suid",   "nosuid", "exec",   "atime",
@@ -91,7 +91,7 @@ Result<Environment> parse_variables(std::string_view text) {
     }
     const std::size_t equals = line.find('=');
     if (equals == std::string_view::npos || equals == 0 || line.contains('\0')) {
-      return fail(ErrorKind::usage, "line {} is not NAME=VALUE", number);  // It may be a secret.
+      return fail(ErrorKind::usage, "line {} is not NAME=VALUE", number);  // The line may hold a secret.
     }
     std::string_view value = trim(line.substr(equals + 1));
     if (value.size() > 1 && value.front() == value.back() &&

@@ -9,7 +9,7 @@ namespace feedline {
 
 struct FstabLine {
   MountArguments mount;
-  Environment variables;  ///< They count before those of the caller.
+  Environment variables;  ///< These override the caller's environment.
   bool is_dry_run = false;
 };
 

@@ -36,7 +36,7 @@ Result<Json> Kubectl::get(std::vector<std::string> arguments) const {
 }
 
 Result<> Kubectl::show(std::vector<std::string> arguments) const {
-  // It is in a session of its own, where Ctrl-C would not reach it.
+  // kubectl runs in a session of its own, which Ctrl-C doesn't reach, so the signal has to cancel it.
   const Fd signals = catch_stop_signals();
   std::ignore = std::fflush(stdout);
   FL_TRY(

@@ -5,18 +5,18 @@
 
 namespace feedline {
 
-/// The user's kubectl, which knows every way to log in to a cluster.
+/// Runs the user's kubectl, which supports every method of logging in to a cluster.
 class Kubectl {
  public:
   /// An empty `name_space` or `context` is the current one.
   Kubectl(Environment environment, std::string_view name_space, std::string_view context);
 
-  /// Returns what it prints. `input` is its standard input.
+  /// Returns kubectl's output. `input` is its standard input.
   [[nodiscard]] Result<std::string> run(std::vector<std::string> arguments, const Json& input = {}) const;
 
   [[nodiscard]] Result<Json> get(std::vector<std::string> arguments) const;
 
-  /// What it prints goes to the user at once.
+  /// Lets kubectl print straight to standard output.
   Result<> show(std::vector<std::string> arguments) const;
 
  private:

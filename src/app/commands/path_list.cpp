@@ -46,7 +46,7 @@ Result<std::vector<std::string>> parse_paths_in_order(std::string_view text) {
 
 Result<std::vector<std::string>> parse_path_list(std::string_view text) {
   std::vector<std::string> paths = FL_TRY(parse_paths_in_order(text));
-  // With a slash at its end, a folder is followed by just what lies in it.
+  // With a trailing slash, a folder sorts directly before the paths beneath it.
   for (std::string& path : paths) {
     path += path.empty() ? "" : "/";
   }

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t kMaxPoolName = 40;
 constexpr std::size_t kMaxJobName = 52;
 
-/// Whether a value is trimmed is the caller's choice.
+/// Parses NAME=VALUE. The value is not trimmed.
 Result<std::pair<std::string, std::string>> parse_pair(std::string_view text, const char* flag) {
   const std::size_t equals = text.find('=');
   if (equals == std::string_view::npos || trim(text.substr(0, equals)).empty()) {
@@ -101,7 +101,7 @@ Result<Json> parse_pool_spec(const PoolArguments& arguments) {
     spec["sources"].push_back(FL_TRY(parse_pool_source(source, arguments)));
   }
   Json given = Json::object();
-  given.merge_patch(spec);  // That drops the nulls.
+  given.merge_patch(spec);  // This drops the nulls.
   return given;
 }
 

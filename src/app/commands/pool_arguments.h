@@ -1,4 +1,4 @@
-// From what the user typed to what Kubernetes is sent.
+// Turns the arguments of `feedline pool` into what is sent to Kubernetes.
 #pragma once
 
 #include "app/commands/pool_commands.h"
@@ -6,10 +6,10 @@
 
 namespace feedline {
 
-/// That of a pool or a job. It is part of the names of Pods and hosts.
+/// Checks the name of a pool or a job, which becomes part of the names of Pods and hosts.
 Result<std::string> parse_pool_name(std::string_view text, std::string_view kind);
 
-/// It has only the fields that were given.
+/// The spec has only the fields that the user gave.
 Result<Json> parse_pool_spec(const PoolArguments& arguments);
 
 Result<pools::JobSubmission> parse_submission(const PoolArguments& arguments);

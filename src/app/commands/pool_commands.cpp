@@ -25,7 +25,7 @@ class RemotePool {
     return kubectl.get({kPools, name}).transform_error(std::bind_front(&RemotePool::explain, this));
   }
 
-  /// In the order of the queue.
+  /// The pool's jobs, in queue order.
   [[nodiscard]] Result<std::vector<Json>> jobs() const {
     std::vector<Json> all =
         at(FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", pools::kPoolLabel, name)})), "items");
@@ -93,7 +93,7 @@ std::vector<std::string> row_of(const Json& summary) {
           number("problem")};
 }
 
-/// Each of its Pods has a log, or never will.
+/// Returns once each of the job's Pods has a log, or never will have one.
 Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
   for (;; std::this_thread::sleep_for(kJobPoll)) {
     const Json job = FL_TRY(kubectl.get({"job", name}));

@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-/// As they were typed. What is left out of an update stays as it is.
+/// The arguments as they were typed. An update doesn't change the fields that are left out.
 struct PoolArguments {
   std::string name;
   std::string name_space;

@@ -10,10 +10,10 @@
 namespace feedline {
 namespace {
 
-/// Each look asks every member of a cluster.
+/// Each refresh queries every member of a cluster.
 constexpr Duration kMinTopInterval = 100ms;
 
-/// Draws over the last screen. What doesn't fit would scroll, so it is left out.
+/// Redraws the screen in place. Lines that don't fit are left out, since they would scroll it.
 std::string as_screen(std::string_view text) {
   winsize window{};
   ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
@@ -31,7 +31,8 @@ std::string as_screen(std::string_view text) {
   return screen + "\033[J";
 }
 
-/// Every user can read a program's arguments, so the browser gets a private file that leads on.
+/// The link holds a token, and every user can read a program's arguments. So the browser gets a private file
+/// that redirects to the link.
 Result<> open_in_browser(const std::string& link, const Commands& commands) {
   const std::string file = commands.home().state + "/dashboard.html";
   FL_TRY(replace_file(file, format_text(R"(<!doctype html><meta http-equiv="refresh" content="0; url={}">)",
@@ -69,7 +70,7 @@ Result<> show_top(const Commands& commands, const StatusArguments& arguments) {
   }
   for (std::uint64_t shown = 0; shown < count; ++shown) {
     std::this_thread::sleep_for(shown > 0 ? interval : 0s);
-    // Only the first look starts a daemon. Otherwise none could be stopped while someone watches.
+    // Only the first refresh starts a daemon. Otherwise the daemon couldn't be stopped while `top` runs.
     const DaemonStatus status = FL_TRY(expect<DaemonStatus>(
         shown == 0 ? commands.query(GetStatus())
                    : send_command(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));

@@ -6,7 +6,7 @@
 namespace feedline {
 namespace {
 
-/// A name must not move a terminal's cursor.
+/// Escapes control characters, so that a name can't move the terminal's cursor.
 std::string terminal_safe(const std::string& name) {
   return std::ranges::any_of(name, [](unsigned char byte) { return std::iscntrl(byte) != 0; })
              ? printable(name)

@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kClearLine = "\r\033[K";
 constexpr std::size_t kBarWidth = 24;
 
-/// The rate is that of the last three seconds.
+/// Progress arrives ten times a second, so the rate covers the last three seconds.
 constexpr std::size_t kMaxSamples = 30;
 
 double share_done(const Progress& progress) {

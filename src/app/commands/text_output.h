@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-/// Each column is as wide as its longest cell.
+/// Lays rows out as a table, in which each column is as wide as its longest cell.
 std::string as_columns(const std::vector<std::vector<std::string>>& rows);
 
 std::string progress_as_text(const Progress& progress);
@@ -17,7 +17,7 @@ std::string sources_as_text(const SourceList& list);
 std::string volumes_as_text(const VolumeList& list);
 std::string images_as_text(const ImageList& list);
 
-/// Draws on standard error, if that is a terminal, and wipes its line when destroyed.
+/// Draws on standard error, if that is a terminal, and clears its line when destroyed.
 class ProgressBar {
  public:
   ProgressBar() = default;

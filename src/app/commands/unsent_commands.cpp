@@ -24,7 +24,7 @@ std::string unsent_as_text(const UnsentList& list) {
   return rows.empty() ? "Nothing is unsent\n" : as_columns(rows);
 }
 
-/// The worker writes the files, and would wait for itself in one of its own mounts.
+/// The worker writes the saved files, and would deadlock if they went to one of its own mounts.
 Result<> check_outside_mounts(const std::string& folder) {
   std::string type;
   for (const MountEntry& mount : mount_table()) {

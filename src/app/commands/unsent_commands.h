@@ -1,4 +1,4 @@
-// The commands for writes that no source has yet, given their arguments as they were typed.
+// `feedline unsent`, which lists, retries and discards the writes that are not uploaded yet.
 #pragma once
 
 #include "app/commands/commands.h"

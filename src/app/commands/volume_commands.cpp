@@ -29,7 +29,7 @@ Result<> seal_volume(const Commands& commands, const VolumeArguments& arguments,
   return commands.run(command);
 }
 
-/// All are read before the first is sent, so that a slip in the last doesn't show an hour later.
+/// Parses all references before the first is sent, so that a mistake in the last doesn't show an hour later.
 Result<std::vector<image::ImageRequest>> image_requests(const Commands& commands,
                                                         const ImageArguments& arguments) {
   image::ImageRequest request{
@@ -51,7 +51,7 @@ Result<std::vector<image::ImageRequest>> image_requests(const Commands& commands
   return requests;
 }
 
-/// One that fails doesn't stop the others.
+/// An image that fails doesn't stop the others.
 template <class Command>
 Result<> for_each_image(const Commands& commands, const ImageArguments& arguments) {
   Result<> outcome;

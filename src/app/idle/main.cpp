@@ -1,5 +1,6 @@
-// `feedline-idle` waits for its end, and `feedline-idle FILE` copies itself there. It is linked statically,
-// so a warm pool can run it in any image.
+// This folder is the program `feedline-idle`, which a warm pool runs in its idle Pods. With no argument it
+// waits for SIGTERM, and `feedline-idle FILE` copies the program to FILE. It is linked statically, so it runs
+// in any image.
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>

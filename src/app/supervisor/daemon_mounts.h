@@ -10,41 +10,41 @@
 
 namespace feedline {
 
-/// The mounts of this daemon, as the kernel has them. Thread-safe.
+/// Mounts and unmounts this daemon's FUSE and EROFS mounts, and holds their kernel connections. Thread-safe.
 class DaemonMounts {
  public:
-  /// Each takes a few descriptors and threads, here and in the worker.
+  /// Each mount takes a few descriptors and threads, here and in the worker.
   static constexpr std::size_t kMaxMounts = 256;
 
   struct FuseMount {
     AttachMount attach;
     std::unique_ptr<fuse::KernelConnection> connection;
-    Fd index;  ///< Of a volume, whose bytes it keeps also while there is no worker.
+    Fd index;  ///< A volume's index. Holding it open protects the volume from GC while there is no worker.
     bool made_folder = false;
     std::atomic<bool> is_mounted =
-        true;  ///< False once it is unmounted, while something may still be open in it.
+        true;  ///< False once it is unmounted, though files may still be open in it.
   };
   using Handle = std::shared_ptr<FuseMount>;
 
   DaemonMounts(const DaemonHome& home, const Settings& settings);
 
-  /// Refuses a mount that `add` would, so that the user needn't wait for the source first.
+  /// Makes the checks of `add`, so that the user hears of a mistake before the source is contacted.
   Result<> check(const Mount& mount);
 
-  /// Makes the folder if it is missing. Its requests wait until a worker is attached. Null if it needs
-  /// none, because the kernel serves it.
+  /// Mounts, and creates the folder if it is missing. FUSE requests wait until a worker attaches. Returns
+  /// null for an EROFS mount, which needs no worker.
   Result<Handle> add(const Mount& mount);
 
   /// Undoes `add`.
   void roll_back(const Handle& mounted);
 
-  /// Also removes what an earlier daemon left on that folder.
+  /// Unmounts the folder. It also removes a dead mount that an earlier daemon left there.
   Result<> remove(const std::string& folder);
 
-  /// These would have nobody to answer for them.
+  /// For the daemon's exit, after which nobody would serve these mounts.
   void unmount_all_fuse();
 
-  /// With the snapshotter's layers.
+  /// Includes the snapshotter's layers.
   void unmount_all_erofs();
 
   std::vector<Handle> fuse_mounts();
@@ -53,7 +53,7 @@ class DaemonMounts {
   /// Turns a path inside a mount into the source behind it. Any other target stays as it is.
   Result<Target> resolve(Target target);
 
-  /// Lets go of the mounts that have ended, also by an `umount` that was not ours.
+  /// Forgets the mounts that have ended, also through someone else's `umount`.
   void reap();
 
  private:
@@ -61,7 +61,7 @@ class DaemonMounts {
   Handle mount_containing(const std::string& path);
   bool try_erofs_mount(const Mount& mount);
 
-  const std::vector<std::string> own_folders_;  // No mount may hide these.
+  const std::vector<std::string> own_folders_;  // The daemon's state and cache, which no mount may hide.
   const std::string snapshots_;
   const bool expire_only_;
   ErofsMounts erofs_;

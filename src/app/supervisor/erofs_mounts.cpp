@@ -19,7 +19,7 @@ ErofsMounts::ErofsMounts(std::string file, bool from_files)
   }
 }
 
-/// It is noted first, since a note of what isn't mounted does no harm.
+/// The record is saved before mounting, since a record without a mount does no harm.
 Result<> ErofsMounts::add(const Mount& mount) {
   const MutexLock lock(mutex_);
   std::erase_if(mounts_, [&](const Mount& old) { return old.folder == mount.folder; });
@@ -48,7 +48,7 @@ std::vector<Mount> ErofsMounts::all() {
   return mounts_;
 }
 
-/// No mount outlasts a power cut either.
+/// The file is not synced, since no mount survives a power cut either.
 Result<> ErofsMounts::save() {
   return replace_file(file_, encode_message(MountList{mounts_}), Durability::process_crash);
 }

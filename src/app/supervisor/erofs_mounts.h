@@ -5,16 +5,16 @@
 
 namespace feedline {
 
-/// The volumes that the kernel serves for this daemon. They outlive it, so a file tells the next one of them.
-/// Thread-safe.
+/// The volumes that the kernel serves through EROFS for this daemon. They outlive the daemon, so they are
+/// recorded in a file for the next one. Thread-safe.
 class ErofsMounts {
  public:
   ErofsMounts(std::string file, bool from_files);
 
-  /// The folder exists.
+  /// The mount's folder must exist.
   Result<> add(const Mount& mount);
 
-  /// Without those that have been unmounted, by us or by anyone.
+  /// Leaves out, and forgets, the volumes that anyone has unmounted since.
   std::vector<Mount> all();
 
  private:

@@ -48,7 +48,7 @@ Result<ListeningSocket> listen_on_saved_port(const std::string& path) {
 
 struct TcpListener {
   Fd socket;
-  HostAndPort address;  // At which others reach it.
+  HostAndPort address;  // Where clients reach the socket.
   bool is_everywhere = false;
 };
 

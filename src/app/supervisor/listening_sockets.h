@@ -4,18 +4,18 @@
 
 namespace feedline {
 
-/// The sockets of the endpoint, of Flight and of the snapshotter. The supervisor holds them, so that clients
-/// wait for the next worker and are not refused.
+/// The listening sockets of the S3 endpoint, Flight and the snapshotter. The supervisor holds them, so that
+/// during a restart clients wait for the next worker and are not refused.
 struct ListeningSockets {
   Fd socket;
   Fd flight_socket;
-  Fd snapshotter_socket;  ///< Or none.
+  Fd snapshotter_socket;  ///< Invalid without --snapshotter.
   EndpointInfo endpoint;
 
   [[nodiscard]] std::vector<int> descriptors() const;
 };
 
-/// The clients' credentials are made once, and the ports are chosen once. All are kept in the home.
+/// The clients' credentials and the ports are chosen at the first start, and saved in the state folder.
 Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings);
 
 }  // namespace feedline

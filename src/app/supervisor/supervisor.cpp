@@ -29,7 +29,7 @@ constexpr Duration kExternalWorkerWait = 5s;
 template <class Command, class... Others>
 concept OneOf = (std::same_as<Command, Others> || ...);
 
-/// The supervisor has nothing to add to these.
+/// The commands that are forwarded to the worker unchanged.
 template <class Command>
 concept ForWorker = OneOf<Command, AddSource, RemoveSource, ListSources, DropTable, ListTables, SealVolume,
                           VerifyVolume, DeleteVolume, ListVolumes, PreloadImage, RemoveImage, ListImages>;
@@ -61,7 +61,7 @@ class Supervisor {
     monitor_.stop();
     clients_.join();
     mounts_.unmount_all_fuse();
-    // After a signal they stay, as they do after a crash.
+    // After a signal the EROFS mounts stay, as they do after a crash.
     if (has_stop_command_) {
       mounts_.unmount_all_erofs();
     }
@@ -69,8 +69,9 @@ class Supervisor {
   }
 
  private:
-  /// Commands are still served while it sends, so that `status` and `unsent` work. Only SIGINT cuts the
-  /// sending short, since service managers repeat SIGTERM or follow it with SIGHUP.
+  /// The first signal starts the final sync. Commands are still served meanwhile, so that `status` and
+  /// `unsent` work. Only SIGINT cuts the sync short, since service managers repeat SIGTERM or follow it with
+  /// SIGHUP.
   void on_signal(const Fd& signals) {
     signalfd_siginfo signal{};
     std::ignore = ::read(signals.get(), &signal, sizeof signal);
@@ -81,7 +82,7 @@ class Supervisor {
   }
 
   void send_and_stop() {
-    // The folder answers at once, also while there is no worker.
+    // Looking at the folder is quick, and works without a worker.
     std::error_code error;
     if (!std::filesystem::is_empty(cache_dir_ + "/unsent", error) && !error) {
       log::info("sending what is unsent before the daemon ends. Ctrl-C ends it at once");
@@ -192,8 +193,8 @@ class Supervisor {
                                            "runs again, as by `feedline sync`"};
   }
 
-  /// Whatever comes of it, nothing is dropped. So it waits neither for an outage nor for a worker that is
-  /// stuck.
+  /// Tries to upload the target's unsent writes. They stay on disk whatever happens, so this waits neither
+  /// for an outage nor for a stuck worker.
   Done send_unsent(const Target& target, const Cancel& cancel) {
     const DaemonStatus before = status();
     const bool may_have_some = before.uploads.files > 0 || !before.uploads.notices.empty() ||
@@ -215,7 +216,8 @@ class Supervisor {
   Result<Message> preload(StartPreload command, const ControlChannel& client) {
     command.target = FL_TRY(mounts_.resolve(command.target));
     const std::string source = command.target.address.text();
-    // What the survey may refuse, the user should hear of.
+    // These preloads can be refused once their files are listed, so the user waits for the listing even with
+    // --detach.
     const bool needs_survey = command.paths || command.replicas > 1 || command.pinned_until != WallTime() ||
                               command.target.address.is_volume();
     bool detached = false;

@@ -11,16 +11,16 @@
 namespace feedline {
 namespace {
 
-/// A strike is a worker that never got to serve, or that crashed right after. One that was killed from
-/// outside while it served says nothing about the next.
+/// A failure is a worker that never became ready, or that crashed right afterwards. A worker that was killed
+/// from outside is no failure, since it says nothing about the next one.
 constexpr unsigned kMaxFailures = 5;
 constexpr Duration kMinHealthyUptime = 5s;
 constexpr Duration kBackoffPerFailure = 100ms;
 
-/// Opening a cache of many terabytes looks at each of its files.
+/// Opening a cache of many terabytes is slow, since it looks at each file.
 constexpr Duration kWorkerStartTimeout = 5min;
 
-/// For writing out the index.
+/// The time that an exiting worker gets to write out the cache's index.
 constexpr Duration kExitGrace = 5s;
 constexpr Duration kWorkerPollInterval = 20ms;
 
@@ -45,8 +45,8 @@ void WorkerMonitor::accept_worker(ControlChannel link, int pid) {
 
 Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel,
                                     std::span<const int> descriptors, const OnResponse& listener) {
-  // A command that kills each worker must not keep the mounts from having one. So it gives up before the
-  // keeper does, whose count may be one behind.
+  // A command that crashes every worker must not leave the mounts without one. So the command gives up before
+  // the monitor does, whose count of failures may be one behind.
   constexpr unsigned kMaxQuickDeaths = 3 * kMaxFailures;
   for (unsigned quick_deaths = 0;
        quick_deaths < kMaxQuickDeaths && std::min(quick_deaths, failures_.load()) < kMaxFailures - 2;) {
@@ -68,7 +68,7 @@ Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel
 
 Result<> WorkerMonitor::restart(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  // One that is starting just now may be of the old release.
+  // A worker that is starting just now may be of the old release, so let it start and replace it too.
   const bool settled = wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; });
   if (settled && !stopping_) {
     restart_wanted_ = true;
@@ -217,7 +217,7 @@ Result<> WorkerMonitor::initialize_worker(const Cancel& should_abort) {
   return run_command(ResumeWorkspaces(), {});
 }
 
-/// Returns at a restart or a stop.
+/// Fails the mounts' requests, and returns at the next restart or stop.
 void WorkerMonitor::refuse_until_restart(const std::string& cause) {
   const std::string message = format_text(
       "no worker stays up, after {} tries: {}. Reads fail until `feedline restart`", kMaxFailures, cause);

@@ -1,4 +1,3 @@
-// Keeps one worker running, with every mount attached to it.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +11,9 @@
 
 namespace feedline {
 
-/// Thread-safe.
+/// Starts a worker, hands it every mount and the listening sockets, and replaces it when it exits. With
+/// --external-worker it waits for workers that another program starts. Commands reach the worker through
+/// `call`. Thread-safe.
 class WorkerMonitor {
  public:
   /// `socket` is where a worker finds the supervisor.
@@ -21,21 +22,21 @@ class WorkerMonitor {
   WorkerMonitor(WorkerMonitor&&) = delete;
   ~WorkerMonitor() { stop(); }
 
-  /// A worker has said Hello on this connection.
+  /// Takes the connection on which a worker has sent WorkerHello.
   void accept_worker(ControlChannel link, int pid);
 
-  /// Receives each answer to a call, and returns whether more are to come.
+  /// Receives each response to a command, and returns whether more will follow.
   using OnResponse = std::function<bool(const Message& response)>;
 
-  /// Has a worker carry out a command, and returns the last answer. If the worker dies first, the next
-  /// one is asked. So the command must be one that can be repeated.
+  /// Runs a command in the worker, and returns the last response. If the worker dies first, the command is
+  /// sent to the next worker, so it must be idempotent.
   Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
                        const OnResponse& listener = {});
 
   /// Replaces the worker, and returns when the new one serves.
   Result<> restart(const Cancel& cancel);
 
-  /// Returns when the worker has gone. Calls fail from then on.
+  /// Returns when the worker has exited. `call` fails from then on.
   void stop();
 
   /// Why the first worker could not start, if so.
@@ -43,11 +44,11 @@ class WorkerMonitor {
 
   std::uint64_t restarts();
 
-  /// Whether a worker serves, or is sure to come. Nothing says that of an external one that has gone.
+  /// Whether a worker is connected or sure to come. An external worker that has exited may never return.
   bool can_expect_worker();
 
  private:
-  /// How a worker's life ended.
+  /// Why a worker exited.
   struct WorkerExit {
     std::string cause;
     bool is_failure = false;
@@ -56,7 +57,7 @@ class WorkerMonitor {
   void run();
   WorkerExit run_worker();
 
-  /// From a worker's Hello to its end. Returns how long it served.
+  /// Follows one worker from its WorkerHello to its exit, and returns how long it served.
   Result<Duration> monitor_worker(const Cancel& should_abort);
   Result<> initialize_worker(const Cancel& should_abort);
   void refuse_until_restart(const std::string& cause);

@@ -11,10 +11,12 @@ namespace {
 
 constexpr std::size_t kMaxMembersNamed = 5;
 
-/// A source shows in the mounts within this time, or else within their TTL.
+/// How long to wait for a change of the named sources to show in the mounts. After that, it shows within
+/// their TTL.
 constexpr Duration kSyncSourcesTimeout = 3s;
 
-/// A folder of one machine says nothing about another's, and no member may name another's files.
+/// A file:// source is not shared: the folder may differ between machines, and no member may name another's
+/// files.
 bool is_shareable(const NamedSource& named) {
   return named.source.address.scheme != "file";
 }
@@ -23,13 +25,14 @@ Environment shared_variables_of(const Target& source) {
   return variables_to_share(source.caller.environment, source.address.scheme);
 }
 
-/// A named source as the other members get it.
+/// Encodes a named source for the other members.
 std::string definition_of(NamedSource named) {
   named.source.caller.environment = shared_variables_of(named.source);
   return encode_message(AddSource{.named = std::move(named), .replace = true});
 }
 
-/// Tables and volumes are registered with no variables.
+/// Removes the variables that must not be shared from a stored definition. Those of tables and volumes have
+/// no variables.
 std::string scrubbed_definition(const cluster::NameRecord& registration) {
   const Result<AddSource> command = expect<AddSource>(decode_message(registration.definition));
   const bool has_too_many =
@@ -81,7 +84,8 @@ void ClusterHandler::start() {
   if (!cluster_) {
     return;
   }
-  // The sources from before it joined become the cluster's, unless that has later ones of their names.
+  // The sources that this member had before joining become the cluster's, unless the cluster already knows
+  // their names.
   std::vector<cluster::NameRecord> own;
   for (const NamedSource& named : sources_.current().value_or({})) {
     if (is_shareable(named)) {
@@ -150,7 +154,8 @@ Result<> ClusterHandler::apply(const cluster::NameRecord& registration) {
     if (std::error_code ignored; !std::filesystem::is_directory(source.caller.directory, ignored)) {
       source.caller.directory = "/";
     }
-    // A credential helper's variables never travel, so this member keeps those that it has for the source.
+    // A credential helper's variables are never shared, so this member retains the ones that it has for the
+    // source.
     if (old != all.end() && old->source.address == source.address &&
         shared_variables_of(old->source) == source.caller.environment) {
       source.caller.environment = old->source.caller.environment;

@@ -6,11 +6,12 @@
 
 namespace feedline {
 
-/// A heading with the number of members, and a line for each of the first few. Empty if there are none.
+/// Formats a heading with the number of members, and a line for each of the first few. Empty if there are
+/// none.
 std::string describe_members(std::string_view heading, const std::vector<std::string>& missed);
 
-/// The worker's commands, as far as they concern a cluster. For a daemon that is in none, each does only its
-/// local part. Thread-safe.
+/// Joins the cluster, and handles the commands that affect all members: changes of named sources, evictions
+/// and refreshes. Outside a cluster, each does only its local part. Thread-safe.
 class ClusterHandler {
  public:
   struct Callbacks {
@@ -25,13 +26,13 @@ class ClusterHandler {
   ClusterHandler(Cache& cache, NamedSources& sources, Callbacks handlers)
       : cache_(cache), sources_(sources), callbacks_(std::move(handlers)) {}
 
-  /// It comes before any other call.
+  /// Call it before any other method.
   Result<> join(const Settings& settings, const std::string& state_folder);
 
-  /// The mounts are attached, and the listener is served.
+  /// Call it once the mounts are attached and the HTTP port is served.
   void start();
 
-  /// The summary of each names the members that were not reached.
+  /// Each of these returns a summary that names the members that were not reached.
   Result<Done> add_source(const AddSource& command, const Cancel& cancel);
   Result<Done> remove_source(const std::string& name, const Cancel& cancel);
   Done invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,

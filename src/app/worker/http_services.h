@@ -10,7 +10,7 @@
 
 namespace feedline {
 
-/// What answers on the daemon's HTTP port: peers, the dashboard and the S3 endpoint. Thread-safe.
+/// The services on the daemon's HTTP port: peer requests, the dashboard and the S3 endpoint. Thread-safe.
 class HttpServices {
  public:
   using OnWrite = std::function<void(const std::string& origin, const std::string& key)>;
@@ -21,7 +21,7 @@ class HttpServices {
 
   Result<> listen(const EndpointInfo& endpoint, Fd socket, OnWrite on_write);
 
-  /// Makes the endpoint's buckets those of the named sources as they are now.
+  /// Updates the S3 endpoint's buckets to match the current named sources.
   Result<> sync_sources();
 
  private:

@@ -8,7 +8,7 @@ namespace feedline {
 
 ImageHandler::ImageHandler(const Settings& settings, volume::Repositories& stores)
     : images_({.repositories = stores,
-               // containerd gives no command whose credentials could count.
+               // containerd's requests carry no credentials, so the daemon's own are used.
                .default_repository = settings.store.transform([](const SourceAddress& store) {
                  return volume::StorageLocation{.address = store,
                                                 .caller = {.environment = current_environment()}};

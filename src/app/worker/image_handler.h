@@ -6,12 +6,12 @@
 
 namespace feedline {
 
-/// The worker's commands for container images, and its snapshotter. Thread-safe.
+/// Handles the commands for container images, and runs the snapshotter. Thread-safe.
 class ImageHandler {
  public:
   ImageHandler(const Settings& settings, volume::Repositories& stores);
 
-  /// Answers containerd from now on. It is called once.
+  /// Starts serving containerd. Call it once.
   Result<> listen(Fd listener);
 
   Result<Done> preload(const image::ImageRequest& request, const ControlChannel& channel);

@@ -4,13 +4,13 @@
 
 namespace feedline {
 
-/// A library beside the program, which is loaded only at the first need, and then stays.
+/// A shared library in the program's folder. It is loaded at its first use, and never unloaded.
 class LazyLibrary {
  public:
-  /// It is opened now, since an upgrade may replace the file.
+  /// Opens the file at once, since an upgrade may replace it before it is loaded.
   explicit LazyLibrary(const std::string& name);
 
-  /// The value of one of its variables.
+  /// Loads the library, and returns the value of an exported variable.
   template <class Value>
   Result<Value> find(const char* symbol) const {
     return *static_cast<const Value*>(FL_TRY(address_of(symbol)));

@@ -7,7 +7,8 @@ namespace {
 constexpr std::size_t kWindowSamples = 5;
 constexpr Duration kSampleInterval = 1s;
 
-/// That of Docker, Kubernetes and systemd. The kernel doesn't count a period in which nothing runs.
+/// The CPU quota period of Docker, Kubernetes and systemd. The kernel doesn't count a period in which nothing
+/// runs.
 constexpr Duration kQuotaPeriod = 100ms;
 
 }  // namespace

@@ -9,16 +9,16 @@
 
 namespace feedline {
 
-/// Keeps the mounts' meters, and reads them and the machine every second, so that a status can tell of the
-/// last few. Thread-safe.
+/// Samples the mounts' meters and the machine's load every second, so that a status can describe the last few
+/// seconds. Thread-safe.
 class LoadSampler {
  public:
   explicit LoadSampler(Cache& cache);
 
-  /// It is the same one, and is sampled, for as long as someone holds it.
+  /// Returns the mount's meter. The same meter is returned, and sampled, for as long as someone holds it.
   std::shared_ptr<Meter> meter_for(std::uint64_t mount_id);
 
-  /// Fills in the load and each mount's reads, and adds the mounts that it lacks.
+  /// Fills in the load and each mount's reads, and adds the mounts that are missing from `status`.
   void fill_status(DaemonStatus& status);
 
  private:

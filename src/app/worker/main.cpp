@@ -1,7 +1,7 @@
-// feedline-worker SOCKET: serves the mounts of the supervisor that listens there.
+// `feedline-worker SOCKET` serves the mounts of the supervisor that listens at SOCKET.
 //
-// It has one way to end, which is to exit with everything still running. So a restart and a crash leave the
-// same state behind, and every restart tests the recovery from a crash.
+// There is no orderly shutdown: the worker exits with everything still running. So a restart and a crash
+// leave the same state behind, and every restart tests crash recovery.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -14,12 +14,12 @@
 namespace feedline {
 namespace {
 
-/// A worker whose supervisor was killed lets go of the cache within this time.
+/// A worker whose supervisor was killed releases the cache's lock within this time.
 constexpr Duration kCacheLockTimeout = 2s;
 constexpr Duration kReapInterval = 100ms;
 
-/// Buffers of a chunk come and go thousands of times a second. By default each would be mapped and unmapped,
-/// and fresh pages cost more than the copy that fills them.
+/// Makes malloc reuse freed chunk buffers, of which there are thousands a second. By default each would be
+/// mapped and unmapped, and fresh pages cost more than the copy that fills them.
 void tune_allocator() {
   // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread yet.
   ::mallopt(M_MMAP_THRESHOLD, 4 * kChunkBytes);

@@ -6,7 +6,8 @@
 
 namespace feedline {
 
-/// What the dashboard and Prometheus read. The status is asked of the supervisor, which knows all mounts.
+/// The data that the dashboard and Prometheus read. The status comes from the supervisor, since only it knows
+/// all mounts.
 monitor::Reports monitor_reports(const DaemonHome& home, Cache& cache);
 
 }  // namespace feedline

@@ -10,7 +10,7 @@ namespace {
 
 using Layout = fuse::Router::Layout;
 
-/// A look goes through all of a mount's inodes, so it may take only a share of the time.
+/// Pruning visits all of a mount's inodes, so it may take only one part in kPruneShare of the time.
 constexpr Duration kPruneInterval = 1s;
 constexpr int kPruneShare = 100;
 
@@ -30,7 +30,7 @@ bool shows(const Mount& mount, const NamedSource& named) {
 
 Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descriptors,
                                std::shared_ptr<Meter> meter) {
-  reap();  // What the last mount of this source left unsent is then ready to be taken over.
+  reap();  // The new mount can then take over what the last mount of this source left unsent.
   const MutexLock changing(change_mutex_);
   if (const MutexLock lock(mutex_); mounts_.contains(command.id)) {
     return {};
@@ -166,7 +166,8 @@ Result<fuse::MountedSource> MountSessions::open_backing(const Mount& mount, cons
   return backing;
 }
 
-/// A branch is a mount of its source, with the flags of the tree's.
+/// Each named source in a feedline:// mount is opened like a mount of its own, with the flags of the whole
+/// mount.
 fuse::SubMounts::SourceOpener MountSessions::opener_for(const AttachedMount& attached) {
   return [this, &attached](const std::string& id, InodeId root) -> Result<fuse::MountedSource> {
     const NamedSource named =

@@ -9,7 +9,8 @@
 
 namespace feedline {
 
-/// The mounts that this worker answers for. Thread-safe.
+/// The FUSE sessions of the mounts of sources that this worker serves. VolumeHandler has those of volumes.
+/// Thread-safe.
 class MountSessions {
  public:
   MountSessions(const Settings& settings, ViewFactory& views, Workspaces& workspaces, NamedSources& sources)
@@ -17,19 +18,19 @@ class MountSessions {
 
   Result<> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
 
-  /// Returns when the mounts of the tree show the named sources as they are now.
+  /// Returns once the feedline:// mounts show the current named sources.
   Result<> sync_sources(const Cancel& cancel);
 
-  /// Refuses a source that one of those mounts would lead into.
+  /// Refuses a file:// source that overlaps a feedline:// mount in which it would show.
   Result<> check_apart(const NamedSource& named);
 
-  /// Every mount is attached, so a retired source that none of them has is of no more use.
+  /// Call it once all mounts are attached. From then on, `reap` drops the retired sources that no mount uses.
   void resume() { resumed_ = true; }
 
-  /// Lets go of the mounts that have ended, and of the sources that have lost their names and their users.
+  /// Releases the mounts that have ended, and the retired sources that nobody uses.
   void reap();
 
-  /// Calls `visit` for each part of a mount that shows this origin.
+  /// Calls `visit` for each source with this origin in each mount.
   void for_each_of(const std::string& origin,
                    const std::function<void(fuse::SourceFileSystem& files)>& visit);
 

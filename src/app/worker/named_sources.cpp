@@ -126,7 +126,7 @@ void NamedSources::drop_retired_except(const std::set<std::string>& in_use) {
   if (std::erase_if(sources, [&](const NamedSource& source) {
         return source.retired && !in_use.contains(source.id);
       }) > 0) {
-    std::ignore = save(std::move(sources));  // The next look tries again.
+    std::ignore = save(std::move(sources));  // The next call tries again.
   }
 }
 

@@ -7,29 +7,30 @@
 
 namespace feedline {
 
-/// The named sources, in a file that only its owner can read. Each has the variables that it needs, with
-/// their secrets, and no others. Thread-safe.
+/// Stores the named sources in a file that only its owner can read. Each source has just the environment
+/// variables that it needs, secrets included. A removed or replaced source is "retired": it stays in the file
+/// while a mount has its files open. Thread-safe.
 class NamedSources {
  public:
-  /// Each takes a few threads in each mount of the tree.
+  /// Each source takes a few threads in each mount of the tree.
   static constexpr std::size_t kMaxSources = 256;
 
-  /// If the file can't be read, there are none, and it is left as it is: every change fails.
+  /// If the file can't be read, it is left untouched and every change fails.
   explicit NamedSources(std::string path);
 
-  /// Refuses what `add` would, so that the user needn't wait for the source first.
+  /// Makes the checks of `add`, so that the user hears of a mistake before the source is contacted.
   Result<> check(const AddSource& command);
   Result<> add(const AddSource& command);
   Result<> remove(const std::string& name);
 
-  /// Those that have their names, in the order of these.
+  /// The sources that are not retired, sorted by name.
   Result<std::vector<NamedSource>> current();
 
-  /// Also one that is retired.
+  /// Also finds a retired source.
   Result<NamedSource> find_by_id(const std::string& id);
 
-  /// The sources that a target in the tree stands for, each with the target's path. Any other stands for
-  /// itself.
+  /// Resolves a feedline:// target to the named sources that it covers, each with the target's path appended.
+  /// Any other target resolves to itself.
   Result<std::vector<NamedSource>> resolve(const Target& target);
 
   bool has_retired();
@@ -45,7 +46,7 @@ class NamedSources {
   Result<std::vector<NamedSource>> sources_;  // Guarded by mutex_.
 };
 
-/// A source, narrowed to a path in it.
+/// Appends a path to the source's address, unless the source is a single object.
 NamedSource with_subpath(NamedSource named, const std::string& path);
 
 }  // namespace feedline

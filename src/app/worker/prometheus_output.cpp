@@ -12,7 +12,7 @@ using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 class MetricFamilies {
  public:
-  /// As Prometheus has it, a name that ends in `_total` is a counter's.
+  /// By Prometheus's convention, a name that ends in `_total` is a counter. Any other is a gauge.
   void add(const std::string& name, const char* help, auto number, Labels labels = {}) {
     auto family = std::ranges::find(families_, "feedline_" + name, &prometheus::MetricFamily::name);
     if (family == families_.end()) {

@@ -4,7 +4,7 @@
 
 namespace feedline {
 
-/// In Prometheus's text format.
+/// Formats the status in Prometheus's text format.
 std::string status_as_metrics(const DaemonStatus& status);
 
 }  // namespace feedline

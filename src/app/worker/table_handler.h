@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-/// The worker's commands for tables, and its Flight listener. It loads their library at the first need.
-/// Thread-safe.
+/// Handles the commands for tables, and accepts Flight connections. It loads feedline-tables.so at the first
+/// use. Thread-safe.
 class TableHandler {
  public:
   TableHandler(Cache& cache, const Settings& settings, const std::string& state_folder);

@@ -5,7 +5,7 @@
 namespace feedline {
 namespace {
 
-/// With write-back, a writer waits no longer than this for a listing to be renewed.
+/// With write-back, a writer waits no longer than this for a listing to be refreshed.
 constexpr Duration kWriteBackListingTimeout = 300ms;
 
 }  // namespace
@@ -75,7 +75,8 @@ void ViewFactory::release_commits(const std::string& origin) {
 
 Result<std::shared_ptr<View>> ViewFactory::open(const Mount& mount, std::shared_ptr<Meter> meter) {
   View::Options options{.single_object = mount.single_object, .ttl = mount.ttl, .meter = std::move(meter)};
-  // The last worker may have died before the catalog had the listings that show its last writes.
+  // The previous worker may have died before it had listed its last uploads, so older listings can't be
+  // trusted.
   options.not_before = mount.writes == WriteMode::none ? WallTime() : WallClock::now();
   options.outage_after = mount.writes == WriteMode::back ? kWriteBackListingTimeout : options.outage_after;
   return open(mount.source, options);

@@ -8,27 +8,28 @@
 
 namespace feedline {
 
-/// Opens targets with a daemon's settings. None may lie in the tree of named sources. Thread-safe.
+/// Inspects targets and opens their Views, with the daemon's settings. A feedline:// target must be resolved
+/// through NamedSources first. Thread-safe.
 class ViewFactory {
  public:
   ViewFactory(Cache& cache, Duration patience) : cache_(cache), retry_timeout_(patience) {}
 
-  /// A source that leads back to the daemon's own endpoint is refused from now on.
+  /// From then on, a source that points at the daemon's own S3 endpoint is refused.
   void set_own_access_key(std::string key) { own_access_key_ = std::move(key); }
   [[nodiscard]] Result<> check_not_own_endpoint(const Target& target) const;
 
   Result<Inspection> inspect(const Target& target, const Cancel& cancel, IfEmpty if_empty = IfEmpty::fail);
 
-  /// Also refuses to write to what can't be written.
+  /// With `writable`, it also refuses a target that can't be written.
   Result<Inspection> inspect(const Target& target, bool writable, const Cancel& cancel);
 
   Result<std::string> origin_of(const Target& target, const Cancel& cancel);
 
-  /// With a target that has an identity, these do no I/O.
+  /// These do no I/O if the target has an identity.
   Result<std::shared_ptr<View>> open(const Target& target, View::Options options);
   Result<std::shared_ptr<View>> open(const Mount& mount, std::shared_ptr<Meter> meter = nullptr);
 
-  /// Lets the views of a branch move to its head, also those that have readers.
+  /// Lets the views of a Hub branch move to the branch's newest commit, even those that have readers.
   void release_commits(const std::string& origin);
 
   [[nodiscard]] Cache& cache() const { return cache_; }

@@ -216,7 +216,7 @@ Result<std::shared_ptr<View>> VolumeHandler::open_source_view(const volume::Stor
   const WallTime now = WallClock::now();
   const Inspection inspection = FL_TRY(views_.inspect(target, cancel));
   target.identity = inspection.identity;
-  // An old listing must not stand in for one that is late.
+  // Wait for fresh listings however long they take, since a volume must not be built from stale ones.
   return views_.open(
       target, {.single_object = inspection.single_object, .not_before = now, .outage_after = kForever});
 }
@@ -226,7 +226,7 @@ void VolumeHandler::replicate_location(const std::string& name, const std::optio
   if (cluster != nullptr && cluster->replicated_names().set(std::string(volume::kReplicatedNamePrefix) + name,
                                                             store ? store->text() : "")) {
     std::ignore = cluster->sync_names_with_peers(
-        cancel_after(kReplicateTimeout));  // The others follow when they are back.
+        cancel_after(kReplicateTimeout));  // Members that are down catch up later.
   }
 }
 

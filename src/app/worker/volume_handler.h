@@ -9,12 +9,12 @@
 
 namespace feedline {
 
-/// Sends a job's progress while it runs, and tells it when nobody waits any more.
+/// Runs a job, sends its progress to the channel, and cancels it if the client disconnects.
 Result<Done> with_progress(
     const std::string& source, const ControlChannel& channel,
     const std::function<Result<Done>(volume::JobProgress& progress, const Cancel& cancel)>& job);
 
-/// The worker's commands for volumes, and those of their mounts that it answers for. Thread-safe.
+/// Handles the commands for volumes, and serves the volume mounts that go through FUSE. Thread-safe.
 class VolumeHandler {
  public:
   VolumeHandler(const Settings& settings, const std::string& state_folder, ViewFactory& views,
@@ -30,10 +30,10 @@ class VolumeHandler {
   Result<Done> preload(const StartPreload& command, const ControlChannel& channel);
   Result<Done> evict(const Target& target, const Cancel& cancel);
 
-  /// What another member has announced.
+  /// Records which repository holds a volume, as another member has reported.
   Result<> record_location(const std::string& name, const std::string& store);
 
-  /// Lets go of the mounts that have ended.
+  /// Releases the mounts that have ended.
   void reap();
 
   std::vector<Progress> preloads();

@@ -11,7 +11,8 @@ namespace {
 
 constexpr Duration kProgressInterval = 100ms;
 
-/// A write at the endpoint waits so long for the mounts to show it. Otherwise they do within their TTL.
+/// How long a write at the S3 endpoint waits for the mounts to show it. After that, it shows within their
+/// TTL.
 constexpr Duration kInvalidateTimeout = 200ms;
 
 Progress progress_of(const std::string& source, const Preload& preload) {
@@ -126,7 +127,7 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
   for (const NamedSource& named : FL_TRY(sources_.resolve(mount.source))) {
     FL_TRY(check_no_overlap(named.source.address, mount.folder));
     if (address.is_in_tree() && address.bucket.empty()) {
-      continue;  // A source that is unreachable must not keep the others from being mounted.
+      continue;  // An unreachable source must not prevent mounting the others.
     }
     if (address.is_in_tree() && writable && !named.writable) {
       return fail(ErrorKind::failed, "the source {} is read-only. Add it again with --read-write --replace",
@@ -137,7 +138,7 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
   mount.source.identity = inspection.identity;
   mount.single_object = inspection.single_object;
   if (writable) {
-    mount.profile = Profile::serving;  // Writing takes answered opens.
+    mount.profile = Profile::serving;  // Writing needs the kernel to send OPEN requests.
   } else if (mount.profile == Profile::automatic) {
     mount.profile = inspection.only_small_files ? Profile::training : Profile::serving;
   }
@@ -182,7 +183,7 @@ Result<Done> Worker::add_source(AddSource command, const Cancel& cancel) {
   const Inspection inspection = FL_TRY(views_.inspect(named.source, named.writable, cancel));
   named.source.identity = inspection.identity;
   named.single_object = inspection.single_object;
-  // Whoever adds a source again expects to see it as it is now.
+  // Whoever adds a source again expects to see its current content.
   cache_.refresh(inspection.identity.origin, named.source.address.path);
   if (named.writable) {
     workspaces_.offer_credentials(named.source);
@@ -258,7 +259,7 @@ Result<Done> Worker::load_table(table::LoadRequest request, const ControlChannel
 
 Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel) {
   if (command.target.address.is_volume()) {
-    return {};  // Its files arrive by the pack, whatever their order.
+    return {};  // A volume is fetched in whole packs, so the order of its files doesn't matter.
   }
   if (command.target.address.is_in_tree() && command.target.address.bucket.empty()) {
     return fail(ErrorKind::usage, "a prefetch is of one source. Name that, or a folder in it");
@@ -267,7 +268,7 @@ Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel
   if (!target.identity) {
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
-  // Whoever reads keeps the listings as current as they need them.
+  // The default TTL will do, since the reader's own view refreshes the listings as often as it needs.
   return feedline::prefetch_paths(*FL_TRY(views_.open(target, {})), command.paths, cancel).transform([] {
     return Done();
   });
@@ -378,7 +379,6 @@ DaemonStatus Worker::status() {
   return status;
 }
 
-/// One that fails doesn't stop the others.
 Result<Done> Worker::for_each_source(const Target& target,
                                      const std::function<Result<Done>(const Target&)>& work) {
   Done all;

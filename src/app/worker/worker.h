@@ -1,3 +1,6 @@
+// This folder is the program `feedline-worker`, the half of the daemon that owns the cache and serves all
+// reads and writes. Worker wires the cache to the frontends, and passes each of the supervisor's commands to
+// a handler. The supervisor may replace the worker at any time.
 #pragma once
 
 #include <list>
@@ -15,19 +18,19 @@
 
 namespace feedline {
 
-/// Carries out the supervisor's calls. It holds nothing that a successor can't find again. Thread-safe.
+/// Runs the supervisor's commands. It holds no state that the next worker can't recover. Thread-safe.
 class Worker {
  public:
   /// `state_folder` is the daemon's.
   Worker(Settings settings, const std::string& state_folder, Cache& cache);
 
-  /// Joins the cluster, if the settings name one. It comes before the first command.
+  /// Joins the cluster, if the settings name one. Call it before the first command.
   Result<> join();
 
-  /// Takes one command, and answers it.
+  /// Receives one command, runs it, and sends the response.
   void serve(ControlChannel& channel);
 
-  /// Lets go of what has ended.
+  /// Releases the mounts that have ended.
   void reap() {
     sessions_.reap();
     volumes_.reap();
@@ -52,13 +55,13 @@ class Worker {
   Result<Done> sync(Sync command, const Cancel& cancel);
   Result<Message> unsent(UnsentCommand command, const Cancel& cancel);
 
-  /// Puts the source behind a name of the tree in its place, and returns its origin. That is empty if it
-  /// means all.
+  /// Replaces a feedline:// target with its source, and returns the source's origin. The origin is empty if
+  /// the target means all sources.
   Result<std::string> resolve_origin(Target& target, const Cancel& cancel);
   Result<Done> try_source(const Target& target, const Cancel& cancel);
   DaemonStatus status();
 
-  /// Does `work` for each source that the target stands for.
+  /// Calls `work` for each source that the target covers. A source that fails doesn't stop the others.
   Result<Done> for_each_source(const Target& target, const std::function<Result<Done>(const Target&)>& work);
 
   const Settings settings_;

@@ -24,7 +24,7 @@ constexpr const char* kAdviceOnUnsent =
     "unsent discard PATH --save-to DIR`";
 constexpr std::size_t kMaxNamedUnsent = 20;
 
-/// A label is an Attach whose ID is that of the mount's inodes.
+/// A label is an AttachMount whose ID identifies the mount's inode table.
 Result<AttachMount> read_label(const std::string& folder) {
   return expect<AttachMount>(read_file(folder + "/label", kMaxLabelBytes).and_then(decode_message));
 }
@@ -39,8 +39,8 @@ Result<> write_label(const std::string& folder, AttachMount label) {
   return {};
 }
 
-/// Earlier releases stored the command's whole environment, also with a damaged workspace, which is never
-/// sent.
+/// Earlier releases stored the command's whole environment in the label. This removes the unneeded variables,
+/// and all variables of a damaged workspace, which is never uploaded.
 void scrub_labels(const std::string& parent) {
   std::error_code error;
   for (std::filesystem::directory_iterator it(parent, error); it != std::filesystem::end(it);
@@ -61,7 +61,7 @@ void scrub_labels(const std::string& parent) {
   }
 }
 
-/// It is renamed first, so that a kill leaves nothing that looks like lost writes.
+/// The folder is renamed first, so that a kill leaves nothing that looks like lost writes.
 void remove_folder(const std::string& folder) {
   std::error_code ignored;
   std::filesystem::rename(folder, folder + ".done", ignored);
@@ -81,7 +81,7 @@ bool overlaps(std::string_view left, std::string_view right) {
   return is_within(left, right) || is_within(right, left);
 }
 
-/// An empty origin stands for all sources. A tenant's target stands only for that tenant's mounts.
+/// An empty origin matches all sources. A tenant's target matches only that tenant's mounts.
 bool matches_target(const Target& target, const std::string& origin, const Mount& mount) {
   const std::string tenant = tenant_in(target.caller.environment);
   return origin.empty() ||
@@ -278,7 +278,7 @@ Result<Done> Workspaces::retry_unsent(const UnsentCommand& command, const std::s
                                       const Identify& identify, const Cancel& cancel) {
   const std::size_t before = list_unsent(command.target, origin).changes.size();
   for (const OpenWorkspace& opened : matching(command.target, origin)) {
-    // The shell may have no credentials, or those of another store. The mount's are then tried alone.
+    // The shell may have no credentials, or those of another object store. Then only the mount's are tried.
     Target source{.address = opened.mount.source.address, .caller = command.caller};
     if (const Result<SourceIdentity> identity = identify(source)) {
       source.identity = *identity;

@@ -1,9 +1,10 @@
-// The workspaces of a daemon, each with a folder in the cache's `unsent`.
+// The daemon's workspaces. Each holds the unsent writes of one writable mount, in a folder beneath the
+// cache's `unsent`.
 //
-// A workspace outlives its mount, and the daemon, until all of it is sent. So its folder has a label that
-// says where it goes, and with which credentials. A later mount of the same folder of the source takes it
-// over. While a mount with other credentials shows that folder, those are tried where the label's are
-// refused.
+// A workspace outlives its mount, and the daemon, until all of it is uploaded. So its folder has a file
+// `label` that names the destination and the credentials. A later mount of the same folder of the source
+// takes the workspace over. While a mount with other credentials shows that folder, its credentials are tried
+// if the label's are refused.
 
 #pragma once
 
@@ -27,13 +28,13 @@ class Workspaces {
   Result<std::shared_ptr<writing::Workspace>> open(const Mount& mount, std::shared_ptr<View> view,
                                                    std::shared_ptr<InodeTable> nodes, InodeId root);
 
-  /// Its mount has gone.
+  /// Call it when the workspace's mount has ended.
   void detach(const std::shared_ptr<writing::Workspace>& workspace);
 
-  /// Opens those that no mount has claimed.
+  /// Opens the workspaces on disk that no mount has opened, so that their uploads continue.
   void resume();
 
-  /// Removes those that have no mount and nothing left to send.
+  /// Deletes the workspaces that have no mount and nothing left to upload.
   void reap();
 
   /// `origin` is that of the command's target, or empty for all.
@@ -45,13 +46,13 @@ class Workspaces {
                             const Cancel& cancel);
   Result<Done> discard_unsent(const UnsentCommand& command, const std::string& origin, const Cancel& cancel);
 
-  /// Lends a source's credentials to the unsent changes that earlier mounts have left in its folder.
+  /// Lets the unsent changes that earlier mounts left in the source's folder use the source's credentials.
   void offer_credentials(const Target& source);
 
   /// Fills in `uploads` and `workspaces`.
   void fill_status(DaemonStatus& status);
 
-  /// Adds what one of them has yet to send. It may be null.
+  /// Adds a workspace's unsent writes to `status`. The workspace may be null.
   void add_backlog(const std::shared_ptr<writing::Workspace>& workspace, UploadStatus& status);
 
  private:

@@ -103,7 +103,7 @@ Result<> ApiClient::watch(const ObjectSelector& selector, const std::function<vo
       .transform(ignore_body);
 }
 
-/// Its name is a digest, so a warning that repeats is stored once.
+/// The event's name is a hash of its content, so a repeated warning is stored once.
 void ApiClient::post_warning(const Json& object, Json type, const std::string& reason,
                              const std::string& message) {
   const std::string uid = text_at(object, "metadata", "uid");
@@ -135,7 +135,7 @@ Result<Json> ApiClient::send(const std::string& method, const std::string& path,
 }
 
 Result<Json> ApiClient::send(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink) {
-  // The kubelet renews it.
+  // Read the token every time, since the kubelet renews it.
   const std::string token = FL_TRY(read_file(format_text("{}/token", kAccountFolder), kMiB));
   request.url.insert(0, server_);
   request.headers.emplace_back("Authorization", format_text("Bearer {}", trim(token)));

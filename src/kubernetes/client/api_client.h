@@ -1,3 +1,4 @@
+// This folder is the client of Kubernetes' API server, and the loop in which each controller runs.
 #pragma once
 
 #include "kubernetes/api_objects.h"
@@ -5,7 +6,7 @@
 
 namespace feedline::pools {
 
-/// A kind of object, and its place in the API.
+/// A type of resource, given by its path in the API.
 struct ResourceType {
   const char* root;
   const char* plural;
@@ -15,14 +16,14 @@ inline constexpr ResourceType kPods{"/api/v1", "pods"};
 inline constexpr ResourceType kSecrets{"/api/v1", "secrets"};
 inline constexpr ResourceType kJobs{"/apis/batch/v1", "jobs"};
 
-/// Which objects of a kind.
+/// Selects objects of one type by their labels and namespace.
 struct ObjectSelector {
   ResourceType type;
   std::string labels;
   std::string name_space;  ///< Empty for all.
 };
 
-/// The API server, as a Pod's service account reaches it. Thread-safe.
+/// Calls the API server with the Pod's service account. Thread-safe.
 ///
 /// A call fails as `not_found`, as `exists`, or as `stale` if the object has changed since it was read.
 class ApiClient {
@@ -34,20 +35,21 @@ class ApiClient {
   Result<std::vector<Json>> list(const ObjectSelector& selector);
   Result<> create(ResourceType kind, const std::string& name_space, const Json& object);
 
-  /// Merges `changes` into the object, unless another has changed that since.
+  /// Merges `changes` into the object, unless someone has changed the object since it was read.
   Result<> patch(ResourceType kind, const Json& object, Json changes);
 
-  /// Does nothing if it has that status.
+  /// Does nothing if the object already has that status.
   Result<> set_status(ResourceType kind, const Json& object, const Json& status);
 
-  /// At once. What is gone already is no error.
+  /// Deletes with no grace period. It is no error if the object is already gone.
   Result<> remove(ResourceType kind, const Json& object);
 
-  /// Calls `on_change` at the start and after each change, for some minutes.
+  /// Calls `on_change` at the start and after each change. Returns after a few minutes.
   Result<> watch(const ObjectSelector& selector, const std::function<void()>& on_change,
                  const Cancel& cancel);
 
-  /// Adds a warning to the object's events. `type` is its `apiVersion` and `kind`, which a list leaves out.
+  /// Adds a warning to the object's events. `type` has the object's `apiVersion` and `kind`, which a list
+  /// omits.
   void post_warning(const Json& object, Json type, const std::string& reason, const std::string& message);
 
  private:

@@ -5,11 +5,11 @@
 
 namespace feedline::pools {
 
-/// Runs a pass after each change of some objects, and every so often, until it is destroyed. A pass reads all
-/// that it needs afresh, so neither a missed change nor a kill matters.
+/// Calls a controller's reconcile function after each change of the watched objects, and at intervals, until
+/// it is destroyed. Each call reads all that it needs afresh, so neither a missed change nor a crash matters.
 class ReconcileLoop {
  public:
-  /// Returns how soon the next pass is due, if nothing changes.
+  /// Returns how soon to run again if nothing changes.
   using Reconcile = std::function<Result<Duration>(const Cancel& cancel)>;
 
   ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched, Reconcile reconcile);

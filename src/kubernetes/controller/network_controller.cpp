@@ -54,7 +54,7 @@ Result<Duration> NetworkController::reconcile() {
   return kNetworksInterval;
 }
 
-/// Host names are among them.
+/// The result also contains host names, which the caller skips.
 Result<std::vector<std::string>> NetworkController::node_networks() {
   std::vector<std::string> networks;
   for (const Json& node : FL_TRY(api_.list({kNodes}))) {

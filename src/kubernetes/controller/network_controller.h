@@ -4,8 +4,9 @@
 
 namespace feedline::kubernetes {
 
-/// Lists those addresses of the cluster's nodes, Pods and Services that look like the Internet's, until it is
-/// destroyed. The list goes into a ConfigMap of the chart, from which each node's `TenantGuard` reads it.
+/// Lists the addresses of the cluster's nodes, Pods and Services that lie in public ranges, until it is
+/// destroyed. The list goes into a ConfigMap of the chart, from which each node learns to refuse tenants'
+/// connections to them.
 class NetworkController {
  public:
   /// `name_space` is the chart's.

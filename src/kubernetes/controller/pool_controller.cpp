@@ -13,10 +13,10 @@ constexpr ResourceType kWarmPools{"/apis/feedline.io/v1alpha1", "warmpools"};
 constexpr ResourceType kServices{"/api/v1", "services"};
 constexpr Duration kPoolInterval = 10s;
 
-/// So that a large pool that grows holds up no other's jobs.
+/// Bounds one pass, so that a large pool's growth doesn't delay the jobs of other pools.
 constexpr std::size_t kMaxAdditionsPerPass = 32;
 
-/// Each is a term of a new slot's affinity.
+/// Each warm node adds a term to a new slot's affinity.
 constexpr std::size_t kMaxWarmNodes = 256;
 
 std::string why_not_warm(const Json& slot) {
@@ -136,14 +136,16 @@ Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
   return add_service(pool);
 }
 
-/// A kill between the two steps leaves the job queued, and its slots are made again.
+/// Deletes the slots, and then unsuspends the job. After a crash in between, the job is still queued and its
+/// slots are created again.
 Result<> PoolController::release(const Json& pool, const PoolPlan::Release& release) {
   std::set<std::string> nodes;
   for (const Json* slot : release.slots) {
     nodes.insert(node_of(*slot));
     FL_TRY(api_.remove(kPods, *slot));
   }
-  // Kubernetes itself notes on a new Job that it is suspended, which must not count as another's change.
+  // Read the job again: Kubernetes updates the status of a new suspended Job, and that must not count as a
+  // conflict.
   const Json job = FL_TRY(api_.get(kJobs, namespace_of(*release.job), name_of(*release.job)));
   if (at(job, "metadata", "uid") != at(*release.job, "metadata", "uid") ||
       at(job, "metadata", "generation") != at(*release.job, "metadata", "generation") ||
@@ -151,8 +153,8 @@ Result<> PoolController::release(const Json& pool, const PoolPlan::Release& rele
     return fail(ErrorKind::stale, "the job {} has changed", name_of(job));
   }
   const std::string now = std::to_string(WallClock::now().time_since_epoch() / 1s);
-  // The job stays on the pool's nodes, and a Pod that is still ending isn't replaced yet, since it has the
-  // slot.
+  // The job stays on the pool's nodes. A terminating Pod isn't replaced until it has ended, since it still
+  // uses the slot.
   const Json placement{{"affinity", node_affinity_for({nodes.begin(), nodes.end()})},
                        {"nodeSelector", at(pool, "spec", "nodeSelector")}};
   const Json spec{

@@ -7,7 +7,7 @@
 
 namespace feedline::pools {
 
-/// Carries out the plans of all WarmPools, until it is destroyed.
+/// Computes and applies the plan of each WarmPool, until it is destroyed.
 class PoolController {
  public:
   /// `image` is Feedline's own.
@@ -22,7 +22,7 @@ class PoolController {
 
   ApiClient& api_;
   const std::string image_;
-  std::set<std::string> with_service_;  // UIDs of pools. Only the loop uses it.
+  std::set<std::string> with_service_;  // The UIDs of pools whose Service exists. Only the loop uses it.
   ReconcileLoop loop_;
 };
 

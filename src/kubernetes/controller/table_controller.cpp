@@ -15,14 +15,14 @@ using pools::text_at;
 
 constexpr pools::ResourceType kCachedTables{"/apis/feedline.io/v1alpha1", "cachedtables"};
 
-/// A table with this prefix and no resource is dropped.
+/// A table whose name has this prefix is dropped if it has no resource.
 constexpr std::string_view kTablePrefix = "k8s.";
 
 constexpr Duration kLoadingInterval = 500ms;
 constexpr Duration kTablesInterval = 30s;
 constexpr Duration kDaemonTimeout = 10s;
 
-/// A namespace has no dot, so no two resources have one table.
+/// A namespace contains no dot, so no two resources get the same table name.
 std::string table_name_of(const Json& resource) {
   const std::string name =
       format_text("{}{}.{}", kTablePrefix, pools::namespace_of(resource), pools::name_of(resource));
@@ -139,8 +139,8 @@ void TableController::start_load(const Json& resource, TableLoad& load) {
   });
 }
 
-/// A table needs its credentials to decode a lost piece again, and the driver deletes the files that nobody
-/// has asked for. Making the command asks for them.
+/// A table needs its credentials to decode lost data again, and the driver deletes credential files that have
+/// not been used lately. Building the load command counts as a use.
 void TableController::renew_credential_files(const std::vector<Json>& resources) {
   if (SteadyClock::now() > next_renewal_) {
     next_renewal_ = SteadyClock::now() + TenantPolicy::kFileLifetime / 3;

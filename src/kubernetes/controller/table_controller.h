@@ -7,15 +7,15 @@
 
 namespace feedline::kubernetes {
 
-/// Keeps the cluster's tables as the CachedTables say, through the daemon of this node, until it is
-/// destroyed.
+/// Loads and drops the cluster's tables to match the CachedTable resources, through this node's daemon, until
+/// it is destroyed.
 class TableController {
  public:
   TableController(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
 
  private:
   struct TableLoad {
-    std::string revision;  // Of the resource that it is for.
+    std::string revision;  // The resource's UID and generation.
     Mutex mutex;
     Progress progress;               // Guarded by mutex.
     std::optional<Result<>> result;  // Guarded by mutex.

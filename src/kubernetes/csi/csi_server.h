@@ -1,4 +1,5 @@
-// The Container Storage Interface, and its registration with the kubelet. It needs no sidecar.
+// This folder is the gRPC server of the Container Storage Interface (CSI), and its registration with the
+// kubelet, so no sidecar is needed. It only translates requests into calls of a Driver's functions.
 #pragma once
 
 #include <map>
@@ -14,7 +15,7 @@ using StringMap = std::map<std::string, std::string>;
 struct PublishRequest {
   std::string volume;
   std::string folder;
-  bool read_only = false;  ///< By the Pod's wish, or by the access mode.
+  bool read_only = false;  ///< Because the Pod or the access mode says so.
   StringMap attributes;
   StringMap secret;
 };
@@ -31,7 +32,7 @@ struct CreatedVolume {
   StringMap attributes;
 };
 
-/// Any thread may call these, and each may be repeated.
+/// What the server calls. The functions must be thread-safe and idempotent.
 struct Driver {
   std::string name;
   std::string version;

@@ -14,12 +14,12 @@ constexpr pools::ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"
 constexpr const char* kBlockerTemplate = "feedline-drain-blocker";
 constexpr const char* kBlockerSelector = "app.kubernetes.io/component=drain-blocker";
 
-/// Its value is the Pod's name, by which the budget selects that Pod alone.
+/// The label's value is the Pod's name, so that the budget selects that Pod alone.
 constexpr const char* kBlockerLabel = "feedline.io/drain-blocker";
 
 constexpr Duration kBlockerInterval = 2s;
 
-/// How soon a blocker that someone has deleted is back. Each check costs requests to the API server.
+/// How soon a blocker that someone has deleted is created again. Each check costs requests to the API server.
 constexpr Duration kBlockerCheckInterval = 10s;
 
 Json owner_reference(const char* kind, const Json& owner) {
@@ -39,7 +39,8 @@ std::vector<WorkspaceStatus> unsent_without_mount(const DaemonStatus& status) {
   return left;
 }
 
-/// The writer of a read-write volume waits for its uploads, so those count only once the volume has gone.
+/// The writer of a read-write volume waits for its own uploads, so those need a blocker only once the volume
+/// is unmounted.
 bool needs_blocker(const DaemonStatus& status) {
   const auto has_mount = [&](WriteMode writes) {
     return std::ranges::contains(status.mounts, writes, &MountStatus::writes);
@@ -129,7 +130,7 @@ Result<Json> DrainBlocker::create_pod() {
   Json pod = pools::at(owner, "template");
   pod["metadata"].update(metadata_);
   pod["metadata"]["labels"][kBlockerLabel] = name;
-  // `kubectl drain` fails at a Pod that has no controller, where it should wait.
+  // Without a controller as its owner, the Pod would make `kubectl drain` fail instead of wait.
   pod["metadata"]["ownerReferences"] = owner_reference("PodTemplate", owner);
   pod["spec"]["nodeName"] = node_;
   FL_TRY(api_.create(pools::kPods, name_space, pod));

@@ -1,9 +1,9 @@
-// Keeps a node from being drained or scaled down while it has writes that are not yet in their bucket.
+// Prevents a node from being drained or scaled down while it has unsent writes.
 //
 // The writer's own Pod can't do that. The kubelet reports a Pod as finished before it unmounts the volumes,
-// the API server deletes a finished Pod at once, and no autoscaler waits for one. Drains also pass over the
-// Pods of DaemonSets, and ignore a node's annotations. What they all respect is a running Pod with a
-// disruption budget. So the driver runs one on its node, from a template of the chart. It is there from the
+// the API server deletes a finished Pod at once, and no autoscaler waits for one. Drains also skip the Pods
+// of DaemonSets, and ignore a node's annotations. What they all respect is a running Pod with a disruption
+// budget. So the driver runs such a Pod on its node, from a template of the chart. The Pod exists from the
 // moment that a write-back volume is mounted, since a job often writes its last checkpoint during the drain.
 #pragma once
 
@@ -13,10 +13,10 @@
 
 namespace feedline::kubernetes {
 
-/// The reason of the events that tell of unsent writes.
+/// The `reason` of the events that report unsent writes.
 inline constexpr const char* kUnsentWritesReason = "UnsentWrites";
 
-/// For an event. It has no figures, so that it stays the same while an upload makes progress.
+/// The message of such an event. It has no figures, so that it stays the same while an upload makes progress.
 std::string describe_unsent(const WorkspaceStatus& workspace);
 
 /// Adds and removes this node's blocker Pod as the daemon's status requires, until it is destroyed. The Pod
@@ -26,7 +26,7 @@ class DrainBlocker {
   /// `name_space` is the chart's.
   DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node);
 
-  /// For a write-back volume that has just been mounted, before its Pod starts.
+  /// Creates the blocker at once. Call it after mounting a write-back volume, before the volume's Pod starts.
   Result<> add();
 
  private:

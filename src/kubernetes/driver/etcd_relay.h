@@ -6,8 +6,8 @@
 
 namespace feedline::kubernetes {
 
-/// Passes connections on to a Pod of a Service, until it is destroyed. The daemon is on the node's own
-/// network, where the cluster's DNS and Services' addresses may not work, or not yet.
+/// Forwards local connections to a ready Pod of etcd's Service, until it is destroyed. The daemon uses the
+/// node's own network, where the cluster's DNS and Service addresses may not work, or not yet.
 class EtcdRelay {
  public:
   EtcdRelay(pools::ApiClient& api, const std::string& name_space, const std::string& service, Fd listener);

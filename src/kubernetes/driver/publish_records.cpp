@@ -69,7 +69,7 @@ PublishRecord PublishRecords::find(const std::string& folder) const {
 
 Result<Duration> PublishRecords::collect_garbage(const Cancel& cancel) {
   const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
-  // A keeper of an earlier release doesn't pass on whose the unsent writes are.
+  // A supervisor of an earlier release doesn't say which mounts the unsent writes belong to.
   if (!status || !status->problem.empty() || (has_unsent(status->uploads) && status->workspaces.empty())) {
     return kRecordGcInterval;
   }
@@ -85,7 +85,7 @@ Result<Duration> PublishRecords::collect_garbage(const Cancel& cancel) {
   std::set<std::string> used;
   for (const std::string& folder : folders) {
     const PublishRecord record = find(folder);
-    // Without a record, it would also keep the files of all later volumes.
+    // Without a record, the volume would also protect the credential files of all later volumes.
     FL_TRY(records.contains(path_of(folder)) ? Result<>() : save(folder, record));
     used.insert(path_of(folder));
     used.insert_range(record.credential_files);

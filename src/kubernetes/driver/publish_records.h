@@ -1,5 +1,5 @@
-// What the driver has to remember about each Pod's volume, also across its own restarts. The kubelet names
-// only the folder when it takes a volume away, and the daemon knows nothing of Pods.
+// What the driver has to remember about each published volume, also across its own restarts. The kubelet
+// names only the folder when it unpublishes a volume, and the daemon knows nothing of Pods.
 #pragma once
 
 #include <set>
@@ -16,16 +16,17 @@ struct PublishRecord {
   std::set<std::string> credential_files;
 };
 
-/// Until it is destroyed, it also deletes the records and the tenants' credential files that no mount and no
-/// unsent write needs any more. Thread-safe.
+/// Stores the records. In the background it deletes the records and the tenants' credential files that no
+/// mount and no unsent write needs any more. Thread-safe.
 class PublishRecords {
  public:
   PublishRecords(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
 
-  /// `is_mounted` tells that the kubelet only repeats itself. The mount may then still use earlier files.
+  /// `is_mounted` means that the kubelet repeats its request. The mount may then still use earlier credential
+  /// files.
   Result<> record_publish(const Mount& mount, const PodName& pod, bool is_mounted);
 
-  /// A volume with no record may be writable, and may use any of the files that there are.
+  /// A volume with no record is assumed to be writable, and to use every credential file.
   [[nodiscard]] PublishRecord find(const std::string& folder) const;
 
  private:

@@ -12,7 +12,7 @@ namespace {
 
 constexpr Duration kRepeatPreloadInterval = 10min;
 
-/// The kubelet gives up after two minutes, and shows a cause only if it is told one.
+/// The kubelet gives up after two minutes, and shows a cause only if it gets an error before that.
 constexpr Duration kKubeletCallTimeout = 100s;
 
 /// An upload that ends sooner is not worth an event.
@@ -48,8 +48,8 @@ Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Canc
   return {};
 }
 
-/// What is awaited comes first, so that a mount stands for a finished preload, and the kernel can serve a
-/// volume.
+/// An awaited preload runs before mounting. An existing mount then implies a finished preload, and a volume
+/// can be mounted through EROFS.
 Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
   const Mount& mount = spec.mount;
   if (spec.preload == PreloadMode::awaited) {
@@ -58,7 +58,7 @@ Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
     if (!fetched && is_late()) {
       return fail(ErrorKind::unavailable, "{} is still being preloaded", mount.source.address.text());
     }
-    // The mount says whether a source may be empty.
+    // Whether an empty source is an error is left to the mount.
     FL_TRY(fetched || fetched.error().kind == ErrorKind::not_found ? Result<>() : fetched);
     mark_preload_if_due(mount.folder);
   }
@@ -68,7 +68,7 @@ Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
     return blocked;
   }
   if (spec.preload == PreloadMode::detached) {
-    std::ignore = run_command(preload_of(mount, true), cancel);  // Its readers fetch what it doesn't.
+    std::ignore = run_command(preload_of(mount, true), cancel);  // Readers fetch whatever it misses.
   }
   return {};
 }
@@ -90,7 +90,7 @@ Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod,
   if (!gone) {
     return gone.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(gone.error());
   }
-  warn_of_unsent(pod, gone->summary);  // It also tells of conflicts, and tells of each only once.
+  warn_of_unsent(pod, gone->summary);  // The summary also reports conflicts, each only once.
   return {};
 }
 
@@ -102,7 +102,8 @@ Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodN
     const std::string unsent = unsent_of(folder, is_over).value_or(reported);
     warn_of_unsent(pod, std::exchange(reported, unsent) == unsent ? "" : unsent);
   });
-  // The daemon sends while the bucket takes it, and unmounts then or when this call hangs up.
+  // The daemon uploads for as long as the bucket accepts writes. It unmounts after that, or when this call
+  // disconnects.
   FL_TRY(unmount(folder, pod, is_over));
   for (;;) {
     const std::string unsent = FL_TRY(unsent_of(folder, cancel));
@@ -126,7 +127,7 @@ Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const 
   return found == status.workspaces.end() ? "" : describe_unsent(*found);
 }
 
-/// The kubelet makes no event of a failure to unmount.
+/// The kubelet creates no event for a failure to unmount, so the driver does.
 void VolumePublisher::warn_of_unsent(const PodName& pod, const std::string& message) {
   if (!pod.name.empty() && !message.empty()) {
     api_.post_warning({{"metadata", {{"namespace", pod.name_space}, {"name", pod.name}, {"uid", pod.uid}}}},

@@ -6,7 +6,8 @@
 
 namespace feedline::kubernetes {
 
-/// Has the node's daemon mount Pods' volumes. Thread-safe.
+/// Implements CSI's NodePublishVolume and NodeUnpublishVolume, by having the node's daemon mount and unmount
+/// Pods' volumes. Thread-safe.
 class VolumePublisher {
  public:
   VolumePublisher(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
@@ -16,11 +17,11 @@ class VolumePublisher {
         blocker_(blocker),
         records_(api, home_, tenants) {}
 
-  /// The kubelet repeats it every minute or so, with fresh tokens.
+  /// The kubelet repeats this call every minute or so, with fresh tokens.
   Result<> publish(const csi::PublishRequest& request, const Cancel& cancel);
 
-  /// Unmounts at once, so that a later Pod can take the unsent writes over. It succeeds only when there are
-  /// none left, and until then the kubelet keeps a Pod that is being deleted.
+  /// Unmounts at once, so that a later Pod can take the unsent writes over. It succeeds only when none are
+  /// left, and until then the kubelet doesn't finish deleting the Pod.
   Result<> unpublish(const std::string& folder, const Cancel& cancel);
 
  private:
@@ -28,14 +29,15 @@ class VolumePublisher {
   Result<> unmount(const std::string& folder, const PodName& pod, const Cancel& cancel);
   Result<> unmount_and_send(const std::string& folder, const PodName& pod, const Cancel& cancel);
 
-  /// Describes what the volume has yet to send. Empty if there is nothing.
+  /// Describes the volume's unsent writes. Empty if there are none.
   [[nodiscard]] Result<std::string> unsent_of(const std::string& folder, const Cancel& cancel) const;
   void warn_of_unsent(const PodName& pod, const std::string& message);
   Result<> run_command(const Message& command, const Cancel& cancel) const;
   [[nodiscard]] Result<std::optional<MountStatus>> mounted_on(const std::string& folder,
                                                               const Cancel& cancel) const;
 
-  /// Whether it is time to fetch again what has changed or been evicted.
+  /// Whether it is time to preload again, for what has changed or been evicted. If so, it restarts the
+  /// interval.
   bool mark_preload_if_due(const std::string& folder);
 
   pools::ApiClient& api_;

@@ -7,16 +7,16 @@
 namespace feedline::pools {
 namespace {
 
-/// Kubernetes' own time of creation is in whole seconds.
+/// Orders the jobs of one second, since Kubernetes' creation time is in whole seconds.
 constexpr const char* kSubmittedAnnotation = "feedline.io/submitted";
 
-/// For its log.
+/// How long a finished job stays, so that its log can be read.
 constexpr std::chrono::seconds kFinishedJobTtl = std::chrono::days(7);
 
-/// That of PyTorch's launcher.
+/// The default port of PyTorch's launcher.
 constexpr const char* kRendezvousPort = "29500";
 
-/// The kubelet would replace $(NAME) in a command or a variable.
+/// The kubelet would otherwise expand $(NAME) in a command or a variable.
 std::string escape_dollars(std::string_view text) {
   std::string literal;
   for (const char character : text) {
@@ -44,7 +44,7 @@ Json variables_for(const Json& pool, const JobSubmission& submission) {
   return list;
 }
 
-/// A limit stands for a request that is left out.
+/// If a container has a limit but no request for a resource, the limit is its request.
 std::map<std::string, double> requests_of(const Json& container) {
   std::map<std::string, double> requests;
   for (const char* kind : {"limits", "requests"}) {
@@ -55,7 +55,8 @@ std::map<std::string, double> requests_of(const Json& container) {
   return requests;
 }
 
-/// As the scheduler adds them up. An init container runs alone, but for the sidecars that started before it.
+/// Adds up a Pod's requests as the scheduler does. An init container runs alone, apart from the sidecars that
+/// started before it.
 std::map<std::string, double> requests_of_pod(const Json& pod) {
   std::map<std::string, double> running;
   std::map<std::string, double> peak = requests_of(pod);
@@ -72,7 +73,8 @@ std::map<std::string, double> requests_of_pod(const Json& pod) {
   return peak;
 }
 
-/// With any of these, a Pod might not fit where its slot was, and would evict others to get a place.
+/// With a required affinity or spread, a Pod might not fit where its slot was, and would evict other Pods to
+/// get room.
 bool has_own_placement(const Json& pod) {
   return std::ranges::any_of(at(pod, "affinity"),
                              [](const Json& affinity) {
@@ -90,7 +92,7 @@ Json job_for(const Json& pool, const JobSubmission& submission) {
   for (const std::string& word : submission.command) {
     container["command"].push_back(escape_dollars(word));
   }
-  // A DataLoader passes its batches through there, and a container's own has 64 MiB.
+  // A DataLoader passes its batches through /dev/shm, which by default has only 64 MiB.
   container["volumeMounts"].push_back({{"name", "shared-memory"}, {"mountPath", "/dev/shm"}});
   Json pod = pod_spec_for(pool, container, Json::object());
   pod["volumes"].push_back({{"name", "shared-memory"}, {"emptyDir", {{"medium", "Memory"}}}});

@@ -1,5 +1,5 @@
-// A pool's job is a Job of Kubernetes. It is made suspended, and the controller releases it once. So the
-// queue has no state but the Jobs themselves.
+// A pool's job is a Kubernetes Job. It is created suspended, and the controller releases (unsuspends) it
+// once. So the queue has no state but the Jobs themselves.
 #pragma once
 
 #include "kubernetes/pools/pool_slot.h"
@@ -7,19 +7,20 @@
 
 namespace feedline::pools {
 
-/// The chart's admission policies give it only to the Pods of a Job that the controller has released.
+/// A priority class. The chart's admission policies allow it only for the Pods of a Job that the controller
+/// has released.
 inline constexpr const char* kJobClass = "feedline-job";
 
-/// When it was released, in seconds since 1970.
+/// When the job was released, in seconds since 1970.
 inline constexpr const char* kReleasedAnnotation = "feedline.io/released";
 
-/// Why it can't run in its pool.
+/// Why the job can't run in its pool.
 inline constexpr const char* kRefusedAnnotation = "feedline.io/refused";
 
 struct JobSubmission {
   std::string name;
   std::string image;
-  std::vector<std::string> command;  ///< None stands for the image's own.
+  std::vector<std::string> command;  ///< Empty for the image's own command.
   Environment variables;
   std::uint64_t pods = 1;
   std::uint64_t retries = 0;
@@ -35,13 +36,12 @@ enum class JobState : std::uint8_t { queued, refused, running, suspended, succee
 JobState state_of(const Json& job);
 std::string_view name_of(JobState state);
 
-/// How many slots it takes.
 std::uint64_t slots_needed(const Json& job);
 
-/// Why the job could never run in the pool as that is now. Empty if it could.
+/// Why the job could never run in the pool with its current spec. Empty if it could.
 std::string refusal_reason(const Json& job, const Json& pool);
 
-/// The order of the queue.
+/// Compares two jobs by their order in the queue.
 bool is_earlier(const Json& left, const Json& right);
 
 }  // namespace feedline::pools

@@ -6,7 +6,8 @@
 namespace feedline::pools {
 namespace {
 
-/// A Pod that took the room in between has so long to end. After that, a job that is stuck holds up no other.
+/// How long a released job may wait for nodes, as when another Pod took the room in between. After that, the
+/// job stops blocking other releases.
 constexpr Duration kSchedulingTimeout = 45s;
 
 bool has_ended(const Json& pod) {
@@ -14,7 +15,7 @@ bool has_ended(const Json& pod) {
   return phase == "Failed" || phase == "Succeeded";
 }
 
-/// A Pod that outlives its job keeps its priority and its room, and so it keeps its slot too.
+/// A Pod that outlives its job still has its priority and its room, so it counts as a used slot.
 std::uint64_t used_slots(const PoolObjects& pool) {
   std::uint64_t used = 0;
   std::map<std::string, std::uint64_t> unfilled;  // By the job's ID.
@@ -35,7 +36,8 @@ std::uint64_t used_slots(const PoolObjects& pool) {
   return used;
 }
 
-/// The best first: those that are warm, and then those that have a node.
+/// Returns the best slots first: the warm ones, and then those that have a node. Adds outdated slots to the
+/// plan's deletions.
 std::vector<const Json*> usable_slots(const PoolObjects& pool, PoolPlan& plan) {
   const std::string shape = spec_hash_of(pool.resource);
   std::vector<const Json*> slots;
@@ -113,7 +115,7 @@ PoolPlan plan_for(const PoolObjects& pool, bool may_release, WallTime now) {
   for (std::size_t index = 0; index < std::max(wanted, idle.size()); ++index) {
     const SlotClass slot_class = index < left_of("min") ? SlotClass::reserved : SlotClass::spare;
     const Json* slot = index < idle.size() ? idle[index] : nullptr;
-    // Once a slot has a node, both kinds are alike.
+    // Once a slot has a node, its class doesn't matter.
     if (slot != nullptr && index < wanted &&
         (!node_of(*slot).empty() || (may_wait && class_of(*slot) == slot_class))) {
       plan.slots.push_back(slot);

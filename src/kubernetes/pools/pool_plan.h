@@ -1,8 +1,10 @@
-// What to do about one pool, worked out from its objects alone.
+// This folder decides what a warm pool needs: which slots (idle Pods that reserve room) to create or delete,
+// and which queued jobs to release. It works from the pool's objects alone and does no I/O. PoolController
+// applies the plan, and `feedline pool` uses the same code to build and check jobs.
 //
-// A job is released only when as many slots as it has Pods are on nodes. Those are deleted first, so that its
-// Pods evict nothing. Until the Pods have their nodes, the room looks free. So meanwhile the pool has no slot
-// that waits for room, and no pool releases another job.
+// A job is released only when it has one scheduled slot for each of its Pods. Those slots are deleted first,
+// so that the job's Pods evict nothing. Until the Pods are scheduled, their room looks free. So during that
+// time the pool has no unscheduled slot, and no pool releases another job.
 #pragma once
 
 #include "kubernetes/pools/pool_job.h"
@@ -12,14 +14,14 @@ namespace feedline::pools {
 struct PoolObjects {
   Json resource;
   std::vector<Json> jobs;
-  std::vector<Json> pods;  ///< Slots, and those of jobs.
+  std::vector<Json> pods;  ///< The slots, and the Pods of the jobs.
 };
 
-/// Its steps are taken in this order, and its pointers lead into the pool.
+/// The steps are applied in the order of the fields. The pointers point into the PoolObjects.
 struct PoolPlan {
   struct JobFit {
     const Json* job = nullptr;
-    std::string reason;  ///< Empty for one that fits again.
+    std::string reason;  ///< Empty to lift a refusal, for a job that fits again.
   };
   struct Release {
     const Json* job = nullptr;
@@ -31,7 +33,7 @@ struct PoolPlan {
   std::vector<Release> releases;
   std::vector<SlotClass> additions;
 
-  // How it then stands.
+  // The pool's state after those steps.
   std::vector<const Json*> slots;
   std::uint64_t used = 0;
   std::uint64_t queued = 0;

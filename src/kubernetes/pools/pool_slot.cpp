@@ -14,7 +14,8 @@ constexpr const char* kIdleCopy = "/.feedline/idle";
 constexpr int kNobody = 65534;
 constexpr int kStrongestPreference = 100;
 
-/// Kubernetes wants a limit for all but these, and for these a limit would only slow or kill a job.
+/// Kubernetes requires a limit for every resource but these three, for which a limit would only slow or kill
+/// a job.
 bool needs_limit(const std::string& resource) {
   return resource != "cpu" && resource != "memory" && resource != "ephemeral-storage";
 }
@@ -81,12 +82,14 @@ Json pod_spec_for(const Json& pool, Json container, const Json& attributes) {
 }
 
 Json slot_for(const Json& pool, SlotClass slot_class, const std::string& image) {
-  // What an init container asks for stays its Pod's. Once it has ended, it keeps no device open.
+  // An init container requests the resources. They stay reserved for the Pod, and once that container has
+  // ended no device is held open.
   Json pod =
       pod_spec_for(pool, idle_container("hold", image, {kIdleProgram, kIdleCopy}), {{"preload", "wait"}});
   pod["initContainers"] =
       std::exchange(pod["containers"], Json::array({idle_container("idle", image, {kIdleProgram})}));
-  // An image may have nothing that just waits. One that is in use is never collected.
+  // A container runs in each image, since the kubelet never deletes an image that is in use. It runs a copy
+  // of feedline-idle, since the image may have no program that just waits.
   for (const Json& warm : at(pool, "spec", "images")) {
     pod["containers"].push_back(
         idle_container(format_text("image-{}", pod["containers"].size()), text_of(warm), {kIdleCopy}));

@@ -1,4 +1,5 @@
-// A slot is an idle Pod that holds a job's place on a node, and brings the pool's images and sources there.
+// A slot is an idle Pod that reserves room for a job on a node, and brings the pool's images and sources
+// there.
 #pragma once
 
 #include "kubernetes/api_objects.h"
@@ -8,32 +9,32 @@ namespace feedline::pools {
 /// On slots, jobs and their Pods. Its value is the pool's name.
 inline constexpr const char* kPoolLabel = "feedline.io/pool";
 
-/// On slots. Its value is the `shape_of` the pool when the slot was made.
+/// On slots. Its value is the pool's `spec_hash_of` from when the slot was created.
 inline constexpr const char* kShapeLabel = "feedline.io/shape";
 
 /// On a pool. A new value replaces its slots.
 inline constexpr const char* kRebootAnnotation = "feedline.io/rebooted";
 
-/// Both kinds rank above ordinary Pods. Only a firm one, which is part of the minimum, evicts any to get its
-/// place.
+/// Both classes have a higher priority than ordinary Pods. Only a reserved slot, which is part of the pool's
+/// minimum, evicts other Pods to get room.
 enum class SlotClass : std::uint8_t { reserved, spare };
 
-/// Labels prove nothing, since anyone can copy them. Only the controller may give a Pod a slot's priority.
+/// Goes by the priority class, which only the controller may give a Pod. Anyone could copy the labels.
 bool is_slot(const Json& pod);
 
 SlotClass class_of(const Json& slot);
 
-/// A digest of all in a pool that its slots depend on.
+/// A hash of everything in a pool that its slots depend on.
 std::string spec_hash_of(const Json& pool);
 
 /// `image` is Feedline's own.
 Json slot_for(const Json& pool, SlotClass slot_class, const std::string& image);
 
-/// The spec of a Pod that takes a slot's place. `container` gets its resources and the pool's sources, and
-/// `attributes` are added to those of each source.
+/// The spec of a Pod that fills one slot. `container` gets the slot's resources and the pool's sources, and
+/// `attributes` are added to each source's volume attributes.
 Json pod_spec_for(const Json& pool, Json container, const Json& attributes);
 
-/// The affinity of a Pod that would rather run on these nodes.
+/// The affinity of a Pod that prefers these nodes.
 Json node_affinity_for(const std::vector<std::string>& nodes);
 
 }  // namespace feedline::pools

@@ -8,7 +8,7 @@
 namespace feedline::kubernetes {
 namespace {
 
-/// Whoever asked shows the fault, and asks again.
+/// Retries are short, since the caller reports the error and tries again itself.
 constexpr Duration kClaimRetryTimeout = 5s;
 constexpr std::size_t kParallelDeletions = 32;
 
@@ -25,7 +25,7 @@ Result<SourceAddress> address_of(const std::string& volume) {
   return address;
 }
 
-/// Returns what the object holds, which may be from an earlier call.
+/// Returns the object's content, which an earlier call may have written.
 Result<std::string> put_if_absent(Source& source, const std::string& key, const std::string& bytes,
                                   const Cancel& cancel) {
   const Result<std::string> put =
@@ -78,7 +78,7 @@ Result<csi::CreatedVolume> ClaimStorage::create(const csi::CreateRequest& claim,
   if (FL_TRY(put_if_absent(*source, marker_of(address), size, cancel).transform_error(about_it)) != size) {
     return fail(ErrorKind::exists, "{} is there already, with another size", address.text());
   }
-  // An empty claim can then be mounted read-only too.
+  // With this folder marker, an empty claim can be mounted read-only too.
   FL_TRY(put_if_absent(*source, address.path + '/', "", cancel).transform_error(about_it));
   return csi::CreatedVolume{.volume = address.text(), .attributes = attributes};
 }

@@ -1,5 +1,6 @@
-// Dynamic claims. Each is a prefix beneath its StorageClass's source, and that prefix is its ID. A hidden
-// marker beside the prefix says that it is a claim, so nothing else is ever deleted.
+// The storage of dynamically provisioned claims. Each claim is a prefix beneath its StorageClass's source,
+// and that prefix is its volume ID. A hidden marker object beside the prefix says that it is a claim, so
+// nothing else is ever deleted.
 #pragma once
 
 #include "kubernetes/tenants/tenant_policy.h"
@@ -7,17 +8,17 @@
 
 namespace feedline::kubernetes {
 
-/// Thread-safe, and each call may be repeated.
+/// Thread-safe, and each method is idempotent.
 class ClaimStorage {
  public:
   explicit ClaimStorage(const TenantPolicy& tenants) : tenants_(tenants) {}
 
   Result<csi::CreatedVolume> create(const csi::CreateRequest& claim, const Cancel& cancel);
 
-  /// Fails as `not_found`.
+  /// Fails as `not_found` if the volume is not a claim.
   Result<> find(const std::string& volume, const csi::StringMap& secret, const Cancel& cancel);
 
-  /// With all of its objects. If it is cancelled, the next call goes on.
+  /// Deletes the volume with all of its objects. If it is cancelled, the next call continues.
   Result<> remove(const std::string& volume, const csi::StringMap& secret, const Cancel& cancel);
 
  private:
@@ -25,7 +26,7 @@ class ClaimStorage {
                                        const Cancel& cancel);
 
   const TenantPolicy& tenants_;
-  SpoolCache no_spools_{"", {}};  // Only sources that can't be written have any.
+  SpoolCache no_spools_{"", {}};  // Only read-only sources use spools.
 };
 
 }  // namespace feedline::kubernetes

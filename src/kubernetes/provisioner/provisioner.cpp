@@ -20,7 +20,7 @@ constexpr const char* kDeletionNamespace = "volume.kubernetes.io/provisioner-del
 constexpr Duration kRetryInterval = 10s;
 constexpr Duration kResyncInterval = 10min;
 
-/// Null if the class names none for that use.
+/// The name and namespace of the StorageClass's Secret for that use, or null if it names none.
 Json secret_for(const Json& storage_class, const Json& claim, std::string_view use) {
   Json reference;
   for (const char* field : {"name", "namespace"}) {

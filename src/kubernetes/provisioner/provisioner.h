@@ -1,3 +1,5 @@
+// This folder provisions volumes dynamically. Provisioner watches PersistentVolumeClaims, and ClaimStorage
+// creates and deletes their prefixes in a bucket.
 #pragma once
 
 #include "kubernetes/client/reconcile_loop.h"
@@ -5,8 +7,8 @@
 
 namespace feedline::kubernetes {
 
-/// Gives each claim of our StorageClasses a volume, and deletes those that are released, until it is
-/// destroyed. It keeps to the annotations and parameters of Kubernetes' own external provisioner.
+/// Creates a volume for each claim of Feedline's StorageClasses, and deletes released volumes, until it is
+/// destroyed. It follows the annotations and parameters of Kubernetes' own external provisioner.
 class Provisioner {
  public:
   Provisioner(pools::ApiClient& api, ClaimStorage& claims);
@@ -20,7 +22,7 @@ class Provisioner {
   pools::ApiClient& api_;
   ClaimStorage& claims_;
   pools::ReconcileLoop provision_loop_;
-  pools::ReconcileLoop reclaim_loop_;  // It may take long.
+  pools::ReconcileLoop reclaim_loop_;  // Separate, since deleting a volume may take long.
 };
 
 }  // namespace feedline::kubernetes

@@ -10,17 +10,17 @@
 namespace feedline::kubernetes {
 namespace {
 
-/// The node's values count, unless the Secret has its own.
+/// A tenant gets the node's values of these, unless its Secret has its own.
 constexpr std::array kEndpointVariables = std::to_array<std::string_view>(
     {"AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_S3_ADDRESSING_STYLE",
      "AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_SERVICE_ENDPOINT", "STORAGE_EMULATOR_HOST", "HF_ENDPOINT"});
 
-/// Only the node's values count.
+/// A tenant gets the node's values of these, and its Secret may not set them.
 constexpr std::array kNodeOnlyVariables =
     std::to_array<std::string_view>({"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE",
                                      "AWS_CA_BUNDLE", "AWS_ENDPOINT_URL_STS", "AZURE_AUTHORITY_HOST"});
 
-/// Only the Secret's values count.
+/// These come from the Secret alone.
 constexpr std::array kSecretOnlyVariables = std::to_array<std::string_view>(
     {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REQUEST_PAYER",
      "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CONNECTION_STRING", "AZURE_CLIENT_ID",
@@ -28,7 +28,7 @@ constexpr std::array kSecretOnlyVariables = std::to_array<std::string_view>(
      "HF_TOKEN", "FEEDLINE_CATALOG_TOKEN", "FEEDLINE_CATALOG_CREDENTIAL", "FEEDLINE_CATALOG_OAUTH_URL",
      "FEEDLINE_CATALOG_SCOPE", "FEEDLINE_CATALOG_PREFIX"});
 
-/// Its value is the content of a key file.
+/// A Secret's key whose value is the content of a Google key file.
 constexpr std::string_view kGoogleKey = "GOOGLE_CREDENTIALS";
 
 std::vector<std::string_view> list_in(const Environment& environment, const char* name) {
@@ -48,14 +48,16 @@ std::string as_variable(std::string_view key) {
   return name;
 }
 
-/// The other kinds of key name a file, a program or a server from which to take a token.
+/// Accepts only the keys of service accounts and users. The other types name a file, a program or a server
+/// from which to take a token.
 Result<std::string> sanitize_google_key(std::string_view text) {
   Json key = parse_json(text);
   if (const std::string type = text_of(key, "type"); type != "service_account" && type != "authorized_user") {
     return fail(ErrorKind::usage, "the Secret's {} is not the JSON key of a service account or a user",
                 kGoogleKey);
   }
-  // The SDK builds its servers' names from this field, and its own requests pass no guard.
+  // The SDK builds its servers' names from this field, and the egress guard doesn't see the SDK's own
+  // requests.
   if (key.contains("universe_domain") && text_of(key, "universe_domain") != "googleapis.com") {
     return fail(ErrorKind::usage, "the Secret's {} has a universe_domain other than googleapis.com",
                 kGoogleKey);
@@ -183,7 +185,8 @@ Result<> TenantPolicy::add_workload_identity(const Tenant& tenant, Environment& 
   return {};
 }
 
-/// An account's Pods share the file, so that a later one renews the token of an earlier one's unsent writes.
+/// A service account's Pods share the file, so that a later Pod renews the token for an earlier Pod's unsent
+/// writes.
 Result<std::string> TenantPolicy::token_file(const Tenant& tenant, const std::string& audience) const {
   const std::string token = pools::text_at(parse_json(tenant.tokens), audience.c_str(), "token");
   if (token.empty()) {
@@ -198,7 +201,7 @@ Result<std::string> TenantPolicy::write_credential_file(const Tenant& tenant, co
                                                         const std::string& bytes) const {
   std::string path = format_text("{}/{}", folder_, principal_of(tenant.name_space + '\n' + purpose));
   const MutexLock lock(write_mutex_);
-  // Its time says when it was last needed.
+  // The file's modification time says when it was last needed.
   if (read_file(path, kMiB).value_or("") != bytes || ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
     FL_TRY(make_private_folder(folder_));
     FL_TRY(replace_file(path, bytes));

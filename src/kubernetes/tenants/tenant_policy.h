@@ -1,7 +1,8 @@
-// What a namespace may read, and with which credentials.
+// This folder decides what a namespace (a tenant) may read, and with which credentials. It also parses a
+// volume's attributes.
 //
-// A tenant's environment is made from a list of what may be in it. So no variable of a Secret can name a file
-// or a program of the node, and each cloud's search for the machine's identity is turned off.
+// A tenant's environment is built from a list of allowed variables. So no key of a Secret can name a file or
+// a program of the node, and each cloud's lookup of the machine's identity is turned off.
 #pragma once
 
 #include "base/mutex.h"
@@ -10,7 +11,7 @@
 
 namespace feedline::kubernetes {
 
-/// Which identity in a cloud a service account stands for.
+/// The cloud identity that a service account stands for.
 struct WorkloadIdentity {
   std::string aws_role;
   std::string azure_client;
@@ -26,18 +27,18 @@ struct Tenant {
   csi::StringMap secret;
   WorkloadIdentity identity;
   std::string service_account;
-  std::string tokens;  ///< The account's, by audience, in the kubelet's JSON.
+  std::string tokens;  ///< The service account's tokens by audience, in the kubelet's JSON.
 };
 
 /// Thread-safe.
 class TenantPolicy {
  public:
-  /// A file of credentials is kept for so long after a `caller_for` last named it, and then only while a
-  /// volume uses it. It is longer than the kubelet's pause between two tries to mount.
+  /// A credential file stays this long after `caller_for` last returned it, and after that only while a
+  /// volume uses it. This is longer than the kubelet's pause between two attempts to mount.
   static constexpr Duration kFileLifetime = 5min;
 
-  /// The administrator's choices and credentials are in `environment`. Files of credentials go into `folder`,
-  /// where the worker must find them.
+  /// `environment` has the administrator's settings and credentials. Credential files go into `folder`, which
+  /// the worker must be able to read.
   TenantPolicy(Environment environment, std::string folder);
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
@@ -47,7 +48,8 @@ class TenantPolicy {
   /// For a StorageClass, which only an administrator can write.
   [[nodiscard]] Result<Caller> caller_for_class(const csi::StringMap& secret) const;
 
-  /// Refuses what is the node's own. `store` is that of a volume.
+  /// Refuses the node's own files, volumes and named sources, unless the administrator allows them. `store`
+  /// is a volume's repository.
   [[nodiscard]] Result<> check(const std::string& name_space, const SourceAddress& source,
                                const std::optional<SourceAddress>& store = {}) const;
 

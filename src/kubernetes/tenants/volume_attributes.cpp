@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::string_view kKubeletPrefix = "csi.storage.k8s.io/";
 
-/// Hands out each attribute once, however its name is spelled.
+/// Hands out each attribute once. Case, hyphens and underscores in names are ignored.
 class AttributeReader {
  public:
   explicit AttributeReader(const csi::StringMap& values) {
@@ -91,7 +91,8 @@ Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request) {
       .pod = {.name_space = from_kubelet("pod.namespace"),
               .name = from_kubelet("pod.name"),
               .uid = from_kubelet("pod.uid")}};
-  // A claim has said by its access mode whether it writes. An inline volume has none.
+  // A claim's access mode says whether it writes. An inline volume has no access mode, so it defaults to
+  // read-only.
   const Target& source = spec.mount.source;
   const bool usually_writes = !is_inline && source.address.can_be_written();
   const bool writes = FL_TRY(attributes.take("readWrite", usually_writes ? "true" : "false", parse_switch));

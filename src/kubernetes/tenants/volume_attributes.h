@@ -15,7 +15,7 @@ struct PodName {
 
 /// What a volume's attributes ask for.
 struct VolumeSpec {
-  Mount mount;  ///< With no caller yet.
+  Mount mount;  ///< Its caller is not filled in yet.
   PreloadMode preload = PreloadMode::none;
   Tenant tenant;
   PodName pod;
