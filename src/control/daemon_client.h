@@ -22,6 +22,10 @@ Result<Message> send_to_daemon(
     const DaemonHome& home, const Message& command, const Cancel& cancel,
     const std::function<void(const Progress&)>& on_progress = [](const Progress&) {});
 
+inline Result<DaemonStatus> daemon_status(const DaemonHome& home, const Cancel& cancel) {
+  return expect<DaemonStatus>(send_to_daemon(home, GetStatus(), cancel));
+}
+
 /// Returns once the daemon has exited, or another one has taken its place.
 void wait_for_daemon_exit(const DaemonHome& home);
 

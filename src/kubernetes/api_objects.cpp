@@ -4,7 +4,7 @@
 
 #include "base/dates.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 const Json& condition_of(const Json& object, std::string_view type) {
   for (const Json& condition : at(object, "status", "conditions")) {
@@ -27,8 +27,8 @@ Json condition_for(const Json& object, const StatusCondition& condition) {
                                      : format_date(WallClock::now(), DateForm::iso)}};
 }
 
-Json owned_by(const Json& owner) {
-  return Json::array({{{"apiVersion", kApiVersion},
+Json owned_by(const Json& owner, const char* api_version) {
+  return Json::array({{{"apiVersion", api_version},
                        {"kind", at(owner, "kind")},
                        {"name", name_of(owner)},
                        {"uid", at(owner, "metadata", "uid")},
@@ -41,11 +41,11 @@ std::optional<double> parse_quantity(const Json& quantity) {
   std::string_view digits = whole;
   const bool is_binary = digits.ends_with('i');
   digits.remove_suffix(is_binary ? 1 : 0);
-  const std::size_t place =
+  const std::size_t suffix =
       digits.empty() ? std::string_view::npos : kPowers.find(digits.ends_with('K') ? 'k' : digits.back());
-  const bool has_suffix = place != std::string_view::npos;
+  const bool has_suffix = suffix != std::string_view::npos;
   digits.remove_suffix(has_suffix ? 1 : 0);
-  const double power = has_suffix ? static_cast<double>(place) - static_cast<double>(kPowers.find(' ')) : 0;
+  const double power = has_suffix ? static_cast<double>(suffix) - static_cast<double>(kPowers.find(' ')) : 0;
   const std::optional<double> number = parse_number<double>(digits);
   if (!number || !std::isfinite(*number) || *number < 0 || (is_binary && power <= 0)) {
     return std::nullopt;
@@ -53,4 +53,4 @@ std::optional<double> parse_quantity(const Json& quantity) {
   return power < 0 ? *number / std::pow(1000, -power) : *number * std::pow(is_binary ? 1024 : 1000, power);
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -1,5 +1,5 @@
-// This folder and its subfolders hold all that runs Feedline on Kubernetes. `driver` runs on each node and
-// mounts Pods' volumes, and `controller` runs once per cluster. The other subfolders are their parts.
+// This folder and its subfolders hold everything that runs Feedline on Kubernetes. `driver` runs on each node
+// and mounts Pods' volumes, and `controller` runs once per cluster. The other subfolders are their parts.
 //
 // This file reads and builds Kubernetes' objects. They stay JSON, since most of their fields only pass
 // through.
@@ -7,7 +7,7 @@
 
 #include "base/lenient_json.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 inline constexpr const char* kApiVersion = "feedline.io/v1alpha1";
 inline constexpr const char* kDriverName = "csi.feedline.io";
@@ -42,6 +42,11 @@ inline bool is_being_deleted(const Json& object) {
   return !at(object, "metadata", "deletionTimestamp").is_null();
 }
 
+inline bool has_terminated(const Json& pod) {
+  const std::string phase = text_at(pod, "status", "phase");
+  return phase == "Failed" || phase == "Succeeded";
+}
+
 /// The object's status condition of that type, or null.
 const Json& condition_of(const Json& object, std::string_view type);
 
@@ -59,10 +64,10 @@ struct StatusCondition {
 /// Builds an entry of `status.conditions`. Its transition time changes only if its status does.
 Json condition_for(const Json& object, const StatusCondition& condition);
 
-/// The `ownerReferences` that make Kubernetes delete an object with `owner`, one of Feedline's resources.
-Json owned_by(const Json& owner);
+/// The `ownerReferences` that make Kubernetes delete an object with `owner`.
+Json owned_by(const Json& owner, const char* api_version = kApiVersion);
 
 /// Reads "500m", "2Gi" or "1e3".
 std::optional<double> parse_quantity(const Json& quantity);
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

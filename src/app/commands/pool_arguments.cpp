@@ -105,10 +105,10 @@ Result<Json> parse_pool_spec(const PoolArguments& arguments) {
   return given;
 }
 
-Result<pools::JobSubmission> parse_submission(const PoolArguments& arguments) {
+Result<kubernetes::JobSubmission> parse_submission(const PoolArguments& arguments) {
   const std::string fresh = format_text("{}-{:08x}", FL_TRY(parse_pool_name(arguments.name, "pool")),
                                         static_cast<std::uint32_t>(random_id()));
-  pools::JobSubmission submission{
+  kubernetes::JobSubmission submission{
       .name = FL_TRY(parse_pool_name(arguments.job.empty() ? fresh : arguments.job, "job")),
       .image = std::string(trim(arguments.image)),
       .command = arguments.command,

@@ -12,6 +12,6 @@ Result<std::string> parse_pool_name(std::string_view text, std::string_view kind
 /// The spec has only the fields that the user gave.
 Result<Json> parse_pool_spec(const PoolArguments& arguments);
 
-Result<pools::JobSubmission> parse_submission(const PoolArguments& arguments);
+Result<kubernetes::JobSubmission> parse_submission(const PoolArguments& arguments);
 
 }  // namespace feedline

@@ -7,9 +7,9 @@
 namespace feedline {
 namespace {
 
-using pools::at;
-using pools::JobState;
-using pools::text_at;
+using kubernetes::at;
+using kubernetes::JobState;
+using kubernetes::text_at;
 
 constexpr const char* kPools = "warmpools.feedline.io";
 constexpr Duration kJobPoll = 300ms;
@@ -28,8 +28,9 @@ class RemotePool {
   /// The pool's jobs, in queue order.
   [[nodiscard]] Result<std::vector<Json>> jobs() const {
     std::vector<Json> all =
-        at(FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", pools::kPoolLabel, name)})), "items");
-    std::ranges::sort(all, pools::is_earlier);
+        at(FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", kubernetes::kPoolLabel, name)})),
+           "items");
+    std::ranges::sort(all, kubernetes::is_earlier);
     return all;
   }
 
@@ -58,19 +59,19 @@ class RemotePool {
 };
 
 bool has_ended(const Json& job) {
-  return pools::state_of(job) == JobState::succeeded || pools::state_of(job) == JobState::failed;
+  return kubernetes::state_of(job) == JobState::succeeded || kubernetes::state_of(job) == JobState::failed;
 }
 
 std::string problem_of(const Json& job) {
-  return pools::state_of(job) == JobState::refused
-             ? text_at(job, "metadata", "annotations", pools::kRefusedAnnotation)
-             : text_at(pools::condition_of(job, "Failed"), "message");
+  return kubernetes::state_of(job) == JobState::refused
+             ? text_at(job, "metadata", "annotations", kubernetes::kRefusedAnnotation)
+             : text_at(kubernetes::condition_of(job, "Failed"), "message");
 }
 
 Json summary_of(const Json& pool) {
-  Json summary{{"name", pools::name_of(pool)},
-               {"ready", pools::has_condition(pool, "Ready")},
-               {"problem", text_at(pools::condition_of(pool, "Ready"), "message")}};
+  Json summary{{"name", kubernetes::name_of(pool)},
+               {"ready", kubernetes::has_condition(pool, "Ready")},
+               {"problem", text_at(kubernetes::condition_of(pool, "Ready"), "message")}};
   for (const char* field : {"min", "max", "resources"}) {
     summary[field] = at(pool, "spec", field);
   }
@@ -78,7 +79,7 @@ Json summary_of(const Json& pool) {
     summary[field] = at(pool, "spec").value(field, Json::array());
   }
   for (const char* field : {"used", "idle", "warm", "queued"}) {
-    summary[field] = pools::count_at(pool, "status", field);
+    summary[field] = kubernetes::count_at(pool, "status", field);
   }
   return summary;
 }
@@ -97,7 +98,7 @@ std::vector<std::string> row_of(const Json& summary) {
 Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
   for (;; std::this_thread::sleep_for(kJobPoll)) {
     const Json job = FL_TRY(kubectl.get({"job", name}));
-    if (pools::state_of(job) == JobState::refused) {
+    if (kubernetes::state_of(job) == JobState::refused) {
       return fail(ErrorKind::failed, "the job {} can't run: {}", name, problem_of(job));
     }
     std::uint64_t started = 0;
@@ -113,24 +114,24 @@ Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
         }
       }
     }
-    if (has_ended(job) || started >= pools::slots_needed(job)) {
+    if (has_ended(job) || started >= kubernetes::slots_needed(job)) {
       return {};
     }
   }
 }
 
 Result<> print_logs(const Kubectl& kubectl, const Json& job, bool follow) {
-  const std::string name = pools::name_of(job);
+  const std::string name = kubernetes::name_of(job);
   FL_TRY(follow ? wait_for_job_start(kubectl, name) : Result<>());
   if (!follow && at(job, "spec", "suspend") == true) {
     return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name,
-                name_of(pools::state_of(job)));
+                name_of(kubernetes::state_of(job)));
   }
-  const std::uint64_t pods = pools::slots_needed(job);
+  const std::uint64_t pods = kubernetes::slots_needed(job);
   FL_TRY(kubectl.show(
       {"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
        format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
-       format_text("--max-log-requests={}", pods + pools::count_at(job, "spec", "backoffLimit"))}));
+       format_text("--max-log-requests={}", pods + kubernetes::count_at(job, "spec", "backoffLimit"))}));
   while (follow) {
     if (const Json now = FL_TRY(kubectl.get({"job", name})); has_ended(now)) {
       return problem_of(now).empty()
@@ -150,11 +151,11 @@ Result<> create_pool(const Commands& commands, const PoolArguments& arguments) {
   if (arguments.gpus) {
     spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
   }
-  FL_TRY(
-      pool.kubectl.run({"create", "--validate=false", "--filename=-"}, {{"apiVersion", pools::kApiVersion},
-                                                                        {"kind", "WarmPool"},
-                                                                        {"metadata", {{"name", pool.name}}},
-                                                                        {"spec", spec}}));
+  FL_TRY(pool.kubectl.run({"create", "--validate=false", "--filename=-"},
+                          {{"apiVersion", kubernetes::kApiVersion},
+                           {"kind", "WarmPool"},
+                           {"metadata", {{"name", pool.name}}},
+                           {"spec", spec}}));
   fmt::println("Created {0}. `feedline pool show {0}` says when it is warm", pool.name);
   return {};
 }
@@ -167,16 +168,16 @@ Result<> update_pool(const Commands& commands, const PoolArguments& arguments) {
 Result<> reboot_pool(const Commands& commands, const PoolArguments& arguments) {
   const std::string now = std::to_string(WallClock::now().time_since_epoch().count());
   return FL_TRY(RemotePool::named(commands, arguments))
-      .change({{"metadata", {{"annotations", {{pools::kRebootAnnotation, now}}}}}},
+      .change({{"metadata", {{"annotations", {{kubernetes::kRebootAnnotation, now}}}}}},
               "Replacing the idle slots of");
 }
 
 Result<> submit_job(const Commands& commands, const PoolArguments& arguments) {
   const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
-  const pools::JobSubmission submission = FL_TRY(parse_submission(arguments));
+  const kubernetes::JobSubmission submission = FL_TRY(parse_submission(arguments));
   const Json resource = FL_TRY(pool.resource());
-  const Json job = pools::job_for(resource, submission);
-  if (const std::string reason = pools::refusal_reason(job, resource); !reason.empty()) {
+  const Json job = kubernetes::job_for(resource, submission);
+  if (const std::string reason = kubernetes::refusal_reason(job, resource); !reason.empty()) {
     return fail(ErrorKind::too_large,
                 "the job could never run: {}. Ask for less, or raise --max with `feedline pool update`",
                 reason);
@@ -217,15 +218,15 @@ Result<> show_pool(const Commands& commands, const PoolArguments& arguments) {
   }
   summary["jobs"] = Json::array();
   for (const Json& job : FL_TRY(pool.jobs())) {
-    const std::string_view state = name_of(pools::state_of(job));
-    summary["jobs"].push_back({{"name", pools::name_of(job)},
+    const std::string_view state = name_of(kubernetes::state_of(job));
+    summary["jobs"].push_back({{"name", kubernetes::name_of(job)},
                                {"state", state},
-                               {"pods", pools::slots_needed(job)},
+                               {"pods", kubernetes::slots_needed(job)},
                                {"submitted", at(job, "metadata", "creationTimestamp")},
                                {"problem", problem_of(job)}});
     rows.push_back(
-        {"Job", pools::name_of(job),
-         format_text("{}, {}  {}", state, count_of(pools::slots_needed(job), "Pod"), problem_of(job))});
+        {"Job", kubernetes::name_of(job),
+         format_text("{}, {}  {}", state, count_of(kubernetes::slots_needed(job), "Pod"), problem_of(job))});
   }
   fmt::print("{}",
              arguments.as_json ? summary.dump(2) + '\n' : as_columns({row_of(summary)}) + as_columns(rows));

@@ -3,10 +3,11 @@
 #include "base/dates.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "crypto/digest.h"
 #include "crypto/hash.h"
 #include "net/tcp.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 constexpr std::string_view kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -15,7 +16,7 @@ constexpr Duration kApiTimeout = 30s;
 constexpr std::chrono::seconds kWatchDuration = 5min;
 constexpr unsigned kObjectsPerPage = 200;
 
-std::string server_in(const Environment& environment) {
+std::string server_url_from(const Environment& environment) {
   const HostAndPort address{
       variable(environment, {"KUBERNETES_SERVICE_HOST"}),
       parse_number<std::uint16_t>(variable(environment, {"KUBERNETES_SERVICE_PORT"})).value_or(0)};
@@ -42,12 +43,12 @@ ErrorKind error_kind_for(const std::string& reason) {
   return reason == "Conflict" ? ErrorKind::stale : ErrorKind::failed;
 }
 
-void ignore_body(const Json& /*answer*/) {}
+void ignore_body(const Json& /*body*/) {}
 
 }  // namespace
 
 ApiClient::ApiClient(const Environment& environment)
-    : server_(server_in(environment)), http_({.ca_file = format_text("{}/ca.crt", kAccountFolder)}) {}
+    : server_(server_url_from(environment)), http_({.ca_file = format_text("{}/ca.crt", kAccountFolder)}) {}
 
 Result<Json> ApiClient::get(ResourceType kind, const std::string& name_space, const std::string& name) {
   return send("GET", path_of(kind, name_space) + '/' + percent_encode(name));
@@ -68,6 +69,20 @@ Result<std::vector<Json>> ApiClient::list(const ObjectSelector& selector) {
 
 Result<> ApiClient::create(ResourceType kind, const std::string& name_space, const Json& object) {
   return send("POST", path_of(kind, name_space), object).transform(ignore_body);
+}
+
+Result<> ApiClient::create_if_missing(ResourceType kind, const std::string& name_space, const Json& object) {
+  const Result<> created = create(kind, name_space, object);
+  return created || created.error().kind == ErrorKind::exists ? Result<>() : created;
+}
+
+Result<csi::StringMap> ApiClient::read_secret(const std::string& name_space, const std::string& name) {
+  csi::StringMap values;
+  const Json secret = name.empty() ? Json() : FL_TRY(get(kSecrets, name_space, name));
+  for (const auto& [key, value] : at(secret, "data").items()) {
+    values[key] = from_base64(text_of(value));
+  }
+  return values;
 }
 
 Result<> ApiClient::patch(ResourceType kind, const Json& object, Json changes) {
@@ -93,13 +108,13 @@ Result<> ApiClient::remove(ResourceType kind, const Json& object) {
 Result<> ApiClient::watch(const ObjectSelector& selector, const std::function<void()>& on_change,
                           const Cancel& cancel) {
   const Cancel is_overdue = cancel_after(kWatchDuration + kApiTimeout);
-  const auto take = [&](const HttpResponse&, std::string_view) {
+  const auto on_event = [&](const HttpResponse&, std::string_view) {
     on_change();
     return Result<>();
   };
   return send(
              {.url = format_text("{}&watch=1&timeoutSeconds={}", path_of(selector), kWatchDuration.count())},
-             [&] { return cancel() || is_overdue(); }, take)
+             [&] { return cancel() || is_overdue(); }, on_event)
       .transform(ignore_body);
 }
 
@@ -150,4 +165,4 @@ Result<Json> ApiClient::send(HttpRequest request, const Cancel& cancel, const Ht
   return parsed;
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

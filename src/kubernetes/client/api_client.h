@@ -2,9 +2,10 @@
 #pragma once
 
 #include "kubernetes/api_objects.h"
+#include "kubernetes/csi_requests.h"
 #include "net/http_client.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 /// A type of resource, given by its path in the API.
 struct ResourceType {
@@ -14,6 +15,7 @@ struct ResourceType {
 
 inline constexpr ResourceType kPods{"/api/v1", "pods"};
 inline constexpr ResourceType kSecrets{"/api/v1", "secrets"};
+inline constexpr ResourceType kServices{"/api/v1", "services"};
 inline constexpr ResourceType kJobs{"/apis/batch/v1", "jobs"};
 
 /// Selects objects of one type by their labels and namespace.
@@ -34,6 +36,10 @@ class ApiClient {
   Result<Json> get(ResourceType kind, const std::string& name_space, const std::string& name);
   Result<std::vector<Json>> list(const ObjectSelector& selector);
   Result<> create(ResourceType kind, const std::string& name_space, const Json& object);
+  Result<> create_if_missing(ResourceType kind, const std::string& name_space, const Json& object);
+
+  /// Decodes a Secret's values. An empty name stands for an empty Secret.
+  Result<csi::StringMap> read_secret(const std::string& name_space, const std::string& name);
 
   /// Merges `changes` into the object, unless someone has changed the object since it was read.
   Result<> patch(ResourceType kind, const Json& object, Json changes);
@@ -60,4 +66,4 @@ class ApiClient {
   HttpClient http_;
 };
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -2,15 +2,21 @@
 
 #include "base/log.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 constexpr Duration kErrorBackoff = 2s;
 
 }  // namespace
 
-ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched,
-                             Reconcile reconcile) {
+ReconcileLoop::ReconcileLoop(Reconcile reconcile) {
+  threads_.emplace_back([this, reconcile = std::move(reconcile)](const std::stop_token& stop) {
+    run(reconcile, [&] { return stop.stop_requested(); });
+  });
+}
+
+ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched, Reconcile reconcile)
+    : ReconcileLoop(std::move(reconcile)) {
   for (const ObjectSelector& selector : watched) {
     threads_.emplace_back([this, &api, selector](const std::stop_token& stop) {
       const Cancel cancel = [&] { return stop.stop_requested(); };
@@ -27,9 +33,6 @@ ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& 
       }
     });
   }
-  threads_.emplace_back([this, reconcile = std::move(reconcile)](const std::stop_token& stop) {
-    run(reconcile, [&] { return stop.stop_requested(); });
-  });
 }
 
 void ReconcileLoop::run(const Reconcile& reconcile, const Cancel& cancel) {
@@ -46,4 +49,4 @@ void ReconcileLoop::run(const Reconcile& reconcile, const Cancel& cancel) {
   }
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -7,10 +7,9 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr pools::ResourceType kNodes{"/api/v1", "nodes"};
-constexpr pools::ResourceType kServices{"/api/v1", "services"};
-constexpr pools::ResourceType kServiceRanges{"/apis/networking.k8s.io/v1", "servicecidrs"};
-constexpr pools::ResourceType kConfigMaps{"/api/v1", "configmaps"};
+constexpr ResourceType kNodes{"/api/v1", "nodes"};
+constexpr ResourceType kServiceRanges{"/apis/networking.k8s.io/v1", "servicecidrs"};
+constexpr ResourceType kConfigMaps{"/api/v1", "configmaps"};
 
 constexpr const char* kNetworksMap = "feedline-networks";
 
@@ -29,10 +28,8 @@ void append_texts(std::vector<std::string>& texts, const Json& list) {
 
 }  // namespace
 
-NetworkController::NetworkController(pools::ApiClient& api, std::string name_space)
-    : api_(api),
-      name_space_(std::move(name_space)),
-      loop_(api, {}, [this](const Cancel&) { return reconcile(); }) {}
+NetworkController::NetworkController(ApiClient& api, std::string name_space)
+    : api_(api), name_space_(std::move(name_space)), loop_([this](const Cancel&) { return reconcile(); }) {}
 
 Result<Duration> NetworkController::reconcile() {
   std::vector<std::string> found = FL_TRY(node_networks());
@@ -48,7 +45,7 @@ Result<Duration> NetworkController::reconcile() {
     lines += network + '\n';
   }
   const Json map = FL_TRY(api_.get(kConfigMaps, name_space_, kNetworksMap));
-  if (pools::at(map, "data", "networks") != lines) {
+  if (at(map, "data", "networks") != lines) {
     FL_TRY(api_.patch(kConfigMaps, map, {{"data", {{"networks", lines}}}}));
   }
   return kNetworksInterval;
@@ -58,8 +55,8 @@ Result<Duration> NetworkController::reconcile() {
 Result<std::vector<std::string>> NetworkController::node_networks() {
   std::vector<std::string> networks;
   for (const Json& node : FL_TRY(api_.list({kNodes}))) {
-    append_texts(networks, pools::at(node, "spec", "podCIDRs"));
-    for (const Json& entry : pools::at(node, "status", "addresses")) {
+    append_texts(networks, at(node, "spec", "podCIDRs"));
+    for (const Json& entry : at(node, "status", "addresses")) {
       std::string address = text_of(entry, "address");
       networks.push_back(address.append(address.contains(':') ? kIpv6NodePrefix : ""));
     }
@@ -73,7 +70,7 @@ Result<std::vector<std::string>> NetworkController::service_networks() {
   const bool has_ranges = ranges || ranges.error().kind != ErrorKind::not_found;
   std::vector<std::string> networks;
   for (const Json& object : FL_TRY(has_ranges ? ranges : api_.list({kServices}))) {
-    append_texts(networks, pools::at(object, "spec", has_ranges ? "cidrs" : "clusterIPs"));
+    append_texts(networks, at(object, "spec", has_ranges ? "cidrs" : "clusterIPs"));
   }
   return networks;
 }

@@ -10,16 +10,16 @@ namespace feedline::kubernetes {
 class NetworkController {
  public:
   /// `name_space` is the chart's.
-  NetworkController(pools::ApiClient& api, std::string name_space);
+  NetworkController(ApiClient& api, std::string name_space);
 
  private:
   Result<Duration> reconcile();
   Result<std::vector<std::string>> node_networks();
   Result<std::vector<std::string>> service_networks();
 
-  pools::ApiClient& api_;
+  ApiClient& api_;
   const std::string name_space_;
-  pools::ReconcileLoop loop_;
+  ReconcileLoop loop_;
 };
 
 }  // namespace feedline::kubernetes

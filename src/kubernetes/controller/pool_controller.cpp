@@ -6,11 +6,10 @@
 #include "base/log.h"
 #include "base/units.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 constexpr ResourceType kWarmPools{"/apis/feedline.io/v1alpha1", "warmpools"};
-constexpr ResourceType kServices{"/api/v1", "services"};
 constexpr Duration kPoolInterval = 10s;
 
 /// Bounds one pass, so that a large pool's growth doesn't delay the jobs of other pools.
@@ -80,18 +79,20 @@ Result<Duration> PoolController::reconcile() {
   const WallTime now = WallClock::now();
   const bool may_release =
       std::ranges::none_of(pools, [&](const PoolObjects& pool) { return has_unscheduled_job(pool, now); });
-  Result<> all;
+  Result<> first_failure;
   for (const PoolObjects& pool : pools) {
     const PoolPlan plan = plan_for(pool, may_release, now);
     Result<> outcome = apply_plan(pool.resource, plan);
     if (outcome || outcome.error().kind != ErrorKind::stale) {
-      const Result<> shown =
+      const Result<> status_set =
           api_.set_status(kWarmPools, pool.resource, status_for(pool.resource, plan, outcome));
-      outcome = outcome ? shown : outcome;
+      outcome = outcome ? status_set : outcome;
     }
-    all = all ? outcome.transform_error(with_context("the pool " + name_of(pool.resource))) : all;
+    first_failure = first_failure
+                        ? outcome.transform_error(with_context("the pool " + name_of(pool.resource)))
+                        : first_failure;
   }
-  return all.transform([] { return kPoolInterval; });
+  return first_failure.transform([] { return kPoolInterval; });
 }
 
 Result<std::vector<PoolObjects>> PoolController::list_pools() {
@@ -169,11 +170,10 @@ Result<> PoolController::release(const Json& pool, const PoolPlan::Release& rele
 Result<> PoolController::add_service(const Json& pool) {
   const std::string uid = text_at(pool, "metadata", "uid");
   if (!with_service_.contains(uid)) {
-    const Result<> made = api_.create(kServices, namespace_of(pool), service_for(pool));
-    FL_TRY(made || made.error().kind == ErrorKind::exists ? Result<>() : made);
+    FL_TRY(api_.create_if_missing(kServices, namespace_of(pool), service_for(pool)));
     with_service_.insert(uid);
   }
   return {};
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -5,7 +5,7 @@
 #include "kubernetes/client/reconcile_loop.h"
 #include "kubernetes/pools/pool_plan.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 /// Computes and applies the plan of each WarmPool, until it is destroyed.
 class PoolController {
@@ -26,4 +26,4 @@ class PoolController {
   ReconcileLoop loop_;
 };
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -4,16 +4,12 @@
 
 #include "control/daemon_client.h"
 #include "control/table_arguments.h"
-#include "kubernetes/client/secrets.h"
 #include "tables/request/table_token.h"
 
 namespace feedline::kubernetes {
 namespace {
 
-using pools::at;
-using pools::text_at;
-
-constexpr pools::ResourceType kCachedTables{"/apis/feedline.io/v1alpha1", "cachedtables"};
+constexpr ResourceType kCachedTables{"/apis/feedline.io/v1alpha1", "cachedtables"};
 
 /// A table whose name has this prefix is dropped if it has no resource.
 constexpr std::string_view kTablePrefix = "k8s.";
@@ -24,17 +20,16 @@ constexpr Duration kDaemonTimeout = 10s;
 
 /// A namespace contains no dot, so no two resources get the same table name.
 std::string table_name_of(const Json& resource) {
-  const std::string name =
-      format_text("{}{}.{}", kTablePrefix, pools::namespace_of(resource), pools::name_of(resource));
+  const std::string name = format_text("{}{}.{}", kTablePrefix, namespace_of(resource), name_of(resource));
   return parse_name(name, "table").value_or(format_text("{}{}", kTablePrefix, principal_of(name)));
 }
 
 std::string secret_name_of(const Json& resource) {
-  return pools::name_of(resource) + "-flight";
+  return name_of(resource) + "-flight";
 }
 
 Json status_with_phase(const Json& resource, const char* phase, const std::string& message) {
-  const pools::StatusCondition ready{
+  const StatusCondition ready{
       .type = "Ready", .is_true = phase == std::string_view("Ready"), .reason = phase, .message = message};
   return {{"observedGeneration", at(resource, "metadata", "generation")},
           {"phase", phase},
@@ -43,7 +38,7 @@ Json status_with_phase(const Json& resource, const char* phase, const std::strin
 
 }  // namespace
 
-TableController::TableController(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
+TableController::TableController(ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
     : api_(api),
       home_(std::move(home)),
       tenants_(tenants),
@@ -51,25 +46,27 @@ TableController::TableController(pools::ApiClient& api, DaemonHome home, const T
 
 Result<Duration> TableController::reconcile(const Cancel& cancel) {
   const Cancel is_late = cancel_after(kDaemonTimeout);
-  const Cancel briefly = [&] { return cancel() || is_late(); };
-  const EndpointInfo endpoint = FL_TRY(expect<EndpointInfo>(send_to_daemon(home_, GetEndpoint(), briefly)));
+  const Cancel cancel_or_timeout = [&] { return cancel() || is_late(); };
+  const EndpointInfo endpoint =
+      FL_TRY(expect<EndpointInfo>(send_to_daemon(home_, GetEndpoint(), cancel_or_timeout)));
   listed_at_ = SteadyClock::now();
-  const TableList loaded = FL_TRY(expect<TableList>(send_to_daemon(home_, ListTables(), briefly)));
+  const TableList loaded = FL_TRY(expect<TableList>(send_to_daemon(home_, ListTables(), cancel_or_timeout)));
   std::set<std::string> wanted;
   Duration delay = kTablesInterval;
-  Result<> all;
+  Result<> first_failure;
   const std::vector<Json> resources = FL_TRY(api_.list({kCachedTables}));
   renew_credential_files(resources);
   for (const Json& resource : resources) {
-    if (pools::is_being_deleted(resource)) {
+    if (is_being_deleted(resource)) {
       continue;
     }
     wanted.insert(table_name_of(resource));
-    const Result<Json> known = status_for(resource, loaded, endpoint);
-    const Json status = known ? *known : status_with_phase(resource, "Failed", known.error().message);
+    const Result<Json> computed = status_for(resource, loaded, endpoint);
+    const Json status =
+        computed ? *computed : status_with_phase(resource, "Failed", computed.error().message);
     delay = text_of(status, "phase") == "Loading" ? kLoadingInterval : delay;
-    const Result<> shown = api_.set_status(kCachedTables, resource, status);
-    all = all ? shown : all;
+    const Result<> status_set = api_.set_status(kCachedTables, resource, status);
+    first_failure = first_failure ? status_set : first_failure;
   }
   std::erase_if(loads_, [&](const auto& entry) { return !wanted.contains(entry.first); });
   for (const table::TableSummary& table : loaded.tables) {
@@ -77,7 +74,7 @@ Result<Duration> TableController::reconcile(const Cancel& cancel) {
       FL_TRY(expect<Done>(send_to_daemon(home_, DropTable{table.name}, cancel)));
     }
   }
-  return all.transform([&] { return delay; });
+  return first_failure.transform([&] { return delay; });
 }
 
 Result<Json> TableController::status_for(const Json& resource, const TableList& loaded,
@@ -164,14 +161,14 @@ Result<LoadTable> TableController::command_for(const Json& resource) {
                                  .warehouse = text_at(spec, "catalog", "warehouse")};
   LoadTable command{.request = FL_TRY(parse_table_arguments(arguments))};
   table::TableAccess& access = command.request.access;
-  const std::string name_space = pools::namespace_of(resource);
+  const std::string name_space = namespace_of(resource);
   if (!arguments.catalog) {
     access.address = FL_TRY(parse_address(without_hadoop_scheme(arguments.source)));
     FL_TRY(tenants_.check(name_space, access.address));
   }
   access.caller = FL_TRY(
       tenants_.caller_for({.name_space = name_space,
-                           .secret = FL_TRY(read_secret(api_, name_space, text_of(spec, "secretName")))}));
+                           .secret = FL_TRY(api_.read_secret(name_space, text_of(spec, "secretName")))}));
   return command;
 }
 
@@ -182,19 +179,18 @@ Result<> TableController::put_secret(const Json& resource, const EndpointInfo& e
       {"FEEDLINE_CLIENT_TOKEN", to_base64(flight::token_for_table(endpoint.token, table_name_of(resource)))},
       {"FEEDLINE_TLS_CA_PEM", to_base64(FL_TRY(read_file(endpoint.ca_file, kMiB)))}};
   const Json secret{
-      {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", pools::owned_by(resource)}}},
+      {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", owned_by(resource)}}},
       {"data", data}};
-  const Result<Json> existing =
-      api_.get(pools::kSecrets, pools::namespace_of(resource), secret_name_of(resource));
+  const Result<Json> existing = api_.get(kSecrets, namespace_of(resource), secret_name_of(resource));
   if (!existing && existing.error().kind == ErrorKind::not_found) {
-    return api_.create(pools::kSecrets, pools::namespace_of(resource), secret);
+    return api_.create(kSecrets, namespace_of(resource), secret);
   }
   const Json old = FL_TRY(existing);
-  if (at(old, "metadata", "ownerReferences") != pools::owned_by(resource)) {
+  if (at(old, "metadata", "ownerReferences") != owned_by(resource)) {
     return fail(ErrorKind::exists, "the Secret {} is another's. Delete it, or give the table another name",
                 secret_name_of(resource));
   }
-  return at(old, "data") == data ? Result<>() : api_.patch(pools::kSecrets, old, secret);
+  return at(old, "data") == data ? Result<>() : api_.patch(kSecrets, old, secret);
 }
 
 }  // namespace feedline::kubernetes

@@ -11,15 +11,15 @@ namespace feedline::kubernetes {
 /// it is destroyed.
 class TableController {
  public:
-  TableController(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
+  TableController(ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
 
  private:
   struct TableLoad {
     std::string revision;  // The resource's UID and generation.
     Mutex mutex;
-    Progress progress;               // Guarded by mutex.
-    std::optional<Result<>> result;  // Guarded by mutex.
-    Instant ended;                   // Guarded by mutex.
+    Progress progress FL_GUARDED_BY(mutex);
+    std::optional<Result<>> result FL_GUARDED_BY(mutex);
+    Instant ended FL_GUARDED_BY(mutex);
     std::jthread thread;
   };
 
@@ -30,13 +30,13 @@ class TableController {
   Result<LoadTable> command_for(const Json& resource);
   Result<> put_secret(const Json& resource, const EndpointInfo& endpoint);
 
-  pools::ApiClient& api_;
+  ApiClient& api_;
   const DaemonHome home_;
   const TenantPolicy& tenants_;
   std::map<std::string, TableLoad> loads_;  // By the table's name. Only the loop uses it.
   Instant listed_at_;                       // When the loop last asked for the daemon's tables.
   Instant next_renewal_;
-  pools::ReconcileLoop loop_;
+  ReconcileLoop loop_;
 };
 
 }  // namespace feedline::kubernetes

@@ -2,35 +2,13 @@
 // kubelet, so no sidecar is needed. It only translates requests into calls of a Driver's functions.
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "base/cancel.h"
 #include "base/result.h"
+#include "kubernetes/csi_requests.h"
 
 namespace feedline::csi {
-
-using StringMap = std::map<std::string, std::string>;
-
-struct PublishRequest {
-  std::string volume;
-  std::string folder;
-  bool read_only = false;  ///< Because the Pod or the access mode says so.
-  StringMap attributes;
-  StringMap secret;
-};
-
-struct CreateRequest {
-  std::string name;
-  std::uint64_t bytes = 0;
-  StringMap parameters;
-  StringMap secret;
-};
-
-struct CreatedVolume {
-  std::string volume;
-  StringMap attributes;
-};
 
 /// What the server calls. The functions must be thread-safe and idempotent.
 struct Driver {

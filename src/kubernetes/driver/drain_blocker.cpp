@@ -8,8 +8,8 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr pools::ResourceType kPodTemplates{"/api/v1", "podtemplates"};
-constexpr pools::ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
+constexpr ResourceType kPodTemplates{"/api/v1", "podtemplates"};
+constexpr ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
 
 constexpr const char* kBlockerTemplate = "feedline-drain-blocker";
 constexpr const char* kBlockerSelector = "app.kubernetes.io/component=drain-blocker";
@@ -21,14 +21,6 @@ constexpr Duration kBlockerInterval = 2s;
 
 /// How soon a blocker that someone has deleted is created again. Each check costs requests to the API server.
 constexpr Duration kBlockerCheckInterval = 10s;
-
-Json owner_reference(const char* kind, const Json& owner) {
-  return Json::array({{{"apiVersion", "v1"},
-                       {"kind", kind},
-                       {"name", pools::name_of(owner)},
-                       {"uid", pools::at(owner, "metadata", "uid")},
-                       {"controller", true}}});
-}
 
 std::vector<WorkspaceStatus> unsent_without_mount(const DaemonStatus& status) {
   std::vector<WorkspaceStatus> left = status.workspaces;
@@ -62,14 +54,14 @@ std::string describe_unsent(const WorkspaceStatus& workspace) {
          "with `feedline unsent` in the node's keeper Pod";
 }
 
-DrainBlocker::DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node)
+DrainBlocker::DrainBlocker(ApiClient& api, DaemonHome home, std::string name_space, std::string node)
     : api_(api),
       home_(std::move(home)),
       node_(std::move(node)),
       // A node's name may be too long for a label.
       metadata_({{"name", format_text("{}-{:016x}", kBlockerTemplate, hash64(node_))},
                  {"namespace", std::move(name_space)}}),
-      loop_(api, {}, std::bind_front(&DrainBlocker::reconcile, this)) {}
+      loop_(std::bind_front(&DrainBlocker::reconcile, this)) {}
 
 Result<> DrainBlocker::add() {
   const MutexLock lock(mutex_);
@@ -78,13 +70,13 @@ Result<> DrainBlocker::add() {
 
 Result<Duration> DrainBlocker::reconcile(const Cancel& cancel) {
   const MutexLock lock(mutex_);
-  const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
+  const Result<DaemonStatus> status = daemon_status(home_, cancel);
   if (!status || !status->problem.empty()) {
     return kBlockerInterval;  // Only a worker knows what is unsent, so everything stays as it is.
   }
   if (!needs_blocker(*status)) {
     if (pod_exists_ != false) {
-      FL_TRY(api_.remove(pools::kPods, {{"metadata", metadata_}}));  // Its budget goes with it.
+      FL_TRY(api_.remove(kPods, {{"metadata", metadata_}}));  // Kubernetes then deletes its budget.
       pod_exists_ = false;
     }
   } else if (pod_exists_ != true || SteadyClock::now() > next_check_) {
@@ -104,18 +96,15 @@ Result<> DrainBlocker::create_objects() {
   pod_exists_.reset();
   const std::string name = text_of(metadata_, "name");
   const std::string name_space = text_of(metadata_, "namespace");
-  const auto about_it = with_context("cannot keep the node from being drained");
-  Result<Json> pod = api_.get(pools::kPods, name_space, name);
-  const std::string phase = pod ? pools::text_at(*pod, "status", "phase") : "";
-  if (pod ? phase == "Failed" || phase == "Succeeded" || pools::is_being_deleted(*pod)
-          : pod.error().kind == ErrorKind::not_found) {
+  const auto add_context = with_context("cannot keep the node from being drained");
+  Result<Json> pod = api_.get(kPods, name_space, name);
+  if (pod ? has_terminated(*pod) || is_being_deleted(*pod) : pod.error().kind == ErrorKind::not_found) {
     pod = create_pod();
   }
   Json budget{{"metadata", metadata_},
               {"spec", {{"minAvailable", 1}, {"selector", {{"matchLabels", {{kBlockerLabel, name}}}}}}}};
-  budget["metadata"]["ownerReferences"] = owner_reference("Pod", FL_TRY(pod.transform_error(about_it)));
-  const Result<> made = api_.create(kBudgets, name_space, budget);
-  FL_TRY(made || made.error().kind == ErrorKind::exists ? Result<>() : made.transform_error(about_it));
+  budget["metadata"]["ownerReferences"] = owned_by(FL_TRY(pod.transform_error(add_context)), "v1");
+  FL_TRY(api_.create_if_missing(kBudgets, name_space, budget).transform_error(add_context));
   pod_exists_ = true;
   return {};
 }
@@ -123,31 +112,31 @@ Result<> DrainBlocker::create_objects() {
 Result<Json> DrainBlocker::create_pod() {
   const std::string name = text_of(metadata_, "name");
   const std::string name_space = text_of(metadata_, "namespace");
-  for (const pools::ResourceType& kind : {kBudgets, pools::kPods}) {
+  for (const ResourceType& kind : {kBudgets, kPods}) {
     FL_TRY(api_.remove(kind, {{"metadata", metadata_}}));
   }
   const Json owner = FL_TRY(api_.get(kPodTemplates, name_space, kBlockerTemplate));
-  Json pod = pools::at(owner, "template");
+  Json pod = at(owner, "template");
   pod["metadata"].update(metadata_);
   pod["metadata"]["labels"][kBlockerLabel] = name;
   // Without a controller as its owner, the Pod would make `kubectl drain` fail instead of wait.
-  pod["metadata"]["ownerReferences"] = owner_reference("PodTemplate", owner);
+  pod["metadata"]["ownerReferences"] = owned_by(owner, "v1");
   pod["spec"]["nodeName"] = node_;
-  FL_TRY(api_.create(pools::kPods, name_space, pod));
-  return api_.get(pools::kPods, name_space, name);
+  FL_TRY(api_.create(kPods, name_space, pod));
+  return api_.get(kPods, name_space, name);
 }
 
-Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel) {
+Result<> wait_for_drain_blockers(ApiClient& api, const std::string& name_space, const Cancel& cancel) {
   for (std::string logged; true;) {
     const Result<std::vector<Json>> blockers =
-        api.list({.type = pools::kPods, .labels = kBlockerSelector, .name_space = name_space});
+        api.list({.type = kPods, .labels = kBlockerSelector, .name_space = name_space});
     if (blockers && blockers->empty()) {
       return {};
     }
     std::string line = blockers ? "waiting for the nodes that have writeBack volumes or unsent writes:"
                                 : blockers.error().message;
     for (const Json& blocker : blockers.value_or(std::vector<Json>())) {
-      line += ' ' + pools::text_at(blocker, "spec", "nodeName");
+      line += ' ' + text_at(blocker, "spec", "nodeName");
     }
     if (std::exchange(logged, line) != line) {
       log::warning("{}", line);

@@ -24,7 +24,7 @@ std::string describe_unsent(const WorkspaceStatus& workspace);
 class DrainBlocker {
  public:
   /// `name_space` is the chart's.
-  DrainBlocker(pools::ApiClient& api, DaemonHome home, std::string name_space, std::string node);
+  DrainBlocker(ApiClient& api, DaemonHome home, std::string name_space, std::string node);
 
   /// Creates the blocker at once. Call it after mounting a write-back volume, before the volume's Pod starts.
   Result<> add();
@@ -32,22 +32,21 @@ class DrainBlocker {
  private:
   Result<Duration> reconcile(const Cancel& cancel);
 
-  // These need mutex_.
-  Result<> create_objects();
-  Result<Json> create_pod();
+  Result<> create_objects() FL_REQUIRES(mutex_);
+  Result<Json> create_pod() FL_REQUIRES(mutex_);
 
-  pools::ApiClient& api_;
+  ApiClient& api_;
   const DaemonHome home_;
   const std::string node_;
   const Json metadata_;  // Of the Pod, and of its budget.
 
-  Mutex mutex_;                     // Is held from the reading of a status until it has been acted on.
-  std::optional<bool> pod_exists_;  // Guarded by mutex_. Unknown at first, and after a failure.
-  Instant next_check_;              // Guarded by mutex_.
-  pools::ReconcileLoop loop_;
+  Mutex mutex_;  // Held from reading the daemon's status until acting on it.
+  std::optional<bool> pod_exists_ FL_GUARDED_BY(mutex_);  // Unknown at first, and after a failure.
+  Instant next_check_ FL_GUARDED_BY(mutex_);
+  ReconcileLoop loop_;
 };
 
 /// Returns once no node has a blocker Pod. The chart runs it before an uninstall.
-Result<> wait_for_drain_blockers(pools::ApiClient& api, const std::string& name_space, const Cancel& cancel);
+Result<> wait_for_drain_blockers(ApiClient& api, const std::string& name_space, const Cancel& cancel);
 
 }  // namespace feedline::kubernetes

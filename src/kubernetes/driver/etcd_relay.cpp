@@ -12,14 +12,13 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr pools::ResourceType kEndpointSlices{"/apis/discovery.k8s.io/v1", "endpointslices"};
+constexpr ResourceType kEndpointSlices{"/apis/discovery.k8s.io/v1", "endpointslices"};
 constexpr Duration kConnectTimeout = 2s;
 constexpr int kStopPollMilliseconds = 500;
 
 }  // namespace
 
-EtcdRelay::EtcdRelay(pools::ApiClient& api, const std::string& name_space, const std::string& service,
-                     Fd listener)
+EtcdRelay::EtcdRelay(ApiClient& api, const std::string& name_space, const std::string& service, Fd listener)
     : api_(api),
       slices_{.type = kEndpointSlices,
               .labels = "kubernetes.io/service-name=" + service,
@@ -53,9 +52,9 @@ void EtcdRelay::forward(const Fd& client) {
 
 Result<Fd> EtcdRelay::connect() {
   for (const Json& slice : FL_TRY(api_.list(slices_))) {
-    for (const Json& endpoint : pools::at(slice, "endpoints")) {
-      if (pools::at(endpoint, "conditions", "ready") == true && !pools::at(slice, "ports").empty()) {
-        const auto port = static_cast<std::uint16_t>(pools::count_at(slice["ports"].front(), "port"));
+    for (const Json& endpoint : at(slice, "endpoints")) {
+      if (at(endpoint, "conditions", "ready") == true && !at(slice, "ports").empty()) {
+        const auto port = static_cast<std::uint16_t>(count_at(slice["ports"].front(), "port"));
         return connect_tcp({.host = text_of(endpoint["addresses"].front()), .port = port}, kConnectTimeout);
       }
     }

@@ -10,7 +10,7 @@ namespace feedline::kubernetes {
 /// node's own network, where the cluster's DNS and Service addresses may not work, or not yet.
 class EtcdRelay {
  public:
-  EtcdRelay(pools::ApiClient& api, const std::string& name_space, const std::string& service, Fd listener);
+  EtcdRelay(ApiClient& api, const std::string& name_space, const std::string& service, Fd listener);
   EtcdRelay(EtcdRelay&&) = delete;
   ~EtcdRelay() { stopping_ = true; }
 
@@ -18,8 +18,8 @@ class EtcdRelay {
   void forward(const Fd& client);
   Result<Fd> connect();
 
-  pools::ApiClient& api_;
-  const pools::ObjectSelector slices_;
+  ApiClient& api_;
+  const ObjectSelector slices_;
   std::atomic<bool> stopping_ = false;
   ThreadGroup connections_;
   Acceptor acceptor_;

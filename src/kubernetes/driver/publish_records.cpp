@@ -33,11 +33,11 @@ void remove_unused(const std::string& folder, const std::set<std::string>& used)
 
 }  // namespace
 
-PublishRecords::PublishRecords(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
+PublishRecords::PublishRecords(DaemonHome home, const TenantPolicy& tenants)
     : home_(std::move(home)),
       tenants_(tenants),
       folder_(home_.state + "/publications"),
-      loop_(api, {}, std::bind_front(&PublishRecords::collect_garbage, this)) {}
+      loop_(std::bind_front(&PublishRecords::collect_garbage, this)) {}
 
 Result<> PublishRecords::record_publish(const Mount& mount, const PodName& pod, bool is_mounted) {
   const MutexLock lock(write_mutex_);
@@ -68,7 +68,7 @@ PublishRecord PublishRecords::find(const std::string& folder) const {
 }
 
 Result<Duration> PublishRecords::collect_garbage(const Cancel& cancel) {
-  const Result<DaemonStatus> status = expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel));
+  const Result<DaemonStatus> status = daemon_status(home_, cancel);
   // A supervisor of an earlier release doesn't say which mounts the unsent writes belong to.
   if (!status || !status->problem.empty() || (has_unsent(status->uploads) && status->workspaces.empty())) {
     return kRecordGcInterval;
@@ -99,7 +99,7 @@ std::string PublishRecords::path_of(const std::string& folder) const {
   return format_text("{}/{}", folder_, principal_of(folder));
 }
 
-/// Needs writing_. A record that a power cut loses only keeps more files than it has to.
+/// The file is not synced. If a power cut loses a record, credential files only stay longer than needed.
 Result<> PublishRecords::save(const std::string& folder, const PublishRecord& record) {
   const Json stored{{"namespace", record.pod.name_space},
                     {"name", record.pod.name},

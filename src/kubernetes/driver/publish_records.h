@@ -20,7 +20,7 @@ struct PublishRecord {
 /// mount and no unsent write needs any more. Thread-safe.
 class PublishRecords {
  public:
-  PublishRecords(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants);
+  PublishRecords(DaemonHome home, const TenantPolicy& tenants);
 
   /// `is_mounted` means that the kubelet repeats its request. The mount may then still use earlier credential
   /// files.
@@ -32,13 +32,13 @@ class PublishRecords {
  private:
   Result<Duration> collect_garbage(const Cancel& cancel);
   [[nodiscard]] std::string path_of(const std::string& folder) const;
-  Result<> save(const std::string& folder, const PublishRecord& record);
+  Result<> save(const std::string& folder, const PublishRecord& record) FL_REQUIRES(write_mutex_);
 
   const DaemonHome home_;
   const TenantPolicy& tenants_;
   const std::string folder_;
-  Mutex write_mutex_;
-  pools::ReconcileLoop loop_;
+  Mutex write_mutex_;  // Orders the changes of the records' files.
+  ReconcileLoop loop_;
 };
 
 }  // namespace feedline::kubernetes

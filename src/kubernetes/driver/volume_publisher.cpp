@@ -35,14 +35,14 @@ Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Canc
   if (!existing) {
     return mount(spec, cancel);
   }
-  // A volume's mount has the version's number added.
+  // Compare the prefix, since the source of a mounted volume:// ends with its version number.
   if (!existing->source.starts_with(source.address.text()) || existing->writes != spec.mount.writes) {
     return fail(ErrorKind::exists, "{} is mounted there already, {}", existing->source,
                 name_of(existing->writes));
   }
   if (spec.preload == PreloadMode::awaited && mark_preload_if_due(request.folder)) {
-    if (const Result<> begun = run_command(preload_of(spec.mount, true), cancel); !begun) {
-      log::warning("{}", begun.error().message);
+    if (const Result<> started = run_command(preload_of(spec.mount, true), cancel); !started) {
+      log::warning("{}", started.error().message);
     }
   }
   return {};
@@ -86,38 +86,40 @@ Result<> VolumePublisher::unpublish(const std::string& folder, const Cancel& can
 }
 
 Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
-  const Result<Done> gone = expect<Done>(send_to_daemon(home_, Unmount{folder}, cancel));
-  if (!gone) {
-    return gone.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(gone.error());
+  const Result<Done> unmounted = expect<Done>(send_to_daemon(home_, Unmount{folder}, cancel));
+  if (!unmounted) {
+    return unmounted.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(unmounted.error());
   }
-  warn_of_unsent(pod, gone->summary);  // The summary also reports conflicts, each only once.
+  warn_of_unsent(pod, unmounted->summary);  // The summary also reports conflicts, each only once.
   return {};
 }
 
 Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodName& pod,
                                            const Cancel& cancel) {
-  const Cancel is_over = [&, is_late = cancel_after(kKubeletCallTimeout)] { return cancel() || is_late(); };
+  const Cancel cancel_or_timeout = [&, is_late = cancel_after(kKubeletCallTimeout)] {
+    return cancel() || is_late();
+  };
   std::string reported;
   const PeriodicTask reporter(kUnsentEventDelay, [&] {
-    const std::string unsent = unsent_of(folder, is_over).value_or(reported);
+    const std::string unsent = unsent_of(folder, cancel_or_timeout).value_or(reported);
     warn_of_unsent(pod, std::exchange(reported, unsent) == unsent ? "" : unsent);
   });
   // The daemon uploads for as long as the bucket accepts writes. It unmounts after that, or when this call
   // disconnects.
-  FL_TRY(unmount(folder, pod, is_over));
+  FL_TRY(unmount(folder, pod, cancel_or_timeout));
   for (;;) {
     const std::string unsent = FL_TRY(unsent_of(folder, cancel));
     if (unsent.empty()) {
       return {};
     }
-    if (!sleep_for(kUnsentPoll, is_over)) {
+    if (!sleep_for(kUnsentPoll, cancel_or_timeout)) {
       return fail(ErrorKind::unavailable, "{}", unsent);
     }
   }
 }
 
 Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
-  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
+  const DaemonStatus status = FL_TRY(daemon_status(home_, cancel));
   if (!status.problem.empty()) {
     return fail(ErrorKind::unavailable, "cannot tell whether all is sent: {}", status.problem);
   }
@@ -141,7 +143,7 @@ Result<> VolumePublisher::run_command(const Message& command, const Cancel& canc
 
 Result<std::optional<MountStatus>> VolumePublisher::mounted_on(const std::string& folder,
                                                                const Cancel& cancel) const {
-  const DaemonStatus status = FL_TRY(expect<DaemonStatus>(send_to_daemon(home_, GetStatus(), cancel)));
+  const DaemonStatus status = FL_TRY(daemon_status(home_, cancel));
   const auto found = std::ranges::find(status.mounts, folder, &MountStatus::folder);
   return found == status.mounts.end() ? std::nullopt : std::optional(*found);
 }

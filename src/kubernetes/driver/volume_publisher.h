@@ -10,12 +10,8 @@ namespace feedline::kubernetes {
 /// Pods' volumes. Thread-safe.
 class VolumePublisher {
  public:
-  VolumePublisher(pools::ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
-      : api_(api),
-        home_(std::move(home)),
-        tenants_(tenants),
-        blocker_(blocker),
-        records_(api, home_, tenants) {}
+  VolumePublisher(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
+      : api_(api), home_(std::move(home)), tenants_(tenants), blocker_(blocker), records_(home_, tenants) {}
 
   /// The kubelet repeats this call every minute or so, with fresh tokens.
   Result<> publish(const csi::PublishRequest& request, const Cancel& cancel);
@@ -40,13 +36,13 @@ class VolumePublisher {
   /// interval.
   bool mark_preload_if_due(const std::string& folder);
 
-  pools::ApiClient& api_;
+  ApiClient& api_;
   const DaemonHome home_;
   const TenantPolicy& tenants_;
   DrainBlocker& blocker_;
   PublishRecords records_;
   Mutex mutex_;
-  std::map<std::string, Instant> last_preload_;  // Guarded by mutex_. By folder.
+  std::map<std::string, Instant> last_preload_ FL_GUARDED_BY(mutex_);  // By folder.
 };
 
 }  // namespace feedline::kubernetes

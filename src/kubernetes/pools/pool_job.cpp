@@ -4,7 +4,7 @@
 
 #include "base/units.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 /// Orders the jobs of one second, since Kubernetes' creation time is in whole seconds.
@@ -189,4 +189,4 @@ bool is_earlier(const Json& left, const Json& right) {
   return key(left) < key(right);
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

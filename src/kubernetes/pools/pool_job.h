@@ -5,7 +5,7 @@
 #include "kubernetes/pools/pool_slot.h"
 #include "os/process.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 /// A priority class. The chart's admission policies allow it only for the Pods of a Job that the controller
 /// has released.
@@ -44,4 +44,4 @@ std::string refusal_reason(const Json& job, const Json& pool);
 /// Compares two jobs by their order in the queue.
 bool is_earlier(const Json& left, const Json& right);
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

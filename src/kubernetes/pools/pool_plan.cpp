@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <map>
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 /// How long a released job may wait for nodes, as when another Pod took the room in between. After that, the
 /// job stops blocking other releases.
 constexpr Duration kSchedulingTimeout = 45s;
-
-bool has_ended(const Json& pod) {
-  const std::string phase = text_at(pod, "status", "phase");
-  return phase == "Failed" || phase == "Succeeded";
-}
 
 /// A Pod that outlives its job still has its priority and its room, so it counts as a used slot.
 std::uint64_t used_slots(const PoolObjects& pool) {
@@ -26,7 +21,7 @@ std::uint64_t used_slots(const PoolObjects& pool) {
     }
   }
   for (const Json& pod : pool.pods) {
-    if (text_at(pod, "spec", "priorityClassName") == kJobClass && !has_ended(pod)) {
+    if (text_at(pod, "spec", "priorityClassName") == kJobClass && !has_terminated(pod)) {
       std::uint64_t& room =
           unfilled[text_at(pod, "metadata", "labels", "batch.kubernetes.io/controller-uid")];
       used += room == 0 ? 1 : 0;
@@ -39,12 +34,12 @@ std::uint64_t used_slots(const PoolObjects& pool) {
 /// Returns the best slots first: the warm ones, and then those that have a node. Adds outdated slots to the
 /// plan's deletions.
 std::vector<const Json*> usable_slots(const PoolObjects& pool, PoolPlan& plan) {
-  const std::string shape = spec_hash_of(pool.resource);
+  const std::string spec_hash = spec_hash_of(pool.resource);
   std::vector<const Json*> slots;
   for (const Json& pod : pool.pods) {
-    const std::string its_shape = text_at(pod, "metadata", "labels", kShapeLabel);
+    const std::string slot_hash = text_at(pod, "metadata", "labels", kShapeLabel);
     if (is_slot(pod) && !is_being_deleted(pod)) {
-      (its_shape == shape && !has_ended(pod) ? slots : plan.deletions).push_back(&pod);
+      (slot_hash == spec_hash && !has_terminated(pod) ? slots : plan.deletions).push_back(&pod);
     }
   }
   std::ranges::sort(slots, {}, [](const Json* slot) {
@@ -131,4 +126,4 @@ PoolPlan plan_for(const PoolObjects& pool, bool may_release, WallTime now) {
   return plan;
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -9,7 +9,7 @@
 
 #include "kubernetes/pools/pool_job.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 struct PoolObjects {
   Json resource;
@@ -48,4 +48,4 @@ bool has_unscheduled_job(const PoolObjects& pool, WallTime now);
 
 PoolPlan plan_for(const PoolObjects& pool, bool may_release, WallTime now);
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

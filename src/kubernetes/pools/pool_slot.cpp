@@ -2,7 +2,7 @@
 
 #include "crypto/hash.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 constexpr const char* kReservedClass = "feedline-slot";
@@ -121,4 +121,4 @@ Json node_affinity_for(const std::vector<std::string>& nodes) {
   return {{"nodeAffinity", {{"preferredDuringSchedulingIgnoredDuringExecution", terms}}}};
 }
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -4,7 +4,7 @@
 
 #include "kubernetes/api_objects.h"
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 
 /// On slots, jobs and their Pods. Its value is the pool's name.
 inline constexpr const char* kPoolLabel = "feedline.io/pool";
@@ -37,4 +37,4 @@ Json pod_spec_for(const Json& pool, Json container, const Json& attributes);
 /// The affinity of a Pod that prefers these nodes.
 Json node_affinity_for(const std::vector<std::string>& nodes);
 
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes

@@ -71,15 +71,15 @@ Result<csi::CreatedVolume> ClaimStorage::create(const csi::CreateRequest& claim,
   const bool is_plain = parse_name(claim.name, "claim").value_or("") == claim.name;
   address.path = join_path(address.path, is_plain ? claim.name : principal_of(claim.name));
 
-  const auto about_it = with_context(address.text());
+  const auto add_context = with_context(address.text());
   const std::unique_ptr<Source> source =
-      FL_TRY(open(address, claim.secret, cancel).transform_error(about_it));
+      FL_TRY(open(address, claim.secret, cancel).transform_error(add_context));
   const std::string size = format_text("{}\n", claim.bytes);
-  if (FL_TRY(put_if_absent(*source, marker_of(address), size, cancel).transform_error(about_it)) != size) {
+  if (FL_TRY(put_if_absent(*source, marker_of(address), size, cancel).transform_error(add_context)) != size) {
     return fail(ErrorKind::exists, "{} is there already, with another size", address.text());
   }
   // With this folder marker, an empty claim can be mounted read-only too.
-  FL_TRY(put_if_absent(*source, address.path + '/', "", cancel).transform_error(about_it));
+  FL_TRY(put_if_absent(*source, address.path + '/', "", cancel).transform_error(add_context));
   return csi::CreatedVolume{.volume = address.text(), .attributes = attributes};
 }
 

@@ -1,16 +1,11 @@
 #include "kubernetes/provisioner/provisioner.h"
 
-#include "kubernetes/client/secrets.h"
-
 namespace feedline::kubernetes {
 namespace {
 
-using pools::at;
-using pools::text_at;
-
-constexpr pools::ResourceType kClaims{"/api/v1", "persistentvolumeclaims"};
-constexpr pools::ResourceType kVolumes{"/api/v1", "persistentvolumes"};
-constexpr pools::ResourceType kClasses{"/apis/storage.k8s.io/v1", "storageclasses"};
+constexpr ResourceType kClaims{"/api/v1", "persistentvolumeclaims"};
+constexpr ResourceType kVolumes{"/api/v1", "persistentvolumes"};
+constexpr ResourceType kClasses{"/apis/storage.k8s.io/v1", "storageclasses"};
 
 constexpr const char* kStorageProvisioner = "volume.kubernetes.io/storage-provisioner";
 constexpr const char* kProvisionedBy = "pv.kubernetes.io/provisioned-by";
@@ -38,34 +33,34 @@ Json secret_for(const Json& storage_class, const Json& claim, std::string_view u
 }
 
 Json volume_for(const Json& claim, const Json& storage_class, const std::string& name,
-                const csi::CreatedVolume& made) {
+                const csi::CreatedVolume& created) {
   const Json secret = secret_for(storage_class, claim, "provisioner");
   return {{"metadata",
            {{"name", name},
             {"annotations",
-             {{kProvisionedBy, pools::kDriverName},
+             {{kProvisionedBy, kDriverName},
               {kDeletionSecret, text_of(secret, "name")},
               {kDeletionNamespace, text_of(secret, "namespace")}}}}},
           {"spec",
-           {{"storageClassName", pools::name_of(storage_class)},
+           {{"storageClassName", name_of(storage_class)},
             {"persistentVolumeReclaimPolicy", at(storage_class, "reclaimPolicy")},
             {"mountOptions", at(storage_class, "mountOptions")},
             {"accessModes", at(claim, "spec", "accessModes")},
             {"capacity", at(claim, "spec", "resources", "requests")},
             {"claimRef",
-             {{"namespace", pools::namespace_of(claim)},
-              {"name", pools::name_of(claim)},
+             {{"namespace", namespace_of(claim)},
+              {"name", name_of(claim)},
               {"uid", at(claim, "metadata", "uid")}}},
             {"csi",
-             {{"driver", pools::kDriverName},
-              {"volumeHandle", made.volume},
-              {"volumeAttributes", made.attributes},
+             {{"driver", kDriverName},
+              {"volumeHandle", created.volume},
+              {"volumeAttributes", created.attributes},
               {"nodePublishSecretRef", secret_for(storage_class, claim, "node-publish")}}}}}};
 }
 
 }  // namespace
 
-Provisioner::Provisioner(pools::ApiClient& api, ClaimStorage& claims)
+Provisioner::Provisioner(ApiClient& api, ClaimStorage& claims)
     : api_(api),
       claims_(claims),
       provision_loop_(api, {{kClaims}}, std::bind_front(&Provisioner::provision_all, this)),
@@ -74,12 +69,11 @@ Provisioner::Provisioner(pools::ApiClient& api, ClaimStorage& claims)
 Result<Duration> Provisioner::provision_all(const Cancel& cancel) {
   Duration delay = kResyncInterval;
   for (const Json& claim : FL_TRY(api_.list({kClaims}))) {
-    const bool is_wanted =
-        text_at(claim, "metadata", "annotations", kStorageProvisioner) == pools::kDriverName &&
-        text_at(claim, "spec", "volumeName").empty() && !pools::is_being_deleted(claim);
-    if (const Result<> made = is_wanted ? provision(claim, cancel) : Result<>(); !made) {
+    const bool is_wanted = text_at(claim, "metadata", "annotations", kStorageProvisioner) == kDriverName &&
+                           text_at(claim, "spec", "volumeName").empty() && !is_being_deleted(claim);
+    if (const Result<> created = is_wanted ? provision(claim, cancel) : Result<>(); !created) {
       api_.post_warning(claim, {{"apiVersion", "v1"}, {"kind", "PersistentVolumeClaim"}},
-                        "ProvisioningFailed", made.error().message);
+                        "ProvisioningFailed", created.error().message);
       delay = kRetryInterval;
     }
   }
@@ -89,12 +83,12 @@ Result<Duration> Provisioner::provision_all(const Cancel& cancel) {
 Result<Duration> Provisioner::reclaim_all(const Cancel& cancel) {
   Duration delay = kResyncInterval;
   for (const Json& volume : FL_TRY(api_.list({kVolumes}))) {
-    const bool is_due = text_at(volume, "metadata", "annotations", kProvisionedBy) == pools::kDriverName &&
+    const bool is_due = text_at(volume, "metadata", "annotations", kProvisionedBy) == kDriverName &&
                         text_at(volume, "status", "phase") == "Released" &&
                         text_at(volume, "spec", "persistentVolumeReclaimPolicy") == "Delete";
-    if (const Result<> gone = is_due ? reclaim(volume, cancel) : Result<>(); !gone) {
+    if (const Result<> deleted = is_due ? reclaim(volume, cancel) : Result<>(); !deleted) {
       api_.post_warning(volume, {{"apiVersion", "v1"}, {"kind", "PersistentVolume"}}, "VolumeFailedDelete",
-                        gone.error().message);
+                        deleted.error().message);
       delay = kRetryInterval;
     }
   }
@@ -109,27 +103,26 @@ Result<> Provisioner::provision(const Json& claim, const Cancel& cancel) {
                 "a new volume is an empty folder. Leave out volumeMode, dataSource and selector");
   }
   const Json storage_class = FL_TRY(api_.get(kClasses, "", text_at(spec, "storageClassName")));
-  if (text_at(storage_class, "provisioner") != pools::kDriverName) {
+  if (text_at(storage_class, "provisioner") != kDriverName) {
     return fail(ErrorKind::usage, "its StorageClass has another provisioner");
   }
   constexpr double kLargestSize = 9e18;
   const double bytes =
-      std::min(pools::parse_quantity(at(spec, "resources", "requests", "storage")).value_or(0), kLargestSize);
+      std::min(parse_quantity(at(spec, "resources", "requests", "storage")).value_or(0), kLargestSize);
   const Json secret = secret_for(storage_class, claim, "provisioner");
-  const csi::CreateRequest wanted{
+  const csi::CreateRequest request{
       .name = "pvc-" + text_at(claim, "metadata", "uid"),
       .bytes = static_cast<std::uint64_t>(bytes),
       .parameters = storage_class.value("parameters", csi::StringMap()),
-      .secret = FL_TRY(read_secret(api_, text_of(secret, "namespace"), text_of(secret, "name")))};
-  const Result<> made = api_.create(
-      kVolumes, "", volume_for(claim, storage_class, wanted.name, FL_TRY(claims_.create(wanted, cancel))));
-  return made || made.error().kind == ErrorKind::exists ? Result<>() : made;
+      .secret = FL_TRY(api_.read_secret(text_of(secret, "namespace"), text_of(secret, "name")))};
+  const csi::CreatedVolume created = FL_TRY(claims_.create(request, cancel));
+  return api_.create_if_missing(kVolumes, "", volume_for(claim, storage_class, request.name, created));
 }
 
 Result<> Provisioner::reclaim(const Json& volume, const Cancel& cancel) {
   const Json& annotations = at(volume, "metadata", "annotations");
   const csi::StringMap secret = FL_TRY(
-      read_secret(api_, text_of(annotations, kDeletionNamespace), text_of(annotations, kDeletionSecret)));
+      api_.read_secret(text_of(annotations, kDeletionNamespace), text_of(annotations, kDeletionSecret)));
   FL_TRY(claims_.remove(text_at(volume, "spec", "csi", "volumeHandle"), secret, cancel));
   return api_.remove(kVolumes, volume);
 }

@@ -11,7 +11,7 @@ namespace feedline::kubernetes {
 /// destroyed. It follows the annotations and parameters of Kubernetes' own external provisioner.
 class Provisioner {
  public:
-  Provisioner(pools::ApiClient& api, ClaimStorage& claims);
+  Provisioner(ApiClient& api, ClaimStorage& claims);
 
  private:
   Result<Duration> provision_all(const Cancel& cancel);
@@ -19,10 +19,10 @@ class Provisioner {
   Result<> provision(const Json& claim, const Cancel& cancel);
   Result<> reclaim(const Json& volume, const Cancel& cancel);
 
-  pools::ApiClient& api_;
+  ApiClient& api_;
   ClaimStorage& claims_;
-  pools::ReconcileLoop provision_loop_;
-  pools::ReconcileLoop reclaim_loop_;  // Separate, since deleting a volume may take long.
+  ReconcileLoop provision_loop_;
+  ReconcileLoop reclaim_loop_;  // Separate, since deleting a volume may take long.
 };
 
 }  // namespace feedline::kubernetes

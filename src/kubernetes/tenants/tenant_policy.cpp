@@ -188,7 +188,7 @@ Result<> TenantPolicy::add_workload_identity(const Tenant& tenant, Environment& 
 /// A service account's Pods share the file, so that a later Pod renews the token for an earlier Pod's unsent
 /// writes.
 Result<std::string> TenantPolicy::token_file(const Tenant& tenant, const std::string& audience) const {
-  const std::string token = pools::text_at(parse_json(tenant.tokens), audience.c_str(), "token");
+  const std::string token = text_at(parse_json(tenant.tokens), audience.c_str(), "token");
   if (token.empty()) {
     return fail(ErrorKind::usage,
                 "the kubelet sent no token for that cloud. An administrator can turn it on in the chart's "

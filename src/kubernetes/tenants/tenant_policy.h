@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/mutex.h"
-#include "kubernetes/csi/csi_server.h"
+#include "kubernetes/csi_requests.h"
 #include "sources/address/caller.h"
 
 namespace feedline::kubernetes {
@@ -63,7 +63,7 @@ class TenantPolicy {
 
   const Environment environment_;
   const std::string folder_;
-  mutable Mutex write_mutex_;
+  mutable Mutex write_mutex_;  // Orders the writes of credential files.
 };
 
 }  // namespace feedline::kubernetes

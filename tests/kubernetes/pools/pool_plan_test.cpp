@@ -5,7 +5,7 @@
 #include <random>
 #include <ranges>
 
-namespace feedline::pools {
+namespace feedline::kubernetes {
 namespace {
 
 /// A pool, and a scheduler with room for so many Pods.
@@ -188,4 +188,4 @@ TEST(Pool, QuantitiesAreReadAsKubernetesWritesThem) {
 }
 
 }  // namespace
-}  // namespace feedline::pools
+}  // namespace feedline::kubernetes
