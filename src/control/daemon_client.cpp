@@ -93,8 +93,9 @@ Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Env
   return fail(ErrorKind::failed, "the daemon does not answer at {}. See {}", home.socket(), home.log());
 }
 
-Result<Message> send_command(ControlChannel channel, const Message& command,
+Result<Message> send_command(Result<ControlChannel> daemon, const Message& command,
                              const std::function<void(const Progress&)>& on_progress, const Cancel& cancel) {
+  ControlChannel channel = FL_TRY(std::move(daemon));
   Result<Message> response = channel.send(command).and_then([&] { return channel.receive(cancel); });
   while (response && on_progress && std::holds_alternative<Progress>(*response)) {
     on_progress(std::get<Progress>(*response));
@@ -112,7 +113,7 @@ Result<Message> send_to_daemon(const DaemonHome& home, const Message& command, c
   if (!daemon) {
     return fail(ErrorKind::unavailable, "the node's daemon does not answer at {}", home.socket());
   }
-  return send_command(*std::move(daemon), command, on_progress, cancel);
+  return send_command(std::move(daemon), command, on_progress, cancel);
 }
 
 void wait_for_daemon_exit(const DaemonHome& home) {

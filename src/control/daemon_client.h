@@ -11,8 +11,9 @@ Result<ControlChannel> connect_to_daemon(const DaemonHome& home);
 /// Starts a daemon in the background if none is running.
 Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Environment& environment);
 
-/// Sends a command, passes each Progress to `on_progress`, and returns the final response.
-Result<Message> send_command(ControlChannel channel, const Message& command,
+/// Sends a command, passes each Progress to `on_progress`, and returns the final response. If `daemon` is an
+/// error, that is returned.
+Result<Message> send_command(Result<ControlChannel> daemon, const Message& command,
                              const std::function<void(const Progress&)>& on_progress = {},
                              const Cancel& cancel = never_cancel);
 

@@ -8,7 +8,6 @@
 #include "app/commands/text_output.h"
 #include "app/supervisor/supervisor.h"
 #include "base/random.h"
-#include "control/daemon_client.h"
 #include "control/json_output.h"
 #include "frontends/erofs/erofs_mount.h"
 #include "frontends/fuse/kernel/mount_point.h"
@@ -89,8 +88,7 @@ Result<> Commands::preload(const PreloadArguments& arguments) const {
     fmt::print("{}\n", progress_as_json(progress));
     std::ignore = std::fflush(stdout);
   };
-  return expect<Done>(send_command(FL_TRY(connect_or_start_daemon(home_, environment_)), command, print))
-      .transform([](const Done&) {});
+  return query<Done>(command, print).transform([](const Done&) {});
 }
 
 Result<> Commands::prefetch(const std::string& target, const std::string& list) const {
@@ -117,7 +115,7 @@ Result<> Commands::remove_source(const std::string& name) const {
 }
 
 Result<> Commands::list_sources(bool as_json) const {
-  const SourceList list = FL_TRY(expect<SourceList>(query(ListSources())));
+  const SourceList list = FL_TRY(query<SourceList>(ListSources()));
   fmt::print("{}", as_json ? sources_as_json(list) + '\n' : sources_as_text(list));
   return {};
 }
@@ -139,13 +137,13 @@ Result<> Commands::drop_table(const std::string& name) const {
 }
 
 Result<> Commands::list_tables(bool as_json) const {
-  const TableList list = FL_TRY(expect<TableList>(query(ListTables())));
+  const TableList list = FL_TRY(query<TableList>(ListTables()));
   fmt::print("{}", as_json ? tables_as_json(list) + '\n' : tables_as_text(list));
   return {};
 }
 
 Result<> Commands::env(bool as_json) const {
-  const Environment variables = client_variables(FL_TRY(expect<EndpointInfo>(query(GetEndpoint()))));
+  const Environment variables = client_variables(FL_TRY(query<EndpointInfo>(GetEndpoint())));
   fmt::print("{}", as_json ? variables_as_json(variables) + '\n' : as_exports(variables));
   return {};
 }
@@ -166,10 +164,7 @@ Result<> Commands::doctor(const std::optional<std::string>& source) const {
   std::vector<DoctorFinding> findings = check_machine(home_, environment_);
   if (source) {
     const Target target = FL_TRY(parse_source(*source));
-    const Result<Done> tried =
-        connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
-          return expect<Done>(send_command(std::move(daemon), TrySource{target}));
-        });
+    const Result<Done> tried = query<Done>(TrySource{target});
     findings.push_back(tried ? DoctorFinding{Severity::ok, "source", tried->summary}
                              : DoctorFinding{Severity::problem, "source", tried.error().message});
   }
@@ -183,8 +178,7 @@ Result<> Commands::restart() const {
 Result<> Commands::stop() const {
   Result<ControlChannel> daemon = connect_to_daemon(home_);
   if (daemon || daemon.error().kind != ErrorKind::not_found) {
-    print_summary(FL_TRY(std::move(daemon).and_then(
-        [](ControlChannel channel) { return expect<Done>(send_command(std::move(channel), Stop())); })));
+    print_summary(FL_TRY(expect<Done>(send_command(std::move(daemon), Stop()))));
   }
   wait_for_daemon_exit(home_);
   return {};
@@ -195,19 +189,11 @@ Result<> Commands::serve(const SettingFlags& flags) const {
 }
 
 Result<> Commands::run(const Message& command) const {
-  ControlChannel daemon = FL_TRY(connect_or_start_daemon(home_, environment_));
-  const Done done = FL_TRY(expect<Done>([&] {
-    ProgressBar bar;
-    return send_command(std::move(daemon), command, [&](const Progress& progress) { bar.show(progress); });
-  }()));
+  std::optional<ProgressBar> bar(std::in_place);
+  const Done done = FL_TRY(query<Done>(command, [&](const Progress& progress) { bar->show(progress); }));
+  bar.reset();  // Clears its line.
   print_summary(done);
   return {};
-}
-
-Result<Message> Commands::query(const Message& request) const {
-  return connect_or_start_daemon(home_, environment_).and_then([&](ControlChannel daemon) {
-    return send_command(std::move(daemon), request);
-  });
 }
 
 Result<std::optional<SourceAddress>> Commands::parse_store_flag(

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "control/control_channel.h"
+#include "control/daemon_client.h"
 #include "control/table_arguments.h"
 
 namespace feedline {
@@ -72,7 +72,14 @@ class Commands {
 
   /// Sends a command, shows its progress, and prints its summary. Starts a daemon if none is running.
   Result<> run(const Message& command) const;
-  Result<Message> query(const Message& request) const;
+
+  /// Sends a command and returns its response, without printing. Starts a daemon if none is running.
+  template <class Response>
+  Result<Response> query(const Message& request,
+                         const std::function<void(const Progress&)>& on_progress = {}) const {
+    return expect<Response>(send_command(connect_or_start_daemon(home_, environment_), request, on_progress));
+  }
+
   [[nodiscard]] const DaemonHome& home() const { return home_; }
   [[nodiscard]] Caller caller() const;
   [[nodiscard]] Result<Target> parse_target(const std::string& text) const;

@@ -110,9 +110,8 @@ std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environme
                                 format_text("the limit of {} slows fetching. Raise `ulimit -Hn` to {}",
                                             limit.rlim_max, kEnoughDescriptors)));
 
-  const Result<DaemonStatus> status = connect_to_daemon(home).and_then([](ControlChannel daemon) {
-    return expect<DaemonStatus>(send_command(std::move(daemon), GetStatus()));
-  });
+  const Result<DaemonStatus> status =
+      expect<DaemonStatus>(send_command(connect_to_daemon(home), GetStatus()));
   if (status) {
     findings.push_back(status->problem.empty()
                            ? DoctorFinding{Severity::ok, "daemon", "it runs, and logs to " + home.log()}

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "app/commands/status_text.h"
-#include "control/daemon_client.h"
 #include "control/json_output.h"
 
 namespace feedline {
@@ -12,6 +11,10 @@ namespace {
 
 /// Each refresh queries every member of a cluster.
 constexpr Duration kMinTopInterval = 100ms;
+
+Result<DaemonStatus> status_if_running(const Commands& commands) {
+  return expect<DaemonStatus>(send_command(connect_to_daemon(commands.home()), GetStatus()));
+}
 
 /// Redraws the screen in place. Lines that don't fit are left out, since they would scroll it.
 std::string as_screen(std::string_view text) {
@@ -48,8 +51,7 @@ Result<> open_in_browser(const std::string& link, const Commands& commands) {
 }  // namespace
 
 Result<> show_status(const Commands& commands, const StatusArguments& arguments) {
-  const DaemonStatus status =
-      FL_TRY(expect<DaemonStatus>(send_command(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
+  const DaemonStatus status = FL_TRY(status_if_running(commands));
   fmt::print("{}", arguments.as_json ? status_as_json(status) + '\n' : status_as_text(status));
   return arguments.needs_worker && !status.problem.empty() ? fail(ErrorKind::failed, "{}", status.problem)
                                                            : Result<>();
@@ -71,9 +73,8 @@ Result<> show_top(const Commands& commands, const StatusArguments& arguments) {
   for (std::uint64_t shown = 0; shown < count; ++shown) {
     std::this_thread::sleep_for(shown > 0 ? interval : 0s);
     // Only the first refresh starts a daemon. Otherwise the daemon couldn't be stopped while `top` runs.
-    const DaemonStatus status = FL_TRY(expect<DaemonStatus>(
-        shown == 0 ? commands.query(GetStatus())
-                   : send_command(FL_TRY(connect_to_daemon(commands.home())), GetStatus())));
+    const DaemonStatus status =
+        FL_TRY(shown == 0 ? commands.query<DaemonStatus>(GetStatus()) : status_if_running(commands));
     const std::string text = status_as_text(status);
     fmt::print("{}", ::isatty(STDOUT_FILENO) != 0 ? as_screen(text) : text + '\n');
     std::ignore = std::fflush(stdout);
@@ -82,7 +83,7 @@ Result<> show_top(const Commands& commands, const StatusArguments& arguments) {
 }
 
 Result<> open_dashboard(const Commands& commands, const StatusArguments& arguments) {
-  const EndpointInfo endpoint = FL_TRY(expect<EndpointInfo>(commands.query(GetEndpoint())));
+  const EndpointInfo endpoint = FL_TRY(commands.query<EndpointInfo>(GetEndpoint()));
   const std::string link =
       format_text("{}/-/dashboard?token={}", endpoint.url, percent_encode(endpoint.monitor_token));
   fmt::print("{}\n", link);

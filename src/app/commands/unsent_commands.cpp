@@ -39,8 +39,8 @@ Result<> check_outside_mounts(const std::string& folder) {
 }  // namespace
 
 Result<> list_unsent(const Commands& commands, const UnsentArguments& arguments) {
-  const UnsentList list = FL_TRY(expect<UnsentList>(
-      commands.query(UnsentCommand{.target = FL_TRY(unsent_target(commands, arguments))})));
+  const UnsentList list =
+      FL_TRY(commands.query<UnsentList>(UnsentCommand{.target = FL_TRY(unsent_target(commands, arguments))}));
   fmt::print("{}", arguments.as_json ? unsent_as_json(list) + '\n' : unsent_as_text(list));
   return {};
 }

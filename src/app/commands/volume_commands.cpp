@@ -76,8 +76,8 @@ Result<> update_volume(const Commands& commands, const VolumeArguments& argument
 }
 
 Result<> list_volumes(const Commands& commands, const VolumeArguments& arguments) {
-  const VolumeList list = FL_TRY(expect<VolumeList>(commands.query(ListVolumes{
-      .store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()})));
+  const VolumeList list = FL_TRY(commands.query<VolumeList>(
+      ListVolumes{.store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()}));
   fmt::print("{}", arguments.as_json ? volumes_as_json(list) + '\n' : volumes_as_text(list));
   for (const std::string& problem : list.problems) {
     fmt::print(stderr, "feedline: left out {}\n", problem);
@@ -98,8 +98,8 @@ Result<> preload_images(const Commands& commands, const ImageArguments& argument
 }
 
 Result<> list_images(const Commands& commands, const ImageArguments& arguments) {
-  const ImageList list = FL_TRY(expect<ImageList>(commands.query(ListImages{
-      {.store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()}})));
+  const ImageList list = FL_TRY(commands.query<ImageList>(ListImages{
+      {.store = FL_TRY(commands.parse_store_flag(arguments.store)), .caller = commands.caller()}}));
   fmt::print("{}", arguments.as_json ? images_as_json(list) + '\n' : images_as_text(list));
   return {};
 }

@@ -21,8 +21,8 @@ class DaemonMounts {
     std::unique_ptr<fuse::KernelConnection> connection;
     Fd index;  ///< A volume's index. Holding it open protects the volume from GC while there is no worker.
     bool made_folder = false;
-    std::atomic<bool> is_mounted =
-        true;  ///< False once it is unmounted, though files may still be open in it.
+    /// False once it is unmounted, though files may still be open in it.
+    std::atomic<bool> is_mounted = true;
   };
   using Handle = std::shared_ptr<FuseMount>;
 
@@ -50,14 +50,14 @@ class DaemonMounts {
   std::vector<Handle> fuse_mounts();
   std::vector<Mount> erofs_mounts() { return erofs_.all(); }
 
-  /// Turns a path inside a mount into the source behind it. Any other target stays as it is.
+  /// Turns a path inside a mount into the source that is mounted there. Any other target stays as it is.
   Result<Target> resolve(Target target);
 
   /// Forgets the mounts that have ended, also through someone else's `umount`.
   void reap();
 
  private:
-  Result<> unmount(FuseMount& mounted, fuse::WhenBusy when_busy);
+  Result<> unmount(FuseMount& mounted, fuse::WhenBusy when_busy) FL_REQUIRES(change_mutex_);
   Handle mount_containing(const std::string& path);
   bool try_erofs_mount(const Mount& mount);
 
@@ -65,10 +65,10 @@ class DaemonMounts {
   const std::string snapshots_;
   const bool expire_only_;
   ErofsMounts erofs_;
-  Mutex change_mutex_;         // Orders mounts and unmounts. Taken before mutex_.
-  std::uint64_t last_id_ = 0;  // Guarded by changing_.
+  Mutex change_mutex_;  // Orders mounts and unmounts. Taken before mutex_.
+  std::uint64_t last_id_ FL_GUARDED_BY(change_mutex_) = 0;
   Mutex mutex_;
-  std::vector<Handle> mounts_;  // Guarded by mutex_. The oldest is first.
+  std::vector<Handle> mounts_ FL_GUARDED_BY(mutex_);  // The oldest is first.
 };
 
 }  // namespace feedline

@@ -9,6 +9,7 @@ namespace feedline {
 /// recorded in a file for the next one. Thread-safe.
 class ErofsMounts {
  public:
+  /// `from_files` mounts straight from the files where the kernel can, without loop devices.
   ErofsMounts(std::string file, bool from_files);
 
   /// The mount's folder must exist.
@@ -18,12 +19,12 @@ class ErofsMounts {
   std::vector<Mount> all();
 
  private:
-  Result<> save();  ///< Needs mutex_.
+  Result<> save() FL_REQUIRES(mutex_);
 
   const std::string file_;
   const bool from_files_;
   Mutex mutex_;
-  std::vector<Mount> mounts_;  // Guarded by mutex_.
+  std::vector<Mount> mounts_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -34,13 +34,17 @@ template <class Command>
 concept ForWorker = OneOf<Command, AddSource, RemoveSource, ListSources, DropTable, ListTables, SealVolume,
                           VerifyVolume, DeleteVolume, ListVolumes, PreloadImage, RemoveImage, ListImages>;
 
+/// The commands that are forwarded once their target's path is resolved to a source.
+template <class Command>
+concept HasTarget = OneOf<Command, Evict, Refresh, Sync, UnsentCommand, TrySource, StartPrefetch>;
+
 class Supervisor {
  public:
-  Supervisor(DaemonHome home, const Settings& settings, ListeningSockets endpoint, Fd listener)
+  Supervisor(DaemonHome home, const Settings& settings, ListeningSockets sockets, Fd control_socket)
       : home_(std::move(home)),
         cache_dir_(settings.cache_dir),
-        control_socket_(std::move(listener)),
-        sockets_(std::move(endpoint)),
+        control_socket_(std::move(control_socket)),
+        sockets_(std::move(sockets)),
         mounts_(home_, settings),
         monitor_(settings, home_.socket(), mounts_, sockets_) {}
 
@@ -60,7 +64,7 @@ class Supervisor {
     mounts_.unmount_all_fuse();
     monitor_.stop();
     clients_.join();
-    mounts_.unmount_all_fuse();
+    mounts_.unmount_all_fuse();  // A command that was still running may have mounted another.
     // After a signal the EROFS mounts stay, as they do after a crash.
     if (has_stop_command_) {
       mounts_.unmount_all_erofs();
@@ -76,12 +80,12 @@ class Supervisor {
     signalfd_siginfo signal{};
     std::ignore = ::read(signals.get(), &signal, sizeof signal);
     const bool is_first = !signalled_.exchange(true);
-    if (is_first ? !clients_.spawn([this] { send_and_stop(); }) : signal.ssi_signo == SIGINT) {
+    if (is_first ? !clients_.spawn([this] { sync_and_stop(); }) : signal.ssi_signo == SIGINT) {
       stopping_ = true;
     }
   }
 
-  void send_and_stop() {
+  void sync_and_stop() {
     // Looking at the folder is quick, and works without a worker.
     std::error_code error;
     if (!std::filesystem::is_empty(cache_dir_ + "/unsent", error) && !error) {
@@ -125,15 +129,11 @@ class Supervisor {
         Overloaded{[&](const Mount& wanted) { return mount(wanted, hung_up); },
                    [&](const Unmount& wanted) { return unmount(wanted.folder, hung_up); },
                    [&](const StartPreload& start) { return preload(start, client); },
-                   [&](const Evict& evict) { return resolve_and_forward(evict, hung_up); },
-                   [&](const Refresh& refresh) { return resolve_and_forward(refresh, hung_up); },
-                   [&](const Sync& sync) { return resolve_and_forward(sync, hung_up); },
-                   [&](const UnsentCommand& unsent) { return resolve_and_forward(unsent, hung_up); },
-                   [&](const TrySource& trial) { return resolve_and_forward(trial, hung_up); },
-                   [&](const StartPrefetch& prefetch) { return resolve_and_forward(prefetch, hung_up); },
+                   [&](const HasTarget auto& targeted) { return resolve_and_forward(targeted, hung_up); },
                    [&](const LoadTable& load) { return load_table(load, client); },
                    [&](const ForWorker auto&) { return forward_with_progress(command, client); },
                    [&](const GetEndpoint&) {
+                     // Wait until a worker serves the endpoint.
                      return monitor_.call(GetStatus(), hung_up).transform([&](const Message&) {
                        return sockets_.endpoint;
                      });
@@ -142,25 +142,25 @@ class Supervisor {
                    [&](const Restart&) { return monitor_.restart(hung_up).transform(done); },
                    [&](const Stop&) { return stop(hung_up); },
                    []<class Other>(const Other&)
-                     requires(!ForWorker<Other>)
+                     requires(!ForWorker<Other> && !HasTarget<Other>)
                    { return fail(ErrorKind::failed, "the daemon takes no such command"); }},
                    command);
   }
 
   Result<Done> mount(const Mount& wanted, const Cancel& cancel) {
-    const auto about_folder = with_context("cannot mount on " + wanted.folder);
+    const auto add_context = with_context("cannot mount on " + wanted.folder);
     if (signalled_) {
       return fail(ErrorKind::unavailable, "cannot mount on {}: the daemon is stopping", wanted.folder);
     }
-    FL_TRY(mounts_.check(wanted).transform_error(about_folder));
+    FL_TRY(mounts_.check(wanted).transform_error(add_context));
     const Mount inspected = FL_TRY(expect<Mount>(monitor_.call(wanted, cancel)));
-    const DaemonMounts::Handle mounted = FL_TRY(mounts_.add(inspected).transform_error(about_folder));
+    const DaemonMounts::Handle mounted = FL_TRY(mounts_.add(inspected).transform_error(add_context));
     const Result<Done> attached =
         mounted ? expect<Done>(monitor_.call(mounted->attach, cancel, mounted->connection->descriptors()))
                 : Done();
     if (!attached) {
       mounts_.roll_back(mounted);
-      return attached.transform_error(about_folder);
+      return attached.transform_error(add_context);
     }
     if (mounted) {
       raise_mount_readahead(wanted.folder);
@@ -175,27 +175,28 @@ class Supervisor {
     const bool is_writable = std::ranges::any_of(all, [&](const DaemonMounts::Handle& mounted) {
       return mounted->attach.mount.folder == folder && mounted->attach.mount.writes != WriteMode::none;
     });
-    const Done left = is_writable ? send_unsent({.path = folder}, cancel) : Done();
+    const Done unsent = is_writable ? try_sync({.path = folder}, cancel) : Done();
     FL_TRY(mounts_.remove(folder).transform_error(with_context("cannot unmount " + folder)));
-    return Done{left.summary.empty()
+    return Done{unsent.summary.empty()
                     ? ""
-                    : left.summary + "\nThe daemon goes on trying. `feedline sync` waits for it"};
+                    : unsent.summary + "\nThe daemon goes on trying. `feedline sync` waits for it"};
   }
 
   Done stop(const Cancel& cancel) {
-    const Done left = send_unsent({}, cancel);
+    const Done unsent = try_sync({}, cancel);
     has_stop_command_ = true;
     stopping_ = true;
     ::unlink(home_.socket().c_str());
-    return Done{left.summary.empty() ? ""
-                                     : left.summary +
-                                           "\nWhat is unsent stays in the cache, and is sent once the daemon "
-                                           "runs again, as by `feedline sync`"};
+    return Done{unsent.summary.empty()
+                    ? ""
+                    : unsent.summary +
+                          "\nWhat is unsent stays in the cache, and is sent once the daemon "
+                          "runs again, as by `feedline sync`"};
   }
 
   /// Tries to upload the target's unsent writes. They stay on disk whatever happens, so this waits neither
   /// for an outage nor for a stuck worker.
-  Done send_unsent(const Target& target, const Cancel& cancel) {
+  Done try_sync(const Target& target, const Cancel& cancel) {
     const DaemonStatus before = status();
     const bool may_have_some = before.uploads.files > 0 || !before.uploads.notices.empty() ||
                                std::ranges::any_of(before.mounts, [](const MountStatus& mount) {
@@ -261,9 +262,8 @@ class Supervisor {
   }
 
   DaemonStatus status() {
-    const Instant deadline = SteadyClock::now() + kStatusTimeout;
     const Result<DaemonStatus> response =
-        expect<DaemonStatus>(monitor_.call(GetStatus(), [&] { return SteadyClock::now() > deadline; }));
+        expect<DaemonStatus>(monitor_.call(GetStatus(), cancel_after(kStatusTimeout)));
     DaemonStatus status = response.value_or(DaemonStatus{.cache = {.folder = cache_dir_}});
     if (!response) {
       status.problem = response.error().kind == ErrorKind::cancelled ? "the worker does not answer"
@@ -343,14 +343,14 @@ Result<> supervise(const DaemonHome& home, const Settings& settings) {
     return std::unexpected(lock.error());
   }
   raise_descriptor_limit();
-  std::ignore =
-      ::chdir("/");  // The folder in which it was started may be one that the user wants to unmount.
+  // The user may want to unmount the folder in which the daemon was started.
+  std::ignore = ::chdir("/");
   log::start("supervisor", settings.log_format);
-  ListeningSockets endpoint = FL_TRY(open_listening_sockets(home, settings));
+  ListeningSockets sockets = FL_TRY(open_listening_sockets(home, settings));
   Settings for_worker = settings;
-  for_worker.url = endpoint.endpoint.url;
-  for_worker.flight_url = endpoint.endpoint.flight_url;
-  return Supervisor(home, for_worker, std::move(endpoint), FL_TRY(listen_unix(home.socket()))).run(signals);
+  for_worker.url = sockets.endpoint.url;
+  for_worker.flight_url = sockets.endpoint.flight_url;
+  return Supervisor(home, for_worker, std::move(sockets), FL_TRY(listen_unix(home.socket()))).run(signals);
 }
 
 }  // namespace feedline

@@ -27,24 +27,24 @@ constexpr Duration kWorkerPollInterval = 20ms;
 }  // namespace
 
 WorkerMonitor::WorkerMonitor(Settings settings, std::string socket, DaemonMounts& mounts,
-                             const ListeningSockets& listener)
+                             const ListeningSockets& sockets)
     : settings_(std::move(settings)),
       socket_(std::move(socket)),
       mounts_(mounts),
-      sockets_(listener),
+      sockets_(sockets),
       thread_([this] { run(); }) {}
 
-void WorkerMonitor::accept_worker(ControlChannel link, int pid) {
+void WorkerMonitor::accept_worker(ControlChannel channel, int pid) {
   const MutexLock lock(mutex_);
   if (std::exchange(expects_hello_, false)) {
-    worker_channel_ = std::move(link);
+    worker_channel_ = std::move(channel);
     worker_pid_ = pid;
     changed_.notify_all();
   }
 }
 
 Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel,
-                                    std::span<const int> descriptors, const OnResponse& listener) {
+                                    std::span<const int> descriptors, const OnResponse& on_response) {
   // A command that crashes every worker must not leave the mounts without one. So the command gives up before
   // the monitor does, whose count of failures may be one behind.
   constexpr unsigned kMaxQuickDeaths = 3 * kMaxFailures;
@@ -54,7 +54,7 @@ Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel
     const Instant start = SteadyClock::now();
     Result<Message> response =
         channel.send(command, descriptors).and_then([&] { return channel.receive(cancel); });
-    while (response && listener && listener(*response)) {
+    while (response && on_response && on_response(*response)) {
       response = cancel() ? cancelled() : channel.receive(cancel);
     }
     if (response || response.error().kind != ErrorKind::unavailable) {
@@ -68,15 +68,16 @@ Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel
 
 Result<> WorkerMonitor::restart(const Cancel& cancel) {
   MutexLock lock(mutex_);
+  const auto is_settled = [&] FL_REQUIRES(mutex_) { return ready_ || problem_; };
   // A worker that is starting just now may be of the old release, so let it start and replace it too.
-  const bool settled = wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; });
+  const bool settled = wait_for(changed_, lock, cancel, is_settled);
   if (settled && !stopping_) {
     restart_wanted_ = true;
     ready_ = false;
     problem_.reset();
     changed_.notify_all();
   }
-  if (!settled || !wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; })) {
+  if (!settled || !wait_for(changed_, lock, cancel, is_settled)) {
     return cancelled();
   }
   return problem_ ? std::unexpected(*problem_) : Result<>();
@@ -166,21 +167,22 @@ WorkerMonitor::WorkerExit WorkerMonitor::run_worker() {
 }
 
 Result<Duration> WorkerMonitor::monitor_worker(const Cancel& should_abort) {
-  const Result<> up = initialize_worker(should_abort);
+  const Result<> initialized = initialize_worker(should_abort);
   const Instant ready_at = SteadyClock::now();
   MutexLock lock(mutex_);
-  if (up) {
+  if (initialized) {
     log::info("worker {} serves", worker_pid_);
     ready_ = true;
     ++ready_count_;
     changed_.notify_all();
     while (worker_channel_ && !worker_channel_->is_closed() &&
-           !changed_.wait_for(lock, kWorkerPollInterval, [&] { return stopping_ || restart_wanted_; })) {
+           !changed_.wait_for(lock, kWorkerPollInterval,
+                              [&] FL_REQUIRES(mutex_) { return stopping_ || restart_wanted_; })) {
     }
   }
   ready_ = expects_hello_ = false;
   worker_channel_.reset();
-  return up.transform([&] { return SteadyClock::now() - ready_at; });
+  return initialized.transform([&] { return SteadyClock::now() - ready_at; });
 }
 
 Result<> WorkerMonitor::initialize_worker(const Cancel& should_abort) {
@@ -191,21 +193,21 @@ Result<> WorkerMonitor::initialize_worker(const Cancel& should_abort) {
   MutexLock lock(mutex_);
   if (!wait_for(
           changed_, lock, [&] { return is_stopping() || should_abort(); },
-          [&] { return worker_channel_.has_value(); }) ||
+          [&] FL_REQUIRES(mutex_) { return worker_channel_.has_value(); }) ||
       !worker_channel_) {
     return fail(ErrorKind::unavailable, "it never connected");
   }
   const Cancel timed_out = [&, is_late = cancel_after(kWorkerStartTimeout)] {
     return is_stopping() || is_late();
   };
-  ControlChannel& link = *worker_channel_;
+  ControlChannel& worker = *worker_channel_;
   lock.unlock();
-  FL_TRY(link.send(settings_));
-  FL_TRY(expect<Done>(link.receive(timed_out)));
+  FL_TRY(worker.send(settings_));
+  FL_TRY(expect<Done>(worker.receive(timed_out)));
   const auto run_command = [&](const Message& command, std::span<const int> descriptors) -> Result<> {
-    lock.lock();
+    MutexLock opening(mutex_);
     ControlChannel channel = FL_TRY(open_channel());
-    lock.unlock();
+    opening.unlock();
     FL_TRY(channel.send(command, descriptors));
     return expect<Done>(channel.receive(timed_out)).transform([](const Done&) {});
   };
@@ -229,7 +231,8 @@ void WorkerMonitor::refuse_until_restart(const std::string& cause) {
     MutexLock lock(mutex_);
     problem_ = Error{.message = message};
     changed_.notify_all();
-    changed_.wait(lock, [&] { return stopping_ || std::exchange(restart_wanted_, false); });
+    changed_.wait(lock,
+                  [&] FL_REQUIRES(mutex_) { return stopping_ || std::exchange(restart_wanted_, false); });
   }
   for (const DaemonMounts::Handle& mounted : mounts_.fuse_mounts()) {
     mounted->connection->refuse_requests(false);
@@ -238,13 +241,13 @@ void WorkerMonitor::refuse_until_restart(const std::string& cause) {
 
 Result<ControlChannel> WorkerMonitor::wait_and_open_channel(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  if (!wait_for(changed_, lock, cancel, [&] { return ready_ || problem_; })) {
+  if (!wait_for(changed_, lock, cancel, [&] FL_REQUIRES(mutex_) { return ready_ || problem_; })) {
     return cancelled();
   }
   return problem_ ? std::unexpected(*problem_) : open_channel();
 }
 
-/// Needs mutex_. If the worker has just died, the channel has ended.
+/// Opens a channel for one command. If the worker has just died, the channel is already closed.
 Result<ControlChannel> WorkerMonitor::open_channel() {
   auto [ours, theirs] = FL_TRY(socket_pair(SOCK_STREAM));
   if (worker_channel_) {

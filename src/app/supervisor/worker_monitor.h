@@ -17,13 +17,12 @@ namespace feedline {
 class WorkerMonitor {
  public:
   /// `socket` is where a worker finds the supervisor.
-  WorkerMonitor(Settings settings, std::string socket, DaemonMounts& mounts,
-                const ListeningSockets& listener);
+  WorkerMonitor(Settings settings, std::string socket, DaemonMounts& mounts, const ListeningSockets& sockets);
   WorkerMonitor(WorkerMonitor&&) = delete;
   ~WorkerMonitor() { stop(); }
 
   /// Takes the connection on which a worker has sent WorkerHello.
-  void accept_worker(ControlChannel link, int pid);
+  void accept_worker(ControlChannel channel, int pid);
 
   /// Receives each response to a command, and returns whether more will follow.
   using OnResponse = std::function<bool(const Message& response)>;
@@ -31,7 +30,7 @@ class WorkerMonitor {
   /// Runs a command in the worker, and returns the last response. If the worker dies first, the command is
   /// sent to the next worker, so it must be idempotent.
   Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
-                       const OnResponse& listener = {});
+                       const OnResponse& on_response = {});
 
   /// Replaces the worker, and returns when the new one serves.
   Result<> restart(const Cancel& cancel);
@@ -62,26 +61,26 @@ class WorkerMonitor {
   Result<> initialize_worker(const Cancel& should_abort);
   void refuse_until_restart(const std::string& cause);
   Result<ControlChannel> wait_and_open_channel(const Cancel& cancel);
-  Result<ControlChannel> open_channel();
+  Result<ControlChannel> open_channel() FL_REQUIRES(mutex_);
 
   const Settings settings_;
   const std::string socket_;
   DaemonMounts& mounts_;
   const ListeningSockets& sockets_;
 
-  std::atomic<unsigned> failures_ = 0;  // Only thread_ changes it.
+  std::atomic<unsigned> failures_ = 0;  // In a row. Only thread_ changes it.
 
-  Mutex mutex_;  // Guards all of the below but thread_.
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::optional<ControlChannel>
-      worker_channel_;  // Only thread_ resets it, so that thread may use it without the lock.
-  int worker_pid_ = 0;
-  bool expects_hello_ = false;
-  bool ready_ = false;
-  bool restart_wanted_ = false;
-  bool stopping_ = false;
-  std::uint64_t ready_count_ = 0;  // How many workers have become ready.
-  std::optional<Error> problem_;
+  // Only thread_ resets it, so that thread may hold a reference to it without the lock.
+  std::optional<ControlChannel> worker_channel_ FL_GUARDED_BY(mutex_);
+  int worker_pid_ FL_GUARDED_BY(mutex_) = 0;
+  bool expects_hello_ FL_GUARDED_BY(mutex_) = false;
+  bool ready_ FL_GUARDED_BY(mutex_) = false;
+  bool restart_wanted_ FL_GUARDED_BY(mutex_) = false;
+  bool stopping_ FL_GUARDED_BY(mutex_) = false;
+  std::uint64_t ready_count_ FL_GUARDED_BY(mutex_) = 0;  // How many workers have become ready.
+  std::optional<Error> problem_ FL_GUARDED_BY(mutex_);   // Why no worker will come.
 
   std::jthread thread_;
 };

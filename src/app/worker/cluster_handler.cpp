@@ -15,6 +15,8 @@ constexpr std::size_t kMaxMembersNamed = 5;
 /// their TTL.
 constexpr Duration kSyncSourcesTimeout = 3s;
 
+constexpr Duration kReplicateTimeout = 3s;
+
 /// A file:// source is not shared: the folder may differ between machines, and no member may name another's
 /// files.
 bool is_shareable(const NamedSource& named) {
@@ -33,11 +35,11 @@ std::string definition_of(NamedSource named) {
 
 /// Removes the variables that must not be shared from a stored definition. Those of tables and volumes have
 /// no variables.
-std::string scrubbed_definition(const cluster::NameRecord& registration) {
-  const Result<AddSource> command = expect<AddSource>(decode_message(registration.definition));
+std::string scrubbed_definition(const cluster::NameRecord& record) {
+  const Result<AddSource> command = expect<AddSource>(decode_message(record.definition));
   const bool has_too_many =
       command && command->named.source.caller.environment != shared_variables_of(command->named.source);
-  return has_too_many ? definition_of(command->named) : registration.definition;
+  return has_too_many ? definition_of(command->named) : record.definition;
 }
 
 }  // namespace
@@ -67,16 +69,16 @@ Result<> ClusterHandler::join(const Settings& settings, const std::string& state
   for (const std::string& peer : settings.peers) {
     options.peers.push_back(settings.url.substr(0, settings.url.find("://") + 3) + peer);
   }
-  const auto answer_table_call = [this](std::string_view call, const Cancel& cancel) {
+  const auto handle_table_request = [this](std::string_view request, const Cancel& cancel) {
     TableService* tables = callbacks_.tables().value_or(nullptr);
-    return tables != nullptr ? std::optional(tables->handle_peer_request(call, cancel)) : std::nullopt;
+    return tables != nullptr ? std::optional(tables->handle_peer_request(request, cancel)) : std::nullopt;
   };
   cluster_ = FL_TRY(cluster::Cluster::join(cache_, options,
                                            {.on_remote_change = callbacks_.invalidate_key,
                                             .forget = callbacks_.invalidate,
                                             .apply_source = std::bind_front(&ClusterHandler::apply, this),
                                             .scrub_source = scrubbed_definition,
-                                            .handle_table_request = answer_table_call}));
+                                            .handle_table_request = handle_table_request}));
   return {};
 }
 
@@ -129,24 +131,24 @@ Result<Done> ClusterHandler::replicate_source(const std::string& name, std::stri
   return Done{missed.empty() ? "" : missed + "\nEach follows when it is back"};
 }
 
-Result<> ClusterHandler::apply(const cluster::NameRecord& registration) {
-  if (registration.name.starts_with(volume::kReplicatedNamePrefix)) {
-    return callbacks_.learn_volume(registration.name.substr(volume::kReplicatedNamePrefix.size()),
-                                   registration.definition);
+Result<> ClusterHandler::apply(const cluster::NameRecord& record) {
+  if (record.name.starts_with(volume::kReplicatedNamePrefix)) {
+    return callbacks_.record_volume_location(record.name.substr(volume::kReplicatedNamePrefix.size()),
+                                             record.definition);
   }
-  if (registration.name.starts_with(table::kReplicatedNamePrefix)) {
+  if (record.name.starts_with(table::kReplicatedNamePrefix)) {
     return FL_TRY(callbacks_.tables())
-        ->apply(registration.name.substr(table::kReplicatedNamePrefix.size()), registration.definition);
+        ->apply(record.name.substr(table::kReplicatedNamePrefix.size()), record.definition);
   }
   const std::vector<NamedSource> all = FL_TRY(sources_.current());
-  const auto old = std::ranges::find(all, registration.name, &NamedSource::name);
+  const auto old = std::ranges::find(all, record.name, &NamedSource::name);
   if (old != all.end() && !is_shareable(*old)) {
     return {};
   }
-  if (registration.definition.empty()) {
-    FL_TRY(old == all.end() ? Result<>() : sources_.remove(registration.name));
+  if (record.definition.empty()) {
+    FL_TRY(old == all.end() ? Result<>() : sources_.remove(record.name));
   } else {
-    AddSource command = FL_TRY(expect<AddSource>(decode_message(registration.definition)));
+    AddSource command = FL_TRY(expect<AddSource>(decode_message(record.definition)));
     Target& source = command.named.source;
     if (!is_shareable(command.named) || !source.identity) {
       return fail(ErrorKind::failed, "it is no source that members can share");
@@ -181,20 +183,29 @@ Done ClusterHandler::invalidate(const cluster::ForgetRequest& invalidation, cons
   return {format_text("{}{}{}", done, done.empty() || missed.empty() ? "" : "\n", missed)};
 }
 
+void ClusterHandler::replicate_volume_location(const std::string& name,
+                                               const std::optional<SourceAddress>& repository) {
+  const std::string key = std::string(volume::kReplicatedNamePrefix) + name;
+  if (cluster_ && cluster_->replicated_names().set(key, repository ? repository->text() : "")) {
+    // Members that are down catch up later.
+    std::ignore = cluster_->sync_names_with_peers(cancel_after(kReplicateTimeout));
+  }
+}
+
 ClusterStatus ClusterHandler::status() {
   ClusterStatus status{.problem = cluster_ ? cluster_->problem() : ""};
-  for (const auto& [heard, is_self, problem] :
+  for (const auto& [report, is_self, problem] :
        cluster_ ? cluster_->report_members() : std::vector<cluster::Cluster::MemberReport>()) {
-    status.members.push_back({.address = heard.member.url,
+    status.members.push_back({.address = report.member.url,
                               .self = is_self,
                               .problem = problem,
-                              .capacity_bytes = heard.member.capacity,
-                              .used_bytes = heard.used_bytes,
-                              .pinned_bytes = heard.pinned_bytes,
-                              .hit_bytes = heard.hit_bytes,
-                              .peer_bytes = heard.peer_bytes,
-                              .fetched_bytes = heard.fetched_bytes,
-                              .shared_bytes = heard.shared_bytes});
+                              .capacity_bytes = report.member.capacity,
+                              .used_bytes = report.used_bytes,
+                              .pinned_bytes = report.pinned_bytes,
+                              .hit_bytes = report.hit_bytes,
+                              .peer_bytes = report.peer_bytes,
+                              .fetched_bytes = report.fetched_bytes,
+                              .shared_bytes = report.shared_bytes});
   }
   return status;
 }

@@ -14,17 +14,18 @@ std::string describe_members(std::string_view heading, const std::vector<std::st
 /// and refreshes. Outside a cluster, each does only its local part. Thread-safe.
 class ClusterHandler {
  public:
+  /// How a change from any member takes effect on this one.
   struct Callbacks {
     std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
         invalidate_key;
     std::function<std::uint64_t(const cluster::ForgetRequest& invalidation, const Cancel& cancel)> invalidate;
     std::function<Result<>(const Cancel& cancel)> sync_sources;
     std::function<Result<TableService*>()> tables;
-    std::function<Result<>(const std::string& name, const std::string& store)> learn_volume;
+    std::function<Result<>(const std::string& name, const std::string& repository)> record_volume_location;
   };
 
-  ClusterHandler(Cache& cache, NamedSources& sources, Callbacks handlers)
-      : cache_(cache), sources_(sources), callbacks_(std::move(handlers)) {}
+  ClusterHandler(Cache& cache, NamedSources& sources, Callbacks callbacks)
+      : cache_(cache), sources_(sources), callbacks_(std::move(callbacks)) {}
 
   /// Call it before any other method.
   Result<> join(const Settings& settings, const std::string& state_folder);
@@ -38,13 +39,17 @@ class ClusterHandler {
   Done invalidate(const cluster::ForgetRequest& invalidation, const std::string& source,
                   const Cancel& cancel);
 
+  /// Tells the other members which repository holds a volume, or that none does.
+  void replicate_volume_location(const std::string& name, const std::optional<SourceAddress>& repository);
+
   ClusterStatus status();
 
   /// Null unless the daemon has joined one.
   [[nodiscard]] cluster::Cluster* cluster() const { return cluster_.get(); }
 
  private:
-  Result<> apply(const cluster::NameRecord& registration);
+  /// Applies a change of a replicated name, which is that of a volume, a table or a source.
+  Result<> apply(const cluster::NameRecord& record);
   Result<Done> replicate_source(const std::string& name, std::string definition, const Cancel& cancel);
 
   Cache& cache_;

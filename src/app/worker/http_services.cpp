@@ -1,23 +1,58 @@
 #include "app/worker/http_services.h"
 
-#include "app/worker/monitor_reports.h"
+#include <nlohmann/json.hpp>
+
+#include "app/worker/prometheus_output.h"
+#include "control/control_channel.h"
+#include "control/json_output.h"
+#include "os/unix_socket.h"
 #include "view/checkout.h"
 
 namespace feedline {
+namespace {
 
-Result<> HttpServices::listen(const EndpointInfo& endpoint, Fd socket, OnWrite on_write) {
+constexpr std::size_t kMaxLargestEntries = 200;
+
+/// A report that formats the daemon's status. The status comes from the supervisor, since only it knows all
+/// mounts.
+auto status_report(const DaemonHome& home, std::string (*format)(const DaemonStatus&)) {
+  return [home, format](const Cancel& cancel) -> Result<std::string> {
+    ControlChannel supervisor(FL_TRY(connect_unix(home.socket())));
+    FL_TRY(supervisor.send(GetStatus()));
+    return expect<DaemonStatus>(supervisor.receive(cancel)).transform(format);
+  };
+}
+
+std::string cache_contents_as_json(DiskCache& disk_cache, const CacheCounters& counters) {
+  nlohmann::json largest = nlohmann::json::array();
+  for (const auto& [name, bytes] : disk_cache.largest_units(kMaxLargestEntries)) {
+    largest.push_back({{"name", name}, {"bytes", bytes}});
+  }
+  const nlohmann::json all = {{"largest", largest}, {"sealed_bytes", counters.volume_bytes.load()}};
+  return all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace
+
+Result<> HttpServices::listen(const EndpointInfo& endpoint, Fd socket, cluster::Cluster* cluster,
+                              OnWrite on_write) {
   const http::Certificate certificate =
       settings_.tls_cert.empty() ? nullptr
                                  : FL_TRY(http::load_certificate(settings_.tls_cert, settings_.tls_key));
-  Cache& cache = views_.cache();
+  const monitor::Reports reports{.status = status_report(home_, status_as_json),
+                                 .metrics = status_report(home_, status_as_metrics),
+                                 .cached = [this](const Cancel&) {
+                                   return cache_contents_as_json(cache_.disk_cache(), cache_.counters());
+                                 }};
   const s3::EndpointCredentials credentials{
       .access_key = endpoint.access_key, .secret_key = endpoint.secret_key, .token = endpoint.token};
   const MutexLock lock(mutex_);
-  endpoint_.emplace(cache, credentials, std::move(on_write));
+  endpoint_.emplace(cache_, credentials, std::move(on_write));
   FL_TRY(set_buckets());
-  http::Handler* first = &monitor_.emplace(endpoint.monitor_token, monitor_reports(home_, cache), *endpoint_);
-  if (views_.cluster() != nullptr) {
-    first = &peers_.emplace(*views_.cluster(), *first);
+  // Each handler passes the requests that are not its own to the next: peers, monitor, S3.
+  http::Handler* first = &monitor_.emplace(endpoint.monitor_token, reports, *endpoint_);
+  if (cluster != nullptr) {
+    first = &peers_.emplace(*cluster, *first);
   }
   server_.emplace(std::move(socket), certificate, *first);
   return {};

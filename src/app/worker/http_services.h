@@ -15,28 +15,30 @@ class HttpServices {
  public:
   using OnWrite = std::function<void(const std::string& origin, const std::string& key)>;
 
-  HttpServices(const Settings& settings, const std::string& state_folder, ViewFactory& views,
+  HttpServices(const Settings& settings, const std::string& state_folder, Cache& cache, ViewFactory& views,
                NamedSources& sources)
-      : settings_(settings), home_{.state = state_folder}, views_(views), sources_(sources) {}
+      : settings_(settings), home_{.state = state_folder}, cache_(cache), views_(views), sources_(sources) {}
 
-  Result<> listen(const EndpointInfo& endpoint, Fd socket, OnWrite on_write);
+  /// `cluster` is null unless the daemon is a member of one. `on_write` hears of writes at the S3 endpoint.
+  Result<> listen(const EndpointInfo& endpoint, Fd socket, cluster::Cluster* cluster, OnWrite on_write);
 
   /// Updates the S3 endpoint's buckets to match the current named sources.
   Result<> sync_sources();
 
  private:
-  Result<> set_buckets();  ///< Needs mutex_.
+  Result<> set_buckets() FL_REQUIRES(mutex_);
 
   const Settings& settings_;
   const DaemonHome home_;
+  Cache& cache_;
   ViewFactory& views_;
   NamedSources& sources_;
 
-  Mutex mutex_;  // Orders the changes of the endpoint, and guards all of the below.
-  std::optional<s3::S3Endpoint> endpoint_;
-  std::optional<monitor::MonitorHandler> monitor_;
-  std::optional<peer::PeerService> peers_;
-  std::optional<http::HttpServer> server_;
+  Mutex mutex_;  // Also orders the changes of the endpoint's buckets.
+  std::optional<s3::S3Endpoint> endpoint_ FL_GUARDED_BY(mutex_);
+  std::optional<monitor::MonitorHandler> monitor_ FL_GUARDED_BY(mutex_);
+  std::optional<peer::PeerService> peers_ FL_GUARDED_BY(mutex_);
+  std::optional<http::HttpServer> server_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -9,7 +9,7 @@ namespace feedline {
 /// Handles the commands for container images, and runs the snapshotter. Thread-safe.
 class ImageHandler {
  public:
-  ImageHandler(const Settings& settings, volume::Repositories& stores);
+  ImageHandler(const Settings& settings, volume::Repositories& repositories);
 
   /// Starts serving containerd. Call it once.
   Result<> listen(Fd listener);
@@ -20,7 +20,7 @@ class ImageHandler {
 
  private:
   image::Images images_;
-  snapshotter::Snapshotter snapshots_;
+  snapshotter::Snapshotter snapshotter_;
   const LazyLibrary library_;
   std::shared_ptr<void> service_;
 };

@@ -13,8 +13,12 @@ constexpr Duration kQuotaPeriod = 100ms;
 
 }  // namespace
 
-LoadSampler::LoadSampler(Cache& cache)
-    : cache_(cache), samples_{take_sample()}, ticker_(kSampleInterval, [this] { tick(); }) {}
+LoadSampler::LoadSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set)
+    : cache_folder_(std::move(cache_folder)),
+      counters_(counters),
+      meter_set_(meter_set),
+      samples_{take_sample()},
+      ticker_(kSampleInterval, [this] { tick(); }) {}
 
 std::shared_ptr<Meter> LoadSampler::meter_for(std::uint64_t mount_id) {
   const MutexLock lock(mutex_);
@@ -60,11 +64,11 @@ void LoadSampler::fill_status(DaemonStatus& status) {
 
 LoadSampler::Sample LoadSampler::take_sample() {
   Sample sample{.time = SteadyClock::now(),
-                .machine = read_machine_times(cache_.folder()),
-                .storing = cache_.counters().disk_write_time.elapsed()};
+                .machine = read_machine_times(cache_folder_),
+                .storing = counters_.disk_write_time.elapsed()};
   for (const auto& [id, weak_meter] : meters_) {
     if (const std::shared_ptr<Meter> meter = weak_meter.lock()) {
-      sample.mounts[id] = cache_.meters().status_of(*meter);
+      sample.mounts[id] = meter_set_.status_of(*meter);
     }
   }
   return sample;

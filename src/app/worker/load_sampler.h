@@ -3,9 +3,11 @@
 #include <deque>
 
 #include "base/mutex.h"
+#include "base/thread_group.h"
 #include "control/control_messages.h"
+#include "metrics/cache_counters.h"
+#include "metrics/meter.h"
 #include "os/machine.h"
-#include "view/cache.h"
 
 namespace feedline {
 
@@ -13,7 +15,8 @@ namespace feedline {
 /// seconds. Thread-safe.
 class LoadSampler {
  public:
-  explicit LoadSampler(Cache& cache);
+  /// The load of the disk that holds `cache_folder` is sampled.
+  LoadSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set);
 
   /// Returns the mount's meter. The same meter is returned, and sampled, for as long as someone holds it.
   std::shared_ptr<Meter> meter_for(std::uint64_t mount_id);
@@ -29,14 +32,16 @@ class LoadSampler {
     std::map<std::uint64_t, MeterSet::MeterStatus> mounts;
   };
 
-  Sample take_sample();  ///< Needs mutex_.
+  Sample take_sample() FL_REQUIRES(mutex_);
   void tick();
 
-  Cache& cache_;
+  const std::string cache_folder_;
+  CacheCounters& counters_;
+  MeterSet& meter_set_;
 
-  Mutex mutex_;  // Guards these two.
-  std::map<std::uint64_t, std::weak_ptr<Meter>> meters_;
-  std::deque<Sample> samples_;  // Never empty.
+  Mutex mutex_;
+  std::map<std::uint64_t, std::weak_ptr<Meter>> meters_ FL_GUARDED_BY(mutex_);
+  std::deque<Sample> samples_ FL_GUARDED_BY(mutex_);  // Never empty.
 
   PeriodicTask ticker_;
 };

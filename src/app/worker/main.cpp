@@ -21,11 +21,11 @@ constexpr Duration kReapInterval = 100ms;
 /// Makes malloc reuse freed chunk buffers, of which there are thousands a second. By default each would be
 /// mapped and unmapped, and fresh pages cost more than the copy that fills them.
 void tune_allocator() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread yet.
+  // NOLINTBEGIN(concurrency-mt-unsafe): there is only one thread so far.
   ::mallopt(M_MMAP_THRESHOLD, 4 * kChunkBytes);
   ::mallopt(M_TRIM_THRESHOLD, 32 * kChunkBytes);
   ::mallopt(M_ARENA_MAX, 4);
-  ::mallopt(M_MXFAST, 0);  // Each such buffer would first merge all small blocks that were set aside.
+  ::mallopt(M_MXFAST, 0);  // With fastbins, each large allocation would first merge them all.
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
@@ -46,25 +46,26 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
 }
 
 Result<> run_worker(const std::string& socket) {
-  ControlChannel link(FL_TRY(connect_unix(socket)));
-  FL_TRY(link.send(WorkerHello{::getpid()}));
-  const Settings settings = FL_TRY(expect<Settings>(link.receive(never_cancel)));
+  ControlChannel supervisor(FL_TRY(connect_unix(socket)));
+  FL_TRY(supervisor.send(WorkerHello{::getpid()}));
+  const Settings settings = FL_TRY(expect<Settings>(supervisor.receive(never_cancel)));
   log::start("worker", settings.log_format);
   const Result<std::unique_ptr<Cache>> cache = open_cache(settings);
   if (!cache) {
-    return link.send(Failed{cache.error()});
+    return supervisor.send(Failed{cache.error()});
   }
   Worker worker(settings, socket.substr(0, socket.rfind('/')), **cache);
   if (const Result<> joined = worker.join(); !joined) {
-    return link.send(Failed{joined.error()});
+    return supervisor.send(Failed{joined.error()});
   }
-  FL_TRY(link.send(Done()));
+  FL_TRY(supervisor.send(Done()));
 
   const PeriodicTask reaper(kReapInterval, [&] { worker.reap(); });
-  ThreadGroup calls;
-  while (link.receive(never_cancel)) {
-    for (Fd& call : link.take_descriptors()) {
-      calls.spawn([&worker, channel = ControlChannel(std::move(call))] mutable { worker.serve(channel); });
+  ThreadGroup commands;
+  while (supervisor.receive(never_cancel)) {
+    for (Fd& command_socket : supervisor.take_descriptors()) {
+      commands.spawn(
+          [&worker, channel = ControlChannel(std::move(command_socket))] mutable { worker.serve(channel); });
     }
   }
   (*cache)->flush();

@@ -21,7 +21,7 @@ Layout layout_of(const SourceAddress& address) {
   return address.bucket.empty() ? Layout::all_names : Layout::one_name;
 }
 
-bool shows(const Mount& mount, const NamedSource& named) {
+bool is_shown_in(const NamedSource& named, const Mount& mount) {
   const SourceAddress& address = mount.source.address;
   return address.is_in_tree() && (address.bucket.empty() || address.bucket == named.name);
 }
@@ -29,7 +29,7 @@ bool shows(const Mount& mount, const NamedSource& named) {
 }  // namespace
 
 Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descriptors,
-                               std::shared_ptr<Meter> meter) {
+                               std::shared_ptr<Meter> meter, cluster::Cluster* cluster) {
   reap();  // The new mount can then take over what the last mount of this source left unsent.
   const MutexLock changing(change_mutex_);
   if (const MutexLock lock(mutex_); mounts_.contains(command.id)) {
@@ -41,7 +41,6 @@ Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descr
   const Mount& mount = command.mount;
   const Layout layout = layout_of(mount.source.address);
   const bool writable = mount.writes != WriteMode::none;
-  cluster::Cluster* cluster = views_.cluster();
   const fuse::SourceSession::Options options{
       .layout = layout,
       .features = {.writable = writable,
@@ -51,17 +50,18 @@ Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descr
                        mount.writes == WriteMode::through && cluster != nullptr && cluster->has_locks()},
       .resend = settings_.resend,
       .cluster = cluster};
-  std::shared_ptr<InodeTable> nodes = FL_TRY(InodeTable::open(
+  std::shared_ptr<InodeTable> inodes = FL_TRY(InodeTable::open(
       descriptors[1], layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
-  fuse::ConnectionHandles handover{
+  fuse::ConnectionHandles handles{
       .device = std::move(descriptors[0]), .notifications = std::move(descriptors[2]), .init = command.init};
   const AttachedMount attached{.mount = mount,
                                .meter = std::move(meter),
                                .session = std::make_shared<fuse::SourceSession>(
-                                   std::move(handover), std::move(nodes), views_.cache(), options)};
+                                   std::move(handles), std::move(inodes), cache_, options)};
 
   if (layout == Layout::one_source) {
-    attached.session->router().add(kRootInode, "", "", FL_TRY(open_backing(mount, attached, kRootInode)));
+    attached.session->router().add(kRootInode, "", "",
+                                   FL_TRY(open_mounted_source(mount, attached, kRootInode)));
   } else {
     attached.session->sub_mounts().recover(opener_for(attached));
     if (const Result<Instant> shown = sync_sources(attached); !shown) {
@@ -79,13 +79,13 @@ Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descr
 
 Result<> MountSessions::sync_sources(const Cancel& cancel) {
   Result<> outcome;
-  Instant forgotten;
+  Instant expiry;
   MutexLock changing(change_mutex_);
   const std::vector<AttachedMount> sessions = all();
   for (const AttachedMount& attached : sessions) {
     const Result<Instant> shown =
         attached.mount.source.address.is_in_tree() ? sync_sources(attached) : Instant();
-    forgotten = std::max(forgotten, shown.value_or({}));
+    expiry = std::max(expiry, shown.value_or({}));
     outcome =
         shown ? outcome
               : std::unexpected(with_context("cannot show it in " + attached.mount.folder)(shown.error()));
@@ -95,13 +95,13 @@ Result<> MountSessions::sync_sources(const Cancel& cancel) {
     attached.session->sub_mounts().flush_notifications(
         [&] { return !attached.mount.source.address.is_in_tree() || cancel(); });
   }
-  std::ignore = sleep_for(forgotten - SteadyClock::now(), cancel);
+  std::ignore = sleep_for(expiry - SteadyClock::now(), cancel);
   return outcome;
 }
 
-Result<> MountSessions::check_apart(const NamedSource& named) {
+Result<> MountSessions::check_no_overlap(const NamedSource& named) {
   for (const AttachedMount& attached : all()) {
-    FL_TRY(shows(attached.mount, named)
+    FL_TRY(is_shown_in(named, attached.mount)
                ? feedline::check_no_overlap(named.source.address, attached.mount.folder)
                : Result<>());
   }
@@ -129,9 +129,9 @@ void MountSessions::reap() {
 void MountSessions::for_each_of(const std::string& origin,
                                 const std::function<void(fuse::SourceFileSystem&)>& visit) {
   for (const AttachedMount& attached : all()) {
-    for (const auto& branch : attached.session->router().sub_mounts()) {
-      if (branch->source.view->origin() == origin) {
-        visit(*branch->file_system);
+    for (const auto& sub_mount : attached.session->router().sub_mounts()) {
+      if (sub_mount->source.view->origin() == origin) {
+        visit(*sub_mount->file_system);
       }
     }
   }
@@ -144,9 +144,9 @@ std::vector<MountStatus> MountSessions::status() {
   lock.unlock();
   for (const auto& [id, attached] : sessions) {
     MountStatus& mount = mounts.emplace_back(MountStatus{.id = id});
-    for (const auto& branch : attached.session->router().sub_mounts()) {
-      mount.passthrough = mount.passthrough || branch->file_system->uses_passthrough();
-      workspaces_.add_backlog(branch->source.workspace, mount.uploads);
+    for (const auto& sub_mount : attached.session->router().sub_mounts()) {
+      mount.passthrough = mount.passthrough || sub_mount->file_system->uses_passthrough();
+      workspaces_.add_backlog(sub_mount->source.workspace, mount.uploads);
     }
   }
   return mounts;
@@ -157,19 +157,20 @@ std::vector<MountSessions::AttachedMount> MountSessions::all() {
   return mounts_ | std::views::values | std::ranges::to<std::vector>();
 }
 
-Result<fuse::MountedSource> MountSessions::open_backing(const Mount& mount, const AttachedMount& attached,
-                                                        InodeId root) {
-  fuse::MountedSource backing{.view = FL_TRY(views_.open(mount, attached.meter))};
+Result<fuse::MountedSource> MountSessions::open_mounted_source(const Mount& mount,
+                                                               const AttachedMount& attached, InodeId root) {
+  fuse::MountedSource source{.view = FL_TRY(views_.open(mount, attached.meter))};
   if (mount.writes != WriteMode::none) {
-    backing.workspace = FL_TRY(workspaces_.open(mount, backing.view, attached.session->inodes(), root));
+    source.workspace = FL_TRY(workspaces_.open(mount, source.view, attached.session->inodes(), root));
   }
-  return backing;
+  return source;
 }
 
 /// Each named source in a feedline:// mount is opened like a mount of its own, with the flags of the whole
 /// mount.
 fuse::SubMounts::SourceOpener MountSessions::opener_for(const AttachedMount& attached) {
   return [this, &attached](const std::string& id, InodeId root) -> Result<fuse::MountedSource> {
+    change_mutex_.assume_held();
     const NamedSource named =
         with_subpath(FL_TRY(sources_.find_by_id(id)), attached.mount.source.address.path);
     Mount mount = attached.mount;
@@ -177,25 +178,25 @@ fuse::SubMounts::SourceOpener MountSessions::opener_for(const AttachedMount& att
     mount.single_object =
         named.single_object || (mount.single_object && !attached.mount.source.address.path.empty());
     mount.writes = named.writable ? mount.writes : WriteMode::none;
-    return open_backing(mount, attached, root);
+    return open_mounted_source(mount, attached, root);
   };
 }
 
 Result<Instant> MountSessions::sync_sources(const AttachedMount& attached) {
   std::vector<fuse::SubMounts::SourceName> names;
   for (const NamedSource& named : FL_TRY(sources_.current())) {
-    if (shows(attached.mount, named)) {
+    if (is_shown_in(named, attached.mount)) {
       names.push_back({.name = named.name, .id = named.id});
     }
   }
   return attached.session->sub_mounts().update(names, opener_for(attached));
 }
 
-void MountSessions::release(const fuse::Router::SubMountList& branches) {
-  for (const auto& branch : branches) {
-    views_.cache().disk_cache().mark_idle(branch->source.view->origin(), branch->source.view->root());
-    if (branch->source.workspace) {
-      workspaces_.detach(branch->source.workspace);
+void MountSessions::release(const fuse::Router::SubMountList& sub_mounts) {
+  for (const auto& sub_mount : sub_mounts) {
+    cache_.disk_cache().mark_idle(sub_mount->source.view->origin(), sub_mount->source.view->root());
+    if (sub_mount->source.workspace) {
+      workspaces_.detach(sub_mount->source.workspace);
     }
   }
 }
@@ -207,8 +208,8 @@ void MountSessions::prune() {
     if (attached.mount.source.address.is_in_tree()) {
       release(attached.session->sub_mounts().prune());
     }
-    for (const auto& branch : attached.session->router().sub_mounts()) {
-      in_use.insert(branch->id);
+    for (const auto& sub_mount : attached.session->router().sub_mounts()) {
+      in_use.insert(sub_mount->id);
     }
   }
   next_prune_ = start + std::max(kPruneInterval, kPruneShare * (SteadyClock::now() - start));

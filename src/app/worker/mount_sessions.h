@@ -13,16 +13,19 @@ namespace feedline {
 /// Thread-safe.
 class MountSessions {
  public:
-  MountSessions(const Settings& settings, ViewFactory& views, Workspaces& workspaces, NamedSources& sources)
-      : settings_(settings), views_(views), workspaces_(workspaces), sources_(sources) {}
+  MountSessions(const Settings& settings, Cache& cache, ViewFactory& views, Workspaces& workspaces,
+                NamedSources& sources)
+      : settings_(settings), cache_(cache), views_(views), workspaces_(workspaces), sources_(sources) {}
 
-  Result<> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
+  /// Starts serving a mount. `cluster` is null unless the daemon is a member of one.
+  Result<> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter,
+                  cluster::Cluster* cluster);
 
   /// Returns once the feedline:// mounts show the current named sources.
   Result<> sync_sources(const Cancel& cancel);
 
   /// Refuses a file:// source that overlaps a feedline:// mount in which it would show.
-  Result<> check_apart(const NamedSource& named);
+  Result<> check_no_overlap(const NamedSource& named);
 
   /// Call it once all mounts are attached. From then on, `reap` drops the retired sources that no mount uses.
   void resume() { resumed_ = true; }
@@ -45,24 +48,27 @@ class MountSessions {
 
   std::vector<AttachedMount> all();
 
-  // These need changing_.
-  Result<fuse::MountedSource> open_backing(const Mount& mount, const AttachedMount& attached, InodeId root);
-  fuse::SubMounts::SourceOpener opener_for(const AttachedMount& attached);
-  Result<Instant> sync_sources(const AttachedMount& attached);
-  void release(const fuse::Router::SubMountList& branches);
-  void prune();
+  Result<fuse::MountedSource> open_mounted_source(const Mount& mount, const AttachedMount& attached,
+                                                  InodeId root) FL_REQUIRES(change_mutex_);
+  fuse::SubMounts::SourceOpener opener_for(const AttachedMount& attached) FL_REQUIRES(change_mutex_);
+
+  /// Returns the time by which the kernel's cached lookups of the old names will have expired.
+  Result<Instant> sync_sources(const AttachedMount& attached) FL_REQUIRES(change_mutex_);
+  void release(const fuse::Router::SubMountList& sub_mounts) FL_REQUIRES(change_mutex_);
+  void prune() FL_REQUIRES(change_mutex_);
 
   const Settings& settings_;
+  Cache& cache_;
   ViewFactory& views_;
   Workspaces& workspaces_;
   NamedSources& sources_;
   std::atomic<bool> resumed_ = false;
 
-  Mutex change_mutex_;  // Orders all changes of sessions and their branches. Taken before mutex_.
-  Instant next_prune_;  // Guarded by changing_.
+  Mutex change_mutex_;  // Orders all changes of sessions and their sub-mounts. Taken before mutex_.
+  Instant next_prune_ FL_GUARDED_BY(change_mutex_);
 
   Mutex mutex_;
-  std::map<std::uint64_t, AttachedMount> mounts_;  // Guarded by mutex_.
+  std::map<std::uint64_t, AttachedMount> mounts_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

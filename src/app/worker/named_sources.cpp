@@ -115,6 +115,13 @@ Result<std::vector<NamedSource>> NamedSources::resolve(const Target& target) {
   return std::vector{with_subpath(*found, target.address.path)};
 }
 
+Result<Target> NamedSources::resolve_one(const Target& target, const char* refusal) {
+  if (target.address.is_in_tree() && target.address.bucket.empty()) {
+    return fail(ErrorKind::usage, "{}", refusal);
+  }
+  return FL_TRY(resolve(target)).front().source;
+}
+
 bool NamedSources::has_retired() {
   const MutexLock lock(mutex_);
   return sources_ && std::ranges::any_of(*sources_, &NamedSource::retired);

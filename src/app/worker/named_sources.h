@@ -33,17 +33,19 @@ class NamedSources {
   /// Any other target resolves to itself.
   Result<std::vector<NamedSource>> resolve(const Target& target);
 
+  /// As `resolve`, for a command that takes one source. It fails with `refusal` for the whole tree.
+  Result<Target> resolve_one(const Target& target, const char* refusal);
+
   bool has_retired();
   void drop_retired_except(const std::set<std::string>& in_use);
 
  private:
-  // These need mutex_.
-  [[nodiscard]] Result<> check_locked(const AddSource& command) const;
-  Result<> save(std::vector<NamedSource> sources);
+  [[nodiscard]] Result<> check_locked(const AddSource& command) const FL_REQUIRES(mutex_);
+  Result<> save(std::vector<NamedSource> sources) FL_REQUIRES(mutex_);
 
   const std::string path_;
   Mutex mutex_;
-  Result<std::vector<NamedSource>> sources_;  // Guarded by mutex_.
+  Result<std::vector<NamedSource>> sources_ FL_GUARDED_BY(mutex_);
 };
 
 /// Appends a path to the source's address, unless the source is a single object.

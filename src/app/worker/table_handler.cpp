@@ -29,20 +29,20 @@ TableHandler::TableHandler(Cache& cache, const Settings& settings, const std::st
 
 void TableHandler::listen(const EndpointInfo& endpoint, Fd listener) {
   setup_.endpoint = endpoint;
-  const auto reach = [this] {
+  const auto service_or_null = [this] {
     const Result<TableService*> started = service();
     if (!started) {
       log::error("{}", started.error().message);
     }
     return started.value_or(nullptr);
   };
-  acceptor_.emplace(std::move(listener), [reach](Fd connection) {
-    if (TableService* tables = reach()) {
+  acceptor_.emplace(std::move(listener), [service_or_null](Fd connection) {
+    if (TableService* tables = service_or_null()) {
       tables->adopt(std::move(connection));
     }
   });
   if (has_tables()) {
-    starter_ = std::jthread(reach);
+    starter_ = std::jthread(service_or_null);
   }
 }
 

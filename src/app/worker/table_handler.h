@@ -14,7 +14,7 @@ class TableHandler {
  public:
   TableHandler(Cache& cache, const Settings& settings, const std::string& state_folder);
 
-  // These come before any other call.
+  // Call these before any other method.
   void set_cluster(cluster::Cluster* cluster) { setup_.cluster = cluster; }
   void listen(const EndpointInfo& endpoint, Fd listener);
 
@@ -22,6 +22,7 @@ class TableHandler {
   Result<Done> drop(const std::string& name, const Cancel& cancel);
   Result<TableList> list();
 
+  /// Loads the library and starts the service at the first call.
   Result<TableService*> service();
 
  private:
@@ -31,10 +32,10 @@ class TableHandler {
   const LazyLibrary library_;
 
   Mutex mutex_;
-  std::unique_ptr<TableService> service_;  // Guarded by mutex_.
+  std::unique_ptr<TableService> service_ FL_GUARDED_BY(mutex_);
 
   std::optional<Acceptor> acceptor_;
-  std::jthread starter_;
+  std::jthread starter_;  // Starts the service in the background if there are saved tables.
 };
 
 }  // namespace feedline

@@ -1,6 +1,7 @@
 #include "app/worker/view_factory.h"
 
 #include "view/checkout.h"
+#include "view/cluster_plugin.h"
 
 namespace feedline {
 namespace {

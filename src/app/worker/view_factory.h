@@ -1,7 +1,6 @@
 #pragma once
 
 #include "base/mutex.h"
-#include "cluster/cluster.h"
 #include "control/control_messages.h"
 #include "view/inspect.h"
 #include "view/view.h"
@@ -12,7 +11,7 @@ namespace feedline {
 /// through NamedSources first. Thread-safe.
 class ViewFactory {
  public:
-  ViewFactory(Cache& cache, Duration patience) : cache_(cache), retry_timeout_(patience) {}
+  ViewFactory(Cache& cache, Duration retry_timeout) : cache_(cache), retry_timeout_(retry_timeout) {}
 
   /// From then on, a source that points at the daemon's own S3 endpoint is refused.
   void set_own_access_key(std::string key) { own_access_key_ = std::move(key); }
@@ -32,20 +31,13 @@ class ViewFactory {
   /// Lets the views of a Hub branch move to the branch's newest commit, even those that have readers.
   void release_commits(const std::string& origin);
 
-  [[nodiscard]] Cache& cache() const { return cache_; }
-
-  /// Null unless the daemon is a member of one. It is set before the first view is opened.
-  [[nodiscard]] cluster::Cluster* cluster() const { return cluster_; }
-  void set_cluster(cluster::Cluster* cluster) { cluster_ = cluster; }
-
  private:
   Cache& cache_;
-  cluster::Cluster* cluster_ = nullptr;
   const Duration retry_timeout_;
   std::string own_access_key_;  // Set once, before the first command of a user.
 
   Mutex mutex_;
-  std::vector<std::weak_ptr<View>> branch_views_;  // Guarded by mutex_.
+  std::vector<std::weak_ptr<View>> branch_views_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

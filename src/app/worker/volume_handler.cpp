@@ -1,24 +1,13 @@
 #include "app/worker/volume_handler.h"
 
 #include "base/log.h"
-#include "cluster/cluster.h"
 #include "control/mount_variables.h"
 
 namespace feedline {
 namespace {
 
-constexpr Duration kVolumeProgressInterval = 100ms;
 constexpr Duration kGcInterval = 1s;
 constexpr Duration kGcTimeout = 1min;
-constexpr Duration kReplicateTimeout = 3s;
-
-Progress progress_from(const std::string& source, const volume::JobProgress& progress) {
-  return {.source = source,
-          .files = progress.files,
-          .bytes = progress.bytes,
-          .done_bytes = progress.done_bytes,
-          .surveyed = progress.totals_known};
-}
 
 Result<volume::VolumeRequest> request_for(const Target& target) {
   return volume::VolumeRequest{.volume = FL_TRY(parse_volume_name(target.address.bucket)),
@@ -31,35 +20,30 @@ std::string describe_version(const std::string& name, const volume::VersionRecor
                      format_size(version.bytes));
 }
 
-std::string gc_remark(volume::GcResult swept) {
-  return swept.has_mounted ? ". What a mount still uses is freed when that ends" : "";
+std::string gc_remark(volume::GcResult result) {
+  return result.has_mounted ? ". What a mount still uses is freed when that ends" : "";
 }
 
 }  // namespace
 
-Result<Done> with_progress(const std::string& source, const ControlChannel& channel,
-                           const std::function<Result<Done>(volume::JobProgress&, const Cancel&)>& job) {
-  volume::JobProgress progress;
-  Result<Done> done;
-  {
-    std::atomic<bool> hung_up = false;
-    const PeriodicTask reporter(kVolumeProgressInterval,
-                                [&] { hung_up = !channel.send(progress_from(source, progress)); });
-    done = job(progress, [&] { return hung_up.load(); });
-  }
-  channel.try_send(progress_from(source, progress));
-  return done;
+Progress progress_from(const std::string& source, const volume::JobProgress& progress) {
+  return {.source = source,
+          .files = progress.files,
+          .bytes = progress.bytes,
+          .done_bytes = progress.done_bytes,
+          .surveyed = progress.totals_known};
 }
 
-VolumeHandler::VolumeHandler(const Settings& settings, const std::string& state_folder, ViewFactory& views,
-                             NamedSources& sources)
+VolumeHandler::VolumeHandler(const Settings& settings, const std::string& state_folder, Cache& cache,
+                             ViewFactory& views, NamedSources& sources, OnLocation on_location)
     : settings_(settings),
       views_(views),
       sources_(sources),
       repositories_(
-          views.cache(), settings.memory,
-          [this](const volume::StorageLocation& store) {
-            const Target target{.address = store.address, .caller = store.caller, .identity = store.identity};
+          cache, settings.memory,
+          [this](const volume::StorageLocation& repository) {
+            const Target target{
+                .address = repository.address, .caller = repository.caller, .identity = repository.identity};
             return views_.check_not_own_endpoint(target).and_then([&] { return views_.open(target, {}); });
           }),
       known_repositories_(state_folder + "/volumes"),
@@ -67,41 +51,38 @@ VolumeHandler::VolumeHandler(const Settings& settings, const std::string& state_
                 .known_addresses = known_repositories_,
                 .default_repository = settings.store,
                 .open_source_view = std::bind_front(&VolumeHandler::open_source_view, this),
-                .on_repository_changed = std::bind_front(&VolumeHandler::replicate_location, this)}),
-      gc_ticker_(kGcInterval, [this] { repositories_.collect_deferred_garbage(cancel_after(kGcTimeout)); }) {}
+                .on_repository_changed = std::move(on_location)}),
+      gc_task_(kGcInterval, [this] { repositories_.collect_deferred_garbage(cancel_after(kGcTimeout)); }) {}
 
 Result<Done> VolumeHandler::seal(const SealVolume& command, const ControlChannel& channel) {
   const std::string& name = command.request.volume.name;
-  return with_progress(
-      name, channel, [&](volume::JobProgress& progress, const Cancel& cancel) -> Result<Done> {
-        const auto [built, is_new] =
-            FL_TRY((command.is_update
-                        ? volumes_.update(command.request, command.source, command.id, progress, cancel)
-                        : volumes_.create(command.request, command.source.value_or({}), command.id, progress,
-                                          cancel))
-                       .transform_error(with_context(format_text(
-                           "cannot {} the volume {}", command.is_update ? "update" : "create", name))));
-        const Done done{
-            is_new ? format_text("Sealed {}, and stored {} for it", describe_version(name, built.version),
-                                 format_size(built.added_bytes))
-                   : format_text("The source is unchanged since {}", describe_version(name, built.version))};
-        log::info("{}", done.summary);
-        return Done(done);
-      });
+  volume::JobProgress progress;
+  const ProgressReporter reporter(channel, [&] { return progress_from(name, progress); });
+  const auto result = command.is_update ? volumes_.update(command.request, command.source, command.id,
+                                                          progress, reporter.cancel)
+                                        : volumes_.create(command.request, command.source.value_or({}),
+                                                          command.id, progress, reporter.cancel);
+  const auto [built, is_new] = FL_TRY(result.transform_error(
+      with_context(format_text("cannot {} the volume {}", command.is_update ? "update" : "create", name))));
+  const std::string version = describe_version(name, built.version);
+  Done done{is_new ? format_text("Sealed {}, and stored {} for it", version, format_size(built.added_bytes))
+                   : "The source is unchanged since " + version};
+  log::info("{}", done.summary);
+  return done;
 }
 
 Result<Done> VolumeHandler::verify(const volume::VolumeRequest& request, const ControlChannel& channel) {
   const std::string name = request.volume.text();
-  return with_progress(
-      name, channel, [&](volume::JobProgress& progress, const Cancel& cancel) -> Result<Done> {
-        const auto [versions, repaired] = FL_TRY(
-            volumes_.verify(request, progress, cancel).transform_error(with_context("the volume " + name)));
-        return Done{format_text(
-            "{} is intact ({}){}", name, count_of(versions, "version"),
-            repaired == 0 ? ""
-                          : format_text(". This machine's copy was damaged, and {} was fetched again",
-                                        format_size(repaired)))};
-      });
+  volume::JobProgress progress;
+  const ProgressReporter reporter(channel, [&] { return progress_from(name, progress); });
+
+  const auto [versions, repaired] = FL_TRY(volumes_.verify(request, progress, reporter.cancel)
+                                               .transform_error(with_context("the volume " + name)));
+  return Done{format_text("{} is intact ({}){}", name, count_of(versions, "version"),
+                          repaired == 0
+                              ? ""
+                              : format_text(". This machine's copy was damaged, and {} was fetched again",
+                                            format_size(repaired)))};
 }
 
 Result<Done> VolumeHandler::remove(const volume::VolumeRequest& request, const Cancel& cancel) {
@@ -160,31 +141,30 @@ Result<Done> VolumeHandler::preload(const StartPreload& command, const ControlCh
   }
   const std::string source = command.target.address.text();
   const volume::VolumeRequest request = FL_TRY(request_for(command.target));
-  return with_progress(
-      source, channel, [&](volume::JobProgress& progress, const Cancel& cancel) -> Result<Done> {
-        MutexLock lock(mutex_);
-        preloads_[&progress] = source;
-        lock.unlock();
-        const Result<volume::VersionRecord> version =
-            volumes_.preload(request, progress, cancel).transform_error(with_context(source));
-        lock.lock();
-        preloads_.erase(&progress);
-        return Done{format_text("All of {} is on this machine",
-                                describe_version(request.volume.name, FL_TRY(version)))};
-      });
+  volume::JobProgress progress;
+  const ProgressReporter reporter(channel, [&] { return progress_from(source, progress); });
+
+  MutexLock lock(mutex_);
+  preloads_[&progress] = source;
+  lock.unlock();
+  const Result<volume::VersionRecord> version =
+      volumes_.preload(request, progress, reporter.cancel).transform_error(with_context(source));
+  lock.lock();
+  preloads_.erase(&progress);
+  return Done{
+      format_text("All of {} is on this machine", describe_version(request.volume.name, FL_TRY(version)))};
 }
 
 Result<Done> VolumeHandler::evict(const Target& target, const Cancel& cancel) {
   const std::string source = target.address.text();
-  return Done{
-      "Evicted " + source +
-      gc_remark(
-          FL_TRY(volumes_.evict(FL_TRY(request_for(target)), cancel).transform_error(with_context(source))))};
+  const volume::VolumeRequest request = FL_TRY(request_for(target));
+  return Done{"Evicted " + source +
+              gc_remark(FL_TRY(volumes_.evict(request, cancel).transform_error(with_context(source))))};
 }
 
-Result<> VolumeHandler::record_location(const std::string& name, const std::string& store) {
+Result<> VolumeHandler::record_location(const std::string& name, const std::string& repository) {
   const std::optional<SourceAddress> address =
-      store.empty() ? std::nullopt : std::optional(FL_TRY(parse_repository(store)));
+      repository.empty() ? std::nullopt : std::optional(FL_TRY(parse_repository(repository)));
   if (address && address->scheme == "file") {
     return fail(ErrorKind::failed, "it is no store that members can share");
   }
@@ -208,26 +188,15 @@ std::vector<Progress> VolumeHandler::preloads() {
 
 Result<std::shared_ptr<View>> VolumeHandler::open_source_view(const volume::StorageLocation& source,
                                                               const Cancel& cancel) {
-  if (source.address.is_in_tree() && source.address.bucket.empty()) {
-    return fail(ErrorKind::usage, "a volume is made of one source. Name that, or a folder in it");
-  }
   Target target =
-      FL_TRY(sources_.resolve({.address = source.address, .caller = source.caller})).front().source;
+      FL_TRY(sources_.resolve_one({.address = source.address, .caller = source.caller},
+                                  "a volume is made of one source. Name that, or a folder in it"));
   const WallTime now = WallClock::now();
   const Inspection inspection = FL_TRY(views_.inspect(target, cancel));
   target.identity = inspection.identity;
   // Wait for fresh listings however long they take, since a volume must not be built from stale ones.
   return views_.open(
       target, {.single_object = inspection.single_object, .not_before = now, .outage_after = kForever});
-}
-
-void VolumeHandler::replicate_location(const std::string& name, const std::optional<SourceAddress>& store) {
-  cluster::Cluster* cluster = views_.cluster();
-  if (cluster != nullptr && cluster->replicated_names().set(std::string(volume::kReplicatedNamePrefix) + name,
-                                                            store ? store->text() : "")) {
-    std::ignore = cluster->sync_names_with_peers(
-        cancel_after(kReplicateTimeout));  // Members that are down catch up later.
-  }
 }
 
 }  // namespace feedline

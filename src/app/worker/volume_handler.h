@@ -1,24 +1,25 @@
 #pragma once
 
 #include "app/worker/named_sources.h"
+#include "app/worker/progress_reporter.h"
 #include "app/worker/view_factory.h"
 #include "base/mutex.h"
-#include "control/control_channel.h"
 #include "frontends/fuse/volume_session.h"
 #include "volumes/volumes.h"
 
 namespace feedline {
 
-/// Runs a job, sends its progress to the channel, and cancels it if the client disconnects.
-Result<Done> with_progress(
-    const std::string& source, const ControlChannel& channel,
-    const std::function<Result<Done>(volume::JobProgress& progress, const Cancel& cancel)>& job);
+Progress progress_from(const std::string& source, const volume::JobProgress& progress);
 
 /// Handles the commands for volumes, and serves the volume mounts that go through FUSE. Thread-safe.
 class VolumeHandler {
  public:
-  VolumeHandler(const Settings& settings, const std::string& state_folder, ViewFactory& views,
-                NamedSources& sources);
+  /// Hears which repository holds a volume, or that none does.
+  using OnLocation =
+      std::function<void(const std::string& name, const std::optional<SourceAddress>& repository)>;
+
+  VolumeHandler(const Settings& settings, const std::string& state_folder, Cache& cache, ViewFactory& views,
+                NamedSources& sources, OnLocation on_location);
 
   Result<Done> seal(const SealVolume& command, const ControlChannel& channel);
   Result<Done> verify(const volume::VolumeRequest& request, const ControlChannel& channel);
@@ -31,7 +32,7 @@ class VolumeHandler {
   Result<Done> evict(const Target& target, const Cancel& cancel);
 
   /// Records which repository holds a volume, as another member has reported.
-  Result<> record_location(const std::string& name, const std::string& store);
+  Result<> record_location(const std::string& name, const std::string& repository);
 
   /// Releases the mounts that have ended.
   void reap();
@@ -41,7 +42,6 @@ class VolumeHandler {
 
  private:
   Result<std::shared_ptr<View>> open_source_view(const volume::StorageLocation& source, const Cancel& cancel);
-  void replicate_location(const std::string& name, const std::optional<SourceAddress>& store);
 
   const Settings& settings_;
   ViewFactory& views_;
@@ -50,11 +50,11 @@ class VolumeHandler {
   volume::KnownAddresses known_repositories_;
   volume::Volumes volumes_;
 
-  Mutex mutex_;  // Guards these two.
-  std::map<std::uint64_t, std::unique_ptr<fuse::VolumeSession>> sessions_;
-  std::map<const volume::JobProgress*, std::string> preloads_;
+  Mutex mutex_;
+  std::map<std::uint64_t, std::unique_ptr<fuse::VolumeSession>> sessions_ FL_GUARDED_BY(mutex_);
+  std::map<const volume::JobProgress*, std::string> preloads_ FL_GUARDED_BY(mutex_);
 
-  PeriodicTask gc_ticker_;
+  PeriodicTask gc_task_;
 };
 
 }  // namespace feedline

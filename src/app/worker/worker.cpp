@@ -9,8 +9,6 @@
 namespace feedline {
 namespace {
 
-constexpr Duration kProgressInterval = 100ms;
-
 /// How long a write at the S3 endpoint waits for the mounts to show it. After that, it shows within their
 /// TTL.
 constexpr Duration kInvalidateTimeout = 200ms;
@@ -46,78 +44,82 @@ Worker::Worker(Settings settings, const std::string& state_folder, Cache& cache)
     : settings_(std::move(settings)),
       cache_(cache),
       state_folder_(state_folder),
-      sampler_(cache),
+      sampler_(cache.folder(), cache.counters(), cache.meters()),
       views_(cache, settings_.patience),
       sources_(state_folder + "/sources"),
       tables_(cache, settings_, state_folder),
-      volumes_(settings_, state_folder, views_, sources_),
+      volumes_(settings_, state_folder, cache, views_, sources_,
+               std::bind_front(&ClusterHandler::replicate_volume_location, &cluster_)),
       images_(settings_, volumes_.repositories()),
       cluster_(cache, sources_,
                {.invalidate_key = std::bind_front(&Worker::invalidate_key, this),
                 .invalidate = std::bind_front(&Worker::invalidate, this),
                 .sync_sources = std::bind_front(&Worker::sync_sources, this),
                 .tables = [this] { return tables_.service(); },
-                .learn_volume = std::bind_front(&VolumeHandler::record_location, &volumes_)}),
+                .record_volume_location = std::bind_front(&VolumeHandler::record_location, &volumes_)}),
       workspaces_(settings_, [this](const Mount& mount) { return views_.open(mount); }),
-      sessions_(settings_, views_, workspaces_, sources_),
-      http_(settings_, state_folder, views_, sources_) {}
+      sessions_(settings_, cache, views_, workspaces_, sources_),
+      http_(settings_, state_folder, cache, views_, sources_) {}
 
 Result<> Worker::join() {
   FL_TRY(cluster_.join(settings_, state_folder_));
-  views_.set_cluster(cluster_.cluster());
   tables_.set_cluster(cluster_.cluster());
   return {};
 }
 
 void Worker::serve(ControlChannel& channel) {
+  const Result<Message> response = channel.receive(never_cancel).and_then([&](const Message& command) {
+    return execute(command, channel);
+  });
+  channel.try_send(response ? *response : Failed{response.error()});
+}
+
+Result<Message> Worker::execute(const Message& command, ControlChannel& channel) {
   const Cancel hung_up = [&] { return channel.is_closed(); };
   const auto each = [&](const Target& whole, Result<Done> (Worker::*work)(const Target&, const Cancel&)) {
     return for_each_source(whole, [&](const Target& target) { return (this->*work)(target, hung_up); });
   };
-  const Result<Message> response = channel.receive(never_cancel).and_then([&](const Message& command) {
-    return std::visit<Result<Message>>(
-        Overloaded{[&](const Mount& mount) {
-                     return mount.source.address.is_volume() ? volumes_.inspect(mount, hung_up)
-                                                             : inspect_mount(mount, hung_up);
-                   },
-                   [&](const AttachMount& mounted) { return attach(mounted, channel.take_descriptors()); },
-                   [&](const EndpointInfo& endpoint) { return listen(endpoint, channel.take_descriptors()); },
-                   [&](const AddSource& add) { return add_source(add, hung_up); },
-                   [&](const RemoveSource& remove) { return cluster_.remove_source(remove.name, hung_up); },
-                   [&](const ListSources&) { return list_sources(); },
-                   [&](const StartPreload& start) {
-                     return start.target.address.is_volume()
-                                ? volumes_.preload(start, channel)
-                                : for_each_source(start.target, [&](const Target& target) {
-                                    return preload(start, target, channel);
-                                  });
-                   },
-                   [&](const LoadTable& load) { return load_table(load.request, channel); },
-                   [&](const DropTable& drop) { return tables_.drop(drop.name, hung_up); },
-                   [&](const ListTables&) { return tables_.list(); },
-                   [&](const SealVolume& seal) { return volumes_.seal(seal, channel); },
-                   [&](const VerifyVolume& verify) { return volumes_.verify(verify.request, channel); },
-                   [&](const DeleteVolume& deletion) { return volumes_.remove(deletion.request, hung_up); },
-                   [&](const ListVolumes& list) { return volumes_.list(list, hung_up); },
-                   [&](const PreloadImage& start) { return images_.preload(start.request, channel); },
-                   [&](const RemoveImage& removal) { return images_.remove(removal.request, hung_up); },
-                   [&](const ListImages& list) { return images_.list(list.request, hung_up); },
-                   [&](const StartPrefetch& request) { return prefetch(request, hung_up); },
-                   [&](const Evict& evicting) { return each(evicting.target, &Worker::evict); },
-                   [&](const Refresh& refreshing) { return each(refreshing.target, &Worker::refresh); },
-                   [&](const TrySource& trial) { return each(trial.target, &Worker::try_source); },
-                   [&](const Sync& syncing) { return sync(syncing, hung_up); },
-                   [&](const UnsentCommand& changes) { return unsent(changes, hung_up); },
-                   [&](const ResumeWorkspaces&) {
-                     workspaces_.resume();
-                     sessions_.resume();
-                     return Done();
-                   },
-                   [&](const GetStatus&) { return status(); },
-                   [](const auto&) { return fail(ErrorKind::failed, "the worker takes no such command"); }},
-        command);
-  });
-  channel.try_send(response ? *response : Failed{response.error()});
+  return std::visit<Result<Message>>(
+      Overloaded{[&](const Mount& mount) {
+                   return mount.source.address.is_volume() ? volumes_.inspect(mount, hung_up)
+                                                           : inspect_mount(mount, hung_up);
+                 },
+                 [&](const AttachMount& mounted) { return attach(mounted, channel.take_descriptors()); },
+                 [&](const EndpointInfo& endpoint) { return listen(endpoint, channel.take_descriptors()); },
+                 [&](const AddSource& add) { return add_source(add, hung_up); },
+                 [&](const RemoveSource& remove) { return cluster_.remove_source(remove.name, hung_up); },
+                 [&](const ListSources&) { return list_sources(); },
+                 [&](const StartPreload& start) {
+                   return start.target.address.is_volume()
+                              ? volumes_.preload(start, channel)
+                              : for_each_source(start.target, [&](const Target& target) {
+                                  return preload(start, target, channel);
+                                });
+                 },
+                 [&](const LoadTable& load) { return load_table(load.request, channel); },
+                 [&](const DropTable& drop) { return tables_.drop(drop.name, hung_up); },
+                 [&](const ListTables&) { return tables_.list(); },
+                 [&](const SealVolume& seal) { return volumes_.seal(seal, channel); },
+                 [&](const VerifyVolume& verify) { return volumes_.verify(verify.request, channel); },
+                 [&](const DeleteVolume& deletion) { return volumes_.remove(deletion.request, hung_up); },
+                 [&](const ListVolumes& list) { return volumes_.list(list, hung_up); },
+                 [&](const PreloadImage& start) { return images_.preload(start.request, channel); },
+                 [&](const RemoveImage& removal) { return images_.remove(removal.request, hung_up); },
+                 [&](const ListImages& list) { return images_.list(list.request, hung_up); },
+                 [&](const StartPrefetch& request) { return prefetch(request, hung_up); },
+                 [&](const Evict& evicting) { return each(evicting.target, &Worker::evict); },
+                 [&](const Refresh& refreshing) { return each(refreshing.target, &Worker::refresh); },
+                 [&](const TrySource& trial) { return each(trial.target, &Worker::try_source); },
+                 [&](const Sync& syncing) { return sync(syncing, hung_up); },
+                 [&](const UnsentCommand& changes) { return unsent(changes, hung_up); },
+                 [&](const ResumeWorkspaces&) {
+                   workspaces_.resume();
+                   sessions_.resume();
+                   return Done();
+                 },
+                 [&](const GetStatus&) { return status(); },
+                 [](const auto&) { return fail(ErrorKind::failed, "the worker takes no such command"); }},
+      command);
 }
 
 Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
@@ -151,7 +153,8 @@ Result<Done> Worker::attach(const AttachMount& command, std::vector<Fd> descript
   if (command.mount.volume) {
     return volumes_.attach(command, std::move(descriptors), std::move(meter));
   }
-  return sessions_.attach(command, std::move(descriptors), std::move(meter)).transform([] { return Done(); });
+  return sessions_.attach(command, std::move(descriptors), std::move(meter), cluster_.cluster())
+      .transform([] { return Done(); });
 }
 
 Result<Done> Worker::listen(const EndpointInfo& endpoint, std::vector<Fd> descriptors) {
@@ -167,7 +170,7 @@ Result<Done> Worker::listen(const EndpointInfo& endpoint, std::vector<Fd> descri
   views_.set_own_access_key(endpoint.access_key);
   tables_.listen(endpoint, std::move(descriptors[1]));
   FL_TRY(settings_.snapshotter.empty() ? Result<>() : images_.listen(std::move(descriptors[2])));
-  FL_TRY(http_.listen(endpoint, std::move(descriptors[0]), on_write));
+  FL_TRY(http_.listen(endpoint, std::move(descriptors[0]), cluster_.cluster(), on_write));
   cluster_.start();
   return {};
 }
@@ -179,7 +182,7 @@ void Worker::invalidate_key(const std::string& origin, const std::string& key, c
 Result<Done> Worker::add_source(AddSource command, const Cancel& cancel) {
   NamedSource& named = command.named;
   FL_TRY(sources_.check(command));
-  FL_TRY(sessions_.check_apart(named));
+  FL_TRY(sessions_.check_no_overlap(named));
   const Inspection inspection = FL_TRY(views_.inspect(named.source, named.writable, cancel));
   named.source.identity = inspection.identity;
   named.single_object = inspection.single_object;
@@ -225,19 +228,13 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
                           .replicas = command.replicas,
                           .here = command.here});
 
+  const ProgressReporter reporter(channel, [&] { return progress_of(source, preload); });
   MutexLock lock(mutex_);
   const auto running = preloads_.emplace(preloads_.end(), source, &preload);
   lock.unlock();
-  Result<> outcome;
-  {
-    std::atomic<bool> hung_up = false;
-    const PeriodicTask reporter(kProgressInterval,
-                                [&] { hung_up = !channel.send(progress_of(source, preload)); });
-    const Cancel cancel = [&] { return hung_up.load(); };
-    outcome = preload.scan(cancel).and_then([&] { return preload.fetch(cancel); });
-  }
+  const Result<> outcome =
+      preload.scan(reporter.cancel).and_then([&] { return preload.fetch(reporter.cancel); });
   cache_.flush();
-  channel.try_send(progress_of(source, preload));
   lock.lock();
   preloads_.erase(running);
   FL_TRY(outcome.transform_error(with_context(source)));
@@ -246,11 +243,8 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
 
 Result<Done> Worker::load_table(table::LoadRequest request, const ControlChannel& channel) {
   table::TableAccess& access = request.access;
-  if (access.address.is_in_tree() && access.address.bucket.empty()) {
-    return fail(ErrorKind::usage, "a table is in one source. Name that, or a path in it");
-  }
-  const Target target =
-      FL_TRY(sources_.resolve({.address = access.address, .caller = access.caller})).front().source;
+  const Target target = FL_TRY(sources_.resolve_one({.address = access.address, .caller = access.caller},
+                                                    "a table is in one source. Name that, or a path in it"));
   FL_TRY(views_.check_not_own_endpoint(target));
   access.address = target.address;
   access.caller = target.caller;
@@ -261,17 +255,14 @@ Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel
   if (command.target.address.is_volume()) {
     return {};  // A volume is fetched in whole packs, so the order of its files doesn't matter.
   }
-  if (command.target.address.is_in_tree() && command.target.address.bucket.empty()) {
-    return fail(ErrorKind::usage, "a prefetch is of one source. Name that, or a folder in it");
-  }
-  Target target = FL_TRY(sources_.resolve(command.target)).front().source;
+  Target target = FL_TRY(
+      sources_.resolve_one(command.target, "a prefetch is of one source. Name that, or a folder in it"));
   if (!target.identity) {
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
   // The default TTL will do, since the reader's own view refreshes the listings as often as it needs.
-  return feedline::prefetch_paths(*FL_TRY(views_.open(target, {})), command.paths, cancel).transform([] {
-    return Done();
-  });
+  FL_TRY(prefetch_paths(*FL_TRY(views_.open(target, {})), command.paths, cancel));
+  return {};
 }
 
 Result<Done> Worker::evict(const Target& target, const Cancel& cancel) {

@@ -39,6 +39,7 @@ class Worker {
  private:
   using RunningPreload = std::pair<std::string, const Preload*>;
 
+  Result<Message> execute(const Message& command, ControlChannel& channel);
   Result<Mount> inspect_mount(Mount mount, const Cancel& cancel);
   Result<Done> attach(const AttachMount& command, std::vector<Fd> descriptors);
   Result<Done> listen(const EndpointInfo& endpoint, std::vector<Fd> descriptors);
@@ -79,7 +80,7 @@ class Worker {
   HttpServices http_;
 
   Mutex mutex_;
-  std::list<RunningPreload> preloads_;  // Guarded by mutex_.
+  std::list<RunningPreload> preloads_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -107,15 +107,15 @@ void add_to_status(UploadStatus& status, const Mount& mount, const writing::Back
 }  // namespace
 
 Result<std::shared_ptr<writing::Workspace>> Workspaces::open(const Mount& mount, std::shared_ptr<View> view,
-                                                             std::shared_ptr<InodeTable> nodes,
+                                                             std::shared_ptr<InodeTable> inodes,
                                                              InodeId root) {
-  const AttachMount label{.id = static_cast<std::uint64_t>(writing::mount_id_of(*nodes, root)),
+  const AttachMount label{.id = static_cast<std::uint64_t>(writing::mount_id_of(*inodes, root)),
                           .mount = mount};
   const MutexLock lock(mutex_);
   const std::string folder = choose_folder(label);
   FL_TRY(write_label(folder, label));
   FL_TRY(open_in_folder(folder, {.mount = mount, .mounted = true, .root = root}, std::move(view),
-                        std::move(nodes)));
+                        std::move(inodes)));
   for (const auto& [other, opened] : open_) {
     offer_credentials(mount.source, opened);
   }
@@ -165,9 +165,9 @@ void Workspaces::resume() {
 }
 
 Result<> Workspaces::resume(const std::string& folder, const AttachMount& label) {
-  std::shared_ptr<InodeTable> nodes =
+  std::shared_ptr<InodeTable> inodes =
       FL_TRY(InodeTable::open(Fd(::memfd_create("feedline-nodes", MFD_CLOEXEC))));
-  FL_TRY(open_in_folder(folder, {.mount = label.mount}, FL_TRY(open_view_(label.mount)), std::move(nodes)));
+  FL_TRY(open_in_folder(folder, {.mount = label.mount}, FL_TRY(open_view_(label.mount)), std::move(inodes)));
   open_.at(folder).workspace->on_unmount();
   for (const auto& [other, opened] : open_) {
     if (opened.mounted) {
@@ -178,12 +178,12 @@ Result<> Workspaces::resume(const std::string& folder, const AttachMount& label)
 }
 
 Result<> Workspaces::open_in_folder(const std::string& folder, OpenWorkspace opened,
-                                    std::shared_ptr<View> view, std::shared_ptr<InodeTable> nodes) {
+                                    std::shared_ptr<View> view, std::shared_ptr<InodeTable> inodes) {
   const writing::WorkspaceOptions options{.folder = folder,
                                           .write_back = opened.mount.writes == WriteMode::back,
                                           .wait_timeout = retry_timeout_,
                                           .root = opened.root};
-  opened.workspace = FL_TRY(writing::Workspace::open(std::move(view), std::move(nodes), options));
+  opened.workspace = FL_TRY(writing::Workspace::open(std::move(view), std::move(inodes), options));
   open_[folder] = std::move(opened);
   unusable_.erase(folder);
   return {};
@@ -217,7 +217,7 @@ void Workspaces::reap() {
 }
 
 Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, const Cancel& cancel) {
-  using Persistence = writing::Workspace::SyncMode;
+  using SyncMode = writing::Workspace::SyncMode;
   UploadStatus left;
   std::string lines;
   MutexLock lock(mutex_);
@@ -227,11 +227,11 @@ Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, co
   for (std::string folder; open_.upper_bound(folder) != open_.end(); lock.lock()) {
     const auto [next, opened] = *open_.upper_bound(folder);
     lock.unlock();
-    const bool is_meant = matches_target(command.target, origin, opened.mount);
+    const bool is_targeted = matches_target(command.target, origin, opened.mount);
     const Result<writing::Backlog> backlog =
-        is_meant ? opened.workspace->sync(
-                       command.brief ? Persistence::stop_at_outage : Persistence::wait_out_outages, cancel)
-                 : writing::Backlog();
+        is_targeted ? opened.workspace->sync(
+                          command.brief ? SyncMode::stop_at_outage : SyncMode::wait_out_outages, cancel)
+                    : writing::Backlog();
     if (!backlog && backlog.error().kind == ErrorKind::cancelled && !cancel()) {
       continue;  // A new mount has taken it over.
     }
@@ -331,12 +331,12 @@ void Workspaces::offer_credentials(const Target& source) {
 }
 
 void Workspaces::offer_credentials(const Target& source, const OpenWorkspace& opened) {
-  const Target& theirs = opened.mount.source;
-  const bool serves = source.identity && source.identity != theirs.identity &&
-                      source.identity->origin == origin_of(opened.mount) &&
-                      is_within(theirs.address.path, source.address.path) &&
-                      tenant_in(source.caller.environment) == tenant_in(theirs.caller.environment);
-  if (!serves || opened.workspace->backlog().files == 0) {
+  const Target& destination = opened.mount.source;
+  const bool can_use = source.identity && source.identity != destination.identity &&
+                       source.identity->origin == origin_of(opened.mount) &&
+                       is_within(destination.address.path, source.address.path) &&
+                       tenant_in(source.caller.environment) == tenant_in(destination.caller.environment);
+  if (!can_use || opened.workspace->backlog().files == 0) {
     return;
   }
   if (const Result<std::shared_ptr<View>> view =

@@ -26,7 +26,7 @@ class Workspaces {
         open_view_(std::move(open_view)) {}
 
   Result<std::shared_ptr<writing::Workspace>> open(const Mount& mount, std::shared_ptr<View> view,
-                                                   std::shared_ptr<InodeTable> nodes, InodeId root);
+                                                   std::shared_ptr<InodeTable> inodes, InodeId root);
 
   /// Call it when the workspace's mount has ended.
   void detach(const std::shared_ptr<writing::Workspace>& workspace);
@@ -37,7 +37,7 @@ class Workspaces {
   /// Deletes the workspaces that have no mount and nothing left to upload.
   void reap();
 
-  /// `origin` is that of the command's target, or empty for all.
+  /// Waits for the target's uploads. `origin` is the target's origin, or empty for all sources.
   Result<Done> sync(const Sync& command, const std::string& origin, const Cancel& cancel);
 
   // For these, `origin` is as for `sync`.
@@ -65,21 +65,23 @@ class Workspaces {
 
   std::vector<OpenWorkspace> matching(const Target& target, const std::string& origin);
 
-  // These need mutex_.
-  void offer_credentials(const Target& source, const OpenWorkspace& opened);
-  [[nodiscard]] std::map<std::string, Result<AttachMount>> unopened_labels() const;
-  std::string choose_folder(const AttachMount& label);
-  Result<> resume(const std::string& folder, const AttachMount& label);
+  void offer_credentials(const Target& source, const OpenWorkspace& opened) FL_REQUIRES(mutex_);
+  [[nodiscard]] std::map<std::string, Result<AttachMount>> unopened_labels() const FL_REQUIRES(mutex_);
+
+  /// The folder of the same mount under an earlier worker, or else of a workspace to take over, or else a new
+  /// one.
+  std::string choose_folder(const AttachMount& label) FL_REQUIRES(mutex_);
+  Result<> resume(const std::string& folder, const AttachMount& label) FL_REQUIRES(mutex_);
   Result<> open_in_folder(const std::string& folder, OpenWorkspace opened, std::shared_ptr<View> view,
-                          std::shared_ptr<InodeTable> nodes);
+                          std::shared_ptr<InodeTable> inodes) FL_REQUIRES(mutex_);
 
   const std::string folder_;
   const Duration retry_timeout_;
   const OpenView open_view_;
 
   Mutex mutex_;
-  std::map<std::string, OpenWorkspace> open_;  // Guarded by mutex_. By folder.
-  std::map<std::string, Error> unusable_;      // Guarded by mutex_. By folder.
+  std::map<std::string, OpenWorkspace> open_ FL_GUARDED_BY(mutex_);  // By folder.
+  std::map<std::string, Error> unusable_ FL_GUARDED_BY(mutex_);      // Those that can't be opened.
 };
 
 }  // namespace feedline
