@@ -13,17 +13,17 @@ namespace {
 constexpr std::uint64_t kMaxSingleBytes = 32 * kMiB;
 constexpr std::uint64_t kMinPartBytes = 8 * kMiB;
 constexpr std::uint64_t kMaxParts = 10'000;
-constexpr std::size_t kPartsAtOnce = 32;
 
-/// Each round is lost to another writer of the same key.
+/// Each failed attempt has lost a race with another writer of the same key.
 constexpr int kMaxAttempts = 16;
 
 constexpr Duration kAbortTimeout = 10s;
 
 constexpr std::string_view kModifiedHeader = "x-amz-meta-mtime";
 
-/// A file system keeps no metadata but the time. Clients send these unasked, so they can't be refused: the
-/// AWS CLI guesses a content type, rclone notes the time and a digest, and s3fs-fuse a file's attributes.
+/// A file system stores no metadata but the time. Clients send these headers unasked, so they can't be
+/// refused: the AWS CLI infers a content type, rclone records the time and a digest, and s3fs-fuse a file's
+/// attributes.
 constexpr auto kToleratedMetadata = std::to_array<std::string_view>(
     {"content-type", "x-amz-meta-atime", "x-amz-meta-ctime", "x-amz-meta-gid", "x-amz-meta-md5chksum",
      "x-amz-meta-mode", kModifiedHeader, "x-amz-meta-uid"});
@@ -53,7 +53,7 @@ Result<> check_file_metadata(const ObjectMetadata& metadata) {
   return {};
 }
 
-/// The writers of buckets have no way to make a change of a folder's marker conditional.
+/// The writers of buckets can't make a change of a folder's marker conditional.
 std::unexpected<Error> condition_on_folder() {
   return fail(ErrorKind::usage,
               "a key that ends in a slash is a folder, and takes no condition such as If-Match");
@@ -87,7 +87,7 @@ Result<std::string> ObjectMutations::put(const std::string& key, const Payload& 
     version = key.ends_with('/') ? to_hex(md5("")) : *version;
     cache_metadata(key, *version, options.metadata);
   }
-  on_changed(to.key, false);  // Also after a failure, which may have lost only the answer.
+  on_changed(to.key, false);  // Also after a failure, which may have lost only the response.
   return version;
 }
 
@@ -106,24 +106,18 @@ Result<std::string> ObjectMutations::copy(const std::string& key, View& from, co
   const bool is_within_source = from.origin() == view_.origin() &&
                                 from.fetcher().principal() == view_.fetcher().principal() &&
                                 !writer_.stores_attributes();
-  // A store copies the bytes alone only as parts, and an object made of parts has no MD5 as its ETag.
+  // An object store copies the bytes alone only as parts, and an object made of parts has no MD5 as its ETag.
   if (!is_within_source || original.size == 0 || key.ends_with('/') ||
       (options.copies_only_bytes && original.size <= kMaxSingleBytes)) {
     return copy_through_cache(key, from, original, options);
   }
   const Payload bytes = bytes_of_object(from, original, cancel_);
-  const auto range = [&](std::uint64_t offset, std::uint64_t size) {
-    return ReadRequest{.key = original.key,
-                       .version = original.version,
-                       .size = original.size,
-                       .offset = offset,
-                       .length = size};
-  };
   const Send whole = [&](const Destination& target) {
-    return writer_.copy(target, range(0, original.size), cancel_);
+    return writer_.copy(target, range_of(original, 0, original.size), cancel_);
   };
-  const SendPart one_part = [&](const Destination& target, const UploadPart& part, std::uint64_t size) {
-    return writer_.copy_part(target, part, range(part.offset, size), cancel_);
+  const SendPart one_part = [&](MultipartUpload& upload, unsigned index, std::uint64_t offset,
+                                std::uint64_t size) {
+    return upload.copy_part(index, range_of(original, offset, size), cancel_);
   };
   Result<std::string> version = original.size <= writer_.max_copy_size() && !options.copies_only_bytes
                                     ? replace_current_version(to, bytes, whole, options.condition)
@@ -180,8 +174,8 @@ Result<> ObjectMutations::remove_if(const std::string& key,
   return fail(ErrorKind::throttled, "others keep writing the same key");
 }
 
-/// A store might take a key such as "a/../b" or "a//b" for another, so such a key counts only if it is
-/// listed.
+/// An object store might take a key such as "a/../b" or "a//b" for another, so such a key counts only if it
+/// is listed.
 Result<std::string> ObjectMutations::path_to_remove(const std::string& key) {
   const std::string path = path_of_key(key);
   if (!has_escapes(path)) {
@@ -222,8 +216,9 @@ Result<std::string> ObjectMutations::send(const Destination& to, const Payload& 
     return replace_current_version(
         to, bytes, [&](const Destination& target) { return writer_.put(target, bytes, cancel_); }, condition);
   }
-  const SendPart one_part = [&](const Destination& target, const UploadPart& part, std::uint64_t size) {
-    return writer_.put_part(target, part, slice_of(bytes, part.offset, size), cancel_);
+  const SendPart one_part = [&](MultipartUpload& upload, unsigned index, std::uint64_t offset,
+                                std::uint64_t size) {
+    return upload.put_part(index, offset, slice_of(bytes, offset, size), cancel_);
   };
   return send_in_parts(to, bytes, one_part, condition);
 }
@@ -233,35 +228,24 @@ Result<std::string> ObjectMutations::send_in_parts(const Destination& to, const 
                                                    const WriteCondition& condition) {
   const std::uint64_t size = bytes.size;
   const std::uint64_t part_bytes = std::max(kMinPartBytes, divide_up(size, kMaxParts));
-  const std::string upload = FL_TRY(writer_.begin_upload(to, cancel_));
-  std::vector<std::string> tags(divide_up(size, part_bytes));
-  Result<std::string> version = parallel_for(tags.size(), kPartsAtOnce, [&](std::size_t index) -> Result<> {
-                                  const UploadPart part{.upload = upload,
-                                                        .number = static_cast<unsigned>(index + 1),
-                                                        .offset = index * part_bytes};
-                                  tags[index] =
-                                      FL_TRY(send_part(to, part, std::min(part_bytes, size - part.offset)));
-                                  return {};
-                                }).and_then([&] {
-    return replace_current_version(
-        to, bytes,
-        [&](const Destination& target) { return writer_.finish_upload(target, upload, tags, size, cancel_); },
-        condition);
+  const auto parts = static_cast<unsigned>(divide_up(size, part_bytes));
+  MultipartUpload upload(writer_, to);
+  FL_TRY(upload.begin(cancel_));
+  const Result<> sent = parallel_for(parts, MultipartUpload::kMaxParallelParts, [&](std::size_t index) {
+    const std::uint64_t offset = index * part_bytes;
+    return send_part(upload, static_cast<unsigned>(index), offset, std::min(part_bytes, size - offset));
   });
-  if (!version) {
-    const Cancel too_long = [deadline = SteadyClock::now() + kAbortTimeout] {
-      return SteadyClock::now() > deadline;
-    };
-    if (const Result<> aborted = writer_.abort_upload(to, upload, too_long); !aborted) {
-      log::warning("cannot remove an unfinished upload of {}: {}", printable(to.key),
-                   aborted.error().message);
-    }
+  const Send finish = [&](const Destination& target) { return upload.finish(target, parts, size, cancel_); };
+  Result<std::string> version =
+      sent.and_then([&] { return replace_current_version(to, bytes, finish, condition); });
+  if (const Result<> aborted = version ? Result<>() : upload.abort(cancel_after(kAbortTimeout)); !aborted) {
+    log::warning("{}", aborted.error().message);
   }
   return version;
 }
 
-/// A writer replaces only the version that it is told. The last listing usually knows that, which saves
-/// asking. `send` makes an object of `bytes`.
+/// A writer replaces only the version that it is given. The last listing usually has that version, which
+/// saves a request. `send` makes an object of `bytes`.
 Result<std::string> ObjectMutations::replace_current_version(Destination to, const Payload& bytes,
                                                              const Send& send,
                                                              const WriteCondition& condition) {
@@ -283,7 +267,7 @@ Result<std::string> ObjectMutations::replace_current_version(Destination to, con
     const Result<ObjectInfo> current = view_.source().stat(to.key, cancel_);
     const bool is_missing = !current && current.error().kind == ErrorKind::not_found;
     const std::string tried = std::exchange(to.replaces, is_missing ? "" : FL_TRY(current).version);
-    // The repeated request may have met our own object. To report a failed condition then would make the
+    // The retried request may have met our own object. To report a failed condition then would make the
     // client undo or repeat what has happened.
     if (std::exchange(lost_response, false) && current && tried != to.replaces &&
         FL_TRY(has_bytes(*current, bytes))) {
@@ -301,20 +285,16 @@ Result<bool> ObjectMutations::has_bytes(const ObjectInfo& object, const Payload&
   if (object.size != bytes.size || bytes.size == 0) {
     return object.size == bytes.size;
   }
-  return range_equals(
-      view_.source(),
-      {.key = object.key, .version = object.version, .size = object.size, .length = object.size}, bytes,
-      cancel_);
+  return range_equals(view_.source(), range_of(object, 0, object.size), bytes, cancel_);
 }
 
 void ObjectMutations::cache_bytes(const Object& object, const Payload& bytes) {
-  DiskCache& disk_cache = view_.cache().disk_cache();
   std::string chunk;
   for (std::uint64_t number = 0; number < object.chunks(); ++number) {
     chunk.resize(object.bytes_in(number));
-    DiskSpace::ReservationPtr room = disk_cache.reserve(chunk.size(), {});
-    if (!room || !bytes.read(number * kChunkBytes, chunk) ||
-        !disk_cache.write(object, number, chunk, view_.fetcher().principal(), room)) {
+    DiskSpace::ReservationPtr reservation = disk_cache_.reserve(chunk.size(), {});
+    if (!reservation || !bytes.read(number * kChunkBytes, chunk) ||
+        !disk_cache_.write(object, number, chunk, view_.fetcher().principal(), reservation)) {
       return;
     }
   }
@@ -329,17 +309,17 @@ void ObjectMutations::cache_metadata(const std::string& key, const std::string& 
 
 void ObjectMutations::on_changed(const std::string& path, bool is_gone) {
   expire_listings(path, is_gone);
-  view_.cache().listings().flush();  // Otherwise the next worker would answer from the listing of before.
+  listings_.flush();  // Otherwise the next worker would serve the old listing.
   listener_(view_.origin(), path);
 }
 
 void ObjectMutations::expire_listings(const std::string& path, bool is_gone) {
   const auto expire = [&](std::string_view folder) {
-    view_.cache().listings().expire(view_.origin(), folder, ListingCache::Scope::folder);
+    listings_.expire(view_.origin(), folder, ListingCache::Scope::folder);
   };
   std::string_view folder = path.ends_with('/') ? std::string_view(path) : parent_prefix(path);
   expire(folder);
-  // Each folder on the way may be new, or gone.
+  // Each folder above the path may be new, or gone.
   for (; !folder.empty(); folder = parent_prefix(folder)) {
     const std::string_view parent = parent_prefix(folder);
     const TimedListing listed = view_.catalog().last_listing(parent);

@@ -1,14 +1,15 @@
-// Changes whole objects of a view. Each call returns once the source has the change, and the bytes are
-// cached.
+// Puts, copies and deletes whole objects of a view, with no journal. Each call returns once the source has
+// the change, and the bytes are cached.
 #pragma once
 
 #include "objects/object_keys.h"
 #include "objects/object_metadata_cache.h"
+#include "write/upload/multipart_upload.h"
 
 namespace feedline::objects {
 
-/// Is shown the version that a change would replace, which is empty if there is none, and returns whether it
-/// may. If it says no, the change fails as `exists`.
+/// Is given the version that a change would replace, which is empty if there is none, and returns whether the
+/// change may go ahead. If not, the change fails as `exists`.
 using WriteCondition = std::function<bool(const std::string& version)>;
 
 /// What a client asks of a new object, beside its bytes.
@@ -17,19 +18,21 @@ struct WriteOptions {
   WriteCondition condition;  ///< May be null.
 
   /// A copy takes the original's bytes alone. Otherwise `metadata` is the original's, and a copy that the
-  /// store makes by itself may also keep what only the store knows of, such as tags.
+  /// source makes by itself may also carry over what only the source knows of, such as tags.
   bool copies_only_bytes = false;
 };
 
 /// The keys are real ones, relative to the view's root. A call that makes an object returns its version.
 class ObjectMutations {
  public:
-  /// Is told of a path of the source that has changed, once the listings know.
+  /// Is told of a path that has changed in the source, once the cached listings are expired.
   using Listener = std::function<void(const std::string& origin, const std::string& path)>;
 
   ObjectMutations(View& view, ObjectMetadataCache& metadata, const Listener& listener, Cancel cancel)
       : view_(view),
         writer_(view.source().writer()),
+        disk_cache_(view.cache().disk_cache()),
+        listings_(view.cache().listings()),
         metadata_(metadata),
         listener_(listener),
         cancel_(std::move(cancel)) {}
@@ -40,11 +43,11 @@ class ObjectMutations {
   /// Several threads may read `bytes` at once.
   Result<std::string> put(const std::string& key, const Payload& bytes, const WriteOptions& options);
 
-  /// Within one store, the bytes seldom pass through this machine. A copy onto itself fails as `exists` if
+  /// Within one source, the bytes seldom pass through this machine. A copy onto itself fails as `exists` if
   /// someone replaces the object first.
   Result<std::string> copy(const std::string& key, View& from, const Object& original, WriteOptions options);
 
-  /// What is missing is no error.
+  /// A missing object is no error.
   Result<> remove(const std::string& key);
 
   /// Fails as `exists` if `condition` doesn't hold for what the source has, and as `not_found` if it has
@@ -54,7 +57,7 @@ class ObjectMutations {
  private:
   using Send = std::function<Result<std::string>(const Destination& to)>;
   using SendPart =
-      std::function<Result<std::string>(const Destination& to, const UploadPart& part, std::uint64_t size)>;
+      std::function<Result<>(MultipartUpload&, unsigned index, std::uint64_t offset, std::uint64_t size)>;
 
   [[nodiscard]] Destination destination(const std::string& key, const ObjectMetadata& metadata) const;
   Result<std::string> copy_through_cache(const std::string& key, View& from, const Object& original,
@@ -74,6 +77,8 @@ class ObjectMutations {
 
   View& view_;
   SourceWriter& writer_;
+  DiskCache& disk_cache_;
+  ListingCache& listings_;
   ObjectMetadataCache& metadata_;
   const Listener& listener_;
   const Cancel cancel_;
