@@ -15,8 +15,8 @@ namespace {
 constexpr std::uint64_t kAlignment = 8;
 constexpr std::uint64_t kMaxReadSegmentBytes = 4 * kGiB;
 
-/// Overwriting zeros changes nothing but the bytes, so a flush needn't wait for the file system's own
-/// journal.
+/// A segment is filled with zeros ahead of its records, in this many steps. Overwriting zeros changes no
+/// metadata, so a flush needn't wait for the file system's own journal.
 constexpr std::uint64_t kPreallocationsPerSegment = 16;
 
 /// Room for the rows of some fifty requests.
@@ -38,7 +38,7 @@ std::uint64_t aligned(std::uint64_t size) {
   return divide_up(size, kAlignment) * kAlignment;
 }
 
-/// A record counts only in its own place, so one among a user's bytes is none.
+/// The checksum covers the record's position, so a copy of a record among a user's bytes is not valid.
 std::uint64_t checksum_of(std::string_view record, const StagingFile& segment, std::uint64_t position) {
   return hash64(record.substr(sizeof(JournalRecordHeader::checksum)), hash64(pack(segment.id(), position)));
 }
@@ -58,7 +58,7 @@ std::string record_of(std::string_view rows, std::string_view bytes, std::uint64
 std::optional<JournalRecordHeader> header_at(std::string_view text, const StagingFile& segment,
                                              std::uint64_t position) {
   std::string_view rest = text.substr(std::min(position, text.size()));
-  const std::optional<JournalRecordHeader> header = unpack<JournalRecordHeader>(rest);
+  const auto header = unpack<JournalRecordHeader>(rest);
   if (!header || header->rows == 0 || header->synced > position ||
       std::uint64_t{header->bytes} + header->rows > rest.size()) {
     return std::nullopt;
@@ -71,8 +71,7 @@ std::optional<JournalRecordHeader> header_at(std::string_view text, const Stagin
 /// Whether a later record says that the one at `position` had reached the disk.
 bool was_synced(std::string_view text, const StagingFile& segment, std::uint64_t position) {
   for (std::uint64_t later = position + kAlignment; later < text.size(); later += kAlignment) {
-    if (const std::optional<JournalRecordHeader> header = header_at(text, segment, later);
-        header && header->synced > position) {
+    if (const auto header = header_at(text, segment, later); header && header->synced > position) {
       return true;
     }
   }
@@ -92,7 +91,7 @@ Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
     }
     std::uint64_t position = sizeof(SegmentHeader);
     std::uint64_t synced = 0;
-    while (const std::optional<JournalRecordHeader> header = header_at(text, *segment, position)) {
+    while (const auto header = header_at(text, *segment, position)) {
       if (!apply(std::string_view(text).substr(position + sizeof(JournalRecordHeader) + header->bytes,
                                                header->rows),
                  segment_header.format)) {
@@ -104,9 +103,11 @@ Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
     if (was_synced(text, *segment, position)) {
       return ReplayResult::damaged;
     }
-    // Otherwise its restart was cut short, and the segment before it still counts.
+    // Otherwise the segment's start was cut short, and the segment before it still counts.
     if (position > sizeof(SegmentHeader)) {
       // The last worker may have died before a flush, or after one that failed.
+      const MutexLock sync_lock(sync_mutex_);
+      const MutexLock append_lock(append_mutex_);
       file_ = FL_TRY(segment->open());
       unsynced_ = text.substr(synced, position - synced);
       synced_ = synced;
@@ -120,7 +121,7 @@ Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
 
 Result<> Journal::start_segment(std::string_view rows) {
   // The rows may name bytes in the old segment, or in files that are new.
-  const std::scoped_lock lock(sync_mutex_);
+  const MutexLock lock(sync_mutex_);
   FL_TRY(flush());
   const std::shared_ptr<StagingFile> segment = FL_TRY(staging_.create(StagingArea::Purpose::journal));
   const StagingFile::SharedFd file = FL_TRY(segment->open());
@@ -152,7 +153,7 @@ Journal::DataLocation Journal::next_data_location() const {
 Result<> Journal::append(std::string_view rows, std::string_view bytes) {
   const std::string record = record_of(rows, bytes, synced_, *segment_, end_);
   FL_TRY(preallocate(end_ + record.size()));
-  const std::scoped_lock lock(append_mutex_);
+  const MutexLock lock(append_mutex_);
   FL_TRY(staging_.disk().write(*file_, record, end_));
   unsynced_ += record;
   end_ += record.size();
@@ -172,7 +173,7 @@ Result<> Journal::preallocate(std::uint64_t end) {
 
 Result<> Journal::sync() {
   const std::uint64_t wanted = end_;
-  const std::scoped_lock lock(sync_mutex_);
+  const MutexLock lock(sync_mutex_);
   return synced_ < wanted ? flush() : Result<>();
 }
 
@@ -186,7 +187,7 @@ Result<> Journal::flush() {
     std::ignore = rewrite_unsynced();  // At once, since the bytes of small files are read from the segment.
     return synced;
   }
-  const std::scoped_lock lock(append_mutex_);
+  const MutexLock lock(append_mutex_);
   unsynced_.erase(0, end - synced_);
   synced_ = end;
   return {};
@@ -195,7 +196,7 @@ Result<> Journal::flush() {
 /// After a failed flush, Linux takes the pages for clean and may drop them. A second flush would succeed, and
 /// write nothing.
 Result<> Journal::rewrite_unsynced() {
-  const std::scoped_lock lock(append_mutex_);
+  const MutexLock lock(append_mutex_);
   Result<> written = staging_.disk().write(*file_, unsynced_, synced_);
   must_rewrite_ = !written;
   return written;

@@ -1,8 +1,8 @@
-// A log of records, each of which counts whole or not at all. docs/disk-formats.md has the layout.
+// The write-ahead log. Each record counts whole or not at all. docs/disk-formats.md has the layout.
 //
-// An append survives the death of the process, and after `sync` that of the machine. A record can carry a
-// few written bytes too, so that a small file costs no inode and a single flush of the disk. The first record
-// of a segment holds the whole state, and older segments stay only for their bytes.
+// An append survives the death of the process, and after `sync` that of the machine. A record can carry a few
+// written bytes too, so that a small file costs no inode and a single sync of the disk. The first record of a
+// segment holds the whole state, and older segments stay only for their written bytes.
 
 #pragma once
 
@@ -12,7 +12,7 @@
 
 namespace feedline::writing {
 
-/// Any thread may `sync`. The caller keeps the other calls to one thread at a time.
+/// Any thread may call `sync`. The caller makes sure that the other calls come from one thread at a time.
 class Journal {
  public:
   static constexpr std::uint32_t kFormat = 2;
@@ -25,17 +25,17 @@ class Journal {
   };
 
   enum class ReplayResult : std::uint8_t {
-    intact,   ///< But perhaps for its last records, which were never synced.
+    intact,   ///< Except perhaps for its last records, which were never synced.
     damaged,  ///< Records that had been synced are lost.
   };
 
   Journal(StagingArea& staging, std::uint64_t segment_bytes)
       : staging_(staging), segment_bytes_(segment_bytes) {}
 
-  /// Shows `apply` the rows of each record. A `restart` must follow.
+  /// Calls `apply` with the rows of each record. `start_segment` must follow.
   Result<ReplayResult> replay(const ApplyRows& apply);
 
-  /// Begins a segment with rows that say everything, and syncs it.
+  /// Begins a segment with rows that hold the whole state, and syncs it.
   Result<> start_segment(std::string_view rows);
   [[nodiscard]] bool is_segment_full() const { return end_ > limit_; }
 
@@ -47,15 +47,14 @@ class Journal {
   [[nodiscard]] DataLocation next_data_location() const;
   Result<> append(std::string_view rows, std::string_view bytes = "");
 
-  /// Callers who come at once share a flush. After a failure, the next call writes the same records again.
+  /// Concurrent callers share one flush. After a failure, the next call writes the same records again.
   Result<> sync();
 
  private:
   Result<> preallocate(std::uint64_t end);
 
-  // These need sync_mutex_.
-  Result<> flush();
-  Result<> rewrite_unsynced();
+  Result<> flush() FL_REQUIRES(sync_mutex_);
+  Result<> rewrite_unsynced() FL_REQUIRES(sync_mutex_);
 
   StagingArea& staging_;
   const std::uint64_t segment_bytes_;
@@ -65,12 +64,12 @@ class Journal {
   std::atomic<std::uint64_t> end_ = 0;
   std::atomic<std::uint64_t> synced_ = 0;
 
-  std::mutex sync_mutex_;
-  StagingFile::SharedFd file_;  // Changed under sync_mutex_.
-  bool must_rewrite_ = false;   // Guarded by sync_mutex_.
+  Mutex sync_mutex_;
+  StagingFile::SharedFd file_;  // Replaced under sync_mutex_, by the thread that may append.
+  bool must_rewrite_ FL_GUARDED_BY(sync_mutex_) = false;
 
-  std::mutex append_mutex_;  // Taken after sync_mutex_.
-  std::string unsynced_;     // Guarded by append_mutex_. The bytes from synced_ to end_.
+  Mutex append_mutex_;                                 // Taken after sync_mutex_.
+  std::string unsynced_ FL_GUARDED_BY(append_mutex_);  // The bytes from synced_ to end_.
 };
 
 }  // namespace feedline::writing

@@ -7,7 +7,7 @@
 namespace feedline::writing {
 namespace {
 
-/// A row's first byte. Those in lower case drop the thing.
+/// A row's first byte. A letter in lower case removes what the same letter in upper case describes.
 enum class RowTag : char {
   none = 0,
   session = 'S',
@@ -75,7 +75,7 @@ struct RowReader {
   }
 };
 
-// Each list of fields serves both ways.
+// Each list of fields serves both for writing and for reading.
 
 void file_fields(auto&& io, auto& file) {
   io(file.kind, file.path, file.inode, file.content.base.key, file.content.base.version,

@@ -7,7 +7,7 @@
 
 namespace feedline::writing {
 
-/// Collects rows. Each says what something is now, so a later one replaces it.
+/// Collects rows. Each gives the whole state of one thing, so a later row replaces an earlier one.
 class JournalRows {
  public:
   /// Without its layers.
@@ -35,7 +35,7 @@ class JournalRows {
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
-  /// Takes back what was added after `size` bytes.
+  /// Removes the rows that were added after the first `size` bytes.
   void truncate(std::size_t size) { text_.resize(size); }
 
  private:

@@ -15,7 +15,6 @@ StagedExtent part_of(StagedExtent extent, std::uint64_t offset, std::uint64_t st
   return extent;
 }
 
-/// The first extent that ends after `offset`.
 auto first_ending_after(auto& extents, std::uint64_t offset) {
   const auto next = extents.upper_bound(offset);
   if (next != extents.begin() && std::prev(next)->first + std::prev(next)->second.length > offset) {
@@ -24,7 +23,8 @@ auto first_ending_after(auto& extents, std::uint64_t offset) {
   return next;
 }
 
-/// Fills what a layer can of the gaps, and returns what is left for those beneath.
+/// Adds spans for the parts of the gaps that the layer determines, and returns the gaps that are left for
+/// lower layers.
 Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpan>& spans) {
   Gaps left;
   const auto pass = [&](std::uint64_t start, std::uint64_t end) {

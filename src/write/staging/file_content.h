@@ -1,7 +1,7 @@
-// A file's bytes, as the object that it began as and layers of writes on top.
+// A file's bytes: the base, which is the object that the file began as, and layers of writes on top of it.
 //
-// Each `close` or `fsync` seals a layer. So the file as of that moment can still be sent while the writer
-// goes on, and changing a few bytes of a large object takes neither a download nor a copy.
+// Each `close` or `fsync` freezes a layer. So the file as of that moment can still be uploaded while the
+// writer goes on, and changing a few bytes of a large object takes neither a download nor a copy.
 
 #pragma once
 
@@ -22,9 +22,9 @@ struct WriteLayer {
   std::uint64_t generation = 0;
   std::uint64_t size = 0;
   std::uint64_t lower_limit =
-      0;  ///< What lies beneath shows only before this offset, since the rest was cut off.
+      0;  ///< Lower layers show only before this offset: a truncation cut off the rest.
   std::shared_ptr<StagingFile>
-      staged;  ///< Has the bytes at their own offsets. Without it they are in the journal.
+      staged;  ///< Has the bytes at their own offsets. Null if they are in the journal.
   std::map<std::uint64_t, StagedExtent> extents;  ///< By offset.
 
   void add(std::uint64_t offset, StagedExtent extent);
@@ -36,7 +36,7 @@ struct WriteLayer {
   void clear(std::uint64_t offset, std::uint64_t end);
 };
 
-/// A run of a file that comes from one place.
+/// A run of a file's bytes that all come from the same backing.
 struct ContentSpan {
   enum class Backing : std::uint8_t { staged, base, zeros };
 
@@ -45,7 +45,7 @@ struct ContentSpan {
   StagedExtent extent;
 };
 
-/// Where each byte of a range comes from. It stays readable whatever becomes of the file.
+/// Where each byte of a range of a file comes from. It stays readable whatever becomes of the file.
 struct ContentSnapshot {
   Object base;
   std::uint64_t offset = 0;
@@ -56,14 +56,14 @@ struct ContentSnapshot {
   [[nodiscard]] std::span<const ContentSpan> within(std::uint64_t start, std::uint64_t length) const;
   [[nodiscard]] ContentSnapshot slice(std::uint64_t start, std::uint64_t length) const;
 
-  /// The runs of bytes that were written here, each as a file of its own, by their offsets in this one.
+  /// The runs of bytes that were written here, each as a file of its own, by their offsets in this file.
   [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
   [[nodiscard]] bool reads_from(ContentSpan::Backing from) const;
   [[nodiscard]] bool is_all_base() const {
     return !reads_from(ContentSpan::Backing::staged) && !reads_from(ContentSpan::Backing::zeros);
   }
 
-  /// Whether it is the base, whole and unchanged.
+  /// Whether the snapshot is the base, whole and unchanged.
   [[nodiscard]] bool equals_base() const {
     return !base.version.empty() && size == base.size && is_all_base();
   }
@@ -72,7 +72,7 @@ struct ContentSnapshot {
 struct FileContent {
   static constexpr std::uint64_t kLatest = UINT64_MAX;
 
-  Object base;                     ///< It has no version if the file began empty.
+  Object base;                     ///< Has no version if the file began empty.
   std::vector<WriteLayer> layers;  ///< The oldest is first.
 
   [[nodiscard]] std::uint64_t size(std::uint64_t generation = kLatest) const;
@@ -82,16 +82,17 @@ struct FileContent {
                                          std::uint64_t length = UINT64_MAX) const;
 };
 
-/// Not thread-safe. The plan must outlive it.
+/// Not thread-safe. The snapshot must outlive the reader.
 class ContentReader {
  public:
   ContentReader(View& view, const ContentSnapshot& snapshot, Cancel cancel)
       : view_(view), snapshot_(snapshot), cancel_(std::move(cancel)) {}
 
-  /// `offset` is that in the file. It fails as `stale` for bytes of a base that the source no longer has.
+  /// `offset` counts from the start of the file. Fails as `stale` for bytes of a base that the source no
+  /// longer has.
   Result<> read(std::uint64_t offset, std::span<char> out);
 
-  /// Must not outlive this.
+  /// The payload must not outlive the reader.
   Payload payload();
 
   [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }

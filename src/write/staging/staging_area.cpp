@@ -11,7 +11,7 @@
 namespace feedline::writing {
 namespace {
 
-/// Journals have the odd numbers.
+/// Journal segments have the odd IDs.
 bool is_journal(std::uint64_t id) {
   return id % 2 == 1;
 }
@@ -36,13 +36,13 @@ Result<std::vector<std::shared_ptr<StagingFile>>> StagingArea::begin_recovery() 
   if (error) {
     return fail_system(error.value(), "cannot read " + folder_);
   }
-  std::vector<std::shared_ptr<StagingFile>> journals;
+  std::vector<std::shared_ptr<StagingFile>> segments;
   for (const auto& [id, staged] : recovered_ | std::views::reverse) {
     if (is_journal(id)) {
-      journals.push_back(staged);
+      segments.push_back(staged);
     }
   }
-  return journals;
+  return segments;
 }
 
 std::shared_ptr<StagingFile> StagingArea::recover_file(std::uint64_t id) {
@@ -63,9 +63,9 @@ Result<std::string> StagingArea::save_damaged_copy() {
   return copy;
 }
 
-Result<std::shared_ptr<StagingFile>> StagingArea::create(Purpose use) {
+Result<std::shared_ptr<StagingFile>> StagingArea::create(Purpose purpose) {
   const std::uint64_t odd = (last_id_ += 2) | 1U;
-  auto staged = std::make_shared<StagingFile>(*this, use == Purpose::journal ? odd : odd - 1);
+  auto staged = std::make_shared<StagingFile>(*this, purpose == Purpose::journal ? odd : odd - 1);
   FL_TRY(staged->open(O_CREAT | O_EXCL));
   return staged;
 }
@@ -75,7 +75,7 @@ Result<> StagingArea::sync_folder() {
 }
 
 StagingArea::Garbage StagingArea::take_garbage() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(garbage_, {});
 }
 
@@ -87,7 +87,7 @@ void StagingArea::remove(const Garbage& garbage) {
 }
 
 void StagingArea::add_garbage(Garbage garbage) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   garbage_.merge(garbage);
 }
 

@@ -1,4 +1,6 @@
-// The files of one workspace, which hold what the source doesn't have yet.
+// This folder holds written bytes on the local disk until the source has them. StagingArea is a workspace's
+// folder of StagingFiles, and FileContent says which bytes of which staging file, or of the original object,
+// make up a file.
 
 #pragma once
 
@@ -7,15 +9,15 @@
 
 namespace feedline::writing {
 
-/// Thread-safe, and must outlive its blobs.
+/// Thread-safe, and must outlive its staging files.
 class StagingArea {
  public:
   enum class Purpose : std::uint8_t { bytes, journal };
 
-  /// The space of each blob that nothing refers to, by its number.
+  /// The disk space of each staging file that nothing refers to, by the file's ID.
   using Garbage = std::map<std::uint64_t, std::uint64_t>;
 
-  /// `total` counts the space of all workspaces.
+  /// `total` counts the disk space of all workspaces.
   StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io())
       : folder_(std::move(folder)), total_bytes_(total), disk_(disk) {}
   StagingArea(StagingArea&&) = delete;
@@ -23,25 +25,25 @@ class StagingArea {
 
   DiskIo& disk() { return disk_; }
 
-  /// Begins a recovery, and returns the journals that are there, the newest first.
+  /// Returns the journal segments that are in the folder, the newest first.
   Result<std::vector<std::shared_ptr<StagingFile>>> begin_recovery();
 
-  /// Only during a recovery. The blob needn't exist.
+  /// Only during a recovery. The file needn't exist on the disk.
   std::shared_ptr<StagingFile> recover_file(std::uint64_t id);
   void end_recovery() { recovered_.clear(); }
 
-  /// Only during a recovery. Links every blob into a folder of its own, which nothing ever removes, and
-  /// returns that.
+  /// Only during a recovery. Links every staging file into a new folder, which nothing ever removes, and
+  /// returns that folder.
   Result<std::string> save_damaged_copy();
 
-  Result<std::shared_ptr<StagingFile>> create(Purpose use);
+  Result<std::shared_ptr<StagingFile>> create(Purpose purpose);
 
-  /// Makes the names of new blobs durable.
+  /// Makes the names of new staging files durable.
   Result<> sync_folder();
 
   Garbage take_garbage();
 
-  /// The journal on disk must no longer refer to it.
+  /// The journal on disk must no longer refer to these files.
   void remove(const Garbage& garbage);
   void add_garbage(Garbage garbage);
 
@@ -55,8 +57,8 @@ class StagingArea {
   DiskIo& disk_;
   std::atomic<std::uint64_t> last_id_ = 0;
 
-  std::mutex mutex_;
-  Garbage garbage_;  // Guarded by mutex_.
+  Mutex mutex_;
+  Garbage garbage_ FL_GUARDED_BY(mutex_);
   std::map<std::uint64_t, std::shared_ptr<StagingFile>> recovered_;
 };
 

@@ -9,8 +9,8 @@
 namespace feedline::writing {
 namespace {
 
-/// A write's ranges end at multiples of this. It bounds what a small read has to verify, while the ranges of
-/// a large file take a thousandth of its size in memory.
+/// A write's checksummed ranges end at multiples of this. That bounds what a small read has to verify, while
+/// the ranges of a large file take a thousandth of its size in memory.
 constexpr std::uint64_t kRangeAlignment = 64 * kKiB;
 
 std::unexpected<Error> damaged_on_disk() {
@@ -43,7 +43,7 @@ std::string StagingFile::path() const {
 }
 
 Result<StagingFile::SharedFd> StagingFile::open(int flags) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   SharedFd file = fd_.lock();
   if (!file) {
     fd_ = file = std::make_shared<const Fd>(FL_TRY(open_file(path(), O_RDWR | O_NOATIME | flags)));
@@ -54,7 +54,7 @@ Result<StagingFile::SharedFd> StagingFile::open(int flags) {
 Result<> StagingFile::read(const Fd& file, std::uint64_t position, std::span<char> out) {
   Result<> outcome = is_unchecked_ ? read_at(file, out, position) : read_checked(file, position, out);
   if (!outcome && !is_unchecked_) {
-    const std::scoped_lock writing(write_mutex_);  // The first attempt may have met a write.
+    const MutexLock writing(write_mutex_);  // The first attempt may have raced with a write.
     outcome = read_checked(file, position, out);
   }
   return outcome ? outcome
@@ -93,7 +93,7 @@ Result<ChecksummedRanges> StagingFile::prepare_write(const Fd& file, std::uint64
     std::string bytes(whole.length, '\0');
     FL_TRY(read(file, whole.position, bytes));
     const std::string_view view = bytes;
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const ChecksummedRange& half :
          {ChecksummedRange::of(whole.position, view.substr(0, cut - whole.position)),
           ChecksummedRange::of(cut, view.substr(cut - whole.position))}) {
@@ -109,7 +109,7 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
   ChecksummedRanges made;
   for (std::uint64_t start = position; start < end; start = made.back().end()) {
     const std::string_view run = bytes.substr(start - position, kRangeAlignment - (start % kRangeAlignment));
-    // Small writes in a row share a range.
+    // Consecutive small writes share a range.
     const ChecksummedRanges before =
         start % kRangeAlignment == 0 ? ChecksummedRanges() : ranges_within(start - 1, start);
     ChecksummedRange range = before.empty() || before.front().end() != start
@@ -120,10 +120,10 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
     made.push_back(range);
   }
 
-  const std::scoped_lock writing(write_mutex_);
+  const MutexLock writing(write_mutex_);
   const Result<> written = staging_.disk().write(file, bytes, position);
   update_disk_usage(file);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   erase_ranges(position, end);
   FL_TRY(written);
   for (const ChecksummedRange& range : made) {
@@ -134,14 +134,14 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
 }
 
 void StagingFile::add_range(const ChecksummedRange& range) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   erase_ranges(range.position, range.end());
   ranges_[range.end()] = range;
 }
 
 ChecksummedRanges StagingFile::ranges_within(std::uint64_t start, std::uint64_t end) const {
   ChecksummedRanges found;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto it = ranges_.upper_bound(start); it != ranges_.end() && it->second.position < end; ++it) {
     found.push_back(it->second);
   }

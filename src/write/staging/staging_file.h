@@ -1,16 +1,16 @@
-// A file that holds written bytes until the source has them.
+// A local file that holds written bytes until the source has them.
 //
-// Each run of bytes gets a checksum as it is written, and each read verifies the runs that it touches. The
-// journal stores the checksums, so a fault of the disk is an error and never reaches the source.
+// Each range of bytes gets a checksum as it is written, and each read verifies the ranges that it touches.
+// The journal stores the checksums, so a fault of the disk is an error and never reaches the source.
 
 #pragma once
 
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/units.h"
 #include "os/fd.h"
 
@@ -19,7 +19,7 @@ namespace feedline::writing {
 class StagingArea;
 
 struct ChecksummedRange {
-  /// The longest that a write makes is a write that lies in the journal.
+  /// The longest range is that of a write which lies in the journal.
   static constexpr std::uint32_t kMaxBytes = kMiB;
 
   static ChecksummedRange of(std::uint64_t position, std::string_view bytes);
@@ -44,46 +44,47 @@ class StagingFile {
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] std::string path() const;
 
-  /// It is open only while someone holds the result, since there may be more blobs than descriptors.
+  /// The file is open only while someone holds the result, since there may be more staging files than
+  /// descriptors.
   Result<SharedFd> open(int flags = 0);
 
   /// Fails unless every byte is as it was written.
   Result<> read(const Fd& file, std::uint64_t position, std::span<char> out);
 
-  /// Splits the ranges that a write from `start` to `end` would cover only in part, and returns the new ones.
-  /// Once those are in the journal, a kill during the write can't damage the bytes on either side of it.
+  /// Splits the ranges that a write from `start` to `end` would cover only in part, and returns the new
+  /// ranges. Once those are in the journal, a kill during the write can't damage the bytes on either side of
+  /// it.
   Result<ChecksummedRanges> prepare_write(const Fd& file, std::uint64_t start, std::uint64_t end);
 
-  /// Returns the new ranges. After a failure, the bytes at that place can't be read.
+  /// Returns the new ranges. After a failure, the bytes at that position can't be read.
   Result<ChecksummedRanges> write(const Fd& file, std::uint64_t position, std::string_view bytes);
 
-  /// Replaces the ranges that it overlaps.
+  /// The new range replaces the ranges that it overlaps.
   void add_range(const ChecksummedRange& range);
   [[nodiscard]] ChecksummedRanges ranges_within(std::uint64_t start, std::uint64_t end) const;
 
-  /// Format 1 of the journal had no checksums, so the bytes that it names are read as they are.
+  /// Format 1 of the journal had no checksums, so the files that it names are read without verification.
   void set_unchecked() { is_unchecked_ = true; }
   [[nodiscard]] bool is_unchecked() const { return is_unchecked_; }
 
-  /// Counts the space that it takes now.
   void update_disk_usage(const Fd& file);
 
-  /// The store has a link to it, and counts its space from now on.
+  /// The disk cache has a link to the file, and counts its space from here on.
   void transfer_to_cache();
 
  private:
   Result<> read_checked(const Fd& file, std::uint64_t position, std::span<char> out) const;
-  void erase_ranges(std::uint64_t start, std::uint64_t end);  // Needs mutex_.
+  void erase_ranges(std::uint64_t start, std::uint64_t end) FL_REQUIRES(mutex_);
 
   StagingArea& staging_;
   const std::uint64_t id_;
   std::atomic<std::uint64_t> disk_bytes_;
   std::atomic<bool> is_unchecked_ = false;
 
-  std::mutex write_mutex_;  // Held while the bytes and their checksums may disagree. Taken before mutex_.
-  mutable std::mutex mutex_;
-  std::weak_ptr<const Fd> fd_;                        // Guarded by mutex_.
-  std::map<std::uint64_t, ChecksummedRange> ranges_;  // Guarded by mutex_. By their ends.
+  Mutex write_mutex_;  // Held while the bytes and their checksums may disagree. Taken before mutex_.
+  mutable Mutex mutex_;
+  std::weak_ptr<const Fd> fd_ FL_GUARDED_BY(mutex_);
+  std::map<std::uint64_t, ChecksummedRange> ranges_ FL_GUARDED_BY(mutex_);  // By their ends.
 };
 
 }  // namespace feedline::writing

@@ -6,7 +6,7 @@
 namespace feedline::writing {
 namespace {
 
-/// The journal stores all ranges with each change. Past this, one range stands for all of them.
+/// The journal stores all ranges with each change of the file. Past this many, they are merged into one.
 constexpr std::size_t kMaxFailedRanges = 256;
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 namespace feedline::writing {
 
-/// The bytes of a file that a writer meant to store, and that may be missing or wrong. The file can't be
-/// committed until each of them has been written again or cut off.
+/// The byte ranges of a file that a writer meant to store, and that may be missing or wrong. The file can't
+/// be committed until each of them has been written again or truncated away.
 struct FailedWrites {
   struct Range {
     std::uint64_t start = 0;

@@ -3,7 +3,7 @@
 namespace feedline::writing {
 namespace {
 
-/// Chunks that are partly the base's have to be in memory while the base's file changes hands.
+/// Chunks that are partly the base's have to be held in memory while the base's cached chunks are re-keyed.
 constexpr std::size_t kMaxMixedChunks = 16;
 
 bool is_one_staging_file(const ContentSnapshot& snapshot) {
@@ -60,7 +60,7 @@ class CacheFill {
     return slice(chunk).is_all_base() && snapshot_.base.bytes_in(chunk) == object_.bytes_in(chunk);
   }
 
-  /// Empty if it can't be read.
+  /// Empty if the chunk can't be read.
   std::string read(std::uint64_t chunk) {
     std::string bytes(object_.bytes_in(chunk), '\0');
     return reader_.read(chunk * kChunkBytes, bytes) ? bytes : "";

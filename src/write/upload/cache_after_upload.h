@@ -4,8 +4,8 @@
 
 namespace feedline::writing {
 
-/// Puts what was just sent as `object` into the store, as far as that takes no request and displaces nothing
-/// busy.
+/// Puts what was just uploaded as `object` into the disk cache, as far as that takes no request to the source
+/// and evicts nothing that is in use.
 void cache_after_upload(View& view, const ContentSnapshot& snapshot, const Object& object,
                         const Cancel& cancel);
 
