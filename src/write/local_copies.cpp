@@ -10,10 +10,10 @@ namespace feedline::writing {
 namespace {
 
 /// Adds the path to `made` as soon as it exists.
-Result<> save_local_copy(View& view, const LocalCopy& copy, const std::string& path,
+Result<> save_local_copy(const SourceAccess& access, const LocalCopy& copy, const std::string& path,
                          std::vector<std::string>& made, const Cancel& cancel) {
   FL_TRY(make_private_folder(std::string(parent_prefix(path))));
-  ContentReader reader(view, copy.snapshot, cancel);
+  ContentReader reader(access, copy.snapshot, cancel);
   std::string bytes;
   if (copy.kind == EntryKind::link) {
     bytes.resize(copy.snapshot.size);
@@ -41,12 +41,12 @@ Result<> sync_file_system_of(const std::string& folder) {
 
 }  // namespace
 
-Result<> save_local_copies(View& view, const std::vector<LocalCopy>& copies, const std::string& folder,
-                           const Cancel& cancel) {
+Result<> save_local_copies(const SourceAccess& access, const std::vector<LocalCopy>& copies,
+                           const std::string& folder, const Cancel& cancel) {
   std::vector<std::string> made;
   Result<> outcome;
   for (auto copy = copies.begin(); outcome && copy != copies.end(); ++copy) {
-    outcome = save_local_copy(view, *copy, join_path(folder, copy->path), made, cancel)
+    outcome = save_local_copy(access, *copy, join_path(folder, copy->path), made, cancel)
                   .transform_error(with_context("cannot save " + printable(copy->path)));
   }
   if (outcome && !copies.empty()) {

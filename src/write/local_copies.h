@@ -13,7 +13,7 @@ struct LocalCopy {
 
 /// Writes files and links into a folder of this machine, and returns once they are on its disk. It replaces
 /// nothing, and if one copy fails it removes the others.
-Result<> save_local_copies(View& view, const std::vector<LocalCopy>& copies, const std::string& folder,
-                           const Cancel& cancel);
+Result<> save_local_copies(const SourceAccess& access, const std::vector<LocalCopy>& copies,
+                           const std::string& folder, const Cancel& cancel);
 
 }  // namespace feedline::writing

@@ -1,31 +1,31 @@
-// Making and deleting names, and changing their modes and times.
-
 #pragma once
 
-#include "write/file_ops.h"
+#include "write/backpressure.h"
 #include "write/overlay/merged_tree.h"
+#include "write/overlay/open_files.h"
 
 namespace feedline::writing {
 
-/// A change, and the file that its name had before, if the ledger had one.
+/// A queued change of a path, with what it takes to undo that in the overlay.
 struct NameChange {
-  std::shared_ptr<Change> change;
-  std::shared_ptr<OverlayFile> before;
+  ChangePtr change;  ///< Null if the source needs no change.
+  FilePtr before;    ///< The path's previous file, if the overlay had one.
 };
 
-/// Thread-safe. It takes the ledger's lock itself, unless it says otherwise.
+/// The requests that make and delete names, and that change their modes and times. Thread-safe.
 class NamespaceOps {
  public:
   struct NewAttributes {
     std::optional<std::uint16_t> permissions;
     std::optional<WallTime> modified;
-    bool is_now = false;  ///< The time was not chosen.
+    bool is_now = false;  ///< `modified` is the present time, and was not chosen.
   };
 
-  NamespaceOps(Overlay& ledger, UploadQueue& order, MergedTree& tree, FileOps& drafts)
-      : ledger_(ledger), order_(order), tree_(tree), drafts_(drafts) {}
+  NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
+               MergedTree& tree, UploadQueue& queue, Backpressure& backpressure, InodeTable& inodes,
+               Catalog& catalog, const SourceWriter& writer);
 
-  /// Also opens it for writing.
+  /// Also opens the file for writing.
   Result<LookupResult> create(InodeId parent, const std::string& name, std::uint16_t permissions,
                               const RequestContext& context);
   Result<LookupResult> make_folder(InodeId parent, const std::string& name, std::uint16_t permissions,
@@ -36,45 +36,49 @@ class NamespaceOps {
   Result<> remove_folder(InodeId parent, const std::string& name, const RequestContext& context);
   Result<> set_attributes(InodeId inode, const NewAttributes& attributes);
 
+  // The steps that RenameOps shares.
+
   /// Refuses a name that the source can't have, or that would mean something else there.
   [[nodiscard]] Result<> check_name(const std::string& path, EntryKind kind) const;
 
-  // These need the lock.
+  /// Adds a folder where there is nothing, or an empty folder.
+  NameChange add_folder(const ResolvedPath& resolved, std::uint16_t mode, WallTime modified)
+      FL_REQUIRES(kStateLock);
 
-  /// Adds a folder where there is none, or an empty one.
-  NameChange add_folder(const ResolvedPath& spot, std::uint16_t mode, WallTime modified);
+  /// Deletes a path. `moved` is its file, if that has another path already.
+  NameChange delete_path(const std::string& path, const FilePtr& moved, Ordering ordering,
+                         std::uint64_t pattern) FL_REQUIRES(kStateLock);
 
-  /// Deletes a name. `moved` is its file, if that has another name now. There is no change if the source
-  /// never had it.
-  NameChange vacate(OverlayEntry& name, const std::shared_ptr<OverlayFile>& moved, Ordering rank,
-                    std::uint64_t shape);
-
-  /// An entry has come or gone.
+  /// Sets the modification time of a folder that has gained or lost a name.
   void touch(InodeId folder);
 
-  /// A folder that has lost its last entry needs a marker to stay.
-  void keep_folder(InodeId folder);
+  /// A folder that has lost its last name needs a marker object to stay.
+  void add_marker_if_empty(InodeId folder) FL_REQUIRES(kStateLock);
 
-  /// Waits as the mount promises. If the source refuses, the names are as they were.
-  Result<> acknowledge(Lock& lock, const std::vector<NameChange>& steps, const Cancel& cancel);
-
-  /// For a repeated request whose work is in the ledger already.
-  Result<> await_earlier(Lock& lock, const Cancel& cancel);
+  /// `UploadQueue::acknowledge`. If the source refuses the changes, the paths are put back as they were.
+  Result<> acknowledge(const std::vector<NameChange>& steps, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
  private:
-  Result<ResolvedPath> locate_new(Lock& lock, InodeId parent, const std::string& name, EntryKind kind,
-                                  const RequestContext& context);
-  Result<LookupResult> show_new(ResolvedPath spot, const std::shared_ptr<OverlayFile>& file);
-  Result<LookupResult> show_repeated(Lock& lock, const ResolvedPath& spot, EntryKind kind,
-                                     const RequestContext& context);
-  Result<LookupResult> acknowledge_new(Lock& lock, const ResolvedPath& spot, const NameChange& step,
-                                       const Cancel& cancel);
-  Result<> finish_removal(Lock& lock, const ResolvedPath& spot, const RequestContext& context);
+  Result<ResolvedPath> resolve_new(InodeId parent, const std::string& name, EntryKind kind,
+                                   const Cancel& cancel) FL_REQUIRES(kStateLock);
+  Result<LookupResult> look_up_new(ResolvedPath resolved, const FilePtr& file) FL_REQUIRES(kStateLock);
+  Result<LookupResult> look_up_if_resent(const ResolvedPath& resolved, EntryKind kind,
+                                         const RequestContext& context) FL_REQUIRES(kStateLock);
+  Result<LookupResult> acknowledge_new(const ResolvedPath& resolved, const NameChange& step,
+                                       const Cancel& cancel) FL_REQUIRES(kStateLock);
+  Result<> finish_removal(const ResolvedPath& resolved, const RequestContext& context)
+      FL_REQUIRES(kStateLock);
 
-  Overlay& ledger_;
-  UploadQueue& order_;
+  StateMutex& mutex_;
+  StateJournal& journal_;
+  Overlay& overlay_;
+  OpenFiles& open_files_;
   MergedTree& tree_;
-  FileOps& drafts_;
+  UploadQueue& queue_;
+  Backpressure& backpressure_;
+  InodeTable& inodes_;
+  Catalog& catalog_;
+  const SourceWriter& writer_;
 };
 
 }  // namespace feedline::writing

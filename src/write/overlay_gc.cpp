@@ -3,57 +3,65 @@
 namespace feedline::writing {
 namespace {
 
-constexpr Duration kInterval = 500ms;
+constexpr Duration kGcInterval = 500ms;
 
-/// A folder is listed again once it has been quiet for so long, and longer for each entry that that costs.
-constexpr Duration kQuiet = 1s;
-constexpr Duration kQuietPerEntry = 1ms;
+/// A folder is listed again once it has had no upload for this long. The time grows with the listing's size.
+constexpr Duration kQuietTime = 1s;
+constexpr Duration kQuietTimePerName = 1ms;
 
-/// Or, though it is never quiet, once the names that wait for a listing outnumber its entries by so many.
-constexpr std::size_t kMaxWaitingNames = 10'000;
+/// A folder that is never quiet is listed again once its idle entries outnumber its listed names by this
+/// many.
+constexpr std::size_t kMaxIdleEntries = 10'000;
 
 }  // namespace
 
-OverlayGc::OverlayGc(Overlay& ledger, PartUploader& uploads)
-    : ledger_(ledger), uploads_(uploads), ticker_(kInterval, [this] { tend(); }) {}
+OverlayGc::OverlayGc(StateMutex& mutex, StateJournal& journal, Overlay& overlay, PartUploader& parts,
+                     Catalog& catalog, ListingCache& listings, const CongestionControl& congestion)
+    : mutex_(mutex),
+      journal_(journal),
+      overlay_(overlay),
+      parts_(parts),
+      catalog_(catalog),
+      listings_(listings),
+      congestion_(congestion),
+      ticker_(kGcInterval, [this] { collect(); }) {}
 
-void OverlayGc::tend() {
+void OverlayGc::collect() {
   std::vector<std::string> prefixes;
   {
-    const Lock lock(ledger_.mutex);
-    uploads_.abort_dropped();
-    for (const std::shared_ptr<OverlayFile>& file : auto(ledger_.orphans)) {
-      ledger_.collect(file);
+    const StateLock lock(mutex_);
+    parts_.abort_abandoned();
+    for (const FilePtr& file : auto(overlay_.orphans())) {
+      overlay_.drop_if_unused(file);
     }
-    for (const auto& [prefix, folder] : ledger_.folders) {
-      if (folder.serials.size() < folder.names.size()) {
+    for (const auto& [prefix, folder] : overlay_.folders()) {
+      if (folder.change_serials.size() < folder.entries.size()) {
         prefixes.push_back(prefix);
       }
     }
   }
-  // A name must not leave the journal before the listing that replaces it is on the disk.
+  // An entry must not leave the journal before the listing that replaces it is on the disk.
   if (!prefixes.empty()) {
-    ledger_.view.cache().listings().flush();
+    listings_.flush();
   }
-  std::ranges::for_each(prefixes, [&](const std::string& prefix) { settle(prefix); });
-  ledger_.collect_garbage();
+  std::ranges::for_each(prefixes, [&](const std::string& prefix) { collect_folder(prefix); });
+  journal_.collect_garbage();
 }
 
-void OverlayGc::settle(const std::string& prefix) {
-  Catalog& catalog = ledger_.view.catalog();
-  const TimedListing listed = catalog.last_listing(prefix);
-  const std::size_t entries = listed.listing ? listed.listing->size() : 0;
+void OverlayGc::collect_folder(const std::string& prefix) {
+  const TimedListing listed = catalog_.last_listing(prefix);
+  const std::size_t names = listed.listing ? listed.listing->size() : 0;
 
-  const Lock lock(ledger_.mutex);
-  const std::size_t waiting = ledger_.settle_folder(prefix, listed.time);
-  if (OverlayFolder* folder = ledger_.find_folder(prefix); waiting > 0) {
+  const StateLock lock(mutex_);
+  const std::size_t idle = overlay_.drop_listed_entries(prefix, listed.time);
+  if (const OverlayFolder* folder = overlay_.find_folder(prefix); idle > 0) {
     const WallTime now = WallClock::now();
-    const Duration pause = kQuiet + (kQuietPerEntry * static_cast<std::int64_t>(entries));
-    const bool is_worth_it =
-        (now - folder->published > pause && folder->serials.empty()) || waiting > kMaxWaitingNames + entries;
-    if (is_worth_it && now - folder->relisted > pause && !ledger_.view.source().congestion().in_outage()) {
-      folder->relisted = now;
-      catalog.relist(prefix);
+    const Duration quiet = kQuietTime + (kQuietTimePerName * static_cast<std::int64_t>(names));
+    const bool is_worth_listing = (now - folder->uploaded_at > quiet && folder->change_serials.empty()) ||
+                                  idle > kMaxIdleEntries + names;
+    if (is_worth_listing && now - folder->relisted_at > quiet && !congestion_.in_outage()) {
+      overlay_.on_relisted(*folder, now);
+      catalog_.relist(prefix);
     }
   }
 }

@@ -1,20 +1,29 @@
 #pragma once
 
+#include "metadata/catalog.h"
+#include "write/overlay/overlay.h"
 #include "write/upload/part_uploader.h"
 
 namespace feedline::writing {
 
-/// Gives names back to their listings, and frees what nothing needs any more.
+/// On a thread of its own, drops each overlay entry once the source's listing shows its change. It also frees
+/// unused orphans, abandoned uploads and staging files.
 class OverlayGc {
  public:
-  OverlayGc(Overlay& ledger, PartUploader& uploads);
+  OverlayGc(StateMutex& mutex, StateJournal& journal, Overlay& overlay, PartUploader& parts, Catalog& catalog,
+            ListingCache& listings, const CongestionControl& congestion);
 
  private:
-  void tend();
-  void settle(const std::string& prefix);
+  void collect() FL_EXCLUDES(kStateLock);
+  void collect_folder(const std::string& prefix) FL_EXCLUDES(kStateLock);
 
-  Overlay& ledger_;
-  PartUploader& uploads_;
+  StateMutex& mutex_;
+  StateJournal& journal_;
+  Overlay& overlay_;
+  PartUploader& parts_;
+  Catalog& catalog_;
+  ListingCache& listings_;
+  const CongestionControl& congestion_;
   PeriodicTask ticker_;
 };
 

@@ -5,212 +5,210 @@
 namespace feedline::writing {
 namespace {
 
-/// The kernel reports the end of a file a moment after `close` has returned.
+/// The kernel releases a file a moment after `close` has returned.
 constexpr Duration kReleaseWait = 200ms;
 
-constexpr std::size_t kMaxNamed = 20;
+constexpr std::size_t kMaxBacklogPaths = 20;
 
 }  // namespace
 
-Result<std::unique_ptr<Workspace>> Workspace::open(std::shared_ptr<View> view,
-                                                   std::shared_ptr<InodeTable> nodes,
-                                                   WorkspaceOptions options) {
-  auto ledger = std::make_unique<Overlay>(*view, *nodes, std::move(options));
-  FL_TRY(ledger->recover());
-  return std::unique_ptr<Workspace>(new Workspace(std::move(view), std::move(nodes), std::move(ledger)));
+SourceAccessPtr source_access_of(const std::shared_ptr<View>& view) {
+  return std::make_shared<SourceAccess>(view->source(), view->fetcher(),
+                                        [view](auto&&... arguments) { return view->read(arguments...); });
 }
 
-Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> nodes,
-                     std::unique_ptr<Overlay> ledger)
+Result<std::unique_ptr<Workspace>> Workspace::open(std::shared_ptr<View> view,
+                                                   std::shared_ptr<InodeTable> inodes,
+                                                   WorkspaceOptions options) {
+  std::unique_ptr<Workspace> workspace(new Workspace(std::move(view), std::move(inodes), std::move(options)));
+  FL_TRY(workspace->recover());
+  workspace->start_threads();
+  return workspace;
+}
+
+Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> inodes, WorkspaceOptions options)
     : view_(std::move(view)),
-      nodes_(std::move(nodes)),
-      ledger_(std::move(ledger)),
-      order_(*ledger_),
-      uploads_(*ledger_, view_),
-      tree_(*ledger_),
-      drafts_(*ledger_, order_, uploads_),
-      edits_(*ledger_, order_, tree_, drafts_),
-      renames_(*ledger_, order_, tree_, edits_),
-      unsent_(*ledger_, order_),
-      publisher_(*ledger_, view_, order_, uploads_),
-      housekeeper_(std::in_place, *ledger_, uploads_) {}
+      inodes_(std::move(inodes)),
+      options_(std::move(options)),
+      staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io()),
+      journal_(mutex_, state_, staging_, cache_.disk_cache().usable_bytes()),
+      overlay_(state_, journal_, *inodes_, cache_.listings(), view_->origin(), view_->root(), options_.root),
+      open_files_(mutex_, journal_, staging_, overlay_, view_->scheduler()),
+      tree_(mutex_, journal_, overlay_, *inodes_, view_->catalog(), view_->walker()),
+      queue_(mutex_, state_.changes, journal_, overlay_, options_),
+      parts_(mutex_, state_.uploads, journal_, access_, options_.write_back),
+      backpressure_(mutex_, journal_, queue_, cache_.disk_cache(), cache_.counters(), options_.wait_timeout),
+      file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, *inodes_, *access_,
+                view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
+      namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, backpressure_, *inodes_,
+                     view_->catalog(), view_->source().writer()),
+      rename_ops_(mutex_, journal_, overlay_, tree_, queue_, namespace_ops_, *inodes_, view_->walker()),
+      unsent_(mutex_, journal_, overlay_, queue_, *access_) {}
+
+Result<> Workspace::recover() {
+  const StateLock lock(mutex_);
+  FL_TRY(journal_.replay());
+  queue_.recover();
+  parts_.recover();
+  overlay_.recover();  // After the queue, since discarding a file's writes depends on its queued changes.
+  return journal_.start_segment();
+}
+
+void Workspace::start_threads() {
+  const auto on_uploaded = [this](const std::string& path) {
+    view_->catalog().record_write(parent_prefix(path));
+    if (ChangeListener* listener = cache_.cluster()) {
+      listener->on_change(view_->origin(), path);
+    }
+  };
+  closed_ = false;
+  uploader_.emplace(mutex_, journal_, staging_, overlay_, queue_, parts_, access_, cache_.disk_cache(),
+                    cache_.counters(), options_.write_back, on_uploaded);
+  gc_.emplace(mutex_, journal_, overlay_, parts_, view_->catalog(), cache_.listings(),
+              view_->source().congestion());
+}
 
 Inode Workspace::describe(InodeId inode, Inode node) {
-  const Lock lock(ledger_->mutex);
-  if (const std::shared_ptr<OverlayFile> file = ledger_->file_of(inode)) {
+  const StateLock lock(mutex_);
+  if (const FilePtr file = overlay_.file_of(inode)) {
     node.entry.size = file->content.size();
     node.entry.modified = file->modified;
     node.entry.mode = file->mode;
     node.is_linked = !file->path.empty();
     return node;
   }
-  // The file may have gone back to its listing since the caller looked.
-  return nodes_->find(inode).value_or(node);
+  // The overlay may have dropped the file since the caller looked.
+  return inodes_->find(inode).value_or(node);
 }
 
 std::uint64_t Workspace::free_bytes() {
-  DiskCache& store = view_->cache().disk_cache();
-  const DiskCache::Totals totals = store.totals();
-  const std::uint64_t fixed = totals.pinned + view_->cache().counters().staged_bytes;
+  DiskCache& disk_cache = cache_.disk_cache();
+  const DiskCache::Totals totals = disk_cache.totals();
+  const std::uint64_t fixed = totals.pinned + cache_.counters().staged_bytes;
   std::error_code ignored;
-  const std::uint64_t on_disk = std::filesystem::space(ledger_->options.folder, ignored).available;
+  const std::uint64_t on_disk = std::filesystem::space(options_.folder, ignored).available;
   const std::uint64_t reachable =
-      std::min(store.usable_bytes(), std::min(on_disk, totals.capacity) + totals.used);
+      std::min(disk_cache.usable_bytes(), std::min(on_disk, totals.capacity) + totals.used);
   return reachable - std::min(fixed, reachable);
 }
 
-void Workspace::watch_names(std::function<void(InodeId parent, const std::string& name)> watcher) {
-  const Lock lock(ledger_->mutex);
-  ledger_->on_name_changed = std::move(watcher);
+void Workspace::watch_names(Overlay::NameWatcher watcher) {
+  const StateLock lock(mutex_);
+  overlay_.watch_names(std::move(watcher));
 }
 
-Result<Backlog> Workspace::sync(SyncMode persistence, const Cancel& cancel) {
-  Lock lock(ledger_->mutex);
-  ledger_->progress.wait_for(lock, kReleaseWait, [&] {
-    return std::ranges::none_of(ledger_->files, [](const auto& file) {
-      return file.second->is_dirty() && !file.second->path.empty();
-    });
+Result<Backlog> Workspace::sync(SyncMode mode, const Cancel& cancel) {
+  const StateLock lock(mutex_);
+  mutex_.wait_for_progress(kReleaseWait, [&] FL_REQUIRES(kStateLock) {
+    return std::ranges::none_of(
+        overlay_.files(), [](const OverlayFile& file) { return file.is_dirty() && !file.path.empty(); });
   });
 
   const Cancel stop = [&] { return closed_ || cancel(); };
   const auto gives_up = [&] {
-    return persistence == SyncMode::stop_at_outage && view_->source().congestion().in_outage();
+    return mode == SyncMode::stop_at_outage && view_->source().congestion().in_outage();
   };
-  const auto wait_until_sent = [&](std::uint64_t serial) {
-    return wait_for(ledger_->progress, lock, stop, [&] { return !order_.can_move(serial) || gives_up(); });
-  };
-  std::uint64_t last = order_.hurry(true);
-  bool waited = wait_until_sent(last);
+  std::uint64_t last = queue_.hurry(true);
+  const auto is_sent = [&] FL_REQUIRES(kStateLock) { return !queue_.can_progress(last) || gives_up(); };
+  bool has_waited = mutex_.wait_for_progress(stop, is_sent);
   // Modes and times are queued as their files arrive.
-  if (waited && (ledger_->changes.empty() || ledger_->changes.begin()->first > last)) {
-    for (const auto& [serial, change] : ledger_->changes) {
+  if (const ChangeTable& changes = queue_.changes();
+      has_waited && (changes.empty() || changes.begin()->first > last)) {
+    for (const auto& [serial, change] : changes) {
       last = change->action == ChangeAction::put_attributes ? serial : last;
     }
-    order_.hurry(true);
-    waited = wait_until_sent(last);
+    queue_.hurry(true);
+    has_waited = mutex_.wait_for_progress(stop, is_sent);
   }
-  uploads_.abort_dropped();
-  const auto is_being_aborted = [](const auto& upload) {
-    return upload.second->dropped && upload.second->next_abort <= SteadyClock::now();
-  };
-  if (!waited || !wait_for(ledger_->progress, lock, stop, [&] {
-        return std::ranges::none_of(ledger_->uploads, is_being_aborted) || gives_up();
-      })) {
+  parts_.abort_abandoned();
+  const auto is_aborted = [&] FL_REQUIRES(kStateLock) { return !parts_.has_due_aborts() || gives_up(); };
+  if (!has_waited || !mutex_.wait_for_progress(stop, is_aborted)) {
     return cancelled();
   }
 
   Backlog left = backlog_until(last);
-  ledger_->notices.clear();
-  ledger_->rows.record_notices(*ledger_);
+  journal_.clear_notices();
   expire_listings();
-  return ledger_->save().transform([&] { return left; });
+  return journal_.save().transform([&] { return left; });
 }
 
 void Workspace::upload_before_unlock(InodeId inode, const Cancel& cancel) {
-  if (drafts_.has_writes(inode)) {
-    std::ignore = drafts_.sync(inode, {.cancel = cancel});  // Its `close` reports a failure.
+  if (file_ops_.has_writes(inode)) {
+    std::ignore = file_ops_.sync(inode, {.cancel = cancel});  // The file's `close` reports a failure.
   }
-  Lock lock(ledger_->mutex);
+  const StateLock lock(mutex_);
   // A change that has a waiter is another process's.
-  const std::uint64_t last = order_.hurry(true);
-  const auto is_held = [&](const auto& change) {
+  const std::uint64_t last = queue_.hurry(true);
+  const auto is_delayed = [&](const auto& change) {
     return change.first <= last && change.second->waiters == 0;
   };
-  std::ignore = wait_for(
-      ledger_->progress, lock, [&] { return closed_ || cancel(); },
-      [&] { return std::ranges::none_of(ledger_->changes, is_held) || !order_.can_move(last); });
+  const auto is_sent = [&] FL_REQUIRES(kStateLock) {
+    return std::ranges::none_of(queue_.changes(), is_delayed) || !queue_.can_progress(last);
+  };
+  std::ignore = mutex_.wait_for_progress([&] { return closed_ || cancel(); }, is_sent);
 }
 
 Result<bool> Workspace::adopt_version(InodeId inode, const ObjectInfo& current) {
-  const Lock lock(ledger_->mutex);
-  const ListingEntry entry = entry_for(WorkspaceState::listing_key_of(current.key).second, current);
-  const std::shared_ptr<OverlayFile> file = ledger_->file_of(inode);
-  if (!file) {
-    const std::optional<Inode> node = nodes_->find(inode);
-    if (!node || node->entry.version == current.version || ledger_->find_entry(current.key) != nullptr) {
-      return false;
-    }
-    ListingEntry now = entry;
-    now.mode = node->entry.mode;
-    return nodes_->rebind(inode, node->parent, now).transform([] { return true; });
-  }
-  const bool is_untouched = file->is_new ? file->content.size() == 0 : file->content.layers.empty();
-  if (file->path != current.key || !is_untouched || !file->changes.empty() ||
-      file->content.base.version == current.version) {
-    return false;
-  }
-  for (const WriteLayer& layer : std::exchange(file->content.layers, {})) {
-    ledger_->rows.record_removal(*file, layer);
-  }
-  file->content.base = object_for(view_->origin(), parent_prefix(current.key), entry);
-  file->modified = current.modified;
-  file->is_new = false;
-  OverlayEntry& name = ledger_->entry_at(current.key);
-  name.stored = {.exists = true, .version = current.version};
-  name.published = WallClock::now();  // An earlier listing doesn't count for it.
-  ledger_->rows.record(*file);
-  ledger_->rows.record(name);
-  FL_TRY(ledger_->save());
-  ledger_->align(*file);
-  return true;
+  const StateLock lock(mutex_);
+  return overlay_.adopt_version(inode, current);
 }
 
 bool Workspace::is_only_local(const std::string& path) {
-  const Lock lock(ledger_->mutex);
-  const OverlayEntry* name = ledger_->find_entry(path);
-  return name != nullptr && name->file && !name->stored.exists;
+  const StateLock lock(mutex_);
+  const OverlayEntry* entry = overlay_.find_entry(path);
+  return entry != nullptr && entry->file && !entry->in_source.exists;
 }
 
 bool Workspace::has_overlay_file(const std::string& path) {
-  const Lock lock(ledger_->mutex);
-  const OverlayEntry* name = ledger_->find_entry(path);
-  return name != nullptr && name->file;
+  const StateLock lock(mutex_);
+  const OverlayEntry* entry = overlay_.find_entry(path);
+  return entry != nullptr && entry->file;
 }
 
 Backlog Workspace::backlog() {
-  const Lock lock(ledger_->mutex);
+  const StateLock lock(mutex_);
   return backlog_until(UINT64_MAX);
 }
 
 void Workspace::on_unmount() {
-  const Lock lock(ledger_->mutex);
-  ledger_->end_session();
-  std::ignore = ledger_->save();
-  order_.hurry(true);
+  const StateLock lock(mutex_);
+  overlay_.on_unmount();
+  std::ignore = journal_.save();
+  queue_.hurry(true);
 }
 
 bool Workspace::is_drained() {
-  const Lock lock(ledger_->mutex);
-  return ledger_->changes.empty() && ledger_->uploads.empty() && ledger_->notices.empty() &&
-         std::ranges::none_of(ledger_->files, [](const auto& file) { return file.second->arriving; });
+  const StateLock lock(mutex_);
+  return queue_.changes().empty() && parts_.is_empty() && journal_.notices().empty() &&
+         std::ranges::none_of(overlay_.files(), &OverlayFile::is_being_cached);
 }
 
 void Workspace::close() {
   if (!closed_.exchange(true)) {
-    housekeeper_.reset();
-    publisher_.stop();
-    const Lock lock(ledger_->mutex);
-    std::ignore = ledger_->save();
+    gc_.reset();
+    uploader_.reset();
+    const StateLock lock(mutex_);
+    std::ignore = journal_.save();
     expire_listings();
   }
 }
 
 Backlog Workspace::backlog_until(std::uint64_t serial) const {
-  Backlog backlog{.notices = ledger_->notices};
-  for (const auto& [number, change] : ledger_->changes) {
+  Backlog backlog{.notices = journal_.notices()};
+  for (const auto& [number, change] : queue_.changes()) {
     if (number > serial) {
       break;
     }
-    if (change->failure && backlog.failures.size() < kMaxNamed) {
+    if (change->failure && backlog.failures.size() < kMaxBacklogPaths) {
       backlog.failures.push_back({.path = change->path, .cause = change->failure->message});
-    } else if (change->action == ChangeAction::put && backlog.waiting.size() < kMaxNamed) {
+    } else if (change->is_put() && backlog.waiting.size() < kMaxBacklogPaths) {
       backlog.waiting.push_back(change->path);
     }
     // A file counts once, by its first change.
     if (!change->file || change->file->changes.front() == change.get()) {
       ++backlog.files;
       for (const WriteLayer& layer :
-           change->file ? std::span(change->file->content.layers) : std::span<WriteLayer>()) {
+           change->file ? std::span(change->file->content.layers) : std::span<const WriteLayer>()) {
         backlog.bytes += layer.generation <= change->file->committed ? layer.written_bytes() : 0;
       }
     }
@@ -218,13 +216,14 @@ Backlog Workspace::backlog_until(std::uint64_t serial) const {
   return backlog;
 }
 
-/// So that the machine's other mounts, and the next one of this folder, show what was sent.
+/// So that the machine's other mounts, and the next mount of this folder, show what was uploaded.
 void Workspace::expire_listings() {
-  for (const auto& [prefix, folder] : ledger_->folders) {
+  for (const auto& [prefix, folder] : overlay_.folders()) {
     const WallTime listed = view_->catalog().last_listing(prefix).time;
-    if (std::ranges::any_of(folder.names, [&](const auto& name) { return name.second.published > listed; }) &&
+    if (std::ranges::any_of(folder.entries,
+                            [&](const auto& entry) { return entry.second.uploaded_at > listed; }) &&
         listed != WallTime()) {
-      view_->cache().listings().expire(view_->origin(), prefix, ListingCache::Scope::folder);
+      overlay_.expire_listing(prefix);
     }
   }
 }

@@ -1,7 +1,13 @@
-// A view that can be written. docs/architecture.md tells how its parts work together.
+// This folder is the write path of a mount. A Workspace makes a view writable: a request changes a local
+// overlay and records that in a journal, and threads upload the changes to the source in order. The files
+// here carry out the requests. The subfolders, from the bottom: staging/ holds written bytes, state/ defines
+// the data and its one lock, journal/ makes that durable, overlay/ owns names and files, and upload/ sends
+// them.
 
 #pragma once
 
+#include "view/view.h"
+#include "write/file_ops.h"
 #include "write/overlay_gc.h"
 #include "write/rename_ops.h"
 #include "write/unsent_changes.h"
@@ -16,91 +22,101 @@ struct Backlog {
     std::string cause;
   };
 
-  std::uint64_t files = 0;  ///< Those that are to be put or deleted.
+  std::uint64_t files = 0;  ///< The files that are to be put or deleted.
   std::uint64_t bytes = 0;
   std::vector<Failure> failures;     ///< The first few.
-  std::vector<std::string> waiting;  ///< The first few paths that are held up by those.
+  std::vector<std::string> waiting;  ///< The first few paths that wait behind those failures.
   std::vector<std::string> notices;  ///< Of conflicts, and of what was given up.
 };
 
-/// Thread-safe. One workspace at a time may use a folder.
+/// Wires the parts of the write path together. Thread-safe. One workspace at a time may use a folder.
 class Workspace {
  public:
-  /// Goes on with what the folder holds. Inodes and handles carry over if `nodes` are those of the last time.
+  /// Recovers what the folder holds. Inodes and handles carry over if `inodes` is the same table as last
+  /// time.
   static Result<std::unique_ptr<Workspace>> open(std::shared_ptr<View> view,
-                                                 std::shared_ptr<InodeTable> nodes, WorkspaceOptions options);
+                                                 std::shared_ptr<InodeTable> inodes,
+                                                 WorkspaceOptions options);
 
   Workspace(Workspace&&) = delete;
   ~Workspace() { close(); }
 
   MergedTree& tree() { return tree_; }
-  FileOps& file_ops() { return drafts_; }
-  NamespaceOps& namespace_ops() { return edits_; }
-  RenameOps& rename_ops() { return renames_; }
+  FileOps& file_ops() { return file_ops_; }
+  NamespaceOps& namespace_ops() { return namespace_ops_; }
+  RenameOps& rename_ops() { return rename_ops_; }
   UnsentChanges& unsent() { return unsent_; }
 
-  /// What `stat` says. Its name is that of the node.
+  /// What `stat` says of an inode: `node`, with the size and attributes that the overlay has.
   Inode describe(InodeId inode, Inode node);
 
-  /// How much can be written before any of it has to be sent.
+  /// How much can be written before any of it has to be uploaded.
   std::uint64_t free_bytes();
 
-  /// Is told of a name that has changed without the kernel's doing. It must not wait.
-  void watch_names(std::function<void(InodeId parent, const std::string& name)> watcher);
+  void watch_names(Overlay::NameWatcher watcher);
 
   enum class SyncMode : std::uint8_t { wait_out_outages, stop_at_outage };
 
-  /// Waits until what was closed so far is in the source, or has failed. Returns what is left of that, and
-  /// the notices, which then count as told.
-  Result<Backlog> sync(SyncMode persistence, const Cancel& cancel);
+  /// Waits until each file that was closed so far is in the source, or has failed. Returns what is left of
+  /// those, and the notices, which are then cleared.
+  Result<Backlog> sync(SyncMode mode, const Cancel& cancel);
   Backlog backlog();
 
   // These serve locks that hold across machines.
 
-  /// Sends what has been written to the inode, and what was held back: new folders and empty files.
+  /// Uploads what has been written to the inode, and the delayed changes: new folders and empty files.
   void upload_before_unlock(InodeId inode, const Cancel& cancel);
 
   /// Makes an inode show a version that someone else has written, unless it has changes of its own. Returns
   /// whether its bytes have changed.
   Result<bool> adopt_version(InodeId inode, const ObjectInfo& current);
 
-  /// Whether a file has this name here, and the source has none yet.
+  /// Whether the overlay has a file under this path, and the source has none yet.
   bool is_only_local(const std::string& path);
 
-  /// Whether a file, a link or a folder has this name here, and not just in a listing.
+  /// Whether the overlay has a file, a link or a folder under this path.
   bool has_overlay_file(const std::string& path);
 
-  /// The mount is gone. Sending goes on.
+  /// The mount is gone. Uploads go on.
   void on_unmount();
 
-  /// Whether its folder holds nothing that anyone needs, once the mount is gone.
+  /// Whether the workspace's folder can be deleted, once the mount is gone.
   bool is_drained();
 
-  /// Stops all work and lets go of the folder.
+  /// Stops all threads, after which another workspace may use the folder.
   void close();
   [[nodiscard]] bool is_closed() const { return closed_; }
 
  private:
-  explicit Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> nodes,
-                     std::unique_ptr<Overlay> ledger);
+  Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> inodes, WorkspaceOptions options);
 
-  // These need the ledger's lock.
-  [[nodiscard]] Backlog backlog_until(std::uint64_t serial) const;
-  void expire_listings();
+  Result<> recover();
+  void start_threads();
+  [[nodiscard]] Backlog backlog_until(std::uint64_t serial) const FL_REQUIRES(kStateLock);
+  void expire_listings() FL_REQUIRES(kStateLock);
 
   const std::shared_ptr<View> view_;
-  const std::shared_ptr<InodeTable> nodes_;
-  const std::unique_ptr<Overlay> ledger_;
-  UploadQueue order_;
-  PartUploader uploads_;
+  Cache& cache_ = view_->cache();
+  const SourceAccessPtr access_ = source_access_of(view_);
+  const std::shared_ptr<InodeTable> inodes_;
+  const WorkspaceOptions options_;
+  StateMutex mutex_;
+  StagingArea staging_;
+  WorkspaceState state_;  // Only the owners of its tables use it.
+  StateJournal journal_;
+  Overlay overlay_;
+  OpenFiles open_files_;
   MergedTree tree_;
-  FileOps drafts_;
-  NamespaceOps edits_;
-  RenameOps renames_;
+  UploadQueue queue_;
+  PartUploader parts_;
+  Backpressure backpressure_;
+  FileOps file_ops_;
+  NamespaceOps namespace_ops_;
+  RenameOps rename_ops_;
   UnsentChanges unsent_;
-  Uploader publisher_;
-  std::optional<OverlayGc> housekeeper_;
-  std::atomic<bool> closed_ = false;
+  std::optional<Uploader> uploader_;
+  std::optional<OverlayGc> gc_;
+  std::atomic<bool> closed_ = true;  // Also until the recovery has succeeded.
 };
 
 }  // namespace feedline::writing

@@ -5,14 +5,14 @@
 namespace feedline {
 namespace {
 
-using writing::shape_of;
+using writing::pattern_of;
 
-TEST(Waves, AreOfPathsThatDifferOnlyInTheirNumbers) {
-  EXPECT_EQ(shape_of("run/part-00009.bin", false), shape_of("run/part-10.bin", false));
-  EXPECT_EQ(shape_of("3/9f86d081884c.jpg", false), shape_of("17/deadbeefcafe.jpg", false));
-  EXPECT_NE(shape_of("run/part-1.bin", false), shape_of("run/part-1.done", false));
-  EXPECT_NE(shape_of("run/part-1", false), shape_of("run/part-2", true));
-  EXPECT_NE(shape_of("add", false), shape_of("bed", false));
+TEST(UploadBatches, AreOfPathsThatDifferOnlyInTheirNumbers) {
+  EXPECT_EQ(pattern_of("run/part-00009.bin", false), pattern_of("run/part-10.bin", false));
+  EXPECT_EQ(pattern_of("3/9f86d081884c.jpg", false), pattern_of("17/deadbeefcafe.jpg", false));
+  EXPECT_NE(pattern_of("run/part-1.bin", false), pattern_of("run/part-1.done", false));
+  EXPECT_NE(pattern_of("run/part-1", false), pattern_of("run/part-2", true));
+  EXPECT_NE(pattern_of("add", false), pattern_of("bed", false));
 }
 
 TEST_F(WriteBack, AMarkerFollowsItsDataThroughFaultsAndARestart) {

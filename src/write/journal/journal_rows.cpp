@@ -10,7 +10,7 @@ namespace {
 /// A row's first byte. A letter in lower case removes what the same letter in upper case describes.
 enum class RowTag : char {
   none = 0,
-  session = 'S',
+  mount_id = 'S',
   notices = 'T',
   file = 'F',
   no_file = 'f',
@@ -19,8 +19,8 @@ enum class RowTag : char {
   extent = 'E',
   checksums = 'K',
   unchecked = 'V',
-  name = 'N',
-  no_name = 'n',
+  entry = 'N',
+  no_entry = 'n',
   change = 'C',
   no_change = 'c',
   upload = 'U',
@@ -42,6 +42,8 @@ struct RowWriter {
     }
     if constexpr (std::is_same_v<T, std::string>) {
       text += value;
+    } else if constexpr (std::is_same_v<T, CommitState>) {
+      (*this)(value == CommitState::never, value == CommitState::failed);
     } else if constexpr (Sequence<T>) {
       std::ranges::for_each(value, [&](const auto& element) { put(element); });
     } else {
@@ -64,6 +66,9 @@ struct RowReader {
       ok = ok && size <= text.size();
       value.resize(ok ? size : 0);
       std::ranges::for_each(value, [&](auto& element) { (*this)(element); });
+    } else if constexpr (std::is_same_v<T, CommitState>) {
+      value = get<bool>() ? CommitState::never : CommitState::accepted;
+      value = get<bool>() ? CommitState::failed : value;
     } else if constexpr (std::is_same_v<T, bool>) {
       value = get<std::uint8_t>() != 0;
     } else {
@@ -79,29 +84,29 @@ struct RowReader {
 
 void file_fields(auto&& io, auto& file) {
   io(file.kind, file.path, file.inode, file.content.base.key, file.content.base.version,
-     file.content.base.size, file.committed, file.is_new, file.stranded, file.mode, file.modified);
+     file.content.base.size, file.committed, file.commit_state, file.mode, file.modified);
 }
 
-void draft_fields(auto&& io, auto& file) {
-  io(file.failed.ranges, file.veto, file.handles, file.writers, file.opener, file.opener_session,
+void open_file_fields(auto&& io, auto& file) {
+  io(file.failed_writes.ranges, file.veto, file.handles, file.writers, file.opener, file.opener_session,
      file.closed_by_kill, file.is_partial);
 }
 
-void name_fields(auto&& io, auto& name) {
-  io(name.stored.exists, name.stored.kind, name.stored.version, name.published, name.has_attributes,
-     name.attributes_due);
+void entry_fields(auto&& io, auto& entry) {
+  io(entry.in_source.exists, entry.in_source.kind, entry.in_source.version, entry.uploaded_at,
+     entry.has_attributes, entry.attributes_due);
 }
 
 void change_fields(auto&& io, auto& change) {
-  io(change.action, change.path, change.generation, change.rank, change.shape, change.wave);
+  io(change.action, change.path, change.generation, change.ordering, change.pattern, change.batch);
 }
 
 template <class T>
-std::uint64_t id_of(const std::shared_ptr<T>& thing) {
+std::uint64_t id_of(const std::shared_ptr<T>& pointer) {
   if constexpr (std::is_same_v<T, StagingFile>) {
-    return thing ? thing->id() : 0;
+    return pointer ? pointer->id() : 0;
   } else {
-    return thing ? thing->id : 0;
+    return pointer ? pointer->id : 0;
   }
 }
 
@@ -120,8 +125,8 @@ class RowReplay {
  private:
   void apply(RowTag tag) {
     switch (tag) {
-      case RowTag::session:
-        return in_(state_.session);
+      case RowTag::mount_id:
+        return in_(state_.mount_id);
       case RowTag::notices:
         return in_(state_.notices);
       case RowTag::file:
@@ -136,9 +141,9 @@ class RowReplay {
       case RowTag::checksums:
       case RowTag::unchecked:
         return apply_to_staging_file(tag);
-      case RowTag::name:
-        return apply_name();
-      case RowTag::no_name:
+      case RowTag::entry:
+        return apply_entry();
+      case RowTag::no_entry:
         return state_.erase_entry(in_.get<std::string>());
       case RowTag::change:
         return apply_change();
@@ -162,13 +167,13 @@ class RowReplay {
     file.id = id;
     file_fields(in_, file);
     if (format_ > 1) {
-      return draft_fields(in_, file);
+      return open_file_fields(in_, file);
     }
     // Format 1 knew only the lowest offset at which a write had failed.
     const auto failed_at = in_.get<std::uint64_t>();
-    file.failed = {};
+    file.failed_writes = {};
     if (failed_at != UINT64_MAX) {
-      file.failed.add(failed_at, UINT64_MAX);
+      file.failed_writes.add(failed_at, UINT64_MAX);
     }
     in_(file.handles, file.writers, file.opener);
   }
@@ -218,16 +223,16 @@ class RowReplay {
     }
   }
 
-  void apply_name() {
-    OverlayEntry& name = state_.entry_at(in_.get<std::string>());
-    state_.set_file(name, get_file());
-    name_fields(in_, name);
+  void apply_entry() {
+    OverlayEntry& entry = state_.entry_at(in_.get<std::string>());
+    state_.set_file(entry, get_file());
+    entry_fields(in_, entry);
   }
 
   void apply_change() {
     Change change{.serial = in_.get<std::uint64_t>(), .file = get_file()};
     change_fields(in_, change);
-    in_.ok = in_.ok && (change.file || change.action != ChangeAction::put);
+    in_.ok = in_.ok && (change.file || !change.is_put());
     if (in_.ok) {
       const std::uint64_t serial = change.serial;
       state_.changes[serial] = std::make_shared<Change>(std::move(change));
@@ -258,8 +263,8 @@ class RowReplay {
   }
 
   template <class T>
-  static T& get_or_create(std::shared_ptr<T>& thing) {
-    return *(thing = thing ? thing : std::make_shared<T>());
+  static T& get_or_create(std::shared_ptr<T>& pointer) {
+    return *(pointer = pointer ? pointer : std::make_shared<T>());
   }
 
   RowReader in_;
@@ -273,7 +278,7 @@ class RowReplay {
 void JournalRows::record(const OverlayFile& file) {
   RowWriter{text_}(RowTag::file, file.id);
   file_fields(RowWriter{text_}, file);
-  draft_fields(RowWriter{text_}, file);
+  open_file_fields(RowWriter{text_}, file);
 }
 
 void JournalRows::record(const OverlayFile& file, const WriteLayer& layer) {
@@ -295,9 +300,9 @@ void JournalRows::record(const StagingFile& staged, const ChecksummedRanges& ran
   }
 }
 
-void JournalRows::record(const OverlayEntry& name) {
-  RowWriter{text_}(RowTag::name, name.path, id_of(name.file));
-  name_fields(RowWriter{text_}, name);
+void JournalRows::record(const OverlayEntry& entry) {
+  RowWriter{text_}(RowTag::entry, entry.path, id_of(entry.file));
+  entry_fields(RowWriter{text_}, entry);
 }
 
 void JournalRows::record(const Change& change) {
@@ -325,14 +330,14 @@ void JournalRows::record_notices(const WorkspaceState& state) {
 }
 
 void JournalRows::record_all(const WorkspaceState& state) {
-  RowWriter{text_}(RowTag::session, state.session);
+  RowWriter{text_}(RowTag::mount_id, state.mount_id);
   record_notices(state);
   for (const auto& [id, file] : state.files) {
     record_with_layers(*file);
   }
   for (const auto& [prefix, folder] : state.folders) {
-    for (const auto& [place, name] : folder.names) {
-      record(name);
+    for (const auto& [key, entry] : folder.entries) {
+      record(entry);
     }
   }
   for (const auto& [serial, change] : state.changes) {
@@ -351,8 +356,8 @@ void JournalRows::record_removal(const OverlayFile& file, const WriteLayer& laye
   RowWriter{text_}(RowTag::no_layer, file.id, layer.generation);
 }
 
-void JournalRows::record_removal(const OverlayEntry& name) {
-  RowWriter{text_}(RowTag::no_name, name.path);
+void JournalRows::record_removal(const OverlayEntry& entry) {
+  RowWriter{text_}(RowTag::no_entry, entry.path);
 }
 
 void JournalRows::record_removal(const Change& change) {

@@ -18,7 +18,7 @@ class JournalRows {
   void record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
               const StagedExtent& extent);
   void record(const StagingFile& staged, const ChecksummedRanges& ranges);
-  void record(const OverlayEntry& name);
+  void record(const OverlayEntry& entry);
   void record(const Change& change);
   void record(const PendingUpload& upload);
 
@@ -29,7 +29,7 @@ class JournalRows {
 
   void record_removal(const OverlayFile& file);
   void record_removal(const OverlayFile& file, const WriteLayer& layer);
-  void record_removal(const OverlayEntry& name);
+  void record_removal(const OverlayEntry& entry);
   void record_removal(const Change& change);
   void record_removal(const PendingUpload& upload);
 

@@ -1,73 +1,88 @@
-// The names as the mount shows them: the source's listings, with the ledger's names laid over them.
+// The names as the mount shows them: the source's listings, with the overlay's entries laid over them.
 //
-// A listing is fetched without the lock, and by the time that the lock is taken, a name may have gone back to
-// a newer listing, or its folder may have moved. So what was seen is confirmed under the lock.
+// A listing is fetched without the state lock. By the time that the lock is taken again, an entry may have
+// been dropped in favour of a newer listing, or its folder may have moved. So each lookup is confirmed under
+// the lock.
 
 #pragma once
 
+#include "metadata/tree_walker.h"
 #include "write/overlay/overlay.h"
 
 namespace feedline::writing {
 
-/// A name, and what it stands for.
+/// A path, and what the mount shows under it.
 struct ResolvedPath {
   InodeId parent = 0;
   std::string path;
-  std::optional<ListingEntry> entry;
-  std::shared_ptr<OverlayFile> file;  ///< If the ledger has one.
+  std::optional<ListingEntry> entry;  ///< Nothing if the path doesn't exist.
+  FilePtr file;                       ///< Null unless the overlay has the file.
   Duration valid_for = 0s;
 };
 
 class MergedTree {
  public:
-  struct Sighting {
+  /// A lookup that has yet to be confirmed.
+  struct PendingLookup {
     InodeId parent = 0;
     std::string prefix;
     std::string name;
-    std::optional<Catalog::ResolvedName> found;  ///< Nothing if the ledger had the answer.
-    std::uint64_t settlements = 0;
+    std::optional<Catalog::ResolvedName>
+        found;  ///< Nothing if the overlay's entry made the catalog needless.
+    std::uint64_t dropped_entries = 0;
   };
 
   /// Is shown an entry, and returns whether to go on.
-  using Visitor = std::function<Result<bool>(std::uint64_t position, ResolvedPath& spot)>;
+  using Visitor = std::function<Result<bool>(std::uint64_t position, ResolvedPath& resolved)>;
 
-  explicit MergedTree(Overlay& ledger) : ledger_(ledger), catalog_(ledger.view.catalog()) {}
+  MergedTree(StateMutex& mutex, StateJournal& journal, Overlay& overlay, InodeTable& inodes, Catalog& catalog,
+             TreeWalker& walker)
+      : mutex_(mutex),
+        journal_(journal),
+        overlay_(overlay),
+        inodes_(inodes),
+        catalog_(catalog),
+        walker_(walker) {}
 
-  // These take the lock themselves.
-  Result<LookupResult> look_up(InodeId parent, const std::string& name, const Cancel& cancel);
-  Result<> list(InodeId folder, std::uint64_t after, const FolderSink& sink, const Cancel& cancel);
-  Result<Sighting> sight(InodeId parent, const std::string& name, const Cancel& cancel);
+  Result<LookupResult> look_up(InodeId parent, const std::string& name, const Cancel& cancel)
+      FL_EXCLUDES(kStateLock);
+  Result<> list(InodeId folder, std::uint64_t after, const FolderSink& sink, const Cancel& cancel)
+      FL_EXCLUDES(kStateLock);
+  Result<std::string> prefix_of(InodeId folder) { return overlay_.prefix_of(folder); }
 
-  /// Takes the lock, and keeps it.
-  Result<ResolvedPath> locate(Lock& lock, InodeId parent, const std::string& name, const Cancel& cancel);
+  /// These two release the lock while they ask the catalog.
+  Result<ResolvedPath> resolve(InodeId parent, const std::string& name, const Cancel& cancel)
+      FL_REQUIRES(kStateLock);
+  Result<PendingLookup> begin_lookup(InodeId parent, const std::string& name, const Cancel& cancel)
+      FL_REQUIRES(kStateLock);
 
-  // These need the lock.
+  /// Nothing if the lookup has to begin again.
+  std::optional<ResolvedPath> confirm(const PendingLookup& lookup) FL_REQUIRES(kStateLock);
 
-  /// Nothing if it has to be sighted again.
-  std::optional<ResolvedPath> confirm(const Sighting& sighting);
+  /// Gives the path an inode, and counts one lookup of it by the kernel.
+  Result<LookupResult> count_lookup(const ResolvedPath& resolved) FL_REQUIRES(kStateLock);
 
-  /// Counts as a lookup by the kernel.
-  Result<LookupResult> show(const ResolvedPath& spot);
-
-  /// The file for what is there, which is taken up if the ledger has none.
-  std::shared_ptr<OverlayFile> file_at(const ResolvedPath& spot);
+  /// The file under the path, which is added if the overlay has none. Null if the path doesn't exist.
+  FilePtr get_or_add_file(const ResolvedPath& resolved) FL_REQUIRES(kStateLock);
 
   /// `fetched` is a listing of the folder from before the lock was taken.
   Result<> for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
-                    const Visitor& visit);
-  bool is_empty(const std::string& prefix, const TimedListing& fetched);
+                    const Visitor& visit) FL_REQUIRES(kStateLock);
+  bool is_empty(const std::string& prefix, const TimedListing& fetched) FL_REQUIRES(kStateLock);
 
-  /// A file or a link whose name clashes has a second path for its key. Fails as `exists` if that one is in
+  /// A file or a link whose name clashes has a second path for its key. Fails as `exists` if that path is in
   /// use, since a rename would otherwise put the key onto itself and then delete it.
-  Result<> check_other_path(const std::string& path, EntryKind kind);
-
-  Result<std::string> prefix_of(InodeId folder);
+  Result<> check_other_path(const std::string& path, EntryKind kind) FL_REQUIRES(kStateLock);
 
  private:
-  TimedListing newest(const std::string& prefix, const TimedListing& fetched);
+  TimedListing newest_listing(const std::string& prefix, const TimedListing& fetched);
 
-  Overlay& ledger_;
+  StateMutex& mutex_;
+  StateJournal& journal_;
+  Overlay& overlay_;
+  InodeTable& inodes_;
   Catalog& catalog_;
+  TreeWalker& walker_;
 };
 
 }  // namespace feedline::writing

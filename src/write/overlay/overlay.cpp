@@ -1,313 +1,12 @@
 #include "write/overlay/overlay.h"
 
-#include "base/log.h"
 #include "base/random.h"
 #include "metadata/folder_attributes.h"
 
 namespace feedline::writing {
-namespace {
 
-/// A segment's space comes back only when all of its bytes are sent, so a small cache has small segments.
-constexpr std::uint64_t kSegmentsPerCache = 32;
-constexpr std::uint64_t kMinSegmentBytes = 256 * kKiB;
-constexpr std::uint64_t kMaxSegmentBytes = 32 * kMiB;
-
-/// The log has the older ones.
-constexpr std::size_t kMaxNotices = 100;
-
-}  // namespace
-
-Disk::Disk(const std::string& folder, Cache& cache)
-    : staging(folder, cache.counters().staged_bytes, cache.disk_io()),
-      journal(staging, std::clamp(cache.disk_cache().usable_bytes() / kSegmentsPerCache, kMinSegmentBytes,
-                                  kMaxSegmentBytes)) {}
-
-Overlay::Overlay(View& source_view, InodeTable& node_table, WorkspaceOptions given)
-    : Disk(given.folder, source_view.cache()),
-      view(source_view),
-      nodes(node_table),
-      options(std::move(given)) {}
-
-Result<> Overlay::recover() {
-  const Journal::ReplayResult found = FL_TRY(journal.replay(
-      [&](std::string_view text, std::uint32_t format) { return apply_rows(text, *this, staging, format); }));
-  if (found == Journal::ReplayResult::damaged) {
-    tell_user(
-        format_text("the journal of unsent writes is damaged, so the latest of them are lost. What is left "
-                    "of it lies in {}",
-                    FL_TRY(staging.save_damaged_copy())));
-  }
-  staging.end_recovery();
-
-  for (const auto& [serial, change] : changes) {
-    entry_at(change->path).lane.push_back(change.get());
-    folder_of(change->path).serials.insert(serial);
-    if (change->file) {
-      change->file->changes.push_back(change.get());
-    }
-    change->uncertain = change->was_sent = true;
-  }
-  for (const auto& [attempt, upload] : uploads) {
-    upload->dropped = upload->begun = true;
-  }
-  for (const auto& [id, file] : files) {
-    file->content.base.origin = view.origin();
-    if (file->path.empty()) {
-      orphans.insert(file);
-    }
-    if (file->inode != 0) {
-      by_inode_[file->inode] = file;
-    }
-  }
-
-  const std::int64_t this_session = mount_id_of(nodes, options.root);
-  if (std::exchange(session, this_session) != this_session) {
-    end_session();
-  }
-  for (const auto& [id, file] : files) {
-    align(*file);
-  }
-  rows = {};
-  rows.record_all(*this);
-  return journal.start_segment(std::exchange(rows, {}).text());
-}
-
-void Overlay::end_session() {
-  on_name_changed = nullptr;
-  by_inode_.clear();
-  for (const auto& [id, file] : auto(files)) {
-    file->inode = 0;
-    file->handles.clear();
-    file->writers.clear();
-    rows.record(*file);
-  }
-  for (const auto& [id, file] : auto(files)) {
-    if (files.contains(id)) {
-      discard_draft(file);
-    }
-  }
-}
-
-Result<> Overlay::save() {
-  if (journal.is_segment_full()) {
-    JournalRows all;
-    all.record_all(*this);
-    if (journal.start_segment(all.text())) {
-      rows = {};
-    }
-  }
-  if (!rows.text().empty()) {
-    FL_TRY(journal.append(rows.text()).transform_error(with_context("the journal")));
-    rows = {};
-  }
-  return {};
-}
-
-Result<> Overlay::save_write(OverlayFile& file, WriteLayer& layer, std::uint64_t offset,
-                             std::string_view bytes) {
-  FL_TRY(journal.is_segment_full() ? save() : Result<>());
-  FL_TRY(journal.reserve(bytes.size()));
-  const Journal::DataLocation place = journal.next_data_location();
-  const ChecksummedRange range = ChecksummedRange::of(place.position, bytes);
-  StagedExtent extent{.length = bytes.size(), .staged = place.segment, .position = place.position};
-  const std::size_t before = rows.text().size();
-  rows.record(file, layer, offset, extent);
-  rows.record(*place.segment, {range});
-  const Result<> appended = journal.append(rows.text(), bytes);
-  rows.truncate(appended ? 0 : before);
-  FL_TRY(appended);
-  place.segment->add_range(range);
-  layer.add(offset, std::move(extent));
-  return {};
-}
-
-void Overlay::collect_garbage() {
-  Lock lock(mutex);
-  StagingArea::Garbage garbage = staging.take_garbage();
-  const Result<> saved = save();
-  lock.unlock();
-  if (saved && journal.sync()) {
-    staging.remove(garbage);
-  } else {
-    staging.add_garbage(std::move(garbage));
-  }
-}
-
-std::shared_ptr<OverlayFile> Overlay::file_of(InodeId inode) const {
-  const auto file = by_inode_.find(inode);
-  return file == by_inode_.end() ? nullptr : file->second;
-}
-
-std::shared_ptr<OverlayFile> Overlay::add_file(EntryKind kind, std::uint16_t mode) {
-  const auto file = std::make_shared<OverlayFile>();
-  file->id = random_id();
-  file->kind = kind;
-  file->mode = mode;
-  file->modified = WallClock::now();
-  return files[file->id] = file;
-}
-
-std::shared_ptr<OverlayFile> Overlay::take_up(const std::string& path, const ListingEntry& entry,
-                                              InodeId inode) {
-  const std::shared_ptr<OverlayFile> file = add_file(entry.kind, entry.mode);
-  file->modified = inode != 0 ? nodes.modified(inode) : entry.modified;
-  if (entry.kind != EntryKind::folder) {
-    file->content.base = object_for(view.origin(), parent_prefix(path), entry);
-    bind(file, inode);
-  }
-  place(claim(path, entry), file);
-  return file;
-}
-
-OverlayEntry& Overlay::claim(const std::string& path, const std::optional<ListingEntry>& listed) {
-  const bool is_known = find_entry(path) != nullptr;
-  OverlayEntry& name = entry_at(path);
-  if (!is_known && listed) {
-    name.stored = {.exists = true, .kind = listed->kind, .version = listed->version};
-    name.has_attributes = needs_stored_attributes(listed->kind, listed->mode);
-  }
-  return name;
-}
-
-void Overlay::place(OverlayEntry& name, const std::shared_ptr<OverlayFile>& file) {
-  if (name.file && name.file != file && name.file->path == name.path) {
-    name.file->path.clear();
-    name.file->upload.reset();
-    orphans.insert(name.file);
-    rows.record(*name.file);
-  }
-  if (file) {
-    file->upload.reset();
-    file->path = name.path;
-    orphans.erase(file);
-    rows.record(*file);
-  }
-  set_file(name, file);
-  rows.record(name);
-}
-
-void Overlay::bind(const std::shared_ptr<OverlayFile>& file, InodeId inode) {
-  by_inode_.erase(std::exchange(file->inode, inode));
-  if (inode != 0) {
-    by_inode_[inode] = file;
-  }
-}
-
-void Overlay::align(const OverlayFile& file) {
-  if (file.inode == 0) {
-    return;
-  }
-  const InodeId parent = file.path.empty() ? 0 : node_at(parent_prefix(file.path));
-  if (parent == 0 || !nodes.rebind(file.inode, parent, entry_of(file))) {
-    nodes.unlink_name(file.inode);
-  }
-}
-
-void Overlay::collect(const std::shared_ptr<OverlayFile>& file) {
-  if (!file || !orphans.contains(file) || !file->changes.empty() || file->arriving) {
-    return;
-  }
-  if (const std::optional<Inode> node = nodes.find(file->inode);
-      !node || (node->opens.cached == 0 && file->handles.empty())) {
-    drop_file(file);
-  }
-}
-
-bool Overlay::settle(OverlayEntry& name, WallTime listed) {
-  if (!is_idle(name) || (name.published != WallTime() && listed <= name.published)) {
-    return false;
-  }
-  if (name.file) {
-    align(*name.file);
-  }
-  forget_name(name);
-  return true;
-}
-
-std::size_t Overlay::settle_folder(const std::string& prefix, WallTime listed) {
-  std::vector<OverlayEntry*> idle;
-  if (OverlayFolder* folder = find_folder(prefix)) {
-    for (auto& [place, name] : folder->names) {
-      if (is_idle(name)) {
-        idle.push_back(&name);
-      }
-    }
-  }
-  return std::ranges::count_if(idle, [&](OverlayEntry* name) { return !settle(*name, listed); });
-}
-
-void Overlay::withdraw(OverlayEntry& name) {
-  const std::string path = name.path;
-  const std::shared_ptr<OverlayFile> old = name.file;
-  const bool awaits_a_put = !name.lane.empty() && name.lane.back()->action == ChangeAction::put;
-  const std::shared_ptr<OverlayFile> next = awaits_a_put ? name.lane.back()->file : nullptr;
-  place(name, next && (next->path.empty() || next == old) ? next : nullptr);
-  if (old) {
-    align(*old);
-    collect(old);
-  }
-  if (name.lane.empty()) {
-    view.cache().listings().expire(view.origin(), parent_prefix(path), ListingCache::Scope::folder);
-    forget_name(name);
-  }
-  expire_name(path);
-}
-
-void Overlay::discard_draft(const std::shared_ptr<OverlayFile>& file) {
-  file->upload.reset();
-  file->open_blob.reset();
-  file->failed = {};
-  file->veto = CommitVeto::none;
-  file->writers.clear();
-  file->closed_by_kill = file->is_partial = false;
-  if (file->is_dirty()) {
-    rows.record_removal(*file, file->content.layers.back());
-    file->content.layers.pop_back();
-  }
-  // The kernel's copy of the bytes goes with the inode.
-  nodes.unlink_name(file->inode);
-  bind(file, 0);
-  rows.record(*file);
-  if (!file->path.empty() && (file->is_new || file->stranded)) {
-    withdraw(entry_at(file->path));
-  } else if (!file->path.empty()) {
-    expire_name(file->path);
-  }
-  collect(file);
-}
-
-void Overlay::strand(const std::shared_ptr<OverlayFile>& file) {
-  file->stranded = true;
-  rows.record(*file);
-  if (file->handles.empty()) {
-    discard_draft(file);
-  }
-}
-
-void Overlay::tell_user(std::string notice) {
-  log::warning("{}", notice);
-  if (notices.size() >= kMaxNotices) {
-    notices.erase(notices.begin());
-  }
-  notices.push_back(std::move(notice));
-  rows.record_notices(*this);
-}
-
-void Overlay::expire_name(const std::string& path) {
-  if (const InodeId parent = on_name_changed ? node_at(parent_prefix(path)) : 0; parent != 0) {
-    on_name_changed(parent, listing_key_of(path).second);
-  }
-}
-
-bool Overlay::is_idle(const OverlayEntry& name) {
-  const OverlayFile* file = name.file.get();
-  return name.lane.empty() && !name.attributes_due &&
-         (file == nullptr || (file->changes.empty() && file->content.layers.empty() &&
-                              file->handles.empty() && !file->arriving && !file->stranded));
-}
-
-ListingEntry Overlay::entry_of(const OverlayFile& file) {
-  return {.name = listing_key_of(file.path).second,
+ListingEntry listing_entry_of(const OverlayFile& file) {
+  return {.name = name_of_path(file.path),
           .kind = file.kind,
           .version = file.content.base.version,
           .size = file.content.size(),
@@ -315,23 +14,347 @@ ListingEntry Overlay::entry_of(const OverlayFile& file) {
           .mode = file.mode};
 }
 
-void Overlay::forget_name(OverlayEntry& name) {
-  const std::shared_ptr<OverlayFile> file = name.file;
-  rows.record_removal(name);
-  erase_entry(auto(name.path));
-  ++settlements;
+void Overlay::recover() {
+  for (const auto& [id, file] : state_.files) {
+    file->content.base.origin = origin_;
+    if (file->path.empty()) {
+      orphans_.insert(file);
+    }
+    if (file->inode != 0) {
+      by_inode_[file->inode] = file;
+    }
+  }
+  if (const std::int64_t mount_id = mount_id_of(inodes_, root_);
+      std::exchange(state_.mount_id, mount_id) != mount_id) {
+    on_unmount();
+  }
+  for (const OverlayFile& file : files()) {
+    update_inode(file);
+  }
+}
+
+void Overlay::on_unmount() {
+  watcher_ = nullptr;
+  by_inode_.clear();
+  for (const auto& [id, file] : state_.files) {
+    file->inode = 0;
+    file->handles.clear();
+    file->writers.clear();
+    journal_.rows().record(*file);
+  }
+  for (const auto& [id, file] : auto(state_.files)) {
+    if (contains(*file)) {
+      discard_writes(file);
+    }
+  }
+}
+
+Result<std::string> Overlay::prefix_of(InodeId folder) const {
+  const std::optional<Inode> node = inodes_.find(folder);
+  return node ? root_prefix_ + node->prefix()
+              : Result<std::string>(fail(ErrorKind::stale, "the folder is gone"));
+}
+
+FilePtr Overlay::file_of(InodeId inode) const {
+  const auto file = by_inode_.find(inode);
+  return file == by_inode_.end() ? nullptr : file->second;
+}
+
+const OverlayEntry* Overlay::find_entry(std::string_view path) const {
+  const OverlayFolder* folder = find_folder(parent_prefix(path));
+  if (folder == nullptr) {
+    return nullptr;
+  }
+  const auto entry = folder->entries.find(OverlayState::listing_key_of(path));
+  return entry == folder->entries.end() ? nullptr : &entry->second;
+}
+
+const OverlayFolder* Overlay::find_folder(std::string_view prefix) const {
+  const auto folder = state_.folders.find(prefix);
+  return folder == state_.folders.end() ? nullptr : &folder->second;
+}
+
+const OverlayEntry& Overlay::entry_at(const std::string& path, const std::optional<ListingEntry>& listed) {
+  const bool takes_listed = listed && find_entry(path) == nullptr;
+  OverlayEntry& entry = state_.entry_at(path);
+  if (takes_listed) {
+    entry.in_source = {.exists = true, .kind = listed->kind, .version = listed->version};
+    entry.has_attributes = needs_stored_attributes(listed->kind, listed->mode);
+  }
+  return entry;
+}
+
+void Overlay::set_file(const OverlayEntry& entry, const FilePtr& file) {
+  if (entry.file && entry.file != file && entry.file->path == entry.path) {
+    edit(*entry.file).path.clear();
+    entry.file->upload.reset();
+    orphans_.insert(entry.file);
+    journal_.rows().record(*entry.file);
+  }
   if (file) {
+    // An orphan that comes back after a failed removal may have been dropped meanwhile.
+    state_.files.try_emplace(file->id, std::const_pointer_cast<OverlayFile>(file));
+    file->upload.reset();
+    edit(*file).path = entry.path;
+    orphans_.erase(file);
+    journal_.rows().record(*file);
+  }
+  state_.set_file(edit(entry), file);
+  journal_.rows().record(entry);
+}
+
+void Overlay::revert(const OverlayEntry& entry) {
+  const std::string path = entry.path;
+  const FilePtr old = entry.file;
+  const FilePtr queued =
+      !entry.changes.empty() && entry.changes.back()->is_put() ? entry.changes.back()->file : nullptr;
+  set_file(entry, queued && (queued->path.empty() || queued == old) ? queued : nullptr);
+  if (old) {
+    update_inode(*old);
+    drop_if_unused(old);
+  }
+  if (entry.changes.empty()) {
+    expire_listing(parent_prefix(path));
+    drop_entry(entry);
+  }
+  invalidate_name(path);
+}
+
+bool Overlay::drop_if_listed(const OverlayEntry& entry, WallTime listed) {
+  if (!entry.is_idle() || (entry.uploaded_at != WallTime() && listed <= entry.uploaded_at)) {
+    return false;
+  }
+  if (entry.file) {
+    update_inode(*entry.file);
+  }
+  drop_entry(entry);
+  return true;
+}
+
+std::size_t Overlay::drop_listed_entries(const std::string& prefix, WallTime listed) {
+  std::vector<const OverlayEntry*> idle;
+  if (const OverlayFolder* folder = find_folder(prefix)) {
+    for (const auto& [key, entry] : folder->entries) {
+      if (entry.is_idle()) {
+        idle.push_back(&entry);
+      }
+    }
+  }
+  return std::ranges::count_if(idle, [&](const OverlayEntry* entry)
+                                         FL_REQUIRES(kStateLock) { return !drop_if_listed(*entry, listed); });
+}
+
+void Overlay::invalidate_name(const std::string& path) {
+  if (const InodeId parent = watcher_ ? inode_at(parent_prefix(path)) : 0; parent != 0) {
+    watcher_(parent, name_of_path(path));
+  }
+}
+
+FilePtr Overlay::add_file(EntryKind kind, std::uint16_t mode, WallTime modified) {
+  const auto file = std::make_shared<OverlayFile>();
+  file->id = random_id();
+  file->kind = kind;
+  file->mode = mode;
+  file->modified = modified;
+  return state_.files[file->id] = file;
+}
+
+FilePtr Overlay::add_listed_file(const std::string& path, const ListingEntry& listed, InodeId inode) {
+  FilePtr file = add_file(listed.kind, listed.mode, inode != 0 ? inodes_.modified(inode) : listed.modified);
+  if (listed.kind != EntryKind::folder) {
+    edit(*file).content.base = object_for(origin_, parent_prefix(path), listed);
+    bind_inode(file, inode);
+  }
+  set_file(entry_at(path, listed), file);
+  return file;
+}
+
+Result<FilePtr> Overlay::get_or_add_file(InodeId inode) {
+  if (FilePtr file = file_of(inode)) {
+    return file;
+  }
+  if (const std::optional<Inode> node = inodes_.find(inode); node && node->is_linked) {
+    const OverlayEntry* entry = find_entry(path_of(*node));
+    if (entry == nullptr) {
+      return add_listed_file(path_of(*node), node->entry, inode);
+    }
+    if (entry->file && entry->file->kind == EntryKind::folder && node->entry.kind == EntryKind::folder) {
+      return entry->file;
+    }
+  }
+  return fail(ErrorKind::stale, "it has been replaced");
+}
+
+void Overlay::set_inode(const FilePtr& file, InodeId inode) {
+  bind_inode(file, inode);
+  journal_.rows().record(*file);
+}
+
+void Overlay::set_attributes(const OverlayFile& file, std::uint16_t mode, WallTime modified) {
+  edit(file).mode = mode;
+  edit(file).modified = modified;
+  journal_.rows().record(file);
+}
+
+void Overlay::update_inode(const OverlayFile& file) {
+  if (file.inode == 0) {
+    return;
+  }
+  const InodeId parent = file.path.empty() ? 0 : inode_at(parent_prefix(file.path));
+  if (parent == 0 || !inodes_.rebind(file.inode, parent, listing_entry_of(file))) {
+    inodes_.unlink_name(file.inode);
+  }
+}
+
+void Overlay::drop_if_unused(const FilePtr& file) {
+  if (!orphans_.contains(file) || !file->changes.empty() || file->is_being_cached) {
+    return;
+  }
+  if (const std::optional<Inode> node = inodes_.find(file->inode);
+      !node || (node->opens.cached == 0 && file->handles.empty())) {
     drop_file(file);
   }
 }
 
-void Overlay::drop_file(const std::shared_ptr<OverlayFile>& file) {
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `file` may be erased.
-  const std::shared_ptr<OverlayFile> kept = file;
-  bind(kept, 0);
-  rows.record_removal(*kept);
-  orphans.erase(kept);
-  files.erase(kept->id);
+void Overlay::discard_writes(const FilePtr& file) {
+  if (file->is_dirty()) {
+    journal_.rows().record_removal(*file, file->content.layers.back());
+  }
+  edit(*file).discard_writes();
+  // The kernel's copy of the bytes goes with the inode.
+  inodes_.unlink_name(file->inode);
+  set_inode(file, 0);
+  if (!file->path.empty() && file->commit_state != CommitState::accepted) {
+    revert(entry_at(file->path));
+  } else if (!file->path.empty()) {
+    invalidate_name(file->path);
+  }
+  drop_if_unused(file);
+}
+
+void Overlay::veto_commits(const OverlayFile& file, CommitVeto veto) {
+  edit(file).veto = veto;
+  journal_.rows().record(file);
+}
+
+void Overlay::fail_commit(const FilePtr& file) {
+  edit(*file).commit_state = CommitState::failed;
+  journal_.rows().record(*file);
+  if (file->handles.empty()) {
+    discard_writes(file);
+  }
+}
+
+void Overlay::retry_commit(const OverlayFile& file) {
+  edit(file).commit_state = CommitState::accepted;
+}
+
+Result<bool> Overlay::adopt_version(InodeId inode, const ObjectInfo& current) {
+  ListingEntry listed = entry_for(name_of_path(current.key), current);
+  const FilePtr found = file_of(inode);
+  if (!found) {
+    const std::optional<Inode> node = inodes_.find(inode);
+    if (!node || node->entry.version == current.version || find_entry(current.key) != nullptr) {
+      return false;
+    }
+    listed.mode = node->entry.mode;
+    return inodes_.rebind(inode, node->parent, listed).transform([] { return true; });
+  }
+  OverlayFile& file = edit(*found);
+  const bool is_unwritten = file.is_new() ? file.content.size() == 0 : file.content.layers.empty();
+  if (file.path != current.key || !is_unwritten || !file.changes.empty() ||
+      file.content.base.version == current.version) {
+    return false;
+  }
+  file.modified = current.modified;
+  file.commit_state = file.is_new() ? CommitState::accepted : file.commit_state;
+  rebase(file, FileContent::kLatest, object_for(origin_, parent_prefix(current.key), listed));
+  OverlayEntry& entry = state_.entry_at(current.key);
+  entry.in_source = {.exists = true, .version = current.version};
+  entry.uploaded_at = WallClock::now();  // An earlier listing must not replace the entry.
+  journal_.rows().record(entry);
+  FL_TRY(journal_.save());
+  update_inode(file);
+  return true;
+}
+
+void Overlay::attach(const Change& change) {
+  state_.entry_at(change.path).changes.push_back(&change);
+  state_.folder_of(change.path).change_serials.insert(change.serial);
+  if (change.file) {
+    edit(*change.file).changes.push_back(&change);
+  }
+}
+
+void Overlay::detach(const Change& change) {
+  std::erase(state_.entry_at(change.path).changes, &change);
+  state_.folder_of(change.path).change_serials.erase(change.serial);
+  if (change.file) {
+    std::erase(edit(*change.file).changes, &change);
+  }
+}
+
+void Overlay::on_uploaded(const OverlayEntry& entry, SourceObject stored, bool attributes_due) {
+  edit(entry).in_source = std::move(stored);
+  edit(entry).uploaded_at = state_.folder_of(entry.path).uploaded_at = WallClock::now();
+  edit(entry).attributes_due = attributes_due;
+  journal_.rows().record(entry);
+}
+
+void Overlay::on_attributes_uploaded(const OverlayEntry& entry, bool has_line) {
+  edit(entry).has_attributes = has_line;
+  on_uploaded(entry, entry.in_source, false);
+}
+
+void Overlay::on_attributes_discarded(std::string_view prefix) {
+  for (auto& [key, entry] : state_.folders[std::string(prefix)].entries) {
+    entry.attributes_due = false;
+    journal_.rows().record(entry);
+  }
+}
+
+void Overlay::rebase(const OverlayFile& file, std::uint64_t generation, Object object) {
+  std::vector<WriteLayer>& layers = edit(file).content.layers;
+  while (!layers.empty() && layers.front().generation <= generation) {
+    journal_.rows().record_removal(file, layers.front());
+    layers.erase(layers.begin());
+  }
+  edit(file).content.base = std::move(object);
+  journal_.rows().record(file);
+}
+
+void Overlay::replace_base(const OverlayFile& file, const std::shared_ptr<StagingFile>& copy) {
+  FileContent& content = edit(file).content;
+  const std::uint64_t size = std::exchange(content.base, {}).size;
+  content.layers.insert(content.layers.begin(), {.size = size, .staged = copy})
+      ->add(0, {.length = size, .staged = copy});
+  journal_.rows().record_with_layers(file);
+}
+
+void Overlay::bind_inode(const FilePtr& file, InodeId inode) {
+  by_inode_.erase(std::exchange(edit(*file).inode, inode));
+  if (inode != 0) {
+    by_inode_[inode] = file;
+  }
+}
+
+void Overlay::drop_entry(const OverlayEntry& entry) {
+  FilePtr file = entry.file;
+  journal_.rows().record_removal(entry);
+  state_.erase_entry(auto(entry.path));
+  ++dropped_entries_;
+  if (file) {
+    drop_file(std::move(file));
+  }
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's pointer may lie in a table that this
+// erases.
+void Overlay::drop_file(FilePtr file) {
+  bind_inode(file, 0);
+  journal_.rows().record_removal(*file);
+  orphans_.erase(file);
+  state_.files.erase(file->id);
 }
 
 }  // namespace feedline::writing

@@ -1,136 +1,192 @@
-// The state of a workspace, with the lock, the journal and the inodes that go with it.
-//
-// Whoever changes the state notes rows, and saves them before letting go of the lock. Inodes follow after the
-// save: a kill between the two leaves a request unanswered, which the kernel sends again.
+// This folder holds what a writable mount shows in place of the source. Overlay owns the entries that hide
+// listed names, and their files. OpenFiles owns the writes that are not yet committed. MergedTree lays the
+// entries over the source's listings, for lookups. Nothing here uploads anything.
 
 #pragma once
 
+#include <ranges>
 #include <unordered_map>
 
-#include "write/journal/journal.h"
-#include "write/journal/journal_rows.h"
+#include "metadata/listing_cache.h"
+#include "write/journal/state_journal.h"
 
 namespace feedline::writing {
 
-using Lock = std::unique_lock<std::mutex>;
-
-struct WorkspaceOptions {
-  std::string folder;
-  bool write_back = false;
-  Duration wait_timeout = 5min;
-  InodeId root = kRootInode;
-
-  /// How long a change is held back, so that a short-lived file never reaches the source. By default only
-  /// files that are closed with no write are held, and those are promised soon.
-  Duration upload_delay = write_back ? Duration(2s) : Duration(200ms);
-};
-
 /// Tells the inodes and handles of one mount of a source from those of any other.
-inline std::int64_t mount_id_of(const InodeTable& nodes, InodeId root) {
-  return nodes.created().time_since_epoch().count() ^ static_cast<std::int64_t>(root - kRootInode);
+inline std::int64_t mount_id_of(const InodeTable& inodes, InodeId root) {
+  return inodes.created().time_since_epoch().count() ^ static_cast<std::int64_t>(root - kRootInode);
 }
 
-/// Who asks.
-struct RequestContext {
-  std::uint64_t request_id = 0;  ///< Stays the same when it is repeated. That of an open names the handle.
-  int process = 0;
-  int session = 0;      ///< That of the process. It is set only where locks hold across a cluster.
-  bool resent = false;  ///< An earlier worker may have done it already.
-  Cancel cancel = never_cancel;
-};
+/// The file as a listing would show it.
+ListingEntry listing_entry_of(const OverlayFile& file);
 
-/// As the ledger's first base, it outlives the blobs in the state.
-struct Disk {
-  Disk(const std::string& folder, Cache& cache);
-
-  StagingArea staging;
-  Journal journal;
-};
-
-/// All of it is guarded by `mutex`, unless it says otherwise.
-class Overlay : public Disk, public WorkspaceState {
+/// Owns the overlay's entries and files. It hands them out as const, and its methods record each change in
+/// the journal, which the caller then saves. A file is always either under the entry of its path, or an
+/// orphan.
+class Overlay {
  public:
-  Overlay(View& source_view, InodeTable& node_table, WorkspaceOptions given);
+  /// Is told of a name that has changed without a request from the kernel. It must not block.
+  using NameWatcher = std::function<void(InodeId parent, const std::string& name)>;
 
-  /// Reads the journal. What an earlier mount had open, it takes as never closed.
-  Result<> recover();
+  /// `root` is the inode of the mount's top folder, which shows the keys beneath `root_prefix` of `origin`.
+  Overlay(OverlayState& state, StateJournal& journal, InodeTable& inodes, ListingCache& listings,
+          std::string origin, std::string root_prefix, InodeId root)
+      : state_(state),
+        journal_(journal),
+        inodes_(inodes),
+        listings_(listings),
+        origin_(std::move(origin)),
+        root_prefix_(std::move(root_prefix)),
+        root_(root) {}
 
-  /// The mount is gone, with all its handles and inodes.
-  void end_session();
+  /// Follows the journal's replay. Files that an earlier mount had open count as never closed.
+  void recover() FL_REQUIRES(kStateLock);
 
-  /// If it fails, the rows go with the next.
-  Result<> save();
+  /// Forgets all handles and inodes, and discards the uncommitted writes.
+  void on_unmount() FL_REQUIRES(kStateLock);
+  void watch_names(NameWatcher watcher) FL_REQUIRES(kStateLock) { watcher_ = std::move(watcher); }
 
-  /// Keeps a write in the journal itself.
-  Result<> save_write(OverlayFile& file, WriteLayer& layer, std::uint64_t offset, std::string_view bytes);
+  // Paths, inodes and listings. These need no lock.
 
-  /// Takes the lock itself.
-  void collect_garbage();
-
-  std::shared_ptr<OverlayFile> file_of(InodeId inode) const;
-  std::shared_ptr<OverlayFile> add_file(EntryKind kind, std::uint16_t mode);
-
-  /// Makes a name, and a file for it, of what the listing shows.
-  std::shared_ptr<OverlayFile> take_up(const std::string& path, const ListingEntry& entry, InodeId inode);
-  OverlayEntry& claim(const std::string& path, const std::optional<ListingEntry>& listed);
-
-  /// The file that the name had becomes an orphan, unless it has moved. Null deletes the name.
-  void place(OverlayEntry& name, const std::shared_ptr<OverlayFile>& file);
-  void bind(const std::shared_ptr<OverlayFile>& file, InodeId inode);
-
-  /// Makes the file's inode agree with it.
-  void align(const OverlayFile& file);
-
-  /// Drops an orphan that nobody can reach any more.
-  void collect(const std::shared_ptr<OverlayFile>& file);
-
-  /// Lets the listing speak for the name, if it is idle and the listing was made after its last change.
-  bool settle(OverlayEntry& name, WallTime listed);
-
-  /// The same for all names of a folder. Returns how many are idle and wait for a newer listing.
-  std::size_t settle_folder(const std::string& prefix, WallTime listed);
-
-  /// Undoes a name's latest state, which is never going to reach the source.
-  void withdraw(OverlayEntry& name);
-
-  /// Undoes the writes since the last commit.
-  void discard_draft(const std::shared_ptr<OverlayFile>& file);
-
-  /// The file's last commit is never going to reach the source. It is withdrawn once nobody has it open.
-  void strand(const std::shared_ptr<OverlayFile>& file);
-
-  void tell_user(std::string notice);
-
-  /// Tells the kernel that what it knows of a name is wrong.
-  void expire_name(const std::string& path);
-
-  [[nodiscard]] static bool is_idle(const OverlayEntry& name);
-  [[nodiscard]] static ListingEntry entry_of(const OverlayFile& file);
-
+  [[nodiscard]] const std::string& origin() const { return origin_; }
+  [[nodiscard]] bool is_root(InodeId inode) const { return inode == root_; }
   [[nodiscard]] std::string path_of(const Inode& node) const {
-    return view.root() + node.folder + node.entry.name;
+    return root_prefix_ + node.folder + node.entry.name;
   }
-  InodeId node_at(std::string_view path) const {
-    return nodes.at_path(options.root, path.substr(view.root().size()));
+  [[nodiscard]] Object object_of(const Inode& node) const {
+    return object_for(origin_, root_prefix_ + node.folder, node.entry);
+  }
+  [[nodiscard]] InodeId inode_at(std::string_view path) const {
+    return inodes_.at_path(root_, path.substr(root_prefix_.size()));
+  }
+  [[nodiscard]] Result<std::string> prefix_of(InodeId folder) const;
+  void expire_listing(std::string_view prefix) {
+    listings_.expire(origin_, prefix, ListingCache::Scope::folder);
   }
 
-  View& view;         ///< Needs no lock.
-  InodeTable& nodes;  ///< Needs no lock.
-  const WorkspaceOptions options;
+  // Queries. Those that return a pointer return null if there is no such thing.
 
-  std::mutex mutex;
-  std::condition_variable work;      ///< A change may be able to start.
-  std::condition_variable progress;  ///< One has ended, or a file has.
-  JournalRows rows;
-  std::set<std::shared_ptr<OverlayFile>> orphans;
-  std::uint64_t settlements = 0;  ///< Counts the names that went back to their listings.
-  std::function<void(InodeId parent, const std::string& name)> on_name_changed;
+  [[nodiscard]] FilePtr file_of(InodeId inode) const FL_REQUIRES(kStateLock);
+  [[nodiscard]] const OverlayEntry* find_entry(std::string_view path) const FL_REQUIRES(kStateLock);
+  [[nodiscard]] const OverlayFolder* find_folder(std::string_view prefix) const FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool contains(const OverlayFile& file) const FL_REQUIRES(kStateLock) {
+    return state_.files.contains(file.id);
+  }
+  [[nodiscard]] const auto& folders() const FL_REQUIRES(kStateLock) { return state_.folders; }
+  [[nodiscard]] const std::set<FilePtr>& orphans() const FL_REQUIRES(kStateLock) { return orphans_; }
+  [[nodiscard]] auto files() const FL_REQUIRES(kStateLock) {
+    return std::views::transform(state_.files, [](const auto& item) -> const auto& { return *item.second; });
+  }
+
+  /// How many entries have been dropped so far. A lookup compares it across a release of the lock.
+  [[nodiscard]] std::uint64_t dropped_entries() const FL_REQUIRES(kStateLock) { return dropped_entries_; }
+
+  // Entries.
+
+  /// Adds the entry if it is missing. `listed` is then what the source has under the path.
+  const OverlayEntry& entry_at(const std::string& path,
+                               const std::optional<ListingEntry>& listed = std::nullopt)
+      FL_REQUIRES(kStateLock);
+
+  /// Null deletes the path. The entry's previous file becomes an orphan, unless it has another path already.
+  void set_file(const OverlayEntry& entry, const FilePtr& file) FL_REQUIRES(kStateLock);
+
+  /// Undoes an entry's latest state, which will never reach the source.
+  void revert(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
+
+  /// Drops an idle entry, unless the listing from the time `listed` is older than the entry's last upload.
+  bool drop_if_listed(const OverlayEntry& entry, WallTime listed = {}) FL_REQUIRES(kStateLock);
+
+  /// The same for all entries of a folder. Returns how many idle entries wait for a newer listing.
+  std::size_t drop_listed_entries(const std::string& prefix, WallTime listed) FL_REQUIRES(kStateLock);
+  void on_relisted(const OverlayFolder& folder, WallTime time) FL_REQUIRES(kStateLock) {
+    edit(folder).relisted_at = time;
+  }
+
+  /// Tells the kernel that what it has cached about a path is wrong.
+  void invalidate_name(const std::string& path) FL_REQUIRES(kStateLock);
+
+  // Files.
+
+  /// The caller gives the new file a path with `set_file`.
+  FilePtr add_file(EntryKind kind, std::uint16_t mode, WallTime modified = WallClock::now())
+      FL_REQUIRES(kStateLock);
+
+  /// Makes an entry and a file for what a listing shows, so that it can be changed.
+  FilePtr add_listed_file(const std::string& path, const ListingEntry& listed, InodeId inode)
+      FL_REQUIRES(kStateLock);
+
+  /// The file of an inode, which is added if the overlay has none. Fails as `stale` if it was replaced.
+  Result<FilePtr> get_or_add_file(InodeId inode) FL_REQUIRES(kStateLock);
+  void set_inode(const FilePtr& file, InodeId inode) FL_REQUIRES(kStateLock);
+  void set_attributes(const OverlayFile& file, std::uint16_t mode, WallTime modified) FL_REQUIRES(kStateLock);
+
+  /// Gives the file's inode the file's path, size and attributes.
+  void update_inode(const OverlayFile& file) FL_REQUIRES(kStateLock);
+
+  /// Drops an orphan that is neither open nor needed by an upload. Does nothing for any other file, or null.
+  void drop_if_unused(const FilePtr& file) FL_REQUIRES(kStateLock);
+
+  /// Undoes the writes since the latest commit, and that commit too if it has failed.
+  void discard_writes(const FilePtr& file) FL_REQUIRES(kStateLock);
+  void veto_commits(const OverlayFile& file, CommitVeto veto) FL_REQUIRES(kStateLock);
+
+  /// The file's latest commit will never reach the source. It is reverted once nobody has the file open.
+  void fail_commit(const FilePtr& file) FL_REQUIRES(kStateLock);
+
+  /// The file's latest commit is being queued again.
+  void retry_commit(const OverlayFile& file) FL_REQUIRES(kStateLock);
+
+  /// Makes an inode show a version that someone else has written, unless it has changes of its own. Returns
+  /// whether its bytes have changed. It saves the journal itself.
+  Result<bool> adopt_version(InodeId inode, const ObjectInfo& current) FL_REQUIRES(kStateLock);
+
+  // What the upload queue and the uploader report.
+
+  /// These add a change to the lists of its entry, its folder and its file, and remove it from them.
+  void attach(const Change& change) FL_REQUIRES(kStateLock);
+  void detach(const Change& change) FL_REQUIRES(kStateLock);
+
+  /// The source has `stored` under the entry's path.
+  void on_uploaded(const OverlayEntry& entry, SourceObject stored, bool attributes_due)
+      FL_REQUIRES(kStateLock);
+  void on_attributes_uploaded(const OverlayEntry& entry, bool has_line) FL_REQUIRES(kStateLock);
+  void on_attributes_discarded(std::string_view prefix) FL_REQUIRES(kStateLock);
+
+  /// The layers up to `generation` were uploaded as `object`, which becomes the file's base.
+  void rebase(const OverlayFile& file, std::uint64_t generation, Object object) FL_REQUIRES(kStateLock);
+
+  /// Replaces the file's base by a local copy of it, so that the object can be deleted.
+  void replace_base(const OverlayFile& file, const std::shared_ptr<StagingFile>& copy)
+      FL_REQUIRES(kStateLock);
+  void set_being_cached(const OverlayFile& file, bool value) FL_REQUIRES(kStateLock) {
+    edit(file).is_being_cached = value;
+  }
 
  private:
-  void forget_name(OverlayEntry& name);
-  void drop_file(const std::shared_ptr<OverlayFile>& file);
+  friend class OpenFiles;
 
-  std::unordered_map<InodeId, std::shared_ptr<OverlayFile>> by_inode_;
+  /// Nothing in the state is a const object. It is only handed out as const, so that others can't change it.
+  template <class T>
+  static T& edit(const T& owned) {
+    return const_cast<T&>(owned);
+  }
+
+  void bind_inode(const FilePtr& file, InodeId inode) FL_REQUIRES(kStateLock);
+  void drop_entry(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
+  void drop_file(FilePtr file) FL_REQUIRES(kStateLock);
+
+  OverlayState& state_ FL_GUARDED_BY(kStateLock);
+  StateJournal& journal_;
+  InodeTable& inodes_;
+  ListingCache& listings_;
+  const std::string origin_;
+  const std::string root_prefix_;
+  const InodeId root_;
+  std::set<FilePtr> orphans_ FL_GUARDED_BY(kStateLock);
+  std::unordered_map<InodeId, FilePtr> by_inode_ FL_GUARDED_BY(kStateLock);
+  std::uint64_t dropped_entries_ FL_GUARDED_BY(kStateLock) = 0;
+  NameWatcher watcher_ FL_GUARDED_BY(kStateLock);
 };
 
 }  // namespace feedline::writing

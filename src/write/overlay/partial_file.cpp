@@ -1,54 +1,63 @@
-#include "write/overlay/partial_file.h"
+// What a killed writer leaves may be torn, so it never replaces an earlier version. It becomes a partial file
+// beside that version, and any process that still has the file open goes on writing there. A file that is
+// new, or that was only appended to, destroys nothing and stays under its name. That is how a killed job's
+// log arrives.
+
+#include "write/overlay/open_files.h"
 
 namespace feedline::writing {
 namespace {
 
-bool replaces_earlier_bytes(const OverlayFile& file, const OverlayEntry& name) {
-  if (file.is_new) {
-    // It may have been renamed over another while it was being written.
-    return name.lane.empty() ? name.stored.exists : name.lane.back()->action == ChangeAction::put;
+bool replaces_earlier_bytes(const OverlayFile& file, const OverlayEntry& entry) {
+  if (file.is_new()) {
+    // The file may have been renamed over another while it was being written.
+    return entry.changes.empty() ? entry.in_source.exists : entry.changes.back()->is_put();
   }
-  const WriteLayer& draft = file.content.layers.back();
+  const WriteLayer& layer = file.content.layers.back();
   const std::uint64_t earlier_size = file.content.size(file.committed);
-  return draft.lower_limit < earlier_size ||
-         (!draft.extents.empty() && draft.extents.begin()->first < earlier_size);
+  return layer.lower_limit < earlier_size ||
+         (!layer.extents.empty() && layer.extents.begin()->first < earlier_size);
 }
 
 }  // namespace
 
-bool move_to_partial_file(Overlay& ledger, const std::shared_ptr<OverlayFile>& file) {
+bool OpenFiles::move_to_partial_file(const LockedFile& locked) {
+  const FilePtr& file = locked.file;
   if (!file->is_dirty() || file->path.empty() || file->is_partial || !file->may_be_committed() ||
-      !replaces_earlier_bytes(*file, ledger.entry_at(file->path))) {
+      !replaces_earlier_bytes(*file, overlay_.entry_at(file->path))) {
     return false;
   }
-  const std::shared_ptr<OverlayFile> partial = ledger.add_file(EntryKind::file, file->mode);
-  const WriteLayer& draft = file->content.layers.back();
-  partial->content = draft.lower_limit == 0 ? FileContent{.layers = {draft}} : file->content;
-  partial->committed = file->committed;
-  partial->is_new = partial->is_partial = true;
-  partial->handles = std::exchange(file->handles, {});
-  partial->writers = file->writers;
-  partial->opener = file->opener;
-  partial->opener_session = file->opener_session;
-  partial->open_blob = file->open_blob;
+  const FilePtr added = overlay_.add_file(EntryKind::file, file->mode);
+  OverlayFile& partial = Overlay::edit(*added);
+  const WriteLayer& layer = file->content.layers.back();
+  partial.content = layer.lower_limit == 0 ? FileContent{.layers = {layer}} : file->content;
+  partial.committed = file->committed;
+  partial.commit_state = CommitState::never;
+  partial.is_partial = true;
+  partial.handles = std::exchange(Overlay::edit(*file).handles, {});
+  partial.writers = file->writers;
+  partial.opener = file->opener;
+  partial.opener_session = file->opener_session;
+  partial.staged_fd = file->staged_fd;
   const InodeId inode = file->inode;
-  ledger.bind(file, 0);
-  ledger.bind(partial, inode);
-  ledger.rows.record_with_layers(*partial);
+  overlay_.bind_inode(file, 0);
+  overlay_.bind_inode(added, inode);
+  journal_.rows().record_with_layers(partial);
 
   const std::string path = file->path;
   const std::string beside =
-      path_beside(path, format_text(".partial-{:08x}", static_cast<std::uint32_t>(partial->id)));
-  ledger.place(ledger.claim(beside, std::nullopt), partial);
-  ledger.discard_draft(file);
-  if (OverlayEntry* name = ledger.find_entry(path)) {
-    ledger.settle(*name, {});
+      path_beside(path, format_text(".partial-{:08x}", static_cast<std::uint32_t>(partial.id)));
+  overlay_.set_file(overlay_.entry_at(beside), added);
+  overlay_.discard_writes(file);
+  if (const OverlayEntry* entry = overlay_.find_entry(path)) {
+    overlay_.drop_if_listed(*entry);
   }
-  ledger.tell_user(format_text("{} is unchanged, since its writer was killed. {}", printable(path),
-                               partial->content.size() == 0 ? "It had written nothing"
-                                                            : "What it had written is " + printable(beside)));
-  std::ignore = ledger.save();
-  ledger.align(*partial);
+  journal_.add_notice(format_text("{} is unchanged, since its writer was killed. {}", printable(path),
+                                  partial.content.size() == 0
+                                      ? "It had written nothing"
+                                      : "What it had written is " + printable(beside)));
+  std::ignore = journal_.save();
+  overlay_.update_inode(partial);
   return true;
 }
 

@@ -133,8 +133,8 @@ std::map<std::uint64_t, ContentSnapshot> ContentSnapshot::written_runs() const {
   return runs;
 }
 
-bool ContentSnapshot::reads_from(ContentSpan::Backing from) const {
-  return std::ranges::contains(spans, from, &ContentSpan::backing);
+bool ContentSnapshot::reads_from(ContentSpan::Backing backing) const {
+  return std::ranges::contains(spans, backing, &ContentSpan::backing);
 }
 
 std::uint64_t FileContent::size(std::uint64_t generation) const {
@@ -200,7 +200,7 @@ Result<> ContentReader::read_span(const ContentSpan& span, std::uint64_t offset,
 Result<> ContentReader::read_base(std::uint64_t offset, std::span<char> out) {
   while (!out.empty()) {
     const std::span<char> piece = out.first(std::min(out.size(), kChunkBytes - (offset % kChunkBytes)));
-    FL_TRY(view_.read(snapshot_.base, offset, piece, cancel_));
+    FL_TRY(access_.read(snapshot_.base, offset, piece, cancel_));
     offset += piece.size();
     out = out.subspan(piece.size());
   }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/payload.h"
-#include "view/view.h"
+#include "write/staging/source_access.h"
 #include "write/staging/staging_area.h"
 
 namespace feedline::writing {
@@ -58,7 +58,7 @@ struct ContentSnapshot {
 
   /// The runs of bytes that were written here, each as a file of its own, by their offsets in this file.
   [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
-  [[nodiscard]] bool reads_from(ContentSpan::Backing from) const;
+  [[nodiscard]] bool reads_from(ContentSpan::Backing backing) const;
   [[nodiscard]] bool is_all_base() const {
     return !reads_from(ContentSpan::Backing::staged) && !reads_from(ContentSpan::Backing::zeros);
   }
@@ -85,8 +85,8 @@ struct FileContent {
 /// Not thread-safe. The snapshot must outlive the reader.
 class ContentReader {
  public:
-  ContentReader(View& view, const ContentSnapshot& snapshot, Cancel cancel)
-      : view_(view), snapshot_(snapshot), cancel_(std::move(cancel)) {}
+  ContentReader(const SourceAccess& access, const ContentSnapshot& snapshot, Cancel cancel)
+      : access_(access), snapshot_(snapshot), cancel_(std::move(cancel)) {}
 
   /// `offset` counts from the start of the file. Fails as `stale` for bytes of a base that the source no
   /// longer has.
@@ -101,7 +101,7 @@ class ContentReader {
   Result<> read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out);
   Result<> read_base(std::uint64_t offset, std::span<char> out);
 
-  View& view_;
+  const SourceAccess& access_;
   const ContentSnapshot& snapshot_;
   const Cancel cancel_;
   StagingFile::SharedFd last_open_;

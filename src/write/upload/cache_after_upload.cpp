@@ -12,79 +12,54 @@ bool is_one_staging_file(const ContentSnapshot& snapshot) {
          first.extent.position == 0;
 }
 
-class CacheFill {
- public:
-  CacheFill(View& view, const ContentSnapshot& snapshot, const Object& object, const Cancel& cancel)
-      : disk_cache_(view.cache().disk_cache()),
-        snapshot_(snapshot),
-        object_(object),
-        reader_(view, snapshot, cancel),
-        principal_(view.fetcher().principal()),
-        cancel_(cancel) {}
-
-  void run() {
-    if (!object_.is_small() && is_one_staging_file(snapshot_) &&
-        disk_cache_.adopt_file(object_, snapshot_.spans.front().extent.staged->path(), reader_.payload(),
-                               principal_)) {
-      snapshot_.spans.front().extent.staged->transfer_to_cache();
-      return;
-    }
-    const bool rekeys = !object_.is_small() && !snapshot_.base.is_small();
-    std::map<std::uint64_t, std::string> mixed;
-    for (std::uint64_t chunk = 0; chunk < object_.chunks() && mixed.size() < kMaxMixedChunks; ++chunk) {
-      if (slice(chunk).reads_from(ContentSpan::Backing::base) && !(rekeys && is_unchanged(chunk)) &&
-          disk_cache_.contains(snapshot_.base, chunk)) {
-        mixed[chunk] = read(chunk);
-      }
-    }
-    if (rekeys) {
-      disk_cache_.rekey(snapshot_.base, object_, principal_,
-                        [&](std::uint64_t chunk) { return is_unchanged(chunk); });
-    }
-    for (const auto& [chunk, bytes] : mixed) {
-      write(chunk, bytes);
-    }
-    for (std::uint64_t chunk = 0; chunk < object_.chunks() && !cancel_(); ++chunk) {
-      if (!slice(chunk).reads_from(ContentSpan::Backing::base) && !write(chunk, read(chunk))) {
-        return;
-      }
-    }
-  }
-
- private:
-  [[nodiscard]] ContentSnapshot slice(std::uint64_t chunk) const {
-    return snapshot_.slice(chunk * kChunkBytes, kChunkBytes);
-  }
-
-  [[nodiscard]] bool is_unchanged(std::uint64_t chunk) const {
-    return slice(chunk).is_all_base() && snapshot_.base.bytes_in(chunk) == object_.bytes_in(chunk);
-  }
-
-  /// Empty if the chunk can't be read.
-  std::string read(std::uint64_t chunk) {
-    std::string bytes(object_.bytes_in(chunk), '\0');
-    return reader_.read(chunk * kChunkBytes, bytes) ? bytes : "";
-  }
-
-  bool write(std::uint64_t chunk, const std::string& bytes) {
-    DiskSpace::ReservationPtr room = bytes.empty() ? nullptr : disk_cache_.reserve(bytes.size(), {});
-    return room && disk_cache_.write(object_, chunk, bytes, principal_, room);
-  }
-
-  DiskCache& disk_cache_;
-  const ContentSnapshot& snapshot_;
-  const Object& object_;
-  ContentReader reader_;
-  const PrincipalId principal_;
-  const Cancel& cancel_;
-};
-
 }  // namespace
 
-void cache_after_upload(View& view, const ContentSnapshot& snapshot, const Object& object,
-                        const Cancel& cancel) {
-  if (object.size > 0 && object.id() != snapshot.base.id()) {
-    CacheFill(view, snapshot, object, cancel).run();
+void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
+                        const Object& object, const Cancel& cancel) {
+  if (object.size == 0 || object.id() == snapshot.base.id()) {
+    return;
+  }
+  const PrincipalId principal = access.fetcher.principal();
+  ContentReader reader(access, snapshot, cancel);
+  if (const std::shared_ptr<StagingFile>& staged = snapshot.spans.front().extent.staged;
+      !object.is_small() && is_one_staging_file(snapshot) &&
+      disk_cache.adopt_file(object, staged->path(), reader.payload(), principal)) {
+    return staged->transfer_to_cache();
+  }
+
+  const auto reads_base = [&](std::uint64_t chunk) {
+    return snapshot.slice(chunk * kChunkBytes, kChunkBytes).reads_from(ContentSpan::Backing::base);
+  };
+  const auto is_unchanged = [&](std::uint64_t chunk) {
+    return snapshot.slice(chunk * kChunkBytes, kChunkBytes).is_all_base() &&
+           snapshot.base.bytes_in(chunk) == object.bytes_in(chunk);
+  };
+  const auto read_or_empty = [&](std::uint64_t chunk) {
+    std::string bytes(object.bytes_in(chunk), '\0');
+    return reader.read(chunk * kChunkBytes, bytes) ? bytes : "";
+  };
+  const auto write_chunk = [&](std::uint64_t chunk, const std::string& bytes) {
+    DiskSpace::ReservationPtr reservation = bytes.empty() ? nullptr : disk_cache.reserve(bytes.size(), {});
+    return reservation && disk_cache.write(object, chunk, bytes, principal, reservation);
+  };
+
+  const bool rekeys = !object.is_small() && !snapshot.base.is_small();
+  std::map<std::uint64_t, std::string> mixed;
+  for (std::uint64_t chunk = 0; chunk < object.chunks() && mixed.size() < kMaxMixedChunks; ++chunk) {
+    if (reads_base(chunk) && !(rekeys && is_unchanged(chunk)) && disk_cache.contains(snapshot.base, chunk)) {
+      mixed[chunk] = read_or_empty(chunk);
+    }
+  }
+  if (rekeys) {
+    disk_cache.rekey(snapshot.base, object, principal, is_unchanged);
+  }
+  for (const auto& [chunk, bytes] : mixed) {
+    write_chunk(chunk, bytes);
+  }
+  for (std::uint64_t chunk = 0; chunk < object.chunks() && !cancel(); ++chunk) {
+    if (!reads_base(chunk) && !write_chunk(chunk, read_or_empty(chunk))) {
+      return;
+    }
   }
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "disk_cache/disk_cache.h"
 #include "write/staging/file_content.h"
 
 namespace feedline::writing {
 
 /// Puts what was just uploaded as `object` into the disk cache, as far as that takes no request to the source
 /// and evicts nothing that is in use.
-void cache_after_upload(View& view, const ContentSnapshot& snapshot, const Object& object,
-                        const Cancel& cancel);
+void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
+                        const Object& object, const Cancel& cancel);
 
 }  // namespace feedline::writing

@@ -36,23 +36,23 @@ std::string_view scope_of_marker(std::string_view path) {
 }  // namespace
 
 void ChangeDependencies::add(const Change& change) {
-  const Blocker blocker{.serial = change.refused ? change.serial : change.blocked_by, .wave = change.wave};
-  const bool is_put = change.action == ChangeAction::put;
-  const bool stores_a_file = is_put && change.file->kind != EntryKind::folder;
+  const Blocker blocker{.serial = change.is_refused ? change.serial : change.blocked_by,
+                        .batch = change.batch};
+  const bool stores_a_file = change.is_put() && change.file->kind != EntryKind::folder;
   by_path_.emplace(change.path, blocker);
   if (change.file) {
     by_file_.emplace(change.file.get(), blocker.serial);
   }
   for (const std::string_view prefix : prefixes_above(change.path)) {
     changes_beneath_.emplace(prefix, blocker);
-    if (stores_a_file && change.rank == Ordering::leads) {
+    if (stores_a_file && change.ordering == Ordering::barrier) {
       files_beneath_.emplace(prefix, blocker);
     }
   }
-  if (change.rank == Ordering::leads && is_put && !stores_a_file) {
+  if (change.ordering == Ordering::barrier && change.is_put() && !stores_a_file) {
     replaced_paths_.emplace(change.path + '/', blocker);
   }
-  if (change.rank == Ordering::leads && change.action == ChangeAction::remove &&
+  if (change.ordering == Ordering::barrier && change.action == ChangeAction::remove &&
       has_name_of_marker(change.path)) {
     deleted_markers_.emplace(parent_prefix(change.path), blocker);
   }
@@ -64,9 +64,9 @@ std::uint64_t ChangeDependencies::blocker_of(const Change& change, bool overwrit
   }
   const auto of_file = by_file_.find(change.file.get());
   std::uint64_t found = of_file == by_file_.end() ? 0 : of_file->second;
-  const auto look_in = [&](const Blockers& blockers, std::string_view key, std::uint64_t before_wave) {
+  const auto look_in = [&](const Blockers& blockers, std::string_view key, std::uint64_t before_batch) {
     const auto entry = blockers.find(key);
-    if (found == 0 && entry != blockers.end() && entry->second.wave < before_wave) {
+    if (found == 0 && entry != blockers.end() && entry->second.batch < before_batch) {
       found = entry->second.serial;
     }
   };
@@ -74,21 +74,21 @@ std::uint64_t ChangeDependencies::blocker_of(const Change& change, bool overwrit
   if (change.action == ChangeAction::remove_folder) {
     look_in(changes_beneath_, change.path + '/', UINT64_MAX);
   }
-  if (change.rank == Ordering::free) {
+  if (change.ordering == Ordering::unordered) {
     return found;
   }
 
-  if (change.action != ChangeAction::put || change.file->kind == EntryKind::link) {
-    look_in(files_beneath_, "", change.wave);
+  if (!change.is_put() || change.file->kind == EntryKind::link) {
+    look_in(files_beneath_, "", change.batch);
   } else if (change.file->kind == EntryKind::file &&
              (has_name_of_marker(change.path) ||
               change.file->content.size(change.generation) <= kMaxMarkerBytes)) {
-    look_in(files_beneath_, scope_of_marker(change.path), change.wave);
+    look_in(files_beneath_, scope_of_marker(change.path), change.batch);
   }
   for (const std::string_view prefix : prefixes_above(change.path)) {
-    look_in(replaced_paths_, prefix, change.wave);
+    look_in(replaced_paths_, prefix, change.batch);
     if (overwrites) {
-      look_in(deleted_markers_, prefix, change.wave);
+      look_in(deleted_markers_, prefix, change.batch);
     }
   }
   return found;

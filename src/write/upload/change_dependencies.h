@@ -32,7 +32,7 @@ class ChangeDependencies {
  private:
   struct Blocker {
     std::uint64_t serial = 0;  // Of the refused change.
-    std::uint64_t wave = 0;    // Of the earliest change that was added here.
+    std::uint64_t batch = 0;   // Of the earliest change that was added here.
   };
   using Blockers = std::map<std::string, Blocker, std::less<>>;
 

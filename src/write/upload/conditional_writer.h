@@ -1,11 +1,6 @@
-// Carries out one change in the source, and deals with finding that the source is not as it was.
-//
-// That has three causes. We did it ourselves, and lost the answer or were killed: the bytes there are then
-// ours. Someone deleted the object: ours takes its place. Or someone changed it: ours goes beside it.
-// No byte is ever made up, so if ours builds on a version that is gone, only what was written here is stored.
-
 #pragma once
 
+#include "disk_cache/disk_cache.h"
 #include "metadata/folder_attributes.h"
 #include "write/upload/part_uploader.h"
 
@@ -14,62 +9,71 @@ namespace feedline::writing {
 struct PutRequest {
   std::string path;
   EntryKind kind = EntryKind::file;
-  ContentSnapshot plan;
-  SourceObject stored;
+  ContentSnapshot snapshot;
+  SourceObject expected;  ///< What the source should have under the path.
   std::uint16_t mode = 0;
   WallTime modified;
-  std::uint64_t attempt = 0;
+  std::uint64_t write_id = 0;
   UploadHandle upload;
-  bool was_sent = false;  ///< An earlier attempt may have made the object.
+  bool was_sent = false;  ///< A request may have made the object already. The put updates it.
+};
+
+/// How a put has ended, if someone else has changed the source.
+enum class Conflict : std::uint8_t {
+  none,
+  stored_beside,   ///< Their version has the path, and ours went to a `.conflict-` path.
+  stored_as_runs,  ///< The file's base is gone, so each run of written bytes became an object of its own.
+  original_gone,   ///< The put was to move an object or set its attributes, and that version is gone.
 };
 
 struct PutResult {
-  enum class Fate : std::uint8_t {
-    placed,
-    diverted,  ///< Someone else's version has the name, and this one another.
-    salvaged,  ///< Its base is gone, so each run of written bytes has become an object of its own.
-    vanished,  ///< It was to be moved, and someone else has changed or deleted it.
-  };
-
-  Fate fate = Fate::placed;
-  std::string path;  ///< Of salvaged runs, what comes before their offsets. Empty if there were none.
+  Conflict conflict = Conflict::none;
+  std::string path;  ///< For `stored_as_runs`, what comes before the runs' offsets. Empty if there were none.
   std::string version;
-  bool is_verified =
-      true;  ///< Otherwise the object has what was written here, and may differ from the base elsewhere.
+
+  /// If false, the object has the bytes that were written here, and may differ from the base elsewhere.
+  bool is_verified = true;
 };
 
-/// Thread-safe. It needs no lock, and takes none for long.
+/// Makes the requests for one attempt of a change. Each is conditional on the version that the source should
+/// have. Thread-safe, and must be called without the state lock.
 class ConditionalWriter {
  public:
-  ConditionalWriter(std::shared_ptr<View> view, PartUploader& uploads, Cancel cancel)
-      : view_(std::move(view)),
-        writer_(view_->source().writer()),
-        uploads_(uploads),
+  ConditionalWriter(SourceAccessPtr access, PartUploader& parts, DiskCache& disk_cache, Cancel cancel)
+      : access_(std::move(access)),
+        writer_(access_->source.writer()),
+        parts_(parts),
+        disk_cache_(disk_cache),
         cancel_(std::move(cancel)) {}
 
+  /// conflicts.cpp tells what happens when the condition fails.
   Result<PutResult> put(PutRequest& request);
 
   /// Returns false if someone else's version is there, which stays.
-  Result<bool> remove(const std::string& path, const SourceObject& stored);
+  Result<bool> remove(const std::string& path, const SourceObject& expected);
   Result<> remove_folder(const std::string& path);
 
-  /// Changes some lines of a folder's hidden object. No value deletes the line.
+  /// Changes some lines of a folder's attributes object. No value deletes the line.
   Result<> put_attributes(const std::string& prefix,
                           const std::map<std::string, std::optional<EntryAttributes>>& lines);
 
  private:
-  enum class Match : std::uint8_t { differs, same_where_known, same };
+  /// Each round gets past one failed condition, and those have only a few causes.
+  static constexpr int kMaxRounds = 8;
 
-  Result<std::string> send(const Destination& to, PutRequest& request, BaseAccess access);
-  Result<PutResult> salvage(const PutRequest& request);
+  enum class Comparison : std::uint8_t { differs, same_where_known, same };
 
-  /// Its version is empty if nothing is there.
-  Result<ObjectInfo> look_at(const std::string& key);
-  Result<Match> compare(const ObjectInfo& object, const ContentSnapshot& snapshot);
+  Result<std::string> send(const Destination& to, PutRequest& request, BaseAccess base_access);
+  Result<PutResult> put_written_runs(const PutRequest& request);
 
-  const std::shared_ptr<View> view_;
+  /// The version is empty if nothing is there.
+  Result<ObjectInfo> stat(const std::string& key);
+  Result<Comparison> compare(const ObjectInfo& object, const ContentSnapshot& snapshot);
+
+  const SourceAccessPtr access_;
   SourceWriter& writer_;
-  PartUploader& uploads_;
+  PartUploader& parts_;
+  DiskCache& disk_cache_;
   const Cancel cancel_;
 };
 

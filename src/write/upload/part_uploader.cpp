@@ -2,56 +2,43 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "write/upload/multipart_upload.h"
 
 namespace feedline::writing {
 namespace {
 
-/// Small parts let an upload end soon after its last write. They double in size after each thousand.
-constexpr std::uint64_t kFirstPartBytes = 8 * kMiB;
-constexpr unsigned kPartsPerSize = 1000;
+/// With write-back, a smaller file is not sent before its commit: it may well be temporary, and there is no
+/// hurry.
+constexpr std::uint64_t kMinStreamedWriteBackBytes = 64 * kMiB;
 
-/// At a cloud bucket's 80 MB/s on each connection, these carry 20 Gbit/s.
-constexpr unsigned kMaxPartsAtOnce = 32;
+constexpr Duration kAbortRetryDelay = 30s;
 
-/// Where writes go back later, a smaller file may well be a temporary one, and there is no hurry.
-constexpr std::uint64_t kWriteBackStreamsFrom = 64 * kMiB;
-
-constexpr Duration kAbortPause = 30s;
-
-SourceWriter& writer_of(const PendingUpload& upload) {
-  return upload.view->source().writer();
-}
-
-std::uint64_t size_of_part(unsigned index) {
-  return kFirstPartBytes << (index / kPartsPerSize);
-}
-
-std::uint64_t offset_of_part(unsigned index) {
-  return ((size_of_part(index) - kFirstPartBytes) * kPartsPerSize) +
-         ((index % kPartsPerSize) * size_of_part(index));
-}
-
-unsigned part_at(std::uint64_t offset) {
-  unsigned first = 0;
-  while (offset_of_part(first + kPartsPerSize) <= offset) {
-    first += kPartsPerSize;
-  }
-  return first + static_cast<unsigned>((offset - offset_of_part(first)) / size_of_part(first));
+void set_access(PendingUpload& upload, const SourceAccessPtr& access) {
+  upload.access = access;
+  upload.requests = std::make_shared<MultipartUpload>(access->source.writer(), upload.to, upload.id);
 }
 
 }  // namespace
 
-PartUploader::PartUploader(Overlay& ledger, std::shared_ptr<View> view)
-    : ledger_(ledger), view_(std::move(view)), scheduler_([&ledger] {
-        return std::min(ledger.view.source().congestion().window(), kMaxPartsAtOnce);
-      }) {
-  for (const auto& [attempt, upload] : ledger_.uploads) {
-    upload->view = view_;
+PartUploader::PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal,
+                           SourceAccessPtr access, bool write_back)
+    : mutex_(mutex),
+      uploads_(uploads),
+      journal_(journal),
+      access_(std::move(access)),
+      min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMaxSingleBytes),
+      scheduler_([this] {
+        return std::min(access_->source.congestion().window(), MultipartUpload::kMaxParallelParts);
+      }) {}
+
+void PartUploader::recover() {
+  for (const auto& [write_id, upload] : uploads_) {
+    upload->is_abandoned = upload->may_exist_in_source = true;
+    set_access(*upload, access_);
   }
 }
 
-void PartUploader::note_write(OverlayFile& file, std::uint64_t offset, std::uint64_t length) {
-  spoil(file, offset, offset + length);
+void PartUploader::on_write(const OverlayFile& file, std::uint64_t offset, std::uint64_t length) {
   const WriteLayer& layer = file.content.layers.back();
   const unsigned last = part_at(offset + length - 1);
   const auto is_written = [&](unsigned index) {
@@ -59,15 +46,14 @@ void PartUploader::note_write(OverlayFile& file, std::uint64_t offset, std::uint
   };
   unsigned index = part_at(offset);
   if (!file.upload) {
-    if (file.path.empty() ||
-        layer.size <= (ledger_.options.write_back ? kWriteBackStreamsFrom : kMaxSingleBytes) ||
+    if (file.path.empty() || layer.size <= min_streamed_bytes_ ||
         !(is_written(index) || (index > 0 && is_written(index - 1)))) {
       return;
     }
-    file.upload = add_upload(view_, file.path);
+    file.upload = add_upload(access_, file.path);
     index = 0;
   }
-  const std::shared_ptr<PendingUpload>& upload = file.upload.get_deleter().kept;
+  const std::shared_ptr<PendingUpload>& upload = file.upload.get_deleter().shared;
   for (; index <= last && !upload->failure; ++index) {
     if (!upload->parts.contains(index) && is_written(index)) {
       ContentSnapshot part =
@@ -81,179 +67,152 @@ void PartUploader::note_write(OverlayFile& file, std::uint64_t offset, std::uint
   }
 }
 
-void PartUploader::spoil(OverlayFile& file, std::uint64_t offset, std::uint64_t end) {
-  if (file.upload) {
-    auto& parts = file.upload->parts;
-    for (auto part = parts.lower_bound(part_at(offset));
-         part != parts.end() && offset_of_part(part->first) < end; ++part) {
-      part->second.spoiled = true;
-    }
-  }
-}
-
-void PartUploader::abort_dropped() {
+void PartUploader::abort_abandoned() {
   const Instant now = SteadyClock::now();
-  for (const auto& [attempt, upload] : ledger_.uploads) {
-    if (upload->dropped && upload->jobs == 0 && upload->next_abort <= now &&
+  for (const auto& [write_id, upload] : uploads_) {
+    if (upload->is_abandoned && upload->jobs == 0 && upload->next_abort <= now &&
         scheduler_.try_submit(Priority::requested, 1, [this, upload] { abort(upload); })) {
       ++upload->jobs;
     }
   }
 }
 
-Result<UploadHandle> PartUploader::send_parts(const std::shared_ptr<View>& view, const std::string& key,
+bool PartUploader::has_due_aborts() const {
+  return std::ranges::any_of(uploads_, [](const auto& upload) {
+    return upload.second->is_abandoned && upload.second->next_abort <= SteadyClock::now();
+  });
+}
+
+Result<UploadHandle> PartUploader::send_parts(const SourceAccessPtr& access, const std::string& key,
                                               const ContentSnapshot& snapshot, UploadHandle begun,
-                                              BaseAccess access, const Cancel& cancel) {
-  Lock lock(ledger_.mutex);
-  const bool goes_on = begun && !begun->failure && begun->to.key == key && begun->view == view;
-  UploadHandle hold = goes_on ? std::move(begun) : add_upload(view, key);
-  const std::shared_ptr<PendingUpload> upload = hold.get_deleter().kept;
+                                              BaseAccess base_access, const Cancel& cancel) {
+  const StateLock lock(mutex_);
+  const bool resumes =
+      begun && !begun->failure && begun->to.key == key && &begun->access->source == &access->source;
+  UploadHandle handle = resumes ? std::move(begun) : add_upload(access, key);
+  const std::shared_ptr<PendingUpload> upload = handle.get_deleter().shared;
   const unsigned count = part_at(snapshot.size - 1) + 1;
 
-  // A spoiled part may still be on its way, so its second sending waits for the second round.
+  // An outdated part may still be in flight, so it is sent again only in a second pass.
   for (const bool again : {false, true}) {
     for (unsigned index = 0; index < count && !upload->failure; ++index) {
-      if (again ? upload->parts.at(index).spoiled : !upload->parts.contains(index)) {
+      if (again ? upload->parts.at(index) == PendingUpload::PartState::outdated
+                : !upload->parts.contains(index)) {
         Scheduler::Job job =
-            job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), access);
-        lock.unlock();
-        const bool submitted = scheduler_.submit(Priority::requested, 1, std::move(job), cancel);
-        lock.lock();
-        if (!submitted) {
+            job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), base_access);
+        if (!mutex_.unlocked(
+                [&] { return scheduler_.submit(Priority::requested, 1, std::move(job), cancel); })) {
           --upload->jobs;
           upload->failure = cancelled().error();
         }
       }
     }
-    if (!wait_for(ledger_.progress, lock, cancel, [&] { return upload->jobs == 0; })) {
+    if (!mutex_.wait_for_progress(cancel, [&] { return upload->jobs == 0; })) {
       return cancelled();
     }
   }
   if (upload->failure) {
     return std::unexpected(*upload->failure);
   }
-  return hold;
+  return handle;
 }
 
-Result<std::string> PartUploader::finish(PendingUpload& upload, Destination to, std::uint64_t size,
+Result<std::string> PartUploader::finish(PendingUpload& upload, const Destination& to, std::uint64_t size,
                                          const Cancel& cancel) {
-  Lock lock(ledger_.mutex);
-  std::vector<std::string> tags(part_at(size - 1) + 1);
-  for (unsigned index = 0; index < tags.size(); ++index) {
-    tags[index] = upload.parts.at(index).tag;
-  }
-  to.write_id = upload.to.write_id;
-  const std::string id = upload.id;
-  lock.unlock();
-
-  std::string version = FL_TRY(writer_of(upload).finish_upload(to, id, tags, size, cancel));
-  lock.lock();
-  ledger_.rows.record_removal(upload);
-  ledger_.uploads.erase(to.write_id);
+  std::string version = FL_TRY(upload.requests->finish(to, part_at(size - 1) + 1, size, cancel));
+  const StateLock lock(mutex_);
+  erase_upload(upload);
   return version;
 }
 
-UploadHandle PartUploader::add_upload(std::shared_ptr<View> view, const std::string& key) {
+UploadHandle PartUploader::add_upload(const SourceAccessPtr& access, const std::string& key) {
   const auto upload = std::make_shared<PendingUpload>();
-  upload->view = std::move(view);
   upload->to = {.key = key, .write_id = random_id()};
-  ledger_.uploads[upload->to.write_id] = upload;
-  ledger_.rows.record(*upload);
-  return {upload.get(), {.kept = upload}};
+  set_access(*upload, access);
+  uploads_[upload->to.write_id] = upload;
+  journal_.rows().record(*upload);
+  return {upload.get(), {.shared = upload}};
+}
+
+void PartUploader::erase_upload(const PendingUpload& upload) {
+  journal_.rows().record_removal(upload);
+  uploads_.erase(upload.to.write_id);
 }
 
 Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index,
-                                     ContentSnapshot part, BaseAccess access) {
-  upload->parts[index] = {};
+                                     ContentSnapshot part, BaseAccess base_access) {
+  upload->parts[index] = PendingUpload::PartState::current;
   ++upload->jobs;
-  return [this, upload, index, part = std::move(part), access] {
-    wake_without_preempting();  // The writer comes first.
-    Result<std::string> tag = send_part(*upload, index, part, access);
-    const Lock lock(ledger_.mutex);
-    if (tag) {
-      upload->parts[index].tag = *std::move(tag);
-    } else if (!upload->failure) {
-      upload->failure = tag.error();
-      upload->dropped = true;
+  return [this, upload, index, part = std::move(part), base_access] {
+    wake_without_preempting();  // The writing process comes first.
+    const Result<> sent = send_part(*upload, index, part, base_access);
+    const StateLock lock(mutex_);
+    if (!sent && !upload->failure) {
+      upload->failure = sent.error();
+      upload->is_abandoned = true;
     }
     if (--upload->jobs == 0) {
-      ledger_.progress.notify_all();
+      mutex_.notify_progress();
     }
   };
 }
 
-Result<std::string> PartUploader::send_part(PendingUpload& upload, unsigned index,
-                                            const ContentSnapshot& snapshot, BaseAccess access) {
-  const Cancel cancel = [&] { return upload.dropped || scheduler_.stopping()(); };
-  if (cancel()) {
-    return cancelled();
-  }
-  const UploadPart part{.upload = FL_TRY(begin(upload)), .number = index + 1, .offset = snapshot.offset};
-  if (access == BaseAccess::copy && snapshot.is_all_base()) {
-    const ReadRequest original{.key = snapshot.base.key,
-                               .version = snapshot.base.version,
-                               .size = snapshot.base.size,
-                               .offset = snapshot.offset,
-                               .length = snapshot.size};
-    Result<std::string> tag = writer_of(upload).copy_part(upload.to, part, original, cancel);
-    if (tag || tag.error().kind != ErrorKind::must_copy) {
-      return tag;
+Result<> PartUploader::send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
+                                 BaseAccess base_access) {
+  const Cancel cancel = [&] { return upload.is_abandoned || scheduler_.stopping()(); };
+  FL_TRY(cancel() ? cancelled() : begin_once(upload));
+  if (base_access == BaseAccess::copy && part.is_all_base()) {
+    Result<> copied = upload.requests->copy_part(index, range_of(part.base, part.offset, part.size), cancel);
+    if (copied || copied.error().kind != ErrorKind::must_copy) {
+      return copied;
     }
   }
-  if (snapshot.reads_from(ContentSpan::Backing::base)) {
+  if (part.reads_from(ContentSpan::Backing::base)) {
     // One request ahead of the upload, which would otherwise wait for each chunk. The reader meets any error.
-    const ChunkRange run{.first = snapshot.offset / kChunkBytes,
-                         .count = divide_up(snapshot.size, kChunkBytes)};
-    std::ignore = upload.view->fetcher().fetch(snapshot.base, run, {.allow_overflow = true}, cancel);
+    const ChunkRange run{.first = part.offset / kChunkBytes, .count = divide_up(part.size, kChunkBytes)};
+    std::ignore = upload.access->fetcher.fetch(part.base, run, {.allow_overflow = true}, cancel);
   }
-  ContentReader reader(*upload.view, snapshot, cancel);
-  return writer_of(upload).put_part(upload.to, part, reader.payload(), cancel);
+  ContentReader reader(*upload.access, part, cancel);
+  return upload.requests->put_part(index, part.offset, reader.payload(), cancel);
 }
 
-Result<std::string> PartUploader::begin(PendingUpload& upload) {
-  const std::scoped_lock beginning(upload.beginning);
-  Lock lock(ledger_.mutex);
-  if (!upload.id.empty()) {
-    return upload.id;
+Result<> PartUploader::begin_once(PendingUpload& upload) {
+  const MutexLock beginning(upload.begin_mutex);
+  const StateLock lock(mutex_);
+  if (!upload.id.empty() || upload.is_abandoned) {
+    return upload.id.empty() ? cancelled() : Result<>();
   }
-  if (upload.dropped) {
-    return cancelled();
-  }
-  FL_TRY(ledger_.save());
-  upload.begun = true;
-  lock.unlock();
-  Result<std::string> id = ledger_.journal.sync().and_then(
-      [&] { return writer_of(upload).begin_upload(upload.to, scheduler_.stopping()); });
-  lock.lock();
-  if (id) {
-    upload.id = *id;
-    ledger_.rows.record(upload);
-    std::ignore = ledger_.save();
-  } else {
+  FL_TRY(journal_.save());
+  upload.may_exist_in_source = true;
+  const Result<std::string> id = journal_.sync().and_then([&] FL_REQUIRES(kStateLock) {
+    return mutex_.unlocked([&] { return upload.requests->begin(scheduler_.stopping()); });
+  });
+  if (!id) {
     upload.failure = id.error();
-    upload.dropped = true;
-    upload.begun = id.error().kind != ErrorKind::denied;
+    upload.is_abandoned = true;
+    upload.may_exist_in_source = id.error().kind != ErrorKind::denied;
+    return std::unexpected(id.error());
   }
-  return id;
+  upload.id = *id;
+  journal_.rows().record(upload);
+  std::ignore = journal_.save();
+  return {};
 }
 
 void PartUploader::abort(const std::shared_ptr<PendingUpload>& upload) {
   const Result<> aborted =
-      upload->begun ? writer_of(*upload).abort_upload(upload->to, upload->id, scheduler_.stopping())
-                    : Result<>();
-  const Lock lock(ledger_.mutex);
+      upload->may_exist_in_source ? upload->requests->abort(scheduler_.stopping()) : Result<>();
+  const StateLock lock(mutex_);
   --upload->jobs;
-  upload->next_abort = SteadyClock::now() + kAbortPause;
+  upload->next_abort = SteadyClock::now() + kAbortRetryDelay;
   if (aborted || !(is_outage(aborted.error()) || aborted.error().kind == ErrorKind::cancelled)) {
     if (!aborted) {
-      log::warning("cannot remove an unfinished upload of {}: {}", printable(upload->to.key),
-                   aborted.error().message);
+      log::warning("{}", aborted.error().message);
     }
-    ledger_.rows.record_removal(*upload);
-    ledger_.uploads.erase(upload->to.write_id);
-    std::ignore = ledger_.save();
+    erase_upload(*upload);
+    std::ignore = journal_.save();
   }
-  ledger_.progress.notify_all();
+  mutex_.notify_progress();
 }
 
 }  // namespace feedline::writing

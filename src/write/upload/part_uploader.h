@@ -1,61 +1,74 @@
-// Uploads in parts, which begin while a large file is still being written.
+// A large file is uploaded in parts, which begin while the file is still being written.
 //
-// A part is sent once it is written all over. If it is written again, it is spoiled and sent anew after the
-// commit. An upload is in the journal before the source hears of it, so that none is left behind by a kill.
+// A part is sent once all of its bytes are written. If they are written again, the part is outdated, and is
+// sent anew after the commit. An upload is in the journal before the source hears of it, so a kill leaves
+// none behind.
 
 #pragma once
 
-#include "write/overlay/overlay.h"
+#include "core/scheduler.h"
+#include "write/journal/state_journal.h"
 
 namespace feedline::writing {
 
 /// How an upload gets the bytes that are unchanged from the base.
 enum class BaseAccess : std::uint8_t {
-  copy,  ///< Within the source, where whole parts are unchanged.
-  read,  ///< Through the cache.
+  copy,  ///< By a copy within the source, where whole parts are unchanged.
+  read,  ///< By a read through the cache.
 };
 
+/// Owns the multipart uploads of a workspace, and the threads that send their parts.
 class PartUploader {
  public:
-  /// A smaller file goes in one request.
+  /// A file up to this size goes in one request.
   static constexpr std::uint64_t kMaxSingleBytes = 16 * kMiB;
 
   /// S3's limit, which the 10,000 parts cover.
   static constexpr std::uint64_t kMaxFileBytes = 5 * kGiB * 1024;
 
-  /// `view` is the ledger's.
-  PartUploader(Overlay& ledger, std::shared_ptr<View> view);
+  /// `access` has the mount's credentials.
+  PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal, SourceAccessPtr access,
+               bool write_back);
 
-  // These need the ledger's lock.
-  void note_write(OverlayFile& file, std::uint64_t offset, std::uint64_t length);
-  static void spoil(OverlayFile& file, std::uint64_t offset, std::uint64_t end);
-  void abort_dropped();
+  /// Abandons the uploads that the journal's replay has found.
+  void recover() FL_REQUIRES(kStateLock);
 
-  // These take the lock themselves.
+  /// Starts the parts that a write to the file's staging file has completed.
+  void on_write(const OverlayFile& file, std::uint64_t offset, std::uint64_t length) FL_REQUIRES(kStateLock);
 
-  /// Sends all parts with the credentials of `view`. `begun` may have some of them.
-  Result<UploadHandle> send_parts(const std::shared_ptr<View>& view, const std::string& key,
-                                  const ContentSnapshot& snapshot, UploadHandle begun, BaseAccess access,
-                                  const Cancel& cancel);
+  /// Starts to abort the abandoned uploads. `has_due_aborts` stays true until each was aborted, or has
+  /// failed.
+  void abort_abandoned() FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool has_due_aborts() const FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool is_empty() const FL_REQUIRES(kStateLock) { return uploads_.empty(); }
+
+  /// Sends all parts with the credentials of `access`. `begun` may have some of them already.
+  Result<UploadHandle> send_parts(const SourceAccessPtr& access, const std::string& key,
+                                  const ContentSnapshot& snapshot, UploadHandle begun, BaseAccess base_access,
+                                  const Cancel& cancel) FL_EXCLUDES(kStateLock);
 
   /// Makes the object of those parts, and returns its version.
-  Result<std::string> finish(PendingUpload& upload, Destination to, std::uint64_t size, const Cancel& cancel);
+  Result<std::string> finish(PendingUpload& upload, const Destination& to, std::uint64_t size,
+                             const Cancel& cancel) FL_EXCLUDES(kStateLock);
 
   void stop() { scheduler_.stop(); }
 
  private:
-  // These need the ledger's lock.
-  UploadHandle add_upload(std::shared_ptr<View> view, const std::string& key);
+  UploadHandle add_upload(const SourceAccessPtr& access, const std::string& key) FL_REQUIRES(kStateLock);
+  void erase_upload(const PendingUpload& upload) FL_REQUIRES(kStateLock);
   Scheduler::Job job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index, ContentSnapshot part,
-                         BaseAccess access);
+                         BaseAccess base_access) FL_REQUIRES(kStateLock);
 
-  Result<std::string> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& snapshot,
-                                BaseAccess access);
-  Result<std::string> begin(PendingUpload& upload);
-  void abort(const std::shared_ptr<PendingUpload>& upload);
+  Result<> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
+                     BaseAccess base_access);
+  Result<> begin_once(PendingUpload& upload) FL_EXCLUDES(kStateLock);
+  void abort(const std::shared_ptr<PendingUpload>& upload) FL_EXCLUDES(kStateLock);
 
-  Overlay& ledger_;
-  const std::shared_ptr<View> view_;
+  StateMutex& mutex_;
+  UploadTable& uploads_ FL_GUARDED_BY(kStateLock);
+  StateJournal& journal_;
+  const SourceAccessPtr access_;
+  const std::uint64_t min_streamed_bytes_;
   Scheduler scheduler_;
 };
 

@@ -1,258 +1,307 @@
 #include "write/upload/upload_queue.h"
 
-#include <ranges>
-
 #include "base/log.h"
 #include "crypto/hash.h"
 
 namespace feedline::writing {
 namespace {
 
-/// A change isn't held back once so many have come after it, since a bulk copy is then under way.
-constexpr std::uint64_t kMaxHeld = 256;
+/// A change's upload delay ends once this many changes have come after it, since a bulk copy is then under
+/// way.
+constexpr std::uint64_t kMaxDelayedChanges = 256;
 
-/// Bounds the work of finding what may start, and of finding the last wave.
+/// These bound the work of finding the changes that may start, and of finding the last batch.
 constexpr std::size_t kMaxScanned = 1024;
 constexpr std::size_t kMaxLookBack = 64;
 
-/// One object serves a whole folder, so it pays to gather its changes.
-constexpr Duration kAttributesHold = 1s;
+/// One attributes object serves a whole folder, so it pays to gather its changes.
+constexpr Duration kAttributesDelay = 1s;
 
-constexpr Duration kFirstPause = 1s;
+/// An attempt has already gone through the source's own retries, so this backoff begins where that one ends.
+constexpr Duration kFirstBackoff = 1s;
 constexpr unsigned kMaxDoublings = 6;
 
-/// However many changes have failed, they are tried again at about this interval between them.
+/// However many changes have failed, their retries are about this far apart.
 constexpr Duration kRetrySpacing = 10ms;
 
-/// Finding what is blocked goes through all changes, so it may take only this share of the time.
+/// Finding the blocked changes goes through all changes, so it may take only one part in this many of the
+/// time.
 constexpr int kSearchShare = 10;
 
-/// With so much sent, a copy within the source is faster than sending it again under another name.
-constexpr std::size_t kPartsWorthKeeping = 8;
+/// With more parts than this already sent, a copy within the source is faster than sending the file again
+/// under another name.
+constexpr std::size_t kMaxWastedParts = 8;
 
-/// Fewer letters from a to f are taken for a word.
+/// A shorter run of the letters a to f is taken for a word, and not for a hash.
 constexpr std::size_t kMinHashLength = 8;
 
+/// Whether a put can be cancelled, or take in a later commit, without anyone noticing.
 bool is_untouched(const Change& change) {
-  return change.action == ChangeAction::put && !change.running && !change.uncertain && change.waiters == 0 &&
+  return change.is_put() && !change.is_running() && change.may_be_cancelled() && change.waiters == 0 &&
          change.file->changes.back() == &change;
 }
 
 }  // namespace
 
-std::uint64_t shape_of(std::string_view path, bool is_empty) {
-  std::string shape;
+std::uint64_t pattern_of(std::string_view path, bool is_empty) {
+  std::string pattern;
   while (!path.empty()) {
     const std::string_view run =
         path.substr(0, std::max<std::size_t>(path.find_first_not_of("0123456789abcdef"), 1));
     const bool is_number =
         run.size() >= kMinHashLength || run.find_first_of("0123456789") != std::string_view::npos;
-    shape += is_number ? std::string_view("\0", 1) : run;
+    pattern += is_number ? std::string_view("\0", 1) : run;
     path.remove_prefix(run.size());
   }
-  return hash64(shape, is_empty ? 1 : 0);
+  return hash64(pattern, is_empty ? 1 : 0);
 }
 
-UploadQueue::UploadQueue(Overlay& ledger) : ledger_(ledger) {
-  for (const auto& [serial, change] : ledger_.changes) {
+void UploadQueue::recover() {
+  for (const auto& [serial, change] : changes_) {
     last_serial_ = serial;
-    last_wave_ = std::max(last_wave_, change->wave);
-    enqueue(*change);
+    last_batch_ = std::max(last_batch_, change->batch);
+    edit(*change).effect = PutEffect::uncertain;
+    overlay_.attach(*change);
+    enqueue(edit(*change));
   }
 }
 
-std::shared_ptr<Change> UploadQueue::add(Change change) {
+ChangePtr UploadQueue::add(Change change) {
   change.serial = ++last_serial_;
-  change.due =
-      SteadyClock::now() +
-      (change.action == ChangeAction::put_attributes ? kAttributesHold : ledger_.options.upload_delay);
-  if (change.rank != Ordering::free) {
-    const Change* last = last_in_order();
-    change.wave = last != nullptr && last->shape == change.shape ? last->wave : ++last_wave_;
+  change.due = clock_.now() +
+               (change.action == ChangeAction::put_attributes ? kAttributesDelay : options_.upload_delay);
+  if (change.ordering != Ordering::unordered) {
+    const Change* last = last_ordered();
+    change.batch = last != nullptr && last->pattern == change.pattern ? last->batch : ++last_batch_;
   }
-  const auto added = ledger_.changes[last_serial_] = std::make_shared<Change>(std::move(change));
-  ledger_.entry_at(added->path).lane.push_back(added.get());
-  ledger_.folder_of(added->path).serials.insert(added->serial);
-  if (added->file) {
-    added->file->changes.push_back(added.get());
-  }
+  const auto added = std::make_shared<Change>(std::move(change));
+  changes_[added->serial] = added;
+  overlay_.attach(*added);
   enqueue(*added);
-  ledger_.rows.record(*added);
-  // A burst pushes the oldest out of their hold, in batches.
-  if (added->due < next_look_ || added->serial % (kMaxHeld / 8) == 0) {
-    ledger_.work.notify_one();
+  journal_.rows().record(*added);
+  // A burst ends the delay of the oldest changes, several at a time.
+  if (added->due < next_due_ || added->serial % (kMaxDelayedChanges / 8) == 0) {
+    mutex_.notify_work();
   }
   return added;
 }
 
-std::shared_ptr<Change> UploadQueue::put(const std::shared_ptr<OverlayFile>& file, Ordering rank) {
-  const std::uint64_t shape = shape_of(file->path, file->content.size(file->committed) == 0);
+ChangePtr UploadQueue::put(const FilePtr& file, Ordering ordering) {
+  const std::uint64_t pattern = pattern_of(file->path, file->content.size(file->committed) == 0);
   UploadHandle upload = file->is_dirty() ? nullptr : std::move(file->upload);
-  file->stranded = false;
-  if (Change* last = file->changes.empty() ? nullptr : file->changes.back();
+  overlay_.retry_commit(*file);
+  if (const Change* last = file->changes.empty() ? nullptr : file->changes.back();
       last != nullptr && is_untouched(*last) && last->path == file->path && !last->upload &&
-      last->rank == rank) {
-    if (const Change* newest = last_in_order();
-        newest != nullptr && newest->wave == last->wave && newest->shape == shape) {
-      last->generation = file->committed;
+      last->ordering == ordering) {
+    if (const Change* newest = last_ordered();
+        newest != nullptr && newest->batch == last->batch && newest->pattern == pattern) {
+      edit(*last).generation = file->committed;
       last->upload = std::move(upload);
-      ledger_.rows.record(*last);
-      return ledger_.changes.at(last->serial);
+      journal_.rows().record(*last);
+      return changes_.at(last->serial);
     }
   }
-  return add({.action = ChangeAction::put,
-              .path = file->path,
+  return add({.path = file->path,
               .file = file,
               .generation = file->committed,
-              .rank = rank,
-              .shape = shape,
+              .ordering = ordering,
+              .pattern = pattern,
               .upload = std::move(upload)});
 }
 
-void UploadQueue::call_off(OverlayEntry& name, Reason reason) {
-  while (!name.lane.empty() && is_untouched(*name.lane.back()) && name.lane.back()->file == name.file) {
-    Change& change = *name.lane.back();
-    // A later wave must not find an older version under this name, or nothing where something is to stay.
-    const Change* newest = last_in_order();
-    const bool is_relied_on = (name.stored.exists || reason == Reason::replaced) &&
-                              change.rank == Ordering::leads && newest != nullptr &&
-                              newest->wave != change.wave;
-    const bool is_worth_keeping =
-        reason == Reason::moved && change.upload && change.upload->parts.size() > kPartsWorthKeeping;
-    if (!change.failure && (is_relied_on || is_worth_keeping)) {
+void UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason reason) {
+  while (!entry.changes.empty() && is_untouched(*entry.changes.back()) &&
+         entry.changes.back()->file == entry.file) {
+    const Change& change = *entry.changes.back();
+    // A later batch must not find an older version under this path, or nothing where something is to stay.
+    const Change* newest = last_ordered();
+    const bool is_relied_on = (entry.in_source.exists || reason == CancelReason::replaced) &&
+                              change.ordering == Ordering::barrier && newest != nullptr &&
+                              newest->batch != change.batch;
+    const bool is_worth_finishing =
+        reason == CancelReason::moved && change.upload && change.upload->parts.size() > kMaxWastedParts;
+    if (!change.failure && (is_relied_on || is_worth_finishing)) {
       return;
     }
-    finish(change, {});
+    finish(change);
   }
+}
+
+std::uint64_t UploadQueue::hurry(bool with_attributes) {
+  while (!backing_off_.empty()) {
+    end_backoff(edit(*changes_.at(*backing_off_.begin())));
+  }
+  if (with_attributes) {
+    for (const auto& [serial, change] : changes_) {
+      edit(*change).due = {};
+    }
+  }
+  mutex_.notify_work();
+  return last_hurried_ = last_serial_;
+}
+
+void UploadQueue::hurry(const OverlayEntry& entry) {
+  for (const Change* change : entry.changes) {
+    edit(*change).due = change->failure ? change->due : Instant();
+  }
+  mutex_.notify_work();
+}
+
+Result<> UploadQueue::acknowledge(const Changes& changes, const Cancel& cancel) {
+  FL_TRY(journal_.save());
+  if (options_.write_back || changes.empty()) {
+    return options_.write_back ? journal_.sync() : Result<>();
+  }
+  std::ranges::for_each(changes, [](const ChangePtr& change) { ++edit(*change).waiters; });
+  // A single change is durable by being in the source. Several must not be left half done by a power cut.
+  Result<> outcome = changes.size() > 1 ? journal_.sync() : Result<>();
+  if (outcome) {
+    outcome = await_upload(changes, cancel);
+  }
+  std::ranges::for_each(changes, [](const ChangePtr& change) { --edit(*change).waiters; });
+  return outcome;
+}
+
+Result<> UploadQueue::await_upload(const Changes& changes, const Cancel& cancel) {
+  hurry(false);
+  auto next = changes.begin();
+  std::optional<Error> failure;
+  const bool has_waited = mutex_.wait_for_progress(cancel, [&] FL_REQUIRES(kStateLock) {
+    next = std::ranges::find_if_not(next, changes.end(), &Change::has_ended);
+    failure = next == changes.end() ? std::nullopt : failure_holding_up(**next);
+    return next == changes.end() || failure;
+  });
+  if (failure) {
+    std::ranges::for_each(changes, [](const ChangePtr& change) { edit(*change).is_suspended = true; });
+    std::ignore = mutex_.wait_for_progress(
+        never_cancel, [&] { return std::ranges::none_of(changes, &Change::is_running); });
+  }
+  Result<> outcome = has_waited ? Result<>() : cancelled();
+  for (const ChangePtr& change : changes) {
+    if (failure && !change->has_ended()) {
+      give_up(*change, *failure);
+    }
+    outcome = outcome ? change->outcome : outcome;
+  }
+  return outcome;
+}
+
+Result<> UploadQueue::acknowledge_all(const Cancel& cancel) {
+  FL_TRY(acknowledge({}, cancel));
+  if (options_.write_back) {
+    return {};
+  }
+  const std::uint64_t last = hurry(true);
+  if (!wait_until_stalled(last, cancel)) {
+    return cancelled();
+  }
+  const bool has_failed = has_backoffs() && *backing_off_.begin() <= last;
+  return has_failed ? std::unexpected(*changes_.at(*backing_off_.begin())->failure) : Result<>();
+}
+
+bool UploadQueue::wait_until_stalled(std::uint64_t serial, const Cancel& cancel) {
+  return mutex_.wait_for_progress(cancel, [&] FL_REQUIRES(kStateLock) { return !can_progress(serial); });
+}
+
+void UploadQueue::suspend(const Change& change) {
+  edit(change).is_suspended = true;
+  edit(change).interruption.request_stop();
+}
+
+void UploadQueue::resume(const Change& change) {
+  edit(change).is_suspended = false;
+  mutex_.notify_work();
 }
 
 Changes UploadQueue::start(std::size_t count, Instant& next) {
   Changes started;
-  const Instant now = SteadyClock::now();
+  const Instant now = clock_.now();
   if (must_find_blocked_ && next_search_ <= now) {
     find_blocked();
   }
   while (!retries_.empty() && retries_.begin()->first <= now) {
-    end_pause(*ledger_.changes.at(retries_.begin()->second));
+    end_backoff(edit(*changes_.at(retries_.begin()->second)));
   }
   next = must_find_blocked_ ? std::min(next, next_search_) : next;
   next = retries_.empty() ? next : std::min(next, retries_.begin()->first);
 
-  has_waiting_ = queue_.size() > kMaxScanned;
-  for (const auto& [serial, change] : queue_ | std::views::take(kMaxScanned)) {
-    if (change->running) {
+  has_waiting_ = active_.size() > kMaxScanned;
+  for (const auto& [serial, change] : active_ | std::views::take(kMaxScanned)) {
+    if (change->is_running()) {
       continue;
     }
     if (!is_due(*change, now)) {
       next = std::min(next, change->due);
       if (change->action != ChangeAction::put_attributes) {
-        break;  // Those after it are held for longer.
+        break;  // The changes after this one are due even later.
       }
     } else if (started.size() == count || !is_free_to_start(*change)) {
       has_waiting_ = true;
     } else {
-      change->running = true;
-      started.push_back(ledger_.changes.at(serial));
+      change->phase = ChangePhase::running;
+      change->interruption = std::stop_source();
+      started.push_back(changes_.at(serial));
     }
   }
-  next_look_ = next;
+  next_due_ = next;
   return started;
 }
 
-void UploadQueue::note_room() {
-  if (has_waiting_) {
-    ledger_.work.notify_one();
+bool UploadQueue::requeue_after(const Change& change, const Error& error) {
+  // Where there are two sets of credentials, each retry tries the mount's and then the fallback.
+  const bool switches =
+      change.fallback && (error.kind == ErrorKind::denied || error.kind == ErrorKind::expired);
+  edit(change).uses_fallback = change.uses_fallback != switches;
+  if (error.kind == ErrorKind::cancelled) {
+    edit(change).on_failure(error.kind);
+  } else if (!switches || !change.uses_fallback) {
+    return false;
   }
+  requeue(change);
+  mutex_.notify_work();
+  mutex_.notify_progress();
+  return true;
 }
 
-void UploadQueue::finish(Change& change, Result<> outcome) {
-  change.outcome = std::move(outcome);
-  remove(change);
-}
-
-void UploadQueue::give_up(Change& change, const Error& error) {
-  change.given_up = true;
-  finish(change, std::unexpected(error));
-}
-
-void UploadQueue::note_failure(Change& change, Error error) {
+void UploadQueue::back_off(const Change& failed, Error error) {
+  Change& change = edit(failed);
   log::warning("cannot send {}: {}", printable(change.path), error.message);
-  change.running = false;
-  change.uncertain = error.kind != ErrorKind::denied;
-  // In an outage all changes fail alike, and they keep their order. One that has a waiter is about to be
+  change.phase = ChangePhase::backing_off;
+  change.on_failure(error.kind);
+  // In an outage all changes fail alike, and they stay in order. A change that has a waiter is about to be
   // given up.
-  if (!change.refused && !is_outage(error) && change.waiters == 0) {
-    change.refused = must_find_blocked_ = true;
+  if (!change.is_refused && !is_outage(error) && change.waiters == 0) {
+    change.is_refused = must_find_blocked_ = true;
   }
   change.failure = std::move(error);
-  change.due = SteadyClock::now() + std::max(kFirstPause * (1U << std::min(change.failures++, kMaxDoublings)),
-                                             kRetrySpacing * std::ssize(failed_));
-  queue_.erase(change.serial);
-  failed_.insert(change.serial);
+  change.due = clock_.now() + std::max(kFirstBackoff * (1U << std::min(change.failures++, kMaxDoublings)),
+                                       kRetrySpacing * std::ssize(backing_off_));
+  active_.erase(change.serial);
+  backing_off_.insert(change.serial);
   retries_.emplace(change.due, change.serial);
-  ledger_.work.notify_one();
-  ledger_.progress.notify_all();
+  mutex_.notify_work();
+  mutex_.notify_progress();
 }
 
-std::uint64_t UploadQueue::hurry(bool all) {
-  while (!failed_.empty()) {
-    end_pause(*ledger_.changes.at(*failed_.begin()));
+void UploadQueue::notify_if_waiting() {
+  if (has_waiting_) {
+    mutex_.notify_work();
   }
-  if (all) {
-    for (const auto& [serial, change] : ledger_.changes) {
-      change->due = {};
-    }
-  }
-  ledger_.work.notify_one();
-  return urgent_until_ = last_serial_;
 }
 
-Result<> UploadQueue::await(Lock& lock, const Changes& changes, const Cancel& cancel) {
-  std::ranges::for_each(changes, [](const auto& change) { ++change->waiters; });
-  hurry(false);
-  auto next = changes.begin();
-  std::optional<Error> failure;
-  const bool ended = wait_for(ledger_.progress, lock, cancel, [&] {
-    next = std::find_if(next, changes.end(), [](const auto& change) { return !change->outcome; });
-    const Change* failed = next == changes.end() ? nullptr : failure_before(**next);
-    if (failed != nullptr) {
-      failure = failed == next->get()
-                    ? *failed->failure
-                    : with_context(printable(failed->path) + " has to be sent first")(*failed->failure);
-    }
-    return next == changes.end() || failure;
-  });
-  if (failure) {
-    std::ranges::for_each(changes, [](const auto& change) { change->withheld = true; });
-    ledger_.progress.wait(lock, [&] {
-      return std::ranges::none_of(changes, [](const auto& change) { return change->running; });
-    });
-  }
-  Result<> outcome = ended ? Result<>() : cancelled();
-  for (const std::shared_ptr<Change>& change : changes) {
-    --change->waiters;
-    if (failure && !change->outcome) {
-      give_up(*change, *failure);
-    }
-    outcome = outcome ? change->outcome.value_or(outcome) : outcome;
-  }
-  return outcome;
-}
-
-bool UploadQueue::can_move(std::uint64_t serial) const {
+bool UploadQueue::can_progress(std::uint64_t serial) const {
+  const auto is_moving = [&](const Change* change) FL_REQUIRES(kStateLock) {
+    return change->serial <= serial &&
+           (change->is_running() || (change->file && change->file->is_being_cached) ||
+            is_free_to_start(*change));
+  };
   return must_find_blocked_ ||
-         std::ranges::any_of(queue_ | std::views::values | std::views::take(kMaxScanned),
-                             [&](const Change* change) {
-                               return change->serial <= serial &&
-                                      (change->running || (change->file && change->file->arriving) ||
-                                       is_free_to_start(*change));
-                             });
+         std::ranges::any_of(active_ | std::views::values | std::views::take(kMaxScanned), is_moving);
 }
 
-const Change* UploadQueue::last_in_order() const {
-  for (const auto& [serial, change] :
-       ledger_.changes | std::views::reverse | std::views::take(kMaxLookBack)) {
-    if (change->rank != Ordering::free) {
+const Change* UploadQueue::last_ordered() const {
+  for (const auto& [serial, change] : changes_ | std::views::reverse | std::views::take(kMaxLookBack)) {
+    if (change->ordering != Ordering::unordered) {
       return change.get();
     }
   }
@@ -260,107 +309,97 @@ const Change* UploadQueue::last_in_order() const {
 }
 
 bool UploadQueue::is_free_to_start(const Change& change) const {
-  if (change.withheld ||
-      (change.rank != Ordering::free && !leaders_.empty() && leaders_.begin()->first < change.wave)) {
+  if (change.is_suspended || (change.ordering != Ordering::unordered && !barriers_.empty() &&
+                              barriers_.begin()->first < change.batch)) {
     return false;
   }
-  if (change.file && (change.file->changes.front() != &change || change.file->arriving)) {
+  if (change.file && (change.file->changes.front() != &change || change.file->is_being_cached)) {
     return false;
   }
   if (const OverlayFolder* beneath =
-          change.action == ChangeAction::remove_folder ? ledger_.find_folder(change.path + '/') : nullptr;
-      beneath != nullptr && !beneath->serials.empty() && *beneath->serials.begin() < change.serial) {
+          change.action == ChangeAction::remove_folder ? overlay_.find_folder(change.path + '/') : nullptr;
+      beneath != nullptr && !beneath->change_serials.empty() &&
+      *beneath->change_serials.begin() < change.serial) {
     return false;
   }
-  return ledger_.find_entry(change.path)->lane.front() == &change;
+  return overlay_.find_entry(change.path)->changes.front() == &change;
 }
 
 bool UploadQueue::is_due(const Change& change, Instant now) const {
-  if (change.due <= now) {
-    return true;
-  }
-  return change.action != ChangeAction::put_attributes &&
-         (change.serial <= urgent_until_ || change.serial + kMaxHeld < last_serial_);
+  return change.due <= now ||
+         (change.action != ChangeAction::put_attributes &&
+          (change.serial <= last_hurried_ || change.serial + kMaxDelayedChanges < last_serial_));
 }
 
-/// The change itself if it has failed, or else a failed one that it has to wait for.
-const Change* UploadQueue::failure_before(const Change& change) const {
-  if (failed_.contains(change.serial)) {
-    return &change;
+/// The change's own failure, or that of an earlier change which it has to wait for.
+std::optional<Error> UploadQueue::failure_holding_up(const Change& change) const {
+  if (change.phase == ChangePhase::backing_off) {
+    return change.failure;
   }
-  if (failed_.empty() || *failed_.begin() > change.serial || can_move(change.serial)) {
-    return nullptr;
+  if (!has_backoffs() || *backing_off_.begin() > change.serial || can_progress(change.serial)) {
+    return std::nullopt;
   }
-  return ledger_.changes.at(failed_.contains(change.blocked_by) ? change.blocked_by : *failed_.begin()).get();
+  const Change& failed =
+      *changes_.at(backing_off_.contains(change.blocked_by) ? change.blocked_by : *backing_off_.begin());
+  return with_context(printable(failed.path) + " has to be sent first")(*failed.failure);
 }
 
-void UploadQueue::remove(Change& change) {
-  const std::shared_ptr<Change> kept = ledger_.changes.extract(change.serial).mapped();
-  change.running = false;
+void UploadQueue::end(const Change& ended, ChangePhase phase, Result<> outcome) {
+  const auto alive = changes_.extract(ended.serial);
+  Change& change = edit(ended);
+  end_backoff(change);
+  change.phase = phase;
+  change.outcome = std::move(outcome);
   change.upload.reset();
-  change.newer_view.reset();
-  end_pause(change);
-  queue_.erase(change.serial);
-  set_holds_wave(change, false);
-  if (change.refused || change.blocked_by != 0) {
+  change.fallback.reset();
+  active_.erase(change.serial);
+  barriers_.erase({change.batch, change.serial});
+  if (change.is_refused || change.blocked_by != 0) {
     must_find_blocked_ = true;
-    ledger_.work.notify_one();
+    mutex_.notify_work();
   }
-  std::erase(ledger_.entry_at(change.path).lane, &change);
-  ledger_.folder_of(change.path).serials.erase(change.serial);
-  if (change.file) {
-    std::erase(change.file->changes, &change);
-  }
-  ledger_.rows.record_removal(change);
-  note_room();
-  ledger_.progress.notify_all();
+  overlay_.detach(change);
+  journal_.rows().record_removal(change);
+  notify_if_waiting();
+  mutex_.notify_progress();
 }
 
 /// Changes come here in the order of their serials.
 void UploadQueue::enqueue(Change& change) {
-  const bool has_begun = change.running || change.failure;
+  const bool has_begun = change.is_running() || change.failure;
   change.blocked_by =
-      has_begun ? 0 : dependencies_.blocker_of(change, ledger_.entry_at(change.path).stored.exists);
-  const bool is_stuck = change.refused || change.blocked_by != 0;
-  if (is_stuck) {
+      has_begun ? 0 : dependencies_.blocker_of(change, overlay_.entry_at(change.path).in_source.exists);
+  if (change.is_refused || change.blocked_by != 0) {
     dependencies_.add(change);
+    barriers_.erase({change.batch, change.serial});
+  } else if (change.ordering == Ordering::barrier) {
+    barriers_.insert({change.batch, change.serial});
   }
-  set_holds_wave(change, change.rank == Ordering::leads && !is_stuck);
-  if (change.blocked_by != 0 || failed_.contains(change.serial)) {
-    queue_.erase(change.serial);
+  if (change.blocked_by != 0 || change.phase == ChangePhase::backing_off) {
+    active_.erase(change.serial);
   } else {
-    queue_.emplace(change.serial, &change);
+    active_.emplace(change.serial, &change);
   }
 }
 
-/// Until it runs, a newly refused change still holds its wave, and what was blocked stays so. So it may be
-/// late.
+/// This may safely run late: until it does, a newly refused change is still a barrier, and blocked changes
+/// stay blocked.
 void UploadQueue::find_blocked() {
-  const Instant start = SteadyClock::now();
+  const Instant began = clock_.now();
   dependencies_ = {};
-  for (const auto& [serial, change] : ledger_.changes) {
-    enqueue(*change);
+  for (const auto& [serial, change] : changes_) {
+    enqueue(edit(*change));
   }
   must_find_blocked_ = false;
-  next_search_ = start + (kSearchShare * (SteadyClock::now() - start));
-  ledger_.progress.notify_all();
+  next_search_ = began + (kSearchShare * (clock_.now() - began));
+  mutex_.notify_progress();
 }
 
-void UploadQueue::set_holds_wave(Change& change, bool holds) {
-  if (std::exchange(change.holds_wave, holds) == holds) {
-    return;
-  }
-  if (holds) {
-    ++leaders_[change.wave];
-  } else if (--leaders_[change.wave] == 0) {
-    leaders_.erase(change.wave);
-  }
-}
-
-void UploadQueue::end_pause(Change& change) {
-  if (failed_.erase(change.serial) > 0) {
+void UploadQueue::end_backoff(Change& change) {
+  if (backing_off_.erase(change.serial) > 0) {
+    change.phase = ChangePhase::queued;
     retries_.erase({std::exchange(change.due, {}), change.serial});
-    queue_.emplace(change.serial, &change);
+    active_.emplace(change.serial, &change);
   }
 }
 

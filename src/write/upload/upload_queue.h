@@ -1,10 +1,13 @@
-// The order in which changes reach the source.
+// This folder sends a workspace's changes to the source. UploadQueue decides their order and delays their
+// retries, Uploader runs them on its threads, ConditionalWriter makes the requests, PartUploader sends large
+// files in parts, and conflicts.cpp deals with objects that someone else has changed.
 //
-// Sending one at a time would keep the order and take a round trip for each. So changes form waves. Files
-// that follow each other and whose paths differ only in their numbers, such as shards or samples, are one
-// wave, and are sent side by side. Any other file begins a new wave, which waits for those before it. That is
-// how a marker stays behind its data. The changes of one name, and those of one file, always keep their
-// order. A change that the source refuses leaves its wave, and holds up only what depends on it.
+// Sending one change at a time would preserve their order, but take a round trip for each. So changes form
+// batches. Consecutive files whose paths differ only in their numbers, such as shards or samples, are one
+// batch, and are sent in parallel. Any other file begins a new batch, which waits for the earlier ones. That
+// is how a marker such as `_SUCCESS` arrives after its data. The changes of one path, and those of one file,
+// always stay in order. A change that the source refuses leaves its batch, and holds up only the changes that
+// depend on it.
 
 #pragma once
 
@@ -13,82 +16,136 @@
 
 namespace feedline::writing {
 
-using Changes = std::vector<std::shared_ptr<Change>>;
+/// A hash of the path with its numbers left out. It is equal for the paths of one batch.
+std::uint64_t pattern_of(std::string_view path, bool is_empty);
 
-/// Equal for the paths of one wave.
-std::uint64_t shape_of(std::string_view path, bool is_empty);
-
-/// Every call needs the ledger's lock.
+/// Owns the unsent changes. It hands them out as const, and records each in the journal, which the caller
+/// then saves.
 class UploadQueue {
  public:
-  /// Takes up the changes that the ledger has recovered.
-  explicit UploadQueue(Overlay& ledger);
+  /// Why a path no longer needs its queued puts.
+  enum class CancelReason : std::uint8_t { deleted, moved, replaced };
 
-  /// The caller sets the action, the path, the file, the rank and the shape. The name must be there.
-  std::shared_ptr<Change> add(Change change);
+  UploadQueue(StateMutex& mutex, ChangeTable& changes, StateJournal& journal, Overlay& overlay,
+              const WorkspaceOptions& options, const Clock& clock = real_clock())
+      : mutex_(mutex),
+        changes_(changes),
+        journal_(journal),
+        overlay_(overlay),
+        options_(options),
+        clock_(clock) {}
 
-  /// Sends a file as of its last commit. An earlier put that hasn't begun may stand for it.
-  std::shared_ptr<Change> put(const std::shared_ptr<OverlayFile>& file, Ordering rank);
+  /// Queues the changes that the journal's replay has found.
+  void recover() FL_REQUIRES(kStateLock);
 
-  /// The rank of a change that its maker is going to wait for, unless writes go back later.
-  [[nodiscard]] Ordering acknowledged_rank() const {
-    return ledger_.options.write_back ? Ordering::leads : Ordering::follows;
+  [[nodiscard]] const ChangeTable& changes() const FL_REQUIRES(kStateLock) { return changes_; }
+  [[nodiscard]] bool has_backoffs() const FL_REQUIRES(kStateLock) { return !backing_off_.empty(); }
+
+  /// Whether any change up to this serial is running, or could start.
+  [[nodiscard]] bool can_progress(std::uint64_t serial = UINT64_MAX) const FL_REQUIRES(kStateLock);
+
+  /// The ordering for a change that a request is about to `acknowledge`. Without write-back the request waits
+  /// for the change, so later ones need no barrier.
+  [[nodiscard]] Ordering request_ordering() const {
+    return options_.write_back ? Ordering::barrier : Ordering::ordered;
   }
 
-  enum class Reason : std::uint8_t { deleted, moved, replaced };
+  // For requests.
 
-  /// Calls off a name's last puts, where they haven't begun and nothing else counts on them.
-  void call_off(OverlayEntry& name, Reason reason);
+  /// The caller sets the action, the path, the file, the ordering and the pattern.
+  ChangePtr add(Change change) FL_REQUIRES(kStateLock);
 
-  /// Marks as running up to `count` changes that may start. `next` is lowered to when another is due.
-  Changes start(std::size_t count, Instant& next);
+  /// Queues a file as of its latest commit. An earlier put that hasn't begun may take in that commit.
+  ChangePtr put(const FilePtr& file, Ordering ordering) FL_REQUIRES(kStateLock);
 
-  /// A change that is due may have been waiting for what has just ended.
-  void note_room();
+  /// Cancels an entry's last puts, where they haven't begun and nothing else relies on them.
+  void cancel_puts(const OverlayEntry& entry, CancelReason reason) FL_REQUIRES(kStateLock);
 
-  void finish(Change& change, Result<> outcome);
-  void give_up(Change& change, const Error& error);
+  /// Ends the upload delay and the backoff of all changes so far, and returns the last serial. Changes of
+  /// attributes still wait for more to join them, unless `with_attributes`.
+  std::uint64_t hurry(bool with_attributes) FL_REQUIRES(kStateLock);
 
-  /// It is tried again after a pause.
-  void note_failure(Change& change, Error error);
+  /// Ends the upload delay of one entry's changes.
+  void hurry(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
 
-  /// Makes all changes so far due, and returns the last serial. Those of attributes wait for more to join
-  /// them, unless `all`.
-  std::uint64_t hurry(bool all);
+  /// Saves the journal, and waits until the changes are as durable as the mount promises: in the journal on
+  /// disk with write-back, and otherwise in the source. If an upload fails, it gives up those that are left.
+  Result<> acknowledge(const Changes& changes, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
-  /// Waits until the changes are published. At a failure, it gives up those that are left.
-  Result<> await(Lock& lock, const Changes& changes, const Cancel& cancel);
+  /// The same for a resent request, whose changes are somewhere among all that are queued.
+  Result<> acknowledge_all(const Cancel& cancel) FL_REQUIRES(kStateLock);
 
-  /// The serials of the changes that are pausing after a failure.
-  [[nodiscard]] const std::set<std::uint64_t>& failed() const { return failed_; }
+  /// Waits until `can_progress(serial)` is false. Returns false if cancelled first.
+  [[nodiscard]] bool wait_until_stalled(std::uint64_t serial, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
-  /// Whether any change up to this serial is running, or could be.
-  [[nodiscard]] bool can_move(std::uint64_t serial) const;
+  /// `suspend` interrupts a running attempt, and starts no other until `resume`.
+  void suspend(const Change& change) FL_REQUIRES(kStateLock);
+  void resume(const Change& change) FL_REQUIRES(kStateLock);
+  void set_fallback(const Change& change, SourceAccessPtr access) FL_REQUIRES(kStateLock) {
+    edit(change).fallback = std::move(access);
+  }
+
+  // For the uploader. ChangePhase shows the transitions.
+
+  /// Starts up to `count` changes. `next` is lowered to the time when another is due.
+  Changes start(std::size_t count, Instant& next) FL_REQUIRES(kStateLock);
+  void requeue(const Change& change) FL_REQUIRES(kStateLock) { edit(change).phase = ChangePhase::queued; }
+
+  /// Requeues a change whose attempt was only interrupted, or that has other credentials to try. Returns
+  /// false for any other failure.
+  bool requeue_after(const Change& change, const Error& error) FL_REQUIRES(kStateLock);
+  void back_off(const Change& change, Error error) FL_REQUIRES(kStateLock);
+  void finish(const Change& change, Result<> outcome = {}) FL_REQUIRES(kStateLock) {
+    end(change, ChangePhase::finished, std::move(outcome));
+  }
+  void give_up(const Change& change, const Error& error) FL_REQUIRES(kStateLock) {
+    end(change, ChangePhase::given_up, std::unexpected(error));
+  }
+
+  /// A request of the running put may have made its object.
+  void on_sent(const Change& change) FL_REQUIRES(kStateLock) { edit(change).on_sent(); }
+
+  /// Wakes the uploader if a change that is due has been waiting for a free thread, or for another change.
+  void notify_if_waiting() FL_REQUIRES(kStateLock);
 
  private:
-  [[nodiscard]] const Change* last_in_order() const;
-  [[nodiscard]] bool is_free_to_start(const Change& change) const;
-  [[nodiscard]] bool is_due(const Change& change, Instant now) const;
-  [[nodiscard]] const Change* failure_before(const Change& change) const;
-  void remove(Change& change);
-  void enqueue(Change& change);
-  void find_blocked();
-  void set_holds_wave(Change& change, bool holds);
-  void end_pause(Change& change);
+  /// No change is a const object. Changes are only handed out as const, so that others can't alter them.
+  static Change& edit(const Change& change) { return const_cast<Change&>(change); }
 
-  Overlay& ledger_;
-  std::map<std::uint64_t, Change*> queue_;        // By serial. Those that are neither blocked nor pausing.
-  std::map<std::uint64_t, std::size_t> leaders_;  // How many changes hold each wave.
-  std::set<std::uint64_t> failed_;
-  std::set<std::pair<Instant, std::uint64_t>> retries_;  // The same, by when they are due.
-  ChangeDependencies dependencies_;
-  bool must_find_blocked_ = false;  // A change has been refused, or one in dependencies_ has ended.
-  Instant next_search_;
-  std::uint64_t last_serial_ = 0;
-  std::uint64_t last_wave_ = 0;
-  std::uint64_t urgent_until_ = 0;
-  Instant next_look_;
-  bool has_waiting_ = false;  // At the last look, something was due and could not start.
+  [[nodiscard]] const Change* last_ordered() const FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool is_free_to_start(const Change& change) const FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool is_due(const Change& change, Instant now) const FL_REQUIRES(kStateLock);
+  [[nodiscard]] std::optional<Error> failure_holding_up(const Change& change) const FL_REQUIRES(kStateLock);
+  Result<> await_upload(const Changes& changes, const Cancel& cancel) FL_REQUIRES(kStateLock);
+  void end(const Change& change, ChangePhase phase, Result<> outcome) FL_REQUIRES(kStateLock);
+  void enqueue(Change& change) FL_REQUIRES(kStateLock);
+  void find_blocked() FL_REQUIRES(kStateLock);
+  void end_backoff(Change& change) FL_REQUIRES(kStateLock);
+
+  StateMutex& mutex_;
+  ChangeTable& changes_ FL_GUARDED_BY(kStateLock);
+  StateJournal& journal_;
+  Overlay& overlay_;
+  const WorkspaceOptions& options_;
+  const Clock& clock_;
+
+  /// The changes that are neither blocked nor backing off, by serial.
+  std::map<std::uint64_t, Change*> active_ FL_GUARDED_BY(kStateLock);
+  /// The batch and the serial of each barrier that later batches wait for.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> barriers_ FL_GUARDED_BY(kStateLock);
+  /// The serials of the changes that are backing off, and the same by the time of their retry.
+  std::set<std::uint64_t> backing_off_ FL_GUARDED_BY(kStateLock);
+  std::set<std::pair<Instant, std::uint64_t>> retries_ FL_GUARDED_BY(kStateLock);
+  ChangeDependencies dependencies_ FL_GUARDED_BY(kStateLock);
+  /// A change has been refused, or one in dependencies_ has ended.
+  bool must_find_blocked_ FL_GUARDED_BY(kStateLock) = false;
+  Instant next_search_ FL_GUARDED_BY(kStateLock);
+  std::uint64_t last_serial_ FL_GUARDED_BY(kStateLock) = 0;
+  std::uint64_t last_batch_ FL_GUARDED_BY(kStateLock) = 0;
+  std::uint64_t last_hurried_ FL_GUARDED_BY(kStateLock) = 0;
+  /// What the last call of `start` found: when the next change is due, and whether a due one could not start.
+  Instant next_due_ FL_GUARDED_BY(kStateLock);
+  bool has_waiting_ FL_GUARDED_BY(kStateLock) = false;
 };
 
 }  // namespace feedline::writing

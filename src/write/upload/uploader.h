@@ -1,45 +1,61 @@
-// Sends the changes as their turns come, and brings the ledger up to date with what became of each.
-
 #pragma once
 
+#include "metrics/cache_counters.h"
 #include "write/upload/conditional_writer.h"
 #include "write/upload/upload_queue.h"
 
 namespace feedline::writing {
 
+/// Runs the changes that the upload queue releases, each on a sender thread, and brings the overlay up to
+/// date with their outcomes.
 class Uploader {
  public:
-  /// `view` is the ledger's.
-  Uploader(Overlay& ledger, std::shared_ptr<View> view, UploadQueue& order, PartUploader& uploads);
-  Uploader(Uploader&&) = delete;
-  ~Uploader() { stop(); }
+  /// Is told of each path that an upload has changed in the source, with the state lock held.
+  using UploadWatcher = std::function<void(const std::string& path)>;
 
-  /// What is on its way is left to the next start.
-  void stop();
+  /// Starts its threads. `access` has the mount's credentials.
+  Uploader(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay,
+           UploadQueue& queue, PartUploader& parts, SourceAccessPtr access, DiskCache& disk_cache,
+           CacheCounters& counters, bool write_back, UploadWatcher watcher);
+  Uploader(Uploader&&) = delete;
+
+  /// Interrupts the running changes, which the next worker sends again.
+  ~Uploader();
 
  private:
-  void dispatch();
-  void send(const std::shared_ptr<Change>& change);
+  void dispatch() FL_EXCLUDES(kStateLock);
+  void send(const Change& change) FL_EXCLUDES(kStateLock);
 
-  // These are called with the lock, and let go of it while they wait for the source.
-  Result<> put(Lock& lock, Change& change, ConditionalWriter& delivery);
-  Result<> remove(Lock& lock, Change& change, ConditionalWriter& delivery);
-  Result<> put_attributes(Lock& lock, Change& change, ConditionalWriter& delivery);
-  void rescue_orphans(Lock& lock, const OverlayEntry& name);
+  // These release the lock while they wait for the source.
+  Result<> put(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
+  Result<> remove(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
+  Result<> put_attributes(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
+  void copy_for_orphans(const std::string& key) FL_REQUIRES(kStateLock);
+  Result<std::shared_ptr<StagingFile>> copy_to_staging(const Object& object) FL_EXCLUDES(kStateLock);
 
-  // These need the lock.
-  void note_published(OverlayEntry& name, SourceObject stored, const OverlayFile* file);
-  void rebase(OverlayFile& file, std::uint64_t generation, Object object);
-  void divert(Change& change, const PutResult& result);
-  void note_salvage(Change& change, const PutResult& result);
-  void note_failure(Change& change, const Error& error);
+  void on_uploaded(const OverlayEntry& entry, SourceObject stored, const OverlayFile* file)
+      FL_REQUIRES(kStateLock);
+  void on_failure(const Change& change, const Error& error) FL_REQUIRES(kStateLock);
 
-  Overlay& ledger_;
-  const std::shared_ptr<View> view_;
-  UploadQueue& order_;
-  PartUploader& uploads_;
+  // These are in conflicts.cpp.
+  Result<> finish_with_conflict(const Change& change, const std::string& notice) FL_REQUIRES(kStateLock);
+  void on_stored_beside(const Change& change, const PutResult& result) FL_REQUIRES(kStateLock);
+  void on_stored_as_runs(const Change& change, const PutResult& result) FL_REQUIRES(kStateLock);
+  void on_original_gone(const Change& change, const std::string& original) FL_REQUIRES(kStateLock);
+
+  StateMutex& mutex_;
+  StateJournal& journal_;
+  StagingArea& staging_;
+  Overlay& overlay_;
+  UploadQueue& queue_;
+  PartUploader& parts_;
+  const SourceAccessPtr access_;
+  DiskCache& disk_cache_;
+  CacheCounters& counters_;
+  const bool write_back_;
+  const UploadWatcher watcher_;
   Scheduler senders_;
-  std::size_t running_ = 0;  // Guarded by the ledger's lock.
+  std::size_t running_ FL_GUARDED_BY(kStateLock) = 0;
   std::jthread dispatcher_;
 };
 

@@ -1,0 +1,250 @@
+#include "write/overlay/open_files.h"
+
+#include <fcntl.h>
+
+namespace feedline::writing {
+namespace {
+
+/// Up to these limits, a commit's writes lie in the journal. Beyond them, a staging file is worth its two
+/// extra syncs.
+constexpr std::uint64_t kMaxInlineBytes = 256 * kKiB;
+constexpr std::size_t kMaxInlineExtents = 64;
+
+/// A large file is flushed in the background in steps of this size, so that little is left for its commit.
+constexpr std::uint64_t kFlushStep = 8 * kMiB;
+
+constexpr unsigned kFlushWeight = 8;
+
+}  // namespace
+
+LockedFile OpenFiles::lock_file(InodeId inode) {
+  // The inode may pass to a partial file while this waits.
+  while (FilePtr file = overlay_.file_of(inode)) {
+    std::unique_lock lock = mutex_.unlocked([&] { return std::unique_lock(file->write_mutex); });
+    if (overlay_.file_of(inode) == file) {
+      return {.file = std::move(file), .lock = std::move(lock)};
+    }
+  }
+  return {};
+}
+
+Result<LockedFile> OpenFiles::lock_writable_file(InodeId inode) {
+  LockedFile locked = lock_file(inode);
+  if (!locked.file || locked.file->handles.empty()) {
+    return fail(ErrorKind::stale, "it is not open for writing");
+  }
+  if (locked.file->veto == CommitVeto::base_gone) {
+    return fail(ErrorKind::stale, "someone else has replaced it");
+  }
+  return locked;
+}
+
+FilePtr OpenFiles::create_file(const std::string& path, std::uint16_t mode, const RequestContext& context) {
+  FilePtr file = overlay_.add_file(EntryKind::file, mode);
+  Overlay::edit(*file).commit_state = CommitState::never;
+  add_handle(*file, context);
+  dirty_layer_of(Overlay::edit(*file));
+  overlay_.set_file(overlay_.entry_at(path), file);
+  return file;
+}
+
+Result<FilePtr> OpenFiles::create_link(const std::string& path, const std::string& target) {
+  FilePtr file = overlay_.add_file(EntryKind::link, 0);
+  overlay_.orphans_.insert(file);  // So that it is dropped if the target can't be saved.
+  journal_.rows().record(*file);
+  WriteLayer& layer = dirty_layer_of(Overlay::edit(*file));
+  layer.add(0, FL_TRY(journal_.save_write(*file, 0, target)));
+  overlay_.set_file(overlay_.entry_at(path), file);
+  commit(*file);
+  return file;
+}
+
+void OpenFiles::add_handle(const OverlayFile& file, const RequestContext& context) {
+  OverlayFile& edited = Overlay::edit(file);
+  if (!std::ranges::contains(file.handles, context.request_id)) {
+    edited.handles.push_back(context.request_id);
+  }
+  edited.opener = context.process;
+  edited.opener_session = context.session;
+  journal_.rows().record(file);
+}
+
+void OpenFiles::remove_handle(const OverlayFile& file, std::uint64_t handle) {
+  std::erase(Overlay::edit(file).handles, handle);
+  journal_.rows().record(file);
+}
+
+void OpenFiles::end_partial(const OverlayFile& file) {
+  if (std::exchange(Overlay::edit(file).is_partial, false)) {
+    journal_.rows().record(file);
+  }
+}
+
+void OpenFiles::set_closed_by_kill(const OverlayFile& file, bool value) {
+  if (std::exchange(Overlay::edit(file).closed_by_kill, value) != value) {
+    journal_.rows().record(file);
+  }
+}
+
+void OpenFiles::record_writer(const OverlayFile& file, int process) {
+  OverlayFile& edited = Overlay::edit(file);
+  edited.modified = WallClock::now();
+  const bool is_known = std::ranges::contains(file.writers, process);
+  if (!is_known || (file.mode & kTimeGiven) != 0) {
+    edited.closed_by_kill = false;
+    edited.writers.insert(file.writers.end(), is_known ? 0 : 1, process);
+    edited.mode &= ~kTimeGiven;
+    journal_.rows().record(file);
+  }
+}
+
+Result<bool> OpenFiles::write(const LockedFile& locked, std::uint64_t offset, std::string_view bytes) {
+  OverlayFile& file = Overlay::edit(*locked.file);
+  WriteLayer& layer = dirty_layer_of(file);
+  const bool fits_journal = !layer.staged && layer.extents.size() < kMaxInlineExtents &&
+                            layer.written_bytes() + bytes.size() <= kMaxInlineBytes;
+  if (fits_journal) {
+    layer.add(offset, FL_TRY(journal_.save_write(file, offset, bytes)));
+  } else {
+    FL_TRY(write_to_staging_file(file, offset, bytes));
+  }
+  clear_failed_writes(file, offset, offset + bytes.size());
+  return !fits_journal;
+}
+
+Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offset, std::string_view bytes) {
+  FL_TRY(open_staging_file(file));
+  const std::shared_ptr<StagingFile> staged = file.content.layers.back().staged;
+  const StagingFile::SharedFd fd = file.staged_fd;
+  const std::uint64_t end = offset + bytes.size();
+  const Result<ChecksummedRanges> ranges = mutex_.unlocked([&]() -> Result<ChecksummedRanges> {
+    if (const ChecksummedRanges split = FL_TRY(staged->prepare_write(*fd, offset, end)); !split.empty()) {
+      const StateLock lock(mutex_);
+      journal_.rows().record(*staged, split);
+      FL_TRY(journal_.save());
+    }
+    Result<ChecksummedRanges> written = staged->write(*fd, offset, bytes);
+    if (const std::uint64_t step = end / kFlushStep; step > offset / kFlushStep) {
+      // On another thread, since even starting the flush waits for a busy disk.
+      std::ignore = scheduler_.try_submit(Priority::prefetch, kFlushWeight, [fd, step] {
+        ::sync_file_range(fd->get(), static_cast<off_t>((step - 1) * kFlushStep), kFlushStep,
+                          SYNC_FILE_RANGE_WRITE);
+      });
+    }
+    return written;
+  });
+  if (file.upload) {
+    file.upload->mark_outdated(offset, end);
+  }
+  journal_.rows().record(*staged, FL_TRY(ranges));
+  if (!file.is_dirty()) {
+    return fail(ErrorKind::stale, "its mount is gone");
+  }
+
+  const StagedExtent extent{.length = bytes.size(), .staged = staged, .position = offset};
+  file.content.layers.back().add(offset, extent);
+  journal_.rows().record(file, file.content.layers.back(), offset, extent);
+  return {};
+}
+
+/// The first time, it moves the layer's bytes from the journal to the staging file, so that the disk cache
+/// can adopt that file whole after the upload.
+Result<> OpenFiles::open_staging_file(OverlayFile& file) {
+  WriteLayer& layer = file.content.layers.back();
+  if (!layer.staged) {
+    const std::shared_ptr<StagingFile> staged = FL_TRY(staging_.create(StagingArea::Purpose::bytes));
+    file.staged_fd = FL_TRY(staged->open());
+    const std::map<std::uint64_t, StagedExtent> inlined = layer.extents;
+    for (const auto& [offset, extent] : inlined) {
+      std::string bytes(extent.length, '\0');
+      FL_TRY(extent.staged->read(*FL_TRY(extent.staged->open()), extent.position, bytes));
+      FL_TRY(staged->write(*file.staged_fd, offset, bytes));
+    }
+    layer.staged = staged;
+    journal_.rows().record(file, layer);
+    journal_.rows().record(*staged, staged->ranges_within(0, UINT64_MAX));
+    for (const auto& [offset, extent] : inlined) {
+      const StagedExtent moved{.length = extent.length, .staged = staged, .position = offset};
+      layer.add(offset, moved);
+      journal_.rows().record(file, layer, offset, moved);
+    }
+  }
+  file.staged_fd = FL_TRY(layer.staged->open());
+  return {};
+}
+
+Result<> OpenFiles::resize(const LockedFile& locked, std::uint64_t size) {
+  OverlayFile& file = Overlay::edit(*locked.file);
+  const std::uint64_t before = file.content.size();
+  file.failed_writes.remove(size, UINT64_MAX);
+  if (size != before) {
+    WriteLayer& layer = dirty_layer_of(file);
+    if (file.upload) {
+      file.upload->mark_outdated(std::min(size, before), UINT64_MAX);
+    }
+    layer.resize(size);
+    if (size == 0) {
+      layer.staged.reset();
+      file.staged_fd.reset();
+      file.upload.reset();
+    }
+    file.modified = WallClock::now();
+    file.mode &= ~kTimeGiven;
+    journal_.rows().record(file, layer);
+  }
+  journal_.rows().record(file);
+  Result<> saved = journal_.save();
+  if (!saved && size != before) {
+    record_failed_write(file, std::min(size, before), std::max(size, before));
+  }
+  return saved;
+}
+
+void OpenFiles::record_failed_write(const OverlayFile& file, std::uint64_t start, std::uint64_t end) {
+  if (Overlay::edit(file).failed_writes.add(start, end)) {
+    journal_.rows().record(file);
+  }
+  std::ignore = journal_.save();
+}
+
+void OpenFiles::clear_failed_writes(const OverlayFile& file, std::uint64_t start, std::uint64_t end) {
+  if (Overlay::edit(file).failed_writes.remove(start, end)) {
+    journal_.rows().record(file);
+  }
+}
+
+Result<> OpenFiles::sync_staging_file(const LockedFile& locked) {
+  OverlayFile& file = Overlay::edit(*locked.file);
+  if (!file.is_dirty() || !file.content.layers.back().staged || file.path.empty()) {
+    return {};
+  }
+  Result<> synced = mutex_.unlocked([&, staged = file.content.layers.back().staged]() -> Result<> {
+    FL_TRY(staging_.disk().sync(*FL_TRY(staged->open())));
+    return staging_.sync_folder();
+  });
+  // Any of the bytes may be lost, and a second sync would succeed without writing them.
+  if (!synced && file.is_dirty()) {
+    for (const auto& [offset, extent] : file.content.layers.back().extents) {
+      file.failed_writes.add(offset, offset + extent.length);
+    }
+    journal_.rows().record(file);
+    std::ignore = journal_.save();
+  }
+  return synced;
+}
+
+void OpenFiles::commit(const OverlayFile& file) {
+  Overlay::edit(file).commit();
+  journal_.rows().record(file);
+}
+
+WriteLayer& OpenFiles::dirty_layer_of(OverlayFile& file) {
+  if (!file.is_dirty()) {
+    const std::uint64_t size = file.content.size();
+    file.content.layers.push_back({.generation = file.committed + 1, .size = size, .lower_limit = size});
+    journal_.rows().record(file, file.content.layers.back());
+  }
+  return file.content.layers.back();
+}
+
+}  // namespace feedline::writing

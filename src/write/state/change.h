@@ -1,0 +1,92 @@
+#pragma once
+
+#include <stop_token>
+
+#include "write/state/overlay_file.h"
+
+namespace feedline::writing {
+
+enum class ChangeAction : std::uint8_t { put, remove, remove_folder, put_attributes };
+
+/// How a change is ordered among those of other paths. upload_queue.h explains batches.
+enum class Ordering : std::uint8_t {
+  unordered,  ///< The change waits for no other path.
+  ordered,    ///< The change waits for the barriers in earlier batches.
+  barrier,    ///< The same, and later batches wait for the change.
+};
+
+/// Where a change is in its life. The arrows are methods of UploadQueue.
+///
+///     queued --start--> running --back_off--> backing_off --its delay ends, or hurry--> queued
+///                       running --requeue--> queued
+///     any of these --finish--> finished, or --give_up--> given_up
+enum class ChangePhase : std::uint8_t {
+  queued,       ///< Waits until it is due, and until the changes before it allow it to start.
+  running,      ///< An attempt is under way.
+  backing_off,  ///< The last attempt failed, and the next is delayed.
+  finished,     ///< Uploaded, made needless by a later change, or ended by a conflict.
+  given_up,     ///< Will never be uploaded, so the overlay has to revert it.
+};
+
+/// What the attempts of a put may have done to the source. Two things depend on it. A put that was `sent` or
+/// is `uncertain` may find its own object in the source, which is no conflict. And only a put that is
+/// `unsent` or `sent` may be cancelled, or take in a later commit.
+///
+///     unsent --a failure--> faulted       (a denial leads back)
+///       | on_sent             | on_sent
+///      sent --a failure--> uncertain      (a denial leads back)
+enum class PutEffect : std::uint8_t {
+  unsent,     ///< No request can have made the object.
+  faulted,    ///< The same, but the last attempt failed before its first request.
+  sent,       ///< Some request may have made the object. The last attempt, if it has ended, was denied.
+  uncertain,  ///< The last attempt may have made the object, or the put was recovered from the journal.
+};
+
+/// Something that is still to be done to the source. Only UploadQueue changes it.
+struct Change {
+  std::uint64_t serial = 0;
+  ChangeAction action = ChangeAction::put;
+  std::string path;
+  FilePtr
+      file;  ///< The file to put, or the renamed file that has to be in its new place before this removal.
+  std::uint64_t generation = 0;  ///< The commit to put.
+  Ordering ordering = Ordering::unordered;
+  std::uint64_t pattern = 0;  ///< Consecutive changes with the same pattern form a batch.
+  std::uint64_t batch = 0;
+
+  // Not journaled.
+  ChangePhase phase = ChangePhase::queued;
+  PutEffect effect = PutEffect::unsent;
+  Result<> outcome;              ///< Set when the change ends.
+  std::optional<Error> failure;  ///< Of the last attempt that led to a backoff.
+  unsigned failures = 0;
+  Instant due;
+  unsigned waiters = 0;          ///< The requests that wait for the outcome.
+  bool is_suspended = false;     ///< No attempt may start, since the change is about to be given up.
+  bool is_refused = false;       ///< It has failed outside an outage, so only its dependents wait for it.
+  std::uint64_t blocked_by = 0;  ///< The serial of a refused change on which this one depends, or 0.
+  SourceAccessPtr fallback;      ///< Other credentials, which are tried when the mount's are denied.
+  bool uses_fallback = false;    ///< In the running or the next attempt.
+  mutable UploadHandle upload;   ///< The parts that were sent while the file was being written.
+  std::stop_source interruption{std::nostopstate};  ///< Ends the running attempt.
+
+  [[nodiscard]] bool is_running() const { return phase == ChangePhase::running; }
+  [[nodiscard]] bool is_put() const { return action == ChangeAction::put; }
+  [[nodiscard]] bool has_ended() const { return phase >= ChangePhase::finished; }
+  [[nodiscard]] bool was_sent() const { return effect >= PutEffect::sent; }
+  [[nodiscard]] bool may_be_cancelled() const {
+    return effect == PutEffect::unsent || effect == PutEffect::sent;
+  }
+
+  void on_sent() { effect = may_be_cancelled() ? PutEffect::sent : PutEffect::uncertain; }
+
+  void on_failure(ErrorKind kind) {
+    const PutEffect if_denied = was_sent() ? PutEffect::sent : PutEffect::unsent;
+    effect = kind == ErrorKind::denied ? if_denied : was_sent() ? PutEffect::uncertain : PutEffect::faulted;
+  }
+};
+
+using ChangePtr = std::shared_ptr<const Change>;
+using Changes = std::vector<ChangePtr>;
+
+}  // namespace feedline::writing
