@@ -13,11 +13,12 @@ namespace {
 constexpr Duration kPingInterval = 500ms;
 constexpr std::size_t kMaxConcurrentPings = 64;
 
-/// The daemon's first command waits so long for the members, and `status` so long for their figures.
+/// How long the daemon's first command waits for the peers, and how long `feedline status` waits for their
+/// figures.
 constexpr Duration kStartTimeout = 500ms;
 constexpr Duration kReportTimeout = 2s;
 
-/// The mounts get so long to take in one notice.
+/// How long the mounts may take to apply one invalidation.
 constexpr Duration kInvalidationTimeout = 1s;
 
 struct StoredMemberId {
@@ -102,7 +103,7 @@ void Cluster::start() {
   maintenance_ticker_.emplace(kPingInterval, [this] { maintain([this] { return stopping_.load(); }); });
 }
 
-/// A folder, or a server on the loopback, may be another one on each machine.
+/// A local folder, or a server on the loopback address, may be a different one on each machine.
 bool Cluster::shares(const std::string& origin) const {
   return !origin.starts_with("file://") && (!is_on_loopback(origin) || is_on_loopback(members_.self().url));
 }
@@ -225,7 +226,8 @@ Result<> Cluster::exchange_names(PeerClient& client, const Cancel& cancel) {
   return {};
 }
 
-/// In a fixed list, the greeting is also how a member says who it is, and how its sources get around.
+/// Without etcd, a ping is also how this member learns a peer's ID, and finds out that their replicated names
+/// differ.
 void Cluster::ping(const MemberList::MemberEntry& entry, const Cancel& cancel) {
   const Result<PingResponse> status = entry.client->ping(cancel);
   if (!status || coordinator_) {

@@ -1,4 +1,10 @@
-// This daemon as a member of a cluster. docs/cluster.md tells how the parts work together.
+// This folder makes a daemon a member of a cluster, whose disk caches then act as one. Cluster, below, wires
+// the parts together and dispatches the requests of peers. docs/cluster.md has the behaviour and the
+// protocol.
+//
+// The parts are in the subfolders. placement/ decides which member owns which data, rpc/ carries requests
+// between members, and membership/ knows who is up. data/ moves chunks and listings. etcd/ is the client of
+// etcd, and locks/ builds file locks on it.
 #pragma once
 
 #include <set>
@@ -16,17 +22,17 @@ class Cluster : public ClusterPlugin {
  public:
   struct Options {
     std::string token;
-    std::string url;  ///< At which the others reach this member.
+    std::string url;  ///< The URL at which peers reach this member.
     std::string flight_url;
     std::string ca_file;
-    std::string folder;  ///< For what outlives the worker.
+    std::string folder;  ///< For state that outlives the worker.
     std::optional<EtcdAddress> etcd;
     std::vector<std::string> peers;  ///< Without etcd, the URLs of the members. This one's may be among them.
     Duration lease = 10s;
     Duration retry_timeout = 5min;
   };
 
-  /// What the rest of the daemon does when another member says so.
+  /// Callbacks into the rest of the daemon, for the requests of peers.
   struct Handlers {
     std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
         on_remote_change;
@@ -41,15 +47,15 @@ class Cluster : public ClusterPlugin {
   struct MemberReport {
     PingResponse status;
     bool is_self = false;
-    std::string problem;  ///< Why it is not being asked. Empty if it is.
+    std::string problem;  ///< Why the member counts as down. Empty if it is up.
   };
 
   static Result<std::unique_ptr<Cluster>> join(Cache& cache, const Options& options, Handlers handlers);
   Cluster(Cluster&&) = delete;
   ~Cluster() override;
 
-  /// Looks for the others, once the mounts are attached and this member can answer. It waits only briefly for
-  /// them.
+  /// Discovers the peers, and waits briefly for them. Call it once the mounts are attached and this member
+  /// can serve requests.
   void start();
 
   /// Whether an origin or a URL means the same on the other members.
@@ -71,7 +77,7 @@ class Cluster : public ClusterPlugin {
                                            const Cancel& cancel);
   std::vector<std::string> sync_names_with_peers(const Cancel& cancel);
 
-  /// Asks each member how it is.
+  /// Pings each member for its status.
   std::vector<MemberReport> report_members();
   [[nodiscard]] std::string problem() const { return coordinator_ ? coordinator_->problem() : ""; }
 
@@ -80,7 +86,7 @@ class Cluster : public ClusterPlugin {
   // These need `has_locks`.
   DistributedLocks& locks() { return coordinator_->locks(); }
   void catch_up(const Cancel& cancel) { coordinator_->catch_up(cancel); }
-  void register_mount(std::int64_t mount);  ///< The locks of any other are released at the start.
+  void register_mount(std::int64_t mount);  ///< `start` releases the locks of all other mounts.
 
   MemberList& members() { return members_; }
   ReplicatedNames& replicated_names() { return replicated_names_; }
@@ -110,7 +116,7 @@ class Cluster : public ClusterPlugin {
   std::set<std::int64_t> mounts_;  // Guarded by mutex_.
 
   InvalidationSender invalidations_;
-  std::unique_ptr<EtcdCoordinator> coordinator_;  // Null with a fixed list.
+  std::unique_ptr<EtcdCoordinator> coordinator_;  // Null without etcd.
   std::optional<ReplicaRepair> repair_;
   std::optional<PeriodicTask> maintenance_ticker_;
 };

@@ -9,8 +9,8 @@ std::string key_of_member(MemberId id) {
   return format_text("{}{:016x}", kMembersPrefix, id);
 }
 
-/// Its first line is in the clear, and has this form in every protocol, so that any member can say whom it
-/// can't work with.
+/// The entry's first line is not encrypted, and has this form in every protocol version, so that any member
+/// can report which peers it is incompatible with.
 std::string entry_of_member(const Member& member, const Cipher& cipher) {
   return format_text("{} {}\n{}", kProtocol, member.url,
                      encrypt_message(cipher, key_of_member(member.id), member));
@@ -96,7 +96,8 @@ void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& row
     names_in_etcd_.clear();
     has_loaded_ = false;
   }
-  // The entry of a member that has gone may name the address of a later one.
+  // Apply them in the order of their revisions, since a departed member's entry may have the same URL as a
+  // later member's.
   std::vector<EtcdClient::KeyValue> in_order = rows;
   std::ranges::stable_sort(in_order, {}, &EtcdClient::KeyValue::revision);
   for (const EtcdClient::KeyValue& row : in_order) {
@@ -155,7 +156,7 @@ void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& row) {
     dependencies_.replicated_names.merge(list->all);
     const MutexLock lock(mutex_);
     for (const NameRecord& record : list->all) {
-      // A value with secrets that must not be shared counts as unpublished, so that it is overwritten.
+      // A value with secrets that must not be shared counts as missing, so that it is overwritten.
       const bool is_clean = dependencies_.replicated_names.scrubbed(record).definition == record.definition;
       names_in_etcd_[record.name] = is_clean ? record.time : WallTime::min();
     }

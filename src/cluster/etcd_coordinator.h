@@ -1,6 +1,6 @@
-// All that a member does through etcd: it says that it is there, learns of the others, posts and hears
-// changes, leaves the named sources for later members, and takes locks. Every value is sealed, so etcd
-// needn't be trusted.
+// Everything that a member does through etcd: it registers itself, learns of its peers, sends and receives
+// invalidations, stores the replicated names for members that join later, and takes locks. Every value is
+// encrypted, so etcd needn't be trusted.
 #pragma once
 
 #include <map>
@@ -25,20 +25,20 @@ class EtcdCoordinator {
 
   struct Options {
     EtcdAddress address;
-    std::string folder;  ///< For what outlives the worker.
+    std::string folder;  ///< For state that outlives the worker.
     Duration lease;
     Duration retry_timeout;
   };
 
   EtcdCoordinator(Dependencies dependencies, const Options& options);
 
-  /// Begins to follow etcd, and waits until the members are known.
+  /// Starts watching etcd, and waits until the members are known.
   void start(const Cancel& cancel);
 
   Result<> put_invalidation(const Invalidation& invalidation, const Cancel& cancel);
   void catch_up(const Cancel& cancel);
 
-  /// Puts the named sources that etcd lacks. One thread at a time may call it.
+  /// Writes the replicated names that etcd lacks. One thread at a time may call it.
   void put_missing_names(const Cancel& cancel);
 
   DistributedLocks& locks() { return locks_; }
@@ -54,11 +54,11 @@ class EtcdCoordinator {
   EtcdClient etcd_;
   LeaseKeepAlive lease_;
   DistributedLocks locks_;
-  std::map<std::string, std::string> urls_;  // The follower's own. By key.
+  std::map<std::string, std::string> urls_;  // By etcd key. Only the watcher's thread uses it.
 
   Mutex mutex_;  // Guards all of the below.
   bool has_loaded_ = false;
-  std::map<std::string, WallTime> names_in_etcd_;  // The named sources that etcd has.
+  std::map<std::string, WallTime> names_in_etcd_;
   std::unique_ptr<EtcdWatcher> watcher_;
 };
 

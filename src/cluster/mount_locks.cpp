@@ -8,20 +8,21 @@
 namespace feedline::cluster {
 namespace {
 
-/// An unlock waits so long for etcd, so that whoever tries next finds the lock free.
+/// An unlock waits this long for etcd, so that whoever tries next finds the lock free.
 constexpr Duration kUnlockSyncTimeout = 1s;
 
-/// Past this, a new holder sees its predecessor's work within the TTL.
+/// How long a new holder waits for its predecessor's invalidations. After a timeout, it sees the changes
+/// within the TTL.
 constexpr Duration kCatchUpTimeout = 5s;
 
-/// The kernel reports the end of a handle only after `close` has returned. So a try waits this long for a
-/// lock that its holder may have let go of already.
+/// The kernel reports the release of a handle only after `close` has returned. So a non-blocking attempt
+/// waits this long for a lock whose holder may have closed it already.
 constexpr Duration kReleaseGrace = 250ms;
 
 constexpr Duration kNameInterval = 25ms;
 
-/// Whoever finds a name held waits so long for it to show in the source, or to be let go. A folder is held
-/// for about one request, and a new file until it is closed.
+/// How long to wait for a locked name to appear in the source, or to be unlocked. A folder's name is locked
+/// for about one request, and a new file's until the file is closed.
 constexpr Duration kHeldNameWait = 2s;
 
 }  // namespace
@@ -51,7 +52,7 @@ Result<> MountLocks::set(const std::string& key, FileLock wanted, DistributedLoc
   wanted.session = ::getsid(wanted.process);
   FileLock none = wanted;
   none.mode = FileLock::Mode::none;
-  // As in the kernel, a `flock` of another mode is given up first, and a range changes in place.
+  // As in the kernel, a `flock` of another mode is released first, while a range lock changes in place.
   const bool releases = wanted.mode == FileLock::Mode::none || wanted.kind == FileLock::LockType::flock;
   flush_and_release(
       wanted.inode,
@@ -132,7 +133,7 @@ Result<> MountLocks::catch_up(InodeId inode, const std::string& key, const Cance
 Result<> MountLocks::create_exclusively(const std::string& key, const writing::RequestContext& actor,
                                         const std::function<Result<>()>& create) {
   if (actor.resent && workspace_->has_overlay_file(key)) {
-    return create();  // The last worker has won the name.
+    return create();  // The previous worker has already won the name.
   }
   MutexLock lock(mutex_);
   const auto creating = creating_.insert(key);
@@ -143,10 +144,12 @@ Result<> MountLocks::create_exclusively(const std::string& key, const writing::R
   return result;
 }
 
-/// The loser is told only once it can see the winner's work, since `mkdir -p` goes on to look at that.
+/// The loser of a race fails only once it can see what the winner created, since `mkdir -p` goes on to look
+/// at that.
 Result<> MountLocks::reserve_name(const std::string& key, const Cancel& cancel) {
   const std::string prefix(parent_prefix(key));
-  // All of a mount's names have one owner, since the kernel keeps its processes apart.
+  // All name locks of a mount have one owner, since the kernel already serializes the creates of local
+  // processes.
   const FileLock wanted{.mount = mount_, .kind = FileLock::LockType::name, .mode = FileLock::Mode::exclusive};
   for (const Cancel timed_out = cancel_after(kHeldNameWait);;) {
     Result<> acquired = locks_.acquire(path_of(key), wanted, DistributedLocks::IfHeld::fail, cancel);
@@ -197,8 +200,8 @@ std::vector<InodeId> MountLocks::written_under(InodeId inode, const DistributedL
   return inodes;
 }
 
-/// Whoever takes a lock may leave the work to its children, or be a short-lived child itself, as `flock 9`
-/// is.
+/// Locks are matched by session and not by process. The process that takes a lock may leave the work to its
+/// children, or be a short-lived child itself, as `flock 9` is.
 DistributedLocks::Filter MountLocks::exclusive_locks_of(int session) const {
   return [this, session](const std::string&, const FileLock& file_lock) {
     return file_lock.mount == mount_ && file_lock.kind != FileLock::LockType::name &&

@@ -1,6 +1,6 @@
-// What a lock means for the files of a mount. Whoever gives one up first sends what it has written, and
-// whoever gets one first learns what the others have. So a lock orders changes across machines as it does on
-// one.
+// Connects the cluster's locks to the files of a mount. Before a lock is released, what was written under it
+// is uploaded. After a lock is acquired, the changes of other members are applied. So a lock orders changes
+// across machines as it does on one.
 #pragma once
 
 #include <set>
@@ -13,10 +13,11 @@ namespace feedline::cluster {
 
 class Cluster;
 
-/// The locks of one source in one mount. Its end releases them. Thread-safe.
+/// The locks of one source in one mount. The destructor releases them. Thread-safe.
 class MountLocks {
  public:
-  /// Is told that an inode now has another's bytes. It returns once the kernel knows.
+  /// Called when an inode's content has been replaced by another member's version. It returns once the kernel
+  /// knows.
   using OnReplaced = std::function<void(InodeId inode, const Cancel& cancel)>;
 
   /// `workspace` is null if the source is read-only.
@@ -25,33 +26,32 @@ class MountLocks {
   MountLocks(MountLocks&&) = delete;
   ~MountLocks();
 
-  /// Takes, changes or gives up a lock of the object `key`. The caller names the inode, the owner and the
-  /// process.
+  /// Acquires, changes or releases a lock of the object `key`. The caller fills in the inode, the owner and
+  /// the process.
   Result<> set(const std::string& key, FileLock wanted, DistributedLocks::IfHeld if_held,
                const Cancel& cancel);
   Result<std::optional<FileLock>> find_conflict(const std::string& key, FileLock wanted,
                                                 const Cancel& cancel);
 
-  /// A process has closed a descriptor, which ends its ranges.
+  /// A process has closed a descriptor, which releases its range locks.
   void on_close(InodeId inode, std::uint64_t owner, const Cancel& cancel);
 
-  /// The last descriptor of a handle is closed, which ends whatever was taken through it.
+  /// The last descriptor of a handle was closed, which releases all locks that were taken through the handle.
   void on_release(InodeId inode, std::uint64_t handle, const Cancel& cancel);
 
-  /// Calls `create` if no member has the name or is creating it, and otherwise fails as `exists`. The name is
-  /// held until it is in the source.
+  /// Calls `create` if no member has the name or is creating it, and otherwise fails as `exists`. The name
+  /// stays locked until it is in the source.
   Result<> create_exclusively(const std::string& key, const writing::RequestContext& actor,
                               const std::function<Result<>()>& create);
 
-  /// Whoever shares a session with the holder of an exclusive lock may begin a change only while that lock
-  /// counts.
+  /// Fails if a process of this session has lost an exclusive lock. Such a session may not begin a change.
   Result<> check_still_held(int session, const Cancel& cancel);
 
-  /// The same for a commit. If it fails, the file's changes are dropped.
+  /// Like `check_still_held`, before a commit. If it fails, the file's changes are dropped.
   Result<> check_commit(InodeId inode, int session, const Cancel& cancel);
 
  private:
-  /// If a hold is among those, sends what was written and calls `release`.
+  /// If the filter accepts one of this member's locks, uploads what was written under it and calls `release`.
   void flush_and_release(InodeId inode, const DistributedLocks::Filter& filter,
                          const std::function<std::vector<std::string>()>& release, const Cancel& cancel);
   Result<> acquire(const std::string& key, const FileLock& wanted, DistributedLocks::IfHeld if_held,

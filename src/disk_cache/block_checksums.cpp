@@ -8,7 +8,8 @@
 namespace feedline {
 namespace {
 
-/// A piece is hashed while the copy that fetched it has left it in the processor's cache.
+/// Reads are split into pieces of this size, so that each piece is still in the processor's cache when it is
+/// hashed.
 constexpr std::uint64_t kHashedPieceBytes = 4 * kBlockBytes;
 
 Result<> read_blocks(const StoredChunk& chunk, std::uint64_t start, std::span<char> out) {

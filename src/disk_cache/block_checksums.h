@@ -1,4 +1,4 @@
-// Cached bytes are checked in blocks, each time that they are read.
+// Cached bytes have a checksum for each block, which is verified each time that the block is read.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,15 @@
 
 namespace feedline {
 
-/// A read of one page checks this much, in a few microseconds, and the checksums take 0.01% of the disk.
+/// Reading one page verifies a whole block, which at this size takes a few microseconds. The checksums take
+/// 0.01% of the disk.
 inline constexpr std::uint64_t kBlockBytes = 64 * kKiB;
 
 using Checksums = std::vector<std::uint64_t>;
 
 Checksums checksums_of(std::string_view chunk);
 
-/// Checks each block that a range of `all` touches.
+/// Verifies each block of `all` that the range touches.
 bool blocks_match(std::string_view all, const Checksums& checksums, std::uint64_t offset,
                   std::uint64_t length);
 

@@ -8,7 +8,8 @@
 namespace feedline {
 namespace {
 
-/// Adds a difference that may stand for a negative one. A sum that has lost track stops at 0.
+/// `difference` may be a negative number in two's complement. A sum that is too small because rows were lost
+/// stops at 0.
 std::uint64_t saturating_add(std::uint64_t sum, std::uint64_t difference) {
   return static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(sum + difference), 0));
 }

@@ -13,11 +13,11 @@
 
 namespace feedline {
 
-/// The store's records, and the sums over them that a start would otherwise have to scan for.
-/// Any thread may find and visit. The caller keeps the other calls to one thread at a time.
+/// The disk cache's records, and the sums over them that a start would otherwise have to scan for. Any thread
+/// may call the `find` and `for_each` methods. The caller must serialize all other calls.
 ///
-/// Lost rows leave the sums wrong. They are then counted again from the records, in steps between which
-/// changes go on. Until that is done, no pack is given up because of its count.
+/// Lost rows leave the sums wrong. They are then recounted from the records, in steps between which the index
+/// may change. Until the recount is done, no pack is removed because its reference count is zero.
 class CacheIndex {
  public:
   using Visitor = std::function<bool(const std::string& key, const CacheRecord& record)>;
@@ -27,38 +27,41 @@ class CacheIndex {
     Checksums checksums;
   };
 
-  /// Tells `usage` the size of each group, now and at every change.
+  /// Tells `eviction_policy` the size of each eviction unit, now and at every change.
   CacheIndex(std::unique_ptr<Database> database, EvictionPolicy& eviction_policy);
 
   std::optional<CacheRecord> find(const std::string& key);
   std::optional<Checksums> find_chunk(FileId file, std::uint64_t chunk);
   void for_each(const std::string& prefix, const Visitor& visit);
 
-  /// Replaces `old`, which is what `find` gives, in one step with all the sums. Returns whether the old
-  /// record was the last to refer to its file.
+  /// Replaces `old`, which must be what `find` returns, and updates all sums in the same transaction. Returns
+  /// whether the old record was the last to refer to its file.
   bool replace(const std::string& key, const std::optional<CacheRecord>& old,
                const std::optional<CacheRecord>& record, std::span<const NewChunk> chunks = {});
 
-  /// Removes chunks of a large object, in one step with its record's sums. Returns the record as it is then.
+  /// Removes chunks of a large object, and updates the sums in the same transaction. Returns the updated
+  /// record.
   CacheRecord drop_chunks(const std::string& key, const CacheRecord& old,
                           std::span<const std::uint64_t> chunks);
 
-  /// What a cluster notes of a record. A note goes when the record's bytes do.
+  /// Extra rows that a cluster attaches to a record: which chunk groups are copies, and how many replicas the
+  /// object has. Tags are erased when the record's bytes are.
   enum class ClusterTag : char { copies = 'L', replicas = 'K' };
   std::string find_tag(ClusterTag kind, const std::string& key);
-  void set_tag(ClusterTag kind, const std::string& key, std::string text);  ///< An empty one is erased.
+  void set_tag(ClusterTag kind, const std::string& key, std::string text);  ///< Empty text erases it.
   void for_each_tag(ClusterTag kind, const std::string& prefix, const Database::Visitor& visit);
 
-  /// Corrects the sum of a group that turned out to have no records.
+  /// Erases the sum of an eviction unit that turned out to have no records.
   void erase_unit(const std::string& unit);
 
   void erase_chunks_of(FileId file);
 
-  /// Asks for a recount unless these are just the files that the index refers to.
+  /// Schedules a recount unless `present` is exactly the set of files that the index refers to.
   void check_files(const std::set<FileId>& present);
   [[nodiscard]] bool needs_recount() const { return has_suspect_sums_ || database_->has_new_losses(); }
 
-  /// Takes one step. The last one corrects the sums, and returns the files that records refer to.
+  /// Recounts the next batch of records. The last step corrects the sums, and returns the files that records
+  /// refer to.
   std::optional<std::set<FileId>> recount_step(const std::function<bool(FileId)>& has_file);
 
   [[nodiscard]] std::uint64_t pinned_bytes() const;
@@ -70,9 +73,9 @@ class CacheIndex {
  private:
   using Changes = std::vector<Database::RowChange>;
 
-  /// The sums over the records before `next_key`.
+  /// A recount in progress: the sums over the records before `next_key`.
   struct Recount {
-    std::uint64_t losses = 0;  ///< The database's when it began. Another loss makes it begin again.
+    std::uint64_t losses = 0;  ///< The database's count at the start. Another loss restarts the recount.
     std::string next_key;
     std::map<FileId, std::uint64_t> records_by_file;
     std::map<std::string, std::uint64_t> bytes_by_unit;

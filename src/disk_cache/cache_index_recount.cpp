@@ -6,7 +6,7 @@
 namespace feedline {
 namespace {
 
-/// A step holds up other changes for a millisecond or two.
+/// One step blocks other changes to the index for a millisecond or two.
 constexpr std::size_t kRecordsPerStep = 1024;
 
 /// Adds the changes that turn the rows of one kind into `wanted`.
@@ -46,7 +46,7 @@ std::optional<std::set<FileId>> CacheIndex::recount_step(const std::function<boo
     const std::string key = row.substr(1);
     const std::optional<CacheRecord> stored = decode_record(value);
     const std::optional<CacheRecord> record = stored ? corrected(*stored, has_file) : std::nullopt;
-    // After a read has failed, the record may only seem to be wrong.
+    // After a failed read of the database, a correct record may look wrong, so it must not be changed.
     if (recount_->losses != database_->losses()) {
       return false;
     }

@@ -1,4 +1,4 @@
-// The keys of the index's rows, for the files that make up Index. docs/disk-formats.md has the layout.
+// The keys of the index's rows, private to CacheIndex. docs/disk-formats.md has the layout.
 #pragma once
 
 #include <bit>

@@ -6,7 +6,7 @@
 namespace feedline {
 namespace {
 
-/// From this size on, an object is a model or a shard that comes and goes by itself.
+/// An object of at least this size is likely a model or a shard, which is used and evicted on its own.
 constexpr std::uint64_t kHugeBytes = 64 * kMiB;
 
 constexpr std::size_t kMaxPrincipals = 8;

@@ -16,7 +16,8 @@ namespace {
 /// Covers 32 GiB of packs. Beyond that, a read may cost an `open`.
 constexpr std::uint64_t kMaxOpenFiles = 512;
 
-/// A range is given up after so many others, by when it is on the disk and all of its readers have had it.
+/// A range's pages are dropped once this many later ranges are queued. By then the range is on the disk, and
+/// all of its readers have read it.
 constexpr std::size_t kMaxPendingPageDrops = 64;
 
 }  // namespace
@@ -95,7 +96,7 @@ Result<> DataFolder::write(FileId id, std::string_view bytes, std::uint64_t offs
 }
 
 void DataFolder::punch_hole(FileId id, std::uint64_t offset, std::uint64_t length) {
-  // Where the file system can't punch, the space comes back when the whole pack goes.
+  // If the file system can't punch holes, the space is freed when the whole pack is removed.
   if (const Result<SharedFd> file = open(id)) {
     ::fallocate((*file)->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                 static_cast<off_t>(length));

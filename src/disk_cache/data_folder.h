@@ -15,10 +15,11 @@
 
 namespace feedline {
 
-/// Random, so that a stale reference never finds a newer file. 0 is no file.
+/// Names a data file. IDs are random, so that a stale reference never finds a newer file. 0 means no file.
 using FileId = std::uint64_t;
 
-/// Changes whenever anything writes to the file. It begins with its size, as a u64.
+/// Returns the file's size, as a u64, followed by its ctime. The stamp changes whenever anything writes to
+/// the file.
 std::string change_stamp_of(const Fd& file);
 
 /// The files that hold cached bytes, and the space that the file system says they take. Thread-safe.
@@ -32,14 +33,15 @@ class DataFolder {
     std::uint64_t length;
   };
 
-  /// Counts the files that are there.
+  /// Scans the folder, and adds up the disk usage of its files.
   DataFolder(std::string path, DiskIo& disk);
 
   std::set<FileId> ids();
 
   Result<FileId> create();
 
-  /// Gives a file of the same file system a name here, and then this size.
+  /// Truncates the file at `path` to `size`, and hard-links it into this folder. It must be on the same file
+  /// system.
   Result<FileId> link(const std::string& path, std::uint64_t size);
   [[nodiscard]] std::string path_of(FileId id) const;
 
@@ -47,17 +49,18 @@ class DataFolder {
   bool has(FileId id);
   Result<> write(FileId id, std::string_view bytes, std::uint64_t offset);
 
-  /// Frees a range, which then reads as zeros. Never for a file that the kernel may be reading.
+  /// Frees a range, which then reads as zeros. Never call it for a file that the kernel may be reading.
   void punch_hole(FileId id, std::uint64_t offset, std::uint64_t length);
 
-  /// Starts writing a range to the disk, which its pages must reach before they can be given up.
+  /// Starts writing a range to the disk. The kernel can drop only pages that have been written.
   void start_writeback(const FileRange& range);
 
-  /// Gives up the memory that a range takes in the kernel's cache. Pages that were just freed are several
-  /// times cheaper to fill than those which a virtual machine has to get from its host.
+  /// Drops a range from the kernel's page cache, after a delay. Pages that were just freed are several times
+  /// cheaper to fill than pages which a virtual machine has to get from its host.
   void drop_page_cache(const FileRange& range);
 
-  /// The disk gets the space back when the result is destroyed, which takes a while for a large file.
+  /// Unlinks the file. The disk space is freed when the result is destroyed, which takes a while for a large
+  /// file.
   SharedFd remove(FileId id);
 
   [[nodiscard]] std::uint64_t disk_bytes() const { return disk_bytes_; }
@@ -69,7 +72,8 @@ class DataFolder {
   DiskIo& disk_;
   std::atomic<std::uint64_t> disk_bytes_ = 0;
 
-  // The kernel lets one thread at a time write to a file, and has the others spin. Here they sleep.
+  // The kernel lets one thread at a time write to a file, and makes the others spin. On these mutexes they
+  // sleep instead.
   std::array<Mutex, 64> write_mutexes_;
 
   Mutex mutex_;

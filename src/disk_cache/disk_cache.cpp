@@ -1,5 +1,4 @@
-// Reading and writing. Eviction, adoption, recovery and what a cluster needs are in the files beside this
-// one.
+// DiskCache's reads and writes. Eviction, adoption, recovery and replicas are in the files beside this one.
 #include "disk_cache/disk_cache.h"
 
 #include <ranges>
@@ -12,7 +11,7 @@ namespace {
 
 constexpr std::uint32_t kIndexFormat = 1;
 
-/// A pack's space comes back whole only with its last object, so a small cache has small packs.
+/// A pack's file is removed only with its last object, so a small cache has small packs.
 constexpr std::uint64_t kPacksPerCache = 64;
 constexpr std::uint64_t kMaxPackBytes = 64 * kMiB;
 
@@ -141,14 +140,14 @@ void DiskCache::record_read(const Object& object, std::uint64_t missed_bytes) {
 
 bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_view bytes,
                       PrincipalId principal, DiskSpace::ReservationPtr& reservation) {
-  // An index that can't be read might hide the object's pin, and one that can't be written has to stay small.
+  // An unreadable index might hide the object's pin, and an unwritable one has to stay small.
   if (!index_.database().is_healthy()) {
     return false;
   }
   const Result<> written = object.is_small() ? write_packed(object, bytes, principal, *reservation)
                                              : write_chunk(object, chunk, bytes, principal, *reservation);
   reservation->consume(bytes.size());
-  // A file that is gone was evicted meanwhile, or is replaced at the next write.
+  // A missing file is no disk fault: it was evicted meanwhile, or is replaced at the next write.
   if (!written && written.error().kind != ErrorKind::not_found) {
     log::warning("the cache disk takes no more ({}), so reads pass through", written.error().message);
     space_.on_disk_full();
@@ -168,7 +167,7 @@ Result<> DiskCache::write_packed(const Object& object, std::string_view bytes, P
   const MutexLock pack_lock(pack.mutex);
   Result<std::uint64_t> position = append(pack, bytes);
   const RecordsLock lock(*this);
-  // A pack goes with its last object, which may have been evicted meanwhile.
+  // A pack is removed with its last object, which may have been evicted meanwhile.
   if (!files_.has(pack.file)) {
     position = append(pack, bytes);
   }
@@ -208,12 +207,12 @@ Result<> DiskCache::write_chunk(const Object& object, std::uint64_t chunk, std::
     return fail(ErrorKind::not_found, "its file was evicted");
   }
   CacheRecord record = *old;
-  // A chunk whose row was lost has been counted before.
+  // If the chunk's row was lost, its bytes are counted already, so cap the sum at the object's size.
   record.cached_bytes =
       std::min(record.size, record.cached_bytes + (index_.find_chunk(file, chunk) ? 0 : bytes.size()));
   record.pinned_until = std::max(reservation.pinned_until(), record.pinned_until);
   record.add_principal(principal);
-  // A group is a copy or not as its first chunk was.
+  // The first chunk that is written to a chunk group decides whether the group is a copy.
   if (reservation.is_copy() && chunks_in_group(file, chunk).empty()) {
     set_copy_bit(record_key(object), chunk, true);
   }
@@ -269,7 +268,8 @@ DataFolder::SharedFd DiskCache::retain_file(const Object& object) {
 }
 
 DataFolder::SharedFd DiskCache::mark_in_use(FileId id, const DataFolder::SharedFd& file) {
-  // A loan has a count of its own, apart from that of the open files.
+  // The result has a reference count of its own, so that DataFolder's cache of open files doesn't count as a
+  // use.
   DataFolder::SharedFd reference = files_in_use_[id].lock();
   if (!reference) {
     reference = DataFolder::SharedFd(std::make_shared<DataFolder::SharedFd>(file), file.get());

@@ -1,8 +1,10 @@
-// The bytes of objects on local disk.
+// This folder is the disk cache: the bytes of objects on local disk, and the index that describes them.
+// DiskCache is its interface. EvictionPolicy chooses what to evict, and disk_cache_eviction.cpp evicts it.
 //
-// Objects of up to one chunk are appended to packs. A larger one has a sparse file to itself, at its own
-// offsets, so that the kernel can read it directly. Nothing is synced: bytes are written before the record
-// that names them, and checked whenever they are read, so any damage is a miss.
+// Objects of up to one chunk are appended to shared files, called packs. A larger object has a sparse file of
+// its own, with each byte at its offset in the object, so that the kernel can read the file directly. Nothing
+// is synced: bytes are written before the record that names them, and verified whenever they are read, so any
+// damage is just a cache miss.
 #pragma once
 
 #include <array>
@@ -29,14 +31,14 @@ class DiskCache {
   struct Options {
     std::string folder;
     std::uint64_t capacity = 0;
-    std::function<std::uint64_t()> other_bytes = [] { return 0; };  ///< What else counts against it.
+    std::function<std::uint64_t()> other_bytes = [] { return 0; };  ///< Other use of the capacity.
     DiskIo* disk = &system_disk_io();
   };
 
   enum class ReadResult : std::uint8_t {
     hit,
     miss,
-    unauthorized,  ///< The object is here, but the source has not yet let this reader have it.
+    unauthorized,  ///< The object is cached, but the source has not yet let this principal read it.
   };
 
   struct Totals {
@@ -45,13 +47,14 @@ class DiskCache {
     std::uint64_t pinned = 0;
   };
 
-  /// The files that lie right in one folder, whose name ends in a slash, or one huge file.
+  /// The cached bytes of one eviction unit: the files directly in a folder, whose name ends in a slash, or
+  /// one huge file.
   struct UnitUsage {
     std::string name;
     std::uint64_t bytes = 0;
   };
 
-  /// Where a chunk lies. Whoever takes the bytes from there has to check them.
+  /// Where a chunk lies on disk. Whoever reads the bytes from there has to verify them.
   struct ChunkLocation {
     DataFolder::SharedFd file;
     std::uint64_t position = 0;
@@ -59,7 +62,7 @@ class DiskCache {
     std::vector<PrincipalId> principals;
   };
 
-  /// An object of which a cluster keeps several copies.
+  /// An object of which the cluster holds several replicas.
   struct ReplicatedObject {
     Object object;
     std::string principal;
@@ -67,89 +70,94 @@ class DiskCache {
     WallTime pinned_until;
   };
 
-  /// The reader of what this machine has made, and no source has.
+  /// The principal of objects that this machine has made, and that no source has.
   static constexpr PrincipalId kLocalPrincipal = 0;
 
   static Result<std::unique_ptr<DiskCache>> open(Options options);
 
-  /// The range lies within one chunk.
+  /// The range must lie within one chunk.
   ReadResult read(const Object& object, PrincipalId principal, std::uint64_t offset, std::span<char> out);
 
-  /// The record of this very version.
+  /// Returns the object's record, if this version is the cached one.
   std::optional<CacheRecord> find(const Object& object);
   bool contains(const Object& object, std::uint64_t chunk);
   bool contains(const Object& object, ChunkRange run);
   void add_principal(const Object& object, PrincipalId principal);
 
-  /// Tells eviction that the object is in use.
+  /// Tells the eviction policy that the object is in use.
   void record_read(const Object& object, std::uint64_t missed_bytes);
 
-  /// Sets space aside, evicting what `claim` allows. Null if there is not enough.
+  /// Reserves space, evicting what `admission` allows. Returns null if there is not enough.
   DiskSpace::ReservationPtr reserve(std::uint64_t bytes, const AdmissionOptions& admission);
 
-  /// Keeps a chunk that the source gave to `reader`, in `room`. Returns false if the disk fails.
+  /// Caches a chunk that the source gave to `principal`. Returns false if the disk fails.
   bool write(const Object& object, std::uint64_t chunk, std::string_view bytes, PrincipalId principal,
              DiskSpace::ReservationPtr& reservation);
 
-  /// Takes the file at `path`, which holds a large object and never changes again, without copying it. The
-  /// checksums are made from `bytes`, which are what the file should hold.
+  /// Caches a large object by hard-linking the file at `path`, which must never change again. The checksums
+  /// are computed from `bytes`, which are what the file should hold.
   Result<> adopt_file(const Object& object, const std::string& path, const Payload& bytes,
                       PrincipalId principal);
 
-  /// Turns what is cached of one large object into the start of another. Chunks for which `is_same` stay.
+  /// Moves the cached chunks of the large object `from` to the object `to`, without copying them. Only chunks
+  /// for which `is_same` is true stay cached.
   void rekey(const Object& from, const Object& to, PrincipalId principal,
              const std::function<bool(std::uint64_t chunk)>& is_same);
 
-  /// Calls `save` just before another version takes the place of the object's record, for as long as the
-  /// result lives. Eviction doesn't call it. It runs under the store's lock, and of the store it may use only
-  /// `locate`.
+  /// Calls `save` just before another version replaces the object's record, for as long as the result lives.
+  /// Eviction doesn't call it. `save` runs under the disk cache's lock, so the only method that it may call
+  /// is `locate`.
   [[nodiscard]] KeyedCallbacks::Registration before_replacement(const Object& object,
                                                                 std::function<void()> save) {
     return replacement_watchers_.add(record_key(object), std::move(save));
   }
 
-  /// The disk is full before the cache is, so for a while new bytes displace old ones.
+  /// Call this when the disk is full before the cache is. For a while, new bytes are then admitted only by
+  /// evicting old ones.
   void on_disk_full() { space_.on_disk_full(); }
 
-  /// Protects what is cached of the object, at least until then.
+  /// Protects the object's cached bytes from eviction, at least until `until`.
   void pin(const Object& object, WallTime until);
 
-  /// The same, but it may also shorten a pin.
+  /// Like `pin`, but may also shorten a pin.
   void set_pin(const Object& object, WallTime until);
 
-  /// What a Deposit has left under a key.
+  /// Finds an object that a LocalObjectWriter has written.
   std::optional<Object> find_local_object(const std::string& origin, const std::string& key);
 
-  /// Drops an object or a folder, pinned or not, and returns how many bytes that was.
+  /// Evicts an object or a folder, pinned or not, and returns the number of bytes evicted.
   std::uint64_t evict(const std::string& origin, const std::string& path);
 
-  /// Makes a folder the first to go, unless it is read again.
+  /// Makes a folder evictable at once, unless it is read again.
   void mark_idle(const std::string& origin, const std::string& prefix);
 
-  /// The file of a large object that is whole, has passed `verify`, and is unchanged since. Eviction
-  /// spares it while the result lives.
+  /// Returns the file of a large object that is fully cached, has passed `verify`, and is unchanged since, or
+  /// else null. The object is not evicted while the result lives.
   DataFolder::SharedFd open_verified_file(const Object& object, PrincipalId principal);
 
-  /// Makes eviction spare an object's file while the result lives. It says nothing of the content.
+  /// Returns the object's file, which is not evicted while the result lives. The content may be partial or
+  /// damaged.
   DataFolder::SharedFd retain_file(const Object& object);
 
-  /// Reads all of a large object, unless that is not needed. Returns whether it is whole and intact. Callers
-  /// for one object take turns, so that only the first reads it.
+  /// Returns whether a large object is fully cached and intact. It reads the whole file, unless that was
+  /// verified before and is unchanged. Concurrent calls for one object wait for each other, so that only the
+  /// first reads it.
   bool verify(const Object& object, const Cancel& cancel);
 
-  /// The chunk of a large object has gone to someone who keeps it, so the store's copy needn't stay in
-  /// memory.
+  /// Drops a chunk of a large object from the kernel's page cache, because the reader now has a copy of its
+  /// own.
   void drop_page_cache(const Object& object, std::uint64_t chunk);
 
   std::optional<ChunkLocation> locate(const Object& object, std::uint64_t chunk);
 
-  /// This member is one of those that keep the chunk's group for the cluster, so that is no copy any more.
+  /// Records that this member is responsible for the chunk's group in the cluster, so the group is no longer
+  /// evicted as a copy.
   void mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk);
 
-  /// Others keep the group now, so it is a copy.
+  /// Records that only other members are responsible for the chunk's group, so it is evicted first.
   void mark_as_copy(const Object& object, std::uint64_t chunk);
 
-  /// The visitor may use the store, and returns whether to go on.
+  /// The visitor may use the disk cache, and returns whether to go on.
   void for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit);
 
   Totals totals();
@@ -157,7 +165,7 @@ class DiskCache {
   /// Grows whenever cached bytes are dropped.
   [[nodiscard]] std::uint64_t removals() const { return index_.removals(); }
 
-  /// The largest first.
+  /// The `count` largest eviction units, the largest first.
   std::vector<UnitUsage> largest_units(std::size_t count);
 
   /// The most that objects can take.
@@ -169,7 +177,8 @@ class DiskCache {
  private:
   friend class LocalObjectWriter;
 
-  /// The kernel lets one thread at a time write to a file, so several packs are filled side by side.
+  /// A pack that is being filled. The kernel lets one thread at a time write to a file, so several packs are
+  /// filled in parallel.
   struct OpenPack {
     Mutex mutex;  // Guards the rest, and is taken before mutex_.
     FileId file = 0;
@@ -177,10 +186,11 @@ class DiskCache {
   };
   static constexpr std::size_t kOpenPacks = 4;
 
-  /// Ranges of packs to free, by file and position. Neighbours are freed together.
+  /// The lengths of ranges to free in packs, by file and position. Adjacent ranges are freed together.
   using Holes = std::map<std::pair<FileId, std::uint64_t>, std::uint64_t>;
 
-  /// Holds mutex_. Large files that are removed meanwhile are freed after it, since that can take seconds.
+  /// Locks mutex_. Large files that are removed under it are closed only after the unlock, since freeing them
+  /// can take seconds.
   class RecordsLock {
    public:
     explicit RecordsLock(DiskCache& disk_cache) : disk_cache_(disk_cache), lock_(disk_cache.mutex_) {}
@@ -205,7 +215,7 @@ class DiskCache {
                       std::span<char> out);
   bool verify_chunks(const Object& object, const Cancel& cancel);
 
-  /// With no chunk, the damage is to the whole object.
+  /// Without a `chunk`, the whole object is damaged.
   void discard_damaged(const Object& object, const CacheRecord& seen, std::optional<std::uint64_t> chunk,
                        const Error& damage);
   void recount();

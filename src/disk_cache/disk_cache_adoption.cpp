@@ -1,4 +1,4 @@
-// The part of the store that takes over whole files, so that what was written or renamed is not copied.
+// The part of DiskCache that takes over whole files, so that written or renamed objects are not copied.
 
 #include "disk_cache/disk_cache.h"
 

@@ -1,4 +1,4 @@
-// The part of the store that gives space back.
+// The part of DiskCache that evicts. EvictionPolicy chooses the victims.
 #include "disk_cache/disk_cache.h"
 
 namespace feedline {
@@ -8,10 +8,11 @@ namespace {
 constexpr std::uint64_t kBatchShare = 128;
 constexpr std::uint64_t kMaxBatchBytes = 32 * kMiB;
 
-/// A file that the kernel is reading is looked at again after this.
+/// A unit whose files are in use, for example by the kernel, becomes a candidate again after this delay.
 constexpr Duration kInUseRecheck = 1s;
 
-/// A smaller file is freed in about a millisecond. Each that waits for the lock's end takes a descriptor.
+/// Files of at least this size are closed after the lock is released. A smaller one is freed in about a
+/// millisecond. Each file that waits takes a descriptor, so their number is limited.
 constexpr std::uint64_t kSlowToFreeBytes = 8 * kMiB;
 constexpr std::size_t kMaxFilesToFree = 256;
 

@@ -1,4 +1,4 @@
-// The part of the store that finds damage and recovers from it.
+// The part of DiskCache that finds damage and recovers from it.
 #include <thread>
 
 #include "base/log.h"
@@ -11,7 +11,7 @@ namespace {
 /// A small index is recounted in one go, and one of a million records in about ten seconds.
 constexpr int kRecountStepsAtOnce = 32;
 
-/// Lets others have the lock between two steps.
+/// Lets other threads take the lock between two steps of a recount.
 constexpr Duration kRecountPause = 200us;
 
 }  // namespace
@@ -81,8 +81,8 @@ void DiskCache::discard_damaged(const Object& object, const CacheRecord& seen,
   }
   log::warning("the cached copy of {} is damaged ({}), so it is fetched again", printable(object.key),
                damage.message);
-  // A file that is cut short has lost more than this chunk. One that the kernel reads must not be trusted
-  // again.
+  // Drop just the chunk if possible. A truncated file has lost more than this chunk, and a file that the
+  // kernel reads directly must not be trusted again.
   const DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
   if (chunk && !record->is_packed() && !is_in_use(record->file) && file &&
       size_of(*file) >= (*chunk * kChunkBytes) + object.bytes_in(*chunk)) {

@@ -1,7 +1,9 @@
-// The part of the store that serves a cluster: copies of other members' bytes, and replicas.
+// The part of DiskCache that serves a cluster. A replica is a chunk group that this member is responsible
+// for. A copy is one that another member is responsible for, and that is cached here only because it was read
+// here.
 //
-// A record's note of copies has a bit for each group of chunks. Copies go before anything else, and a new
-// copy displaces only what nobody wants. So a dataset that fits the cluster stays in it, however its members
+// A record's `copies` tag has a bit for each chunk group. Copies are evicted before anything else, and a new
+// copy evicts only what nobody reads. So a dataset that fits the cluster stays in it, however the members
 // read it.
 
 #include <algorithm>
@@ -15,13 +17,14 @@ namespace {
 
 constexpr std::uint64_t kGroupsPerByte = 8;
 
-/// What this member keeps for the cluster gives way to a copy only after so long without a reader anywhere.
+/// A replica is evicted to make room for a copy only after nobody in the cluster has read it for this long.
 constexpr Duration kAbandonedAfter = 10min;
 
-/// A full cache is asked for room at each read.
+/// A full cache is asked for space at each read, so after a failed search for space, copies are refused for
+/// this long.
 constexpr Duration kCopySearchPause = 250ms;
 
-/// The origin, the principal and the key follow it.
+/// The start of a `replicas` tag. The origin, the principal and the key follow.
 struct ReplicasHeader {
   std::uint16_t replicas;
   std::uint16_t origin_bytes;
@@ -110,8 +113,7 @@ void DiskCache::set_copy_bit(const std::string& key, std::uint64_t chunk, bool i
   }
 }
 
-/// A pin is that of a whole record, and is meant for the groups that this member keeps. So it protects no
-/// copy.
+/// A pin applies to a whole record, but is meant for this member's replicas. So a pin protects no copy.
 void DiskCache::evict_copies(const std::string& prefix, std::uint64_t bytes) {
   const std::uint64_t wanted = space_.shortfall(bytes);
   std::uint64_t freed = 0;
@@ -125,7 +127,8 @@ void DiskCache::evict_copies(const std::string& prefix, std::uint64_t bytes) {
                           freed += record->cached_bytes;
                           replace(key, record, std::nullopt, holes);
                         } else if (!is_in_use(record->file)) {
-                          // From the end, since a reader that comes back begins at the start.
+                          // Evict from the end of the object, since a reader that comes back begins at the
+                          // start.
                           for (std::uint64_t first = bits.size() * kGroupsPerByte * kChunksPerGroup;
                                first > 0 && freed < wanted;) {
                             first -= kChunksPerGroup;

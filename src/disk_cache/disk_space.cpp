@@ -7,12 +7,12 @@
 namespace feedline {
 namespace {
 
-/// The databases grow in steps of their own, for which 1/64 of the limit stays free.
+/// The databases grow without reserving space, so 1/64 of the capacity stays free for them.
 constexpr std::uint64_t kSlackShare = 64;
 constexpr std::uint64_t kMinSlack = 256 * kKiB;
 constexpr std::uint64_t kMaxSlack = 64 * kMiB;
 
-/// A record with a long key, in pages that are half full.
+/// The index space of one record with a long key, in pages that are half full.
 constexpr std::uint64_t kRowBytes = 512;
 constexpr std::uint64_t kRowsShare = 1024;
 
@@ -41,7 +41,8 @@ DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const Admi
 std::uint64_t DiskSpace::shortfall(std::uint64_t bytes) const {
   const std::uint64_t limit =
       SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
-  const std::uint64_t reserved = reserved_;  // First, so that bytes which are just being spent count twice.
+  // Read first, so that bytes being written count twice, not never.
+  const std::uint64_t reserved = reserved_;
   return saturating_subtract(reserved + used() + cost_of(bytes), limit);
 }
 

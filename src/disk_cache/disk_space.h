@@ -10,20 +10,18 @@
 
 namespace feedline {
 
-/// What new bytes may displace, and how they are to be kept.
+/// What may be evicted to admit new bytes, and how those bytes are cached.
 struct AdmissionOptions {
-  std::string
-      protected_prefix;  ///< Records whose keys start with this stay, so that a bulk fetch never eats itself.
-  bool may_evict_active = false;  ///< Otherwise only idle bytes go.
+  std::string protected_prefix;   ///< Records with this prefix stay, so a bulk fetch never evicts itself.
+  bool may_evict_active = false;  ///< Otherwise only idle bytes are evicted.
   WallTime pinned_until;
-  bool is_copy =
-      false;  ///< Another member of the cluster keeps these bytes too, so they are the first to go.
+  bool is_copy = false;  ///< A peer is responsible for these bytes, so they are evicted first.
 };
 
 /// Counts the cache's disk space against its limit. Thread-safe.
 class DiskSpace {
  public:
-  /// Space that is set aside until it is spent or this is destroyed.
+  /// Space that is set aside until it is consumed or the reservation is destroyed.
   class Reservation {
    public:
     Reservation(DiskSpace& space, std::uint64_t bytes, const AdmissionOptions& admission)
@@ -31,7 +29,7 @@ class DiskSpace {
     Reservation(Reservation&&) = delete;
     ~Reservation() { space_.reserved_ -= bytes_; }
 
-    /// These bytes are on disk now, and counted there.
+    /// Releases `bytes` of the reservation, because they have been written and count as used.
     void consume(std::uint64_t bytes);
     [[nodiscard]] WallTime pinned_until() const { return pinned_until_; }
     [[nodiscard]] bool is_copy() const { return is_copy_; }
@@ -47,23 +45,24 @@ class DiskSpace {
   DiskSpace(std::uint64_t capacity, std::function<std::uint64_t()> used)
       : capacity_(capacity), used_(std::move(used)) {}
 
-  /// Null if it doesn't fit. Calls must not overlap.
+  /// Returns null if the bytes don't fit. Calls must not overlap.
   ReservationPtr try_reserve(std::uint64_t bytes, const AdmissionOptions& admission);
 
-  /// How much must go before `bytes` more fit.
+  /// How many bytes must be evicted before `bytes` more fit.
   [[nodiscard]] std::uint64_t shortfall(std::uint64_t bytes) const;
 
-  /// How far the files are beyond the limit itself.
+  /// How far the used space exceeds the capacity.
   [[nodiscard]] std::uint64_t excess() const;
 
-  /// The disk has refused a write, so for a while the present use is the limit.
+  /// Call this when the disk has refused a write. For a while, the limit is then the space that is in use
+  /// now.
   void on_disk_full();
 
   [[nodiscard]] std::uint64_t capacity() const { return capacity_; }
   [[nodiscard]] std::uint64_t used() const { return used_(); }
   [[nodiscard]] std::uint64_t usable_bytes() const;
 
-  /// What a chunk of this size takes, with its rounding and its rows in the index.
+  /// The disk space that a chunk of this size takes, including rounding and its rows in the index.
   static std::uint64_t cost_of(std::uint64_t bytes);
 
  private:

@@ -8,21 +8,25 @@
 namespace feedline {
 namespace {
 
-/// With no pattern known, a folder is idle after this time, or after 1/64 of the cache (up to 4 MiB) has
-/// been missed elsewhere. Both are short, since only a full cache evicts, and it takes the oldest first.
+/// While no reuse interval is known, a folder is idle after this time, or after 1/64 of the cache (up to 4
+/// MiB) has been missed elsewhere. Both are short, since only a full cache evicts, and it evicts the oldest
+/// first.
 constexpr Duration kMinIdleTime = 5s;
 constexpr std::uint64_t kMinIdleBytesShare = 64;
 constexpr std::uint64_t kMinIdleBytesCap = 4 * kMiB;
 
-/// Holding a share of a cycle that is so many times the cache isn't worth keeping newcomers out.
+/// Reuse intervals longer than this multiple of the capacity are ignored. The cache could hold only a small
+/// part of such a dataset, which is not worth refusing new data for.
 constexpr std::uint64_t kMaxCycleInCapacities = 8;
 
-/// Nodes outlive their bytes, to learn from their return, until there are this many more than needed.
+/// A node stays after its bytes are evicted, so that its reuse interval is learned if it is read again. Empty
+/// nodes are pruned once there are about this many.
 constexpr std::size_t kSpareNodes = 50'000;
 
 constexpr std::size_t kMaxVictims = 256;
 
-/// Searches that find nothing take no more than this share of the time.
+/// A search that finds no victim is not repeated for this multiple of its own duration, which bounds the
+/// processor time spent on it.
 constexpr int kSearchPauseFactor = 50;
 
 std::uint64_t elapsed(WallTime from, WallTime to) {
@@ -156,7 +160,7 @@ void EvictionPolicy::record_reuse(TreeNode& parent, const TreeNode& child, WallT
   }
   parent.reuse_in_bytes.record(interval);
   parent.reuse_in_time.record(elapsed(child.used_time, now));
-  // A long wait is remembered for long enough to meet its like.
+  // Remember an unusually long interval for long enough that a second one can confirm it.
   parent.intervals_age_at = std::max(
       parent.intervals_age_at, interval > 2 * parent.reuse_in_bytes.typical() ? missed_bytes_ + interval : 0);
 }
@@ -175,7 +179,7 @@ EvictionPolicy::TreeNode* EvictionPolicy::find(std::string_view path) {
 
 void EvictionPolicy::collect(const TreeNode& node, bool idle, IdleThresholds thresholds,
                              Candidates& candidates) const {
-  // A folder's children can't be expected more often than the folder itself.
+  // A folder's children can't be reused more often than the folder itself.
   thresholds.missed_bytes = std::max(thresholds.missed_bytes, 2 * node.reuse_in_bytes.typical());
   thresholds.time = std::max(thresholds.time, 2 * node.reuse_in_time.typical());
   const std::size_t length = candidates.path.size();

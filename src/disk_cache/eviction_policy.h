@@ -1,11 +1,12 @@
-// Decides which cached bytes are idle.
+// The eviction policy: it decides which cached bytes are idle, and so may be evicted.
 //
 // Least-recently-used is the worst rule for a dataset that is read in epochs, because the bytes that were
-// used longest ago are the next to be needed. So nothing is evicted for its age alone. Folders form a
-// tree, and each learns how long its children usually wait for their next use. A child is idle, with all
-// beneath it, once it has waited twice as long. While nothing is idle, a full cache keeps what it has.
+// used longest ago are the next to be needed. So nothing is evicted for its age alone. Folders form a tree,
+// and each folder learns its children's reuse interval: how long they usually wait for their next use. A
+// child is idle, with all beneath it, once it has been unused for twice that interval. While nothing is idle,
+// a full cache admits nothing new.
 //
-// Waiting is measured on two clocks: in time, and in the bytes that the cache has missed meanwhile.
+// Intervals are measured in two ways: in time, and in the bytes that the cache has missed meanwhile.
 #pragma once
 
 #include <array>
@@ -21,37 +22,38 @@
 
 namespace feedline {
 
-/// A group is a path of names joined by slashes. Thread-safe.
+/// An eviction unit is named by a path, with slashes between its parts. Thread-safe.
 class EvictionPolicy {
  public:
   explicit EvictionPolicy(std::uint64_t capacity);
 
-  /// A reader used the group, and lacked `missed_bytes` of it.
+  /// A reader used the unit, and `missed_bytes` of what it read were not cached.
   void record_read(std::string_view unit, std::uint64_t missed_bytes, WallTime now);
 
-  /// The group now holds `bytes`. Growth keeps it from being idle, and teaches nothing.
+  /// The unit now holds `bytes`. Growth counts as a use, but not towards the reuse interval.
   void record_size(std::string_view unit, std::uint64_t bytes, WallTime now);
 
-  /// Nothing more is expected of this folder, which ends in a slash, until it is read again.
+  /// Makes a folder idle until it is read again. `folder` ends in a slash.
   void mark_idle(std::string_view folder);
 
-  /// The group has nothing to give up before `until`, unless its size is noted again.
+  /// Leaves the unit out of `victims` before `until`, or until its size is recorded again.
   void defer(std::string_view unit, WallTime until);
 
   struct VictimFilter {
-    std::string_view protected_prefix;  ///< If not empty, groups that start with this are left out.
+    std::string_view protected_prefix;  ///< If not empty, units with this prefix are left out.
     bool may_evict_active = false;
-    Duration unused_for = 0s;  ///< Groups that were used more recently are left out.
+    Duration unused_for = 0s;  ///< Units that were used more recently are left out.
   };
 
-  /// Some groups to evict, the least recently used first.
+  /// Some units to evict, the least recently used first.
   std::vector<std::string> victims(const VictimFilter& filter, WallTime now);
 
-  /// Calls `visit` for each group that holds something. It must not use this object.
+  /// Calls `visit` for each unit that holds bytes. The visitor must not use this object.
   void for_each(const std::function<void(const std::string& unit, std::uint64_t bytes)>& visit);
 
  private:
-  /// The second longest of the recent waits: one long wait is a visit, and two are a pattern.
+  /// Estimates a reuse interval as the second longest of the recent ones: one long interval is chance, and
+  /// two are a pattern.
   class ReuseInterval {
    public:
     void record(std::uint64_t interval);
@@ -70,12 +72,12 @@ class EvictionPolicy {
     WallTime used_time;
     WallTime deferred_until;
     bool is_marked_idle = false;
-    ReuseInterval reuse_in_bytes;  // Both are of the children.
+    ReuseInterval reuse_in_bytes;  // The reuse intervals of this node's children.
     ReuseInterval reuse_in_time;
     std::uint64_t intervals_age_at = 0;
   };
 
-  /// How long a node may wait before it is idle.
+  /// A node is idle once it has been unused for longer than either of these.
   struct IdleThresholds {
     std::uint64_t missed_bytes;
     std::uint64_t time;

@@ -4,8 +4,9 @@
 
 namespace feedline {
 
-/// An object that this machine makes, on its way into the store. Its size is known only at its end, and until
-/// then nothing of it can be found. It may displace whatever is not pinned. It is for one thread.
+/// Writes an object that this machine makes, such as a decoded table, into the disk cache. The object's size
+/// is known only in `finish`, and it can't be found before that. Writing may evict anything that is not
+/// pinned. Not thread-safe.
 class LocalObjectWriter {
  public:
   explicit LocalObjectWriter(DiskCache& disk_cache) : disk_cache_(disk_cache) {}

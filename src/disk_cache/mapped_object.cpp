@@ -45,7 +45,7 @@ MappedObject::~MappedObject() {
 }
 
 bool MappedObject::is_intact(std::uint64_t offset, std::uint64_t length) const {
-  // Touching what was cut off a file would be fatal, so its size comes first.
+  // Touching pages past the end of a truncated file raises SIGBUS, so check that the file is unchanged first.
   return offset <= bytes_.size() && length <= bytes_.size() - offset &&
          (!file_ || (!has_changed() && blocks_match(bytes_, checksums_, offset, length)));
 }

@@ -4,16 +4,16 @@
 
 namespace feedline {
 
-/// All of an object that this machine has made, in memory that the kernel fills from the store. Eviction
-/// spares it meanwhile. Thread-safe.
+/// A memory mapping of a whole object that LocalObjectWriter wrote. The object is not evicted while it is
+/// mapped. Thread-safe.
 class MappedObject {
  public:
-  /// Fails as `not_found` unless the store has all of it.
+  /// Fails as `not_found` unless the whole object is cached.
   static Result<std::shared_ptr<const MappedObject>> open(DiskCache& disk_cache, const Object& object);
   MappedObject(MappedObject&&) = delete;
   ~MappedObject();
 
-  /// No byte may be used before it is checked.
+  /// Check a range with `is_intact` before using it.
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] bool is_intact(std::uint64_t offset, std::uint64_t length) const;
 
@@ -24,7 +24,7 @@ class MappedObject {
   MappedObject() = default;
 
   std::string_view bytes_;
-  std::string copy_;  // Of a small object, which lies in a pack.
+  std::string copy_;  // A small object lies in a pack, so it is copied and not mapped.
   DataFolder::SharedFd file_;
   std::string stamp_;
   Checksums checksums_;

@@ -46,8 +46,7 @@ struct InodeTable::InodeRecord {
   std::uint64_t size;
   std::int64_t modified;
   OpenState opens;
-  RecordOffset
-      alias;  // If not 0, the record whose parent, name, version and size count in place of this one's.
+  RecordOffset alias;  // If not 0, the record whose parent, name, version and size replace this one's.
   std::uint16_t mode;
   std::uint8_t units;
   std::uint8_t name_bytes;
@@ -72,7 +71,8 @@ struct InodeTable::InodeRecord {
     return kind == entry.kind && version() == entry.version && size == entry.size;
   }
 
-  /// A bucket's time for what we wrote is not quite ours, and a file's time should not move by itself.
+  /// A file's time is updated only if someone set it explicitly. The bucket's time for a file that we wrote
+  /// differs slightly from ours, and the file's time should not change by itself.
   void merge_attributes(const ListingEntry& entry) {
     const std::int64_t time = entry.modified.time_since_epoch().count();
     if (kind == EntryKind::folder) {
@@ -301,7 +301,7 @@ InodeId InodeTable::id_of(RecordOffset offset) const {
   return offset != 0 ? (InodeId{at(offset).generation} << kOffsetBits) | offset : 0;
 }
 
-/// Its state is still `free`.
+/// The new record's state is still `free`.
 Result<InodeTable::RecordOffset> InodeTable::make_record(InodeId parent, const ListingEntry& entry) {
   const RecordOffset offset = FL_TRY(allocate(entry.name.size() + entry.version.size()));
   InodeRecord& record = at(offset);
@@ -344,7 +344,7 @@ std::optional<Inode> InodeTable::describe(InodeId id) const {
         .root = id,
         .entry = {.kind = EntryKind::folder, .modified = inode.entry.modified, .mode = inode.entry.mode}};
   }
-  // The kernel keeps the folders above a file that is in use.
+  // The kernel doesn't forget the ancestors of a file that is in use.
   for (InodeId above = alias->parent; above != kRootInode; above = alias->parent) {
     record = live(above);
     if (record == nullptr) {
@@ -360,7 +360,7 @@ std::optional<Inode> InodeTable::describe(InodeId id) const {
   return inode;
 }
 
-/// The link that leads to the node of this name, or that ends its chain.
+/// The link in the hash chain that points to the inode with this name, or else the chain's terminating 0.
 InodeTable::RecordOffset* InodeTable::chain_link_of(InodeId parent, std::string_view name) {
   RecordOffset* slot = &buckets_[hash64(name, parent) % buckets_.size()];
   while (*slot != 0 && (alias_of(at(*slot)).parent != parent || alias_of(at(*slot)).name() != name)) {

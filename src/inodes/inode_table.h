@@ -1,9 +1,11 @@
-// The inodes that the kernel knows, in shared memory that outlives the worker.
+// This folder is the inode table: the inodes that the kernel knows of a FUSE mount. It lies in shared memory
+// that outlives the worker, so that a new worker can go on serving the mount.
 //
-// A node's number is its place in the memory and a count of that place's uses, so it needs no index and is
-// never given twice. Another's version of an object is another node, while our own writes and renames give a
-// node a new label. Each change takes effect with one store, so a kill at any point leaves at worst a count
-// too high, which only keeps a node for longer. docs/disk-formats.md has the layout.
+// An inode's number is its record's offset in the memory and that record's generation, so it needs no index
+// and is never reused. When someone else replaces an object, the new version is a new inode. Our own writes
+// and renames preserve the inode, and give it an alias record with the new name and version. Each change
+// takes effect with one atomic store, so a crash at any point leaves at worst a lookup count too high, which
+// only makes an inode live longer. docs/disk-formats.md has the layout.
 #pragma once
 
 #include <functional>
@@ -20,12 +22,13 @@ namespace feedline {
 using InodeId = std::uint64_t;
 inline constexpr InodeId kRootInode = 1;
 
-/// How the kernel has a large file open. It can't have it open in both ways at once.
+/// How the kernel has a large file open: through its page cache, or with passthrough. It can't do both at
+/// once.
 struct OpenState {
   std::uint32_t cached = 0;
   std::uint32_t passthrough = 0;
   std::int32_t backing_id = 0;
-  std::uint32_t backing_tag = 0;  ///< Tells the backing file from a later copy of the object.
+  std::uint32_t backing_tag = 0;  ///< Distinguishes the backing file from a later copy of the object.
 };
 
 /// A root has no parent and no name.
@@ -35,20 +38,20 @@ struct Inode {
   std::string folder;  ///< The prefix of the folder that holds it, below the root.
   ListingEntry entry;
   OpenState opens;
-  bool is_linked = true;  ///< Its name still leads to it.
+  bool is_linked = true;  ///< Its name still resolves to this inode.
 
-  /// Of a folder, below the root.
+  /// A folder's own prefix, relative to its root.
   [[nodiscard]] std::string prefix() const { return parent == 0 ? "" : folder + entry.name + '/'; }
 };
 
-/// A name that the kernel is being told of. Its node is 0 if there is nothing of that name.
+/// The result of looking up a name for the kernel. The ID is 0 if there is no such name.
 struct LookupResult {
   InodeId id = 0;
   ListingEntry entry;
   Duration valid_for = 0s;
 };
 
-/// Takes the entries of a folder until it is full.
+/// Receives the entries of a folder until the kernel's buffer is full.
 struct FolderSink {
   std::function<bool(const std::string& name)> has_room;
   std::function<void(const LookupResult& lookup, std::uint64_t position)> add;
@@ -57,7 +60,7 @@ struct FolderSink {
 /// Thread-safe. One process at a time may use the memory.
 class InodeTable {
  public:
-  /// In a forest, each child of kRootNode is the root of a source.
+  /// In a forest, each child of kRootInode is the root of a source.
   enum class Shape : std::uint8_t { tree, forest };
 
   /// `memory` is an empty file, or one that an earlier table used.
@@ -65,13 +68,13 @@ class InodeTable {
   InodeTable(InodeTable&&) = delete;
   ~InodeTable();
 
-  /// The node of this entry, which the kernel now knows once more.
+  /// Finds or creates the entry's inode, and increments its lookup count.
   Result<InodeId> add_lookup(InodeId parent, const ListingEntry& entry);
 
-  /// Returns false if the node is gone.
+  /// Increments the lookup count. Returns false if the inode is gone.
   bool add_lookup_by_id(InodeId id);
 
-  /// Returns the opens of a node that is gone with this.
+  /// Subtracts from the lookup count. If that reaches zero, frees the inode and returns its open state.
   std::optional<OpenState> forget(InodeId id, std::uint64_t count);
 
   std::optional<Inode> find(InodeId id);
@@ -82,21 +85,21 @@ class InodeTable {
   void set_attributes(InodeId id, std::uint16_t mode, WallTime modified);
   WallTime modified(InodeId id);
 
-  /// The node to which a name leads, or 0.
+  /// The inode to which a name resolves, or 0.
   InodeId child(InodeId parent, std::string_view name);
 
   /// The same for a path below a root.
   InodeId at_path(InodeId root, std::string_view path);
 
-  /// The nodes in a folder, named or not. It looks at every node.
+  /// The inodes in a folder, linked or not. It scans the whole table.
   std::vector<std::pair<InodeId, ListingEntry>> children(InodeId parent);
 
   std::uint64_t lookups(InodeId id);
 
-  /// Makes a node that of this entry. Another node of that name is retired.
+  /// Gives an inode a new parent, name and version. Another inode with that name is unlinked.
   Result<> rebind(InodeId id, InodeId parent, const ListingEntry& entry);
 
-  /// The next `remember` of its name gives another node.
+  /// Detaches the inode from its name, so that the next `add_lookup` of that name creates a new inode.
   void unlink_name(InodeId id);
 
   /// The visitor may use the table.
@@ -132,7 +135,7 @@ class InodeTable {
   char* const memory_;
   const Shape shape_;
   Mutex mutex_;                        // Guards the memory, and all of the below.
-  std::vector<RecordOffset> buckets_;  // Chains of the named nodes, by a hash of parent and name.
+  std::vector<RecordOffset> buckets_;  // Hash chains of the linked inodes, by parent and name.
   std::vector<RecordOffset> free_;     // Chains of free records, by size.
   std::size_t linked_count_ = 0;
   ListingEntry root_{.kind = EntryKind::folder};

@@ -7,22 +7,23 @@
 namespace feedline {
 namespace {
 
-/// A lookup waits this long for a folder of many pages, and then asks about its own name.
+/// A lookup waits this long for the listing of a folder with many pages, and then probes for its own name.
 constexpr Duration kProbeAfter = 300ms;
 
-/// How often a listing that is kept through an outage is looked at again.
+/// During an outage, an expired listing is valid for this long at a time.
 constexpr Duration kOutageValidity = 1s;
 
-/// A folder in use is listed again when this share of its time to live is left.
+/// A folder in use is listed again when a fifth of its TTL is left.
 constexpr int kRefreshLeadShare = 5;
 
-/// Below this, listing ahead would be listing all the time.
+/// With a shorter TTL, refreshing ahead of expiry would mean listing all the time.
 constexpr Duration kMinTtlToRefreshAhead = 2s;
 constexpr Duration kRefreshTick = 200ms;
 constexpr std::size_t kMaxScheduledRefreshes = 100'000;
 
-/// The name that a clash gave to a file or a link still finds it when the clash is over. So a list of files
-/// stays good, and `rm -r` can remove a folder before the file that had its name.
+/// When a file or a link clashes with a folder's name, it gets an escaped name. That name still finds it
+/// after the clash is over. So a saved list of files stays valid, and `rm -r` can remove the folder before
+/// the file.
 std::optional<ListingEntry> find_in(const Listing& listing, const std::string& name) {
   std::optional<ListingEntry> entry = listing.find(name);
   const std::optional<Escape> escape = escape_of(name);
@@ -134,7 +135,7 @@ Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& pr
     if (!outcome && gives_up(*refresh)) {
       return std::nullopt;
     }
-    // One that began before the question may be too old, which the next round finds out.
+    // A listing that began before this call may be too old. The next iteration checks that against the TTL.
     TimedListing listed = outcome ? FL_TRY(*outcome) : TimedListing();
     if (listed.listing && (listed.time >= asked || WallClock::now() < asked)) {
       return listed;
@@ -219,8 +220,8 @@ TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::
       });
 }
 
-/// A peer's listing has to be newer than the last one here, and than any change that is known here. It also
-/// has to last for half of the time to live.
+/// A peer's listing has to be newer than the cached one, and than any change that is known here. It also has
+/// to have half of its TTL left.
 WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
   const TimedListing last = last_listing(prefix);
   const WallTime changed = cache_.last_change(options_.identity.origin, prefix);
@@ -233,7 +234,7 @@ WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
 
 TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
                                  const Cancel& cancel) {
-  // One that is under way may have begun too early, but the next has not.
+  // A refresh that is in flight may have begun before `since`, but the one after it has not.
   for (int round = 0; round < 2; ++round) {
     const auto outcome =
         request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->outcome.wait(cancel);
@@ -247,7 +248,8 @@ TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool
   return {};
 }
 
-/// Finding that out takes thousands of requests, so it counts for as long as a listing would.
+/// It takes thousands of requests to find that a folder is too large, so the result is cached for as long as
+/// a listing would be.
 bool Catalog::is_known_oversized(const std::string& prefix) {
   const MutexLock lock(mutex_);
   const auto known = oversized_.find(prefix);
@@ -316,7 +318,7 @@ TimedListing Catalog::prefetch_listing(const std::string& prefix) {
 
 void Catalog::prefetch_sibling_listings(const std::string& first) {
   const SourceIdentity identity = listing_identity();
-  // The owner then has the siblings too, and each costs no more than a question.
+  // The owner lists the siblings too, so each of them later costs only a request to that peer.
   const TimedListing found =
       shares_listings() ? options_.peers->get_listing(identity, first, oldest_acceptable_time(first),
                                                       ListingPeers::Siblings::list_too, scheduler_.stopping())

@@ -1,7 +1,10 @@
-// The names of one source, as one identity sees them, no older than a time to live.
+// This folder knows which names a source has. A Listing is one folder's entries, and the ListingCache holds
+// the listings of all sources. A Catalog, below, gives the names of one source as one identity sees them, no
+// older than a time to live (TTL). TreeWalker prefetches listings for those who walk a tree.
 //
-// Whoever needs a listing waits for a job of the scheduler, and never makes the request itself. So many
-// readers share one request, and in an outage they can fall back on the last listing while the job goes on.
+// A caller that needs a listing waits for a job of the scheduler, and never makes the request itself. That
+// lets many readers share one request, and in an outage they can fall back on the last listing while the job
+// goes on.
 #pragma once
 
 #include <atomic>
@@ -43,7 +46,7 @@ class Catalog {
     WallTime not_before;   ///< Older listings don't count, whatever the time to live.
     std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
     Duration outage_after =
-        CongestionControl::kOutageAfter;  ///< So long a silence, and the last listing serves.
+        CongestionControl::kOutageAfter;  ///< After such an outage, expired listings serve.
     ListingPeers* peers = nullptr;        ///< The members with which it shares listings, if any.
     Stopwatch* wait_stopwatch = nullptr;  ///< If not null, it runs while a caller waits for a listing.
     CommitSelector* commits = nullptr;    ///< If not null, listings are filed and shared by commit.
@@ -52,7 +55,7 @@ class Catalog {
   struct ResolvedName {
     std::optional<ListingEntry> entry;
     Duration valid_for;
-    WallTime time;  ///< Since when the source has shown this.
+    WallTime time;  ///< The result reflects the source at this time or later.
   };
 
   Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache);
@@ -61,10 +64,10 @@ class Catalog {
   Result<TimedListing> list(const std::string& prefix, const Cancel& cancel);
   Result<ResolvedName> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel);
 
-  /// The last listing, of any age, or none.
+  /// The cached listing, of any age, or none.
   TimedListing last_listing(std::string_view prefix) { return cache_.find(listing_identity(), prefix, this); }
 
-  /// This view's workspace has changed the folder in the source, so the machine's other views list it again.
+  /// This view has changed the folder in the source, so the machine's other views must list it again.
   void record_write(std::string_view prefix) { cache_.record_write(options_.identity.origin, prefix, this); }
 
   /// How much longer what was listed at `time` may be shown.
@@ -73,26 +76,27 @@ class Catalog {
     return is_current(listed, WallClock::now());
   }
 
-  /// Lists a folder that nobody waits for yet, on this thread, unless that is done or under way.
+  /// Lists a folder that nobody waits for yet, on this thread, unless its listing is current or already being
+  /// fetched.
   TimedListing prefetch_listing(const std::string& prefix);
 
-  /// The same for `first` and the siblings that follow it, as far as one request goes.
+  /// Prefetches the listings of `first` and of as many following siblings as one request covers.
   void prefetch_sibling_listings(const std::string& first);
   [[nodiscard]] bool lists_in_bulk() const { return source_.lists_in_bulk(); }
 
   [[nodiscard]] bool shares_listings() const { return options_.peers != nullptr; }
 
-  /// For another member: a listing that was begun at `since` or later, or none if that fails.
+  /// For a peer: returns a listing that was begun at `since` or later, or none on failure.
   TimedListing list_since(const std::string& prefix, WallTime since, bool with_siblings,
                           const Cancel& cancel);
 
   /// Lists a folder again in the background, however new its listing is.
   void relist(const std::string& prefix);
 
-  /// The listing of its parent has shown that there is no such folder.
+  /// Caches an empty listing, because the parent's listing has shown that there is no such folder.
   void assume_empty(const std::string& prefix);
 
-  /// The folder is in use, so it is listed again shortly before its listing expires.
+  /// Has a folder that is in use listed again shortly before its listing expires.
   void schedule_refresh(std::string_view prefix);
 
  private:
@@ -107,10 +111,10 @@ class Catalog {
 
   [[nodiscard]] bool is_current(const TimedListing& listed, WallTime asked) const;
 
-  /// The identity under which listings are filed now.
+  /// The identity under which listings are cached now. It includes the commit, if there is one.
   [[nodiscard]] SourceIdentity listing_identity() const;
 
-  /// Nothing if `impatient` said so first.
+  /// Returns nothing if `gives_up` becomes true first.
   Result<std::optional<TimedListing>> await_listing(const std::string& prefix,
                                                     const GiveUpCondition& gives_up, const Cancel& cancel);
   std::shared_ptr<Refresh> request_refresh(const std::string& prefix, const Cancel& cancel,
@@ -132,7 +136,7 @@ class Catalog {
   Mutex mutex_;  // Guards all of the below but ticker_.
   std::map<std::string, std::shared_ptr<Refresh>> refreshes_;
   std::map<std::string, WallTime, std::less<>> refresh_times_;
-  std::map<std::string, WallTime> oversized_;  // When each folder was found too large to list.
+  std::map<std::string, WallTime> oversized_;  // When each was found too large.
   Duration longest_listing_ = 0s;
 
   std::optional<PeriodicTask> ticker_;

@@ -6,7 +6,7 @@ namespace {
 constexpr std::string_view kHeading = "feedline attributes 1";
 constexpr std::string_view kNone = "-";
 
-/// The object may be replaced between our looking at it and our reading it.
+/// The object may be replaced between the stat and the read, which is then retried.
 constexpr int kMaxReads = 8;
 
 Result<std::string> read_whole(Source& source, const ObjectInfo& object, const Cancel& cancel) {

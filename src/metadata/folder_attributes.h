@@ -1,5 +1,5 @@
-// Modes and times for a source that keeps none. A folder's unusual ones lie in one hidden object, since a
-// listing carries no metadata. docs/disk-formats.md has the layout.
+// Modes and modification times, for a source that stores none. A listing carries no object metadata, so each
+// folder's non-default modes and times lie in one hidden object. docs/disk-formats.md has the layout.
 
 #pragma once
 
@@ -18,22 +18,22 @@ inline constexpr std::uint16_t kRegularFileMode = 0644;
 inline constexpr std::uint16_t kDefaultFolderMode = 0755;
 
 struct EntryAttributes {
-  std::string version;  ///< They say nothing of another version. Empty for a folder.
+  std::string version;  ///< The object version that they apply to. Empty for a folder.
   std::uint16_t mode = 0;
   WallTime modified;
 
   bool operator==(const EntryAttributes&) const = default;
 };
 
-/// By name.
+/// By the entry's name.
 using FolderAttributes = std::map<std::string, EntryAttributes, std::less<>>;
 
-/// Whether an entry with this mode needs a line.
+/// Whether an entry with this mode needs a line in the hidden object.
 bool needs_stored_attributes(EntryKind kind, std::uint16_t mode);
 
 std::string format_attributes(const FolderAttributes& attributes);
 
-/// Lines that it doesn't understand are left out.
+/// Skips malformed lines.
 FolderAttributes parse_attributes(std::string_view text);
 
 struct StoredAttributes {
@@ -41,7 +41,7 @@ struct StoredAttributes {
   std::string version;  ///< Empty if the folder has no such object.
 };
 
-/// `listed` saves a request, as long as it is current.
+/// `listed` is the hidden object as a listing showed it. If it is still current, it saves a request.
 Result<StoredAttributes> read_attributes(Source& source, const std::string& prefix,
                                          std::optional<ObjectInfo> listed, const Cancel& cancel);
 

@@ -13,13 +13,13 @@
 namespace feedline {
 namespace {
 
-/// At 1,000 names an answer, this many ranges keep two cores busy parsing.
+/// At 1,000 names a response, this many ranges keep two cores busy parsing.
 constexpr std::size_t kMaxRanges = 32;
 
 /// Splitting costs requests for ranges that turn out empty, which a folder of two pages doesn't repay.
 constexpr unsigned kPagesBeforeSplit = 2;
 
-/// A store that sends pages for ever, with nothing on them, is given up after this many.
+/// The listing fails after this many pages, in case an object store sends empty pages for ever.
 constexpr unsigned kMaxPages = 100'000;
 
 struct NameRange {
@@ -57,8 +57,8 @@ std::string_view successors(char character, bool among_letters) {
   return "";
 }
 
-/// Guesses where later names lie, in order. If a page runs from img_00000 to img_00999, then img_01, img_02
-/// and so on are likely ten pages apart, and img_1, img_2 and so on a hundred.
+/// Estimates where later names lie, in ascending order. If a page runs from img_00000 to img_00999, then
+/// img_01, img_02 and so on are likely ten pages apart, and img_1, img_2 and so on a hundred.
 std::vector<std::string> split_points(const NameRange& span, std::size_t start, const std::string& upper,
                                       std::size_t count) {
   const std::size_t shared = std::ranges::mismatch(span.first, span.last).in2 - span.last.begin();
@@ -246,7 +246,7 @@ Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::
       name = std::exchange(start, slash + 1);
     }
   }
-  // These take a second request, so they are listed by themselves.
+  // A folder with stored attributes takes a second request, so it is listed by itself.
   for (const ObjectInfo& object : page.objects) {
     if (object.key.ends_with(kAttributesName)) {
       builders.erase(std::string(parent_prefix(object.key)));

@@ -1,4 +1,5 @@
-// Turns a source's pages into listings. Prefixes are paths, so the source is one `with_escaped_names`.
+// Turns a source's pages of keys into listings. Prefixes are paths, so the source must come from
+// `with_escaped_names`.
 #pragma once
 
 #include <functional>
@@ -12,8 +13,8 @@ namespace feedline {
 /// A larger folder can't be listed. Its entries can still be opened by name.
 inline constexpr std::size_t kMaxFolderEntries = 5'000'000;
 
-/// Lists one folder. A huge one is split into ranges of names, which are listed side by side.
-/// `on_long` is called when it turns out to have more than one page.
+/// Lists one folder. A huge folder is split into ranges of names, which are listed in parallel.
+/// `on_multiple_pages` is called when the folder turns out to have more than one page.
 Result<Listing> list_folder(Source& source, const std::string& prefix,
                             const std::function<void()>& on_multiple_pages, const Cancel& cancel);
 
@@ -22,7 +23,7 @@ Result<Listing> list_folder(Source& source, const std::string& prefix,
 Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::string& first,
                                                      const Cancel& cancel);
 
-/// What a listing would say of one name, found out without one.
+/// Returns the entry that a listing would have for `name`, without listing the folder.
 Result<std::optional<ListingEntry>> probe_entry(Source& source, const std::string& prefix,
                                                 const std::string& name, const Cancel& cancel);
 

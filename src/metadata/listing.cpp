@@ -13,7 +13,7 @@ namespace {
 
 constexpr unsigned kModeBits = kPermissionBits | kModeGiven | kTimeGiven;
 
-/// The kind with the lowest rank keeps a name that several have.
+/// Of several entries with one name, the kind with the lowest rank gets the name.
 int rank_in_clash(EntryKind kind) {
   return kind == EntryKind::folder ? 0 : 1 + std::to_underlying(kind);
 }
@@ -24,7 +24,7 @@ Escape escape_for_clash(EntryKind kind) {
 
 }  // namespace
 
-/// Fits a signed offset.
+/// The result fits a signed file offset.
 std::uint64_t Listing::position_of(std::string_view name) {
   return (hash64(name) >> 2U) + kReservedPositions + 1;
 }
@@ -173,7 +173,8 @@ std::vector<ListingEntry> Listing::Builder::sort_rows() {
 }
 
 void Listing::Builder::add_escaped_entries(std::string_view prefix) {
-  // In a `part` folder, each name is the rest of one, and only those that are cut at this place belong here.
+  // A name that is too long is split across `part` folders. Each entry here is the remainder of such a name,
+  // and only names that are split at this point belong in this listing.
   const std::string_view part_folders = part_folders_of(prefix);
   if (!part_folders.empty()) {
     for (std::size_t index = 0; index < listing_.size(); ++index) {

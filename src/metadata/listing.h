@@ -22,16 +22,16 @@ enum class EntryKind : std::uint8_t { file, folder, link };
 struct ListingEntry {
   std::string name;
   EntryKind kind = EntryKind::file;
-  std::string version;  ///< This and the size say nothing of a folder.
+  std::string version;  ///< The version and the size are meaningless for a folder.
   std::uint64_t size = 0;
   WallTime modified;
   std::uint16_t mode = 0;  ///< With the flags of source.h.
 };
 
-/// The bytes of a file or a link that lies in the folder `prefix`.
+/// The object behind a file or a link in the folder `prefix`.
 Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);
 
-/// What an object is as an entry, given the part of its key that follows the folder.
+/// The entry for an object. `name` is the part of its key that follows the folder's prefix.
 ListingEntry entry_for(std::string_view name, const ObjectInfo& object);
 
 /// Whether a file system can show this as one name, and it is not one of Feedline's own.
@@ -79,7 +79,7 @@ class Listing {
     std::uint64_t position;
     std::uint64_t size;
     std::int64_t modified;
-    std::uint32_t text_offset;  // Of the name, which the version follows.
+    std::uint32_t text_offset;  // Where the name begins. The version follows it.
     std::uint8_t name_bytes;
     std::uint8_t version_bytes;
     std::uint16_t mode : 14;
@@ -95,10 +95,10 @@ class Listing {
   std::size_t folders_ = 0;
 };
 
-/// Takes names in any order, and any number of times.
+/// Takes names in any order, and ignores duplicates.
 ///
-/// Of entries with one name, a folder keeps it, and then a file. The others, and names that a file system
-/// can't show, get escaped names. Only Feedline's own objects are left out.
+/// If several entries have one name, a folder gets the name, or else a file. The other entries, and names
+/// that a file system can't show, get escaped names. Only Feedline's own hidden objects are left out.
 class Listing::Builder {
  public:
   /// These take what follows the folder's prefix in a key, without a folder's last slash.
@@ -119,7 +119,8 @@ class Listing::Builder {
  private:
   void add(ListingEntry entry);
 
-  /// Puts the rows in order and drops repeats. An entry that loses its name to another kind is returned.
+  /// Sorts the rows and drops duplicates. Returns the entries that lost their name to an entry of another
+  /// kind.
   std::vector<ListingEntry> sort_rows();
   void add_escaped_entries(std::string_view prefix);
 

@@ -32,15 +32,15 @@ struct ListingHeader {
   std::uint64_t text_bytes;
 };
 
-/// This follows the stamp of a listing that has all of its folder's objects. Earlier releases left out those
-/// whose names have to be escaped.
+/// Follows the header of a listing that has all of its folder's objects. Listings without it come from
+/// releases that left out objects whose names have to be escaped.
 constexpr std::string_view kCompleteMark = "\x01";
 
 std::string encode_listing_header(const ListingHeader& header) {
   return pack(header).append(kCompleteMark);
 }
 
-/// A listing that may be incomplete has expired, so it serves only in an outage.
+/// A listing that may be incomplete counts as expired, so it serves only in an outage.
 std::optional<ListingHeader> decode_listing_header(const std::optional<std::string>& value) {
   std::string_view rest = value ? std::string_view(*value) : "";
   std::optional<ListingHeader> header = unpack<ListingHeader>(rest);
@@ -180,7 +180,7 @@ void ListingCache::expire(std::string_view origin, std::string_view prefix, Scop
 }
 
 bool ListingCache::covered_by_expiry(std::string_view key, WallTime time) const {
-  // An expiry that seems to lie ahead was made before the clock was set back.
+  // An expiry in the future was recorded before the clock was set back, and is ignored.
   const WallTime now = WallClock::now();
   const auto applies = [&](WallTime expired) { return time <= expired && expired <= now; };
   return applies(expiries_known_since_) || std::ranges::any_of(expiries_, [&](const Expiry& expiry) {
@@ -231,7 +231,7 @@ void ListingCache::save(const std::string& key, const TimedListing& listed) {
   if (database_->disk_bytes() + listing.memory_bytes() > disk_limit_) {
     drop_oldest();
   }
-  // The stamp goes first, so that a kill leaves no pieces that nothing names.
+  // The header is written first, so that a crash leaves no pieces without one.
   database_->put(kHeaderRow + key, encode_listing_header(header));
   const auto scatter = [&](std::uint64_t start, std::string_view bytes) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kPieceBytes) {
@@ -255,7 +255,7 @@ void ListingCache::drop(const std::string& key) {
   database_->apply(std::move(changes));
 }
 
-/// Drops the older half, by size.
+/// Drops the older half of the listings, by size.
 void ListingCache::drop_oldest() {
   std::vector<std::pair<std::int64_t, std::uint64_t>> sizes;
   std::uint64_t total = 0;
@@ -283,7 +283,7 @@ void ListingCache::drop_oldest() {
   database_->flush();
 }
 
-/// A piece whose stamp was lost would take up its space for good.
+/// A piece whose header was lost would otherwise take up space for ever.
 void ListingCache::drop_stray_pieces() {
   constexpr std::size_t kOffsetBytes = 1 + sizeof(std::uint64_t);
   const std::uint64_t losses = database_->losses();

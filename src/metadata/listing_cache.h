@@ -12,7 +12,7 @@
 
 namespace feedline {
 
-/// A listing, or none, and a time since which the source has shown it.
+/// A listing, or null, and the time at which it was begun. A time of zero means that it has expired.
 struct TimedListing {
   std::shared_ptr<const Listing> listing;
   WallTime time;
@@ -32,22 +32,24 @@ class ListingCache {
 
   static Result<std::unique_ptr<ListingCache>> open(const Options& options);
 
-  /// A listing from before a write is out of date for every `viewer` but the writer.
+  /// Returns the cached listing, of any age. One from before a `record_write` has expired for every `viewer`
+  /// but the writer.
   TimedListing find(const SourceIdentity& identity, std::string_view prefix, const void* viewer = nullptr);
 
-  /// `writer` has changed the folder, and lays its changes over the listings by itself.
+  /// `writer` has changed the folder. Its own overlay covers the change, so its listings stay valid.
   void record_write(std::string_view origin, std::string_view prefix, const void* writer);
 
   /// When the folder was last written or expired, as far as that is remembered.
   WallTime last_change(std::string_view origin, std::string_view prefix);
 
-  /// Keeps the newer of this listing and the one that is there.
+  /// Caches the listing, unless a newer one is in memory.
   void put(const SourceIdentity& identity, std::string_view prefix, const TimedListing& listed);
   void erase(const SourceIdentity& identity, std::string_view prefix);
 
   enum class Scope : std::uint8_t { folder, tree };
 
-  /// Makes everyone's listings of a folder out of date, also those under way. They still serve in an outage.
+  /// Expires the folder's listings for all identities, including listings that are being fetched. They still
+  /// serve in an outage.
   void expire(std::string_view origin, std::string_view prefix, Scope scope);
 
   [[nodiscard]] std::uint64_t disk_bytes() const { return database_->disk_bytes(); }
@@ -62,7 +64,7 @@ class ListingCache {
   struct LastWrite {
     WallTime time;
     const void* writer;
-    WallTime others_time;  // Of the last write by anyone else.
+    WallTime others_time;  // The time of the last write by anyone else.
   };
 
   ListingCache(const Options& options, std::unique_ptr<Database> database);

@@ -10,7 +10,7 @@ constexpr std::uint64_t kCreditPerVisit = 32;
 /// Bounds what is listed in vain when a walk ends early.
 constexpr std::uint64_t kMaxCredit = 1024;
 
-/// After such a pause, the next visit begins another walk.
+/// After a pause this long, the next visit counts as a new walk, which starts without credit.
 constexpr Duration kWalkPause = 2s;
 
 /// A page takes a core about a millisecond, so more requests than this would only queue for the processor.
@@ -19,7 +19,7 @@ constexpr unsigned kMaxRunning = 48;
 constexpr std::size_t kMaxWaiting = 500'000;
 constexpr std::uint64_t kMaxRemembered = 65'536;
 
-/// Siblings are listed together once a few have shown that at least this many fit a page with room to spare.
+/// Siblings are listed in one request once kSamples of them suggest that at least kMinBatch fit half a page.
 constexpr std::uint64_t kMinBatch = 8;
 constexpr std::uint64_t kSamples = 8;
 
@@ -77,7 +77,7 @@ Result<> TreeWalker::walk(const std::string& prefix, const Visitor& visitor, con
 void TreeWalker::earn_credit() {
   const MutexLock lock(mutex_);
   if (visiting_++ == 0 && SteadyClock::now() - last_visit_ > kWalkPause) {
-    // What was discovered stays, since a slow walker may be going on.
+    // The frontier stays, since this may be a slow walk that goes on.
     visits_ = 0;
     credit_ = 0;
     discovered_.erase_prefix("");
@@ -146,7 +146,7 @@ void TreeWalker::prefetch_batch(const std::shared_ptr<Siblings>& siblings,
   if (batch.size() > 1 && !std::ranges::all_of(batch, is_listed)) {
     catalog_.prefetch_sibling_listings(batch.front());
   }
-  // Those that the page didn't reach are large after all, and go back to be listed one by one.
+  // Folders that the page didn't reach are large after all, so they are queued to be listed one by one.
   auto rest = std::make_shared<Siblings>();
   rest->entries = kMaxWaiting * kPageSize;
   std::uint64_t entries = 0;

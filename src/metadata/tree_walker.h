@@ -1,8 +1,8 @@
-// Tree walks, which go one folder at a time and would wait for each.
+// Prefetches listings for tree walks, which visit one folder at a time and would otherwise wait for each.
 //
-// Each visit of a folder earns credit, and each listing made ahead of the walker spends some. So a walk is
-// soon served by dozens of requests at once, while a look at one folder costs one. Where siblings are small,
-// one recursive request lists many of them.
+// Each visit of a folder earns credit, and each prefetched listing spends some. So a walk is soon served by
+// dozens of concurrent requests, while a look at one folder costs one request. Where sibling folders are
+// small, one recursive request lists many of them.
 #pragma once
 
 #include <deque>
@@ -22,13 +22,15 @@ class TreeWalker {
   /// Lists a folder for someone who may be walking the tree.
   Result<TimedListing> visit(const std::string& prefix, const Cancel& cancel);
 
-  /// The same for a reader who has got to `position`, and goes on in the last listing, however old.
+  /// Like `visit`, for a reader that continues after `position`. Past the start, it gets the cached listing,
+  /// however old.
   Result<TimedListing> visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
 
   /// Receives a file or a link, and its folder. An error ends the walk.
   using Visitor = std::function<Result<>(const std::string& prefix, const ListingEntry& entry)>;
 
-  /// Told of a folder that can't be listed. It returns the error to end the walk, or nothing to go on.
+  /// Receives the error of a folder that can't be listed. It returns an error to end the walk, or success to
+  /// go on.
   using OnError = std::function<Result<>(Error error)>;
 
   Result<> walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
@@ -39,7 +41,7 @@ class TreeWalker {
   struct Siblings {
     std::vector<std::string> waiting;  // Prefixes. The next is last.
     std::uint64_t listed = 0;
-    std::uint64_t entries = 0;  // In those that were listed.
+    std::uint64_t entries = 0;  // The total in the subfolders that were listed.
   };
 
   void earn_credit();

@@ -5,7 +5,7 @@
 namespace feedline::cluster {
 namespace {
 
-/// Far more than pass through one owner while a tree is warm.
+/// Far more than one owner starts within kTreeExpiresAfter.
 constexpr std::uint64_t kMaxTrees = 4096;
 
 }  // namespace
@@ -19,7 +19,7 @@ MemberId FanOut::refer(const std::string& key, MemberId requester, TreeRoot root
     tree = &trees_.put(key, {});
   }
   tree->last_request = now;
-  // Whoever asks again keeps its position, so that nobody waits for one beneath it.
+  // A repeated request gets the same position, so that no member waits for one of its descendants.
   const std::size_t position = std::ranges::find(tree->requesters, requester) - tree->requesters.begin();
   if (position == tree->requesters.size()) {
     tree->requesters.push_back(requester);

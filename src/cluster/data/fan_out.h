@@ -1,5 +1,6 @@
-// Spreads what many want at once. The owner serves the first two who ask, and refers each later one to an
-// earlier one. So they form a binary tree, and nobody sends the same bytes more than twice.
+// Spreads the load when many members want the same chunks at once. The owner serves the first two requesters,
+// and refers each later one to an earlier one. So the requesters form a binary tree, and nobody sends the
+// same bytes more than twice.
 #pragma once
 
 #include <string>
@@ -16,16 +17,17 @@ class FanOut {
  public:
   static constexpr std::size_t kBranches = 2;
 
-  /// After such a pause those who asked may have let go of the bytes, and the owner is not busy with them.
+  /// After a pause this long, earlier requesters may have dropped the bytes and the owner is no longer busy,
+  /// so a new tree begins.
   static constexpr Duration kTreeExpiresAfter = 3s;
 
-  /// Who is at the top of the tree: the owner, or else the first to ask, who then has to fetch the bytes.
+  /// The root of the tree is the owner, or else the first requester, which then has to fetch the bytes.
   enum class TreeRoot : std::uint8_t { owner, first_requester };
 
   FanOut();
 
-  /// The member from which `taker` is to get the bytes that `key` names, or 0 if it is at the top or just
-  /// beneath the owner.
+  /// Returns the member from which `requester` should get the bytes that `key` names, or 0 if `requester` is
+  /// the root or a direct child of the owner.
   MemberId refer(const std::string& key, MemberId requester, TreeRoot root, Instant now);
 
  private:

@@ -6,13 +6,13 @@
 namespace feedline::cluster {
 namespace {
 
-/// After so many owners have failed in a row, the source is the quicker way.
+/// After this many owners have failed in a row, fetching from the source is quicker.
 constexpr std::size_t kMaxOwnersTried = 3;
 
-/// For a member whose bytes arrive wrong even after it has checked them.
+/// How long a peer is avoided if its bytes arrive damaged even after it has verified them.
 constexpr Duration kBanDuration = 1min;
 
-/// The next two in rank keep chunks in the stead of an owner that is full, which then looks for them there.
+/// If the owner is full, the next two in rank store the chunks, and the owner later looks for them there.
 constexpr std::size_t kMaxReplicaTargets = 3;
 
 using Reason = Refusal::Reason;
@@ -52,7 +52,7 @@ Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
       return true;
     }
     if (fetch.rest.count > 0 && owner.client->is_up()) {
-      return false;  // It is too busy.
+      return false;  // The owner is too busy.
     }
   }
   if (fetch.rest.count == 0) {

@@ -1,9 +1,10 @@
-// Gets chunks from other members.
+// This folder moves chunks and listings between members. PeerFetcher, below, and SharedListings request them,
+// and PeerServer serves them. replication.h and ReplicaRepair place the replicas of a preload.
 //
-// A reader asks their owner, which has them, or gets them, or refers to a member that has. If the owner is
-// down, the next in rank is the owner. The owner itself asks those who owned the place before, and then the
-// source. A member waits only for one of a better rank, or for one that asked the owner before it did, so no
-// two wait for each other.
+// A member requests chunks from their owner, which has them, or fetches them, or refers to a member that has
+// them. If the owner is down, the next in rank is the owner. The owner itself tries the earlier owners, and
+// then the source. A member waits only for one of a better rank, or for one that asked the owner before it
+// did, so no two members wait for each other.
 #pragma once
 
 #include "cluster/data/small_object_batcher.h"

@@ -13,7 +13,8 @@
 namespace feedline::cluster {
 namespace {
 
-/// After this the asker goes back to the owner.
+/// How long a request waits for a fetch that this member has in flight. The requester then goes back to the
+/// owner.
 constexpr Duration kRelayTimeout = 20s;
 
 bool is_valid_run(const Object& object, ChunkRange run) {
@@ -73,7 +74,7 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
       return Refusal{.reason = Refusal::Reason::referred, .holder = holder};
     }
   }
-  // Nothing is sent until all is here, so that a slow asker holds up no other reader of these chunks.
+  // Fetch all chunks before sending any, so that a slow requester holds up no other reader of these chunks.
   Result<Fetcher::FetchStatus> fetched = Fetcher::FetchStatus::cached;
   if (is_missing) {
     const Fetcher::FetchOptions terms{.admission = {.protected_prefix = request.spared},
@@ -110,7 +111,8 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
   return std::nullopt;
 }
 
-/// The asker checks the bytes, so here they needn't pass through memory.
+/// The requester verifies the checksums, so the bytes can go from the file to the socket without being read
+/// here.
 Result<bool> PeerServer::send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
                                      PeerResponseWriter& writer) {
   const PrincipalId reader = principal_id(request.reader.principal);
@@ -171,7 +173,7 @@ Result<> PeerServer::handle(const PutReplica& request, PeerResponseWriter& write
     return writer.send(Refusal{.reason = Refusal::Reason::unauthorized});
   }
   authorize(object, request.reader, request.want.is_proven);
-  // What is here already must not give way to the rest.
+  // Mark the cached chunks first, so that they are not evicted to make room for the rest.
   cache_.disk_cache().mark_as_replica({.object = object, .pinned_until = request.pinned_until},
                                       request.want.run.first);
   const Fetcher::FetchOptions terms{
@@ -209,7 +211,7 @@ Result<> PeerServer::handle(const GetListing& request, PeerResponseWriter& write
 }
 
 Result<> PeerServer::handle(PutListing request, PeerResponseWriter& writer) {
-  // It may have been under way for as long as silence is borne.
+  // The message may have been in transit for as long as kPeerTimeout.
   if (const TimedListing listed =
           listing_from_message(std::move(request.listing), WallClock::now() - kPeerTimeout);
       listed.listing) {

@@ -1,8 +1,8 @@
-// Answers other members' questions for chunks and listings.
+// Serves the requests of peers for chunks and listings.
 //
-// Whoever has the token is believed about who it reads for. Chunks go only to an identity that the source has
-// let read them, here or, by its member's word, there. Nothing that goes wrong here is an error there: the
-// asker is refused, and turns to the source.
+// A peer has the cluster's token, so it is trusted to say which identity it reads for. Chunks go only to an
+// identity that the source has authorized, either on this member or, as the peer states, on the peer. A
+// failure here is never an error for the requester: it gets a refusal, and falls back on the source.
 #pragma once
 
 #include "cluster/data/fan_out.h"
@@ -11,7 +11,7 @@
 
 namespace feedline::cluster {
 
-/// Thread-safe. Its calls fail only if the answer can't be sent.
+/// Thread-safe. Its calls fail only if the response can't be sent.
 class PeerServer {
  public:
   PeerServer(Cache& cache, ViewResolver& view_resolver) : cache_(cache), view_resolver_(view_resolver) {}
@@ -22,17 +22,18 @@ class PeerServer {
   Result<> handle(PutListing request, PeerResponseWriter& writer);
 
  private:
-  /// Returns why it has not sent all.
+  /// Returns a refusal if it has not sent all of the chunks.
   Result<std::optional<Refusal>> serve_chunks(const GetChunks& request, const WantedChunks& want,
                                               PeerResponseWriter& writer);
 
-  /// Returns whether it has the chunk.
+  /// Returns whether the chunk was in the disk cache.
   Result<bool> send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
                            PeerResponseWriter& writer);
   ChunkBytes find_in_memory(const GetChunks& request, const WantedChunks& want, const Object& object,
                             std::uint64_t chunk, const Cancel& cancel);
 
-  /// Returns whether the reader may have what the store holds of the object.
+  /// Returns whether the identity may read what is cached of the object. If `is_proven`, it adds the identity
+  /// to the object's record.
   bool authorize(const Object& object, const WireIdentity& reader, bool is_proven);
 
   Cache& cache_;

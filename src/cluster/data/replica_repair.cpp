@@ -7,10 +7,11 @@ namespace {
 
 constexpr Duration kRepairTick = 200ms;
 
-/// A member whose worker restarts is back sooner than this, and members that start together arrive within it.
+/// A repair waits this long after a change of members. A restarting worker is back sooner, and members that
+/// start together join within this time.
 constexpr Duration kSettleTime = 2s;
 
-/// Readers come first, so few replicas travel at once.
+/// Few replicas are copied at once, so that repairs don't slow readers.
 constexpr std::size_t kMaxConcurrentRepairs = 8;
 constexpr std::size_t kRepairPage = 256;
 

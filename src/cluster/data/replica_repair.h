@@ -1,6 +1,6 @@
-// Keeps the number of replicas. When the members have changed, each goes through the replicas that it has,
-// and hands them to whoever has newly come to rank among their keepers. That takes neither the source nor
-// credentials.
+// Restores the number of replicas after the members have changed. Each member goes through its own replicas,
+// and pushes them to any member that has newly come to rank among their holders. That needs neither the
+// source nor credentials.
 #pragma once
 
 #include <set>
@@ -20,7 +20,7 @@ class ReplicaRepair {
  private:
   void tick();
 
-  /// Returns whether every keeper has been reached.
+  /// Returns whether every member that needs a replica has been reached.
   bool repair_all(const MemberList::Snapshot& now);
   bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
                           const MemberList::Snapshot& now);
@@ -29,8 +29,8 @@ class ReplicaRepair {
   DiskCache& disk_cache_;
   std::atomic<bool> stopping_ = false;
 
-  // These are the ticker's own.
-  MemberList::Snapshot repaired_;  // The members among whom the replicas were last complete.
+  // Only ticker_'s thread uses these.
+  MemberList::Snapshot repaired_;  // The members when the replicas were last complete.
   std::set<MemberId> always_up_;   // Those of them that have been up ever since.
   std::vector<Member> last_seen_;
   Instant due_ = Instant::max();

@@ -5,7 +5,7 @@
 namespace feedline::cluster {
 namespace {
 
-/// A member that fails is down in the next round, and another has its rank.
+/// A member that fails is down in the next round, and another member takes its rank.
 constexpr int kReplicationRounds = 4;
 
 using Outcome = Fetcher::FetchStatus;
@@ -31,7 +31,8 @@ Result<std::optional<Outcome>> PeerFetcher::replicate_to(PeerClient& client, Fet
                                                          PeerFetchOptions options, const Cancel& cancel) {
   Result<std::optional<Refusal>> refusal = request_replica(client, object, run, admission, options, cancel);
   if (refusal && *refusal && (*refusal)->reason != Refusal::Reason::cache_full) {
-    // Fetching it here also finds out what is wrong, if the source won't give it to anyone.
+    // The peer could not fetch the chunks. Fetch them here, which also gives the error if the source refuses
+    // everyone.
     FL_TRY(fetcher.fetch(object, run, {.allow_overflow = true, .wait_for_others = true}, cancel));
     options.holder = members_.self().id;
     options.is_authorized = true;
@@ -50,7 +51,7 @@ Result<Outcome> PeerFetcher::replicate(Fetcher& fetcher, const Object& object, C
                            .holder = disk_cache_.contains(object, run.first) ? members_.self().id : 0,
                            .replicas = replicas};
   for (int round = 0; round < kReplicationRounds; ++round) {
-    // One that is full is made up for by the next in rank.
+    // There is one spare target, so that the next in rank can stand in for a member that is full.
     const std::vector<Peer> targets =
         members_.snapshot()->ranked(placement_key_of(object, run.first), replicas + 1);
     std::size_t lacking = std::min<std::size_t>(replicas, targets.size());

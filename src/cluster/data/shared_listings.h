@@ -1,6 +1,6 @@
-// A folder is listed by the owner of its place, and the others get it from there. If the owner has no way to
-// list it, whoever asked does, and leaves the listing with the owner. Listings are shared only within one
-// identity.
+// A folder is listed by the member that owns its listing, and the others get the listing from there. If the
+// owner has no credentials to list it, the requester lists it, and sends the result to the owner. Listings
+// are shared only within one identity.
 #pragma once
 
 #include "cluster/membership/member_list.h"
@@ -10,7 +10,8 @@ namespace feedline::cluster {
 
 ListingMessage listing_to_message(const TimedListing& listed);
 
-/// `sent` is no later than the moment at which the age was taken. Null if it is malformed.
+/// `sent` must be no later than the moment at which the message's age was measured. The listing is null if
+/// the message is malformed.
 TimedListing listing_from_message(ListingMessage message, WallTime sent);
 
 /// Thread-safe.

@@ -5,7 +5,7 @@
 namespace feedline::cluster {
 namespace {
 
-/// One batch is on its way while the last is being stored.
+/// Two, so that one batch is in transit while the previous one is written to disk.
 constexpr unsigned kSendersPerMember = 2;
 constexpr std::size_t kMaxBatch = 64;
 

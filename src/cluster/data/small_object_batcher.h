@@ -1,6 +1,6 @@
-// Small files travel between members in batches. Whoever wants one joins the queue of its member, and one of
-// those who wait sends for all of them. So a lone reader waits for nobody, and a sweep costs a request for
-// dozens of files.
+// Small objects are requested from peers in batches. A thread that wants one joins the peer's queue, and one
+// of the waiting threads sends a request for all of them. So a lone reader waits for nobody, and a bulk fetch
+// costs one request for dozens of objects.
 #pragma once
 
 #include <condition_variable>
@@ -12,13 +12,13 @@
 
 namespace feedline::cluster {
 
-/// What a member has sent of one want.
+/// A peer's response for one chunk.
 struct ChunkResponse {
-  std::optional<std::string> bytes;  ///< Only if they are intact.
-  std::optional<Refusal> refusal;    ///< With neither, they were damaged or the member has failed.
+  std::optional<std::string> bytes;  ///< Set only if the checksums match.
+  std::optional<Refusal> refusal;    ///< With neither, the bytes were damaged or the peer failed.
 };
 
-/// Checks the next message of an answer, which should be a chunk of `size` bytes.
+/// Verifies the next message of a response, which should be a chunk of `size` bytes.
 ChunkResponse check_chunk_response(PeerMessage message, std::string raw, std::uint64_t size);
 
 /// Thread-safe.
@@ -26,8 +26,8 @@ class SmallObjectBatcher {
  public:
   explicit SmallObjectBatcher(WireIdentity identity) : identity_(std::move(identity)) {}
 
-  /// Asks for a small object, if the member has it at hand. It waits no longer than the member's silence is
-  /// borne.
+  /// Gets a small object if the peer has it cached. The call can't be cancelled, but it ends when a silent
+  /// peer times out.
   ChunkResponse get_if_cached(const Peer& peer, WantedChunks want);
 
  private:

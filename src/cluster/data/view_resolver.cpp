@@ -8,7 +8,8 @@ namespace {
 
 constexpr std::uint64_t kMaxPresignedViews = 64;
 
-/// The asker may have a better way to the source than this member, and has its own patience.
+/// Retries end early, since the requester may reach the source better than this member, and retries by
+/// itself.
 constexpr Duration kPresignedRetryTimeout = 2s;
 
 bool has_identity(View& view, const WireIdentity& identity) {
@@ -59,7 +60,7 @@ std::shared_ptr<View> ViewResolver::resolve_for_listing(const WireIdentity& iden
 std::shared_ptr<View> ViewResolver::find(const std::function<bool(View&)>& suits) {
   MutexLock lock(mutex_);
   const std::list<std::weak_ptr<View>> views = views_;
-  lock.unlock();  // This may turn out to be a view's last user, and its end takes a moment.
+  lock.unlock();  // Unlocked, since this may drop the last reference to a view, which takes a moment.
   for (const std::weak_ptr<View>& weak : views) {
     if (std::shared_ptr<View> view = weak.lock();
         view && view->peers() != nullptr && suits(*view) && !view->source().congestion().in_outage()) {

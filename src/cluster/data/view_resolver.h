@@ -9,28 +9,28 @@
 
 namespace feedline::cluster {
 
-/// The ways in which this member can reach a source for another. Thread-safe.
+/// Chooses the view, and so the credentials, with which this member reaches a source on a peer's behalf.
+/// Thread-safe.
 class ViewResolver {
  public:
   struct ResolvedView {
     std::shared_ptr<View> view;
     std::shared_ptr<void> presigned_registration;
-    bool reaches_source = true;  ///< Otherwise it gets only what other members have.
-    bool has_other_credentials =
-        false;  ///< Its credentials are not the asker's, who has to prove its own right.
+    bool reaches_source = true;          ///< If false, it can fetch only from other members.
+    bool has_other_credentials = false;  ///< If true, the source must have authorized the requester too.
   };
 
   explicit ViewResolver(Cache& cache);
 
-  /// A view that the owner of this machine has opened serves the other members too, while it lives.
+  /// Lets a view that was opened on this machine serve peers too, for as long as the view lives.
   void add(const std::shared_ptr<View>& view);
 
-  /// By preference a view of the asker's identity, then its request, then any other view that shows the
-  /// object.
+  /// Prefers a view with the requester's identity, then the requester's presigned request, then any other
+  /// view that contains the object.
   ResolvedView resolve_for_read(const WireIdentity& identity, const Object& object,
                                 const std::optional<PresignedRequest>& presigned);
 
-  /// Null if there is none.
+  /// Returns a view with the requester's identity that contains the folder, or null.
   std::shared_ptr<View> resolve_for_listing(const WireIdentity& identity, const std::string& prefix);
 
  private:

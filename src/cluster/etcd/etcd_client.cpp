@@ -7,7 +7,7 @@
 namespace feedline::cluster {
 namespace {
 
-/// An election takes about a second.
+/// Long enough for a leader election, which takes about a second.
 constexpr Duration kEtcdRequestTimeout = 2s;
 
 /// The gateway writes 64-bit numbers as strings, and leaves out those that are 0.
@@ -33,7 +33,8 @@ EtcdClient::KeyValue key_value_of(const Json& pair, std::size_t root_bytes) {
           .revision = number_in(pair, "mod_revision")};
 }
 
-/// A stream wraps its errors, and a proxy's are no JSON.
+/// Turns an error response into an error. A streaming call nests its error in an object, and a proxy's errors
+/// are not JSON.
 Result<std::string> body_of(HttpResponse response) {
   const Json answer =
       parse_json(response.ok() && !response.body.starts_with("{\"error\"") ? "" : response.body);
@@ -175,7 +176,7 @@ Result<std::string> EtcdClient::post(std::string_view path, const std::string& b
 Result<std::string> EtcdClient::post_to(const std::string& url, std::string_view path,
                                         const std::string& body, const Cancel& cancel,
                                         const HttpClient::BodySink& sink) {
-  // An etcd that is cut off from the others then refuses at once, and ends its watches.
+  // With this header, an etcd that has no leader refuses at once, and ends its watches.
   HttpRequest request{.method = "POST",
                       .url = format_text("{}/v3/{}", url, path),
                       .headers = {{"grpc-metadata-hasleader", "true"}},

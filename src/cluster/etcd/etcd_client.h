@@ -1,6 +1,9 @@
-// The few calls of etcd's version 3 that a cluster needs, through the JSON gateway that every etcd serves.
-// That spares the cache a dependency on gRPC. All keys are relative to the cluster's own prefix,
-// /feedline/NAME/.
+// This folder talks to etcd. EtcdClient, below, makes the calls, LeaseKeepAlive renews this member's lease,
+// and EtcdWatcher watches the keys that all members share.
+//
+// The client has only the few calls of etcd's version 3 that a cluster needs. It uses the JSON gateway that
+// every etcd serves, so that the cache doesn't depend on gRPC. All keys are relative to the cluster's own
+// prefix, /feedline/NAME/.
 #pragma once
 
 #include <atomic>
@@ -21,39 +24,40 @@ class EtcdClient {
   struct KeyValue {
     std::string key;
     std::optional<std::string> value;  ///< Nothing if it was deleted.
-    Revision revision = 0;             ///< Of its last change.
+    Revision revision = 0;             ///< The revision of its last change.
   };
 
   struct RangeResponse {
     std::vector<KeyValue> pairs;
-    Revision revision = 0;  ///< As of which they are.
+    Revision revision = 0;  ///< The revision at which they were read.
   };
 
   explicit EtcdClient(EtcdAddress address);
 
   Result<LeaseId> grant_lease(Duration ttl, const Cancel& cancel);
 
-  /// Returns the lease's term, which is zero if it has run out.
+  /// Returns the lease's TTL, which is zero if the lease has expired.
   Result<Duration> renew_lease(LeaseId lease, const Cancel& cancel);
 
-  /// Those whose keys start with `prefix`.
   Result<RangeResponse> read_prefix(const std::string& prefix, const Cancel& cancel);
 
-  /// Fails as `not_found` if the lease has run out.
+  /// Fails as `not_found` if the lease has expired.
   Result<> put(const std::string& key, std::string_view value, LeaseId lease, const Cancel& cancel);
 
-  /// The same, unless a key that starts with `prefix` was put after `seen`. Returns whether it was done.
+  /// Like `put`, unless a key that starts with `prefix` was put after the revision `seen`. Returns whether it
+  /// wrote the key.
   Result<bool> put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
                                   std::string_view value, LeaseId lease, const Cancel& cancel);
 
   Result<> erase(const std::string& key, const Cancel& cancel);
 
-  /// Passes on each change after `seen`, until cancelled. Fails as `stale` if etcd has forgotten some.
+  /// Reports each change after the revision `seen`, until cancelled. Fails as `stale` if etcd has compacted
+  /// some of them.
   Result<> watch(const std::string& prefix, Revision seen,
                  const std::function<void(std::vector<KeyValue>)>& on_changes, const Cancel& cancel);
 
-  /// Grows whenever an endpoint fails. A watch that a partition has cut hears nothing of it, and should start
-  /// anew.
+  /// Counts the failures of endpoints. A watch that a network partition has cut gets no error, so it should
+  /// be restarted when this grows.
   [[nodiscard]] std::size_t failures() const { return failures_; }
 
  private:

@@ -8,7 +8,8 @@ namespace {
 
 constexpr Duration kWatchRetry = 250ms;
 
-/// A member that has been away for more revisions than this leaves what it has missed to the TTL.
+/// A member that has missed more revisions than this doesn't replay them, and relies on the TTL of its
+/// listings.
 constexpr Revision kMaxReplayed = 100'000;
 
 }  // namespace
@@ -71,7 +72,8 @@ Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
       advance(rows.back().revision);
     }
   };
-  // With a new lease, it may also be a new etcd.
+  // Restart the watch if an endpoint has failed or the lease has changed, since a new lease may also mean a
+  // new etcd.
   const Cancel is_in_doubt = [&, failures = etcd_.failures(), first = LeaseId()] mutable {
     const LeaseId lease = lease_.confirmed();
     first = first == 0 ? lease : first;

@@ -8,21 +8,22 @@
 
 namespace feedline::cluster {
 
-/// All members follow the keys that start with this. Locks lie elsewhere, since they concern only a few.
+/// All members watch the keys beneath "all/". Locks lie elsewhere, since each concerns only a few members.
 inline constexpr std::string_view kMembersPrefix = "all/members/";
 inline constexpr std::string_view kNamesPrefix = "all/sources/";
 inline constexpr std::string_view kInvalidationKey = "all/changes";
 
-/// Follows what etcd has for all members, across its faults and this worker's restarts. Thread-safe.
+/// Watches the keys that all members share, and resumes after etcd's faults and this worker's restarts.
+/// Thread-safe.
 class EtcdWatcher {
  public:
   struct Options {
-    std::string file;  ///< Where the next worker finds how far this one got.
+    std::string file;  ///< Holds the last revision seen, for the next worker.
 
-    /// Told of the members and the sources: of all there are, and then of those that change.
+    /// Receives the entries of members and replicated names: first a snapshot of all, and then the changes.
     std::function<void(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot)> on_updates;
 
-    /// Told of each notice of changed objects.
+    /// Receives each invalidation, still encrypted.
     std::function<void(const std::string& encrypted)> on_invalidation;
   };
 
@@ -31,7 +32,7 @@ class EtcdWatcher {
   /// Waits until the members are known, or the first attempt has failed.
   void await_first_load(const Cancel& cancel);
 
-  /// Waits until every notice that etcd has now has been passed on.
+  /// Waits until every invalidation that etcd has now has been passed to `on_invalidation`.
   Result<> catch_up(const Cancel& cancel);
 
  private:

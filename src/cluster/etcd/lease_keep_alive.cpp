@@ -7,7 +7,7 @@
 namespace feedline::cluster {
 namespace {
 
-/// Our clock and etcd's may run apart by this share of a term.
+/// Our clock and etcd's may drift apart by a tenth of the TTL.
 constexpr int kDriftShare = 10;
 
 constexpr Duration kRenewalRetry = 250ms;

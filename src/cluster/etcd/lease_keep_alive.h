@@ -7,14 +7,15 @@
 
 namespace feedline::cluster {
 
-/// This member's lease in etcd, on which its entry and its locks hang. It outlives the worker. Thread-safe.
+/// Acquires and renews this member's lease in etcd, to which its entry and its locks are attached. The lease
+/// outlives the worker. Thread-safe.
 class LeaseKeepAlive {
  public:
-  /// So two renewals may fail.
+  /// The lease then survives two failed renewals.
   static constexpr int kRenewalsPerTtl = 3;
 
   struct Options {
-    std::string file;  ///< Where the lease waits for the next worker.
+    std::string file;  ///< Holds the lease's ID, for the next worker.
     Duration ttl = 10s;
     std::string key;
     std::string value;
@@ -31,12 +32,12 @@ class LeaseKeepAlive {
  private:
   void run(const Cancel& stop);
 
-  /// Returns how long to wait before the next.
+  /// Returns how long to wait before the next renewal.
   Result<Duration> renew(const Cancel& stop);
 
   EtcdClient& etcd_;
   const Options options_;
-  LeaseId lease_;  // This and is_entered_ are the thread's own.
+  LeaseId lease_;  // Only thread_ uses these two.
   bool is_registered_ = false;
 
   mutable Mutex mutex_;  // Guards all of the below but thread_.

@@ -1,3 +1,5 @@
+// This folder parses the address of a cluster's etcd. It is separate from etcd/ because the command line
+// checks the address, and must not link the HTTP client.
 #pragma once
 
 #include <string>
@@ -8,10 +10,10 @@
 
 namespace feedline::cluster {
 
-/// Where a cluster's etcd is, and how to get in. It holds a secret.
+/// Where a cluster's etcd is, and the credentials for it. It holds a secret.
 struct EtcdAddress {
   std::vector<std::string> urls;
-  std::string name;  ///< Of the cluster.
+  std::string name;  ///< The cluster's name.
   std::string user;
   std::string password;
   std::string ca_file;

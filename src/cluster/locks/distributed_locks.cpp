@@ -12,10 +12,10 @@ namespace {
 constexpr Duration kSyncInterval = 50ms;
 constexpr Duration kEtcdRetry = 200ms;
 
-/// A waiter looks again after this, in case its watch was cut.
+/// A waiter checks again after this long, in case its watch was cut.
 constexpr Duration kWatchTimeout = 5s;
 
-/// The whole table is saved at each change.
+/// The whole table is saved at each change, so its size is limited.
 constexpr std::size_t kMaxLockedPaths = 10'000;
 constexpr std::size_t kMaxLocksPerPath = 1000;
 
@@ -39,7 +39,7 @@ DistributedLocks::DistributedLocks(Options options) : options_(std::move(options
   sync_ticker_.emplace(kSyncInterval, [this] { sync_all_to_etcd(); });
 }
 
-/// Rides out etcd's faults. A lease that has just run out is one of them.
+/// Retries `work` while etcd is unreachable, or while the lease has just expired, which shows as `not_found`.
 template <class T>
 Result<T> DistributedLocks::retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel) {
   for (const Cancel timed_out = cancel_after(options_.retry_timeout);;) {
@@ -104,7 +104,7 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std:
       save();
       lock.unlock();
 
-      // The new value also shows what was given up here.
+      // The new value also reveals locks that were released here, so the invalidations have to go first.
       FL_TRY(options_.invalidations.flush(cancel) ? Result<>() : cancelled());
       is_granted = FL_TRY(options_.etcd.put_unless_changed(etcd_prefix_of(path), seen.revision, own_key(path),
                                                            encrypt(path, std::move(locks), wanted.lease),
@@ -189,7 +189,7 @@ std::vector<std::string> DistributedLocks::edit(
 }
 
 void DistributedLocks::sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel) {
-  // What fails here, the announcer tries again.
+  // The background sync retries what fails here.
   std::ignore = std::ranges::all_of(
       paths, [&](const std::string& path) { return sync_to_etcd(path, cancel).has_value(); });
 }
@@ -274,7 +274,7 @@ Result<> DistributedLocks::check_still_held(const Filter& filter, const Cancel& 
       cancel);
 }
 
-/// etcd is not told the names of files.
+/// The key has a MAC of the path, so that etcd doesn't learn the names of files.
 std::string DistributedLocks::etcd_prefix_of(const std::string& path) const {
   return format_text("locks/{}/", options_.cipher.mac("lock of " + path));
 }

@@ -1,9 +1,10 @@
-// File locks across the members, by the path of the object.
+// This folder provides file locks across the members of a cluster, by the path of the object. file_lock.h has
+// the rules of which locks conflict.
 //
-// For each path, a member has one key in etcd, with all its holds, under its lease. It adds a hold in a
-// transaction that fails if anyone has added one since it looked. It gives one up here at once, and in etcd
-// as soon as the others have been told what was written under it. The table is saved before each step, for
-// the next worker.
+// For each path, a member has one key in etcd, under its lease, with all of its locks of that path. It adds a
+// lock in a transaction that fails if anyone has added one since it checked for conflicts. It releases a lock
+// locally at once, and in etcd as soon as the invalidations for what was written under the lock have been
+// sent. The local table is saved to a file before each step, for the next worker.
 #pragma once
 
 #include <condition_variable>
@@ -27,7 +28,7 @@ class DistributedLocks {
     const Cipher& cipher;
     MemberId self;
     std::string file;
-    Duration retry_timeout;  ///< For etcd.
+    Duration retry_timeout;  ///< How long calls to etcd are retried.
   };
 
   enum class IfHeld : std::uint8_t { fail, wait };
@@ -35,10 +36,10 @@ class DistributedLocks {
 
   explicit DistributedLocks(Options options);
 
-  /// Fails as `exists` if another has it, and as `unavailable` if etcd stays away.
+  /// Fails as `exists` if a conflicting lock is held, and as `unavailable` if etcd stays unreachable.
   Result<> acquire(const std::string& path, FileLock wanted, IfHeld if_held, const Cancel& cancel);
 
-  /// A hold that excludes this one. Another member's has no process.
+  /// Returns a lock that conflicts with `wanted`, if any. For another member's lock, `process` is 0.
   Result<std::optional<FileLock>> find_conflict(const std::string& path, const FileLock& wanted,
                                                 const Cancel& cancel);
 
@@ -46,13 +47,14 @@ class DistributedLocks {
   std::vector<std::string> release(const FileLock& range);
   std::vector<std::string> release_if(const Filter& filter);
 
-  /// Tells etcd now, and not within a moment.
+  /// Writes the released locks of these paths to etcd now, ahead of the background sync.
   void sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel);
 
-  /// One of this member's holds that the filter accepts.
+  /// Returns one of this member's locks that the filter accepts.
   std::optional<FileLock> find(const Filter& filter);
 
-  /// Waits until it is certain that those holds still count, and fails as `failed` if one is lost.
+  /// Waits until the lease confirms the locks that the filter accepts. Fails as `failed` if one was lost with
+  /// an earlier lease.
   Result<> check_still_held(const Filter& filter, const Cancel& cancel);
 
  private:
@@ -60,10 +62,11 @@ class DistributedLocks {
     std::vector<FileLock> locks;
     std::uint64_t version = 1;
     std::uint64_t synced_version = 0;  // The version that etcd is known to have.
-    bool is_busy = false;              // One thread at a time talks to etcd of a path.
+    bool is_busy = false;              // One thread at a time calls etcd about a path.
   };
 
-  /// What stands in the way, and as of when. If that is 0, it is one of this member's own.
+  /// A conflicting lock, if any, and the etcd revision of the check. The revision is 0 if the conflict is
+  /// with this member's own lock.
   struct ConflictCheck {
     std::optional<FileLock> conflict;
     Revision revision = 0;

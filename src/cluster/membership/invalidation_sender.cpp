@@ -6,10 +6,10 @@
 namespace feedline::cluster {
 namespace {
 
-/// Every member hears every notice, so a busy writer's changes go in few of them.
+/// Every member receives every invalidation, so a busy writer's changes are batched for this long.
 constexpr Duration kInvalidationInterval = 50ms;
 
-/// With the longest keys, a notice stays below etcd's limit of 1.5 MiB.
+/// Even with the longest keys, an invalidation then stays below etcd's limit of 1.5 MiB.
 constexpr std::size_t kKeysPerInvalidation = 1000;
 constexpr std::size_t kMaxWaitingKeys = 100'000;
 
@@ -58,7 +58,8 @@ void InvalidationSender::run(const std::stop_token& stop) {
         waiting_.begin() + static_cast<std::ptrdiff_t>(std::min(waiting_.size(), kKeysPerInvalidation));
     std::vector<Invalidation::ChangedKey> keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
     waiting_.erase(waiting_.begin(), end);
-    // Each key that is left stands for one that was added, unless it was merged. Those come first.
+    // Each key that is left stands for one call of `add`, except merged keys, which stand for many and are at
+    // the front. While one of those waits, the count can't advance.
     const bool has_merged_keys = !waiting_.empty() && waiting_.front().is_tree;
     const std::uint64_t reached = has_merged_keys ? sent_count_ : added_count_ - waiting_.size();
     lock.unlock();

@@ -9,10 +9,11 @@
 
 namespace feedline::cluster {
 
-/// Tells the other members which objects this one has changed. No writer waits for it. Thread-safe.
+/// Sends invalidations, which tell the other members which objects this member has changed. It sends them in
+/// batches on a thread of its own, so no writer waits. Thread-safe.
 class InvalidationSender {
  public:
-  /// A member that doesn't get a notice sees the changes within its TTL.
+  /// Sending is best effort. A member that misses an invalidation sees the changes within its TTL.
   using Send = std::function<void(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel)>;
 
   explicit InvalidationSender(Send send);
@@ -20,7 +21,7 @@ class InvalidationSender {
   /// If too many keys are waiting, they are replaced by one for the folder that holds them all.
   void add(Invalidation::ChangedKey key);
 
-  /// Returns false if cancelled before all that was added so far has been posted.
+  /// Waits until all keys that were added so far have been sent. Returns false if it is cancelled first.
   bool flush(const Cancel& cancel);
 
  private:

@@ -1,3 +1,6 @@
+// This folder holds what members know of each other. MemberList, below, has the members and which of them are
+// up. ReplicatedNames has the named sources and tables that all members share, and InvalidationSender tells
+// the others about changed objects.
 #pragma once
 
 #include <map>
@@ -10,16 +13,16 @@
 
 namespace feedline::cluster {
 
-/// Another member, or with no link, this one.
+/// A member and the client for it. The client is null for this member itself.
 struct Peer {
   MemberId id = 0;
   std::shared_ptr<PeerClient> client;
 };
 
-/// Who is in the cluster, and which of them answer. This member always is. Thread-safe.
+/// The members of the cluster, and which of them are up. This member always is. Thread-safe.
 class MemberList {
  public:
-  /// The members that were up at one moment. Places are among these.
+  /// The members that were up at one moment. Placement chooses among these.
   struct Snapshot {
     std::vector<Member> members;
     std::vector<Peer> peers;  ///< In the same order.
@@ -29,7 +32,7 @@ class MemberList {
                                                    std::size_t next_in_rank) const;
   };
 
-  /// What is known of one address. Its member's ID is 0 if it has never said who it is.
+  /// What is known of one URL. The member's ID is 0 until the member has identified itself.
   struct MemberEntry {
     Member member;
     std::shared_ptr<PeerClient> client;
@@ -39,18 +42,19 @@ class MemberList {
 
   [[nodiscard]] const Member& self() const { return self_; }
 
-  /// An address has one member, and a member one address. With a `problem`, the member is never asked.
+  /// Adds a member, replacing any entry with the same URL or ID. With a `problem`, the member stays down for
+  /// good.
   void add(const Member& member, const std::string& problem = "");
   void remove_if(const std::function<bool(const Member&)>& is_gone);
 
   std::vector<MemberEntry> entries();
   std::shared_ptr<const Snapshot> snapshot();
 
-  /// Null unless it is another member, and up.
+  /// Returns null unless `id` is a peer that is up.
   std::shared_ptr<PeerClient> client_for(MemberId id);
 
-  /// Calls `work` for each other member that is up, side by side. Returns a line for each that is down or has
-  /// failed.
+  /// Calls `work` in parallel for each peer that is up. Returns a line of text for each peer that is down or
+  /// has failed.
   std::vector<std::string> for_each_peer(const std::function<Result<>(PeerClient& client)>& work);
 
  private:
@@ -59,7 +63,7 @@ class MemberList {
   const PeerClient::SharedState client_state_;
 
   Mutex mutex_;                                 // Guards all of the below.
-  std::map<std::string, MemberEntry> entries_;  // By address.
+  std::map<std::string, MemberEntry> entries_;  // By URL.
   std::shared_ptr<const Snapshot> snapshot_;
   std::uint64_t snapshot_status_changes_ = 0;
 };

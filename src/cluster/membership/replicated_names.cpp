@@ -22,7 +22,7 @@ std::uint64_t digest_of(const std::map<std::string, NameRecord>& records) {
 
 }  // namespace
 
-/// If the file is missing, or sealed with another token, the other members have what it held.
+/// If the file is missing, or encrypted with another token, the records come back from the peers.
 ReplicatedNames::ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub)
     : file_(std::move(file)), cipher_(cipher), apply_(std::move(apply)), scrub_(std::move(scrub)) {
   const PeerMessage saved =

@@ -1,6 +1,6 @@
 // The named sources and tables of a cluster. Each member has all of them, with the time of each one's last
-// change, and takes any later one that it meets. So it doesn't matter in what order they arrive, or by which
-// way.
+// change, and the latest change wins. So it doesn't matter in what order changes arrive, or whether they come
+// through etcd or from a peer.
 #pragma once
 
 #include <map>
@@ -13,11 +13,11 @@ namespace feedline::cluster {
 /// Thread-safe.
 class ReplicatedNames {
  public:
-  /// Makes a registration count on this member. It may be called again with the same one.
+  /// Puts a record into effect on this member. It may be called again with the same record.
   using Apply = std::function<Result<>(const NameRecord& record)>;
 
-  /// Returns a registration's definition without the secrets that members must not share. Earlier releases
-  /// stored and sent such secrets.
+  /// Returns a record's definition without the secrets that members must not share. Records from older
+  /// releases may hold such secrets.
   using Scrub = std::function<std::string(const NameRecord& record)>;
 
   /// Without a `scrub`, definitions are taken as they are.
@@ -30,10 +30,10 @@ class ReplicatedNames {
 
   std::vector<NameRecord> all();
 
-  /// It keeps its time, so a member of an earlier release goes on with the variables that it has.
+  /// The record's time is unchanged, so that a member of an older release doesn't replace its own variables.
   [[nodiscard]] NameRecord scrubbed(NameRecord record) const;
 
-  /// Equal on members that have the same.
+  /// A hash that is equal on members with the same records.
   [[nodiscard]] std::uint64_t digest() const { return digest_; }
 
  private:

@@ -7,13 +7,14 @@
 
 namespace feedline::cluster {
 
-/// Random, and kept with the cache, so that a member's share stays its own at a new address. 0 is no member.
+/// Random, and stored in the cache's folder, so that a member owns the same data at a new address. 0 means no
+/// member.
 using MemberId = std::uint64_t;
 
 struct Member {
   MemberId id = 0;
   std::string url;
-  std::uint64_t capacity = 0;  ///< Of its cache.
+  std::uint64_t capacity = 0;  ///< The size of its disk cache.
   WallTime born;               ///< When it got its ID.
   std::string flight_url;
 

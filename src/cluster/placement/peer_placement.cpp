@@ -16,11 +16,12 @@ constexpr unsigned kBatchBits = 12;
 constexpr std::size_t kMaxEarlierOwners = 3;
 
 struct MemberScore {
-  double score;  // The shortest wins.
+  double score;  // The lowest wins.
   std::size_t position;
 };
 
-/// Each wait is exponential with the member's capacity as its rate, so each wins in proportion to that.
+/// A score is exponentially distributed with the member's capacity as its rate, so each member wins in
+/// proportion to its capacity.
 MemberScore score_of(std::span<const Member> members, std::size_t position, PlacementKey placement_key) {
   const Member& member = members[position];
   const double uniform =

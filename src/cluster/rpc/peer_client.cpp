@@ -9,7 +9,7 @@ namespace {
 
 constexpr Duration kIdleConnectionTimeout = 30s;
 
-/// A member that is too busy is asked again after each pause, so many times.
+/// A request to a peer that is too busy is retried after this pause, up to this many attempts.
 constexpr Duration kBusyPause = 50ms;
 constexpr int kMaxBusyAttempts = 20;
 
@@ -51,7 +51,7 @@ class FrameDecoder {
   [[nodiscard]] bool receiver_has_failed() const { return !received_; }
 
  private:
-  /// Returns whether it is full.
+  /// Moves bytes from `piece` to `part`. Returns whether `part` has reached `size`.
   static bool fill(std::string& part, std::size_t size, std::string_view& piece) {
     const std::string_view taken = piece.substr(0, size - part.size());
     part.reserve(std::min<std::size_t>(size, kChunkBytes));
@@ -116,7 +116,8 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
                        last_activity = SteadyClock::now();
                        return payload_of(encrypted).read(offset, out);
                      }};
-  // The silence may be our own, if this thread has had no turn. So the socket gets one more look.
+  // The peer only seems silent if this thread was not scheduled for a while. So time out only after polling
+  // the socket once more.
   const Cancel stop = [&] {
     const bool is_silent = SteadyClock::now() - last_activity > kPeerTimeout;
     return (std::exchange(is_suspect, is_silent) && is_silent) || cancel();

@@ -10,33 +10,33 @@
 
 namespace feedline::cluster {
 
-/// The way to one other member, and how it has been answering. Thread-safe.
+/// Sends requests to one peer, and tracks whether that peer is up. Thread-safe.
 class PeerClient {
  public:
-  /// What all links have in common.
+  /// What the clients of all peers share.
   struct SharedState {
     const Cipher& cipher;
     MemoryBudget& buffers;
     std::string ca_file;
-    std::atomic<std::uint64_t>& status_changes;  ///< Counts the times that any link has gone down or come up.
+    std::atomic<std::uint64_t>& status_changes;  ///< Counts how often any peer has gone down or come up.
   };
 
-  /// Receives each message of an answer, with its raw bytes. An error ends the call.
+  /// Receives each message of a response, with its raw bytes. An error ends the call.
   using Receiver = std::function<Result<>(PeerMessage message, std::string raw)>;
 
   PeerClient(std::string url, SharedState shared) : url_(std::move(url)), shared_(std::move(shared)) {}
 
-  /// A member that can't be reached, or falls silent, is down from then on. One that is only too busy for the
-  /// question fails as `throttled`.
+  /// A peer that can't be reached, or is silent for kPeerTimeout, is marked as down. If the peer is only too
+  /// busy, the call is retried, and then fails as `throttled`.
   Result<> call(const PeerMessage& request, const Receiver& receiver, const Cancel& cancel);
 
-  /// For an answer of one message.
+  /// For a response that consists of one message.
   Result<PeerMessage> call_unary(const PeerMessage& request, const Cancel& cancel);
 
-  /// An answer makes it up again, unless it is being shunned.
+  /// A response marks the peer as up again, unless it is banned.
   Result<PingResponse> ping(const Cancel& cancel);
 
-  /// It stays down for at least so long.
+  /// Marks the peer as down, for at least `banned_for`.
   void set_down(const std::string& cause, Duration banned_for = 0s);
 
   /// Closes the connections if none has been used for a while.

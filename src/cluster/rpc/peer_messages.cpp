@@ -36,7 +36,7 @@ FL_FIELDS(TablePayload, bytes)
 
 namespace {
 
-/// In the order of Message.
+/// In the order of PeerMessage. These names must never change.
 constexpr std::array<std::string_view, std::variant_size_v<PeerMessage>> kNamesOnTheWire = {
     "hello",  "get-chunks", "keep",  "get-listing", "put-listing", "changed", "forget",    "registrations",
     "member", "greeting",   "chunk", "listing",     "refusal",     "agreed",  "table-call"};

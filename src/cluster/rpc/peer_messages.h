@@ -1,8 +1,9 @@
-// What members say to each other. docs/cluster.md has the framing.
+// This folder is the protocol between members: the messages below, and PeerClient, which sends them. The
+// server's side of the transport is in frontends/peer. docs/cluster.md has the framing.
 //
-// Messages and fields travel by name, and a missing field has its default. So releases that only add to them
-// work together. Any other change needs a new kProtocol, and members of different protocols leave each other
-// alone.
+// Messages and fields are encoded by name, and a missing field has its default. So releases that only add to
+// them work together, and no field may be renamed. Any other change needs a new kProtocol, and members of
+// different protocols ignore each other.
 #pragma once
 
 #include <optional>
@@ -22,67 +23,68 @@ inline constexpr unsigned kProtocol = 1;
 inline constexpr std::string_view kPeerPath = "/-/peer/";  ///< The protocol follows. No source has this name.
 inline constexpr std::string_view kProofHeader = "x-feedline-proof";
 
-/// A question or a reply may hold the listing of a folder with a million names.
+/// A request or a response may hold the listing of a folder with a million names.
 inline constexpr std::uint64_t kMaxMessageBytes = 128 * kMiB;
 
-/// A member that is at work on a question says so this often, and one that is silent for long is taken for
-/// dead.
+/// A member sends heartbeats at this interval while it works on a request. One that is silent for the timeout
+/// counts as down.
 inline constexpr Duration kHeartbeatInterval = 250ms;
 inline constexpr Duration kPeerTimeout = 1500ms;
 
-/// Whose right a question rests on. It is an Identity, as far as another machine can use one.
+/// The identity on whose behalf a request is made: the part of an Identity that another machine can use.
 struct WireIdentity {
   std::string origin;
   std::string principal;
 };
 
-/// Chunks of one group.
+/// Adjacent chunks within one chunk group of an object.
 struct WantedChunks {
   std::string key;
   std::string version;
   std::uint64_t size = 0;
   ChunkRange run;
-  bool is_proven = false;  ///< The source has shown this version to the asker.
+  bool is_proven = false;  ///< The source has authorized the requester for this version.
 };
 
-/// One named source or table, or its removal. Of two with one name, the later counts.
+/// One named source or table, or its removal. Of two records with one name, the later wins.
 struct NameRecord {
   std::string name;
   WallTime time;
   std::string definition;  ///< Empty if it is removed. It holds secrets.
 };
 
-/// Answered by a Greeting.
+/// The response is a PingResponse.
 struct Ping {};
 
-/// How far a member goes for chunks that it lacks.
+/// What a member does about requested chunks that it has not cached.
 enum class MissPolicy : std::uint8_t {
-  cached_only,     ///< Nowhere.
-  wait_for_fetch,  ///< It waits for those that it is getting for itself.
-  fetch_or_refer,  ///< It gets them, or names a member that has them.
+  cached_only,     ///< Refuses.
+  wait_for_fetch,  ///< Waits for chunks that it is already fetching for itself.
+  fetch_or_refer,  ///< Fetches them, or refers to a member that has them.
   always_fetch     ///< It gets them.
 };
 
-/// Each want is answered by its Chunks, in order, or by some and then a Refusal.
+/// For each of `wants`, the response has a ChunkHeader for each chunk, in order, or for some chunks and then
+/// a Refusal.
 struct GetChunks {
   WireIdentity reader;
   std::vector<WantedChunks> wants;
   MissPolicy effort = MissPolicy::cached_only;
   MemberId asker = 0;
-  std::string spared;                       ///< That of a Claim.
-  std::optional<PresignedRequest> request;  ///< For the one want of a fetch.
-  bool checks = false;  ///< The last answer was damaged, so the bytes are checked before they are sent.
+  std::string spared;                       ///< AdmissionOptions::protected_prefix.
+  std::optional<PresignedRequest> request;  ///< Lets the peer fetch the object. Only with one want.
+  bool checks = false;  ///< The last response was damaged, so verify the bytes before sending them.
 };
 
-/// The member is to have the chunks, and to keep them for the cluster. Answered by Agreed or a Refusal.
+/// Asks a member to fetch chunks and store them as a replica. The response is an Ack or a Refusal.
 struct PutReplica {
   WireIdentity reader;
   WantedChunks want;
   std::optional<PresignedRequest> request;
-  MemberId holder = 0;  ///< One that has them.
+  MemberId holder = 0;  ///< A member that has the chunks, or 0.
   unsigned replicas = 1;
   WallTime pinned_until;
-  std::string spared;  ///< These two are those of a Claim.
+  std::string spared;  ///< These two are `protected_prefix` and `may_evict_active` of AdmissionOptions.
   bool even_busy = false;
 };
 
@@ -91,18 +93,18 @@ struct ListingMessage {
   std::string rows;
   std::string text;
   Duration age = 0s;
-  bool is_complete = false;  ///< An earlier release leaves out the objects whose names have to be escaped.
+  bool is_complete = false;  ///< False from releases that leave out objects with escaped names.
 };
 
-/// Answered by a FolderListing or a Refusal.
+/// The response is a ListingMessage or a Refusal.
 struct GetListing {
   WireIdentity reader;
   std::string prefix;
   Duration max_age = 0s;
-  bool with_siblings = false;  ///< The folders that follow it are going to be asked for.
+  bool with_siblings = false;  ///< The following sibling folders will be requested next.
 };
 
-// These are answered by Agreed.
+// The response to each of the next three is an Ack.
 
 struct PutListing {
   WireIdentity reader;
@@ -129,7 +131,7 @@ struct ForgetRequest {
   bool bytes = false;
 };
 
-/// Answered by the other's own, after it has taken these in.
+/// The receiver merges these records, and responds with all of its own.
 struct NameRecords {
   std::vector<NameRecord> all;
 };
@@ -142,10 +144,10 @@ struct PingResponse {
   std::uint64_t peer_bytes = 0;
   std::uint64_t fetched_bytes = 0;
   std::uint64_t shared_bytes = 0;
-  std::uint64_t registrations = 0;  ///< A hash of them.
+  std::uint64_t registrations = 0;  ///< The digest of its replicated names.
 };
 
-/// Its bytes follow it unsealed. The checksums are those that were made when they came from the source.
+/// The chunk's bytes follow, unencrypted. The checksums were computed when the bytes came from the source.
 struct ChunkHeader {
   Checksums checksums;
 };
@@ -153,14 +155,14 @@ struct ChunkHeader {
 struct Refusal {
   enum class Reason : std::uint8_t { absent, unauthorized, referred, cache_full };
   Reason reason = Reason::absent;
-  MemberId holder = 0;  ///< To whom the asker is referred.
+  MemberId holder = 0;  ///< The member to which the requester is referred.
 };
 
 struct Ack {
-  std::uint64_t bytes = 0;  ///< How many were evicted.
+  std::uint64_t bytes = 0;  ///< The bytes evicted, for a ForgetRequest.
 };
 
-/// A question about tables, or its answer. The layer above knows what it says.
+/// A request or a response about tables. The table service encodes and decodes the bytes.
 struct TablePayload {
   std::string bytes;
 };
@@ -169,8 +171,8 @@ using PeerMessage =
     std::variant<Ping, GetChunks, PutReplica, GetListing, PutListing, Invalidation, ForgetRequest,
                  NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload>;
 
-/// An answer is a series of frames: this head, a sealed message, and raw bytes. With neither, it is a
-/// heartbeat.
+/// A response is a series of frames: this header, an encrypted message, and raw bytes. A frame with neither
+/// is a heartbeat.
 struct FrameHeader {
   std::uint32_t encrypted_bytes = 0;
   std::uint32_t raw_bytes = 0;
@@ -178,14 +180,14 @@ struct FrameHeader {
 
 std::string encrypt_message(const Cipher& cipher, std::string_view context, const PeerMessage& message);
 
-/// Fails as `denied` if it was sealed with another secret or context, or is damaged.
+/// Fails as `denied` if the message was encrypted with another secret or context, or is damaged.
 Result<PeerMessage> decrypt_message(const Cipher& cipher, std::string_view context,
                                     std::string_view encrypted);
 
-/// Ties a frame to its question and to its position in the answer.
+/// The cipher context that ties a frame to its request, and to its position in the response.
 std::string frame_context(std::string_view encrypted_request, std::uint64_t number);
 
-/// Lets a member turn a stranger away before it has taken in the body.
+/// The value of kProofHeader. It lets a member reject a request without the token before reading the body.
 std::string proof_for(const Cipher& cipher, std::uint64_t body_bytes);
 
 inline Object object_of(const WireIdentity& identity, const WantedChunks& want) {

@@ -5,7 +5,7 @@
 
 namespace feedline::cluster {
 
-/// Where the answer to another member's question goes. It is for one thread, but for `cancel`.
+/// Writes the response to a peer's request. Only `cancel` is thread-safe.
 class PeerResponseWriter {
  public:
   PeerResponseWriter() = default;
@@ -17,7 +17,7 @@ class PeerResponseWriter {
   virtual Result<> send(const PeerMessage& message, const Fd& file, std::uint64_t position,
                         std::uint64_t size) = 0;
 
-  /// Whether the asker has gone, or has waited for too long.
+  /// Becomes true when the requester has hung up, or the response has stalled for too long.
   [[nodiscard]] virtual const Cancel& cancel() const = 0;
 };
 

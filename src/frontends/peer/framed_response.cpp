@@ -25,7 +25,7 @@ Result<> FramedResponse::send(const cluster::PeerMessage& message, const Fd& fil
   if (size >= kMaxBufferedBytes && exchange_.connection().can_send_files()) {
     return flush(size, [&] { return exchange_.connection().send_file(file, position, size); });
   }
-  // If the disk fails, the checksums don't fit, and the asker has this member look into it.
+  // If the read fails, the checksums won't match, and the requester asks again with verification.
   buffer_.resize(buffer_.size() + size);
   std::ignore = read_at(file, std::span(buffer_).last(size), position);
   return flush_if_due();

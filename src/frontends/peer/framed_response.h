@@ -7,15 +7,15 @@
 
 namespace feedline::peer {
 
-/// The answer to one question of another member, as frames in the body of a response.
+/// The response to one request of a peer, as frames in the body of an HTTP response.
 class FramedResponse final : public cluster::PeerResponseWriter {
  public:
   struct Options {
-    Duration stall_timeout;  ///< With nothing to send for so long, it is given up.
-    bool buffers_frames;     ///< Small frames wait for each other, since the next is never long in coming.
+    Duration stall_timeout;  ///< The response is abandoned after this long with nothing to send.
+    bool buffers_frames;     ///< Send small frames together, since the next one follows quickly.
   };
 
-  /// `question` is the sealed one, and must outlive this.
+  /// `request` is the encrypted request, and must outlive this object.
   FramedResponse(http::Exchange& exchange, const Cipher& cipher, std::string_view request, Options options)
       : exchange_(exchange), cipher_(cipher), request_(request), options_(options) {}
 
@@ -27,14 +27,14 @@ class FramedResponse final : public cluster::PeerResponseWriter {
 
   Result<> finish();
 
-  /// Sends a heartbeat if one is due. Another thread calls it, and it doesn't wait.
+  /// Sends a heartbeat if one is due. Another thread calls it, and it never blocks.
   void send_heartbeat();
 
  private:
   void buffer_message(const cluster::PeerMessage& message, std::uint64_t raw_bytes);
   Result<> flush_if_due();
 
-  /// `more` sends so many bytes after those that are gathered.
+  /// Sends the buffer. `more` then sends another `more_bytes` in the same HTTP chunk.
   Result<> flush(std::uint64_t more_bytes = 0, const std::function<Result<>()>& more = {});
 
   http::Exchange& exchange_;

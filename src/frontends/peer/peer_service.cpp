@@ -5,8 +5,8 @@
 namespace feedline::peer {
 namespace {
 
-/// A member whose disk hangs still has a heart. So it beats only this long for what is at hand, and for the
-/// rest.
+/// Heartbeats stop once a response has stalled for this long, so that the requester notices a hung disk and
+/// tries another peer. A read of cached chunks gets less time than other requests.
 constexpr Duration kCachedReadStallTimeout = 5s;
 constexpr Duration kFetchStallTimeout = 2min;
 

@@ -1,3 +1,5 @@
+// This folder is the server's side of the protocol between the members of a cluster. It authenticates and
+// decrypts a peer's HTTP request, passes it to Cluster, and frames the response, with heartbeats.
 #pragma once
 
 #include <list>
@@ -9,7 +11,7 @@
 
 namespace feedline::peer {
 
-/// Answers the other members of a cluster, and leaves every other request to `rest`. Thread-safe.
+/// Serves the requests of peers, and passes every other request to `fallback`. Thread-safe.
 class PeerService final : public http::Handler {
  public:
   PeerService(cluster::Cluster& cluster, http::Handler& fallback);
