@@ -66,7 +66,7 @@ class CacheIndex {
 
   [[nodiscard]] std::uint64_t pinned_bytes() const;
 
-  /// How often a record has lost bytes. Any thread may ask.
+  /// Counts the changes that have taken bytes from a record. Any thread may call it.
   [[nodiscard]] std::uint64_t removals() const { return removals_; }
   [[nodiscard]] Database& database() const { return *database_; }
 
@@ -82,6 +82,7 @@ class CacheIndex {
     std::map<WallTime, std::uint64_t> pins;
   };
 
+  /// The record as the data files and the chunk rows show it to be.
   std::optional<CacheRecord> corrected(CacheRecord record, const std::function<bool(FileId)>& has_file);
   void add_to_recount(const std::string& key, const std::optional<CacheRecord>& record, bool add);
   std::set<FileId> finish_recount();

@@ -10,11 +10,11 @@
 namespace feedline {
 
 // The first byte of a row's key says what the row is.
-inline constexpr char kRecordRow = 'R';
-inline constexpr char kChunkRow = 'C';
-inline constexpr char kFileRow = 'F';
-inline constexpr char kUnitRow = 'G';
-inline constexpr char kPinRow = 'P';
+inline constexpr char kRecordRow = 'R';  // An object's CacheRecord.
+inline constexpr char kChunkRow = 'C';   // The checksums of one chunk of a large object.
+inline constexpr char kFileRow = 'F';    // How many records refer to a data file.
+inline constexpr char kUnitRow = 'G';    // The UnitSum of an eviction unit.
+inline constexpr char kPinRow = 'P';     // How many bytes are pinned until one time.
 
 struct UnitSum {
   std::uint64_t bytes;

@@ -21,7 +21,8 @@ struct RecordHeader {
   std::uint16_t checksums;
 };
 
-/// The NUL ends the folder, and every name ends in another, so that no key is a prefix of a neighbour's.
+/// A key is the origin and the folder, a NUL, the mark, the name and another NUL. The last NUL ensures that
+/// no key is a prefix of a neighbour's.
 std::string marked_record_key(std::string_view origin, std::string_view key, char mark) {
   const std::string_view folder = parent_prefix(key);
   return format_text("{}/{}{}{}{}{}", origin, folder, '\0', mark, key.substr(folder.size()), '\0');
@@ -46,32 +47,32 @@ void CacheRecord::add_principal(PrincipalId principal) {
 }
 
 std::string encode_record(const CacheRecord& record) {
-  const RecordHeader head{.size = record.size,
-                          .cached_bytes = record.cached_bytes,
-                          .file = record.file,
-                          .pinned_until = record.pinned_until.time_since_epoch().count(),
-                          .position = static_cast<std::uint32_t>(record.position),
-                          .principals = static_cast<std::uint16_t>(record.principals.size()),
-                          .checksums = static_cast<std::uint16_t>(record.checksums.size())};
-  return pack(head, record.principals, record.checksums) + record.version;
+  const RecordHeader header{.size = record.size,
+                            .cached_bytes = record.cached_bytes,
+                            .file = record.file,
+                            .pinned_until = record.pinned_until.time_since_epoch().count(),
+                            .position = static_cast<std::uint32_t>(record.position),
+                            .principals = static_cast<std::uint16_t>(record.principals.size()),
+                            .checksums = static_cast<std::uint16_t>(record.checksums.size())};
+  return pack(header, record.principals, record.checksums) + record.version;
 }
 
 std::optional<CacheRecord> decode_record(std::string_view bytes) {
-  const auto head = unpack<RecordHeader>(bytes);
-  if (!head || head->cached_bytes > head->size) {
+  const auto header = unpack<RecordHeader>(bytes);
+  if (!header || header->cached_bytes > header->size) {
     return std::nullopt;
   }
-  auto principals = unpack<PrincipalId>(bytes, head->principals);
-  auto checksums = unpack<std::uint64_t>(bytes, head->checksums);
+  auto principals = unpack<PrincipalId>(bytes, header->principals);
+  auto checksums = unpack<std::uint64_t>(bytes, header->checksums);
   if (!principals || !checksums) {
     return std::nullopt;
   }
   return CacheRecord{.version = std::string(bytes),
-                     .size = head->size,
-                     .cached_bytes = head->cached_bytes,
-                     .file = head->file,
-                     .position = head->position,
-                     .pinned_until = WallTime(Duration(head->pinned_until)),
+                     .size = header->size,
+                     .cached_bytes = header->cached_bytes,
+                     .file = header->file,
+                     .position = header->position,
+                     .pinned_until = WallTime(Duration(header->pinned_until)),
                      .principals = *std::move(principals),
                      .checksums = *std::move(checksums)};
 }
@@ -83,8 +84,8 @@ std::string record_key(const Object& object) {
 }
 
 std::string_view eviction_unit_of(std::string_view record_key) {
-  const std::string_view head = record_key.substr(0, record_key.find('\0') + 2);
-  return head.ends_with(kPlainMark) ? head : record_key;
+  const std::string_view folder_and_mark = record_key.substr(0, record_key.find('\0') + 2);
+  return folder_and_mark.ends_with(kPlainMark) ? folder_and_mark : record_key;
 }
 
 std::string display_name_of_unit(std::string_view unit) {

@@ -19,7 +19,7 @@ PrincipalId principal_id(std::string_view principal);
 struct CacheRecord {
   std::string version;
   std::uint64_t size = 0;
-  std::uint64_t cached_bytes = 0;  ///< How many of the bytes are cached.
+  std::uint64_t cached_bytes = 0;
   FileId file = 0;
   std::uint64_t position = 0;  ///< A small object's offset in its pack.
   WallTime pinned_until;

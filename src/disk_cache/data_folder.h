@@ -77,9 +77,9 @@ class DataFolder {
   std::array<Mutex, 64> write_mutexes_;
 
   Mutex mutex_;
-  std::deque<FileRange> pending_page_drops_;         // Guarded by mutex_.
-  std::unordered_map<FileId, std::uint64_t> sizes_;  // Guarded by mutex_.
-  Lru<SharedFd> open_files_;                         // Guarded by mutex_.
+  std::deque<FileRange> pending_page_drops_ FL_GUARDED_BY(mutex_);
+  std::unordered_map<FileId, std::uint64_t> sizes_ FL_GUARDED_BY(mutex_);  // The disk usage of each file.
+  Lru<SharedFd> open_files_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

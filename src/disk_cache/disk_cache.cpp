@@ -15,8 +15,10 @@ constexpr std::uint32_t kIndexFormat = 1;
 constexpr std::uint64_t kPacksPerCache = 64;
 constexpr std::uint64_t kMaxPackBytes = 64 * kMiB;
 
+/// The index's write-ahead log takes 1/256 of the capacity, up to a limit.
 constexpr std::uint64_t kIndexLogShare = 256;
 constexpr std::uint64_t kMaxIndexLogBytes = 16 * kMiB;
+
 constexpr std::uint64_t kMaxVerifiedFiles = 65'536;
 constexpr Duration kMaintenanceInterval = 250ms;
 
@@ -85,13 +87,30 @@ std::optional<CacheRecord> DiskCache::find(const Object& object) {
   return record && record->describes(object) && files_.has(record->file) ? std::move(record) : std::nullopt;
 }
 
+std::optional<DiskCache::ChunkLocation> DiskCache::locate(const Object& object, std::uint64_t chunk) {
+  std::optional<CacheRecord> record = find(object);
+  if (!record) {
+    return std::nullopt;
+  }
+  std::optional<Checksums> checksums =
+      record->is_packed() ? std::move(record->checksums) : index_.find_chunk(record->file, chunk);
+  DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
+  if (!checksums || !file) {
+    return std::nullopt;
+  }
+  return ChunkLocation{.file = std::move(file),
+                       .position = record->position + (chunk * kChunkBytes),
+                       .checksums = *std::move(checksums),
+                       .principals = std::move(record->principals)};
+}
+
 bool DiskCache::contains(const Object& object, std::uint64_t chunk) {
   const std::optional<CacheRecord> record = find(object);
   return record && (record->is_packed() || index_.find_chunk(record->file, chunk));
 }
 
-bool DiskCache::contains(const Object& object, ChunkRange run) {
-  return std::ranges::all_of(std::views::iota(run.first, run.first + run.count),
+bool DiskCache::contains(const Object& object, ChunkRange range) {
+  return std::ranges::all_of(std::views::iota(range.first, range.first + range.count),
                              [&](std::uint64_t chunk) { return contains(object, chunk); });
 }
 
@@ -119,7 +138,7 @@ void DiskCache::set_pin(const Object& object, WallTime until) {
     CacheRecord record = *old;
     record.pinned_until = until;
     index_.replace(record_key(object), old, record);
-    eviction_policy_.defer(std::string(eviction_unit_of(record_key(object))), {});
+    eviction_policy_.defer(eviction_unit_of(record_key(object)), {});
   }
 }
 
@@ -135,7 +154,7 @@ std::optional<Object> DiskCache::find_local_object(const std::string& origin, co
 }
 
 void DiskCache::record_read(const Object& object, std::uint64_t missed_bytes) {
-  eviction_policy_.record_read(eviction_unit_of(record_key(object)), missed_bytes, WallClock::now());
+  eviction_policy_.record_read(eviction_unit_of(record_key(object)), missed_bytes);
 }
 
 bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_view bytes,
@@ -175,10 +194,8 @@ Result<> DiskCache::write_packed(const Object& object, std::string_view bytes, P
   record.file = pack.file;
   const std::optional<CacheRecord> old = index_.find(key);
   record.pinned_until = std::max(reservation.pinned_until(), old ? old->pinned_until : WallTime());
-  replacement_watchers_.notify(key);
-  Holes holes;
-  replace(key, old, record, holes);
-  punch_holes(holes);
+  replacement_callbacks_.notify(key);
+  replace_and_free(key, old, record);
   if (reservation.is_copy()) {
     set_copy_bit(key, 0, true);
   }
@@ -230,19 +247,17 @@ Result<FileId> DiskCache::file_for(const Object& object) {
   CacheRecord record{.version = object.version, .size = object.size, .file = FL_TRY(files_.create())};
   record.pinned_until = old ? old->pinned_until : WallTime();
   // A pin passes from the other versions to this one.
-  index_.for_each(huge_record_prefix(object.origin, object.key),
-                  [&](const std::string& other_key, const CacheRecord& other) {
-                    if (other_key != key && other.is_pinned()) {
-                      CacheRecord unpinned = other;
-                      record.pinned_until = std::exchange(unpinned.pinned_until, {});
-                      index_.replace(other_key, other, unpinned);
-                    }
-                    return true;
-                  });
-  replacement_watchers_.notify(key);
-  Holes holes;
-  replace(key, old, record, holes);
-  punch_holes(holes);
+  const std::string versions = huge_record_prefix(object.origin, object.key);
+  index_.for_each(versions, [&](const std::string& other_key, const CacheRecord& other) {
+    if (other_key != key && other.is_pinned()) {
+      CacheRecord unpinned = other;
+      record.pinned_until = std::exchange(unpinned.pinned_until, {});
+      index_.replace(other_key, other, unpinned);
+    }
+    return true;
+  });
+  replacement_callbacks_.notify(key);
+  replace_and_free(key, old, record);
   return record.file;
 }
 

@@ -9,7 +9,6 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <memory>
 #include <set>
 #include <span>
@@ -18,6 +17,7 @@
 #include "base/keyed_callbacks.h"
 #include "base/mutex.h"
 #include "base/payload.h"
+#include "base/single_flight.h"
 #include "core/object.h"
 #include "disk_cache/cache_index.h"
 #include "disk_cache/data_folder.h"
@@ -75,17 +75,26 @@ class DiskCache {
 
   static Result<std::unique_ptr<DiskCache>> open(Options options);
 
+  // Reading.
+
   /// The range must lie within one chunk.
   ReadResult read(const Object& object, PrincipalId principal, std::uint64_t offset, std::span<char> out);
 
   /// Returns the object's record, if this version is the cached one.
   std::optional<CacheRecord> find(const Object& object);
   bool contains(const Object& object, std::uint64_t chunk);
-  bool contains(const Object& object, ChunkRange run);
+  bool contains(const Object& object, ChunkRange range);
+
+  /// Records that the source has let `principal` read the cached version.
   void add_principal(const Object& object, PrincipalId principal);
 
-  /// Tells the eviction policy that the object is in use.
-  void record_read(const Object& object, std::uint64_t missed_bytes);
+  std::optional<ChunkLocation> locate(const Object& object, std::uint64_t chunk);
+
+  /// Drops a chunk of a large object from the kernel's page cache, because the reader now has a copy of its
+  /// own.
+  void drop_page_cache(const Object& object, std::uint64_t chunk);
+
+  // Writing.
 
   /// Reserves space, evicting what `admission` allows. Returns null if there is not enough.
   DiskSpace::ReservationPtr reserve(std::uint64_t bytes, const AdmissionOptions& admission);
@@ -109,27 +118,22 @@ class DiskCache {
   /// is `locate`.
   [[nodiscard]] KeyedCallbacks::Registration before_replacement(const Object& object,
                                                                 std::function<void()> save) {
-    return replacement_watchers_.add(record_key(object), std::move(save));
+    return replacement_callbacks_.add(record_key(object), std::move(save));
   }
 
   /// Call this when the disk is full before the cache is. For a while, new bytes are then admitted only by
   /// evicting old ones.
   void on_disk_full() { space_.on_disk_full(); }
 
-  /// Protects the object's cached bytes from eviction, at least until `until`.
-  void pin(const Object& object, WallTime until);
+  /// Writes out the index, which otherwise follows within a moment.
+  void flush() { index_.database().flush(); }
 
-  /// Like `pin`, but may also shorten a pin.
-  void set_pin(const Object& object, WallTime until);
+  // Whole files, for the kernel and for memory mappings.
 
-  /// Finds an object that a LocalObjectWriter has written.
-  std::optional<Object> find_local_object(const std::string& origin, const std::string& key);
-
-  /// Evicts an object or a folder, pinned or not, and returns the number of bytes evicted.
-  std::uint64_t evict(const std::string& origin, const std::string& path);
-
-  /// Makes a folder evictable at once, unless it is read again.
-  void mark_idle(const std::string& origin, const std::string& prefix);
+  /// Returns whether a large object is fully cached and intact. It reads the whole file, unless that was
+  /// verified before and is unchanged. Concurrent calls for one object wait for each other, so that only the
+  /// first reads it.
+  bool verify(const Object& object, const Cancel& cancel);
 
   /// Returns the file of a large object that is fully cached, has passed `verify`, and is unchanged since, or
   /// else null. The object is not evicted while the result lives.
@@ -139,16 +143,27 @@ class DiskCache {
   /// damaged.
   DataFolder::SharedFd retain_file(const Object& object);
 
-  /// Returns whether a large object is fully cached and intact. It reads the whole file, unless that was
-  /// verified before and is unchanged. Concurrent calls for one object wait for each other, so that only the
-  /// first reads it.
-  bool verify(const Object& object, const Cancel& cancel);
+  /// Finds an object that a LocalObjectWriter has written.
+  std::optional<Object> find_local_object(const std::string& origin, const std::string& key);
 
-  /// Drops a chunk of a large object from the kernel's page cache, because the reader now has a copy of its
-  /// own.
-  void drop_page_cache(const Object& object, std::uint64_t chunk);
+  // Eviction and pins.
 
-  std::optional<ChunkLocation> locate(const Object& object, std::uint64_t chunk);
+  /// Tells the eviction policy that the object is in use.
+  void record_read(const Object& object, std::uint64_t missed_bytes);
+
+  /// Protects the object's cached bytes from eviction, at least until `until`.
+  void pin(const Object& object, WallTime until);
+
+  /// Like `pin`, but may also shorten a pin.
+  void set_pin(const Object& object, WallTime until);
+
+  /// Makes a folder evictable at once, unless it is read again.
+  void mark_idle(const std::string& origin, const std::string& prefix);
+
+  /// Evicts an object or a folder, pinned or not, and returns the number of bytes evicted.
+  std::uint64_t evict(const std::string& origin, const std::string& path);
+
+  // Replicas and copies in a cluster. disk_cache_replicas.cpp explains the difference.
 
   /// Records that this member is responsible for the chunk's group in the cluster, so the group is no longer
   /// evicted as a copy.
@@ -159,6 +174,8 @@ class DiskCache {
 
   /// The visitor may use the disk cache, and returns whether to go on.
   void for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit);
+
+  // Statistics.
 
   Totals totals();
 
@@ -172,17 +189,15 @@ class DiskCache {
   [[nodiscard]] std::uint64_t usable_bytes() const { return space_.usable_bytes(); }
   [[nodiscard]] bool is_nearly_full() const { return space_.shortfall(usable_bytes() / 4) > 0; }
 
-  void flush() { index_.database().flush(); }
-
  private:
   friend class LocalObjectWriter;
 
   /// A pack that is being filled. The kernel lets one thread at a time write to a file, so several packs are
   /// filled in parallel.
   struct OpenPack {
-    Mutex mutex;  // Guards the rest, and is taken before mutex_.
-    FileId file = 0;
-    std::uint64_t end = 0;
+    Mutex mutex;  // Taken before mutex_.
+    FileId file FL_GUARDED_BY(mutex) = 0;
+    std::uint64_t end FL_GUARDED_BY(mutex) = 0;
   };
   static constexpr std::size_t kOpenPacks = 4;
 
@@ -191,11 +206,12 @@ class DiskCache {
 
   /// Locks mutex_. Large files that are removed under it are closed only after the unlock, since freeing them
   /// can take seconds.
-  class RecordsLock {
+  class FL_THREAD_ANNOTATION(scoped_lockable) RecordsLock {
    public:
-    explicit RecordsLock(DiskCache& disk_cache) : disk_cache_(disk_cache), lock_(disk_cache.mutex_) {}
+    explicit RecordsLock(DiskCache& disk_cache) FL_THREAD_ANNOTATION(acquire_capability(disk_cache.mutex_))
+        : disk_cache_(disk_cache), lock_(disk_cache.mutex_) {}
     RecordsLock(RecordsLock&&) = delete;
-    ~RecordsLock() { removed_.swap(disk_cache_.removed_); }
+    ~RecordsLock() FL_THREAD_ANNOTATION(release_capability()) { removed_.swap(disk_cache_.removed_); }
 
    private:
     DiskCache& disk_cache_;
@@ -209,11 +225,12 @@ class DiskCache {
                         const DiskSpace::Reservation& reservation);
   Result<> write_chunk(const Object& object, std::uint64_t chunk, std::string_view bytes,
                        PrincipalId principal, const DiskSpace::Reservation& reservation);
-  Result<std::uint64_t> append(OpenPack& pack, std::string_view bytes);
+  Result<std::uint64_t> append(OpenPack& pack, std::string_view bytes) FL_REQUIRES(pack.mutex);
+
+  /// The file of a large object. It is created, with an empty record, unless this version has one.
   Result<FileId> file_for(const Object& object);
   Result<> read_chunk(const CacheRecord& record, const Checksums& checksums, std::uint64_t offset,
                       std::span<char> out);
-  bool verify_chunks(const Object& object, const Cancel& cancel);
 
   /// Without a `chunk`, the whole object is damaged.
   void discard_damaged(const Object& object, const CacheRecord& seen, std::optional<std::uint64_t> chunk,
@@ -221,23 +238,34 @@ class DiskCache {
   void recount();
   void maintain();
 
-  // These need mutex_.
-  DataFolder::SharedFd mark_in_use(FileId id, const DataFolder::SharedFd& file);
+  DataFolder::SharedFd mark_in_use(FileId id, const DataFolder::SharedFd& file) FL_REQUIRES(mutex_);
+
+  /// Replaces a record, and frees the disk space of the old one. Ranges of packs are only added to `holes`,
+  /// so that the caller can free many at once.
   void replace(const std::string& key, const std::optional<CacheRecord>& old,
-               const std::optional<CacheRecord>& record, Holes& holes);
-  void install(const Object& object, CacheRecord record, std::span<const CacheIndex::NewChunk> chunks);
-  void remove_file(FileId id);
-  void remove_files_except(const std::set<FileId>& in_use);
-  void punch_holes(const Holes& holes);
-  void evict_for(std::uint64_t bytes, const AdmissionOptions& admission);
-  void evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter);
-  void evict_from_unit(const std::string& unit, std::uint64_t bytes);
-  [[nodiscard]] bool is_in_use(FileId file) const;
-  std::vector<std::uint64_t> chunks_in_group(FileId file, std::uint64_t chunk);
-  void set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy);
-  void evict_copies(const std::string& prefix, std::uint64_t bytes);
-  std::uint64_t evict_chunk_group(const std::string& key, CacheRecord& record, std::uint64_t first);
-  void evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission);
+               const std::optional<CacheRecord>& record, Holes& holes) FL_REQUIRES(mutex_);
+  void replace_and_free(const std::string& key, const std::optional<CacheRecord>& old,
+                        const std::optional<CacheRecord>& record) FL_REQUIRES(mutex_);
+
+  /// Makes a file that already holds `chunks` the object's cached copy.
+  void install(const Object& object, CacheRecord record, std::span<const CacheIndex::NewChunk> chunks)
+      FL_REQUIRES(mutex_);
+  void remove_file(FileId id) FL_REQUIRES(mutex_);
+  void remove_files_except(const std::set<FileId>& referenced) FL_REQUIRES(mutex_);
+  void punch_holes(const Holes& holes) FL_REQUIRES(mutex_);
+
+  // The evict_ methods that take `bytes` try to make that many bytes fit, except evict_from_unit, which tries
+  // to free that many.
+  void evict_for(std::uint64_t bytes, const AdmissionOptions& admission) FL_REQUIRES(mutex_);
+  void evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter) FL_REQUIRES(mutex_);
+  void evict_from_unit(const std::string& unit, std::uint64_t bytes) FL_REQUIRES(mutex_);
+  [[nodiscard]] bool is_in_use(FileId file) const FL_REQUIRES(mutex_);
+  std::vector<std::uint64_t> chunks_in_group(FileId file, std::uint64_t chunk) FL_REQUIRES(mutex_);
+  void set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy) FL_REQUIRES(mutex_);
+  void evict_copies(const std::string& prefix, std::uint64_t bytes) FL_REQUIRES(mutex_);
+  std::uint64_t evict_chunk_group(const std::string& key, CacheRecord& record, std::uint64_t first)
+      FL_REQUIRES(mutex_);
+  void evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission) FL_REQUIRES(mutex_);
 
   const std::uint64_t pack_bytes_;
   EvictionPolicy eviction_policy_;
@@ -246,17 +274,17 @@ class DiskCache {
   DiskSpace space_;
   std::array<OpenPack, kOpenPacks> packs_;
   std::atomic<std::size_t> next_pack_ = 0;
-  KeyedCallbacks replacement_watchers_;
+  KeyedCallbacks replacement_callbacks_;
+  SingleFlight<> verifications_;  // By the ID of the object.
 
-  Mutex mutex_;                                // Orders all changes of records.
-  std::vector<DataFolder::SharedFd> removed_;  // Guarded by mutex_. See Lock.
-  std::set<FileId>
-      unfinished_files_;  // Guarded by mutex_. Files that are being filled, and have no record yet.
-  std::set<std::string> verifying_;  // Guarded by mutex_. The objects' IDs.
-  std::condition_variable verify_ended_;
-  Instant next_copy_search_;                                // Guarded by mutex_.
-  std::map<FileId, std::weak_ptr<const Fd>> files_in_use_;  // Guarded by mutex_.
-  Lru<std::string> verified_;  // Guarded by mutex_. The size and ctime at which a file was intact.
+  Mutex mutex_;  // Serializes all changes of index_, which is read without a lock.
+  std::vector<DataFolder::SharedFd> removed_ FL_GUARDED_BY(mutex_);  // RecordsLock closes these.
+  // Files of LocalObjectWriters, with no record yet.
+  std::set<FileId> unfinished_files_ FL_GUARDED_BY(mutex_);
+
+  Instant next_copy_search_ FL_GUARDED_BY(mutex_);
+  std::map<FileId, std::weak_ptr<const Fd>> files_in_use_ FL_GUARDED_BY(mutex_);
+  Lru<std::string> verified_ FL_GUARDED_BY(mutex_);  // The change stamp with which each file was intact.
 
   std::optional<PeriodicTask> maintenance_ticker_;
 };

@@ -26,23 +26,23 @@ void DiskCache::rekey(const Object& from, const Object& to, PrincipalId principa
     return;
   }
   std::vector<CacheIndex::NewChunk> chunks;
-  bool changes = from.size != to.size;
+  bool content_differs = from.size != to.size;
   for (std::uint64_t chunk = 0; chunk < std::min(from.chunks(), to.chunks()); ++chunk) {
     if (from.bytes_in(chunk) != to.bytes_in(chunk) || !is_same(chunk)) {
-      changes = true;
+      content_differs = true;
     } else if (std::optional<Checksums> checksums = index_.find_chunk(old->file, chunk)) {
       chunks.push_back({.number = chunk, .checksums = *std::move(checksums)});
     }
   }
+  // A file that is in use must go on holding the old content.
   const std::weak_ptr<const Fd> reference = files_in_use_[old->file];
-  if (chunks.empty() || (changes && !reference.expired())) {
+  if (chunks.empty() || (content_differs && !reference.expired())) {
     return;
   }
-  replacement_watchers_.notify(record_key(from));
+  replacement_callbacks_.notify(record_key(from));
   if (const Result<FileId> file = files_.link(files_.path_of(old->file), to.size)) {
     files_in_use_[*file] = reference;
-    Holes none;
-    replace(record_key(from), old, std::nullopt, none);
+    replace_and_free(record_key(from), old, std::nullopt);
     install(to, {.file = *file, .pinned_until = old->pinned_until, .principals = {principal}}, chunks);
   }
 }
@@ -51,10 +51,8 @@ void DiskCache::install(const Object& object, CacheRecord record,
                         std::span<const CacheIndex::NewChunk> chunks) {
   const std::string key = record_key(object);
   const std::optional<CacheRecord> old = index_.find(key);
-  replacement_watchers_.notify(key);
-  Holes holes;
-  replace(key, old, std::nullopt, holes);
-  punch_holes(holes);
+  replacement_callbacks_.notify(key);
+  replace_and_free(key, old, std::nullopt);
 
   record.version = object.version;
   record.size = object.size;

@@ -39,7 +39,7 @@ void DiskCache::evict_for(std::uint64_t bytes, const AdmissionOptions& admission
 
 void DiskCache::evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter) {
   while (space_.shortfall(bytes) > 0) {
-    const auto units = eviction_policy_.victims(filter, WallClock::now());
+    const auto units = eviction_policy_.victims(filter);
     for (const std::string& unit : units) {
       evict_from_unit(unit, space_.shortfall(bytes));
       if (space_.shortfall(bytes) == 0) {
@@ -56,7 +56,7 @@ void DiskCache::evict_from_unit(const std::string& unit, std::uint64_t bytes) {
   std::uint64_t freed = 0;
   WallTime protected_until = WallTime::max();
   Holes holes;
-  index_.for_each(unit, [&](const std::string& key, const CacheRecord& record) {
+  index_.for_each(unit, [&](const std::string& key, const CacheRecord& record) FL_REQUIRES(mutex_) {
     if (record.is_pinned()) {
       protected_until = std::min(protected_until, record.pinned_until);
     } else if (is_in_use(record.file)) {
@@ -68,6 +68,7 @@ void DiskCache::evict_from_unit(const std::string& unit, std::uint64_t bytes) {
     return freed <= bytes;
   });
   punch_holes(holes);
+  // If the whole unit was scanned, nothing evictable is left in it, so it must not be chosen again at once.
   if (freed <= bytes && protected_until == WallTime::max()) {
     index_.erase_unit(unit);
   } else if (freed <= bytes) {
@@ -117,6 +118,13 @@ void DiskCache::replace(const std::string& key, const std::optional<CacheRecord>
   }
 }
 
+void DiskCache::replace_and_free(const std::string& key, const std::optional<CacheRecord>& old,
+                                 const std::optional<CacheRecord>& record) {
+  Holes holes;
+  replace(key, old, record, holes);
+  punch_holes(holes);
+}
+
 void DiskCache::remove_file(FileId id) {
   DataFolder::SharedFd file = files_.remove(id);
   if (file && size_of(*file) >= kSlowToFreeBytes && removed_.size() < kMaxFilesToFree) {
@@ -139,7 +147,7 @@ void DiskCache::maintain() {
   recount();
   const RecordsLock lock(*this);
   std::erase_if(files_in_use_, [](const auto& reference) { return reference.second.expired(); });
-  // The limit was lowered, or the catalog has grown.
+  // The capacity is exceeded if it was lowered, or if the listing cache has grown.
   if (space_.excess() > 0) {
     evict_for(0, {.may_evict_active = true});
   }

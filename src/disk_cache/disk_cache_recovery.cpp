@@ -17,28 +17,13 @@ constexpr Duration kRecountPause = 200us;
 }  // namespace
 
 bool DiskCache::verify(const Object& object, const Cancel& cancel) {
-  const std::string id = object.id();
-  MutexLock lock(mutex_);
-  if (!wait_for(verify_ended_, lock, cancel, [&] { return !verifying_.contains(id); })) {
-    return false;
-  }
-  verifying_.insert(id);
-  lock.unlock();
-  const bool intact = verify_chunks(object, cancel);
-  lock.lock();
-  verifying_.erase(id);
-  verify_ended_.notify_all();
-  return intact;
-}
-
-bool DiskCache::verify_chunks(const Object& object, const Cancel& cancel) {
-  const std::optional<CacheRecord> record = find(object);
+  const auto leader = verifications_.lead(object.id(), cancel);
+  const std::optional<CacheRecord> record = leader ? find(object) : std::nullopt;
   if (!record || record->is_packed() || record->cached_bytes < record->size) {
     return false;
   }
-  const std::string stamp = files_.open(record->file)
-                                .transform([](const auto& file) { return change_stamp_of(*file); })
-                                .value_or("");
+  const DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
+  const std::string stamp = file ? change_stamp_of(*file) : "";
   {
     const MutexLock lock(mutex_);
     if (const std::string* known = verified_.find(bytes_of(record->file));
@@ -90,9 +75,7 @@ void DiskCache::discard_damaged(const Object& object, const CacheRecord& seen,
     verified_.erase(bytes_of(record->file));
     return;
   }
-  Holes holes;
-  replace(record_key(object), record, record->pin_only(), holes);
-  punch_holes(holes);
+  replace_and_free(record_key(object), record, record->pin_only());
 }
 
 void DiskCache::recount() {
@@ -102,15 +85,15 @@ void DiskCache::recount() {
     if (!index_.needs_recount()) {
       return;
     }
-    if (const auto in_use = index_.recount_step([this](FileId file) { return files_.has(file); })) {
-      remove_files_except(*in_use);
+    if (const auto referenced = index_.recount_step([this](FileId file) { return files_.has(file); })) {
+      remove_files_except(*referenced);
     }
   }
 }
 
-void DiskCache::remove_files_except(const std::set<FileId>& in_use) {
+void DiskCache::remove_files_except(const std::set<FileId>& referenced) {
   for (const FileId file : files_.ids()) {
-    if (!in_use.contains(file) && !unfinished_files_.contains(file)) {
+    if (!referenced.contains(file) && !unfinished_files_.contains(file)) {
       index_.erase_chunks_of(file);
       remove_file(file);
     }

@@ -15,6 +15,8 @@
 namespace feedline {
 namespace {
 
+using ClusterTag = CacheIndex::ClusterTag;
+
 constexpr std::uint64_t kGroupsPerByte = 8;
 
 /// A replica is evicted to make room for a copy only after nobody in the cluster has read it for this long.
@@ -31,6 +33,7 @@ struct ReplicasHeader {
   std::uint16_t principal_bytes;
 };
 
+/// These two give the position of a chunk's group in a `copies` tag.
 unsigned bit_of(std::uint64_t chunk) {
   return 1U << (chunk / kChunksPerGroup % kGroupsPerByte);
 }
@@ -40,23 +43,6 @@ std::size_t byte_of(std::uint64_t chunk) {
 }
 
 }  // namespace
-
-std::optional<DiskCache::ChunkLocation> DiskCache::locate(const Object& object, std::uint64_t chunk) {
-  std::optional<CacheRecord> record = find(object);
-  if (!record) {
-    return std::nullopt;
-  }
-  std::optional<Checksums> checksums =
-      record->is_packed() ? std::move(record->checksums) : index_.find_chunk(record->file, chunk);
-  DataFolder::SharedFd file = files_.open(record->file).value_or(nullptr);
-  if (!checksums || !file) {
-    return std::nullopt;
-  }
-  return ChunkLocation{.file = std::move(file),
-                       .position = record->position + (chunk * kChunkBytes),
-                       .checksums = *std::move(checksums),
-                       .principals = std::move(record->principals)};
-}
 
 void DiskCache::mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk) {
   const Object& object = replicated.object;
@@ -68,11 +54,11 @@ void DiskCache::mark_as_replica(const ReplicatedObject& replicated, std::uint64_
   }
   set_copy_bit(key, chunk, false);
   if (replicated.replicas > 1) {
-    const ReplicasHeader head{.replicas = static_cast<std::uint16_t>(replicated.replicas),
-                              .origin_bytes = static_cast<std::uint16_t>(object.origin.size()),
-                              .principal_bytes = static_cast<std::uint16_t>(replicated.principal.size())};
-    index_.set_tag(CacheIndex::ClusterTag::replicas, key,
-                   pack(head) + object.origin + replicated.principal + object.key);
+    const ReplicasHeader header{.replicas = static_cast<std::uint16_t>(replicated.replicas),
+                                .origin_bytes = static_cast<std::uint16_t>(object.origin.size()),
+                                .principal_bytes = static_cast<std::uint16_t>(replicated.principal.size())};
+    index_.set_tag(ClusterTag::replicas, key,
+                   pack(header) + object.origin + replicated.principal + object.key);
   }
 }
 
@@ -84,32 +70,31 @@ void DiskCache::mark_as_copy(const Object& object, std::uint64_t chunk) {
 }
 
 void DiskCache::for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit) {
-  index_.for_each_tag(
-      CacheIndex::ClusterTag::replicas, "", [&](const std::string& key, std::string_view tag) {
-        const std::optional<CacheRecord> record = index_.find(key);
-        const auto head = unpack<ReplicasHeader>(tag);
-        if (!record || !head || tag.size() < std::size_t{head->origin_bytes} + head->principal_bytes) {
-          return true;
-        }
-        return visit({.object = {.origin = std::string(tag.substr(0, head->origin_bytes)),
-                                 .key = std::string(tag.substr(head->origin_bytes + head->principal_bytes)),
-                                 .version = record->version,
-                                 .size = record->size},
-                      .principal = std::string(tag.substr(head->origin_bytes, head->principal_bytes)),
-                      .replicas = head->replicas,
-                      .pinned_until = record->pinned_until});
-      });
+  index_.for_each_tag(ClusterTag::replicas, "", [&](const std::string& key, std::string_view tag) {
+    const std::optional<CacheRecord> record = index_.find(key);
+    const auto header = unpack<ReplicasHeader>(tag);
+    if (!record || !header || tag.size() < std::size_t{header->origin_bytes} + header->principal_bytes) {
+      return true;
+    }
+    return visit({.object = {.origin = std::string(tag.substr(0, header->origin_bytes)),
+                             .key = std::string(tag.substr(header->origin_bytes + header->principal_bytes)),
+                             .version = record->version,
+                             .size = record->size},
+                  .principal = std::string(tag.substr(header->origin_bytes, header->principal_bytes)),
+                  .replicas = header->replicas,
+                  .pinned_until = record->pinned_until});
+  });
 }
 
 void DiskCache::set_copy_bit(const std::string& key, std::uint64_t chunk, bool is_copy) {
-  const std::string before = index_.find_tag(CacheIndex::ClusterTag::copies, key);
+  const std::string before = index_.find_tag(ClusterTag::copies, key);
   std::string bits = before;
   bits.resize(std::max(bits.size(), byte_of(chunk) + 1));
   const unsigned others = static_cast<unsigned char>(bits[byte_of(chunk)]) & ~bit_of(chunk);
   bits[byte_of(chunk)] = static_cast<char>(others | (is_copy ? bit_of(chunk) : 0));
   bits.erase(bits.find_last_not_of('\0') + 1);
   if (bits != before) {
-    index_.set_tag(CacheIndex::ClusterTag::copies, key, std::move(bits));
+    index_.set_tag(ClusterTag::copies, key, std::move(bits));
   }
 }
 
@@ -118,30 +103,29 @@ void DiskCache::evict_copies(const std::string& prefix, std::uint64_t bytes) {
   const std::uint64_t wanted = space_.shortfall(bytes);
   std::uint64_t freed = 0;
   Holes holes;
-  index_.for_each_tag(CacheIndex::ClusterTag::copies, prefix,
-                      [&](const std::string& key, const std::string& bits) {
-                        std::optional<CacheRecord> record = index_.find(key);
-                        if (!record) {
-                          index_.set_tag(CacheIndex::ClusterTag::copies, key, "");
-                        } else if (record->is_packed()) {
-                          freed += record->cached_bytes;
-                          replace(key, record, std::nullopt, holes);
-                        } else if (!is_in_use(record->file)) {
-                          // Evict from the end of the object, since a reader that comes back begins at the
-                          // start.
-                          for (std::uint64_t first = bits.size() * kGroupsPerByte * kChunksPerGroup;
-                               first > 0 && freed < wanted;) {
-                            first -= kChunksPerGroup;
-                            if ((static_cast<unsigned char>(bits[byte_of(first)]) & bit_of(first)) != 0) {
-                              freed += evict_chunk_group(key, *record, first);
-                            }
-                          }
-                          if (record->cached_bytes == 0 && !record->is_pinned()) {
-                            replace(key, record, std::nullopt, holes);
-                          }
-                        }
-                        return freed < wanted;
-                      });
+  const auto evict_copies_of = [&](const std::string& key, const std::string& bits) FL_REQUIRES(mutex_) {
+    std::optional<CacheRecord> record = index_.find(key);
+    if (!record) {
+      index_.set_tag(ClusterTag::copies, key, "");
+    } else if (record->is_packed()) {
+      freed += record->cached_bytes;
+      replace(key, record, std::nullopt, holes);
+    } else if (!is_in_use(record->file)) {
+      // Evict from the end of the object, since a reader that comes back begins at the start.
+      for (std::uint64_t first = bits.size() * kGroupsPerByte * kChunksPerGroup;
+           first > 0 && freed < wanted;) {
+        first -= kChunksPerGroup;
+        if ((static_cast<unsigned char>(bits[byte_of(first)]) & bit_of(first)) != 0) {
+          freed += evict_chunk_group(key, *record, first);
+        }
+      }
+      if (record->cached_bytes == 0 && !record->is_pinned()) {
+        replace(key, record, std::nullopt, holes);
+      }
+    }
+    return freed < wanted;
+  };
+  index_.for_each_tag(ClusterTag::copies, prefix, evict_copies_of);
   punch_holes(holes);
 }
 
@@ -168,8 +152,7 @@ void DiskCache::evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admi
   if (SteadyClock::now() < next_copy_search_) {
     return;
   }
-  for (const std::string& unit :
-       eviction_policy_.victims({.protected_prefix = admission.protected_prefix}, WallClock::now())) {
+  for (const std::string& unit : eviction_policy_.victims({.protected_prefix = admission.protected_prefix})) {
     if (space_.shortfall(bytes) > 0) {
       evict_copies(unit, bytes);
     }

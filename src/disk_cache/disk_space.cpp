@@ -12,7 +12,8 @@ constexpr std::uint64_t kSlackShare = 64;
 constexpr std::uint64_t kMinSlack = 256 * kKiB;
 constexpr std::uint64_t kMaxSlack = 64 * kMiB;
 
-/// The index space of one record with a long key, in pages that are half full.
+/// The index takes this much for a record with a long key, in pages that are half full, and 1/1024 of the
+/// cached bytes for checksums.
 constexpr std::uint64_t kRowBytes = 512;
 constexpr std::uint64_t kRowsShare = 1024;
 
@@ -41,7 +42,7 @@ DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const Admi
 std::uint64_t DiskSpace::shortfall(std::uint64_t bytes) const {
   const std::uint64_t limit =
       SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
-  // Read first, so that bytes being written count twice, not never.
+  // This is read before `used`, so that bytes which are being written are counted twice and not missed.
   const std::uint64_t reserved = reserved_;
   return saturating_subtract(reserved + used() + cost_of(bytes), limit);
 }

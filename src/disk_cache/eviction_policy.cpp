@@ -25,9 +25,10 @@ constexpr std::size_t kSpareNodes = 50'000;
 
 constexpr std::size_t kMaxVictims = 256;
 
-/// A search that finds no victim is not repeated for this multiple of its own duration, which bounds the
-/// processor time spent on it.
+/// In a tree with more than kCheapNodes, a search that finds no victim is not repeated for this multiple of
+/// its own duration. That bounds the processor time spent on searching.
 constexpr int kSearchPauseFactor = 50;
+constexpr std::size_t kCheapNodes = 1000;
 
 std::uint64_t elapsed(WallTime from, WallTime to) {
   return std::max(to - from, Duration(0)).count();
@@ -38,7 +39,7 @@ std::uint64_t elapsed(WallTime from, WallTime to) {
 struct EvictionPolicy::Candidates {
   const VictimFilter& filter;
   WallTime now;
-  std::string path;
+  std::string path;  // Of the node that is being visited.
   std::multimap<WallTime, std::string> oldest;
 };
 
@@ -54,22 +55,24 @@ std::uint64_t EvictionPolicy::ReuseInterval::typical() const {
   return std::max({recent_[1], earlier_[1], std::min(recent_[0], earlier_[0])});
 }
 
-EvictionPolicy::EvictionPolicy(std::uint64_t capacity)
+EvictionPolicy::EvictionPolicy(std::uint64_t capacity, const Clock& clock)
     : capacity_(capacity),
       min_idle_bytes_(std::min(capacity / kMinIdleBytesShare, kMinIdleBytesCap)),
+      clock_(clock),
       prune_at_(kSpareNodes) {}
 
-void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_bytes, WallTime now) {
+void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_bytes) {
+  const WallTime now = clock_.wall_now();
   const MutexLock lock(mutex_);
   touch(unit, true, now);
   missed_bytes_ += missed_bytes;
 }
 
-void EvictionPolicy::record_size(std::string_view unit, std::uint64_t bytes, WallTime now) {
+void EvictionPolicy::record_size(std::string_view unit, std::uint64_t bytes, WallTime time) {
   const MutexLock lock(mutex_);
   TreeNode* node = find(unit);
   if (node == nullptr || bytes > node->bytes) {
-    node = &touch(unit, false, now);
+    node = &touch(unit, false, time);
   }
   node->bytes = bytes;
   node->deferred_until = {};
@@ -90,22 +93,22 @@ void EvictionPolicy::defer(std::string_view unit, WallTime until) {
   }
 }
 
-std::vector<std::string> EvictionPolicy::victims(const VictimFilter& filter, WallTime now) {
+std::vector<std::string> EvictionPolicy::victims(const VictimFilter& filter) {
   const MutexLock lock(mutex_);
-  const Instant start = SteadyClock::now();
+  const Instant start = clock_.now();
   if (start < next_search_ && !filter.may_evict_active) {
     return {};
   }
-  Candidates candidates{.filter = filter, .now = now};
+  Candidates candidates{.filter = filter, .now = clock_.wall_now()};
   collect(root_, filter.may_evict_active, {.missed_bytes = min_idle_bytes_, .time = kMinIdleTime.count()},
           candidates);
   std::vector<std::string> units;
   for (auto& [time, unit] : candidates.oldest) {
     units.push_back(std::move(unit));
   }
-  constexpr std::size_t kCheapNodes = 1000;
+
   if (units.empty() && nodes_ > kCheapNodes && filter.unused_for == 0s) {
-    next_search_ = start + kSearchPauseFactor * (SteadyClock::now() - start);
+    next_search_ = start + kSearchPauseFactor * (clock_.now() - start);
   }
   return units;
 }
@@ -125,7 +128,7 @@ void EvictionPolicy::for_each(const std::function<void(const std::string&, std::
   descend(root_, "");
 }
 
-EvictionPolicy::TreeNode& EvictionPolicy::touch(std::string_view unit, bool learn, WallTime now) {
+EvictionPolicy::TreeNode& EvictionPolicy::touch(std::string_view unit, bool is_read, WallTime now) {
   if (nodes_ > prune_at_) {
     nodes_ = prune(root_);
     prune_at_ = (2 * nodes_) + kSpareNodes;
@@ -136,7 +139,7 @@ EvictionPolicy::TreeNode& EvictionPolicy::touch(std::string_view unit, bool lear
     if (child == node->children.end()) {
       child = node->children.emplace(name, TreeNode()).first;
       ++nodes_;
-    } else if (learn) {
+    } else if (is_read) {
       record_reuse(*node, child->second, now);
     }
     node = &child->second;

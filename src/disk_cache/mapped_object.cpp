@@ -23,11 +23,11 @@ Result<std::shared_ptr<const MappedObject>> MappedObject::open(DiskCache& disk_c
     return missing();
   }
   for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-    const std::optional<DiskCache::ChunkLocation> located = disk_cache.locate(object, chunk);
-    if (!located) {
+    const std::optional<DiskCache::ChunkLocation> location = disk_cache.locate(object, chunk);
+    if (!location) {
       return missing();
     }
-    mapped->checksums_.append_range(located->checksums);
+    mapped->checksums_.append_range(location->checksums);
   }
   void* start = ::mmap(nullptr, object.size, PROT_READ, MAP_SHARED, file->get(), 0);
   if (start == MAP_FAILED) {

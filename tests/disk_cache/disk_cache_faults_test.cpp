@@ -11,10 +11,10 @@
 namespace feedline {
 namespace {
 
-/// A store with a pinned folder of small objects, and one large object.
-class StoreFaults : public testing::Test {
+/// A disk cache with a pinned folder of small objects, and one large object.
+class DiskCacheFaults : public testing::Test {
  protected:
-  static constexpr PrincipalId kReader = 1;
+  static constexpr PrincipalId kPrincipal = 1;
   static constexpr std::uint64_t kSmallBytes = 5000;
 
   void fill(std::size_t small_objects, std::uint64_t large_chunks) {
@@ -48,7 +48,7 @@ class StoreFaults : public testing::Test {
   bool write(const Object& object, std::uint64_t chunk) {
     DiskSpace::ReservationPtr reservation = disk_cache->reserve(object.bytes_in(chunk), {});
     return reservation &&
-           disk_cache->write(object, chunk, bytes_of_chunk(object, chunk), kReader, reservation);
+           disk_cache->write(object, chunk, bytes_of_chunk(object, chunk), kPrincipal, reservation);
   }
 
   std::size_t count_misses() {
@@ -57,7 +57,7 @@ class StoreFaults : public testing::Test {
       for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
         std::string bytes(object.bytes_in(chunk), '\0');
         const bool is_hit =
-            disk_cache->read(object, kReader, chunk * kChunkBytes, bytes) == DiskCache::ReadResult::hit;
+            disk_cache->read(object, kPrincipal, chunk * kChunkBytes, bytes) == DiskCache::ReadResult::hit;
         EXPECT_TRUE(!is_hit || bytes == bytes_of_chunk(object, chunk));
         misses += is_hit ? 0 : 1;
       }
@@ -65,8 +65,8 @@ class StoreFaults : public testing::Test {
     return misses;
   }
 
-  /// Closes the store, and flips bits of the byte that lies so far behind the start of each such text in the
-  /// index.
+  /// Closes the disk cache. For each occurrence of `text` in the index file, flips bits of the byte that lies
+  /// `distance` bytes after its start.
   void flip_in_index(const std::string& text, std::size_t distance, char bits = 3) {
     disk_cache.reset();
     const std::string path = scratch.path() + "/index.db";
@@ -96,7 +96,7 @@ class StoreFaults : public testing::Test {
   std::unique_ptr<DiskCache> disk_cache;
 };
 
-TEST_F(StoreFaults, OneFlippedBitInARecordCostsNothing) {
+TEST_F(DiskCacheFaults, OneFlippedBitInARecordCostsNothing) {
   fill(40, 2);
   const std::string row = 'R' + record_key(objects[20]);
   for (const std::size_t distance : {std::size_t{0}, row.size() - 2, row.size(), row.size() + 20}) {
@@ -107,7 +107,7 @@ TEST_F(StoreFaults, OneFlippedBitInARecordCostsNothing) {
   }
 }
 
-TEST_F(StoreFaults, ADamagedRecordCostsItsObjectAlone) {
+TEST_F(DiskCacheFaults, ADamagedRecordCostsItsObjectAlone) {
   fill(1500, 2);
   const std::string row = 'R' + record_key(objects[700]);
   flip_in_index(row, row.size() + 20);
@@ -117,7 +117,7 @@ TEST_F(StoreFaults, ADamagedRecordCostsItsObjectAlone) {
   expect_evict_frees_all();
 }
 
-TEST_F(StoreFaults, ADamagedSumCostsNothing) {
+TEST_F(DiskCacheFaults, ADamagedSumCostsNothing) {
   fill(40, 2);
   // A record has its pin's time too, after a random file number that may end in a P. So the checksum has to
   // match.
@@ -139,7 +139,7 @@ TEST_F(StoreFaults, ADamagedSumCostsNothing) {
   expect_evict_frees_all();
 }
 
-TEST_F(StoreFaults, ADamagedChunkOrItsRowCostsThatChunkAlone) {
+TEST_F(DiskCacheFaults, ADamagedChunkOrItsRowCostsThatChunkAlone) {
   fill(0, 4);
   const Object& large = objects.back();
   const FileId file = file_of(large);
@@ -155,7 +155,7 @@ TEST_F(StoreFaults, ADamagedChunkOrItsRowCostsThatChunkAlone) {
   EXPECT_EQ(disk_cache->totals().pinned, large.size);
 }
 
-TEST_F(StoreFaults, AnEvictionThatWasNeverCommittedLeavesTheRestAndItsSumsRight) {
+TEST_F(DiskCacheFaults, AnEvictionThatWasNeverCommittedLeavesTheRestAndItsSumsRight) {
   fill(40, 2);
   disk_cache->pin(objects.back(), WallTime(2 * kForever));
   disk_cache->flush();
@@ -168,7 +168,7 @@ TEST_F(StoreFaults, AnEvictionThatWasNeverCommittedLeavesTheRestAndItsSumsRight)
   EXPECT_EQ(disk_cache->totals().pinned, 40 * kSmallBytes);
 }
 
-TEST_F(StoreFaults, ALargeFileIsFreedOutsideTheLock) {
+TEST_F(DiskCacheFaults, ALargeFileIsFreedOutsideTheLock) {
   const auto count_unfreed = [&] {
     return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), [&](const auto& fd) {
       std::error_code closed;
@@ -177,7 +177,7 @@ TEST_F(StoreFaults, ALargeFileIsFreedOutsideTheLock) {
     });
   };
   std::atomic<bool> was_unfreed = false;
-  // The store asks what else takes space while it holds its lock, also after it has evicted.
+  // The disk cache asks what else takes space while it holds its lock, also after it has evicted.
   while_locked = [&] { was_unfreed = was_unfreed || count_unfreed() > 0; };
   fill(0, 10);
   EXPECT_TRUE(disk_cache->reserve(58 * kMiB, {.may_evict_active = true}));
@@ -186,7 +186,7 @@ TEST_F(StoreFaults, ALargeFileIsFreedOutsideTheLock) {
   disk_cache.reset();
 }
 
-TEST_F(StoreFaults, CallersThatVerifyOneObjectTogetherReadItOnce) {
+TEST_F(DiskCacheFaults, CallersThatVerifyOneObjectTogetherReadItOnce) {
   constexpr std::size_t kRanks = 8;
   fill(0, 8);
   const auto bytes_read = [] {
@@ -203,7 +203,7 @@ TEST_F(StoreFaults, CallersThatVerifyOneObjectTogetherReadItOnce) {
   EXPECT_LT(bytes_read() - before, 2 * objects.back().size);
 }
 
-TEST(Index, IsRecountedRightWhileItChanges) {
+TEST(CacheIndex, IsRecountedCorrectlyWhileItChanges) {
   const Scratch scratch;
   EvictionPolicy policy(kGiB);
   CacheIndex index(must(Database::open({.path = scratch.path() + "/db"})), policy);
@@ -235,18 +235,18 @@ TEST(Index, IsRecountedRightWhileItChanges) {
   }
 
   std::set<FileId> files;
-  std::uint64_t held = 0;
+  std::uint64_t cached_bytes = 0;
   std::uint64_t pinned = 0;
   for (const auto& [key, record] : records) {
     files.insert(record.file);
-    held += record.cached_bytes;
+    cached_bytes += record.cached_bytes;
     pinned += record.is_pinned() ? record.cached_bytes : 0;
   }
   files.erase(0);
   EXPECT_EQ(in_use, files);
   EXPECT_EQ(index.pinned_bytes(), pinned);
-  policy.for_each([&](const std::string&, std::uint64_t bytes) { held -= bytes; });
-  EXPECT_EQ(held, 0U);
+  policy.for_each([&](const std::string&, std::uint64_t bytes) { cached_bytes -= bytes; });
+  EXPECT_EQ(cached_bytes, 0U);
   index.check_files(files);
   EXPECT_FALSE(index.needs_recount());
 }

@@ -1,44 +1,74 @@
-// What is kept, and what is guessed.
 #include "disk_cache/eviction_policy.h"
 
-#include "prefetch/large_file_prefetcher.h"
+#include "base/units.h"
+#include "support/fake_clock.h"
 #include "support/scratch.h"
 
 namespace feedline {
 namespace {
 
-/// Reads each of a dataset's folders in turn, missing some bytes in each.
-void read_epoch(EvictionPolicy& policy, const std::string& dataset, WallTime& now) {
-  for (int folder = 0; folder < 20; ++folder) {
-    const std::string unit = format_text("{}/{}", dataset, folder);
-    policy.record_read(unit, 10 * kMiB, now += 1min);
-    policy.record_size(unit, 5 * kMiB, now);
-  }
-}
+class EvictionPolicyTest : public testing::Test {
+ protected:
+  using Units = std::vector<std::string>;
 
-TEST(Usage, ADatasetThatIsReadInEpochsIsNotIdleUntilAnotherTakesItsPlace) {
-  EvictionPolicy policy(100 * kMiB);
-  WallTime now = WallClock::now();
+  void read(const std::string& unit, std::uint64_t missed_bytes = 0) {
+    policy.record_read(unit, missed_bytes);
+    policy.record_size(unit, 5 * kMiB, clock.wall_now());
+  }
+
+  /// Reads each of a dataset's folders, missing some bytes in each.
+  void read_epoch(const std::string& dataset) {
+    for (int folder = 0; folder < 20; ++folder) {
+      clock.advance(1min);
+      read(format_text("{}/{}", dataset, folder), 10 * kMiB);
+    }
+  }
+
+  FakeClock clock;
+  EvictionPolicy policy{100 * kMiB, clock};
+};
+
+TEST_F(EvictionPolicyTest, ADatasetThatIsReadInEpochsIsNotIdleUntilAnotherTakesItsPlace) {
   for (int epoch = 0; epoch < 3; ++epoch) {
-    read_epoch(policy, "old", now);
+    read_epoch("old");
   }
-  EXPECT_TRUE(policy.victims({}, now).empty());
+  EXPECT_TRUE(policy.victims({}).empty());
   for (int epoch = 0; epoch < 2; ++epoch) {
-    read_epoch(policy, "new", now);
+    read_epoch("new");
   }
-  const std::vector<std::string> victims = policy.victims({}, now);
+  const Units victims = policy.victims({});
   EXPECT_EQ(victims.size(), 20U);
   EXPECT_TRUE(std::ranges::all_of(victims, [](const std::string& unit) { return unit.starts_with("old/"); }));
-  EXPECT_TRUE(policy.victims({.protected_prefix = "old/"}, now).empty());
+  EXPECT_TRUE(policy.victims({.protected_prefix = "old/"}).empty());
 }
 
-TEST(LargeFiles, ShardsAreToldFromCheckpoints) {
-  EXPECT_TRUE(
-      are_shards_of_one_model("model-00001-of-00004.safetensors", "model-00003-of-00004.safetensors"));
-  EXPECT_TRUE(are_shards_of_one_model("consolidated.00.pth", "consolidated.01.pth"));
-  EXPECT_FALSE(are_shards_of_one_model("model-00001-of-00004.safetensors", "model-00001-of-00004.bin"));
-  EXPECT_FALSE(are_shards_of_one_model("q4-00001-of-00002.gguf", "q8-00002-of-00002.gguf"));
-  EXPECT_FALSE(are_shards_of_one_model("epoch-1.pt", "epoch-2.pt"));
+TEST_F(EvictionPolicyTest, UnitsThatWereReadOnceBecomeIdleWithTimeTheOldestFirst) {
+  read("b");
+  clock.advance(1s);
+  read("a");
+  EXPECT_EQ(policy.victims({}), Units());
+  EXPECT_EQ(policy.victims({.may_evict_active = true}), (Units{"b", "a"}));
+  clock.advance(1min);
+  EXPECT_EQ(policy.victims({}), (Units{"b", "a"}));
+  EXPECT_EQ(policy.victims({.unused_for = 61s}), Units{"b"});
+}
+
+TEST_F(EvictionPolicyTest, AFolderThatIsMarkedIdleIsEvictableUntilItIsReadAgain) {
+  read("old/shard");
+  read("new/shard");
+  policy.mark_idle("old/");
+  EXPECT_EQ(policy.victims({}), Units{"old/shard"});
+  read("old/shard");
+  EXPECT_EQ(policy.victims({}), Units());
+}
+
+TEST_F(EvictionPolicyTest, ADeferredUnitIsNoVictimUntilItsTime) {
+  read("pinned");
+  policy.defer("pinned", clock.wall_now() + 1h);
+  clock.advance(59min);
+  EXPECT_EQ(policy.victims({.may_evict_active = true}), Units());
+  clock.advance(1min);
+  EXPECT_EQ(policy.victims({}), Units{"pinned"});
 }
 
 }  // namespace
