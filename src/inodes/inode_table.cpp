@@ -15,7 +15,8 @@ namespace {
 constexpr std::uint32_t kFormat = 1;
 constexpr std::uint64_t kUnitBytes = 16;
 
-/// Only what is used takes memory. The kernel's own inodes would fill 300 GiB before this is full.
+/// This is only address space, and pages take memory once they are used. The kernel's own inodes would fill
+/// 300 GiB before this is full.
 constexpr std::uint64_t kMemoryBytes = 32 * kGiB;
 
 constexpr std::size_t kMinBuckets = 1024;
@@ -37,10 +38,10 @@ struct InodeTable::Header {
   std::int64_t created;
 };
 
-/// The name and the version follow it.
+/// The bytes of the name and of the version follow the record.
 struct InodeTable::InodeRecord {
   std::uint32_t generation;
-  RecordOffset next;  // In its chain. Chains are built anew by each worker.
+  RecordOffset next;  // The next record in its hash chain or free list. Each worker rebuilds those.
   InodeId parent;
   std::uint64_t lookups;
   std::uint64_t size;
@@ -104,6 +105,7 @@ Result<std::unique_ptr<InodeTable>> InodeTable::open(const Fd& memory, Shape sha
   if (header.format != kFormat) {
     return fail(ErrorKind::failed, "the mount was made by another release of Feedline. Mount it again");
   }
+  const MutexLock lock(table->mutex_);
   table->rebuild(
       std::max<std::size_t>(kMinBuckets, std::bit_ceil(header.end * kUnitBytes / sizeof(InodeRecord))));
   return table;
@@ -261,13 +263,12 @@ void InodeTable::unlink_name(InodeId id) {
 }
 
 void InodeTable::for_each(const std::function<void(InodeId id, const Inode& inode)>& visit) {
-  MutexLock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
     const InodeId id = id_of(offset);
     if (const std::optional<Inode> inode = describe(id)) {
-      lock.unlock();
+      const MutexUnlock unlock(mutex_);
       visit(id, *inode);
-      lock.lock();
     }
   }
 }

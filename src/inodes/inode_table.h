@@ -88,7 +88,7 @@ class InodeTable {
   /// The inode to which a name resolves, or 0.
   InodeId child(InodeId parent, std::string_view name);
 
-  /// The same for a path below a root.
+  /// The inode to which a path below `root` resolves, or 0.
   InodeId at_path(InodeId root, std::string_view path);
 
   /// The inodes in a folder, linked or not. It scans the whole table.
@@ -112,33 +112,35 @@ class InodeTable {
   struct Header;
   struct InodeRecord;
 
-  /// Counts from the start of the memory, in units of the records' alignment. 0 is none.
+  /// The offset of a record in the memory, in units of 16 bytes. 0 means no record.
   using RecordOffset = std::uint32_t;
 
   InodeTable(char* memory, Shape shape) : memory_(memory), shape_(shape) {}
 
   [[nodiscard]] Header& header() const;
-  [[nodiscard]] InodeRecord& at(RecordOffset offset) const;
+  [[nodiscard]] InodeRecord& at(RecordOffset offset) const FL_REQUIRES(mutex_);
 
-  // These need mutex_.
-  [[nodiscard]] InodeRecord* live(InodeId id) const;
-  [[nodiscard]] std::optional<Inode> describe(InodeId id) const;
-  [[nodiscard]] InodeRecord& alias_of(InodeRecord& record) const;
-  [[nodiscard]] InodeId id_of(RecordOffset offset) const;
-  Result<RecordOffset> make_record(InodeId parent, const ListingEntry& entry);
-  void free_record(RecordOffset offset);
-  RecordOffset* chain_link_of(InodeId parent, std::string_view name);
-  void unlink(InodeRecord& record);
-  Result<RecordOffset> allocate(std::size_t text_bytes);
-  void rebuild(std::size_t buckets);
+  [[nodiscard]] InodeRecord* live(InodeId id) const FL_REQUIRES(mutex_);  ///< Null if the inode is gone.
+  [[nodiscard]] std::optional<Inode> describe(InodeId id) const FL_REQUIRES(mutex_);
+
+  /// The record that holds the inode's current parent, name, version and size: its alias, or else itself.
+  [[nodiscard]] InodeRecord& alias_of(InodeRecord& record) const FL_REQUIRES(mutex_);
+  [[nodiscard]] InodeId id_of(RecordOffset offset) const FL_REQUIRES(mutex_);
+  Result<RecordOffset> make_record(InodeId parent, const ListingEntry& entry) FL_REQUIRES(mutex_);
+  void free_record(RecordOffset offset) FL_REQUIRES(mutex_);
+  RecordOffset* chain_link_of(InodeId parent, std::string_view name) FL_REQUIRES(mutex_);
+  void unlink(InodeRecord& record) FL_REQUIRES(mutex_);
+  Result<RecordOffset> allocate(std::size_t text_bytes) FL_REQUIRES(mutex_);
+  void rebuild(std::size_t buckets) FL_REQUIRES(mutex_);
 
   char* const memory_;
   const Shape shape_;
-  Mutex mutex_;                        // Guards the memory, and all of the below.
-  std::vector<RecordOffset> buckets_;  // Hash chains of the linked inodes, by parent and name.
-  std::vector<RecordOffset> free_;     // Chains of free records, by size.
-  std::size_t linked_count_ = 0;
-  ListingEntry root_{.kind = EntryKind::folder};
+  Mutex mutex_;  // It also guards the records in memory_.
+  // Hash chains of the linked inodes, by parent and name.
+  std::vector<RecordOffset> buckets_ FL_GUARDED_BY(mutex_);
+  std::vector<RecordOffset> free_ FL_GUARDED_BY(mutex_);  // Chains of free records, by size.
+  std::size_t linked_count_ FL_GUARDED_BY(mutex_) = 0;
+  ListingEntry root_ FL_GUARDED_BY(mutex_){.kind = EntryKind::folder};
 };
 
 }  // namespace feedline

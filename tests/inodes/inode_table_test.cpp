@@ -9,7 +9,7 @@
 namespace feedline {
 namespace {
 
-TEST(NodeTable, ASuccessorKnowsEveryNode) {
+TEST(InodeTable, ANewTableOnTheSameMemoryKnowsEveryInode) {
   const Fd memory(::memfd_create("nodes", 0));
   auto table = must(InodeTable::open(memory));
   const InodeId folder = must(table->add_lookup(kRootInode, {.name = "folder", .kind = EntryKind::folder}));
@@ -21,13 +21,13 @@ TEST(NodeTable, ASuccessorKnowsEveryNode) {
   table.reset();
   table = must(InodeTable::open(memory));
   for (const auto& [name, id] : files) {
-    const Inode node = table->find(id).value_or(Inode());
-    EXPECT_EQ(node.folder + node.entry.name, "folder/" + name);
+    const Inode inode = table->find(id).value_or(Inode());
+    EXPECT_EQ(inode.folder + inode.entry.name, "folder/" + name);
     EXPECT_EQ(must(table->add_lookup(folder, {.name = name, .version = "v1"})), id);
   }
 }
 
-TEST(NodeTable, ANodeLastsUntilItIsForgottenAndItsNumberIsNeverGivenAgain) {
+TEST(InodeTable, AnInodeLastsUntilItIsForgottenAndItsNumberIsNeverReused) {
   const auto table = must(InodeTable::open(Fd(::memfd_create("nodes", 0))));
   const InodeId old = must(table->add_lookup(kRootInode, {.name = "file", .version = "v1"}));
   must(table->add_lookup(kRootInode, {.name = "file", .version = "v1"}));
