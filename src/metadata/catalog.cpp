@@ -57,16 +57,14 @@ Result<Catalog::ResolvedName> Catalog::look_up(const std::string& prefix, const 
                                !is_spelled_as_listed(prefix + name + '/'))) {
     return ResolvedName{.valid_for = options_.ttl};
   }
-  const WallTime asked = WallClock::now();
+  const WallTime asked = now();
   const Result<std::optional<TimedListing>> listed = await_listing(
-      prefix,
-      [&](const Refresh& refresh) { return refresh.is_long && WallClock::now() - asked > kProbeAfter; },
-      cancel);
+      prefix, [&](const Refresh& refresh) { return refresh.is_slow && now() - asked > kProbeAfter; }, cancel);
   if (listed && *listed) {
     schedule_refresh(prefix);
     std::optional<ListingEntry> entry = find_in(*(*listed)->listing, name);
-    // No listing shows an empty `part` folder, but one that this view has emptied or made must last until
-    // `rmdir`.
+    // A `part` folder holds the rest of a name that is too long. No listing shows an empty one, but one that
+    // this view has emptied or made must last until `rmdir`.
     if (!entry && escape_of(name) == Escape::part && source_.stat(prefix + name + '/', cancel)) {
       entry = {.name = name, .kind = EntryKind::folder};
     }
@@ -89,7 +87,7 @@ SourceIdentity Catalog::listing_identity() const {
 }
 
 Duration Catalog::valid_for(WallTime time) const {
-  Duration left = time == WallTime() ? 0s : options_.ttl - std::max(WallClock::now() - time, Duration(0));
+  Duration left = time == WallTime() ? 0s : options_.ttl - std::max(now() - time, Duration(0));
   if (options_.commits != nullptr) {
     left = std::min(left, options_.commits->valid_for());
   }
@@ -101,7 +99,7 @@ Duration Catalog::valid_for(WallTime time) const {
 
 bool Catalog::is_current(const TimedListing& listed, WallTime asked) const {
   return listed.listing && listed.time > options_.not_before && asked - listed.time <= options_.ttl &&
-         listed.time <= WallClock::now();
+         listed.time <= now();
 }
 
 Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& prefix,
@@ -110,7 +108,7 @@ Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& pr
   if (options_.commits != nullptr) {
     FL_TRY(options_.commits->update(cancel));
   }
-  const WallTime asked = WallClock::now();
+  const WallTime asked = now();
   for (;;) {
     TimedListing last = last_listing(prefix);
     if (is_current(last, asked)) {
@@ -125,19 +123,19 @@ Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& pr
     };
     const Cancel stop = [&] { return can_fall_back() || cancel(); };
     const std::shared_ptr<Refresh> refresh = request_refresh(prefix, stop);
-    const auto outcome = refresh->outcome.wait([&] { return stop() || gives_up(*refresh); });
-    if (last.listing && (outcome ? !*outcome && is_outage(outcome->error()) : can_fall_back())) {
+    const auto result = refresh->result.wait([&] { return stop() || gives_up(*refresh); });
+    if (last.listing && (result ? !*result && is_outage(result->error()) : can_fall_back())) {
       return last;
     }
-    if (!outcome && cancel()) {
+    if (!result && cancel()) {
       return cancelled();
     }
-    if (!outcome && gives_up(*refresh)) {
+    if (!result && gives_up(*refresh)) {
       return std::nullopt;
     }
     // A listing that began before this call may be too old. The next iteration checks that against the TTL.
-    TimedListing listed = outcome ? FL_TRY(*outcome) : TimedListing();
-    if (listed.listing && (listed.time >= asked || WallClock::now() < asked)) {
+    TimedListing listed = result ? FL_TRY(*result) : TimedListing();
+    if (listed.listing && (listed.time >= asked || now() < asked)) {
       return listed;
     }
   }
@@ -145,41 +143,42 @@ Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& pr
 
 std::shared_ptr<Catalog::Refresh> Catalog::request_refresh(const std::string& prefix, const Cancel& cancel,
                                                            bool with_siblings) {
-  std::shared_ptr<Refresh> refresh;
-  {
-    const MutexLock lock(mutex_);
-    std::shared_ptr<Refresh>& slot = refreshes_[prefix];
-    refresh = slot = slot ? slot : std::make_shared<Refresh>();
-    refresh->with_siblings = refresh->with_siblings || with_siblings;
-    if (refresh->claimed || std::exchange(refresh->urgent, true)) {
-      return refresh;
-    }
+  MutexLock lock(mutex_);
+  auto [leader, refresh] = refreshes_.join(prefix);
+  refresh->with_siblings = refresh->with_siblings || with_siblings;
+  if (!leader) {
+    return refresh;
   }
-  const auto job = [this, prefix, refresh] { run_refresh(prefix, refresh); };
-  if (!scheduler_.try_submit(Priority::reader, 1, job) &&
-      (cancel() || !scheduler_.submit(Priority::reader, 1, job, cancel))) {
-    const MutexLock lock(mutex_);
-    if (!std::exchange(refresh->claimed, true)) {
-      refreshes_.erase(prefix);
-      refresh->outcome.set_value(
-          fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
-    }
+  queued_refreshes_[prefix] = std::move(leader);
+  lock.unlock();
+  const auto job = [this, prefix] { run_refresh(prefix, take_queued_refresh(prefix)); };
+  const bool is_submitted = scheduler_.try_submit(Priority::reader, 1, job) ||
+                            (!cancel() && scheduler_.submit(Priority::reader, 1, job, cancel));
+  // While this call waited for the scheduler, a prefetch may have run the refresh, and another may be queued.
+  const bool is_refused = !is_submitted && refreshes_.find(prefix) == refresh;
+  if (const RefreshLeader refused = is_refused ? take_queued_refresh(prefix) : nullptr) {
+    refused->set_result(fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
   }
   return refresh;
 }
 
-void Catalog::run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh) {
-  {
-    const MutexLock lock(mutex_);
-    if (std::exchange(refresh->claimed, true)) {
-      return;
-    }
+Catalog::RefreshLeader Catalog::take_queued_refresh(const std::string& prefix) {
+  const MutexLock lock(mutex_);
+  const auto queued = queued_refreshes_.extract(prefix);
+  return queued ? std::move(queued.mapped()) : nullptr;
+}
+
+void Catalog::run_refresh(const std::string& prefix, RefreshLeader leader) {
+  if (!leader) {
+    return;
   }
-  const WallTime start = WallClock::now();
+  const std::shared_ptr<Refresh> refresh = refreshes_.find(prefix);
+  const WallTime start = now();
   const SourceIdentity identity = listing_identity();
-  const TimedListing found = shares_listings() ? list_from_peer(identity, prefix, *refresh) : TimedListing();
+  const TimedListing from_peer =
+      shares_listings() ? list_from_peer(identity, prefix, *refresh) : TimedListing();
   const Result<TimedListing> listed =
-      found.listing ? found : list_from_source(prefix, *refresh).transform([&](Listing listing) {
+      from_peer.listing ? from_peer : list_from_source(prefix, *refresh).transform([&](Listing listing) {
         return TimedListing{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
       });
   // If the branch has moved meanwhile, the listing may be of either commit, so its waiters ask again.
@@ -189,35 +188,34 @@ void Catalog::run_refresh(const std::string& prefix, const std::shared_ptr<Refre
   } else if (!listed && listed.error().kind == ErrorKind::denied) {
     cache_.erase(identity, prefix);
   }
-  {
-    const MutexLock lock(mutex_);
-    refreshes_.erase(prefix);
-    if (listed && refresh->is_long) {
-      longest_listing_ = std::max(longest_listing_, WallClock::now() - start);
-    } else if (!listed && listed.error().kind == ErrorKind::too_large) {
-      oversized_.try_emplace(prefix, start);
-    }
+  if (const MutexLock lock(mutex_); listed && refresh->is_slow) {
+    longest_listing_ = std::max(longest_listing_, now() - start);
+  } else if (!listed && listed.error().kind == ErrorKind::too_large) {
+    oversized_.try_emplace(prefix, start);
   }
-  refresh->outcome.set_value(has_moved ? TimedListing() : listed);
-  if (shares_listings() && listed && !found.listing && !has_moved) {
+  leader->set_result(has_moved ? TimedListing() : listed);
+  leader.reset();  // The waiters go on while the listing is sent to its owner.
+  if (shares_listings() && listed && !from_peer.listing && !has_moved) {
     options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
   }
 }
 
 TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::string& prefix,
                                      Refresh& refresh) {
-  const WallTime start = WallClock::now();
+  const WallTime start = now();
   if (refresh.with_siblings) {
     prefetch_sibling_listings(prefix);
     if (TimedListing last = last_listing(prefix); last.time >= start) {
       return last;
     }
   }
-  return options_.peers->get_listing(
-      identity, prefix, oldest_acceptable_time(prefix), ListingPeers::Siblings::skip, [&] {
-        refresh.is_long = refresh.is_long || WallClock::now() - start > kProbeAfter;
-        return scheduler_.stopping()();
-      });
+  // The call polls this while it waits, which tells lookups when the peer is slow.
+  const Cancel cancel = [&] {
+    refresh.is_slow = refresh.is_slow || now() - start > kProbeAfter;
+    return scheduler_.stopping()();
+  };
+  return options_.peers->get_listing(identity, prefix, oldest_acceptable_time(prefix),
+                                     ListingPeers::Siblings::skip, cancel);
 }
 
 /// A peer's listing has to be newer than the cached one, and than any change that is known here. It also has
@@ -225,24 +223,24 @@ TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::
 WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
   const TimedListing last = last_listing(prefix);
   const WallTime changed = cache_.last_change(options_.identity.origin, prefix);
+  // If the listing has expired and the time of that is forgotten, only a new listing is safe.
   const bool was_expired_long_ago = last.listing && last.time == WallTime() && changed == WallTime();
-  const WallTime now = WallClock::now();
   return was_expired_long_ago
-             ? now
-             : std::max({options_.not_before, last.time, changed, now - (options_.ttl / 2)}) + 1ns;
+             ? now()
+             : std::max({options_.not_before, last.time, changed, now() - (options_.ttl / 2)}) + 1ns;
 }
 
 TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
                                  const Cancel& cancel) {
   // A refresh that is in flight may have begun before `since`, but the one after it has not.
   for (int round = 0; round < 2; ++round) {
-    const auto outcome =
-        request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->outcome.wait(cancel);
-    if (!outcome || !*outcome) {
+    const auto result =
+        request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->result.wait(cancel);
+    if (!result || !*result) {
       break;
     }
-    if ((*outcome)->time >= since) {
-      return **outcome;
+    if ((*result)->time >= since) {
+      return **result;
     }
   }
   return {};
@@ -268,7 +266,7 @@ Result<Listing> Catalog::list_from_source(const std::string& prefix, Refresh& re
     return fail(ErrorKind::too_large, "the folder has more than the limit of {} entries", kMaxFolderEntries);
   }
   if (options_.only_key.empty()) {
-    return list_folder(source_, prefix, [&] { refresh.is_long = true; }, scheduler_.stopping());
+    return list_folder(source_, prefix, [&] { refresh.is_slow = true; }, scheduler_.stopping());
   }
   return list_only_key(prefix);
 }
@@ -299,13 +297,8 @@ Result<Listing> Catalog::list_only_key(const std::string& prefix) {
 }
 
 void Catalog::refresh_now(const std::string& prefix) {
-  std::shared_ptr<Refresh> refresh;
-  {
-    const MutexLock lock(mutex_);
-    std::shared_ptr<Refresh>& slot = refreshes_[prefix];
-    refresh = slot = slot ? slot : std::make_shared<Refresh>();
-  }
-  run_refresh(prefix, refresh);
+  RefreshLeader leader = refreshes_.join(prefix).leader;
+  run_refresh(prefix, leader ? std::move(leader) : take_queued_refresh(prefix));
 }
 
 TimedListing Catalog::prefetch_listing(const std::string& prefix) {
@@ -319,15 +312,15 @@ TimedListing Catalog::prefetch_listing(const std::string& prefix) {
 void Catalog::prefetch_sibling_listings(const std::string& first) {
   const SourceIdentity identity = listing_identity();
   // The owner lists the siblings too, so each of them later costs only a request to that peer.
-  const TimedListing found =
+  const TimedListing from_peer =
       shares_listings() ? options_.peers->get_listing(identity, first, oldest_acceptable_time(first),
                                                       ListingPeers::Siblings::list_too, scheduler_.stopping())
                         : TimedListing();
-  if (found.listing) {
-    cache_.put(identity, first, found);
+  if (from_peer.listing) {
+    cache_.put(identity, first, from_peer);
     return;
   }
-  const WallTime start = WallClock::now();
+  const WallTime start = now();
   // After a failure each folder is listed by itself, which reports the cause.
   for (auto& [prefix, listing] : list_siblings(source_, first, scheduler_.stopping()).value_or({})) {
     const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
@@ -339,10 +332,9 @@ void Catalog::prefetch_sibling_listings(const std::string& first) {
 }
 
 void Catalog::relist(const std::string& prefix) {
-  if (const MutexLock lock(mutex_); refreshes_.contains(prefix)) {
-    return;
+  if (!refreshes_.find(prefix)) {
+    std::ignore = scheduler_.try_submit(Priority::readahead, 1, [this, prefix] { refresh_now(prefix); });
   }
-  std::ignore = scheduler_.try_submit(Priority::readahead, 1, [this, prefix] { refresh_now(prefix); });
 }
 
 void Catalog::assume_empty(const std::string& prefix) {
@@ -366,11 +358,11 @@ void Catalog::schedule_refresh(std::string_view prefix) {
 }
 
 void Catalog::refresh_due() {
-  const WallTime now = WallClock::now();
+  const WallTime tick = now();
   const MutexLock lock(mutex_);
   std::erase_if(refresh_times_, [&](const auto& folder) {
     const auto& [prefix, due] = folder;
-    return due <= now && scheduler_.try_submit(Priority::readahead, 1, [this, prefix] {
+    return due <= tick && scheduler_.try_submit(Priority::readahead, 1, [this, prefix] {
       // Another mount of the source may just have done it.
       if (valid_for(last_listing(prefix).time) <= options_.ttl / 2) {
         refresh_now(prefix);

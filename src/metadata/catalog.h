@@ -12,7 +12,7 @@
 #include <memory>
 
 #include "base/mutex.h"
-#include "base/promise.h"
+#include "base/single_flight.h"
 #include "base/stopwatch.h"
 #include "core/scheduler.h"
 #include "metadata/listing_peers.h"
@@ -27,7 +27,7 @@ class CommitSelector {
   CommitSelector(CommitSelector&&) = delete;
   virtual ~CommitSelector() = default;
 
-  /// Is called before names are shown, and may move to another commit.
+  /// Called before names are shown, and may move to another commit.
   virtual Result<> update(const Cancel& cancel) = 0;
 
   /// The commit that the source lists now. Empty before the first `update`.
@@ -45,11 +45,13 @@ class Catalog {
     Duration ttl = kForever;
     WallTime not_before;   ///< Older listings don't count, whatever the time to live.
     std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
-    Duration outage_after =
-        CongestionControl::kOutageAfter;  ///< After such an outage, expired listings serve.
+                           /// Once the source has been silent for this long, expired listings are served.
+    Duration outage_after = CongestionControl::kOutageAfter;
+
     ListingPeers* peers = nullptr;        ///< The members with which it shares listings, if any.
     Stopwatch* wait_stopwatch = nullptr;  ///< If not null, it runs while a caller waits for a listing.
-    CommitSelector* commits = nullptr;    ///< If not null, listings are filed and shared by commit.
+    CommitSelector* commits = nullptr;    ///< If not null, listings are cached and shared by commit.
+    const Clock* clock = &real_clock();
   };
 
   struct ResolvedName {
@@ -72,9 +74,7 @@ class Catalog {
 
   /// How much longer what was listed at `time` may be shown.
   [[nodiscard]] Duration valid_for(WallTime time) const;
-  [[nodiscard]] bool is_current(const TimedListing& listed) const {
-    return is_current(listed, WallClock::now());
-  }
+  [[nodiscard]] bool is_current(const TimedListing& listed) const { return is_current(listed, now()); }
 
   /// Lists a folder that nobody waits for yet, on this thread, unless its listing is current or already being
   /// fetched.
@@ -100,15 +100,17 @@ class Catalog {
   void schedule_refresh(std::string_view prefix);
 
  private:
-  struct Refresh {
-    bool claimed = false;  // Guarded by mutex_.
-    bool urgent = false;   // Guarded by mutex_. A job with a reader's priority is on its way.
-    std::atomic<bool> is_long = false;
-    std::atomic<bool> with_siblings = false;
-    Promise<Result<TimedListing>> outcome;
+  /// What the callers that wait for one folder's listing share with the job that lists it.
+  struct RefreshFlags {
+    std::atomic<bool> is_slow = false;        // The folder has several pages, or the peer takes long.
+    std::atomic<bool> with_siblings = false;  // A peer is going to ask for the following folders too.
   };
+  using Refreshes = SingleFlight<Result<TimedListing>, RefreshFlags>;
+  using Refresh = Refreshes::Pending;
+  using RefreshLeader = std::unique_ptr<Refreshes::Leader>;
   using GiveUpCondition = std::function<bool(const Refresh&)>;
 
+  [[nodiscard]] WallTime now() const { return options_.clock->wall_now(); }
   [[nodiscard]] bool is_current(const TimedListing& listed, WallTime asked) const;
 
   /// The identity under which listings are cached now. It includes the commit, if there is one.
@@ -117,14 +119,23 @@ class Catalog {
   /// Returns nothing if `gives_up` becomes true first.
   Result<std::optional<TimedListing>> await_listing(const std::string& prefix,
                                                     const GiveUpCondition& gives_up, const Cancel& cancel);
+
+  /// Joins the folder's refresh, or queues a new one with a reader's priority.
   std::shared_ptr<Refresh> request_refresh(const std::string& prefix, const Cancel& cancel,
                                            bool with_siblings = false);
-  void run_refresh(const std::string& prefix, const std::shared_ptr<Refresh>& refresh);
+
+  /// Null unless the folder has a refresh that no thread has started yet.
+  RefreshLeader take_queued_refresh(const std::string& prefix);
+
+  /// Does nothing if `leader` is null.
+  void run_refresh(const std::string& prefix, RefreshLeader leader);
   TimedListing list_from_peer(const SourceIdentity& identity, const std::string& prefix, Refresh& refresh);
   [[nodiscard]] WallTime oldest_acceptable_time(const std::string& prefix);
   bool is_known_oversized(const std::string& prefix);
   Result<Listing> list_only_key(const std::string& prefix);
   Result<Listing> list_from_source(const std::string& prefix, Refresh& refresh);
+
+  /// Refreshes the folder on this thread, unless another thread has started to.
   void refresh_now(const std::string& prefix);
   void refresh_due();
 
@@ -132,12 +143,13 @@ class Catalog {
   RetryingSource& source_;
   Scheduler& scheduler_;
   ListingCache& cache_;
+  Refreshes refreshes_;  // By prefix.
 
-  Mutex mutex_;  // Guards all of the below but ticker_.
-  std::map<std::string, std::shared_ptr<Refresh>> refreshes_;
-  std::map<std::string, WallTime, std::less<>> refresh_times_;
-  std::map<std::string, WallTime> oversized_;  // When each was found too large.
-  Duration longest_listing_ = 0s;
+  Mutex mutex_;
+  std::map<std::string, RefreshLeader> queued_refreshes_ FL_GUARDED_BY(mutex_);
+  std::map<std::string, WallTime, std::less<>> refresh_times_ FL_GUARDED_BY(mutex_);
+  std::map<std::string, WallTime> oversized_ FL_GUARDED_BY(mutex_);  // When each was found too large.
+  Duration longest_listing_ FL_GUARDED_BY(mutex_) = 0s;
 
   std::optional<PeriodicTask> ticker_;
 };

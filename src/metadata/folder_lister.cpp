@@ -45,7 +45,7 @@ std::optional<NameRange> name_range_of(const ListPage& page) {
                       : std::optional(NameRange{std::ranges::min(ends), std::ranges::max(ends)});
 }
 
-/// The characters that may take this one's place in later names. Hexadecimal is the likeliest alphabet.
+/// The characters that later names may have in place of `character`. Hexadecimal is the likeliest alphabet.
 std::string_view successors(char character, bool among_letters) {
   const std::string_view digits = among_letters ? "0123456789abcdef" : "0123456789";
   for (const std::string_view alphabet : {digits, std::string_view("abcdefghijklmnopqrstuvwxyz"),
@@ -59,15 +59,16 @@ std::string_view successors(char character, bool among_letters) {
 
 /// Estimates where later names lie, in ascending order. If a page runs from img_00000 to img_00999, then
 /// img_01, img_02 and so on are likely ten pages apart, and img_1, img_2 and so on a hundred.
-std::vector<std::string> split_points(const NameRange& span, std::size_t start, const std::string& upper,
-                                      std::size_t count) {
-  const std::size_t shared = std::ranges::mismatch(span.first, span.last).in2 - span.last.begin();
-  const std::string varying = span.last.substr(shared, 4) + span.first.substr(shared, 4);
+std::vector<std::string> split_points(const NameRange& page_range, std::size_t start,
+                                      const std::string& upper, std::size_t count) {
+  const std::size_t shared =
+      std::ranges::mismatch(page_range.first, page_range.last).in2 - page_range.last.begin();
+  const std::string varying = page_range.last.substr(shared, 4) + page_range.first.substr(shared, 4);
   const bool among_letters = varying.find_first_of("abcdef") != std::string::npos;
   std::vector<std::string> points;
   for (std::size_t end = shared; end >= start + 2; --end) {
-    for (const char next : successors(span.last[end - 2], among_letters)) {
-      std::string point = span.last.substr(0, end - 2) + next;
+    for (const char next : successors(page_range.last[end - 2], among_letters)) {
+      std::string point = page_range.last.substr(0, end - 2) + next;
       if (points.size() == count || (!upper.empty() && point >= upper)) {
         return points;
       }
@@ -77,6 +78,8 @@ std::vector<std::string> split_points(const NameRange& span, std::size_t start, 
   return points;
 }
 
+/// Lists one folder. It begins with one range of names, and hands parts of that to more threads as pages
+/// arrive.
 class FolderLister {
  public:
   FolderLister(Source& source, const std::string& prefix, const std::function<void()>& on_multiple_pages,
@@ -89,6 +92,7 @@ class FolderLister {
   Result<Listing> run() {
     run_range("", "");
     threads_.join();
+    const MutexLock lock(mutex_);
     FL_TRY(result_);
     // The hidden object of a `part` folder is not among the names that it lists.
     const bool may_have_attributes = attributes_ || !part_folders_of(prefix_).empty();
@@ -97,7 +101,7 @@ class FolderLister {
   }
 
  private:
-  Result<Listing::Builder::Amend> stored_attributes() {
+  Result<Listing::Builder::Amend> stored_attributes() FL_REQUIRES(mutex_) {
     const Result<StoredAttributes> stored = read_attributes(source_, prefix_, attributes_, cancel_);
     if (!stored && (is_outage(stored.error()) || stored.error().kind == ErrorKind::cancelled)) {
       return std::unexpected(stored.error());
@@ -138,15 +142,15 @@ class FolderLister {
     for (unsigned pages = 1; pages <= kMaxPages; ++pages) {
       ListPage page = FL_TRY(source_.list(request, cancel_));
       FL_TRY(add_page(page));
-      const std::optional<NameRange> span = name_range_of(page);
-      in_order = in_order && span && span->last >= reached;
-      if (page.next_token.empty() || (span && !upper.empty() && span->last > upper)) {
+      const std::optional<NameRange> page_range = name_range_of(page);
+      in_order = in_order && page_range && page_range->last >= reached;
+      if (page.next_token.empty() || (page_range && !upper.empty() && page_range->last > upper)) {
         return {};
       }
       on_multiple_pages_();
       if (in_order) {
-        reached = span->last;
-        upper = pages >= kPagesBeforeSplit ? split(*span, upper) : upper;
+        reached = page_range->last;
+        upper = pages >= kPagesBeforeSplit ? split(*page_range, upper) : upper;
       }
       request.token = std::move(page.next_token);
     }
@@ -154,9 +158,9 @@ class FolderLister {
   }
 
   /// Hands the later part of a range to other threads, and returns the end of what is left.
-  std::string split(const NameRange& span, std::string upper) {
+  std::string split(const NameRange& page_range, std::string upper) {
     const MutexLock lock(mutex_);
-    std::vector<std::string> points = split_points(span, prefix_.size(), upper, kMaxRanges - ranges_);
+    std::vector<std::string> points = split_points(page_range, prefix_.size(), upper, kMaxRanges - ranges_);
     while (!points.empty() &&
            threads_.spawn([this, after = points.back(), upper] { run_range(after, upper); })) {
       ++ranges_;
@@ -197,11 +201,11 @@ class FolderLister {
   const Cancel cancel_;
   std::atomic<bool> failed_ = false;
 
-  Mutex mutex_;  // Guards all of the below but threads_.
-  Listing::Builder builder_;
-  std::optional<ObjectInfo> attributes_;
-  Result<> result_;
-  std::size_t ranges_ = 1;
+  Mutex mutex_;
+  Listing::Builder builder_ FL_GUARDED_BY(mutex_);
+  std::optional<ObjectInfo> attributes_ FL_GUARDED_BY(mutex_);
+  Result<> result_ FL_GUARDED_BY(mutex_);
+  std::size_t ranges_ FL_GUARDED_BY(mutex_) = 1;
   ThreadGroup threads_;
 };
 

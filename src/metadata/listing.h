@@ -40,7 +40,7 @@ bool is_valid_name(std::string_view name);
 /// Immutable, so any thread may read it.
 class Listing {
  public:
-  /// Positions start above this, which leaves a frontend some for entries of its own.
+  /// Positions start above this, so that a frontend can use the lower ones for "." and "..".
   static constexpr std::uint64_t kReservedPositions = 2;
 
   class Builder;
@@ -50,7 +50,7 @@ class Listing {
   [[nodiscard]] std::size_t size() const { return rows_.size(); }
   [[nodiscard]] std::size_t folders() const { return folders_; }
 
-  /// Whether the source has an object whose key is the folder's own prefix.
+  /// Whether the source has a folder marker: an empty object whose key is the folder's own prefix.
   [[nodiscard]] bool has_marker() const { return text_.starts_with('/'); }
 
   [[nodiscard]] ListingEntry at(std::size_t index) const;
@@ -69,7 +69,8 @@ class Listing {
   /// Equal for listings with the same entries.
   [[nodiscard]] std::uint64_t fingerprint() const;
 
-  /// The stored form is `row_bytes` and `text`.
+  /// On disk and between peers, a listing is these two strings: its fixed-size rows, and the names and
+  /// versions.
   [[nodiscard]] std::string_view row_bytes() const;
   [[nodiscard]] std::string_view text() const { return text_; }
   static std::optional<Listing> decode(std::string_view row_bytes, std::string text);
@@ -113,7 +114,7 @@ class Listing::Builder {
   /// May change the mode and the time of an entry.
   using Amend = std::function<void(ListingEntry& entry)>;
 
-  /// `prefix` is the folder's path. The log tells of names that had to be escaped.
+  /// `prefix` is the folder's path. If names had to be escaped, one of them is logged.
   Listing finish(std::string_view prefix, const Amend& amend = {}) &&;
 
  private:

@@ -75,6 +75,7 @@ Result<std::unique_ptr<ListingCache>> ListingCache::open(const Options& options)
 
 ListingCache::ListingCache(const Options& options, std::unique_ptr<Database> database)
     : disk_limit_(options.disk_bytes),
+      clock_(*options.clock),
       database_(std::move(database)),
       in_memory_(options.memory_bytes),
       writes_(kMaxWrittenFolders) {}
@@ -87,28 +88,28 @@ TimedListing ListingCache::find(const SourceIdentity& identity, std::string_view
       writes_.find(std::string_view(key).substr(0, key.size() - identity.principal.size()));
   if (write != nullptr) {
     const WallTime written = write->writer == viewer ? write->others_time : write->time;
-    listed.time = listed.time <= written && written <= WallClock::now() ? WallTime() : listed.time;
+    listed.time = listed.time <= written && written <= clock_.wall_now() ? WallTime() : listed.time;
   }
   return listed;
 }
 
 void ListingCache::record_write(std::string_view origin, std::string_view prefix, const void* writer) {
-  std::string keys = listing_key_prefix(origin, prefix, Scope::folder);
-  LastWrite write{.time = WallClock::now(), .writer = writer};
+  std::string key_prefix = listing_key_prefix(origin, prefix, Scope::folder);
+  LastWrite write{.time = clock_.wall_now(), .writer = writer};
   const MutexLock lock(mutex_);
-  if (const LastWrite* last = writes_.find(keys)) {
+  if (const LastWrite* last = writes_.find(key_prefix)) {
     write.others_time = last->writer == writer ? last->others_time : last->time;
   }
-  writes_.put(std::move(keys), write);
+  writes_.put(std::move(key_prefix), write);
 }
 
 WallTime ListingCache::last_change(std::string_view origin, std::string_view prefix) {
-  const std::string keys = listing_key_prefix(origin, prefix, Scope::folder);
+  const std::string key_prefix = listing_key_prefix(origin, prefix, Scope::folder);
   const MutexLock lock(mutex_);
-  const LastWrite* write = writes_.find(keys);
+  const LastWrite* write = writes_.find(key_prefix);
   WallTime last = std::max(expiries_known_since_, write != nullptr ? write->time : WallTime());
   for (const Expiry& expiry : expiries_) {
-    last = keys.starts_with(expiry.keys) ? std::max(last, expiry.time) : last;
+    last = key_prefix.starts_with(expiry.key_prefix) ? std::max(last, expiry.time) : last;
   }
   return last;
 }
@@ -142,7 +143,7 @@ void ListingCache::put(const SourceIdentity& identity, std::string_view prefix, 
   {
     const MutexLock lock(mutex_);
     if (const TimedListing* old = in_memory_.find(key);
-        old != nullptr && old->time > stored.time && old->time < WallClock::now()) {
+        old != nullptr && old->time > stored.time && old->time < clock_.wall_now()) {
       return;
     }
     if (covered_by_expiry(key, stored.time)) {
@@ -162,17 +163,17 @@ void ListingCache::erase(const SourceIdentity& identity, std::string_view prefix
 }
 
 void ListingCache::expire(std::string_view origin, std::string_view prefix, Scope scope) {
-  const std::string keys = listing_key_prefix(origin, prefix, scope);
+  const std::string key_prefix = listing_key_prefix(origin, prefix, scope);
   const MutexLock disk_lock(disk_mutex_);
-  database_->for_each(kHeaderRow + keys, [&](const std::string& row, const std::string& value) {
-    ListingHeader header = decode_listing_header(value).value_or(ListingHeader{});
+  database_->for_each(kHeaderRow + key_prefix, [&](const std::string& row, const std::string& value) {
+    ListingHeader header = decode_listing_header(value).value_or({});
     header.time = 0;
     database_->put(row, encode_listing_header(header));
     return true;
   });
   const MutexLock lock(mutex_);
-  in_memory_.for_each(keys, [](TimedListing& listed) { listed.time = {}; });
-  expiries_.push_back({.keys = keys, .time = WallClock::now()});
+  in_memory_.for_each(key_prefix, [](TimedListing& listed) { listed.time = {}; });
+  expiries_.push_back({.key_prefix = key_prefix, .time = clock_.wall_now()});
   if (expiries_.size() > kMaxExpiries) {
     expiries_known_since_ = expiries_.front().time;
     expiries_.pop_front();
@@ -181,10 +182,10 @@ void ListingCache::expire(std::string_view origin, std::string_view prefix, Scop
 
 bool ListingCache::covered_by_expiry(std::string_view key, WallTime time) const {
   // An expiry in the future was recorded before the clock was set back, and is ignored.
-  const WallTime now = WallClock::now();
+  const WallTime now = clock_.wall_now();
   const auto applies = [&](WallTime expired) { return time <= expired && expired <= now; };
   return applies(expiries_known_since_) || std::ranges::any_of(expiries_, [&](const Expiry& expiry) {
-           return applies(expiry.time) && key.starts_with(expiry.keys);
+           return applies(expiry.time) && key.starts_with(expiry.key_prefix);
          });
 }
 
@@ -193,7 +194,7 @@ TimedListing ListingCache::load(const std::string& key) {
   if (!header) {
     return {};
   }
-  const auto gather = [&](std::uint64_t start, std::uint64_t size) {
+  const auto read_pieces = [&](std::uint64_t start, std::uint64_t size) {
     std::string bytes;
     for (std::uint64_t done = 0; done < size && done == bytes.size(); done += kPieceBytes) {
       bytes += database_->get(piece_row(key, start + done)).value_or("");
@@ -201,7 +202,7 @@ TimedListing ListingCache::load(const std::string& key) {
     return bytes;
   };
   std::optional<Listing> listing =
-      Listing::decode(gather(0, header->row_bytes), gather(header->row_bytes, header->text_bytes));
+      Listing::decode(read_pieces(0, header->row_bytes), read_pieces(header->row_bytes, header->text_bytes));
   if (!listing || listing->fingerprint() != header->fingerprint) {
     drop(key);
     return {};
@@ -233,18 +234,17 @@ void ListingCache::save(const std::string& key, const TimedListing& listed) {
   }
   // The header is written first, so that a crash leaves no pieces without one.
   database_->put(kHeaderRow + key, encode_listing_header(header));
-  const auto scatter = [&](std::uint64_t start, std::string_view bytes) {
+  const auto write_pieces = [&](std::uint64_t start, std::string_view bytes) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kPieceBytes) {
       database_->put(piece_row(key, start + done), std::string(bytes.substr(done, kPieceBytes)));
     }
   };
-  scatter(0, listing.row_bytes());
-  scatter(header.row_bytes, listing.text());
+  write_pieces(0, listing.row_bytes());
+  write_pieces(header.row_bytes, listing.text());
 }
 
 void ListingCache::drop(const std::string& key) {
-  const ListingHeader header =
-      decode_listing_header(database_->get(kHeaderRow + key)).value_or(ListingHeader{});
+  const ListingHeader header = decode_listing_header(database_->get(kHeaderRow + key)).value_or({});
   std::vector<Database::RowChange> changes = {{kHeaderRow + key, std::nullopt}};
   for (const auto& [start, size] :
        {std::pair(0UL, header.row_bytes), std::pair(header.row_bytes, header.text_bytes)}) {
@@ -260,7 +260,7 @@ void ListingCache::drop_oldest() {
   std::vector<std::pair<std::int64_t, std::uint64_t>> sizes;
   std::uint64_t total = 0;
   database_->for_each({kHeaderRow}, [&](const std::string&, const std::string& value) {
-    const ListingHeader header = decode_listing_header(value).value_or(ListingHeader{});
+    const ListingHeader header = decode_listing_header(value).value_or({});
     total +=
         sizes.emplace_back(header.time, header.row_bytes + header.text_bytes + kListingOverheadBytes).second;
     return true;
@@ -271,12 +271,13 @@ void ListingCache::drop_oldest() {
     cutoff = sizes[index].first;
     dropped += sizes[index].second;
   }
-  database_->for_each({kHeaderRow}, [&](const std::string& row, const std::string& value) {
-    if (decode_listing_header(value).value_or(ListingHeader{}).time <= cutoff) {
-      drop(row.substr(1));
-    }
-    return true;
-  });
+  database_->for_each({kHeaderRow},
+                      [&](const std::string& row, const std::string& value) FL_REQUIRES(disk_mutex_) {
+                        if (decode_listing_header(value).value_or({}).time <= cutoff) {
+                          drop(row.substr(1));
+                        }
+                        return true;
+                      });
   if (database_->has_new_losses()) {
     drop_stray_pieces();
   }

@@ -20,7 +20,7 @@ struct TimedListing {
 
 /// The listings of all sources: the recent ones in memory, and the rest on disk. Thread-safe.
 ///
-/// A listing is filed under the identity that made it, so credentials see only the names that they may list.
+/// A listing is cached under the identity that made it, so credentials see only the names that they may list.
 class ListingCache {
  public:
   struct Options {
@@ -28,6 +28,7 @@ class ListingCache {
     std::uint64_t memory_bytes = 0;
     std::uint64_t disk_bytes = 0;
     DiskIo* disk = &system_disk_io();
+    const Clock* clock = &real_clock();
   };
 
   static Result<std::unique_ptr<ListingCache>> open(const Options& options);
@@ -56,8 +57,9 @@ class ListingCache {
   void flush() { database_->flush(); }
 
  private:
+  /// A call of `expire`. It is remembered so that it also applies to listings that were being fetched.
   struct Expiry {
-    std::string keys;  // A prefix of the keys that it covers.
+    std::string key_prefix;
     WallTime time;
   };
 
@@ -70,25 +72,25 @@ class ListingCache {
   ListingCache(const Options& options, std::unique_ptr<Database> database);
 
   TimedListing find_stored(const std::string& key);
-  TimedListing load(const std::string& key);
-  bool covered_by_expiry(std::string_view key, WallTime time) const;
+  TimedListing load(const std::string& key) FL_REQUIRES(disk_mutex_);
+  bool covered_by_expiry(std::string_view key, WallTime time) const FL_REQUIRES(mutex_);
 
-  // These need disk_mutex_.
-  void save(const std::string& key, const TimedListing& listed);
-  void drop(const std::string& key);
-  void drop_oldest();
-  void drop_stray_pieces();
+  void save(const std::string& key, const TimedListing& listed) FL_REQUIRES(disk_mutex_);
+  void drop(const std::string& key) FL_REQUIRES(disk_mutex_);
+  void drop_oldest() FL_REQUIRES(disk_mutex_);
+  void drop_stray_pieces() FL_REQUIRES(disk_mutex_);
 
   const std::uint64_t disk_limit_;
+  const Clock& clock_;
   const std::unique_ptr<Database> database_;
 
-  Mutex disk_mutex_;  // Keeps a listing's rows together. Taken before mutex_.
+  Mutex disk_mutex_;  // Makes the changes to one listing's rows atomic. Taken before mutex_.
 
   Mutex mutex_;
-  Lru<TimedListing> in_memory_;    // Guarded by mutex_.
-  Lru<LastWrite> writes_;          // Guarded by mutex_. The last of each folder.
-  std::deque<Expiry> expiries_;    // Guarded by mutex_. The oldest is first.
-  WallTime expiries_known_since_;  // Guarded by mutex_.
+  Lru<TimedListing> in_memory_ FL_GUARDED_BY(mutex_);
+  Lru<LastWrite> writes_ FL_GUARDED_BY(mutex_);          // By folder.
+  std::deque<Expiry> expiries_ FL_GUARDED_BY(mutex_);    // The oldest is first.
+  WallTime expiries_known_since_ FL_GUARDED_BY(mutex_);  // The time of the last one that was dropped.
 };
 
 }  // namespace feedline

@@ -5,8 +5,8 @@
 
 namespace feedline {
 
-/// The other members of a cluster, as a catalog needs them. Listings are shared only within one identity.
-/// Thread-safe.
+/// The interface through which a catalog shares listings with the other members of a cluster. Listings are
+/// shared only within one identity. Thread-safe.
 class ListingPeers {
  public:
   enum class Siblings : std::uint8_t { skip, list_too };

@@ -37,7 +37,7 @@ class TreeWalker {
                 const Cancel& cancel);
 
  private:
-  /// The subfolders of one folder.
+  /// The subfolders of one folder. mutex_ guards them once they are in frontier_.
   struct Siblings {
     std::vector<std::string> waiting;  // Prefixes. The next is last.
     std::uint64_t listed = 0;
@@ -45,6 +45,8 @@ class TreeWalker {
   };
 
   void earn_credit();
+
+  /// Adds the subfolders in a listing to frontier_, once for each walk.
   void discover(const std::string& prefix, const Listing& listing);
   void spend_credit();
   void prefetch_batch(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch);
@@ -52,15 +54,15 @@ class TreeWalker {
   Catalog& catalog_;
   Scheduler& scheduler_;
 
-  Mutex mutex_;                                     // Guards all of the below.
-  std::deque<std::shared_ptr<Siblings>> frontier_;  // The newest is last.
-  Lru<bool> discovered_;
-  Instant last_visit_;
-  unsigned visits_ = 0;
-  unsigned visiting_ = 0;
-  std::uint64_t credit_ = 0;
-  std::size_t waiting_ = 0;
-  unsigned running_ = 0;
+  Mutex mutex_;
+  std::deque<std::shared_ptr<Siblings>> frontier_ FL_GUARDED_BY(mutex_);  // The newest is last.
+  Lru<bool> discovered_ FL_GUARDED_BY(mutex_);
+  Instant last_visit_ FL_GUARDED_BY(mutex_);
+  unsigned visits_ FL_GUARDED_BY(mutex_) = 0;    // In the current walk.
+  unsigned visiting_ FL_GUARDED_BY(mutex_) = 0;  // Calls of `visit` in progress.
+  std::uint64_t credit_ FL_GUARDED_BY(mutex_) = 0;
+  std::size_t waiting_ FL_GUARDED_BY(mutex_) = 0;  // Folders in frontier_.
+  unsigned running_ FL_GUARDED_BY(mutex_) = 0;     // Prefetch jobs.
 };
 
 }  // namespace feedline

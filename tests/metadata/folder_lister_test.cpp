@@ -16,7 +16,7 @@ std::multiset<std::string> names_in(const Listing& listing) {
   return names;
 }
 
-TEST(Lister, AFolderThatIsSplitHasEachNameOnce) {
+TEST(FolderLister, AFolderThatIsSplitHasEachNameOnce) {
   MemoryBucket bucket;
   std::multiset<std::string> names;
   for (unsigned number = 0; number < 14'000; ++number) {
@@ -31,7 +31,7 @@ TEST(Lister, AFolderThatIsSplitHasEachNameOnce) {
   EXPECT_LT(bucket.requests(), 100U);
 }
 
-TEST(Lister, SiblingsThatAPageCutsOffAreLeftOut) {
+TEST(FolderLister, SiblingsThatAPageCutsOffAreLeftOut) {
   MemoryBucket bucket;
   for (unsigned number = 0; number < 1500; ++number) {
     bucket.put(format_text("{}/inner/{}", number / 300, number), "");
@@ -43,7 +43,7 @@ TEST(Lister, SiblingsThatAPageCutsOffAreLeftOut) {
   EXPECT_FALSE(listings.contains("4/"));
 }
 
-TEST(Lister, AProbeAgreesWithTheListing) {
+TEST(FolderLister, AProbeAgreesWithTheListing) {
   MemoryBucket bucket;
   for (const char* key : {"file", "both", "both/inner", "link.rclonelink", "twin", "twin.rclonelink"}) {
     bucket.put(key, "target");

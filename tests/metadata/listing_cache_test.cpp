@@ -1,0 +1,168 @@
+#include "metadata/listing_cache.h"
+
+#include "support/fake_clock.h"
+#include "support/scratch.h"
+
+namespace feedline {
+namespace {
+
+class ListingCacheTest : public testing::Test {
+ protected:
+  ListingCacheTest() { open(kMiB, 16 * kMiB); }
+
+  void open(std::uint64_t memory_bytes, std::uint64_t disk_bytes) {
+    cache.reset();
+    cache = must(ListingCache::open({.path = scratch.path() + "/listings.db",
+                                     .memory_bytes = memory_bytes,
+                                     .disk_bytes = disk_bytes,
+                                     .clock = &clock}));
+  }
+
+  /// A listing of `files` files that is begun now. A second then passes.
+  TimedListing make_listing(std::size_t files = 3) {
+    Listing::Builder builder;
+    for (std::size_t number = 0; number < files; ++number) {
+      builder.add_as_named({.name = format_text("file-{}", number), .version = "v1", .size = number});
+    }
+    const WallTime time = clock.wall_now();
+    clock.advance(1s);
+    return {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = time};
+  }
+
+  TimedListing put(std::string_view prefix, std::size_t files = 3) {
+    TimedListing listed = make_listing(files);
+    cache->put(alice, prefix, listed);
+    return listed;
+  }
+
+  bool has_expired(const SourceIdentity& identity, std::string_view prefix, const void* viewer = nullptr) {
+    const TimedListing found = cache->find(identity, prefix, viewer);
+    EXPECT_TRUE(found.listing) << prefix << " must stay, for use in an outage";
+    return found.time == WallTime();
+  }
+
+  const SourceIdentity alice{.origin = "s3://data", .principal = "alice"};
+  const SourceIdentity bob{.origin = "s3://data", .principal = "bob"};
+  const Scratch scratch;
+  FakeClock clock;
+  std::unique_ptr<ListingCache> cache;
+};
+
+TEST_F(ListingCacheTest, ShowsAListingOnlyToTheIdentityThatMadeIt) {
+  const TimedListing listed = put("train/");
+  EXPECT_EQ(cache->find(alice, "train/").listing, listed.listing);
+  EXPECT_EQ(cache->find(alice, "train/").time, listed.time);
+  EXPECT_FALSE(cache->find(bob, "train/").listing);
+  cache->erase(alice, "train/");
+  EXPECT_FALSE(cache->find(alice, "train/").listing);
+}
+
+TEST_F(ListingCacheTest, AnOlderListingDoesNotReplaceANewerOne) {
+  const TimedListing older = make_listing(1);
+  const TimedListing newer = put("train/", 2);
+  cache->put(alice, "train/", older);
+  EXPECT_EQ(cache->find(alice, "train/").listing, newer.listing);
+}
+
+TEST_F(ListingCacheTest, ExpiresAFolderOrATreeForEveryIdentity) {
+  for (const char* prefix : {"train/", "train/cats/", "training/"}) {
+    cache->put(bob, prefix, put(prefix));
+  }
+  cache->expire(alice.origin, "train/", ListingCache::Scope::folder);
+  EXPECT_TRUE(has_expired(alice, "train/"));
+  EXPECT_TRUE(has_expired(bob, "train/"));
+  EXPECT_FALSE(has_expired(alice, "train/cats/"));
+
+  cache->expire(alice.origin, "train/", ListingCache::Scope::tree);
+  EXPECT_TRUE(has_expired(alice, "train/cats/"));
+  EXPECT_FALSE(has_expired(alice, "training/"));
+  EXPECT_EQ(cache->last_change(alice.origin, "train/cats/"), clock.wall_now());
+  EXPECT_EQ(cache->last_change(alice.origin, "training/"), WallTime());
+}
+
+TEST_F(ListingCacheTest, AnExpiryAlsoAppliesToAListingThatWasBeingFetched) {
+  const TimedListing in_flight = make_listing();
+  cache->expire(alice.origin, "train/", ListingCache::Scope::folder);
+  clock.advance(1s);
+  cache->put(alice, "train/", in_flight);
+  EXPECT_TRUE(has_expired(alice, "train/"));
+  put("train/");
+  EXPECT_FALSE(has_expired(alice, "train/"));
+}
+
+TEST_F(ListingCacheTest, AWriteExpiresTheFolderForEveryViewerButTheWriter) {
+  const int writer = 0;
+  const int other = 0;
+  put("train/");
+  cache->record_write(alice.origin, "train/", &writer);
+  EXPECT_FALSE(has_expired(alice, "train/", &writer));
+  EXPECT_TRUE(has_expired(alice, "train/", &other));
+
+  // The second writer has still not seen the first one's change.
+  cache->record_write(alice.origin, "train/", &other);
+  EXPECT_TRUE(has_expired(alice, "train/", &writer));
+  EXPECT_TRUE(has_expired(alice, "train/", &other));
+
+  clock.advance(1s);
+  put("train/");
+  EXPECT_FALSE(has_expired(alice, "train/", &other));
+}
+
+TEST_F(ListingCacheTest, BeyondItsMemoryItReloadsTheLeastRecentlyUsedFromDisk) {
+  const std::uint64_t listing_bytes = make_listing(1000).listing->memory_bytes();
+  open(listing_bytes * 5 / 2, 16 * kMiB);
+  const TimedListing first = put("first/", 1000);
+  const TimedListing second = put("second/", 1000);
+  cache->find(alice, "first/");
+  put("third/", 1000);
+
+  // A listing that stayed in memory is the very same object.
+  EXPECT_EQ(cache->find(alice, "first/").listing, first.listing);
+  const TimedListing reloaded = cache->find(alice, "second/");
+  ASSERT_TRUE(reloaded.listing);
+  EXPECT_NE(reloaded.listing, second.listing);
+  EXPECT_EQ(reloaded.listing->fingerprint(), second.listing->fingerprint());
+  EXPECT_EQ(reloaded.time, second.time);
+}
+
+TEST_F(ListingCacheTest, BeyondItsDiskSpaceItDropsTheOldestListings) {
+  constexpr int kFolders = 60;  // They take about 2.5 MiB.
+  open(0, kMiB);
+  for (int folder = 0; folder < kFolders; ++folder) {
+    put(format_text("{}/", folder), 1000);
+  }
+  open(0, kMiB);
+  std::uint64_t stored_bytes = 0;
+  for (int folder = 0; folder < kFolders; ++folder) {
+    const TimedListing found = cache->find(alice, format_text("{}/", folder));
+    EXPECT_TRUE(found.listing || stored_bytes == 0) << folder << " was dropped before an older one";
+    stored_bytes += found.listing ? found.listing->memory_bytes() : 0;
+  }
+  EXPECT_GT(stored_bytes, 0U);
+  EXPECT_LE(stored_bytes, kMiB);
+}
+
+TEST_F(ListingCacheTest, AListingOfMoreThanHalfItsDiskSpaceStaysInMemoryOnly) {
+  open(kMiB, kMiB);
+  put("huge/", 15'000);
+  EXPECT_TRUE(cache->find(alice, "huge/").listing);
+  open(kMiB, kMiB);
+  EXPECT_FALSE(cache->find(alice, "huge/").listing);
+}
+
+TEST_F(ListingCacheTest, ListingsAndTheirExpirySurviveReopening) {
+  const TimedListing large = put("large/", 40'000);  // It is stored in several pieces.
+  put("expired/");
+  cache->expire(alice.origin, "expired/", ListingCache::Scope::folder);
+  open(kMiB, 16 * kMiB);
+
+  const TimedListing found = cache->find(alice, "large/");
+  ASSERT_TRUE(found.listing);
+  EXPECT_EQ(found.time, large.time);
+  EXPECT_EQ(found.listing->size(), 40'000U);
+  EXPECT_EQ(found.listing->find("file-39999").value_or({}).size, 39'999U);
+  EXPECT_TRUE(has_expired(alice, "expired/"));
+}
+
+}  // namespace
+}  // namespace feedline
