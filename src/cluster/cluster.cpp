@@ -58,7 +58,13 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
       members_(std::move(self), cipher_, cache.download_buffers(), options.ca_file),
       replicated_names_(options.folder + "/sources", cipher_, handlers_.apply_source, handlers_.scrub_source),
       view_resolver_(cache),
-      peer_server_(cache, view_resolver_),
+      peer_server_({.disk_cache = cache.disk_cache(),
+                    .in_flight = cache.in_flight(),
+                    .overflow = cache.overflow(),
+                    .download_buffers = cache.download_buffers(),
+                    .counters = cache.counters(),
+                    .meters = cache.meters()},
+                   cache.listings(), view_resolver_),
       invalidations_(std::bind_front(&Cluster::broadcast_invalidation, this)) {
   if (options.etcd) {
     coordinator_ = std::make_unique<EtcdCoordinator>(
@@ -94,8 +100,8 @@ void Cluster::start() {
   if (coordinator_) {
     coordinator_->start(timed_out);
     const MutexLock lock(mutex_);
-    locks().release_if(
-        [&](const std::string&, const FileLock& file_lock) { return !mounts_.contains(file_lock.mount); });
+    locks().release_if([&](const std::string&, const FileLock& file_lock)
+                           FL_REQUIRES(mutex_) { return !mounts_.contains(file_lock.mount); });
   } else {
     maintain(timed_out);
   }
@@ -139,8 +145,8 @@ std::vector<std::string> Cluster::forget_on_peers(const ForgetRequest& request,
                                                   std::atomic<std::uint64_t>& evicted, const Cancel& cancel) {
   return members_.for_each_peer([&](PeerClient& client) -> Result<> {
     const PeerMessage response = FL_TRY(client.call_unary(request, cancel));
-    const auto* agreed = std::get_if<Ack>(&response);
-    evicted += agreed != nullptr ? agreed->bytes : 0;
+    const auto* ack = std::get_if<Ack>(&response);
+    evicted += ack != nullptr ? ack->bytes : 0;
     return {};
   });
 }
@@ -190,6 +196,7 @@ PingResponse Cluster::own_status() {
 
 void Cluster::broadcast_invalidation(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel) {
   const Invalidation invalidation{.writer = members_.self().id, .keys = std::move(keys)};
+  // Without etcd, or while it fails, the invalidation goes to each peer directly.
   if (!stopping_ && (!coordinator_ || !coordinator_->put_invalidation(invalidation, cancel))) {
     members_.for_each_peer([&](PeerClient& client) {
       return client.call_unary(invalidation, cancel).transform([](const PeerMessage&) {});
@@ -201,19 +208,19 @@ void Cluster::apply_invalidation(const Invalidation& invalidation) {
   if (invalidation.writer == members_.self().id) {
     return;
   }
-  for (const Invalidation::ChangedKey& one : invalidation.keys) {
-    std::string_view folder = one.key;
+  for (const Invalidation::ChangedKey& changed : invalidation.keys) {
+    std::string_view folder = changed.key;
     do {
       folder = parent_prefix(folder);
-      cache_.listings().record_write(one.origin, folder, this);
-    } while (one.with_folders && !folder.empty());
+      cache_.listings().record_write(changed.origin, folder, this);
+    } while (changed.with_folders && !folder.empty());
   }
   const Cancel timed_out = cancel_after(kInvalidationTimeout);
-  for (const Invalidation::ChangedKey& one : invalidation.keys) {
-    if (one.is_tree) {
-      handlers_.forget({.origin = one.origin, .path = one.key}, timed_out);
+  for (const Invalidation::ChangedKey& changed : invalidation.keys) {
+    if (changed.is_tree) {
+      handlers_.forget({.origin = changed.origin, .path = changed.key}, timed_out);
     } else {
-      handlers_.on_remote_change(one.origin, one.key, timed_out);
+      handlers_.on_remote_change(changed.origin, changed.key, timed_out);
     }
   }
 }

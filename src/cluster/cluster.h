@@ -17,7 +17,7 @@
 
 namespace feedline::cluster {
 
-/// Thread-safe. It has to be made before the cache's first view, and to outlive them.
+/// Thread-safe. It must be created before the cache's first view, and must outlive all views.
 class Cluster : public ClusterPlugin {
  public:
   struct Options {
@@ -36,8 +36,8 @@ class Cluster : public ClusterPlugin {
   struct Handlers {
     std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
         on_remote_change;
-    std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)>
-        forget;  ///< Returns the bytes evicted.
+    /// Returns the bytes evicted.
+    std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)> forget;
     ReplicatedNames::Apply apply_source;
     ReplicatedNames::Scrub scrub_source;
     std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)>
@@ -100,6 +100,8 @@ class Cluster : public ClusterPlugin {
   void apply_invalidation(const Invalidation& invalidation);
   Result<> exchange_names(PeerClient& client, const Cancel& cancel);
   void ping(const MemberList::MemberEntry& entry, const Cancel& cancel);
+
+  /// Closes idle connections, and pings the peers. With etcd, it pings only those that are down.
   void maintain(const Cancel& cancel);
 
   Cache& cache_;
@@ -113,7 +115,7 @@ class Cluster : public ClusterPlugin {
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;
-  std::set<std::int64_t> mounts_;  // Guarded by mutex_.
+  std::set<std::int64_t> mounts_ FL_GUARDED_BY(mutex_);
 
   InvalidationSender invalidations_;
   std::unique_ptr<EtcdCoordinator> coordinator_;  // Null without etcd.

@@ -36,19 +36,16 @@ EtcdCoordinator::EtcdCoordinator(Dependencies dependencies, const Options& optio
 
 void EtcdCoordinator::start(const Cancel& cancel) {
   const auto on_invalidation = [this](const std::string& encrypted) {
-    const PeerMessage message =
-        decrypt_message(dependencies_.cipher, kInvalidationKey, encrypted).value_or(Ping());
-    if (const auto* invalidation = std::get_if<Invalidation>(&message)) {
+    if (const auto invalidation =
+            decrypt_as<Invalidation>(dependencies_.cipher, kInvalidationKey, encrypted)) {
       dependencies_.on_invalidation(*invalidation);
     }
   };
-  MutexLock lock(mutex_);
-  watcher_ = std::make_unique<EtcdWatcher>(
-      etcd_, lease_,
-      EtcdWatcher::Options{.file = folder_ + "/revision",
-                           .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
-                           .on_invalidation = on_invalidation});
-  lock.unlock();
+  watcher_.emplace(etcd_, lease_,
+                   EtcdWatcher::Options{.file = folder_ + "/revision",
+                                        .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
+                                        .on_invalidation = on_invalidation});
+  started_.set_value(true);
   watcher_->await_first_load(cancel);
 }
 
@@ -61,16 +58,9 @@ Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, con
 }
 
 void EtcdCoordinator::catch_up(const Cancel& cancel) {
-  MutexLock lock(mutex_);
-  while (!watcher_) {
-    lock.unlock();
-    if (!sleep_for(kCancelPoll, cancel)) {
-      return;
-    }
-    lock.lock();
+  if (started_.wait(cancel)) {
+    std::ignore = watcher_->catch_up(cancel);
   }
-  lock.unlock();
-  std::ignore = watcher_->catch_up(cancel);
 }
 
 void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
@@ -85,10 +75,10 @@ void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
   }
 }
 
-void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot) {
+void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot) {
   if (is_snapshot) {
     for (const auto& [key, url] : auto(urls_)) {
-      if (!std::ranges::contains(rows, key, &EtcdClient::KeyValue::key)) {
+      if (!std::ranges::contains(pairs, key, &EtcdClient::KeyValue::key)) {
         apply_member({.key = key});
       }
     }
@@ -98,61 +88,57 @@ void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& row
   }
   // Apply them in the order of their revisions, since a departed member's entry may have the same URL as a
   // later member's.
-  std::vector<EtcdClient::KeyValue> in_order = rows;
+  std::vector<EtcdClient::KeyValue> in_order = pairs;
   std::ranges::stable_sort(in_order, {}, &EtcdClient::KeyValue::revision);
-  for (const EtcdClient::KeyValue& row : in_order) {
-    if (row.key.starts_with(kMembersPrefix)) {
-      apply_member(row);
-    } else if (row.key.starts_with(kNamesPrefix)) {
-      apply_name(row);
+  for (const EtcdClient::KeyValue& pair : in_order) {
+    if (pair.key.starts_with(kMembersPrefix)) {
+      apply_member(pair);
+    } else if (pair.key.starts_with(kNamesPrefix)) {
+      apply_name(pair);
     }
   }
   const MutexLock lock(mutex_);
   has_loaded_ = true;
 }
 
-void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& row) {
+void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& pair) {
   MemberList& members = dependencies_.members;
-  if (!row.value) {
-    const std::string url = urls_[row.key];
-    urls_.erase(row.key);
+  if (!pair.value) {
+    const std::string url = urls_[pair.key];
+    urls_.erase(pair.key);
     members.remove_if([&](const Member& member) {
-      return member.url == url && (member.id == 0 || key_of_member(member.id) == row.key);
+      return member.url == url && (member.id == 0 || key_of_member(member.id) == pair.key);
     });
     return;
   }
-  const std::string_view entry = *row.value;
+  const std::string_view entry = *pair.value;
   const std::string_view line = entry.substr(0, entry.find('\n'));
   const std::string_view protocol = line.substr(0, line.find(' '));
   const std::string url(trim(line.substr(protocol.size())));
   if (url == members.self().url) {
     return;
   }
-  if (row.key == key_of_member(members.self().id)) {
+  if (pair.key == key_of_member(members.self().id)) {
     log::warning(
         "the member at {} has or had this one's ID. If its cache folder is a copy of this one, delete the "
         "file `member` in it",
         printable(url));
     return;
   }
-  urls_[row.key] = url;
-  const PeerMessage message =
-      decrypt_message(dependencies_.cipher, row.key, entry.substr(std::min(line.size() + 1, entry.size())))
-          .value_or(Ping());
+  urls_[pair.key] = url;
+  const std::string_view encrypted = entry.substr(std::min(line.size() + 1, entry.size()));
   if (protocol != std::to_string(kProtocol)) {
     members.add({.url = url}, format_text("it speaks protocol {}, and this member {}",
                                           parse_number<unsigned>(protocol).value_or(0), kProtocol));
-  } else if (const auto* member = std::get_if<Member>(&message)) {
+  } else if (const auto member = decrypt_as<Member>(dependencies_.cipher, pair.key, encrypted)) {
     members.add(*member);
   } else {
     members.add({.url = url}, "it has another FEEDLINE_TOKEN");
   }
 }
 
-void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& row) {
-  const PeerMessage message =
-      decrypt_message(dependencies_.cipher, row.key, row.value.value_or("")).value_or(Ping());
-  if (const auto* list = std::get_if<NameRecords>(&message)) {
+void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& pair) {
+  if (const auto list = decrypt_as<NameRecords>(dependencies_.cipher, pair.key, pair.value.value_or(""))) {
     dependencies_.replicated_names.merge(list->all);
     const MutexLock lock(mutex_);
     for (const NameRecord& record : list->all) {

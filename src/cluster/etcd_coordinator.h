@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "base/mutex.h"
+#include "base/promise.h"
 #include "cluster/locks/distributed_locks.h"
 #include "cluster/membership/member_list.h"
 #include "cluster/membership/replicated_names.h"
@@ -36,6 +36,8 @@ class EtcdCoordinator {
   void start(const Cancel& cancel);
 
   Result<> put_invalidation(const Invalidation& invalidation, const Cancel& cancel);
+
+  /// Waits until all invalidations that etcd has now have been applied. It gives up if etcd fails.
   void catch_up(const Cancel& cancel);
 
   /// Writes the replicated names that etcd lacks. One thread at a time may call it.
@@ -45,9 +47,9 @@ class EtcdCoordinator {
   [[nodiscard]] std::string problem() const { return lease_.problem(); }
 
  private:
-  void apply_updates(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot);
-  void apply_member(const EtcdClient::KeyValue& row);
-  void apply_name(const EtcdClient::KeyValue& row);
+  void apply_updates(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot);
+  void apply_member(const EtcdClient::KeyValue& pair);
+  void apply_name(const EtcdClient::KeyValue& pair);
 
   const Dependencies dependencies_;
   const std::string folder_;
@@ -56,10 +58,12 @@ class EtcdCoordinator {
   DistributedLocks locks_;
   std::map<std::string, std::string> urls_;  // By etcd key. Only the watcher's thread uses it.
 
-  Mutex mutex_;  // Guards all of the below.
-  bool has_loaded_ = false;
-  std::map<std::string, WallTime> names_in_etcd_;
-  std::unique_ptr<EtcdWatcher> watcher_;
+  Mutex mutex_;
+  bool has_loaded_ FL_GUARDED_BY(mutex_) = false;
+  std::map<std::string, WallTime> names_in_etcd_ FL_GUARDED_BY(mutex_);
+
+  Promise<bool> started_;  // Set once watcher_ exists.
+  std::optional<EtcdWatcher> watcher_;
 };
 
 }  // namespace feedline::cluster

@@ -31,7 +31,9 @@ MountLocks::MountLocks(Cluster& cluster, View& view, writing::Workspace* workspa
                        OnReplaced on_replaced)
     : cluster_(cluster),
       locks_(cluster.locks()),
-      view_(view),
+      source_(view.source()),
+      listings_(view.cache().listings()),
+      origin_(view.origin()),
       workspace_(workspace),
       mount_(mount),
       on_replaced_(std::move(on_replaced)) {
@@ -50,8 +52,8 @@ Result<> MountLocks::set(const std::string& key, FileLock wanted, DistributedLoc
                          const Cancel& cancel) {
   wanted.mount = mount_;
   wanted.session = ::getsid(wanted.process);
-  FileLock none = wanted;
-  none.mode = FileLock::Mode::none;
+  FileLock unlock = wanted;
+  unlock.mode = FileLock::Mode::none;
   // As in the kernel, a `flock` of another mode is released first, while a range lock changes in place.
   const bool releases = wanted.mode == FileLock::Mode::none || wanted.kind == FileLock::LockType::flock;
   flush_and_release(
@@ -59,14 +61,14 @@ Result<> MountLocks::set(const std::string& key, FileLock wanted, DistributedLoc
       [&](const std::string&, const FileLock& file_lock) {
         return file_lock.has_same_owner(wanted) && file_lock.mode != wanted.mode;
       },
-      [&] { return releases ? locks_.release(none) : std::vector<std::string>(); }, cancel);
+      [&] { return releases ? locks_.release(unlock) : std::vector<std::string>(); }, cancel);
   if (wanted.mode == FileLock::Mode::none) {
     return {};
   }
   FL_TRY(acquire(key, wanted, if_held, cancel));
   Result<> result = catch_up(wanted.inode, key, cancel);
   if (!result) {
-    locks_.release(none);
+    locks_.release(unlock);
   }
   return result;
 }
@@ -120,7 +122,7 @@ Result<> MountLocks::catch_up(InodeId inode, const std::string& key, const Cance
   if (workspace_ == nullptr) {
     return {};
   }
-  const Result<ObjectInfo> current = view_.source().stat(key, cancel);
+  const Result<ObjectInfo> current = source_.stat(key, cancel);
   if (!current) {
     return current.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(current.error());
   }
@@ -130,15 +132,15 @@ Result<> MountLocks::catch_up(InodeId inode, const std::string& key, const Cance
   return {};
 }
 
-Result<> MountLocks::create_exclusively(const std::string& key, const writing::RequestContext& actor,
+Result<> MountLocks::create_exclusively(const std::string& key, const writing::RequestContext& context,
                                         const std::function<Result<>()>& create) {
-  if (actor.resent && workspace_->has_overlay_file(key)) {
+  if (context.resent && workspace_->has_overlay_file(key)) {
     return create();  // The previous worker has already won the name.
   }
   MutexLock lock(mutex_);
   const auto creating = creating_.insert(key);
   lock.unlock();
-  Result<> result = reserve_name(key, actor.cancel).and_then(create);
+  Result<> result = reserve_name(key, context.cancel).and_then(create);
   lock.lock();
   creating_.erase(creating);
   return result;
@@ -156,8 +158,8 @@ Result<> MountLocks::reserve_name(const std::string& key, const Cancel& cancel) 
     if (!acquired && acquired.error().kind != ErrorKind::exists) {
       return acquired;
     }
-    if (FL_TRY(probe_entry(view_.source(), prefix, key.substr(prefix.size()), cancel))) {
-      view_.cache().listings().expire(view_.origin(), prefix, ListingCache::Scope::folder);
+    if (FL_TRY(probe_entry(source_, prefix, key.substr(prefix.size()), cancel))) {
+      listings_.expire(origin_, prefix, ListingCache::Scope::folder);
       return fail(ErrorKind::exists, "it exists");
     }
     if (acquired || timed_out()) {
@@ -184,8 +186,8 @@ Result<> MountLocks::check_commits(const std::vector<InodeId>& inodes, const Dis
   return result;
 }
 
-/// The locked file, and those that the holder has opened since. A file that it had open before, such as its
-/// log, has nothing to do with the lock.
+/// The files that were written under a lock: the locked file, and those that the holder has opened since. A
+/// file that the holder had open before, such as its log, has nothing to do with the lock.
 std::vector<InodeId> MountLocks::written_under(InodeId inode, const DistributedLocks::Filter& filter) {
   const std::optional<FileLock> file_lock =
       locks_.find([&](const std::string& path, const FileLock& candidate) {
@@ -211,11 +213,11 @@ DistributedLocks::Filter MountLocks::exclusive_locks_of(int session) const {
 
 void MountLocks::release_names() {
   const MutexLock lock(mutex_);
-  locks_.release_if([&](const std::string& path, const FileLock& file_lock) {
+  locks_.release_if([&](const std::string& path, const FileLock& file_lock) FL_REQUIRES(mutex_) {
     if (file_lock.mount != mount_ || file_lock.kind != FileLock::LockType::name) {
       return false;
     }
-    const std::string key = path.substr(view_.origin().size() + 1);
+    const std::string key = path.substr(origin_.size() + 1);
     return !creating_.contains(key) && !workspace_->is_only_local(key);
   });
 }

@@ -7,6 +7,7 @@
 
 #include "base/mutex.h"
 #include "cluster/locks/distributed_locks.h"
+#include "view/view.h"
 #include "write/workspace.h"
 
 namespace feedline::cluster {
@@ -41,7 +42,7 @@ class MountLocks {
 
   /// Calls `create` if no member has the name or is creating it, and otherwise fails as `exists`. The name
   /// stays locked until it is in the source.
-  Result<> create_exclusively(const std::string& key, const writing::RequestContext& actor,
+  Result<> create_exclusively(const std::string& key, const writing::RequestContext& context,
                               const std::function<Result<>()>& create);
 
   /// Fails if a process of this session has lost an exclusive lock. Such a session may not begin a change.
@@ -62,18 +63,22 @@ class MountLocks {
   Result<> reserve_name(const std::string& key, const Cancel& cancel);
   [[nodiscard]] DistributedLocks::Filter exclusive_locks_of(int session) const;
   Result<> catch_up(InodeId inode, const std::string& key, const Cancel& cancel);
+
+  /// Releases the name locks of the files and folders that have reached the source.
   void release_names();
-  [[nodiscard]] std::string path_of(const std::string& key) const { return view_.origin() + '/' + key; }
+  [[nodiscard]] std::string path_of(const std::string& key) const { return origin_ + '/' + key; }
 
   Cluster& cluster_;
   DistributedLocks& locks_;
-  View& view_;
+  Source& source_;
+  ListingCache& listings_;
+  const std::string origin_;
   writing::Workspace* const workspace_;
   const std::int64_t mount_;
   const OnReplaced on_replaced_;
 
   Mutex mutex_;
-  std::multiset<std::string> creating_;  // Guarded by mutex_.
+  std::multiset<std::string> creating_ FL_GUARDED_BY(mutex_);  // The keys in `create_exclusively`.
 
   std::optional<PeriodicTask> name_releaser_;
 };

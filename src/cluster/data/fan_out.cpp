@@ -24,8 +24,8 @@ MemberId FanOut::refer(const std::string& key, MemberId requester, TreeRoot root
   if (position == tree->requesters.size()) {
     tree->requesters.push_back(requester);
   }
-  const std::size_t at_the_top = root == TreeRoot::owner ? kBranches : 1;
-  return position < at_the_top ? 0 : tree->requesters[(position - at_the_top) / kBranches];
+  const std::size_t unreferred = root == TreeRoot::owner ? kBranches : 1;
+  return position < unreferred ? 0 : tree->requesters[(position - unreferred) / kBranches];
 }
 
 }  // namespace feedline::cluster

@@ -37,7 +37,7 @@ class FanOut {
   };
 
   Mutex mutex_;
-  Lru<Tree> trees_;  // Guarded by mutex_.
+  Lru<Tree> trees_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

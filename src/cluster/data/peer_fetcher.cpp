@@ -58,6 +58,7 @@ Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
   if (fetch.rest.count == 0) {
     return false;
   }
+  // No owner has the rest, so ask the members that may have stored it before.
   for (const Peer& earlier :
        snapshot->earlier_owners(placement_key, disk_cache_.is_nearly_full() ? kMaxReplicaTargets - 1 : 1)) {
     if (earlier.client && fetch.rest.count > 0) {
@@ -98,7 +99,8 @@ Result<std::optional<Refusal>> PeerFetcher::fetch_if_cached(const Peer& peer, Pe
 Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& fetch,
                                                            MissPolicy miss_policy) {
   const Object& object = fetch.object;
-  for (bool checks = false; fetch.rest.count > 0 && client.is_up();) {
+  // The request is repeated once if the bytes arrive damaged, and once if it needs authorization.
+  for (bool must_verify = false; fetch.rest.count > 0 && client.is_up();) {
     GetChunks request{.reader = identity_,
                       .wants = {wanted_chunks_of(object, fetch.rest, fetch.options.is_authorized)},
                       .effort = miss_policy,
@@ -107,13 +109,15 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
                       .request = miss_policy >= MissPolicy::fetch_or_refer
                                      ? source_.presign(object.key, object.version, fetch.cancel)
                                      : std::nullopt,
-                      .checks = checks};
+                      .checks = must_verify};
     std::optional<Refusal> refusal;
     bool is_damaged = false;
     const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
-      ChunkResponse response = fetch.rest.count > 0 ? check_chunk_response(std::move(message), std::move(raw),
-                                                                           object.bytes_in(fetch.rest.first))
-                                                    : ChunkResponse();
+      ChunkResponse response;
+      if (fetch.rest.count > 0) {
+        response =
+            check_chunk_response(std::move(message), std::move(raw), object.bytes_in(fetch.rest.first));
+      }
       refusal = response.refusal;
       is_damaged = !response.bytes && !refusal;
       if (response.bytes) {
@@ -124,7 +128,7 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
     if (!client.call(std::move(request), receive, fetch.cancel) && fetch.cancel()) {
       return cancelled();
     }
-    if (is_damaged && std::exchange(checks, true)) {
+    if (is_damaged && std::exchange(must_verify, true)) {
       client.set_down("it sends wrong bytes", kBanDuration);
     } else if (refusal && refusal->reason == Reason::unauthorized && !fetch.options.is_authorized) {
       FL_TRY(fetch.authorize());
@@ -136,36 +140,37 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
   return std::nullopt;
 }
 
-bool PeerFetcher::place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& admission,
+bool PeerFetcher::place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                                   const PeerFetchOptions& options, const Cancel& cancel) {
   return std::ranges::any_of(
-      members_.snapshot()->ranked(placement_key_of(object, run.first), kMaxReplicaTargets),
+      members_.snapshot()->ranked(placement_key_of(object, range.first), kMaxReplicaTargets),
       [&](const Peer& target) {
         if (!target.client) {
-          const bool is_here = disk_cache_.contains(object, object.clamped(run));
+          const bool is_here = disk_cache_.contains(object, object.clamped(range));
           if (is_here) {
-            disk_cache_.mark_as_replica({.object = object}, run.first);
+            disk_cache_.mark_as_replica({.object = object}, range.first);
           }
           return is_here;
         }
-        return request_replica(*target.client, object, run, admission, options, cancel)
-                   .transform(std::logical_not()) == true;
+        const auto refusal = request_replica(*target.client, object, range, admission, options, cancel);
+        return refusal && !*refusal;
       });
 }
 
-void PeerFetcher::hand_over(const Object& object, ChunkRange run, const std::string& spared,
+void PeerFetcher::hand_over(const Object& object, ChunkRange range, const std::string& protected_prefix,
                             const Cancel& cancel) {
-  place_elsewhere(object, run, {.protected_prefix = spared},
+  place_elsewhere(object, range, {.protected_prefix = protected_prefix},
                   {.holder = members_.self().id, .is_authorized = true}, cancel);
 }
 
 Result<std::optional<Refusal>> PeerFetcher::request_replica(PeerClient& client, const Object& object,
-                                                            ChunkRange run, const AdmissionOptions& admission,
+                                                            ChunkRange range,
+                                                            const AdmissionOptions& admission,
                                                             const PeerFetchOptions& options,
                                                             const Cancel& cancel) {
   const PeerMessage response = FL_TRY(client.call_unary(
       PutReplica{.reader = identity_,
-                 .want = wanted_chunks_of(object, object.clamped(run), options.is_authorized),
+                 .want = wanted_chunks_of(object, object.clamped(range), options.is_authorized),
                  .request = source_.presign(object.key, object.version, cancel),
                  .holder = options.holder,
                  .replicas = options.replicas,

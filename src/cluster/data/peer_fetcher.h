@@ -1,5 +1,6 @@
 // This folder moves chunks and listings between members. PeerFetcher, below, and SharedListings request them,
-// and PeerServer serves them. replication.h and ReplicaRepair place the replicas of a preload.
+// and PeerServer serves them. replication.cpp places the replicas of a preload, and ReplicaRepair restores
+// them.
 //
 // A member requests chunks from their owner, which has them, or fetches them, or refers to a member that has
 // them. If the owner is down, the next in rank is the owner. The owner itself tries the earlier owners, and
@@ -14,41 +15,41 @@
 
 namespace feedline::cluster {
 
-/// Reads for one identity. Thread-safe.
+/// Fetches chunks from peers, and places chunks on them, for one identity. Thread-safe.
 class PeerFetcher : public ViewPeers {
  public:
   PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity, Source& source);
 
   [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
   Result<bool> fetch_from_peers(PeerFetch& fetch) override;
-  bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& admission,
+  bool place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                        const PeerFetchOptions& options, const Cancel& cancel) override;
-  void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+  void hand_over(const Object& object, ChunkRange range, const std::string& protected_prefix,
                  const Cancel& cancel) override;
-  Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
+  Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange range,
                                          const AdmissionOptions& admission, unsigned replicas,
                                          const Cancel& cancel) override;
   std::uint64_t local_share(const Object& object, unsigned replicas) override;
 
  private:
-  // These return the refusal that has ended the fetch early. With none, all has arrived or the member has
-  // failed.
+  // These return the refusal that ended the fetch early. Without one, either all chunks have arrived or the
+  // peer has failed.
   Result<std::optional<Refusal>> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
   Result<std::optional<Refusal>> fetch_if_cached(const Peer& peer, PeerFetch& fetch);
   Result<std::optional<Refusal>> request_chunks(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy);
 
-  /// Has another member keep chunks, and returns its refusal, if any. Fails if the member does.
-  Result<std::optional<Refusal>> request_replica(PeerClient& client, const Object& object, ChunkRange run,
+  /// Asks a peer to store chunks as a replica, and returns its refusal, if any. Fails if the peer does.
+  Result<std::optional<Refusal>> request_replica(PeerClient& client, const Object& object, ChunkRange range,
                                                  const AdmissionOptions& admission,
                                                  const PeerFetchOptions& options, const Cancel& cancel);
 
-  Result<Fetcher::FetchStatus> replicate_here(Fetcher& fetcher, const Object& object, ChunkRange run,
+  Result<Fetcher::FetchStatus> replicate_here(Fetcher& fetcher, const Object& object, ChunkRange range,
                                               const AdmissionOptions& admission,
                                               const PeerFetchOptions& options, const Cancel& cancel);
 
-  /// Returns nothing if the member has failed.
+  /// Returns nothing if the peer has failed.
   Result<std::optional<Fetcher::FetchStatus>> replicate_to(PeerClient& client, Fetcher& fetcher,
-                                                           const Object& object, ChunkRange run,
+                                                           const Object& object, ChunkRange range,
                                                            const AdmissionOptions& admission,
                                                            PeerFetchOptions options, const Cancel& cancel);
 

@@ -6,30 +6,28 @@
 #include <ranges>
 
 #include "base/packing.h"
-#include "cluster/data/peer_fetcher.h"
 #include "cluster/data/shared_listings.h"
-#include "crypto/hash.h"
 
 namespace feedline::cluster {
 namespace {
 
 /// How long a request waits for a fetch that this member has in flight. The requester then goes back to the
 /// owner.
-constexpr Duration kRelayTimeout = 20s;
+constexpr Duration kInFlightWaitTimeout = 20s;
 
-bool is_valid_run(const Object& object, ChunkRange run) {
-  return run.count > 0 && run.count <= kChunksPerGroup && run.first < object.chunks() &&
-         run.count <= object.chunks() - run.first;
+bool is_valid_range(const Object& object, ChunkRange range) {
+  return range.count > 0 && range.count <= kChunksPerGroup && range.first < object.chunks() &&
+         range.count <= object.chunks() - range.first;
 }
 
-Cancel until_an_outage(View& view, const PeerResponseWriter& writer) {
+Cancel cancel_on_outage(View& view, const PeerResponseWriter& writer) {
   return [&] { return view.source().congestion().in_outage() || writer.cancel()(); };
 }
 
 ChunkBytes read_through(View& view, const Object& object, std::uint64_t chunk,
                         const PeerResponseWriter& writer) {
   std::string bytes(object.bytes_in(chunk), '\0');
-  return view.fetcher().read(object, chunk * kChunkBytes, bytes, until_an_outage(view, writer))
+  return view.fetcher().read(object, chunk * kChunkBytes, bytes, cancel_on_outage(view, writer))
              ? std::make_shared<const std::string>(std::move(bytes))
              : nullptr;
 }
@@ -48,7 +46,7 @@ Result<> PeerServer::handle(const GetChunks& request, PeerResponseWriter& writer
 Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request, const WantedChunks& want,
                                                         PeerResponseWriter& writer) {
   const Object object = object_of(request.reader, want);
-  if (!is_valid_run(object, want.run)) {
+  if (!is_valid_range(object, want.run)) {
     return Refusal();
   }
   if (!authorize(object, request.reader, want.is_proven)) {
@@ -58,7 +56,7 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
   ViewResolver::ResolvedView resolved;
   bool is_missing = false;
   if (request.effort >= MissPolicy::fetch_or_refer) {
-    is_missing = !cache_.disk_cache().contains(object, want.run);
+    is_missing = !disk_cache_.contains(object, want.run);
     resolved = view_resolver_.resolve_for_read(request.reader, object, request.request);
     if (is_missing && resolved.has_other_credentials && !want.is_proven) {
       return Refusal{.reason = Refusal::Reason::unauthorized};
@@ -67,22 +65,21 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
         is_missing && !resolved.reaches_source ? FanOut::TreeRoot::first_requester : FanOut::TreeRoot::owner;
     const bool may_refer = request.effort == MissPolicy::fetch_or_refer &&
                            (!object.is_small() || root == FanOut::TreeRoot::first_requester);
-    if (const MemberId holder =
-            may_refer ? fan_out_.refer(object.id() + pack(want.run), request.asker, root, SteadyClock::now())
-                      : 0;
-        holder != 0) {
+    const MemberId holder =
+        may_refer ? fan_out_.refer(object.id() + pack(want.run), request.asker, root, SteadyClock::now()) : 0;
+    if (holder != 0) {
       return Refusal{.reason = Refusal::Reason::referred, .holder = holder};
     }
   }
   // Fetch all chunks before sending any, so that a slow requester holds up no other reader of these chunks.
   Result<Fetcher::FetchStatus> fetched = Fetcher::FetchStatus::cached;
   if (is_missing) {
-    const Fetcher::FetchOptions terms{.admission = {.protected_prefix = request.spared},
-                                      .allow_overflow = true,
-                                      .wait_for_others = true,
-                                      .peer = {.is_replica = true, .is_authorized = want.is_proven}};
+    const Fetcher::FetchOptions options{.admission = {.protected_prefix = request.spared},
+                                        .allow_overflow = true,
+                                        .wait_for_others = true,
+                                        .peer = {.is_replica = true, .is_authorized = want.is_proven}};
     fetched =
-        resolved.view->fetcher().fetch(object, want.run, terms, until_an_outage(*resolved.view, writer));
+        resolved.view->fetcher().fetch(object, want.run, options, cancel_on_outage(*resolved.view, writer));
     if (!fetched) {
       return Refusal();
     }
@@ -90,6 +87,8 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
   }
 
   for (const std::uint64_t chunk : std::views::iota(want.run.first, want.run.first + want.run.count)) {
+    // Try the disk cache, then memory, then the source, and last the disk cache again, in case a fetch has
+    // just put the chunk there.
     if (!FL_TRY(send_cached(request, object, chunk, writer))) {
       ChunkBytes bytes = find_in_memory(request, want, object, chunk, writer.cancel());
       if (!bytes && resolved.view && resolved.reaches_source &&
@@ -102,9 +101,9 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
         return Refusal();
       }
     }
-    cache_.counters().sent_to_peers_bytes += object.bytes_in(chunk);
+    resources_.counters.sent_to_peers_bytes += object.bytes_in(chunk);
   }
-  cache_.disk_cache().record_read(object, is_missing ? object.bytes_in(want.run.first, want.run.count) : 0);
+  disk_cache_.record_read(object, is_missing ? object.bytes_in(want.run.first, want.run.count) : 0);
   if (fetched == Fetcher::FetchStatus::no_room && resolved.view->peers() != nullptr) {
     resolved.view->peers()->hand_over(object, want.run, request.spared, writer.cancel());
   }
@@ -115,56 +114,56 @@ Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request
 /// here.
 Result<bool> PeerServer::send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
                                      PeerResponseWriter& writer) {
-  const PrincipalId reader = principal_id(request.reader.principal);
+  const PrincipalId principal = principal_id(request.reader.principal);
   const std::uint64_t size = object.bytes_in(chunk);
-  std::optional<DiskCache::ChunkLocation> located = cache_.disk_cache().locate(object, chunk);
-  if (!located || !std::ranges::contains(located->principals, reader)) {
+  std::optional<DiskCache::ChunkLocation> location = disk_cache_.locate(object, chunk);
+  if (!location || !std::ranges::contains(location->principals, principal)) {
     return false;
   }
   struct stat file{};
-  if (!request.checks && ::fstat(located->file->get(), &file) == 0 &&
-      std::cmp_greater_equal(file.st_size, located->position + size)) {
-    return writer.send(ChunkHeader{std::move(located->checksums)}, *located->file, located->position, size)
+  if (!request.checks && ::fstat(location->file->get(), &file) == 0 &&
+      std::cmp_greater_equal(file.st_size, location->position + size)) {
+    return writer.send(ChunkHeader{std::move(location->checksums)}, *location->file, location->position, size)
         .transform([] { return true; });
   }
   std::string bytes(size, '\0');
-  if (cache_.disk_cache().read(object, reader, chunk * kChunkBytes, bytes) != DiskCache::ReadResult::hit) {
+  if (disk_cache_.read(object, principal, chunk * kChunkBytes, bytes) != DiskCache::ReadResult::hit) {
     return false;
   }
-  return writer.send(ChunkHeader{std::move(located->checksums)}, bytes).transform([] { return true; });
+  return writer.send(ChunkHeader{std::move(location->checksums)}, bytes).transform([] { return true; });
 }
 
 ChunkBytes PeerServer::find_in_memory(const GetChunks& request, const WantedChunks& want,
                                       const Object& object, std::uint64_t chunk, const Cancel& cancel) {
-  const PrincipalId reader = principal_id(request.reader.principal);
+  const PrincipalId principal = principal_id(request.reader.principal);
   if (const InFlightChunks::Flight flight = request.effort == MissPolicy::wait_for_fetch
-                                                ? cache_.in_flight().find(chunk_key(object, chunk))
+                                                ? resources_.in_flight.find(chunk_key(object, chunk))
                                                 : nullptr) {
-    const Cancel timed_out = cancel_after(kRelayTimeout);
-    const InFlightChunks::FetchResult landing =
+    const Cancel timed_out = cancel_after(kInFlightWaitTimeout);
+    const InFlightChunks::FetchResult fetched =
         flight->wait([&] { return timed_out() || cancel(); }).value_or(InFlightChunks::FetchResult());
-    if (landing.bytes && (landing.principal == reader || want.is_proven)) {
-      return landing.bytes;
+    if (fetched.bytes && (fetched.principal == principal || want.is_proven)) {
+      return fetched.bytes;
     }
   }
-  return cache_.overflow().take(overflow_key(object, chunk, reader));
+  return resources_.overflow.take(overflow_key(object, chunk, principal));
 }
 
-bool PeerServer::authorize(const Object& object, const WireIdentity& reader, bool is_proven) {
-  const PrincipalId tag = principal_id(reader.principal);
-  const std::optional<CacheRecord> record = cache_.disk_cache().find(object);
-  if (!record || record->cached_bytes == 0 || std::ranges::contains(record->principals, tag)) {
+bool PeerServer::authorize(const Object& object, const WireIdentity& identity, bool is_proven) {
+  const PrincipalId principal = principal_id(identity.principal);
+  const std::optional<CacheRecord> record = disk_cache_.find(object);
+  if (!record || record->cached_bytes == 0 || std::ranges::contains(record->principals, principal)) {
     return true;
   }
   if (is_proven) {
-    cache_.disk_cache().add_principal(object, tag);
+    disk_cache_.add_principal(object, principal);
   }
   return is_proven;
 }
 
 Result<> PeerServer::handle(const PutReplica& request, PeerResponseWriter& writer) {
   const Object object = object_of(request.reader, request.want);
-  if (!is_valid_run(object, request.want.run)) {
+  if (!is_valid_range(object, request.want.run)) {
     return writer.send(Refusal());
   }
   const ViewResolver::ResolvedView resolved =
@@ -174,36 +173,36 @@ Result<> PeerServer::handle(const PutReplica& request, PeerResponseWriter& write
   }
   authorize(object, request.reader, request.want.is_proven);
   // Mark the cached chunks first, so that they are not evicted to make room for the rest.
-  cache_.disk_cache().mark_as_replica({.object = object, .pinned_until = request.pinned_until},
-                                      request.want.run.first);
-  const Fetcher::FetchOptions terms{
+  disk_cache_.mark_as_replica({.object = object, .pinned_until = request.pinned_until},
+                              request.want.run.first);
+  const Fetcher::FetchOptions options{
       .admission = {.protected_prefix = request.spared,
                     .may_evict_active = request.even_busy,
                     .pinned_until = request.pinned_until},
       .wait_for_others = true,
       .peer = {.is_replica = true, .holder = request.holder, .is_authorized = request.want.is_proven}};
   const Result<Fetcher::FetchStatus> result = resolved.view->fetcher().fetch(
-      object, request.want.run, terms, until_an_outage(*resolved.view, writer));
+      object, request.want.run, options, cancel_on_outage(*resolved.view, writer));
   if (result != Fetcher::FetchStatus::cached) {
     return writer.send(Refusal{.reason = result ? Refusal::Reason::cache_full : Refusal::Reason::absent});
   }
   authorize(object, request.reader, request.want.is_proven);
-  cache_.disk_cache().mark_as_replica({.object = object,
-                                       .principal = request.reader.principal,
-                                       .replicas = request.replicas,
-                                       .pinned_until = request.pinned_until},
-                                      request.want.run.first);
+  disk_cache_.mark_as_replica({.object = object,
+                               .principal = request.reader.principal,
+                               .replicas = request.replicas,
+                               .pinned_until = request.pinned_until},
+                              request.want.run.first);
   return writer.send(Ack());
 }
 
 Result<> PeerServer::handle(const GetListing& request, PeerResponseWriter& writer) {
   const WallTime since = WallClock::now() - std::clamp(request.max_age, Duration(0), kForever);
-  TimedListing listed = cache_.listings().find(
+  TimedListing listed = listings_.find(
       {.origin = request.reader.origin, .principal = request.reader.principal}, request.prefix, this);
   if (!listed.listing || listed.time == WallTime() || listed.time < since || listed.time > WallClock::now()) {
     const std::shared_ptr<View> view = view_resolver_.resolve_for_listing(request.reader, request.prefix);
     listed = view ? view->catalog().list_since(request.prefix, since, request.with_siblings,
-                                               until_an_outage(*view, writer))
+                                               cancel_on_outage(*view, writer))
                   : TimedListing();
   }
   const bool fits = listed.listing && listed.listing->memory_bytes() < kMaxMessageBytes;
@@ -212,11 +211,10 @@ Result<> PeerServer::handle(const GetListing& request, PeerResponseWriter& write
 
 Result<> PeerServer::handle(PutListing request, PeerResponseWriter& writer) {
   // The message may have been in transit for as long as kPeerTimeout.
-  if (const TimedListing listed =
-          listing_from_message(std::move(request.listing), WallClock::now() - kPeerTimeout);
-      listed.listing) {
-    cache_.listings().put({.origin = request.reader.origin, .principal = request.reader.principal},
-                          request.prefix, listed);
+  const WallTime sent = WallClock::now() - kPeerTimeout;
+  if (const TimedListing listed = listing_from_message(std::move(request.listing), sent); listed.listing) {
+    listings_.put({.origin = request.reader.origin, .principal = request.reader.principal}, request.prefix,
+                  listed);
   }
   return writer.send(Ack());
 }

@@ -14,7 +14,11 @@ namespace feedline::cluster {
 /// Thread-safe. Its calls fail only if the response can't be sent.
 class PeerServer {
  public:
-  PeerServer(Cache& cache, ViewResolver& view_resolver) : cache_(cache), view_resolver_(view_resolver) {}
+  PeerServer(const FetchResources& resources, ListingCache& listings, ViewResolver& view_resolver)
+      : resources_(resources),
+        disk_cache_(resources.disk_cache),
+        listings_(listings),
+        view_resolver_(view_resolver) {}
 
   Result<> handle(const GetChunks& request, PeerResponseWriter& writer);
   Result<> handle(const PutReplica& request, PeerResponseWriter& writer);
@@ -29,14 +33,18 @@ class PeerServer {
   /// Returns whether the chunk was in the disk cache.
   Result<bool> send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
                            PeerResponseWriter& writer);
+
+  /// Finds a chunk that is being fetched, or that the disk cache had no room for. Null if there is none.
   ChunkBytes find_in_memory(const GetChunks& request, const WantedChunks& want, const Object& object,
                             std::uint64_t chunk, const Cancel& cancel);
 
   /// Returns whether the identity may read what is cached of the object. If `is_proven`, it adds the identity
   /// to the object's record.
-  bool authorize(const Object& object, const WireIdentity& reader, bool is_proven);
+  bool authorize(const Object& object, const WireIdentity& identity, bool is_proven);
 
-  Cache& cache_;
+  const FetchResources resources_;
+  DiskCache& disk_cache_;
+  ListingCache& listings_;
   ViewResolver& view_resolver_;
   FanOut fan_out_;
 };

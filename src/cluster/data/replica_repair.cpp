@@ -21,33 +21,33 @@ ReplicaRepair::ReplicaRepair(MemberList& members, DiskCache& disk_cache)
     : members_(members), disk_cache_(disk_cache), ticker_(kRepairTick, [this] { tick(); }) {}
 
 void ReplicaRepair::tick() {
-  const std::shared_ptr<const MemberList::Snapshot> now = members_.snapshot();
-  if (now->members != last_seen_) {
-    last_seen_ = now->members;
+  const std::shared_ptr<const MemberList::Snapshot> current = members_.snapshot();
+  if (current->members != last_seen_) {
+    last_seen_ = current->members;
     std::erase_if(always_up_,
-                  [&](MemberId id) { return !std::ranges::contains(now->members, id, &Member::id); });
+                  [&](MemberId id) { return !std::ranges::contains(current->members, id, &Member::id); });
     due_ = SteadyClock::now() + kSettleTime;
   }
   if (SteadyClock::now() < due_) {
     return;
   }
-  if (!repair_all(*now)) {
+  if (!repair_all(*current)) {
     due_ = SteadyClock::now() + kSettleTime;
     return;
   }
   due_ = Instant::max();
-  repaired_ = *now;
-  for (const Member& member : now->members) {
+  repaired_ = *current;
+  for (const Member& member : current->members) {
     always_up_.insert(member.id);
   }
 }
 
-bool ReplicaRepair::repair_all(const MemberList::Snapshot& now) {
+bool ReplicaRepair::repair_all(const MemberList::Snapshot& current) {
   std::vector<std::pair<DiskCache::ReplicatedObject, ChunkRange>> page;
   std::atomic<bool> is_complete = true;
   const auto send_page = [&] {
     std::ignore = parallel_for(page.size(), kMaxConcurrentRepairs, [&](std::size_t index) {
-      if (stopping_ || !repair_chunk_group(page[index].first, page[index].second, now)) {
+      if (stopping_ || !repair_chunk_group(page[index].first, page[index].second, current)) {
         is_complete = false;
       }
       return Result<>();
@@ -67,22 +67,22 @@ bool ReplicaRepair::repair_all(const MemberList::Snapshot& now) {
   return is_complete;
 }
 
-bool ReplicaRepair::repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
-                                       const MemberList::Snapshot& now) {
-  if (!disk_cache_.contains(replicated.object, run.first)) {
+bool ReplicaRepair::repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange range,
+                                       const MemberList::Snapshot& current) {
+  if (!disk_cache_.contains(replicated.object, range.first)) {
     return true;
   }
-  const PlacementKey placement_key = placement_key_of(replicated.object, run.first);
+  const PlacementKey placement_key = placement_key_of(replicated.object, range.first);
   const std::vector<Peer> before = repaired_.ranked(placement_key, replicated.replicas);
-  bool is_surplus = true;
-  for (const Peer& target : now.ranked(placement_key, replicated.replicas)) {
+  bool is_surplus = true;  // Whether this member's replica is no longer needed.
+  for (const Peer& target : current.ranked(placement_key, replicated.replicas)) {
     if (!target.client) {
-      disk_cache_.mark_as_replica(replicated, run.first);
+      disk_cache_.mark_as_replica(replicated, range.first);
       is_surplus = false;
     } else if (!always_up_.contains(target.id) || !std::ranges::contains(before, target.id, &Peer::id)) {
       const PutReplica request{
           .reader = {.origin = replicated.object.origin, .principal = replicated.principal},
-          .want = wanted_chunks_of(replicated.object, run, true),
+          .want = wanted_chunks_of(replicated.object, range, true),
           .holder = members_.self().id,
           .replicas = replicated.replicas,
           .pinned_until = replicated.pinned_until};
@@ -96,7 +96,7 @@ bool ReplicaRepair::repair_chunk_group(const DiskCache::ReplicatedObject& replic
     }
   }
   if (is_surplus) {
-    disk_cache_.mark_as_copy(replicated.object, run.first);
+    disk_cache_.mark_as_copy(replicated.object, range.first);
   }
   return true;
 }

@@ -21,9 +21,9 @@ class ReplicaRepair {
   void tick();
 
   /// Returns whether every member that needs a replica has been reached.
-  bool repair_all(const MemberList::Snapshot& now);
-  bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange run,
-                          const MemberList::Snapshot& now);
+  bool repair_all(const MemberList::Snapshot& current);
+  bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange range,
+                          const MemberList::Snapshot& current);
 
   MemberList& members_;
   DiskCache& disk_cache_;
@@ -31,7 +31,7 @@ class ReplicaRepair {
 
   // Only ticker_'s thread uses these.
   MemberList::Snapshot repaired_;  // The members when the replicas were last complete.
-  std::set<MemberId> always_up_;   // Those of them that have been up ever since.
+  std::set<MemberId> always_up_;   // The members of repaired_ that have not been down since.
   std::vector<Member> last_seen_;
   Instant due_ = Instant::max();
 

@@ -28,14 +28,11 @@ TimedListing SharedListings::get_listing(const SourceIdentity& identity, const s
   }
   const WallTime sent = WallClock::now();
   since = std::min(since, sent);
-  PeerMessage response =
-      owner
-          ->call_unary(GetListing{.reader = {.origin = identity.origin, .principal = identity.principal},
-                                  .prefix = prefix,
-                                  .max_age = sent - since,
-                                  .with_siblings = siblings == Siblings::list_too},
-                       cancel)
-          .value_or(Refusal());
+  const GetListing request{.reader = {.origin = identity.origin, .principal = identity.principal},
+                           .prefix = prefix,
+                           .max_age = sent - since,
+                           .with_siblings = siblings == Siblings::list_too};
+  PeerMessage response = owner->call_unary(request, cancel).value_or(Refusal());
   auto* message = std::get_if<ListingMessage>(&response);
   TimedListing listed = message != nullptr ? listing_from_message(std::move(*message), sent) : TimedListing();
   listed.time = std::max(listed.time, since);

@@ -25,7 +25,7 @@ class SharedListings : public ListingPeers {
                    const Cancel& cancel) override;
 
  private:
-  /// Null for this member.
+  /// Null if this member is the owner.
   std::shared_ptr<PeerClient> owner_of(const SourceIdentity& identity, const std::string& prefix);
 
   MemberList& members_;

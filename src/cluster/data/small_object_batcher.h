@@ -34,7 +34,7 @@ class SmallObjectBatcher {
   struct Waiter {
     WantedChunks want;
     ChunkResponse response;
-    bool is_taken = false;
+    bool is_taken = false;  // Another thread has put it in a batch.
     bool is_done = false;
     std::condition_variable wakeup;
   };
@@ -48,8 +48,8 @@ class SmallObjectBatcher {
   void finish(Waiter& waiter, ChunkResponse response);
 
   const WireIdentity identity_;
-  Mutex mutex_;  // Guards the queues and their waiters.
-  std::map<MemberId, Queue> queues_;
+  Mutex mutex_;  // It also guards the waiters in the queues.
+  std::map<MemberId, Queue> queues_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

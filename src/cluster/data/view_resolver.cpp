@@ -38,15 +38,13 @@ ViewResolver::ResolvedView ViewResolver::resolve_for_read(const WireIdentity& id
   if (std::shared_ptr<View> other = presigned ? nullptr : find(shows_object)) {
     return {.view = std::move(other), .has_other_credentials = true};
   }
-  PresignedView presigned_view = presigned_view_for(identity);
-  return {.view = std::move(presigned_view.view),
-          .presigned_registration =
-              presigned
-                  ? presigned_view.source->add_object(
-                        {.key = key_of_path(object.key), .version = object.version, .size = object.size},
-                        *presigned)
-                  : nullptr,
-          .reaches_source = presigned.has_value()};
+  const PresignedView fallback = presigned_view_for(identity);
+  if (!presigned) {
+    return {.view = fallback.view, .reaches_source = false};
+  }
+  return {.view = fallback.view,
+          .presigned_registration = fallback.source->add_object(
+              {.key = key_of_path(object.key), .version = object.version, .size = object.size}, *presigned)};
 }
 
 std::shared_ptr<View> ViewResolver::resolve_for_listing(const WireIdentity& identity,
@@ -57,13 +55,13 @@ std::shared_ptr<View> ViewResolver::resolve_for_listing(const WireIdentity& iden
   });
 }
 
-std::shared_ptr<View> ViewResolver::find(const std::function<bool(View&)>& suits) {
+std::shared_ptr<View> ViewResolver::find(const std::function<bool(View&)>& is_suitable) {
   MutexLock lock(mutex_);
   const std::list<std::weak_ptr<View>> views = views_;
   lock.unlock();  // Unlocked, since this may drop the last reference to a view, which takes a moment.
   for (const std::weak_ptr<View>& weak : views) {
     if (std::shared_ptr<View> view = weak.lock();
-        view && view->peers() != nullptr && suits(*view) && !view->source().congestion().in_outage()) {
+        view && view->peers() != nullptr && is_suitable(*view) && !view->source().congestion().in_outage()) {
       return view;
     }
   }

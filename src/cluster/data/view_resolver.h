@@ -15,7 +15,8 @@ class ViewResolver {
  public:
   struct ResolvedView {
     std::shared_ptr<View> view;
-    std::shared_ptr<void> presigned_registration;
+    std::shared_ptr<void>
+        presigned_registration;          ///< The view can use the presigned request while this lives.
     bool reaches_source = true;          ///< If false, it can fetch only from other members.
     bool has_other_credentials = false;  ///< If true, the source must have authorized the requester too.
   };
@@ -34,18 +35,19 @@ class ViewResolver {
   std::shared_ptr<View> resolve_for_listing(const WireIdentity& identity, const std::string& prefix);
 
  private:
+  /// A view without credentials, which fetches with the presigned requests of peers.
   struct PresignedView {
     std::shared_ptr<View> view;
     PresignedSource* source = nullptr;
   };
 
-  std::shared_ptr<View> find(const std::function<bool(View&)>& suits);
+  std::shared_ptr<View> find(const std::function<bool(View&)>& is_suitable);
   PresignedView presigned_view_for(const WireIdentity& identity);
 
-  Cache& cache_;
-  Mutex mutex_;  // Guards all of the below.
-  std::list<std::weak_ptr<View>> views_;
-  Lru<PresignedView> presigned_views_;
+  Cache& cache_;  // Only for making views.
+  Mutex mutex_;
+  std::list<std::weak_ptr<View>> views_ FL_GUARDED_BY(mutex_);
+  Lru<PresignedView> presigned_views_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

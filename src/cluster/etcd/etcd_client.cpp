@@ -33,17 +33,17 @@ EtcdClient::KeyValue key_value_of(const Json& pair, std::size_t root_bytes) {
           .revision = number_in(pair, "mod_revision")};
 }
 
-/// Turns an error response into an error. A streaming call nests its error in an object, and a proxy's errors
-/// are not JSON.
+/// The body of a successful response, or else the error that it reports. A streaming call nests its error in
+/// an object, and a proxy's errors are not JSON.
 Result<std::string> body_of(HttpResponse response) {
-  const Json answer =
+  const Json json =
       parse_json(response.ok() && !response.body.starts_with("{\"error\"") ? "" : response.body);
-  if (response.ok() && answer.is_null()) {
+  if (response.ok() && json.is_null()) {
     return std::move(response.body);
   }
-  const Json& wrapped = field_of(answer, "error");
+  const Json& wrapped = field_of(json, "error");
   const std::string message =
-      answer.is_null() ? response.body : text_of(wrapped.is_object() ? wrapped : answer, "message");
+      json.is_null() ? response.body : text_of(wrapped.is_object() ? wrapped : json, "message");
   ErrorKind kind = response.ok() ? ErrorKind::unavailable : kind_of_status(response.status);
   if (message.contains("invalid auth token") || message.contains("revision of auth store is old")) {
     kind = ErrorKind::expired;
@@ -71,24 +71,24 @@ Result<LeaseId> EtcdClient::grant_lease(Duration ttl, const Cancel& cancel) {
 }
 
 Result<Duration> EtcdClient::renew_lease(LeaseId lease, const Cancel& cancel) {
-  const Json answer =
+  const Json json =
       parse_json(FL_TRY(post("lease/keepalive", Json{{"ID", std::to_string(lease)}}.dump(), cancel)));
-  if (!answer.contains("result")) {
+  if (!json.contains("result")) {
     return fail(ErrorKind::unavailable, "etcd: it does not renew the lease");
   }
-  return std::chrono::seconds(number_in(field_of(answer, "result"), "TTL"));
+  return std::chrono::seconds(number_in(field_of(json, "result"), "TTL"));
 }
 
 Result<EtcdClient::RangeResponse> EtcdClient::read_prefix(const std::string& prefix, const Cancel& cancel) {
-  const Json answer = parse_json(FL_TRY(post("kv/range", keys_starting_with(root_ + prefix).dump(), cancel)));
-  RangeResponse rows{.revision = number_in(field_of(answer, "header"), "revision")};
-  if (rows.revision == 0) {
+  const Json json = parse_json(FL_TRY(post("kv/range", keys_starting_with(root_ + prefix).dump(), cancel)));
+  RangeResponse range{.revision = number_in(field_of(json, "header"), "revision")};
+  if (range.revision == 0) {
     return fail(ErrorKind::failed, "etcd: what answers there is not etcd 3.4 or later");
   }
-  for (const Json& pair : field_of(answer, "kvs")) {
-    rows.pairs.push_back(key_value_of(pair, root_.size()));
+  for (const Json& pair : field_of(json, "kvs")) {
+    range.pairs.push_back(key_value_of(pair, root_.size()));
   }
-  return rows;
+  return range;
 }
 
 Result<> EtcdClient::put(const std::string& key, std::string_view value, LeaseId lease,
@@ -119,20 +119,20 @@ Result<> EtcdClient::watch(const std::string& prefix, Revision seen,
   create["start_revision"] = std::to_string(seen + 1);
   std::string unread;
   const auto parse_line = [&](std::string_view line) -> Result<> {
-    const Json answer = parse_json(line);
-    const Json& result = field_of(answer, "result");
+    const Json json = parse_json(line);
+    const Json& result = field_of(json, "result");
     if (!result.is_object() || field_of(result, "canceled") == true) {
       return fail(number_in(result, "compact_revision") > 0 ? ErrorKind::stale : ErrorKind::unavailable,
                   "it has ended the watch");
     }
-    std::vector<KeyValue> rows;
+    std::vector<KeyValue> pairs;
     for (const Json& event : field_of(result, "events")) {
-      rows.push_back(key_value_of(field_of(event, "kv"), root_.size()));
+      pairs.push_back(key_value_of(field_of(event, "kv"), root_.size()));
       if (text_of(event, "type") == "DELETE") {
-        rows.back().value.reset();
+        pairs.back().value.reset();
       }
     }
-    on_changes(std::move(rows));
+    on_changes(std::move(pairs));
     return {};
   };
   const HttpClient::BodySink sink = [&](const HttpResponse&, std::string_view piece) -> Result<> {
@@ -154,21 +154,21 @@ Result<std::string> EtcdClient::post(std::string_view path, const std::string& b
     const std::string& url = address_.urls[failures_before % address_.urls.size()];
     const Cancel timed_out = cancel_after(kEtcdRequestTimeout);
     const Cancel stop = [&] { return timed_out() || cancel(); };
-    Result<std::string> answer = post_to(url, path, body, stop);
-    if (!answer && answer.error().kind == ErrorKind::expired) {
-      answer = post_to(url, path, body, stop);
+    Result<std::string> response = post_to(url, path, body, stop);
+    if (!response && response.error().kind == ErrorKind::expired) {
+      response = post_to(url, path, body, stop);
     }
-    if (answer || cancel()) {
-      return answer;
+    if (response || cancel()) {
+      return response;
     }
-    if (answer.error().kind == ErrorKind::cancelled) {
-      answer = fail(ErrorKind::unavailable, "it does not answer");
+    if (response.error().kind == ErrorKind::cancelled) {
+      response = fail(ErrorKind::unavailable, "it does not answer");
     }
-    if (is_outage(answer.error())) {
+    if (is_outage(response.error())) {
       failures_.compare_exchange_strong(failures_before, failures_before + 1);
     }
-    if (!is_outage(answer.error()) || tried >= address_.urls.size()) {
-      return answer.transform_error(with_context("etcd at " + url));
+    if (!is_outage(response.error()) || tried >= address_.urls.size()) {
+      return response.transform_error(with_context("etcd at " + url));
     }
   }
 }
@@ -184,12 +184,12 @@ Result<std::string> EtcdClient::post_to(const std::string& url, std::string_view
   if (const std::string token = FL_TRY(token_for(url, cancel)); !token.empty()) {
     request.headers.emplace_back("authorization", token);
   }
-  Result<std::string> answer = http_.send(request, cancel, sink).and_then(body_of);
-  if (!answer && answer.error().kind == ErrorKind::expired) {
+  Result<std::string> response = http_.send(request, cancel, sink).and_then(body_of);
+  if (!response && response.error().kind == ErrorKind::expired) {
     const MutexLock lock(mutex_);
     token_.clear();
   }
-  return answer;
+  return response;
 }
 
 Result<std::string> EtcdClient::token_for(const std::string& url, const Cancel& cancel) {
@@ -198,13 +198,13 @@ Result<std::string> EtcdClient::token_for(const std::string& url, const Cancel& 
   }
   const std::string login = Json{{"name", address_.user}, {"password", address_.password}}.dump(
       -1, ' ', false, Json::error_handler_t::replace);
-  const Result<std::string> answer =
+  const Result<std::string> response =
       http_.send({.method = "POST", .url = url + "/v3/auth/authenticate", .body = payload_of(login)}, cancel)
           .and_then(body_of);
-  if (!answer && answer.error().message.contains("authentication is not enabled")) {
+  if (!response && response.error().message.contains("authentication is not enabled")) {
     return "";
   }
-  const std::string token = text_of(parse_json(FL_TRY(answer)), "token");
+  const std::string token = text_of(parse_json(FL_TRY(response)), "token");
   const MutexLock lock(mutex_);
   return token_ = token;
 }

@@ -15,7 +15,7 @@
 
 namespace feedline::cluster {
 
-using LeaseId = std::int64_t;  ///< 0 is none.
+using LeaseId = std::int64_t;  ///< 0 means no lease.
 using Revision = std::int64_t;
 
 /// Thread-safe. A call tries each endpoint once, briefly, and then fails as `unavailable`.
@@ -70,10 +70,10 @@ class EtcdClient {
   const EtcdAddress address_;
   const std::string root_;
   HttpClient http_;
-  std::atomic<std::size_t> failures_ = 0;  // It also chooses the endpoint.
+  std::atomic<std::size_t> failures_ = 0;  // Also selects the endpoint, so a failure moves on to the next.
 
   Mutex mutex_;
-  std::string token_;  // Guarded by mutex_.
+  std::string token_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

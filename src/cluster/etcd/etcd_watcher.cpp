@@ -6,6 +6,7 @@
 namespace feedline::cluster {
 namespace {
 
+constexpr const char* kWatchedPrefix = "all/";
 constexpr Duration kWatchRetry = 250ms;
 
 /// A member that has missed more revisions than this doesn't replay them, and relies on the TTL of its
@@ -23,16 +24,16 @@ EtcdWatcher::EtcdWatcher(EtcdClient& etcd, const LeaseKeepAlive& keep_alive, Opt
 
 void EtcdWatcher::await_first_load(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  std::ignore = wait_for(advanced_, lock, cancel, [&] { return has_loaded_; });
+  std::ignore = wait_for(advanced_, lock, cancel, [&] FL_REQUIRES(mutex_) { return has_loaded_; });
 }
 
 Result<> EtcdWatcher::catch_up(const Cancel& cancel) {
   const EtcdClient::RangeResponse last = FL_TRY(etcd_.read_prefix(std::string(kInvalidationKey), cancel));
   MutexLock lock(mutex_);
-  return wait_for(advanced_, lock, cancel,
-                  [&] { return last.pairs.empty() || seen_ >= last.pairs.front().revision; })
-             ? Result<>()
-             : cancelled();
+  const auto has_seen_last = [&] FL_REQUIRES(mutex_) {
+    return last.pairs.empty() || seen_ >= last.pairs.front().revision;
+  };
+  return wait_for(advanced_, lock, cancel, has_seen_last) ? Result<>() : cancelled();
 }
 
 void EtcdWatcher::run(const Cancel& stop) {
@@ -46,9 +47,9 @@ void EtcdWatcher::run(const Cancel& stop) {
 }
 
 Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
-  const std::string all(kMembersPrefix.substr(0, kMembersPrefix.find('/') + 1));
-  EtcdClient::RangeResponse snapshot = FL_TRY(etcd_.read_prefix(all, stop));
-  std::erase_if(snapshot.pairs, [](const EtcdClient::KeyValue& row) { return row.key == kInvalidationKey; });
+  EtcdClient::RangeResponse snapshot = FL_TRY(etcd_.read_prefix(kWatchedPrefix, stop));
+  std::erase_if(snapshot.pairs,
+                [](const EtcdClient::KeyValue& pair) { return pair.key == kInvalidationKey; });
   options_.on_updates(snapshot.pairs, true);
 
   MutexLock lock(mutex_);
@@ -58,28 +59,28 @@ Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
   lock.unlock();
   advance(from);
 
-  const auto on_events = [&](const std::vector<EtcdClient::KeyValue>& rows) {
+  const auto on_events = [&](const std::vector<EtcdClient::KeyValue>& pairs) {
     std::vector<EtcdClient::KeyValue> updates;
-    for (const EtcdClient::KeyValue& row : rows) {
-      if (row.key == kInvalidationKey) {
-        options_.on_invalidation(row.value.value_or(""));
-      } else if (row.revision > snapshot.revision) {
-        updates.push_back(row);
+    for (const EtcdClient::KeyValue& pair : pairs) {
+      if (pair.key == kInvalidationKey) {
+        options_.on_invalidation(pair.value.value_or(""));
+      } else if (pair.revision > snapshot.revision) {
+        updates.push_back(pair);
       }
     }
-    if (!rows.empty()) {
+    if (!pairs.empty()) {
       options_.on_updates(updates, false);
-      advance(rows.back().revision);
+      advance(pairs.back().revision);
     }
   };
   // Restart the watch if an endpoint has failed or the lease has changed, since a new lease may also mean a
   // new etcd.
-  const Cancel is_in_doubt = [&, failures = etcd_.failures(), first = LeaseId()] mutable {
+  const Cancel should_restart = [&, failures = etcd_.failures(), first_lease = LeaseId()] mutable {
     const LeaseId lease = lease_.confirmed();
-    first = first == 0 ? lease : first;
-    return etcd_.failures() != failures || lease != first || stop();
+    first_lease = first_lease == 0 ? lease : first_lease;
+    return etcd_.failures() != failures || lease != first_lease || stop();
   };
-  return etcd_.watch(all, from, on_events, is_in_doubt);
+  return etcd_.watch(kWatchedPrefix, from, on_events, should_restart);
 }
 
 void EtcdWatcher::advance(Revision revision) {

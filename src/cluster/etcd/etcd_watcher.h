@@ -21,7 +21,7 @@ class EtcdWatcher {
     std::string file;  ///< Holds the last revision seen, for the next worker.
 
     /// Receives the entries of members and replicated names: first a snapshot of all, and then the changes.
-    std::function<void(const std::vector<EtcdClient::KeyValue>& rows, bool is_snapshot)> on_updates;
+    std::function<void(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot)> on_updates;
 
     /// Receives each invalidation, still encrypted.
     std::function<void(const std::string& encrypted)> on_invalidation;
@@ -46,8 +46,8 @@ class EtcdWatcher {
 
   Mutex mutex_;
   std::condition_variable advanced_;
-  Revision seen_;            // Guarded by mutex_.
-  bool has_loaded_ = false;  // Guarded by mutex_.
+  Revision seen_ FL_GUARDED_BY(mutex_);
+  bool has_loaded_ FL_GUARDED_BY(mutex_) = false;
 
   std::jthread thread_;
 };

@@ -49,7 +49,7 @@ Result<Duration> LeaseKeepAlive::renew(const Cancel& stop) {
     FL_TRY(replace_file(options_.file, std::to_string(lease), Durability::process_crash));
     lease_ = lease;
   }
-  const Instant asked = SteadyClock::now();
+  const Instant start = SteadyClock::now();
   const Duration ttl = FL_TRY(etcd_.renew_lease(lease_, stop));
   if (ttl <= 0s) {
     lease_ = 0;
@@ -66,7 +66,7 @@ Result<Duration> LeaseKeepAlive::renew(const Cancel& stop) {
   }
   const MutexLock lock(mutex_);
   confirmed_ = lease_;
-  confirmed_until_ = asked + ttl - (ttl / kDriftShare);
+  confirmed_until_ = start + ttl - (ttl / kDriftShare);
   return ttl / kRenewalsPerTtl;
 }
 

@@ -17,7 +17,7 @@ class LeaseKeepAlive {
   struct Options {
     std::string file;  ///< Holds the lease's ID, for the next worker.
     Duration ttl = 10s;
-    std::string key;
+    std::string key;  ///< The member's entry, which is put under each new lease.
     std::string value;
   };
 
@@ -40,10 +40,10 @@ class LeaseKeepAlive {
   LeaseId lease_;  // Only thread_ uses these two.
   bool is_registered_ = false;
 
-  mutable Mutex mutex_;  // Guards all of the below but thread_.
-  LeaseId confirmed_ = 0;
-  Instant confirmed_until_;
-  std::string problem_;
+  mutable Mutex mutex_;
+  LeaseId confirmed_ FL_GUARDED_BY(mutex_) = 0;
+  Instant confirmed_until_ FL_GUARDED_BY(mutex_);
+  std::string problem_ FL_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

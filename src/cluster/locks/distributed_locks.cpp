@@ -19,6 +19,7 @@ constexpr Duration kWatchTimeout = 5s;
 constexpr std::size_t kMaxLockedPaths = 10'000;
 constexpr std::size_t kMaxLocksPerPath = 1000;
 
+/// In the saved table, the path and its FileLocks follow this header.
 struct SavedEntry {
   std::uint32_t path_bytes;
   std::uint32_t locks;
@@ -28,9 +29,9 @@ struct SavedEntry {
 
 DistributedLocks::DistributedLocks(Options options) : options_(std::move(options)) {
   const std::string saved = read_file(options_.file, kGiB).value_or("");
-  for (std::string_view rest = saved; const auto head = unpack<SavedEntry>(rest);) {
-    const auto path = unpack<char>(rest, head->path_bytes);
-    const auto locks = unpack<FileLock>(rest, head->locks);
+  for (std::string_view rest = saved; const auto header = unpack<SavedEntry>(rest);) {
+    const auto path = unpack<char>(rest, header->path_bytes);
+    const auto locks = unpack<FileLock>(rest, header->locks);
     if (!path || !locks) {
       break;
     }
@@ -60,15 +61,15 @@ Result<T> DistributedLocks::retry_etcd(const std::function<Result<T>()>& work, c
 Result<> DistributedLocks::acquire(const std::string& path, FileLock wanted, IfHeld if_held,
                                    const Cancel& cancel) {
   for (;;) {
-    const ConflictCheck seen =
+    const ConflictCheck check =
         FL_TRY(retry_etcd<ConflictCheck>([&] { return try_acquire(path, wanted, cancel); }, cancel));
-    if (!seen.conflict) {
+    if (!check.conflict) {
       return {};
     }
     if (if_held == IfHeld::fail) {
       return fail(ErrorKind::exists, "it is locked");
     }
-    await_change(path, wanted, seen, cancel);
+    await_change(path, wanted, check, cancel);
     FL_TRY(cancel() ? cancelled() : Result<>());
   }
 }
@@ -82,11 +83,11 @@ Result<std::optional<FileLock>> DistributedLocks::find_conflict(const std::strin
 
 Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std::string& path,
                                                                       FileLock wanted, const Cancel& cancel) {
-  ConflictCheck seen;
+  ConflictCheck check;
   const auto work = [&](PathLocks& entry) -> Result<> {
     for (bool is_granted = false; !is_granted;) {
-      seen = FL_TRY(check_conflicts(path, wanted, cancel));
-      if (seen.conflict) {
+      check = FL_TRY(check_conflicts(path, wanted, cancel));
+      if (check.conflict) {
         return {};
       }
       wanted.lease = options_.lease.confirmed();
@@ -106,9 +107,9 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std:
 
       // The new value also reveals locks that were released here, so the invalidations have to go first.
       FL_TRY(options_.invalidations.flush(cancel) ? Result<>() : cancelled());
-      is_granted = FL_TRY(options_.etcd.put_unless_changed(etcd_prefix_of(path), seen.revision, own_key(path),
-                                                           encrypt(path, std::move(locks), wanted.lease),
-                                                           wanted.lease, cancel));
+      is_granted = FL_TRY(options_.etcd.put_unless_changed(
+          etcd_prefix_of(path), check.revision, own_key(path), encrypt(path, std::move(locks), wanted.lease),
+          wanted.lease, cancel));
       if (is_granted) {
         lock.lock();
         apply_lock_change(entry.locks, wanted);
@@ -118,7 +119,7 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std:
     }
     return {};
   };
-  return with_path_reserved(path, cancel, work).transform([&] { return seen; });
+  return with_path_reserved(path, cancel, work).transform([&] { return check; });
 }
 
 Result<DistributedLocks::ConflictCheck> DistributedLocks::check_conflicts(const std::string& path,
@@ -127,32 +128,34 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::check_conflicts(const 
   if (const MutexLock lock(mutex_); const std::optional<FileLock> own = local_conflict(path, wanted)) {
     return ConflictCheck{.conflict = own};
   }
-  const EtcdClient::RangeResponse now = FL_TRY(options_.etcd.read_prefix(etcd_prefix_of(path), cancel));
-  for (const EtcdClient::KeyValue& row : now.pairs) {
-    const std::string bytes =
-        row.key == own_key(path) ? "" : options_.cipher.decrypt(row.key, row.value.value_or("")).value_or("");
+  const EtcdClient::RangeResponse current = FL_TRY(options_.etcd.read_prefix(etcd_prefix_of(path), cancel));
+  for (const EtcdClient::KeyValue& pair : current.pairs) {
+    const std::string bytes = pair.key == own_key(path)
+                                  ? ""
+                                  : options_.cipher.decrypt(pair.key, pair.value.value_or("")).value_or("");
     for (std::string_view rest = bytes; std::optional<FileLock> file_lock = unpack<FileLock>(rest);) {
       if (file_lock->conflicts_with(wanted)) {
         file_lock->process = 0;
-        return ConflictCheck{.conflict = file_lock, .revision = now.revision};
+        return ConflictCheck{.conflict = file_lock, .revision = current.revision};
       }
     }
   }
-  return ConflictCheck{.revision = now.revision};
+  return ConflictCheck{.revision = current.revision};
 }
 
 void DistributedLocks::await_change(const std::string& path, const FileLock& wanted,
-                                    const ConflictCheck& seen, const Cancel& cancel) {
-  if (seen.revision == 0) {
+                                    const ConflictCheck& check, const Cancel& cancel) {
+  if (check.revision == 0) {
     MutexLock lock(mutex_);
-    std::ignore = wait_for(changed_, lock, cancel, [&] { return !local_conflict(path, wanted); });
+    std::ignore =
+        wait_for(changed_, lock, cancel, [&] FL_REQUIRES(mutex_) { return !local_conflict(path, wanted); });
     return;
   }
   bool has_changed = false;
   const Cancel timed_out = cancel_after(kWatchTimeout);
   const Result<> ended = options_.etcd.watch(
-      etcd_prefix_of(path), seen.revision,
-      [&](const std::vector<EtcdClient::KeyValue>& rows) { has_changed = has_changed || !rows.empty(); },
+      etcd_prefix_of(path), check.revision,
+      [&](const std::vector<EtcdClient::KeyValue>& pairs) { has_changed = has_changed || !pairs.empty(); },
       [&] { return has_changed || timed_out() || cancel(); });
   if (!ended && ended.error().kind != ErrorKind::cancelled) {
     std::ignore = sleep_for(kEtcdRetry, cancel);
@@ -198,17 +201,17 @@ Result<> DistributedLocks::sync_to_etcd(const std::string& path, const Cancel& c
   return with_path_reserved(path, cancel, [&](PathLocks& entry) -> Result<> {
     const LeaseId lease = options_.lease.confirmed();
     MutexLock lock(mutex_);
-    const PathLocks now = entry;
+    const PathLocks current = entry;
     lock.unlock();
-    if (now.synced_version == now.version) {
+    if (current.synced_version == current.version) {
       return {};
     }
     FL_TRY(lease != 0 && options_.invalidations.flush(cancel) ? Result<>() : cancelled());
-    FL_TRY(now.locks.empty()
+    FL_TRY(current.locks.empty()
                ? options_.etcd.erase(own_key(path), cancel)
-               : options_.etcd.put(own_key(path), encrypt(path, now.locks, lease), lease, cancel));
+               : options_.etcd.put(own_key(path), encrypt(path, current.locks, lease), lease, cancel));
     lock.lock();
-    entry.synced_version = now.version;
+    entry.synced_version = current.version;
     return {};
   });
 }
@@ -228,8 +231,10 @@ void DistributedLocks::sync_all_to_etcd() {
 Result<> DistributedLocks::with_path_reserved(const std::string& path, const Cancel& cancel,
                                               const std::function<Result<>(PathLocks& entry)>& work) {
   MutexLock lock(mutex_);
-  if (!wait_for(changed_, lock, cancel,
-                [&] { return !entries_.contains(path) || !entries_.at(path).is_busy; })) {
+  const auto is_free = [&] FL_REQUIRES(mutex_) {
+    return !entries_.contains(path) || !entries_.at(path).is_busy;
+  };
+  if (!wait_for(changed_, lock, cancel, is_free)) {
     return cancelled();
   }
   PathLocks& entry = entries_.try_emplace(path, PathLocks{.synced_version = 1}).first->second;

@@ -58,9 +58,10 @@ class DistributedLocks {
   Result<> check_still_held(const Filter& filter, const Cancel& cancel);
 
  private:
+  /// This member's locks of one path. mutex_ guards the fields.
   struct PathLocks {
     std::vector<FileLock> locks;
-    std::uint64_t version = 1;
+    std::uint64_t version = 1;         // Grows with each change of `locks`.
     std::uint64_t synced_version = 0;  // The version that etcd is known to have.
     bool is_busy = false;              // One thread at a time calls etcd about a path.
   };
@@ -75,9 +76,11 @@ class DistributedLocks {
   Result<ConflictCheck> try_acquire(const std::string& path, FileLock wanted, const Cancel& cancel);
   Result<ConflictCheck> check_conflicts(const std::string& path, const FileLock& wanted,
                                         const Cancel& cancel);
-  void await_change(const std::string& path, const FileLock& wanted, const ConflictCheck& seen,
+  void await_change(const std::string& path, const FileLock& wanted, const ConflictCheck& check,
                     const Cancel& cancel);
   Result<> sync_to_etcd(const std::string& path, const Cancel& cancel);
+
+  /// Waits until no other thread calls etcd about the path, and then runs `work` without holding mutex_.
   Result<> with_path_reserved(const std::string& path, const Cancel& cancel,
                               const std::function<Result<>(PathLocks& entry)>& work);
   template <class T>
@@ -90,15 +93,15 @@ class DistributedLocks {
   [[nodiscard]] std::string encrypt(const std::string& path, std::vector<FileLock> locks,
                                     LeaseId lease) const;
 
-  // These need mutex_.
-  [[nodiscard]] std::optional<FileLock> local_conflict(const std::string& path, const FileLock& wanted) const;
-  void save();
+  [[nodiscard]] std::optional<FileLock> local_conflict(const std::string& path, const FileLock& wanted) const
+      FL_REQUIRES(mutex_);
+  void save() FL_REQUIRES(mutex_);
 
   const Options options_;
 
   Mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::string, PathLocks> entries_;  // Guarded by mutex_. One that is busy stays.
+  std::map<std::string, PathLocks> entries_ FL_GUARDED_BY(mutex_);  // A busy entry is never erased.
 
   std::optional<PeriodicTask> sync_ticker_;
 };

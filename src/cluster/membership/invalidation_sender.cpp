@@ -30,9 +30,9 @@ void InvalidationSender::add(Invalidation::ChangedKey key) {
 
 void InvalidationSender::merge_waiting() {
   std::map<std::string, std::string> prefixes;  // By origin.
-  for (const Invalidation::ChangedKey& one : waiting_) {
-    const std::string key = one.is_tree ? as_prefix(one.key) : one.key;
-    std::string& prefix = prefixes.try_emplace(one.origin, key).first->second;
+  for (const Invalidation::ChangedKey& changed : waiting_) {
+    const std::string key = changed.is_tree ? as_prefix(changed.key) : changed.key;
+    std::string& prefix = prefixes.try_emplace(changed.origin, key).first->second;
     prefix.erase(std::ranges::mismatch(prefix, key).in1, prefix.end());
   }
   waiting_.clear();
@@ -47,13 +47,14 @@ void InvalidationSender::merge_waiting() {
 
 bool InvalidationSender::flush(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  return wait_for(sent_, lock, cancel, [&, wanted = added_count_] { return sent_count_ >= wanted; });
+  return wait_for(sent_, lock, cancel,
+                  [&, wanted = added_count_] FL_REQUIRES(mutex_) { return sent_count_ >= wanted; });
 }
 
 void InvalidationSender::run(const std::stop_token& stop) {
   const Cancel stopping = [&] { return stop.stop_requested(); };
-  for (MutexLock lock(mutex_); added_.wait(lock, stop, [&] { return !waiting_.empty(); }) && !stopping();
-       lock.lock()) {
+  MutexLock lock(mutex_);
+  while (added_.wait(lock, stop, [&] FL_REQUIRES(mutex_) { return !waiting_.empty(); }) && !stopping()) {
     const auto end =
         waiting_.begin() + static_cast<std::ptrdiff_t>(std::min(waiting_.size(), kKeysPerInvalidation));
     std::vector<Invalidation::ChangedKey> keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
@@ -70,7 +71,7 @@ void InvalidationSender::run(const std::stop_token& stop) {
     lock.lock();
     sent_count_ = reached;
     sent_.notify_all();
-    lock.unlock();
+    const MutexUnlock unlock(mutex_);
     std::this_thread::sleep_until(next);
   }
 }

@@ -25,17 +25,17 @@ class InvalidationSender {
   bool flush(const Cancel& cancel);
 
  private:
-  void merge_waiting();  // Needs mutex_.
+  void merge_waiting() FL_REQUIRES(mutex_);
   void run(const std::stop_token& stop);
 
   const Send send_;
 
-  Mutex mutex_;  // Guards all of the below but thread_.
+  Mutex mutex_;
   std::condition_variable_any added_;
   std::condition_variable sent_;
-  std::deque<Invalidation::ChangedKey> waiting_;
-  std::uint64_t added_count_ = 0;
-  std::uint64_t sent_count_ = 0;
+  std::deque<Invalidation::ChangedKey> waiting_ FL_GUARDED_BY(mutex_);
+  std::uint64_t added_count_ FL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t sent_count_ FL_GUARDED_BY(mutex_) = 0;
 
   std::jthread thread_;
 };

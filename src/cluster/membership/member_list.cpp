@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kMaxConcurrentCalls = 64;
 
-std::vector<Peer> pick(const std::vector<Peer>& peers, const std::vector<std::size_t>& positions) {
+std::vector<Peer> peers_at(const std::vector<Peer>& peers, const std::vector<std::size_t>& positions) {
   return positions | std::views::transform([&](std::size_t position) { return peers[position]; }) |
          std::ranges::to<std::vector>();
 }
@@ -18,12 +18,12 @@ std::vector<Peer> pick(const std::vector<Peer>& peers, const std::vector<std::si
 }  // namespace
 
 std::vector<Peer> MemberList::Snapshot::ranked(PlacementKey placement_key, std::size_t count) const {
-  return pick(peers, rank_members(members, placement_key, count));
+  return peers_at(peers, rank_members(members, placement_key, count));
 }
 
 std::vector<Peer> MemberList::Snapshot::earlier_owners(PlacementKey placement_key,
                                                        std::size_t next_in_rank) const {
-  return pick(peers, cluster::earlier_owners(members, placement_key, next_in_rank));
+  return peers_at(peers, cluster::earlier_owners(members, placement_key, next_in_rank));
 }
 
 MemberList::MemberList(Member self, const Cipher& cipher, MemoryBudget& buffers, std::string ca_file)
@@ -78,9 +78,9 @@ std::shared_ptr<const MemberList::Snapshot> MemberList::snapshot() {
 }
 
 std::shared_ptr<PeerClient> MemberList::client_for(MemberId id) {
-  const std::shared_ptr<const Snapshot> now = snapshot();
-  const auto peer = std::ranges::find(now->peers, id, &Peer::id);
-  return peer == now->peers.end() ? nullptr : peer->client;
+  const std::shared_ptr<const Snapshot> current = snapshot();
+  const auto peer = std::ranges::find(current->peers, id, &Peer::id);
+  return peer == current->peers.end() ? nullptr : peer->client;
 }
 
 std::vector<std::string> MemberList::for_each_peer(const std::function<Result<>(PeerClient& client)>& work) {

@@ -62,10 +62,10 @@ class MemberList {
   std::atomic<std::uint64_t> status_changes_ = 0;
   const PeerClient::SharedState client_state_;
 
-  Mutex mutex_;                                 // Guards all of the below.
-  std::map<std::string, MemberEntry> entries_;  // By URL.
-  std::shared_ptr<const Snapshot> snapshot_;
-  std::uint64_t snapshot_status_changes_ = 0;
+  Mutex mutex_;
+  std::map<std::string, MemberEntry> entries_ FL_GUARDED_BY(mutex_);  // By URL.
+  std::shared_ptr<const Snapshot> snapshot_ FL_GUARDED_BY(mutex_);
+  std::uint64_t snapshot_status_changes_ FL_GUARDED_BY(mutex_) = 0;  // As of snapshot_.
 };
 
 }  // namespace feedline::cluster

@@ -25,17 +25,14 @@ std::uint64_t digest_of(const std::map<std::string, NameRecord>& records) {
 /// If the file is missing, or encrypted with another token, the records come back from the peers.
 ReplicatedNames::ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub)
     : file_(std::move(file)), cipher_(cipher), apply_(std::move(apply)), scrub_(std::move(scrub)) {
-  const PeerMessage saved =
-      decrypt_message(cipher_, kNamesCipherContext, read_file(file_, kMaxMessageBytes).value_or(""))
-          .value_or(Ping());
+  const std::string saved = read_file(file_, kMaxMessageBytes).value_or("");
+  const NameRecords records = decrypt_as<NameRecords>(cipher_, kNamesCipherContext, saved).value_or({});
   bool has_changed = false;
-  if (const auto* list = std::get_if<NameRecords>(&saved)) {
-    for (const NameRecord& record : list->all) {
-      const NameRecord& loaded = registrations_[record.name] = scrubbed(record);
-      has_changed |= loaded.definition != record.definition;
-    }
+  for (const NameRecord& record : records.all) {
+    const NameRecord& loaded = records_[record.name] = scrubbed(record);
+    has_changed |= loaded.definition != record.definition;
   }
-  digest_ = digest_of(registrations_);
+  digest_ = digest_of(records_);
   if (const Result<> written = has_changed ? save() : Result<>(); !written) {
     log::warning("cannot remove unneeded variables from {}: {}", file_, written.error().message);
   }
@@ -43,12 +40,12 @@ ReplicatedNames::ReplicatedNames(std::string file, const Cipher& cipher, Apply a
 
 Result<> ReplicatedNames::set(const std::string& name, std::string definition) {
   const MutexLock lock(mutex_);
-  const auto old = registrations_.find(name);
-  const WallTime after = old == registrations_.end() ? WallTime() : old->second.time + 1ns;
+  const auto old = records_.find(name);
+  const WallTime after = old == records_.end() ? WallTime() : old->second.time + 1ns;
   NameRecord record{
       .name = name, .time = std::max(WallClock::now(), after), .definition = std::move(definition)};
   FL_TRY(apply_(record));
-  registrations_[name] = std::move(record);
+  records_[name] = std::move(record);
   return save();
 }
 
@@ -56,13 +53,13 @@ void ReplicatedNames::merge(const std::vector<NameRecord>& others) {
   const MutexLock lock(mutex_);
   for (const NameRecord& received : others) {
     const NameRecord other = scrubbed(received);
-    const auto ours = registrations_.find(other.name);
-    if (ours != registrations_.end() &&
+    const auto ours = records_.find(other.name);
+    if (ours != records_.end() &&
         std::tie(ours->second.time, ours->second.definition) >= std::tie(other.time, other.definition)) {
       continue;
     }
-    const Result<> applied = apply_(other).and_then([&] {
-      registrations_[other.name] = other;
+    const Result<> applied = apply_(other).and_then([&] FL_REQUIRES(mutex_) {
+      records_[other.name] = other;
       return save();
     });
     if (!applied) {
@@ -73,7 +70,7 @@ void ReplicatedNames::merge(const std::vector<NameRecord>& others) {
 
 std::vector<NameRecord> ReplicatedNames::all() {
   const MutexLock lock(mutex_);
-  return registrations_ | std::views::values | std::ranges::to<std::vector>();
+  return records_ | std::views::values | std::ranges::to<std::vector>();
 }
 
 NameRecord ReplicatedNames::scrubbed(NameRecord record) const {
@@ -84,10 +81,9 @@ NameRecord ReplicatedNames::scrubbed(NameRecord record) const {
 }
 
 Result<> ReplicatedNames::save() {
-  digest_ = digest_of(registrations_);
-  return replace_file(file_, encrypt_message(cipher_, kNamesCipherContext,
-                                             NameRecords{registrations_ | std::views::values |
-                                                         std::ranges::to<std::vector>()}));
+  digest_ = digest_of(records_);
+  const NameRecords records{records_ | std::views::values | std::ranges::to<std::vector>()};
+  return replace_file(file_, encrypt_message(cipher_, kNamesCipherContext, records));
 }
 
 }  // namespace feedline::cluster

@@ -23,9 +23,10 @@ class ReplicatedNames {
   /// Without a `scrub`, definitions are taken as they are.
   ReplicatedNames(std::string file, const Cipher& cipher, Apply apply, Scrub scrub = {});
 
-  /// A change that the user makes here. An empty definition removes the name.
+  /// Records and applies a change that the user makes on this member. An empty definition removes the name.
   Result<> set(const std::string& name, std::string definition);
 
+  /// Applies each record that is later than this member's record of that name.
   void merge(const std::vector<NameRecord>& others);
 
   std::vector<NameRecord> all();
@@ -37,7 +38,7 @@ class ReplicatedNames {
   [[nodiscard]] std::uint64_t digest() const { return digest_; }
 
  private:
-  Result<> save();  ///< Needs mutex_.
+  Result<> save() FL_REQUIRES(mutex_);
 
   const std::string file_;
   const Cipher& cipher_;
@@ -45,8 +46,8 @@ class ReplicatedNames {
   const Scrub scrub_;
   std::atomic<std::uint64_t> digest_ = 0;
 
-  Mutex mutex_;                                      // It is held during `apply_`.
-  std::map<std::string, NameRecord> registrations_;  // Guarded by mutex_.
+  Mutex mutex_;  // It is held during `apply_`.
+  std::map<std::string, NameRecord> records_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

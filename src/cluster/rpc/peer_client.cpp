@@ -21,26 +21,25 @@ class FrameDecoder {
       : shared_(shared), request_(request), receiver_(receiver), cancel_(cancel) {}
 
   Result<> feed(std::string_view piece) {
-    while (fill(head_bytes_, sizeof(FrameHeader), piece)) {
-      const auto head = unpack_whole<FrameHeader>(head_bytes_).value_or(FrameHeader());
-      if (head.encrypted_bytes > kMaxMessageBytes || head.raw_bytes > kChunkBytes) {
+    while (fill(header_bytes_, sizeof(FrameHeader), piece)) {
+      const auto header = unpack_whole<FrameHeader>(header_bytes_).value_or(FrameHeader());
+      if (header.encrypted_bytes > kMaxMessageBytes || header.raw_bytes > kChunkBytes) {
         return fail(ErrorKind::denied, "what it sends is damaged");
       }
-      if (head.raw_bytes > 0 && !memory_) {
-        memory_ = shared_.buffers.acquire(head.raw_bytes, cancel_);
+      if (header.raw_bytes > 0 && !memory_) {
+        memory_ = shared_.buffers.acquire(header.raw_bytes, cancel_);
         FL_TRY(memory_ ? Result<>() : cancelled());
       }
-      if (!fill(encrypted_, head.encrypted_bytes, piece) || !fill(raw_, head.raw_bytes, piece)) {
+      if (!fill(encrypted_, header.encrypted_bytes, piece) || !fill(raw_, header.raw_bytes, piece)) {
         break;
       }
-      if (head.encrypted_bytes > 0) {
-        Result<PeerMessage> message =
-            decrypt_message(shared_.cipher, frame_context(request_, count_++), encrypted_);
-        FL_TRY(message ? Result<>() : std::unexpected(message.error()));
-        received_ = receiver_(*std::move(message), std::exchange(raw_, {}));
-        FL_TRY(received_);
+      if (header.encrypted_bytes > 0) {
+        PeerMessage message =
+            FL_TRY(decrypt_message(shared_.cipher, frame_context(request_, message_count_++), encrypted_));
+        receiver_result_ = receiver_(std::move(message), std::exchange(raw_, {}));
+        FL_TRY(receiver_result_);
       }
-      head_bytes_.clear();
+      header_bytes_.clear();
       encrypted_.clear();
       raw_.clear();
       memory_.reset();
@@ -48,7 +47,7 @@ class FrameDecoder {
     return {};
   }
 
-  [[nodiscard]] bool receiver_has_failed() const { return !received_; }
+  [[nodiscard]] bool receiver_has_failed() const { return !receiver_result_; }
 
  private:
   /// Moves bytes from `piece` to `part`. Returns whether `part` has reached `size`.
@@ -64,12 +63,12 @@ class FrameDecoder {
   const std::string_view request_;
   const PeerClient::Receiver& receiver_;
   const Cancel& cancel_;
-  std::string head_bytes_;
+  std::string header_bytes_;
   std::string encrypted_;
   std::string raw_;
   MemoryBudget::Allocation memory_;
-  std::uint64_t count_ = 0;
-  Result<> received_;
+  std::uint64_t message_count_ = 0;
+  Result<> receiver_result_;
 };
 
 Result<> check_status(const HttpResponse& response) {
@@ -111,20 +110,20 @@ Result<> PeerClient::call(const PeerMessage& request, const Receiver& receiver, 
 
 Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel) {
   Instant last_activity = SteadyClock::now();
-  bool is_suspect = false;
+  bool was_silent = false;
   const Payload body{.size = encrypted.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
                        last_activity = SteadyClock::now();
                        return payload_of(encrypted).read(offset, out);
                      }};
-  // The peer only seems silent if this thread was not scheduled for a while. So time out only after polling
-  // the socket once more.
+  // The peer may merely seem silent, because this thread was not scheduled for a while. So time out only
+  // after polling the socket once more.
   const Cancel stop = [&] {
     const bool is_silent = SteadyClock::now() - last_activity > kPeerTimeout;
-    return (std::exchange(is_suspect, is_silent) && is_silent) || cancel();
+    return (std::exchange(was_silent, is_silent) && is_silent) || cancel();
   };
   FrameDecoder frames(shared_, encrypted, receiver, cancel);
   Result<> result =
-      client()
+      http_client()
           ->send({.method = "POST",
                   .url = format_text("{}{}{}", url_, kPeerPath, kProtocol),
                   .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
@@ -187,7 +186,7 @@ void PeerClient::set_down(const std::string& cause, Duration banned_for) {
 void PeerClient::close_idle_connections() {
   const MutexLock lock(mutex_);
   if (SteadyClock::now() - last_used_ > kIdleConnectionTimeout) {
-    client_.reset();
+    http_client_.reset();
   }
 }
 
@@ -196,11 +195,13 @@ std::string PeerClient::problem() const {
   return problem_;
 }
 
-std::shared_ptr<HttpClient> PeerClient::client() {
+std::shared_ptr<HttpClient> PeerClient::http_client() {
   const MutexLock lock(mutex_);
   last_used_ = SteadyClock::now();
-  return client_ = client_ ? client_
-                           : std::make_shared<HttpClient>(HttpClient::Options{.ca_file = shared_.ca_file});
+  if (!http_client_) {
+    http_client_ = std::make_shared<HttpClient>(HttpClient::Options{.ca_file = shared_.ca_file});
+  }
+  return http_client_;
 }
 
 }  // namespace feedline::cluster

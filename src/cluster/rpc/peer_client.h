@@ -48,17 +48,17 @@ class PeerClient {
 
  private:
   Result<> call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel);
-  std::shared_ptr<HttpClient> client();
+  std::shared_ptr<HttpClient> http_client();
 
   const std::string url_;
   const SharedState shared_;
   std::atomic<bool> is_up_ = true;
 
-  mutable Mutex mutex_;  // Guards all of the below.
-  std::shared_ptr<HttpClient> client_;
-  Instant last_used_;
-  Instant banned_until_;
-  std::string problem_;
+  mutable Mutex mutex_;
+  std::shared_ptr<HttpClient> http_client_ FL_GUARDED_BY(mutex_);
+  Instant last_used_ FL_GUARDED_BY(mutex_);
+  Instant banned_until_ FL_GUARDED_BY(mutex_);
+  std::string problem_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

@@ -20,7 +20,9 @@
 namespace feedline::cluster {
 
 inline constexpr unsigned kProtocol = 1;
-inline constexpr std::string_view kPeerPath = "/-/peer/";  ///< The protocol follows. No source has this name.
+
+/// The path of a request is this, followed by the protocol's number. No source can be named "-".
+inline constexpr std::string_view kPeerPath = "/-/peer/";
 inline constexpr std::string_view kProofHeader = "x-feedline-proof";
 
 /// A request or a response may hold the listing of a folder with a million names.
@@ -31,7 +33,7 @@ inline constexpr std::uint64_t kMaxMessageBytes = 128 * kMiB;
 inline constexpr Duration kHeartbeatInterval = 250ms;
 inline constexpr Duration kPeerTimeout = 1500ms;
 
-/// The identity on whose behalf a request is made: the part of an Identity that another machine can use.
+/// The identity on whose behalf a request is made: the part of a SourceIdentity that another machine can use.
 struct WireIdentity {
   std::string origin;
   std::string principal;
@@ -61,7 +63,7 @@ enum class MissPolicy : std::uint8_t {
   cached_only,     ///< Refuses.
   wait_for_fetch,  ///< Waits for chunks that it is already fetching for itself.
   fetch_or_refer,  ///< Fetches them, or refers to a member that has them.
-  always_fetch     ///< It gets them.
+  always_fetch     ///< Fetches them.
 };
 
 /// For each of `wants`, the response has a ChunkHeader for each chunk, in order, or for some chunks and then
@@ -88,7 +90,7 @@ struct PutReplica {
   bool even_busy = false;
 };
 
-/// Clocks differ, so times travel as ages.
+/// A Listing in its stored form. Clocks differ between machines, so its time is sent as an age.
 struct ListingMessage {
   std::string rows;
   std::string text;
@@ -128,7 +130,7 @@ struct Invalidation {
 struct ForgetRequest {
   std::string origin;
   std::string path;
-  bool bytes = false;
+  bool bytes = false;  ///< Evict the cached bytes, and not only the listings.
 };
 
 /// The receiver merges these records, and responds with all of its own.
@@ -184,6 +186,14 @@ std::string encrypt_message(const Cipher& cipher, std::string_view context, cons
 Result<PeerMessage> decrypt_message(const Cipher& cipher, std::string_view context,
                                     std::string_view encrypted);
 
+/// Returns nothing if the message can't be decrypted, or is of another type.
+template <class T>
+std::optional<T> decrypt_as(const Cipher& cipher, std::string_view context, std::string_view encrypted) {
+  Result<PeerMessage> message = decrypt_message(cipher, context, encrypted);
+  T* content = message ? std::get_if<T>(&*message) : nullptr;
+  return content != nullptr ? std::optional(std::move(*content)) : std::nullopt;
+}
+
 /// The cipher context that ties a frame to its request, and to its position in the response.
 std::string frame_context(std::string_view encrypted_request, std::uint64_t number);
 
@@ -194,9 +204,12 @@ inline Object object_of(const WireIdentity& identity, const WantedChunks& want) 
   return {.origin = identity.origin, .key = want.key, .version = want.version, .size = want.size};
 }
 
-inline WantedChunks wanted_chunks_of(const Object& object, ChunkRange run, bool is_proven) {
-  return {
-      .key = object.key, .version = object.version, .size = object.size, .run = run, .is_proven = is_proven};
+inline WantedChunks wanted_chunks_of(const Object& object, ChunkRange range, bool is_proven) {
+  return {.key = object.key,
+          .version = object.version,
+          .size = object.size,
+          .run = range,
+          .is_proven = is_proven};
 }
 
 }  // namespace feedline::cluster

@@ -5,7 +5,7 @@
 namespace feedline::peer {
 namespace {
 
-/// Up to this, copying bytes costs less than a system call of their own.
+/// Up to this size, copying bytes into the buffer costs less than a separate system call.
 constexpr std::uint64_t kMaxBufferedBytes = 256 * kKiB;
 
 }  // namespace

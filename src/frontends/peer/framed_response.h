@@ -46,7 +46,8 @@ class FramedResponse final : public cluster::PeerResponseWriter {
   std::atomic<bool> is_abandoned_ = false;
   const Cancel cancel_ = [this] { return is_abandoned_.load(); };
 
-  std::mutex mutex_;  // Guards the connection, and these two.
+  // Guards the connection and the two times. It is a std::mutex for the try-lock in `send_heartbeat`.
+  std::mutex mutex_;
   Instant last_progress_ = SteadyClock::now();
   Instant last_send_ = last_progress_;
 };

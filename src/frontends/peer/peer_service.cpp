@@ -25,12 +25,12 @@ PeerService::PeerService(cluster::Cluster& cluster, http::Handler& fallback)
 void PeerService::serve(http::Exchange& exchange) {
   if (!exchange.request().target.starts_with(cluster::kPeerPath)) {
     fallback_.serve(exchange);
-  } else if (!serve_member(exchange)) {
+  } else if (!serve_peer(exchange)) {
     exchange.abort_response();
   }
 }
 
-Result<> PeerService::serve_member(http::Exchange& exchange) {
+Result<> PeerService::serve_peer(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   if (request.target != format_text("{}{}", cluster::kPeerPath, cluster::kProtocol)) {
     return reject_request(exchange, 426, format_text("this member speaks protocol {}", cluster::kProtocol));

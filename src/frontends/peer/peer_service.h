@@ -20,14 +20,14 @@ class PeerService final : public http::Handler {
   void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
 
  private:
-  Result<> serve_member(http::Exchange& exchange);
+  Result<> serve_peer(http::Exchange& exchange);
   Result<> respond(http::Exchange& exchange, std::string_view encrypted, const cluster::PeerMessage& message);
 
   cluster::Cluster& cluster_;
   http::Handler& fallback_;
 
   Mutex mutex_;
-  std::list<FramedResponse*> responses_;  // Guarded by mutex_.
+  std::list<FramedResponse*> responses_ FL_GUARDED_BY(mutex_);
 
   PeriodicTask heartbeat_ticker_;
 };
