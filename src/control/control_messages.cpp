@@ -8,7 +8,7 @@ namespace feedline {
 
 namespace {
 
-/// In the order of Message.
+/// The names on the wire, in the order of Message's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Message>> kMessageNames = {
     "mount",         "unmount",      "preload",       "evict",         "refresh",      "try-source",
     "get-status",    "restart",      "stop",          "hello",         "settings",     "call",

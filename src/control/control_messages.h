@@ -20,8 +20,10 @@ namespace feedline {
 
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
+/// How a mount uses the kernel: `training` suits many small files, and `serving` large ones.
 enum class Profile : std::uint8_t { automatic, training, serving };
 
+/// Read-only, `--read-write` (write-through) or `--write-back`.
 enum class WriteMode : std::uint8_t { none, through, back };
 
 /// What a command applies to: a source's address, or a path inside a mount. The supervisor resolves a path to
@@ -59,14 +61,14 @@ struct Unmount {
   std::string folder;
 };
 
-/// Answered by Progress, again and again, and then as any other.
+/// Gets a stream of Progress before its response.
 struct StartPreload {
   Target target;
   std::optional<std::vector<std::string>> paths;
   WallTime pinned_until;
   bool detach = false;
   unsigned replicas = 1;
-  bool here = false;
+  bool here = false;  ///< In a cluster, bring all of it to this member.
 };
 
 /// An access hint. The command ends when the reader has read all the paths, or when the connection closes.
@@ -102,7 +104,7 @@ struct SourceList {
   std::vector<NamedSource> sources;
 };
 
-/// Answered by Progress, again and again, and then as any other.
+/// Gets a stream of Progress before its response.
 struct LoadTable {
   table::LoadRequest request;
   /// If not empty, a path in a mount. The supervisor resolves it and fills in the request.
@@ -239,7 +241,7 @@ struct CommandSocket {};
 struct AttachMount {
   std::uint64_t id = 0;
   Mount mount;
-  std::string init;
+  std::string init;  ///< The kernel's INIT request, which the worker replays.
 };
 
 /// Tells a new worker that all mounts are attached. Any other unsent writes belong to mounts that have ended.
@@ -258,7 +260,7 @@ struct Progress {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::uint64_t done_bytes = 0;
-  bool surveyed = false;
+  bool surveyed = false;  ///< The listing is complete, so `files` and `bytes` are final.
 };
 
 struct UploadFailure {
@@ -294,11 +296,11 @@ struct ReadStatus {
 /// How busy the machine has been in the last few seconds. The shares are of that time, from 0 to 1.
 struct MachineLoad {
   Duration window = 0s;
-  double processors = 0;
+  double processors = 0;       ///< The busy share of all processors.
   double quota_exhausted = 0;  ///< The share of its periods in which a container's CPU quota ran out.
   double own_processors = 0;   ///< The worker's own CPU use, where one busy processor is 1.
-  double disk = 0;
-  double storing = 0;  ///< The share in which fetched bytes were being written to disk.
+  double disk = 0;             ///< The busy share of the cache's disk.
+  double storing = 0;          ///< The share in which fetched bytes were being written to disk.
 };
 
 struct MountStatus {

@@ -17,8 +17,8 @@ struct Settings {
   std::string cache_dir;
   std::uint64_t cache_size = 0;  ///< 0 for half of the free disk.
   std::uint64_t memory = 512 * kMiB;
-  Duration patience = 5min;
-  bool passthrough = true;  ///< These five are kernel features, used where the kernel has them.
+  Duration patience = 5min;  ///< How long requests to a failing source are retried.
+  bool passthrough = true;   ///< These five are kernel features, used where the kernel has them.
   bool resend = true;
   bool no_open = true;
   bool file_mounts = true;

@@ -45,6 +45,14 @@ class CommandLine {
   std::map<std::string, std::vector<std::string>*> after_dashes_;
 };
 
+/// An action that calls a method of Commands, or a function that takes Commands first. The arguments are held
+/// by reference, since they are parsed later.
+CommandLine::Action action_of(auto command, const auto&... arguments) {
+  return [command, &arguments...](const Commands& commands) {
+    return std::invoke(command, commands, arguments...);
+  };
+}
+
 /// Declares a flag that may be given several times.
 void add_repeated_flag(CLI::App& command, const char* flag, std::vector<std::string>& values,
                        const char* help, const char* form);

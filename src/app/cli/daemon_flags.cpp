@@ -6,21 +6,18 @@ namespace feedline {
 
 void add_status_commands(CommandLine& line) {
   auto& arguments = line.make_storage<StatusArguments>();
-  const auto add_one = [&](const char* name, const char* help, const char* example,
-                           auto* action) -> CLI::App& {
-    return line.add(name, help, example,
-                    [&, action](const Commands& commands) { return action(commands, arguments); });
-  };
-  CLI::App& status = add_one("status", "Show the mounts, why their readers wait, the cache and the cluster",
-                             "--json", &show_status);
+  CLI::App& status = line.add("status", "Show the mounts, why their readers wait, the cache and the cluster",
+                              "--json", action_of(&show_status, arguments));
   status.add_flag("--json", arguments.as_json, "For programs");
   status.add_flag("--check", arguments.needs_worker, "Exit with 1 unless reads are being served");
 
-  CLI::App& top = add_one("top", "Show the status again and again, until Ctrl-C", "--interval 2s", &show_top);
+  CLI::App& top = line.add("top", "Show the status again and again, until Ctrl-C", "--interval 2s",
+                           action_of(&show_top, arguments));
   top.add_option("--interval", arguments.interval, "Between two looks (default: 1s)")->type_name("TIME");
   top.add_option("-n,--count", arguments.count, "End after so many")->type_name("N");
 
-  add_one("dashboard", "Open a page with live plots, and print its link", "--no-browser", &open_dashboard)
+  line.add("dashboard", "Open a page with live plots, and print its link", "--no-browser",
+           action_of(&open_dashboard, arguments))
       .add_flag("--no-browser", arguments.no_browser, "Only print the link");
 }
 
@@ -28,21 +25,21 @@ void add_daemon_commands(CommandLine& line) {
   auto& source = line.make_storage<std::optional<std::string>>();
   auto& settings = line.make_storage<SettingFlags>();
   line.add("doctor", "Check this machine, and a source's credentials", "s3://datasets/food101",
-           [&](const Commands& commands) { return commands.doctor(source); })
+           action_of(&Commands::doctor, source))
       .add_option("SOURCE", source, kSourceHelp);
   line.add("restart", "Replace the worker, while mounts and open files carry on", "", &Commands::restart);
   line.add("stop", "Unmount everything and end the daemon", "", &Commands::stop);
 
   CLI::App& serve =
       line.add("serve", "Run the daemon in the foreground", "--cache-dir /mnt/nvme/feedline --cache-size 2TB",
-               [&](const Commands& commands) { return commands.serve(settings); });
+               action_of(&Commands::serve, settings));
   const auto add_setting = [&](const SettingSpec& setting) {
-    const auto take = [&, name = setting.name](const std::string& value) { settings[name] = value; };
+    const auto set = [&, name = setting.name](const std::string& value) { settings[name] = value; };
     const std::string flag = format_text("--{}", setting.name);
     if (setting.value == nullptr) {
-      serve.add_flag_callback(flag, [take] { take("true"); }, setting.help);
+      serve.add_flag_callback(flag, [set] { set("true"); }, setting.help);
     } else {
-      serve.add_option_function<std::string>(flag, take, setting.help)->type_name(setting.value);
+      serve.add_option_function<std::string>(flag, set, setting.help)->type_name(setting.value);
     }
   };
   std::ranges::for_each(setting_specs(), add_setting);

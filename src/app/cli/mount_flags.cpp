@@ -10,22 +10,20 @@ constexpr const char* kTargetHelp = "A source, or a path inside a mount";
 void add_unsent_commands(CommandLine& line) {
   constexpr const char* kPathHelp = "A file or a folder, in a mount or by its address";
   auto& arguments = line.make_storage<UnsentArguments>();
-  CLI::App& unsent =
-      line.add("unsent", "Show the writes that no source has yet, and deal with refused ones",
-               "~/checkpoints", [&](const Commands& commands) { return list_unsent(commands, arguments); });
+  CLI::App& unsent = line.add("unsent", "Show the writes that no source has yet, and deal with refused ones",
+                              "~/checkpoints", action_of(&list_unsent, arguments));
   unsent.require_subcommand(0, 1);
   unsent.add_option("PATH", arguments.path, kPathHelp);
   unsent.add_flag("--json", arguments.as_json, "For programs");
 
   line.add_to(unsent, "retry", "Send them now, if need be with this shell's credentials", "~/checkpoints",
-              [&](const Commands& commands) { return retry_unsent(commands, arguments); })
+              action_of(&retry_unsent, arguments))
       .add_option("PATH", arguments.path, kPathHelp)
       ->required();
 
   CLI::App& discard =
       line.add_to(unsent, "discard", "Give them up, so that what waits for them is sent",
-                  "~/checkpoints/step-100 --save-to ~/rescued",
-                  [&](const Commands& commands) { return discard_unsent(commands, arguments); });
+                  "~/checkpoints/step-100 --save-to ~/rescued", action_of(&discard_unsent, arguments));
   discard.add_option("PATH", arguments.path, kPathHelp)->required();
   discard.add_option("--save-to", arguments.save_to, "First write their files to this folder")
       ->type_name("DIR");
@@ -38,7 +36,7 @@ void add_mount_commands(CommandLine& line) {
   auto& path = line.make_storage<std::optional<std::string>>();
   auto& folder = line.make_storage<std::string>();
   CLI::App& mount = line.add("mount", "Show a source as a folder", "s3://datasets/food101 ~/food101",
-                             [&](const Commands& commands) { return commands.mount(arguments); });
+                             action_of(&Commands::mount, arguments));
   mount.add_option("SOURCE", arguments.source, kSourceHelp)->required();
   mount.add_option("DIR", arguments.folder, "Made if it is missing")->required();
   mount.add_flag("--read-write", arguments.read_write,
@@ -53,13 +51,13 @@ void add_mount_commands(CommandLine& line) {
   mount.add_flag("--allow-other", arguments.allow_other, "Let other users use it, with these credentials");
 
   line.add("sync", "Wait until everything written is in its source", "~/checkpoints",
-           [&](const Commands& commands) { return commands.sync(path); })
+           action_of(&Commands::sync, path))
       .add_option("PATH", path, "Only the mount in which this lies");
 
   add_unsent_commands(line);
 
   line.add("unmount", "Remove a mount. What it cached stays", "~/food101",
-           [&](const Commands& commands) { return commands.unmount(folder); })
+           action_of(&Commands::unmount, folder))
       .add_option("DIR", folder)
       ->required();
 }
@@ -70,33 +68,30 @@ void add_source_commands(CommandLine& line) {
   CLI::App& source = line.add_group("source", "Name sources, for the tree feedline:// and the S3 endpoint",
                                     "add model hf://openai-community/gpt2");
   CLI::App& adding = line.add_to(source, "add", "Give a source a name, which it keeps across restarts",
-                                 "model hf://openai-community/gpt2",
-                                 [&](const Commands& commands) { return commands.add_source(named); });
+                                 "model hf://openai-community/gpt2", action_of(&Commands::add_source, named));
   adding.add_option("NAME", named.name, "A folder of the tree, and a bucket of the endpoint")->required();
   adding.add_option("SOURCE", named.source, "s3://, gs://, az://, hf://, http(s):// or file://")->required();
   adding.add_flag("--read-write", named.read_write, "Allow writes at the endpoint, and in writable mounts");
   adding.add_flag("--replace", named.replace, "Take the name over. Open files keep their version");
 
-  line.add_to(source, "list", "Show the named sources", "--json",
-              [&](const Commands& commands) { return commands.list_sources(as_json); })
+  line.add_to(source, "list", "Show the named sources", "--json", action_of(&Commands::list_sources, as_json))
       .add_flag("--json", as_json, "For programs");
   line.add_to(source, "remove", "Take a name away. What was cached stays", "model",
-              [&](const Commands& commands) { return commands.remove_source(named.name); })
+              action_of(&Commands::remove_source, named.name))
       .add_option("NAME", named.name)
       ->required();
 
   line.add("env", "Print the variables that point S3 and Flight clients at this daemon, for eval", "--json",
-           [&](const Commands& commands) { return commands.env(as_json); })
+           action_of(&Commands::env, as_json))
       .add_flag("--json", as_json, "For programs");
 }
 
 void add_cache_commands(CommandLine& line) {
   auto& arguments = line.make_storage<PreloadArguments>();
   auto& target = line.make_storage<std::string>();
-  auto& order = line.make_storage<std::string>();
-  CLI::App& preload =
-      line.add("preload", "Fetch data before a job needs it", "s3://models/llama --keep-for 2d",
-               [&](const Commands& commands) { return commands.preload(arguments); });
+  auto& list = line.make_storage<std::string>();
+  CLI::App& preload = line.add("preload", "Fetch data before a job needs it",
+                               "s3://models/llama --keep-for 2d", action_of(&Commands::preload, arguments));
   preload.add_option("TARGET", arguments.target, kTargetHelp)->required();
   CLI::Option* pin = preload.add_flag("--pin", arguments.pin, "Keep it until it is evicted");
   preload.add_option("--keep-for", arguments.keep_for, "Pin it for this long")
@@ -113,21 +108,20 @@ void add_cache_commands(CommandLine& line) {
   preload.add_flag("--detach", arguments.detach, "Return once it has begun");
   preload.add_flag("--json", arguments.as_json, "Print the progress for programs, an object on each line");
 
-  CLI::App& prefetch = line.add("prefetch", "Stay ahead of a job that reads files in a known order",
-                                "~/food101 --from-list epoch.txt",
-                                [&](const Commands& commands) { return commands.prefetch(target, order); });
+  CLI::App& prefetch =
+      line.add("prefetch", "Stay ahead of a job that reads files in a known order",
+               "~/food101 --from-list epoch.txt", action_of(&Commands::prefetch, target, list));
   prefetch.add_option("TARGET", target, kTargetHelp)->required();
-  prefetch.add_option("--from-list", order, "The relative paths, one on each line, in the job's order")
+  prefetch.add_option("--from-list", list, "The relative paths, one on each line, in the job's order")
       ->type_name("FILE")
       ->required();
 
-  CLI::App& evict =
-      line.add("evict", "Drop cached bytes, and a pin", "s3://models/llama",
-               [&](const Commands& commands) { return commands.evict(target, arguments.store); });
+  CLI::App& evict = line.add("evict", "Drop cached bytes, and a pin", "s3://models/llama",
+                             action_of(&Commands::evict, target, arguments.store));
   evict.add_option("TARGET", target, kTargetHelp)->required();
   evict.add_option("--store", arguments.store, kStoreHelp)->type_name("SOURCE");
   line.add("refresh", "See the source's changes now", "~/food101/train",
-           [&](const Commands& commands) { return commands.refresh(target); })
+           action_of(&Commands::refresh, target))
       .add_option("TARGET", target, kTargetHelp)
       ->required();
 }

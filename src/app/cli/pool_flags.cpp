@@ -31,11 +31,9 @@ void add_pool_commands(CommandLine& line) {
   CLI::App& pool =
       line.add_group("pool", "Keep machines of a Kubernetes cluster warm, and queue jobs for them",
                      "create a100 --min 2 --max 8 --gpus 1");
-  const auto add_one = [&](const char* name, const char* help, const char* example,
-                           auto* action) -> CLI::App& {
-    CLI::App& command = line.add_to(pool, name, help, example, [&, action](const Commands& commands) {
-      return action(commands, arguments);
-    });
+  const auto add_command = [&](const char* name, const char* help, const char* example,
+                               auto* action) -> CLI::App& {
+    CLI::App& command = line.add_to(pool, name, help, example, action_of(action, arguments));
     command.add_option("-n,--namespace", arguments.name_space, "Another than kubectl's current one")
         ->type_name("NAME");
     command.add_option("--context", arguments.context, "Another than kubectl's current one")
@@ -45,18 +43,18 @@ void add_pool_commands(CommandLine& line) {
     }
     return command;
   };
-  CLI::App& create =
-      add_one("create", "Make a pool",
-              "a100 --min 2 --max 8 --gpus 1 --image pytorch/pytorch --source /data=s3://datasets/food101",
-              &create_pool);
+  CLI::App& create = add_command(
+      "create", "Make a pool",
+      "a100 --min 2 --max 8 --gpus 1 --image pytorch/pytorch --source /data=s3://datasets/food101",
+      &create_pool);
   add_pool_spec(create, arguments);
   create.get_option("--min")->required();
   create.get_option("--max")->required();
-  add_pool_spec(add_one("update", "Change a pool. Running jobs go on", "a100 --max 16", &update_pool),
+  add_pool_spec(add_command("update", "Change a pool. Running jobs go on", "a100 --max 16", &update_pool),
                 arguments);
 
-  CLI::App& submit = add_one("submit", "Queue a job, and print its name",
-                             "a100 --image pytorch/pytorch --pods 2 -- python train.py", &submit_job);
+  CLI::App& submit = add_command("submit", "Queue a job, and print its name",
+                                 "a100 --image pytorch/pytorch --pods 2 -- python train.py", &submit_job);
   submit.add_option("--image", arguments.image, "The job's container image")->type_name("REF")->required();
   submit.add_option("--pods", arguments.pods, "How many slots it takes, all at once (default: 1)")
       ->type_name("N");
@@ -69,16 +67,16 @@ void add_pool_commands(CommandLine& line) {
   line.capture_after_dashes(pool, arguments.command);
   submit.usage("feedline pool submit NAME --image REF [OPTIONS] [-- COMMAND...]");
 
-  add_one("list", "Show the pools", "--json", &list_pools)
+  add_command("list", "Show the pools", "--json", &list_pools)
       .add_flag("--json", arguments.as_json, "For programs");
-  add_one("show", "Show a pool and its jobs", "a100", &show_pool)
+  add_command("show", "Show a pool and its jobs", "a100", &show_pool)
       .add_flag("--json", arguments.as_json, "For programs");
   CLI::App& logs =
-      add_one("logs", "Print the log of a job, or of a pool's newest", "a100 --follow", &show_logs);
+      add_command("logs", "Print the log of a job, or of a pool's newest", "a100 --follow", &show_logs);
   logs.add_option("JOB", arguments.job);
   logs.add_flag("-f,--follow", arguments.follow, "Until its end, and exit with 1 if it fails");
-  add_one("reboot", "Replace the idle slots, and warm them again", "a100", &reboot_pool);
-  add_one("delete", "Remove a pool, with its jobs", "a100", &delete_pool)
+  add_command("reboot", "Replace the idle slots, and warm them again", "a100", &reboot_pool);
+  add_command("delete", "Remove a pool, with its jobs", "a100", &delete_pool)
       .add_flag("--force", arguments.force, "Also if jobs are queued or running");
 }
 

@@ -10,7 +10,7 @@ void add_table_commands(CommandLine& line) {
                      "load chats s3://lake/chats");
   CLI::App& load = line.add_to(table, "load", "Load a table, or move it to its newest snapshot",
                                "chats s3://lake/chats --columns tokens --filter \"language = 'en'\"",
-                               [&](const Commands& commands) { return commands.load_table(arguments); });
+                               action_of(&Commands::load_table, arguments));
   load.add_option("NAME", arguments.name, "By which clients ask for it")->required();
   load.add_option(
           "SOURCE", arguments.source,
@@ -27,11 +27,10 @@ void add_table_commands(CommandLine& line) {
       load.add_option("--catalog", arguments.catalog, "An Iceberg REST catalog")->type_name("URL");
   load.add_option("--warehouse", arguments.warehouse, "Of that catalog")->type_name("NAME")->needs(catalog);
 
-  line.add_to(table, "list", "Show the loaded tables", "--json",
-              [&](const Commands& commands) { return commands.list_tables(as_json); })
+  line.add_to(table, "list", "Show the loaded tables", "--json", action_of(&Commands::list_tables, as_json))
       .add_flag("--json", as_json, "For programs");
   line.add_to(table, "drop", "Remove a table, and free its space", "chats",
-              [&](const Commands& commands) { return commands.drop_table(arguments.name); })
+              action_of(&Commands::drop_table, arguments.name))
       .add_option("NAME", arguments.name)
       ->required();
 }

@@ -104,7 +104,7 @@ void ProgressBar::show(const Progress& progress) {
     return;
   }
   recent_.push_back({SteadyClock::now(), progress.done_bytes});
-  // A new worker counts from zero.
+  // Also drop the samples from before a worker's restart, since a new worker counts from zero.
   while (recent_.size() > kMaxSamples || recent_.front().done_bytes > progress.done_bytes) {
     recent_.pop_front();
   }

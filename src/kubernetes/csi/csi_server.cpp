@@ -16,7 +16,7 @@ using grpc::Status;
 using rpc::cancel_of;
 using rpc::status_of;
 
-// Numbers of the specification.
+// Enum values from the CSI specification.
 constexpr int kHasControllerService = 1;
 constexpr int kCreatesAndDeletes = 1;
 constexpr int kSingleNodeReaderOnly = 2;

@@ -13,7 +13,7 @@ constexpr Duration kSchedulingTimeout = 45s;
 /// A Pod that outlives its job still has its priority and its room, so it counts as a used slot.
 std::uint64_t used_slots(const PoolObjects& pool) {
   std::uint64_t used = 0;
-  std::map<std::string, std::uint64_t> unfilled;  // By the job's ID.
+  std::map<std::string, std::uint64_t> unfilled;  // Slots that have no Pod yet, by the job's UID.
   for (const Json& job : pool.jobs) {
     if (state_of(job) == JobState::running) {
       used += slots_needed(job);

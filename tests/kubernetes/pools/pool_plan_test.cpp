@@ -8,7 +8,7 @@
 namespace feedline::kubernetes {
 namespace {
 
-/// A pool, and a scheduler with room for so many Pods.
+/// Simulates one pool, its controller and Kubernetes' scheduler.
 struct FakeCluster {
   FakeCluster(unsigned min, unsigned max) {
     pool.resource = {{"metadata", {{"name", "p"}}},
@@ -46,7 +46,7 @@ struct FakeCluster {
     }
   }
 
-  /// The controller is killed after so many steps.
+  /// Applies the plan as a controller would that is killed after `steps` API calls.
   void reconcile(int steps) {
     const PoolObjects seen = pool;
     const PoolPlan plan = plan_for(seen, !has_unscheduled_job(seen, WallTime()), WallTime());
@@ -129,7 +129,7 @@ TEST(Pool, AJobTakesTheWarmSlot) {
   EXPECT_EQ(node_of(*plan.releases[0].slots.at(0)), "warm");
 }
 
-TEST(Pool, AJobThatNeedsMoreThanASlotHasIsAMisfit) {
+TEST(Pool, AJobThatNeedsMoreThanASlotHasIsRefused) {
   FakeCluster cluster(0, 1);
   cluster.submit(1);
   Json& needs = cluster.pool.jobs[0]["spec"]["template"]["spec"]["containers"][0]["resources"];
@@ -140,7 +140,7 @@ TEST(Pool, AJobThatNeedsMoreThanASlotHasIsAMisfit) {
             "a Pod needs 1 of nvidia.com/gpu, and a slot has none");
 }
 
-TEST(Pool, AJobThatWouldNotFitWhereItsSlotWasIsAMisfit) {
+TEST(Pool, AJobThatWouldNotFitWhereItsSlotWasIsRefused) {
   FakeCluster cluster(0, 1);
   cluster.submit(1);
   const auto reason_with = [&](const char* changes) {
