@@ -12,7 +12,8 @@ constexpr std::uint64_t kRemovalPattern = 0;
 
 NamespaceOps::NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
                            MergedTree& tree, UploadQueue& queue, Backpressure& backpressure,
-                           InodeTable& inodes, Catalog& catalog, const SourceWriter& writer)
+                           InodeTable& inodes, Catalog& catalog, TreeWalker& walker,
+                           const SourceWriter& writer)
     : mutex_(mutex),
       journal_(journal),
       overlay_(overlay),
@@ -22,6 +23,7 @@ NamespaceOps::NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& ov
       backpressure_(backpressure),
       inodes_(inodes),
       catalog_(catalog),
+      walker_(walker),
       writer_(writer) {}
 
 Result<LookupResult> NamespaceOps::create(InodeId parent, const std::string& name, std::uint16_t permissions,
@@ -164,7 +166,8 @@ Result<> NamespaceOps::check_name(const std::string& path, EntryKind kind) const
                              : fail(ErrorKind::too_large, "the name is too long");
 }
 
-NameChange NamespaceOps::add_folder(const ResolvedPath& resolved, std::uint16_t mode, WallTime modified) {
+NamespaceOps::NameChange NamespaceOps::add_folder(const ResolvedPath& resolved, std::uint16_t mode,
+                                                  WallTime modified) {
   const std::string prefix = resolved.path + '/';
   if (!resolved.entry && overlay_.find_entry(resolved.path) == nullptr &&
       overlay_.find_folder(prefix) == nullptr) {
@@ -180,8 +183,8 @@ NameChange NamespaceOps::add_folder(const ResolvedPath& resolved, std::uint16_t 
   return {.change = queue_.put(folder, ordering), .before = before};
 }
 
-NameChange NamespaceOps::delete_path(const std::string& path, const FilePtr& moved, Ordering ordering,
-                                     std::uint64_t pattern) {
+NamespaceOps::NameChange NamespaceOps::delete_path(const std::string& path, const FilePtr& moved,
+                                                   Ordering ordering, std::uint64_t pattern) {
   const OverlayEntry& entry = overlay_.entry_at(path);
   NameChange step{.before = entry.file};
   const bool is_folder = entry.file->kind == EntryKind::folder;
@@ -191,7 +194,7 @@ NameChange NamespaceOps::delete_path(const std::string& path, const FilePtr& mov
   overlay_.set_file(entry, nullptr);
   if (const OverlayEntry* attributes =
           is_folder ? overlay_.find_entry(join_path(path, kAttributesName)) : nullptr) {
-    queue_.hurry(*attributes);
+    queue_.hurry_entry(*attributes);
   }
   const OverlayFolder* beneath = is_folder ? overlay_.find_folder(path + '/') : nullptr;
   if (entry.in_source.exists || !entry.changes.empty() ||

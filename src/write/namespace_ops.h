@@ -6,13 +6,7 @@
 
 namespace feedline::writing {
 
-/// A queued change of a path, with what it takes to undo that in the overlay.
-struct NameChange {
-  ChangePtr change;  ///< Null if the source needs no change.
-  FilePtr before;    ///< The path's previous file, if the overlay had one.
-};
-
-/// The requests that make and delete names, and that change their modes and times. Thread-safe.
+/// The requests that make, rename and delete names, and that change their modes and times. Thread-safe.
 class NamespaceOps {
  public:
   struct NewAttributes {
@@ -21,9 +15,16 @@ class NamespaceOps {
     bool is_now = false;  ///< `modified` is the present time, and was not chosen.
   };
 
+  struct NameInFolder {
+    InodeId parent = 0;
+    std::string name;
+  };
+
+  enum class IfExists : std::uint8_t { replace, fail };
+
   NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
                MergedTree& tree, UploadQueue& queue, Backpressure& backpressure, InodeTable& inodes,
-               Catalog& catalog, const SourceWriter& writer);
+               Catalog& catalog, TreeWalker& walker, const SourceWriter& writer);
 
   /// Also opens the file for writing.
   Result<LookupResult> create(InodeId parent, const std::string& name, std::uint16_t permissions,
@@ -35,8 +36,24 @@ class NamespaceOps {
   Result<> remove(InodeId parent, const std::string& name, const RequestContext& context);
   Result<> remove_folder(InodeId parent, const std::string& name, const RequestContext& context);
   Result<> set_attributes(InodeId inode, const NewAttributes& attributes);
+  Result<> rename(const NameInFolder& from, const NameInFolder& to, IfExists if_exists,
+                  const RequestContext& context);
 
-  // The steps that RenameOps shares.
+ private:
+  /// A queued change of a path, with what it takes to undo that in the overlay.
+  struct NameChange {
+    ChangePtr change;  ///< Null if the source needs no change.
+    FilePtr before;    ///< The path's previous file, if the overlay had one.
+  };
+
+  using Listings = std::map<std::string, TimedListing>;
+
+  /// All that lies in a folder.
+  struct Subtree {
+    std::vector<ResolvedPath> files;
+    std::vector<ResolvedPath> folders;  // Each folder comes before those in it.
+    std::vector<std::string> unlisted;  // The folders that have to be listed before the rest is complete.
+  };
 
   /// Refuses a name that the source can't have, or that would mean something else there.
   [[nodiscard]] Result<> check_name(const std::string& path, EntryKind kind) const;
@@ -58,7 +75,6 @@ class NamespaceOps {
   /// `UploadQueue::acknowledge`. If the source refuses the changes, the paths are put back as they were.
   Result<> acknowledge(const std::vector<NameChange>& steps, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
- private:
   Result<ResolvedPath> resolve_new(InodeId parent, const std::string& name, EntryKind kind,
                                    const Cancel& cancel) FL_REQUIRES(kStateLock);
   Result<LookupResult> look_up_new(ResolvedPath resolved, const FilePtr& file) FL_REQUIRES(kStateLock);
@@ -69,6 +85,17 @@ class NamespaceOps {
   Result<> finish_removal(const ResolvedPath& resolved, const RequestContext& context)
       FL_REQUIRES(kStateLock);
 
+  // These are in namespace_ops_rename.cpp.
+  Result<Subtree> collect_subtree(const ResolvedPath& from, const ResolvedPath& to, const Listings& listings)
+      FL_REQUIRES(kStateLock);
+  Result<> move_file(const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel)
+      FL_REQUIRES(kStateLock);
+  Result<> move_folder(const ResolvedPath& from, const ResolvedPath& to, Subtree subtree,
+                       const Cancel& cancel) FL_REQUIRES(kStateLock);
+  Result<> move_inode(const ResolvedPath& from, const ResolvedPath& to);
+  NameChange put_under(const FilePtr& file, const OverlayEntry& entry, Ordering ordering,
+                       std::optional<std::uint64_t> pattern) FL_REQUIRES(kStateLock);
+
   StateMutex& mutex_;
   StateJournal& journal_;
   Overlay& overlay_;
@@ -78,7 +105,10 @@ class NamespaceOps {
   Backpressure& backpressure_;
   InodeTable& inodes_;
   Catalog& catalog_;
+  TreeWalker& walker_;
   const SourceWriter& writer_;
 };
+
+using RenameOps = NamespaceOps;
 
 }  // namespace feedline::writing

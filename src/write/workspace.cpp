@@ -41,8 +41,7 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
       file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, *inodes_, *access_,
                 view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
       namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, backpressure_, *inodes_,
-                     view_->catalog(), view_->source().writer()),
-      rename_ops_(mutex_, journal_, overlay_, tree_, queue_, namespace_ops_, *inodes_, view_->walker()),
+                     view_->catalog(), view_->walker(), view_->source().writer()),
       unsent_(mutex_, journal_, overlay_, queue_, *access_) {}
 
 Result<> Workspace::recover() {

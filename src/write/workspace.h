@@ -8,8 +8,8 @@
 
 #include "view/view.h"
 #include "write/file_ops.h"
+#include "write/namespace_ops.h"
 #include "write/overlay_gc.h"
-#include "write/rename_ops.h"
 #include "write/unsent_changes.h"
 #include "write/upload/uploader.h"
 
@@ -44,7 +44,7 @@ class Workspace {
   MergedTree& tree() { return tree_; }
   FileOps& file_ops() { return file_ops_; }
   NamespaceOps& namespace_ops() { return namespace_ops_; }
-  RenameOps& rename_ops() { return rename_ops_; }
+  NamespaceOps& rename_ops() { return namespace_ops_; }
   UnsentChanges& unsent() { return unsent_; }
 
   /// What `stat` says of an inode: `node`, with the size and attributes that the overlay has.
@@ -112,7 +112,6 @@ class Workspace {
   Backpressure backpressure_;
   FileOps file_ops_;
   NamespaceOps namespace_ops_;
-  RenameOps rename_ops_;
   UnsentChanges unsent_;
   std::optional<Uploader> uploader_;
   std::optional<OverlayGc> gc_;

@@ -134,7 +134,7 @@ class Overlay {
   /// The file's latest commit will never reach the source. It is reverted once nobody has the file open.
   void fail_commit(const FilePtr& file) FL_REQUIRES(kStateLock);
 
-  /// The file's latest commit is being queued again.
+  /// The file's latest commit is being queued again. The journal learns of that with the file's next row.
   void retry_commit(const OverlayFile& file) FL_REQUIRES(kStateLock);
 
   /// Makes an inode show a version that someone else has written, unless it has changes of its own. Returns

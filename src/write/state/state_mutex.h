@@ -28,7 +28,7 @@ class StateMutex {
 
   /// Releases the lock while `work` runs. Any state may have changed when this returns.
   auto unlocked(const auto& work) FL_REQUIRES(kStateLock) {
-    const std::unique_ptr<std::mutex, decltype([](std::mutex* mutex) { mutex->lock(); })> relock(&mutex_);
+    const std::unique_ptr<std::mutex, Relock> relock(&mutex_);
     mutex_.unlock();
     return work();
   }
@@ -59,6 +59,10 @@ class StateMutex {
   }
 
  private:
+  struct Relock {
+    void operator()(std::mutex* mutex) const { mutex->lock(); }
+  };
+
   /// Lets a condition variable wait with a mutex that the caller has locked, and leaves that locked.
   struct HeldLock {
     explicit HeldLock(std::mutex& mutex) : adopted(mutex, std::adopt_lock) {}

@@ -140,7 +140,7 @@ std::uint64_t UploadQueue::hurry(bool with_attributes) {
   return last_hurried_ = last_serial_;
 }
 
-void UploadQueue::hurry(const OverlayEntry& entry) {
+void UploadQueue::hurry_entry(const OverlayEntry& entry) {
   for (const Change* change : entry.changes) {
     edit(*change).due = change->failure ? change->due : Instant();
   }

@@ -66,7 +66,7 @@ class UploadQueue {
   std::uint64_t hurry(bool with_attributes) FL_REQUIRES(kStateLock);
 
   /// Ends the upload delay of one entry's changes.
-  void hurry(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
+  void hurry_entry(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
 
   /// Saves the journal, and waits until the changes are as durable as the mount promises: in the journal on
   /// disk with write-back, and otherwise in the source. If an upload fails, it gives up those that are left.

@@ -1,6 +1,9 @@
-#include "write/rename_ops.h"
+// A rename is a put under the new path, which the source carries out as a copy, and then the removal of the
+// old path. A folder's files all move at once in the overlay, with one journal record, so a kill can't split
+// them.
 
 #include "base/random.h"
+#include "write/namespace_ops.h"
 
 namespace feedline::writing {
 namespace {
@@ -16,8 +19,8 @@ bool looks_like_a_marker(const ListingEntry& entry, WallTime newest) {
 
 }  // namespace
 
-Result<> RenameOps::rename(const NameInFolder& from, const NameInFolder& to, IfExists if_exists,
-                           const RequestContext& context) {
+Result<> NamespaceOps::rename(const NameInFolder& from, const NameInFolder& to, IfExists if_exists,
+                              const RequestContext& context) {
   Listings listings;
   for (const StateLock lock(mutex_);;) {
     const MergedTree::PendingLookup old_lookup =
@@ -41,7 +44,7 @@ Result<> RenameOps::rename(const NameInFolder& from, const NameInFolder& to, IfE
         (if_exists == IfExists::fail || is_folder != (target->entry->kind == EntryKind::folder))) {
       return fail(ErrorKind::exists, "{} exists", printable(target->path));
     }
-    FL_TRY(names_.check_name(target->path, original->entry->kind));
+    FL_TRY(check_name(target->path, original->entry->kind));
     FL_TRY(tree_.check_other_path(target->path, original->entry->kind));
     FL_TRY(journal_.reserve());
     if (!is_folder) {
@@ -58,8 +61,8 @@ Result<> RenameOps::rename(const NameInFolder& from, const NameInFolder& to, IfE
   }
 }
 
-Result<RenameOps::Subtree> RenameOps::collect_subtree(const ResolvedPath& from, const ResolvedPath& to,
-                                                      const Listings& listings) {
+Result<NamespaceOps::Subtree> NamespaceOps::collect_subtree(const ResolvedPath& from, const ResolvedPath& to,
+                                                            const Listings& listings) {
   Subtree found{.folders = {from}};
   if (const auto listed = listings.find(to.path + '/'); to.entry && listed == listings.end()) {
     found.unlisted.push_back(to.path + '/');
@@ -67,8 +70,8 @@ Result<RenameOps::Subtree> RenameOps::collect_subtree(const ResolvedPath& from, 
     return fail(ErrorKind::not_empty, "{} is not empty", printable(to.path));
   }
   const MergedTree::Visitor add = [&](std::uint64_t, ResolvedPath& child) -> Result<bool> {
-    FL_TRY(names_.check_name(to.path + child.path.substr(from.path.size()),
-                             child.entry->kind == EntryKind::file ? EntryKind::folder : child.entry->kind));
+    FL_TRY(check_name(to.path + child.path.substr(from.path.size()),
+                      child.entry->kind == EntryKind::file ? EntryKind::folder : child.entry->kind));
     (child.entry->kind == EntryKind::folder ? found.folders : found.files).push_back(std::move(child));
     if (found.files.size() + found.folders.size() > kMaxEntries) {
       return fail(ErrorKind::must_copy, "a folder of more than {} entries can't be renamed", kMaxEntries);
@@ -86,7 +89,7 @@ Result<RenameOps::Subtree> RenameOps::collect_subtree(const ResolvedPath& from, 
   return found;
 }
 
-Result<> RenameOps::move_file(const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel) {
+Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel) {
   const FilePtr file = tree_.get_or_add_file(from);
   const FilePtr replaced = tree_.get_or_add_file(to);
   const OverlayEntry& target = overlay_.entry_at(to.path);
@@ -94,21 +97,21 @@ Result<> RenameOps::move_file(const ResolvedPath& from, const ResolvedPath& to, 
     queue_.cancel_puts(target, UploadQueue::CancelReason::replaced);
   }
   const std::vector<NameChange> steps{put_under(file, target, queue_.request_ordering(), std::nullopt),
-                                      names_.delete_path(from.path, file, Ordering::unordered, 0)};
-  names_.add_marker_if_empty(from.parent);
+                                      delete_path(from.path, file, Ordering::unordered, 0)};
+  add_marker_if_empty(from.parent);
   FL_TRY(journal_.save());
   inodes_.unlink_name(overlay_.inode_at(to.path));
   overlay_.update_inode(*file);
-  names_.touch(from.parent);
-  names_.touch(to.parent);
+  touch(from.parent);
+  touch(to.parent);
 
-  const Result<> outcome = names_.acknowledge(steps, cancel);
+  const Result<> outcome = acknowledge(steps, cancel);
   overlay_.drop_if_unused(replaced);
   return outcome ? journal_.save() : outcome;
 }
 
-Result<> RenameOps::move_folder(const ResolvedPath& from, const ResolvedPath& to, Subtree subtree,
-                                const Cancel& cancel) {
+Result<> NamespaceOps::move_folder(const ResolvedPath& from, const ResolvedPath& to, Subtree subtree,
+                                   const Cancel& cancel) {
   const auto moved = [&](const ResolvedPath& child) { return to.path + child.path.substr(from.path.size()); };
   std::vector<NameChange> steps;
   WallTime newest;
@@ -119,8 +122,8 @@ Result<> RenameOps::move_folder(const ResolvedPath& from, const ResolvedPath& to
   }
   for (const ResolvedPath& child : subtree.folders) {
     const FilePtr folder = tree_.get_or_add_file(child);
-    steps.push_back(names_.add_folder(child.path == from.path ? to : ResolvedPath{.path = moved(child)},
-                                      folder->mode, folder->modified));
+    steps.push_back(add_folder(child.path == from.path ? to : ResolvedPath{.path = moved(child)},
+                               folder->mode, folder->modified));
   }
 
   // Three batches: data, the newest files, and markers. The files' own patterns would send them one by one.
@@ -135,18 +138,18 @@ Result<> RenameOps::move_folder(const ResolvedPath& from, const ResolvedPath& to
         put_under(child.file, overlay_.entry_at(moved(child)), Ordering::barrier, pattern + batch_of(child)));
   }
   for (const ResolvedPath& child : subtree.files | std::views::reverse) {
-    steps.push_back(names_.delete_path(child.path, child.file, Ordering::barrier, pattern - 1));
+    steps.push_back(delete_path(child.path, child.file, Ordering::barrier, pattern - 1));
   }
   for (const ResolvedPath& child : subtree.folders | std::views::reverse) {
-    steps.push_back(names_.delete_path(child.path, nullptr, Ordering::barrier, pattern - 1));
+    steps.push_back(delete_path(child.path, nullptr, Ordering::barrier, pattern - 1));
   }
-  names_.add_marker_if_empty(from.parent);
+  add_marker_if_empty(from.parent);
   FL_TRY(journal_.save());
   FL_TRY(move_inode(from, to));
-  names_.touch(from.parent);
-  names_.touch(to.parent);
+  touch(from.parent);
+  touch(to.parent);
 
-  const Result<> outcome = names_.acknowledge(steps, cancel);
+  const Result<> outcome = acknowledge(steps, cancel);
   if (!outcome && outcome.error().kind != ErrorKind::cancelled) {
     FL_TRY(move_inode(to, from));
     for (const ResolvedPath& child : subtree.files) {
@@ -159,7 +162,7 @@ Result<> RenameOps::move_folder(const ResolvedPath& from, const ResolvedPath& to
   return outcome ? journal_.save() : outcome;
 }
 
-Result<> RenameOps::move_inode(const ResolvedPath& from, const ResolvedPath& to) {
+Result<> NamespaceOps::move_inode(const ResolvedPath& from, const ResolvedPath& to) {
   const InodeId inode = overlay_.inode_at(from.path);
   std::optional<Inode> node = inodes_.find(inode);
   if (!node) {
@@ -169,8 +172,8 @@ Result<> RenameOps::move_inode(const ResolvedPath& from, const ResolvedPath& to)
   return inodes_.rebind(inode, to.parent, node->entry);
 }
 
-NameChange RenameOps::put_under(const FilePtr& file, const OverlayEntry& entry, Ordering ordering,
-                                std::optional<std::uint64_t> pattern) {
+NamespaceOps::NameChange NamespaceOps::put_under(const FilePtr& file, const OverlayEntry& entry,
+                                                 Ordering ordering, std::optional<std::uint64_t> pattern) {
   queue_.cancel_puts(overlay_.entry_at(file->path), UploadQueue::CancelReason::moved);
   NameChange step{.before = entry.file};
   overlay_.set_file(entry, file);
