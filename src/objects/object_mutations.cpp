@@ -9,7 +9,7 @@
 namespace feedline::objects {
 namespace {
 
-/// Up to this, one request is about as fast as several, and S3 gives the object its MD5 as ETag.
+/// Up to this size, one request is about as fast as several, and S3 gives the object its MD5 as ETag.
 constexpr std::uint64_t kMaxSingleBytes = 32 * kMiB;
 constexpr std::uint64_t kMinPartBytes = 8 * kMiB;
 constexpr std::uint64_t kMaxParts = 10'000;
@@ -28,7 +28,7 @@ constexpr auto kToleratedMetadata = std::to_array<std::string_view>(
     {"content-type", "x-amz-meta-atime", "x-amz-meta-ctime", "x-amz-meta-gid", "x-amz-meta-md5chksum",
      "x-amz-meta-mode", kModifiedHeader, "x-amz-meta-uid"});
 
-/// rclone and s3fs-fuse write it as seconds since 1970, perhaps with a fraction.
+/// rclone and s3fs-fuse write the time as seconds since 1970, perhaps with a fraction.
 std::optional<WallTime> parse_modified(std::string_view text) {
   constexpr std::size_t kFractionDigits = 9;
   const std::size_t point = std::min(text.find('.'), text.size());
@@ -142,7 +142,7 @@ Result<std::string> ObjectMutations::copy(const std::string& key, View& from, co
 
 Result<std::string> ObjectMutations::copy_through_cache(const std::string& key, View& from,
                                                         const Object& original, const WriteOptions& options) {
-  // As much as fits is fetched first, in parallel. The reading meets any error.
+  // As much as fits in the cache is fetched first, in parallel. The put's own reads report any error.
   std::ignore =
       BulkFetch(from.fetcher(), from.scheduler(), {.priority = Priority::requested, .cancel = cancel_})
           .add(original);
@@ -273,7 +273,7 @@ Result<std::string> ObjectMutations::replace_current_version(Destination to, con
         FL_TRY(has_bytes(*current, bytes))) {
       return to.replaces;
     }
-    // In a file system, a deletion beside it may have taken the folder away.
+    // In a file system, the deletion of a sibling may have removed the folder, so the write is tried again.
     if (tried == to.replaces && (!is_allowed || !writer_.stores_attributes())) {
       return version;
     }

@@ -22,7 +22,7 @@ struct WriteOptions {
   bool copies_only_bytes = false;
 };
 
-/// The keys are real ones, relative to the view's root. A call that makes an object returns its version.
+/// Keys are unescaped, and relative to the view's root. A call that makes an object returns its version.
 class ObjectMutations {
  public:
   /// Is told of a path that has changed in the source, once the cached listings are expired.

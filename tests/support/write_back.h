@@ -11,7 +11,7 @@ using Contents = std::map<std::string, std::string>;
 /// A workspace that sends nothing until it is synced.
 class WriteBack : public testing::Test {
  protected:
-  /// Its newest file with this extension.
+  /// The workspace's newest staging file with this extension.
   [[nodiscard]] std::string newest(std::string_view extension) const {
     std::vector<std::filesystem::path> files;
     std::ranges::copy_if(std::filesystem::directory_iterator(mounted.folder()), std::back_inserter(files),

@@ -1,4 +1,4 @@
-// What a refused change holds up, and the ways out of it.
+// Which changes wait for one that the source refuses, and how the user retries or discards them.
 #include "support/write_back.h"
 
 namespace feedline {
@@ -120,7 +120,7 @@ TEST_F(RefusedChange, OfARenameIsDiscardedWithoutDeletingTheOriginal) {
   EXPECT_EQ(mounted.list(""), (std::set<std::string>{"other", "run", "table"}));
 }
 
-TEST_F(WriteBack, DiscardingEndsAnUploadThatGetsNoAnswer) {
+TEST_F(WriteBack, DiscardingEndsAnUploadThatGetsNoResponse) {
   must(mounted.write_file("file", "bytes"));
   bucket.stall(1000);
   EXPECT_EQ(kind_of(mounted->unsent().retry(

@@ -46,7 +46,7 @@ TEST_F(WriteBack, ARefusedFileHoldsUpItsFolderUntilItIsDeleted) {
   EXPECT_EQ(bucket.contents(), (Contents{{"second", "22"}}));
 }
 
-TEST_F(WriteBack, ADeletionSparesSomeoneElsesNewVersion) {
+TEST_F(WriteBack, ADeletionLeavesSomeoneElsesNewVersion) {
   bucket.put("file", "old");
   must(mounted.remove("file"));
   bucket.put("file", "theirs");
@@ -101,20 +101,20 @@ TEST_F(WriteBack, ALargeFileIsChangedAndMovedWithoutBeingFetched) {
   EXPECT_EQ(bucket.open_uploads(), 0);
 }
 
-TEST_F(WriteBack, AJournalThatIsCutAnywhereOpensAsOfSomeEarlierMoment) {
+TEST_F(WriteBack, AJournalThatIsTruncatedAnywhereOpensAsOfSomeEarlierMoment) {
   bucket.deny(true);
   must(mounted.write_file("old", "first"));
   must(mounted.rename("old", "new"));
   mounted.stop();
   const std::string path = newest(".journal");
   const std::string whole = must(read_file(path, kGiB));
-  const Scratch kept;
-  std::filesystem::copy(mounted.folder(), kept.path());
+  const Scratch backup;
+  std::filesystem::copy(mounted.folder(), backup.path());
 
   std::vector<std::set<std::string>> seen;
   for (std::size_t size = 0; size < whole.find_last_not_of('\0') + 200; size += 61) {
     std::filesystem::remove_all(mounted.folder());
-    std::filesystem::copy(kept.path(), mounted.folder());
+    std::filesystem::copy(backup.path(), mounted.folder());
     std::filesystem::resize_file(path, size);
     mounted.start_daemon();
     if (const std::set<std::string> names = mounted.list(""); seen.empty() || seen.back() != names) {
@@ -126,7 +126,7 @@ TEST_F(WriteBack, AJournalThatIsCutAnywhereOpensAsOfSomeEarlierMoment) {
   EXPECT_EQ(seen, (std::vector<std::set<std::string>>{{}, {"old"}, {"new"}}));
 }
 
-TEST_F(WriteBack, DamageToTheJournalIsReportedAndItsRestIsKept) {
+TEST_F(WriteBack, DamageToTheJournalIsReportedAndACopyIsSaved) {
   for (const char* name : {"one", "two", "three"}) {
     must(mounted.write_file(name, format_text("the bytes of {}", name)));
   }

@@ -1,12 +1,13 @@
-// A fault of the disk, another writer or a killed one never puts wrong bytes in the source or in the cache.
+// A fault of the disk, a concurrent writer or a killed writer never puts wrong bytes in the source or in the
+// cache.
 #include "sources/file/file_source.h"
 #include "support/write_back.h"
 
 namespace feedline {
 namespace {
 
-/// Larger than a commit whose bytes lie in the journal.
-constexpr std::uint64_t kBlobBytes = 400'000;
+/// A commit of this size goes into a staging file, and not into the journal.
+constexpr std::uint64_t kStagedBytes = 400'000;
 
 void flip_bit_of(const std::string& path, std::string_view bytes) {
   const std::size_t position = must(read_file(path, kGiB)).find(bytes);
@@ -15,7 +16,7 @@ void flip_bit_of(const std::string& path, std::string_view bytes) {
                 position));
 }
 
-TEST(FailedWrites, AreMadeGoodOnlyByteForByte) {
+TEST(FailedWrites, AreClearedOnlyByRewritingEachByte) {
   writing::FailedWrites failed;
   using Ranges = std::vector<writing::FailedWrites::Range>;
   failed.add(30, 40);
@@ -32,8 +33,8 @@ TEST(FailedWrites, AreMadeGoodOnlyByteForByte) {
   EXPECT_EQ(failed.ranges.back().end, 9999);
 }
 
-TEST_F(WriteBack, AFileIsKeptOnlyOnceEachFailedWriteHasBeenRepeated) {
-  const std::string piece = noise(kBlobBytes);
+TEST_F(WriteBack, AFileIsCommittedOnlyOnceEachFailedWriteHasBeenRepeated) {
+  const std::string piece = noise(kStagedBytes);
   const std::string whole = format_text("{0}{0}{0}{0}", piece);
   for (const bool repeats_both : {false, true}) {
     bucket.put("file", "good");
@@ -41,35 +42,35 @@ TEST_F(WriteBack, AFileIsKeptOnlyOnceEachFailedWriteHasBeenRepeated) {
     const SimulatedMount::Handle handle = mounted.open("file", Access::overwrite);
     must(mounted.write(handle, 0, piece));
     mounted.disk().set_writes(FaultyDisk::Writes::find_no_space);
-    EXPECT_EQ(kind_of(mounted.write(handle, kBlobBytes, piece)), ErrorKind::no_space);
-    EXPECT_EQ(kind_of(mounted.write(handle, 2 * kBlobBytes, piece)), ErrorKind::no_space);
+    EXPECT_EQ(kind_of(mounted.write(handle, kStagedBytes, piece)), ErrorKind::no_space);
+    EXPECT_EQ(kind_of(mounted.write(handle, 2 * kStagedBytes, piece)), ErrorKind::no_space);
     mounted.disk().set_writes(FaultyDisk::Writes::succeed);
     mounted.start_worker();
-    must(mounted.write(handle, kBlobBytes, piece));
-    must(mounted.write(handle, 3 * kBlobBytes, piece));
-    must(repeats_both ? mounted.write(handle, 2 * kBlobBytes, piece) : Result<>());
+    must(mounted.write(handle, kStagedBytes, piece));
+    must(mounted.write(handle, 3 * kStagedBytes, piece));
+    must(repeats_both ? mounted.write(handle, 2 * kStagedBytes, piece) : Result<>());
     EXPECT_EQ(mounted.close(handle).has_value(), repeats_both);
     mounted.sync();
     EXPECT_TRUE(bucket.contents().at("file") == (repeats_both ? whole : "good"));
   }
 }
 
-TEST_F(WriteBack, AFailedAppendIsTakenBackByTruncating) {
+TEST_F(WriteBack, AFailedAppendIsUndoneByTruncating) {
   const SimulatedMount::Handle handle = mounted.open("file", Access::write);
-  must(mounted.write(handle, 0, noise(kBlobBytes)));
+  must(mounted.write(handle, 0, noise(kStagedBytes)));
   mounted.disk().set_writes(FaultyDisk::Writes::find_no_space);
-  EXPECT_FALSE(mounted.write(handle, kBlobBytes, "more"));
+  EXPECT_FALSE(mounted.write(handle, kStagedBytes, "more"));
   mounted.disk().set_writes(FaultyDisk::Writes::succeed);
-  must(mounted->file_ops().resize(handle.inode, kBlobBytes, handle.context));
+  must(mounted->file_ops().resize(handle.inode, kStagedBytes, handle.context));
   must(mounted.close(handle));
-  EXPECT_TRUE(mounted.read_file("file") == noise(kBlobBytes));
+  EXPECT_TRUE(mounted.read_file("file") == noise(kStagedBytes));
 }
 
-TEST_F(WriteBack, RewritingTheHeaderMendsNeitherAFailedFlushNorALostLock) {
+TEST_F(WriteBack, RewritingTheHeaderRepairsNeitherAFailedFlushNorALostLock) {
   bucket.put("file", "good");
   for (const bool loses_lock : {false, true}) {
     const SimulatedMount::Handle handle = mounted.open("file", Access::overwrite);
-    must(mounted.write(handle, 0, noise(kBlobBytes)));
+    must(mounted.write(handle, 0, noise(kStagedBytes)));
     if (loses_lock) {
       mounted->file_ops().on_lock_lost(handle.inode);
     } else {
@@ -110,7 +111,7 @@ TEST_F(WriteBack, AnOpenThatTheDiskRefusesTruncatesNothing) {
 TEST_F(WriteBack, ABitThatFlipsOnTheDiskIsNeverSentOrServed) {
   mounted.make_folder("small");
   mounted.make_folder("large");
-  must(mounted.write_file("large/file", noise(kBlobBytes) + "a large file"));
+  must(mounted.write_file("large/file", noise(kStagedBytes) + "a large file"));
   mounted.stop();
   flip_bit_of(newest(".bytes"), "a large file");
   mounted.start_daemon();
@@ -122,18 +123,18 @@ TEST_F(WriteBack, ABitThatFlipsOnTheDiskIsNeverSentOrServed) {
   EXPECT_TRUE(left.failures.front().cause.contains("damaged"));
   EXPECT_EQ(bucket.contents(), (Contents{{"large/", ""}, {"small/", ""}}));
   std::string out(10, '\0');
-  EXPECT_FALSE(mounted->file_ops().read(mounted.look_up("large/file").id, kBlobBytes, out, never_cancel));
+  EXPECT_FALSE(mounted->file_ops().read(mounted.look_up("large/file").id, kStagedBytes, out, never_cancel));
 }
 
-TEST_F(WriteBack, OverwritingPartOfADamagedRangeDoesNotBlessTheRest) {
+TEST_F(WriteBack, OverwritingPartOfADamagedRangeDoesNotValidateTheRest) {
   const SimulatedMount::Handle handle = mounted.open("file", Access::write);
-  must(mounted.write(handle, 0, "damaged" + noise(kBlobBytes)));
+  must(mounted.write(handle, 0, "damaged" + noise(kStagedBytes)));
   flip_bit_of(newest(".bytes"), "damaged");
   EXPECT_FALSE(mounted.write(handle, 100, "patch"));
   EXPECT_FALSE(mounted.close(handle));
 }
 
-TEST(AnotherWriter, KeepsItsVersionWhenWeChangeTheModeOfTheOldOne) {
+TEST(AnotherWriter, LosesNothingWhenWeChangeTheModeOfTheOldOne) {
   const Scratch source;
   const std::string path = source.path() + "/file";
   must(replace_file(path, "ours"));
@@ -164,7 +165,7 @@ TEST_F(WriteBack, AVersionThatSharesOurHeaderIsNotTakenForOurs) {
   }
 }
 
-/// It is too large to be fetched when it is opened.
+/// The object is too large to be fetched when it is opened.
 class HugeObject : public WriteBack {
  protected:
   HugeObject() { bucket.put("file", noise(kSize)); }
@@ -198,7 +199,7 @@ TEST_F(HugeObject, ThatWasReplacedByOneWithOurHeaderIsAConflict) {
   EXPECT_EQ(contents_without_ids().at("file.conflict.at-0"), "head");
 }
 
-TEST_F(HugeObject, WhosePatchLostItsAnswerIsNoConflict) {
+TEST_F(HugeObject, WhosePatchLostItsResponseIsNoConflict) {
   const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, "head"));
   must(mounted.close(handle));
@@ -207,7 +208,7 @@ TEST_F(HugeObject, WhosePatchLostItsAnswerIsNoConflict) {
   EXPECT_TRUE(bucket.contents() == (Contents{{"file", noise(kSize).replace(0, 4, "head")}}));
 }
 
-TEST_F(WriteBack, AKilledWriterSparesAnEarlierVersionThatIsStillUnsent) {
+TEST_F(WriteBack, AKilledWriterDoesNotReplaceAnEarlierVersionThatIsStillUnsent) {
   must(mounted.write_file("last.pt", "good"));
   const SimulatedMount::Handle handle = mounted.open("last.pt", Access::overwrite);
   must(mounted.write(handle, 0, "to"));
@@ -218,7 +219,7 @@ TEST_F(WriteBack, AKilledWriterSparesAnEarlierVersionThatIsStillUnsent) {
   EXPECT_EQ(contents_without_ids(), (Contents{{"last.pt", "good"}, {"last.pt.partial", "to"}}));
 }
 
-TEST_F(WriteBack, AKilledWriterSparesTheFileOverWhichItsOwnWasRenamed) {
+TEST_F(WriteBack, AKilledWriterDoesNotReplaceTheFileOverWhichItsOwnWasRenamed) {
   bucket.put("last.pt", "good");
   const SimulatedMount::Handle handle = mounted.open("last.tmp", Access::write);
   must(mounted.write(handle, 0, "to"));

@@ -147,7 +147,7 @@ class WriteModel {
     file.first_change = UINT64_MAX;
   }
 
-  /// Empty if it has lost its name.
+  /// Empty if the file was deleted or replaced.
   [[nodiscard]] std::string path_of(const std::shared_ptr<Inode>& file) const {
     const auto found = std::ranges::find_if(files_, [&](const auto& entry) { return entry.second == file; });
     return found == files_.end() ? "" : found->first;
@@ -225,7 +225,8 @@ class WriteModel {
     }
   }
 
-  /// Has `call` commit a file, which works only if no write of it has failed. Returns whether it did.
+  /// Commits a file through `call`, which succeeds only if no write of the file has failed. Returns whether
+  /// it should have.
   bool commit(const std::shared_ptr<Inode>& file, const std::function<Result<>()>& call) {
     const bool should_work = file->is_whole() || path_of(file).empty();
     allow(should_work ? file->bytes : "");
@@ -330,14 +331,14 @@ class WriteModel {
     ++notices_;
     file = {.bytes = theirs, .committed = theirs};
     EXPECT_TRUE(mounted_.read_file(path) == theirs) << path;
-    // If the cache has lost the old version meanwhile, only the written byte can be kept.
+    // If the cache has lost the old version meanwhile, only the written byte can be stored.
     const bool is_whole =
         std::ranges::none_of(mounted_.list(std::string(trim(parent_prefix(path), "/"))),
                              [](const std::string& name) { return name.ends_with(".at-0"); });
     expect_beside(path, ".conflict-", is_whole ? ours : "!");
   }
 
-  /// Also of files that have lost their names.
+  /// Also reads open files that were deleted or replaced.
   void read() {
     for (const auto& [handle, file] : opened_) {
       const std::uint64_t offset = below(file->bytes.size() + 1);
@@ -448,7 +449,7 @@ class WriteModel {
   std::map<std::string, std::shared_ptr<Inode>> files_;
   std::set<std::string> folders_{""};
   std::vector<Opened> opened_;
-  std::size_t notices_ = 0;  // That are due at the next sync.
+  std::size_t notices_ = 0;  // How many the next sync should report.
 };
 
 TEST(Model, AWorkspaceAgreesWithTheReference) {

@@ -42,7 +42,7 @@ class JournalRows {
   std::string text_;
 };
 
-/// Fails for rows that make no sense. What is not journaled stays unset.
+/// Applies rows to the state, and fails for malformed ones. The fields that are not journaled stay unset.
 Result<> apply_rows(std::string_view rows, WorkspaceState& state, StagingArea& staging,
                     std::uint32_t format = Journal::kFormat);
 

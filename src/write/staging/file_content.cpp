@@ -27,7 +27,7 @@ auto first_ending_after(auto& extents, std::uint64_t offset) {
 /// lower layers.
 Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpan>& spans) {
   Gaps left;
-  const auto pass = [&](std::uint64_t start, std::uint64_t end) {
+  const auto add_unwritten = [&](std::uint64_t start, std::uint64_t end) {
     const std::uint64_t cut = std::clamp(layer.lower_limit, start, end);
     if (start < cut) {
       left.emplace_back(start, cut);
@@ -41,13 +41,13 @@ Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpa
     for (auto it = first_ending_after(layer.extents, start); it != layer.extents.end() && it->first < end;
          ++it) {
       const std::uint64_t from = std::max(start, it->first);
-      pass(start, from);
+      add_unwritten(start, from);
       start = std::min(end, it->first + it->second.length);
       spans.push_back({.backing = ContentSpan::Backing::staged,
                        .offset = from,
                        .extent = part_of(it->second, it->first, from, start)});
     }
-    pass(start, end);
+    add_unwritten(start, end);
   }
   return left;
 }
@@ -58,7 +58,7 @@ void WriteLayer::add(std::uint64_t offset, StagedExtent extent) {
   const std::uint64_t end = offset + extent.length;
   size = std::max(size, end);
   clear(offset, end);
-  const auto join_next = [&](auto first) {
+  const auto merge_with_next = [&](auto first) {
     const auto next = std::next(first);
     StagedExtent& run = first->second;
     if (next != extents.end() && next->first == first->first + run.length &&
@@ -68,9 +68,9 @@ void WriteLayer::add(std::uint64_t offset, StagedExtent extent) {
     }
   };
   const auto added = extents.emplace(offset, std::move(extent)).first;
-  join_next(added);
+  merge_with_next(added);
   if (added != extents.begin()) {
-    join_next(std::prev(added));
+    merge_with_next(std::prev(added));
   }
 }
 
@@ -124,8 +124,9 @@ std::map<std::uint64_t, ContentSnapshot> ContentSnapshot::written_runs() const {
   std::map<std::uint64_t, ContentSnapshot> runs;
   for (ContentSpan span : spans) {
     if (span.backing == ContentSpan::Backing::staged) {
-      const bool goes_on = !runs.empty() && runs.rbegin()->first + runs.rbegin()->second.size == span.offset;
-      ContentSnapshot& run = goes_on ? runs.rbegin()->second : runs[span.offset];
+      const bool extends_run =
+          !runs.empty() && runs.rbegin()->first + runs.rbegin()->second.size == span.offset;
+      ContentSnapshot& run = extends_run ? runs.rbegin()->second : runs[span.offset];
       span.offset = std::exchange(run.size, run.size + span.extent.length);
       run.spans.push_back(std::move(span));
     }

@@ -83,7 +83,7 @@ Result<> StagingFile::read_checked(const Fd& file, std::uint64_t position, std::
 }
 
 Result<ChecksummedRanges> StagingFile::prepare_write(const Fd& file, std::uint64_t start, std::uint64_t end) {
-  ChecksummedRanges made;
+  ChecksummedRanges added;
   for (const std::uint64_t cut : {start, end}) {
     const ChecksummedRanges found = ranges_within(cut, cut + 1);
     if (found.empty() || found.front().position == cut) {
@@ -97,17 +97,17 @@ Result<ChecksummedRanges> StagingFile::prepare_write(const Fd& file, std::uint64
     for (const ChecksummedRange& half :
          {ChecksummedRange::of(whole.position, view.substr(0, cut - whole.position)),
           ChecksummedRange::of(cut, view.substr(cut - whole.position))}) {
-      ranges_[half.end()] = made.emplace_back(half);
+      ranges_[half.end()] = added.emplace_back(half);
     }
   }
-  return made;
+  return added;
 }
 
 Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t position, std::string_view bytes) {
   // The checksums are made first, while the bytes are still those that the writer gave.
   const std::uint64_t end = position + bytes.size();
-  ChecksummedRanges made;
-  for (std::uint64_t start = position; start < end; start = made.back().end()) {
+  ChecksummedRanges added;
+  for (std::uint64_t start = position; start < end; start = added.back().end()) {
     const std::string_view run = bytes.substr(start - position, kRangeAlignment - (start % kRangeAlignment));
     // Consecutive small writes share a range.
     const ChecksummedRanges before =
@@ -117,7 +117,7 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
                                  : before.front();
     range.length += static_cast<std::uint32_t>(run.size());
     range.checksum = crc32c(run, range.checksum);
-    made.push_back(range);
+    added.push_back(range);
   }
 
   const MutexLock writing(write_mutex_);
@@ -126,11 +126,11 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
   const MutexLock lock(mutex_);
   erase_ranges(position, end);
   FL_TRY(written);
-  for (const ChecksummedRange& range : made) {
+  for (const ChecksummedRange& range : added) {
     erase_ranges(range.position, range.end());
     ranges_[range.end()] = range;
   }
-  return made;
+  return added;
 }
 
 void StagingFile::add_range(const ChecksummedRange& range) {

@@ -32,7 +32,8 @@ struct ChecksummedRange {
 
 using ChecksummedRanges = std::vector<ChecksummedRange>;
 
-/// When the last reference goes, the file becomes garbage. Thread-safe, with one writer at a time.
+/// When the last reference is dropped, the file becomes garbage of its StagingArea. Thread-safe, with one
+/// writer at a time.
 class StagingFile {
  public:
   using SharedFd = std::shared_ptr<const Fd>;

@@ -20,7 +20,7 @@ std::vector<std::string_view> prefixes_above(std::string_view path) {
   return prefixes;
 }
 
-/// The folder whose files a marker may stand for. Table formats and Spark keep their markers in a folder
+/// The folder whose files a marker may stand for. Table formats and Spark store their markers in a folder
 /// beside the data, such as `_delta_log`, `.hoodie` or Iceberg's `metadata`.
 std::string_view scope_of_marker(std::string_view path) {
   std::string_view scope = parent_prefix(path);
