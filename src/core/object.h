@@ -1,3 +1,5 @@
+// This folder has the few types that every layer of the cache uses: an object and its chunks, and the
+// scheduler that starts a source's requests in order of priority. It depends only on base/.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +11,12 @@
 
 namespace feedline {
 
-/// The unit in which objects are fetched and kept. On its own it takes a cloud bucket about as long to
-/// send as to answer at all, so a random read wastes little.
+/// The unit in which objects are fetched and cached. A cloud bucket takes about as long to send one chunk as
+/// to begin its response, so a random read wastes little.
 inline constexpr std::uint64_t kChunkBytes = kMiB;
 
-/// Chunks are fetched ahead in aligned groups. At 80 MB/s and 20 ms, a request for one is sending for
-/// five sixths of its time.
+/// Chunks are prefetched in aligned chunk groups. At 80 MB/s and 20 ms of latency, a request for one chunk
+/// group transfers bytes for five sixths of its time.
 inline constexpr std::uint64_t kChunksPerGroup = 8;
 
 /// Adjacent chunks of an object.
@@ -38,12 +40,12 @@ struct Object {
     return std::min(count * kChunkBytes, size - (first * kChunkBytes));
   }
 
-  /// What lies within the object of a run that begins there.
+  /// Cuts `range` off at the object's end. The range must begin within the object.
   [[nodiscard]] ChunkRange clamped(ChunkRange run) const {
     return {.first = run.first, .count = std::min(run.count, chunks() - run.first)};
   }
 
-  /// Equal only for the same bytes.
+  /// Two objects have the same ID only if they have the same bytes.
   [[nodiscard]] std::string id() const { return format_text("{}/{}{}{}", origin, key, '\0', version); }
 };
 

@@ -5,7 +5,7 @@
 namespace feedline {
 namespace {
 
-/// Two full windows: enough that no thread runs dry, and little to undo when a guess is called off.
+/// Two full windows: enough that no thread runs out of work, and little to undo when a prefetch is cancelled.
 constexpr unsigned kMaxQueuedWeight = 512;
 
 constexpr unsigned kReaderHeadroom = 64;

@@ -13,13 +13,15 @@
 
 namespace feedline {
 
-/// The most urgent first.
+/// The most urgent first: a reader is waiting, a preload or an access hint asked for it, readahead, and any
+/// other prefetch.
 enum class Priority : std::uint8_t { reader, requested, readahead, prefetch };
 
-/// Runs one source's requests on threads that come and go with the load. Thread-safe.
+/// Runs one source's requests on threads that are started and ended with the load. Thread-safe.
 ///
-/// A job's weight is the number of small requests that it counts as. Jobs start in order of priority
-/// while the running weight fits the window. Those that a reader waits for may go beyond it.
+/// A job's weight is the number of small requests that it counts as. Jobs start in order of priority while
+/// the weight of the running jobs is below the congestion window. Jobs that a reader waits for may exceed the
+/// window by a fixed headroom.
 class Scheduler {
  public:
   using Job = std::move_only_function<void()>;
@@ -34,10 +36,10 @@ class Scheduler {
   /// Waits for room in the queue, and returns false if cancelled first.
   [[nodiscard]] bool submit(Priority priority, unsigned weight, Job job, const Cancel& cancel);
 
-  /// Turns `stopping` true, refuses new jobs, and waits for the others.
+  /// Makes `stopping` true, refuses new jobs, and waits for the accepted jobs.
   void stop();
 
-  /// Jobs ask this to learn that they should end.
+  /// Jobs poll this to learn that they should end.
   [[nodiscard]] const Cancel& stopping() const { return stopping_; }
 
  private:
@@ -65,7 +67,7 @@ class Scheduler {
   std::array<Queue, 4> queues_;
   unsigned running_weight_ = 0;
   unsigned idle_threads_ = 0;
-  bool is_waking_ = false;  // A thread is on its way, and will call the next.
+  bool is_waking_ = false;  // A thread has been woken, and will wake the next.
   ThreadGroup threads_;
 };
 

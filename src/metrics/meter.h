@@ -1,3 +1,6 @@
+// This folder counts what the cache does, for `status`, `top` and the monitor: totals for the machine
+// (CacheCounters), totals for each mount (Meter), and an estimate of each mount's working set. It only
+// counts. Diagnoses are made elsewhere, from these numbers.
 #pragma once
 
 #include <list>
@@ -11,7 +14,7 @@
 
 namespace feedline {
 
-/// Counts what happens to one mount's readers. Thread-safe.
+/// The live counters of one mount. ReadStats explains them. Thread-safe.
 struct Meter {
   std::atomic<std::uint64_t> read_bytes = 0;
   std::atomic<std::uint64_t> fetched_bytes = 0;
@@ -22,14 +25,14 @@ struct Meter {
   WorkingSet working_set;
 };
 
-/// Tells each meter of the bytes that arrive for its folders, whoever has asked for them: a prefetch or a
-/// preload brings most of what a mount's readers find. Thread-safe.
+/// Adds each fetched chunk to the meters of the mounts that show its folder, whoever requested the chunk: a
+/// prefetch or a preload fetches most of what a mount's readers read. Thread-safe.
 class MeterSet {
  public:
   struct MeteredFolder {
     std::string origin;
     std::string prefix;
-    const CongestionControl* health = nullptr;  ///< Of its source.
+    const CongestionControl* health = nullptr;  ///< Of the folder's source.
   };
 
   struct FetchedChunk {
@@ -46,7 +49,8 @@ class MeterSet {
     bool in_outage = false;
   };
 
-  /// While it lives, a folder counts for a meter. The meter and the folder's health must outlive it.
+  /// A folder's fetches count for a meter until this is destroyed. The meter and the folder's congestion
+  /// control must outlive the subscription.
   using Subscription = std::shared_ptr<void>;
 
   Subscription subscribe(MeteredFolder folder, Meter& meter);

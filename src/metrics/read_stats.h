@@ -9,13 +9,13 @@ namespace feedline {
 
 /// What a mount's meter has counted, since its start or in a span of time.
 struct ReadStats {
-  std::uint64_t read_bytes = 0;     ///< Given to readers. What the kernel serves by itself is not seen.
-  std::uint64_t fetched_bytes = 0;  ///< Received from the source, also ahead of need.
-  std::uint64_t peer_bytes = 0;     ///< The same from other members.
-  std::uint64_t crowded_bytes = 0;  ///< Of both, what a full cache had no room for, or had dropped before.
+  std::uint64_t read_bytes = 0;     ///< Given to readers. Reads that the kernel serves are not counted.
+  std::uint64_t fetched_bytes = 0;  ///< Received from the source, prefetches included.
+  std::uint64_t peer_bytes = 0;     ///< Received from peers, prefetches included.
+  std::uint64_t crowded_bytes = 0;  ///< Of those two, what a full cache refused, or had evicted before.
   std::uint64_t throttles = 0;      ///< Requests that the source told to slow down.
-  Duration remote_wait = 0s;        ///< In which some reader waited for the source or a peer.
-  Duration disk_wait = 0s;          ///< In which some reader was being served from the cache.
+  Duration remote_wait = 0s;        ///< The time in which any reader waited for the source or a peer.
+  Duration disk_wait = 0s;          ///< The time in which any reader was being served from the cache.
 
   [[nodiscard]] ReadStats since(const ReadStats& earlier) const {
     return {.read_bytes = read_bytes - earlier.read_bytes,

@@ -6,10 +6,10 @@
 namespace feedline {
 namespace {
 
-/// A sample of half as many is off by 2% on average.
+/// Just after a halving, the sample is half this size, and the estimate is off by 2% on average.
 constexpr std::size_t kMaxSampledChunks = 4096;
 
-/// In a shuffled epoch, the oldest of so many returns reaches back to within 1% of the last epoch's start.
+/// In a shuffled epoch, the oldest use among this many refetches lies within 1% of the last epoch's start.
 constexpr std::size_t kRecentRefetches = 128;
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Estimates how large a cache would have to be to hold what a job reads.
 //
-// It follows the chunks whose hash lies below a limit, and halves the limit when they become too many, so a
-// dataset of any size costs the same memory. Chunks that had to be fetched again show how far back the job's
-// reuse reaches. What was last used before that belongs to an earlier job.
+// It samples the chunks whose hash lies below a limit, and halves the limit when the sample grows too large,
+// so a dataset of any size costs the same memory. Chunks that had to be fetched again show how far back the
+// job's reuse reaches. A chunk that was last used before that point belongs to an earlier job.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ class WorkingSet {
  public:
   void record_hit(const Object& object, std::uint64_t chunk) { record_use(object, chunk, false); }
 
-  /// Returns whether the chunk is known to have been here before.
+  /// Returns whether the chunk is known to have been read or fetched before.
   bool record_fetch(const Object& object, std::uint64_t chunk) { return record_use(object, chunk, true); }
 
   /// Exact up to a few thousand chunks, and within a few percent beyond.
@@ -37,7 +37,7 @@ class WorkingSet {
 
   mutable Mutex mutex_;                                     // Guards all of the below.
   std::unordered_map<std::uint64_t, SampledChunk> sample_;  // By hash.
-  std::deque<std::uint64_t> uses_before_refetch_;  // When those that came back lately had last been used.
+  std::deque<std::uint64_t> uses_before_refetch_;  // For each recent refetch, the chunk's last use before it.
   std::uint64_t use_count_ = 0;
 };
 

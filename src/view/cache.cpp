@@ -5,12 +5,12 @@
 namespace feedline {
 namespace {
 
-/// A quarter of the memory each goes to listings, to chunks that are arriving, and to chunks that pass
-/// through. The last quarter is left for answers on their way to readers.
+/// A quarter of the memory each goes to listings, to chunks that are being downloaded, and to the overflow
+/// cache. The last quarter is left for responses to readers.
 constexpr std::uint64_t kMemoryShares = 4;
 
-/// A listed name takes about 80 bytes, so this share of the disk holds the names of many times more objects
-/// than the rest holds bytes of.
+/// A listed name takes about 80 bytes, so this share of the disk lists many times more objects than the rest
+/// of the disk can cache.
 constexpr std::uint64_t kCatalogShare = 8;
 
 Result<std::uint64_t> half_of_the_disk(const std::string& folder) {
@@ -63,7 +63,7 @@ std::uint64_t Cache::room_for_pins() {
 
 void Cache::refresh(const std::string& origin, const std::string& path) {
   listings_->expire(origin, as_prefix(path), ListingCache::Scope::tree);
-  // The path may be new, and so may each folder on the way to it.
+  // The path may be new, and so may each folder above it.
   for (std::string_view folder = path; !folder.empty();) {
     folder = parent_prefix(folder);
     listings_->expire(origin, folder, ListingCache::Scope::folder);

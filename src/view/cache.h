@@ -27,22 +27,22 @@ class Cache {
     DiskIo* disk = &system_disk_io();
   };
 
-  /// The containers' own files lie in this subfolder. They are no part of the cache.
+  /// The containers' own files lie in this subfolder. They are not part of the cache.
   static constexpr std::string_view kSnapshotsFolder = "snapshots";
 
   /// Fails as `unavailable` while another process has the folder.
   static Result<std::unique_ptr<Cache>> open(const Options& options);
 
-  /// Drops the bytes of an object or a folder, pinned or not, and returns how many those were.
+  /// Evicts an object or a folder, pinned or not, and returns the number of bytes evicted.
   std::uint64_t evict(const std::string& origin, const std::string& path);
 
-  /// How much more may be kept for good.
+  /// How many more bytes may be pinned.
   std::uint64_t room_for_pins();
 
-  /// Makes the next look at an object or a folder ask the source.
+  /// Expires the listings of an object or a folder, so that the next lookup asks the source.
   void refresh(const std::string& origin, const std::string& path);
 
-  /// Writes out the catalog and the index, which otherwise follow within a moment.
+  /// Writes the listings and the disk cache's index to disk. Otherwise that happens within a moment.
   void flush();
 
   /// Null unless the daemon is a member of one. It is set before the first view is made.

@@ -9,8 +9,8 @@ constexpr Duration kShortestPause = 5s;
 constexpr Duration kLongestPause = 60s;
 constexpr Duration kPauseCheckInterval = 500ms;
 
-/// The record of a hold is renewed while the hold lasts. An older record is of a daemon that was stopped, and
-/// not of a worker that is being replaced.
+/// A saved hold is renewed while the hold lasts. One that is older than its lifetime comes from a daemon that
+/// was stopped, and not from a worker that is being replaced.
 constexpr Duration kHoldRenewalInterval = 1min;
 constexpr Duration kHoldLifetime = 15min;
 constexpr const char* kHeldCommitName = "commit";
@@ -31,7 +31,7 @@ Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, Retryi
       head_(options_for_head(options), source, scheduler, listings) {}
 
 void Checkout::follow(const std::string& name, std::function<bool()> has_open_files) {
-  // The origin differs from the source's, so that nothing which expires the source's listings reaches it.
+  // The origin differs from the source's, so that expiring the source's listings leaves the hold alone.
   const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
                                 .principal = identity_.principal + ' ' + name};
   const TimedListing saved = listings_.find(hold_key, "");

@@ -1,8 +1,8 @@
-// The commit that a view shows of a branch. The files of a model belong together, so all of a view's folders
-// are listed at one commit, and the view moves to the branch's head only while nobody reads.
+// Chooses the commit that a view shows of a branch. The files of a model belong together, so all of a view's
+// folders are listed at one commit, and the view moves to the branch's head only while nobody reads.
 //
-// The first read holds the commit, and a pause in the reads releases it. A record of the hold is kept with
-// the listings, so that a worker which takes over in the middle of a load goes on with the same commit.
+// The first read holds the commit, and a pause in the reads releases it. The hold is saved in the listing
+// cache, so that a worker which takes over in the middle of a load continues with the same commit.
 #pragma once
 
 #include "base/mutex.h"
@@ -14,15 +14,15 @@ namespace feedline {
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
 class Checkout final : public CommitSelector {
  public:
-  /// `options` are those of the view's catalog, and `source` is what wraps `branch`.
+  /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`.
   Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
            Scheduler& scheduler, ListingCache& listings);
   ~Checkout() override { stop_following(); }
 
-  /// Without this call the first commit stays for good, as a preload or a volume's build needs it to.
-  /// `name` must be unique to the view's user, and the same in the next worker.
+  /// Lets the view move with the branch. Without this call the view stays at its first commit, as a preload
+  /// or a volume's build needs. `name` must be unique to the view's user, and the same in the next worker.
   ///
-  /// A caller that gives `has_open_files` must call `note_read` at each open and each close. Without that
+  /// A caller that gives `has_open_files` must call `record_read` at each open and each close. Without that
   /// function, a name counts as being read for as long as the caller may cache it.
   void follow(const std::string& name, std::function<bool()> has_open_files = {});
   void stop_following();
@@ -54,8 +54,7 @@ class Checkout final : public CommitSelector {
   Mutex mutex_;  // Guards all of the below but ticker_.
   std::string commit_;
   Instant head_valid_until_;
-  std::optional<SourceIdentity>
-      hold_key_;  // What the hold is filed under. Nothing unless the branch is followed.
+  std::optional<SourceIdentity> hold_key_;  // The hold's key in the listing cache, if the branch is followed.
   std::function<bool()> has_open_files_;
   bool is_held_ = false;
   Instant read_until_;

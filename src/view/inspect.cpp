@@ -7,15 +7,15 @@
 namespace feedline {
 namespace {
 
-/// A user is waiting, who would rather hear of an outage than sit through it.
+/// A user is waiting, and would rather be told of an outage than wait for its end.
 constexpr Duration kInspectionTimeout = 6s;
 constexpr Duration kInspectionStallTimeout = 2s;
 
-/// Below this size, the kernel's reading a file by itself saves less than the file's `open` costs.
+/// Below this size, passthrough saves less than the file's `open` request costs.
 constexpr std::uint64_t kLargeObjectBytes = 32 * kMiB;
 constexpr std::size_t kManyObjects = 100;
 
-/// A store may answer with empty pages before the first name.
+/// An object store may return empty pages before the first name.
 Result<ListPage> first_page(Source& source, ListRequest request, const Cancel& cancel) {
   for (;;) {
     ListPage page = FL_TRY(source.list(request, cancel));
@@ -33,7 +33,7 @@ Result<Inspection> inspect_source(Source& source, const SourceAddress& address, 
   if (top && (!top->objects.empty() || !top->folders.empty())) {
     std::vector<ObjectInfo> seen = top->objects;
     if (!top->folders.empty()) {
-      // It only helps to choose, so a failure is no matter.
+      // This listing only helps to choose a profile, so a failure is ignored.
       ListPage beneath = source.list({.prefix = prefix, .recursive = true}, cancel).value_or({});
       seen.append_range(beneath.objects);
     }
@@ -84,13 +84,13 @@ Result<std::string> read_a_byte(Source& source, const SourceAddress& address, co
   return object->key;
 }
 
-/// Opens the source, and gives `question` a few seconds with it.
+/// Opens the source, and runs `probe` on it with a timeout of a few seconds.
 template <class T>
 Result<T> probe_with_timeout(
     const SourceAddress& address, const Caller& caller, SpoolCache& spools, const Cancel& cancel,
     const std::function<Result<T>(Source&, const SourceIdentity&, const Cancel&)>& probe) {
   const Instant deadline = SteadyClock::now() + kInspectionTimeout;
-  // A file whose size only a download tells may take longer, as long as bytes arrive.
+  // If only a download can tell a file's size, the timeout is extended for as long as bytes arrive.
   const auto is_arriving = [&] {
     return address.scheme.starts_with("http") &&
            SteadyClock::now() - spools.last_progress() < kInspectionStallTimeout;

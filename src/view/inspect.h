@@ -4,7 +4,7 @@
 
 namespace feedline {
 
-/// What one bounded look at an address shows.
+/// What a few requests show about an address.
 struct Inspection {
   SourceIdentity identity;
   bool single_object = false;
@@ -17,7 +17,8 @@ enum class IfEmpty : std::uint8_t { fail, accept };
 Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
                            const Cancel& cancel, IfEmpty if_empty = IfEmpty::fail);
 
-/// Also reads a byte of some object there. Returns its key, or nothing if it met no object that has a byte.
+/// Like `inspect`, but also reads one byte of some object. Returns that object's key, or an empty string if
+/// it found only empty objects.
 Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
                                 const Cancel& cancel);
 

@@ -3,7 +3,8 @@
 namespace feedline {
 namespace {
 
-/// A few objects that can't be read don't hold up the rest. So many mean that none can.
+/// A few unreadable objects don't stop a preload. After this many failures, the rest are taken to be
+/// unreadable too.
 constexpr std::uint64_t kMaxFailures = 100;
 
 }  // namespace
@@ -41,7 +42,7 @@ Result<> Preload::scan(const Cancel& cancel) {
 Result<> Preload::fetch(const Cancel& cancel) {
   DiskCache& disk_cache = view_.cache().disk_cache();
   const Cancel stop = [&] { return given_up_ || cancel(); };
-  // What is cached of a pin is pinned first, so that fetching the rest may displace anything else.
+  // The part that is cached already is pinned first, so that fetching the rest may evict anything else.
   if (pins() && !is_distributed()) {
     const Visitor pin = [&](const Object& object) -> Result<> {
       disk_cache.pin(object, options_.pinned_until);
@@ -76,7 +77,8 @@ Result<> Preload::fetch(const Cancel& cancel) {
   if (!bulk_fetch.is_full()) {
     FL_TRY(added);
   }
-  // So that the kernel may read a model by itself from its first open. A dataset would take too long.
+  // Weights are verified at once, so that their first open can use passthrough. Verifying a whole dataset
+  // would take too long.
   return for_each_object(
       [&](const Object& object) -> Result<> {
         if (!object.is_small() && is_weights(object.key)) {
@@ -125,7 +127,7 @@ Result<> Preload::visit_path(const std::string& path, const TreeWalker::Visitor&
 
 void Preload::record_part(const Object& object, std::uint64_t bytes, const Result<>& result) {
   if (result) {
-    // A reader may have fetched it meanwhile, with no pin.
+    // A reader may have fetched the object meanwhile, with no pin.
     if (pins() && !is_distributed()) {
       view_.cache().disk_cache().pin(object, options_.pinned_until);
     }

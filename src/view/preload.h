@@ -10,19 +10,19 @@
 
 namespace feedline {
 
-/// Fetches all that a view shows, or some of it, ahead of its readers. What is cached already is not
-/// fetched again, so a second preload goes on where the first was stopped.
+/// Fetches all that a view shows, or some of it, ahead of its readers. What is cached already is not fetched
+/// again, so a second preload resumes where the first was stopped.
 class Preload {
  public:
   struct Options {
     std::optional<std::vector<std::string>> paths;  ///< Files and folders, relative to the view's root.
     WallTime pinned_until;
-    unsigned replicas = 1;  ///< In a cluster the bytes go to so many members, of which this needn't be one.
-    bool here = false;      ///< They all come to this member, as they do to a reader.
+    unsigned replicas = 1;  ///< How many members of a cluster get the bytes. This one needn't be among them.
+    bool here = false;      ///< All bytes come to this member, as they do for a reader.
   };
 
   struct Progress {
-    std::uint64_t files = 0;  ///< This and `bytes` grow until the survey is over.
+    std::uint64_t files = 0;  ///< This and `bytes` grow until the scan is over.
     std::uint64_t bytes = 0;
     std::uint64_t done_bytes = 0;
     bool scanned = false;
@@ -30,13 +30,13 @@ class Preload {
 
   Preload(View& view, Options options) : view_(view), options_(std::move(options)) {}
 
-  /// Finds out what there is to fetch. Refuses a path that is missing, and a pin that can't fit.
+  /// Counts the files and bytes to fetch. Refuses a path that is missing, and a pin that can't fit.
   Result<> scan(const Cancel& cancel);
 
-  /// Without a pin, it ends early and well when the cache is full, which the progress shows.
+  /// Without a pin, a full cache ends the preload early with no error. The progress then shows the shortfall.
   Result<> fetch(const Cancel& cancel);
 
-  /// Any thread may ask.
+  /// Thread-safe.
   [[nodiscard]] Progress progress() const;
 
  private:

@@ -6,7 +6,7 @@
 namespace feedline {
 namespace {
 
-/// A check is bound by the disk and the processor, which it shares with the readers.
+/// Verification is limited by the disk and the processor, which it shares with the readers.
 constexpr std::size_t kMaxConcurrentVerifications = 4;
 
 BranchSource* as_branch(Source& source) {
@@ -98,7 +98,7 @@ Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, std::sp
   if (!missed && offset % kChunkBytes == 0) {
     meter_->working_set.record_hit(object, offset / kChunkBytes);
   }
-  // The guesses start before this read waits.
+  // Prefetches start before this read waits for its own chunk.
   if (prefetching == Prefetching::on) {
     notify_prefetchers(object, offset, out.size(), missed);
   }

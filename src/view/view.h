@@ -1,3 +1,6 @@
+// This folder wires the read path together. A Cache owns what a machine's mounts share, and a View reads one
+// folder of one source through it. The commands that work on a whole view are here too: preload, prefetch of
+// a list of paths, and the inspection of an address.
 #pragma once
 
 #include <set>
@@ -22,13 +25,13 @@ class View {
     std::string path;            ///< Of the folder, or of the one object.
     bool single_object = false;  ///< The view is of that object's folder, with nothing else in it.
     Duration ttl = kForever;
-    WallTime not_before;  ///< Listings from before this don't count.
+    WallTime not_before;  ///< Older listings are not used.
     Duration outage_after = CongestionControl::kOutageAfter;
     RetryingSource::Options resilience;
-    std::shared_ptr<Meter> meter;  ///< That of the mount which shows it, if any.
+    std::shared_ptr<Meter> meter;  ///< The meter of the mount that shows the view, if any.
   };
 
-  /// Whether a read may lead to fetching more. A reader that knows what it needs fetches ahead by itself.
+  /// Whether a read may start a prefetch. A reader that knows what it needs does its own prefetching.
   enum class Prefetching : std::uint8_t { on, off };
 
   View(Cache& cache, OpenedSource opened, const Options& options);
@@ -44,11 +47,12 @@ class View {
   Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
                              const Cancel& cancel, Prefetching prefetching = Prefetching::on);
 
-  /// The file of a large object, for the kernel to read by itself, if that is whole and known to be intact.
-  /// If it is whole but has not been checked, a check begins, for the next time.
+  /// The disk cache's file of a large object, for the kernel to read by itself. Null unless the object is
+  /// fully cached and verified. If it is fully cached but not verified, verification starts in the
+  /// background.
   Result<DataFolder::SharedFd> passthrough_file(const Object& object, const Cancel& cancel);
 
-  /// Makes what arrives beneath `prefix` count for a meter too.
+  /// Makes fetches beneath `prefix` count for `meter` too.
   MeterSet::Subscription subscribe(std::string prefix, Meter& meter);
 
   Cache& cache() { return cache_; }

@@ -7,7 +7,7 @@
 namespace feedline::volume {
 
 /// Reads a version's files for a mount that the kernel doesn't serve by itself. A piece comes from this
-/// machine's data files if it is intact there, and otherwise from the cache, a peer or the store.
+/// machine's data files if it is intact there, and otherwise from the disk cache, a peer or the repository.
 /// Thread-safe.
 class VolumeReader {
  public:
@@ -32,12 +32,13 @@ class VolumeReader {
   Meter& meter_;
   const MeterSet::Subscription subscription_;
 
-  Mutex mutex_;                                           // Guards all of the below.
-  std::vector<std::shared_ptr<const Fd>> segment_files_;  // By segment. Null until it is there.
-  Lru<Bytes> recent_pieces_;                              // Checked pieces, of which a part was read.
-  Lru<std::uint64_t> pieces_read_;                        // By large file.
+  Mutex mutex_;  // Guards all of the below.
+  // By segment. Null until the file is on this machine.
+  std::vector<std::shared_ptr<const Fd>> segment_files_;
+  Lru<Bytes> recent_pieces_;        // Verified pieces, of which a part was read.
+  Lru<std::uint64_t> pieces_read_;  // By large file.
   std::uint64_t small_files_read_ = 0;
-  /// By pack: the count of the cache's removals when it was last fetched ahead.
+  /// By pack: the disk cache's count of removals when the pack was last prefetched.
   std::vector<std::optional<std::uint64_t>> prefetched_at_removals_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-/// A workspace, driven by paths as the kernel would drive it.
+/// A workspace, driven by paths as the kernel would drive it, with no real mount.
 class SimulatedMount {
  public:
   struct Handle {
@@ -26,7 +26,7 @@ class SimulatedMount {
     start_daemon();
   }
 
-  /// Inodes and handles stay.
+  /// Restarts the worker. Inodes and handles stay valid.
   void start_worker() {
     stop();
     cache_ = must(Cache::open(
@@ -65,7 +65,7 @@ class SimulatedMount {
             path.substr(folder.size())};
   }
 
-  /// Creates it if it is missing.
+  /// Creates the file if it is missing.
   Handle open(const std::string& path, writing::FileOps::OpenMode access) {
     Handle handle{.inode = look_up(path).id, .context = {.request_id = ++requests_, .process = 1}};
     if (handle.inode != 0) {

@@ -7,7 +7,7 @@
 namespace feedline {
 namespace {
 
-/// A source whose every answer is `error` while that is set.
+/// A source whose every response is `error` while that is set.
 class RefusingSource final : public Source {
  public:
   explicit RefusingSource(MemoryBucket& bucket, const std::optional<Error>& error)

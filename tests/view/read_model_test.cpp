@@ -116,7 +116,7 @@ class Model {
 
   void set_faults() { bucket_.set_fault_share(below(2) == 0 ? 0.1 : 0); }
 
-  /// Now and then as somebody else, who has to prove the right to what is cached.
+  /// Sometimes restarts as another principal, which must be authorized before it reads what is cached.
   void restart() {
     view_.reset();
     cache_.reset();

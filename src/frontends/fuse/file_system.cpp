@@ -21,7 +21,8 @@ FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_
       group_(::getegid()) {}
 
 fuse_lowlevel_ops FileSystem::operations() {
-  // What is missing gets ENOSYS, once, after which the kernel does without it or does it by itself.
+  // An operation that is not set gets ENOSYS once, after which the kernel does without it or does it by
+  // itself.
   fuse_lowlevel_ops all{
       .lookup = &dispatch<&FileSystem::look_up>,
       .forget =
@@ -30,7 +31,7 @@ fuse_lowlevel_ops FileSystem::operations() {
             fuse_reply_none(request);
           },
       .getattr = &dispatch<&FileSystem::get_attributes>,
-      // Unanswered, it would make the kernel keep listings for ever.
+      // Without a handler for opendir, the kernel would cache listings for ever.
       .opendir = &dispatch<&FileSystem::open_folder>,
       .statfs = &dispatch<&FileSystem::statfs>,
       .forget_multi =
@@ -47,7 +48,7 @@ fuse_lowlevel_ops FileSystem::operations() {
 }
 
 void FileSystem::forget_inode(fuse_req_t request, InodeId id, std::uint64_t count) {
-  // A node whose folder was forgotten first has no route. Whoever answers for the top can still count it.
+  // An inode whose folder was forgotten first has no route. The top folder's file system can still count it.
   Router& router = *static_cast<Router*>(fuse_req_userdata(request));
   if (const auto route = router.route(id).or_else([&] { return router.route(kRootInode); })) {
     route->file_system->forget(request, id, count);
@@ -64,8 +65,8 @@ Result<> FileSystem::look_up(fuse_req_t request, InodeId id, const Inode& inode,
   if (lookup.id != 0) {
     reply = entry_reply_for(lookup);
   } else if (router_.features().expire_only) {
-    // An older kernel is not to cache a missing name. The notice that ends the absence could arrive after a
-    // folder has taken the name, and would drop that folder.
+    // An older kernel must not cache a missing name. The notification that ends the negative entry could
+    // arrive after a folder has taken the name, and would drop that folder.
     reply.entry_timeout = to_seconds(std::min(lookup.valid_for, Router::kMaxNegativeEntryTtl));
     router_.record_negative_entry();
   }
@@ -155,7 +156,7 @@ void FileSystem::reply_error(fuse_req_t request, const Inode& /*node*/, const Er
   fuse_reply_err(request, errno_of(error.kind));
 }
 
-/// The kernel passes on every signal, but few programs expect EINTR of a file. So only a kill ends a wait.
+/// The kernel forwards every signal, but few programs expect EINTR from a file. So only a kill ends a wait.
 Cancel FileSystem::cancel_for(fuse_req_t request) const {
   return [this, request] { return ended_() || is_being_killed(request); };
 }
@@ -180,7 +181,7 @@ struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) con
 }
 
 fuse_entry_param FileSystem::entry_reply_for(const LookupResult& lookup) const {
-  // A node changes only by the kernel's own requests, so only the name that leads to it expires.
+  // An inode changes only through the kernel's own requests, so only the name that leads to it expires.
   return {.ino = lookup.id,
           .attr = attributes_of(lookup.id, lookup.entry),
           .attr_timeout = to_seconds(kForever),

@@ -13,7 +13,7 @@ namespace feedline::fuse {
 
 class Router;
 
-/// What all parts of a mount share in answering the kernel. Thread-safe.
+/// Handles the requests that every part of a mount supports: lookups, attributes and listings. Thread-safe.
 class FileSystem {
  public:
   struct MountContext {
@@ -24,7 +24,7 @@ class FileSystem {
     Cancel ended;  ///< Whether the mount is gone.
   };
 
-  /// The kernel counts in ticks, and rounds up.
+  /// The kernel measures timeouts in ticks of up to this length, and rounds up.
   static constexpr Duration kKernelTick = 20ms;
 
   FileSystem(FileSystem&&) = delete;
@@ -33,14 +33,13 @@ class FileSystem {
   /// For a libfuse session whose user data is a Router.
   static fuse_lowlevel_ops operations();
 
-  /// Its source has lost its name, so the kernel is to remember no more of its entries.
+  /// Once a source has lost its name, the kernel is told not to cache any more of its entries.
   void set_unlinked(bool unlinked) { unlinked_ = unlinked; }
 
-  /// Answers a request that has failed.
   virtual void reply_error(fuse_req_t request, const Inode& inode, const Error& error);
 
  protected:
-  /// `file_mode` is that of a file whose source keeps none.
+  /// `file_mode` is the mode of a file for which the source stores none.
   FileSystem(Router& router, const MountContext& context, mode_t file_mode);
 
   virtual Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
@@ -49,8 +48,8 @@ class FileSystem {
                         const Cancel& cancel) = 0;
   virtual struct stat current_attributes(InodeId id, const Inode& inode);
 
-  /// Is asked before the kernel gets a node's attributes or opens a folder. If the node's name no longer
-  /// leads to it, the answer is ESTALE, at which the kernel looks the path up again.
+  /// Is called before the kernel gets an inode's attributes or opens a folder. If the inode's name no longer
+  /// leads to it, the reply is ESTALE, at which the kernel looks the path up again.
   virtual Result<bool> is_outdated(InodeId /*id*/, const Inode& /*node*/, const Cancel& /*cancel*/) {
     return false;
   }

@@ -20,7 +20,7 @@ bool KernelNotifier::send(std::string_view notification, const Cancel& cancel) {
 }
 
 void KernelNotifier::flush(const Cancel& cancel) {
-  // A receipt is a time, so one that an earlier worker asked for settles nothing.
+  // A marker is a timestamp, so the echo of an earlier worker's marker can't end this wait.
   const FlushMarker marker = SteadyClock::now().time_since_epoch().count();
   if (!send(bytes_of(marker), cancel)) {
     return;

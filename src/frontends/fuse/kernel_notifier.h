@@ -8,15 +8,15 @@
 
 namespace feedline::fuse {
 
-/// Tells the kernel of changes, by way of the supervisor. Thread-safe.
+/// Sends invalidations to the kernel, through the supervisor. Thread-safe.
 class KernelNotifier {
  public:
   explicit KernelNotifier(Fd socket) : socket_(std::move(socket)) {}
 
-  /// Returns false if cancelled while the supervisor was behind.
+  /// Returns false if cancelled while the socket to the supervisor was full.
   bool send(std::string_view notification, const Cancel& cancel);
 
-  /// Waits until the kernel has all that was sent.
+  /// Waits until the kernel has received every notification that was sent.
   void flush(const Cancel& cancel);
 
  private:

@@ -62,7 +62,7 @@ Result<> SourceFileSystem::lock_range(fuse_req_t request, InodeId id, const Inod
   return set_lock(request, inode, range_lock_of(request, id, *file, *range), waits != 0);
 }
 
-/// Unlike any other wait, that for a lock ends with a signal, which is how programs give it a timeout.
+/// Unlike any other wait, a wait for a lock ends at any signal, which is how programs give it a timeout.
 Result<> SourceFileSystem::set_lock(fuse_req_t request, const Inode& inode, const FileLock& wanted,
                                     bool waits) {
   const Cancel killed = cancel_for(request);

@@ -7,7 +7,7 @@
 namespace feedline::fuse {
 namespace {
 
-/// The kernel holds a backing file open, so no other file has its number meanwhile.
+/// The kernel holds a backing file open, so no other file can get its inode number meanwhile.
 std::uint32_t tag_of(const Fd& file) {
   struct stat status{};
   ::fstat(file.get(), &status);

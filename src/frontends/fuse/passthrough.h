@@ -1,4 +1,4 @@
-// Hands large files to the kernel, which then reads them from the store at the speed of the local disk.
+// Hands large files to the kernel, which then reads them from the disk cache at the speed of the local disk.
 //
 // The kernel's rules: an inode is open either in passthrough or through the page cache, never both, and all
 // its passthrough opens name one backing file.
@@ -16,23 +16,23 @@ namespace feedline::fuse {
 /// Thread-safe.
 class Passthrough {
  public:
-  /// Keeps in the store what the kernel was handed by an earlier worker.
+  /// Protects from eviction the files that an earlier worker handed to the kernel.
   Passthrough(View& view, InodeTable& inodes, InodeId root);
 
   struct OpenResult {
-    int backing_id = 0;         ///< 0 if the reads are to come to us.
-    bool is_only_open = false;  ///< Nobody else has the file open.
+    int backing_id = 0;  ///< 0 if the kernel is to send its reads to Feedline.
+    bool is_only_open = false;
   };
 
-  /// Counts an open. Fails as
-  /// `stale` if the node's backing file has gone bad, after which its name leads to a new node.
+  /// Counts an open. Fails as `stale` if the inode's backing file is damaged or gone, after which the name
+  /// leads to a new inode.
   Result<OpenResult> open(fuse_req_t request, InodeId id, const Object& object, const Cancel& cancel);
   void release(fuse_req_t request, InodeId id, bool was_passthrough);
 
-  /// The kernel has forgotten the node, whatever the counts say.
+  /// The kernel has forgotten the inode, so its backing file is closed whatever the open counts say.
   void forget(fuse_req_t request, InodeId id, const OpenState& opens);
 
-  /// False once the kernel has turned a file down, for want of rights or for its file system.
+  /// False once the kernel has refused a backing file, for lack of privileges or because of its file system.
   [[nodiscard]] bool works() const { return works_; }
 
  private:
@@ -42,7 +42,7 @@ class Passthrough {
   InodeTable& inodes_;
   std::atomic<bool> works_ = true;
 
-  Mutex mutex_;                                            // Orders the changes of opens.
+  Mutex mutex_;  // Also serializes changes to the inodes' open counts.
   std::map<InodeId, DataFolder::SharedFd> backing_files_;  // Guarded by mutex_.
 };
 

@@ -90,7 +90,7 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
     fuse_reply_err(request, ENOSYS);
     return {};
   }
-  // A mount that can be written may hold sources that can't.
+  // A writable mount may hold read-only sources.
   if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC) != 0) {
     fuse_reply_err(request, EROFS);
     return {};
@@ -99,7 +99,7 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
   if (checkout != nullptr) {
     FL_TRY(checkout->update(cancel_for(request)));
     checkout->record_read();
-    // The kernel may have kept the name from an earlier commit. At ESTALE it looks the name up again.
+    // The kernel may have cached the name at an earlier commit. At ESTALE it looks the name up again.
     if (!FL_TRY(is_still_named(id, inode, cancel_for(request)))) {
       fuse_reply_err(request, ESTALE);
       return {};
@@ -125,7 +125,7 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
     inodes_.count_open(id, 1);
     mode = HandleMode::cached;
   }
-  // The rest of it tells the handles apart, for their locks.
+  // The upper bits make the handle unique, which locks need.
   file->fh = (current_request().number << CHAR_BIT) | std::to_underlying(mode);
   file->keep_cache = mode == HandleMode::passthrough ? 0 : 1;
   file->noflush = locks_ ? 0 : 1;
@@ -157,7 +157,8 @@ void ReadOnlyFileSystem::release(fuse_req_t request, InodeId id, const fuse_file
   if (Checkout* checkout = view_.checkout()) {
     checkout->record_read();
   }
-  // The last worker may have counted it. A count that is too high does no harm, and one too low does.
+  // The previous worker may have counted a resent release. An open count that is too high does no harm, but
+  // one that is too low does.
   if (const auto mode = mode_of(file); mode != HandleMode::uncounted && !current_request().resent) {
     passthrough_.release(request, id, mode == HandleMode::passthrough);
   }

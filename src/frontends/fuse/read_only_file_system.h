@@ -5,7 +5,7 @@
 
 namespace feedline::fuse {
 
-/// Answers the kernel's requests from a view.
+/// Serves the kernel's requests from a view.
 class ReadOnlyFileSystem final : public SourceFileSystem {
  public:
   ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root);

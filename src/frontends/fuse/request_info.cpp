@@ -17,7 +17,7 @@ RequestId& this_threads_request() {
   return id;
 }
 
-/// A number in a thread's status. Nothing for a thread that we can't see.
+/// A number in /proc/THREAD/status. Nothing for a thread that we can't see.
 std::optional<std::uint64_t> status_field(pid_t thread, std::string_view name, int base) {
   const std::string status = read_file(format_text("/proc/{}/status", thread), kMiB).value_or("");
   const std::size_t field = status.find(format_text("\n{}:", name));
@@ -50,7 +50,7 @@ pid_t process_of(fuse_req_t request) {
   return static_cast<pid_t>(status_field(thread, "Tgid", 10).value_or(0));
 }
 
-/// Any fatal signal shows as SIGKILL. A thread that we can't see is taken to have one.
+/// Any fatal signal shows as SIGKILL. A thread that we can't see is assumed to have a fatal signal.
 bool is_being_killed(fuse_req_t request) {
   return fuse_req_interrupted(request) != 0 &&
          (status_field(fuse_req_ctx(request)->pid, "SigPnd", 16).value_or(UINT64_MAX) &
@@ -58,8 +58,8 @@ bool is_being_killed(fuse_req_t request) {
 }
 
 bool has_died_by_signal(pid_t thread) {
-  // A thread that exits has given up its memory. This is asked first, since reading `stat` waits for an
-  // `exec`, and that may be waiting for this very request.
+  // An exiting thread has released its memory. This is checked first, since reading `stat` waits for an
+  // `exec`, which may be waiting for this very request.
   const std::string folder = format_text("/proc/{0}/task/{0}/", thread);
   if (const Result<std::string> pages = read_file(folder + "statm", kMiB);
       !pages || !pages->starts_with("0 ")) {

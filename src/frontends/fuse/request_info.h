@@ -1,4 +1,4 @@
-// What libfuse doesn't tell of a request.
+// Facts about a request, and about the thread that made it, which libfuse doesn't provide.
 
 #pragma once
 
@@ -15,18 +15,18 @@ struct RequestId {
   bool resent = false;
 };
 
-/// Has libfuse answer a request on this thread. Meanwhile `current_request` names it.
+/// Has libfuse handle a request on this thread. Meanwhile `current_request` returns the request's ID.
 void process_request(fuse_session* session, std::span<char> request);
 RequestId current_request();
 
 /// The process of the thread that made a request.
 pid_t process_of(fuse_req_t request);
 
-/// Whether that thread has a fatal signal.
+/// Whether the thread that made the request has a fatal signal pending.
 bool is_being_killed(fuse_req_t request);
 
-/// Whether a thread is exiting because a signal has ended its process. The kernel closes its files on the
-/// way, with the same requests as for any `close`.
+/// Whether a thread is exiting because a signal has ended its process. The kernel then closes the process's
+/// files with the same requests as for any `close`.
 bool has_died_by_signal(pid_t thread);
 
 int errno_of(ErrorKind kind);

@@ -60,8 +60,8 @@ void RequestLoop::serve() {
   } while (return_to_listening());
 }
 
-/// Its pages are all present. If the kernel had to fault one in while we are being killed, it would fail the
-/// request and not send it again.
+/// All of a buffer's pages are present. If the kernel had to fault one in while the worker is being killed,
+/// it would fail the request and not resend it.
 RequestLoop::Buffer RequestLoop::take_buffer() {
   MutexLock lock(mutex_);
   buffer_returned_.wait(lock, [&] { return buffers_in_use_ < kMaxBuffers; });
@@ -95,10 +95,10 @@ std::span<char> RequestLoop::receive(std::span<char> buffer) {
         return {};
       }
     } else if (header->opcode == FUSE_IOCTL) {
-      // Python asks of each file that it opens whether it is a terminal. In a warm epoch that is all we hear.
+      // Python asks whether each file that it opens is a terminal. In a warm epoch that is the only request.
       reply_errno(device_, *header, ENOTTY);
     } else if (header->opcode == kStatxOpcode) {
-      // A libfuse that was built without statx never answers it. After this the kernel makes do with getattr.
+      // A libfuse that was built without statx never replies to it. After ENOSYS the kernel uses getattr.
       reply_errno(device_, *header, ENOSYS);
     } else {
       return buffer.first(size);

@@ -1,8 +1,8 @@
-// Takes the kernel's requests, each on the thread that will answer it.
+// Reads the kernel's requests, each on the thread that will handle it.
 //
-// One thread is always listening, so a request that waits for the source holds up no other. Only a few
-// listen at once, since the kernel wakes them in turn and each has to be brought back into the processor's
-// cache. The others rest until a burst needs them.
+// One thread is always listening, so a request that waits for the source blocks no other. Only a few threads
+// listen at once, since the kernel wakes them round-robin and each has to be brought back into the
+// processor's cache. The others are idle until a burst of requests needs them.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@
 
 namespace feedline::fuse {
 
-/// How many reads the kernel may have under way with nobody blocked in them.
+/// How many background reads, which no process is blocked in, the kernel may have in flight.
 inline constexpr unsigned kMaxBackground = 1024;
 
 /// Destroying it waits until the mount has ended.
@@ -24,9 +24,8 @@ class RequestLoop {
  public:
   using Handler = std::function<void(std::span<char> request)>;
 
-  /// A `batched` listener doesn't push readers off the processor, and so finds several requests when its turn
-  /// comes. That saves many readers of small files a quarter of their time, and slows one reader of a large
-  /// file.
+  /// A `batched` listener doesn't preempt readers, and so finds several requests when it is scheduled. That
+  /// saves many readers of small files a quarter of their time, and slows a single reader of a large file.
   RequestLoop(const Fd& device, bool batched, Handler handler);
 
   void start();
@@ -56,7 +55,7 @@ class RequestLoop {
   std::vector<Buffer> spare_buffers_;
   unsigned buffers_in_use_ = 0;
   unsigned thread_count_ = 0;
-  unsigned listening_ = 0;  // With those on their way.
+  unsigned listening_ = 0;  // Includes threads that have been woken to listen.
   unsigned idle_ = 0;
   unsigned pending_wakeups_ = 0;
   ThreadGroup threads_;

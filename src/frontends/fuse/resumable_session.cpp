@@ -28,20 +28,22 @@ Result<> ResumableSession::connect(const fuse_lowlevel_ops& operations, void* us
   fuse_args arguments = FUSE_ARGS_INIT(1, words.data());
   session_.reset(fuse_session_new(&arguments, &operations, sizeof operations, user_data));
   fuse_opt_free_args(&arguments);
-  // Given such a path, libfuse takes the descriptor for its own, and mounts nothing.
+  // Given a path in /dev/fd, libfuse takes ownership of the descriptor, and mounts nothing.
   Fd copy(::fcntl(device_.get(), F_DUPFD_CLOEXEC, 0));
   if (!session_ || fuse_session_mount(session_.get(), format_text("/dev/fd/{}", copy.get()).c_str()) != 0) {
     return fail(ErrorKind::failed, "libfuse cannot take the mount over");
   }
   const int libfuse_device = copy.release();
 
-  // libfuse refuses everything until it has seen INIT. The kernel ignores all answers to it but the first.
+  // libfuse refuses every request until it has seen INIT. The kernel ignores all replies to INIT but the
+  // first.
   process_request(session_.get(), init_);
   if (resend_) {
     fuse::resend(device_);
     return {};
   }
-  // What was taken through a clone fails when the clone is closed. Otherwise it would wait for ever.
+  // A request that was read through a clone fails when the clone is closed. Without a clone, a dead worker's
+  // requests would wait for ever.
   const Fd clone = FL_TRY(open_device());
   const std::uint32_t original = device_.get();
   if (::ioctl(clone.get(), FUSE_DEV_IOC_CLONE, &original) != 0 ||
@@ -61,7 +63,7 @@ void set_common_features(fuse_conn_info& connection) {
         FUSE_CAP_DIRECT_IO_ALLOW_MMAP, FUSE_CAP_NO_EXPORT_SUPPORT}) {
     fuse_set_feature_flag(&connection, wanted);
   }
-  // The wait for a direct read that is sent in the background can't be broken, even by a kill.
+  // ASYNC_DIO is off since the wait for a direct read in the background can't be interrupted, even by a kill.
   for (const std::uint64_t unwanted :
        {FUSE_CAP_AUTO_INVAL_DATA, FUSE_CAP_READDIRPLUS_AUTO, FUSE_CAP_ASYNC_DIO}) {
     fuse_unset_feature_flag(&connection, unwanted);

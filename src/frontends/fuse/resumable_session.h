@@ -9,12 +9,12 @@
 
 namespace feedline::fuse {
 
-/// Takes up a connection to the kernel where the last worker, if any, left it. Once it has started,
-/// destroying it waits until the mount has ended.
+/// A libfuse session that resumes a connection to the kernel where the previous worker, if any, left it. Once
+/// it has started, destroying it waits until the mount has ended.
 class ResumableSession {
  public:
   struct Options {
-    bool resend = true;  ///< Where the kernel can. Otherwise what is in flight when the worker dies fails.
+    bool resend = true;  ///< If the kernel can. Otherwise requests in flight fail when the worker dies.
     bool batched = false;
   };
 
@@ -24,8 +24,8 @@ class ResumableSession {
   Result<> start(const fuse_lowlevel_ops& operations, void* user_data);
   [[nodiscard]] bool has_ended() const { return loop_.has_ended(); }
 
-  /// Asks the kernel, so it is true as soon as `umount` returns. `has_ended` costs less, and follows once a
-  /// listening thread has run.
+  /// Asks the kernel, so it is true as soon as `umount` returns. `has_ended` costs less, but becomes true
+  /// only once a listening thread has run.
   [[nodiscard]] bool is_unmounted() const { return fuse::is_unmounted(device_); }
 
  private:

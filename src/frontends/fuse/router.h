@@ -1,6 +1,7 @@
-// Finds who answers for an inode. A mount shows one source, or a folder for each named source, or whichever
-// source has a certain name at present. In the last two, each source is a branch with a root of its own. A
-// branch that is replaced or removed stays until the kernel has let go of its files.
+// Finds the file system that handles an inode. A mount shows one source, or a folder for each named source,
+// or whichever source has a certain name at present. Each source is a sub-mount, and in the last two layouts
+// it has a root inode of its own. A sub-mount that is replaced or removed stays until the kernel has
+// forgotten its files.
 #pragma once
 
 #include <map>
@@ -21,23 +22,24 @@ struct MountedSource {
 struct SubMount {
   InodeId root = kRootInode;
   std::string name;
-  std::string id;  ///< Tells a source from others that have had its name.
+  std::string id;  ///< Distinguishes the source from others that have had its name.
   MountedSource source;
   std::shared_ptr<SourceFileSystem> file_system;
 };
 
-/// It is libfuse's user data. Thread-safe.
+/// The router is the user data of the libfuse session. Thread-safe.
 class Router {
  public:
   enum class Layout : std::uint8_t { one_source, all_names, one_name };
 
-  /// What the mount makes use of. The kernel's INIT takes away what it can't do, before any other request.
+  /// The features that the mount uses. Those that the kernel lacks are turned off at INIT, before any other
+  /// request.
   struct Features {
     bool writable = false;
-    bool skip_opens = false;  ///< It rules out passthrough.
+    bool skip_opens = false;  ///< The kernel sends no opens. That rules out passthrough.
     bool passthrough = false;
     bool direct_writes = true;
-    bool expire_only = true;    ///< A notice can expire a name without dropping it.
+    bool expire_only = true;    ///< A notification can expire a name without dropping it.
     bool shared_locks = false;  ///< Locks hold across a cluster. Otherwise they are left to the kernel.
   };
 
@@ -58,21 +60,21 @@ class Router {
   /// Nothing for an inode that is gone.
   std::optional<Route> route(InodeId id);
 
-  /// The kernel knows the root of the branch that fills the mount as kRootNode.
+  /// If one sub-mount fills the whole mount, the kernel knows its root by the ID of the mount's root.
   [[nodiscard]] InodeId for_kernel(InodeId id) const { return id == top_root_ ? kRootInode : id; }
 
   void add(InodeId root, std::string name, std::string id, MountedSource source);
   void remove(InodeId root);
   SubMountList sub_mounts();
 
-  /// Makes these the branches that names lead to, all at once.
+  /// Atomically makes these the sub-mounts that names lead to.
   void set_visible(std::span<const InodeId> roots);
 
-  /// The same branches, by name.
+  /// The roots of the visible sub-mounts, by name.
   std::map<std::string, InodeId> visible_roots();
 
-  // The kernel can't be asked which missing names it remembers, so a change has to wait until it has
-  // forgotten them.
+  // The kernel can't be asked which negative entries it has cached, so a change has to wait until they have
+  // expired.
   static constexpr Duration kMaxNegativeEntryTtl = 1s;
   void record_negative_entry();
   [[nodiscard]] Instant negative_entries_expire() const { return negative_entries_expire_; }
@@ -92,7 +94,7 @@ class Router {
   std::map<std::string, InodeId> visible_roots_;                   // Guarded by mutex_.
 };
 
-/// Calls a member with the request's node, and answers the request if that fails.
+/// Calls a handler with the request's inode, and replies with the error if the handler fails.
 template <auto Member, class Self = FileSystem, class... Arguments>
 void dispatch(fuse_req_t request, InodeId id, Arguments... arguments) {
   const std::optional<Router::Route> route = static_cast<Router*>(fuse_req_userdata(request))->route(id);

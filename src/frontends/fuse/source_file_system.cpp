@@ -11,13 +11,14 @@
 namespace feedline::fuse {
 namespace {
 
-/// A reader that gets ESTALE and opens the file again should find the new version, but it doesn't wait long.
+/// A reader that gets ESTALE and opens the file again should find the new version. So the reply waits until
+/// the name has expired, but no longer than this.
 constexpr Duration kExpiryTimeout = 100ms;
 
-/// Buckets keep no modes. With this one, their programs can be run.
+/// Buckets store no modes. With this mode, programs in a bucket can be run.
 constexpr mode_t kReadOnlyFileMode = 0755;
 
-/// To check a folder's files takes a listing, which is mostly a wait for the source.
+/// Checking a folder's files takes a listing, which is mostly a wait for the source.
 constexpr std::size_t kFoldersCheckedAtOnce = 32;
 
 }  // namespace
@@ -114,7 +115,7 @@ void SourceFileSystem::expire_name(InodeId parent, std::string_view name, const 
 
 void SourceFileSystem::expire_names(const std::string& path, const Cancel& cancel) {
   const Instant negative_entries_expire = router_.negative_entries_expire();
-  // A branch moves as a whole.
+  // When a view moves to another commit of its branch, any name may change.
   const bool is_all = view_.checkout() != nullptr;
   std::map<InodeId, std::vector<InodeId>> files_by_folder;
   inodes_.for_each([&](InodeId id, const Inode& inode) {
@@ -193,7 +194,7 @@ void SourceFileSystem::drop_if_changed(InodeId id, const Cancel& cancel) {
   if (!inode || !inode->is_linked) {
     return;
   }
-  // In an outage the last listing answers, which says nothing about a change.
+  // In an outage the last listing is served, which says nothing about a change.
   const auto is_in_outage = [&] { return view_.source().congestion().in_outage(); };
   const bool is_same =
       !is_in_outage() && is_still_named(id, *inode, cancel).value_or(false) && !is_in_outage();

@@ -1,7 +1,7 @@
-// A change is shown by expiring the kernel's names for it. A kernel before Linux 6.2 can only drop a name,
-// which also detaches the mounts on and beneath it. There, only a name that is known to have changed is
-// dropped. A folder that may have gone has its attributes expired instead, and its name is checked when the
-// kernel asks for them.
+// A change is shown by expiring the kernel's cached names. A kernel before Linux 6.2 can only drop a name,
+// which also detaches the mounts on and beneath it. On such a kernel, only a name that is known to have
+// changed is dropped. A folder that may have gone has its attributes expired instead, and its name is checked
+// when the kernel asks for the attributes.
 #pragma once
 
 #include <set>
@@ -13,19 +13,19 @@
 
 namespace feedline::fuse {
 
-/// The part of a mount that shows one source, whether or not it can be written. Its paths are the source's.
+/// The part of a mount that shows one source, read-only or writable. Paths are relative to the source's top.
 class SourceFileSystem : public FileSystem {
  public:
   static void add_operations(fuse_lowlevel_ops& all);
   static void add_lock_operations(fuse_lowlevel_ops& all);
 
-  /// A descriptor is closed. It answers the request, unless it fails.
+  /// Handles the `close` of a descriptor. It replies to the request, unless it returns an error.
   Result<> flush(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
 
   /// Makes the kernel ask again about a path, all beneath it, and the folders above it.
   void expire_names(const std::string& path, const Cancel& cancel);
 
-  /// The same for one path and the folders above it. It looks at no other node.
+  /// Like `expire_names`, for one path and the folders above it. It visits no other inode.
   void expire_path(std::string_view path, const Cancel& cancel);
 
   /// Makes the kernel drop its copy of the bytes at and beneath a path.
@@ -48,7 +48,7 @@ class SourceFileSystem : public FileSystem {
                                            std::span<char> out, const Cancel& cancel) = 0;
   virtual void release(fuse_req_t request, InodeId id, const fuse_file_info& file) = 0;
 
-  // Each of these answers the request, unless it fails.
+  // Each of these replies to the request, unless it returns an error.
   virtual Result<> open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) = 0;
   virtual Result<> read(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
                         fuse_file_info* file);
@@ -58,11 +58,11 @@ class SourceFileSystem : public FileSystem {
     return view_.root() + inode.folder + inode.entry.name;
   }
 
-  /// Looks the node's name up as the kernel would, and returns whether it still leads to the node.
+  /// Looks the inode's name up as the kernel would, and returns whether the name still leads to the inode.
   Result<bool> is_still_named(InodeId id, const Inode& inode, const Cancel& cancel);
 
-  /// The name is that of a file that has changed, or of a folder that may have. By default this doesn't wait
-  /// for a supervisor that is behind.
+  /// Expires the name of a file that has changed, or of a folder that may have. By default this doesn't wait
+  /// if the socket to the supervisor is full.
   void expire_name(InodeId parent, std::string_view name, const Cancel& cancel = [] { return true; });
 
   // NOLINTBEGIN(readability-identifier-naming)

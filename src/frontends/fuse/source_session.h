@@ -1,4 +1,6 @@
-// A worker's side of a source's mount.
+// This folder is the worker's side of FUSE. It translates the kernel's requests into calls of a view, a
+// workspace or a volume, and holds no caching policy. A SourceSession serves a mount of sources: RequestLoop
+// reads a request, Router finds the inode's FileSystem, and that replies. A VolumeSession serves a volume.
 #pragma once
 
 #include <memory>
@@ -9,15 +11,15 @@
 
 namespace feedline::fuse {
 
-/// What the supervisor keeps of a mount, but for its inodes.
+/// What the supervisor passes to a worker for a mount, apart from the inode table.
 struct ConnectionHandles {
   Fd device;
   Fd notifications;
   std::string init;
 };
 
-/// Once it has started, destroy it only after it has ended. A worker that is to go while its mounts stay just
-/// exits.
+/// Once a session has started, destroy it only after the mount has ended. A worker that is to end while its
+/// mounts stay just exits.
 class SourceSession {
  public:
   struct Options {
@@ -30,7 +32,7 @@ class SourceSession {
   SourceSession(ConnectionHandles handles, std::shared_ptr<InodeTable> inodes, Cache& cache,
                 const Options& options);
 
-  /// Begins to answer, so the router needs its branches first.
+  /// Begins to handle requests, so the router needs its sub-mounts first.
   Result<> start() { return session_.start(router_.operations(), &router_); }
 
   [[nodiscard]] bool is_unmounted() const { return session_.is_unmounted(); }

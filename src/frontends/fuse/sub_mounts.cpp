@@ -9,7 +9,7 @@
 namespace feedline::fuse {
 namespace {
 
-/// A name that a notice doesn't reach still expires by itself.
+/// If a notification times out, the name still expires by itself.
 constexpr Duration kNotificationTimeout = 5s;
 
 }  // namespace
@@ -49,7 +49,7 @@ Result<Instant> SubMounts::update(std::span<const SourceName> names, const Sourc
       drop_kernel_names(name, root);
     }
   }
-  // At the top of all names, the kernel remembers no absence.
+  // In the top folder of the layout `all_names`, the kernel caches no negative entries.
   const bool has_negative_entries =
       router_.layout() == Router::Layout::one_name && router_.visible_roots() != before;
   return result.transform(
@@ -64,7 +64,7 @@ Router::SubMountList SubMounts::prune() {
     if (std::ranges::contains(visible | std::views::values, sub_mount->root)) {
       continue;
     }
-    // The router and this loop hold it, and so does any request in progress.
+    // The router and this loop each hold a reference, and so does any request in progress.
     if (sub_mount.use_count() <= 2 && inodes_.lookups(sub_mount->root) <= 1 &&
         inodes_.children(sub_mount->root).empty()) {
       remove(sub_mount->root);
@@ -73,7 +73,8 @@ Router::SubMountList SubMounts::prune() {
       lingering.insert(sub_mount->root);
     }
   }
-  // The kernel would keep the name of a file that was in use, and so its source, until memory runs short.
+  // The kernel would cache the name of a file that was in use, and so retain its source, until memory runs
+  // short.
   if (!lingering.empty()) {
     inodes_.for_each([&](InodeId, const Inode& inode) {
       if (inode.parent != 0 && lingering.contains(inode.root)) {
@@ -84,7 +85,7 @@ Router::SubMountList SubMounts::prune() {
   return pruned;
 }
 
-/// A root counts one lookup of our own, so that it outlasts the kernel's.
+/// A root gets one extra lookup count, so that it stays when the kernel forgets it.
 Result<InodeId> SubMounts::find_or_add(const SourceName& name, const SourceOpener& open) {
   for (const auto& sub_mount : router_.sub_mounts()) {
     if (sub_mount->id == name.id && inodes_.child(kRootInode, name.name) == sub_mount->root) {

@@ -1,5 +1,5 @@
-// Keeps a mount's branches in step with the named sources. Which of them the kernel still knows is in the
-// inode table, so a new worker takes up the replaced ones too.
+// Updates a mount's sub-mounts to match the named sources. The inode table records which sub-mounts the
+// kernel still knows, so a new worker also resumes those that were replaced.
 #pragma once
 
 #include "frontends/fuse/router.h"
@@ -19,15 +19,16 @@ class SubMounts {
   SubMounts(Router& router, InodeTable& inodes, KernelNotifier& notifier)
       : router_(router), inodes_(inodes), notifier_(notifier) {}
 
-  /// Opens the branches that an earlier worker had.
+  /// Opens the sub-mounts that an earlier worker had.
   void recover(const SourceOpener& open);
 
-  /// Makes exactly these names show. One that can't be opened is left out, and is the error. Returns when the
-  /// kernel will have forgotten the old state, once `settle` has returned too.
+  /// Makes exactly these names visible. A source that can't be opened is left out, and its error is returned.
+  /// Otherwise returns the time by which the kernel will have forgotten the old state, provided that
+  /// `flush_notifications` has returned too.
   Result<Instant> update(std::span<const SourceName> names, const SourceOpener& open);
   void flush_notifications(const Cancel& cancel) { notifier_.flush(cancel); }
 
-  /// Removes and returns the branches that have lost their names, and in which nothing is in use.
+  /// Removes and returns the sub-mounts that have lost their names, and in which nothing is in use.
   Router::SubMountList prune();
 
  private:

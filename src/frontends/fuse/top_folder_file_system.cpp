@@ -5,7 +5,8 @@
 namespace feedline::fuse {
 namespace {
 
-/// The kernel is told of each change. This only bounds an answer that crosses such a notice.
+/// The kernel is notified of each change. This only limits the life of a reply that races with a
+/// notification.
 constexpr Duration kRootEntryTtl = 1s;
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 namespace feedline::fuse {
 
-/// The top of a mount that no source fills: a folder for each name, or nothing. It asks no source, so one
-/// that is unreachable holds up no other.
+/// The top folder of a mount that no single source fills: it has a folder for each named source, or is empty.
+/// It makes no request to a source, so an unreachable source blocks no other.
 class TopFolderFileSystem final : public FileSystem {
  public:
   TopFolderFileSystem(Router& router, const MountContext& context) : FileSystem(router, context, 0) {}
@@ -16,7 +16,7 @@ class TopFolderFileSystem final : public FileSystem {
   Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
                 const Cancel& cancel) override;
 
-  /// The roots by their positions, with their names.
+  /// The sub-mounts' roots and names, by their positions in the listing.
   std::map<std::uint64_t, std::pair<InodeId, std::string>> roots();
   LookupResult look_up_root(InodeId root, const std::string& name);
 };

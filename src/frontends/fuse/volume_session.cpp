@@ -15,7 +15,7 @@ fuse_ino_t number_of(const volume::VolumeIndex& index, volume::Nid id) {
   return id == index.root() ? FUSE_ROOT_ID : id;
 }
 
-/// After this answer the kernel opens without asking.
+/// After ENOSYS the kernel opens files without sending a request.
 void decline_open(fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* /*file*/) {
   fuse_reply_err(request, ENOSYS);
 }
@@ -46,7 +46,7 @@ void VolumeSession::dispatch(fuse_req_t request, fuse_ino_t number, Arguments...
     if (kind != ErrorKind::cancelled) {
       log::warning("cannot read {}: {}", self.label_, replied.error().message);
     }
-    // What is missing is a pack, and never the file that was asked for.
+    // `not_found` means that a pack is missing, and never the requested file.
     fuse_reply_err(request, kind == ErrorKind::not_found || kind == ErrorKind::stale ? EIO : errno_of(kind));
   }
 }

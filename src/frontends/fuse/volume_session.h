@@ -6,10 +6,10 @@
 namespace feedline::fuse {
 
 /// A worker's side of a volume's mount. Nothing in a volume changes, so inode numbers come from its index,
-/// the kernel may keep all that it learns, and the next worker needs to be told nothing. Thread-safe.
+/// the kernel may cache all that it learns, and the next worker needs no saved state. Thread-safe.
 class VolumeSession {
  public:
-  /// It is called at the first request, so that no store can hold up a worker's start.
+  /// Is called at the first request, so that a slow repository can't delay a worker's start.
   using VersionOpener = std::function<Result<volume::OpenVersion>(const Cancel& cancel)>;
 
   VolumeSession(Fd device, std::string init, bool resend, std::string label, VersionOpener open,

@@ -16,7 +16,7 @@ using writing::FileOps;
 
 constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
 
-/// A killed writer's exit waits so long for the kernel to learn that the name has its earlier version again.
+/// How long a killed writer's exit waits for the kernel to learn that the name has its earlier version again.
 constexpr Duration kRestoreTimeout = 1s;
 
 Result<> reply(fuse_req_t request, int error) {
@@ -24,7 +24,7 @@ Result<> reply(fuse_req_t request, int error) {
   return {};
 }
 
-/// Answers a success, and a limit with the errno that belongs to it.
+/// Replies to a success, and to `too_large` with the given errno. Returns any other error.
 Result<> reply(fuse_req_t request, const Result<>& result, int if_too_large) {
   return result || result.error().kind == ErrorKind::too_large ? reply(request, result ? 0 : if_too_large)
                                                                : result;
@@ -34,7 +34,7 @@ bool writes(const fuse_file_info& file) {
   return (file.flags & O_ACCMODE) != O_RDONLY;
 }
 
-/// What can't be written has nothing to commit.
+/// A read-only source has nothing to commit, so the request just succeeds.
 template <auto Member, class... Arguments>
 void unless_read_only(fuse_req_t request, InodeId id, Arguments... arguments) {
   const std::optional<Router::Route> route = static_cast<Router*>(fuse_req_userdata(request))->route(id);
@@ -65,7 +65,7 @@ void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.symlink = [](fuse_req_t request, const char* target, InodeId parent, const char* name) {
     dispatch<&Self::make_link, Self>(request, parent, name, target);
   };
-  // This is what tools take for "no hard links here", after which they copy or rename.
+  // Tools take EPERM to mean "no hard links here", after which they copy or rename.
   all.link = [](fuse_req_t request, InodeId, InodeId, const char*) { fuse_reply_err(request, EPERM); };
   all.unlink = &dispatch<&Self::remove, Self>;
   all.rmdir = &dispatch<&Self::remove_folder, Self>;
@@ -81,8 +81,8 @@ void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
 Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*node*/, const std::string& name,
                                               const Cancel& cancel) {
   LookupResult lookup = FL_TRY(workspace_.tree().look_up(parent, name, cancel));
-  // Whoever loses a `mkdir` to another member looks at the folder next, so the kernel must not remember its
-  // absence.
+  // A process that loses a `mkdir` race to another member looks the folder up next, so the kernel must not
+  // cache a negative entry.
   lookup.valid_for = locks_ && lookup.id == 0 ? Duration(0) : lookup.valid_for;
   return lookup;
 }
@@ -165,7 +165,7 @@ Result<LookupResult> WritableFileSystem::create_exclusively(
   return lookup;
 }
 
-/// A handle is named by the request that opened it, so a repeated open makes no second one.
+/// A handle's number is that of the request that opened it, so a resent open makes no second handle.
 void WritableFileSystem::init_handle(fuse_file_info& file, bool starts_empty) const {
   file.fh = current_request().number | (writes(file) || (file.flags & O_TRUNC) != 0 ? 0 : kReaderHandle);
   file.noflush = writes(file) || locks_ ? 0 : 1;
@@ -257,7 +257,7 @@ Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode&
   const std::string key = FL_TRY(workspace_.tree().prefix_of(target->id)) + new_name;
   Result<> result = locks_ && flags != 0 ? locks_->create_exclusively(key, caller, move) : move();
   if (!result) {
-    // It may be half done. After ESTALE the kernel would try again, and report that the file is missing.
+    // The rename may be half done. After ESTALE the kernel would retry, and report that the file is missing.
     expire_name(id, name);
     expire_name(target->id, new_name);
     result.error().kind = result.error().kind == ErrorKind::stale ? ErrorKind::failed : result.error().kind;
@@ -289,7 +289,7 @@ Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, cons
   return {};
 }
 
-/// By name, it is an open, a change and a close.
+/// Without a descriptor, a resize is an open, a change and a close.
 Result<> WritableFileSystem::resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
                                     const writing::RequestContext& caller) {
   FileOps& file_ops = workspace_.file_ops();
@@ -307,7 +307,7 @@ Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& 
                                    std::size_t size, off_t offset, fuse_file_info* file) {
   writing::RequestContext caller = context_of(request);
   caller.process = file->writepage != 0 ? FileOps::kOpener : caller.process;
-  // The kernel appends at the size that it remembers, which may be from before a lock brought another's
+  // The kernel appends at the size that it has cached. Taking a lock may since have brought another member's
   // version.
   if (is_shared_append(*file) && file->writepage == 0) {
     const off_t end = current_attributes(id, inode).st_size;
@@ -319,7 +319,7 @@ Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& 
   if (const Result<> written = workspace_.file_ops().write(id, offset, {bytes, size}, caller); !written) {
     return reply(request, written, EFBIG);
   }
-  // A mapping outlives its descriptor, so these pages may be all that tells of a writer's death.
+  // A mapping outlives its descriptor, so these pages may be the only sign of a writer's death.
   if (const std::optional<writing::RequestContext> opener =
           file->writepage != 0 ? workspace_.file_ops().opener_of(id) : std::nullopt;
       opener && has_died_by_signal(opener->process)) {
@@ -329,7 +329,7 @@ Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& 
   return {};
 }
 
-/// It sets no space aside. Without it, the C library would write a byte into each block.
+/// This reserves no space. Without it, the C library would write a byte into each block.
 Result<> WritableFileSystem::allocate(fuse_req_t request, InodeId id, const Inode& inode, int mode,
                                       off_t offset, off_t length, fuse_file_info* file) {
   if (mode != 0) {

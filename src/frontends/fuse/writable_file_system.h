@@ -5,7 +5,7 @@
 
 namespace feedline::fuse {
 
-/// Answers the kernel's requests from a workspace.
+/// Serves the kernel's requests from a workspace.
 class WritableFileSystem final : public SourceFileSystem {
  public:
   WritableFileSystem(Router& router, const MountContext& context, View& view, InodeId root,
@@ -13,7 +13,7 @@ class WritableFileSystem final : public SourceFileSystem {
   WritableFileSystem(WritableFileSystem&&) = delete;
   ~WritableFileSystem() override { workspace_.watch_names(nullptr); }
 
-  /// In the parts of the mount that can't be written, they give EROFS.
+  /// In the read-only parts of the mount, these operations give EROFS.
   static void add_operations(fuse_lowlevel_ops& all);
 
  private:
@@ -29,7 +29,7 @@ class WritableFileSystem final : public SourceFileSystem {
   void release(fuse_req_t request, InodeId id, const fuse_file_info& file) override;
   Result<> commit(fuse_req_t request, InodeId id, const fuse_file_info& file) override;
 
-  // Each of these answers the request, unless it fails.
+  // Each of these replies to the request, unless it returns an error.
   Result<> create(fuse_req_t request, InodeId id, const Inode& inode, const char* name, mode_t mode,
                   fuse_file_info* file);
   Result<> make_node(fuse_req_t request, InodeId id, const Inode& inode, const char* name, mode_t mode,
@@ -56,10 +56,11 @@ class WritableFileSystem final : public SourceFileSystem {
   [[nodiscard]] bool is_shared_append(const fuse_file_info& file) const;
   [[nodiscard]] writing::RequestContext context_of(fuse_req_t request) const;
 
-  /// The same for a change that is about to begin, which the holder of a lost lock may not.
+  /// Like `context_of`, for a change that is about to begin. Fails if the caller has lost a lock that it
+  /// held.
   Result<writing::RequestContext> checked_context_of(fuse_req_t request);
 
-  /// Has `work` make a name that must not be there yet, on any member of the cluster.
+  /// Has `work` create a name that must not exist yet on any member of the cluster.
   Result<LookupResult> create_exclusively(const Inode& folder, const char* name,
                                           const writing::RequestContext& caller,
                                           const std::function<Result<LookupResult>()>& work);

@@ -31,7 +31,7 @@ Result<std::unique_ptr<KernelConnection>> KernelConnection::open(Fd device) {
 
 KernelConnection::~KernelConnection() {
   ::shutdown(notifications_.get(), SHUT_RDWR);
-  // The last notice may be waiting for a request that no worker is left to answer.
+  // The kernel may be blocking the last notification until a request gets its reply, and no worker is left.
   refuse_requests(relay_.joinable() && !has_ended());
   relay_ = {};
 }
@@ -53,8 +53,8 @@ void KernelConnection::refuse_requests(bool refuse) {
   }
 }
 
-/// The kernel may hold a notice up, where no signal reaches it, until some request is answered. A worker that
-/// sent one itself could then neither answer nor die.
+/// The kernel may block a notification, uninterruptibly, until some request gets its reply. A worker that
+/// sent the notification itself could then neither reply nor be killed.
 void KernelConnection::relay_notifications() const {
   std::array<char, FUSE_MIN_READ_BUFFER> message{};
   for (ssize_t size = 0;

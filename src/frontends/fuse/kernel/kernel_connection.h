@@ -1,4 +1,6 @@
-// The supervisor's side of a mount: all that must outlive a worker.
+// This folder has the part of FUSE that talks to the kernel without libfuse: mounting and unmounting, the few
+// raw messages, and the supervisor's side of a mount. The command line links it, so it must not use the
+// cache.
 #pragma once
 
 #include <array>
@@ -12,22 +14,24 @@
 
 namespace feedline::fuse {
 
-/// Thread-safe. Destroying it leaves the mount in place, without an answer to anything.
+/// The supervisor's side of a mount: all that must outlive a worker. Destroying it leaves the mount in place,
+/// with nobody to reply to its requests. Thread-safe.
 class KernelConnection {
  public:
-  /// `device` is of a new mount.
+  /// `device` is the descriptor of a new mount.
   static Result<std::unique_ptr<KernelConnection>> open(Fd device);
   KernelConnection(KernelConnection&&) = delete;
   ~KernelConnection();
 
-  /// Makes the kernel appear to workers as one before Linux 6.2: its INIT doesn't offer FUSE_EXPIRE_ONLY, and
-  /// that flag of a notice has no effect. Call it before the first `init`.
+  /// Makes the kernel look to workers like one before Linux 6.2: its INIT doesn't offer FUSE_EXPIRE_ONLY, and
+  /// that flag has no effect in a notification. Call it before the first `init`.
   void hide_expire_only();
 
   /// The kernel's first request, which it never sends again.
   [[nodiscard]] const std::string& init() const { return init_; }
 
-  /// What a worker needs, in this order: the device, the inodes and the way for notices.
+  /// What a worker needs, in this order: the device, the inode table's memory and the socket for
+  /// notifications.
   [[nodiscard]] std::array<int, 3> descriptors() const {
     return {device_.get(), inodes_.get(), worker_notifications_.get()};
   }
@@ -35,7 +39,7 @@ class KernelConnection {
   /// Whether the mount is gone, and nothing in it is open any more.
   [[nodiscard]] bool has_ended() const;
 
-  /// While there is no worker and none is coming, answers every request with EIO.
+  /// Turns on or off replying EIO to every request. It is on while there is no worker and none is coming.
   void refuse_requests(bool refuse);
 
  private:

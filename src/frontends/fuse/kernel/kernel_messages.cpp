@@ -28,7 +28,7 @@ std::string name_notification(std::uint64_t parent, std::string_view name, std::
   return make_notification(FUSE_NOTIFY_INVAL_ENTRY, pack(entry).append(name) + '\0');
 }
 
-/// A write fails if the request was taken back or the mount is gone, and then nobody is waiting.
+/// A write fails if the request was withdrawn or the mount is gone, and then nobody is waiting.
 void write_to_kernel(const Fd& device, std::string_view message) {
   std::ignore = ::write(device.get(), message.data(), message.size());
 }

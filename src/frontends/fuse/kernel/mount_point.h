@@ -7,16 +7,17 @@
 
 namespace feedline::fuse {
 
-/// The error says what to do about it.
+/// Opens /dev/fuse. An error tells the user how to fix the problem.
 Result<Fd> open_device();
 
 /// Whether the mount that `device` serves has gone, from every mount namespace.
 bool is_unmounted(const Fd& device);
 
-/// Makes sure that nothing is mounted on `folder`. What a daemon of ours left behind in a crash is removed.
+/// Makes sure that nothing is mounted on `folder`. A mount that a crashed Feedline daemon left there is
+/// removed.
 Result<> clear_mount_point(const std::string& folder);
 
-/// Removes a mount that a daemon of ours left behind in a crash. Returns whether there was one.
+/// Removes a mount that a crashed Feedline daemon left behind. Returns whether there was one.
 Result<bool> remove_if_stale(const std::string& folder);
 
 struct MountOptions {
@@ -25,7 +26,7 @@ struct MountOptions {
   bool ignore_modes = false;
 };
 
-/// Mounts a file system, and returns the descriptor on which the kernel asks about it.
+/// Mounts a file system, and returns the descriptor on which the kernel sends its requests.
 Result<Fd> mount(const std::string& folder, const std::string& label, MountOptions wanted);
 
 enum class WhenBusy : unsigned char { refuse, detach };
