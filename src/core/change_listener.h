@@ -4,7 +4,8 @@
 
 namespace feedline {
 
-/// Learns of each object that this machine writes or deletes in a source. Thread-safe.
+/// Is told of each object that this machine writes or deletes in a source. A cluster implements it, to
+/// invalidate the other members' listings. Thread-safe.
 class ChangeListener {
  public:
   virtual ~ChangeListener() = default;

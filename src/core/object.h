@@ -19,6 +19,16 @@ inline constexpr std::uint64_t kChunkBytes = kMiB;
 /// group transfers bytes for five sixths of its time.
 inline constexpr std::uint64_t kChunksPerGroup = 8;
 
+/// The folder that holds a key or a folder, as a prefix: "a/b" and "a/b/" give "a/", and "a" gives "".
+inline std::string_view parent_prefix(std::string_view path) {
+  return path.substr(0, path.size() < 2 ? 0 : path.rfind('/', path.size() - 2) + 1);
+}
+
+/// "a/b" gives "a/b/", and "" gives "".
+inline std::string as_prefix(std::string_view path) {
+  return std::string(path).append(path.empty() ? "" : "/");
+}
+
 /// Adjacent chunks of an object.
 struct ChunkRange {
   std::uint64_t first = 0;
@@ -32,6 +42,11 @@ struct Object {
   std::string version;
   std::uint64_t size = 0;
 
+  /// The key without its folder.
+  [[nodiscard]] std::string_view name() const {
+    return std::string_view(key).substr(parent_prefix(key).size());
+  }
+
   [[nodiscard]] bool is_small() const { return size <= kChunkBytes; }
   [[nodiscard]] std::uint64_t chunks() const { return divide_up(size, kChunkBytes); }
 
@@ -41,22 +56,12 @@ struct Object {
   }
 
   /// Cuts `range` off at the object's end. The range must begin within the object.
-  [[nodiscard]] ChunkRange clamped(ChunkRange run) const {
-    return {.first = run.first, .count = std::min(run.count, chunks() - run.first)};
+  [[nodiscard]] ChunkRange clamped(ChunkRange range) const {
+    return {.first = range.first, .count = std::min(range.count, chunks() - range.first)};
   }
 
   /// Two objects have the same ID only if they have the same bytes.
   [[nodiscard]] std::string id() const { return format_text("{}/{}{}{}", origin, key, '\0', version); }
 };
-
-/// The folder that holds a key or a folder, as a prefix: "a/b" and "a/b/" give "a/", and "a" gives "".
-inline std::string_view parent_prefix(std::string_view path) {
-  return path.substr(0, path.size() < 2 ? 0 : path.rfind('/', path.size() - 2) + 1);
-}
-
-/// "a/b" gives "a/b/", and "" gives "".
-inline std::string as_prefix(std::string_view path) {
-  return std::string(path).append(path.empty() ? "" : "/");
-}
 
 }  // namespace feedline

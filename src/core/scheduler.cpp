@@ -8,6 +8,7 @@ namespace {
 /// Two full windows: enough that no thread runs out of work, and little to undo when a prefetch is cancelled.
 constexpr unsigned kMaxQueuedWeight = 512;
 
+/// How far the jobs that readers wait for may exceed the window.
 constexpr unsigned kReaderHeadroom = 64;
 constexpr Duration kThreadIdleTimeout = 5s;
 

@@ -52,22 +52,22 @@ class Scheduler {
     unsigned weight = 0;
   };
 
-  bool push(Queue& queue, unsigned weight, Job job);
-  Queue* next_queue();
-  void wake_thread();
+  bool push(Queue& queue, unsigned weight, Job job) FL_REQUIRES(mutex_);
+  Queue* next_queue() FL_REQUIRES(mutex_);
+  void wake_thread() FL_REQUIRES(mutex_);
   void run_jobs();
 
   const std::function<unsigned()> window_;
   std::atomic<bool> stopped_ = false;
   const Cancel stopping_ = [this] { return stopped_.load(); };
 
-  Mutex mutex_;  // Guards all of the below but threads_.
+  Mutex mutex_;
   std::condition_variable job_startable_;
   std::condition_variable queue_drained_;
-  std::array<Queue, 4> queues_;
-  unsigned running_weight_ = 0;
-  unsigned idle_threads_ = 0;
-  bool is_waking_ = false;  // A thread has been woken, and will wake the next.
+  std::array<Queue, 4> queues_ FL_GUARDED_BY(mutex_);
+  unsigned running_weight_ FL_GUARDED_BY(mutex_) = 0;
+  unsigned idle_threads_ FL_GUARDED_BY(mutex_) = 0;
+  bool is_waking_ FL_GUARDED_BY(mutex_) = false;  // A thread has been woken, and will wake the next.
   ThreadGroup threads_;
 };
 

@@ -34,9 +34,10 @@ MeterSet::MeterStatus MeterSet::status_of(const Meter& meter) {
   const std::shared_lock lock(mutex_);
   for (const auto& [folder, subscriber] : subscriptions_) {
     if (subscriber == &meter) {
-      status.total.throttles += folder.health->throttles();
-      status.is_throttled = status.is_throttled || folder.health->is_throttled();
-      status.in_outage = status.in_outage || folder.health->in_outage();
+      const SourceStatus source = folder.source_status();
+      status.total.throttles += source.throttles;
+      status.is_throttled = status.is_throttled || source.is_throttled;
+      status.in_outage = status.in_outage || source.in_outage;
     }
   }
   return status;

@@ -3,6 +3,7 @@
 // counts. Diagnoses are made elsewhere, from these numbers.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <shared_mutex>
@@ -10,7 +11,6 @@
 #include "base/stopwatch.h"
 #include "metrics/read_stats.h"
 #include "metrics/working_set.h"
-#include "sources/retry/congestion_control.h"
 
 namespace feedline {
 
@@ -29,10 +29,16 @@ struct Meter {
 /// prefetch or a preload fetches most of what a mount's readers read. Thread-safe.
 class MeterSet {
  public:
+  struct SourceStatus {
+    std::uint64_t throttles = 0;
+    bool is_throttled = false;
+    bool in_outage = false;
+  };
+
   struct MeteredFolder {
     std::string origin;
     std::string prefix;
-    const CongestionControl* health = nullptr;  ///< Of the folder's source.
+    std::function<SourceStatus()> source_status;
   };
 
   struct FetchedChunk {
@@ -49,8 +55,8 @@ class MeterSet {
     bool in_outage = false;
   };
 
-  /// A folder's fetches count for a meter until this is destroyed. The meter and the folder's congestion
-  /// control must outlive the subscription.
+  /// A folder's fetches count for a meter until this is destroyed. The meter, and all that `source_status`
+  /// uses, must outlive the subscription.
   using Subscription = std::shared_ptr<void>;
 
   Subscription subscribe(MeteredFolder folder, Meter& meter);
@@ -58,7 +64,7 @@ class MeterSet {
   MeterStatus status_of(const Meter& meter);
 
  private:
-  std::shared_mutex mutex_;
+  std::shared_mutex mutex_;  // Not a Mutex, so that concurrent fetches don't wait for each other.
   std::list<std::pair<MeteredFolder, Meter*>> subscriptions_;  // Guarded by mutex_.
 };
 

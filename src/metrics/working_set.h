@@ -35,10 +35,11 @@ class WorkingSet {
 
   std::atomic<unsigned> halvings_ = 0;
 
-  mutable Mutex mutex_;                                     // Guards all of the below.
-  std::unordered_map<std::uint64_t, SampledChunk> sample_;  // By hash.
-  std::deque<std::uint64_t> uses_before_refetch_;  // For each recent refetch, the chunk's last use before it.
-  std::uint64_t use_count_ = 0;
+  mutable Mutex mutex_;
+  std::unordered_map<std::uint64_t, SampledChunk> sample_ FL_GUARDED_BY(mutex_);  // By hash.
+  std::deque<std::uint64_t> uses_before_refetch_
+      FL_GUARDED_BY(mutex_);  // For each recent refetch, the chunk's last use before it.
+  std::uint64_t use_count_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

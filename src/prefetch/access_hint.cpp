@@ -4,8 +4,9 @@
 
 namespace feedline {
 
-AccessHint::AccessHint(std::string origin, const std::string& root, std::span<const std::string> paths)
-    : origin_(std::move(origin)), was_read_(paths.size()) {
+AccessHint::AccessHint(std::string origin, const std::string& root, std::span<const std::string> paths,
+                       const Clock& clock)
+    : clock_(clock), origin_(std::move(origin)), was_read_(paths.size()) {
   for (const std::string& path : paths) {
     positions_.emplace_back(hash64(root + path), positions_.size());
   }
@@ -19,14 +20,14 @@ bool AccessHint::record_read(const Object& object, bool is_start) {
     return false;
   }
   const MutexLock lock(mutex_);
-  last_read_ = SteadyClock::now();
-  const auto unread =
-      std::ranges::find_if(positions, [&](const auto& position) { return !was_read_[position.second]; });
+  last_read_ = clock_.now();
+  const auto unread = std::ranges::find_if(
+      positions, [&](const auto& position) FL_REQUIRES(mutex_) { return !was_read_[position.second]; });
   if (is_start && unread != positions.end()) {
     was_read_[unread->second] = true;
     recent_positions_.at(reads_++ % kRecentReads) = unread->second;
     reader_position_ = std::max(reader_position_, std::ranges::min(recent_positions_));
-    if (was_read_[awaited_position_] || awaited_position_ < reader_position_) {
+    if (is_passed_locked(awaited_position_)) {
       reader_moved_.notify_one();
     }
   }
@@ -35,16 +36,16 @@ bool AccessHint::record_read(const Object& object, bool is_start) {
 
 bool AccessHint::is_passed(std::size_t position) {
   const MutexLock lock(mutex_);
-  return was_read_[position] || position < reader_position_;
+  return is_passed_locked(position);
 }
 
 bool AccessHint::wait_until_passed(std::size_t position, Duration idle_timeout, const Cancel& cancel) {
   MutexLock lock(mutex_);
   awaited_position_ = position;
-  const auto is_past = [&] { return was_read_[position] || position < reader_position_; };
-  return wait_for(reader_moved_, lock, cancel,
-                  [&] { return is_past() || SteadyClock::now() - last_read_ > idle_timeout; }) &&
-         is_past();
+  const auto is_over = [&] FL_REQUIRES(mutex_) {
+    return is_passed_locked(position) || clock_.now() - last_read_ > idle_timeout;
+  };
+  return wait_for(reader_moved_, lock, cancel, is_over) && is_passed_locked(position);
 }
 
 void AccessHints::add(const std::shared_ptr<AccessHint>& hint) {

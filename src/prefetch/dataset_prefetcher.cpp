@@ -5,17 +5,17 @@
 namespace feedline {
 namespace {
 
-/// More than a person opens by hand, and half of a loader's first batch.
-constexpr std::uint64_t kFilesOfAnEpoch = 16;
-
-/// A tally starts again after such a pause, so that glances never add up to an epoch.
+/// A folder's statistics restart after a pause of this length, so that occasional reads never add up to an
+/// epoch.
 constexpr Duration kFolderStatsLifetime = 30s;
 
-/// A reader that goes through the children in order is believed after this many, and this share of them.
+/// A reader that goes through the subfolders in order must have visited at least 8 of them, and at least a
+/// sixteenth of them, before their parent is prefetched.
 constexpr std::uint64_t kChildrenInOrder = 8;
 constexpr std::uint64_t kShareInOrder = 16;
 
-/// An archive or a checkpoint that lies among the samples is not one of them.
+/// A file that is larger than this multiple of the largest one read is skipped. It is an archive or a
+/// checkpoint among the samples.
 constexpr std::uint64_t kMaxSizeRatio = 8;
 
 constexpr std::uint64_t kMaxTrackedFolders = 4096;
@@ -39,7 +39,8 @@ void DatasetPrefetcher::record_read(const Object& object, bool counts_as_file, b
     }
     if (reads_span_children(candidate)) {
       prefetch_folder(object.origin, candidate, true);
-      // A guess that is not for a shuffled reader may get to this folder too late.
+      // If the reader reads many files of each subfolder, it isn't shuffling, and the parent's prefetch may
+      // reach its present subfolder too late. The loop then goes on to that subfolder.
       if (candidate.stats->files < kFilesOfAnEpoch * candidate.children) {
         return;
       }
@@ -63,7 +64,7 @@ std::vector<DatasetPrefetcher::CandidateFolder> DatasetPrefetcher::count_read(co
     const std::shared_ptr<FolderStats>& stats =
         known != nullptr && (*known)->idle_for() < kFolderStatsLifetime
             ? *known
-            : folders_.put(std::string(prefix), std::make_shared<FolderStats>());
+            : folders_.put(std::string(prefix), std::make_shared<FolderStats>(runner_.clock()));
     stats->record_read();
     if (counts_as_file &&
         (stats->files >= kFilesOfAnEpoch || stats->first_files.insert(hash64(key)).second)) {
@@ -89,7 +90,7 @@ bool DatasetPrefetcher::reads_span_children(const CandidateFolder& candidate) {
     return false;
   }
   const std::uint64_t folders = std::min(listed.listing->folders(), kMaxTrackedChildren);
-  // Shuffled reads meet a new child nearly every time, until they have met nearly all.
+  // Shuffled reads land in a new subfolder nearly every time, until they have visited nearly all.
   const bool shuffled = 4 * candidate.children >= 3 * std::min(candidate.stats->files.load(), folders);
   return shuffled || candidate.children >= std::max(kChildrenInOrder, folders / kShareInOrder);
 }

@@ -1,37 +1,41 @@
-// Guesses that a tree of small files is about to be read whole, and fetches it.
+// Detects that a tree of small files is about to be read whole, as in an epoch, and prefetches the tree.
 //
-// Each folder above a file that is read keeps a tally. Once enough different files have been read, the guess
-// is the highest folder over whose children the reads are spread, or else the file's own folder. It may run
-// ahead by the square of the files read so far: a glance costs little, and an epoch is unbounded in a second.
+// Reads are counted for each folder above the file. Once enough different files have been read, it prefetches
+// the highest folder over whose subfolders the reads are spread, or else the file's own folder. After n files
+// have been read, up to n² are prefetched. So opening a few files costs little, and an epoch outgrows the
+// limit within a second.
 #pragma once
 
 #include <unordered_set>
 
 #include "base/lru.h"
 #include "base/mutex.h"
+#include "metadata/tree_walker.h"
 #include "prefetch/prefetch_runner.h"
+#include "prefetch/readahead_policy.h"
 
 namespace feedline {
-
-/// A larger file is not a sample of a dataset, and has its own read-ahead.
-inline constexpr std::uint64_t kMaxSampleBytes = 16 * kMiB;
 
 /// Thread-safe.
 class DatasetPrefetcher {
  public:
-  /// No guess reaches above the folder `root`.
+  /// No folder above `root` is prefetched.
   DatasetPrefetcher(std::string root, Catalog& catalog, TreeWalker& walker, PrefetchRunner& runner);
 
-  /// `whole` says that this read is the one which counts the file as read.
+  /// A file may take several reads. `counts_as_file` is true for just one of them.
   void record_read(const Object& object, bool counts_as_file, bool missed);
 
  private:
   struct FolderStats : ReaderActivity {
-    std::atomic<std::uint64_t> files = 0;
+    using ReaderActivity::ReaderActivity;
+
+    std::atomic<std::uint64_t> files = 0;  // Files read anywhere beneath the folder.
     std::atomic<std::uint64_t> largest_file_bytes = 0;
-    std::unordered_set<std::uint64_t> first_files;  // This and the rest are guarded by mutex_.
-    std::unordered_set<std::uint64_t> children;
-    std::uint64_t own_files = 0;
+
+    // The prefetcher's mutex_ guards these, which an annotation here cannot express.
+    std::unordered_set<std::uint64_t> first_files;  // Hashes of keys, so that rereads don't start an epoch.
+    std::unordered_set<std::uint64_t> children;     // Hashes of the subfolders in which files were read.
+    std::uint64_t own_files = 0;                    // Files read directly in the folder.
   };
 
   struct CandidateFolder {
@@ -41,7 +45,8 @@ class DatasetPrefetcher {
     std::uint64_t own_files = 0;
   };
 
-  /// Returns the folders above the object, the highest first, if `wanted`.
+  /// Updates the statistics of the folders above the object. For a miss it returns those folders, the highest
+  /// first.
   std::vector<CandidateFolder> count_read(const Object& object, bool counts_as_file, bool missed);
   bool reads_span_children(const CandidateFolder& candidate);
   void prefetch_folder(const std::string& origin, const CandidateFolder& candidate, bool recursive);
@@ -52,7 +57,7 @@ class DatasetPrefetcher {
   PrefetchRunner& runner_;
 
   Mutex mutex_;
-  Lru<std::shared_ptr<FolderStats>> folders_;  // Guarded by mutex_.
+  Lru<std::shared_ptr<FolderStats>> folders_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

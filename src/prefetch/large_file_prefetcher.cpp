@@ -2,34 +2,32 @@
 
 #include <array>
 
-#include "prefetch/dataset_prefetcher.h"
+#include "prefetch/readahead_policy.h"
 
 namespace feedline {
 namespace {
 
-/// The kernel sends a reader's requests side by side, so they arrive this far out of order.
+/// The kernel sends a reader's requests concurrently, so they may arrive this many chunks out of order.
 constexpr std::uint64_t kMaxReorderChunks = 4;
 constexpr std::size_t kMaxStreams = 16;
 
-/// A header takes a chunk or two, and the kernel reads four around a fault in a mapping.
-constexpr std::uint64_t kChunksToReadAhead = 3;
+/// A reader that has read this many chunks of a model's weights wants more than the header. A header takes a
+/// chunk or two, and the kernel reads four around a fault in a mapping.
 constexpr std::uint64_t kChunksPastHeader = 6;
 
-/// The window, in chunks: per chunk that was read, at most, and at most if it has to be held in memory.
-constexpr std::uint64_t kWindowGrowth = 6;
-constexpr std::uint64_t kMaxWindow = 256;
+/// The largest readahead window, in chunks, while the disk cache is full and the chunks wait in memory.
 constexpr std::uint64_t kMaxOverflowWindow = 32;
 
-/// A footer, an index and a few records take fewer jumps than this.
+/// This many seeks mean random access. Reading a footer, an index and a few records takes fewer.
 constexpr std::uint64_t kJumpsOfRandomAccess = 8;
 
-/// What was learnt of a file's readers no longer holds after such a pause.
+/// A file's access pattern is forgotten after a pause of this length.
 constexpr Duration kTrackedFileLifetime = 30s;
 
 constexpr std::uint64_t kMaxTrackedFiles = 1024;
 
-/// A name with the number of its shard as a mark. Nothing unless it counts shards, since numbered files that
-/// don't are usually the checkpoints of one run.
+/// The name with its shard number replaced by "#". Nothing unless the name says that it is one of several
+/// shards, since other numbered files are usually the checkpoints of one run.
 std::optional<std::string> shard_pattern(std::string_view name) {
   if (!name.contains("-of-") && !name.starts_with("consolidated.")) {
     return std::nullopt;
@@ -68,12 +66,12 @@ void LargeFilePrefetcher::record_read(const Object& object, std::uint64_t chunk,
   file->readers->record_read();
   SequentialStream& stream = advance_stream(*file, chunk);
   if (missed) {
-    file->last_miss = SteadyClock::now();
-  } else if (SteadyClock::now() - file->last_miss > kTrackedFileLifetime && stream.requested_until == 0) {
+    file->last_miss = runner_.clock().now();
+  } else if (runner_.clock().now() - file->last_miss > kTrackedFileLifetime && stream.requested_until == 0) {
     return;
   }
   read_ahead(object, file, stream);
-  const bool weights = is_weights(std::string_view(object.key).substr(parent_prefix(object.key).size()));
+  const bool weights = is_weights(object.name());
   if (missed && (weights ? file->chunks_read >= kChunksPastHeader : file->jumps >= kJumpsOfRandomAccess)) {
     prefetch_whole_file(object, chunk, file->readers);
   }
@@ -86,13 +84,13 @@ std::shared_ptr<LargeFilePrefetcher::TrackedFile> LargeFilePrefetcher::file_for(
     return *known;
   }
   const std::string_view folder = parent_prefix(object.key);
-  const std::optional<std::string> pattern =
-      shard_pattern(std::string_view(object.key).substr(folder.size()));
+  const std::optional<std::string> pattern = shard_pattern(object.name());
   const std::string model = pattern && is_weights(*pattern) ? std::string(folder) + *pattern : id;
   const std::shared_ptr<ReaderActivity>* readers = readers_by_model_.find(model);
   const auto file = std::make_shared<TrackedFile>();
-  file->readers =
-      readers != nullptr ? *readers : readers_by_model_.put(model, std::make_shared<ReaderActivity>());
+  file->readers = readers != nullptr
+                      ? *readers
+                      : readers_by_model_.put(model, std::make_shared<ReaderActivity>(runner_.clock()));
   return files_.put(id, file);
 }
 
@@ -120,16 +118,18 @@ LargeFilePrefetcher::SequentialStream& LargeFilePrefetcher::advance_stream(Track
 
 void LargeFilePrefetcher::read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file,
                                      SequentialStream& stream) {
-  const bool sample = object.size <= kMaxSampleBytes;
-  // Once the whole file is on its way, what a reader has jumped to may as well come first.
+  const bool is_sample = object.size <= kMaxSampleBytes;
+  // While the whole file is being prefetched, readahead starts at once, so that the chunks after a seek come
+  // first.
   const bool is_prefetching_all = !file->readers->may_start_prefetch();
-  if (!is_prefetching_all && stream.length < (sample ? 2 : kChunksToReadAhead)) {
+  if (!is_prefetching_all && stream.length < (is_sample ? 2 : kChunksBeforeReadahead)) {
     return;
   }
-  const std::uint64_t window = sample ? object.chunks() : stream.length * kWindowGrowth;
+  const std::uint64_t window = is_sample ? object.chunks() : readahead_window(stream.length);
   const std::uint64_t end = std::min(
-      stream.head + std::min(window, file->overflows ? kMaxOverflowWindow : kMaxWindow), object.chunks());
-  // A reader that has only just begun would catch up with one long request, so it gets several short ones.
+      stream.head + (file->overflows ? std::min(window, kMaxOverflowWindow) : window), object.chunks());
+  // A reader that has only just begun would catch up with one long request, so it gets several short
+  // requests.
   const std::uint64_t request_chunks =
       stream.length < kChunksPerGroup || file->overflows ? kChunksPerGroup / 4 : kChunksPerGroup;
   stream.requested_until = std::max(stream.requested_until, stream.head + 1);
@@ -157,10 +157,10 @@ void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_
   const auto task = [this, object, chunk, folder](BulkFetch& bulk_fetch,
                                                   const auto& may_continue) -> Result<> {
     FL_TRY(bulk_fetch.add(object, chunk, may_continue));
-    const std::string name = object.key.substr(folder.size());
+    const std::string_view name = object.name();
     const TimedListing listed = is_weights(name) ? catalog_.last_listing(folder) : TimedListing();
-    std::map<std::pair<bool, std::string_view>, std::size_t>
-        shards;  // Those that follow this one come first.
+    // Sorted so that the shards after this one come first.
+    std::map<std::pair<bool, std::string_view>, std::size_t> shards;
     for (std::size_t index = 0; listed.listing && index < listed.listing->size(); ++index) {
       const std::string_view other = listed.listing->name_at(index);
       if (listed.listing->kind_at(index) == EntryKind::file && other != name &&

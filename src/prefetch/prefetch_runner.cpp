@@ -3,12 +3,14 @@
 namespace feedline {
 namespace {
 
-/// A loader reads in bursts, one for each step of training. Guessing pauses between them, and ends with them.
+/// A loader reads in bursts, one for each step of training. A prefetch pauses between the bursts, and ends
+/// when they stop.
 constexpr Duration kPauseAfterIdle = 1s;
 constexpr Duration kEndAfterIdle = 30s;
 constexpr Duration kPausePoll = 10ms;
 
-/// Whatever was missed after a guess had ended would be missed by another too, for a while.
+/// If readers still miss right after a prefetch has ended, another prefetch would not help them. So the next
+/// one waits for a cool-down, which is a multiple of the last one's duration.
 constexpr Duration kMinCoolDown = 5s;
 constexpr int kCoolDownFactor = 4;
 
@@ -19,20 +21,20 @@ constexpr unsigned kMaxRunningPrefetches = 16;
 void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix,
                            PrefetchTask task, std::function<bool()> is_ahead) {
   Instant next_prefetch = readers->next_prefetch_;
-  if (SteadyClock::now() < next_prefetch || running_ >= kMaxRunningPrefetches ||
+  if (clock_.now() < next_prefetch || running_ >= kMaxRunningPrefetches ||
       !readers->next_prefetch_.compare_exchange_strong(next_prefetch, Instant::max())) {
     return;
   }
   ++running_;
   const auto end = [this, readers](Duration cool_down) {
-    readers->next_prefetch_ = SteadyClock::now() + cool_down;
+    readers->next_prefetch_ = clock_.now() + cool_down;
     --running_;
   };
-  const bool spawned = threads_.spawn([this, readers, end, spared = std::move(protected_prefix),
+  const bool spawned = threads_.spawn([this, readers, end, prefix = std::move(protected_prefix),
                                        task = std::move(task), is_ahead = std::move(is_ahead)] {
-    const Instant start = SteadyClock::now();
+    const Instant start = clock_.now();
     BulkFetch bulk_fetch(fetcher_, scheduler_,
-                         {.fetch_options = {.admission = {.protected_prefix = spared}}});
+                         {.fetch_options = {.admission = {.protected_prefix = prefix}}});
     const Cancel ended = [&] {
       return readers->idle_for() > kEndAfterIdle || bulk_fetch.is_full() || scheduler_.stopping()();
     };
@@ -41,10 +43,10 @@ void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, std::
       }
       return !ended();
     };
-    // A reader that needs the same will meet the same error, and report it.
+    // A reader that needs the same bytes will meet the same error, and report it.
     std::ignore = task(bulk_fetch, may_continue);
     bulk_fetch.wait();
-    const Duration took = SteadyClock::now() - start;
+    const Duration took = clock_.now() - start;
     end(readers->idle_for() > kEndAfterIdle
             ? 0s
             : std::clamp(kCoolDownFactor * took, kMinCoolDown, 2 * kEndAfterIdle));

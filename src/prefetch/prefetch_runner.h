@@ -1,50 +1,62 @@
+// This folder decides what to fetch before it is read. There are three policies: DatasetPrefetcher for a tree
+// of small files, LargeFilePrefetcher for readahead and for whole large files, and `prefetch_in_order` for a
+// reader that has given an access hint. The first two run their long prefetches on a PrefetchRunner, which
+// pauses and ends them with their readers.
 #pragma once
 
 #include <atomic>
 #include <functional>
 
 #include "base/thread_group.h"
-#include "metadata/tree_walker.h"
 #include "read/bulk_fetch.h"
 
 namespace feedline {
 
-/// The readers whom a guess is for. Thread-safe.
+/// When the readers of one folder or model last read, and when the next prefetch for them may start.
+/// Thread-safe.
 class ReaderActivity {
  public:
-  void record_read() { last_read_ = SteadyClock::now(); }
-  [[nodiscard]] Duration idle_for() const { return SteadyClock::now() - last_read_.load(); }
+  explicit ReaderActivity(const Clock& clock) : clock_(clock) {}
 
-  /// Whether no guess runs for them, and the last is long enough ago.
-  [[nodiscard]] bool may_start_prefetch() const { return SteadyClock::now() >= next_prefetch_.load(); }
+  void record_read() { last_read_ = clock_.now(); }
+  [[nodiscard]] Duration idle_for() const { return clock_.now() - last_read_.load(); }
+
+  /// Whether no prefetch is running for these readers, and the cool-down after the last one is over.
+  [[nodiscard]] bool may_start_prefetch() const { return clock_.now() >= next_prefetch_.load(); }
 
  private:
   friend class PrefetchRunner;
 
-  std::atomic<Instant> last_read_ = SteadyClock::now();
+  const Clock& clock_;
+  std::atomic<Instant> last_read_ = clock_.now();
   std::atomic<Instant> next_prefetch_;
 };
 
-/// Runs the guesses of one view, each on a thread that feeds a sweep. Thread-safe.
+/// Runs a view's long prefetches, each on a thread of its own that adds objects to a BulkFetch. Thread-safe.
 class PrefetchRunner {
  public:
-  /// `may_go_on` waits while the readers pause, and turns false when they have stopped.
-  using PrefetchTask = std::function<Result<>(BulkFetch& sweep, const std::function<bool()>& may_go_on)>;
+  /// `may_continue` blocks while the readers pause, and returns false once the prefetch should end.
+  using PrefetchTask =
+      std::function<Result<>(BulkFetch& bulk_fetch, const std::function<bool()>& may_continue)>;
 
-  PrefetchRunner(Fetcher& fetcher, Scheduler& scheduler) : fetcher_(fetcher), scheduler_(scheduler) {}
+  PrefetchRunner(Fetcher& fetcher, Scheduler& scheduler, const Clock& clock)
+      : fetcher_(fetcher), scheduler_(scheduler), clock_(clock) {}
 
-  /// Does nothing unless the audience is open to it. The guess displaces only idle bytes, and none of those
-  /// under `spared`. It is held up while `is_ahead`.
+  [[nodiscard]] const Clock& clock() const { return clock_; }
+
+  /// Does nothing unless `readers->may_start_prefetch()`. The prefetch evicts only idle bytes, and none under
+  /// `protected_prefix`. It pauses while `is_ahead` returns true.
   void start(
       const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix, PrefetchTask task,
       std::function<bool()> is_ahead = [] { return false; });
 
-  /// Waits for the guesses to end, which they do once the scheduler has stopped.
+  /// Waits for the prefetches to end. They end at the latest when the scheduler has stopped.
   void join() { threads_.join(); }
 
  private:
   Fetcher& fetcher_;
   Scheduler& scheduler_;
+  const Clock& clock_;
   std::atomic<unsigned> running_ = 0;
   ThreadGroup threads_;
 };

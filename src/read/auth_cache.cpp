@@ -8,33 +8,31 @@ constexpr Duration kMinAuthTtl = 1s;
 
 constexpr std::uint64_t kMaxAuthorizedFolders = 100'000;
 
-/// About the time in which a source answers one request, and so makes room for another.
+/// About the time in which a source responds to one request, and so makes room in the queue for another.
 constexpr Duration kFullQueuePause = 10ms;
 
 }  // namespace
 
-AuthCache::AuthCache(Duration ttl, Scope scope, RetryingSource& source, Scheduler& scheduler)
+AuthCache::AuthCache(Duration ttl, Scope scope, RetryingSource& source, Scheduler& scheduler,
+                     const Clock& clock)
     : ttl_(std::max(ttl, kMinAuthTtl)),
       scope_(scope),
       source_(source),
       scheduler_(scheduler),
-      folders_(kMaxAuthorizedFolders) {}
+      clock_(clock),
+      authorized_folders_(kMaxAuthorizedFolders) {}
 
 Result<> AuthCache::check(const Object& object, const Cancel& cancel) {
   while (!covers(object.key)) {
     const Cancel is_cancelled = [&] { return scheduler_.stopping()() || cancel(); };
     const Cancel stop = [&] { return source_.congestion().in_outage() || is_cancelled(); };
-    const std::shared_ptr<Probe> probe = start_probe(object.key);
-    if (!probe && sleep_for(kFullQueuePause, stop)) {
-      continue;
-    }
-    const auto result = probe ? probe->result.wait(stop) : std::nullopt;
-    if (!result) {
+    const std::optional<Probe> probe = await_probe(object.key, stop);
+    if (!probe || (!probe->was_sent && !sleep_for(kFullQueuePause, stop))) {
       return is_cancelled() ? cancelled() : Result<>();
     }
-    // A refusal of another object may be about that one alone.
-    if (*result || probe->key == object.key) {
-      return *result;
+    // If the source refused another object, the refusal may apply to that object alone.
+    if (probe->was_sent && (probe->result || probe->key == object.key)) {
+      return probe->result;
     }
   }
   return {};
@@ -44,44 +42,36 @@ void AuthCache::record_accepted(Instant sent_at, std::string_view key) {
   valid_until_ = std::max(valid_until_.load(), sent_at + ttl_);
   if (scope_ == Scope::folder) {
     const MutexLock lock(mutex_);
-    folders_.put(scope_of(key), true);
+    authorized_folders_.put(std::string(parent_prefix(key)), true);
   }
 }
 
 bool AuthCache::covers(std::string_view key) {
-  if (SteadyClock::now() > valid_until_.load() || scope_ == Scope::source) {
-    return SteadyClock::now() <= valid_until_.load();
+  const bool is_valid = clock_.now() <= valid_until_.load();
+  if (!is_valid || scope_ == Scope::source) {
+    return is_valid;
   }
   const MutexLock lock(mutex_);
-  return folders_.find(parent_prefix(key)) != nullptr;
+  return authorized_folders_.find(parent_prefix(key)) != nullptr;
 }
 
-std::string AuthCache::scope_of(std::string_view key) const {
-  return std::string(scope_ == Scope::folder ? parent_prefix(key) : "");
-}
-
-/// Null if the queue is full.
-std::shared_ptr<AuthCache::Probe> AuthCache::start_probe(const std::string& key) {
-  const MutexLock lock(mutex_);
-  if (const auto open = probes_.find(scope_of(key)); open != probes_.end()) {
-    return open->second;
+std::optional<AuthCache::Probe> AuthCache::await_probe(const std::string& key, const Cancel& cancel) {
+  auto joined = probes_.join(std::string(scope_ == Scope::folder ? parent_prefix(key) : ""));
+  if (joined.leader) {
+    // If the queue is full, the leader is destroyed with the job, and the waiters get an unsent probe.
+    std::ignore = scheduler_.try_submit(Priority::reader, 1, [this, key, leader = std::move(joined.leader)] {
+      const Instant sent_at = clock_.now();
+      const Result<ObjectInfo> object = source_.stat(key, scheduler_.stopping());
+      const bool refused =
+          !object && (object.error().kind == ErrorKind::denied || object.error().kind == ErrorKind::expired);
+      if (object || object.error().kind == ErrorKind::not_found) {
+        record_accepted(sent_at, key);
+      }
+      leader->set_result(
+          {.was_sent = true, .key = key, .result = refused ? std::unexpected(object.error()) : Result<>()});
+    });
   }
-  const auto probe = std::make_shared<Probe>(key);
-  const bool submitted = scheduler_.try_submit(Priority::reader, 1, [this, probe] {
-    const Instant sent_at = SteadyClock::now();
-    const Result<ObjectInfo> object = source_.stat(probe->key, scheduler_.stopping());
-    const bool refused =
-        !object && (object.error().kind == ErrorKind::denied || object.error().kind == ErrorKind::expired);
-    if (object || object.error().kind == ErrorKind::not_found) {
-      record_accepted(sent_at, probe->key);
-    }
-    {
-      const MutexLock answered(mutex_);
-      probes_.erase(scope_of(probe->key));
-    }
-    probe->result.set_value(refused ? std::unexpected(object.error()) : Result<>());
-  });
-  return submitted ? probes_[scope_of(key)] = probe : nullptr;
+  return joined.pending->result.wait(cancel);
 }
 
 }  // namespace feedline

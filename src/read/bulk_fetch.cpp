@@ -3,7 +3,7 @@
 namespace feedline {
 
 unsigned request_weight(std::uint64_t bytes) {
-  // 32 large requests fill the window. They carry 2 GB/s, and their buffers take 32 MiB.
+  // 32 large requests fill the congestion window. They carry 2 GB/s, and their buffers take 32 MiB.
   constexpr std::uint64_t kBytesPerWeight = 256 * kKiB;
   constexpr std::uint64_t kMaxWeight = 8;
   return static_cast<unsigned>(std::min(1 + (bytes / kBytesPerWeight), kMaxWeight));
@@ -15,7 +15,7 @@ BulkFetch::BulkFetch(Fetcher& fetcher, Scheduler& scheduler, Options options)
       options_(std::move(options)),
       cancel_([this] { return scheduler_.stopping()() || options_.cancel(); }) {}
 
-Result<> BulkFetch::add(const Object& object, std::uint64_t start,
+Result<> BulkFetch::add(const Object& object, std::uint64_t first_chunk,
                         const std::function<bool()>& may_continue) {
   if (options_.fetch ? object.size == 0 : fetcher_.is_fully_cached(object)) {
     options_.on_part(object, object.size, {});
@@ -27,7 +27,7 @@ Result<> BulkFetch::add(const Object& object, std::uint64_t start,
     if (may_continue && !may_continue()) {
       return cancelled();
     }
-    FL_TRY(submit(shared, {.first = ((start / kChunksPerGroup) + done) % groups * kChunksPerGroup,
+    FL_TRY(submit(shared, {.first = ((first_chunk / kChunksPerGroup) + done) % groups * kChunksPerGroup,
                            .count = kChunksPerGroup}));
   }
   return {};
@@ -52,7 +52,7 @@ Result<> BulkFetch::submit(const std::shared_ptr<const Object>& object, ChunkRan
 
 void BulkFetch::wait() {
   MutexLock lock(mutex_);
-  idle_.wait(lock, [&] { return jobs_ == 0; });
+  idle_.wait(lock, [&] FL_REQUIRES(mutex_) { return jobs_ == 0; });
 }
 
 void BulkFetch::fetch(const Object& object, ChunkRange range) {

@@ -8,10 +8,11 @@
 
 namespace feedline {
 
-/// How many small requests a request for so many bytes counts as.
+/// The scheduler's weight for a request of this size: how many small requests it counts as.
 unsigned request_weight(std::uint64_t bytes);
 
-/// Fetches many objects at once, as fast as the scheduler takes them. One thread feeds it.
+/// Fetches many objects concurrently, as fast as the scheduler starts their requests. Only one thread may add
+/// objects.
 class BulkFetch {
  public:
   struct Options {
@@ -19,12 +20,12 @@ class BulkFetch {
     Fetcher::FetchOptions fetch_options;
     Cancel cancel = never_cancel;
 
-    /// If set, it takes the place of a fetch into this machine's store.
+    /// If set, it is called instead of fetching into this machine's disk cache.
     std::function<Result<Fetcher::FetchStatus>(const Object& object, ChunkRange range, const Cancel& cancel)>
         fetch;
 
-    /// Told of each part of an object, on any thread.
-    std::function<void(const Object& object, std::uint64_t bytes, const Result<>& outcome)> on_part =
+    /// Is called, on any thread, for each part of an object that is cached or has failed.
+    std::function<void(const Object& object, std::uint64_t bytes, const Result<>& result)> on_part =
         [](const auto&...) {};
   };
 
@@ -32,11 +33,13 @@ class BulkFetch {
   BulkFetch(BulkFetch&&) = delete;
   ~BulkFetch() { wait(); }
 
-  /// Fetches all of the object, beginning at a chunk and wrapping round. Before each request, `may_go_on`
-  /// can hold it up or end it. Fails as `cancelled` if it was ended or the store is full.
-  Result<> add(const Object& object, std::uint64_t start = 0, const std::function<bool()>& may_continue = {});
+  /// Fetches all of the object, beginning at the chunk group of `first_chunk` and wrapping round.
+  /// `may_continue` is called before each request, and may block or return false. Fails as `cancelled` if it
+  /// returned false or the disk cache is full.
+  Result<> add(const Object& object, std::uint64_t first_chunk = 0,
+               const std::function<bool()>& may_continue = {});
 
-  /// The same for chunks of one group, with one request.
+  /// Fetches a range within one chunk group, with one request.
   Result<> add_range(const Object& object, ChunkRange range) {
     return submit(std::make_shared<const Object>(object), range);
   }
@@ -59,7 +62,7 @@ class BulkFetch {
 
   Mutex mutex_;
   std::condition_variable idle_;
-  std::uint64_t jobs_ = 0;  // Guarded by mutex_.
+  std::uint64_t jobs_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

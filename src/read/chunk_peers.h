@@ -35,17 +35,18 @@ class ChunkPeers {
   [[nodiscard]] virtual bool is_owner(const Object& object, std::uint64_t chunk) const = 0;
 
   /// Gets what peers can supply, and leaves `fetch.rest` to the source. Returns true if the owner could not
-  /// get that rest and should be handed it. Fails only if it is cancelled or the authorization fails.
+  /// fetch those chunks, and so should be handed them. Fails only if it is cancelled or the authorization
+  /// fails.
   virtual Result<bool> fetch_from_peers(PeerFetch& fetch) = 0;
 
   /// Has the owner cache the chunks, or if it is full, one of the next members in rank. Returns whether one
   /// of them does.
-  virtual bool place_elsewhere(const Object& object, ChunkRange run, const AdmissionOptions& claim,
+  virtual bool place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                                const PeerFetchOptions& options, const Cancel& cancel) = 0;
 
   /// Like `place_elsewhere`, for chunks that are here, if only in memory: this member has fetched them for an
   /// owner that could not, or owns them and is full.
-  virtual void hand_over(const Object& object, ChunkRange run, const std::string& spared,
+  virtual void hand_over(const Object& object, ChunkRange range, const std::string& protected_prefix,
                          const Cancel& cancel) = 0;
 };
 

@@ -47,7 +47,7 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, std::span<cha
         place_on_peer(object, {.first = chunk, .count = 1}, {.allow_overflow = true}, cancel);
       }
     }
-    const std::optional<InFlightChunks::FetchResult> result = flight->wait(cancel);
+    const std::optional<FetchedBytes> result = flight->result.wait(cancel);
     if (!result) {
       return cancelled();
     }
@@ -66,7 +66,7 @@ Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange ran
     if (record && record->cached_bytes > 0 && !std::ranges::contains(record->principals, principal_)) {
       FL_TRY(authorize(object, cancel));
     }
-    std::vector<InFlightChunks::Flight> others;
+    FetchesOfOthers others;
     const FetchStatus status = FL_TRY(fetch_missing(object, range, options, others, cancel));
     if (status == FetchStatus::no_room && peers_ != nullptr && !options.wait_for_others) {
       return place_on_peer(object, range, options, cancel);
@@ -74,7 +74,8 @@ Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange ran
     if (status == FetchStatus::no_room || !options.wait_for_others || others.empty()) {
       return status;
     }
-    if (!std::ranges::all_of(others, [&](const auto& flight) { return flight->wait(cancel).has_value(); })) {
+    if (!std::ranges::all_of(others,
+                             [&](const auto& flight) { return flight->result.wait(cancel).has_value(); })) {
       return cancelled();
     }
   }
@@ -106,9 +107,10 @@ DiskCache::ReadResult Fetcher::read_local(const Object& object, std::uint64_t of
   return DiskCache::ReadResult::hit;
 }
 
-/// Another identity cached the object. This one may have it if the source shows it the same version.
+/// For an object that another principal has cached: this principal may read it too if the source shows it the
+/// same version.
 Result<> Fetcher::authorize(const Object& object, const Cancel& cancel) {
-  const Instant sent_at = SteadyClock::now();
+  const Instant sent_at = shared_.clock.now();
   const Result<ObjectInfo> current = source_.stat(object.key, cancel);
   if (current ? current->version != object.version : current.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::stale, "the object has changed");
@@ -120,8 +122,7 @@ Result<> Fetcher::authorize(const Object& object, const Cancel& cancel) {
 }
 
 Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkRange range,
-                                                    const FetchOptions& options,
-                                                    std::vector<InFlightChunks::Flight>& others,
+                                                    const FetchOptions& options, FetchesOfOthers& others,
                                                     const Cancel& cancel) {
   FetchStatus status = FetchStatus::cached;
   std::vector<PendingChunk> chunks;
@@ -166,13 +167,14 @@ Result<bool> Fetcher::download(const Object& object, std::span<PendingChunk> chu
   bool is_cached = true;
   bool from_peer = true;
   bool is_for_owner = false;
-  // The store may drop a copy before the owner has come for it. These are one group at most.
-  std::vector<ChunkBytes> lent;
+  // Holds chunks that are fetched for their owner, since the disk cache may evict them before the owner has
+  // collected them. They are one chunk group at most.
+  std::vector<ChunkBytes> held_for_owner;
   const auto on_chunk = [&](std::string arrived) {
     const auto bytes = std::make_shared<const std::string>(std::move(arrived));
     if (is_for_owner) {
       shared_.overflow.put_weak(overflow_key(object, chunks.front().chunk, principal_),
-                                lent.emplace_back(bytes));
+                                held_for_owner.emplace_back(bytes));
     }
     is_cached = finish_chunk(object, std::move(chunks.front()), bytes, from_peer) && is_cached;
     chunks = chunks.subspan(1);
@@ -214,13 +216,13 @@ Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
                             .size = object.size,
                             .offset = range.first * kChunkBytes,
                             .length = object.bytes_in(range.first, range.count)};
-  const Instant sent_at = SteadyClock::now();
+  const Instant sent_at = shared_.clock.now();
   std::uint64_t chunk = range.first;
   std::string buffer;
   MemoryBudget::Allocation memory;
 
   const ByteSink sink = [&](std::string_view bytes) -> Result<> {
-    // Memory is taken when bytes arrive, so that requests which wait out an outage hold none.
+    // Memory is taken only when bytes arrive, so that requests which are waiting in an outage hold none.
     if (!memory) {
       memory = shared_.download_buffers.acquire(std::min(kChunkBytes, request.length), cancel);
       if (!memory) {
@@ -252,7 +254,8 @@ DiskSpace::ReservationPtr Fetcher::reserve(const Object& object, std::uint64_t c
   return shared_.disk_cache.reserve(object.bytes_in(chunk), admission);
 }
 
-/// There is no room here, but the cluster may have some. So a sweep goes on until that is full too.
+/// This member has no room, but the cluster may have some. So a bulk fetch continues until the cluster is
+/// full too.
 Fetcher::FetchStatus Fetcher::place_on_peer(const Object& object, ChunkRange range,
                                             const FetchOptions& options, const Cancel& cancel) {
   if (!options.allow_overflow) {
@@ -269,7 +272,7 @@ bool Fetcher::finish_chunk(const Object& object, PendingChunk pending, const Chu
                            bool from_peer) {
   bool is_cached = false;
   if (pending.reservation) {
-    const Stopwatch::Interval storing(shared_.counters.disk_write_time);
+    const Stopwatch::Interval writing(shared_.counters.disk_write_time);
     is_cached = shared_.disk_cache.write(object, pending.chunk, *bytes, principal_, pending.reservation);
   }
   if (!is_cached) {

@@ -3,10 +3,10 @@
 namespace feedline {
 namespace {
 
-/// A chunk that has waited so long for its reader gives way to another.
+/// A prefetched chunk that is still unread after this time may be evicted for another.
 constexpr Duration kAbandonedAfter = 10s;
 
-/// The key and the nodes that hold a chunk.
+/// The memory of a chunk's key and of the containers' nodes.
 constexpr std::uint64_t kOverheadBytes = 512;
 
 }  // namespace
@@ -15,7 +15,7 @@ MemoryBudget::Allocation OverflowCache::reserve(std::uint64_t bytes) {
   if (MemoryBudget::Allocation memory = budget_.try_acquire(bytes + kOverheadBytes)) {
     return memory;
   }
-  const Instant cutoff = SteadyClock::now() - kAbandonedAfter;
+  const Instant cutoff = clock_.now() - kAbandonedAfter;
   const MutexLock lock(mutex_);
   std::erase_if(unread_, [&](const auto& chunk) { return chunk.second.arrived < cutoff; });
   return budget_.try_acquire(bytes + kOverheadBytes);
@@ -24,7 +24,7 @@ MemoryBudget::Allocation OverflowCache::reserve(std::uint64_t bytes) {
 void OverflowCache::put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory) {
   const MutexLock lock(mutex_);
   if (memory) {
-    unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = SteadyClock::now()};
+    unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = clock_.now()};
   } else {
     read_.put(key, bytes, bytes->size() + kOverheadBytes);
   }

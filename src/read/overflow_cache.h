@@ -10,26 +10,29 @@
 
 namespace feedline {
 
-/// Chunks that the store had no room for, held in memory while their reader works through them. Thread-safe.
+/// Holds in memory the chunks that the disk cache had no room for, until their reader is done with them.
+/// Thread-safe.
 ///
-/// One that was read ahead has memory set aside, so that it is not pushed out before its reader arrives.
+/// Half of the memory is an LRU cache of chunks that a reader has begun. The other half is reserved chunk by
+/// chunk for prefetches, so that a prefetched chunk is not evicted before its reader arrives.
 class OverflowCache {
  public:
-  explicit OverflowCache(std::uint64_t bytes)
-      : unread_limit_(bytes / 2), budget_(unread_limit_), read_(bytes / 2) {}
+  explicit OverflowCache(std::uint64_t bytes, const Clock& clock = real_clock())
+      : clock_(clock), unread_limit_(bytes / 2), budget_(unread_limit_), read_(bytes / 2) {}
 
   [[nodiscard]] std::uint64_t unread_limit() const { return unread_limit_; }
 
-  /// Memory for a chunk that is to be read ahead, or null.
+  /// Reserves memory for a chunk that is to be prefetched. Null if there is not enough.
   MemoryBudget::Allocation reserve(std::uint64_t bytes);
 
   /// `memory` is null if a reader is waiting for the chunk.
   void put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory);
 
-  /// Lets `take` find the chunk for as long as the caller holds `bytes`, however many others pass.
+  /// Lets `take` find the chunk for as long as the caller holds `bytes`, however many other chunks are put.
   void put_weak(const std::string& key, const ChunkBytes& bytes);
 
-  /// Null if it isn't here. `take` is for the chunk's reader, and `holds` for anyone.
+  /// `take` is for the chunk's reader: it marks the chunk as read, which frees its reservation. It returns
+  /// null if the chunk isn't here. `contains` leaves the reservation alone.
   ChunkBytes take(const std::string& key);
   bool contains(const std::string& key);
 
@@ -42,12 +45,13 @@ class OverflowCache {
     Instant arrived;
   };
 
+  const Clock& clock_;
   const std::uint64_t unread_limit_;
   MemoryBudget budget_;
   Mutex mutex_;
-  std::map<std::string, UnreadChunk> unread_;          // Guarded by mutex_.
-  Lru<ChunkBytes> read_;                               // Guarded by mutex_.
-  std::map<std::string, ChunkBytes::weak_type> weak_;  // Guarded by mutex_.
+  std::map<std::string, UnreadChunk> unread_ FL_GUARDED_BY(mutex_);
+  Lru<ChunkBytes> read_ FL_GUARDED_BY(mutex_);
+  std::map<std::string, ChunkBytes::weak_type> weak_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -27,7 +27,8 @@ Result<std::uint64_t> half_of_the_disk(const std::string& folder) {
 Cache::Cache(const Options& options)
     : folder_(options.folder),
       disk_io_(*options.disk),
-      overflow_(options.memory / kMemoryShares),
+      clock_(*options.clock),
+      overflow_(options.memory / kMemoryShares, clock_),
       download_buffers_(options.memory / kMemoryShares),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});

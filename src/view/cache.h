@@ -3,14 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "base/memory_budget.h"
-#include "disk_cache/disk_cache.h"
 #include "metadata/listing_cache.h"
-#include "metrics/cache_counters.h"
-#include "metrics/meter.h"
 #include "prefetch/access_hint.h"
-#include "read/in_flight_chunks.h"
-#include "read/overflow_cache.h"
+#include "read/fetcher.h"
 #include "sources/http/spool.h"
 
 namespace feedline {
@@ -25,6 +20,7 @@ class Cache {
     std::uint64_t capacity = 0;  ///< 0 for half of the free disk, with what the cache holds counted as free.
     std::uint64_t memory = 0;
     DiskIo* disk = &system_disk_io();
+    const Clock* clock = &real_clock();
   };
 
   /// The containers' own files lie in this subfolder. They are not part of the cache.
@@ -45,11 +41,12 @@ class Cache {
   /// Writes the listings and the disk cache's index to disk. Otherwise that happens within a moment.
   void flush();
 
-  /// Null unless the daemon is a member of one. It is set before the first view is made.
+  /// Null unless the daemon is a member of a cluster. It is set before the first view is made.
   [[nodiscard]] ClusterPlugin* cluster() const { return cluster_; }
   void set_cluster(ClusterPlugin* cluster) { cluster_ = cluster; }
 
   [[nodiscard]] DiskIo& disk_io() const { return disk_io_; }
+  [[nodiscard]] const Clock& clock() const { return clock_; }
   DiskCache& disk_cache() { return *disk_cache_; }
   ListingCache& listings() { return *listings_; }
   InFlightChunks& in_flight() { return in_flight_; }
@@ -66,6 +63,7 @@ class Cache {
 
   const std::string folder_;
   DiskIo& disk_io_;
+  const Clock& clock_;
   Fd folder_lock_;
   CacheCounters counters_;
   MeterSet meters_;

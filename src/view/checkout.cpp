@@ -23,9 +23,10 @@ Catalog::Options options_for_head(Catalog::Options options) {
 }  // namespace
 
 Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-                   Scheduler& scheduler, ListingCache& listings)
+                   Scheduler& scheduler, ListingCache& listings, const Clock& clock)
     : branch_(branch),
       listings_(listings),
+      clock_(clock),
       identity_(options.identity),
       ttl_(options.ttl),
       head_(options_for_head(options), source, scheduler, listings) {}
@@ -35,7 +36,7 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
   const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
                                 .principal = identity_.principal + ' ' + name};
   const TimedListing saved = listings_.find(hold_key, "");
-  const bool is_recent = saved.listing && WallClock::now() - saved.time < kHoldLifetime;
+  const bool is_recent = saved.listing && clock_.wall_now() - saved.time < kHoldLifetime;
   {
     const MutexLock lock(mutex_);
     hold_key_ = hold_key;
@@ -44,14 +45,14 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
             is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
       commit_ = held->version;
       branch_.check_out(commit_);
-      hold_until(SteadyClock::now() + (has_open_files_ ? 0s : ttl_));
+      hold_until(clock_.now() + (has_open_files_ ? 0s : ttl_));
     }
   }
-  ticker_.emplace(kPauseCheckInterval, [this] { check_for_pause(); });
+  pause_checker_.emplace(kPauseCheckInterval, [this] { check_for_pause(); });
 }
 
 void Checkout::stop_following() {
-  ticker_.reset();
+  pause_checker_.reset();
   const MutexLock lock(mutex_);
   end_hold();
   hold_key_.reset();
@@ -59,7 +60,7 @@ void Checkout::stop_following() {
 
 void Checkout::record_read() {
   const MutexLock lock(mutex_);
-  hold_until(SteadyClock::now());
+  hold_until(clock_.now());
 }
 
 void Checkout::release() {
@@ -82,12 +83,12 @@ Result<> Checkout::update(const Cancel& cancel) {
     if (can_move()) {
       commit_ = head.entry->version;
       branch_.check_out(commit_);
-      head_valid_until_ = SteadyClock::now() + head.valid_for;
+      head_valid_until_ = clock_.now() + head.valid_for;
       releases_at_last_move_ = releases;
     }
   }
   if (!has_open_files_) {
-    hold_until(SteadyClock::now() + ttl_);
+    hold_until(clock_.now() + ttl_);
   }
   return {};
 }
@@ -99,27 +100,27 @@ std::string Checkout::commit() {
 
 Duration Checkout::valid_for() {
   const MutexLock lock(mutex_);
-  return can_move() ? head_valid_until_ - SteadyClock::now() : kForever;
+  return can_move() ? head_valid_until_ - clock_.now() : kForever;
 }
 
 void Checkout::check_for_pause() {
-  const auto is_quiet = [&] {
-    return is_held_ && SteadyClock::now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
+  const auto has_paused = [&] FL_REQUIRES(mutex_) {
+    return is_held_ && clock_.now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
   };
   MutexLock lock(mutex_);
-  if (is_quiet()) {
+  if (has_paused()) {
     // The kernel reads an open file from its page cache or by passthrough, with no request.
     const std::function<bool()> has_open_files = has_open_files_;
     lock.unlock();
     const bool is_open = has_open_files && has_open_files();
     lock.lock();
     if (is_open) {
-      hold_until(SteadyClock::now());
-    } else if (is_quiet()) {
+      hold_until(clock_.now());
+    } else if (has_paused()) {
       end_hold();
     }
   }
-  if (is_held_ && SteadyClock::now() - hold_saved_at_ > kHoldRenewalInterval) {
+  if (is_held_ && clock_.now() - hold_saved_at_ > kHoldRenewalInterval) {
     save_hold();
   }
 }
@@ -142,9 +143,9 @@ void Checkout::save_hold() {
   builder.add_object(kHeldCommitName, {.version = commit_});
   listings_.put(
       *hold_key_, "",
-      {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = WallClock::now()});
+      {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = clock_.wall_now()});
   listings_.flush();
-  hold_saved_at_ = SteadyClock::now();
+  hold_saved_at_ = clock_.now();
 }
 
 void Checkout::end_hold() {

@@ -16,7 +16,7 @@ class Checkout final : public CommitSelector {
  public:
   /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`.
   Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-           Scheduler& scheduler, ListingCache& listings);
+           Scheduler& scheduler, ListingCache& listings, const Clock& clock);
   ~Checkout() override { stop_following(); }
 
   /// Lets the view move with the branch. Without this call the view stays at its first commit, as a preload
@@ -39,30 +39,31 @@ class Checkout final : public CommitSelector {
  private:
   void check_for_pause();
 
-  // These need mutex_.
-  [[nodiscard]] bool can_move() const;
-  void hold_until(Instant end);
-  void save_hold();
-  void end_hold();
+  [[nodiscard]] bool can_move() const FL_REQUIRES(mutex_);
+  void hold_until(Instant end) FL_REQUIRES(mutex_);
+  void save_hold() FL_REQUIRES(mutex_);
+  void end_hold() FL_REQUIRES(mutex_);
 
   BranchSource& branch_;
   ListingCache& listings_;
+  const Clock& clock_;
   const SourceIdentity identity_;
   const Duration ttl_;
   Catalog head_;  // Caches the branch's head as the version of its one entry.
 
-  Mutex mutex_;  // Guards all of the below but ticker_.
-  std::string commit_;
-  Instant head_valid_until_;
-  std::optional<SourceIdentity> hold_key_;  // The hold's key in the listing cache, if the branch is followed.
-  std::function<bool()> has_open_files_;
-  bool is_held_ = false;
-  Instant read_until_;
-  Instant hold_saved_at_;
-  std::uint64_t releases_ = 0;
-  std::uint64_t releases_at_last_move_ = 0;
+  Mutex mutex_;
+  std::string commit_ FL_GUARDED_BY(mutex_);
+  Instant head_valid_until_ FL_GUARDED_BY(mutex_);
+  // The hold's key in the listing cache. Nothing unless the branch is followed.
+  std::optional<SourceIdentity> hold_key_ FL_GUARDED_BY(mutex_);
+  std::function<bool()> has_open_files_ FL_GUARDED_BY(mutex_);
+  bool is_held_ FL_GUARDED_BY(mutex_) = false;
+  Instant read_until_ FL_GUARDED_BY(mutex_);
+  Instant hold_saved_at_ FL_GUARDED_BY(mutex_);
+  std::uint64_t releases_ FL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t releases_at_last_move_ FL_GUARDED_BY(mutex_) = 0;
 
-  std::optional<PeriodicTask> ticker_;
+  std::optional<PeriodicTask> pause_checker_;
 };
 
 }  // namespace feedline

@@ -14,15 +14,15 @@ class ViewPeers : public ChunkPeers {
  public:
   /// Puts a chunk group on the `replicas` members with the best ranks. The first fetches it from the source,
   /// and each of the others from the one before. If the first can't, `fetcher` does and hands it over.
-  virtual Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange run,
-                                                 const AdmissionOptions& claim, unsigned replicas,
+  virtual Result<Fetcher::FetchStatus> replicate(Fetcher& fetcher, const Object& object, ChunkRange range,
+                                                 const AdmissionOptions& admission, unsigned replicas,
                                                  const Cancel& cancel) = 0;
 
   /// How many of an object's bytes `replicate` would put on this member.
   virtual std::uint64_t local_share(const Object& object, unsigned replicas) = 0;
 };
 
-/// Thread-safe.
+/// The cluster, as the cache needs it. Thread-safe.
 class ClusterPlugin : public ChangeListener {
  public:
   virtual ListingPeers& listing_peers() = 0;

@@ -10,7 +10,7 @@ constexpr std::uint64_t kMaxFailures = 100;
 }  // namespace
 
 Result<> Preload::scan(const Cancel& cancel) {
-  DiskCache& disk_cache = view_.cache().disk_cache();
+  DiskCache& disk_cache = cache_.disk_cache();
   const DiskCache::Totals totals = disk_cache.totals();
   std::uint64_t needed = 0;
   const Visitor count = [&](const Object& object) -> Result<> {
@@ -20,27 +20,25 @@ Result<> Preload::scan(const Cancel& cancel) {
       const std::optional<CacheRecord> record = disk_cache.find(object);
       const std::uint64_t share =
           is_distributed() ? view_.peers()->local_share(object, options_.replicas) : object.size;
-      needed += share > 0
-                    ? DiskSpace::cost_of(
-                          share - std::min(share, record && record->is_pinned() ? record->cached_bytes : 0))
-                    : 0;
+      const std::uint64_t pinned = record && record->is_pinned() ? record->cached_bytes : 0;
+      needed += share > 0 ? DiskSpace::cost_of(share - std::min(share, pinned)) : 0;
     }
     return {};
   };
   FL_TRY(for_each_object(count, cancel));
-  if (needed > view_.cache().room_for_pins()) {
+  if (needed > cache_.room_for_pins()) {
     return fail(ErrorKind::too_large,
                 "a pin of {} does not fit a cache of {}, of which {} is pinned. Raise --cache-size, or evict "
                 "another pin",
                 format_size(bytes_), format_size(totals.capacity),
-                format_size(totals.pinned + view_.cache().counters().volume_bytes));
+                format_size(totals.pinned + cache_.counters().volume_bytes));
   }
   scanned_ = true;
   return {};
 }
 
 Result<> Preload::fetch(const Cancel& cancel) {
-  DiskCache& disk_cache = view_.cache().disk_cache();
+  DiskCache& disk_cache = cache_.disk_cache();
   const Cancel stop = [&] { return given_up_ || cancel(); };
   // The part that is cached already is pinned first, so that fetching the rest may evict anything else.
   if (pins() && !is_distributed()) {
@@ -129,7 +127,7 @@ void Preload::record_part(const Object& object, std::uint64_t bytes, const Resul
   if (result) {
     // A reader may have fetched the object meanwhile, with no pin.
     if (pins() && !is_distributed()) {
-      view_.cache().disk_cache().pin(object, options_.pinned_until);
+      cache_.disk_cache().pin(object, options_.pinned_until);
     }
     done_bytes_ += bytes;
     return;

@@ -28,7 +28,7 @@ class Preload {
     bool scanned = false;
   };
 
-  Preload(View& view, Options options) : view_(view), options_(std::move(options)) {}
+  Preload(View& view, Options options) : view_(view), cache_(view.cache()), options_(std::move(options)) {}
 
   /// Counts the files and bytes to fetch. Refuses a path that is missing, and a pin that can't fit.
   Result<> scan(const Cancel& cancel);
@@ -49,6 +49,7 @@ class Preload {
   [[nodiscard]] bool pins() const { return options_.pinned_until != WallTime(); }
 
   View& view_;
+  Cache& cache_;
   const Options options_;
   std::atomic<std::uint64_t> files_ = 0;
   std::atomic<std::uint64_t> bytes_ = 0;
@@ -57,8 +58,8 @@ class Preload {
   std::atomic<bool> given_up_ = false;
 
   Mutex mutex_;
-  std::optional<Error> first_error_;  // Guarded by mutex_.
-  std::uint64_t failures_ = 0;        // Guarded by mutex_.
+  std::optional<Error> first_error_ FL_GUARDED_BY(mutex_);
+  std::uint64_t failures_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

@@ -1,5 +1,6 @@
 #include "view/view.h"
 
+#include "prefetch/hint_prefetcher.h"
 #include "sources/escaped_names.h"
 #include "view/checkout.h"
 
@@ -25,22 +26,24 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       source_(with_escaped_names(std::move(opened.source)), options.resilience),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
-      checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
-                                                                source_, scheduler_, cache.listings())
-                                   : nullptr),
+      checkout_(branch_ != nullptr
+                    ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr), source_,
+                                                 scheduler_, cache.listings(), cache.clock())
+                    : nullptr),
       catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
       walker_(catalog_, scheduler_),
       auth_cache_(options.ttl,
                   peers_ && identity_.is_local ? AuthCache::Scope::folder : AuthCache::Scope::source, source_,
-                  scheduler_),
+                  scheduler_, cache.clock()),
       fetcher_({.disk_cache = cache.disk_cache(),
                 .in_flight = cache.in_flight(),
                 .overflow = cache.overflow(),
                 .download_buffers = cache.download_buffers(),
                 .counters = cache.counters(),
-                .meters = cache.meters()},
+                .meters = cache.meters(),
+                .clock = cache.clock()},
                opened.identity, source_, auth_cache_, peers_.get(), *meter_),
-      prefetch_runner_(fetcher_, scheduler_),
+      prefetch_runner_(fetcher_, scheduler_, cache.clock()),
       dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
       large_file_prefetcher_(catalog_, fetcher_, scheduler_, prefetch_runner_),
       subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
@@ -69,8 +72,16 @@ void View::hold_commit() {
 }
 
 MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
-  return cache_.meters().subscribe(
-      {.origin = origin(), .prefix = std::move(prefix), .health = &source_.congestion()}, meter);
+  const auto source_status = [&congestion = source_.congestion()] {
+    return MeterSet::SourceStatus{congestion.throttles(), congestion.is_throttled(), congestion.in_outage()};
+  };
+  return cache_.meters().subscribe({origin(), std::move(prefix), source_status}, meter);
+}
+
+Result<> View::prefetch_paths(std::span<const std::string> paths, const Cancel& cancel) {
+  return prefetch_in_order({origin(), root_, catalog_, fetcher_, scheduler_, cache_.access_hints(),
+                            cache_.clock(), cache_.overflow().unread_limit()},
+                           paths, cancel);
 }
 
 Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -130,6 +141,25 @@ Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const 
     verify_in_background(object);
   }
   return file;
+}
+
+PageCachePolicy View::page_cache_policy(const Object& object, bool is_only_open, bool passthrough_works) {
+  if (!is_only_open || !is_weights(object.name())) {
+    return {};
+  }
+  // Weights are read once, in large pieces. Filling the mount's page cache with them takes longer than
+  // fetching them, and a later passthrough would throw that copy away. A mapping fills that cache anyway. No
+  // later open would use its pages, and the next shard fills freed pages faster than fresh ones.
+  const bool is_cached = fetcher_.is_fully_cached(object);
+  return {.direct_io = !is_cached || passthrough_works,
+          .awaits_passthrough = is_cached && passthrough_works,
+          .drop_pages_after_close = !is_cached && passthrough_works};
+}
+
+void View::on_served(const Object& object, std::uint64_t offset, std::uint64_t count) {
+  if ((offset + count) / kChunkBytes > offset / kChunkBytes) {
+    cache_.disk_cache().drop_page_cache(object, offset / kChunkBytes);
+  }
 }
 
 void View::verify_in_background(const Object& object) {

@@ -17,6 +17,13 @@ namespace feedline {
 class BranchSource;
 class Checkout;
 
+/// How one open of a large file should use the kernel's page caches, if it gets no passthrough.
+struct PageCachePolicy {
+  bool direct_io = false;               ///< Reads bypass the mount's page cache.
+  bool awaits_passthrough = false;      ///< The disk cache's pages stay, so skip `View::on_served`.
+  bool drop_pages_after_close = false;  ///< The mount's pages of the file are dropped at its last close.
+};
+
 /// A folder of a source, seen through the cache with one set of credentials. It is all that a frontend needs
 /// to serve reads. Thread-safe.
 class View {
@@ -38,7 +45,7 @@ class View {
   View(View&&) = delete;
   ~View();
 
-  /// The prefix of the folder at the top.
+  /// The prefix of the view's top folder.
   [[nodiscard]] const std::string& root() const { return root_; }
   [[nodiscard]] const std::string& origin() const { return identity_.origin; }
   [[nodiscard]] const SourceIdentity& identity() const { return identity_; }
@@ -52,8 +59,20 @@ class View {
   /// background.
   Result<DataFolder::SharedFd> passthrough_file(const Object& object, const Cancel& cancel);
 
+  /// `is_only_open` says that no other process has the file open.
+  PageCachePolicy page_cache_policy(const Object& object, bool is_only_open, bool passthrough_works);
+
+  /// Tells the view that these bytes have been passed to the kernel. The disk cache then frees its own pages
+  /// of a chunk that was served to its end, since filling fresh pages costs more than reusing these.
+  void on_served(const Object& object, std::uint64_t offset, std::uint64_t count);
+
+  /// Prefetches an access hint's paths, which are relative to the root. See `prefetch_in_order`.
+  Result<> prefetch_paths(std::span<const std::string> paths, const Cancel& cancel);
+
   /// Makes fetches beneath `prefix` count for `meter` too.
   MeterSet::Subscription subscribe(std::string prefix, Meter& meter);
+
+  [[nodiscard]] bool in_outage() const { return source_.congestion().in_outage(); }
 
   Cache& cache() { return cache_; }
   RetryingSource& source() { return source_; }
@@ -61,7 +80,7 @@ class View {
   TreeWalker& walker() { return walker_; }
   Fetcher& fetcher() { return fetcher_; }
   Scheduler& scheduler() { return scheduler_; }
-  ViewPeers* peers() { return peers_.get(); }       ///< Null unless it is shared with a cluster.
+  ViewPeers* peers() { return peers_.get(); }       ///< Null unless the source is shared with a cluster.
   Checkout* checkout() { return checkout_.get(); }  ///< Null unless the source is a branch.
 
  private:
@@ -76,7 +95,7 @@ class View {
   const SourceIdentity identity_;
   const std::string root_;
   const std::shared_ptr<Meter> meter_;
-  BranchSource* const branch_;  // Null unless it is a branch. source_ owns it.
+  BranchSource* const branch_;  // Null unless the source is a branch. source_ owns it.
   RetryingSource source_;
   const std::unique_ptr<ViewPeers> peers_;
   Scheduler scheduler_;
@@ -91,7 +110,7 @@ class View {
   const MeterSet::Subscription subscription_;
 
   Mutex mutex_;
-  std::set<std::string> verifying_;  // Guarded by mutex_.
+  std::set<std::string> verifying_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "prefetch/readahead_policy.h"
 #include "volumes/repository/repository_files.h"
 
 namespace feedline::volume {
@@ -10,12 +11,8 @@ namespace {
 constexpr std::uint64_t kRecentPieces = 16;
 constexpr std::uint64_t kMaxTrackedLargeFiles = 256;
 
-/// The same guesses as for a source's own files: so many small ones mean an epoch, and a reader who has had
-/// so much of a large one gets a window of six times that.
-constexpr std::uint64_t kFilesOfAnEpoch = 16;
-constexpr std::uint64_t kPiecesOfAStream = 3;
-constexpr std::uint64_t kWindowGrowth = 6;
-constexpr std::uint64_t kMaxWindowPieces = 256;
+// The readahead policy counts in chunks, and this reader in pieces.
+static_assert(kPieceBytes == kChunkBytes);
 
 }  // namespace
 
@@ -42,15 +39,16 @@ Result<std::uint64_t> VolumeReader::read(const VolumeIndex::InodeView& file, std
   return std::uint64_t{total};
 }
 
-Result<VolumeReader::Bytes> VolumeReader::piece_of(const VolumeIndex::InodeView& file, std::uint64_t chunk,
+Result<VolumeReader::Bytes> VolumeReader::piece_of(const VolumeIndex::InodeView& file, std::uint64_t position,
                                                    const Cancel& cancel) {
-  const std::uint32_t number = FL_TRY(index().piece_of(file, chunk));
+  const std::uint32_t number = FL_TRY(index().piece_of(file, position));
   if (const MutexLock lock(mutex_); const Bytes* recent = recent_pieces_.find(std::to_string(number))) {
     return *recent;
   }
-  auto bytes = std::make_shared<std::string>(std::min(kPieceBytes, file.size - (chunk * kPieceBytes)), '\0');
+  auto bytes =
+      std::make_shared<std::string>(std::min(kPieceBytes, file.size - (position * kPieceBytes)), '\0');
   if (!read_local(number, *bytes)) {
-    prefetch(file, chunk);
+    prefetch(file, position);
     const Stopwatch::Interval waiting(meter_.remote_wait);
     FL_TRY(read_remote(number, *bytes, cancel));
   }
@@ -103,24 +101,24 @@ Result<> VolumeReader::read_remote(std::uint32_t number, std::span<char> out, co
   return {};
 }
 
-void VolumeReader::prefetch(const VolumeIndex::InodeView& file, std::uint64_t chunk) {
+void VolumeReader::prefetch(const VolumeIndex::InodeView& file, std::uint64_t position) {
   Repository& repository = opened_.primary.repository();
   if (repository.is_folder()) {
     return;
   }
   const MutexLock lock(mutex_);
   std::uint64_t window = 0;
-  if (file.piece_count() <= kPiecesOfAStream) {
-    small_files_read_ += chunk == 0 ? 1 : 0;
+  if (file.piece_count() <= kChunksBeforeReadahead) {
+    small_files_read_ += position == 0 ? 1 : 0;
     window = small_files_read_ > kFilesOfAnEpoch ? 1 : 0;
   } else {
     const std::uint64_t* before = pieces_read_.find(std::to_string(file.id));
     const std::uint64_t read = pieces_read_.put(std::to_string(file.id), before != nullptr ? *before + 1 : 1);
-    window = read > kPiecesOfAStream ? std::min(kWindowGrowth * read, kMaxWindowPieces) : 0;
+    window = read > kChunksBeforeReadahead ? readahead_window(read) : 0;
   }
   const std::uint64_t removals = repository.cache_removals();
   std::uint32_t number = 0;
-  for (std::uint64_t next = chunk; next < std::min(chunk + window, file.piece_count()); ++next) {
+  for (std::uint64_t next = position; next < std::min(position + window, file.piece_count()); ++next) {
     number = index().piece_of(file, next, number + 1).value_or(0);
     const Pack& pack = index().pack_of(number);
     std::optional<std::uint64_t>& prefetched_at = prefetched_at_removals_[&pack - index().packs().data()];

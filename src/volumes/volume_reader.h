@@ -23,23 +23,28 @@ class VolumeReader {
  private:
   using Bytes = std::shared_ptr<const std::string>;
 
-  Result<Bytes> piece_of(const VolumeIndex::InodeView& file, std::uint64_t chunk, const Cancel& cancel);
+  // `position` counts the pieces of one file, and `number` those of the whole version.
+  Result<Bytes> piece_of(const VolumeIndex::InodeView& file, std::uint64_t position, const Cancel& cancel);
   bool read_local(std::uint32_t number, std::span<char> out);
   Result<> read_remote(std::uint32_t number, std::span<char> out, const Cancel& cancel);
-  void prefetch(const VolumeIndex::InodeView& file, std::uint64_t chunk);
+
+  /// Is called at each miss. Prefetches the packs within the readahead window of a large file, or the pack of
+  /// a small file once an epoch has begun.
+  void prefetch(const VolumeIndex::InodeView& file, std::uint64_t position);
 
   const OpenVersion opened_;
   Meter& meter_;
   const MeterSet::Subscription subscription_;
 
-  Mutex mutex_;  // Guards all of the below.
+  Mutex mutex_;
   // By segment. Null until the file is on this machine.
-  std::vector<std::shared_ptr<const Fd>> segment_files_;
-  Lru<Bytes> recent_pieces_;        // Verified pieces, of which a part was read.
-  Lru<std::uint64_t> pieces_read_;  // By large file.
-  std::uint64_t small_files_read_ = 0;
+  std::vector<std::shared_ptr<const Fd>> segment_files_ FL_GUARDED_BY(mutex_);
+  Lru<Bytes> recent_pieces_ FL_GUARDED_BY(mutex_);  // Verified pieces, of which a part was read.
+  Lru<std::uint64_t> pieces_read_
+      FL_GUARDED_BY(mutex_);  // By large file: how many of its pieces were missed.
+  std::uint64_t small_files_read_ FL_GUARDED_BY(mutex_) = 0;
   /// By pack: the disk cache's count of removals when the pack was last prefetched.
-  std::vector<std::optional<std::uint64_t>> prefetched_at_removals_;
+  std::vector<std::optional<std::uint64_t>> prefetched_at_removals_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::volume

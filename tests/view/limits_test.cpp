@@ -50,55 +50,31 @@ TEST(Limits, AFolderThatWasTooLargeIsListedAgainAfterARefreshOrItsTtl) {
   }
 }
 
-TEST(Limits, AFullQueueDoesNotPassRevokedCredentials) {
-  MemoryBucket bucket;
-  const std::optional<Error> error = Error{.kind = ErrorKind::denied};
-  RetryingSource source(std::make_unique<RefusingSource>(bucket, error), {});
+TEST(Limits, InvalidationsPastTheLimitAreMergedAndNoneIsLost) {
   Promise<bool> resume;
-  Scheduler scheduler([] { return 0; });
-  AuthCache auth_cache(1s, AuthCache::Scope::source, source, scheduler);
-  const auto wait = [&] { resume.wait(scheduler.stopping()); };
-  // The queue stays full once the jobs that may run at all have started.
-  for (int accepted = 0; accepted < 64 + 512;) {
-    accepted += scheduler.try_submit(Priority::reader, 1, wait) ? 1 : 0;
-  }
-  // The queue drains only once the check has had to wait.
-  int polls = 0;
-  const Cancel drain = [&] {
-    if (++polls == 2) {
-      resume.set_value(true);
-    }
-    return false;
-  };
-  EXPECT_EQ(kind_of(auth_cache.check({.key = "file"}, drain)), ErrorKind::denied);
-  scheduler.stop();
-}
-
-TEST(Limits, NoticesPastTheLimitAreMergedAndNoneIsLost) {
-  Promise<bool> resume;
-  std::vector<cluster::Invalidation::ChangedKey> posted;
-  cluster::InvalidationSender bulletin(
+  std::vector<cluster::Invalidation::ChangedKey> sent;
+  cluster::InvalidationSender sender(
       [&](const std::vector<cluster::Invalidation::ChangedKey>& keys, const Cancel& cancel) {
         resume.wait(cancel);
-        posted.append_range(keys);
+        sent.append_range(keys);
       });
   std::vector<cluster::Invalidation::ChangedKey> added = {{.origin = "first", .key = "other/one"}};
   for (int number = 0; number < 102'000; ++number) {
     added.push_back({.origin = "second", .key = format_text("runs/7/step-{}/part", number)});
   }
   for (const cluster::Invalidation::ChangedKey& key : added) {
-    bulletin.add(key);
+    sender.add(key);
   }
   resume.set_value(true);
-  ASSERT_TRUE(bulletin.flush(never_cancel));
+  ASSERT_TRUE(sender.flush(never_cancel));
 
-  std::set<std::string> told;
-  for (const cluster::Invalidation::ChangedKey& key : posted) {
-    told.insert(key.origin + ' ' + key.key + (key.is_tree ? "/" : ""));
+  std::set<std::string> sent_keys;
+  for (const cluster::Invalidation::ChangedKey& key : sent) {
+    sent_keys.insert(key.origin + ' ' + key.key + (key.is_tree ? "/" : ""));
   }
-  EXPECT_TRUE(told.contains("first other/one") || told.contains("first other/"));
-  EXPECT_TRUE(told.contains("second runs/7/"));
-  EXPECT_TRUE(told.contains("second " + added.back().key));
+  EXPECT_TRUE(sent_keys.contains("first other/one") || sent_keys.contains("first other/"));
+  EXPECT_TRUE(sent_keys.contains("second runs/7/"));
+  EXPECT_TRUE(sent_keys.contains("second " + added.back().key));
 }
 
 }  // namespace

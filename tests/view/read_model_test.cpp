@@ -12,15 +12,16 @@ namespace {
 constexpr std::uint64_t kCapacity = 8 * kMiB;
 constexpr const char* kOrigin = "memory";
 
-class Model {
+class ReadModel {
  public:
-  explicit Model(std::uint64_t seed) : random_(seed), bucket_(seed) { restart(); }
+  explicit ReadModel(std::uint64_t seed) : random_(seed), bucket_(seed) { restart(); }
 
   void step() {
-    const std::vector<std::pair<double, void (Model::*)()>> steps = {
-        {15, &Model::put},    {3, &Model::erase},     {20, &Model::open},   {40, &Model::read},
-        {6, &Model::list},    {3, &Model::evict},     {2, &Model::preload}, {3, &Model::damage},
-        {2, &Model::restart}, {3, &Model::set_faults}};
+    const std::vector<std::pair<double, void (ReadModel::*)()>> steps = {
+        {15, &ReadModel::put},      {3, &ReadModel::erase},  {20, &ReadModel::open},
+        {40, &ReadModel::read},     {6, &ReadModel::list},   {3, &ReadModel::evict},
+        {2, &ReadModel::preload},   {3, &ReadModel::damage}, {2, &ReadModel::restart},
+        {3, &ReadModel::set_faults}};
     std::discrete_distribution<std::size_t> choice(
         steps.size(), 0, static_cast<double>(steps.size()),
         [&](double at) { return steps[static_cast<std::size_t>(at)].first; });
@@ -29,7 +30,7 @@ class Model {
   }
 
  private:
-  struct Opened {
+  struct OpenedFile {
     Object object;
     std::string bytes;
   };
@@ -67,7 +68,7 @@ class Model {
   /// Two readers at once. Each gets the bytes that were opened, or ESTALE if those are no longer the
   /// object's.
   void read() {
-    const Opened& file = opened_.at(below(opened_.size()));
+    const OpenedFile& file = opened_.at(below(opened_.size()));
     const bool replaced =
         !reference_.contains(file.object.key) ||
         direct_->stat(file.object.key, never_cancel).value_or({}).version != file.object.version;
@@ -105,11 +106,11 @@ class Model {
   void damage() {
     std::error_code vanished;
     for (const auto& file : std::filesystem::directory_iterator(scratch_.path() + "/data")) {
-      const std::uint64_t place = below(file.file_size(vanished) / 2 + 1);
+      const std::uint64_t offset = below(file.file_size(vanished) / 2 + 1);
       if (const Result<Fd> opened = open_file(file.path(), O_WRONLY); opened && below(2) == 0) {
-        must(write_at(*opened, "damage", place));
+        must(write_at(*opened, "damage", offset));
       } else if (below(2) == 0) {
-        resize_file(file.path(), place, vanished);
+        resize_file(file.path(), offset, vanished);
       }
     }
   }
@@ -131,16 +132,16 @@ class Model {
   std::unique_ptr<Source> direct_ =
       std::make_unique<RetryingSource>(bucket_.source(), RetryingSource::Options());
   std::map<std::string, std::string> reference_;
-  std::array<Opened, 4> opened_;
+  std::array<OpenedFile, 4> opened_;
   std::unique_ptr<Cache> cache_;
   std::unique_ptr<View> view_;
 };
 
-TEST(Model, TheCacheAgreesWithTheReference) {
+TEST(ReadModel, TheCacheAgreesWithTheReference) {
   const auto chosen = parse_number<std::uint64_t>(variable(current_environment(), {"FEEDLINE_TEST_SEED"}));
   for (std::uint64_t seed = chosen.value_or(1); seed <= chosen.value_or(4) && !HasFailure(); ++seed) {
     SCOPED_TRACE(format_text("FEEDLINE_TEST_SEED={}", seed));
-    Model model(seed);
+    ReadModel model(seed);
     for (int step = 0; step < 500 && !HasFailure(); ++step) {
       ASSERT_NO_THROW(model.step());
     }

@@ -14,7 +14,7 @@ FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_
     : router_(router),
       inodes_(context.inodes),
       notifier_(context.notifier),
-      cache_(context.cache),
+      disk_cache_(context.disk_cache),
       ended_(context.ended),
       file_mode_(file_mode),
       owner_(::geteuid()),
@@ -57,8 +57,7 @@ void FileSystem::forget_inode(fuse_req_t request, InodeId id, std::uint64_t coun
 
 Result<> FileSystem::look_up(fuse_req_t request, InodeId id, const Inode& inode, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
-    fuse_reply_err(request, ENAMETOOLONG);
-    return {};
+    return reply_status(request, ENAMETOOLONG);
   }
   const LookupResult lookup = FL_TRY(find(id, inode, name, cancel_for(request)));
   fuse_entry_param reply{};
@@ -81,10 +80,9 @@ void FileSystem::forget(fuse_req_t /*request*/, InodeId id, std::uint64_t count)
 Result<> FileSystem::get_attributes(fuse_req_t request, InodeId id, const Inode& inode,
                                     fuse_file_info* /*file*/) {
   if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
-    fuse_reply_err(request, ESTALE);
-    return {};
+    return reply_status(request, ESTALE);
   }
-  // The check may have brought a folder's new mode or time.
+  // `is_outdated` may have updated a folder's mode or time.
   const struct stat attributes = current_attributes(
       id, inode.entry.kind == EntryKind::folder ? inodes_.find(id).value_or(inode) : inode);
   fuse_reply_attr(request, &attributes, to_seconds(kForever));
@@ -93,10 +91,9 @@ Result<> FileSystem::get_attributes(fuse_req_t request, InodeId id, const Inode&
 
 Result<> FileSystem::open_folder(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
   if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
-    fuse_reply_err(request, ESTALE);
-  } else {
-    fuse_reply_open(request, file);
+    return reply_status(request, ESTALE);
   }
+  fuse_reply_open(request, file);
   return {};
 }
 
@@ -129,9 +126,9 @@ Result<> FileSystem::read_folder(fuse_req_t request, InodeId id, const Inode& in
   return {};
 }
 
-Result<> FileSystem::statfs(fuse_req_t request, InodeId /*id*/, const Inode& /*node*/) {
+Result<> FileSystem::statfs(fuse_req_t request, InodeId /*id*/, const Inode& /*inode*/) {
   constexpr std::uint64_t kBlockBytes = 4 * kKiB;
-  const DiskCache::Totals totals = cache_.disk_cache().totals();
+  const DiskCache::Totals totals = disk_cache_.totals();
   const std::uint64_t free = free_bytes() / kBlockBytes;
   const struct statvfs reply{.f_bsize = kBlockBytes,
                              .f_frsize = kBlockBytes,
@@ -148,11 +145,11 @@ struct stat FileSystem::current_attributes(InodeId id, const Inode& inode) {
 }
 
 std::uint64_t FileSystem::free_bytes() {
-  const DiskCache::Totals totals = cache_.disk_cache().totals();
+  const DiskCache::Totals totals = disk_cache_.totals();
   return totals.capacity - std::min(totals.used, totals.capacity);
 }
 
-void FileSystem::reply_error(fuse_req_t request, const Inode& /*node*/, const Error& error) {
+void FileSystem::reply_error(fuse_req_t request, const Inode& /*inode*/, const Error& error) {
   fuse_reply_err(request, errno_of(error.kind));
 }
 
@@ -163,8 +160,8 @@ Cancel FileSystem::cancel_for(fuse_req_t request) const {
 
 struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) const {
   const bool is_folder = entry.kind == EntryKind::folder;
-  const mode_t usual = is_folder ? kDefaultFolderMode : file_mode_;
-  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : usual;
+  const mode_t default_mode = is_folder ? kDefaultFolderMode : file_mode_;
+  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : default_mode;
   const bool has_no_time = is_folder && entry.modified == WallTime() && (entry.mode & kTimeGiven) == 0;
   struct stat attributes{};
   attributes.st_ino = router_.for_kernel(id);

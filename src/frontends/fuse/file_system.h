@@ -1,9 +1,9 @@
 #pragma once
 
+#include "disk_cache/disk_cache.h"
 #include "frontends/fuse/kernel_notifier.h"
 #include "frontends/fuse/request_info.h"
 #include "inodes/inode_table.h"
-#include "view/cache.h"
 
 namespace feedline::cluster {
 class Cluster;
@@ -17,8 +17,8 @@ class Router;
 class FileSystem {
  public:
   struct MountContext {
-    Cache& cache;
-    cluster::Cluster* cluster;  ///< Null unless the daemon is a member of one.
+    DiskCache& disk_cache;
+    cluster::Cluster* cluster;  ///< Null unless the daemon is a member of a cluster.
     InodeTable& inodes;
     KernelNotifier& notifier;
     Cancel ended;  ///< Whether the mount is gone.
@@ -50,7 +50,7 @@ class FileSystem {
 
   /// Is called before the kernel gets an inode's attributes or opens a folder. If the inode's name no longer
   /// leads to it, the reply is ESTALE, at which the kernel looks the path up again.
-  virtual Result<bool> is_outdated(InodeId /*id*/, const Inode& /*node*/, const Cancel& /*cancel*/) {
+  virtual Result<bool> is_outdated(InodeId /*id*/, const Inode& /*inode*/, const Cancel& /*cancel*/) {
     return false;
   }
 
@@ -77,7 +77,7 @@ class FileSystem {
                        fuse_file_info* file);
   Result<> statfs(fuse_req_t request, InodeId id, const Inode& inode);
 
-  Cache& cache_;
+  DiskCache& disk_cache_;
   const Cancel ended_;
   const mode_t file_mode_;
   const uid_t owner_;

@@ -8,6 +8,11 @@
 
 namespace feedline::fuse {
 
+/// A `Cancel` for a notification that is dropped if the socket to the supervisor is full.
+inline bool dont_wait() {
+  return true;
+}
+
 /// Sends invalidations to the kernel, through the supervisor. Thread-safe.
 class KernelNotifier {
  public:
@@ -22,7 +27,7 @@ class KernelNotifier {
  private:
   const Fd socket_;
   Mutex mutex_;
-  std::uint64_t flushed_ = 0;  // Guarded by mutex_. The latest receipt.
+  std::uint64_t flushed_ FL_GUARDED_BY(mutex_) = 0;  // The latest marker that the supervisor has echoed.
 };
 
 }  // namespace feedline::fuse

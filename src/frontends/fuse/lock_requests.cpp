@@ -30,13 +30,12 @@ FileLock range_lock_of(fuse_req_t request, InodeId id, const fuse_file_info& fil
   return lock;
 }
 
-void reply_lock_error(fuse_req_t request, const std::string& key, const Error& error) {
+Result<> reply_lock_error(fuse_req_t request, const std::string& key, const Error& error) {
   if (error.kind == ErrorKind::exists || error.kind == ErrorKind::cancelled) {
-    fuse_reply_err(request, error.kind == ErrorKind::exists ? EAGAIN : EINTR);
-  } else {
-    log::warning("cannot lock {}: {}", printable(key), error.message);
-    fuse_reply_err(request, ENOLCK);
+    return reply_status(request, error.kind == ErrorKind::exists ? EAGAIN : EINTR);
   }
+  log::warning("cannot lock {}: {}", printable(key), error.message);
+  return reply_status(request, ENOLCK);
 }
 
 }  // namespace
@@ -70,13 +69,8 @@ Result<> SourceFileSystem::set_lock(fuse_req_t request, const Inode& inode, cons
     return (waits && wanted.mode != FileLock::Mode::none && fuse_req_interrupted(request) != 0) || killed();
   };
   using IfHeld = cluster::DistributedLocks::IfHeld;
-  if (const Result<> done = locks_->set(key_of(inode), wanted, waits ? IfHeld::wait : IfHeld::fail, stop);
-      !done) {
-    reply_lock_error(request, key_of(inode), done.error());
-  } else {
-    fuse_reply_err(request, 0);
-  }
-  return {};
+  const Result<> done = locks_->set(key_of(inode), wanted, waits ? IfHeld::wait : IfHeld::fail, stop);
+  return done ? reply_status(request, 0) : reply_lock_error(request, key_of(inode), done.error());
 }
 
 Result<> SourceFileSystem::test_range(fuse_req_t request, InodeId id, const Inode& inode,
@@ -84,8 +78,7 @@ Result<> SourceFileSystem::test_range(fuse_req_t request, InodeId id, const Inod
   const Result<std::optional<FileLock>> found =
       locks_->find_conflict(key_of(inode), range_lock_of(request, id, *file, *range), cancel_for(request));
   if (!found) {
-    reply_lock_error(request, key_of(inode), found.error());
-    return {};
+    return reply_lock_error(request, key_of(inode), found.error());
   }
   struct flock reply{.l_type = F_UNLCK};
   if (const std::optional<FileLock>& lock = *found) {

@@ -16,11 +16,13 @@ std::uint32_t tag_of(const Fd& file) {
 
 }  // namespace
 
-Passthrough::Passthrough(View& view, InodeTable& inodes, InodeId root) : view_(view), inodes_(inodes) {
+Passthrough::Passthrough(View& view, DiskCache& disk_cache, InodeTable& inodes, InodeId root)
+    : view_(view), disk_cache_(disk_cache), inodes_(inodes) {
   inodes_.for_each([&](InodeId id, const Inode& inode) {
     if (inode.root == root && inode.opens.passthrough > 0) {
-      backing_files_[id] = view_.cache().disk_cache().retain_file(
-          object_for(view_.origin(), view_.root() + inode.folder, inode.entry));
+      const Object object = object_for(view_.origin(), view_.root() + inode.folder, inode.entry);
+      const MutexLock lock(mutex_);
+      backing_files_[id] = disk_cache_.retain_file(object);
     }
   });
 }
@@ -28,7 +30,7 @@ Passthrough::Passthrough(View& view, InodeTable& inodes, InodeId root) : view_(v
 Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id, const Object& object,
                                                   const Cancel& cancel) {
   const OpenState before = opens_of(id);
-  if (before.passthrough > 0 && !view_.cache().disk_cache().verify(object, cancel) && cancel()) {
+  if (before.passthrough > 0 && !disk_cache_.verify(object, cancel) && cancel()) {
     return cancelled();
   }
   const DataFolder::SharedFd file =

@@ -17,7 +17,7 @@ namespace feedline::fuse {
 class Passthrough {
  public:
   /// Protects from eviction the files that an earlier worker handed to the kernel.
-  Passthrough(View& view, InodeTable& inodes, InodeId root);
+  Passthrough(View& view, DiskCache& disk_cache, InodeTable& inodes, InodeId root);
 
   struct OpenResult {
     int backing_id = 0;  ///< 0 if the kernel is to send its reads to Feedline.
@@ -39,11 +39,12 @@ class Passthrough {
   OpenState opens_of(InodeId id);
 
   View& view_;
+  DiskCache& disk_cache_;
   InodeTable& inodes_;
   std::atomic<bool> works_ = true;
 
   Mutex mutex_;  // Also serializes changes to the inodes' open counts.
-  std::map<InodeId, DataFolder::SharedFd> backing_files_;  // Guarded by mutex_.
+  std::map<InodeId, DataFolder::SharedFd> backing_files_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::fuse

@@ -11,13 +11,13 @@
 namespace feedline::fuse {
 namespace {
 
-/// What a file handle says.
+/// The low byte of a file handle. Handles outlive a worker, so the values must not change.
 enum class HandleMode : std::uint8_t {
-  uncounted,
+  uncounted,  // The inode table doesn't count this open.
   cached,
   passthrough,
-  awaiting_passthrough,
-  fetching_weights
+  awaits_passthrough,      // Like `cached`, with that flag of PageCachePolicy.
+  drop_pages_after_close,  // Like `cached`, with that flag of PageCachePolicy.
 };
 
 HandleMode mode_of(const fuse_file_info& file) {
@@ -27,7 +27,8 @@ HandleMode mode_of(const fuse_file_info& file) {
 }  // namespace
 
 ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root)
-    : SourceFileSystem(router, context, view, root, nullptr), passthrough_(view, inodes_, root) {
+    : SourceFileSystem(router, context, view, root, nullptr),
+      passthrough_(view, context.disk_cache, inodes_, root) {
   if (Checkout* checkout = view_.checkout()) {
     const std::string name = format_text("mount {} {}", inodes_.created().time_since_epoch().count(), root);
     checkout->follow(
@@ -87,13 +88,11 @@ Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(InodeId /*id*/, const Inode
 
 Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
   if (router_.features().skip_opens) {
-    fuse_reply_err(request, ENOSYS);
-    return {};
+    return reply_status(request, ENOSYS);
   }
   // A writable mount may hold read-only sources.
   if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC) != 0) {
-    fuse_reply_err(request, EROFS);
-    return {};
+    return reply_status(request, EROFS);
   }
   Checkout* checkout = view_.checkout();
   if (checkout != nullptr) {
@@ -101,8 +100,7 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
     checkout->record_read();
     // The kernel may have cached the name at an earlier commit. At ESTALE it looks the name up again.
     if (!FL_TRY(is_still_named(id, inode, cancel_for(request)))) {
-      fuse_reply_err(request, ESTALE);
-      return {};
+      return reply_status(request, ESTALE);
     }
   }
   HandleMode mode = HandleMode::uncounted;
@@ -111,15 +109,14 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
     const Passthrough::OpenResult opened =
         FL_TRY(passthrough_.open(request, id, object, cancel_for(request)));
     file->backing_id = opened.backing_id;
-    mode = opened.backing_id > 0 ? HandleMode::passthrough : HandleMode::cached;
-    // Weights are read once, in large pieces. Filling the kernel's cache with them takes longer than fetching
-    // them, and a later passthrough would throw that copy away.
-    if (mode == HandleMode::cached && opened.is_only_open && is_weights(inode.entry.name)) {
-      const bool whole = view_.fetcher().is_fully_cached(object);
-      file->direct_io = !whole || passthrough_.works() ? 1 : 0;
-      if (passthrough_.works()) {
-        mode = whole ? HandleMode::awaiting_passthrough : HandleMode::fetching_weights;
-      }
+    mode = HandleMode::passthrough;
+    if (opened.backing_id == 0) {
+      const PageCachePolicy policy =
+          view_.page_cache_policy(object, opened.is_only_open, passthrough_.works());
+      file->direct_io = policy.direct_io ? 1 : 0;
+      mode = policy.awaits_passthrough       ? HandleMode::awaits_passthrough
+             : policy.drop_pages_after_close ? HandleMode::drop_pages_after_close
+                                             : HandleMode::cached;
     }
   } else if (checkout != nullptr) {
     inodes_.count_open(id, 1);
@@ -138,11 +135,10 @@ Result<> ReadOnlyFileSystem::read(fuse_req_t request, InodeId /*id*/, const Inod
   const Object object = object_of(inode);
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const std::uint64_t count = FL_TRY(view_.read(object, offset, {buffer.get(), size}, cancel_for(request)));
-  const bool ends_chunk = (offset + count) / kChunkBytes > offset / kChunkBytes;
-  const bool cool = ends_chunk && mode_of(*file) != HandleMode::awaiting_passthrough;
+  const HandleMode mode = mode_of(*file);
   fuse_reply_buf(request, buffer.get(), count);
-  if (cool) {
-    view_.cache().disk_cache().drop_page_cache(object, offset / kChunkBytes);
+  if (mode != HandleMode::awaits_passthrough) {
+    view_.on_served(object, offset, count);
   }
   return {};
 }
@@ -162,10 +158,8 @@ void ReadOnlyFileSystem::release(fuse_req_t request, InodeId id, const fuse_file
   if (const auto mode = mode_of(file); mode != HandleMode::uncounted && !current_request().resent) {
     passthrough_.release(request, id, mode == HandleMode::passthrough);
   }
-  // No later open would use the pages that a mapping has left, and the next shard fills them faster than
-  // fresh ones.
-  if (mode_of(file) == HandleMode::fetching_weights && inodes_.count_open(id, 0) == 0) {
-    notifier_.send(drop_pages_notification(id), [] { return true; });
+  if (mode_of(file) == HandleMode::drop_pages_after_close && inodes_.count_open(id, 0) == 0) {
+    notifier_.send(drop_pages_notification(id), dont_wait);
   }
 }
 

@@ -31,4 +31,17 @@ bool has_died_by_signal(pid_t thread);
 
 int errno_of(ErrorKind kind);
 
+/// Replies with only an errno, or 0 for success. The result tells a handler's caller that the request has its
+/// reply.
+inline Result<> reply_status(fuse_req_t request, int error) {
+  fuse_reply_err(request, error);
+  return {};
+}
+
+/// Replies to a success, and to `too_large` with the given errno. Returns any other error with no reply.
+inline Result<> reply_status(fuse_req_t request, const Result<>& result, int if_too_large) {
+  const bool can_reply = result || result.error().kind == ErrorKind::too_large;
+  return can_reply ? reply_status(request, result ? 0 : if_too_large) : result;
+}
+
 }  // namespace feedline::fuse

@@ -64,7 +64,7 @@ void RequestLoop::serve() {
 /// it would fail the request and not resend it.
 RequestLoop::Buffer RequestLoop::take_buffer() {
   MutexLock lock(mutex_);
-  buffer_returned_.wait(lock, [&] { return buffers_in_use_ < kMaxBuffers; });
+  buffer_returned_.wait(lock, [&] FL_REQUIRES(mutex_) { return buffers_in_use_ < kMaxBuffers; });
   ++buffers_in_use_;
   if (spare_buffers_.empty()) {
     lock.unlock();
@@ -124,7 +124,8 @@ bool RequestLoop::return_to_listening() {
     return true;
   }
   ++idle_;
-  listener_needed_.wait_for(lock, kIdleThreadTimeout, [&] { return pending_wakeups_ > 0 || ended_; });
+  listener_needed_.wait_for(lock, kIdleThreadTimeout,
+                            [&] FL_REQUIRES(mutex_) { return pending_wakeups_ > 0 || ended_; });
   --idle_;
   if (pending_wakeups_ == 0) {
     --thread_count_;

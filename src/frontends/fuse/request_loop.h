@@ -38,7 +38,7 @@ class RequestLoop {
   Buffer take_buffer();
   void return_buffer(Buffer buffer);
   std::span<char> receive(std::span<char> buffer);
-  void wake_listener();
+  void wake_listener() FL_REQUIRES(mutex_);
 
   /// Returns false if this thread is no longer needed.
   bool return_to_listening();
@@ -49,15 +49,15 @@ class RequestLoop {
   const unsigned max_listening_;
   std::atomic<bool> ended_ = false;
 
-  Mutex mutex_;  // Guards all of the below but threads_.
+  Mutex mutex_;
   std::condition_variable listener_needed_;
   std::condition_variable buffer_returned_;
-  std::vector<Buffer> spare_buffers_;
-  unsigned buffers_in_use_ = 0;
-  unsigned thread_count_ = 0;
-  unsigned listening_ = 0;  // Includes threads that have been woken to listen.
-  unsigned idle_ = 0;
-  unsigned pending_wakeups_ = 0;
+  std::vector<Buffer> spare_buffers_ FL_GUARDED_BY(mutex_);
+  unsigned buffers_in_use_ FL_GUARDED_BY(mutex_) = 0;
+  unsigned thread_count_ FL_GUARDED_BY(mutex_) = 0;
+  unsigned listening_ FL_GUARDED_BY(mutex_) = 0;  // Includes threads that have been woken to listen.
+  unsigned idle_ FL_GUARDED_BY(mutex_) = 0;
+  unsigned pending_wakeups_ FL_GUARDED_BY(mutex_) = 0;
   ThreadGroup threads_;
 };
 

@@ -30,6 +30,8 @@ struct SubMount {
 /// The router is the user data of the libfuse session. Thread-safe.
 class Router {
  public:
+  /// What the top of the mount shows: one fixed source, a folder for each named source, or the source that
+  /// has one name.
   enum class Layout : std::uint8_t { one_source, all_names, one_name };
 
   /// The features that the mount uses. Those that the kernel lacks are turned off at INIT, before any other
@@ -86,12 +88,12 @@ class Router {
   const Layout layout_;
   Features features_;
   const std::shared_ptr<FileSystem> top_folder_;
-  std::atomic<InodeId> top_root_ = kRootInode;
+  std::atomic<InodeId> top_root_ = kRootInode;  // The inode that the kernel sees as the mount's root.
   std::atomic<Instant> negative_entries_expire_;
 
   Mutex mutex_;
-  std::map<InodeId, std::shared_ptr<const SubMount>> sub_mounts_;  // Guarded by mutex_.
-  std::map<std::string, InodeId> visible_roots_;                   // Guarded by mutex_.
+  std::map<InodeId, std::shared_ptr<const SubMount>> sub_mounts_ FL_GUARDED_BY(mutex_);
+  std::map<std::string, InodeId> visible_roots_ FL_GUARDED_BY(mutex_);
 };
 
 /// Calls a handler with the request's inode, and replies with the error if the handler fails.

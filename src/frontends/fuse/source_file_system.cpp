@@ -58,27 +58,22 @@ Result<> SourceFileSystem::read(fuse_req_t request, InodeId id, const Inode& ino
   return {};
 }
 
-Result<> SourceFileSystem::close(fuse_req_t request, InodeId id, const Inode& /*node*/,
+Result<> SourceFileSystem::close(fuse_req_t request, InodeId id, const Inode& /*inode*/,
                                  fuse_file_info* file) {
   release(request, id, *file);
   if (locks_) {
     locks_->on_release(id, file->fh, cancel_for(request));
   }
-  fuse_reply_err(request, 0);
-  return {};
+  return reply_status(request, 0);
 }
 
-Result<> SourceFileSystem::flush(fuse_req_t request, InodeId id, const Inode& /*node*/,
+Result<> SourceFileSystem::flush(fuse_req_t request, InodeId id, const Inode& /*inode*/,
                                  fuse_file_info* file) {
-  Result<> committed = commit(request, id, *file);
+  const Result<> committed = commit(request, id, *file);
   if (locks_) {
     locks_->on_close(id, file->lock_owner, cancel_for(request));
   }
-  if (committed || committed.error().kind == ErrorKind::too_large) {
-    fuse_reply_err(request, committed ? 0 : EFBIG);
-    return {};
-  }
-  return committed;
+  return reply_status(request, committed, EFBIG);
 }
 
 void SourceFileSystem::expire_path(std::string_view path, const Cancel& cancel) {
@@ -116,12 +111,12 @@ void SourceFileSystem::expire_name(InodeId parent, std::string_view name, const 
 void SourceFileSystem::expire_names(const std::string& path, const Cancel& cancel) {
   const Instant negative_entries_expire = router_.negative_entries_expire();
   // When a view moves to another commit of its branch, any name may change.
-  const bool is_all = view_.checkout() != nullptr;
+  const bool expires_all = view_.checkout() != nullptr;
   std::map<InodeId, std::vector<InodeId>> files_by_folder;
   inodes_.for_each([&](InodeId id, const Inode& inode) {
     const std::string key = key_of(inode);
     if (inode.root != root_ || inode.parent == 0 ||
-        !(is_all || is_within(key, path) || is_within(path, key))) {
+        !(expires_all || is_within(key, path) || is_within(path, key))) {
       return;
     }
     if (router_.features().expire_only) {
@@ -184,7 +179,7 @@ Result<bool> SourceFileSystem::is_outdated(InodeId id, const Inode& inode, const
     return std::unexpected(is_named.error());
   }
   if (!*is_named) {
-    drop_name(inode.parent, inode.entry.name, [] { return true; });
+    drop_name(inode.parent, inode.entry.name, dont_wait);
   }
   return !*is_named;
 }
@@ -195,9 +190,8 @@ void SourceFileSystem::drop_if_changed(InodeId id, const Cancel& cancel) {
     return;
   }
   // In an outage the last listing is served, which says nothing about a change.
-  const auto is_in_outage = [&] { return view_.source().congestion().in_outage(); };
   const bool is_same =
-      !is_in_outage() && is_still_named(id, *inode, cancel).value_or(false) && !is_in_outage();
+      !view_.in_outage() && is_still_named(id, *inode, cancel).value_or(false) && !view_.in_outage();
   if (is_same) {
     notifier_.send(expire_attributes_notification(id), cancel);
   } else {

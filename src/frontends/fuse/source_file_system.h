@@ -63,13 +63,14 @@ class SourceFileSystem : public FileSystem {
 
   /// Expires the name of a file that has changed, or of a folder that may have. By default this doesn't wait
   /// if the socket to the supervisor is full.
-  void expire_name(InodeId parent, std::string_view name, const Cancel& cancel = [] { return true; });
+  void expire_name(InodeId parent, std::string_view name, const Cancel& cancel = dont_wait);
 
   // NOLINTBEGIN(readability-identifier-naming)
   View& view_;
   const InodeId root_;
   std::optional<cluster::MountLocks> locks_;  ///< Only with shared locks.
-                                              // NOLINTEND(readability-identifier-naming)
+
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   // These are for a kernel that can't expire a name.
@@ -92,8 +93,9 @@ class SourceFileSystem : public FileSystem {
   void drop_replaced_pages(InodeId id, const Cancel& cancel);
 
   Mutex expired_mutex_;
-  std::set<InodeId> expired_folders_;      // Guarded by expired_mutex_. Their names have yet to be checked.
-  std::size_t expired_after_pruning_ = 0;  // Guarded by expired_mutex_.
+  // Folders whose attributes were expired, and whose names have yet to be checked.
+  std::set<InodeId> expired_folders_ FL_GUARDED_BY(expired_mutex_);
+  std::size_t expired_after_pruning_ FL_GUARDED_BY(expired_mutex_) = 0;
 };
 
 }  // namespace feedline::fuse

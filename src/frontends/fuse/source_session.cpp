@@ -16,7 +16,7 @@ SourceSession::SourceSession(ConnectionHandles handles, std::shared_ptr<InodeTab
                              const Options& options)
     : inodes_(std::move(inodes)),
       notifier_(std::move(handles.notifications)),
-      router_({.cache = cache,
+      router_({.disk_cache = cache.disk_cache(),
                .cluster = options.cluster,
                .inodes = *inodes_,
                .notifier = notifier_,

@@ -78,7 +78,7 @@ Router::SubMountList SubMounts::prune() {
   if (!lingering.empty()) {
     inodes_.for_each([&](InodeId, const Inode& inode) {
       if (inode.parent != 0 && lingering.contains(inode.root)) {
-        notifier_.send(drop_name_notification(inode.parent, inode.entry.name), [] { return true; });
+        notifier_.send(drop_name_notification(inode.parent, inode.entry.name), dont_wait);
       }
     });
   }
@@ -109,9 +109,7 @@ void SubMounts::remove(InodeId root) {
 }
 
 void SubMounts::drop_kernel_names(const std::string& name, InodeId old_root) {
-  const Cancel timeout = [deadline = SteadyClock::now() + kNotificationTimeout] {
-    return SteadyClock::now() > deadline;
-  };
+  const Cancel timeout = cancel_after(kNotificationTimeout);
   if (router_.layout() == Router::Layout::all_names) {
     notifier_.send(drop_name_notification(kRootInode, name), timeout);
     return;

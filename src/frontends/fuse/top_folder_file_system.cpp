@@ -11,7 +11,7 @@ constexpr Duration kRootEntryTtl = 1s;
 
 }  // namespace
 
-Result<LookupResult> TopFolderFileSystem::find(InodeId /*parent*/, const Inode& /*node*/,
+Result<LookupResult> TopFolderFileSystem::find(InodeId /*parent*/, const Inode& /*inode*/,
                                                const std::string& name, const Cancel& /*cancel*/) {
   const auto all = roots();
   const auto root = all.find(Listing::position_of(name));
@@ -19,7 +19,7 @@ Result<LookupResult> TopFolderFileSystem::find(InodeId /*parent*/, const Inode& 
                                                           : LookupResult();
 }
 
-Result<> TopFolderFileSystem::list(InodeId /*id*/, const Inode& /*node*/, std::uint64_t after,
+Result<> TopFolderFileSystem::list(InodeId /*id*/, const Inode& /*inode*/, std::uint64_t after,
                                    const FolderSink& sink, const Cancel& /*cancel*/) {
   const auto all = roots();
   for (auto root = all.upper_bound(after); root != all.end() && sink.has_room(root->second.second); ++root) {

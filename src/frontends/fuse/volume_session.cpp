@@ -66,12 +66,9 @@ Result<> VolumeSession::start() {
 }
 
 Result<volume::VolumeReader*> VolumeSession::reader(const Cancel& cancel) {
-  while (reader_ == nullptr) {
-    const std::unique_lock lock(opening_, kCancelPoll);
-    if (!lock && cancel()) {
-      return cancelled();
-    }
-    if (lock && !owned_reader_) {
+  if (reader_ == nullptr) {
+    const auto leader = FL_TRY(opening_.lead("", cancel));
+    if (!owned_reader_) {
       owned_reader_ = std::make_unique<volume::VolumeReader>(FL_TRY(open_(cancel)), *meter_);
       reader_ = owned_reader_.get();
     }
@@ -81,8 +78,7 @@ Result<volume::VolumeReader*> VolumeSession::reader(const Cancel& cancel) {
 
 Result<> VolumeSession::look_up(const KernelRequest& call, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
-    fuse_reply_err(call.request, ENAMETOOLONG);
-    return {};
+    return reply_status(call.request, ENAMETOOLONG);
   }
   const std::optional<VolumeInode> found = FL_TRY(call.reader.index().find(call.inode, name));
   const fuse_entry_param entry =

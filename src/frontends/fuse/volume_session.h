@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/single_flight.h"
 #include "frontends/fuse/resumable_session.h"
 #include "volumes/volume_reader.h"
 
@@ -31,6 +32,7 @@ class VolumeSession {
   template <auto Member, class... Arguments>
   static void dispatch(fuse_req_t request, fuse_ino_t number, Arguments... arguments);
 
+  /// Opens the version, unless an earlier request has.
   Result<volume::VolumeReader*> reader(const Cancel& cancel);
 
   Result<> look_up(const KernelRequest& call, const char* name);
@@ -48,8 +50,8 @@ class VolumeSession {
   const uid_t owner_;
   const gid_t group_;
 
-  std::timed_mutex opening_;
-  std::unique_ptr<volume::VolumeReader> owned_reader_;  // Guarded by opening_.
+  SingleFlight<> opening_;
+  std::unique_ptr<volume::VolumeReader> owned_reader_;  // Only the leader of opening_ uses it.
   std::atomic<volume::VolumeReader*> reader_ = nullptr;
 
   ResumableSession session_;

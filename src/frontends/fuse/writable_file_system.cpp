@@ -19,17 +19,6 @@ constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
 /// How long a killed writer's exit waits for the kernel to learn that the name has its earlier version again.
 constexpr Duration kRestoreTimeout = 1s;
 
-Result<> reply(fuse_req_t request, int error) {
-  fuse_reply_err(request, error);
-  return {};
-}
-
-/// Replies to a success, and to `too_large` with the given errno. Returns any other error.
-Result<> reply(fuse_req_t request, const Result<>& result, int if_too_large) {
-  return result || result.error().kind == ErrorKind::too_large ? reply(request, result ? 0 : if_too_large)
-                                                               : result;
-}
-
 bool writes(const fuse_file_info& file) {
   return (file.flags & O_ACCMODE) != O_RDONLY;
 }
@@ -78,7 +67,7 @@ void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.fsyncdir = &unless_read_only<&Self::sync>;
 }
 
-Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*node*/, const std::string& name,
+Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*inode*/, const std::string& name,
                                               const Cancel& cancel) {
   LookupResult lookup = FL_TRY(workspace_.tree().look_up(parent, name, cancel));
   // A process that loses a `mkdir` race to another member looks the folder up next, so the kernel must not
@@ -87,12 +76,12 @@ Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*nod
   return lookup;
 }
 
-Result<> WritableFileSystem::list(InodeId id, const Inode& /*node*/, std::uint64_t after,
+Result<> WritableFileSystem::list(InodeId id, const Inode& /*inode*/, std::uint64_t after,
                                   const FolderSink& sink, const Cancel& cancel) {
   return workspace_.tree().list(id, after, sink, cancel);
 }
 
-Result<std::uint64_t> WritableFileSystem::read_bytes(InodeId id, const Inode& /*node*/, std::uint64_t offset,
+Result<std::uint64_t> WritableFileSystem::read_bytes(InodeId id, const Inode& /*inode*/, std::uint64_t offset,
                                                      std::span<char> out, const Cancel& cancel) {
   return workspace_.file_ops().read(id, offset, out, cancel);
 }
@@ -108,15 +97,15 @@ std::uint64_t WritableFileSystem::free_bytes() {
   return workspace_.free_bytes();
 }
 
-Result<> WritableFileSystem::open(fuse_req_t request, InodeId id, const Inode& /*node*/,
+Result<> WritableFileSystem::open(fuse_req_t request, InodeId id, const Inode& /*inode*/,
                                   fuse_file_info* file) {
   const bool truncates = (file->flags & O_TRUNC) != 0;
   const FileOps::OpenMode access = writes(*file) ? FileOps::OpenMode::write : FileOps::OpenMode::read;
   const writing::RequestContext caller =
       truncates || writes(*file) ? FL_TRY(checked_context_of(request)) : context_of(request);
-  const bool is_alone =
+  const bool is_only_open =
       FL_TRY(workspace_.file_ops().open(id, truncates ? FileOps::OpenMode::overwrite : access, caller));
-  init_handle(*file, truncates && is_alone);
+  init_handle(*file, truncates && is_only_open);
   if (fuse_reply_open(request, file) != 0) {
     workspace_.file_ops().release(id, file->fh, false);
   }
@@ -128,8 +117,8 @@ Result<> WritableFileSystem::create(fuse_req_t request, InodeId id, const Inode&
   const Result<LookupResult> lookup =
       create_file(request, id, inode, name, mode, (file->flags & O_EXCL) != 0);
   if (!lookup && lookup.error().kind == ErrorKind::exists && (file->flags & O_EXCL) == 0) {
-    return reply(request,
-                 ESTALE);  // The kernel took it to be missing. After this it looks again, and opens it.
+    // The kernel had cached the name as missing. After ESTALE it looks the name up again, and opens the file.
+    return reply_status(request, ESTALE);
   }
   if (!lookup) {
     return reply_created(request, lookup);
@@ -154,13 +143,13 @@ Result<LookupResult> WritableFileSystem::create_file(fuse_req_t request, InodeId
 
 Result<LookupResult> WritableFileSystem::create_exclusively(
     const Inode& folder, const char* name, const writing::RequestContext& caller,
-    const std::function<Result<LookupResult>()>& work) {
+    const std::function<Result<LookupResult>()>& make_name) {
   if (!locks_) {
-    return work();
+    return make_name();
   }
   LookupResult lookup;
   FL_TRY(locks_->create_exclusively(view_.root() + folder.prefix() + name, caller, [&] {
-    return work().transform([&](LookupResult made) { lookup = std::move(made); });
+    return make_name().transform([&](LookupResult made) { lookup = std::move(made); });
   }));
   return lookup;
 }
@@ -192,7 +181,7 @@ void WritableFileSystem::release(fuse_req_t request, InodeId id, const fuse_file
 Result<> WritableFileSystem::make_node(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
                                        mode_t mode, dev_t /*device*/) {
   if (!S_ISREG(mode)) {
-    return reply(request, EPERM);
+    return reply_status(request, EPERM);
   }
   const Result<LookupResult> lookup = create_file(request, id, inode, name, mode, true);
   if (lookup) {
@@ -204,55 +193,56 @@ Result<> WritableFileSystem::make_node(fuse_req_t request, InodeId id, const Ino
 Result<> WritableFileSystem::make_folder(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
                                          mode_t mode) {
   const writing::RequestContext caller = FL_TRY(checked_context_of(request));
-  return reply_created(request, create_exclusively(inode, name, caller, [&] {
-                         return workspace_.namespace_ops().make_folder(id, name, permissions_of(mode),
-                                                                       caller);
-                       }));
+  const auto make = [&] {
+    return workspace_.namespace_ops().make_folder(id, name, permissions_of(mode), caller);
+  };
+  return reply_created(request, create_exclusively(inode, name, caller, make));
 }
 
 Result<> WritableFileSystem::make_link(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
                                        const char* target) {
   const writing::RequestContext caller = FL_TRY(checked_context_of(request));
-  return reply_created(request, create_exclusively(inode, name, caller, [&] {
-                         return workspace_.namespace_ops().make_link(id, name, target, caller);
-                       }));
+  const auto make = [&] { return workspace_.namespace_ops().make_link(id, name, target, caller); };
+  return reply_created(request, create_exclusively(inode, name, caller, make));
 }
 
 Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const {
   if (!lookup) {
-    return reply(request, std::unexpected(lookup.error()), ENAMETOOLONG);
+    return reply_status(request, std::unexpected(lookup.error()), ENAMETOOLONG);
   }
   const fuse_entry_param entry = entry_reply_for(*lookup);
   fuse_reply_entry(request, &entry);
   return {};
 }
 
-Result<> WritableFileSystem::remove(fuse_req_t request, InodeId id, const Inode& /*node*/, const char* name) {
-  return reply(request, workspace_.namespace_ops().remove(id, name, FL_TRY(checked_context_of(request))),
-               ENAMETOOLONG);
+Result<> WritableFileSystem::remove(fuse_req_t request, InodeId id, const Inode& /*inode*/,
+                                    const char* name) {
+  return reply_status(request,
+                      workspace_.namespace_ops().remove(id, name, FL_TRY(checked_context_of(request))),
+                      ENAMETOOLONG);
 }
 
-Result<> WritableFileSystem::remove_folder(fuse_req_t request, InodeId id, const Inode& /*node*/,
+Result<> WritableFileSystem::remove_folder(fuse_req_t request, InodeId id, const Inode& /*inode*/,
                                            const char* name) {
-  return reply(request,
-               workspace_.namespace_ops().remove_folder(id, name, FL_TRY(checked_context_of(request))),
-               ENOTEMPTY);
+  return reply_status(request,
+                      workspace_.namespace_ops().remove_folder(id, name, FL_TRY(checked_context_of(request))),
+                      ENOTEMPTY);
 }
 
-Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode& /*node*/, const char* name,
+Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode& /*inode*/, const char* name,
                                     InodeId new_parent, const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0) {
-    return reply(request, EINVAL);
+    return reply_status(request, EINVAL);
   }
   const std::optional<Router::Route> target = router_.route(new_parent);
   if (!target || target->file_system.get() != this) {
-    return reply(request, EXDEV);
+    return reply_status(request, EXDEV);
   }
-  using IfTaken = writing::RenameOps::IfExists;
+  using IfExists = writing::RenameOps::IfExists;
   const writing::RequestContext caller = FL_TRY(checked_context_of(request));
   const auto move = [&] {
     return workspace_.rename_ops().rename({id, name}, {target->id, new_name},
-                                          flags != 0 ? IfTaken::fail : IfTaken::replace, caller);
+                                          flags != 0 ? IfExists::fail : IfExists::replace, caller);
   };
   const std::string key = FL_TRY(workspace_.tree().prefix_of(target->id)) + new_name;
   Result<> result = locks_ && flags != 0 ? locks_->create_exclusively(key, caller, move) : move();
@@ -262,7 +252,7 @@ Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode&
     expire_name(target->id, new_name);
     result.error().kind = result.error().kind == ErrorKind::stale ? ErrorKind::failed : result.error().kind;
   }
-  return reply(request, result, ENAMETOOLONG);
+  return reply_status(request, result, ENAMETOOLONG);
 }
 
 /// There is one owner, so a change of owner succeeds and does nothing, as `tar` and `cp -a` need it to.
@@ -272,7 +262,7 @@ Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, cons
   if ((which & FUSE_SET_ATTR_SIZE) != 0) {
     if (const Result<> resized = resize(id, wanted->st_size, file, FL_TRY(checked_context_of(request)));
         !resized) {
-      return reply(request, resized, EFBIG);
+      return reply_status(request, resized, EFBIG);
     }
   } else if ((which & FUSE_SET_ATTR_MTIME) != 0) {
     attributes.modified = attributes.is_now ? WallClock::now() : from_timespec(wanted->st_mtim);
@@ -317,7 +307,7 @@ Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& 
     }
   }
   if (const Result<> written = workspace_.file_ops().write(id, offset, {bytes, size}, caller); !written) {
-    return reply(request, written, EFBIG);
+    return reply_status(request, written, EFBIG);
   }
   // A mapping outlives its descriptor, so these pages may be the only sign of a writer's death.
   if (const std::optional<writing::RequestContext> opener =
@@ -333,10 +323,11 @@ Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& 
 Result<> WritableFileSystem::allocate(fuse_req_t request, InodeId id, const Inode& inode, int mode,
                                       off_t offset, off_t length, fuse_file_info* file) {
   if (mode != 0) {
-    return reply(request, EOPNOTSUPP);
+    return reply_status(request, EOPNOTSUPP);
   }
   const bool grows = offset + length > current_attributes(id, inode).st_size;
-  return reply(request, grows ? resize(id, offset + length, file, context_of(request)) : Result<>(), EFBIG);
+  return reply_status(request, grows ? resize(id, offset + length, file, context_of(request)) : Result<>(),
+                      EFBIG);
 }
 
 Result<> WritableFileSystem::commit(fuse_req_t request, InodeId id, const fuse_file_info& file) {
@@ -357,13 +348,13 @@ Result<> WritableFileSystem::commit(fuse_req_t request, InodeId id, const fuse_f
   return {};
 }
 
-Result<> WritableFileSystem::sync(fuse_req_t request, InodeId id, const Inode& /*node*/, int /*only_data*/,
+Result<> WritableFileSystem::sync(fuse_req_t request, InodeId id, const Inode& /*inode*/, int /*only_data*/,
                                   fuse_file_info* /*file*/) {
   const writing::RequestContext caller = context_of(request);
   FL_TRY(locks_ && workspace_.file_ops().opener_of(id)
              ? locks_->check_commit(id, caller.session, caller.cancel)
              : Result<>());
-  return reply(request, workspace_.file_ops().sync(id, caller), EFBIG);
+  return reply_status(request, workspace_.file_ops().sync(id, caller), EFBIG);
 }
 
 Result<writing::RequestContext> WritableFileSystem::checked_context_of(fuse_req_t request) {

@@ -60,10 +60,10 @@ class WritableFileSystem final : public SourceFileSystem {
   /// held.
   Result<writing::RequestContext> checked_context_of(fuse_req_t request);
 
-  /// Has `work` create a name that must not exist yet on any member of the cluster.
+  /// Has `make_name` create a name that must not exist yet on any member of the cluster.
   Result<LookupResult> create_exclusively(const Inode& folder, const char* name,
                                           const writing::RequestContext& caller,
-                                          const std::function<Result<LookupResult>()>& work);
+                                          const std::function<Result<LookupResult>()>& make_name);
   Result<LookupResult> create_file(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
                                    mode_t mode, bool is_exclusive);
 

@@ -57,7 +57,7 @@ class KernelConnection {
   std::jthread relay_;
 
   Mutex mutex_;
-  std::jthread refuser_;  // Guarded by mutex_.
+  std::jthread refuser_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::fuse

@@ -1,0 +1,26 @@
+// When to read ahead, and how far. The prefetchers of a source's files and the reader of volumes share it.
+#pragma once
+
+#include "core/object.h"
+
+namespace feedline {
+
+/// Reading this many small files counts as the start of an epoch. It is more than a person opens by hand, and
+/// half of a loader's first batch.
+inline constexpr std::uint64_t kFilesOfAnEpoch = 16;
+
+/// A larger file is not a sample of a dataset, and gets only readahead.
+inline constexpr std::uint64_t kMaxSampleBytes = 16 * kMiB;
+
+/// It takes this many chunks to tell a sequential reader from one that reads only a header, which takes a
+/// chunk or two.
+inline constexpr std::uint64_t kChunksBeforeReadahead = 3;
+
+/// How many chunks to prefetch ahead of a reader that has read `chunks_read` of a file in sequence.
+constexpr std::uint64_t readahead_window(std::uint64_t chunks_read) {
+  constexpr std::uint64_t kGrowth = 6;
+  constexpr std::uint64_t kMaxWindow = 256;
+  return std::min(kGrowth * chunks_read, kMaxWindow);
+}
+
+}  // namespace feedline
