@@ -1,0 +1,91 @@
+#include "prefetch/large_file_prefetcher.h"
+
+#include "prefetch/readahead_policy.h"
+#include "support/prefetch_path.h"
+
+namespace feedline {
+namespace {
+
+class LargeFilePrefetcherTest : public testing::Test, public PrefetchPath {
+ public:
+  ~LargeFilePrefetcherTest() override { stop(); }
+
+  Object put_chunks(const std::string& key, std::uint64_t chunks) {
+    return put(key, noise(chunks * kChunkBytes));
+  }
+
+  void miss(const Object& object, std::initializer_list<std::uint64_t> chunks) {
+    for (const std::uint64_t chunk : chunks) {
+      prefetcher.record_read(object, chunk, true);
+    }
+  }
+
+  LargeFilePrefetcher prefetcher{catalog, fetcher, scheduler, runner};
+};
+
+TEST(ReadaheadPolicy, TheWindowGrowsWithTheDistanceReadUpToALimit) {
+  EXPECT_EQ(readahead_window(3), 18U);
+  EXPECT_EQ(readahead_window(42), 252U);
+  EXPECT_EQ(readahead_window(43), 256U);
+}
+
+TEST_F(LargeFilePrefetcherTest, ASequentialReaderGetsAGrowingWindowInShortRequests) {
+  const Object file = put_chunks("archive.tar", 32);
+  miss(file, {0, 1});
+  EXPECT_EQ(prefetched(), Reads());
+  miss(file, {2});
+  const Reads window = prefetched();
+  ASSERT_EQ(window.size(), 9U);
+  EXPECT_EQ(window.front(), "archive.tar 3+1");
+  EXPECT_EQ(window.back(), "archive.tar 18+2");
+  prefetcher.record_read(file, 3, false);
+  EXPECT_EQ(prefetched(),
+            (Reads{"archive.tar 20+2", "archive.tar 22+2", "archive.tar 24+2", "archive.tar 26+2"}));
+}
+
+TEST_F(LargeFilePrefetcherTest, ASampleIsFetchedToItsEndAfterTwoChunks) {
+  miss(put_chunks("clip.mp4", 6), {0, 1});
+  EXPECT_EQ(prefetched(), (Reads{"clip.mp4 2+2", "clip.mp4 4+2"}));
+}
+
+TEST_F(LargeFilePrefetcherTest, APauseEndsASequentialStream) {
+  const Object file = put_chunks("archive.tar", 17);
+  miss(file, {0, 1});
+  clock.advance(31s);
+  miss(file, {2});
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(LargeFilePrefetcherTest, ReadsThatHitStartNoReadahead) {
+  const Object file = put_chunks("archive.tar", 17);
+  clock.advance(1min);
+  for (std::uint64_t chunk = 0; chunk < 8; ++chunk) {
+    prefetcher.record_read(file, chunk, false);
+  }
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(LargeFilePrefetcherTest, AReaderThatSeeksOftenGetsTheWholeFile) {
+  const Object file = put_chunks("records.db", 24);
+  miss(file, {22, 20, 18, 16, 14, 12, 10});
+  EXPECT_EQ(prefetched(), Reads());
+  miss(file, {8});
+  EXPECT_EQ(prefetched(), (Reads{"records.db 8+8", "records.db 16+8", "records.db 0+8"}));
+}
+
+TEST_F(LargeFilePrefetcherTest, ReadingPastTheHeaderOfWeightsFetchesTheFollowingShardsFirst) {
+  put_chunks("model-1-of-3.safetensors", 2);
+  const Object second = put_chunks("model-2-of-3.safetensors", 17);
+  put_chunks("model-3-of-3.safetensors", 2);
+  put_chunks("other-1-of-3.safetensors", 2);
+  must(catalog.list("", never_cancel));
+  miss(second, {16, 14, 12, 10, 8});
+  EXPECT_EQ(prefetched(), Reads());
+  miss(second, {6});
+  EXPECT_EQ(prefetched(), (Reads{"model-2-of-3.safetensors 0+8", "model-2-of-3.safetensors 8+8",
+                                 "model-2-of-3.safetensors 16+1", "model-3-of-3.safetensors 0+2",
+                                 "model-1-of-3.safetensors 0+2"}));
+}
+
+}  // namespace
+}  // namespace feedline
