@@ -57,17 +57,17 @@ class KilledDatabase : public testing::TestWithParam<bool> {
   }
 
   /// Opens a copy of the files, and checks that no more than `pages` pages' rows are lost or wrong.
-  void expect_rest_is_kept(const std::map<std::string, std::string>& damaged, std::size_t pages) const {
+  void expect_rest_survives(const std::map<std::string, std::string>& damaged, std::size_t pages) const {
     const Scratch scratch;
     write_files(scratch, damaged);
     const auto database = open(scratch.path() + "/db");
     rows_in(*database);
     ASSERT_TRUE(database->is_healthy());
-    const DatabaseRows kept = rows_in(*database);
-    EXPECT_GE(kept.size() + (pages * kRowsOnAPage), rows.size());
-    EXPECT_TRUE(std::ranges::includes(rows, kept));
-    EXPECT_TRUE(kept.size() == rows.size() || database->has_new_losses());
-    for (const auto& [key, value] : kept) {
+    const DatabaseRows surviving = rows_in(*database);
+    EXPECT_GE(surviving.size() + (pages * kRowsOnAPage), rows.size());
+    EXPECT_TRUE(std::ranges::includes(rows, surviving));
+    EXPECT_TRUE(surviving.size() == rows.size() || database->has_new_losses());
+    for (const auto& [key, value] : surviving) {
       ASSERT_EQ(database->get(key), value) << key;
     }
   }
@@ -100,7 +100,7 @@ TEST_P(KilledDatabase, AFlippedBitCostsOnePageAtMost) {
     const std::size_t offset = (start + (random() % (round % 4 < 2 ? 120 : kSqlitePageBytes))) % bytes.size();
     bytes[offset] = static_cast<char>(bytes[offset] ^ (1U << (random() % 8)));
     SCOPED_TRACE(format_text("round {}, offset {}", round, offset));
-    expect_rest_is_kept(damaged, 1);
+    expect_rest_survives(damaged, 1);
   }
 }
 
@@ -113,7 +113,7 @@ TEST_P(KilledDatabase, ALostHeaderOrRootPageHidesNoOtherPage) {
     std::string bytes = must(read_file(scratch.path() + "/db", kGiB));
     bytes.replace(page * kSqlitePageBytes, kSqlitePageBytes, noise(kSqlitePageBytes));
     SCOPED_TRACE(page);
-    expect_rest_is_kept({{"", bytes}}, page < 2 ? 0 : 1);
+    expect_rest_survives({{"", bytes}}, page < 2 ? 0 : 1);
   }
 }
 
@@ -151,7 +151,7 @@ class DatabaseOnAFullDisk : public testing::Test {
   std::unique_ptr<Database> database = must(Database::open(options));
 };
 
-TEST_F(DatabaseOnAFullDisk, KeepsItsChangesUntilTheDiskTakesThem) {
+TEST_F(DatabaseOnAFullDisk, RetainsItsChangesUntilTheDiskTakesThem) {
   for (int number = 0; number < 10; ++number) {
     database->put(std::to_string(number), noise(kMiB));
   }
@@ -181,7 +181,7 @@ TEST_F(DatabaseOnAFullDisk, DropsTooManyChangesAndRemembersThat) {
   EXPECT_FALSE(must(Database::open(options))->has_new_losses());
 }
 
-TEST(DatabaseFaults, ALargeFileIsRebuiltInTheBackgroundAndKeepsTheChangesMadeMeanwhile) {
+TEST(DatabaseFaults, ALargeFileIsRebuiltInTheBackgroundAndRetainsTheChangesMadeMeanwhile) {
   const Scratch scratch;
   const Database::Options options{.path = scratch.path() + "/db", .large_values = true};
   auto database = must(Database::open(options));

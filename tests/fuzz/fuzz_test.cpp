@@ -51,7 +51,7 @@ TEST(Fuzz, AddressesAndPathLists) {
   });
 }
 
-TEST(Fuzz, EscapesAndGrants) {
+TEST(Fuzz, EscapesAndCredentials) {
   fuzz("a b+c%41/\xC3\xA9", [](const std::string& text) {
     EXPECT_EQ(form_decode(percent_encode(text)), text);
     EXPECT_LE(form_decode(text).size(), text.size());
@@ -66,7 +66,7 @@ TEST(Fuzz, EscapesAndGrants) {
        });
 }
 
-TEST(Fuzz, AnswersOfS3) {
+TEST(Fuzz, ResponsesOfS3) {
   fuzz(
       "<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true</"
       "IsTruncated><NextContinuationToken>t"
@@ -151,7 +151,7 @@ TEST(Fuzz, ModesAndTimes) {
   });
 }
 
-TEST(Fuzz, RowsOfTheJournal) {
+TEST(Fuzz, JournalRecords) {
   const Scratch scratch;
   std::atomic<std::uint64_t> total = 0;
   writing::StagingArea staging(scratch.path(), total);

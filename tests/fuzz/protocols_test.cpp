@@ -27,7 +27,7 @@ TEST(Fuzz, AddressesOfHubsServersAndTheTree) {
   }
 }
 
-TEST(Fuzz, AnswersOfGoogleAndOfTheHub) {
+TEST(Fuzz, ResponsesOfGoogleAndOfTheHub) {
   const auto check = [](const Result<ListPage>& page) {
     for (const ObjectInfo& object : page.value_or({}).objects) {
       EXPECT_TRUE(object.size < (1UL << 48U) && object.modified >= WallTime());

@@ -119,7 +119,7 @@ TEST(Fuzz, Layer) {
                 [&](const std::string& bytes) { return index_of_tar(bytes, lower) != nullptr; });
 }
 
-TEST(Fuzz, NamesAndRecordsOfStores) {
+TEST(Fuzz, ImageReferencesAndVersionRecords) {
   fuzz("host:5000/a/b:tag@sha256:" + std::string(64, 'a'), [](const std::string& text) {
     const Result<image::ImageReference> reference = image::parse_reference(text);
     if (reference) {

@@ -16,7 +16,7 @@ bool may_reach(const Environment& settings, const char* address, const char* url
       .has_value();
 }
 
-TEST(TenantGuard, ByDefaultOnlyTheInternetIsReached) {
+TEST(EgressGuard, ByDefaultOnlyTheInternetIsReached) {
   for (const char* address :
        {"10.0.0.1",        "172.16.0.1",      "172.31.255.255",    "192.168.1.1",  "100.64.0.1",
         "100.127.255.255", "198.19.0.1",      "240.0.0.1",         "224.0.0.1",    "255.255.255.255",
@@ -31,7 +31,7 @@ TEST(TenantGuard, ByDefaultOnlyTheInternetIsReached) {
   }
 }
 
-TEST(TenantGuard, NothingAllowsTheLoopbackOrAMetadataAddress) {
+TEST(EgressGuard, NothingAllowsTheLoopbackOrAMetadataAddress) {
   const Environment open{{"FEEDLINE_ALLOWED_HOSTS", "0.0.0.0/0,::/0,host.test"}};
   for (const char* address : {"127.0.0.1", "127.9.9.9", "0.0.0.0", "169.254.1.1", "168.63.129.16",
                               "100.100.100.200", "::1", "::", "::ffff:127.0.0.1", "::127.0.0.1",
@@ -41,7 +41,7 @@ TEST(TenantGuard, NothingAllowsTheLoopbackOrAMetadataAddress) {
   }
 }
 
-TEST(TenantGuard, ACloudsStorageMayHaveAPrivateAddress) {
+TEST(EgressGuard, ACloudsStorageMayHaveAPrivateAddress) {
   for (const char* url :
        {"https://s3.amazonaws.com", "https://my.data.s3.eu-west-1.amazonaws.com/key",
         "https://S3.AmazonAWS.com./", "https://data.s3-fips.dualstack.us-gov-west-1.amazonaws.com",
@@ -63,7 +63,7 @@ TEST(TenantGuard, ACloudsStorageMayHaveAPrivateAddress) {
   }
 }
 
-TEST(TenantGuard, TheAdministratorAllowsNetworksHostsAndPorts) {
+TEST(EgressGuard, TheAdministratorAllowsNetworksHostsAndPorts) {
   const Environment settings{
       {"FEEDLINE_ALLOWED_HOSTS",
        " 10.1.2.3/16 ,10.2.0.1:9000,[FD00::1]:9000,\r\nHTTP://Minio.Test:9000/,*.corp.test,one.test.,"},
@@ -88,7 +88,7 @@ TEST(TenantGuard, TheAdministratorAllowsNetworksHostsAndPorts) {
   }
 }
 
-TEST(TenantGuard, TheClustersPublicRangesArePrivate) {
+TEST(EgressGuard, TheClustersPublicRangesArePrivate) {
   const Scratch scratch;
   const std::string file = scratch.path() + "/networks";
   const Environment settings{{"FEEDLINE_PRIVATE_NETWORKS", "11.1.0.0/16"},
@@ -102,7 +102,7 @@ TEST(TenantGuard, TheClustersPublicRangesArePrivate) {
   EXPECT_TRUE(may_reach(settings, "11.2.16.0"));
 }
 
-TEST(TenantGuard, AProxyIsBypassedAsNoProxySays) {
+TEST(EgressGuard, AProxyIsBypassedAsNoProxySays) {
   const auto bypasses = [](const char* url, const char* list = "10.0.0.0/8, .svc,Corp.Test") {
     return RemoteHost::of(url).value().is_listed_in(list);
   };

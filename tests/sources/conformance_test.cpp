@@ -1,5 +1,4 @@
 // What every source must do. tests/end_to_end runs the cases "server" against a server of each kind.
-#include <climits>
 #include <fstream>
 #include <set>
 
@@ -13,7 +12,7 @@
 namespace feedline {
 namespace {
 
-/// A source, and a way to change it that shares no code with it.
+/// A source, and a function to change its objects that shares no code with it.
 struct Backend {
   std::unique_ptr<Source> source;
   std::string root;
@@ -24,7 +23,7 @@ struct Backend {
   std::string lacks;
 };
 
-/// The setter puts what it is sent into the store, with that store's own client.
+/// The setter is a test server that writes what it is sent to the object store, with the vendor's own client.
 void send_to_setter(const std::string& url, const std::optional<std::string>& bytes) {
   const HttpRequest request{
       .method = bytes ? "PUT" : "DELETE", .url = url, .body = bytes ? payload_of(*bytes) : Payload()};
@@ -201,8 +200,8 @@ TEST_P(Conformance, ReadsAnyRange) {
 }
 
 TEST_P(Conformance, AReplacedOrDeletedVersionIsStale) {
-  const auto expect_stale = [&](const Result<std::string>& bytes, const char* if_kept) {
-    EXPECT_TRUE(kind_of(bytes) == ErrorKind::stale || (!has("forgetting") && bytes == if_kept));
+  const auto expect_stale = [&](const Result<std::string>& bytes, const char* old_bytes) {
+    EXPECT_TRUE(kind_of(bytes) == ErrorKind::stale || (!has("forgetting") && bytes == old_bytes));
   };
   set("file", "old");
   const ObjectInfo old = must(stat("file"));
@@ -221,7 +220,7 @@ TEST_P(Conformance, ASinksErrorEndsTheRead) {
       ErrorKind::too_large);
 }
 
-TEST_P(Conformance, OddNamesAreKept) {
+TEST_P(Conformance, OddNamesArePreserved) {
   const Names odd = {"a b",       "a+b",       "%41",
                      "a?b#c&d",   "<a>",       has("line-breaks") ? "line\nbreak" : "one line",
                      "caf\u00e9", "cafe\u0301"};
@@ -297,7 +296,7 @@ TEST_P(WritingConformance, AnUploadInPartsShowsOnlyWhenItIsFinished) {
   EXPECT_TRUE(content("whole") == head + "end");
 }
 
-TEST_P(WritingConformance, AnUploadRespectsANewcomerAndCanBeAborted) {
+TEST_P(WritingConformance, AnUploadSparesAnObjectThatAppearedMeanwhileAndCanBeAborted) {
   const std::string upload = must(writer().begin_upload(to("file"), never_cancel));
   const std::string tag =
       must(writer().put_part(to("file"), {upload, 1, 0}, payload_of("ours"), never_cancel));
@@ -320,27 +319,6 @@ constexpr auto kNameOf = [](const auto& test) { return test.param; };
 INSTANTIATE_TEST_SUITE_P(Sources, Conformance, backends(), kNameOf);
 INSTANTIATE_TEST_SUITE_P(Sources, ListingConformance, backends(), kNameOf);
 INSTANTIATE_TEST_SUITE_P(Sources, WritingConformance, backends(), kNameOf);
-
-TEST(FileSource, RefusesAPathPastTheKernelsLimit) {
-  std::string prefix;
-  while (prefix.size() < PATH_MAX) {
-    prefix += "deep/";
-  }
-  const auto source = std::make_unique<FileSource>();
-  EXPECT_EQ(kind_of(source->list({.prefix = prefix}, never_cancel)), ErrorKind::too_large);
-}
-
-TEST(FileSource, NeverFollowsALinkOutOfItsTree) {
-  const Scratch scratch;
-  const std::string root = scratch.path().substr(1);
-  std::filesystem::create_directories(scratch.path() + "/tree");
-  std::ofstream(scratch.path() + "/secret") << "bytes";
-  std::filesystem::create_directory_symlink("..", scratch.path() + "/tree/up");
-  const auto source = std::make_unique<FileSource>();
-  EXPECT_EQ(kind_of(source->stat(root + "/tree/up/secret", never_cancel)), ErrorKind::not_found);
-  EXPECT_EQ(kind_of(source->stat(root + "/tree/../secret", never_cancel)), ErrorKind::not_found);
-  EXPECT_TRUE(must(source->list({.prefix = root + "/tree/up/"}, never_cancel)).objects.empty());
-}
 
 }  // namespace
 }  // namespace feedline

@@ -35,7 +35,8 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
 
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override {
     return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::string> {
-      // Repeating the call leaves no second upload, which a real store's sweeper would have to remove.
+      // Repeating the call leaves no second upload, which a real bucket's lifecycle rule would have to
+      // remove.
       std::string upload = std::to_string(to.write_id);
       bucket_.uploads_[{to.key, upload}];
       return upload;

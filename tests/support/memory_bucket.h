@@ -32,7 +32,7 @@ class MemoryBucket {
   /// Denies writes to the keys that start with `prefix`, unless it is empty.
   void deny_prefix(std::string prefix);
 
-  /// The next change takes effect, and its answer is lost.
+  /// The next change takes effect, and its response is lost.
   void lose_next_response() { loses_response_ = true; }
 
   [[nodiscard]] std::map<std::string, std::string> contents();

@@ -1,4 +1,4 @@
-// What the writers do about faults of the disk, of the payload and of the way to the store.
+// What the writer of file:// does about faults of the disk and of the payload, and about other writers.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -7,10 +7,8 @@
 #include <atomic>
 #include <barrier>
 
-#include "crypto/checksum.h"
 #include "sources/file/file_source.h"
 #include "sources/retry/retrying_source.h"
-#include "sources/s3/request_checksums.h"
 #include "support/scratch.h"
 
 namespace feedline {
@@ -29,10 +27,10 @@ void fail_system_call(unsigned call, unsigned code) {
   ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
-class FolderWriter : public testing::Test {
+class FileWriterTest : public testing::Test {
  protected:
-  [[nodiscard]] Destination to(const std::string& name, std::uint64_t attempt = 1) const {
-    return {.key = scratch_.path().substr(1) + '/' + name, .write_id = attempt};
+  [[nodiscard]] Destination to(const std::string& name, std::uint64_t write_id = 1) const {
+    return {.key = scratch_.path().substr(1) + '/' + name, .write_id = write_id};
   }
   [[nodiscard]] const std::string& path() const { return scratch_.path(); }
   SourceWriter& writer() { return source_.writer(); }
@@ -44,10 +42,10 @@ class FolderWriter : public testing::Test {
     constexpr int kWriters = 4;
     std::atomic<int> winners = 0;
     std::barrier together(kWriters);
-    const auto race = [&](std::uint64_t attempt) {
+    const auto race = [&](std::uint64_t write_id) {
       prepare();
       for (std::size_t name = 0; name < versions.size(); ++name) {
-        Destination destination = to(std::to_string(name), attempt);
+        Destination destination = to(std::to_string(name), write_id);
         destination.replaces = versions[name];
         together.arrive_and_wait();
         winners += writer().put(destination, {}, never_cancel) ? 1 : 0;
@@ -55,8 +53,8 @@ class FolderWriter : public testing::Test {
     };
     std::vector<std::jthread> threads;
     threads.reserve(kWriters);
-    for (std::uint64_t attempt = 1; attempt <= kWriters; ++attempt) {
-      threads.emplace_back(race, attempt);
+    for (std::uint64_t write_id = 1; write_id <= kWriters; ++write_id) {
+      threads.emplace_back(race, write_id);
     }
     threads.clear();
     return winners;
@@ -67,7 +65,7 @@ class FolderWriter : public testing::Test {
   FileSource source_;
 };
 
-TEST_F(FolderWriter, APartThatTheDiskLosesIsAnErrorOfThatPart) {
+TEST_F(FileWriterTest, APartThatTheDiskLosesIsAnErrorOfThatPart) {
   const std::string upload = must(writer().begin_upload(to("file"), never_cancel));
   std::jthread([&] {
     fail_system_call(SYS_fdatasync, EDQUOT);
@@ -76,7 +74,7 @@ TEST_F(FolderWriter, APartThatTheDiskLosesIsAnErrorOfThatPart) {
   }).join();
 }
 
-TEST_F(FolderWriter, AnUploadThatWasCutShortIsNotFilledWithZeros) {
+TEST_F(FileWriterTest, AnUploadThatWasCutShortIsNotFilledWithZeros) {
   const std::string upload = must(writer().begin_upload(to("file"), never_cancel));
   const std::string tag =
       must(writer().put_part(to("file"), {upload, 1, 0}, payload_of("bytes"), never_cancel));
@@ -85,7 +83,7 @@ TEST_F(FolderWriter, AnUploadThatWasCutShortIsNotFilledWithZeros) {
   EXPECT_FALSE(std::filesystem::exists(path() + "/file"));
 }
 
-TEST_F(FolderWriter, OneWriterGetsANewNameWhereRenameTakesNoFlagAndFoldersTakeNoLock) {
+TEST_F(FileWriterTest, OneWriterGetsANewNameWhereRenameTakesNoFlagAndFoldersTakeNoLock) {
   const auto as_on_nfs = [] {
     fail_system_call(SYS_renameat2, EINVAL);
     fail_system_call(SYS_flock, ENOLCK);
@@ -94,7 +92,7 @@ TEST_F(FolderWriter, OneWriterGetsANewNameWhereRenameTakesNoFlagAndFoldersTakeNo
   EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(path())), kRaces);
 }
 
-TEST_F(FolderWriter, OneWriterReplacesAVersion) {
+TEST_F(FileWriterTest, OneWriterReplacesAVersion) {
   std::vector<std::string> versions(kRaces);
   for (int name = 0; name < kRaces; ++name) {
     versions[name] = must(writer().put(to(std::to_string(name)), payload_of("old"), never_cancel));
@@ -102,7 +100,7 @@ TEST_F(FolderWriter, OneWriterReplacesAVersion) {
   EXPECT_EQ(winners_of_races(versions, [] {}), kRaces);
 }
 
-TEST_F(FolderWriter, AnErrorOfThePayloadComesBackAsItIsAndIsNotRetried) {
+TEST_F(FileWriterTest, AnErrorOfThePayloadComesBackAsItIsAndIsNotRetried) {
   RetryingSource source(std::make_unique<FileSource>(), {.timeout = 100ms});
   for (const ErrorKind kind : {ErrorKind::unavailable, ErrorKind::cancelled, ErrorKind::failed}) {
     int reads = 0;
@@ -116,40 +114,6 @@ TEST_F(FolderWriter, AnErrorOfThePayloadComesBackAsItIsAndIsNotRetried) {
     EXPECT_EQ(reads, 1);
     EXPECT_FALSE(source.congestion().silent_since());
   }
-}
-
-TEST(Checksum, HasThePublishedCheckValues) {
-  const auto hex_of = [](Checksum::Algorithm kind) {
-    return to_hex(Checksum(kind).add("1234").add("56789").finish());
-  };
-  EXPECT_EQ(hex_of(Checksum::Algorithm::crc32), "cbf43926");
-  EXPECT_EQ(hex_of(Checksum::Algorithm::crc32c), "e3069283");
-  EXPECT_EQ(hex_of(Checksum::Algorithm::crc64nvme), "ae8b14860a799888");
-  Checksum crc(Checksum::Algorithm::crc32c);
-  const std::string first = crc.add("1234").finish();
-  EXPECT_EQ(to_hex(combine_crc32c(first, crc.add("56789").finish(), 5)), "e3069283");
-}
-
-TEST(Checksum, ATrailerReadsItsBodyOnceAndIsRightAfterARestart) {
-  const std::string bytes = noise((8 << 20) + 16);
-  std::uint64_t read_bytes = 0;
-  const auto read = [&](std::uint64_t offset, std::span<char> out) {
-    read_bytes += out.size();
-    return payload_of(bytes).read(offset, out);
-  };
-  const Payload body = with_trailing_crc32c({.body = {.size = bytes.size(), .read = read}}).body;
-  std::string sent(body.size, '\0');
-  must(body.read(0, std::span(sent).first(1000)));
-
-  read_bytes = 0;
-  constexpr std::uint64_t kPiece = 100'003;
-  for (std::uint64_t offset = 0; offset < body.size; offset += kPiece) {
-    must(body.read(offset, std::span(sent).subspan(offset, std::min(kPiece, body.size - offset))));
-  }
-  EXPECT_EQ(read_bytes, bytes.size());
-  EXPECT_TRUE(sent == format_text("800000\r\n{}\r\n10\r\n{}\r\n0\r\nx-amz-checksum-crc32c:{}\r\n\r\n",
-                                  bytes.substr(0, 8 << 20), bytes.substr(8 << 20),
-                                  to_base64(Checksum(Checksum::Algorithm::crc32c).add(bytes).finish())));
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace feedline {
 namespace {
 
-TEST(ResilientSource, ResumesABodyWhereItWasCut) {
+TEST(RetryingSource, ResumesABodyWhereItWasCut) {
   MemoryBucket bucket(3);
   const std::string bytes = noise(100'000);
   bucket.put("file", bytes);
@@ -26,7 +26,7 @@ TEST(ResilientSource, ResumesABodyWhereItWasCut) {
   EXPECT_GT(bucket.requests(), 4U);
 }
 
-TEST(ResilientSource, HedgesARequestThatHasNoAnswer) {
+TEST(RetryingSource, HedgesARequestThatGetsNoResponse) {
   MemoryBucket bucket;
   bucket.put("file", "bytes");
   bucket.stall(1);
@@ -35,7 +35,7 @@ TEST(ResilientSource, HedgesARequestThatHasNoAnswer) {
   EXPECT_EQ(bucket.requests(), 2U);
 }
 
-TEST(ResilientSource, GivesUpAfterItsPatienceWithTheLastFault) {
+TEST(RetryingSource, GivesUpAfterItsTimeoutWithTheLastError) {
   MemoryBucket bucket;
   bucket.set_fault_share(1);
   RetryingSource source(bucket.source(), {.timeout = 50ms});
@@ -44,7 +44,7 @@ TEST(ResilientSource, GivesUpAfterItsPatienceWithTheLastFault) {
   EXPECT_TRUE(outcome.error().message.starts_with("a seeded fault"));
 }
 
-TEST(ResilientSource, DoesNotRepeatARefusal) {
+TEST(RetryingSource, DoesNotRetryAPermanentError) {
   MemoryBucket bucket;
   RetryingSource source(bucket.source(), {});
   EXPECT_EQ(kind_of(source.stat("missing", never_cancel)), ErrorKind::not_found);
