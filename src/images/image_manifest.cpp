@@ -10,7 +10,7 @@ namespace {
 constexpr unsigned kMaxIndexDepth = 4;
 constexpr std::uint64_t kMaxImageConfigBytes = 16 * kMiB;
 
-/// An overlay stacks no more.
+/// overlayfs stacks no more layers than this.
 constexpr std::size_t kMaxLayers = 499;
 
 std::optional<Platform> platform_in(const Json& object) {
@@ -42,7 +42,8 @@ Result<ManifestLayer> blob_in(const Json& descriptor) {
   return ManifestLayer{.digest = FL_TRY(checked_digest(field_of(descriptor, "digest"))), .size = *size};
 }
 
-/// An entry with no platform is another index, or an image for any.
+/// Returns the digest of the index's entry for `wanted`. An entry with no platform is the fallback: it is a
+/// nested index, or an image for any platform.
 Result<std::string> choose_manifest(const Json& entries, const Platform& wanted) {
   std::string offered;
   const Json* unlabelled = nullptr;

@@ -9,8 +9,8 @@ namespace feedline::image {
 struct ManifestLayer {
   std::string digest;
   std::uint64_t size = 0;
-  std::string unpacked_digest;  ///< Of the tar file itself.
-  std::string chain_id;         ///< Names it together with all beneath it.
+  std::string unpacked_digest;  ///< Of the uncompressed tar file.
+  std::string chain_id;         ///< Identifies this layer together with all layers beneath it.
 };
 
 struct ImageManifest {
@@ -18,7 +18,8 @@ struct ImageManifest {
   std::vector<ManifestLayer> layers;  ///< The lowest first.
 };
 
-/// Finds the image for a platform, through an index if the name is one's.
+/// Fetches the image's manifest and configuration. If the name is that of a multi-platform index, `platform`
+/// chooses the image.
 Result<ImageManifest> fetch_manifest(RegistryClient& registry, const ImageReference& image,
                                      const Platform& platform, const Cancel& cancel);
 

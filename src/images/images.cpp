@@ -17,7 +17,7 @@ volume::StorageLocation location_of(const ImageRequest& request) {
   return {.address = request.store.value_or({}), .caller = request.caller};
 }
 
-/// Nothing if the shelf has no version.
+/// Nothing if the layer is not stored.
 Result<std::optional<VersionRecord>> version_in(const VolumeStorage& storage, const Cancel& cancel) {
   const Result<VersionRecord> version = storage.version(0, cancel);
   return !version && version.error().kind == ErrorKind::not_found ? std::nullopt
@@ -46,7 +46,7 @@ struct Images::PreloadJob {
   const StoredImages stored;
   volume::JobProgress& progress;
   RegistryClient registry{reference, request.caller, request.plain_http};
-  std::optional<ImageRecord> old_record;  // The store's record from before.
+  std::optional<ImageRecord> old_record;  // The repository's record from an earlier preload.
   std::vector<ManifestLayer> layers;
   LayerTree::LowerLayers lower;
   PreloadResult result;
@@ -63,7 +63,7 @@ Result<Images::PreloadResult> Images::preload(const ImageRequest& request, volum
   FL_TRY(resolve_layers(work, cancel));
   ImageRecord& image = work.result.image;
   const StoredImages own = FL_TRY(images_in({}));
-  // A store that has the image is only read, so it may be read-only.
+  // A repository that already has the image is not written, so it may be read-only.
   const bool publishes = request.store && work.old_record.value_or({}).digest != image.digest;
   const auto note = [&](State state) {
     return (publishes ? work.stored.put(image, state, cancel) : Result<>()).and_then([&] {
@@ -76,7 +76,7 @@ Result<Images::PreloadResult> Images::preload(const ImageRequest& request, volum
   work.lower.clear();
   kept.reset();
   if (made || !volume::is_interruption(made.error())) {
-    // What these fail to clear away goes with the next removal.
+    // If this cleanup fails, the next removal does it.
     std::ignore = own.remove(image, State::pending, cancel).and_then([&] { return collect_garbage(cancel); });
     if (publishes && work.stored.remove(image, State::pending, cancel) && (!made || work.old_record)) {
       std::ignore = collect_garbage(work.stored, work.stored, cancel);
@@ -173,7 +173,7 @@ Result<VersionRecord> Images::make_layer(PreloadJob& work, std::size_t number, c
     return newest ? 0U : 1U;
   };
   if (version) {
-    // It came from another repository, and any image's configuration can list its ID.
+    // The stored layer came from another OCI repository, and any image's configuration can list its ID.
     FL_TRY(verify_layer(job, cancel));
   } else {
     ++work.result.unpacked_layers;
@@ -301,7 +301,8 @@ Result<> Images::collect_garbage(const Cancel& cancel) {
   return {};
 }
 
-/// The layers are listed first. A preload notes them before it makes them, so a new one is in the records.
+/// The layers are listed before the records are read. A preload writes its pending record before it stores a
+/// layer, so a new layer is never taken for garbage.
 Result<> Images::collect_garbage(const StoredImages& store, const StoredImages& records,
                                  const Cancel& cancel) {
   const std::vector<std::string> layers = FL_TRY(store.layers(cancel));

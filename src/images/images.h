@@ -1,7 +1,8 @@
-// Preloaded images. Each layer is a volume with one version, named by its chain ID.
+// This folder preloads container images: it downloads their layers from an OCI registry and unpacks each into
+// a volume with one version, named by the layer's chain ID. The snapshotter then mounts those volumes.
 //
-// The daemon's own store has a record of every image that was preloaded on this machine, wherever its layers
-// are. Those records and containerd's snapshots say which layers the machine keeps.
+// The daemon's local repository has a record of every image that was preloaded on this machine, wherever its
+// layers are stored. A layer stays on the machine while such a record or a containerd snapshot refers to it.
 #pragma once
 
 #include "base/mutex.h"
@@ -14,7 +15,7 @@ namespace feedline::image {
 
 /// A layer on one of this machine's disks.
 struct LocalLayer {
-  std::string folder;  ///< Of the store or the copy.
+  std::string folder;  ///< Of the repository or its copy.
   std::string chain_id;
   volume::VersionRecord version;
 };
@@ -38,27 +39,28 @@ class Images {
   Result<PreloadResult> preload(const ImageRequest& request, volume::JobProgress& progress,
                                 const Cancel& cancel);
 
-  /// Those of a store, or else those of this machine.
+  /// The images in the repository that the request names, or else those of this machine.
   Result<std::vector<ImageRecord>> list(const ImageRequest& request, const Cancel& cancel);
 
-  /// From this machine, and from the store if the request names one. Returns its whole name.
+  /// Removes an image from this machine, and from the repository if the request names one. Returns the
+  /// image's full name.
   Result<std::string> remove(const ImageRequest& request, const Cancel& cancel);
 
-  /// Keeps layers from being freed until it is destroyed.
+  /// Protects layers from GC until the result is destroyed.
   std::shared_ptr<void> retain_layers(std::vector<std::string> chain_ids);
 
-  /// A layer that somebody is about to download.
+  /// A layer that containerd is about to download.
   struct LayerPull {
-    ImageReference image;  ///< Whose manifest the registry has given to the puller.
+    ImageReference image;  ///< The registry has let the puller read this image's manifest.
     std::string chain_id;
-    std::string parent;  ///< The chain ID of the layer on which it is to lie. Empty for the lowest.
+    std::string parent;  ///< The chain ID of the layer beneath. Empty for the lowest layer.
   };
 
-  /// Looks on this machine, and then in the usual store, from which it brings the layer. It finds only a
-  /// layer that a preloaded image of the same repository has on that parent.
+  /// Looks on this machine, and then in the default repository, from which it downloads the layer. A layer is
+  /// found only if a preloaded image of the same OCI repository has it on the same parent.
   Result<std::optional<LocalLayer>> find_layer(const LayerPull& pull, const Cancel& cancel);
 
-  /// Checks the index.
+  /// Opens a layer's volume, and checks its index.
   Result<volume::OpenVersion> open(const LocalLayer& layer, const Cancel& cancel);
 
   /// Frees the layers on this machine that no image and no snapshot has.

@@ -1,9 +1,9 @@
-// Which repositories are known to hold which layers.
+// Which OCI repositories are known to hold which layers.
 //
-// A layer's ID is no secret, and any image's configuration can list it. A registry grants access by
-// repository, so a stored layer is given only to a puller of a repository from which its bytes were
-// downloaded. The record of a preloaded image says that of each of its layers, since a preload downloads and
-// checks every layer that is not yet known for its repository.
+// A layer's ID is no secret, and any image's configuration can list it. A registry grants access by OCI
+// repository, so a stored layer is given only to a puller of an OCI repository from which the layer's bytes
+// were downloaded. A preloaded image's record proves that for each of its layers, since a preload downloads
+// and checks every layer that is not yet known for its OCI repository.
 #pragma once
 
 #include "base/lru.h"
@@ -13,20 +13,20 @@
 
 namespace feedline::image {
 
-/// It remembers what it was last told, in memory only. Thread-safe.
+/// An LRU cache, in memory only. Thread-safe.
 class LayerProvenance {
  public:
   /// `parent` is the chain ID of the layer beneath, or empty for the lowest.
   void remember(const ImageReference& image, const std::string& chain_id, std::string parent);
 
-  /// The record must be of a preload that has ended.
+  /// The record must be that of a finished preload.
   void remember(const ImageRecord& record);
 
-  /// Nothing unless the image's repository is known to hold the layer.
+  /// The layer's parent, or nothing unless the image's OCI repository is known to hold the layer.
   std::optional<std::string> parent_of(const ImageReference& image, const std::string& chain_id);
 
  private:
-  /// It is enough for thousands of images, and takes up to 30 MB.
+  /// Enough for thousands of images, in up to 30 MB.
   static constexpr std::uint64_t kMaxKnownLayers = 100'000;
 
   Mutex mutex_;

@@ -18,12 +18,13 @@ constexpr const char* kOpaqueAttribute = "trusted.overlay.opaque";
 constexpr mode_t kImpliedFolderMode = S_IFDIR | 0755;
 constexpr unsigned kMaxLinksFollowed = 255;
 
-/// That is about a million members.
+/// This allows about a million tar entries.
 constexpr std::uint64_t kMaxTreeBytes = 352 * kMiB;
 constexpr std::uint64_t kNodeBytes = 304;
 
-/// Follows every symbolic link of a path, with `root` as the top of all. What is missing stays as it is
-/// written. `step` gives a child, if there is one, and `target` a link's text.
+/// Resolves a path with `root` as the file system's root, following every symbolic link. Missing components
+/// stay as they are written. `step` returns a folder's child, if there is one, and `target` returns a link's
+/// text.
 template <class Cursor>
 Result<std::vector<std::pair<std::string, std::optional<Cursor>>>> walk_within(Cursor root,
                                                                                std::string_view path,
@@ -55,14 +56,14 @@ Result<std::vector<std::pair<std::string, std::optional<Cursor>>>> walk_within(C
   return way;
 }
 
-/// The folder and the name of a path, of which the dots are taken out first.
+/// Splits a path into folder and name, after removing "." and "..".
 std::pair<std::string, std::string> split_clean_path(std::string_view path) {
   const std::filesystem::path clean(
       trim(("/" / std::filesystem::path(path)).lexically_normal().native(), "/"));
   return {clean.parent_path(), clean.filename()};
 }
 
-/// An image must not give itself the overlay's own attributes.
+/// An image must not set overlayfs's own attributes, which begin with "trusted.".
 bool is_allowed(const std::string& name, mode_t type) {
   return volume::is_attribute_name(name) && !name.starts_with("trusted.") &&
          (!name.starts_with("user.") || type == S_IFREG || type == S_IFDIR);
@@ -103,7 +104,7 @@ Result<> LayerTree::add(TarEntry tar_entry) {
   return apply_metadata(*node, tar_entry);
 }
 
-/// A hard link's own owner, mode and time count for the file too.
+/// The owner, mode and time in a hard link's tar entry also apply to the linked file.
 Result<> LayerTree::apply_metadata(TreeNode& node, TarEntry& tar_entry) {
   const mode_t type = node.inode.type();
   node.inode.mode = type | (type == S_IFLNK ? ACCESSPERMS : tar_entry.inode.mode & ALLPERMS);
@@ -198,7 +199,7 @@ Result<LayerTree::TreeNode*> LayerTree::make_folders(const std::vector<std::stri
   return folder;
 }
 
-/// A folder that the layer only implies looks as it does in the nearest layer that has it.
+/// A folder with no tar entry of its own takes its metadata from the nearest lower layer that has it.
 Result<> LayerTree::inherit_metadata(TreeNode& folder, std::span<const std::string> parts) {
   const std::string path = std::ranges::fold_left(parts, std::string(), join_path);
   for (const auto& index : lower_ | std::views::reverse) {
@@ -250,7 +251,8 @@ Result<> LayerTree::write_node(const std::shared_ptr<TreeNode>& node, volume::In
     return {};
   }
   if (!node->children) {
-    node->inode.links = static_cast<std::uint32_t>(node.use_count());  // Only its names point to it by now.
+    // Only folder entries own the node here.
+    node->inode.links = static_cast<std::uint32_t>(node.use_count());
     node->written = FL_TRY(node->chunks.empty() ? writer.add(node->inode, node->attributes, node->content)
                                                 : writer.add(node->inode, node->attributes, node->chunks));
     return {};

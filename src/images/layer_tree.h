@@ -1,5 +1,6 @@
-// The tree of one layer, as containerd leaves it in an overlay's folder. It exists only in memory, and a path
-// is resolved as if this tree were all that there is. So no entry can reach anything outside it.
+// The files of one layer, as containerd would unpack them into an overlayfs folder. The tree exists only in
+// memory, and paths are resolved with its root as the file system's root. So no tar entry can reach anything
+// outside it.
 #pragma once
 
 #include <map>
@@ -10,11 +11,10 @@
 
 namespace feedline::image {
 
-/// A member of a tar file.
 struct TarEntry {
   std::string path;
   volume::InodeStat inode;
-  std::optional<std::string> hard_link_to;  ///< The path of which it is a hard link.
+  std::optional<std::string> hard_link_to;  ///< Set for a hard link: the path of its target.
   volume::ExtendedAttributes attributes;
   std::string content;  ///< Of a symbolic link or a tiny file.
   std::vector<erofs::ChunkIndex> chunks;

@@ -24,7 +24,7 @@ constexpr std::string_view kManifestTypes =
     "application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.docker.distribution.manifest.v2+json, */*";
 
-/// Docker's and Podman's places for the authority of one registry.
+/// Looks where Docker and Podman install a registry's CA certificate, and else uses the caller's CA file.
 std::string ca_file_for(const std::string& registry, const Caller& caller) {
   for (const char* folder : {"/etc/docker/certs.d", "/etc/containers/certs.d"}) {
     std::string path = format_text("{}/{}/ca.crt", folder, registry);
@@ -174,7 +174,7 @@ Result<> RegistryClient::get(const std::string& path, std::uint64_t offset, cons
     return follow_redirects(std::move(request), sink, cancel);
   };
   Result<FinalResponse> first = send();
-  // Only the first request shows that, and only if TLS itself was what failed.
+  // Only the first request may fall back to plain HTTP, and not if the failure was a bad certificate.
   if (std::exchange(may_fall_back_to_http_, false) && !first &&
       !first.error().message.contains("certificate")) {
     server_ = "http://" + image_.registry;
@@ -234,7 +234,7 @@ Result<> RegistryClient::authenticate(std::string_view challenge, const Cancel& 
 Result<std::string> RegistryClient::fetch_token(const std::map<std::string, std::string>& challenge,
                                                 const Cancel& cancel) {
   const std::string realm = challenge.contains("realm") ? challenge.at("realm") : "";
-  // That a registry on the loopback has no TLS doesn't let the login cross a network in the clear.
+  // A loopback registry without TLS must not make the credentials cross a network unencrypted.
   constexpr std::string_view kPlain = "http://";
   const std::string service = server_of(realm);
   const bool may_be_plain = server_.starts_with(kPlain) && service.starts_with(kPlain) &&

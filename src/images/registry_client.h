@@ -6,18 +6,18 @@
 
 namespace feedline::image {
 
-/// One repository of a registry that speaks OCI's distribution protocol. The login goes only to the registry,
-/// and to the token service that the registry itself names. Not thread-safe.
+/// A client of the OCI distribution protocol, for one image's repository. Credentials are sent only to the
+/// registry, and to the token service that the registry itself names. Not thread-safe.
 class RegistryClient {
  public:
-  /// A registry on the loopback may do without TLS in any case.
+  /// A registry on the loopback may be reached without TLS even if `plain_http` is false.
   RegistryClient(ImageReference image, Caller caller, bool plain_http);
 
-  /// `name` is a tag or a digest. The bytes of a digest are checked.
+  /// `name` is a tag or a digest. A manifest that is requested by digest is checked against that digest.
   Result<std::string> get_manifest(const std::string& name, const Cancel& cancel);
 
-  /// Gives `sink` the bytes, and then checks their size and their digest. It goes on where a connection
-  /// broke.
+  /// Streams the blob to `sink`, and then checks its size and digest. A broken download resumes where it
+  /// stopped.
   Result<> get_blob(const std::string& digest, std::uint64_t size, const ByteSink& sink,
                     const Cancel& cancel);
 
@@ -27,7 +27,7 @@ class RegistryClient {
     std::string server;  ///< The scheme, host and port at which the redirects ended.
   };
 
-  /// It tries again after a passing fault, and `sink` gets each byte once.
+  /// Retries transient errors. `sink` gets each byte once.
   Result<> download(const std::string& path, const ByteSink& sink, const Cancel& cancel);
   Result<> get(const std::string& path, std::uint64_t offset, const HttpClient::BodySink& sink,
                const Cancel& cancel);
@@ -47,7 +47,7 @@ class RegistryClient {
   std::string authorization_;
 };
 
-/// The scheme of a WWW-Authenticate header under the empty name, and its parameters.
+/// Parses a WWW-Authenticate header into its parameters. The scheme is stored under the empty name.
 std::map<std::string, std::string> parse_challenge(std::string_view header);
 
 }  // namespace feedline::image

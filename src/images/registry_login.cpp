@@ -23,7 +23,8 @@ std::vector<std::string> login_files(const Caller& caller) {
           beneath(named("HOME"), "/.config/containers/auth.json")};
 }
 
-/// The entry for this registry, and of several the one with the longest path that holds the repository.
+/// The entry for the image's registry. Of several, the one with the longest path that contains the image's
+/// repository.
 const Json& entry_for(const Json& entries, const ImageReference& image) {
   static const Json kNoEntry;
   const Json* best = &kNoEntry;
@@ -40,7 +41,7 @@ const Json& entry_for(const Json& entries, const ImageReference& image) {
   return *best;
 }
 
-/// The daemon's own PATH may be another.
+/// Searches the caller's PATH, which may differ from the daemon's.
 Result<std::string> find_helper(const std::string& name, const Caller& caller) {
   const std::string folders = variable(caller.environment, {"PATH"});
   for (const std::string_view folder : split(folders, ':')) {
@@ -72,7 +73,7 @@ Result<RegistryLogin> run_helper(const std::string& helper, const ImageReference
   const int status = child.finish(0s);
   const std::string text = FL_TRY(read_file(answer.path(), kMiB));
   if (status != 0) {
-    // The protocol has only these words for it.
+    // The credential helper protocol signals a missing login only by this text.
     return text.contains("credentials not found")
                ? Result<RegistryLogin>(RegistryLogin())
                : fail(ErrorKind::denied, "{} ended with {}. Run `{} get` to see why", name,

@@ -5,7 +5,7 @@
 
 namespace feedline::image {
 
-/// All of it is empty for an anonymous user.
+/// All fields are empty for an anonymous user.
 struct RegistryLogin {
   std::string user;
   std::string password;
@@ -17,7 +17,8 @@ struct RegistryLogin {
   }
 };
 
-/// Looks where Docker and Podman keep what `login` was given, and runs the helpers that those files name.
+/// Reads the files in which `docker login` and `podman login` save credentials, and runs the credential
+/// helpers that those files name.
 Result<RegistryLogin> find_login(const ImageReference& image, const Caller& caller, const Cancel& cancel);
 
 }  // namespace feedline::image

@@ -5,10 +5,10 @@
 
 namespace feedline::image {
 
-/// The images of one store, and where their layers lie. It is a handle, and thread-safe.
+/// The image records and the layers in one repository. A copyable handle, and thread-safe.
 class StoredImages {
  public:
-  /// A pending record keeps the layers of a preload that has not ended.
+  /// A pending record protects the layers of an unfinished preload from GC.
   enum class RecordState : std::uint8_t { complete, pending };
 
   explicit StoredImages(std::shared_ptr<volume::Repository> repository)
@@ -23,7 +23,7 @@ class StoredImages {
   Result<> put(const ImageRecord& image, RecordState state, const Cancel& cancel) const;
   Result<> remove(const ImageRecord& image, RecordState state, const Cancel& cancel) const;
 
-  /// Chain IDs.
+  /// The chain IDs of all stored layers.
   [[nodiscard]] Result<std::vector<std::string>> layers(const Cancel& cancel) const;
 
   /// `chain_id` must be a digest.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kStreamBlockBytes = 256 * kKiB;
 
-/// The kernel keeps 12 bits of a major number and 20 of a minor one, whose low byte comes first.
+/// The kernel stores 12 bits of a major number and 20 of a minor one, whose low byte comes first.
 constexpr std::uint64_t kMaxMajor = 0xFFF;
 constexpr std::uint64_t kMaxMinor = 0xFFFFF;
 
@@ -115,7 +115,8 @@ Result<std::unique_ptr<TarReader>> TarReader::open(const Fd& stream, std::uint64
 
 Result<std::optional<TarEntry>> TarReader::next() {
   archive_entry* entry = nullptr;
-  // A warning is of a name that the C locale can't spell. Its bytes are kept, which is what we want.
+  // A warning means a name that the C locale can't represent. libarchive returns its raw bytes, which is what
+  // we want.
   const int status = archive_read_next_header(tar_.get(), &entry);
   if (status == ARCHIVE_EOF) {
     return std::nullopt;

@@ -10,16 +10,16 @@ namespace feedline::image {
 /// Reads a tar file that is plain, or compressed with gzip or zstd. Not thread-safe.
 class TarReader {
  public:
-  /// It refuses to unpack more than `limit`.
+  /// The reader fails once it has unpacked more than `limit` bytes.
   static Result<std::unique_ptr<TarReader>> open(const Fd& stream, std::uint64_t limit);
 
-  /// Nothing at the end. A plain file's bytes are not in it yet.
+  /// The next entry, or nothing at the end. A regular file's bytes are not included: `read` gives them.
   Result<std::optional<TarEntry>> next();
 
-  /// Fills `out` from the current member.
+  /// Fills `out` from the current entry.
   Result<> read(std::span<char> out);
 
-  /// Reads to the end of the stream, and returns the digest of all of it, uncompressed.
+  /// Reads to the end of the stream, and returns the digest of the whole uncompressed stream.
   Result<std::string> finish();
 
  private:
@@ -41,7 +41,7 @@ class TarReader {
   std::optional<Error> decompression_error_;
   bool has_ended_ = false;
   std::uint64_t stream_bytes_ = 0;
-  std::uint64_t file_bytes_ = 0;  // A sparse file has more than it takes of the stream.
+  std::uint64_t file_bytes_ = 0;  // Counted apart, as a sparse file is larger than its tar data.
 };
 
 }  // namespace feedline::image

@@ -55,7 +55,7 @@ Result<> download_layer(const UnpackJob& job, const ReadTar& read, const Cancel&
   std::atomic<bool> is_pointless = false;
   Result<> downloaded;
   std::jthread download([&] {
-    // If the reader has met nonsense, the rest is still wanted for the digest, which names the real cause.
+    // Even if the tar reader has failed, the download goes on, since a wrong digest is the more useful error.
     const auto pass = [&](std::string_view bytes) {
       job.progress.done_bytes += bytes.size();
       std::ignore = send_all(far, bytes);

@@ -133,7 +133,7 @@ Result<> MultipartStaging::add(const std::string& id, const std::string& destina
   {
     const MutexLock lock(mutex_);
     StagedUpload& upload = *FL_TRY(find_locked(id, destination));
-    // It also takes the place of a part with the same tag, which may be damaged.
+    // The rename also replaces a part with the same tag, which may be damaged.
     const std::string arriving = folder_ + id + "/arriving";
     ::unlink(arriving.c_str());
     if (::linkat(AT_FDCWD, body.file().path().c_str(), AT_FDCWD, arriving.c_str(), AT_SYMLINK_FOLLOW) != 0 ||
@@ -227,8 +227,8 @@ Result<> MultipartStaging::read_part(const std::string& id, const StagedPart& pa
       .transform_error([&](const Error& error) { return discard(id, part, error); });
 }
 
-/// Takes a damaged piece out of its upload, unless it has been sent again meanwhile. Returns the error to
-/// report.
+/// Removes a damaged part from its upload, unless the part has been sent again meanwhile. Returns the error
+/// to report.
 Error MultipartStaging::discard(const std::string& id, const StagedPart& part, Error damage) {
   damage = {.message =
                 format_text("part {} was damaged on the cache's disk: {}", part.number, damage.message)};

@@ -1,7 +1,8 @@
-// Uploads whose parts come in any order, and outlive the worker. docs/disk-formats.md has the layout.
+// Stages the parts of S3 clients' multipart uploads on the cache's disk. Parts may arrive in any order, and
+// survive a worker restart. docs/disk-formats.md has the layout.
 //
-// The checksums of a part's blocks are kept in memory. The next worker has only the MD5 in the part's name,
-// so it checks the whole part against that, and makes the checksums again as it does so.
+// The checksums of a part's blocks are only in memory. A restarted worker has just the MD5 in the part's file
+// name, so it checks the whole part against that MD5, and recomputes the checksums as it does so.
 #pragma once
 
 #include <map>
@@ -19,18 +20,18 @@ class MultipartStaging {
     std::string tag;  ///< The MD5 of its bytes, in hexadecimal.
     std::uint64_t size = 0;
     WallTime time;
-    HttpHeaders digests;                      ///< What the caller knows of the bytes. It isn't stored.
+    HttpHeaders digests;                      ///< The caller's checksums of the part. In memory only.
     std::shared_ptr<const Checksums> blocks;  ///< Null if an earlier worker received the part.
   };
 
   struct StagedUpload {
-    std::string id;           ///< That of a later upload is greater.
-    std::string destination;  ///< Says where it goes. Only the caller gives it and the headers a meaning.
+    std::string id;           ///< A later upload has a greater ID.
+    std::string destination;  ///< Like the headers, it is opaque to this class.
     HttpHeaders headers;
     WallTime began;
-    WallTime time;  ///< Of its last part.
+    WallTime time;  ///< When the last part arrived.
     std::map<unsigned, StagedPart> parts;
-    std::map<std::string, std::string> originals;  ///< Digests of a copied object's key, and of its version.
+    std::map<std::string, std::string> originals;  ///< Of copied objects: key's digest to version's digest.
   };
 
   explicit MultipartStaging(Cache& cache);
@@ -38,26 +39,27 @@ class MultipartStaging {
   /// No header may hold a line break.
   Result<std::string> begin(const std::string& destination, const HttpHeaders& headers);
 
-  /// These fail as `not_found` for an upload that is unknown, or that goes to another place.
+  /// These fail as `not_found` for an upload that is unknown, or that has another destination.
   Result<> check(const std::string& id, const std::string& destination);
   Result<StagedUpload> find(const std::string& id, const std::string& destination);
   Result<> add(const std::string& id, const std::string& destination, StagedPart part,
                const SpooledBody& body);
 
-  /// Precedes the `add` of a part that is copied. Fails as `exists` if another version of the same object was
-  /// noted before, so that an upload never mixes two.
+  /// Call this before adding a copied part. Fails as `exists` if an earlier part came from another version of
+  /// the same object, so that an upload never mixes two versions.
   Result<> record_original(const std::string& id, const std::string& destination, const Object& original);
 
-  /// The pieces end to end. Reading gives the bytes that were added, or fails: as `stale` once a piece is
-  /// replaced or the upload has ended. A piece that turns out damaged, now or then, leaves the upload.
+  /// Concatenates the parts. Reading gives exactly the bytes that were added, or fails: as `stale` once a
+  /// part is replaced or the upload has ended. A part that is found damaged, by this call or by a read, is
+  /// removed from the upload.
   Result<Payload> join(const std::string& id, std::vector<StagedPart> parts, const Cancel& cancel);
 
   void end(const std::string& id);
 
-  /// Ends those that nobody has added to for long.
+  /// Ends the uploads that have received no part for a day.
   void end_abandoned();
 
-  /// With only their IDs, places and times.
+  /// All uploads, with only their IDs, destinations and times.
   std::vector<StagedUpload> all();
 
  private:

@@ -5,7 +5,7 @@
 namespace feedline::objects {
 namespace {
 
-/// The client waits for all of them, so several short requests are better than one long one.
+/// The client waits for all chunks, so several short requests are better than one long one.
 constexpr std::uint64_t kChunksPerFetch = 2;
 constexpr std::size_t kMaxConcurrentFetches = 4;
 
@@ -28,7 +28,7 @@ ObjectDownload::ObjectDownload(View& view, Object object, std::uint64_t offset, 
 Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
   if (!read_saved(out)) {
     const Result<std::uint64_t> count = view_.read(object_, offset_, out, cancel);
-    // The store may have replaced the object between the two calls.
+    // The disk cache may have replaced the object between the two calls.
     if (!count && !read_saved(out)) {
       return std::unexpected(count.error());
     }

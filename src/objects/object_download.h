@@ -1,8 +1,8 @@
-// A range of one version of an object, on its way to a client that may be slow.
+// Reads a range of one version of an object, for a client that may be slow.
 //
-// An answer that is cut short makes some clients ask again with no condition, and join the two answers. So
-// when a newer version takes this one's place in the store, the download keeps the cached bytes that it still
-// needs.
+// If a response is cut short, some clients request the rest with no condition, and join bytes of two
+// versions. So when a newer version replaces this one in the disk cache, the download saves the cached bytes
+// that it still needs.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@
 
 namespace feedline::objects {
 
-/// It is for one thread, which reads in order.
+/// For use by one thread, which reads sequentially.
 class ObjectDownload {
  public:
   ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size);

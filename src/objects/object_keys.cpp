@@ -9,7 +9,7 @@
 namespace feedline::objects {
 namespace {
 
-/// The orders that are kept for the next page, counted in entries of four bytes.
+/// Limits the sort orders that are cached for the next page, counted in entries of four bytes.
 constexpr std::uint64_t kMaxSortedEntries = 4'000'000;
 constexpr std::uint64_t kMinCachedEntries = 256;
 
@@ -52,8 +52,8 @@ Result<std::optional<ListingEntry>> entry_at(View& view, std::string_view path, 
   return FL_TRY(view.catalog().look_up(view.root() + parent, name, cancel)).entry;
 }
 
-/// Whether each escaped folder on the way to `folder` is one that its parent shows. A source is never asked
-/// about another, since it might take "a/../" or "a//" for a different folder.
+/// Whether each escaped folder in the path `folder` is listed by its parent. The source is never asked about
+/// any other, since it might take "a/../" or "a//" for a different folder.
 Result<bool> is_reachable(View& view, std::string_view folder, const Cancel& cancel) {
   for (std::size_t start = 0; start < folder.size();) {
     const std::size_t end = folder.find('/', start) + 1;
@@ -66,7 +66,7 @@ Result<bool> is_reachable(View& view, std::string_view folder, const Cancel& can
   return true;
 }
 
-/// A folder that holds nothing shows as a marker, whatever keeps it there.
+/// An empty folder shows as a marker object, whatever the reason that it exists.
 Result<bool> shows_marker(View& view, const std::string& folder, const Listing& listing,
                           const Cancel& cancel) {
   if (folder.empty() || listing.has_marker() || listing.size() > 0) {
@@ -117,8 +117,8 @@ class ObjectKeys::PageBuilder {
     bool is_part_folder = false;
   };
 
-  /// By key. The names in a `part` folder can lie among those of its siblings, so they wait here for their
-  /// turn.
+  /// By key. The names in a `part` folder can sort among those of its siblings, so children are merged here
+  /// before they are added to the page.
   using Waiting = std::multimap<std::string, Child>;
 
   Result<TimedListing> list(const std::string& folder) {

@@ -1,8 +1,9 @@
-// A view as a flat set of keys, in a bucket's order. The keys are relative to the view's root.
+// This folder presents a view as a bucket, for the S3 endpoint: it finds and lists keys, serves downloads,
+// stages request bodies and multipart uploads, and changes objects.
 //
-// A client of a bucket knows objects by their real keys, while the cache knows them by paths, in which some
-// names are escaped (sources/escaped_names.h). Queries and pages have keys, and what `find` gives has its
-// path.
+// Keys are relative to the view's root. A client knows objects by their real keys, while the cache knows them
+// by paths, in which some names are escaped (see `path_of_key`). Queries and pages have keys, and `find`
+// returns a path.
 #pragma once
 
 #include "base/mutex.h"
@@ -12,8 +13,8 @@ namespace feedline::objects {
 
 struct KeyPage {
   std::vector<ObjectInfo> objects;
-  std::vector<std::string> common_prefixes;  ///< The prefixes that end in the delimiter.
-  std::string last;                          ///< Not empty if more follow.
+  std::vector<std::string> common_prefixes;
+  std::string last;  ///< The last key or prefix if more follow, or else empty.
 };
 
 struct KeyQuery {
@@ -23,7 +24,7 @@ struct KeyQuery {
   std::size_t limit = kPageSize;
 };
 
-/// Thread-safe.
+/// A view as a flat set of keys, in S3's order. Thread-safe.
 class ObjectKeys {
  public:
   ObjectKeys();
@@ -31,8 +32,8 @@ class ObjectKeys {
   /// The `key` of the result is its path. Fails as `not_found`.
   static Result<ObjectInfo> find(View& view, const std::string& key, const Cancel& cancel);
 
-  /// What the source has now for an object that `find` gave, with its metadata. If the listing turns out to
-  /// be outdated, it expires.
+  /// Asks the source for the current state of an object that `find` returned, with its metadata. If that
+  /// shows the cached listing to be outdated, the listing expires.
   static Result<ObjectInfo> refresh(View& view, const ObjectInfo& listed, const Cancel& cancel);
 
   Result<KeyPage> list(View& view, const KeyQuery& query, const Cancel& cancel);

@@ -1,5 +1,5 @@
-// The metadata of objects that were lately written or asked about. A listing carries none, so the source has
-// to be asked for each object.
+// Caches the metadata of objects that were recently written or requested. A listing carries no metadata, so
+// the source has to be asked about each object.
 #pragma once
 
 #include "base/mutex.h"
@@ -7,7 +7,7 @@
 
 namespace feedline::objects {
 
-/// Objects are named as `Keys::find` names them. Thread-safe.
+/// Objects are named by their paths, as `ObjectKeys::find` returns them. Thread-safe.
 class ObjectMetadataCache {
  public:
   ObjectMetadataCache();
@@ -15,8 +15,8 @@ class ObjectMetadataCache {
   /// `object` is what a listing shows. Nothing if the metadata of that version is not known.
   std::optional<ObjectMetadata> find(const View& view, const ObjectInfo& object);
 
-  /// Asks the source if it is not known. Fails as `stale` if the source has another version now. It is empty
-  /// during an outage, in which what is cached is still served.
+  /// Asks the source unless the metadata is cached. Fails as `stale` if the source has another version.
+  /// During an outage it returns empty metadata, so that cached bytes are still served.
   Result<ObjectMetadata> fetch(View& view, const ObjectInfo& object, const Cancel& cancel);
 
   /// An object that was just written has no time yet.

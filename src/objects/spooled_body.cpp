@@ -5,7 +5,7 @@
 namespace feedline::objects {
 namespace {
 
-/// A piece stays in the processor's cache from its check to its sink.
+/// Small enough to stay in the processor's cache between the checksum and the sink.
 constexpr std::uint64_t kReadThroughBytes = 4 * kBlockBytes;
 
 }  // namespace

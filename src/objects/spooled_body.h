@@ -1,6 +1,6 @@
-// The body of a client's request. It waits on the cache's disk until it is whole and checked, since the
-// source may need it more than once. Its blocks are hashed on their way to the disk, and checked at every
-// read.
+// The body of a client's request. It is spooled to the cache's disk until it is complete and checked, since
+// an upload may have to send it more than once. Its blocks are hashed as they are written, and verified at
+// every read.
 #pragma once
 
 #include "base/payload.h"
@@ -21,15 +21,16 @@ class BlockHasher {
   std::string partial_block_;
 };
 
-/// One body, in a nameless file.
+/// One body, in an unnamed temporary file.
 class SpooledBody {
  public:
-  /// Fails as `too_large` if it could never fit the cache, and as `throttled` if it may later.
+  /// Reserves `size` bytes. Fails as `too_large` if they could never fit the disk cache, and as `throttled`
+  /// if they may fit later.
   static Result<SpooledBody> create(Cache& cache, std::uint64_t size);
 
   Result<> append(std::string_view bytes);
 
-  /// Reading gives the bytes that were appended, or fails. This must outlive the result.
+  /// Reading gives exactly the bytes that were appended, or fails. This body must outlive the result.
   [[nodiscard]] Payload payload() const;
   [[nodiscard]] const Fd& file() const { return file_; }
   [[nodiscard]] Checksums checksums() const { return hasher_.checksums(); }

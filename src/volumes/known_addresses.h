@@ -7,13 +7,13 @@
 
 namespace feedline::volume {
 
-/// What this daemon has been told, and a store can't be trusted to say. It lies in a file of mode 0600, since
-/// it holds secrets. Thread-safe.
+/// The repository and the source that users gave for each volume. A repository can't be trusted to name these
+/// itself. They are saved in a file of mode 0600, since addresses can hold secrets. Thread-safe.
 class KnownAddresses {
  public:
   struct Addresses {
-    std::map<std::string, SourceAddress> stores;   ///< By a volume's name.
-    std::map<std::string, SourceAddress> sources;  ///< By the id of a volume's shelf.
+    std::map<std::string, SourceAddress> stores;   ///< Repositories, by volume name.
+    std::map<std::string, SourceAddress> sources;  ///< By `VolumeStorage::id`.
   };
 
   explicit KnownAddresses(std::string file) : file_(std::move(file)) {}

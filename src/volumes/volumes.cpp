@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kVolumesPrefix = "volumes/";
 
-/// Says where a volume was looked for.
+/// Adds to an error the repository in which the volume was looked for.
 auto about_repository(const StorageLocation& store) {
   return [&store](Error error) {
     if (error.kind == ErrorKind::not_found) {
@@ -135,8 +135,9 @@ Result<Volumes::SealResult> Volumes::seal_into(const ResolvedVolume& found, cons
   return SealResult{.built = built, .is_new = built.version.command == command};
 }
 
-/// A record may have been written by anyone who can write the store. It must not make this machine read its
-/// own files, or call a server, and put the answer there.
+/// Anyone who can write to the repository can write a version record. So the source that a record names must
+/// not make this machine read its own files, or call an arbitrary server, and store the result in the
+/// repository.
 Result<SourceAddress> Volumes::source_of(const ResolvedVolume& found, const VersionRecord& version) {
   const KnownAddresses::Addresses pages = FL_TRY(deps_.known_addresses.read());
   const auto known = pages.sources.find(found.storage.id());

@@ -1,3 +1,7 @@
+// This folder implements sealed volumes: immutable, numbered versions of a source's files, which the kernel
+// mounts as EROFS. `Volumes` carries out the `feedline volume` commands. The subfolders hold the index format
+// (erofs/), the making of a version (build/), where versions are stored (repository/), and the types that
+// commands exchange (types/).
 #pragma once
 
 #include "volumes/build/build_version.h"
@@ -5,8 +9,9 @@
 
 namespace feedline::volume {
 
-/// Volumes by their names. A name means the volume in the store that the command gives, or else in the
-/// daemon's own, in the one last given for that name, or in the one of its settings. Thread-safe.
+/// Creates, updates, lists, verifies and deletes volumes. A volume's name is looked up in the repository that
+/// the command gives. If it gives none, the order is: the daemon's local repository, the repository last
+/// given for that name, and the default repository of the settings. Thread-safe.
 class Volumes {
  public:
   struct Dependencies {
@@ -14,11 +19,12 @@ class Volumes {
     KnownAddresses& known_addresses;
     std::optional<SourceAddress> default_repository;
 
-    /// Each call gives a view of the source as it is now.
+    /// Opens a view that shows the source's current state, and no cached listing from before the call.
     std::function<Result<std::shared_ptr<View>>(const StorageLocation& source, const Cancel& cancel)>
         open_source_view;
 
-    /// Tells the cluster, if any, of a volume's store, or that it has none any more.
+    /// Is called when a volume's repository becomes known, or with nothing when the volume is deleted, so
+    /// that the cluster can be told.
     std::function<void(const std::string& name, const std::optional<SourceAddress>& store)>
         on_repository_changed;
   };
@@ -30,12 +36,12 @@ class Volumes {
 
   struct ListResult {
     std::vector<VersionSummary> versions;
-    std::vector<std::string> problems;  ///< With stores that could not be asked.
+    std::vector<std::string> problems;  ///< One message for each repository that could not be listed.
   };
 
   explicit Volumes(Dependencies setup) : deps_(std::move(setup)) {}
 
-  /// `command` is the same when a new worker repeats the call.
+  /// `command` identifies the user's command, and stays the same when a restarted worker repeats the call.
   Result<SealResult> create(const VolumeRequest& request, const SourceAddress& source, std::uint64_t command,
                             JobProgress& progress, const Cancel& cancel);
   Result<SealResult> update(const VolumeRequest& request, const std::optional<SourceAddress>& source,
@@ -44,7 +50,8 @@ class Volumes {
   Result<ListResult> list(const std::optional<SourceAddress>& store, const Caller& caller,
                           const Cancel& cancel);
 
-  /// Returns how many versions it checked, and how much of this machine's copy it had to fetch again.
+  /// Returns the number of versions checked, and the bytes of this machine's copy that had to be downloaded
+  /// again.
   Result<std::pair<std::size_t, std::uint64_t>> verify(const VolumeRequest& request, JobProgress& progress,
                                                        const Cancel& cancel);
 
@@ -56,7 +63,7 @@ class Volumes {
   Result<VersionRecord> preload(const VolumeRequest& request, JobProgress& progress, const Cancel& cancel);
   Result<GcResult> evict(const VolumeRequest& request, const Cancel& cancel);
 
-  /// What another member has announced.
+  /// Records a volume's repository as another member of the cluster reported it.
   Result<> set_repository_of(const std::string& name, const std::optional<SourceAddress>& store);
 
  private:

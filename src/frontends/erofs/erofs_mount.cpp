@@ -12,7 +12,7 @@
 namespace feedline::erofs {
 namespace {
 
-/// Others may take the free device first.
+/// Another process may take the free loop device first.
 constexpr int kLoopAttempts = 64;
 
 struct Device {
@@ -37,7 +37,8 @@ Result<Device> attach_loop_device(const Fd& file) {
   return fail_errno("cannot set up a loop device");
 }
 
-/// The first is the index. The others go by their descriptors, which are short and hold no comma.
+/// The first device is the index. The others are named by their descriptors' paths, which are short and hold
+/// no comma.
 Result<> mount_devices(const std::vector<Device>& devices, const std::string& folder,
                        std::string options = "") {
   for (const Device& device : std::span(devices).subspan(1)) {
@@ -51,13 +52,14 @@ Result<> mount_devices(const std::vector<Device>& devices, const std::string& fo
 }
 
 Result<> mount_files(const std::vector<Device>& files, const std::string& folder) {
-  // Otherwise the page cache holds each byte twice. The option is newer than mounts from files.
+  // Without "directio" the page cache holds each byte twice. Some kernels that mount files don't know the
+  // option yet.
   return mount_devices(files, folder, "directio,").or_else([&](const Error&) {
     return mount_devices(files, folder);
   });
 }
 
-/// The kernel doesn't tell which backing is this mount's. If only one is new, it is that.
+/// The kernel doesn't say which backing device belongs to this mount. If exactly one is new, it must be ours.
 Result<> mount_files_with_large_readahead(const std::vector<Device>& files, const std::string& folder) {
   const std::set<std::string> before = backing_devices_of_type(kFileSystemType);
   FL_TRY(mount_files(files, folder));
@@ -79,7 +81,7 @@ Result<> mount(const volume::KernelFiles& files, const std::string& folder, Erof
     });
   };
   FL_TRY(add(files.index));
-  // While the index is open, nothing frees its bytes. It may have been too late for that.
+  // GC frees no version whose index is open, but it may have removed the index just before the open.
   if (struct stat status{}; ::fstat(devices.front().file.get(), &status) != 0 || status.st_nlink == 0) {
     return fail(ErrorKind::not_found, "it was deleted just now");
   }

@@ -1,4 +1,5 @@
-// Has the kernel serve a volume by itself. It takes root.
+// This folder mounts a volume as an EROFS file system, which the kernel then serves without Feedline. That
+// needs root.
 #pragma once
 
 #include "volumes/types/volume_types.h"
@@ -8,11 +9,12 @@ namespace feedline::erofs {
 inline constexpr const char* kFileSystemType = "erofs";
 
 struct ErofsMountOptions {
-  /// Linux 6.12 mounts files. Where that is refused, or without this, each gets a loop device, which goes
-  /// with the mount.
+  /// Mount the files directly, which needs Linux 6.12. If the kernel refuses, or if this is false, each file
+  /// gets a loop device that is freed with the mount.
   bool from_files = true;
 
-  /// For data. Each fault in a program's library would read megabytes around it.
+  /// Good for datasets, but not for images, where each page fault in a library would read megabytes around
+  /// it.
   bool large_readahead = false;
 };
 

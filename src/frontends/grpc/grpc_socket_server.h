@@ -1,4 +1,5 @@
-// gRPC for the programs of a node, which call over a Unix socket that only its owner can open.
+// This folder serves gRPC to the programs of a node (containerd and the kubelet), over a Unix socket that
+// only its owner can open.
 #pragma once
 
 #include <grpcpp/server_context.h>

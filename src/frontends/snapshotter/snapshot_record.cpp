@@ -17,7 +17,7 @@ namespace {
 using SnapshotFile = std::variant<SnapshotRecord>;
 constexpr std::array<std::string_view, 1> kSnapshotFormats{"snapshot"};
 
-/// Takes a word in quotes, or else all up to one of `ends`.
+/// Consumes a quoted word, or else everything up to one of `ends`.
 std::string take_word(std::string_view& rest, std::string_view ends) {
   const bool is_quoted = rest.starts_with('"');
   std::string word;

@@ -6,7 +6,7 @@
 
 namespace feedline::snapshotter {
 
-/// By containerd's numbers.
+/// The values are containerd's.
 enum class SnapshotKind : std::uint8_t { view = 1, active, committed };
 
 using Labels = std::map<std::string, std::string>;
@@ -18,7 +18,7 @@ struct SnapshotRecord {
   WallTime created;
   WallTime updated;
   Labels labels;
-  std::optional<image::LocalLayer> layer;  ///< If it is a preloaded one.
+  std::optional<image::LocalLayer> layer;  ///< Set if the snapshot is a preloaded layer.
 };
 
 std::string encode_snapshot(const SnapshotRecord& snapshot);

@@ -72,7 +72,7 @@ Snapshotter::DiskUsage measure_disk_usage(const std::string& folder) {
   return usage;
 }
 
-/// An overlay that is in use has its own hold on a layer, so this takes nothing from a container.
+/// An overlayfs mount has its own reference to each layer, so this doesn't affect a running container.
 void remove_folder(const std::string& folder) {
   ::umount2((folder + "/fs").c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
   std::error_code error;
@@ -135,7 +135,7 @@ Result<bool> Snapshotter::commit_preloaded(SnapshotRecord wanted, const std::str
   if (!wanted.layer) {
     return false;
   }
-  FL_TRY(images_.open(*wanted.layer, cancel));  // A first check of its index then holds up no other call.
+  FL_TRY(images_.open(*wanted.layer, cancel));  // Checks the index before the lock is taken.
   const MutexLock lock(mutex_);
   FL_TRY(add(wanted));
   return true;
@@ -301,7 +301,7 @@ Result<> Snapshotter::check_parent(const std::string& parent) {
   return {};
 }
 
-/// The record comes last, so a folder without one is only to be cleaned up.
+/// The record is written last, so a folder without a record is garbage.
 Result<Snapshotter::StoredSnapshot*> Snapshotter::add(const SnapshotRecord& snapshot) {
   if (snapshot.name.empty() || snapshots_.contains(snapshot.name)) {
     return fail(snapshot.name.empty() ? ErrorKind::usage : ErrorKind::exists,
@@ -331,7 +331,7 @@ Result<> Snapshotter::save(const StoredSnapshot& held) const {
   return replace_file(folder_of(held.number) + kRecordName, encode_snapshot(held.snapshot));
 }
 
-/// After a reboot or a `feedline stop`, it has to be mounted again.
+/// Does nothing if the layer is mounted. After a reboot or a `feedline stop`, it has to be mounted again.
 Result<> Snapshotter::mount_layer(const StoredSnapshot& held) {
   const std::optional<image::LocalLayer>& layer = held.snapshot.layer;
   if (!layer || has_layer_mounted(files_of(held))) {
@@ -360,7 +360,8 @@ Result<Snapshotter::MountSpec> Snapshotter::mount_of(const StoredSnapshot& top) 
                      .source = lower.empty() ? files_of(top) : lower.front(),
                      .options = {is_active ? "rw" : "ro", "rbind"}};
   }
-  // With an index, the kernel would refuse a second mount of the same folders, which containerd makes.
+  // With overlayfs's index, the kernel would refuse a second mount of the same folders, which containerd
+  // makes.
   MountSpec mount{.type = "overlay", .source = "overlay", .options = {"index=off"}};
   if (is_active) {
     mount.options.push_back("workdir=" + folder_of(top.number) + "/work");

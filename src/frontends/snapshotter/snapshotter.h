@@ -1,5 +1,6 @@
-// containerd's snapshots, as overlays. Each has a numbered folder with its record and its files. A preloaded
-// layer's files are a kernel's mount on that folder, so a container needs neither this process nor any other.
+// This folder is a snapshotter for containerd, based on overlayfs. Each snapshot has a numbered folder with
+// its record and its files. A preloaded layer's files are an EROFS mount in that folder, so a running
+// container depends on no process of Feedline.
 #pragma once
 
 #include "base/mutex.h"
@@ -10,7 +11,7 @@ namespace feedline::snapshotter {
 /// Thread-safe.
 class Snapshotter {
  public:
-  /// For containerd to make.
+  /// A mount for containerd to make.
   struct MountSpec {
     std::string type;
     std::string source;
@@ -25,9 +26,9 @@ class Snapshotter {
   /// `from_files` is as for `erofs::mount`.
   Snapshotter(std::string folder, image::Images& images, bool from_files);
 
-  /// Of a view or an active snapshot. If containerd is about to unpack a layer that is preloaded for the
-  /// image's repository, that is committed in its place, and the call fails as `exists`, by which containerd
-  /// knows to skip the download.
+  /// Creates a view or an active snapshot. If containerd is about to unpack a layer that is preloaded for the
+  /// image's OCI repository, the preloaded layer is committed instead. The call then fails as `exists`, which
+  /// tells containerd to skip the download.
   Result<MountSpec> prepare(SnapshotRecord wanted, const Cancel& cancel);
 
   Result<MountSpec> mount_of(const std::string& name);
@@ -41,21 +42,21 @@ class Snapshotter {
   Result<SnapshotRecord> update(const std::string& name, const Labels& labels,
                                 const std::vector<std::string>& paths);
 
-  /// Those that match any filter, or all if there is none.
+  /// The snapshots that match any filter, or all if there is no filter.
   Result<std::vector<SnapshotRecord>> list(const std::vector<std::string>& filters);
   Result<DiskUsage> usage(const std::string& name);
 
-  /// Frees what removed snapshots had.
+  /// Frees the folders and the layers that removed snapshots have left.
   Result<> clean_up(const Cancel& cancel);
 
-  /// The chain IDs of the preloaded layers among them.
+  /// The chain IDs of the snapshots that are preloaded layers.
   std::set<std::string> preloaded_layers();
 
  private:
   struct StoredSnapshot {
     SnapshotRecord snapshot;
     std::uint64_t number = 0;
-    std::optional<DiskUsage> usage;  // Of a committed one, once it is known.
+    std::optional<DiskUsage> usage;  // Cached, for a committed snapshot.
   };
 
   [[nodiscard]] std::string folder_of(std::uint64_t number) const {

@@ -21,19 +21,20 @@ struct ImageReference {
 
 Result<ImageReference> parse_reference(std::string_view text);
 
-/// A registry as a user or a file writes it, with or without a scheme and a path.
+/// The registry's canonical host name. `text` may have a scheme and a path, as users and login files write
+/// it.
 std::string registry_name(std::string_view text);
 
-/// "sha256:" and 64 digits in lower case, which is safe in a URL and in a path.
+/// Whether `text` is "sha256:" and 64 hexadecimal digits in lower case, which is safe in a URL and in a path.
 bool is_digest(std::string_view text);
 
-/// `hash` is what SHA-256 gives.
+/// Formats a raw SHA-256 as a digest.
 std::string as_digest(std::string_view hash);
 
 struct Platform {
   std::string os;
   std::string architecture;
-  std::string variant;  ///< Empty for the processor's usual one.
+  std::string variant;  ///< Empty for the architecture's default.
 
   [[nodiscard]] std::string text() const;
   bool operator==(const Platform&) const = default;

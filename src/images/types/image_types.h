@@ -1,4 +1,5 @@
-// What commands say of container images, and what they are told.
+// This folder holds the requests and responses of the image commands, and parses image names. The command
+// line includes it, so it depends on nothing heavy.
 #pragma once
 
 #include <vector>

@@ -10,7 +10,7 @@
 namespace feedline::volume {
 namespace {
 
-/// It is sent with one request. That is room for 28 million files.
+/// An index is uploaded with one request, which limits its size. This is room for 28 million files.
 constexpr std::uint64_t kMaxIndexBytes = 5 * kGiB;
 
 std::optional<BuildId> build_id_in(const std::string& build_folder) {
@@ -69,7 +69,8 @@ class VersionBuilder {
     return {};
   }
 
-  /// Once its index is in the store it may have been published, and then its segment must never change.
+  /// A build whose index is in the repository may already have a version record. Its segment must then never
+  /// change, so it is not resumed.
   Result<bool> can_resume(BuildId id) {
     const auto is_its = [&](const BuildHold& hold) { return hold.build == id && !hold.has_expired(); };
     return std::ranges::any_of(FL_TRY(storage_.holds(cancel_)), is_its) &&
@@ -101,7 +102,8 @@ class VersionBuilder {
     const Payload bytes{.size = version.index_bytes, .read = [&](std::uint64_t offset, std::span<char> out) {
                           return read_at(index->file(), out, offset);
                         }};
-    // Only this build writes there, so one that exists is ours, whose answer was lost.
+    // Only this build writes that key, so an existing index comes from our own request, whose response was
+    // lost.
     const Result<> added =
         storage_.repository().add(storage_.index_key(version.build), bytes, version.build, cancel_);
     FL_TRY(!added && added.error().kind == ErrorKind::exists ? Result<>() : added);
@@ -151,7 +153,7 @@ Result<BuildResult> build_version(Repositories& repositories, const VolumeStorag
   }
   VersionBuilder job(repositories, storage, base, cancel);
   Result<BuildResult> built = job.run(fill, choose_number);
-  // What this fails to clear away goes with the next build or deletion.
+  // If this cleanup fails, the next build or deletion does it.
   if ((built || !is_interruption(built.error())) && abandon_build(repositories, storage, cancel) &&
       (!built || job.has_leftovers())) {
     std::ignore = repositories.collect_garbage(storage, cancel);

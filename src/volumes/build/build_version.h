@@ -1,7 +1,8 @@
-// Makes one version: packs first, then the index, and last the record that publishes it.
+// This folder builds one version of a volume, from a source's files or from an image's layer. A build stores
+// the packs first, then the index, and last the version record, which makes the version visible.
 //
-// A build that is cancelled, killed or cut off keeps its hold in the store and its journal here, and the next
-// build of that volume on this machine goes on from them.
+// A build that is cancelled, killed or cut off leaves its hold in the repository and its resume log on this
+// machine. The next build of that volume on this machine resumes from them.
 #pragma once
 
 #include "volumes/build/piece_packer.h"
@@ -9,28 +10,29 @@
 
 namespace feedline::volume {
 
-/// Adds the whole tree, and returns what the record is to say of it.
+/// Adds all files and folders, and returns a version record with the fields that describe them.
 using WriteTree = std::function<Result<VersionRecord>(PiecePacker& packer, IndexWriter& writer)>;
 
-/// Decides on the number, given the newest version if there is one. 0 means that this one isn't needed.
+/// Chooses the new version's number, given the newest version if there is one, and the highest number ever
+/// used. Returns 0 to discard the new version.
 using ChooseNumber = std::function<Result<std::uint32_t>(const std::optional<VersionRecord>& newest,
                                                          std::uint32_t last, const VersionRecord& built)>;
 
 struct BuildResult {
-  VersionRecord version;  ///< The newest, which may be another's.
+  VersionRecord version;  ///< The newest version, which another build may have made.
   std::uint64_t added_bytes = 0;
 };
 
-/// Whether the same command may well succeed later, with what this one has stored.
+/// Whether the error is likely to pass, so that the build's work is worth saving for a retry.
 bool is_interruption(const Error& error);
 
-/// The caller has the shelf's turn. `base` may be null.
+/// The caller must hold the volume's lock in `Repositories::volume_locks`. `base` may be null.
 Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
                                   const OpenVersion* base, const WriteTree& fill,
                                   const ChooseNumber& choose_number, const Cancel& cancel);
 
-/// Gives up what an interrupted build has left, so that a sweep frees it. Returns whether there was one. The
-/// caller has the shelf's turn.
+/// Discards what an interrupted build has left, so that GC frees it. Returns whether there was such a build.
+/// The caller must hold the volume's lock.
 Result<bool> abandon_build(Repositories& repositories, const VolumeStorage& storage, const Cancel& cancel);
 
 }  // namespace feedline::volume

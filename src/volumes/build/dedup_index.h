@@ -7,8 +7,8 @@
 
 namespace feedline::volume {
 
-/// Finds numbers by a hash, in eight bytes for each. Past 12 million it takes no more, which only costs a
-/// chance to share. Not thread-safe.
+/// A hash table from a 64-bit hash to a piece's number, with eight bytes for each slot. Past 12 million
+/// entries it ignores new ones, which only loses chances to deduplicate. Not thread-safe.
 class DedupIndex {
  public:
   void add(std::uint64_t hash, std::uint32_t number) {
@@ -24,7 +24,7 @@ class DedupIndex {
     ++count_;
   }
 
-  /// Only a part of the hash is kept, so `is_it` has to confirm.
+  /// Only 32 bits of the hash are stored, so `is_match` has to confirm each candidate.
   std::optional<std::uint32_t> find(std::uint64_t hash,
                                     const std::function<bool(std::uint32_t)>& is_it) const {
     for (std::size_t at = hash % slots_.size(); slots_[at].number != kNone; at = (at + 1) % slots_.size()) {

@@ -67,7 +67,7 @@ Result<> PackWriter::upload_pack(const PackUpload& upload) {
                .transform_error(with_context(storage_.segment_path(segment_))));
     return sync_to_disk(file_);
   }
-  // Its name is its content, so one that is there already is the same.
+  // A pack is named by its content, so an existing pack of this name is identical.
   const Result<> added = storage_.repository().add(storage_.pack_key(segment_, upload.pack),
                                                    payload_of(bytes), segment_, cancel_);
   return !added && added.error().kind == ErrorKind::exists ? Result<>() : added;

@@ -10,17 +10,17 @@
 
 namespace feedline::volume {
 
-/// Appends pieces to a build's segment, and sends each full pack while the next fills. Not thread-safe.
+/// Appends pieces to a build's segment, and uploads each full pack while the next one fills. Not thread-safe.
 class PackWriter {
  public:
-  /// `window` is how much may be on its way.
+  /// `window` is the most bytes that may be uploading at a time.
   PackWriter(VolumeStorage storage, BuildId segment, ResumeLog& resume_log, std::uint64_t window,
              Cancel cancel);
 
-  /// Returns its block.
+  /// Returns the piece's first block in the segment.
   Result<std::uint32_t> add(ResumeLog::PieceRow row, std::string_view bytes);
 
-  /// Returns when the store has all.
+  /// Returns once the repository has all packs.
   Result<> finish();
 
  private:
@@ -34,7 +34,7 @@ class PackWriter {
   Result<> start_upload();
   Result<> upload_pack(const PackUpload& upload);
 
-  /// Enters in the journal what has arrived, and waits until no more than `most` are on their way.
+  /// Logs the finished uploads in order, and waits until at most `most` are in flight.
   Result<> await_uploads(std::size_t most);
 
   const VolumeStorage storage_;
@@ -42,10 +42,10 @@ class PackWriter {
   ResumeLog& resume_log_;
   const std::size_t max_uploads_;
   const Cancel cancel_;
-  Fd file_;  // Of a store in a folder.
+  Fd file_;  // The segment, if the repository is a folder.
   Pack current_pack_;
   Digest hashes_{Digest::Algorithm::sha256};
-  std::vector<BlockBuffer> buffers_;  // The last is being filled.
+  std::vector<BlockBuffer> buffers_;  // The last one holds `current_pack_`.
   std::deque<std::shared_ptr<PackUpload>> uploads_;
   ThreadGroup upload_threads_;
 };

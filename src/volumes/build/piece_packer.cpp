@@ -5,7 +5,7 @@
 namespace feedline::volume {
 namespace {
 
-/// The base's pages are given up after so many pieces.
+/// The base index's pages are released each time this many pieces have been read.
 constexpr std::uint32_t kPiecesInMemory = 250'000;
 
 }  // namespace

@@ -7,27 +7,29 @@
 
 namespace feedline::volume {
 
-/// Gives each piece of a new version its place: one that the same bytes have in the base version or in this
-/// build, or else a new one. The base's pieces keep their numbers, and the build's follow. Not thread-safe.
+/// Decides where each piece of a new version lies. A piece with the same bytes as one of the base version or
+/// of this build is shared, and any other is appended to a pack. The base's pieces retain their numbers, and
+/// this build's pieces are numbered after them. Not thread-safe.
 class PiecePacker {
  public:
   /// `base` may be null.
   PiecePacker(const VolumeIndex* base, BuildId build, ResumeLog& resume_log, PackWriter& pack_writer);
 
-  /// Learns the pieces that there are. It comes before any other call.
+  /// Indexes the pieces of the base and of an interrupted build. Must precede any other call.
   Result<> index_existing_pieces();
 
-  /// The number of a piece of the base, unless that is in a segment that has to be given up.
+  /// The number of the base's piece for a file's chunk, unless that piece lies in the segment that is being
+  /// dropped.
   [[nodiscard]] std::optional<std::uint32_t> find_in_base(const VolumeIndex::InodeView& file,
                                                           std::uint64_t chunk) const;
 
-  /// The number of the piece that an interrupted build has made of this origin.
+  /// The number of the piece that an interrupted build made from the same chunk of the source.
   [[nodiscard]] std::optional<std::uint32_t> find_resumed(std::uint64_t origin) const;
 
   Result<erofs::ChunkIndex> reuse(std::uint32_t number);
   Result<erofs::ChunkIndex> add(const Piece& piece, std::string_view bytes, std::uint64_t origin);
 
-  /// Waits for the store, and writes the tables.
+  /// Waits for the uploads, and writes the index's tables of packs and pieces.
   Result<> finish(IndexWriter& writer);
 
   [[nodiscard]] std::uint64_t added_bytes() const { return added_bytes_; }
@@ -44,7 +46,7 @@ class PiecePacker {
   const std::uint32_t base_pieces_;
   ResumeLog& resume_log_;
   PackWriter& pack_writer_;
-  std::optional<std::uint32_t> dropped_segment_;  // A segment of the base.
+  std::optional<std::uint32_t> dropped_segment_;  // The base's smallest, if it has kMaxSegments.
   DedupIndex by_content_;
   DedupIndex by_source_hash_;
   std::vector<bool> used_;        // By piece.

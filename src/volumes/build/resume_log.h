@@ -7,21 +7,21 @@
 
 namespace feedline::volume {
 
-/// The pieces that a build has made, and those of its packs that the store has. They are on the disk, so that
-/// they take no memory and a later build can go on from them. Not thread-safe.
+/// Records the pieces that a build has made, and which of its packs have been uploaded. The log is on disk,
+/// so that it takes no memory and an interrupted build can resume from it. Not thread-safe.
 class ResumeLog {
  public:
   struct PieceRow {
     Piece piece;
-    std::uint64_t source_hash = 0;  ///< Tells which part of which version of which file it was.
+    std::uint64_t source_hash = 0;  ///< A hash of the source file, its version and the chunk's number.
   };
 
-  /// Keeps the packs that are whole, and their pieces.
+  /// Recovers the packs that were logged completely, with their pieces, and drops the rest.
   static Result<ResumeLog> open(const std::string& folder);
 
   Result<> add(const PieceRow& row);
 
-  /// In their order. `end` is the number of the piece that follows it.
+  /// Packs must be added in order. `end` is the number of the first piece after the pack.
   Result<> add(const Pack& pack, std::uint32_t end);
 
   [[nodiscard]] Result<std::vector<PieceRow>> rows(std::uint32_t first, std::uint32_t end) const;
@@ -31,7 +31,7 @@ class ResumeLog {
     Pack pack;
     std::uint32_t end = 0;
     std::uint32_t unused = 0;
-    std::uint64_t checksum = 0;  ///< Of the rest, and of the rows.
+    std::uint64_t checksum = 0;  ///< Covers the other fields and the pack's piece rows.
   };
   [[nodiscard]] const std::vector<StoredPack>& packs() const { return packs_; }
 

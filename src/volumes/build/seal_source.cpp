@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kMaxSteps = 4096;
 
 std::uint64_t fingerprint_of(const std::string& path, const ListingEntry& entry) {
-  // A folder's time changes with any file that comes and goes.
+  // A folder's time is left out, since even a temporary file changes it.
   const bool is_folder = entry.kind == EntryKind::folder;
   return hash64(path + '\0' + (is_folder ? "" : entry.version) +
                 pack(entry.kind, entry.mode, is_folder ? 0 : entry.modified.time_since_epoch().count()));
@@ -34,7 +34,7 @@ InodeStat inode_of(const ListingEntry& entry) {
           .size = is_folder ? 0 : entry.size};
 }
 
-/// The answer to one request.
+/// The response to one request, cut into pieces.
 struct FetchedPieces {
   std::vector<std::string> bytes;
   std::vector<Piece> pieces;
@@ -229,7 +229,7 @@ class Sealer {
   const std::shared_ptr<std::atomic<bool>> ended_ = std::make_shared<std::atomic<bool>>();
   std::deque<Step> steps_;
   std::uint64_t queued_bytes_ = 0;
-  std::vector<erofs::ChunkIndex> chunks_;  // Of the file whose steps are being taken.
+  std::vector<erofs::ChunkIndex> chunks_;  // Of the file whose steps are running.
   std::uint64_t fingerprint_ = 0;
 };
 

@@ -1,7 +1,7 @@
-// Turns a source's tree into a version.
+// Turns a source's files into a version.
 //
-// One thread walks the tree in the order of its names and asks for the files that have changed, many at a
-// time. It takes the answers in that same order, so a folder's files lie together in the packs.
+// One thread walks the tree in name order, and requests the files that have changed, many at a time. It
+// consumes the responses in that same order, so a folder's files lie together in the packs.
 #pragma once
 
 #include "volumes/build/piece_packer.h"
@@ -9,7 +9,8 @@
 
 namespace feedline::volume {
 
-/// Lists all of it, and counts it in `tally`. Returns a number that changes when the tree does.
+/// Lists the whole source, and sets the totals of `progress`. Returns a fingerprint that changes whenever the
+/// tree does.
 Result<std::uint64_t> scan_source(View& view, JobProgress& progress, const Cancel& cancel);
 
 struct SealJob {
@@ -17,11 +18,12 @@ struct SealJob {
   const VolumeIndex* base = nullptr;
   PiecePacker& packer;
   IndexWriter& writer;
-  std::uint64_t window = 0;  ///< How much may be on its way from the source.
+  std::uint64_t window = 0;  ///< The most bytes that may be in flight from the source.
   JobProgress& progress;
 };
 
-/// Returns what `survey` does of the same tree. Fails as `stale` if a file changes while it is read.
+/// Returns the same fingerprint as `scan_source` does for the same tree. Fails as `stale` if a file changes
+/// while it is read.
 Result<std::uint64_t> seal_source(const SealJob& sealing, const Cancel& cancel);
 
 }  // namespace feedline::volume

@@ -17,7 +17,7 @@ inline constexpr std::uint64_t kBlockBytes = std::uint64_t{1} << kBlockBits;
 /// An inode's number is its offset in these units.
 inline constexpr std::uint64_t kSlotBytes = 32;
 
-/// Files in chunks, and the chunks on other devices.
+/// The two features in use: chunk-based files, and chunks on extra devices.
 inline constexpr std::uint32_t kFeatures = 0x4 | 0x8;
 
 struct Superblock {
@@ -46,7 +46,8 @@ struct DeviceSlot {
 /// The table of devices follows the superblock.
 inline constexpr std::uint64_t kDevicesOffset = kSuperblockOffset + sizeof(Superblock);
 
-/// Each has the lowest bit set, which stands for the long form of an inode.
+/// Where an inode's content lies. Each value has the lowest bit set, which selects the extended (64-byte)
+/// form of an inode.
 enum class DataLayout : std::uint16_t { flat_plain = 1, flat_inline = 5, chunk_based = 9 };
 
 struct DiskInode {
@@ -55,7 +56,7 @@ struct DiskInode {
   std::uint16_t mode = 0;
   std::uint16_t unused = 0;
   std::uint64_t size = 0;
-  std::uint32_t layout_value = 0;  ///< The first block, the form of the chunks, or a device's number.
+  std::uint32_t layout_value = 0;  ///< The first block, the chunk format, or a device number.
   std::uint32_t serial = 0;
   std::uint32_t owner = 0;
   std::uint32_t group = 0;
@@ -65,16 +66,17 @@ struct DiskInode {
   std::array<std::uint64_t, 2> reserved{};
 };
 
-/// Chunks of 256 blocks, each with a device.
+/// A chunk has 256 blocks, and each chunk index names a device.
 inline constexpr std::uint32_t kChunkFormat = 0x20 | 8;
 
 struct ChunkIndex {
   std::uint16_t unused = 0;
-  std::uint16_t device = 0;  ///< From 1.
+  std::uint16_t device = 0;  ///< Counted from 1.
   std::uint32_t block = 0;
 };
 
-/// Extended attributes follow their inode: these zeros, and then each one's head, name and value.
+/// Extended attributes follow their inode: first this many zero bytes, and then each attribute's header, name
+/// and value.
 inline constexpr std::uint64_t kAttributesHeaderBytes = 12;
 inline constexpr std::uint64_t kWordBytes = 4;
 
@@ -84,11 +86,12 @@ struct AttributeHeader {
   std::uint16_t value_bytes = 0;
 };
 
-/// By their numbers. Those that are empty are not ours to write.
+/// Indexed by `AttributeHeader::prefix`. Feedline never writes the numbers whose entries are empty.
 inline constexpr std::array<std::string_view, 7> kAttributePrefixes{
     "", "user.", "system.posix_acl_access", "system.posix_acl_default", "trusted.", "", "security."};
 
-/// Each block of a folder has these, and then their names. All are in the order of their bytes.
+/// Each block of a folder holds an array of these entries, and then their names. Entries are sorted by the
+/// bytes of their names.
 struct [[gnu::packed]] Dirent {
   std::uint64_t inode = 0;
   std::uint16_t name_offset = 0;

@@ -9,7 +9,7 @@
 namespace feedline::volume {
 namespace {
 
-/// So much of an index is in memory at a time.
+/// The index's pages are released each time this many bytes have been read.
 constexpr std::uint64_t kMaxResidentBytes = 32 * kMiB;
 
 constexpr std::uint32_t kNanosecondsInSecond = 1'000'000'000;
@@ -116,7 +116,8 @@ class TreeChecker {
     return {};
   }
 
-  /// Inodes that lay on top of each other could make the check take for ever.
+  /// Fails once the inodes add up to more than the image, since overlapping inodes could make the check run
+  /// almost forever.
   Result<> count_bytes(std::uint64_t bytes) {
     if ((counted_ + bytes) / kMaxResidentBytes > counted_ / kMaxResidentBytes) {
       index_.release_pages();

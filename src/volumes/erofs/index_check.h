@@ -4,11 +4,11 @@
 
 namespace feedline::volume {
 
-/// Accepts only what our writer could have made: a tree, with no other feature of EROFS, whose files lie in
-/// the packs. It takes time in proportion to the index, whatever that holds.
+/// Accepts only what `IndexWriter` could have made: a tree that uses no other feature of EROFS, and whose
+/// files lie within the packs. The time taken is proportional to the index's size, whatever the index holds.
 Result<> check_index(const VolumeIndex& index);
 
-/// Of all its bytes.
+/// The SHA-256 of the whole index, in hexadecimal.
 std::string digest_of(const VolumeIndex& index);
 
 }  // namespace feedline::volume

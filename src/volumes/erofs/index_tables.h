@@ -1,4 +1,4 @@
-// What an index has beyond its file system. docs/volume-format.md has the layout.
+// The tables that follow the EROFS image in an index. docs/volume-format.md has the layout.
 #pragma once
 
 #include <array>
@@ -14,40 +14,40 @@ inline constexpr std::uint32_t kFormat = 1;
 
 using erofs::kBlockBytes;
 
-/// A file is cut into pieces of this size, which are shared, fetched and checked each by itself.
+/// A file is cut into pieces of this size. A piece is the unit of deduplication, fetching and checking.
 inline constexpr std::uint64_t kPieceBytes = kMiB;
 
-/// One request fetches a pack, and is sending for five sixths of its time.
+/// One request fetches a pack. At this size, five sixths of a request's time go to the transfer.
 inline constexpr std::uint64_t kPackBytes = 8 * kMiB;
 
 /// A file up to this size lies in the index. A block of its own would be sixteen times as large.
 inline constexpr std::uint64_t kInlineBytes = 256;
 
-/// Each is an option of the kernel's mount, and all of those have to fit one page.
+/// Each segment is an option of the kernel's mount, and all options have to fit one page.
 inline constexpr std::size_t kMaxSegments = 128;
 
-/// Names a build, and the segment and the index that it has made.
+/// Identifies a build, and also the segment and the index that the build made.
 using BuildId = std::uint64_t;
 
-/// Of an inode.
+/// An inode's number, as EROFS calls it.
 using Nid = std::uint64_t;
 
-/// The start of a SHA-256.
+/// The first 24 bytes of a SHA-256.
 using ContentHash = std::array<char, 24>;
 
 struct Piece {
   ContentHash hash{};
   std::uint64_t checksum = 0;
-  std::uint32_t block = 0;  ///< In its segment.
+  std::uint32_t block = 0;  ///< The first block, within the piece's segment.
   std::uint32_t bytes = 0;
 
   [[nodiscard]] std::uint64_t offset() const { return block * kBlockBytes; }
   [[nodiscard]] std::uint64_t end() const { return offset() + (divide_up(bytes, kBlockBytes) * kBlockBytes); }
 };
 
-/// A range of a segment. Its pieces are those of the index up to the next pack's first.
+/// A range of a segment. Its pieces run from `first_piece` up to the next pack's `first_piece`.
 struct Pack {
-  ContentHash hash{};  ///< Of the hashes of all pieces that it was made of.
+  ContentHash hash{};  ///< A hash of the hashes of all pieces that the pack was built from.
   std::uint32_t block = 0;
   std::uint32_t blocks = 0;
   std::uint32_t first_piece = 0;
@@ -57,13 +57,15 @@ struct Pack {
   [[nodiscard]] std::uint64_t bytes() const { return blocks * kBlockBytes; }
 };
 
-/// Which version of its source a file was made from.
+/// A hash of the source object's version that a file was made from. An update skips a file whose stamp is
+/// unchanged.
 struct SourceStamp {
   Nid inode = 0;
   std::uint64_t value = 0;
 };
 
-/// The end of an index. The tables lie between the file system and this, in this order.
+/// The last bytes of an index. The tables lie between the EROFS image and this trailer, in the order of these
+/// fields.
 struct IndexTrailer {
   std::uint64_t file_system_bytes = 0;
   std::uint64_t pieces = 0;
@@ -76,7 +78,7 @@ struct IndexTrailer {
 
 ContentHash hash_content(std::string_view bytes);
 
-/// Without its place.
+/// Computes the hash, checksum and size. `block` is left at 0.
 Piece describe_piece(std::string_view bytes);
 
 bool is_intact(const Piece& piece, std::string_view bytes);

@@ -138,7 +138,7 @@ Result<Nid> IndexWriter::put_inode(const InodeStat& inode, std::string_view attr
   return id;
 }
 
-/// Content lies beside its inode if both fit one block, and otherwise in blocks of its own.
+/// Content is inlined after its inode if both fit one block, and otherwise gets blocks of its own.
 Result<IndexWriter::WrittenInode> IndexWriter::put_with_content(const InodeStat& inode,
                                                                 std::string_view attributes,
                                                                 std::string_view content) {
@@ -159,7 +159,7 @@ Result<IndexWriter::WrittenInode> IndexWriter::put_with_content(const InodeStat&
   return placed;
 }
 
-/// Of the innermost open folder, with 0 for the inodes that are not known yet.
+/// Encodes the innermost open folder, with 0 for the inode numbers that are not known yet.
 std::string IndexWriter::encode_entries() const {
   const OpenFolder& folder = open_folders_.back();
   std::vector<NamedInode> entries{

@@ -10,7 +10,7 @@
 
 namespace feedline::volume {
 
-/// Not thread-safe. The first call is `enter` for the root.
+/// The first call must be `enter_folder` for the root. Not thread-safe.
 class IndexWriter {
  public:
   struct Child {
@@ -18,10 +18,10 @@ class IndexWriter {
     mode_t type = 0;
   };
 
-  /// Both files are empty. `scratch` is needed only until the end.
+  /// Both files must be empty. `scratch` is needed only until `finish` returns.
   IndexWriter(const Fd& file, const Fd& scratch);
 
-  /// The children are in the order of their names. In that order, each is then added, linked or entered.
+  /// `children` must be sorted by name. The caller then adds, links or enters each child in that order.
   /// `attributes` come from `encode_attributes`.
   Result<> enter_folder(InodeStat folder, std::string_view attributes, std::vector<Child> children);
   Result<> leave_folder();
@@ -31,13 +31,14 @@ class IndexWriter {
   Result<Nid> add(const InodeStat& file, std::string_view attributes,
                   std::span<const erofs::ChunkIndex> chunks);
 
-  /// Another name for what was added before.
+  /// Adds a hard link to an inode that was added before.
   void link(Nid id) { open_folders_.back().ids.push_back(id); }
 
-  /// For the file that was added last.
+  /// Must be called for the file that was added last.
   Result<> add_stamp(Nid id, std::uint64_t value);
 
-  /// Once the root is left: each pack that is in use, with the pieces that are, in the order of their places.
+  /// After leaving the root, call this for each pack in use, with only the pieces in use, ordered by segment
+  /// and offset.
   Result<> add_pack(BuildId segment, Pack pack, std::span<const Piece> pieces);
   Result<> finish();
 

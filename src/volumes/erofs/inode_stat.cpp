@@ -12,7 +12,8 @@ using erofs::kWordBytes;
 
 constexpr std::uint64_t kMaxAttributesBytes = UINT16_MAX * kWordBytes;
 
-/// 0 if it has none. A prefix without a dot at its end is a whole name.
+/// The number of the name's prefix, or 0 if it has no known prefix. A prefix that doesn't end in a dot is a
+/// full name.
 std::uint8_t prefix_of(std::string_view name) {
   for (std::size_t number = 0; number < kAttributePrefixes.size(); ++number) {
     const std::string_view prefix = kAttributePrefixes[number];

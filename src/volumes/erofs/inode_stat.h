@@ -8,12 +8,12 @@
 
 namespace feedline::volume {
 
-/// Values by their whole names, such as "user.note".
+/// Values by their full names, such as "user.note".
 using ExtendedAttributes = std::map<std::string, std::string>;
 
 /// What `stat` shows of a file.
 struct InodeStat {
-  std::uint32_t mode = 0;  ///< With the type.
+  std::uint32_t mode = 0;  ///< Includes the file type.
   std::uint32_t owner = 0;
   std::uint32_t group = 0;
   std::uint32_t links = 1;
@@ -29,11 +29,11 @@ struct InodeStat {
 /// Whether a file system would take an attribute of this name.
 bool is_attribute_name(std::string_view name);
 
-/// The bytes that follow an inode. Each name must be one that `is_attribute_name`.
+/// Returns the bytes that follow an inode. Each name must satisfy `is_attribute_name`.
 Result<std::string> encode_attributes(const ExtendedAttributes& attributes);
 std::optional<ExtendedAttributes> decode_attributes(std::string_view bytes);
 
-/// Whether it can be the name of an entry, as "." and ".." can.
+/// Whether a folder entry can have this name. "." and ".." count as valid.
 bool is_entry_name(std::string_view name);
 
 }  // namespace feedline::volume

@@ -63,7 +63,8 @@ class DirentBlock {
   std::uint64_t start_;
 };
 
-/// The last of `count` names in order that doesn't come after `name`, or else the first.
+/// Binary search among `count` sorted names for the last that is not after `name`. Returns 0 if all come
+/// after it.
 Result<std::uint64_t> last_at_or_before(
     std::string_view name, std::uint64_t count,
     const std::function<Result<VolumeIndex::FolderEntry>(std::uint64_t)>& entry_at) {

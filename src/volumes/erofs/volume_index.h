@@ -1,5 +1,9 @@
-// Reads an index: an EROFS image with all of a version but its files' bytes, and the tables that say where
-// those are. Each read stays within the file, whatever that holds. Only `check_index` says that it is sound.
+// This folder reads, writes and checks a volume's index. An index is one file: an EROFS image with all names
+// and inodes of a version, followed by tables that say where the files' bytes lie. The kernel mounts that
+// same file.
+//
+// `VolumeIndex` never reads outside the file, whatever the file holds. Only `check_index` establishes that
+// the content is valid.
 #pragma once
 
 #include <functional>
@@ -12,10 +16,11 @@
 
 namespace feedline::volume {
 
-/// Thread-safe. It keeps its file open, which keeps the version's bytes from being freed.
+/// An index, mapped into memory. It holds its file open, which stops GC from freeing the version's bytes.
+/// Thread-safe.
 class VolumeIndex {
  public:
-  /// Its views hold as long as the index.
+  /// An inode. Its string views are valid as long as the index.
   struct InodeView : InodeStat {
     Nid id = 0;
     std::string_view attributes;  ///< For `decode_attributes`.
@@ -30,7 +35,7 @@ class VolumeIndex {
     std::string_view name;
     Nid id = 0;
     mode_t type = 0;
-    std::uint64_t next_position = 0;  ///< The position of the one after it.
+    std::uint64_t next_position = 0;  ///< The position of the next entry, for `list`.
   };
 
   /// Returns whether to go on.
@@ -43,18 +48,20 @@ class VolumeIndex {
   [[nodiscard]] Nid root() const { return superblock_.root; }
   [[nodiscard]] Result<InodeView> read_inode(Nid id) const;
 
-  /// With "." and "..", in the order of the names' bytes. The first position is 0.
+  /// Visits a folder's entries from `position` on, sorted by name and including "." and "..". The first
+  /// position is 0.
   [[nodiscard]] Result<> list(const InodeView& folder, std::uint64_t position, const Visitor& visit) const;
   [[nodiscard]] Result<std::optional<InodeView>> find(const InodeView& folder, std::string_view name) const;
 
-  /// The number of a file's piece. `hint` is where it may be.
+  /// The number of the piece that holds a file's chunk. `hint` is the likely number, and saves a search if it
+  /// is right.
   [[nodiscard]] Result<std::uint32_t> piece_of(const InodeView& file, std::uint64_t chunk,
                                                std::uint32_t hint = 0) const;
 
-  /// Whether this version has the same piece in the same place.
+  /// Whether this version has an identical piece at the same offset of that segment.
   [[nodiscard]] bool has_piece(BuildId segment, const Piece& piece) const;
 
-  /// 0 if it has none.
+  /// 0 if the file has no stamp.
   [[nodiscard]] std::uint64_t stamp_of(Nid id) const;
 
   [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
@@ -62,19 +69,19 @@ class VolumeIndex {
   [[nodiscard]] std::span<const BuildId> segments() const { return segments_; }
   [[nodiscard]] std::span<const SourceStamp> stamps() const { return stamps_; }
 
-  /// These take and give members of `packs`.
+  /// These take and return references into `packs()`, and not copies.
   [[nodiscard]] const Pack& pack_of(std::uint32_t piece) const;
   [[nodiscard]] std::span<const Piece> pieces_in(const Pack& pack) const;
   [[nodiscard]] std::span<const Piece> pieces_in(std::uint32_t segment) const;
 
-  /// How far into a segment this version reaches.
+  /// The offset in a segment at which this version's last piece ends.
   [[nodiscard]] std::uint64_t end_of(std::uint32_t segment) const { return pieces_in(segment).back().end(); }
 
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] std::string_view file_system() const { return file_system_; }
   [[nodiscard]] const Fd& file() const { return file_; }
 
-  /// Gives up the pages that have been read, so that a walk of any index takes little memory.
+  /// Releases the mapped pages that have been read, so that walking an index of any size takes little memory.
   void release_pages() const;
 
  private:
@@ -90,12 +97,12 @@ class VolumeIndex {
   erofs::Superblock superblock_;
   std::span<const Piece> pieces_;
   std::span<const SourceStamp> stamps_;
-  std::vector<Pack> packs_;  // A copy, since it leads into the other tables and the file may change.
+  std::vector<Pack> packs_;  // Copied, since it indexes the other tables and the mapped file may change.
   std::vector<BuildId> segments_;
-  std::vector<std::uint32_t> first_pieces_;  // Of each segment, and then the count of all.
+  std::vector<std::uint32_t> first_pieces_;  // Each segment's first piece, and then the piece count.
 };
 
-/// The error for an index that is not as it should be.
+/// The error for a malformed index.
 std::unexpected<Error> damaged_index(std::string_view what);
 
 }  // namespace feedline::volume

@@ -15,7 +15,7 @@ Result<> DiskQuota::check(std::uint64_t bytes) {
 
 Result<> DiskQuota::reserve(std::uint64_t bytes) {
   FL_TRY(check(bytes));
-  // If open files keep the room for now, the cache gives it up as soon as it can.
+  // If open files prevent eviction for the moment, the disk cache frees the space as soon as it can.
   const DiskSpace::ReservationPtr room = cache_.disk_cache().reserve(bytes, {.may_evict_active = true});
   cache_.counters().volume_bytes += bytes;
   return {};

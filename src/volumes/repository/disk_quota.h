@@ -4,18 +4,19 @@
 
 namespace feedline::volume {
 
-/// Counts the volumes in the cache's folder against its size, as bytes that are never evicted. Thread-safe.
+/// Counts the volumes in the cache's folder against the cache's size, as bytes that are never evicted.
+/// Thread-safe.
 class DiskQuota {
  public:
   DiskQuota(Cache& cache, std::string folder) : cache_(cache), folder_(std::move(folder)) { recount(); }
 
-  /// Refuses what can't fit.
+  /// Fails as `no_space` if `bytes` more can't fit.
   Result<> check(std::uint64_t bytes);
 
-  /// Also makes room.
+  /// Checks as above, evicts cached bytes to make room, and counts `bytes` as used.
   Result<> reserve(std::uint64_t bytes);
 
-  /// Counts anew what is on the disk.
+  /// Replaces the count by what is really on the disk.
   void recount() { cache_.counters().volume_bytes = disk_bytes_beneath(folder_); }
 
  private:

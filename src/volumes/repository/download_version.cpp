@@ -17,7 +17,7 @@ class VersionDownload {
         cancel_(cancel),
         missing_(index_.pieces().size()) {}
 
-  /// Returns how much is missing.
+  /// Returns the number of missing bytes.
   Result<std::uint64_t> find_missing() {
     std::atomic<std::uint64_t> bytes = 0;
     FL_TRY(parallel_for(index_.packs().size(), std::thread::hardware_concurrency(), [&](std::size_t number) {
@@ -102,7 +102,7 @@ class VersionDownload {
   const VolumeIndex& index_;
   const std::span<const std::shared_ptr<const VolumeIndex>> complete_;
   const Cancel& cancel_;
-  std::vector<char> missing_;  // By piece. Each thread has its own packs' part.
+  std::vector<char> missing_;  // By piece. A thread touches only the pieces of its own pack.
   std::vector<Fd> files_;      // By segment.
 };
 

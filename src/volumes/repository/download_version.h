@@ -5,9 +5,9 @@
 
 namespace feedline::volume {
 
-/// Makes the machine's copy of a version whole, and checks what arrives. The pieces of `whole` are taken to
-/// be there. Any other that is on the disk is checked, and is not fetched again. Returns how much it fetched.
-/// Nothing else may change that copy meanwhile.
+/// Completes this machine's copy of a version, checking each piece that arrives. Pieces of the `complete`
+/// versions are assumed to be present. Any other piece on the disk is checked, and is not fetched again if it
+/// is intact. Returns the bytes fetched. Nothing else may change the copy meanwhile.
 Result<std::uint64_t> download_version(const OpenVersion& opened,
                                        std::span<const std::shared_ptr<const VolumeIndex>> whole,
                                        DiskQuota& quota, JobProgress& progress, const Cancel& cancel);

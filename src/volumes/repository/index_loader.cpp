@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t kMaxConcurrentIndexParts = 16;
 
-/// Smaller than a pack, since a user is waiting for all of it.
+/// Smaller than a pack, since a user is waiting for the whole index.
 constexpr std::uint64_t kIndexPartBytes = 2 * kMiB;
 
 }  // namespace
@@ -49,7 +49,7 @@ Result<IndexLoader::Handle> IndexLoader::check(Fd file, const VersionRecord& ver
   if (const MutexLock lock(mutex_); checked_.find(state) != nullptr) {
     return index;
   }
-  // One that is kept only for a mount or a build has no record.
+  // An index that remains only for a mount or a build has no version record, and so no digest.
   if (!version.index_digest.empty() && digest_of(*index) != version.index_digest) {
     return damaged_index("its SHA-256 is not the one that was published");
   }

@@ -6,12 +6,13 @@
 
 namespace feedline::volume {
 
-/// Opens indexes, and checks each unless this worker has done so since its file last changed. Thread-safe.
+/// Opens indexes, and downloads them if necessary. An index is checked unless this worker has done so since
+/// its file last changed. Thread-safe.
 class IndexLoader {
  public:
   using Handle = std::shared_ptr<const VolumeIndex>;
 
-  /// `local` is `home`, or the copy into which a missing or damaged index is fetched.
+  /// `local` is either `primary`, or the copy into which a missing or damaged index is downloaded.
   Result<Handle> open(const VolumeStorage& primary, const VolumeStorage& local, const VersionRecord& version,
                       const Cancel& cancel);
 

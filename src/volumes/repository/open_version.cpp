@@ -10,7 +10,7 @@
 namespace feedline::volume {
 namespace {
 
-/// The adjacent pieces at the front, as far as they fit the size of one.
+/// The leading pieces that are adjacent and together fit kPieceBytes.
 std::span<const Piece> first_run(std::span<const Piece> pieces) {
   std::size_t count = std::min<std::size_t>(1, pieces.size());
   while (count < pieces.size() && pieces[count].offset() == pieces[count - 1].end() &&
@@ -48,8 +48,9 @@ Result<> OpenVersion::check_complete() const {
   return {};
 }
 
-/// A version's record is written once its bytes have been checked, so its time says since when they count. On
-/// a disk that is read-only, the files don't change and the time can't be renewed.
+/// A version's record is written after its bytes were checked, so the record's ctime is the time of the last
+/// check. On a read-only disk the check is skipped, since the files don't change and that time can't be
+/// renewed.
 Result<> OpenVersion::check_changed_files(const Cancel& cancel) const {
   const std::string record = local.repository().path_of(local.version_key(version.number));
   if (::access(record.c_str(), W_OK) != 0) {

@@ -14,13 +14,13 @@ namespace {
 constexpr std::uint64_t kMaxConcurrentBuilds = 2;
 constexpr std::uint64_t kWindowShare = 8;
 
-/// With a copy to fall back on, a store is given only so long.
+/// The timeout for a repository when there is a copy to fall back on.
 constexpr Duration kTimeoutWithCopy = 1s;
 
-/// A new version shares nearly all that it shares at all with the last few.
+/// A download looks for shared pieces in only this many recent versions, where nearly all sharing is found.
 constexpr std::size_t kVersionsCompared = 4;
 
-/// The indexes of a folder that no version or hold names.
+/// The local indexes that no version record and no hold refers to.
 Result<std::set<BuildId>> unreferenced_indexes(const VolumeStorage& local) {
   std::set<BuildId> builds;
   for (const std::string& name : FL_TRY(local.repository().list(local.prefix() + "indexes/", never_cancel))) {
@@ -167,8 +167,7 @@ Result<GcResult> Repositories::collect_garbage(const VolumeStorage& storage, con
   FL_TRY(is_copied ? collect_in_copy(local, cancel) : GcResult());
   const GcResult gc = FL_TRY(
       collect_in(storage, is_copied ? FL_TRY(unreferenced_indexes(local)) : std::set<BuildId>(), cancel));
-  FL_TRY(is_copied ? collect_in_copy(local, cancel)
-                   : GcResult());  // Of the indexes that were fetched to be read.
+  FL_TRY(is_copied ? collect_in_copy(local, cancel) : GcResult());  // Frees the indexes that GC downloaded.
   update_deferred_gc(storage, gc);
   return GcResult(gc);
 }
@@ -221,7 +220,7 @@ void Repositories::collect_deferred_garbage(const Cancel& cancel) {
   }
 }
 
-/// The last worker may have been waiting for a mount to end.
+/// The previous worker may have deferred GC of any local volume until a mount ended.
 void Repositories::defer_gc_of_local_volumes() {
   for (const std::string& path : local_folders()) {
     const auto repository = open_folder(path);

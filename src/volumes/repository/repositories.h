@@ -1,7 +1,9 @@
-// This machine's side of all stores, for volumes and images alike.
+// This folder stores volumes and image layers in repositories, downloads them, verifies them, and frees them
+// (GC). A repository is a bucket's prefix or a folder, which users name with `--store`.
 //
-// A store on one of the machine's own disks is used in place. Of any other, the machine keeps a copy of what
-// it has opened or preloaded. A copy is itself a store in a folder, so the kernel mounts both in one way.
+// A repository on one of this machine's own disks is used in place. Of any other, the machine has a copy of
+// the versions that it has opened or preloaded. A copy is itself a repository in a folder, so the kernel
+// mounts both alike.
 #pragma once
 
 #include "base/mutex.h"
@@ -12,7 +14,7 @@
 
 namespace feedline::volume {
 
-/// Thread-safe.
+/// This machine's access to all repositories, and its copies of them. Thread-safe.
 class Repositories {
  public:
   using OpenView = std::function<Result<std::shared_ptr<View>>(const StorageLocation& store)>;
@@ -21,10 +23,10 @@ class Repositories {
 
   Result<std::shared_ptr<Repository>> open(const StorageLocation& store);
 
-  /// The daemon's own store, and the copies.
+  /// The folders of the daemon's local repository and of the copies.
   [[nodiscard]] std::vector<std::string> local_folders() const;
 
-  /// One of those, or a store that is used in place and only read.
+  /// Opens one of `local_folders`, or a repository that is used in place and only read.
   std::shared_ptr<Repository> open_folder(const std::string& folder) {
     return std::make_shared<Repository>(folder, quota_);
   }
@@ -32,40 +34,43 @@ class Repositories {
     return storage.repository().path_of("").starts_with(folder_ + "/copies/");
   }
 
-  /// The machine's copy of a shelf, or the shelf itself if that is used in place.
+  /// This machine's copy of a volume, or `storage` itself if that is used in place.
   VolumeStorage local_of(const VolumeStorage& storage);
 
-  /// Asks the store, for a few seconds at most. In an outage the copy answers, to credentials that the store
-  /// has accepted before.
+  /// Reads a version's record from the repository, with a timeout of a few seconds. During an outage it falls
+  /// back on the copy, but only for credentials that the repository has accepted before.
   Result<VersionRecord> find_version(const VolumeStorage& storage, std::uint32_t number,
                                      const Cancel& cancel);
 
   Result<OpenVersion> open(const VolumeStorage& storage, const VersionRecord& version, const Cancel& cancel);
 
-  /// The same with the store's own index, whatever is known of it.
+  /// Like `open`, but first checks the digest of the index in the repository itself, ignoring copies and
+  /// caches.
   Result<OpenVersion> open_verified(const VolumeStorage& storage, const VersionRecord& version,
                                     const Cancel& cancel);
 
   enum class Trust : std::uint8_t { complete_copies, nothing };
 
-  /// Puts all of it on this machine, and returns how much that fetched.
+  /// Puts the whole version on this machine, and returns the bytes fetched.
   Result<std::uint64_t> download(const OpenVersion& opened, Trust trust, JobProgress& progress,
                                  const Cancel& cancel);
 
-  /// Drops the machine's copy of a version, or with 0 of all.
+  /// Drops this machine's copy of a version, or with 0 its copies of all versions.
   Result<GcResult> drop_copy(const VolumeStorage& storage, std::uint32_t number, const Cancel& cancel);
 
-  /// Frees what nothing uses, in the store and in the copy. What a mount keeps goes at a later `tidy`.
+  /// Frees unused data in the repository and in the copy. Data that only a mount still uses is left to
+  /// `collect_deferred_garbage`.
   Result<GcResult> collect_garbage(const VolumeStorage& storage, const Cancel& cancel);
 
-  /// Call it now and then.
+  /// Frees the data whose mounts have ended. Call it periodically.
   void collect_deferred_garbage(const Cancel& cancel);
 
-  /// Held while a shelf is being built on, and while its copy changes.
+  /// Keyed by `VolumeStorage::id`. A volume's lock is held while it is built or deleted, and a copy's lock
+  /// while the copy changes.
   KeyedMutex& volume_locks() { return volume_locks_; }
   MemoryBudget& build_slots() { return build_slots_; }
 
-  /// What one build may have of bytes on their way in, and again of those on their way out.
+  /// The most bytes that one build may have in flight from its source. The same limit applies to its uploads.
   [[nodiscard]] std::uint64_t window_bytes() const { return window_bytes_; }
   [[nodiscard]] std::string build_folder_of(const VolumeStorage& storage) const {
     return folder_ + "/builds/" + storage.id();
@@ -92,7 +97,8 @@ class Repositories {
   std::map<std::string, VolumeStorage> deferred_gc_;  // Guarded by mutex_. By their ids.
 };
 
-/// Gives a store a few seconds to answer, since a user would rather hear of an outage than sit through it.
+/// Calls `ask` with a timeout of a few seconds, since a user would rather hear of an outage than wait through
+/// it.
 template <class Ask>
 auto with_short_timeout(const Cancel& cancel, const Ask& ask, Duration limit = 6s) {
   const Cancel late = cancel_after(limit);

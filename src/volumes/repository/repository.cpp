@@ -145,7 +145,7 @@ Result<> Repository::read(const std::string& key, std::uint64_t offset, std::spa
                           const Cancel& cancel) {
   return with_object(key, cancel, [&](const Object& object) -> Result<> {
     const std::uint64_t first = offset / kChunkBytes;
-    // A piece mostly lies across two chunks, and one request brings both.
+    // A piece usually spans two chunks, so fetch both with one request.
     if (const ChunkRange run{.first = first, .count = divide_up(offset + out.size(), kChunkBytes) - first};
         run.count > 1) {
       FL_TRY(view_->fetcher().fetch(object, run, {}, cancel));
@@ -155,7 +155,8 @@ Result<> Repository::read(const std::string& key, std::uint64_t offset, std::spa
 }
 
 bool Repository::prefetch(const std::string& key) {
-  // The view ends its jobs before it goes, while this depot may be gone sooner.
+  // The job captures the view, which waits for its jobs when it is destroyed. This repository may be
+  // destroyed sooner.
   const auto job = [&view = *view_, key = root_ + key] {
     const Cancel& stopping = view.scheduler().stopping();
     const std::string folder(parent_prefix(key));
@@ -177,7 +178,8 @@ std::string Repository::id() const {
   return name_of(hash_content(identity_.origin + '/' + root_));
 }
 
-/// An object that was restored or repaired has another version than the listing says.
+/// Retries once with a fresh listing, since a restored or repaired object has another version than the cached
+/// listing says.
 Result<> Repository::with_object(const std::string& key, const Cancel& cancel,
                                  const std::function<Result<>(const Object&)>& use) {
   Result<> used = object_of(key, cancel).and_then(use);
@@ -198,7 +200,7 @@ Result<Object> Repository::object_of(const std::string& key, const Cancel& cance
   if (const auto listed = FL_TRY(view_->catalog().look_up(folder, name, cancel)).entry) {
     return object_for(view_->origin(), folder, *listed);
   }
-  // It may be newer than the listing.
+  // The object may be newer than the listing.
   const Result<ObjectInfo> object = view_->source().stat(root_ + key, cancel);
   if (!object && object.error().kind == ErrorKind::not_found) {
     return fail(ErrorKind::not_found, "{} is missing", printable(key));

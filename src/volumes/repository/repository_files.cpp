@@ -22,13 +22,14 @@ constexpr std::array<long, 11> kLocalFileSystems{EXT4_SUPER_MAGIC, XFS_SUPER_MAG
                                                  SQUASHFS_MAGIC,   EROFS_SUPER_MAGIC_V1,  ISOFS_SUPER_MAGIC,
                                                  kZfsMagic,        kBcachefsMagic};
 
-/// Whoever may enter the store may mount from it.
+/// Anyone who may enter the repository's folder may mount from it.
 constexpr mode_t kDataMode = 0644;
 
-/// The kernel grants a lease only to a file's one user, and holds up the next until that has closed it.
+/// The kernel grants a write lease only if nobody else has the file open, and blocks other opens until the
+/// lease's holder closes it.
 Result<Fd> open_exclusively(const std::string& path) {
   Fd file = FL_TRY(open_plain_file(path, O_RDONLY));
-  ::fcntl(file.get(), F_SETSIG, SIGURG);  // The usual signal that another is waiting would kill us.
+  ::fcntl(file.get(), F_SETSIG, SIGURG);  // The default signal for a lease break would kill us.
   if (::fcntl(file.get(), F_SETLEASE, F_WRLCK) != 0) {
     return fail(ErrorKind::failed, "it is open");
   }
@@ -58,13 +59,13 @@ Result<Fd> open_for_direct_writes(const std::string& path) {
   if (!file) {
     return fail_errno("cannot write {}", path);
   }
-  ::fcntl(file.get(), F_SETFL, O_DIRECT);  // Where it is refused, writes are only slower.
+  ::fcntl(file.get(), F_SETFL, O_DIRECT);  // If this is refused, writes are only slower.
   FL_TRY(sync_to_disk(FL_TRY(open_file(folder, O_RDONLY | O_DIRECTORY))));
   return file;
 }
 
 Result<> write_blocks(const Fd& file, std::string_view bytes, std::uint64_t offset) {
-  // Writes run side by side only into space that the file has already.
+  // Direct writes run in parallel only into space that is already allocated.
   ::fallocate(file.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes.size()));
   return write_at(file, bytes, offset);
 }

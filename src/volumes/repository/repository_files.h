@@ -1,4 +1,4 @@
-// What a store in a folder needs of the disk, beyond a source's calls.
+// File operations that a repository in a folder needs beyond those of `Source`.
 #pragma once
 
 #include <cstdlib>
@@ -8,7 +8,7 @@
 
 namespace feedline::volume {
 
-/// Memory from which the disk takes bytes directly.
+/// Memory that is aligned for direct I/O.
 class BlockBuffer {
  public:
   /// `size` is in whole blocks.
@@ -20,10 +20,10 @@ class BlockBuffer {
   std::unique_ptr<char, decltype(&std::free)> bytes_;
 };
 
-/// Opens a plain file, by a path with no symbolic link.
+/// Opens a regular file. Fails if the path has a symbolic link.
 Result<Fd> open_plain_file(const std::string& path, int flags);
 
-/// Makes it if it is missing. Writes pass the page cache by, which is several times as fast.
+/// Creates the file if it is missing. Writes bypass the page cache, which is several times as fast.
 Result<Fd> open_for_direct_writes(const std::string& path);
 
 /// `bytes` are whole blocks of a BlockBuffer.
@@ -32,13 +32,15 @@ Result<> write_blocks(const Fd& file, std::string_view bytes, std::uint64_t offs
 /// Whether nothing was ever written to a range.
 bool is_hole(const Fd& file, std::uint64_t from, std::uint64_t to);
 
-/// Whether only this machine's kernel can be using the folder, or the nearest one above it that exists.
+/// Whether the folder, or its nearest existing ancestor, is on a file system that only this machine's kernel
+/// can be using.
 bool is_on_local_disk(const std::string& folder);
 
-/// Whether something on this machine has a file open, as a kernel's mount does, or that can't be ruled out.
+/// Whether a process or a kernel mount on this machine has the file open. Also true if that can't be
+/// determined.
 bool is_open(const std::string& path);
 
-/// Whoever opens it at the same moment finds that it has no link left. Returns whether it is gone.
+/// Returns whether the file is gone. A process that opens it at the same moment sees a link count of 0.
 bool remove_unless_open(const std::string& path);
 
 }  // namespace feedline::volume

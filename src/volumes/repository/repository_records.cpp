@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t kBuildDigits = 16;
 constexpr int kHexadecimal = 16;
 
-/// A build that was interrupted can be resumed for so long.
+/// An interrupted build can be resumed within this time.
 constexpr Duration kHoldLifetime = std::chrono::days(7);
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The small objects of a store, as docs/volume-format.md has them.
+// The version records and holds of a repository. docs/volume-format.md has their layout.
 #pragma once
 
 #include "volumes/erofs/index_tables.h"
@@ -8,10 +8,11 @@ namespace feedline::volume {
 
 std::string encode_version(const VersionRecord& version);
 
-/// The number is in the record's name, and is left at 0.
+/// `number` is left at 0, since it is part of the record's key and not of its text.
 Result<VersionRecord> decode_version(std::string_view text);
 
-/// Keeps a build's work, and the version that it builds on, from being freed. All of it is in its name.
+/// Stops GC from freeing an unfinished build's data, and the version that it builds on. It is stored as an
+/// empty object whose name has all the fields.
 struct BuildHold {
   BuildId build = 0;
   BuildId base = 0;
@@ -23,7 +24,7 @@ struct BuildHold {
 
 std::optional<BuildHold> parse_hold(std::string_view name);
 
-/// The build whose name ends `text`.
+/// Parses the last 16 hexadecimal digits of `text`.
 std::optional<BuildId> parse_build_id(std::string_view text);
 
 }  // namespace feedline::volume

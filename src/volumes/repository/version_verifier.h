@@ -5,14 +5,15 @@
 
 namespace feedline::volume {
 
-/// Reads versions from their store itself. What they share is read once. Not thread-safe.
+/// Verifies versions by reading them from the repository itself. A pack that the last intact version also has
+/// is not read again. Not thread-safe.
 class VersionVerifier {
  public:
   /// The error names the files that are damaged.
   Result<> check(const OpenVersion& opened, JobProgress& progress, const Cancel& cancel);
 
  private:
-  std::shared_ptr<const VolumeIndex> last_intact_;  // It was intact.
+  std::shared_ptr<const VolumeIndex> last_intact_;
 };
 
 }  // namespace feedline::volume

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kMaxConcurrentRemovals = 32;
 
-/// What the indexes need of a segment.
+/// The parts of a segment that live indexes use.
 struct LiveData {
   std::vector<bool> blocks;
   std::set<std::string> packs;
@@ -104,7 +104,8 @@ class GarbageCollector {
     if (needed.packs.empty()) {
       return repository_.remove(key, cancel_);
     }
-    // Another machine would read a hole as zeros, and we can't see its mounts.
+    // Holes are punched only on a local disk. Another machine's mount would read them as zeros, and we can't
+    // see such mounts.
     return repository_.is_in_place()
                ? punch_holes(FL_TRY(open_plain_file(repository_.path_of(key), O_WRONLY)), needed.blocks)
                : Result<>();

@@ -1,8 +1,9 @@
-// Frees what nothing uses, while other machines may be publishing and mounting.
+// Garbage collection: frees a volume's unused data, while other machines may be building and mounting it.
 //
-// Only what was listed first can go. A build has a hold before it writes anything, and lets go of it after it
-// has published, so it shows in the holds or in the versions, which are listed next. An index that neither
-// names is removed unless it is open. Then the bytes go that no index needs.
+// GC first lists the segments and indexes, and only those can be freed. A build adds a hold before it writes
+// anything, and releases the hold after its version record exists. So every live build shows in the holds or
+// in the versions, which are listed next. An index that neither refers to is removed unless it is open. Then
+// the bytes that no remaining index needs are freed.
 #pragma once
 
 #include <set>
@@ -13,7 +14,7 @@ namespace feedline::volume {
 
 struct GcResult {
   bool is_empty = false;     ///< Nothing is left of the volume.
-  bool has_mounted = false;  ///< Some of it is left only for a mount.
+  bool has_mounted = false;  ///< Some data remains only because it is mounted.
 };
 
 using OpenIndex = std::function<Result<std::shared_ptr<const VolumeIndex>>(BuildId build)>;

@@ -60,7 +60,7 @@ Result<> VolumeStorage::commit_version(const VersionRecord& version, const Cance
   if (added || added.error().kind != ErrorKind::exists) {
     return Result<>(added);
   }
-  // It may be our own, whose answer was lost.
+  // The existing record may come from our own request, whose response was lost.
   return FL_TRY(repository_->get(version_key(version.number), cancel)) == record ? Result<>() : added;
 }
 
@@ -76,7 +76,7 @@ Result<std::size_t> VolumeStorage::delete_version(std::uint32_t number, const Ca
     return 1;
   }
   for (const std::string& name : FL_TRY(repository_->list(prefix_ + "versions/", cancel))) {
-    // One that was published just now stays.
+    // A version that was committed since the first listing stays.
     if (parse_number<std::uint32_t>(name).value_or(0) <= all.last) {
       FL_TRY(repository_->remove(prefix_ + "versions/" + name, cancel));
     }

@@ -5,7 +5,8 @@
 
 namespace feedline::volume {
 
-/// The part of a store that one volume has. It is a handle, and thread-safe.
+/// One volume's objects in a repository: its version records, holds, indexes and segments. A copyable handle,
+/// and thread-safe.
 class VolumeStorage {
  public:
   /// `prefix` ends in a slash.
@@ -13,8 +14,8 @@ class VolumeStorage {
       : repository_(std::move(repository)), prefix_(std::move(prefix)) {}
 
   struct VersionNumbers {
-    std::vector<std::uint32_t> existing;  ///< In order.
-    std::uint32_t last = 0;               ///< Of any version that there has been.
+    std::vector<std::uint32_t> existing;  ///< Ascending.
+    std::uint32_t last = 0;               ///< The highest number ever used, deleted versions included.
   };
   [[nodiscard]] Result<VersionNumbers> version_numbers(const Cancel& cancel) const;
 
@@ -22,10 +23,11 @@ class VolumeStorage {
   [[nodiscard]] Result<VersionRecord> version(std::uint32_t number, const Cancel& cancel) const;
   [[nodiscard]] Result<std::vector<VersionRecord>> versions(const Cancel& cancel) const;
 
-  /// Fails as `exists` if another has taken the number.
+  /// Writes the version's record. Fails as `exists` if another build has taken the number.
   Result<> commit_version(const VersionRecord& version, const Cancel& cancel) const;
 
-  /// The number is never used again, unless no version is left. 0 stands for all. Returns how many went.
+  /// Removes a version's record, or with 0 all records, and returns how many it removed. A number is never
+  /// used again, unless no version is left.
   Result<std::size_t> delete_version(std::uint32_t number, const Cancel& cancel) const;
 
   [[nodiscard]] Result<std::vector<BuildHold>> holds(const Cancel& cancel) const;
@@ -36,7 +38,8 @@ class VolumeStorage {
   [[nodiscard]] std::string index_key(BuildId build) const { return prefix_ + "indexes/" + name_of(build); }
   [[nodiscard]] std::string index_path(BuildId build) const { return repository_->path_of(index_key(build)); }
 
-  /// A file in a folder, and a prefix without its slash in a bucket.
+  /// The key of a file if the repository is a folder. In a bucket it is the packs' prefix, without the final
+  /// slash.
   [[nodiscard]] std::string segment_key(BuildId segment) const {
     return prefix_ + "data/" + name_of(segment);
   }
@@ -48,7 +51,7 @@ class VolumeStorage {
   [[nodiscard]] Repository& repository() const { return *repository_; }
   [[nodiscard]] const std::string& prefix() const { return prefix_; }
 
-  /// Tells it from all other shelves, and can be a folder's name.
+  /// Unique to this volume and repository, and valid as a folder's name.
   [[nodiscard]] std::string id() const { return name_of(hash_content(repository_->id() + prefix_)); }
 
  private:

@@ -5,7 +5,7 @@
 
 namespace feedline::volume {
 
-/// How far a long job is. Any thread may look.
+/// The progress of a long job, such as a build or a download. Any thread may read it.
 struct JobProgress {
   std::atomic<std::uint64_t> files = 0;
   std::atomic<std::uint64_t> bytes = 0;

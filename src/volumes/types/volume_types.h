@@ -1,4 +1,5 @@
-// What commands say of volumes, and what they are told.
+// This folder holds the requests and responses of the volume commands. The command line includes them, so
+// they depend on nothing heavy.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,8 @@
 
 namespace feedline::volume {
 
-/// A store or a source, and the credentials for it. An empty address is the daemon's own store.
+/// The address of a repository or a source, with the credentials for it. An empty address is the daemon's
+/// local repository.
 struct StorageLocation {
   SourceAddress address;
   Caller caller;
@@ -27,25 +29,25 @@ struct VolumeRequest {
   Caller caller;
 };
 
-/// The record that publishes a version.
+/// The record in a repository that describes one version. The version exists once this record does.
 struct VersionRecord {
   std::uint32_t number = 0;
   std::uint64_t build = 0;
   std::string index_digest;
   std::uint64_t index_bytes = 0;
-  std::string source;             ///< With no secret.
+  std::string source;             ///< The source's address, without secrets.
   std::uint64_t fingerprint = 0;  ///< Equal while the source is unchanged.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   WallTime created;
-  std::uint64_t command = 0;  ///< By this a command that a new worker repeats knows its own work.
+  std::uint64_t command = 0;  ///< Lets a command that a restarted worker repeats recognize its own result.
 };
 
 struct VersionSummary {
   std::string name;
   std::string store;
   VersionRecord version;
-  bool is_here = false;  ///< All of it is on this machine.
+  bool is_here = false;  ///< The whole version is on this machine.
 };
 
 /// The files that the kernel mounts.
@@ -54,7 +56,7 @@ struct KernelFiles {
   std::vector<std::string> data;
 };
 
-/// All that a mount needs, also under a later worker and in an outage.
+/// Everything needed to mount a version, even after a worker restart or during an outage of the repository.
 struct LocatedVolume {
   StorageLocation store;
   std::string name;
@@ -63,7 +65,7 @@ struct LocatedVolume {
   bool is_here = false;
 };
 
-/// In a cluster's registry, this and a volume's name stand for its store.
+/// Among a cluster's replicated names, this prefix plus a volume's name maps to the volume's repository.
 inline constexpr std::string_view kReplicatedNamePrefix = "volume/";
 
 }  // namespace feedline::volume

@@ -1,3 +1,5 @@
+// This folder is the loadable module feedline-snapshotter.so. It translates containerd's gRPC calls into
+// calls of `Snapshotter`. It is a module so that a worker which is no snapshotter doesn't load gRPC.
 #include <snapshots.grpc.pb.h>
 
 #include "frontends/grpc/grpc_socket_server.h"
