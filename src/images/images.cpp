@@ -152,8 +152,7 @@ Result<> Images::make_layers(PreloadJob& work, const Cancel& cancel) {
 Result<VersionRecord> Images::make_layer(PreloadJob& work, std::size_t number, const Cancel& cancel) {
   const std::vector<std::string>& chain_ids = work.result.image.layers;
   const VolumeStorage storage = work.stored.storage_of(chain_ids[number]);
-  const volume::KeyedMutex::Guard turn =
-      FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+  const auto lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
   std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel));
   if (version && provenance_.parent_of(work.reference, chain_ids[number])) {
     return *version;
@@ -228,8 +227,7 @@ Result<std::optional<LocalLayer>> Images::find_local_layer(const std::string& ch
   }
   for (const std::string& folder : folders) {
     const VolumeStorage storage = StoredImages(deps_.repositories.open_folder(folder)).storage_of(chain_id);
-    const volume::KeyedMutex::Guard turn =
-        FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+    const auto lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
     if (const std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel))) {
       return LocalLayer{.folder = folder, .chain_id = chain_id, .version = *version};
     }
@@ -324,8 +322,7 @@ Result<> Images::collect_garbage(const StoredImages& store, const StoredImages& 
       continue;
     }
     const VolumeStorage storage = store.storage_of(chain_id);
-    const volume::KeyedMutex::Guard turn =
-        FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+    const auto layer_lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
     if (!FL_TRY(needed()).contains(chain_id)) {
       FL_TRY(storage.delete_version(0, cancel));
       FL_TRY(volume::abandon_build(deps_.repositories, storage, cancel));

@@ -83,7 +83,7 @@ class Images {
   const Dependencies deps_;
   LayerProvenance provenance_;
   Mutex mutex_;
-  std::multiset<std::string> retained_;  // Guarded by mutex_.
+  std::multiset<std::string> retained_ FL_GUARDED_BY(mutex_);  // Chain IDs.
 };
 
 }  // namespace feedline::image

@@ -30,7 +30,7 @@ class LayerProvenance {
   static constexpr std::uint64_t kMaxKnownLayers = 100'000;
 
   Mutex mutex_;
-  Lru<std::string> parents_{kMaxKnownLayers};  // Guarded by mutex_. By repository and chain ID.
+  Lru<std::string> parents_ FL_GUARDED_BY(mutex_){kMaxKnownLayers};  // By OCI repository and chain ID.
 };
 
 }  // namespace feedline::image

@@ -284,7 +284,6 @@ std::string MultipartStaging::path_of(const std::string& id, const StagedPart& p
   return format_text("{}{}/{}.{}", folder_, id, part.number, part.tag);
 }
 
-/// Needs mutex_.
 Result<MultipartStaging::StagedUpload*> MultipartStaging::find_locked(const std::string& id,
                                                                       const std::string& destination) {
   const auto found = uploads_.find(id);

@@ -63,19 +63,20 @@ class MultipartStaging {
   std::vector<StagedUpload> all();
 
  private:
-  void recover(const std::string& id);
+  void recover(const std::string& id) FL_REQUIRES(mutex_);
   Result<Checksums> rehash(const std::string& id, const StagedPart& part, const Cancel& cancel);
   Result<> read_part(const std::string& id, const StagedPart& part, std::uint64_t offset,
                      std::span<char> out);
   Error discard(const std::string& id, const StagedPart& part, Error damage);
   [[nodiscard]] std::string path_of(const std::string& id, const StagedPart& part) const;
-  Result<StagedUpload*> find_locked(const std::string& id, const std::string& destination);
+  Result<StagedUpload*> find_locked(const std::string& id, const std::string& destination)
+      FL_REQUIRES(mutex_);
 
   const std::string folder_;
   std::atomic<std::uint64_t>& staged_bytes_;
 
   Mutex mutex_;
-  std::map<std::string, StagedUpload> uploads_;  // Guarded by mutex_.
+  std::map<std::string, StagedUpload> uploads_ FL_GUARDED_BY(mutex_);  // By ID.
 };
 
 }  // namespace feedline::objects

@@ -35,9 +35,10 @@ class ObjectDownload {
   std::atomic<std::uint64_t> offset_;
 
   Mutex mutex_;
-  std::map<std::uint64_t, DiskCache::ChunkLocation>
-      saved_chunks_;         // Guarded by mutex_. Their file stays open.
-  std::string saved_bytes_;  // Guarded by mutex_. All of a small object, whose place in its pack is freed.
+  /// The chunks of a replaced large object, by number. They hold its file open.
+  std::map<std::uint64_t, DiskCache::ChunkLocation> saved_chunks_ FL_GUARDED_BY(mutex_);
+  /// A replaced small object is copied whole, since its space in the disk cache's pack is freed.
+  std::string saved_bytes_ FL_GUARDED_BY(mutex_);
 
   const KeyedCallbacks::Registration watch_;
 };

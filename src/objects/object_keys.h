@@ -55,7 +55,7 @@ class ObjectKeys {
   SortOrder order_of(const std::shared_ptr<const Listing>& listing);
 
   Mutex mutex_;
-  Lru<CachedOrder> cached_orders_;  // Guarded by mutex_. By the listing's address.
+  Lru<CachedOrder> cached_orders_ FL_GUARDED_BY(mutex_);  // By the listing's address.
 };
 
 inline Object object_of(const View& view, const ObjectInfo& found) {

@@ -24,7 +24,7 @@ class ObjectMetadataCache {
 
  private:
   Mutex mutex_;
-  Lru<ObjectInfo> objects_;  // Guarded by mutex_.
+  Lru<ObjectInfo> objects_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::objects

@@ -50,8 +50,7 @@ Result<Volumes::SealResult> Volumes::create(const VolumeRequest& request, const 
   const std::string& name = request.volume.name;
   const ResolvedVolume found =
       FL_TRY(resolve_in({.address = request.store.value_or({}), .caller = request.caller}, name));
-  const KeyedMutex::Guard turn =
-      FL_TRY(deps_.repositories.volume_locks().acquire(found.storage.id(), cancel));
+  const auto lock = FL_TRY(deps_.repositories.lock_volume(found.storage, cancel));
   for (const ResolvedVolume& where : {found, FL_TRY(resolve_in({}, name))}) {
     const Result<VersionRecord> there =
         with_short_timeout(cancel, [&](const Cancel& stop) { return where.storage.version(0, stop); });
@@ -76,8 +75,7 @@ Result<Volumes::SealResult> Volumes::update(const VolumeRequest& request,
                                             const std::optional<SourceAddress>& source, std::uint64_t command,
                                             JobProgress& progress, const Cancel& cancel) {
   const ResolvedVolume found = FL_TRY(resolve(request));
-  const KeyedMutex::Guard turn =
-      FL_TRY(deps_.repositories.volume_locks().acquire(found.storage.id(), cancel));
+  const auto lock = FL_TRY(deps_.repositories.lock_volume(found.storage, cancel));
   const auto newest = [&](const Cancel& stop) { return found.storage.version(0, stop); };
   const VersionRecord version =
       FL_TRY(with_short_timeout(cancel, newest).transform_error(about_repository(found.location)));
@@ -239,7 +237,7 @@ Result<GcResult> Volumes::remove(const VolumeRequest& request, const Cancel& can
   FL_TRY(with_short_timeout(cancel, [&](const Cancel& stop) {
            return storage.version_numbers(stop);
          }).transform_error(about_repository(found.location)));
-  const KeyedMutex::Guard turn = FL_TRY(deps_.repositories.volume_locks().acquire(storage.id(), cancel));
+  const auto lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
   const bool was_building = number == 0 && FL_TRY(abandon_build(deps_.repositories, storage, cancel));
   const bool had_bytes = !FL_TRY(storage.repository().list(storage.prefix() + "data/", cancel)).empty();
   const std::size_t withdrawn = FL_TRY(storage.delete_version(number, cancel));

@@ -320,11 +320,12 @@ Result<Snapshotter::StoredSnapshot*> Snapshotter::add(const SnapshotRecord& snap
                       ? mount_layer(added)
                       : fail_errno("cannot create {}", files);
   std::ignore = snapshot.layer ? 0 : ::lchown(files.c_str(), below.st_uid, below.st_gid);
-  made = made.and_then([&] { return save(added); });
+  made = made ? save(added) : made;
   if (!made) {
     remove_folder(folder);
+    return std::unexpected(made.error());
   }
-  return made.transform([&] { return &(snapshots_[snapshot.name] = added); });
+  return &(snapshots_[snapshot.name] = added);
 }
 
 Result<> Snapshotter::save(const StoredSnapshot& held) const {

@@ -69,21 +69,20 @@ class Snapshotter {
 
   Result<std::string> chain_id_of(const std::string& name);
 
-  // These need mutex_.
-  Result<StoredSnapshot*> find_stored(const std::string& name);
-  Result<> check_parent(const std::string& parent);
-  Result<StoredSnapshot*> add(const SnapshotRecord& snapshot);
-  Result<> save(const StoredSnapshot& held) const;
-  Result<> mount_layer(const StoredSnapshot& held);
-  Result<MountSpec> mount_of(const StoredSnapshot& top);
+  Result<StoredSnapshot*> find_stored(const std::string& name) FL_REQUIRES(mutex_);
+  Result<> check_parent(const std::string& parent) FL_REQUIRES(mutex_);
+  Result<StoredSnapshot*> add(const SnapshotRecord& snapshot) FL_REQUIRES(mutex_);
+  Result<> save(const StoredSnapshot& held) const FL_REQUIRES(mutex_);
+  Result<> mount_layer(const StoredSnapshot& held) FL_REQUIRES(mutex_);
+  Result<MountSpec> mount_of(const StoredSnapshot& top) FL_REQUIRES(mutex_);
 
   const std::string folder_;
   image::Images& images_;
   const bool from_files_;
 
   Mutex mutex_;
-  std::map<std::string, StoredSnapshot> snapshots_;  // Guarded by mutex_. By name.
-  std::uint64_t last_number_ = 0;                    // Guarded by mutex_.
+  std::map<std::string, StoredSnapshot> snapshots_ FL_GUARDED_BY(mutex_);  // By name.
+  std::uint64_t last_number_ FL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline::snapshotter

@@ -26,7 +26,7 @@ struct BuildResult {
 /// Whether the error is likely to pass, so that the build's work is worth saving for a retry.
 bool is_interruption(const Error& error);
 
-/// The caller must hold the volume's lock in `Repositories::volume_locks`. `base` may be null.
+/// The caller must hold the volume's lock (`Repositories::lock_volume`). `base` may be null.
 Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
                                   const OpenVersion* base, const WriteTree& fill,
                                   const ChooseNumber& choose_number, const Cancel& cancel);

@@ -23,7 +23,7 @@ class IndexLoader {
                        Repository::ReadFrom from, const Cancel& cancel);
 
   Mutex mutex_;
-  Lru<bool> checked_{4096};  // Guarded by mutex_. By the digest and the state of the file.
+  Lru<bool> checked_ FL_GUARDED_BY(mutex_){4096};  // By the digest and the state of the file.
 };
 
 }  // namespace feedline::volume

@@ -120,7 +120,7 @@ Result<std::uint64_t> Repositories::download(const OpenVersion& opened, Trust tr
   if (!opened.is_copied()) {
     return opened.check_complete().transform([] { return std::uint64_t{0}; });
   }
-  const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(opened.local.id(), cancel));
+  const auto lock = FL_TRY(lock_volume(opened.local, cancel));
   std::vector<IndexLoader::Handle> whole;
   if (trust == Trust::complete_copies) {
     if (opened.check_complete() && opened.check_changed_files(cancel)) {
@@ -146,7 +146,7 @@ Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint
   }
   const VolumeStorage copy = local_of(storage);
   {
-    const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(copy.id(), cancel));
+    const auto lock = FL_TRY(lock_volume(copy, cancel));
     for (const std::uint32_t copied : FL_TRY(copy.version_numbers(cancel)).existing) {
       FL_TRY(number == 0 || number == copied ? copy.repository().remove(copy.version_key(copied), cancel)
                                              : Result<>());
@@ -173,7 +173,7 @@ Result<GcResult> Repositories::collect_garbage(const VolumeStorage& storage, con
 }
 
 Result<GcResult> Repositories::collect_in_copy(const VolumeStorage& copy, const Cancel& cancel) {
-  const KeyedMutex::Guard turn = FL_TRY(volume_locks_.acquire(copy.id(), cancel));
+  const auto lock = FL_TRY(lock_volume(copy, cancel));
   return collect_in(copy, {}, cancel);
 }
 

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "base/mutex.h"
+#include "base/single_flight.h"
 #include "volumes/repository/index_loader.h"
-#include "volumes/repository/keyed_mutex.h"
 #include "volumes/repository/volume_gc.h"
 #include "volumes/types/job_progress.h"
 
@@ -65,9 +65,13 @@ class Repositories {
   /// Frees the data whose mounts have ended. Call it periodically.
   void collect_deferred_garbage(const Cancel& cancel);
 
-  /// Keyed by `VolumeStorage::id`. A volume's lock is held while it is built or deleted, and a copy's lock
-  /// while the copy changes.
-  KeyedMutex& volume_locks() { return volume_locks_; }
+  /// Locks a volume on this machine until the result is destroyed. A volume is locked while it is built or
+  /// deleted. Its copy has a lock of its own, which is held while the copy changes and is taken second.
+  auto lock_volume(const VolumeStorage& storage, const Cancel& cancel) {
+    return volume_locks_.lead(storage.id(), cancel);
+  }
+
+  /// A build takes one unit, which limits the builds that run at a time.
   MemoryBudget& build_slots() { return build_slots_; }
 
   /// The most bytes that one build may have in flight from its source. The same limit applies to its uploads.
@@ -90,11 +94,11 @@ class Repositories {
   const OpenView open_view_;
   DiskQuota quota_;
   IndexLoader index_loader_;
-  KeyedMutex volume_locks_;
+  SingleFlight<> volume_locks_;
   MemoryBudget build_slots_;
 
   Mutex mutex_;
-  std::map<std::string, VolumeStorage> deferred_gc_;  // Guarded by mutex_. By their ids.
+  std::map<std::string, VolumeStorage> deferred_gc_ FL_GUARDED_BY(mutex_);  // By `VolumeStorage::id`.
 };
 
 /// Calls `ask` with a timeout of a few seconds, since a user would rather hear of an outage than wait through
