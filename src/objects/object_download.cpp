@@ -1,6 +1,7 @@
 #include "objects/object_download.h"
 
 #include "base/thread_group.h"
+#include "objects/object_keys.h"
 
 namespace feedline::objects {
 namespace {
@@ -20,10 +21,12 @@ Result<> read_located(const DiskCache::ChunkLocation& located, std::uint64_t siz
 
 ObjectDownload::ObjectDownload(View& view, Object object, std::uint64_t offset, std::uint64_t size)
     : view_(view),
+      disk_cache_(view.cache().disk_cache()),
+      fetcher_(view.fetcher()),
       object_(std::move(object)),
       end_(offset + size),
       offset_(offset),
-      watch_(view.cache().disk_cache().before_replacement(object_, [this] { save_cached_bytes(); })) {}
+      on_replacement_(disk_cache_.before_replacement(object_, [this] { save_cached_bytes(); })) {}
 
 Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
   if (!read_saved(out)) {
@@ -39,20 +42,19 @@ Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
 
 Result<> ObjectDownload::fetch_rest(const Cancel& cancel) {
   const ChunkRange run = remaining_chunks();
-  if (object_.is_small() || view_.cache().disk_cache().contains(object_, run)) {
+  if (object_.is_small() || disk_cache_.contains(object_, run)) {
     return {};
   }
   const auto fetch = [&](std::size_t index) {
     const std::uint64_t passed = index * kChunksPerFetch;
     const ChunkRange part{.first = run.first + passed,
                           .count = std::min(kChunksPerFetch, run.count - passed)};
-    return view_.fetcher()
-        .fetch(object_, part, {.allow_overflow = true, .wait_for_others = true}, cancel)
+    return fetcher_.fetch(object_, part, {.allow_overflow = true, .wait_for_others = true}, cancel)
         .transform([](Fetcher::FetchStatus) {});
   };
   Result<> fetched = parallel_for(divide_up(run.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
   if (!fetched && fetched.error().kind == ErrorKind::stale) {
-    view_.cache().listings().expire(view_.origin(), parent_prefix(object_.key), ListingCache::Scope::folder);
+    expire_listing_of(view_, object_.key);
   }
   return fetched;
 }
@@ -68,8 +70,8 @@ void ObjectDownload::save_cached_bytes() {
   const ChunkRange run = remaining_chunks();
   const MutexLock lock(mutex_);
   for (std::uint64_t chunk = run.first; chunk < run.first + run.count; ++chunk) {
-    std::optional<DiskCache::ChunkLocation> located = view_.cache().disk_cache().locate(object_, chunk);
-    if (!located || !std::ranges::contains(located->principals, view_.fetcher().principal())) {
+    std::optional<DiskCache::ChunkLocation> located = disk_cache_.locate(object_, chunk);
+    if (!located || !std::ranges::contains(located->principals, fetcher_.principal())) {
       continue;
     }
     if (!object_.is_small()) {

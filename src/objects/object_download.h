@@ -30,6 +30,8 @@ class ObjectDownload {
   bool read_saved(std::span<char> out);
 
   View& view_;
+  DiskCache& disk_cache_;
+  Fetcher& fetcher_;
   const Object object_;
   const std::uint64_t end_;
   std::atomic<std::uint64_t> offset_;
@@ -40,7 +42,7 @@ class ObjectDownload {
   /// A replaced small object is copied whole, since its space in the disk cache's pack is freed.
   std::string saved_bytes_ FL_GUARDED_BY(mutex_);
 
-  const KeyedCallbacks::Registration watch_;
+  const KeyedCallbacks::Registration on_replacement_;  // Last, so that it is unregistered first.
 };
 
 }  // namespace feedline::objects

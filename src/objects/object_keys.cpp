@@ -259,7 +259,7 @@ Result<ObjectInfo> ObjectKeys::refresh(View& view, const ObjectInfo& listed, con
     return folder;
   }
   if (!current || current->version != listed.version) {
-    view.cache().listings().expire(view.origin(), parent_prefix(whole), ListingCache::Scope::folder);
+    expire_listing_of(view, whole);
   }
   if (current) {
     current->key = listed.key;

@@ -58,6 +58,12 @@ class ObjectKeys {
   Lru<CachedOrder> cached_orders_ FL_GUARDED_BY(mutex_);  // By the listing's address.
 };
 
+/// Expires the cached listing of the folder that holds `path`, which includes the view's root.
+inline void expire_listing_of(View& view, std::string_view path) {
+  view.cache().listings().expire(view.origin(), parent_prefix(path), ListingCache::Scope::folder);
+}
+
+/// The object for a result of `ObjectKeys::find`.
 inline Object object_of(const View& view, const ObjectInfo& found) {
   return {
       .origin = view.origin(), .key = view.root() + found.key, .version = found.version, .size = found.size};

@@ -97,21 +97,29 @@ Result<Volumes::SealResult> Volumes::seal_into(const ResolvedVolume& found, cons
   const auto about_source = with_context(source.text());
   const std::shared_ptr<View> view = FL_TRY(deps_.open_source_view(source, cancel));
   const std::uint64_t fingerprint =
-      FL_TRY(scan_source(*view, progress, cancel).transform_error(about_source));
+      FL_TRY(scan_source(view->walker(), view->root(), progress, cancel).transform_error(about_source));
   if (base != nullptr && base->version.fingerprint == fingerprint) {
     return SealResult{.built = {.version = base->version}};
   }
+  const auto has_source_changed = [&] -> Result<bool> {
+    const std::shared_ptr<View> fresh = FL_TRY(deps_.open_source_view(source, cancel));
+    JobProgress ignored;
+    return FL_TRY(scan_source(fresh->walker(), fresh->root(), ignored, cancel)) != fingerprint;
+  };
   const WriteTree fill = [&](PiecePacker& packer, IndexWriter& writer) -> Result<VersionRecord> {
-    const Result<std::uint64_t> sealed = seal_source({.view = *view,
-                                                      .base = base != nullptr ? base->index.get() : nullptr,
-                                                      .packer = packer,
-                                                      .writer = writer,
-                                                      .window = deps_.repositories.window_bytes(),
-                                                      .progress = progress},
-                                                     cancel);
-    JobProgress again;
-    if (sealed ? *sealed != fingerprint || FL_TRY(scan_source(*FL_TRY(deps_.open_source_view(source, cancel)),
-                                                              again, cancel)) != fingerprint
+    const SealJob job{.source = view->source(),
+                      .walker = view->walker(),
+                      .scheduler = view->scheduler(),
+                      .counters = view->cache().counters(),
+                      .origin = view->origin(),
+                      .root = view->root(),
+                      .base = base != nullptr ? base->index.get() : nullptr,
+                      .packer = packer,
+                      .writer = writer,
+                      .window = deps_.repositories.window_bytes(),
+                      .progress = progress};
+    const Result<std::uint64_t> sealed = seal_source(job, cancel);
+    if (sealed ? *sealed != fingerprint || FL_TRY(has_source_changed())
                : sealed.error().kind == ErrorKind::stale) {
       return fail(ErrorKind::stale,
                   "{} changed while it was being sealed{}. Nothing was published. Run it again, and it goes "

@@ -67,7 +67,7 @@ class Sealer {
 
   Result<> add_folder(const std::string& prefix, const ListingEntry& folder,
                       const std::optional<VolumeIndex::InodeView>& before) {
-    const TimedListing listed = FL_TRY(job_.view.walker().visit(job_.view.root() + prefix, cancel_));
+    const TimedListing listed = FL_TRY(job_.walker.visit(job_.root + prefix, cancel_));
     const Listing& listing = *listed.listing;
     std::vector<std::uint32_t> order(listing.size());
     std::ranges::iota(order, 0);
@@ -95,7 +95,7 @@ class Sealer {
 
   Result<> add_file(const std::string& prefix, const ListingEntry& entry,
                     std::optional<VolumeIndex::InodeView> before) {
-    const Object object = object_for(job_.view.origin(), job_.view.root() + prefix, entry);
+    const Object object = object_for(job_.origin, job_.root + prefix, entry);
     const InodeStat inode = inode_of(entry);
     const std::uint64_t stamp = hash64(object.id());
     if (before && (job_.base->stamp_of(before->id) != stamp || before->size != entry.size)) {
@@ -163,23 +163,25 @@ class Sealer {
         });
   }
 
-  /// The job may outlive this sealer, but not the view.
+  /// Starts a request, which may outlive this sealer and so must not refer to it.
   Result<std::shared_ptr<FetchedPieces>> fetch(const Object& object, ChunkRange run) {
     auto fetched = std::make_shared<FetchedPieces>();
-    const auto job = [&view = job_.view, object, run, fetched, ended = ended_] {
-      fetched->result.set_value(read_run(view, object, run, *fetched, [&] { return ended->load(); }));
+    const auto job = [&source = job_.source, &counters = job_.counters, object, run, fetched,
+                      ended = ended_] {
+      fetched->result.set_value(
+          read_chunks(source, counters, object, run, *fetched, [&] { return ended->load(); }));
     };
-    if (!job_.view.scheduler().submit(Priority::requested,
-                                      request_weight(object.bytes_in(run.first, run.count)), job, cancel_)) {
+    if (!job_.scheduler.submit(Priority::requested, request_weight(object.bytes_in(run.first, run.count)),
+                               job, cancel_)) {
       return cancelled();
     }
     return fetched;
   }
 
-  static Result<> read_run(View& view, const Object& object, ChunkRange run, FetchedPieces& out,
-                           const Cancel& cancel) {
+  static Result<> read_chunks(Source& source, CacheCounters& counters, const Object& object, ChunkRange run,
+                              FetchedPieces& out, const Cancel& cancel) {
     const auto take = [&](std::string_view bytes) {
-      view.cache().counters().fetched_bytes += bytes.size();
+      counters.fetched_bytes += bytes.size();
       while (!bytes.empty()) {
         const std::uint64_t size = object.bytes_in(run.first + out.pieces.size());
         out.bytes.resize(out.pieces.size() + 1);
@@ -199,9 +201,7 @@ class Sealer {
                               .offset = run.first * kPieceBytes,
                               .length = object.bytes_in(run.first, run.count)};
     return cancel() ? cancelled()
-                    : view.source()
-                          .read(request, take, cancel)
-                          .transform_error(with_context(printable(object.key)));
+                    : source.read(request, take, cancel).transform_error(with_context(printable(object.key)));
   }
 
   Result<> await(FetchedPieces& fetched) { return fetched.result.wait(cancel_).value_or(cancelled()); }
@@ -235,12 +235,13 @@ class Sealer {
 
 }  // namespace
 
-Result<std::uint64_t> scan_source(View& view, JobProgress& progress, const Cancel& cancel) {
+Result<std::uint64_t> scan_source(TreeWalker& walker, const std::string& root, JobProgress& progress,
+                                  const Cancel& cancel) {
   std::uint64_t fingerprint = 0;
   for (std::vector<std::string> folders{""}; !folders.empty();) {
     const std::string prefix = std::move(folders.back());
     folders.pop_back();
-    const TimedListing listed = FL_TRY(view.walker().visit(view.root() + prefix, cancel));
+    const TimedListing listed = FL_TRY(walker.visit(root + prefix, cancel));
     for (std::size_t index = 0; index < listed.listing->size(); ++index) {
       const ListingEntry entry = listed.listing->at(index);
       fingerprint += fingerprint_of(prefix + entry.name, entry);

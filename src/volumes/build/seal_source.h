@@ -11,11 +11,18 @@ namespace feedline::volume {
 
 /// Lists the whole source, and sets the totals of `progress`. Returns a fingerprint that changes whenever the
 /// tree does.
-Result<std::uint64_t> scan_source(View& view, JobProgress& progress, const Cancel& cancel);
+Result<std::uint64_t> scan_source(TreeWalker& walker, const std::string& root, JobProgress& progress,
+                                  const Cancel& cancel);
 
 struct SealJob {
-  View& view;
-  const VolumeIndex* base = nullptr;
+  Source& source;
+  TreeWalker& walker;
+  Scheduler&
+      scheduler;  ///< Runs the requests. It must end them before `source` and `counters` are destroyed.
+  CacheCounters& counters;
+  std::string origin;
+  std::string root;                   ///< The prefix of the folder to seal.
+  const VolumeIndex* base = nullptr;  ///< The version whose unchanged files are reused, if any.
   PiecePacker& packer;
   IndexWriter& writer;
   std::uint64_t window = 0;  ///< The most bytes that may be in flight from the source.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "view/cache.h"
+#include "disk_cache/disk_cache.h"
 
 namespace feedline::volume {
 
@@ -8,7 +8,15 @@ namespace feedline::volume {
 /// Thread-safe.
 class DiskQuota {
  public:
-  DiskQuota(Cache& cache, std::string folder) : cache_(cache), folder_(std::move(folder)) { recount(); }
+  struct Dependencies {
+    DiskCache& disk_cache;
+    std::atomic<std::uint64_t>& used_bytes;  ///< The counter from which the disk cache learns this use.
+    std::function<std::uint64_t()> available_bytes;  ///< What pins and volumes leave of the cache's size.
+  };
+
+  DiskQuota(std::string folder, Dependencies deps) : folder_(std::move(folder)), deps_(std::move(deps)) {
+    recount();
+  }
 
   /// Fails as `no_space` if `bytes` more can't fit.
   Result<> check(std::uint64_t bytes);
@@ -17,11 +25,11 @@ class DiskQuota {
   Result<> reserve(std::uint64_t bytes);
 
   /// Replaces the count by what is really on the disk.
-  void recount() { cache_.counters().volume_bytes = disk_bytes_beneath(folder_); }
+  void recount() { deps_.used_bytes = disk_bytes_beneath(folder_); }
 
  private:
-  Cache& cache_;
   const std::string folder_;
+  const Dependencies deps_;
 };
 
 }  // namespace feedline::volume

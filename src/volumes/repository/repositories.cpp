@@ -48,7 +48,9 @@ Repositories::Repositories(Cache& cache, std::uint64_t memory, OpenView open_vie
     : folder_(cache.folder() + "/volumes"),
       window_bytes_(std::max(memory / kWindowShare, kPackBytes)),
       open_view_(std::move(open_view)),
-      quota_(cache, folder_),
+      quota_(folder_, {.disk_cache = cache.disk_cache(),
+                       .used_bytes = cache.counters().volume_bytes,
+                       .available_bytes = [&cache] { return cache.room_for_pins(); }}),
       build_slots_(kMaxConcurrentBuilds) {
   defer_gc_of_local_volumes();
 }

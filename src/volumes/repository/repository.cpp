@@ -20,6 +20,9 @@ Repository::Repository(const SourceAddress& address, std::shared_ptr<View> view)
       is_folder_(address.scheme == "file"),
       is_in_place_(is_folder_ && is_on_local_disk('/' + address.path)),
       view_(std::move(view)),
+      cache_(&view_->cache()),
+      disk_cache_(&cache_->disk_cache()),
+      counters_(&cache_->counters()),
       source_(view_, &view_->source()) {}
 
 Repository::Repository(const std::string& folder, DiskQuota& quota)
@@ -117,7 +120,7 @@ Result<> Repository::stream_object(const Object& object, std::uint64_t offset, s
   }
   const auto count = [&](std::string_view bytes) {
     if (!is_in_place_) {
-      view_->cache().counters().fetched_bytes += bytes.size();
+      counters_->fetched_bytes += bytes.size();
     }
     return sink(bytes);
   };
@@ -171,7 +174,7 @@ bool Repository::prefetch(const std::string& key) {
 }
 
 void Repository::evict(const std::string& key) {
-  view_->cache().evict(view_->origin(), root_ + key);
+  cache_->evict(view_->origin(), root_ + key);
 }
 
 std::string Repository::id() const {
@@ -186,7 +189,7 @@ Result<> Repository::with_object(const std::string& key, const Cancel& cancel,
   if (used || used.error().kind != ErrorKind::stale || is_folder_) {
     return used;
   }
-  view_->cache().refresh(view_->origin(), std::string(trim(parent_prefix(root_ + key), "/")));
+  cache_->refresh(view_->origin(), std::string(trim(parent_prefix(root_ + key), "/")));
   return object_of(key, cancel).and_then(use);
 }
 

@@ -43,7 +43,7 @@ class Repository {
   void evict(const std::string& key);
 
   /// Grows whenever the disk cache drops bytes, which may be prefetched ones.
-  [[nodiscard]] std::uint64_t cache_removals() const { return view_->cache().disk_cache().removals(); }
+  [[nodiscard]] std::uint64_t cache_removals() const { return disk_cache_->removals(); }
 
   /// Counts the bytes fetched from this repository in `meter`.
   MeterSet::Subscription subscribe(Meter& meter) { return view_ ? view_->subscribe(root_, meter) : nullptr; }
@@ -74,9 +74,12 @@ class Repository {
   const SourceIdentity identity_;
   const bool is_folder_;
   const bool is_in_place_;
-  const std::shared_ptr<View> view_;
+  const std::shared_ptr<View> view_;  // Null for a repository in the cache's folder, like the next three.
+  Cache* const cache_ = nullptr;
+  DiskCache* const disk_cache_ = nullptr;
+  CacheCounters* const counters_ = nullptr;
   const std::shared_ptr<Source> source_;
-  DiskQuota* const quota_ = nullptr;
+  DiskQuota* const quota_ = nullptr;  // Null for a repository that a user has named.
 };
 
 }  // namespace feedline::volume
