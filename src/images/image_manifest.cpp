@@ -104,9 +104,9 @@ Result<ImageManifest> fetch_manifest(RegistryClient& registry, const ImageRefere
   FL_TRY(registry.get_blob(blob.digest, blob.size, append_to(text), cancel)
              .transform_error(with_context("its configuration")));
   const Json config = parse_json(text);
-  if (const auto own = platform_in(config);
-      own && (own->os != platform.os || own->architecture != platform.architecture)) {
-    return no_such_platform(platform, own->text());
+  if (const auto actual = platform_in(config);
+      actual && (actual->os != platform.os || actual->architecture != platform.architecture)) {
+    return no_such_platform(platform, actual->text());
   }
   return ImageManifest{.digest = as_digest(sha256(bytes)), .layers = FL_TRY(layers_of(manifest, config))};
 }

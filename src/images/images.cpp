@@ -24,12 +24,16 @@ Result<std::optional<VersionRecord>> version_in(const VolumeStorage& storage, co
                                                                   : std::optional(FL_TRY(version));
 }
 
+Result<std::vector<ImageRecord>> list_with_timeout(const StoredImages& stored, State state,
+                                                   const Cancel& cancel) {
+  return with_short_timeout(cancel, [&](const Cancel& stop) { return stored.images(state, stop); });
+}
+
 /// Returns whether there was a record.
 Result<bool> remove_records(const StoredImages& stored, const std::string& reference, const Cancel& cancel) {
   bool has_found = false;
   for (const State state : {State::complete, State::pending}) {
-    for (const ImageRecord& image :
-         FL_TRY(with_short_timeout(cancel, [&](const Cancel& stop) { return stored.images(state, stop); }))) {
+    for (const ImageRecord& image : FL_TRY(list_with_timeout(stored, state, cancel))) {
       FL_TRY(image.reference == reference ? stored.remove(image, state, cancel) : Result<>());
       has_found = has_found || image.reference == reference;
     }
@@ -47,145 +51,143 @@ struct Images::PreloadJob {
   volume::JobProgress& progress;
   RegistryClient registry{reference, request.caller, request.plain_http};
   std::optional<ImageRecord> old_record;  // The repository's record from an earlier preload.
-  std::vector<ManifestLayer> layers;
-  LayerTree::LowerLayers lower;
+  std::vector<ManifestLayer> layers;      // Empty if the registry is down.
+  LayerTree::LowerLayers lower;           // The layers that are done.
   PreloadResult result;
 };
 
 Result<Images::PreloadResult> Images::preload(const ImageRequest& request, volume::JobProgress& progress,
                                               const Cancel& cancel) {
-  PreloadJob work{
+  PreloadJob job{
       .request = request,
       .reference = FL_TRY(parse_reference(request.reference)),
       .platform = FL_TRY(parse_platform(request.platform).transform_error(with_context("--platform"))),
       .stored = FL_TRY(images_in(location_of(request))),
       .progress = progress};
-  FL_TRY(resolve_layers(work, cancel));
-  ImageRecord& image = work.result.image;
-  const StoredImages own = FL_TRY(images_in({}));
+  FL_TRY(resolve_layers(job, cancel));
+  ImageRecord& image = job.result.image;
+  const StoredImages local = FL_TRY(images_in({}));
   // A repository that already has the image is not written, so it may be read-only.
-  const bool publishes = request.store && work.old_record.value_or({}).digest != image.digest;
-  const auto note = [&](State state) {
-    return (publishes ? work.stored.put(image, state, cancel) : Result<>()).and_then([&] {
-      return own.put(image, state, cancel);
+  const bool updates_repository = request.store && job.old_record.value_or({}).digest != image.digest;
+  const auto put_records = [&](State state) {
+    return (updates_repository ? job.stored.put(image, state, cancel) : Result<>()).and_then([&] {
+      return local.put(image, state, cancel);
     });
   };
-  std::shared_ptr<void> kept = retain_layers(image.layers);
-  FL_TRY(note(State::pending));
-  const Result<> made = make_layers(work, cancel).and_then([&] { return note(State::complete); });
-  work.lower.clear();
-  kept.reset();
-  if (made || !volume::is_interruption(made.error())) {
+  std::shared_ptr<void> retained = retain_layers(image.layers);
+  FL_TRY(put_records(State::pending));
+  const Result<> outcome = store_layers(job, cancel).and_then([&] { return put_records(State::complete); });
+  job.lower.clear();
+  retained.reset();
+  if (outcome || !volume::is_interruption(outcome.error())) {
     // If this cleanup fails, the next removal does it.
-    std::ignore = own.remove(image, State::pending, cancel).and_then([&] { return collect_garbage(cancel); });
-    if (publishes && work.stored.remove(image, State::pending, cancel) && (!made || work.old_record)) {
-      std::ignore = collect_garbage(work.stored, work.stored, cancel);
+    std::ignore =
+        local.remove(image, State::pending, cancel).and_then([&] { return collect_garbage(cancel); });
+    if (updates_repository && job.stored.remove(image, State::pending, cancel) &&
+        (!outcome || job.old_record)) {
+      std::ignore = collect_garbage(job.stored, job.stored, cancel);
     }
   }
-  return made.transform([&] { return work.result; });
+  return outcome.transform([&] { return job.result; });
 }
 
-Result<> Images::resolve_layers(PreloadJob& work, const Cancel& cancel) {
-  ImageRecord& image = work.result.image;
-  image = {.reference = work.reference.text(),
-           .platform = work.platform.text(),
-           .store = location_of(work.request).text(),
+Result<> Images::resolve_layers(PreloadJob& job, const Cancel& cancel) {
+  ImageRecord& image = job.result.image;
+  image = {.reference = job.reference.text(),
+           .platform = job.platform.text(),
+           .store = location_of(job.request).text(),
            .created = WallClock::now()};
-  const Result<ImageRecord> published = with_short_timeout(
-      cancel, [&](const Cancel& stop) { return work.stored.find(image.reference, image.platform, stop); });
-  if (published || published.error().kind != ErrorKind::not_found) {
-    work.old_record = FL_TRY(published.transform_error(with_context(image.store)));
-    provenance_.remember(*work.old_record);
+  const Result<ImageRecord> record = with_short_timeout(
+      cancel, [&](const Cancel& stop) { return job.stored.find(image.reference, image.platform, stop); });
+  if (record || record.error().kind != ErrorKind::not_found) {
+    job.old_record = FL_TRY(record.transform_error(with_context(image.store)));
+    provenance_.remember({*job.old_record});
   }
-  Result<ImageManifest> manifest = fetch_manifest(work.registry, work.reference, work.platform, cancel);
-  if (!manifest && is_outage(manifest.error()) && work.old_record && work.request.store) {
-    image.digest = work.old_record->digest;
-    image.layers = work.old_record->layers;
+  Result<ImageManifest> manifest = fetch_manifest(job.registry, job.reference, job.platform, cancel);
+  // While the registry is down, a repository that has the image is enough.
+  if (!manifest && is_outage(manifest.error()) && job.old_record && job.request.store) {
+    image.digest = job.old_record->digest;
+    image.layers = job.old_record->layers;
     return {};
   }
   image.digest = FL_TRY(manifest).digest;
-  work.layers = std::move(manifest->layers);
-  for (const ManifestLayer& layer : work.layers) {
+  job.layers = std::move(manifest->layers);
+  for (const ManifestLayer& layer : job.layers) {
     image.layers.push_back(layer.chain_id);
   }
   return {};
 }
 
-Result<> Images::count_downloads(PreloadJob& work, const Cancel& cancel) {
+Result<> Images::count_download_bytes(PreloadJob& job, const Cancel& cancel) {
   bool has_read_records = false;
-  for (const ManifestLayer& layer : work.layers) {
-    const auto is_known = [&] { return provenance_.parent_of(work.reference, layer.chain_id).has_value(); };
-    const bool is_stored = FL_TRY(version_in(work.stored.storage_of(layer.chain_id), cancel)).has_value();
+  for (const ManifestLayer& layer : job.layers) {
+    const auto is_known = [&] { return provenance_.parent_of(job.reference, layer.chain_id).has_value(); };
+    const bool is_stored = FL_TRY(version_in(job.stored.storage_of(layer.chain_id), cancel)).has_value();
     if (is_stored && !is_known() && !std::exchange(has_read_records, true)) {
       // Records that can't be read only cost a download.
-      for (const ImageRecord& image : work.stored.images(State::complete, cancel).value_or({})) {
-        provenance_.remember(image);
-      }
+      provenance_.remember(job.stored.images(State::complete, cancel).value_or({}));
     }
-    work.progress.bytes += is_stored && is_known() ? 0 : layer.size;
+    job.progress.bytes += is_stored && is_known() ? 0 : layer.size;
   }
-  work.progress.totals_known = true;
+  job.progress.totals_known = true;
   return {};
 }
 
-Result<> Images::make_layers(PreloadJob& work, const Cancel& cancel) {
-  ImageRecord& image = work.result.image;
-  FL_TRY(count_downloads(work, cancel));
+Result<> Images::store_layers(PreloadJob& job, const Cancel& cancel) {
+  ImageRecord& image = job.result.image;
+  FL_TRY(count_download_bytes(job, cancel));
   for (std::size_t number = 0; number < image.layers.size(); ++number) {
-    const VolumeStorage storage = work.stored.storage_of(image.layers[number]);
+    const VolumeStorage storage = job.stored.storage_of(image.layers[number]);
     const auto about_layer =
         with_context(format_text("layer {} of {}{}", number + 1, image.layers.size(),
-                                 work.layers.empty() ? "" : ", " + work.layers[number].digest));
-    const VersionRecord version = FL_TRY(make_layer(work, number, cancel).transform_error(about_layer));
+                                 job.layers.empty() ? "" : ", " + job.layers[number].digest));
+    const VersionRecord version = FL_TRY(store_layer(job, number, cancel).transform_error(about_layer));
     const OpenVersion opened =
-        FL_TRY(deps_.repositories.open(storage, version, cancel).transform_error(about_layer));
-    FL_TRY(deps_.repositories
-               .download(opened, volume::Repositories::Trust::complete_copies, work.progress, cancel)
-               .transform_error(about_layer));
-    work.lower.push_back(opened.index);
+        FL_TRY(repositories_.open(storage, version, cancel).transform_error(about_layer));
+    FL_TRY(repositories_.download(opened, job.progress, cancel).transform_error(about_layer));
+    job.lower.push_back(opened.index);
     image.files += version.files;
     image.bytes += version.bytes;
   }
   return {};
 }
 
-Result<VersionRecord> Images::make_layer(PreloadJob& work, std::size_t number, const Cancel& cancel) {
-  const std::vector<std::string>& chain_ids = work.result.image.layers;
-  const VolumeStorage storage = work.stored.storage_of(chain_ids[number]);
-  const auto lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
+Result<VersionRecord> Images::store_layer(PreloadJob& job, std::size_t number, const Cancel& cancel) {
+  const std::vector<std::string>& chain_ids = job.result.image.layers;
+  const VolumeStorage storage = job.stored.storage_of(chain_ids[number]);
+  const auto lock = FL_TRY(repositories_.lock_volume(storage, cancel));
   std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel));
-  if (version && provenance_.parent_of(work.reference, chain_ids[number])) {
+  if (version && provenance_.parent_of(job.reference, chain_ids[number])) {
     return *version;
   }
-  if (work.layers.empty()) {
+  if (job.layers.empty()) {
     return fail(ErrorKind::unavailable, "the store lacks it, and the registry can't be reached");
   }
-  const UnpackJob job{.registry = work.registry,
-                      .layer = work.layers[number],
-                      .lower = work.lower,
-                      .max_bytes = work.request.max_layer_bytes,
-                      .progress = work.progress};
-  const auto fill = [&](volume::PiecePacker& packer, volume::IndexWriter& writer) {
-    return unpack_layer(job, packer, writer, cancel);
+  const UnpackJob unpack_job{.registry = job.registry,
+                             .layer = job.layers[number],
+                             .lower = job.lower,
+                             .max_bytes = job.request.max_layer_bytes,
+                             .progress = job.progress};
+  const auto write_tree = [&](volume::PiecePacker& packer, volume::IndexWriter& writer) {
+    return unpack_layer(unpack_job, packer, writer, cancel);
   };
   const auto only_one = [](const std::optional<VersionRecord>& newest, std::uint32_t, const VersionRecord&) {
     return newest ? 0U : 1U;
   };
   if (version) {
     // The stored layer came from another OCI repository, and any image's configuration can list its ID.
-    FL_TRY(verify_layer(job, cancel));
+    FL_TRY(verify_layer(unpack_job, cancel));
   } else {
-    ++work.result.unpacked_layers;
+    ++job.result.unpacked_layers;
     version =
-        FL_TRY(volume::build_version(deps_.repositories, storage, nullptr, fill, only_one, cancel)).version;
+        FL_TRY(volume::build_version(repositories_, storage, nullptr, write_tree, only_one, cancel)).version;
   }
-  provenance_.remember(work.reference, chain_ids[number], number > 0 ? chain_ids[number - 1] : "");
+  provenance_.remember(job.reference, chain_ids[number], number > 0 ? chain_ids[number - 1] : "");
   return *version;
 }
 
 Result<std::vector<ImageRecord>> Images::list(const ImageRequest& request, const Cancel& cancel) {
-  const StoredImages stored = FL_TRY(images_in(location_of(request)));
-  return with_short_timeout(cancel, [&](const Cancel& stop) { return stored.images(State::complete, stop); });
+  return list_with_timeout(FL_TRY(images_in(location_of(request))), State::complete, cancel);
 }
 
 Result<std::string> Images::remove(const ImageRequest& request, const Cancel& cancel) {
@@ -193,9 +195,9 @@ Result<std::string> Images::remove(const ImageRequest& request, const Cancel& ca
   bool has_found = FL_TRY(remove_records(FL_TRY(images_in({})), reference, cancel));
   FL_TRY(collect_garbage(cancel));
   if (request.store) {
-    const StoredImages store = FL_TRY(images_in(location_of(request)));
-    has_found = FL_TRY(remove_records(store, reference, cancel)) || has_found;
-    FL_TRY(collect_garbage(store, store, cancel));
+    const StoredImages stored = FL_TRY(images_in(location_of(request)));
+    has_found = FL_TRY(remove_records(stored, reference, cancel)) || has_found;
+    FL_TRY(collect_garbage(stored, stored, cancel));
   }
   if (!has_found) {
     return fail(ErrorKind::not_found, "{} is not preloaded. `feedline image list` shows those that are",
@@ -208,7 +210,7 @@ std::shared_ptr<void> Images::retain_layers(std::vector<std::string> chain_ids) 
   const MutexLock lock(mutex_);
   retained_.insert_range(chain_ids);
   return {this, [chain_ids = std::move(chain_ids)](Images* self) {
-            const MutexLock ending(self->mutex_);
+            const MutexLock release_lock(self->mutex_);
             for (const std::string& chain_id : chain_ids) {
               self->retained_.erase(self->retained_.find(chain_id));
             }
@@ -218,16 +220,16 @@ std::shared_ptr<void> Images::retain_layers(std::vector<std::string> chain_ids) 
 Result<std::optional<LocalLayer>> Images::find_local_layer(const std::string& chain_id,
                                                            const std::vector<ImageRecord>& images,
                                                            const Cancel& cancel) {
-  std::vector<std::string> folders = deps_.repositories.local_folders();
+  std::vector<std::string> folders = repositories_.local_folders();
   for (const ImageRecord& image : images) {
-    if (const Result<SourceAddress> store = parse_address(image.store);
-        store && store->scheme == "file" && volume::is_on_local_disk('/' + store->path)) {
-      folders.push_back('/' + store->path);
+    if (const Result<SourceAddress> address = parse_address(image.store);
+        address && address->scheme == "file" && volume::is_on_local_disk('/' + address->path)) {
+      folders.push_back('/' + address->path);
     }
   }
   for (const std::string& folder : folders) {
-    const VolumeStorage storage = StoredImages(deps_.repositories.open_folder(folder)).storage_of(chain_id);
-    const auto lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
+    const VolumeStorage storage = images_in_folder(folder).storage_of(chain_id);
+    const auto lock = FL_TRY(repositories_.lock_volume(storage, cancel));
     if (const std::optional<VersionRecord> version = FL_TRY(version_in(storage, cancel))) {
       return LocalLayer{.folder = folder, .chain_id = chain_id, .version = *version};
     }
@@ -238,18 +240,15 @@ Result<std::optional<LocalLayer>> Images::find_local_layer(const std::string& ch
 Result<bool> Images::may_use_layer(const LayerPull& pull, const Cancel& cancel) {
   const auto parent = [&] { return provenance_.parent_of(pull.image, pull.chain_id); };
   if (!parent() && deps_.default_repository) {
-    const StoredImages store = FL_TRY(images_in(*deps_.default_repository));
+    const StoredImages stored = FL_TRY(images_in(*deps_.default_repository));
     // Most Pods name their image as it was preloaded, and then one record is enough.
     const std::string platform = FL_TRY(parse_platform("")).text();
     if (const Result<ImageRecord> named = with_short_timeout(
-            cancel, [&](const Cancel& stop) { return store.find(pull.image.text(), platform, stop); })) {
-      provenance_.remember(*named);
+            cancel, [&](const Cancel& stop) { return stored.find(pull.image.text(), platform, stop); })) {
+      provenance_.remember({*named});
     }
     if (!parent()) {
-      for (const ImageRecord& image : FL_TRY(with_short_timeout(
-               cancel, [&](const Cancel& stop) { return store.images(State::complete, stop); }))) {
-        provenance_.remember(image);
-      }
+      provenance_.remember(FL_TRY(list_with_timeout(stored, State::complete, cancel)));
     }
   }
   return parent() == pull.parent;
@@ -261,11 +260,9 @@ Result<std::optional<LocalLayer>> Images::find_layer(const LayerPull& pull, cons
     return std::nullopt;
   }
   const std::vector<ImageRecord> images = FL_TRY(FL_TRY(images_in({})).images(State::complete, cancel));
-  for (const ImageRecord& image : images) {
-    provenance_.remember(image);
-  }
-  if (std::optional<LocalLayer> here = FL_TRY(find_local_layer(chain_id, images, cancel))) {
-    return FL_TRY(may_use_layer(pull, cancel)) ? here : std::nullopt;
+  provenance_.remember(images);
+  if (std::optional<LocalLayer> local = FL_TRY(find_local_layer(chain_id, images, cancel))) {
+    return FL_TRY(may_use_layer(pull, cancel)) ? local : std::nullopt;
   }
   if (!deps_.default_repository) {
     return std::nullopt;
@@ -276,34 +273,32 @@ Result<std::optional<LocalLayer>> Images::find_layer(const LayerPull& pull, cons
   if (!version || !FL_TRY(may_use_layer(pull, cancel))) {
     return std::nullopt;
   }
-  const OpenVersion opened = FL_TRY(deps_.repositories.open(storage, *version, cancel));
+  const OpenVersion opened = FL_TRY(repositories_.open(storage, *version, cancel));
   volume::JobProgress progress;
-  FL_TRY(deps_.repositories.download(opened, volume::Repositories::Trust::complete_copies, progress, cancel));
+  FL_TRY(repositories_.download(opened, progress, cancel));
   return LocalLayer{
       .folder = opened.local.repository().path_of(""), .chain_id = chain_id, .version = *version};
 }
 
 Result<OpenVersion> Images::open(const LocalLayer& layer, const Cancel& cancel) {
-  const VolumeStorage storage =
-      StoredImages(deps_.repositories.open_folder(layer.folder)).storage_of(layer.chain_id);
-  OpenVersion opened = FL_TRY(deps_.repositories.open(storage, layer.version, cancel));
+  const VolumeStorage storage = images_in_folder(layer.folder).storage_of(layer.chain_id);
+  OpenVersion opened = FL_TRY(repositories_.open(storage, layer.version, cancel));
   FL_TRY(opened.check_complete());
   return opened;
 }
 
 Result<> Images::collect_garbage(const Cancel& cancel) {
-  for (const std::string& folder : deps_.repositories.local_folders()) {
-    FL_TRY(
-        collect_garbage(StoredImages(deps_.repositories.open_folder(folder)), FL_TRY(images_in({})), cancel));
+  for (const std::string& folder : repositories_.local_folders()) {
+    FL_TRY(collect_garbage(images_in_folder(folder), FL_TRY(images_in({})), cancel));
   }
   return {};
 }
 
 /// The layers are listed before the records are read. A preload writes its pending record before it stores a
 /// layer, so a new layer is never taken for garbage.
-Result<> Images::collect_garbage(const StoredImages& store, const StoredImages& records,
+Result<> Images::collect_garbage(const StoredImages& stored, const StoredImages& records,
                                  const Cancel& cancel) {
-  const std::vector<std::string> layers = FL_TRY(store.layers(cancel));
+  const std::vector<std::string> layers = FL_TRY(stored.layers(cancel));
   const auto needed = [&] -> Result<std::set<std::string>> {
     MutexLock lock(mutex_);
     std::set<std::string> chain_ids(retained_.begin(), retained_.end());
@@ -321,24 +316,21 @@ Result<> Images::collect_garbage(const StoredImages& store, const StoredImages& 
     if (needed_at_first.contains(chain_id)) {
       continue;
     }
-    const VolumeStorage storage = store.storage_of(chain_id);
-    const auto layer_lock = FL_TRY(deps_.repositories.lock_volume(storage, cancel));
+    const VolumeStorage storage = stored.storage_of(chain_id);
+    const auto layer_lock = FL_TRY(repositories_.lock_volume(storage, cancel));
+    // A preload or a pull may have begun to use the layer since the first look.
     if (!FL_TRY(needed()).contains(chain_id)) {
       FL_TRY(storage.delete_version(0, cancel));
-      FL_TRY(volume::abandon_build(deps_.repositories, storage, cancel));
-      for (const volume::BuildHold& hold : deps_.repositories.is_copy(storage)
-                                               ? FL_TRY(storage.holds(cancel))
-                                               : std::vector<volume::BuildHold>()) {
-        FL_TRY(storage.release_hold(hold, cancel));
-      }
-      FL_TRY(deps_.repositories.collect_garbage(storage, cancel));
+      FL_TRY(volume::abandon_build(repositories_, storage, cancel));
+      FL_TRY(repositories_.is_copy(storage) ? storage.release_holds(std::nullopt, cancel) : Result<>());
+      FL_TRY(repositories_.collect_garbage(storage, cancel));
     }
   }
   return {};
 }
 
-Result<StoredImages> Images::images_in(const volume::StorageLocation& store) {
-  return StoredImages(FL_TRY(deps_.repositories.open(store).transform_error(with_context(store.text()))));
+Result<StoredImages> Images::images_in(const volume::StorageLocation& location) {
+  return StoredImages(FL_TRY(repositories_.open(location).transform_error(with_context(location.text()))));
 }
 
 }  // namespace feedline::image

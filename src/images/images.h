@@ -20,7 +20,7 @@ struct LocalLayer {
   volume::VersionRecord version;
 };
 
-/// Thread-safe.
+/// Preloads, lists and removes images, and finds their layers for the snapshotter. Thread-safe.
 class Images {
  public:
   struct Dependencies {
@@ -34,7 +34,7 @@ class Images {
     std::size_t unpacked_layers = 0;
   };
 
-  explicit Images(Dependencies setup) : deps_(std::move(setup)) {}
+  explicit Images(Dependencies deps) : deps_(std::move(deps)) {}
 
   Result<PreloadResult> preload(const ImageRequest& request, volume::JobProgress& progress,
                                 const Cancel& cancel);
@@ -69,18 +69,24 @@ class Images {
  private:
   struct PreloadJob;
 
-  Result<StoredImages> images_in(const volume::StorageLocation& store);
-  Result<> resolve_layers(PreloadJob& work, const Cancel& cancel);
-  Result<> count_downloads(PreloadJob& work, const Cancel& cancel);
-  Result<> make_layers(PreloadJob& work, const Cancel& cancel);
-  Result<volume::VersionRecord> make_layer(PreloadJob& work, std::size_t number, const Cancel& cancel);
+  Result<StoredImages> images_in(const volume::StorageLocation& location);
+  StoredImages images_in_folder(const std::string& folder) {
+    return StoredImages(repositories_.open_folder(folder));
+  }
+  Result<> resolve_layers(PreloadJob& job, const Cancel& cancel);
+  Result<> count_download_bytes(PreloadJob& job, const Cancel& cancel);
+  Result<> store_layers(PreloadJob& job, const Cancel& cancel);
+  Result<volume::VersionRecord> store_layer(PreloadJob& job, std::size_t number, const Cancel& cancel);
   Result<std::optional<LocalLayer>> find_local_layer(const std::string& chain_id,
                                                      const std::vector<ImageRecord>& images,
                                                      const Cancel& cancel);
   Result<bool> may_use_layer(const LayerPull& pull, const Cancel& cancel);
-  Result<> collect_garbage(const StoredImages& store, const StoredImages& records, const Cancel& cancel);
+
+  /// Frees the layers of `stored` that no image of `records`, no snapshot and no running call uses.
+  Result<> collect_garbage(const StoredImages& stored, const StoredImages& records, const Cancel& cancel);
 
   const Dependencies deps_;
+  volume::Repositories& repositories_ = deps_.repositories;
   LayerProvenance provenance_;
   Mutex mutex_;
   std::multiset<std::string> retained_ FL_GUARDED_BY(mutex_);  // Chain IDs.

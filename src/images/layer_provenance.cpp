@@ -14,10 +14,12 @@ void LayerProvenance::remember(const ImageReference& image, const std::string& c
   parents_.put(layer_in_repository(image, chain_id), std::move(parent));
 }
 
-void LayerProvenance::remember(const ImageRecord& record) {
-  const Result<ImageReference> image = parse_reference(record.reference);
-  for (std::size_t number = 0; image && number < record.layers.size(); ++number) {
-    remember(*image, record.layers[number], number > 0 ? record.layers[number - 1] : "");
+void LayerProvenance::remember(const std::vector<ImageRecord>& records) {
+  for (const ImageRecord& record : records) {
+    const Result<ImageReference> image = parse_reference(record.reference);
+    for (std::size_t number = 0; image && number < record.layers.size(); ++number) {
+      remember(*image, record.layers[number], number > 0 ? record.layers[number - 1] : "");
+    }
   }
 }
 

@@ -19,8 +19,8 @@ class LayerProvenance {
   /// `parent` is the chain ID of the layer beneath, or empty for the lowest.
   void remember(const ImageReference& image, const std::string& chain_id, std::string parent);
 
-  /// The record must be that of a finished preload.
-  void remember(const ImageRecord& record);
+  /// The records must be those of finished preloads.
+  void remember(const std::vector<ImageRecord>& records);
 
   /// The layer's parent, or nothing unless the image's OCI repository is known to hold the layer.
   std::optional<std::string> parent_of(const ImageReference& image, const std::string& chain_id);

@@ -30,30 +30,30 @@ Result<std::vector<std::pair<std::string, std::optional<Cursor>>>> walk_within(C
                                                                                std::string_view path,
                                                                                const auto& step,
                                                                                const auto& target) {
-  std::vector<std::pair<std::string, std::optional<Cursor>>> way;
+  std::vector<std::pair<std::string, std::optional<Cursor>>> resolved;
   std::vector<std::string_view> rest =
       split(path, '/') | std::views::reverse | std::ranges::to<std::vector>();
   for (unsigned followed = 0; !rest.empty();) {
     const std::string_view name = rest.back();
     rest.pop_back();
     if (name.empty() || name == "." || name == "..") {
-      way.resize(way.size() - (name == ".." && !way.empty() ? 1 : 0));
+      resolved.resize(resolved.size() - (name == ".." && !resolved.empty() ? 1 : 0));
       continue;
     }
-    const std::optional<Cursor> parent = way.empty() ? root : way.back().second;
+    const std::optional<Cursor> parent = resolved.empty() ? root : resolved.back().second;
     const std::optional<Cursor> child = parent ? step(*parent, name) : std::nullopt;
     const std::string_view link = child ? target(*child) : std::string_view();
     if (link.empty()) {
-      way.emplace_back(name, child);
+      resolved.emplace_back(name, child);
     } else {
-      way.resize(link.starts_with('/') ? 0 : way.size());
+      resolved.resize(link.starts_with('/') ? 0 : resolved.size());
       rest.append_range(split(link, '/') | std::views::reverse);
     }
-    if ((!link.empty() && ++followed > kMaxLinksFollowed) || way.size() > PATH_MAX / 2) {
+    if ((!link.empty() && ++followed > kMaxLinksFollowed) || resolved.size() > PATH_MAX / 2) {
       return fail(ErrorKind::too_large, "its path leads through too many links or folders");
     }
   }
-  return way;
+  return resolved;
 }
 
 /// Splits a path into folder and name, after removing "." and "..".
@@ -74,57 +74,56 @@ bool is_allowed(const std::string& name, mode_t type) {
 LayerTree::LayerTree(LowerLayers lower)
     : lower_(std::move(lower)), root_(new_node({.mode = kImpliedFolderMode})) {}
 
-Result<> LayerTree::add(TarEntry tar_entry) {
-  if (tar_entry.path.size() >= PATH_MAX || tar_entry.hard_link_to.value_or("").size() >= PATH_MAX) {
+Result<> LayerTree::add(TarEntry entry) {
+  if (entry.path.size() >= PATH_MAX || entry.hard_link_to.value_or("").size() >= PATH_MAX) {
     return fail(ErrorKind::too_large, "its path is longer than the limit of {} bytes", PATH_MAX - 1);
   }
-  const auto [path, name] = split_clean_path(tar_entry.path);
+  const auto [path, name] = split_clean_path(entry.path);
   if (name.empty()) {
     return {};
   }
   TreeNode& folder = *FL_TRY(make_folders(FL_TRY(resolve(path))));
-  FL_TRY(count_memory(name.size() + tar_entry.content.size() +
-                      (tar_entry.chunks.size() * sizeof(erofs::ChunkIndex))));
+  FL_TRY(
+      count_memory(name.size() + entry.content.size() + (entry.chunks.size() * sizeof(erofs::ChunkIndex))));
   if (name.starts_with(kWhiteoutPrefix)) {
-    return add_whiteout(folder, name, tar_entry);
+    return add_whiteout(folder, name, entry);
   }
   if (!volume::is_entry_name(name)) {
     return fail(ErrorKind::failed, "its name is longer than {} bytes", NAME_MAX);
   }
   const std::shared_ptr<TreeNode> original =
-      tar_entry.hard_link_to ? FL_TRY(hard_link_target(*tar_entry.hard_link_to)) : nullptr;
+      entry.hard_link_to ? FL_TRY(hard_link_target(*entry.hard_link_to)) : nullptr;
   std::shared_ptr<TreeNode>& node = (*folder.children)[name];
   if (original) {
     node = original;
-  } else if (!node || !node->children || !tar_entry.inode.is_folder()) {
-    node = new_node(tar_entry.inode);
-    node->content = std::move(tar_entry.content);
-    node->chunks = std::move(tar_entry.chunks);
+  } else if (!node || !node->children || !entry.inode.is_folder()) {
+    node = new_node(entry.inode);
+    node->content = std::move(entry.content);
+    node->chunks = std::move(entry.chunks);
   }
-  return apply_metadata(*node, tar_entry);
+  return apply_metadata(*node, entry);
 }
 
 /// The owner, mode and time in a hard link's tar entry also apply to the linked file.
-Result<> LayerTree::apply_metadata(TreeNode& node, TarEntry& tar_entry) {
+Result<> LayerTree::apply_metadata(TreeNode& node, TarEntry& entry) {
   const mode_t type = node.inode.type();
-  node.inode.mode = type | (type == S_IFLNK ? ACCESSPERMS : tar_entry.inode.mode & ALLPERMS);
-  node.inode.owner = tar_entry.inode.owner;
-  node.inode.group = tar_entry.inode.group;
-  node.inode.seconds = tar_entry.inode.seconds;
-  node.inode.nanoseconds = tar_entry.inode.nanoseconds;
-  std::erase_if(tar_entry.attributes,
-                [&](const auto& attribute) { return !is_allowed(attribute.first, type); });
+  node.inode.mode = type | (type == S_IFLNK ? ACCESSPERMS : entry.inode.mode & ALLPERMS);
+  node.inode.owner = entry.inode.owner;
+  node.inode.group = entry.inode.group;
+  node.inode.seconds = entry.inode.seconds;
+  node.inode.nanoseconds = entry.inode.nanoseconds;
+  std::erase_if(entry.attributes, [&](const auto& attribute) { return !is_allowed(attribute.first, type); });
   ExtendedAttributes earlier = volume::decode_attributes(node.attributes).value_or({});
   if (type != S_IFDIR) {
     earlier.erase("security.capability");  // Setting the owner drops it.
   }
-  tar_entry.attributes.merge(earlier);
-  node.attributes = FL_TRY(volume::encode_attributes(tar_entry.attributes));
+  entry.attributes.merge(earlier);
+  node.attributes = FL_TRY(volume::encode_attributes(entry.attributes));
   memory_ += node.attributes.size();
   return {};
 }
 
-Result<> LayerTree::add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& tar_entry) {
+Result<> LayerTree::add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& entry) {
   if (name == kOpaqueName) {
     if (!lower_.empty()) {
       ExtendedAttributes attributes = volume::decode_attributes(folder.attributes).value_or({});
@@ -141,11 +140,11 @@ Result<> LayerTree::add_whiteout(TreeNode& folder, std::string_view name, const 
     folder.children->erase(hidden);
     return {};
   }
-  const auto [entry, is_new] = folder.children->emplace(
-      hidden, new_node({.mode = S_IFCHR, .owner = tar_entry.inode.owner, .group = tar_entry.inode.group}));
+  const auto [position, is_new] = folder.children->emplace(
+      hidden, new_node({.mode = S_IFCHR, .owner = entry.inode.owner, .group = entry.inode.group}));
   // A whiteout hides only what lies beneath this layer.
-  return !is_new && entry->second->children ? add_whiteout(*entry->second, kOpaqueName, tar_entry)
-                                            : Result<>();
+  return !is_new && position->second->children ? add_whiteout(*position->second, kOpaqueName, entry)
+                                               : Result<>();
 }
 
 Result<std::shared_ptr<LayerTree::TreeNode>> LayerTree::hard_link_target(std::string_view path) const {
@@ -210,8 +209,8 @@ Result<> LayerTree::inherit_metadata(TreeNode& folder, std::span<const std::stri
       return node.type() == S_IFLNK ? node.content : std::string_view();
     };
     const VolumeIndex::InodeView top = FL_TRY(index->read_inode(index->root()));
-    const auto way = FL_TRY(walk_within(top, path, step, target));
-    const std::optional<VolumeIndex::InodeView> found = way.empty() ? top : way.back().second;
+    const auto resolved = FL_TRY(walk_within(top, path, step, target));
+    const std::optional<VolumeIndex::InodeView> found = resolved.empty() ? top : resolved.back().second;
     if (found && found->is_folder()) {
       TarEntry same{.inode = found->inode(),
                     .attributes = volume::decode_attributes(found->attributes).value_or({})};

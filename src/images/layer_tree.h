@@ -28,7 +28,7 @@ class LayerTree {
   /// `lower` are the layers beneath, the lowest first.
   explicit LayerTree(LowerLayers lower);
 
-  Result<> add(TarEntry tar_entry);
+  Result<> add(TarEntry entry);
   Result<> write(volume::IndexWriter& writer);
 
  private:
@@ -45,9 +45,9 @@ class LayerTree {
   [[nodiscard]] Result<std::vector<std::string>> resolve(std::string_view path) const;
   Result<TreeNode*> make_folders(const std::vector<std::string>& parts);
   Result<> inherit_metadata(TreeNode& folder, std::span<const std::string> parts);
-  Result<> add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& tar_entry);
+  Result<> add_whiteout(TreeNode& folder, std::string_view name, const TarEntry& entry);
   [[nodiscard]] Result<std::shared_ptr<TreeNode>> hard_link_target(std::string_view path) const;
-  Result<> apply_metadata(TreeNode& node, TarEntry& tar_entry);
+  Result<> apply_metadata(TreeNode& node, TarEntry& entry);
   Result<> count_memory(std::uint64_t bytes);
   static Result<> write_node(const std::shared_ptr<TreeNode>& node, volume::IndexWriter& writer);
 

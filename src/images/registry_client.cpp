@@ -15,9 +15,9 @@ constexpr std::uint64_t kMaxManifestBytes = 4 * kMiB;
 constexpr unsigned kMaxRedirects = 10;
 constexpr Duration kStallTimeout = 30s;
 
-/// These add up to 6 s of attempts in which nothing arrives.
-constexpr Duration kFirstPause = 200ms;
-constexpr Duration kLastPause = 3200ms;
+/// The backoff doubles, and adds up to 6 s over attempts in which nothing arrives. Progress resets it.
+constexpr Duration kFirstBackoff = 200ms;
+constexpr Duration kMaxBackoff = 3200ms;
 
 constexpr std::string_view kManifestTypes =
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
@@ -87,8 +87,8 @@ RegistryClient::RegistryClient(ImageReference image, Caller caller, bool plain_h
 
 Result<std::string> RegistryClient::get_manifest(const std::string& name, const Cancel& cancel) {
   std::string bytes;
-  const auto add = [&](std::string_view piece) -> Result<> {
-    if (bytes.append(piece).size() > kMaxManifestBytes) {
+  const auto add = [&](std::string_view data) -> Result<> {
+    if (bytes.append(data).size() > kMaxManifestBytes) {
       return fail(ErrorKind::too_large, "its manifest is past the limit of {}",
                   format_size(kMaxManifestBytes));
     }
@@ -103,60 +103,60 @@ Result<std::string> RegistryClient::get_manifest(const std::string& name, const 
 
 Result<> RegistryClient::get_blob(const std::string& digest, std::uint64_t size, const ByteSink& sink,
                                   const Cancel& cancel) {
-  Digest found(Digest::Algorithm::sha256);
+  Digest hasher(Digest::Algorithm::sha256);
   std::uint64_t count = 0;
-  const auto pass = [&](std::string_view piece) -> Result<> {
-    count += piece.size();
+  const auto hash_and_forward = [&](std::string_view data) -> Result<> {
+    count += data.size();
     if (count > size) {
       return fail(ErrorKind::failed,
                   "it is longer than the {} bytes that the manifest gives, so its digest is wrong", size);
     }
-    found.add(piece);
-    return sink(piece);
+    hasher.add(data);
+    return sink(data);
   };
-  FL_TRY(download("blobs/" + digest, pass, cancel));
+  FL_TRY(download("blobs/" + digest, hash_and_forward, cancel));
   if (count < size) {
     return fail(ErrorKind::failed, "it is cut short: the registry has {} of its {} bytes. Push it again",
                 count, size);
   }
-  if (const std::string real = as_digest(found.finish()); real != digest) {
-    return fail(ErrorKind::failed, "the registry's bytes have the wrong digest {}. Push it again", real);
+  if (const std::string actual = as_digest(hasher.finish()); actual != digest) {
+    return fail(ErrorKind::failed, "the registry's bytes have the wrong digest {}. Push it again", actual);
   }
   return {};
 }
 
 Result<> RegistryClient::download(const std::string& path, const ByteSink& sink, const Cancel& cancel) {
-  std::uint64_t delivered = 0;
-  for (Duration pause = kFirstPause;; pause *= 2) {
-    const std::uint64_t offset = delivered;
+  std::uint64_t received = 0;
+  for (Duration backoff = kFirstBackoff;; backoff *= 2) {
+    const std::uint64_t offset = received;
     std::optional<std::uint64_t> skip;
-    Instant heard = SteadyClock::now();
-    Result<> taken;
-    const auto take = [&](const HttpResponse& response, std::string_view piece) {
+    Instant last_activity = SteadyClock::now();
+    Result<> sink_result;
+    const auto on_bytes = [&](const HttpResponse& response, std::string_view data) {
       // A server may ignore the range.
       skip = skip.value_or(response.header("content-range").empty() ? offset : 0);
-      const std::uint64_t known = std::min(*skip, piece.size());
-      *skip -= known;
-      delivered += piece.size() - known;
-      taken = sink(piece.substr(known));
-      heard = SteadyClock::now();
-      return taken;
+      const std::uint64_t repeated = std::min(*skip, data.size());
+      *skip -= repeated;
+      received += data.size() - repeated;
+      sink_result = sink(data.substr(repeated));
+      last_activity = SteadyClock::now();
+      return sink_result;
     };
-    Result<> outcome =
-        get(path, offset, take, [&] { return SteadyClock::now() - heard > kStallTimeout || cancel(); });
+    Result<> outcome = get(path, offset, on_bytes,
+                           [&] { return SteadyClock::now() - last_activity > kStallTimeout || cancel(); });
     if (!outcome && outcome.error().kind == ErrorKind::cancelled && !cancel()) {
       outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kStallTimeout));
-      pause *= 4;
+      backoff *= 4;  // A stall counts as three failed attempts.
     }
-    pause = delivered > offset ? kFirstPause : pause;
-    if (outcome || !taken || !is_outage(outcome.error())) {
+    backoff = received > offset ? kFirstBackoff : backoff;
+    if (outcome || !sink_result || !is_outage(outcome.error())) {
       return outcome;
     }
-    if (pause > kLastPause) {
+    if (backoff > kMaxBackoff) {
       return outcome.transform_error(with_context(
-          delivered > 0 ? format_text("it is cut short after {} bytes", delivered) : image_.registry));
+          received > 0 ? format_text("it is cut short after {} bytes", received) : image_.registry));
     }
-    FL_TRY(sleep_for(pause, cancel) ? Result<>() : cancelled());
+    FL_TRY(sleep_for(backoff, cancel) ? Result<>() : cancelled());
   }
 }
 
@@ -180,19 +180,19 @@ Result<> RegistryClient::get(const std::string& path, std::uint64_t offset, cons
     server_ = "http://" + image_.registry;
     first = send();
   }
-  FinalResponse answer = FL_TRY(std::move(first));
-  const auto is_from_registry = [&] { return answer.server == server_of(server_); };
-  if (const std::string_view challenge = answer.response.header("www-authenticate");
-      answer.response.status == 401 && !challenge.empty() && is_from_registry()) {
+  FinalResponse last = FL_TRY(std::move(first));
+  const auto is_from_registry = [&] { return last.server == server_of(server_); };
+  if (const std::string_view challenge = last.response.header("www-authenticate");
+      last.response.status == 401 && !challenge.empty() && is_from_registry()) {
     FL_TRY(authenticate(challenge, cancel));
-    answer = FL_TRY(send());
+    last = FL_TRY(send());
   }
-  if (kind_of_status(answer.response.status) == ErrorKind::denied && !is_from_registry()) {
+  if (kind_of_status(last.response.status) == ErrorKind::denied && !is_from_registry()) {
     return fail(ErrorKind::denied,
                 "{} redirects to {}, which denies the request (HTTP {}). A login is not sent to another host",
-                image_.registry, printable(answer.server), answer.response.status);
+                image_.registry, printable(last.server), last.response.status);
   }
-  return answer.response.ok() ? Result<>() : error_for(answer.response);
+  return last.response.ok() ? Result<>() : error_for(last.response);
 }
 
 Result<RegistryClient::FinalResponse> RegistryClient::follow_redirects(HttpRequest request,
@@ -262,24 +262,24 @@ Result<std::string> RegistryClient::fetch_token(const std::map<std::string, std:
   if (!response.ok()) {
     return error_for(response);
   }
-  const Json answer = parse_json(response.body);
-  return text_of(answer, answer.contains("token") ? "token" : "access_token");
+  const Json body = parse_json(response.body);
+  return text_of(body, body.contains("token") ? "token" : "access_token");
 }
 
 std::unexpected<Error> RegistryClient::error_for(const HttpResponse& response) const {
-  const Json answer = parse_json(response.body);
-  const Json& errors = field_of(answer, "errors");
-  const std::string words =
+  const Json body = parse_json(response.body);
+  const Json& errors = field_of(body, "errors");
+  const std::string detail =
       errors.is_array() && !errors.empty() ? ", " + quoted_message(text_of(errors[0], "message")) : "";
   const ErrorKind kind = kind_of_status(response.status);
   if (kind == ErrorKind::denied) {
     return fail(kind, "{} denied {} (HTTP {}{}). Check the name, and run `docker login {}`", image_.registry,
                 login_ && !login_->is_anonymous() ? "these credentials" : "an anonymous user",
-                response.status, words, image_.registry);
+                response.status, detail, image_.registry);
   }
   return fail(kind == ErrorKind::stale ? ErrorKind::failed : kind, "{} (HTTP {}{})",
               kind == ErrorKind::not_found ? "it is not found in the registry" : "the registry refuses",
-              response.status, words);
+              response.status, detail);
 }
 
 }  // namespace feedline::image

@@ -56,22 +56,22 @@ Result<std::string> find_helper(const std::string& name, const Caller& caller) {
 Result<RegistryLogin> run_helper(const std::string& helper, const ImageReference& image, const Caller& caller,
                                  const Cancel& cancel) {
   const std::string name = "docker-credential-" + helper;
-  const Fd question(::memfd_create("registry", MFD_CLOEXEC));
-  FL_TRY(write_at(question,
+  const Fd input(::memfd_create("registry", MFD_CLOEXEC));
+  FL_TRY(write_at(input,
                   image.registry == kDefaultRegistry ? format_text("https://index.{}/v1/", kDefaultRegistry)
                                                      : image.registry,
                   0));
-  const Fd answer(::memfd_create("login", MFD_CLOEXEC));
+  const Fd output(::memfd_create("login", MFD_CLOEXEC));
   ChildProcess child = FL_TRY(
       ChildProcess::spawn({.arguments = {FL_TRY(find_helper(name, caller)), "get"},
                            .environment = caller.environment,
                            .directory = caller.directory,
-                           .descriptors = {{STDIN_FILENO, question.get()}, {STDOUT_FILENO, answer.get()}}}));
-  for (const Cancel late = cancel_after(kHelperTimeout); !child.poll() && !late();) {
+                           .descriptors = {{STDIN_FILENO, input.get()}, {STDOUT_FILENO, output.get()}}}));
+  for (const Cancel timed_out = cancel_after(kHelperTimeout); !child.poll() && !timed_out();) {
     FL_TRY(sleep_for(5ms, cancel) ? Result<>() : cancelled());
   }
   const int status = child.finish(0s);
-  const std::string text = FL_TRY(read_file(answer.path(), kMiB));
+  const std::string text = FL_TRY(read_file(output.path(), kMiB));
   if (status != 0) {
     // The credential helper protocol signals a missing login only by this text.
     return text.contains("credentials not found")

@@ -8,7 +8,7 @@
 namespace feedline::image {
 namespace {
 
-/// A Pod's start may wait for all of a bucket's records.
+/// Records are read in parallel, since a Pod's start may wait for all records of a bucket.
 constexpr std::size_t kMaxConcurrentRecordReads = 16;
 
 std::string folder_for(StoredImages::RecordState state) {

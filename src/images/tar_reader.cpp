@@ -47,27 +47,25 @@ std::string text_or_empty(const char* text) {
 }
 
 Result<TarEntry> tar_entry_from(archive_entry* entry) {
-  TarEntry tar_entry{.path = text_or_empty(archive_entry_pathname(entry)),
-                     .inode = FL_TRY(inode_from(entry))};
+  TarEntry result{.path = text_or_empty(archive_entry_pathname(entry)), .inode = FL_TRY(inode_from(entry))};
   if (archive_entry_hardlink(entry) != nullptr) {
-    tar_entry.hard_link_to = archive_entry_hardlink(entry);
-    tar_entry.inode.size = 0;
-  } else if (tar_entry.inode.type() == S_IFLNK) {
-    tar_entry.content = text_or_empty(archive_entry_symlink(entry));
-    if (tar_entry.content.empty() || tar_entry.content.size() >= PATH_MAX) {
+    result.hard_link_to = archive_entry_hardlink(entry);
+    result.inode.size = 0;
+  } else if (result.inode.type() == S_IFLNK) {
+    result.content = text_or_empty(archive_entry_symlink(entry));
+    if (result.content.empty() || result.content.size() >= PATH_MAX) {
       return fail(ErrorKind::failed, "it is a link with no target, or too long a one");
     }
-  } else if (tar_entry.inode.type() == 0 ||
-             !std::ranges::contains(erofs::kFileTypes, tar_entry.inode.type())) {
+  } else if (result.inode.type() == 0 || !std::ranges::contains(erofs::kFileTypes, result.inode.type())) {
     return fail(ErrorKind::failed, "it is of an unknown type");
   }
   archive_entry_xattr_reset(entry);
   const char* name = nullptr;
   const void* value = nullptr;
   for (std::size_t size = 0; archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;) {
-    tar_entry.attributes[name] = std::string_view(static_cast<const char*>(value), size);
+    result.attributes[name] = std::string_view(static_cast<const char*>(value), size);
   }
-  return tar_entry;
+  return result;
 }
 
 }  // namespace
@@ -87,9 +85,9 @@ Result<std::unique_ptr<TarReader>> TarReader::open(const Fd& stream, std::uint64
   archive_read_support_filter_zstd(compressed);
   archive_read_support_format_raw(compressed);
   archive_read_support_format_empty(compressed);
-  archive_entry* whole = nullptr;
+  archive_entry* stream_entry = nullptr;
   int status = archive_read_open_fd(compressed, stream.get(), kStreamBlockBytes);
-  status = status == ARCHIVE_OK ? archive_read_next_header(compressed, &whole) : status;
+  status = status == ARCHIVE_OK ? archive_read_next_header(compressed, &stream_entry) : status;
   if (status < ARCHIVE_OK) {
     return self->failure(compressed);
   }
@@ -124,13 +122,13 @@ Result<std::optional<TarEntry>> TarReader::next() {
   if (status != ARCHIVE_OK && status != ARCHIVE_WARN) {
     return failure(tar_.get());
   }
-  TarEntry tar_entry = FL_TRY(tar_entry_from(entry).transform_error(
+  TarEntry result = FL_TRY(tar_entry_from(entry).transform_error(
       with_context(printable(text_or_empty(archive_entry_pathname(entry)).substr(0, PATH_MAX)))));
-  if (tar_entry.inode.size > limit_ - file_bytes_) {
+  if (result.inode.size > limit_ - file_bytes_) {
     return too_large();
   }
-  file_bytes_ += tar_entry.inode.size;
-  return tar_entry;
+  file_bytes_ += result.inode.size;
+  return result;
 }
 
 Result<> TarReader::read(std::span<char> out) {

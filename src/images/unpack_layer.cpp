@@ -8,18 +8,18 @@
 namespace feedline::image {
 namespace {
 
-Result<> read_content(TarReader& tar, TarEntry& tar_entry, volume::PiecePacker& packer, std::string& buffer,
+Result<> read_content(TarReader& tar, TarEntry& entry, volume::PiecePacker& packer, std::string& buffer,
                       const Cancel& cancel) {
-  if (tar_entry.inode.size <= volume::kInlineBytes) {
-    tar_entry.content.resize(tar_entry.content.size() + tar_entry.inode.size);
-    return tar.read(std::span(tar_entry.content).first(tar_entry.inode.size));
+  if (entry.inode.size <= volume::kInlineBytes) {
+    entry.content.resize(entry.content.size() + entry.inode.size);
+    return tar.read(std::span(entry.content).first(entry.inode.size));
   }
-  for (std::uint64_t done = 0; done < tar_entry.inode.size; done += volume::kPieceBytes) {
+  for (std::uint64_t done = 0; done < entry.inode.size; done += volume::kPieceBytes) {
     const std::span<char> piece =
-        std::span(buffer).first(std::min(volume::kPieceBytes, tar_entry.inode.size - done));
+        std::span(buffer).first(std::min(volume::kPieceBytes, entry.inode.size - done));
     FL_TRY(done > 0 && cancel() ? cancelled() : tar.read(piece));
     const std::string_view bytes(piece.data(), piece.size());
-    tar_entry.chunks.push_back(FL_TRY(packer.add(volume::describe_piece(bytes), bytes, 0)));
+    entry.chunks.push_back(FL_TRY(packer.add(volume::describe_piece(bytes), bytes, 0)));
   }
   return {};
 }
@@ -27,12 +27,12 @@ Result<> read_content(TarReader& tar, TarEntry& tar_entry, volume::PiecePacker& 
 Result<> read_entries(TarReader& tar, LayerTree& tree, volume::PiecePacker& packer,
                       volume::VersionRecord& version, const Cancel& cancel) {
   std::string buffer(volume::kPieceBytes, '\0');
-  while (std::optional<TarEntry> tar_entry = FL_TRY(tar.next())) {
-    FL_TRY(read_content(tar, *tar_entry, packer, buffer, cancel));
-    version.files += tar_entry->inode.is_folder() ? 0 : 1;
-    version.bytes += tar_entry->inode.size;
-    const auto about_member = with_context(printable(tar_entry->path.substr(0, kKiB)));
-    FL_TRY(tree.add(*std::move(tar_entry)).transform_error(about_member));
+  while (std::optional<TarEntry> entry = FL_TRY(tar.next())) {
+    FL_TRY(read_content(tar, *entry, packer, buffer, cancel));
+    version.files += entry->inode.is_folder() ? 0 : 1;
+    version.bytes += entry->inode.size;
+    const auto about_entry = with_context(printable(entry->path.substr(0, kKiB)));
+    FL_TRY(tree.add(*std::move(entry)).transform_error(about_entry));
   }
   return {};
 }
@@ -51,25 +51,25 @@ Result<> read_layer(const UnpackJob& job, const Fd& stream, const ReadTar& read)
 }
 
 Result<> download_layer(const UnpackJob& job, const ReadTar& read, const Cancel& cancel) {
-  const auto [near, far] = FL_TRY(socket_pair(SOCK_STREAM));
-  std::atomic<bool> is_pointless = false;
+  const auto [read_end, write_end] = FL_TRY(socket_pair(SOCK_STREAM));
+  std::atomic<bool> is_abandoned = false;
   Result<> downloaded;
   std::jthread download([&] {
     // Even if the tar reader has failed, the download goes on, since a wrong digest is the more useful error.
-    const auto pass = [&](std::string_view bytes) {
+    const auto forward = [&](std::string_view bytes) {
       job.progress.done_bytes += bytes.size();
-      std::ignore = send_all(far, bytes);
+      std::ignore = send_all(write_end, bytes);
       return Result<>();
     };
-    downloaded = job.registry.get_blob(job.layer.digest, job.layer.size, pass,
-                                       [&] { return is_pointless || cancel(); });
-    ::shutdown(far.get(), SHUT_WR);
+    downloaded = job.registry.get_blob(job.layer.digest, job.layer.size, forward,
+                                       [&] { return is_abandoned || cancel(); });
+    ::shutdown(write_end.get(), SHUT_WR);
   });
-  Result<> outcome = read_layer(job, near, read);
-  is_pointless = !outcome && outcome.error().kind != ErrorKind::failed;
-  ::shutdown(near.get(), SHUT_RDWR);
+  Result<> outcome = read_layer(job, read_end, read);
+  is_abandoned = !outcome && outcome.error().kind != ErrorKind::failed;
+  ::shutdown(read_end.get(), SHUT_RDWR);
   download.join();
-  FL_TRY(is_pointless ? Result<>() : downloaded);
+  FL_TRY(is_abandoned ? Result<>() : downloaded);
   return outcome;
 }
 

@@ -19,7 +19,7 @@ constexpr Duration kUploadAbandonedAfter = 24h;
 constexpr std::uint64_t kMaxDestinationBytes = 4 * kKiB;
 constexpr std::uint64_t kMaxHeadersBytes = 64 * kKiB;
 
-/// MD5 runs at under 1 GB/s on one core.
+/// Parts are rehashed in parallel, since MD5 runs at under 1 GB/s on one core.
 constexpr std::size_t kMaxConcurrentRehashes = 8;
 
 constexpr std::string_view kOriginalPrefix = "original-";
@@ -88,9 +88,9 @@ void MultipartStaging::recover(const std::string& id) {
       upload.originals[stem] = part.tag;
     } else if (part.number > 0 && !upload.destination.empty()) {
       // A kill can leave a part beside the one that replaced it.
-      StagedPart& kept = upload.parts[part.number];
-      staged_bytes_ += part.time > kept.time ? part.size - kept.size : 0;
-      kept = part.time > kept.time ? part : kept;
+      StagedPart& staged = upload.parts[part.number];
+      staged_bytes_ += part.time > staged.time ? part.size - staged.size : 0;
+      staged = part.time > staged.time ? part : staged;
     }
   }
 }
@@ -104,7 +104,7 @@ Result<std::string> MultipartStaging::begin(const std::string& destination, cons
   FL_TRY(headers.empty() ? Result<>() : replace_file(folder_ + id + "/headers", encode_headers(headers)));
   FL_TRY(replace_file(folder_ + id + "/place", destination));
   FL_TRY(sync_folder(folder_));
-  // The next worker takes the time from the same file.
+  // The time is that of the file, so that a restarted worker reports the same.
   struct stat status{};
   if (::stat((folder_ + id + "/place").c_str(), &status) != 0) {
     return fail_errno("cannot begin the upload");
@@ -140,13 +140,13 @@ Result<> MultipartStaging::add(const std::string& id, const std::string& destina
         ::rename(arriving.c_str(), path_of(id, part).c_str()) != 0) {
       return fail_errno("cannot keep the part");
     }
-    StagedPart& kept = upload.parts[part.number];
-    if (kept.number > 0 && kept.tag != part.tag) {
-      ::unlink(path_of(id, kept).c_str());
+    StagedPart& staged = upload.parts[part.number];
+    if (staged.number > 0 && staged.tag != part.tag) {
+      ::unlink(path_of(id, staged).c_str());
     }
-    staged_bytes_ += part.size - kept.size;
+    staged_bytes_ += part.size - staged.size;
     upload.time = part.time = WallClock::now();
-    kept = std::move(part);
+    staged = std::move(part);
   }
   return sync_folder(folder_ + id);
 }
@@ -238,11 +238,12 @@ Error MultipartStaging::discard(const std::string& id, const StagedPart& part, E
     return damage;
   }
   std::map<unsigned, StagedPart>& parts = upload->second.parts;
-  if (const auto kept = parts.find(part.number); kept != parts.end() && kept->second.time == part.time) {
+  if (const auto staged = parts.find(part.number);
+      staged != parts.end() && staged->second.time == part.time) {
     log::warning("in the upload {}, {}", id, damage.message);
     ::unlink(path_of(id, part).c_str());
     staged_bytes_ -= part.size;
-    parts.erase(kept);
+    parts.erase(staged);
   }
   return damage;
 }

@@ -10,10 +10,10 @@ namespace {
 constexpr std::uint64_t kChunksPerFetch = 2;
 constexpr std::size_t kMaxConcurrentFetches = 4;
 
-Result<> read_located(const DiskCache::ChunkLocation& located, std::uint64_t size, std::uint64_t offset,
-                      std::span<char> out) {
+Result<> read_chunk_at(const DiskCache::ChunkLocation& location, std::uint64_t size, std::uint64_t offset,
+                       std::span<char> out) {
   return read_checked(
-      {.file = *located.file, .position = located.position, .size = size, .checksums = located.checksums},
+      {.file = *location.file, .position = location.position, .size = size, .checksums = location.checksums},
       offset, out);
 }
 
@@ -41,18 +41,18 @@ Result<> ObjectDownload::read(std::span<char> out, const Cancel& cancel) {
 }
 
 Result<> ObjectDownload::fetch_rest(const Cancel& cancel) {
-  const ChunkRange run = remaining_chunks();
-  if (object_.is_small() || disk_cache_.contains(object_, run)) {
+  const ChunkRange remaining = remaining_chunks();
+  if (object_.is_small() || disk_cache_.contains(object_, remaining)) {
     return {};
   }
   const auto fetch = [&](std::size_t index) {
-    const std::uint64_t passed = index * kChunksPerFetch;
-    const ChunkRange part{.first = run.first + passed,
-                          .count = std::min(kChunksPerFetch, run.count - passed)};
+    const std::uint64_t skipped = index * kChunksPerFetch;
+    const ChunkRange part{.first = remaining.first + skipped,
+                          .count = std::min(kChunksPerFetch, remaining.count - skipped)};
     return fetcher_.fetch(object_, part, {.allow_overflow = true, .wait_for_others = true}, cancel)
         .transform([](Fetcher::FetchStatus) {});
   };
-  Result<> fetched = parallel_for(divide_up(run.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
+  Result<> fetched = parallel_for(divide_up(remaining.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
   if (!fetched && fetched.error().kind == ErrorKind::stale) {
     expire_listing_of(view_, object_.key);
   }
@@ -67,16 +67,16 @@ ChunkRange ObjectDownload::remaining_chunks() const {
 
 /// Runs on the thread that replaces the object.
 void ObjectDownload::save_cached_bytes() {
-  const ChunkRange run = remaining_chunks();
+  const ChunkRange remaining = remaining_chunks();
   const MutexLock lock(mutex_);
-  for (std::uint64_t chunk = run.first; chunk < run.first + run.count; ++chunk) {
-    std::optional<DiskCache::ChunkLocation> located = disk_cache_.locate(object_, chunk);
-    if (!located || !std::ranges::contains(located->principals, fetcher_.principal())) {
+  for (std::uint64_t chunk = remaining.first; chunk < remaining.first + remaining.count; ++chunk) {
+    std::optional<DiskCache::ChunkLocation> location = disk_cache_.locate(object_, chunk);
+    if (!location || !std::ranges::contains(location->principals, fetcher_.principal())) {
       continue;
     }
     if (!object_.is_small()) {
-      saved_chunks_.insert_or_assign(chunk, *std::move(located));
-    } else if (std::string bytes(object_.size, '\0'); read_located(*located, object_.size, 0, bytes)) {
+      saved_chunks_.insert_or_assign(chunk, *std::move(location));
+    } else if (std::string bytes(object_.size, '\0'); read_chunk_at(*location, object_.size, 0, bytes)) {
       saved_bytes_ = std::move(bytes);
     }
   }
@@ -93,9 +93,9 @@ bool ObjectDownload::read_saved(std::span<char> out) {
   if (saved == saved_chunks_.end()) {
     return false;
   }
-  const DiskCache::ChunkLocation located = saved->second;
+  const DiskCache::ChunkLocation location = saved->second;
   lock.unlock();
-  return read_located(located, object_.bytes_in(chunk), offset_ % kChunkBytes, out).has_value();
+  return read_chunk_at(location, object_.bytes_in(chunk), offset_ % kChunkBytes, out).has_value();
 }
 
 }  // namespace feedline::objects

@@ -24,7 +24,8 @@ std::string path_at(const Listing& listing, std::size_t index) {
   return std::string(listing.name_at(index)).append(suffix_of(listing.kind_at(index)));
 }
 
-/// A `part` folder stands for the start of long names, and is no folder among the keys.
+/// A name too long for a file system is split, and its first part shows as a `part` folder. That is no folder
+/// among the keys.
 bool is_part_folder(const Listing& listing, std::size_t index) {
   return listing.kind_at(index) == EntryKind::folder && escape_of(listing.name_at(index)) == Escape::part;
 }
@@ -97,6 +98,7 @@ Result<std::optional<ObjectInfo>> find_object(View& view, std::string_view stem,
 
 }  // namespace
 
+/// Walks the folders beneath the prefix in key order, until one page is full.
 class ObjectKeys::PageBuilder {
  public:
   PageBuilder(ObjectKeys& keys, View& view, const KeyQuery& query, const Cancel& cancel)
@@ -119,7 +121,7 @@ class ObjectKeys::PageBuilder {
 
   /// By key. The names in a `part` folder can sort among those of its siblings, so children are merged here
   /// before they are added to the page.
-  using Waiting = std::multimap<std::string, Child>;
+  using PendingChildren = std::multimap<std::string, Child>;
 
   Result<TimedListing> list(const std::string& folder) {
     const std::string prefix = view_.root() + folder;
@@ -141,35 +143,35 @@ class ObjectKeys::PageBuilder {
     // A `part` folder that sorts before the page can still hold keys of it.
     auto next = order->has_part_folders ? order->sorted.begin()
                                         : std::ranges::partition_point(order->sorted, is_before);
-    Waiting waiting;
+    PendingChildren pending;
     for (; next != order->sorted.end() && page_.last.empty(); ++next) {
-      const std::string key = enqueue(folder, listing, *next, waiting);
+      const std::string key = enqueue(folder, listing, *next, pending);
       if (key > query_.prefix && !key.starts_with(query_.prefix)) {
         break;
       }
-      while (!waiting.empty() && waiting.begin()->first <= key && page_.last.empty()) {
-        FL_TRY(take_first(waiting));
+      while (!pending.empty() && pending.begin()->first <= key && page_.last.empty()) {
+        FL_TRY(take_first(pending));
       }
     }
-    while (!waiting.empty() && page_.last.empty()) {
-      FL_TRY(take_first(waiting));
+    while (!pending.empty() && page_.last.empty()) {
+      FL_TRY(take_first(pending));
     }
     return {};
   }
 
   /// Returns the entry's key.
   static std::string enqueue(const std::string& folder, const Listing& listing, std::size_t index,
-                             Waiting& waiting) {
+                             PendingChildren& pending) {
     Child child{.path = folder + path_at(listing, index),
                 .entry = listing.at(index),
                 .is_part_folder = is_part_folder(listing, index)};
     std::string key = key_of_path(child.path);
-    waiting.emplace(key, std::move(child));
+    pending.emplace(key, std::move(child));
     return key;
   }
 
-  Result<> take_first(Waiting& waiting) {
-    const auto first = waiting.extract(waiting.begin());
+  Result<> take_first(PendingChildren& pending) {
+    const auto first = pending.extract(pending.begin());
     const std::string& key = first.key();
     const Child& child = first.mapped();
     if (is_before_page(key, child.entry.kind) ||
@@ -179,7 +181,7 @@ class ObjectKeys::PageBuilder {
     if (child.is_part_folder) {
       const TimedListing listed = FL_TRY(list(child.path));
       for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-        enqueue(child.path, *listed.listing, index, waiting);
+        enqueue(child.path, *listed.listing, index, pending);
       }
     } else if (child.entry.kind == EntryKind::folder && common_prefix_of(key).empty()) {
       FL_TRY(visit(child.path));
@@ -205,16 +207,16 @@ class ObjectKeys::PageBuilder {
   }
 
   void add(ObjectInfo object) {
-    const std::string group = common_prefix_of(object.key);
-    if (!group.empty() && group == last_) {
+    const std::string common_prefix = common_prefix_of(object.key);
+    if (!common_prefix.empty() && common_prefix == last_) {
       return;
     }
     if (page_.objects.size() + page_.common_prefixes.size() == query_.limit) {
       page_.last = last_;
-    } else if (group.empty()) {
+    } else if (common_prefix.empty()) {
       last_ = page_.objects.emplace_back(std::move(object)).key;
     } else {
-      last_ = page_.common_prefixes.emplace_back(group);
+      last_ = page_.common_prefixes.emplace_back(common_prefix);
     }
   }
 
@@ -248,8 +250,8 @@ Result<ObjectInfo> ObjectKeys::find(View& view, const std::string& key, const Ca
 }
 
 Result<ObjectInfo> ObjectKeys::refresh(View& view, const ObjectInfo& listed, const Cancel& cancel) {
-  const std::string whole = view.root() + listed.key;
-  Result<ObjectInfo> current = view.source().stat(whole, cancel);
+  const std::string full_path = view.root() + listed.key;
+  Result<ObjectInfo> current = view.source().stat(full_path, cancel);
   if (!current && current.error().kind != ErrorKind::not_found) {
     return current;
   }
@@ -259,7 +261,7 @@ Result<ObjectInfo> ObjectKeys::refresh(View& view, const ObjectInfo& listed, con
     return folder;
   }
   if (!current || current->version != listed.version) {
-    expire_listing_of(view, whole);
+    expire_listing_of(view, full_path);
   }
   if (current) {
     current->key = listed.key;

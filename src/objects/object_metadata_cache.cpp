@@ -28,7 +28,7 @@ std::optional<ObjectMetadata> ObjectMetadataCache::find(const View& view, const 
   if (known == nullptr || known->version != object.version) {
     return std::nullopt;
   }
-  // When only the metadata is replaced, S3 keeps the version and changes the time.
+  // When only the metadata is replaced, S3 changes the time but not the version.
   known->modified = known->modified == WallTime() ? object.modified : known->modified;
   return known->modified == object.modified ? std::optional(known->metadata) : std::nullopt;
 }

@@ -12,9 +12,9 @@ constexpr std::uint64_t kReadThroughBytes = 4 * kBlockBytes;
 
 void BlockHasher::add(std::string_view bytes) {
   while (!bytes.empty()) {
-    const std::string_view piece = bytes.substr(0, kBlockBytes - partial_block_.size());
-    bytes.remove_prefix(piece.size());
-    if (partial_block_.append(piece).size() == kBlockBytes) {
+    const std::string_view data = bytes.substr(0, kBlockBytes - partial_block_.size());
+    bytes.remove_prefix(data.size());
+    if (partial_block_.append(data).size() == kBlockBytes) {
       of_whole_blocks_.append_range(checksums_of(partial_block_));
       partial_block_.clear();
     }
@@ -32,11 +32,11 @@ Result<SpooledBody> SpooledBody::create(Cache& cache, std::uint64_t size) {
     return fail(ErrorKind::too_large, "{} is more than the cache can hold on its way. Raise --cache-size",
                 format_size(size));
   }
-  DiskSpace::ReservationPtr room = cache.disk_cache().reserve(size, {.may_evict_active = true});
-  if (!room) {
+  DiskSpace::ReservationPtr reservation = cache.disk_cache().reserve(size, {.may_evict_active = true});
+  if (!reservation) {
     return fail(ErrorKind::throttled, "unsent and pinned bytes fill the cache. Raise --cache-size");
   }
-  return SpooledBody(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(room));
+  return SpooledBody(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(reservation));
 }
 
 Result<> SpooledBody::append(std::string_view bytes) {
@@ -52,16 +52,16 @@ Payload SpooledBody::payload() const {
   return {.size = size_, .read = std::move(read)};
 }
 
-Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view piece)>& sink,
+Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view data)>& sink,
                       const Cancel& cancel) {
-  std::string piece;
-  for (std::uint64_t done = 0; done < bytes.size; done += piece.size()) {
+  std::string data;
+  for (std::uint64_t done = 0; done < bytes.size; done += data.size()) {
     if (cancel()) {
       return cancelled();
     }
-    piece.resize(std::min(kReadThroughBytes, bytes.size - done));
-    FL_TRY(bytes.read(done, piece));
-    FL_TRY(sink(piece));
+    data.resize(std::min(kReadThroughBytes, bytes.size - done));
+    FL_TRY(bytes.read(done, data));
+    FL_TRY(sink(data));
   }
   return {};
 }

@@ -36,8 +36,8 @@ class SpooledBody {
   [[nodiscard]] Checksums checksums() const { return hasher_.checksums(); }
 
  private:
-  SpooledBody(Fd file, DiskSpace::ReservationPtr room)
-      : file_(std::move(file)), reservation_(std::move(room)) {}
+  SpooledBody(Fd file, DiskSpace::ReservationPtr reservation)
+      : file_(std::move(file)), reservation_(std::move(reservation)) {}
 
   Fd file_;
   DiskSpace::ReservationPtr reservation_;
@@ -46,7 +46,7 @@ class SpooledBody {
 };
 
 /// Gives `sink` all of `bytes`, in order.
-Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view piece)>& sink,
+Result<> read_through(const Payload& bytes, const std::function<Result<>(std::string_view data)>& sink,
                       const Cancel& cancel);
 
 /// Reading fails as `stale` if that version is gone. The arguments must outlive the result.

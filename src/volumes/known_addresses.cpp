@@ -20,19 +20,19 @@ Result<KnownAddresses::Addresses> KnownAddresses::read() {
   if (!bytes && bytes.error().kind == ErrorKind::not_found) {
     return Addresses();
   }
-  const Result<AddressesFile> book = decode_named<AddressesFile>(FL_TRY(bytes), kAddressesFormats);
-  if (!book) {
+  const Result<AddressesFile> decoded = decode_named<AddressesFile>(FL_TRY(bytes), kAddressesFormats);
+  if (!decoded) {
     return fail(ErrorKind::failed, "{} is damaged. Remove it, and name each store again with --store", file_);
   }
-  return std::get<Addresses>(*book);
+  return std::get<Addresses>(*decoded);
 }
 
 Result<> KnownAddresses::update(const std::function<void(Addresses&)>& edit) {
-  const MutexLock changing(update_mutex_);
-  Addresses pages = FL_TRY(read());
-  const std::string before = encode_named(AddressesFile(pages), kAddressesFormats);
-  edit(pages);
-  const std::string after = encode_named(AddressesFile(pages), kAddressesFormats);
+  const MutexLock lock(update_mutex_);
+  Addresses addresses = FL_TRY(read());
+  const std::string before = encode_named(AddressesFile(addresses), kAddressesFormats);
+  edit(addresses);
+  const std::string after = encode_named(AddressesFile(addresses), kAddressesFormats);
   return after == before ? Result<>() : replace_file(file_, after);
 }
 

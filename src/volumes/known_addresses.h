@@ -19,7 +19,7 @@ class KnownAddresses {
   explicit KnownAddresses(std::string file) : file_(std::move(file)) {}
 
   Result<Addresses> read();
-  Result<> update(const std::function<void(Addresses& pages)>& edit);
+  Result<> update(const std::function<void(Addresses& addresses)>& edit);
 
  private:
   const std::string file_;

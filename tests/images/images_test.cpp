@@ -1,6 +1,5 @@
 #include <ranges>
 
-#include "frontends/snapshotter/snapshotter.h"
 #include "images/layer_tree.h"
 #include "images/registry_client.h"
 #include "support/volume_indexes.h"
@@ -39,9 +38,9 @@ TEST(RegistryChallenge, MayHaveCommasInQuotes) {
 
 TEST(Layers, NoPathLeadsOutOfTheTree) {
   LayerTree tree({});
-  for (const TarEntry& member : {file_at("../../a"), link_at("up", "../../.."), file_at("up/b"),
-                                 link_at("top", "/c/../d"), file_at("top/e"), file_at("/")}) {
-    must(tree.add(member));
+  for (const TarEntry& entry : {file_at("../../a"), link_at("up", "../../.."), file_at("up/b"),
+                                link_at("top", "/c/../d"), file_at("top/e"), file_at("/")}) {
+    must(tree.add(entry));
   }
   const auto index = volume::index_from([&](volume::IndexWriter& writer) { must(tree.write(writer)); });
   EXPECT_EQ(volume::inodes_of(*index) | std::views::keys | std::ranges::to<std::vector>(),
@@ -57,43 +56,6 @@ TEST(Layers, RefuseWhatNoFileSystemWouldTake) {
   }
   EXPECT_FALSE(tree.add(file_at(std::string(256, 'n'))));
   EXPECT_FALSE(tree.add({.path = "link", .hard_link_to = "a"}));
-}
-
-TEST(SnapshotRecords, FollowContainerdsRulesAndOutlastTheirProcess) {
-  using snapshotter::SnapshotKind;
-  const Scratch scratch;
-  const auto cache = must(Cache::open({.folder = scratch.path(), .capacity = kGiB, .memory = 32 * kMiB}));
-  volume::Repositories stores(*cache, 32 * kMiB, {});
-  Images images({.repositories = stores, .layers_in_snapshots = [] { return std::set<std::string>(); }});
-  const std::string folder = scratch.path() + "/snapshots";
-  std::optional<snapshotter::Snapshotter> snapshots(std::in_place, folder, images, true);
-
-  const auto first = must(snapshots->prepare({.name = "unpacking"}, never_cancel));
-  EXPECT_EQ(first.type, "bind");
-  EXPECT_EQ(kind_of(snapshots->prepare({.name = "early", .parent = "unpacking"}, never_cancel)),
-            ErrorKind::usage);
-  must(snapshots->commit("unpacking", "base", "", {{"a.b/c", "1,2"}}));
-  const auto top = must(snapshots->prepare({.name = "top", .parent = "base"}, never_cancel));
-  EXPECT_EQ(top.options.back(), "lowerdir=" + first.source);
-  EXPECT_EQ(
-      must(snapshots->prepare({.name = "view", .parent = "base", .kind = SnapshotKind::view}, never_cancel))
-          .source,
-      first.source);
-  must(snapshots->update("top", {{"x", "y"}, {"ignored", "z"}}, {"labels.x"}));
-  must(make_private_folder(folder + "/9/fs"));
-
-  snapshots.emplace(folder, images, true);
-  EXPECT_EQ(must(snapshots->mount_of("top")).options, top.options);
-  EXPECT_EQ(must(snapshots->find("top")).labels, (snapshotter::Labels{{"x", "y"}}));
-  EXPECT_EQ(must(snapshots->list({R"(labels."a.b/c"=="1,2",parent=="")", "kind==view"})).size(), 2);
-  EXPECT_EQ(kind_of(snapshots->prepare({.name = "top"}, never_cancel)), ErrorKind::exists);
-  EXPECT_EQ(kind_of(snapshots->remove("base")), ErrorKind::not_empty);
-  for (const char* name : {"top", "view", "base"}) {
-    must(snapshots->remove(name));
-  }
-  EXPECT_EQ(kind_of(snapshots->find("unpacking")), ErrorKind::not_found);
-  must(snapshots->clean_up(never_cancel));
-  EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
 
 }  // namespace

@@ -30,24 +30,24 @@ inline std::shared_ptr<const VolumeIndex> index_from(const std::function<void(In
 
 /// By path, with "" for the root.
 inline std::map<std::string, VolumeIndex::InodeView> inodes_of(const VolumeIndex& index) {
-  std::map<std::string, VolumeIndex::InodeView> nodes{{"", must(index.read_inode(index.root()))}};
-  for (const auto& [path, node] : nodes) {
+  std::map<std::string, VolumeIndex::InodeView> inodes{{"", must(index.read_inode(index.root()))}};
+  for (const auto& [path, node] : inodes) {
     const auto add = [&](const VolumeIndex::FolderEntry& entry) {
       if (entry.name != "." && entry.name != "..") {
-        nodes[join_path(path, entry.name)] = must(index.read_inode(entry.id));
+        inodes[join_path(path, entry.name)] = must(index.read_inode(entry.id));
       }
       return true;
     };
     must(node.is_folder() ? index.list(node, 0, add) : Result<>());
   }
-  return nodes;
+  return inodes;
 }
 
-/// The second version of the store in tests/golden.
+/// The second version of the repository in tests/golden.
 inline std::string golden_index() {
-  const std::string shelf = FEEDLINE_GOLDEN "/volume-format-1/volumes/golden/";
-  const VersionRecord version = must(decode_version(must(read_file(shelf + "versions/2", kMiB))));
-  return must(read_file(shelf + "indexes/" + name_of(version.build), kMiB));
+  const std::string folder = FEEDLINE_GOLDEN "/volume-format-1/volumes/golden/";
+  const VersionRecord version = must(decode_version(must(read_file(folder + "versions/2", kMiB))));
+  return must(read_file(folder + "indexes/" + name_of(version.build), kMiB));
 }
 
 }  // namespace feedline::volume

@@ -72,7 +72,7 @@ TEST(VolumeIndex, FindsEachNameOfAFolderOfAnySizeAndNoOther) {
   }
 }
 
-/// A machine with a source, and its own store.
+/// A machine with a source, and its local repository.
 class VolumeHistory : public testing::Test {
  protected:
   void change_source(std::mt19937_64& random) {
@@ -104,10 +104,10 @@ class VolumeHistory : public testing::Test {
     return files;
   }
 
-  Result<std::shared_ptr<View>> view_of(const StorageLocation& place) {
+  Result<std::shared_ptr<View>> view_of(const StorageLocation& location) {
     return std::make_shared<View>(
-        *cache_, FL_TRY(open_source(place.address, {}, std::nullopt, cache_->spools(), never_cancel)),
-        View::Options{.path = place.address.path, .not_before = WallClock::now()});
+        *cache_, FL_TRY(open_source(location.address, {}, std::nullopt, cache_->spools(), never_cancel)),
+        View::Options{.path = location.address.path, .not_before = WallClock::now()});
   }
 
   static VolumeRequest request(std::uint32_t number) {
@@ -120,33 +120,36 @@ class VolumeHistory : public testing::Test {
   std::map<std::string, std::string> files_;
   const std::unique_ptr<Cache> cache_ =
       must(Cache::open({.folder = scratch_.path() + "/cache", .capacity = kGiB, .memory = 32 * kMiB}));
-  Repositories stores_{*cache_, 32 * kMiB, [this](const StorageLocation& place) { return view_of(place); }};
-  KnownAddresses book_{scratch_.path() + "/book"};
-  Volumes volumes_{
-      {.repositories = stores_,
-       .known_addresses = book_,
-       .open_source_view = [this](const StorageLocation& place, const Cancel&) { return view_of(place); }}};
+  Repositories repositories_{*cache_, 32 * kMiB,
+                             [this](const StorageLocation& location) { return view_of(location); }};
+  KnownAddresses known_addresses_{scratch_.path() + "/book"};
+  Volumes volumes_{{.repositories = repositories_,
+                    .known_addresses = known_addresses_,
+                    .open_source_view = [this](const StorageLocation& location, const Cancel&) {
+                      return view_of(location);
+                    }}};
   // NOLINTEND(readability-identifier-naming)
 };
 
 TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
   std::mt19937_64 random(2);  // NOLINT(*-random-generator-seed)
-  JobProgress tally;
+  JobProgress progress;
   change_source(random);
-  must(volumes_.create(request(0), must(parse_address("file://" + source_)), random(), tally, never_cancel));
+  must(volumes_.create(request(0), must(parse_address("file://" + source_)), random(), progress,
+                       never_cancel));
   std::map<std::uint32_t, std::map<std::string, std::string>> versions{{1, files_}};
-  for (int turn = 0; turn < 16; ++turn) {
+  for (int round = 0; round < 16; ++round) {
     change_source(random);
-    versions.emplace(
-        must(volumes_.update(request(0), std::nullopt, random(), tally, never_cancel)).built.version.number,
-        files_);
+    versions.emplace(must(volumes_.update(request(0), std::nullopt, random(), progress, never_cancel))
+                         .built.version.number,
+                     files_);
     if (versions.size() > 3) {
-      const auto doomed = std::next(versions.begin(), static_cast<int>(random() % versions.size()));
-      must(volumes_.remove(request(doomed->first), never_cancel));
-      versions.erase(doomed);
+      const auto deleted = std::next(versions.begin(), static_cast<int>(random() % versions.size()));
+      must(volumes_.remove(request(deleted->first), never_cancel));
+      versions.erase(deleted);
     }
     for (const auto& [number, files] : versions) {
-      ASSERT_TRUE(read_version(number) == files) << "version " << number << " in turn " << turn;
+      ASSERT_TRUE(read_version(number) == files) << "version " << number << " in round " << round;
     }
   }
   EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);

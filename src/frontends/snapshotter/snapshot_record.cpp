@@ -57,21 +57,21 @@ Result<SnapshotRecord> decode_snapshot(std::string_view bytes) {
 }
 
 Result<bool> matches(const SnapshotRecord& snapshot, std::string_view filter) {
-  bool all_hold = true;
+  bool all_match = true;
   for (std::string_view rest = filter; !rest.empty(); rest.remove_prefix(rest.empty() ? 0 : 1)) {
     const std::optional<std::string> value = take_field(rest, snapshot);
     const bool is_equality = rest.starts_with("==");
-    bool holds = value.has_value();
+    bool is_match = value.has_value();
     if (is_equality || rest.starts_with("!=")) {
       rest.remove_prefix(2);
-      holds = (value == take_word(rest, ",")) == is_equality;
+      is_match = (value == take_word(rest, ",")) == is_equality;
     }
     if (!rest.empty() && !rest.starts_with(',')) {
       return fail(ErrorKind::usage, "the filter {} has more than == and !=", printable(filter));
     }
-    all_hold = all_hold && holds;
+    all_match = all_match && is_match;
   }
-  return all_hold;
+  return all_match;
 }
 
 }  // namespace feedline::snapshotter

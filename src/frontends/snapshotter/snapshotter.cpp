@@ -40,14 +40,14 @@ bool is_for_unpacking(const SnapshotRecord& snapshot, const std::string& chain_i
          name.ends_with(' ' + chain_id);
 }
 
-/// The numbered folders.
+/// The numbers of the snapshots' folders.
 std::vector<std::uint64_t> numbers_in(const std::string& folder) {
   std::vector<std::uint64_t> numbers;
   std::error_code missing;
   for (const fs::path& path : fs::directory_iterator(folder, missing)) {
-    numbers.append_range(parse_number<std::uint64_t>(path.filename().native())
-                             .transform([](std::uint64_t number) { return std::vector{number}; })
-                             .value_or({}));
+    if (const auto number = parse_number<std::uint64_t>(path.filename().native())) {
+      numbers.push_back(*number);
+    }
   }
   return numbers;
 }
@@ -129,7 +129,7 @@ Result<bool> Snapshotter::commit_preloaded(SnapshotRecord wanted, const std::str
   const image::Images::LayerPull pull{.image = FL_TRY(image::parse_reference(name->second)),
                                       .chain_id = chain_id,
                                       .parent = FL_TRY(chain_id_of(wanted.parent))};
-  const std::shared_ptr<void> kept = images_.retain_layers({chain_id});
+  const std::shared_ptr<void> retained = images_.retain_layers({chain_id});
   wanted.kind = SnapshotKind::committed;
   wanted.layer = FL_TRY(images_.find_layer(pull, cancel));
   if (!wanted.layer) {
@@ -213,15 +213,15 @@ Result<SnapshotRecord> Snapshotter::find(const std::string& name) {
 
 Result<SnapshotRecord> Snapshotter::update(const std::string& name, const Labels& labels,
                                            const std::vector<std::string>& paths) {
-  constexpr std::string_view kOneLabel = "labels.";
+  constexpr std::string_view kLabelPathPrefix = "labels.";
   const MutexLock lock(mutex_);
   StoredSnapshot changed = *FL_TRY(find_stored(name));
   for (const std::string& path : paths.empty() ? std::vector<std::string>{"labels"} : paths) {
     if (path == "labels") {
       changed.snapshot.labels = labels;
-    } else if (!path.starts_with(kOneLabel)) {
+    } else if (!path.starts_with(kLabelPathPrefix)) {
       return fail(ErrorKind::usage, "a snapshot's {} can't be changed", printable(path));
-    } else if (const std::string label = path.substr(kOneLabel.size()); labels.contains(label)) {
+    } else if (const std::string label = path.substr(kLabelPathPrefix.size()); labels.contains(label)) {
       changed.snapshot.labels[label] = labels.at(label);
     } else {
       changed.snapshot.labels.erase(label);
@@ -235,13 +235,13 @@ Result<SnapshotRecord> Snapshotter::update(const std::string& name, const Labels
 Result<std::vector<SnapshotRecord>> Snapshotter::list(const std::vector<std::string>& filters) {
   std::vector<SnapshotRecord> found;
   const MutexLock lock(mutex_);
-  for (const StoredSnapshot& one : snapshots_ | std::views::values) {
+  for (const StoredSnapshot& stored : snapshots_ | std::views::values) {
     bool is_wanted = filters.empty();
     for (const std::string& filter : filters) {
-      is_wanted = FL_TRY(matches(one.snapshot, filter)) || is_wanted;
+      is_wanted = FL_TRY(matches(stored.snapshot, filter)) || is_wanted;
     }
     if (is_wanted) {
-      found.push_back(one.snapshot);
+      found.push_back(stored.snapshot);
     }
   }
   return found;
@@ -249,14 +249,14 @@ Result<std::vector<SnapshotRecord>> Snapshotter::list(const std::vector<std::str
 
 Result<Snapshotter::DiskUsage> Snapshotter::usage(const std::string& name) {
   MutexLock lock(mutex_);
-  const StoredSnapshot one = *FL_TRY(find_stored(name));
+  const StoredSnapshot stored = *FL_TRY(find_stored(name));
   lock.unlock();
-  if (const auto& layer = one.snapshot.layer) {
+  if (const auto& layer = stored.snapshot.layer) {
     return DiskUsage{.bytes = layer->version.bytes, .inodes = layer->version.files};
   }
-  const DiskUsage usage = one.usage ? *one.usage : measure_disk_usage(files_of(one));
+  const DiskUsage usage = stored.usage ? *stored.usage : measure_disk_usage(files_of(stored));
   lock.lock();
-  if (one.snapshot.kind == SnapshotKind::committed && snapshots_.contains(name)) {
+  if (stored.snapshot.kind == SnapshotKind::committed && snapshots_.contains(name)) {
     snapshots_[name].usage = usage;
   }
   return DiskUsage(usage);
@@ -278,9 +278,9 @@ Result<> Snapshotter::clean_up(const Cancel& cancel) {
 std::set<std::string> Snapshotter::preloaded_layers() {
   std::set<std::string> chain_ids;
   const MutexLock lock(mutex_);
-  for (const StoredSnapshot& one : snapshots_ | std::views::values) {
-    if (one.snapshot.layer) {
-      chain_ids.insert(one.snapshot.layer->chain_id);
+  for (const StoredSnapshot& stored : snapshots_ | std::views::values) {
+    if (stored.snapshot.layer) {
+      chain_ids.insert(stored.snapshot.layer->chain_id);
     }
   }
   return chain_ids;
@@ -316,31 +316,31 @@ Result<Snapshotter::StoredSnapshot*> Snapshotter::add(const SnapshotRecord& snap
     ::stat(files_of(snapshots_.at(snapshot.parent)).c_str(), &below);
   }
   const std::string files = files_of(added);
-  Result<> made = ::mkdir(files.c_str(), kRootMode) == 0 && ::chmod(files.c_str(), kRootMode) == 0
-                      ? mount_layer(added)
-                      : fail_errno("cannot create {}", files);
+  Result<> created = ::mkdir(files.c_str(), kRootMode) == 0 && ::chmod(files.c_str(), kRootMode) == 0
+                         ? mount_layer(added)
+                         : fail_errno("cannot create {}", files);
   std::ignore = snapshot.layer ? 0 : ::lchown(files.c_str(), below.st_uid, below.st_gid);
-  made = made ? save(added) : made;
-  if (!made) {
+  created = created ? save(added) : created;
+  if (!created) {
     remove_folder(folder);
-    return std::unexpected(made.error());
+    return std::unexpected(created.error());
   }
   return &(snapshots_[snapshot.name] = added);
 }
 
-Result<> Snapshotter::save(const StoredSnapshot& held) const {
-  return replace_file(folder_of(held.number) + kRecordName, encode_snapshot(held.snapshot));
+Result<> Snapshotter::save(const StoredSnapshot& stored) const {
+  return replace_file(folder_of(stored.number) + kRecordName, encode_snapshot(stored.snapshot));
 }
 
 /// Does nothing if the layer is mounted. After a reboot or a `feedline stop`, it has to be mounted again.
-Result<> Snapshotter::mount_layer(const StoredSnapshot& held) {
-  const std::optional<image::LocalLayer>& layer = held.snapshot.layer;
-  if (!layer || has_layer_mounted(files_of(held))) {
+Result<> Snapshotter::mount_layer(const StoredSnapshot& stored) {
+  const std::optional<image::LocalLayer>& layer = stored.snapshot.layer;
+  if (!layer || has_layer_mounted(files_of(stored))) {
     return {};
   }
   return images_.open(*layer, never_cancel)
       .and_then([&](const volume::OpenVersion& opened) {
-        return erofs::mount(opened.kernel_files(), files_of(held), {.from_files = from_files_});
+        return erofs::mount(opened.kernel_files(), files_of(stored), {.from_files = from_files_});
       })
       .transform_error([&](const Error& error) {
         return Error{.message = format_text("cannot mount the preloaded layer {}: {}", layer->chain_id,

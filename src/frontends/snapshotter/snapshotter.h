@@ -8,7 +8,7 @@
 
 namespace feedline::snapshotter {
 
-/// Thread-safe.
+/// The public methods are the calls of containerd's snapshots service. Thread-safe.
 class Snapshotter {
  public:
   /// A mount for containerd to make.
@@ -62,8 +62,8 @@ class Snapshotter {
   [[nodiscard]] std::string folder_of(std::uint64_t number) const {
     return format_text("{}/{}", folder_, number);
   }
-  [[nodiscard]] std::string files_of(const StoredSnapshot& held) const {
-    return folder_of(held.number) + "/fs";
+  [[nodiscard]] std::string files_of(const StoredSnapshot& stored) const {
+    return folder_of(stored.number) + "/fs";
   }
   Result<bool> commit_preloaded(SnapshotRecord wanted, const std::string& chain_id, const Cancel& cancel);
 
@@ -72,8 +72,8 @@ class Snapshotter {
   Result<StoredSnapshot*> find_stored(const std::string& name) FL_REQUIRES(mutex_);
   Result<> check_parent(const std::string& parent) FL_REQUIRES(mutex_);
   Result<StoredSnapshot*> add(const SnapshotRecord& snapshot) FL_REQUIRES(mutex_);
-  Result<> save(const StoredSnapshot& held) const FL_REQUIRES(mutex_);
-  Result<> mount_layer(const StoredSnapshot& held) FL_REQUIRES(mutex_);
+  Result<> save(const StoredSnapshot& stored) const FL_REQUIRES(mutex_);
+  Result<> mount_layer(const StoredSnapshot& stored) FL_REQUIRES(mutex_);
   Result<MountSpec> mount_of(const StoredSnapshot& top) FL_REQUIRES(mutex_);
 
   const std::string folder_;

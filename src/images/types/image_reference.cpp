@@ -110,8 +110,9 @@ Result<Platform> parse_platform(std::string_view text) {
   Platform platform{.os = std::string(parts[0]),
                     .architecture = std::string(aliases.contains(parts[1]) ? aliases.at(parts[1]) : parts[1]),
                     .variant = std::string(parts.size() > 2 ? parts[2] : "")};
-  const std::map<std::string, std::string> usual{{"amd64", "v1"}, {"arm64", "v8"}, {"arm", "v7"}};
-  if (usual.contains(platform.architecture) && usual.at(platform.architecture) == platform.variant) {
+  const std::map<std::string, std::string> default_variants{{"amd64", "v1"}, {"arm64", "v8"}, {"arm", "v7"}};
+  if (default_variants.contains(platform.architecture) &&
+      default_variants.at(platform.architecture) == platform.variant) {
     platform.variant.clear();
   }
   return platform;

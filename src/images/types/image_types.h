@@ -11,7 +11,7 @@ namespace feedline::image {
 
 struct ImageRequest {
   std::string reference;
-  std::optional<SourceAddress> store;
+  std::optional<SourceAddress> store;  ///< The repository that `--store` names.
   Caller caller;
   std::string platform;  ///< Empty for this machine's.
   bool plain_http = false;

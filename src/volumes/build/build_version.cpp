@@ -17,14 +17,6 @@ std::optional<BuildId> build_id_in(const std::string& build_folder) {
   return parse_build_id(read_file(build_folder + "/build", kKiB).value_or(""));
 }
 
-Result<> release_holds(const VolumeStorage& storage, BuildId build, const std::string& spared,
-                       const Cancel& cancel) {
-  for (const BuildHold& hold : FL_TRY(storage.holds(cancel))) {
-    FL_TRY(hold.build == build && hold.name() != spared ? storage.release_hold(hold, cancel) : Result<>());
-  }
-  return {};
-}
-
 class VersionBuilder {
  public:
   VersionBuilder(Repositories& repositories, const VolumeStorage& storage, const OpenVersion* base,
@@ -35,9 +27,9 @@ class VersionBuilder {
         cancel_(cancel),
         build_folder_(repositories.build_folder_of(storage)) {}
 
-  Result<BuildResult> run(const WriteTree& fill, const ChooseNumber& choose_number) {
+  Result<BuildResult> run(const WriteTree& write_tree, const ChooseNumber& choose_number) {
     FL_TRY(begin());
-    BuildResult built = FL_TRY(write_packs_and_index(fill));
+    BuildResult built = FL_TRY(write_packs_and_index(write_tree));
     if (!std::ranges::contains(FL_TRY(storage_.holds(cancel_)), hold_.name(), &BuildHold::name)) {
       return fail(ErrorKind::failed, "its hold in the store has gone, so its packs may have. Run it again");
     }
@@ -59,7 +51,7 @@ class VersionBuilder {
       FL_TRY(replace_file(build_folder_ + "/build", name_of(*id)));
     }
     hold_ = FL_TRY(storage_.add_hold(*id, base_ != nullptr ? base_->version.build : 0, cancel_));
-    FL_TRY(has_leftovers_ ? release_holds(storage_, *id, hold_.name(), cancel_) : Result<>());
+    FL_TRY(has_leftovers_ ? storage_.release_holds(id, cancel_, hold_.name()) : Result<>());
     if (base_ != nullptr &&
         storage_.version(base_->version.number, cancel_).value_or({}).build != hold_.base) {
       return cancel_() ? cancelled()
@@ -72,12 +64,12 @@ class VersionBuilder {
   /// A build whose index is in the repository may already have a version record. Its segment must then never
   /// change, so it is not resumed.
   Result<bool> can_resume(BuildId id) {
-    const auto is_its = [&](const BuildHold& hold) { return hold.build == id && !hold.has_expired(); };
-    return std::ranges::any_of(FL_TRY(storage_.holds(cancel_)), is_its) &&
+    const auto is_live_hold = [&](const BuildHold& hold) { return hold.build == id && !hold.has_expired(); };
+    return std::ranges::any_of(FL_TRY(storage_.holds(cancel_)), is_live_hold) &&
            !FL_TRY(storage_.repository().has(storage_.index_key(id), cancel_));
   }
 
-  Result<BuildResult> write_packs_and_index(const WriteTree& fill) {
+  Result<BuildResult> write_packs_and_index(const WriteTree& write_tree) {
     ResumeLog resume_log = FL_TRY(ResumeLog::open(build_folder_));
     PackWriter pack_writer(storage_, hold_.build, resume_log, repositories_.window_bytes(), cancel_);
     PiecePacker packer(base_ != nullptr ? base_->index.get() : nullptr, hold_.build, resume_log, pack_writer);
@@ -85,7 +77,7 @@ class VersionBuilder {
     Fd file = FL_TRY(open_file(build_folder_ + "/index", O_RDWR | O_CREAT | O_TRUNC));
     const Fd scratch = FL_TRY(open_file(build_folder_ + "/stamps", O_RDWR | O_CREAT | O_TRUNC));
     IndexWriter writer(file, scratch);
-    VersionRecord version = FL_TRY(fill(packer, writer));
+    VersionRecord version = FL_TRY(write_tree(packer, writer));
     FL_TRY(packer.finish(writer));
     FL_TRY(writer.finish());
 
@@ -104,9 +96,8 @@ class VersionBuilder {
                         }};
     // Only this build writes that key, so an existing index comes from our own request, whose response was
     // lost.
-    const Result<> added =
-        storage_.repository().add(storage_.index_key(version.build), bytes, version.build, cancel_);
-    FL_TRY(!added && added.error().kind == ErrorKind::exists ? Result<>() : added);
+    FL_TRY(storage_.repository().add_if_missing(storage_.index_key(version.build), bytes, version.build,
+                                                cancel_));
     return BuildResult{.version = version, .added_bytes = packer.added_bytes()};
   }
 
@@ -121,9 +112,9 @@ class VersionBuilder {
       if (version.number == 0) {
         return newest.value_or({});
       }
-      const Result<> published = storage_.commit_version(version, cancel_);
-      if (published || published.error().kind != ErrorKind::exists) {
-        return published.transform([&] { return version; });
+      const Result<> committed = storage_.commit_version(version, cancel_);
+      if (committed || committed.error().kind != ErrorKind::exists) {
+        return committed.transform([&] { return version; });
       }
     }
   }
@@ -145,17 +136,17 @@ bool is_interruption(const Error& error) {
 }
 
 Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
-                                  const OpenVersion* base, const WriteTree& fill,
+                                  const OpenVersion* base, const WriteTree& write_tree,
                                   const ChooseNumber& choose_number, const Cancel& cancel) {
-  const MemoryBudget::Allocation share = repositories.build_slots().acquire(1, cancel);
-  if (!share) {
+  const MemoryBudget::Allocation slot = repositories.build_slots().acquire(1, cancel);
+  if (!slot) {
     return cancelled();
   }
-  VersionBuilder job(repositories, storage, base, cancel);
-  Result<BuildResult> built = job.run(fill, choose_number);
+  VersionBuilder builder(repositories, storage, base, cancel);
+  Result<BuildResult> built = builder.run(write_tree, choose_number);
   // If this cleanup fails, the next build or deletion does it.
   if ((built || !is_interruption(built.error())) && abandon_build(repositories, storage, cancel) &&
-      (!built || job.has_leftovers())) {
+      (!built || builder.has_leftovers())) {
     std::ignore = repositories.collect_garbage(storage, cancel);
   }
   repositories.quota().recount();
@@ -165,7 +156,7 @@ Result<BuildResult> build_version(Repositories& repositories, const VolumeStorag
 Result<bool> abandon_build(Repositories& repositories, const VolumeStorage& storage, const Cancel& cancel) {
   const std::string build_folder = repositories.build_folder_of(storage);
   const std::optional<BuildId> id = build_id_in(build_folder);
-  FL_TRY(id ? release_holds(storage, *id, "", cancel) : Result<>());
+  FL_TRY(id ? storage.release_holds(id, cancel) : Result<>());
   std::error_code ignored;
   std::filesystem::remove_all(build_folder, ignored);
   return id.has_value();

@@ -28,7 +28,7 @@ bool is_interruption(const Error& error);
 
 /// The caller must hold the volume's lock (`Repositories::lock_volume`). `base` may be null.
 Result<BuildResult> build_version(Repositories& repositories, const VolumeStorage& storage,
-                                  const OpenVersion* base, const WriteTree& fill,
+                                  const OpenVersion* base, const WriteTree& write_tree,
                                   const ChooseNumber& choose_number, const Cancel& cancel);
 
 /// Discards what an interrupted build has left, so that GC frees it. Returns whether there was such a build.

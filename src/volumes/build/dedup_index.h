@@ -26,9 +26,9 @@ class DedupIndex {
 
   /// Only 32 bits of the hash are stored, so `is_match` has to confirm each candidate.
   std::optional<std::uint32_t> find(std::uint64_t hash,
-                                    const std::function<bool(std::uint32_t)>& is_it) const {
+                                    const std::function<bool(std::uint32_t)>& is_match) const {
     for (std::size_t at = hash % slots_.size(); slots_[at].number != kNone; at = (at + 1) % slots_.size()) {
-      if (slots_[at].hash == static_cast<std::uint32_t>(hash) && is_it(slots_[at].number)) {
+      if (slots_[at].hash == static_cast<std::uint32_t>(hash) && is_match(slots_[at].number)) {
         return slots_[at].number;
       }
     }

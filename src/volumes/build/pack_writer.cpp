@@ -13,10 +13,7 @@ PackWriter::PackWriter(VolumeStorage storage, BuildId segment, ResumeLog& resume
       resume_log_(resume_log),
       max_uploads_(window / kPackBytes),
       cancel_(std::move(cancel)),
-      current_pack_{.block = resume_log.packs().empty() ? 0
-                                                        : resume_log.packs().back().pack.block +
-                                                              resume_log.packs().back().pack.blocks,
-                    .first_piece = resume_log.size()} {}
+      current_pack_{.block = resume_log.end_block(), .first_piece = resume_log.size()} {}
 
 Result<std::uint32_t> PackWriter::add(ResumeLog::PieceRow row, std::string_view bytes) {
   const auto blocks = static_cast<std::uint32_t>(divide_up(bytes.size(), kBlockBytes));
@@ -52,9 +49,9 @@ Result<> PackWriter::start_upload() {
       std::make_shared<PackUpload>(current_pack_, resume_log_.size(), std::move(buffers_.back())));
   buffers_.pop_back();
   current_pack_ = {.block = current_pack_.block + current_pack_.blocks, .first_piece = resume_log_.size()};
-  const auto work = [this, upload] { upload->result.set_value(upload_pack(*upload)); };
-  if (!upload_threads_.spawn(work)) {
-    work();
+  const auto run_upload = [this, upload] { upload->result.set_value(upload_pack(*upload)); };
+  if (!upload_threads_.spawn(run_upload)) {
+    run_upload();
   }
   return await_uploads(max_uploads_);
 }
@@ -68,16 +65,15 @@ Result<> PackWriter::upload_pack(const PackUpload& upload) {
     return sync_to_disk(file_);
   }
   // A pack is named by its content, so an existing pack of this name is identical.
-  const Result<> added = storage_.repository().add(storage_.pack_key(segment_, upload.pack),
-                                                   payload_of(bytes), segment_, cancel_);
-  return !added && added.error().kind == ErrorKind::exists ? Result<>() : added;
+  return storage_.repository().add_if_missing(storage_.pack_key(segment_, upload.pack), payload_of(bytes),
+                                              segment_, cancel_);
 }
 
-Result<> PackWriter::await_uploads(std::size_t most) {
+Result<> PackWriter::await_uploads(std::size_t max_in_flight) {
   while (!uploads_.empty()) {
     PackUpload& oldest = *uploads_.front();
-    const bool waits = uploads_.size() > most;
-    const std::optional<Result<>> outcome = oldest.result.wait([&] { return !waits; });
+    const bool must_wait = uploads_.size() > max_in_flight;
+    const std::optional<Result<>> outcome = oldest.result.wait([&] { return !must_wait; });
     if (!outcome) {
       break;
     }

@@ -34,8 +34,8 @@ class PackWriter {
   Result<> start_upload();
   Result<> upload_pack(const PackUpload& upload);
 
-  /// Logs the finished uploads in order, and waits until at most `most` are in flight.
-  Result<> await_uploads(std::size_t most);
+  /// Logs the finished uploads in order, and waits until at most `max_in_flight` are in flight.
+  Result<> await_uploads(std::size_t max_in_flight);
 
   const VolumeStorage storage_;
   const BuildId segment_;

@@ -53,9 +53,10 @@ std::optional<std::uint32_t> PiecePacker::find_in_base(const VolumeIndex::InodeV
                                                                        : std::nullopt;
 }
 
-std::optional<std::uint32_t> PiecePacker::find_resumed(std::uint64_t origin) const {
-  return by_source_hash_.find(
-      origin, [&](std::uint32_t number) { return row_of(number).value_or({}).source_hash == origin; });
+std::optional<std::uint32_t> PiecePacker::find_resumed(std::uint64_t source_hash) const {
+  return by_source_hash_.find(source_hash, [&](std::uint32_t number) {
+    return row_of(number).value_or({}).source_hash == source_hash;
+  });
 }
 
 Result<erofs::ChunkIndex> PiecePacker::reuse(std::uint32_t number) {
@@ -65,7 +66,8 @@ Result<erofs::ChunkIndex> PiecePacker::reuse(std::uint32_t number) {
   return mark_used(number, FL_TRY(row_of(number)).piece.block);
 }
 
-Result<erofs::ChunkIndex> PiecePacker::add(const Piece& piece, std::string_view bytes, std::uint64_t origin) {
+Result<erofs::ChunkIndex> PiecePacker::add(const Piece& piece, std::string_view bytes,
+                                           std::uint64_t source_hash) {
   const auto is_same = [&](std::uint32_t number) {
     return row_of(number).value_or({}).piece.hash == piece.hash;
   };
@@ -73,7 +75,7 @@ Result<erofs::ChunkIndex> PiecePacker::add(const Piece& piece, std::string_view 
     return reuse(*same);
   }
   const std::uint32_t number = base_pieces_ + resume_log_.size();
-  const std::uint32_t block = FL_TRY(pack_writer_.add({.piece = piece, .source_hash = origin}, bytes));
+  const std::uint32_t block = FL_TRY(pack_writer_.add({.piece = piece, .source_hash = source_hash}, bytes));
   by_content_.add(piece.checksum, number);
   used_.push_back(true);
   added_bytes_ += bytes.size();

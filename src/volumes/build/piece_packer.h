@@ -24,10 +24,10 @@ class PiecePacker {
                                                           std::uint64_t chunk) const;
 
   /// The number of the piece that an interrupted build made from the same chunk of the source.
-  [[nodiscard]] std::optional<std::uint32_t> find_resumed(std::uint64_t origin) const;
+  [[nodiscard]] std::optional<std::uint32_t> find_resumed(std::uint64_t source_hash) const;
 
   Result<erofs::ChunkIndex> reuse(std::uint32_t number);
-  Result<erofs::ChunkIndex> add(const Piece& piece, std::string_view bytes, std::uint64_t origin);
+  Result<erofs::ChunkIndex> add(const Piece& piece, std::string_view bytes, std::uint64_t source_hash);
 
   /// Waits for the uploads, and writes the index's tables of packs and pieces.
   Result<> finish(IndexWriter& writer);

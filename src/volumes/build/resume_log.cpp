@@ -9,25 +9,23 @@
 namespace feedline::volume {
 
 Result<ResumeLog> ResumeLog::open(const std::string& folder) {
-  ResumeLog resume_log;
-  resume_log.rows_file_ = FL_TRY(open_file(folder + "/pieces", O_RDWR | O_CREAT));
-  resume_log.packs_file_ = FL_TRY(open_file(folder + "/packs", O_RDWR | O_CREAT));
+  ResumeLog self;
+  self.rows_file_ = FL_TRY(open_file(folder + "/pieces", O_RDWR | O_CREAT));
+  self.packs_file_ = FL_TRY(open_file(folder + "/packs", O_RDWR | O_CREAT));
   const std::string bytes = FL_TRY(read_file(folder + "/packs", kGiB));
   std::string_view rest = bytes;
   while (const auto stored = unpack<StoredPack>(rest)) {
-    if (stored->pack.first_piece != resume_log.size_ ||
-        stored->end - resume_log.size_ > kPackBytes / kBlockBytes ||
-        resume_log.checksum_of(*stored) != stored->checksum) {
+    if (stored->pack.first_piece != self.size_ || stored->end - self.size_ > kPackBytes / kBlockBytes ||
+        self.checksum_of(*stored) != stored->checksum) {
       break;
     }
-    resume_log.packs_.push_back(*stored);
-    resume_log.size_ = stored->end;
+    self.packs_.push_back(*stored);
+    self.size_ = stored->end;
   }
-  if (::ftruncate(resume_log.packs_file_.get(),
-                  static_cast<off_t>(resume_log.packs_.size() * sizeof(StoredPack))) != 0) {
+  if (::ftruncate(self.packs_file_.get(), static_cast<off_t>(self.packs_.size() * sizeof(StoredPack))) != 0) {
     return fail_errno("cannot write in {}", folder);
   }
-  return resume_log;
+  return self;
 }
 
 Result<> ResumeLog::add(const PieceRow& row) {

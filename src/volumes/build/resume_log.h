@@ -29,11 +29,16 @@ class ResumeLog {
 
   struct StoredPack {
     Pack pack;
-    std::uint32_t end = 0;
+    std::uint32_t end = 0;  ///< The number of the first piece after the pack.
     std::uint32_t unused = 0;
     std::uint64_t checksum = 0;  ///< Covers the other fields and the pack's piece rows.
   };
   [[nodiscard]] const std::vector<StoredPack>& packs() const { return packs_; }
+
+  /// The segment's first block after the logged packs.
+  [[nodiscard]] std::uint32_t end_block() const {
+    return packs_.empty() ? 0 : packs_.back().pack.block + packs_.back().pack.blocks;
+  }
 
  private:
   [[nodiscard]] Result<std::uint64_t> checksum_of(StoredPack stored) const;

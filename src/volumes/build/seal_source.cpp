@@ -11,7 +11,7 @@
 namespace feedline::volume {
 namespace {
 
-/// Enough small files to keep every connection busy.
+/// Enough queued small files to occupy every connection.
 constexpr std::size_t kMaxSteps = 4096;
 
 std::uint64_t fingerprint_of(const std::string& path, const ListingEntry& entry) {
@@ -23,8 +23,8 @@ std::uint64_t fingerprint_of(const std::string& path, const ListingEntry& entry)
 
 InodeStat inode_of(const ListingEntry& entry) {
   const bool is_folder = entry.kind == EntryKind::folder;
-  const mode_t usual = is_folder ? kDefaultFolderMode : kRegularFileMode;
-  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : usual;
+  const mode_t default_mode = is_folder ? kDefaultFolderMode : kRegularFileMode;
+  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : default_mode;
   const timespec time =
       as_timespec(is_folder && entry.modified == WallTime() ? WallClock::now() : entry.modified);
   return {.mode = entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS
@@ -43,7 +43,7 @@ struct FetchedPieces {
 
 class Sealer {
  public:
-  Sealer(const SealJob& sealing, const Cancel& cancel) : job_(sealing), cancel_(cancel) {}
+  Sealer(const SealJob& job, const Cancel& cancel) : job_(job), cancel_(cancel) {}
   Sealer(Sealer&&) = delete;
   ~Sealer() { *ended_ = true; }
 
@@ -60,13 +60,15 @@ class Sealer {
   }
 
  private:
+  /// A deferred write to the packer or the index. The walk runs ahead of the steps, which run in its order,
+  /// so many requests are in flight while the oldest step waits for its bytes.
   struct Step {
-    std::uint64_t bytes = 0;
+    std::uint64_t bytes = 0;  // The memory that it holds until it has run.
     std::move_only_function<Result<>()> run;
   };
 
   Result<> add_folder(const std::string& prefix, const ListingEntry& folder,
-                      const std::optional<VolumeIndex::InodeView>& before) {
+                      const std::optional<VolumeIndex::InodeView>& in_base) {
     const TimedListing listed = FL_TRY(job_.walker.visit(job_.root + prefix, cancel_));
     const Listing& listing = *listed.listing;
     std::vector<std::uint32_t> order(listing.size());
@@ -85,37 +87,37 @@ class Sealer {
         }));
     for (const std::uint32_t index : order) {
       const ListingEntry entry = listing.at(index);
-      const auto earlier = before ? FL_TRY(job_.base->find(*before, entry.name)) : std::nullopt;
+      const auto child_in_base = in_base ? FL_TRY(job_.base->find(*in_base, entry.name)) : std::nullopt;
       fingerprint_ += fingerprint_of(prefix + entry.name, entry);
-      FL_TRY(entry.kind == EntryKind::folder ? add_folder(prefix + entry.name + '/', entry, earlier)
-                                             : add_file(prefix, entry, earlier));
+      FL_TRY(entry.kind == EntryKind::folder ? add_folder(prefix + entry.name + '/', entry, child_in_base)
+                                             : add_file(prefix, entry, child_in_base));
     }
     return enqueue_step(0, [this] { return job_.writer.leave_folder(); });
   }
 
   Result<> add_file(const std::string& prefix, const ListingEntry& entry,
-                    std::optional<VolumeIndex::InodeView> before) {
+                    std::optional<VolumeIndex::InodeView> in_base) {
     const Object object = object_for(job_.origin, job_.root + prefix, entry);
     const InodeStat inode = inode_of(entry);
     const std::uint64_t stamp = hash64(object.id());
-    if (before && (job_.base->stamp_of(before->id) != stamp || before->size != entry.size)) {
-      before.reset();
+    if (in_base && (job_.base->stamp_of(in_base->id) != stamp || in_base->size != entry.size)) {
+      in_base.reset();
     }
     if (entry.kind == EntryKind::link || entry.size <= kInlineBytes) {
-      return add_inline(object, inode, stamp, before);
+      return add_inline(object, inode, stamp, in_base);
     }
-    const auto known = [&](std::uint64_t chunk) {
-      return (before ? job_.packer.find_in_base(*before, chunk) : std::nullopt).or_else([&] {
+    const auto find_piece = [&](std::uint64_t chunk) {
+      return (in_base ? job_.packer.find_in_base(*in_base, chunk) : std::nullopt).or_else([&] {
         return job_.packer.find_resumed(hash64(pack(chunk), stamp));
       });
     };
     for (std::uint64_t chunk = 0; chunk < object.chunks();) {
-      if (const std::optional<std::uint32_t> number = known(chunk)) {
+      if (const std::optional<std::uint32_t> number = find_piece(chunk)) {
         FL_TRY(reuse_piece(*number, object.bytes_in(chunk++)));
         continue;
       }
       ChunkRange run{.first = chunk++, .count = 1};
-      for (; chunk < object.chunks() && run.count < kChunksPerGroup && !known(chunk); ++chunk) {
+      for (; chunk < object.chunks() && run.count < kChunksPerGroup && !find_piece(chunk); ++chunk) {
         ++run.count;
       }
       FL_TRY(add_pieces(object, run, stamp));
@@ -126,18 +128,19 @@ class Sealer {
   }
 
   Result<> add_inline(const Object& object, const InodeStat& inode, std::uint64_t stamp,
-                      const std::optional<VolumeIndex::InodeView>& before) {
+                      const std::optional<VolumeIndex::InodeView>& in_base) {
     if (inode.type() == S_IFLNK && (object.size == 0 || object.size >= PATH_MAX)) {
       return fail(ErrorKind::failed, "the link {} has no target, or too long a one", printable(object.key));
     }
-    const bool is_known = before || object.size == 0;
+    const bool is_known = in_base || object.size == 0;
     const std::shared_ptr<FetchedPieces> fetched = is_known ? nullptr : FL_TRY(fetch(object, {.count = 1}));
     return enqueue_step(
-        object.size, [this, inode, stamp, fetched, old = before ? before->content : ""] -> Result<> {
+        object.size,
+        [this, inode, stamp, fetched, base_content = in_base ? in_base->content : ""] -> Result<> {
           FL_TRY(fetched ? await(*fetched) : Result<>());
           job_.progress.done_bytes += inode.size;
           return job_.writer.add_stamp(
-              FL_TRY(job_.writer.add(inode, "", fetched ? fetched->bytes.front() : old)), stamp);
+              FL_TRY(job_.writer.add(inode, "", fetched ? fetched->bytes.front() : base_content)), stamp);
         });
   }
 
@@ -166,13 +169,13 @@ class Sealer {
   /// Starts a request, which may outlive this sealer and so must not refer to it.
   Result<std::shared_ptr<FetchedPieces>> fetch(const Object& object, ChunkRange run) {
     auto fetched = std::make_shared<FetchedPieces>();
-    const auto job = [&source = job_.source, &counters = job_.counters, object, run, fetched,
-                      ended = ended_] {
+    const auto request = [&source = job_.source, &counters = job_.counters, object, run, fetched,
+                          ended = ended_] {
       fetched->result.set_value(
           read_chunks(source, counters, object, run, *fetched, [&] { return ended->load(); }));
     };
     if (!job_.scheduler.submit(Priority::requested, request_weight(object.bytes_in(run.first, run.count)),
-                               job, cancel_)) {
+                               request, cancel_)) {
       return cancelled();
     }
     return fetched;
@@ -180,7 +183,7 @@ class Sealer {
 
   static Result<> read_chunks(Source& source, CacheCounters& counters, const Object& object, ChunkRange run,
                               FetchedPieces& out, const Cancel& cancel) {
-    const auto take = [&](std::string_view bytes) {
+    const auto cut_into_pieces = [&](std::string_view bytes) {
       counters.fetched_bytes += bytes.size();
       while (!bytes.empty()) {
         const std::uint64_t size = object.bytes_in(run.first + out.pieces.size());
@@ -201,13 +204,14 @@ class Sealer {
                               .offset = run.first * kPieceBytes,
                               .length = object.bytes_in(run.first, run.count)};
     return cancel() ? cancelled()
-                    : source.read(request, take, cancel).transform_error(with_context(printable(object.key)));
+                    : source.read(request, cut_into_pieces, cancel)
+                          .transform_error(with_context(printable(object.key)));
   }
 
   Result<> await(FetchedPieces& fetched) { return fetched.result.wait(cancel_).value_or(cancelled()); }
 
-  Result<> enqueue_step(std::uint64_t bytes, std::move_only_function<Result<>()> take) {
-    steps_.push_back({.bytes = bytes, .run = std::move(take)});
+  Result<> enqueue_step(std::uint64_t bytes, std::move_only_function<Result<>()> step) {
+    steps_.push_back({.bytes = bytes, .run = std::move(step)});
     queued_bytes_ += bytes;
     while (steps_.size() > kMaxSteps || queued_bytes_ > job_.window) {
       FL_TRY(run_next_step());
@@ -257,8 +261,8 @@ Result<std::uint64_t> scan_source(TreeWalker& walker, const std::string& root, J
   return fingerprint;
 }
 
-Result<std::uint64_t> seal_source(const SealJob& sealing, const Cancel& cancel) {
-  return Sealer(sealing, cancel).run();
+Result<std::uint64_t> seal_source(const SealJob& job, const Cancel& cancel) {
+  return Sealer(job, cancel).run();
 }
 
 }  // namespace feedline::volume

@@ -31,6 +31,6 @@ struct SealJob {
 
 /// Returns the same fingerprint as `scan_source` does for the same tree. Fails as `stale` if a file changes
 /// while it is read.
-Result<std::uint64_t> seal_source(const SealJob& sealing, const Cancel& cancel);
+Result<std::uint64_t> seal_source(const SealJob& job, const Cancel& cancel);
 
 }  // namespace feedline::volume

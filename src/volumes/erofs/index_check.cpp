@@ -70,10 +70,10 @@ class TreeChecker {
  private:
   Result<> check_folder(const VolumeIndex::InodeView& folder, Nid parent) {
     Result<> outcome;
-    std::string_view before;
+    std::string_view previous;
     unsigned dots = 0;
     FL_TRY(index_.list(folder, 0, [&](const VolumeIndex::FolderEntry& entry) {
-      if (!is_entry_name(entry.name) || entry.name <= std::exchange(before, entry.name)) {
+      if (!is_entry_name(entry.name) || entry.name <= std::exchange(previous, entry.name)) {
         outcome = damaged_index("a folder has a bad name, or names out of order");
       } else if (entry.name == "." || entry.name == "..") {
         dots += entry.type == S_IFDIR && entry.id == (entry.name == "." ? folder.id : parent) ? 1 : 0;
@@ -86,32 +86,32 @@ class TreeChecker {
   }
 
   Result<> check_entry(const VolumeIndex::FolderEntry& entry, Nid parent) {
-    const VolumeIndex::InodeView node = FL_TRY(index_.read_inode(entry.id));
-    if (node.type() != entry.type || node.type() == 0 || (seen_[node.id] && node.is_folder())) {
+    const VolumeIndex::InodeView inode = FL_TRY(index_.read_inode(entry.id));
+    if (inode.type() != entry.type || inode.type() == 0 || (seen_[inode.id] && inode.is_folder())) {
       return damaged_index("its folders are no tree");
     }
-    if (seen_[node.id]) {
+    if (seen_[inode.id]) {
       return {};
     }
-    seen_[node.id] = true;
-    if (node.is_folder()) {
-      folders_.emplace_back(node.id, parent);
+    seen_[inode.id] = true;
+    if (inode.is_folder()) {
+      folders_.emplace_back(inode.id, parent);
     }
-    FL_TRY(count_bytes(sizeof(erofs::DiskInode) + node.attributes.size() + node.content.size() +
-                       node.chunks.size()));
-    return check_inode(node);
+    FL_TRY(count_bytes(sizeof(erofs::DiskInode) + inode.attributes.size() + inode.content.size() +
+                       inode.chunks.size()));
+    return check_inode(inode);
   }
 
-  Result<> check_inode(const VolumeIndex::InodeView& node) {
-    const bool is_bad_link =
-        node.type() == S_IFLNK && (node.size == 0 || node.size >= PATH_MAX || node.content.contains('\0'));
-    if (node.links == 0 || node.nanoseconds >= kNanosecondsInSecond || is_bad_link ||
-        (node.type() == S_IFREG && node.content.size() > kInlineBytes) ||
-        !decode_attributes(node.attributes)) {
+  Result<> check_inode(const VolumeIndex::InodeView& inode) {
+    const bool is_bad_link = inode.type() == S_IFLNK &&
+                             (inode.size == 0 || inode.size >= PATH_MAX || inode.content.contains('\0'));
+    if (inode.links == 0 || inode.nanoseconds >= kNanosecondsInSecond || is_bad_link ||
+        (inode.type() == S_IFREG && inode.content.size() > kInlineBytes) ||
+        !decode_attributes(inode.attributes)) {
       return damaged_index("an inode is malformed");
     }
-    for (std::uint64_t chunk = 0; chunk < node.piece_count(); ++chunk) {
-      last_piece_ = FL_TRY(index_.piece_of(node, chunk, last_piece_ + 1));
+    for (std::uint64_t chunk = 0; chunk < inode.piece_count(); ++chunk) {
+      last_piece_ = FL_TRY(index_.piece_of(inode, chunk, last_piece_ + 1));
     }
     return {};
   }

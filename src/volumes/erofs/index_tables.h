@@ -1,4 +1,7 @@
 // The tables that follow the EROFS image in an index. docs/volume-format.md has the layout.
+//
+// A file's bytes are cut into pieces. A build appends its new pieces to its own segment, which the kernel
+// sees as a device. A segment is uploaded and fetched in packs, each a run of pieces.
 #pragma once
 
 #include <array>

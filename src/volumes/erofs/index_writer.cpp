@@ -17,17 +17,17 @@ struct NamedInode {
 };
 
 std::string encode_block(std::span<const NamedInode> entries) {
-  std::string heads;
+  std::string dirents;
   std::string names;
   for (const auto& [name, type, id] : entries) {
-    heads += pack(erofs::Dirent{
+    dirents += pack(erofs::Dirent{
         .inode = id,
         .name_offset = static_cast<std::uint16_t>((entries.size() * sizeof(erofs::Dirent)) + names.size()),
         .type = static_cast<std::uint8_t>(std::ranges::find(erofs::kFileTypes, type) -
                                           erofs::kFileTypes.begin())});
     names += name;
   }
-  return heads + names;
+  return dirents + names;
 }
 
 }  // namespace
@@ -41,9 +41,9 @@ Result<> IndexWriter::enter_folder(InodeStat folder, std::string_view attributes
   open_folders_.push_back({.children = std::move(children)});
   const std::string content = encode_entries();
   folder.size = content.size();
-  const WrittenInode placed = FL_TRY(put_with_content(folder, attributes, content));
-  open_folders_.back().id = placed.id;
-  open_folders_.back().content_offset = placed.content_offset;
+  const WrittenInode written = FL_TRY(put_with_content(folder, attributes, content));
+  open_folders_.back().id = written.id;
+  open_folders_.back().content_offset = written.content_offset;
   return {};
 }
 
@@ -118,7 +118,7 @@ Result<> IndexWriter::finish() {
 }
 
 Result<Nid> IndexWriter::put_inode(const InodeStat& inode, std::string_view attributes,
-                                   erofs::DataLayout layout, std::uint32_t where) {
+                                   erofs::DataLayout layout, std::uint32_t layout_value) {
   FL_TRY(out_.align(erofs::kSlotBytes));
   const Nid id = out_.size() / erofs::kSlotBytes;
   const std::uint64_t words =
@@ -127,7 +127,7 @@ Result<Nid> IndexWriter::put_inode(const InodeStat& inode, std::string_view attr
                                                .attribute_words = static_cast<std::uint16_t>(words),
                                                .mode = static_cast<std::uint16_t>(inode.mode),
                                                .size = inode.size,
-                                               .layout_value = where,
+                                               .layout_value = layout_value,
                                                .serial = static_cast<std::uint32_t>(++superblock_.inodes),
                                                .owner = inode.owner,
                                                .group = inode.group,
@@ -142,21 +142,21 @@ Result<Nid> IndexWriter::put_inode(const InodeStat& inode, std::string_view attr
 Result<IndexWriter::WrittenInode> IndexWriter::put_with_content(const InodeStat& inode,
                                                                 std::string_view attributes,
                                                                 std::string_view content) {
-  const std::uint64_t head_bytes = sizeof(erofs::DiskInode) + attributes.size();
+  const std::uint64_t header_bytes = sizeof(erofs::DiskInode) + attributes.size();
   FL_TRY(out_.align(erofs::kSlotBytes));
-  WrittenInode placed;
-  if (head_bytes + content.size() <= kBlockBytes) {
-    FL_TRY(out_.align((out_.size() % kBlockBytes) + head_bytes + content.size() > kBlockBytes ? kBlockBytes
-                                                                                              : 1));
-    placed.id = FL_TRY(put_inode(inode, attributes, erofs::DataLayout::flat_inline, 0));
+  WrittenInode written;
+  if (header_bytes + content.size() <= kBlockBytes) {
+    FL_TRY(out_.align((out_.size() % kBlockBytes) + header_bytes + content.size() > kBlockBytes ? kBlockBytes
+                                                                                                : 1));
+    written.id = FL_TRY(put_inode(inode, attributes, erofs::DataLayout::flat_inline, 0));
   } else {
-    const auto block = static_cast<std::uint32_t>(divide_up(out_.size() + head_bytes, kBlockBytes));
-    placed.id = FL_TRY(put_inode(inode, attributes, erofs::DataLayout::flat_plain, block));
+    const auto block = static_cast<std::uint32_t>(divide_up(out_.size() + header_bytes, kBlockBytes));
+    written.id = FL_TRY(put_inode(inode, attributes, erofs::DataLayout::flat_plain, block));
     FL_TRY(out_.align(kBlockBytes));
   }
-  placed.content_offset = out_.size();
+  written.content_offset = out_.size();
   FL_TRY(out_.append(content));
-  return placed;
+  return written;
 }
 
 /// Encodes the innermost open folder, with 0 for the inode numbers that are not known yet.

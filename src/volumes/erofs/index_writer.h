@@ -55,7 +55,7 @@ class IndexWriter {
   };
 
   Result<Nid> put_inode(const InodeStat& inode, std::string_view attributes, erofs::DataLayout layout,
-                        std::uint32_t where);
+                        std::uint32_t layout_value);
   Result<WrittenInode> put_with_content(const InodeStat& inode, std::string_view attributes,
                                         std::string_view content);
   [[nodiscard]] std::string encode_entries() const;

@@ -58,17 +58,17 @@ std::optional<ExtendedAttributes> decode_attributes(std::string_view bytes) {
   }
   bytes.remove_prefix(erofs::kAttributesHeaderBytes);
   ExtendedAttributes attributes;
-  while (const auto head = unpack<erofs::AttributeHeader>(bytes)) {
-    const std::uint64_t padded = divide_up(head->name_bytes + head->value_bytes, kWordBytes) * kWordBytes;
-    if (head->prefix == 0 || head->prefix >= kAttributePrefixes.size() || padded > bytes.size()) {
+  while (const auto header = unpack<erofs::AttributeHeader>(bytes)) {
+    const std::uint64_t padded = divide_up(header->name_bytes + header->value_bytes, kWordBytes) * kWordBytes;
+    if (header->prefix == 0 || header->prefix >= kAttributePrefixes.size() || padded > bytes.size()) {
       return std::nullopt;
     }
     const std::string name =
-        std::string(kAttributePrefixes[head->prefix]).append(bytes.substr(0, head->name_bytes));
-    if (!is_attribute_name(name) || prefix_of(name) != head->prefix) {
+        std::string(kAttributePrefixes[header->prefix]).append(bytes.substr(0, header->name_bytes));
+    if (!is_attribute_name(name) || prefix_of(name) != header->prefix) {
       return std::nullopt;
     }
-    attributes[name] = bytes.substr(head->name_bytes, head->value_bytes);
+    attributes[name] = bytes.substr(header->name_bytes, header->value_bytes);
     bytes.remove_prefix(padded);
   }
   return attributes;

@@ -123,17 +123,17 @@ Result<> VolumeIndex::read_tables() {
   segments_.assign_range(FL_TRY(take_table<BuildId>(rest, trailer.segments)));
   stamps_ = FL_TRY(take_table<SourceStamp>(rest, trailer.stamps));
 
-  const Pack* before = nullptr;
+  const Pack* previous = nullptr;
   for (const Pack& pack : packs_) {
     if (pack.segment == first_pieces_.size()) {
       first_pieces_.push_back(pack.first_piece);
     }
     if (pack.segment + std::size_t{1} != first_pieces_.size() || pack.first_piece >= pieces_.size() ||
         pack.bytes() > kPackBytes ||
-        (before == nullptr ? pack.first_piece != 0 : pack.first_piece <= before->first_piece)) {
+        (previous == nullptr ? pack.first_piece != 0 : pack.first_piece <= previous->first_piece)) {
       return damaged_index("its packs are out of order");
     }
-    before = &pack;
+    previous = &pack;
   }
   if (rest.size() != sizeof(IndexTrailer) || first_pieces_.size() != segments_.size() ||
       packs_.empty() != pieces_.empty()) {
@@ -152,8 +152,8 @@ Result<std::string_view> VolumeIndex::slice(std::uint64_t offset, std::uint64_t 
 
 Result<VolumeIndex::InodeView> VolumeIndex::read_inode(Nid id) const {
   std::uint64_t offset = std::min(id, file_system_.size()) * erofs::kSlotBytes;
-  std::string_view head = FL_TRY(slice(offset, sizeof(erofs::DiskInode)));
-  const erofs::DiskInode raw = unpack<erofs::DiskInode>(head).value_or({});
+  std::string_view inode_bytes = FL_TRY(slice(offset, sizeof(erofs::DiskInode)));
+  const erofs::DiskInode raw = unpack<erofs::DiskInode>(inode_bytes).value_or({});
   InodeView node{{.mode = raw.mode,
                   .owner = raw.owner,
                   .group = raw.group,
@@ -225,11 +225,12 @@ Result<std::optional<VolumeIndex::InodeView>> VolumeIndex::find(const InodeView&
 Result<std::uint32_t> VolumeIndex::piece_of(const InodeView& file, std::uint64_t chunk,
                                             std::uint32_t hint) const {
   std::string_view row = file.chunks.substr(std::min(chunk, file.piece_count()) * sizeof(erofs::ChunkIndex));
-  const erofs::ChunkIndex place = unpack<erofs::ChunkIndex>(row).value_or({});
-  if (place.unused == 0 && place.device > 0 && place.device <= segments_.size()) {
-    const bool is_hinted = hint >= first_pieces_[place.device - 1] && hint < first_pieces_[place.device] &&
-                           pieces_[hint].block == place.block;
-    const auto number = is_hinted ? hint : piece_at(place.device - 1, place.block);
+  const erofs::ChunkIndex chunk_index = unpack<erofs::ChunkIndex>(row).value_or({});
+  if (chunk_index.unused == 0 && chunk_index.device > 0 && chunk_index.device <= segments_.size()) {
+    const bool is_hinted = hint >= first_pieces_[chunk_index.device - 1] &&
+                           hint < first_pieces_[chunk_index.device] &&
+                           pieces_[hint].block == chunk_index.block;
+    const auto number = is_hinted ? hint : piece_at(chunk_index.device - 1, chunk_index.block);
     if (number && pieces_[*number].bytes == std::min(kPieceBytes, file.size - (chunk * kPieceBytes))) {
       return *number;
     }
@@ -238,9 +239,9 @@ Result<std::uint32_t> VolumeIndex::piece_of(const InodeView& file, std::uint64_t
 }
 
 std::optional<std::uint32_t> VolumeIndex::piece_at(std::uint32_t segment, std::uint32_t block) const {
-  const std::span<const Piece> among = pieces_in(segment);
-  const auto found = std::ranges::lower_bound(among, block, {}, &Piece::block);
-  if (found == among.end() || found->block != block) {
+  const std::span<const Piece> candidates = pieces_in(segment);
+  const auto found = std::ranges::lower_bound(candidates, block, {}, &Piece::block);
+  if (found == candidates.end() || found->block != block) {
     return std::nullopt;
   }
   return static_cast<std::uint32_t>(&*found - pieces_.data());

@@ -9,11 +9,11 @@ namespace {
 
 class VersionDownload {
  public:
-  VersionDownload(const OpenVersion& opened, std::span<const std::shared_ptr<const VolumeIndex>> whole,
+  VersionDownload(const OpenVersion& opened, std::span<const std::shared_ptr<const VolumeIndex>> complete,
                   const Cancel& cancel)
       : opened_(opened),
         index_(*opened.index),
-        complete_(whole),
+        complete_(complete),
         cancel_(cancel),
         missing_(index_.pieces().size()) {}
 
@@ -79,9 +79,9 @@ class VersionDownload {
     const std::string key = opened_.primary.pack_key(index_.segments()[pack.segment], pack);
     std::span<const Piece> rest = pieces;
     bool is_damaged = false;
-    const PieceRunSink keep = [&](std::span<const Piece> run, std::string_view blocks) -> Result<> {
-      is_damaged = !std::ranges::all_of(
-          run, [&](const Piece& piece) { return is_intact(piece, bytes_in_run(piece, run, blocks)); });
+    const PieceRunSink check_and_write = [&](std::span<const Piece> run,
+                                             std::string_view blocks) -> Result<> {
+      is_damaged = !is_run_intact(run, blocks);
       if (is_damaged) {
         return fail(ErrorKind::failed, "the pack {} is damaged. `feedline volume verify` names its files",
                     key);
@@ -91,11 +91,12 @@ class VersionDownload {
       progress.done_bytes += blocks.size();
       return {};
     };
-    Result<> read =
-        read_pieces(opened_.primary, index_, pack, rest, Repository::ReadFrom::anywhere, keep, cancel_);
-    return is_damaged ? read_pieces(opened_.primary, index_, pack, rest, Repository::ReadFrom::repository,
-                                    keep, cancel_)
-                      : read;
+    const auto read_rest = [&](Repository::ReadFrom from) {
+      return read_pieces(opened_.primary, index_, pack, rest, from, check_and_write, cancel_);
+    };
+    // Damaged bytes may have come from the disk cache or a peer, so the repository itself is tried next.
+    Result<> read = read_rest(Repository::ReadFrom::anywhere);
+    return is_damaged ? read_rest(Repository::ReadFrom::repository) : read;
   }
 
   const OpenVersion& opened_;
@@ -109,21 +110,20 @@ class VersionDownload {
 }  // namespace
 
 Result<std::uint64_t> download_version(const OpenVersion& opened,
-                                       std::span<const std::shared_ptr<const VolumeIndex>> whole,
+                                       std::span<const std::shared_ptr<const VolumeIndex>> complete,
                                        DiskQuota& quota, JobProgress& progress, const Cancel& cancel) {
-  VersionDownload arrival(opened, whole, cancel);
-  const std::uint64_t missing = FL_TRY(arrival.find_missing());
+  VersionDownload download(opened, complete, cancel);
+  const std::uint64_t missing = FL_TRY(download.find_missing());
   FL_TRY(quota.check(missing));
   progress.bytes += missing;
   progress.totals_known = true;
   const VolumeStorage& copy = opened.local;
+  // The hold protects the partial copy from GC. The version record then marks the copy as complete.
   FL_TRY(copy.add_hold(opened.version.build, 0, cancel));
-  FL_TRY(arrival.fetch(progress));
+  FL_TRY(download.fetch(progress));
   FL_TRY(copy.repository().replace(copy.version_key(opened.version.number), encode_version(opened.version),
                                    cancel));
-  for (const BuildHold& hold : FL_TRY(copy.holds(cancel))) {
-    FL_TRY(hold.build == opened.version.build ? copy.release_hold(hold, cancel) : Result<>());
-  }
+  FL_TRY(copy.release_holds(opened.version.build, cancel));
   return std::uint64_t{missing};
 }
 

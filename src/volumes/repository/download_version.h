@@ -9,7 +9,7 @@ namespace feedline::volume {
 /// versions are assumed to be present. Any other piece on the disk is checked, and is not fetched again if it
 /// is intact. Returns the bytes fetched. Nothing else may change the copy meanwhile.
 Result<std::uint64_t> download_version(const OpenVersion& opened,
-                                       std::span<const std::shared_ptr<const VolumeIndex>> whole,
+                                       std::span<const std::shared_ptr<const VolumeIndex>> complete,
                                        DiskQuota& quota, JobProgress& progress, const Cancel& cancel);
 
 }  // namespace feedline::volume

@@ -24,9 +24,9 @@ Result<IndexLoader::Handle> IndexLoader::open(const VolumeStorage& primary, cons
                                               const VersionRecord& version, const Cancel& cancel) {
   Result<Handle> index = open_checked(local.index_path(version.build), version);
   for (const Repository::ReadFrom from : {Repository::ReadFrom::anywhere, Repository::ReadFrom::repository}) {
-    const bool may_help =
+    const bool should_fetch =
         !index && (from == Repository::ReadFrom::anywhere || index.error().kind == ErrorKind::failed);
-    if (may_help && !primary.repository().is_in_place()) {
+    if (should_fetch && !primary.repository().is_in_place()) {
       index = fetch(primary, local, version, from, cancel);
     }
   }
@@ -70,8 +70,8 @@ Result<IndexLoader::Handle> IndexLoader::fetch(const VolumeStorage& primary, con
   FL_TRY(local.repository().reserve(size));
   const std::filesystem::path path = local.index_path(version.build);
   FL_TRY(make_private_folder(path.parent_path()));
-  const std::string draft = format_text("{}.{}", path.native(), name_of(random_id()));
-  const Fd file = FL_TRY(open_file(draft, O_RDWR | O_CREAT | O_EXCL));
+  const std::string temporary = format_text("{}.{}", path.native(), name_of(random_id()));
+  const Fd file = FL_TRY(open_file(temporary, O_RDWR | O_CREAT | O_EXCL));
   Result<> fetched =
       parallel_for(divide_up(size, kIndexPartBytes), kMaxConcurrentIndexParts, [&](std::size_t part) {
         std::uint64_t offset = part * kIndexPartBytes;
@@ -81,10 +81,10 @@ Result<IndexLoader::Handle> IndexLoader::fetch(const VolumeStorage& primary, con
         return primary.repository().stream(key, offset, std::min(kIndexPartBytes, size - offset), from, write,
                                            cancel);
       });
-  if (fetched && ::rename(draft.c_str(), path.c_str()) != 0) {
+  if (fetched && ::rename(temporary.c_str(), path.c_str()) != 0) {
     fetched = fail_errno("cannot write {}", path.native());
   }
-  ::unlink(draft.c_str());
+  ::unlink(temporary.c_str());
   FL_TRY(fetched);
   return open_checked(path, version);
 }

@@ -65,10 +65,7 @@ Result<> OpenVersion::check_changed_files(const Cancel& cancel) const {
     return {};
   }
   const PieceRunSink check = [](std::span<const Piece> run, std::string_view blocks) {
-    const auto is_good = [&](const Piece& piece) {
-      return is_intact(piece, bytes_in_run(piece, run, blocks));
-    };
-    return std::ranges::all_of(run, is_good) ? Result<>() : fail(ErrorKind::failed, "a data file is damaged");
+    return is_run_intact(run, blocks) ? Result<>() : fail(ErrorKind::failed, "a data file is damaged");
   };
   Result<> intact = parallel_for(index->packs().size(), kMaxConcurrentPacks, [&](std::size_t number) {
     const Pack& pack = index->packs()[number];
@@ -85,6 +82,11 @@ Result<> OpenVersion::check_changed_files(const Cancel& cancel) const {
   return intact;
 }
 
+bool is_run_intact(std::span<const Piece> run, std::string_view blocks) {
+  return std::ranges::all_of(
+      run, [&](const Piece& piece) { return is_intact(piece, bytes_in_run(piece, run, blocks)); });
+}
+
 std::uint64_t padded_bytes_of(std::span<const Piece> pieces) {
   return std::ranges::fold_left(pieces, std::uint64_t{0}, [](std::uint64_t sum, const Piece& piece) {
     return sum + piece.end() - piece.offset();
@@ -98,7 +100,8 @@ Result<> read_pieces(const VolumeStorage& storage, const VolumeIndex& index, con
   std::uint64_t position = pieces.front().offset();
   std::span<const Piece> run = first_run(pieces);
   const std::uint64_t length = pieces.back().end() - position;
-  const auto take = [&](std::string_view bytes) -> Result<> {
+  // Collects each run in the buffer, and skips the bytes between runs.
+  const auto split_into_runs = [&](std::string_view bytes) -> Result<> {
     while (!bytes.empty() && !run.empty()) {
       const std::uint64_t start = run.front().offset();
       const std::uint64_t size = std::min(run.back().end() - start, kPieceBytes);
@@ -117,7 +120,7 @@ Result<> read_pieces(const VolumeStorage& storage, const VolumeIndex& index, con
   };
   return storage.repository().stream(storage.pack_key(index.segments()[pack.segment], pack),
                                      position - (storage.repository().is_folder() ? 0 : pack.offset()),
-                                     length, from, take, cancel);
+                                     length, from, split_into_runs, cancel);
 }
 
 }  // namespace feedline::volume

@@ -43,4 +43,6 @@ inline std::string_view bytes_in_run(const Piece& piece, std::span<const Piece> 
   return blocks.substr(piece.offset() - run.front().offset(), piece.bytes);
 }
 
+bool is_run_intact(std::span<const Piece> run, std::string_view blocks);
+
 }  // namespace feedline::volume

@@ -10,9 +10,9 @@
 namespace feedline::volume {
 namespace {
 
-/// Two builds, with two windows each, take half of the daemon's memory.
+/// A window is an eighth of the daemon's memory, so two builds with two windows each take half.
 constexpr std::uint64_t kMaxConcurrentBuilds = 2;
-constexpr std::uint64_t kWindowShare = 8;
+constexpr std::uint64_t kWindowsPerMemory = 8;
 
 /// The timeout for a repository when there is a copy to fall back on.
 constexpr Duration kTimeoutWithCopy = 1s;
@@ -23,7 +23,7 @@ constexpr std::size_t kVersionsCompared = 4;
 /// The local indexes that no version record and no hold refers to.
 Result<std::set<BuildId>> unreferenced_indexes(const VolumeStorage& local) {
   std::set<BuildId> builds;
-  for (const std::string& name : FL_TRY(local.repository().list(local.prefix() + "indexes/", never_cancel))) {
+  for (const std::string& name : FL_TRY(local.list("indexes/", never_cancel))) {
     builds.insert(parse_build_id(name).value_or(0));
   }
   for (const VersionRecord& version : FL_TRY(local.versions(never_cancel))) {
@@ -46,7 +46,7 @@ std::vector<std::filesystem::path> children_of(const std::string& folder) {
 
 Repositories::Repositories(Cache& cache, std::uint64_t memory, OpenView open_view)
     : folder_(cache.folder() + "/volumes"),
-      window_bytes_(std::max(memory / kWindowShare, kPackBytes)),
+      window_bytes_(std::max(memory / kWindowsPerMemory, kPackBytes)),
       open_view_(std::move(open_view)),
       quota_(folder_, {.disk_cache = cache.disk_cache(),
                        .used_bytes = cache.counters().volume_bytes,
@@ -55,11 +55,11 @@ Repositories::Repositories(Cache& cache, std::uint64_t memory, OpenView open_vie
   defer_gc_of_local_volumes();
 }
 
-Result<std::shared_ptr<Repository>> Repositories::open(const StorageLocation& store) {
-  if (store.is_local()) {
+Result<std::shared_ptr<Repository>> Repositories::open(const StorageLocation& location) {
+  if (location.is_local()) {
     return open_folder(folder_ + "/local");
   }
-  return std::make_shared<Repository>(store.address, FL_TRY(open_view_(store)));
+  return std::make_shared<Repository>(location.address, FL_TRY(open_view_(location)));
 }
 
 std::vector<std::string> Repositories::local_folders() const {
@@ -76,19 +76,20 @@ VolumeStorage Repositories::local_of(const VolumeStorage& storage) {
 
 Result<VersionRecord> Repositories::find_version(const VolumeStorage& storage, std::uint32_t number,
                                                  const Cancel& cancel) {
-  const auto ask = [&](const Cancel& stop) { return storage.version(number, stop); };
+  const auto request = [&](const Cancel& stop) { return storage.version(number, stop); };
   if (storage.repository().is_in_place()) {
-    return with_short_timeout(cancel, ask);
+    return with_short_timeout(cancel, request);
   }
   const VolumeStorage copy = local_of(storage);
-  const std::string mark =
+  // An empty object in the copy records that the repository has accepted this principal.
+  const std::string accepted_key =
       "readers/" + name_of(hash_content(storage.prefix() + storage.repository().identity().principal));
-  const bool is_accepted = FL_TRY(copy.repository().has(mark, cancel));
+  const bool is_accepted = FL_TRY(copy.repository().has(accepted_key, cancel));
   Result<VersionRecord> copied = copy.version(number, cancel);
-  Result<VersionRecord> found = is_accepted && copied ? with_short_timeout(cancel, ask, kTimeoutWithCopy)
-                                                      : with_short_timeout(cancel, ask);
+  Result<VersionRecord> found = is_accepted && copied ? with_short_timeout(cancel, request, kTimeoutWithCopy)
+                                                      : with_short_timeout(cancel, request);
   if (found && !is_accepted) {
-    FL_TRY(copy.repository().replace(mark, "", cancel));
+    FL_TRY(copy.repository().replace(accepted_key, "", cancel));
   }
   return !found && is_outage(found.error()) && is_accepted && copied ? copied : found;
 }
@@ -117,13 +118,13 @@ Result<OpenVersion> Repositories::open_verified(const VolumeStorage& storage, co
   return open(storage, version, cancel);
 }
 
-Result<std::uint64_t> Repositories::download(const OpenVersion& opened, Trust trust, JobProgress& progress,
-                                             const Cancel& cancel) {
+Result<std::uint64_t> Repositories::download(const OpenVersion& opened, JobProgress& progress,
+                                             const Cancel& cancel, Trust trust) {
   if (!opened.is_copied()) {
     return opened.check_complete().transform([] { return std::uint64_t{0}; });
   }
   const auto lock = FL_TRY(lock_volume(opened.local, cancel));
-  std::vector<IndexLoader::Handle> whole;
+  std::vector<IndexLoader::Handle> complete;
   if (trust == Trust::complete_copies) {
     if (opened.check_complete() && opened.check_changed_files(cancel)) {
       return 0;
@@ -132,11 +133,11 @@ Result<std::uint64_t> Repositories::download(const OpenVersion& opened, Trust tr
     for (const VersionRecord& version : copied | std::views::reverse | std::views::take(kVersionsCompared)) {
       const Result<OpenVersion> other = open(opened.local, version, cancel);
       if (other && other->check_complete() && other->check_changed_files(cancel)) {
-        whole.push_back(other->index);
+        complete.push_back(other->index);
       }
     }
   }
-  Result<std::uint64_t> fetched = volume::download_version(opened, whole, quota_, progress, cancel);
+  Result<std::uint64_t> fetched = download_version(opened, complete, quota_, progress, cancel);
   quota_.recount();
   return fetched;
 }
@@ -153,9 +154,7 @@ Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint
       FL_TRY(number == 0 || number == copied ? copy.repository().remove(copy.version_key(copied), cancel)
                                              : Result<>());
     }
-    for (const BuildHold& hold : FL_TRY(copy.holds(cancel))) {
-      FL_TRY(copy.release_hold(hold, cancel));
-    }
+    FL_TRY(copy.release_holds(std::nullopt, cancel));
   }
   storage.repository().evict(std::string(trim(storage.prefix(), "/")));
   const GcResult gc = FL_TRY(collect_in_copy(copy, cancel));
@@ -166,6 +165,7 @@ Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint
 Result<GcResult> Repositories::collect_garbage(const VolumeStorage& storage, const Cancel& cancel) {
   const VolumeStorage local = local_of(storage);
   const bool is_copied = !storage.repository().is_in_place();
+  // After GC of the copy, its unreferenced indexes are exactly the mounted ones.
   FL_TRY(is_copied ? collect_in_copy(local, cancel) : GcResult());
   const GcResult gc = FL_TRY(
       collect_in(storage, is_copied ? FL_TRY(unreferenced_indexes(local)) : std::set<BuildId>(), cancel));
@@ -203,16 +203,16 @@ void Repositories::update_deferred_gc(const VolumeStorage& storage, GcResult gc)
 
 void Repositories::collect_deferred_garbage(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  const std::map<std::string, VolumeStorage> shelves = deferred_gc_;
+  const std::map<std::string, VolumeStorage> deferred = deferred_gc_;
   lock.unlock();
-  for (const auto& [id, storage] : shelves) {
+  for (const auto& [id, storage] : deferred) {
     const VolumeStorage local = local_of(storage);
-    const std::set<BuildId> kept = unreferenced_indexes(local).value_or({});
-    if (!kept.empty() &&
-        std::ranges::all_of(kept, [&](BuildId build) { return is_open(local.index_path(build)); })) {
+    const std::set<BuildId> unreferenced = unreferenced_indexes(local).value_or({});
+    if (!unreferenced.empty() &&
+        std::ranges::all_of(unreferenced, [&](BuildId build) { return is_open(local.index_path(build)); })) {
       continue;
     }
-    const Result<GcResult> gc = kept.empty() && storage.repository().is_in_place() ? GcResult()
+    const Result<GcResult> gc = unreferenced.empty() && storage.repository().is_in_place() ? GcResult()
                                 : is_copy(storage) ? collect_in_copy(storage, cancel)
                                                    : collect_garbage(storage, cancel);
     if (!gc) {

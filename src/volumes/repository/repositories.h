@@ -17,11 +17,11 @@ namespace feedline::volume {
 /// This machine's access to all repositories, and its copies of them. Thread-safe.
 class Repositories {
  public:
-  using OpenView = std::function<Result<std::shared_ptr<View>>(const StorageLocation& store)>;
+  using OpenView = std::function<Result<std::shared_ptr<View>>(const StorageLocation& location)>;
 
   Repositories(Cache& cache, std::uint64_t memory, OpenView open_view);
 
-  Result<std::shared_ptr<Repository>> open(const StorageLocation& store);
+  Result<std::shared_ptr<Repository>> open(const StorageLocation& location);
 
   /// The folders of the daemon's local repository and of the copies.
   [[nodiscard]] std::vector<std::string> local_folders() const;
@@ -49,11 +49,12 @@ class Repositories {
   Result<OpenVersion> open_verified(const VolumeStorage& storage, const VersionRecord& version,
                                     const Cancel& cancel);
 
+  /// Which local bytes a download assumes to be intact, without reading them.
   enum class Trust : std::uint8_t { complete_copies, nothing };
 
   /// Puts the whole version on this machine, and returns the bytes fetched.
-  Result<std::uint64_t> download(const OpenVersion& opened, Trust trust, JobProgress& progress,
-                                 const Cancel& cancel);
+  Result<std::uint64_t> download(const OpenVersion& opened, JobProgress& progress, const Cancel& cancel,
+                                 Trust trust = Trust::complete_copies);
 
   /// Drops this machine's copy of a version, or with 0 its copies of all versions.
   Result<GcResult> drop_copy(const VolumeStorage& storage, std::uint32_t number, const Cancel& cancel);
@@ -101,16 +102,16 @@ class Repositories {
   std::map<std::string, VolumeStorage> deferred_gc_ FL_GUARDED_BY(mutex_);  // By `VolumeStorage::id`.
 };
 
-/// Calls `ask` with a timeout of a few seconds, since a user would rather hear of an outage than wait through
-/// it.
-template <class Ask>
-auto with_short_timeout(const Cancel& cancel, const Ask& ask, Duration limit = 6s) {
-  const Cancel late = cancel_after(limit);
-  auto answer = ask([&] { return late() || cancel(); });
-  if (!answer && answer.error().kind == ErrorKind::cancelled && !cancel()) {
-    answer = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", answer.error().message);
+/// Calls `request` with a timeout of a few seconds, since a user would rather hear of an outage than wait
+/// through it.
+template <class Request>
+auto with_short_timeout(const Cancel& cancel, const Request& request, Duration timeout = 6s) {
+  const Cancel timed_out = cancel_after(timeout);
+  auto result = request([&] { return timed_out() || cancel(); });
+  if (!result && result.error().kind == ErrorKind::cancelled && !cancel()) {
+    result = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", result.error().message);
   }
-  return answer;
+  return result;
 }
 
 }  // namespace feedline::volume

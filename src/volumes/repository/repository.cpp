@@ -12,6 +12,11 @@ namespace {
 /// An image's record has a line for each of its layers.
 constexpr std::uint64_t kMaxRecordBytes = 256 * kKiB;
 
+ChunkRange chunks_covering(std::uint64_t offset, std::uint64_t length) {
+  const std::uint64_t first = offset / kChunkBytes;
+  return {.first = first, .count = divide_up(offset + length, kChunkBytes) - first};
+}
+
 }  // namespace
 
 Repository::Repository(const SourceAddress& address, std::shared_ptr<View> view)
@@ -71,15 +76,21 @@ Result<std::string> Repository::get(const std::string& key, const Cancel& cancel
   return bytes;
 }
 
-Result<> Repository::add(const std::string& key, const Payload& bytes, std::uint64_t attempt,
+Result<> Repository::add(const std::string& key, const Payload& bytes, std::uint64_t write_id,
                          const Cancel& cancel) {
   FL_TRY(reserve(bytes.size));
   const Result<std::string> put =
-      source_->writer().put({.key = root_ + key, .write_id = attempt}, bytes, cancel);
+      source_->writer().put({.key = root_ + key, .write_id = write_id}, bytes, cancel);
   if (!put && put.error().kind == ErrorKind::stale) {
     return fail(ErrorKind::exists, "{} exists already", printable(key));
   }
   return put.transform([](const std::string&) {});
+}
+
+Result<> Repository::add_if_missing(const std::string& key, const Payload& bytes, std::uint64_t write_id,
+                                    const Cancel& cancel) {
+  const Result<> added = add(key, bytes, write_id, cancel);
+  return !added && added.error().kind == ErrorKind::exists ? Result<>() : added;
 }
 
 Result<> Repository::replace(const std::string& key, std::string_view bytes, const Cancel& cancel) {
@@ -101,14 +112,14 @@ Result<> Repository::remove(const std::string& key, const Cancel& cancel) {
 Result<> Repository::stream(const std::string& key, std::uint64_t offset, std::uint64_t length, ReadFrom from,
                             const ByteSink& sink, const Cancel& cancel) {
   std::uint64_t done = 0;
-  const auto pass_on = [&](std::string_view bytes) {
+  const auto forward = [&](std::string_view bytes) {
     return sink(bytes).transform([&] { done += bytes.size(); });
   };
   return with_object(key, cancel, [&](const Object& object) -> Result<> {
     if (length > object.size || offset > object.size - length) {
       return fail(ErrorKind::stale, "{} is cut short", printable(key));
     }
-    return stream_object(object, offset + done, length - done, from, pass_on, cancel);
+    return stream_object(object, offset + done, length - done, from, forward, cancel);
   });
 }
 
@@ -118,7 +129,7 @@ Result<> Repository::stream_object(const Object& object, std::uint64_t offset, s
       (view_->peers() != nullptr || view_->fetcher().is_fully_cached(object))) {
     return stream_cached(object, offset, length, sink, cancel);
   }
-  const auto count = [&](std::string_view bytes) {
+  const auto count_and_forward = [&](std::string_view bytes) {
     if (!is_in_place_) {
       counters_->fetched_bytes += bytes.size();
     }
@@ -126,15 +137,12 @@ Result<> Repository::stream_object(const Object& object, std::uint64_t offset, s
   };
   return source_->read(
       {.key = object.key, .version = object.version, .size = object.size, .offset = offset, .length = length},
-      count, cancel);
+      count_and_forward, cancel);
 }
 
 Result<> Repository::stream_cached(const Object& object, std::uint64_t offset, std::uint64_t length,
                                    const ByteSink& sink, const Cancel& cancel) {
-  const std::uint64_t first = offset / kChunkBytes;
-  FL_TRY(view_->fetcher().fetch(object,
-                                {.first = first, .count = divide_up(offset + length, kChunkBytes) - first},
-                                {.allow_overflow = true}, cancel));
+  FL_TRY(view_->fetcher().fetch(object, chunks_covering(offset, length), {.allow_overflow = true}, cancel));
   std::string bytes;
   for (const std::uint64_t end = offset + length; offset < end; offset += bytes.size()) {
     bytes.resize(std::min(end - offset, kChunkBytes - (offset % kChunkBytes)));
@@ -147,11 +155,9 @@ Result<> Repository::stream_cached(const Object& object, std::uint64_t offset, s
 Result<> Repository::read(const std::string& key, std::uint64_t offset, std::span<char> out,
                           const Cancel& cancel) {
   return with_object(key, cancel, [&](const Object& object) -> Result<> {
-    const std::uint64_t first = offset / kChunkBytes;
     // A piece usually spans two chunks, so fetch both with one request.
-    if (const ChunkRange run{.first = first, .count = divide_up(offset + out.size(), kChunkBytes) - first};
-        run.count > 1) {
-      FL_TRY(view_->fetcher().fetch(object, run, {}, cancel));
+    if (const ChunkRange chunks = chunks_covering(offset, out.size()); chunks.count > 1) {
+      FL_TRY(view_->fetcher().fetch(object, chunks, {}, cancel));
     }
     return view_->read(object, offset, out, cancel, View::Prefetching::off).transform([](std::uint64_t) {});
   });

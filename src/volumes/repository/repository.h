@@ -27,9 +27,14 @@ class Repository {
   /// Reads a whole record, which must be small.
   Result<std::string> get(const std::string& key, const Cancel& cancel);
 
-  /// Fails as `exists` if the key is taken. A second call with the same `attempt` cleans up what the first
+  /// Fails as `exists` if the key is taken. A second call with the same `write_id` cleans up what the first
   /// left.
-  Result<> add(const std::string& key, const Payload& bytes, std::uint64_t attempt, const Cancel& cancel);
+  Result<> add(const std::string& key, const Payload& bytes, std::uint64_t write_id, const Cancel& cancel);
+
+  /// Like `add`, but succeeds if the key is taken. For keys under which only equal bytes can be stored.
+  Result<> add_if_missing(const std::string& key, const Payload& bytes, std::uint64_t write_id,
+                          const Cancel& cancel);
+
   Result<> replace(const std::string& key, std::string_view bytes, const Cancel& cancel);
   Result<> remove(const std::string& key, const Cancel& cancel);
 

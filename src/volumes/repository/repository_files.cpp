@@ -84,13 +84,13 @@ bool is_on_local_disk(const std::string& folder) {
 }
 
 bool is_open(const std::string& path) {
-  const Result<Fd> alone = open_exclusively(path);
-  return !alone && alone.error().kind != ErrorKind::not_found;
+  const Result<Fd> exclusive = open_exclusively(path);
+  return !exclusive && exclusive.error().kind != ErrorKind::not_found;
 }
 
 bool remove_unless_open(const std::string& path) {
-  const Result<Fd> alone = open_exclusively(path);
-  return alone ? ::unlink(path.c_str()) == 0 : alone.error().kind == ErrorKind::not_found;
+  const Result<Fd> exclusive = open_exclusively(path);
+  return exclusive ? ::unlink(path.c_str()) == 0 : exclusive.error().kind == ErrorKind::not_found;
 }
 
 }  // namespace feedline::volume

@@ -10,19 +10,19 @@ constexpr std::size_t kMaxFilesNamed = 5;
 /// The paths of the files that have a piece which is not `intact`.
 Result<std::vector<std::string>> damaged_files(const VolumeIndex& index, const std::vector<char>& intact) {
   std::vector<std::string> paths;
-  for (std::vector<std::pair<Nid, std::string>> open{{index.root(), ""}}; !open.empty();) {
-    const auto [id, path] = std::move(open.back());
-    open.pop_back();
-    const VolumeIndex::InodeView node = FL_TRY(index.read_inode(id));
-    const auto note_child = [&](const VolumeIndex::FolderEntry& entry) {
+  for (std::vector<std::pair<Nid, std::string>> pending{{index.root(), ""}}; !pending.empty();) {
+    const auto [id, path] = std::move(pending.back());
+    pending.pop_back();
+    const VolumeIndex::InodeView inode = FL_TRY(index.read_inode(id));
+    const auto add_child = [&](const VolumeIndex::FolderEntry& entry) {
       if (entry.name != "." && entry.name != "..") {
-        open.emplace_back(entry.id, join_path(path, entry.name));
+        pending.emplace_back(entry.id, join_path(path, entry.name));
       }
       return true;
     };
-    FL_TRY(node.is_folder() ? index.list(node, 0, note_child) : Result<>());
-    for (std::uint64_t chunk = 0; chunk < node.piece_count(); ++chunk) {
-      if (intact[FL_TRY(index.piece_of(node, chunk))] == 0) {
+    FL_TRY(inode.is_folder() ? index.list(inode, 0, add_child) : Result<>());
+    for (std::uint64_t chunk = 0; chunk < inode.piece_count(); ++chunk) {
+      if (intact[FL_TRY(index.piece_of(inode, chunk))] == 0) {
         paths.push_back(path);
         break;
       }

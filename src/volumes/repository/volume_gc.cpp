@@ -22,9 +22,8 @@ class GarbageCollector {
       : storage_(storage), repository_(storage.repository()), cancel_(cancel) {}
 
   Result<GcResult> run(const std::set<BuildId>& mounted, const OpenIndex& open) {
-    const std::vector<std::string> segments = FL_TRY(repository_.list(storage_.prefix() + "data/", cancel_));
-    const std::vector<std::string> indexes =
-        FL_TRY(repository_.list(storage_.prefix() + "indexes/", cancel_));
+    const std::vector<std::string> segments = FL_TRY(storage_.list("data/", cancel_));
+    const std::vector<std::string> indexes = FL_TRY(storage_.list("indexes/", cancel_));
     FL_TRY(read_holds());
     for (const VersionRecord& version : FL_TRY(storage_.versions(cancel_))) {
       live_.insert(version.build);
@@ -48,7 +47,11 @@ class GarbageCollector {
       FL_TRY(segment && !building_.contains(*segment) ? trim_segment(*segment) : Result<>());
     }
     gc.is_empty = live_.empty() && building_.empty();
-    remove_empty_folders(gc.is_empty);
+    if (gc.is_empty && repository_.is_folder()) {
+      for (const char* folder : {"data", "indexes", "holds", "versions", ""}) {
+        ::rmdir(repository_.path_of(storage_.prefix() + folder).c_str());
+      }
+    }
     return gc;
   }
 
@@ -125,21 +128,13 @@ class GarbageCollector {
     return {};
   }
 
-  void remove_empty_folders(bool is_empty) {
-    for (const char* folder : {"data", "indexes", "holds", "versions", ""}) {
-      if (is_empty && repository_.is_folder()) {
-        ::rmdir(repository_.path_of(storage_.prefix() + folder).c_str());
-      }
-    }
-  }
-
   const VolumeStorage& storage_;
   Repository& repository_;
   const Cancel& cancel_;
-  std::set<BuildId> building_;
-  std::set<BuildId> held_;  // These may have no index.
-  std::set<BuildId> live_;
-  std::map<BuildId, LiveData> live_data_;
+  std::set<BuildId> building_;             // Unfinished builds, whose segments are left alone.
+  std::set<BuildId> held_;                 // Those builds and their bases, which may have no index.
+  std::set<BuildId> live_;                 // All builds whose indexes must stay usable.
+  std::map<BuildId, LiveData> live_data_;  // By segment.
 };
 
 }  // namespace

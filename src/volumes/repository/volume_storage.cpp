@@ -12,7 +12,7 @@ constexpr std::size_t kMaxConcurrentRecordReads = 32;
 
 Result<VolumeStorage::VersionNumbers> VolumeStorage::version_numbers(const Cancel& cancel) const {
   VersionNumbers numbers;
-  for (const std::string_view name : FL_TRY(repository_->list(prefix_ + "versions/", cancel))) {
+  for (const std::string_view name : FL_TRY(list("versions/", cancel))) {
     const std::uint32_t number = parse_number<std::uint32_t>(name.substr(0, name.find('.'))).value_or(0);
     numbers.last = std::max(numbers.last, number);
     if (number > 0 && !name.contains('.')) {
@@ -42,10 +42,10 @@ Result<VersionRecord> VolumeStorage::version(std::uint32_t number, const Cancel&
 }
 
 Result<std::vector<VersionRecord>> VolumeStorage::versions(const Cancel& cancel) const {
-  const std::vector<std::uint32_t> published = FL_TRY(version_numbers(cancel)).existing;
-  std::vector<VersionRecord> all(published.size());
+  const std::vector<std::uint32_t> existing = FL_TRY(version_numbers(cancel)).existing;
+  std::vector<VersionRecord> all(existing.size());
   FL_TRY(parallel_for(all.size(), kMaxConcurrentRecordReads, [&](std::size_t index) -> Result<> {
-    const Result<VersionRecord> read = version(published[index], cancel);
+    const Result<VersionRecord> read = version(existing[index], cancel);
     all[index] = !read && read.error().kind == ErrorKind::not_found ? VersionRecord() : FL_TRY(read);
     return {};
   }));
@@ -75,7 +75,7 @@ Result<std::size_t> VolumeStorage::delete_version(std::uint32_t number, const Ca
     FL_TRY(repository_->remove(version_key(number), cancel));
     return 1;
   }
-  for (const std::string& name : FL_TRY(repository_->list(prefix_ + "versions/", cancel))) {
+  for (const std::string& name : FL_TRY(list("versions/", cancel))) {
     // A version that was committed since the first listing stays.
     if (parse_number<std::uint32_t>(name).value_or(0) <= all.last) {
       FL_TRY(repository_->remove(prefix_ + "versions/" + name, cancel));
@@ -86,7 +86,7 @@ Result<std::size_t> VolumeStorage::delete_version(std::uint32_t number, const Ca
 
 Result<std::vector<BuildHold>> VolumeStorage::holds(const Cancel& cancel) const {
   std::vector<BuildHold> all;
-  for (const std::string& name : FL_TRY(repository_->list(prefix_ + "holds/", cancel))) {
+  for (const std::string& name : FL_TRY(list("holds/", cancel))) {
     if (const std::optional<BuildHold> hold = parse_hold(name)) {
       all.push_back(*hold);
     }
@@ -96,13 +96,21 @@ Result<std::vector<BuildHold>> VolumeStorage::holds(const Cancel& cancel) const 
 
 Result<BuildHold> VolumeStorage::add_hold(BuildId build, BuildId base, const Cancel& cancel) const {
   const BuildHold hold{.build = build, .base = base, .since = WallClock::now()};
-  const Result<> added = repository_->add(prefix_ + "holds/" + hold.name(), payload_of(""), build, cancel);
-  FL_TRY(!added && added.error().kind == ErrorKind::exists ? Result<>() : added);
+  FL_TRY(repository_->add_if_missing(prefix_ + "holds/" + hold.name(), payload_of(""), build, cancel));
   return BuildHold(hold);
 }
 
 Result<> VolumeStorage::release_hold(const BuildHold& hold, const Cancel& cancel) const {
   return repository_->remove(prefix_ + "holds/" + hold.name(), cancel);
+}
+
+Result<> VolumeStorage::release_holds(std::optional<BuildId> build, const Cancel& cancel,
+                                      std::string_view spared) const {
+  for (const BuildHold& hold : FL_TRY(holds(cancel))) {
+    FL_TRY((!build || hold.build == *build) && hold.name() != spared ? release_hold(hold, cancel)
+                                                                     : Result<>());
+  }
+  return {};
 }
 
 std::string VolumeStorage::version_key(std::uint32_t number) const {

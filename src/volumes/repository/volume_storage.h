@@ -34,6 +34,15 @@ class VolumeStorage {
   Result<BuildHold> add_hold(BuildId build, BuildId base, const Cancel& cancel) const;
   Result<> release_hold(const BuildHold& hold, const Cancel& cancel) const;
 
+  /// Releases the holds of `build`, or without one all holds, except the hold whose name is `spared`.
+  Result<> release_holds(std::optional<BuildId> build, const Cancel& cancel,
+                         std::string_view spared = "") const;
+
+  /// The names in one of the volume's folders, such as "indexes/".
+  [[nodiscard]] Result<std::vector<std::string>> list(const char* folder, const Cancel& cancel) const {
+    return repository_->list(prefix_ + folder, cancel);
+  }
+
   [[nodiscard]] std::string version_key(std::uint32_t number) const;
   [[nodiscard]] std::string index_key(BuildId build) const { return prefix_ + "indexes/" + name_of(build); }
   [[nodiscard]] std::string index_path(BuildId build) const { return repository_->path_of(index_key(build)); }

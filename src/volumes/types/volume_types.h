@@ -25,7 +25,7 @@ struct StorageLocation {
 /// A volume, or one version of it, as a command names it.
 struct VolumeRequest {
   VolumeName volume;
-  std::optional<SourceAddress> store;
+  std::optional<SourceAddress> store;  ///< The repository that `--store` names.
   Caller caller;
 };
 
@@ -43,6 +43,7 @@ struct VersionRecord {
   std::uint64_t command = 0;  ///< Lets a command that a restarted worker repeats recognize its own result.
 };
 
+/// One row of `feedline volume list`.
 struct VersionSummary {
   std::string name;
   std::string store;
@@ -53,7 +54,7 @@ struct VersionSummary {
 /// The files that the kernel mounts.
 struct KernelFiles {
   std::string index;
-  std::vector<std::string> data;
+  std::vector<std::string> data;  ///< The segments, in the order of their device numbers.
 };
 
 /// Everything needed to mount a version, even after a worker restart or during an outage of the repository.

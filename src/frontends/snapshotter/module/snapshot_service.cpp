@@ -32,12 +32,12 @@ void put_info(const SnapshotRecord& snapshot, api::Info& out) {
   out.mutable_labels()->insert(snapshot.labels.begin(), snapshot.labels.end());
 }
 
-Status answer(const Result<SnapshotRecord>& snapshot, api::OneInfo& out) {
+Status respond(const Result<SnapshotRecord>& snapshot, api::OneInfo& out) {
   return status_of(
       snapshot.transform([&](const SnapshotRecord& found) { put_info(found, *out.mutable_info()); }));
 }
 
-Status answer(const Result<Snapshotter::MountSpec>& mount, api::MountList& out) {
+Status respond(const Result<Snapshotter::MountSpec>& mount, api::MountList& out) {
   return status_of(mount.transform([&](const Snapshotter::MountSpec& found) {
     api::MountList::Mount& one = *out.add_mounts();
     one.set_type(found.type);
@@ -51,15 +51,15 @@ class SnapshotService final : public api::Snapshots::Service {
   explicit SnapshotService(Snapshotter& snapshots) : snapshots_(snapshots) {}
 
   Status Prepare(ServerContext* call, const api::NewSnapshot* in, api::MountList* out) override {
-    return make(SnapshotKind::active, *call, *in, *out);
+    return prepare_snapshot(SnapshotKind::active, *call, *in, *out);
   }
 
   Status View(ServerContext* call, const api::NewSnapshot* in, api::MountList* out) override {
-    return make(SnapshotKind::view, *call, *in, *out);
+    return prepare_snapshot(SnapshotKind::view, *call, *in, *out);
   }
 
   Status Mounts(ServerContext* /*call*/, const api::SnapshotKey* in, api::MountList* out) override {
-    return answer(snapshots_.mount_of(in->key()), *out);
+    return respond(snapshots_.mount_of(in->key()), *out);
   }
 
   Status Commit(ServerContext* /*call*/, const api::Commitment* in, api::Nothing* /*out*/) override {
@@ -71,13 +71,13 @@ class SnapshotService final : public api::Snapshots::Service {
   }
 
   Status Stat(ServerContext* /*call*/, const api::SnapshotKey* in, api::OneInfo* out) override {
-    return answer(snapshots_.find(in->key()), *out);
+    return respond(snapshots_.find(in->key()), *out);
   }
 
   Status Update(ServerContext* /*call*/, const api::InfoChange* in, api::OneInfo* out) override {
     const auto& paths = in->update_mask().paths();
-    return answer(snapshots_.update(in->info().name(), labels_in(in->info()), {paths.begin(), paths.end()}),
-                  *out);
+    return respond(snapshots_.update(in->info().name(), labels_in(in->info()), {paths.begin(), paths.end()}),
+                   *out);
   }
 
   Status List(ServerContext* /*call*/, const api::FilterList* in,
@@ -104,8 +104,9 @@ class SnapshotService final : public api::Snapshots::Service {
   }
 
  private:
-  Status make(SnapshotKind kind, ServerContext& call, const api::NewSnapshot& in, api::MountList& out) {
-    return answer(
+  Status prepare_snapshot(SnapshotKind kind, ServerContext& call, const api::NewSnapshot& in,
+                          api::MountList& out) {
+    return respond(
         snapshots_.prepare({.name = in.key(), .parent = in.parent(), .kind = kind, .labels = labels_in(in)},
                            cancel_of(call)),
         out);
