@@ -1,5 +1,6 @@
 #include "volumes/volumes.h"
 
+#include "support/memory_bucket.h"
 #include "support/volume_indexes.h"
 #include "volumes/volume_reader.h"
 
@@ -72,7 +73,7 @@ TEST(VolumeIndex, FindsEachNameOfAFolderOfAnySizeAndNoOther) {
   }
 }
 
-/// A machine with a source, and its local repository.
+/// A machine with a source, its local repository, and a bucket.
 class VolumeHistory : public testing::Test {
  protected:
   void change_source(std::mt19937_64& random) {
@@ -105,6 +106,10 @@ class VolumeHistory : public testing::Test {
   }
 
   Result<std::shared_ptr<View>> view_of(const StorageLocation& location) {
+    if (location.address.scheme == "s3") {
+      return std::make_shared<View>(*cache_, OpenedSource{{"memory", "reader"}, bucket_.source()},
+                                    View::Options{.path = location.address.path});
+    }
     return std::make_shared<View>(
         *cache_, FL_TRY(open_source(location.address, {}, std::nullopt, cache_->spools(), never_cancel)),
         View::Options{.path = location.address.path, .not_before = WallClock::now()});
@@ -115,6 +120,7 @@ class VolumeHistory : public testing::Test {
   }
 
   // NOLINTBEGIN(readability-identifier-naming)
+  MemoryBucket bucket_;
   const Scratch scratch_;
   const std::string source_ = scratch_.path() + "/source/";
   std::map<std::string, std::string> files_;
@@ -125,9 +131,9 @@ class VolumeHistory : public testing::Test {
   KnownAddresses known_addresses_{scratch_.path() + "/book"};
   Volumes volumes_{{.repositories = repositories_,
                     .known_addresses = known_addresses_,
-                    .open_source_view = [this](const StorageLocation& location, const Cancel&) {
-                      return view_of(location);
-                    }}};
+                    .open_source_view = [this](const StorageLocation& location,
+                                               const Cancel&) { return view_of(location); },
+                    .on_repository_changed = [](const std::string&, const std::optional<SourceAddress>&) {}}};
   // NOLINTEND(readability-identifier-naming)
 };
 
@@ -154,6 +160,32 @@ TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
   }
   EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
   EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
+}
+
+TEST_F(VolumeHistory, ACopyOfAVolumeInABucketIsMadeAndDroppedWithNoHoldLeft) {
+  std::filesystem::create_directories(source_);
+  files_["large"] = noise((2 * kMiB) + 1, 1);
+  must(replace_file(source_ + "large", files_["large"], Durability::process_crash));
+  VolumeRequest in_bucket = request(0);
+  in_bucket.store = must(parse_address("s3://bucket/repository"));
+  JobProgress progress;
+  must(volumes_.create(in_bucket, must(parse_address("file://" + source_)), 1, progress, never_cancel));
+  EXPECT_FALSE(must(volumes_.locate(request(0), never_cancel)).is_here);
+
+  must(volumes_.preload(request(0), progress, never_cancel));
+  {
+    const LocatedVolume located = must(volumes_.locate(request(0), never_cancel));
+    EXPECT_TRUE(located.is_here);
+    const OpenVersion opened = must(volumes_.open(located, never_cancel));
+    EXPECT_TRUE(must(opened.primary.holds(never_cancel)).empty());
+    EXPECT_TRUE(must(opened.local.holds(never_cancel)).empty());
+  }
+  EXPECT_GT(cache_->counters().volume_bytes, 2 * kMiB);
+
+  EXPECT_TRUE(must(volumes_.evict(request(0), never_cancel)).is_empty);
+  EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
+  EXPECT_TRUE(read_version(1) == files_);
+  EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
 }
 
 }  // namespace

@@ -60,8 +60,8 @@ class Sealer {
   }
 
  private:
-  /// A deferred write to the packer or the index. The walk runs ahead of the steps, which run in its order,
-  /// so many requests are in flight while the oldest step waits for its bytes.
+  /// A deferred write to the packer or the index. Steps run in the order of the walk, which is ahead of them.
+  /// Many requests are therefore in flight while the oldest step waits for its bytes.
   struct Step {
     std::uint64_t bytes = 0;  // The memory that it holds until it has run.
     std::move_only_function<Result<>()> run;
