@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import contenders
+import compared_tools
 import workloads
-from figures import Figures
-from rig.programs import REPOSITORY
+from harness.programs import REPOSITORY
+from results import Results
 
 WORKLOADS = {
     "vit": workloads.vit,
@@ -32,11 +32,11 @@ WORKLOADS = {
     "pod": workloads.pod,
     "pool": workloads.pool,
 }
-CONTENDERS: list[type[contenders.Contender]] = [
-    contenders.Feedline,
-    contenders.Copy,
-    contenders.Rclone,
-    contenders.S3fs,
+COMPARED_TOOLS: list[type[compared_tools.ComparedTool]] = [
+    compared_tools.Feedline,
+    compared_tools.S5cmd,
+    compared_tools.Rclone,
+    compared_tools.S3fs,
 ]
 
 
@@ -50,16 +50,16 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     wanted = ["feedline", *(name.strip() for name in arguments.peers.lower().split(",") if name.strip())]
-    chosen = [kind for kind in CONTENDERS if kind.name.lower() in wanted]
+    chosen = [tool_class for tool_class in COMPARED_TOOLS if tool_class.name.lower() in wanted]
     if len(chosen) < len(set(wanted)) or arguments.runs < 1:
         parser.error("--peers takes s5cmd, rclone and s3fs, and --runs a number from 1")
 
-    figures = Figures()
+    results = Results()
     for name in arguments.workloads or WORKLOADS:
         print(name, flush=True)
         with tempfile.TemporaryDirectory(dir=arguments.scratch, prefix="bench-") as scratch:
-            WORKLOADS[name](workloads.Trial(Path(scratch), chosen * arguments.runs, figures))
-    figures.print()
+            WORKLOADS[name](workloads.WorkloadContext(Path(scratch), chosen * arguments.runs, results))
+    results.print()
 
 
 if __name__ == "__main__":

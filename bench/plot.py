@@ -14,10 +14,10 @@ MET, MISSED, OTHER = "#1b9e77", "#d95f02", "#9aa3b0"
 def rows_of(text: str) -> Iterator[dict[str, str]]:
     """Each row of each table, by the table's heads."""
     for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
-        heads, _, *rows = (
+        headings, _, *rows = (
             [cell.strip(" *") for cell in line.split("|")[1:-1]] for line in table.splitlines()
         )
-        yield from (dict(zip(heads, row, strict=True)) for row in rows)
+        yield from (dict(zip(headings, row, strict=True)) for row in rows)
 
 
 def number_in(cell: str) -> float:
@@ -35,9 +35,13 @@ def draw_bars(names: list[str], values: list[float], colours: list[str], left: f
 
 
 def draw_training(rows: list[dict[str, str]]) -> None:
-    ways = {row["Way"]: number_in(row["Time (s)"]) for row in rows if "Way" in row}
-    axes = draw_bars(list(ways), list(ways.values()), [MET if way == "Feedline" else OTHER for way in ways])
-    for row, seconds in enumerate(ways.values()):
+    seconds_by_method = {row["Way"]: number_in(row["Time (s)"]) for row in rows if "Way" in row}
+    axes = draw_bars(
+        list(seconds_by_method),
+        list(seconds_by_method.values()),
+        [MET if method == "Feedline" else OTHER for method in seconds_by_method],
+    )
+    for row, seconds in enumerate(seconds_by_method.values()):
         axes.text(seconds, row, f" {seconds:g} s", va="center")
     axes.set_xlabel("Two epochs of a ViT, from a cold cache (s)")
     plt.savefig(DOCS / "training.svg", metadata={"Date": None, "Creator": None})

@@ -15,19 +15,19 @@ import zlib
 from multiprocessing.synchronize import Event
 from pathlib import Path
 
-from figures import print_table
-from rig.bucket import Bucket
-from rig.daemon import Daemon
-from rig.data import MIB, write_samples
-from rig.programs import REPOSITORY, process_figure
-from rig.readers import walk
+from harness.bucket import Bucket
+from harness.daemon import Daemon
+from harness.data import MIB, write_samples
+from harness.programs import REPOSITORY, process_status_field
+from harness.readers import walk
+from results import print_table
 
 READERS = 4
 REPORTS = 10
 CHANGING = [f"changing/{number}" for number in range(8)]
 
 
-def sealed(generator: random.Random) -> bytes:
+def bytes_with_crc(generator: random.Random) -> bytes:
     """Random bytes that end in their CRC, so that a mix of versions shows."""
     data = generator.randbytes(generator.randrange(12 * MIB))
     return data + zlib.crc32(data).to_bytes(4)
@@ -51,11 +51,11 @@ def read(folder: Path, checksums: dict[str, int], seed: int, stop: Event) -> Non
             assert zlib.crc32(data[:-4]).to_bytes(4) == data[-4:]
 
 
-def disturb(generator: random.Random, bucket: Bucket, daemon: Daemon, *, may_kill: bool) -> None:
+def inject_event(generator: random.Random, bucket: Bucket, daemon: Daemon, *, may_kill: bool) -> None:
     folder = f"s3://data/set/class-{generator.randrange(20):03}"
     match generator.randrange(7 if may_kill else 5):
         case 0:
-            bucket.put(f"data/{generator.choice(CHANGING)}", sealed(generator))
+            bucket.put(f"data/{generator.choice(CHANGING)}", bytes_with_crc(generator))
         case 1:
             share = generator.choice([0, 0.1])
             bucket.faults(
@@ -73,13 +73,13 @@ def disturb(generator: random.Random, bucket: Bucket, daemon: Daemon, *, may_kil
             os.kill(daemon.status()["pid"], signal.SIGKILL)
 
 
-def holdings(daemon: Daemon) -> list[str]:
+def resource_usage(daemon: Daemon) -> list[str]:
     pids = daemon.pids()
     return [
         str(daemon.status()["restarts"]),
-        str(sum(process_figure(pid, "VmRSS") for pid in pids) // 1024),
+        str(sum(process_status_field(pid, "VmRSS") for pid in pids) // 1024),
         str(sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)),
-        str(sum(process_figure(pid, "Threads") for pid in pids)),
+        str(sum(process_status_field(pid, "Threads") for pid in pids)),
     ]
 
 
@@ -96,7 +96,7 @@ def soak(scratch: Path, seconds: float, seed: int) -> None:
         Daemon(scratch / "home", bucket.environment, cache_size="180MB") as daemon,
     ):
         for name in CHANGING:
-            bucket.put(f"data/{name}", sealed(generator))
+            bucket.put(f"data/{name}", bytes_with_crc(generator))
         daemon.run("mount", "s3://data", folder, "--ttl", "5s")
         for reader in readers:
             reader.start()
@@ -106,9 +106,9 @@ def soak(scratch: Path, seconds: float, seed: int) -> None:
                 while time.monotonic() - start < seconds * report / REPORTS and all(
                     r.is_alive() for r in readers
                 ):
-                    disturb(generator, bucket, daemon, may_kill=report <= REPORTS // 2)
+                    inject_event(generator, bucket, daemon, may_kill=report <= REPORTS // 2)
                     time.sleep(0.3)
-                rows.append([f"{time.monotonic() - start:.0f}", *holdings(daemon)])
+                rows.append([f"{time.monotonic() - start:.0f}", *resource_usage(daemon)])
         finally:
             stop.set()
             for reader in readers:

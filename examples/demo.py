@@ -20,10 +20,10 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from figures import check, print_table, timed
-from rig.bucket import Bucket
-from rig.daemon import Daemon
-from rig.data import MIB
+from harness.bucket import Bucket
+from harness.daemon import Daemon
+from harness.data import MIB
+from results import check_equal, print_table, timed
 
 CLASSES = 20
 TENSOR_MIB = 8
@@ -104,11 +104,11 @@ def compare(scratch: Path) -> list[list[str]]:
         mount_time, _ = timed(lambda: daemon.run("mount", "s3://demo", mount))
         for state, extra in (("cold", mount_time), ("warm", 0.0)):
             images_time, found = timed(lambda: run_epoch(ImageFolder(mount / "images", TRANSFORM)))
-            check(found, pixels, "Feedline")
+            check_equal(found, pixels, "Feedline")
             model_time, found = timed(
                 lambda: sum_weights(safetensors.torch.load_file(mount / "model.safetensors"))
             )
-            check(found, weights, "Feedline")
+            check_equal(found, weights, "Feedline")
             rows.append([f"Feedline, {state}", f"{extra + images_time:.2f} s", f"{model_time:.2f} s"])
     return rows
 

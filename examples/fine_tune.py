@@ -20,7 +20,7 @@ from feedline.torch import TableDataset
 
 TABLE = "sums"
 BATCH_SIZE = 8
-IGNORED = -100
+IGNORED_LABEL = -100
 
 
 def write_table(folder: Path, tokenizer: transformers.PreTrainedTokenizerBase) -> None:
@@ -38,8 +38,8 @@ def load_table(folder: Path, tokenizer: transformers.PreTrainedTokenizerBase) ->
     if not source.exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_table(folder, tokenizer)
-    narrowing = ["--columns", "tokens", "--filter", "split = 'train'"]
-    subprocess.run([program(), "table", "load", TABLE, f"file://{source}", *narrowing], check=True)
+    selection_flags = ["--columns", "tokens", "--filter", "split = 'train'"]
+    subprocess.run([program(), "table", "load", TABLE, f"file://{source}", *selection_flags], check=True)
 
 
 def load_model(name: str) -> tuple[transformers.PreTrainedTokenizerBase, torch.nn.Module]:
@@ -67,11 +67,11 @@ def main() -> None:
     checkpoint = folder / "checkpoint.pt"
 
     distributed.init_process_group("gloo")
-    is_first = distributed.get_rank() == 0
+    is_rank_zero = distributed.get_rank() == 0
     torch.manual_seed(0)
     tokenizer, model = load_model(arguments.model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3 if arguments.model == "tiny" else 5e-5)
-    if is_first:
+    if is_rank_zero:
         load_table(folder, tokenizer)
     distributed.barrier()
 
@@ -85,16 +85,18 @@ def main() -> None:
     replica = torch.nn.parallel.DistributedDataParallel(model.train())
     for batch in itertools.islice(dataset, arguments.steps):
         tokens = batch["tokens"]
-        loss = replica(tokens.padded(), attention_mask=tokens.mask(), labels=tokens.padded(IGNORED)).loss
+        loss = replica(
+            tokens.padded(), attention_mask=tokens.mask(), labels=tokens.padded(IGNORED_LABEL)
+        ).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        if is_first:
+        if is_rank_zero:
             print(
                 json.dumps({"rows": dataset.state_dict()["position"], "loss": round(loss.item(), 3)}),
                 flush=True,
             )
-    if is_first:
+    if is_rank_zero:
         torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
     distributed.destroy_process_group()
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import feedline
-from rig.bucket import Bucket
-from rig.daemon import Daemon
+from harness.bucket import Bucket
+from harness.daemon import Daemon
 
 ROWS = 400_000
 SHARDS = 8

@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kLineEnd = "\r\n";
 
 /// Takes a line off the front of `text`, and returns it without its end.
-std::string_view take_line(std::string_view& text) {
+std::string_view consume_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find(kLineEnd));
   text.remove_prefix(std::min(line.size() + kLineEnd.size(), text.size()));
   return line;
@@ -30,7 +30,7 @@ bool decode_chunks(Request& request, std::string& storage) {
   std::string_view rest = request.body;
   std::vector<std::string_view> chunks;
   for (;;) {
-    const std::string_view line = take_line(rest);
+    const std::string_view line = consume_line(rest);
     const std::optional<std::size_t> size = parse_number<std::size_t>(line.substr(0, line.find(';')), 16);
     if (size == 0) {
       break;
@@ -42,7 +42,7 @@ bool decode_chunks(Request& request, std::string& storage) {
     rest.remove_prefix(*size + kLineEnd.size());
   }
   if (const std::string& name = request.headers["x-amz-trailer"]; !name.empty()) {
-    const std::string_view trailer = take_line(rest);
+    const std::string_view trailer = consume_line(rest);
     if (!trailer.starts_with(name + ':')) {
       return false;
     }
@@ -65,13 +65,13 @@ bool matches_checksums(Request& request) {
   const std::string_view body = request.body;
   const auto matches_crc = [&](const char* header, auto crc_of) {
     // On the end of an upload, such a header is about the whole object.
-    const std::string& named = request.headers[header];
+    const std::string& expected = request.headers[header];
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(body.data());
-    return named.empty() || request.method != "PUT" ||
-           named == to_base64(pack(std::byteswap(crc_of(bytes, body.size(), 0))));
+    return expected.empty() || request.method != "PUT" ||
+           expected == to_base64(pack(std::byteswap(crc_of(bytes, body.size(), 0))));
   };
-  const std::string& named_md5 = request.headers["content-md5"];
-  return (named_md5.empty() || named_md5 == to_base64(md5(body))) &&
+  const std::string& expected_md5 = request.headers["content-md5"];
+  return (expected_md5.empty() || expected_md5 == to_base64(md5(body))) &&
          matches_crc("x-amz-checksum-crc32", aws_checksums_crc32_ex) &&
          matches_crc("x-amz-checksum-crc32c", aws_checksums_crc32c_ex) &&
          matches_crc("x-amz-checksum-crc64nvme", aws_checksums_crc64nvme_ex);

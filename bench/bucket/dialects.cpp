@@ -6,7 +6,7 @@ namespace {
 constexpr std::string_view kDate = "Mon, 01 Jan 2024 00:00:00 GMT";
 constexpr std::string_view kIsoDate = "2024-01-01T00:00:00.000Z";
 
-bool take_prefix(std::string& path, std::string_view prefix) {
+bool consume_prefix(std::string& path, std::string_view prefix) {
   const bool has_it = path.starts_with(prefix);
   path.erase(0, has_it ? prefix.size() : 0);
   return has_it;
@@ -16,7 +16,7 @@ void rename(Query& values, const char* from, const char* to) {
   values[to] = std::exchange(values[from], {});
 }
 
-std::string s3_page(const Page& page, Request& request) {
+std::string s3_page(const ListPage& page, Request& request) {
   const bool encodes = request.query["encoding-type"] == "url";
   const auto text_of = [&](std::string_view key) {
     return encodes ? percent_encode(key, "/") : xml_text(key);
@@ -43,10 +43,10 @@ std::string s3_page(const Page& page, Request& request) {
       encodes ? "<EncodingType>url</EncodingType>" : "", !page.token.empty(), body);
 }
 
-std::string gcs_page(const Page& page) {
+std::string gcs_page(const ListPage& page) {
   std::string items;
   std::string prefixes;
-  for (const Page::Object& object : page.objects) {
+  for (const ListPage::Object& object : page.objects) {
     items += ',' + gcs_resource(object);
   }
   for (const std::string& folder : page.folders) {
@@ -56,7 +56,7 @@ std::string gcs_page(const Page& page) {
                      trim(prefixes, ","));
 }
 
-std::string azure_page(const Page& page) {
+std::string azure_page(const ListPage& page) {
   std::string body;
   for (const auto& [key, etag, size] : page.objects) {
     body += format_text(
@@ -73,15 +73,15 @@ std::string azure_page(const Page& page) {
 
 }  // namespace
 
-Dialect translate(Request& request) {
-  if (take_prefix(request.path, "azure/")) {
+Dialect translate_to_s3(Request& request) {
+  if (consume_prefix(request.path, "azure/")) {
     rename(request.query, "marker", "continuation-token");
     rename(request.query, "maxresults", "max-keys");
     rename(request.headers, "x-ms-range", "range");
     return Dialect::azure;
   }
-  const bool wants_bytes = take_prefix(request.path, "download/storage/v1/b/");
-  if (!wants_bytes && !take_prefix(request.path, "storage/v1/b/")) {
+  const bool wants_bytes = consume_prefix(request.path, "download/storage/v1/b/");
+  if (!wants_bytes && !consume_prefix(request.path, "storage/v1/b/")) {
     return Dialect::s3;
   }
   request.path.erase(request.path.find('/'), std::string_view("/o").size());
@@ -92,19 +92,19 @@ Dialect translate(Request& request) {
   return wants_bytes || !request.path.contains('/') ? Dialect::gcs : Dialect::gcs_object;
 }
 
-std::string format_page(Dialect dialect, const Page& page, Request& request) {
+std::string format_page(Dialect dialect, const ListPage& page, Request& request) {
   if (dialect == Dialect::s3) {
     return s3_page(page, request);
   }
   return dialect == Dialect::azure ? azure_page(page) : gcs_page(page);
 }
 
-std::string gcs_resource(const Page::Object& object) {
+std::string gcs_resource(const ListPage::Object& object) {
   return format_text(R"({{"name":{},"generation":"{}","size":"{}","timeCreated":"{}"}})",
                      printable(object.key), object.etag, object.size, kIsoDate);
 }
 
-std::string object_headers(Dialect dialect, const Stored& object) {
+std::string object_headers(Dialect dialect, const StoredObject& object) {
   if (dialect == Dialect::azure) {
     return format_text(
         "x-ms-creation-time: {}\r\nx-ms-blob-type: BlockBlob\r\nx-ms-server-encrypted: true\r\n", kDate);

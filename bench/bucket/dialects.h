@@ -13,12 +13,12 @@ enum class Dialect : std::uint8_t {
 };
 
 /// Turns a request into that of S3.
-Dialect translate(Request& request);
+Dialect translate_to_s3(Request& request);
 
-std::string format_page(Dialect dialect, const Page& page, Request& request);
-std::string gcs_resource(const Page::Object& object);
+std::string format_page(Dialect dialect, const ListPage& page, Request& request);
+std::string gcs_resource(const ListPage::Object& object);
 
 /// What an object's answer needs beyond the headers of S3, as whole lines.
-std::string object_headers(Dialect dialect, const Stored& object);
+std::string object_headers(Dialect dialect, const StoredObject& object);
 
 }  // namespace feedline::bucket

@@ -15,17 +15,17 @@ struct Request {
   Query query;
   Query headers;          ///< Names are in lower case.
   std::string_view body;  ///< Holds until the next request.
-  Instant begun;
+  Instant body_start_time;
 };
 
 /// What a connection keeps from one request to the next.
-struct Buffers {
+struct ConnectionBuffers {
   std::string pending;  ///< What was received past the last request.
   std::string body;
 };
 
 /// Nothing once the client has gone.
-std::optional<Request> receive_request(const Fd& socket, Buffers& buffers);
+std::optional<Request> receive_request(const Fd& socket, ConnectionBuffers& buffers);
 
 /// `headers` are whole lines.
 std::string response_head(int status, std::uint64_t length, std::string_view headers = "");

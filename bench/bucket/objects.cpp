@@ -23,32 +23,32 @@ std::string md5_of(std::string_view bytes) {
 
 }  // namespace
 
-std::vector<Piece> Stored::range(std::uint64_t offset, std::uint64_t length) const {
+std::vector<FileRange> StoredObject::range(std::uint64_t offset, std::uint64_t length) const {
   if (!file.empty()) {
     return {{.file = std::make_shared<const Fd>(open_file(file, O_RDONLY).value()),
              .offset = offset,
              .size = length}};
   }
-  std::vector<Piece> within;
-  for (Piece piece : pieces) {
-    const std::uint64_t skipped = std::min(offset, piece.size);
+  std::vector<FileRange> within;
+  for (FileRange file_range : file_ranges) {
+    const std::uint64_t skipped = std::min(offset, file_range.size);
     offset -= skipped;
-    piece.offset += skipped;
-    piece.size = std::min(piece.size - skipped, length);
-    length -= piece.size;
-    if (piece.size > 0) {
-      within.push_back(std::move(piece));
+    file_range.offset += skipped;
+    file_range.size = std::min(file_range.size - skipped, length);
+    length -= file_range.size;
+    if (file_range.size > 0) {
+      within.push_back(std::move(file_range));
     }
   }
   return within;
 }
 
-Stored in_memory(std::string_view bytes) {
+StoredObject in_memory(std::string_view bytes) {
   const auto file = std::make_shared<const Fd>(::memfd_create("object", MFD_CLOEXEC));
   write_at(*file, bytes, 0).value();
   return {.etag = bytes.size() <= kMiB ? md5_of(bytes) : md5_of(bytes_of(hash64(bytes))) + "-1",
           .size = bytes.size(),
-          .pieces = {{.file = file, .size = bytes.size()}}};
+          .file_ranges = {{.file = file, .size = bytes.size()}}};
 }
 
 std::string xml_text(std::string_view text) {
@@ -76,7 +76,7 @@ void Objects::rescan() {
   }
 }
 
-std::optional<Stored> Objects::find(const std::string& path) {
+std::optional<StoredObject> Objects::find(const std::string& path) {
   const std::shared_lock lock(mutex_);
   const auto found = objects_.find(path);
   return found == objects_.end() ? std::nullopt : std::optional(found->second);
@@ -88,7 +88,7 @@ bool Objects::has_bucket(const std::string& bucket) {
   return first != objects_.end() && first->first.starts_with(bucket + '/');
 }
 
-void Objects::put(const std::string& path, Stored stored) {
+void Objects::put(const std::string& path, StoredObject stored) {
   const std::scoped_lock lock(mutex_);
   objects_[path] = std::move(stored);
 }
@@ -98,8 +98,8 @@ void Objects::erase(const std::string& path) {
   objects_.erase(path);
 }
 
-void Objects::invent(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder) {
-  const Stored stored = in_memory("x");
+void Objects::generate(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder) {
+  const StoredObject stored = in_memory("x");
   const std::scoped_lock lock(mutex_);
   for (std::uint64_t number = 0; number < count; ++number) {
     const std::string folder = per_folder > 0 ? format_text("part-{:05}/", number / per_folder) : "";
@@ -107,7 +107,7 @@ void Objects::invent(const std::string& prefix, std::uint64_t count, std::uint64
   }
 }
 
-Page Objects::list(const std::string& bucket, Query query, std::uint64_t limit) {
+ListPage Objects::list(const std::string& bucket, Query query, std::uint64_t limit) {
   const std::string start = bucket + '/' + query["prefix"];
   // A folder that was the last name of a page is passed over whole.
   const auto past = [&](const std::string& name) {
@@ -119,7 +119,7 @@ Page Objects::list(const std::string& bucket, Query query, std::uint64_t limit) 
   last = last.size() > bucket.size() + 1 ? last : bucket + '/' + query["start-after"];
   limit = std::min(limit, parse_number<std::uint64_t>(query["max-keys"]).value_or(limit));
 
-  Page page;
+  ListPage page;
   const std::shared_lock lock(mutex_);
   auto next =
       last < start || last == bucket + '/' ? objects_.lower_bound(start) : objects_.upper_bound(past(last));

@@ -12,31 +12,31 @@
 namespace feedline::bucket {
 
 /// A range of a file, which objects may share.
-struct Piece {
+struct FileRange {
   std::shared_ptr<const Fd> file;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
 
-struct Stored {
+struct StoredObject {
   std::string etag;
   std::uint64_t size = 0;
-  std::string file;           ///< Empty for an object that was put.
-  std::vector<Piece> pieces;  ///< Of an object that was put.
-  std::string metadata;       ///< Its type and x-amz-meta headers, as whole lines.
+  std::string file;                    ///< Empty for an object that was put.
+  std::vector<FileRange> file_ranges;  ///< Of an object that was put.
+  std::string metadata;                ///< Its type and x-amz-meta headers, as whole lines.
 
-  [[nodiscard]] std::vector<Piece> range(std::uint64_t offset, std::uint64_t length) const;
+  [[nodiscard]] std::vector<FileRange> range(std::uint64_t offset, std::uint64_t length) const;
 };
 
 /// Keeps a body in memory. Its ETag follows from its bytes, but is an MD5 only if it is small: a real store
 /// doesn't take its client's processor for that.
-Stored in_memory(std::string_view bytes);
+StoredObject in_memory(std::string_view bytes);
 
 std::string xml_text(std::string_view text);
 
 using Query = std::map<std::string, std::string>;
 
-struct Page {
+struct ListPage {
   struct Object {
     std::string key;
     std::string etag;
@@ -58,22 +58,22 @@ class Objects {
   /// Forgets all but the files that are in the root now.
   void rescan();
 
-  std::optional<Stored> find(const std::string& path);
+  std::optional<StoredObject> find(const std::string& path);
   bool has_bucket(const std::string& bucket);
 
-  void put(const std::string& path, Stored stored);
+  void put(const std::string& path, StoredObject stored);
   void erase(const std::string& path);
 
   /// Adds `count` objects of one byte, in folders of `per_folder`, or in none if that is 0.
-  void invent(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder);
+  void generate(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder);
 
   /// For the query of ListObjects, of either version, with at most `limit` names.
-  Page list(const std::string& bucket, Query query, std::uint64_t limit);
+  ListPage list(const std::string& bucket, Query query, std::uint64_t limit);
 
  private:
   const std::string root_;
   std::shared_mutex mutex_;
-  std::map<std::string, Stored> objects_;  // Guarded by mutex_.
+  std::map<std::string, StoredObject> objects_;  // Guarded by mutex_.
 };
 
 }  // namespace feedline::bucket

@@ -23,7 +23,7 @@ Duration time_for(std::uint64_t bytes, double bytes_per_second) {
 }  // namespace
 
 void Server::serve(const Fd& socket) {
-  Buffers buffers;
+  ConnectionBuffers buffers;
   while (std::optional<Request> request = receive_request(socket, buffers)) {
     if (request->path.starts_with("-/")) {
       const std::string text = control(*request);
@@ -31,70 +31,71 @@ void Server::serve(const Fd& socket) {
       continue;
     }
     ++in_flight_;
-    const bool goes_on = answer(socket, *request);
+    const bool keep_alive = handle(socket, *request);
     --in_flight_;
-    if (!goes_on) {
+    if (!keep_alive) {
       return;
     }
   }
 }
 
-bool Server::answer(const Fd& socket, Request& request) {
-  const Dialect dialect = translate(request);
+bool Server::handle(const Fd& socket, Request& request) {
+  const Dialect dialect = translate_to_s3(request);
   const std::string bucket = request.path.substr(0, request.path.find('/'));
-  const bool of_bucket = request.path.size() <= bucket.size() + 1;
+  const bool is_bucket_request = request.path.size() <= bucket.size() + 1;
   const bool writes = Writes::handles(request);
-  const char* reading = of_bucket ? "lists" : "gets";
+  const char* reading = is_bucket_request ? "lists" : "gets";
   const char* other = writes ? "writes" : reading;
   count(request.method == "HEAD" || dialect == Dialect::gcs_object ? "heads" : other);
-  const Fate fate = fate_of(request);
-  if (fate.status != 0) {
+  const InjectedFault fault = choose_fault(request);
+  if (fault.status != 0) {
     count("refusals");
-    return refuse(socket, request, fate.status, fate.code,
-                  fate.region.empty() ? "" : "x-amz-bucket-region: " + fate.region + "\r\n");
+    return send_error(socket, request, fault.status, fault.code,
+                      fault.region.empty() ? "" : "x-amz-bucket-region: " + fault.region + "\r\n");
   }
 
   if (!objects_.has_bucket(bucket)) {
-    return refuse(socket, request, 404, "NoSuchBucket");
+    return send_error(socket, request, 404, "NoSuchBucket");
   }
   if (writes) {
-    return take_write(socket, request, fate);
+    return handle_write(socket, request, fault);
   }
-  if (!of_bucket) {
-    return send_object(socket, request, dialect, fate);
+  if (!is_bucket_request) {
+    return send_object(socket, request, dialect, fault);
   }
   const std::string xml =
       request.method == "HEAD"
           ? ""
-          : format_page(dialect, objects_.list(bucket, request.query, fate.page_size), request);
-  return send(socket, response_head(200, xml.size()), {.text = xml, .size = xml.size()}, fate);
+          : format_page(dialect, objects_.list(bucket, request.query, fault.page_size), request);
+  return send(socket, response_head(200, xml.size()), {.text = xml, .size = xml.size()}, fault);
 }
 
-bool Server::take_write(const Fd& socket, Request& request, const Fate& fate) {
+bool Server::handle_write(const Fd& socket, Request& request, const InjectedFault& fault) {
   // The body counts as having come at the connection's rate.
-  std::this_thread::sleep_until(request.begun + time_for(request.body.size(), distance_.bytes_per_second));
+  std::this_thread::sleep_until(request.body_start_time +
+                                time_for(request.body.size(), network_.bytes_per_second));
   count("received", request.body.size());
-  const Answer answer = writes_.apply(request);
-  if (answer.status >= 300) {
-    return refuse(socket, request, answer.status, answer.text);
+  const Response response = writes_.apply(request);
+  if (response.status >= 300) {
+    return send_error(socket, request, response.status, response.text);
   }
-  return !fate.lost && send(socket, response_head(answer.status, answer.text.size(), answer.headers),
-                            {.text = answer.text, .size = answer.text.size()}, fate);
+  return !fault.lost && send(socket, response_head(response.status, response.text.size(), response.headers),
+                             {.text = response.text, .size = response.text.size()}, fault);
 }
 
-bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, const Fate& fate) {
-  const std::optional<Stored> object = objects_.find(request.path);
+bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, const InjectedFault& fault) {
+  const std::optional<StoredObject> object = objects_.find(request.path);
   if (!object) {
-    return refuse(socket, request, 404, "NoSuchKey");
+    return send_error(socket, request, 404, "NoSuchKey");
   }
   if (dialect == Dialect::gcs_object) {
     const std::string json = gcs_resource(
         {.key = request.path.substr(request.path.find('/') + 1), .etag = object->etag, .size = object->size});
-    return send(socket, response_head(200, json.size()), {.text = json, .size = json.size()}, fate);
+    return send(socket, response_head(200, json.size()), {.text = json, .size = json.size()}, fault);
   }
   if (const std::string& wanted = request.headers["if-match"];
       !wanted.empty() && trim(wanted, "\"") != object->etag) {
-    return refuse(socket, request, 412, "PreconditionFailed");
+    return send_error(socket, request, 412, "PreconditionFailed");
   }
   std::string headers = format_text("ETag: \"{}\"\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n{}",
                                     object->etag, object->metadata + object_headers(dialect, *object));
@@ -104,7 +105,7 @@ bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, co
   if (range.size() == 2) {
     offset = parse_number<std::uint64_t>(range[0]).value_or(object->size);
     if (offset >= object->size) {
-      return refuse(socket, request, 416, "InvalidRange");
+      return send_error(socket, request, 416, "InvalidRange");
     }
     const std::uint64_t last =
         std::min(parse_number<std::uint64_t>(range[1]).value_or(UINT64_MAX), object->size - 1);
@@ -112,58 +113,59 @@ bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, co
     headers += format_text("Content-Range: bytes {}-{}/{}\r\n", offset, last, object->size);
   }
   const std::string head = response_head(range.size() == 2 ? 206 : 200, body.size, headers);
-  body.pieces = object->range(offset, body.size);
-  return send(socket, head, request.method == "HEAD" ? Body() : body, fate);
+  body.file_ranges = object->range(offset, body.size);
+  return send(socket, head, request.method == "HEAD" ? Body() : body, fault);
 }
 
-bool Server::refuse(const Fd& socket, const Request& request, int status, std::string_view code,
-                    std::string_view headers) {
+bool Server::send_error(const Fd& socket, const Request& request, int status, std::string_view code,
+                        std::string_view headers) {
   const std::string xml = request.method == "HEAD"
                               ? ""
                               : format_text("<Error><Code>{0}</Code><Message>{0}</Message></Error>", code);
   return send(socket, response_head(status, xml.size(), headers), {.text = xml, .size = xml.size()}, {});
 }
 
-bool Server::send(const Fd& socket, const std::string& head, Body body, const Fate& fate) {
-  const Instant start = SteadyClock::now() + distance_.delay;
+bool Server::send(const Fd& socket, const std::string& head, Body body, const InjectedFault& fault) {
+  const Instant start = SteadyClock::now() + network_.delay;
   const auto wait_for_bytes = [&](std::uint64_t bytes) {
-    std::this_thread::sleep_until(start + time_for(bytes, distance_.bytes_per_second));
+    std::this_thread::sleep_until(start + time_for(bytes, network_.bytes_per_second));
   };
-  const auto size = static_cast<std::uint64_t>(fate.body_share * static_cast<double>(body.size));
+  const auto size = static_cast<std::uint64_t>(fault.body_share * static_cast<double>(body.size));
   wait_for_bytes(std::min(size, kSliceBytes));
-  bool open = (fate.stall && size == 0) ||
+  bool open = (fault.stall && size == 0) ||
               ::send(socket.get(), head.data(), head.size(), size > 0 ? MSG_MORE : 0) > 0;
-  const bool of_object = !body.pieces.empty();
-  auto piece = body.pieces.begin();
+  const bool is_object_body = !body.file_ranges.empty();
+  auto file_range = body.file_ranges.begin();
   for (std::uint64_t sent = 0; open && sent < size;) {
-    const std::uint64_t slice = std::min({size - sent, kSliceBytes, of_object ? piece->size : size});
+    const std::uint64_t slice =
+        std::min({size - sent, kSliceBytes, is_object_body ? file_range->size : size});
     wait_for_bytes(sent + slice);
-    wait_for_share(of_object ? slice : 0);
-    auto offset = static_cast<off_t>(of_object ? piece->offset : 0);
+    wait_for_total_bandwidth(is_object_body ? slice : 0);
+    auto offset = static_cast<off_t>(is_object_body ? file_range->offset : 0);
     // Counted first, so that whoever has the bytes finds them counted.
-    count("bytes", of_object ? slice : 0);
-    const ssize_t done = of_object ? ::sendfile(socket.get(), piece->file->get(), &offset, slice)
-                                   : ::send(socket.get(), body.text.substr(sent).data(), slice, 0);
+    count("bytes", is_object_body ? slice : 0);
+    const ssize_t done = is_object_body ? ::sendfile(socket.get(), file_range->file->get(), &offset, slice)
+                                        : ::send(socket.get(), body.text.substr(sent).data(), slice, 0);
     open = done > 0;
     sent += done;
-    if (open && of_object) {
-      piece->offset += done;
-      piece->size -= done;
-      piece += piece->size == 0 ? 1 : 0;
+    if (open && is_object_body) {
+      file_range->offset += done;
+      file_range->size -= done;
+      file_range += file_range->size == 0 ? 1 : 0;
     }
   }
-  if (fate.stall) {
+  if (fault.stall) {
     poll_one(socket, POLLRDHUP, 24h);
   }
-  return open && size == body.size && !fate.stall;
+  return open && size == body.size && !fault.stall;
 }
 
 /// Slices take turns on one line.
-void Server::wait_for_share(std::uint64_t bytes) {
-  if (distance_.total_bytes_per_second > 0 && bytes > 0) {
+void Server::wait_for_total_bandwidth(std::uint64_t bytes) {
+  if (network_.total_bytes_per_second > 0 && bytes > 0) {
     std::unique_lock lock(mutex_);
-    const Instant sent = line_free_ =
-        std::max(line_free_, SteadyClock::now()) + time_for(bytes, distance_.total_bytes_per_second);
+    const Instant sent = link_free_at_ =
+        std::max(link_free_at_, SteadyClock::now()) + time_for(bytes, network_.total_bytes_per_second);
     lock.unlock();
     std::this_thread::sleep_until(sent);
   }
@@ -183,7 +185,7 @@ std::string Server::control(Request& request) {
   } else if (request.path == "-/rescan") {
     objects_.rescan();
   } else if (request.path == "-/invent") {
-    objects_.invent(query["prefix"], number("count"), number("per_folder"));
+    objects_.generate(query["prefix"], number("count"), number("per_folder"));
   }
   const std::scoped_lock lock(mutex_);
   if (request.path == "-/faults") {
@@ -212,7 +214,7 @@ std::string Server::control(Request& request) {
   return "";
 }
 
-Server::Fate Server::fate_of(Request& request) {
+Server::InjectedFault Server::choose_fault(Request& request) {
   // Credential=KEY/DAY/REGION/s3/aws4_request. The signature is not checked.
   const std::string& authorization = request.headers["authorization"];
   std::vector<std::string_view> scope =
@@ -248,7 +250,7 @@ Server::Fate Server::fate_of(Request& request) {
     return {.status = 503, .code = "SlowDown"};
   }
   if (chance() < faults_.errors) {
-    const std::array<Fate, 3> errors{
+    const std::array<InjectedFault, 3> errors{
         {{500, "InternalError"}, {503, "ServiceUnavailable"}, {503, "SlowDown"}}};
     return errors.at(random_() % errors.size());
   }

@@ -21,13 +21,13 @@ namespace feedline::bucket {
 /// Thread-safe.
 class Server {
  public:
-  struct Distance {
+  struct NetworkModel {
     Duration delay;
     double bytes_per_second;        ///< On each connection.
     double total_bytes_per_second;  ///< Of objects, on all of them. 0 is no limit.
   };
 
-  Server(const std::string& root, Distance distance) : objects_(root), distance_(distance) {}
+  Server(const std::string& root, NetworkModel network) : objects_(root), network_(network) {}
 
   /// Serves a connection to its end.
   void serve(const Fd& socket);
@@ -50,7 +50,7 @@ class Server {
   };
 
   /// What befalls one request.
-  struct Fate {
+  struct InjectedFault {
     int status = 0;  // With the code, if it is refused.
     std::string code;
     std::string region;
@@ -62,26 +62,26 @@ class Server {
 
   struct Body {
     std::string_view text;
-    std::vector<Piece> pieces;
+    std::vector<FileRange> file_ranges;
     std::uint64_t size = 0;
   };
 
   // These return whether the connection goes on.
-  bool answer(const Fd& socket, Request& request);
-  bool take_write(const Fd& socket, Request& request, const Fate& fate);
-  bool send_object(const Fd& socket, Request& request, Dialect dialect, const Fate& fate);
-  bool refuse(const Fd& socket, const Request& request, int status, std::string_view code,
-              std::string_view headers = "");
-  bool send(const Fd& socket, const std::string& head, Body body, const Fate& fate);
+  bool handle(const Fd& socket, Request& request);
+  bool handle_write(const Fd& socket, Request& request, const InjectedFault& fault);
+  bool send_object(const Fd& socket, Request& request, Dialect dialect, const InjectedFault& fault);
+  bool send_error(const Fd& socket, const Request& request, int status, std::string_view code,
+                  std::string_view headers = "");
+  bool send(const Fd& socket, const std::string& head, Body body, const InjectedFault& fault);
 
-  void wait_for_share(std::uint64_t bytes);
+  void wait_for_total_bandwidth(std::uint64_t bytes);
   std::string control(Request& request);
-  Fate fate_of(Request& request);
+  InjectedFault choose_fault(Request& request);
   void count(const char* what, std::uint64_t amount = 1);
 
   Objects objects_;
   Writes writes_{objects_};
-  const Distance distance_;
+  const NetworkModel network_;
   std::atomic<unsigned> in_flight_ = 0;
 
   std::mutex mutex_;  // Guards all of the below.
@@ -89,7 +89,7 @@ class Server {
   std::mt19937_64 random_{0};  // NOLINT(*-msc*, bugprone-random-generator-seed): faults are repeatable.
   std::map<std::string, std::uint64_t> counts_;
   unsigned most_in_flight_ = 0;
-  Instant line_free_;
+  Instant link_free_at_;
 };
 
 }  // namespace feedline::bucket

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::uint64_t kMinPartBytes = 5 * kMiB;
 
-Answer refusal(int status, const char* code) {
+Response error_response(int status, const char* code) {
   return {.status = status, .text = code};
 }
 
@@ -26,7 +26,7 @@ std::string metadata_of(const Request& request) {
 }
 
 /// Has the ETag wherever a client may look for it.
-Answer tagged(Request& request, const Stored& stored) {
+Response response_with_etag(Request& request, const StoredObject& stored) {
   const bool copied = !request.headers["x-amz-copy-source"].empty();
   const char* copy_result = request.query.contains("uploadId") ? "CopyPartResult" : "CopyObjectResult";
   const std::string xml = format_text("<{0}><ETag>&quot;{1}&quot;</ETag></{0}>",
@@ -42,21 +42,22 @@ bool Writes::handles(const Request& request) {
          request.query.contains("uploadId");
 }
 
-Answer Writes::apply(Request& request) {
+Response Writes::apply(Request& request) {
   std::string joined_chunks;
   if (!decode_chunks(request, joined_chunks)) {
-    return refusal(400, "IncompleteBody");
+    return error_response(400, "IncompleteBody");
   }
   // Like MinIO, it refuses a PUT for its condition before it looks at the body.
   if (request.method == "PUT" && !request.query.contains("uploadId")) {
-    if (const std::optional<Answer> unmet = check_condition(request)) {
+    if (const std::optional<Response> unmet = check_condition(request)) {
       return *unmet;
     }
   }
   if (!matches_checksums(request)) {
-    return refusal(400, "BadDigest");
+    return error_response(400, "BadDigest");
   }
-  const std::expected<Stored, Answer> content = request.method == "PUT" ? content_of(request) : Stored();
+  const std::expected<StoredObject, Response> content =
+      request.method == "PUT" ? content_of(request) : StoredObject();
   if (!content) {
     return content.error();
   }
@@ -74,11 +75,12 @@ Answer Writes::apply(Request& request) {
                 last_upload_)};
   }
   if (request.method == "POST") {
-    return refusal(501, "NotImplemented");
+    return error_response(501, "NotImplemented");
   }
-  const bool of_bucket = request.path.find('/') >= request.path.size() - 1;
-  return of_bucket ? Answer()
-                   : change(request, request.method == "PUT" ? std::optional(*content) : std::nullopt);
+  const bool is_bucket_request = request.path.find('/') >= request.path.size() - 1;
+  return is_bucket_request
+             ? Response()
+             : change(request, request.method == "PUT" ? std::optional(*content) : std::nullopt);
 }
 
 std::string Writes::history() {
@@ -91,17 +93,17 @@ std::size_t Writes::open_uploads() {
   return std::ranges::count_if(uploads_, [](const auto& upload) { return !upload.second.parts.empty(); });
 }
 
-std::expected<Stored, Answer> Writes::content_of(Request& request) {
+std::expected<StoredObject, Response> Writes::content_of(Request& request) {
   const std::string source = form_decode(request.headers["x-amz-copy-source"]);
-  std::optional<Stored> content = source.empty()
-                                      ? in_memory(request.body)
-                                      : objects_.find(source.substr(source.starts_with('/') ? 1 : 0));
+  std::optional<StoredObject> content = source.empty()
+                                            ? in_memory(request.body)
+                                            : objects_.find(source.substr(source.starts_with('/') ? 1 : 0));
   if (!content) {
-    return std::unexpected(refusal(404, "NoSuchKey"));
+    return std::unexpected(error_response(404, "NoSuchKey"));
   }
   if (const std::string& wanted = request.headers["x-amz-copy-source-if-match"];
       !wanted.empty() && trim(wanted, "\"") != content->etag) {
-    return std::unexpected(refusal(412, "PreconditionFailed"));
+    return std::unexpected(error_response(412, "PreconditionFailed"));
   }
   const std::string& range = request.headers["x-amz-copy-source-range"];
   if (const std::vector<std::string_view> ends = split(trim(range, "bytes="), '-'); ends.size() == 2) {
@@ -109,7 +111,7 @@ std::expected<Stored, Answer> Writes::content_of(Request& request) {
     const std::uint64_t size = parse_number<std::uint64_t>(ends[1]).value() + 1 - first;
     content = {.etag = format_text("{:032x}", hash64(content->etag + range)),
                .size = size,
-               .pieces = content->range(first, size)};
+               .file_ranges = content->range(first, size)};
   }
   if (source.empty() || request.headers["x-amz-metadata-directive"] == "REPLACE") {
     content->metadata = metadata_of(request);
@@ -117,27 +119,27 @@ std::expected<Stored, Answer> Writes::content_of(Request& request) {
   return *content;
 }
 
-Answer Writes::apply_to_upload(Request& request, const Stored& content) {
+Response Writes::apply_to_upload(Request& request, const StoredObject& content) {
   const auto upload = uploads_.find(request.query["uploadId"]);
   if (upload == uploads_.end() || upload->second.path != request.path) {
-    return refusal(404, "NoSuchUpload");
+    return error_response(404, "NoSuchUpload");
   }
   if (request.method == "PUT") {
-    return tagged(
+    return response_with_etag(
         request, upload->second.parts[parse_number<unsigned>(request.query["partNumber"]).value()] = content);
   }
   if (request.method == "GET") {
     return {.text = format_text("<ListPartsResult>{}</ListPartsResult>",
                                 upload->second.parts.empty() ? "" : "<Part></Part>")};
   }
-  Answer answer = request.method == "POST" ? complete(request, upload->second) : Answer{.status = 204};
-  if (answer.status < 300) {
+  Response response = request.method == "POST" ? complete(request, upload->second) : Response{.status = 204};
+  if (response.status < 300) {
     uploads_.erase(upload);
   }
-  return answer;
+  return response;
 }
 
-Answer Writes::list_uploads(Request& request) const {
+Response Writes::list_uploads(Request& request) const {
   const std::string bucket = request.path.substr(0, request.path.find('/')) + '/';
   std::string xml;
   for (const auto& [id, upload] : uploads_) {
@@ -149,11 +151,11 @@ Answer Writes::list_uploads(Request& request) const {
   return {.text = format_text("<ListMultipartUploadsResult>{}</ListMultipartUploadsResult>", xml)};
 }
 
-Answer Writes::complete(Request& request, const Upload& upload) {
-  Stored whole{.metadata = upload.metadata};
-  std::string tags;
+Response Writes::complete(Request& request, const Upload& upload) {
+  StoredObject whole{.metadata = upload.metadata};
+  std::string etags;
   unsigned count = 0;
-  bool after_a_small_one = false;
+  bool previous_part_is_small = false;
   for (const std::string_view element : split(request.body, '<')) {
     if (!element.starts_with("PartNumber>")) {
       continue;
@@ -161,34 +163,34 @@ Answer Writes::complete(Request& request, const Upload& upload) {
     const auto part =
         upload.parts.find(parse_number<unsigned>(element.substr(element.find('>') + 1)).value());
     if (part == upload.parts.end() || !request.body.contains(part->second.etag)) {
-      return refusal(400, "InvalidPart");
+      return error_response(400, "InvalidPart");
     }
-    if (std::exchange(after_a_small_one, part->second.size < kMinPartBytes)) {
-      return refusal(400, "EntityTooSmall");
+    if (std::exchange(previous_part_is_small, part->second.size < kMinPartBytes)) {
+      return error_response(400, "EntityTooSmall");
     }
-    whole.pieces.append_range(part->second.range(0, part->second.size));
+    whole.file_ranges.append_range(part->second.range(0, part->second.size));
     whole.size += part->second.size;
-    tags += part->second.etag;
+    etags += part->second.etag;
     ++count;
   }
-  whole.etag = format_text("{:032x}-{}", hash64(tags), count);
+  whole.etag = format_text("{:032x}-{}", hash64(etags), count);
   return change(request, whole);
 }
 
-std::optional<Answer> Writes::check_condition(Request& request) {
-  const std::optional<Stored> current = objects_.find(request.path);
+std::optional<Response> Writes::check_condition(Request& request) {
+  const std::optional<StoredObject> current = objects_.find(request.path);
   const std::string_view wanted = trim(request.headers["if-match"], "\"");
   if (!wanted.empty() && !current) {
-    return refusal(404, "NoSuchKey");
+    return error_response(404, "NoSuchKey");
   }
   if (current && (request.headers["if-none-match"] == "*" || (!wanted.empty() && wanted != current->etag))) {
-    return refusal(412, "PreconditionFailed");
+    return error_response(412, "PreconditionFailed");
   }
   return std::nullopt;
 }
 
-Answer Writes::change(Request& request, const std::optional<Stored>& content) {
-  if (const std::optional<Answer> unmet = check_condition(request)) {
+Response Writes::change(Request& request, const std::optional<StoredObject>& content) {
+  if (const std::optional<Response> unmet = check_condition(request)) {
     return *unmet;
   }
   history_ += format_text("{}{} {}\n", content ? '+' : '-', percent_encode(request.path, "/"),
@@ -198,7 +200,7 @@ Answer Writes::change(Request& request, const std::optional<Stored>& content) {
     return {.status = 204};
   }
   objects_.put(request.path, *content);
-  return tagged(request, *content);
+  return response_with_etag(request, *content);
 }
 
 }  // namespace feedline::bucket

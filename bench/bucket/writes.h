@@ -8,7 +8,7 @@
 
 namespace feedline::bucket {
 
-struct Answer {
+struct Response {
   int status = 200;
   std::string text;  ///< XML, or the code of an error.
   std::string headers;
@@ -20,7 +20,7 @@ class Writes {
   explicit Writes(Objects& objects) : objects_(objects) {}
 
   static bool handles(const Request& request);
-  Answer apply(Request& request);
+  Response apply(Request& request);
 
   /// The changes since the last call, one a line: "+PATH SIZE" or "-PATH 0", with the path escaped.
   std::string history();
@@ -32,19 +32,19 @@ class Writes {
   struct Upload {
     std::string path;
     std::string metadata;
-    std::map<unsigned, Stored> parts;
+    std::map<unsigned, StoredObject> parts;
   };
 
-  std::expected<Stored, Answer> content_of(Request& request);
+  std::expected<StoredObject, Response> content_of(Request& request);
 
   /// The refusal, if the destination is not as the request says.
-  std::optional<Answer> check_condition(Request& request);
+  std::optional<Response> check_condition(Request& request);
 
   // These need mutex_.
-  Answer apply_to_upload(Request& request, const Stored& content);
-  Answer list_uploads(Request& request) const;
-  Answer complete(Request& request, const Upload& upload);
-  Answer change(Request& request, const std::optional<Stored>& content);
+  Response apply_to_upload(Request& request, const StoredObject& content);
+  Response list_uploads(Request& request) const;
+  Response complete(Request& request, const Upload& upload);
+  Response change(Request& request, const std::optional<StoredObject>& content);
 
   Objects& objects_;
 

@@ -42,9 +42,9 @@ double share_of(const Member& member, std::span<const Member> members) {
 }
 
 struct Balance {
-  double fullest = 0;         // Against its fair share.
-  double moved = 0;           // By a join, against the newcomer's fair share.
-  std::uint64_t strayed = 0;  // The groups that it moves between the others.
+  double fullest = 0;                      // Against its fair share.
+  double moved = 0;                        // By a join, against the newcomer's fair share.
+  std::uint64_t moved_between_others = 0;  // The groups that it moves between the others.
 };
 
 /// The last member is the one that joins.
@@ -55,12 +55,12 @@ Balance measure_balance(std::span<const Member> members) {
   std::vector<double> owned(members.size());
   Balance balance;
   for (std::uint64_t group = 0; group < groups; ++group) {
-    const cluster::PlacementKey place = cluster::placement_key_of(dataset, group * kChunksPerGroup);
-    const std::size_t owner = cluster::rank_members(members, place, 1).front();
+    const cluster::PlacementKey placement_key = cluster::placement_key_of(dataset, group * kChunksPerGroup);
+    const std::size_t owner = cluster::rank_members(members, placement_key, 1).front();
     ++owned[owner];
     const bool has_moved =
-        owner != cluster::rank_members(members.first(members.size() - 1), place, 1).front();
-    balance.strayed += has_moved && owner != members.size() - 1 ? 1 : 0;
+        owner != cluster::rank_members(members.first(members.size() - 1), placement_key, 1).front();
+    balance.moved_between_others += has_moved && owner != members.size() - 1 ? 1 : 0;
   }
   for (std::size_t index = 0; index < members.size(); ++index) {
     balance.moved = owned[index] / (static_cast<double>(groups) * share_of(members[index], members));
@@ -72,15 +72,15 @@ Balance measure_balance(std::span<const Member> members) {
 void print_row(unsigned count) {
   const std::vector<Member> members = make_members(count, kSeed);
   const Balance balance = measure_balance(members);
-  const Load load = load_model(members, kModelBytes, kNetwork, Referrals::on, kSeed);
-  const Load unreferred = load_model(members, kModelBytes, kNetwork, Referrals::off, kSeed);
+  const LoadResult load = load_model(members, kModelBytes, kNetwork, Referrals::on, kSeed);
+  const LoadResult without_fan_out = load_model(members, kModelBytes, kNetwork, Referrals::off, kSeed);
   const double renewals =
       count * cluster::LeaseKeepAlive::kRenewalsPerTtl / to_seconds(cluster::LeaseKeepAlive::Options().ttl);
   const auto in_models = [](std::uint64_t bytes) { return static_cast<double>(bytes) / kModelBytes; };
   fmt::print(
       "| {} | {:.2f} | {:.2f} | {} | {:.0f} | {} | {:.2f} | {:.2f} | {:.1f} | {:.1f} | {:.0f} |\n", count,
-      balance.fullest, balance.moved, balance.strayed, renewals, count - 1, in_models(load.bucket_bytes),
-      in_models(load.most_sent_bytes), load.seconds, unreferred.seconds,
+      balance.fullest, balance.moved, balance.moved_between_others, renewals, count - 1,
+      in_models(load.bucket_bytes), in_models(load.most_sent_bytes), load.seconds, without_fan_out.seconds,
       kModelBytes / std::min(kNetwork.bucket_bytes_per_second / count, kNetwork.member_bytes_per_second));
 }
 

@@ -33,7 +33,7 @@ class Simulation {
     }
   }
 
-  Load run(std::uint64_t seed) {
+  LoadResult run(std::uint64_t seed) {
     std::mt19937_64 random(seed);
     const unsigned window = CongestionControl::kMaxRequests / request_weight(kChunksPerGroup * kChunkBytes);
     for (std::uint32_t member = 0; member < machines_.size(); ++member) {
@@ -45,25 +45,25 @@ class Simulation {
     while (!events_.empty()) {
       const Event event = events_.top();
       events_.pop();
-      load_.seconds = now_ = event.time;
-      if (event.group == kNoGroup || arrive(event.member, event.group)) {
-        ask_next(event.member);
+      result_.seconds = now_ = event.time;
+      if (event.group == kNoGroup || on_group_received(event.member, event.group)) {
+        request_next_group(event.member);
       }
     }
-    load_.most_sent_bytes = std::ranges::max_element(machines_, {}, &Machine::sent_bytes)->sent_bytes;
-    return load_;
+    result_.most_sent_bytes = std::ranges::max_element(machines_, {}, &Machine::sent_bytes)->sent_bytes;
+    return result_;
   }
 
  private:
   static constexpr std::uint32_t kNoGroup = UINT32_MAX;
 
-  enum class State : std::uint8_t { missing, coming, here };
+  enum class State : std::uint8_t { missing, in_flight, cached };
 
   struct Machine {
     std::vector<State> groups;
     std::uint32_t next_group = 0;
-    double uplink_free = 0;
-    double downlink_free = 0;
+    double uplink_free_at = 0;
+    double downlink_free_at = 0;
     std::uint64_t sent_bytes = 0;
     std::unordered_multimap<std::uint32_t, std::uint32_t>
         waiting;  // Members, by the group that they wait for here.
@@ -82,9 +82,9 @@ class Simulation {
     return model_.bytes_in(group * kChunksPerGroup, kChunksPerGroup);
   }
 
-  void ask_next(std::uint32_t member) {
+  void request_next_group(std::uint32_t member) {
     Machine& machine = machines_[member];
-    while (machine.next_group < owners_.size() && machine.groups[machine.next_group] == State::here) {
+    while (machine.next_group < owners_.size() && machine.groups[machine.next_group] == State::cached) {
       ++machine.next_group;
     }
     if (machine.next_group == owners_.size()) {
@@ -96,14 +96,14 @@ class Simulation {
     if (owner == member) {
       return;
     }
-    machine.groups[group] = State::coming;
+    machine.groups[group] = State::in_flight;
     const Instant now(std::chrono::duration_cast<Duration>(std::chrono::duration<double>(now_)));
     const cluster::MemberId holder =
         referrals_ == Referrals::on ? machines_[owner].fan_out->refer(std::to_string(group), member + 1,
                                                                       cluster::FanOut::TreeRoot::owner, now)
                                     : 0;
     const std::uint32_t supplier = holder != 0 ? static_cast<std::uint32_t>(holder - 1) : owner;
-    if (machines_[supplier].groups[group] == State::here) {
+    if (machines_[supplier].groups[group] == State::cached) {
       send(supplier, member, group);
     } else {
       machines_[supplier].waiting.emplace(group, member);
@@ -112,34 +112,34 @@ class Simulation {
 
   void fetch_if_missing(std::uint32_t owner, std::uint32_t group) {
     if (machines_[owner].groups[group] == State::missing) {
-      machines_[owner].groups[group] = State::coming;
-      load_.bucket_bytes += bytes_of_group(group);
-      bucket_free_ = std::max(bucket_free_, now_ + network_.bucket_delay_seconds) +
-                     (static_cast<double>(bytes_of_group(group)) / network_.bucket_bytes_per_second);
-      receive(owner, group, bucket_free_);
+      machines_[owner].groups[group] = State::in_flight;
+      result_.bucket_bytes += bytes_of_group(group);
+      bucket_free_at_ = std::max(bucket_free_at_, now_ + network_.bucket_delay_seconds) +
+                        (static_cast<double>(bytes_of_group(group)) / network_.bucket_bytes_per_second);
+      receive(owner, group, bucket_free_at_);
     }
   }
 
   void send(std::uint32_t from, std::uint32_t to, std::uint32_t group) {
     Machine& sender = machines_[from];
     sender.sent_bytes += bytes_of_group(group);
-    sender.uplink_free = std::max(sender.uplink_free, now_) + seconds_on_a_link(group);
-    receive(to, group, sender.uplink_free + (2 * network_.round_trip_seconds));
+    sender.uplink_free_at = std::max(sender.uplink_free_at, now_) + seconds_on_a_link(group);
+    receive(to, group, sender.uplink_free_at + (2 * network_.round_trip_seconds));
   }
 
   /// It is there when it has been sent, and when the receiver's link has had the time for it.
   void receive(std::uint32_t member, std::uint32_t group, double sent) {
     Machine& machine = machines_[member];
-    machine.downlink_free = std::max(machine.downlink_free, now_) + seconds_on_a_link(group);
-    events_.push({.time = std::max(sent, machine.downlink_free), .member = member, .group = group});
+    machine.downlink_free_at = std::max(machine.downlink_free_at, now_) + seconds_on_a_link(group);
+    events_.push({.time = std::max(sent, machine.downlink_free_at), .member = member, .group = group});
   }
 
   /// Returns whether the member's own reader was waiting for it.
-  bool arrive(std::uint32_t member, std::uint32_t group) {
+  bool on_group_received(std::uint32_t member, std::uint32_t group) {
     Machine& machine = machines_[member];
-    machine.groups[group] = State::here;
-    for (auto [taker, end] = machine.waiting.equal_range(group); taker != end; ++taker) {
-      send(member, taker->second, group);
+    machine.groups[group] = State::cached;
+    for (auto [waiter, end] = machine.waiting.equal_range(group); waiter != end; ++waiter) {
+      send(member, waiter->second, group);
     }
     machine.waiting.erase(group);
     return group < machine.next_group;
@@ -156,14 +156,14 @@ class Simulation {
   std::vector<Machine> machines_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   double now_ = 0;
-  double bucket_free_ = 0;
-  Load load_;
+  double bucket_free_at_ = 0;
+  LoadResult result_;
 };
 
 }  // namespace
 
-Load load_model(std::span<const cluster::Member> members, std::uint64_t bytes, const Network& network,
-                Referrals referrals, std::uint64_t seed) {
+LoadResult load_model(std::span<const cluster::Member> members, std::uint64_t bytes, const Network& network,
+                      Referrals referrals, std::uint64_t seed) {
   return Simulation(members, bytes, network, referrals).run(seed);
 }
 

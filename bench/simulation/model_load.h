@@ -17,7 +17,7 @@ struct Network {
   double bucket_delay_seconds;
 };
 
-struct Load {
+struct LoadResult {
   double seconds = 0;  ///< Until the last member has all of it.
   std::uint64_t bucket_bytes = 0;
   std::uint64_t most_sent_bytes = 0;  ///< By one member.
@@ -25,7 +25,7 @@ struct Load {
 
 enum class Referrals : std::uint8_t { on, off };
 
-Load load_model(std::span<const cluster::Member> members, std::uint64_t bytes, const Network& network,
-                Referrals referrals, std::uint64_t seed);
+LoadResult load_model(std::span<const cluster::Member> members, std::uint64_t bytes, const Network& network,
+                      Referrals referrals, std::uint64_t seed);
 
 }  // namespace feedline::simulation

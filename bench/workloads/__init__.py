@@ -2,6 +2,7 @@
 
 from workloads.clouds import clouds
 from workloads.cluster import cluster, simulation
+from workloads.context import WorkloadContext
 from workloads.crash import crash
 from workloads.endpoint import endpoint
 from workloads.images import images
@@ -11,13 +12,12 @@ from workloads.pytorch import prefetch, tensors
 from workloads.scale import scale
 from workloads.table import do_get, large_table, table
 from workloads.training import accelerator, vit
-from workloads.trial import Trial
 from workloads.volume import volume
 from workloads.weights import weights
 from workloads.writes import checkpoint, dataset, small_files
 
 __all__ = [
-    "Trial",
+    "WorkloadContext",
     "accelerator",
     "checkpoint",
     "clouds",

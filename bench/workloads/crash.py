@@ -3,26 +3,28 @@
 import os
 import signal
 
-from contenders import Feedline
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.readers import walk
-from workloads.trial import Trial
+from compared_tools import Feedline
+from harness.bucket import Bucket
+from harness.readers import walk
+from results import check_equal, timed
+from workloads.context import WorkloadContext
 
 PAUSE = "Kill of the worker, pause of a reader (s)"
 FILES = 100_000
 KILLS = 20
 
 
-def crash(trial: Trial) -> None:
-    trial.buckets.mkdir()
-    with Bucket(trial.buckets) as bucket, trial.turn(Feedline, bucket) as contender:
-        assert isinstance(contender, Feedline)
-        bucket.invent("tree/all/", FILES, 1000)
-        contender.open("tree/all", large_files=False)
-        for name in walk(contender.folder)[:: FILES // KILLS]:
-            os.kill(contender.daemon.status()["pid"], signal.SIGKILL)
-            seconds, data = timed((contender.folder / name).read_bytes)
-            check(data, b"x", contender.name)
-            trial.figures.add(PAUSE, contender.name, seconds)
-    trial.figures.target(f"Longest pause in {KILLS} kills (s)", trial.figures.most(PAUSE), most=2)
+def crash(context: WorkloadContext) -> None:
+    context.buckets.mkdir()
+    with Bucket(context.buckets) as bucket, context.fresh_tool(Feedline, bucket) as tool:
+        assert isinstance(tool, Feedline)
+        bucket.generate("tree/all/", FILES, 1000)
+        tool.open("tree/all", large_files=False)
+        for name in walk(tool.folder)[:: FILES // KILLS]:
+            os.kill(tool.daemon.status()["pid"], signal.SIGKILL)
+            seconds, data = timed((tool.folder / name).read_bytes)
+            check_equal(data, b"x", tool.name)
+            context.results.add(PAUSE, tool.name, seconds)
+    context.results.add_target(
+        f"Longest pause in {KILLS} kills (s)", context.results.maximum(PAUSE), at_most=2
+    )

@@ -4,12 +4,12 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from contenders import Contender, Feedline, OtherMount
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.data import write_samples
-from rig.readers import Loader, walk
-from workloads.trial import LOCAL, MAX_MEMORY_MIB, Trial
+from compared_tools import ComparedTool, Feedline, ThirdPartyMount
+from harness.bucket import Bucket
+from harness.data import write_samples
+from harness.readers import Loader, walk
+from results import check_equal, timed
+from workloads.context import LOCAL, MAX_MEMORY_MIB, WorkloadContext
 
 COLD = "Images, cold (files/s)"
 WARM = "Images, warm (files/s)"
@@ -20,49 +20,51 @@ FOLDERS = 101
 PER_FOLDER = 200
 
 
-def images(trial: Trial) -> None:
+def images(context: WorkloadContext) -> None:
     datasets = {
-        "all": write_samples(trial.buckets / "images/all", FOLDERS, PER_FOLDER),
-        "tenth": write_samples(trial.buckets / "images/tenth", FOLDERS, PER_FOLDER // 10),
+        "all": write_samples(context.buckets / "images/all", FOLDERS, PER_FOLDER),
+        "tenth": write_samples(context.buckets / "images/tenth", FOLDERS, PER_FOLDER // 10),
     }
     os.sync()
-    with Bucket(trial.buckets) as bucket, closing(Loader()) as loader:
-        for kind in trial.turns:
+    with Bucket(context.buckets) as bucket, closing(Loader()) as loader:
+        for tool_class in context.schedule:
             # The other mounts take minutes for all of it.
-            name = "tenth" if issubclass(kind, OtherMount) else "all"
+            name = "tenth" if issubclass(tool_class, ThirdPartyMount) else "all"
             # The bucket should find its files in memory.
-            loader.epoch(trial.buckets / "images" / name, list(datasets[name]), checksums=False)
-            with trial.turn(kind, bucket) as contender:
-                _measure(trial, contender, loader, f"images/{name}", datasets[name])
-    figures = trial.figures
-    figures.target("Images, cold, against s5cmd and a read", figures.against(COLD, "s5cmd"), least=1.5)
-    figures.target("Images, cold, against rclone", figures.against(COLD, "rclone"), least=15)
-    figures.target("Images, warm, against local disk", figures.against(WARM, LOCAL), least=0.5)
-    figures.target("Images, warm, against rclone", figures.against(WARM, "rclone"), least=25)
-    figures.target(MEMORY, figures.most(MEMORY), most=MAX_MEMORY_MIB)
+            loader.epoch(context.buckets / "images" / name, list(datasets[name]), checksums=False)
+            with context.fresh_tool(tool_class, bucket) as tool:
+                _measure(context, tool, loader, f"images/{name}", datasets[name])
+    results = context.results
+    results.add_target(
+        "Images, cold, against s5cmd and a read", results.ratio_to(COLD, "s5cmd"), at_least=1.5
+    )
+    results.add_target("Images, cold, against rclone", results.ratio_to(COLD, "rclone"), at_least=15)
+    results.add_target("Images, warm, against local disk", results.ratio_to(WARM, LOCAL), at_least=0.5)
+    results.add_target("Images, warm, against rclone", results.ratio_to(WARM, "rclone"), at_least=25)
+    results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 
 
 def _measure(
-    trial: Trial, contender: Contender, loader: Loader, source: str, checksums: dict[str, int]
+    context: WorkloadContext, tool: ComparedTool, loader: Loader, source: str, checksums: dict[str, int]
 ) -> None:
     def first_pass() -> dict[str, int]:
-        contender.open(source, large_files=False)
-        return loader.epoch(contender.folder, walk(contender.folder))
+        tool.open(source, large_files=False)
+        return loader.epoch(tool.folder, walk(tool.folder))
 
     def rate_of_first_pass() -> float:
         seconds, found = timed(first_pass)
-        check(found, checksums, contender.name)
+        check_equal(found, checksums, tool.name)
         return len(checksums) / seconds
 
     def rate_of_third_pass(folder: Path) -> float:
-        check(loader.epoch(folder, list(checksums)), checksums, contender.name)
+        check_equal(loader.epoch(folder, list(checksums)), checksums, tool.name)
         seconds, _ = timed(lambda: loader.epoch(folder, list(checksums), checksums=False))
         return len(checksums) / seconds
 
-    trial.figures.add(COLD, contender.name, rate_of_first_pass())
-    trial.figures.add(WARM, contender.name, rate_of_third_pass(contender.folder))
-    if isinstance(contender, Feedline):
-        trial.figures.add(WARM, LOCAL, rate_of_third_pass(trial.buckets / source))
-        trial.figures.add(MEMORY, contender.name, contender.daemon.peak_memory_mib())
-        contender.daemon.run("stop")
-        trial.figures.add(REMOUNTED, contender.name, rate_of_first_pass())
+    context.results.add(COLD, tool.name, rate_of_first_pass())
+    context.results.add(WARM, tool.name, rate_of_third_pass(tool.folder))
+    if isinstance(tool, Feedline):
+        context.results.add(WARM, LOCAL, rate_of_third_pass(context.buckets / source))
+        context.results.add(MEMORY, tool.name, tool.daemon.peak_memory_mib())
+        tool.daemon.run("stop")
+        context.results.add(REMOUNTED, tool.name, rate_of_first_pass())

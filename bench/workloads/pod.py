@@ -9,10 +9,10 @@ import time
 import uuid
 from pathlib import Path
 
-from figures import check, timed
-from rig.node import NEEDS, Node, Pod, is_node
-from rig.registry import Layer, digest_of, member
-from workloads.trial import MAX_MEMORY_MIB, Trial, settle
+from harness.node import NODE_REQUIREMENTS, Node, Pod, is_node
+from harness.registry import Layer, digest_of, tar_entry
+from results import check_equal, timed
+from workloads.context import MAX_MEMORY_MIB, WorkloadContext, sync_and_pause
 
 FIRST_OUTPUT = "Pod, first output (s)"
 PRELOAD = "Pod, preload of its image (s)"
@@ -39,7 +39,7 @@ def write_layers(folder: Path) -> list[Layer]:
             for index in range(FILES // LAYERS):
                 is_large = index < LARGE_FILES // LAYERS
                 size = GZIP_BYTES // LARGE_FILES if is_large else generator.randrange(2 * GZIP_BYTES // FILES)
-                info, data = member(
+                info, data = tar_entry(
                     f"opt/{number}/package-{index // 50}/{index}", _compressible(generator, size)
                 )
                 out.addfile(info, io.BytesIO(data))
@@ -56,40 +56,40 @@ def push_large_image(node: Node, scratch: Path) -> str:
     return name
 
 
-def pod(trial: Trial) -> None:
+def pod(context: WorkloadContext) -> None:
     if not is_node():
-        print(f"  left out: it needs {NEEDS}")
+        print(f"  left out: it needs {NODE_REQUIREMENTS}")
         return
-    node, figures = Node(), trial.figures
-    name = push_large_image(node, trial.scratch)
+    node, results = Node(), context.results
+    name = push_large_image(node, context.scratch)
     outputs = set()
 
-    def measure(who: str, image: str) -> None:
-        settle()
+    def measure(label: str, image: str) -> None:
+        sync_and_pause()
         start = time.time()
         started = Pod(node.reference(image), "echo up; cat /opt/*/package-7/377 2>/dev/null | md5sum")
-        figures.add(FIRST_OUTPUT, who, started.first_output_time() - start)
+        results.add(FIRST_OUTPUT, label, started.first_output_time() - start)
         outputs.add((image, started.output()))
         started.delete()
 
     Pod(node.reference("busybox:1"), "echo pulled").output()
-    for _ in range(trial.runs):
+    for _ in range(context.runs):
         measure(PULL, name)
-        node.forget(name)
+        node.remove_image(name)
         node.daemon.run("restart")
-        figures.add(
+        results.add(
             PRELOAD, "Feedline", timed(lambda: node.daemon.run("image", "preload", node.reference(name)))[0]
         )
-        figures.add(MEMORY, "Feedline", node.daemon.peak_memory_mib())
+        results.add(MEMORY, "Feedline", node.daemon.peak_memory_mib())
         # A start takes under a second, and its steps wait for timers.
         for _ in range(3):
             measure("Feedline", name)
-            node.forget(name)
+            node.remove_image(name)
             measure(BUSYBOX, "busybox:1")
         node.daemon.run("image", "remove", node.reference(name))
-    check(len(outputs), 2, "Feedline")
-    figures.target(
-        "Pod, against a pull", figures.ratio((FIRST_OUTPUT, PULL), (FIRST_OUTPUT, "Feedline")), least=29
+    check_equal(len(outputs), 2, "Feedline")
+    results.add_target(
+        "Pod, against a pull", results.ratio((FIRST_OUTPUT, PULL), (FIRST_OUTPUT, "Feedline")), at_least=29
     )
-    figures.target("Pod, time against busybox", figures.against(FIRST_OUTPUT, BUSYBOX), most=1.3)
-    figures.target(MEMORY, figures.most(MEMORY), most=MAX_MEMORY_MIB)
+    results.add_target("Pod, time against busybox", results.ratio_to(FIRST_OUTPUT, BUSYBOX), at_most=1.3)
+    results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)

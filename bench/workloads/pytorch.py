@@ -5,14 +5,14 @@ import os
 import subprocess
 import sys
 
-from contenders import Feedline
-from figures import check
-from rig.bucket import Bucket
-from rig.data import write_samples, write_weights
-from rig.programs import BIN, REPOSITORY
-from rig.readers import read_straight
+from compared_tools import Feedline
+from harness.bucket import Bucket
+from harness.data import write_samples, write_weights
+from harness.programs import BIN, REPOSITORY
+from harness.readers import read_sequentially
+from results import check_equal
+from workloads.context import MAX_MEMORY_MIB, WorkloadContext, sync_and_pause
 from workloads.images import FOLDERS, PER_FOLDER
-from workloads.trial import MAX_MEMORY_MIB, Trial, settle
 from workloads.weights import MEGABYTES, SHARDS, TENSOR_BYTES, TENSORS
 
 LOADER = "Images by a DataLoader, with a cache of a tenth (files/s)"
@@ -20,7 +20,7 @@ MEMORY = "Images by a DataLoader, peak memory (MiB)"
 LOADING = "Cold weights into tensors (MB/s)"
 
 DIRECT = "direct GETs"
-UNANNOUNCED = "Feedline without prefetch"
+WITHOUT_PREFETCH = "Feedline without prefetch"
 STREAMER = "Run:ai streamer"
 
 JOB_VARIABLES = {
@@ -31,52 +31,56 @@ JOB_VARIABLES = {
 }
 
 
-def prefetch(trial: Trial) -> None:
-    checksums = write_samples(trial.buckets / "data/images", FOLDERS, PER_FOLDER)
-    size = sum((trial.buckets / "data/images" / name).stat().st_size for name in checksums)
+def prefetch(context: WorkloadContext) -> None:
+    checksums = write_samples(context.buckets / "data/images", FOLDERS, PER_FOLDER)
+    size = sum((context.buckets / "data/images" / name).stat().st_size for name in checksums)
     os.sync()
-    with Bucket(trial.buckets) as bucket:
-        for who, way in [("Feedline", "prefetch"), (UNANNOUNCED, "mount"), (DIRECT, "direct")] * trial.runs:
+    with Bucket(context.buckets) as bucket:
+        for label, method in [
+            ("Feedline", "prefetch"),
+            (WITHOUT_PREFETCH, "mount"),
+            (DIRECT, "direct"),
+        ] * context.runs:
             # The slow ways stop after a tenth of the epoch.
-            count = len(checksums) // (1 if way == "prefetch" else 10)
-            with trial.turn(Feedline, bucket) as contender:
-                contender.daemon.configure(cache_size=str(size // 10))
-                seconds, found = _job(contender, "epoch", way, str(count))
-                check(found, {name: checksums[name] for name in found}, who)
-                trial.figures.add(LOADER, who, len(found) / seconds)
-                if way == "prefetch":
-                    trial.figures.add(MEMORY, who, contender.daemon.peak_memory_mib())
-    trial.figures.target(
-        "Images with prefetch, against direct GETs", trial.figures.against(LOADER, DIRECT), least=10
+            count = len(checksums) // (1 if method == "prefetch" else 10)
+            with context.fresh_tool(Feedline, bucket) as tool:
+                tool.daemon.configure(cache_size=str(size // 10))
+                seconds, found = _job(tool, "epoch", method, str(count))
+                check_equal(found, {name: checksums[name] for name in found}, label)
+                context.results.add(LOADER, label, len(found) / seconds)
+                if method == "prefetch":
+                    context.results.add(MEMORY, label, tool.daemon.peak_memory_mib())
+    context.results.add_target(
+        "Images with prefetch, against direct GETs", context.results.ratio_to(LOADER, DIRECT), at_least=10
     )
-    trial.figures.target(MEMORY, trial.figures.most(MEMORY), most=MAX_MEMORY_MIB)
+    context.results.add_target(MEMORY, context.results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 
 
-def tensors(trial: Trial) -> None:
-    shards = [trial.buckets / "data/weights" / name for name in SHARDS]
+def tensors(context: WorkloadContext) -> None:
+    shards = [context.buckets / "data/weights" / name for name in SHARDS]
     for path in shards:
         write_weights(path, TENSORS, TENSOR_BYTES)
     os.sync()
-    with Bucket(trial.buckets) as bucket:
+    with Bucket(context.buckets) as bucket:
         expected = None
-        for who, way in [("Feedline", "mount"), (STREAMER, "streamer")] * trial.runs:
-            read_straight(shards)  # The bucket should find its files in memory.
-            with trial.turn(Feedline, bucket) as contender:
-                expected = expected or _job(contender, "model", "local", *map(str, shards))[1]
-                settle()
-                seconds, found = _job(contender, "model", way, *SHARDS)
-                check(found, expected, who)
-                trial.figures.add(LOADING, who, MEGABYTES / seconds)
-    trial.figures.target(
+        for label, method in [("Feedline", "mount"), (STREAMER, "streamer")] * context.runs:
+            read_sequentially(shards)  # The bucket should find its files in memory.
+            with context.fresh_tool(Feedline, bucket) as tool:
+                expected = expected or _job(tool, "model", "local", *map(str, shards))[1]
+                sync_and_pause()
+                seconds, found = _job(tool, "model", method, *SHARDS)
+                check_equal(found, expected, label)
+                context.results.add(LOADING, label, MEGABYTES / seconds)
+    context.results.add_target(
         "Cold weights into tensors, against Run:ai's streamer",
-        trial.figures.against(LOADING, STREAMER),
-        least=1,
+        context.results.ratio_to(LOADING, STREAMER),
+        at_least=1,
     )
 
 
-def _job(contender: Feedline, *arguments: str) -> tuple[float, dict[str, int]]:
-    command = [sys.executable, "-m", "rig.torch_jobs", str(contender.folder), *arguments]
+def _job(tool: Feedline, *arguments: str) -> tuple[float, dict[str, int]]:
+    command = [sys.executable, "-m", "harness.torch_jobs", str(tool.folder), *arguments]
     seconds, checksums = json.loads(
-        subprocess.check_output(command, env={**contender.daemon.environment, **JOB_VARIABLES})
+        subprocess.check_output(command, env={**tool.daemon.environment, **JOB_VARIABLES})
     )
     return seconds, checksums

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.daemon import Daemon
-from rig.programs import REPOSITORY, end, process_figure
-from rig.table_jobs import checksum_of
-from workloads.trial import Trial, settle
+from harness.bucket import Bucket
+from harness.daemon import Daemon
+from harness.programs import REPOSITORY, kill_process, process_status_field
+from harness.table_jobs import checksum_of
+from results import check_equal, timed
+from workloads.context import WorkloadContext, sync_and_pause
 
 LOAD = "Table, cold load (MB/s of Arrow)"
 STREAM = "Table, warm DoGet (MB/s)"
@@ -32,13 +32,13 @@ LOADERS = {"datasets": "datasets", "LitData": "litdata", "Mosaic": "mosaic"}
 
 FILES = 16
 FILE_ROWS = 65_536
-GROUP_ROWS = 16_384
+ROW_GROUP_ROWS = 16_384
 VOCABULARY = 50_000
-TURNS_OF_A_RUN = 4
+MEASUREMENTS_PER_RUN = 4
 LOAD_COMMAND = ("table", "load", "t", "s3://data/table")
 
 # The other loaders go through so many of the files, and `datasets` through a row group of each of those.
-FILES_OF_PEERS = 2
+FILES_FOR_OTHER_LOADERS = 2
 LOADERS_PYTHON = REPOSITORY / ".envs/peers/loaders/bin/python"
 
 
@@ -70,7 +70,7 @@ def write_table(
     size, checksums = 0, []
     for number in range(files):
         rows = make_file(number).slice(0, file_rows)
-        pq.write_table(rows, folder / f"part-{number:02}.parquet", row_group_size=GROUP_ROWS)
+        pq.write_table(rows, folder / f"part-{number:02}.parquet", row_group_size=ROW_GROUP_ROWS)
         size += rows.nbytes
         checksums.append(checksum_of(rows.to_batches()))
     return size / 1e6, checksums
@@ -80,100 +80,114 @@ def total_of(checksums: list[tuple[int, int]]) -> tuple[int, ...]:
     return tuple(map(sum, zip(*checksums, strict=True)))
 
 
-def table(trial: Trial) -> None:
-    source = trial.buckets / "data/table"
+def table(context: WorkloadContext) -> None:
+    source = context.buckets / "data/table"
     megabytes, checksums = write_table(source)
-    whole, part = total_of(checksums), total_of(checksums[:FILES_OF_PEERS])
+    whole, part = total_of(checksums), total_of(checksums[:FILES_FOR_OTHER_LOADERS])
     parts = {
-        "datasets": total_of(write_table(trial.scratch / "datasets", FILES_OF_PEERS, GROUP_ROWS)[1]),
+        "datasets": total_of(
+            write_table(context.scratch / "datasets", FILES_FOR_OTHER_LOADERS, ROW_GROUP_ROWS)[1]
+        ),
         "litdata": part,
         "mosaic": part,
     }
-    figures = trial.figures
-    with Bucket(trial.buckets) as bucket:
-        peers = bucket.environment | {
-            "HOME": str(trial.scratch),
+    results = context.results
+    with Bucket(context.buckets) as bucket:
+        loader_environment = bucket.environment | {
+            "HOME": str(context.scratch),
             "HF_DATASETS_OFFLINE": "1",
             "LITDATA_DISABLE_VERSION_CHECK": "1",
         }
-        _link(sorted(source.iterdir())[:FILES_OF_PEERS], trial.scratch / "part")
-        _seconds("LitData", peers, (0, 0), "convert", trial.scratch / "part", trial.scratch)
-        for _ in range(trial.runs):
-            settle()
-            figures.add(
-                LOAD, PYARROW, megabytes / _seconds(PYARROW, peers, whole, "read_dataset", "data/table")
+        _link(sorted(source.iterdir())[:FILES_FOR_OTHER_LOADERS], context.scratch / "part")
+        _time_job("LitData", loader_environment, (0, 0), "convert", context.scratch / "part", context.scratch)
+        for _ in range(context.runs):
+            sync_and_pause()
+            results.add(
+                LOAD,
+                PYARROW,
+                megabytes / _time_job(PYARROW, loader_environment, whole, "read_dataset", "data/table"),
             )
-            with _daemon(trial, bucket) as daemon, _watched(daemon) as memory:
-                settle()
-                figures.add(LOAD, "Feedline", megabytes / timed(lambda: daemon.run(*LOAD_COMMAND))[0])
-                settle()
+            with _daemon(context, bucket) as daemon, _sample_memory(daemon) as memory:
+                sync_and_pause()
+                results.add(LOAD, "Feedline", megabytes / timed(lambda: daemon.run(*LOAD_COMMAND))[0])
+                sync_and_pause()
                 client = daemon.client_environment()
-                _seconds("Feedline", client, whole, "do_get", client["FEEDLINE_FLIGHT_URL"], 1)
-                figures.add(
+                _time_job("Feedline", client, whole, "do_get", client["FEEDLINE_FLIGHT_URL"], 1)
+                results.add(
                     EPOCH,
                     "Feedline",
-                    whole[0] / _seconds("Feedline", client, whole, "epoch", "feedline", "", 0),
+                    whole[0] / _time_job("Feedline", client, whole, "epoch", "feedline", "", 0),
                 )
-            figures.add(MEMORY, "Feedline", max(memory))
-            for who, way in LOADERS.items():
+            results.add(MEMORY, "Feedline", max(memory))
+            for label, method in LOADERS.items():
                 times = [
-                    _seconds(who, peers, parts[way], "epoch", way, trial.scratch / way, workers)
+                    _time_job(
+                        label,
+                        loader_environment,
+                        parts[method],
+                        "epoch",
+                        method,
+                        context.scratch / method,
+                        workers,
+                    )
                     for workers in (0, 2)
                 ]
-                figures.add(EPOCH, who, parts[way][0] / min(times))
+                results.add(EPOCH, label, parts[method][0] / min(times))
 
-    faster = max(["LitData", "Mosaic"], key=lambda who: figures.median(EPOCH, who) or 0)
-    figures.target("Cold load, against pyarrow.dataset", figures.against(LOAD, PYARROW), least=1)
-    figures.target("A shuffled epoch, against datasets", figures.against(EPOCH, "datasets"), least=10)
-    figures.target(f"A shuffled epoch, against {faster}", figures.against(EPOCH, faster), least=2)
-    figures.target(MEMORY, figures.most(MEMORY), most=1024)
+    faster = max(["LitData", "Mosaic"], key=lambda label: results.median(EPOCH, label) or 0)
+    results.add_target("Cold load, against pyarrow.dataset", results.ratio_to(LOAD, PYARROW), at_least=1)
+    results.add_target("A shuffled epoch, against datasets", results.ratio_to(EPOCH, "datasets"), at_least=10)
+    results.add_target(f"A shuffled epoch, against {faster}", results.ratio_to(EPOCH, faster), at_least=2)
+    results.add_target(MEMORY, results.maximum(MEMORY), at_most=1024)
 
 
-def do_get(trial: Trial) -> None:
+def do_get(context: WorkloadContext) -> None:
     """The client's allocator makes one pass vary by half, so the servers take many short turns."""
-    source = trial.buckets / "data/table"
+    source = context.buckets / "data/table"
     megabytes, checksums = write_table(source)
-    whole, figures = total_of(checksums), trial.figures
-    with Bucket(trial.buckets) as bucket, _daemon(trial, bucket) as daemon, ExitStack() as servers:
+    whole, results = total_of(checksums), context.results
+    with Bucket(context.buckets) as bucket, _daemon(context, bucket) as daemon, ExitStack() as servers:
         daemon.run(*LOAD_COMMAND)
         client = daemon.client_environment()
-        peers = {
+        pyarrow_urls = {
             f"pyarrow, {rows} rows a batch": servers.enter_context(_pyarrow_server(client, source, rows))
             for rows in (512, 2048)
         }
-        urls = {"Feedline": client["FEEDLINE_FLIGHT_URL"]} | peers
-        settle()
-        for _ in range(trial.runs):
+        urls = {"Feedline": client["FEEDLINE_FLIGHT_URL"]} | pyarrow_urls
+        sync_and_pause()
+        for _ in range(context.runs):
             daemon.run("restart")
-            figures.add(
+            results.add(
                 RESTARTED,
                 "Feedline",
-                megabytes / _seconds("Feedline", client, whole, "do_get", urls["Feedline"], 1),
+                megabytes / _time_job("Feedline", client, whole, "do_get", urls["Feedline"], 1),
             )
-            for who, url in [*urls.items()] * TURNS_OF_A_RUN:
-                figures.add(STREAM, who, megabytes / _seconds(who, client, whole, "do_get", url, 3))
-    faster = max(peers, key=lambda who: figures.median(STREAM, who) or 0)
-    figures.target("Warm DoGet, against a pyarrow server", figures.against(STREAM, faster), least=1)
+            for label, url in [*urls.items()] * MEASUREMENTS_PER_RUN:
+                results.add(STREAM, label, megabytes / _time_job(label, client, whole, "do_get", url, 3))
+    faster = max(pyarrow_urls, key=lambda label: results.median(STREAM, label) or 0)
+    results.add_target("Warm DoGet, against a pyarrow server", results.ratio_to(STREAM, faster), at_least=1)
 
 
-def large_table(trial: Trial) -> None:
+def large_table(context: WorkloadContext) -> None:
     """It needs 35 GB of disk."""
-    _, checksums = write_table(trial.scratch / "table")
+    _, checksums = write_table(context.scratch / "table")
     for copy in range(10):
-        _link(sorted((trial.scratch / "table").iterdir()), trial.buckets / f"data/table/{copy}")
+        _link(sorted((context.scratch / "table").iterdir()), context.buckets / f"data/table/{copy}")
     expected = total_of(10 * checksums)
     with (
-        Bucket(trial.buckets) as bucket,
-        _daemon(trial, bucket, "24GiB") as daemon,
-        _watched(daemon) as memory,
+        Bucket(context.buckets) as bucket,
+        _daemon(context, bucket, "24GiB") as daemon,
+        _sample_memory(daemon) as memory,
     ):
         daemon.run(*LOAD_COMMAND)
         client = daemon.client_environment()
         for job in (("do_get", client["FEEDLINE_FLIGHT_URL"], 1), ("epoch", "feedline", "", 0)):
-            seconds = _seconds("Feedline", client, expected, *job)
-        trial.figures.add("Ten times the table, a shuffled epoch (rows/s)", "Feedline", expected[0] / seconds)
-    trial.figures.add(LARGE_MEMORY, "Feedline", max(memory))
-    trial.figures.target(LARGE_MEMORY, max(memory), most=1024)
+            seconds = _time_job("Feedline", client, expected, *job)
+        context.results.add(
+            "Ten times the table, a shuffled epoch (rows/s)", "Feedline", expected[0] / seconds
+        )
+    context.results.add(LARGE_MEMORY, "Feedline", max(memory))
+    context.results.add_target(LARGE_MEMORY, max(memory), at_most=1024)
 
 
 def _link(files: list[Path], folder: Path) -> None:
@@ -182,20 +196,20 @@ def _link(files: list[Path], folder: Path) -> None:
         (folder / file.name).hardlink_to(file)
 
 
-def _seconds(who: str, environment: Mapping[str, str], expected: tuple[int, ...], *job: object) -> float:
-    python = LOADERS_PYTHON if who in ("LitData", "Mosaic") else sys.executable
-    command = [str(python), "-m", "rig.table_jobs", *map(str, job)]
+def _time_job(label: str, environment: Mapping[str, str], expected: tuple[int, ...], *job: object) -> float:
+    python = LOADERS_PYTHON if label in ("LitData", "Mosaic") else sys.executable
+    command = [str(python), "-m", "harness.table_jobs", *map(str, job)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise SystemExit(done.stderr)
     seconds, *found = json.loads(done.stdout.splitlines()[-1])
-    check(tuple(found), expected, who)
+    check_equal(tuple(found), expected, label)
     return float(seconds)
 
 
 @contextmanager
-def _daemon(trial: Trial, bucket: Bucket, cache_size: str = "8GiB") -> Iterator[Daemon]:
-    with Daemon(trial.scratch / "daemon", bucket.environment, cache_size=cache_size) as daemon:
+def _daemon(context: WorkloadContext, bucket: Bucket, cache_size: str = "8GiB") -> Iterator[Daemon]:
+    with Daemon(context.scratch / "daemon", bucket.environment, cache_size=cache_size) as daemon:
         daemon.run("table", "list")
         yield daemon
     shutil.rmtree(daemon.home)
@@ -203,24 +217,24 @@ def _daemon(trial: Trial, bucket: Bucket, cache_size: str = "8GiB") -> Iterator[
 
 @contextmanager
 def _pyarrow_server(environment: Mapping[str, str], folder: Path, batch_rows: int) -> Iterator[str]:
-    command = [sys.executable, "-m", "rig.table_jobs", "serve", str(folder), str(batch_rows)]
+    command = [sys.executable, "-m", "harness.table_jobs", "serve", str(folder), str(batch_rows)]
     server = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
     try:
         assert server.stdout
         yield server.stdout.readline().strip()
     finally:
-        end(server)
+        kill_process(server)
 
 
 @contextmanager
-def _watched(daemon: Daemon) -> Iterator[list[float]]:
+def _sample_memory(daemon: Daemon) -> Iterator[list[float]]:
     """Samples the memory that is no file's, in MiB. The kernel keeps no peak of that."""
     pids, done = daemon.pids(), threading.Event()
     samples: list[float] = []
 
     def watch() -> None:
         while not done.wait(0.05):
-            samples.append(sum(process_figure(pid, "RssAnon") for pid in pids) / 1024)
+            samples.append(sum(process_status_field(pid, "RssAnon") for pid in pids) / 1024)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -8,82 +8,84 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from contenders import Feedline, Rclone, S3fs
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.data import write_pictures, write_samples
+from compared_tools import Feedline, Rclone, S3fs
+from harness.bucket import Bucket
+from harness.data import write_pictures, write_samples
+from results import check_equal, timed
+from workloads.context import LOCAL, WorkloadContext
 from workloads.images import FOLDERS, PER_FOLDER
 from workloads.pytorch import DIRECT, JOB_VARIABLES
-from workloads.trial import LOCAL, Trial
 
 TRAINING = "A ViT for two epochs, from a cold cache (s)"
 BUSY = "A simulated accelerator, both epochs (% busy)"
 BUSY_COLD = "A simulated accelerator, the cold epoch (% busy)"
 BUSY_FROM_START = "A simulated accelerator, from the mount on (% busy)"
-ANNOUNCED = "Feedline with prefetch"
+WITH_PREFETCH = "Feedline with prefetch"
 
 PICTURES_PER_FOLDER = 100
 
 
-def vit(trial: Trial) -> None:
-    local = trial.buckets / "data/pictures"
+def vit(context: WorkloadContext) -> None:
+    local = context.buckets / "data/pictures"
     write_pictures(local, FOLDERS, PICTURES_PER_FOLDER)
     os.sync()
-    figures = trial.figures
+    results = context.results
     losses: list[list[float]] = []
 
-    def train(who: str, place: object, prepare: Callable[[], None] = lambda: None) -> None:
-        result = _job(bucket.environment, prepare, "vit", str(place))
+    def train(label: str, location: object, prepare: Callable[[], None] = lambda: None) -> None:
+        result = _job(bucket.environment, prepare, "vit", str(location))
         losses.append(result["losses"])
-        check(losses[-1], losses[0], who)
-        figures.add(TRAINING, who, result["seconds"])
+        check_equal(losses[-1], losses[0], label)
+        results.add(TRAINING, label, result["seconds"])
 
-    with Bucket(trial.buckets) as bucket:
+    with Bucket(context.buckets) as bucket:
         # The two slow ways take minutes, and one turn shows how far behind they are.
         train(DIRECT, "s3://data/pictures")
-        for kind in trial.turns:
-            if kind is Feedline:
+        for tool_class in context.schedule:
+            if tool_class is Feedline:
                 train(LOCAL, local)
-            if kind is not S3fs and not (kind is Rclone and figures.median(TRAINING, kind.name)):
-                with trial.turn(kind, bucket) as contender:
+            if tool_class is not S3fs and not (
+                tool_class is Rclone and results.median(TRAINING, tool_class.name)
+            ):
+                with context.fresh_tool(tool_class, bucket) as tool:
                     train(
-                        kind.name,
-                        contender.folder,
-                        partial(contender.open, "data/pictures", large_files=False),
+                        tool_class.name,
+                        tool.folder,
+                        partial(tool.open, "data/pictures", large_files=False),
                     )
     print(f"  Each step's loss is the same everywhere, from {losses[0][0]:.3f} to {losses[0][-1]:.3f}")
-    others = [ratio for who in (DIRECT, "s5cmd", "rclone") if (ratio := figures.against(TRAINING, who))]
-    figures.target("ViT, time against direct GETs", figures.against(TRAINING, DIRECT), most=0.63)
-    figures.target("ViT, time against the next way from the bucket", max(others), most=1)
-    figures.target("ViT, time against local disk", figures.against(TRAINING, LOCAL), most=1.1)
+    others = [ratio for label in (DIRECT, "s5cmd", "rclone") if (ratio := results.ratio_to(TRAINING, label))]
+    results.add_target("ViT, time against direct GETs", results.ratio_to(TRAINING, DIRECT), at_most=0.63)
+    results.add_target("ViT, time against the next way from the bucket", max(others), at_most=1)
+    results.add_target("ViT, time against local disk", results.ratio_to(TRAINING, LOCAL), at_most=1.1)
 
 
-def accelerator(trial: Trial) -> None:
-    local = trial.buckets / "data/images"
+def accelerator(context: WorkloadContext) -> None:
+    local = context.buckets / "data/images"
     checksums = write_samples(local, FOLDERS, PER_FOLDER)
     os.sync()
-    with Bucket(trial.buckets) as bucket:
-        for who in [LOCAL, "Feedline", ANNOUNCED] * trial.runs:
-            with trial.turn(Feedline, bucket) as contender:
+    with Bucket(context.buckets) as bucket:
+        for label in [LOCAL, "Feedline", WITH_PREFETCH] * context.runs:
+            with context.fresh_tool(Feedline, bucket) as tool:
                 result = _job(
-                    contender.daemon.environment,
-                    (lambda: None) if who == LOCAL else partial(contender.mount, "s3://data/images"),
+                    tool.daemon.environment,
+                    (lambda: None) if label == LOCAL else partial(tool.mount, "s3://data/images"),
                     "accelerator",
-                    str(local if who == LOCAL else contender.folder),
-                    "prefetch" if who == ANNOUNCED else "plain",
+                    str(local if label == LOCAL else tool.folder),
+                    "prefetch" if label == WITH_PREFETCH else "plain",
                 )
-            check(result["checksums"], checksums, who)
+            check_equal(result["checksums"], checksums, label)
             computing, lengths = zip(*result["epochs"], strict=True)
-            trial.figures.add(BUSY, who, 100 * sum(computing) / sum(lengths))
-            trial.figures.add(BUSY_COLD, who, 100 * computing[0] / lengths[0])
-            trial.figures.add(BUSY_FROM_START, who, 100 * sum(computing) / result["seconds"])
-    for who in ("Feedline", ANNOUNCED):
-        trial.figures.target(f"{BUSY}, {who}", trial.figures.median(BUSY, who), least=95)
+            context.results.add(BUSY, label, 100 * sum(computing) / sum(lengths))
+            context.results.add(BUSY_COLD, label, 100 * computing[0] / lengths[0])
+            context.results.add(BUSY_FROM_START, label, 100 * sum(computing) / result["seconds"])
+    for label in ("Feedline", WITH_PREFETCH):
+        context.results.add_target(f"{BUSY}, {label}", context.results.median(BUSY, label), at_least=95)
 
 
 def _job(environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str) -> dict[str, Any]:
     """Its seconds include those of `prepare`, and leave out the imports."""
-    command = [sys.executable, "-m", "rig.training_jobs"]
+    command = [sys.executable, "-m", "harness.training_jobs"]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, env={**environment, **JOB_VARIABLES}, stdin=pipe, stdout=pipe, text=True

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from contenders import Contender, Feedline
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.data import MIB, write_weights
-from rig.readers import read_mapped, read_straight
-from workloads.trial import LOCAL, MAX_MEMORY_MIB, Trial
+from compared_tools import ComparedTool, Feedline
+from harness.bucket import Bucket
+from harness.data import MIB, write_weights
+from harness.readers import read_mapped, read_sequentially
+from results import check_equal, timed
+from workloads.context import LOCAL, MAX_MEMORY_MIB, WorkloadContext
 
 COLD = "Weights, cold (MB/s)"
 MAPPED = "Weights, cold, mapped (MB/s)"
@@ -26,46 +26,46 @@ MEGABYTES = len(SHARDS) * TENSORS * TENSOR_BYTES / 1e6
 type Reader = Callable[[list[Path]], int]
 
 
-def weights(trial: Trial) -> None:
-    local = trial.buckets / SOURCE
+def weights(context: WorkloadContext) -> None:
+    local = context.buckets / SOURCE
     for path in _shards(local):
         write_weights(path, TENSORS, TENSOR_BYTES)
     os.sync()
-    figures = trial.figures
-    every_byte = read_straight(_shards(local), every_byte=True)
+    results = context.results
+    every_byte = read_sequentially(_shards(local), every_byte=True)
 
-    def first_pass(contender: Contender, read: Reader) -> float:
+    def first_pass(tool: ComparedTool, read: Reader) -> float:
         # Reading the originals also brings them into memory, where the bucket should find them.
         expected = read(_shards(local))
-        opening, _ = timed(lambda: contender.open(SOURCE, large_files=True))
-        reading, found = timed(lambda: read(_shards(contender.folder)))
-        check(found, expected, contender.name)
+        opening, _ = timed(lambda: tool.open(SOURCE, large_files=True))
+        reading, found = timed(lambda: read(_shards(tool.folder)))
+        check_equal(found, expected, tool.name)
         return MEGABYTES / (opening + reading)
 
     def third_pass(folder: Path) -> float:
-        check(read_straight(_shards(folder), every_byte=True), every_byte, str(folder))
-        return MEGABYTES / timed(lambda: read_straight(_shards(folder)))[0]
+        check_equal(read_sequentially(_shards(folder), every_byte=True), every_byte, str(folder))
+        return MEGABYTES / timed(lambda: read_sequentially(_shards(folder)))[0]
 
-    with Bucket(trial.buckets) as bucket:
-        for kind in trial.turns:
-            with trial.turn(kind, bucket) as contender:
-                figures.add(COLD, kind.name, first_pass(contender, read_straight))
-                figures.add(WARM, kind.name, third_pass(contender.folder))
-                if isinstance(contender, Feedline):
-                    figures.add(WARM, LOCAL, third_pass(local))
-                    figures.add(MEMORY, kind.name, contender.daemon.peak_memory_mib())
-                    contender.daemon.run("stop")
-                    figures.add(REMOUNTED, kind.name, first_pass(contender, read_straight))
-            with trial.turn(kind, bucket) as contender:
-                figures.add(MAPPED, kind.name, first_pass(contender, read_mapped))
-                if isinstance(contender, Feedline):
-                    figures.add(MEMORY, kind.name, contender.daemon.peak_memory_mib())
+    with Bucket(context.buckets) as bucket:
+        for tool_class in context.schedule:
+            with context.fresh_tool(tool_class, bucket) as tool:
+                results.add(COLD, tool_class.name, first_pass(tool, read_sequentially))
+                results.add(WARM, tool_class.name, third_pass(tool.folder))
+                if isinstance(tool, Feedline):
+                    results.add(WARM, LOCAL, third_pass(local))
+                    results.add(MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
+                    tool.daemon.run("stop")
+                    results.add(REMOUNTED, tool_class.name, first_pass(tool, read_sequentially))
+            with context.fresh_tool(tool_class, bucket) as tool:
+                results.add(MAPPED, tool_class.name, first_pass(tool, read_mapped))
+                if isinstance(tool, Feedline):
+                    results.add(MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
 
-    figures.target("Weights, cold, against s5cmd and a read", figures.against(COLD, "s5cmd"), least=1)
-    mapped_time = figures.ratio((COLD, Feedline.name), (MAPPED, Feedline.name))
-    figures.target("Weights, cold, time mapped against time read", mapped_time, most=1.3)
-    figures.target("Weights, warm, against local disk", figures.against(WARM, LOCAL), least=0.9)
-    figures.target(MEMORY, figures.most(MEMORY), most=MAX_MEMORY_MIB)
+    results.add_target("Weights, cold, against s5cmd and a read", results.ratio_to(COLD, "s5cmd"), at_least=1)
+    mapped_time = results.ratio((COLD, Feedline.name), (MAPPED, Feedline.name))
+    results.add_target("Weights, cold, time mapped against time read", mapped_time, at_most=1.3)
+    results.add_target("Weights, warm, against local disk", results.ratio_to(WARM, LOCAL), at_least=0.9)
+    results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from contenders import Contender, Feedline, S3fs
-from figures import check, timed
-from rig.bucket import Bucket
-from rig.data import MIB, write_samples
-from rig.programs import wait_until
-from workloads.trial import LOCAL, MAX_MEMORY_MIB, Trial, settle
+from compared_tools import ComparedTool, Feedline, S3fs
+from harness.bucket import Bucket
+from harness.data import MIB, write_samples
+from harness.programs import wait_until
+from results import check_equal, timed
+from workloads.context import LOCAL, MAX_MEMORY_MIB, WorkloadContext, sync_and_pause
 
 ON_DISK = "Checkpoint, until it is on the local disk (s)"
 IN_BUCKET = "Checkpoint, until it is in the bucket (s)"
@@ -37,8 +37,8 @@ print(time.perf_counter() - start, sum(rows["length"]))
 """
 
 
-def checkpoint(trial: Trial) -> None:
-    figures = trial.figures
+def checkpoint(context: WorkloadContext) -> None:
+    results = context.results
     piece = random.Random(1).randbytes(PIECE_BYTES)
     expected = zlib.crc32(piece * PIECES)
 
@@ -49,96 +49,98 @@ def checkpoint(trial: Trial) -> None:
             if fsync:
                 os.fsync(file.fileno())
 
-    def run(kind: type[Contender], *, write_back: bool) -> None:
-        with _turn(trial, kind, write_back=write_back) as contender:
-            saving, _ = timed(lambda: save(contender.folder, fsync=write_back))
-            sending, _ = timed(lambda: _await(contender, {"checkpoint.pt": PIECES * PIECE_BYTES}))
-            check(zlib.crc32(contender.bucket.get(f"{SOURCE}/checkpoint.pt")), expected, kind.name)
-            figures.add(
-                ON_DISK if write_back else IN_BUCKET, kind.name, saving + (0 if write_back else sending)
+    def run(tool_class: type[ComparedTool], *, write_back: bool) -> None:
+        with _writable_tool(context, tool_class, write_back=write_back) as tool:
+            saving, _ = timed(lambda: save(tool.folder, fsync=write_back))
+            sending, _ = timed(lambda: _wait_for_uploads(tool, {"checkpoint.pt": PIECES * PIECE_BYTES}))
+            check_equal(zlib.crc32(tool.bucket.get(f"{SOURCE}/checkpoint.pt")), expected, tool_class.name)
+            results.add(
+                ON_DISK if write_back else IN_BUCKET, tool_class.name, saving + (0 if write_back else sending)
             )
-            if isinstance(contender, Feedline):
-                figures.add(MEMORY, kind.name, contender.daemon.peak_memory_mib())
+            if isinstance(tool, Feedline):
+                results.add(MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
 
-    for kind in trial.turns:
-        run(kind, write_back=False)
-        if kind is Feedline:
-            run(kind, write_back=True)
-            settle()
-            figures.add(ON_DISK, LOCAL, timed(lambda: save(trial.scratch, fsync=True))[0])
-            (trial.scratch / "checkpoint.pt").unlink()
+    for tool_class in context.schedule:
+        run(tool_class, write_back=False)
+        if tool_class is Feedline:
+            run(tool_class, write_back=True)
+            sync_and_pause()
+            results.add(ON_DISK, LOCAL, timed(lambda: save(context.scratch, fsync=True))[0])
+            (context.scratch / "checkpoint.pt").unlink()
             os.sync()
 
-    figures.target(
-        "Checkpoint, --write-back, time against local disk", figures.against(ON_DISK, LOCAL), most=1.3
+    results.add_target(
+        "Checkpoint, --write-back, time against local disk", results.ratio_to(ON_DISK, LOCAL), at_most=1.3
     )
-    figures.target(
-        "Checkpoint, time against a local write and s5cmd", figures.against(IN_BUCKET, "s5cmd"), most=1
+    results.add_target(
+        "Checkpoint, time against a local write and s5cmd", results.ratio_to(IN_BUCKET, "s5cmd"), at_most=1
     )
-    figures.target(MEMORY, figures.most(MEMORY), most=MAX_MEMORY_MIB)
+    results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 
 
-def small_files(trial: Trial) -> None:
-    originals = trial.scratch / "originals"
+def small_files(context: WorkloadContext) -> None:
+    originals = context.scratch / "originals"
     files = {name: (originals / name).read_bytes() for name in write_samples(originals, 50, 100)}
     os.sync()
 
-    def save(contender: Contender, chosen: dict[str, bytes]) -> None:
+    def save(tool: ComparedTool, chosen: dict[str, bytes]) -> None:
         for name, data in chosen.items():
-            (contender.folder / name).parent.mkdir(exist_ok=True)
-            (contender.folder / name).write_bytes(data)
-        _await(contender, {name: len(data) for name, data in chosen.items()})
+            (tool.folder / name).parent.mkdir(exist_ok=True)
+            (tool.folder / name).write_bytes(data)
+        _wait_for_uploads(tool, {name: len(data) for name, data in chosen.items()})
 
-    for kind in trial.turns:
-        chosen = dict(list(files.items())[: len(files) // 20]) if kind is S3fs else files
-        with _turn(trial, kind, write_back=True) as contender:
-            seconds, _ = timed(lambda: save(contender, chosen))  # noqa: B023
+    for tool_class in context.schedule:
+        chosen = dict(list(files.items())[: len(files) // 20]) if tool_class is S3fs else files
+        with _writable_tool(context, tool_class, write_back=True) as tool:
+            seconds, _ = timed(lambda: save(tool, chosen))  # noqa: B023
             for name in list(chosen)[::50]:
-                check(contender.bucket.get(f"{SOURCE}/{name}"), files[name], kind.name)
-            trial.figures.add(SMALL, kind.name, len(chosen) / seconds)
-    trial.figures.target(
-        "Small files, --write-back, against rclone", trial.figures.against(SMALL, "rclone"), least=3
+                check_equal(tool.bucket.get(f"{SOURCE}/{name}"), files[name], tool_class.name)
+            context.results.add(SMALL, tool_class.name, len(chosen) / seconds)
+    context.results.add_target(
+        "Small files, --write-back, against rclone", context.results.ratio_to(SMALL, "rclone"), at_least=3
     )
 
 
-def dataset(trial: Trial) -> None:
+def dataset(context: WorkloadContext) -> None:
     generator = random.Random(1)
     texts = [generator.randbytes(generator.randint(50, 450)).hex() for _ in range(ROWS)]
-    rows = trial.scratch / "rows.jsonl"
+    rows = context.scratch / "rows.jsonl"
     rows.write_text("".join(f'{{"text": "{text}"}}\n' for text in texts))
 
-    for kind in (kind for kind in trial.turns if kind in (Feedline, S3fs)):
-        with _turn(trial, kind, write_back=False) as contender:
-            environment = contender.bucket.environment | {"HF_HOME": str(contender.folder)}
+    for tool_class in (tool_class for tool_class in context.schedule if tool_class in (Feedline, S3fs)):
+        with _writable_tool(context, tool_class, write_back=False) as tool:
+            environment = tool.bucket.environment | {"HF_HOME": str(tool.folder)}
             output = subprocess.check_output(
                 [sys.executable, "-c", PREPARE, rows], env=environment, text=True
             )
             seconds, total = output.split()
-            check(int(total), sum(map(len, texts)), kind.name)
-            trial.figures.add(DATASET, kind.name, float(seconds))
-    trial.figures.target(
-        "load_dataset and map, time against s3fs", trial.figures.against(DATASET, "s3fs"), most=1
+            check_equal(int(total), sum(map(len, texts)), tool_class.name)
+            context.results.add(DATASET, tool_class.name, float(seconds))
+    context.results.add_target(
+        "load_dataset and map, time against s3fs", context.results.ratio_to(DATASET, "s3fs"), at_most=1
     )
 
 
 @contextmanager
-def _turn(trial: Trial, kind: type[Contender], *, write_back: bool) -> Iterator[Contender]:
-    (trial.buckets / SOURCE).mkdir(parents=True, exist_ok=True)
-    (trial.buckets / SOURCE / "README").write_text("Some mounts need a prefix that exists.")
-    with Bucket(trial.buckets) as bucket, trial.turn(kind, bucket) as contender:
+def _writable_tool(
+    context: WorkloadContext, tool_class: type[ComparedTool], *, write_back: bool
+) -> Iterator[ComparedTool]:
+    (context.buckets / SOURCE).mkdir(parents=True, exist_ok=True)
+    (context.buckets / SOURCE / "README").write_text("Some mounts need a prefix that exists.")
+    with Bucket(context.buckets) as bucket, context.fresh_tool(tool_class, bucket) as tool:
         # A real store verifies these slow checksums with its own processors, and not with its client's.
         bucket.faults(ignored="content-md5,x-amz-checksum-crc32")
-        contender.open_to_write(SOURCE, write_back=write_back)
-        settle()
-        yield contender
+        tool.open_to_write(SOURCE, write_back=write_back)
+        sync_and_pause()
+        yield tool
 
 
-def _await(contender: Contender, sizes: dict[str, int]) -> None:
-    contender.sync()
+def _wait_for_uploads(tool: ComparedTool, sizes: dict[str, int]) -> None:
+    tool.sync()
     missing = {(f"+{SOURCE}/{name}", size) for name, size in sizes.items()}
 
     def has_all() -> bool:
-        missing.difference_update(contender.bucket.history())
+        missing.difference_update(tool.bucket.history())
         return not missing
 
-    wait_until(has_all, f"the uploads of {contender.name}", limit=600)
+    wait_until(has_all, f"the uploads of {tool.name}", timeout=600)

@@ -14,8 +14,8 @@ from typing import IO, Any, Literal
 
 from feedline._program import FeedlineError, program, run
 
-Place = str | os.PathLike[str]
-Time = str | float | timedelta
+PathLike = str | os.PathLike[str]
+Duration = str | float | timedelta
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ class Mount:
     def __enter__(self) -> Path:
         return self.path
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+    def __exit__(self, _error_type: object, error: BaseException | None, _traceback: object) -> None:
         try:
             self.unmount()
-        except FeedlineError as second:
+        except FeedlineError as unmount_error:
             if error is None:
                 raise
-            error.add_note(f"Also, {second}")
+            error.add_note(f"Also, {unmount_error}")
 
     def unmount(self) -> None:
         """Raises, and leaves it mounted, if it is in use or a write can't be sent."""
@@ -65,11 +65,11 @@ class Mount:
 
 def mount(
     source: str,
-    folder: Place | None = None,
+    folder: PathLike | None = None,
     *,
     read_write: bool = False,
     write_back: bool = False,
-    ttl: Time | None = None,
+    ttl: Duration | None = None,
     profile: Literal["auto", "training", "serving"] = "auto",
     preload: bool = False,
     allow_other: bool = False,
@@ -94,11 +94,11 @@ def mount(
 
 
 def preload(
-    target: Place,
+    target: PathLike,
     *,
-    paths: Iterable[Place] | None = None,
+    paths: Iterable[PathLike] | None = None,
     pin: bool = False,
-    keep_for: Time | None = None,
+    keep_for: Duration | None = None,
     progress: bool | Callable[[Progress], object] = True,
 ) -> Progress:
     """Fetches a source, or a path inside a mount, or only the relative `paths` in it.
@@ -109,11 +109,11 @@ def preload(
     flags = _flags(json=True, pin=pin, keep_for=keep_for, from_list=None if paths is None else "-")
     latest = Progress(os.fspath(target))
     with (
-        list_file(paths or []) as listed,
-        _reporter(progress) as report,
+        list_file(paths or []) as path_list,
+        _progress_callback(progress) as report,
         subprocess.Popen(
             [program(), "preload", *flags, "--", os.fspath(target)],
-            stdin=listed,
+            stdin=path_list,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         ) as command,
@@ -143,7 +143,7 @@ def env() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def list_file(paths: Iterable[Place]) -> Iterator[IO[bytes]]:
+def list_file(paths: Iterable[PathLike]) -> Iterator[IO[bytes]]:
     """For `--from-list -`. Unlike a pipe, it needs no writer, and no forked process keeps it from ending."""
     with tempfile.TemporaryFile() as file:
         for path in map(os.fsencode, paths):
@@ -154,7 +154,7 @@ def list_file(paths: Iterable[Place]) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _flags(**values: Time | None) -> list[str]:
+def _flags(**values: Duration | None) -> list[str]:
     flags = []
     for name, value in values.items():
         flag = "--" + name.replace("_", "-")
@@ -166,7 +166,9 @@ def _flags(**values: Time | None) -> list[str]:
 
 
 @contextlib.contextmanager
-def _reporter(progress: bool | Callable[[Progress], object]) -> Iterator[Callable[[Progress], object]]:
+def _progress_callback(
+    progress: bool | Callable[[Progress], object],
+) -> Iterator[Callable[[Progress], object]]:
     if callable(progress):
         yield progress
     elif not progress or importlib.util.find_spec("tqdm") is None:
@@ -176,9 +178,14 @@ def _reporter(progress: bool | Callable[[Progress], object]) -> Iterator[Callabl
 
         with tqdm(unit="B", unit_scale=True, unit_divisor=1024) as bar:
 
-            def show(now: Progress) -> None:
-                bar.total = now.bytes
-                bar.set_description(now.source if now.surveyed else f"Listing {now.source}", refresh=False)
-                bar.update(now.done_bytes - bar.n)
+            def show(latest_progress: Progress) -> None:
+                bar.total = latest_progress.bytes
+                bar.set_description(
+                    latest_progress.source
+                    if latest_progress.surveyed
+                    else f"Listing {latest_progress.source}",
+                    refresh=False,
+                )
+                bar.update(latest_progress.done_bytes - bar.n)
 
             yield show

@@ -13,12 +13,12 @@ from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from feedline._commands import env
-from feedline._courier import Courier
-from feedline._order import Schedule
+from feedline._flight_process import FlightProcess
 from feedline._program import FeedlineError
+from feedline._row_order import Schedule
 from feedline._tensors import tensors_of
 
-FIRST_CONTACT_SECONDS = 10
+FIRST_CONNECT_SECONDS = 10
 MAX_BATCH_SIZE = 1_000_000
 MAX_WORKERS = 1024
 
@@ -57,10 +57,10 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         if (rank is None) != (world_size is None):
             raise ValueError("rank and world_size go together. Give both, or neither")
         self._batch_size, self._drop_last, self._fill = int(batch_size), drop_last, dict(fill or {})
-        self._order = {"shuffle": bool(shuffle), "seed": int(operator.index(seed))}
-        self._given_place = None if rank is None or world_size is None else (rank, world_size)
-        self._place()
-        self._idle: list[Courier] = []
+        self._shuffle_settings = {"shuffle": bool(shuffle), "seed": int(operator.index(seed))}
+        self._given_rank_and_size = None if rank is None or world_size is None else (rank, world_size)
+        self._rank_and_size()
+        self._idle_processes: list[FlightProcess] = []
         self._shared = torch.zeros(HAS_RESUMED + MAX_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
 
         variables = os.environ if url or os.environ.get("FEEDLINE_FLIGHT_URL") else env()
@@ -70,19 +70,20 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
             "token": (token or variables.get("FEEDLINE_CLIENT_TOKEN", "")).strip(),
             "ca_file": variables.get("FEEDLINE_TLS_CA"),
             "ca_text": variables.get("FEEDLINE_TLS_CA_PEM", ""),
-            "patience": patience,
+            "retry_seconds": patience,
         }
-        facts, schema = (
-            frame.numpy().tobytes() for frame in self._run(patience=min(patience, FIRST_CONTACT_SECONDS))
+        description, schema = (
+            frame.numpy().tobytes()
+            for frame in self._run_job(retry_seconds=min(patience, FIRST_CONNECT_SECONDS))
         )
-        found, whole = json.loads(facts), pa.ipc.read_schema(pa.py_buffer(schema))
-        self.num_rows: int = found["rows"]
-        self.version: str = found["version"]
-        indexes = _indexes_of(whole, [columns] if isinstance(columns, str) else columns)
-        self.schema = pa.schema([whole.field(index) for index in indexes])
+        described, full_schema = json.loads(description), pa.ipc.read_schema(pa.py_buffer(schema))
+        self.num_rows: int = described["rows"]
+        self.version: str = described["version"]
+        indexes = _column_indexes(full_schema, [columns] if isinstance(columns, str) else columns)
+        self.schema = pa.schema([full_schema.field(index) for index in indexes])
         self._job |= {
             "name": f"{name.strip().split('@')[0]}@{self.version}",
-            "urls": found["urls"],
+            "urls": described["urls"],
             "columns": indexes,
         }
 
@@ -98,11 +99,11 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         shared[HAS_RESUMED + worker] = True
         shared[HAS_RESUMED + workers :] = True  # The next pass may have more workers.
         shared[BEGAN_AT], shared[STEPS] = start, IN_WORKERS if info else 0
-        frames = self._run(
-            **self._order,
+        frames = self._run_job(
+            **self._shuffle_settings,
             epoch=int(shared[EPOCH]),
             schedule=dataclasses.asdict(self._schedule(start)),
-            rank=self._place()[0],
+            rank=self._rank_and_size()[0],
             worker=worker,
             workers=workers,
         )
@@ -118,7 +119,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker has no process group."""
-        return vars(self) | {"_idle": [], "_given_place": self._place()}
+        return vars(self) | {"_idle_processes": [], "_given_rank_and_size": self._rank_and_size()}
 
     @property
     def epoch(self) -> int:
@@ -127,7 +128,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         """Each epoch has an order of its own. Naming the one that is being resumed changes nothing."""
         if epoch != self.epoch:
-            self._begin(epoch, 0)
+            self._reset_to(epoch, 0)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """Where the epoch stands. It is the same on every rank that has taken as many steps.
@@ -140,11 +141,11 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
                 "a DataLoader's workers run ahead of the loop, so call state_dict(steps=BATCHES_TAKEN)"
             )
         position = self._schedule(int(self._shared[BEGAN_AT])).position_after(steps)
-        return {"version": self.version, **self._order, "epoch": self.epoch, "position": position}
+        return {"version": self.version, **self._shuffle_settings, "epoch": self.epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from there. The ranks, the workers and the batch size may all be others."""
-        for key, own in {"version": self.version, **self._order}.items():
+        for key, own in {"version": self.version, **self._shuffle_settings}.items():
             if state[key] != own:
                 raise ValueError(
                     f"the state has the {key} {state[key]}, and this dataset {own}, so their rows differ"
@@ -153,18 +154,18 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
             raise ValueError(
                 f"the state's position {state['position']} is not within the {self.num_rows} rows"
             )
-        self._begin(state["epoch"], state["position"])
+        self._reset_to(state["epoch"], state["position"])
 
-    def _begin(self, epoch: int, position: int) -> None:
+    def _reset_to(self, epoch: int, position: int) -> None:
         self._shared.zero_()
         self._shared[EPOCH], self._shared[RESUME_AT], self._shared[BEGAN_AT] = epoch, position, position
 
     def _schedule(self, start: int) -> Schedule:
-        return Schedule(self.num_rows, start, self._batch_size, self._place()[1], self._drop_last)
+        return Schedule(self.num_rows, start, self._batch_size, self._rank_and_size()[1], self._drop_last)
 
-    def _place(self) -> tuple[int, int]:
-        if self._given_place:
-            rank, ranks = self._given_place
+    def _rank_and_size(self) -> tuple[int, int]:
+        if self._given_rank_and_size:
+            rank, ranks = self._given_rank_and_size
         elif distributed.is_available() and distributed.is_initialized():
             rank, ranks = distributed.get_rank(), distributed.get_world_size()
         else:
@@ -173,13 +174,17 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
             raise ValueError(f"there is no rank {rank} of {ranks}")
         return rank, ranks
 
-    def _run(self, **job: object) -> Iterator[torch.Tensor]:
-        courier = self._idle.pop() if self._idle and self._idle[-1].is_usable else Courier()
-        yield from courier.run(self._job | job)
-        self._idle.append(courier)
+    def _run_job(self, **job: object) -> Iterator[torch.Tensor]:
+        process = (
+            self._idle_processes.pop()
+            if self._idle_processes and self._idle_processes[-1].is_usable
+            else FlightProcess()
+        )
+        yield from process.run(self._job | job)
+        self._idle_processes.append(process)
 
 
-def _indexes_of(schema: pa.Schema, names: Sequence[str] | None) -> list[int]:
+def _column_indexes(schema: pa.Schema, names: Sequence[str] | None) -> list[int]:
     if unknown := [name for name in names or () if name not in schema.names]:
         raise ValueError(f"the table has no column {unknown[0]!r}, only {', '.join(schema.names)}")
     return [schema.names.index(name) for name in dict.fromkeys(names or schema.names)]

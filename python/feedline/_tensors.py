@@ -64,56 +64,69 @@ def tensors_of(frame: torch.Tensor, schema: pa.Schema, fill: Mapping[str, float]
     """`frame` holds the bytes of one batch. The tensors are views of it."""
     batch = pa.ipc.read_record_batch(pa.py_buffer(frame.numpy()), schema)
     return {
-        name: _Column(frame, name, fill.get(name)).convert(column)
+        name: _ColumnConverter(frame, name, fill.get(name)).convert(column)
         for name, column in zip(schema.names, batch.columns, strict=True)
     }
 
 
-def _dtype_of(kind: pa.DataType) -> torch.dtype | None:
+def _dtype_of(arrow_type: pa.DataType) -> torch.dtype | None:
     """That of its numbers, if it is a number or an array of them with a fixed shape."""
-    if isinstance(kind, pa.FixedShapeTensorType) or types.is_fixed_size_list(kind):
-        return _dtype_of(kind.value_type)
-    if types.is_floating(kind):
-        return getattr(torch, f"float{kind.bit_width}")
+    if isinstance(arrow_type, pa.FixedShapeTensorType) or types.is_fixed_size_list(arrow_type):
+        return _dtype_of(arrow_type.value_type)
+    if types.is_floating(arrow_type):
+        return getattr(torch, f"float{arrow_type.bit_width}")
     if (
-        types.is_integer(kind)
-        or types.is_timestamp(kind)
-        or types.is_date(kind)
-        or types.is_time(kind)
-        or types.is_duration(kind)
+        types.is_integer(arrow_type)
+        or types.is_timestamp(arrow_type)
+        or types.is_date(arrow_type)
+        or types.is_time(arrow_type)
+        or types.is_duration(arrow_type)
     ):
-        return getattr(torch, f"{'u' if types.is_unsigned_integer(kind) else ''}int{kind.bit_width}")
-    return torch.bool if types.is_boolean(kind) else None
+        return getattr(
+            torch, f"{'u' if types.is_unsigned_integer(arrow_type) else ''}int{arrow_type.bit_width}"
+        )
+    return torch.bool if types.is_boolean(arrow_type) else None
 
 
 @dataclass
-class _Column:
+class _ColumnConverter:
     frame: torch.Tensor
     name: str
     fill: float | None
 
     def convert(self, array: pa.Array) -> Any:  # noqa: ANN401
-        kind = array.type
-        if _dtype_of(kind) is not None:
+        arrow_type = array.type
+        if _dtype_of(arrow_type) is not None:
             return self._tensor(array)
-        if (types.is_list(kind) or types.is_large_list(kind)) and _dtype_of(kind.value_type) is not None:
-            offsets = self._view(array, torch.int32 if types.is_list(kind) else torch.int64, len(array) + 1)
+        if (types.is_list(arrow_type) or types.is_large_list(arrow_type)) and _dtype_of(
+            arrow_type.value_type
+        ) is not None:
+            offsets = self._view(
+                array, torch.int32 if types.is_list(arrow_type) else torch.int64, len(array) + 1
+            )
             return Ragged(self._tensor(array.values), offsets)
-        if types.is_struct(kind):
-            return {field.name: self.convert(part) for field, part in zip(kind, array.flatten(), strict=True)}
-        if types.is_string(kind) or types.is_large_string(kind):
+        if types.is_struct(arrow_type):
+            return {
+                field.name: self.convert(part)
+                for field, part in zip(arrow_type, array.flatten(), strict=True)
+            }
+        if types.is_string(arrow_type) or types.is_large_string(arrow_type):
             return array.to_numpy(zero_copy_only=False).tolist()
         return array.to_pylist()
 
     def _tensor(self, array: pa.Array) -> torch.Tensor:
-        kind, dtype = array.type, _dtype_of(array.type)
-        if isinstance(kind, pa.FixedShapeTensorType):
-            stored = self._tensor(array.storage).reshape(len(array), *kind.shape)
-            return stored.permute(0, *(axis + 1 for axis in kind.permutation)) if kind.permutation else stored
-        if types.is_fixed_size_list(kind):
+        arrow_type, dtype = array.type, _dtype_of(array.type)
+        if isinstance(arrow_type, pa.FixedShapeTensorType):
+            stored = self._tensor(array.storage).reshape(len(array), *arrow_type.shape)
+            return (
+                stored.permute(0, *(axis + 1 for axis in arrow_type.permutation))
+                if arrow_type.permutation
+                else stored
+            )
+        if types.is_fixed_size_list(arrow_type):
             items = self._tensor(array.values)
-            tensor = items.reshape(len(array), kind.list_size, *items.shape[1:])
-        elif types.is_boolean(kind):
+            tensor = items.reshape(len(array), arrow_type.list_size, *items.shape[1:])
+        elif types.is_boolean(arrow_type):
             tensor = torch.tensor(array.fill_null(False).to_numpy(zero_copy_only=False), device="cpu")
         else:
             tensor = self._view(array, dtype, len(array))

@@ -12,7 +12,7 @@ from typing import Any
 import fsspec
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from feedline._client import Client
+from feedline._s3_client import S3Client
 
 Details = dict[str, Any]
 
@@ -32,7 +32,7 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, url: str | None = None, token: str | None = None, **options: object) -> None:
         super().__init__(**options)
-        self.client = Client(url, token)
+        self.client = S3Client(url, token)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:  # noqa: ANN401
@@ -42,25 +42,27 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool = True, **_: object) -> list[Details] | list[str]:
         path = self._strip_protocol(path)
         if path:
-            found = list(self._listing(path))
-            entries = [entry for entry in found or [self.info(path)] if entry != _folder(path)]
+            found = list(self._list_folder(path))
+            entries = [entry for entry in found or [self.info(path)] if entry != _folder_details(path)]
         else:
-            entries = [_folder(name.text or "") for name in self.client.ask("GET", "").xml().iter("Name")]
+            entries = [
+                _folder_details(name.text or "") for name in self.client.request("GET", "").xml().iter("Name")
+            ]
         return entries if detail else [entry["name"] for entry in entries]
 
     def info(self, path: str, **_: object) -> Details:
         path = self._strip_protocol(path)
         if "/" not in path:
             if path:
-                self.client.ask("GET", path, {"location": ""})
-            return _folder(path)
+                self.client.request("GET", path, {"location": ""})
+            return _folder_details(path)
         try:
-            headers = self.client.ask("HEAD", path).headers
+            headers = self.client.request("HEAD", path).headers
         except FileNotFoundError:
-            if next(self._listing(path, page_size=1), None) is None:
+            if next(self._list_folder(path, page_size=1), None) is None:
                 raise
-            return _folder(path)
-        return _file(
+            return _folder_details(path)
+        return _file_details(
             path, headers["Content-Length"], headers["ETag"], parsedate_to_datetime(headers["Last-Modified"])
         )
 
@@ -77,8 +79,8 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return b""
         if start > 0 or end is not None:
             headers = headers | {"Range": f"bytes={start}-{'' if end is None else end - 1}"}
-        answer = self.client.ask("GET", path, headers=headers)
-        return b"" if answer.status == 416 else answer.body
+        response = self.client.request("GET", path, headers=headers)
+        return b"" if response.status == 416 else response.body
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **_: object) -> None:
         with self.open(path, "xb" if mode == "create" else "wb") as file:
@@ -92,21 +94,21 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def cp_file(self, path1: str, path2: str, **_: object) -> None:
         original = urllib.parse.quote(os.fsencode(self._strip_protocol(path1)))
-        with self._unless_folder(path1):
-            self.client.ask("PUT", self._key(path2), headers={"x-amz-copy-source": original})
+        with self._ignore_error_for_folder(path1):
+            self.client.request("PUT", self._key(path2), headers={"x-amz-copy-source": original})
 
     def rm_file(self, path: str) -> None:
-        self.client.ask("DELETE", self._key(path))
+        self.client.request("DELETE", self._key(path))
 
     def rm(self, path: str | list[str], recursive: bool = False, maxdepth: int | None = None) -> None:
         for name in reversed(self.expand_path(path, recursive=recursive, maxdepth=maxdepth)):
             if "/" in name:
-                self.client.ask("DELETE", f"{name}/" if self.isdir(name) else name)
+                self.client.request("DELETE", f"{name}/" if self.isdir(name) else name)
 
     def rmdir(self, path: str) -> None:
         if self.ls(path):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
-        self.client.ask("DELETE", f"{self._key(path)}/")
+        self.client.request("DELETE", f"{self._key(path)}/")
 
     def _open(
         self, path: str, mode: str = "rb", block_size: int | None = None, **options: object
@@ -123,14 +125,14 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return key
 
     @contextlib.contextmanager
-    def _unless_folder(self, path: str) -> Iterator[None]:
+    def _ignore_error_for_folder(self, path: str) -> Iterator[None]:
         try:
             yield
         except (FileNotFoundError, IsADirectoryError):
             if not self.isdir(path):
                 raise
 
-    def _listing(self, path: str, page_size: int = 1000) -> Iterator[Details]:
+    def _list_folder(self, path: str, page_size: int = 1000) -> Iterator[Details]:
         """A folder's marker comes as the folder itself."""
         name, _, folder = path.partition("/")
         query = {
@@ -141,16 +143,16 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
             "prefix": os.fsencode(folder and f"{folder}/"),
         }
         while True:
-            page = self.client.ask("GET", name, query).xml()
+            page = self.client.request("GET", name, query).xml()
             for item in page.findall("CommonPrefixes") + page.findall("Contents"):
                 key = urllib.parse.unquote(
                     item.findtext("Key", "") or item.findtext("Prefix", ""), errors="surrogateescape"
                 )
                 if key.endswith("/"):
-                    yield _folder(f"{name}/{key[:-1]}")
+                    yield _folder_details(f"{name}/{key[:-1]}")
                 else:
                     modified = datetime.fromisoformat(item.findtext("LastModified", ""))
-                    yield _file(
+                    yield _file_details(
                         f"{name}/{key}", item.findtext("Size", ""), item.findtext("ETag", ""), modified
                     )
             query["continuation-token"] = page.findtext("NextContinuationToken")
@@ -161,29 +163,29 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
 class FeedlineFile(AbstractBufferedFile):  # type: ignore[misc]
     """Reads one version, or fails with ESTALE. What is written shows whole, when it is closed."""
 
-    _upload: str | None = None
+    _upload_id: str | None = None
     _only_block = b""
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None and self.writable():
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is not None and self.writable():
             self.discard()
             self.closed = True
         self.close()
 
     def commit(self) -> None:
         condition = {"If-None-Match": "*"} if "x" in self.mode else {}
-        if self._upload is None:
-            self.fs.client.ask("PUT", self.path, headers=condition, body=self._only_block)
+        if self._upload_id is None:
+            self.fs.client.request("PUT", self.path, headers=condition, body=self._only_block)
             return
         parts = "".join(
-            f"<Part><PartNumber>{number}</PartNumber><ETag>{tag}</ETag></Part>"
-            for number, tag in enumerate(self._tags, 1)
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"
+            for number, etag in enumerate(self._etags, 1)
         )
         try:
-            self.fs.client.ask(
+            self.fs.client.request(
                 "POST",
                 self.path,
-                {"uploadId": self._upload},
+                {"uploadId": self._upload_id},
                 condition,
                 f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode(),
             )
@@ -192,23 +194,23 @@ class FeedlineFile(AbstractBufferedFile):  # type: ignore[misc]
             raise
 
     def discard(self) -> None:
-        if self._upload is not None:
+        if self._upload_id is not None:
             with contextlib.suppress(FileNotFoundError):
-                self.fs.client.ask("DELETE", self.path, {"uploadId": self._upload})
-        self._upload = None
+                self.fs.client.request("DELETE", self.path, {"uploadId": self._upload_id})
+        self._upload_id = None
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         return bytes(self.fs.read_range(self.path, start, end, {"If-Match": self.details["ETag"]}))
 
     def _initiate_upload(self) -> None:
-        self._tags: list[str] = []
+        self._etags: list[str] = []
         if "a" in self.mode and self.fs.isfile(self.path):
             with self.fs.open(self.path) as old:
                 while block := old.read(self.blocksize):
                     self._send_part(block)
 
     def _upload_chunk(self, final: bool = False) -> bool:
-        if final and self._upload is None:
+        if final and self._upload_id is None:
             self._only_block = self.buffer.getvalue()
         else:
             self._send_part(self.buffer.getvalue())
@@ -217,17 +219,19 @@ class FeedlineFile(AbstractBufferedFile):  # type: ignore[misc]
         return True
 
     def _send_part(self, block: bytes) -> None:
-        if self._upload is None:
-            self._upload = self.fs.client.ask("POST", self.path, {"uploads": ""}).xml().findtext("UploadId")
-        query = {"uploadId": self._upload, "partNumber": len(self._tags) + 1}
-        self._tags.append(self.fs.client.ask("PUT", self.path, query, body=block).headers["ETag"])
+        if self._upload_id is None:
+            self._upload_id = (
+                self.fs.client.request("POST", self.path, {"uploads": ""}).xml().findtext("UploadId")
+            )
+        query = {"uploadId": self._upload_id, "partNumber": len(self._etags) + 1}
+        self._etags.append(self.fs.client.request("PUT", self.path, query, body=block).headers["ETag"])
 
 
-def _folder(name: str) -> Details:
+def _folder_details(name: str) -> Details:
     return {"name": name, "type": "directory", "size": 0}
 
 
-def _file(name: str, size: str, etag: str, modified: datetime) -> Details:
+def _file_details(name: str, size: str, etag: str, modified: datetime) -> Details:
     return {"name": name, "type": "file", "size": int(size), "ETag": etag, "mtime": modified.timestamp()}
 
 

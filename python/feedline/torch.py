@@ -21,12 +21,12 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
-from feedline._announcer import TREE, Announcer
+from feedline._access_hints import FEEDLINE_SCHEME, HintSender
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Loader = TypeVar("Loader", bound=DataLoader)
 
-STRETCH_SAMPLES = 50_000
+SAMPLES_PER_HINT = 50_000
 
 
 def __getattr__(name: str) -> Any:  # noqa: ANN401
@@ -48,15 +48,15 @@ def prefetch(loader: Loader, paths: Sequence[Files] | Callable[[Any], Files] | N
         paths = _paths_of(loader.dataset)
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     sampler = getattr(loader, name)
-    sampler = sampler.original if isinstance(sampler, _AnnouncedSampler) else sampler
+    sampler = sampler.original if isinstance(sampler, _HintingSampler) else sampler
     # A DataLoader refuses to have its samplers assigned.
-    vars(loader)[name] = _AnnouncedSampler(
+    vars(loader)[name] = _HintingSampler(
         sampler, loader.dataset, paths if callable(paths) else paths.__getitem__
     )
     return loader
 
 
-class _AnnouncedSampler:
+class _HintingSampler:
     """In all else it is its original: trainers call `set_epoch` only on a sampler of the right class."""
 
     original: Any
@@ -85,26 +85,26 @@ class _AnnouncedSampler:
     def __iter__(self) -> Iterator[object]:
         # A sampler draws its numbers either now or at its first step, and so must the forecast.
         if inspect.isgeneratorfunction(self.original.__iter__):
-            return self._lazily()
-        return self._follow(self._foresee(), iter(self.original))
+            return self._iterate_lazily()
+        return self._iterate_with_hints(self._predict_steps(), iter(self.original))
 
-    def _lazily(self) -> Iterator[object]:
-        yield from self._follow(self._foresee(), iter(self.original))
+    def _iterate_lazily(self) -> Iterator[object]:
+        yield from self._iterate_with_hints(self._predict_steps(), iter(self.original))
 
-    def _follow(self, forecast: list[object], steps: Iterator[object]) -> Iterator[object]:
+    def _iterate_with_hints(self, predicted: list[object], steps: Iterator[object]) -> Iterator[object]:
         # It lasts until the next epoch, since the workers lag behind the sampler.
-        announcer = vars(self)["_announcer"] = Announcer()
-        length = max(1, STRETCH_SAMPLES // len(_indexes_in(forecast[0]))) if forecast else 1
-        announced = 0
+        sender = vars(self)["_hint_sender"] = HintSender()
+        steps_per_hint = max(1, SAMPLES_PER_HINT // len(_indexes_in(predicted[0]))) if predicted else 1
+        hinted = 0
         for number, step in enumerate(steps):
-            if announced < len(forecast) and number >= announced - length // 8:
-                announcer.announce(self._files_in(forecast[announced : announced + length]))
-                announced += length
+            if hinted < len(predicted) and number >= hinted - steps_per_hint // 8:
+                sender.send(self._files_in(predicted[hinted : hinted + steps_per_hint]))
+                hinted += steps_per_hint
             yield step
 
-    def _foresee(self) -> list[object]:
+    def _predict_steps(self) -> list[object]:
         try:
-            with _random_state_kept():
+            with _random_state_restored():
                 # A sampler that never ends has no length either.
                 return list(
                     itertools.islice(
@@ -130,7 +130,7 @@ def _indexes_in(step: object) -> Sequence[object]:
 
 
 @contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
+def _random_state_restored() -> Iterator[None]:
     with contextlib.ExitStack() as restore:
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         restore.callback(random.setstate, random.getstate())
@@ -152,11 +152,11 @@ def _paths_of(dataset: object) -> Callable[[Any], Files]:
 
         return in_part
     attributes = getattr(dataset, "__dict__", {})
-    lists = [value for value in attributes.values() if _is_as_long(value, dataset)]
+    lists = [value for value in attributes.values() if _has_one_item_per_sample(value, dataset)]
     for root in ("", attributes.get("root")):
-        for listed in lists:
-            if isinstance(root, str | os.PathLike) and _is_file(_path_in(listed, root, 0)):
-                return functools.partial(_path_in, listed, root)
+        for items in lists:
+            if isinstance(root, str | os.PathLike) and _is_file(_path_in(items, root, 0)):
+                return functools.partial(_path_in, items, root)
     for inner in lists:
         if isinstance(inner, Dataset):
             return _paths_of(inner)
@@ -166,7 +166,7 @@ def _paths_of(dataset: object) -> Callable[[Any], Files]:
     )
 
 
-def _is_as_long(value: object, dataset: object) -> bool:
+def _has_one_item_per_sample(value: object, dataset: object) -> bool:
     is_indexed = isinstance(value, list | tuple | Dataset) or getattr(value, "ndim", None) == 1
     return (
         is_indexed
@@ -176,12 +176,12 @@ def _is_as_long(value: object, dataset: object) -> bool:
     )
 
 
-def _path_in(listed: Any, root: str | os.PathLike[str], index: int) -> str:  # noqa: ANN401
+def _path_in(items: Any, root: str | os.PathLike[str], index: int) -> str:  # noqa: ANN401
     """An item is a path, or begins with one. A dataset is not asked, since that would load the sample."""
-    item = None if isinstance(listed, Dataset) else listed[index]
+    item = None if isinstance(items, Dataset) else items[index]
     item = item[0] if isinstance(item, tuple | list) and item else item
     return os.path.join(root, item) if isinstance(item, str | os.PathLike) else ""
 
 
 def _is_file(path: str) -> bool:
-    return path.startswith(TREE) or os.path.isfile(path)
+    return path.startswith(FEEDLINE_SCHEME) or os.path.isfile(path)

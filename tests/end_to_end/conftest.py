@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import pytest
 
+from harness.bucket import Bucket
+from harness.cluster import TOKEN, Etcd, member_settings, wait_for_members
+from harness.daemon import Daemon
+from harness.programs import BIN, free_ports, installed_program
 from hub import Hub
-from rig.bucket import Bucket
-from rig.cluster import TOKEN, Etcd, member_settings, wait_for_members
-from rig.daemon import Daemon
-from rig.programs import BIN, free_ports, tool
 from servers import run_azurite, run_gcs, run_minio, run_seaweedfs
-from support import mount_table, need
+from support import mount_table, require
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_mount_namespace():
+def _private_mount_namespace():
     """Otherwise a test that makes a namespace would copy concurrent tests' mounts, and keep them alive."""
     with suppress(PermissionError):
         os.unshare(os.CLONE_NEWNS)
@@ -23,7 +23,7 @@ def _own_mount_namespace():
 
 
 @pytest.fixture(autouse=True)
-def _sealed(monkeypatch):
+def _no_cloud_access(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
@@ -55,21 +55,21 @@ def bucket(start_bucket):
 
 
 @pytest.fixture
-def live_bucket(bucket, monkeypatch):
+def auto_rescan(bucket, monkeypatch):
     """Each command that reads `bucket` finds the files that `objects` has at that time."""
-    attempt = Daemon.attempt
+    try_run = Daemon.try_run
 
-    def after_a_rescan(daemon, *arguments, **variables):
+    def rescan_and_run(daemon, *arguments, **variables):
         if arguments[:2] in (("table", "load"), ("source", "add")):
             bucket.rescan()
-        return attempt(daemon, *arguments, **variables)
+        return try_run(daemon, *arguments, **variables)
 
-    monkeypatch.setattr(Daemon, "attempt", after_a_rescan)
+    monkeypatch.setattr(Daemon, "try_run", rescan_and_run)
 
 
 @pytest.fixture
 def start_daemon(tmp_path):
-    need(os.access("/dev/fuse", os.R_OK | os.W_OK), "access to /dev/fuse")
+    require(os.access("/dev/fuse", os.R_OK | os.W_OK), "access to /dev/fuse")
     started = []
 
     def start(server, **settings):
@@ -128,7 +128,7 @@ def certificate(tmp_path_factory):
     """The files of a self-signed certificate for loopback, and of its key."""
     files = [tmp_path_factory.mktemp("tls") / "file.pem" for _ in range(2)]
     command = [
-        tool("clients", "openssl"),
+        installed_program("clients", "openssl"),
         "req",
         "-x509",
         "-newkey",
@@ -143,7 +143,7 @@ def certificate(tmp_path_factory):
 
 
 @pytest.fixture
-def name():
+def unique_name():
     """For a bucket of a real server."""
     return f"test-{uuid.uuid4().hex[:12]}"
 
@@ -155,7 +155,7 @@ def etcd(tmp_path_factory):
 
 
 @pytest.fixture
-def own_etcd(tmp_path):
+def private_etcd(tmp_path):
     """One that the test may stop."""
     with Etcd(tmp_path / "etcd", "servers") as server:
         yield server
@@ -188,8 +188,8 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(etcd, start_daemon, name):
-    return Cluster(start_daemon, etcd, name)
+def cluster(etcd, start_daemon, unique_name):
+    return Cluster(start_daemon, etcd, unique_name)
 
 
 class Workspace:
@@ -200,7 +200,7 @@ class Workspace:
         self.daemon = start()
         self.daemon.run("mount", source, folder, flag)
 
-    def elsewhere(self):
+    def mount_in_second_daemon(self):
         """The same source once all is sent, through a second daemon with an empty cache."""
         self.daemon.run("sync")
         other = self.folder.with_name(f"other-{uuid.uuid4().hex[:6]}")
@@ -210,11 +210,11 @@ class Workspace:
 
 
 @pytest.fixture(params=["s3 --read-write", "s3 --write-back", "file --read-write", "file --write-back"])
-def workspace(request, name, start_daemon, folder, tmp_path):
+def workspace(request, unique_name, start_daemon, folder, tmp_path):
     scheme, flag = request.param.split()
     server = request.getfixturevalue({"gs": "gcs", "az": "azurite"}.get(scheme, "minio"))
-    server.fill(name, {})
-    source = f"file://{tmp_path}/source" if scheme == "file" else f"{scheme}://{name}/work"
+    server.fill(unique_name, {})
+    source = f"file://{tmp_path}/source" if scheme == "file" else f"{scheme}://{unique_name}/work"
     (tmp_path / "source").mkdir()
     previous = os.umask(0o022)
     yield Workspace(lambda: start_daemon(server), source, folder, flag)
@@ -222,10 +222,33 @@ def workspace(request, name, start_daemon, folder, tmp_path):
 
 
 @pytest.fixture
-def as_user_of(monkeypatch):
+def endpoint_daemon(minio, unique_name, start_daemon):
+    """A daemon with a bucket of MinIO as the writable source `work`."""
+    minio.fill(unique_name, {})
+    daemon = start_daemon(minio)
+    daemon.run("source", "add", "work", f"s3://{unique_name}", "--read-write")
+    return daemon
+
+
+@pytest.fixture(params=["minio", "gcs", "azurite", "file"])
+def any_source(request, unique_name, start_daemon, tmp_path):
+    """A daemon whose writable source `work` is of each kind in turn."""
+    server = request.getfixturevalue("minio" if request.param == "file" else request.param)
+    server.fill(unique_name, {})
+    (tmp_path / "store").mkdir()
+    daemon = start_daemon(server)
+    source = (
+        f"file://{tmp_path}/store" if request.param == "file" else f"{server.scheme}://{unique_name}/below"
+    )
+    daemon.run("source", "add", "work", source, "--read-write")
+    return daemon
+
+
+@pytest.fixture
+def use_environment(monkeypatch):
     """Gives this process a daemon's environment, for the Python package and for clients that read it."""
 
-    def become(environment):
+    def set_environment(environment):
         for name in [
             name for name in os.environ if name.startswith(("AWS_", "FEEDLINE_")) or "PROXY" in name.upper()
         ]:
@@ -233,4 +256,4 @@ def as_user_of(monkeypatch):
         for name, value in (environment | {"FEEDLINE_BIN": str(BIN)}).items():
             monkeypatch.setenv(name, value)
 
-    return become
+    return set_environment

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from rig.bucket import Bucket
-from rig.cluster import TOKEN
-from support import tree_of, while_present
+from harness.bucket import Bucket
+from harness.cluster import TOKEN
+from support import map_existing, tree_of
 
 # A home records its sources' endpoint, so the tests give the bucket this port in a network of their own.
 PORT = 29013
 
 # An s3:// source needs none of these, though one has its vendor's prefix.
-UNRELATED = {
+UNRELATED_SECRETS = {
     "MY_API_KEY": "unrelated-api-key",
     "AWS_BEARER_TOKEN_BEDROCK": "unrelated-bedrock-token",
     "HF_TOKEN": "unrelated-hub-token",
@@ -46,14 +46,14 @@ def files_with(secret, *folders):
     """The files beneath the folders that hold the text."""
     paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
     return sorted(
-        path for path, held in while_present(Path.read_bytes, paths).items() if secret.encode() in held
+        path for path, content in map_existing(Path.read_bytes, paths).items() if secret.encode() in content
     )
 
 
-def unsealed(sealed, context):
+def decrypt(encrypted, context):
     """Deciphers what members of the tests' clusters have sealed."""
     cipher = AESGCM(hmac.digest(TOKEN.encode(), b"feedline seal", "sha256"))
-    nonce, tag, text = sealed[:12], sealed[12:28], sealed[28:]
+    nonce, tag, text = encrypted[:12], encrypted[12:28], encrypted[28:]
     return cipher.decrypt(nonce, text + tag, context.encode())
 
 
@@ -61,7 +61,7 @@ def sources_in_etcd(etcd, cluster_name):
     """The deciphered values of a cluster's named sources and tables, end to end."""
     keys = etcd.run("get", "", "--prefix", "--keys-only").decode().split()
     return b"".join(
-        unsealed(etcd.run("get", key, "--print-value-only")[:-1], key[key.index("all/sources/") :])
+        decrypt(etcd.run("get", key, "--print-value-only")[:-1], key[key.index("all/sources/") :])
         for key in keys
         if f"/{cluster_name}/all/sources/" in key
     )

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from rig.programs import sealed_environment
+from harness.programs import isolated_environment
 from support import web_server
 
 LARGE_BYTES = 10_000
@@ -45,13 +45,13 @@ def commit_of(files):
     return git_hash(repr(sorted((path, hash(data)) for path, data in files.items())).encode())
 
 
-def refusal(status, code):
+def error_response(status, code):
     return status, {"X-Error-Code": code, "X-Error-Message": code}, json.dumps({"error": code}).encode()
 
 
-def with_range(request, headers, data):
-    if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
-        first, last = int(asked[1]), min(int(asked[2] or len(data)), len(data) - 1)
+def range_response(request, headers, data):
+    if requested := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
+        first, last = int(requested[1]), min(int(requested[2] or len(data)), len(data) - 1)
         return 206, headers | {"Content-Range": f"bytes {first}-{last}/{len(data)}"}, data[first : last + 1]
     return 200, headers, data
 
@@ -65,12 +65,12 @@ class Hub(ExitStack):
         self.requests = []
         self.cdn_requests = []
         self.links = {}
-        self.endpoint = self.enter_context(web_server(self.answer))
-        self.next_pages_at = self.endpoint
-        self.cdn = self.enter_context(web_server(self._answer_as_cdn)).replace("127.0.0.1", "localhost")
-        self.environment = sealed_environment(self.endpoint)
+        self.endpoint = self.enter_context(web_server(self.respond))
+        self.next_page_host = self.endpoint
+        self.cdn = self.enter_context(web_server(self._respond_as_cdn)).replace("127.0.0.1", "localhost")
+        self.environment = isolated_environment(self.endpoint)
 
-    def answer(self, request):
+    def respond(self, request):
         self.requests.append(request.path)
         url = urlsplit(request.path)
         if api := API.fullmatch(url.path):
@@ -83,26 +83,26 @@ class Hub(ExitStack):
         repository = self.repositories.get(name)
         has_token = request.headers.get("Authorization") == f"Bearer {TOKEN}"
         if repository is None or (repository.private and not has_token):
-            return refusal(404 if has_token else 401, "RepoNotFound")
+            return error_response(404 if has_token else 401, "RepoNotFound")
         if repository.gated and not has_token and route in ("auth-check", "file"):
-            return refusal(401, "GatedRepo")
+            return error_response(401, "GatedRepo")
         files = repository.files_at(unquote(revision or "main"))
         if files is None:
-            return refusal(404, "RevisionNotFound")
+            return error_response(404, "RevisionNotFound")
         if route == "file":
             return self._file(request, name, files, unquote(path))
         if route == "tree":
             return self._tree(url, files, unquote(path or ""))
         siblings = [{"rfilename": path} for path in files]
-        about = {
+        info = {
             "id": api[2],
             "sha": commit_of(files),
             "lastModified": "2024-05-06T07:08:09.000Z",
             "siblings": siblings,
         }
         if expanded := [value for name, value in parse_qsl(url.query) if name == "expand"]:
-            about = {name: about[name] for name in ["id", *expanded]}
-        return 200, {}, json.dumps(about).encode()
+            info = {name: info[name] for name in ["id", *expanded]}
+        return 200, {}, json.dumps(info).encode()
 
     def _tree(self, url, files, folder):
         query = dict(parse_qsl(url.query))
@@ -127,21 +127,21 @@ class Hub(ExitStack):
                         "oid": git_hash(path.encode()),
                     }
         if folder and not entries:
-            return refusal(404, "EntryNotFound")
+            return error_response(404, "EntryNotFound")
         is_recursive = query.get("recursive", "").lower() == "true"
         listed = [entries[path] for path in sorted(entries) if is_recursive or "/" not in path[len(prefix) :]]
         start = int(query.get("cursor", 0))
         end = start + min(int(query.get("limit", 1000)), self.page_size)
-        link = f'<{self.next_pages_at}{url.path}?{urlencode(query | {"cursor": end})}>; rel="next"'
+        link = f'<{self.next_page_host}{url.path}?{urlencode(query | {"cursor": end})}>; rel="next"'
         return 200, {"Link": link if end < len(listed) else None}, json.dumps(listed[start:end]).encode()
 
     def _file(self, request, name, files, path):
         if path not in files:
-            return refusal(404, "EntryNotFound")
+            return error_response(404, "EntryNotFound")
         data, headers = files[path], {"X-Repo-Commit": commit_of(files)}
         digest = hashlib.sha256(data).hexdigest() if len(data) >= LARGE_BYTES else git_hash(data)
         if self.is_mirror:
-            return with_range(
+            return range_response(
                 request, headers | {"ETag": f'"{digest}"'} if request.command == "HEAD" else {}, data
             )
         if len(data) >= LARGE_BYTES:
@@ -154,13 +154,13 @@ class Hub(ExitStack):
                 b"",
             )
         if "/resolve-cache/" in request.path:
-            return with_range(request, headers | {"ETag": f'"{git_hash(data)}"'}, data)
+            return range_response(request, headers | {"ETag": f'"{git_hash(data)}"'}, data)
         kind = "" if name.startswith("datasets/") else "models/"
         location = f"/api/resolve-cache/{kind}{name}/{commit_of(files)}/{quote(path, safe='')}"
         return 307, headers | {"Location": location, "X-Linked-Etag": f'"{git_hash(data)}"'}, b""
 
-    def _answer_as_cdn(self, request):
+    def _respond_as_cdn(self, request):
         self.cdn_requests.append(dict(request.headers))
         if request.path not in self.links:
             return 403, {}, b"expired"
-        return with_range(request, {"ETag": '"of-the-cdn"'}, self.links[request.path])
+        return range_response(request, {"ETag": '"of-the-cdn"'}, self.links[request.path])

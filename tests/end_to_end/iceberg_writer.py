@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 from pyroaring import BitMap64
 
-from tables import write
+from tables import write_parquet
 
-ELSEWHERE = "hdfs://127.0.0.1:1/warehouse/t"
+ORIGINAL_LOCATION = "hdfs://127.0.0.1:1/warehouse/t"
 
 
 def sql_catalog(objects, scratch):
@@ -25,7 +25,7 @@ def field(number, name, kind, **more):
     return {"id": number, "name": name, "type": kind, "required": False, **more}
 
 
-def with_ids(columns, ids):
+def with_field_ids(columns, ids):
     table = pa.table(columns)
     fields = [
         one.with_metadata({"PARQUET:field_id": str(number)})
@@ -42,13 +42,13 @@ def _record(name, **fields):
     }
 
 
-class Table:
+class IcebergTable:
     """Each `commit` is a snapshot, whose ID is its sequence number.
 
     `partition` is the ID of a field, and a transform.
     """
 
-    def __init__(self, folder, fields, *, partition=None, codec="deflate", location=ELSEWHERE):
+    def __init__(self, folder, fields, *, partition=None, codec="deflate", location=ORIGINAL_LOCATION):
         self.folder, self._codec, self._location = folder, codec, location
         self._manifests, self._count = [], 0
         spec = (
@@ -69,22 +69,22 @@ class Table:
         self.metadata["current-schema-id"] += 1
         self.metadata["schemas"].append({"schema-id": self.metadata["current-schema-id"], "fields": fields})
 
-    def data(self, table, partition=None, **more):
+    def data_file(self, table, partition=None, **more):
         self._count += 1
         path = f"data/{self._count:03}.parquet"
-        write(self.folder / path, table, row_group_size=100)
+        write_parquet(self.folder / path, table, row_group_size=100)
         entry = {"content": 0, "file_path": f"{self._location}/{path}", "file_format": "PARQUET"}
         return entry | {"record_count": len(table), "partition": {"p": partition}} | more
 
-    def positions(self, *deletes, partition=None):
+    def position_deletes(self, *deletes, partition=None):
         rows = [(file["file_path"], position) for file, positions in deletes for position in positions]
         columns = dict(zip(["file_path", "pos"], zip(*rows, strict=True), strict=True))
-        return self.data(with_ids(columns, [2147483546, 2147483545]), partition, content=1)
+        return self.data_file(with_field_ids(columns, [2147483546, 2147483545]), partition, content=1)
 
-    def equal(self, columns, ids, partition=None):
-        return self.data(with_ids(columns, ids), partition, content=2, equality_ids=ids)
+    def equality_deletes(self, columns, ids, partition=None):
+        return self.data_file(with_field_ids(columns, ids), partition, content=2, equality_ids=ids)
 
-    def vector(self, file, positions):
+    def deletion_vector(self, file, positions):
         bitmap = BitMap64(positions)
         bitmap.run_optimize()
         body = b"\xd1\xd3\x39\x64" + bitmap.serialize()
@@ -103,12 +103,12 @@ class Table:
     def commit(self, *files, status=1):
         sequence = len(self.metadata["snapshots"]) + 1
         for number, file in enumerate(files):
-            maybe = {
+            optional_fields = {
                 "referenced_data_file": "string",
                 "content_offset": "long",
                 "content_size_in_bytes": "long",
             }
-            maybe |= {"equality_ids": {"type": "array", "items": "int"}, "key_metadata": "bytes"}
+            optional_fields |= {"equality_ids": {"type": "array", "items": "int"}, "key_metadata": "bytes"}
             data_file = _record(
                 "r2",
                 content="int",
@@ -116,7 +116,7 @@ class Table:
                 file_format="string",
                 partition=_record("r102", p=["null", "long", "string"]),
                 record_count="long",
-                **{name: ["null", kind] for name, kind in maybe.items()},
+                **{name: ["null", kind] for name, kind in optional_fields.items()},
             )
             schema = _record("entry", status="int", sequence_number=["null", "long"], data_file=data_file)
             path = self._avro(f"m{sequence}-{number}", schema, [{"status": status, "data_file": file}])

@@ -10,31 +10,31 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from rig.data import write_samples
-from support import MIB, noise
+from harness.data import write_samples
+from support import MIB, random_bytes
 
 
-def fill(folder, files=300, large=40 * MIB):
+def write_dataset(folder, files=300, large=40 * MIB):
     """Small files and a large one. Returns the CRC of each by its relative path."""
     checksums = write_samples(folder, 3, files // 3) if files else {}
     if large:
         folder.mkdir(exist_ok=True)
-        (folder / "model.safetensors").write_bytes(data := noise(large + 12345))
+        (folder / "model.safetensors").write_bytes(data := random_bytes(large + 12345))
         checksums["model.safetensors"] = zlib.crc32(data)
     return checksums
 
 
-def epoch(member, checksums, seed=0):
+def read_epoch(member, checksums, seed=0):
     for name in random.Random(seed).sample(sorted(checksums), len(checksums)):
         assert zlib.crc32((member.folder / name).read_bytes()) == checksums[name], name
 
 
-def together(work, members):
+def in_parallel(work, members):
     with ThreadPoolExecutor(len(members)) as pool:
         return list(pool.map(work, members))
 
 
-def cache_of(member):
+def cache_status(member):
     return member.status()["cache"]
 
 
@@ -51,7 +51,7 @@ def frozen(member):
 
 
 @contextmanager
-def relay(listener, port, change=lambda piece: piece):
+def relay(listener, port, transform=lambda piece: piece):
     """Passes connections on to a port of the loopback. `change` sees each piece of an answer."""
 
     def pump(source, sink, edit):
@@ -66,7 +66,7 @@ def relay(listener, port, change=lambda piece: piece):
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=pump, args=[server, client, change], daemon=True)
+            back = threading.Thread(target=pump, args=[server, client, transform], daemon=True)
             back.start()
             pump(client, server, bytes)
             back.join()

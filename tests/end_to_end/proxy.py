@@ -14,7 +14,7 @@ from support import web_server
 CONDITIONS = ("if-match", "if-none-match")
 
 # The proxy sets these headers of an answer itself.
-_OWN = ("Connection", "Date", "Keep-Alive", "Server", "Transfer-Encoding")
+_HOP_BY_HOP_HEADERS = ("Connection", "Date", "Keep-Alive", "Server", "Transfer-Encoding")
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Request:
             self.headers = {name: value for name, value in self.headers.items() if name not in names}
 
 
-def s3_refusal(status, code):
+def s3_error(status, code):
     return status, {}, f"<Error><Code>{code}</Code><Message>refused</Message></Error>".encode()
 
 
@@ -52,17 +52,17 @@ class Proxy:
 
     def __init__(self, server):
         self._server = server
-        self.meddle = self.forward
+        self.intercept = self.forward
         self.requests = []
         self.environment = {}
 
-    def answer(self, handler):
+    def respond(self, handler):
         headers = {name.lower(): value for name, value in handler.headers.items()}
         request = Request(handler.command, handler.path, headers, handler.body)
         if len(request.body) < int(headers.get("content-length", 0)):
-            return s3_refusal(400, "IncompleteBody")  # The client has given up.
+            return s3_error(400, "IncompleteBody")  # The client has given up.
         self.requests.append(Request(request.method, request.url, dict(headers), b""))
-        return self.meddle(request)
+        return self.intercept(request)
 
     def forward(self, request, *, sign=False):
         """Returns the store's answer. A request to S3 whose headers were changed needs `sign`."""
@@ -80,14 +80,18 @@ class Proxy:
         finally:
             connection.close()
         passed = {name.title(): value for name, value in response.getheaders()}
-        return response.status, {name: value for name, value in passed.items() if name not in _OWN}, body
+        return (
+            response.status,
+            {name: value for name, value in passed.items() if name not in _HOP_BY_HOP_HEADERS},
+            body,
+        )
 
 
 @contextmanager
-def proxy_before(server):
+def proxy_in_front_of(server):
     """Yields a Proxy, whose `environment` names it in place of the server."""
     proxy = Proxy(server)
-    with web_server(proxy.answer) as url:
+    with web_server(proxy.respond) as url:
         direct = "http://" + urlsplit(server.endpoint).netloc
         proxy.environment = {name: value.replace(direct, url) for name, value in server.environment.items()}
         yield proxy

@@ -9,9 +9,9 @@ import time
 import urllib.parse
 from contextlib import contextmanager
 
-from rig.programs import end, free_ports, is_listening, tool, wait_until
-from rig.registry import Registry
-from support import need
+from harness.programs import free_ports, installed_program, is_listening, kill_process, wait_until
+from harness.registry import Registry
+from support import require
 
 USER, PASSWORD, IDENTITY_TOKEN = "builder", "pass:word", "identity+token"
 BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
@@ -19,7 +19,7 @@ BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 
 @contextmanager
 def run_registry(storage, *, auth=None, tls=None):
-    need(shutil.which("docker-registry"), "the package docker-registry")
+    require(shutil.which("docker-registry"), "the package docker-registry")
     [port] = free_ports(1)
     config = {
         "version": "0.1",
@@ -37,7 +37,7 @@ def run_registry(storage, *, auth=None, tls=None):
         registry.storage = storage
         yield registry
     finally:
-        end(process)
+        kill_process(process)
 
 
 def blob_file(registry, digest):
@@ -51,7 +51,7 @@ class TokenService:
     def __init__(self, certificate):
         self.certificate, self.key = certificate
 
-    def answer(self, request):
+    def respond(self, request):
         form = dict(
             urllib.parse.parse_qsl(request.body.decode() or urllib.parse.urlsplit(request.path).query)
         )
@@ -80,6 +80,6 @@ class TokenService:
             for part in ({"alg": "RS256", "typ": "JWT", "x5c": chain}, claims)
         )
         signature = subprocess.check_output(
-            [tool("clients", "openssl"), "dgst", "-sha256", "-sign", self.key], input=text
+            [installed_program("clients", "openssl"), "dgst", "-sha256", "-sign", self.key], input=text
         )
         return (text + b"." + encoded(signature)).decode()

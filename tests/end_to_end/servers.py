@@ -10,8 +10,15 @@ from contextlib import contextmanager
 import botocore.exceptions
 from azure.storage.blob import BlobServiceClient
 
-from rig.programs import end, free_ports, is_listening, sealed_environment, tool, wait_until
-from support import need, objects_in, s3_client
+from harness.programs import (
+    free_ports,
+    installed_program,
+    is_listening,
+    isolated_environment,
+    kill_process,
+    wait_until,
+)
+from support import objects_in, require, s3_client
 
 
 class Server:
@@ -20,7 +27,7 @@ class Server:
     def __init__(self, port, host="127.0.0.1"):
         self.host, self.port = host, port
         self.endpoint = f"http://{host}:{port}"
-        self.environment = sealed_environment(self.endpoint)
+        self.environment = isolated_environment(self.endpoint)
         # SeaweedFS answers 500 now and then, on a busy machine.
         self.s3 = s3_client(self, retries={"total_max_attempts": 5})
 
@@ -56,30 +63,32 @@ class GcsServer:
     def __init__(self, port):
         self.port = port
         self.endpoint = f"http://127.0.0.1:{port}"
-        self.environment = sealed_environment(self.endpoint)
+        self.environment = isolated_environment(self.endpoint)
 
-    def _ask(self, method, path, data=None, kind="application/json"):
+    def _request(self, method, path, data=None, kind="application/json"):
         request = urllib.request.Request(self.endpoint + path, data, {"Content-Type": kind}, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return response.read()
 
     def fill(self, bucket, objects):
-        if bucket.encode() not in self._ask("GET", "/storage/v1/b"):
-            self._ask("POST", "/storage/v1/b", json.dumps({"name": bucket}).encode())
+        if bucket.encode() not in self._request("GET", "/storage/v1/b"):
+            self._request("POST", "/storage/v1/b", json.dumps({"name": bucket}).encode())
         for key, data in objects.items():
             query = urllib.parse.urlencode({"uploadType": "media", "name": key})
-            self._ask("POST", f"/upload/storage/v1/b/{bucket}/o?{query}", data, "application/octet-stream")
+            self._request(
+                "POST", f"/upload/storage/v1/b/{bucket}/o?{query}", data, "application/octet-stream"
+            )
 
     def delete(self, bucket, key):
-        self._ask("DELETE", f"/storage/v1/b/{bucket}/o/{urllib.parse.quote(key, safe='')}")
+        self._request("DELETE", f"/storage/v1/b/{bucket}/o/{urllib.parse.quote(key, safe='')}")
 
     def objects(self, bucket):
         keys = [
             item["name"]
-            for item in json.loads(self._ask("GET", f"/storage/v1/b/{bucket}/o")).get("items", [])
+            for item in json.loads(self._request("GET", f"/storage/v1/b/{bucket}/o")).get("items", [])
         ]
         return {
-            key: self._ask(
+            key: self._request(
                 "GET", f"/download/storage/v1/b/{bucket}/o/{urllib.parse.quote(key, safe='')}?alt=media"
             )
             for key in keys
@@ -97,7 +106,7 @@ class AzureServer:
     def __init__(self, port, certificate=None):
         self.port = port
         self.endpoint = f"{'https' if certificate else 'http'}://127.0.0.1:{port}/{self.ACCOUNT}"
-        self.environment = sealed_environment(f"http://127.0.0.1:{port}") | {
+        self.environment = isolated_environment(f"http://127.0.0.1:{port}") | {
             "AZURE_STORAGE_SERVICE_ENDPOINT": self.endpoint,
             "AZURE_STORAGE_ACCOUNT": self.ACCOUNT,
             "AZURE_STORAGE_KEY": self.KEY,
@@ -130,17 +139,21 @@ class AzureServer:
 
 @contextmanager
 def _run(program, arguments, server, folder, variables):
-    need(tool("servers", program).exists(), f"{program}, which `./dev test` installs")
+    require(installed_program("servers", program).exists(), f"{program}, which `./dev test` installs")
     with (folder / "log").open("w") as log:
         environment = server.environment | {"HOME": str(folder)} | variables
         process = subprocess.Popen(
-            [tool("servers", program), *arguments], env=environment, cwd=folder, stdout=log, stderr=log
+            [installed_program("servers", program), *arguments],
+            env=environment,
+            cwd=folder,
+            stdout=log,
+            stderr=log,
         )
     try:
-        wait_until(server.is_ready, program, limit=120)
+        wait_until(server.is_ready, program, timeout=120)
         yield server
     finally:
-        end(process)
+        kill_process(process)
 
 
 def run_minio(folder, host="127.0.0.1"):
@@ -191,7 +204,7 @@ def run_azurite(folder, certificate=None, key=None):
     arguments += ["--oauth", "basic", "--cert", certificate, "--key", key] if certificate else []
     variables = {
         "AZURITE_ACCOUNTS": f"{AzureServer.ACCOUNT}:{AzureServer.KEY}",
-        "PATH": str(tool("servers", "")),
+        "PATH": str(installed_program("servers", "")),
     }
     variables |= {"NODE_EXTRA_CA_CERTS": str(certificate)} if certificate else {}
     return _run("azurite-blob", arguments, AzureServer(port, certificate), folder, variables)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-import rig.s3
-from rig.programs import wait_until
+import harness.s3
+from harness.programs import wait_until
 
 MIB = 1 << 20
 
@@ -18,17 +18,17 @@ MIB = 1 << 20
 tight_counts = pytest.mark.flaky(reruns=2, only_rerun=r"(?s)^AssertionError.*= Counts\(gets=")
 
 
-def need(available, what):
+def require(available, what):
     """Skips for a user, and fails in CI."""
     if not available:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
 
 
-def need_root():
-    need(os.geteuid() == 0, "root")
+def require_root():
+    require(os.geteuid() == 0, "root")
 
 
-def noise(size, seed=0):
+def random_bytes(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
@@ -36,21 +36,21 @@ def total_size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def while_present(look, paths):
+def map_existing(inspect, paths):
     """What `look` returns for each path, without the paths that a running program deletes meanwhile."""
     found = {}
     for path in paths:
         with suppress(FileNotFoundError):
-            found[path] = look(path)
+            found[path] = inspect(path)
     return found
 
 
 def disk_use(folder):
-    statuses = while_present(Path.lstat, folder.rglob("*")).values()
+    statuses = map_existing(Path.lstat, folder.rglob("*")).values()
     return sum({status.st_ino: status.st_blocks for status in statuses}.values()) * 512
 
 
-def error_of(work):
+def errno_of(work):
     """The name of the errno with which it fails, or None."""
     try:
         work()
@@ -59,7 +59,7 @@ def error_of(work):
     return None
 
 
-def refusal(done, status=1):
+def error_line(done, status=1):
     """The one line of a command that failed."""
     assert done.returncode == status, done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr
@@ -81,7 +81,7 @@ def kill_worker(daemon):
     os.kill(daemon.status()["pid"], signal.SIGKILL)
 
 
-def is_gone(pid):
+def has_exited(pid):
     try:
         is_zombie = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "Z"
         # Its other threads keep its sockets open until the last of them has ended.
@@ -90,20 +90,20 @@ def is_gone(pid):
         return True
 
 
-def settled_counts(bucket):
+def counts_once_idle(bucket):
     """The bucket's counts, once it has had no request for a while."""
     seen = []
 
-    def quiet():
+    def is_idle():
         seen.append(bucket.counts())
         return len(seen) > 30 and not any(counts.gets or counts.bytes for counts in seen[-30:])
 
-    wait_until(quiet, "the fetching to end")
+    wait_until(is_idle, "the fetching to end")
     return type(seen[0])(*map(sum, zip(*(vars(counts).values() for counts in seen), strict=True)))
 
 
 @contextmanager
-def in_background(work):
+def repeat_in_background(work):
     """Calls `work` again and again, and raises what it raised."""
     stop, errors = threading.Event(), []
 
@@ -133,7 +133,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, headers, body = self.server.answer(self)
+        status, headers, body = self.server.respond(self)
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | headers).items():
             if value is not None:
@@ -154,10 +154,10 @@ class WebServer(http.server.ThreadingHTTPServer):
 
 
 @contextmanager
-def web_server(answer):
+def web_server(respond):
     """Yields its URL. A header that is None is left out."""
     with WebServer(("127.0.0.1", 0), Handler) as server:
-        server.answer = answer
+        server.respond = respond
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -181,7 +181,7 @@ def kill_daemon(daemon):
     pids = daemon.pids()
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: all(map(is_gone, pids)), "the daemon's death")
+    wait_until(lambda: all(map(has_exited, pids)), "the daemon's death")
 
 
 def objects_in(server, bucket="data"):
@@ -193,11 +193,11 @@ def objects_in(server, bucket="data"):
 
 
 def s3_client(server, service="s3", **config):
-    return rig.s3.s3_client(
+    return harness.s3.s3_client(
         server.environment, service, request_checksum_calculation="when_required", **config
     )
 
 
 def client_of(daemon, **config):
     """boto3 at the daemon's endpoint, with the settings that `feedline env` gives."""
-    return rig.s3.s3_client(daemon.client_environment(), **config)
+    return harness.s3.s3_client(daemon.client_environment(), **config)

@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rig.flight import FlightClient
+from harness.flight import FlightClient
 
 
-def write(path, table, **options):
+def write_parquet(path, table, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     table = pa.table(table)
     pq.write_table(table, path, **options)
     return pq.read_table(path, partitioning=None)
 
 
-def loaded(daemon, source, *flags, name="t", **variables):
+def load_and_read(daemon, source, *flags, name="t", **variables):
     daemon.run("table", "load", name, source, *flags, **variables)
     table = FlightClient.of(daemon).read(name)
     table.validate(full=True)
     return table
 
 
-def listed(daemon):
+def list_tables(daemon):
     return {table["name"]: table for table in json.loads(daemon.run("table", "list", "--json"))}
 
 
@@ -33,7 +33,7 @@ def rows_of(table, key="id"):
     return sorted(table.to_pylist(), key=lambda row: row[key])
 
 
-def bulky(rows, first=0, width=256):
+def incompressible_table(rows, first=0, width=256):
     """Each row takes about four times `width` bytes, which don't compress."""
     values = np.random.default_rng(first).integers(0, 2**31, rows * width, np.int32)
     offsets = np.arange(rows + 1, dtype=np.int32) * width
@@ -42,7 +42,7 @@ def bulky(rows, first=0, width=256):
     )
 
 
-def assorted(rows):
+def table_of_many_types(rows):
     """Most types, each with nulls."""
 
     def column(make, kind):

@@ -5,16 +5,16 @@ from contextlib import closing
 
 import pytest
 
-from rig.data import write_samples
-from rig.programs import wait_until
-from rig.readers import Loader, walk
-from support import MIB, error_of, noise, remount, tight_counts, total_size
+from harness.data import write_samples
+from harness.programs import wait_until
+from harness.readers import Loader, walk
+from support import MIB, errno_of, random_bytes, remount, tight_counts, total_size
 
-LARGE = noise(48 * MIB)
+LARGE = random_bytes(48 * MIB)
 
 
 @tight_counts
-def test_errors_cuts_and_stalls_reach_no_reader(objects, start_bucket, start_daemon, folder):
+def test_errors_truncated_bodies_and_stalls_reach_no_reader(objects, start_bucket, start_daemon, folder):
     checksums = write_samples(objects / "set", 10, 60)
     (objects / "large").write_bytes(LARGE)
     bucket = start_bucket()
@@ -30,13 +30,13 @@ def test_errors_cuts_and_stalls_reach_no_reader(objects, start_bucket, start_dae
 
 def test_throttling_lowers_the_concurrency(start_bucket, start_daemon):
     bucket = start_bucket(delay="10ms")
-    bucket.invent("data/", 3000, 1000)
+    bucket.generate("data/", 3000, 1000)
     bucket.faults(limit=16)
     assert "3000 files" in start_daemon(bucket).run("preload", "s3://data")
     assert bucket.counts().refusals < 3000
 
 
-def test_an_outage_holds_up_only_what_is_not_cached(objects, start_bucket, start_daemon, folder):
+def test_an_outage_blocks_only_reads_that_are_not_cached(objects, start_bucket, start_daemon, folder):
     for name in ("cached", "cold"):
         (objects / name).write_bytes(name.encode())
     bucket = start_bucket()
@@ -57,13 +57,13 @@ def test_an_outage_holds_up_only_what_is_not_cached(objects, start_bucket, start
         assert cold.result() == b"cold"
 
 
-def test_past_its_patience_a_read_fails_and_the_log_says_why(bucket, start_daemon, folder):
+def test_a_read_fails_after_its_retry_timeout_and_the_log_says_why(bucket, start_daemon, folder):
     bucket.put("data/file", b"bytes")
     daemon = start_daemon(bucket, patience="1s")
     daemon.run("mount", "s3://data", folder)
     (folder / "file").stat()
     bucket.faults(errors=1)
-    assert error_of((folder / "file").read_bytes) == "EIO"
+    assert errno_of((folder / "file").read_bytes) == "EIO"
     assert 'cannot use "file"' in daemon.log()
     assert "--patience" in daemon.log()
     bucket.faults()
@@ -93,16 +93,16 @@ def test_a_waiting_reader_can_be_killed(bucket, daemon, folder, command):
     reader.terminate()
     assert reader.wait(timeout=30) < 0
     bucket.faults()
-    wait_until(lambda: daemon.attempt("unmount", folder).returncode == 0, "the mount to be free")
+    wait_until(lambda: daemon.try_run("unmount", folder).returncode == 0, "the mount to be free")
 
 
-def test_requester_pays_and_archived_objects_work_or_fail_by_name(bucket, daemon, folder):
+def test_requester_pays_and_archived_objects_work_or_report_the_cause(bucket, daemon, folder):
     for name in ("plain", "frozen"):
         bucket.put(f"data/{name}", b"bytes")
     daemon.run("mount", "s3://data", folder, AWS_REQUEST_PAYER="requester")
     bucket.faults(requester_pays=1, archived="data/frozen")
     assert (folder / "plain").read_bytes() == b"bytes"
-    assert error_of((folder / "frozen").read_bytes) == "EIO"
+    assert errno_of((folder / "frozen").read_bytes) == "EIO"
     assert '"frozen": the object is archived' in daemon.log()
     with pytest.raises(RuntimeError, match="AWS_REQUEST_PAYER"):
         remount(daemon, "s3://data", folder)

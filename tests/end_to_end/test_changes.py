@@ -9,14 +9,14 @@ import time
 
 import pytest
 
-from support import MIB, error_of, noise, tight_counts
+from support import MIB, errno_of, random_bytes, tight_counts
 
-OLD, NEW = noise(64 * MIB, 1), noise(64 * MIB, 2)
+OLD, NEW = random_bytes(64 * MIB, 1), random_bytes(64 * MIB, 2)
 
 
 @pytest.mark.parametrize("profile", ["training", "serving"])
 @pytest.mark.parametrize("how", ["ttl", "refresh"])
-def test_changes_show(bucket, daemon, folder, profile, how):
+def test_changes_in_the_bucket_show_after_the_ttl_or_a_refresh(bucket, daemon, folder, profile, how):
     for key in ("a/changed", "a/deleted", "a/kept", "gone/file", "turns"):
         bucket.put(f"data/{key}", b"old")
     daemon.run("mount", "s3://data", folder, "--profile", profile, "--ttl", "1s" if how == "ttl" else "never")
@@ -46,13 +46,13 @@ def test_an_open_file_never_mixes_versions(bucket, daemon, folder, profile, chan
     with (folder / "large").open("rb") as file:
         assert file.read(100) == OLD[:100]
         bucket.put("data/large", NEW) if change == "replaced" else bucket.delete("data/large")
-        assert error_of(lambda: os.pread(file.fileno(), 100, 60 * MIB)) == "ESTALE"
+        assert errno_of(lambda: os.pread(file.fileno(), 100, 60 * MIB)) == "ESTALE"
         if change == "replaced":
             assert (folder / "large").read_bytes() == NEW
         else:
             assert not (folder / "large").exists()
         assert os.pread(file.fileno(), 100, 0) == OLD[:100]
-        assert error_of(lambda: os.pread(file.fileno(), 100, 60 * MIB)) == "ESTALE"
+        assert errno_of(lambda: os.pread(file.fileno(), 100, 60 * MIB)) == "ESTALE"
 
 
 def test_a_mapping_of_a_replaced_object_gives_sigbus(bucket, daemon, folder):
@@ -70,7 +70,7 @@ def test_a_mapping_of_a_replaced_object_gives_sigbus(bucket, daemon, folder):
 
 
 def test_each_entry_is_listed_once_while_the_folder_changes(bucket, daemon, folder):
-    bucket.invent("data/", 5000)
+    bucket.generate("data/", 5000)
     bucket.faults(seed=1, short_pages=0.5)
     daemon.run("mount", "s3://data", folder)
     seen = []
@@ -78,7 +78,7 @@ def test_each_entry_is_listed_once_while_the_folder_changes(bucket, daemon, fold
         seen.append(entry.name)
         if len(seen) % 1000 == 0:
             bucket.delete(f"data/{entry.name}")
-            bucket.invent(f"data/new-{len(seen)}-", 50)
+            bucket.generate(f"data/new-{len(seen)}-", 50)
             daemon.run("refresh" if len(seen) % 2000 else "restart", *([folder] if len(seen) % 2000 else []))
             os.listdir(folder)
     assert len(seen) == len(set(seen))
@@ -86,7 +86,7 @@ def test_each_entry_is_listed_once_while_the_folder_changes(bucket, daemon, fold
 
 
 def test_seekdir_and_rewinddir_return_to_the_same_entries(bucket, daemon, folder):
-    bucket.invent("data/", 2000)
+    bucket.generate("data/", 2000)
     daemon.run("mount", "s3://data", folder)
     libc = ctypes.CDLL(None)
     libc.opendir.restype = libc.readdir.restype = ctypes.c_void_p

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from azure.storage.blob import generate_container_sas
 
-from rig.data import write_samples
-from rig.readers import walk
+from harness.data import write_samples
+from harness.readers import walk
 from servers import run_azurite
-from support import MIB, error_of, noise, refusal, settled_counts, tight_counts, web_server
+from support import MIB, counts_once_idle, errno_of, error_line, random_bytes, tight_counts, web_server
 
 
 @pytest.fixture(params=["gcs", "azurite"])
@@ -21,11 +21,11 @@ def cloud(request):
 
 
 @pytest.mark.parametrize("flag", ["--read-write", "--write-back"])
-def test_files_are_written_changed_and_moved_as_plain_objects(cloud, name, flag, start_daemon, folder):
-    large = bytearray(noise(70 * MIB))
-    cloud.fill(name, {"work/old": b"old", "work/gone": b"gone"})
+def test_files_are_written_changed_and_moved_as_plain_objects(cloud, unique_name, flag, start_daemon, folder):
+    large = bytearray(random_bytes(70 * MIB))
+    cloud.fill(unique_name, {"work/old": b"old", "work/gone": b"gone"})
     daemon = start_daemon(cloud)
-    daemon.run("mount", f"{cloud.scheme}://{name}/work", folder, flag)
+    daemon.run("mount", f"{cloud.scheme}://{unique_name}/work", folder, flag)
     (folder / "a b").mkdir()
     (folder / "a b/large").write_bytes(large)
     (folder / "a b/empty").touch()
@@ -40,7 +40,7 @@ def test_files_are_written_changed_and_moved_as_plain_objects(cloud, name, flag,
         file.write(b" and new")
     (folder / "gone").unlink()
     daemon.run("sync")
-    assert cloud.objects(name) == {
+    assert cloud.objects(unique_name) == {
         "work/old": b"old and new",
         "work/link.rclonelink": b"old",
         "work/moved/": b"",
@@ -49,35 +49,37 @@ def test_files_are_written_changed_and_moved_as_plain_objects(cloud, name, flag,
     }
 
 
-def test_a_conflict_keeps_both_versions(cloud, name, start_daemon, folder):
-    cloud.fill(name, {"file": b"first"})
-    start_daemon(cloud).run("mount", f"{cloud.scheme}://{name}", folder, "--read-write")
+def test_a_conflict_keeps_both_versions(cloud, unique_name, start_daemon, folder):
+    cloud.fill(unique_name, {"file": b"first"})
+    start_daemon(cloud).run("mount", f"{cloud.scheme}://{unique_name}", folder, "--read-write")
     descriptor = os.open(folder / "file", os.O_WRONLY)
     os.write(descriptor, b"ours!")
-    cloud.fill(name, {"file": b"theirs"})
-    assert error_of(lambda: os.close(descriptor)) == "ESTALE"
-    assert sorted(cloud.objects(name).values()) == [b"ours!", b"theirs"]
+    cloud.fill(unique_name, {"file": b"theirs"})
+    assert errno_of(lambda: os.close(descriptor)) == "ESTALE"
+    assert sorted(cloud.objects(unique_name).values()) == [b"ours!", b"theirs"]
 
 
-def test_more_parts_than_one_request_composes(gcs, name, start_daemon, folder):
-    gcs.fill(name, {})
-    start_daemon(gcs).run("mount", f"gs://{name}", folder, "--read-write")
-    data = noise(MIB + 1) * 260
+def test_a_file_with_more_parts_than_one_compose_request_takes_is_uploaded(
+    gcs, unique_name, start_daemon, folder
+):
+    gcs.fill(unique_name, {})
+    start_daemon(gcs).run("mount", f"gs://{unique_name}", folder, "--read-write")
+    data = random_bytes(MIB + 1) * 260
     (folder / "large").write_bytes(data)
-    found = gcs.objects(name)
-    gcs.delete(name, "large")
+    found = gcs.objects(unique_name)
+    gcs.delete(unique_name, "large")
     assert found == {"large": data}
 
 
-def test_a_missing_bucket_is_named(cloud, start_daemon, folder):
-    assert "there is no such" in refusal(
-        start_daemon(cloud).attempt("mount", f"{cloud.scheme}://missing", folder)
+def test_a_missing_bucket_is_reported(cloud, start_daemon, folder):
+    assert "there is no such" in error_line(
+        start_daemon(cloud).try_run("mount", f"{cloud.scheme}://missing", folder)
     )
 
 
 @pytest.mark.parametrize("scheme", ["gs", "az"])
 @tight_counts
-def test_a_cold_epoch_among_faults_fetches_once_with_no_question_per_file(
+def test_a_cold_epoch_among_faults_fetches_once_with_no_head_request_per_file(
     scheme, objects, start_bucket, start_daemon, folder
 ):
     names = write_samples(objects, 8, 100, (1000, 2000))
@@ -86,7 +88,7 @@ def test_a_cold_epoch_among_faults_fetches_once_with_no_question_per_file(
     start_daemon(bucket).run("mount", f"{scheme}://data", folder)
     assert walk(folder) == sorted(names)
     assert all((folder / name).read_bytes() == (objects / name).read_bytes() for name in names)
-    counts = settled_counts(bucket)
+    counts = counts_once_idle(bucket)
     assert counts.bytes <= 1.05 * sum((objects / name).stat().st_size for name in names)
     assert counts.heads < 10
 
@@ -94,7 +96,7 @@ def test_a_cold_epoch_among_faults_fetches_once_with_no_question_per_file(
 def test_google_credentials_come_from_the_sdk_and_are_renewed(start_daemon, bucket, folder, tmp_path):
     accepted = ["first"]
 
-    def answer(request):
+    def respond(request):
         if request.path == "/token":
             return (
                 200,
@@ -111,12 +113,12 @@ def test_google_credentials_come_from_the_sdk_and_are_renewed(start_daemon, buck
             json.dumps({"items": [{"name": accepted[0], "generation": "1", "size": "0"}]}).encode(),
         )
 
-    with web_server(answer) as url:
+    with web_server(respond) as url:
         login = {"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}
         (tmp_path / "login.json").write_text(json.dumps(login | {"token_uri": f"{url}/token"}))
         daemon = start_daemon(bucket)
-        assert "GOOGLE_APPLICATION_CREDENTIALS" in refusal(
-            daemon.attempt("mount", "gs://data", folder, STORAGE_EMULATOR_HOST=url)
+        assert "GOOGLE_APPLICATION_CREDENTIALS" in error_line(
+            daemon.try_run("mount", "gs://data", folder, STORAGE_EMULATOR_HOST=url)
         )
         variables = {
             "STORAGE_EMULATOR_HOST": url,
@@ -128,40 +130,44 @@ def test_google_credentials_come_from_the_sdk_and_are_renewed(start_daemon, buck
         daemon.run("refresh", folder)
         assert os.listdir(folder) == ["second"]
         (tmp_path / "login.json").write_text("{")
-        assert "give no token" in refusal(
-            daemon.attempt("mount", "gs://data", tmp_path / "other", **variables)
+        assert "give no token" in error_line(
+            daemon.try_run("mount", "gs://data", tmp_path / "other", **variables)
         )
 
 
-def test_azure_takes_a_connection_string_or_a_signature_and_names_a_wrong_key(
-    azurite, name, start_daemon, tmp_path
+def test_azure_takes_a_connection_string_or_a_signature_and_reports_a_wrong_key(
+    azurite, unique_name, start_daemon, tmp_path
 ):
-    azurite.fill(name, {"file": b"bytes"})
+    azurite.fill(unique_name, {"file": b"bytes"})
     daemon = start_daemon(azurite)
     expiry = datetime.now(UTC) + timedelta(hours=1)
-    signature = generate_container_sas(azurite.ACCOUNT, name, azurite.KEY, permission="rl", expiry=expiry)
-    place = f"BlobEndpoint={azurite.endpoint}"
+    signature = generate_container_sas(
+        azurite.ACCOUNT, unique_name, azurite.KEY, permission="rl", expiry=expiry
+    )
+    endpoint = f"BlobEndpoint={azurite.endpoint}"
     account = f"AccountName={azurite.ACCOUNT};AccountKey={azurite.KEY}"
-    ways = [
+    alternatives = [
         {"AZURE_STORAGE_SAS_TOKEN": f"?{signature}"},
-        {"AZURE_STORAGE_CONNECTION_STRING": f"{account};{place};"},
-        {"AZURE_STORAGE_CONNECTION_STRING": f"{place};SharedAccessSignature={signature}"},
+        {"AZURE_STORAGE_CONNECTION_STRING": f"{account};{endpoint};"},
+        {"AZURE_STORAGE_CONNECTION_STRING": f"{endpoint};SharedAccessSignature={signature}"},
     ]
-    for number, way in enumerate(ways):
-        daemon.run("mount", f"az://{name}", tmp_path / f"mnt{number}", AZURE_STORAGE_KEY="", **way)
+    for number, variables in enumerate(alternatives):
+        daemon.run(
+            "mount", f"az://{unique_name}", tmp_path / f"mnt{number}", AZURE_STORAGE_KEY="", **variables
+        )
         assert (tmp_path / f"mnt{number}/file").read_bytes() == b"bytes"
     for key, words in [
         ("d3Jvbmc=", "Check the key"),
         ("not base64!", "Check the key"),
         ("", "AZURE_STORAGE_KEY"),
     ]:
-        assert words in refusal(
-            daemon.attempt("mount", f"az://{name}", tmp_path / "other", AZURE_STORAGE_KEY=key)
+        assert words in error_line(
+            daemon.try_run("mount", f"az://{unique_name}", tmp_path / "other", AZURE_STORAGE_KEY=key)
         )
     assert signature.rpartition("sig=")[2] not in daemon.log() + daemon.run("status", "--json")
 
 
-def test_azure_takes_the_token_of_a_login_over_tls(certificate, name, start_daemon, folder, tmp_path):
+def test_azure_takes_the_token_of_a_login_over_tls(certificate, unique_name, start_daemon, folder, tmp_path):
     now = int(time.time())
     claims = {
         "aud": "https://storage.azure.com",
@@ -180,7 +186,7 @@ def test_azure_takes_the_token_of_a_login_over_tls(certificate, name, start_daem
     )
     (tmp_path / "bin/az").chmod(0o755)
     with run_azurite(tmp_path, *certificate) as server:
-        server.fill(name, {"file": b"bytes"})
+        server.fill(unique_name, {"file": b"bytes"})
         daemon = start_daemon(server)
         # With this, the SDK tries neither a managed identity nor its metadata address.
         variables = {
@@ -189,6 +195,8 @@ def test_azure_takes_the_token_of_a_login_over_tls(certificate, name, start_daem
             "AZURE_STORAGE_KEY": "",
         }
         variables["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
-        assert "certificate" in refusal(daemon.attempt("mount", f"az://{name}", folder, **variables))
-        daemon.run("mount", f"az://{name}", folder, SSL_CERT_FILE=str(certificate[0]), **variables)
+        assert "certificate" in error_line(
+            daemon.try_run("mount", f"az://{unique_name}", folder, **variables)
+        )
+        daemon.run("mount", f"az://{unique_name}", folder, SSL_CERT_FILE=str(certificate[0]), **variables)
         assert (folder / "file").read_bytes() == b"bytes"

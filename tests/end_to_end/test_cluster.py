@@ -6,20 +6,20 @@ import zlib
 
 import pytest
 
-from members import cache_of, epoch, fill, together
-from rig.cluster import TOKEN, members_of, wait_for_members
-from rig.data import write_samples
-from rig.programs import wait_until
-from rig.readers import walk
-from rig.s3 import s3_client
+from harness.cluster import TOKEN, members_of, wait_for_members
+from harness.data import write_samples
+from harness.programs import wait_until
+from harness.readers import walk
+from harness.s3 import s3_client
+from members import cache_status, in_parallel, read_epoch, write_dataset
 from support import (
     MIB,
     client_of,
+    counts_once_idle,
+    error_line,
     kill_daemon,
-    noise,
-    refusal,
+    random_bytes,
     remount,
-    settled_counts,
     tight_counts,
     total_size,
 )
@@ -30,13 +30,13 @@ from support import (
 def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
     objects, start_bucket, cluster, scheme, fixed_list
 ):
-    checksums = fill(objects, 600)
+    checksums = write_dataset(objects, 600)
     bucket = start_bucket("10ms")
     members = cluster.mounted(bucket, f"{scheme}://data", fixed_list=fixed_list)
-    together(lambda member: epoch(member, checksums, members.index(member)), members)
+    in_parallel(lambda member: read_epoch(member, checksums, members.index(member)), members)
 
     size = total_size(objects)
-    assert size <= settled_counts(bucket).bytes <= 1.05 * size
+    assert size <= counts_once_idle(bucket).bytes <= 1.05 * size
     seen = members_of(members[0])
     assert [member["self"] for member in seen].count(True) == 1
     assert size <= sum(member["fetched_bytes"] for member in seen) <= 1.05 * size
@@ -50,40 +50,40 @@ def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
 @tight_counts
 def test_a_dataset_of_twice_a_cache_stays_in_the_cluster(objects, start_bucket, cluster, shape, scheme):
     """Only one member has credentials, so the others fetch with its requests, or are handed the bytes."""
-    checksums = fill(objects, *shape)
+    checksums = write_dataset(objects, *shape)
     size = total_size(objects)
     bucket = start_bucket()
     reader, *_ = members = cluster.start(bucket, cache_size=str(size // 2))
     reader.run("mount", f"{scheme}://data", reader.folder)
-    epoch(reader, checksums)
-    settled_counts(bucket)
+    read_epoch(reader, checksums)
+    counts_once_idle(bucket)
 
     remount(reader, f"{scheme}://data", reader.folder)
-    epoch(reader, checksums, 1)
-    assert settled_counts(bucket).bytes < 0.02 * size
-    assert all(size / 8 < cache_of(member)["used_bytes"] <= size // 2 for member in members)
+    read_epoch(reader, checksums, 1)
+    assert counts_once_idle(bucket).bytes < 0.02 * size
+    assert all(size / 8 < cache_status(member)["used_bytes"] <= size // 2 for member in members)
 
 
-def test_listings_are_made_once(objects, start_bucket, cluster):
+def test_members_share_one_listing_of_each_folder(objects, start_bucket, cluster):
     names = sorted(write_samples(objects, 40, 5, (1, 9)))
     bucket = start_bucket()
     first, *others = cluster.mounted(bucket, "s3://data")
     assert walk(first.folder) == names
-    settled_counts(bucket)
+    counts_once_idle(bucket)
     assert [walk(other.folder) for other in others] == [names, names]
     assert bucket.counts().lists == 0
 
 
 @tight_counts
 def test_many_readers_of_one_model_take_it_from_each_other(objects, start_bucket, cluster):
-    checksums = fill(objects, 0, 8 * MIB - 20000)
+    checksums = write_dataset(objects, 0, 8 * MIB - 20000)
     bucket = start_bucket("100ms")
     members = cluster.mounted(bucket, "s3://data", count=6)
-    together(lambda member: epoch(member, checksums), members)
+    in_parallel(lambda member: read_epoch(member, checksums), members)
 
     size = total_size(objects)
     sent = [member["shared_bytes"] for member in members_of(members[0])]
-    assert settled_counts(bucket).bytes <= 1.05 * size
+    assert counts_once_idle(bucket).bytes <= 1.05 * size
     assert sum(sent) >= 5 * size
     assert max(sent) <= 3 * size
 
@@ -91,24 +91,24 @@ def test_many_readers_of_one_model_take_it_from_each_other(objects, start_bucket
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 @tight_counts
 def test_a_preload_is_spread_over_the_members(objects, start_bucket, cluster, scheme):
-    checksums = fill(objects, 900, 16 * MIB)
+    checksums = write_dataset(objects, 900, 16 * MIB)
     size = total_size(objects)
     bucket = start_bucket()
     members = cluster.start(bucket)
     assert "on 3 members, with 1 replica" in members[0].run("preload", f"{scheme}://data", "--pin")
 
     assert bucket.counts().bytes == size
-    assert all(cache_of(member)["pinned_bytes"] > size / 8 for member in members)
+    assert all(cache_status(member)["pinned_bytes"] > size / 8 for member in members)
     if scheme == "s3":
-        assert all(cache_of(member)["fetched_bytes"] > size / 8 for member in members)
+        assert all(cache_status(member)["fetched_bytes"] > size / 8 for member in members)
     members[1].run("mount", f"{scheme}://data", members[1].folder)
-    epoch(members[1], checksums)
-    assert settled_counts(bucket).bytes == 0
+    read_epoch(members[1], checksums)
+    assert counts_once_idle(bucket).bytes == 0
 
 
 @tight_counts
-def test_replicas_outlast_one_loss_after_another(objects, start_bucket, cluster):
-    checksums = fill(objects)
+def test_replicas_are_restored_and_survive_a_second_lost_member(objects, start_bucket, cluster):
+    checksums = write_dataset(objects)
     size = total_size(objects)
     bucket = start_bucket()
     first, second, third, last = cluster.start(bucket, 4, lease="2s")
@@ -116,19 +116,19 @@ def test_replicas_outlast_one_loss_after_another(objects, start_bucket, cluster)
     assert bucket.counts().bytes == size
 
     def pinned(members):
-        return sum(cache_of(member)["pinned_bytes"] for member in members)
+        return sum(cache_status(member)["pinned_bytes"] for member in members)
 
     assert pinned([first, second, third, last]) == 2 * size
     kill_daemon(first)
     wait_until(lambda: pinned([second, third, last]) == 2 * size, "the replicas to be restored")
     kill_daemon(second)
     last.run("mount", "s3://data", last.folder)
-    epoch(last, checksums)
-    assert settled_counts(bucket).bytes == 0
+    read_epoch(last, checksums)
+    assert counts_once_idle(bucket).bytes == 0
 
 
 def test_a_new_member_takes_only_its_share_and_from_its_peers(objects, start_bucket, cluster):
-    fill(objects, 1500, 0)
+    write_dataset(objects, 1500, 0)
     size = total_size(objects)
     bucket = start_bucket()
     members = cluster.start(bucket, cache_size="1GiB")
@@ -138,7 +138,7 @@ def test_a_new_member_takes_only_its_share_and_from_its_peers(objects, start_buc
     members.append(cluster.member(bucket, cache_size="1GiB"))
     wait_for_members(members)
     members[0].run("preload", "s3://data")
-    *old, new = [cache_of(member)["peer_bytes"] for member in members]
+    *old, new = [cache_status(member)["peer_bytes"] for member in members]
     assert bucket.counts().bytes == 0
     assert old == [0, 0, 0]
     assert 0.18 * size < new < 0.32 * size
@@ -146,15 +146,15 @@ def test_a_new_member_takes_only_its_share_and_from_its_peers(objects, start_buc
 
 @tight_counts
 def test_evict_and_refresh_reach_every_member(objects, start_bucket, cluster):
-    checksums = fill(objects, 30, 3 * MIB)
+    checksums = write_dataset(objects, 30, 3 * MIB)
     bucket = start_bucket()
     members = cluster.mounted(bucket, "s3://data", "--ttl", "never")
-    together(lambda member: epoch(member, checksums), members)
-    settled_counts(bucket)
+    in_parallel(lambda member: read_epoch(member, checksums), members)
+    counts_once_idle(bucket)
 
     assert "Not reached" not in members[0].run("evict", "s3://data")
-    epoch(members[2], checksums)
-    assert settled_counts(bucket).bytes == total_size(objects)
+    read_epoch(members[2], checksums)
+    assert counts_once_idle(bucket).bytes == total_size(objects)
 
     bucket.put("data/model.safetensors", b"new")
     bucket.put("data/late", b"comer")
@@ -168,9 +168,9 @@ def test_evict_and_refresh_reach_every_member(objects, start_bucket, cluster):
 
 
 @pytest.mark.parametrize("fixed_list", [False, True])
-def test_named_sources_are_the_same_on_every_member(minio, name, cluster, tmp_path, fixed_list):
-    data = noise(3 * MIB)
-    minio.fill(name, {"a/file": data, "b/file": b"other"})
+def test_named_sources_are_the_same_on_every_member(minio, unique_name, cluster, tmp_path, fixed_list):
+    data = random_bytes(3 * MIB)
+    minio.fill(unique_name, {"a/file": data, "b/file": b"other"})
     first, second, away = cluster.start(minio, fixed_list=fixed_list)
     away.run("stop")
     second.run("mount", "feedline://", second.folder, AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
@@ -178,12 +178,12 @@ def test_named_sources_are_the_same_on_every_member(minio, name, cluster, tmp_pa
     def names(member):
         return [source["name"] for source in json.loads(member.run("source", "list", "--json"))]
 
-    first.run("source", "add", "set", f"s3://{name}/a")
-    first.run("source", "add", "gone", f"s3://{name}/b")
-    fill(tmp_path / "local", 3, 0)
+    first.run("source", "add", "set", f"s3://{unique_name}/a")
+    first.run("source", "add", "gone", f"s3://{unique_name}/b")
+    write_dataset(tmp_path / "local", 3, 0)
     assert "this member's alone" in first.run("source", "add", "here", f"file://{tmp_path}/local")
     assert (second.folder / "set/file").read_bytes() == data
-    assert "is taken" in refusal(second.attempt("source", "add", "set", f"s3://{name}/b"))
+    assert "is taken" in error_line(second.try_run("source", "add", "set", f"s3://{unique_name}/b"))
     second.run("source", "remove", "gone")
     assert (names(first), names(second)) == (["here", "set"], ["set"])
     wait_until(lambda: names(away) == ["set"], "the member that was away")
@@ -194,15 +194,15 @@ def test_named_sources_are_the_same_on_every_member(minio, name, cluster, tmp_pa
     elsewhere = s3_client(variables | {"AWS_ENDPOINT_URL": away.client_environment()["AWS_ENDPOINT_URL"]})
     assert elsewhere.get_object(Bucket="set", Key="file")["Body"].read() == data
 
-    away.run("source", "add", "set", f"s3://{name}/b", "--replace")
+    away.run("source", "add", "set", f"s3://{unique_name}/b", "--replace")
     assert client_of(first).get_object(Bucket="set", Key="file")["Body"].read() == b"other"
     assert (second.folder / "set/file").read_bytes() == b"other"
 
 
-def test_named_sources_outlive_all_members_in_etcd_but_not_in_the_clear(minio, name, cluster):
-    minio.fill(name, {"file": b"bytes"})
+def test_named_sources_are_encrypted_in_etcd_and_outlive_all_members(minio, unique_name, cluster):
+    minio.fill(unique_name, {"file": b"bytes"})
     (first,) = cluster.start(minio, 1)
-    first.run("source", "add", "kept", f"s3://{name}")
+    first.run("source", "add", "kept", f"s3://{unique_name}")
 
     def stored():
         return cluster.etcd.run("get", "--prefix", f"/feedline/{cluster.name}/")
@@ -218,13 +218,15 @@ def test_named_sources_outlive_all_members_in_etcd_but_not_in_the_clear(minio, n
     assert (later.folder / "file").read_bytes() == b"bytes"
 
 
-def test_a_real_bucket_takes_the_requests_that_members_lend(minio, name, cluster):
-    files = {f"part {number}+é": noise(100_000, number) for number in range(40)} | {"large": noise(20 * MIB)}
-    minio.fill(name, files)
+def test_a_real_bucket_accepts_requests_that_one_member_signs_for_another(minio, unique_name, cluster):
+    files = {f"part {number}+é": random_bytes(100_000, number) for number in range(40)} | {
+        "large": random_bytes(20 * MIB)
+    }
+    minio.fill(unique_name, files)
     reader, *others = cluster.start(minio)
-    reader.run("mount", f"s3://{name}", reader.folder)
-    epoch(reader, {key: zlib.crc32(data) for key, data in files.items()})
-    assert all(cache_of(other)["fetched_bytes"] > 0 for other in others)
+    reader.run("mount", f"s3://{unique_name}", reader.folder)
+    read_epoch(reader, {key: zlib.crc32(data) for key, data in files.items()})
+    assert all(cache_status(other)["fetched_bytes"] > 0 for other in others)
 
 
 @pytest.mark.parametrize(
@@ -239,15 +241,15 @@ def test_a_real_bucket_takes_the_requests_that_members_lend(minio, name, cluster
         ({"lease": "1s"}, "is not between"),
     ],
 )
-def test_joining_names_what_is_missing(bucket, cluster, settings, cause):
-    message = refusal(cluster.member(bucket, **settings).attempt("serve"), 2)
+def test_joining_a_cluster_reports_missing_or_bad_settings(bucket, cluster, settings, cause):
+    message = error_line(cluster.member(bucket, **settings).try_run("serve"), 2)
     assert cause in message
     assert "hush" not in message
 
 
 def test_replicas_need_a_cluster_and_a_number(objects, start_bucket, start_daemon):
-    fill(objects, 3, 0)
+    write_dataset(objects, 3, 0)
     daemon = start_daemon(start_bucket())
-    assert "in no cluster" in refusal(daemon.attempt("preload", "s3://data", "--replicas", "2"), 2)
-    assert "is not a number" in refusal(daemon.attempt("preload", "s3://data", "--replicas", "0"), 2)
+    assert "in no cluster" in error_line(daemon.try_run("preload", "s3://data", "--replicas", "2"), 2)
+    assert "is not a number" in error_line(daemon.try_run("preload", "s3://data", "--replicas", "0"), 2)
     assert daemon.status()["cluster"] == {"members": [], "problem": None}

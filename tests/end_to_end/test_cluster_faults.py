@@ -9,16 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from members import Network, cache_of, epoch, fill, frozen, relay
-from rig.cluster import Etcd, members_of, wait_for_members
-from rig.programs import free_ports, sealed_environment, tool, wait_until
+from harness.cluster import Etcd, members_of, wait_for_members
+from harness.programs import free_ports, installed_program, isolated_environment, wait_until
+from members import Network, cache_status, frozen, read_epoch, relay, write_dataset
 from support import (
     MIB,
-    error_of,
+    counts_once_idle,
+    errno_of,
     kill_daemon,
     kill_worker,
-    need_root,
-    settled_counts,
+    require_root,
     tight_counts,
     total_size,
     web_server,
@@ -31,7 +31,7 @@ def problems_of(member):
 
 @pytest.fixture
 def dataset(objects):
-    return fill(objects, 300, 64 * MIB)
+    return write_dataset(objects, 300, 64 * MIB)
 
 
 def preloaded(members):
@@ -41,7 +41,7 @@ def preloaded(members):
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen", "worker killed"])
-def test_a_member_fails_in_mid_read(dataset, bucket, cluster, fault):
+def test_a_read_survives_the_failure_of_a_peer(dataset, bucket, cluster, fault):
     reader, victim, _ = members = preloaded(cluster.start(bucket))
     with ExitStack() as stack, (reader.folder / "model.safetensors").open("rb") as model:
         start = model.read(100)
@@ -50,62 +50,62 @@ def test_a_member_fails_in_mid_read(dataset, bucket, cluster, fault):
         else:
             (kill_daemon if fault == "killed" else kill_worker)(victim)
         assert zlib.crc32(start + model.read()) == dataset["model.safetensors"]
-        epoch(reader, dataset)
+        read_epoch(reader, dataset)
         assert len(problems_of(reader)) == 1 or fault == "worker killed"
     wait_for_members(members)
 
 
-def test_a_member_with_a_damaged_disk_mends_it(dataset, bucket, cluster):
+def test_a_member_repairs_its_damaged_disk_cache(dataset, bucket, cluster):
     reader, victim, _ = preloaded(cluster.start(bucket))
     for number, path in enumerate(sorted((victim.home / "cache/data").rglob("*"))):
         with path.open("r+b") as file:
             for offset in range(number, path.stat().st_size, 30_011):
                 file.seek(offset)
                 file.write(b"damage")
-    epoch(reader, dataset)
+    read_epoch(reader, dataset)
     assert problems_of(reader) == []
     assert "is damaged" in victim.log()
 
 
-def test_a_member_whose_bytes_arrive_wrong_is_left_out(dataset, bucket, cluster):
-    def garble(piece):
+def test_a_member_that_sends_corrupt_bytes_is_excluded(dataset, bucket, cluster):
+    def flip_a_bit(piece):
         return piece if len(piece) < 15_000 else piece[:9000] + bytes([piece[9000] ^ 1]) + piece[9001:]
 
     listener = socket.create_server(("127.0.0.1", 0))
     (port,) = free_ports(1)
-    liar = cluster.member(
+    corrupting_member = cluster.member(
         bucket, listen=f"127.0.0.1:{port}", advertise=f"127.0.0.1:{listener.getsockname()[1]}"
     )
-    members = [cluster.member(bucket), liar]
-    with relay(listener, port, garble):
+    members = [cluster.member(bucket), corrupting_member]
+    with relay(listener, port, flip_a_bit):
         wait_for_members(members)
         reader, _ = preloaded(members)
-        epoch(reader, dataset)
+        read_epoch(reader, dataset)
         assert problems_of(reader) == ["it sends wrong bytes"]
 
 
-def test_reads_go_on_among_the_members_without_etcd(own_etcd, dataset, bucket, cluster):
-    cluster.etcd = own_etcd
+def test_reads_go_on_among_the_members_without_etcd(private_etcd, dataset, bucket, cluster):
+    cluster.etcd = private_etcd
     members = cluster.start(bucket, lease="2s")
     members[0].run("preload", "s3://data")
-    own_etcd.stop()
+    private_etcd.stop()
     wait_until(lambda: members[1].status()["cluster"]["problem"], "the loss to show")
     bucket.counts()
     members[1].run("mount", "s3://data", members[1].folder)
-    epoch(members[1], dataset)
-    assert settled_counts(bucket).bytes == 0
+    read_epoch(members[1], dataset)
+    assert counts_once_idle(bucket).bytes == 0
 
     newcomer = cluster.member(bucket)
     newcomer.run("mount", "s3://data", newcomer.folder)
-    epoch(newcomer, dataset)
-    own_etcd.start()
+    read_epoch(newcomer, dataset)
+    private_etcd.start()
     wait_for_members([*members, newcomer])
 
 
 @pytest.fixture
 def two_sites(dataset, bucket, tmp_path):
     """Two networks with a cable between them. Each has its own way to the bucket, and the first has etcd."""
-    need_root()
+    require_root()
     with ExitStack() as stack:
         sites = [stack.enter_context(closing(Network())) for _ in range(2)]
         sites[0].ip(f"link add cable type veth peer name cable netns {sites[1].pid}")
@@ -118,7 +118,7 @@ def two_sites(dataset, bucket, tmp_path):
         etcd = stack.enter_context(
             Etcd(tmp_path / "etcd", "servers", host=sites[0].host, prefix=sites[0].prefix)
         )
-        yield sites, etcd, SimpleNamespace(environment=sealed_environment("http://198.51.100.1:9000"))
+        yield sites, etcd, SimpleNamespace(environment=isolated_environment("http://198.51.100.1:9000"))
 
 
 def test_a_partition_costs_no_error_on_either_side(two_sites, dataset, cluster):
@@ -129,62 +129,64 @@ def test_a_partition_costs_no_error_on_either_side(two_sites, dataset, cluster):
         members[-1].program[:0] = site.prefix
     wait_for_members(members)
     preloaded(members)
-    assert all(cache_of(member)["fetched_bytes"] > 0 for member in members)
+    assert all(cache_status(member)["fetched_bytes"] > 0 for member in members)
     members[2].run("mount", "s3://data", members[2].folder)
 
     # With no address, the far end drops what arrives, and says nothing.
     far.ip("address flush dev cable")
-    epoch(members[0], dataset)
-    epoch(members[2], dataset)
+    read_epoch(members[0], dataset)
+    read_epoch(members[2], dataset)
     wait_until(lambda: len(members_of(members[0])) == 2, "the lease to run out")
     far.ip(f"address add {far.host}/24 dev cable")
     wait_for_members(members)
 
 
 @pytest.mark.parametrize("fixed_list", [False, True])
-def test_a_wrong_token_gets_nothing(objects, dataset, bucket, cluster, fixed_list):
+def test_a_member_with_a_wrong_token_gets_no_data_and_no_sources(
+    objects, dataset, bucket, cluster, fixed_list
+):
     members = cluster.start(bucket, 2, fixed_list=fixed_list)
     members[0].run("preload", "s3://data")
     members[0].run("source", "add", "private", "s3://data")
     how = {"cluster": "", "peers": members[0].environment["FEEDLINE_PEERS"]} if fixed_list else {}
-    stranger = cluster.member(bucket, token="a guess", **how)
-    stranger.run("mount", "s3://data", stranger.folder)
-    epoch(stranger, dataset)
+    wrong_token_member = cluster.member(bucket, token="a guess", **how)
+    wrong_token_member.run("mount", "s3://data", wrong_token_member.folder)
+    read_epoch(wrong_token_member, dataset)
 
-    assert problems_of(stranger) == ["it has another FEEDLINE_TOKEN"] * 2
-    assert stranger.run("source", "list") == ""
-    assert cache_of(stranger)["fetched_bytes"] == total_size(objects)
-    assert [cache_of(member)["shared_bytes"] for member in members] == [0, 0]
+    assert problems_of(wrong_token_member) == ["it has another FEEDLINE_TOKEN"] * 2
+    assert wrong_token_member.run("source", "list") == ""
+    assert cache_status(wrong_token_member)["fetched_bytes"] == total_size(objects)
+    assert [cache_status(member)["shared_bytes"] for member in members] == [0, 0]
 
 
 def test_a_request_without_the_token_or_of_another_protocol_is_told_so(bucket, cluster):
     (member,) = cluster.start(bucket, 1)
 
-    def answer(path, headers):
+    def post(path, headers):
         with closing(http.client.HTTPConnection(member.environment["FEEDLINE_LISTEN"])) as connection:
             connection.request("POST", path, b"hello", headers)
             response = connection.getresponse()
             return response.status, response.read().decode().strip()
 
-    clients = member.client_environment()["FEEDLINE_CLIENT_TOKEN"]
-    assert answer("/-/peer/1", {}) == (401, "the token is wrong")
-    assert answer("/-/peer/1", {"x-feedline-proof": clients}) == (401, "the token is wrong")
-    assert answer("/-/peer/2", {}) == (426, "this member speaks protocol 1")
+    client_token = member.client_environment()["FEEDLINE_CLIENT_TOKEN"]
+    assert post("/-/peer/1", {}) == (401, "the token is wrong")
+    assert post("/-/peer/1", {"x-feedline-proof": client_token}) == (401, "the token is wrong")
+    assert post("/-/peer/2", {}) == (426, "this member speaks protocol 1")
 
 
-def test_members_of_another_protocol_are_named_and_left_alone(dataset, bucket, cluster):
+def test_members_of_another_protocol_are_reported_and_not_used(dataset, bucket, cluster):
     with web_server(lambda _: (426, {}, b"this member speaks protocol 2")) as url:
         listed = cluster.member(bucket, cluster="", peers=url.removeprefix("http://"))
         cluster.etcd.run("put", f"/feedline/{cluster.name}/all/members/later", f"2 {url}\nanything")
         for member in (listed, cluster.member(bucket)):
             member.run("mount", "s3://data", member.folder)
-            epoch(member, dataset)
+            read_epoch(member, dataset)
             (problem,) = problems_of(member)
             assert "protocol 2" in problem
 
 
 def test_a_member_reads_through_its_peers_only_what_the_source_lets_it(objects, start_bucket, cluster):
-    checksums = fill(objects, 30, 20 * MIB)
+    checksums = write_dataset(objects, 30, 20 * MIB)
     bucket = start_bucket()
     owner, other = cluster.start(bucket, 2)
     owner.run("preload", "s3://data")
@@ -192,36 +194,37 @@ def test_a_member_reads_through_its_peers_only_what_the_source_lets_it(objects, 
     key = {"AWS_ACCESS_KEY_ID": "other", "AWS_SECRET_ACCESS_KEY": "other-secret"}
     other.run("mount", "s3://data", other.folder, "--ttl", "never", **key)
     allowed = dict(list(checksums.items())[:30:3])
-    epoch(other, allowed)
-    assert settled_counts(bucket).bytes == 0
+    read_epoch(other, allowed)
+    assert counts_once_idle(bucket).bytes == 0
 
     # It still knows the names, and its peer still has the bytes.
     bucket.faults(keys="local")
-    assert {error_of((other.folder / name).read_bytes) for name in checksums.keys() - allowed} == {"EACCES"}
-    assert "InvalidAccessKeyId" in other.attempt("preload", "s3://data", **key).stderr
+    assert {errno_of((other.folder / name).read_bytes) for name in checksums.keys() - allowed} == {"EACCES"}
+    assert "InvalidAccessKeyId" in other.try_run("preload", "s3://data", **key).stderr
 
 
 @tight_counts
-def test_members_speak_tls_and_trust_only_their_authority(objects, dataset, bucket, cluster, certificate):
+def test_members_use_tls_and_trust_only_their_ca(objects, dataset, bucket, cluster, certificate):
     tls = {"tls_cert": str(certificate[0]), "tls_key": str(certificate[1])}
     members = preloaded(cluster.start(bucket, 2, tls_ca=str(certificate[0]), **tls))
-    epoch(members[0], dataset)
-    assert settled_counts(bucket).bytes == total_size(objects)
+    read_epoch(members[0], dataset)
+    assert counts_once_idle(bucket).bytes == total_size(objects)
     assert all(member["address"].startswith("https://") for member in members_of(members[0]))
 
-    doubter = cluster.member(bucket, **tls)
-    doubter.run("source", "list")
+    member_without_ca = cluster.member(bucket, **tls)
+    member_without_ca.run("source", "list")
     wait_until(
-        lambda: ["certificate" in problem for problem in problems_of(doubter)] == [True] * 2, "the refusal"
+        lambda: ["certificate" in problem for problem in problems_of(member_without_ca)] == [True] * 2,
+        "the refusal",
     )
 
 
 @pytest.fixture
-def guarded_etcd(tmp_path):
+def secured_etcd(tmp_path):
     """It asks for a certificate and a password. Its gateway takes no certificate that has a common name."""
     certificate, key = str(tmp_path / "etcd.pem"), str(tmp_path / "etcd.key")
     command = [
-        tool("clients", "openssl"),
+        installed_program("clients", "openssl"),
         "req",
         "-x509",
         "-newkey",
@@ -249,12 +252,12 @@ def guarded_etcd(tmp_path):
         yield etcd
 
 
-def test_etcd_with_tls_and_a_password(guarded_etcd, bucket, cluster):
-    cluster.etcd = guarded_etcd
-    dead_and_alive = f" ETCD://127.0.0.1:{free_ports(1)[0]}, {guarded_etcd.address}/Team/ "
+def test_members_join_through_an_etcd_with_tls_and_a_password(secured_etcd, bucket, cluster):
+    cluster.etcd = secured_etcd
+    dead_and_alive = f" ETCD://127.0.0.1:{free_ports(1)[0]}, {secured_etcd.address}/Team/ "
     members = [cluster.member(bucket, cluster=dead_and_alive, lease="2s") for _ in range(4)]
     for member, login in zip(members, ["member:open:sesame"] * 2 + ["member:wrong", ""], strict=True):
-        member.environment |= guarded_etcd.variables | {"ETCDCTL_USER": login}
+        member.environment |= secured_etcd.variables | {"ETCDCTL_USER": login}
     wait_for_members(members[:2])
     for refused in members[2:]:
         refused.run("source", "list")
@@ -263,9 +266,9 @@ def test_etcd_with_tls_and_a_password(guarded_etcd, bucket, cluster):
         )
 
     # A restart makes etcd forget its tokens.
-    guarded_etcd.stop()
-    guarded_etcd.variables["ETCDCTL_USER"] = "root:root"
-    guarded_etcd.start()
+    secured_etcd.stop()
+    secured_etcd.variables["ETCDCTL_USER"] = "root:root"
+    secured_etcd.start()
     members[3].run("stop")
     members[3].environment["ETCDCTL_USER"] = "member:open:sesame"
     wait_for_members([*members[:2], members[3]])

@@ -14,26 +14,26 @@ from contextlib import suppress
 
 import pytest
 
-from members import frozen, together
-from rig.cluster import members_of, wait_for_members
-from rig.programs import wait_until
-from support import client_of, error_of, kill_daemon, kill_worker, objects_in
+from harness.cluster import members_of, wait_for_members
+from harness.programs import wait_until
+from members import frozen, in_parallel
+from support import client_of, errno_of, kill_daemon, kill_worker, objects_in
 
 
 @pytest.fixture
-def start_pair(minio, name, cluster):
-    minio.fill(name, {"work/lock": b"", "work/data": b"first"})
+def start_pair(minio, unique_name, cluster):
+    minio.fill(unique_name, {"work/lock": b"", "work/data": b"first"})
     return lambda **settings: cluster.mounted(
-        minio, f"s3://{name}/work", "--read-write", "--ttl", "never", count=2, **settings
+        minio, f"s3://{unique_name}/work", "--read-write", "--ttl", "never", count=2, **settings
     )
 
 
 def try_flock(path, mode=fcntl.LOCK_EX):
     with path.open("rb") as file:
-        return error_of(lambda: fcntl.flock(file, mode | fcntl.LOCK_NB))
+        return errno_of(lambda: fcntl.flock(file, mode | fcntl.LOCK_NB))
 
 
-def shows(path, data):
+def wait_for_content(path, data):
     """Until the notice arrives, the path may be missing, or lead to a version that is gone."""
 
     def has_it():
@@ -54,21 +54,21 @@ def test_changes_show_on_the_others_whatever_the_ttl(start_pair, fixed_list):
     assert not (there / "new").exists()
 
     (here / "data").write_bytes(b"second")
-    shows(there / "data", b"second")
+    wait_for_content(there / "data", b"second")
     (here / "new/deep").mkdir(parents=True)
     (here / "new/deep/file").write_bytes(b"born")
-    shows(there / "new/deep/file", b"born")
+    wait_for_content(there / "new/deep/file", b"born")
     (there / "new/deep/theirs").write_bytes(b"reply")
     wait_until((here / "new/deep/theirs").exists, "the reply", 10)
     (here / "new").rename(here / "moved")
-    shows(there / "moved/deep/theirs", b"reply")
+    wait_for_content(there / "moved/deep/theirs", b"reply")
     (here / "data").unlink()
     wait_until(lambda: sorted(os.listdir(there)) == ["lock", "moved"], "the deletions", 10)
 
 
-def test_a_write_at_one_endpoint_shows_in_another_members_mount(start_pair, name):
+def test_a_write_at_one_endpoint_shows_in_another_members_mount(start_pair, unique_name):
     first, second = start_pair()
-    first.run("source", "add", "work", f"s3://{name}/work", "--read-write")
+    first.run("source", "add", "work", f"s3://{unique_name}/work", "--read-write")
     assert sorted(os.listdir(second.folder)) == ["data", "lock"]
     client_of(first).put_object(Bucket="work", Key="a/b/file", Body=b"bytes")
     wait_until((second.folder / "a/b/file").exists, "the object", 10)
@@ -92,11 +92,11 @@ def test_flock_holds_across_machines_and_a_workers_death(start_pair):
     assert waiter.wait() == 0
 
 
-def test_ranges_hold_across_machines(start_pair):
+def test_byte_range_locks_hold_across_machines(start_pair):
     here, there = (member.folder / "data" for member in start_pair())
 
     def try_range(file, start, length):
-        return error_of(lambda: fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start))
+        return errno_of(lambda: fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start))
 
     with here.open("r+b") as ours, there.open("r+b") as theirs:
         fcntl.lockf(ours, fcntl.LOCK_EX, 30, 0)
@@ -117,13 +117,13 @@ def test_ranges_hold_across_machines(start_pair):
         assert try_range(theirs, 0, 0) is None
 
     with here.open("r+b") as ours, there.open("r+b") as theirs:
-        with here.open("r+b") as described:
-            fcntl.fcntl(described, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
+        with here.open("r+b") as ofd_holder:
+            fcntl.fcntl(ofd_holder, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
             assert (try_range(ours, 0, 1), try_range(theirs, 0, 1)) == ("EAGAIN", "EAGAIN")
         fcntl.lockf(theirs, fcntl.LOCK_EX)
 
 
-COUNT = """
+COUNTER_SCRIPT = """
 import fcntl, os, sys, time
 folder, how = sys.argv[1:]
 def add(file):
@@ -151,11 +151,11 @@ for _ in range(8):
 
 
 @pytest.mark.parametrize("how", ["lock file", "the file itself", "append"])
-def test_no_update_under_a_lock_is_lost(start_pair, minio, name, how):
+def test_no_update_under_a_lock_is_lost(start_pair, minio, unique_name, how):
     members = start_pair()
-    counters = [python(COUNT, member.folder, how) for member in members * 2]
+    counters = [python(COUNTER_SCRIPT, member.folder, how) for member in members * 2]
     assert [counter.wait() for counter in counters] == [0] * 4
-    found = objects_in(minio, name)
+    found = objects_in(minio, unique_name)
     assert found["work/count"].decode().split() == [
         "line" if how == "append" else str(line) for line in range(32)
     ]
@@ -163,7 +163,7 @@ def test_no_update_under_a_lock_is_lost(start_pair, minio, name, how):
 
 
 @pytest.mark.parametrize("theirs", [b"a longer one", b"1st"])
-def test_a_lock_brings_an_open_file_up_to_date(start_pair, minio, name, theirs):
+def test_a_lock_brings_an_open_file_up_to_date(start_pair, minio, unique_name, theirs):
     here, there = (member.folder / "data" for member in start_pair())
     with here.open("ab", buffering=0) as log, here.open("rb", buffering=0) as reader:
         assert reader.read() == b"first"
@@ -172,10 +172,10 @@ def test_a_lock_brings_an_open_file_up_to_date(start_pair, minio, name, theirs):
         log.write(b", and")
         log.write(b" mine")
         assert os.pread(reader.fileno(), 100, 0) == theirs + b", and mine"
-    assert objects_in(minio, name)["work/data"] == theirs + b", and mine"
+    assert objects_in(minio, unique_name)["work/data"] == theirs + b", and mine"
 
 
-def test_one_machine_wins_each_exclusive_creation(start_pair, minio, name):
+def test_one_machine_wins_each_exclusive_creation(start_pair, minio, unique_name):
     members = start_pair()
 
     def compete(member):
@@ -189,15 +189,15 @@ def test_one_machine_wins_each_exclusive_creation(start_pair, minio, name):
                 pass
         return won
 
-    first, second = together(compete, members)
+    first, second = in_parallel(compete, members)
     assert sorted(first + second) == list(range(20))
-    assert not [key for key in objects_in(minio, name) if "conflict" in key]
+    assert not [key for key in objects_in(minio, unique_name) if "conflict" in key]
 
     # A name that never reached the bucket is free again.
     (members[0].folder / "brief").open("x").close()
     (members[0].folder / "brief").unlink()
     wait_until(
-        lambda: error_of(lambda: (members[1].folder / "brief").open("x").close()) is None, "the name", 10
+        lambda: errno_of(lambda: (members[1].folder / "brief").open("x").close()) is None, "the name", 10
     )
 
 
@@ -209,7 +209,7 @@ def rename_without_replacing(old, new):
 
 
 @pytest.mark.parametrize("call", ["mkdir", "rename", "symlink"])
-def test_one_machine_wins_each_name_and_the_other_sees_it(start_pair, minio, name, call):
+def test_one_machine_wins_each_name_and_the_other_sees_it(start_pair, minio, unique_name, call):
     members = start_pair()
     start = threading.Barrier(len(members), timeout=60)
 
@@ -230,34 +230,34 @@ def test_one_machine_wins_each_name_and_the_other_sees_it(start_pair, minio, nam
             assert os.path.lexists(claim)
         return won
 
-    first, second = together(compete, members)
+    first, second = in_parallel(compete, members)
     assert sorted(first + second) == list(range(8))
-    assert not [key for key in objects_in(minio, name) if "conflict" in key]
+    assert not [key for key in objects_in(minio, unique_name) if "conflict" in key]
 
 
 @pytest.mark.parametrize("how", ["header written last", "only truncated", "closed after the unlock"])
-def test_nothing_that_was_written_under_a_lost_lock_is_committed(start_pair, minio, name, how):
+def test_nothing_that_was_written_under_a_lost_lock_is_committed(start_pair, minio, unique_name, how):
     first, second = start_pair(lease="2s")
     with (first.folder / "log").open("w", buffering=1) as log:
         log.write("opened before the lock\n")
         with (first.folder / "lock").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            draft = os.open(first.folder / "data", os.O_WRONLY | os.O_TRUNC)
+            descriptor = os.open(first.folder / "data", os.O_WRONLY | os.O_TRUNC)
             if how != "only truncated":
-                os.write(draft, b"stale")
+                os.write(descriptor, b"stale")
             with frozen(first), (second.folder / "lock").open("rb") as successor:
                 fcntl.flock(successor, fcntl.LOCK_EX)
             wait_until(lambda: len(members_of(second)) == 2, "the holder's return")
             if how == "header written last":
-                assert error_of(lambda: os.fsync(draft)) == "EIO"
+                assert errno_of(lambda: os.fsync(descriptor)) == "EIO"
             if how == "only truncated":
-                os.close(draft)
+                os.close(descriptor)
                 wait_until(lambda: first.status()["uploads"]["notices"], "the notice", 10)
             fcntl.flock(lock, fcntl.LOCK_UN)
         if how != "only truncated":
-            os.pwrite(draft, b"S", 0)
-            assert error_of(lambda: os.close(draft)) == "EIO"
-    assert objects_in(minio, name) == {
+            os.pwrite(descriptor, b"S", 0)
+            assert errno_of(lambda: os.close(descriptor)) == "EIO"
+    assert objects_in(minio, unique_name) == {
         "work/data": b"first",
         "work/lock": b"",
         "work/log": b"opened before the lock\n",
@@ -279,21 +279,21 @@ def test_a_dead_holders_lock_is_released(start_pair):
     first.run("mount", f"file://{second.home}", first.folder)
 
 
-def test_a_holder_that_was_cut_off_cannot_overwrite_its_successors_work(start_pair, minio, name):
+def test_a_holder_that_was_cut_off_cannot_overwrite_its_successors_work(start_pair, minio, unique_name):
     first, second = start_pair(lease="2s")
     with (first.folder / "lock").open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        draft = os.open(first.folder / "data", os.O_WRONLY)
-        os.write(draft, b"stale")
+        descriptor = os.open(first.folder / "data", os.O_WRONLY)
+        os.write(descriptor, b"stale")
         with frozen(first), (second.folder / "lock").open("rb") as successor:
             fcntl.flock(successor, fcntl.LOCK_EX)
             (second.folder / "data").write_bytes(b"successor")
         wait_until(lambda: len(members_of(second)) == 2, "the holder's return")
 
-        assert error_of(lambda: os.close(draft)) == "EIO"
-        assert error_of(lambda: (first.folder / "data").write_bytes(b"again")) == "EIO"
-        assert error_of((first.folder / "data").unlink) == "EIO"
-        assert objects_in(minio, name) == {"work/data": b"successor", "work/lock": b""}
+        assert errno_of(lambda: os.close(descriptor)) == "EIO"
+        assert errno_of(lambda: (first.folder / "data").write_bytes(b"again")) == "EIO"
+        assert errno_of((first.folder / "data").unlink) == "EIO"
+        assert objects_in(minio, unique_name) == {"work/data": b"successor", "work/lock": b""}
 
         # Another job on that machine has lost nothing.
         assert (
@@ -304,27 +304,27 @@ def test_a_holder_that_was_cut_off_cannot_overwrite_its_successors_work(start_pa
             ).wait()
             == 0
         )
-    wait_until(lambda: error_of(lambda: (first.folder / "after").write_bytes(b"x")) is None, "the lock's end")
-    shows(first.folder / "data", b"successor")
+    wait_until(lambda: errno_of(lambda: (first.folder / "after").write_bytes(b"x")) is None, "the lock's end")
+    wait_for_content(first.folder / "data", b"successor")
 
 
-def test_without_etcd_writes_go_on_and_locks_wait(own_etcd, start_pair, cluster):
-    cluster.etcd = own_etcd
+def test_without_etcd_writes_go_on_and_locks_wait(private_etcd, start_pair, cluster):
+    cluster.etcd = private_etcd
     first, second = start_pair(lease="2s")
     with (first.folder / "lock").open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        own_etcd.stop()
+        private_etcd.stop()
         waiter = subprocess.Popen(["flock", second.folder / "lock", "true"])
         (second.folder / "data").write_bytes(b"second")
-        shows(first.folder / "data", b"second")
+        wait_for_content(first.folder / "data", b"second")
         time.sleep(2.5)  # Longer than a lease.
-        own_etcd.start()
+        private_etcd.start()
         (first.folder / "data").write_bytes(b"still mine")
         assert waiter.poll() is None
     assert waiter.wait() == 0
 
 
-PREPARE = """
+PREPARE_SCRIPT = """
 import os, sys, time
 import datasets
 from datasets.packaged_modules.csv.csv import Csv
@@ -345,7 +345,7 @@ def test_two_machines_prepare_a_dataset_once(start_pair, tmp_path):
     (tmp_path / "rows.csv").write_text("number\n" + "".join(f"{number}\n" for number in range(1000)))
     jobs = [
         python(
-            PREPARE,
+            PREPARE_SCRIPT,
             tmp_path / "rows.csv",
             env=member.environment | {"HF_HOME": str(member.folder / "hf"), "HF_DATASETS_OFFLINE": "1"},
             stdin=subprocess.PIPE,
@@ -354,5 +354,5 @@ def test_two_machines_prepare_a_dataset_once(start_pair, tmp_path):
         for member in members
     ]
     assert [job.stdout.readline() for job in jobs] == ["ready\n"] * 2
-    outputs = together(lambda job: job.communicate("\n")[0].split(), jobs)
+    outputs = in_parallel(lambda job: job.communicate("\n")[0].split(), jobs)
     assert sorted(outputs) == [["499500"], ["prepared", "499500"]]

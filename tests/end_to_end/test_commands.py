@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig.programs import wait_until
+from harness.programs import wait_until
 from servers import free_ports
-from support import MIB, error_of, is_gone, refusal
+from support import MIB, errno_of, error_line, has_exited
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def _one_object(bucket):
 
 
 def test_status_and_stop_start_no_daemon(daemon):
-    assert "no daemon" in refusal(daemon.attempt("status"))
+    assert "no daemon" in error_line(daemon.try_run("status"))
     daemon.run("stop")
     assert not daemon.home.exists()
 
@@ -37,19 +37,19 @@ def test_stop_unmounts_and_leaves_no_process(daemon, folder):
     assert str(folder) in daemon.run("status")
     assert stat.S_IMODE((daemon.home / "control.sock").stat().st_mode) == 0o600
     with (folder / "file").open():
-        assert "in use" in refusal(daemon.attempt("unmount", folder))
+        assert "in use" in error_line(daemon.try_run("unmount", folder))
         daemon.run("stop")
     assert os.listdir(folder) == []
-    assert is_gone(status["pid"])
-    wait_until(lambda: is_gone(status["supervisor_pid"]), "the supervisor's exit", limit=5)
+    assert has_exited(status["pid"])
+    wait_until(lambda: has_exited(status["supervisor_pid"]), "the supervisor's exit", timeout=5)
 
 
 def test_serve_runs_in_the_foreground_and_only_once(daemon, folder):
     with subprocess.Popen(
         [*daemon.program, "serve"], env=daemon.environment, stderr=subprocess.DEVNULL
     ) as server:
-        wait_until(lambda: daemon.attempt("status").returncode == 0, "the daemon")
-        assert "already runs" in refusal(daemon.attempt("serve"))
+        wait_until(lambda: daemon.try_run("status").returncode == 0, "the daemon")
+        assert "already runs" in error_line(daemon.try_run("serve"))
         daemon.run("mount", "s3://data", folder)
         assert daemon.status()["supervisor_pid"] == server.pid
         server.terminate()
@@ -63,7 +63,7 @@ def test_commands_at_once_start_one_daemon(daemon, folder):
     assert len(daemon.status()["mounts"]) == 8
 
 
-def test_a_variable_counts_before_the_file(daemon):
+def test_an_environment_variable_overrides_the_config_file(daemon):
     daemon.home.mkdir()
     (daemon.home / "config.toml").write_bytes(b'Cache_Size = " 64 mib "\r\ncache-dir = "elsewhere/"\r\n')
     daemon.run("restart")
@@ -89,20 +89,20 @@ def test_a_variable_counts_before_the_file(daemon):
     ],
 )
 def test_bad_input_gives_one_error_and_no_mount(daemon, folder, arguments, variables, status, cause):
-    assert cause in refusal(
-        daemon.attempt("mount", arguments[0], folder, *arguments[1:], **variables), status
+    assert cause in error_line(
+        daemon.try_run("mount", arguments[0], folder, *arguments[1:], **variables), status
     )
     assert not folder.exists()
 
 
-def test_an_endpoint_that_refuses_or_is_silent_is_named(daemon, folder):
+def test_an_endpoint_that_refuses_or_never_responds_is_reported(daemon, folder):
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor() as pool:
         ports = [silent.getsockname()[1], *free_ports(1)]
         endpoints = [f"http://127.0.0.1:{port}" for port in ports]
         for done in pool.map(
-            lambda url: daemon.attempt("mount", "s3://data", folder, AWS_ENDPOINT_URL=url), endpoints
+            lambda url: daemon.try_run("mount", "s3://data", folder, AWS_ENDPOINT_URL=url), endpoints
         ):
-            assert "Check the endpoint" in refusal(done)
+            assert "Check the endpoint" in error_line(done)
     assert not folder.exists()
 
 
@@ -112,15 +112,15 @@ def test_a_wrong_region_is_corrected(bucket, daemon, folder):
     assert (folder / "file").read_bytes() == b"bytes"
 
 
-def test_unfit_mount_points_are_refused(daemon, folder, tmp_path):
+def test_invalid_mount_points_are_refused(daemon, folder, tmp_path):
     daemon.run("mount", "s3://data", folder)
-    assert "already mounted" in refusal(daemon.attempt("mount", "s3://data", folder))
+    assert "already mounted" in error_line(daemon.try_run("mount", "s3://data", folder))
     (tmp_path / "file").touch()
-    assert "not a folder" in refusal(daemon.attempt("mount", "s3://data", tmp_path / "file"))
-    assert "own folder" in refusal(daemon.attempt("mount", "s3://data", tmp_path))
-    assert "into itself" in refusal(daemon.attempt("mount", f"file://{tmp_path}", tmp_path / "inside"))
-    assert "not a mount" in refusal(daemon.attempt("unmount", tmp_path))
-    assert "in no mount" in refusal(daemon.attempt("evict", tmp_path))
+    assert "not a folder" in error_line(daemon.try_run("mount", "s3://data", tmp_path / "file"))
+    assert "own folder" in error_line(daemon.try_run("mount", "s3://data", tmp_path))
+    assert "into itself" in error_line(daemon.try_run("mount", f"file://{tmp_path}", tmp_path / "inside"))
+    assert "not a mount" in error_line(daemon.try_run("unmount", tmp_path))
+    assert "in no mount" in error_line(daemon.try_run("evict", tmp_path))
     assert len(daemon.status()["mounts"]) == 1
 
 
@@ -128,7 +128,7 @@ def test_unfit_mount_points_are_refused(daemon, folder, tmp_path):
 def test_a_mount_left_by_a_killed_daemon_is_cleared(daemon, folder, command):
     daemon.run("mount", "s3://data", folder)
     os.kill(daemon.status()["supervisor_pid"], signal.SIGKILL)
-    wait_until(lambda: error_of(lambda: os.statvfs(folder)) == "ENOTCONN", "the mount to die")
+    wait_until(lambda: errno_of(lambda: os.statvfs(folder)) == "ENOTCONN", "the mount to die")
     daemon.run(command, *(["s3://data"] if command == "mount" else []), f"{folder}/")
     assert os.listdir(folder) == (["file"] if command == "mount" else [])
 
@@ -143,7 +143,7 @@ def test_mounts_past_the_limit_are_refused(daemon, folder, objects):
     (objects / "file").touch()
     for number in range(256):
         daemon.run("mount", f"file://{objects}", folder / str(number))
-    assert "at most 256" in refusal(daemon.attempt("mount", f"file://{objects}", folder / "more"))
+    assert "at most 256" in error_line(daemon.try_run("mount", f"file://{objects}", folder / "more"))
 
 
 def test_doctor_says_what_works_and_what_to_do(bucket, daemon):
@@ -151,7 +151,7 @@ def test_doctor_says_what_works_and_what_to_do(bucket, daemon):
     assert "mounting works" in report
     assert 'tried "file"' in report
     bucket.faults(keys="another")
-    done = daemon.attempt("doctor", "s3://data", FEEDLINE_MEMORY="1")
-    assert "2 problems" in refusal(done)
+    done = daemon.try_run("doctor", "s3://data", FEEDLINE_MEMORY="1")
+    assert "2 problems" in error_line(done)
     assert "AWS_ACCESS_KEY_ID" in done.stdout
     assert "FEEDLINE_MEMORY" in done.stdout

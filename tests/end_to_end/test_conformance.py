@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 import pytest
 
+from harness.nginx import nginx
+from harness.programs import BIN, installed_program, isolated_environment
 from hub import Repository
-from rig.nginx import nginx
-from rig.programs import BIN, sealed_environment, tool
 from support import client_of, web_server
 
 
-def conform(source, environment, put, delete, lacks):
+def run_conformance_suite(source, environment, put, delete, lacks):
     def change(request):
         key = unquote(request.path[1:])
         put(key, request.body) if request.command == "PUT" else delete(key)
@@ -42,14 +42,14 @@ def conform(source, environment, put, delete, lacks):
         ("azurite", "refusing-aborted"),
     ],
 )
-def test_a_bucket_conforms(request, kind, lacks, name):
+def test_a_bucket_conforms(request, kind, lacks, unique_name):
     server = request.getfixturevalue(kind)
-    server.fill(name, {})
-    conform(
-        f"{server.scheme}://{name}",
+    server.fill(unique_name, {})
+    run_conformance_suite(
+        f"{server.scheme}://{unique_name}",
         server.environment,
-        lambda key, data: server.fill(name, {key: data}),
-        lambda key: server.delete(name, key),
+        lambda key, data: server.fill(unique_name, {key: data}),
+        lambda key: server.delete(unique_name, key),
         lacks,
     )
 
@@ -59,7 +59,9 @@ def test_the_hub_conforms(hub, is_mirror):
     hub.is_mirror = is_mirror
     files = {}
     hub.repositories["datasets/local/data"] = Repository({"main": files})
-    conform("hf://datasets/local/data", hub.environment, files.__setitem__, files.pop, "writing")
+    run_conformance_suite(
+        "hf://datasets/local/data", hub.environment, files.__setitem__, files.pop, "writing"
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,10 +82,17 @@ def test_nginx_conforms(tmp_path, settings):
         os.utime(root / key, (0, next(seconds)))  # Its validators count in seconds.
 
     with nginx(
-        tool("servers", "nginx"), root, tmp_path / "nginx", settings + "location / { try_files $uri =404; }"
+        installed_program("servers", "nginx"),
+        root,
+        tmp_path / "nginx",
+        settings + "location / { try_files $uri =404; }",
     ) as url:
-        conform(
-            url, sealed_environment(url), put, lambda key: (root / key).unlink(), "listing writing forgetting"
+        run_conformance_suite(
+            url,
+            isolated_environment(url),
+            put,
+            lambda key: (root / key).unlink(),
+            "listing writing forgetting",
         )
 
 
@@ -92,7 +101,7 @@ def test_the_endpoint_conforms(daemon, bucket, objects, tmp_path):
     daemon.run("source", "add", "work", "file://" + str(tmp_path / "buckets/data"), "--read-write")
     s3 = client_of(daemon)
     put = lambda key, data: s3.put_object(Bucket="work", Key=key, Body=data)  # noqa: E731
-    conform(
+    run_conformance_suite(
         "s3://work",
         daemon.client_environment(),
         put,

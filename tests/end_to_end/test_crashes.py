@@ -11,12 +11,12 @@ import zlib
 
 import pytest
 
-from rig.data import write_samples
-from rig.programs import BIN, wait_until
-from rig.readers import walk
-from support import MIB, error_of, kill_worker, need_root, noise, refusal
+from harness.data import write_samples
+from harness.programs import BIN, wait_until
+from harness.readers import walk
+from support import MIB, errno_of, error_line, kill_worker, random_bytes, require_root
 
-LARGE = noise(40 * MIB)
+LARGE = random_bytes(40 * MIB)
 
 
 def read_until(stop, rounds, job, folder, checksums):
@@ -78,7 +78,7 @@ def test_no_reader_notices_20_kills_and_a_restart(objects, start_bucket, start_d
 
 
 def test_a_file_in_passthrough_opens_again_after_a_kill_and_after_an_evict(bucket, daemon, folder):
-    need_root()
+    require_root()
     bucket.put("data/large.pt", LARGE)
     daemon.run("preload", "s3://data")
     daemon.run("mount", "s3://data", folder)
@@ -106,10 +106,10 @@ def test_a_worker_that_cannot_start_ends_in_errors_until_a_restart(bucket, daemo
 
     install_worker(shutil.which("false"))
     kill_worker(daemon)
-    assert error_of((folder / "file").read_bytes) == "EIO"
+    assert errno_of((folder / "file").read_bytes) == "EIO"
     assert "no worker stays up" in daemon.log()
     assert daemon.status()["pid"] is None
-    assert "exit status 1" in refusal(daemon.attempt("restart"))
+    assert "exit status 1" in error_line(daemon.try_run("restart"))
 
     install_worker(BIN / "feedline-worker")
     daemon.run("restart")
@@ -127,6 +127,6 @@ def test_without_resend_a_request_in_flight_fails_and_the_mount_goes_on(bucket, 
         listing = pool.apply_async(os.listdir, [folder / "folder"])
         wait_until(lambda: bucket.counts().lists, "the request")
         kill_worker(daemon)
-        assert error_of(listing.get) == "ECONNABORTED"
+        assert errno_of(listing.get) == "ECONNABORTED"
     bucket.faults()
     assert (folder / "folder/file").read_bytes() == b"bytes"

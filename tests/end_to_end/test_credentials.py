@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, error_of, noise
+from harness.programs import wait_until
+from support import MIB, errno_of, random_bytes
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
 
@@ -112,15 +112,15 @@ def test_a_web_identity_is_renewed_ahead_of_its_expiry(bucket, daemon, folder, s
 
 @pytest.mark.parametrize("profile", ["training", "serving"])
 def test_a_revoked_key_is_no_longer_served_from_the_cache(bucket, daemon, folder, profile):
-    bucket.put("data/open", noise(MIB))
+    bucket.put("data/open", random_bytes(MIB))
     daemon.run("preload", "s3://data")
     daemon.run("mount", "s3://data", folder, "--ttl", "1s", "--profile", profile)
     assert (folder / "first").read_bytes() == b"first"
     with (folder / "open").open("rb") as file:
         bucket.faults(keys="another")
         time.sleep(1)
-        assert error_of((folder / "first").read_bytes) == "EACCES"
-        assert error_of(lambda: os.listdir(folder)) == "EACCES"
-        assert error_of(file.read) == "EACCES"
+        assert errno_of((folder / "first").read_bytes) == "EACCES"
+        assert errno_of(lambda: os.listdir(folder)) == "EACCES"
+        assert errno_of(file.read) == "EACCES"
     bucket.faults()
-    wait_until(lambda: error_of((folder / "first").read_bytes) is None, "the key to work again")
+    wait_until(lambda: errno_of((folder / "first").read_bytes) is None, "the key to work again")

@@ -6,21 +6,21 @@ import subprocess
 
 import pytest
 
-from rig.data import write_samples
-from rig.programs import wait_until
-from support import MIB, kill_worker, need_root, noise, remount
+from harness.data import write_samples
+from harness.programs import wait_until
+from support import MIB, kill_worker, random_bytes, remount, require_root
 
-LARGE = noise(20 * MIB)
+LARGE = random_bytes(20 * MIB)
 
 
-def flip(path):
+def flip_many_bits(path):
     with path.open("r+b") as file:
         for offset in range(100, path.stat().st_size, 3001):
             os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1]), offset)
 
 
 DAMAGE = {
-    "flipped": flip,
+    "flipped": flip_many_bits,
     "truncated": lambda path: os.truncate(path, path.stat().st_size // 2),
     "deleted": os.unlink,
 }
@@ -40,7 +40,7 @@ def assert_same(folder, dataset):
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("files", ["data/*", "index.db*", "catalog.db*"])
 @pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
-def test_damage_is_a_miss_and_heals(dataset, bucket, daemon, folder, damage, files, running):
+def test_damage_is_a_cache_miss_and_is_repaired(dataset, bucket, daemon, folder, damage, files, running):
     daemon.run("preload", "s3://data")
     if not running:
         daemon.run("stop")
@@ -66,7 +66,7 @@ def test_the_whole_cache_may_be_removed(dataset, daemon, folder):
 
 @pytest.mark.parametrize("damage", ["flipped", "truncated"])
 def test_a_file_in_passthrough_is_right_from_its_next_open(dataset, daemon, folder, damage):
-    need_root()
+    require_root()
     daemon.run("preload", "s3://data/large.pt")
     daemon.run("mount", "s3://data", folder, "--profile", "serving")
     with (folder / "large.pt").open("rb") as held:
@@ -89,7 +89,7 @@ def test_kills_in_mid_write_leave_no_wrong_byte(dataset, start_bucket, start_dae
 
 
 def test_reads_pass_through_a_full_disk(dataset, bucket, start_daemon, folder, tmp_path):
-    need_root()
+    require_root()
     disk = tmp_path / "disk"
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], check=True)

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from rig.programs import REPOSITORY
+from harness.programs import REPOSITORY
 
 
 @pytest.mark.parametrize("genuine", [True, False])

@@ -11,22 +11,22 @@ from pathlib import Path
 
 import pytest
 
-from members import fill
-from rig.data import write_samples
-from rig.programs import BIN, wait_until
-from support import MIB, in_background, need, need_root, noise, total_size
+from harness.data import write_samples
+from harness.programs import BIN, wait_until
+from members import write_dataset
+from support import MIB, random_bytes, repeat_in_background, require, require_root, total_size
 
 # Other tests would keep the processors and the disk busy, and so become the cause.
 pytestmark = pytest.mark.alone
 
 
-def forget(path):
+def drop_page_cache(path):
     """Drops a file from the kernel's cache."""
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def reading(folder, names, before_each=lambda: None):
+def reading_in_background(folder, names, before_each=lambda: None):
     """In shuffled epochs, as if the dataset were larger than the memory."""
     generator = random.Random(1)
     order = itertools.chain.from_iterable(
@@ -37,12 +37,12 @@ def reading(folder, names, before_each=lambda: None):
         path = folder / next(order)
         before_each()
         path.read_bytes()
-        forget(path)
+        drop_page_cache(path)
 
-    return in_background(read_one)
+    return repeat_in_background(read_one)
 
 
-def diagnosed(daemon, cause, also=lambda mount: True):
+def wait_for_diagnosis(daemon, cause, also=lambda mount: True):
     seen = [None]
 
     def holds():
@@ -50,7 +50,7 @@ def diagnosed(daemon, cause, also=lambda mount: True):
         return seen[0]["diagnosis"]["cause"] == cause and also(seen[0])
 
     try:
-        wait_until(holds, f"the diagnosis {cause}", pause=0.2)
+        wait_until(holds, f"the diagnosis {cause}", interval=0.2)
     except TimeoutError as error:
         error.add_note(str(seen[0]))
         raise
@@ -63,9 +63,9 @@ def test_a_cold_read_waits_for_the_source_and_a_warm_one_for_nothing(
     names = write_samples(objects, 1, 12)
     daemon = start_daemon(start_bucket("200ms"))
     daemon.run("mount", "s3://data", folder)
-    with reading(folder, names, lambda: time.sleep(0.01)):
-        cold = diagnosed(daemon, "source", lambda mount: mount["reads"]["bytes"] > 0)["reads"]
-        warm = diagnosed(daemon, "none", lambda mount: mount["reads"]["disk_share"] == 1)
+    with reading_in_background(folder, names, lambda: time.sleep(0.01)):
+        cold = wait_for_diagnosis(daemon, "source", lambda mount: mount["reads"]["bytes"] > 0)["reads"]
+        warm = wait_for_diagnosis(daemon, "none", lambda mount: mount["reads"]["disk_share"] == 1)
         assert "Storage isn't the cause" in daemon.run("top", "--count", "1")
     assert cold["source_share"] > 0
     assert warm["reads"]["bytes_per_second"] > 0
@@ -74,26 +74,32 @@ def test_a_cold_read_waits_for_the_source_and_a_warm_one_for_nothing(
     assert "page cache" in warm["reads"]["unseen"]
 
 
-def test_a_cache_that_is_too_small_is_told_by_how_much(objects, start_bucket, start_daemon, folder):
+def test_the_diagnosis_says_by_how_much_the_cache_is_too_small(objects, start_bucket, start_daemon, folder):
     names = write_samples(objects, 4, 10, (500_000, 900_000))
     lacking = total_size(objects) - 8 * MIB
     daemon = start_daemon(start_bucket("20ms"), cache_size="8MiB")
     daemon.run("mount", "s3://data", folder)
-    with reading(folder, names):
-        diagnosed(daemon, "small-cache", lambda mount: mount["diagnosis"]["missing_bytes"] == lacking)
+    with reading_in_background(folder, names):
+        wait_for_diagnosis(
+            daemon, "small-cache", lambda mount: mount["diagnosis"]["missing_bytes"] == lacking
+        )
         shown = daemon.run("status")
     assert f"smaller than the dataset, by at least {lacking / MIB:.1f} MiB" in shown
     assert "--cache-size" in shown
 
 
-def test_a_pin_that_crowds_a_dataset_out_is_named(objects, start_bucket, start_daemon, folder):
+def test_the_diagnosis_names_a_pin_that_leaves_no_room_for_a_dataset(
+    objects, start_bucket, start_daemon, folder
+):
     names = write_samples(objects / "images", 2, 8, (500_000, 900_000))
-    (objects / "model").write_bytes(noise(24 * MIB))
+    (objects / "model").write_bytes(random_bytes(24 * MIB))
     daemon = start_daemon(start_bucket("20ms"), cache_size="28MiB")
     daemon.run("preload", "s3://data/model", "--pin")
     daemon.run("mount", "s3://data/images", folder)
-    with reading(folder, names):
-        mount = diagnosed(daemon, "small-cache", lambda mount: mount["diagnosis"]["missing_bytes"] > 4 * MIB)
+    with reading_in_background(folder, names):
+        mount = wait_for_diagnosis(
+            daemon, "small-cache", lambda mount: mount["diagnosis"]["missing_bytes"] > 4 * MIB
+        )
     assert "pin" in mount["diagnosis"]["advice"]
 
 
@@ -103,17 +109,17 @@ def test_throttling_and_an_outage_are_told_apart(objects, start_bucket, start_da
     daemon = start_daemon(bucket)
     daemon.run("mount", "s3://data", folder)
     bucket.faults(limit=2)
-    with reading(folder, names):
-        assert diagnosed(daemon, "throttled")["reads"]["throttled_requests"] > 0
+    with reading_in_background(folder, names):
+        assert wait_for_diagnosis(daemon, "throttled")["reads"]["throttled_requests"] > 0
         bucket.stop()
         try:
-            assert "doctor" in diagnosed(daemon, "outage")["diagnosis"]["advice"]
+            assert "doctor" in wait_for_diagnosis(daemon, "outage")["diagnosis"]["advice"]
         finally:
             bucket.start()
 
 
 @contextmanager
-def spinner():
+def busy_loop():
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as process:
         try:
             yield process.pid
@@ -127,16 +133,16 @@ def test_busy_processors_are_the_limit(objects, start_bucket, start_daemon, fold
     daemon.run("mount", "s3://data", folder)
     with ExitStack() as stack:
         for processor in os.sched_getaffinity(0):
-            os.sched_setaffinity(stack.enter_context(spinner()), {processor})
-        stack.enter_context(reading(folder, names))
-        assert "The CPU is the limit" in diagnosed(daemon, "cpu")["diagnosis"]["text"]
+            os.sched_setaffinity(stack.enter_context(busy_loop()), {processor})
+        stack.enter_context(reading_in_background(folder, names))
+        assert "The CPU is the limit" in wait_for_diagnosis(daemon, "cpu")["diagnosis"]["text"]
 
 
 @contextmanager
-def within_a_quota(*pids):
+def cpu_quota(*pids):
     """A fifth of a processor. Like a Pod's, the quota is that of the group above theirs."""
     own = re.search(r"^\d+:cpu(?:,cpuacct)?:/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
-    need(own, "control groups of version 1")
+    require(own, "control groups of version 1")
     home = Path("/sys/fs/cgroup/cpu", own[1])
     pod = home / f"feedline-test-{os.getpid()}"
     with ExitStack() as stack:
@@ -150,14 +156,14 @@ def within_a_quota(*pids):
         yield
 
 
-def test_a_container_that_uses_up_its_quota_is_told_so(objects, start_bucket, start_daemon, folder):
-    need_root()
+def test_an_exhausted_cpu_quota_is_diagnosed(objects, start_bucket, start_daemon, folder):
+    require_root()
     names = write_samples(objects, 1, 10)
     daemon = start_daemon(start_bucket())
     daemon.run("mount", "s3://data", folder)
     assert daemon.status()["load"]["quota_exhausted_share"] < 0.5
-    with spinner() as job, within_a_quota(job, daemon.status()["pid"]), reading(folder, names):
-        mount = diagnosed(daemon, "cpu", lambda mount: "quota" in mount["diagnosis"]["text"])
+    with busy_loop() as job, cpu_quota(job, daemon.status()["pid"]), reading_in_background(folder, names):
+        mount = wait_for_diagnosis(daemon, "cpu", lambda mount: "quota" in mount["diagnosis"]["text"])
     assert "--cpus" in mount["diagnosis"]["advice"]
 
 
@@ -179,21 +185,21 @@ def slow_disk(scratch):
 def test_a_slow_disk_is_the_limit_also_where_the_kernel_reads_it(
     objects, start_bucket, start_daemon, folder, tmp_path, source
 ):
-    need_root()
+    require_root()
     names = write_samples(objects, 1, 20)
     with slow_disk(tmp_path) as disk, start_daemon(start_bucket(), cache_dir=str(disk / "cache")) as daemon:
         daemon.run(*(["preload"] if source == "s3://data" else ["volume", "create", "sealed"]), "s3://data")
         daemon.run("mount", source, folder)
         os.sync()
         packs = list(disk.glob("cache/data/*"))
-        with reading(folder, names, lambda: [forget(path) for path in packs]):
-            mount = diagnosed(daemon, "disk")
+        with reading_in_background(folder, names, lambda: [drop_page_cache(path) for path in packs]):
+            mount = wait_for_diagnosis(daemon, "disk")
     assert "--cache-dir" in mount["diagnosis"]["advice"]
     assert ("all reads" in mount["reads"]["unseen"]) == (source != "s3://data")
 
 
-def test_what_peers_give_is_told_from_what_the_source_does(objects, start_bucket, cluster):
-    fill(objects, files=0, large=16 * MIB)
+def test_bytes_from_peers_and_from_the_source_are_counted_apart(objects, start_bucket, cluster):
+    write_dataset(objects, files=0, large=16 * MIB)
     first, second = cluster.start(start_bucket(), 2)
     first.run("preload", "s3://data")
     shares = []
@@ -209,7 +215,7 @@ def test_what_peers_give_is_told_from_what_the_source_does(objects, start_bucket
 def test_each_mount_has_its_own_reads_uploads_and_preloads(objects, start_bucket, start_daemon, tmp_path):
     write_samples(objects / "read", 1, 5)
     (objects / "slow").mkdir()
-    (objects / "slow/large").write_bytes(noise(64 * MIB))
+    (objects / "slow/large").write_bytes(random_bytes(64 * MIB))
     bucket = start_bucket(rate="300kB")
     daemon = start_daemon(bucket)
     daemon.run("mount", "s3://data/read", tmp_path / "read")

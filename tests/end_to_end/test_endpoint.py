@@ -12,11 +12,11 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
-from rig.programs import tool
-from support import MIB, client_of, kill_worker, noise, objects_in
+from harness.programs import installed_program
+from support import MIB, client_of, kill_worker, objects_in, random_bytes
 
 
-def code_of(call, **arguments):
+def s3_error_code(call, **arguments):
     with pytest.raises(ClientError) as raised:
         call(**arguments)
     return raised.value.response["Error"]["Code"]
@@ -37,30 +37,10 @@ def keys_in(s3, operation="list_objects_v2", **options):
     ]
 
 
-@pytest.fixture
-def served(minio, name, start_daemon):
-    """A daemon with a bucket of MinIO as the writable source `work`."""
-    minio.fill(name, {})
-    daemon = start_daemon(minio)
-    daemon.run("source", "add", "work", f"s3://{name}", "--read-write")
-    return daemon
-
-
-@pytest.fixture(params=["minio", "gcs", "azurite", "file"])
-def any_store(request, name, start_daemon, tmp_path):
-    server = request.getfixturevalue("minio" if request.param == "file" else request.param)
-    server.fill(name, {})
-    (tmp_path / "store").mkdir()
-    daemon = start_daemon(server)
-    source = f"file://{tmp_path}/store" if request.param == "file" else f"{server.scheme}://{name}/below"
-    daemon.run("source", "add", "work", source, "--read-write")
-    return daemon
-
-
-def test_listings_are_those_of_the_store_itself(minio, name, served):
+def test_listings_match_those_of_the_source(minio, unique_name, endpoint_daemon):
     keys = ["a b+c", "a&<b>", "a-1", "a/1", "a/b/", "a/c/2", "a0", "caf\u00e9/%41", "z\ttab"]
-    minio.fill(name, dict.fromkeys(keys, b""))
-    s3 = client_of(served)
+    minio.fill(unique_name, dict.fromkeys(keys, b""))
+    s3 = client_of(endpoint_daemon)
     assert [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]] == ["work"]
     for operation in ("list_objects", "list_objects_v2"):
         for options in [
@@ -71,16 +51,18 @@ def test_listings_are_those_of_the_store_itself(minio, name, served):
             {"Prefix": "none/"},
         ]:
             ours = keys_in(s3, operation, PaginationConfig={"PageSize": 2}, **options)
-            assert [key for page in ours for key in page] == keys_in(minio.s3, Bucket=name, **options)[0]
+            assert [key for page in ours for key in page] == keys_in(minio.s3, Bucket=unique_name, **options)[
+                0
+            ]
             assert all(len(page) <= 2 for page in ours)
     assert keys_in(s3, StartAfter="a/b/") == [keys[5:]]
     assert all(read(s3, key) == b"" for key in keys)
 
 
-def test_ranges_and_conditions(minio, name, served):
-    data = noise(5 * MIB)
-    minio.fill(name, {"file": data})
-    s3 = client_of(served)
+def test_range_requests_and_conditional_gets_behave_as_in_s3(minio, unique_name, endpoint_daemon):
+    data = random_bytes(5 * MIB)
+    minio.fill(unique_name, {"file": data})
+    s3 = client_of(endpoint_daemon)
     head = s3.head_object(Bucket="work", Key="file")
     etag, time = head["ETag"], head["LastModified"]
     assert (head["ContentLength"], etag) == (len(data), f'"{hashlib.md5(data).hexdigest()}"')
@@ -106,28 +88,30 @@ def test_ranges_and_conditions(minio, name, served):
         ({"Bucket": "missing"}, "NoSuchBucket"),
         ({"VersionId": "1"}, "NotImplemented"),
     ]:
-        assert code_of(s3.get_object, **{"Bucket": "work", "Key": "file"} | options) == code
+        assert s3_error_code(s3.get_object, **{"Bucket": "work", "Key": "file"} | options) == code
 
 
-def test_an_object_that_changed_since_it_was_listed_is_served_anew(minio, name, served):
-    minio.fill(name, {"file": b"old"})
-    s3 = client_of(served)
+def test_an_object_that_changed_since_it_was_listed_is_served_in_its_new_version(
+    minio, unique_name, endpoint_daemon
+):
+    minio.fill(unique_name, {"file": b"old"})
+    s3 = client_of(endpoint_daemon)
     assert keys_in(s3) == [["file"]]
-    minio.fill(name, {"file": b"newer"})
+    minio.fill(unique_name, {"file": b"newer"})
     assert read(s3, "file") == b"newer"
 
 
-def test_puts_copies_and_deletions_reach_any_store_and_stay_cached(any_store, start_daemon):
-    s3, large = client_of(any_store), noise(40 * MIB)
+def test_puts_copies_and_deletions_reach_any_source_and_stay_cached(any_source, start_daemon):
+    s3, large = client_of(any_source), random_bytes(40 * MIB)
     s3.put_object(Bucket="work", Key="a/b/small", Body=b"first")
     etag = s3.put_object(Bucket="work", Key="a/b/small", Body=b"second", ChecksumAlgorithm="SHA256")["ETag"]
     assert (
-        code_of(s3.put_object, Bucket="work", Key="a/b/small", Body=b"x", IfNoneMatch="*")
+        s3_error_code(s3.put_object, Bucket="work", Key="a/b/small", Body=b"x", IfNoneMatch="*")
         == "PreconditionFailed"
     )
     s3.put_object(Bucket="work", Key="a/b/small", Body=b"third", IfMatch=etag)
     assert (
-        code_of(s3.put_object, Bucket="work", Key="a/b/small", Body=b"x", IfMatch=etag)
+        s3_error_code(s3.put_object, Bucket="work", Key="a/b/small", Body=b"x", IfMatch=etag)
         == "PreconditionFailed"
     )
     s3.put_object(Bucket="work", Key="empty/")
@@ -142,8 +126,8 @@ def test_puts_copies_and_deletions_reach_any_store_and_stay_cached(any_store, st
     assert keys_in(s3) == [["a/b/small", "a/large", "c/copy", "c/in parts", "empty/"]]
     expected = {"a/b/small": b"third", "a/large": large, "c/copy": large, "c/in parts": large}
     assert all(read(s3, key) == data for key, data in expected.items())
-    assert any_store.status()["cache"]["fetched_bytes"] == 0
-    any_store.run("evict", "feedline://work")
+    assert any_source.status()["cache"]["fetched_bytes"] == 0
+    any_source.run("evict", "feedline://work")
     assert all(read(s3, key) == data for key, data in expected.items())
 
     s3.delete_object(Bucket="work", Key="empty/")
@@ -154,35 +138,42 @@ def test_puts_copies_and_deletions_reach_any_store_and_stay_cached(any_store, st
     assert keys_in(s3, Delimiter="/") == [["c/"]]
 
 
-def test_parts_come_in_any_order_and_outlive_the_worker(minio, name, served):
-    s3, where = client_of(served, retries={"total_max_attempts": 3}), {"Bucket": "work", "Key": "file"}
-    where["UploadId"] = s3.create_multipart_upload(**where)["UploadId"]
+def test_parts_come_in_any_order_and_outlive_the_worker(minio, unique_name, endpoint_daemon):
+    s3, target_args = (
+        client_of(endpoint_daemon, retries={"total_max_attempts": 3}),
+        {"Bucket": "work", "Key": "file"},
+    )
+    target_args["UploadId"] = s3.create_multipart_upload(**target_args)["UploadId"]
     bodies = [(7, b"end"), (2, b"replaced"), (2, b"start "), (5, b"unused")]
-    tags = {number: s3.upload_part(**where, PartNumber=number, Body=body)["ETag"] for number, body in bodies}
-    kill_worker(served)
-    assert [part["PartNumber"] for part in s3.list_parts(**where)["Parts"]] == [2, 5, 7]
+    tags = {
+        number: s3.upload_part(**target_args, PartNumber=number, Body=body)["ETag"] for number, body in bodies
+    }
+    kill_worker(endpoint_daemon)
+    assert [part["PartNumber"] for part in s3.list_parts(**target_args)["Parts"]] == [2, 5, 7]
     assert [upload["Key"] for upload in s3.list_multipart_uploads(Bucket="work")["Uploads"]] == ["file"]
 
     def finish(*parts):
         return s3.complete_multipart_upload(
-            **where,
+            **target_args,
             MultipartUpload={"Parts": [{"PartNumber": number, "ETag": tags[tag]} for number, tag in parts]},
         )
 
-    assert code_of(lambda: finish((7, 7), (2, 2))) == "InvalidPartOrder"
-    assert code_of(lambda: finish((2, 5))) == "InvalidPart"
-    assert code_of(s3.list_parts, **where | {"Key": "other"}) == "NoSuchUpload"
-    assert objects_in(minio, name) == {}
+    assert s3_error_code(lambda: finish((7, 7), (2, 2))) == "InvalidPartOrder"
+    assert s3_error_code(lambda: finish((2, 5))) == "InvalidPart"
+    assert s3_error_code(s3.list_parts, **target_args | {"Key": "other"}) == "NoSuchUpload"
+    assert objects_in(minio, unique_name) == {}
     finish((2, 2), (7, 7))
-    assert objects_in(minio, name) == {"file": b"start end"}
-    assert code_of(s3.abort_multipart_upload, **where) == "NoSuchUpload"
-    assert os.listdir(served.home / "cache/parts") == []
+    assert objects_in(minio, unique_name) == {"file": b"start end"}
+    assert s3_error_code(s3.abort_multipart_upload, **target_args) == "NoSuchUpload"
+    assert os.listdir(endpoint_daemon.home / "cache/parts") == []
 
 
-def test_mounts_and_the_endpoint_see_each_others_writes_at_once(name, served, folder, tmp_path):
-    s3 = client_of(served)
-    served.run("mount", "feedline://work", folder, "--read-write", "--ttl", "never")
-    served.run("mount", "feedline://", tmp_path / "tree", "--ttl", "never")
+def test_mounts_and_the_endpoint_see_each_others_writes_at_once(
+    unique_name, endpoint_daemon, folder, tmp_path
+):
+    s3 = client_of(endpoint_daemon)
+    endpoint_daemon.run("mount", "feedline://work", folder, "--read-write", "--ttl", "never")
+    endpoint_daemon.run("mount", "feedline://", tmp_path / "tree", "--ttl", "never")
     for mount in (folder, tmp_path / "tree/work"):
         assert not (mount / "stage").exists()
     for data in (b"first", b"second"):
@@ -196,13 +187,13 @@ def test_mounts_and_the_endpoint_see_each_others_writes_at_once(name, served, fo
     assert not (tmp_path / "tree/work/stage/one").exists()
 
 
-def test_a_presigned_url_needs_no_credentials(served):
-    s3, opener = client_of(served), urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    where = {"Bucket": "work", "Key": "a b+c"}
+def test_a_presigned_url_needs_no_credentials(endpoint_daemon):
+    s3, opener = client_of(endpoint_daemon), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    target_args = {"Bucket": "work", "Key": "a b+c"}
     opener.open(
-        urllib.request.Request(s3.generate_presigned_url("put_object", where), b"bytes", method="PUT")
+        urllib.request.Request(s3.generate_presigned_url("put_object", target_args), b"bytes", method="PUT")
     ).close()
-    with opener.open(s3.generate_presigned_url("get_object", where)) as response:
+    with opener.open(s3.generate_presigned_url("get_object", target_args)) as response:
         assert response.read() == b"bytes"
 
 
@@ -220,11 +211,11 @@ CLIENTS = """if True:
 """
 
 
-def test_the_variables_are_all_that_pyarrow_duckdb_boto3_and_s5cmd_need(served, tmp_path):
-    (tmp_path / "large").write_bytes(noise(20 * MIB))
-    script = f"""set -e; eval "$({served.program[0]} env)"
+def test_the_variables_are_all_that_pyarrow_duckdb_boto3_and_s5cmd_need(endpoint_daemon, tmp_path):
+    (tmp_path / "large").write_bytes(random_bytes(20 * MIB))
+    script = f"""set -e; eval "$({endpoint_daemon.program[0]} env)"
         {sys.executable} -c "$0"
-        PATH={tool("servers", "")}:$PATH
+        PATH={installed_program("servers", "")}:$PATH
         s5cmd --log error cp --part-size 5 large s3://work/in/
         s5cmd --log error mv s3://work/in/large s3://work/out/large
         s5cmd --log error rm 's3://work/table/*'
@@ -232,19 +223,19 @@ def test_the_variables_are_all_that_pyarrow_duckdb_boto3_and_s5cmd_need(served, 
         cmp large copied/out/large; find copied -type f | sort"""
     output = subprocess.check_output(
         ["bash", "-c", script, CLIENTS],
-        env=served.environment | {"HOME": str(tmp_path)},
+        env=endpoint_daemon.environment | {"HOME": str(tmp_path)},
         cwd=tmp_path,
         text=True,
     )
     assert output.split() == [str(sum(range(100_000))), "copied/out/large", "copied/sum.csv"]
 
 
-def test_tls_with_trailing_checksums(certificate, bucket, objects, start_daemon, tmp_path):
+def test_uploads_with_trailing_checksums_work_over_tls(certificate, bucket, objects, start_daemon, tmp_path):
     daemon = start_daemon(
         bucket, tls_cert=str(certificate[0]), tls_key=str(certificate[1]), tls_ca=str(certificate[0])
     )
     daemon.run("source", "add", "work", f"file://{objects}", "--read-write")
-    s3, data = client_of(daemon), noise(3 * MIB)
+    s3, data = client_of(daemon), random_bytes(3 * MIB)
     assert s3.meta.endpoint_url.startswith("https://")
     for algorithm in ("CRC32", "SHA1"):
         s3.put_object(Bucket="work", Key=algorithm, Body=data, ChecksumAlgorithm=algorithm)

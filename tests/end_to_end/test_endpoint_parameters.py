@@ -15,8 +15,8 @@ import botocore.session
 import pytest
 from boto3.s3.transfer import TransferConfig
 
-from support import MIB, client_of, kill_worker, noise, objects_in, tight_counts
-from test_endpoint import any_store, code_of, keys_in, read, served  # noqa: F401
+from support import MIB, client_of, kill_worker, objects_in, random_bytes, tight_counts
+from test_endpoint import keys_in, read, s3_error_code
 
 MODEL = botocore.session.get_session().get_service_model("s3")
 PAST, FUTURE = datetime(2001, 1, 1, tzinfo=UTC), datetime(2101, 1, 1, tzinfo=UTC)
@@ -25,7 +25,7 @@ ETAG = f'"{hashlib.md5(b"bytes").hexdigest()}"'
 # A request to each operation that the endpoint serves. Each succeeds as it stands.
 BUCKET, OBJECT = {"Bucket": "work"}, {"Bucket": "work", "Key": "a/file"}
 UPLOAD = OBJECT | {"UploadId": None}
-PLAIN = {
+BASELINE_REQUESTS = {
     "ListBuckets": {},
     "HeadBucket": BUCKET,
     "GetBucketLocation": BUCKET,
@@ -48,7 +48,7 @@ PLAIN = {
 }
 
 # Values that have to change the outcome, where the sample for their type would not.
-TELLING = {
+EFFECTIVE_VALUES = {
     "IfModifiedSince": FUTURE,
     "CopySourceIfModifiedSince": FUTURE,
     "IfNoneMatch": "*",
@@ -78,29 +78,29 @@ NO_EFFECT = {
 
 def samples(name, shape):
     """Values for a member: all of them if the model lists them."""
-    if name in TELLING:
-        return [TELLING[name]]
+    if name in EFFECTIVE_VALUES:
+        return [EFFECTIVE_VALUES[name]]
     if shape.type_name == "list":
         return [[value] for value in samples(name, shape.member)]
     by_type = {"integer": 7, "long": 7, "boolean": True, "timestamp": PAST, "map": {"name": "value"}}
     return getattr(shape, "enum", None) or [by_type.get(shape.type_name, "sample")]
 
 
-def variations(shape, plain):
+def variations(shape, baseline):
     """Yields each member's name in the model and on the wire, a value, and the request with that value."""
     for name, member in shape.members.items():
-        if name not in plain:
+        if name not in baseline:
             for value in samples(name, member):
-                yield name, member.serialization.get("name", name), value, plain | {name: value}
+                yield name, member.serialization.get("name", name), value, baseline | {name: value}
         elif member.type_name == "structure":
-            for *about, inner in variations(member, plain[name]):
-                yield *about, plain | {name: inner}
+            for *about, inner in variations(member, baseline[name]):
+                yield *about, baseline | {name: inner}
         elif member.type_name == "list":
-            for *about, inner in variations(member.member, plain[name][0]):
-                yield *about, plain | {name: [inner]}
+            for *about, inner in variations(member.member, baseline[name][0]):
+                yield *about, baseline | {name: [inner]}
 
 
-class Wire:
+class ModelClient:
     """Sends requests as the model spells them, without the additions and checks of boto3's client."""
 
     def __init__(self, daemon):
@@ -118,21 +118,28 @@ class Wire:
     def send(self, method, target, headers=None, body=b""):
         with closing(http.client.HTTPConnection(self.host)) as connection:
             connection.request(method, target, body, self.bearer | (headers or {}))
-            response = connection.getresponse()
-            return response.status, dict(response.headers), response.read().decode()
+            raw_response = connection.getresponse()
+            return raw_response.status, dict(raw_response.headers), raw_response.read().decode()
 
 
-def steady(headers):
+def without_varying_headers(headers):
     varying = r"(?i)date|last-modified|x-amz-request-id|x-amz-id-2|x-ratelimit.*"
     return {name: value for name, value in headers.items() if not re.fullmatch(varying, name)}
 
 
-class Scene:
+class BucketState:
     """Two objects and an unfinished upload, of which a test sees all that a request has changed."""
 
     def __init__(self, daemon, minio, bucket):
-        self.wire, self.s3, self.store, self.bucket = Wire(daemon), client_of(daemon), minio.s3, bucket
-        self.store.put_object(Bucket=bucket, Key="original", Body=b"first", ContentType="a/b", Tagging="a=b")
+        self.model_client, self.s3, self.minio_s3, self.bucket = (
+            ModelClient(daemon),
+            client_of(daemon),
+            minio.s3,
+            bucket,
+        )
+        self.minio_s3.put_object(
+            Bucket=bucket, Key="original", Body=b"first", ContentType="a/b", Tagging="a=b"
+        )
         self.upload = None
 
     def reset(self):
@@ -141,87 +148,94 @@ class Scene:
         self.s3.upload_part(**OBJECT, UploadId=self.upload, PartNumber=1, Body=b"bytes")
 
     def call(self, operation, arguments):
-        return self.wire.call(
+        return self.model_client.call(
             operation, arguments | ({"UploadId": self.upload} if "UploadId" in arguments else {})
         )
 
-    def outcome(self, operation, answer):
+    def outcome(self, operation, response):
         """The answer and its effects, without the times and IDs that differ from run to run."""
-        status, headers, body = answer
+        status, headers, body = response
         only_reads = MODEL.operation_model(operation).http["method"] in ("GET", "HEAD")
         body = re.sub(r"<(LastModified|Initiated|UploadId)>[^<]*", "", body)
-        return status, steady(headers), body, None if only_reads else self.take_effects()
+        return status, without_varying_headers(headers), body, None if only_reads else self.take_effects()
 
     def take_effects(self):
         uploads = self.s3.list_multipart_uploads(**BUCKET).get("Uploads", [])
         parts = []
         for upload in uploads:
-            where = OBJECT | {"UploadId": upload["UploadId"]}
-            parts.append([part["ETag"] for part in self.s3.list_parts(**where).get("Parts", [])])
+            target_args = OBJECT | {"UploadId": upload["UploadId"]}
+            parts.append([part["ETag"] for part in self.s3.list_parts(**target_args).get("Parts", [])])
             if upload["UploadId"] == self.upload:
-                self.s3.abort_multipart_upload(**where)
+                self.s3.abort_multipart_upload(**target_args)
             else:  # What it was begun with shows only in its object.
-                self.s3.upload_part(**where, PartNumber=1, Body=b"bytes")
-                self.s3.complete_multipart_upload(**PLAIN["CompleteMultipartUpload"] | where)
+                self.s3.upload_part(**target_args, PartNumber=1, Body=b"bytes")
+                self.s3.complete_multipart_upload(
+                    **BASELINE_REQUESTS["CompleteMultipartUpload"] | target_args
+                )
         stored = {}
-        if self.store.list_objects_v2(Bucket=self.bucket, Prefix="a/")["KeyCount"]:
-            stored = self.store.head_object(Bucket=self.bucket, Key="a/file")["ResponseMetadata"][
+        if self.minio_s3.list_objects_v2(Bucket=self.bucket, Prefix="a/")["KeyCount"]:
+            stored = self.minio_s3.head_object(Bucket=self.bucket, Key="a/file")["ResponseMetadata"][
                 "HTTPHeaders"
             ]
         self.reset()
-        return steady(stored), parts
+        return without_varying_headers(stored), parts
 
 
-def test_each_parameter_in_the_model_of_s3_has_an_effect_or_is_refused_by_name(minio, name, served):  # noqa: F811
-    served.run("source", "add", "second", f"s3://{name}", "--read-write")
-    scene = Scene(served, minio, name)
-    scene.reset()
+def test_each_parameter_in_the_model_of_s3_has_an_effect_or_is_refused_by_name(
+    minio, unique_name, endpoint_daemon
+):
+    endpoint_daemon.run("source", "add", "second", f"s3://{unique_name}", "--read-write")
+    state = BucketState(endpoint_daemon, minio, unique_name)
+    state.reset()
     ignored = []
-    for operation, plain in PLAIN.items():
-        usual = scene.outcome(operation, scene.call(operation, plain))
-        assert usual[0] < 300, (operation, usual)
-        assert scene.outcome(operation, scene.call(operation, plain)) == usual, operation
-        for member, spelled, value, request in variations(
-            MODEL.operation_model(operation).input_shape, plain
+    for operation, baseline in BASELINE_REQUESTS.items():
+        baseline_outcome = state.outcome(operation, state.call(operation, baseline))
+        assert baseline_outcome[0] < 300, (operation, baseline_outcome)
+        assert state.outcome(operation, state.call(operation, baseline)) == baseline_outcome, operation
+        for member, wire_name, value, request in variations(
+            MODEL.operation_model(operation).input_shape, baseline
         ):
             if member == "ContentLength":  # It is HTTP's own.
                 continue
-            base = usual
+            base = baseline_outcome
             if operation == "CopyObject" and re.fullmatch("Content.*|CacheControl|Metadata", member):
                 replace = {"MetadataDirective": "REPLACE"}
                 base, request = (
-                    scene.outcome(operation, scene.call(operation, plain | replace)),
+                    state.outcome(operation, state.call(operation, baseline | replace)),
                     request | replace,
                 )
-            answer = scene.call(operation, request)
-            if answer[0] == 501 or "<Code>NotImplemented" in answer[2]:
-                assert operation.startswith("Head") or spelled.lower() in answer[2].lower(), (member, answer)
+            response = state.call(operation, request)
+            if response[0] == 501 or "<Code>NotImplemented" in response[2]:
+                assert operation.startswith("Head") or wire_name.lower() in response[2].lower(), (
+                    member,
+                    response,
+                )
                 continue
-            assert answer[0] < 500, (operation, member, answer)
+            assert response[0] < 500, (operation, member, response)
             given = f"{member}={value[0] if isinstance(value, list) else value}"
             is_exempt = NO_EFFECT & {member, given, f"{operation}.{member}", f"{operation}.{given}"}
-            if (scene.outcome(operation, answer) == base) != bool(is_exempt):
+            if (state.outcome(operation, response) == base) != bool(is_exempt):
                 ignored.append(f"{operation}: {given}")
         # No refusal has left a trace.
-        assert scene.outcome(operation, scene.call(operation, plain)) == usual, operation
+        assert state.outcome(operation, state.call(operation, baseline)) == baseline_outcome, operation
     assert ignored == []
 
 
-def test_all_other_operations_are_refused(minio, name, served):  # noqa: F811
-    minio.fill(name, {"a/file": b"bytes"})
-    wire = Wire(served)
+def test_all_other_operations_are_refused(minio, unique_name, endpoint_daemon):
+    minio.fill(unique_name, {"a/file": b"bytes"})
+    model_client = ModelClient(endpoint_daemon)
     # The request of ListDirectoryBuckets is that of ListBuckets, sent to another host.
-    for operation in set(MODEL.operation_names) - set(PLAIN) - {"ListDirectoryBuckets"}:
+    for operation in set(MODEL.operation_names) - set(BASELINE_REQUESTS) - {"ListDirectoryBuckets"}:
         members = MODEL.operation_model(operation).input_shape.members
         arguments = {member: value for member, value in OBJECT.items() if member in members}
-        status, _, body = wire.call(operation, arguments or {"RequestRoute": "a"})
+        status, _, body = model_client.call(operation, arguments or {"RequestRoute": "a"})
         assert status in (404, 405, 409, 501), (operation, body)
-    assert objects_in(minio, name) == {"a/file": b"bytes"}
+    assert objects_in(minio, unique_name) == {"a/file": b"bytes"}
 
 
-def test_what_the_model_cannot_say_is_refused_too(minio, name, served):  # noqa: F811
-    minio.fill(name, {"file": b"bytes"})
-    wire = Wire(served)
+def test_requests_that_the_s3_model_cannot_express_are_refused_too(minio, unique_name, endpoint_daemon):
+    minio.fill(unique_name, {"file": b"bytes"})
+    model_client = ModelClient(endpoint_daemon)
     streaming = {
         "x-amz-content-sha256": "STREAMING-UNSIGNED-PAYLOAD-TRAILER",
         "x-amz-decoded-content-length": "1",
@@ -268,16 +282,16 @@ def test_what_the_model_cannot_say_is_refused_too(minio, name, served):  # noqa:
         ("POST", "/work?delete", {}, delete("<Key>file</Key><Key>other</Key>"), "twice"),
         ("POST", "/work?delete", {}, delete("<Key>file</Key><Size>big</Size>"), "Size"),
     ]:
-        status, _, answer = wire.send(method, target, headers, body)
-        assert status in (400, 501), (target, headers, answer)
-        assert words in answer
+        status, _, response = model_client.send(method, target, headers, body)
+        assert status in (400, 501), (target, headers, response)
+        assert words in response
     assert (
         "<Key>file&#38;</Key>"
-        in wire.send("POST", "/work?delete", {}, delete("<Key>file<![CDATA[&]]></Key>"))[2]
+        in model_client.send("POST", "/work?delete", {}, delete("<Key>file<![CDATA[&]]></Key>"))[2]
     )
-    assert objects_in(minio, name) == {"file": b"bytes"}
-    assert wire.send("PUT", "/work/copy?x-amz-copy-source=work/file", {"x-amz-acl": ""})[0] == 200
-    assert objects_in(minio, name)["copy"] == b"bytes"
+    assert objects_in(minio, unique_name) == {"file": b"bytes"}
+    assert model_client.send("PUT", "/work/copy?x-amz-copy-source=work/file", {"x-amz-acl": ""})[0] == 200
+    assert objects_in(minio, unique_name)["copy"] == b"bytes"
 
 
 METADATA = {
@@ -290,9 +304,9 @@ METADATA = {
 }
 
 
-@pytest.mark.parametrize("any_store", ["minio", "gcs", "azurite"], indirect=True)
-def test_metadata_reaches_the_store_and_goes_with_a_copy(any_store):  # noqa: F811
-    s3, large = client_of(any_store, retries={"total_max_attempts": 3}), noise(33 * MIB)
+@pytest.mark.parametrize("any_source", ["minio", "gcs", "azurite"], indirect=True)
+def test_metadata_reaches_the_source_and_is_copied_with_its_object(any_source):
+    s3, large = client_of(any_source, retries={"total_max_attempts": 3}), random_bytes(33 * MIB)
     other = {"ContentType": "text/csv", "Metadata": {"epoch": "8"}}
     s3.put_object(Bucket="work", Key="small", Body=b"bytes", **METADATA)
     s3.upload_fileobj(
@@ -309,14 +323,14 @@ def test_metadata_reaches_the_store_and_goes_with_a_copy(any_store):  # noqa: F8
         "large anew": other,
     }
 
-    def shown(answer):
-        return {field: answer[field] for field in METADATA if field in answer}
+    def shown(response):
+        return {field: response[field] for field in METADATA if field in response}
 
     assert shown(s3.get_object(Bucket="work", Key="small")) == other
     # The next worker has to ask the store.
-    kill_worker(any_store)
+    kill_worker(any_source)
     assert {key: shown(s3.head_object(Bucket="work", Key=key)) for key in expected} == expected
-    any_store.run("evict", "feedline://work")
+    any_source.run("evict", "feedline://work")
     assert (read(s3, "small"), read(s3, "large anew")) == (b"bytes", large)
 
 
@@ -340,23 +354,23 @@ def test_only_a_head_in_a_writable_source_asks_for_metadata_and_only_once(
     assert bucket.counts().heads == 1
 
 
-@pytest.mark.parametrize("any_store", ["file"], indirect=True)
-def test_a_file_system_takes_only_the_metadata_that_clients_send_unasked(any_store, tmp_path):  # noqa: F811
-    s3, where = client_of(any_store), {"Bucket": "work", "Key": "file"}
+@pytest.mark.parametrize("any_source", ["file"], indirect=True)
+def test_a_file_system_takes_only_the_metadata_that_clients_send_unasked(any_source, tmp_path):
+    s3, target_args = client_of(any_source), {"Bucket": "work", "Key": "file"}
     for call in (s3.put_object, s3.create_multipart_upload):
-        assert code_of(call, **where, Metadata={"epoch": "7"}) == "InvalidArgument"
-        assert code_of(call, **where, ContentEncoding="gzip") == "InvalidArgument"
-    s3.put_object(**where, ContentType="text/plain", Metadata={"mtime": "1700000000.25"}, ACL="private")
+        assert s3_error_code(call, **target_args, Metadata={"epoch": "7"}) == "InvalidArgument"
+        assert s3_error_code(call, **target_args, ContentEncoding="gzip") == "InvalidArgument"
+    s3.put_object(**target_args, ContentType="text/plain", Metadata={"mtime": "1700000000.25"}, ACL="private")
     assert (tmp_path / "store/file").stat().st_mtime == 1700000000.25
 
 
-def test_a_deletion_holds_its_conditions_against_the_store(any_store):  # noqa: F811
-    s3 = client_of(any_store)
+def test_the_conditions_of_a_deletion_are_checked_at_the_source(any_source):
+    s3 = client_of(any_source)
     old = s3.put_object(Bucket="work", Key="changed", Body=b"first")["ETag"]
     etags = {
         key: s3.put_object(Bucket="work", Key=key, Body=b"bytes")["ETag"] for key in ("changed", "one", "two")
     }
-    assert code_of(s3.delete_object, Bucket="work", Key="changed", IfMatch=old) == "PreconditionFailed"
+    assert s3_error_code(s3.delete_object, Bucket="work", Key="changed", IfMatch=old) == "PreconditionFailed"
     time = s3.head_object(Bucket="work", Key="one")["LastModified"]
     s3.delete_object(
         Bucket="work", Key="one", IfMatch=etags["one"], IfMatchSize=5, IfMatchLastModifiedTime=time
@@ -367,27 +381,27 @@ def test_a_deletion_holds_its_conditions_against_the_store(any_store):  # noqa: 
         {"Key": "missing", "ETag": "*"},
         {"Key": "gone", "Size": 5},
     ]
-    answer = s3.delete_objects(Bucket="work", Delete={"Objects": wanted})
-    assert [item["Key"] for item in answer["Deleted"]] == ["two", "gone"]
-    assert {item["Key"]: item["Code"] for item in answer["Errors"]} == {
+    response = s3.delete_objects(Bucket="work", Delete={"Objects": wanted})
+    assert [item["Key"] for item in response["Deleted"]] == ["two", "gone"]
+    assert {item["Key"]: item["Code"] for item in response["Errors"]} == {
         "changed": "PreconditionFailed",
         "missing": "NoSuchKey",
     }
     assert keys_in(s3) == [["changed"]]
 
 
-def test_the_range_of_a_copied_part_lies_within_the_original(minio, name, served):  # noqa: F811
-    minio.fill(name, {"original": b"0123456789"})
-    s3, where = client_of(served), {"Bucket": "work", "Key": "copy"}
-    where["UploadId"] = s3.create_multipart_upload(**where)["UploadId"]
-    part = where | {"PartNumber": 1, "CopySource": "work/original"}
+def test_the_range_of_a_copied_part_lies_within_the_original(minio, unique_name, endpoint_daemon):
+    minio.fill(unique_name, {"original": b"0123456789"})
+    s3, target_args = client_of(endpoint_daemon), {"Bucket": "work", "Key": "copy"}
+    target_args["UploadId"] = s3.create_multipart_upload(**target_args)["UploadId"]
+    part = target_args | {"PartNumber": 1, "CopySource": "work/original"}
     for text in ("0-10", "5-99", "10-10", "5-", "-10", "-9", "3-2", "0-1,3-4"):
-        assert code_of(s3.upload_part_copy, **part, CopySourceRange=f"bytes={text}") == "InvalidArgument", (
-            text
-        )
+        assert (
+            s3_error_code(s3.upload_part_copy, **part, CopySourceRange=f"bytes={text}") == "InvalidArgument"
+        ), text
     etag = s3.upload_part_copy(**part, CopySourceRange="bytes=7-9")["CopyPartResult"]["ETag"]
-    s3.complete_multipart_upload(**where, MultipartUpload={"Parts": [{"PartNumber": 1, "ETag": etag}]})
-    assert objects_in(minio, name)["copy"] == b"789"
+    s3.complete_multipart_upload(**target_args, MultipartUpload={"Parts": [{"PartNumber": 1, "ETag": etag}]})
+    assert objects_in(minio, unique_name)["copy"] == b"789"
 
 
 def crc32_of(data):
@@ -395,20 +409,23 @@ def crc32_of(data):
 
 
 @pytest.mark.parametrize("kind", ["COMPOSITE", "FULL_OBJECT"])
-def test_the_checksums_and_the_size_of_a_whole_upload_are_checked(minio, name, served, kind):  # noqa: F811
-    s3, where = client_of(served, retries={"total_max_attempts": 3}), {"Bucket": "work", "Key": "file"}
-    begun = s3.create_multipart_upload(
-        **where, ChecksumAlgorithm="CRC32", ChecksumType=kind, ContentType="a/b"
+def test_the_checksums_and_the_size_of_a_whole_upload_are_checked(minio, unique_name, endpoint_daemon, kind):
+    s3, target_args = (
+        client_of(endpoint_daemon, retries={"total_max_attempts": 3}),
+        {"Bucket": "work", "Key": "file"},
     )
-    where["UploadId"], parts = begun["UploadId"], []
+    begun = s3.create_multipart_upload(
+        **target_args, ChecksumAlgorithm="CRC32", ChecksumType=kind, ContentType="a/b"
+    )
+    target_args["UploadId"], parts = begun["UploadId"], []
     for number, body in [(1, b"start "), (2, b"end")]:
         if number == 2:
-            kill_worker(served)
-        etag = s3.upload_part(**where, PartNumber=number, Body=body)["ETag"]
+            kill_worker(endpoint_daemon)
+        etag = s3.upload_part(**target_args, PartNumber=number, Body=body)["ETag"]
         parts.append({"PartNumber": number, "ETag": etag, "ChecksumCRC32": crc32_of(body)})
     of_parts = crc32_of(b"".join(base64.b64decode(part["ChecksumCRC32"]) for part in parts)) + "-2"
     checksums = {"COMPOSITE": of_parts, "FULL_OBJECT": crc32_of(b"start end")}
-    good = where | {
+    good = target_args | {
         "MultipartUpload": {"Parts": parts},
         "ChecksumCRC32": checksums.pop(kind),
         "MpuObjectSize": 9,
@@ -423,16 +440,16 @@ def test_the_checksums_and_the_size_of_a_whole_upload_are_checked(minio, name, s
             "InvalidPart",
         ),
     ]:
-        assert code_of(s3.complete_multipart_upload, **good | wrong) == code
-    assert objects_in(minio, name) == {}
+        assert s3_error_code(s3.complete_multipart_upload, **good | wrong) == code
+    assert objects_in(minio, unique_name) == {}
     s3.complete_multipart_upload(**good)
-    assert objects_in(minio, name) == {"file": b"start end"}
-    assert minio.s3.head_object(Bucket=name, Key="file")["ContentType"] == "a/b"
+    assert objects_in(minio, unique_name) == {"file": b"start end"}
+    assert minio.s3.head_object(Bucket=unique_name, Key="file")["ContentType"] == "a/b"
 
 
-def test_uploads_and_buckets_are_listed_in_pages(name, served):  # noqa: F811
-    served.run("source", "add", "second", f"s3://{name}", "--read-write")
-    s3 = client_of(served)
+def test_uploads_and_buckets_are_listed_in_pages(unique_name, endpoint_daemon):
+    endpoint_daemon.run("source", "add", "second", f"s3://{unique_name}", "--read-write")
+    s3 = client_of(endpoint_daemon)
     begun = [
         (key, s3.create_multipart_upload(Bucket="work", Key=key)["UploadId"])
         for key in ("c", "a/2", "b", "b", "a/1")
@@ -452,9 +469,14 @@ def test_uploads_and_buckets_are_listed_in_pages(name, served):  # noqa: F811
         ["work"],
     ]
 
-    where, time = {"Bucket": "work", "Key": "a/1", "UploadId": listed[0]["UploadId"]}, listed[0]["Initiated"]
+    target_args, time = (
+        {"Bucket": "work", "Key": "a/1", "UploadId": listed[0]["UploadId"]},
+        listed[0]["Initiated"],
+    )
     assert (
-        code_of(s3.abort_multipart_upload, **where, IfMatchInitiatedTime=time + timedelta(seconds=1))
+        s3_error_code(
+            s3.abort_multipart_upload, **target_args, IfMatchInitiatedTime=time + timedelta(seconds=1)
+        )
         == "PreconditionFailed"
     )
-    s3.abort_multipart_upload(**where, IfMatchInitiatedTime=time)
+    s3.abort_multipart_upload(**target_args, IfMatchInitiatedTime=time)

@@ -16,11 +16,11 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from rig.programs import free_ports
-from support import MIB, client_of, refusal
+from harness.programs import free_ports
+from support import MIB, client_of, error_line
 
 
-class Raw:
+class RawClient:
     """Requests that no client would send."""
 
     def __init__(self, daemon):
@@ -32,7 +32,7 @@ class Raw:
     def connect(self):
         return socket.create_connection((self.url.hostname, self.url.port))
 
-    def ask(self, method, target, headers, body=None):
+    def request(self, method, target, headers, body=None):
         with closing(http.client.HTTPConnection(self.url.netloc)) as connection:
             connection.request(method, target, body, headers)
             return self.code_in(connection.getresponse())
@@ -40,9 +40,9 @@ class Raw:
     def send(self, data):
         with self.connect() as connection:
             connection.sendall(data)
-            return self.answer_on(connection)
+            return self.read_response(connection)
 
-    def answer_on(self, connection):
+    def read_response(self, connection):
         response = http.client.HTTPResponse(connection)
         response.begin()
         return self.code_in(response)
@@ -74,7 +74,7 @@ def raw(objects, bucket, start_daemon):
     daemon.run("source", "add", "work", f"file://{objects}", "--read-write")
     daemon.run("source", "add", "fixed", f"file://{objects}")
     daemon.run("source", "add", "one", f"file://{objects}/file")
-    return Raw(daemon)
+    return RawClient(daemon)
 
 
 def test_credentials_are_checked(raw):
@@ -108,7 +108,7 @@ def test_credentials_are_checked(raw):
         ("PUT", f"{presigned.path}?{presigned.query}", {}, "AccessDenied"),
         ("PUT", f"{lasting.path}?{lasting.query}", {"x-amz-copy-source": "work/file"}, "AccessDenied"),
     ]:
-        assert raw.ask(method, target, headers) == code, (target, headers)
+        assert raw.request(method, target, headers) == code, (target, headers)
 
 
 def test_a_client_reaches_only_the_sources_and_changes_only_what_it_may(raw, objects):
@@ -137,7 +137,7 @@ def test_a_client_reaches_only_the_sources_and_changes_only_what_it_may(raw, obj
         ("POST", "/work?delete", {}, "MalformedXML"),
         ("PATCH", "/work/file", {}, "MethodNotAllowed"),
     ]:
-        assert raw.ask(method, target, raw.bearer | headers) == code, (method, target, headers)
+        assert raw.request(method, target, raw.bearer | headers) == code, (method, target, headers)
     assert sorted(os.listdir(objects)) == ["file", "link"]
     assert (objects / "file").read_bytes() == b"bytes"
     assert (objects.parent / "outside").read_bytes() == b"secret"
@@ -184,13 +184,13 @@ def test_signed_chunks_and_their_trailer_are_checked(raw, objects, header, check
         (good.replace("5;", "zz;", 1), "InvalidRequest"),
         (body_with(["987654321"], checksum), "BadDigest"),
     ]:
-        assert raw.ask("PUT", "/work/new", headers, body) == code
+        assert raw.request("PUT", "/work/new", headers, body) == code
         assert not (objects / "new").exists()
-    assert raw.ask("PUT", "/work/new", headers, good) == 200
+    assert raw.request("PUT", "/work/new", headers, good) == 200
     assert (objects / "new").read_bytes() == b"123456789"
 
 
-def test_malformed_and_oversized_requests(raw, objects):
+def test_malformed_and_oversized_requests_are_refused(raw, objects):
     head = f"PUT /work/new HTTP/1.1\r\nAuthorization: {raw.bearer['Authorization']}\r\n".encode()
     assert raw.send(b"\x16\x03\x01 nonsense\r\n\r\n") == "BadRequest"
     assert raw.send(head + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n") == "BadRequest"
@@ -212,15 +212,15 @@ def test_slow_and_silent_clients_are_dropped_and_starve_nobody(raw):
         slow = stack.enter_context(raw.connect())
         assert s3.get_object(Bucket="work", Key="file")["Body"].read() == b"bytes"
         slow.sendall(b"GET /work/file HTTP/1.1\r\nSlow: ")
-        answered = select.poll()
-        answered.register(slow, select.POLLIN)
-        while not answered.poll(200):
+        poller = select.poll()
+        poller.register(slow, select.POLLIN)
+        while not poller.poll(200):
             slow.sendall(b"x")
-        assert raw.answer_on(slow) == "RequestTimeout"
+        assert raw.read_response(slow) == "RequestTimeout"
         assert all(connection.recv(1) == b"" for connection in silent)
 
 
-def test_the_port_and_the_credentials_stay(raw):
+def test_the_port_and_the_credentials_survive_a_restart(raw):
     raw.daemon.run("stop")
     assert raw.daemon.client_environment() == raw.variables
     assert raw.variables["AWS_SECRET_ACCESS_KEY"] not in raw.daemon.log() + raw.daemon.run("status", "--json")
@@ -230,7 +230,7 @@ def test_the_port_and_the_credentials_stay(raw):
         assert client_of(raw.daemon).get_object(Bucket="work", Key="file")["Body"].read() == b"bytes"
 
 
-def test_listen_is_checked(daemon, certificate):
+def test_bad_listen_and_tls_flags_are_refused(daemon, certificate):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for flags, status, words in [
             ("--listen 0.0.0.0:0", 2, "--insecure"),
@@ -239,7 +239,7 @@ def test_listen_is_checked(daemon, certificate):
             (f"--tls-cert {certificate[0]}", 2, "go together"),
             (f"--tls-cert {certificate[0]} --tls-key {certificate[0]}", 1, "--tls-key"),
         ]:
-            assert words in refusal(daemon.attempt("serve", *flags.split()), status)
+            assert words in error_line(daemon.try_run("serve", *flags.split()), status)
     (port,) = free_ports(1)
     daemon.configure(listen=f" LocalHost:{port}/")
     assert daemon.client_environment()["AWS_ENDPOINT_URL"] == f"http://localhost:{port}"

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sealed import files_in
-from support import objects_in, settled_counts, tight_counts
-from tables import loaded
+from support import counts_once_idle, objects_in, tight_counts
+from tables import load_and_read
+from volumes import files_in
 
 PATHS = {
     "set/good.jpg": "good.jpg",
@@ -34,7 +34,7 @@ def odd_keys(bucket):
 
 
 @tight_counts
-def test_they_are_listed_preloaded_and_read(odd_keys, bucket, daemon, folder):
+def test_escaped_names_are_listed_preloaded_and_read(odd_keys, bucket, daemon, folder):
     daemon.run("preload", "s3://data/set")
     assert bucket.counts().gets == len(PATHS)
     daemon.run("mount", "s3://data/set", folder)
@@ -44,7 +44,7 @@ def test_they_are_listed_preloaded_and_read(odd_keys, bucket, daemon, folder):
 
 
 @pytest.mark.parametrize("path", ["feedline~file~both", "a/feedline~name~"])
-def test_commands_take_their_paths(odd_keys, bucket, daemon, folder, path):
+def test_commands_take_escaped_paths(odd_keys, bucket, daemon, folder, path):
     daemon.run("mount", "s3://data/set", folder)
     daemon.run("preload", folder / path, "--pin")
     (named,) = [name for name in FILES if name == path or name.startswith(f"{path}/")]
@@ -63,38 +63,38 @@ def test_one_object_with_a_long_name_can_be_mounted(odd_keys, daemon, folder):
 
 
 @pytest.mark.parametrize(("scheme", "kind"), [("gs", "gcs"), ("az", "azurite")])
-def test_the_other_clouds_show_them_too(scheme, kind, request, name, start_daemon, folder):
+def test_gcs_and_azure_show_escaped_names_too(scheme, kind, request, unique_name, start_daemon, folder):
     server = request.getfixturevalue(kind)
     # A client's URL can't carry the other keys to these servers.
     keys = ["set/a//1.jpg", "set/both", "set/both/4.jpg", max(PATHS, key=len)]
-    server.fill(name, {key: key.encode() for key in keys})
-    start_daemon(server).run("mount", f"{scheme}://{name}/set", folder)
+    server.fill(unique_name, {key: key.encode() for key in keys})
+    start_daemon(server).run("mount", f"{scheme}://{unique_name}/set", folder)
     assert files_in(folder) == {PATHS[key]: key.encode() for key in keys}
 
 
 @tight_counts
-def test_members_fetch_each_once(odd_keys, bucket, cluster):
+def test_members_fetch_each_escaped_name_once(odd_keys, bucket, cluster):
     for member in cluster.mounted(bucket, "s3://data/set", count=2):
         assert files_in(member.folder) == FILES
-    assert settled_counts(bucket).gets == len(PATHS)
+    assert counts_once_idle(bucket).gets == len(PATHS)
 
 
-def test_they_go_into_a_volume(odd_keys, daemon, folder):
+def test_escaped_names_go_into_a_volume(odd_keys, daemon, folder):
     daemon.run("volume", "create", "odd", "s3://data/set")
     daemon.run("mount", "volume://odd", folder)
     assert files_in(folder) == FILES
 
 
-def test_they_go_into_a_table(bucket, daemon):
+def test_files_with_escaped_names_go_into_a_table(bucket, daemon):
     keys = ["part.parquet", "/part.parquet", "a//part.parquet", "b", "b/part.parquet", f"{'x' * 300}.parquet"]
     for number, key in enumerate(keys):
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table({"id": [number]}), sink)
         bucket.put(f"data/table/{key}", sink.getvalue().to_pybytes())
-    assert sorted(loaded(daemon, "s3://data/table")["id"].to_pylist()) == list(range(len(keys)))
+    assert sorted(load_and_read(daemon, "s3://data/table")["id"].to_pylist()) == list(range(len(keys)))
 
 
-def test_a_writable_mount_replaces_renames_and_deletes_them(odd_keys, bucket, daemon, folder):
+def test_a_writable_mount_replaces_renames_and_deletes_escaped_names(odd_keys, bucket, daemon, folder):
     bucket.put("data/outside", b"stays")
     daemon.run("mount", "s3://data/set", folder, "--read-write", "--ttl", "0")
     (folder / "a/feedline~name~/1.jpg").write_bytes(b"new")

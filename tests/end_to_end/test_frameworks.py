@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from rig.programs import REPOSITORY
+from harness.programs import REPOSITORY
 from support import tight_counts, total_size
 
 

@@ -9,18 +9,18 @@ import tarfile
 
 import pytest
 
-from golden_home import UNRELATED, digests_of, files_with, sources_in_etcd, start_bucket, unsealed
-from rig.cluster import member_settings
-from rig.daemon import Daemon
-from rig.programs import REPOSITORY, tool, wait_until
-from support import need_root, objects_in
+from golden_home import UNRELATED_SECRETS, decrypt, digests_of, files_with, sources_in_etcd, start_bucket
+from harness.cluster import member_settings
+from harness.daemon import Daemon
+from harness.programs import REPOSITORY, installed_program, wait_until
+from support import objects_in, require_root
 
 ARCHIVES = sorted((REPOSITORY / "tests/golden").glob("home-*.tar.xz"))
 
 # gRPC's threads would stay in the network that they began in, so the client gets a process of its own.
 READ_TABLE = """
 import json, os
-from rig.flight import FlightClient
+from harness.flight import FlightClient
 client = FlightClient(os.environ["FEEDLINE_FLIGHT_URL"], os.environ["FEEDLINE_CLIENT_TOKEN"])
 print(json.dumps(client.read("words").to_pydict()))
 """
@@ -41,7 +41,7 @@ def expected(golden):
 @pytest.fixture
 def golden_bucket(golden, tmp_path):
     """Moves this thread, and so all that it starts, into a network namespace in which the port is free."""
-    need_root()
+    require_root()
     with open("/proc/thread-self/ns/net") as outside:
         os.unshare(os.CLONE_NEWNET)
         try:
@@ -58,7 +58,7 @@ def upgraded(golden, golden_bucket):
         yield daemon
 
 
-def test_the_unsent_writes_arrive(upgraded, expected, golden_bucket, tmp_path):
+def test_the_unsent_writes_are_uploaded(upgraded, expected, golden_bucket, tmp_path):
     upgraded.run("sync")
     with Daemon(tmp_path / "other", golden_bucket.environment) as other:
         other.run("mount", "s3://data", tmp_path / "mnt", "--read-write")
@@ -99,23 +99,23 @@ def test_pins_sources_a_volume_and_a_table_are_served_with_no_fetch(
 def test_unrelated_variables_are_scrubbed_while_the_writes_are_still_unsent(upgraded, golden_bucket):
     golden_bucket.faults(errors=1)
     upgraded.run("table", "list")
-    for secret in UNRELATED.values():
-        wait_until(lambda secret=secret: not files_with(secret, upgraded.home), f"{secret} to go", limit=20)
+    for secret in UNRELATED_SECRETS.values():
+        wait_until(lambda secret=secret: not files_with(secret, upgraded.home), f"{secret} to go", timeout=20)
     assert upgraded.status()["uploads"]["files"] > 0
     golden_bucket.faults()
     upgraded.run("sync")
     assert golden_bucket.get("data/work/small") == b"small"
 
 
-def test_a_member_scrubs_its_registry_and_etcd(golden, expected, etcd, bucket):
+def test_a_member_scrubs_unrelated_variables_from_its_named_sources_and_etcd(golden, expected, etcd, bucket):
     for key, value in expected["etcd"].items():
-        command = [tool("servers", "etcdctl"), f"--endpoints={etcd.address}", "put", key]
+        command = [installed_program("servers", "etcdctl"), f"--endpoints={etcd.address}", "put", key]
         subprocess.run(command, input=base64.b64decode(value), env={}, capture_output=True, check=True)
     with Daemon(golden / "member", bucket.environment, **member_settings(etcd, "golden")) as member:
         assert "shared" in member.run("source", "list")
-        wait_until(lambda: b"unrelated" not in sources_in_etcd(etcd, "golden"), "etcd's value", limit=20)
+        wait_until(lambda: b"unrelated" not in sources_in_etcd(etcd, "golden"), "etcd's value", timeout=20)
         assert b"local-secret" in sources_in_etcd(etcd, "golden")
-        registry = unsealed((member.home / "cluster/sources").read_bytes(), "registry")
-        assert b"local-secret" in registry
-        assert b"unrelated" not in registry
+        replicated_names = decrypt((member.home / "cluster/sources").read_bytes(), "registry")
+        assert b"local-secret" in replicated_names
+        assert b"unrelated" not in replicated_names
         assert files_with("unrelated", member.home) == []

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from rig.programs import BIN, tool
+from harness.programs import BIN, installed_program
 
 ENVIRONMENT = {"PATH": f"{BIN}:/usr/bin:/bin", "TERM": "dumb"}
 
@@ -41,7 +41,7 @@ def test_every_command_has_an_example_whose_flags_it_takes():
     [
         (["bash", "--norc"], 'eval "$(feedline completion bash)"'),
         (
-            [tool("clients", "zsh"), "-f"],
+            [installed_program("clients", "zsh"), "-f"],
             'autoload compinit; compinit -uD; eval "$(feedline completion zsh)"',
         ),
     ],
@@ -67,7 +67,7 @@ def test_fish_is_offered_commands_and_flags(tmp_path):
         complete -C 'feedline tab'; complete -C 'feedline table load --fi'
     """
     offers = subprocess.check_output(
-        [tool("clients", "fish"), "--no-config", "-c", script],
+        [installed_program("clients", "fish"), "--no-config", "-c", script],
         env=ENVIRONMENT | {"HOME": str(tmp_path)},
         cwd=tmp_path,
         text=True,

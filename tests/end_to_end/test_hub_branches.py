@@ -5,15 +5,15 @@ import time
 
 import pytest
 
+from harness.programs import wait_until
 from hub import Repository
-from rig.programs import wait_until
-from support import client_of, error_of, kill_worker
+from support import client_of, errno_of, kill_worker
 
 SHARDS = ["shard-1", "shard-2", "more/shard-3"]
 TTL_SECONDS = 0.3
 PAST_THE_TTL = 2 * TTL_SECONDS
 TTL = ("--ttl", f"{TTL_SECONDS}s")
-PAST_THE_SHORTEST_PAUSE = 6.5
+PAST_THE_MINIMUM_IDLE_TIME = 6.5
 
 
 def commit(text):
@@ -60,7 +60,7 @@ def test_the_branch_moves_once_its_readers_have_paused(hub, model, start_daemon,
         assert load(folder, SHARDS[:1]).items() <= OLD.items()
     with (opened / SHARDS[0]).open("rb") as file:
         model.push(NEW)
-        end = time.monotonic() + PAST_THE_SHORTEST_PAUSE
+        end = time.monotonic() + PAST_THE_MINIMUM_IDLE_TIME
         while time.monotonic() < end:
             # The kernel answers both reads from its page cache, and a stat is no read.
             assert os.pread(file.fileno(), 100, 0) == (cached / SHARDS[0]).read_bytes() == OLD[SHARDS[0]]
@@ -71,9 +71,7 @@ def test_the_branch_moves_once_its_readers_have_paused(hub, model, start_daemon,
     assert (load(polled), load(paused)) == (NEW, NEW)
 
 
-def test_a_name_that_the_kernel_kept_from_before_a_move_opens_the_new_commit(
-    hub, model, start_daemon, folder
-):
+def test_a_name_that_the_kernel_cached_before_a_move_opens_the_new_commit(hub, model, start_daemon, folder):
     daemon = start_daemon(hub)
     daemon.run("mount", "hf://local/model", folder)
     (folder / SHARDS[0]).stat()
@@ -82,7 +80,7 @@ def test_a_name_that_the_kernel_kept_from_before_a_move_opens_the_new_commit(
     assert load(folder) == NEW
 
 
-def test_a_preload_takes_the_head_and_leaves_a_load_its_commit(hub, model, start_daemon, folder):
+def test_a_preload_takes_the_newest_commit_while_a_load_stays_on_its_own(hub, model, start_daemon, folder):
     daemon = start_daemon(hub)
     daemon.run("mount", "hf://local/model", folder)
     loaded = load(folder, SHARDS[:1])
@@ -140,7 +138,7 @@ def test_a_commit_that_is_deleted_in_mid_load_gives_an_error(hub, model, start_d
     load(folder, SHARDS[:1])
     model.revisions["main"] = NEW
     time.sleep(PAST_THE_TTL)
-    assert error_of(lambda: load(folder, SHARDS[1:])) == "ESTALE"
+    assert errno_of(lambda: load(folder, SHARDS[1:])) == "ESTALE"
     assert "is gone from the Hub" in daemon.log()
     daemon.run("refresh", folder)
     assert load(folder) == NEW

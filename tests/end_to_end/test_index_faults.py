@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from sealed import files_in, flip, write_files
-from support import MIB, kill_daemon, need_root, noise
+from support import MIB, kill_daemon, random_bytes, require_root
+from volumes import files_in, flip_bit, write_files
 
 FILE_BYTES = 5000
-PINNED = {f"{number}.bin": noise(FILE_BYTES, number) for number in range(300)}
+PINNED = {f"{number}.bin": random_bytes(FILE_BYTES, number) for number in range(300)}
 
 # A page of the index holds fewer records than this.
 RECORDS_ON_A_PAGE = 40
@@ -19,14 +19,14 @@ RECORDS_ON_A_PAGE = 40
 @pytest.fixture
 def dataset(objects):
     write_files(objects / "pinned", PINNED)
-    write_files(objects / "other", {"large.bin": noise(3 * MIB)})
+    write_files(objects / "other", {"large.bin": random_bytes(3 * MIB)})
 
 
 def pinned_bytes(daemon):
     return daemon.status()["cache"]["pinned_bytes"]
 
 
-def gets_to_read_the_pin(daemon, bucket, folder):
+def gets_to_read_pinned_files(daemon, bucket, folder):
     bucket.counts()
     daemon.run("mount", "s3://data/pinned", folder)
     assert files_in(folder) == PINNED
@@ -35,7 +35,7 @@ def gets_to_read_the_pin(daemon, bucket, folder):
 
 
 @pytest.mark.parametrize("place", ["record", "header", "anywhere"])
-def test_a_flipped_bit_spares_the_other_pinned_files(dataset, bucket, daemon, folder, place):
+def test_a_flipped_bit_spares_the_other_pinned_files(dataset, bucket, daemon, folder, location):
     daemon.run("preload", "s3://data/pinned", "--pin")
     kill_daemon(daemon)
     index = max((daemon.home / "cache").glob("index.db*"), key=lambda path: path.stat().st_size)
@@ -46,16 +46,16 @@ def test_a_flipped_bit_spares_the_other_pinned_files(dataset, bucket, daemon, fo
         "header": 1,
         "anywhere": random.Random(1).randrange(len(stored)),
     }
-    flip(index, offsets[place])
+    flip_bit(index, offsets[location])
 
-    gets = gets_to_read_the_pin(daemon, bucket, folder)
-    assert gets <= (RECORDS_ON_A_PAGE if place == "anywhere" else 0)
+    gets = gets_to_read_pinned_files(daemon, bucket, folder)
+    assert gets <= (RECORDS_ON_A_PAGE if location == "anywhere" else 0)
     assert pinned_bytes(daemon) >= (len(PINNED) - gets) * FILE_BYTES
 
 
 @contextmanager
 def small_disk(folder):
-    need_root()
+    require_root()
     folder.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder], check=True)
     try:
@@ -64,7 +64,7 @@ def small_disk(folder):
         subprocess.run(["umount", "-l", folder], check=True)
 
 
-def fill(disk):
+def fill_disk(disk):
     with suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
         while filler.write(bytes(MIB)):
             pass
@@ -82,11 +82,11 @@ def test_evict_on_a_full_disk_frees_only_what_it_names(
         daemon.run("preload", "s3://data/other", "--pin")
         if stopped:
             daemon.run("stop")
-        fill(disk)
+        fill_disk(disk)
         daemon.run("evict", "s3://data/other")
         assert pinned_bytes(daemon) == len(PINNED) * FILE_BYTES
 
-        fill(disk)
+        fill_disk(disk)
         daemon.run("restart")
-        assert gets_to_read_the_pin(daemon, bucket, folder) == 0
+        assert gets_to_read_pinned_files(daemon, bucket, folder) == 0
         assert pinned_bytes(daemon) == len(PINNED) * FILE_BYTES

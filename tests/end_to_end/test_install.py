@@ -13,37 +13,41 @@ from pathlib import Path
 
 import pytest
 
-from rig.programs import BIN, REPOSITORY, tool
-from support import MIB, Handler, WebServer, need, need_root, noise, refusal
+from harness.programs import BIN, REPOSITORY, installed_program
+from support import MIB, Handler, WebServer, error_line, random_bytes, require, require_root
 
-LARGE = noise(3 * MIB)
+LARGE = random_bytes(3 * MIB)
 
 
-def packed(pattern):
+def packaged_file(pattern):
     found = sorted(REPOSITORY.glob(f"dist/{pattern}"), key=os.path.getmtime)
-    need(found, "what `./dev package` leaves")
+    require(found, "what `./dev package` leaves")
     return found[-1]
 
 
 @pytest.fixture
-def place(bucket):
-    need_root()
+def install_folder(bucket):
+    require_root()
     bucket.put("data/folder/large", LARGE)
     with tempfile.TemporaryDirectory(suffix=" a place") as folder:
         Path(folder, "expected").write_bytes(LARGE)
         yield Path(folder)
 
 
-def run_in(place, environment, script):
+def run_in(install_folder, environment, script):
     prepare = f"""
         mount -t tmpfs tmpfs '{REPOSITORY}'
         trap 'feedline stop' EXIT
     """
-    variables = environment | {"HOME": str(place), "PATH": f"{place}/bin:/usr/bin:/bin", "PYTHONPATH": ""}
+    variables = environment | {
+        "HOME": str(install_folder),
+        "PATH": f"{install_folder}/bin:/usr/bin:/bin",
+        "PYTHONPATH": "",
+    }
     done = subprocess.run(
         ["unshare", "--mount", "sh", "-ec", prepare + script],
         env=variables,
-        cwd=place,
+        cwd=install_folder,
         capture_output=True,
         text=True,
         check=False,
@@ -52,28 +56,28 @@ def run_in(place, environment, script):
     return done.stdout
 
 
-def unpack(place):
-    subprocess.run(["tar", "-xf", packed("feedline-*.tar.gz"), "-C", place], check=True)
-    (tree,) = place.glob("feedline-*")
-    (place / "bin").mkdir()
-    (place / "bin/feedline").symlink_to(tree / "bin/feedline")
+def unpack(install_folder):
+    subprocess.run(["tar", "-xf", packaged_file("feedline-*.tar.gz"), "-C", install_folder], check=True)
+    (tree,) = install_folder.glob("feedline-*")
+    (install_folder / "bin").mkdir()
+    (install_folder / "bin/feedline").symlink_to(tree / "bin/feedline")
     return tree
 
 
-READING = """
+READ_SCRIPT = """
     for scheme in s3 gs az; do feedline mount $scheme://data/folder $scheme; cmp $scheme/large expected; done
     feedline restart
     feedline table list
 """
 
 
-def test_the_tarball_runs_anywhere_and_trusts_the_authorities_of_its_host(place, bucket, certificate):
-    tree = unpack(place)
-    glibc = re.search(r"glibc(2\.\d+)\.tar", packed("feedline-*.tar.gz").name)[1]
+def test_the_tarball_runs_anywhere_and_trusts_the_cas_of_its_host(install_folder, bucket, certificate):
+    tree = unpack(install_folder)
+    glibc = re.search(r"glibc(2\.\d+)\.tar", packaged_file("feedline-*.tar.gz").name)[1]
     assert f"glibc {glibc} or later" in (tree / "README").read_text()
     assert int(glibc.removeprefix("2.")) <= 34
 
-    def answer(request):
+    def respond(request):
         forwarded = urllib.request.Request(
             bucket.endpoint + request.path, headers=dict(request.headers), method=request.command
         )
@@ -82,11 +86,11 @@ def test_the_tarball_runs_anywhere_and_trusts_the_authorities_of_its_host(place,
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificate)
-    shutil.copy(certificate[0], place / "authority.pem")
+    shutil.copy(certificate[0], install_folder / "authority.pem")
     with WebServer(("127.0.0.1", 0), Handler) as server:
-        server.answer, server.socket = answer, context.wrap_socket(server.socket, server_side=True)
+        server.respond, server.socket = respond, context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        script = f"""{READING}
+        script = f"""{READ_SCRIPT}
             feedline stop
             export AWS_ENDPOINT_URL=https://127.0.0.1:{server.server_port}
             feedline mount s3://data/folder secure 2>&1 || true
@@ -95,49 +99,59 @@ def test_the_tarball_runs_anywhere_and_trusts_the_authorities_of_its_host(place,
             feedline mount s3://data/folder secure; cmp secure/large expected
         """
         try:
-            assert "certificate" in run_in(place, bucket.environment, script)
+            assert "certificate" in run_in(install_folder, bucket.environment, script)
         finally:
             server.shutdown()
 
 
-def test_the_wheel_needs_no_other_package_on_the_oldest_python(place, bucket):
-    wheel = packed("feedline-*.whl")
+def test_the_wheel_needs_no_other_package_on_the_oldest_python(install_folder, bucket):
+    wheel = packaged_file("feedline-*.whl")
     assert re.search(r"-py3-none-manylinux_2_\d+_x86_64\.whl", wheel.name)
-    python = tool("package", "python").resolve()
+    python = installed_program("package", "python").resolve()
     for folder in ("bin", "lib"):
         shutil.copytree(
             python.parents[1] / folder,
-            place / "python" / folder,
+            install_folder / "python" / folder,
             symlinks=True,
             ignore=shutil.ignore_patterns("site-packages", "etcd*"),
         )
-    subprocess.run([place / "python/bin/python3.11", "-m", "venv", "--without-pip", place], check=True)
-    install = ["--python", place / "bin/python", "install", "--quiet", "--no-index", "--no-compile", wheel]
+    subprocess.run(
+        [install_folder / "python/bin/python3.11", "-m", "venv", "--without-pip", install_folder], check=True
+    )
+    install = [
+        "--python",
+        install_folder / "bin/python",
+        "install",
+        "--quiet",
+        "--no-index",
+        "--no-compile",
+        wheel,
+    ]
     subprocess.run(
         [sys.executable, "-m", "pip", *install], env=bucket.environment | {"PYTHONPATH": ""}, check=True
     )
-    script = f"""{READING}
+    script = f"""{READ_SCRIPT}
         PATH=/usr/bin:/bin bin/python -c 'if True:
             import feedline, sys
             large = feedline.mount("s3://data/folder", "in-code").path / "large"
             print(sys.version_info[:2], large.stat().st_size)'
     """
-    assert run_in(place, bucket.environment, script) == f"(3, 11) {len(LARGE)}\n"
+    assert run_in(install_folder, bucket.environment, script) == f"(3, 11) {len(LARGE)}\n"
 
 
-def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(place, bucket):
-    need(shutil.which("mount.fuse3", path="/usr/sbin:/sbin"), "the package fuse3")
-    unpack(place)
+def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(install_folder, bucket):
+    require(shutil.which("mount.fuse3", path="/usr/sbin:/sbin"), "the package fuse3")
+    unpack(install_folder)
     lines = [
         f"export {name} = '{value}'\r\n"
         for name, value in bucket.environment.items()
         if name.startswith("AWS_")
     ]
     # mount(8) passes no HOME on, and root's own daemon is not this test's.
-    lines.append(f"FEEDLINE_HOME={place}/home")
-    (place / "keys").write_text("\ufeff# For the bucket\r\n\r\n" + "".join(lines))
-    escaped = str(place).replace(" ", "\\040")
-    (place / "fstab").write_text(
+    lines.append(f"FEEDLINE_HOME={install_folder}/home")
+    (install_folder / "keys").write_text("\ufeff# For the bucket\r\n\r\n" + "".join(lines))
+    escaped = str(install_folder).replace(" ", "\\040")
+    (install_folder / "fstab").write_text(
         f"s3://data/folder/ {escaped}/data fuse.feedline defaults,_netdev,"
         f"x-systemd.requires=feedline.service,allow_other,TTL=5m,env-file={escaped}/keys 0 0\n"
         f"s3://data/work {escaped}/work fuse.feedline read-write,nofail,env-file={escaped}/keys 0 0\n"
@@ -150,7 +164,11 @@ def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(place, bucket):
         feedline status
         umount --no-mtab data; test ! -e data/large
     """
-    shown = run_in(place, {"AWS_EC2_METADATA_DISABLED": "true", "FEEDLINE_HOME": f"{place}/home"}, script)
+    shown = run_in(
+        install_folder,
+        {"AWS_EC2_METADATA_DISABLED": "true", "FEEDLINE_HOME": f"{install_folder}/home"},
+        script,
+    )
     assert re.findall(r"Mount .* \((\S+), \w+, ttl (\w+)", shown) == [
         ("read-only", "5m"),
         ("read-write", "60s"),
@@ -167,10 +185,10 @@ def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(place, bucket):
         ("env-file=/dev/zero", "/dev/zero"),
     ],
 )
-def test_a_wrong_option_of_fstab_is_named(daemon, folder, options, cause):
-    done = daemon.attempt("s3://data", folder, "-o", options)
+def test_a_wrong_option_of_fstab_is_reported(daemon, folder, options, cause):
+    done = daemon.try_run("s3://data", folder, "-o", options)
     assert done.returncode != 0
-    assert cause in refusal(done, done.returncode)
+    assert cause in error_line(done, done.returncode)
 
 
 def test_the_commands_of_the_systemd_unit_start_reload_and_stop_the_daemon(daemon):

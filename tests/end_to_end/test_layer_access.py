@@ -8,11 +8,11 @@ import tempfile
 import grpc
 import pytest
 
+from harness.registry import layer_of, tar_entry
 from registries import run_registry
-from rig.registry import layer_of, member
-from support import need_root
+from support import require_root
 
-LAYERS = [layer_of(member("base", b"base")), layer_of(member("secret", b"secret"))]
+LAYERS = [layer_of(tar_entry("base", b"base")), layer_of(tar_entry("secret", b"secret"))]
 
 
 def field(number, value):
@@ -22,7 +22,7 @@ def field(number, value):
     return bytes([number << 3 | 2, *size]) + data
 
 
-class Containerd:
+class FakeContainerd:
     def __init__(self, channel):
         self._channel, self._numbers = channel, itertools.count(1)
 
@@ -45,7 +45,7 @@ class Containerd:
             return key, True
         return key, False
 
-    def gets(self, *arguments, **options):
+    def is_layer_supplied(self, *arguments, **options):
         return self.prepare(*arguments, **options)[1]
 
     def unpack(self, chain_id):
@@ -66,7 +66,7 @@ def registry(tmp_path_factory):
 @pytest.fixture(params=["on the node", "in a bucket"])
 def preloaded(request, registry, bucket, start_daemon):
     """A node's containerd, and the chain IDs of team/app:1."""
-    need_root()
+    require_root()
     bucket.put("data/other", b"")
     with tempfile.TemporaryDirectory() as short_folder:
         socket = f"{short_folder}/socket"
@@ -78,27 +78,27 @@ def preloaded(request, registry, bucket, start_daemon):
         node.run("stop")
         node.run("image", "list")
         with grpc.insecure_channel(f"unix:{socket}") as channel:
-            yield Containerd(channel), image["layers"]
+            yield FakeContainerd(channel), image["layers"]
 
 
 def test_a_layer_goes_only_to_a_pull_from_its_repository(registry, preloaded):
     containerd, (base, top) = preloaded
     app = f"{registry.host}/team/app"
     for image in (f"{registry.host}/other/app:1", f"{app}-2:1", "example.invalid/team/app:1", None):
-        assert not containerd.gets(base, image)
+        assert not containerd.is_layer_supplied(base, image)
     # A Pod's annotations can give its sandbox any labels.
-    assert not containerd.gets(base, f"{app}:1", name="0123abcd")
+    assert not containerd.is_layer_supplied(base, f"{app}:1", name="0123abcd")
     parent, is_supplied = containerd.prepare(base, f"{app}@sha256:{'0' * 64}")
     assert is_supplied
-    assert not containerd.gets(top, f"{registry.host}/other/app:1", parent)
-    assert containerd.gets(top, f"{app}:1", parent)
+    assert not containerd.is_layer_supplied(top, f"{registry.host}/other/app:1", parent)
+    assert containerd.is_layer_supplied(top, f"{app}:1", parent)
 
 
-def test_a_layer_lies_only_on_its_own_parent(registry, preloaded):
+def test_a_layer_is_supplied_only_on_top_of_its_own_parent(registry, preloaded):
     containerd, (base, top) = preloaded
     image = f"{registry.host}/team/app:1"
     unrelated = containerd.unpack(f"sha256:{hashlib.sha256(b'unrelated').hexdigest()}")
-    assert not containerd.gets(top, image, unrelated)
-    assert not containerd.gets(top, image)
-    assert not containerd.gets(base, image, unrelated)
-    assert containerd.gets(top, image, containerd.unpack(base))
+    assert not containerd.is_layer_supplied(top, image, unrelated)
+    assert not containerd.is_layer_supplied(top, image)
+    assert not containerd.is_layer_supplied(base, image, unrelated)
+    assert containerd.is_layer_supplied(top, image, containerd.unpack(base))

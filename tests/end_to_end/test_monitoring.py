@@ -14,18 +14,20 @@ from datetime import datetime
 import pytest
 from selenium import webdriver
 
-from rig.programs import REPOSITORY, free_ports, is_listening, wait_until
-from support import MIB, kill_worker, need, noise, refusal
+from harness.programs import REPOSITORY, free_ports, is_listening, wait_until
+from support import MIB, error_line, kill_worker, random_bytes, require
 
-HOSTILE = """<img src=x onerror="document.title='taken'"><script>document.title='taken'<\\script>&amp;"""
+HTML_INJECTION = (
+    """<img src=x onerror="document.title='taken'"><script>document.title='taken'<\\script>&amp;"""
+)
 
 
 def get(url, token=None, method="GET"):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(urllib.request.Request(url, headers=headers, method=method)) as answer:
-            return answer.status, answer.read().decode()
+        with opener.open(urllib.request.Request(url, headers=headers, method=method)) as response:
+            return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         with error:
             return error.code, error.read().decode()
@@ -33,7 +35,7 @@ def get(url, token=None, method="GET"):
 
 @pytest.fixture
 def browser(tmp_path):
-    need(
+    require(
         shutil.which("chromium") and shutil.which("chromedriver"), "the packages chromium and chromium-driver"
     )
     options = webdriver.ChromeOptions()
@@ -54,10 +56,10 @@ def browser(tmp_path):
 
 
 def test_the_dashboard_is_live_and_shows_names_as_text(bucket, cluster, browser, tmp_path):
-    bucket.put(f"data/{HOSTILE}/file", noise(3 * MIB))
+    bucket.put(f"data/{HTML_INJECTION}/file", random_bytes(3 * MIB))
     first, second = cluster.start(bucket, 2)
-    folder = tmp_path / HOSTILE
-    first.run("mount", f"s3://data/{HOSTILE}", folder)
+    folder = tmp_path / HTML_INJECTION
+    first.run("mount", f"s3://data/{HTML_INJECTION}", folder)
     opener = tmp_path / "opener"
     opener.write_text(
         f'#!/bin/sh\necho "$@" > {tmp_path}/arguments.new; mv {tmp_path}/arguments.new {tmp_path}/arguments'
@@ -65,9 +67,9 @@ def test_the_dashboard_is_live_and_shows_names_as_text(bucket, cluster, browser,
     opener.chmod(0o755)
     link = first.run("dashboard", BROWSER=str(opener)).strip()
     wait_until((tmp_path / "arguments").exists, "the browser")
-    signpost = (tmp_path / "arguments").read_text().strip()
-    assert link.split("token=")[1] not in signpost
-    assert stat.S_IMODE(os.stat(signpost).st_mode) == 0o600
+    redirect_page = (tmp_path / "arguments").read_text().strip()
+    assert link.split("token=")[1] not in redirect_page
+    assert stat.S_IMODE(os.stat(redirect_page).st_mode) == 0o600
 
     def text_of(selector):
         return "".join(element.text for element in browser.find_elements("css selector", selector))
@@ -80,32 +82,32 @@ def test_the_dashboard_is_live_and_shows_names_as_text(bucket, cluster, browser,
             return data.filter((red, at) => at % 4 == 0 && isColour(red, at)).length;
         """)
 
-    browser.get(f"file://{signpost}")
+    browser.get(f"file://{redirect_page}")
     wait_until(lambda: text_of("#mounts"), "the page")
-    assert f"s3://data/{HOSTILE} on {folder}" in text_of("#mounts h3")
+    assert f"s3://data/{HTML_INJECTION} on {folder}" in text_of("#mounts h3")
     assert all(member.status()["endpoint"] in text_of("#members") for member in (first, second))
     idle = coloured_pixels()
 
     (folder / "file").read_bytes()
-    wait_until(lambda: coloured_pixels() > idle + 100, "the plot", pause=0.1)
-    wait_until(lambda: f"data/{HOSTILE}/" in text_of("#cached"), "what is cached", pause=0.1)
+    wait_until(lambda: coloured_pixels() > idle + 100, "the plot", interval=0.1)
+    wait_until(lambda: f"data/{HTML_INJECTION}/" in text_of("#cached"), "what is cached", interval=0.1)
     assert "3.0 MiB" in text_of("#cached")
     assert browser.title == "Feedline"
     assert browser.find_elements("css selector", "main img, main script") == []
     assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
 
     first.run("unmount", folder)
-    wait_until(lambda: not text_of("#mounts"), "the mount's going", pause=0.1)
+    wait_until(lambda: not text_of("#mounts"), "the mount's going", interval=0.1)
     first.run("stop")
-    wait_until(lambda: "doesn't answer" in text_of("#problem"), "the notice", pause=0.1)
+    wait_until(lambda: "doesn't answer" in text_of("#problem"), "the notice", interval=0.1)
 
 
 def test_only_the_monitor_token_opens_the_routes_and_it_opens_nothing_else(daemon):
     link = daemon.run("dashboard").strip()
     url, token = daemon.status()["endpoint"], (daemon.home / "monitor-token").read_text().strip()
-    clients = daemon.client_environment()["FEEDLINE_CLIENT_TOKEN"]
+    client_token = daemon.client_environment()["FEEDLINE_CLIENT_TOKEN"]
     for name in ("dashboard", "status", "metrics", "cached"):
-        assert [get(f"{url}/-/{name}", given)[0] for given in (None, clients, token[:-1], token)] == [
+        assert [get(f"{url}/-/{name}", given)[0] for given in (None, client_token, token[:-1], token)] == [
             401,
             401,
             401,
@@ -125,7 +127,7 @@ def test_only_the_monitor_token_opens_the_routes_and_it_opens_nothing_else(daemo
 def test_prometheus_takes_the_metrics_and_answers_each_query_of_the_grafana_dashboard(
     bucket, start_daemon, tmp_path
 ):
-    need(shutil.which("prometheus") and shutil.which("promtool"), "the package prometheus")
+    require(shutil.which("prometheus") and shutil.which("promtool"), "the package prometheus")
     bucket.put("data/file", b"12345")
     daemon = start_daemon(bucket, monitor_token="chosen")
     folder = tmp_path / os.fsdecode(b'a "b"\n\\ \xff')
@@ -159,7 +161,7 @@ def test_prometheus_takes_the_metrics_and_answers_each_query_of_the_grafana_dash
     ]
     with subprocess.Popen(command, cwd=tmp_path) as server:
         try:
-            wait_until(lambda: is_listening(port) and values_of("rate(up[1m])"), "two scrapes", pause=0.1)
+            wait_until(lambda: is_listening(port) and values_of("rate(up[1m])"), "two scrapes", interval=0.1)
             assert values_of("feedline_mount_read_bytes_total") == ["5"]
             panels = json.loads((REPOSITORY / "deploy/grafana/feedline.json").read_text())["panels"]
             queries = [target["expr"] for panel in panels for target in panel["targets"]]
@@ -185,8 +187,8 @@ def test_top_draws_over_itself_on_a_terminal_and_no_name_moves_the_cursor(bucket
     assert shown.startswith(b"\x1b[HWorker")
     assert b"\x1b[2J" not in shown
     assert top.returncode == 1
-    assert "--interval" in refusal(daemon.attempt("top", "--interval", "1ms"), 2)
-    assert "--count" in refusal(daemon.attempt("top", "--count", "0"), 2)
+    assert "--interval" in error_line(daemon.try_run("top", "--interval", "1ms"), 2)
+    assert "--count" in error_line(daemon.try_run("top", "--count", "0"), 2)
 
 
 def test_the_log_is_json_on_request(bucket, start_daemon, tmp_path):
@@ -205,4 +207,4 @@ def test_the_log_is_json_on_request(bucket, start_daemon, tmp_path):
     assert any("mounted" in line["message"] for line in lines)
     assert all(datetime.fromisoformat(line["time"]).tzinfo for line in lines)
     daemon.run("stop")
-    assert "neither text nor json" in refusal(daemon.attempt("serve", "--log-format", "xml"), 2)
+    assert "neither text nor json" in error_line(daemon.try_run("serve", "--log-format", "xml"), 2)

@@ -7,15 +7,24 @@ import threading
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, client_of, error_of, in_background, kill_worker, noise, objects_in, refusal
+from harness.programs import wait_until
+from support import (
+    MIB,
+    client_of,
+    errno_of,
+    error_line,
+    kill_worker,
+    objects_in,
+    random_bytes,
+    repeat_in_background,
+)
 
 
 @pytest.fixture
 def models(objects):
     for version in (1, 2):
         (objects / f"v{version}/sub").mkdir(parents=True)
-        (objects / f"v{version}/sub/weights").write_bytes(noise(8 * MIB, version))
+        (objects / f"v{version}/sub/weights").write_bytes(random_bytes(8 * MIB, version))
         (objects / f"v{version}/only{version}").write_text(str(version))
         (objects / f"v{version}/config").write_text(str(version))
 
@@ -35,7 +44,7 @@ def test_names_come_and_go_in_a_running_mount_and_outlive_the_daemon(models, obj
 
     daemon.run("stop")
     daemon.run("mount", "feedline://model/sub", folder, AWS_ENDPOINT_URL="http://127.0.0.1:1")
-    assert (folder / "weights").read_bytes() == noise(8 * MIB, 1)
+    assert (folder / "weights").read_bytes() == random_bytes(8 * MIB, 1)
     assert json.loads(daemon.run("source", "list", "--json")) == [
         {"name": "model", "source": "s3://data/v1", "mode": "read-only"},
         {"name": "one", "source": "gs://data/v2/config", "mode": "read-only"},
@@ -60,13 +69,13 @@ def test_a_replacement_shows_at_once_and_open_files_keep_their_version(
         daemon.run("source", "add", "model", "s3://data/v2", "--replace")
         assert [(model / name).read_text() for name in ("config", "only2")] == ["2", "2"]
         assert not (model / "only1").exists()
-        assert (model / "sub/weights").read_bytes() == noise(8 * MIB, 2)
+        assert (model / "sub/weights").read_bytes() == random_bytes(8 * MIB, 2)
         kill_worker(daemon)
-        assert file.read(MIB) == noise(8 * MIB, 1)[:MIB]
+        assert file.read(MIB) == random_bytes(8 * MIB, 1)[:MIB]
         daemon.run("source", "remove", "model")
         assert os.listdir(folder) == []
         daemon.run("restart")
-        assert mapping[:] == noise(8 * MIB, 1)
+        assert mapping[:] == random_bytes(8 * MIB, 1)
     wait_until(
         lambda: b"local-secret" not in (daemon.home / "sources").read_bytes(), "the old secrets to go", 20
     )
@@ -79,9 +88,9 @@ def test_a_reader_sees_no_gap_while_the_source_is_switched(models, daemon, folde
     daemon.run("source", "add", "model", "s3://data/v1")
     daemon.run("mount", source, folder)
     config, seen = folder / ("model/config" if source == "feedline://" else "config"), set()
-    with in_background(lambda: seen.add(config.read_text())):
-        for turn in range(20):
-            daemon.run("source", "add", "model", f"s3://data/v{2 - turn % 2}", "--replace")
+    with repeat_in_background(lambda: seen.add(config.read_text())):
+        for round_number in range(20):
+            daemon.run("source", "add", "model", f"s3://data/v{2 - round_number % 2}", "--replace")
     assert seen == {"1", "2"}
 
 
@@ -107,13 +116,13 @@ def test_a_writable_tree_writes_to_the_sources_that_allow_it(models, bucket, dae
         (folder / "model/config").unlink,
         lambda: (folder / "model/config").write_text(""),
     ]:
-        assert error_of(change) == "EROFS"
-    assert error_of(lambda: (folder / "out/second").rename(folder / "local/second")) == "EXDEV"
+        assert errno_of(change) == "EROFS"
+    assert errno_of(lambda: (folder / "out/second").rename(folder / "local/second")) == "EXDEV"
     daemon.run("sync", folder)
     written = {key: data for key, data in objects_in(bucket).items() if not key.startswith("v")}
     assert written == {"out/folder/": b"", "out/folder/draft": b"before after", "next/second": b"new"}
     assert (tmp_path / "local/file").read_text() == "1"
-    assert "read-only" in refusal(daemon.attempt("mount", "feedline://model", tmp_path / "other", flag))
+    assert "read-only" in error_line(daemon.try_run("mount", "feedline://model", tmp_path / "other", flag))
 
 
 def test_an_unreachable_source_blocks_no_other(models, start_bucket, start_daemon, folder):
@@ -170,21 +179,21 @@ def test_commands_take_names_and_paths_of_the_tree(models, bucket, daemon, folde
 def test_a_mistake_gets_one_clear_error_and_changes_nothing(models, daemon, folder, arguments, status, words):
     daemon.run("source", "add", "taken", "s3://data/v1")
     daemon.run("mount", "feedline://", folder)
-    assert words in refusal(daemon.attempt(*arguments.split()), status)
+    assert words in error_line(daemon.try_run(*arguments.split()), status)
     assert daemon.run("source", "list").split() == ["taken", "read-only", "s3://data/v1"]
 
 
-def test_a_damaged_list_of_sources_is_named_and_kept(models, daemon, folder):
+def test_a_damaged_list_of_sources_is_reported_and_not_overwritten(models, daemon, folder):
     daemon.run("source", "add", "model", "s3://data/v1")
     damaged = (daemon.home / "sources").read_bytes()[:-9]
     (daemon.home / "sources").write_bytes(damaged)
     daemon.run("restart")
-    assert "cannot be read" in refusal(daemon.attempt("source", "add", "other", "s3://data/v2"))
+    assert "cannot be read" in error_line(daemon.try_run("source", "add", "other", "s3://data/v2"))
     assert (daemon.home / "sources").read_bytes() == damaged
     daemon.run("mount", "s3://data/v1", folder)
 
 
 def test_a_shell_that_points_at_the_endpoint_cannot_make_a_loop(models, daemon):
     daemon.run("source", "add", "model", "s3://data/v1")
-    done = daemon.attempt("source", "add", "model", "s3://model", "--replace", **daemon.client_environment())
-    assert "feedline env" in refusal(done)
+    done = daemon.try_run("source", "add", "model", "s3://model", "--replace", **daemon.client_environment())
+    assert "feedline env" in error_line(done)

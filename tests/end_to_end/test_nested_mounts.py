@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from support import client_of, error_of, need_root
+from support import client_of, errno_of, require_root
 
 
 @contextmanager
-def bound(source, target):
+def bind_mount(source, target):
     subprocess.run(["mount", "--bind", source, target], check=True)
     try:
         yield
@@ -20,14 +20,14 @@ def bound(source, target):
 
 @pytest.fixture(params=["", "expire-only"])
 def daemon(request, bucket, start_daemon):
-    need_root()
+    require_root()
     for key in ("run/scratch/hidden", "run/config", "run/changed", "run/gone/last", "run/kind/last"):
         bucket.put(f"data/{key}", b"old")
     return start_daemon(bucket, disable=request.param)
 
 
 @pytest.fixture
-def nest(folder, tmp_path, monkeypatch):
+def start_nested_mounts(folder, tmp_path, monkeypatch):
     """Mounts a folder and a file beneath run/ and works there. Returns the check that all three last."""
     (tmp_path / "volume").mkdir()
     (tmp_path / "volume/own").write_text("own")
@@ -38,8 +38,8 @@ def nest(folder, tmp_path, monkeypatch):
         assert (folder / "run/config").read_text() == "own"
 
     def start():
-        stack.enter_context(bound(tmp_path / "volume", folder / "run/scratch"))
-        stack.enter_context(bound(tmp_path / "volume/own", folder / "run/config"))
+        stack.enter_context(bind_mount(tmp_path / "volume", folder / "run/scratch"))
+        stack.enter_context(bind_mount(tmp_path / "volume/own", folder / "run/config"))
         monkeypatch.chdir(folder / "run")
         return check
 
@@ -48,7 +48,7 @@ def nest(folder, tmp_path, monkeypatch):
     monkeypatch.undo()
 
 
-def look_at_what_will_change(run):
+def cache_old_entries(run):
     assert (run / "changed").read_bytes() == (run / "gone/last").read_bytes() == b"old"
     assert (run / "kind").is_dir()
     assert not (run / "new").exists()
@@ -56,15 +56,15 @@ def look_at_what_will_change(run):
 
 def assert_changed(run):
     assert (run / "changed").read_bytes() == (run / "new/file").read_bytes() == b"newer"
-    assert error_of(lambda: os.listdir(run / "gone")) == "ENOENT"
+    assert errno_of(lambda: os.listdir(run / "gone")) == "ENOENT"
     assert (run / "kind").is_file()
 
 
 @pytest.mark.parametrize("flags", [["--profile", "training"], ["--read-write"]])
-def test_a_refresh(flags, bucket, daemon, folder, nest):
+def test_nested_mounts_survive_a_refresh(flags, bucket, daemon, folder, start_nested_mounts):
     daemon.run("mount", "s3://data", folder, "--ttl", "never", *flags)
-    check_nested = nest()
-    look_at_what_will_change(folder / "run")
+    check_nested = start_nested_mounts()
+    cache_old_entries(folder / "run")
     for name in ("gone", "kind"):
         bucket.delete(f"data/run/{name}/last")
     for key in ("changed", "new/file", "kind"):
@@ -75,11 +75,11 @@ def test_a_refresh(flags, bucket, daemon, folder, nest):
     check_nested()
 
 
-def test_writes_through_the_endpoint(daemon, folder, nest):
+def test_nested_mounts_survive_writes_through_the_endpoint(daemon, folder, start_nested_mounts):
     daemon.run("source", "add", "data", "s3://data", "--read-write")
     daemon.run("mount", "s3://data", folder, "--ttl", "never")
-    check_nested = nest()
-    look_at_what_will_change(folder / "run")
+    check_nested = start_nested_mounts()
+    cache_old_entries(folder / "run")
     s3 = client_of(daemon)
     for key in ("gone/last", "kind/last"):
         s3.delete_object(Bucket="data", Key=f"run/{key}")
@@ -90,11 +90,11 @@ def test_writes_through_the_endpoint(daemon, folder, nest):
     check_nested()
 
 
-def test_a_rename_that_fails(daemon, folder, nest):
+def test_nested_mounts_survive_a_rename_that_fails(daemon, folder, start_nested_mounts):
     daemon.run("mount", "s3://data", folder, "--read-write")
-    check_nested = nest()
+    check_nested = start_nested_mounts()
     (folder / "other").mkdir()
-    assert error_of(lambda: os.rename(folder / "other", folder / "run")) == "ENOTEMPTY"
+    assert errno_of(lambda: os.rename(folder / "other", folder / "run")) == "ENOTEMPTY"
     daemon.run("evict", folder)  # It returns once the kernel has all earlier notices.
     check_nested()
 

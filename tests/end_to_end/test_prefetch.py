@@ -12,10 +12,10 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subs
 from torchvision.datasets import DatasetFolder
 
 import feedline
-from feedline._announcer import Announcer
-from rig.data import write_samples
-from rig.programs import wait_until
-from support import MIB, disk_use, refusal, settled_counts, tight_counts
+from feedline._access_hints import HintSender
+from harness.data import write_samples
+from harness.programs import wait_until
+from support import MIB, counts_once_idle, disk_use, error_line, tight_counts
 
 SAMPLE_BYTES = 50_000
 
@@ -26,15 +26,15 @@ def checksum_of(path):
 
 
 @pytest.fixture
-def dataset(objects, start_bucket, start_daemon, as_user_of, folder):
+def dataset(objects, start_bucket, start_daemon, use_environment, folder):
     """2,000 samples in a mount whose cache and memory hold a small part of them."""
     write_samples(objects, 10, 200, (SAMPLE_BYTES, SAMPLE_BYTES))
     bucket = start_bucket()
     daemon = start_daemon(bucket, cache_size="10MiB", memory="128MiB")
     daemon.run("mount", "s3://data", folder)
-    as_user_of(daemon.environment)
-    made = DatasetFolder(folder, checksum_of, extensions=(".jpg",))
-    return made, daemon, bucket
+    use_environment(daemon.environment)
+    samples = DatasetFolder(folder, checksum_of, extensions=(".jpg",))
+    return samples, daemon, bucket
 
 
 @tight_counts
@@ -50,20 +50,20 @@ def test_the_daemon_stays_a_bounded_window_ahead_and_fetches_each_file_once(
         [*daemon.program, "prefetch", folder, "--from-list", tmp_path / "order"], env=daemon.environment
     ) as command:
         wait_until(lambda: daemon.status()["cache"]["fetched_bytes"], "the first fetch")
-        ahead = settled_counts(bucket).bytes
-        assert 10 * MIB < ahead < 30 * MIB
+        prefetched_bytes = counts_once_idle(bucket).bytes
+        assert 10 * MIB < prefetched_bytes < 30 * MIB
         for name in order[:100]:
             checksum_of(folder / name)
         assert daemon.status()["cache"]["miss_bytes"] == 0
         assert all(checksum_of(folder / name) == checksum_of(objects / name) for name in order[100:])
     assert command.returncode == 0
-    assert ahead + settled_counts(bucket).bytes <= 1.02 * len(order) * SAMPLE_BYTES
+    assert prefetched_bytes + counts_once_idle(bucket).bytes <= 1.02 * len(order) * SAMPLE_BYTES
     assert disk_use(daemon.home / "cache") <= 10 * MIB
 
 
 def test_a_list_past_the_limit_is_refused(dataset, folder, tmp_path):
     (tmp_path / "order").write_text("a\n" * 200_001)
-    assert "limit" in refusal(dataset[1].attempt("prefetch", folder, "--from-list", tmp_path / "order"))
+    assert "limit" in error_line(dataset[1].try_run("prefetch", folder, "--from-list", tmp_path / "order"))
 
 
 def epochs_of(loader):
@@ -97,17 +97,17 @@ def test_the_order_is_unchanged_and_is_what_the_daemon_is_told(dataset, kind, mo
     data = ConcatDataset([Subset(samples, range(0, 2000, 10)), Subset(samples, range(5, 2000, 10))])
     plain = epochs_of(LOADERS[kind](data))
 
-    told, announce = [], Announcer.announce
+    hinted, send = [], HintSender.send
     monkeypatch.setattr(
-        Announcer, "announce", lambda self, paths: (told.append(list(paths)), announce(self, told[-1]))
+        HintSender, "send", lambda self, paths: (hinted.append(list(paths)), send(self, hinted[-1]))
     )
-    monkeypatch.setattr(feedline.torch, "STRETCH_SAMPLES", 160)
+    monkeypatch.setattr(feedline.torch, "SAMPLES_PER_HINT", 160)
     loader = LOADERS[kind](data)
     assert feedline.torch.prefetch(feedline.torch.prefetch(loader)) is loader
     prefetched = epochs_of(loader)
     assert prefetched == plain
     read = torch.cat([torch.tensor(batch).flatten() for batch, _ in plain]).tolist()
-    assert [checksum_of(path) for paths in told for path in paths] == read
+    assert [checksum_of(path) for paths in hinted for path in paths] == read
 
 
 def test_a_loader_finds_its_samples_fetched_through_the_tree_and_through_fsspec(dataset, folder, tmp_path):
@@ -126,7 +126,7 @@ def test_a_loader_finds_its_samples_fetched_through_the_tree_and_through_fsspec(
     assert len(loader) == 50
 
 
-class Named(torch.utils.data.Dataset):
+class DatasetWithAttributes(torch.utils.data.Dataset):
     def __init__(self, length, **attributes):
         vars(self).update(attributes, length=length)
 
@@ -137,19 +137,23 @@ class Named(torch.utils.data.Dataset):
         return index
 
 
-def test_the_paths_are_found_under_any_name(tmp_path, monkeypatch):
-    told, names = [], ["b", "a"]
-    monkeypatch.setattr(Announcer, "announce", lambda _, paths: told.append(list(paths)))
+def test_a_datasets_paths_are_found_under_any_attribute_name(tmp_path, monkeypatch):
+    hinted, names = [], ["b", "a"]
+    monkeypatch.setattr(HintSender, "send", lambda _, paths: hinted.append(list(paths)))
     paths = [tmp_path / name for name in names]
     for path in paths:
         path.touch()
-    relative = Named(2, labels=["cat", "dog"], rows=numpy.array(names), root=tmp_path)
-    for data in (Named(2, things=[(path, 0) for path in paths]), relative, Named(2, wrapped=relative)):
+    relative = DatasetWithAttributes(2, labels=["cat", "dog"], rows=numpy.array(names), root=tmp_path)
+    for data in (
+        DatasetWithAttributes(2, things=[(path, 0) for path in paths]),
+        relative,
+        DatasetWithAttributes(2, wrapped=relative),
+    ):
         list(feedline.torch.prefetch(DataLoader(data)))
-    assert told == [list(map(str, paths))] * 3
+    assert hinted == [list(map(str, paths))] * 3
 
 
-def test_what_cannot_be_prefetched_is_said(dataset, tmp_path):
+def test_a_dataset_that_cannot_be_prefetched_gives_an_error_or_a_warning(dataset, tmp_path):
     with pytest.raises(TypeError, match="paths="):
         feedline.torch.prefetch(DataLoader(range(3)))
     with pytest.warns(UserWarning, match="no mount"):

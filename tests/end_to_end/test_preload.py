@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rig.data import write_samples
-from rig.programs import wait_until
-from support import MIB, kill_worker, noise, refusal, settled_counts, tight_counts, total_size
+from harness.data import write_samples
+from harness.programs import wait_until
+from support import MIB, counts_once_idle, error_line, kill_worker, random_bytes, tight_counts, total_size
 
 
 @pytest.fixture
@@ -34,24 +34,24 @@ def test_a_preload_serves_a_later_mount_and_evict_undoes_it(samples, objects, bu
 
 
 @tight_counts
-def test_a_list_is_read_as_people_write_it(samples, objects, bucket, daemon, tmp_path):
+def test_a_list_may_have_a_bom_crlf_blanks_duplicates_and_folders(samples, objects, bucket, daemon, tmp_path):
     first, second = list(samples)[:2]
     (tmp_path / "list").write_bytes(f"\ufeff{first}\r\n\r\n  ./{second} \r\n{first}\r\nclass-003/".encode())
     assert "52 files" in daemon.run("preload", "s3://data/set/", "--from-list", tmp_path / "list")
     assert bucket.counts().gets == 52
     for line, status in (("no/such.jpg", 1), ("../outside", 2), ("/absolute", 2)):
         (tmp_path / "list").write_text(line)
-        assert line in refusal(
-            daemon.attempt("preload", "s3://data/set", "--from-list", tmp_path / "list"), status
+        assert line in error_line(
+            daemon.try_run("preload", "s3://data/set", "--from-list", tmp_path / "list"), status
         )
 
 
-def test_a_pin_outlasts_pressure_and_a_restart(samples, objects, bucket, start_daemon):
-    bucket.put("data/other", noise(12 * MIB))
+def test_a_pin_survives_a_full_cache_and_a_restart(samples, objects, bucket, start_daemon):
+    bucket.put("data/other", random_bytes(12 * MIB))
     daemon = start_daemon(bucket, cache_size="16MiB")
     daemon.run("preload", "s3://data/set", "--pin")
     daemon.run("stop")
-    assert "does not fit" in refusal(daemon.attempt("preload", "s3://data/other", "--pin"))
+    assert "does not fit" in error_line(daemon.try_run("preload", "s3://data/other", "--pin"))
     assert "cache is full" in daemon.run("preload", "s3://data/other")
     assert daemon.status()["cache"]["pinned_bytes"] == total_size(objects)
     bucket.counts()
@@ -65,32 +65,32 @@ def test_a_pin_outlasts_pressure_and_a_restart(samples, objects, bucket, start_d
 
 def test_a_pin_larger_than_the_cache_fetches_nothing(samples, bucket, start_daemon):
     daemon = start_daemon(bucket, cache_size="4MiB")
-    assert "--cache-size" in refusal(daemon.attempt("preload", "s3://data/set", "--pin", "--detach"))
+    assert "--cache-size" in error_line(daemon.try_run("preload", "s3://data/set", "--pin", "--detach"))
     assert bucket.counts().gets == 0
 
 
-def test_keep_for_pins_until_then(samples, objects, daemon):
+def test_keep_for_pins_only_for_its_duration(samples, objects, daemon):
     daemon.run("preload", "s3://data/set/class-000", "--keep-for", "1h")
     daemon.run("preload", "s3://data/set/class-001", "--keep-for", "1s")
-    kept = total_size(objects / "set/class-000")
-    wait_until(lambda: daemon.status()["cache"]["pinned_bytes"] == kept, "the short pin to end")
+    pinned_bytes = total_size(objects / "set/class-000")
+    wait_until(lambda: daemon.status()["cache"]["pinned_bytes"] == pinned_bytes, "the short pin to end")
 
 
 @pytest.fixture
-def slow(objects, start_bucket):
+def slow_bucket(objects, start_bucket):
     """A bucket that takes seconds to send its object."""
-    (objects / "large").write_bytes(noise(64 * MIB))
+    (objects / "large").write_bytes(random_bytes(64 * MIB))
     return start_bucket(rate="3MB")
 
 
 @tight_counts
-def test_ctrl_c_ends_the_bar_and_the_fetching_and_a_second_run_resumes(slow, start_daemon):
-    daemon = start_daemon(slow)
-    terminal, its_end = pty.openpty()
+def test_ctrl_c_ends_the_bar_and_the_fetching_and_a_second_run_resumes(slow_bucket, start_daemon):
+    daemon = start_daemon(slow_bucket)
+    terminal, child_terminal = pty.openpty()
     with subprocess.Popen(
         [*daemon.program, "preload", "s3://data"],
         env=daemon.environment,
-        stderr=its_end,
+        stderr=child_terminal,
         preexec_fn=lambda: signal.signal(
             signal.SIGINT, signal.SIG_DFL
         ),  # A shell's background job ignores it.
@@ -101,27 +101,27 @@ def test_ctrl_c_ends_the_bar_and_the_fetching_and_a_second_run_resumes(slow, sta
         command.send_signal(signal.SIGINT)
     assert b"left" in shown
     wait_until(lambda: not daemon.status()["preloads"], "the preload to end")
-    assert settled_counts(slow).bytes < 64 * MIB
+    assert counts_once_idle(slow_bucket).bytes < 64 * MIB
     daemon.run("preload", "s3://data")
-    assert 0 < slow.counts().bytes <= 48 * MIB
+    assert 0 < slow_bucket.counts().bytes <= 48 * MIB
 
 
-def test_a_detached_preload_outlives_its_command_and_its_worker(slow, objects, start_daemon, folder):
-    daemon = start_daemon(slow)
+def test_a_detached_preload_outlives_its_command_and_its_worker(slow_bucket, objects, start_daemon, folder):
+    daemon = start_daemon(slow_bucket)
     daemon.run("mount", "s3://data", folder, "--preload")
     assert daemon.status()["preloads"][0]["source"] == "s3://data"
     kill_worker(daemon)
     wait_until(lambda: "Cached 1 file" in daemon.log(), "the preload")
-    slow.counts()
+    slow_bucket.counts()
     assert (folder / "large").read_bytes() == (objects / "large").read_bytes()
-    assert slow.counts().gets == 0
+    assert slow_bucket.counts().gets == 0
 
 
 @tight_counts
-def test_one_archived_object_is_named_and_the_rest_is_fetched(samples, bucket, daemon):
+def test_one_archived_object_is_reported_and_the_rest_is_fetched(samples, bucket, daemon):
     archived = next(iter(samples))
     bucket.faults(archived=f"data/set/{archived}")
-    message = refusal(daemon.attempt("preload", "s3://data/set"))
+    message = error_line(daemon.try_run("preload", "s3://data/set"))
     assert Path(archived).name in message
     assert "archived" in message
     bucket.faults()

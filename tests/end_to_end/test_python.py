@@ -13,24 +13,24 @@ from fsspec.tests import abstract
 
 import feedline
 from feedline.filesystem import FeedlineFileSystem
-from rig.daemon import Daemon
-from rig.programs import REPOSITORY, wait_until
-from support import MIB, error_of, kill_worker, noise
+from harness.daemon import Daemon
+from harness.programs import REPOSITORY, wait_until
+from support import MIB, errno_of, kill_worker, random_bytes
 
 
 @pytest.fixture
-def user(objects, start_bucket, start_daemon, as_user_of):
+def user_daemon(objects, start_bucket, start_daemon, use_environment):
     (objects / "set").mkdir()
     for name in ("a", "b"):
-        (objects / "set" / name).write_bytes(noise(4 * MIB))
+        (objects / "set" / name).write_bytes(random_bytes(4 * MIB))
     bucket = start_bucket(rate="8MB")
     daemon = start_daemon(bucket)
     daemon.bucket = bucket
-    as_user_of(daemon.environment)
+    use_environment(daemon.environment)
     return daemon
 
 
-def test_a_mount_lasts_for_its_block(user):
+def test_a_mount_lasts_for_its_block(user_daemon):
     with feedline.mount("s3://data/set", ttl=timedelta(minutes=5)) as path:
         assert sorted(os.listdir(path)) == ["a", "b"]
         assert [(mount["path"], mount["ttl_seconds"]) for mount in feedline.status()["mounts"]] == [
@@ -41,14 +41,14 @@ def test_a_mount_lasts_for_its_block(user):
         feedline.mount("s3://data/typo")
 
 
-def test_leaving_a_writable_mount_waits_for_its_writes(user, folder):
+def test_leaving_a_writable_mount_waits_for_its_writes(user_daemon, folder):
     with feedline.mount("s3://data/out", folder, write_back=True) as path:
         (path / "result").write_text("done")
-    assert user.bucket.get("data/out/result") == b"done"
+    assert user_daemon.bucket.get("data/out/result") == b"done"
     assert os.listdir(folder) == []
 
 
-def test_a_preload_reports_and_can_be_interrupted(user, capsys):
+def test_a_preload_reports_and_can_be_interrupted(user_daemon, capsys):
     def interrupt(progress):
         if progress.surveyed:
             raise KeyboardInterrupt
@@ -63,9 +63,9 @@ def test_a_preload_reports_and_can_be_interrupted(user, capsys):
         feedline.preload("s3://data/set", paths=["c"], progress=False)
 
 
-def test_pandas_and_datasets_read_with_no_mount_and_no_import(user, tmp_path):
+def test_pandas_and_datasets_read_with_no_mount_and_no_import(user_daemon, tmp_path):
     """The package is installed, so that fsspec finds it by its entry point."""
-    user.run("source", "add", "work", "s3://data/work", "--read-write")
+    user_daemon.run("source", "add", "work", "s3://data/work", "--read-write")
     shutil.copytree(REPOSITORY / "python", tmp_path / "package")
     install = [
         "install",
@@ -94,21 +94,21 @@ def test_pandas_and_datasets_read_with_no_mount_and_no_import(user, tmp_path):
     assert output.split() == ["2000", "999000", "999000"]
 
 
-def test_files_are_whole_keep_their_version_and_outlive_the_worker(user):
-    user.run("source", "add", "work", "s3://data/work", "--read-write")
+def test_files_are_whole_keep_their_version_and_outlive_the_worker(user_daemon):
+    user_daemon.run("source", "add", "work", "s3://data/work", "--read-write")
     fs = pickle.loads(pickle.dumps(fsspec.filesystem("feedline", skip_instance_cache=True)))
-    data = noise(3 * MIB)
+    data = random_bytes(3 * MIB)
     with fs.open("work/a b+c", "wb", block_size=MIB) as file:
         for start in range(0, len(data), MIB):
             file.write(data[start : start + MIB])
-            kill_worker(user)
+            kill_worker(user_daemon)
     with fs.open("work/a b+c", "ab") as file:
         file.write(b"end")
     assert fs.cat_file("feedline://work/a b+c", -5) == data[-2:] + b"end"
     with fs.open("work/a b+c") as file:
         assert file.read(10) == data[:10]
         fs.pipe("work/a b+c", data[::-1])
-        assert error_of(file.read) == "ESTALE"
+        assert errno_of(file.read) == "ESTALE"
 
     def fail_half_way():
         with fs.open("work/broken", "wb", block_size=MIB) as file:
@@ -119,10 +119,10 @@ def test_files_are_whole_keep_their_version_and_outlive_the_worker(user):
         fail_half_way()
     assert fs.find("work") == ["work/a b+c"]
     assert fs.ls("", detail=False) == ["work"]
-    assert error_of(lambda: fs.ls("missing")) == error_of(lambda: fs.open("work/missing")) == "ENOENT"
+    assert errno_of(lambda: fs.ls("missing")) == errno_of(lambda: fs.open("work/missing")) == "ENOENT"
 
 
-class TestAbstractly(
+class TestFsspecConformance(
     abstract.AbstractCopyTests,
     abstract.AbstractGetTests,
     abstract.AbstractPutTests,

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, error_of, need_root, noise, remount, tight_counts
+from harness.programs import wait_until
+from support import MIB, errno_of, random_bytes, remount, require_root, tight_counts
 
-LARGE = noise(5 * MIB + 123)
+LARGE = random_bytes(5 * MIB + 123)
 
 
 @pytest.fixture(params=["training", "serving"])
@@ -71,13 +71,13 @@ def test_the_tree_shows_as_files_folders_and_links(mounted):
     assert subprocess.check_output([mounted / "echo", "hello"]) == b"hello\n"
     assert os.statvfs(mounted).f_bavail > 0
 
-    answer = ctypes.create_string_buffer(256)
-    assert ctypes.CDLL(None).statx(0, bytes(mounted / "large.dat"), 0, 0xFFF, answer) == 0
-    assert int.from_bytes(answer[40:48], "little") == len(LARGE)
+    statx_buffer = ctypes.create_string_buffer(256)
+    assert ctypes.CDLL(None).statx(0, bytes(mounted / "large.dat"), 0, 0xFFF, statx_buffer) == 0
+    assert int.from_bytes(statx_buffer[40:48], "little") == len(LARGE)
 
-    assert error_of((mounted / "missing").stat) == "ENOENT"
-    assert error_of((mounted / ("x" * 256)).stat) == "ENAMETOOLONG"
-    assert error_of(lambda: (mounted / "new").write_text("")) == "EROFS"
+    assert errno_of((mounted / "missing").stat) == "ENOENT"
+    assert errno_of((mounted / ("x" * 256)).stat) == "ENAMETOOLONG"
+    assert errno_of(lambda: (mounted / "new").write_text("")) == "EROFS"
 
 
 @tight_counts
@@ -97,7 +97,7 @@ def test_64_readers_of_a_cold_file_fetch_it_once(start_bucket, start_daemon, fol
 
 @tight_counts
 def test_the_kernel_reads_a_cached_and_checked_file_by_itself(bucket, daemon, folder):
-    need_root()
+    require_root()
     bucket.put("data/large", LARGE)
     daemon.run("mount", "s3://data", folder)
     assert (folder / "large").read_bytes() == LARGE
@@ -115,7 +115,7 @@ def test_the_kernel_reads_a_cached_and_checked_file_by_itself(bucket, daemon, fo
 
 def test_auto_chooses_training_only_for_many_small_files(bucket, daemon, folder):
     for prefix in ("small", "mixed"):
-        bucket.invent(f"data/{prefix}/", 300, 10)
+        bucket.generate(f"data/{prefix}/", 300, 10)
     bucket.put("data/mixed/model", bytes(40 * MIB))
     for prefix in ("small", "mixed"):
         daemon.run("mount", f"s3://data/{prefix}", folder / prefix)

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from rig.programs import end, wait_until
-from support import objects_in, refusal
+from harness.programs import kill_process, wait_until
+from support import error_line, objects_in
 
 
 @pytest.fixture
@@ -16,17 +16,17 @@ def service(daemon, bucket, folder, tmp_path):
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen([*daemon.program, "serve"], env=daemon.environment, stderr=log)
     try:
-        wait_until(lambda: daemon.attempt("status", "--check").returncode == 0, "the daemon")
+        wait_until(lambda: daemon.try_run("status", "--check").returncode == 0, "the daemon")
         daemon.run("mount", "s3://data/out", folder, "--write-back")
         yield process
     finally:
         daemon.run("stop")
-        end(process)
+        kill_process(process)
 
 
-def await_sending(tmp_path):
+def wait_for_final_upload(tmp_path):
     wait_until(
-        lambda: "sending what is unsent" in (tmp_path / "log").read_text(), "the signal's arrival", limit=20
+        lambda: "sending what is unsent" in (tmp_path / "log").read_text(), "the signal's arrival", timeout=20
     )
 
 
@@ -42,10 +42,10 @@ def test_sigterm_waits_through_an_outage_and_further_signals(service, daemon, bu
     bucket.faults(errors=1)
     (folder / "last.pt").write_bytes(b"precious")
     service.terminate()
-    await_sending(tmp_path)
+    wait_for_final_upload(tmp_path)
     service.terminate()
     service.send_signal(signal.SIGHUP)
-    assert "stopping" in refusal(daemon.attempt("mount", "s3://data", tmp_path / "other"))
+    assert "stopping" in error_line(daemon.try_run("mount", "s3://data", tmp_path / "other"))
     (folder / "later").write_bytes(b"also")
     assert daemon.status()["uploads"]["files"] == 2
     bucket.faults()
@@ -62,7 +62,7 @@ def test_a_refusal_or_sigint_ends_the_wait_and_the_bytes_are_kept(
     (folder / "last.pt").write_bytes(b"precious")
     service.terminate()
     if "errors" in fault:
-        await_sending(tmp_path)
+        wait_for_final_upload(tmp_path)
         service.send_signal(signal.SIGINT)
     assert service.wait() == 0
     assert "stays in the cache" in (tmp_path / "log").read_text()

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from rig.flight import FlightClient
-from rig.programs import free_ports, wait_until
-from tables import bulky, write
+from harness.flight import FlightClient
+from harness.programs import free_ports, wait_until
+from tables import incompressible_table, write_parquet
 
-pytestmark = pytest.mark.usefixtures("live_bucket")
+pytestmark = pytest.mark.usefixtures("auto_rescan")
 
 MAX_PENDING = 256
 
@@ -42,27 +42,27 @@ def has_ipv6():
     return True
 
 
-def begun_stream(client, endpoint):
+def start_stream(client, endpoint):
     """The table is larger than the buffers on the way, so the stream needs its connection to the end."""
     stream = client.stream(endpoint)
     return stream, stream.read_chunk().data
 
 
-def assert_finishes(begun, expected):
-    stream, first = begun
+def assert_finishes(started_stream, expected):
+    stream, first = started_stream
     assert pa.Table.from_batches([first, *stream.read_all().to_batches()]).equals(expected)
 
 
 @pytest.fixture
 def expected(objects):
-    return write(objects / "t.parquet", bulky(40_000), use_dictionary=False)
+    return write_parquet(objects / "t.parquet", incompressible_table(40_000), use_dictionary=False)
 
 
-def test_they_are_bounded_in_number_and_time_and_displace_no_client(daemon, expected):
+def test_unauthenticated_connections_are_bounded_and_displace_no_client(daemon, expected):
     daemon.run("table", "load", "t", "s3://data/t.parquet")
     client = FlightClient.of(daemon)
     port = urllib.parse.urlsplit(client.url).port
-    begun = begun_stream(client, client.info("t").endpoints[0])
+    started_stream = start_stream(client, client.info("t").endpoints[0])
     with contextlib.ExitStack() as stack:
         neighbour = stack.enter_context(connected(port, "127.0.0.3"))
         flood = [stack.enter_context(connected(port, "127.0.0.2")) for _ in range(MAX_PENDING + 100)]
@@ -72,7 +72,7 @@ def test_they_are_bounded_in_number_and_time_and_displace_no_client(daemon, expe
         assert still_open(flood) < MAX_PENDING
         assert still_open([neighbour]) == 1
         wait_until(lambda: still_open([neighbour, *flood]) == 0, "the time for a token to end")
-    assert_finishes(begun, expected)
+    assert_finishes(started_stream, expected)
 
 
 @pytest.mark.parametrize("host", ["[::1]", "[::ffff:127.0.0.1]", "localhost"])
@@ -90,11 +90,11 @@ def test_a_client_is_recognized_over_ipv6_and_tls(start_daemon, bucket, expected
         pytest.skip("needs IPv6 on loopback")
     daemon.run("table", "load", "t", "s3://data/t.parquet")
     client = FlightClient.of(daemon)
-    begun = begun_stream(client, client.info("t").endpoints[0])
+    started_stream = start_stream(client, client.info("t").endpoints[0])
     with contextlib.ExitStack() as stack:
         flood = [
             stack.enter_context(socket.create_connection((host.strip("[]"), port)))
             for _ in range(MAX_PENDING + 1)
         ]
         wait_until(lambda: still_open(flood) <= MAX_PENDING, "the oldest to be closed")
-    assert_finishes(begun, expected)
+    assert_finishes(started_stream, expected)

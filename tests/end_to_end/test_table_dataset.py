@@ -13,26 +13,26 @@ import torch
 from torch.utils.data import DataLoader
 
 import feedline
-from feedline._order import WINDOW_ROWS, Schedule, shuffled_rows
+from feedline._row_order import WINDOW_ROWS, Schedule, shuffled_rows
 from feedline.torch import Ragged, TableDataset
-from rig.flight import FlightClient
-from rig.programs import REPOSITORY, free_ports
+from harness.flight import FlightClient
+from harness.programs import REPOSITORY, free_ports
 from support import kill_daemon, kill_worker
-from tables import assorted, bulky, write
+from tables import incompressible_table, table_of_many_types, write_parquet
 
-pytestmark = pytest.mark.usefixtures("live_bucket")
+pytestmark = pytest.mark.usefixtures("auto_rescan")
 
 ROWS = 1003
 
 
 @pytest.fixture
-def load(daemon, objects, as_user_of):
+def load(daemon, objects, use_environment):
     def run(table):
-        written = write(objects / "t.parquet", table, row_group_size=300)
+        written = write_parquet(objects / "t.parquet", table, row_group_size=300)
         daemon.run("table", "load", "t", "s3://data/t.parquet")
         return written
 
-    as_user_of(daemon.environment)
+    use_environment(daemon.environment)
     return run
 
 
@@ -54,7 +54,7 @@ def test_the_order_is_a_permutation_that_changes_with_seed_and_epoch(rows):
         assert np.mean(np.diff(orders[0].astype(np.int64)) == 1) < 0.05
 
 
-def test_the_order_that_saved_states_rest_on_never_changes():
+def test_the_order_that_saved_states_depend_on_never_changes():
     assert shuffled_rows(np.array([0, 1, 300_000, 10**10 - 1], np.uint64), 10**10, 7, 3).tolist() == [
         2732091775,
         2147241310,
@@ -77,7 +77,9 @@ def test_any_schedule_takes_each_position_once_and_starves_no_rank():
 
 def test_each_type_becomes_what_a_model_takes(load):
     images = np.arange(600, dtype=np.float16).reshape(100, 2, 3)
-    table = assorted(100).append_column("image", pa.FixedShapeTensorArray.from_numpy_ndarray(images))
+    table = table_of_many_types(100).append_column(
+        "image", pa.FixedShapeTensorArray.from_numpy_ndarray(images)
+    )
     rows = load(
         table.append_column("vector", pa.array([[row, -row] for row in range(100)], pa.list_(pa.int16(), 2)))
     ).to_pylist()
@@ -139,7 +141,7 @@ def test_the_order_and_a_resume_do_not_depend_on_the_ranks(load, monkeypatch):
 
 @pytest.mark.parametrize(("context", "persistent"), [("fork", False), ("spawn", True)])
 def test_workers_give_the_same_batches_after_the_parent_has_used_flight(load, daemon, context, persistent):
-    load(bulky(ROWS, width=4))
+    load(incompressible_table(ROWS, width=4))
     FlightClient.of(daemon).read("t")
     dataset = TableDataset("t", 50)
     loader = DataLoader(
@@ -165,7 +167,7 @@ def test_workers_give_the_same_batches_after_the_parent_has_used_flight(load, da
     assert ids_of(loader) == expected
 
 
-def test_a_dataset_keeps_its_version_and_names_what_is_wrong(load, daemon):
+def test_a_dataset_stays_on_its_version_and_reports_bad_arguments(load, daemon):
     load({"id": [1, 2], "x": [3, 4]})
     old = TableDataset("t", 1, shuffle=False, columns=["id"], rank=2, world_size=3)
     load({"id": [9]})
@@ -185,13 +187,15 @@ def test_a_dataset_keeps_its_version_and_names_what_is_wrong(load, daemon):
 
 
 def test_an_epoch_goes_on_through_a_crash_and_the_loss_of_the_member_that_planned(
-    cluster, bucket, objects, as_user_of
+    cluster, bucket, objects, use_environment
 ):
-    expected = write(objects / "t.parquet", bulky(60_000), row_group_size=5000, use_dictionary=False)
+    expected = write_parquet(
+        objects / "t.parquet", incompressible_table(60_000), row_group_size=5000, use_dictionary=False
+    )
     tokens = expected["tokens"].combine_chunks().values.to_numpy().reshape(60_000, -1)
     members = cluster.start(bucket)
     members[0].run("table", "load", "t", "s3://data/t.parquet")
-    as_user_of(members[0].client_environment())
+    use_environment(members[0].client_environment())
     seen = []
     for step, batch in enumerate(TableDataset("t", 1000)):
         assert np.array_equal(batch["tokens"].padded(), tokens[batch["id"]])

@@ -17,12 +17,12 @@ from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import BucketTransform
 
-from iceberg_writer import Table, field, sql_catalog, with_ids
-from rig.programs import REPOSITORY, tool
-from support import refusal, web_server
-from tables import listed, loaded, rows_of, write
+from harness.programs import REPOSITORY, installed_program
+from iceberg_writer import IcebergTable, field, sql_catalog, with_field_ids
+from support import error_line, web_server
+from tables import list_tables, load_and_read, rows_of, write_parquet
 
-pytestmark = pytest.mark.usefixtures("live_bucket")
+pytestmark = pytest.mark.usefixtures("auto_rescan")
 
 PUBLIC = REPOSITORY.parent / "shared/iceberg"
 OWNER = {"s3.access-key-id": "local", "s3.secret-access-key": "local-secret"}
@@ -52,17 +52,17 @@ def events(first, count=50):
 
 
 def numbered(ids, kind="a"):
-    return with_ids({"id": list(ids), "kind": pa.array([kind] * len(ids), pa.string())}, [1, 2])
+    return with_field_ids({"id": list(ids), "kind": pa.array([kind] * len(ids), pa.string())}, [1, 2])
 
 
 def ids_in(daemon, *flags):
-    return loaded(daemon, "s3://data/t", *flags)["id"].to_pylist()
+    return load_and_read(daemon, "s3://data/t", *flags)["id"].to_pylist()
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_snapshot_of_an_evolving_table_reads_as_in_pyiceberg(daemon, catalog, version):
     table = catalog.create_table("db.t", events(0).schema, properties={"format-version": version})
-    assert loaded(daemon, "s3://data/db/t").shape == (0, 8)
+    assert load_and_read(daemon, "s3://data/db/t").shape == (0, 8)
     table.append(events(0))
     with table.update_spec() as spec:
         spec.add_identity("kind")
@@ -77,13 +77,13 @@ def test_every_snapshot_of_an_evolving_table_reads_as_in_pyiceberg(daemon, catal
     table.append(pa.Table.from_pylist([{"id": 2**40, "kind": "new"}], table.schema().as_arrow()))
 
     for source in ("s3://data/db/t", "s3://data/db/t/metadata/", table.metadata_location):
-        found = loaded(daemon, source)
+        found = load_and_read(daemon, source)
         assert rows_of(found) == rows_of(table.scan().to_arrow())
     assert found.column_names == [one.name for one in table.schema().fields]
     assert (found.schema.field("id").type, found.schema.field("points").type) == (pa.int64(), pa.float64())
-    assert listed(daemon)["t"]["snapshot"] == table.current_snapshot().snapshot_id
+    assert list_tables(daemon)["t"]["snapshot"] == table.current_snapshot().snapshot_id
     for snapshot in table.snapshots():
-        found = loaded(daemon, "s3://data/db/t", "--snapshot", snapshot.snapshot_id)
+        found = load_and_read(daemon, "s3://data/db/t", "--snapshot", snapshot.snapshot_id)
         assert rows_of(found) == rows_of(table.scan(snapshot_id=snapshot.snapshot_id).to_arrow())
     for text in (
         "kind = 'k 1'",
@@ -92,7 +92,7 @@ def test_every_snapshot_of_an_evolving_table_reads_as_in_pyiceberg(daemon, catal
         "price < 3.25",
         "id in (3, 99)",
     ):
-        found = loaded(daemon, "s3://data/db/t", "--filter", text, "--columns", "id,user")
+        found = load_and_read(daemon, "s3://data/db/t", "--filter", text, "--columns", "id,user")
         expected = duckdb.from_arrow(table.scan().to_arrow()).filter(text).select('id, "user"')
         assert rows_of(found) == rows_of(expected.to_arrow_table()), text
 
@@ -104,8 +104,8 @@ def test_a_filter_never_opens_the_files_that_it_rules_out(daemon, catalog, objec
         path.unlink()
     table.append(events(50))
     for text in ("id >= 50", "not id < 50", "score >= 25", "at > '1970-01-06T18:00:00Z'", "price > 12.3"):
-        assert len(loaded(daemon, "s3://data/db/t", "--filter", text)) == 50
-    assert "db/t/data/" in refusal(daemon.attempt("table", "load", "t", "s3://data/db/t"))
+        assert len(load_and_read(daemon, "s3://data/db/t", "--filter", text)) == 50
+    assert "db/t/data/" in error_line(daemon.try_run("table", "load", "t", "s3://data/db/t"))
 
 
 @pytest.mark.parametrize(
@@ -113,12 +113,12 @@ def test_a_filter_never_opens_the_files_that_it_rules_out(daemon, catalog, objec
     [(1, types.LongType(), range(12)), (2, types.StringType(), ["a", "ab", "abc", "abcd", "abcdé"])],
 )
 def test_a_bucket_partition_rules_out_the_other_buckets(daemon, objects, source, kind, values):
-    table = Table(objects / "t", COLUMNS, partition=(source, "bucket[1000]"))
+    table = IcebergTable(objects / "t", COLUMNS, partition=(source, "bucket[1000]"))
     bucket_of = BucketTransform(1000).transform(kind)
     parts = [numbered([value]) if source == 1 else numbered([0], value) for value in values]
-    gone = table.data(numbered([99]), 999)
+    gone = table.data_file(numbered([99]), 999)
     table.commit(
-        gone, *(table.data(part, bucket_of(value)) for part, value in zip(parts, values, strict=True))
+        gone, *(table.data_file(part, bucket_of(value)) for part, value in zip(parts, values, strict=True))
     )
     (objects / "t/data/001.parquet").unlink()
     wanted = f"{COLUMNS[source - 1]['name']} in ({', '.join(map(repr, values))})"
@@ -127,52 +127,61 @@ def test_a_bucket_partition_rules_out_the_other_buckets(daemon, objects, source,
 
 def test_files_without_ids_are_read_by_the_name_mapping(daemon, catalog, objects):
     table = catalog.create_table("db.t", events(0).schema)
-    write(objects / "db/t/imported/a.parquet", events(0))
+    write_parquet(objects / "db/t/imported/a.parquet", events(0))
     table.add_files([f"file://{objects}/db/t/imported/a.parquet"])
     with table.update_schema() as schema:
         schema.rename_column("kind", "sort").rename_column("user.age", "years")
-    assert rows_of(loaded(daemon, "s3://data/db/t")) == rows_of(table.scan().to_arrow())
+    assert rows_of(load_and_read(daemon, "s3://data/db/t")) == rows_of(table.scan().to_arrow())
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "zstandard"])
 def test_position_deletes_and_vectors_apply_by_sequence(daemon, objects, codec):
-    table = Table(objects / "t", COLUMNS, codec=codec)
-    one, two, later = (table.data(numbered(range(first, first + 9000))) for first in (0, 9000, 18000))
-    table.commit(one, two, table.positions((one, [0, 99, 100]), (two, [1]), (later, [5])))
+    table = IcebergTable(objects / "t", COLUMNS, codec=codec)
+    one, two, later = (table.data_file(numbered(range(first, first + 9000))) for first in (0, 9000, 18000))
+    table.commit(one, two, table.position_deletes((one, [0, 99, 100]), (two, [1]), (later, [5])))
     table.commit(later)
-    table.commit(table.data(numbered([-1])), status=2)
+    table.commit(table.data_file(numbered([-1])), status=2)
     assert set(range(27_000)) - set(ids_in(daemon)) == {0, 99, 100, 9001}
 
     # Runs, and a bitmap that is too dense for a list. A vector replaces the positions of its file.
-    table.commit(table.vector(two, range(200, 8000)), table.vector(later, range(0, 9000, 2)))
+    table.commit(
+        table.deletion_vector(two, range(200, 8000)), table.deletion_vector(later, range(0, 9000, 2))
+    )
     gone = {0, 99, 100, *range(9200, 17_000), *range(18_000, 27_000, 2)}
     assert ids_in(daemon) == sorted(set(range(27_000)) - gone)
     assert ids_in(daemon, "--filter", "id > 97 and id < 103") == [98, 101, 102]
-    assert listed(daemon)["t"]["rows"] == 3
+    assert list_tables(daemon)["t"]["rows"] == 3
 
 
-def test_equality_deletes_are_strictly_later_match_null_and_keep_to_their_partition(daemon, objects):
-    table = Table(objects / "t", [*COLUMNS, field(3, "key", "int")], partition=(2, "identity"))
+def test_equality_deletes_apply_to_older_rows_of_their_partition_and_match_null(daemon, objects):
+    table = IcebergTable(objects / "t", [*COLUMNS, field(3, "key", "int")], partition=(2, "identity"))
 
     def keyed(ids, keys, kind):
-        return table.data(with_ids({"id": ids, "key": pa.array(keys, pa.int32())}, [1, 3]), kind)
+        return table.data_file(with_field_ids({"id": ids, "key": pa.array(keys, pa.int32())}, [1, 3]), kind)
 
     table.commit(keyed([1, 2, 3], [10, None, 30], "a"), keyed([4, 5, 6], [10, None, 60], "b"))
-    table.commit(table.equal({"key": pa.array([10, None], pa.int32())}, [3], "a"), keyed([7], [10], "a"))
+    table.commit(
+        table.equality_deletes({"key": pa.array([10, None], pa.int32())}, [3], "a"), keyed([7], [10], "a")
+    )
     table.evolve([*COLUMNS, field(3, "key", "long")])
-    table.commit(table.equal({"id": [6, 4], "key": [60, 11]}, [1, 3]))
+    table.commit(table.equality_deletes({"id": [6, 4], "key": [60, 11]}, [1, 3]))
     table.evolve(COLUMNS)
     table.save()
-    assert loaded(daemon, "s3://data/t").to_pydict() == {"id": [3, 4, 5, 7], "kind": ["a", "b", "b", "a"]}
-    assert loaded(daemon, "s3://data/t", "--columns", "kind", "--filter", "id < 5")["kind"].to_pylist() == [
+    assert load_and_read(daemon, "s3://data/t").to_pydict() == {
+        "id": [3, 4, 5, 7],
+        "kind": ["a", "b", "b", "a"],
+    }
+    assert load_and_read(daemon, "s3://data/t", "--columns", "kind", "--filter", "id < 5")[
+        "kind"
+    ].to_pylist() == [
         "a",
         "b",
     ]
 
 
 def test_version_3_has_defaults_and_more_promotions(daemon, objects):
-    table = Table(objects / "t", [field(1, "id", "long"), field(2, "day", "date")])
-    table.commit(table.data(with_ids({"id": [1], "day": [datetime.date(2024, 5, 6)]}, [1, 2])))
+    table = IcebergTable(objects / "t", [field(1, "id", "long"), field(2, "day", "date")])
+    table.commit(table.data_file(with_field_ids({"id": [1], "day": [datetime.date(2024, 5, 6)]}, [1, 2])))
     moment, identifier = datetime.datetime(2017, 11, 16, 22, 31, 8, 123456), uuid.UUID(int=7)
     inner = {
         "type": "struct",
@@ -200,39 +209,39 @@ def test_version_3_has_defaults_and_more_promotions(daemon, objects):
     expected = {"id": 1, "day": datetime.datetime(2024, 5, 6)} | {
         name: value for name, (_, _, value) in defaults.items()
     }
-    assert loaded(daemon, "s3://data/t", "--filter", "ratio > 1 and day = '2024-05-06'").to_pylist() == [
-        expected
-    ]
+    assert load_and_read(
+        daemon, "s3://data/t", "--filter", "ratio > 1 and day = '2024-05-06'"
+    ).to_pylist() == [expected]
 
 
 def test_what_is_broken_or_unsupported_is_refused_by_name(daemon, objects, tmp_path):
-    write(tmp_path / "private.parquet", numbered([1]))
+    write_parquet(tmp_path / "private.parquet", numbered([1]))
 
     def refused(change, *flags):
         shutil.rmtree(objects / "t", ignore_errors=True)
-        table = Table(objects / "t", COLUMNS)
-        file = table.data(numbered([1, 2]))
+        table = IcebergTable(objects / "t", COLUMNS)
+        file = table.data_file(numbered([1, 2]))
         table.commit(file)
         change(table, file)
         table.save()
-        return refusal(daemon.attempt("table", "load", "t", f"file://{objects}/t", *flags))
+        return error_line(daemon.try_run("table", "load", "t", f"file://{objects}/t", *flags))
 
     def damage(name, edit):
         (objects / "t" / name).write_bytes(edit((objects / "t" / name).read_bytes()))
 
     def bad_vector(table, file):
-        table.commit(table.vector(file, [1]))
+        table.commit(table.deletion_vector(file, [1]))
         damage("data/002.puffin", lambda data: data[:-5] + b"\x07" + data[-4:])
 
     def adding(**facts):
-        return lambda table, _: table.commit(table.data(numbered([3]), **facts))
+        return lambda table, _: table.commit(table.data_file(numbered([3]), **facts))
 
     for change, words in [
         (lambda table, _: table.metadata.update({"format-version": 4}), "version 4"),
         (lambda table, _: table.metadata.update({"schemas": 5}), "no schema 0"),
         (lambda table, _: table.metadata.pop("location"), "malformed.*location"),
         (lambda table, _: table.evolve([field(1, "id", "string")]), "001.parquet.*int64 here, and string"),
-        (lambda table, _: table.commit(table.data(pa.table({"id": [1]}))), "no name mapping"),
+        (lambda table, _: table.commit(table.data_file(pa.table({"id": [1]}))), "no name mapping"),
         (lambda *_: damage("metadata/m1-0.avro", lambda data: data[:-9]), "m1-0.avro.*damaged"),
         (lambda *_: (objects / "t/metadata/snap-1.avro").unlink(), "snap-1.avro"),
         (bad_vector, "002.puffin.*checksum"),
@@ -247,15 +256,17 @@ def test_what_is_broken_or_unsupported_is_refused_by_name(daemon, objects, tmp_p
         ),
     ]:
         assert re.search(words, refused(change)), words
-    assert len(loaded(daemon, f"file://{objects}/t", "--columns", "id")) == 2
+    assert len(load_and_read(daemon, f"file://{objects}/t", "--columns", "id")) == 2
     assert "no snapshot 42" in refused(lambda *_: None, "--snapshot", "42")
 
 
-def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, name, tmp_path):
-    minio.fill(name, {})
+def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, unique_name, tmp_path):
+    minio.fill(unique_name, {})
     keys = {"s3.endpoint": minio.endpoint, "s3.region": "us-east-1"}
     owner = keys | OWNER
-    with SqlCatalog("c", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=f"s3://{name}", **owner) as writer:
+    with SqlCatalog(
+        "c", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=f"s3://{unique_name}", **owner
+    ) as writer:
         writer.create_namespace("a.b")
         table = writer.create_table("a.b.t", events(0).schema)
         table.append(events(0))
@@ -268,7 +279,7 @@ def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, name,
         "s3.session-token": role["SessionToken"],
     }
 
-    def answer(request):
+    def respond(request):
         def reply(status, body):
             return status, {"Content-Type": "application/json"}, json.dumps(body).encode()
 
@@ -290,7 +301,7 @@ def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, name,
         wants_keys = request.headers["X-Iceberg-Access-Delegation"] == "vended-credentials"
         credentials = [
             {"prefix": "s3://", "config": {"s3.access-key-id": "other"}},
-            {"prefix": f"s3://{name}/", "config": vended},
+            {"prefix": f"s3://{unique_name}/", "config": vended},
         ]
         metadata = json.loads(table.metadata.model_dump_json())
         return reply(
@@ -305,7 +316,7 @@ def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, name,
 
     daemon = start_daemon(minio)
     daemon.environment |= {"AWS_SECRET_ACCESS_KEY": "wrong"}
-    with web_server(answer) as server:
+    with web_server(respond) as server:
         expected = rows_of(
             RestCatalog("r", uri=f"{server}/api", credential="me:s&cret", warehouse="my lake")
             .load_table("a.b.t")
@@ -313,35 +324,40 @@ def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, name,
             .to_arrow()
         )
         flags = ["--catalog", f"{server}/api/", "--warehouse", "my lake"]
-        assert rows_of(loaded(daemon, "a.b.t", *flags, FEEDLINE_CATALOG_TOKEN="granted")) == expected
-        assert rows_of(loaded(daemon, "a.b.t", *flags, FEEDLINE_CATALOG_CREDENTIAL="me:s&cret")) == expected
+        assert rows_of(load_and_read(daemon, "a.b.t", *flags, FEEDLINE_CATALOG_TOKEN="granted")) == expected
+        assert (
+            rows_of(load_and_read(daemon, "a.b.t", *flags, FEEDLINE_CATALOG_CREDENTIAL="me:s&cret"))
+            == expected
+        )
         for wanted, variables, words in [
             ("a.b.t", {}, "401.*FEEDLINE_CATALOG_TOKEN"),
             ("a.b.t", {"FEEDLINE_CATALOG_CREDENTIAL": "me:guess"}, "invalid_client"),
             ("a.b.u", {"FEEDLINE_CATALOG_TOKEN": "granted"}, "a.b.u.*no such table"),
         ]:
             assert re.search(
-                words, refusal(daemon.attempt("table", "load", "t", wanted, *flags, **variables))
+                words, error_line(daemon.try_run("table", "load", "t", wanted, *flags, **variables))
             )
         table.metadata = table.metadata.model_copy(update={"location": f"file://{tmp_path}"})
-        assert "none of S3" in refusal(
-            daemon.attempt("table", "load", "t", "a.b.t", *flags, FEEDLINE_CATALOG_TOKEN="granted")
+        assert "none of S3" in error_line(
+            daemon.try_run("table", "load", "t", "a.b.t", *flags, FEEDLINE_CATALOG_TOKEN="granted")
         )
     shown = daemon.log() + daemon.run("table", "list", "--json")
     assert not any(secret in shown for secret in ("s&cret", "granted", role["SecretAccessKey"]))
 
 
-def test_a_table_of_seaweedfs_own_rest_catalog(start_daemon, seaweedfs, name):
-    shell = [tool("servers", "weed"), "shell", f"-master={seaweedfs.master}"]
-    order = f"s3tables.bucket -create -name {name} -account 000000000000"
-    subprocess.run(shell, input=order, env=seaweedfs.environment, text=True, capture_output=True, check=True)
+def test_a_table_loads_from_the_rest_catalog_of_seaweedfs(start_daemon, seaweedfs, unique_name):
+    shell = [installed_program("servers", "weed"), "shell", f"-master={seaweedfs.master}"]
+    shell_command = f"s3tables.bucket -create -name {unique_name} -account 000000000000"
+    subprocess.run(
+        shell, input=shell_command, env=seaweedfs.environment, text=True, capture_output=True, check=True
+    )
     keys = {"s3.endpoint": seaweedfs.endpoint, "s3.region": "us-east-1"} | OWNER
-    catalog = RestCatalog("r", uri=seaweedfs.catalog, prefix=name, **keys)
+    catalog = RestCatalog("r", uri=seaweedfs.catalog, prefix=unique_name, **keys)
     catalog.create_namespace("db")
     table = catalog.create_table("db.t", pa.schema({"id": pa.int64(), "kind": pa.string()}))
     table.append(pa.table({"id": [1, 2], "kind": ["a", None]}))
-    found = loaded(
-        start_daemon(seaweedfs), "db.t", "--catalog", seaweedfs.catalog, FEEDLINE_CATALOG_PREFIX=name
+    found = load_and_read(
+        start_daemon(seaweedfs), "db.t", "--catalog", seaweedfs.catalog, FEEDLINE_CATALOG_PREFIX=unique_name
     )
     assert rows_of(found) == rows_of(table.scan().to_arrow())
 
@@ -349,7 +365,7 @@ def test_a_table_of_seaweedfs_own_rest_catalog(start_daemon, seaweedfs, name):
 @pytest.mark.skipif(not PUBLIC.exists(), reason="needs the public tables beside the checkout")
 def test_the_public_tables_have_their_expected_rows(daemon):
     def rows(path, *flags):
-        table = loaded(daemon, f"file://{PUBLIC / path}", *flags)
+        table = load_and_read(daemon, f"file://{PUBLIC / path}", *flags)
         return sorted(
             tuple(None if value is None else str(value) for value in row.values())
             for row in table.to_pylist()
@@ -383,7 +399,9 @@ def test_the_public_tables_have_their_expected_rows(daemon):
         ("4.1", earlier, "b"),
         ("3.2", earlier, "ab"),
     ]:
-        table = loaded(daemon, f"file://{PUBLIC}/name_mapping/metadata/v{version}.metadata.json", *flags)
+        table = load_and_read(
+            daemon, f"file://{PUBLIC}/name_mapping/metadata/v{version}.metadata.json", *flags
+        )
         assert [len(table), table["a"].null_count, table["b"].null_count] == [
             10_000,
             *(10_000 * (name in empty) for name in "ab"),

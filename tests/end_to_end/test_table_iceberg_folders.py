@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from iceberg_writer import Table, field, sql_catalog, with_ids
-from support import refusal
-from tables import loaded
+from iceberg_writer import IcebergTable, field, sql_catalog, with_field_ids
+from support import error_line
+from tables import load_and_read
 
-pytestmark = pytest.mark.usefixtures("live_bucket")
+pytestmark = pytest.mark.usefixtures("auto_rescan")
 
 SCHEMA = pa.schema({"id": pa.int64()})
 
@@ -37,21 +37,23 @@ def current_file(table):
 
 
 def ids_in(daemon, source="s3://data/db/t"):
-    return sorted(loaded(daemon, source)["id"].to_pylist())
+    return sorted(load_and_read(daemon, source)["id"].to_pylist())
 
 
 def assert_refused(daemon, *candidates):
-    line = refusal(daemon.attempt("table", "load", "t", "s3://data/db/t"))
+    line = error_line(daemon.try_run("table", "load", "t", "s3://data/db/t"))
     assert "--catalog" in line
     assert [path.name for path in candidates if path.name not in line] == [], line
 
 
 def file_system_table(objects, versions):
-    table = Table(objects / "db/t", [field(1, "id", "long")])
-    return [table.commit(table.data(with_ids({"id": [number]}, [1]))) for number in range(versions)]
+    table = IcebergTable(objects / "db/t", [field(1, "id", "long")])
+    return [
+        table.commit(table.data_file(with_field_ids({"id": [number]}, [1]))) for number in range(versions)
+    ]
 
 
-def test_a_hint_is_only_where_the_search_begins(daemon, objects):
+def test_the_version_hint_is_only_where_the_search_begins(daemon, objects):
     paths = file_system_table(objects, 10)
     for path, name in [(paths[4], "v5.metadata.json.gz"), (paths[9], "v10.gz.metadata.json")]:
         path.with_name(name).write_bytes(gzip.compress(path.read_bytes()))
@@ -118,7 +120,7 @@ def test_a_failed_commit_is_refused_until_a_later_one_overtakes_it(daemon, catal
     assert current_file(table).name in daemon.run("table", "load", "t", "s3://data/db/t")
 
 
-def test_a_table_that_was_set_back_in_its_catalog_is_refused(daemon, catalog):
+def test_a_table_that_was_rolled_back_in_its_catalog_is_refused(daemon, catalog):
     table = created(catalog, [1])
     base = table.metadata_location
     for number in (666, 667):

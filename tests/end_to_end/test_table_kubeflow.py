@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pytest
 
-from iceberg_writer import Table, field, with_ids
-from rig.flight import FlightClient
-from rig.programs import BIN, free_ports, is_listening, wait_until
-from support import need_root
+from harness.flight import FlightClient
+from harness.programs import BIN, free_ports, is_listening, wait_until
+from iceberg_writer import IcebergTable, field, with_field_ids
+from support import require_root
 
 HOSTS = {
     f"job-cache-0{suffix}.job-cache.test": f"127.0.0.{number}"
@@ -19,7 +19,7 @@ HOSTS = {
 }
 
 
-class Group(FlightClient):
+class LeaderWorkerSet(FlightClient):
     """Each Pod has an address of the loopback, and a name that only its own /etc/hosts knows."""
 
     def __init__(self, stack, folder, environment):
@@ -52,10 +52,10 @@ class Group(FlightClient):
     def ready(self, index=0):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://127.0.0.{index + 1}:{self._health}/ready") as answer:
-                return answer.status, ""
-        except urllib.error.HTTPError as refusal:
-            return refusal.status, refusal.read().decode()
+            with opener.open(f"http://127.0.0.{index + 1}:{self._health}/ready") as response:
+                return response.status, ""
+        except urllib.error.HTTPError as error:
+            return error.status, error.read().decode()
 
     def await_head(self, condition):
         wait_until(lambda: is_listening(self._health) and condition(*self.ready()), "the head")
@@ -68,13 +68,13 @@ class Group(FlightClient):
 
 @pytest.fixture
 def group(bucket, objects, tmp_path):
-    need_root()
-    table = Table(objects / "t", [field(1, "id", "long")], location="s3a://data/t")
-    file = table.data(with_ids({"id": range(1002)}, [1]))
-    table.commit(file, table.positions((file, [1001])))
+    require_root()
+    table = IcebergTable(objects / "t", [field(1, "id", "long")], location="s3a://data/t")
+    file = table.data_file(with_field_ids({"id": range(1002)}, [1]))
+    table.commit(file, table.position_deletes((file, [1001])))
     bucket.rescan()
     with ExitStack() as stack:
-        yield Group(stack, tmp_path, bucket.environment)
+        yield LeaderWorkerSet(stack, tmp_path, bucket.environment)
 
 
 def test_workers_hold_even_shares_and_the_head_routes_around_a_lost_one(group, tmp_path):

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig.programs import sealed_environment
-from support import Handler, WebServer, need_root, refusal
+from harness.programs import isolated_environment
+from support import Handler, WebServer, error_line, require_root
 
 PRIVATE = "10.1.0.1"
 PUBLIC = "11.0.0.1"
@@ -24,7 +24,7 @@ CONTENT = b"content"
 
 @pytest.fixture(autouse=True)
 def _own_network():
-    need_root()
+    require_root()
     with open("/proc/thread-self/ns/net") as outer:
         os.unshare(os.CLONE_NEWNET)
         try:
@@ -43,7 +43,7 @@ def recording_server():
     """It answers at every address, also as a proxy. It redirects /to/HOST to that host."""
     seen = []
 
-    def answer(request):
+    def respond(request):
         seen.append(request.headers["Host"].rpartition(":")[0])
         if "/to/" in request.path:
             return (
@@ -54,7 +54,7 @@ def recording_server():
         return 200, {"ETag": '"1"'}, CONTENT
 
     with WebServer(("0.0.0.0", 0), Handler) as server:
-        server.answer = answer
+        server.respond = respond
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield SimpleNamespace(port=server.server_port, seen=seen)
@@ -73,7 +73,9 @@ def start_node(_own_network, start_daemon):
     """The rules are those of the daemon's own environment."""
 
     def start(**rules):
-        daemon = start_daemon(SimpleNamespace(environment=sealed_environment("http://127.0.0.1:1")), **rules)
+        daemon = start_daemon(
+            SimpleNamespace(environment=isolated_environment("http://127.0.0.1:1")), **rules
+        )
         daemon.run("env")
         return daemon
 
@@ -81,24 +83,26 @@ def start_node(_own_network, start_daemon):
 
 
 def fetch(daemon, source, **variables):
-    return daemon.attempt("preload", source, FEEDLINE_TENANT="namespace a", **variables)
+    return daemon.try_run("preload", source, FEEDLINE_TENANT="namespace a", **variables)
 
 
 def test_a_tenant_reaches_no_private_address_and_none_of_the_cluster(start_node, web, tmp_path):
     daemon = start_node(cluster_networks=str(tmp_path / "networks"))
     (tmp_path / "networks").write_text(f"{SERVICE}/20\n")
     for host in (PRIVATE, f"[::ffff:{PRIVATE}]", "0x0a010001", NODE, SERVICE):
-        assert "tenantNetwork.allow" in refusal(fetch(daemon, f"http://{host}:{web.port}/file")), host
-    assert "node's own" in refusal(fetch(daemon, f"http://localhost:{web.port}/file"))
+        assert "tenantNetwork.allow" in error_line(fetch(daemon, f"http://{host}:{web.port}/file")), host
+    assert "node's own" in error_line(fetch(daemon, f"http://localhost:{web.port}/file"))
     endpoint = f"http://{PRIVATE}:{web.port}"
-    assert "tenantNetwork.allow" in refusal(fetch(daemon, "s3://data", AWS_ENDPOINT_URL=endpoint))
-    assert "tenantNetwork.allow" in refusal(
+    assert "tenantNetwork.allow" in error_line(fetch(daemon, "s3://data", AWS_ENDPOINT_URL=endpoint))
+    assert "tenantNetwork.allow" in error_line(
         fetch(daemon, "hf://owner/model", HF_ENDPOINT=endpoint, HF_HUB_OFFLINE="")
     )
-    assert "tenantNetwork.allow" in refusal(fetch(daemon, f"{endpoint}/file", FEEDLINE_ALLOWED_HOSTS=PRIVATE))
+    assert "tenantNetwork.allow" in error_line(
+        fetch(daemon, f"{endpoint}/file", FEEDLINE_ALLOWED_HOSTS=PRIVATE)
+    )
     assert web.seen == []
 
-    assert "tenantNetwork.allow" in refusal(fetch(daemon, f"http://{PUBLIC}:{web.port}/to/{PRIVATE}"))
+    assert "tenantNetwork.allow" in error_line(fetch(daemon, f"http://{PUBLIC}:{web.port}/to/{PRIVATE}"))
     assert fetch(daemon, f"http://{PUBLIC}:{web.port}/file").returncode == 0
     assert set(web.seen) == {PUBLIC}
     daemon.run("preload", f"{endpoint}/file")
@@ -110,7 +114,7 @@ def test_a_tenant_reaches_what_the_administrator_allows(start_node, web, folder)
     assert (folder / "file").read_bytes() == CONTENT
     with recording_server() as other_port:
         for url in (f"http://10.2.0.1:{web.port}/file", f"http://{PRIVATE}:{other_port.port}/file"):
-            assert "tenantNetwork.allow" in refusal(fetch(daemon, url))
+            assert "tenantNetwork.allow" in error_line(fetch(daemon, url))
     assert (set(web.seen), other_port.seen) == ({PRIVATE}, [])
 
 
@@ -120,10 +124,10 @@ def test_a_proxy_is_no_way_around_the_rules(start_node, web):
         url = f"http://10.9.0.1:{proxy.port}"
         variables = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": "10.2.0.0/16,11.3.0.0/16"}
         for host in (PRIVATE, "10.2.0.1", "127.0.0.1", "other.test", f"{PUBLIC}:{web.port}/to/{NODE}#"):
-            assert "administrator" in refusal(fetch(daemon, f"http://{host}:{web.port}/file", **variables)), (
-                host
-            )
-        assert "node's own" in refusal(fetch(daemon, f"https://localhost:{web.port}/file", **variables))
+            assert "administrator" in error_line(
+                fetch(daemon, f"http://{host}:{web.port}/file", **variables)
+            ), host
+        assert "node's own" in error_line(fetch(daemon, f"https://localhost:{web.port}/file", **variables))
         for host in (PUBLIC, "allowed.test", "11.3.0.1"):
             assert fetch(daemon, f"http://{host}:{web.port}/file", **variables).returncode == 0, host
     assert (set(proxy.seen), set(web.seen)) == ({PUBLIC, "allowed.test"}, {"11.3.0.1"})

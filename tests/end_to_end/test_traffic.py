@@ -6,9 +6,18 @@ from contextlib import closing
 
 import pytest
 
-from rig.data import write_samples, write_weights
-from rig.readers import Loader, read_mapped, read_straight, walk
-from support import MIB, disk_use, in_background, noise, remount, settled_counts, tight_counts, total_size
+from harness.data import write_samples, write_weights
+from harness.readers import Loader, read_mapped, read_sequentially, walk
+from support import (
+    MIB,
+    counts_once_idle,
+    disk_use,
+    random_bytes,
+    remount,
+    repeat_in_background,
+    tight_counts,
+    total_size,
+)
 
 
 @pytest.fixture
@@ -40,7 +49,9 @@ def test_a_cold_epoch_fetches_once_and_a_restart_fetches_nothing(
     assert counts.lists <= 2
 
 
-def test_half_a_dataset_stays_until_another_displaces_it(loader, objects, start_bucket, start_daemon, folder):
+def test_half_a_dataset_stays_cached_until_another_dataset_evicts_it(
+    loader, objects, start_bucket, start_daemon, folder
+):
     old = write_samples(objects / "old", 20, 100)
     new = write_samples(objects / "new", 10, 60)
     limit = total_size(objects / "old") // 2
@@ -57,14 +68,12 @@ def test_half_a_dataset_stays_until_another_displaces_it(loader, objects, start_
     def check_disk():
         assert disk_use(daemon.home / "cache") <= limit
 
-    with in_background(check_disk):
+    with repeat_in_background(check_disk):
         assert [share_fetched("old", old) for _ in range(3)][-1] <= 0.55
         assert [share_fetched("new", new) for _ in range(3)][-1] <= 0.05
 
 
-def test_a_dataset_that_is_idle_in_the_same_mount_gives_way(
-    loader, objects, start_bucket, start_daemon, folder
-):
+def test_an_idle_dataset_in_the_same_mount_is_evicted(loader, objects, start_bucket, start_daemon, folder):
     old = write_samples(objects / "old", 10, 60)
     new = write_samples(objects / "new", 10, 40)
     bucket = start_bucket()
@@ -80,7 +89,7 @@ def test_a_dataset_that_is_idle_in_the_same_mount_gives_way(
 
 
 @tight_counts
-def test_a_glance_fetches_little(objects, start_bucket, start_daemon, folder):
+def test_a_few_small_reads_trigger_little_prefetch(objects, start_bucket, start_daemon, folder):
     checksums = write_samples(objects, 4, 100)
     for name in ("archive.tar", "model.safetensors"):
         with (objects / name).open("wb") as file:
@@ -89,33 +98,35 @@ def test_a_glance_fetches_little(objects, start_bucket, start_daemon, folder):
     start_daemon(bucket).run("mount", "s3://data", folder)
     for name in list(checksums)[:3]:
         assert zlib.crc32((folder / name).read_bytes()) == checksums[name]
-    assert settled_counts(bucket).gets <= 32
+    assert counts_once_idle(bucket).gets <= 32
     for name in ("archive.tar", "model.safetensors"):
         with (folder / name).open("rb") as file:
             assert file.read(4096) == bytes(4096)
-        assert settled_counts(bucket).bytes <= 32 * MIB
+        assert counts_once_idle(bucket).bytes <= 32 * MIB
 
 
 @tight_counts
-def test_weights_bring_their_sibling_shards_and_nothing_else(objects, start_bucket, start_daemon, folder):
+def test_reading_weights_prefetches_their_sibling_shards_and_nothing_else(
+    objects, start_bucket, start_daemon, folder
+):
     shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
     for name in (*shards, "other.safetensors"):
         write_weights(objects / name, 24, 2 * MIB)
     bucket = start_bucket()
     start_daemon(bucket).run("mount", "s3://data", folder)
     assert read_mapped([folder / shards[0]]) == read_mapped([objects / shards[0]])
-    assert settled_counts(bucket).bytes == sum((objects / name).stat().st_size for name in shards)
+    assert counts_once_idle(bucket).bytes == sum((objects / name).stat().st_size for name in shards)
     assert read_mapped([folder / shards[1]]) == read_mapped([objects / shards[1]])
     assert bucket.counts().gets == 0
 
 
 @tight_counts
 def test_a_file_larger_than_the_cache_passes_through_once(objects, start_bucket, start_daemon, folder):
-    (objects / "large").write_bytes(noise(200 * MIB))
+    (objects / "large").write_bytes(random_bytes(200 * MIB))
     bucket = start_bucket()
     daemon = start_daemon(bucket, cache_size="16MiB")
     daemon.run("mount", "s3://data", folder)
-    assert read_straight([folder / "large"], every_byte=True) == read_straight(
+    assert read_sequentially([folder / "large"], every_byte=True) == read_sequentially(
         [objects / "large"], every_byte=True
     )
     assert bucket.counts().bytes <= 1.05 * 200 * MIB
@@ -123,16 +134,16 @@ def test_a_file_larger_than_the_cache_passes_through_once(objects, start_bucket,
 
 
 def test_many_small_folders_are_listed_in_bulk(bucket, daemon, folder):
-    bucket.invent("data/", 20_000, 5)
+    bucket.generate("data/", 20_000, 5)
     daemon.run("mount", "s3://data", folder)
     assert len(walk(folder)) == 20_000
     assert bucket.counts().lists < 1000
 
 
 @tight_counts
-def test_a_look_at_one_folder_lists_no_other(bucket, daemon, folder):
-    bucket.invent("data/", 1000, 5)
+def test_listing_one_folder_lists_no_other(bucket, daemon, folder):
+    bucket.generate("data/", 1000, 5)
     daemon.run("mount", "s3://data", folder)
     bucket.counts()
     assert len(os.listdir(folder)) == 200
-    assert settled_counts(bucket).lists == 1
+    assert counts_once_idle(bucket).lists == 1

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from rig.programs import BIN, REPOSITORY
-from support import MIB, need, need_root, noise, tight_counts
+from harness.programs import BIN, REPOSITORY
+from support import MIB, random_bytes, require, require_root, tight_counts
 
 NOBODY = 65534
 FEEDLINE = 'feedline() { LD_LIBRARY_PATH=$HOME/lib command feedline "$@"; }'
-LARGE = noise(20 * MIB)
+LARGE = random_bytes(20 * MIB)
 
 
 @pytest.fixture
 def run_as_nobody(bucket):
-    need_root()
-    need(shutil.which("fusermount3"), "the package fuse3")
+    require_root()
+    require(shutil.which("fusermount3"), "the package fuse3")
     bucket.put("data/model.safetensors", LARGE)
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, NOBODY, NOBODY)

@@ -6,10 +6,14 @@ from collections import Counter
 
 import pytest
 
-from proxy import proxy_before, s3_refusal
-from support import MIB, error_of, noise, objects_in
+from proxy import proxy_in_front_of, s3_error
+from support import MIB, errno_of, objects_in, random_bytes
 
-FILES = {"first": noise(5000, 1), "second": noise(2 * MIB, 2), "large": noise(17 * MIB, 3)}
+FILES = {
+    "first": random_bytes(5000, 1),
+    "second": random_bytes(2 * MIB, 2),
+    "large": random_bytes(17 * MIB, 3),
+}
 
 
 def write_all(folder):
@@ -30,24 +34,26 @@ def checksums_sent(proxy, key):
 
 
 @pytest.mark.parametrize("kind", ["minio", "seaweedfs", "gcs", "azurite"])
-def test_a_bit_that_flips_on_the_way_is_refused_and_sent_again(request, kind, name, start_daemon, folder):
+def test_a_body_that_is_damaged_in_transit_is_refused_and_sent_again(
+    request, kind, unique_name, start_daemon, folder
+):
     server = request.getfixturevalue(kind)
-    server.fill(name, {})
+    server.fill(unique_name, {})
     statuses = {}
 
-    def damage_first_sending(sent):
+    def damage_first_attempt(sent):
         if len(sent.body) < 5000 or sent.url in statuses:
             return proxy.forward(sent)
         flip_bit(sent, len(sent.body) // 2)
-        answer = proxy.forward(sent)
-        statuses[sent.url] = answer[0]
-        return answer
+        response = proxy.forward(sent)
+        statuses[sent.url] = response[0]
+        return response
 
-    with proxy_before(server) as proxy:
-        proxy.meddle = damage_first_sending
-        start_daemon(proxy).run("mount", f"{server.scheme}://{name}", folder, "--read-write")
+    with proxy_in_front_of(server) as proxy:
+        proxy.intercept = damage_first_attempt
+        start_daemon(proxy).run("mount", f"{server.scheme}://{unique_name}", folder, "--read-write")
         write_all(folder)
-    assert server.objects(name) == FILES
+    assert server.objects(unique_name) == FILES
     assert list(statuses.values()) == [400] * 5
     if server.scheme == "s3":
         # MinIO verifies CRCs, and SeaweedFS ignores them.
@@ -58,25 +64,27 @@ def test_a_bit_that_flips_on_the_way_is_refused_and_sent_again(request, kind, na
         assert checksums_sent(proxy, "large")[of_part] >= 6
 
 
-def test_a_way_that_always_damages_is_an_error_and_keeps_the_old_object(minio, name, start_daemon, folder):
-    minio.fill(name, {"file": b"old"})
+def test_constant_damage_in_transit_is_an_error_and_leaves_the_old_object(
+    minio, unique_name, start_daemon, folder
+):
+    minio.fill(unique_name, {"file": b"old"})
 
     def damage(sent):
         if sent.body:
             flip_bit(sent, 0)
         return proxy.forward(sent)
 
-    with proxy_before(minio) as proxy:
-        proxy.meddle = damage
+    with proxy_in_front_of(minio) as proxy:
+        proxy.intercept = damage
         daemon = start_daemon(proxy, patience="1s")
-        daemon.run("mount", f"s3://{name}", folder, "--read-write")
-        assert error_of(lambda: (folder / "file").write_bytes(b"new")) == "EIO"
+        daemon.run("mount", f"s3://{unique_name}", folder, "--read-write")
+        assert errno_of(lambda: (folder / "file").write_bytes(b"new")) == "EIO"
         assert "does not match its checksum" in daemon.log()
-        assert minio.objects(name) == {"file": b"old"}
+        assert minio.objects(unique_name) == {"file": b"old"}
 
 
-def test_a_damaged_list_of_parts_is_sent_again(minio, name, start_daemon, folder):
-    minio.fill(name, {})
+def test_a_damaged_list_of_parts_is_sent_again(minio, unique_name, start_daemon, folder):
+    minio.fill(unique_name, {})
     damaged = []
 
     def damage_first_list(sent):
@@ -85,16 +93,16 @@ def test_a_damaged_list_of_parts_is_sent_again(minio, name, start_daemon, folder
             damaged.append(sent)
         return proxy.forward(sent)
 
-    with proxy_before(minio) as proxy:
-        proxy.meddle = damage_first_list
-        start_daemon(proxy).run("mount", f"s3://{name}", folder, "--read-write")
+    with proxy_in_front_of(minio) as proxy:
+        proxy.intercept = damage_first_list
+        start_daemon(proxy).run("mount", f"s3://{unique_name}", folder, "--read-write")
         (folder / "large").write_bytes(FILES["large"])
     assert damaged
-    assert minio.objects(name) == {"large": FILES["large"]}
+    assert minio.objects(unique_name) == {"large": FILES["large"]}
 
 
 @pytest.mark.parametrize("refuses", ["any CRC", "a real part", "the list of parts"])
-def test_a_store_that_refuses_crcs_gets_md5(refuses, bucket, start_daemon, folder):
+def test_a_bucket_that_refuses_crcs_gets_md5(refuses, bucket, start_daemon, folder):
     bucket.put("data/kept", b"")
     uploads_with_crcs = set()
 
@@ -104,20 +112,20 @@ def test_a_store_that_refuses_crcs_gets_md5(refuses, bucket, start_daemon, folde
         if has_crc:
             uploads_with_crcs.add(upload)
         if refuses == "any CRC" and has_crc:
-            return s3_refusal(501, "NotImplemented")
+            return s3_error(501, "NotImplemented")
         if refuses == "a real part" and upload and has_crc and len(sent.body) > 1000:
-            return s3_refusal(400, "InvalidArgument")
+            return s3_error(400, "InvalidArgument")
         if (
             refuses == "the list of parts"
             and sent.method == "POST"
             and upload
             and upload in uploads_with_crcs
         ):
-            return s3_refusal(400, "InvalidPart")
+            return s3_error(400, "InvalidPart")
         return proxy.forward(sent)
 
-    with proxy_before(bucket) as proxy:
-        proxy.meddle = refuse
+    with proxy_in_front_of(bucket) as proxy:
+        proxy.intercept = refuse
         start_daemon(proxy).run("mount", "s3://data", folder, "--read-write")
         write_all(folder)
         proxy.requests.clear()
@@ -126,35 +134,37 @@ def test_a_store_that_refuses_crcs_gets_md5(refuses, bucket, start_daemon, folde
     assert objects_in(bucket) == FILES | {"kept": b"", "later": FILES["large"]}
 
 
-def test_a_bucket_with_object_lock_is_written_and_gets_no_other_version(minio, name, start_daemon, folder):
-    minio.s3.create_bucket(Bucket=name, ObjectLockEnabledForBucket=True)
+def test_a_bucket_with_object_lock_is_written_and_gets_no_other_version(
+    minio, unique_name, start_daemon, folder
+):
+    minio.s3.create_bucket(Bucket=unique_name, ObjectLockEnabledForBucket=True)
     rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
     minio.s3.put_object_lock_configuration(
-        Bucket=name, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+        Bucket=unique_name, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
     )
-    start_daemon(minio).run("mount", f"s3://{name}", folder, "--read-write")
+    start_daemon(minio).run("mount", f"s3://{unique_name}", folder, "--read-write")
     write_all(folder)
-    versions = minio.s3.list_object_versions(Bucket=name)
+    versions = minio.s3.list_object_versions(Bucket=unique_name)
     assert sorted(version["Key"] for version in versions["Versions"]) == sorted(FILES)
     assert "DeleteMarkers" not in versions
 
 
-def test_google_is_told_the_crc_of_what_it_composes(gcs, name, start_daemon, folder):
+def test_google_is_told_the_crc_of_what_it_composes(gcs, unique_name, start_daemon, folder):
     """fake-gcs-server does not verify it, but it does compute its own."""
-    gcs.fill(name, {})
+    gcs.fill(unique_name, {})
     pairs = []
 
     def compare(sent):
-        answer = proxy.forward(sent)
+        response = proxy.forward(sent)
         if "/compose" in sent.url:
             pairs.append(
-                (json.loads(sent.body)["destination"].get("crc32c"), json.loads(answer[2])["crc32c"])
+                (json.loads(sent.body)["destination"].get("crc32c"), json.loads(response[2])["crc32c"])
             )
-        return answer
+        return response
 
-    with proxy_before(gcs) as proxy:
-        proxy.meddle = compare
-        start_daemon(proxy).run("mount", f"gs://{name}", folder, "--read-write")
+    with proxy_in_front_of(gcs) as proxy:
+        proxy.intercept = compare
+        start_daemon(proxy).run("mount", f"gs://{unique_name}", folder, "--read-write")
         (folder / "large").write_bytes(FILES["large"])
     [(named, computed)] = pairs
     assert named == computed
@@ -169,19 +179,19 @@ def crc64_of(data):
     return base64.b64encode((crc ^ ones).to_bytes(8, "little")).decode()
 
 
-def test_azure_is_told_the_crc_of_a_list_of_blocks(azurite, name, start_daemon, folder):
+def test_azure_is_told_the_crc_of_a_list_of_blocks(azurite, unique_name, start_daemon, folder):
     """Azurite does not verify it. One flipped bit could name another block."""
-    azurite.fill(name, {})
+    azurite.fill(unique_name, {})
     lists = []
 
-    def note(sent):
+    def record(sent):
         if "comp=blocklist" in sent.url:
             lists.append(sent)
         return proxy.forward(sent)
 
-    with proxy_before(azurite) as proxy:
-        proxy.meddle = note
-        start_daemon(proxy).run("mount", f"az://{name}", folder, "--read-write")
+    with proxy_in_front_of(azurite) as proxy:
+        proxy.intercept = record
+        start_daemon(proxy).run("mount", f"az://{unique_name}", folder, "--read-write")
         (folder / "large").write_bytes(FILES["large"])
     [sent] = lists
     assert sent.headers.get("x-ms-content-crc64") == crc64_of(sent.body)

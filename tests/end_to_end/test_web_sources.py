@@ -8,17 +8,17 @@ import time
 
 import pytest
 
-from hub import TOKEN, Repository, commit_of, with_range
-from rig.nginx import nginx
-from rig.programs import tool, wait_until
-from rig.readers import walk
-from support import MIB, error_of, noise, refusal, web_server
+from harness.nginx import nginx
+from harness.programs import installed_program, wait_until
+from harness.readers import walk
+from hub import TOKEN, Repository, commit_of, range_response
+from support import MIB, errno_of, error_line, random_bytes, web_server
 
 FILES = {
     "config.json": b"{}",
     "empty": b"",
     "deep/er/a b+c.txt": b"odd",
-    "model.safetensors": noise(40 * MIB),
+    "model.safetensors": random_bytes(40 * MIB),
 }
 
 
@@ -69,18 +69,18 @@ def test_a_link_to_a_page_on_another_host_gets_no_token(hub, start_daemon, folde
     hub.repositories["local/model"] = Repository({"main": {"a": b"1", "b": b"2", "c": b"3"}})
     seen = []
 
-    def elsewhere(request):
+    def other_server(request):
         seen.append(request.headers["Authorization"])
-        return hub.answer(request)
+        return hub.respond(request)
 
-    with web_server(elsewhere) as hub.next_pages_at:
+    with web_server(other_server) as hub.next_page_host:
         start_daemon(hub).run("mount", "hf://local/model", folder, HF_TOKEN=TOKEN)
         assert sorted(os.listdir(folder)) == ["a", "b", "c"]
     assert seen == [None, None]
 
 
 def test_ranges_share_a_link_until_it_expires_and_never_mix_versions(hub, start_daemon, folder):
-    data = noise(30 * MIB)
+    data = random_bytes(30 * MIB)
     files = {"data": data, "other": data[::-1]}
     hub.repositories["local/model"] = Repository({"main": files})
     start_daemon(hub).run("mount", "hf://local/model", folder)
@@ -95,7 +95,7 @@ def test_ranges_share_a_link_until_it_expires_and_never_mix_versions(hub, start_
         hub.links.clear()
         assert os.pread(file.fileno(), 10, 20 * MIB) == data[20 * MIB :][:10]
         files["other"] = data
-        assert error_of(lambda: other.read(10)) == "ESTALE"
+        assert errno_of(lambda: other.read(10)) == "ESTALE"
 
 
 @pytest.mark.parametrize(
@@ -115,21 +115,21 @@ def test_a_mistake_gets_one_clear_error(hub, start_daemon, folder, arguments, st
         "local/model": Repository({"main": {"a": b""}}),
     }
     daemon = start_daemon(hub)
-    assert words in refusal(daemon.attempt("mount", *arguments.split(), folder), status)
-    assert words in refusal(daemon.attempt("source", "add", "name", *arguments.split()), status)
+    assert words in error_line(daemon.try_run("mount", *arguments.split(), folder), status)
+    assert words in error_line(daemon.try_run("source", "add", "name", *arguments.split()), status)
     assert not folder.exists()
 
 
 def test_a_file_of_nginx_is_read_in_ranges(daemon, folder, tmp_path):
-    data = noise(64 * MIB)
+    data = random_bytes(64 * MIB)
     (tmp_path / "a b.tar").write_bytes(data)
-    with nginx(tool("servers", "nginx"), tmp_path, tmp_path / "nginx") as url:
+    with nginx(installed_program("servers", "nginx"), tmp_path, tmp_path / "nginx") as url:
         daemon.run("mount", f"{url}/a b.tar", folder)
         with (folder / "a b.tar").open("rb") as file:
             assert os.pread(file.fileno(), 10, 50 * MIB) == data[50 * MIB :][:10]
             assert daemon.status()["cache"]["fetched_bytes"] < 16 * MIB
             assert file.read() == data
-        assert "nothing there" in refusal(daemon.attempt("mount", f"{url}/missing", tmp_path / "other"))
+        assert "nothing there" in error_line(daemon.try_run("mount", f"{url}/missing", tmp_path / "other"))
 
 
 @pytest.mark.parametrize(
@@ -141,13 +141,13 @@ def test_a_file_of_nginx_is_read_in_ranges(daemon, folder, tmp_path):
     ],
 )
 def test_a_server_without_ranges_is_asked_for_the_file_once_for_any_reads(daemon, folder, headers):
-    data, downloads = noise(20 * MIB), []
+    data, downloads = random_bytes(20 * MIB), []
 
-    def answer(request):
+    def respond(request):
         downloads.append(request.headers["Range"])
         return 200, headers, data
 
-    with web_server(answer) as url:
+    with web_server(respond) as url:
         daemon.run("mount", f"{url}/file", folder, "--ttl", "never")
         with (folder / "file").open("rb") as file:
             for offset in range(19 * MIB, 0, -3 * MIB):
@@ -168,47 +168,51 @@ def test_a_change_is_seen_without_any_validator(daemon, folder):
         )
 
 
-def test_a_password_stays_with_its_server_and_out_of_sight(daemon, folder, tmp_path):
+def test_a_password_goes_only_to_its_server_and_is_never_shown(daemon, folder, tmp_path):
     seen_elsewhere = []
 
-    def elsewhere(request):
+    def other_server(request):
         seen_elsewhere.append(request.headers["Authorization"])
-        return with_range(request, {"ETag": '"1"'}, b"bytes")
+        return range_response(request, {"ETag": '"1"'}, b"bytes")
 
-    with web_server(elsewhere) as other:
+    with web_server(other_server) as other:
 
         def first(request):
             if request.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hush@").decode():
                 return 401, {}, b""
-            places = {"/file?key=hush": f"{other}/file", "/loop": "/loop", "/local": "file:///etc/hostname"}
-            return 302, {"Location": places[request.path]}, b""
+            redirects = {
+                "/file?key=hush": f"{other}/file",
+                "/loop": "/loop",
+                "/local": "file:///etc/hostname",
+            }
+            return 302, {"Location": redirects[request.path]}, b""
 
         with web_server(first) as url:
             with_login = url.replace("//", "//me:hush%40@")
             daemon.run("source", "add", "file", f"{with_login}/file?key=hush")
             daemon.run("mount", "feedline://", folder)
             assert contents(folder) == {"file/file": b"bytes"}
-            said = [
-                refusal(daemon.attempt("mount", source, tmp_path / "other"))
+            errors = [
+                error_line(daemon.try_run("mount", source, tmp_path / "other"))
                 for source in (f"{url}/file?key=hush", f"{with_login}/loop", f"{with_login}/local")
             ]
-    assert all(words in text for words, text in zip(("401", "more than 10", "file"), said, strict=True))
+    assert all(words in text for words, text in zip(("401", "more than 10", "file"), errors, strict=True))
     assert set(seen_elsewhere) == {None}
     assert "hush" not in "".join(
-        [*said, daemon.log(), daemon.run("status", "--json"), daemon.run("source", "list", "--json")]
+        [*errors, daemon.log(), daemon.run("status", "--json"), daemon.run("source", "list", "--json")]
     )
 
 
 def test_a_change_within_the_second_of_last_modified_is_not_missed(daemon, folder):
     modified, later = "Mon, 01 Jan 2024 00:00:00 GMT", "Mon, 01 Jan 2024 00:00:01 GMT"
-    first_request = []
+    request_times = []
 
-    def answer(request):
-        first_request.append(time.monotonic())
-        is_same_second = first_request[-1] - first_request[0] < 0.9
+    def respond(request):
+        request_times.append(time.monotonic())
+        is_same_second = request_times[-1] - request_times[0] < 0.9
         request.date_time_string = lambda: modified if is_same_second else later
         return 200, {"Last-Modified": modified}, b"old" if is_same_second else b"new"
 
-    with web_server(answer) as url:
+    with web_server(respond) as url:
         daemon.run("mount", f"{url}/file", folder)
         assert (folder / "file").read_bytes() == b"new"

@@ -7,20 +7,29 @@ import time
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, error_of, in_background, kill_daemon, kill_worker, noise, objects_in, tree_of
+from harness.programs import wait_until
+from support import (
+    MIB,
+    errno_of,
+    kill_daemon,
+    kill_worker,
+    objects_in,
+    random_bytes,
+    repeat_in_background,
+    tree_of,
+)
 
 MODES = ["--read-write", "--write-back"]
 
 
 @pytest.fixture(autouse=True)
-def _filled(objects):
+def _existing_object(objects):
     (objects / "old").write_bytes(b"old")
 
 
 def save_checkpoint(root, size):
     """Yields after each call what the bucket must hold from then on."""
-    data = noise(size)
+    data = random_bytes(size)
     file = os.open(root / "old", os.O_WRONLY | os.O_TRUNC)
     try:
         yield {"old": b"old"}
@@ -31,7 +40,7 @@ def save_checkpoint(root, size):
         os.pwrite(file, b"header", 0)
         yield {"old": data}
     except GeneratorExit:
-        error_of(lambda: os.close(file))
+        errno_of(lambda: os.close(file))
         raise
     os.close(file)
     data = b"header" + data[6:]
@@ -44,7 +53,9 @@ def save_checkpoint(root, size):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("size", [1000, 70 * MIB])
-def test_the_daemon_is_killed_after_each_step(bucket, daemon, folder, mode, size):
+def test_no_acknowledged_write_is_lost_if_the_daemon_is_killed_after_any_step(
+    bucket, daemon, folder, mode, size
+):
     bucket.put("data/stays", b"")
     for count in range(1, 8):
         bucket.put("data/old", b"old")
@@ -63,7 +74,9 @@ def test_the_daemon_is_killed_after_each_step(bucket, daemon, folder, mode, size
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("size", [1000, 70 * MIB])
-def test_the_worker_is_killed_after_each_step(bucket, daemon, folder, mode, size):
+def test_no_acknowledged_write_is_lost_if_the_worker_is_killed_after_each_step(
+    bucket, daemon, folder, mode, size
+):
     bucket.put("data/stays", b"")
     daemon.run("mount", "s3://data", folder, mode)
     for expected in save_checkpoint(folder, size):
@@ -73,10 +86,10 @@ def test_the_worker_is_killed_after_each_step(bucket, daemon, folder, mode, size
     assert bucket.counts().open_uploads == 0
 
 
-def work(generator, roots):
+def apply_random_change(generator, roots):
     """One random job, done alike in each root."""
     top, name, other = generator.choice("ab"), *generator.sample(["f1", "f2", "f3", "log"], 2)
-    data = noise(generator.choice([0, 100, 300_000, 3 * MIB, 18 * MIB]), generator.random())
+    data = random_bytes(generator.choice([0, 100, 300_000, 3 * MIB, 18 * MIB]), generator.random())
     job = generator.randrange(8)
     for root in roots:
         path = root / top / name
@@ -109,7 +122,7 @@ def test_no_writer_notices_30_kills_of_the_worker_among_faults(
     daemon.run("mount", "s3://data/work", folder, mode)
     bucket.faults(errors=0.03, seed=1)
     generator, pauses = random.Random(1), random.Random(2)
-    with in_background(lambda: work(generator, (local, folder))):
+    with repeat_in_background(lambda: apply_random_change(generator, (local, folder))):
         for _ in range(30):
             time.sleep(pauses.uniform(0, 0.3))
             kill_worker(daemon)
@@ -123,7 +136,7 @@ def test_no_writer_notices_30_kills_of_the_worker_among_faults(
 def test_an_interrupted_rename_of_a_folder_is_finished_at_the_next_start(
     objects, start_bucket, start_daemon, folder
 ):
-    files = {f"{number}.bin": noise(100, number) for number in range(600)}
+    files = {f"{number}.bin": random_bytes(100, number) for number in range(600)}
     (objects / "before").mkdir()
     for name, data in files.items():
         (objects / "before" / name).write_bytes(data)

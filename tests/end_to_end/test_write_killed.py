@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, error_of, noise, objects_in
+from harness.programs import wait_until
+from support import MIB, errno_of, objects_in, random_bytes
 
-GOOD = noise(5000, 1)
+GOOD = random_bytes(5000, 1)
 
 
 @pytest.fixture(params=["--read-write", "--write-back"])
@@ -39,9 +39,9 @@ time.sleep(60)
         assert writer.wait() == -how
 
 
-def after_a_report(bucket, daemon):
+def bucket_after_reported_kill(bucket, daemon):
     """The bucket's `last.pt`, and what else it holds."""
-    done = daemon.attempt("sync")
+    done = daemon.try_run("sync")
     assert done.returncode == 1
     assert "its writer was killed" in done.stderr
     found = objects_in(bucket)
@@ -53,11 +53,11 @@ def after_a_report(bucket, daemon):
 
 
 @pytest.mark.parametrize(("size", "how"), [(100, signal.SIGKILL), (20 * MIB, signal.SIGTERM)])
-def test_a_torn_checkpoint_is_kept_beside_the_good_one(mounted, folder, size, how):
+def test_a_torn_checkpoint_is_saved_beside_the_good_one(mounted, folder, size, how):
     script = f"file = open(sys.argv[1], 'wb', 0); file.write(random.Random(0).randbytes({size}))"
     run_until_killed(script, folder / "last.pt", how=how)
     assert (folder / "last.pt").read_bytes() == GOOD
-    assert after_a_report(*mounted) == (GOOD, [noise(size)])
+    assert bucket_after_reported_kill(*mounted) == (GOOD, [random_bytes(size)])
 
     (folder / "last.pt").write_bytes(b"the restarted job's")
     mounted[1].run("sync")
@@ -68,7 +68,7 @@ def test_a_torn_checkpoint_is_kept_beside_the_good_one(mounted, folder, size, ho
 def test_a_writer_that_had_only_truncated_leaves_nothing(mounted, folder):
     run_until_killed("file = open(sys.argv[1], 'wb'); file.write(b'buffered')", folder / "last.pt")
     assert (folder / "last.pt").read_bytes() == GOOD
-    assert after_a_report(*mounted) == (GOOD, [])
+    assert bucket_after_reported_kill(*mounted) == (GOOD, [])
 
 
 def test_a_child_that_is_killed_before_its_first_write_leaves_nothing(mounted, folder):
@@ -76,7 +76,7 @@ def test_a_child_that_is_killed_before_its_first_write_leaves_nothing(mounted, f
         child = subprocess.Popen(["sleep", "60"], stdout=output)
     child.kill()
     child.wait()
-    assert after_a_report(*mounted) == (GOOD, [])
+    assert bucket_after_reported_kill(*mounted) == (GOOD, [])
 
 
 @pytest.mark.parametrize(
@@ -89,12 +89,12 @@ def test_a_child_that_is_killed_before_its_first_write_leaves_nothing(mounted, f
     ],
     ids=["write", "mapping", "mapping with no descriptor"],
 )
-def test_a_patch_in_place_is_kept_beside_too(mounted, folder, script):
+def test_a_torn_patch_in_place_is_saved_beside_the_good_file_too(mounted, folder, script):
     run_until_killed(script, folder / "last.pt")
-    assert after_a_report(*mounted) == (GOOD, [b"torn" + GOOD[4:]])
+    assert bucket_after_reported_kill(*mounted) == (GOOD, [b"torn" + GOOD[4:]])
 
 
-def test_a_killed_jobs_log_arrives_under_its_name(mounted, folder):
+def test_a_killed_jobs_log_is_uploaded_under_its_own_name(mounted, folder):
     bucket, daemon = mounted
     for mode, line in [("w", "first"), ("a", "second")]:
         with (folder / "train.log").open(mode) as log:
@@ -124,11 +124,11 @@ os.execlp("true", "true") if sys.argv[2] == "exec" else os._exit(3)
         assert objects_in(bucket) == {"last.pt": ending.encode()}
 
 
-def test_whoever_shares_the_file_with_a_killed_writer_goes_on_and_is_told(mounted, folder):
+def test_a_process_that_shares_a_file_with_a_killed_writer_gets_estale_at_close(mounted, folder):
     file = os.open(folder / "last.pt", os.O_WRONLY | os.O_TRUNC)
     os.write(file, b"header, ")
     run_until_killed("os.write(1, b'torn shard, ')", stdout=file)
     os.write(file, b"footer")
-    assert error_of(lambda: os.close(file)) == "ESTALE"
+    assert errno_of(lambda: os.close(file)) == "ESTALE"
     wait_until(lambda: (folder / "last.pt").read_bytes() == GOOD, "the earlier version")
-    assert after_a_report(*mounted) == (GOOD, [b"header, torn shard, footer"])
+    assert bucket_after_reported_kill(*mounted) == (GOOD, [b"header, torn shard, footer"])

@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from rig.programs import wait_until
-from support import error_of, objects_in, refusal
+from harness.programs import wait_until
+from support import errno_of, error_line, objects_in
 
 
 @pytest.fixture(autouse=True)
-def _filled(objects):
+def _existing_object(objects):
     (objects / "old").write_bytes(b"old")
 
 
@@ -21,7 +21,7 @@ def unsent(daemon, *arguments):
 
 
 @pytest.fixture
-def _stuck(bucket, daemon, folder):
+def _refused_shard(bucket, daemon, folder):
     """A shard is refused, and its marker waits."""
     daemon.run("mount", "s3://data", folder, "--write-back")
     bucket.faults(denied="data/first/shard")
@@ -29,11 +29,11 @@ def _stuck(bucket, daemon, folder):
         (folder / run).mkdir()
         (folder / run / "shard").write_text(f"{run} shard")
         (folder / run / "done").write_text("done")
-    assert "feedline unsent" in daemon.attempt("sync").stderr
+    assert "feedline unsent" in daemon.try_run("sync").stderr
 
 
-@pytest.mark.usefixtures("_stuck")
-def test_a_refused_change_holds_up_only_its_marker_until_it_is_retried(bucket, daemon, folder):
+@pytest.mark.usefixtures("_refused_shard")
+def test_a_refused_change_blocks_only_its_marker_until_it_is_retried(bucket, daemon, folder):
     assert list(objects_in(bucket)) == ["first/", "old", "second/", "second/done", "second/shard"]
     failed, blocked = json.loads(daemon.run("unsent", "--json"))
     assert "AccessDenied" in failed.pop("cause")
@@ -50,7 +50,7 @@ def test_a_refused_change_holds_up_only_its_marker_until_it_is_retried(bucket, d
     assert unsent(daemon, folder / "second") == unsent(daemon, folder / "firs") == {}
     assert "waits for" in daemon.run("unsent")
 
-    again = daemon.attempt("unsent", "retry", folder / "first")
+    again = daemon.try_run("unsent", "retry", folder / "first")
     assert (again.returncode, "AccessDenied" in again.stderr) == (1, True)
     bucket.faults()
     daemon.run("unsent", "retry", folder / "first")
@@ -58,15 +58,15 @@ def test_a_refused_change_holds_up_only_its_marker_until_it_is_retried(bucket, d
     assert daemon.run("unsent") == "Nothing is unsent\n"
 
 
-@pytest.mark.usefixtures("_stuck")
+@pytest.mark.usefixtures("_refused_shard")
 def test_discarding_saves_the_bytes_and_loses_nothing_else(bucket, daemon, folder, tmp_path):
     shard = folder / "first/shard"
-    assert "mount" in refusal(daemon.attempt("unsent", "discard", shard, "--save-to", folder / "here"), 2)
-    assert "nothing is unsent" in refusal(daemon.attempt("unsent", "discard", folder / "second"))
-    assert "Nothing was discarded" in refusal(
-        daemon.attempt("unsent", "discard", shard, "--save-to", "/dev/null/x")
+    assert "mount" in error_line(daemon.try_run("unsent", "discard", shard, "--save-to", folder / "here"), 2)
+    assert "nothing is unsent" in error_line(daemon.try_run("unsent", "discard", folder / "second"))
+    assert "Nothing was discarded" in error_line(
+        daemon.try_run("unsent", "discard", shard, "--save-to", "/dev/null/x")
     )
-    assert daemon.attempt("unsent", "discard").returncode == 2
+    assert daemon.try_run("unsent", "discard").returncode == 2
 
     daemon.run("unsent", "discard", shard, "--save-to", tmp_path / "saved")
     assert (tmp_path / "saved/shard").read_text() == "first shard"
@@ -75,7 +75,7 @@ def test_discarding_saves_the_bytes_and_loses_nothing_else(bucket, daemon, folde
     assert [key for key in objects_in(bucket) if key.startswith("first/")] == ["first/", "first/done"]
 
 
-@pytest.mark.usefixtures("_stuck")
+@pytest.mark.usefixtures("_refused_shard")
 def test_a_folder_is_discarded_by_its_address_after_the_mount_has_gone(daemon, folder, tmp_path):
     daemon.run("unmount", folder)
     daemon.run("stop")
@@ -91,7 +91,7 @@ def test_newer_credentials_take_over_the_queue(bucket, daemon, folder, tmp_path,
     bucket.faults(keys="newer")
     (folder / "result").write_text("bytes")
     (folder / "result").chmod(0o700)
-    assert daemon.attempt("sync").returncode == 1
+    assert daemon.try_run("sync").returncode == 1
 
     command = {
         "another mount": ["mount", "s3://data/work", tmp_path / "second", "--write-back"],
@@ -110,11 +110,11 @@ def test_mkdir_returns_once_the_bucket_has_the_folder(bucket, daemon, folder):
     bucket.faults(denied="data/closed")
     (folder / "open").mkdir()
     assert bucket.history() == [("+data/open/", 0)]
-    assert error_of((folder / "closed").mkdir) == "EACCES"
+    assert errno_of((folder / "closed").mkdir) == "EACCES"
     assert sorted(os.listdir(folder)) == ["old", "open"]
 
 
-def test_a_deletion_whose_answer_is_lost_is_no_conflict(bucket, daemon, folder):
+def test_a_deletion_whose_response_is_lost_is_no_conflict(bucket, daemon, folder):
     for number in range(10):
         bucket.put(f"data/{number}", b"x")
     daemon.run("mount", "s3://data", folder, "--read-write")

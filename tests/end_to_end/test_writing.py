@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 
-from support import MIB, error_of, noise, tree_of
+from support import MIB, errno_of, random_bytes, tree_of
 
 
 def change_bytes(root):
@@ -15,7 +15,7 @@ def change_bytes(root):
     for name, size in {"small": 1000, "medium": 3 * MIB + 1, "large": 41 * MIB}.items():
         path = root / name
         path.write_bytes(b"to be overwritten")
-        path.write_bytes(noise(size))
+        path.write_bytes(random_bytes(size))
         with path.open("ab") as file:
             file.write(b"appended")
         with path.open("r+b") as file:
@@ -54,14 +54,14 @@ def change_names(root):
     (root / "link").rename(root / "was a file")
 
 
-def test_the_tree_is_as_on_a_local_disk_here_and_for_a_second_daemon(workspace, tmp_path):
+def test_the_tree_matches_a_local_disk_in_this_daemon_and_in_a_second_one(workspace, tmp_path):
     local = tmp_path / "local"
     local.mkdir()
     for root in (local, workspace.folder):
         change_bytes(root)
         change_names(root)
     assert tree_of(workspace.folder) == tree_of(local)
-    other = workspace.elsewhere()
+    other = workspace.mount_in_second_daemon()
     assert tree_of(other) == tree_of(local)
 
     # Now the same files are objects that this daemon has never seen.
@@ -78,7 +78,7 @@ def test_the_tree_is_as_on_a_local_disk_here_and_for_a_second_daemon(workspace, 
 
 
 def test_an_open_file_outlives_its_name_and_follows_a_rename(workspace):
-    root, data = workspace.folder, noise(5 * MIB)
+    root, data = workspace.folder, random_bytes(5 * MIB)
     for name in ("deleted", "replaced"):
         (root / name).write_bytes(data)
     workspace.daemon.run("sync")
@@ -101,7 +101,7 @@ def test_an_open_file_outlives_its_name_and_follows_a_rename(workspace):
         assert replaced.read() == data
         assert os.fstat(deleted.fileno()).st_nlink == 0
         assert (root / "replaced").stat().st_ino == inode
-    assert {path.name: path.read_bytes() for path in workspace.elsewhere().iterdir()} == {
+    assert {path.name: path.read_bytes() for path in workspace.mount_in_second_daemon().iterdir()} == {
         "replaced": b"before, and after"
     }
 
@@ -117,7 +117,7 @@ def test_locks_and_exclusive_creation_hold_between_processes(workspace):
         )
 
     with path.open("x") as file:
-        assert error_of(lambda: path.open("x")) == "EEXIST"
+        assert errno_of(lambda: path.open("x")) == "EEXIST"
         fcntl.flock(file, fcntl.LOCK_EX)
         fcntl.lockf(file, fcntl.LOCK_EX)
         os.fsync(file.fileno())
@@ -139,14 +139,14 @@ def test_what_cannot_work_gives_the_errno_that_tools_expect(workspace):
         if libc.renameat2(-100, bytes(root / "file"), -100, bytes(root / "folder/file"), 2) != 0:
             raise OSError(ctypes.get_errno(), "")
 
-    assert error_of(lambda: os.link(root / "file", root / "second")) == "EPERM"
-    assert error_of(lambda: os.mkfifo(root / "pipe")) == "EPERM"
-    assert error_of(lambda: os.setxattr(root / "file", "user.name", b"")) in ("ENOTSUP", "EOPNOTSUPP")
-    assert error_of(lambda: os.open(root, os.O_TMPFILE | os.O_WRONLY)) in ("ENOTSUP", "EOPNOTSUPP")
-    assert error_of(exchange) == "EINVAL"
-    assert error_of((root / "folder").rmdir) == "ENOTEMPTY"
-    assert error_of((root / ".feedline-attributes").touch) == "EINVAL"
-    assert error_of((root / "file.rclonelink").touch) == "EINVAL"
-    assert error_of((root / ("x" * 256)).touch) == "ENAMETOOLONG"
-    assert error_of(lambda: os.truncate(root / "file", 1 << 50)) == "EFBIG"
-    assert sorted(tree_of(workspace.elsewhere())) == ["file", "folder", "folder/file"]
+    assert errno_of(lambda: os.link(root / "file", root / "second")) == "EPERM"
+    assert errno_of(lambda: os.mkfifo(root / "pipe")) == "EPERM"
+    assert errno_of(lambda: os.setxattr(root / "file", "user.name", b"")) in ("ENOTSUP", "EOPNOTSUPP")
+    assert errno_of(lambda: os.open(root, os.O_TMPFILE | os.O_WRONLY)) in ("ENOTSUP", "EOPNOTSUPP")
+    assert errno_of(exchange) == "EINVAL"
+    assert errno_of((root / "folder").rmdir) == "ENOTEMPTY"
+    assert errno_of((root / ".feedline-attributes").touch) == "EINVAL"
+    assert errno_of((root / "file.rclonelink").touch) == "EINVAL"
+    assert errno_of((root / ("x" * 256)).touch) == "ENAMETOOLONG"
+    assert errno_of(lambda: os.truncate(root / "file", 1 << 50)) == "EFBIG"
+    assert sorted(tree_of(workspace.mount_in_second_daemon())) == ["file", "folder", "folder/file"]

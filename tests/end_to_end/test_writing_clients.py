@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
+from harness.programs import REPOSITORY, installed_program, isolated_environment
 from hub import Repository, commit_of
-from rig.programs import REPOSITORY, sealed_environment, tool
-from support import noise, tree_of
+from support import random_bytes, tree_of
 
 pytestmark = pytest.mark.parametrize("workspace", ["s3 --read-write", "s3 --write-back"], indirect=True)
 
@@ -22,9 +22,9 @@ print(sum(rows.map(lambda row: {"double": 2 * row["number"]})["double"]))
 
 
 @pytest.fixture(autouse=True)
-def _same_elsewhere(workspace):
+def _same_in_second_daemon(workspace):
     yield
-    assert tree_of(workspace.elsewhere()) == tree_of(workspace.folder)
+    assert tree_of(workspace.mount_in_second_daemon()) == tree_of(workspace.folder)
 
 
 def small_model():
@@ -40,7 +40,7 @@ def same_weights(left, right):
 def test_two_processes_prepare_a_dataset_in_one_hf_home(workspace, minio, tmp_path):
     rows = tmp_path / "rows.jsonl"
     rows.write_text("".join(f'{{"number": {number}}}\n' for number in range(5000)))
-    environment = sealed_environment(minio.endpoint) | {"HF_HOME": str(workspace.folder / "hf")}
+    environment = isolated_environment(minio.endpoint) | {"HF_HOME": str(workspace.folder / "hf")}
     command = [sys.executable, "-c", PREPARE, rows]
     jobs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [job.communicate()[0] for job in jobs] == [f"{5000 * 4999}\n"] * 2
@@ -57,12 +57,12 @@ def test_torch_and_transformers_save_and_load(workspace):
         model.save_pretrained(root / "model", max_shard_size="500kB")
         torch.save(model.state_dict(), root / "model.pt")
         checkpoint.save(model.state_dict(), checkpoint_id=root / "shards", no_dist=True)
-    for place in (root, workspace.elsewhere()):
+    for location in (root, workspace.mount_in_second_daemon()):
         restored = small_model().state_dict()
-        checkpoint.load(restored, checkpoint_id=place / "shards", no_dist=True)
+        checkpoint.load(restored, checkpoint_id=location / "shards", no_dist=True)
         for loaded in (
-            type(model).from_pretrained(place / "model").state_dict(),
-            torch.load(place / "model.pt"),
+            type(model).from_pretrained(location / "model").state_dict(),
+            torch.load(location / "model.pt"),
             restored,
         ):
             assert same_weights(loaded, model.state_dict())
@@ -76,7 +76,7 @@ def test_snapshot_download_fills_a_cache_with_links(workspace, hub, tmp_path):
     variables = {"HF_HOME": str(workspace.folder), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
     code = "import huggingface_hub as hub; hub.snapshot_download('local/model')"
     subprocess.run([sys.executable, "-c", code], env=hub.environment | variables, check=True)
-    snapshot = workspace.elsewhere() / "hub/models--local--model/snapshots" / commit_of(files)
+    snapshot = workspace.mount_in_second_daemon() / "hub/models--local--model/snapshots" / commit_of(files)
     assert (snapshot / "model.safetensors").is_symlink()
     assert same_weights(type(model).from_pretrained(snapshot).state_dict(), model.state_dict())
 
@@ -95,7 +95,7 @@ def test_tensorboard_reads_a_log_while_it_is_written(workspace):
 
 def test_git_tar_and_rsync_copy_a_tree_with_its_modes_and_times(workspace, tmp_path):
     def run(program, *arguments):
-        path = tool("clients", program)
+        path = installed_program("clients", program)
         environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
         return subprocess.check_output(
             [path if path.exists() else program, *arguments], env=environment, text=True
@@ -103,7 +103,7 @@ def test_git_tar_and_rsync_copy_a_tree_with_its_modes_and_times(workspace, tmp_p
 
     original, root = tmp_path / "original", workspace.folder
     run("rsync", "-a", "--exclude=__pycache__", f"{REPOSITORY}/bench/", original)
-    (original / "program").write_bytes(noise(2_000_000))
+    (original / "program").write_bytes(random_bytes(2_000_000))
     (original / "program").chmod(0o755)
     (original / "link").symlink_to("program")
     (original / "private").mkdir(0o700)
@@ -112,7 +112,7 @@ def test_git_tar_and_rsync_copy_a_tree_with_its_modes_and_times(workspace, tmp_p
     run("tar", "-C", tmp_path, "-cf", tmp_path / "archive.tar", "original")
     run("tar", "-C", root, "-xf", tmp_path / "archive.tar")
     run("rsync", "-a", f"{original}/", root / "synced")
-    other = workspace.elsewhere()
+    other = workspace.mount_in_second_daemon()
     for copy in (root / "original", root / "synced", other / "original", other / "synced"):
         assert tree_of(copy, times=True) == tree_of(original, times=True)
     assert run("rsync", "-ai", f"{original}/", other / "synced") == ""
@@ -124,7 +124,7 @@ def test_git_tar_and_rsync_copy_a_tree_with_its_modes_and_times(workspace, tmp_p
     (root / "clone/program").write_text("changed")
     run("git", "-C", root / "clone", *commit)
     run("git", "-C", root / "clone", "gc", "-q")
-    clone = workspace.elsewhere() / "clone"
+    clone = workspace.mount_in_second_daemon() / "clone"
     assert run("git", "-C", clone, "fsck", "--full") == ""
     assert run("git", "-C", clone, "--no-optional-locks", "status", "--porcelain") == ""
 
@@ -137,11 +137,13 @@ def test_sqlite_keeps_its_transactions(workspace, journal):
         writer.execute("create table runs (number integer primary key, data blob)")
         for number in range(20):
             with writer:
-                writer.execute("insert into runs values (?, ?)", (number, noise(150_000, number)))
+                writer.execute("insert into runs values (?, ?)", (number, random_bytes(150_000, number)))
                 writer.execute("delete from runs where number = ?", (number - 15,))
             assert reader.execute("select max(number) from runs").fetchone() == (number,)
-    with closing(sqlite3.connect(f"file:{workspace.elsewhere()}/runs.db?immutable=1", uri=True)) as other:
+    with closing(
+        sqlite3.connect(f"file:{workspace.mount_in_second_daemon()}/runs.db?immutable=1", uri=True)
+    ) as other:
         assert other.execute("pragma integrity_check").fetchone() == ("ok",)
         assert other.execute("select * from runs").fetchall() == [
-            (n, noise(150_000, n)) for n in range(5, 20)
+            (n, random_bytes(150_000, n)) for n in range(5, 20)
         ]

@@ -12,10 +12,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from golden_home import UNRELATED, digests_of, start_bucket
-from rig.cluster import Etcd, member_settings
-from rig.daemon import Daemon
-from rig.programs import wait_until
+from golden_home import UNRELATED_SECRETS, digests_of, start_bucket
+from harness.cluster import Etcd, member_settings
+from harness.daemon import Daemon
+from harness.programs import wait_until
 from support import MIB
 
 # The home records the paths of its mounts, so this one says nothing about the machine.
@@ -107,7 +107,7 @@ def make_member(environment):
         return rows()
 
 
-def without_machine(member):
+def strip_machine_details(member):
     """Leaves out the log, and what belongs to one run of a daemon or of etcd."""
     if Path(member.name).name in ("feedline.log", "lease", "revision"):
         return None
@@ -127,13 +127,13 @@ def main(archive):
     # The delay keeps the multipart upload unfinished until the bucket stops.
     with start_bucket(CONTENT / "objects", ROOT / "buckets", delay="300ms") as bucket:
         environment = (
-            bucket.environment | UNRELATED | {"PATH": "/usr/bin:/bin", "PYTHONPATH": "", "TMPDIR": ""}
+            bucket.environment | UNRELATED_SECRETS | {"PATH": "/usr/bin:/bin", "PYTHONPATH": "", "TMPDIR": ""}
         )
         rows = make_member(environment)
         expected = make_home(bucket, environment) | {"etcd": rows}
     (CONTENT / "expected.json").write_text(json.dumps(expected, indent=1))
     with tarfile.open(archive, "w:xz", preset=9 | lzma.PRESET_EXTREME) as tar:
-        tar.add(CONTENT, ".", filter=without_machine)
+        tar.add(CONTENT, ".", filter=strip_machine_details)
     shutil.rmtree(ROOT)
 
 

@@ -4,23 +4,23 @@ from contextlib import ExitStack
 
 import pytest
 
-from rig.bucket import Bucket
-from rig.chart import NAMESPACE, Chart, new_team
-from rig.node import NEEDS, Node, is_node, kubectl
-from rig.programs import REPOSITORY
+from harness.bucket import Bucket
+from harness.chart import NAMESPACE, Chart, new_tenant
+from harness.node import NODE_REQUIREMENTS, Node, is_node, kubectl
+from harness.programs import REPOSITORY
 from servers import run_minio
-from support import need
+from support import require
 
 
 @pytest.fixture(scope="session")
 def node():
-    need(is_node(), NEEDS)
+    require(is_node(), NODE_REQUIREMENTS)
     return Node()
 
 
 @pytest.fixture(scope="session")
 def chart(node):
-    need(any(REPOSITORY.glob("dist/*-image.tar")), "the image of `./dev package`")
+    require(any(REPOSITORY.glob("dist/*-image.tar")), "the image of `./dev package`")
     installed = Chart(node)
     yield installed
     installed.uninstall()
@@ -41,15 +41,15 @@ def bucket(chart, tmp_path):
 
 
 @pytest.fixture
-def add_team(chart):
+def add_tenant(chart):
     with ExitStack() as stack:
-        yield lambda name="": stack.enter_context(new_team(chart.node, name))
+        yield lambda name="": stack.enter_context(new_tenant(chart.node, name))
 
 
 @pytest.fixture
-def team(add_team, minio):
+def tenant(add_tenant, minio):
     """Its Secret `keys` opens MinIO."""
-    made = add_team()
+    made = add_tenant()
     made.add_keys(minio.environment)
     return made
 

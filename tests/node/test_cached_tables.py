@@ -9,32 +9,32 @@ import pytest
 import yaml
 from pyarrow import flight
 
-from iceberg_writer import Table, field, with_ids
-from rig.bucket import Bucket
-from rig.chart import NAMESPACE, SEALED
-from rig.flight import FlightClient
-from rig.node import kubectl
-from rig.programs import REPOSITORY, wait_until
+from harness.bucket import Bucket
+from harness.chart import NAMESPACE, NO_CLOUD_IDENTITY
+from harness.flight import FlightClient
+from harness.node import kubectl
+from harness.programs import REPOSITORY, wait_until
+from iceberg_writer import IcebergTable, field, with_field_ids
 
 ROWS = pa.table(
     {"tokens": [[row] for row in range(1000)], "label": range(1000), "language": ["en", "de"] * 500}
 )
 
 
-def await_phase(team, name, phase):
+def await_phase(tenant, name, phase):
     def has_it():
-        found = team.get("cachedtable", name)
+        found = tenant.get("cachedtable", name)
         return {"phase": phase, "observedGeneration": found["metadata"]["generation"]}.items() <= found.get(
             "status", {}
         ).items()
 
-    wait_until(has_it, phase, limit=20, pause=0.3)
-    return team.get("cachedtable", name)["status"]
+    wait_until(has_it, phase, timeout=20, interval=0.3)
+    return tenant.get("cachedtable", name)["status"]
 
 
-def variables_of(team, secret):
+def variables_of(tenant, secret):
     return {
-        name: base64.b64decode(value).decode() for name, value in team.get("secret", secret)["data"].items()
+        name: base64.b64decode(value).decode() for name, value in tenant.get("secret", secret)["data"].items()
     }
 
 
@@ -46,31 +46,31 @@ def client_with(variables):
     )
 
 
-def test_a_table_is_loaded_for_its_namespace_and_goes_with_its_owner(
-    chart, team, add_team, minio, monkeypatch
+def test_a_table_is_loaded_for_its_namespace_and_dropped_with_its_owner(
+    chart, tenant, add_tenant, minio, monkeypatch
 ):
     file = io.BytesIO()
     pq.write_table(ROWS, file)
     minio.fill("lake", {"chats/0.parquet": file.getvalue()})
     example = yaml.safe_load((REPOSITORY / "examples/kubernetes/table.yaml").read_text())
-    other = add_team()
+    other = add_tenant()
     other.apply(example)
-    team.kubectl("create", "job", "owner", "--image", team.busybox)
+    tenant.kubectl("create", "job", "owner", "--image", tenant.busybox)
     owner = {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "name": "owner",
-        "uid": team.get("job", "owner")["metadata"]["uid"],
+        "uid": tenant.get("job", "owner")["metadata"]["uid"],
     }
-    team.apply(example | {"metadata": {"name": "chats", "ownerReferences": [owner]}})
+    tenant.apply(example | {"metadata": {"name": "chats", "ownerReferences": [owner]}})
 
-    status = await_phase(team, "chats", "Ready")
+    status = await_phase(tenant, "chats", "Ready")
     assert (status["rows"], status["progress"], status["flight"]) == (
         500,
         "100%",
         f"grpc+tls://{chart.address}:9401",
     )
-    variables = variables_of(team, status["secretName"])
+    variables = variables_of(tenant, status["secretName"])
     client, name = client_with(variables), variables["FEEDLINE_TABLE"]
     assert [client.read(name, rank, 2)["label"].to_pylist() for rank in range(2)] == [
         list(range(0, 500, 2)),
@@ -90,25 +90,25 @@ def test_a_table_is_loaded_for_its_namespace_and_goes_with_its_owner(
     assert await_phase(other, "chats", "Ready")["rows"] == 7
     stranger = client_with(variables_of(other, "chats-flight"))
     assert [info.total_records for info in stranger.connect().list_flights(options=stranger.options)] == [7]
-    for trespass in (
+    for forbidden_call in (
         lambda: stranger.info(name),
         lambda: stranger.stream(client.info(name).endpoints[0]).read_all(),
     ):
         with pytest.raises(flight.FlightUnauthorizedError):
-            trespass()
-    forged = variables["FEEDLINE_CLIENT_TOKEN"].replace(team.name, other.name)
+            forbidden_call()
+    forged = variables["FEEDLINE_CLIENT_TOKEN"].replace(tenant.name, other.name)
     with pytest.raises(flight.FlightUnauthenticatedError):
         client_with(variables | {"FEEDLINE_CLIENT_TOKEN": forged}).info(name)
 
-    team.kubectl("delete", "job", "owner")
-    wait_until(lambda: name not in chart.feedline("table", "list"), "the drop", pause=0.3)
+    tenant.kubectl("delete", "job", "owner")
+    wait_until(lambda: name not in chart.feedline("table", "list"), "the drop", interval=0.3)
     assert other.name in chart.feedline("table", "list")
 
 
-def test_the_image_runs_as_kubeflows_leader_and_workers(chart, team, tmp_path):
+def test_the_image_runs_as_kubeflows_leader_and_workers(chart, tenant, tmp_path):
     """The cluster needs no DNS, since each Pod is told the addresses of those before it."""
-    table = Table(tmp_path / "data/t", [field(1, "id", "long")], location="s3a://data/t")
-    table.commit(table.data(with_ids({"id": range(1001)}, [1])))
+    table = IcebergTable(tmp_path / "data/t", [field(1, "id", "long")], location="s3a://data/t")
+    table.commit(table.data_file(with_field_ids({"id": range(1001)}, [1])))
     image = kubectl(
         "get",
         "deployment/feedline-controller",
@@ -120,7 +120,7 @@ def test_the_image_runs_as_kubeflows_leader_and_workers(chart, team, tmp_path):
     with Bucket(tmp_path, host=chart.address) as bucket:
         variables = {
             name: value for name, value in bucket.environment.items() if name.startswith("AWS_")
-        } | SEALED
+        } | NO_CLOUD_IDENTITY
         variables |= {
             "METADATA_LOC": "s3a://data/t/metadata/v1.metadata.json",
             "SCHEMA_NAME": "db",
@@ -141,7 +141,7 @@ def test_the_image_runs_as_kubeflows_leader_and_workers(chart, team, tmp_path):
                 },
             }
             aliases = [{"ip": address, "hostnames": [host]} for host, address in addresses.items()]
-            team.apply(
+            tenant.apply(
                 {
                     "apiVersion": "v1",
                     "kind": "Pod",
@@ -149,9 +149,9 @@ def test_the_image_runs_as_kubeflows_leader_and_workers(chart, team, tmp_path):
                     "spec": {"containers": [container], "hostAliases": aliases},
                 }
             )
-            team.kubectl("wait", f"pod/{name}", "--for=jsonpath={.status.podIP}")
-            addresses[f"{name}.cache.test"] = team.get("pod", name)["status"]["podIP"]
-        team.kubectl("wait", "pods", "--all", "--for=condition=Ready")
+            tenant.kubectl("wait", f"pod/{name}", "--for=jsonpath={.status.podIP}")
+            addresses[f"{name}.cache.test"] = tenant.get("pod", name)["status"]["podIP"]
+        tenant.kubectl("wait", "pods", "--all", "--for=condition=Ready")
         head, rows = FlightClient(f"grpc://{addresses['cache-0.cache.test']}:50051"), []
         for endpoint in head.info(0, 1).endpoints:
             host = endpoint.locations[0].uri.decode().removeprefix("grpc://").removesuffix(":50051")

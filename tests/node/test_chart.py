@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from rig.bucket import Bucket
-from rig.chart import NAMESPACE, SEALED, inline
-from rig.daemon import Daemon
-from rig.node import ctr, kubectl, output_of
-from rig.programs import REPOSITORY, end, free_ports, wait_until
-from rig.registry import digest_of
-from support import MIB, noise, objects_in, web_server
+from harness.bucket import Bucket
+from harness.chart import NAMESPACE, NO_CLOUD_IDENTITY, inline_volume
+from harness.daemon import Daemon
+from harness.node import ctr, kubectl, output_of
+from harness.programs import REPOSITORY, free_ports, kill_process, wait_until
+from harness.registry import digest_of
+from support import MIB, objects_in, random_bytes, web_server
 
 IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
 <AccessKeyId>role</AccessKeyId><SecretAccessKey>secret</SecretAccessKey><SessionToken>token</SessionToken>
@@ -23,10 +23,10 @@ IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResul
 
 
 def await_etcd(chart):
-    wait_until(lambda: not chart.status()["cluster"]["problem"], "etcd", pause=0.5)
+    wait_until(lambda: not chart.status()["cluster"]["problem"], "etcd", interval=0.5)
 
 
-def test_the_nodes_form_a_cluster_with_tls_and_little_right(chart, tmp_path):
+def test_the_nodes_form_a_cluster_with_tls_and_least_privilege(chart, tmp_path):
     await_etcd(chart)
     status = chart.status()
     assert [(member["self"], member["up"]) for member in status["cluster"]["members"]] == [(True, True)]
@@ -43,7 +43,8 @@ def test_the_nodes_form_a_cluster_with_tls_and_little_right(chart, tmp_path):
     }
     with Daemon(
         tmp_path / "second-node",
-        SEALED | {"ETCDCTL_CACERT": files["ca"], "ETCDCTL_CERT": files["cert"], "ETCDCTL_KEY": files["key"]},
+        NO_CLOUD_IDENTITY
+        | {"ETCDCTL_CACERT": files["ca"], "ETCDCTL_CERT": files["cert"], "ETCDCTL_KEY": files["key"]},
         token=base64.b64decode(secret["token"]).decode(),
         cluster="etcds://127.0.0.1:9402",
         listen=f"{chart.address}:{free_ports(1)[0]}",
@@ -57,9 +58,9 @@ def test_the_nodes_form_a_cluster_with_tls_and_little_right(chart, tmp_path):
                     [other["up"] for other in member.status()["cluster"]["members"]] == [True] * 2
                 ),
                 "both members",
-                pause=0.3,
+                interval=0.3,
             )
-    wait_until(lambda: len(chart.status()["cluster"]["members"]) == 1, "its leaving", pause=0.3)
+    wait_until(lambda: len(chart.status()["cluster"]["members"]) == 1, "its leaving", interval=0.3)
 
     for account, right in [
         ("driver", "get secrets"),
@@ -96,24 +97,27 @@ def test_the_values_stay_text_and_bad_ones_are_refused():
         output_of(*command, text=json.dumps({"hostPaths": ["/"]}))
 
 
-def test_a_reader_outlasts_the_driver_etcd_and_an_upgrade(chart, add_team, bucket):
-    team = add_team()
-    team.add_keys(bucket.environment)
-    files = {f"part-{number}": noise(4 * MIB, number) for number in range(3)}
+def test_a_reader_outlasts_the_driver_etcd_and_an_upgrade(chart, add_tenant, bucket):
+    tenant = add_tenant()
+    tenant.add_keys(bucket.environment)
+    files = {f"part-{number}": random_bytes(4 * MIB, number) for number in range(3)}
     for name, data in files.items():
         bucket.put(f"data/set/{name}", data)
-    volumes = {"/set": inline("s3://data/set"), "/locked": inline("s3://data/locked", readWrite="true")}
+    volumes = {
+        "/set": inline_volume("s3://data/set"),
+        "/locked": inline_volume("s3://data/locked", readWrite="true"),
+    }
     script = """exec 3</set/part-0
         while ! test -e /go; do cat /set/part-1 >/dev/null; ls /set >/dev/null; sleep .1; done
         sha256sum - /set/part-2 <&3"""
-    reader = team.start(script, volumes)
+    reader = tenant.start(script, volumes)
     reader.wait_until_running()
     token = kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=jsonpath={.data}")
     before = chart.status()
 
-    chart.replace("driver")
-    chart.replace("etcd")
-    chart.upgrade(environment=SEALED | {"UPGRADED": "yes"})
+    chart.delete_pod("driver")
+    chart.delete_pod("etcd")
+    chart.upgrade(environment=NO_CLOUD_IDENTITY | {"UPGRADED": "yes"})
     after = chart.status()
     assert (after["supervisor_pid"], after["pid"] != before["pid"]) == (before["supervisor_pid"], True)
     assert (
@@ -128,15 +132,15 @@ def test_a_reader_outlasts_the_driver_etcd_and_an_upgrade(chart, add_team, bucke
     ]
 
 
-def test_unsent_writes_outlive_their_pod_and_stay_their_namespaces(chart, add_team, bucket):
-    team, other = add_team(), add_team()
-    for one in (team, other):
+def test_unsent_writes_outlive_their_pod_and_are_hidden_from_other_namespaces(chart, add_tenant, bucket):
+    tenant, other = add_tenant(), add_tenant()
+    for one in (tenant, other):
         one.add_keys(bucket.environment)
-    volumes = {"/out": inline("s3://data/out", writeBack="true")}
+    volumes = {"/out": inline_volume("s3://data/out", writeBack="true")}
     bucket.faults(denied="data/out")
-    writer = team.start("echo precious >/out/result", volumes)
+    writer = tenant.start("echo precious >/out/result", volumes)
     writer.output()
-    team.kubectl("delete", "pod", writer.name)
+    tenant.kubectl("delete", "pod", writer.name)
     assert other.start("ls /out", volumes).output() == ""
     assert chart.status()["uploads"]["files"] == 1
     bucket.faults()
@@ -144,7 +148,9 @@ def test_unsent_writes_outlive_their_pod_and_stay_their_namespaces(chart, add_te
     assert objects_in(bucket)["out/result"] == b"precious\n"
 
 
-def test_what_an_administrator_allows(chart, add_team, bucket, tmp_path):
+def test_tenants_get_only_the_credentials_paths_and_hosts_that_the_values_allow(
+    chart, add_tenant, bucket, tmp_path
+):
     shared = tmp_path / "shared"
     shared.mkdir()
     (shared / "file").write_text("shared")
@@ -155,7 +161,7 @@ def test_what_an_administrator_allows(chart, add_team, bucket, tmp_path):
         tokens.extend(urllib.parse.parse_qs(request.body.decode())["WebIdentityToken"])
         return 200, {}, IDENTITY.encode()
 
-    trusted, other = add_team("trusted"), add_team()
+    trusted, other = add_tenant("trusted"), add_tenant()
     keys = {
         name: bucket.environment[name]
         for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -163,27 +169,28 @@ def test_what_an_administrator_allows(chart, add_team, bucket, tmp_path):
     bucket.faults(keys="local,role")
     with web_server(sts) as url, Bucket(tmp_path / "buckets", host=chart.address) as unnamed:
         chart.upgrade(
-            environment=SEALED | keys | {"AWS_ENDPOINT_URL_STS": url},
+            environment=NO_CLOUD_IDENTITY | keys | {"AWS_ENDPOINT_URL_STS": url},
             trustedNamespaces=["trusted"],
             hostPaths=[f"{shared}/"],
             tenantNetwork={},
         )
-        borrowing = {"/data": inline("s3://data", None)}
+        with_node_credentials = {"/data": inline_volume("s3://data", None)}
         pods = [
-            trusted.start("cat /data/first", borrowing),
+            trusted.start("cat /data/first", with_node_credentials),
             other.start(
-                "cat /data/first", {"/data": inline("s3://data", None, awsRoleArn="arn:aws:iam::0:role/job")}
+                "cat /data/first",
+                {"/data": inline_volume("s3://data", None, awsRoleArn="arn:aws:iam::0:role/job")},
             ),
-            other.start("cat /data/file", {"/data": inline(f"file://{shared}", None)}),
+            other.start("cat /data/file", {"/data": inline_volume(f"file://{shared}", None)}),
         ]
         refused = [
-            other.start("true", borrowing),
-            other.start("true", {"/data": inline(f"file://{shared}/way-out", None)}),
-            other.start("true", {"/data": inline(f"{unnamed.endpoint}/data/first", None)}),
+            other.start("true", with_node_credentials),
+            other.start("true", {"/data": inline_volume(f"file://{shared}/way-out", None)}),
+            other.start("true", {"/data": inline_volume(f"{unnamed.endpoint}/data/first", None)}),
         ]
-        assert "PermissionDenied" in other.warning(refused[0].name)
-        assert "node's own files" in other.warning(refused[1].name)
-        assert "tenantNetwork.allow" in other.warning(refused[2].name)
+        assert "PermissionDenied" in other.await_warning(refused[0].name)
+        assert "node's own files" in other.await_warning(refused[1].name)
+        assert "tenantNetwork.allow" in other.await_warning(refused[2].name)
         assert [pod.output() for pod in pods[::2]] == ["first", "shared"]
         assert pods[1].output() == "first"
     review = {
@@ -207,7 +214,7 @@ def test_the_controller_lists_the_clusters_public_addresses(chart):
     }
     kubectl("create", "--filename=-", text=json.dumps(service_range))
     try:
-        chart.replace("controller")
+        chart.delete_pod("controller")
         command = [
             "get",
             "configmap",
@@ -216,7 +223,7 @@ def test_the_controller_lists_the_clusters_public_addresses(chart):
             NAMESPACE,
             "--output=jsonpath={.data.networks}",
         ]
-        wait_until(lambda: "11.2.0.0/20" in kubectl(*command).split(), "the range", pause=0.3)
+        wait_until(lambda: "11.2.0.0/20" in kubectl(*command).split(), "the range", interval=0.3)
     finally:
         kubectl("delete", "servicecidr", "public", "--wait=false")
         chart.wait()
@@ -224,7 +231,7 @@ def test_the_controller_lists_the_clusters_public_addresses(chart):
 
 def test_the_optional_snapshotter_serves_a_containerd(chart, tmp_path):
     chart.upgrade(snapshotter={"enabled": True})
-    chart.replace("keeper")
+    chart.delete_pod("keeper")
     wait_until(Path("/run/feedline/snapshotter.sock").exists, "the new keeper")
     assert kubectl("get", "runtimeclass", "feedline", "--output=jsonpath={.handler}") == "feedline"
     socket = tmp_path / "containerd.sock"
@@ -250,5 +257,5 @@ def test_the_optional_snapshotter_serves_a_containerd(chart, tmp_path):
             chart.node.reference("busybox:1"),
         )
     finally:
-        end(containerd)
+        kill_process(containerd)
     assert any(Path("/var/lib/feedline/cache/snapshots").glob("*/fs/bin/busybox"))

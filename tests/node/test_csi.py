@@ -3,10 +3,10 @@
 import json
 import subprocess
 
-from rig.chart import DRIVER, inline
-from rig.daemon import Daemon
-from rig.node import kubectl
-from rig.programs import tool, wait_until
+from harness.chart import DRIVER, inline_volume
+from harness.daemon import Daemon
+from harness.node import kubectl
+from harness.programs import installed_program, wait_until
 
 NOBODY = {"securityContext": {"runAsUser": 1234, "runAsGroup": 1234}}
 
@@ -20,7 +20,7 @@ def claimed(name, **more):
     return {"/data": {"persistentVolumeClaim": {"claimName": name} | more}}
 
 
-def storage_class(team, name, source):
+def storage_class(tenant, name, source):
     secret = {"name": "keys", "namespace": "${pvc.namespace}"}
     parameters = {
         f"csi.storage.k8s.io/{use}-secret-{field}": value
@@ -30,46 +30,48 @@ def storage_class(team, name, source):
     return {
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
-        "metadata": {"name": f"{team.name}-{name}"},
+        "metadata": {"name": f"{tenant.name}-{name}"},
         "provisioner": DRIVER,
         "parameters": parameters | {"source": source, "ttl": "1s"},
     }
 
 
-def test_inline_and_static_volumes_serve_pods_that_are_not_root(team, minio):
+def test_inline_and_static_volumes_serve_pods_that_are_not_root(tenant, minio):
     minio.fill("static", {"set/file": b"content"})
     handle = {
         "driver": DRIVER,
         "volumeHandle": "s3://static/set",
-        "nodePublishSecretRef": {"name": "keys", "namespace": team.name},
+        "nodePublishSecretRef": {"name": "keys", "namespace": tenant.name},
     }
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadOnlyMany"], "csi": handle}
-    team.apply(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": team.name}, "spec": spec},
-        claim("static", "ReadOnlyMany", volumeName=team.name, storageClassName=""),
+    tenant.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": tenant.name}, "spec": spec},
+        claim("static", "ReadOnlyMany", volumeName=tenant.name, storageClassName=""),
     )
-    team.kubectl("wait", "pvc/static", "--for=jsonpath={.status.phase}=Bound")
+    tenant.kubectl("wait", "pvc/static", "--for=jsonpath={.status.phase}=Bound")
     script = "cat /data/file; touch /data/new 2>&1 || true"
     readers = [
-        team.start(script, volumes, **NOBODY)
-        for volumes in (claimed("static"), {"/data": inline(" S3://static/set/\n", TTL="never")})
+        tenant.start(script, volumes, **NOBODY)
+        for volumes in (claimed("static"), {"/data": inline_volume(" S3://static/set/\n", TTL="never")})
     ]
     script = """mkdir /data/folder; echo new >/data/folder/a; mv /data/folder/a /data/folder/b
         chmod 600 /data/folder/b; cat /data/folder/b"""
-    writer = team.start(script, {"/data": inline("s3://static/out", **{"read-write": "True"})}, **NOBODY)
+    writer = tenant.start(
+        script, {"/data": inline_volume("s3://static/out", **{"read-write": "True"})}, **NOBODY
+    )
     assert [reader.output() for reader in readers] == ["contenttouch: /data/new: Read-only file system\n"] * 2
     assert writer.output() == "new\n"
     assert minio.objects("static")["out/folder/b"] == b"new\n"
 
 
-def test_each_dynamic_claim_gets_a_prefix_which_pods_share_and_which_goes_with_it(team, minio):
+def test_each_dynamic_claim_gets_a_prefix_that_pods_share_and_that_is_deleted_with_it(tenant, minio):
     minio.fill("dynamic", {"claims/other": b"not a claim's"})
     good, bad = (
-        storage_class(team, "good", "s3://dynamic/claims/"),
-        storage_class(team, "bad", "s3://missing"),
+        storage_class(tenant, "good", "s3://dynamic/claims/"),
+        storage_class(tenant, "bad", "s3://missing"),
     )
     classes = {"shared": good, "empty": good, "wrong": bad}
-    team.apply(
+    tenant.apply(
         good,
         bad,
         *(
@@ -77,66 +79,66 @@ def test_each_dynamic_claim_gets_a_prefix_which_pods_share_and_which_goes_with_i
             for name, kind in classes.items()
         ),
     )
-    team.kubectl("wait", "pvc/shared", "pvc/empty", "--for=jsonpath={.status.phase}=Bound")
+    tenant.kubectl("wait", "pvc/shared", "pvc/empty", "--for=jsonpath={.status.phase}=Bound")
     pods = [
-        team.start(
+        tenant.start(
             f"echo {name} >/data/{name}; until test -s /data/{other}; do sleep .1; done; cat /data/{other}",
             claimed("shared"),
             **NOBODY,
         )
         for name, other in ("ab", "ba")
     ]
-    pods.append(team.start("ls -A /data", claimed("empty", readOnly=True)))
+    pods.append(tenant.start("ls -A /data", claimed("empty", readOnly=True)))
     assert [pod.output() for pod in pods] == ["b\n", "a\n", ""]
-    volume = team.get("pvc", "shared")["spec"]["volumeName"]
+    volume = tenant.get("pvc", "shared")["spec"]["volumeName"]
     assert minio.objects("dynamic")[f"claims/{volume}/a"] == b"a\n"
-    assert "no such bucket" in team.warning("wrong")
+    assert "no such bucket" in tenant.await_warning("wrong")
 
-    team.kubectl("delete", "pods,pvc", "--all", "--wait=false")
-    wait_until(lambda: good["metadata"]["name"] not in kubectl("get", "pv"), "the volumes' end", pause=0.3)
+    tenant.kubectl("delete", "pods,pvc", "--all", "--wait=false")
+    wait_until(lambda: good["metadata"]["name"] not in kubectl("get", "pv"), "the volumes' end", interval=0.3)
     assert minio.objects("dynamic") == {"claims/other": b"not a claim's"}
 
 
-def test_a_sealed_volume_is_mounted_on_demand_or_by_the_kernel(chart, team, add_team, minio, tmp_path):
+def test_a_sealed_volume_is_mounted_on_demand_or_by_the_kernel(chart, tenant, add_tenant, minio, tmp_path):
     minio.fill("sealed", {"source/file": b"sealed" * 100})
-    with Daemon(tmp_path / "home", minio.environment) as maker:
-        maker.run("volume", "create", "model", "s3://sealed/source", "--store", "s3://sealed/store")
+    with Daemon(tmp_path / "home", minio.environment) as creator:
+        creator.run("volume", "create", "model", "s3://sealed/source", "--store", "s3://sealed/store")
     script = "head -c 6 /data/file; grep ' /data ' /proc/mounts | cut -d ' ' -f 3"
     for preload, kind in (("false", "fuse.feedline"), ("wait", "erofs")):
-        volume = inline("volume://model", store="s3://sealed/store", preload=preload)
-        assert team.start(script, {"/data": volume}, **NOBODY).output() == f"sealed{kind}\n"
+        volume = inline_volume("volume://model", store="s3://sealed/store", preload=preload)
+        assert tenant.start(script, {"/data": volume}, **NOBODY).output() == f"sealed{kind}\n"
     assert json.loads(chart.feedline("volume", "list", "--json")) == []
 
-    other = add_team()
+    other = add_tenant()
     other.add_keys(minio.environment, AWS_SECRET_ACCESS_KEY="guessed")
-    pods = [other.start("true", {"/data": wanted}) for wanted in (volume, inline("volume://model"))]
-    assert "PermissionDenied" in other.warning(pods[0].name)
-    assert "needs the attribute `store`" in other.warning(pods[1].name)
+    pods = [other.start("true", {"/data": wanted}) for wanted in (volume, inline_volume("volume://model"))]
+    assert "PermissionDenied" in other.await_warning(pods[0].name)
+    assert "needs the attribute `store`" in other.await_warning(pods[1].name)
 
 
-def test_a_mistake_or_a_trespass_is_an_event_on_the_pod(team, add_team, minio, bucket):
+def test_a_mistake_or_a_forbidden_source_is_an_event_on_the_pod(tenant, add_tenant, minio, bucket):
     minio.fill("private", {"file": b"private"})
-    assert team.start("cat /data/file", {"/data": inline("s3://private")}).output() == "private"
-    other = add_team()
+    assert tenant.start("cat /data/file", {"/data": inline_volume("s3://private")}).output() == "private"
+    other = add_tenant()
     other.add_keys(minio.environment, AWS_SECRET_ACCESS_KEY="guessed")
     other.add_keys(minio.environment, "right")
     other.add_secret("profile", {"AWS_CONFIG_FILE": "/etc/feedline/ca.crt"})
     other.add_keys(minio.environment, "loopback", AWS_ENDPOINT_URL=f"http://localhost:{bucket.port}")
     cases = {
-        "PermissionDenied": inline("s3://private"),
-        "no such bucket": inline("s3://missing", "right"),
-        "nothing there": inline("s3://private/missing", "right"),
-        '"absent" not found': inline("s3://private", "absent"),
-        'key "AWS_CONFIG_FILE"': inline("s3://private", "profile"),
-        "address is the node's own": inline("s3://data", "loopback"),
-        "node's own files": inline("file:///etc"),
-        "named sources": inline("feedline://"),
-        '"colour" is no attribute': inline("s3://private", colour="red"),
-        "the attribute ttl": inline("s3://private", ttl="soon"),
+        "PermissionDenied": inline_volume("s3://private"),
+        "no such bucket": inline_volume("s3://missing", "right"),
+        "nothing there": inline_volume("s3://private/missing", "right"),
+        '"absent" not found': inline_volume("s3://private", "absent"),
+        'key "AWS_CONFIG_FILE"': inline_volume("s3://private", "profile"),
+        "address is the node's own": inline_volume("s3://data", "loopback"),
+        "node's own files": inline_volume("file:///etc"),
+        "named sources": inline_volume("feedline://"),
+        '"colour" is no attribute': inline_volume("s3://private", colour="red"),
+        "the attribute ttl": inline_volume("s3://private", ttl="soon"),
     }
     pods = {cause: other.start("true", {"/data": volume}) for cause, volume in cases.items()}
     for cause, pod in pods.items():
-        assert cause in other.warning(pod.name)
+        assert cause in other.await_warning(pod.name)
 
 
 def test_csi_sanity_passes(minio, tmp_path):
@@ -156,7 +158,7 @@ def test_csi_sanity_passes(minio, tmp_path):
         "testvolumeparameters": tmp_path / "parameters",
     }
     command = [
-        tool("servers", "csi-sanity"),
+        installed_program("servers", "csi-sanity"),
         "--ginkgo.no-color",
         *(f"--csi.{name}={value}" for name, value in flags.items()),
     ]

@@ -12,9 +12,9 @@ import pytest
 import torch
 import yaml
 
-from rig.daemon import Daemon
-from rig.programs import REPOSITORY
-from rig.registry import digest_of, layer_of, member
+from harness.daemon import Daemon
+from harness.programs import REPOSITORY
+from harness.registry import digest_of, layer_of, tar_entry
 
 EXAMPLES = REPOSITORY / "examples/kubernetes"
 GLIBC = REPOSITORY / ".envs/build/x86_64-conda-linux-gnu/sysroot/lib64"
@@ -29,8 +29,8 @@ def python_layer():
         for path in GLIBC.glob(f"{name}*so.[0-9]")
     ]
     return layer_of(
-        member("tmp/", mode=0o1777),
-        *(member(f"lib64/{path.name}", path.read_bytes(), mode=0o755) for path in libraries),
+        tar_entry("tmp/", mode=0o1777),
+        *(tar_entry(f"lib64/{path.name}", path.read_bytes(), mode=0o755) for path in libraries),
     )
 
 
@@ -62,43 +62,45 @@ def saved(value):
     return file.getvalue()
 
 
-def test_a_notebook_leaves_its_dataset_on_the_shared_claim(team, minio, image):
+def test_a_notebook_leaves_its_dataset_on_the_shared_claim(tenant, minio, image):
     minio.fill("claims", {})
     claim, pod = example("notebook.yaml")
     adapt(pod["spec"], image)
-    team.apply(*example("storage-class.yaml"), claim, pod)
-    team.kubectl("wait", "pod/notebook", "--for=condition=Ready", "--timeout=90s")
+    tenant.apply(*example("storage-class.yaml"), claim, pod)
+    tenant.kubectl("wait", "pod/notebook", "--for=condition=Ready", "--timeout=90s")
     cell = """import datasets
 open("/tmp/rows.jsonl", "w").write('{"text": "one"}\\n' * 3)
 rows = datasets.load_dataset("json", data_files="/tmp/rows.jsonl", split="train")
 print(rows.cache_files[0]["filename"])"""
-    path = team.kubectl("exec", "notebook", "--", "python", "-c", cell).strip()
+    path = tenant.kubectl("exec", "notebook", "--", "python", "-c", cell).strip()
     assert path.startswith("/huggingface/datasets/")
-    colleague = team.start(
+    colleague = tenant.start(
         f"grep -o one {path}", {"/huggingface": {"persistentVolumeClaim": {"claimName": "huggingface"}}}
     )
     assert colleague.output().split() == ["one"] * 3
 
 
-def test_servers_start_from_a_preloaded_image_and_a_volume(node, team, minio, image, python_layer, tmp_path):
+def test_servers_start_from_a_preloaded_image_and_a_volume(
+    node, tenant, minio, image, python_layer, tmp_path
+):
     minio.fill(
         "volumes",
         {"source/model.pt": saved({"weight": torch.tensor([[2.0, 3.0]]), "bias": torch.tensor([1.0])})},
     )
-    with Daemon(tmp_path / "home", minio.environment) as maker:
-        maker.run("volume", "create", "model", "s3://volumes/source", "--store", "s3://volumes")
+    with Daemon(tmp_path / "home", minio.environment) as creator:
+        creator.run("volume", "create", "model", "s3://volumes/source", "--store", "s3://volumes")
     (deployment,) = example("inference.yaml")
     adapt(deployment["spec"]["template"]["spec"], image)
-    team.apply(deployment)
-    team.kubectl("rollout", "status", "deployment/inference", "--timeout=90s")
-    addresses = [pod["status"]["podIP"] for pod in team.get("pods")["items"]]
+    tenant.apply(deployment)
+    tenant.kubectl("rollout", "status", "deployment/inference", "--timeout=90s")
+    addresses = [pod["status"]["podIP"] for pod in tenant.get("pods")["items"]]
     assert [
         json.load(urllib.request.urlopen(f"http://{address}:8000", b"[1.0, 10.0]")) for address in addresses
     ] == [[33.0]] * 2
-    assert digest_of(python_layer.blob) not in node.downloads()
+    assert digest_of(python_layer.blob) not in node.downloaded_blobs()
 
 
-def test_a_pool_trains_and_leaves_the_model_in_its_bucket(team, minio, image, gpus):
+def test_a_pool_trains_and_leaves_the_model_in_its_bucket(tenant, minio, image, gpus):
     gpus(4)
     minio.fill("code", {"train.py": (EXAMPLES / "train.py").read_bytes()})
     minio.fill(
@@ -108,13 +110,13 @@ def test_a_pool_trains_and_leaves_the_model_in_its_bucket(team, minio, image, gp
     minio.fill("runs", {})
     (pool,) = example("pool.yaml")
     pool["spec"]["images"] = [image]
-    team.apply(pool)
-    team.await_pool("training", warm=2)
+    tenant.apply(pool)
+    tenant.await_pool("training", warm=2)
     job = json.loads(
-        team.pool("submit", "training", "--image", image, "--dry-run", "--", "python", "/code/train.py")
+        tenant.pool("submit", "training", "--image", image, "--dry-run", "--", "python", "/code/train.py")
     )
     adapt(job["spec"]["template"]["spec"], image)
-    team.apply(job)
-    assert team.pool("logs", "training", "--follow") == "loss 0.0000\n"
+    tenant.apply(job)
+    assert tenant.pool("logs", "training", "--follow") == "loss 0.0000\n"
     model = torch.load(io.BytesIO(minio.objects("runs")["model.pt"]))
     assert (model["weight"].item(), model["bias"].item()) == pytest.approx((2, 1), abs=0.01)

@@ -5,29 +5,31 @@ import json
 
 import pytest
 
-from rig.programs import wait_until
+from harness.programs import wait_until
 
 MEMBER = "--as=member"
 
 
-def test_a_member_of_a_team_gets_no_priority_but_through_the_pools_queue(add_team):
-    team = add_team()
-    team.kubectl("create", "rolebinding", "member", "--clusterrole=edit", "--user=member")
+def test_a_tenants_user_gets_priority_only_through_the_pools_queue(add_tenant):
+    tenant = add_tenant()
+    tenant.kubectl("create", "rolebinding", "member", "--clusterrole=edit", "--user=member")
 
     def create(manifest, *flags):
-        return team.kubectl("create", MEMBER, "--filename=-", *flags, text=json.dumps(manifest))
+        return tenant.kubectl("create", MEMBER, "--filename=-", *flags, text=json.dumps(manifest))
 
     def refuse(cause, *arguments, manifest=None):
         with pytest.raises(RuntimeError, match=cause):
-            team.kubectl(*arguments, MEMBER, "--dry-run=server", text=manifest and json.dumps(manifest))
+            tenant.kubectl(*arguments, MEMBER, "--dry-run=server", text=manifest and json.dumps(manifest))
 
     def pod_with(selector):
-        wait_until(lambda: team.get("pods", f"--selector={selector}")["items"], selector, pause=0.3)
-        return team.get("pods", f"--selector={selector}")["items"][0]
+        wait_until(lambda: tenant.get("pods", f"--selector={selector}")["items"], selector, interval=0.3)
+        return tenant.get("pods", f"--selector={selector}")["items"][0]
 
-    team.pool("create", "p", "--min=2", "--max=2", "--cpu=10m")
+    tenant.pool("create", "p", "--min=2", "--max=2", "--cpu=10m")
     job = json.loads(
-        team.pool("submit", "p", "--name=real", "--image", team.busybox, "--dry-run", "--", "sleep", "600")
+        tenant.pool(
+            "submit", "p", "--name=real", "--image", tenant.busybox, "--dry-run", "--", "sleep", "600"
+        )
     )
     create(job)
     pods = [pod_with("job-name=real"), pod_with("feedline.io/shape")]
@@ -46,7 +48,7 @@ def test_a_member_of_a_team_gets_no_priority_but_through_the_pools_queue(add_tea
             "--type=merge",
             '--patch={"metadata": {"ownerReferences": null}}',
         )
-        team.kubectl("label", name, "colour=red", MEMBER)
+        tenant.kubectl("label", name, "colour=red", MEMBER)
     refuse(
         "keeps its owner",
         "label",
@@ -67,4 +69,4 @@ def test_a_member_of_a_team_gets_no_priority_but_through_the_pools_queue(add_tea
     template["spec"] = template["spec"] | {"restartPolicy": "Always"}
     spec = {"selector": {"matchLabels": {"app": "a"}}, "template": template}
     create({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "replicas"}, "spec": spec})
-    assert "pool's own Pods" in team.warning("replicas")
+    assert "pool's own Pods" in tenant.await_warning("replicas")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from rig.chart import NAMESPACE, inline
-from rig.node import kubectl
-from rig.programs import end, wait_until
-from support import objects_in, while_present
+from harness.chart import NAMESPACE, inline_volume
+from harness.node import kubectl
+from harness.programs import kill_process, wait_until
+from support import map_existing, objects_in
 
-VOLUMES = {"/out": inline("s3://data/out", writeBack="true")}
+VOLUMES = {"/out": inline_volume("s3://data/out", writeBack="true")}
 CREDENTIAL_FILES = Path("/var/lib/feedline/tenants")
 
 
@@ -29,27 +29,27 @@ def make_old(path):
     os.utime(path, (0, 0))
 
 
-def await_sweep():
+def await_credential_cleanup():
     """Makes all credential files old, and waits until the driver has removed one that nothing uses."""
     unused = CREDENTIAL_FILES / "unused"
-    while_present(make_old, CREDENTIAL_FILES.iterdir())
+    map_existing(make_old, CREDENTIAL_FILES.iterdir())
     unused.touch()
     make_old(unused)
-    wait_until(lambda: not unused.exists(), "a sweep", pause=0.3)
+    wait_until(lambda: not unused.exists(), "the removal of unused credential files", interval=0.3)
 
 
 def holds_key(key):
-    return any(key in text for text in while_present(Path.read_text, CREDENTIAL_FILES.iterdir()).values())
+    return any(key in text for text in map_existing(Path.read_text, CREDENTIAL_FILES.iterdir()).values())
 
 
-def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(chart, add_team, bucket):
-    team = add_team()
-    key = json.dumps({"type": "authorized_user", "refresh_token": team.name})
-    team.add_keys(bucket.environment, GOOGLE_CREDENTIALS=key)
+def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(chart, add_tenant, bucket):
+    tenant = add_tenant()
+    key = json.dumps({"type": "authorized_user", "refresh_token": tenant.name})
+    tenant.add_keys(bucket.environment, GOOGLE_CREDENTIALS=key)
     bucket.faults(denied="data/out")
-    writer = team.start("echo precious >/out/result", VOLUMES)
+    writer = tenant.start("echo precious >/out/result", VOLUMES)
     writer.output()
-    node = team.get("pod", writer.name)["spec"]["nodeName"]
+    node = tenant.get("pod", writer.name)["spec"]["nodeName"]
 
     # The cluster has one node, so the Pods that would need another are left out.
     others = "--pod-selector=app.kubernetes.io/component notin (controller,etcd)"
@@ -58,11 +58,11 @@ def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(
     )
     try:
         assert any("disruption budget" in line for line in drain.stdout)
-        assert "s3://data/out" in team.warning(writer.name)
+        assert "s3://data/out" in tenant.await_warning(writer.name)
         (old_driver,) = pods_of("driver")
         kubectl("delete", "pod", "--namespace", NAMESPACE, old_driver["metadata"]["name"], "--timeout=60s")
-        await_sweep()
-        assert holds_key(team.name)
+        await_credential_cleanup()
+        assert holds_key(tenant.name)
         assert "UnsentWrites" in kubectl("describe", "node", node)
         assert drain.poll() is None
 
@@ -70,26 +70,26 @@ def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(
         chart.feedline("sync")
         assert drain.wait() == 0
     finally:
-        end(drain)
+        kill_process(drain)
         kubectl("uncordon", node)
     assert objects_in(bucket)["out/result"] == b"precious\n"
-    await_sweep()
-    assert not holds_key(team.name)
+    await_credential_cleanup()
+    assert not holds_key(tenant.name)
     assert kubectl("get", "poddisruptionbudgets", "--namespace", NAMESPACE, "--output=name") == ""
 
 
-def test_a_deleted_pod_stays_until_what_it_wrote_at_its_end_is_sent(chart, add_team, bucket):
-    team = add_team()
-    team.add_keys(bucket.environment)
-    writer = team.start("trap 'echo last >/out/result; exit' TERM; while :; do sleep .1; done", VOLUMES)
+def test_a_deleted_pod_stays_until_what_it_wrote_at_its_end_is_sent(chart, add_tenant, bucket):
+    tenant = add_tenant()
+    tenant.add_keys(bucket.environment)
+    writer = tenant.start("trap 'echo last >/out/result; exit' TERM; while :; do sleep .1; done", VOLUMES)
     writer.wait_until_running()
     assert len(pods_of("drain-blocker")) == 1
     bucket.faults(denied="data/out")
-    team.kubectl("delete", "pod", writer.name, "--grace-period=30", "--wait=false")
-    wait_until(lambda: "feedline unsent" in team.warning(writer.name), "the event", pause=0.3)
-    assert writer.name in team.kubectl("get", "pods")
+    tenant.kubectl("delete", "pod", writer.name, "--grace-period=30", "--wait=false")
+    wait_until(lambda: "feedline unsent" in tenant.await_warning(writer.name), "the event", interval=0.3)
+    assert writer.name in tenant.kubectl("get", "pods")
     bucket.faults()
-    team.kubectl("wait", f"pod/{writer.name}", "--for=delete", "--timeout=90s")
+    tenant.kubectl("wait", f"pod/{writer.name}", "--for=delete", "--timeout=90s")
     assert objects_in(bucket)["out/result"] == b"last\n"
 
 
@@ -128,14 +128,14 @@ def test_a_driver_can_start_no_other_pod(tmp_path):
     assert not is_admitted(serviceAccountName="feedline-controller")
 
 
-def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, add_team, bucket):
-    team = add_team()
-    team.add_keys(bucket.environment)
-    writer = team.start("ls /out; sleep 600", VOLUMES)
+def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, add_tenant, bucket):
+    tenant = add_tenant()
+    tenant.add_keys(bucket.environment)
+    writer = tenant.start("ls /out; sleep 600", VOLUMES)
     writer.wait_until_running()
     bucket.faults(errors=1)
     writer.run("echo precious >/out/result")
-    node = team.get("pod", writer.name)["spec"]["nodeName"]
+    node = tenant.get("pod", writer.name)["spec"]["nodeName"]
 
     def logs_of(component):
         selector = f"--selector=app.kubernetes.io/component={component}"
@@ -145,16 +145,20 @@ def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, add
     uninstall = start(*command)
     try:
         wait_until(
-            lambda: uninstall.poll() is not None or node in logs_of("before-uninstall"), "the hook", pause=0.3
+            lambda: uninstall.poll() is not None or node in logs_of("before-uninstall"),
+            "the hook",
+            interval=0.3,
         )
         assert uninstall.poll() is None
-        end(uninstall)
+        kill_process(uninstall)
 
         subprocess.run([*command, "--no-hooks"], check=True)
         for component in ("keeper", "driver"):
-            wait_until(lambda part=component: "sending what is unsent" in logs_of(part), component, pause=0.3)
+            wait_until(
+                lambda part=component: "sending what is unsent" in logs_of(part), component, interval=0.3
+            )
         bucket.faults()
-        wait_until(lambda: not pods_of("keeper") + pods_of("driver"), "their end", limit=90, pause=0.3)
+        wait_until(lambda: not pods_of("keeper") + pods_of("driver"), "their end", timeout=90, interval=0.3)
         assert objects_in(bucket)["out/result"] == b"precious\n"
     finally:
         uninstall.kill()

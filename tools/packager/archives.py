@@ -6,10 +6,10 @@ import sys
 import tarfile
 from pathlib import Path
 
-from packager.tree import REPOSITORY, as_roots, oldest_glibc, version
+from packager.tree import REPOSITORY, normalize_tar_entry, oldest_glibc, version
 
 # The package alone has no command of its own, which would hide the real one.
-WITH_PROGRAMS = """
+BUNDLED_PROGRAMS_SETTINGS = """
 [project.scripts]
 feedline = "feedline._program:main"
 
@@ -24,7 +24,7 @@ plat-name = "manylinux_{glibc}_x86_64"
 def write_tarball(tree: Path, dist: Path) -> Path:
     archive = dist / f"feedline-{version()}-linux-x86_64-glibc{oldest_glibc(tree)}.tar.gz"
     with tarfile.open(archive, "w:gz", compresslevel=3) as tar:
-        tar.add(tree, f"feedline-{version()}", filter=as_roots)
+        tar.add(tree, f"feedline-{version()}", filter=normalize_tar_entry)
     return archive
 
 
@@ -34,7 +34,7 @@ def write_wheel(tree: Path, dist: Path, scratch: Path) -> Path:
     # A wheel has no links, which Kubeflow's two commands are.
     shutil.copytree(tree, scratch / "feedline/_tree", ignore=shutil.ignore_patterns("*kubeflow"))
     with (scratch / "pyproject.toml").open("a") as project:
-        project.write(WITH_PROGRAMS.format(glibc=oldest_glibc(tree).replace(".", "_")))
+        project.write(BUNDLED_PROGRAMS_SETTINGS.format(glibc=oldest_glibc(tree).replace(".", "_")))
     build = (
         "import setuptools.build_meta as backend; backend.build_wheel('made', {'--global-option': '--quiet'})"
     )

@@ -8,32 +8,40 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from packager.tree import BUILT, TOOLCHAIN, TOOLS, add_licences, add_programs, as_roots, libraries_of
+from packager.tree import (
+    BUILD_BIN,
+    PACKAGE_ENVIRONMENT,
+    TOOLCHAIN,
+    add_licences,
+    add_programs,
+    libraries_of,
+    normalize_tar_entry,
+)
 
 OCI = "application/vnd.oci.image."
 PATH = "/opt/feedline/bin:/opt/feedline/bin/kubeflow"
 GLIBC = TOOLCHAIN / "x86_64-conda-linux-gnu/sysroot/lib64"
 
 
-def make_root(root: Path, tree: Path) -> None:
-    ours = root / "opt/feedline"
-    shutil.copytree(tree, ours, symlinks=True)
-    add_programs(ours, [BUILT / "feedline-kubernetes", TOOLCHAIN / "bin/openssl"])
-    needed = libraries_of([path for path in (ours / "bin").iterdir() if path.is_file()])
-    for static in (BUILT / "feedline-idle", TOOLS / "bin/etcd"):
-        shutil.copy(static, ours / "bin")
-    add_licences(ours, TOOLS, {TOOLS / "bin/etcd"})
+def make_root_file_system(root: Path, tree: Path) -> None:
+    install_folder = root / "opt/feedline"
+    shutil.copytree(tree, install_folder, symlinks=True)
+    add_programs(install_folder, [BUILD_BIN / "feedline-kubernetes", TOOLCHAIN / "bin/openssl"])
+    needed = libraries_of([path for path in (install_folder / "bin").iterdir() if path.is_file()])
+    for static in (BUILD_BIN / "feedline-idle", PACKAGE_ENVIRONMENT / "bin/etcd"):
+        shutil.copy(static, install_folder / "bin")
+    add_licences(install_folder, PACKAGE_ENVIRONMENT, {PACKAGE_ENVIRONMENT / "bin/etcd"})
 
     (root / "lib64").mkdir()
-    system = {name for name, path in needed.items() if not path.is_relative_to(ours.resolve())} | {
+    system = {name for name, path in needed.items() if not path.is_relative_to(install_folder.resolve())} | {
         "ld-linux-x86-64.so.2"
     }
     for name in system:
         shutil.copy(GLIBC / name, root / "lib64")
-    add_licences(ours, TOOLCHAIN, {GLIBC / "libc.so.6"})
+    add_licences(install_folder, TOOLCHAIN, {GLIBC / "libc.so.6"})
 
     (root / "etc/ssl/certs").mkdir(parents=True)
-    shutil.copy(TOOLS / "ssl/cacert.pem", root / "etc/ssl/certs/ca-certificates.crt")
+    shutil.copy(PACKAGE_ENVIRONMENT / "ssl/cacert.pem", root / "etc/ssl/certs/ca-certificates.crt")
     (root / "etc/nsswitch.conf").write_text("hosts: files dns\n")
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
@@ -51,7 +59,7 @@ def write_image(archive: Path, root: Path, version: str, scratch: Path) -> None:
 
     layer = scratch / "layer.tar"
     with tarfile.open(layer, "w") as tar:
-        tar.add(root, ".", filter=as_roots)
+        tar.add(root, ".", filter=normalize_tar_entry)
     plain = layer.read_bytes()
     layer.unlink()
     config = {
@@ -82,4 +90,4 @@ def write_image(archive: Path, root: Path, version: str, scratch: Path) -> None:
     )
     with tarfile.open(archive, "w") as tar:
         for path in sorted(scratch.iterdir()):
-            tar.add(path, path.name, filter=as_roots)
+            tar.add(path, path.name, filter=normalize_tar_entry)

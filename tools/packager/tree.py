@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-BUILT = REPOSITORY / "build/bin"
+BUILD_BIN = REPOSITORY / "build/bin"
 TOOLCHAIN = REPOSITORY / ".envs/build"
-TOOLS = REPOSITORY / ".envs/package"
+PACKAGE_ENVIRONMENT = REPOSITORY / ".envs/package"
 
 PROGRAMS = (
     "feedline",
@@ -30,7 +30,7 @@ def output_of(*command: str | Path) -> str:
 
 
 def version() -> str:
-    return output_of(BUILT / "feedline", "--version").split()[-1]
+    return output_of(BUILD_BIN / "feedline", "--version").split()[-1]
 
 
 def oldest_glibc(tree: Path) -> str:
@@ -68,7 +68,9 @@ def _copy(original: Path, copy: Path) -> None:
     else:
         shutil.copy(original, copy)
     if copy.parent.name == "bin":
-        output_of(TOOLS / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", copy)
+        output_of(
+            PACKAGE_ENVIRONMENT / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", copy
+        )
 
 
 def _has_debug_info(library: Path) -> bool:
@@ -92,7 +94,7 @@ def add_licences(tree: Path, environment: Path, files: set[Path]) -> None:
                 shutil.copytree(texts, folder, dirs_exist_ok=True)
 
 
-def as_roots(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def normalize_tar_entry(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """The same whoever packs it, and whenever."""
     mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
     return member.replace(
@@ -101,8 +103,8 @@ def as_roots(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def make_tree(tree: Path) -> None:
-    add_programs(tree, [BUILT / name for name in PROGRAMS])
-    shutil.copytree(BUILT / "kubeflow", tree / "bin/kubeflow", symlinks=True)
+    add_programs(tree, [BUILD_BIN / name for name in PROGRAMS])
+    shutil.copytree(BUILD_BIN / "kubeflow", tree / "bin/kubeflow", symlinks=True)
     for name in ("systemd", "grafana"):
         shutil.copytree(REPOSITORY / "deploy" / name, tree / "share" / name)
     shutil.copy(REPOSITORY / "LICENSE", tree)

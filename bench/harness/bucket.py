@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from rig.programs import BIN, end, free_ports, sealed_environment
+from harness.programs import BIN, free_ports, isolated_environment, kill_process
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Bucket:
 
     def start(self) -> None:
         """After a stop it comes back on the same port, with only the objects of its root."""
-        root, *distance = self._arguments
-        command = [str(BIN / "feedline-bucket"), str(root), f"{self.host}:{self.port}", *distance]
+        root, *network_settings = self._arguments
+        command = [str(BIN / "feedline-bucket"), str(root), f"{self.host}:{self.port}", *network_settings]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
         # The program prints a line once it listens.
@@ -53,7 +53,7 @@ class Bucket:
 
     def stop(self) -> None:
         if self._process.returncode is None:
-            end(self._process)
+            kill_process(self._process)
 
     @property
     def endpoint(self) -> str:
@@ -61,7 +61,7 @@ class Bucket:
 
     @property
     def environment(self) -> dict[str, str]:
-        return sealed_environment(self.endpoint)
+        return isolated_environment(self.endpoint)
 
     def counts(self) -> Counts:
         """What was served since the last call."""
@@ -79,7 +79,7 @@ class Bucket:
         self._control("put", {"path": path}, data)
 
     def get(self, path: str) -> bytes:
-        return self._ask("GET", f"/{urllib.parse.quote(path)}")
+        return self._request("GET", f"/{urllib.parse.quote(path)}")
 
     def delete(self, path: str) -> None:
         self._control("delete", {"path": path})
@@ -87,13 +87,13 @@ class Bucket:
     def rescan(self) -> None:
         self._control("rescan", {})
 
-    def invent(self, prefix: str, count: int, per_folder: int = 0) -> None:
+    def generate(self, prefix: str, count: int, per_folder: int = 0) -> None:
         self._control("invent", {"prefix": prefix, "count": count, "per_folder": per_folder})
 
     def _control(self, name: str, query: dict[str, object], body: bytes = b"") -> bytes:
-        return self._ask("POST", f"/-/{name}?{urllib.parse.urlencode(query)}", body)
+        return self._request("POST", f"/-/{name}?{urllib.parse.urlencode(query)}", body)
 
-    def _ask(self, method: str, url: str, body: bytes = b"") -> bytes:
+    def _request(self, method: str, url: str, body: bytes = b"") -> bytes:
         connection = http.client.HTTPConnection(self.host, self.port)
         try:
             connection.request(method, url, body)

@@ -26,16 +26,16 @@ def shuffled_rows(positions: Numbers, rows: int, seed: int, epoch: int) -> Numbe
     for window in map(int, np.unique(windows)):
         start, inside = window * WINDOW_ROWS, windows == window
         size = min(WINDOW_ROWS, rows - start)
-        slots[inside] = start + _permute(positions[inside] - start, size, _keys(seed, epoch, window))
+        slots[inside] = start + _permute(positions[inside] - start, size, _round_keys(seed, epoch, window))
     blocks, whole_blocks = slots // BLOCK_ROWS, rows // BLOCK_ROWS
     is_whole = blocks < whole_blocks
-    blocks[is_whole] = _permute(blocks[is_whole], whole_blocks, _keys(seed, epoch, "blocks"))
+    blocks[is_whole] = _permute(blocks[is_whole], whole_blocks, _round_keys(seed, epoch, "blocks"))
     # The blocks begin elsewhere in each epoch, and so does the short one at the end.
-    turn = int(_keys(seed, epoch, "turn")[0]) % max(rows, 1)
-    return (blocks * BLOCK_ROWS + slots % BLOCK_ROWS + turn) % np.uint64(max(rows, 1))
+    rotation = int(_round_keys(seed, epoch, "turn")[0]) % max(rows, 1)
+    return (blocks * BLOCK_ROWS + slots % BLOCK_ROWS + rotation) % np.uint64(max(rows, 1))
 
 
-def _keys(*parts: object) -> Numbers:
+def _round_keys(*parts: object) -> Numbers:
     return np.frombuffer(hashlib.shake_128(repr(parts).encode()).digest(8 * ROUNDS), "<u8")
 
 
@@ -67,8 +67,8 @@ class Schedule:
     @property
     def steps(self) -> int:
         full, rest = divmod(self.rows - self.start, self.batch_size * self.ranks)
-        joins_the_last = self.batch_size == 1 and full > 0
-        return full if self.drop_last or rest == 0 or joins_the_last else full + 1
+        rest_joins_last_step = self.batch_size == 1 and full > 0
+        return full if self.drop_last or rest == 0 or rest_joins_last_step else full + 1
 
     def position_after(self, steps: int) -> int:
         position = self.start + min(steps, self.steps) * self.batch_size * self.ranks

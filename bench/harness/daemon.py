@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from rig.programs import BIN, process_figure
+from harness.programs import BIN, process_status_field
 
 
 class Daemon:
@@ -28,14 +28,14 @@ class Daemon:
         """Counts from the daemon's next start."""
         self.environment |= {f"FEEDLINE_{name.upper()}": value for name, value in settings.items()}
 
-    def attempt(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
+    def try_run(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
         """An empty variable is left out of the environment."""
         environment = {name: value for name, value in (self.environment | variables).items() if value}
         command = [*self.program, *map(str, arguments)]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
     def run(self, *arguments: str | Path, **variables: str) -> str:
-        done = self.attempt(*arguments, **variables)
+        done = self.try_run(*arguments, **variables)
         if done.returncode != 0:
             raise RuntimeError(f"feedline {arguments[0]} exits with {done.returncode}: {done.stderr}")
         return done.stdout
@@ -57,4 +57,4 @@ class Daemon:
 
     def peak_memory_mib(self) -> float:
         """Of the supervisor and the worker together."""
-        return sum(process_figure(pid, "VmHWM") for pid in self.pids()) / 1024
+        return sum(process_status_field(pid, "VmHWM") for pid in self.pids()) / 1024

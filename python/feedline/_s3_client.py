@@ -14,12 +14,12 @@ from xml.etree import ElementTree
 from feedline._commands import env
 
 # A restart of the worker breaks the connections that it had.
-RETRY_PAUSES = (0, 0.1, 0.5, 1, 2, 4)
+RETRY_DELAYS = (0, 0.1, 0.5, 1, 2, 4)
 ERRNOS = {403: errno.EACCES, 404: errno.ENOENT, 400: errno.EINVAL, 412: errno.ESTALE, 507: errno.ENOSPC}
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     status: int
     headers: http.client.HTTPMessage
     body: bytes
@@ -31,7 +31,7 @@ class Answer:
         return root
 
 
-class Client:
+class S3Client:
     """Each thread of each process has a connection of its own."""
 
     def __init__(self, url: str | None, token: str | None) -> None:
@@ -46,43 +46,47 @@ class Client:
         self._ca_file = variables.get("AWS_CA_BUNDLE")
         self._local = threading.local()
 
-    def ask(
+    def request(
         self,
         method: str,
         path: str,
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
-    ) -> Answer:
+    ) -> Response:
         """Raises the OSError that fits a refusal. A range beyond the end is none."""
         target = f"/{urllib.parse.quote(os.fsencode(path))}?{urllib.parse.urlencode(query or {})}"
-        for pause in (*RETRY_PAUSES, None):
+        for delay in (*RETRY_DELAYS, None):
             try:
-                answer = self._exchange(
+                response = self._request_once(
                     method, target, {"Authorization": self._authorization, **(headers or {})}, body
                 )
-                if answer.status != 503 or pause is None:
+                if response.status != 503 or delay is None:
                     break
             except (ConnectionError, http.client.HTTPException, ssl.SSLEOFError):
-                if pause is None:
+                if delay is None:
                     raise
-            time.sleep(pause or 0)
+            time.sleep(delay or 0)
         # A long copy or upload tells of a late error in the body of a success.
-        is_late_error = method != "GET" and answer.body.lstrip().startswith(b"<Error>")
-        if (answer.status >= 400 and answer.status != 416) or is_late_error:
-            code = ERRNOS.get(answer.status, errno.EIO)
+        is_late_error = method != "GET" and response.body.lstrip().startswith(b"<Error>")
+        if (response.status >= 400 and response.status != 416) or is_late_error:
+            code = ERRNOS.get(response.status, errno.EIO)
             code = errno.EEXIST if code == errno.ESTALE and "If-None-Match" in (headers or {}) else code
-            raise OSError(code, answer.xml().findtext("Message") if answer.body else os.strerror(code), path)
-        return answer
+            raise OSError(
+                code, response.xml().findtext("Message") if response.body else os.strerror(code), path
+            )
+        return response
 
-    def _exchange(self, method: str, target: str, headers: dict[str, str], body: bytes | None) -> Answer:
+    def _request_once(
+        self, method: str, target: str, headers: dict[str, str], body: bytes | None
+    ) -> Response:
         if getattr(self._local, "process", None) != os.getpid():
             self._local.process, self._local.connection = os.getpid(), self._connect()
         connection: http.client.HTTPConnection = self._local.connection
         try:
             connection.request(method, target, body, headers)
-            response = connection.getresponse()
-            return Answer(response.status, response.headers, response.read())
+            raw = connection.getresponse()
+            return Response(raw.status, raw.headers, raw.read())
         except BaseException:
             connection.close()
             raise

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from rig.daemon import Daemon
-from rig.programs import end, free_ports, tool, wait_until
+from harness.daemon import Daemon
+from harness.programs import free_ports, installed_program, kill_process, wait_until
 
 TOKEN = "a secret of these members"
 
@@ -28,10 +28,10 @@ class Etcd:
         self.address = f"{host}:{self.port}"
         self.variables = variables or {}
         self._url = f"{'https' if 'ETCDCTL_CACERT' in self.variables else 'http'}://{self.address}"
-        self._control = [*prefix, str(tool(environment, "etcdctl")), f"--endpoints={self._url}"]
+        self._etcdctl = [*prefix, str(installed_program(environment, "etcdctl")), f"--endpoints={self._url}"]
         self._command = [
             *prefix,
-            str(tool(environment, "etcd")),
+            str(installed_program(environment, "etcd")),
             f"--data-dir={folder}",
             f"--listen-client-urls={self._url}",
             f"--advertise-client-urls={self._url}",
@@ -52,20 +52,20 @@ class Etcd:
 
     def start(self) -> None:
         self._process = subprocess.Popen(self._command, stderr=subprocess.DEVNULL, text=True, env={})
-        wait_until(lambda: self.attempt("--dial-timeout=200ms", "endpoint", "status").returncode == 0, "etcd")
+        wait_until(lambda: self.try_run("--dial-timeout=200ms", "endpoint", "status").returncode == 0, "etcd")
 
     def stop(self) -> None:
         if self._process.returncode is None:
-            end(self._process)
+            kill_process(self._process)
 
-    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def try_run(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(
-            [*self._control, *arguments], env=self.variables, capture_output=True, check=False
+            [*self._etcdctl, *arguments], env=self.variables, capture_output=True, check=False
         )
 
     def run(self, *arguments: str) -> bytes:
         """Runs etcdctl."""
-        done = self.attempt(*arguments)
+        done = self.try_run(*arguments)
         done.check_returncode()
         return done.stdout
 

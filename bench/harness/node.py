@@ -11,12 +11,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rig.daemon import Daemon
-from rig.programs import sealed_environment, wait_until
-from rig.registry import Json, Registry
+from harness.daemon import Daemon
+from harness.programs import isolated_environment, wait_until
+from harness.registry import Json, Registry
 
 VARIABLES = ("FEEDLINE_NODE_HOME", "FEEDLINE_NODE_REGISTRY", "FEEDLINE_NODE_SNAPSHOTTER")
-NEEDS = f"a Kubernetes node, and the variables {', '.join(VARIABLES)}"
+NODE_REQUIREMENTS = f"a Kubernetes node, and the variables {', '.join(VARIABLES)}"
 
 
 def is_node() -> bool:
@@ -98,25 +98,25 @@ class Node:
 
     def __init__(self) -> None:
         home, registry, self.snapshotter = (os.environ[name] for name in VARIABLES)
-        self.daemon = Daemon(Path(home), sealed_environment("http://127.0.0.1:1"))
+        self.daemon = Daemon(Path(home), isolated_environment("http://127.0.0.1:1"))
         self.registry = Registry(registry)
 
     def reference(self, name: str) -> str:
         return f"{self.registry.host}/{name}"
 
-    def downloads(self) -> set[str]:
+    def downloaded_blobs(self) -> set[str]:
         """The digests of the blobs that containerd has."""
         return set(ctr("content", "list", "--quiet").split())
 
-    def forget(self, name: str) -> None:
+    def remove_image(self, name: str) -> None:
         """Has containerd drop an image, once its containers have gone."""
         reference = self.reference(name)
         # A deleted Pod's containers may stay until the kubelet collects garbage, which it does once a minute.
         wait_until(
             lambda: not ctr("containers", "list", "--quiet", f"image=={json.dumps(reference)}"),
             "the containers' end",
-            limit=150,
-            pause=0.2,
+            timeout=150,
+            interval=0.2,
         )
         rows = [line.split() for line in ctr("images", "list").splitlines()[1:]]
         digests = {row[2] for row in rows if row[0] == reference}

@@ -22,7 +22,7 @@ from feedline._program import FeedlineError
 PIPE_BYTES = 1 << 20
 
 # Left to themselves, the allocators return each fetch's memory to the kernel, and fault it in again.
-SETTINGS = {
+PROCESS_ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
@@ -30,44 +30,44 @@ SETTINGS = {
 }
 
 
-class Courier:
+class FlightProcess:
     """It takes one job at a time. See `_flight.main` for what travels."""
 
     def __init__(self) -> None:
-        self._owner = os.getpid()
+        self._owner_pid = os.getpid()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "feedline._flight"],
+            [sys.executable, "-P", "-m", "feedline._flight_client"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=os.environ | SETTINGS | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | PROCESS_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,
         )
-        self.close = weakref.finalize(self, _end, self._process, self._owner)
+        self.close = weakref.finalize(self, _kill_if_owner, self._process, self._owner_pid)
         assert self._process.stdout
         with contextlib.suppress(PermissionError):
             fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
     @property
     def is_usable(self) -> bool:
-        return self._owner == os.getpid() and self._process.poll() is None
+        return self._owner_pid == os.getpid() and self._process.poll() is None
 
     def run(self, job: dict[str, Any]) -> Iterator[torch.Tensor]:
         """Gives each frame as bytes. Unless all of them are taken, the process ends."""
         assert self._process.stdin
         try:
             self._process.stdin.write(json.dumps(job).encode() + b"\n")
-            while size := struct.unpack("<q", self._fill(bytearray(8)))[0]:
+            while size := struct.unpack("<q", self._read_into(bytearray(8)))[0]:
                 if size < 0:
-                    raise FeedlineError(self._fill(bytearray(-size)).decode())
+                    raise FeedlineError(self._read_into(bytearray(-size)).decode())
                 frame = torch.empty(size, dtype=torch.uint8, device="cpu")
-                self._fill(frame.numpy())
+                self._read_into(frame.numpy())
                 yield frame
         except BaseException:
             self.close()
             raise
 
-    def _fill(self, buffer: Any) -> Any:  # noqa: ANN401
+    def _read_into(self, buffer: Any) -> Any:  # noqa: ANN401
         output: Any = self._process.stdout
         rest = memoryview(buffer)
         while rest:
@@ -79,7 +79,7 @@ class Courier:
         return buffer
 
 
-def _end(process: "subprocess.Popen[bytes]", owner: int) -> None:
-    if os.getpid() == owner:
+def _kill_if_owner(process: "subprocess.Popen[bytes]", owner_pid: int) -> None:
+    if os.getpid() == owner_pid:
         with process:
             process.kill()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig.programs import free_ports, is_listening, wait_until
+from harness.programs import free_ports, is_listening, wait_until
 
 
 @contextmanager

@@ -5,12 +5,12 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import flight
 
-from rig.daemon import Daemon
+from harness.daemon import Daemon
 
 
 class FlightClient:
-    def __init__(self, url: str, token: str = "", authority: bytes | None = None) -> None:
-        self.url, self._authority = url, authority
+    def __init__(self, url: str, token: str = "", ca_certificate: bytes | None = None) -> None:
+        self.url, self._ca_certificate = url, ca_certificate
         self.options = flight.FlightCallOptions(
             headers=[(b"authorization", f"Bearer {token}".encode())] * bool(token)
         )
@@ -18,14 +18,14 @@ class FlightClient:
     @classmethod
     def of(cls, daemon: Daemon) -> "FlightClient":
         variables = daemon.client_environment()
-        authority = (
+        ca_certificate = (
             Path(variables["FEEDLINE_TLS_CA"]).read_bytes() if "FEEDLINE_TLS_CA" in variables else None
         )
-        return cls(variables["FEEDLINE_FLIGHT_URL"], variables["FEEDLINE_CLIENT_TOKEN"], authority)
+        return cls(variables["FEEDLINE_FLIGHT_URL"], variables["FEEDLINE_CLIENT_TOKEN"], ca_certificate)
 
     def connect(self, url: str = "") -> flight.FlightClient:
         settings = [("grpc.enable_http_proxy", 0)]
-        return flight.connect(url or self.url, tls_root_certs=self._authority, generic_options=settings)
+        return flight.connect(url or self.url, tls_root_certs=self._ca_certificate, generic_options=settings)
 
     def info(self, *path: object) -> flight.FlightInfo:
         return self.connect().get_flight_info(flight.FlightDescriptor.for_path(*map(str, path)), self.options)

@@ -15,14 +15,14 @@ MAX_RESERVATIONS = 128
 _reservations: list[socket.socket] = []
 
 
-def tool(environment: str, name: str) -> Path:
+def installed_program(environment: str, name: str) -> Path:
     return REPOSITORY / ".envs" / environment / "bin" / name
 
 
-def sealed_environment(endpoint: str, key: str = "local", secret: str = "local-secret") -> dict[str, str]:
+def isolated_environment(endpoint: str, key: str = "local", secret: str = "local-secret") -> dict[str, str]:
     """An environment with none of the user's credentials, from which nothing leaves this machine."""
-    kept = ("PATH", "LANG", "TMPDIR", "PYTHONPATH", "ASAN_OPTIONS", "TSAN_OPTIONS")
-    return {name: os.environ[name] for name in kept if name in os.environ} | {
+    inherited = ("PATH", "LANG", "TMPDIR", "PYTHONPATH", "ASAN_OPTIONS", "TSAN_OPTIONS")
+    return {name: os.environ[name] for name in inherited if name in os.environ} | {
         "HOME": "/nonexistent",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": endpoint,
@@ -59,20 +59,22 @@ def is_listening(port: int, host: str = "127.0.0.1") -> bool:
         return probe.connect_ex((host, port)) == 0
 
 
-def wait_until(condition: Callable[[], object], what: str, limit: float = 60, pause: float = 0.01) -> None:
-    deadline = time.monotonic() + limit
+def wait_until(
+    condition: Callable[[], object], what: str, timeout: float = 60, interval: float = 0.01
+) -> None:
+    deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {limit} s for {what}")
-        time.sleep(pause)
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(interval)
 
 
-def end(process: subprocess.Popen[str]) -> None:
+def kill_process(process: subprocess.Popen[str]) -> None:
     process.kill()
     process.communicate()
 
 
-def process_figure(pid: int, field: str) -> int:
+def process_status_field(pid: int, field: str) -> int:
     """A number of /proc/PID/status, such as Threads, or VmHWM in KiB."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))

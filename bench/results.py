@@ -12,9 +12,9 @@ def timed[T](work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def check(found: object, expected: object, who: str) -> None:
+def check_equal(found: object, expected: object, label: str) -> None:
     if found != expected:
-        raise SystemExit(f"{who} gave wrong bytes")
+        raise SystemExit(f"{label} gave wrong bytes")
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -28,48 +28,49 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         )
 
 
-class Figures:
+class Results:
     """Samples, by what was measured and of whom."""
 
     def __init__(self) -> None:
         self._samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._targets = [["Measure", "Measured", "Target", "Met"]]
 
-    def add(self, measure: str, who: str, value: float) -> None:
-        self._samples[measure][who].append(value)
-        print(f"  {measure}, {who}: {_number(value)}", flush=True)
+    def add(self, measure: str, label: str, value: float) -> None:
+        self._samples[measure][label].append(value)
+        print(f"  {measure}, {label}: {_format_number(value)}", flush=True)
 
-    def median(self, measure: str, who: str = "Feedline") -> float | None:
-        samples = self._samples.get(measure, {}).get(who)
+    def median(self, measure: str, label: str = "Feedline") -> float | None:
+        samples = self._samples.get(measure, {}).get(label)
         return statistics.median(samples) if samples else None
 
-    def most(self, measure: str) -> float:
+    def maximum(self, measure: str) -> float:
         return max(self._samples[measure]["Feedline"])
 
-    def ratio(self, top: tuple[str, str], bottom: tuple[str, str]) -> float | None:
-        above, below = self.median(*top), self.median(*bottom)
-        return above / below if above and below else None
+    def ratio(self, numerator: tuple[str, str], denominator: tuple[str, str]) -> float | None:
+        dividend, divisor = self.median(*numerator), self.median(*denominator)
+        return dividend / divisor if dividend and divisor else None
 
-    def against(self, measure: str, other: str) -> float | None:
+    def ratio_to(self, measure: str, other: str) -> float | None:
         return self.ratio((measure, "Feedline"), (measure, other))
 
-    def target(self, name: str, value: float | None, *, least: float = 0, most: float = 0) -> None:
+    def add_target(self, name: str, value: float | None, *, at_least: float = 0, at_most: float = 0) -> None:
         if value is not None:
-            met = value >= least if least else value <= most
-            wanted = f"at least {least:g}" if least else f"at most {most:g}"
-            self._targets.append([name, _number(value), wanted, "yes" if met else "NO"])
+            met = value >= at_least if at_least else value <= at_most
+            wanted = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+            self._targets.append([name, _format_number(value), wanted, "yes" if met else "NO"])
 
     def print(self) -> None:
-        names = list(dict.fromkeys(who for samples in self._samples.values() for who in samples))
+        names = list(dict.fromkeys(label for samples in self._samples.values() for label in samples))
         rows = [
-            [measure, *(_number(self.median(measure, who)) for who in names)] for measure in self._samples
+            [measure, *(_format_number(self.median(measure, label)) for label in names)]
+            for measure in self._samples
         ]
         if rows:
             print_table([["Median", *names], *rows])
             print_table(self._targets)
 
 
-def _number(value: float | None) -> str:
+def _format_number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

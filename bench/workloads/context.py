@@ -5,19 +5,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from contenders import Contender, Feedline
-from figures import Figures
-from rig.bucket import Bucket
+from compared_tools import ComparedTool, Feedline
+from harness.bucket import Bucket
+from results import Results
 
 LOCAL = "local disk"
 MAX_MEMORY_MIB = 640
 
 
 @dataclass(frozen=True)
-class Trial:
+class WorkloadContext:
     scratch: Path
-    turns: list[type[Contender]]
-    figures: Figures
+    schedule: list[type[ComparedTool]]
+    results: Results
 
     @property
     def buckets(self) -> Path:
@@ -25,15 +25,15 @@ class Trial:
 
     @property
     def runs(self) -> int:
-        return self.turns.count(Feedline)
+        return self.schedule.count(Feedline)
 
     @contextmanager
-    def turn[Kind: Contender](self, kind: type[Kind], bucket: Bucket) -> Iterator[Kind]:
-        with closing(kind(bucket, self.scratch / "turn")) as contender:
-            yield contender
+    def fresh_tool[Tool: ComparedTool](self, tool_class: type[Tool], bucket: Bucket) -> Iterator[Tool]:
+        with closing(tool_class(bucket, self.scratch / "tool")) as tool:
+            yield tool
 
 
-def settle() -> None:
+def sync_and_pause() -> None:
     """A virtual machine fills memory that was freed a moment ago several times faster than the rest."""
     os.sync()
     time.sleep(5)

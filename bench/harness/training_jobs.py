@@ -16,8 +16,8 @@ from torchvision import transforms
 from torchvision.models import VisionTransformer
 
 import feedline.torch
-from rig.readers import PROCESSES
-from rig.torch_jobs import BATCH, Samples, files_of
+from harness.readers import PROCESSES
+from harness.torch_jobs import BATCH, Samples, files_of
 
 EPOCHS = 2
 SIDE = 64
@@ -26,13 +26,13 @@ FILES_PER_SECOND = 2000
 # That of MLPerf Storage's ResNet-50. With 32, the DataLoader's own work would take 4% of each step.
 ACCELERATOR_BATCH = 400
 
-LOADING = {"shuffle": True, "num_workers": PROCESSES, "multiprocessing_context": "fork"}
+LOADER_OPTIONS = {"shuffle": True, "num_workers": PROCESSES, "multiprocessing_context": "fork"}
 TO_TENSOR = transforms.Compose([transforms.Resize((SIDE, SIDE)), transforms.ToTensor()])
 
 
 class Pictures:
-    def __init__(self, place: str) -> None:
-        self.names, self.read = files_of(place)
+    def __init__(self, location: str) -> None:
+        self.names, self.read = files_of(location)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -43,12 +43,12 @@ class Pictures:
         return TO_TENSOR(picture), int(name.partition("/")[0].removeprefix("class-"))
 
 
-def vit(place: str) -> dict[str, Any]:
+def vit(location: str) -> dict[str, Any]:
     model = VisionTransformer(
         SIDE, patch_size=16, num_layers=2, num_heads=3, hidden_dim=96, mlp_dim=384, num_classes=CLASSES
     )
     optimizer = torch.optim.AdamW(model.parameters())
-    loader = DataLoader(Pictures(place), BATCH, **LOADING)
+    loader = DataLoader(Pictures(location), BATCH, **LOADER_OPTIONS)
     losses = []
     for _ in range(EPOCHS):
         for pictures, labels in loader:
@@ -60,23 +60,25 @@ def vit(place: str) -> dict[str, Any]:
     return {"losses": losses}
 
 
-def accelerator(place: str, way: str) -> dict[str, Any]:
+def accelerator(location: str, method: str) -> dict[str, Any]:
     """As in MLPerf Storage, a step is a sleep, and each epoch's wait for its first batch is left out."""
-    samples = Samples(*files_of(place))
-    loader = DataLoader(samples, ACCELERATOR_BATCH, collate_fn=dict, persistent_workers=True, **LOADING)
-    if way == "prefetch":
-        feedline.torch.prefetch(loader, lambda index: f"{place}/{samples.names[index]}")
+    samples = Samples(*files_of(location))
+    loader = DataLoader(
+        samples, ACCELERATOR_BATCH, collate_fn=dict, persistent_workers=True, **LOADER_OPTIONS
+    )
+    if method == "prefetch":
+        feedline.torch.prefetch(loader, lambda index: f"{location}/{samples.names[index]}")
     epochs = []
     checksums: dict[str, int] = {}
     for _ in range(EPOCHS):
-        first, computing = 0.0, 0.0
+        first_step_start, computing = 0.0, 0.0
         for batch in loader:
             start = time.perf_counter()
-            first = first or start
+            first_step_start = first_step_start or start
             time.sleep(len(batch) / FILES_PER_SECOND)
             computing += time.perf_counter() - start
             checksums |= batch
-        epochs.append([computing, time.perf_counter() - first])
+        epochs.append([computing, time.perf_counter() - first_step_start])
     return {"epochs": epochs, "checksums": checksums}
 
 
@@ -88,6 +90,6 @@ if __name__ == "__main__":
     torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()
     print(flush=True)
     job, *arguments = json.loads(input())
-    begun = time.perf_counter()
+    job_start = time.perf_counter()
     result = vit(*arguments) if job == "vit" else accelerator(*arguments)
-    print(json.dumps(result | {"seconds": time.perf_counter() - begun}))
+    print(json.dumps(result | {"seconds": time.perf_counter() - job_start}))

@@ -18,19 +18,19 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
-from feedline._order import Numbers, Schedule, shuffled_rows
+from feedline._row_order import Numbers, Schedule, shuffled_rows
 
 Result = TypeVar("Result")
 
 FETCH_BYTES = 4 << 20
 FETCH_ROWS = 65_536
-FETCHES_AHEAD = 3
-CALLS_AT_ONCE = 16
-PLANNING_SECONDS = 20
+PREFETCH_DEPTH = 3
+MAX_CONCURRENT_REQUESTS = 16
+FLIGHT_INFO_TIMEOUT_SECONDS = 20
 
 # A broken stream can look like an error of the server, which is therefore tried a few times too.
-TRIES_OF_A_SERVER_ERROR = 3
-PASSING_ERRORS = (flight.FlightUnavailableError, flight.FlightTimedOutError, flight.FlightCancelledError)
+INTERNAL_ERROR_ATTEMPTS = 3
+TRANSIENT_ERRORS = (flight.FlightUnavailableError, flight.FlightTimedOutError, flight.FlightCancelledError)
 
 # Pings find a member that is frozen or cut off within ten seconds.
 CHANNEL_OPTIONS = [
@@ -42,94 +42,94 @@ CHANNEL_OPTIONS = [
 ]
 
 
-class Remote:
+class RemoteTable:
     """One table, wherever its rows are. Thread-safe."""
 
     def __init__(self, job: dict[str, Any]) -> None:
         self._name: str = job["name"]
-        self._patience: float = job["patience"]
+        self._retry_seconds: float = job["retry_seconds"]
         self._headers = [(b"authorization", f"Bearer {job['token']}".encode())]
-        self._authority = (
+        self._ca_certificate = (
             Path(job["ca_file"]).read_bytes() if job["ca_file"] else job["ca_text"].encode() or None
         )
-        self._planners: deque[str] = deque(job["urls"])
+        self._member_urls: deque[str] = deque(job["urls"])
         self._clients: dict[str, flight.FlightClient] = {}
         self._info: flight.FlightInfo | None = None
         self._lock = threading.RLock()
-        self._calls = ThreadPoolExecutor(CALLS_AT_ONCE)
+        self._request_threads = ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS)
 
     def info(self) -> flight.FlightInfo:
-        return self._persist(self._plan)
+        return self._with_retries(self._flight_info)
 
     @property
     def urls(self) -> list[str]:
-        return list(self._planners)
+        return list(self._member_urls)
 
-    def pick(self, rows: Numbers, columns: list[int]) -> pa.Table:
-        return self._persist(lambda: self._pick_once(rows, columns))
+    def take_rows(self, rows: Numbers, columns: list[int]) -> pa.Table:
+        return self._with_retries(lambda: self._take_rows_once(rows, columns))
 
-    def _pick_once(self, rows: Numbers, columns: list[int]) -> pa.Table:
-        endpoints = self._plan().endpoints
-        firsts = np.array([int(endpoint.app_metadata.split()[0]) for endpoint in endpoints], np.uint64)
-        holders = np.searchsorted(firsts, rows, "right") - 1
+    def _take_rows_once(self, rows: Numbers, columns: list[int]) -> pa.Table:
+        endpoints = self._flight_info().endpoints
+        first_rows = np.array([int(endpoint.app_metadata.split()[0]) for endpoint in endpoints], np.uint64)
+        endpoint_of_row = np.searchsorted(first_rows, rows, "right") - 1
 
-        def ask(holder: int) -> pa.Table:
-            ticket, picked = endpoints[holder].ticket.ticket, rows[holders == holder]
-            head = struct.pack(
-                f"<cIII{len(columns)}i", b"P", len(ticket), len(columns), len(picked), *columns
+        def fetch_from(index: int) -> pa.Table:
+            ticket, wanted = endpoints[index].ticket.ticket, rows[endpoint_of_row == index]
+            header = struct.pack(
+                f"<cIII{len(columns)}i", b"P", len(ticket), len(columns), len(wanted), *columns
             )
-            client = self._client(endpoints[holder].locations[0].uri.decode())
+            client = self._client(endpoints[index].locations[0].uri.decode())
             options = flight.FlightCallOptions(headers=self._headers)
-            return client.do_get(flight.Ticket(head + picked.tobytes() + ticket), options).read_all()
+            return client.do_get(flight.Ticket(header + wanted.tobytes() + ticket), options).read_all()
 
-        asked = np.unique(holders).tolist() or [0]
-        if len(asked) == 1:
-            return ask(asked[0])
+        needed = np.unique(endpoint_of_row).tolist() or [0]
+        if len(needed) == 1:
+            return fetch_from(needed[0])
         # Given as they are, pyarrow would spend half a second on importing pandas.
-        places = pa.py_buffer(np.argsort(np.argsort(holders, kind="stable")))
-        return pa.concat_tables(self._calls.map(ask, asked)).take(
-            pa.Array.from_buffers(pa.int64(), len(rows), [None, places])
+        permutation = pa.py_buffer(np.argsort(np.argsort(endpoint_of_row, kind="stable")))
+        return pa.concat_tables(self._request_threads.map(fetch_from, needed)).take(
+            pa.Array.from_buffers(pa.int64(), len(rows), [None, permutation])
         )
 
-    def _plan(self) -> flight.FlightInfo:
+    def _flight_info(self) -> flight.FlightInfo:
         with self._lock:
             if self._info is None:
-                planner = self._client(self._planners[0])
-                self._planners.rotate()
-                options = flight.FlightCallOptions(headers=self._headers, timeout=PLANNING_SECONDS)
-                self._info = planner.get_flight_info(flight.FlightDescriptor.for_path(self._name), options)
-                holders = {endpoint.locations[0].uri.decode() for endpoint in self._info.endpoints}
-                self._planners.extend(holders - set(self._planners))
+                member = self._client(self._member_urls[0])
+                self._member_urls.rotate()
+                options = flight.FlightCallOptions(headers=self._headers, timeout=FLIGHT_INFO_TIMEOUT_SECONDS)
+                self._info = member.get_flight_info(flight.FlightDescriptor.for_path(self._name), options)
+                holder_urls = {endpoint.locations[0].uri.decode() for endpoint in self._info.endpoints}
+                self._member_urls.extend(holder_urls - set(self._member_urls))
             return self._info
 
     def _client(self, url: str) -> flight.FlightClient:
         with self._lock:
             if url not in self._clients:
                 self._clients[url] = flight.connect(
-                    url, tls_root_certs=self._authority, generic_options=CHANNEL_OPTIONS
+                    url, tls_root_certs=self._ca_certificate, generic_options=CHANNEL_OPTIONS
                 )
             return self._clients[url]
 
-    def _persist(self, work: Callable[[], Result]) -> Result:
-        deadline, tries = time.monotonic() + self._patience, 0
+    def _with_retries(self, work: Callable[[], Result]) -> Result:
+        deadline, attempts = time.monotonic() + self._retry_seconds, 0
         while True:
             try:
                 return work()
             except pa.ArrowException as error:
-                tries += 1
-                is_passing = isinstance(error, PASSING_ERRORS) or "exhausted" in str(error)
-                may_be_passing = (
-                    isinstance(error, flight.FlightInternalError) and tries < TRIES_OF_A_SERVER_ERROR
+                attempts += 1
+                is_transient = isinstance(error, TRANSIENT_ERRORS) or "exhausted" in str(error)
+                may_be_transient = (
+                    isinstance(error, flight.FlightInternalError) and attempts < INTERNAL_ERROR_ATTEMPTS
                 )
-                if not (is_passing or may_be_passing) or time.monotonic() > deadline:
+                if not (is_transient or may_be_transient) or time.monotonic() > deadline:
                     raise
             with self._lock:
                 self._info, self._clients = None, {}
-            time.sleep(min(0.02 * 2 ** min(tries, 10), 1))
+            time.sleep(min(0.02 * 2 ** min(attempts, 10), 1))
 
 
 def describe(job: dict[str, Any]) -> Iterator[bytes]:
-    remote = Remote(job)
+    remote = RemoteTable(job)
     info = remote.info()
     yield json.dumps(
         {"rows": info.total_records, "version": info.app_metadata.decode(), "urls": remote.urls}
@@ -138,7 +138,7 @@ def describe(job: dict[str, Any]) -> Iterator[bytes]:
 
 
 def batches(job: dict[str, Any]) -> Iterator[bytes]:
-    remote, schedule = Remote(job), Schedule(**job["schedule"])
+    remote, schedule = RemoteTable(job), Schedule(**job["schedule"])
     info = remote.info()
     # Each call should be worth its while, however many members share a fetch.
     rows_per_fetch = FETCH_BYTES * (1 + len(info.endpoints) // 8) * schedule.rows // max(info.total_bytes, 1)
@@ -148,25 +148,25 @@ def batches(job: dict[str, Any]) -> Iterator[bytes]:
         positions = [schedule.positions_of(step, job["rank"]) for step in steps]
         rows = np.concatenate(positions)
         rows = shuffled_rows(rows, schedule.rows, job["seed"], job["epoch"]) if job["shuffle"] else rows
-        table = remote.pick(rows, job["columns"])
+        table = remote.take_rows(rows, job["columns"])
         ends = itertools.accumulate(map(len, positions))
         return [
-            _one_batch(table.slice(end - len(own), len(own)))
-            for own, end in zip(positions, ends, strict=True)
+            _serialize_as_one_batch(table.slice(end - len(step_positions), len(step_positions)))
+            for step_positions, end in zip(positions, ends, strict=True)
         ]
 
     own_steps = range(job["worker"], schedule.steps, job["workers"])
-    ahead: deque[Future[list[bytes]]] = deque()
-    pool = ThreadPoolExecutor(FETCHES_AHEAD)
+    pending: deque[Future[list[bytes]]] = deque()
+    pool = ThreadPoolExecutor(PREFETCH_DEPTH)
     for first in range(0, len(own_steps), steps_per_fetch):
-        ahead.append(pool.submit(fetch, own_steps[first : first + steps_per_fetch]))
-        if len(ahead) > FETCHES_AHEAD:
-            yield from ahead.popleft().result()
-    for fetched in ahead:
+        pending.append(pool.submit(fetch, own_steps[first : first + steps_per_fetch]))
+        if len(pending) > PREFETCH_DEPTH:
+            yield from pending.popleft().result()
+    for fetched in pending:
         yield from fetched.result()
 
 
-def _one_batch(table: pa.Table) -> bytes:
+def _serialize_as_one_batch(table: pa.Table) -> bytes:
     parts = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
     serialized: bytes = (parts[0] if len(parts) == 1 else pa.concat_batches(parts)).serialize()
     return serialized

@@ -6,9 +6,9 @@ import subprocess
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from rig.bucket import Bucket
-from rig.daemon import Daemon
-from rig.programs import end, tool, wait_until
+from harness.bucket import Bucket
+from harness.daemon import Daemon
+from harness.programs import installed_program, kill_process, wait_until
 
 RCLONE_FLAGS = (
     "--vfs-cache-mode full --no-modtime --no-checksum --vfs-fast-fingerprint "
@@ -24,7 +24,7 @@ S3FS_OPTIONS = (
 S5CMD_FLAGS = "--concurrency 16 --part-size 16"
 
 
-class Contender(ABC):
+class ComparedTool(ABC):
     name: str
 
     def __init__(self, bucket: Bucket, scratch: Path) -> None:
@@ -50,7 +50,7 @@ class Contender(ABC):
         os.sync()
 
 
-class Feedline(Contender):
+class Feedline(ComparedTool):
     name = "Feedline"
 
     def __init__(self, bucket: Bucket, scratch: Path) -> None:
@@ -75,7 +75,7 @@ class Feedline(Contender):
         super().close()
 
 
-class Copy(Contender):
+class S5cmd(ComparedTool):
     name = "s5cmd"
 
     def open(self, source: str, *, large_files: bool) -> None:
@@ -90,12 +90,18 @@ class Copy(Contender):
         self._copy(f"{self.folder}/", self._target)
 
     def _copy(self, origin: str, target: str) -> None:
-        command = [str(tool("peers", "s5cmd")), "--endpoint-url", self.bucket.endpoint, "--log", "error"]
+        command = [
+            str(installed_program("peers", "s5cmd")),
+            "--endpoint-url",
+            self.bucket.endpoint,
+            "--log",
+            "error",
+        ]
         command += ["cp", *S5CMD_FLAGS.split(), origin, target]
         subprocess.run(command, env=self.bucket.environment, check=True)
 
 
-class OtherMount(Contender):
+class ThirdPartyMount(ComparedTool):
     def mount(self, command: list[str], variables: dict[str, str]) -> None:
         environment = self.bucket.environment | {"HOME": str(self.scratch)} | variables
         quiet = subprocess.DEVNULL
@@ -104,11 +110,11 @@ class OtherMount(Contender):
 
     def close(self) -> None:
         subprocess.run(["fusermount3", "-uz", self.folder], check=False)
-        end(self.process)
+        kill_process(self.process)
         super().close()
 
 
-class Rclone(OtherMount):
+class Rclone(ThirdPartyMount):
     name = "rclone"
 
     def open(self, source: str, *, large_files: bool) -> None:
@@ -122,21 +128,28 @@ class Rclone(OtherMount):
         """It has no such call. The workloads wait until the bucket has every object."""
 
     def _mount(self, source: str, flags: str) -> None:
-        command = [str(tool("peers", "rclone")), "mount", f":s3:{source}", str(self.folder)]
+        command = [str(installed_program("peers", "rclone")), "mount", f":s3:{source}", str(self.folder)]
         command += ["--cache-dir", str(self.scratch / "cache"), *RCLONE_FLAGS.split()]
         command += flags.split()
         options = {"PROVIDER": "Other", "ENV_AUTH": "true", "ENDPOINT": self.bucket.endpoint}
         self.mount(command, {f"RCLONE_S3_{name}": value for name, value in options.items()})
 
 
-class S3fs(OtherMount):
+class S3fs(ThirdPartyMount):
     name = "s3fs"
 
     def open(self, source: str, *, large_files: bool) -> None:
         del large_files
         options = f"{S3FS_OPTIONS},use_cache={self.scratch}/cache,url={self.bucket.endpoint}"
         self.mount(
-            [str(tool("peers", "s3fs")), source.replace("/", ":/", 1), str(self.folder), "-f", "-o", options],
+            [
+                str(installed_program("peers", "s3fs")),
+                source.replace("/", ":/", 1),
+                str(self.folder),
+                "-f",
+                "-o",
+                options,
+            ],
             {},
         )
 

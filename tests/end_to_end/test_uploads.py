@@ -11,14 +11,24 @@ from pathlib import Path
 
 import pytest
 
-from rig.programs import wait_until
-from support import MIB, disk_use, error_of, need_root, noise, objects_in, refusal, remount, while_present
+from harness.programs import wait_until
+from support import (
+    MIB,
+    disk_use,
+    errno_of,
+    error_line,
+    map_existing,
+    objects_in,
+    random_bytes,
+    remount,
+    require_root,
+)
 
 MODES = ["--read-write", "--write-back"]
 
 
 @pytest.fixture(autouse=True)
-def _filled(objects):
+def _existing_object(objects):
     (objects / "old").write_bytes(b"old")
 
 
@@ -46,7 +56,7 @@ def test_a_large_file_is_sent_while_it_is_written_and_is_never_fetched_or_sent_t
     bucket, daemon, folder, mode
 ):
     daemon.run("mount", "s3://data", folder, mode)
-    data, received = noise(100 * MIB), []
+    data, received = random_bytes(100 * MIB), []
     with (folder / "large.tmp").open("wb") as file:
         file.write(data)
         wait_until(lambda: received.append(bucket.counts().received) or sum(received) >= 96 * MIB, "parts")
@@ -71,7 +81,7 @@ def test_a_marker_never_shows_before_its_data(start_bucket, start_daemon, folder
     for step in ("first", "second.tmp"):
         (folder / step).mkdir()
         for shard in range(10):
-            (folder / step / f"shard-{shard}.bin").write_bytes(noise((10 - shard) * MIB))
+            (folder / step / f"shard-{shard}.bin").write_bytes(random_bytes((10 - shard) * MIB))
         (folder / step / ".metadata.tmp").write_text("index")
         (folder / step / ".metadata.tmp").rename(folder / step / ".metadata")
     daemon.run("sync")
@@ -94,7 +104,7 @@ def test_write_back_works_while_the_bucket_is_down_and_drops_nothing(bucket, dae
     (folder / "out/result.tmp").write_bytes(b"result")
     (folder / "out/result.tmp").rename(folder / "out/result")
     time.sleep(1.5)
-    (folder / "old").write_bytes(noise(2 * MIB))
+    (folder / "old").write_bytes(random_bytes(2 * MIB))
     uploads = daemon.status()["uploads"]
     assert (uploads["files"], uploads["bytes"]) == (3, 2 * MIB + 6)
 
@@ -104,7 +114,7 @@ def test_write_back_works_while_the_bucket_is_down_and_drops_nothing(bucket, dae
     bucket.start()
     daemon.run("sync")
     assert sorted(put_so_far(bucket)) == ["old", "out/", "out/result"]
-    assert objects_in(bucket) == {"old": noise(2 * MIB), "out/": b"", "out/result": b"result"}
+    assert objects_in(bucket) == {"old": random_bytes(2 * MIB), "out/": b"", "out/result": b"result"}
     wait_until(lambda: not list((daemon.home / "cache/unsent").iterdir()), "the journal's removal")
 
 
@@ -113,12 +123,12 @@ def test_a_denied_upload_is_an_error_of_fsync_and_close(bucket, daemon, folder, 
     daemon.run("mount", "s3://data", folder, "--read-write")
     bucket.faults(denied="data/old")
     file = os.open(folder / "old", os.O_WRONLY | os.O_TRUNC)
-    os.write(file, noise(size))
-    assert error_of(lambda: os.fsync(file)) == "EACCES"
-    assert error_of(lambda: os.close(file)) == "EACCES"
+    os.write(file, random_bytes(size))
+    assert errno_of(lambda: os.fsync(file)) == "EACCES"
+    assert errno_of(lambda: os.close(file)) == "EACCES"
     wait_until(lambda: (folder / "old").read_bytes() == b"old", "the old version")
-    assert error_of((folder / "old").unlink) == "EACCES"
-    assert error_of(lambda: (folder / "old").rename(folder / "copy")) == "EACCES"
+    assert errno_of((folder / "old").unlink) == "EACCES"
+    assert errno_of(lambda: (folder / "old").rename(folder / "copy")) == "EACCES"
     (folder / "allowed").write_text("yes")
     assert objects_in(bucket) == {"old": b"old", "copy": b"old", "allowed": b"yes"}
     assert sorted(os.listdir(folder)) == ["allowed", "copy", "old"]
@@ -128,7 +138,7 @@ def test_a_bucket_that_stays_down_is_an_error_of_close(bucket, start_daemon, fol
     start_daemon(bucket, patience="1s").run("mount", "s3://data", folder, "--read-write")
     os.listdir(folder)
     bucket.faults(errors=1)
-    assert error_of(lambda: (folder / "new").write_text("bytes")) == "EIO"
+    assert errno_of(lambda: (folder / "new").write_text("bytes")) == "EIO"
 
 
 def test_a_denied_write_back_is_reported_and_kept_for_the_next_mount(bucket, daemon, folder):
@@ -136,7 +146,7 @@ def test_a_denied_write_back_is_reported_and_kept_for_the_next_mount(bucket, dae
     bucket.faults(denied="data/")
     for name in ("weights", "done"):
         (folder / name).write_text(name)
-    failed = daemon.attempt("sync", f"{folder}/")
+    failed = daemon.try_run("sync", f"{folder}/")
     assert failed.returncode == 1
     assert all(words in failed.stderr for words in ("s3://data/weights", "AccessDenied", "s3://data/done"))
     assert [failure["path"] for failure in daemon.status()["uploads"]["failed"]] == ["s3://data/weights"]
@@ -155,7 +165,7 @@ def fuse_readers_stopped(pid):
     """Stops only the threads that wait for FUSE requests, as a busy machine may."""
     seize, interrupt, detach, wait_for_threads = 0x4206, 0x4207, 17, 0x40000000
     ptrace = ctypes.CDLL(None).ptrace
-    waits = while_present(Path.read_text, Path(f"/proc/{pid}/task").glob("*/wchan"))
+    waits = map_existing(Path.read_text, Path(f"/proc/{pid}/task").glob("*/wchan"))
     threads = [int(path.parent.name) for path, function in waits.items() if function.startswith("fuse_dev")]
     assert threads
     try:
@@ -169,11 +179,11 @@ def fuse_readers_stopped(pid):
 
 
 def test_the_next_mount_has_the_unsent_writes_before_the_worker_has_seen_the_unmount(bucket, daemon, folder):
-    need_root()
+    require_root()
     daemon.run("mount", "s3://data", folder, "--write-back")
     bucket.faults(denied="data/")
     (folder / "weights").write_text("weights")
-    assert daemon.attempt("sync").returncode == 1
+    assert daemon.try_run("sync").returncode == 1
     with ThreadPoolExecutor() as pool, fuse_readers_stopped(daemon.status()["pid"]):
         remounted = pool.submit(remount, daemon, "s3://data", folder, "--write-back")
         wait([remounted], timeout=2)
@@ -184,21 +194,21 @@ def test_the_next_mount_has_the_unsent_writes_before_the_worker_has_seen_the_unm
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("size", [10, 20 * MIB])
-def test_both_versions_survive_a_conflict(minio, name, start_daemon, folder, mode, size):
-    minio.fill(name, {"notes": b"base "})
+def test_both_versions_survive_a_conflict(minio, unique_name, start_daemon, folder, mode, size):
+    minio.fill(unique_name, {"notes": b"base "})
     daemon = start_daemon(minio)
-    daemon.run("mount", f"s3://{name}", folder, mode)
+    daemon.run("mount", f"s3://{unique_name}", folder, mode)
     assert (folder / "notes").read_bytes() == b"base "
     file = (folder / "notes").open("ab")
-    file.write(noise(size))
-    minio.fill(name, {"notes": b"theirs"})
-    assert error_of(file.close) == ("ESTALE" if mode == "--read-write" else None)
-    assert "notes.conflict-" in refusal(daemon.attempt("sync"))
+    file.write(random_bytes(size))
+    minio.fill(unique_name, {"notes": b"theirs"})
+    assert errno_of(file.close) == ("ESTALE" if mode == "--read-write" else None)
+    assert "notes.conflict-" in error_line(daemon.try_run("sync"))
     daemon.run("sync")
-    both = objects_in(minio, name)
-    assert list(both.values()) == [b"theirs", b"base " + noise(size)]
+    both = objects_in(minio, unique_name)
+    assert list(both.values()) == [b"theirs", b"base " + random_bytes(size)]
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == both
-    assert "Uploads" not in minio.s3.list_multipart_uploads(Bucket=name)
+    assert "Uploads" not in minio.s3.list_multipart_uploads(Bucket=unique_name)
 
 
 def test_writers_wait_for_uploads_when_unsent_bytes_fill_the_cache(start_bucket, start_daemon, folder):
@@ -208,30 +218,31 @@ def test_writers_wait_for_uploads_when_unsent_bytes_fill_the_cache(start_bucket,
     free = shutil.disk_usage(folder).free
     assert 30 * MIB < free <= 32 * MIB
     files = {
-        f"part-{number}": noise(6 * MIB if number % 20 == 0 else 200_000, number) for number in range(200)
+        f"part-{number}": random_bytes(6 * MIB if number % 20 == 0 else 200_000, number)
+        for number in range(200)
     }
     for name, data in files.items():
         (folder / name).write_bytes(data)
         assert disk_use(daemon.home / "cache") <= 32 * MIB
-    assert error_of(lambda: (folder / "old").write_bytes(noise(40 * MIB))) == "ENOSPC"
+    assert errno_of(lambda: (folder / "old").write_bytes(random_bytes(40 * MIB))) == "ENOSPC"
     daemon.run("sync")
     assert objects_in(bucket) == files | {"old": b"old"}
 
     bucket.faults(denied="data/")
-    (folder / "kept").write_bytes(noise(20 * MIB))
+    (folder / "kept").write_bytes(random_bytes(20 * MIB))
     assert shutil.disk_usage(folder).free <= free - 20 * MIB
-    assert error_of(lambda: (folder / "more").write_bytes(noise(20 * MIB))) == "ENOSPC"
+    assert errno_of(lambda: (folder / "more").write_bytes(random_bytes(20 * MIB))) == "ENOSPC"
     bucket.faults()
     daemon.run("sync")
-    assert objects_in(bucket) == files | {"old": b"old", "kept": noise(20 * MIB)}
+    assert objects_in(bucket) == files | {"old": b"old", "kept": random_bytes(20 * MIB)}
 
 
 def test_a_folder_past_the_limit_is_refused_so_that_mv_copies_it(bucket, daemon, folder):
-    bucket.invent("data/many/", 50_001)
+    bucket.generate("data/many/", 50_001)
     daemon.run("mount", "s3://data", folder, "--read-write")
-    assert error_of(lambda: (folder / "many").rename(folder / "moved")) == "EXDEV"
-    assert error_of((folder / os.fsdecode(b"\xff")).touch) == "EINVAL"
-    assert "one object" in refusal(
-        daemon.attempt("mount", "s3://data/old", folder.with_name("one"), "--read-write"), 2
+    assert errno_of(lambda: (folder / "many").rename(folder / "moved")) == "EXDEV"
+    assert errno_of((folder / os.fsdecode(b"\xff")).touch) == "EINVAL"
+    assert "one object" in error_line(
+        daemon.try_run("mount", "s3://data/old", folder.with_name("one"), "--read-write"), 2
     )
     assert bucket.history() == []

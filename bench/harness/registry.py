@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 OCI = "application/vnd.oci.image."
-PROCESSOR = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 
 type Json = dict[str, Any]
-type Member = tuple[tarfile.TarInfo, bytes]
+type TarEntry = tuple[tarfile.TarInfo, bytes]
 
 
 def digest_of(data: bytes | Path) -> str:
@@ -25,7 +25,7 @@ def digest_of(data: bytes | Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def member(name: str, data: bytes = b"", **fields: object) -> Member:
+def tar_entry(name: str, data: bytes = b"", **fields: object) -> TarEntry:
     """A name that ends in a slash is a folder's. `fields` are those of a TarInfo."""
     info = tarfile.TarInfo(name)
     info.size, info.mtime = len(data), 1_700_000_000
@@ -36,10 +36,10 @@ def member(name: str, data: bytes = b"", **fields: object) -> Member:
     return info, data
 
 
-def tar_of(members: Iterable[Member], form: int = tarfile.PAX_FORMAT) -> bytes:
+def tar_of(entries: Iterable[TarEntry], tar_format: int = tarfile.PAX_FORMAT) -> bytes:
     out = io.BytesIO()
-    with tarfile.TarFile(fileobj=out, mode="w", format=form) as tar:
-        for info, data in members:
+    with tarfile.TarFile(fileobj=out, mode="w", format=tar_format) as tar:
+        for info, data in entries:
             tar.addfile(info, io.BytesIO(data))
     return out.getvalue()
 
@@ -51,8 +51,8 @@ class Layer:
     compression: str = "+gzip"
 
 
-def layer_of(*members: Member) -> Layer:
-    tar = tar_of(members)
+def layer_of(*entries: TarEntry) -> Layer:
+    tar = tar_of(entries)
     return Layer(gzip.compress(tar, 1, mtime=0), digest_of(tar))
 
 
@@ -62,10 +62,10 @@ class Registry:
     def __init__(self, host: str) -> None:
         self.host = host
 
-    def push(self, name: str, layers: list[Layer], processor: str = PROCESSOR) -> Json:
+    def push(self, name: str, layers: list[Layer], architecture: str = ARCHITECTURE) -> Json:
         """`name` is REPOSITORY:TAG. Returns what an index would say of it."""
         repository = name.partition(":")[0]
-        system = {"os": "linux", "architecture": processor}
+        system = {"os": "linux", "architecture": architecture}
         files = {"type": "layers", "diff_ids": [layer.unpacked_digest for layer in layers]}
         config = json.dumps(system | {"rootfs": files, "config": {"Env": ["PATH=/bin"]}}).encode()
         manifest = {
@@ -83,34 +83,36 @@ class Registry:
     def layers_of(self, name: str) -> list[Layer]:
         """Of an image whose layers are gzip."""
         repository, _, tag = name.partition(":")
-        manifest = json.loads(self._ask("GET", f"/v2/{repository}/manifests/{tag}")[1])
+        manifest = json.loads(self._request("GET", f"/v2/{repository}/manifests/{tag}")[1])
         blobs = [
-            self._ask("GET", f"/v2/{repository}/blobs/{blob['digest']}")[1] for blob in manifest["layers"]
+            self._request("GET", f"/v2/{repository}/blobs/{blob['digest']}")[1] for blob in manifest["layers"]
         ]
         return [Layer(blob, digest_of(gzip.decompress(blob))) for blob in blobs]
 
-    def _push_manifest(self, name: str, kind: str, fields: Json) -> Json:
-        text = json.dumps({"schemaVersion": 2, "mediaType": OCI + kind} | fields).encode()
-        self._ask("PUT", "/v2/{}/manifests/{}".format(*name.split(":")), text, OCI + kind)
-        return {"mediaType": OCI + kind, "digest": digest_of(text), "size": len(text)}
+    def _push_manifest(self, name: str, media_type: str, fields: Json) -> Json:
+        text = json.dumps({"schemaVersion": 2, "mediaType": OCI + media_type} | fields).encode()
+        self._request("PUT", "/v2/{}/manifests/{}".format(*name.split(":")), text, OCI + media_type)
+        return {"mediaType": OCI + media_type, "digest": digest_of(text), "size": len(text)}
 
-    def _push_blob(self, repository: str, blob: bytes | Path, kind: str) -> Json:
-        place = urllib.parse.urlsplit(self._ask("POST", f"/v2/{repository}/blobs/uploads/")[0])
+    def _push_blob(self, repository: str, blob: bytes | Path, media_type: str) -> Json:
+        upload_url = urllib.parse.urlsplit(self._request("POST", f"/v2/{repository}/blobs/uploads/")[0])
         digest = digest_of(blob)
-        self._ask("PUT", f"{place.path}?{place.query}&digest={digest}", blob)
+        self._request("PUT", f"{upload_url.path}?{upload_url.query}&digest={digest}", blob)
         size = blob.stat().st_size if isinstance(blob, Path) else len(blob)
-        return {"mediaType": OCI + kind, "digest": digest, "size": size}
+        return {"mediaType": OCI + media_type, "digest": digest, "size": size}
 
-    def _ask(
-        self, method: str, url: str, body: bytes | Path = b"", kind: str = "application/octet-stream"
+    def _request(
+        self, method: str, url: str, body: bytes | Path = b"", media_type: str = "application/octet-stream"
     ) -> tuple[str, bytes]:
         """Returns the Location and the body."""
         connection = http.client.HTTPConnection(self.host, blocksize=1 << 20)
         with body.open("rb") if isinstance(body, Path) else io.BytesIO(body) as file:
-            connection.request(method, url, file, {"Content-Type": kind, "Accept": OCI + "manifest.v1+json"})
+            connection.request(
+                method, url, file, {"Content-Type": media_type, "Accept": OCI + "manifest.v1+json"}
+            )
         response = connection.getresponse()
-        answer = response.read()
+        content = response.read()
         connection.close()
         if response.status >= 300:
-            raise RuntimeError(f"{method} {url}: {response.status} {answer!r}")
-        return response.getheader("Location", ""), answer
+            raise RuntimeError(f"{method} {url}: {response.status} {content!r}")
+        return response.getheader("Location", ""), content

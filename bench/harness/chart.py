@@ -1,4 +1,4 @@
-"""The Helm chart, on the cluster of `rig.node`, and namespaces that use it."""
+"""The Helm chart, on the cluster of `harness.node`, and namespaces that use it."""
 
 import json
 import os
@@ -7,15 +7,19 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rig.node import Node, Pod, ctr, kubectl, output_of
-from rig.programs import BIN, REPOSITORY, wait_until
-from rig.registry import Json
+from harness.node import Node, Pod, ctr, kubectl, output_of
+from harness.programs import BIN, REPOSITORY, wait_until
+from harness.registry import Json
 
 NAMESPACE = "feedline"
 DRIVER = "csi.feedline.io"
 
 # Nothing may ask for a machine's identity.
-SEALED = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "AZURE_STORAGE_ANON": "true"}
+NO_CLOUD_IDENTITY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_STORAGE_ANON": "true",
+}
 
 
 class Chart:
@@ -29,7 +33,7 @@ class Chart:
             "get", "nodes", "--output=jsonpath={.items[0].status.addresses[0].address}"
         )
         # Servers of tests and benchmarks listen on the node's own address.
-        self._values: Json = {"environment": SEALED, "tenantNetwork": {"allow": [self.address]}}
+        self._values: Json = {"environment": NO_CLOUD_IDENTITY, "tenantNetwork": {"allow": [self.address]}}
         self.install()
 
     def install(self) -> None:
@@ -47,7 +51,7 @@ class Chart:
         for part in ("daemonset/feedline-driver", "deployment/feedline-controller"):
             kubectl("--namespace", NAMESPACE, "rollout", "status", part, "--timeout=100s")
 
-    def replace(self, component: str) -> None:
+    def delete_pod(self, component: str) -> None:
         """Kills its Pod, and doesn't wait for the next."""
         kubectl(
             "--namespace",
@@ -88,12 +92,12 @@ class Chart:
         )
 
 
-def inline(source: str, secret: str | None = "keys", **attributes: str) -> Json:
+def inline_volume(source: str, secret: str | None = "keys", **attributes: str) -> Json:
     reference = {"nodePublishSecretRef": {"name": secret}} if secret else {}
     return {"csi": {"driver": DRIVER, "volumeAttributes": {"source": source} | attributes} | reference}
 
 
-class Team:
+class Tenant:
     """A namespace."""
 
     def __init__(self, node: Node, name: str) -> None:
@@ -126,15 +130,17 @@ class Team:
     def start(self, script: str, volumes: Json | None = None, **spec: object) -> Pod:
         return Pod(self.busybox, script, volumes, self.name, **spec)
 
-    def warning(self, name: str) -> str:
+    def await_warning(self, name: str) -> str:
         """Waits for one among the object's events."""
         selector = f"--field-selector=involvedObject.name={name},type=Warning,reason!=MissingClusterDNS"
-        wait_until(lambda: self.get("events", selector)["items"], f"a warning about {name}", pause=0.3)
+        wait_until(lambda: self.get("events", selector)["items"], f"a warning about {name}", interval=0.3)
         return "\n".join(event["message"] for event in self.get("events", selector)["items"])
 
     def try_pool(self, verb: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         command = [str(BIN / "feedline"), "pool", verb, "--namespace", self.name, *arguments]
-        return subprocess.run(command, env=os.environ | SEALED, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            command, env=os.environ | NO_CLOUD_IDENTITY, capture_output=True, text=True, check=False
+        )
 
     def pool(self, verb: str, *arguments: str) -> str:
         done = self.try_pool(verb, *arguments)
@@ -151,7 +157,7 @@ class Team:
             return expected.items() <= shown.items()
 
         try:
-            wait_until(matches, str(expected), limit=150, pause=0.3)
+            wait_until(matches, str(expected), timeout=150, interval=0.3)
         except TimeoutError as error:
             error.add_note(str(shown))
             raise
@@ -159,12 +165,12 @@ class Team:
 
 
 @contextmanager
-def new_team(node: Node, name: str = "") -> Iterator[Team]:
-    team = Team(node, name or f"team-{uuid.uuid4().hex[:8]}")
-    kubectl("create", "namespace", team.name)
+def new_tenant(node: Node, name: str = "") -> Iterator[Tenant]:
+    tenant = Tenant(node, name or f"team-{uuid.uuid4().hex[:8]}")
+    kubectl("create", "namespace", tenant.name)
     try:
-        team.kubectl("wait", "--for=create", "serviceaccount/default")
-        yield team
+        tenant.kubectl("wait", "--for=create", "serviceaccount/default")
+        yield tenant
     finally:
-        team.kubectl("delete", "warmpools,jobs,deployments,pods", "--all", "--now", "--wait=false")
-        kubectl("delete", "namespace", team.name, "--wait=false")
+        tenant.kubectl("delete", "warmpools,jobs,deployments,pods", "--all", "--now", "--wait=false")
+        kubectl("delete", "namespace", tenant.name, "--wait=false")

@@ -17,10 +17,10 @@ import pyarrow.dataset
 import pyarrow.fs
 from pyarrow import flight
 
-from rig.flight import FlightClient
+from harness.flight import FlightClient
 
 BATCH = 256
-Outcome = tuple[float, int, int]
+JobResult = tuple[float, int, int]
 
 
 def checksum_of(batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
@@ -35,18 +35,18 @@ def checksum_of(batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
     return rows, total
 
 
-def read_dataset(path: str) -> Outcome:
+def read_dataset(path: str) -> JobResult:
     # More requests in flight than its default of 8, as its manual advises for S3.
     pa.set_io_thread_count(32)
     start = time.perf_counter()
-    store = pyarrow.fs.S3FileSystem(
+    file_system = pyarrow.fs.S3FileSystem(
         endpoint_override=os.environ["AWS_ENDPOINT_URL"], region=os.environ["AWS_REGION"]
     )
-    table = pyarrow.dataset.dataset(path, filesystem=store).to_table(fragment_readahead=16)
+    table = pyarrow.dataset.dataset(path, filesystem=file_system).to_table(fragment_readahead=16)
     return time.perf_counter() - start, *checksum_of(table.to_batches())
 
 
-def serve(folder: str, batch_rows: str) -> Outcome:
+def serve(folder: str, batch_rows: str) -> JobResult:
     """Prints its URL, and serves the table from memory until it is killed."""
     whole = pyarrow.dataset.dataset(folder).to_table()
     table = pa.Table.from_batches(whole.to_batches(int(batch_rows)))
@@ -65,7 +65,7 @@ def serve(folder: str, batch_rows: str) -> Outcome:
     raise SystemExit
 
 
-def do_get(url: str, passes: str) -> Outcome:
+def do_get(url: str, passes: str) -> JobResult:
     client = FlightClient(url, os.environ.get("FEEDLINE_CLIENT_TOKEN", ""))
     for _ in range(int(passes)):
         start = time.perf_counter()
@@ -85,7 +85,7 @@ def _samples(path: str) -> Iterator[dict[str, Any]]:
         )
 
 
-def convert(source: str, folder: str) -> Outcome:
+def convert(source: str, folder: str) -> JobResult:
     """Into the formats of the two loaders that need their own."""
     import litdata
     import streaming
@@ -111,7 +111,7 @@ def _collate(samples: list[dict[str, Any]]) -> dict[str, Any]:
     return numbers | {"tokens": torch.from_numpy(tokens), "text": [sample["text"] for sample in samples]}
 
 
-def _loader(way: str, folder: str, workers: int) -> Callable[[int], Iterable[dict[str, Any]]]:
+def _loader(method: str, folder: str, workers: int) -> Callable[[int], Iterable[dict[str, Any]]]:
     from torch.utils.data import DataLoader
 
     options = {
@@ -120,7 +120,7 @@ def _loader(way: str, folder: str, workers: int) -> Callable[[int], Iterable[dic
         "num_workers": workers,
         "persistent_workers": workers > 0,
     }
-    if way == "feedline":
+    if method == "feedline":
         from feedline.torch import TableDataset
 
         dataset = TableDataset("t", BATCH)
@@ -130,11 +130,11 @@ def _loader(way: str, folder: str, workers: int) -> Callable[[int], Iterable[dic
             return (batch | {"tokens": batch["tokens"].padded()} for batch in dataset)
 
         return padded
-    if way == "litdata":
+    if method == "litdata":
         import litdata
 
         loader = litdata.StreamingDataLoader(litdata.StreamingDataset(folder, shuffle=True), **options)
-    elif way == "mosaic":
+    elif method == "mosaic":
         import streaming
 
         loader = DataLoader(
@@ -148,9 +148,9 @@ def _loader(way: str, folder: str, workers: int) -> Callable[[int], Iterable[dic
     return lambda _: loader
 
 
-def epoch(way: str, folder: str, workers: str) -> Outcome:
+def epoch(method: str, folder: str, workers: str) -> JobResult:
     """The second one, with the tokens padded into one tensor."""
-    batches_of = _loader(way, folder, int(workers))
+    batches_of = _loader(method, folder, int(workers))
     for number in range(2):
         start, rows, total = time.perf_counter(), 0, 0
         for batch in batches_of(number):
@@ -160,5 +160,5 @@ def epoch(way: str, folder: str, workers: str) -> Outcome:
 
 
 if __name__ == "__main__":
-    jobs: list[Callable[..., Outcome]] = [read_dataset, serve, do_get, convert, epoch]
+    jobs: list[Callable[..., JobResult]] = [read_dataset, serve, do_get, convert, epoch]
     print(json.dumps({job.__name__: job for job in jobs}[sys.argv[1]](*sys.argv[2:])))

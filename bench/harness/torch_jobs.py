@@ -21,8 +21,8 @@ from torch.utils.data import DataLoader
 
 import feedline
 import feedline.torch
-from rig.readers import PAGE, PROCESSES, walk
-from rig.s3 import s3_client
+from harness.readers import PAGE, PROCESSES, walk
+from harness.s3 import s3_client
 
 BATCH = 32
 
@@ -42,33 +42,33 @@ class Samples:
         return self.names[index], zlib.crc32(self.read(self.names[index]))
 
 
-def files_of(place: str) -> tuple[list[str], Callable[[str], bytes]]:
+def files_of(location: str) -> tuple[list[str], Callable[[str], bytes]]:
     """The sorted names beneath a folder or an s3:// prefix, and how to read one."""
     client = functools.cache(lambda _process: s3_client(os.environ))
-    bucket, _, prefix = f"{place}/".removeprefix("s3://").partition("/")
+    bucket, _, prefix = f"{location}/".removeprefix("s3://").partition("/")
 
     def get(name: str) -> bytes:
         return bytes(client(os.getpid()).get_object(Bucket=bucket, Key=prefix + name)["Body"].read())
 
     def read(name: str) -> bytes:
-        with open(f"{place}/{name}", "rb") as file:
+        with open(f"{location}/{name}", "rb") as file:
             return file.read()
 
-    if not place.startswith("s3://"):
-        return walk(Path(place)), read
+    if not location.startswith("s3://"):
+        return walk(Path(location)), read
     pages = client(os.getpid()).get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
     return [item["Key"].removeprefix(prefix) for page in pages for item in page["Contents"]], get
 
 
-def epoch(folder: str, way: str, count: str) -> tuple[float, dict[str, int]]:
+def epoch(folder: str, method: str, count: str) -> tuple[float, dict[str, int]]:
     source = "s3://data/images"
     start = time.perf_counter()
-    samples = Samples(*files_of(source if way == "direct" else str(feedline.mount(source, folder).path)))
+    samples = Samples(*files_of(source if method == "direct" else str(feedline.mount(source, folder).path)))
     listed = time.perf_counter()
     loader = DataLoader(
         samples, BATCH, shuffle=True, num_workers=PROCESSES, collate_fn=dict, multiprocessing_context="fork"
     )
-    if way == "prefetch":
+    if method == "prefetch":
         feedline.torch.prefetch(loader, lambda index: f"{folder}/{samples.names[index]}")
     found = {
         name: value
@@ -79,7 +79,7 @@ def epoch(folder: str, way: str, count: str) -> tuple[float, dict[str, int]]:
     return time.perf_counter() - listed + (listed - start) * len(found) / len(samples), found
 
 
-def model(folder: str, way: str, *shards: str) -> tuple[float, dict[str, int]]:
+def model(folder: str, method: str, *shards: str) -> tuple[float, dict[str, int]]:
     """Both ways hand out views of memory that is theirs, so each tensor is copied, as into a model."""
     os.environ.update(STREAMER_SETTINGS)
     from runai_model_streamer import SafetensorsStreamer
@@ -90,16 +90,16 @@ def model(folder: str, way: str, *shards: str) -> tuple[float, dict[str, int]]:
             yield from streamer.get_tensors()
 
     def loaded() -> Iterator[tuple[str, Any]]:
-        if way == "mount":
+        if method == "mount":
             feedline.mount("s3://data/weights", folder)
         for shard in shards:
             yield from safetensors.torch.load_file(os.path.join(folder, shard)).items()
 
     start = time.perf_counter()
-    held = [(name, tensor.clone()) for name, tensor in (streamed() if way == "streamer" else loaded())]
+    tensors = [(name, tensor.clone()) for name, tensor in (streamed() if method == "streamer" else loaded())]
     seconds = time.perf_counter() - start
-    checksums = dict.fromkeys((name for name, _ in held), 0)
-    for name, tensor in held:
+    checksums = dict.fromkeys((name for name, _ in tensors), 0)
+    for name, tensor in tensors:
         checksums[name] ^= zlib.crc32(tensor[::PAGE].contiguous().numpy())
     return seconds, checksums
 

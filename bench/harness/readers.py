@@ -7,7 +7,7 @@ import random
 import zlib
 from pathlib import Path
 
-from rig.data import MIB, tensor_spans
+from harness.data import MIB, tensor_spans
 
 PROCESSES = 4
 PAGE = 4096
@@ -19,13 +19,13 @@ def walk(root: Path) -> list[str]:
     return sorted(os.path.join(folder, name)[skip:] for folder, _, names in os.walk(root) for name in names)
 
 
-def _read_share(task: tuple[str, list[str], bool]) -> dict[str, int]:
-    root, names, whole = task
+def _read_files(task: tuple[str, list[str], bool]) -> dict[str, int]:
+    root, names, with_crc = task
     checksums = {}
     for name in names:
         with open(f"{root}/{name}", "rb") as file:
             data = file.read()
-        checksums[name] = zlib.crc32(data) if whole else len(data)
+        checksums[name] = zlib.crc32(data) if with_crc else len(data)
     return checksums
 
 
@@ -40,14 +40,14 @@ class Loader:
         """Returns each file's CRC, or else its length."""
         order = self._random.sample(names, len(names))
         tasks = [(str(root), order[share::PROCESSES], checksums) for share in range(PROCESSES)]
-        return {name: value for share in self._pool.map(_read_share, tasks) for name, value in share.items()}
+        return {name: value for share in self._pool.map(_read_files, tasks) for name, value in share.items()}
 
     def close(self) -> None:
         self._pool.terminate()
         self._pool.join()
 
 
-def read_straight(paths: list[Path], *, every_byte: bool = False) -> int:
+def read_sequentially(paths: list[Path], *, every_byte: bool = False) -> int:
     """Reads files front to back. The CRC is of one byte of each page, unless it is of every byte."""
     buffer = bytearray(8 * MIB)
     checksum = 0
