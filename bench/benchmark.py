@@ -1,4 +1,4 @@
-"""Runs Feedline and its peers in turn, and prints medians and ratios. docs/benchmarks.md has the method."""
+"""Compares Feedline with other tools, and prints medians and ratios. docs/benchmarks.md has the method."""
 
 import argparse
 import tempfile

@@ -1,4 +1,7 @@
-"""The ways to get a bucket's prefix as a folder. Each starts cold, and leaves nothing behind."""
+"""The tools that the benchmarks compare. Each makes a prefix of a bucket available as a local folder.
+
+Each instance starts with an empty cache, and `close` removes all that it wrote.
+"""
 
 import os
 import shutil
@@ -39,11 +42,11 @@ class ComparedTool(ABC):
 
     @abstractmethod
     def open_to_write(self, source: str, *, write_back: bool) -> None:
-        """Makes `folder` one whose files go to the source. Only Feedline has a choice of when."""
+        """Prepares `folder` for files that are uploaded to the source. Only Feedline heeds `write_back`."""
 
     @abstractmethod
     def sync(self) -> None:
-        """Returns when the bucket has what was written."""
+        """Returns when the written files are in the bucket."""
 
     def close(self) -> None:
         shutil.rmtree(self.scratch)
@@ -61,7 +64,7 @@ class Feedline(ComparedTool):
         self.daemon.run("mount", source, self.folder, *flags)
 
     def open(self, source: str, *, large_files: bool) -> None:
-        del large_files  # It needs no tuning.
+        del large_files  # Feedline needs no tuning.
         self.mount(f"s3://{source}")
 
     def open_to_write(self, source: str, *, write_back: bool) -> None:
@@ -125,7 +128,7 @@ class Rclone(ThirdPartyMount):
         self._mount(source, RCLONE_WRITES)
 
     def sync(self) -> None:
-        """It has no such call. The workloads wait until the bucket has every object."""
+        """rclone has no such command. The workloads wait until the bucket has every object."""
 
     def _mount(self, source: str, flags: str) -> None:
         command = [str(installed_program("peers", "rclone")), "mount", f":s3:{source}", str(self.folder)]
@@ -158,4 +161,4 @@ class S3fs(ThirdPartyMount):
         self.open(source, large_files=False)
 
     def sync(self) -> None:
-        """Its `close` has waited already."""
+        """s3fs uploads a file in close(2), so there is nothing to wait for."""

@@ -12,7 +12,7 @@ MET, MISSED, OTHER = "#1b9e77", "#d95f02", "#9aa3b0"
 
 
 def rows_of(text: str) -> Iterator[dict[str, str]]:
-    """Each row of each table, by the table's heads."""
+    """Yields each row of each Markdown table, as a dict by column heading."""
     for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
         headings, _, *rows = (
             [cell.strip(" *") for cell in line.split("|")[1:-1]] for line in table.splitlines()

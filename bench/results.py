@@ -1,4 +1,4 @@
-"""Collects measurements, and prints them."""
+"""Collects measurements, compares them with their targets, and prints both as tables."""
 
 import statistics
 import time
@@ -18,7 +18,7 @@ def check_equal(found: object, expected: object, label: str) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """As Markdown. The first row is the head."""
+    """Prints a Markdown table. The first row is the header."""
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
     print()
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
@@ -29,7 +29,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 class Results:
-    """Samples, by what was measured and of whom."""
+    """Samples by measure (what was measured) and label (the tool or method that was measured)."""
 
     def __init__(self) -> None:
         self._samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -44,13 +44,16 @@ class Results:
         return statistics.median(samples) if samples else None
 
     def maximum(self, measure: str) -> float:
+        """The largest of Feedline's samples."""
         return max(self._samples[measure]["Feedline"])
 
     def ratio(self, numerator: tuple[str, str], denominator: tuple[str, str]) -> float | None:
+        """The ratio of two medians, each named by its measure and label. None if either has no samples."""
         dividend, divisor = self.median(*numerator), self.median(*denominator)
         return dividend / divisor if dividend and divisor else None
 
     def ratio_to(self, measure: str, other: str) -> float | None:
+        """Feedline's median, divided by that of the label `other`."""
         return self.ratio((measure, "Feedline"), (measure, other))
 
     def add_target(self, name: str, value: float | None, *, at_least: float = 0, at_most: float = 0) -> None:

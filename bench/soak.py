@@ -1,6 +1,6 @@
-"""Runs readers, changes, faults, evictions and restarts together, and reports what the daemon holds.
+"""Runs readers, changes, faults, evictions and restarts together, and reports the daemon's resource use.
 
-The worker is killed only in the first half, so that the second shows whether one worker grows.
+The worker is killed only in the first half, so that the second half shows whether one worker leaks.
 """
 
 import argparse

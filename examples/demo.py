@@ -58,7 +58,7 @@ def sum_weights(tensors: dict[str, Any]) -> int:
 
 @cache
 def s3_client(endpoint: str, worker: int) -> Any:  # noqa: ANN401
-    """Each process has its own, since connections cannot be shared."""
+    """One client for each worker process, since processes can't share connections."""
     keys = {"aws_access_key_id": "local", "aws_secret_access_key": "local-secret"}
     config = botocore.config.Config(proxies={}, defaults_mode="legacy")
     return boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", config=config, **keys)

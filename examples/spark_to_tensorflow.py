@@ -16,13 +16,13 @@ from harness.daemon import Daemon
 ROWS = 400_000
 SHARDS = 8
 
-# It has to match the Hadoop that PySpark comes with. Spark fetches it, and the AWS SDK, from Maven Central.
+# The version has to match the Hadoop in PySpark. Spark fetches it, and the AWS SDK, from Maven Central.
 S3_CONNECTOR = "org.apache.hadoop:hadoop-aws:3.4.2"
 KEYS_FROM_VARIABLES = "software.amazon.awssdk.auth.credentials.EnvironmentVariableCredentialsProvider"
 
 
 def prepare(variables: dict[str, str], jars: Path) -> None:
-    """Points on both sides of the line x + y = 1, as shards of CSV."""
+    """Writes random points as CSV shards, each labelled with its side of the line x + y = 1."""
     from pyspark.sql import SparkSession, functions
 
     settings = {

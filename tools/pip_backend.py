@@ -1,4 +1,4 @@
-"""Lets pip install a clone. `./dev` brings the compiler and the libraries, so this needs no package."""
+"""A build backend that lets pip install a clone. It needs no package, since `./dev` installs the tools."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
     del config_settings, metadata_directory
-    # pip isolates a build through these, which are not for the Python that `./dev` installs.
+    # pip isolates a build through PYTHON* variables, which must not reach the Python that `./dev` installs.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["./dev", "package", "--only", "wheel", "--into", folder], env=environment, check=True)

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kLineEnd = "\r\n";
 
-/// Takes a line off the front of `text`, and returns it without its end.
+/// Removes the first line from `text`, and returns it without its line ending.
 std::string_view consume_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find(kLineEnd));
   text.remove_prefix(std::min(line.size() + kLineEnd.size(), text.size()));
@@ -64,7 +64,7 @@ bool matches_checksums(Request& request) {
   std::call_once(prepared, [] { aws_checksums_library_init(aws_default_allocator()); });
   const std::string_view body = request.body;
   const auto matches_crc = [&](const char* header, auto crc_of) {
-    // On the end of an upload, such a header is about the whole object.
+    // In CompleteMultipartUpload, such a header describes the whole object and not the request's body.
     const std::string& expected = request.headers[header];
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(body.data());
     return expected.empty() || request.method != "PUT" ||

@@ -1,4 +1,4 @@
-// Reads in the words of the three clouds, so that one bucket can stand in for each of them.
+// The read requests of S3, GCS and Azure, so that one bucket can stand in for each of them.
 #pragma once
 
 #include "http.h"
@@ -7,18 +7,18 @@ namespace feedline::bucket {
 
 enum class Dialect : std::uint8_t {
   s3,
-  gcs,         ///< Its JSON API, whose paths start with /storage or /download.
-  gcs_object,  ///< The same, asking about an object and not for its bytes.
+  gcs,         ///< The JSON API of GCS, whose paths start with /storage or /download.
+  gcs_object,  ///< A GCS request for an object's metadata, and not for its bytes.
   azure,       ///< The account is named `azure`.
 };
 
-/// Turns a request into that of S3.
+/// Rewrites a request as the equivalent S3 request, and returns the dialect in which it came.
 Dialect translate_to_s3(Request& request);
 
 std::string format_page(Dialect dialect, const ListPage& page, Request& request);
 std::string gcs_resource(const ListPage::Object& object);
 
-/// What an object's answer needs beyond the headers of S3, as whole lines.
+/// The header lines that the dialect adds to S3's in the response for an object.
 std::string object_headers(Dialect dialect, const StoredObject& object);
 
 }  // namespace feedline::bucket

@@ -14,17 +14,17 @@ struct Request {
   std::string path;  ///< Decoded, without its first slash.
   Query query;
   Query headers;          ///< Names are in lower case.
-  std::string_view body;  ///< Holds until the next request.
+  std::string_view body;  ///< Valid until the next request.
   Instant body_start_time;
 };
 
-/// What a connection keeps from one request to the next.
+/// The buffers that a connection reuses from one request to the next.
 struct ConnectionBuffers {
-  std::string pending;  ///< What was received past the last request.
+  std::string pending;  ///< Bytes that were received after the end of the last request.
   std::string body;
 };
 
-/// Nothing once the client has gone.
+/// Returns nothing once the client has closed the connection.
 std::optional<Request> receive_request(const Fd& socket, ConnectionBuffers& buffers);
 
 /// `headers` are whole lines.

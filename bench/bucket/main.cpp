@@ -1,9 +1,8 @@
-// feedline-bucket ROOT HOST:PORT DELAY RATE [TOTAL]: a stand-in for a distant bucket, for tests and
-// benchmarks.
+// feedline-bucket ROOT HOST:PORT DELAY RATE [TOTAL]: a stand-in for a cloud bucket, for tests and benchmarks.
 //
-// It serves each folder of ROOT as a bucket. It waits DELAY before each answer, and sends RATE
-// bytes a second on each connection, and TOTAL on all together. With PORT 0 it takes a free one. It prints
-// the port once it listens.
+// It serves each folder of ROOT as a bucket. It waits DELAY before each response, and sends RATE bytes a
+// second on each connection, and TOTAL on all together. With PORT 0 it takes a free port. It prints the port
+// once it listens.
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>

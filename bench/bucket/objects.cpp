@@ -109,7 +109,7 @@ void Objects::generate(const std::string& prefix, std::uint64_t count, std::uint
 
 ListPage Objects::list(const std::string& bucket, Query query, std::uint64_t limit) {
   const std::string start = bucket + '/' + query["prefix"];
-  // A folder that was the last name of a page is passed over whole.
+  // If the previous page ended with a folder, skip everything in that folder.
   const auto past = [&](const std::string& name) {
     return name.ends_with('/') && !query["delimiter"].empty() && name > start ? name + '\xFF' : name;
   };
@@ -139,7 +139,7 @@ ListPage Objects::list(const std::string& bucket, Query query, std::uint64_t lim
     }
   }
   if (more()) {
-    // The mark in front makes the token after an empty page differ from the one before it.
+    // The alternating first letter makes the token after an empty page differ from the token before it.
     page.last = last.substr(bucket.size() + 1);
     page.token = (query["continuation-token"].starts_with('a') ? 'b' : 'a') + percent_encode(page.last);
   }

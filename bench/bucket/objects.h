@@ -21,15 +21,15 @@ struct FileRange {
 struct StoredObject {
   std::string etag;
   std::uint64_t size = 0;
-  std::string file;                    ///< Empty for an object that was put.
-  std::vector<FileRange> file_ranges;  ///< Of an object that was put.
-  std::string metadata;                ///< Its type and x-amz-meta headers, as whole lines.
+  std::string file;                    ///< The file in the root folder. Empty for an object that was written.
+  std::vector<FileRange> file_ranges;  ///< The content of an object that was written.
+  std::string metadata;                ///< The Content-Type and x-amz-meta headers, as whole lines.
 
   [[nodiscard]] std::vector<FileRange> range(std::uint64_t offset, std::uint64_t length) const;
 };
 
-/// Keeps a body in memory. Its ETag follows from its bytes, but is an MD5 only if it is small: a real store
-/// doesn't take its client's processor for that.
+/// Stores a body in memory. The ETag depends only on the bytes, but is an MD5 only for a small body, since a
+/// real object store doesn't compute MD5 on its client's processors.
 StoredObject in_memory(std::string_view bytes);
 
 std::string xml_text(std::string_view text);
@@ -55,7 +55,7 @@ class Objects {
   /// Each folder in `root` is a bucket. Nothing there is ever changed.
   explicit Objects(std::string root) : root_(std::move(root)) { rescan(); }
 
-  /// Forgets all but the files that are in the root now.
+  /// Replaces all objects with the files that are in the root folder now.
   void rescan();
 
   std::optional<StoredObject> find(const std::string& path);
@@ -67,7 +67,7 @@ class Objects {
   /// Adds `count` objects of one byte, in folders of `per_folder`, or in none if that is 0.
   void generate(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder);
 
-  /// For the query of ListObjects, of either version, with at most `limit` names.
+  /// Runs a query of ListObjects or ListObjectsV2, and returns at most `limit` names.
   ListPage list(const std::string& bucket, Query query, std::uint64_t limit);
 
  private:

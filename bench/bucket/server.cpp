@@ -71,7 +71,7 @@ bool Server::handle(const Fd& socket, Request& request) {
 }
 
 bool Server::handle_write(const Fd& socket, Request& request, const InjectedFault& fault) {
-  // The body counts as having come at the connection's rate.
+  // Wait for as long as the body would have taken to arrive at the connection's rate.
   std::this_thread::sleep_until(request.body_start_time +
                                 time_for(request.body.size(), network_.bytes_per_second));
   count("received", request.body.size());
@@ -142,7 +142,7 @@ bool Server::send(const Fd& socket, const std::string& head, Body body, const In
     wait_for_bytes(sent + slice);
     wait_for_total_bandwidth(is_object_body ? slice : 0);
     auto offset = static_cast<off_t>(is_object_body ? file_range->offset : 0);
-    // Counted first, so that whoever has the bytes finds them counted.
+    // Count before sending, so that a client that has received the bytes finds them in the counts.
     count("bytes", is_object_body ? slice : 0);
     const ssize_t done = is_object_body ? ::sendfile(socket.get(), file_range->file->get(), &offset, slice)
                                         : ::send(socket.get(), body.text.substr(sent).data(), slice, 0);
@@ -160,7 +160,7 @@ bool Server::send(const Fd& socket, const std::string& head, Body body, const In
   return open && size == body.size && !fault.stall;
 }
 
-/// Slices take turns on one line.
+/// Models one link that all connections share, and that carries one slice at a time.
 void Server::wait_for_total_bandwidth(std::uint64_t bytes) {
   if (network_.total_bytes_per_second > 0 && bytes > 0) {
     std::unique_lock lock(mutex_);

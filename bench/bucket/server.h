@@ -1,9 +1,11 @@
-// The S3 side of the stand-in bucket, and its controls, which lie under /-/:
+// This folder is feedline-bucket, a stand-in for a cloud bucket with a set delay, a set bandwidth and
+// injected faults. Server handles its requests. Tests and benchmarks control it through paths under /-/:
 //
-//   /-/counts                     what it has served since the last call, as JSON
+//   /-/counts                     the requests and bytes served since the last call, as JSON
 //   /-/history                    the changes that clients have made since the last call, in order
 //   /-/faults?NAME=VALUE&...      replaces the faults, whose names are those of Faults
 //   /-/invent?prefix=&count=&per_folder=
+//                                 generates objects of one byte
 //   /-/rescan                     serves the files that are in its root now, and no others
 //   /-/put?path=  /-/delete?path= change an object, with no delay and no fault
 #pragma once
@@ -23,35 +25,36 @@ class Server {
  public:
   struct NetworkModel {
     Duration delay;
-    double bytes_per_second;        ///< On each connection.
-    double total_bytes_per_second;  ///< Of objects, on all of them. 0 is no limit.
+    double bytes_per_second;  ///< The limit of each connection.
+    /// The limit for objects' bytes on all connections together. 0 is no limit.
+    double total_bytes_per_second;
   };
 
   Server(const std::string& root, NetworkModel network) : objects_(root), network_(network) {}
 
-  /// Serves a connection to its end.
+  /// Serves requests until the connection is closed.
   void serve(const Fd& socket);
 
  private:
   struct Faults {
-    double errors = 0;       // The share of answers that are 500, 503 or SlowDown.
-    double cuts = 0;         // Of bodies that end early.
-    double stalls = 0;       // Of answers that stop for ever, before their head or in their body.
-    double short_pages = 0;  // Of pages with few names, or none.
-    unsigned limit = 0;      // Requests at once, beyond which the answer is SlowDown.
+    double errors = 0;       // The share of responses that are 500, 503 or SlowDown.
+    double cuts = 0;         // The share of bodies that end early.
+    double stalls = 0;       // The share of responses that hang, before their head or in their body.
+    double short_pages = 0;  // The share of listing pages with few names, or none.
+    unsigned limit = 0;      // The most requests in flight. Further ones get SlowDown.
     std::string keys;        // If not empty, the access keys that are accepted, with commas between.
     std::string expired;     // An access key whose token has expired.
     std::string region;      // If not empty, the one that requests must be signed for.
     std::string archived;    // A path that can't be read.
     std::string denied;      // Writes to paths that start with this are refused.
-    double lost = 0;         // The share of writes that take effect and get no answer.
+    double lost = 0;         // The share of writes that take effect and get no response.
     std::string ignored;     // Headers of a write that have no effect, with commas between.
     bool requester_pays = false;
   };
 
-  /// What befalls one request.
+  /// The faults that were chosen for one request. The default is none.
   struct InjectedFault {
-    int status = 0;  // With the code, if it is refused.
+    int status = 0;  // If not 0, the request fails with this status and `code`.
     std::string code;
     std::string region;
     bool stall = false;
@@ -66,7 +69,7 @@ class Server {
     std::uint64_t size = 0;
   };
 
-  // These return whether the connection goes on.
+  // These return whether the connection stays open.
   bool handle(const Fd& socket, Request& request);
   bool handle_write(const Fd& socket, Request& request, const InjectedFault& fault);
   bool send_object(const Fd& socket, Request& request, Dialect dialect, const InjectedFault& fault);

@@ -25,7 +25,7 @@ std::string metadata_of(const Request& request) {
   return lines;
 }
 
-/// Has the ETag wherever a client may look for it.
+/// A response with the ETag in each place where a client may look for it.
 Response response_with_etag(Request& request, const StoredObject& stored) {
   const bool copied = !request.headers["x-amz-copy-source"].empty();
   const char* copy_result = request.query.contains("uploadId") ? "CopyPartResult" : "CopyObjectResult";
@@ -47,7 +47,7 @@ Response Writes::apply(Request& request) {
   if (!decode_chunks(request, joined_chunks)) {
     return error_response(400, "IncompleteBody");
   }
-  // Like MinIO, it refuses a PUT for its condition before it looks at the body.
+  // Like MinIO, check the condition of a PUT before its body.
   if (request.method == "PUT" && !request.query.contains("uploadId")) {
     if (const std::optional<Response> unmet = check_condition(request)) {
       return *unmet;

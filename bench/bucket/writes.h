@@ -25,7 +25,7 @@ class Writes {
   /// The changes since the last call, one a line: "+PATH SIZE" or "-PATH 0", with the path escaped.
   std::string history();
 
-  /// Counts those that hold a part. A client that is killed as it begins an upload leaves an empty one.
+  /// Counts the uploads that hold a part. A client that is killed as it begins an upload leaves an empty one.
   std::size_t open_uploads();
 
  private:
@@ -37,7 +37,7 @@ class Writes {
 
   std::expected<StoredObject, Response> content_of(Request& request);
 
-  /// The refusal, if the destination is not as the request says.
+  /// Returns an error response if the destination doesn't meet the request's If-Match or If-None-Match.
   std::optional<Response> check_condition(Request& request);
 
   // These need mutex_.

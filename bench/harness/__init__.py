@@ -1,1 +1,1 @@
-"""What the tests, the demo and the benchmarks share: a bucket, a daemon and data."""
+"""The harness that tests, examples and benchmarks share: it starts buckets and daemons, and writes data."""

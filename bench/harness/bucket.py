@@ -1,4 +1,4 @@
-"""Drives the stand-in for a distant bucket. bench/bucket/server.h lists its controls."""
+"""Runs feedline-bucket, the stand-in for a cloud bucket. bench/bucket/server.h lists its controls."""
 
 import http.client
 import json
@@ -42,7 +42,7 @@ class Bucket:
         self.stop()
 
     def start(self) -> None:
-        """After a stop it comes back on the same port, with only the objects of its root."""
+        """After `stop`, the bucket restarts on the same port, with only the files in its root folder."""
         root, *network_settings = self._arguments
         command = [str(BIN / "feedline-bucket"), str(root), f"{self.host}:{self.port}", *network_settings]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
@@ -64,15 +64,16 @@ class Bucket:
         return isolated_environment(self.endpoint)
 
     def counts(self) -> Counts:
-        """What was served since the last call."""
+        """The requests and bytes served since the last call."""
         return Counts(**json.loads(self._control("counts", {})))
 
     def history(self) -> list[tuple[str, int]]:
-        """What clients changed since the last call, in order: "+PATH" or "-PATH", and the size."""
+        """The clients' changes since the last call, in order: "+PATH" or "-PATH", and the size."""
         lines = self._control("history", {}).decode().splitlines()
         return [(urllib.parse.unquote(change), int(size)) for change, size in map(str.split, lines)]
 
     def faults(self, **faults: object) -> None:
+        """Replaces all injected faults. The keywords are the fields of `Faults` in bench/bucket/server.h."""
         self._control("faults", faults)
 
     def put(self, path: str, data: bytes) -> None:
@@ -88,6 +89,9 @@ class Bucket:
         self._control("rescan", {})
 
     def generate(self, prefix: str, count: int, per_folder: int = 0) -> None:
+        """Adds `count` objects of one byte, in folders of `per_folder` objects, or in one folder if that is
+        0.
+        """
         self._control("invent", {"prefix": prefix, "count": count, "per_folder": per_folder})
 
     def _control(self, name: str, query: dict[str, object], body: bytes = b"") -> bytes:

@@ -1,4 +1,4 @@
-"""The Helm chart, on the cluster of `harness.node`, and namespaces that use it."""
+"""Installs the Helm chart on the cluster of `harness.node`, and creates namespaces that use it."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from harness.registry import Json
 NAMESPACE = "feedline"
 DRIVER = "csi.feedline.io"
 
-# Nothing may ask for a machine's identity.
+# With these variables, no cloud SDK asks a metadata service for the machine's credentials.
 NO_CLOUD_IDENTITY = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
@@ -23,7 +23,7 @@ NO_CLOUD_IDENTITY = {
 
 
 class Chart:
-    """It needs the image of `./dev package`."""
+    """An installation of the chart. It needs the image that `./dev package` builds."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -52,7 +52,7 @@ class Chart:
             kubectl("--namespace", NAMESPACE, "rollout", "status", part, "--timeout=100s")
 
     def delete_pod(self, component: str) -> None:
-        """Kills its Pod, and doesn't wait for the next."""
+        """Deletes the component's Pod, and doesn't wait for its replacement."""
         kubectl(
             "--namespace",
             NAMESPACE,
@@ -63,7 +63,7 @@ class Chart:
         )
 
     def feedline(self, *arguments: str) -> str:
-        """On the node's daemon."""
+        """Runs a `feedline` command against the node's daemon."""
         return kubectl(
             "--namespace",
             NAMESPACE,
@@ -98,7 +98,7 @@ def inline_volume(source: str, secret: str | None = "keys", **attributes: str) -
 
 
 class Tenant:
-    """A namespace."""
+    """A Kubernetes namespace whose Pods use Feedline."""
 
     def __init__(self, node: Node, name: str) -> None:
         self.name, self.busybox = name, node.reference("busybox:1")
@@ -131,7 +131,7 @@ class Tenant:
         return Pod(self.busybox, script, volumes, self.name, **spec)
 
     def await_warning(self, name: str) -> str:
-        """Waits for one among the object's events."""
+        """Waits until the named object has a warning event, and returns the messages of all its warnings."""
         selector = f"--field-selector=involvedObject.name={name},type=Warning,reason!=MissingClusterDNS"
         wait_until(lambda: self.get("events", selector)["items"], f"a warning about {name}", interval=0.3)
         return "\n".join(event["message"] for event in self.get("events", selector)["items"])
@@ -149,7 +149,7 @@ class Tenant:
         return done.stdout
 
     def await_pool(self, name: str, **expected: object) -> Json:
-        """Until `pool show` has those fields."""
+        """Waits until `pool show` reports the expected fields, and returns all of its fields."""
         shown: Json = {}
 
         def matches() -> bool:

@@ -12,7 +12,7 @@ TOKEN = "a secret of these members"
 
 
 class Etcd:
-    """One node. With `flags` it may use TLS, which `variables` then tell its clients."""
+    """A one-node etcd. `flags` can turn on TLS, and `variables` then hold its clients' settings."""
 
     def __init__(
         self,
@@ -84,10 +84,10 @@ def members_of(daemon: Daemon) -> list[dict[str, Any]]:
 
 
 def wait_for_members(daemons: Sequence[Daemon]) -> None:
-    """Starts those that don't run, and waits until each sees all of them up, and no others."""
+    """Starts the daemons that aren't running, and waits until each sees exactly these members as up."""
     for daemon in daemons:
         daemon.run("source", "list")
     wait_until(
         lambda: all(sum(member["up"] for member in members_of(daemon)) == len(daemons) for daemon in daemons),
-        "the members to meet",
+        "the members to see each other",
     )

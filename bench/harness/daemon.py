@@ -1,4 +1,4 @@
-"""Drives the real `feedline` command, with a home of its own."""
+"""Runs the real `feedline` command, with a FEEDLINE_HOME of its own."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ from harness.programs import BIN, process_status_field
 
 
 class Daemon:
-    """Settings are given as keywords, such as `cache_size="1GiB"`."""
+    """A daemon, which the first command starts. Settings are keywords, such as `cache_size="1GiB"`."""
 
     def __init__(self, home: Path, environment: Mapping[str, str], **settings: str) -> None:
         self.home = home
@@ -25,11 +25,11 @@ class Daemon:
         self.run("stop")
 
     def configure(self, **settings: str) -> None:
-        """Counts from the daemon's next start."""
+        """The settings take effect at the daemon's next start."""
         self.environment |= {f"FEEDLINE_{name.upper()}": value for name, value in settings.items()}
 
     def try_run(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
-        """An empty variable is left out of the environment."""
+        """Runs a command that may fail. A variable with an empty value is removed from its environment."""
         environment = {name: value for name, value in (self.environment | variables).items() if value}
         command = [*self.program, *map(str, arguments)]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -45,7 +45,7 @@ class Daemon:
         return status
 
     def client_environment(self) -> dict[str, str]:
-        """That of a client of its S3 endpoint."""
+        """The environment for a client of the daemon's S3 endpoint or Flight service."""
         return self.environment | dict(json.loads(self.run("env", "--json")))
 
     def log(self) -> str:
@@ -56,5 +56,5 @@ class Daemon:
         return status["supervisor_pid"], status["pid"]
 
     def peak_memory_mib(self) -> float:
-        """Of the supervisor and the worker together."""
+        """The peak resident memory of the supervisor and the worker together."""
         return sum(process_status_field(pid, "VmHWM") for pid in self.pids()) / 1024

@@ -1,4 +1,4 @@
-"""Seeded datasets."""
+"""Writes reproducible datasets from fixed seeds."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""A stock Flight client of a daemon."""
+"""Reads a daemon's tables with pyarrow's unmodified Flight client."""
 
 from pathlib import Path
 

@@ -11,7 +11,7 @@ from harness.programs import free_ports, is_listening, wait_until
 
 @contextmanager
 def nginx(program: Path, root: Path, scratch: Path, settings: str = "") -> Iterator[str]:
-    """Yields its URL. `settings` go into its server block."""
+    """Yields the server's URL. `settings` go into the `server` block of its configuration."""
     (port,) = free_ports(1)
     scratch.mkdir(parents=True, exist_ok=True)
     temporary = "".join(

@@ -1,4 +1,4 @@
-"""The Kubernetes node on which this runs, whose containerd has Feedline as its snapshotter.
+"""The Kubernetes node on which this process runs, whose containerd has Feedline as its snapshotter.
 
 docs/images.md says how to set one up.
 """
@@ -39,7 +39,7 @@ def ctr(*arguments: str | Path, namespace: str = "k8s.io") -> str:
 
 
 class Pod:
-    """`volumes` are by the folders on which they are mounted, and `spec` has any other fields."""
+    """A Pod that runs a shell script. `volumes` maps mount paths to volumes, and `spec` has other fields."""
 
     def __init__(
         self, image: str, script: str, volumes: Json | None = None, namespace: str = "default", **spec: object
@@ -69,7 +69,7 @@ class Pod:
         return dict(json.loads(self._kubectl("get", "pod", self.name, "--output=json"))["status"])
 
     def output(self) -> str:
-        """Waits for its end."""
+        """Waits until the Pod has ended, and returns its log."""
         self._kubectl(
             "wait",
             f"pod/{self.name}",
@@ -79,7 +79,7 @@ class Pod:
         return self._kubectl("logs", self.name)
 
     def first_output_time(self) -> float:
-        """As the runtime stamped it. It waits for the Pod's end."""
+        """Waits until the Pod has ended, and returns the runtime's timestamp of its first line of output."""
         self.output()
         return datetime.fromisoformat(self._kubectl("logs", "--timestamps", self.name).split()[0]).timestamp()
 
@@ -94,7 +94,7 @@ class Pod:
 
 
 class Node:
-    """Its registry has `busybox:1`."""
+    """The node's daemon and its registry, which has the image `busybox:1`."""
 
     def __init__(self) -> None:
         home, registry, self.snapshotter = (os.environ[name] for name in VARIABLES)
@@ -109,7 +109,7 @@ class Node:
         return set(ctr("content", "list", "--quiet").split())
 
     def remove_image(self, name: str) -> None:
-        """Has containerd drop an image, once its containers have gone."""
+        """Removes an image from containerd, after waiting for its containers to be deleted."""
         reference = self.reference(name)
         # A deleted Pod's containers may stay until the kubelet collects garbage, which it does once a minute.
         wait_until(

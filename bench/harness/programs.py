@@ -10,12 +10,13 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("FEEDLINE_BIN", REPOSITORY / "build/bin"))
 
-# More than one test uses, and far below the usual limit of 1,024 descriptors.
+# More ports than any single test uses, and far below the usual limit of 1,024 descriptors.
 MAX_RESERVATIONS = 128
 _reservations: list[socket.socket] = []
 
 
 def installed_program(environment: str, name: str) -> Path:
+    """The path of a program in one of the environments that `./dev` installs."""
     return REPOSITORY / ".envs" / environment / "bin" / name
 
 
@@ -39,10 +40,10 @@ def isolated_environment(endpoint: str, key: str = "local", secret: str = "local
 
 
 def free_ports(count: int) -> list[int]:
-    """Ports for servers that set SO_REUSEADDR.
+    """Reserves ports for servers that set SO_REUSEADDR.
 
-    Each stays bound here on all addresses, without listening. So the kernel gives it to no other program,
-    before the server has started or while it is stopped.
+    This process leaves each port bound on all addresses, without listening. So the kernel gives it to no
+    other program before the server has started, or while the server is stopped.
     """
     for _ in range(count):
         reservation = socket.socket()
@@ -75,6 +76,6 @@ def kill_process(process: subprocess.Popen[str]) -> None:
 
 
 def process_status_field(pid: int, field: str) -> int:
-    """A number of /proc/PID/status, such as Threads, or VmHWM in KiB."""
+    """A numeric field of /proc/PID/status, such as Threads, or VmHWM in KiB."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))

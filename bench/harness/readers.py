@@ -1,4 +1,4 @@
-"""Reads a folder as jobs do."""
+"""Reads a folder with the access patterns of training and serving jobs."""
 
 import mmap
 import multiprocessing
@@ -30,14 +30,14 @@ def _read_files(task: tuple[str, list[str], bool]) -> dict[str, int]:
 
 
 class Loader:
-    """Shuffled passes by a few processes, which last from one pass to the next."""
+    """Reads files in shuffled order with a pool of processes, which is reused from one epoch to the next."""
 
     def __init__(self) -> None:
         self._pool = multiprocessing.get_context("fork").Pool(PROCESSES)
         self._random = random.Random(2)
 
     def epoch(self, root: Path, names: list[str], *, checksums: bool = True) -> dict[str, int]:
-        """Returns each file's CRC, or else its length."""
+        """Returns each file's CRC, or its length if `checksums` is false."""
         order = self._random.sample(names, len(names))
         tasks = [(str(root), order[share::PROCESSES], checksums) for share in range(PROCESSES)]
         return {name: value for share in self._pool.map(_read_files, tasks) for name, value in share.items()}
@@ -48,7 +48,7 @@ class Loader:
 
 
 def read_sequentially(paths: list[Path], *, every_byte: bool = False) -> int:
-    """Reads files front to back. The CRC is of one byte of each page, unless it is of every byte."""
+    """Reads files front to back. Returns the CRC of one byte of each page, or of `every_byte`."""
     buffer = bytearray(8 * MIB)
     checksum = 0
     for path in paths:

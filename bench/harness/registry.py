@@ -26,7 +26,7 @@ def digest_of(data: bytes | Path) -> str:
 
 
 def tar_entry(name: str, data: bytes = b"", **fields: object) -> TarEntry:
-    """A name that ends in a slash is a folder's. `fields` are those of a TarInfo."""
+    """A name that ends in a slash makes a folder. `fields` are attributes of TarInfo."""
     info = tarfile.TarInfo(name)
     info.size, info.mtime = len(data), 1_700_000_000
     if name.endswith("/"):
@@ -57,13 +57,13 @@ def layer_of(*entries: TarEntry) -> Layer:
 
 
 class Registry:
-    """One that has no TLS and asks for no credentials."""
+    """A client of a registry that has no TLS and asks for no credentials."""
 
     def __init__(self, host: str) -> None:
         self.host = host
 
     def push(self, name: str, layers: list[Layer], architecture: str = ARCHITECTURE) -> Json:
-        """`name` is REPOSITORY:TAG. Returns what an index would say of it."""
+        """`name` is REPOSITORY:TAG. Returns the image's descriptor, for use in an index."""
         repository = name.partition(":")[0]
         system = {"os": "linux", "architecture": architecture}
         files = {"type": "layers", "diff_ids": [layer.unpacked_digest for layer in layers]}
@@ -81,7 +81,7 @@ class Registry:
         return self._push_manifest(name, "index.v1+json", {"manifests": images})
 
     def layers_of(self, name: str) -> list[Layer]:
-        """Of an image whose layers are gzip."""
+        """Downloads the layers of an image. They must be compressed with gzip."""
         repository, _, tag = name.partition(":")
         manifest = json.loads(self._request("GET", f"/v2/{repository}/manifests/{tag}")[1])
         blobs = [

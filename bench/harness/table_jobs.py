@@ -1,6 +1,7 @@
-"""Jobs on the table, each for a fresh process, which prints its time, its rows and their checksum.
+"""The jobs of the table benchmarks. Each runs in a new process, and prints its time, rows and checksum.
 
-The time leaves out the imports. Each peer imports its own, since they don't share an environment.
+The time leaves out the imports. Each loader library is imported only by its own job, since they are not all
+installed in one environment.
 """
 
 import json
@@ -24,7 +25,7 @@ JobResult = tuple[float, int, int]
 
 
 def checksum_of(batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
-    """The rows, and the sum of their IDs and of each one's first token."""
+    """Returns the number of rows, and the sum of all IDs and of each row's first token."""
     rows = total = 0
     for batch in batches:
         tokens = batch["tokens"]
@@ -36,7 +37,7 @@ def checksum_of(batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
 
 
 def read_dataset(path: str) -> JobResult:
-    # More requests in flight than its default of 8, as its manual advises for S3.
+    # Allow more requests in flight than pyarrow's default of 8, as its manual advises for S3.
     pa.set_io_thread_count(32)
     start = time.perf_counter()
     file_system = pyarrow.fs.S3FileSystem(
@@ -47,7 +48,10 @@ def read_dataset(path: str) -> JobResult:
 
 
 def serve(folder: str, batch_rows: str) -> JobResult:
-    """Prints its URL, and serves the table from memory until it is killed."""
+    """A plain pyarrow Flight server.
+
+    It prints its URL, and serves the table from memory until it is killed.
+    """
     whole = pyarrow.dataset.dataset(folder).to_table()
     table = pa.Table.from_batches(whole.to_batches(int(batch_rows)))
 
@@ -86,7 +90,7 @@ def _samples(path: str) -> Iterator[dict[str, Any]]:
 
 
 def convert(source: str, folder: str) -> JobResult:
-    """Into the formats of the two loaders that need their own."""
+    """Converts the table into the formats that LitData and Mosaic Streaming need."""
     import litdata
     import streaming
 
@@ -149,7 +153,7 @@ def _loader(method: str, folder: str, workers: int) -> Callable[[int], Iterable[
 
 
 def epoch(method: str, folder: str, workers: str) -> JobResult:
-    """The second one, with the tokens padded into one tensor."""
+    """Times the second of two epochs, with each batch's tokens padded into one tensor."""
     batches_of = _loader(method, folder, int(workers))
     for number in range(2):
         start, rows, total = time.perf_counter(), 0, 0

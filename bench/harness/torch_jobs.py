@@ -1,4 +1,4 @@
-"""PyTorch jobs, each for a fresh process, which prints its time and its checksums.
+"""PyTorch jobs. Each runs in a new process, and prints its time and its checksums.
 
 The time includes mounting and listing, and leaves out the imports.
 """
@@ -26,7 +26,7 @@ from harness.s3 import s3_client
 
 BATCH = 32
 
-# As its manual advises for S3.
+# The settings that the manual of Run:ai's streamer advises for S3.
 STREAMER_SETTINGS = {"RUNAI_STREAMER_CONCURRENCY": "32", "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0"}
 
 
@@ -75,12 +75,15 @@ def epoch(folder: str, method: str, count: str) -> tuple[float, dict[str, int]]:
         for batch in itertools.islice(loader, -(-int(count) // BATCH))
         for name, value in batch.items()
     }
-    # A part of an epoch bears only its share of the listing.
+    # A partial epoch is charged only its share of the time for listing.
     return time.perf_counter() - listed + (listed - start) * len(found) / len(samples), found
 
 
 def model(folder: str, method: str, *shards: str) -> tuple[float, dict[str, int]]:
-    """Both ways hand out views of memory that is theirs, so each tensor is copied, as into a model."""
+    """Loads a model.
+
+    Both loaders return views of their own memory, so each tensor is copied, as a model does.
+    """
     os.environ.update(STREAMER_SETTINGS)
     from runai_model_streamer import SafetensorsStreamer
 

@@ -1,6 +1,7 @@
-"""Training, each job in a fresh process, which says when it has imported, and then waits for a line.
+"""Training jobs. Each runs in a new process, prints a line after its imports, and then reads its arguments.
 
-It prints its result as JSON. The time runs from that line, so whoever sends it adds that of mounting.
+It prints its result as JSON. The time starts when the arguments arrive, so the caller adds the time for
+mounting.
 """
 
 import io
@@ -23,7 +24,7 @@ EPOCHS = 2
 SIDE = 64
 CLASSES = 101
 FILES_PER_SECOND = 2000
-# That of MLPerf Storage's ResNet-50. With 32, the DataLoader's own work would take 4% of each step.
+# The batch size of MLPerf Storage's ResNet-50. With 32, the DataLoader's own work would take 4% of each step.
 ACCELERATOR_BATCH = 400
 
 LOADER_OPTIONS = {"shuffle": True, "num_workers": PROCESSES, "multiprocessing_context": "fork"}
@@ -86,7 +87,7 @@ if __name__ == "__main__":
     torch.manual_seed(1)
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    # The optimizer imports much on its first use.
+    # The optimizer imports many modules on its first use, which should not be timed.
     torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()
     print(flush=True)
     job, *arguments = json.loads(input())

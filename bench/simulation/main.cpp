@@ -22,10 +22,10 @@ constexpr Network kNetwork{.member_bytes_per_second = 25e9 / 8,
                            .round_trip_seconds = 0.0002,
                            .bucket_delay_seconds = 0.02};
 
-/// The dataset whose balance is measured has so many groups for each member: about 4 GB.
+/// The size of the dataset whose balance is measured, in chunk groups for each member: about 4 GB.
 constexpr std::uint64_t kGroupsPerMember = 500;
 
-/// Their caches have one, two or four terabytes.
+/// The members' caches have one, two or four terabytes.
 std::vector<Member> make_members(unsigned count, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   std::vector<Member> members;
@@ -42,9 +42,9 @@ double share_of(const Member& member, std::span<const Member> members) {
 }
 
 struct Balance {
-  double fullest = 0;                      // Against its fair share.
-  double moved = 0;                        // By a join, against the newcomer's fair share.
-  std::uint64_t moved_between_others = 0;  // The groups that it moves between the others.
+  double fullest = 0;  // The fullest member's data, divided by its fair share.
+  double moved = 0;    // The data that a join moves, divided by the new member's fair share.
+  std::uint64_t moved_between_others = 0;  // The chunk groups that a join moves between existing members.
 };
 
 /// The last member is the one that joins.

@@ -66,11 +66,11 @@ class Simulation {
     double downlink_free_at = 0;
     std::uint64_t sent_bytes = 0;
     std::unordered_multimap<std::uint32_t, std::uint32_t>
-        waiting;  // Members, by the group that they wait for here.
+        waiting;  // The members that wait for a chunk group from this one, by chunk group.
     std::unique_ptr<cluster::FanOut> fan_out = std::make_unique<cluster::FanOut>();
   };
 
-  /// A group arrives, or with none, the member starts to read.
+  /// A chunk group arrives at a member. With kNoGroup, the member starts to read.
   struct Event {
     double time;
     std::uint32_t member;
@@ -127,14 +127,14 @@ class Simulation {
     receive(to, group, sender.uplink_free_at + (2 * network_.round_trip_seconds));
   }
 
-  /// It is there when it has been sent, and when the receiver's link has had the time for it.
+  /// A chunk group arrives once it has been sent, and the receiver's link has had the time to carry it.
   void receive(std::uint32_t member, std::uint32_t group, double sent) {
     Machine& machine = machines_[member];
     machine.downlink_free_at = std::max(machine.downlink_free_at, now_) + seconds_on_a_link(group);
     events_.push({.time = std::max(sent, machine.downlink_free_at), .member = member, .group = group});
   }
 
-  /// Returns whether the member's own reader was waiting for it.
+  /// Returns whether the member's own reader was waiting for the chunk group.
   bool on_group_received(std::uint32_t member, std::uint32_t group) {
     Machine& machine = machines_[member];
     machine.groups[group] = State::cached;
@@ -152,7 +152,7 @@ class Simulation {
   const Network network_;
   const Referrals referrals_;
   const Object model_;
-  std::vector<std::uint32_t> owners_;  // By group.
+  std::vector<std::uint32_t> owners_;  // The owner of each chunk group.
   std::vector<Machine> machines_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   double now_ = 0;

@@ -1,6 +1,9 @@
-// All members load one model at once, as events in simulated time. The places and the referrals are the
-// product's own. The network is a model: each member has a link of its own in each direction, which carries
-// one group at a time, and the switch is never the limit. Disks and processors cost nothing.
+// This folder is feedline-simulation, which measures placement and fan-out in large simulated clusters.
+//
+// A discrete-event simulation in which all members load one model at once. The placement and the referrals to
+// peers are the product's own code. The network is a model: each member has its own link in each direction,
+// which carries one chunk group at a time, and the switch is never the limit. Disks and processors cost
+// nothing.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +15,15 @@ namespace feedline::simulation {
 
 struct Network {
   double member_bytes_per_second;
-  double bucket_bytes_per_second;  ///< In all.
+  double bucket_bytes_per_second;  ///< For all members together.
   double round_trip_seconds;
   double bucket_delay_seconds;
 };
 
 struct LoadResult {
-  double seconds = 0;  ///< Until the last member has all of it.
+  double seconds = 0;  ///< The time until the last member has the whole model.
   std::uint64_t bucket_bytes = 0;
-  std::uint64_t most_sent_bytes = 0;  ///< By one member.
+  std::uint64_t most_sent_bytes = 0;  ///< The most that any one member sends.
 };
 
 enum class Referrals : std::uint8_t { on, off };

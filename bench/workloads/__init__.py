@@ -1,4 +1,4 @@
-"""Each workload measures the contenders of a trial, and states its targets."""
+"""The workloads. Each is a function that takes a WorkloadContext, and adds measurements and targets to it."""
 
 from workloads.clouds import clouds
 from workloads.cluster import cluster, simulation

@@ -46,7 +46,7 @@ class DaemonFactory:
 
     @contextmanager
     def members(self, source: str = "") -> Iterator[list[Daemon]]:
-        """Two that have preloaded the source between them, and one that joins afterwards."""
+        """Yields three members: two that have preloaded the source, and one that has joined afterwards."""
         name = f"cluster-{self._daemon_count}"
         with ExitStack() as stack:
             members = [stack.enter_context(self.daemon(name)) for _ in range(2)]
@@ -126,7 +126,7 @@ def _rate(daemon: Daemon, source: str, load: Callable[[Path], float]) -> float:
 
 
 def _longest_read(reader: Daemon, victim: Daemon, fault: signal.Signals) -> float:
-    """The fault strikes a tenth of the way in. The victim's share then has to come from the bucket."""
+    """Signals the victim a tenth into the read. Its part of the file then has to come from the bucket."""
     reader.run("mount", "s3://data/weights", _mount_point_of(reader))
     pids = victim.pids()
     buffer = bytearray(MIB)

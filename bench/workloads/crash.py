@@ -1,4 +1,4 @@
-"""How long a reader waits when the worker is killed, in a mount whose kernel knows many files."""
+"""How long a reader waits when the worker is killed, in a mount for which the kernel caches many inodes."""
 
 import os
 import signal

@@ -28,9 +28,9 @@ def images(context: WorkloadContext) -> None:
     os.sync()
     with Bucket(context.buckets) as bucket, closing(Loader()) as loader:
         for tool_class in context.schedule:
-            # The other mounts take minutes for all of it.
+            # The other mounts would take minutes for the whole dataset.
             name = "tenth" if issubclass(tool_class, ThirdPartyMount) else "all"
-            # The bucket should find its files in memory.
+            # Bring the bucket's files into the page cache.
             loader.epoch(context.buckets / "images" / name, list(datasets[name]), checksums=False)
             with context.fresh_tool(tool_class, bucket) as tool:
                 _measure(context, tool, loader, f"images/{name}", datasets[name])

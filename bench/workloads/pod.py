@@ -30,7 +30,10 @@ def _compressible(generator: random.Random, size: int) -> bytes:
 
 
 def write_layers(folder: Path) -> list[Layer]:
-    """Like a framework's image: a few large libraries have half of the bytes. gzip halves them all."""
+    """Layers like those of a framework's image: a few large libraries hold half of the bytes.
+
+    gzip compresses all files to half their size.
+    """
     generator = random.Random(4)
     layers = []
     for number in range(LAYERS):
@@ -81,7 +84,7 @@ def pod(context: WorkloadContext) -> None:
             PRELOAD, "Feedline", timed(lambda: node.daemon.run("image", "preload", node.reference(name)))[0]
         )
         results.add(MEMORY, "Feedline", node.daemon.peak_memory_mib())
-        # A start takes under a second, and its steps wait for timers.
+        # Measure several times, since a start takes under a second and its steps wait for timers.
         for _ in range(3):
             measure("Feedline", name)
             node.remove_image(name)

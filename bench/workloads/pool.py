@@ -16,7 +16,7 @@ FIRST_BATCH = "Pool, first batch (s)"
 START = "Pod with a volume, first output (s)"
 COLD, PLAIN = "a cold node", "no volume"
 
-# As a loader begins: it walks the tree, and reads 64 files from all over it.
+# Like the start of a data loader: walks the tree, and reads 64 files from all over it.
 JOB = "find /data -type f | sort | awk 'NR % 315 == 0' | xargs cat | md5sum"
 
 

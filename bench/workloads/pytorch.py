@@ -1,4 +1,4 @@
-"""A DataLoader over a dataset that is ten times the cache, and a model's way into tensors."""
+"""A DataLoader over a dataset that is ten times the cache, and loading a model into tensors."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def prefetch(context: WorkloadContext) -> None:
             (WITHOUT_PREFETCH, "mount"),
             (DIRECT, "direct"),
         ] * context.runs:
-            # The slow ways stop after a tenth of the epoch.
+            # The slow methods stop after a tenth of the epoch.
             count = len(checksums) // (1 if method == "prefetch" else 10)
             with context.fresh_tool(Feedline, bucket) as tool:
                 tool.daemon.configure(cache_size=str(size // 10))
@@ -64,7 +64,7 @@ def tensors(context: WorkloadContext) -> None:
     with Bucket(context.buckets) as bucket:
         expected = None
         for label, method in [("Feedline", "mount"), (STREAMER, "streamer")] * context.runs:
-            read_sequentially(shards)  # The bucket should find its files in memory.
+            read_sequentially(shards)  # Bring the bucket's files into the page cache.
             with context.fresh_tool(Feedline, bucket) as tool:
                 expected = expected or _job(tool, "model", "local", *map(str, shards))[1]
                 sync_and_pause()

@@ -37,13 +37,13 @@ VOCABULARY = 50_000
 MEASUREMENTS_PER_RUN = 4
 LOAD_COMMAND = ("table", "load", "t", "s3://data/table")
 
-# The other loaders go through so many of the files, and `datasets` through a row group of each of those.
+# LitData and Mosaic read only this many files, and `datasets` reads one row group of each of them.
 FILES_FOR_OTHER_LOADERS = 2
 LOADERS_PYTHON = REPOSITORY / ".envs/peers/loaders/bin/python"
 
 
 def make_file(number: int) -> pa.Table:
-    """Tokens and words are as uneven as in text. A row takes 2 KiB on average."""
+    """Tokens and words have a skewed distribution, as in real text. A row takes 2 KiB on average."""
     random = np.random.default_rng(number)
 
     def lists(shortest: int, longest: int, items: pa.Array) -> pa.Array:
@@ -65,7 +65,7 @@ def make_file(number: int) -> pa.Table:
 def write_table(
     folder: Path, files: int = FILES, file_rows: int = FILE_ROWS
 ) -> tuple[float, list[tuple[int, int]]]:
-    """Returns its megabytes, and each file's checksum."""
+    """Returns the table's size in megabytes of Arrow data, and each file's checksum."""
     folder.mkdir(parents=True)
     size, checksums = 0, []
     for number in range(files):
@@ -142,7 +142,7 @@ def table(context: WorkloadContext) -> None:
 
 
 def do_get(context: WorkloadContext) -> None:
-    """The client's allocator makes one pass vary by half, so the servers take many short turns."""
+    """The client's allocator makes one pass vary by half, so the servers alternate in many short passes."""
     source = context.buckets / "data/table"
     megabytes, checksums = write_table(source)
     whole, results = total_of(checksums), context.results
@@ -228,7 +228,7 @@ def _pyarrow_server(environment: Mapping[str, str], folder: Path, batch_rows: in
 
 @contextmanager
 def _sample_memory(daemon: Daemon) -> Iterator[list[float]]:
-    """Samples the memory that is no file's, in MiB. The kernel keeps no peak of that."""
+    """Samples the daemon's anonymous memory, in MiB. The kernel records no peak for that figure."""
     pids, done = daemon.pids(), threading.Event()
     samples: list[float] = []
 

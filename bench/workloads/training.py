@@ -1,4 +1,4 @@
-"""What a job gains: a real ViT for two epochs, and a simulated accelerator."""
+"""Whole training jobs: a real ViT for two epochs, and a simulated accelerator."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def vit(context: WorkloadContext) -> None:
         results.add(TRAINING, label, result["seconds"])
 
     with Bucket(context.buckets) as bucket:
-        # The two slow ways take minutes, and one turn shows how far behind they are.
+        # Direct GETs and rclone take minutes, so each is measured only once.
         train(DIRECT, "s3://data/pictures")
         for tool_class in context.schedule:
             if tool_class is Feedline:
@@ -84,7 +84,7 @@ def accelerator(context: WorkloadContext) -> None:
 
 
 def _job(environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str) -> dict[str, Any]:
-    """Its seconds include those of `prepare`, and leave out the imports."""
+    """Runs a job. The result's `seconds` include the time of `prepare`, and leave out the imports."""
     command = [sys.executable, "-m", "harness.training_jobs"]
     pipe = subprocess.PIPE
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The Images and the Weights as sealed volumes."""
+"""The data of the `images` and `weights` workloads, as sealed volumes."""
 
 import os
 import shutil
@@ -45,7 +45,7 @@ def volume(context: WorkloadContext) -> None:
             )
         for tool_class in context.schedule:
             if tool_class is S5cmd:
-                # The bucket should find its files in memory.
+                # Bring the bucket's files into the page cache.
                 loader.epoch(context.buckets / "data/images", list(checksums), checksums=False)
                 with context.fresh_tool(S5cmd, bucket) as copy:
                     sync_and_pause()
@@ -79,7 +79,8 @@ def _measure_images(
     context: WorkloadContext, feedline: Feedline, loader: Loader, checksums: dict[str, int]
 ) -> None:
     names, local = list(checksums), context.buckets / "data/images"
-    feedline.daemon.run("volume", "verify", "images", *STORE_FLAGS)  # The same for the packs.
+    # Reading the packs once brings them into the bucket's page cache.
+    feedline.daemon.run("volume", "verify", "images", *STORE_FLAGS)
     feedline.daemon.run("stop")
     shutil.rmtree(feedline.daemon.home)
     sync_and_pause()
@@ -95,7 +96,7 @@ def _measure_images(
         seconds, found = timed(partial(loader.epoch, folder, names))
         check_equal(found, checksums, label)
         context.results.add(FIRST, label, len(names) / seconds)
-    # A pass takes a quarter of a second, so the two take many turns.
+    # A pass takes only a quarter of a second, so the volume and the local disk alternate many times.
     passes = [
         {
             label: timed(partial(loader.epoch, folder, names, checksums=False))[0]

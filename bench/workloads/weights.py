@@ -35,7 +35,7 @@ def weights(context: WorkloadContext) -> None:
     every_byte = read_sequentially(_shards(local), every_byte=True)
 
     def first_pass(tool: ComparedTool, read: Reader) -> float:
-        # Reading the originals also brings them into memory, where the bucket should find them.
+        # Reading the originals also brings the bucket's files into the page cache.
         expected = read(_shards(local))
         opening, _ = timed(lambda: tool.open(SOURCE, large_files=True))
         reading, found = timed(lambda: read(_shards(tool.folder)))

@@ -128,7 +128,8 @@ def _writable_tool(
     (context.buckets / SOURCE).mkdir(parents=True, exist_ok=True)
     (context.buckets / SOURCE / "README").write_text("Some mounts need a prefix that exists.")
     with Bucket(context.buckets) as bucket, context.fresh_tool(tool_class, bucket) as tool:
-        # A real store verifies these slow checksums with its own processors, and not with its client's.
+        # Skip these slow checksums: a real object store verifies them on its own processors, not the
+        # client's.
         bucket.faults(ignored="content-md5,x-amz-checksum-crc32")
         tool.open_to_write(SOURCE, write_back=write_back)
         sync_and_pause()

@@ -10,12 +10,12 @@ nodeSelector:
 tolerations:
   - operator: Exists
 
-# Folders of each node.
+# Folders on each node.
 kubeletDir: /var/lib/kubelet
 stateDir: /var/lib/feedline
 cacheDir: /var/lib/feedline/cache  # Choose the fastest local disk.
 
-# Ports of each node's own network.
+# Ports on each node's host network.
 ports:
   peers: 9400
   flight: 9401
@@ -24,12 +24,13 @@ ports:
 # Flags of `feedline serve`, such as {cache-size: 2TB, memory: 2GiB}.
 settings: {}
 
-# Variables of the driver and the controller, such as AWS_ENDPOINT_URL or HTTPS_PROXY. Endpoints, regions and
-# proxies count for every volume. Credentials count only for trustedNamespaces and for StorageClasses.
+# Environment variables of the driver and the controller, such as AWS_ENDPOINT_URL or HTTPS_PROXY. Endpoints,
+# regions and proxies apply to every volume. Credentials apply only to trustedNamespaces and to
+# StorageClasses.
 environment: {}
 environmentSecret: ""
 
-# Their volumes may use the node's credentials, named sources and local volumes. "*" stands for all.
+# Namespaces whose volumes may use the node's credentials, named sources and local volumes. "*" means all.
 trustedNamespaces: []
 
 # Volumes and tables reach the Internet, the clouds' storage services, and the endpoints in `environment`.
@@ -39,7 +40,7 @@ tenantNetwork:
   # Public address ranges that your site uses privately, and that Kubernetes doesn't know as its own.
   private: []
 
-# How long the keeper and the driver may go on sending writeBack data when both are deleted.
+# How long the keeper and the driver may continue to upload writeBack data when both are deleted.
 terminationGracePeriodSeconds: 3600
 
 # Folders of the node that any namespace may name with file://, for reading and writing.
@@ -58,7 +59,7 @@ etcd:
 snapshotter:
   enabled: false
   socket: /run/feedline/snapshotter.sock
-  runtimeHandler: feedline  # The runtime in containerd's configuration that uses it.
+  runtimeHandler: feedline  # The runtime in containerd's configuration that uses the snapshotter.
 
 resources:
   keeper:

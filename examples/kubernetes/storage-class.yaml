@@ -10,5 +10,5 @@ parameters:
   csi.storage.k8s.io/provisioner-secret-namespace: ${pvc.namespace}
   csi.storage.k8s.io/node-publish-secret-name: keys
   csi.storage.k8s.io/node-publish-secret-namespace: ${pvc.namespace}
-# A deleted namespace takes its keys along, and they would be needed to delete the data.
+# Deleting a namespace also deletes its Secret, which the driver would need to delete the data.
 reclaimPolicy: Retain

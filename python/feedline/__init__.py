@@ -10,7 +10,7 @@ __all__ = ["FeedlineError", "Mount", "Progress", "env", "mount", "preload", "sta
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`feedline.torch` needs no import of its own, and costs nothing until it is used."""
+    """Imports `feedline.torch` on first use, so that `import feedline` doesn't load PyTorch."""
     if name == "torch":
         return importlib.import_module("feedline.torch")
     raise AttributeError(f"module 'feedline' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Tells the daemon an order of files, a stretch at a time."""
+"""Sends access hints: lists of the files that a loader will read next, which the daemon then prefetches."""
 
 import functools
 import os
@@ -12,12 +12,15 @@ from feedline._program import FeedlineError, program
 
 FEEDLINE_SCHEME = "feedline://"
 
-# The daemon takes 200,000 paths in one command.
+# The most paths that one `feedline prefetch` command accepts.
 MAX_PATHS = 200_000
 
 
 class HintSender:
-    """Two stretches are open at once, since a loader's workers lag behind its sampler."""
+    """Runs `feedline prefetch` for each hint. A hint is open for as long as its commands run.
+
+    The two newest hints stay open, since a loader's workers lag behind its sampler.
+    """
 
     def __init__(self) -> None:
         self._owner_pid = os.getpid()
@@ -28,7 +31,7 @@ class HintSender:
         self.close()
 
     def send(self, paths: Iterable[str]) -> None:
-        """A failure costs only speed, so it is a warning."""
+        """Opens a hint for these paths. A failure costs only speed, so it is a warning and not an error."""
         while len(self._open_hints) > 1:
             self._close_oldest()
         try:
@@ -42,7 +45,7 @@ class HintSender:
             warnings.warn(f"Feedline does not prefetch: {error}", stacklevel=2)
 
     def close(self) -> None:
-        # A forked worker has a copy of this, but the commands are its parent's.
+        # A forked worker has a copy of this object, but the commands belong to its parent.
         while self._open_hints and os.getpid() == self._owner_pid:
             self._close_oldest()
 
@@ -52,7 +55,7 @@ class HintSender:
             command.wait()
 
     def _group_by_source(self, paths: Iterable[str]) -> dict[str, list[str]]:
-        """By the folder or the name of their source, and relative to that."""
+        """Maps each mount point or feedline://NAME/ to its paths, made relative. Other paths are left out."""
         mounts = {f"{mount['path']}/": mount["source"] for mount in status()["mounts"]} | {
             FEEDLINE_SCHEME: FEEDLINE_SCHEME
         }

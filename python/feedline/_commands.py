@@ -1,4 +1,4 @@
-"""The commands, as functions."""
+"""The subcommands of `feedline`, as Python functions."""
 
 import contextlib
 import importlib.util
@@ -20,7 +20,7 @@ Duration = str | float | timedelta
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a preload is. `files` and `bytes` grow until it has `surveyed` the source."""
+    """The progress of a preload. `files` and `bytes` grow until the source is listed (`surveyed`)."""
 
     source: str
     files: int = 0
@@ -30,7 +30,7 @@ class Progress:
 
 
 class Mount:
-    """A folder that shows a source. It stays until `unmount`, or the end of its `with` block."""
+    """A mounted source. It stays mounted until `unmount`, or the end of its `with` block."""
 
     def __init__(self, path: Path, *, is_temporary: bool, is_writable: bool) -> None:
         self.path = path
@@ -55,7 +55,7 @@ class Mount:
             error.add_note(f"Also, {unmount_error}")
 
     def unmount(self) -> None:
-        """Raises, and leaves it mounted, if it is in use or a write can't be sent."""
+        """Raises, and leaves the folder mounted, if it is in use or a write can't be uploaded."""
         if self._is_writable:
             run("sync", "--", str(self.path))
         run("unmount", "--", str(self.path))
@@ -74,7 +74,7 @@ def mount(
     preload: bool = False,
     allow_other: bool = False,
 ) -> Mount:
-    """Shows a source as a folder, by default a temporary one. The arguments are the command's flags."""
+    """Mounts a source, by default on a temporary folder. The keywords are the flags of `feedline mount`."""
     path = Path(tempfile.mkdtemp(prefix="feedline-") if folder is None else folder).expanduser().absolute()
     flags = _flags(
         read_write=read_write,
@@ -101,10 +101,10 @@ def preload(
     keep_for: Duration | None = None,
     progress: bool | Callable[[Progress], object] = True,
 ) -> Progress:
-    """Fetches a source, or a path inside a mount, or only the relative `paths` in it.
+    """Fetches a source, or a path inside a mount, or only the relative `paths` beneath that target.
 
-    With tqdm installed it shows a bar, also in a notebook. An interrupt cancels it, and a second call
-    resumes. If the cache is too small, the result's `done_bytes` stay below its `bytes`.
+    With tqdm installed it shows a progress bar, also in a notebook. An interrupt cancels the preload, and a
+    second call resumes it. If the cache is too small, the result's `done_bytes` stay below its `bytes`.
     """
     flags = _flags(json=True, pin=pin, keep_for=keep_for, from_list=None if paths is None else "-")
     latest = Progress(os.fspath(target))
@@ -144,7 +144,10 @@ def env() -> dict[str, str]:
 
 @contextlib.contextmanager
 def list_file(paths: Iterable[PathLike]) -> Iterator[IO[bytes]]:
-    """For `--from-list -`. Unlike a pipe, it needs no writer, and no forked process keeps it from ending."""
+    """A temporary file with one path on each line, as the input of `--from-list -`.
+
+    A pipe would need a thread to write it, and would not end while a forked process holds it open.
+    """
     with tempfile.TemporaryFile() as file:
         for path in map(os.fsencode, paths):
             if b"\n" in path:

@@ -1,4 +1,4 @@
-"""The Flight client of a TableDataset. `_courier` runs it as a program."""
+"""The Flight client of a TableDataset. `_flight_process` runs this module as a child process."""
 
 import contextlib
 import itertools
@@ -28,11 +28,11 @@ PREFETCH_DEPTH = 3
 MAX_CONCURRENT_REQUESTS = 16
 FLIGHT_INFO_TIMEOUT_SECONDS = 20
 
-# A broken stream can look like an error of the server, which is therefore tried a few times too.
+# A broken stream can look like an internal error of the server, so that error is retried a few times too.
 INTERNAL_ERROR_ATTEMPTS = 3
 TRANSIENT_ERRORS = (flight.FlightUnavailableError, flight.FlightTimedOutError, flight.FlightCancelledError)
 
-# Pings find a member that is frozen or cut off within ten seconds.
+# Keep-alive pings detect a frozen or unreachable member within ten seconds.
 CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 5000),
     ("grpc.keepalive_timeout_ms", 5000),
@@ -43,7 +43,7 @@ CHANNEL_OPTIONS = [
 
 
 class RemoteTable:
-    """One table, wherever its rows are. Thread-safe."""
+    """Reads rows of one table from the members that hold them. Thread-safe."""
 
     def __init__(self, job: dict[str, Any]) -> None:
         self._name: str = job["name"]
@@ -66,6 +66,7 @@ class RemoteTable:
         return list(self._member_urls)
 
     def take_rows(self, rows: Numbers, columns: list[int]) -> pa.Table:
+        """Returns the rows with these numbers, in the given order."""
         return self._with_retries(lambda: self._take_rows_once(rows, columns))
 
     def _take_rows_once(self, rows: Numbers, columns: list[int]) -> pa.Table:
@@ -85,13 +86,14 @@ class RemoteTable:
         needed = np.unique(endpoint_of_row).tolist() or [0]
         if len(needed) == 1:
             return fetch_from(needed[0])
-        # Given as they are, pyarrow would spend half a second on importing pandas.
+        # With a NumPy array as the indices, pyarrow would spend half a second on importing pandas.
         permutation = pa.py_buffer(np.argsort(np.argsort(endpoint_of_row, kind="stable")))
         return pa.concat_tables(self._request_threads.map(fetch_from, needed)).take(
             pa.Array.from_buffers(pa.int64(), len(rows), [None, permutation])
         )
 
     def _flight_info(self) -> flight.FlightInfo:
+        """Which member holds which rows. It is cached until an error, and then asked of the next member."""
         with self._lock:
             if self._info is None:
                 member = self._client(self._member_urls[0])
@@ -129,6 +131,7 @@ class RemoteTable:
 
 
 def describe(job: dict[str, Any]) -> Iterator[bytes]:
+    """Yields two frames: the table's size, version and members as JSON, and then its schema."""
     remote = RemoteTable(job)
     info = remote.info()
     yield json.dumps(
@@ -138,9 +141,10 @@ def describe(job: dict[str, Any]) -> Iterator[bytes]:
 
 
 def batches(job: dict[str, Any]) -> Iterator[bytes]:
+    """Yields one serialized record batch for each step of this rank and worker."""
     remote, schedule = RemoteTable(job), Schedule(**job["schedule"])
     info = remote.info()
-    # Each call should be worth its while, however many members share a fetch.
+    # A fetch is split among the members. Larger fetches in larger clusters keep each request from being tiny.
     rows_per_fetch = FETCH_BYTES * (1 + len(info.endpoints) // 8) * schedule.rows // max(info.total_bytes, 1)
     steps_per_fetch = max(1, min(rows_per_fetch, FETCH_ROWS) // schedule.batch_size)
 
@@ -173,9 +177,9 @@ def _serialize_as_one_batch(table: pa.Table) -> bytes:
 
 
 def main() -> None:
-    """Takes a job of JSON on each line, and answers with frames: a size of 64 bits, and so many bytes.
+    """Reads one job as JSON from each line of stdin, and writes frames: a 64-bit size, and then the bytes.
 
-    A size of 0 ends the answer. A negative one is that of an error's text.
+    A size of 0 ends the job's response. A negative size means that the bytes are an error message.
     """
 
     def send(size: int, content: bytes = b"") -> None:
@@ -194,7 +198,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # Nobody waits for the fetches that are under way, nor for the news that the reader has gone.
+    # Exit at once: don't wait for the fetches in flight, and don't report that the parent has closed the
+    # pipe.
     with contextlib.suppress(BrokenPipeError):
         main()
     os._exit(0)

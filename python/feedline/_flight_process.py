@@ -1,7 +1,7 @@
-"""Runs the Flight client in a process of its own.
+"""Runs the Flight client in a child process.
 
-gRPC does not survive `fork`: once a process has used it, its DataLoader workers hang. A process that is
-started afresh is safe whatever its parent did, and it fetches without the training loop's interpreter.
+gRPC does not survive `fork`: once a process has used it, its DataLoader workers hang. A newly started process
+is safe whatever its parent did, and it doesn't compete with the training loop for the interpreter lock.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from feedline._program import FeedlineError
 
 PIPE_BYTES = 1 << 20
 
-# Left to themselves, the allocators return each fetch's memory to the kernel, and fault it in again.
+# By default, the allocators return each fetch's memory to the kernel, and then fault it in again.
 PROCESS_ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -31,7 +31,7 @@ PROCESS_ENVIRONMENT = {
 
 
 class FlightProcess:
-    """It takes one job at a time. See `_flight.main` for what travels."""
+    """A child process that runs one job at a time. `_flight_client.main` describes the protocol."""
 
     def __init__(self) -> None:
         self._owner_pid = os.getpid()
@@ -53,7 +53,7 @@ class FlightProcess:
         return self._owner_pid == os.getpid() and self._process.poll() is None
 
     def run(self, job: dict[str, Any]) -> Iterator[torch.Tensor]:
-        """Gives each frame as bytes. Unless all of them are taken, the process ends."""
+        """Yields each frame as a tensor of bytes. If the caller stops early, the child process is killed."""
         assert self._process.stdin
         try:
             self._process.stdin.write(json.dumps(job).encode() + b"\n")

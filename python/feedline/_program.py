@@ -19,7 +19,7 @@ class FeedlineError(RuntimeError):
 
 
 def program() -> str:
-    """The one in FEEDLINE_BIN, in the wheel, on PATH, or else in the checkout in which this package lies."""
+    """The path of `feedline`: in FEEDLINE_BIN, or else in the wheel, on PATH, or in this checkout's build."""
     checkout = Path(__file__).resolve().parents[2] / "build/bin"
     folders = os.environ.get("FEEDLINE_BIN") or os.pathsep.join(
         [str(BUNDLED), *os.get_exec_path(), str(checkout)]
@@ -40,7 +40,7 @@ def run(*arguments: str) -> bytes:
 
 
 def main() -> None:
-    """The wheel's command. Python ignores these signals, and would pass that on."""
+    """The wheel's `feedline` command. Python ignores two signals, and the program would inherit that."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(BUNDLED / "feedline", ["feedline", *sys.argv[1:]])

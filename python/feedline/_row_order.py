@@ -1,7 +1,7 @@
-"""The order of a table's rows in an epoch, and each rank's part of it.
+"""The order of a table's rows in an epoch, and each rank's part of that order.
 
-The order depends only on the number of rows, the seed and the epoch, and any position of it can be worked out
-by itself. Saved states rest on it, so it must never change.
+The order depends only on the number of rows, the seed and the epoch, and the row at any position can be
+computed without the others. Saved states depend on the order, so it must never change.
 
 Blocks of adjacent rows are shuffled, and then the rows within each window of blocks. So a table that is
 larger than memory is read from its disk in blocks, and not row by row.
@@ -21,6 +21,7 @@ ROUNDS = 6
 
 
 def shuffled_rows(positions: Numbers, rows: int, seed: int, epoch: int) -> Numbers:
+    """Returns the number of the row at each of these positions of the shuffled order."""
     slots = np.empty_like(positions)
     windows = positions // WINDOW_ROWS
     for window in map(int, np.unique(windows)):
@@ -30,7 +31,7 @@ def shuffled_rows(positions: Numbers, rows: int, seed: int, epoch: int) -> Numbe
     blocks, whole_blocks = slots // BLOCK_ROWS, rows // BLOCK_ROWS
     is_whole = blocks < whole_blocks
     blocks[is_whole] = _permute(blocks[is_whole], whole_blocks, _round_keys(seed, epoch, "blocks"))
-    # The blocks begin elsewhere in each epoch, and so does the short one at the end.
+    # Rotate the rows, so that the block boundaries and the short last block move in each epoch.
     rotation = int(_round_keys(seed, epoch, "turn")[0]) % max(rows, 1)
     return (blocks * BLOCK_ROWS + slots % BLOCK_ROWS + rotation) % np.uint64(max(rows, 1))
 
@@ -40,7 +41,7 @@ def _round_keys(*parts: object) -> Numbers:
 
 
 def _permute(numbers: Numbers, size: int, keys: Numbers) -> Numbers:
-    """A Feistel network, which is applied again to each result that is not below `size`."""
+    """A permutation of `range(size)`: a Feistel network, applied again to results that are out of range."""
     half = max(2, ((size - 1).bit_length() + 1) // 2)
     result, pending = numbers.copy(), np.arange(len(numbers))
     while len(pending):
@@ -74,7 +75,7 @@ class Schedule:
         position = self.start + min(steps, self.steps) * self.batch_size * self.ranks
         if self.drop_last or steps == 0:
             return position
-        # The step before the last leaves a row for each rank.
+        # The next to last step leaves at least one row for each rank to the last step.
         return self.rows if steps >= self.steps else min(position, self.rows - self.ranks)
 
     def positions_of(self, step: int, rank: int) -> Numbers:

@@ -1,4 +1,4 @@
-"""Requests to the daemon's S3 endpoint."""
+"""A minimal client of the daemon's S3 endpoint, for the fsspec file system."""
 
 import errno
 import http.client
@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from feedline._commands import env
 
-# A restart of the worker breaks the connections that it had.
+# Seconds before each retry. A restart of the daemon's worker breaks the open connections.
 RETRY_DELAYS = (0, 0.1, 0.5, 1, 2, 4)
 ERRNOS = {403: errno.EACCES, 404: errno.ENOENT, 400: errno.EINVAL, 412: errno.ESTALE, 507: errno.ENOSPC}
 
@@ -32,7 +32,7 @@ class Response:
 
 
 class S3Client:
-    """Each thread of each process has a connection of its own."""
+    """Each thread of each process has its own connection."""
 
     def __init__(self, url: str | None, token: str | None) -> None:
         given = {"S3_ENDPOINT_URL": url, "FEEDLINE_CLIENT_TOKEN": token}
@@ -54,7 +54,7 @@ class S3Client:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
     ) -> Response:
-        """Raises the OSError that fits a refusal. A range beyond the end is none."""
+        """Raises the OSError that fits an error response. A range beyond the end (416) is no error."""
         target = f"/{urllib.parse.quote(os.fsencode(path))}?{urllib.parse.urlencode(query or {})}"
         for delay in (*RETRY_DELAYS, None):
             try:
@@ -67,7 +67,7 @@ class S3Client:
                 if delay is None:
                     raise
             time.sleep(delay or 0)
-        # A long copy or upload tells of a late error in the body of a success.
+        # A long copy or upload sends status 200 early, and reports a later error in the body.
         is_late_error = method != "GET" and response.body.lstrip().startswith(b"<Error>")
         if (response.status >= 400 and response.status != 416) or is_late_error:
             code = ERRNOS.get(response.status, errno.EIO)

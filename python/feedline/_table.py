@@ -22,18 +22,18 @@ FIRST_CONNECT_SECONDS = 10
 MAX_BATCH_SIZE = 1_000_000
 MAX_WORKERS = 1024
 
-# What a dataset shares with its DataLoader's workers, persistent ones too: the epoch, the position at which
-# it is to be resumed, where the present pass began, its steps (or IN_WORKERS), and for each worker whether it
-# has resumed.
+# Indexes into the tensor that a dataset shares with its DataLoader's workers, persistent ones too: the epoch,
+# the position to resume at, the position at which the current pass began, the steps taken in that pass (or
+# IN_WORKERS, if workers take them), and from HAS_RESUMED on one flag for each worker.
 EPOCH, RESUME_AT, BEGAN_AT, STEPS, HAS_RESUMED = range(5)
 IN_WORKERS = -1
 
 
 class TableDataset(IterableDataset):  # type: ignore[misc]
-    """This rank's batches of a table that `feedline table load` has loaded. Each is a dict by column.
+    """This rank's batches of a table that `feedline table load` has loaded. Each batch is a dict of columns.
 
-    It fetches ahead by itself, so it needs no DataLoader. In one, use `batch_size=None`.
-    It keeps the version of the table that it finds when it is made.
+    The dataset prefetches by itself, so it needs no DataLoader. In a DataLoader, use `batch_size=None`. It
+    reads the version of the table that is current when the dataset is created.
     """
 
     def __init__(
@@ -88,7 +88,10 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         }
 
     def __len__(self) -> int:
-        """The steps of this epoch, on every rank. After `load_state_dict`, those that are left."""
+        """The number of steps in this epoch, the same on every rank.
+
+        After `load_state_dict`, the steps left.
+        """
         return self._schedule(int(self._shared[BEGAN_AT])).steps
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -118,7 +121,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return batches()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker has no process group."""
+        """Includes the rank and the world size, since a spawned worker has no process group to ask."""
         return vars(self) | {"_idle_processes": [], "_given_rank_and_size": self._rank_and_size()}
 
     @property
@@ -126,14 +129,15 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return int(self._shared[EPOCH])
 
     def set_epoch(self, epoch: int) -> None:
-        """Each epoch has an order of its own. Naming the one that is being resumed changes nothing."""
+        """Selects the epoch's order. Setting the epoch that is being resumed changes nothing."""
         if epoch != self.epoch:
             self._reset_to(epoch, 0)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """Where the epoch stands. It is the same on every rank that has taken as many steps.
+        """The position in the epoch. It is the same on all ranks that have taken the same number of steps.
 
-        A DataLoader's workers run ahead of the loop. With those, give the `steps` of this pass.
+        A DataLoader's workers run ahead of the training loop. With workers, pass the `steps` that the loop
+        has taken in this pass.
         """
         steps = int(self._shared[STEPS]) if steps is None else steps
         if steps < 0:
@@ -144,7 +148,9 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return {"version": self.version, **self._shuffle_settings, "epoch": self.epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass goes on from there. The ranks, the workers and the batch size may all be others."""
+        """The next pass resumes at the saved position, with any number of ranks or workers and any batch
+        size.
+        """
         for key, own in {"version": self.version, **self._shuffle_settings}.items():
             if state[key] != own:
                 raise ValueError(

@@ -1,4 +1,4 @@
-"""Arrow's columns as tensors."""
+"""Converts Arrow columns to tensors."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,8 @@ class Ragged:
 
     def mask(self) -> torch.Tensor:
         """True where `padded` has a value."""
-        # On a processor, PyTorch's own kernels for this take far longer, and keep the other cores spinning.
+        # On a CPU, PyTorch's own kernels for this take far longer than NumPy's, and busy-wait on the other
+        # cores.
         lengths = np.diff(self.offsets.numpy(force=True))
         mask = np.arange(lengths.max(initial=0), dtype=lengths.dtype) < lengths[:, None]
         return torch.from_numpy(mask).to(self.offsets.device)
@@ -61,7 +62,7 @@ class Ragged:
 
 
 def tensors_of(frame: torch.Tensor, schema: pa.Schema, fill: Mapping[str, float]) -> dict[str, Any]:
-    """`frame` holds the bytes of one batch. The tensors are views of it."""
+    """Converts `frame`, the bytes of one serialized batch. The tensors are views of those bytes."""
     batch = pa.ipc.read_record_batch(pa.py_buffer(frame.numpy()), schema)
     return {
         name: _ColumnConverter(frame, name, fill.get(name)).convert(column)
@@ -70,7 +71,7 @@ def tensors_of(frame: torch.Tensor, schema: pa.Schema, fill: Mapping[str, float]
 
 
 def _dtype_of(arrow_type: pa.DataType) -> torch.dtype | None:
-    """That of its numbers, if it is a number or an array of them with a fixed shape."""
+    """The dtype for a numeric type or a fixed-shape array of one. None for any other type."""
     if isinstance(arrow_type, pa.FixedShapeTensorType) or types.is_fixed_size_list(arrow_type):
         return _dtype_of(arrow_type.value_type)
     if types.is_floating(arrow_type):
@@ -142,7 +143,7 @@ class _ColumnConverter:
         return tensor
 
     def _view(self, array: pa.Array, dtype: torch.dtype, count: int) -> torch.Tensor:
-        """Of its values, or a list's offsets."""
+        """A view of the array's data buffer within the frame. For a list, that buffer holds the offsets."""
         if len(array) == 0:
             return torch.zeros(count, dtype=dtype, device="cpu")
         start = array.buffers()[1].address - self.frame.data_ptr()

@@ -24,8 +24,8 @@ READ_AHEAD_BYTES = 1 << 20
 class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """The named sources of a daemon.
 
-    That is the one of `url` and `token`, or of `feedline env`'s variables, or else the local one.
-    As in a bucket, a folder is there while it holds something. Listings are the daemon's to cache.
+    The daemon is the one at `url` with `token`, or the one that the variables of `feedline env` name, or else
+    the local one. As in a bucket, a folder exists while it holds something. Only the daemon caches listings.
     """
 
     protocol = "feedline"
@@ -133,7 +133,10 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 raise
 
     def _list_folder(self, path: str, page_size: int = 1000) -> Iterator[Details]:
-        """A folder's marker comes as the folder itself."""
+        """Yields a folder's entries.
+
+        The folder's marker object, if it has one, is yielded as the folder itself.
+        """
         name, _, folder = path.partition("/")
         query = {
             "list-type": 2,
@@ -161,7 +164,7 @@ class FeedlineFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
 
 class FeedlineFile(AbstractBufferedFile):  # type: ignore[misc]
-    """Reads one version, or fails with ESTALE. What is written shows whole, when it is closed."""
+    """Reads one version of an object, or fails with ESTALE. A written file appears whole at its close."""
 
     _upload_id: str | None = None
     _only_block = b""
@@ -235,5 +238,5 @@ def _file_details(name: str, size: str, etag: str, modified: datetime) -> Detail
     return {"name": name, "type": "file", "size": int(size), "ETag": etag, "mtime": modified.timestamp()}
 
 
-# An installed package needs no import for this, thanks to its entry point.
+# For use from a checkout. An installed package is registered through its entry point.
 fsspec.register_implementation("feedline", FeedlineFileSystem, clobber=True)

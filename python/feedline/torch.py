@@ -1,7 +1,7 @@
-"""Keeps the daemon ahead of a DataLoader, and gives `TableDataset` and `Ragged` their public names.
+"""Makes the daemon prefetch for a DataLoader, and exports `TableDataset` and `Ragged`.
 
-The order is foreseen on a copy of the sampler, with the random generators put back afterwards. The loader
-goes on with its own sampler, so a wrong forecast can cost speed, and never changes the order.
+The order is predicted by running a copy of the sampler, and the random generators are restored afterwards.
+The loader still uses its own sampler, so a wrong prediction can cost speed, but never changes the order.
 """
 
 import bisect
@@ -30,7 +30,7 @@ SAMPLES_PER_HINT = 50_000
 
 
 def __getattr__(name: str) -> Any:  # noqa: ANN401
-    """Only tables need pyarrow."""
+    """Imports the table classes on first use, since only they need pyarrow."""
     if module := {"TableDataset": "feedline._table", "Ragged": "feedline._tensors"}.get(name):
         return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'feedline.torch' has no attribute {name!r}")
@@ -57,7 +57,11 @@ def prefetch(loader: Loader, paths: Sequence[Files] | Callable[[Any], Files] | N
 
 
 class _HintingSampler:
-    """In all else it is its original: trainers call `set_epoch` only on a sampler of the right class."""
+    """Wraps a sampler, and sends access hints while it is iterated.
+
+    It forwards everything else to the original, even `__class__`, since trainers call `set_epoch` only on a
+    sampler of the right class.
+    """
 
     original: Any
     _dataset: object
@@ -83,7 +87,8 @@ class _HintingSampler:
         return len(self.original)
 
     def __iter__(self) -> Iterator[object]:
-        # A sampler draws its numbers either now or at its first step, and so must the forecast.
+        # A sampler draws its random numbers either in `__iter__` or at its first step. The prediction has to
+        # draw at the same moment, to see the same state of the generators.
         if inspect.isgeneratorfunction(self.original.__iter__):
             return self._iterate_lazily()
         return self._iterate_with_hints(self._predict_steps(), iter(self.original))
@@ -92,7 +97,7 @@ class _HintingSampler:
         yield from self._iterate_with_hints(self._predict_steps(), iter(self.original))
 
     def _iterate_with_hints(self, predicted: list[object], steps: Iterator[object]) -> Iterator[object]:
-        # It lasts until the next epoch, since the workers lag behind the sampler.
+        # The sender is stored until the next epoch, since the workers still read after the sampler has ended.
         sender = vars(self)["_hint_sender"] = HintSender()
         steps_per_hint = max(1, SAMPLES_PER_HINT // len(_indexes_in(predicted[0]))) if predicted else 1
         hinted = 0
@@ -105,7 +110,7 @@ class _HintingSampler:
     def _predict_steps(self) -> list[object]:
         try:
             with _random_state_restored():
-                # A sampler that never ends has no length either.
+                # An endless sampler has no length, so `len` raises instead of this running forever.
                 return list(
                     itertools.islice(
                         copy.deepcopy(self.original, {id(self._dataset): self._dataset}), len(self)
@@ -140,6 +145,7 @@ def _random_state_restored() -> Iterator[None]:
 
 
 def _paths_of(dataset: object) -> Callable[[Any], Files]:
+    """Finds the dataset's list of paths among its attributes, and returns a function from index to path."""
     if isinstance(dataset, Subset):
         inner, chosen = _paths_of(dataset.dataset), dataset.indices
         return lambda index: inner(chosen[index])
@@ -177,7 +183,10 @@ def _has_one_item_per_sample(value: object, dataset: object) -> bool:
 
 
 def _path_in(items: Any, root: str | os.PathLike[str], index: int) -> str:  # noqa: ANN401
-    """An item is a path, or begins with one. A dataset is not asked, since that would load the sample."""
+    """The path of `items[index]`, which is a path or a tuple that starts with one. Otherwise "".
+
+    A Dataset is never indexed, since that would load the sample.
+    """
     item = None if isinstance(items, Dataset) else items[index]
     item = item[0] if isinstance(item, tuple | list) and item else item
     return os.path.join(root, item) if isinstance(item, str | os.PathLike) else ""

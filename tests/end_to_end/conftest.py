@@ -16,7 +16,9 @@ from support import mount_table, require
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_mount_namespace():
-    """Otherwise a test that makes a namespace would copy concurrent tests' mounts, and keep them alive."""
+    """Without it, a test that makes a mount namespace would copy concurrent tests' mounts, and keep them
+    alive.
+    """
     with suppress(PermissionError):
         os.unshare(os.CLONE_NEWNS)
         subprocess.run(["mount", "--make-rslave", "/"], check=True)
@@ -56,7 +58,7 @@ def bucket(start_bucket):
 
 @pytest.fixture
 def auto_rescan(bucket, monkeypatch):
-    """Each command that reads `bucket` finds the files that `objects` has at that time."""
+    """Makes `table load` and `source add` see the files that are in `objects` when the command runs."""
     try_run = Daemon.try_run
 
     def rescan_and_run(daemon, *arguments, **variables):
@@ -125,7 +127,7 @@ def hub():
 
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
-    """The files of a self-signed certificate for loopback, and of its key."""
+    """The paths of a self-signed certificate for loopback, and of its key."""
     files = [tmp_path_factory.mktemp("tls") / "file.pem" for _ in range(2)]
     command = [
         installed_program("clients", "openssl"),
@@ -144,7 +146,7 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture
 def unique_name():
-    """For a bucket of a real server."""
+    """A name for a bucket, image or cluster on a server that several tests share."""
     return f"test-{uuid.uuid4().hex[:12]}"
 
 
@@ -156,7 +158,7 @@ def etcd(tmp_path_factory):
 
 @pytest.fixture
 def private_etcd(tmp_path):
-    """One that the test may stop."""
+    """An etcd that no other test uses, so the test may stop it."""
     with Etcd(tmp_path / "etcd", "servers") as server:
         yield server
 
@@ -201,7 +203,7 @@ class Workspace:
         self.daemon.run("mount", source, folder, flag)
 
     def mount_in_second_daemon(self):
-        """The same source once all is sent, through a second daemon with an empty cache."""
+        """Waits for all uploads, and mounts the same source in a second daemon with an empty cache."""
         self.daemon.run("sync")
         other = self.folder.with_name(f"other-{uuid.uuid4().hex[:6]}")
         self.other_daemon = self._start()
@@ -246,7 +248,7 @@ def any_source(request, unique_name, start_daemon, tmp_path):
 
 @pytest.fixture
 def use_environment(monkeypatch):
-    """Gives this process a daemon's environment, for the Python package and for clients that read it."""
+    """Returns a function that gives this process a daemon's environment, for clients that run within it."""
 
     def set_environment(environment):
         for name in [

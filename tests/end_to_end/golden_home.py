@@ -1,4 +1,4 @@
-"""What the script that makes a golden home shares with the tests that open one."""
+"""What tests/golden/make_home.py shares with the tests that open its archives."""
 
 import hashlib
 import hmac
@@ -13,7 +13,7 @@ from support import map_existing, tree_of
 # A home records its sources' endpoint, so the tests give the bucket this port in a network of their own.
 PORT = 29013
 
-# An s3:// source needs none of these, though one has its vendor's prefix.
+# Secrets that an s3:// source doesn't need, although one of them starts with AWS_.
 UNRELATED_SECRETS = {
     "MY_API_KEY": "unrelated-api-key",
     "AWS_BEARER_TOKEN_BEDROCK": "unrelated-bedrock-token",
@@ -22,7 +22,7 @@ UNRELATED_SECRETS = {
 
 
 def start_bucket(objects, root, delay="1ms"):
-    """Serves the files of `objects` as the bucket `data`, with ETags that follow from their bytes."""
+    """Serves the files of `objects` as the bucket `data`, with ETags that depend only on their bytes."""
     (root / "data").mkdir(parents=True)
     bucket = Bucket(root, delay, "2GB")
     bucket.stop()
@@ -43,7 +43,7 @@ def digests_of(root):
 
 
 def files_with(secret, *folders):
-    """The files beneath the folders that hold the text."""
+    """The files beneath the folders that contain the text `secret`."""
     paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
     return sorted(
         path for path, content in map_existing(Path.read_bytes, paths).items() if secret.encode() in content
@@ -51,14 +51,14 @@ def files_with(secret, *folders):
 
 
 def decrypt(encrypted, context):
-    """Deciphers what members of the tests' clusters have sealed."""
+    """Decrypts a value that a member has encrypted with the tests' cluster token."""
     cipher = AESGCM(hmac.digest(TOKEN.encode(), b"feedline seal", "sha256"))
     nonce, tag, text = encrypted[:12], encrypted[12:28], encrypted[28:]
     return cipher.decrypt(nonce, text + tag, context.encode())
 
 
 def sources_in_etcd(etcd, cluster_name):
-    """The deciphered values of a cluster's named sources and tables, end to end."""
+    """The decrypted values of a cluster's named sources and tables, concatenated."""
     keys = etcd.run("get", "", "--prefix", "--keys-only").decode().split()
     return b"".join(
         decrypt(etcd.run("get", key, "--print-value-only")[:-1], key[key.index("all/sources/") :])

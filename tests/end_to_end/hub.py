@@ -28,7 +28,7 @@ class Repository:
     history: list = field(default_factory=list)
 
     def push(self, files):
-        """Moves `main`. Its earlier commit stays readable."""
+        """Moves `main` to a new commit. The earlier commit stays readable."""
         self.history.append(self.revisions["main"])
         self.revisions["main"] = files
 

@@ -15,7 +15,7 @@ ORIGINAL_LOCATION = "hdfs://127.0.0.1:1/warehouse/t"
 
 
 def sql_catalog(objects, scratch):
-    """PyIceberg writes into the stand-in's bucket, so each table has moved when it is read from there."""
+    """PyIceberg writes local files that the stand-in bucket serves, so Feedline sees each table as moved."""
     catalog = SqlCatalog("c", uri=f"sqlite:///{scratch}/catalog.db", warehouse=f"file://{objects}")
     catalog.create_namespace("db")
     return catalog
@@ -43,9 +43,9 @@ def _record(name, **fields):
 
 
 class IcebergTable:
-    """Each `commit` is a snapshot, whose ID is its sequence number.
+    """Each `commit` makes a snapshot, whose ID is its sequence number.
 
-    `partition` is the ID of a field, and a transform.
+    `partition` is a pair: the ID of a field, and a transform.
     """
 
     def __init__(self, folder, fields, *, partition=None, codec="deflate", location=ORIGINAL_LOCATION):

@@ -15,7 +15,7 @@ from support import MIB, random_bytes
 
 
 def write_dataset(folder, files=300, large=40 * MIB):
-    """Small files and a large one. Returns the CRC of each by its relative path."""
+    """Writes small files and a large one. Returns the CRC of each by its relative path."""
     checksums = write_samples(folder, 3, files // 3) if files else {}
     if large:
         folder.mkdir(exist_ok=True)
@@ -40,6 +40,7 @@ def cache_status(member):
 
 @contextmanager
 def frozen(member):
+    """Suspends the member's processes, so that it stops responding without closing its connections."""
     pids = member.pids()
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
@@ -52,7 +53,7 @@ def frozen(member):
 
 @contextmanager
 def relay(listener, port, transform=lambda piece: piece):
-    """Passes connections on to a port of the loopback. `change` sees each piece of an answer."""
+    """Relays connections to a loopback port. `transform` may change each piece of the server's response."""
 
     def pump(source, sink, edit):
         with suppress(OSError):

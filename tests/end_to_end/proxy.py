@@ -1,4 +1,4 @@
-"""A proxy between Feedline and a store, for what real networks and S3-compatible stores do to requests."""
+"""A proxy between Feedline and an object store, which imitates faulty networks and S3-compatible services."""
 
 import http.client
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from support import web_server
 
 CONDITIONS = ("if-match", "if-none-match")
 
-# The proxy sets these headers of an answer itself.
+# The proxy sets these response headers itself.
 _HOP_BY_HOP_HEADERS = ("Connection", "Date", "Keep-Alive", "Server", "Transfer-Encoding")
 
 
@@ -29,7 +29,7 @@ class Request:
         return self.method not in ("GET", "HEAD")
 
     def drop(self, *names):
-        """Makes the store ignore these headers of a write."""
+        """Removes these headers from a write, as if the object store ignored them."""
         if self.is_write:
             self.headers = {name: value for name, value in self.headers.items() if name not in names}
 
@@ -48,7 +48,7 @@ class _Signer(S3SigV4Auth):
 
 
 class Proxy:
-    """`meddle` gets each request and returns its answer, for which it may call `forward`."""
+    """A test sets `intercept`, which gets each request and returns its response, and may call `forward`."""
 
     def __init__(self, server):
         self._server = server
@@ -65,7 +65,7 @@ class Proxy:
         return self.intercept(request)
 
     def forward(self, request, *, sign=False):
-        """Returns the store's answer. A request to S3 whose headers were changed needs `sign`."""
+        """Returns the object store's response. A request to S3 whose headers were changed needs `sign`."""
         headers = request.headers
         if sign:
             unsigned = {name: value for name, value in headers.items() if name != "authorization"}

@@ -28,7 +28,7 @@ class Server:
         self.host, self.port = host, port
         self.endpoint = f"http://{host}:{port}"
         self.environment = isolated_environment(self.endpoint)
-        # SeaweedFS answers 500 now and then, on a busy machine.
+        # Retry, since SeaweedFS sometimes responds with 500 on a busy machine.
         self.s3 = s3_client(self, retries={"total_max_attempts": 5})
 
     def client(self, service):
@@ -197,7 +197,7 @@ def run_gcs(folder):
 
 
 def run_azurite(folder, certificate=None, key=None):
-    """With a certificate, it also takes bearer tokens."""
+    """With a certificate, Azurite uses TLS and also accepts bearer tokens."""
     (port,) = free_ports(1)
     arguments = ["--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
     arguments += ["--disableTelemetry", "--skipApiVersionCheck"]

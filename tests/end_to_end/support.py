@@ -1,3 +1,5 @@
+"""Functions that all end-to-end tests share."""
+
 import errno
 import http.server
 import os
@@ -14,12 +16,13 @@ from harness.programs import wait_until
 
 MIB = 1 << 20
 
-# A busy machine can delay a request until it is hedged. A fault that always costs more fails all three runs.
+# Marks a test that asserts exact counts of requests or bytes, which is run again if only that assertion
+# fails. A busy machine can delay a request until it is hedged. A real regression fails all three runs.
 tight_counts = pytest.mark.flaky(reruns=2, only_rerun=r"(?s)^AssertionError.*= Counts\(gets=")
 
 
 def require(available, what):
-    """Skips for a user, and fails in CI."""
+    """Skips the test if a prerequisite is not available. In CI, it fails the test instead."""
     if not available:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
 
@@ -37,7 +40,7 @@ def total_size(folder):
 
 
 def map_existing(inspect, paths):
-    """What `look` returns for each path, without the paths that a running program deletes meanwhile."""
+    """Maps each path to `inspect(path)`, without the paths that a running program deletes meanwhile."""
     found = {}
     for path in paths:
         with suppress(FileNotFoundError):
@@ -51,7 +54,7 @@ def disk_use(folder):
 
 
 def errno_of(work):
-    """The name of the errno with which it fails, or None."""
+    """The name of the errno with which `work` fails, or None if it succeeds."""
     try:
         work()
     except OSError as error:
@@ -60,14 +63,14 @@ def errno_of(work):
 
 
 def error_line(done, status=1):
-    """The one line of a command that failed."""
+    """Asserts that a command failed with one line on stderr, and returns that line."""
     assert done.returncode == status, done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr
     return done.stderr
 
 
 def remount(daemon, source, folder, *flags):
-    """Empties the kernel's cache, which would hide the store."""
+    """Mounts again to empty the kernel's page cache, which would keep reads from reaching the daemon."""
     daemon.run("unmount", folder)
     daemon.run("mount", source, folder, *flags)
 
@@ -84,14 +87,14 @@ def kill_worker(daemon):
 def has_exited(pid):
     try:
         is_zombie = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "Z"
-        # Its other threads keep its sockets open until the last of them has ended.
+        # A zombie's sockets stay open until the last of its other threads has ended.
         return is_zombie and os.listdir(f"/proc/{pid}/task") == [str(pid)]
     except (FileNotFoundError, ProcessLookupError):
         return True
 
 
 def counts_once_idle(bucket):
-    """The bucket's counts, once it has had no request for a while."""
+    """Waits until the bucket has had no GET for a while, and returns the counts since the last call."""
     seen = []
 
     def is_idle():
@@ -104,7 +107,7 @@ def counts_once_idle(bucket):
 
 @contextmanager
 def repeat_in_background(work):
-    """Calls `work` again and again, and raises what it raised."""
+    """Calls `work` repeatedly in a thread until the block ends, and then raises its error, if any."""
     stop, errors = threading.Event(), []
 
     def repeat():
@@ -126,7 +129,7 @@ def repeat_in_background(work):
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    """Passes each request to its server's `answer`, which returns a status, headers and a body."""
+    """Passes each request to its server's `respond`, which returns a status, headers and a body."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -155,7 +158,7 @@ class WebServer(http.server.ThreadingHTTPServer):
 
 @contextmanager
 def web_server(respond):
-    """Yields its URL. A header that is None is left out."""
+    """Yields the URL of a server that calls `respond`. A response header whose value is None is left out."""
     with WebServer(("127.0.0.1", 0), Handler) as server:
         server.respond = respond
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -166,7 +169,7 @@ def web_server(respond):
 
 
 def tree_of(root, *, times=False):
-    """Each path's mode, and its bytes or its target."""
+    """Each path's mode, its bytes or its link target, and optionally its modification time."""
     tree = {}
     for folder, folders, files in os.walk(root):
         for path in (Path(folder, name) for name in folders + files):
@@ -185,7 +188,7 @@ def kill_daemon(daemon):
 
 
 def objects_in(server, bucket="data"):
-    """What any client finds there."""
+    """All objects of a bucket, as an ordinary S3 client reads them."""
     s3 = s3_client(server)
     pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket)
     keys = [listed["Key"] for page in pages for listed in page.get("Contents", [])]

@@ -34,7 +34,7 @@ def rows_of(table, key="id"):
 
 
 def incompressible_table(rows, first=0, width=256):
-    """Each row takes about four times `width` bytes, which don't compress."""
+    """Each row takes about four times `width` bytes."""
     values = np.random.default_rng(first).integers(0, 2**31, rows * width, np.int32)
     offsets = np.arange(rows + 1, dtype=np.int32) * width
     return pa.table(
@@ -43,7 +43,7 @@ def incompressible_table(rows, first=0, width=256):
 
 
 def table_of_many_types(rows):
-    """Most types, each with nulls."""
+    """A column of most Arrow types, each with nulls."""
 
     def column(make, kind):
         return pa.array([None if row % 7 == 3 else make(row) for row in range(rows)], kind)

@@ -1,3 +1,5 @@
+"""Errors, throttling and outages of the bucket."""
+
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +27,7 @@ def test_errors_truncated_bodies_and_stalls_reach_no_reader(objects, start_bucke
     assert (folder / "large").read_bytes() == LARGE
     counts = bucket.counts()
     assert counts.refusals > 30
-    assert counts.bytes <= 1.05 * total_size(objects)  # A cut body is resumed, not begun again.
+    assert counts.bytes <= 1.05 * total_size(objects)  # A truncated body is resumed, not fetched again.
 
 
 def test_throttling_lowers_the_concurrency(start_bucket, start_daemon):

@@ -188,7 +188,7 @@ def test_azure_takes_the_token_of_a_login_over_tls(certificate, unique_name, sta
     with run_azurite(tmp_path, *certificate) as server:
         server.fill(unique_name, {"file": b"bytes"})
         daemon = start_daemon(server)
-        # With this, the SDK tries neither a managed identity nor its metadata address.
+        # With AZURE_TOKEN_CREDENTIALS, the SDK tries neither a managed identity nor its metadata address.
         variables = {
             "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
             "AZURE_STORAGE_ANON": "",

@@ -1,4 +1,4 @@
-"""Members fetch once, share what they have, and act as one."""
+"""The members of a cluster fetch each object once, and share their caches, listings and named sources."""
 
 import json
 import shutil
@@ -44,12 +44,12 @@ def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
     assert members[0].run("status").count("to peers") == 3
 
 
-# A large file is placed in groups of 8 MiB, so it takes this size for one of them to be under 2%.
+# A large file is placed in chunk groups of 8 MiB. At this size, one chunk group is under 2% of the file.
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 @pytest.mark.parametrize("shape", [(2600, 0), (0, 416 * MIB)], ids=["small files", "one file"])
 @tight_counts
 def test_a_dataset_of_twice_a_cache_stays_in_the_cluster(objects, start_bucket, cluster, shape, scheme):
-    """Only one member has credentials, so the others fetch with its requests, or are handed the bytes."""
+    """Only one member has credentials, so it signs requests for its peers, or sends them the bytes."""
     checksums = write_dataset(objects, *shape)
     size = total_size(objects)
     bucket = start_bucket()
@@ -188,7 +188,7 @@ def test_named_sources_are_the_same_on_every_member(minio, unique_name, cluster,
     assert (names(first), names(second)) == (["here", "set"], ["set"])
     wait_until(lambda: names(away) == ["set"], "the member that was away")
 
-    # A client's credentials are good on every member, and are not the members' own.
+    # A client's credentials are valid on every member, and differ from the cluster's token.
     variables = first.client_environment()
     assert TOKEN not in first.run("env")
     elsewhere = s3_client(variables | {"AWS_ENDPOINT_URL": away.client_environment()["AWS_ENDPOINT_URL"]})

@@ -1,4 +1,4 @@
-"""Whatever befalls a member or etcd, a reader gets the right bytes. Whoever has no right gets none."""
+"""Readers get the right bytes when a member or etcd fails. A caller without valid credentials gets none."""
 
 import http.client
 import socket
@@ -104,7 +104,10 @@ def test_reads_go_on_among_the_members_without_etcd(private_etcd, dataset, bucke
 
 @pytest.fixture
 def two_sites(dataset, bucket, tmp_path):
-    """Two networks with a cable between them. Each has its own way to the bucket, and the first has etcd."""
+    """Two network namespaces, joined by a veth pair.
+
+    Each has its own relay to the bucket. The first has etcd.
+    """
     require_root()
     with ExitStack() as stack:
         sites = [stack.enter_context(closing(Network())) for _ in range(2)]
@@ -132,7 +135,7 @@ def test_a_partition_costs_no_error_on_either_side(two_sites, dataset, cluster):
     assert all(cache_status(member)["fetched_bytes"] > 0 for member in members)
     members[2].run("mount", "s3://data", members[2].folder)
 
-    # With no address, the far end drops what arrives, and says nothing.
+    # Without its address, the far end silently drops the packets that arrive.
     far.ip("address flush dev cable")
     read_epoch(members[0], dataset)
     read_epoch(members[2], dataset)
@@ -197,7 +200,7 @@ def test_a_member_reads_through_its_peers_only_what_the_source_lets_it(objects, 
     read_epoch(other, allowed)
     assert counts_once_idle(bucket).bytes == 0
 
-    # It still knows the names, and its peer still has the bytes.
+    # The member still has the listing, and its peer still has the bytes.
     bucket.faults(keys="local")
     assert {errno_of((other.folder / name).read_bytes) for name in checksums.keys() - allowed} == {"EACCES"}
     assert "InvalidAccessKeyId" in other.try_run("preload", "s3://data", **key).stderr
@@ -221,7 +224,10 @@ def test_members_use_tls_and_trust_only_their_ca(objects, dataset, bucket, clust
 
 @pytest.fixture
 def secured_etcd(tmp_path):
-    """It asks for a certificate and a password. Its gateway takes no certificate that has a common name."""
+    """An etcd that needs a certificate and a password.
+
+    Its gateway refuses a certificate with a common name.
+    """
     certificate, key = str(tmp_path / "etcd.pem"), str(tmp_path / "etcd.key")
     command = [
         installed_program("clients", "openssl"),

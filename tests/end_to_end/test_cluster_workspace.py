@@ -34,7 +34,7 @@ def try_flock(path, mode=fcntl.LOCK_EX):
 
 
 def wait_for_content(path, data):
-    """Until the notice arrives, the path may be missing, or lead to a version that is gone."""
+    """Until the peer's notification arrives, the path may be missing, or lead to a version that is gone."""
 
     def has_it():
         with suppress(OSError):
@@ -113,7 +113,7 @@ def test_byte_range_locks_hold_across_machines(start_pair):
             10,
             0,
         )
-        here.open("rb").close()  # Closing any descriptor ends a process's ranges.
+        here.open("rb").close()  # Closing any descriptor releases all of a process's range locks.
         assert try_range(theirs, 0, 0) is None
 
     with here.open("r+b") as ours, there.open("r+b") as theirs:
@@ -295,7 +295,7 @@ def test_a_holder_that_was_cut_off_cannot_overwrite_its_successors_work(start_pa
         assert errno_of((first.folder / "data").unlink) == "EIO"
         assert objects_in(minio, unique_name) == {"work/data": b"successor", "work/lock": b""}
 
-        # Another job on that machine has lost nothing.
+        # A process in another session on that machine has lost no lock, and may still write.
         assert (
             python(
                 "import sys; open(sys.argv[1], 'w').write('x')",

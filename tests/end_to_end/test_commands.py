@@ -1,4 +1,4 @@
-"""The daemon's life, its settings, and bad input."""
+"""Starting and stopping the daemon, its settings, and bad input."""
 
 import os
 import signal

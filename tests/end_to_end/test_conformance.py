@@ -79,7 +79,8 @@ def test_nginx_conforms(tmp_path, settings):
     def put(key, data):
         (root / key).parent.mkdir(parents=True, exist_ok=True)
         (root / key).write_bytes(data)
-        os.utime(root / key, (0, next(seconds)))  # Its validators count in seconds.
+        # nginx's ETag and Last-Modified have a resolution of one second.
+        os.utime(root / key, (0, next(seconds)))
 
     with nginx(
         installed_program("servers", "nginx"),
@@ -97,7 +98,7 @@ def test_nginx_conforms(tmp_path, settings):
 
 
 def test_the_endpoint_conforms(daemon, bucket, objects, tmp_path):
-    """Feedline's own S3 source is one more client of it."""
+    """Feedline's own S3 source is the client here, and its S3 endpoint is the server."""
     daemon.run("source", "add", "work", "file://" + str(tmp_path / "buckets/data"), "--read-write")
     s3 = client_of(daemon)
     put = lambda key, data: s3.put_object(Bucket="work", Key=key, Body=data)  # noqa: E731

@@ -1,4 +1,4 @@
-"""A crash is a pause."""
+"""A crash of the worker only pauses readers."""
 
 import ctypes
 import mmap
@@ -20,7 +20,7 @@ LARGE = random_bytes(40 * MIB)
 
 
 def read_until(stop, rounds, job, folder, checksums):
-    """Reads in one way, always past the kernel's cache."""
+    """Reads with the access pattern `job`, and drops the page cache so that each read reaches the daemon."""
     generator = random.Random(job)
     with (
         (folder / "large").open("rb") as file,

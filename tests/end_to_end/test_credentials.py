@@ -23,7 +23,7 @@ def _objects(bucket):
 
 @pytest.fixture
 def sts():
-    """Hands out its present `key`, which lasts for its `life`."""
+    """A stand-in for AWS STS. It issues its current `key`, which expires after `life`."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):

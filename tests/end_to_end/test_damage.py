@@ -1,4 +1,4 @@
-"""A fault of the cache is a miss."""
+"""Damage to the disk cache causes only cache misses."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""`status` says why readers wait. Each cause is brought about for real."""
+"""`status` says why readers wait. Each test produces the real cause, and simulates no metric."""
 
 import itertools
 import os
@@ -21,13 +21,13 @@ pytestmark = pytest.mark.alone
 
 
 def drop_page_cache(path):
-    """Drops a file from the kernel's cache."""
+    """Makes the next read of the file reach its file system."""
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def reading_in_background(folder, names, before_each=lambda: None):
-    """In shuffled epochs, as if the dataset were larger than the memory."""
+    """Reads the files in shuffled epochs, and drops each from the page cache, as if memory were too small."""
     generator = random.Random(1)
     order = itertools.chain.from_iterable(
         generator.sample(sorted(names), len(names)) for _ in itertools.count()
@@ -140,7 +140,7 @@ def test_busy_processors_are_the_limit(objects, start_bucket, start_daemon, fold
 
 @contextmanager
 def cpu_quota(*pids):
-    """A fifth of a processor. Like a Pod's, the quota is that of the group above theirs."""
+    """Limits the processes to a fifth of a CPU. As in a Pod, the quota is on their parent cgroup."""
     own = re.search(r"^\d+:cpu(?:,cpuacct)?:/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
     require(own, "control groups of version 1")
     home = Path("/sys/fs/cgroup/cpu", own[1])

@@ -66,7 +66,7 @@ def test_range_requests_and_conditional_gets_behave_as_in_s3(minio, unique_name,
     head = s3.head_object(Bucket="work", Key="file")
     etag, time = head["ETag"], head["LastModified"]
     assert (head["ContentLength"], etag) == (len(data), f'"{hashlib.md5(data).hexdigest()}"')
-    # The later rounds find it cached, and then checked.
+    # The second round finds the object cached, and the third finds it already verified.
     for _ in range(3):
         for text, part in [
             ("0-0", data[:1]),

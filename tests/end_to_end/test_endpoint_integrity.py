@@ -13,7 +13,7 @@ from test_endpoint import keys_in, read, s3_error_code
 
 
 class UnseekableStream:
-    """A stream that can't seek, and calls `meanwhile` when the first bytes arrive."""
+    """A stream that can't seek, and calls `on_first_bytes` when the first bytes arrive."""
 
     def __init__(self, on_first_bytes):
         self.on_first_bytes, self.pieces = on_first_bytes, []
@@ -28,7 +28,7 @@ class UnseekableStream:
 def test_boto3_downloads_one_version_of_an_object_that_is_replaced(
     minio, unique_name, endpoint_daemon, is_cached
 ):
-    """boto3 reads less than 8 MiB with no condition, and asks again if the answer is cut short."""
+    """boto3 reads an object under 8 MiB with no condition, and retries if the response is truncated."""
     old, new = random_bytes(8 * MIB - 1), random_bytes(8 * MIB - 1, seed=1)
     s3 = client_of(endpoint_daemon)
     minio.fill(unique_name, {"file": old})

@@ -22,7 +22,7 @@ MODEL = botocore.session.get_session().get_service_model("s3")
 PAST, FUTURE = datetime(2001, 1, 1, tzinfo=UTC), datetime(2101, 1, 1, tzinfo=UTC)
 ETAG = f'"{hashlib.md5(b"bytes").hexdigest()}"'
 
-# A request to each operation that the endpoint serves. Each succeeds as it stands.
+# A minimal request for each operation that the endpoint serves. Each one succeeds.
 BUCKET, OBJECT = {"Bucket": "work"}, {"Bucket": "work", "Key": "a/file"}
 UPLOAD = OBJECT | {"UploadId": None}
 BASELINE_REQUESTS = {
@@ -47,7 +47,7 @@ BASELINE_REQUESTS = {
     "ListMultipartUploads": BUCKET,
 }
 
-# Values that have to change the outcome, where the sample for their type would not.
+# Values that must change the response, for parameters where the default sample of their type would not.
 EFFECTIVE_VALUES = {
     "IfModifiedSince": FUTURE,
     "CopySourceIfModifiedSince": FUTURE,
@@ -63,21 +63,21 @@ EFFECTIVE_VALUES = {
     "MaxUploads": 0,
 }
 
-# What only says something about the rest of the request, or asks for what the plain request gets anyway.
+# Parameters that may have no effect: they describe the rest of the request, or ask for the default.
 NO_EFFECT = {
     "RequestPayer=requester",
     "ACL=private",
     "StorageClass=STANDARD",
     "ChecksumMode=ENABLED",  # No object has a checksum to show.
     "OptionalObjectAttributes=RestoreStatus",  # No object shows as archived.
-    "ChecksumType",  # This and the next are held against the checksums that follow, in another test.
+    "ChecksumType",  # Another test checks this parameter and the next against the parts' checksums.
     "CreateMultipartUpload.ChecksumAlgorithm",
     "CopyObject.MetadataDirective=COPY",
 }
 
 
 def samples(name, shape):
-    """Values for a member: all of them if the model lists them."""
+    """Sample values for a parameter. For an enumeration in botocore's model of S3, all of its values."""
     if name in EFFECTIVE_VALUES:
         return [EFFECTIVE_VALUES[name]]
     if shape.type_name == "list":
@@ -87,7 +87,7 @@ def samples(name, shape):
 
 
 def variations(shape, baseline):
-    """Yields each member's name in the model and on the wire, a value, and the request with that value."""
+    """Yields each parameter's name in the model and on the wire, a value, and the request with that value."""
     for name, member in shape.members.items():
         if name not in baseline:
             for value in samples(name, member):
@@ -101,7 +101,7 @@ def variations(shape, baseline):
 
 
 class ModelClient:
-    """Sends requests as the model spells them, without the additions and checks of boto3's client."""
+    """Sends requests as botocore's model serializes them, without the additions and checks of boto3."""
 
     def __init__(self, daemon):
         variables = daemon.client_environment()
@@ -128,7 +128,7 @@ def without_varying_headers(headers):
 
 
 class BucketState:
-    """Two objects and an unfinished upload, of which a test sees all that a request has changed."""
+    """Two objects and an unfinished upload. A test can see everything that a request has changed in them."""
 
     def __init__(self, daemon, minio, bucket):
         self.model_client, self.s3, self.minio_s3, self.bucket = (
@@ -153,7 +153,7 @@ class BucketState:
         )
 
     def outcome(self, operation, response):
-        """The answer and its effects, without the times and IDs that differ from run to run."""
+        """The response and its effects, without the times and IDs that differ from run to run."""
         status, headers, body = response
         only_reads = MODEL.operation_model(operation).http["method"] in ("GET", "HEAD")
         body = re.sub(r"<(LastModified|Initiated|UploadId)>[^<]*", "", body)
@@ -167,7 +167,7 @@ class BucketState:
             parts.append([part["ETag"] for part in self.s3.list_parts(**target_args).get("Parts", [])])
             if upload["UploadId"] == self.upload:
                 self.s3.abort_multipart_upload(**target_args)
-            else:  # What it was begun with shows only in its object.
+            else:  # The parameters of a new upload show only in its finished object.
                 self.s3.upload_part(**target_args, PartNumber=1, Body=b"bytes")
                 self.s3.complete_multipart_upload(
                     **BASELINE_REQUESTS["CompleteMultipartUpload"] | target_args
@@ -195,7 +195,7 @@ def test_each_parameter_in_the_model_of_s3_has_an_effect_or_is_refused_by_name(
         for member, wire_name, value, request in variations(
             MODEL.operation_model(operation).input_shape, baseline
         ):
-            if member == "ContentLength":  # It is HTTP's own.
+            if member == "ContentLength":  # This header belongs to HTTP itself.
                 continue
             base = baseline_outcome
             if operation == "CopyObject" and re.fullmatch("Content.*|CacheControl|Metadata", member):
@@ -327,7 +327,7 @@ def test_metadata_reaches_the_source_and_is_copied_with_its_object(any_source):
         return {field: response[field] for field in METADATA if field in response}
 
     assert shown(s3.get_object(Bucket="work", Key="small")) == other
-    # The next worker has to ask the store.
+    # The next worker has to ask the source for the metadata.
     kill_worker(any_source)
     assert {key: shown(s3.head_object(Bucket="work", Key=key)) for key in expected} == expected
     any_source.run("evict", "feedline://work")

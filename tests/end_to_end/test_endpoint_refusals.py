@@ -21,7 +21,7 @@ from support import MIB, client_of, error_line
 
 
 class RawClient:
-    """Requests that no client would send."""
+    """Sends requests that no ordinary S3 client would send."""
 
     def __init__(self, daemon):
         self.daemon = daemon

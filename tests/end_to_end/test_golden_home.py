@@ -1,4 +1,4 @@
-"""What each release has stored opens whole. tests/golden/README.md describes the archives."""
+"""This version can open all that earlier releases stored. tests/golden/README.md describes the archives."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ from support import objects_in, require_root
 
 ARCHIVES = sorted((REPOSITORY / "tests/golden").glob("home-*.tar.xz"))
 
-# gRPC's threads would stay in the network that they began in, so the client gets a process of its own.
+# gRPC's threads stay in the network namespace in which they started, so the client runs in its own process.
 READ_TABLE = """
 import json, os
 from harness.flight import FlightClient

@@ -53,7 +53,7 @@ def test_the_tab_key_completes_commands_flags_and_files(shell, prepare, tmp_path
     environment = ENVIRONMENT | {"HOME": str(tmp_path), "TERM": "xterm"}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen(shell, env=environment, cwd=tmp_path, start_new_session=True, **streams) as running:
-        # Ctrl-A goes to the line's start, so what was completed is only written down.
+        # Ctrl-A moves to the line's start, to write the completed command to a file instead of running it.
         typed = f"{prepare}\nfeedline vol\tcre\t--st\tsome-f\t\x01echo >typed \nexit\n"
         os.write(ours, typed.encode())
         running.wait(30)

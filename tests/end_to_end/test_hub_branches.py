@@ -62,7 +62,7 @@ def test_the_branch_moves_once_its_readers_have_paused(hub, model, start_daemon,
         model.push(NEW)
         end = time.monotonic() + PAST_THE_MINIMUM_IDLE_TIME
         while time.monotonic() < end:
-            # The kernel answers both reads from its page cache, and a stat is no read.
+            # The kernel serves both reads from its page cache, and a stat doesn't count as a read.
             assert os.pread(file.fileno(), 100, 0) == (cached / SHARDS[0]).read_bytes() == OLD[SHARDS[0]]
             (polled / SHARDS[1]).stat()
             time.sleep(0.05)

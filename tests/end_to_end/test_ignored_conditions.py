@@ -1,4 +1,4 @@
-"""S3-compatible stores that ignore a condition, and requests that are repeated after a lost answer."""
+"""S3-compatible services that ignore a condition, and requests that are retried after a lost response."""
 
 import hashlib
 import hmac
@@ -18,7 +18,7 @@ def _existing_object(objects):
 
 
 def close_after(path, data, meanwhile):
-    """The name of the errno of `close`, or None."""
+    """Writes, calls `meanwhile`, and closes. Returns the name of the errno of `close`, or None."""
     file = path.open("wb")
     file.write(data)
     meanwhile()
@@ -27,7 +27,7 @@ def close_after(path, data, meanwhile):
 
 @pytest.mark.parametrize("ignored", [CONDITIONS, CONDITIONS[:1], CONDITIONS[1:]], ids=",".join)
 def test_another_writers_version_survives(ignored, minio, unique_name, start_daemon, folder):
-    """The first conflict comes before the writer has probed the store, and the others after."""
+    """The first conflict comes before the daemon has probed the bucket's conditions, and the others after."""
     minio.fill(unique_name, {"before": b"old", "after": b"old", "large": b"old"})
 
     def ignore(sent):
@@ -214,7 +214,9 @@ class GoogleXmlApi:
 
 
 def test_googles_xml_api_gets_its_own_condition(bucket, start_daemon, folder):
-    """The other writer comes after the last look, so only a condition can save its version."""
+    """The other writer comes after the daemon's last HEAD, so only a condition can save that writer's
+    version.
+    """
     with proxy_in_front_of(bucket) as proxy:
         google = proxy.intercept = GoogleXmlApi(proxy, bucket)
         start_daemon(proxy).run("mount", "s3://data", folder, "--read-write")
@@ -234,7 +236,7 @@ def test_googles_xml_api_gets_its_own_condition(bucket, start_daemon, folder):
 
 @pytest.mark.parametrize("kind", ["bucket", "seaweedfs", "azurite"])
 def test_a_delete_that_arrives_twice_is_no_conflict(request, kind, unique_name, start_daemon, folder):
-    """The second one finds nothing. S3 then answers 404, and SeaweedFS and Azure 412."""
+    """The second DELETE finds nothing. S3 then responds with 404, and SeaweedFS and Azure with 412."""
     server = request.getfixturevalue(kind)
     source = "s3://data"
     if kind == "bucket":
@@ -278,7 +280,7 @@ def test_another_clients_upload_is_not_mistaken_for_one_whose_response_was_lost(
         daemon.try_run("unmount", folder)
         wait_until(lambda: not list((daemon.home / "cache/unsent").iterdir()), "the journal's removal")
     assert minio.s3.list_parts(Bucket=unique_name, Key="file", UploadId=theirs)["UploadId"] == theirs
-    # MinIO lists it for every bucket.
+    # Clean up, since MinIO lists an open upload in every bucket.
     minio.s3.abort_multipart_upload(Bucket=unique_name, Key="file", UploadId=theirs)
 
 

@@ -39,7 +39,7 @@ def layer_folders(daemon):
 
 
 def layer_files(daemon, tmp_path, position=-1):
-    """Of the only image."""
+    """The files in one layer of the daemon's only image."""
     [image] = images(daemon)
     [volume_folder] = [
         volume_folder
@@ -51,7 +51,7 @@ def layer_files(daemon, tmp_path, position=-1):
 
 @contextmanager
 def registry_proxy(registry, change):
-    """A server that passes requests on, and lets `change` alter each answer. Yields its HOST:PORT."""
+    """A proxy for the registry that lets `change` alter each response. Yields its HOST:PORT."""
 
     def respond(request):
         requested = urllib.request.Request(

@@ -1,4 +1,4 @@
-"""A fault of the index costs only what it touched, and pins outlast it."""
+"""Damage to the disk cache's index loses only the damaged records, and pins survive it."""
 
 import random
 import subprocess

@@ -1,4 +1,4 @@
-"""What `./dev package` leaves, in a mount namespace that has neither the checkout nor its environments."""
+"""The output of `./dev package`, run in a mount namespace that hides the checkout and its environments."""
 
 import os
 import re
@@ -147,7 +147,7 @@ def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(install_folder,
         for name, value in bucket.environment.items()
         if name.startswith("AWS_")
     ]
-    # mount(8) passes no HOME on, and root's own daemon is not this test's.
+    # mount(8) doesn't pass HOME on, so without this line the test would use root's real daemon.
     lines.append(f"FEEDLINE_HOME={install_folder}/home")
     (install_folder / "keys").write_text("\ufeff# For the bucket\r\n\r\n" + "".join(lines))
     escaped = str(install_folder).replace(" ", "\\040")

@@ -1,4 +1,4 @@
-"""To whom the snapshotter gives a preloaded layer. These tests call it as containerd does."""
+"""Which pulls get a preloaded layer from the snapshotter. These tests call it as containerd does."""
 
 import hashlib
 import itertools
@@ -49,7 +49,7 @@ class FakeContainerd:
         return self.prepare(*arguments, **options)[1]
 
     def unpack(self, chain_id):
-        """Of a lowest layer that it has pulled by itself. Returns the committed snapshot's name."""
+        """Commits a base layer, as containerd does after pulling it itself. Returns the snapshot's name."""
         key, _ = self.prepare(chain_id, "example.invalid/public:1")
         name = f"k8s.io/{next(self._numbers)}/{chain_id}"
         self._call("Commit", field(2, name) + field(3, key))

@@ -97,7 +97,7 @@ def test_the_dashboard_is_live_and_shows_names_as_text(bucket, cluster, browser,
     assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
 
     first.run("unmount", folder)
-    wait_until(lambda: not text_of("#mounts"), "the mount's going", interval=0.1)
+    wait_until(lambda: not text_of("#mounts"), "the mount to disappear", interval=0.1)
     first.run("stop")
     wait_until(lambda: "doesn't answer" in text_of("#problem"), "the notice", interval=0.1)
 

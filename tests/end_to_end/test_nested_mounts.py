@@ -1,4 +1,4 @@
-"""Changes show, and what is mounted inside a mount stays, also where the kernel can't expire a name."""
+"""Changes show, and mounts inside a mount survive them, also where the kernel can't expire a name."""
 
 import os
 import subprocess
@@ -28,7 +28,10 @@ def daemon(request, bucket, start_daemon):
 
 @pytest.fixture
 def start_nested_mounts(folder, tmp_path, monkeypatch):
-    """Mounts a folder and a file beneath run/ and works there. Returns the check that all three last."""
+    """Yields a function that bind-mounts a folder and a file beneath run/, and makes run/ the working folder.
+
+    That function returns a check that both mounts and the working folder are still intact.
+    """
     (tmp_path / "volume").mkdir()
     (tmp_path / "volume/own").write_text("own")
 
@@ -95,7 +98,7 @@ def test_nested_mounts_survive_a_rename_that_fails(daemon, folder, start_nested_
     check_nested = start_nested_mounts()
     (folder / "other").mkdir()
     assert errno_of(lambda: os.rename(folder / "other", folder / "run")) == "ENOTEMPTY"
-    daemon.run("evict", folder)  # It returns once the kernel has all earlier notices.
+    daemon.run("evict", folder)  # This returns once the kernel has received all earlier invalidations.
     check_nested()
 
 

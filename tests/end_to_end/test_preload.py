@@ -1,3 +1,5 @@
+"""`feedline preload`, pins and `feedline evict`."""
+
 import os
 import pty
 import signal
@@ -93,7 +95,7 @@ def test_ctrl_c_ends_the_bar_and_the_fetching_and_a_second_run_resumes(slow_buck
         stderr=child_terminal,
         preexec_fn=lambda: signal.signal(
             signal.SIGINT, signal.SIG_DFL
-        ),  # A shell's background job ignores it.
+        ),  # A shell's background job inherits an ignored SIGINT.
     ) as command:
         shown = b""
         while b"[######" not in shown:

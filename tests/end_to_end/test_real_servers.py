@@ -1,4 +1,4 @@
-"""Buckets as people fill them, on real servers."""
+"""Unusual keys, encodings and access policies, on real servers."""
 
 import gzip
 import json

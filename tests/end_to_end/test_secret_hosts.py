@@ -1,4 +1,4 @@
-"""A secret goes only to its own host, and a catalog's restrictions are never passed over."""
+"""A secret goes only to its own host, and a REST catalog's restrictions are never ignored."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from tables import load_and_read
 
 @pytest.fixture
 def proxy():
-    """Notes the host that each HTTPS request is for, and passes none on."""
+    """A proxy that records the host of each HTTPS request, and forwards none."""
 
     class Refuser(socketserver.StreamRequestHandler):
         def handle(self):
@@ -38,7 +38,7 @@ def proxy():
 
 @contextmanager
 def catalog_of(table, **extra_fields):
-    """Yields the flags that load `table` from a REST catalog, which adds `answer` to its metadata."""
+    """Yields the flags that load `table` from a REST catalog, which adds `extra_fields` to its response."""
 
     def reply(request):
         body = {} if request.path.endswith("/config") else {"metadata": table.metadata} | extra_fields

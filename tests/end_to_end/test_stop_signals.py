@@ -1,4 +1,4 @@
-"""A daemon that gets a signal sends what is unsent, since its disk may go with the machine."""
+"""A daemon that gets a signal uploads its unsent writes, since its disk may be deleted with the machine."""
 
 import signal
 import subprocess

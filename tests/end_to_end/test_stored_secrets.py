@@ -1,4 +1,4 @@
-"""A source keeps only the variables that it needs, and only those reach other members."""
+"""A source stores only the environment variables that it needs, and only those reach other members."""
 
 import json
 import os
@@ -131,7 +131,7 @@ def test_the_variables_of_a_credential_helper_stay_on_its_machine(cluster, bucke
     assert b"for-the-helper" not in sources_in_etcd(cluster.etcd, cluster.name)
     assert files_with("for-the-helper", second.home) == []
 
-    # A member gets the variables from a command of its own, and that takes them from no other member.
+    # A member gets the variables from a command that runs on it, and the other members don't lose theirs.
     second.run("source", "add", "files", "s3://data/files", "--replace", **credential_helper)
     for member in (first, second):
         member.run("restart")

@@ -1,4 +1,4 @@
-"""Flight's connections that show no valid token."""
+"""Limits on Flight connections that have not presented a valid token."""
 
 import contextlib
 import select
@@ -43,7 +43,7 @@ def has_ipv6():
 
 
 def start_stream(client, endpoint):
-    """The table is larger than the buffers on the way, so the stream needs its connection to the end."""
+    """The table is larger than the socket buffers, so the stream needs its connection until its end."""
     stream = client.stream(endpoint)
     return stream, stream.read_chunk().data
 
@@ -66,7 +66,7 @@ def test_unauthenticated_connections_are_bounded_and_displace_no_client(daemon, 
     with contextlib.ExitStack() as stack:
         neighbour = stack.enter_context(connected(port, "127.0.0.3"))
         flood = [stack.enter_context(connected(port, "127.0.0.2")) for _ in range(MAX_PENDING + 100)]
-        # A connection of its own is accepted after all of those.
+        # This client opens a new connection, which is accepted after all of the idle ones.
         with flight.connect(client.url, generic_options=[("grpc.use_local_subchannel_pool", 1)]) as late:
             assert late.get_schema(flight.FlightDescriptor.for_path("t"), client.options).schema
         assert still_open(flood) < MAX_PENDING

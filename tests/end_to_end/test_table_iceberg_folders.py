@@ -1,4 +1,4 @@
-"""Which version the folder of an Iceberg table stands for."""
+"""Which version is loaded when the source is the folder of an Iceberg table."""
 
 import gzip
 import json
@@ -83,7 +83,7 @@ def test_a_table_that_was_dropped_and_created_again_is_refused(daemon, catalog, 
 
 
 def test_a_second_table_is_found_among_many_copied_files(daemon, catalog):
-    """The history that a file lists is short, and a copy's times say nothing."""
+    """A metadata file lists only a short history, and the times of copied files don't show their order."""
     path = current_file(created(catalog, [1]))
     metadata = json.loads(path.read_text()) | {"metadata-log": []}
     for version in range(2, 200):

@@ -1,4 +1,4 @@
-"""Flight, and the life of a table in one daemon and in a cluster."""
+"""Flight, and loading, replacing and dropping a table in one daemon and in a cluster."""
 
 import mmap
 import os
@@ -26,7 +26,7 @@ def large_files(daemon):
 
 
 def rows_by_member(daemon, name="t"):
-    """The rows at each location."""
+    """The number of rows that each member serves, by its URL."""
     client, rows = FlightClient.of(daemon), {}
     for endpoint in client.info(name).endpoints:
         url = endpoint.locations[0].uri.decode()
@@ -247,7 +247,7 @@ def test_an_interrupted_load_resumes(start_daemon, start_bucket, objects, interr
     with subprocess.Popen(
         [*daemon.program, "table", "load", "t", "s3://data/t"],
         env=daemon.environment,
-        # A shell's background job ignores it.
+        # A shell's background job inherits an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as load:
         wait_until(lambda: cache_status(daemon)["fetched_bytes"] > 20 * MIB, "half of the load")

@@ -63,7 +63,7 @@ def test_int96_that_no_unit_holds_is_refused(daemon, objects):
     write_int96(objects / "t/b.parquet", {"id": [2], "at": pa.array([1], pa.timestamp("ns"))})
     assert '"at" has INT96' in error_line(daemon.try_run("table", "load", "t", "s3://data/t"))
     assert ids_where(daemon, "id > 0") == [1, 2]
-    # Nor are the nanoseconds of a file that has no INT96 cut off.
+    # The nanoseconds of a file that has no INT96 are not truncated either.
     write_parquet(objects / "t/b.parquet", {"id": [2], "at": pa.array([1], pa.timestamp("ns"))})
     assert "b.parquet" in error_line(daemon.try_run("table", "load", "t", "s3://data/t"))
 

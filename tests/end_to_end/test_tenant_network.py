@@ -1,7 +1,7 @@
-"""Where a tenant's requests may go.
+"""Which addresses a tenant's requests may reach.
 
-Each test runs in a network namespace of its own, which has no way out. There, every address below leads to
-the test's own servers.
+Each test runs in its own network namespace, which has no route to the outside. There, every address below
+leads to the test's own servers.
 """
 
 import os
@@ -40,7 +40,10 @@ def _own_network():
 
 @contextmanager
 def recording_server():
-    """It answers at every address, also as a proxy. It redirects /to/HOST to that host."""
+    """A server that listens on every address, and also acts as a proxy.
+
+    It redirects /to/HOST to that host.
+    """
     seen = []
 
     def respond(request):
@@ -70,7 +73,7 @@ def web(_own_network):
 
 @pytest.fixture
 def start_node(_own_network, start_daemon):
-    """The rules are those of the daemon's own environment."""
+    """Returns a function that starts a daemon with the given egress rules in its environment."""
 
     def start(**rules):
         daemon = start_daemon(

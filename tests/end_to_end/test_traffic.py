@@ -1,4 +1,4 @@
-"""What reading costs the bucket and the disk."""
+"""How many requests, bytes and how much disk space reading takes."""
 
 import os
 import zlib

@@ -1,4 +1,4 @@
-"""Each upload carries its cloud's own checksum, so bytes that are damaged on the way are never stored."""
+"""Each upload carries its cloud's own checksum, so bytes that are damaged in transit are never stored."""
 
 import base64
 import json
@@ -150,7 +150,7 @@ def test_a_bucket_with_object_lock_is_written_and_gets_no_other_version(
 
 
 def test_google_is_told_the_crc_of_what_it_composes(gcs, unique_name, start_daemon, folder):
-    """fake-gcs-server does not verify it, but it does compute its own."""
+    """fake-gcs-server does not verify the CRC, so the test compares it with the server's own."""
     gcs.fill(unique_name, {})
     pairs = []
 
@@ -180,7 +180,10 @@ def crc64_of(data):
 
 
 def test_azure_is_told_the_crc_of_a_list_of_blocks(azurite, unique_name, start_daemon, folder):
-    """Azurite does not verify it. One flipped bit could name another block."""
+    """Azurite does not verify the CRC, so the test does.
+
+    One flipped bit in the list could name another block.
+    """
     azurite.fill(unique_name, {})
     lists = []
 

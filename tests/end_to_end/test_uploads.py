@@ -1,4 +1,4 @@
-"""What reaches the bucket, when, and at what cost."""
+"""Which writes reach the bucket, when they do, and at what cost."""
 
 import ctypes
 import os

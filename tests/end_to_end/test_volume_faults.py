@@ -28,7 +28,7 @@ LARGE_BYTES = 96 * MIB
 
 @pytest.fixture
 def remote_volume(objects, start_bucket, start_daemon):
-    """A bucket with a volume, and a machine that has nothing of it."""
+    """A bucket with a volume, and a daemon that has none of the volume cached."""
     write_files(objects / "set", SAMPLE)
     bucket = start_bucket()
     start_daemon(bucket).run("volume", "create", "data", "s3://data/set", *STORE_FLAGS)
@@ -37,7 +37,7 @@ def remote_volume(objects, start_bucket, start_daemon):
 
 @pytest.fixture
 def slow_source(objects, start_bucket, start_daemon):
-    """A source that takes a few seconds."""
+    """A source that takes a few seconds to read, and a daemon."""
     write_files(objects / "set", LARGE)
     bucket = start_bucket(rate="30MB")
     return bucket, start_daemon(bucket, memory="64MiB")

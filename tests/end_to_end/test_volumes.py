@@ -1,4 +1,4 @@
-"""Volumes as they are meant to be used."""
+"""Creating, updating, mounting and deleting volumes."""
 
 import json
 import mmap
@@ -198,7 +198,7 @@ def test_delete_frees_what_no_version_or_mount_uses(source, daemon, start_daemon
     daemon.run("volume", "create", "data", source, "--store", store)
     (source / "model.safetensors").write_bytes(random_bytes(3 * MIB, 12))
     daemon.run("volume", "update", "data")
-    # The mount is another daemon's, of which the one that deletes knows nothing.
+    # The mount belongs to another daemon, which the deleting daemon doesn't know of.
     other = start_daemon(bucket)
     other.run("mount", "volume://data@1", folder, "--store", store)
     assert "mount" in daemon.run("volume", "delete", "data@1")

@@ -1,4 +1,4 @@
-"""hf:// against the stand-in Hub, and http:// against nginx and against servers that lack things."""
+"""hf:// against the stand-in Hub, and http:// against nginx and servers without ranges or validators."""
 
 import base64
 import os
@@ -153,7 +153,7 @@ def test_a_server_without_ranges_is_asked_for_the_file_once_for_any_reads(daemon
             for offset in range(19 * MIB, 0, -3 * MIB):
                 assert os.pread(file.fileno(), 10, offset) == data[offset : offset + 10]
             assert file.read() == data
-    # With no validator, each look at the version is a download.
+    # With no validator, each check of the version is a download.
     assert downloads.count(None) <= (1 if "ETag" in headers else 3)
 
 

@@ -87,7 +87,7 @@ def test_no_acknowledged_write_is_lost_if_the_worker_is_killed_after_each_step(
 
 
 def apply_random_change(generator, roots):
-    """One random job, done alike in each root."""
+    """Makes the same random change in each root."""
     top, name, other = generator.choice("ab"), *generator.sample(["f1", "f2", "f3", "log"], 2)
     data = random_bytes(generator.choice([0, 100, 300_000, 3 * MIB, 18 * MIB]), generator.random())
     job = generator.randrange(8)

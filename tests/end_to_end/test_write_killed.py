@@ -24,7 +24,7 @@ def mounted(request, objects, start_bucket, start_daemon, folder):
 
 
 def run_until_killed(script, *arguments, how=signal.SIGKILL, **options):
-    """Runs the script in a process of several threads, and sends the signal when it is through."""
+    """Runs the script in a process with several threads, and sends the signal after its last line."""
     script = f"""
 import mmap, os, random, sys, threading, time
 threading.Thread(target=time.sleep, args=[60], daemon=True).start()
@@ -40,7 +40,10 @@ time.sleep(60)
 
 
 def bucket_after_reported_kill(bucket, daemon):
-    """The bucket's `last.pt`, and what else it holds."""
+    """Asserts that `sync` reports a killed writer.
+
+    Returns the bytes of `last.pt`, and of the other objects.
+    """
     done = daemon.try_run("sync")
     assert done.returncode == 1
     assert "its writer was killed" in done.stderr

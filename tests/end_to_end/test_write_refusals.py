@@ -1,4 +1,4 @@
-"""`feedline unsent`, and what a change that the bucket refuses holds up."""
+"""`feedline unsent`, and which other changes wait behind one that the bucket refuses."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def unsent(daemon, *arguments):
 
 @pytest.fixture
 def _refused_shard(bucket, daemon, folder):
-    """A shard is refused, and its marker waits."""
+    """The bucket refuses the upload of first/shard, so the marker file first/done has to wait."""
     daemon.run("mount", "s3://data", folder, "--write-back")
     bucket.faults(denied="data/first/shard")
     for run in ("first", "second"):

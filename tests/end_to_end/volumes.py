@@ -33,7 +33,7 @@ def files_in(root):
 
 
 def mount_type_and_options(folder):
-    """The type and the options."""
+    """The file system type and the mount options of the mount on `folder`."""
     rows = (row for row in mount_table() if row[1] == str(folder))
     return next(((row[2], set(row[3].split(","))) for row in rows), (None, set()))
 
@@ -70,7 +70,7 @@ def kernel_files(volume_folder, version=1):
 
 
 def fsck(volume_folder, version, out):
-    """Has erofs-utils check a version, and extract it."""
+    """Checks a version with erofs-utils, and extracts it into `out`."""
     require(shutil.which("fsck.erofs"), "the package erofs-utils")
     index, data = kernel_files(volume_folder, version)
     subprocess.run(

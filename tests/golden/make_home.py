@@ -18,7 +18,7 @@ from harness.daemon import Daemon
 from harness.programs import wait_until
 from support import MIB
 
-# The home records the paths of its mounts, so this one says nothing about the machine.
+# A home records the paths of its mounts, so this fixed path keeps the machine's own out of the archive.
 ROOT = Path("/tmp/feedline-golden")
 CONTENT = ROOT / "content"
 ROWS = {"id": list(range(100)), "word": [f"word {number}" for number in range(100)]}
@@ -79,7 +79,7 @@ def make_home(bucket, environment):
         work, tree = ROOT / "work", ROOT / "tree"
         daemon.run("mount", "s3://data/work", work, "--write-back", "--ttl", "never")
         daemon.run("mount", "feedline://", tree, "--write-back", "--ttl", "never")
-        digests_of(work)  # The changes need their listings and their base versions during the outage.
+        digests_of(work)  # Cache the listings and base versions, which the changes need during the outage.
         digests_of(tree / "named")
         bucket.counts()
         (work / "multipart").write_bytes(pattern("multipart", 17 * MIB))
@@ -108,7 +108,7 @@ def make_member(environment):
 
 
 def strip_machine_details(member):
-    """Leaves out the log, and what belongs to one run of a daemon or of etcd."""
+    """Leaves out the log, the owner, and the files that are valid for only one run of a daemon or of etcd."""
     if Path(member.name).name in ("feedline.log", "lease", "revision"):
         return None
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)

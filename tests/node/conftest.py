@@ -48,7 +48,7 @@ def add_tenant(chart):
 
 @pytest.fixture
 def tenant(add_tenant, minio):
-    """Its Secret `keys` opens MinIO."""
+    """A namespace whose Secret `keys` holds MinIO's credentials."""
     made = add_tenant()
     made.add_keys(minio.environment)
     return made
@@ -56,7 +56,7 @@ def tenant(add_tenant, minio):
 
 @pytest.fixture
 def gpus(chart):
-    """Gives the node so many, in its status only."""
+    """Returns a function that sets the number of GPUs in the node's status. The GPUs don't exist."""
 
     def set_count(count):
         name = kubectl("get", "nodes", "--output=name").split()[0]

@@ -1,4 +1,4 @@
-"""CachedTables, and the image in place of Kubeflow's."""
+"""CachedTables, and Feedline's image as a replacement for that of Kubeflow's data cache."""
 
 import base64
 import io

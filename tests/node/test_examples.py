@@ -1,6 +1,6 @@
 """examples/kubernetes, with real PyTorch and Jupyter.
 
-No public image is at hand, so theirs is busybox with glibc, and the tests' own Python is mounted into it.
+The tests can't pull public images, so they use busybox with glibc, and mount their own Python into it.
 """
 
 import io

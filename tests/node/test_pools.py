@@ -143,7 +143,8 @@ def test_the_minimum_is_held_and_jobs_start_in_order_and_whole(tenant, gpus):
     tenant.kubectl("wait", "job/first", "--for=jsonpath={.status.ready}=1")
     ordinary = tenant.start("sleep 600", resources=GPU)
     finish(tenant, "first")
-    # This Pod is what an autoscaler acts on. The pool names it once the other slots are warm.
+    # The unschedulable slot Pod is what an autoscaler acts on. The pool reports it once the other slots are
+    # warm.
     wait_until(
         lambda: (
             "waits for a node" in tenant.await_pool("p", used=0, idle=2, queued=2, ready=False)["problem"]

@@ -94,7 +94,10 @@ def tricky_layers(outside):
 
 
 def describe_tree(root):
-    """All that a tree shows. A folder that a layer only implies gets the time of the unpacking."""
+    """The metadata and content of each path.
+
+    Folders' times are left out, as implied ones get the current time.
+    """
     description, names_by_inode = {}, {}
     for folder, folders, files in os.walk(root):
         for path in (Path(folder, name) for name in folders + files):
@@ -122,7 +125,7 @@ def start(node):
 
 @pytest.fixture
 def push(node):
-    """Pushes an image of busybox and more layers, which no earlier test has had."""
+    """Returns a function that pushes a new, unique image of busybox and the given layers."""
 
     def push_layers(*layers):
         name = f"test-{uuid.uuid4().hex[:10]}:1"
@@ -137,7 +140,7 @@ def push(node):
 def mounted(chain_id, folder, snapshotter, namespace):
     folder.mkdir()
     snapshots = ("snapshots", "--snapshotter", snapshotter)
-    # ctr shields this kind from containerd's garbage collector, but not a view.
+    # ctr protects a prepared snapshot from containerd's garbage collector, but not a view.
     command = ctr(*snapshots, "prepare", "--target", folder, str(folder), chain_id, namespace=namespace)
     subprocess.run(command, shell=True, check=True)
     try:

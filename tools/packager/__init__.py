@@ -1,1 +1,1 @@
-"""Makes what `./dev package` leaves in dist/."""
+"""Builds the release files that `./dev package` writes to dist/."""

@@ -1,4 +1,4 @@
-"""The two ways to install the tree: as a tarball, and inside the Python package."""
+"""Packs the install tree as a tarball, and as a wheel together with the Python package."""
 
 import shutil
 import subprocess
@@ -8,7 +8,8 @@ from pathlib import Path
 
 from packager.tree import REPOSITORY, normalize_tar_entry, oldest_glibc, version
 
-# The package alone has no command of its own, which would hide the real one.
+# Added to the wheel's pyproject.toml. The package without the programs declares no `feedline` command, which
+# would hide the real one on PATH.
 BUNDLED_PROGRAMS_SETTINGS = """
 [project.scripts]
 feedline = "feedline._program:main"
@@ -31,7 +32,7 @@ def write_tarball(tree: Path, dist: Path) -> Path:
 def write_wheel(tree: Path, dist: Path, scratch: Path) -> Path:
     shutil.copytree(REPOSITORY / "python", scratch, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copy(REPOSITORY / "LICENSE", scratch)
-    # A wheel has no links, which Kubeflow's two commands are.
+    # A wheel can't hold symbolic links, so Kubeflow's two commands are left out.
     shutil.copytree(tree, scratch / "feedline/_tree", ignore=shutil.ignore_patterns("*kubeflow"))
     with (scratch / "pyproject.toml").open("a") as project:
         project.write(BUNDLED_PROGRAMS_SETTINGS.format(glibc=oldest_glibc(tree).replace(".", "_")))

@@ -1,4 +1,4 @@
-"""An OCI image with no distribution in it: the programs, glibc, and the chart's etcd and openssl."""
+"""Builds an OCI image with no base distribution: the programs, glibc, and the chart's etcd and openssl."""
 
 import gzip
 import hashlib
@@ -48,7 +48,9 @@ def make_root_file_system(root: Path, tree: Path) -> None:
 
 
 def write_image(archive: Path, root: Path, version: str, scratch: Path) -> None:
-    """containerd imports it under the chart's default name, and skopeo and Docker read it too."""
+    """Writes an archive that containerd imports under the chart's default name. skopeo and Docker read it
+    too.
+    """
     blobs = scratch / "blobs/sha256"
     blobs.mkdir(parents=True)
 

@@ -1,4 +1,4 @@
-"""The programs and their libraries, in a folder that can lie anywhere."""
+"""Builds the install tree: the programs and their libraries, in a folder that works at any path."""
 
 import json
 import re
@@ -34,14 +34,14 @@ def version() -> str:
 
 
 def oldest_glibc(tree: Path) -> str:
-    """The newest version of which any program or library needs a symbol."""
+    """The oldest glibc that can run the tree, which is the newest symbol version that any file needs."""
     files = [path for folder in ("bin", "lib") for path in (tree / folder).iterdir() if path.is_file()]
     needs = output_of(TOOLCHAIN / "bin/x86_64-conda-linux-gnu-readelf", "--version-info", *files)
     return f"2.{max(map(int, re.findall(r'Name: GLIBC_2[.]([0-9]+)', needs)))}"
 
 
 def libraries_of(programs: list[Path]) -> dict[str, Path]:
-    """By the names under which they are loaded. Those of the system are among them."""
+    """The shared libraries that the programs load, by their sonames. System libraries are included."""
     found = re.findall(r"^\s*(\S+) => (\S+) \(", output_of("ldd", *programs), re.MULTILINE)
     return {Path(name).name: Path(path).resolve() for name, path in found}
 
@@ -61,7 +61,10 @@ def add_programs(tree: Path, programs: list[Path]) -> None:
 
 
 def _copy(original: Path, copy: Path) -> None:
-    """conda's libraries already look beside themselves. A program's RPATH counts before LD_LIBRARY_PATH."""
+    """Copies a file without its debug info, and points a program's RPATH at the tree's libraries.
+
+    conda's libraries already search their own folder. RPATH, unlike RUNPATH, wins over LD_LIBRARY_PATH.
+    """
     copy.parent.mkdir(parents=True, exist_ok=True)
     if _has_debug_info(original):
         output_of(TOOLCHAIN / "bin/x86_64-conda-linux-gnu-strip", "--strip-debug", "-o", copy, original)
@@ -80,7 +83,7 @@ def _has_debug_info(library: Path) -> bool:
 
 
 def add_licences(tree: Path, environment: Path, files: set[Path]) -> None:
-    """Of the conda packages from which those files come."""
+    """Adds the licences of the conda packages that own `files`."""
     wanted = {str(path.resolve().relative_to(environment.resolve())) for path in files}
     for record in environment.glob("conda-meta/*.json"):
         package = json.loads(record.read_text())
@@ -95,7 +98,7 @@ def add_licences(tree: Path, environment: Path, files: set[Path]) -> None:
 
 
 def normalize_tar_entry(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """The same whoever packs it, and whenever."""
+    """Resets the owner, time and mode, so that the entry doesn't depend on who packs it, or when."""
     mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
     return member.replace(
         deep=False, uid=0, gid=0, uname="", gname="", mtime=0, mode=0o1777 if member.name == "./tmp" else mode

@@ -20,10 +20,10 @@ securityContext:
 {app.kubernetes.io/name: feedline, app.kubernetes.io/component: {{ . }}}
 {{- end }}
 
-{{/* What the Pods that serve a node share. */}}
+{{/* The Pod settings that the keeper and the driver share. */}}
 {{- define "feedline.nodePod" -}}
 hostNetwork: true
-hostPID: true  # The kernel names a request's process by its ID.
+hostPID: true  # FUSE identifies the caller of each request by its process ID.
 dnsPolicy: ClusterFirstWithHostNet
 priorityClassName: system-node-critical
 terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
@@ -67,7 +67,7 @@ volumeMounts:
 {{- end }}
 {{- end }}
 
-{{/* A variable whose value stays text. */}}
+{{/* An environment variable whose value is a string, with $(...) not expanded. */}}
 {{- define "feedline.variable" -}}
 {{- $value := index . 1 -}}
 {{- $value = ternary $value (toJson $value) (kindIs "string" $value) -}}
@@ -82,7 +82,7 @@ volumeMounts:
 - {name: networks, mountPath: /etc/feedline-networks, readOnly: true}
 {{- end }}
 
-{{/* What decides a tenant's rights. */}}
+{{/* The environment variables that decide what a tenant may access. */}}
 {{- define "feedline.tenancy" -}}
 {{- with .Values.environmentSecret }}
 envFrom: [{secretRef: {name: {{ quote . }}}}]
@@ -101,7 +101,7 @@ env:
   {{- end }}
 {{- end }}
 
-{{/* Enforces the admission policy of that name. */}}
+{{/* The binding that enforces the admission policy with the given name. */}}
 {{- define "feedline.policyBinding" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

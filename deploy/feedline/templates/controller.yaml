@@ -1,4 +1,4 @@
-# Pools, claims and tables. It loads tables through the daemon of its own node.
+# The controller of pools, claims and tables. It loads tables through the daemon of its own node.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,7 +15,7 @@ spec:
       serviceAccountName: feedline-controller
       priorityClassName: system-cluster-critical
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      # One for every taint would keep it on a node that is drained or dead.
+      # A toleration of every taint would keep the controller on a node that is drained or dead.
       tolerations: {{ without .Values.tolerations (dict "operator" "Exists") | toJson }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       containers:
@@ -38,7 +38,7 @@ spec:
         {{- include "feedline.stateVolumes" . | nindent 8 }}
         {{- include "feedline.networksVolume" . | nindent 8 }}
 ---
-# The controller fills it with those addresses of the cluster that look like the Internet's.
+# The controller fills this with the cluster's own addresses that lie in public ranges.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -10,9 +10,10 @@ template:
       cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
       karpenter.sh/do-not-disrupt: "true"
   spec:
-    hostNetwork: true  # It then takes no address.
+    hostNetwork: true  # So the Pod uses up no IP address.
     priorityClassName: system-node-critical
-    # Karpenter doesn't wait for a Pod that tolerates its NoSchedule taint, and this one passes no scheduler.
+    # Karpenter doesn't wait for a Pod that tolerates its NoSchedule taint. This Pod needs no such toleration,
+    # since it bypasses the scheduler.
     tolerations: [{operator: Exists, effect: NoExecute}]
     automountServiceAccountToken: false
     enableServiceLinks: false
@@ -48,7 +49,7 @@ spec:
 ---
 {{ include "feedline.policyBinding" "feedline-drain-blocker" }}
 ---
-# `helm uninstall` removes nothing until this has ended.
+# `helm uninstall` removes nothing until this hook has ended.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -38,7 +38,7 @@ spec:
           {{- include "feedline.tenancy" . | nindent 10 }}
             - {name: FEEDLINE_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: FEEDLINE_KUBELET_DIR, value: {{ clean .Values.kubeletDir | quote }}}
-            # What it fetches for other members may be a tenant's, so it reaches only what a tenant may.
+            # The worker may fetch a tenant's data for other members, so it may reach only what a tenant may.
             - {name: FEEDLINE_TENANT, value: node}
             {{- if not .Values.etcd.url }}
             - {name: FEEDLINE_ETCD_SERVICE, value: feedline-etcd}

@@ -1,5 +1,5 @@
 {{- if not .Values.etcd.url }}
-# It holds nothing that the members can't tell it again, so it has no disk of its own.
+# The members can restore all that etcd holds, so it needs no persistent disk.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

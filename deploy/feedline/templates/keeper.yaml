@@ -1,5 +1,5 @@
-# The daemon's supervisor, which holds the mounts and the listeners. Its end would end the mounts, so it is
-# replaced only when an administrator deletes it, as on a drained node.
+# The daemon's supervisor, which holds the mounts and the listening sockets. Stopping it would break the
+# mounts, so this Pod is replaced only when an administrator deletes it, as on a drained node.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -48,7 +48,8 @@ spec:
           ? request.userInfo.username == {{ $controller }}
           : variables.owners.exists(owner, owner.apiVersion == "batch/v1" && owner.kind == "Job") &&
             authorizer.group("batch").resource("jobs").subresource("status").check("update").allowed())
-    # A Pod that its pool or its Job no longer counts would be replaced, and both would have the priority.
+    # A Pod that lost its owner or labels would be replaced by its pool or Job, and both Pods would have the
+    # priority.
     - message: a warm pool's Pod keeps its owner, and the labels that name its pool and its Job
       reason: Forbidden
       expression: >-

@@ -1,4 +1,4 @@
-# The driver reads no Secret. The kubelet brings it Pods' Secrets and tokens.
+# The driver reads no Secret. The kubelet passes it the Pods' Secrets and tokens.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +11,7 @@ metadata:
 rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [feedline-driver], verbs: [get]}
-  # Its node's drain blocker. An admission policy keeps it from any other Pod.
+  # For the drain blocker on its node. An admission policy denies the driver any other Pod.
   - {apiGroups: [""], resources: [podtemplates], resourceNames: [feedline-drain-blocker], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
@@ -101,7 +101,7 @@ metadata:
 rules:
   - {apiGroups: [feedline.io], resources: [cachedtables], verbs: [create, update, patch, delete]}
 ---
-# A pool takes machines from others, so this one is granted on purpose.
+# A pool can preempt other namespaces' Pods, so an administrator has to grant this role explicitly.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

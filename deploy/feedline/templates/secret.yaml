@@ -1,4 +1,4 @@
-{{- /* Made once, and kept by upgrades. */}}
+{{- /* Generated at the first install. An upgrade reuses the existing values. */}}
 {{- $old := lookup "v1" "Secret" .Release.Namespace "feedline" }}
 apiVersion: v1
 kind: Secret
