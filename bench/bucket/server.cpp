@@ -163,7 +163,7 @@ bool Server::send(const Fd& socket, const std::string& head, Body body, const In
 /// Models one link that all connections share, and that carries one slice at a time.
 void Server::wait_for_total_bandwidth(std::uint64_t bytes) {
   if (network_.total_bytes_per_second > 0 && bytes > 0) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const Instant sent = link_free_at_ =
         std::max(link_free_at_, SteadyClock::now()) + time_for(bytes, network_.total_bytes_per_second);
     lock.unlock();
@@ -187,7 +187,7 @@ std::string Server::control(Request& request) {
   } else if (request.path == "-/invent") {
     objects_.generate(query["prefix"], number("count"), number("per_folder"));
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (request.path == "-/faults") {
     random_.seed(number("seed"));
     faults_ = {.errors = share("errors"),
@@ -220,9 +220,9 @@ Server::InjectedFault Server::choose_fault(Request& request) {
   std::vector<std::string_view> scope =
       split(std::string_view(authorization).substr(authorization.find('=') + 1), '/');
   scope.resize(3);
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   most_in_flight_ = std::max(most_in_flight_, in_flight_.load());
-  const auto chance = [&] { return std::uniform_real_distribution()(random_); };
+  const auto chance = [&] FL_REQUIRES(mutex_) { return std::uniform_real_distribution()(random_); };
   if (!faults_.region.empty() && scope[2] != faults_.region) {
     return {.status = 301, .code = "PermanentRedirect", .region = faults_.region};
   }
@@ -263,7 +263,7 @@ Server::InjectedFault Server::choose_fault(Request& request) {
 }
 
 void Server::count(const char* what, std::uint64_t amount) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   counts_[what] += amount;
 }
 

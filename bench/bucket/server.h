@@ -11,10 +11,10 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <random>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "dialects.h"
 #include "writes.h"
 
@@ -87,12 +87,13 @@ class Server {
   const NetworkModel network_;
   std::atomic<unsigned> in_flight_ = 0;
 
-  std::mutex mutex_;  // Guards all of the below.
-  Faults faults_;
-  std::mt19937_64 random_{0};  // NOLINT(*-msc*, bugprone-random-generator-seed): faults are repeatable.
-  std::map<std::string, std::uint64_t> counts_;
-  unsigned most_in_flight_ = 0;
-  Instant link_free_at_;
+  Mutex mutex_;
+  Faults faults_ FL_GUARDED_BY(mutex_);
+  // NOLINTNEXTLINE(*-msc*, bugprone-random-generator-seed): faults are repeatable.
+  std::mt19937_64 random_ FL_GUARDED_BY(mutex_){0};
+  std::map<std::string, std::uint64_t> counts_ FL_GUARDED_BY(mutex_);
+  unsigned most_in_flight_ FL_GUARDED_BY(mutex_) = 0;
+  Instant link_free_at_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::bucket

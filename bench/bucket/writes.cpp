@@ -61,7 +61,7 @@ Response Writes::apply(Request& request) {
   if (!content) {
     return content.error();
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (request.query.contains("uploadId")) {
     return apply_to_upload(request, *content);
   }
@@ -84,12 +84,12 @@ Response Writes::apply(Request& request) {
 }
 
 std::string Writes::history() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(history_, {});
 }
 
 std::size_t Writes::open_uploads() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::count_if(uploads_, [](const auto& upload) { return !upload.second.parts.empty(); });
 }
 

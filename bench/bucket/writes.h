@@ -2,8 +2,7 @@
 
 #pragma once
 
-#include <mutex>
-
+#include "base/mutex.h"
 #include "http.h"
 
 namespace feedline::bucket {
@@ -40,18 +39,17 @@ class Writes {
   /// Returns an error response if the destination doesn't meet the request's If-Match or If-None-Match.
   std::optional<Response> check_condition(Request& request);
 
-  // These need mutex_.
-  Response apply_to_upload(Request& request, const StoredObject& content);
-  Response list_uploads(Request& request) const;
-  Response complete(Request& request, const Upload& upload);
-  Response change(Request& request, const std::optional<StoredObject>& content);
+  Response apply_to_upload(Request& request, const StoredObject& content) FL_REQUIRES(mutex_);
+  Response list_uploads(Request& request) const FL_REQUIRES(mutex_);
+  Response complete(Request& request, const Upload& upload) FL_REQUIRES(mutex_);
+  Response change(Request& request, const std::optional<StoredObject>& content) FL_REQUIRES(mutex_);
 
   Objects& objects_;
 
-  std::mutex mutex_;  // Orders changes, and guards all of the below.
-  std::map<std::string, Upload> uploads_;
-  std::uint64_t last_upload_ = 0;
-  std::string history_;
+  Mutex mutex_;  // Also makes the check of a condition and the change one atomic step.
+  std::map<std::string, Upload> uploads_ FL_GUARDED_BY(mutex_);
+  std::uint64_t last_upload_ FL_GUARDED_BY(mutex_) = 0;
+  std::string history_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::bucket
