@@ -32,6 +32,7 @@ def shuffled_rows(positions: Numbers, rows: int, seed: int, epoch: int) -> Numbe
     is_whole = blocks < whole_blocks
     blocks[is_whole] = _permute(blocks[is_whole], whole_blocks, _round_keys(seed, epoch, "blocks"))
     # Rotate the rows, so that the block boundaries and the short last block move in each epoch.
+    # The strings "blocks" and "turn" go into the hash, so changing them would change the order.
     rotation = int(_round_keys(seed, epoch, "turn")[0]) % max(rows, 1)
     return (blocks * BLOCK_ROWS + slots % BLOCK_ROWS + rotation) % np.uint64(max(rows, 1))
 

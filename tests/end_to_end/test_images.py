@@ -179,7 +179,7 @@ def log_in(tmp_path, config):
     return {"HOME": str(tmp_path), "PATH": f"{tmp_path}:/usr/bin:/bin"}
 
 
-@pytest.mark.parametrize("way", ["auth", "identitytoken", "credHelpers", "credsStore"])
+@pytest.mark.parametrize("method", ["auth", "identitytoken", "credHelpers", "credsStore"])
 def test_dockers_credentials_get_a_token(method, token_registry, daemon, tmp_path):
     config = {
         "auth": {"auths": {f"https://{token_registry.host}/v1/": {"auth": BASIC}}},

@@ -34,7 +34,7 @@ def gets_to_read_pinned_files(daemon, bucket, folder):
     return bucket.counts().gets
 
 
-@pytest.mark.parametrize("place", ["record", "header", "anywhere"])
+@pytest.mark.parametrize("location", ["record", "header", "anywhere"])
 def test_a_flipped_bit_spares_the_other_pinned_files(dataset, bucket, daemon, folder, location):
     daemon.run("preload", "s3://data/pinned", "--pin")
     kill_daemon(daemon)
