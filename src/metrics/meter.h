@@ -64,8 +64,10 @@ class MeterSet {
   MeterStatus status_of(const Meter& meter);
 
  private:
-  std::shared_mutex mutex_;  // Not a Mutex, so that concurrent fetches don't wait for each other.
-  std::list<std::pair<MeteredFolder, Meter*>> subscriptions_;  // Guarded by mutex_.
+  // Guards subscriptions_. It is a shared mutex, so that concurrent fetches don't wait for each other, and
+  // the thread-safety analysis doesn't check it.
+  std::shared_mutex mutex_;
+  std::list<std::pair<MeteredFolder, Meter*>> subscriptions_;
 };
 
 }  // namespace feedline

@@ -56,6 +56,9 @@ class Cache {
   MeterSet& meters() { return meters_; }
   AccessHints& access_hints() { return access_hints_; }
   SpoolCache& spools() { return spools_; }
+  FetchResources fetch_resources() {
+    return {*disk_cache_, in_flight_, overflow_, download_buffers_, counters_, meters_, clock_};
+  }
   [[nodiscard]] const std::string& folder() const { return folder_; }
 
  private:

@@ -1,7 +1,5 @@
 #include "frontends/fuse/file_system.h"
 
-#include <unistd.h>
-
 #include <climits>
 
 #include "frontends/fuse/router.h"
@@ -16,9 +14,7 @@ FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_
       notifier_(context.notifier),
       disk_cache_(context.disk_cache),
       ended_(context.ended),
-      file_mode_(file_mode),
-      owner_(::geteuid()),
-      group_(::getegid()) {}
+      file_mode_(file_mode) {}
 
 fuse_lowlevel_ops FileSystem::operations() {
   // An operation that is not set gets ENOSYS once, after which the kernel does without it or does it by
@@ -163,18 +159,11 @@ struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) con
   const mode_t default_mode = is_folder ? kDefaultFolderMode : file_mode_;
   const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : default_mode;
   const bool has_no_time = is_folder && entry.modified == WallTime() && (entry.mode & kTimeGiven) == 0;
-  struct stat attributes{};
-  attributes.st_ino = router_.for_kernel(id);
-  attributes.st_mode =
+  const mode_t mode =
       entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS : (is_folder ? S_IFDIR : S_IFREG) | permissions;
-  attributes.st_nlink = 1;  // For a folder this means that its subfolders are not counted.
-  attributes.st_uid = owner_;
-  attributes.st_gid = group_;
-  attributes.st_size = static_cast<off_t>(entry.size);
-  attributes.st_blocks = static_cast<blkcnt_t>(divide_up(entry.size, S_BLKSIZE));
-  attributes.st_mtim = as_timespec(has_no_time ? inodes_.created() : entry.modified);
-  attributes.st_atim = attributes.st_ctim = attributes.st_mtim;
-  return attributes;
+  // For a folder, a link count of 1 means that its subfolders are not counted.
+  return make_stat(router_.for_kernel(id), mode, 1, entry.size,
+                   as_timespec(has_no_time ? inodes_.created() : entry.modified));
 }
 
 fuse_entry_param FileSystem::entry_reply_for(const LookupResult& lookup) const {

@@ -80,8 +80,6 @@ class FileSystem {
   DiskCache& disk_cache_;
   const Cancel ended_;
   const mode_t file_mode_;
-  const uid_t owner_;
-  const gid_t group_;
   std::atomic<bool> unlinked_ = false;
 };
 

@@ -86,6 +86,21 @@ bool has_died_by_signal(pid_t thread) {
   return (field(kFlagsField) & kSignaledFlag) != 0 && ::access((folder + "ns/user").c_str(), F_OK) != 0;
 }
 
+struct stat make_stat(fuse_ino_t number, mode_t mode, nlink_t links, std::uint64_t size, timespec modified) {
+  static const uid_t owner = ::geteuid();
+  static const gid_t group = ::getegid();
+  struct stat attributes{};
+  attributes.st_ino = number;
+  attributes.st_mode = mode;
+  attributes.st_nlink = links;
+  attributes.st_uid = owner;
+  attributes.st_gid = group;
+  attributes.st_size = static_cast<off_t>(size);
+  attributes.st_blocks = static_cast<blkcnt_t>(divide_up(size, S_BLKSIZE));
+  attributes.st_atim = attributes.st_ctim = attributes.st_mtim = modified;
+  return attributes;
+}
+
 int errno_of(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::not_found:

@@ -1,5 +1,5 @@
-// Facts about a request, and about the thread that made it, which libfuse doesn't provide.
-
+// What all handlers of requests share: facts about a request that libfuse doesn't provide, and common
+// replies.
 #pragma once
 
 #include <span>
@@ -30,6 +30,10 @@ bool is_being_killed(fuse_req_t request);
 bool has_died_by_signal(pid_t thread);
 
 int errno_of(ErrorKind kind);
+
+/// A file's attributes as every mount shows them: the daemon's user is the owner, and all three times are
+/// `modified`.
+struct stat make_stat(fuse_ino_t number, mode_t mode, nlink_t links, std::uint64_t size, timespec modified);
 
 /// Replies with only an errno, or 0 for success. The result tells a handler's caller that the request has its
 /// reply.

@@ -20,35 +20,15 @@ class VolumeSession {
   [[nodiscard]] bool has_ended() const { return session_.has_ended(); }
 
  private:
-  using VolumeInode = volume::VolumeIndex::InodeView;
-
-  struct KernelRequest {
-    fuse_req_t request;
-    volume::VolumeReader& reader;
-    VolumeInode inode;
-    const Cancel& cancel;
-  };
-
-  template <auto Member, class... Arguments>
+  template <auto Handler, class... Arguments>
   static void dispatch(fuse_req_t request, fuse_ino_t number, Arguments... arguments);
 
   /// Opens the version, unless an earlier request has.
   Result<volume::VolumeReader*> reader(const Cancel& cancel);
 
-  Result<> look_up(const KernelRequest& call, const char* name);
-  Result<> get_attributes(const KernelRequest& call, fuse_file_info* file);
-  Result<> read_link(const KernelRequest& call);
-  Result<> read(const KernelRequest& call, std::size_t size, off_t offset, fuse_file_info* file);
-  Result<> read_folder(const KernelRequest& call, std::size_t size, off_t offset, fuse_file_info* file);
-  Result<> statfs(const KernelRequest& call);
-
-  [[nodiscard]] fuse_entry_param entry_for(const KernelRequest& call, const VolumeInode& inode) const;
-
   const std::string label_;
   const VersionOpener open_;
   const std::shared_ptr<Meter> meter_;
-  const uid_t owner_;
-  const gid_t group_;
 
   SingleFlight<> opening_;
   std::unique_ptr<volume::VolumeReader> owned_reader_;  // Only the leader of opening_ uses it.

@@ -169,7 +169,7 @@ bool WritableFileSystem::is_shared_append(const fuse_file_info& file) const {
 }
 
 void WritableFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
-  // This commits what no `close` has, such as a truncation or the pages of a mapping.
+  // A release commits what no `close` has committed, such as a truncation or the pages of a mapping.
   const bool needs_check = locks_ && (file.fh & kReaderHandle) == 0;
   if (const std::optional<writing::RequestContext> opener =
           needs_check ? workspace_.file_ops().opener_of(id) : std::nullopt) {
@@ -255,7 +255,7 @@ Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode&
   return reply_status(request, result, ENAMETOOLONG);
 }
 
-/// There is one owner, so a change of owner succeeds and does nothing, as `tar` and `cp -a` need it to.
+/// All files have one owner. A change of owner succeeds and does nothing, as `tar` and `cp -a` require.
 Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, const Inode& inode,
                                             struct stat* wanted, int which, fuse_file_info* file) {
   writing::NamespaceOps::NewAttributes attributes{.is_now = (which & FUSE_SET_ATTR_MTIME_NOW) != 0};

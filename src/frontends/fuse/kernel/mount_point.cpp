@@ -17,6 +17,7 @@ namespace {
 
 constexpr const char* kFileSystemType = "fuse.feedline";
 
+/// Whether the folder is a FUSE mount whose daemon has gone.
 bool is_dead(const std::string& folder) {
   struct statfs status{};
   return ::statfs(folder.c_str(), &status) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
@@ -73,7 +74,7 @@ Result<bool> remove_if_stale(const std::string& folder) {
 Result<> clear_mount_point(const std::string& folder) {
   FL_TRY(remove_if_stale(folder));
   const std::optional<MountEntry> mounted = mounted_on(folder);
-  // An empty volume that a container was given to mount on is no obstacle.
+  // Other types are allowed, since a container may have been given an empty volume to mount on.
   if (mounted && (mounted->type.starts_with("fuse") || mounted->type == "erofs")) {
     return fail(ErrorKind::failed, "{} is already mounted there. Unmount it, or choose another folder",
                 mounted->label);
