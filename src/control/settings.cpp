@@ -187,14 +187,6 @@ Result<> apply_setting(std::string_view name, const std::string& text,
   return {};
 }
 
-std::string variable_for(std::string_view name) {
-  std::string variable = format_text("FEEDLINE_{}", name);
-  for (char& character : variable) {
-    character = character == '-' ? '_' : static_cast<char>(std::toupper(character));
-  }
-  return variable;
-}
-
 std::optional<std::string> toml_as_text(const toml::node& value) {
   if (const toml::array* items = value.as_array()) {
     std::string list;
@@ -217,6 +209,15 @@ std::optional<std::string> toml_as_text(const toml::node& value) {
 
 std::span<const SettingSpec> setting_specs() {
   return kSettingSpecs;
+}
+
+std::string as_variable_name(std::string_view key) {
+  std::string name(trim(key));
+  for (char& character : name) {
+    character =
+        character == '-' ? '_' : static_cast<char>(std::toupper(static_cast<unsigned char>(character)));
+  }
+  return name;
 }
 
 Result<bool> parse_switch(std::string_view text) {
@@ -270,7 +271,7 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
     return resolve_path(named_path, environment, std::filesystem::path(path).parent_path());
   };
   for (const auto& [name, value, help] : kSettingSpecs) {
-    const std::string variable_name = variable_for(name);
+    const std::string variable_name = "FEEDLINE_" + as_variable_name(name);
     const std::string from_variable = variable(environment, {variable_name.c_str()});
     if (flags.contains(name)) {
       FL_TRY(apply_setting(name, flags.at(name), from_here, settings)

@@ -65,6 +65,9 @@ using SettingFlags = std::map<std::string, std::string>;
 Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,
                                const DaemonHome& home);
 
+/// Turns `cache-size` into `CACHE_SIZE`.
+std::string as_variable_name(std::string_view key);
+
 /// Reads true, yes, on or 1, and their opposites.
 Result<bool> parse_switch(std::string_view text);
 

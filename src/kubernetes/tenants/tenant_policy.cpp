@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/units.h"
+#include "control/settings.h"
 #include "kubernetes/api_objects.h"
 #include "net/tenant.h"
 
@@ -37,15 +38,6 @@ std::vector<std::string_view> list_in(const Environment& environment, const char
       found == environment.end() ? std::vector<std::string_view>() : split(found->second, ',');
   std::erase(items, "");
   return items;
-}
-
-std::string as_variable(std::string_view key) {
-  std::string name(trim(key));
-  for (char& character : name) {
-    character =
-        character == '-' ? '_' : static_cast<char>(std::toupper(static_cast<unsigned char>(character)));
-  }
-  return name;
 }
 
 /// Accepts only the keys of service accounts and users. The other types name a file, a program or a server
@@ -142,7 +134,7 @@ bool TenantPolicy::is_trusted(const std::string& name_space) const {
 
 Result<> TenantPolicy::add_secret(const Tenant& tenant, Environment& out) const {
   for (const auto& [key, value] : tenant.secret) {
-    const std::string name = as_variable(key);
+    const std::string name = as_variable_name(key);
     if (name == kGoogleKey) {
       const std::string plain = FL_TRY(sanitize_google_key(value));
       out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_credential_file(tenant, plain, plain));
