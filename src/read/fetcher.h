@@ -25,7 +25,7 @@ struct FetchResources {
   MemoryBudget& download_buffers;
   CacheCounters& counters;
   MeterSet& meters;
-  const Clock& clock;
+  const Clock& clock = real_clock();
 };
 
 /// Reads the objects of one source for one principal. Thread-safe.
