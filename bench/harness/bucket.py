@@ -89,9 +89,7 @@ class Bucket:
         self._control("rescan", {})
 
     def generate(self, prefix: str, count: int, per_folder: int = 0) -> None:
-        """Adds `count` objects of one byte, in folders of `per_folder` objects, or in one folder if that is
-        0.
-        """
+        """Adds `count` objects of one byte, in folders of `per_folder` objects unless that is 0."""
         self._control("invent", {"prefix": prefix, "count": count, "per_folder": per_folder})
 
     def _control(self, name: str, query: dict[str, object], body: bytes = b"") -> bytes:

@@ -56,9 +56,8 @@ class HintSender:
 
     def _group_by_source(self, paths: Iterable[str]) -> dict[str, list[str]]:
         """Maps each mount point or feedline://NAME/ to its paths, made relative. Other paths are left out."""
-        mounts = {f"{mount['path']}/": mount["source"] for mount in status()["mounts"]} | {
-            FEEDLINE_SCHEME: FEEDLINE_SCHEME
-        }
+        mounts = {f"{mount['path']}/": mount["source"] for mount in status()["mounts"]}
+        mounts[FEEDLINE_SCHEME] = FEEDLINE_SCHEME
         roots = tuple(sorted(mounts, key=len, reverse=True))
         by_source = defaultdict(list)
         for path in paths:

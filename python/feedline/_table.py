@@ -148,9 +148,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return {"version": self.version, **self._shuffle_settings, "epoch": self.epoch, "position": position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass resumes at the saved position, with any number of ranks or workers and any batch
-        size.
-        """
+        """The next pass resumes at the saved position, with any ranks, workers and batch size."""
         for key, own in {"version": self.version, **self._shuffle_settings}.items():
             if state[key] != own:
                 raise ValueError(

@@ -16,9 +16,7 @@ from support import mount_table, require
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_mount_namespace():
-    """Without it, a test that makes a mount namespace would copy concurrent tests' mounts, and keep them
-    alive.
-    """
+    """Otherwise a test that makes a namespace would copy concurrent tests' mounts, and keep them alive."""
     with suppress(PermissionError):
         os.unshare(os.CLONE_NEWNS)
         subprocess.run(["mount", "--make-rslave", "/"], check=True)

@@ -214,9 +214,7 @@ class GoogleXmlApi:
 
 
 def test_googles_xml_api_gets_its_own_condition(bucket, start_daemon, folder):
-    """The other writer comes after the daemon's last HEAD, so only a condition can save that writer's
-    version.
-    """
+    """The other writer comes after the daemon's last HEAD, so only a condition can save its version."""
     with proxy_in_front_of(bucket) as proxy:
         google = proxy.intercept = GoogleXmlApi(proxy, bucket)
         start_daemon(proxy).run("mount", "s3://data", folder, "--read-write")

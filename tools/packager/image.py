@@ -48,9 +48,7 @@ def make_root_file_system(root: Path, tree: Path) -> None:
 
 
 def write_image(archive: Path, root: Path, version: str, scratch: Path) -> None:
-    """Writes an archive that containerd imports under the chart's default name. skopeo and Docker read it
-    too.
-    """
+    """containerd imports the archive under the chart's default name. skopeo and Docker read it too."""
     blobs = scratch / "blobs/sha256"
     blobs.mkdir(parents=True)
 
