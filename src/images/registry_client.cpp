@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "net/url.h"
 #include "sources/rest/rest.h"
+#include "sources/retry/backoff.h"
 
 namespace feedline::image {
 namespace {
@@ -127,7 +128,7 @@ Result<> RegistryClient::get_blob(const std::string& digest, std::uint64_t size,
 
 Result<> RegistryClient::download(const std::string& path, const ByteSink& sink, const Cancel& cancel) {
   std::uint64_t received = 0;
-  for (Duration backoff = kFirstBackoff;; backoff *= 2) {
+  for (Backoff backoff(kFirstBackoff, kMaxBackoff);;) {
     const std::uint64_t offset = received;
     std::optional<std::uint64_t> skip;
     Instant last_activity = SteadyClock::now();
@@ -146,17 +147,21 @@ Result<> RegistryClient::download(const std::string& path, const ByteSink& sink,
                            [&] { return SteadyClock::now() - last_activity > kStallTimeout || cancel(); });
     if (!outcome && outcome.error().kind == ErrorKind::cancelled && !cancel()) {
       outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kStallTimeout));
-      backoff *= 4;  // A stall counts as three failed attempts.
+      // A stall counts as three failed attempts.
+      backoff.advance();
+      backoff.advance();
     }
-    backoff = received > offset ? kFirstBackoff : backoff;
+    if (received > offset) {
+      backoff.reset();
+    }
     if (outcome || !sink_result || !is_outage(outcome.error())) {
       return outcome;
     }
-    if (backoff > kMaxBackoff) {
+    if (backoff.is_exhausted()) {
       return outcome.transform_error(with_context(
           received > 0 ? format_text("it is cut short after {} bytes", received) : image_.registry));
     }
-    FL_TRY(sleep_for(backoff, cancel) ? Result<>() : cancelled());
+    FL_TRY(backoff.pause(cancel) ? Result<>() : cancelled());
   }
 }
 

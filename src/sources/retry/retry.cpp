@@ -2,9 +2,8 @@
 
 #include <memory>
 
-#include "base/packing.h"
 #include "base/units.h"
-#include "crypto/hash.h"
+#include "sources/retry/backoff.h"
 
 namespace feedline {
 namespace {
@@ -20,12 +19,6 @@ bool is_retryable(const Error& error) {
   return is_outage(error) || error.kind == ErrorKind::expired;
 }
 
-/// Between half of `backoff` and all of it, so that requests that failed together don't return together.
-Duration jittered(Duration backoff) {
-  const std::uint64_t noise = hash64(pack(SteadyClock::now().time_since_epoch().count()));
-  return backoff / 2 + Duration(noise % (backoff.count() / 2));
-}
-
 }  // namespace
 
 Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
@@ -35,7 +28,7 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
   const std::unique_ptr<CongestionControl, decltype([](auto* control) { control->end_call(); })> call(
       &congestion);
   Instant last_progress = congestion.now();
-  Duration backoff = kFirstBackoff;
+  Backoff backoff(kFirstBackoff, kMaxBackoff, Backoff::Jitter::on);
   Duration stall_timeout = policy.stall_timeout;
   std::string last_error = "no answer";
   for (;;) {
@@ -51,7 +44,7 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
     last_error = result.error().message;
     if (progress() > before) {
       last_progress = congestion.now();
-      backoff = kFirstBackoff;
+      backoff.reset();
     } else if (congestion.now() - start > stall_timeout) {
       stall_timeout = std::min(2 * stall_timeout, kMaxStallGrowth * policy.stall_timeout);
     }
@@ -61,10 +54,9 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
       return fail(result.error().kind, "{}. Gave up after {}, which --patience sets", last_error,
                   format_duration(policy.timeout));
     }
-    if (!sleep_for(jittered(backoff), cancel)) {
+    if (!backoff.pause(cancel)) {
       break;
     }
-    backoff = std::min(2 * backoff, kMaxBackoff);
   }
   return fail(ErrorKind::cancelled, "{}", last_error);
 }

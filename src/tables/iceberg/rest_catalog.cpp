@@ -5,6 +5,7 @@
 #include "net/url.h"
 #include "sources/address/azure_account.h"
 #include "sources/rest/rest.h"
+#include "sources/retry/backoff.h"
 #include "tables/iceberg/path_resolver.h"
 
 namespace feedline::table::iceberg {
@@ -62,10 +63,9 @@ class CatalogClient {
     if (!token_.empty()) {
       request.headers.emplace_back("authorization", "Bearer " + token_);
     }
-    for (Duration backoff = kFirstCatalogBackoff;; backoff *= 2) {
+    for (Backoff backoff(kFirstCatalogBackoff, kMaxCatalogBackoff);;) {
       Result<Json> result = send_once(request);
-      if (result || !is_outage(result.error()) || backoff > kMaxCatalogBackoff ||
-          !sleep_for(backoff, cancel_)) {
+      if (result || !is_outage(result.error()) || backoff.is_exhausted() || !backoff.pause(cancel_)) {
         return result;
       }
     }
