@@ -29,22 +29,22 @@ add_folder(sources/factory USES sources/azure sources/file sources/gcs sources/h
 add_folder(sources/retry USES sources/rest)
 
 add_folder(core USES base)
-add_folder(metrics USES sources/retry core)
+add_folder(metrics USES crypto core)
 add_folder(disk_cache USES database core)
 add_folder(metadata USES database sources/retry core)
 add_folder(inodes USES metadata)
-add_folder(read USES metrics disk_cache)
+add_folder(read USES sources/retry metrics disk_cache)
 add_folder(prefetch USES metadata read)
 add_folder(view USES sources/factory prefetch)
 
-add_folder(write/staging USES view)
+add_folder(write/staging USES read)
 add_folder(write/state USES inodes write/staging)
 add_folder(write/journal USES write/state)
 add_folder(write/overlay USES write/journal)
 add_folder(write/upload USES write/overlay)
-add_folder(write USES write/upload)
+add_folder(write USES view write/upload)
 
-add_folder(objects USES view)
+add_folder(objects USES view write/upload)
 
 add_folder(cluster/placement USES crypto core)
 add_folder(cluster/rpc USES sources/rest disk_cache cluster/placement)
@@ -90,13 +90,16 @@ add_folder(control
   OPTIONS ${off_the_read_path})
 
 add_folder(kubernetes USES base OPTIONS ${seldom_run})
-add_folder(kubernetes/csi USES frontends/grpc LINKS feedline_csi_messages feedline_registration_messages OPTIONS ${seldom_run})
-add_folder(kubernetes/client USES crypto kubernetes kubernetes/csi OPTIONS ${seldom_run})
+add_folder(kubernetes/client USES crypto net kubernetes OPTIONS ${seldom_run})
 add_folder(kubernetes/pools USES os crypto kubernetes OPTIONS ${seldom_run})
-add_folder(kubernetes/tenants USES control kubernetes kubernetes/csi OPTIONS ${seldom_run})
-add_folder(kubernetes/controller USES kubernetes/client kubernetes/pools kubernetes/tenants OPTIONS ${seldom_run})
-add_folder(kubernetes/driver USES kubernetes/client kubernetes/tenants OPTIONS ${seldom_run})
-add_folder(kubernetes/provisioner USES sources/factory kubernetes/client kubernetes/tenants OPTIONS ${seldom_run})
+add_folder(kubernetes/tenants USES control kubernetes OPTIONS ${seldom_run})
+add_folder(kubernetes/provisioner USES sources/factory sources/retry kubernetes/client kubernetes/tenants OPTIONS ${seldom_run})
+add_folder(kubernetes/controller USES kubernetes/pools kubernetes/provisioner OPTIONS ${seldom_run})
+add_folder(kubernetes/csi
+  USES frontends/grpc kubernetes
+  LINKS feedline_csi_messages feedline_registration_messages
+  OPTIONS ${seldom_run})
+add_folder(kubernetes/driver USES kubernetes/provisioner kubernetes/csi OPTIONS ${seldom_run})
 
 add_folder(app/supervisor USES frontends/erofs frontends/fuse/kernel control OPTIONS ${off_the_read_path})
 add_folder(app/commands USES kubernetes/pools app/supervisor OPTIONS ${off_the_read_path})
@@ -106,10 +109,7 @@ add_folder(app/tables USES view control)
 add_folder(app/cli PROGRAM feedline USES app/commands LINKS CLI11::CLI11 OPTIONS ${off_the_read_path})
 add_folder(app/idle PROGRAM feedline-idle)
 add_folder(app/kubeflow PROGRAM feedline-kubeflow USES frontends/flight frontends/http control OPTIONS ${off_the_read_path})
-add_folder(app/kubernetes
-  PROGRAM feedline-kubernetes
-  USES kubernetes/controller kubernetes/driver kubernetes/provisioner
-  OPTIONS ${seldom_run})
+add_folder(app/kubernetes PROGRAM feedline-kubernetes USES kubernetes/controller kubernetes/driver OPTIONS ${seldom_run})
 add_folder(app/worker
   PROGRAM feedline-worker
   USES frontends/fuse frontends/monitor frontends/peer frontends/s3 frontends/snapshotter app/tables

@@ -4,6 +4,7 @@ target_include_directories(feedline-tests PRIVATE .)
 target_compile_definitions(feedline-tests PRIVATE FEEDLINE_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 link_folders(feedline-tests write cluster/data cluster/locks volumes tables/encodings frontends/s3 frontends/snapshotter
   kubernetes/tenants app/commands)
+target_link_libraries(feedline-tests PRIVATE GTest::gtest_main)
 
 # Optimizing the tests would take longer than running them.
 target_compile_options(feedline-tests PRIVATE -O0)

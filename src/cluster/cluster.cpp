@@ -56,15 +56,9 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
       handlers_(std::move(handlers)),
       cipher_(options.token),
       members_(std::move(self), cipher_, cache.download_buffers(), options.ca_file),
-      replicated_names_(options.folder + "/sources", cipher_, handlers_.apply_source, handlers_.scrub_source),
+      replicated_names_(options.folder + "/sources", cipher_, handlers_.apply_name, handlers_.scrub_name),
       view_resolver_(cache),
-      peer_server_({.disk_cache = cache.disk_cache(),
-                    .in_flight = cache.in_flight(),
-                    .overflow = cache.overflow(),
-                    .download_buffers = cache.download_buffers(),
-                    .counters = cache.counters(),
-                    .meters = cache.meters()},
-                   cache.listings(), view_resolver_),
+      peer_server_(cache.fetch_resources(), cache.listings(), view_resolver_),
       invalidations_(std::bind_front(&Cluster::broadcast_invalidation, this)) {
   if (options.etcd) {
     coordinator_ = std::make_unique<EtcdCoordinator>(

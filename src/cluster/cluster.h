@@ -38,8 +38,8 @@ class Cluster : public ClusterPlugin {
         on_remote_change;
     /// Returns the bytes evicted.
     std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)> forget;
-    ReplicatedNames::Apply apply_source;
-    ReplicatedNames::Scrub scrub_source;
+    ReplicatedNames::Apply apply_name;
+    ReplicatedNames::Scrub scrub_name;
     std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)>
         handle_table_request;
   };

@@ -20,7 +20,7 @@ struct PeerFetch {
   const Object& object;
   ChunkRange rest;  ///< The chunks that have not arrived yet.
   PeerFetchOptions options;
-  const AdmissionOptions& claim;
+  const AdmissionOptions& admission;
   std::function<void(std::string bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
   std::function<Result<>()> authorize;  ///< Asks the source whether the principal may read this version.
   const Cancel& cancel;

@@ -187,7 +187,7 @@ Result<bool> Fetcher::download(const Object& object, std::span<PendingChunk> chu
     PeerFetch from_peers{.object = object,
                          .rest = rest,
                          .options = options.peer,
-                         .claim = options.admission,
+                         .admission = options.admission,
                          .on_chunk =
                              [&](std::string bytes) {
                                shared_.counters.peer_bytes += bytes.size();

@@ -15,16 +15,7 @@ struct FetchedBytes {
 };
 
 /// The chunks that are being fetched, by `chunk_key`. Each is fetched once, however many readers want it.
-struct InFlightChunks : SingleFlight<FetchedBytes> {
-  using FetchResult = FetchedBytes;
-  using Flight = std::shared_ptr<Promise<FetchedBytes>>;
-
-  /// Null if nobody is fetching the chunk.
-  Flight find(const std::string& key) {  // NOLINT(bugprone-derived-method-shadowing-base-method)
-    const std::shared_ptr<Pending> pending = SingleFlight::find(key);
-    return pending ? Flight(pending, &pending->result) : nullptr;
-  }
-};
+using InFlightChunks = SingleFlight<FetchedBytes>;
 
 inline std::string chunk_key(const Object& object, std::uint64_t chunk) {
   return object.id() + pack(chunk);

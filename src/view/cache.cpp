@@ -43,7 +43,8 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
                                                 .memory_bytes = options.memory / kMemoryShares,
                                                 .disk_bytes = capacity / kCatalogShare,
-                                                .disk = options.disk}));
+                                                .disk = options.disk,
+                                                .clock = options.clock}));
   const auto other_bytes = [self = cache.get()] {
     return self->listings_->disk_bytes() + self->counters_.staged_bytes + self->counters_.volume_bytes;
   };

@@ -49,7 +49,6 @@ class Cache {
   [[nodiscard]] const Clock& clock() const { return clock_; }
   DiskCache& disk_cache() { return *disk_cache_; }
   ListingCache& listings() { return *listings_; }
-  InFlightChunks& in_flight() { return in_flight_; }
   OverflowCache& overflow() { return overflow_; }
   MemoryBudget& download_buffers() { return download_buffers_; }
   CacheCounters& counters() { return counters_; }

@@ -23,7 +23,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
       branch_(as_branch(*opened.source)),
-      source_(with_escaped_names(std::move(opened.source)), options.resilience),
+      source_(with_escaped_names(std::move(opened.source)), options.retry_policy),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
       checkout_(branch_ != nullptr
@@ -55,7 +55,8 @@ Catalog::Options View::catalog_options(const Options& options, Checkout* checkou
           .outage_after = options.outage_after,
           .peers = peers_ && !options.single_object ? &cache_.cluster()->listing_peers() : nullptr,
           .wait_stopwatch = &meter_->remote_wait,
-          .commits = checkout};
+          .commits = checkout,
+          .clock = &cache_.clock()};
 }
 
 void View::hold_commit() {

@@ -34,7 +34,7 @@ class View {
     Duration ttl = kForever;
     WallTime not_before;  ///< Older listings are not used.
     Duration outage_after = CongestionControl::kOutageAfter;
-    RetryingSource::Options resilience;
+    RetryPolicy retry_policy;
     std::shared_ptr<Meter> meter;  ///< The meter of the mount that shows the view, if any.
   };
 

@@ -129,8 +129,7 @@ class ReadModel {
   std::mt19937_64 random_;
   Scratch scratch_;
   MemoryBucket bucket_;
-  std::unique_ptr<Source> direct_ =
-      std::make_unique<RetryingSource>(bucket_.source(), RetryingSource::Options());
+  std::unique_ptr<Source> direct_ = std::make_unique<RetryingSource>(bucket_.source(), RetryPolicy());
   std::map<std::string, std::string> reference_;
   std::array<OpenedFile, 4> opened_;
   std::unique_ptr<Cache> cache_;

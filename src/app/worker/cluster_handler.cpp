@@ -76,8 +76,8 @@ Result<> ClusterHandler::join(const Settings& settings, const std::string& state
   cluster_ = FL_TRY(cluster::Cluster::join(cache_, options,
                                            {.on_remote_change = callbacks_.invalidate_key,
                                             .forget = callbacks_.invalidate,
-                                            .apply_source = std::bind_front(&ClusterHandler::apply, this),
-                                            .scrub_source = scrubbed_definition,
+                                            .apply_name = std::bind_front(&ClusterHandler::apply, this),
+                                            .scrub_name = scrubbed_definition,
                                             .handle_table_request = handle_table_request}));
   return {};
 }

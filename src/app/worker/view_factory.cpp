@@ -47,7 +47,7 @@ Result<std::string> ViewFactory::origin_of(const Target& target, const Cancel& c
 
 Result<std::shared_ptr<View>> ViewFactory::open(const Target& target, View::Options options) {
   options.path = target.address.path;
-  options.resilience.timeout = retry_timeout_;
+  options.retry_policy.timeout = retry_timeout_;
   auto view = std::make_shared<View>(
       cache_,
       FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), never_cancel)),

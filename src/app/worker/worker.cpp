@@ -4,7 +4,6 @@
 
 #include "base/overloaded.h"
 #include "control/mount_variables.h"
-#include "view/prefetch_paths.h"
 
 namespace feedline {
 namespace {
@@ -261,7 +260,7 @@ Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
   // The default TTL will do, since the reader's own view refreshes the listings as often as it needs.
-  FL_TRY(prefetch_paths(*FL_TRY(views_.open(target, {})), command.paths, cancel));
+  FL_TRY(FL_TRY(views_.open(target, {}))->prefetch_paths(command.paths, cancel));
   return {};
 }
 

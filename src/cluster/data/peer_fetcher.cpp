@@ -105,7 +105,7 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
                       .wants = {wanted_chunks_of(object, fetch.rest, fetch.options.is_authorized)},
                       .effort = miss_policy,
                       .asker = members_.self().id,
-                      .spared = fetch.claim.protected_prefix,
+                      .spared = fetch.admission.protected_prefix,
                       .request = miss_policy >= MissPolicy::fetch_or_refer
                                      ? source_.presign(object.key, object.version, fetch.cancel)
                                      : std::nullopt,

@@ -136,12 +136,12 @@ Result<bool> PeerServer::send_cached(const GetChunks& request, const Object& obj
 ChunkBytes PeerServer::find_in_memory(const GetChunks& request, const WantedChunks& want,
                                       const Object& object, std::uint64_t chunk, const Cancel& cancel) {
   const PrincipalId principal = principal_id(request.reader.principal);
-  if (const InFlightChunks::Flight flight = request.effort == MissPolicy::wait_for_fetch
-                                                ? resources_.in_flight.find(chunk_key(object, chunk))
-                                                : nullptr) {
+  if (const auto flight = request.effort == MissPolicy::wait_for_fetch
+                              ? resources_.in_flight.find(chunk_key(object, chunk))
+                              : nullptr) {
     const Cancel timed_out = cancel_after(kInFlightWaitTimeout);
-    const InFlightChunks::FetchResult fetched =
-        flight->wait([&] { return timed_out() || cancel(); }).value_or(InFlightChunks::FetchResult());
+    const FetchedBytes fetched =
+        flight->result.wait([&] { return timed_out() || cancel(); }).value_or(FetchedBytes());
     if (fetched.bytes && (fetched.principal == principal || want.is_proven)) {
       return fetched.bytes;
     }

@@ -83,7 +83,7 @@ ViewResolver::PresignedView ViewResolver::presigned_view_for(const WireIdentity&
       cache_,
       OpenedSource{.identity = {.origin = identity.origin, .principal = identity.principal},
                    .source = std::move(source)},
-      View::Options{.resilience = {.timeout = kPresignedRetryTimeout}});
+      View::Options{.retry_policy = {.timeout = kPresignedRetryTimeout}});
   return presigned_views_.put(key, std::move(presigned_view));
 }
 

@@ -1,5 +1,6 @@
 #include "frontends/flight/flight_service.h"
 
+#include <arrow/buffer.h>
 #include <arrow/ipc/writer.h>
 #include <arrow/type.h>
 #include <grpcpp/support/method_handler.h>
@@ -113,8 +114,9 @@ std::optional<FlightService::AuthenticatedCall> FlightService::authenticate(
     return call;
   }
   call.only_table = token.substr(0, token.find(':'));
-  return constant_time_equals(token, token_for_table(*options_.token, *call.only_table)) ? std::optional(call)
-                                                                                         : std::nullopt;
+  return constant_time_equals(token, table::token_for_table(*options_.token, *call.only_table))
+             ? std::optional(call)
+             : std::nullopt;
 }
 
 Result<> FlightService::AuthenticatedCall::check_access(const std::string& table) const {

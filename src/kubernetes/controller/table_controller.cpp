@@ -176,7 +176,7 @@ Result<> TableController::put_secret(const Json& resource, const EndpointInfo& e
   const Json data{
       {"FEEDLINE_TABLE", to_base64(table_name_of(resource))},
       {"FEEDLINE_FLIGHT_URL", to_base64(endpoint.flight_url)},
-      {"FEEDLINE_CLIENT_TOKEN", to_base64(flight::token_for_table(endpoint.token, table_name_of(resource)))},
+      {"FEEDLINE_CLIENT_TOKEN", to_base64(table::token_for_table(endpoint.token, table_name_of(resource)))},
       {"FEEDLINE_TLS_CA_PEM", to_base64(FL_TRY(read_file(endpoint.ca_file, kMiB)))}};
   const Json secret{
       {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", owned_by(resource)}}},

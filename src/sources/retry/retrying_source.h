@@ -12,8 +12,6 @@ namespace feedline {
 /// and hedges slow requests. A cancelled call has the message of the last error, if there was one.
 class RetryingSource final : public Source {
  public:
-  using Options = RetryPolicy;
-
   RetryingSource(std::unique_ptr<Source> inner, RetryPolicy policy)
       : inner_(std::move(inner)), policy_(policy), writer_(inner_->writer(), policy.timeout, congestion_) {}
 

@@ -140,7 +140,7 @@ Result<View*> TableFiles::view_of(const std::string& bucket, const Cancel& cance
   address.bucket = bucket;
   const auto view = std::make_shared<View>(
       cache_, FL_TRY(open_source(address, caller_, std::nullopt, cache_.spools(), cancel)),
-      View::Options{.not_before = WallClock::now(), .resilience = {.timeout = retry_timeout_}});
+      View::Options{.not_before = WallClock::now(), .retry_policy = {.timeout = retry_timeout_}});
   if (cache_.cluster() != nullptr) {
     cache_.cluster()->add_view(view);
   }
