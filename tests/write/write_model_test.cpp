@@ -111,14 +111,19 @@ class WriteModel {
     return is_local_ ? std::unique_ptr<Source>(std::make_unique<FileSource>()) : bucket_.source();
   }
 
+  /// Compilers evaluate arguments in different orders, so no two arguments of one call may draw a number.
   std::uint64_t below(std::uint64_t limit) { return random_() % limit; }
   auto any_of(auto& things) {
     return std::next(things.begin(), static_cast<std::ptrdiff_t>(below(things.size())));
   }
   std::string any_file() {
-    return join_path(*any_of(folders_), std::array{"a1", "a2", "other", "_done"}.at(below(4)));
+    const std::string& folder = *any_of(folders_);
+    return join_path(folder, std::array{"a1", "a2", "other", "_done"}.at(below(4)));
   }
-  std::string any_folder() { return join_path(*any_of(folders_), below(2) == 0 ? "x" : "y"); }
+  std::string any_folder() {
+    const std::string& folder = *any_of(folders_);
+    return join_path(folder, below(2) == 0 ? "x" : "y");
+  }
   std::uint64_t any_size() {
     return below(
         std::array<std::uint64_t, 6>{10, 5000, 5000, 200'000, 400'000, 3 * kChunkBytes}.at(below(6)));
@@ -202,7 +207,8 @@ class WriteModel {
     const auto& [handle, file] = *any_of(opened_);
     const std::uint64_t offset =
         below(2) == 0 && file->bytes.size() < 4 * kChunkBytes ? file->bytes.size() : any_size();
-    const std::string bytes = noise(1 + any_size(), random_());
+    const std::uint64_t length = 1 + any_size();
+    const std::string bytes = noise(length, random_());
     const bool repeats = below(2) == 0;
     mounted_.disk().set_writes(disk);
     Result<> written = mounted_.write(handle, offset, bytes);
