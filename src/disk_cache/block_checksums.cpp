@@ -14,13 +14,10 @@ constexpr std::uint64_t kHashedPieceBytes = 4 * kBlockBytes;
 
 Result<> read_blocks(const StoredChunk& chunk, std::uint64_t start, std::span<char> out) {
   FL_TRY(read_at(chunk.file, out, chunk.position + start));
-  const std::string_view bytes(out.data(), out.size());
-  for (std::uint64_t done = 0; done < bytes.size(); done += kBlockBytes) {
-    const std::uint64_t block = (start + done) / kBlockBytes;
-    if (block >= chunk.checksums.size() ||
-        hash64(bytes.substr(done, kBlockBytes)) != chunk.checksums[block]) {
-      return fail(ErrorKind::failed, "a checksum does not match");
-    }
+  const auto checksums =
+      std::span(chunk.checksums).subspan(std::min(start / kBlockBytes, chunk.checksums.size()));
+  if (!blocks_match({out.data(), out.size()}, checksums, 0, out.size())) {
+    return fail(ErrorKind::failed, "a checksum does not match");
   }
   return {};
 }
@@ -35,7 +32,7 @@ Checksums checksums_of(std::string_view chunk) {
   return checksums;
 }
 
-bool blocks_match(std::string_view all, const Checksums& checksums, std::uint64_t offset,
+bool blocks_match(std::string_view all, std::span<const std::uint64_t> checksums, std::uint64_t offset,
                   std::uint64_t length) {
   for (std::uint64_t block = offset / kBlockBytes; block * kBlockBytes < offset + length; ++block) {
     if (block >= checksums.size() ||

@@ -20,7 +20,7 @@ using Checksums = std::vector<std::uint64_t>;
 Checksums checksums_of(std::string_view chunk);
 
 /// Verifies each block of `all` that the range touches.
-bool blocks_match(std::string_view all, const Checksums& checksums, std::uint64_t offset,
+bool blocks_match(std::string_view all, std::span<const std::uint64_t> checksums, std::uint64_t offset,
                   std::uint64_t length);
 
 /// Where a chunk lies in a file.

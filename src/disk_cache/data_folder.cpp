@@ -47,7 +47,7 @@ std::set<FileId> DataFolder::ids() {
 Result<FileId> DataFolder::create() {
   const FileId id = random_id();
   Result<Fd> file = open_file(path_of(id), O_RDWR | O_CREAT | O_EXCL | O_NOATIME);
-  if (!file && file.error().kind == ErrorKind::not_found) {
+  if (failed_as(file, ErrorKind::not_found)) {
     FL_TRY(make_private_folder(path_));
     file = open_file(path_of(id), O_RDWR | O_CREAT | O_EXCL | O_NOATIME);
   }

@@ -55,9 +55,9 @@ DiskCache::ReadResult DiskCache::read(const Object& object, PrincipalId principa
   if (!record) {
     return ReadResult::miss;
   }
-  const std::optional<Checksums> checksums = record->is_packed()
-                                                 ? std::move(record->checksums)
-                                                 : index_.find_chunk(record->file, offset / kChunkBytes);
+  const std::uint64_t chunk = offset / kChunkBytes;
+  const std::optional<Checksums> checksums =
+      record->is_packed() ? std::move(record->checksums) : index_.find_chunk(record->file, chunk);
   if (!checksums) {
     return ReadResult::miss;
   }
@@ -65,7 +65,7 @@ DiskCache::ReadResult DiskCache::read(const Object& object, PrincipalId principa
     return ReadResult::unauthorized;
   }
   if (const Result<> intact = read_chunk(*record, *checksums, offset, out); !intact) {
-    discard_damaged(object, *record, offset / kChunkBytes, intact.error());
+    discard_damaged(object, *record, chunk, intact.error());
     return ReadResult::miss;
   }
   return ReadResult::hit;

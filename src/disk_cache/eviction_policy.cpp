@@ -1,6 +1,7 @@
 #include "disk_cache/eviction_policy.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/units.h"
@@ -102,10 +103,8 @@ std::vector<std::string> EvictionPolicy::victims(const VictimFilter& filter) {
   Candidates candidates{.filter = filter, .now = clock_.wall_now()};
   collect(root_, filter.may_evict_active, {.missed_bytes = min_idle_bytes_, .time = kMinIdleTime.count()},
           candidates);
-  std::vector<std::string> units;
-  for (auto& [time, unit] : candidates.oldest) {
-    units.push_back(std::move(unit));
-  }
+  auto units =
+      candidates.oldest | std::views::values | std::views::as_rvalue | std::ranges::to<std::vector>();
 
   if (units.empty() && nodes_ > kCheapNodes && filter.unused_for == 0s) {
     next_search_ = start + kSearchPauseFactor * (clock_.now() - start);

@@ -58,8 +58,8 @@ Result<Catalog::ResolvedName> Catalog::look_up(const std::string& prefix, const 
     return ResolvedName{.valid_for = options_.ttl};
   }
   const WallTime asked = now();
-  const Result<std::optional<TimedListing>> listed = await_listing(
-      prefix, [&](const Refresh& refresh) { return refresh.is_slow && now() - asked > kProbeAfter; }, cancel);
+  const auto is_slow = [&](const Refresh& refresh) { return refresh.is_slow && now() - asked > kProbeAfter; };
+  const Result<std::optional<TimedListing>> listed = await_listing(prefix, is_slow, cancel);
   if (listed && *listed) {
     schedule_refresh(prefix);
     std::optional<ListingEntry> entry = find_in(*(*listed)->listing, name);
@@ -185,12 +185,12 @@ void Catalog::run_refresh(const std::string& prefix, RefreshLeader leader) {
   const bool has_moved = identity != listing_identity();
   if (listed && !has_moved) {
     cache_.put(identity, prefix, *listed);
-  } else if (!listed && listed.error().kind == ErrorKind::denied) {
+  } else if (failed_as(listed, ErrorKind::denied)) {
     cache_.erase(identity, prefix);
   }
   if (const MutexLock lock(mutex_); listed && refresh->is_slow) {
     longest_listing_ = std::max(longest_listing_, now() - start);
-  } else if (!listed && listed.error().kind == ErrorKind::too_large) {
+  } else if (failed_as(listed, ErrorKind::too_large)) {
     oversized_.try_emplace(prefix, start);
   }
   leader->set_result(has_moved ? TimedListing() : listed);

@@ -23,8 +23,6 @@ namespace feedline {
 /// Chooses the commit that is shown of a source whose branch can move. Thread-safe.
 class CommitSelector {
  public:
-  CommitSelector() = default;
-  CommitSelector(CommitSelector&&) = delete;
   virtual ~CommitSelector() = default;
 
   /// Called before names are shown, and may move to another commit.
@@ -45,7 +43,8 @@ class Catalog {
     Duration ttl = kForever;
     WallTime not_before;   ///< Older listings don't count, whatever the time to live.
     std::string only_key;  ///< If not empty, its folder shows this object alone, and needs no right to list.
-                           /// Once the source has been silent for this long, expired listings are served.
+
+    /// Once the source has been silent for this long, expired listings are served.
     Duration outage_after = CongestionControl::kOutageAfter;
 
     ListingPeers* peers = nullptr;        ///< The members with which it shares listings, if any.

@@ -69,11 +69,11 @@ Result<StoredAttributes> read_attributes(Source& source, const std::string& pref
   for (int reads = 1;; ++reads) {
     const Result<ObjectInfo> object =
         listed ? *std::exchange(listed, {}) : source.stat(prefix + std::string(kAttributesName), cancel);
-    if (!object && object.error().kind == ErrorKind::not_found) {
+    if (failed_as(object, ErrorKind::not_found)) {
       return StoredAttributes();
     }
     const Result<std::string> text = read_whole(source, FL_TRY(object), cancel);
-    if (text || text.error().kind != ErrorKind::stale || reads == kMaxReads) {
+    if (!failed_as(text, ErrorKind::stale) || reads == kMaxReads) {
       return StoredAttributes{.attributes = parse_attributes(FL_TRY(text)), .version = object->version};
     }
   }

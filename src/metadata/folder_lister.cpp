@@ -209,15 +209,6 @@ class FolderLister {
   ThreadGroup threads_;
 };
 
-Result<std::optional<ObjectInfo>> stat_if_exists(Source& source, const std::string& key,
-                                                 const Cancel& cancel) {
-  Result<ObjectInfo> object = source.stat(key, cancel);
-  if (!object && object.error().kind == ErrorKind::not_found) {
-    return std::nullopt;
-  }
-  return object;
-}
-
 }  // namespace
 
 Result<Listing> list_folder(Source& source, const std::string& prefix,
@@ -278,8 +269,8 @@ Result<std::optional<ListingEntry>> probe_entry(Source& source, const std::strin
       continue;
     }
     const std::string stored_name = name + std::string(kind == EntryKind::link ? kLinkSuffix : "");
-    const std::optional<ObjectInfo> object = FL_TRY(stat_if_exists(source, prefix + stored_name, cancel));
-    if (object && entry_for(stored_name, *object).name == name) {
+    const Result<ObjectInfo> object = source.stat(prefix + stored_name, cancel);
+    if (!failed_as(object, ErrorKind::not_found) && entry_for(stored_name, FL_TRY(object)).name == name) {
       return entry_for(stored_name, *object);
     }
   }

@@ -271,13 +271,13 @@ void ListingCache::drop_oldest() {
     cutoff = sizes[index].first;
     dropped += sizes[index].second;
   }
-  database_->for_each({kHeaderRow},
-                      [&](const std::string& row, const std::string& value) FL_REQUIRES(disk_mutex_) {
-                        if (decode_listing_header(value).value_or({}).time <= cutoff) {
-                          drop(row.substr(1));
-                        }
-                        return true;
-                      });
+  const auto drop_if_old = [&](const std::string& row, const std::string& value) FL_REQUIRES(disk_mutex_) {
+    if (decode_listing_header(value).value_or({}).time <= cutoff) {
+      drop(row.substr(1));
+    }
+    return true;
+  };
+  database_->for_each({kHeaderRow}, drop_if_old);
   if (database_->has_new_losses()) {
     drop_stray_pieces();
   }

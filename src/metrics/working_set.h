@@ -37,8 +37,8 @@ class WorkingSet {
 
   mutable Mutex mutex_;
   std::unordered_map<std::uint64_t, SampledChunk> sample_ FL_GUARDED_BY(mutex_);  // By hash.
-  std::deque<std::uint64_t> uses_before_refetch_
-      FL_GUARDED_BY(mutex_);  // For each recent refetch, the chunk's last use before it.
+  // For each recent refetch, the chunk's last use before it.
+  std::deque<std::uint64_t> uses_before_refetch_ FL_GUARDED_BY(mutex_);
   std::uint64_t use_count_ FL_GUARDED_BY(mutex_) = 0;
 };
 

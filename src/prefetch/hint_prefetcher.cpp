@@ -38,8 +38,7 @@ class HintPrefetcher {
   Result<> run() {
     for (std::size_t position = 0; position < paths_.size() && !poll_cancel(); ++position) {
       list_folders_until(std::min(position + kMaxFilesAhead, paths_.size()));
-      if (const std::optional<Object> object =
-              hint_->is_passed(position) ? std::nullopt : find(paths_[position])) {
+      if (const auto object = hint_->is_passed(position) ? std::nullopt : find(paths_[position])) {
         const auto file =
             std::make_shared<HintedFile>(position, *object, object->bytes_in(0, kMaxChunksOfFile));
         if (!advance_until([&] { return has_room_for(*file); }) || !start(file)) {
@@ -73,11 +72,9 @@ class HintPrefetcher {
     for (; listed_until_ < end; ++listed_until_) {
       const std::string_view folder = parent_prefix(paths_[listed_until_]);
       if (listed_folders_.insert(folder).second) {
-        std::ignore = context_.scheduler.try_submit(
-            Priority::requested, 1,
-            [&catalog = context_.catalog, prefix = context_.root + std::string(folder)] {
-              catalog.prefetch_listing(prefix);
-            });
+        const std::string prefix = context_.root + std::string(folder);
+        const auto job = [&catalog = context_.catalog, prefix] { catalog.prefetch_listing(prefix); };
+        std::ignore = context_.scheduler.try_submit(Priority::requested, 1, job);
       }
     }
   }

@@ -57,8 +57,8 @@ class LargeFilePrefetcher {
 
   Mutex mutex_;
   Lru<std::shared_ptr<TrackedFile>> files_ FL_GUARDED_BY(mutex_);
-  Lru<std::shared_ptr<ReaderActivity>> readers_by_model_
-      FL_GUARDED_BY(mutex_);  // A model's shards share one.
+  // A model's shards share one entry.
+  Lru<std::shared_ptr<ReaderActivity>> readers_by_model_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -62,9 +62,8 @@ std::optional<AuthCache::Probe> AuthCache::await_probe(const std::string& key, c
     std::ignore = scheduler_.try_submit(Priority::reader, 1, [this, key, leader = std::move(joined.leader)] {
       const Instant sent_at = clock_.now();
       const Result<ObjectInfo> object = source_.stat(key, scheduler_.stopping());
-      const bool refused =
-          !object && (object.error().kind == ErrorKind::denied || object.error().kind == ErrorKind::expired);
-      if (object || object.error().kind == ErrorKind::not_found) {
+      const bool refused = failed_as(object, ErrorKind::denied) || failed_as(object, ErrorKind::expired);
+      if (object || failed_as(object, ErrorKind::not_found)) {
         record_accepted(sent_at, key);
       }
       leader->set_result(

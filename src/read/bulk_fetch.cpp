@@ -64,9 +64,8 @@ void BulkFetch::fetch(const Object& object, ChunkRange range) {
       unreported -= bytes;
       options_.on_part(object, bytes, {});
     };
-    const Result<Fetcher::FetchStatus> status = options_.fetch
-                                                    ? options_.fetch(object, range, cancel_)
-                                                    : fetcher_.fetch(object, range, fetch_options, cancel_);
+    const auto status = options_.fetch ? options_.fetch(object, range, cancel_)
+                                       : fetcher_.fetch(object, range, fetch_options, cancel_);
     if (status == Fetcher::FetchStatus::no_room) {
       full_ = true;
     } else if (unreported > 0) {

@@ -74,9 +74,10 @@ Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange ran
     if (status == FetchStatus::no_room || !options.wait_for_others || others.empty()) {
       return status;
     }
-    if (!std::ranges::all_of(others,
-                             [&](const auto& flight) { return flight->result.wait(cancel).has_value(); })) {
-      return cancelled();
+    for (const auto& flight : others) {
+      if (!flight->result.wait(cancel)) {
+        return cancelled();
+      }
     }
   }
 }
@@ -126,8 +127,8 @@ Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkR
                                                     const Cancel& cancel) {
   FetchStatus status = FetchStatus::cached;
   std::vector<PendingChunk> chunks;
-  for (std::uint64_t chunk = range.first; chunk < std::min(range.first + range.count, object.chunks());
-       ++chunk) {
+  const std::uint64_t end = std::min(range.first + range.count, object.chunks());
+  for (std::uint64_t chunk = range.first; chunk < end; ++chunk) {
     auto [leader, flight] = shared_.in_flight.join(chunk_key(object, chunk));
     if (!leader) {
       others.push_back(std::move(flight));
@@ -184,15 +185,15 @@ Result<bool> Fetcher::download(const Object& object, std::span<PendingChunk> chu
   };
   ChunkRange rest{.first = chunks.front().chunk, .count = chunks.size()};
   if (peers_ != nullptr) {
+    const auto on_peer_chunk = [&](std::string bytes) {
+      shared_.counters.peer_bytes += bytes.size();
+      on_chunk(std::move(bytes));
+    };
     PeerFetch from_peers{.object = object,
                          .rest = rest,
                          .options = options.peer,
                          .admission = options.admission,
-                         .on_chunk =
-                             [&](std::string bytes) {
-                               shared_.counters.peer_bytes += bytes.size();
-                               on_chunk(std::move(bytes));
-                             },
+                         .on_chunk = on_peer_chunk,
                          .authorize = [&] { return authorize(object, cancel); },
                          .cancel = cancel};
     is_for_owner = FL_TRY(peers_->fetch_from_peers(from_peers));

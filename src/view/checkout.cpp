@@ -23,10 +23,10 @@ Catalog::Options options_for_head(Catalog::Options options) {
 }  // namespace
 
 Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-                   Scheduler& scheduler, ListingCache& listings, const Clock& clock)
+                   Scheduler& scheduler, ListingCache& listings)
     : branch_(branch),
       listings_(listings),
-      clock_(clock),
+      clock_(*options.clock),
       identity_(options.identity),
       ttl_(options.ttl),
       head_(options_for_head(options), source, scheduler, listings) {}
@@ -41,8 +41,7 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
     const MutexLock lock(mutex_);
     hold_key_ = hold_key;
     has_open_files_ = std::move(has_open_files);
-    if (const std::optional<ListingEntry> held =
-            is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
+    if (const auto held = is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
       commit_ = held->version;
       branch_.check_out(commit_);
       hold_until(clock_.now() + (has_open_files_ ? 0s : ttl_));
@@ -141,9 +140,8 @@ void Checkout::hold_until(Instant end) {
 void Checkout::save_hold() {
   Listing::Builder builder;
   builder.add_object(kHeldCommitName, {.version = commit_});
-  listings_.put(
-      *hold_key_, "",
-      {.listing = std::make_shared<const Listing>(std::move(builder).finish("")), .time = clock_.wall_now()});
+  const auto listing = std::make_shared<const Listing>(std::move(builder).finish(""));
+  listings_.put(*hold_key_, "", {.listing = listing, .time = clock_.wall_now()});
   listings_.flush();
   hold_saved_at_ = clock_.now();
 }

@@ -16,7 +16,7 @@ class Checkout final : public CommitSelector {
  public:
   /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`.
   Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-           Scheduler& scheduler, ListingCache& listings, const Clock& clock);
+           Scheduler& scheduler, ListingCache& listings);
   ~Checkout() override { stop_following(); }
 
   /// Lets the view move with the branch. Without this call the view stays at its first commit, as a preload

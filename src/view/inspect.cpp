@@ -37,12 +37,10 @@ Result<Inspection> inspect_source(Source& source, const SourceAddress& address, 
       ListPage beneath = source.list({.prefix = prefix, .recursive = true}, cancel).value_or({});
       seen.append_range(beneath.objects);
     }
-    return Inspection{.only_small_files =
-                          seen.size() >= kManyObjects && std::ranges::all_of(seen, [](const auto& object) {
-                            return object.size < kLargeObjectBytes;
-                          })};
+    const auto is_small = [](const ObjectInfo& object) { return object.size < kLargeObjectBytes; };
+    return Inspection{.only_small_files = seen.size() >= kManyObjects && std::ranges::all_of(seen, is_small)};
   }
-  if (!address.path.empty() && (top || top.error().kind == ErrorKind::denied)) {
+  if (!address.path.empty() && (top || failed_as(top, ErrorKind::denied))) {
     const Result<ObjectInfo> object = source.stat(address.path, cancel);
     if (object) {
       return Inspection{.single_object = true};
@@ -78,9 +76,8 @@ Result<std::string> read_a_byte(Source& source, const SourceAddress& address, co
   }
   const ReadRequest request{
       .key = object->key, .version = object->version, .size = object->size, .length = 1};
-  FL_TRY(source.read(
-                   request, [](std::string_view) { return Result<>(); }, cancel)
-             .transform_error(with_context(printable(object->key))));
+  const ByteSink discard = [](std::string_view) { return Result<>(); };
+  FL_TRY(source.read(request, discard, cancel).transform_error(with_context(printable(object->key))));
   return object->key;
 }
 
@@ -102,7 +99,7 @@ Result<T> probe_with_timeout(
                               {.stall_timeout = kInspectionStallTimeout});
         return probe(source, opened.identity, stop);
       });
-  if (!result && result.error().kind == ErrorKind::cancelled && !cancel()) {
+  if (failed_as(result, ErrorKind::cancelled) && !cancel()) {
     result = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", result.error().message);
   }
   return result.transform_error(with_context(address.text()));
@@ -123,10 +120,10 @@ Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, S
 
 Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
                                 const Cancel& cancel) {
-  return probe_with_timeout<std::string>(address, caller, spools, cancel,
-                                         [&](Source& source, const SourceIdentity&, const Cancel& stop) {
-                                           return read_a_byte(source, address, stop);
-                                         });
+  const auto probe = [&](Source& source, const SourceIdentity&, const Cancel& stop) {
+    return read_a_byte(source, address, stop);
+  };
+  return probe_with_timeout<std::string>(address, caller, spools, cancel, probe);
 }
 
 }  // namespace feedline

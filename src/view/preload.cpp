@@ -77,14 +77,13 @@ Result<> Preload::fetch(const Cancel& cancel) {
   }
   // Weights are verified at once, so that their first open can use passthrough. Verifying a whole dataset
   // would take too long.
-  return for_each_object(
-      [&](const Object& object) -> Result<> {
-        if (!object.is_small() && is_weights(object.key)) {
-          disk_cache.verify(object, cancel);
-        }
-        return cancel() ? cancelled() : Result<>();
-      },
-      cancel);
+  const Visitor verify = [&](const Object& object) -> Result<> {
+    if (!object.is_small() && is_weights(object.key)) {
+      disk_cache.verify(object, cancel);
+    }
+    return cancel() ? cancelled() : Result<>();
+  };
+  return for_each_object(verify, cancel);
 }
 
 Preload::Progress Preload::progress() const {

@@ -26,10 +26,9 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       source_(with_escaped_names(std::move(opened.source)), options.retry_policy),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
-      checkout_(branch_ != nullptr
-                    ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr), source_,
-                                                 scheduler_, cache.listings(), cache.clock())
-                    : nullptr),
+      checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
+                                                                source_, scheduler_, cache.listings())
+                                   : nullptr),
       catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
       walker_(catalog_, scheduler_),
       auth_cache_(options.ttl,
@@ -85,7 +84,7 @@ Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std
     const std::uint64_t count = std::min(total - done, kChunkBytes - ((offset + done) % kChunkBytes));
     const Result<> result =
         read_in_chunk(object, offset + done, out.subspan(done, count), cancel, prefetching);
-    if (!result && result.error().kind == ErrorKind::stale) {
+    if (failed_as(result, ErrorKind::stale)) {
       cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Scope::folder);
     }
     FL_TRY(result);

@@ -83,7 +83,7 @@ Result<> VolumeReader::read_remote(std::uint32_t number, std::span<char> out, co
   Repository& repository = opened_.primary.repository();
   if (!repository.is_folder()) {
     const Result<> read = repository.read(key, piece.offset() - pack.offset(), out, cancel);
-    FL_TRY(!read && read.error().kind == ErrorKind::stale ? Result<>() : read);
+    FL_TRY(failed_as(read, ErrorKind::stale) ? Result<>() : read);
     if (is_intact(piece, {out.data(), out.size()})) {
       return {};
     }

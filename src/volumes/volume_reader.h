@@ -39,9 +39,8 @@ class VolumeReader {
   Mutex mutex_;
   // By segment. Null until the file is on this machine.
   std::vector<std::shared_ptr<const Fd>> segment_files_ FL_GUARDED_BY(mutex_);
-  Lru<Bytes> recent_pieces_ FL_GUARDED_BY(mutex_);  // Verified pieces, of which a part was read.
-  Lru<std::uint64_t> pieces_read_
-      FL_GUARDED_BY(mutex_);  // By large file: how many of its pieces were missed.
+  Lru<Bytes> recent_pieces_ FL_GUARDED_BY(mutex_);        // Verified pieces, of which a part was read.
+  Lru<std::uint64_t> pieces_read_ FL_GUARDED_BY(mutex_);  // The number of missed pieces, by large file.
   std::uint64_t small_files_read_ FL_GUARDED_BY(mutex_) = 0;
   /// By pack: the disk cache's count of removals when the pack was last prefetched.
   std::vector<std::optional<std::uint64_t>> prefetched_at_removals_ FL_GUARDED_BY(mutex_);
