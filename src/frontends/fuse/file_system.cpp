@@ -19,25 +19,22 @@ FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_
 fuse_lowlevel_ops FileSystem::operations() {
   // An operation that is not set gets ENOSYS once, after which the kernel does without it or does it by
   // itself.
-  fuse_lowlevel_ops all{
-      .lookup = &dispatch<&FileSystem::look_up>,
-      .forget =
-          [](fuse_req_t request, InodeId id, std::uint64_t count) {
-            forget_inode(request, id, count);
-            fuse_reply_none(request);
-          },
-      .getattr = &dispatch<&FileSystem::get_attributes>,
-      // Without a handler for opendir, the kernel would cache listings for ever.
-      .opendir = &dispatch<&FileSystem::open_folder>,
-      .statfs = &dispatch<&FileSystem::statfs>,
-      .forget_multi =
-          [](fuse_req_t request, std::size_t count, fuse_forget_data* inodes) {
-            for (const fuse_forget_data& inode : std::span(inodes, count)) {
-              forget_inode(request, inode.ino, inode.nlookup);
-            }
-            fuse_reply_none(request);
-          },
-      .readdirplus = &dispatch<&FileSystem::read_folder>,
+  fuse_lowlevel_ops all{};
+  all.lookup = &dispatch<&FileSystem::look_up>;
+  all.getattr = &dispatch<&FileSystem::get_attributes>;
+  // Without a handler for opendir, the kernel would cache listings for ever.
+  all.opendir = &dispatch<&FileSystem::open_folder>;
+  all.readdirplus = &dispatch<&FileSystem::read_folder>;
+  all.statfs = &dispatch<&FileSystem::statfs>;
+  all.forget = [](fuse_req_t request, InodeId id, std::uint64_t count) {
+    forget_inode(request, id, count);
+    fuse_reply_none(request);
+  };
+  all.forget_multi = [](fuse_req_t request, std::size_t count, fuse_forget_data* inodes) {
+    for (const fuse_forget_data& inode : std::span(inodes, count)) {
+      forget_inode(request, inode.ino, inode.nlookup);
+    }
+    fuse_reply_none(request);
   };
   SourceFileSystem::add_operations(all);
   return all;
@@ -51,11 +48,11 @@ void FileSystem::forget_inode(fuse_req_t request, InodeId id, std::uint64_t coun
   }
 }
 
-Result<> FileSystem::look_up(fuse_req_t request, InodeId id, const Inode& inode, const char* name) {
+Result<> FileSystem::look_up(const InodeRequest& request, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
     return reply_status(request, ENAMETOOLONG);
   }
-  const LookupResult lookup = FL_TRY(find(id, inode, name, cancel_for(request)));
+  const LookupResult lookup = FL_TRY(find(request.id, request.inode, name, cancel_for(request)));
   fuse_entry_param reply{};
   if (lookup.id != 0) {
     reply = entry_reply_for(lookup);
@@ -73,28 +70,28 @@ void FileSystem::forget(fuse_req_t /*request*/, InodeId id, std::uint64_t count)
   inodes_.forget(id, count);
 }
 
-Result<> FileSystem::get_attributes(fuse_req_t request, InodeId id, const Inode& inode,
-                                    fuse_file_info* /*file*/) {
-  if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
+Result<> FileSystem::get_attributes(const InodeRequest& request, fuse_file_info* /*file*/) {
+  if (FL_TRY(is_outdated(request))) {
     return reply_status(request, ESTALE);
   }
   // `is_outdated` may have updated a folder's mode or time.
+  const bool is_folder = request.inode.entry.kind == EntryKind::folder;
   const struct stat attributes = current_attributes(
-      id, inode.entry.kind == EntryKind::folder ? inodes_.find(id).value_or(inode) : inode);
+      request.id, is_folder ? inodes_.find(request.id).value_or(request.inode) : request.inode);
   fuse_reply_attr(request, &attributes, to_seconds(kForever));
   return {};
 }
 
-Result<> FileSystem::open_folder(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
-  if (FL_TRY(is_outdated(id, inode, cancel_for(request)))) {
+Result<> FileSystem::open_folder(const InodeRequest& request, fuse_file_info* file) {
+  if (FL_TRY(is_outdated(request))) {
     return reply_status(request, ESTALE);
   }
   fuse_reply_open(request, file);
   return {};
 }
 
-Result<> FileSystem::read_folder(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size,
-                                 off_t offset, fuse_file_info* /*file*/) {
+Result<> FileSystem::read_folder(const InodeRequest& request, std::size_t size, off_t offset,
+                                 fuse_file_info* /*file*/) {
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   std::size_t used = 0;
   const auto add = [&](const char* name, const fuse_entry_param& entry, std::uint64_t position) {
@@ -102,27 +99,24 @@ Result<> FileSystem::read_folder(fuse_req_t request, InodeId id, const Inode& in
                                    static_cast<off_t>(position));
   };
   if (offset < 1) {
-    add(".", {.attr = {.st_ino = router_.for_kernel(id), .st_mode = S_IFDIR}}, 1);
+    add(".", {.attr = {.st_ino = router_.for_kernel(request.id), .st_mode = S_IFDIR}}, 1);
   }
   if (offset < 2) {
-    add("..",
-        {.attr = {.st_ino = router_.for_kernel(std::max(inode.parent, kRootInode)), .st_mode = S_IFDIR}}, 2);
+    const InodeId parent = std::max(request.inode.parent, kRootInode);
+    add("..", {.attr = {.st_ino = router_.for_kernel(parent), .st_mode = S_IFDIR}}, 2);
   }
-  const FolderSink sink{
-      .has_room =
-          [&](const std::string& name) {
-            return used + fuse_add_direntry_plus(request, nullptr, 0, name.c_str(), nullptr, 0) <= size;
-          },
-      .add =
-          [&](const LookupResult& lookup, std::uint64_t position) {
-            add(lookup.entry.name.c_str(), entry_reply_for(lookup), position);
-          }};
-  FL_TRY(list(id, inode, offset, sink, cancel_for(request)));
+  const auto has_room = [&](const std::string& name) {
+    return used + fuse_add_direntry_plus(request, nullptr, 0, name.c_str(), nullptr, 0) <= size;
+  };
+  const auto add_entry = [&](const LookupResult& lookup, std::uint64_t position) {
+    add(lookup.entry.name.c_str(), entry_reply_for(lookup), position);
+  };
+  FL_TRY(list(request, offset, {.has_room = has_room, .add = add_entry}));
   fuse_reply_buf(request, buffer.get(), used);
   return {};
 }
 
-Result<> FileSystem::statfs(fuse_req_t request, InodeId /*id*/, const Inode& /*inode*/) {
+Result<> FileSystem::statfs(const InodeRequest& request) {
   constexpr std::uint64_t kBlockBytes = 4 * kKiB;
   const DiskCache::Totals totals = disk_cache_.totals();
   const std::uint64_t free = free_bytes() / kBlockBytes;

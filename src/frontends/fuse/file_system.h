@@ -13,6 +13,15 @@ namespace feedline::fuse {
 
 class Router;
 
+/// A request of the kernel, with the inode that it is about. libfuse's functions take it as a `fuse_req_t`.
+struct InodeRequest {
+  fuse_req_t handle;
+  InodeId id;
+  const Inode& inode;
+
+  operator fuse_req_t() const { return handle; }  // NOLINT(*-explicit-constructor)
+};
+
 /// Handles the requests that every part of a mount supports: lookups, attributes and listings. Thread-safe.
 class FileSystem {
  public:
@@ -44,15 +53,12 @@ class FileSystem {
 
   virtual Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                                     const Cancel& cancel) = 0;
-  virtual Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
-                        const Cancel& cancel) = 0;
+  virtual Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) = 0;
   virtual struct stat current_attributes(InodeId id, const Inode& inode);
 
   /// Is called before the kernel gets an inode's attributes or opens a folder. If the inode's name no longer
   /// leads to it, the reply is ESTALE, at which the kernel looks the path up again.
-  virtual Result<bool> is_outdated(InodeId /*id*/, const Inode& /*inode*/, const Cancel& /*cancel*/) {
-    return false;
-  }
+  virtual Result<bool> is_outdated(const InodeRequest& /*request*/) { return false; }
 
   virtual std::uint64_t free_bytes();
   virtual void forget(fuse_req_t request, InodeId id, std::uint64_t count);
@@ -70,12 +76,11 @@ class FileSystem {
  private:
   static void forget_inode(fuse_req_t request, InodeId id, std::uint64_t count);
 
-  Result<> look_up(fuse_req_t request, InodeId id, const Inode& inode, const char* name);
-  Result<> get_attributes(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
-  Result<> open_folder(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
-  Result<> read_folder(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
-                       fuse_file_info* file);
-  Result<> statfs(fuse_req_t request, InodeId id, const Inode& inode);
+  Result<> look_up(const InodeRequest& request, const char* name);
+  Result<> get_attributes(const InodeRequest& request, fuse_file_info* file);
+  Result<> open_folder(const InodeRequest& request, fuse_file_info* file);
+  Result<> read_folder(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file);
+  Result<> statfs(const InodeRequest& request);
 
   DiskCache& disk_cache_;
   const Cancel ended_;

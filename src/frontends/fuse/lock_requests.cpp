@@ -13,14 +13,14 @@ namespace feedline::fuse {
 namespace {
 
 using cluster::FileLock;
+using IfHeld = cluster::DistributedLocks::IfHeld;
 
-FileLock lock_of(fuse_req_t request, InodeId id, const fuse_file_info& file) {
-  return {.inode = id, .owner = file.lock_owner, .handle = file.fh, .process = process_of(request)};
+FileLock lock_of(const InodeRequest& request, const fuse_file_info& file) {
+  return {.inode = request.id, .owner = file.lock_owner, .handle = file.fh, .process = process_of(request)};
 }
 
-FileLock range_lock_of(fuse_req_t request, InodeId id, const fuse_file_info& file,
-                       const struct flock& range) {
-  FileLock lock = lock_of(request, id, file);
+FileLock range_lock_of(const InodeRequest& request, const fuse_file_info& file, const struct flock& range) {
+  FileLock lock = lock_of(request, file);
   lock.kind = FileLock::LockType::range;
   lock.first = range.l_start;
   lock.last = range.l_len == 0 ? INT64_MAX : range.l_start + (range.l_len - 1);
@@ -47,38 +47,35 @@ void SourceFileSystem::add_lock_operations(fuse_lowlevel_ops& all) {
   all.getlk = &dispatch<&Self::test_range, Self>;
 }
 
-Result<> SourceFileSystem::lock_whole(fuse_req_t request, InodeId id, const Inode& inode,
-                                      fuse_file_info* file, int operation) {
-  FileLock wanted = lock_of(request, id, *file);
+Result<> SourceFileSystem::lock_whole(const InodeRequest& request, fuse_file_info* file, int operation) {
+  FileLock wanted = lock_of(request, *file);
   if ((operation & LOCK_UN) == 0) {
     wanted.mode = (operation & LOCK_EX) != 0 ? FileLock::Mode::exclusive : FileLock::Mode::shared;
   }
-  return set_lock(request, inode, wanted, (operation & LOCK_NB) == 0);
+  return set_lock(request, wanted, (operation & LOCK_NB) == 0);
 }
 
-Result<> SourceFileSystem::lock_range(fuse_req_t request, InodeId id, const Inode& inode,
-                                      fuse_file_info* file, struct flock* range, int waits) {
-  return set_lock(request, inode, range_lock_of(request, id, *file, *range), waits != 0);
+Result<> SourceFileSystem::lock_range(const InodeRequest& request, fuse_file_info* file, struct flock* range,
+                                      int waits) {
+  return set_lock(request, range_lock_of(request, *file, *range), waits != 0);
 }
 
 /// Unlike any other wait, a wait for a lock ends at any signal, which is how programs give it a timeout.
-Result<> SourceFileSystem::set_lock(fuse_req_t request, const Inode& inode, const FileLock& wanted,
-                                    bool waits) {
+Result<> SourceFileSystem::set_lock(const InodeRequest& request, const FileLock& wanted, bool waits) {
   const Cancel killed = cancel_for(request);
   const Cancel stop = [&] {
     return (waits && wanted.mode != FileLock::Mode::none && fuse_req_interrupted(request) != 0) || killed();
   };
-  using IfHeld = cluster::DistributedLocks::IfHeld;
-  const Result<> done = locks_->set(key_of(inode), wanted, waits ? IfHeld::wait : IfHeld::fail, stop);
-  return done ? reply_status(request, 0) : reply_lock_error(request, key_of(inode), done.error());
+  const Result<> done = locks_->set(key_of(request.inode), wanted, waits ? IfHeld::wait : IfHeld::fail, stop);
+  return done ? reply_status(request, 0) : reply_lock_error(request, key_of(request.inode), done.error());
 }
 
-Result<> SourceFileSystem::test_range(fuse_req_t request, InodeId id, const Inode& inode,
-                                      fuse_file_info* file, struct flock* range) {
-  const Result<std::optional<FileLock>> found =
-      locks_->find_conflict(key_of(inode), range_lock_of(request, id, *file, *range), cancel_for(request));
+Result<> SourceFileSystem::test_range(const InodeRequest& request, fuse_file_info* file,
+                                      struct flock* range) {
+  const Result<std::optional<FileLock>> found = locks_->find_conflict(
+      key_of(request.inode), range_lock_of(request, *file, *range), cancel_for(request));
   if (!found) {
-    return reply_lock_error(request, key_of(inode), found.error());
+    return reply_lock_error(request, key_of(request.inode), found.error());
   }
   struct flock reply{.l_type = F_UNLCK};
   if (const std::optional<FileLock>& lock = *found) {

@@ -64,10 +64,9 @@ Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode
   return LookupResult{.id = id, .entry = *std::move(found.entry), .valid_for = found.valid_for};
 }
 
-Result<> ReadOnlyFileSystem::list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
-                                  const Cancel& cancel) {
+Result<> ReadOnlyFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
   const TimedListing listed =
-      FL_TRY(view_.walker().visit_after(view_.root() + inode.prefix(), after, cancel));
+      FL_TRY(view_.walker().visit_after(view_.root() + request.inode.prefix(), after, cancel_for(request)));
   const Listing& listing = *listed.listing;
   LookupResult lookup{.valid_for = view_.catalog().valid_for(listed.time)};
   for (std::size_t index = listing.index_after(after); index < listing.size(); ++index) {
@@ -75,18 +74,18 @@ Result<> ReadOnlyFileSystem::list(InodeId id, const Inode& inode, std::uint64_t 
     if (!sink.has_room(lookup.entry.name)) {
       break;
     }
-    lookup.id = FL_TRY(inodes_.add_lookup(id, lookup.entry));
+    lookup.id = FL_TRY(inodes_.add_lookup(request.id, lookup.entry));
     sink.add(lookup, listing.position_at(index));
   }
   return {};
 }
 
-Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(InodeId /*id*/, const Inode& inode, std::uint64_t offset,
-                                                     std::span<char> out, const Cancel& cancel) {
-  return view_.read(object_of(inode), offset, out, cancel);
+Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(const InodeRequest& request, std::uint64_t offset,
+                                                     std::span<char> out) {
+  return view_.read(object_of(request.inode), offset, out, cancel_for(request));
 }
 
-Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) {
+Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* file) {
   if (router_.features().skip_opens) {
     return reply_status(request, ENOSYS);
   }
@@ -99,15 +98,15 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
     FL_TRY(checkout->update(cancel_for(request)));
     checkout->record_read();
     // The kernel may have cached the name at an earlier commit. At ESTALE it looks the name up again.
-    if (!FL_TRY(is_still_named(id, inode, cancel_for(request)))) {
+    if (!FL_TRY(is_still_named(request.id, request.inode, cancel_for(request)))) {
       return reply_status(request, ESTALE);
     }
   }
   HandleMode mode = HandleMode::uncounted;
-  if (router_.features().passthrough && inode.entry.size > kChunkBytes) {
-    const Object object = object_of(inode);
+  if (router_.features().passthrough && request.inode.entry.size > kChunkBytes) {
+    const Object object = object_of(request.inode);
     const Passthrough::OpenResult opened =
-        FL_TRY(passthrough_.open(request, id, object, cancel_for(request)));
+        FL_TRY(passthrough_.open(request, request.id, object, cancel_for(request)));
     file->backing_id = opened.backing_id;
     mode = HandleMode::passthrough;
     if (opened.backing_id == 0) {
@@ -119,7 +118,7 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
                                              : HandleMode::cached;
     }
   } else if (checkout != nullptr) {
-    inodes_.count_open(id, 1);
+    inodes_.count_open(request.id, 1);
     mode = HandleMode::cached;
   }
   // The upper bits make the handle unique, which locks need.
@@ -130,9 +129,9 @@ Result<> ReadOnlyFileSystem::open(fuse_req_t request, InodeId id, const Inode& i
   return {};
 }
 
-Result<> ReadOnlyFileSystem::read(fuse_req_t request, InodeId /*id*/, const Inode& inode, std::size_t size,
-                                  off_t offset, fuse_file_info* file) {
-  const Object object = object_of(inode);
+Result<> ReadOnlyFileSystem::read(const InodeRequest& request, std::size_t size, off_t offset,
+                                  fuse_file_info* file) {
+  const Object object = object_of(request.inode);
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const std::uint64_t count = FL_TRY(view_.read(object, offset, {buffer.get(), size}, cancel_for(request)));
   const HandleMode mode = mode_of(*file);
@@ -149,17 +148,18 @@ void ReadOnlyFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t co
   }
 }
 
-void ReadOnlyFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+void ReadOnlyFileSystem::release(const InodeRequest& request, const fuse_file_info& file) {
   if (Checkout* checkout = view_.checkout()) {
     checkout->record_read();
   }
   // The previous worker may have counted a resent release. An open count that is too high does no harm, but
   // one that is too low does.
-  if (const auto mode = mode_of(file); mode != HandleMode::uncounted && !current_request().resent) {
-    passthrough_.release(request, id, mode == HandleMode::passthrough);
+  const HandleMode mode = mode_of(file);
+  if (mode != HandleMode::uncounted && !current_request().resent) {
+    passthrough_.release(request, request.id, mode == HandleMode::passthrough);
   }
-  if (mode_of(file) == HandleMode::drop_pages_after_close && inodes_.count_open(id, 0) == 0) {
-    notifier_.send(drop_pages_notification(id), dont_wait);
+  if (mode == HandleMode::drop_pages_after_close && inodes_.count_open(request.id, 0) == 0) {
+    notifier_.send(drop_pages_notification(request.id), dont_wait);
   }
 }
 

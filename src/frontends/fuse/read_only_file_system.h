@@ -16,14 +16,12 @@ class ReadOnlyFileSystem final : public SourceFileSystem {
  private:
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
-  Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
-                const Cancel& cancel) override;
-  Result<std::uint64_t> read_bytes(InodeId id, const Inode& inode, std::uint64_t offset, std::span<char> out,
-                                   const Cancel& cancel) override;
-  Result<> open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) override;
-  void release(fuse_req_t request, InodeId id, const fuse_file_info& file) override;
-  Result<> read(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
-                fuse_file_info* file) override;
+  Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) override;
+  Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
+                                   std::span<char> out) override;
+  Result<> open(const InodeRequest& request, fuse_file_info* file) override;
+  void release(const InodeRequest& request, const fuse_file_info& file) override;
+  Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file) override;
   void forget(fuse_req_t request, InodeId id, std::uint64_t count) override;
   bool has_open_files();
 

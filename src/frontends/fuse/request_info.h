@@ -44,7 +44,7 @@ inline Result<> reply_status(fuse_req_t request, int error) {
 
 /// Replies to a success, and to `too_large` with the given errno. Returns any other error with no reply.
 inline Result<> reply_status(fuse_req_t request, const Result<>& result, int if_too_large) {
-  const bool can_reply = result || result.error().kind == ErrorKind::too_large;
+  const bool can_reply = result || failed_as(result, ErrorKind::too_large);
   return can_reply ? reply_status(request, result ? 0 : if_too_large) : result;
 }
 

@@ -49,13 +49,9 @@ std::optional<Router::Route> Router::route(InodeId id) {
   const MutexLock lock(mutex_);
   const auto sub_mount = sub_mounts_.find(inode->root);
   if (sub_mount == sub_mounts_.end()) {
-    return id == kRootInode
-               ? std::optional(Route{.file_system = top_folder_, .id = id, .inode = *std::move(inode)})
-               : std::nullopt;
+    return id == kRootInode ? std::optional(Route{top_folder_, id, *std::move(inode)}) : std::nullopt;
   }
-  return Route{.file_system = {sub_mount->second, sub_mount->second->file_system.get()},
-               .id = id,
-               .inode = *std::move(inode)};
+  return Route{{sub_mount->second, sub_mount->second->file_system.get()}, id, *std::move(inode)};
 }
 
 void Router::add(InodeId root, std::string name, std::string id, MountedSource source) {

@@ -103,7 +103,7 @@ void dispatch(fuse_req_t request, InodeId id, Arguments... arguments) {
   Self* self = route ? dynamic_cast<Self*>(route->file_system.get()) : nullptr;
   if (self == nullptr) {
     fuse_reply_err(request, route ? EROFS : ESTALE);
-  } else if (const Result<> replied = (self->*Member)(request, route->id, route->inode, arguments...);
+  } else if (const Result<> replied = (self->*Member)({request, route->id, route->inode}, arguments...);
              !replied) {
     self->reply_error(request, route->inode, replied.error());
   }

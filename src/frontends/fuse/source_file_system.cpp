@@ -42,36 +42,33 @@ void SourceFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.release = &dispatch<&Self::close, Self>;
 }
 
-Result<> SourceFileSystem::read_link(fuse_req_t request, InodeId id, const Inode& inode) {
+Result<> SourceFileSystem::read_link(const InodeRequest& request) {
   std::string target(PATH_MAX, '\0');
-  FL_TRY(read_bytes(id, inode, 0, target, cancel_for(request)));
+  FL_TRY(read_bytes(request, 0, target));
   fuse_reply_readlink(request, target.c_str());
   return {};
 }
 
-Result<> SourceFileSystem::read(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size,
-                                off_t offset, fuse_file_info* /*file*/) {
+Result<> SourceFileSystem::read(const InodeRequest& request, std::size_t size, off_t offset,
+                                fuse_file_info* /*file*/) {
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  const std::uint64_t count =
-      FL_TRY(read_bytes(id, inode, offset, {buffer.get(), size}, cancel_for(request)));
+  const std::uint64_t count = FL_TRY(read_bytes(request, offset, {buffer.get(), size}));
   fuse_reply_buf(request, buffer.get(), count);
   return {};
 }
 
-Result<> SourceFileSystem::close(fuse_req_t request, InodeId id, const Inode& /*inode*/,
-                                 fuse_file_info* file) {
-  release(request, id, *file);
+Result<> SourceFileSystem::close(const InodeRequest& request, fuse_file_info* file) {
+  release(request, *file);
   if (locks_) {
-    locks_->on_release(id, file->fh, cancel_for(request));
+    locks_->on_release(request.id, file->fh, cancel_for(request));
   }
   return reply_status(request, 0);
 }
 
-Result<> SourceFileSystem::flush(fuse_req_t request, InodeId id, const Inode& /*inode*/,
-                                 fuse_file_info* file) {
-  const Result<> committed = commit(request, id, *file);
+Result<> SourceFileSystem::flush(const InodeRequest& request, fuse_file_info* file) {
+  const Result<> committed = commit(request, *file);
   if (locks_) {
-    locks_->on_close(id, file->lock_owner, cancel_for(request));
+    locks_->on_close(request.id, file->lock_owner, cancel_for(request));
   }
   return reply_status(request, committed, EFBIG);
 }
@@ -165,21 +162,21 @@ void SourceFileSystem::expire_folder(InodeId id, const Cancel& cancel) {
   notifier_.send(expire_attributes_notification(id), cancel);
 }
 
-Result<bool> SourceFileSystem::is_outdated(InodeId id, const Inode& inode, const Cancel& cancel) {
-  if (router_.features().expire_only || !inode.is_linked) {
+Result<bool> SourceFileSystem::is_outdated(const InodeRequest& request) {
+  if (router_.features().expire_only || !request.inode.is_linked) {
     return false;
   }
-  if (const MutexLock lock(expired_mutex_); expired_folders_.erase(id) == 0) {
+  if (const MutexLock lock(expired_mutex_); expired_folders_.erase(request.id) == 0) {
     return false;
   }
-  const Result<bool> is_named = is_still_named(id, inode, cancel);
+  const Result<bool> is_named = is_still_named(request.id, request.inode, cancel_for(request));
   if (!is_named) {
     const MutexLock lock(expired_mutex_);
-    expired_folders_.insert(id);
+    expired_folders_.insert(request.id);
     return std::unexpected(is_named.error());
   }
   if (!*is_named) {
-    drop_name(inode.parent, inode.entry.name, dont_wait);
+    drop_name(request.inode.parent, request.inode.entry.name, dont_wait);
   }
   return !*is_named;
 }

@@ -20,7 +20,7 @@ class SourceFileSystem : public FileSystem {
   static void add_lock_operations(fuse_lowlevel_ops& all);
 
   /// Handles the `close` of a descriptor. It replies to the request, unless it returns an error.
-  Result<> flush(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+  Result<> flush(const InodeRequest& request, fuse_file_info* file);
 
   /// Makes the kernel ask again about a path, all beneath it, and the folders above it.
   void expire_names(const std::string& path, const Cancel& cancel);
@@ -40,18 +40,15 @@ class SourceFileSystem : public FileSystem {
   SourceFileSystem(Router& router, const MountContext& context, View& view, InodeId root,
                    writing::Workspace* workspace);
 
-  virtual Result<> commit(fuse_req_t /*request*/, InodeId /*id*/, const fuse_file_info& /*file*/) {
-    return {};
-  }
+  virtual Result<> commit(const InodeRequest& /*request*/, const fuse_file_info& /*file*/) { return {}; }
 
-  virtual Result<std::uint64_t> read_bytes(InodeId id, const Inode& inode, std::uint64_t offset,
-                                           std::span<char> out, const Cancel& cancel) = 0;
-  virtual void release(fuse_req_t request, InodeId id, const fuse_file_info& file) = 0;
+  virtual Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
+                                           std::span<char> out) = 0;
+  virtual void release(const InodeRequest& request, const fuse_file_info& file) = 0;
 
   // Each of these replies to the request, unless it returns an error.
-  virtual Result<> open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) = 0;
-  virtual Result<> read(fuse_req_t request, InodeId id, const Inode& inode, std::size_t size, off_t offset,
-                        fuse_file_info* file);
+  virtual Result<> open(const InodeRequest& request, fuse_file_info* file) = 0;
+  virtual Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file);
 
   [[nodiscard]] Object object_of(const Inode& inode) const;
   [[nodiscard]] std::string key_of(const Inode& inode) const {
@@ -74,22 +71,19 @@ class SourceFileSystem : public FileSystem {
 
  private:
   // These are for a kernel that can't expire a name.
-  Result<bool> is_outdated(InodeId id, const Inode& inode, const Cancel& cancel) override;
+  Result<bool> is_outdated(const InodeRequest& request) override;
   void expire_folder(InodeId id, const Cancel& cancel);
   void drop_if_changed(InodeId id, const Cancel& cancel);
   void drop_name(InodeId parent, std::string_view name, const Cancel& cancel);
 
-  Result<> read_link(fuse_req_t request, InodeId id, const Inode& inode);
-  Result<> close(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file);
+  Result<> read_link(const InodeRequest& request);
+  Result<> close(const InodeRequest& request, fuse_file_info* file);
 
   // These are in lock_requests.cpp.
-  Result<> lock_whole(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
-                      int operation);
-  Result<> lock_range(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
-                      struct flock* range, int waits);
-  Result<> test_range(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file,
-                      struct flock* range);
-  Result<> set_lock(fuse_req_t request, const Inode& inode, const cluster::FileLock& wanted, bool waits);
+  Result<> lock_whole(const InodeRequest& request, fuse_file_info* file, int operation);
+  Result<> lock_range(const InodeRequest& request, fuse_file_info* file, struct flock* range, int waits);
+  Result<> test_range(const InodeRequest& request, fuse_file_info* file, struct flock* range);
+  Result<> set_lock(const InodeRequest& request, const cluster::FileLock& wanted, bool waits);
   void drop_replaced_pages(InodeId id, const Cancel& cancel);
 
   Mutex expired_mutex_;

@@ -19,8 +19,8 @@ Result<LookupResult> TopFolderFileSystem::find(InodeId /*parent*/, const Inode& 
                                                           : LookupResult();
 }
 
-Result<> TopFolderFileSystem::list(InodeId /*id*/, const Inode& /*inode*/, std::uint64_t after,
-                                   const FolderSink& sink, const Cancel& /*cancel*/) {
+Result<> TopFolderFileSystem::list(const InodeRequest& /*request*/, std::uint64_t after,
+                                   const FolderSink& sink) {
   const auto all = roots();
   for (auto root = all.upper_bound(after); root != all.end() && sink.has_room(root->second.second); ++root) {
     if (const LookupResult lookup = look_up_root(root->second.first, root->second.second); lookup.id != 0) {

@@ -13,8 +13,7 @@ class TopFolderFileSystem final : public FileSystem {
  private:
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
-  Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
-                const Cancel& cancel) override;
+  Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) override;
 
   /// The sub-mounts' roots and names, by their positions in the listing.
   std::map<std::uint64_t, std::pair<InodeId, std::string>> roots();

@@ -11,8 +11,8 @@
 
 namespace feedline::fuse {
 namespace {
-
 using writing::FileOps;
+using writing::RequestContext;
 
 constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
 
@@ -42,7 +42,9 @@ std::uint16_t permissions_of(mode_t mode) {
 
 WritableFileSystem::WritableFileSystem(Router& router, const MountContext& context, View& view, InodeId root,
                                        writing::Workspace& workspace)
-    : SourceFileSystem(router, context, view, root, &workspace), workspace_(workspace) {
+    : SourceFileSystem(router, context, view, root, &workspace),
+      workspace_(workspace),
+      file_ops_(workspace.file_ops()) {
   workspace_.watch_names([this](InodeId parent, const std::string& name) { expire_name(parent, name); });
 }
 
@@ -76,14 +78,13 @@ Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*ino
   return lookup;
 }
 
-Result<> WritableFileSystem::list(InodeId id, const Inode& /*inode*/, std::uint64_t after,
-                                  const FolderSink& sink, const Cancel& cancel) {
-  return workspace_.tree().list(id, after, sink, cancel);
+Result<> WritableFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
+  return workspace_.tree().list(request.id, after, sink, cancel_for(request));
 }
 
-Result<std::uint64_t> WritableFileSystem::read_bytes(InodeId id, const Inode& /*inode*/, std::uint64_t offset,
-                                                     std::span<char> out, const Cancel& cancel) {
-  return workspace_.file_ops().read(id, offset, out, cancel);
+Result<std::uint64_t> WritableFileSystem::read_bytes(const InodeRequest& request, std::uint64_t offset,
+                                                     std::span<char> out) {
+  return file_ops_.read(request.id, offset, out, cancel_for(request));
 }
 
 struct stat WritableFileSystem::current_attributes(InodeId id, const Inode& inode) {
@@ -97,26 +98,24 @@ std::uint64_t WritableFileSystem::free_bytes() {
   return workspace_.free_bytes();
 }
 
-Result<> WritableFileSystem::open(fuse_req_t request, InodeId id, const Inode& /*inode*/,
-                                  fuse_file_info* file) {
+Result<> WritableFileSystem::open(const InodeRequest& request, fuse_file_info* file) {
   const bool truncates = (file->flags & O_TRUNC) != 0;
   const FileOps::OpenMode access = writes(*file) ? FileOps::OpenMode::write : FileOps::OpenMode::read;
-  const writing::RequestContext caller =
+  const RequestContext caller =
       truncates || writes(*file) ? FL_TRY(checked_context_of(request)) : context_of(request);
   const bool is_only_open =
-      FL_TRY(workspace_.file_ops().open(id, truncates ? FileOps::OpenMode::overwrite : access, caller));
+      FL_TRY(file_ops_.open(request.id, truncates ? FileOps::OpenMode::overwrite : access, caller));
   init_handle(*file, truncates && is_only_open);
   if (fuse_reply_open(request, file) != 0) {
-    workspace_.file_ops().release(id, file->fh, false);
+    file_ops_.release(request.id, file->fh, false);
   }
   return {};
 }
 
-Result<> WritableFileSystem::create(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                                    mode_t mode, fuse_file_info* file) {
-  const Result<LookupResult> lookup =
-      create_file(request, id, inode, name, mode, (file->flags & O_EXCL) != 0);
-  if (!lookup && lookup.error().kind == ErrorKind::exists && (file->flags & O_EXCL) == 0) {
+Result<> WritableFileSystem::create(const InodeRequest& request, const char* name, mode_t mode,
+                                    fuse_file_info* file) {
+  const Result<LookupResult> lookup = create_file(request, name, mode, (file->flags & O_EXCL) != 0);
+  if (failed_as(lookup, ErrorKind::exists) && (file->flags & O_EXCL) == 0) {
     // The kernel had cached the name as missing. After ESTALE it looks the name up again, and opens the file.
     return reply_status(request, ESTALE);
   }
@@ -127,28 +126,28 @@ Result<> WritableFileSystem::create(fuse_req_t request, InodeId id, const Inode&
   file->fh = current_request().number;
   const fuse_entry_param entry = entry_reply_for(*lookup);
   if (fuse_reply_create(request, &entry, file) != 0) {
-    workspace_.file_ops().release(lookup->id, file->fh, false);
+    file_ops_.release(lookup->id, file->fh, false);
   }
   return {};
 }
 
-Result<LookupResult> WritableFileSystem::create_file(fuse_req_t request, InodeId id, const Inode& inode,
-                                                     const char* name, mode_t mode, bool is_exclusive) {
-  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+Result<LookupResult> WritableFileSystem::create_file(const InodeRequest& request, const char* name,
+                                                     mode_t mode, bool is_exclusive) {
+  const RequestContext caller = FL_TRY(checked_context_of(request));
   const auto create = [&] {
-    return workspace_.namespace_ops().create(id, name, permissions_of(mode), caller);
+    return workspace_.namespace_ops().create(request.id, name, permissions_of(mode), caller);
   };
-  return is_exclusive ? create_exclusively(inode, name, caller, create) : create();
+  return is_exclusive ? create_exclusively(request, name, caller, create) : create();
 }
 
-Result<LookupResult> WritableFileSystem::create_exclusively(
-    const Inode& folder, const char* name, const writing::RequestContext& caller,
-    const std::function<Result<LookupResult>()>& make_name) {
+Result<LookupResult> WritableFileSystem::create_exclusively(const InodeRequest& request, const char* name,
+                                                            const RequestContext& caller,
+                                                            const MakeName& make_name) {
   if (!locks_) {
     return make_name();
   }
   LookupResult lookup;
-  FL_TRY(locks_->create_exclusively(view_.root() + folder.prefix() + name, caller, [&] {
+  FL_TRY(locks_->create_exclusively(view_.root() + request.inode.prefix() + name, caller, [&] {
     return make_name().transform([&](LookupResult made) { lookup = std::move(made); });
   }));
   return lookup;
@@ -168,42 +167,39 @@ bool WritableFileSystem::is_shared_append(const fuse_file_info& file) const {
   return locks_ && (file.flags & O_APPEND) != 0;
 }
 
-void WritableFileSystem::release(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+void WritableFileSystem::release(const InodeRequest& request, const fuse_file_info& file) {
   // A release commits what no `close` has committed, such as a truncation or the pages of a mapping.
   const bool needs_check = locks_ && (file.fh & kReaderHandle) == 0;
-  if (const std::optional<writing::RequestContext> opener =
-          needs_check ? workspace_.file_ops().opener_of(id) : std::nullopt) {
-    std::ignore = locks_->check_commit(id, opener->session, cancel_for(request));
+  if (const auto opener = needs_check ? file_ops_.opener_of(request.id) : std::nullopt) {
+    std::ignore = locks_->check_commit(request.id, opener->session, cancel_for(request));
   }
-  workspace_.file_ops().release(id, file.fh, current_request().resent);
+  file_ops_.release(request.id, file.fh, current_request().resent);
 }
 
-Result<> WritableFileSystem::make_node(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                                       mode_t mode, dev_t /*device*/) {
+Result<> WritableFileSystem::make_node(const InodeRequest& request, const char* name, mode_t mode,
+                                       dev_t /*device*/) {
   if (!S_ISREG(mode)) {
     return reply_status(request, EPERM);
   }
-  const Result<LookupResult> lookup = create_file(request, id, inode, name, mode, true);
+  const Result<LookupResult> lookup = create_file(request, name, mode, true);
   if (lookup) {
-    workspace_.file_ops().release(lookup->id, current_request().number, false);
+    file_ops_.release(lookup->id, current_request().number, false);
   }
   return reply_created(request, lookup);
 }
 
-Result<> WritableFileSystem::make_folder(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                                         mode_t mode) {
-  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+Result<> WritableFileSystem::make_folder(const InodeRequest& request, const char* name, mode_t mode) {
+  const RequestContext caller = FL_TRY(checked_context_of(request));
   const auto make = [&] {
-    return workspace_.namespace_ops().make_folder(id, name, permissions_of(mode), caller);
+    return workspace_.namespace_ops().make_folder(request.id, name, permissions_of(mode), caller);
   };
-  return reply_created(request, create_exclusively(inode, name, caller, make));
+  return reply_created(request, create_exclusively(request, name, caller, make));
 }
 
-Result<> WritableFileSystem::make_link(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                                       const char* target) {
-  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
-  const auto make = [&] { return workspace_.namespace_ops().make_link(id, name, target, caller); };
-  return reply_created(request, create_exclusively(inode, name, caller, make));
+Result<> WritableFileSystem::make_link(const InodeRequest& request, const char* name, const char* target) {
+  const RequestContext caller = FL_TRY(checked_context_of(request));
+  const auto make = [&] { return workspace_.namespace_ops().make_link(request.id, name, target, caller); };
+  return reply_created(request, create_exclusively(request, name, caller, make));
 }
 
 Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const {
@@ -215,22 +211,18 @@ Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<Look
   return {};
 }
 
-Result<> WritableFileSystem::remove(fuse_req_t request, InodeId id, const Inode& /*inode*/,
-                                    const char* name) {
-  return reply_status(request,
-                      workspace_.namespace_ops().remove(id, name, FL_TRY(checked_context_of(request))),
-                      ENAMETOOLONG);
+Result<> WritableFileSystem::remove(const InodeRequest& request, const char* name) {
+  const RequestContext caller = FL_TRY(checked_context_of(request));
+  return reply_status(request, workspace_.namespace_ops().remove(request.id, name, caller), ENAMETOOLONG);
 }
 
-Result<> WritableFileSystem::remove_folder(fuse_req_t request, InodeId id, const Inode& /*inode*/,
-                                           const char* name) {
-  return reply_status(request,
-                      workspace_.namespace_ops().remove_folder(id, name, FL_TRY(checked_context_of(request))),
-                      ENOTEMPTY);
+Result<> WritableFileSystem::remove_folder(const InodeRequest& request, const char* name) {
+  const RequestContext caller = FL_TRY(checked_context_of(request));
+  return reply_status(request, workspace_.namespace_ops().remove_folder(request.id, name, caller), ENOTEMPTY);
 }
 
-Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode& /*inode*/, const char* name,
-                                    InodeId new_parent, const char* new_name, unsigned flags) {
+Result<> WritableFileSystem::rename(const InodeRequest& request, const char* name, InodeId new_parent,
+                                    const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0) {
     return reply_status(request, EINVAL);
   }
@@ -239,16 +231,16 @@ Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode&
     return reply_status(request, EXDEV);
   }
   using IfExists = writing::RenameOps::IfExists;
-  const writing::RequestContext caller = FL_TRY(checked_context_of(request));
+  const RequestContext caller = FL_TRY(checked_context_of(request));
   const auto move = [&] {
-    return workspace_.rename_ops().rename({id, name}, {target->id, new_name},
+    return workspace_.rename_ops().rename({request.id, name}, {target->id, new_name},
                                           flags != 0 ? IfExists::fail : IfExists::replace, caller);
   };
   const std::string key = FL_TRY(workspace_.tree().prefix_of(target->id)) + new_name;
   Result<> result = locks_ && flags != 0 ? locks_->create_exclusively(key, caller, move) : move();
   if (!result) {
     // The rename may be half done. After ESTALE the kernel would retry, and report that the file is missing.
-    expire_name(id, name);
+    expire_name(request.id, name);
     expire_name(target->id, new_name);
     result.error().kind = result.error().kind == ErrorKind::stale ? ErrorKind::failed : result.error().kind;
   }
@@ -256,12 +248,12 @@ Result<> WritableFileSystem::rename(fuse_req_t request, InodeId id, const Inode&
 }
 
 /// All files have one owner. A change of owner succeeds and does nothing, as `tar` and `cp -a` require.
-Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, const Inode& inode,
-                                            struct stat* wanted, int which, fuse_file_info* file) {
+Result<> WritableFileSystem::set_attributes(const InodeRequest& request, struct stat* wanted, int which,
+                                            fuse_file_info* file) {
   writing::NamespaceOps::NewAttributes attributes{.is_now = (which & FUSE_SET_ATTR_MTIME_NOW) != 0};
   if ((which & FUSE_SET_ATTR_SIZE) != 0) {
-    if (const Result<> resized = resize(id, wanted->st_size, file, FL_TRY(checked_context_of(request)));
-        !resized) {
+    const Result<> resized = resize(request.id, wanted->st_size, file, FL_TRY(checked_context_of(request)));
+    if (!resized) {
       return reply_status(request, resized, EFBIG);
     }
   } else if ((which & FUSE_SET_ATTR_MTIME) != 0) {
@@ -272,98 +264,96 @@ Result<> WritableFileSystem::set_attributes(fuse_req_t request, InodeId id, cons
   }
   if (attributes.modified || attributes.permissions) {
     FL_TRY(checked_context_of(request));
-    FL_TRY(workspace_.namespace_ops().set_attributes(id, attributes));
+    FL_TRY(workspace_.namespace_ops().set_attributes(request.id, attributes));
   }
-  const struct stat now = current_attributes(id, inode);
+  const struct stat now = current_attributes(request.id, request.inode);
   fuse_reply_attr(request, &now, to_seconds(kForever));
   return {};
 }
 
 /// Without a descriptor, a resize is an open, a change and a close.
 Result<> WritableFileSystem::resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
-                                    const writing::RequestContext& caller) {
-  FileOps& file_ops = workspace_.file_ops();
+                                    const RequestContext& caller) {
   if (file != nullptr) {
-    return file_ops.resize(id, size, caller);
+    return file_ops_.resize(id, size, caller);
   }
-  FL_TRY(file_ops.open(id, FileOps::OpenMode::write, caller));
+  FL_TRY(file_ops_.open(id, FileOps::OpenMode::write, caller));
   const Result<> result =
-      file_ops.resize(id, size, caller).and_then([&] { return file_ops.close(id, caller); });
-  file_ops.release(id, caller.request_id, false);
+      file_ops_.resize(id, size, caller).and_then([&] { return file_ops_.close(id, caller); });
+  file_ops_.release(id, caller.request_id, false);
   return result;
 }
 
-Result<> WritableFileSystem::write(fuse_req_t request, InodeId id, const Inode& inode, const char* bytes,
-                                   std::size_t size, off_t offset, fuse_file_info* file) {
-  writing::RequestContext caller = context_of(request);
+Result<> WritableFileSystem::write(const InodeRequest& request, const char* bytes, std::size_t size,
+                                   off_t offset, fuse_file_info* file) {
+  RequestContext caller = context_of(request);
   caller.process = file->writepage != 0 ? FileOps::kOpener : caller.process;
   // The kernel appends at the size that it has cached. Taking a lock may since have brought another member's
   // version.
   if (is_shared_append(*file) && file->writepage == 0) {
-    const off_t end = current_attributes(id, inode).st_size;
+    const off_t end = current_attributes(request.id, request.inode).st_size;
     if (offset != end && !(caller.resent && std::cmp_equal(offset + size, end))) {
       offset = end;
-      notifier_.send(drop_pages_notification(id), caller.cancel);
+      notifier_.send(drop_pages_notification(request.id), caller.cancel);
     }
   }
-  if (const Result<> written = workspace_.file_ops().write(id, offset, {bytes, size}, caller); !written) {
+  const Result<> written = file_ops_.write(request.id, offset, {bytes, size}, caller);
+  if (!written) {
     return reply_status(request, written, EFBIG);
   }
   // A mapping outlives its descriptor, so these pages may be the only sign of a writer's death.
-  if (const std::optional<writing::RequestContext> opener =
-          file->writepage != 0 ? workspace_.file_ops().opener_of(id) : std::nullopt;
+  if (const auto opener = file->writepage != 0 ? file_ops_.opener_of(request.id) : std::nullopt;
       opener && has_died_by_signal(opener->process)) {
-    workspace_.file_ops().protect_earlier_version(id, opener->process);
+    file_ops_.protect_earlier_version(request.id, opener->process);
   }
   fuse_reply_write(request, size);
   return {};
 }
 
 /// This reserves no space. Without it, the C library would write a byte into each block.
-Result<> WritableFileSystem::allocate(fuse_req_t request, InodeId id, const Inode& inode, int mode,
-                                      off_t offset, off_t length, fuse_file_info* file) {
+Result<> WritableFileSystem::allocate(const InodeRequest& request, int mode, off_t offset, off_t length,
+                                      fuse_file_info* file) {
   if (mode != 0) {
     return reply_status(request, EOPNOTSUPP);
   }
-  const bool grows = offset + length > current_attributes(id, inode).st_size;
-  return reply_status(request, grows ? resize(id, offset + length, file, context_of(request)) : Result<>(),
-                      EFBIG);
+  if (offset + length <= current_attributes(request.id, request.inode).st_size) {
+    return reply_status(request, 0);
+  }
+  return reply_status(request, resize(request.id, offset + length, file, context_of(request)), EFBIG);
 }
 
-Result<> WritableFileSystem::commit(fuse_req_t request, InodeId id, const fuse_file_info& file) {
+Result<> WritableFileSystem::commit(const InodeRequest& request, const fuse_file_info& file) {
   if ((file.fh & kReaderHandle) != 0) {
     return {};
   }
-  const writing::RequestContext caller = context_of(request);
-  FileOps& file_ops = workspace_.file_ops();
-  FL_TRY(locks_ && file_ops.has_writes_of(id, caller.process)
-             ? locks_->check_commit(id, caller.session, caller.cancel)
-             : Result<>());
-  if (!file_ops.opener_of(id) || !has_died_by_signal(fuse_req_ctx(request)->pid)) {
-    return file_ops.close(id, caller);
+  const RequestContext caller = context_of(request);
+  if (locks_ && file_ops_.has_writes_of(request.id, caller.process)) {
+    FL_TRY(locks_->check_commit(request.id, caller.session, caller.cancel));
   }
-  if (file_ops.close_for_killed(id, caller.process)) {
+  if (!file_ops_.opener_of(request.id) || !has_died_by_signal(fuse_req_ctx(request)->pid)) {
+    return file_ops_.close(request.id, caller);
+  }
+  if (file_ops_.close_for_killed(request.id, caller.process)) {
     notifier_.flush(cancel_after(kRestoreTimeout));
   }
   return {};
 }
 
-Result<> WritableFileSystem::sync(fuse_req_t request, InodeId id, const Inode& /*inode*/, int /*only_data*/,
-                                  fuse_file_info* /*file*/) {
-  const writing::RequestContext caller = context_of(request);
-  FL_TRY(locks_ && workspace_.file_ops().opener_of(id)
-             ? locks_->check_commit(id, caller.session, caller.cancel)
-             : Result<>());
-  return reply_status(request, workspace_.file_ops().sync(id, caller), EFBIG);
+Result<> WritableFileSystem::sync(const InodeRequest& request, int /*only_data*/, fuse_file_info* /*file*/) {
+  const RequestContext caller = context_of(request);
+  if (locks_ && file_ops_.opener_of(request.id)) {
+    FL_TRY(locks_->check_commit(request.id, caller.session, caller.cancel));
+  }
+  return reply_status(request, file_ops_.sync(request.id, caller), EFBIG);
 }
 
-Result<writing::RequestContext> WritableFileSystem::checked_context_of(fuse_req_t request) {
-  writing::RequestContext caller = context_of(request);
+Result<RequestContext> WritableFileSystem::checked_context_of(fuse_req_t request) {
+  RequestContext caller = context_of(request);
   FL_TRY(locks_ ? locks_->check_still_held(caller.session, caller.cancel) : Result<>());
   return caller;
 }
 
-writing::RequestContext WritableFileSystem::context_of(fuse_req_t request) const {
+RequestContext WritableFileSystem::context_of(fuse_req_t request) const {
   const RequestId id = current_request();
   const pid_t process = process_of(request);
   return {.request_id = id.number,

@@ -17,37 +17,33 @@ class WritableFileSystem final : public SourceFileSystem {
   static void add_operations(fuse_lowlevel_ops& all);
 
  private:
+  using MakeName = std::function<Result<LookupResult>()>;
+
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
-  Result<> list(InodeId id, const Inode& inode, std::uint64_t after, const FolderSink& sink,
-                const Cancel& cancel) override;
-  Result<std::uint64_t> read_bytes(InodeId id, const Inode& inode, std::uint64_t offset, std::span<char> out,
-                                   const Cancel& cancel) override;
+  Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) override;
+  Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
+                                   std::span<char> out) override;
   struct stat current_attributes(InodeId id, const Inode& inode) override;
   std::uint64_t free_bytes() override;
-  Result<> open(fuse_req_t request, InodeId id, const Inode& inode, fuse_file_info* file) override;
-  void release(fuse_req_t request, InodeId id, const fuse_file_info& file) override;
-  Result<> commit(fuse_req_t request, InodeId id, const fuse_file_info& file) override;
+  Result<> open(const InodeRequest& request, fuse_file_info* file) override;
+  void release(const InodeRequest& request, const fuse_file_info& file) override;
+  Result<> commit(const InodeRequest& request, const fuse_file_info& file) override;
 
   // Each of these replies to the request, unless it returns an error.
-  Result<> create(fuse_req_t request, InodeId id, const Inode& inode, const char* name, mode_t mode,
-                  fuse_file_info* file);
-  Result<> make_node(fuse_req_t request, InodeId id, const Inode& inode, const char* name, mode_t mode,
-                     dev_t device);
-  Result<> make_folder(fuse_req_t request, InodeId id, const Inode& inode, const char* name, mode_t mode);
-  Result<> make_link(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                     const char* target);
-  Result<> remove(fuse_req_t request, InodeId id, const Inode& inode, const char* name);
-  Result<> remove_folder(fuse_req_t request, InodeId id, const Inode& inode, const char* name);
-  Result<> rename(fuse_req_t request, InodeId id, const Inode& inode, const char* name, InodeId new_parent,
-                  const char* new_name, unsigned flags);
-  Result<> set_attributes(fuse_req_t request, InodeId id, const Inode& inode, struct stat* wanted, int which,
-                          fuse_file_info* file);
-  Result<> write(fuse_req_t request, InodeId id, const Inode& inode, const char* bytes, std::size_t size,
-                 off_t offset, fuse_file_info* file);
-  Result<> allocate(fuse_req_t request, InodeId id, const Inode& inode, int mode, off_t offset, off_t length,
-                    fuse_file_info* file);
-  Result<> sync(fuse_req_t request, InodeId id, const Inode& inode, int only_data, fuse_file_info* file);
+  Result<> create(const InodeRequest& request, const char* name, mode_t mode, fuse_file_info* file);
+  Result<> make_node(const InodeRequest& request, const char* name, mode_t mode, dev_t device);
+  Result<> make_folder(const InodeRequest& request, const char* name, mode_t mode);
+  Result<> make_link(const InodeRequest& request, const char* name, const char* target);
+  Result<> remove(const InodeRequest& request, const char* name);
+  Result<> remove_folder(const InodeRequest& request, const char* name);
+  Result<> rename(const InodeRequest& request, const char* name, InodeId new_parent, const char* new_name,
+                  unsigned flags);
+  Result<> set_attributes(const InodeRequest& request, struct stat* wanted, int which, fuse_file_info* file);
+  Result<> write(const InodeRequest& request, const char* bytes, std::size_t size, off_t offset,
+                 fuse_file_info* file);
+  Result<> allocate(const InodeRequest& request, int mode, off_t offset, off_t length, fuse_file_info* file);
+  Result<> sync(const InodeRequest& request, int only_data, fuse_file_info* file);
 
   Result<> reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const;
   Result<> resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
@@ -61,13 +57,13 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<writing::RequestContext> checked_context_of(fuse_req_t request);
 
   /// Has `make_name` create a name that must not exist yet on any member of the cluster.
-  Result<LookupResult> create_exclusively(const Inode& folder, const char* name,
-                                          const writing::RequestContext& caller,
-                                          const std::function<Result<LookupResult>()>& make_name);
-  Result<LookupResult> create_file(fuse_req_t request, InodeId id, const Inode& inode, const char* name,
-                                   mode_t mode, bool is_exclusive);
+  Result<LookupResult> create_exclusively(const InodeRequest& request, const char* name,
+                                          const writing::RequestContext& caller, const MakeName& make_name);
+  Result<LookupResult> create_file(const InodeRequest& request, const char* name, mode_t mode,
+                                   bool is_exclusive);
 
   writing::Workspace& workspace_;
+  writing::FileOps& file_ops_;
 };
 
 }  // namespace feedline::fuse

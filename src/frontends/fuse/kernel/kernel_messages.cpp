@@ -83,8 +83,8 @@ void resend(const Fd& device) {
 }
 
 void reply_errno(const Fd& device, const fuse_in_header& request, int error) {
-  write_to_kernel(device, bytes_of(fuse_out_header{
-                              .len = sizeof(fuse_out_header), .error = -error, .unique = request.unique}));
+  const fuse_out_header reply{.len = sizeof(fuse_out_header), .error = -error, .unique = request.unique};
+  write_to_kernel(device, bytes_of(reply));
 }
 
 std::string expire_name_notification(std::uint64_t parent, std::string_view name) {

@@ -27,7 +27,7 @@ Result<> run_fusermount(ProcessSpec command) {
   command.arguments.insert(command.arguments.begin(), "fusermount3");
   command.environment["LC_ALL"] = "C";
   const Result<std::string> output = run_program(std::move(command), never_cancel);
-  if (!output && output.error().kind == ErrorKind::not_found) {
+  if (failed_as(output, ErrorKind::not_found)) {
     return fail(ErrorKind::failed,
                 "mounting takes root or the program fusermount3. Install the package fuse3");
   }
