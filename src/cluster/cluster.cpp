@@ -62,12 +62,12 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
       invalidations_(std::bind_front(&Cluster::broadcast_invalidation, this)) {
   if (options.etcd) {
     coordinator_ = std::make_unique<EtcdCoordinator>(
-        EtcdCoordinator::Dependencies{.cipher = cipher_,
-                                      .members = members_,
-                                      .replicated_names = replicated_names_,
-                                      .invalidations = invalidations_,
-                                      .on_invalidation = std::bind_front(&Cluster::apply_invalidation, this)},
-        EtcdCoordinator::Options{.address = *options.etcd,
+        EtcdCoordinator::Options{.cipher = cipher_,
+                                 .members = members_,
+                                 .replicated_names = replicated_names_,
+                                 .invalidations = invalidations_,
+                                 .on_invalidation = std::bind_front(&Cluster::apply_invalidation, this),
+                                 .address = *options.etcd,
                                  .folder = options.folder,
                                  .lease = options.lease,
                                  .retry_timeout = options.retry_timeout});
@@ -127,8 +127,7 @@ Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter&
                    return writer.send(NameRecords{replicated_names_.all()});
                  },
                  [&](const TablePayload& call) {
-                   std::optional<std::string> bytes =
-                       handlers_.handle_table_request(call.bytes, writer.cancel());
+                   auto bytes = handlers_.handle_table_request(call.bytes, writer.cancel());
                    return bytes ? writer.send(TablePayload{*std::move(bytes)}) : writer.send(Refusal());
                  },
                  [&](const auto&) { return writer.send(Refusal()); }},
@@ -155,8 +154,7 @@ std::vector<Cluster::MemberReport> Cluster::report_members() {
   const Cancel timed_out = cancel_after(kReportTimeout);
   std::ignore = parallel_for(entries.size(), kMaxConcurrentPings, [&](std::size_t index) {
     const auto& [member, client] = entries[index];
-    const Result<PingResponse> status =
-        client->is_up() && !timed_out() ? client->ping(timed_out) : cancelled();
+    const auto status = client->is_up() && !timed_out() ? client->ping(timed_out) : cancelled();
     reports[index] = {.status = status.value_or(PingResponse()), .problem = client->problem()};
     reports[index].status.member = member;
     if (member.id == 0 && reports[index].problem.empty()) {
@@ -166,7 +164,7 @@ std::vector<Cluster::MemberReport> Cluster::report_members() {
   });
   reports.push_back({.status = own_status(), .is_self = true});
   std::ranges::sort(reports, {},
-                    [](const MemberReport& report) { return std::string_view(report.status.member.url); });
+                    [](const auto& report) { return std::string_view(report.status.member.url); });
   return reports;
 }
 
@@ -251,9 +249,7 @@ void Cluster::maintain(const Cancel& cancel) {
   std::ranges::for_each(entries, &PeerClient::close_idle_connections, &MemberList::MemberEntry::client);
   if (coordinator_) {
     coordinator_->put_missing_names(cancel);
-    std::erase_if(entries, [](const MemberList::MemberEntry& entry) {
-      return entry.client->is_up() || entry.member.id == 0;
-    });
+    std::erase_if(entries, [](const auto& entry) { return entry.client->is_up() || entry.member.id == 0; });
   }
   std::ignore = parallel_for(entries.size(), kMaxConcurrentPings, [&](std::size_t index) {
     ping(entries[index], cancel);

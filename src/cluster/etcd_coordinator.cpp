@@ -18,31 +18,29 @@ std::string entry_of_member(const Member& member, const Cipher& cipher) {
 
 }  // namespace
 
-EtcdCoordinator::EtcdCoordinator(Dependencies dependencies, const Options& options)
-    : dependencies_(std::move(dependencies)),
-      folder_(options.folder),
-      etcd_(options.address),
-      lease_(etcd_, {.file = folder_ + "/lease",
-                     .ttl = options.lease,
-                     .key = key_of_member(dependencies_.members.self().id),
-                     .value = entry_of_member(dependencies_.members.self(), dependencies_.cipher)}),
+EtcdCoordinator::EtcdCoordinator(Options options)
+    : options_(std::move(options)),
+      etcd_(options_.address),
+      lease_(etcd_, {.file = options_.folder + "/lease",
+                     .ttl = options_.lease,
+                     .key = key_of_member(options_.members.self().id),
+                     .value = entry_of_member(options_.members.self(), options_.cipher)}),
       locks_({.etcd = etcd_,
               .lease = lease_,
-              .invalidations = dependencies_.invalidations,
-              .cipher = dependencies_.cipher,
-              .self = dependencies_.members.self().id,
-              .file = folder_ + "/locks",
-              .retry_timeout = options.retry_timeout}) {}
+              .invalidations = options_.invalidations,
+              .cipher = options_.cipher,
+              .self = options_.members.self().id,
+              .file = options_.folder + "/locks",
+              .retry_timeout = options_.retry_timeout}) {}
 
 void EtcdCoordinator::start(const Cancel& cancel) {
   const auto on_invalidation = [this](const std::string& encrypted) {
-    if (const auto invalidation =
-            decrypt_as<Invalidation>(dependencies_.cipher, kInvalidationKey, encrypted)) {
-      dependencies_.on_invalidation(*invalidation);
+    if (const auto invalidation = decrypt_as<Invalidation>(options_.cipher, kInvalidationKey, encrypted)) {
+      options_.on_invalidation(*invalidation);
     }
   };
   watcher_.emplace(etcd_, lease_,
-                   EtcdWatcher::Options{.file = folder_ + "/revision",
+                   EtcdWatcher::Options{.file = options_.folder + "/revision",
                                         .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
                                         .on_invalidation = on_invalidation});
   started_.set_value(true);
@@ -54,7 +52,7 @@ Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, con
     return fail(ErrorKind::unavailable, "{}", cause);
   }
   return etcd_.put(std::string(kInvalidationKey),
-                   encrypt_message(dependencies_.cipher, kInvalidationKey, invalidation), 0, cancel);
+                   encrypt_message(options_.cipher, kInvalidationKey, invalidation), 0, cancel);
 }
 
 void EtcdCoordinator::catch_up(const Cancel& cancel) {
@@ -64,21 +62,21 @@ void EtcdCoordinator::catch_up(const Cancel& cancel) {
 }
 
 void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
-  for (const NameRecord& record : dependencies_.replicated_names.all()) {
+  for (const NameRecord& record : options_.replicated_names.all()) {
     if (const MutexLock lock(mutex_); !has_loaded_ || names_in_etcd_[record.name] >= record.time) {
       continue;
     }
-    const std::string key = std::string(kNamesPrefix) + dependencies_.cipher.mac("source " + record.name);
-    if (!etcd_.put(key, encrypt_message(dependencies_.cipher, key, NameRecords{{record}}), 0, cancel)) {
+    const std::string key = std::string(kNamesPrefix) + options_.cipher.mac("source " + record.name);
+    if (!etcd_.put(key, encrypt_message(options_.cipher, key, NameRecords{{record}}), 0, cancel)) {
       return;
     }
   }
 }
 
-void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot) {
+void EtcdCoordinator::apply_updates(const std::vector<KeyValue>& pairs, bool is_snapshot) {
   if (is_snapshot) {
     for (const auto& [key, url] : auto(urls_)) {
-      if (!std::ranges::contains(pairs, key, &EtcdClient::KeyValue::key)) {
+      if (!std::ranges::contains(pairs, key, &KeyValue::key)) {
         apply_member({.key = key});
       }
     }
@@ -88,9 +86,9 @@ void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& pai
   }
   // Apply them in the order of their revisions, since a departed member's entry may have the same URL as a
   // later member's.
-  std::vector<EtcdClient::KeyValue> in_order = pairs;
-  std::ranges::stable_sort(in_order, {}, &EtcdClient::KeyValue::revision);
-  for (const EtcdClient::KeyValue& pair : in_order) {
+  std::vector<KeyValue> in_order = pairs;
+  std::ranges::stable_sort(in_order, {}, &KeyValue::revision);
+  for (const KeyValue& pair : in_order) {
     if (pair.key.starts_with(kMembersPrefix)) {
       apply_member(pair);
     } else if (pair.key.starts_with(kNamesPrefix)) {
@@ -101,8 +99,8 @@ void EtcdCoordinator::apply_updates(const std::vector<EtcdClient::KeyValue>& pai
   has_loaded_ = true;
 }
 
-void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& pair) {
-  MemberList& members = dependencies_.members;
+void EtcdCoordinator::apply_member(const KeyValue& pair) {
+  MemberList& members = options_.members;
   if (!pair.value) {
     const std::string url = urls_[pair.key];
     urls_.erase(pair.key);
@@ -130,20 +128,20 @@ void EtcdCoordinator::apply_member(const EtcdClient::KeyValue& pair) {
   if (protocol != std::to_string(kProtocol)) {
     members.add({.url = url}, format_text("it speaks protocol {}, and this member {}",
                                           parse_number<unsigned>(protocol).value_or(0), kProtocol));
-  } else if (const auto member = decrypt_as<Member>(dependencies_.cipher, pair.key, encrypted)) {
+  } else if (const auto member = decrypt_as<Member>(options_.cipher, pair.key, encrypted)) {
     members.add(*member);
   } else {
     members.add({.url = url}, "it has another FEEDLINE_TOKEN");
   }
 }
 
-void EtcdCoordinator::apply_name(const EtcdClient::KeyValue& pair) {
-  if (const auto list = decrypt_as<NameRecords>(dependencies_.cipher, pair.key, pair.value.value_or(""))) {
-    dependencies_.replicated_names.merge(list->all);
+void EtcdCoordinator::apply_name(const KeyValue& pair) {
+  if (const auto list = decrypt_as<NameRecords>(options_.cipher, pair.key, pair.value.value_or(""))) {
+    options_.replicated_names.merge(list->all);
     const MutexLock lock(mutex_);
     for (const NameRecord& record : list->all) {
       // A value with secrets that must not be shared counts as missing, so that it is overwritten.
-      const bool is_clean = dependencies_.replicated_names.scrubbed(record).definition == record.definition;
+      const bool is_clean = options_.replicated_names.scrubbed(record).definition == record.definition;
       names_in_etcd_[record.name] = is_clean ? record.time : WallTime::min();
     }
   }

@@ -15,22 +15,19 @@ namespace feedline::cluster {
 /// Thread-safe.
 class EtcdCoordinator {
  public:
-  struct Dependencies {
+  struct Options {
     const Cipher& cipher;
     MemberList& members;
     ReplicatedNames& replicated_names;
     InvalidationSender& invalidations;
     std::function<void(const Invalidation& invalidation)> on_invalidation;
-  };
-
-  struct Options {
     EtcdAddress address;
     std::string folder;  ///< For state that outlives the worker.
     Duration lease;
     Duration retry_timeout;
   };
 
-  EtcdCoordinator(Dependencies dependencies, const Options& options);
+  explicit EtcdCoordinator(Options options);
 
   /// Starts watching etcd, and waits until the members are known.
   void start(const Cancel& cancel);
@@ -47,12 +44,11 @@ class EtcdCoordinator {
   [[nodiscard]] std::string problem() const { return lease_.problem(); }
 
  private:
-  void apply_updates(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot);
-  void apply_member(const EtcdClient::KeyValue& pair);
-  void apply_name(const EtcdClient::KeyValue& pair);
+  void apply_updates(const std::vector<KeyValue>& pairs, bool is_snapshot);
+  void apply_member(const KeyValue& pair);
+  void apply_name(const KeyValue& pair);
 
-  const Dependencies dependencies_;
-  const std::string folder_;
+  const Options options_;
   EtcdClient etcd_;
   LeaseKeepAlive lease_;
   DistributedLocks locks_;

@@ -48,20 +48,18 @@ MountLocks::~MountLocks() {
   locks_.release_if([&](const std::string&, const FileLock& file_lock) { return file_lock.mount == mount_; });
 }
 
-Result<> MountLocks::set(const std::string& key, FileLock wanted, DistributedLocks::IfHeld if_held,
-                         const Cancel& cancel) {
+Result<> MountLocks::set(const std::string& key, FileLock wanted, IfHeld if_held, const Cancel& cancel) {
   wanted.mount = mount_;
   wanted.session = ::getsid(wanted.process);
   FileLock unlock = wanted;
   unlock.mode = FileLock::Mode::none;
   // As in the kernel, a `flock` of another mode is released first, while a range lock changes in place.
   const bool releases = wanted.mode == FileLock::Mode::none || wanted.kind == FileLock::LockType::flock;
-  flush_and_release(
-      wanted.inode,
-      [&](const std::string&, const FileLock& file_lock) {
-        return file_lock.has_same_owner(wanted) && file_lock.mode != wanted.mode;
-      },
-      [&] { return releases ? locks_.release(unlock) : std::vector<std::string>(); }, cancel);
+  const LockFilter is_replaced = [&](const std::string&, const FileLock& file_lock) {
+    return file_lock.has_same_owner(wanted) && file_lock.mode != wanted.mode;
+  };
+  const auto release = [&] { return releases ? locks_.release(unlock) : std::vector<std::string>(); };
+  flush_and_release(wanted.inode, is_replaced, release, cancel);
   if (wanted.mode == FileLock::Mode::none) {
     return {};
   }
@@ -73,15 +71,15 @@ Result<> MountLocks::set(const std::string& key, FileLock wanted, DistributedLoc
   return result;
 }
 
-Result<> MountLocks::acquire(const std::string& key, const FileLock& wanted, DistributedLocks::IfHeld if_held,
+Result<> MountLocks::acquire(const std::string& key, const FileLock& wanted, IfHeld if_held,
                              const Cancel& cancel) {
   const Result<> first = locks_.acquire(path_of(key), wanted, if_held, cancel);
-  if (first || first.error().kind != ErrorKind::exists) {
+  if (!failed_as(first, ErrorKind::exists)) {
     return first;
   }
   const Cancel timed_out = cancel_after(kReleaseGrace);
-  const Result<> second = locks_.acquire(path_of(key), wanted, DistributedLocks::IfHeld::wait,
-                                         [&] { return timed_out() || cancel(); });
+  const Result<> second =
+      locks_.acquire(path_of(key), wanted, IfHeld::wait, [&] { return timed_out() || cancel(); });
   return second ? second : first;
 }
 
@@ -92,18 +90,18 @@ Result<std::optional<FileLock>> MountLocks::find_conflict(const std::string& key
 }
 
 void MountLocks::on_close(InodeId inode, std::uint64_t owner, const Cancel& cancel) {
-  std::ignore = set("", {.inode = inode, .owner = owner, .kind = FileLock::LockType::range},
-                    DistributedLocks::IfHeld::fail, cancel);
+  std::ignore =
+      set("", {.inode = inode, .owner = owner, .kind = FileLock::LockType::range}, IfHeld::fail, cancel);
 }
 
 void MountLocks::on_release(InodeId inode, std::uint64_t handle, const Cancel& cancel) {
-  const DistributedLocks::Filter is_of_handle = [&](const std::string&, const FileLock& file_lock) {
+  const LockFilter is_of_handle = [&](const std::string&, const FileLock& file_lock) {
     return file_lock.mount == mount_ && file_lock.inode == inode && file_lock.handle == handle;
   };
   flush_and_release(inode, is_of_handle, [&] { return locks_.release_if(is_of_handle); }, cancel);
 }
 
-void MountLocks::flush_and_release(InodeId inode, const DistributedLocks::Filter& filter,
+void MountLocks::flush_and_release(InodeId inode, const LockFilter& filter,
                                    const std::function<std::vector<std::string>()>& release,
                                    const Cancel& cancel) {
   if (!locks_.find(filter)) {
@@ -154,7 +152,7 @@ Result<> MountLocks::reserve_name(const std::string& key, const Cancel& cancel) 
   // processes.
   const FileLock wanted{.mount = mount_, .kind = FileLock::LockType::name, .mode = FileLock::Mode::exclusive};
   for (const Cancel timed_out = cancel_after(kHeldNameWait);;) {
-    Result<> acquired = locks_.acquire(path_of(key), wanted, DistributedLocks::IfHeld::fail, cancel);
+    Result<> acquired = locks_.acquire(path_of(key), wanted, IfHeld::fail, cancel);
     if (!acquired && acquired.error().kind != ErrorKind::exists) {
       return acquired;
     }
@@ -177,7 +175,7 @@ Result<> MountLocks::check_commit(InodeId inode, int session, const Cancel& canc
   return check_commits({inode}, exclusive_locks_of(session), cancel);
 }
 
-Result<> MountLocks::check_commits(const std::vector<InodeId>& inodes, const DistributedLocks::Filter& filter,
+Result<> MountLocks::check_commits(const std::vector<InodeId>& inodes, const LockFilter& filter,
                                    const Cancel& cancel) {
   Result<> result = inodes.empty() ? Result<>() : locks_.check_still_held(filter, cancel);
   if (!result) {
@@ -188,14 +186,12 @@ Result<> MountLocks::check_commits(const std::vector<InodeId>& inodes, const Dis
 
 /// The files that were written under a lock: the locked file, and those that the holder has opened since. A
 /// file that the holder had open before, such as its log, has nothing to do with the lock.
-std::vector<InodeId> MountLocks::written_under(InodeId inode, const DistributedLocks::Filter& filter) {
-  const std::optional<FileLock> file_lock =
-      locks_.find([&](const std::string& path, const FileLock& candidate) {
-        return candidate.mode == FileLock::Mode::exclusive && filter(path, candidate);
-      });
+std::vector<InodeId> MountLocks::written_under(InodeId inode, const LockFilter& filter) {
+  const auto held = locks_.find([&](const std::string& path, const FileLock& file_lock) {
+    return file_lock.mode == FileLock::Mode::exclusive && filter(path, file_lock);
+  });
   std::vector<InodeId> inodes =
-      file_lock ? workspace_->file_ops().opened_after(file_lock->session, file_lock->handle)
-                : std::vector<InodeId>();
+      held ? workspace_->file_ops().opened_after(held->session, held->handle) : std::vector<InodeId>();
   if (workspace_->file_ops().has_writes(inode)) {
     inodes.push_back(inode);
   }
@@ -204,7 +200,7 @@ std::vector<InodeId> MountLocks::written_under(InodeId inode, const DistributedL
 
 /// Locks are matched by session and not by process. The process that takes a lock may leave the work to its
 /// children, or be a short-lived child itself, as `flock 9` is.
-DistributedLocks::Filter MountLocks::exclusive_locks_of(int session) const {
+LockFilter MountLocks::exclusive_locks_of(int session) const {
   return [this, session](const std::string&, const FileLock& file_lock) {
     return file_lock.mount == mount_ && file_lock.kind != FileLock::LockType::name &&
            file_lock.mode == FileLock::Mode::exclusive && file_lock.session == session;

@@ -29,8 +29,7 @@ class MountLocks {
 
   /// Acquires, changes or releases a lock of the object `key`. The caller fills in the inode, the owner and
   /// the process.
-  Result<> set(const std::string& key, FileLock wanted, DistributedLocks::IfHeld if_held,
-               const Cancel& cancel);
+  Result<> set(const std::string& key, FileLock wanted, IfHeld if_held, const Cancel& cancel);
   Result<std::optional<FileLock>> find_conflict(const std::string& key, FileLock wanted,
                                                 const Cancel& cancel);
 
@@ -53,15 +52,13 @@ class MountLocks {
 
  private:
   /// If the filter accepts one of this member's locks, uploads what was written under it and calls `release`.
-  void flush_and_release(InodeId inode, const DistributedLocks::Filter& filter,
+  void flush_and_release(InodeId inode, const LockFilter& filter,
                          const std::function<std::vector<std::string>()>& release, const Cancel& cancel);
-  Result<> acquire(const std::string& key, const FileLock& wanted, DistributedLocks::IfHeld if_held,
-                   const Cancel& cancel);
-  Result<> check_commits(const std::vector<InodeId>& inodes, const DistributedLocks::Filter& filter,
-                         const Cancel& cancel);
-  std::vector<InodeId> written_under(InodeId inode, const DistributedLocks::Filter& filter);
+  Result<> acquire(const std::string& key, const FileLock& wanted, IfHeld if_held, const Cancel& cancel);
+  Result<> check_commits(const std::vector<InodeId>& inodes, const LockFilter& filter, const Cancel& cancel);
+  std::vector<InodeId> written_under(InodeId inode, const LockFilter& filter);
   Result<> reserve_name(const std::string& key, const Cancel& cancel);
-  [[nodiscard]] DistributedLocks::Filter exclusive_locks_of(int session) const;
+  [[nodiscard]] LockFilter exclusive_locks_of(int session) const;
   Result<> catch_up(InodeId inode, const std::string& key, const Cancel& cancel);
 
   /// Releases the name locks of the files and folders that have reached the source.

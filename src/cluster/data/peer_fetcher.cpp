@@ -40,8 +40,7 @@ bool PeerFetcher::is_owner(const Object& object, std::uint64_t chunk) const {
 Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
   const PlacementKey placement_key = placement_key_of(fetch.object, fetch.rest.first);
   const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
-  if (const std::shared_ptr<PeerClient> holder =
-          fetch.options.holder != 0 ? members_.client_for(fetch.options.holder) : nullptr) {
+  if (const auto holder = fetch.options.holder != 0 ? members_.client_for(fetch.options.holder) : nullptr) {
     FL_TRY(request_chunks(*holder, fetch, MissPolicy::cached_only));
   }
   for (const Peer& owner : snapshot->ranked(placement_key, fetch.options.is_replica ? 0 : kMaxOwnersTried)) {
@@ -68,12 +67,11 @@ Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
   return false;
 }
 
-Result<std::optional<Refusal>> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch& fetch) {
+Result<MaybeRefusal> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch& fetch) {
   if (fetch.object.is_small()) {
     FL_TRY(fetch_if_cached(owner, fetch));
   }
-  const std::optional<Refusal> refusal =
-      FL_TRY(request_chunks(*owner.client, fetch, MissPolicy::fetch_or_refer));
+  const auto refusal = FL_TRY(request_chunks(*owner.client, fetch, MissPolicy::fetch_or_refer));
   if (!refusal || refusal->reason != Reason::referred) {
     return refusal;
   }
@@ -83,7 +81,7 @@ Result<std::optional<Refusal>> PeerFetcher::fetch_from_owner(const Peer& owner, 
   return request_chunks(*owner.client, fetch, MissPolicy::always_fetch);
 }
 
-Result<std::optional<Refusal>> PeerFetcher::fetch_if_cached(const Peer& peer, PeerFetch& fetch) {
+Result<MaybeRefusal> PeerFetcher::fetch_if_cached(const Peer& peer, PeerFetch& fetch) {
   if (fetch.object.is_small()) {
     ChunkResponse response =
         batcher_.get_if_cached(peer, wanted_chunks_of(fetch.object, fetch.rest, fetch.options.is_authorized));
@@ -96,8 +94,8 @@ Result<std::optional<Refusal>> PeerFetcher::fetch_if_cached(const Peer& peer, Pe
   return request_chunks(*peer.client, fetch, MissPolicy::cached_only);
 }
 
-Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& fetch,
-                                                           MissPolicy miss_policy) {
+Result<MaybeRefusal> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& fetch,
+                                                 MissPolicy miss_policy) {
   const Object& object = fetch.object;
   // The request is repeated once if the bytes arrive damaged, and once if it needs authorization.
   for (bool must_verify = false; fetch.rest.count > 0 && client.is_up();) {
@@ -110,7 +108,7 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
                                      ? source_.presign(object.key, object.version, fetch.cancel)
                                      : std::nullopt,
                       .checks = must_verify};
-    std::optional<Refusal> refusal;
+    MaybeRefusal refusal;
     bool is_damaged = false;
     const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
       ChunkResponse response;
@@ -142,19 +140,19 @@ Result<std::optional<Refusal>> PeerFetcher::request_chunks(PeerClient& client, P
 
 bool PeerFetcher::place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                                   const PeerFetchOptions& options, const Cancel& cancel) {
-  return std::ranges::any_of(
-      members_.snapshot()->ranked(placement_key_of(object, range.first), kMaxReplicaTargets),
-      [&](const Peer& target) {
-        if (!target.client) {
-          const bool is_here = disk_cache_.contains(object, object.clamped(range));
-          if (is_here) {
-            disk_cache_.mark_as_replica({.object = object}, range.first);
-          }
-          return is_here;
-        }
-        const auto refusal = request_replica(*target.client, object, range, admission, options, cancel);
-        return refusal && !*refusal;
-      });
+  const auto takes_replica = [&](const Peer& target) {
+    if (target.client) {
+      const auto refusal = request_replica(*target.client, object, range, admission, options, cancel);
+      return refusal && !*refusal;
+    }
+    const bool is_here = disk_cache_.contains(object, object.clamped(range));
+    if (is_here) {
+      disk_cache_.mark_as_replica({.object = object}, range.first);
+    }
+    return is_here;
+  };
+  const PlacementKey placement_key = placement_key_of(object, range.first);
+  return std::ranges::any_of(members_.snapshot()->ranked(placement_key, kMaxReplicaTargets), takes_replica);
 }
 
 void PeerFetcher::hand_over(const Object& object, ChunkRange range, const std::string& protected_prefix,
@@ -163,21 +161,18 @@ void PeerFetcher::hand_over(const Object& object, ChunkRange range, const std::s
                   {.holder = members_.self().id, .is_authorized = true}, cancel);
 }
 
-Result<std::optional<Refusal>> PeerFetcher::request_replica(PeerClient& client, const Object& object,
-                                                            ChunkRange range,
-                                                            const AdmissionOptions& admission,
-                                                            const PeerFetchOptions& options,
-                                                            const Cancel& cancel) {
-  const PeerMessage response = FL_TRY(client.call_unary(
-      PutReplica{.reader = identity_,
-                 .want = wanted_chunks_of(object, object.clamped(range), options.is_authorized),
-                 .request = source_.presign(object.key, object.version, cancel),
-                 .holder = options.holder,
-                 .replicas = options.replicas,
-                 .pinned_until = admission.pinned_until,
-                 .spared = admission.protected_prefix,
-                 .even_busy = admission.may_evict_active},
-      cancel));
+Result<MaybeRefusal> PeerFetcher::request_replica(PeerClient& client, const Object& object, ChunkRange range,
+                                                  const AdmissionOptions& admission,
+                                                  const PeerFetchOptions& options, const Cancel& cancel) {
+  const PutReplica request{.reader = identity_,
+                           .want = wanted_chunks_of(object, object.clamped(range), options.is_authorized),
+                           .request = source_.presign(object.key, object.version, cancel),
+                           .holder = options.holder,
+                           .replicas = options.replicas,
+                           .pinned_until = admission.pinned_until,
+                           .spared = admission.protected_prefix,
+                           .even_busy = admission.may_evict_active};
+  const PeerMessage response = FL_TRY(client.call_unary(request, cancel));
   const auto* refusal = std::get_if<Refusal>(&response);
   return refusal != nullptr ? std::optional(*refusal) : std::nullopt;
 }

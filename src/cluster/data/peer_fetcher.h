@@ -34,14 +34,14 @@ class PeerFetcher : public ViewPeers {
  private:
   // These return the refusal that ended the fetch early. Without one, either all chunks have arrived or the
   // peer has failed.
-  Result<std::optional<Refusal>> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
-  Result<std::optional<Refusal>> fetch_if_cached(const Peer& peer, PeerFetch& fetch);
-  Result<std::optional<Refusal>> request_chunks(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy);
+  Result<MaybeRefusal> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
+  Result<MaybeRefusal> fetch_if_cached(const Peer& peer, PeerFetch& fetch);
+  Result<MaybeRefusal> request_chunks(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy);
 
   /// Asks a peer to store chunks as a replica, and returns its refusal, if any. Fails if the peer does.
-  Result<std::optional<Refusal>> request_replica(PeerClient& client, const Object& object, ChunkRange range,
-                                                 const AdmissionOptions& admission,
-                                                 const PeerFetchOptions& options, const Cancel& cancel);
+  Result<MaybeRefusal> request_replica(PeerClient& client, const Object& object, ChunkRange range,
+                                       const AdmissionOptions& admission, const PeerFetchOptions& options,
+                                       const Cancel& cancel);
 
   Result<Fetcher::FetchStatus> replicate_here(Fetcher& fetcher, const Object& object, ChunkRange range,
                                               const AdmissionOptions& admission,

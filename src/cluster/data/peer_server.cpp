@@ -21,7 +21,7 @@ bool is_valid_range(const Object& object, ChunkRange range) {
 }
 
 Cancel cancel_on_outage(View& view, const PeerResponseWriter& writer) {
-  return [&] { return view.source().congestion().in_outage() || writer.cancel()(); };
+  return [&] { return view.in_outage() || writer.cancel()(); };
 }
 
 ChunkBytes read_through(View& view, const Object& object, std::uint64_t chunk,
@@ -36,15 +36,15 @@ ChunkBytes read_through(View& view, const Object& object, std::uint64_t chunk,
 
 Result<> PeerServer::handle(const GetChunks& request, PeerResponseWriter& writer) {
   for (const WantedChunks& want : request.wants) {
-    if (const std::optional<Refusal> refusal = FL_TRY(serve_chunks(request, want, writer))) {
+    if (const MaybeRefusal refusal = FL_TRY(serve_chunks(request, want, writer))) {
       FL_TRY(writer.send(*refusal));
     }
   }
   return {};
 }
 
-Result<std::optional<Refusal>> PeerServer::serve_chunks(const GetChunks& request, const WantedChunks& want,
-                                                        PeerResponseWriter& writer) {
+Result<MaybeRefusal> PeerServer::serve_chunks(const GetChunks& request, const WantedChunks& want,
+                                              PeerResponseWriter& writer) {
   const Object object = object_of(request.reader, want);
   if (!is_valid_range(object, want.run)) {
     return Refusal();
@@ -136,12 +136,11 @@ Result<bool> PeerServer::send_cached(const GetChunks& request, const Object& obj
 ChunkBytes PeerServer::find_in_memory(const GetChunks& request, const WantedChunks& want,
                                       const Object& object, std::uint64_t chunk, const Cancel& cancel) {
   const PrincipalId principal = principal_id(request.reader.principal);
-  if (const auto flight = request.effort == MissPolicy::wait_for_fetch
-                              ? resources_.in_flight.find(chunk_key(object, chunk))
-                              : nullptr) {
+  const bool may_wait = request.effort == MissPolicy::wait_for_fetch;
+  if (const auto flight = may_wait ? resources_.in_flight.find(chunk_key(object, chunk)) : nullptr) {
     const Cancel timed_out = cancel_after(kInFlightWaitTimeout);
-    const FetchedBytes fetched =
-        flight->result.wait([&] { return timed_out() || cancel(); }).value_or(FetchedBytes());
+    const Cancel stop = [&] { return timed_out() || cancel(); };
+    const FetchedBytes fetched = flight->result.wait(stop).value_or(FetchedBytes());
     if (fetched.bytes && (fetched.principal == principal || want.is_proven)) {
       return fetched.bytes;
     }
@@ -166,8 +165,7 @@ Result<> PeerServer::handle(const PutReplica& request, PeerResponseWriter& write
   if (!is_valid_range(object, request.want.run)) {
     return writer.send(Refusal());
   }
-  const ViewResolver::ResolvedView resolved =
-      view_resolver_.resolve_for_read(request.reader, object, request.request);
+  const auto resolved = view_resolver_.resolve_for_read(request.reader, object, request.request);
   if (resolved.has_other_credentials && !request.want.is_proven) {
     return writer.send(Refusal{.reason = Refusal::Reason::unauthorized});
   }

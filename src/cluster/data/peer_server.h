@@ -15,10 +15,7 @@ namespace feedline::cluster {
 class PeerServer {
  public:
   PeerServer(const FetchResources& resources, ListingCache& listings, ViewResolver& view_resolver)
-      : resources_(resources),
-        disk_cache_(resources.disk_cache),
-        listings_(listings),
-        view_resolver_(view_resolver) {}
+      : resources_(resources), listings_(listings), view_resolver_(view_resolver) {}
 
   Result<> handle(const GetChunks& request, PeerResponseWriter& writer);
   Result<> handle(const PutReplica& request, PeerResponseWriter& writer);
@@ -27,8 +24,8 @@ class PeerServer {
 
  private:
   /// Returns a refusal if it has not sent all of the chunks.
-  Result<std::optional<Refusal>> serve_chunks(const GetChunks& request, const WantedChunks& want,
-                                              PeerResponseWriter& writer);
+  Result<MaybeRefusal> serve_chunks(const GetChunks& request, const WantedChunks& want,
+                                    PeerResponseWriter& writer);
 
   /// Returns whether the chunk was in the disk cache.
   Result<bool> send_cached(const GetChunks& request, const Object& object, std::uint64_t chunk,
@@ -43,7 +40,7 @@ class PeerServer {
   bool authorize(const Object& object, const WireIdentity& identity, bool is_proven);
 
   const FetchResources resources_;
-  DiskCache& disk_cache_;
+  DiskCache& disk_cache_ = resources_.disk_cache;
   ListingCache& listings_;
   ViewResolver& view_resolver_;
   FanOut fan_out_;

@@ -30,7 +30,7 @@ Result<std::optional<FetchStatus>> PeerFetcher::replicate_to(PeerClient& client,
                                                              const Object& object, ChunkRange range,
                                                              const AdmissionOptions& admission,
                                                              PeerFetchOptions options, const Cancel& cancel) {
-  Result<std::optional<Refusal>> refusal = request_replica(client, object, range, admission, options, cancel);
+  Result<MaybeRefusal> refusal = request_replica(client, object, range, admission, options, cancel);
   if (refusal && *refusal && (*refusal)->reason != Refusal::Reason::cache_full) {
     // The peer could not fetch the chunks. Fetch them here, which also gives the error if the source refuses
     // everyone.

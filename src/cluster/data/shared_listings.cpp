@@ -41,13 +41,12 @@ TimedListing SharedListings::get_listing(const SourceIdentity& identity, const s
 
 void SharedListings::put_listing(const SourceIdentity& identity, const std::string& prefix,
                                  const TimedListing& listed, const Cancel& cancel) {
-  if (const std::shared_ptr<PeerClient> owner = owner_of(identity, prefix);
-      owner && listed.listing->memory_bytes() < kMaxMessageBytes) {
-    std::ignore =
-        owner->call_unary(PutListing{.reader = {.origin = identity.origin, .principal = identity.principal},
-                                     .prefix = prefix,
-                                     .listing = listing_to_message(listed)},
-                          cancel);
+  const std::shared_ptr<PeerClient> owner = owner_of(identity, prefix);
+  if (owner && listed.listing->memory_bytes() < kMaxMessageBytes) {
+    PutListing request{.reader = {.origin = identity.origin, .principal = identity.principal},
+                       .prefix = prefix,
+                       .listing = listing_to_message(listed)};
+    std::ignore = owner->call_unary(std::move(request), cancel);
   }
 }
 

@@ -15,7 +15,7 @@ namespace feedline::cluster {
 /// A peer's response for one chunk.
 struct ChunkResponse {
   std::optional<std::string> bytes;  ///< Set only if the checksums match.
-  std::optional<Refusal> refusal;    ///< With neither, the bytes were damaged or the peer failed.
+  MaybeRefusal refusal;              ///< With neither, the bytes were damaged or the peer failed.
 };
 
 /// Verifies the next message of a response, which should be a chunk of `size` bytes.

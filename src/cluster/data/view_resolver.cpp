@@ -31,8 +31,7 @@ ViewResolver::ResolvedView ViewResolver::resolve_for_read(const WireIdentity& id
   const auto shows_object = [&](View& view) {
     return view.origin() == identity.origin && object.key.starts_with(view.root());
   };
-  if (std::shared_ptr<View> same =
-          find([&](View& view) { return shows_object(view) && has_identity(view, identity); })) {
+  if (auto same = find([&](View& view) { return shows_object(view) && has_identity(view, identity); })) {
     return {.view = std::move(same)};
   }
   if (std::shared_ptr<View> other = presigned ? nullptr : find(shows_object)) {
@@ -61,7 +60,7 @@ std::shared_ptr<View> ViewResolver::find(const std::function<bool(View&)>& is_su
   lock.unlock();  // Unlocked, since this may drop the last reference to a view, which takes a moment.
   for (const std::weak_ptr<View>& weak : views) {
     if (std::shared_ptr<View> view = weak.lock();
-        view && view->peers() != nullptr && is_suitable(*view) && !view->source().congestion().in_outage()) {
+        view && view->peers() != nullptr && is_suitable(*view) && !view->in_outage()) {
       return view;
     }
   }

@@ -15,9 +15,8 @@ class ViewResolver {
  public:
   struct ResolvedView {
     std::shared_ptr<View> view;
-    std::shared_ptr<void>
-        presigned_registration;          ///< The view can use the presigned request while this lives.
-    bool reaches_source = true;          ///< If false, it can fetch only from other members.
+    std::shared_ptr<void> presigned_registration;  ///< The presigned request is usable while this lives.
+    bool reaches_source = true;                    ///< If false, it can fetch only from other members.
     bool has_other_credentials = false;  ///< If true, the source must have authorized the requester too.
   };
 

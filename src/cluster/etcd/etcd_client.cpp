@@ -26,7 +26,7 @@ Json put_request(const std::string& key, std::string_view value, LeaseId lease) 
   return {{"key", to_base64(key)}, {"value", to_base64(value)}, {"lease", std::to_string(lease)}};
 }
 
-EtcdClient::KeyValue key_value_of(const Json& pair, std::size_t root_bytes) {
+KeyValue key_value_of(const Json& pair, std::size_t root_bytes) {
   const std::string key = from_base64(text_of(pair, "key"));
   return {.key = key.substr(std::min(root_bytes, key.size())),
           .value = from_base64(text_of(pair, "value")),
@@ -155,13 +155,13 @@ Result<std::string> EtcdClient::post(std::string_view path, const std::string& b
     const Cancel timed_out = cancel_after(kEtcdRequestTimeout);
     const Cancel stop = [&] { return timed_out() || cancel(); };
     Result<std::string> response = post_to(url, path, body, stop);
-    if (!response && response.error().kind == ErrorKind::expired) {
+    if (failed_as(response, ErrorKind::expired)) {
       response = post_to(url, path, body, stop);
     }
     if (response || cancel()) {
       return response;
     }
-    if (response.error().kind == ErrorKind::cancelled) {
+    if (failed_as(response, ErrorKind::cancelled)) {
       response = fail(ErrorKind::unavailable, "it does not answer");
     }
     if (is_outage(response.error())) {
@@ -185,7 +185,7 @@ Result<std::string> EtcdClient::post_to(const std::string& url, std::string_view
     request.headers.emplace_back("authorization", token);
   }
   Result<std::string> response = http_.send(request, cancel, sink).and_then(body_of);
-  if (!response && response.error().kind == ErrorKind::expired) {
+  if (failed_as(response, ErrorKind::expired)) {
     const MutexLock lock(mutex_);
     token_.clear();
   }

@@ -18,15 +18,15 @@ namespace feedline::cluster {
 using LeaseId = std::int64_t;  ///< 0 means no lease.
 using Revision = std::int64_t;
 
+struct KeyValue {
+  std::string key;
+  std::optional<std::string> value;  ///< Nothing if it was deleted.
+  Revision revision = 0;             ///< The revision of its last change.
+};
+
 /// Thread-safe. A call tries each endpoint once, briefly, and then fails as `unavailable`.
 class EtcdClient {
  public:
-  struct KeyValue {
-    std::string key;
-    std::optional<std::string> value;  ///< Nothing if it was deleted.
-    Revision revision = 0;             ///< The revision of its last change.
-  };
-
   struct RangeResponse {
     std::vector<KeyValue> pairs;
     Revision revision = 0;  ///< The revision at which they were read.

@@ -40,7 +40,7 @@ void EtcdWatcher::run(const Cancel& stop) {
   for (Duration pause = 0s; sleep_for(pause, stop); pause = kWatchRetry) {
     const Result<> ended = load_and_watch(stop);
     const MutexLock lock(mutex_);
-    seen_ = !ended && ended.error().kind == ErrorKind::stale ? 0 : seen_;
+    seen_ = failed_as(ended, ErrorKind::stale) ? 0 : seen_;
     has_loaded_ = true;
     advanced_.notify_all();
   }
@@ -48,8 +48,7 @@ void EtcdWatcher::run(const Cancel& stop) {
 
 Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
   EtcdClient::RangeResponse snapshot = FL_TRY(etcd_.read_prefix(kWatchedPrefix, stop));
-  std::erase_if(snapshot.pairs,
-                [](const EtcdClient::KeyValue& pair) { return pair.key == kInvalidationKey; });
+  std::erase_if(snapshot.pairs, [](const KeyValue& pair) { return pair.key == kInvalidationKey; });
   options_.on_updates(snapshot.pairs, true);
 
   MutexLock lock(mutex_);
@@ -59,9 +58,9 @@ Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
   lock.unlock();
   advance(from);
 
-  const auto on_events = [&](const std::vector<EtcdClient::KeyValue>& pairs) {
-    std::vector<EtcdClient::KeyValue> updates;
-    for (const EtcdClient::KeyValue& pair : pairs) {
+  const auto on_events = [&](const std::vector<KeyValue>& pairs) {
+    std::vector<KeyValue> updates;
+    for (const KeyValue& pair : pairs) {
       if (pair.key == kInvalidationKey) {
         options_.on_invalidation(pair.value.value_or(""));
       } else if (pair.revision > snapshot.revision) {

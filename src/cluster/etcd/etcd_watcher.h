@@ -21,7 +21,7 @@ class EtcdWatcher {
     std::string file;  ///< Holds the last revision seen, for the next worker.
 
     /// Receives the entries of members and replicated names: first a snapshot of all, and then the changes.
-    std::function<void(const std::vector<EtcdClient::KeyValue>& pairs, bool is_snapshot)> on_updates;
+    std::function<void(const std::vector<KeyValue>& pairs, bool is_snapshot)> on_updates;
 
     /// Receives each invalidation, still encrypted.
     std::function<void(const std::string& encrypted)> on_invalidation;

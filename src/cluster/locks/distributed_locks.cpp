@@ -129,10 +129,11 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::check_conflicts(const 
     return ConflictCheck{.conflict = own};
   }
   const EtcdClient::RangeResponse current = FL_TRY(options_.etcd.read_prefix(etcd_prefix_of(path), cancel));
-  for (const EtcdClient::KeyValue& pair : current.pairs) {
-    const std::string bytes = pair.key == own_key(path)
-                                  ? ""
-                                  : options_.cipher.decrypt(pair.key, pair.value.value_or("")).value_or("");
+  for (const KeyValue& pair : current.pairs) {
+    if (pair.key == own_key(path)) {
+      continue;
+    }
+    const std::string bytes = options_.cipher.decrypt(pair.key, pair.value.value_or("")).value_or("");
     for (std::string_view rest = bytes; std::optional<FileLock> file_lock = unpack<FileLock>(rest);) {
       if (file_lock->conflicts_with(wanted)) {
         file_lock->process = 0;
@@ -155,7 +156,7 @@ void DistributedLocks::await_change(const std::string& path, const FileLock& wan
   const Cancel timed_out = cancel_after(kWatchTimeout);
   const Result<> ended = options_.etcd.watch(
       etcd_prefix_of(path), check.revision,
-      [&](const std::vector<EtcdClient::KeyValue>& pairs) { has_changed = has_changed || !pairs.empty(); },
+      [&](const std::vector<KeyValue>& pairs) { has_changed = has_changed || !pairs.empty(); },
       [&] { return has_changed || timed_out() || cancel(); });
   if (!ended && ended.error().kind != ErrorKind::cancelled) {
     std::ignore = sleep_for(kEtcdRetry, cancel);
@@ -166,14 +167,13 @@ std::vector<std::string> DistributedLocks::release(const FileLock& range) {
   return edit([&](const std::string&, std::vector<FileLock>& locks) { apply_lock_change(locks, range); });
 }
 
-std::vector<std::string> DistributedLocks::release_if(const Filter& filter) {
+std::vector<std::string> DistributedLocks::release_if(const LockFilter& filter) {
   return edit([&](const std::string& path, std::vector<FileLock>& locks) {
     std::erase_if(locks, [&](const FileLock& file_lock) { return filter(path, file_lock); });
   });
 }
 
-std::vector<std::string> DistributedLocks::edit(
-    const std::function<void(const std::string& path, std::vector<FileLock>& locks)>& change) {
+std::vector<std::string> DistributedLocks::edit(const LockEdit& change) {
   std::vector<std::string> paths;
   const MutexLock lock(mutex_);
   for (auto& [path, entry] : entries_) {
@@ -250,7 +250,7 @@ Result<> DistributedLocks::with_path_reserved(const std::string& path, const Can
   return result;
 }
 
-std::optional<FileLock> DistributedLocks::find(const Filter& filter) {
+std::optional<FileLock> DistributedLocks::find(const LockFilter& filter) {
   const MutexLock lock(mutex_);
   for (const auto& [path, entry] : entries_) {
     for (const FileLock& file_lock : entry.locks) {
@@ -262,21 +262,21 @@ std::optional<FileLock> DistributedLocks::find(const Filter& filter) {
   return std::nullopt;
 }
 
-Result<> DistributedLocks::check_still_held(const Filter& filter, const Cancel& cancel) {
-  return retry_etcd<void>(
-      [&]() -> Result<> {
-        const LeaseId lease = options_.lease.confirmed();
-        if (!find([&](const std::string& path, const FileLock& file_lock) {
-              return file_lock.lease != lease && filter(path, file_lock);
-            })) {
-          return {};
-        }
-        return lease == 0 ? fail(ErrorKind::unavailable, "etcd does not confirm the writer's lock")
-                          : fail(ErrorKind::failed,
-                                 "the writer's lock ran out while this machine was cut off, so it may not "
-                                 "write until it has let go of it");
-      },
-      cancel);
+Result<> DistributedLocks::check_still_held(const LockFilter& filter, const Cancel& cancel) {
+  const auto check = [&]() -> Result<> {
+    const LeaseId lease = options_.lease.confirmed();
+    const LockFilter is_unconfirmed = [&](const std::string& path, const FileLock& file_lock) {
+      return file_lock.lease != lease && filter(path, file_lock);
+    };
+    if (!find(is_unconfirmed)) {
+      return {};
+    }
+    return lease == 0 ? fail(ErrorKind::unavailable, "etcd does not confirm the writer's lock")
+                      : fail(ErrorKind::failed,
+                             "the writer's lock ran out while this machine was cut off, so it may not "
+                             "write until it has let go of it");
+  };
+  return retry_etcd<void>(check, cancel);
 }
 
 /// The key has a MAC of the path, so that etcd doesn't learn the names of files.

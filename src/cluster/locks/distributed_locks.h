@@ -18,6 +18,11 @@
 
 namespace feedline::cluster {
 
+/// What an attempt to lock does if a conflicting lock is held.
+enum class IfHeld : std::uint8_t { fail, wait };
+
+using LockFilter = std::function<bool(const std::string& path, const FileLock& file_lock)>;
+
 /// Thread-safe.
 class DistributedLocks {
  public:
@@ -31,9 +36,6 @@ class DistributedLocks {
     Duration retry_timeout;  ///< How long calls to etcd are retried.
   };
 
-  enum class IfHeld : std::uint8_t { fail, wait };
-  using Filter = std::function<bool(const std::string& path, const FileLock& file_lock)>;
-
   explicit DistributedLocks(Options options);
 
   /// Fails as `exists` if a conflicting lock is held, and as `unavailable` if etcd stays unreachable.
@@ -45,17 +47,17 @@ class DistributedLocks {
 
   /// These return the paths that have changed.
   std::vector<std::string> release(const FileLock& range);
-  std::vector<std::string> release_if(const Filter& filter);
+  std::vector<std::string> release_if(const LockFilter& filter);
 
   /// Writes the released locks of these paths to etcd now, ahead of the background sync.
   void sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel);
 
   /// Returns one of this member's locks that the filter accepts.
-  std::optional<FileLock> find(const Filter& filter);
+  std::optional<FileLock> find(const LockFilter& filter);
 
   /// Waits until the lease confirms the locks that the filter accepts. Fails as `failed` if one was lost with
   /// an earlier lease.
-  Result<> check_still_held(const Filter& filter, const Cancel& cancel);
+  Result<> check_still_held(const LockFilter& filter, const Cancel& cancel);
 
  private:
   /// This member's locks of one path. mutex_ guards the fields.
@@ -73,6 +75,8 @@ class DistributedLocks {
     Revision revision = 0;
   };
 
+  using LockEdit = std::function<void(const std::string& path, std::vector<FileLock>& locks)>;
+
   Result<ConflictCheck> try_acquire(const std::string& path, FileLock wanted, const Cancel& cancel);
   Result<ConflictCheck> check_conflicts(const std::string& path, const FileLock& wanted,
                                         const Cancel& cancel);
@@ -85,8 +89,7 @@ class DistributedLocks {
                               const std::function<Result<>(PathLocks& entry)>& work);
   template <class T>
   Result<T> retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel);
-  std::vector<std::string> edit(
-      const std::function<void(const std::string& path, std::vector<FileLock>& locks)>& change);
+  std::vector<std::string> edit(const LockEdit& change);
   void sync_all_to_etcd();
   [[nodiscard]] std::string etcd_prefix_of(const std::string& path) const;
   [[nodiscard]] std::string own_key(const std::string& path) const;

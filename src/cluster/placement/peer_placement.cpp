@@ -22,19 +22,14 @@ struct MemberScore {
 
 /// A score is exponentially distributed with the member's capacity as its rate, so each member wins in
 /// proportion to its capacity.
-MemberScore score_of(std::span<const Member> members, std::size_t position, PlacementKey placement_key) {
-  const Member& member = members[position];
-  const double uniform =
-      (static_cast<double>(hash64(bytes_of(placement_key), member.id) >> 12U) + 0.5) * 0x1p-52;
-  return {.score = -std::log(uniform) / static_cast<double>(std::max(member.capacity, 1UL)),
-          .position = position};
-}
-
 std::vector<MemberScore> score_members(std::span<const Member> members, PlacementKey placement_key) {
   std::vector<MemberScore> scores;
   scores.reserve(members.size());
-  for (std::size_t position = 0; position < members.size(); ++position) {
-    scores.push_back(score_of(members, position, placement_key));
+  for (const Member& member : members) {
+    const std::uint64_t hash = hash64(bytes_of(placement_key), member.id);
+    const double uniform = (static_cast<double>(hash >> 12U) + 0.5) * 0x1p-52;
+    const double score = -std::log(uniform) / static_cast<double>(std::max(member.capacity, 1UL));
+    scores.push_back({.score = score, .position = scores.size()});
   }
   return scores;
 }
@@ -42,9 +37,8 @@ std::vector<MemberScore> score_members(std::span<const Member> members, Placemen
 }  // namespace
 
 PlacementKey placement_key_of(const Object& object, std::uint64_t chunk) {
-  const std::string_view folder = parent_prefix(object.key);
-  const std::uint64_t name = hash64(std::string_view(object.key).substr(folder.size()));
-  const std::uint64_t in_folder = hash64(folder, hash64(object.origin));
+  const std::uint64_t name = hash64(object.name());
+  const std::uint64_t in_folder = hash64(parent_prefix(object.key), hash64(object.origin));
   return object.is_small() ? hash64(pack(name >> (64 - kBatchBits)), in_folder)
                            : hash64(pack(name, chunk / kChunksPerGroup), in_folder);
 }

@@ -99,7 +99,7 @@ Result<> PeerClient::call(const PeerMessage& request, const Receiver& receiver, 
   }
   for (int attempt = 1;; ++attempt) {
     Result<> result = call_once(encrypted, receiver, cancel);
-    if (result || result.error().kind != ErrorKind::throttled || attempt == kMaxBusyAttempts) {
+    if (!failed_as(result, ErrorKind::throttled) || attempt == kMaxBusyAttempts) {
       return result;
     }
     if (!sleep_for(kBusyPause, cancel)) {
@@ -122,17 +122,15 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
     return (std::exchange(was_silent, is_silent) && is_silent) || cancel();
   };
   FrameDecoder frames(shared_, encrypted, receiver, cancel);
-  Result<> result =
-      http_client()
-          ->send({.method = "POST",
-                  .url = format_text("{}{}{}", url_, kPeerPath, kProtocol),
-                  .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
-                  .body = body},
-                 stop,
-                 [&](const HttpResponse&, std::string_view piece) {
-                   return frames.feed(piece).transform([&] { last_activity = SteadyClock::now(); });
-                 })
-          .and_then(check_status);
+  const HttpRequest request{
+      .method = "POST",
+      .url = format_text("{}{}{}", url_, kPeerPath, kProtocol),
+      .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
+      .body = body};
+  const HttpClient::BodySink sink = [&](const HttpResponse&, std::string_view piece) {
+    return frames.feed(piece).transform([&] { last_activity = SteadyClock::now(); });
+  };
+  Result<> result = http_client()->send(request, stop, sink).and_then(check_status);
   if (result || frames.receiver_has_failed()) {
     return result;
   }

@@ -160,6 +160,9 @@ struct Refusal {
   MemberId holder = 0;  ///< The member to which the requester is referred.
 };
 
+/// Nothing unless the peer has refused the request.
+using MaybeRefusal = std::optional<Refusal>;
+
 struct Ack {
   std::uint64_t bytes = 0;  ///< The bytes evicted, for a ForgetRequest.
 };

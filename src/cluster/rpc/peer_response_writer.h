@@ -8,11 +8,9 @@ namespace feedline::cluster {
 /// Writes the response to a peer's request. Only `cancel` is thread-safe.
 class PeerResponseWriter {
  public:
-  PeerResponseWriter() = default;
-  PeerResponseWriter(PeerResponseWriter&&) = delete;
   virtual ~PeerResponseWriter() = default;
 
-  virtual Result<> send(const PeerMessage& message) = 0;
+  Result<> send(const PeerMessage& message) { return send(message, ""); }
   virtual Result<> send(const PeerMessage& message, std::string_view raw) = 0;
   virtual Result<> send(const PeerMessage& message, const Fd& file, std::uint64_t position,
                         std::uint64_t size) = 0;

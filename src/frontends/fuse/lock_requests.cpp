@@ -13,7 +13,7 @@ namespace feedline::fuse {
 namespace {
 
 using cluster::FileLock;
-using IfHeld = cluster::DistributedLocks::IfHeld;
+using cluster::IfHeld;
 
 FileLock lock_of(const InodeRequest& request, const fuse_file_info& file) {
   return {.inode = request.id, .owner = file.lock_owner, .handle = file.fh, .process = process_of(request)};

@@ -19,7 +19,6 @@ class FramedResponse final : public cluster::PeerResponseWriter {
   FramedResponse(http::Exchange& exchange, const Cipher& cipher, std::string_view request, Options options)
       : exchange_(exchange), cipher_(cipher), request_(request), options_(options) {}
 
-  Result<> send(const cluster::PeerMessage& message) override { return send(message, ""); }
   Result<> send(const cluster::PeerMessage& message, std::string_view raw) override;
   Result<> send(const cluster::PeerMessage& message, const Fd& file, std::uint64_t position,
                 std::uint64_t size) override;
