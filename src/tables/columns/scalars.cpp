@@ -92,8 +92,8 @@ Result<Scalar> nested_scalar(const Json& value, const Type& type) {
   if (type->id() != arrow::Type::MAP) {
     return from_arrow(arrow::MakeScalar(type, FL_TRY(array_of(value, item))));
   }
-  const Array keys = FL_TRY(array_of(json_member(value, "keys"), item->field(0)->type()));
-  const Array values = FL_TRY(array_of(json_member(value, "values"), item->field(1)->type()));
+  const Array keys = FL_TRY(array_of(field_of(value, "keys"), item->field(0)->type()));
+  const Array values = FL_TRY(array_of(field_of(value, "values"), item->field(1)->type()));
   return std::make_shared<arrow::MapScalar>(
       FL_TRY(from_arrow(arrow::StructArray::Make({keys, values}, item->fields()))), type);
 }
@@ -125,7 +125,7 @@ Result<Scalar> scalar_of(const Json& value, const Type& type) {
 
 Result<Scalar> default_of(const arrow::Field& field) {
   const std::string text = property_of(field, kDefaultKey);
-  return scalar_of(text.empty() ? Json() : FL_TRY(parse_json(text)), field.type());
+  return scalar_of(text.empty() ? Json() : FL_TRY(decode_json(text)), field.type());
 }
 
 }  // namespace feedline::table

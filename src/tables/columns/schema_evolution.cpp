@@ -150,7 +150,7 @@ Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const a
   if (mapping.empty() && !found.empty() && std::ranges::all_of(found, lacks_id)) {
     return fail(ErrorKind::failed, "its columns have no field IDs, and the table has no name mapping");
   }
-  const Json names = mapping.empty() ? Json::array() : FL_TRY(parse_json(mapping));
+  const Json names = mapping.empty() ? Json::array() : FL_TRY(decode_json(mapping));
   return first([&](const Field& field) {
     return lacks_id(field) && std::ranges::contains(names, Json(field->name()));
   });

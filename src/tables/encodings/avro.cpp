@@ -245,7 +245,7 @@ std::string_view AvroFile::property(const std::string& key) const {
 Result<> AvroFile::for_each(std::string_view positional,
                             const std::function<Result<>(const Json&)>& visit) const {
   return catch_exceptions([&]() -> Result<> {
-    const auto type = FL_TRY(AvroSchema(positional).parse(FL_TRY(parse_json(property("avro.schema")))));
+    const auto type = FL_TRY(AvroSchema(positional).parse(FL_TRY(decode_json(property("avro.schema")))));
     const std::string_view codec = property("avro.codec").empty() ? "null" : property("avro.codec");
     for (AvroInput blocks(blocks_); !blocks.rest().empty();) {
       const std::uint64_t count = FL_TRY(blocks.take_integer());

@@ -4,11 +4,11 @@ namespace feedline::table {
 namespace {
 
 /// Each level of nesting in a table's schema takes three levels of JSON.
-constexpr int kMaxJsonDepth = 128;
+constexpr int kMaxTableJsonDepth = 128;
 
 }  // namespace
 
-Result<Json> parse_json(std::string_view text) {
+Result<Json> decode_json(std::string_view text) {
   int depth = 0;
   bool is_quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -19,8 +19,8 @@ Result<Json> parse_json(std::string_view text) {
       is_quoted = !is_quoted;
     } else if (!is_quoted && (character == ']' || character == '}')) {
       --depth;
-    } else if (!is_quoted && (character == '[' || character == '{') && ++depth > kMaxJsonDepth) {
-      return fail(ErrorKind::too_large, "its JSON is nested more than {} deep", kMaxJsonDepth);
+    } else if (!is_quoted && (character == '[' || character == '{') && ++depth > kMaxTableJsonDepth) {
+      return fail(ErrorKind::too_large, "its JSON is nested more than {} deep", kMaxTableJsonDepth);
     }
   }
   Json parsed = Json::parse(text, nullptr, false);
@@ -30,14 +30,8 @@ Result<Json> parse_json(std::string_view text) {
   return parsed;
 }
 
-const Json& json_member(const Json& object, std::string_view name) {
-  static const Json none;
-  const auto found = object.find(name);
-  return found == object.end() ? none : *found;
-}
-
-std::string json_string(const Json& object, std::string_view name) {
-  const Json& value = json_member(object, name);
+std::string json_string(const Json& object, const char* name) {
+  const Json& value = field_of(object, name);
   return value.is_string() ? value.get<std::string>() : "";
 }
 

@@ -1,21 +1,14 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
-#include "base/result.h"
+#include "base/lenient_json.h"
 
 namespace feedline::table {
 
-using Json = nlohmann::json;
+/// Unlike `parse_json`, this reports why it rejects a text, and allows the deep nesting of a table's schema.
+Result<Json> decode_json(std::string_view text);
 
-/// Rejects text that is nested too deeply for recursive code to process.
-Result<Json> parse_json(std::string_view text);
-
-/// Null if there is no such member, or if `object` is not an object.
-const Json& json_member(const Json& object, std::string_view name);
-
-/// Empty unless the member is a string.
-std::string json_string(const Json& object, std::string_view name);
+/// Empty unless the field is a string. Unlike `text_of`, it doesn't convert a number.
+std::string json_string(const Json& object, const char* name);
 
 inline Json as_binary(std::string_view bytes) {
   return Json::binary({bytes.begin(), bytes.end()});

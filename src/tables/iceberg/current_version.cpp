@@ -60,7 +60,7 @@ struct Lineage {
   std::int64_t updated = 0;
 
   static Lineage of(const Json& metadata) {
-    const Json& updated = json_member(metadata, "last-updated-ms");
+    const Json& updated = field_of(metadata, "last-updated-ms");
     return {.table = lower_case(json_string(metadata, "table-uuid")),
             .updated = updated.is_number() ? updated.get<std::int64_t>() : 0};
   }
@@ -70,7 +70,7 @@ struct Lineage {
 /// the most recently written, those with the lowest versions, and those that repeat a version.
 MetadataFiles suspects_among(const MetadataFiles& all, const MetadataFile& highest, const Json& metadata) {
   std::set<std::string> history{highest.name};
-  for (const Json& entry : json_member(metadata, "metadata-log")) {
+  for (const Json& entry : field_of(metadata, "metadata-log")) {
     history.emplace(last_component(json_string(entry, "metadata-file")));
   }
   std::map<std::uint64_t, std::size_t> repeats;

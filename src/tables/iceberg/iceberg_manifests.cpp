@@ -21,15 +21,15 @@ struct ManifestFile {
 };
 
 Result<> check_unencrypted(const Json& record) {
-  const Json& key = json_member(record, "key_metadata");
+  const Json& key = field_of(record, "key_metadata");
   return key.is_binary() && !key.get_binary().empty()
              ? fail(ErrorKind::failed, "it uses encryption, which is not supported")
              : Result<>();
 }
 
 template <class Number>
-Number number_or(const Json& record, std::string_view name, Number otherwise) {
-  const Json& value = json_member(record, name);
+Number number_or(const Json& record, const char* name, Number otherwise) {
+  const Json& value = field_of(record, name);
   return value.is_null() ? otherwise : value.get<Number>();
 }
 
@@ -67,7 +67,7 @@ Result<ContentFile> content_of(const Json& file, int spec_id, const PartitionSpe
   content.referenced = bare_path(json_string(file, "referenced_data_file"));
   content.vector = {.offset = number_or(file, "content_offset", 0UL),
                     .length = number_or(file, "content_size_in_bytes", 0UL)};
-  for (const Json& id : json_member(file, "equality_ids")) {
+  for (const Json& id : field_of(file, "equality_ids")) {
     content.equality_ids.push_back(id);
   }
   PartitionValues partition_values;
@@ -94,8 +94,8 @@ Result<std::vector<ManifestFile>> list_manifests(TableFiles& files, const TableM
     manifests.push_back({.location = record.at("manifest_path"),
                          .spec = record.at("partition_spec_id").get<int>(),
                          .sequence = number_or(record, "sequence_number", 0L)});
-    const Json& added = json_member(record, "added_files_count");
-    const Json& existing = json_member(record, "existing_files_count");
+    const Json& added = field_of(record, "added_files_count");
+    const Json& existing = field_of(record, "existing_files_count");
     if (!added.is_null() && !existing.is_null()) {
       manifests.back().entries = added.get<std::uint64_t>() + existing.get<std::uint64_t>();
     }

@@ -13,32 +13,31 @@ constexpr std::int64_t kNoSnapshot = -1;
 constexpr std::uint64_t kMaxExpandedMetadataBytes = 256 * kMiB;
 constexpr std::string_view kGzipMagic = "\x1F\x8B";
 
-const Json* find_by(const Json& list, std::string_view name, const Json& value) {
+const Json* find_by(const Json& list, const char* name, const Json& value) {
   const auto found =
-      std::ranges::find_if(list, [&](const Json& one) { return json_member(one, name) == value; });
+      std::ranges::find_if(list, [&](const Json& one) { return field_of(one, name) == value; });
   return found == list.end() ? nullptr : &*found;
 }
 
 PartitionSpec spec_of(const Json& fields) {
   PartitionSpec spec;
   for (const Json& field : fields) {
-    const Json& sources = json_member(field, "source-ids");
-    spec.push_back(
-        {.source = (sources.size() == 1 ? sources.front() : json_member(field, "source-id")).dump(),
-         .transform = lower_case(json_string(field, "transform"))});
+    const Json& sources = field_of(field, "source-ids");
+    spec.push_back({.source = (sources.size() == 1 ? sources.front() : field_of(field, "source-id")).dump(),
+                    .transform = lower_case(json_string(field, "transform"))});
   }
   return spec;
 }
 
 Result<std::vector<arrow::FieldVector>> schemas_of(const Json& metadata, const Json& id) {
-  const Json& all = json_member(metadata, "schemas");
+  const Json& all = field_of(metadata, "schemas");
   const Json* chosen = all.empty() || id.is_null() ? &metadata.at("schema") : find_by(all, "schema-id", id);
   if (chosen == nullptr) {
     return fail(ErrorKind::failed, "it has no schema {}", id.dump());
   }
-  const std::string names = json_string(json_member(metadata, "properties"), "schema.name-mapping.default");
+  const std::string names = json_string(field_of(metadata, "properties"), "schema.name-mapping.default");
   const Json mapping =
-      names.empty() ? Json() : FL_TRY(parse_json(names).transform_error(with_context("its name mapping")));
+      names.empty() ? Json() : FL_TRY(decode_json(names).transform_error(with_context("its name mapping")));
   std::vector<arrow::FieldVector> schemas{FL_TRY(fields_of(*chosen, mapping))};
   for (const Json& other : all | std::views::reverse) {
     schemas.push_back(FL_TRY(fields_of(other, mapping)));
@@ -52,27 +51,27 @@ Result<TableMetadata> parse_throwing(const Json& metadata, std::optional<std::in
                 kNewestFormat);
   }
   TableMetadata parsed{.location = metadata.at("location")};
-  const Json id = wanted ? Json(*wanted) : json_member(metadata, "current-snapshot-id");
-  Json schema_id = json_member(metadata, "current-schema-id");
+  const Json id = wanted ? Json(*wanted) : field_of(metadata, "current-snapshot-id");
+  Json schema_id = field_of(metadata, "current-schema-id");
   if (wanted || (!id.is_null() && id != kNoSnapshot)) {
-    const Json* snapshot = find_by(json_member(metadata, "snapshots"), "snapshot-id", id);
+    const Json* snapshot = find_by(field_of(metadata, "snapshots"), "snapshot-id", id);
     if (snapshot == nullptr) {
       return fail(ErrorKind::not_found, "it has no snapshot {}. That may have expired", id.dump());
     }
-    if (!json_member(*snapshot, "key-id").is_null()) {
+    if (!field_of(*snapshot, "key-id").is_null()) {
       return fail(ErrorKind::failed, "it uses encryption, which is not supported");
     }
     parsed.snapshot = id.get<std::int64_t>();
     parsed.manifest_list = json_string(*snapshot, "manifest-list");
     parsed.manifests = parsed.manifest_list.empty() ? snapshot->at("manifests") : Json::array();
-    if (const Json& snapshot_schema_id = json_member(*snapshot, "schema-id");
+    if (const Json& snapshot_schema_id = field_of(*snapshot, "schema-id");
         wanted && !snapshot_schema_id.is_null()) {
       schema_id = snapshot_schema_id;
     }
   }
   parsed.schemas = FL_TRY(schemas_of(metadata, schema_id));
-  parsed.specs[0] = spec_of(json_member(metadata, "partition-spec"));
-  for (const Json& spec : json_member(metadata, "partition-specs")) {
+  parsed.specs[0] = spec_of(field_of(metadata, "partition-spec"));
+  for (const Json& spec : field_of(metadata, "partition-specs")) {
     parsed.specs[spec.at("spec-id")] = spec_of(spec.at("fields"));
   }
   return parsed;
@@ -90,7 +89,7 @@ bool is_metadata_file(std::string_view key) {
 
 Result<Json> decode_metadata(std::string_view bytes) {
   return decompress(bytes.starts_with(kGzipMagic) ? "gzip" : "null", bytes, kMaxExpandedMetadataBytes)
-      .and_then(parse_json);
+      .and_then(decode_json);
 }
 
 Result<Json> read_metadata(TableFiles& files, const std::string& key, const Cancel& cancel) {

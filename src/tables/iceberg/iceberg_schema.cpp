@@ -44,32 +44,32 @@ Result<Type> atomic_type(const std::string& name) {
 }
 
 /// `field` has the members of a struct's field.
-Result<Field> field_of(const Json& field, const Json& mapping) {
+Result<Field> convert_field(const Json& field, const Json& mapping) {
   const auto metadata = std::make_shared<arrow::KeyValueMetadata>();
   const auto add_metadata = [&](std::string_view key, std::string value) {
     metadata->Append(std::string(key), std::move(value));
   };
   add_metadata(kIdKey, std::to_string(field.at("id").get<int>()));
-  if (const Json& value = json_member(field, "initial-default"); !value.is_null()) {
+  if (const Json& value = field_of(field, "initial-default"); !value.is_null()) {
     add_metadata(kDefaultKey, value.dump());
   }
   Json inner;
   if (!mapping.is_null()) {
     const auto entry =
-        std::ranges::find(mapping, field["id"], [](const Json& one) { return json_member(one, "field-id"); });
+        std::ranges::find(mapping, field["id"], [](const Json& one) { return field_of(one, "field-id"); });
     add_metadata(kNamesKey, entry == mapping.end() ? "[]" : entry->at("names").dump());
-    inner = entry == mapping.end() || json_member(*entry, "fields").is_null() ? Json::array()
-                                                                              : entry->at("fields");
+    inner =
+        entry == mapping.end() || field_of(*entry, "fields").is_null() ? Json::array() : entry->at("fields");
   }
 
   const Json& type = field.at("type");
   const std::string kind = type.is_string() ? type.get<std::string>() : json_string(type, "type");
   const auto part = [&](const std::string& name) {
-    return field_of({{"name", name},
-                     {"id", type.at(name + "-id")},
-                     {"type", type.at(name)},
-                     {"required", type.value(name + "-required", name == "key")}},
-                    inner);
+    return convert_field({{"name", name},
+                          {"id", type.at(name + "-id")},
+                          {"type", type.at(name)},
+                          {"required", type.value(name + "-required", name == "key")}},
+                         inner);
   };
   Type made;
   if (kind == "struct") {
@@ -95,7 +95,7 @@ Result<Field> field_of(const Json& field, const Json& mapping) {
 Result<arrow::FieldVector> fields_of(const Json& type, const Json& mapping) {
   arrow::FieldVector fields;
   for (const Json& field : type.at("fields")) {
-    fields.push_back(FL_TRY(field_of(field, mapping)));
+    fields.push_back(FL_TRY(convert_field(field, mapping)));
   }
   return fields;
 }

@@ -43,8 +43,8 @@ std::optional<std::uint32_t> bucket_hash(const arrow::Scalar& value) {
 }
 
 /// Iceberg's maps with numbers as keys are arrays of pairs in Avro. Null if there is no such entry.
-Json statistic(const Json& file, std::string_view name, const std::string& id) {
-  for (const Json& entry : json_member(file, name)) {
+Json statistic(const Json& file, const char* name, const std::string& id) {
+  for (const Json& entry : field_of(file, name)) {
     if (entry.at("key").dump() == id) {
       return entry.at("value");
     }
@@ -58,7 +58,7 @@ ColumnBounds bounds_in(const Json& file, const PartitionSpec& spec, const arrow:
   const std::string id = property_of(column, kIdKey);
   // Iceberg's Java library orders UUIDs as two signed numbers, and other writers order them as bytes.
   const bool is_uuid = property_of(column, "ARROW:extension:name") == "arrow.uuid";
-  const auto bound = [&](std::string_view name) -> Scalar {
+  const auto bound = [&](const char* name) -> Scalar {
     const Json bytes = statistic(file, name, id);
     return bytes.is_binary() && !is_uuid ? scalar_of(bytes, column.type()).value_or(nullptr) : nullptr;
   };

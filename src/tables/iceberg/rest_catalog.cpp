@@ -19,13 +19,13 @@ constexpr Duration kFirstCatalogBackoff = 400ms;
 constexpr Duration kMaxCatalogBackoff = 1600ms;
 
 /// A property that a catalog vends for S3, and the variable that the source reads.
-constexpr auto kVendedForS3 = std::to_array<std::pair<std::string_view, const char*>>(
-    {{"s3.access-key-id", "AWS_ACCESS_KEY_ID"},
-     {"s3.secret-access-key", "AWS_SECRET_ACCESS_KEY"},
-     {"s3.session-token", "AWS_SESSION_TOKEN"},
-     {"s3.endpoint", "AWS_ENDPOINT_URL_S3"},
-     {"client.region", "AWS_REGION"},
-     {"s3.region", "AWS_REGION"}});
+constexpr auto kVendedForS3 =
+    std::to_array<std::pair<const char*, const char*>>({{"s3.access-key-id", "AWS_ACCESS_KEY_ID"},
+                                                        {"s3.secret-access-key", "AWS_SECRET_ACCESS_KEY"},
+                                                        {"s3.session-token", "AWS_SESSION_TOKEN"},
+                                                        {"s3.endpoint", "AWS_ENDPOINT_URL_S3"},
+                                                        {"client.region", "AWS_REGION"},
+                                                        {"s3.region", "AWS_REGION"}});
 
 class CatalogClient {
  public:
@@ -88,11 +88,11 @@ class CatalogClient {
     }
     const HttpResponse response = FL_TRY(sent);
     if (response.ok()) {
-      return parse_json(body).transform_error(with_context("its answer"));
+      return decode_json(body).transform_error(with_context("its answer"));
     }
-    const Json error_body = parse_json(response.body).value_or(Json());
+    const Json error_body = decode_json(response.body).value_or(Json());
     const std::string message =
-        json_string(json_member(error_body, "error"), "message") + json_string(error_body, "error");
+        json_string(field_of(error_body, "error"), "message") + json_string(error_body, "error");
     const bool is_transient = response.status == 429 || response.status >= 500;
     return fail(
         is_transient ? ErrorKind::unavailable : ErrorKind::failed, "it answers {}{}{}", response.status,
@@ -110,7 +110,7 @@ class CatalogClient {
 /// table.
 Json vended_for(const Json& response_json, const std::string& location) {
   const Json* best = nullptr;
-  for (const Json& one : json_member(response_json, "storage-credentials")) {
+  for (const Json& one : field_of(response_json, "storage-credentials")) {
     const std::string prefix = json_string(one, "prefix");
     if ((location + '/').starts_with(prefix) &&
         (best == nullptr || prefix.size() > json_string(*best, "prefix").size())) {
@@ -132,7 +132,7 @@ Result<> apply_s3_properties(const Json& properties, Environment& environment) {
   for (const auto& [property, name] : kVendedForS3) {
     const std::string value = json_string(properties, property);
     // A region becomes part of the host to which the user's own token may go.
-    if (property.ends_with(".region") && percent_encode(value) != value) {
+    if (std::string_view(property).ends_with(".region") && percent_encode(value) != value) {
       return fail(ErrorKind::failed, "its {} {} is no region", property, printable(value));
     }
     if (!value.empty()) {
@@ -169,7 +169,7 @@ Result<> apply_azure_properties(const Json& properties, const std::string& locat
         }
       }
     }
-    return json_string(properties, property);
+    return json_string(properties, property.c_str());
   };
   AzureVendedCredentials vended{.sas_token = for_account("adls.sas-token")};
   if (lower_case(json_string(properties, "adls.auth.shared-key.account.name")) == account) {
@@ -205,7 +205,7 @@ Result<> check_unrestricted(const Json& response_json, const Json& properties) {
                 printable(mode));
   }
   const auto restricts = [](const Json& restriction) { return !restriction.empty(); };
-  if (std::ranges::any_of(json_member(response_json, "read-restrictions"), restricts)) {
+  if (std::ranges::any_of(field_of(response_json, "read-restrictions"), restricts)) {
     return fail(
         ErrorKind::failed,
         "it sets read-restrictions for this table, and Feedline applies no row filter or column mask");
@@ -221,11 +221,11 @@ Result<CatalogResponse> load_throwing(const CatalogTable& table, const Caller& c
                           (table.warehouse.empty() ? "" : "?warehouse=" + percent_encode(table.warehouse))}));
   Json properties = Json::object();
   const auto merge = [&](const Json& more) { properties.update(more.is_null() ? Json::object() : more); };
-  merge(json_member(config, "defaults"));
+  merge(field_of(config, "defaults"));
   if (const std::string prefix = variable(caller.environment, {"FEEDLINE_CATALOG_PREFIX"}); !prefix.empty()) {
     properties["prefix"] = prefix;
   }
-  merge(json_member(config, "overrides"));
+  merge(field_of(config, "overrides"));
 
   const std::size_t dot = table.name.rfind('.');
   std::string levels = table.name.substr(0, dot);
@@ -236,7 +236,7 @@ Result<CatalogResponse> load_throwing(const CatalogTable& table, const Caller& c
                                       percent_encode(levels), percent_encode(table.name.substr(dot + 1))),
                    .headers = {{"x-iceberg-access-delegation", "vended-credentials"}}}));
   const std::string location = response_json.at("metadata").at("location");
-  merge(json_member(response_json, "config"));
+  merge(field_of(response_json, "config"));
   FL_TRY(check_unrestricted(response_json, properties));
   merge(vended_for(response_json, location));
   CatalogResponse loaded{.folder = FL_TRY(remote_address(location))};

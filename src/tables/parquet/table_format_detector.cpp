@@ -147,7 +147,7 @@ Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(
                   kSinkFormat);
     }
     for (const std::string_view line : lines | std::views::drop(1)) {
-      const Json entry = FL_TRY(parse_json(line).transform_error(with_context(files_.name_of(file))));
+      const Json entry = FL_TRY(decode_json(line).transform_error(with_context(files_.name_of(file))));
       const std::string path = json_string(entry, "path");
       names.insert(percent_decode(last_component(path)));
     }
