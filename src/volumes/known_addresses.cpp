@@ -17,7 +17,7 @@ constexpr std::uint64_t kMaxAddressesBytes = 64 * kMiB;
 
 Result<KnownAddresses::Addresses> KnownAddresses::read() {
   const Result<std::string> bytes = read_file(file_, kMaxAddressesBytes);
-  if (!bytes && bytes.error().kind == ErrorKind::not_found) {
+  if (failed_as(bytes, ErrorKind::not_found)) {
     return Addresses();
   }
   const Result<AddressesFile> decoded = decode_named<AddressesFile>(FL_TRY(bytes), kAddressesFormats);

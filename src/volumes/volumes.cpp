@@ -66,7 +66,7 @@ Result<Volumes::SealResult> Volumes::create(const VolumeRequest& request, const 
         return SealResult{.built = {.version = *existing}, .is_new = true};
       });
     }
-    if (existing || existing.error().kind != ErrorKind::not_found) {
+    if (!failed_as(existing, ErrorKind::not_found)) {
       return existing ? already_exists(name) : std::unexpected(existing.error());
     }
   }

@@ -174,8 +174,8 @@ class MetadataFolder {
       // The hinted version may have been committed since the folder was listed.
       for (const std::string_view suffix : kMetadataSuffixes) {
         std::string name = format_text("v{}{}", *hinted, suffix);
-        if (const Result<TableFile> found = files_.stat(file_named(name), cancel_);
-            found || found.error().kind != ErrorKind::not_found) {
+        if (const auto found = files_.stat(file_named(name), cancel_);
+            !failed_as(found, ErrorKind::not_found)) {
           FL_TRY(found);
           return name;
         }
@@ -218,7 +218,7 @@ class MetadataFolder {
     FL_TRY(parallel_for(suspects.size(), kMaxConcurrentSuspects, [&](std::size_t index) -> Result<> {
       const Result<std::string> bytes = files_.read_whole(file_named(suspects[index].name), cancel_);
       // A file that has been cleaned up meanwhile, or that its writer never finished, is not the current one.
-      if (!bytes && bytes.error().kind == ErrorKind::not_found) {
+      if (failed_as(bytes, ErrorKind::not_found)) {
         return {};
       }
       if (const Result<Json> other = decode_metadata(FL_TRY(bytes))) {

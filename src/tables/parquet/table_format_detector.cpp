@@ -59,15 +59,12 @@ Result<> TableFormatDetector::inspect_parent_folders() {
   const std::vector<std::string> folders(distinct.begin(), distinct.end());
   std::vector<std::vector<std::string>> found(folders.size());
   FL_TRY(parallel_for(folders.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
-    Result<std::vector<std::string>> keys = files_.first_keys(folders[index], cancel_);
-    if (keys) {
-      found[index] = *std::move(keys);
-      return {};
-    }
+    const Result<std::vector<std::string>> keys = files_.first_keys(folders[index], cancel_);
     // Credentials often allow only one prefix, and that is no reason to reject the table.
-    const bool is_inaccessible =
-        keys.error().kind == ErrorKind::denied || keys.error().kind == ErrorKind::not_found;
-    return is_inaccessible ? Result<>() : std::unexpected(keys.error());
+    if (!failed_as(keys, ErrorKind::denied) && !failed_as(keys, ErrorKind::not_found)) {
+      found[index] = FL_TRY(keys);
+    }
+    return {};
   }));
   for (const std::string& key : found | std::views::join) {
     FL_TRY(inspect(key));

@@ -68,7 +68,7 @@ Result<TableFile> TableFiles::stat(TableFile file, const Cancel& cancel) {
   const Result<ObjectInfo> found = view_of(file.bucket, cancel).and_then([&](View* view) {
     return view->source().stat(file.key, cancel);
   });
-  if (!found && found.error().kind == ErrorKind::not_found) {
+  if (failed_as(found, ErrorKind::not_found)) {
     return fail(ErrorKind::not_found, "{} is missing", name_of(file));
   }
   const ObjectInfo info = FL_TRY(found.transform_error(with_context(name_of(file))));

@@ -98,7 +98,7 @@ std::string encode_plan(const TablePlan& plan) {
 
 Result<TablePlan> decode_plan(std::string_view bytes) {
   Result<std::variant<TablePlan>> plan = decode_named<std::variant<TablePlan>>(bytes, kPlanFormat);
-  if (!plan && plan.error().kind == ErrorKind::not_found) {
+  if (failed_as(plan, ErrorKind::not_found)) {
     plan = decode_named<std::variant<TablePlan>>(bytes, kInt96PlanFormat);
   }
   return std::get<TablePlan>(FL_TRY(std::move(plan)));

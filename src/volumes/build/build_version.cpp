@@ -113,7 +113,7 @@ class VersionBuilder {
         return newest.value_or({});
       }
       const Result<> committed = storage_.commit_version(version, cancel_);
-      if (committed || committed.error().kind != ErrorKind::exists) {
+      if (!failed_as(committed, ErrorKind::exists)) {
         return committed.transform([&] { return version; });
       }
     }

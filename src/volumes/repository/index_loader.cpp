@@ -23,12 +23,13 @@ constexpr std::uint64_t kIndexPartBytes = 2 * kMiB;
 Result<IndexLoader::Handle> IndexLoader::open(const VolumeStorage& primary, const VolumeStorage& local,
                                               const VersionRecord& version, const Cancel& cancel) {
   Result<Handle> index = open_checked(local.index_path(version.build), version);
-  for (const Repository::ReadFrom from : {Repository::ReadFrom::anywhere, Repository::ReadFrom::repository}) {
-    const bool should_fetch =
-        !index && (from == Repository::ReadFrom::anywhere || index.error().kind == ErrorKind::failed);
-    if (should_fetch && !primary.repository().is_in_place()) {
-      index = fetch(primary, local, version, from, cancel);
-    }
+  const bool can_fetch = !primary.repository().is_in_place();
+  if (can_fetch && !index) {
+    index = fetch(primary, local, version, Repository::ReadFrom::anywhere, cancel);
+  }
+  // Damaged bytes may have come from the disk cache or a peer.
+  if (can_fetch && failed_as(index, ErrorKind::failed)) {
+    index = fetch(primary, local, version, Repository::ReadFrom::repository, cancel);
   }
   return index;
 }

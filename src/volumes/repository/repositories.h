@@ -108,7 +108,7 @@ template <class Request>
 auto with_short_timeout(const Cancel& cancel, const Request& request, Duration timeout = 6s) {
   const Cancel timed_out = cancel_after(timeout);
   auto result = request([&] { return timed_out() || cancel(); });
-  if (!result && result.error().kind == ErrorKind::cancelled && !cancel()) {
+  if (failed_as(result, ErrorKind::cancelled) && !cancel()) {
     result = fail(ErrorKind::unavailable, "{}. Check the endpoint and the network", result.error().message);
   }
   return result;

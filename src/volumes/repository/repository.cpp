@@ -81,7 +81,7 @@ Result<> Repository::add(const std::string& key, const Payload& bytes, std::uint
   FL_TRY(reserve(bytes.size));
   const Result<std::string> put =
       source_->writer().put({.key = root_ + key, .write_id = write_id}, bytes, cancel);
-  if (!put && put.error().kind == ErrorKind::stale) {
+  if (failed_as(put, ErrorKind::stale)) {
     return fail(ErrorKind::exists, "{} exists already", printable(key));
   }
   return put.transform([](const std::string&) {});
@@ -90,7 +90,7 @@ Result<> Repository::add(const std::string& key, const Payload& bytes, std::uint
 Result<> Repository::add_if_missing(const std::string& key, const Payload& bytes, std::uint64_t write_id,
                                     const Cancel& cancel) {
   const Result<> added = add(key, bytes, write_id, cancel);
-  return !added && added.error().kind == ErrorKind::exists ? Result<>() : added;
+  return failed_as(added, ErrorKind::exists) ? Result<>() : added;
 }
 
 Result<> Repository::replace(const std::string& key, std::string_view bytes, const Cancel& cancel) {
@@ -99,7 +99,7 @@ Result<> Repository::replace(const std::string& key, std::string_view bytes, con
                          .replaces = FL_TRY(current_version(*source_, root_ + key, cancel)),
                          .write_id = random_id()};
     const Result<std::string> put = source_->writer().put(to, payload_of(bytes), cancel);
-    if (put || put.error().kind != ErrorKind::stale || cancel()) {
+    if (!failed_as(put, ErrorKind::stale) || cancel()) {
       return put.transform([](const std::string&) {});
     }
   }
@@ -192,7 +192,7 @@ std::string Repository::id() const {
 Result<> Repository::with_object(const std::string& key, const Cancel& cancel,
                                  const std::function<Result<>(const Object&)>& use) {
   Result<> used = object_of(key, cancel).and_then(use);
-  if (used || used.error().kind != ErrorKind::stale || is_folder_) {
+  if (!failed_as(used, ErrorKind::stale) || is_folder_) {
     return used;
   }
   cache_->refresh(view_->origin(), std::string(trim(parent_prefix(root_ + key), "/")));
@@ -211,7 +211,7 @@ Result<Object> Repository::object_of(const std::string& key, const Cancel& cance
   }
   // The object may be newer than the listing.
   const Result<ObjectInfo> object = view_->source().stat(root_ + key, cancel);
-  if (!object && object.error().kind == ErrorKind::not_found) {
+  if (failed_as(object, ErrorKind::not_found)) {
     return fail(ErrorKind::not_found, "{} is missing", printable(key));
   }
   return object_for(view_->origin(), folder, entry_for(name, FL_TRY(object)));

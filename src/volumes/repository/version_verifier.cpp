@@ -60,9 +60,8 @@ Result<> VersionVerifier::check(const OpenVersion& opened, JobProgress& progress
           read_pieces(opened.primary, index, pack, pieces, Repository::ReadFrom::repository, compare, cancel);
     }
     progress.done_bytes += padded_bytes_of(pieces);
-    const bool is_lost =
-        !read && (read.error().kind == ErrorKind::not_found || read.error().kind == ErrorKind::stale);
-    return is_lost ? Result<>() : read;
+    // The pieces of a pack that is missing or cut short stay marked as damaged.
+    return failed_as(read, ErrorKind::not_found) || failed_as(read, ErrorKind::stale) ? Result<>() : read;
   }));
   if (!std::ranges::contains(intact, 0)) {
     last_intact_ = opened.index;

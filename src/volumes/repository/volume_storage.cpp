@@ -32,7 +32,7 @@ Result<VersionRecord> VolumeStorage::version(std::uint32_t number, const Cancel&
     number = all.existing.back();
   }
   const Result<std::string> record = repository_->get(version_key(number), cancel);
-  if (!record && (record.error().kind == ErrorKind::not_found || record.error().kind == ErrorKind::stale)) {
+  if (failed_as(record, ErrorKind::not_found) || failed_as(record, ErrorKind::stale)) {
     return fail(ErrorKind::not_found, "there is no version {}", number);
   }
   VersionRecord version =
@@ -46,7 +46,7 @@ Result<std::vector<VersionRecord>> VolumeStorage::versions(const Cancel& cancel)
   std::vector<VersionRecord> all(existing.size());
   FL_TRY(parallel_for(all.size(), kMaxConcurrentRecordReads, [&](std::size_t index) -> Result<> {
     const Result<VersionRecord> read = version(existing[index], cancel);
-    all[index] = !read && read.error().kind == ErrorKind::not_found ? VersionRecord() : FL_TRY(read);
+    all[index] = failed_as(read, ErrorKind::not_found) ? VersionRecord() : FL_TRY(read);
     return {};
   }));
   std::erase_if(all, [](const VersionRecord& one) { return one.number == 0; });
@@ -57,7 +57,7 @@ Result<> VolumeStorage::commit_version(const VersionRecord& version, const Cance
   const std::string record = encode_version(version);
   const Result<> added =
       repository_->add(version_key(version.number), payload_of(record), random_id(), cancel);
-  if (added || added.error().kind != ErrorKind::exists) {
+  if (!failed_as(added, ErrorKind::exists)) {
     return Result<>(added);
   }
   // The existing record may come from our own request, whose response was lost.
