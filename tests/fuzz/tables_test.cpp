@@ -158,9 +158,9 @@ TEST(Fuzz, DeletionVectors) {
 }
 
 void expect_well_formed(const Condition& condition) {
-  const bool is_series = condition.op == table::ConditionOp::all || condition.op == table::ConditionOp::any;
+  const bool is_series = condition.op == table::FilterOp::all || condition.op == table::FilterOp::any;
   EXPECT_EQ(is_series, condition.column.empty());
-  EXPECT_EQ(is_series || condition.op == table::ConditionOp::is_null,
+  EXPECT_EQ(is_series || condition.op == table::FilterOp::is_null,
             condition.literals.empty() && condition.other_column.empty());
   std::ranges::for_each(condition.operands, expect_well_formed);
 }

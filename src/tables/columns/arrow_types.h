@@ -8,6 +8,8 @@
 #include <arrow/result.h>
 #include <arrow/type_fwd.h>
 
+#include <functional>
+
 #include "base/result.h"
 
 namespace feedline::table {
@@ -18,6 +20,7 @@ using Field = std::shared_ptr<arrow::Field>;
 using Scalar = std::shared_ptr<arrow::Scalar>;
 using Schema = std::shared_ptr<arrow::Schema>;
 using Type = std::shared_ptr<arrow::DataType>;
+using BatchSink = std::function<Result<>(const Batch& batch)>;
 
 /// For returning an error from a callback that Arrow invokes. `from_arrow` recovers the original error.
 arrow::Status to_arrow_status(const Result<>& result);

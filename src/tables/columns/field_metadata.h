@@ -2,7 +2,6 @@
 // This header has the keys of that metadata, and functions that transform fields.
 #pragma once
 
-#include <functional>
 #include <span>
 
 #include "tables/columns/arrow_types.h"

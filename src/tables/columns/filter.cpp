@@ -13,22 +13,22 @@ namespace feedline::table {
 namespace {
 
 /// The name of the Arrow compute function for an operator.
-const char* arrow_function_of(ConditionOp op) {
+const char* arrow_function_of(FilterOp op) {
   constexpr std::array kFunctions{"and_kleene", "or_kleene", "is_null",    "is_in",        "equal",
                                   "less",       "greater",   "less_equal", "greater_equal"};
   return kFunctions.at(std::to_underlying(op));
 }
 
-ConditionOp opposite_of(ConditionOp op) {
+FilterOp opposite_of(FilterOp op) {
   switch (op) {
-    case ConditionOp::less:
-      return ConditionOp::greater_equal;
-    case ConditionOp::greater:
-      return ConditionOp::less_equal;
-    case ConditionOp::less_equal:
-      return ConditionOp::greater;
+    case FilterOp::less:
+      return FilterOp::greater_equal;
+    case FilterOp::greater:
+      return FilterOp::less_equal;
+    case FilterOp::less_equal:
+      return FilterOp::greater;
     default:
-      return ConditionOp::less;
+      return FilterOp::less;
   }
 }
 
@@ -38,7 +38,7 @@ Result<Array> call_function(const char* function, const std::vector<arrow::Datum
 }
 
 /// Whether `bound OP value` is true. False if the bound is unknown.
-bool is_known_to_hold(const Scalar& bound, ConditionOp op, const Scalar& value) {
+bool is_known_to_hold(const Scalar& bound, FilterOp op, const Scalar& value) {
   if (!bound) {
     return false;
   }
@@ -51,7 +51,7 @@ bool is_known_to_hold(const Scalar& bound, ConditionOp op, const Scalar& value) 
 ColumnBounds without_inconsistent_bounds(ColumnBounds bounds) {
   const Scalar& min = bounds.min ? bounds.min : bounds.max;
   const Scalar& max = bounds.max ? bounds.max : bounds.min;
-  if (!is_known_to_hold(min, ConditionOp::less_equal, max)) {
+  if (!is_known_to_hold(min, FilterOp::less_equal, max)) {
     bounds.min = bounds.max = nullptr;
   }
   return bounds;
@@ -94,19 +94,16 @@ Result<Scalar> value_of(const Literal& literal, const Type& type) {
 
 /// Arrow can't compare nanoseconds with a time outside the years 1677 to 2262. This returns a comparison with
 /// the first or the last representable nanosecond that gives the same result for every value.
-std::pair<ConditionOp, Scalar> clamp_to_nanosecond_range(ConditionOp op, const Scalar& value,
-                                                         const Type& type) {
+std::pair<FilterOp, Scalar> clamp_to_nanosecond_range(FilterOp op, const Scalar& value, const Type& type) {
   const auto* time = dynamic_cast<const arrow::TimestampScalar*>(value.get());
   if (time == nullptr || value->type->Equals(type)) {
     return {op, value};
   }
   if (time->value > 0) {
-    return {op == ConditionOp::less || op == ConditionOp::less_equal ? ConditionOp::less_equal
-                                                                     : ConditionOp::greater,
+    return {op == FilterOp::less || op == FilterOp::less_equal ? FilterOp::less_equal : FilterOp::greater,
             std::make_shared<arrow::TimestampScalar>(INT64_MAX, type)};
   }
-  return {op == ConditionOp::greater || op == ConditionOp::greater_equal ? ConditionOp::greater_equal
-                                                                         : ConditionOp::less,
+  return {op == FilterOp::greater || op == FilterOp::greater_equal ? FilterOp::greater_equal : FilterOp::less,
           std::make_shared<arrow::TimestampScalar>(INT64_MIN, type)};
 }
 
@@ -118,7 +115,7 @@ Result<Array> set_of(arrow::ScalarVector values, const Type& type) {
   if (arrow::is_floating(type->id())) {
     const arrow::ScalarVector zeros{FL_TRY(scalar_of("0", type)), FL_TRY(scalar_of("-0", type))};
     if (std::ranges::any_of(values, [&](const Scalar& value) {
-          return is_known_to_hold(value, ConditionOp::equal, zeros[0]);
+          return is_known_to_hold(value, FilterOp::equal, zeros[0]);
         })) {
       FL_TRY(from_arrow(builder->AppendScalars(zeros)));
     }
@@ -144,8 +141,8 @@ Result<Filter::BoundCondition> Filter::bind_condition(const Condition& condition
                                                       const arrow::Schema& schema) {
   BoundCondition node{.op = condition.op, .is_negated = condition.is_negated};
   if (condition.column.empty()) {
-    for (const Condition& operand_condition : condition.operands) {
-      node.operands.push_back(FL_TRY(bind_condition(operand_condition, schema)));
+    for (const Condition& child : condition.operands) {
+      node.operands.push_back(FL_TRY(bind_condition(child, schema)));
     }
     return node;
   }
@@ -160,7 +157,7 @@ Result<Filter::BoundCondition> Filter::bind_condition(const Condition& condition
   for (const Literal& literal : condition.literals) {
     node.values.push_back(FL_TRY(value_of(literal, node.left.type).transform_error(about_column)));
   }
-  if (node.op == ConditionOp::in) {
+  if (node.op == FilterOp::in) {
     node.set = FL_TRY(set_of(node.values, node.left.type));
   } else if (!node.values.empty()) {
     std::tie(node.op, node.values.front()) =
@@ -190,56 +187,54 @@ Result<Filter::Operand> Filter::bind_operand(const ColumnPath& path, const arrow
 }
 
 bool Filter::may_match(const BoundCondition& node, const BoundsOf& bounds_of) {
-  const auto may_operand_match = [&](const BoundCondition& operand_condition) {
-    return may_match(operand_condition, bounds_of);
-  };
-  if (node.op == ConditionOp::all || node.op == ConditionOp::any) {
-    return node.op == ConditionOp::all ? std::ranges::all_of(node.operands, may_operand_match)
-                                       : std::ranges::any_of(node.operands, may_operand_match);
+  const auto may_child_match = [&](const BoundCondition& child) { return may_match(child, bounds_of); };
+  if (node.op == FilterOp::all || node.op == FilterOp::any) {
+    return node.op == FilterOp::all ? std::ranges::all_of(node.operands, may_child_match)
+                                    : std::ranges::any_of(node.operands, may_child_match);
   }
   if (!node.left.path.empty() || node.right.column || arrow::is_nested(node.left.type->id())) {
     return true;
   }
   const ColumnBounds bounds = without_inconsistent_bounds(bounds_of(*node.left.column));
-  if (node.op == ConditionOp::is_null) {
+  if (node.op == FilterOp::is_null) {
     return node.is_negated ? bounds.may_have_values : bounds.may_have_nulls;
   }
   // A NaN, which bounds leave out, passes every negated test.
   if (!bounds.may_have_values || (node.is_negated && arrow::is_floating(node.left.type->id()))) {
     return bounds.may_have_values;
   }
-  if (node.op != ConditionOp::equal && node.op != ConditionOp::in) {
-    const ConditionOp op = node.is_negated ? opposite_of(node.op) : node.op;
-    const bool wants_small = op == ConditionOp::less || op == ConditionOp::less_equal;
+  if (node.op != FilterOp::equal && node.op != FilterOp::in) {
+    const FilterOp op = node.is_negated ? opposite_of(node.op) : node.op;
+    const bool wants_small = op == FilterOp::less || op == FilterOp::less_equal;
     return !is_known_to_hold(wants_small ? bounds.min : bounds.max, opposite_of(op), node.values.front());
   }
   if (node.is_negated) {
     return std::ranges::none_of(node.values, [&](const Scalar& value) {
-      return is_known_to_hold(bounds.min, ConditionOp::equal, value) &&
-             is_known_to_hold(bounds.max, ConditionOp::equal, value);
+      return is_known_to_hold(bounds.min, FilterOp::equal, value) &&
+             is_known_to_hold(bounds.max, FilterOp::equal, value);
     });
   }
   return std::ranges::any_of(node.values, [&](const Scalar& value) {
-    return !is_known_to_hold(bounds.min, ConditionOp::greater, value) &&
-           !is_known_to_hold(bounds.max, ConditionOp::less, value) && bounds.may_contain(*value);
+    return !is_known_to_hold(bounds.min, FilterOp::greater, value) &&
+           !is_known_to_hold(bounds.max, FilterOp::less, value) && bounds.may_contain(*value);
   });
 }
 
 Result<Array> Filter::evaluate(const BoundCondition& node, const arrow::RecordBatch& batch) {
   Array result;
-  for (const BoundCondition& operand_condition : node.operands) {
-    const Array next = FL_TRY(evaluate(operand_condition, batch));
+  for (const BoundCondition& child : node.operands) {
+    const Array next = FL_TRY(evaluate(child, batch));
     result = result ? FL_TRY(call_function(arrow_function_of(node.op), {result, next})) : next;
   }
   if (result) {
     return result;
   }
   std::vector<arrow::Datum> arguments{FL_TRY(values_of(node.left, batch))};
-  if (node.op == ConditionOp::in) {
+  if (node.op == FilterOp::in) {
     const arrow::compute::SetLookupOptions options(node.set, arrow::compute::SetLookupOptions::EMIT_NULL);
     result = FL_TRY(call_function(arrow_function_of(node.op), arguments, &options));
   } else {
-    if (node.op != ConditionOp::is_null) {
+    if (node.op != FilterOp::is_null) {
       arguments.push_back(node.right.column ? arrow::Datum(FL_TRY(values_of(node.right, batch)))
                                             : node.values.front());
     }
@@ -251,6 +246,21 @@ Result<Array> Filter::evaluate(const BoundCondition& node, const arrow::RecordBa
 Result<Array> Filter::values_of(const Operand& operand, const arrow::RecordBatch& batch) {
   const Array column = batch.GetColumnByName(operand.column->name());
   return operand.path.empty() ? column : from_arrow(arrow::FieldPath(operand.path).GetFlattened(*column));
+}
+
+Result<std::shared_ptr<arrow::BooleanArray>> RowSelector::mask_of(const arrow::RecordBatch& batch,
+                                                                  RowRange positions) const {
+  Array mask = filter.is_empty() ? nullptr : FL_TRY(filter.evaluate(batch));
+  if (deleted.count(positions) > 0) {
+    const std::shared_ptr<arrow::Buffer> bits = FL_TRY(from_arrow(arrow::AllocateBitmap(batch.num_rows())));
+    std::ranges::fill(bits->mutable_span_as<std::uint8_t>(), UINT8_MAX);
+    deleted.for_each(positions, [&](std::uint64_t position) {
+      arrow::bit_util::ClearBit(bits->mutable_data(), static_cast<std::int64_t>(position - positions.first));
+    });
+    const Array alive = std::make_shared<arrow::BooleanArray>(batch.num_rows(), bits);
+    mask = mask ? FL_TRY(call_function(arrow_function_of(FilterOp::all), {mask, alive})) : alive;
+  }
+  return std::static_pointer_cast<arrow::BooleanArray>(mask);
 }
 
 }  // namespace feedline::table

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "tables/columns/arrow_types.h"
+#include "tables/encodings/row_bitmap.h"
 #include "tables/request/condition.h"
 
 namespace feedline::table {
@@ -45,7 +46,7 @@ class Filter {
   };
 
   struct BoundCondition {
-    ConditionOp op = ConditionOp::all;
+    FilterOp op = FilterOp::all;
     bool is_negated = false;
     std::vector<BoundCondition> operands;
     Operand left;
@@ -62,6 +63,17 @@ class Filter {
 
   BoundCondition root_;
   arrow::FieldVector columns_;
+};
+
+/// Selects the rows of a file that belong to the table: those that match the filter and are not deleted.
+struct RowSelector {
+  const Filter& filter;
+  RowBitmap deleted;
+
+  /// True for each selected row. Returns a null pointer if there is no filter and no row of the batch is
+  /// deleted.
+  [[nodiscard]] Result<std::shared_ptr<arrow::BooleanArray>> mask_of(const arrow::RecordBatch& batch,
+                                                                     RowRange positions) const;
 };
 
 }  // namespace feedline::table

@@ -50,20 +50,20 @@ Result<Data> cast_data(const Data& data, const Type& type,
   return cast;
 }
 
-Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition_values);
+Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition);
 
 Result<arrow::ArrayDataVector> conform_fields(const arrow::FieldVector& found,
                                               const arrow::ArrayDataVector& data, std::int64_t length,
                                               const arrow::FieldVector& wanted,
-                                              const PartitionValues& partition_values) {
+                                              const PartitionValues& partition) {
   arrow::ArrayDataVector conformed;
   for (const Field& field : wanted) {
-    const std::optional<int> index = FL_TRY(find_in_file(found, *field, partition_values));
+    const std::optional<int> index = FL_TRY(find_in_file(found, *field, partition));
     const auto repeat = [&](const Scalar& value) -> Result<Data> {
       return FL_TRY(from_arrow(arrow::MakeArrayFromScalar(*value, length)))->data();
     };
-    Result<Data> column = index ? conform_data(data[*index], *field, partition_values)
-                                : value_of_missing_field(*field, partition_values).and_then(repeat);
+    Result<Data> column = index ? conform_data(data[*index], *field, partition)
+                                : value_of_missing_field(*field, partition).and_then(repeat);
     if (!column) {
       return std::unexpected(with_context("the column " + printable(field->name()))(column.error()));
     }
@@ -72,7 +72,7 @@ Result<arrow::ArrayDataVector> conform_fields(const arrow::FieldVector& found,
   return conformed;
 }
 
-Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition_values) {
+Result<Data> conform_data(Data data, const arrow::Field& wanted, const PartitionValues& partition) {
   const Type& type = wanted.type();
   if (const auto* extension = dynamic_cast<const arrow::ExtensionType*>(data->type.get())) {
     data = data->Copy();
@@ -96,16 +96,16 @@ Result<Data> conform_data(Data data, const arrow::Field& wanted, const Partition
   data = data->Copy();
   if (type->id() == arrow::Type::STRUCT) {
     data->child_data = FL_TRY(conform_fields(data->type->fields(), data->child_data,
-                                             data->offset + data->length, type->fields(), partition_values));
+                                             data->offset + data->length, type->fields(), partition));
   } else if (type->id() == arrow::Type::MAP) {
     const Data entries = data->child_data[0] = data->child_data[0]->Copy();
     entries->type = type->field(0)->type();
     for (const int part : {0, 1}) {
       entries->child_data[part] =
-          FL_TRY(conform_data(entries->child_data[part], *entries->type->field(part), partition_values));
+          FL_TRY(conform_data(entries->child_data[part], *entries->type->field(part), partition));
     }
   } else {
-    data->child_data[0] = FL_TRY(conform_data(data->child_data[0], *type->field(0), partition_values));
+    data->child_data[0] = FL_TRY(conform_data(data->child_data[0], *type->field(0), partition));
   }
   data->type = with_children(*data->type, type->fields());
   return data->type->Equals(*type) ? data : cast_data(data, type);
@@ -117,10 +117,10 @@ std::string partition_value_key(const arrow::Field& field) {
   return property_of(field, kIdKey).append(property_of(field, kPartitionKey));
 }
 
-std::string encode_partition_values(const PartitionValues& partition_values) {
+std::string encode_partition_values(const PartitionValues& partition) {
   std::string bytes;
-  if (!partition_values.empty()) {
-    Json::to_cbor(partition_values, bytes);
+  if (!partition.empty()) {
+    Json::to_cbor(partition, bytes);
   }
   return bytes;
 }
@@ -131,7 +131,7 @@ Result<PartitionValues> decode_partition_values(const std::string& bytes) {
 }
 
 Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const arrow::Field& wanted,
-                                        const PartitionValues& partition_values) {
+                                        const PartitionValues& partition) {
   const auto first = [&](const auto& matches) -> std::optional<int> {
     const auto position = std::ranges::find_if(found, matches);
     return position == found.end() ? std::nullopt : std::optional(static_cast<int>(position - found.begin()));
@@ -142,7 +142,7 @@ Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const a
   }
   const std::optional<int> index =
       first([&](const Field& field) { return property_of(*field, kParquetIdKey) == id; });
-  if (index || partition_values.contains(id)) {
+  if (index || partition.contains(id)) {
     return index;
   }
   const auto lacks_id = [](const Field& field) { return property_of(*field, kParquetIdKey).empty(); };
@@ -156,17 +156,16 @@ Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const a
   });
 }
 
-Result<Scalar> value_of_missing_field(const arrow::Field& wanted, const PartitionValues& partition_values) {
-  const auto constant = partition_values.find(partition_value_key(wanted));
-  return constant != partition_values.end() ? scalar_of(*constant, wanted.type()) : default_of(wanted);
+Result<Scalar> value_of_missing_field(const arrow::Field& wanted, const PartitionValues& partition) {
+  const auto constant = partition.find(partition_value_key(wanted));
+  return constant != partition.end() ? scalar_of(*constant, wanted.type()) : default_of(wanted);
 }
 
 Result<Batch> conform_to_schema(const arrow::RecordBatch& batch, const Schema& wanted,
-                                const PartitionValues& partition_values) {
-  return arrow::RecordBatch::Make(
-      wanted, batch.num_rows(),
-      FL_TRY(conform_fields(batch.schema()->fields(), batch.column_data(), batch.num_rows(), wanted->fields(),
-                            partition_values)));
+                                const PartitionValues& partition) {
+  return arrow::RecordBatch::Make(wanted, batch.num_rows(),
+                                  FL_TRY(conform_fields(batch.schema()->fields(), batch.column_data(),
+                                                        batch.num_rows(), wanted->fields(), partition)));
 }
 
 }  // namespace feedline::table

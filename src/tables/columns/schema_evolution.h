@@ -12,17 +12,17 @@ namespace feedline::table {
 using PartitionValues = Json;
 
 std::string partition_value_key(const arrow::Field& field);
-std::string encode_partition_values(const PartitionValues& partition_values);
+std::string encode_partition_values(const PartitionValues& partition);
 Result<PartitionValues> decode_partition_values(const std::string& bytes);
 
 /// The index of the table's field `wanted` among the file's fields `found`, or nothing if the file lacks it.
 Result<std::optional<int>> find_in_file(const arrow::FieldVector& found, const arrow::Field& wanted,
-                                        const PartitionValues& partition_values);
+                                        const PartitionValues& partition);
 
 /// The value of a field that the file lacks: its partition value, or else its default.
-Result<Scalar> value_of_missing_field(const arrow::Field& wanted, const PartitionValues& partition_values);
+Result<Scalar> value_of_missing_field(const arrow::Field& wanted, const PartitionValues& partition);
 
 Result<Batch> conform_to_schema(const arrow::RecordBatch& batch, const Schema& wanted,
-                                const PartitionValues& partition_values);
+                                const PartitionValues& partition);
 
 }  // namespace feedline::table

@@ -61,9 +61,8 @@ Result<Selection> Selection::of(const TablePlan& plan) {
 }
 
 Schema Selection::served_schema() const {
-  return arrow::schema(
-      transform_fields(read_schema->fields() | std::views::take(served_columns), public_field),
-      read_schema->metadata());
+  const auto served = read_schema->fields() | std::views::take(served_columns);
+  return arrow::schema(transform_fields(served, public_field), read_schema->metadata());
 }
 
 }  // namespace feedline::table

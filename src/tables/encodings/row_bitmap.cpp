@@ -14,11 +14,7 @@ constexpr std::string_view kVectorMagic = "\xD1\xD3\x39\x64";
 
 }  // namespace
 
-void RowBitmap::BitmapDeleter::operator()(Bitmap* bitmap) const {
-  roaring64_bitmap_free(bitmap);
-}
-
-RowBitmap::RowBitmap() : bitmap_(roaring64_bitmap_create()) {}
+RowBitmap::RowBitmap() : bitmap_(roaring64_bitmap_create(), roaring64_bitmap_free) {}
 
 Result<RowBitmap> RowBitmap::parse(std::string_view bytes) {
   RowBitmap positions;

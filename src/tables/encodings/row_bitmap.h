@@ -30,10 +30,7 @@ class RowBitmap {
 
  private:
   using Bitmap = roaring::api::roaring64_bitmap_s;
-  struct BitmapDeleter {
-    void operator()(Bitmap* bitmap) const;
-  };
-  std::unique_ptr<Bitmap, BitmapDeleter> bitmap_;
+  std::unique_ptr<Bitmap, void (*)(Bitmap*)> bitmap_;
 };
 
 }  // namespace feedline::table

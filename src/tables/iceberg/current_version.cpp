@@ -146,7 +146,7 @@ class MetadataFolder {
 
  private:
   [[nodiscard]] TableFile file_named(std::string_view name) const {
-    return {.bucket = files_.address().bucket, .key = join_path(path_, name)};
+    return files_.file_at(join_path(path_, name));
   }
 
   [[nodiscard]] bool is_hinted(const MetadataFile& file) const {

@@ -133,16 +133,15 @@ Result<> apply_deletes(TableFiles& files, const TableMetadata& metadata, std::ve
   }
   EqualityDeletes equality_deletes(files, metadata, cancel);
   FL_TRY(parallel_for(deletes.size(), kMaxConcurrentDeleteFiles, [&](std::size_t index) -> Result<> {
-    const ContentFile& delete_file = deletes[index];
-    if (!deleted_rows.applies_to_any_file(delete_file)) {
+    const ContentFile& file = deletes[index];
+    if (!deleted_rows.applies_to_any_file(file)) {
       return {};
     }
-    if (delete_file.role == ContentFile::Role::equality_deletes) {
-      return equality_deletes.add(delete_file);
+    if (file.role == ContentFile::Role::equality_deletes) {
+      return equality_deletes.add(file);
     }
-    return delete_file.role == ContentFile::Role::deletion_vector
-               ? deleted_rows.add_deletion_vector(delete_file)
-               : deleted_rows.add_position_deletes(delete_file);
+    return file.role == ContentFile::Role::deletion_vector ? deleted_rows.add_deletion_vector(file)
+                                                           : deleted_rows.add_position_deletes(file);
   }));
   return parallel_for(data.size(), kMaxConcurrentDeleteFiles,
                       [&](std::size_t index) { return deleted_rows.finish(data[index], equality_deletes); });

@@ -130,9 +130,7 @@ Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMe
         return fail(ErrorKind::failed, "the table has no partition spec {}", spec_id);
       }
       const Json& file = entry.at("data_file");
-      const auto bounds_of = [&](const arrow::Field& column) {
-        return bounds_in(file, spec->second, column);
-      };
+      const auto bounds_of = [&](const arrow::Field& field) { return bounds_in(file, spec->second, field); };
       if (number_or(file, "content", 0) == 0 && !filter.may_match(bounds_of)) {
         return {};
       }

@@ -45,7 +45,9 @@ Result<std::vector<arrow::FieldVector>> schemas_of(const Json& metadata, const J
   return schemas;
 }
 
-Result<TableMetadata> parse_throwing(const Json& metadata, std::optional<std::int64_t> wanted) {
+}  // namespace
+
+Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> wanted) {
   if (const int format = metadata.at("format-version"); format < 1 || format > kNewestFormat) {
     return fail(ErrorKind::failed, "Iceberg's format version {} is not supported, only 1 to {}", format,
                 kNewestFormat);
@@ -64,9 +66,8 @@ Result<TableMetadata> parse_throwing(const Json& metadata, std::optional<std::in
     parsed.snapshot = id.get<std::int64_t>();
     parsed.manifest_list = json_string(*snapshot, "manifest-list");
     parsed.manifests = parsed.manifest_list.empty() ? snapshot->at("manifests") : Json::array();
-    if (const Json& snapshot_schema_id = field_of(*snapshot, "schema-id");
-        wanted && !snapshot_schema_id.is_null()) {
-      schema_id = snapshot_schema_id;
+    if (const Json& written_with = field_of(*snapshot, "schema-id"); wanted && !written_with.is_null()) {
+      schema_id = written_with;
     }
   }
   parsed.schemas = FL_TRY(schemas_of(metadata, schema_id));
@@ -75,12 +76,6 @@ Result<TableMetadata> parse_throwing(const Json& metadata, std::optional<std::in
     parsed.specs[spec.at("spec-id")] = spec_of(spec.at("fields"));
   }
   return parsed;
-}
-
-}  // namespace
-
-Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot) {
-  return catch_exceptions([&] { return parse_throwing(metadata, snapshot); });
 }
 
 bool is_metadata_file(std::string_view key) {
@@ -93,7 +88,7 @@ Result<Json> decode_metadata(std::string_view bytes) {
 }
 
 Result<Json> read_metadata(TableFiles& files, const std::string& key, const Cancel& cancel) {
-  const TableFile file{.bucket = files.address().bucket, .key = key};
+  const TableFile file = files.file_at(key);
   return decode_metadata(FL_TRY(files.read_whole(file, cancel)))
       .transform_error(with_context(files.name_of(file)));
 }

@@ -19,13 +19,13 @@ struct TableMetadata {
   std::optional<std::int64_t> snapshot;  ///< None for an empty table.
   std::string manifest_list;
   std::vector<std::string> manifests;  ///< In version 1 these may stand in place of the list.
-  std::vector<arrow::FieldVector>
-      schemas;  ///< The snapshot's schema comes first. The others supply fields that were dropped.
+  /// The snapshot's schema comes first. The others supply fields that were dropped.
+  std::vector<arrow::FieldVector> schemas;
   std::map<int, PartitionSpec> specs;
 };
 
-/// An explicitly requested snapshot is read with the schema that it was written with.
-Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> snapshot);
+/// A `wanted` snapshot is read with the schema that it was written with. Throws if the JSON is malformed.
+Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> wanted);
 
 bool is_metadata_file(std::string_view key);
 

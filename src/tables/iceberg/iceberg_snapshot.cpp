@@ -33,11 +33,9 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
     DataFile& data_file = data[index].data;
     data_file.file = FL_TRY(files.stat(data_file.file, cancel));
     const ParquetFile parquet = FL_TRY(ParquetFile::open(files, data_file, cancel));
-    const std::uint64_t rows =
-        parquet.row_group_count() == 0 ? 0 : parquet.positions_of(parquet.row_group_count() - 1).end();
-    if (rows != data[index].rows) {
+    if (parquet.rows() != data[index].rows) {
       return fail(ErrorKind::failed, "{} has {}, and its manifest says {}", files.name_of(data_file.file),
-                  count_of(rows, "row"), data[index].rows);
+                  count_of(parquet.rows(), "row"), data[index].rows);
     }
     for (const auto& [column, field] : std::views::enumerate(columns->fields())) {
       if (!field->nullable() && parquet.is_all_null(*field)) {

@@ -9,7 +9,7 @@
 namespace feedline::table::iceberg {
 
 /// Finds the data files of a snapshot, oldest first, with their deleted rows. `folder` is the table's present
-/// address.
+/// address. Throws if the JSON is malformed.
 Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadata,
                                           const SourceAddress& folder, const LoadRequest& request,
                                           const Cancel& cancel);

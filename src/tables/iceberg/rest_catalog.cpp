@@ -108,9 +108,9 @@ class CatalogClient {
 
 /// The catalog may vend credentials for several prefixes. This picks the longest prefix that contains the
 /// table.
-Json vended_for(const Json& response_json, const std::string& location) {
+Json vended_for(const Json& response, const std::string& location) {
   const Json* best = nullptr;
-  for (const Json& one : field_of(response_json, "storage-credentials")) {
+  for (const Json& one : field_of(response, "storage-credentials")) {
     const std::string prefix = json_string(one, "prefix");
     if ((location + '/').starts_with(prefix) &&
         (best == nullptr || prefix.size() > json_string(*best, "prefix").size())) {
@@ -184,20 +184,9 @@ Result<> apply_azure_properties(const Json& properties, const std::string& locat
   return use_azure_account(environment, host, vended);
 }
 
-Result<> apply_properties(const Json& properties, const std::string& location,
-                          CatalogResponse& response_json) {
-  Environment& environment = response_json.caller.environment;
-  if (response_json.folder.scheme == "gs") {
-    apply_google_properties(properties, environment);
-    return {};
-  }
-  return response_json.folder.scheme == "az" ? apply_azure_properties(properties, location, environment)
-                                             : apply_s3_properties(properties, environment);
-}
-
 /// A catalog may hide rows and values, by planning the scan itself or by telling its clients what to hide.
 /// Reading the table's files as they are would then serve what it hides.
-Result<> check_unrestricted(const Json& response_json, const Json& properties) {
+Result<> check_unrestricted(const Json& response, const Json& properties) {
   const std::string mode = lower_case(trim(json_string(properties, "scan-planning-mode")));
   if (!mode.empty() && mode != "client") {
     return fail(ErrorKind::failed,
@@ -205,7 +194,7 @@ Result<> check_unrestricted(const Json& response_json, const Json& properties) {
                 printable(mode));
   }
   const auto restricts = [](const Json& restriction) { return !restriction.empty(); };
-  if (std::ranges::any_of(field_of(response_json, "read-restrictions"), restricts)) {
+  if (std::ranges::any_of(field_of(response, "read-restrictions"), restricts)) {
     return fail(
         ErrorKind::failed,
         "it sets read-restrictions for this table, and Feedline applies no row filter or column mask");
@@ -231,18 +220,23 @@ Result<CatalogResponse> load_throwing(const CatalogTable& table, const Caller& c
   std::string levels = table.name.substr(0, dot);
   std::ranges::replace(levels, '.', '\x1F');
   const std::string prefix = percent_encode(trim(json_string(properties, "prefix"), "/"), "/%");
-  Json response_json = FL_TRY(
+  Json response = FL_TRY(
       client.send({.url = format_text("{}/{}/namespaces/{}/tables/{}", table.url, join_path("v1", prefix),
                                       percent_encode(levels), percent_encode(table.name.substr(dot + 1))),
                    .headers = {{"x-iceberg-access-delegation", "vended-credentials"}}}));
-  const std::string location = response_json.at("metadata").at("location");
-  merge(field_of(response_json, "config"));
-  FL_TRY(check_unrestricted(response_json, properties));
-  merge(vended_for(response_json, location));
-  CatalogResponse loaded{.folder = FL_TRY(remote_address(location))};
-  loaded.metadata = std::move(response_json["metadata"]);
-  loaded.caller = caller;
-  FL_TRY(apply_properties(properties, location, loaded));
+  const std::string location = response.at("metadata").at("location");
+  merge(field_of(response, "config"));
+  FL_TRY(check_unrestricted(response, properties));
+  merge(vended_for(response, location));
+  const SourceAddress folder = FL_TRY(remote_address(location));
+  CatalogResponse loaded{.metadata = std::move(response["metadata"]), .folder = folder, .caller = caller};
+  if (folder.scheme == "gs") {
+    apply_google_properties(properties, loaded.caller.environment);
+  } else if (folder.scheme == "az") {
+    FL_TRY(apply_azure_properties(properties, location, loaded.caller.environment));
+  } else {
+    FL_TRY(apply_s3_properties(properties, loaded.caller.environment));
+  }
   return loaded;
 }
 

@@ -164,12 +164,11 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
       file.microsecond_reader_ = FL_TRY(from_arrow(builder.properties(columns)->Build()));
     }
     for (int group = 0; group < metadata->num_row_groups(); ++group) {
-      const std::int64_t rows = metadata->RowGroup(group)->num_rows();
-      if (rows < 0) {
+      const std::int64_t count = metadata->RowGroup(group)->num_rows();
+      if (count < 0) {
         return fail(ErrorKind::failed, "its footer is damaged");
       }
-      file.row_groups_.push_back({.first = group == 0 ? 0 : file.row_groups_.back().end(),
-                                  .count = static_cast<std::uint64_t>(rows)});
+      file.row_groups_.push_back({.first = file.rows(), .count = static_cast<std::uint64_t>(count)});
     }
     return from_arrow(file.reader_->GetSchema(&file.schema_));
   }));

@@ -39,6 +39,7 @@ class ParquetFile {
   /// The file's schema, which may differ from the table's.
   [[nodiscard]] const Schema& schema() const { return schema_; }
 
+  [[nodiscard]] std::uint64_t rows() const { return row_groups_.empty() ? 0 : row_groups_.back().end(); }
   [[nodiscard]] int row_group_count() const { return static_cast<int>(row_groups_.size()); }
   [[nodiscard]] RowRange positions_of(int group) const { return row_groups_.at(group); }
 

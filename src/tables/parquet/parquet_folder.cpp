@@ -16,15 +16,15 @@ namespace feedline::table {
 namespace {
 
 /// Makes nullable the merged fields that `side` lacks.
-arrow::FieldVector with_missing_fields_nullable(arrow::FieldVector merged, const arrow::FieldVector& side) {
+arrow::FieldVector nullable_if_missing(arrow::FieldVector merged, const arrow::FieldVector& side) {
   for (Field& field : merged) {
-    const auto counterpart = std::ranges::find(side, field->name(), &arrow::Field::name);
-    if (counterpart == side.end()) {
+    const auto other = std::ranges::find(side, field->name(), &arrow::Field::name);
+    if (other == side.end()) {
       field = field->WithNullable(true);
     } else if (const Type& type = field->type();
-               type->num_fields() > 0 && (*counterpart)->type()->num_fields() > 0) {
-      field = field->WithType(with_children(
-          *type, with_missing_fields_nullable(type->fields(), (*counterpart)->type()->fields())));
+               type->num_fields() > 0 && (*other)->type()->num_fields() > 0) {
+      field = field->WithType(
+          with_children(*type, nullable_if_missing(type->fields(), (*other)->type()->fields())));
     }
   }
   return merged;
@@ -33,9 +33,9 @@ arrow::FieldVector with_missing_fields_nullable(arrow::FieldVector merged, const
 Result<Schema> merge_schemas(const Schema& before, const Schema& next) {
   const Schema merged =
       FL_TRY(from_arrow(arrow::UnifySchemas({before, next}, arrow::Field::MergeOptions::Permissive())));
-  return arrow::schema(with_missing_fields_nullable(
-                           with_missing_fields_nullable(merged->fields(), before->fields()), next->fields()),
-                       before->metadata());
+  return arrow::schema(
+      nullable_if_missing(nullable_if_missing(merged->fields(), before->fields()), next->fields()),
+      before->metadata());
 }
 
 /// With `--columns`, an unwanted column is left out of the merge, so its types can't conflict.
@@ -88,15 +88,15 @@ struct FolderContents {
 };
 
 Result<FolderContents> list_contents(TableFiles& files, const Cancel& cancel) {
-  TableFormatDetector logs(files, cancel);
-  FL_TRY(logs.inspect_parent_folders());
+  TableFormatDetector formats(files, cancel);
+  FL_TRY(formats.inspect_parent_folders());
   const std::size_t root_bytes = as_prefix(files.address().path).size();
   FolderContents contents;
   const auto add = [&](TableFile file) -> Result<> {
     if (is_folder_marker(file)) {
       return {};
     }
-    FL_TRY(logs.inspect(file.key));
+    FL_TRY(formats.inspect(file.key));
     const FileRole role = FL_TRY(role_of_path(std::string_view(file.key).substr(root_bytes)));
     if (role == FileRole::data) {
       contents.data.push_back({.file = std::move(file)});
@@ -108,7 +108,7 @@ Result<FolderContents> list_contents(TableFiles& files, const Cancel& cancel) {
                : fail(ErrorKind::too_large, "it has more than {} files", kMaxFiles);
   };
   FL_TRY(files.walk(add, cancel));
-  contents.skipped.append_range(FL_TRY(logs.take_uncommitted(contents.data)));
+  contents.skipped.append_range(FL_TRY(formats.take_uncommitted(contents.data)));
   if (contents.data.empty()) {
     return fail(ErrorKind::not_found, "there is neither Parquet nor Iceberg's metadata in it");
   }
@@ -128,8 +128,7 @@ Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, co
   FolderContents contents;
   HivePartitions partitions;
   if (is_one_file) {
-    contents.data.push_back(
-        {.file = FL_TRY(files.stat({.bucket = address.bucket, .key = address.path}, cancel))});
+    contents.data.push_back({.file = FL_TRY(files.stat(files.file_at(address.path), cancel))});
   } else {
     contents = FL_TRY(list_contents(files, cancel));
     for (DataFile& data : contents.data) {

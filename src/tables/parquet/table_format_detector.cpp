@@ -89,8 +89,7 @@ Result<> TableFormatDetector::inspect(std::string_view key) {
     sinks_.emplace(root);
     return {};
   }
-  const std::string table =
-      files_.name_of({.bucket = files_.address().bucket, .key = std::string(trim(root, "/"))});
+  const std::string table = files_.name_of(files_.file_at(std::string(trim(root, "/"))));
   if (format == kIcebergFormat) {
     return fail(ErrorKind::failed,
                 "{} is an Iceberg table, whose folders also hold deleted and uncommitted rows. Load that "
@@ -135,8 +134,8 @@ Result<std::set<std::string, std::less<>>> TableFormatDetector::committed_names(
   std::set<std::string, std::less<>> names;
   for (std::uint64_t number = first; !batches.empty() && number <= batches.rbegin()->first; ++number) {
     const auto batch = batches.find(number);
-    const TableFile file{.bucket = files_.address().bucket,
-                         .key = folder + (batch != batches.end() ? batch->second : std::to_string(number))};
+    const TableFile file =
+        files_.file_at(folder + (batch != batches.end() ? batch->second : std::to_string(number)));
     const std::string text = FL_TRY(files_.read_whole(file, cancel_));
     const std::vector<std::string_view> lines = split(trim(text), '\n');
     if (lines.empty() || trim(lines.front()) != "v1") {

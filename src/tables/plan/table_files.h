@@ -29,6 +29,9 @@ class TableFiles {
 
   [[nodiscard]] const SourceAddress& address() const { return address_; }
 
+  /// A file in the bucket of the table's address, without its version.
+  [[nodiscard]] TableFile file_at(std::string key) const { return {address_.bucket, std::move(key)}; }
+
   /// The file's address, for error messages.
   [[nodiscard]] std::string name_of(const TableFile& file) const;
 

@@ -14,29 +14,29 @@ constexpr std::size_t kShownFilterBytes = 24;
 
 struct Comparison {
   std::string_view symbol;
-  ConditionOp op;
-  ConditionOp mirrored;
+  FilterOp op;
+  FilterOp mirrored;
   bool is_negated = false;
 };
 
 /// Each symbol is listed before the symbols that are a prefix of it.
 constexpr std::array kComparisons =
-    std::to_array<Comparison>({{"==", ConditionOp::equal, ConditionOp::equal},
-                               {"=", ConditionOp::equal, ConditionOp::equal},
-                               {"!=", ConditionOp::equal, ConditionOp::equal, true},
-                               {"<>", ConditionOp::equal, ConditionOp::equal, true},
-                               {"<=", ConditionOp::less_equal, ConditionOp::greater_equal},
-                               {">=", ConditionOp::greater_equal, ConditionOp::less_equal},
-                               {"<", ConditionOp::less, ConditionOp::greater},
-                               {">", ConditionOp::greater, ConditionOp::less}});
+    std::to_array<Comparison>({{"==", FilterOp::equal, FilterOp::equal},
+                               {"=", FilterOp::equal, FilterOp::equal},
+                               {"!=", FilterOp::equal, FilterOp::equal, true},
+                               {"<>", FilterOp::equal, FilterOp::equal, true},
+                               {"<=", FilterOp::less_equal, FilterOp::greater_equal},
+                               {">=", FilterOp::greater_equal, FilterOp::less_equal},
+                               {"<", FilterOp::less, FilterOp::greater},
+                               {">", FilterOp::greater, FilterOp::less}});
 
 bool is_word_character(char character) {
   return std::isalnum(static_cast<unsigned char>(character)) != 0 || character == '_' || character < 0;
 }
 
 Condition negated(Condition condition) {
-  if (condition.op == ConditionOp::all || condition.op == ConditionOp::any) {
-    condition.op = condition.op == ConditionOp::all ? ConditionOp::any : ConditionOp::all;
+  if (condition.op == FilterOp::all || condition.op == FilterOp::any) {
+    condition.op = condition.op == FilterOp::all ? FilterOp::any : FilterOp::all;
     std::ranges::transform(condition.operands, condition.operands.begin(),
                            [](Condition& part) { return negated(std::move(part)); });
   } else {
@@ -50,7 +50,7 @@ class ConditionParser {
   explicit ConditionParser(std::string_view text) : rest_(text) {}
 
   Result<Condition> parse() {
-    Condition condition = FL_TRY(take_series(ConditionOp::any, 0));
+    Condition condition = FL_TRY(take_series(FilterOp::any, 0));
     return trim(rest_).empty() ? Result<Condition>(std::move(condition)) : expected("`and`, `or` or the end");
   }
 
@@ -148,12 +148,12 @@ class ConditionParser {
   }
 
   /// Parses operands joined by `or` (for `any`) or by `and` (for `all`). `and` binds more tightly.
-  Result<Condition> take_series(ConditionOp op, unsigned depth) {
+  Result<Condition> take_series(FilterOp op, unsigned depth) {
     Condition series{.op = op};
     do {
       series.operands.push_back(
-          FL_TRY(op == ConditionOp::any ? take_series(ConditionOp::all, depth) : take_factor(depth)));
-    } while (take_word(op == ConditionOp::any ? "or" : "and"));
+          FL_TRY(op == FilterOp::any ? take_series(FilterOp::all, depth) : take_factor(depth)));
+    } while (take_word(op == FilterOp::any ? "or" : "and"));
     return series.operands.size() == 1 ? std::move(series.operands.front()) : std::move(series);
   }
 
@@ -165,7 +165,7 @@ class ConditionParser {
       return take_factor(depth + 1).transform(negated);
     }
     if (take_symbol("(")) {
-      Condition inner = FL_TRY(take_series(ConditionOp::any, depth + 1));
+      Condition inner = FL_TRY(take_series(FilterOp::any, depth + 1));
       return take_symbol(")") ? Result<Condition>(std::move(inner)) : expected("`)`");
     }
     if (const std::optional<Literal> literal = FL_TRY(try_take_literal())) {
@@ -194,7 +194,7 @@ class ConditionParser {
       return condition;
     }
     if (take_word("is")) {
-      condition.op = ConditionOp::is_null;
+      condition.op = FilterOp::is_null;
       condition.is_negated = take_word("not");
       return take_word("null") ? Result<Condition>(std::move(condition)) : expected("`null`");
     }
@@ -205,7 +205,7 @@ class ConditionParser {
     if (!rest_.empty() && !rest_.starts_with(')') && word != "and" && word != "or") {
       return take_set(std::move(condition));
     }
-    condition.op = ConditionOp::equal;
+    condition.op = FilterOp::equal;
     condition.literals.push_back({LiteralKind::boolean, "true"});
     return condition;
   }
@@ -213,9 +213,9 @@ class ConditionParser {
   Result<Condition> take_set(Condition condition) {
     if (take_word("between")) {
       Condition range{.operands = {condition, condition}};
-      range.operands[0].op = ConditionOp::greater_equal;
+      range.operands[0].op = FilterOp::greater_equal;
       range.operands[0].literals.push_back(FL_TRY(take_literal()));
-      range.operands[1].op = ConditionOp::less_equal;
+      range.operands[1].op = FilterOp::less_equal;
       range.operands[1].literals.push_back(FL_TRY(take_word("and") ? take_literal() : expected("`and`")));
       return range;
     }
@@ -225,7 +225,7 @@ class ConditionParser {
     if (!take_symbol("(")) {
       return expected("`(`");
     }
-    condition.op = ConditionOp::in;
+    condition.op = FilterOp::in;
     do {
       condition.literals.push_back(FL_TRY(take_literal()));
     } while (take_symbol(","));

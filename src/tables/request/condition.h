@@ -18,21 +18,11 @@ struct Literal {
   std::string text;
 };
 
-enum class ConditionOp : std::uint8_t {
-  all,
-  any,
-  is_null,
-  in,
-  equal,
-  less,
-  greater,
-  less_equal,
-  greater_equal
-};
+enum class FilterOp : std::uint8_t { all, any, is_null, in, equal, less, greater, less_equal, greater_equal };
 
 /// A node of the syntax tree. Every `not` is pushed down to the leaves, which test columns.
 struct Condition {
-  ConditionOp op = ConditionOp::all;
+  FilterOp op = FilterOp::all;
   bool is_negated = false;
   std::vector<Condition> operands;  ///< Only `all` and `any` have operands.
   ColumnPath column;

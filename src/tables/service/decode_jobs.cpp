@@ -56,11 +56,12 @@ TableResponse DecodeJobs::start_or_poll(const std::string& name, std::shared_ptr
 void DecodeJobs::end(const std::string& name) {
   MutexLock lock(mutex_);
   const auto ending = jobs_.extract(name);
-  lock.unlock();
+  lock.unlock();  // The job's thread is joined without the lock.
 }
 
 void DecodeJobs::end_abandoned() {
-  std::vector<std::shared_ptr<Job>> ending;
+  std::vector<std::shared_ptr<Job>>
+      ending;  // Declared first, so that the threads are joined after the unlock.
   const MutexLock lock(mutex_);
   std::erase_if(jobs_, [&](const auto& job) {
     const bool is_abandoned = SteadyClock::now() - job.second->last_polled.load() > kJobAbandonedAfter;

@@ -150,10 +150,6 @@ Result<std::shared_ptr<Table>> LoadedTables::find_by_id(const std::string& id, c
   return fail(ErrorKind::not_found, "that version has been dropped or lost. Load the table again");
 }
 
-std::vector<RowLocation> LoadedTables::locate(const Table& table, RowRange rows, const Cancel& cancel) {
-  return members_.locate(table.plan(), rows, cancel);
-}
-
 void LoadedTables::maintain() {
   std::map<std::string, AssignedPieces> assignments;
   for (const TableSummary& summary : plans_.all_current()) {

@@ -37,7 +37,9 @@ class LoadedTables : public TableProvider {
   Result<std::shared_ptr<Table>> find_by_name(const std::string& name, const std::string& version,
                                               const Cancel& cancel) override;
   Result<std::shared_ptr<Table>> find_by_id(const std::string& id, const Cancel& cancel) override;
-  std::vector<RowLocation> locate(const Table& table, RowRange rows, const Cancel& cancel) override;
+  std::vector<RowLocation> locate(const Table& table, RowRange rows, const Cancel& cancel) override {
+    return members_.locate(table.plan(), rows, cancel);
+  }
 
  private:
   /// The pieces of one plan that this member has to decode and pin.

@@ -122,10 +122,9 @@ Result<std::shared_ptr<Table>> PlanStore::put_received(std::string_view bytes) {
   plan.access = access_to_share(std::move(plan.access));  // An earlier release sends all variables.
   // A credential helper's variables are never sent, so preserve the ones that this member already has for the
   // plan.
-  if (const std::shared_ptr<Table> existing = find_by_id(plan.id);
-      existing &&
-      access_to_share(existing->plan().access).caller.environment == plan.access.caller.environment) {
-    plan.access.caller.environment = existing->plan().access.caller.environment;
+  const std::shared_ptr<Table> known = find_by_id(plan.id);
+  if (known && access_to_share(known->plan().access).caller.environment == plan.access.caller.environment) {
+    plan.access.caller.environment = known->plan().access.caller.environment;
   }
   return put(std::move(plan));
 }
@@ -136,23 +135,21 @@ std::shared_ptr<Table> PlanStore::find_by_id(const std::string& id, Purpose purp
   if (found == plans_.end()) {
     return nullptr;
   }
-  found->second.may_have_pins = found->second.may_have_pins || purpose == Purpose::pinning;
-  return touch(found->second);
+  StoredPlan& stored = found->second;
+  stored.may_have_pins = stored.may_have_pins || purpose == Purpose::pinning;
+  stored.last_used = SteadyClock::now();
+  return stored.is_dropped ? nullptr : stored.table;
 }
 
 std::shared_ptr<Table> PlanStore::find_by_version(const std::string& name, const std::string& version) {
   const MutexLock lock(mutex_);
   for (auto& [id, stored] : plans_) {
     if (stored.table->plan().name == name && stored.table->plan().version == version && !stored.is_dropped) {
-      return touch(stored);
+      stored.last_used = SteadyClock::now();
+      return stored.table;
     }
   }
   return nullptr;
-}
-
-std::shared_ptr<Table> PlanStore::touch(StoredPlan& stored) {
-  stored.last_used = SteadyClock::now();
-  return stored.is_dropped ? nullptr : stored.table;
 }
 
 Result<> PlanStore::set_current(const TableSummary& summary) {

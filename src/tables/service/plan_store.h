@@ -58,7 +58,6 @@ class PlanStore {
   };
 
   Result<> load_file(const std::string& path) FL_REQUIRES(mutex_);
-  static std::shared_ptr<Table> touch(StoredPlan& stored);
   [[nodiscard]] std::string path_of(const std::string& stem, std::string_view suffix) const;
 
   TableContext& context_;

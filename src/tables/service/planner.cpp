@@ -3,7 +3,6 @@
 #include <arrow/api.h>
 #include <arrow/ipc/writer.h>
 
-#include "tables/columns/row_selector.h"
 #include "tables/iceberg/current_version.h"
 #include "tables/iceberg/iceberg_metadata.h"
 #include "tables/iceberg/iceberg_snapshot.h"
@@ -45,7 +44,7 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
     discovered.notes.push_back(
         format_text("Read {}, the folder's highest version. Only the table's catalog (--catalog) can confirm "
                     "that it is current",
-                    files.name_of({.bucket = access.address.bucket, .key = version->key})));
+                    files.name_of(files.file_at(version->key))));
   }
   return discovered;
 }

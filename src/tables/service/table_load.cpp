@@ -17,10 +17,6 @@ constexpr Duration kEndJobTimeout = 2s;
 
 }  // namespace
 
-TableLoad::TableLoad(TableContext& context, PlanStore& plans, const TableMembers& members,
-                     LoadProgress& progress)
-    : context_(context), plans_(plans), members_(members), progress_(progress) {}
-
 Result<LoadResult> TableLoad::run(const LoadRequest& request, const Cancel& cancel) {
   PlanningResult planned = FL_TRY(make_plan(context_, request, cancel));
   TablePlan& plan = planned.plan;

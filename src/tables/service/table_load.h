@@ -9,7 +9,8 @@ namespace feedline::table {
 /// caller then assigns the name. The destructor ends the decode jobs, which releases a plan that got no name.
 class TableLoad {
  public:
-  TableLoad(TableContext& context, PlanStore& plans, const TableMembers& members, LoadProgress& progress);
+  TableLoad(TableContext& context, PlanStore& plans, const TableMembers& members, LoadProgress& progress)
+      : context_(context), plans_(plans), members_(members), progress_(progress) {}
   TableLoad(TableLoad&&) = delete;
   ~TableLoad() { end_jobs(); }
 

@@ -66,18 +66,16 @@ std::vector<const TableMember*> TableMembers::servers_of(const TablePlan& plan,
     }
   }
   std::vector<const TableMember*> servers;
-  for (const auto& held_pieces :
-       plan.pieces | std::views::chunk_by(
-                         [](const Piece& left, const Piece& right) { return left.holder == right.holder; })) {
-    const auto holder = available.find(held_pieces.front().holder);
-    for (std::size_t index = 0; index < held_pieces.size(); ++index) {
+  const auto same_holder = [](const Piece& left, const Piece& right) { return left.holder == right.holder; };
+  for (const auto& share : plan.pieces | std::views::chunk_by(same_holder)) {
+    const auto holder = available.find(share.front().holder);
+    for (std::size_t index = 0; index < share.size(); ++index) {
       if (holder != available.end() || substitutes.empty()) {
         servers.push_back(holder != available.end() ? holder->second : nullptr);
         continue;
       }
       const cluster::PlacementKey key =
-          hash64(pack(held_pieces.front().holder, index * kRangesPerLostHolder / held_pieces.size()),
-                 hash64(plan.id));
+          hash64(pack(share.front().holder, index * kRangesPerLostHolder / share.size()), hash64(plan.id));
       servers.push_back(available.at(substitutes[cluster::rank_members(substitutes, key, 1).front()].id));
     }
   }

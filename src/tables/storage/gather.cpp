@@ -18,7 +18,7 @@ struct RowRun {
 };
 
 struct GatherSource {
-  PieceReader::StoredBatch stored;
+  StoredBatch stored;
   std::vector<arrow::ArraySpan> columns;
 
   [[nodiscard]] bool is_intact(std::uint64_t row) const {
@@ -38,15 +38,14 @@ class GatherSources {
     const auto found = by_end_.upper_bound(row);
     const GatherSource* source = found != by_end_.end() && found->second->stored.rows.first <= row
                                      ? found->second
-                                     : FL_TRY(add(row, PieceReader::Verification::once, cancel));
+                                     : FL_TRY(add(row, Verification::once, cancel));
     // After a mismatch, the disk cache's block checksums decide whether the piece is damaged. If so, it is
     // decoded again.
-    return source->is_intact(row) ? source : add(row, PieceReader::Verification::always, cancel);
+    return source->is_intact(row) ? source : add(row, Verification::always, cancel);
   }
 
  private:
-  Result<const GatherSource*> add(std::uint64_t row, PieceReader::Verification verification,
-                                  const Cancel& cancel) {
+  Result<const GatherSource*> add(std::uint64_t row, Verification verification, const Cancel& cancel) {
     GatherSource& source = sources_.emplace_back(FL_TRY(table_.batch_containing(row, verification, cancel)));
     for (const int column : columns_) {
       source.columns.emplace_back(*source.stored.batch->column_data()[column]);
@@ -102,14 +101,14 @@ Result<Batch> copy_runs(std::span<const RowRun> runs, std::int64_t rows, const S
 }  // namespace
 
 Result<> gather(Table& table, std::span<const std::uint64_t> rows, std::span<const int> columns,
-                const Schema& schema, const Table::Visitor& visit, const Cancel& cancel) {
+                const Schema& schema, const BatchSink& visit, const Cancel& cancel) {
   GatherSources sources(table, columns);
   std::vector<RowRun> runs;
   std::int64_t count = 0;
   std::uint64_t bytes = 0;
   for (const std::uint64_t& row : rows) {
     const GatherSource* source = FL_TRY(sources.containing(row, cancel));
-    const PieceReader::StoredBatch& stored = source->stored;
+    const StoredBatch& stored = source->stored;
     const RowRun run{.columns = &source->columns,
                      .offset = static_cast<std::int64_t>(row - stored.rows.first),
                      .count = 1};

@@ -6,8 +6,6 @@
 #include <arrow/ipc/writer.h>
 #include <arrow/util/byte_size.h>
 
-#include <ranges>
-
 #include "base/packing.h"
 #include "tables/columns/field_metadata.h"
 #include "tables/parquet/parquet_file.h"
@@ -28,8 +26,8 @@ constexpr std::uint64_t kIpcTailBytes = 10;
 
 class PieceOutputStream : public arrow::io::OutputStream {
  public:
-  PieceOutputStream(LocalObjectWriter& object_writer, RowChecksumBuilder& trailer)
-      : object_writer_(object_writer), checksums_(trailer) {}
+  PieceOutputStream(LocalObjectWriter& object_writer, RowChecksumBuilder& checksums)
+      : object_writer_(object_writer), checksums_(checksums) {}
 
   using OutputStream::Write;
   arrow::Status Write(const void* data, std::int64_t size) override {
@@ -148,21 +146,18 @@ Result<std::shared_ptr<PieceReader>> PieceReader::open(DiskCache& disk_cache, co
   return piece;
 }
 
-Result<PieceReader::StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification verification) {
+Result<StoredBatch> PieceReader::batch_containing(std::uint64_t row, Verification verification) {
   const auto slot =
       std::ranges::upper_bound(slots_, row, {}, [](const BatchSlot& one) { return one.stored.rows.end(); });
   const auto index = static_cast<std::size_t>(slot - slots_.begin());
   StoredBatch stored = slot->stored;
-  MutexLock lock(mutex_);
-  if (verification == Verification::once && verified_[index]) {
-    stored.batch = verified_[index];
-    return stored;
+  const MutexLock lock(mutex_);
+  if (verification == Verification::always || !verified_[index]) {
+    const MutexUnlock unlocked(mutex_);
+    if (!mapped_->is_intact(slot->offset, stored.bytes)) {
+      return damaged_piece();
+    }
   }
-  lock.unlock();
-  if (!mapped_->is_intact(slot->offset, slot->stored.bytes)) {
-    return damaged_piece();
-  }
-  lock.lock();
   stored.batch = verified_[index] ? verified_[index]
                                   : FL_TRY(from_arrow(reader_->ReadRecordBatch(static_cast<int>(index))));
   if (verification == Verification::once) {

@@ -42,21 +42,22 @@ class PieceWriter {
   std::string batch_ends_;
 };
 
+/// When a whole batch is verified: at every read, or only at the first. With `once`, the caller must verify
+/// each row against the batch's `checksums`.
+enum class Verification : std::uint8_t { always, once };
+
+/// A batch within a piece's file.
+struct StoredBatch {
+  Batch batch;    ///< Holds a reference to the mapping.
+  RowRange rows;  ///< Numbered within the table.
+  std::uint64_t bytes = 0;
+  RowChecksums checksums;
+};
+
 /// Reads a piece through a memory mapping. An error means that the cached file is missing or damaged.
 /// Thread-safe.
 class PieceReader {
  public:
-  /// When the whole batch is verified: at every read, or only at the first. With `once`, the caller must
-  /// verify each row against the batch's `checksums`.
-  enum class Verification : std::uint8_t { always, once };
-
-  struct StoredBatch {
-    Batch batch;    ///< Holds a reference to the mapping.
-    RowRange rows;  ///< Numbered within the table.
-    std::uint64_t bytes = 0;
-    RowChecksums checksums;
-  };
-
   static Result<std::shared_ptr<PieceReader>> open(DiskCache& disk_cache, const Object& object,
                                                    RowRange rows);
 

@@ -5,7 +5,6 @@
 
 #include <ranges>
 
-#include "tables/columns/row_selector.h"
 #include "tables/parquet/parquet_file.h"
 
 namespace feedline::table {
@@ -23,17 +22,15 @@ RowDecoder::RowDecoder(TableContext& context, const TablePlan& plan, const Selec
     : context_(context), selection_(selection) {
   for (const DataFile& data : plan.files) {
     for (const RowGroup& group : data.groups) {
-      row_groups_.push_back(
-          {&data,
-           &group,
-           {.first = row_groups_.empty() ? 0 : row_groups_.back().rows.end(), .count = group.rows}});
+      const std::uint64_t first = row_groups_.empty() ? 0 : row_groups_.back().rows.end();
+      row_groups_.push_back({&data, &group, {.first = first, .count = group.rows}});
     }
   }
 }
 
-Result<> RowDecoder::decode(TableFiles& files, RowRange rows,
-                            const std::function<Result<>(const Batch&)>& visit, const Cancel& cancel) const {
-  const std::span<const NumberedRowGroup> row_groups = row_groups_of(rows);
+Result<> RowDecoder::decode(TableFiles& files, RowRange rows, const BatchSink& visit,
+                            const Cancel& cancel) const {
+  const std::span<const NumberedGroup> row_groups = row_groups_of(rows);
   const std::jthread prefetcher([&](const std::stop_token& stop) {
     std::ignore = prefetch(files, row_groups, [&] { return stop.stop_requested() || cancel(); });
   });
@@ -46,27 +43,27 @@ Result<> RowDecoder::decode(TableFiles& files, RowRange rows,
 
 std::uint64_t RowDecoder::estimate_bytes(RowRange rows) const {
   std::uint64_t bytes = 0;
-  for (const NumberedRowGroup& row_group : row_groups_of(rows)) {
+  for (const NumberedGroup& row_group : row_groups_of(rows)) {
     bytes += row_group.group->bytes / row_group.rows.count * row_group.rows.intersect(rows).count;
   }
   return bytes;
 }
 
-std::span<const RowDecoder::NumberedRowGroup> RowDecoder::row_groups_of(RowRange rows) const {
-  return {std::ranges::upper_bound(row_groups_, rows.first, {},
-                                   [](const NumberedRowGroup& row_group) { return row_group.rows.end(); }),
-          std::ranges::lower_bound(row_groups_, rows.end(), {},
-                                   [](const NumberedRowGroup& row_group) { return row_group.rows.first; })};
+std::span<const RowDecoder::NumberedGroup> RowDecoder::row_groups_of(RowRange rows) const {
+  const auto first_of = [](const NumberedGroup& group) { return group.rows.first; };
+  const auto end_of = [](const NumberedGroup& group) { return group.rows.end(); };
+  return {std::ranges::upper_bound(row_groups_, rows.first, {}, end_of),
+          std::ranges::lower_bound(row_groups_, rows.end(), {}, first_of)};
 }
 
-Result<> RowDecoder::prefetch(TableFiles& files, std::span<const NumberedRowGroup> row_groups,
+Result<> RowDecoder::prefetch(TableFiles& files, std::span<const NumberedGroup> row_groups,
                               const Cancel& cancel) const {
   const auto by_file = row_groups | kByFile | std::ranges::to<std::vector>();
   return parallel_for(by_file.size(), kMaxConcurrentPrefetches, [&](std::size_t index) -> Result<> {
     const DataFile& data = *by_file[index].front().data;
     const ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
     std::vector<ByteRange> ranges;
-    for (const NumberedRowGroup& row_group : by_file[index]) {
+    for (const NumberedGroup& row_group : by_file[index]) {
       ranges.append_range(FL_TRY(parquet.ranges_of(row_group.group->index, selection_.read_schema)));
     }
     files.prefetch(data.file, ranges, cancel);
@@ -74,31 +71,29 @@ Result<> RowDecoder::prefetch(TableFiles& files, std::span<const NumberedRowGrou
   });
 }
 
-Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedRowGroup> row_groups,
-                                 RowRange rows, const std::function<Result<>(const Batch&)>& visit,
-                                 const Cancel& cancel) const {
+Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedGroup> row_groups, RowRange rows,
+                                 const BatchSink& visit, const Cancel& cancel) const {
   const DataFile& data = *row_groups.front().data;
   ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
   const RowSelector selector{selection_.filter, FL_TRY(RowBitmap::parse(data.deleted))};
   const auto served = std::views::iota(0, selection_.served_columns) | std::ranges::to<std::vector>();
-  for (const NumberedRowGroup& row_group : row_groups) {
+  for (const NumberedGroup& row_group : row_groups) {
     const RowRange wanted = row_group.rows.intersect(rows);
     RowRange done{.first = row_group.rows.first};
-    FL_TRY(parquet.scan(row_group.group->index, selection_.read_schema,
-                        [&](const Batch& read, RowRange positions) -> Result<bool> {
-                          Batch batch = FL_TRY(from_arrow(read->SelectColumns(served)));
-                          if (const auto mask = FL_TRY(selector.mask_of(*read, positions));
-                              mask && mask->true_count() < mask->length()) {
-                            batch = FL_TRY(from_arrow(arrow::compute::Filter(batch, mask))).record_batch();
-                          }
-                          done = {.first = done.end(),
-                                  .count = static_cast<std::uint64_t>(batch->num_rows())};
-                          if (const RowRange part = done.intersect(wanted); part.count > 0) {
-                            FL_TRY(visit(batch->Slice(static_cast<std::int64_t>(part.first - done.first),
-                                                      static_cast<std::int64_t>(part.count))));
-                          }
-                          return done.end() < wanted.end();
-                        }));
+    const auto select = [&](const Batch& read, RowRange positions) -> Result<bool> {
+      Batch batch = FL_TRY(from_arrow(read->SelectColumns(served)));
+      if (const auto mask = FL_TRY(selector.mask_of(*read, positions));
+          mask && mask->true_count() < mask->length()) {
+        batch = FL_TRY(from_arrow(arrow::compute::Filter(batch, mask))).record_batch();
+      }
+      done = {.first = done.end(), .count = static_cast<std::uint64_t>(batch->num_rows())};
+      if (const RowRange part = done.intersect(wanted); part.count > 0) {
+        FL_TRY(visit(batch->Slice(static_cast<std::int64_t>(part.first - done.first),
+                                  static_cast<std::int64_t>(part.count))));
+      }
+      return done.end() < wanted.end();
+    };
+    FL_TRY(parquet.scan(row_group.group->index, selection_.read_schema, select));
     if (done.end() < wanted.end()) {
       return fail(ErrorKind::failed, "{} has fewer rows than when the table was loaded",
                   files.name_of(data.file));

@@ -46,20 +46,14 @@ Table::Table(TableContext& context, TablePlan plan, Selection selection)
       schema_(selection_.served_schema()),
       decoder_(context, plan_, selection_) {}
 
-std::size_t Table::piece_containing(std::uint64_t row) const {
-  return std::ranges::upper_bound(plan_.pieces, row, {},
-                                  [](const Piece& piece) { return piece.rows.end(); }) -
-         plan_.pieces.begin();
-}
-
-Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) {
+Result<> Table::read(RowRange rows, const BatchSink& visit, const Cancel& cancel) {
   const auto read_verified = [&](std::uint64_t row) {
-    return batch_containing(row, PieceReader::Verification::always, cancel);
+    return batch_containing(row, Verification::always, cancel);
   };
-  std::future<Result<PieceReader::StoredBatch>> next;
+  std::future<Result<StoredBatch>> next;
   Instant fresh_until;
   for (RowRange done{.first = rows.first}; done.end() < rows.end();) {
-    const PieceReader::StoredBatch stored =
+    const StoredBatch stored =
         FL_TRY(next.valid() && SteadyClock::now() < fresh_until ? next.get() : read_verified(done.end()));
     done = stored.rows.intersect(rows);
     if (done.end() < rows.end()) {
@@ -72,13 +66,13 @@ Result<> Table::read(RowRange rows, const Visitor& visit, const Cancel& cancel) 
   return {};
 }
 
-Result<PieceReader::StoredBatch> Table::batch_containing(std::uint64_t row,
-                                                         PieceReader::Verification verification,
-                                                         const Cancel& cancel) {
-  const std::size_t piece = piece_containing(row);
+Result<StoredBatch> Table::batch_containing(std::uint64_t row, Verification verification,
+                                            const Cancel& cancel) {
+  const auto end_of = [](const Piece& one) { return one.rows.end(); };
+  const std::size_t piece = std::ranges::upper_bound(plan_.pieces, row, {}, end_of) - plan_.pieces.begin();
   for (unsigned attempt = 1;; ++attempt) {
     const std::shared_ptr<PieceReader> reader = FL_TRY(reader_of(piece, cancel));
-    Result<PieceReader::StoredBatch> stored =
+    Result<StoredBatch> stored =
         reader ? reader->batch_containing(row, verification) : fail(ErrorKind::not_found, "it is gone");
     if (stored) {
       return stored;

@@ -16,8 +16,6 @@ namespace feedline::table {
 /// decoded, only once however many readers wait for it. Thread-safe.
 class Table {
  public:
-  using Visitor = std::function<Result<>(const Batch& batch)>;
-
   /// The rows and bytes that `decode_and_pin` has found or decoded so far.
   struct DecodeProgress {
     std::atomic<std::uint64_t> rows = 0;
@@ -29,12 +27,10 @@ class Table {
   [[nodiscard]] const TablePlan& plan() const { return plan_; }
   [[nodiscard]] const Schema& schema() const { return schema_; }
   [[nodiscard]] std::uint64_t estimate_bytes(RowRange rows) const { return decoder_.estimate_bytes(rows); }
-  [[nodiscard]] std::size_t piece_containing(std::uint64_t row) const;
 
   /// The rows must be within the table.
-  Result<> read(RowRange rows, const Visitor& visit, const Cancel& cancel);
-  Result<PieceReader::StoredBatch> batch_containing(std::uint64_t row, PieceReader::Verification verification,
-                                                    const Cancel& cancel);
+  Result<> read(RowRange rows, const BatchSink& visit, const Cancel& cancel);
+  Result<StoredBatch> batch_containing(std::uint64_t row, Verification verification, const Cancel& cancel);
 
   /// Decodes the missing pieces, and pins all of them. Fails at once if they clearly can't fit in the cache.
   Result<> decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
