@@ -48,8 +48,8 @@ class PodGroup : public table::TableProvider {
   Mutex mutex_;
   std::shared_ptr<table::Table> table_ FL_GUARDED_BY(mutex_);
   std::string problem_ FL_GUARDED_BY(mutex_) = "the table is being planned";
-  cluster::MemberId assigned_share_ FL_GUARDED_BY(mutex_) =
-      0;  // Shares are counted from 1, and 0 means none.
+  // Shares are counted from 1, and 0 means none.
+  cluster::MemberId assigned_share_ FL_GUARDED_BY(mutex_) = 0;
   cluster::MemberId decoded_share_ FL_GUARDED_BY(mutex_) = 0;
   std::vector<bool> is_up_ FL_GUARDED_BY(mutex_);  // For each holder.
   bool were_all_ready_ FL_GUARDED_BY(mutex_) = false;

@@ -79,9 +79,8 @@ void FlightServer::adopt(Fd connection) {
     }
     return;
   }
-  if (const absl::Status accepted = state_->listener->AcceptConnectedFd(connection.release());
-      !accepted.ok()) {
-    log::warning("cannot take a Flight connection: {}", accepted.ToString());
+  if (const absl::Status status = state_->listener->AcceptConnectedFd(connection.release()); !status.ok()) {
+    log::warning("cannot take a Flight connection: {}", status.ToString());
   }
 }
 

@@ -58,10 +58,10 @@ Result<table::Schema> schema_of(const table::Table& table, const std::vector<int
 /// kind, gRPC would receive the whole request before the token could be checked.
 template <class In, class Response, class Out>
 void FlightService::add_method(const char* name,
-                               Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&)) {
+                               Result<> (FlightService::*method)(const In&, Out&, const CallContext&)) {
   const auto serve = [method](FlightService* self, grpc::ServerContext* context,
                               grpc::ServerReaderWriter<Response, In>* stream) -> grpc::Status {
-    const std::optional<AuthenticatedCall> call = self->authenticate(*context);
+    const std::optional<CallContext> call = self->authenticate(*context);
     if (!call) {
       return {grpc::UNAUTHENTICATED,
               "send the header `authorization: Bearer $FEEDLINE_CLIENT_TOKEN`, as `feedline env` has it"};
@@ -101,7 +101,7 @@ FlightService::FlightService(table::TableProvider& tables, PendingConnections& p
   }
 }
 
-std::optional<FlightService::AuthenticatedCall> FlightService::authenticate(
+std::optional<FlightService::CallContext> FlightService::authenticate(
     const grpc::ServerContext& context) const {
   const auto header = context.client_metadata().find("authorization");
   const std::string_view value = header == context.client_metadata().end()
@@ -109,24 +109,23 @@ std::optional<FlightService::AuthenticatedCall> FlightService::authenticate(
                                      : std::string_view(header->second.data(), header->second.size());
   const std::string_view token =
       lower_case(value.substr(0, kBearer.size())) == kBearer ? trim(value.substr(kBearer.size())) : "";
-  AuthenticatedCall call{.cancel = [&context] { return context.IsCancelled(); }};
+  CallContext call{.cancel = [&context] { return context.IsCancelled(); }};
   if (!options_.token || constant_time_equals(token, *options_.token)) {
     return call;
   }
   call.only_table = token.substr(0, token.find(':'));
-  return constant_time_equals(token, table::token_for_table(*options_.token, *call.only_table))
-             ? std::optional(call)
-             : std::nullopt;
+  const std::string table_token = table::token_for_table(*options_.token, *call.only_table);
+  return constant_time_equals(token, table_token) ? std::optional(call) : std::nullopt;
 }
 
-Result<> FlightService::AuthenticatedCall::check_access(const std::string& table) const {
+Result<> FlightService::CallContext::check_access(const std::string& table) const {
   return only_table.value_or(table) == table
              ? Result<>()
              : fail(ErrorKind::denied, "this token is only for the table {}", only_table.value_or(""));
 }
 
 Result<> FlightService::list_flights(const wire::Criteria&, Writer<wire::Info>& out,
-                                     const AuthenticatedCall& call) {
+                                     const CallContext& call) {
   for (const std::string& name : tables_.names()) {
     wire::Descriptor descriptor;
     descriptor.set_type(kPathDescriptor);
@@ -140,7 +139,7 @@ Result<> FlightService::list_flights(const wire::Criteria&, Writer<wire::Info>& 
 }
 
 Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& descriptor,
-                                                     const AuthenticatedCall& call) {
+                                                     const CallContext& call) {
   std::vector<std::string> path(descriptor.path().begin(), descriptor.path().end());
   const bool has_one_table = !options_.only_table.empty();
   if (has_one_table && path.size() == 2) {
@@ -163,15 +162,13 @@ Result<FlightService::Shard> FlightService::shard_of(const wire::Descriptor& des
     return fail(ErrorKind::out_of_range, "there is no shard {} of {}. The first is 0", *index, *total);
   }
   FL_TRY(call.check_access(name));
-  Shard shard{
-      .table = FL_TRY(tables_.find_by_name(
-          name, versioned_name.substr(std::min(name.size() + 1, versioned_name.size())), call.cancel))};
-  shard.rows = table::RowRange{.count = shard.table->plan().rows()}.shard(*index, *total);
-  return shard;
+  const std::string version = versioned_name.substr(std::min(name.size() + 1, versioned_name.size()));
+  const std::shared_ptr<table::Table> found = FL_TRY(tables_.find_by_name(name, version, call.cancel));
+  return Shard{.table = found, .rows = table::RowRange{.count = found->plan().rows()}.shard(*index, *total)};
 }
 
 Result<> FlightService::get_info(const wire::Descriptor& descriptor, wire::Info& out,
-                                 const AuthenticatedCall& call) {
+                                 const CallContext& call) {
   const auto [table, rows] = FL_TRY(shard_of(descriptor, call));
   out.set_schema(FL_TRY(schema_bytes(*table)));
   *out.mutable_flight_descriptor() = descriptor;
@@ -189,13 +186,13 @@ Result<> FlightService::get_info(const wire::Descriptor& descriptor, wire::Info&
 }
 
 Result<> FlightService::get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
-                                   const AuthenticatedCall& call) {
+                                   const CallContext& call) {
   out.set_schema(FL_TRY(schema_bytes(*FL_TRY(shard_of(descriptor, call)).table)));
   return {};
 }
 
 Result<> FlightService::do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out,
-                               const AuthenticatedCall& call) {
+                               const CallContext& call) {
   const RowRequest request = FL_TRY(tickets_.decode(ticket.ticket()));
   const std::shared_ptr<table::Table> table = FL_TRY(tables_.find_by_id(request.plan, call.cancel));
   FL_TRY(call.check_access(table->plan().name));
@@ -214,8 +211,7 @@ Result<> FlightService::do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuff
       .transform_error(with_context("the table " + table->plan().name));
 }
 
-Result<> FlightService::run_action(const wire::Action& action, wire::ActionResult& out,
-                                   const AuthenticatedCall&) {
+Result<> FlightService::run_action(const wire::Action& action, wire::ActionResult& out, const CallContext&) {
   out.set_body(options_.on_action(action.type(), action.body()));
   return {};
 }

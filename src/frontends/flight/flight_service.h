@@ -19,7 +19,8 @@ class FlightService : public grpc::Service {
   FlightService(table::TableProvider& tables, PendingConnections& pending, FlightServer::Options options);
 
  private:
-  struct AuthenticatedCall {
+  /// A call whose token has been accepted.
+  struct CallContext {
     Cancel cancel;
     std::optional<std::string> only_table;  ///< Set if the token is valid for only one table.
 
@@ -37,19 +38,16 @@ class FlightService : public grpc::Service {
 
   /// Registers a method. `Out` is the response, or a writer for a stream of responses.
   template <class In, class Response, class Out>
-  void add_method(const char* name,
-                  Result<> (FlightService::*method)(const In&, Out&, const AuthenticatedCall&));
+  void add_method(const char* name, Result<> (FlightService::*method)(const In&, Out&, const CallContext&));
 
-  Result<> list_flights(const wire::Criteria& criteria, Writer<wire::Info>& out,
-                        const AuthenticatedCall& call);
-  Result<> get_info(const wire::Descriptor& descriptor, wire::Info& out, const AuthenticatedCall& call);
-  Result<> get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out,
-                      const AuthenticatedCall& call);
-  Result<> do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const AuthenticatedCall& call);
-  Result<> run_action(const wire::Action& action, wire::ActionResult& out, const AuthenticatedCall& call);
+  Result<> list_flights(const wire::Criteria& criteria, Writer<wire::Info>& out, const CallContext& call);
+  Result<> get_info(const wire::Descriptor& descriptor, wire::Info& out, const CallContext& call);
+  Result<> get_schema(const wire::Descriptor& descriptor, wire::SchemaResult& out, const CallContext& call);
+  Result<> do_get(const wire::Ticket& ticket, Writer<grpc::ByteBuffer>& out, const CallContext& call);
+  Result<> run_action(const wire::Action& action, wire::ActionResult& out, const CallContext& call);
 
-  [[nodiscard]] std::optional<AuthenticatedCall> authenticate(const grpc::ServerContext& context) const;
-  Result<Shard> shard_of(const wire::Descriptor& descriptor, const AuthenticatedCall& call);
+  [[nodiscard]] std::optional<CallContext> authenticate(const grpc::ServerContext& context) const;
+  Result<Shard> shard_of(const wire::Descriptor& descriptor, const CallContext& call);
 
   table::TableProvider& tables_;
   PendingConnections& pending_;

@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/sendfile.h>
@@ -40,20 +39,14 @@ Result<Certificate> load_certificate(const std::string& chain_file, const std::s
   return context;
 }
 
-Connection::Connection(Fd socket, const Certificate& certificate) : socket_(std::move(socket)) {
+Connection::Connection(Fd socket, const Certificate& certificate)
+    : socket_(std::move(socket)), tls_(certificate ? SSL_new(certificate.get()) : nullptr, SSL_free) {
   const int on = 1;
   ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   if (certificate) {
-    tls_.reset(SSL_new(certificate.get()));
     SSL_set_fd(tls_.get(), socket_.get());
     SSL_set_accept_state(tls_.get());
   }
-}
-
-Connection::~Connection() = default;
-
-void Connection::TlsDeleter::operator()(SSL* tls) const {
-  SSL_free(tls);
 }
 
 Result<std::size_t> Connection::call_with_deadline(Instant deadline, int direction, const auto& call) {

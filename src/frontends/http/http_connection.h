@@ -23,7 +23,6 @@ class Connection {
   /// `certificate` may be null.
   Connection(Fd socket, const Certificate& certificate);
   Connection(Connection&&) = delete;
-  ~Connection();
 
   // These are for the connection's own thread, and fail as `cancelled` once the client has gone.
   Result<std::size_t> receive(std::span<char> buffer, Instant deadline);
@@ -54,10 +53,7 @@ class Connection {
   Result<std::size_t> call_with_deadline(Instant deadline, int direction, const auto& call);
 
   const Fd socket_;
-  struct TlsDeleter {
-    void operator()(ssl_st* tls) const;
-  };
-  std::unique_ptr<ssl_st, TlsDeleter> tls_;
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> tls_;
   std::atomic<Instant> deadline_ = Instant::max();
   std::atomic<int> shutdown_direction_ = 0;
   std::atomic<Instant> idle_since_ = SteadyClock::now();
