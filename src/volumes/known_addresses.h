@@ -23,8 +23,8 @@ class KnownAddresses {
 
  private:
   const std::string file_;
-  Mutex
-      update_mutex_;  // Serializes updates of the file. A read needs no lock, as the file is replaced whole.
+  // Serializes updates of the file. A read needs no lock, as the file is replaced whole.
+  Mutex update_mutex_;
 };
 
 }  // namespace feedline::volume

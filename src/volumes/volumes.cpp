@@ -183,11 +183,10 @@ Result<Volumes::ListResult> Volumes::list(const std::optional<SourceAddress>& lo
   }
   std::set<std::string> failed;
   for (const auto& [name, address] : others) {
-    const Result<> listed =
-        failed.contains(address.text())
-            ? Result<>()
-            : list_repository({.address = address, .caller = caller}, name, result, cancel);
-    if (!listed) {
+    if (failed.contains(address.text())) {
+      continue;
+    }
+    if (const Result<> listed = list_repository({address, caller}, name, result, cancel); !listed) {
       failed.insert(address.text());
       result.problems.push_back(with_context(address.text())(listed.error()).message);
     }
@@ -305,8 +304,8 @@ Result<VersionRecord> Volumes::preload(const VolumeRequest& request, JobProgress
   const ResolvedVolume resolved = FL_TRY(resolve(request));
   VersionRecord version = FL_TRY(locate(resolved, request, cancel)).version;
   progress.files = version.files;
-  FL_TRY(repositories_.download(FL_TRY(repositories_.open(resolved.storage, version, cancel)), progress,
-                                cancel));
+  const OpenVersion opened = FL_TRY(repositories_.open(resolved.storage, version, cancel));
+  FL_TRY(repositories_.download(opened, progress, cancel));
   return version;
 }
 

@@ -81,7 +81,7 @@ class VersionBuilder {
     FL_TRY(packer.finish(writer));
     FL_TRY(writer.finish());
 
-    const std::shared_ptr<const VolumeIndex> index = FL_TRY(VolumeIndex::open(std::move(file)));
+    const IndexPtr index = FL_TRY(VolumeIndex::open(std::move(file)));
     if (index->bytes().size() > kMaxIndexBytes) {
       return fail(ErrorKind::too_large, "its index is past the limit of {}. Seal the source in parts",
                   format_size(kMaxIndexBytes));

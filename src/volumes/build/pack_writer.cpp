@@ -73,11 +73,11 @@ Result<> PackWriter::await_uploads(std::size_t max_in_flight) {
   while (!uploads_.empty()) {
     PackUpload& oldest = *uploads_.front();
     const bool must_wait = uploads_.size() > max_in_flight;
-    const std::optional<Result<>> outcome = oldest.result.wait([&] { return !must_wait; });
-    if (!outcome) {
+    const std::optional<Result<>> uploaded = oldest.result.wait([&] { return !must_wait; });
+    if (!uploaded) {
       break;
     }
-    FL_TRY(*outcome);
+    FL_TRY(*uploaded);
     FL_TRY(resume_log_.add(oldest.pack, oldest.end));
     buffers_.push_back(std::move(oldest.buffer));
     uploads_.pop_front();

@@ -134,14 +134,13 @@ class Sealer {
     }
     const bool is_known = in_base || object.size == 0;
     const std::shared_ptr<FetchedPieces> fetched = is_known ? nullptr : FL_TRY(fetch(object, {.count = 1}));
-    return enqueue_step(
-        object.size,
-        [this, inode, stamp, fetched, base_content = in_base ? in_base->content : ""] -> Result<> {
-          FL_TRY(fetched ? await(*fetched) : Result<>());
-          job_.progress.done_bytes += inode.size;
-          return job_.writer.add_stamp(
-              FL_TRY(job_.writer.add(inode, "", fetched ? fetched->bytes.front() : base_content)), stamp);
-        });
+    const std::string_view reused = in_base ? in_base->content : "";
+    return enqueue_step(object.size, [this, inode, stamp, fetched, reused] -> Result<> {
+      FL_TRY(fetched ? await(*fetched) : Result<>());
+      job_.progress.done_bytes += inode.size;
+      const Nid id = FL_TRY(job_.writer.add(inode, "", fetched ? fetched->bytes.front() : reused));
+      return job_.writer.add_stamp(id, stamp);
+    });
   }
 
   Result<> reuse_piece(std::uint32_t number, std::uint64_t bytes) {
@@ -153,17 +152,16 @@ class Sealer {
   }
 
   Result<> add_pieces(const Object& object, ChunkRange run, std::uint64_t stamp) {
-    return enqueue_step(
-        object.bytes_in(run.first, run.count),
-        [this, run, stamp, fetched = FL_TRY(fetch(object, run))] -> Result<> {
-          FL_TRY(await(*fetched));
-          for (std::uint64_t index = 0; index < run.count; ++index) {
-            chunks_.push_back(FL_TRY(job_.packer.add(fetched->pieces[index], fetched->bytes[index],
-                                                     hash64(pack(run.first + index), stamp))));
-            job_.progress.done_bytes += fetched->bytes[index].size();
-          }
-          return {};
-        });
+    const std::shared_ptr<FetchedPieces> fetched = FL_TRY(fetch(object, run));
+    return enqueue_step(object.bytes_in(run.first, run.count), [this, run, stamp, fetched] -> Result<> {
+      FL_TRY(await(*fetched));
+      for (std::uint64_t index = 0; index < run.count; ++index) {
+        chunks_.push_back(FL_TRY(job_.packer.add(fetched->pieces[index], fetched->bytes[index],
+                                                 hash64(pack(run.first + index), stamp))));
+        job_.progress.done_bytes += fetched->bytes[index].size();
+      }
+      return {};
+    });
   }
 
   /// Starts a request, which may outlive this sealer and so must not refer to it.
@@ -203,9 +201,8 @@ class Sealer {
                               .size = object.size,
                               .offset = run.first * kPieceBytes,
                               .length = object.bytes_in(run.first, run.count)};
-    return cancel() ? cancelled()
-                    : source.read(request, cut_into_pieces, cancel)
-                          .transform_error(with_context(printable(object.key)));
+    FL_TRY(cancel() ? cancelled() : Result<>());
+    return source.read(request, cut_into_pieces, cancel).transform_error(with_context(printable(object.key)));
   }
 
   Result<> await(FetchedPieces& fetched) { return fetched.result.wait(cancel_).value_or(cancelled()); }

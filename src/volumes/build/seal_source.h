@@ -17,8 +17,8 @@ Result<std::uint64_t> scan_source(TreeWalker& walker, const std::string& root, J
 struct SealJob {
   Source& source;
   TreeWalker& walker;
-  Scheduler&
-      scheduler;  ///< Runs the requests. It must end them before `source` and `counters` are destroyed.
+  /// Runs the requests. It must end them before `source` and `counters` are destroyed.
+  Scheduler& scheduler;
   CacheCounters& counters;
   std::string origin;
   std::string root;                   ///< The prefix of the folder to seal.

@@ -69,20 +69,20 @@ class TreeChecker {
 
  private:
   Result<> check_folder(const VolumeIndex::InodeView& folder, Nid parent) {
-    Result<> outcome;
+    Result<> result;
     std::string_view previous;
     unsigned dots = 0;
     FL_TRY(index_.list(folder, 0, [&](const VolumeIndex::FolderEntry& entry) {
       if (!is_entry_name(entry.name) || entry.name <= std::exchange(previous, entry.name)) {
-        outcome = damaged_index("a folder has a bad name, or names out of order");
+        result = damaged_index("a folder has a bad name, or names out of order");
       } else if (entry.name == "." || entry.name == "..") {
         dots += entry.type == S_IFDIR && entry.id == (entry.name == "." ? folder.id : parent) ? 1 : 0;
       } else {
-        outcome = check_entry(entry, folder.id);
+        result = check_entry(entry, folder.id);
       }
-      return outcome.has_value();
+      return result.has_value();
     }));
-    return !outcome || dots == 2 ? outcome : damaged_index("a folder has lost its parent");
+    return !result || dots == 2 ? result : damaged_index("a folder has lost its parent");
   }
 
   Result<> check_entry(const VolumeIndex::FolderEntry& entry, Nid parent) {

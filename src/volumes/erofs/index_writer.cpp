@@ -146,8 +146,8 @@ Result<IndexWriter::WrittenInode> IndexWriter::put_with_content(const InodeStat&
   FL_TRY(out_.align(erofs::kSlotBytes));
   WrittenInode written;
   if (header_bytes + content.size() <= kBlockBytes) {
-    FL_TRY(out_.align((out_.size() % kBlockBytes) + header_bytes + content.size() > kBlockBytes ? kBlockBytes
-                                                                                                : 1));
+    const bool crosses_block = (out_.size() % kBlockBytes) + header_bytes + content.size() > kBlockBytes;
+    FL_TRY(out_.align(crosses_block ? kBlockBytes : 1));
     written.id = FL_TRY(put_inode(inode, attributes, erofs::DataLayout::flat_inline, 0));
   } else {
     const auto block = static_cast<std::uint32_t>(divide_up(out_.size() + header_bytes, kBlockBytes));

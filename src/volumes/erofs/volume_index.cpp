@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <ranges>
 
 #include "base/packing.h"
 
@@ -225,12 +224,11 @@ Result<std::optional<VolumeIndex::InodeView>> VolumeIndex::find(const InodeView&
 Result<std::uint32_t> VolumeIndex::piece_of(const InodeView& file, std::uint64_t chunk,
                                             std::uint32_t hint) const {
   std::string_view row = file.chunks.substr(std::min(chunk, file.piece_count()) * sizeof(erofs::ChunkIndex));
-  const erofs::ChunkIndex chunk_index = unpack<erofs::ChunkIndex>(row).value_or({});
-  if (chunk_index.unused == 0 && chunk_index.device > 0 && chunk_index.device <= segments_.size()) {
-    const bool is_hinted = hint >= first_pieces_[chunk_index.device - 1] &&
-                           hint < first_pieces_[chunk_index.device] &&
-                           pieces_[hint].block == chunk_index.block;
-    const auto number = is_hinted ? hint : piece_at(chunk_index.device - 1, chunk_index.block);
+  const erofs::ChunkIndex entry = unpack<erofs::ChunkIndex>(row).value_or({});
+  if (entry.unused == 0 && entry.device > 0 && entry.device <= segments_.size()) {
+    const bool is_hinted = hint >= first_pieces_[entry.device - 1] && hint < first_pieces_[entry.device] &&
+                           pieces_[hint].block == entry.block;
+    const auto number = is_hinted ? hint : piece_at(entry.device - 1, entry.block);
     if (number && pieces_[*number].bytes == std::min(kPieceBytes, file.size - (chunk * kPieceBytes))) {
       return *number;
     }

@@ -67,7 +67,6 @@ class VolumeIndex {
   [[nodiscard]] std::span<const Piece> pieces() const { return pieces_; }
   [[nodiscard]] std::span<const Pack> packs() const { return packs_; }
   [[nodiscard]] std::span<const BuildId> segments() const { return segments_; }
-  [[nodiscard]] std::span<const SourceStamp> stamps() const { return stamps_; }
 
   /// These take and return references into `packs()`, and not copies.
   [[nodiscard]] const Pack& pack_of(std::uint32_t piece) const;
@@ -101,6 +100,8 @@ class VolumeIndex {
   std::vector<BuildId> segments_;
   std::vector<std::uint32_t> first_pieces_;  // Each segment's first piece, and then the piece count.
 };
+
+using IndexPtr = std::shared_ptr<const VolumeIndex>;
 
 /// The error for a malformed index.
 std::unexpected<Error> damaged_index(std::string_view what);

@@ -9,8 +9,7 @@ namespace {
 
 class VersionDownload {
  public:
-  VersionDownload(const OpenVersion& opened, std::span<const std::shared_ptr<const VolumeIndex>> complete,
-                  const Cancel& cancel)
+  VersionDownload(const OpenVersion& opened, std::span<const IndexPtr> complete, const Cancel& cancel)
       : opened_(opened),
         index_(*opened.index),
         complete_(complete),
@@ -101,7 +100,7 @@ class VersionDownload {
 
   const OpenVersion& opened_;
   const VolumeIndex& index_;
-  const std::span<const std::shared_ptr<const VolumeIndex>> complete_;
+  const std::span<const IndexPtr> complete_;
   const Cancel& cancel_;
   std::vector<char> missing_;  // By piece. A thread touches only the pieces of its own pack.
   std::vector<Fd> files_;      // By segment.
@@ -109,8 +108,7 @@ class VersionDownload {
 
 }  // namespace
 
-Result<std::uint64_t> download_version(const OpenVersion& opened,
-                                       std::span<const std::shared_ptr<const VolumeIndex>> complete,
+Result<std::uint64_t> download_version(const OpenVersion& opened, std::span<const IndexPtr> complete,
                                        DiskQuota& quota, JobProgress& progress, const Cancel& cancel) {
   VersionDownload download(opened, complete, cancel);
   const std::uint64_t missing = FL_TRY(download.find_missing());

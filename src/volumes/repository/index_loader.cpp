@@ -20,9 +20,9 @@ constexpr std::uint64_t kIndexPartBytes = 2 * kMiB;
 
 }  // namespace
 
-Result<IndexLoader::Handle> IndexLoader::open(const VolumeStorage& primary, const VolumeStorage& local,
-                                              const VersionRecord& version, const Cancel& cancel) {
-  Result<Handle> index = open_checked(local.index_path(version.build), version);
+Result<IndexPtr> IndexLoader::open(const VolumeStorage& primary, const VolumeStorage& local,
+                                   const VersionRecord& version, const Cancel& cancel) {
+  Result<IndexPtr> index = open_checked(local.index_path(version.build), version);
   const bool can_fetch = !primary.repository().is_in_place();
   if (can_fetch && !index) {
     index = fetch(primary, local, version, Repository::ReadFrom::anywhere, cancel);
@@ -34,19 +34,15 @@ Result<IndexLoader::Handle> IndexLoader::open(const VolumeStorage& primary, cons
   return index;
 }
 
-Result<IndexLoader::Handle> IndexLoader::open_checked(const std::string& path, const VersionRecord& version) {
-  return check(FL_TRY(open_plain_file(path, O_RDONLY).transform_error(with_context("cannot open the index"))),
-               version);
-}
-
-Result<IndexLoader::Handle> IndexLoader::check(Fd file, const VersionRecord& version) {
+Result<IndexPtr> IndexLoader::open_checked(const std::string& path, const VersionRecord& version) {
+  Fd file = FL_TRY(open_plain_file(path, O_RDONLY).transform_error(with_context("cannot open the index")));
   struct stat status{};
   if (::fstat(file.get(), &status) != 0 || status.st_nlink == 0) {
     return fail(ErrorKind::not_found, "it was deleted just now");
   }
   const std::string state =
       format_text("{} {} {}", version.index_digest, status.st_dev, local_paths::describe("", status).version);
-  Handle index = FL_TRY(VolumeIndex::open(std::move(file)));
+  IndexPtr index = FL_TRY(VolumeIndex::open(std::move(file)));
   if (const MutexLock lock(mutex_); checked_.find(state) != nullptr) {
     return index;
   }
@@ -60,9 +56,9 @@ Result<IndexLoader::Handle> IndexLoader::check(Fd file, const VersionRecord& ver
   return index;
 }
 
-Result<IndexLoader::Handle> IndexLoader::fetch(const VolumeStorage& primary, const VolumeStorage& local,
-                                               const VersionRecord& version, Repository::ReadFrom from,
-                                               const Cancel& cancel) {
+Result<IndexPtr> IndexLoader::fetch(const VolumeStorage& primary, const VolumeStorage& local,
+                                    const VersionRecord& version, Repository::ReadFrom from,
+                                    const Cancel& cancel) {
   const std::string key = primary.index_key(version.build);
   const std::uint64_t size = FL_TRY(primary.repository().size_of(key, cancel));
   if (version.index_bytes != 0 && size != version.index_bytes) {

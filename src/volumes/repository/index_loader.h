@@ -10,17 +10,14 @@ namespace feedline::volume {
 /// its file last changed. Thread-safe.
 class IndexLoader {
  public:
-  using Handle = std::shared_ptr<const VolumeIndex>;
-
   /// `local` is either `primary`, or the copy into which a missing or damaged index is downloaded.
-  Result<Handle> open(const VolumeStorage& primary, const VolumeStorage& local, const VersionRecord& version,
-                      const Cancel& cancel);
+  Result<IndexPtr> open(const VolumeStorage& primary, const VolumeStorage& local,
+                        const VersionRecord& version, const Cancel& cancel);
 
  private:
-  Result<Handle> open_checked(const std::string& path, const VersionRecord& version);
-  Result<Handle> check(Fd file, const VersionRecord& version);
-  Result<Handle> fetch(const VolumeStorage& primary, const VolumeStorage& local, const VersionRecord& version,
-                       Repository::ReadFrom from, const Cancel& cancel);
+  Result<IndexPtr> open_checked(const std::string& path, const VersionRecord& version);
+  Result<IndexPtr> fetch(const VolumeStorage& primary, const VolumeStorage& local,
+                         const VersionRecord& version, Repository::ReadFrom from, const Cancel& cancel);
 
   Mutex mutex_;
   Lru<bool> checked_ FL_GUARDED_BY(mutex_){4096};  // By the digest and the state of the file.

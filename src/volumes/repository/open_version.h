@@ -10,7 +10,7 @@ struct OpenVersion {
   VolumeStorage primary;
   VolumeStorage local;  ///< This machine's copy, or `primary` itself if that is used in place.
   VersionRecord version;
-  std::shared_ptr<const VolumeIndex> index;
+  IndexPtr index;
 
   [[nodiscard]] bool is_copied() const { return !primary.repository().is_in_place(); }
   [[nodiscard]] KernelFiles kernel_files() const;

@@ -124,7 +124,7 @@ Result<std::uint64_t> Repositories::download(const OpenVersion& opened, JobProgr
     return opened.check_complete().transform([] { return std::uint64_t{0}; });
   }
   const auto lock = FL_TRY(lock_volume(opened.local, cancel));
-  std::vector<IndexLoader::Handle> complete;
+  std::vector<IndexPtr> complete;
   if (trust == Trust::complete_copies) {
     if (opened.check_complete() && opened.check_changed_files(cancel)) {
       return 0;

@@ -13,7 +13,7 @@ class VersionVerifier {
   Result<> check(const OpenVersion& opened, JobProgress& progress, const Cancel& cancel);
 
  private:
-  std::shared_ptr<const VolumeIndex> last_intact_;
+  IndexPtr last_intact_;
 };
 
 }  // namespace feedline::volume

@@ -81,7 +81,7 @@ class GarbageCollector {
     if (held_.contains(build) && !FL_TRY(repository_.has(storage_.index_key(build), cancel_))) {
       return {};
     }
-    const std::shared_ptr<const VolumeIndex> index = FL_TRY(open(build));
+    const IndexPtr index = FL_TRY(open(build));
     for (const Pack& pack : index->packs()) {
       LiveData& needed = live_data_[index->segments()[pack.segment]];
       needed.packs.insert(repository_.is_folder() ? "" : name_of(pack.hash));

@@ -17,7 +17,7 @@ struct GcResult {
   bool has_mounted = false;  ///< Some data remains only because it is mounted.
 };
 
-using OpenIndex = std::function<Result<std::shared_ptr<const VolumeIndex>>(BuildId build)>;
+using OpenIndex = std::function<Result<IndexPtr>(BuildId build)>;
 
 /// `mounted` are the indexes of which this machine has a copy open.
 Result<GcResult> collect_garbage(const VolumeStorage& storage, const std::set<BuildId>& mounted,
