@@ -174,8 +174,8 @@ class MetadataFolder {
       // The hinted version may have been committed since the folder was listed.
       for (const std::string_view suffix : kMetadataSuffixes) {
         std::string name = format_text("v{}{}", *hinted, suffix);
-        if (const auto found = files_.stat(file_named(name), cancel_);
-            !failed_as(found, ErrorKind::not_found)) {
+        const Result<TableFile> found = files_.stat(file_named(name), cancel_);
+        if (!failed_as(found, ErrorKind::not_found)) {
           FL_TRY(found);
           return name;
         }

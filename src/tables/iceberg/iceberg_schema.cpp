@@ -58,8 +58,8 @@ Result<Field> convert_field(const Json& field, const Json& mapping) {
     const auto entry =
         std::ranges::find(mapping, field["id"], [](const Json& one) { return field_of(one, "field-id"); });
     add_metadata(kNamesKey, entry == mapping.end() ? "[]" : entry->at("names").dump());
-    inner =
-        entry == mapping.end() || field_of(*entry, "fields").is_null() ? Json::array() : entry->at("fields");
+    const bool has_fields = entry != mapping.end() && !field_of(*entry, "fields").is_null();
+    inner = has_fields ? entry->at("fields") : Json::array();
   }
 
   const Json& type = field.at("type");

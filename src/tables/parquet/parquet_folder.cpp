@@ -21,10 +21,9 @@ arrow::FieldVector nullable_if_missing(arrow::FieldVector merged, const arrow::F
     const auto other = std::ranges::find(side, field->name(), &arrow::Field::name);
     if (other == side.end()) {
       field = field->WithNullable(true);
-    } else if (const Type& type = field->type();
-               type->num_fields() > 0 && (*other)->type()->num_fields() > 0) {
-      field = field->WithType(
-          with_children(*type, nullable_if_missing(type->fields(), (*other)->type()->fields())));
+    } else if (field->type()->num_fields() > 0 && (*other)->type()->num_fields() > 0) {
+      const auto children = nullable_if_missing(field->type()->fields(), (*other)->type()->fields());
+      field = field->WithType(with_children(*field->type(), children));
     }
   }
   return merged;
@@ -33,9 +32,8 @@ arrow::FieldVector nullable_if_missing(arrow::FieldVector merged, const arrow::F
 Result<Schema> merge_schemas(const Schema& before, const Schema& next) {
   const Schema merged =
       FL_TRY(from_arrow(arrow::UnifySchemas({before, next}, arrow::Field::MergeOptions::Permissive())));
-  return arrow::schema(
-      nullable_if_missing(nullable_if_missing(merged->fields(), before->fields()), next->fields()),
-      before->metadata());
+  const arrow::FieldVector fields = nullable_if_missing(merged->fields(), before->fields());
+  return arrow::schema(nullable_if_missing(fields, next->fields()), before->metadata());
 }
 
 /// With `--columns`, an unwanted column is left out of the merge, so its types can't conflict.

@@ -60,8 +60,8 @@ void DecodeJobs::end(const std::string& name) {
 }
 
 void DecodeJobs::end_abandoned() {
-  std::vector<std::shared_ptr<Job>>
-      ending;  // Declared first, so that the threads are joined after the unlock.
+  // Declared before the lock, so that the threads are joined after the unlock.
+  std::vector<std::shared_ptr<Job>> ending;
   const MutexLock lock(mutex_);
   std::erase_if(jobs_, [&](const auto& job) {
     const bool is_abandoned = SteadyClock::now() - job.second->last_polled.load() > kJobAbandonedAfter;

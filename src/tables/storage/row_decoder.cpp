@@ -80,7 +80,7 @@ Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedGrou
   for (const NumberedGroup& row_group : row_groups) {
     const RowRange wanted = row_group.rows.intersect(rows);
     RowRange done{.first = row_group.rows.first};
-    const auto select = [&](const Batch& read, RowRange positions) -> Result<bool> {
+    const auto select_rows = [&](const Batch& read, RowRange positions) -> Result<bool> {
       Batch batch = FL_TRY(from_arrow(read->SelectColumns(served)));
       if (const auto mask = FL_TRY(selector.mask_of(*read, positions));
           mask && mask->true_count() < mask->length()) {
@@ -93,7 +93,7 @@ Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedGrou
       }
       return done.end() < wanted.end();
     };
-    FL_TRY(parquet.scan(row_group.group->index, selection_.read_schema, select));
+    FL_TRY(parquet.scan(row_group.group->index, selection_.read_schema, select_rows));
     if (done.end() < wanted.end()) {
       return fail(ErrorKind::failed, "{} has fewer rows than when the table was loaded",
                   files.name_of(data.file));

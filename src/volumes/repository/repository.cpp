@@ -79,8 +79,7 @@ Result<std::string> Repository::get(const std::string& key, const Cancel& cancel
 Result<> Repository::add(const std::string& key, const Payload& bytes, std::uint64_t write_id,
                          const Cancel& cancel) {
   FL_TRY(reserve(bytes.size));
-  const Result<std::string> put =
-      source_->writer().put({.key = root_ + key, .write_id = write_id}, bytes, cancel);
+  const auto put = source_->writer().put({.key = root_ + key, .write_id = write_id}, bytes, cancel);
   if (failed_as(put, ErrorKind::stale)) {
     return fail(ErrorKind::exists, "{} exists already", printable(key));
   }
@@ -169,8 +168,7 @@ bool Repository::prefetch(const std::string& key) {
   const auto job = [&view = *view_, key = root_ + key] {
     const Cancel& stopping = view.scheduler().stopping();
     const std::string folder(parent_prefix(key));
-    const Result<Catalog::ResolvedName> found =
-        view.catalog().look_up(folder, key.substr(folder.size()), stopping);
+    const auto found = view.catalog().look_up(folder, key.substr(folder.size()), stopping);
     if (found && found->entry) {
       const Object object = object_for(view.origin(), folder, *found->entry);
       std::ignore = view.fetcher().fetch(object, {.count = object.chunks()}, {}, stopping);
