@@ -41,8 +41,18 @@ Result<Message> ControlChannel::receive(const Cancel& cancel) {
   return decode_message(body);
 }
 
-bool ControlChannel::is_closed(Duration within) const {
-  return poll_one(socket_, POLLRDHUP, within) != 0;
+Result<Message> ControlChannel::call(const Message& command, const Cancel& cancel,
+                                     std::span<const int> descriptors, const OnProgress& on_progress) {
+  Result<Message> response = send(command, descriptors).and_then([&] { return receive(cancel); });
+  while (response && std::holds_alternative<Progress>(*response)) {
+    on_progress(std::get<Progress>(*response));
+    response = cancel() ? cancelled() : receive(cancel);
+  }
+  return response;
+}
+
+bool ControlChannel::is_closed() const {
+  return poll_one(socket_, POLLRDHUP, 0s) != 0;
 }
 
 }  // namespace feedline

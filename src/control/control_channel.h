@@ -8,6 +8,9 @@
 
 namespace feedline {
 
+using OnProgress = std::function<void(const Progress& progress)>;
+inline void ignore_progress(const Progress& /*progress*/) {}
+
 /// Carries control messages over a Unix socket. One thread at a time may send, and one may receive.
 class ControlChannel {
  public:
@@ -21,11 +24,15 @@ class ControlChannel {
   /// Fails as `unavailable` once the other side has gone.
   Result<Message> receive(const Cancel& cancel);
 
+  /// Sends a command, passes each Progress to `on_progress`, and returns the final response.
+  Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
+                       const OnProgress& on_progress = ignore_progress);
+
   /// The file descriptors that arrived with the messages received so far.
   std::vector<Fd> take_descriptors() { return std::exchange(descriptors_, {}); }
 
   /// Whether the other side has closed the connection. Any thread may call it.
-  [[nodiscard]] bool is_closed(Duration within = 0s) const;
+  [[nodiscard]] bool is_closed() const;
 
  private:
   Fd socket_;

@@ -94,21 +94,16 @@ Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Env
 }
 
 Result<Message> send_command(Result<ControlChannel> daemon, const Message& command,
-                             const std::function<void(const Progress&)>& on_progress, const Cancel& cancel) {
-  ControlChannel channel = FL_TRY(std::move(daemon));
-  Result<Message> response = channel.send(command).and_then([&] { return channel.receive(cancel); });
-  while (response && on_progress && std::holds_alternative<Progress>(*response)) {
-    on_progress(std::get<Progress>(*response));
-    response = cancel() ? cancelled() : channel.receive(cancel);
-  }
-  if (!response && response.error().kind == ErrorKind::unavailable) {
+                             const OnProgress& on_progress, const Cancel& cancel) {
+  Result<Message> response = FL_TRY(std::move(daemon)).call(command, cancel, {}, on_progress);
+  if (failed_as(response, ErrorKind::unavailable)) {
     return fail(ErrorKind::failed, "the daemon ended before it answered. Its log says why");
   }
   return response;
 }
 
 Result<Message> send_to_daemon(const DaemonHome& home, const Message& command, const Cancel& cancel,
-                               const std::function<void(const Progress&)>& on_progress) {
+                               const OnProgress& on_progress) {
   Result<ControlChannel> daemon = connect_to_daemon(home);
   if (!daemon) {
     return fail(ErrorKind::unavailable, "the node's daemon does not answer at {}", home.socket());

@@ -14,14 +14,13 @@ Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Env
 /// Sends a command, passes each Progress to `on_progress`, and returns the final response. If `daemon` is an
 /// error, that is returned.
 Result<Message> send_command(Result<ControlChannel> daemon, const Message& command,
-                             const std::function<void(const Progress&)>& on_progress = {},
+                             const OnProgress& on_progress = ignore_progress,
                              const Cancel& cancel = never_cancel);
 
 /// Connects and sends one command, for programs that never start a daemon themselves. Fails as `unavailable`
 /// if none is running.
-Result<Message> send_to_daemon(
-    const DaemonHome& home, const Message& command, const Cancel& cancel,
-    const std::function<void(const Progress&)>& on_progress = [](const Progress&) {});
+Result<Message> send_to_daemon(const DaemonHome& home, const Message& command, const Cancel& cancel,
+                               const OnProgress& on_progress = ignore_progress);
 
 inline Result<DaemonStatus> daemon_status(const DaemonHome& home, const Cancel& cancel) {
   return expect<DaemonStatus>(send_to_daemon(home, GetStatus(), cancel));

@@ -75,8 +75,7 @@ class Commands {
 
   /// Sends a command and returns its response, without printing. Starts a daemon if none is running.
   template <class Response>
-  Result<Response> query(const Message& request,
-                         const std::function<void(const Progress&)>& on_progress = {}) const {
+  Result<Response> query(const Message& request, const OnProgress& on_progress = ignore_progress) const {
     return expect<Response>(send_command(connect_or_start_daemon(home_, environment_), request, on_progress));
   }
 

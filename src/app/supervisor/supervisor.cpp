@@ -222,18 +222,16 @@ class Supervisor {
     const bool needs_survey = command.paths || command.replicas > 1 || command.pinned_until != WallTime() ||
                               command.target.address.is_volume();
     bool detached = false;
-    const auto on_response = [&](const Message& response) {
-      const Progress* progress = std::get_if<Progress>(&response);
-      if (progress != nullptr && !detached) {
-        detached = command.detach && (progress->surveyed || !needs_survey);
+    const auto on_progress = [&](const Progress& progress) {
+      if (!detached) {
+        detached = command.detach && (progress.surveyed || !needs_survey);
         client.try_send(
             detached ? Done{format_text("Preloading {}. `feedline status` shows how far it is", source)}
-                     : response);
+                     : Message(progress));
       }
-      return progress != nullptr;
     };
     const Result<Done> outcome = expect<Done>(
-        monitor_.call(command, [&] { return !detached && client.is_closed(); }, {}, on_response));
+        monitor_.call(command, [&] { return !detached && client.is_closed(); }, {}, on_progress));
     if (outcome) {
       log::info("{}", outcome->summary);
     } else if (outcome.error().kind != ErrorKind::cancelled) {
@@ -251,13 +249,7 @@ class Supervisor {
   }
 
   Result<Message> forward_with_progress(const Message& command, const ControlChannel& client) {
-    const auto pass_progress = [&](const Message& response) {
-      const bool is_progress = std::holds_alternative<Progress>(response);
-      if (is_progress) {
-        client.try_send(response);
-      }
-      return is_progress;
-    };
+    const auto pass_progress = [&](const Progress& progress) { client.try_send(progress); };
     return monitor_.call(command, [&] { return client.is_closed(); }, {}, pass_progress);
   }
 

@@ -44,7 +44,7 @@ void WorkerMonitor::accept_worker(ControlChannel channel, int pid) {
 }
 
 Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel,
-                                    std::span<const int> descriptors, const OnResponse& on_response) {
+                                    std::span<const int> descriptors, const OnProgress& on_progress) {
   // A command that crashes every worker must not leave the mounts without one. So the command gives up before
   // the monitor does, whose count of failures may be one behind.
   constexpr unsigned kMaxQuickDeaths = 3 * kMaxFailures;
@@ -52,11 +52,7 @@ Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel
        quick_deaths < kMaxQuickDeaths && std::min(quick_deaths, failures_.load()) < kMaxFailures - 2;) {
     ControlChannel channel = FL_TRY(wait_and_open_channel(cancel));
     const Instant start = SteadyClock::now();
-    Result<Message> response =
-        channel.send(command, descriptors).and_then([&] { return channel.receive(cancel); });
-    while (response && on_response && on_response(*response)) {
-      response = cancel() ? cancelled() : channel.receive(cancel);
-    }
+    Result<Message> response = channel.call(command, cancel, descriptors, on_progress);
     if (response || response.error().kind != ErrorKind::unavailable) {
       return response;
     }
@@ -202,14 +198,12 @@ Result<> WorkerMonitor::initialize_worker(const Cancel& should_abort) {
   };
   ControlChannel& worker = *worker_channel_;
   lock.unlock();
-  FL_TRY(worker.send(settings_));
-  FL_TRY(expect<Done>(worker.receive(timed_out)));
+  FL_TRY(expect<Done>(worker.call(settings_, timed_out)));
   const auto run_command = [&](const Message& command, std::span<const int> descriptors) -> Result<> {
     MutexLock opening(mutex_);
     ControlChannel channel = FL_TRY(open_channel());
     opening.unlock();
-    FL_TRY(channel.send(command, descriptors));
-    return expect<Done>(channel.receive(timed_out)).transform([](const Done&) {});
+    return expect<Done>(channel.call(command, timed_out, descriptors)).transform([](const Done&) {});
   };
   for (const DaemonMounts::Handle& mounted : mounts_.fuse_mounts()) {
     FL_TRY(run_command(mounted->attach, mounted->connection->descriptors())

@@ -24,13 +24,10 @@ class WorkerMonitor {
   /// Takes the connection on which a worker has sent WorkerHello.
   void accept_worker(ControlChannel channel, int pid);
 
-  /// Receives each response to a command, and returns whether more will follow.
-  using OnResponse = std::function<bool(const Message& response)>;
-
-  /// Runs a command in the worker, and returns the last response. If the worker dies first, the command is
+  /// Runs a command in the worker, and returns the final response. If the worker dies first, the command is
   /// sent to the next worker, so it must be idempotent.
   Result<Message> call(const Message& command, const Cancel& cancel, std::span<const int> descriptors = {},
-                       const OnResponse& on_response = {});
+                       const OnProgress& on_progress = ignore_progress);
 
   /// Replaces the worker, and returns when the new one serves.
   Result<> restart(const Cancel& cancel);

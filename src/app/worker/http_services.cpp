@@ -18,8 +18,7 @@ constexpr std::size_t kMaxLargestEntries = 200;
 auto status_report(const DaemonHome& home, std::string (*format)(const DaemonStatus&)) {
   return [home, format](const Cancel& cancel) -> Result<std::string> {
     ControlChannel supervisor(FL_TRY(connect_unix(home.socket())));
-    FL_TRY(supervisor.send(GetStatus()));
-    return expect<DaemonStatus>(supervisor.receive(cancel)).transform(format);
+    return expect<DaemonStatus>(supervisor.call(GetStatus(), cancel)).transform(format);
   };
 }
 

@@ -47,8 +47,7 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
 
 Result<> run_worker(const std::string& socket) {
   ControlChannel supervisor(FL_TRY(connect_unix(socket)));
-  FL_TRY(supervisor.send(WorkerHello{::getpid()}));
-  const Settings settings = FL_TRY(expect<Settings>(supervisor.receive(never_cancel)));
+  const Settings settings = FL_TRY(expect<Settings>(supervisor.call(WorkerHello{::getpid()}, never_cancel)));
   log::start("worker", settings.log_format);
   const Result<std::unique_ptr<Cache>> cache = open_cache(settings);
   if (!cache) {
