@@ -4,6 +4,8 @@
 namespace feedline {
 namespace {
 
+using kubernetes::PoolArguments;
+
 void add_pool_spec(CLI::App& command, PoolArguments& arguments) {
   command.add_option("--min", arguments.min, "Slots that are held even while idle")->type_name("N");
   command.add_option("--max", arguments.max, "The most slots at once")->type_name("N");
@@ -38,7 +40,7 @@ void add_pool_commands(CommandLine& line) {
         ->type_name("NAME");
     command.add_option("--context", arguments.context, "Another than kubectl's current one")
         ->type_name("NAME");
-    if (action != &list_pools) {
+    if (action != &kubernetes::list_pools) {
       command.add_option("NAME", arguments.name, "Of the pool")->required();
     }
     return command;
@@ -46,15 +48,17 @@ void add_pool_commands(CommandLine& line) {
   CLI::App& create = add_command(
       "create", "Make a pool",
       "a100 --min 2 --max 8 --gpus 1 --image pytorch/pytorch --source /data=s3://datasets/food101",
-      &create_pool);
+      &kubernetes::create_pool);
   add_pool_spec(create, arguments);
   create.get_option("--min")->required();
   create.get_option("--max")->required();
-  add_pool_spec(add_command("update", "Change a pool. Running jobs go on", "a100 --max 16", &update_pool),
-                arguments);
+  add_pool_spec(
+      add_command("update", "Change a pool. Running jobs go on", "a100 --max 16", &kubernetes::update_pool),
+      arguments);
 
-  CLI::App& submit = add_command("submit", "Queue a job, and print its name",
-                                 "a100 --image pytorch/pytorch --pods 2 -- python train.py", &submit_job);
+  CLI::App& submit =
+      add_command("submit", "Queue a job, and print its name",
+                  "a100 --image pytorch/pytorch --pods 2 -- python train.py", &kubernetes::submit_job);
   submit.add_option("--image", arguments.image, "The job's container image")->type_name("REF")->required();
   submit.add_option("--pods", arguments.pods, "How many slots it takes, all at once (default: 1)")
       ->type_name("N");
@@ -67,16 +71,16 @@ void add_pool_commands(CommandLine& line) {
   line.capture_after_dashes(pool, arguments.command);
   submit.usage("feedline pool submit NAME --image REF [OPTIONS] [-- COMMAND...]");
 
-  add_command("list", "Show the pools", "--json", &list_pools)
+  add_command("list", "Show the pools", "--json", &kubernetes::list_pools)
       .add_flag("--json", arguments.as_json, "For programs");
-  add_command("show", "Show a pool and its jobs", "a100", &show_pool)
+  add_command("show", "Show a pool and its jobs", "a100", &kubernetes::show_pool)
       .add_flag("--json", arguments.as_json, "For programs");
-  CLI::App& logs =
-      add_command("logs", "Print the log of a job, or of a pool's newest", "a100 --follow", &show_logs);
+  CLI::App& logs = add_command("logs", "Print the log of a job, or of a pool's newest", "a100 --follow",
+                               &kubernetes::show_logs);
   logs.add_option("JOB", arguments.job);
   logs.add_flag("-f,--follow", arguments.follow, "Until its end, and exit with 1 if it fails");
-  add_command("reboot", "Replace the idle slots, and warm them again", "a100", &reboot_pool);
-  add_command("delete", "Remove a pool, with its jobs", "a100", &delete_pool)
+  add_command("reboot", "Replace the idle slots, and warm them again", "a100", &kubernetes::reboot_pool);
+  add_command("delete", "Remove a pool, with its jobs", "a100", &kubernetes::delete_pool)
       .add_flag("--force", arguments.force, "Also if jobs are queued or running");
 }
 

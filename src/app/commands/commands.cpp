@@ -177,7 +177,7 @@ Result<> Commands::restart() const {
 
 Result<> Commands::stop() const {
   Result<ControlChannel> daemon = connect_to_daemon(home_);
-  if (daemon || daemon.error().kind != ErrorKind::not_found) {
+  if (!failed_as(daemon, ErrorKind::not_found)) {
     print_summary(FL_TRY(expect<Done>(send_command(std::move(daemon), Stop()))));
   }
   wait_for_daemon_exit(home_);

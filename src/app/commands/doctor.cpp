@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "control/daemon_client.h"
 #include "frontends/fuse/kernel/kernel_connection.h"
@@ -35,11 +34,11 @@ Result<std::string> try_mount(const DaemonHome& home) {
   const std::string folder = format_text("{}/doctor.{}", home.state, ::getpid());
   FL_TRY(make_private_folder(folder));
   Result<std::string> init = fuse::mount(folder, "doctor", {}).and_then([&](Fd device) {
-    Result<std::string> first =
+    Result<std::string> request =
         fuse::KernelConnection::open(std::move(device)).transform([](const auto& open) {
           return open->init();
         });
-    return fuse::unmount(folder, fuse::WhenBusy::detach).and_then([&] { return first; });
+    return fuse::unmount(folder, fuse::WhenBusy::detach).and_then([&] { return request; });
   });
   ::rmdir(folder.c_str());
   return init;
@@ -80,7 +79,7 @@ DoctorFinding check_cache_disk(const std::string& folder, std::uint64_t size) {
                         file ? folder + " cannot be measured" : file.error().message)};
   }
   const std::uint64_t free = disk.f_bavail * disk.f_bsize;
-  const std::string place = format_text("{} has {} free", folder, format_size(free));
+  const std::string room = format_text("{} has {} free", folder, format_size(free));
   const std::map<decltype(disk.f_type), std::string> drawbacks = {
       {NFS_SUPER_MAGIC, "is on the network"},
       {kFuseMagic, "is on FUSE"},
@@ -88,13 +87,13 @@ DoctorFinding check_cache_disk(const std::string& folder, std::uint64_t size) {
       {OVERLAYFS_SUPER_MAGIC, "is on an overlay, which rules out passthrough"}};
   if (drawbacks.contains(disk.f_type)) {
     return {Severity::note, "cache",
-            format_text("{}, but {}. Set --cache-dir to a local disk", place, drawbacks.at(disk.f_type))};
+            format_text("{}, but {}. Set --cache-dir to a local disk", room, drawbacks.at(disk.f_type))};
   }
   if (::fallocate(file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1) != 0) {
-    return {Severity::note, "cache", place + ", but cannot free a part of a file. Prefer ext4 or XFS"};
+    return {Severity::note, "cache", room + ", but cannot free a part of a file. Prefer ext4 or XFS"};
   }
-  return ok_or_note(free >= std::min(kEnoughDisk, size > 0 ? size : kEnoughDisk), "cache", place,
-                    place + ", so little will stay cached. Make room, or choose another --cache-dir");
+  return ok_or_note(free >= std::min(kEnoughDisk, size > 0 ? size : kEnoughDisk), "cache", room,
+                    room + ", so little will stay cached. Make room, or choose another --cache-dir");
 }
 
 }  // namespace
@@ -110,8 +109,7 @@ std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environme
                                 format_text("the limit of {} slows fetching. Raise `ulimit -Hn` to {}",
                                             limit.rlim_max, kEnoughDescriptors)));
 
-  const Result<DaemonStatus> status =
-      expect<DaemonStatus>(send_command(connect_to_daemon(home), GetStatus()));
+  const Result<DaemonStatus> status = daemon_status(home, never_cancel);
   if (status) {
     findings.push_back(status->problem.empty()
                            ? DoctorFinding{Severity::ok, "daemon", "it runs, and logs to " + home.log()}
@@ -129,14 +127,11 @@ std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environme
 Result<> print_findings(const std::vector<DoctorFinding>& findings) {
   constexpr std::array kWords{"ok", "note", "PROBLEM"};
   for (const DoctorFinding& finding : findings) {
-    fmt::print("{:<8} {:<12} {}\n", kWords.at(std::to_underlying(finding.verdict)), finding.subject,
+    fmt::print("{:<8} {:<12} {}\n", kWords.at(std::to_underlying(finding.severity)), finding.subject,
                finding.text);
   }
-  if (const auto problems = std::ranges::count(findings, Severity::problem, &DoctorFinding::verdict);
-      problems > 0) {
-    return fail(ErrorKind::failed, "found {}", count_of(problems, "problem"));
-  }
-  return {};
+  const auto problems = std::ranges::count(findings, Severity::problem, &DoctorFinding::severity);
+  return problems > 0 ? fail(ErrorKind::failed, "found {}", count_of(problems, "problem")) : Result<>();
 }
 
 }  // namespace feedline

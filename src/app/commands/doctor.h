@@ -10,7 +10,7 @@ namespace feedline {
 enum class Severity : std::uint8_t { ok, note, problem };
 
 struct DoctorFinding {
-  Severity verdict;
+  Severity severity;
   std::string subject;
   std::string text;  ///< What was found and, unless it is fine, what to do.
 };

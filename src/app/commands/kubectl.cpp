@@ -6,7 +6,7 @@
 
 #include "os/unix_socket.h"
 
-namespace feedline {
+namespace feedline::kubernetes {
 
 Kubectl::Kubectl(Environment environment, std::string_view name_space, std::string_view context)
     : environment_(std::move(environment)) {
@@ -27,21 +27,20 @@ Result<std::string> Kubectl::run(std::vector<std::string> arguments, const Json&
     return fail(ErrorKind::usage, "Kubernetes takes only UTF-8, and an argument is not");
   }
   FL_TRY(write_at(file, text, 0));
-  return launch(ProcessSpec{.arguments = std::move(arguments), .descriptors = {{STDIN_FILENO, file.get()}}});
+  return launch({.arguments = std::move(arguments), .descriptors = {{STDIN_FILENO, file.get()}}});
 }
 
 Result<Json> Kubectl::get(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), {"get", "--output=json"});
-  return parse_json(FL_TRY(launch(ProcessSpec{.arguments = std::move(arguments)})));
+  return parse_json(FL_TRY(launch({.arguments = std::move(arguments)})));
 }
 
 Result<> Kubectl::show(std::vector<std::string> arguments) const {
   // kubectl runs in a session of its own, which Ctrl-C doesn't reach, so the signal has to cancel it.
   const Fd signals = catch_stop_signals();
   std::ignore = std::fflush(stdout);
-  FL_TRY(
-      launch(ProcessSpec{.arguments = std::move(arguments), .descriptors = {{STDOUT_FILENO, STDOUT_FILENO}}},
-             [&] { return poll_one(signals, POLLIN, 0s) != 0; }));
+  FL_TRY(launch({.arguments = std::move(arguments), .descriptors = {{STDOUT_FILENO, STDOUT_FILENO}}},
+                [&] { return poll_one(signals, POLLIN, 0s) != 0; }));
   return {};
 }
 
@@ -49,7 +48,7 @@ Result<std::string> Kubectl::launch(ProcessSpec command, const Cancel& cancel) c
   command.arguments.insert_range(command.arguments.begin(), common_arguments_);
   command.environment = environment_;
   command.directory = ".";
-  return feedline::run_program(std::move(command), cancel).transform_error([](Error error) {
+  return run_program(std::move(command), cancel).transform_error([](Error error) {
     if (error.kind == ErrorKind::not_found) {
       return Error{.message = "pools are reached through kubectl, which is not on the PATH. Install it"};
     }
@@ -63,4 +62,4 @@ Result<std::string> Kubectl::launch(ProcessSpec command, const Cancel& cancel) c
   });
 }
 
-}  // namespace feedline
+}  // namespace feedline::kubernetes

@@ -3,7 +3,7 @@
 #include "kubernetes/api_objects.h"
 #include "os/process.h"
 
-namespace feedline {
+namespace feedline::kubernetes {
 
 /// Runs the user's kubectl, which supports every method of logging in to a cluster.
 class Kubectl {
@@ -26,4 +26,4 @@ class Kubectl {
   std::vector<std::string> common_arguments_{"kubectl"};
 };
 
-}  // namespace feedline
+}  // namespace feedline::kubernetes

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 
-namespace feedline {
+namespace feedline::kubernetes {
 namespace {
 
 constexpr std::size_t kMaxPoolName = 40;
@@ -47,14 +47,14 @@ Result<Json> parse_resources(const PoolArguments& arguments) {
 Result<Json> parse_pool_source(std::string_view text, const PoolArguments& arguments) {
   const auto [folder, source] = trim(text).starts_with('/') ? FL_TRY(parse_pair(text, "--source"))
                                                             : std::pair<std::string, std::string>("", text);
-  const bool is_nodes = lower_case(trim(source)).starts_with("file:");
-  const SourceAddress address = is_nodes
+  const bool is_local = lower_case(trim(source)).starts_with("file:");
+  const SourceAddress address = is_local
                                     ? SourceAddress{.path = std::string(trim(source, " /"))}
                                     : FL_TRY(parse_address(source).transform_error(with_context("--source")));
   const std::string whole = join_path(address.bucket, address.path);
   const std::string last = whole.substr(whole.rfind('/') + 1);
   Json entry{
-      {"source", is_nodes || address.scheme.starts_with("http") ? std::string(trim(source)) : address.text()},
+      {"source", is_local || address.scheme.starts_with("http") ? std::string(trim(source)) : address.text()},
       {"mountPath",
        folder.empty() ? "/data/" + last.substr(0, last.find('@')) : '/' + std::string(trim(folder, "/"))}};
   if (arguments.secret) {
@@ -105,11 +105,11 @@ Result<Json> parse_pool_spec(const PoolArguments& arguments) {
   return given;
 }
 
-Result<kubernetes::JobSubmission> parse_submission(const PoolArguments& arguments) {
-  const std::string fresh = format_text("{}-{:08x}", FL_TRY(parse_pool_name(arguments.name, "pool")),
-                                        static_cast<std::uint32_t>(random_id()));
-  kubernetes::JobSubmission submission{
-      .name = FL_TRY(parse_pool_name(arguments.job.empty() ? fresh : arguments.job, "job")),
+Result<JobSubmission> parse_submission(const PoolArguments& arguments) {
+  const std::string generated_name = format_text("{}-{:08x}", FL_TRY(parse_pool_name(arguments.name, "pool")),
+                                                 static_cast<std::uint32_t>(random_id()));
+  JobSubmission submission{
+      .name = FL_TRY(parse_pool_name(arguments.job.empty() ? generated_name : arguments.job, "job")),
       .image = std::string(trim(arguments.image)),
       .command = arguments.command,
       .pods = arguments.pods,
@@ -124,4 +124,4 @@ Result<kubernetes::JobSubmission> parse_submission(const PoolArguments& argument
   return submission;
 }
 
-}  // namespace feedline
+}  // namespace feedline::kubernetes

@@ -4,74 +4,66 @@
 #include "app/commands/pool_arguments.h"
 #include "app/commands/text_output.h"
 
-namespace feedline {
+namespace feedline::kubernetes {
 namespace {
-
-using kubernetes::at;
-using kubernetes::JobState;
-using kubernetes::text_at;
 
 constexpr const char* kPools = "warmpools.feedline.io";
 constexpr Duration kJobPoll = 300ms;
 
+Kubectl kubectl_for(const Commands& commands, const PoolArguments& arguments) {
+  return {commands.caller().environment, arguments.name_space, arguments.context};
+}
+
 /// One pool, in the user's cluster.
-class RemotePool {
- public:
+struct RemotePool {
+  Kubectl kubectl;
+  std::string name;
+
   static Result<RemotePool> named(const Commands& commands, const PoolArguments& arguments) {
-    return RemotePool(commands, arguments, FL_TRY(parse_pool_name(arguments.name, "pool")));
+    const std::string pool = FL_TRY(parse_pool_name(arguments.name, "pool"));
+    return RemotePool{kubectl_for(commands, arguments), pool};
   }
 
-  [[nodiscard]] Result<Json> resource() const {
-    return kubectl.get({kPools, name}).transform_error(std::bind_front(&RemotePool::explain, this));
-  }
+  [[nodiscard]] Result<Json> resource() const { return explain_if_missing(kubectl.get({kPools, name})); }
 
   /// The pool's jobs, in queue order.
   [[nodiscard]] Result<std::vector<Json>> jobs() const {
-    std::vector<Json> all =
-        at(FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", kubernetes::kPoolLabel, name)})),
-           "items");
-    std::ranges::sort(all, kubernetes::is_earlier);
+    const Json list = FL_TRY(kubectl.get({"jobs", format_text("--selector={}={}", kPoolLabel, name)}));
+    std::vector<Json> all = at(list, "items");
+    std::ranges::sort(all, is_earlier);
     return all;
   }
 
   Result<> change(const Json& changes, const char* summary) const {
-    FL_TRY(kubectl.run({"patch", kPools, name, "--type=merge", "--patch-file=/dev/stdin"}, changes)
-               .transform_error(std::bind_front(&RemotePool::explain, this)));
+    FL_TRY(explain_if_missing(
+        kubectl.run({"patch", kPools, name, "--type=merge", "--patch-file=/dev/stdin"}, changes)));
     fmt::println("{} {}", summary, name);
     return {};
   }
 
-  Kubectl kubectl;
-  std::string name;
-
- private:
-  RemotePool(const Commands& commands, const PoolArguments& arguments, std::string clean_name)
-      : kubectl(commands.caller().environment, arguments.name_space, arguments.context),
-        name(std::move(clean_name)) {}
-
-  [[nodiscard]] Error explain(Error error) const {
-    if (error.kind == ErrorKind::not_found) {
-      error.message =
-          format_text("there is no pool {} in this namespace. `feedline pool list` shows them", name);
+  template <class Output>
+  [[nodiscard]] Result<Output> explain_if_missing(Result<Output> output) const {
+    if (failed_as(output, ErrorKind::not_found)) {
+      return fail(ErrorKind::not_found,
+                  "there is no pool {} in this namespace. `feedline pool list` shows them", name);
     }
-    return error;
+    return output;
   }
 };
 
 bool has_ended(const Json& job) {
-  return kubernetes::state_of(job) == JobState::succeeded || kubernetes::state_of(job) == JobState::failed;
+  return state_of(job) == JobState::succeeded || state_of(job) == JobState::failed;
 }
 
 std::string problem_of(const Json& job) {
-  return kubernetes::state_of(job) == JobState::refused
-             ? text_at(job, "metadata", "annotations", kubernetes::kRefusedAnnotation)
-             : text_at(kubernetes::condition_of(job, "Failed"), "message");
+  return state_of(job) == JobState::refused ? text_at(job, "metadata", "annotations", kRefusedAnnotation)
+                                            : text_at(condition_of(job, "Failed"), "message");
 }
 
 Json summary_of(const Json& pool) {
-  Json summary{{"name", kubernetes::name_of(pool)},
-               {"ready", kubernetes::has_condition(pool, "Ready")},
-               {"problem", text_at(kubernetes::condition_of(pool, "Ready"), "message")}};
+  Json summary{{"name", name_of(pool)},
+               {"ready", has_condition(pool, "Ready")},
+               {"problem", text_at(condition_of(pool, "Ready"), "message")}};
   for (const char* field : {"min", "max", "resources"}) {
     summary[field] = at(pool, "spec", field);
   }
@@ -79,31 +71,31 @@ Json summary_of(const Json& pool) {
     summary[field] = at(pool, "spec").value(field, Json::array());
   }
   for (const char* field : {"used", "idle", "warm", "queued"}) {
-    summary[field] = kubernetes::count_at(pool, "status", field);
+    summary[field] = count_at(pool, "status", field);
   }
   return summary;
 }
 
 std::vector<std::string> row_of(const Json& summary) {
-  const auto number = [&](const char* field) { return text_of(summary, field); };
-  return {number("name"),
-          format_text("{} to {} slots", number("min"), number("max")),
-          number("used") + " used",
-          number("warm") + " warm",
-          number("queued") + " queued",
-          number("problem")};
+  const auto field = [&](const char* name) { return text_of(summary, name); };
+  return {field("name"),
+          format_text("{} to {} slots", field("min"), field("max")),
+          field("used") + " used",
+          field("warm") + " warm",
+          field("queued") + " queued",
+          field("problem")};
 }
 
 /// Returns once each of the job's Pods has a log, or never will have one.
 Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
   for (;; std::this_thread::sleep_for(kJobPoll)) {
     const Json job = FL_TRY(kubectl.get({"job", name}));
-    if (kubernetes::state_of(job) == JobState::refused) {
+    if (state_of(job) == JobState::refused) {
       return fail(ErrorKind::failed, "the job {} can't run: {}", name, problem_of(job));
     }
     std::uint64_t started = 0;
-    for (const Json& pod : Json(
-             at(FL_TRY(kubectl.get({"pods", "--selector=batch.kubernetes.io/job-name=" + name})), "items"))) {
+    const Json pods = FL_TRY(kubectl.get({"pods", "--selector=batch.kubernetes.io/job-name=" + name}));
+    for (const Json& pod : at(pods, "items")) {
       started += text_at(pod, "status", "phase") != "Pending" ? 1 : 0;
       for (const Json& container : at(pod, "status", "containerStatuses")) {
         if (const std::string reason = text_at(container, "state", "waiting", "reason");
@@ -114,24 +106,22 @@ Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
         }
       }
     }
-    if (has_ended(job) || started >= kubernetes::slots_needed(job)) {
+    if (has_ended(job) || started >= slots_needed(job)) {
       return {};
     }
   }
 }
 
 Result<> print_logs(const Kubectl& kubectl, const Json& job, bool follow) {
-  const std::string name = kubernetes::name_of(job);
+  const std::string name = name_of(job);
   FL_TRY(follow ? wait_for_job_start(kubectl, name) : Result<>());
   if (!follow && at(job, "spec", "suspend") == true) {
-    return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name,
-                name_of(kubernetes::state_of(job)));
+    return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name, name_of(state_of(job)));
   }
-  const std::uint64_t pods = kubernetes::slots_needed(job);
-  FL_TRY(kubectl.show(
-      {"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
-       format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
-       format_text("--max-log-requests={}", pods + kubernetes::count_at(job, "spec", "backoffLimit"))}));
+  const std::uint64_t pods = slots_needed(job);
+  FL_TRY(kubectl.show({"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
+                       format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
+                       format_text("--max-log-requests={}", pods + count_at(job, "spec", "backoffLimit"))}));
   while (follow) {
     if (const Json now = FL_TRY(kubectl.get({"job", name})); has_ended(now)) {
       return problem_of(now).empty()
@@ -151,11 +141,9 @@ Result<> create_pool(const Commands& commands, const PoolArguments& arguments) {
   if (arguments.gpus) {
     spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
   }
-  FL_TRY(pool.kubectl.run({"create", "--validate=false", "--filename=-"},
-                          {{"apiVersion", kubernetes::kApiVersion},
-                           {"kind", "WarmPool"},
-                           {"metadata", {{"name", pool.name}}},
-                           {"spec", spec}}));
+  const Json resource{
+      {"apiVersion", kApiVersion}, {"kind", "WarmPool"}, {"metadata", {{"name", pool.name}}}, {"spec", spec}};
+  FL_TRY(pool.kubectl.run({"create", "--validate=false", "--filename=-"}, resource));
   fmt::println("Created {0}. `feedline pool show {0}` says when it is warm", pool.name);
   return {};
 }
@@ -168,16 +156,15 @@ Result<> update_pool(const Commands& commands, const PoolArguments& arguments) {
 Result<> reboot_pool(const Commands& commands, const PoolArguments& arguments) {
   const std::string now = std::to_string(WallClock::now().time_since_epoch().count());
   return FL_TRY(RemotePool::named(commands, arguments))
-      .change({{"metadata", {{"annotations", {{kubernetes::kRebootAnnotation, now}}}}}},
-              "Replacing the idle slots of");
+      .change({{"metadata", {{"annotations", {{kRebootAnnotation, now}}}}}}, "Replacing the idle slots of");
 }
 
 Result<> submit_job(const Commands& commands, const PoolArguments& arguments) {
   const RemotePool pool = FL_TRY(RemotePool::named(commands, arguments));
-  const kubernetes::JobSubmission submission = FL_TRY(parse_submission(arguments));
+  const JobSubmission submission = FL_TRY(parse_submission(arguments));
   const Json resource = FL_TRY(pool.resource());
-  const Json job = kubernetes::job_for(resource, submission);
-  if (const std::string reason = kubernetes::refusal_reason(job, resource); !reason.empty()) {
+  const Json job = job_for(resource, submission);
+  if (const std::string reason = refusal_reason(job, resource); !reason.empty()) {
     return fail(ErrorKind::too_large,
                 "the job could never run: {}. Ask for less, or raise --max with `feedline pool update`",
                 reason);
@@ -192,8 +179,7 @@ Result<> submit_job(const Commands& commands, const PoolArguments& arguments) {
 }
 
 Result<> list_pools(const Commands& commands, const PoolArguments& arguments) {
-  const Json list =
-      FL_TRY(Kubectl(commands.caller().environment, arguments.name_space, arguments.context).get({kPools}));
+  const Json list = FL_TRY(kubectl_for(commands, arguments).get({kPools}));
   Json summaries = Json::array();
   std::vector<std::vector<std::string>> rows;
   for (const Json& pool : at(list, "items")) {
@@ -218,15 +204,14 @@ Result<> show_pool(const Commands& commands, const PoolArguments& arguments) {
   }
   summary["jobs"] = Json::array();
   for (const Json& job : FL_TRY(pool.jobs())) {
-    const std::string_view state = name_of(kubernetes::state_of(job));
-    summary["jobs"].push_back({{"name", kubernetes::name_of(job)},
+    const std::string_view state = name_of(state_of(job));
+    summary["jobs"].push_back({{"name", name_of(job)},
                                {"state", state},
-                               {"pods", kubernetes::slots_needed(job)},
+                               {"pods", slots_needed(job)},
                                {"submitted", at(job, "metadata", "creationTimestamp")},
                                {"problem", problem_of(job)}});
-    rows.push_back(
-        {"Job", kubernetes::name_of(job),
-         format_text("{}, {}  {}", state, count_of(kubernetes::slots_needed(job), "Pod"), problem_of(job))});
+    rows.push_back({"Job", name_of(job),
+                    format_text("{}, {}  {}", state, count_of(slots_needed(job), "Pod"), problem_of(job))});
   }
   fmt::print("{}",
              arguments.as_json ? summary.dump(2) + '\n' : as_columns({row_of(summary)}) + as_columns(rows));
@@ -234,7 +219,7 @@ Result<> show_pool(const Commands& commands, const PoolArguments& arguments) {
 }
 
 Result<> show_logs(const Commands& commands, const PoolArguments& arguments) {
-  const Kubectl kubectl(commands.caller().environment, arguments.name_space, arguments.context);
+  const Kubectl kubectl = kubectl_for(commands, arguments);
   const std::string name =
       FL_TRY(parse_pool_name(arguments.job.empty() ? arguments.name : arguments.job, "job"));
   if (const Result<RemotePool> pool = RemotePool::named(commands, arguments); pool && arguments.job.empty()) {
@@ -243,7 +228,7 @@ Result<> show_logs(const Commands& commands, const PoolArguments& arguments) {
     }
   }
   const Result<Json> job = kubectl.get({"job", name});
-  if (!job && job.error().kind == ErrorKind::not_found) {
+  if (failed_as(job, ErrorKind::not_found)) {
     return fail(ErrorKind::not_found,
                 "{} is neither a job nor a pool that has one. `feedline pool show` lists a pool's jobs",
                 name);
@@ -264,4 +249,4 @@ Result<> delete_pool(const Commands& commands, const PoolArguments& arguments) {
   return {};
 }
 
-}  // namespace feedline
+}  // namespace feedline::kubernetes

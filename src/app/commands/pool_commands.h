@@ -3,7 +3,7 @@
 
 #include "app/commands/commands.h"
 
-namespace feedline {
+namespace feedline::kubernetes {
 
 /// The arguments as they were typed. An update doesn't change the fields that are left out.
 struct PoolArguments {
@@ -45,4 +45,4 @@ Result<> show_logs(const Commands& commands, const PoolArguments& arguments);
 Result<> reboot_pool(const Commands& commands, const PoolArguments& arguments);
 Result<> delete_pool(const Commands& commands, const PoolArguments& arguments);
 
-}  // namespace feedline
+}  // namespace feedline::kubernetes

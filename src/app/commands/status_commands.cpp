@@ -89,9 +89,8 @@ Result<> open_dashboard(const Commands& commands, const StatusArguments& argumen
   fmt::print("{}\n", link);
   const bool has_browser =
       !variable(commands.caller().environment, {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"}).empty();
-  if (const Result<> opened =
-          has_browser && !arguments.no_browser ? open_in_browser(link, commands) : Result<>();
-      !opened) {
+  const Result<> opened = has_browser && !arguments.no_browser ? open_in_browser(link, commands) : Result<>();
+  if (!opened) {
     fmt::print(stderr, "feedline: {}. Open the link yourself\n", opened.error().message);
   }
   return {};
