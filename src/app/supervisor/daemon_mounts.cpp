@@ -130,9 +130,10 @@ void DaemonMounts::unmount_all_fuse() {
   const MutexLock changing(change_mutex_);
   reap();
   for (const Handle& mounted : fuse_mounts() | std::views::reverse) {
-    if (const Result<> gone = mounted->is_mounted ? unmount(*mounted, fuse::WhenBusy::detach) : Result<>();
-        !gone) {
-      log::warning("cannot unmount {}: {}", printable(mounted->attach.mount.folder), gone.error().message);
+    const Result<> unmounted = mounted->is_mounted ? unmount(*mounted, fuse::WhenBusy::detach) : Result<>();
+    if (!unmounted) {
+      log::warning("cannot unmount {}: {}", printable(mounted->attach.mount.folder),
+                   unmounted.error().message);
     }
   }
 }

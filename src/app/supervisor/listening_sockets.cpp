@@ -20,7 +20,7 @@ constexpr std::size_t kSecretKeyLength = 40;
 /// Empty if the file is missing.
 Result<std::string> read_state_file(const std::string& path) {
   const Result<std::string> text = read_file(path, kKiB);
-  return !text && text.error().kind == ErrorKind::not_found ? "" : std::string(trim(FL_TRY(text)));
+  return failed_as(text, ErrorKind::not_found) ? "" : std::string(trim(FL_TRY(text)));
 }
 
 Result<std::string> load_or_create_token(const std::string& path) {
@@ -49,29 +49,30 @@ Result<ListeningSocket> listen_on_saved_port(const std::string& path) {
 struct TcpListener {
   Fd socket;
   HostAndPort address;  // Where clients reach the socket.
-  bool is_everywhere = false;
+  bool is_wildcard = false;
 };
 
 Result<TcpListener> open_tcp_listener(const char* flag, const std::string& wanted,
-                                      const std::string& port_file, ListenScope exposure) {
+                                      const std::string& port_file, ListenScope scope) {
   const HostAndPort address =
       wanted.empty() ? HostAndPort{std::string(kLoopback)} : FL_TRY(parse_host_and_port(wanted));
   Result<ListeningSocket> listening =
-      wanted.empty() ? listen_on_saved_port(port_file) : listen_tcp(address, exposure);
-  if (!listening && !wanted.empty() && listening.error().kind == ErrorKind::denied) {
+      wanted.empty() ? listen_on_saved_port(port_file) : listen_tcp(address, scope);
+  if (!wanted.empty() && failed_as(listening, ErrorKind::denied)) {
     return fail(ErrorKind::usage, "{}: {}, which needs --tls-cert and --tls-key, or else --insecure", flag,
                 listening.error().message);
   }
-  if (!listening) {
-    return std::unexpected(listening.error());
-  }
-  ListeningSocket& open = *listening;
+  ListeningSocket open = FL_TRY(std::move(listening));
   return TcpListener{.socket = std::move(open.socket),
                      .address = {.host = open.is_wildcard ? host_name() : address.host, .port = open.port},
-                     .is_everywhere = open.is_wildcard};
+                     .is_wildcard = open.is_wildcard};
 }
 
+/// Returns an invalid descriptor for an empty path.
 Result<Fd> open_unix_listener(const std::filesystem::path& path) {
+  if (path.empty()) {
+    return Fd();
+  }
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path, ignored);
   if ((exists(status) && !is_socket(status)) || connect_unix(path)) {
@@ -92,13 +93,13 @@ std::vector<int> ListeningSockets::descriptors() const {
 
 Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings) {
   const bool has_tls = !settings.tls_cert.empty();
-  const ListenScope exposure = has_tls || settings.insecure ? ListenScope::any : ListenScope::loopback;
-  TcpListener web = FL_TRY(open_tcp_listener("--listen", settings.listen, home.state + "/port", exposure));
+  const ListenScope scope = has_tls || settings.insecure ? ListenScope::any : ListenScope::loopback;
+  TcpListener web = FL_TRY(open_tcp_listener("--listen", settings.listen, home.state + "/port", scope));
   TcpListener flight = FL_TRY(
-      open_tcp_listener("--flight-listen", settings.flight_listen, home.state + "/flight-port", exposure));
+      open_tcp_listener("--flight-listen", settings.flight_listen, home.state + "/flight-port", scope));
   if (!settings.advertise.empty()) {
     const HostAndPort advertised = FL_TRY(parse_host_and_port(settings.advertise));
-    flight.address.host = flight.is_everywhere ? advertised.host : flight.address.host;
+    flight.address.host = flight.is_wildcard ? advertised.host : flight.address.host;
     web.address = advertised;
   }
 
@@ -114,10 +115,7 @@ Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Se
       .socket = std::move(web.socket),
       .flight_socket = std::move(flight.socket),
       .snapshotter_socket =
-          settings.snapshotter.empty()
-              ? Fd()
-              : FL_TRY(
-                    open_unix_listener(settings.snapshotter).transform_error(with_context("--snapshotter"))),
+          FL_TRY(open_unix_listener(settings.snapshotter).transform_error(with_context("--snapshotter"))),
       .endpoint = {.url = format_text("{}://{}", has_tls ? "https" : "http", web.address.text()),
                    .access_key = ("feedline" + derived("access key")).substr(0, kAccessKeyLength),
                    .secret_key = derived("secret key").substr(0, kSecretKeyLength),

@@ -38,6 +38,21 @@ concept ForWorker = OneOf<Command, AddSource, RemoveSource, ListSources, DropTab
 template <class Command>
 concept HasTarget = OneOf<Command, Evict, Refresh, Sync, UnsentCommand, TrySource, StartPrefetch>;
 
+/// Fills in the fields of a mount's status that its command chose. The worker reports the others.
+MountStatus with_options(MountStatus status, const Mount& mount) {
+  status.source = mount.source.address.text();
+  status.folder = mount.folder;
+  status.profile = mount.profile;
+  status.ttl = mount.ttl;
+  status.writes = mount.writes;
+  return status;
+}
+
+/// Adds a line of advice to the summary of a sync that left something unsent.
+Done with_advice(const Done& unsent, const char* advice) {
+  return {unsent.summary.empty() ? "" : unsent.summary + '\n' + advice};
+}
+
 class Supervisor {
  public:
   Supervisor(DaemonHome home, const Settings& settings, ListeningSockets sockets, Fd control_socket)
@@ -124,7 +139,6 @@ class Supervisor {
 
   Result<Message> execute(const Message& command, const ControlChannel& client) {
     const Cancel hung_up = [&] { return client.is_closed(); };
-    const auto done = [] { return Done(); };
     return std::visit<Result<Message>>(
         Overloaded{[&](const Mount& wanted) { return mount(wanted, hung_up); },
                    [&](const Unmount& wanted) { return unmount(wanted.folder, hung_up); },
@@ -139,7 +153,7 @@ class Supervisor {
                      });
                    },
                    [&](const GetStatus&) { return status(); },
-                   [&](const Restart&) { return monitor_.restart(hung_up).transform(done); },
+                   [&](const Restart&) { return monitor_.restart(hung_up).transform([] { return Done(); }); },
                    [&](const Stop&) { return stop(hung_up); },
                    []<class Other>(const Other&)
                      requires(!ForWorker<Other> && !HasTarget<Other>)
@@ -171,15 +185,12 @@ class Supervisor {
   }
 
   Result<Done> unmount(const std::string& folder, const Cancel& cancel) {
-    const std::vector<DaemonMounts::Handle> all = mounts_.fuse_mounts();
-    const bool is_writable = std::ranges::any_of(all, [&](const DaemonMounts::Handle& mounted) {
+    const bool is_writable = std::ranges::any_of(mounts_.fuse_mounts(), [&](const auto& mounted) {
       return mounted->attach.mount.folder == folder && mounted->attach.mount.writes != WriteMode::none;
     });
     const Done unsent = is_writable ? try_sync({.path = folder}, cancel) : Done();
     FL_TRY(mounts_.remove(folder).transform_error(with_context("cannot unmount " + folder)));
-    return Done{unsent.summary.empty()
-                    ? ""
-                    : unsent.summary + "\nThe daemon goes on trying. `feedline sync` waits for it"};
+    return with_advice(unsent, "The daemon goes on trying. `feedline sync` waits for it");
   }
 
   Done stop(const Cancel& cancel) {
@@ -187,25 +198,23 @@ class Supervisor {
     has_stop_command_ = true;
     stopping_ = true;
     ::unlink(home_.socket().c_str());
-    return Done{unsent.summary.empty()
-                    ? ""
-                    : unsent.summary +
-                          "\nWhat is unsent stays in the cache, and is sent once the daemon "
-                          "runs again, as by `feedline sync`"};
+    return with_advice(
+        unsent,
+        "What is unsent stays in the cache, and is sent once the daemon runs again, as by `feedline sync`");
   }
 
   /// Tries to upload the target's unsent writes. They stay on disk whatever happens, so this waits neither
   /// for an outage nor for a stuck worker.
   Done try_sync(const Target& target, const Cancel& cancel) {
     const DaemonStatus before = status();
-    const bool may_have_some = before.uploads.files > 0 || !before.uploads.notices.empty() ||
-                               std::ranges::any_of(before.mounts, [](const MountStatus& mount) {
-                                 return mount.writes != WriteMode::none;
-                               });
-    return may_have_some && before.problem.empty()
-               ? expect<Done>(resolve_and_forward(Sync{.target = target, .brief = true}, cancel))
-                     .value_or(Done())
-               : Done();
+    const bool may_have_unsent = before.uploads.files > 0 || !before.uploads.notices.empty() ||
+                                 std::ranges::any_of(before.mounts, [](const MountStatus& mount) {
+                                   return mount.writes != WriteMode::none;
+                                 });
+    if (!may_have_unsent || !before.problem.empty()) {
+      return {};
+    }
+    return expect<Done>(resolve_and_forward(Sync{.target = target, .brief = true}, cancel)).value_or(Done());
   }
 
   template <class Command>
@@ -219,12 +228,12 @@ class Supervisor {
     const std::string source = command.target.address.text();
     // These preloads can be refused once their files are listed, so the user waits for the listing even with
     // --detach.
-    const bool needs_survey = command.paths || command.replicas > 1 || command.pinned_until != WallTime() ||
-                              command.target.address.is_volume();
+    const bool needs_listing = command.paths || command.replicas > 1 || command.pinned_until != WallTime() ||
+                               command.target.address.is_volume();
     bool detached = false;
     const auto on_progress = [&](const Progress& progress) {
       if (!detached) {
-        detached = command.detach && (progress.surveyed || !needs_survey);
+        detached = command.detach && (progress.surveyed || !needs_listing);
         client.try_send(
             detached ? Done{format_text("Preloading {}. `feedline status` shows how far it is", source)}
                      : Message(progress));
@@ -269,27 +278,14 @@ class Supervisor {
     const std::vector<MountStatus> served = std::exchange(status.mounts, {});
     mounts_.reap();
     for (const DaemonMounts::Handle& mounted : mounts_.fuse_mounts()) {
-      const Mount& mount = mounted->attach.mount;
       const auto found = std::ranges::find(served, mounted->attach.id, &MountStatus::id);
-      const MountStatus session = found != served.end() ? *found : MountStatus();
+      const MountStatus session = found != served.end() ? *found : MountStatus{.id = mounted->attach.id};
       if (mounted->is_mounted) {
-        status.mounts.push_back({.id = mounted->attach.id,
-                                 .source = mount.source.address.text(),
-                                 .folder = mount.folder,
-                                 .profile = mount.profile,
-                                 .ttl = mount.ttl,
-                                 .passthrough = session.passthrough,
-                                 .writes = mount.writes,
-                                 .reads = session.reads,
-                                 .uploads = session.uploads});
+        status.mounts.push_back(with_options(session, mounted->attach.mount));
       }
     }
     for (const Mount& mount : mounts_.erofs_mounts()) {
-      status.mounts.push_back({.source = mount.source.address.text(),
-                               .folder = mount.folder,
-                               .profile = mount.profile,
-                               .ttl = mount.ttl,
-                               .is_kernels = true});
+      status.mounts.push_back(with_options({.is_kernels = true}, mount));
     }
     for (MountStatus& mount : status.mounts) {
       mount.diagnosis = response ? diagnose(mount, status) : Diagnosis();
@@ -325,15 +321,13 @@ class Supervisor {
 Result<> supervise(const DaemonHome& home, const Settings& settings) {
   const Fd signals = catch_stop_signals();
   FL_TRY(make_private_folder(home.state));
-  const Result<Fd> lock = lock_file(home.lock());
-  if (!lock && lock.error().kind == ErrorKind::unavailable) {
+  Result<Fd> locked = lock_file(home.lock());
+  if (failed_as(locked, ErrorKind::unavailable)) {
     return fail(ErrorKind::failed,
                 "a daemon already runs for {}. Run `feedline stop`, or set another FEEDLINE_HOME",
                 home.state);
   }
-  if (!lock) {
-    return std::unexpected(lock.error());
-  }
+  const Fd lock = FL_TRY(std::move(locked));
   raise_descriptor_limit();
   // The user may want to unmount the folder in which the daemon was started.
   std::ignore = ::chdir("/");

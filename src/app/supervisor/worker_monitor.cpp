@@ -53,7 +53,7 @@ Result<Message> WorkerMonitor::call(const Message& command, const Cancel& cancel
     ControlChannel channel = FL_TRY(wait_and_open_channel(cancel));
     const Instant start = SteadyClock::now();
     Result<Message> response = channel.call(command, cancel, descriptors, on_progress);
-    if (response || response.error().kind != ErrorKind::unavailable) {
+    if (!failed_as(response, ErrorKind::unavailable)) {
       return response;
     }
     quick_deaths = SteadyClock::now() - start < kMinHealthyUptime ? quick_deaths + 1 : 0;

@@ -88,16 +88,14 @@ void ClusterHandler::start() {
   }
   // The sources that this member had before joining become the cluster's, unless the cluster already knows
   // their names.
+  const std::vector<NamedSource> current = sources_.current().value_or({});
+  const std::vector<cluster::NameRecord> known = cluster_->replicated_names().all();
   std::vector<cluster::NameRecord> own;
-  for (const NamedSource& named : sources_.current().value_or({})) {
-    if (is_shareable(named)) {
+  for (const NamedSource& named : current) {
+    if (is_shareable(named) && !std::ranges::contains(known, named.name, &cluster::NameRecord::name)) {
       own.push_back({.name = named.name, .time = named.added, .definition = definition_of(named)});
     }
   }
-  const std::vector<cluster::NameRecord> known = cluster_->replicated_names().all();
-  std::erase_if(own, [&](const cluster::NameRecord& one) {
-    return std::ranges::contains(known, one.name, &cluster::NameRecord::name);
-  });
   cluster_->replicated_names().merge(own);
   cluster_->start();
 }
@@ -113,11 +111,8 @@ Result<Done> ClusterHandler::add_source(const AddSource& command, const Cancel& 
 }
 
 Result<Done> ClusterHandler::remove_source(const std::string& name, const Cancel& cancel) {
-  const bool is_shared =
-      cluster_ &&
-      is_shareable(FL_TRY(sources_.resolve({.address = {.scheme = std::string(kTreeScheme), .bucket = name}}))
-                       .front());
-  if (is_shared) {
+  const Target in_tree{.address = {.scheme = std::string(kTreeScheme), .bucket = name}};
+  if (cluster_ && is_shareable(FL_TRY(sources_.resolve(in_tree)).front())) {
     return replicate_source(name, "", cancel);
   }
   FL_TRY(sources_.remove(name));

@@ -34,7 +34,7 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
   for (;;) {
     auto cache = Cache::open(
         {.folder = settings.cache_dir, .capacity = settings.cache_size, .memory = settings.memory});
-    if (cache || cache.error().kind != ErrorKind::unavailable) {
+    if (!failed_as(cache, ErrorKind::unavailable)) {
       return cache;
     }
     if (!sleep_for(kCancelPoll, [&] { return SteadyClock::now() > deadline; })) {

@@ -28,8 +28,8 @@ bool is_shown_in(const NamedSource& named, const Mount& mount) {
 
 }  // namespace
 
-Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descriptors,
-                               std::shared_ptr<Meter> meter, cluster::Cluster* cluster) {
+Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> descriptors,
+                                   std::shared_ptr<Meter> meter, cluster::Cluster* cluster) {
   reap();  // The new mount can then take over what the last mount of this source left unsent.
   const MutexLock changing(change_mutex_);
   if (const MutexLock lock(mutex_); mounts_.contains(command.id)) {
@@ -54,7 +54,8 @@ Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descr
       descriptors[1], layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
   fuse::ConnectionHandles handles{
       .device = std::move(descriptors[0]), .notifications = std::move(descriptors[2]), .init = command.init};
-  const AttachedMount attached{.mount = mount,
+  const AttachedMount attached{.id = command.id,
+                               .mount = mount,
                                .meter = std::move(meter),
                                .session = std::make_shared<fuse::SourceSession>(
                                    std::move(handles), std::move(inodes), cache_, options)};
@@ -70,7 +71,7 @@ Result<> MountSessions::attach(const AttachMount& command, std::vector<Fd> descr
   }
   if (const Result<> started = attached.session->start(); !started) {
     release(attached.session->router().sub_mounts());
-    return started;
+    return std::unexpected(started.error());
   }
   const MutexLock lock(mutex_);
   mounts_.emplace(command.id, attached);
@@ -101,9 +102,9 @@ Result<> MountSessions::sync_sources(const Cancel& cancel) {
 
 Result<> MountSessions::check_no_overlap(const NamedSource& named) {
   for (const AttachedMount& attached : all()) {
-    FL_TRY(is_shown_in(named, attached.mount)
-               ? feedline::check_no_overlap(named.source.address, attached.mount.folder)
-               : Result<>());
+    if (is_shown_in(named, attached.mount)) {
+      FL_TRY(feedline::check_no_overlap(named.source.address, attached.mount.folder));
+    }
   }
   return {};
 }
@@ -139,11 +140,8 @@ void MountSessions::for_each_of(const std::string& origin,
 
 std::vector<MountStatus> MountSessions::status() {
   std::vector<MountStatus> mounts;
-  MutexLock lock(mutex_);
-  const std::map<std::uint64_t, AttachedMount> sessions = mounts_;
-  lock.unlock();
-  for (const auto& [id, attached] : sessions) {
-    MountStatus& mount = mounts.emplace_back(MountStatus{.id = id});
+  for (const AttachedMount& attached : all()) {
+    MountStatus& mount = mounts.emplace_back(MountStatus{.id = attached.id});
     for (const auto& sub_mount : attached.session->router().sub_mounts()) {
       mount.passthrough = mount.passthrough || sub_mount->file_system->uses_passthrough();
       workspaces_.add_backlog(sub_mount->source.workspace, mount.uploads);

@@ -18,8 +18,8 @@ class MountSessions {
       : settings_(settings), cache_(cache), views_(views), workspaces_(workspaces), sources_(sources) {}
 
   /// Starts serving a mount. `cluster` is null unless the daemon is a member of one.
-  Result<> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter,
-                  cluster::Cluster* cluster);
+  Result<Done> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter,
+                      cluster::Cluster* cluster);
 
   /// Returns once the feedline:// mounts show the current named sources.
   Result<> sync_sources(const Cancel& cancel);
@@ -41,6 +41,7 @@ class MountSessions {
 
  private:
   struct AttachedMount {
+    std::uint64_t id = 0;
     Mount mount;
     std::shared_ptr<Meter> meter;
     std::shared_ptr<fuse::SourceSession> session;

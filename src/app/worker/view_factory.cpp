@@ -22,17 +22,14 @@ Result<> ViewFactory::check_not_own_endpoint(const Target& target) const {
   return {};
 }
 
-Result<Inspection> ViewFactory::inspect(const Target& target, const Cancel& cancel, IfEmpty if_empty) {
-  FL_TRY(check_not_own_endpoint(target));
-  return feedline::inspect(target.address, target.caller, cache_.spools(), cancel, if_empty);
-}
-
-Result<Inspection> ViewFactory::inspect(const Target& target, bool writable, const Cancel& cancel) {
+Result<Inspection> ViewFactory::inspect(const Target& target, const Cancel& cancel, bool writable) {
   if (writable && !target.address.can_be_written()) {
     return fail(ErrorKind::usage, "{}:// is read-only. Leave out --read-write and --write-back",
                 target.address.scheme);
   }
-  Inspection inspection = FL_TRY(inspect(target, cancel, writable ? IfEmpty::accept : IfEmpty::fail));
+  FL_TRY(check_not_own_endpoint(target));
+  Inspection inspection = FL_TRY(feedline::inspect(target.address, target.caller, cache_.spools(), cancel,
+                                                   writable ? IfEmpty::accept : IfEmpty::fail));
   if (writable && inspection.single_object) {
     return fail(ErrorKind::usage, "{} is one object. To write, name its folder", target.address.text());
   }

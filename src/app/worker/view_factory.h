@@ -17,10 +17,8 @@ class ViewFactory {
   void set_own_access_key(std::string key) { own_access_key_ = std::move(key); }
   [[nodiscard]] Result<> check_not_own_endpoint(const Target& target) const;
 
-  Result<Inspection> inspect(const Target& target, const Cancel& cancel, IfEmpty if_empty = IfEmpty::fail);
-
-  /// With `writable`, it also refuses a target that can't be written.
-  Result<Inspection> inspect(const Target& target, bool writable, const Cancel& cancel);
+  /// With `writable`, it accepts an empty folder, and refuses a target that can't be written.
+  Result<Inspection> inspect(const Target& target, const Cancel& cancel, bool writable = false);
 
   Result<std::string> origin_of(const Target& target, const Cancel& cancel);
 

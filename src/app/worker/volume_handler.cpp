@@ -78,11 +78,10 @@ Result<Done> VolumeHandler::verify(const volume::VolumeRequest& request, const C
 
   const auto [versions, repaired] = FL_TRY(volumes_.verify(request, progress, reporter.cancel)
                                                .transform_error(with_context("the volume " + name)));
-  return Done{format_text("{} is intact ({}){}", name, count_of(versions, "version"),
-                          repaired == 0
-                              ? ""
-                              : format_text(". This machine's copy was damaged, and {} was fetched again",
-                                            format_size(repaired)))};
+  const std::string repair =
+      format_text(". This machine's copy was damaged, and {} was fetched again", format_size(repaired));
+  return Done{
+      format_text("{} is intact ({}){}", name, count_of(versions, "version"), repaired == 0 ? "" : repair)};
 }
 
 Result<Done> VolumeHandler::remove(const volume::VolumeRequest& request, const Cancel& cancel) {
@@ -93,7 +92,7 @@ Result<Done> VolumeHandler::remove(const volume::VolumeRequest& request, const C
 }
 
 Result<VolumeList> VolumeHandler::list(const ListVolumes& command, const Cancel& cancel) {
-  const volume::Volumes::ListResult listing = FL_TRY(volumes_.list(command.store, command.caller, cancel));
+  const auto listing = FL_TRY(volumes_.list(command.store, command.caller, cancel));
   return VolumeList{.versions = listing.versions, .problems = listing.problems};
 }
 

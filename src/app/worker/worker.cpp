@@ -134,7 +134,7 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
       return fail(ErrorKind::failed, "the source {} is read-only. Add it again with --read-write --replace",
                   named.name);
     }
-    inspection = FL_TRY(views_.inspect(named.source, writable, cancel));
+    inspection = FL_TRY(views_.inspect(named.source, cancel, writable));
   }
   mount.source.identity = inspection.identity;
   mount.single_object = inspection.single_object;
@@ -149,11 +149,9 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
 
 Result<Done> Worker::attach(const AttachMount& command, std::vector<Fd> descriptors) {
   std::shared_ptr<Meter> meter = sampler_.meter_for(command.id);
-  if (command.mount.volume) {
-    return volumes_.attach(command, std::move(descriptors), std::move(meter));
-  }
-  return sessions_.attach(command, std::move(descriptors), std::move(meter), cluster_.cluster())
-      .transform([] { return Done(); });
+  return command.mount.volume
+             ? volumes_.attach(command, std::move(descriptors), std::move(meter))
+             : sessions_.attach(command, std::move(descriptors), std::move(meter), cluster_.cluster());
 }
 
 Result<Done> Worker::listen(const EndpointInfo& endpoint, std::vector<Fd> descriptors) {
@@ -182,7 +180,7 @@ Result<Done> Worker::add_source(AddSource command, const Cancel& cancel) {
   NamedSource& named = command.named;
   FL_TRY(sources_.check(command));
   FL_TRY(sessions_.check_no_overlap(named));
-  const Inspection inspection = FL_TRY(views_.inspect(named.source, named.writable, cancel));
+  const Inspection inspection = FL_TRY(views_.inspect(named.source, cancel, named.writable));
   named.source.identity = inspection.identity;
   named.single_object = inspection.single_object;
   // Whoever adds a source again expects to see its current content.
@@ -268,18 +266,17 @@ Result<Done> Worker::evict(const Target& target, const Cancel& cancel) {
   if (target.address.is_volume()) {
     return volumes_.evict(target, cancel);
   }
-  return cluster_.invalidate(
-      {.origin = FL_TRY(views_.origin_of(target, cancel)), .path = target.address.path, .bytes = true},
-      target.address.text(), cancel);
+  const std::string origin = FL_TRY(views_.origin_of(target, cancel));
+  return cluster_.invalidate({.origin = origin, .path = target.address.path, .bytes = true},
+                             target.address.text(), cancel);
 }
 
 Result<Done> Worker::refresh(const Target& target, const Cancel& cancel) {
   if (target.address.is_volume()) {
     return Done{"A version never changes. `feedline volume update` makes the next, for a new mount"};
   }
-  return cluster_.invalidate(
-      {.origin = FL_TRY(views_.origin_of(target, cancel)), .path = target.address.path},
-      target.address.text(), cancel);
+  const std::string origin = FL_TRY(views_.origin_of(target, cancel));
+  return cluster_.invalidate({.origin = origin, .path = target.address.path}, target.address.text(), cancel);
 }
 
 std::uint64_t Worker::invalidate(const cluster::ForgetRequest& request, const Cancel& cancel) {

@@ -20,8 +20,7 @@ constexpr std::uint64_t kMaxLabelBytes = 16 * kMiB;
 
 constexpr const char* kAdviceOnUnsent =
     "\nTheir bytes are kept. Mend the cause and run `feedline unsent retry PATH`, or give them up with "
-    "`feedline "
-    "unsent discard PATH --save-to DIR`";
+    "`feedline unsent discard PATH --save-to DIR`";
 constexpr std::size_t kMaxNamedUnsent = 20;
 
 /// A label is an AttachMount whose ID identifies the mount's inode table.
@@ -52,6 +51,7 @@ void scrub_labels(const std::string& parent) {
       continue;
     }
     Caller& caller = label->mount.source.caller;
+    // The folder of a damaged workspace has been renamed, and has an extension.
     const bool is_set_aside = it->path().has_extension() && !std::exchange(caller, {}).environment.empty();
     if (is_set_aside || drop_unneeded_variables(label->mount)) {
       if (const Result<> written = write_label(folder, *label); !written) {
@@ -218,6 +218,7 @@ void Workspaces::reap() {
 
 Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, const Cancel& cancel) {
   using SyncMode = writing::Workspace::SyncMode;
+  const SyncMode mode = command.brief ? SyncMode::stop_at_outage : SyncMode::wait_out_outages;
   UploadStatus left;
   std::string lines;
   MutexLock lock(mutex_);
@@ -227,12 +228,10 @@ Result<Done> Workspaces::sync(const Sync& command, const std::string& origin, co
   for (std::string folder; open_.upper_bound(folder) != open_.end(); lock.lock()) {
     const auto [next, opened] = *open_.upper_bound(folder);
     lock.unlock();
-    const bool is_targeted = matches_target(command.target, origin, opened.mount);
-    const Result<writing::Backlog> backlog =
-        is_targeted ? opened.workspace->sync(
-                          command.brief ? SyncMode::stop_at_outage : SyncMode::wait_out_outages, cancel)
-                    : writing::Backlog();
-    if (!backlog && backlog.error().kind == ErrorKind::cancelled && !cancel()) {
+    const Result<writing::Backlog> backlog = matches_target(command.target, origin, opened.mount)
+                                                 ? opened.workspace->sync(mode, cancel)
+                                                 : writing::Backlog();
+    if (failed_as(backlog, ErrorKind::cancelled) && !cancel()) {
       continue;  // A new mount has taken it over.
     }
     add_to_status(left, opened.mount, FL_TRY(backlog));
@@ -316,11 +315,9 @@ Result<Done> Workspaces::discard_unsent(const UnsentCommand& command, const std:
     return fail(ErrorKind::not_found, "nothing is unsent at {}. `feedline unsent` lists what is",
                 printable(command.target.address.text()));
   }
-  return Done{format_text(
-      "Discarded {}{}", count_of(all.changes, "change"),
-      command.save_to.empty()
-          ? ""
-          : format_text(", and saved {} in {}", count_of(all.saved_files, "file"), command.save_to))};
+  const std::string saved =
+      format_text(", and saved {} in {}", count_of(all.saved_files, "file"), command.save_to);
+  return Done{"Discarded " + count_of(all.changes, "change") + (command.save_to.empty() ? "" : saved)};
 }
 
 void Workspaces::offer_credentials(const Target& source) {
