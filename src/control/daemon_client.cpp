@@ -34,8 +34,7 @@ Environment environment_for_daemon(const Environment& environment, const Setting
 }
 
 bool is_locked(const DaemonHome& home) {
-  const Result<Fd> lock = lock_file(home.lock());
-  return !lock && lock.error().kind == ErrorKind::unavailable;
+  return failed_as(lock_file(home.lock()), ErrorKind::unavailable);
 }
 
 std::string last_line_of(const std::string& path) {
@@ -57,7 +56,7 @@ Result<ChildProcess> start_daemon(const DaemonHome& home, const Environment& env
 
 Result<ControlChannel> connect_to_daemon(const DaemonHome& home) {
   Result<Fd> socket = connect_unix(home.socket());
-  if (!socket && socket.error().kind == ErrorKind::not_found) {
+  if (failed_as(socket, ErrorKind::not_found)) {
     return fail(ErrorKind::not_found, "no daemon is running. `feedline mount` starts one");
   }
   return ControlChannel(FL_TRY(std::move(socket)));
@@ -66,11 +65,11 @@ Result<ControlChannel> connect_to_daemon(const DaemonHome& home) {
 Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Environment& environment) {
   FL_TRY(make_private_folder(home.state));
   std::optional<ChildProcess> child;
-  Result<Fd> starting = std::unexpected(Error());
+  Result<Fd> start_lock = std::unexpected(Error());
   for (const Instant deadline = SteadyClock::now() + kDaemonStartTimeout; SteadyClock::now() < deadline;
        std::this_thread::sleep_for(kStartPoll)) {
     Result<ControlChannel> channel = connect_to_daemon(home);
-    if (channel || channel.error().kind != ErrorKind::not_found) {
+    if (!failed_as(channel, ErrorKind::not_found)) {
       if (child) {
         child->disown();
       }
@@ -82,12 +81,12 @@ Result<ControlChannel> connect_or_start_daemon(const DaemonHome& home, const Env
     }
     // If several commands run at once, only the holder of start.lock starts the daemon. It first waits for a
     // stopping daemon to exit.
-    starting = starting ? std::move(starting) : lock_file(home.state + "/start.lock");
-    if (!child && starting && !is_locked(home)) {
+    start_lock = start_lock ? std::move(start_lock) : lock_file(home.state + "/start.lock");
+    if (!child && start_lock && !is_locked(home)) {
       child.emplace(FL_TRY(start_daemon(home, environment)));
     }
-    if (!starting && starting.error().kind != ErrorKind::unavailable) {
-      return std::unexpected(starting.error());
+    if (!start_lock && start_lock.error().kind != ErrorKind::unavailable) {
+      return std::unexpected(start_lock.error());
     }
   }
   return fail(ErrorKind::failed, "the daemon does not answer at {}. See {}", home.socket(), home.log());

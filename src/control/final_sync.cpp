@@ -13,12 +13,12 @@ constexpr unsigned kMaxSyncRounds = 3;
 
 }  // namespace
 
-void final_sync(const std::function<Result<Message>(const Message& command)>& ask) {
+void final_sync(const std::function<Result<Message>(const Message& command)>& send) {
   for (unsigned round = 0; round < kMaxSyncRounds; ++round) {
-    if (const Result<Done> sent = expect<Done>(ask(Sync())); !sent) {
+    if (const Result<Done> sent = expect<Done>(send(Sync())); !sent) {
       log::warning("{}", sent.error().message);
     }
-    const Result<DaemonStatus> status = expect<DaemonStatus>(ask(GetStatus()));
+    const Result<DaemonStatus> status = expect<DaemonStatus>(send(GetStatus()));
     if (!status || !status->problem.empty()) {
       break;
     }

@@ -132,14 +132,10 @@ std::string images_as_json(const ImageList& list) {
 }
 
 std::string unsent_as_json(const UnsentList& list) {
-  json changes = json::array();
-  for (const UnsentChange& change : list.changes) {
-    changes.push_back({{"path", change.path},
-                       {"action", change.action},
-                       {"bytes", change.bytes},
-                       {"state", change.state},
-                       {"cause", null_if_empty(change.cause)},
-                       {"waits_for", null_if_empty(change.waits_for)}});
+  json changes = list.changes;
+  for (json& change : changes) {
+    change["cause"] = null_if_empty(change["cause"]);
+    change["waits_for"] = null_if_empty(change["waits_for"]);
   }
   return dump_json(changes);
 }

@@ -259,7 +259,7 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
       flags.contains("config") ? flags.at("config") : variable(environment, {"FEEDLINE_CONFIG"});
   const std::string path = named.empty() ? home.config : resolve_path(named, environment);
   Result<std::string> text = read_file(path, kMaxConfigBytes);
-  if (!text && named.empty() && text.error().kind == ErrorKind::not_found) {
+  if (named.empty() && failed_as(text, ErrorKind::not_found)) {
     text = "";
   }
   const SettingFlags file = FL_TRY(parse_config(FL_TRY(text)).transform_error(with_context(path)));

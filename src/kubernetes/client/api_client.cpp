@@ -73,7 +73,7 @@ Result<> ApiClient::create(ResourceType kind, const std::string& name_space, con
 
 Result<> ApiClient::create_if_missing(ResourceType kind, const std::string& name_space, const Json& object) {
   const Result<> created = create(kind, name_space, object);
-  return created || created.error().kind == ErrorKind::exists ? Result<>() : created;
+  return failed_as(created, ErrorKind::exists) ? Result<>() : created;
 }
 
 Result<csi::StringMap> ApiClient::read_secret(const std::string& name_space, const std::string& name) {
@@ -102,7 +102,7 @@ Result<> ApiClient::set_status(ResourceType kind, const Json& object, const Json
 Result<> ApiClient::remove(ResourceType kind, const Json& object) {
   const Json options{{"gracePeriodSeconds", 0}, {"preconditions", {{"uid", at(object, "metadata", "uid")}}}};
   const Result<> removed = send("DELETE", path_of(kind, object), options).transform(ignore_body);
-  return removed || removed.error().kind == ErrorKind::not_found ? Result<>() : removed;
+  return failed_as(removed, ErrorKind::not_found) ? Result<>() : removed;
 }
 
 Result<> ApiClient::watch(const ObjectSelector& selector, const std::function<void()>& on_change,
@@ -134,7 +134,7 @@ void ApiClient::post_warning(const Json& object, Json type, const std::string& r
               {"source", {{"component", "feedline"}}},
               {"firstTimestamp", now},
               {"lastTimestamp", now}});
-  if (created || created.error().kind != ErrorKind::exists) {
+  if (!failed_as(created, ErrorKind::exists)) {
     log::warning("{}/{}: {}", namespace_of(object), name_of(object), message);
   }
 }

@@ -14,8 +14,6 @@ class NetworkController {
 
  private:
   Result<Duration> reconcile();
-  Result<std::vector<std::string>> node_networks();
-  Result<std::vector<std::string>> service_networks();
 
   ApiClient& api_;
   const std::string name_space_;

@@ -83,14 +83,13 @@ Result<Duration> PoolController::reconcile() {
   for (const PoolObjects& pool : pools) {
     const PoolPlan plan = plan_for(pool, may_release, now);
     Result<> outcome = apply_plan(pool.resource, plan);
-    if (outcome || outcome.error().kind != ErrorKind::stale) {
+    if (!failed_as(outcome, ErrorKind::stale)) {
       const Result<> status_set =
           api_.set_status(kWarmPools, pool.resource, status_for(pool.resource, plan, outcome));
       outcome = outcome ? status_set : outcome;
     }
-    first_failure = first_failure
-                        ? outcome.transform_error(with_context("the pool " + name_of(pool.resource)))
-                        : first_failure;
+    outcome = outcome.transform_error(with_context("the pool " + name_of(pool.resource)));
+    first_failure = first_failure ? outcome : first_failure;
   }
   return first_failure.transform([] { return kPoolInterval; });
 }

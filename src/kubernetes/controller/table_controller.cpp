@@ -182,7 +182,7 @@ Result<> TableController::put_secret(const Json& resource, const EndpointInfo& e
       {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", owned_by(resource)}}},
       {"data", data}};
   const Result<Json> existing = api_.get(kSecrets, namespace_of(resource), secret_name_of(resource));
-  if (!existing && existing.error().kind == ErrorKind::not_found) {
+  if (failed_as(existing, ErrorKind::not_found)) {
     return api_.create(kSecrets, namespace_of(resource), secret);
   }
   const Json old = FL_TRY(existing);

@@ -98,7 +98,7 @@ Result<> DrainBlocker::create_objects() {
   const std::string name_space = text_of(metadata_, "namespace");
   const auto add_context = with_context("cannot keep the node from being drained");
   Result<Json> pod = api_.get(kPods, name_space, name);
-  if (pod ? has_terminated(*pod) || is_being_deleted(*pod) : pod.error().kind == ErrorKind::not_found) {
+  if (pod ? has_terminated(*pod) || is_being_deleted(*pod) : failed_as(pod, ErrorKind::not_found)) {
     pod = create_pod();
   }
   Json budget{{"metadata", metadata_},

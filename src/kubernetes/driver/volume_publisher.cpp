@@ -30,9 +30,10 @@ Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Canc
   Target& source = spec.mount.source;
   FL_TRY(tenants_.check(spec.tenant.name_space, source.address, source.store));
   source.caller = FL_TRY(tenants_.caller_for(spec.tenant));
-  const std::optional<MountStatus> existing = FL_TRY(mounted_on(request.folder, cancel));
-  FL_TRY(records_.record_publish(spec.mount, spec.pod, existing.has_value()));
-  if (!existing) {
+  const std::vector<MountStatus> mounts = FL_TRY(daemon_status(home_, cancel)).mounts;
+  const auto existing = std::ranges::find(mounts, request.folder, &MountStatus::folder);
+  FL_TRY(records_.record_publish(spec.mount, spec.pod, existing != mounts.end()));
+  if (existing == mounts.end()) {
     return mount(spec, cancel);
   }
   // Compare the prefix, since the source of a mounted volume:// ends with its version number.
@@ -59,7 +60,7 @@ Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
       return fail(ErrorKind::unavailable, "{} is still being preloaded", mount.source.address.text());
     }
     // Whether an empty source is an error is left to the mount.
-    FL_TRY(fetched || fetched.error().kind == ErrorKind::not_found ? Result<>() : fetched);
+    FL_TRY(failed_as(fetched, ErrorKind::not_found) ? Result<>() : fetched);
     mark_preload_if_due(mount.folder);
   }
   FL_TRY(run_command(mount, cancel));
@@ -139,13 +140,6 @@ void VolumePublisher::warn_of_unsent(const PodName& pod, const std::string& mess
 
 Result<> VolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
   return expect<Done>(send_to_daemon(home_, command, cancel)).transform([](const Done&) {});
-}
-
-Result<std::optional<MountStatus>> VolumePublisher::mounted_on(const std::string& folder,
-                                                               const Cancel& cancel) const {
-  const DaemonStatus status = FL_TRY(daemon_status(home_, cancel));
-  const auto found = std::ranges::find(status.mounts, folder, &MountStatus::folder);
-  return found == status.mounts.end() ? std::nullopt : std::optional(*found);
 }
 
 bool VolumePublisher::mark_preload_if_due(const std::string& folder) {

@@ -29,8 +29,6 @@ class VolumePublisher {
   [[nodiscard]] Result<std::string> unsent_of(const std::string& folder, const Cancel& cancel) const;
   void warn_of_unsent(const PodName& pod, const std::string& message);
   Result<> run_command(const Message& command, const Cancel& cancel) const;
-  [[nodiscard]] Result<std::optional<MountStatus>> mounted_on(const std::string& folder,
-                                                              const Cancel& cancel) const;
 
   /// Whether it is time to preload again, for what has changed or been evicted. If so, it restarts the
   /// interval.

@@ -37,7 +37,7 @@ std::vector<const Json*> usable_slots(const PoolObjects& pool, PoolPlan& plan) {
   const std::string spec_hash = spec_hash_of(pool.resource);
   std::vector<const Json*> slots;
   for (const Json& pod : pool.pods) {
-    const std::string slot_hash = text_at(pod, "metadata", "labels", kShapeLabel);
+    const std::string slot_hash = text_at(pod, "metadata", "labels", kSpecHashLabel);
     if (is_slot(pod) && !is_being_deleted(pod)) {
       (slot_hash == spec_hash && !has_terminated(pod) ? slots : plan.deletions).push_back(&pod);
     }

@@ -105,7 +105,7 @@ Json slot_for(const Json& pool, SlotClass slot_class, const std::string& image) 
   }
   return {{"metadata",
            {{"generateName", name_of(pool) + "-slot-"},
-            {"labels", {{kPoolLabel, name_of(pool)}, {kShapeLabel, spec_hash_of(pool)}}},
+            {"labels", {{kPoolLabel, name_of(pool)}, {kSpecHashLabel, spec_hash_of(pool)}}},
             {"annotations", {{"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"}}},
             {"ownerReferences", owned_by(pool)}}},
           {"spec", pod}};

@@ -10,7 +10,7 @@ namespace feedline::kubernetes {
 inline constexpr const char* kPoolLabel = "feedline.io/pool";
 
 /// On slots. Its value is the pool's `spec_hash_of` from when the slot was created.
-inline constexpr const char* kShapeLabel = "feedline.io/shape";
+inline constexpr const char* kSpecHashLabel = "feedline.io/shape";
 
 /// On a pool. A new value replaces its slots.
 inline constexpr const char* kRebootAnnotation = "feedline.io/rebooted";

@@ -30,7 +30,7 @@ Result<std::string> put_if_absent(Source& source, const std::string& key, const 
                                   const Cancel& cancel) {
   const Result<std::string> put =
       source.writer().put({.key = key, .write_id = random_id()}, payload_of(bytes), cancel);
-  if (put || put.error().kind != ErrorKind::stale) {
+  if (!failed_as(put, ErrorKind::stale)) {
     return put.transform([&](const std::string&) { return bytes; });
   }
   const ObjectInfo existing = FL_TRY(source.stat(key, cancel));
@@ -93,7 +93,7 @@ Result<> ClaimStorage::find(const std::string& volume, const csi::StringMap& sec
 
 Result<> ClaimStorage::remove(const std::string& volume, const csi::StringMap& secret, const Cancel& cancel) {
   if (const Result<> found = find(volume, secret, cancel); !found) {
-    return found.error().kind == ErrorKind::not_found ? Result<>() : found;
+    return failed_as(found, ErrorKind::not_found) ? Result<>() : found;
   }
   const SourceAddress address = FL_TRY(address_of(volume));
   const std::unique_ptr<Source> source = FL_TRY(open(address, secret, cancel));
