@@ -51,7 +51,7 @@ void scrub_labels(const std::string& parent) {
       continue;
     }
     Caller& caller = label->mount.source.caller;
-    // The folder of a damaged workspace has been renamed, and has an extension.
+    // A folder with an extension is the saved copy of a damaged workspace, or is being removed.
     const bool is_set_aside = it->path().has_extension() && !std::exchange(caller, {}).environment.empty();
     if (is_set_aside || drop_unneeded_variables(label->mount)) {
       if (const Result<> written = write_label(folder, *label); !written) {
