@@ -32,11 +32,11 @@ S3Result<SignatureFields> signature_fields_of(const http::Request& request, cons
                            .is_presigned = true};
   }
   if (header.empty() && !target.has("Signature") && !target.has("X-Amz-Algorithm")) {
-    return s3_error(403, "AccessDenied", format_text("the request has no credentials. {}", kAdvice));
+    return s3_error(403, "AccessDenied", "the request has no credentials. {}", kAdvice);
   }
   if (!header.starts_with(kSigningAlgorithm)) {
-    return s3_error(400, "InvalidRequest",
-                    format_text("this kind of signature is not supported. Use {}", kSigningAlgorithm));
+    return s3_error(400, "InvalidRequest", "this kind of signature is not supported. Use {}",
+                    kSigningAlgorithm);
   }
   const auto field = [&](std::string_view name) {
     const std::size_t start = header.find(name);
@@ -82,7 +82,7 @@ S3Result<std::string> canonical_headers(const SignatureFields& fields, const htt
   for (const auto& [name, value] : request.headers) {
     if ((name == "host" || (name.starts_with("x-amz-") && name != "x-amz-content-sha256")) &&
         !std::ranges::contains(names, name)) {
-      return s3_error(403, "AccessDenied", format_text("the header {} is not signed", name));
+      return s3_error(403, "AccessDenied", "the header {} is not signed", name);
     }
   }
   if (names.size() > request.headers.size() + 1) {
@@ -128,7 +128,7 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
   if (const std::string_view header = request.header("authorization"); header.starts_with(kBearer)) {
     return constant_time_equals(trim(header.substr(kBearer.size())), credentials_.token)
                ? S3Result<ChunkSigner>()
-               : s3_error(403, "InvalidToken", format_text("the token is not this daemon's. {}", kAdvice));
+               : s3_error(403, "InvalidToken", "the token is not this daemon's. {}", kAdvice);
   }
   const SignatureFields fields = FL_TRY(signature_fields_of(request, target));
   const std::vector<std::string_view> parts = split(fields.credential, '/');
@@ -139,8 +139,7 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
         "the credential is not KEY/DAY/REGION/s3/aws4_request, for the day of X-Amz-Date");
   }
   if (parts[0] != credentials_.access_key) {
-    return s3_error(403, "InvalidAccessKeyId",
-                    format_text("the access key is not this daemon's. {}", kAdvice));
+    return s3_error(403, "InvalidAccessKeyId", "the access key is not this daemon's. {}", kAdvice);
   }
   FL_TRY(check_time(fields, target, now));
 
@@ -157,7 +156,7 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
   // Some clients escape less in what they send than in what they sign.
   if (!is_signed_with(target.sent_path) &&
       !is_signed_with(percent_encode(percent_decode(target.sent_path), "/"))) {
-    return s3_error(403, "SignatureDoesNotMatch", format_text("the signature is wrong. {}", kAdvice));
+    return s3_error(403, "SignatureDoesNotMatch", "the signature is wrong. {}", kAdvice);
   }
   return [this, time = fields.time, scope, last = std::string(fields.signature)](
              std::string_view algorithm, std::string_view chunk) mutable {

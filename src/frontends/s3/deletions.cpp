@@ -34,7 +34,7 @@ S3Result<> apply_deletion(const S3Call& call, const Deletion& deletion) {
            deletion.modified.value_or(modified) == modified;
   });
   // As in S3, only an ETag condition requires the object to exist.
-  return !removed && removed.error().kind == ErrorKind::not_found && !deletion.etag ? Result<>() : removed;
+  return failed_as(removed, ErrorKind::not_found) && !deletion.etag ? Result<>() : removed;
 }
 
 S3Result<Deletion> deletion_of(const XmlFields& fields) {
@@ -64,13 +64,12 @@ S3Result<Deletion> deletion_of(const XmlFields& fields) {
 }  // namespace
 
 S3Result<> delete_object(const S3Call& call) {
-  const std::string_view etag = call.request.header("if-match");
+  const std::string_view etag = call.header("if-match");
   FL_TRY(apply_deletion(
-      call,
-      {.key = call.target.key,
-       .etag = etag.empty() ? std::nullopt : std::optional<std::string>(etag),
-       .size = FL_TRY(number_in(call.request, "x-amz-if-match-size")),
-       .modified = parse_date(call.request.header("x-amz-if-match-last-modified-time"), DateForm::http)}));
+      call, {.key = call.target.key,
+             .etag = etag.empty() ? std::nullopt : std::optional<std::string>(etag),
+             .size = FL_TRY(number_in(call.request, "x-amz-if-match-size")),
+             .modified = parse_date(call.header("x-amz-if-match-last-modified-time"), DateForm::http)}));
   return call.exchange.respond(204, "");
 }
 
@@ -81,7 +80,7 @@ S3Result<> delete_objects(const S3Call& call) {
                          .item_fields = {"ETag", "Key", "LastModifiedTime", "Size", "VersionId"}};
   XmlList request = FL_TRY(parse_xml_list(FL_TRY(receive_text(call)), schema));
   if (request.items.size() > kMaxDeleted) {
-    return malformed_xml(format_text("one request deletes at most {} keys", kMaxDeleted));
+    return malformed_xml("one request deletes at most {} keys", kMaxDeleted);
   }
   std::vector<Deletion> deletions;
   deletions.reserve(request.items.size());

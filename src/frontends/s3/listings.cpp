@@ -51,7 +51,7 @@ S3Result<> list_objects(const S3Call& call) {
                                 .delimiter = std::string(target.get("delimiter")),
                                 .after = token.empty() ? std::string(start) : percent_decode(token),
                                 .limit = FL_TRY(target.count("max-keys", kPageSize))};
-  const objects::KeyPage page = FL_TRY(call.keys.list(call.view(), query, call.exchange.cancel()));
+  const objects::KeyPage page = FL_TRY(call.keys.list(call.view(), query, call.cancel()));
 
   const bool encodes = target.has("encoding-type");
   const std::string_view owner = lower_case(target.get("fetch-owner")) == "true" ? kOwnerElement : "";

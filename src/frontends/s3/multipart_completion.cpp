@@ -8,41 +8,41 @@
 namespace feedline::s3 {
 namespace {
 
-using UploadedPart = objects::MultipartStaging::StagedPart;
+using StagedPart = objects::MultipartStaging::StagedPart;
 using Upload = objects::MultipartStaging::StagedUpload;
 
-S3Result<std::vector<UploadedPart>> find_listed_parts(std::vector<XmlFields> parts, const Upload& upload) {
-  std::vector<UploadedPart> uploaded_parts;
+S3Result<std::vector<StagedPart>> find_listed_parts(std::vector<XmlFields> parts, const Upload& upload) {
+  std::vector<StagedPart> staged;
   for (XmlFields& part : parts) {
     const unsigned number = parse_number<unsigned>(trim(part["PartNumber"])).value_or(0);
     const auto uploaded = upload.parts.find(number);
     if (uploaded == upload.parts.end() || uploaded->second.tag != trim(part["ETag"], "\" \r\n")) {
       return s3_error(400, "InvalidPart",
-                      format_text("part {} was not uploaded, has another ETag, or was damaged on the cache's "
-                                  "disk. Upload it again",
-                                  number));
+                      "part {} was not uploaded, has another ETag, or was damaged on the cache's "
+                      "disk. Upload it again",
+                      number);
     }
-    if (!uploaded_parts.empty() && uploaded_parts.back().number >= number) {
+    if (!staged.empty() && staged.back().number >= number) {
       return s3_error(400, "InvalidPartOrder", "the parts are not in ascending order");
     }
-    uploaded_parts.push_back(uploaded->second);
+    staged.push_back(uploaded->second);
   }
-  return uploaded_parts;
+  return staged;
 }
 
 /// The checksums of the chosen parts, and of the object that they make. All are in Base64.
 class UploadChecksums {
  public:
-  UploadChecksums(std::vector<UploadedPart> uploaded_parts, const Payload& bytes, const Cancel& cancel)
-      : parts_(std::move(uploaded_parts)), bytes_(bytes), cancel_(cancel) {
-    for (const UploadedPart& uploaded : parts_) {
+  UploadChecksums(std::vector<StagedPart> staged, const Payload& bytes, const Cancel& cancel)
+      : parts_(std::move(staged)), bytes_(bytes), cancel_(cancel) {
+    for (const StagedPart& uploaded : parts_) {
       starts_.push_back(starts_.back() + uploaded.size);
     }
   }
 
   /// The part is read only if it didn't arrive with that checksum, or arrived before this worker started.
   Result<std::string> of_part(std::size_t index, const ChecksumAlgorithm& algorithm) {
-    UploadedPart& uploaded = parts_[index];
+    StagedPart& uploaded = parts_[index];
     if (value_of(uploaded.digests, algorithm.header).empty()) {
       const Payload part = objects::slice_of(bytes_, starts_[index], uploaded.size);
       uploaded.digests.emplace_back(algorithm.header,
@@ -67,7 +67,7 @@ class UploadChecksums {
   [[nodiscard]] std::size_t parts() const { return parts_.size(); }
 
  private:
-  std::vector<UploadedPart> parts_;
+  std::vector<StagedPart> parts_;
   std::vector<std::uint64_t> starts_{0};
   const Payload& bytes_;
   const Cancel& cancel_;
@@ -79,9 +79,8 @@ S3Result<> check_part_checksums(const std::vector<XmlFields>& parts, UploadCheck
       const auto field = parts[index].find(algorithm.element);
       const std::string_view named = field == parts[index].end() ? "" : trim(field->second);
       if (!named.empty() && named != FL_TRY(checksums.of_part(index, algorithm))) {
-        return s3_error(400, "InvalidPart",
-                        format_text("part {} does not match its {}", trim(parts[index].at("PartNumber")),
-                                    algorithm.element));
+        return s3_error(400, "InvalidPart", "part {} does not match its {}",
+                        trim(parts[index].at("PartNumber")), algorithm.element);
       }
     }
   }
@@ -96,8 +95,7 @@ S3Result<> check_object_checksums(const http::Request& request, const Upload& up
                                ? begun_as
                                : lower_case(request.header(kChecksumTypeHeader));
   if (!begun_as.empty() && type != begun_as) {
-    return s3_error(400, "BadDigest",
-                    format_text("the upload was begun with another {}", kChecksumTypeHeader));
+    return s3_error(400, "BadDigest", "the upload was begun with another {}", kChecksumTypeHeader);
   }
   for (const ChecksumAlgorithm& algorithm : kChecksumAlgorithms) {
     const std::string_view named = request.header(algorithm.header);
@@ -107,7 +105,7 @@ S3Result<> check_object_checksums(const http::Request& request, const Upload& up
       matches = named == composite || named == format_text("{}-{}", composite, checksums.parts());
     }
     if (!matches && (type == "composite" || named != FL_TRY(checksums.of_object(algorithm)))) {
-      return s3_error(400, "BadDigest", format_text("the object does not match its {}", algorithm.header));
+      return s3_error(400, "BadDigest", "the object does not match its {}", algorithm.header);
     }
   }
   return {};
@@ -116,14 +114,13 @@ S3Result<> check_object_checksums(const http::Request& request, const Upload& up
 /// Returns the object's version.
 S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
                                    const std::vector<XmlFields>& parts,
-                                   const std::vector<UploadedPart>& uploaded_parts) {
-  const Payload bytes = FL_TRY(call.uploads.join(upload.id, uploaded_parts, call.exchange.cancel()));
+                                   const std::vector<StagedPart>& staged) {
+  const Payload bytes = FL_TRY(call.uploads.join(upload.id, staged, call.cancel()));
   if (FL_TRY(number_in(call.request, "x-amz-mp-object-size")).value_or(bytes.size) != bytes.size) {
-    return s3_error(
-        400, "InvalidRequest",
-        format_text("the parts have {} bytes, which is not the x-amz-mp-object-size", bytes.size));
+    return s3_error(400, "InvalidRequest", "the parts have {} bytes, which is not the x-amz-mp-object-size",
+                    bytes.size);
   }
-  UploadChecksums checksums(uploaded_parts, bytes, call.exchange.cancel());
+  UploadChecksums checksums(staged, bytes, call.cancel());
   FL_TRY(check_part_checksums(parts, checksums));
   FL_TRY(check_object_checksums(call.request, upload, checksums));
   return call.changes().put(
@@ -140,9 +137,9 @@ S3Result<> complete_multipart_upload(const S3Call& call) {
   const std::string text = FL_TRY(receive_text(call));
   const Upload upload = FL_TRY(find_upload(call));
   const std::vector<XmlFields> parts = FL_TRY(parse_xml_list(text, schema)).items;
-  const std::vector<UploadedPart> uploaded_parts = FL_TRY(find_listed_parts(parts, upload));
+  const std::vector<StagedPart> staged = FL_TRY(find_listed_parts(parts, upload));
   return respond_when_done(call, [&]() -> S3Result<std::string> {
-    const S3Result<std::string> version = store_upload(call, upload, parts, uploaded_parts);
+    const S3Result<std::string> version = store_upload(call, upload, parts, staged);
     if (!version) {
       // If a part was damaged or replaced meanwhile, report that instead, so that the client uploads it
       // again.

@@ -21,7 +21,7 @@ S3Error upload_error(const Error& error) {
 S3Result<unsigned> part_number_of(const S3Call& call) {
   const unsigned number = parse_number<unsigned>(call.target.get("partNumber")).value_or(0);
   if (number == 0 || number > kMaxPartNumber) {
-    return s3_error(400, "InvalidArgument", format_text("a part's number lies from 1 to {}", kMaxPartNumber));
+    return s3_error(400, "InvalidArgument", "a part's number lies from 1 to {}", kMaxPartNumber);
   }
   FL_TRY(call.uploads.check(upload_id_of(call), upload_target_of(call)).transform_error(upload_error));
   return number;
@@ -51,10 +51,9 @@ S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t objec
   const ObjectRange range = parse_range(header, object_size).value_or({});
   const auto last = parse_number<std::uint64_t>(trim(header.substr(header.find('-') + 1)));
   if (range.size == 0 || last != range.offset + range.size - 1 || header.contains("=-")) {
-    return s3_error(
-        400, "InvalidArgument",
-        format_text("x-amz-copy-source-range is not bytes=FIRST-LAST within the original's {} bytes",
-                    object_size));
+    return s3_error(400, "InvalidArgument",
+                    "x-amz-copy-source-range is not bytes=FIRST-LAST within the original's {} bytes",
+                    object_size);
   }
   return range;
 }
@@ -64,7 +63,7 @@ S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t objec
 S3Result<> create_multipart_upload(const S3Call& call) {
   HttpHeaders headers = FL_TRY(metadata_of(call.request));
   FL_TRY(call.changes().check(call.target.key, {.metadata = headers}));
-  if (const std::string_view type = call.request.header(kChecksumTypeHeader); !type.empty()) {
+  if (const std::string_view type = call.header(kChecksumTypeHeader); !type.empty()) {
     headers.emplace_back(kChecksumTypeHeader, type);
   }
   const std::string id = FL_TRY(call.uploads.begin(upload_target_of(call), headers));
@@ -84,16 +83,14 @@ S3Result<> upload_part(const S3Call& call) {
 
 S3Result<> upload_part_copy(const S3Call& call) {
   const unsigned number = FL_TRY(part_number_of(call));
-  const CopySource copy_source = FL_TRY(find_copy_source(call));
+  const CopySource original = FL_TRY(find_copy_source(call));
   const ObjectRange range =
-      FL_TRY(range_to_copy(call.request.header("x-amz-copy-source-range"), copy_source.object.size));
-  FL_TRY(call.uploads.record_original(upload_id_of(call), upload_target_of(call), copy_source.object)
+      FL_TRY(range_to_copy(call.header("x-amz-copy-source-range"), original.object.size));
+  FL_TRY(call.uploads.record_original(upload_id_of(call), upload_target_of(call), original.object)
              .transform_error(upload_error));
-  const Payload whole =
-      objects::bytes_of_object(copy_source.view, copy_source.object, call.exchange.cancel());
+  const Payload whole = objects::bytes_of_object(original.view, original.object, call.cancel());
   const auto fill = [&](const ByteSink& sink) -> S3Result<HttpHeaders> {
-    FL_TRY(objects::read_through(objects::slice_of(whole, range.offset, range.size), sink,
-                                 call.exchange.cancel()));
+    FL_TRY(objects::read_through(objects::slice_of(whole, range.offset, range.size), sink, call.cancel()));
     return {};
   };
   return respond_when_done(call, [&]() -> S3Result<std::string> {
@@ -106,8 +103,7 @@ S3Result<> upload_part_copy(const S3Call& call) {
 S3Result<> abort_multipart_upload(const S3Call& call) {
   const Uploads::StagedUpload upload = FL_TRY(find_upload(call));
   const WallTime began = std::chrono::floor<std::chrono::seconds>(upload.began);
-  if (parse_date(call.request.header("x-amz-if-match-initiated-time"), DateForm::http).value_or(began) !=
-      began) {
+  if (parse_date(call.header("x-amz-if-match-initiated-time"), DateForm::http).value_or(began) != began) {
     return s3_error(412, "PreconditionFailed",
                     "the upload was not begun at its x-amz-if-match-initiated-time");
   }

@@ -58,33 +58,30 @@ S3Result<> check_parameter(const Operation& operation, std::string_view name, st
     return {};
   }
   const bool is_of_query = name.starts_with('?');
-  return s3_error(
-      501, "NotImplemented",
-      format_text("the endpoint does not support the {} {} in {}{}", is_of_query ? "parameter" : "header",
-                  printable(name.substr(is_of_query ? 1 : 0)), operation.name,
-                  allowed ? format_text(", except as {}", *allowed) : ""));
+  return s3_error(501, "NotImplemented", "the endpoint does not support the {} {} in {}{}",
+                  is_of_query ? "parameter" : "header", printable(name.substr(is_of_query ? 1 : 0)),
+                  operation.name, allowed ? format_text(", except as {}", *allowed) : "");
 }
 
 /// Rejects a parameter that is repeated with another value, since only the first would be used.
 S3Result<> check_single(const HttpHeaders& all, std::string_view name, std::string_view value) {
   return value_of(all, name) == value
              ? S3Result<>()
-             : s3_error(400, "InvalidArgument", format_text("{} is given twice", printable(name)));
+             : s3_error(400, "InvalidArgument", "{} is given twice", printable(name));
 }
 
 S3Result<> check_header(const Operation& operation, const http::Request& request, std::string_view name,
                         std::string_view value) {
   FL_TRY(check_single(request.headers, name, value));
   if (value.empty()) {
-    return may_be_empty(name)
-               ? S3Result<>()
-               : s3_error(400, "InvalidArgument", format_text("the header {} is empty", printable(name)));
+    return may_be_empty(name) ? S3Result<>()
+                              : s3_error(400, "InvalidArgument", "the header {} is empty", printable(name));
   }
   FL_TRY(check_parameter(operation, name, value));
   const bool is_date = name.contains("if-") && (name.ends_with("-since") || name.ends_with("-time"));
   if (is_date && !parse_date(value, DateForm::http)) {
     return s3_error(400, "InvalidArgument",
-                    format_text("the header {} is not a date such as Sun, 06 Nov 1994 08:49:37 GMT", name));
+                    "the header {} is not a date such as Sun, 06 Nov 1994 08:49:37 GMT", name);
   }
   return {};
 }
@@ -106,7 +103,7 @@ S3Result<std::optional<http::Request>> take_headers_from_query(const http::Reque
   for (const auto& [sent_name, value] : target.query | std::views::filter(is_header_in_query)) {
     const std::string name = lower_case(sent_name);
     if (!is_valid_header(name, value)) {
-      return s3_error(400, "InvalidArgument", format_text("{} is not valid as a header", printable(name)));
+      return s3_error(400, "InvalidArgument", "{} is not valid as a header", printable(name));
     }
     if (!std::ranges::contains(kSignatureParameters, name) &&
         !(has_blank_checksum && (name == "x-amz-checksum-crc32" || name == "x-amz-sdk-checksum-algorithm"))) {

@@ -30,7 +30,7 @@ Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range,
   // The response's head is sent only after the first read, so that an early failure still gets an error
   // status.
   objects::ObjectDownload download(call.view(), object, range.offset, range.size);
-  const bool waits_for_all = range.size <= kMaxUnconditionalBytes && call.request.header("if-match").empty();
+  const bool waits_for_all = range.size <= kMaxUnconditionalBytes && call.header("if-match").empty();
   const auto buffer = std::make_unique_for_overwrite<char[]>(std::min(kSendBufferBytes, range.size));
   std::uint64_t done = 0;
   do {
@@ -50,7 +50,7 @@ Result<> send_bytes(const S3Call& call, const Object& object, ObjectRange range,
 /// each object would undo the cache.
 Result<ObjectMetadata> metadata_to_show(const S3Call& call, const ObjectInfo& found) {
   return call.request.method == "HEAD" && call.bucket.writable
-             ? call.metadata.fetch(call.view(), found, call.exchange.cancel())
+             ? call.metadata.fetch(call.view(), found, call.cancel())
              : call.metadata.find(call.view(), found).value_or({});
 }
 
@@ -70,7 +70,7 @@ S3Result<std::string> metadata_lines(const RequestTarget& target, const ObjectMe
       continue;
     }
     if (!is_valid_header(name, value)) {
-      return s3_error(400, "InvalidArgument", format_text("{} holds a control character", name));
+      return s3_error(400, "InvalidArgument", "{} holds a control character", name);
     }
     shown[name.substr(kOverridePrefix.size())] = value;
   }
@@ -93,13 +93,12 @@ S3Result<Result<>> respond_with_object(const S3Call& call, const ObjectInfo& fou
   if (status == 304) {
     return call.exchange.respond(304, headers);
   }
-  const std::string_view if_range = call.request.header("if-range");
+  const std::string_view if_range = call.header("if-range");
   const std::optional<ObjectRange> range = if_range.empty() || etag_matches(if_range, found.version)
-                                               ? parse_range(call.request.header("range"), found.size)
+                                               ? parse_range(call.header("range"), found.size)
                                                : std::nullopt;
   if (range && range->size == 0) {
-    return s3_error(416, "InvalidRange",
-                    format_text("the range lies outside the object's {} bytes", found.size));
+    return s3_error(416, "InvalidRange", "the range lies outside the object's {} bytes", found.size);
   }
   if (range) {
     headers += format_text("Content-Range: bytes {}-{}/{}\r\n", range->offset,
@@ -115,18 +114,16 @@ S3Result<Result<>> respond_with_object(const S3Call& call, const ObjectInfo& fou
 }  // namespace
 
 S3Result<> get_object(const S3Call& call) {
-  if (call.request.header("range").contains(',')) {
+  if (call.header("range").contains(',')) {
     return s3_error(501, "NotImplemented",
                     "the endpoint does not support several ranges in the header Range");
   }
   const auto attempt = [&]() -> S3Result<Result<>> {
     return respond_with_object(
-        call, FL_TRY(objects::ObjectKeys::find(call.view(), call.target.key, call.exchange.cancel())));
+        call, FL_TRY(objects::ObjectKeys::find(call.view(), call.target.key, call.cancel())));
   };
   const Result<> sent = FL_TRY(attempt());
-  return !sent && sent.error().kind == ErrorKind::stale && !call.exchange.has_begun_response()
-             ? FL_TRY(attempt())
-             : sent;
+  return failed_as(sent, ErrorKind::stale) && !call.exchange.has_begun_response() ? FL_TRY(attempt()) : sent;
 }
 
 int status_by_conditions(const http::Request& request, std::string_view prefix, const ObjectInfo& object) {

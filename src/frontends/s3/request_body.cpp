@@ -28,8 +28,8 @@ S3Result<std::map<std::string, Checksum>> checksums_for(const http::Request& req
   }
   if (const std::string trailer = lower_case(request.header("x-amz-trailer"));
       !trailer.empty() && !checksums.contains(trailer)) {
-    return s3_error(501, "NotImplemented",
-                    format_text("the endpoint does not support the trailer {}", printable(trailer)));
+    return s3_error(501, "NotImplemented", "the endpoint does not support the trailer {}",
+                    printable(trailer));
   }
   if (const std::string algorithm = lower_case(request.header("x-amz-sdk-checksum-algorithm"));
       !algorithm.empty() && !checksums.contains(std::string(kChecksumPrefix) + algorithm)) {
@@ -48,13 +48,13 @@ S3Result<std::map<std::string, Checksum>> checksums_for(const http::Request& req
 
 /// Returns the trailing headers.
 S3Result<HttpHeaders> decode(const S3Call& call, const ByteSink& sink) {
-  const std::string_view kind = call.request.header("x-amz-content-sha256");
+  const std::string_view kind = call.header("x-amz-content-sha256");
   const bool is_signed = kind.starts_with("STREAMING-AWS4-HMAC-SHA256-PAYLOAD") && call.sign_chunk;
-  if (is_chunked(call.request) && !is_signed && kind != "STREAMING-UNSIGNED-PAYLOAD-TRAILER") {
+  const bool in_chunks = is_chunked(call.request);
+  if (in_chunks && !is_signed && kind != "STREAMING-UNSIGNED-PAYLOAD-TRAILER") {
     return s3_error(501, "NotImplemented", "this kind of chunked body is not supported");
   }
-  if (!is_chunked(call.request) &&
-      lower_case(call.request.header("content-encoding")).contains("aws-chunked")) {
+  if (!in_chunks && lower_case(call.header("content-encoding")).contains("aws-chunked")) {
     return s3_error(
         400, "InvalidRequest",
         "a body in the Content-Encoding aws-chunked needs an x-amz-content-sha256 that starts with "
@@ -62,14 +62,13 @@ S3Result<HttpHeaders> decode(const S3Call& call, const ByteSink& sink) {
   }
   ChunkedBody chunks(is_signed ? call.sign_chunk : nullptr, sink);
   S3Result<> accepted;
-  const Result<> read =
-      call.exchange.read_body([&, in_chunks = is_chunked(call.request)](std::string_view data) {
-        accepted = in_chunks ? chunks.add(data) : S3Result<>(sink(data));
-        return accepted ? Result<>() : cancelled();
-      });
+  const Result<> read = call.exchange.read_body([&](std::string_view data) {
+    accepted = in_chunks ? chunks.add(data) : S3Result<>(sink(data));
+    return accepted ? Result<>() : cancelled();
+  });
   FL_TRY(accepted);
   FL_TRY(read.transform_error(error_in_request));
-  return is_chunked(call.request) ? chunks.finish() : HttpHeaders();
+  return in_chunks ? chunks.finish() : HttpHeaders();
 }
 
 S3Result<HttpHeaders> receive(const S3Call& call, const ByteSink& sink, bool has_own_checksums) {
@@ -81,21 +80,20 @@ S3Result<HttpHeaders> receive(const S3Call& call, const ByteSink& sink, bool has
     return sink(data);
   }));
   for (const auto& [name, value] : trailers) {
-    if (name != lower_case(call.request.header("x-amz-trailer"))) {
-      return s3_error(400, "InvalidRequest",
-                      format_text("x-amz-trailer does not name the trailer {}", printable(name)));
+    if (name != lower_case(call.header("x-amz-trailer"))) {
+      return s3_error(400, "InvalidRequest", "x-amz-trailer does not name the trailer {}", printable(name));
     }
   }
   HttpHeaders checked;
   for (auto& [name, checksum] : checksums) {
     const bool is_hex = name == "x-amz-content-sha256";
     const std::string actual = (is_hex ? to_hex : to_base64)(checksum.finish());
-    const std::array named{call.request.header(name), value_of(trailers, name)};
+    const std::array named{call.header(name), value_of(trailers, name)};
     if (!std::ranges::contains(named, actual) || std::ranges::any_of(named, [&](std::string_view value) {
           return !value.empty() && value != actual;
         })) {
       return s3_error(400, is_hex ? "XAmzContentSHA256Mismatch" : "BadDigest",
-                      format_text("the body does not match its {}", name));
+                      "the body does not match its {}", name);
     }
     if (name.starts_with(kChecksumPrefix)) {
       checked.emplace_back(name, actual);
@@ -114,7 +112,7 @@ S3Result<std::uint64_t> declared_size(const http::Request& request) {
   const char* name = is_chunked(request) ? "x-amz-decoded-content-length" : "content-length";
   const std::optional<std::uint64_t> size = parse_number<std::uint64_t>(request.header(name));
   return size ? S3Result<std::uint64_t>(*size)
-              : s3_error(411, "MissingContentLength", format_text("the header {} is missing", name));
+              : s3_error(411, "MissingContentLength", "the header {} is missing", name);
 }
 
 S3Result<HttpHeaders> receive_body(const S3Call& call, const ByteSink& sink) {
@@ -139,19 +137,16 @@ S3Result<std::string> receive_text(const S3Call& call) {
     return too_long();
   }
   std::string text;
-  FL_TRY(receive(
-      call,
-      [&](std::string_view data) {
-        return text.append(data).size() <= kMaxTextBytes ? Result<>() : too_long();
-      },
-      !call.target.has("uploadId")));
+  const ByteSink append = [&](std::string_view data) {
+    return text.append(data).size() <= kMaxTextBytes ? Result<>() : too_long();
+  };
+  FL_TRY(receive(call, append, !call.target.has("uploadId")));
   return text;
 }
 
 S3Result<> receive_nothing(const S3Call& call) {
-  const bool may_have_body =
-      parse_number<std::uint64_t>(call.request.header("content-length")).value_or(0) > 0 ||
-      !call.request.header("transfer-encoding").empty();
+  const bool may_have_body = parse_number<std::uint64_t>(call.header("content-length")).value_or(0) > 0 ||
+                             !call.header("transfer-encoding").empty();
   return !may_have_body || FL_TRY(receive_text(call)).empty()
              ? S3Result<>()
              : s3_error(400, "UnexpectedContent", "this operation takes no body");

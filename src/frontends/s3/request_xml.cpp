@@ -9,24 +9,22 @@ S3Result<> take_field(const pugi::xml_node node, const std::vector<std::string_v
                       XmlFields& fields) {
   const std::string_view name = node.name();
   if (node.type() != pugi::node_element) {
-    return trim(node.value()).empty() ? S3Result<>()
-                                      : malformed_xml(format_text("{} holds text", node.parent().name()));
+    return trim(node.value()).empty() ? S3Result<>() : malformed_xml("{} holds text", node.parent().name());
   }
   if (!std::ranges::contains(known, name)) {
-    return s3_error(501, "NotImplemented",
-                    format_text("the endpoint does not support the element {} in {}", printable(name),
-                                node.parent().name()));
+    return s3_error(501, "NotImplemented", "the endpoint does not support the element {} in {}",
+                    printable(name), node.parent().name());
   }
   // A comment or a CDATA section splits the text.
   std::string text;
   for (const pugi::xml_node child : node.children()) {
     if (child.type() == pugi::node_element) {
-      return malformed_xml(format_text("{} holds the element {}", name, printable(child.name())));
+      return malformed_xml("{} holds the element {}", name, printable(child.name()));
     }
     text += child.value();
   }
   return fields.emplace(name, std::move(text)).second ? S3Result<>()
-                                                      : malformed_xml(format_text("{} is given twice", name));
+                                                      : malformed_xml("{} is given twice", name);
 }
 
 }  // namespace
@@ -37,7 +35,7 @@ S3Result<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema)
       parsed.load_buffer(text.data(), text.size(), pugi::parse_default | pugi::parse_ws_pcdata);
   const pugi::xml_node root = parsed.document_element();
   if (!is_xml || root.name() != schema.root || root.next_sibling()) {
-    return malformed_xml(format_text("the body is not one XML element named {}", schema.root));
+    return malformed_xml("the body is not one XML element named {}", schema.root);
   }
   XmlList list;
   for (const pugi::xml_node child : root.children()) {
@@ -51,13 +49,9 @@ S3Result<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema)
     }
   }
   if (list.items.empty()) {
-    return malformed_xml(format_text("{} holds no {}", schema.root, schema.item));
+    return malformed_xml("{} holds no {}", schema.root, schema.item);
   }
   return list;
-}
-
-std::unexpected<S3Error> malformed_xml(std::string message) {
-  return s3_error(400, "MalformedXML", std::move(message));
 }
 
 }  // namespace feedline::s3

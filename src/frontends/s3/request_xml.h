@@ -25,6 +25,9 @@ struct XmlList {
 /// Refuses an element that the schema doesn't have, and names it.
 S3Result<XmlList> parse_xml_list(std::string_view text, const XmlSchema& schema);
 
-std::unexpected<S3Error> malformed_xml(std::string message);
+template <class... Args>
+std::unexpected<S3Error> malformed_xml(fmt::format_string<Args...> pattern, Args&&... args) {
+  return s3_error(400, "MalformedXML", pattern, std::forward<Args>(args)...);
+}
 
 }  // namespace feedline::s3

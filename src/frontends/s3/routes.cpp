@@ -144,9 +144,8 @@ S3Result<const Operation*> route(const http::Request& request, const RequestTarg
   }
   for (const auto& [name, value] : target.query) {
     if (name != "x-id") {
-      return s3_error(501, "NotImplemented",
-                      format_text("the endpoint does not support {} with the parameter {}", request.method,
-                                  printable(name)));
+      return s3_error(501, "NotImplemented", "the endpoint does not support {} with the parameter {}",
+                      request.method, printable(name));
     }
   }
   // Clients that create their bucket before they write treat this error as success.

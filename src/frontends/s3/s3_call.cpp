@@ -72,7 +72,7 @@ S3Result<RequestTarget> RequestTarget::of(const http::Request& request) {
   }
   target.key = percent_decode(rest);
   if (target.key.size() > kMaxKeyBytes) {
-    return s3_error(400, "KeyTooLongError", format_text("a key has at most {} bytes", kMaxKeyBytes));
+    return s3_error(400, "KeyTooLongError", "a key has at most {} bytes", kMaxKeyBytes);
   }
   const auto pairs = split(sent.substr(std::min(target.sent_path.size() + 1, sent.size())), '&');
   target.query.reserve(pairs.size());
@@ -93,7 +93,7 @@ bool RequestTarget::has(std::string_view name) const {
 S3Result<std::size_t> RequestTarget::count(std::string_view name, std::size_t most) const {
   const std::optional<std::size_t> number = has(name) ? parse_number<std::size_t>(get(name)) : most;
   if (!number) {
-    return s3_error(400, "InvalidArgument", format_text("{} is not a count", name));
+    return s3_error(400, "InvalidArgument", "{} is not a count", name);
   }
   return std::min(*number, most);
 }
@@ -101,7 +101,7 @@ S3Result<std::size_t> RequestTarget::count(std::string_view name, std::size_t mo
 S3Result<std::optional<std::uint64_t>> number_in(const http::Request& request, std::string_view header) {
   const std::optional<std::uint64_t> number = parse_number<std::uint64_t>(request.header(header));
   if (!number && !request.header(header).empty()) {
-    return s3_error(400, "InvalidArgument", format_text("the header {} is not a number", header));
+    return s3_error(400, "InvalidArgument", "the header {} is not a number", header);
   }
   return number;
 }

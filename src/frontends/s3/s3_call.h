@@ -27,8 +27,10 @@ struct S3Error {
 template <class T = void>
 using S3Result = std::expected<T, S3Error>;
 
-[[nodiscard]] inline std::unexpected<S3Error> s3_error(int status, const char* code, std::string message) {
-  return std::unexpected(S3Error(status, code, std::move(message)));
+template <class... Args>
+[[nodiscard]] std::unexpected<S3Error> s3_error(int status, const char* code,
+                                                fmt::format_string<Args...> pattern, Args&&... args) {
+  return std::unexpected(S3Error(status, code, format_text(pattern, std::forward<Args>(args)...)));
 }
 
 /// Translates an error from reading the HTTP request.
@@ -80,9 +82,9 @@ struct S3Call {
   const objects::ObjectMutations::Listener& on_change;
 
   [[nodiscard]] View& view() const { return *bucket.view; }
-  [[nodiscard]] objects::ObjectMutations changes() const {
-    return {view(), metadata, on_change, exchange.cancel()};
-  }
+  [[nodiscard]] const Cancel& cancel() const { return exchange.cancel(); }
+  [[nodiscard]] std::string_view header(std::string_view name) const { return request.header(name); }
+  [[nodiscard]] objects::ObjectMutations changes() const { return {view(), metadata, on_change, cancel()}; }
 };
 
 /// Nothing if the request lacks the header.

@@ -72,16 +72,14 @@ S3Result<> S3Endpoint::dispatch(http::Exchange& exchange) {
   }
   const auto bucket = all->find(target.bucket);
   if (bucket == all->end()) {
-    return s3::s3_error(404, "NoSuchBucket",
-                        format_text("there is no source named {}. `feedline source add` makes one",
-                                    printable(target.bucket)));
+    return s3_error(404, "NoSuchBucket", "there is no source named {}. `feedline source add` makes one",
+                    printable(target.bucket));
   }
   const Operation& operation = *FL_TRY(route(request, target));
   FL_TRY(check_parameters(operation, request, target));
   if (request.method != "GET" && request.method != "HEAD" && !bucket->second.writable) {
-    return s3::s3_error(
-        403, "AccessDenied",
-        format_text("the source {} is read-only. Add it again with --read-write --replace", target.bucket));
+    return s3_error(403, "AccessDenied",
+                    "the source {} is read-only. Add it again with --read-write --replace", target.bucket);
   }
   const S3Call call{.exchange = exchange,
                     .request = request,

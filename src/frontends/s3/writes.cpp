@@ -26,28 +26,26 @@ std::string without_chunking(std::string_view encodings) {
 }
 
 /// With the directive COPY, S3 defines the request's own metadata as unused, and clients do send it.
-S3Result<objects::WriteOptions> options_for_copy(const S3Call& call, const CopySource& copy_source) {
-  const bool replaces = lower_case(call.request.header("x-amz-metadata-directive")) == "replace";
-  if (!replaces && copy_source.object.origin == call.view().origin() &&
-      key_of_path(copy_source.object.key) == key_of_path(call.view().root()) + call.target.key) {
+S3Result<objects::WriteOptions> options_for_copy(const S3Call& call, const CopySource& original) {
+  const bool replaces = lower_case(call.header("x-amz-metadata-directive")) == "replace";
+  if (!replaces && original.object.origin == call.view().origin() &&
+      key_of_path(original.object.key) == key_of_path(call.view().root()) + call.target.key) {
     return s3_error(400, "InvalidRequest",
                     "a copy of an object onto itself needs x-amz-metadata-directive: REPLACE");
   }
-  objects::WriteOptions options{
-      .metadata = replaces ? FL_TRY(metadata_of(call.request)) : copy_source.metadata,
-      .condition = condition_of(call.request)};
+  objects::WriteOptions options{.metadata = replaces ? FL_TRY(metadata_of(call.request)) : original.metadata,
+                                .condition = condition_of(call.request)};
   for (const auto& [name, value] : options.metadata) {
     if (!is_valid_header(name, value)) {
       return s3_error(
           400, "InvalidRequest",
-          format_text(
-              "the original's {} is not valid as a header. Copy with x-amz-metadata-directive: REPLACE",
-              printable(name)));
+          "the original's {} is not valid as a header. Copy with x-amz-metadata-directive: REPLACE",
+          printable(name));
     }
   }
-  options.copies_only_bytes = options.metadata != copy_source.metadata ||
-                              !call.request.header("x-amz-tagging-directive").empty() ||
-                              !call.request.header("x-amz-object-annotation-directive").empty();
+  options.copies_only_bytes = options.metadata != original.metadata ||
+                              !call.header("x-amz-tagging-directive").empty() ||
+                              !call.header("x-amz-object-annotation-directive").empty();
   return options;
 }
 
@@ -72,11 +70,11 @@ S3Result<> put_object(const S3Call& call) {
 }
 
 S3Result<> copy_object(const S3Call& call) {
-  const CopySource copy_source = FL_TRY(find_copy_source(call));
-  const objects::WriteOptions options = FL_TRY(options_for_copy(call, copy_source));
+  const CopySource original = FL_TRY(find_copy_source(call));
+  const objects::WriteOptions options = FL_TRY(options_for_copy(call, original));
   return respond_when_done(call, [&]() -> S3Result<std::string> {
     const std::string version =
-        FL_TRY(call.changes().copy(call.target.key, copy_source.view, copy_source.object, options));
+        FL_TRY(call.changes().copy(call.target.key, original.view, original.object, options));
     return xml_document("CopyObjectResult",
                         xml_element("LastModified", format_date(WallClock::now(), DateForm::iso)) +
                             xml_element("ETag", etag_of(version)));
@@ -85,9 +83,8 @@ S3Result<> copy_object(const S3Call& call) {
 
 S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size) {
   if (size > kMaxBodyBytes) {
-    return s3_error(
-        400, "EntityTooLarge",
-        format_text("one request takes at most {}. Upload it in parts", format_size(kMaxBodyBytes)));
+    return s3_error(400, "EntityTooLarge", "one request takes at most {}. Upload it in parts",
+                    format_size(kMaxBodyBytes));
   }
   return objects::SpooledBody::create(call.cache, size);
 }
@@ -118,14 +115,14 @@ S3Result<ObjectMetadata> metadata_of(const http::Request& request) {
         name.starts_with(kUserMetadataPrefix) ? name.size() - kUserMetadataPrefix.size() + value.size() : 0;
   }
   if (user_bytes > kMaxUserMetadataBytes) {
-    return s3_error(400, "MetadataTooLarge",
-                    format_text("the user's metadata has at most {} bytes", kMaxUserMetadataBytes));
+    return s3_error(400, "MetadataTooLarge", "the user's metadata has at most {} bytes",
+                    kMaxUserMetadataBytes);
   }
   return metadata;
 }
 
 S3Result<CopySource> find_copy_source(const S3Call& call) {
-  const std::string_view header = call.request.header("x-amz-copy-source");
+  const std::string_view header = call.header("x-amz-copy-source");
   if (header.contains('?') && header.substr(header.find('?')) != "?versionId=null") {
     return s3_error(501, "NotImplemented",
                     "the endpoint does not support a versionId other than null in x-amz-copy-source");
@@ -135,14 +132,14 @@ S3Result<CopySource> find_copy_source(const S3Call& call) {
   const std::string name = path.substr(0, path.find('/'));
   const auto bucket = call.buckets.find(lower_case(name));
   if (bucket == call.buckets.end()) {
-    return s3_error(404, "NoSuchBucket", format_text("there is no source {} to copy from", printable(name)));
+    return s3_error(404, "NoSuchBucket", "there is no source {} to copy from", printable(name));
   }
   View& view = *bucket->second.view;
   const ObjectInfo listed =
-      FL_TRY(objects::ObjectKeys::find(view, path.erase(0, name.size() + 1), call.exchange.cancel()));
+      FL_TRY(objects::ObjectKeys::find(view, path.erase(0, name.size() + 1), call.cancel()));
   // A client that moves an object deletes the copy source next, so an outdated copy would lose the newer
   // version.
-  const ObjectInfo found = FL_TRY(objects::ObjectKeys::refresh(view, listed, call.exchange.cancel()));
+  const ObjectInfo found = FL_TRY(objects::ObjectKeys::refresh(view, listed, call.cancel()));
   if (status_by_conditions(call.request, "x-amz-copy-source-", found) != 200) {
     return s3_error(412, "PreconditionFailed", "a condition on the original does not hold");
   }
