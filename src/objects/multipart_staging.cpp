@@ -39,7 +39,7 @@ std::string encode_headers(const HttpHeaders& headers) {
 Result<HttpHeaders> read_headers(const std::string& path) {
   const Result<std::string> text = read_file(path, kMaxHeadersBytes);
   HttpHeaders headers;
-  if (!text && text.error().kind == ErrorKind::not_found) {
+  if (failed_as(text, ErrorKind::not_found)) {
     return headers;
   }
   const std::string stored = FL_TRY(text);
@@ -238,12 +238,11 @@ Error MultipartStaging::discard(const std::string& id, const StagedPart& part, E
     return damage;
   }
   std::map<unsigned, StagedPart>& parts = upload->second.parts;
-  if (const auto staged = parts.find(part.number);
-      staged != parts.end() && staged->second.time == part.time) {
+  if (const auto found = parts.find(part.number); found != parts.end() && found->second.time == part.time) {
     log::warning("in the upload {}, {}", id, damage.message);
     ::unlink(path_of(id, part).c_str());
     staged_bytes_ -= part.size;
-    parts.erase(staged);
+    parts.erase(found);
   }
   return damage;
 }

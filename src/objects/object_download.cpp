@@ -53,7 +53,7 @@ Result<> ObjectDownload::fetch_rest(const Cancel& cancel) {
         .transform([](Fetcher::FetchStatus) {});
   };
   Result<> fetched = parallel_for(divide_up(remaining.count, kChunksPerFetch), kMaxConcurrentFetches, fetch);
-  if (!fetched && fetched.error().kind == ErrorKind::stale) {
+  if (failed_as(fetched, ErrorKind::stale)) {
     expire_listing_of(view_, object_.key);
   }
   return fetched;

@@ -5,6 +5,7 @@
 #include "metadata/folder_attributes.h"
 #include "objects/spooled_body.h"
 #include "sources/escaped_names.h"
+#include "write/upload/multipart_upload.h"
 
 namespace feedline::objects {
 namespace {
@@ -115,14 +116,10 @@ Result<std::string> ObjectMutations::copy(const std::string& key, View& from, co
   const Send whole = [&](const Destination& target) {
     return writer_.copy(target, range_of(original, 0, original.size), cancel_);
   };
-  const SendPart one_part = [&](MultipartUpload& upload, unsigned index, std::uint64_t offset,
-                                std::uint64_t size) {
-    return upload.copy_part(index, range_of(original, offset, size), cancel_);
-  };
   Result<std::string> version = original.size <= writer_.max_copy_size() && !options.copies_only_bytes
                                     ? replace_current_version(to, bytes, whole, options.condition)
-                                    : send_in_parts(to, bytes, one_part, options.condition);
-  if (!version && version.error().kind == ErrorKind::must_copy) {
+                                    : send_in_parts(to, bytes, &original, options.condition);
+  if (failed_as(version, ErrorKind::must_copy)) {
     return copy_through_cache(key, from, original, options);
   }
   if (version) {
@@ -151,8 +148,7 @@ Result<std::string> ObjectMutations::copy_through_cache(const std::string& key, 
 
 Result<> ObjectMutations::remove(const std::string& key) {
   const Result<std::string> path = path_to_remove(key);
-  return !path && path.error().kind == ErrorKind::not_found ? Result<>()
-                                                            : remove_from_source(FL_TRY(path), "");
+  return failed_as(path, ErrorKind::not_found) ? Result<>() : remove_from_source(FL_TRY(path), "");
 }
 
 Result<> ObjectMutations::remove_if(const std::string& key,
@@ -166,8 +162,7 @@ Result<> ObjectMutations::remove_if(const std::string& key,
     if (!condition(current)) {
       return fail(ErrorKind::exists, "the condition does not hold");
     }
-    if (Result<> removed = remove_from_source(path, current.version);
-        removed || removed.error().kind != ErrorKind::stale) {
+    if (Result<> removed = remove_from_source(path, current.version); !failed_as(removed, ErrorKind::stale)) {
       return removed;
     }
   }
@@ -212,28 +207,24 @@ Destination ObjectMutations::destination(const std::string& key, const ObjectMet
 
 Result<std::string> ObjectMutations::send(const Destination& to, const Payload& bytes,
                                           const WriteCondition& condition) {
-  if (bytes.size <= kMaxSingleBytes) {
-    return replace_current_version(
-        to, bytes, [&](const Destination& target) { return writer_.put(target, bytes, cancel_); }, condition);
-  }
-  const SendPart one_part = [&](MultipartUpload& upload, unsigned index, std::uint64_t offset,
-                                std::uint64_t size) {
-    return upload.put_part(index, offset, slice_of(bytes, offset, size), cancel_);
-  };
-  return send_in_parts(to, bytes, one_part, condition);
+  const Send whole = [&](const Destination& target) { return writer_.put(target, bytes, cancel_); };
+  return bytes.size <= kMaxSingleBytes ? replace_current_version(to, bytes, whole, condition)
+                                       : send_in_parts(to, bytes, nullptr, condition);
 }
 
 Result<std::string> ObjectMutations::send_in_parts(const Destination& to, const Payload& bytes,
-                                                   const SendPart& send_part,
-                                                   const WriteCondition& condition) {
+                                                   const Object* original, const WriteCondition& condition) {
   const std::uint64_t size = bytes.size;
   const std::uint64_t part_bytes = std::max(kMinPartBytes, divide_up(size, kMaxParts));
   const auto parts = static_cast<unsigned>(divide_up(size, part_bytes));
   MultipartUpload upload(writer_, to);
   FL_TRY(upload.begin(cancel_));
   const Result<> sent = parallel_for(parts, MultipartUpload::kMaxParallelParts, [&](std::size_t index) {
+    const auto part = static_cast<unsigned>(index);
     const std::uint64_t offset = index * part_bytes;
-    return send_part(upload, static_cast<unsigned>(index), offset, std::min(part_bytes, size - offset));
+    const std::uint64_t length = std::min(part_bytes, size - offset);
+    return original != nullptr ? upload.copy_part(part, range_of(*original, offset, length), cancel_)
+                               : upload.put_part(part, offset, slice_of(bytes, offset, length), cancel_);
   });
   const Send finish = [&](const Destination& target) { return upload.finish(target, parts, size, cancel_); };
   Result<std::string> version =
@@ -265,7 +256,7 @@ Result<std::string> ObjectMutations::replace_current_version(Destination to, con
       return version;
     }
     const Result<ObjectInfo> current = view_.source().stat(to.key, cancel_);
-    const bool is_missing = !current && current.error().kind == ErrorKind::not_found;
+    const bool is_missing = failed_as(current, ErrorKind::not_found);
     const std::string tried = std::exchange(to.replaces, is_missing ? "" : FL_TRY(current).version);
     // The retried request may have met our own object. To report a failed condition then would make the
     // client undo or repeat what has happened.

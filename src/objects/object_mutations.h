@@ -4,7 +4,7 @@
 
 #include "objects/object_keys.h"
 #include "objects/object_metadata_cache.h"
-#include "write/upload/multipart_upload.h"
+#include "sources/source_writer.h"
 
 namespace feedline::objects {
 
@@ -56,14 +56,13 @@ class ObjectMutations {
 
  private:
   using Send = std::function<Result<std::string>(const Destination& to)>;
-  using SendPart =
-      std::function<Result<>(MultipartUpload&, unsigned index, std::uint64_t offset, std::uint64_t size)>;
 
   [[nodiscard]] Destination destination(const std::string& key, const ObjectMetadata& metadata) const;
   Result<std::string> copy_through_cache(const std::string& key, View& from, const Object& original,
                                          const WriteOptions& options);
   Result<std::string> send(const Destination& to, const Payload& bytes, const WriteCondition& condition);
-  Result<std::string> send_in_parts(const Destination& to, const Payload& bytes, const SendPart& send_part,
+  /// With an `original`, the source copies the parts from that object, whose bytes are `bytes`.
+  Result<std::string> send_in_parts(const Destination& to, const Payload& bytes, const Object* original,
                                     const WriteCondition& condition);
   Result<std::string> replace_current_version(Destination to, const Payload& bytes, const Send& send,
                                               const WriteCondition& condition);
