@@ -16,7 +16,7 @@ constexpr Duration kSpacePoll = 20ms;
 Result<> Backpressure::with_space_for(std::uint64_t bytes, const Cancel& cancel,
                                       const std::function<Result<>()>& write) {
   DiskSpace::ReservationPtr reservation = FL_TRY(reserve(bytes, cancel));
-  if (Result<> written = write(); written || written.error().kind != ErrorKind::no_space) {
+  if (Result<> written = write(); !failed_as(written, ErrorKind::no_space)) {
     return written;
   }
   reservation.reset();

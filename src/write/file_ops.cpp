@@ -18,32 +18,15 @@ Result<> check_file_size(std::uint64_t size) {
 
 }  // namespace
 
-FileOps::FileOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
-                 UploadQueue& queue, PartUploader& parts, Backpressure& backpressure, InodeTable& inodes,
-                 const SourceAccess& access, Scheduler& scheduler, bool write_back, bool is_in_cluster)
-    : mutex_(mutex),
-      journal_(journal),
-      overlay_(overlay),
-      open_files_(open_files),
-      queue_(queue),
-      parts_(parts),
-      backpressure_(backpressure),
-      inodes_(inodes),
-      access_(access),
-      scheduler_(scheduler),
-      write_back_(write_back),
-      is_in_cluster_(is_in_cluster) {}
-
 Result<bool> FileOps::open(InodeId inode, OpenMode mode, const RequestContext& context) {
   const StateLock lock(mutex_);
   std::optional<Inode> node = inodes_.find(inode);
   if (node && node->is_linked && mode != OpenMode::read && !overlay_.file_of(inode)) {
     const Result<> prepared =
         mutex_.unlocked([&] { return prepare_base(overlay_.object_of(*node), mode, context.cancel); });
-    if (!prepared && (prepared.error().kind != ErrorKind::stale ||
-                      !is_second_stale_open(overlay_.path_of(*node), context.process))) {
-      return std::unexpected(prepared.error());
-    }
+    const bool is_tolerated = failed_as(prepared, ErrorKind::stale) &&
+                              is_second_stale_open(overlay_.path_of(*node), context.process);
+    FL_TRY(is_tolerated ? Result<>() : prepared);
     node = inodes_.find(inode);
   }
   if (!node || (!node->is_linked && !overlay_.file_of(inode))) {
@@ -134,9 +117,8 @@ Result<std::uint64_t> FileOps::read(InodeId inode, std::uint64_t offset, std::sp
     const Result<> outcome = ContentReader(access_, snapshot, cancel).read(offset, out.first(snapshot.size));
     // If the bytes were uploaded meanwhile, their staging file belongs to the disk cache, which may have
     // changed it.
-    const bool may_have_moved = !outcome && outcome.error().kind == ErrorKind::failed &&
-                                snapshot.reads_from(ContentSpan::Backing::staged);
-    if (outcome || (outcome.error().kind != ErrorKind::stale && !may_have_moved)) {
+    const bool may_have_moved = failed_as(outcome, ErrorKind::failed) && snapshot.reads_from(Backing::staged);
+    if (!failed_as(outcome, ErrorKind::stale) && !may_have_moved) {
       return outcome.transform([&] { return snapshot.size; });
     }
     failure = outcome.error();

@@ -21,7 +21,19 @@ class FileOps {
 
   FileOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
           UploadQueue& queue, PartUploader& parts, Backpressure& backpressure, InodeTable& inodes,
-          const SourceAccess& access, Scheduler& scheduler, bool write_back, bool is_in_cluster);
+          const SourceAccess& access, Scheduler& scheduler, bool write_back, bool is_in_cluster)
+      : mutex_(mutex),
+        journal_(journal),
+        overlay_(overlay),
+        open_files_(open_files),
+        queue_(queue),
+        parts_(parts),
+        backpressure_(backpressure),
+        inodes_(inodes),
+        access_(access),
+        scheduler_(scheduler),
+        write_back_(write_back),
+        is_in_cluster_(is_in_cluster) {}
 
   /// Returns whether no other handle has the file open.
   Result<bool> open(InodeId inode, OpenMode mode, const RequestContext& context);

@@ -10,22 +10,6 @@ constexpr std::uint64_t kRemovalPattern = 0;
 
 }  // namespace
 
-NamespaceOps::NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
-                           MergedTree& tree, UploadQueue& queue, Backpressure& backpressure,
-                           InodeTable& inodes, Catalog& catalog, TreeWalker& walker,
-                           const SourceWriter& writer)
-    : mutex_(mutex),
-      journal_(journal),
-      overlay_(overlay),
-      open_files_(open_files),
-      tree_(tree),
-      queue_(queue),
-      backpressure_(backpressure),
-      inodes_(inodes),
-      catalog_(catalog),
-      walker_(walker),
-      writer_(writer) {}
-
 Result<LookupResult> NamespaceOps::create(InodeId parent, const std::string& name, std::uint16_t permissions,
                                           const RequestContext& context) {
   const StateLock lock(mutex_);
@@ -84,7 +68,7 @@ Result<> NamespaceOps::remove(InodeId parent, const std::string& name, const Req
 
 Result<> NamespaceOps::remove_folder(InodeId parent, const std::string& name, const RequestContext& context) {
   for (;;) {
-    const std::string prefix = FL_TRY(tree_.prefix_of(parent)) + name + '/';
+    const std::string prefix = FL_TRY(overlay_.prefix_of(parent)) + name + '/';
     const TimedListing listed = FL_TRY(catalog_.list(prefix, context.cancel));
     const StateLock lock(mutex_);
     const ResolvedPath resolved = FL_TRY(tree_.resolve(parent, name, context.cancel));
@@ -144,11 +128,7 @@ Result<> NamespaceOps::set_attributes(InodeId inode, const NewAttributes& attrib
     const bool goes_along = file->is_dirty() || (last != nullptr && last->is_put() && !last->is_running() &&
                                                  file->kind != EntryKind::folder);
     if (has_to_be_sent && !goes_along && !file->path.empty() && !file->has_failed_commit()) {
-      queue_.add({.action = ChangeAction::put,
-                  .path = file->path,
-                  .file = file,
-                  .generation = file->committed,
-                  .ordering = file->kind == EntryKind::folder ? Ordering::ordered : Ordering::unordered});
+      queue_.add_put(file, file->kind == EntryKind::folder ? Ordering::ordered : Ordering::unordered);
     }
   }
   FL_TRY(journal_.save());
@@ -272,7 +252,7 @@ Result<> NamespaceOps::acknowledge(const std::vector<NameChange>& steps, const C
 /// Resolves a path that is about to be created, once there is space for its change.
 Result<ResolvedPath> NamespaceOps::resolve_new(InodeId parent, const std::string& name, EntryKind kind,
                                                const Cancel& cancel) {
-  FL_TRY(check_name(FL_TRY(tree_.prefix_of(parent)) + name, kind));
+  FL_TRY(check_name(FL_TRY(overlay_.prefix_of(parent)) + name, kind));
   FL_TRY(backpressure_.wait_for_queue_space(cancel));
   FL_TRY(journal_.reserve());
   ResolvedPath resolved = FL_TRY(tree_.resolve(parent, name, cancel));

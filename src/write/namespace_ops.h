@@ -24,7 +24,18 @@ class NamespaceOps {
 
   NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
                MergedTree& tree, UploadQueue& queue, Backpressure& backpressure, InodeTable& inodes,
-               Catalog& catalog, TreeWalker& walker, const SourceWriter& writer);
+               Catalog& catalog, TreeWalker& walker, const SourceWriter& writer)
+      : mutex_(mutex),
+        journal_(journal),
+        overlay_(overlay),
+        open_files_(open_files),
+        tree_(tree),
+        queue_(queue),
+        backpressure_(backpressure),
+        inodes_(inodes),
+        catalog_(catalog),
+        walker_(walker),
+        writer_(writer) {}
 
   /// Also opens the file for writing.
   Result<LookupResult> create(InodeId parent, const std::string& name, std::uint16_t permissions,
@@ -94,7 +105,7 @@ class NamespaceOps {
                        const Cancel& cancel) FL_REQUIRES(kStateLock);
   Result<> move_inode(const ResolvedPath& from, const ResolvedPath& to);
   NameChange put_under(const FilePtr& file, const OverlayEntry& entry, Ordering ordering,
-                       std::optional<std::uint64_t> pattern) FL_REQUIRES(kStateLock);
+                       std::uint64_t pattern) FL_REQUIRES(kStateLock);
 
   StateMutex& mutex_;
   StateJournal& journal_;

@@ -23,10 +23,8 @@ Result<> NamespaceOps::rename(const NameInFolder& from, const NameInFolder& to, 
                               const RequestContext& context) {
   Listings listings;
   for (const StateLock lock(mutex_);;) {
-    const MergedTree::PendingLookup old_lookup =
-        FL_TRY(tree_.begin_lookup(from.parent, from.name, context.cancel));
-    const MergedTree::PendingLookup new_lookup =
-        FL_TRY(tree_.begin_lookup(to.parent, to.name, context.cancel));
+    const auto old_lookup = FL_TRY(tree_.begin_lookup(from.parent, from.name, context.cancel));
+    const auto new_lookup = FL_TRY(tree_.begin_lookup(to.parent, to.name, context.cancel));
     const std::optional<ResolvedPath> original = tree_.confirm(old_lookup);
     const std::optional<ResolvedPath> target = tree_.confirm(new_lookup);
     if (!original || !target) {
@@ -96,7 +94,8 @@ Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& t
   if (!file->is_new()) {
     queue_.cancel_puts(target, UploadQueue::CancelReason::replaced);
   }
-  const std::vector<NameChange> steps{put_under(file, target, queue_.request_ordering(), std::nullopt),
+  const std::uint64_t pattern = pattern_of(to.path, file->content.size(file->committed) == 0);
+  const std::vector<NameChange> steps{put_under(file, target, queue_.request_ordering(), pattern),
                                       delete_path(from.path, file, Ordering::unordered, 0)};
   add_marker_if_empty(from.parent);
   FL_TRY(journal_.save());
@@ -173,19 +172,13 @@ Result<> NamespaceOps::move_inode(const ResolvedPath& from, const ResolvedPath& 
 }
 
 NamespaceOps::NameChange NamespaceOps::put_under(const FilePtr& file, const OverlayEntry& entry,
-                                                 Ordering ordering, std::optional<std::uint64_t> pattern) {
+                                                 Ordering ordering, std::uint64_t pattern) {
   queue_.cancel_puts(overlay_.entry_at(file->path), UploadQueue::CancelReason::moved);
   NameChange step{.before = entry.file};
   overlay_.set_file(entry, file);
   if (!file->is_new()) {
     overlay_.retry_commit(*file);
-    step.change = queue_.add(
-        {.action = ChangeAction::put,
-         .path = entry.path,
-         .file = file,
-         .generation = file->committed,
-         .ordering = ordering,
-         .pattern = pattern.value_or(pattern_of(entry.path, file->content.size(file->committed) == 0))});
+    step.change = queue_.add_put(file, ordering, pattern);
   }
   return step;
 }

@@ -25,10 +25,8 @@ std::string_view state_name_of(const Change& change) {
 /// What each change sends. It differs if any of them has been added, has ended or has taken in a later
 /// commit.
 std::vector<std::pair<std::uint64_t, std::uint64_t>> fingerprint_of(const Changes& changes) {
-  return changes | std::views::transform([](const auto& change) {
-           return std::pair(change->serial, change->generation);
-         }) |
-         std::ranges::to<std::vector>();
+  const auto what_is_sent = [](const auto& change) { return std::pair(change->serial, change->generation); };
+  return changes | std::views::transform(what_is_sent) | std::ranges::to<std::vector>();
 }
 
 /// A file that was only moved, or given a mode, is still in the source and needs no copy.
@@ -120,10 +118,7 @@ Result<UnsentChanges::Discarded> UnsentChanges::save_and_drop(const Changes& sus
                                                               const std::string& path,
                                                               const std::string& save_to,
                                                               const Cancel& cancel) {
-  const auto is_busy = [](const ChangePtr& change) {
-    return change->is_running() || (change->file && change->file->is_being_cached);
-  };
-  if (!mutex_.wait_for_progress(cancel, [&] { return std::ranges::none_of(suspended, is_busy); })) {
+  if (!mutex_.wait_for_progress(cancel, [&] { return std::ranges::none_of(suspended, &Change::is_busy); })) {
     return cancelled();
   }
   const Changes changes = select(path);
@@ -131,9 +126,8 @@ Result<UnsentChanges::Discarded> UnsentChanges::save_and_drop(const Changes& sus
   const std::vector<LocalCopy> copies =
       save_to.empty() ? std::vector<LocalCopy>() : copies_for(changes, path);
   FL_TRY(mutex_.unlocked([&] {
-    return save_local_copies(access_, copies, save_to, cancel).and_then([&] {
-      return cancel() ? cancelled() : Result<>();
-    });
+    const Result<> saved = save_local_copies(access_, copies, save_to, cancel);
+    return saved && cancel() ? cancelled() : saved;
   }));
   if (fingerprint_of(select(path)) != fingerprint || !std::ranges::all_of(changes, &Change::is_suspended)) {
     return fail(ErrorKind::failed, "it is still being changed");

@@ -64,8 +64,8 @@ std::optional<ResolvedPath> MergedTree::confirm(const PendingLookup& lookup) {
     if (const TimedListing listed = catalog_.last_listing(lookup.prefix);
         listed.listing && listed.time != found->time) {
       if (listed.time == WallTime() && entry == nullptr && found->valid_for > 0s) {
-        return std::nullopt;  // The listing was expired, because it is wrong about an entry that was
-                              // reverted.
+        // The listing was expired, because it is wrong about an entry that was reverted.
+        return std::nullopt;
       }
       if (listed.time > found->time) {
         found = {.entry = listed.listing->find(lookup.name),

@@ -27,8 +27,7 @@ class MergedTree {
     InodeId parent = 0;
     std::string prefix;
     std::string name;
-    std::optional<Catalog::ResolvedName>
-        found;  ///< Nothing if the overlay's entry made the catalog needless.
+    std::optional<Catalog::ResolvedName> found;  ///< Nothing if the overlay alone decides.
     std::uint64_t dropped_entries = 0;
   };
 

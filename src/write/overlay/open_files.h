@@ -7,8 +7,7 @@ namespace feedline::writing {
 
 /// Who makes a request.
 struct RequestContext {
-  std::uint64_t request_id =
-      0;  ///< Stays the same when the request is resent. An open's ID names its handle.
+  std::uint64_t request_id = 0;  ///< The same when the request is resent. An open's ID names its handle.
   int process = 0;
   int session = 0;      ///< The session of the process. It is set only where locks hold across a cluster.
   bool resent = false;  ///< An earlier worker may have carried out the request already.

@@ -348,8 +348,8 @@ void Overlay::drop_entry(const OverlayEntry& entry) {
   }
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's pointer may lie in a table that this
-// erases.
+// The caller's pointer may lie in a table that this erases from.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Overlay::drop_file(FilePtr file) {
   bind_inode(file, 0);
   journal_.rows().record_removal(*file);

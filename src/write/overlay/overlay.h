@@ -84,8 +84,7 @@ class Overlay {
   // Entries.
 
   /// Adds the entry if it is missing. `listed` is then what the source has under the path.
-  const OverlayEntry& entry_at(const std::string& path,
-                               const std::optional<ListingEntry>& listed = std::nullopt)
+  const OverlayEntry& entry_at(const std::string& path, const std::optional<ListingEntry>& listed = {})
       FL_REQUIRES(kStateLock);
 
   /// Null deletes the path. The entry's previous file becomes an orphan, unless it has another path already.

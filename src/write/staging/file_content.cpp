@@ -1,7 +1,6 @@
 #include "write/staging/file_content.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace feedline::writing {
 namespace {
@@ -33,8 +32,7 @@ Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpa
       left.emplace_back(start, cut);
     }
     if (cut < end) {
-      spans.push_back(
-          {.backing = ContentSpan::Backing::zeros, .offset = cut, .extent = {.length = end - cut}});
+      spans.push_back({.backing = Backing::zeros, .offset = cut, .extent = {.length = end - cut}});
     }
   };
   for (auto [start, end] : gaps) {
@@ -43,7 +41,7 @@ Gaps fill_gaps(const WriteLayer& layer, const Gaps& gaps, std::vector<ContentSpa
       const std::uint64_t from = std::max(start, it->first);
       add_unwritten(start, from);
       start = std::min(end, it->first + it->second.length);
-      spans.push_back({.backing = ContentSpan::Backing::staged,
+      spans.push_back({.backing = Backing::staged,
                        .offset = from,
                        .extent = part_of(it->second, it->first, from, start)});
     }
@@ -123,7 +121,7 @@ ContentSnapshot ContentSnapshot::slice(std::uint64_t start, std::uint64_t length
 std::map<std::uint64_t, ContentSnapshot> ContentSnapshot::written_runs() const {
   std::map<std::uint64_t, ContentSnapshot> runs;
   for (ContentSpan span : spans) {
-    if (span.backing == ContentSpan::Backing::staged) {
+    if (span.backing == Backing::staged) {
       const bool extends_run =
           !runs.empty() && runs.rbegin()->first + runs.rbegin()->second.size == span.offset;
       ContentSnapshot& run = extends_run ? runs.rbegin()->second : runs[span.offset];
@@ -134,7 +132,7 @@ std::map<std::uint64_t, ContentSnapshot> ContentSnapshot::written_runs() const {
   return runs;
 }
 
-bool ContentSnapshot::reads_from(ContentSpan::Backing backing) const {
+bool ContentSnapshot::reads_from(Backing backing) const {
   return std::ranges::contains(spans, backing, &ContentSpan::backing);
 }
 
@@ -158,8 +156,7 @@ ContentSnapshot FileContent::snapshot(std::uint64_t generation, std::uint64_t of
     }
   }
   for (const auto& [start, stop] : gaps) {
-    snapshot.spans.push_back(
-        {.backing = ContentSpan::Backing::base, .offset = start, .extent = {.length = stop - start}});
+    snapshot.spans.push_back({.backing = Backing::base, .offset = start, .extent = {.length = stop - start}});
   }
   std::ranges::sort(snapshot.spans, {}, &ContentSpan::offset);
   return snapshot;
@@ -183,10 +180,10 @@ Payload ContentReader::payload() {
 }
 
 Result<> ContentReader::read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out) {
-  if (span.backing == ContentSpan::Backing::base) {
+  if (span.backing == Backing::base) {
     return read_base(offset, out);
   }
-  if (span.backing == ContentSpan::Backing::zeros) {
+  if (span.backing == Backing::zeros) {
     std::ranges::fill(out, 0);
     return {};
   }

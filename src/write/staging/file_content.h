@@ -21,10 +21,10 @@ struct StagedExtent {
 struct WriteLayer {
   std::uint64_t generation = 0;
   std::uint64_t size = 0;
-  std::uint64_t lower_limit =
-      0;  ///< Lower layers show only before this offset: a truncation cut off the rest.
-  std::shared_ptr<StagingFile>
-      staged;  ///< Has the bytes at their own offsets. Null if they are in the journal.
+  /// Lower layers show only before this offset: a truncation cut off the rest.
+  std::uint64_t lower_limit = 0;
+  /// Has the bytes at their own offsets. Null if they are in the journal.
+  std::shared_ptr<StagingFile> staged;
   std::map<std::uint64_t, StagedExtent> extents;  ///< By offset.
 
   void add(std::uint64_t offset, StagedExtent extent);
@@ -36,10 +36,10 @@ struct WriteLayer {
   void clear(std::uint64_t offset, std::uint64_t end);
 };
 
+enum class Backing : std::uint8_t { staged, base, zeros };
+
 /// A run of a file's bytes that all come from the same backing.
 struct ContentSpan {
-  enum class Backing : std::uint8_t { staged, base, zeros };
-
   Backing backing = Backing::zeros;
   std::uint64_t offset = 0;
   StagedExtent extent;
@@ -58,9 +58,9 @@ struct ContentSnapshot {
 
   /// The runs of bytes that were written here, each as a file of its own, by their offsets in this file.
   [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
-  [[nodiscard]] bool reads_from(ContentSpan::Backing backing) const;
+  [[nodiscard]] bool reads_from(Backing backing) const;
   [[nodiscard]] bool is_all_base() const {
-    return !reads_from(ContentSpan::Backing::staged) && !reads_from(ContentSpan::Backing::zeros);
+    return !reads_from(Backing::staged) && !reads_from(Backing::zeros);
   }
 
   /// Whether the snapshot is the base, whole and unchanged.

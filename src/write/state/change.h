@@ -47,8 +47,8 @@ struct Change {
   std::uint64_t serial = 0;
   ChangeAction action = ChangeAction::put;
   std::string path;
-  FilePtr
-      file;  ///< The file to put, or the renamed file that has to be in its new place before this removal.
+  /// The file to put, or the renamed file that has to be in its new place before this removal.
+  FilePtr file;
   std::uint64_t generation = 0;  ///< The commit to put.
   Ordering ordering = Ordering::unordered;
   std::uint64_t pattern = 0;  ///< Consecutive changes with the same pattern form a batch.
@@ -71,6 +71,7 @@ struct Change {
   std::stop_source interruption{std::nostopstate};  ///< Ends the running attempt.
 
   [[nodiscard]] bool is_running() const { return phase == ChangePhase::running; }
+  [[nodiscard]] bool is_busy() const { return is_running() || (file && file->is_being_cached); }
   [[nodiscard]] bool is_put() const { return action == ChangeAction::put; }
   [[nodiscard]] bool has_ended() const { return phase >= ChangePhase::finished; }
   [[nodiscard]] bool was_sent() const { return effect >= PutEffect::sent; }

@@ -8,8 +8,7 @@ constexpr std::size_t kMaxMixedChunks = 16;
 
 bool is_one_staging_file(const ContentSnapshot& snapshot) {
   const ContentSpan& first = snapshot.spans.front();
-  return snapshot.spans.size() == 1 && first.backing == ContentSpan::Backing::staged &&
-         first.extent.position == 0;
+  return snapshot.spans.size() == 1 && first.backing == Backing::staged && first.extent.position == 0;
 }
 
 }  // namespace
@@ -28,7 +27,7 @@ void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const
   }
 
   const auto reads_base = [&](std::uint64_t chunk) {
-    return snapshot.slice(chunk * kChunkBytes, kChunkBytes).reads_from(ContentSpan::Backing::base);
+    return snapshot.slice(chunk * kChunkBytes, kChunkBytes).reads_from(Backing::base);
   };
   const auto is_unchanged = [&](std::uint64_t chunk) {
     return snapshot.slice(chunk * kChunkBytes, kChunkBytes).is_all_base() &&

@@ -35,10 +35,7 @@ Result<bool> ConditionalWriter::remove(const std::string& path, const SourceObje
     return true;
   }
   const Result<> removed = writer_.remove(key_for(path, expected.kind), expected.version, cancel_);
-  if (!removed && removed.error().kind == ErrorKind::stale) {
-    return false;
-  }
-  return removed.transform([] { return true; });
+  return failed_as(removed, ErrorKind::stale) ? false : removed.transform([] { return true; });
 }
 
 Result<> ConditionalWriter::remove_folder(const std::string& path) {
@@ -73,7 +70,7 @@ Result<> ConditionalWriter::put_attributes(
                            ? writer_.remove(key, stored.version, cancel_)
                            : writer_.put({.key = key, .replaces = stored.version}, payload_of(text), cancel_)
                                  .transform([](const std::string&) {});
-    if (outcome || outcome.error().kind != ErrorKind::stale || round == kMaxRounds) {
+    if (!failed_as(outcome, ErrorKind::stale) || round == kMaxRounds) {
       return outcome;
     }
   }
@@ -81,7 +78,7 @@ Result<> ConditionalWriter::put_attributes(
 
 Result<ObjectInfo> ConditionalWriter::stat(const std::string& key) {
   Result<ObjectInfo> object = access_->source.stat(key, cancel_);
-  return object || object.error().kind != ErrorKind::not_found ? object : ObjectInfo();
+  return failed_as(object, ErrorKind::not_found) ? ObjectInfo() : object;
 }
 
 }  // namespace feedline::writing

@@ -28,7 +28,7 @@ struct ByteRange {
 std::vector<ByteRange> local_ranges_of(const ContentSnapshot& snapshot, DiskCache& disk_cache) {
   std::vector<ByteRange> ranges;
   for (const ContentSpan& span : snapshot.spans) {
-    const bool is_base = span.backing == ContentSpan::Backing::base;
+    const bool is_base = span.backing == Backing::base;
     const std::uint64_t end = span.offset + span.extent.length;
     for (std::uint64_t start = span.offset; start < end;) {
       const std::uint64_t chunk = start / kChunkBytes;
@@ -64,7 +64,7 @@ Result<PutResult> ConditionalWriter::put(PutRequest& request) {
   BaseAccess base_access = BaseAccess::copy;
   for (int round = 0;; ++round) {
     Result<std::string> version = send(to, request, base_access);
-    if (version || version.error().kind != ErrorKind::stale || round == kMaxRounds) {
+    if (!failed_as(version, ErrorKind::stale) || round == kMaxRounds) {
       result.version = FL_TRY(std::move(version));
       return result;
     }
@@ -72,7 +72,7 @@ Result<PutResult> ConditionalWriter::put(PutRequest& request) {
     const ObjectInfo there = FL_TRY(stat(to.key));
     if (there.version == to.replaces) {
       const bool is_base_gone =
-          snapshot.reads_from(ContentSpan::Backing::base) && FL_TRY(stat(base.key)).version != base.version;
+          snapshot.reads_from(Backing::base) && FL_TRY(stat(base.key)).version != base.version;
       // The cache may still have the base, so one more round reads it from there.
       if (is_base_gone && std::exchange(base_access, BaseAccess::read) == BaseAccess::read) {
         return snapshot.equals_base() ? PutResult{.conflict = Conflict::original_gone}
@@ -127,8 +127,8 @@ Result<ConditionalWriter::Comparison> ConditionalWriter::compare(const ObjectInf
   if (snapshot.size == 0 || (snapshot.equals_base() && object.version == snapshot.base.version)) {
     return Comparison::same;
   }
-  const bool has_base = snapshot.reads_from(ContentSpan::Backing::base) &&
-                        FL_TRY(stat(snapshot.base.key)).version == snapshot.base.version;
+  const bool has_base =
+      snapshot.reads_from(Backing::base) && FL_TRY(stat(snapshot.base.key)).version == snapshot.base.version;
   const std::vector<ByteRange> ranges =
       has_base ? std::vector{ByteRange{.length = snapshot.size}} : local_ranges_of(snapshot, disk_cache_);
   ContentReader reader(*access_, snapshot, cancel_);

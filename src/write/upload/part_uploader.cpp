@@ -163,11 +163,11 @@ Result<> PartUploader::send_part(PendingUpload& upload, unsigned index, const Co
   FL_TRY(cancel() ? cancelled() : begin_once(upload));
   if (base_access == BaseAccess::copy && part.is_all_base()) {
     Result<> copied = upload.requests->copy_part(index, range_of(part.base, part.offset, part.size), cancel);
-    if (copied || copied.error().kind != ErrorKind::must_copy) {
+    if (!failed_as(copied, ErrorKind::must_copy)) {
       return copied;
     }
   }
-  if (part.reads_from(ContentSpan::Backing::base)) {
+  if (part.reads_from(Backing::base)) {
     // One request ahead of the upload, which would otherwise wait for each chunk. The reader meets any error.
     const ChunkRange run{.first = part.offset / kChunkBytes, .count = divide_up(part.size, kChunkBytes)};
     std::ignore = upload.access->fetcher.fetch(part.base, run, {.allow_overflow = true}, cancel);

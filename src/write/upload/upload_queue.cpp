@@ -101,12 +101,17 @@ ChangePtr UploadQueue::put(const FilePtr& file, Ordering ordering) {
       return changes_.at(last->serial);
     }
   }
+  ChangePtr added = add_put(file, ordering, pattern);
+  added->upload = std::move(upload);
+  return added;
+}
+
+ChangePtr UploadQueue::add_put(const FilePtr& file, Ordering ordering, std::uint64_t pattern) {
   return add({.path = file->path,
               .file = file,
               .generation = file->committed,
               .ordering = ordering,
-              .pattern = pattern,
-              .upload = std::move(upload)});
+              .pattern = pattern});
 }
 
 void UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason reason) {
@@ -291,9 +296,7 @@ void UploadQueue::notify_if_waiting() {
 
 bool UploadQueue::can_progress(std::uint64_t serial) const {
   const auto is_moving = [&](const Change* change) FL_REQUIRES(kStateLock) {
-    return change->serial <= serial &&
-           (change->is_running() || (change->file && change->file->is_being_cached) ||
-            is_free_to_start(*change));
+    return change->serial <= serial && (change->is_busy() || is_free_to_start(*change));
   };
   return must_find_blocked_ ||
          std::ranges::any_of(active_ | std::views::values | std::views::take(kMaxScanned), is_moving);

@@ -58,6 +58,10 @@ class UploadQueue {
   /// Queues a file as of its latest commit. An earlier put that hasn't begun may take in that commit.
   ChangePtr put(const FilePtr& file, Ordering ordering) FL_REQUIRES(kStateLock);
 
+  /// The same, but always as a change of its own.
+  ChangePtr add_put(const FilePtr& file, Ordering ordering, std::uint64_t pattern = 0)
+      FL_REQUIRES(kStateLock);
+
   /// Cancels an entry's last puts, where they haven't begun and nothing else relies on them.
   void cancel_puts(const OverlayEntry& entry, CancelReason reason) FL_REQUIRES(kStateLock);
 

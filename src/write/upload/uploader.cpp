@@ -190,7 +190,7 @@ Result<> Uploader::put_attributes(const Change& change, ConditionalWriter& write
     }
   }
   const Result<> outcome = mutex_.unlocked([&] { return writer.put_attributes(prefix, lines); });
-  if (!outcome && outcome.error().kind == ErrorKind::too_large) {
+  if (failed_as(outcome, ErrorKind::too_large)) {
     journal_.add_notice(format_text("the modes and times in {} are not kept: {}", printable(prefix),
                                     outcome.error().message));
   } else {
@@ -266,7 +266,7 @@ void Uploader::on_failure(const Change& change, const Error& error) {
   // It would otherwise hold up the writes that follow it.
   if (write_back_ || change.waiters > 0 || is_outage(error) || !change.is_put() ||
       change.file->changes.size() > 1 ||
-      change.file->content.snapshot(change.generation).reads_from(ContentSpan::Backing::staged)) {
+      change.file->content.snapshot(change.generation).reads_from(Backing::staged)) {
     return queue_.back_off(change, error);
   }
   journal_.add_notice(format_text("cannot send {}: {}", printable(change.path), error.message));
