@@ -53,7 +53,7 @@ std::uint64_t bytes_of_change(const std::string& key, const std::optional<std::s
 Result<std::unique_ptr<Database>> Database::open(Options options) {
   std::unique_ptr<Database> database(new Database(std::move(options)));
   const Result<> started = database->start();
-  if (!started && started.error().kind == database_file::kOtherFormat) {
+  if (failed_as(started, database_file::kOtherFormat)) {
     return fail(ErrorKind::failed, "{}", started.error().message);
   }
   database->record_error(started);
@@ -92,10 +92,7 @@ Result<> Database::start() {
 Result<> Database::connect() {
   Sqlite writer = FL_TRY(database_file::open(options_));
   Sqlite reader = FL_TRY(Sqlite::open(options_.path));
-  has_loss_row_ = false;
-  FL_TRY(reader.run(database_file::kGetRow, {database_file::kLossKey},
-                    [&](std::string_view, std::string_view)
-                        FL_REQUIRES(write_mutex_) { has_loss_row_ = true; }));
+  has_loss_row_ = FL_TRY(database_file::stored_row(reader, database_file::kLossKey)).has_value();
   writer_ = std::move(writer);
   const MutexLock lock(mutex_);
   reader_ = std::move(reader);
@@ -230,8 +227,7 @@ Database::RowChanges Database::read_page(const std::string& from, std::string& e
     const bool is_in_order = key >= from && key < end && (page.empty() || key > page.rbegin()->first);
     if (value && is_in_order) {
       page.emplace_hint(page.end(), key, value);
-    } else if (!is_in_order ||
-               !(pending_.contains(std::string(key)) || committing_.contains(std::string(key)))) {
+    } else if (!is_in_order || !(pending_.contains(key) || committing_.contains(key))) {
       // The damage may be in the key, which then misleads searches, so erasing the row would not do.
       record_error(fail(ErrorKind::failed, "a row has a wrong checksum, or is out of order"));
       ++losses_;
@@ -332,8 +328,7 @@ Result<> Database::commit(const RowChanges& changes) {
   }
   Result<> result = writer_->script("BEGIN");
   for (auto it = changes.begin(); result && it != changes.end(); ++it) {
-    const auto& [key, value] = *it;
-    result = value ? database_file::put_row(*writer_, key, *value) : database_file::erase_row(*writer_, key);
+    result = database_file::write_row(*writer_, it->first, it->second);
   }
   if (result) {
     result = writer_->script("COMMIT");

@@ -76,7 +76,7 @@ class Database {
   void acknowledge_losses(std::uint64_t losses) { acknowledged_losses_ = losses; }
 
  private:
-  using RowChanges = std::map<std::string, std::optional<std::string>>;
+  using RowChanges = std::map<std::string, std::optional<std::string>, std::less<>>;
 
   /// Rows are cached because a fetch reads the same row several times, and every read of a large file reads
   /// that file's row.

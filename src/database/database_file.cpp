@@ -44,7 +44,7 @@ Result<> create_table(Sqlite& connection, const Database::Options& options, std:
       format_text("PRAGMA page_size = {}; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = {}; BEGIN; "
                   "CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB){}",
                   kSqlitePageBytes, journal_mode, options.large_values ? "" : " WITHOUT ROWID")));
-  return put_row(connection, kFormatKey, pack(options.format));
+  return write_row(connection, kFormatKey, pack(options.format));
 }
 
 Result<> check_format(const Database::Options& options, std::optional<std::string_view> value) {
@@ -73,9 +73,9 @@ Result<> copy_intact_rows(const Database::Options& options, const Cancel& cancel
     if (row && row->first == kFormatKey) {
       return check_format(options, row->second);
     }
-    return row ? put_row(copy, row->first, row->second) : Result<>();
+    return row ? write_row(copy, row->first, row->second) : Result<>();
   }));
-  FL_TRY(put_row(copy, kLossKey, ""));
+  FL_TRY(write_row(copy, kLossKey, ""));
   FL_TRY(copy.script("COMMIT"));
   return copy.script(kEnableWal);
 }
@@ -84,28 +84,27 @@ Result<> copy_intact_rows(const Database::Options& options, const Cancel& cancel
 
 Result<Sqlite> open(const Database::Options& options) {
   Sqlite connection = FL_TRY(Sqlite::open(options.path));
-  bool is_new = false;
-  FL_TRY(connection.run(kPageCount, {}, [&](std::string_view pages, std::string_view) {
-    is_new = pages == "0" || pages == "1";
-  }));
-  if (is_new) {
+  std::string pages;
+  FL_TRY(connection.run(kPageCount, {}, [&](std::string_view count, auto) { pages = count; }));
+  if (pages == "0" || pages == "1") {  // The file is new.
     FL_TRY(create_table(connection, options, "WAL"));
     FL_TRY(connection.script("COMMIT"));
   }
-  std::string stored;
-  FL_TRY(
-      connection.run(kGetRow, {kFormatKey}, [&](std::string_view, std::string_view row) { stored = row; }));
+  const std::string stored = FL_TRY(stored_row(connection, kFormatKey)).value_or("");
   FL_TRY(check_format(options, checked_value(kFormatKey, stored)));
   FL_TRY(connection.script(kEnableWal));
   return connection;
 }
 
-Result<> put_row(Sqlite& connection, std::string_view key, std::string_view value) {
-  return connection.run(kPutRow, {key, pack(hash64(value, hash64(key))).append(value)});
+Result<> write_row(Sqlite& connection, std::string_view key, std::optional<std::string_view> value) {
+  return value ? connection.run(kPutRow, {key, pack(hash64(*value, hash64(key))).append(*value)})
+               : connection.run(kEraseRow, {key});
 }
 
-Result<> erase_row(Sqlite& connection, std::string_view key) {
-  return connection.run(kEraseRow, {key});
+Result<std::optional<std::string>> stored_row(Sqlite& connection, std::string_view key) {
+  std::optional<std::string> stored;
+  FL_TRY(connection.run(kGetRow, {key}, [&](std::string_view, std::string_view row) { stored = row; }));
+  return stored;
 }
 
 std::optional<std::string_view> checked_value(std::string_view key, std::string_view stored) {
@@ -113,10 +112,9 @@ std::optional<std::string_view> checked_value(std::string_view key, std::string_
   return checksum == hash64(stored, hash64(key)) ? std::optional(stored) : std::nullopt;
 }
 
-std::optional<std::pair<std::string, std::string>> corrected_row(std::string_view key,
-                                                                 std::string_view stored) {
+std::optional<Row> corrected_row(std::string_view key, std::string_view stored) {
   if (const std::optional<std::string_view> value = checked_value(key, stored)) {
-    return std::pair(std::string(key), std::string(*value));
+    return Row(key, *value);
   }
   std::string row = std::string(key).append(stored);
   const std::string_view tried = row;
@@ -124,7 +122,7 @@ std::optional<std::pair<std::string, std::string>> corrected_row(std::string_vie
     char& byte = row[bit / CHAR_BIT];
     const char original = std::exchange(byte, static_cast<char>(byte ^ (1U << (bit % CHAR_BIT))));
     if (const auto value = checked_value(tried.substr(0, key.size()), tried.substr(key.size()))) {
-      return std::pair(row.substr(0, key.size()), std::string(*value));
+      return Row(row.substr(0, key.size()), *value);
     }
     byte = original;
   }
@@ -132,10 +130,9 @@ std::optional<std::pair<std::string, std::string>> corrected_row(std::string_vie
 }
 
 Result<> check_structure(Sqlite& connection) {
-  std::string verdict;
-  FL_TRY(
-      connection.run(kIntegrityCheck, {}, [&](std::string_view line, std::string_view) { verdict = line; }));
-  return verdict == "ok" ? Result<>() : fail(ErrorKind::failed, "{}", printable(verdict));
+  std::string report;
+  FL_TRY(connection.run(kIntegrityCheck, {}, [&](std::string_view line, auto) { report = line; }));
+  return report == "ok" ? Result<>() : fail(ErrorKind::failed, "{}", printable(report));
 }
 
 Result<> write_replacement(const Database::Options& options, const Cancel& cancel) {

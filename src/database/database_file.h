@@ -19,16 +19,20 @@ inline constexpr std::string_view kLossKey =
 /// A connection that may write. It makes the file if there is none, and otherwise needs no free disk space.
 Result<Sqlite> open(const Database::Options& options);
 
-Result<> put_row(Sqlite& connection, std::string_view key, std::string_view value);
-Result<> erase_row(Sqlite& connection, std::string_view key);
+/// With no value, the row is erased.
+Result<> write_row(Sqlite& connection, std::string_view key, std::optional<std::string_view> value);
+
+/// A row's checksum and value, unchecked. Nothing if there is no such row.
+Result<std::optional<std::string>> stored_row(Sqlite& connection, std::string_view key);
 inline constexpr const char* kGetRow = "SELECT key, value FROM entries WHERE key = ?";
 
 /// The value of a stored row, unless its checksum is wrong.
 std::optional<std::string_view> checked_value(std::string_view key, std::string_view stored);
 
-/// The key and the value of a row that is intact, or that becomes so when one bit is flipped back.
-std::optional<std::pair<std::string, std::string>> corrected_row(std::string_view key,
-                                                                 std::string_view stored);
+using Row = std::pair<std::string, std::string>;  // A key and its value.
+
+/// A row that is intact, or that becomes so when one bit is flipped back.
+std::optional<Row> corrected_row(std::string_view key, std::string_view stored);
 
 /// Reads the whole file, and finds damage that would hide rows without causing an error.
 Result<> check_structure(Sqlite& connection);

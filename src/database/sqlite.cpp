@@ -4,10 +4,11 @@
 
 namespace feedline {
 
+namespace {
+
 /// Only one process opens the file. With this VFS its connections lock in memory, so a read makes no system
 /// call to take a lock.
 constexpr const char* kVfsName = "unix-excl";
-namespace {
 
 constexpr int kBusyMilliseconds = 2000;
 
