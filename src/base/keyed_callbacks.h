@@ -22,7 +22,7 @@ class KeyedCallbacks {
     const auto added = callbacks_.emplace(std::move(key), std::move(callback));
     lock.unlock();
     return {this, [added](KeyedCallbacks* self) {
-              const MutexLock ending(self->mutex_);
+              const MutexLock erase_lock(self->mutex_);
               self->callbacks_.erase(added);
             }};
   }

@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "base/cancel.h"
 #include "base/mutex.h"

@@ -5,7 +5,6 @@
 #include <system_error>
 
 #include "base/log.h"
-#include "base/mutex.h"
 
 namespace feedline {
 

@@ -37,7 +37,7 @@ const unsigned char* unsigned_data(std::string_view bytes) {
 
 }  // namespace
 
-Digest::Digest(Algorithm algorithm) : context_(EVP_MD_CTX_new()) {
+Digest::Digest(Algorithm algorithm) : context_(EVP_MD_CTX_new(), &EVP_MD_CTX_free) {
   EVP_DigestInit_ex2(context_.get(), openssl_digest(algorithm), nullptr);
 }
 
@@ -52,10 +52,6 @@ std::string Digest::finish() {
   EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
   EVP_DigestInit_ex2(context_.get(), nullptr, nullptr);
   return {digest.begin(), digest.begin() + size};
-}
-
-void Digest::Free::operator()(EVP_MD_CTX* context) const {
-  EVP_MD_CTX_free(context);
 }
 
 std::string md5(std::string_view bytes) {

@@ -215,10 +215,9 @@ Result<bool> EgressGuard::is_private(const IpNetwork& address) const {
   std::vector<IpNetwork> networks = FL_TRY(local_networks());
   networks.append_range(private_);
   // The file is missing until the controller has first looked at the cluster.
-  if (const Result<std::string> listed = read_file(cluster_file_, kMiB);
-      !failed_as(listed, ErrorKind::not_found)) {
-    networks.append_range(
-        FL_TRY(listed.and_then(parse_networks).transform_error(with_context(cluster_file_))));
+  const Result<std::string> text = read_file(cluster_file_, kMiB);
+  if (!failed_as(text, ErrorKind::not_found)) {
+    networks.append_range(FL_TRY(text.and_then(parse_networks).transform_error(with_context(cluster_file_))));
   }
   return std::ranges::any_of(networks, [&](const IpNetwork& network) { return network.contains(address); });
 }

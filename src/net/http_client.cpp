@@ -92,8 +92,7 @@ int on_rewind(CurlTransfer* transfer, curl_off_t offset, int /*origin*/) {
 /// libcurl calls this each time that it is about to send the request.
 int on_begin(CurlTransfer* transfer, char* /*peer*/, char* /*own*/, int /*peer_port*/, int /*own_port*/) {
   if (std::exchange(transfer->begun, true) && transfer->send_once) {
-    transfer->error =
-        Error{.kind = ErrorKind::unavailable, .message = "the connection was closed with no answer"};
+    transfer->error = Error{ErrorKind::unavailable, "the connection was closed with no answer"};
     return CURL_PREREQFUNC_ABORT;
   }
   return CURL_PREREQFUNC_OK;
@@ -328,16 +327,15 @@ Result<HttpResponse> HttpClient::send(const HttpRequest& request, const Cancel& 
 }
 
 std::unique_ptr<HttpClient::Connection> HttpClient::take_connection() {
-  {
-    const MutexLock lock(mutex_);
-    idle_.erase(idle_.begin(), std::ranges::find_if_not(idle_, &Connection::idle_too_long));
-    if (!idle_.empty()) {
-      std::unique_ptr<Connection> connection = std::move(idle_.back());
-      idle_.pop_back();
-      return connection;
-    }
+  MutexLock lock(mutex_);
+  idle_.erase(idle_.begin(), std::ranges::find_if_not(idle_, &Connection::idle_too_long));
+  if (idle_.empty()) {
+    lock.unlock();
+    return std::make_unique<Connection>(*shared_);
   }
-  return std::make_unique<Connection>(*shared_);
+  std::unique_ptr<Connection> connection = std::move(idle_.back());
+  idle_.pop_back();
+  return connection;
 }
 
 }  // namespace feedline

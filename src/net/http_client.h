@@ -6,7 +6,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "base/cancel.h"
@@ -39,6 +38,12 @@ struct HttpResponse {
 
   /// Empty if there is no such header.
   [[nodiscard]] std::string_view header(std::string_view name) const { return value_of(headers, name); }
+};
+
+/// The response at which a client has stopped following redirects.
+struct FinalResponse {
+  HttpResponse response;
+  std::string url;
 };
 
 /// The path of this machine's CA bundle. The libraries' built-in default is only right on the machine where

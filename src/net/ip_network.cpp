@@ -11,6 +11,8 @@
 #include <memory>
 #include <span>
 
+#include "base/packing.h"
+
 namespace feedline {
 namespace {
 
@@ -39,11 +41,8 @@ bool is_in_any(const IpNetwork& network, std::span<const char* const> ranges) {
 }
 
 std::string_view address_bytes(const sockaddr& address) {
-  const auto raw = [](const auto& number) {
-    return std::string_view(reinterpret_cast<const char*>(&number), sizeof number);
-  };
-  return address.sa_family == AF_INET ? raw(reinterpret_cast<const sockaddr_in&>(address).sin_addr)
-                                      : raw(reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
+  return address.sa_family == AF_INET ? bytes_of(reinterpret_cast<const sockaddr_in&>(address).sin_addr)
+                                      : bytes_of(reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
 }
 
 std::size_t prefix_length(const sockaddr& mask) {

@@ -17,9 +17,8 @@ Result<AddressList> resolve_host(const HostAndPort& address) {
                         .ai_family = address.host.contains(':') ? AF_INET6 : AF_INET,
                         .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int code =
-          ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found);
-      code != 0) {
+  const int code = ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found);
+  if (code != 0) {
     return fail(ErrorKind::failed, "{}", ::gai_strerror(code));
   }
   return AddressList(found, &::freeaddrinfo);

@@ -98,10 +98,7 @@ Result<> make_private_folder(const std::string& path) {
   if (std::filesystem::create_directories(path, error)) {
     std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
   }
-  if (error) {
-    return fail_system(error.value(), "cannot create " + path);
-  }
-  return {};
+  return error ? fail_system(error.value(), "cannot create " + path) : Result<>();
 }
 
 std::uint64_t disk_bytes_of(const std::string& path) {

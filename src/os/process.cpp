@@ -141,15 +141,13 @@ std::optional<int> ChildProcess::poll() {
 
 int ChildProcess::finish(Duration grace) {
   const Instant deadline = SteadyClock::now() + grace;
-  for (;;) {
-    if (const auto status = poll()) {
-      return *status;
-    }
+  while (!poll()) {
     if (SteadyClock::now() >= deadline) {
       ::kill(-pid_, SIGKILL);
     }
     std::this_thread::sleep_for(kExitPoll);
   }
+  return *status_;
 }
 
 std::string describe_exit(int status) {

@@ -68,8 +68,8 @@ Result<std::pair<Fd, Fd>> socket_pair(int type) {
 
 Result<> send_all(const Fd& socket, std::string_view bytes, std::span<const int> descriptors) {
   while (!bytes.empty()) {
-    iovec piece{.iov_base = const_cast<char*>(bytes.data()),
-                .iov_len = bytes.size()};  // NOLINT(*-const-cast)
+    // NOLINTNEXTLINE(*-const-cast)
+    iovec piece{.iov_base = const_cast<char*>(bytes.data()), .iov_len = bytes.size()};
     msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
     ControlMessageBuffer control{};
     if (!descriptors.empty()) {
