@@ -16,7 +16,7 @@ constexpr auto kEscapePrefixes =
     std::to_array<std::string_view>({"feedline~name~", "feedline~file~", "feedline~link~", "feedline~part~"});
 constexpr std::size_t kEscapePrefixBytes = kEscapePrefixes.front().size();
 
-/// What follows kOwnPrefix in the names of Feedline's hidden objects.
+/// What follows kInternalPrefix in the names of Feedline's hidden objects.
 constexpr auto kInternalNameKinds =
     std::to_array<std::string_view>({"attributes", "upload-", "claim-", "probe"});
 

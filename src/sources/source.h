@@ -117,9 +117,10 @@ class Source {
   }
 
   /// Whether a listing can start at any key, and costs the same with or without recursion.
-  [[nodiscard]] virtual bool lists_in_bulk() const = 0;
+  [[nodiscard]] virtual bool lists_in_bulk() const { return false; }
 
-  virtual SourceWriter& writer() = 0;
+  /// By default the source is read-only: every change fails as `denied`.
+  virtual SourceWriter& writer();
 };
 
 }  // namespace feedline

@@ -36,9 +36,9 @@ class ReadOnlyWriter final : public SourceWriter {
 
 }  // namespace
 
-SourceWriter& read_only_writer() {
-  static ReadOnlyWriter writer;
-  return writer;
+SourceWriter& Source::writer() {
+  static ReadOnlyWriter read_only;
+  return read_only;
 }
 
 Result<std::string> current_version(Source& source, const std::string& key, const Cancel& cancel) {
@@ -48,9 +48,8 @@ Result<std::string> current_version(Source& source, const std::string& key, cons
 
 Result<> expect_version(Source& source, const std::string& key, const std::string& version,
                         const Cancel& cancel) {
-  return FL_TRY(current_version(source, key, cancel)) == version
-             ? Result<>()
-             : fail(ErrorKind::stale, "the object has changed");
+  const std::string current = FL_TRY(current_version(source, key, cancel));
+  return current == version ? Result<>() : fail(ErrorKind::stale, "the object has changed");
 }
 
 Result<bool> range_equals(Source& source, const ReadRequest& range, const Payload& bytes,
@@ -85,15 +84,12 @@ Result<> remove_version(Source& source, const std::string& key, const std::strin
       return current.empty() ? Result<>() : fail(ErrorKind::stale, "the object has changed");
     }
   }
-  Result<> removed = remove();
-  if (removed || removed.error().kind == ErrorKind::not_found) {
-    return {};
-  }
+  const Result<> removed = remove();
   // A request whose response is lost is sent again, and its condition then fails because the object is gone.
-  if (removed.error().kind == ErrorKind::stale && FL_TRY(current_version(source, key, cancel)).empty()) {
-    return {};
-  }
-  return removed;
+  const bool is_gone =
+      failed_as(removed, ErrorKind::not_found) ||
+      (failed_as(removed, ErrorKind::stale) && FL_TRY(current_version(source, key, cancel)).empty());
+  return is_gone ? Result<>() : removed;
 }
 
 Result<> check_bucket_key(std::string_view key) {

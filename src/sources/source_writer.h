@@ -69,9 +69,6 @@ class SourceWriter {
   [[nodiscard]] virtual std::uint64_t max_copy_size() const = 0;
 };
 
-/// The writer of a read-only source. Every change fails as `denied`.
-SourceWriter& read_only_writer();
-
 // Steps that the writers of buckets share.
 
 /// The object's current version, or an empty string if it doesn't exist.

@@ -1,4 +1,4 @@
-// An object's Metadata, as the properties and the metadata of a blob.
+// `ObjectMetadata`, as the properties and the metadata of a blob.
 #pragma once
 
 #include <azure/storage/blobs/rest_client.hpp>

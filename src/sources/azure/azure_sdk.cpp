@@ -48,9 +48,7 @@ class Transport final : public Http::HttpTransport {
         .url = request.GetUrl().GetAbsoluteUrl(),
         .body = call_.body.value_or(payload_of({reinterpret_cast<const char*>(text.data()), text.size()})),
         .send_once = request.GetMethod() == Http::HttpMethod::Put};
-    for (const auto& [name, value] : request.GetHeaders()) {
-      ours.headers.emplace_back(name, value);
-    }
+    ours.headers.append_range(request.GetHeaders());
     if (!credentials_.session_token.empty()) {
       ours.headers.emplace_back("authorization", "Bearer " + credentials_.session_token);
     }
@@ -153,14 +151,11 @@ Container container_for(const Credentials& credentials, std::shared_ptr<Transpor
   options.PerOperationPolicies.push_back(std::make_unique<ChecksumPolicy>(crc64));
   options.Transport.Transport = std::move(transport);
   if (!credentials.secret_key.empty()) {
-    return Container(
-        credentials.url,
-        std::make_shared<StorageSharedKeyCredential>(credentials.access_key, credentials.secret_key),
-        options);
+    auto key = std::make_shared<StorageSharedKeyCredential>(credentials.access_key, credentials.secret_key);
+    return Container(credentials.url, std::move(key), options);
   }
-  return Container(
-      credentials.signed_query.empty() ? credentials.url : credentials.url + '?' + credentials.signed_query,
-      options);
+  const std::string query = credentials.signed_query.empty() ? "" : '?' + credentials.signed_query;
+  return Container(credentials.url + query, options);
 }
 
 }  // namespace
@@ -201,9 +196,8 @@ Result<> get_range(CredentialProvider& provider, const ReadRequest& request, con
       get.url += '?' + credentials.signed_query;
     }
     const HttpResponse response = FL_TRY(provider.http(credentials).send(get, cancel, sink));
-    return response.ok() ? Result<>()
-                         : std::unexpected(error_of(response.status, response.header("x-ms-error-code"), "",
-                                                    credentials));
+    const std::string_view code = response.header("x-ms-error-code");
+    return response.ok() ? Result<>() : std::unexpected(error_of(response.status, code, "", credentials));
   });
 }
 

@@ -61,6 +61,16 @@ Result<ObjectInfo> object_of(const std::string& key, const auto& details, std::i
                         std::to_string(size));
 }
 
+/// Runs `work`, an SDK call that creates a blob, and returns the blob's version.
+Result<std::string> create_blob(CredentialProvider& provider, const azure::SdkCall& call, const auto& work) {
+  std::string version;
+  const auto record_version = [&](const Container& container, const Credentials& credentials) {
+    version = version_in(work(container, credentials).Value.ETag);
+  };
+  FL_TRY(call_sdk(provider, call, record_version).transform_error(missing_as_stale));
+  return checked_version(version);
+}
+
 }  // namespace
 
 Result<ListPage> AzureSource::list(const ListRequest& request, const Cancel& cancel) {
@@ -119,35 +129,24 @@ Result<> AzureSource::read(const ReadRequest& request, const ByteSink& sink, con
 }
 
 Result<std::string> AzureSource::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
-  return put_object(
-      *this, to, [&](const Destination& destination) { return upload(destination, bytes, cancel); }, cancel);
-}
-
-Result<std::string> AzureSource::upload(const Destination& to, const Payload& bytes, const Cancel& cancel) {
-  const auto options = FL_TRY(upload_options<Blobs::UploadBlockBlobOptions>(to));
-  std::string version;
-  FL_TRY(call_sdk(provider_, {.cancel = cancel, .body = bytes},
-                  [&](const Container& container, const Credentials&) {
-                    azure::PlaceholderStream stream(bytes);
-                    version =
-                        version_in(container.GetBlockBlobClient(to.key).Upload(stream, options).Value.ETag);
-                  })
-             .transform_error(missing_as_stale));
-  return checked_version(version);
+  const auto upload = [&](const Destination& blob) -> Result<std::string> {
+    const auto options = FL_TRY(upload_options<Blobs::UploadBlockBlobOptions>(blob));
+    return create_blob(provider_, {cancel, bytes}, [&](const Container& container, const Credentials&) {
+      azure::PlaceholderStream stream(bytes);
+      return container.GetBlockBlobClient(blob.key).Upload(stream, options);
+    });
+  };
+  return put_object(*this, to, upload, cancel);
 }
 
 Result<std::string> AzureSource::copy(const Destination& to, const ReadRequest& original,
                                       const Cancel& cancel) {
-  std::string version;
-  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials& credentials) {
-           Blobs::CopyBlobFromUriOptions options{.AccessConditions = conditions_for(to)};
-           set_copy_source(options, original, credentials);
-           version =
-               version_in(container.GetBlobClient(to.key)
-                              .CopyFromUri(azure::url_to_copy(container, credentials, original.key), options)
-                              .Value.ETag);
-         }).transform_error(missing_as_stale));
-  return checked_version(version);
+  return create_blob(provider_, {cancel}, [&](const Container& container, const Credentials& credentials) {
+    Blobs::CopyBlobFromUriOptions options{.AccessConditions = conditions_for(to)};
+    set_copy_source(options, original, credentials);
+    const std::string url = azure::url_to_copy(container, credentials, original.key);
+    return container.GetBlobClient(to.key).CopyFromUri(url, options);
+  });
 }
 
 Result<> AzureSource::remove(const std::string& key, const std::string& version, const Cancel& cancel) {
@@ -172,8 +171,7 @@ Result<> AzureSource::remove_marked_folder(const std::string& key, const Cancel&
       blob.Delete(options);
     }
   });
-  const bool is_gone =
-      removed || removed.error().kind == ErrorKind::not_found || removed.error().kind == ErrorKind::stale;
+  const bool is_gone = failed_as(removed, ErrorKind::not_found) || failed_as(removed, ErrorKind::stale);
   return is_gone ? Result<>() : removed;
 }
 
@@ -184,11 +182,10 @@ Result<std::string> AzureSource::begin_upload(const Destination& to, const Cance
 
 Result<std::string> AzureSource::put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                           const Cancel& cancel) {
-  FL_TRY(call_sdk(provider_, {.cancel = cancel, .body = bytes},
-                  [&](const Container& container, const Credentials&) {
-                    azure::PlaceholderStream stream(bytes);
-                    container.GetBlockBlobClient(to.key).StageBlock(block_name(part), stream);
-                  }));
+  FL_TRY(call_sdk(provider_, {cancel, bytes}, [&](const Container& container, const Credentials&) {
+    azure::PlaceholderStream stream(bytes);
+    container.GetBlockBlobClient(to.key).StageBlock(block_name(part), stream);
+  }));
   return block_name(part);
 }
 
@@ -209,17 +206,9 @@ Result<std::string> AzureSource::finish_upload(const Destination& to, const std:
                                                const std::vector<std::string>& tags, std::uint64_t /*size*/,
                                                const Cancel& cancel) {
   const auto options = FL_TRY(upload_options<Blobs::CommitBlockListOptions>(to));
-  std::string version;
-  FL_TRY(call_sdk(provider_, {cancel}, [&](const Container& container, const Credentials&) {
-           version =
-               version_in(container.GetBlockBlobClient(to.key).CommitBlockList(tags, options).Value.ETag);
-         }).transform_error(missing_as_stale));
-  return checked_version(version);
-}
-
-Result<> AzureSource::abort_upload(const Destination& /*to*/, const std::string& /*upload*/,
-                                   const Cancel& /*cancel*/) {
-  return {};
+  return create_blob(provider_, {cancel}, [&](const Container& container, const Credentials&) {
+    return container.GetBlockBlobClient(to.key).CommitBlockList(tags, options);
+  });
 }
 
 /// Azure would store these under another name: it turns a backslash into a slash, and drops a name's last

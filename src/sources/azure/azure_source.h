@@ -20,7 +20,6 @@ class AzureSource final : public Source, private SourceWriter {
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
-  [[nodiscard]] bool lists_in_bulk() const override { return false; }
   SourceWriter& writer() override { return *this; }
 
  private:
@@ -35,13 +34,11 @@ class AzureSource final : public Source, private SourceWriter {
   Result<std::string> finish_upload(const Destination& to, const std::string& upload,
                                     const std::vector<std::string>& tags, std::uint64_t size,
                                     const Cancel& cancel) override;
-  Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
+  Result<> abort_upload(const Destination&, const std::string&, const Cancel&) override { return {}; }
   [[nodiscard]] Result<> check_key(std::string_view key) const override;
   [[nodiscard]] bool stores_attributes() const override { return false; }
   /// Azure's limit for a synchronous copy.
   [[nodiscard]] std::uint64_t max_copy_size() const override { return 256 * kMiB; }
-
-  Result<std::string> upload(const Destination& to, const Payload& bytes, const Cancel& cancel);
 
   /// Deletes the blob that another tool has left for a folder, under the folder's name without a slash.
   Result<> remove_marked_folder(const std::string& key, const Cancel& cancel);

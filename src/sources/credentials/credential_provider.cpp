@@ -30,14 +30,12 @@ HttpClient& CredentialProvider::http(const Credentials& credentials) {
 }
 
 Result<CredentialProvider::CredentialsPtr> CredentialProvider::current(const Cancel& cancel) {
-  CredentialsPtr held;
-  {
-    const MutexLock lock(mutex_);
-    if (cached_ && WallClock::now() < renew_at_) {
-      return cached_;
-    }
-    held = cached_;
+  MutexLock lock(mutex_);
+  if (cached_ && WallClock::now() < renew_at_) {
+    return cached_;
   }
+  CredentialsPtr held = cached_;
+  lock.unlock();
   const bool is_still_valid = held && WallClock::now() < held->expiry;
   const auto renewing =
       is_still_valid ? renewal_.join(bucket_).leader : renewal_.lead(bucket_, cancel).value_or(nullptr);

@@ -134,7 +134,12 @@ void set_attributes(const LocalName& entry, const Destination& to) {
   }
 }
 
-/// Like a system call, it returns 0 or sets errno. That is EEXIST if the name is taken.
+/// Like a system call, it returns 0 or sets errno.
+int rename_over(const LocalName& from, const LocalName& to) {
+  return ::renameat(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str());
+}
+
+/// The same, but errno is EEXIST if the name is taken.
 int rename_to_free_name(const LocalName& from, const LocalName& to) {
   const int code =
       ::renameat2(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str(), RENAME_NOREPLACE);
@@ -145,8 +150,7 @@ int rename_to_free_name(const LocalName& from, const LocalName& to) {
   if (::linkat(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str(), 0) == 0) {
     return ::unlinkat(from.folder.get(), from.name.c_str(), 0);
   }
-  return errno == EEXIST ? -1
-                         : ::renameat(from.folder.get(), from.name.c_str(), to.folder.get(), to.name.c_str());
+  return errno == EEXIST ? -1 : rename_over(from, to);
 }
 
 /// Returns the new version.
@@ -154,9 +158,7 @@ Result<std::string> rename_if_unchanged(const LocalName& from, const LocalName& 
                                         const Destination& to) {
   const FolderLock lock(entry.folder);
   FL_TRY(expect_version(entry, to.replaces));
-  const int code = to.replaces.empty() ? rename_to_free_name(from, entry)
-                                       : ::renameat(from.folder.get(), from.name.c_str(), entry.folder.get(),
-                                                    entry.name.c_str());
+  const int code = to.replaces.empty() ? rename_to_free_name(from, entry) : rename_over(from, entry);
   if (code != 0 && errno == EEXIST) {
     return fail(ErrorKind::stale, "{} has appeared", printable("/" + to.key));
   }
@@ -242,18 +244,15 @@ Result<std::string> FileWriter::put(const Destination& to, const Payload& bytes,
 
 Result<std::string> FileWriter::copy(const Destination& to, const ReadRequest& original,
                                      const Cancel& /*cancel*/) {
-  const Result<LocalName> from = resolve_name(original.key, IfMissing::fail);
-  if (!from) {
-    return std::unexpected(missing_as_stale(from.error()));
-  }
-  FL_TRY(expect_version(*from, original.version));
-  return move_into_place(*from, to);
+  const auto from = FL_TRY(resolve_name(original.key, IfMissing::fail).transform_error(missing_as_stale));
+  FL_TRY(expect_version(from, original.version));
+  return move_into_place(from, to);
 }
 
 Result<> FileWriter::remove(const std::string& key, const std::string& version, const Cancel& /*cancel*/) {
   const Result<LocalName> entry = resolve_name(key, IfMissing::fail);
   if (!entry) {
-    return entry.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(entry.error());
+    return failed_as(entry, ErrorKind::not_found) ? Result<>() : std::unexpected(entry.error());
   }
   FL_TRY(unlink_if_unchanged(*entry, version));
   return sync_to_disk(entry->folder);

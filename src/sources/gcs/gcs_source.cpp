@@ -14,8 +14,7 @@ constexpr std::string_view kListedFields = "nextPageToken,prefixes,items(name,ge
 GcsSource::GcsSource(const std::string& bucket, const Caller& caller)
     : objects_path_(format_text("/b/{}/o", bucket)),
       billed_project_(variable(caller.environment, {"GOOGLE_CLOUD_QUOTA_PROJECT"})),
-      provider_("feedline-gcp", bucket, caller),
-      writer_(*this) {}
+      provider_("feedline-gcp", bucket, caller) {}
 
 Result<ListPage> GcsSource::list(const ListRequest& request, const Cancel& cancel) {
   std::string url = format_text("/storage/v1{}?prefix={}&maxResults={}&prettyPrint=false&fields={}{}",
@@ -45,14 +44,12 @@ Result<> GcsSource::read(const ReadRequest& request, const ByteSink& sink, const
                   .headers = headers_to_read(request)};
   // Otherwise an object that is stored compressed comes expanded, and whole.
   get.headers.emplace_back("accept-encoding", "gzip");
-  return read_body(
-      request, sink,
-      [&](const HttpClient::BodySink& body) {
-        return send(get, cancel, body).transform([](const HttpResponse&) {});
-      },
-      [&](const HttpResponse& response) {
-        return check_range(request, response, response.header("x-goog-generation"));
-      });
+  const auto send_get = [&](const HttpClient::BodySink& body) {
+    return send(get, cancel, body).transform([](const HttpResponse&) {});
+  };
+  return read_body(request, sink, send_get, [&](const HttpResponse& response) {
+    return check_range(request, response, response.header("x-goog-generation"));
+  });
 }
 
 Result<HttpResponse> GcsSource::send(const HttpRequest& request, const Cancel& cancel,

@@ -34,7 +34,7 @@ class GcsSource final : public Source {
   const std::string objects_path_;
   const std::string billed_project_;
   CredentialProvider provider_;
-  GcsWriter writer_;
+  GcsWriter writer_{*this};
 };
 
 }  // namespace feedline

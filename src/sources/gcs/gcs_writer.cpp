@@ -28,7 +28,7 @@ std::string prefix_of_parts(const Destination& to) {
 }
 
 /// A part's tag holds what composing it needs.
-std::string tag_of_component(const gcs::Component& part) {
+std::string tag_of(const gcs::Component& part) {
   return format_text("{} {} {}", part.version, to_base64(part.crc32c), part.size);
 }
 
@@ -41,6 +41,16 @@ Result<gcs::Component> component_of_tag(std::string key, std::string_view tag) {
                         .version = std::string(fields[0]),
                         .crc32c = from_base64(fields[1]),
                         .size = parse_number<std::uint64_t>(fields[2]).value_or(0)};
+}
+
+/// Posts a rewrite or a compose request, and returns the response's body.
+Result<std::string> post_json(GcsSource& source, std::string url, std::string json, const Cancel& cancel) {
+  const HttpRequest request{.method = "POST",
+                            .url = std::move(url),
+                            .headers = {{"content-type", "application/json"}},
+                            .body = text_body(std::move(json)),
+                            .send_once = true};
+  return FL_TRY(source.send(request, cancel).transform_error(missing_as_stale)).body;
 }
 
 }  // namespace
@@ -63,25 +73,18 @@ Result<std::string> GcsWriter::copy(const Destination& to, const ReadRequest& or
                   source_.path_of(to.key), percent_encode(original.version), condition_for(to));
   gcs::Rewrite rewrite;
   while (rewrite.version.empty()) {
-    const HttpRequest request{
-        .method = "POST",
-        .url = rewrite.token.empty() ? url : url + "&rewriteToken=" + percent_encode(rewrite.token),
-        .headers = {{"content-type", "application/json"}},
-        .send_once = true};
-    rewrite = FL_TRY(
-        gcs::parse_rewrite(FL_TRY(source_.send(request, cancel).transform_error(missing_as_stale)).body));
+    const std::string token = rewrite.token.empty() ? "" : "&rewriteToken=" + percent_encode(rewrite.token);
+    rewrite = FL_TRY(post_json(source_, url + token, "", cancel).and_then(gcs::parse_rewrite));
   }
   return rewrite.version;
 }
 
 Result<> GcsWriter::remove(const std::string& key, const std::string& version, const Cancel& cancel) {
-  const HttpRequest request{
-      .method = "DELETE",
-      .url = format_text("/storage/v1{}?{}", source_.path_of(key),
-                         version.empty() ? "" : condition_for({.key = key, .replaces = version}))};
-  return remove_version(
-      source_, key, version,
-      [&] { return source_.send(request, cancel).transform([](const HttpResponse&) {}); }, cancel);
+  const std::string condition = version.empty() ? "" : condition_for({.key = key, .replaces = version});
+  const HttpRequest request{.method = "DELETE",
+                            .url = format_text("/storage/v1{}?{}", source_.path_of(key), condition)};
+  const auto send = [&] { return source_.send(request, cancel).transform([](const HttpResponse&) {}); };
+  return remove_version(source_, key, version, send, cancel);
 }
 
 Result<std::string> GcsWriter::begin_upload(const Destination& to, const Cancel& /*cancel*/) {
@@ -90,8 +93,7 @@ Result<std::string> GcsWriter::begin_upload(const Destination& to, const Cancel&
 
 Result<std::string> GcsWriter::put_part(const Destination& /*to*/, const UploadPart& part,
                                         const Payload& bytes, const Cancel& cancel) {
-  return tag_of_component(
-      FL_TRY(upload({.key = part.upload + std::to_string(part.number)}, "", bytes, cancel)));
+  return upload({.key = part.upload + std::to_string(part.number)}, "", bytes, cancel).transform(tag_of);
 }
 
 Result<std::string> GcsWriter::copy_part(const Destination& /*to*/, const UploadPart& /*part*/,
@@ -178,13 +180,9 @@ Result<gcs::Component> GcsWriter::compose(const Destination& to, const std::stri
     made.crc32c = combine_crc32c(made.crc32c, component.crc32c, component.size);
     made.size += component.size;
   }
-  const HttpRequest request{.method = "POST",
-                            .url = format_text("/storage/v1{}/compose?{}", source_.path_of(to.key), options),
-                            .headers = {{"content-type", "application/json"}},
-                            .body = text_body(gcs::list_of_components(components, to.metadata, made.crc32c)),
-                            .send_once = true};
-  const HttpResponse response = FL_TRY(source_.send(request, cancel).transform_error(missing_as_stale));
-  made.version = FL_TRY(gcs::parse_object(response.body)).version;
+  const std::string url = format_text("/storage/v1{}/compose?{}", source_.path_of(to.key), options);
+  const std::string json = gcs::list_of_components(components, to.metadata, made.crc32c);
+  made.version = FL_TRY(post_json(source_, url, json, cancel).and_then(gcs::parse_object)).version;
   return made;
 }
 

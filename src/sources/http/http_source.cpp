@@ -18,6 +18,12 @@ std::string validator_of(const HttpResponse& response) {
                                                 : version_of(etag);
 }
 
+/// The size of the whole file, as the response gives it.
+std::string_view size_in(const HttpResponse& response) {
+  const std::string_view range = response.header("content-range");
+  return response.status == 206 ? range.substr(range.find('/') + 1) : response.header("content-length");
+}
+
 /// A time in whole seconds names one version only once that second is over.
 bool may_change_unseen(const HttpResponse& response) {
   const std::string validator = validator_of(response);
@@ -50,19 +56,14 @@ HttpSource::HttpSource(SourceAddress address, const Caller& caller, SpoolCache& 
                 .principal = client_->principal()},
       spools_(spools) {}
 
-Result<ListPage> HttpSource::list(const ListRequest& /*request*/, const Cancel& /*cancel*/) {
-  return ListPage();
-}
-
 /// A presigned URL is valid only for a GET, so this can't be a HEAD.
 Result<HttpResponse> HttpSource::first_byte_of(const std::string& key, const Cancel& cancel) {
   std::optional<HttpResponse> cut_off;
-  Result<RedirectingClient::FinalResponse> reply =
-      client_->send({.url = url_of(key), .headers = {{"range", "bytes=0-0"}}}, cancel,
-                    [&](const HttpResponse& head, std::string_view) -> Result<> {
-                      cut_off = head;
-                      return head.status == 206 ? Result<>() : cancelled();
-                    });
+  const auto on_body = [&](const HttpResponse& head, std::string_view) {
+    cut_off = head;
+    return head.status == 206 ? Result<>() : cancelled();
+  };
+  auto reply = client_->send({.url = url_of(key), .headers = {{"range", "bytes=0-0"}}}, cancel, on_body);
   return cut_off ? *cut_off : FL_TRY(std::move(reply)).response;
 }
 
@@ -72,19 +73,16 @@ Result<ObjectInfo> HttpSource::stat(const std::string& key, const Cancel& cancel
     FL_TRY(sleep_for(1s, cancel) ? Result<>() : cancelled());
     response = FL_TRY(first_byte_of(key, cancel));
   }
-  const bool is_empty = response.status == 416;
-  FL_TRY(is_empty ? Result<>() : check_status(response));
+  if (response.status == 416) {  // The file has no first byte.
+    return ObjectInfo{.key = key, .version = "empty"};
+  }
+  FL_TRY(check_status(response));
 
-  const std::string_view range = response.header("content-range");
-  const std::string_view size =
-      response.status == 206 ? range.substr(range.find('/') + 1) : response.header("content-length");
+  const std::string_view size = size_in(response);
   const ObjectInfo object{
       .key = key,
       .version = may_change_unseen(response) ? "" : validator_of(response),
       .modified = parse_date(response.header("last-modified"), DateForm::http).value_or({})};
-  if (is_empty) {
-    return ObjectInfo{.key = key, .version = "empty"};
-  }
   ignores_ranges_ = response.status != 206;
   return object.version.empty() || !parse_number<std::uint64_t>(size) ? measure(object, cancel)
                                                                       : checked_object(object, size);
@@ -130,17 +128,13 @@ Result<> HttpSource::read_range(const ReadRequest& request, const ByteSink& sink
       return fail(ErrorKind::must_copy, "the server ignores ranges");
     }
     // A time in whole seconds can hide a change, which the size may show.
-    const std::string_view whole =
-        response.header(response.status == 206 ? "content-range" : "content-length");
-    if (parse_number<std::uint64_t>(whole.substr(whole.find('/') + 1)).value_or(request.size) !=
-        request.size) {
+    if (parse_number<std::uint64_t>(size_in(response)).value_or(request.size) != request.size) {
       return fail(ErrorKind::stale, "the file has changed");
     }
     return check_range(request, response, validator_of(response));
   };
-  return read_body(
-      request, sink, [&](const HttpClient::BodySink& body) { return get(*client_, range, body, cancel); },
-      check);
+  const auto get_range = [&](const HttpClient::BodySink& body) { return get(*client_, range, body, cancel); };
+  return read_body(request, sink, get_range, check);
 }
 
 Result<> HttpSource::read_spooled(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {

@@ -4,7 +4,6 @@
 
 #include "sources/http/redirecting_client.h"
 #include "sources/http/spool.h"
-#include "sources/source_writer.h"
 
 namespace feedline {
 
@@ -16,11 +15,9 @@ class HttpSource final : public Source {
 
   Result<SourceIdentity> identify(const Cancel& /*cancel*/) const { return identity_; }
 
-  Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
+  Result<ListPage> list(const ListRequest&, const Cancel&) override { return ListPage(); }
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
-  [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  SourceWriter& writer() override { return read_only_writer(); }
 
  private:
   /// Requests one byte, to learn a file's size and validator.

@@ -17,9 +17,9 @@ RedirectingClient::RedirectingClient(const std::string& url, std::string authori
       http_({.ca_file = caller.absolute(ca_file_in(caller.environment)), .environment = caller.environment}) {
 }
 
-Result<RedirectingClient::FinalResponse> RedirectingClient::send(HttpRequest request, const Cancel& cancel,
-                                                                 const HttpClient::BodySink& sink,
-                                                                 const OnRedirect& on_redirect) {
+Result<FinalResponse> RedirectingClient::send(HttpRequest request, const Cancel& cancel,
+                                              const HttpClient::BodySink& sink,
+                                              const OnRedirect& on_redirect) {
   request.headers.emplace_back("accept-encoding", "identity");
   for (int followed = 0; followed <= kMaxRedirects; ++followed) {
     HttpRequest sent = request;

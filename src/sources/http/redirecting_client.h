@@ -9,11 +9,6 @@ namespace feedline {
 /// own scheme, host and port. Thread-safe.
 class RedirectingClient {
  public:
-  struct FinalResponse {
-    HttpResponse response;
-    std::string url;  ///< Where the redirects ended.
-  };
-
   /// Sees a redirect, and returns whether to follow it.
   using OnRedirect = std::function<Result<bool>(const HttpResponse& redirect)>;
 

@@ -73,9 +73,8 @@ Result<> Spool::read(const ReadRequest& request, const ByteSink& sink, const Can
 
 Result<Spool::SizeAndDigest> Spool::await_end(const Cancel& cancel) {
   MutexLock lock(mutex_);
-  return wait_for(grown_, lock, cancel, [&] FL_REQUIRES(mutex_) { return result_.has_value(); })
-             ? *result_
-             : cancelled();
+  const auto has_ended = [&] FL_REQUIRES(mutex_) { return result_.has_value(); };
+  return wait_for(grown_, lock, cancel, has_ended) ? *result_ : cancelled();
 }
 
 bool Spool::has_failed() {

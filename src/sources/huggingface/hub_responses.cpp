@@ -30,11 +30,9 @@ Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTi
     const std::string type = text_of(entry, "type");
     const Json& large = field_of(entry, "lfs");
     if (type == "file") {
-      page.objects.push_back(
-          FL_TRY(checked_object({.key = text_of(entry, "path"),
-                                 .version = text_of(large.is_object() ? large : entry, "oid"),
-                                 .modified = modified},
-                                text_of(entry, "size"))));
+      const std::string version = text_of(large.is_object() ? large : entry, "oid");
+      ObjectInfo object{.key = text_of(entry, "path"), .version = version, .modified = modified};
+      page.objects.push_back(FL_TRY(checked_object(std::move(object), text_of(entry, "size"))));
     } else if (type == "directory" && !recursive) {
       page.folders.push_back(text_of(entry, "path") + '/');
     }

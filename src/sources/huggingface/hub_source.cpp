@@ -51,7 +51,7 @@ Result<ListPage> HubSource::list(const ListRequest& request, const Cancel& cance
   if (first.starts_with("https:") && !url.starts_with("https:")) {
     return fail(ErrorKind::failed, "the server links to a listing's next page without TLS");
   }
-  const Result<RedirectingClient::FinalResponse> reply = send({.url = url}, cancel);
+  const Result<FinalResponse> reply = send({.url = url}, cancel);
   if (failed_as(reply, ErrorKind::not_found) && request.token.empty()) {
     return ListPage();
   }
@@ -134,11 +134,9 @@ void HubSource::record_location(const ReadRequest& request, std::string url) {
 
 Result<std::string> HubSource::locate_by_commit(const std::string& revision, const ReadRequest& request,
                                                 const Cancel& cancel) {
-  const auto stay = [](const HttpResponse&) { return false; };
-  const HttpResponse head =
-      FL_TRY(send({.method = "HEAD", .url = url_of(request.key, revision)}, cancel, stay)
-                 .transform_error(missing_as_stale))
-          .response;
+  const auto dont_follow = [](const HttpResponse&) { return false; };
+  const HttpRequest query{.method = "HEAD", .url = url_of(request.key, revision)};
+  const auto head = FL_TRY(send(query, cancel, dont_follow).transform_error(missing_as_stale)).response;
   if (hub::version_in(head).empty() || head.header("x-repo-commit").empty()) {
     return fail(ErrorKind::failed,
                 "the server names neither the file's version nor its commit. Check HF_ENDPOINT");
@@ -169,7 +167,7 @@ Result<> HubSource::read_from(const std::string& url, UrlTarget target, const Re
   };
   const HttpRequest range{.url = url, .headers = headers_to_read(request)};
   const auto get = [&](const HttpClient::BodySink& body) -> Result<> {
-    RedirectingClient::FinalResponse reply = FL_TRY(client_.send(range, cancel, body, record_version));
+    FinalResponse reply = FL_TRY(client_.send(range, cancel, body, record_version));
     if (!reply.response.ok()) {
       const Error error = error_in(reply);
       return !is_known || is_outage(error) ? std::unexpected(error)
@@ -187,16 +185,16 @@ Result<> HubSource::read_from(const std::string& url, UrlTarget target, const Re
   });
 }
 
-Result<RedirectingClient::FinalResponse> HubSource::send(const HttpRequest& request, const Cancel& cancel,
-                                                         const RedirectingClient::OnRedirect& on_redirect) {
-  RedirectingClient::FinalResponse reply = FL_TRY(client_.send(request, cancel, {}, on_redirect));
+Result<FinalResponse> HubSource::send(const HttpRequest& request, const Cancel& cancel,
+                                      const RedirectingClient::OnRedirect& on_redirect) {
+  FinalResponse reply = FL_TRY(client_.send(request, cancel, {}, on_redirect));
   if (reply.response.status >= 400) {
     return std::unexpected(error_in(reply));
   }
   return reply;
 }
 
-Error HubSource::error_in(const RedirectingClient::FinalResponse& reply) {
+Error HubSource::error_in(const FinalResponse& reply) {
   const std::string revision = shown_revision();
   if (revision != revision_ && reply.url.contains(revision) &&
       reply.response.header("x-error-code") == "RevisionNotFound") {
@@ -229,7 +227,7 @@ Result<hub::Commit> HubSource::fetch_commit(const std::string& revision, const C
       return std::unexpected(hub::parse_error(check, client_.has_credential()));
     }
   }
-  const Result<RedirectingClient::FinalResponse> reply =
+  const Result<FinalResponse> reply =
       send({.url = format_text("{}/revision/{}?expand=sha&expand=lastModified", api_url_, revision)}, cancel);
   if (failed_as(reply, ErrorKind::not_found)) {
     return fail(ErrorKind::failed, "there is no such repository or revision. Check them, and HF_ENDPOINT");

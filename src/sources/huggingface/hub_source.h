@@ -6,7 +6,6 @@
 #include "sources/branch_source.h"
 #include "sources/http/redirecting_client.h"
 #include "sources/huggingface/hub_responses.h"
-#include "sources/source_writer.h"
 
 namespace feedline {
 
@@ -21,8 +20,6 @@ class HubSource final : public BranchSource {
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
-  [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  SourceWriter& writer() override { return read_only_writer(); }
   [[nodiscard]] bool can_move() const override { return !hub::is_commit_id(revision_); }
   void check_out(std::string commit) override;
 
@@ -33,10 +30,10 @@ class HubSource final : public BranchSource {
   };
 
   /// Any status but a success, or a redirect that was not followed, is an error.
-  Result<RedirectingClient::FinalResponse> send(const HttpRequest& request, const Cancel& cancel,
-                                                const RedirectingClient::OnRedirect& on_redirect = {});
+  Result<FinalResponse> send(const HttpRequest& request, const Cancel& cancel,
+                             const RedirectingClient::OnRedirect& on_redirect = {});
 
-  Error error_in(const RedirectingClient::FinalResponse& reply);
+  Error error_in(const FinalResponse& reply);
 
   /// The commit that is checked out, or else the address's revision.
   std::string shown_revision();
@@ -68,7 +65,7 @@ class HubSource final : public BranchSource {
 
   const Result<std::string> endpoint_;
   const std::string repository_;
-  std::string revision_;  // Escaped.
+  const std::string revision_;  // Escaped.
   std::string api_url_;
   RedirectingClient client_;
   std::atomic<bool> hides_versions_ = false;

@@ -9,7 +9,7 @@ std::shared_ptr<void> PresignedSource::add_object(ObjectInfo object, PresignedRe
   const MutexLock lock(mutex_);
   const auto entry = objects_.emplace(std::move(key), PresignedObject{std::move(object), std::move(request)});
   return {this, [entry](PresignedSource* self) {
-            const MutexLock ended(self->mutex_);
+            const MutexLock erase_lock(self->mutex_);
             self->objects_.erase(entry);
           }};
 }

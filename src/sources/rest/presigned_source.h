@@ -5,7 +5,7 @@
 
 #include "base/mutex.h"
 #include "net/http_client.h"
-#include "sources/source_writer.h"
+#include "sources/source.h"
 
 namespace feedline {
 
@@ -21,8 +21,6 @@ class PresignedSource final : public Source {
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
-  [[nodiscard]] bool lists_in_bulk() const override { return false; }
-  SourceWriter& writer() override { return read_only_writer(); }
 
  private:
   struct PresignedObject {

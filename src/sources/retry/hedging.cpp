@@ -51,8 +51,9 @@ class HedgedRequest {
     congestion_.on_request();
     Result<> result = attempt_(gate, [&] {
       const Duration waited = congestion_.now() - last_progress;
-      if (id == AttemptId::first && !has_responded) {
-        consider_hedge(waited);
+      if (id == AttemptId::first && !has_responded && !hedged_ && congestion_.should_hedge(waited)) {
+        hedged_ = true;
+        hedge_.spawn([this] { hedge_result_ = run_as(AttemptId::hedge); });
       }
       stalled = waited > stall_timeout_;
       const AttemptId winner = winner_;
@@ -65,13 +66,6 @@ class HedgedRequest {
       record_failure(result.error().kind, congestion_.now() - start);
     }
     return result;
-  }
-
-  void consider_hedge(Duration waited) {
-    if (!hedged_ && congestion_.should_hedge(waited)) {
-      hedged_ = true;
-      hedge_.spawn([this] { hedge_result_ = run_as(AttemptId::hedge); });
-    }
   }
 
   void record_failure(ErrorKind kind, Duration latency) {

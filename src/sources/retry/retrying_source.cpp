@@ -47,9 +47,8 @@ Result<T> RetryingSource::retry_query(const std::function<Result<T>(const Cancel
 
 Result<> RetryingSource::retry_hedged(const HedgedAttempt& attempt,
                                       const std::function<std::uint64_t()>& progress, const Cancel& cancel) {
-  return retry(
-      [&](Duration stall_timeout) { return run_hedged(attempt, stall_timeout, congestion_, cancel); },
-      progress, policy_, congestion_, cancel);
+  const auto hedged = [&](Duration timeout) { return run_hedged(attempt, timeout, congestion_, cancel); };
+  return retry(hedged, progress, policy_, congestion_, cancel);
 }
 
 }  // namespace feedline

@@ -13,10 +13,9 @@ constexpr Duration kCopyStallTimeout = 60s;
 /// Returns `result`, after calling `on_lost_response` if the failed attempt may still have created the
 /// object. That includes a cancelled attempt, which may have stalled.
 Result<std::string> report_lost_response(const Destination& to, Result<std::string> result) {
-  const bool may_be_made =
-      !result && !is_checksum_mismatch(result.error()) &&
-      (result.error().kind == ErrorKind::unavailable || result.error().kind == ErrorKind::cancelled);
-  if (may_be_made && to.on_lost_response) {
+  const bool is_unknown =
+      failed_as(result, ErrorKind::unavailable) || failed_as(result, ErrorKind::cancelled);
+  if (is_unknown && !is_checksum_mismatch(result.error()) && to.on_lost_response) {
     to.on_lost_response();
   }
   return result;
@@ -24,11 +23,10 @@ Result<std::string> report_lost_response(const Destination& to, Result<std::stri
 
 }  // namespace
 
-template <class Call>
-auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
-                                  const Call& call)
-    -> std::invoke_result_t<Call, const Payload&, const Cancel&> {
-  std::invoke_result_t<Call, const Payload&, const Cancel&> response;
+template <class Write, class Response>
+Response RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
+                                      const Write& write) {
+  Response response;
   const auto attempt = [&](Duration attempt_timeout) -> Result<> {
     Instant last_progress = congestion_.now();
     Result<> last_read;
@@ -37,8 +35,8 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
       last_progress = congestion_.now();
       return last_read;
     };
-    response = call({.size = bytes.size, .read = read},
-                    [&] { return congestion_.now() - last_progress > attempt_timeout || cancel(); });
+    response = write({.size = bytes.size, .read = read},
+                     [&] { return congestion_.now() - last_progress > attempt_timeout || cancel(); });
     if (!response && !last_read) {
       // The payload failed, and not the source. That ends the retries, and is not reported to congestion
       // control.
@@ -52,8 +50,8 @@ auto RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, 
     record_result(result);
     return result;
   };
-  FL_TRY(retry(
-      attempt, [] { return 0; }, {.timeout = timeout_, .stall_timeout = stall_timeout}, congestion_, cancel));
+  const RetryPolicy policy{.timeout = timeout_, .stall_timeout = stall_timeout};
+  FL_TRY(retry(attempt, [] { return 0; }, policy, congestion_, cancel));
   return response;
 }
 

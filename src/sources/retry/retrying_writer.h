@@ -30,10 +30,10 @@ class RetryingWriter final : public SourceWriter {
   [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
 
  private:
-  /// `call` is given a wrapper of `bytes`, whose reads count as progress against the stall timeout.
-  template <class Call>
-  auto with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel, const Call& call)
-      -> std::invoke_result_t<Call, const Payload&, const Cancel&>;
+  /// `write` is given a wrapper of `bytes`, whose reads count as progress against the stall timeout.
+  template <class Write, class Response = std::invoke_result_t<Write, const Payload&, const Cancel&>>
+  Response with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
+                        const Write& write);
   void record_result(const Result<>& result);
 
   SourceWriter& inner_;

@@ -142,8 +142,8 @@ Result<HttpResponse> S3Capabilities::send_and_clean_up(const HttpRequest& probe,
   const bool may_be_stored =
       response || (is_outage(response.error()) && !is_checksum_mismatch(response.error()));
   if (may_be_stored) {
-    if (const Result<HttpResponse> removed = source_.send({.method = "DELETE", .url = probe.url}, cancel);
-        response && !removed) {
+    const Result<HttpResponse> removed = source_.send({.method = "DELETE", .url = probe.url}, cancel);
+    if (response && !removed) {
       log::warning("cannot delete the probe {}: {}", probe.url, removed.error().message);
     }
   }

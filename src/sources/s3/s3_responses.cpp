@@ -21,6 +21,10 @@ struct KnownCode {
 constexpr std::string_view kCheckKeys =
     "the store does not accept these credentials. Check AWS_ACCESS_KEY_ID and "
     "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+constexpr std::string_view kCheckRights =
+    ". Check the rights of these credentials: s3:ListBucket and s3:GetObject, to write also "
+    "s3:PutObject and s3:DeleteObject, and those for KMS. For a requester-pays bucket set "
+    "AWS_REQUEST_PAYER=requester";
 constexpr std::string_view kRenewKeys = "the credentials have expired. Renew them";
 
 constexpr std::array kKnownCodes = std::to_array<KnownCode>({
@@ -59,6 +63,27 @@ std::string region_in(const HttpResponse& response, const pugi::xml_node& error)
   return plain ? region : "";
 }
 
+Error error_in(int status, const pugi::xml_node& node, bool was_signed) {
+  const std::string_view code = node.child_value("Code");
+  if (std::ranges::contains(kMismatchCodes, code)) {
+    return checksum_mismatch();
+  }
+  if (const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
+      known != kKnownCodes.end()) {
+    return {known->kind, format_text("{} ({})", known->meaning, code)};
+  }
+  const ErrorKind kind = kind_of_status(status);
+  if (kind == ErrorKind::denied && !was_signed) {
+    return {kind,
+            "no credentials were found, and the bucket is not public. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"};
+  }
+  const std::string detail =
+      code.empty() ? "" : ' ' + quoted_message(format_text("{}: {}", code, node.child_value("Message")));
+  return {kind, format_text("the store answers {}{}{}", status, detail,
+                            kind == ErrorKind::denied ? kCheckRights : "")};
+}
+
 }  // namespace
 
 Result<ListPage> parse_s3_listing(std::string xml) {
@@ -77,11 +102,10 @@ Result<ListPage> parse_s3_listing(std::string xml) {
   const auto name_in = [&](const char* text) { return encoded ? form_decode(text) : std::string(text); };
   ListPage page;
   for (const pugi::xml_node node : root.children("Contents")) {
-    page.objects.push_back(FL_TRY(
-        checked_object({.key = name_in(node.child_value("Key")),
-                        .version = version_of(node.child_value("ETag")),
-                        .modified = parse_date(node.child_value("LastModified"), DateForm::iso).value_or({})},
-                       node.child_value("Size"))));
+    ObjectInfo object{.key = name_in(node.child_value("Key")),
+                      .version = version_of(node.child_value("ETag")),
+                      .modified = parse_date(node.child_value("LastModified"), DateForm::iso).value_or({})};
+    page.objects.push_back(FL_TRY(checked_object(std::move(object), node.child_value("Size"))));
   }
   for (const pugi::xml_node node : root.children("CommonPrefixes")) {
     page.folders.push_back(name_in(node.child_value("Prefix")));
@@ -97,12 +121,11 @@ Result<ListPage> parse_s3_listing(std::string xml) {
 }
 
 Result<ObjectInfo> parse_s3_head(const std::string& key, const HttpResponse& response) {
-  return checked_object(
-      {.key = key,
-       .version = version_of(response.header("etag")),
-       .modified = parse_date(response.header("last-modified"), DateForm::http).value_or({}),
-       .metadata = metadata_in(response.headers)},
-      response.header("content-length"));
+  ObjectInfo object{.key = key,
+                    .version = version_of(response.header("etag")),
+                    .modified = parse_date(response.header("last-modified"), DateForm::http).value_or({}),
+                    .metadata = metadata_in(response.headers)};
+  return checked_object(std::move(object), response.header("content-length"));
 }
 
 Result<std::string> parse_etag(const HttpResponse& response) {
@@ -130,7 +153,7 @@ std::string list_of_parts(const std::vector<std::string>& tags) {
   for (std::size_t index = 0; index < tags.size(); ++index) {
     pugi::xml_node part = root.append_child("Part");
     part.append_child("PartNumber").text() = index + 1;
-    part.append_child("ETag").text() = ('"' + tags[index] + '"').c_str();
+    part.append_child("ETag").text() = quoted_tag(tags[index]).c_str();
   }
   std::ostringstream xml;
   document.save(xml, "", pugi::format_raw | pugi::format_no_declaration);
@@ -141,36 +164,7 @@ S3ErrorResponse parse_s3_error(const HttpResponse& response, bool was_signed) {
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
   const pugi::xml_node node = document.child("Error");
-  const std::string_view code = node.child_value("Code");
-  S3ErrorResponse parsed{.error = {.kind = kind_of_status(response.status)},
-                         .region = region_in(response, node)};
-  Error& error = parsed.error;
-  if (std::ranges::contains(kMismatchCodes, code)) {
-    error = checksum_mismatch();
-    return parsed;
-  }
-  if (const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
-      known != kKnownCodes.end()) {
-    error = {.kind = known->kind, .message = format_text("{} ({})", known->meaning, code)};
-    return parsed;
-  }
-  if (error.kind == ErrorKind::denied && !was_signed) {
-    error.message =
-        "no credentials were found, and the bucket is not public. Set AWS_ACCESS_KEY_ID and "
-        "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
-    return parsed;
-  }
-  error.message = format_text("the store answers {}", response.status);
-  if (!code.empty()) {
-    error.message += ' ' + quoted_message(format_text("{}: {}", code, node.child_value("Message")));
-  }
-  if (error.kind == ErrorKind::denied) {
-    error.message +=
-        ". Check the rights of these credentials: s3:ListBucket and s3:GetObject, to write also "
-        "s3:PutObject and s3:DeleteObject, and those for KMS. For a requester-pays bucket set "
-        "AWS_REQUEST_PAYER=requester";
-  }
-  return parsed;
+  return {.error = error_in(response.status, node, was_signed), .region = region_in(response, node)};
 }
 
 }  // namespace feedline

@@ -28,9 +28,8 @@ bool refuses_list_of_parts(const Result<std::string>& result) {
 }  // namespace
 
 Result<std::string> S3Writer::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
-  return put_object(
-      source_, to, [&](const Destination& destination) { return upload(destination, bytes, cancel); },
-      cancel);
+  const auto send = [&](const Destination& destination) { return upload(destination, bytes, cancel); };
+  return put_object(source_, to, send, cancel);
 }
 
 Result<std::string> S3Writer::upload(const Destination& to, const Payload& bytes, const Cancel& cancel) {
@@ -125,8 +124,8 @@ Result<std::string> S3Writer::finish_upload(const Destination& to, const std::st
   };
   Result<std::string> version = send();
   if (refuses_list_of_parts(version)) {
-    version =
-        send();  // Not every object store verifies this request's MD5, so the list may have been damaged.
+    // Not every object store verifies this request's MD5, so the list may have been damaged.
+    version = send();
   }
   if (refuses_list_of_parts(version) && capabilities_.stop_crc_of_parts()) {
     return fail(ErrorKind::stale, "the upload has to begin again without CRCs: {}", version.error().message);
@@ -139,10 +138,9 @@ Result<> S3Writer::abort_upload(const Destination& to, const std::string& upload
   if (upload.empty()) {
     return {};
   }
-  const Result<HttpResponse> response =
-      source_.send({.method = "DELETE", .url = upload_url(to, upload)}, cancel);
-  return response || failed_as(response, ErrorKind::not_found) ? Result<>()
-                                                               : std::unexpected(response.error());
+  const HttpRequest request{.method = "DELETE", .url = upload_url(to, upload)};
+  const Result<> aborted = source_.send(request, cancel).transform([](const HttpResponse&) {});
+  return failed_as(aborted, ErrorKind::not_found) ? Result<>() : aborted;
 }
 
 Result<std::string> S3Writer::check_destination(const Destination& to, const Cancel& cancel) {

@@ -12,8 +12,7 @@ namespace feedline {
 /// store is known to honour them.
 class S3Writer final : public SourceWriter {
  public:
-  S3Writer(S3Source& source, std::string bucket)
-      : source_(source), bucket_(std::move(bucket)), capabilities_(source) {}
+  S3Writer(S3Source& source, std::string bucket) : source_(source), bucket_(std::move(bucket)) {}
 
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override;
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
@@ -55,7 +54,7 @@ class S3Writer final : public SourceWriter {
 
   S3Source& source_;
   const std::string bucket_;
-  S3Capabilities capabilities_;
+  S3Capabilities capabilities_{source_};
 
   // Whether the object store honours x-amz-copy-source-if-match.
   std::atomic<Support> source_condition_of_copy_ = Support::unknown;

@@ -21,6 +21,9 @@
 namespace feedline {
 namespace {
 
+using Aws::Auth::AWSCredentials;
+using Aws::STS::STSClient;
+
 struct AwsSettings {
   Environment environment = current_environment();
   std::string profile_name = Aws::Auth::GetConfigProfileName();
@@ -48,36 +51,32 @@ Aws::STS::STSClientConfiguration sts_configuration(const AwsSettings& settings,
 }
 
 /// The default chain's own provider ignores the endpoint that is set for STS, and hides why it failed.
-Result<Aws::Auth::AWSCredentials> present_web_identity(const AwsSettings& settings,
-                                                       const Credentials& credentials,
-                                                       const std::string& token_file) {
+Result<AWSCredentials> present_web_identity(const AwsSettings& settings, const Credentials& credentials,
+                                            const std::string& token_file) {
   const std::string role = settings.setting({"AWS_ROLE_ARN"}, "role_arn");
   const std::string session = settings.setting({"AWS_ROLE_SESSION_NAME"}, "role_session_name");
   Aws::STS::Model::AssumeRoleWithWebIdentityRequest request;
   request.SetRoleArn(role);
   request.SetRoleSessionName(session.empty() ? "feedline" : session);
   request.SetWebIdentityToken(std::string(trim(FL_TRY(read_file(token_file, kMiB)))));
-  const Aws::STS::STSClient client(Aws::Auth::AWSCredentials(), nullptr,
-                                   sts_configuration(settings, credentials));
+  const STSClient client(AWSCredentials(), nullptr, sts_configuration(settings, credentials));
   const auto result = client.AssumeRoleWithWebIdentity(request);
   if (!result.IsSuccess()) {
     return fail(ErrorKind::failed, "cannot assume the role {} with the token in {}: {}", role, token_file,
                 printable(result.GetError().GetMessage()));
   }
   const auto& keys = result.GetResult().GetCredentials();
-  return Aws::Auth::AWSCredentials(keys.GetAccessKeyId(), keys.GetSecretAccessKey(), keys.GetSessionToken(),
-                                   keys.GetExpiration());
+  return AWSCredentials(keys.GetAccessKeyId(), keys.GetSecretAccessKey(), keys.GetSessionToken(),
+                        keys.GetExpiration());
 }
 
 /// The SDK's default chain doesn't support a profile that assumes a role, so this handles such a profile.
-Aws::Auth::AWSCredentials assume_role(const AwsSettings& settings, const Credentials& credentials) {
+AWSCredentials assume_role(const AwsSettings& settings, const Credentials& credentials) {
   const Aws::STS::STSClientConfiguration configuration = sts_configuration(settings, credentials);
-  std::vector<std::unique_ptr<Aws::STS::STSClient>> clients;
+  std::vector<std::unique_ptr<STSClient>> clients;
   Aws::Auth::STSProfileCredentialsProvider provider(
-      settings.profile_name, std::chrono::hours(1), [&](const Aws::Auth::AWSCredentials& sdk_credentials) {
-        return clients
-            .emplace_back(std::make_unique<Aws::STS::STSClient>(sdk_credentials, nullptr, configuration))
-            .get();
+      settings.profile_name, std::chrono::hours(1), [&](const AWSCredentials& keys) {
+        return clients.emplace_back(std::make_unique<STSClient>(keys, nullptr, configuration)).get();
       });
   return provider.GetAWSCredentials();
 }
@@ -94,30 +93,30 @@ Result<> find_credentials(const AwsSettings& settings, Credentials& credentials)
     return fail(ErrorKind::failed, "there is no AWS profile {}. Check AWS_PROFILE",
                 printable(settings.profile_name));
   }
-  const bool role = !from_environment && !settings.profile.GetSourceProfile().empty();
+  const bool assumes_role = !from_environment && !settings.profile.GetSourceProfile().empty();
   const std::string token_file = settings.setting({"AWS_WEB_IDENTITY_TOKEN_FILE"}, "web_identity_token_file");
-  Aws::Auth::AWSCredentials sdk_credentials;
-  if (role) {
-    sdk_credentials = assume_role(settings, credentials);
+  AWSCredentials keys;
+  if (assumes_role) {
+    keys = assume_role(settings, credentials);
   } else if (!from_environment && !token_file.empty()) {
-    sdk_credentials = FL_TRY(present_web_identity(settings, credentials, token_file));
+    keys = FL_TRY(present_web_identity(settings, credentials, token_file));
   } else if (from_environment && !variable(settings.environment, {"AWS_SECRET_ACCESS_KEY"}).empty()) {
     // The default chain gives the same result, but first each of its other providers parses all certificates.
-    sdk_credentials = Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
+    keys = Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
   } else {
-    sdk_credentials = Aws::Auth::DefaultAWSCredentialsProviderChain().GetAWSCredentials();
+    keys = Aws::Auth::DefaultAWSCredentialsProviderChain().GetAWSCredentials();
   }
-  if (role && sdk_credentials.IsEmpty()) {
+  if (assumes_role && keys.IsEmpty()) {
     return fail(ErrorKind::failed,
                 "cannot assume the role {} of the AWS profile {}. Check its source_profile",
                 settings.profile.GetRoleArn(), printable(settings.profile_name));
   }
-  credentials.access_key = trim(sdk_credentials.GetAWSAccessKeyId());
-  credentials.secret_key = trim(sdk_credentials.GetAWSSecretKey());
-  credentials.session_token = trim(sdk_credentials.GetSessionToken());
+  credentials.access_key = trim(keys.GetAWSAccessKeyId());
+  credentials.secret_key = trim(keys.GetAWSSecretKey());
+  credentials.session_token = trim(keys.GetSessionToken());
   credentials.stable_identity =
       from_environment || credentials.session_token.empty() ? "" : identity_from_settings("AWS_");
-  credentials.expiry = sdk_credentials.GetExpiration().UnderlyingTimestamp();
+  credentials.expiry = keys.GetExpiration().UnderlyingTimestamp();
   return {};
 }
 
