@@ -27,11 +27,11 @@ std::unexpected<Error> no_such_platform(const Platform& wanted, std::string_view
 }
 
 Result<std::string> checked_digest(const Json& value) {
-  if (!is_digest(text_of(value))) {
-    return fail(ErrorKind::failed, "its manifest has {}, which is no SHA-256 digest",
-                quoted_message(text_of(value)));
+  std::string digest = text_of(value);
+  if (!is_digest(digest)) {
+    return fail(ErrorKind::failed, "its manifest has {}, which is no SHA-256 digest", quoted_message(digest));
   }
-  return text_of(value);
+  return digest;
 }
 
 Result<ManifestLayer> blob_in(const Json& descriptor) {

@@ -20,8 +20,7 @@ volume::StorageLocation location_of(const ImageRequest& request) {
 /// Nothing if the layer is not stored.
 Result<std::optional<VersionRecord>> version_in(const VolumeStorage& storage, const Cancel& cancel) {
   const Result<VersionRecord> version = storage.version(0, cancel);
-  return !version && version.error().kind == ErrorKind::not_found ? std::nullopt
-                                                                  : std::optional(FL_TRY(version));
+  return failed_as(version, ErrorKind::not_found) ? std::nullopt : std::optional(FL_TRY(version));
 }
 
 Result<std::vector<ImageRecord>> list_with_timeout(const StoredImages& stored, State state,
@@ -99,7 +98,7 @@ Result<> Images::resolve_layers(PreloadJob& job, const Cancel& cancel) {
            .created = WallClock::now()};
   const Result<ImageRecord> record = with_short_timeout(
       cancel, [&](const Cancel& stop) { return job.stored.find(image.reference, image.platform, stop); });
-  if (record || record.error().kind != ErrorKind::not_found) {
+  if (!failed_as(record, ErrorKind::not_found)) {
     job.old_record = FL_TRY(record.transform_error(with_context(image.store)));
     provenance_.remember({*job.old_record});
   }
@@ -163,20 +162,20 @@ Result<VersionRecord> Images::store_layer(PreloadJob& job, std::size_t number, c
   if (job.layers.empty()) {
     return fail(ErrorKind::unavailable, "the store lacks it, and the registry can't be reached");
   }
-  const UnpackJob unpack_job{.registry = job.registry,
-                             .layer = job.layers[number],
-                             .lower = job.lower,
-                             .max_bytes = job.request.max_layer_bytes,
-                             .progress = job.progress};
+  const UnpackJob unpack{.registry = job.registry,
+                         .layer = job.layers[number],
+                         .lower = job.lower,
+                         .max_bytes = job.request.max_layer_bytes,
+                         .progress = job.progress};
   const auto write_tree = [&](volume::PiecePacker& packer, volume::IndexWriter& writer) {
-    return unpack_layer(unpack_job, packer, writer, cancel);
+    return unpack_layer(unpack, packer, writer, cancel);
   };
   const auto only_one = [](const std::optional<VersionRecord>& newest, std::uint32_t, const VersionRecord&) {
     return newest ? 0U : 1U;
   };
   if (version) {
     // The stored layer came from another OCI repository, and any image's configuration can list its ID.
-    FL_TRY(verify_layer(unpack_job, cancel));
+    FL_TRY(verify_layer(unpack, cancel));
   } else {
     ++job.result.unpacked_layers;
     version =

@@ -22,17 +22,18 @@ constexpr unsigned kMaxLinksFollowed = 255;
 constexpr std::uint64_t kMaxTreeBytes = 352 * kMiB;
 constexpr std::uint64_t kNodeBytes = 304;
 
+/// The names of a path, each with what it leads to, if that exists.
+template <class Cursor>
+using ResolvedPath = std::vector<std::pair<std::string, std::optional<Cursor>>>;
+
 /// Resolves a path with `root` as the file system's root, following every symbolic link. Missing components
 /// stay as they are written. `step` returns a folder's child, if there is one, and `target` returns a link's
 /// text.
 template <class Cursor>
-Result<std::vector<std::pair<std::string, std::optional<Cursor>>>> walk_within(Cursor root,
-                                                                               std::string_view path,
-                                                                               const auto& step,
-                                                                               const auto& target) {
-  std::vector<std::pair<std::string, std::optional<Cursor>>> resolved;
-  std::vector<std::string_view> rest =
-      split(path, '/') | std::views::reverse | std::ranges::to<std::vector>();
+Result<ResolvedPath<Cursor>> walk_within(Cursor root, std::string_view path, const auto& step,
+                                         const auto& target) {
+  ResolvedPath<Cursor> resolved;
+  auto rest = split(path, '/') | std::views::reverse | std::ranges::to<std::vector>();
   for (unsigned followed = 0; !rest.empty();) {
     const std::string_view name = rest.back();
     rest.pop_back();
@@ -91,8 +92,7 @@ Result<> LayerTree::add(TarEntry entry) {
   if (!volume::is_entry_name(name)) {
     return fail(ErrorKind::failed, "its name is longer than {} bytes", NAME_MAX);
   }
-  const std::shared_ptr<TreeNode> original =
-      entry.hard_link_to ? FL_TRY(hard_link_target(*entry.hard_link_to)) : nullptr;
+  const auto original = entry.hard_link_to ? FL_TRY(hard_link_target(*entry.hard_link_to)) : nullptr;
   std::shared_ptr<TreeNode>& node = (*folder.children)[name];
   if (original) {
     node = original;
@@ -140,11 +140,10 @@ Result<> LayerTree::add_whiteout(TreeNode& folder, std::string_view name, const 
     folder.children->erase(hidden);
     return {};
   }
-  const auto [position, is_new] = folder.children->emplace(
+  const auto [child, is_new] = folder.children->emplace(
       hidden, new_node({.mode = S_IFCHR, .owner = entry.inode.owner, .group = entry.inode.group}));
   // A whiteout hides only what lies beneath this layer.
-  return !is_new && position->second->children ? add_whiteout(*position->second, kOpaqueName, entry)
-                                               : Result<>();
+  return !is_new && child->second->children ? add_whiteout(*child->second, kOpaqueName, entry) : Result<>();
 }
 
 Result<std::shared_ptr<LayerTree::TreeNode>> LayerTree::hard_link_target(std::string_view path) const {
@@ -238,10 +237,6 @@ std::shared_ptr<LayerTree::TreeNode> LayerTree::new_node(const volume::InodeStat
     node->children = std::make_unique<decltype(TreeNode::children)::element_type>();
   }
   return node;
-}
-
-Result<> LayerTree::write(volume::IndexWriter& writer) {
-  return write_node(root_, writer);
 }
 
 Result<> LayerTree::write_node(const std::shared_ptr<TreeNode>& node, volume::IndexWriter& writer) {

@@ -29,7 +29,7 @@ class LayerTree {
   explicit LayerTree(LowerLayers lower);
 
   Result<> add(TarEntry entry);
-  Result<> write(volume::IndexWriter& writer);
+  Result<> write(volume::IndexWriter& writer) { return write_node(root_, writer); }
 
  private:
   struct TreeNode {

@@ -145,7 +145,7 @@ Result<> RegistryClient::download(const std::string& path, const ByteSink& sink,
     };
     Result<> outcome = get(path, offset, on_bytes,
                            [&] { return SteadyClock::now() - last_activity > kStallTimeout || cancel(); });
-    if (!outcome && outcome.error().kind == ErrorKind::cancelled && !cancel()) {
+    if (failed_as(outcome, ErrorKind::cancelled) && !cancel()) {
       outcome = fail(ErrorKind::unavailable, "no answer for {}", format_duration(kStallTimeout));
       // A stall counts as three failed attempts.
       backoff.advance();
@@ -186,7 +186,7 @@ Result<> RegistryClient::get(const std::string& path, std::uint64_t offset, cons
     first = send();
   }
   FinalResponse last = FL_TRY(std::move(first));
-  const auto is_from_registry = [&] { return last.server == server_of(server_); };
+  const auto is_from_registry = [&] { return server_of(last.url) == server_of(server_); };
   if (const std::string_view challenge = last.response.header("www-authenticate");
       last.response.status == 401 && !challenge.empty() && is_from_registry()) {
     FL_TRY(authenticate(challenge, cancel));
@@ -195,18 +195,17 @@ Result<> RegistryClient::get(const std::string& path, std::uint64_t offset, cons
   if (kind_of_status(last.response.status) == ErrorKind::denied && !is_from_registry()) {
     return fail(ErrorKind::denied,
                 "{} redirects to {}, which denies the request (HTTP {}). A login is not sent to another host",
-                image_.registry, printable(last.server), last.response.status);
+                image_.registry, printable(server_of(last.url)), last.response.status);
   }
   return last.response.ok() ? Result<>() : error_for(last.response);
 }
 
-Result<RegistryClient::FinalResponse> RegistryClient::follow_redirects(HttpRequest request,
-                                                                       const HttpClient::BodySink& sink,
-                                                                       const Cancel& cancel) {
+Result<FinalResponse> RegistryClient::follow_redirects(HttpRequest request, const HttpClient::BodySink& sink,
+                                                       const Cancel& cancel) {
   for (unsigned count = 0; count < kMaxRedirects; ++count) {
     HttpResponse response = FL_TRY(client_.send(request, cancel, sink));
     if (response.status / 100 != 3 || response.header("location").empty()) {
-      return FinalResponse{.response = std::move(response), .server = server_of(request.url)};
+      return FinalResponse{.response = std::move(response), .url = std::move(request.url)};
     }
     const std::string next = FL_TRY(resolve_url(request.url, std::string(response.header("location"))));
     if (server_of(next) != server_of(request.url)) {

@@ -22,11 +22,6 @@ class RegistryClient {
                     const Cancel& cancel);
 
  private:
-  struct FinalResponse {
-    HttpResponse response;
-    std::string server;  ///< The scheme, host and port at which the redirects ended.
-  };
-
   /// Retries transient errors. `sink` gets each byte once.
   Result<> download(const std::string& path, const ByteSink& sink, const Cancel& cancel);
   Result<> get(const std::string& path, std::uint64_t offset, const HttpClient::BodySink& sink,

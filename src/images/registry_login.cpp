@@ -57,10 +57,8 @@ Result<RegistryLogin> run_helper(const std::string& helper, const ImageReference
                                  const Cancel& cancel) {
   const std::string name = "docker-credential-" + helper;
   const Fd input(::memfd_create("registry", MFD_CLOEXEC));
-  FL_TRY(write_at(input,
-                  image.registry == kDefaultRegistry ? format_text("https://index.{}/v1/", kDefaultRegistry)
-                                                     : image.registry,
-                  0));
+  const bool is_docker_hub = image.registry == kDefaultRegistry;
+  FL_TRY(write_at(input, is_docker_hub ? "https://index." + image.registry + "/v1/" : image.registry, 0));
   const Fd output(::memfd_create("login", MFD_CLOEXEC));
   ChildProcess child = FL_TRY(
       ChildProcess::spawn({.arguments = {FL_TRY(find_helper(name, caller)), "get"},
@@ -75,9 +73,9 @@ Result<RegistryLogin> run_helper(const std::string& helper, const ImageReference
   if (status != 0) {
     // The credential helper protocol signals a missing login only by this text.
     return text.contains("credentials not found")
-               ? Result<RegistryLogin>(RegistryLogin())
-               : fail(ErrorKind::denied, "{} ended with {}. Run `{} get` to see why", name,
-                      describe_exit(status), name);
+               ? Result<RegistryLogin>()
+               : fail(ErrorKind::denied, "{0} ended with {1}. Run `{0} get` to see why", name,
+                      describe_exit(status));
   }
   const Json found = parse_json(text);
   if (text_of(found, "Username") == "<token>") {
@@ -119,7 +117,7 @@ Result<RegistryLogin> login_in(std::string_view text, const ImageReference& imag
 Result<RegistryLogin> find_login(const ImageReference& image, const Caller& caller, const Cancel& cancel) {
   for (const std::string& path : login_files(caller)) {
     const Result<std::string> text = read_file(path, kMiB);
-    if (!text && text.error().kind == ErrorKind::not_found) {
+    if (failed_as(text, ErrorKind::not_found)) {
       continue;
     }
     RegistryLogin login =

@@ -48,11 +48,10 @@ Result<std::vector<ImageRecord>> StoredImages::images(RecordState state, const C
   const std::vector<std::string> names = FL_TRY(repository_->list(folder_for(state), cancel));
   std::vector<ImageRecord> all(names.size());
   FL_TRY(parallel_for(names.size(), kMaxConcurrentRecordReads, [&](std::size_t index) -> Result<> {
-    const std::string& name = names[index];
-    const std::string key = folder_for(state) + name;
+    const std::string key = folder_for(state) + names[index];
     const Result<std::string> text =
-        name.starts_with('.') ? fail(ErrorKind::not_found, "") : repository_->get(key, cancel);
-    if (text || text.error().kind != ErrorKind::not_found) {
+        names[index].starts_with('.') ? fail(ErrorKind::not_found, "") : repository_->get(key, cancel);
+    if (!failed_as(text, ErrorKind::not_found)) {
       all[index] = FL_TRY(decode_image(FL_TRY(text)).transform_error(with_context(printable(key))));
     }
     return {};

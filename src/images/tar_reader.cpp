@@ -19,27 +19,24 @@ constexpr std::uint64_t kMaxMinor = 0xFFFFF;
 Result<volume::InodeStat> inode_from(archive_entry* entry) {
   const auto major = static_cast<std::uint64_t>(archive_entry_rdevmajor(entry));
   const auto minor = static_cast<std::uint64_t>(archive_entry_rdevminor(entry));
-  const bool is_device =
-      archive_entry_filetype(entry) == AE_IFCHR || archive_entry_filetype(entry) == AE_IFBLK;
+  const mode_t type = archive_entry_filetype(entry);
+  const bool is_device = type == AE_IFCHR || type == AE_IFBLK;
   if (!std::in_range<std::uint32_t>(archive_entry_uid(entry)) ||
       !std::in_range<std::uint32_t>(archive_entry_gid(entry)) ||
       (is_device && (major > kMaxMajor || minor > kMaxMinor))) {
     return fail(ErrorKind::failed, "its owner or its device number is out of range");
   }
-  const bool has_time =
-      archive_entry_mtime(entry) >= 0 && archive_entry_mtime(entry) < INT64_MAX / std::nano::den;
+  const std::int64_t seconds = archive_entry_mtime(entry);
+  const bool has_time = seconds >= 0 && seconds < INT64_MAX / std::nano::den;
+  const auto device = static_cast<std::uint32_t>((minor & 0xFFU) | (major << 8U) | ((minor >> 8U) << 20U));
   return volume::InodeStat{
       .mode = archive_entry_mode(entry),
       .owner = static_cast<std::uint32_t>(archive_entry_uid(entry)),
       .group = static_cast<std::uint32_t>(archive_entry_gid(entry)),
-      .device = is_device
-                    ? static_cast<std::uint32_t>((minor & 0xFFU) | (major << 8U) | ((minor >> 8U) << 20U))
-                    : 0,
+      .device = is_device ? device : 0,
       .nanoseconds = has_time ? static_cast<std::uint32_t>(archive_entry_mtime_nsec(entry)) : 0,
-      .seconds = has_time ? archive_entry_mtime(entry) : 0,
-      .size = archive_entry_filetype(entry) == AE_IFREG
-                  ? static_cast<std::uint64_t>(archive_entry_size(entry))
-                  : 0};
+      .seconds = has_time ? seconds : 0,
+      .size = type == AE_IFREG ? static_cast<std::uint64_t>(archive_entry_size(entry)) : 0};
 }
 
 std::string text_or_empty(const char* text) {
@@ -70,12 +67,10 @@ Result<TarEntry> tar_entry_from(archive_entry* entry) {
 
 }  // namespace
 
-void TarReader::ArchiveDeleter::operator()(archive* reader) const {
-  archive_read_free(reader);
-}
-
 TarReader::TarReader(std::uint64_t limit)
-    : limit_(limit), compressed_(archive_read_new()), tar_(archive_read_new()) {}
+    : limit_(limit),
+      compressed_(archive_read_new(), &archive_read_free),
+      tar_(archive_read_new(), &archive_read_free) {}
 
 /// One reader only decompresses, and feeds the other. The digest is taken between them.
 Result<std::unique_ptr<TarReader>> TarReader::open(const Fd& stream, std::uint64_t limit) {

@@ -23,9 +23,7 @@ class TarReader {
   Result<std::string> finish();
 
  private:
-  struct ArchiveDeleter {
-    void operator()(archive* reader) const;
-  };
+  using Archive = std::unique_ptr<archive, int (*)(archive*)>;
 
   explicit TarReader(std::uint64_t limit);
 
@@ -35,8 +33,8 @@ class TarReader {
   [[nodiscard]] std::unexpected<Error> too_large() const;
 
   const std::uint64_t limit_;
-  const std::unique_ptr<archive, ArchiveDeleter> compressed_;
-  const std::unique_ptr<archive, ArchiveDeleter> tar_;
+  const Archive compressed_;
+  const Archive tar_;
   Digest digest_{Digest::Algorithm::sha256};
   std::optional<Error> decompression_error_;
   bool has_ended_ = false;

@@ -54,9 +54,7 @@ Result<> mount_devices(const std::vector<Device>& devices, const std::string& fo
 Result<> mount_files(const std::vector<Device>& files, const std::string& folder) {
   // Without "directio" the page cache holds each byte twice. Some kernels that mount files don't know the
   // option yet.
-  return mount_devices(files, folder, "directio,").or_else([&](const Error&) {
-    return mount_devices(files, folder);
-  });
+  return mount_devices(files, folder, "directio,") ? Result<>() : mount_devices(files, folder);
 }
 
 /// The kernel doesn't say which backing device belongs to this mount. If exactly one is new, it must be ours.
@@ -75,18 +73,13 @@ Result<> mount_files_with_large_readahead(const std::vector<Device>& files, cons
 
 Result<> mount(const volume::KernelFiles& files, const std::string& folder, ErofsMountOptions options) {
   std::vector<Device> devices;
-  const auto add = [&](const std::string& path) {
-    return open_file(path, O_RDONLY | O_NOFOLLOW).transform([&](Fd file) {
-      devices.emplace_back(std::move(file), path);
-    });
-  };
-  FL_TRY(add(files.index));
+  devices.emplace_back(FL_TRY(open_file(files.index, O_RDONLY | O_NOFOLLOW)), files.index);
   // GC frees no version whose index is open, but it may have removed the index just before the open.
   if (struct stat status{}; ::fstat(devices.front().file.get(), &status) != 0 || status.st_nlink == 0) {
     return fail(ErrorKind::not_found, "it was deleted just now");
   }
   for (const std::string& path : files.data) {
-    FL_TRY(add(path));
+    devices.emplace_back(FL_TRY(open_file(path, O_RDONLY | O_NOFOLLOW)), path);
   }
   if (options.from_files && (options.large_readahead ? mount_files_with_large_readahead(devices, folder)
                                                      : mount_files(devices, folder))) {

@@ -67,8 +67,8 @@ Result<std::shared_ptr<void>> serve_socket(std::vector<std::shared_ptr<grpc::Ser
   if (!self->server) {
     return fail(ErrorKind::failed, "cannot start gRPC");
   }
-  self->acceptor.emplace(std::move(listener), [&taker = *self->listener](Fd connection) {
-    std::ignore = taker.AcceptConnectedFd(connection.release());
+  self->acceptor.emplace(std::move(listener), [&passive = *self->listener](Fd connection) {
+    std::ignore = passive.AcceptConnectedFd(connection.release());
   });
   return self;
 }

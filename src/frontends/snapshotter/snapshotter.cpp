@@ -87,11 +87,11 @@ Snapshotter::Snapshotter(std::string folder, image::Images& images, bool from_fi
     : folder_(std::move(folder)), images_(images), from_files_(from_files) {
   for (const std::uint64_t number : numbers_in(folder_)) {
     last_number_ = std::max(last_number_, number);
-    const Result<SnapshotRecord> snapshot =
-        read_file(folder_of(number) + kRecordName, kMiB).and_then(decode_snapshot);
+    const std::string path = folder_of(number) + kRecordName;
+    const Result<SnapshotRecord> snapshot = read_file(path, kMiB).and_then(decode_snapshot);
     if (snapshot) {
       snapshots_[snapshot->name] = {.snapshot = *snapshot, .number = number};
-    } else if (fs::exists(folder_of(number) + kRecordName)) {
+    } else if (fs::exists(path)) {
       log::error("cannot read the snapshot in {}, which stays as it is: {}", folder_of(number),
                  snapshot.error().message);
     }
@@ -193,8 +193,8 @@ Result<> Snapshotter::commit(const std::string& key, const std::string& name, co
 Result<> Snapshotter::remove(const std::string& name) {
   MutexLock lock(mutex_);
   const std::string folder = folder_of(FL_TRY(find_stored(name))->number);
-  if (std::ranges::any_of(snapshots_,
-                          [&](const auto& other) { return other.second.snapshot.parent == name; })) {
+  const auto is_child = [&](const auto& other) { return other.second.snapshot.parent == name; };
+  if (std::ranges::any_of(snapshots_, is_child)) {
     return fail(ErrorKind::not_empty, "the snapshot {} has children", printable(name));
   }
   if (::unlink((folder + kRecordName).c_str()) != 0 && errno != ENOENT) {
@@ -338,14 +338,13 @@ Result<> Snapshotter::mount_layer(const StoredSnapshot& stored) {
   if (!layer || has_layer_mounted(files_of(stored))) {
     return {};
   }
-  return images_.open(*layer, never_cancel)
-      .and_then([&](const volume::OpenVersion& opened) {
-        return erofs::mount(opened.kernel_files(), files_of(stored), {.from_files = from_files_});
-      })
-      .transform_error([&](const Error& error) {
-        return Error{.message = format_text("cannot mount the preloaded layer {}: {}", layer->chain_id,
-                                            error.message)};
-      });
+  const auto mount = [&](const volume::OpenVersion& opened) {
+    return erofs::mount(opened.kernel_files(), files_of(stored), {.from_files = from_files_});
+  };
+  const Result<> mounted = images_.open(*layer, never_cancel).and_then(mount);
+  return mounted ? mounted
+                 : fail(ErrorKind::failed, "cannot mount the preloaded layer {}: {}", layer->chain_id,
+                        mounted.error().message);
 }
 
 Result<Snapshotter::MountSpec> Snapshotter::mount_of(const StoredSnapshot& top) {

@@ -74,10 +74,8 @@ Result<ImageReference> parse_reference(std::string_view text) {
 std::string registry_name(std::string_view text) {
   text = without_scheme(trim(text));
   const std::string host = lower_case(text.substr(0, text.find('/')));
-  return host == format_text("index.{}", kDefaultRegistry) ||
-                 host == format_text("registry-1.{}", kDefaultRegistry)
-             ? std::string(kDefaultRegistry)
-             : host;
+  const std::string hub(kDefaultRegistry);
+  return host == "index." + hub || host == "registry-1." + hub ? hub : host;
 }
 
 bool is_digest(std::string_view text) {

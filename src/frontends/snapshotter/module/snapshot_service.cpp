@@ -82,14 +82,14 @@ class SnapshotService final : public api::Snapshots::Service {
 
   Status List(ServerContext* /*call*/, const api::FilterList* in,
               grpc::ServerWriter<api::InfoList>* out) override {
-    return status_of(snapshots_.list({in->filters().begin(), in->filters().end()})
-                         .transform([&](const std::vector<SnapshotRecord>& all) {
-                           for (const SnapshotRecord& snapshot : all) {
-                             api::InfoList one;
-                             put_info(snapshot, *one.add_info());
-                             out->Write(one);
-                           }
-                         }));
+    const auto send_each = [&](const std::vector<SnapshotRecord>& all) {
+      for (const SnapshotRecord& snapshot : all) {
+        api::InfoList one;
+        put_info(snapshot, *one.add_info());
+        out->Write(one);
+      }
+    };
+    return status_of(snapshots_.list({in->filters().begin(), in->filters().end()}).transform(send_each));
   }
 
   Status Usage(ServerContext* /*call*/, const api::SnapshotKey* in, api::DiskUse* out) override {
@@ -106,10 +106,8 @@ class SnapshotService final : public api::Snapshots::Service {
  private:
   Status prepare_snapshot(SnapshotKind kind, ServerContext& call, const api::NewSnapshot& in,
                           api::MountList& out) {
-    return respond(
-        snapshots_.prepare({.name = in.key(), .parent = in.parent(), .kind = kind, .labels = labels_in(in)},
-                           cancel_of(call)),
-        out);
+    SnapshotRecord wanted{.name = in.key(), .parent = in.parent(), .kind = kind, .labels = labels_in(in)};
+    return respond(snapshots_.prepare(std::move(wanted), cancel_of(call)), out);
   }
 
   Snapshotter& snapshots_;
