@@ -120,6 +120,4 @@ class NamespaceOps {
   const SourceWriter& writer_;
 };
 
-using RenameOps = NamespaceOps;
-
 }  // namespace feedline::writing

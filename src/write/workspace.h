@@ -44,7 +44,6 @@ class Workspace {
   MergedTree& tree() { return tree_; }
   FileOps& file_ops() { return file_ops_; }
   NamespaceOps& namespace_ops() { return namespace_ops_; }
-  NamespaceOps& rename_ops() { return namespace_ops_; }
   UnsentChanges& unsent() { return unsent_; }
 
   /// What `stat` says of an inode: `node`, with the size and attributes that the overlay has.

@@ -59,7 +59,7 @@ class SimulatedMount {
     return parent == 0 ? LookupResult() : must(workspace_->tree().look_up(parent, name, never_cancel));
   }
 
-  writing::RenameOps::NameInFolder location_of(const std::string& path) {
+  writing::NamespaceOps::NameInFolder location_of(const std::string& path) {
     const std::string_view folder = parent_prefix(path);
     return {folder.empty() ? kRootInode : look_up(std::string(trim(folder, "/"))).id,
             path.substr(folder.size())};
@@ -110,8 +110,8 @@ class SimulatedMount {
   }
 
   Result<> rename(const std::string& from, const std::string& to) {
-    return workspace_->rename_ops().rename(location_of(from), location_of(to),
-                                           writing::RenameOps::IfExists::replace, {});
+    return workspace_->namespace_ops().rename(location_of(from), location_of(to),
+                                              writing::NamespaceOps::IfExists::replace, {});
   }
 
   Result<> remove(const std::string& path) {

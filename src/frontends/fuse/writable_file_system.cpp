@@ -230,11 +230,11 @@ Result<> WritableFileSystem::rename(const InodeRequest& request, const char* nam
   if (!target || target->file_system.get() != this) {
     return reply_status(request, EXDEV);
   }
-  using IfExists = writing::RenameOps::IfExists;
+  using IfExists = writing::NamespaceOps::IfExists;
   const RequestContext caller = FL_TRY(checked_context_of(request));
   const auto move = [&] {
-    return workspace_.rename_ops().rename({request.id, name}, {target->id, new_name},
-                                          flags != 0 ? IfExists::fail : IfExists::replace, caller);
+    return workspace_.namespace_ops().rename({request.id, name}, {target->id, new_name},
+                                             flags != 0 ? IfExists::fail : IfExists::replace, caller);
   };
   const std::string key = FL_TRY(workspace_.tree().prefix_of(target->id)) + new_name;
   Result<> result = locks_ && flags != 0 ? locks_->create_exclusively(key, caller, move) : move();
