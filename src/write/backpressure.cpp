@@ -1,13 +1,12 @@
 #include "write/backpressure.h"
 
+#include "write/upload/staging_space.h"
+
 namespace feedline::writing {
 namespace {
 
 /// Each queued change takes about a kilobyte of memory.
 constexpr std::size_t kMaxChanges = 100'000;
-
-/// What other writers may have reserved and not yet written.
-constexpr std::uint64_t kMaxBytesBeingWritten = 64 * kMiB;
 
 constexpr Duration kSpacePoll = 20ms;
 
@@ -43,9 +42,7 @@ Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, con
       return reservation;
     }
     if (!is_uploading || SteadyClock::now() > deadline) {
-      // The disk cache goes on refusing for a while after the disk was full. The disk itself may have room
-      // again.
-      if (disk_cache_.totals().used + bytes + kMaxBytesBeingWritten <= disk_cache_.usable_bytes()) {
+      if (may_stage_unreserved(disk_cache_, bytes)) {
         return DiskSpace::ReservationPtr();
       }
       return fail(ErrorKind::no_space, "unsent and pinned bytes fill the cache. Raise --cache-size");

@@ -165,6 +165,31 @@ TEST_F(WriteBack, AVersionThatSharesOurHeaderIsNotTakenForOurs) {
   }
 }
 
+/// The old version is only in memory, so all of ours can be sent, but only our header can be compared.
+TEST_F(WriteBack, AVersionThatSharesOurHeaderIsAConflictWhenTheCacheHasNoRoom) {
+  bucket.put("file", "HEAD of the old one");
+  mounted.cache().disk_cache().on_disk_full();
+  EXPECT_EQ(mounted.read_file("file"), "HEAD of the old one");
+  const SimulatedMount::Handle handle = mounted.open("file", Access::write);
+  must(mounted.write(handle, 0, "head"));
+  must(mounted.close(handle));
+  bucket.put("file", "head of another one");
+  EXPECT_EQ(mounted.sync().notices.size(), 1);
+  EXPECT_EQ(contents_without_ids(),
+            (Contents{{"file", "head of another one"}, {"file.conflict", "head of the old one"}}));
+}
+
+TEST_F(WriteBack, AnOpenFileOutlivesItsDeletionJustAfterTheDiskWasFull) {
+  const std::string bytes = noise(kStagedBytes);
+  bucket.put("file", bytes);
+  const SimulatedMount::Handle handle = mounted.open("file", Access::read);
+  mounted.cache().disk_cache().on_disk_full();
+  must(mounted.remove("file"));
+  mounted.sync();
+  EXPECT_EQ(bucket.contents(), Contents());
+  EXPECT_TRUE(mounted.read(handle.inode, 0, kStagedBytes) == bytes);
+}
+
 /// The object is too large to be fetched when it is opened.
 class HugeObject : public WriteBack {
  protected:

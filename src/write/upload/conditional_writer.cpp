@@ -18,15 +18,21 @@ Result<std::string> ConditionalWriter::send(const Destination& to, PutRequest& r
       (snapshot.equals_base() && copies && snapshot.size > 0 && snapshot.size <= writer_.max_copy_size())) {
     return writer_.copy(to, range_of(base, 0, base.size), cancel_);
   }
+  // A request that the source has refused made nothing, so what is there afterwards is someone else's.
+  bool has_lost_response = false;
+  Destination watched = to;
+  watched.on_lost_response = [&] { has_lost_response = true; };
   if (snapshot.size > PartUploader::kMaxSingleBytes || (snapshot.size > writer_.max_copy_size() && copies)) {
     const UploadHandle upload =
         FL_TRY(parts_.send_parts(access_, to.key, snapshot, std::move(request.upload), base_access, cancel_));
-    request.was_sent = true;
-    return parts_.finish(*upload, to, snapshot.size, cancel_);
+    Result<std::string> version = parts_.finish(*upload, watched, snapshot.size, cancel_);
+    request.was_sent = request.was_sent || version || has_lost_response;
+    return version;
   }
   ContentReader reader(*access_, snapshot, cancel_);
-  Result<std::string> version = writer_.put(to, reader.payload(), cancel_);
-  request.was_sent = request.was_sent || (reader.bytes_read() >= snapshot.size);
+  Result<std::string> version = writer_.put(watched, reader.payload(), cancel_);
+  request.was_sent =
+      request.was_sent || version || (has_lost_response && reader.bytes_read() >= snapshot.size);
   return version;
 }
 

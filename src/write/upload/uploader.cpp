@@ -3,6 +3,7 @@
 #include "base/packing.h"
 #include "crypto/hash.h"
 #include "write/upload/cache_after_upload.h"
+#include "write/upload/staging_space.h"
 
 namespace feedline::writing {
 namespace {
@@ -230,7 +231,7 @@ void Uploader::copy_for_orphans(const std::string& key) {
 
 Result<std::shared_ptr<StagingFile>> Uploader::copy_to_staging(const Object& object) {
   const DiskSpace::ReservationPtr reservation = disk_cache_.reserve(object.size, {.may_evict_active = true});
-  if (!reservation) {
+  if (!reservation && !may_stage_unreserved(disk_cache_, object.size)) {
     return fail(ErrorKind::no_space, "the cache is full");
   }
   std::shared_ptr<StagingFile> staged = FL_TRY(staging_.create(StagingArea::Purpose::bytes));
