@@ -5,7 +5,7 @@
 #include <random>
 #include <unordered_map>
 
-#include "cluster/data/fan_out.h"
+#include "cluster/data/fan_out_tree.h"
 #include "cluster/placement/peer_placement.h"
 #include "read/bulk_fetch.h"
 #include "sources/retry/congestion_control.h"
@@ -67,7 +67,7 @@ class Simulation {
     std::uint64_t sent_bytes = 0;
     std::unordered_multimap<std::uint32_t, std::uint32_t>
         waiting;  // The members that wait for a chunk group from this one, by chunk group.
-    std::unique_ptr<cluster::FanOut> fan_out = std::make_unique<cluster::FanOut>();
+    std::unique_ptr<cluster::FanOutTree> fan_out = std::make_unique<cluster::FanOutTree>();
   };
 
   /// A chunk group arrives at a member. With kNoGroup, the member starts to read.
@@ -99,9 +99,10 @@ class Simulation {
     machine.groups[group] = State::in_flight;
     const Instant now(std::chrono::duration_cast<Duration>(std::chrono::duration<double>(now_)));
     const cluster::MemberId holder =
-        referrals_ == Referrals::on ? machines_[owner].fan_out->refer(std::to_string(group), member + 1,
-                                                                      cluster::FanOut::TreeRoot::owner, now)
-                                    : 0;
+        referrals_ == Referrals::on
+            ? machines_[owner].fan_out->refer(std::to_string(group), member + 1,
+                                              cluster::FanOutTree::TreeRoot::owner, now)
+            : 0;
     const std::uint32_t supplier = holder != 0 ? static_cast<std::uint32_t>(holder - 1) : owner;
     if (machines_[supplier].groups[group] == State::cached) {
       send(supplier, member, group);

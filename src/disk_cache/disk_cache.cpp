@@ -1,4 +1,4 @@
-// DiskCache's reads and writes. Eviction, adoption, recovery and replicas are in the files beside this one.
+// DiskCache's reads and writes. Eviction, import, recovery and replicas are in the files beside this one.
 #include "disk_cache/disk_cache.h"
 
 #include <ranges>

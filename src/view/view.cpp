@@ -2,7 +2,7 @@
 
 #include "prefetch/hint_prefetcher.h"
 #include "sources/escaped_names.h"
-#include "view/checkout.h"
+#include "view/branch_checkout.h"
 
 namespace feedline {
 namespace {
@@ -26,9 +26,10 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       source_(with_escaped_names(std::move(opened.source)), options.retry_policy),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
-      checkout_(branch_ != nullptr ? std::make_unique<Checkout>(*branch_, catalog_options(options, nullptr),
-                                                                source_, scheduler_, cache.listings())
-                                   : nullptr),
+      checkout_(branch_ != nullptr
+                    ? std::make_unique<BranchCheckout>(*branch_, catalog_options(options, nullptr), source_,
+                                                       scheduler_, cache.listings())
+                    : nullptr),
       catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
       walker_(catalog_, scheduler_),
       auth_cache_(options.ttl,
@@ -46,7 +47,7 @@ View::~View() {
   prefetch_runner_.join();
 }
 
-Catalog::Options View::catalog_options(const Options& options, Checkout* checkout) const {
+Catalog::Options View::catalog_options(const Options& options, BranchCheckout* checkout) const {
   return {.identity = identity_,
           .ttl = options.ttl,
           .not_before = options.not_before,

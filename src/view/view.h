@@ -15,7 +15,7 @@
 namespace feedline {
 
 class BranchSource;
-class Checkout;
+class BranchCheckout;
 
 /// How one open of a large file should use the kernel's page caches, if it gets no passthrough.
 struct PageCachePolicy {
@@ -80,11 +80,11 @@ class View {
   TreeWalker& walker() { return walker_; }
   Fetcher& fetcher() { return fetcher_; }
   Scheduler& scheduler() { return scheduler_; }
-  ViewPeers* peers() { return peers_.get(); }       ///< Null unless the source is shared with a cluster.
-  Checkout* checkout() { return checkout_.get(); }  ///< Null unless the source is a branch.
+  ViewPeers* peers() { return peers_.get(); }  ///< Null unless the source is shared with a cluster.
+  BranchCheckout* checkout() { return checkout_.get(); }  ///< Null unless the source is a branch.
 
  private:
-  [[nodiscard]] Catalog::Options catalog_options(const Options& options, Checkout* checkout) const;
+  [[nodiscard]] Catalog::Options catalog_options(const Options& options, BranchCheckout* checkout) const;
   void hold_commit();
   Result<> read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
                          const Cancel& cancel, Prefetching prefetching);
@@ -99,7 +99,7 @@ class View {
   RetryingSource source_;
   const std::unique_ptr<ViewPeers> peers_;
   Scheduler scheduler_;
-  const std::unique_ptr<Checkout> checkout_;
+  const std::unique_ptr<BranchCheckout> checkout_;
   Catalog catalog_;
   TreeWalker walker_;
   AuthCache auth_cache_;

@@ -1,6 +1,6 @@
 #include "write/unsent_changes.h"
 
-#include "write/local_copies.h"
+#include "write/save_to_folder.h"
 
 namespace feedline::writing {
 namespace {

@@ -12,7 +12,7 @@
 #include "base/overloaded.h"
 #include "base/thread_group.h"
 #include "control/diagnosis.h"
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 #include "os/kernel_readahead.h"
 #include "os/unix_socket.h"
 
@@ -110,7 +110,7 @@ class Supervisor {
         worker_seen = monitor_.can_expect_worker() ? SteadyClock::now() : worker_seen;
         return SteadyClock::now() - worker_seen > kExternalWorkerWait;
       };
-      final_sync([&](const Message& command) { return monitor_.call(command, is_worker_gone); });
+      sync_before_exit([&](const Message& command) { return monitor_.call(command, is_worker_gone); });
     }
     stopping_ = true;
   }

@@ -6,7 +6,7 @@
 #include "control/control_channel.h"
 #include "control/json_output.h"
 #include "os/unix_socket.h"
-#include "view/checkout.h"
+#include "view/branch_checkout.h"
 
 namespace feedline {
 namespace {

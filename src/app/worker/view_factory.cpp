@@ -1,6 +1,6 @@
 #include "app/worker/view_factory.h"
 
-#include "view/checkout.h"
+#include "view/branch_checkout.h"
 #include "view/cluster_plugin.h"
 
 namespace feedline {

@@ -8,8 +8,8 @@
 #include "app/worker/cluster_handler.h"
 #include "app/worker/http_services.h"
 #include "app/worker/image_handler.h"
-#include "app/worker/load_sampler.h"
 #include "app/worker/mount_sessions.h"
+#include "app/worker/status_sampler.h"
 #include "app/worker/table_handler.h"
 #include "app/worker/volume_handler.h"
 #include "base/mutex.h"
@@ -68,7 +68,7 @@ class Worker {
   const Settings settings_;
   Cache& cache_;
   const std::string state_folder_;
-  LoadSampler sampler_;
+  StatusSampler sampler_;
   ViewFactory views_;
   NamedSources sources_;
   TableHandler tables_;

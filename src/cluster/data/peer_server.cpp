@@ -61,10 +61,11 @@ Result<MaybeRefusal> PeerServer::serve_chunks(const GetChunks& request, const Wa
     if (is_missing && resolved.has_other_credentials && !want.is_proven) {
       return Refusal{.reason = Refusal::Reason::unauthorized};
     }
-    const FanOut::TreeRoot root =
-        is_missing && !resolved.reaches_source ? FanOut::TreeRoot::first_requester : FanOut::TreeRoot::owner;
+    const FanOutTree::TreeRoot root = is_missing && !resolved.reaches_source
+                                          ? FanOutTree::TreeRoot::first_requester
+                                          : FanOutTree::TreeRoot::owner;
     const bool may_refer = request.effort == MissPolicy::fetch_or_refer &&
-                           (!object.is_small() || root == FanOut::TreeRoot::first_requester);
+                           (!object.is_small() || root == FanOutTree::TreeRoot::first_requester);
     const MemberId holder =
         may_refer ? fan_out_.refer(object.id() + pack(want.run), request.asker, root, SteadyClock::now()) : 0;
     if (holder != 0) {

@@ -5,7 +5,7 @@
 // failure here is never an error for the requester: it gets a refusal, and falls back on the source.
 #pragma once
 
-#include "cluster/data/fan_out.h"
+#include "cluster/data/fan_out_tree.h"
 #include "cluster/data/view_resolver.h"
 #include "cluster/rpc/peer_response_writer.h"
 
@@ -43,7 +43,7 @@ class PeerServer {
   DiskCache& disk_cache_ = resources_.disk_cache;
   ListingCache& listings_;
   ViewResolver& view_resolver_;
-  FanOut fan_out_;
+  FanOutTree fan_out_;
 };
 
 }  // namespace feedline::cluster

@@ -6,7 +6,7 @@
 
 #include "frontends/fuse/kernel/kernel_messages.h"
 #include "frontends/fuse/router.h"
-#include "view/checkout.h"
+#include "view/branch_checkout.h"
 
 namespace feedline::fuse {
 namespace {
@@ -29,7 +29,7 @@ HandleMode mode_of(const fuse_file_info& file) {
 ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root)
     : SourceFileSystem(router, context, view, root, nullptr),
       passthrough_(view, context.disk_cache, inodes_, root) {
-  if (Checkout* checkout = view_.checkout()) {
+  if (BranchCheckout* checkout = view_.checkout()) {
     const std::string name = format_text("mount {} {}", inodes_.created().time_since_epoch().count(), root);
     checkout->follow(
         name, router.features().skip_opens ? std::function<bool()>() : [this] { return has_open_files(); });
@@ -37,7 +37,7 @@ ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& conte
 }
 
 ReadOnlyFileSystem::~ReadOnlyFileSystem() {
-  if (Checkout* checkout = view_.checkout()) {
+  if (BranchCheckout* checkout = view_.checkout()) {
     checkout->stop_following();
   }
 }
@@ -93,7 +93,7 @@ Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* f
   if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC) != 0) {
     return reply_status(request, EROFS);
   }
-  Checkout* checkout = view_.checkout();
+  BranchCheckout* checkout = view_.checkout();
   if (checkout != nullptr) {
     FL_TRY(checkout->update(cancel_for(request)));
     checkout->record_read();
@@ -149,7 +149,7 @@ void ReadOnlyFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t co
 }
 
 void ReadOnlyFileSystem::release(const InodeRequest& request, const fuse_file_info& file) {
-  if (Checkout* checkout = view_.checkout()) {
+  if (BranchCheckout* checkout = view_.checkout()) {
     checkout->record_read();
   }
   // The previous worker may have counted a resent release. An open count that is too high does no harm, but

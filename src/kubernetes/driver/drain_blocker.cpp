@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "control/daemon_client.h"
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 #include "crypto/hash.h"
 
 namespace feedline::kubernetes {

@@ -4,10 +4,10 @@
 
 #include "base/log.h"
 #include "control/daemon_client.h"
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 #include "kubernetes/csi/csi_server.h"
 #include "kubernetes/driver/etcd_relay.h"
-#include "kubernetes/driver/volume_publisher.h"
+#include "kubernetes/driver/pod_volume_publisher.h"
 #include "kubernetes/provisioner/claim_storage.h"
 #include "net/tcp.h"
 
@@ -83,7 +83,7 @@ Result<> run_workers(ApiClient& api, const DaemonHome& home, const Environment& 
     log::info("sending what is unsent before the driver ends");
     std::atomic<bool> has_ended = false;
     const std::jthread sender([&](const std::stop_token& stop) {
-      final_sync([&](const Message& command) {
+      sync_before_exit([&](const Message& command) {
         return send_to_daemon(home, command, [&] { return stop.stop_requested(); });
       });
       has_ended = true;
@@ -107,14 +107,14 @@ Result<> run_driver(const std::string& version, const DaemonHome& home, const En
     relay.emplace(api, name_space, service, FL_TRY(listen_tcp(address, ListenScope::loopback)).socket);
   }
   DrainBlocker blocker(api, home, name_space, node);
-  VolumePublisher publisher(api, home, tenants, blocker);
+  PodVolumePublisher publisher(api, home, tenants, blocker);
   ClaimStorage claims(tenants);
   const std::shared_ptr<void> server =
       FL_TRY(csi::serve({.name = kDriverName,
                          .version = version,
                          .node = node,
-                         .publish = std::bind_front(&VolumePublisher::publish, &publisher),
-                         .unpublish = std::bind_front(&VolumePublisher::unpublish, &publisher),
+                         .publish = std::bind_front(&PodVolumePublisher::publish, &publisher),
+                         .unpublish = std::bind_front(&PodVolumePublisher::unpublish, &publisher),
                          .create = std::bind_front(&ClaimStorage::create, &claims),
                          .find = std::bind_front(&ClaimStorage::find, &claims),
                          .remove = std::bind_front(&ClaimStorage::remove, &claims)},

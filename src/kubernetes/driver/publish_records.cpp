@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "control/daemon_client.h"
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 
 namespace feedline::kubernetes {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/mutex.h"
 #include "kubernetes/client/reconcile_loop.h"
-#include "kubernetes/tenants/volume_attributes.h"
+#include "kubernetes/tenants/pod_volume_attributes.h"
 
 namespace feedline::kubernetes {
 

@@ -1,7 +1,7 @@
 #include "kubernetes/provisioner/claim_storage.h"
 
 #include "base/random.h"
-#include "kubernetes/tenants/volume_attributes.h"
+#include "kubernetes/tenants/pod_volume_attributes.h"
 #include "sources/factory/open_source.h"
 #include "sources/retry/retrying_source.h"
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/lenient_json.h"
-#include "kubernetes/tenants/volume_attributes.h"
+#include "kubernetes/tenants/pod_volume_attributes.h"
 #include "support/scratch.h"
 
 namespace feedline::kubernetes {

@@ -12,12 +12,12 @@
 namespace feedline {
 
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
-class Checkout final : public CommitSelector {
+class BranchCheckout final : public CommitSelector {
  public:
   /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`.
-  Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-           Scheduler& scheduler, ListingCache& listings);
-  ~Checkout() override { stop_following(); }
+  BranchCheckout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
+                 Scheduler& scheduler, ListingCache& listings);
+  ~BranchCheckout() override { stop_following(); }
 
   /// Lets the view move with the branch. Without this call the view stays at its first commit, as a preload
   /// or a volume's build needs. `name` must be unique to the view's user, and the same in the next worker.

@@ -13,10 +13,10 @@ namespace feedline {
 
 /// Samples the mounts' meters and the machine's load every second, so that a status can describe the last few
 /// seconds. Thread-safe.
-class LoadSampler {
+class StatusSampler {
  public:
   /// The load of the disk that holds `cache_folder` is sampled.
-  LoadSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set);
+  StatusSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set);
 
   /// Returns the mount's meter. The same meter is returned, and sampled, for as long as someone holds it.
   std::shared_ptr<Meter> meter_for(std::uint64_t mount_id);

@@ -1,4 +1,4 @@
-#include "write/local_copies.h"
+#include "write/save_to_folder.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

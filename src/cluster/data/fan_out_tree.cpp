@@ -1,4 +1,4 @@
-#include "cluster/data/fan_out.h"
+#include "cluster/data/fan_out_tree.h"
 
 #include <algorithm>
 
@@ -10,9 +10,9 @@ constexpr std::uint64_t kMaxTrees = 4096;
 
 }  // namespace
 
-FanOut::FanOut() : trees_(kMaxTrees) {}
+FanOutTree::FanOutTree() : trees_(kMaxTrees) {}
 
-MemberId FanOut::refer(const std::string& key, MemberId requester, TreeRoot root, Instant now) {
+MemberId FanOutTree::refer(const std::string& key, MemberId requester, TreeRoot root, Instant now) {
   const MutexLock lock(mutex_);
   Tree* tree = trees_.find(key);
   if (tree == nullptr || now - tree->last_request > kTreeExpiresAfter) {

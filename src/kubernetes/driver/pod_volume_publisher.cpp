@@ -1,11 +1,11 @@
-#include "kubernetes/driver/volume_publisher.h"
+#include "kubernetes/driver/pod_volume_publisher.h"
 
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/thread_group.h"
 #include "control/daemon_client.h"
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 
 namespace feedline::kubernetes {
 namespace {
@@ -25,7 +25,7 @@ StartPreload preload_of(const Mount& mount, bool detach) {
 
 }  // namespace
 
-Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Cancel& cancel) {
+Result<> PodVolumePublisher::publish(const csi::PublishRequest& request, const Cancel& cancel) {
   VolumeSpec spec = FL_TRY(parse_attributes(request));
   Target& source = spec.mount.source;
   FL_TRY(tenants_.check(spec.tenant.name_space, source.address, source.store));
@@ -51,7 +51,7 @@ Result<> VolumePublisher::publish(const csi::PublishRequest& request, const Canc
 
 /// An awaited preload runs before mounting. An existing mount then implies a finished preload, and a volume
 /// can be mounted through EROFS.
-Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
+Result<> PodVolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
   const Mount& mount = spec.mount;
   if (spec.preload == PreloadMode::awaited) {
     const Cancel is_late = cancel_after(kKubeletCallTimeout);
@@ -74,7 +74,7 @@ Result<> VolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel) {
   return {};
 }
 
-Result<> VolumePublisher::unpublish(const std::string& folder, const Cancel& cancel) {
+Result<> PodVolumePublisher::unpublish(const std::string& folder, const Cancel& cancel) {
   const PublishRecord record = records_.find(folder);
   FL_TRY(record.is_writable ? unmount_and_send(folder, record.pod, cancel)
                             : unmount(folder, record.pod, cancel));
@@ -86,7 +86,7 @@ Result<> VolumePublisher::unpublish(const std::string& folder, const Cancel& can
   return {};
 }
 
-Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
+Result<> PodVolumePublisher::unmount(const std::string& folder, const PodName& pod, const Cancel& cancel) {
   const Result<Done> unmounted = expect<Done>(send_to_daemon(home_, Unmount{folder}, cancel));
   if (!unmounted) {
     return unmounted.error().kind == ErrorKind::not_found ? Result<>() : std::unexpected(unmounted.error());
@@ -95,8 +95,8 @@ Result<> VolumePublisher::unmount(const std::string& folder, const PodName& pod,
   return {};
 }
 
-Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodName& pod,
-                                           const Cancel& cancel) {
+Result<> PodVolumePublisher::unmount_and_send(const std::string& folder, const PodName& pod,
+                                              const Cancel& cancel) {
   const Cancel cancel_or_timeout = [&, is_late = cancel_after(kKubeletCallTimeout)] {
     return cancel() || is_late();
   };
@@ -119,7 +119,7 @@ Result<> VolumePublisher::unmount_and_send(const std::string& folder, const PodN
   }
 }
 
-Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
+Result<std::string> PodVolumePublisher::unsent_of(const std::string& folder, const Cancel& cancel) const {
   const DaemonStatus status = FL_TRY(daemon_status(home_, cancel));
   if (!status.problem.empty()) {
     return fail(ErrorKind::unavailable, "cannot tell whether all is sent: {}", status.problem);
@@ -131,18 +131,18 @@ Result<std::string> VolumePublisher::unsent_of(const std::string& folder, const 
 }
 
 /// The kubelet creates no event for a failure to unmount, so the driver does.
-void VolumePublisher::warn_of_unsent(const PodName& pod, const std::string& message) {
+void PodVolumePublisher::warn_of_unsent(const PodName& pod, const std::string& message) {
   if (!pod.name.empty() && !message.empty()) {
     api_.post_warning({{"metadata", {{"namespace", pod.name_space}, {"name", pod.name}, {"uid", pod.uid}}}},
                       {{"apiVersion", "v1"}, {"kind", "Pod"}}, kUnsentWritesReason, message);
   }
 }
 
-Result<> VolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
+Result<> PodVolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
   return expect<Done>(send_to_daemon(home_, command, cancel)).transform([](const Done&) {});
 }
 
-bool VolumePublisher::mark_preload_if_due(const std::string& folder) {
+bool PodVolumePublisher::mark_preload_if_due(const std::string& folder) {
   const MutexLock lock(mutex_);
   const auto [last, is_new] = last_preload_.try_emplace(folder, SteadyClock::now());
   if (!is_new && SteadyClock::now() - last->second < kRepeatPreloadInterval) {

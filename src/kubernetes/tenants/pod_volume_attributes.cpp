@@ -1,4 +1,4 @@
-#include "kubernetes/tenants/volume_attributes.h"
+#include "kubernetes/tenants/pod_volume_attributes.h"
 
 namespace feedline::kubernetes {
 namespace {

@@ -1,4 +1,4 @@
-#include "view/checkout.h"
+#include "view/branch_checkout.h"
 
 namespace feedline {
 namespace {
@@ -22,8 +22,8 @@ Catalog::Options options_for_head(Catalog::Options options) {
 
 }  // namespace
 
-Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-                   Scheduler& scheduler, ListingCache& listings)
+BranchCheckout::BranchCheckout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
+                               Scheduler& scheduler, ListingCache& listings)
     : branch_(branch),
       listings_(listings),
       clock_(*options.clock),
@@ -31,7 +31,7 @@ Checkout::Checkout(BranchSource& branch, const Catalog::Options& options, Retryi
       ttl_(options.ttl),
       head_(options_for_head(options), source, scheduler, listings) {}
 
-void Checkout::follow(const std::string& name, std::function<bool()> has_open_files) {
+void BranchCheckout::follow(const std::string& name, std::function<bool()> has_open_files) {
   // The origin differs from the source's, so that expiring the source's listings leaves the hold alone.
   const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
                                 .principal = identity_.principal + ' ' + name};
@@ -50,25 +50,25 @@ void Checkout::follow(const std::string& name, std::function<bool()> has_open_fi
   pause_checker_.emplace(kPauseCheckInterval, [this] { check_for_pause(); });
 }
 
-void Checkout::stop_following() {
+void BranchCheckout::stop_following() {
   pause_checker_.reset();
   const MutexLock lock(mutex_);
   end_hold();
   hold_key_.reset();
 }
 
-void Checkout::record_read() {
+void BranchCheckout::record_read() {
   const MutexLock lock(mutex_);
   hold_until(clock_.now());
 }
 
-void Checkout::release() {
+void BranchCheckout::release() {
   const MutexLock lock(mutex_);
   ++releases_;
   end_hold();
 }
 
-Result<> Checkout::update(const Cancel& cancel) {
+Result<> BranchCheckout::update(const Cancel& cancel) {
   MutexLock lock(mutex_);
   if (can_move()) {
     const std::uint64_t releases = releases_;
@@ -92,17 +92,17 @@ Result<> Checkout::update(const Cancel& cancel) {
   return {};
 }
 
-std::string Checkout::commit() {
+std::string BranchCheckout::commit() {
   const MutexLock lock(mutex_);
   return commit_;
 }
 
-Duration Checkout::valid_for() {
+Duration BranchCheckout::valid_for() {
   const MutexLock lock(mutex_);
   return can_move() ? head_valid_until_ - clock_.now() : kForever;
 }
 
-void Checkout::check_for_pause() {
+void BranchCheckout::check_for_pause() {
   const auto has_paused = [&] FL_REQUIRES(mutex_) {
     return is_held_ && clock_.now() - read_until_ > std::clamp(ttl_, kShortestPause, kLongestPause);
   };
@@ -124,11 +124,11 @@ void Checkout::check_for_pause() {
   }
 }
 
-bool Checkout::can_move() const {
+bool BranchCheckout::can_move() const {
   return commit_.empty() || (hold_key_ && !is_held_);
 }
 
-void Checkout::hold_until(Instant end) {
+void BranchCheckout::hold_until(Instant end) {
   read_until_ = std::max(read_until_, end);
   // After a release, readers of the old commit must not hold it again.
   if (hold_key_ && !is_held_ && !commit_.empty() && releases_at_last_move_ == releases_) {
@@ -137,7 +137,7 @@ void Checkout::hold_until(Instant end) {
   }
 }
 
-void Checkout::save_hold() {
+void BranchCheckout::save_hold() {
   Listing::Builder builder;
   builder.add_object(kHeldCommitName, {.version = commit_});
   const auto listing = std::make_shared<const Listing>(std::move(builder).finish(""));
@@ -146,7 +146,7 @@ void Checkout::save_hold() {
   hold_saved_at_ = clock_.now();
 }
 
-void Checkout::end_hold() {
+void BranchCheckout::end_hold() {
   if (std::exchange(is_held_, false)) {
     listings_.erase(*hold_key_, "");
   }

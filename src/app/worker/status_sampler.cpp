@@ -1,4 +1,4 @@
-#include "app/worker/load_sampler.h"
+#include "app/worker/status_sampler.h"
 
 namespace feedline {
 namespace {
@@ -13,14 +13,14 @@ constexpr Duration kQuotaPeriod = 100ms;
 
 }  // namespace
 
-LoadSampler::LoadSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set)
+StatusSampler::StatusSampler(std::string cache_folder, CacheCounters& counters, MeterSet& meter_set)
     : cache_folder_(std::move(cache_folder)),
       counters_(counters),
       meter_set_(meter_set),
       samples_{take_sample()},
       ticker_(kSampleInterval, [this] { tick(); }) {}
 
-std::shared_ptr<Meter> LoadSampler::meter_for(std::uint64_t mount_id) {
+std::shared_ptr<Meter> StatusSampler::meter_for(std::uint64_t mount_id) {
   const MutexLock lock(mutex_);
   std::shared_ptr<Meter> meter = meters_[mount_id].lock();
   if (!meter) {
@@ -32,7 +32,7 @@ std::shared_ptr<Meter> LoadSampler::meter_for(std::uint64_t mount_id) {
   return meter;
 }
 
-void LoadSampler::fill_status(DaemonStatus& status) {
+void StatusSampler::fill_status(DaemonStatus& status) {
   const MutexLock lock(mutex_);
   const Sample now = take_sample();
   Sample& before = samples_.front();
@@ -62,7 +62,7 @@ void LoadSampler::fill_status(DaemonStatus& status) {
   }
 }
 
-LoadSampler::Sample LoadSampler::take_sample() {
+StatusSampler::Sample StatusSampler::take_sample() {
   Sample sample{.time = SteadyClock::now(),
                 .machine = read_machine_times(cache_folder_),
                 .storing = counters_.disk_write_time.elapsed()};
@@ -74,7 +74,7 @@ LoadSampler::Sample LoadSampler::take_sample() {
   return sample;
 }
 
-void LoadSampler::tick() {
+void StatusSampler::tick() {
   const MutexLock lock(mutex_);
   std::erase_if(meters_, [](const auto& entry) { return entry.second.expired(); });
   samples_.push_back(take_sample());

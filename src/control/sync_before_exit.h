@@ -12,6 +12,6 @@ inline bool has_unsent(const UploadStatus& uploads) {
 /// Uploads the unsent writes before the daemon exits, since its disk may disappear with the machine. `send`
 /// sends a command to the worker. It waits through an outage, and returns when all is uploaded, when only
 /// refused changes remain, or when `send` gives up. What remains is logged.
-void final_sync(const std::function<Result<Message>(const Message& command)>& send);
+void sync_before_exit(const std::function<Result<Message>(const Message& command)>& send);
 
 }  // namespace feedline

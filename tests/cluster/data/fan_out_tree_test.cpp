@@ -1,4 +1,4 @@
-#include "cluster/data/fan_out.h"
+#include "cluster/data/fan_out_tree.h"
 
 #include <map>
 
@@ -7,9 +7,10 @@
 namespace feedline::cluster {
 namespace {
 
-TEST(FanOut, RefersEachRequesterToAnEarlierOneThatServesAtMostTwo) {
-  for (const FanOut::TreeRoot top : {FanOut::TreeRoot::owner, FanOut::TreeRoot::first_requester}) {
-    FanOut fan_out;
+TEST(FanOutTree, RefersEachRequesterToAnEarlierOneThatServesAtMostTwo) {
+  for (const FanOutTree::TreeRoot top :
+       {FanOutTree::TreeRoot::owner, FanOutTree::TreeRoot::first_requester}) {
+    FanOutTree fan_out;
     std::map<MemberId, unsigned> served;
     for (MemberId requester = 1; requester <= 100; ++requester) {
       const MemberId holder = fan_out.refer("group", requester, top, {});
@@ -17,7 +18,7 @@ TEST(FanOut, RefersEachRequesterToAnEarlierOneThatServesAtMostTwo) {
       EXPECT_LE(++served[holder], 2);
       EXPECT_EQ(fan_out.refer("group", requester, top, {}), holder);
     }
-    EXPECT_EQ(served[0], top == FanOut::TreeRoot::owner ? 2 : 1);
+    EXPECT_EQ(served[0], top == FanOutTree::TreeRoot::owner ? 2 : 1);
     EXPECT_EQ(fan_out.refer("group", 101, top, Instant(1min)), 0);
   }
 }

@@ -8,9 +8,9 @@ namespace feedline::kubernetes {
 
 /// Implements CSI's NodePublishVolume and NodeUnpublishVolume, by having the node's daemon mount and unmount
 /// Pods' volumes. Thread-safe.
-class VolumePublisher {
+class PodVolumePublisher {
  public:
-  VolumePublisher(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
+  PodVolumePublisher(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
       : api_(api), home_(std::move(home)), tenants_(tenants), blocker_(blocker), records_(home_, tenants) {}
 
   /// The kubelet repeats this call every minute or so, with fresh tokens.

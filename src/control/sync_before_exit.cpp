@@ -1,4 +1,4 @@
-#include "control/final_sync.h"
+#include "control/sync_before_exit.h"
 
 #include "base/log.h"
 #include "control/control_channel.h"
@@ -13,7 +13,7 @@ constexpr unsigned kMaxSyncRounds = 3;
 
 }  // namespace
 
-void final_sync(const std::function<Result<Message>(const Message& command)>& send) {
+void sync_before_exit(const std::function<Result<Message>(const Message& command)>& send) {
   for (unsigned round = 0; round < kMaxSyncRounds; ++round) {
     if (const Result<Done> sent = expect<Done>(send(Sync())); !sent) {
       log::warning("{}", sent.error().message);

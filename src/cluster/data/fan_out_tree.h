@@ -13,7 +13,7 @@
 namespace feedline::cluster {
 
 /// Thread-safe.
-class FanOut {
+class FanOutTree {
  public:
   static constexpr std::size_t kBranches = 2;
 
@@ -24,7 +24,7 @@ class FanOut {
   /// The root of the tree is the owner, or else the first requester, which then has to fetch the bytes.
   enum class TreeRoot : std::uint8_t { owner, first_requester };
 
-  FanOut();
+  FanOutTree();
 
   /// Returns the member from which `requester` should get the bytes that `key` names, or 0 if `requester` is
   /// the root or a direct child of the owner.
