@@ -35,6 +35,7 @@ Result<std::vector<ListingEntry>> TableFiles::list(const std::string& folder, co
   const TimedListing listed =
       FL_TRY(FL_TRY(view_of(address_.bucket, cancel))->catalog().list(as_prefix(folder), cancel));
   std::vector<ListingEntry> entries;
+  entries.reserve(listed.listing->size());
   for (std::size_t index = 0; index < listed.listing->size(); ++index) {
     entries.push_back(listed.listing->at(index));
   }
