@@ -1,5 +1,7 @@
 #include "volumes/volumes.h"
 
+#include <fcntl.h>
+
 #include "support/memory_bucket.h"
 #include "support/volume_indexes.h"
 #include "volumes/volume_reader.h"
@@ -160,6 +162,25 @@ TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
   }
   EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
   EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
+}
+
+/// The kernel may give two files that are changed within a few milliseconds the same ctime.
+TEST_F(VolumeHistory, DamageRightAfterABuildOrADownloadIsNoticed) {
+  std::filesystem::create_directories(source_);
+  must(replace_file(source_ + "file", noise(9000, 1), Durability::process_crash));
+  for (std::uint64_t round = 1; round <= 8; ++round) {
+    VolumeRequest wanted{.volume = {.name = format_text("data-{}", round)}};
+    if (round % 2 == 0) {
+      wanted.store = must(parse_address("s3://bucket/repository"));
+    }
+    JobProgress progress;
+    must(volumes_.create(wanted, must(parse_address("file://" + source_)), round, progress, never_cancel));
+    must(volumes_.preload(wanted, progress, never_cancel));
+    const LocatedVolume located = must(volumes_.locate(wanted, never_cancel));
+    ASSERT_TRUE(located.is_here);
+    must(write_at(must(open_file(located.files.data.front(), O_WRONLY)), "damage", 5000));
+    EXPECT_FALSE(volumes_.locate(wanted, never_cancel).value_or({}).is_here) << "in round " << round;
+  }
 }
 
 TEST_F(VolumeHistory, ACopyOfAVolumeInABucketIsMadeAndDroppedWithNoHoldLeft) {

@@ -121,6 +121,7 @@ Result<std::uint64_t> download_version(const OpenVersion& opened, std::span<cons
   FL_TRY(download.fetch(progress));
   FL_TRY(copy.repository().replace(copy.version_key(opened.version.number), encode_version(opened.version),
                                    cancel));
+  wait_for_later_ctime();  // OpenVersion::check_changed_files compares with the record's.
   FL_TRY(copy.release_holds(opened.version.build, cancel));
   return std::uint64_t{missing};
 }

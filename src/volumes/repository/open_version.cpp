@@ -75,6 +75,7 @@ Result<> OpenVersion::check_changed_files(const Cancel& cancel) const {
   });
   if (intact) {
     ::utimensat(AT_FDCWD, record.c_str(), nullptr, 0);
+    wait_for_later_ctime();
   } else if (intact.error().kind != ErrorKind::cancelled) {
     log::warning("the kernel is not given {}: {}", local.repository().path_of(local.prefix()),
                  intact.error().message);

@@ -75,6 +75,12 @@ bool is_hole(const Fd& file, std::uint64_t from, std::uint64_t to) {
   return data < 0 || std::cmp_greater_equal(data, to);
 }
 
+void wait_for_later_ctime() {
+  timespec tick{};
+  ::clock_getres(CLOCK_REALTIME_COARSE, &tick);
+  std::this_thread::sleep_for(2 * from_timespec(tick).time_since_epoch());
+}
+
 bool is_on_local_disk(const std::string& folder) {
   struct statfs status{};
   for (std::filesystem::path path = folder; ::statfs(path.c_str(), &status) != 0 && path != "/";) {

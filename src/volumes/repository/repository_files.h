@@ -32,6 +32,10 @@ Result<> write_blocks(const Fd& file, std::string_view bytes, std::uint64_t offs
 /// Whether nothing was ever written to a range.
 bool is_hole(const Fd& file, std::uint64_t from, std::uint64_t to);
 
+/// Returns once any further change to a file gets a later ctime than the changes so far. The kernel advances
+/// file times only once a tick.
+void wait_for_later_ctime();
+
 /// Whether the folder, or its nearest existing ancestor, is on a file system that only this machine's kernel
 /// can be using.
 bool is_on_local_disk(const std::string& folder);

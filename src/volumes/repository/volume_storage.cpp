@@ -1,6 +1,7 @@
 #include "volumes/repository/volume_storage.h"
 
 #include "base/random.h"
+#include "volumes/repository/repository_files.h"
 
 namespace feedline::volume {
 namespace {
@@ -57,6 +58,9 @@ Result<> VolumeStorage::commit_version(const VersionRecord& version, const Cance
   const std::string record = encode_version(version);
   const Result<> added =
       repository_->add(version_key(version.number), payload_of(record), random_id(), cancel);
+  if (repository_->is_in_place()) {
+    wait_for_later_ctime();  // OpenVersion::check_changed_files compares with the record's.
+  }
   if (!failed_as(added, ErrorKind::exists)) {
     return Result<>(added);
   }
