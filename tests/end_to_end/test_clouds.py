@@ -59,6 +59,7 @@ def test_a_conflict_keeps_both_versions(cloud, unique_name, start_daemon, folder
     assert sorted(cloud.objects(unique_name).values()) == [b"ours!", b"theirs"]
 
 
+@pytest.mark.slow
 def test_a_file_with_more_parts_than_one_compose_request_takes_is_uploaded(
     gcs, unique_name, start_daemon, folder
 ):

@@ -48,6 +48,7 @@ def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 @pytest.mark.parametrize("shape", [(2600, 0), (0, 416 * MIB)], ids=["small files", "one file"])
 @tight_counts
+@pytest.mark.slow
 def test_a_dataset_of_twice_a_cache_stays_in_the_cluster(objects, start_bucket, cluster, shape, scheme):
     """Only one member has credentials, so it signs requests for its peers, or sends them the bytes."""
     checksums = write_dataset(objects, *shape)

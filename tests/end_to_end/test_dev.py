@@ -41,6 +41,7 @@ def test_without_conda_dev_downloads_micromamba_and_checks_it(tmp_path, genuine)
     assert ("wrong checksum" in done.stderr) != genuine
 
 
+@pytest.mark.slow
 def test_a_short_soak_sees_no_error(start_daemon):
     output = subprocess.check_output([sys.executable, REPOSITORY / "bench/soak.py", "0.25"], text=True)
     assert "No reader saw an error" in output

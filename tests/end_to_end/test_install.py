@@ -16,6 +16,8 @@ import pytest
 from harness.programs import BIN, REPOSITORY, installed_program
 from support import MIB, Handler, WebServer, error_line, random_bytes, require, require_root
 
+pytestmark = pytest.mark.slow
+
 LARGE = random_bytes(3 * MIB)
 
 

@@ -65,6 +65,7 @@ def test_stored_bytes_are_read_as_they_are(minio, unique_name, start_daemon, fol
     assert os.listdir(folder / "marker") == []
 
 
+@pytest.mark.slow
 def test_keys_out_of_order_are_each_listed_once(seaweedfs, unique_name, start_daemon, folder):
     # SeaweedFS puts the folder "n" before "n-1" and "n.txt". S3 puts it after them.
     keys = [f"{number:04}{tail}" for number in range(520) for tail in ("/file", "-1/file", ".txt", "0")]

@@ -58,6 +58,7 @@ def expected(objects):
     return write_parquet(objects / "t.parquet", incompressible_table(40_000), use_dictionary=False)
 
 
+@pytest.mark.slow
 def test_unauthenticated_connections_are_bounded_and_displace_no_client(daemon, expected):
     daemon.run("table", "load", "t", "s3://data/t.parquet")
     client = FlightClient.of(daemon)

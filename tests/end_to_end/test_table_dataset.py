@@ -204,6 +204,7 @@ def test_an_epoch_goes_on_through_a_crash_and_the_loss_of_the_member_that_planne
     assert seen == shuffled_rows(np.arange(60_000, dtype=np.uint64), 60_000, 0, 0).tolist()
 
 
+@pytest.mark.slow
 def test_the_example_fine_tunes_on_two_ranks_and_resumes_on_one(start_daemon, bucket, tmp_path):
     daemon = start_daemon(bucket)
     environment = daemon.environment | {

@@ -345,6 +345,7 @@ def test_a_rest_catalog_logs_in_and_vends_credentials(start_daemon, minio, uniqu
     assert not any(secret in shown for secret in ("s&cret", "granted", role["SecretAccessKey"]))
 
 
+@pytest.mark.slow
 def test_a_table_loads_from_the_rest_catalog_of_seaweedfs(start_daemon, seaweedfs, unique_name):
     shell = [installed_program("servers", "weed"), "shell", f"-master={seaweedfs.master}"]
     shell_command = f"s3tables.bucket -create -name {unique_name} -account 000000000000"

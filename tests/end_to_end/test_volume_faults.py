@@ -158,6 +158,7 @@ def test_transient_faults_of_the_bucket_change_nothing(objects, start_bucket, st
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
+@pytest.mark.slow
 def test_an_interrupted_build_commits_no_version_and_resumes(how, slow_source, folder):
     bucket, daemon = slow_source
     command = ("volume", "create", "data", "s3://data/set", *STORE_FLAGS)
