@@ -22,6 +22,4 @@ add_subdirectory(bench/bucket)
 add_subdirectory(bench/simulation)
 add_subdirectory(tests)
 
-if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  include(cmake/precompiled_headers.cmake)
-endif()
+include(cmake/precompiled_headers.cmake)

@@ -1,5 +1,5 @@
 # add_messages(TARGET FILE.proto [WITH_SERVICES])
-# The sources are made while configuring, since the linter needs their headers and builds nothing.
+# The sources are made while configuring, since the linter needs their headers and doesn't build them.
 function(add_messages target proto)
   cmake_path(ABSOLUTE_PATH proto)
   cmake_path(GET proto STEM name)

@@ -1,8 +1,10 @@
 # Each folder is one target, and may use only the folders before it. docs/architecture.md says what each is for.
 
 # Optimizing the code that waits for Kubernetes would take longer than it ever saves. No read passes through the commands.
-set(seldom_run -O0)
-set(off_the_read_path -O1)
+if(NOT CMAKE_CXX_FLAGS MATCHES -O0)
+  set(seldom_run -O0)
+  set(off_the_read_path -O1)
+endif()
 
 add_messages(feedline_flight_messages frontends/flight/flight.proto)
 add_messages(feedline_snapshots_messages frontends/snapshotter/module/snapshots.proto WITH_SERVICES)
