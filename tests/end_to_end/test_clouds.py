@@ -21,6 +21,7 @@ def cloud(request):
 
 
 @pytest.mark.parametrize("flag", ["--read-write", "--write-back"])
+@pytest.mark.slow
 def test_files_are_written_changed_and_moved_as_plain_objects(cloud, unique_name, flag, start_daemon, folder):
     large = bytearray(random_bytes(70 * MIB))
     cloud.fill(unique_name, {"work/old": b"old", "work/gone": b"gone"})

@@ -124,6 +124,7 @@ def two_sites(dataset, bucket, tmp_path):
         yield sites, etcd, SimpleNamespace(environment=isolated_environment("http://198.51.100.1:9000"))
 
 
+@pytest.mark.slow
 def test_a_partition_costs_no_error_on_either_side(two_sites, dataset, cluster):
     (near, far), cluster.etcd, server = two_sites
     members = []

@@ -139,6 +139,7 @@ def test_an_unmount_by_another_tool_is_noticed(daemon, folder):
     assert daemon.status()["mounts"] == []
 
 
+@pytest.mark.slow
 def test_mounts_past_the_limit_are_refused(daemon, folder, objects):
     (objects / "file").touch()
     for number in range(256):

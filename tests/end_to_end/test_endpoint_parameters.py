@@ -181,6 +181,7 @@ class BucketState:
         return without_varying_headers(stored), parts
 
 
+@pytest.mark.slow
 def test_each_parameter_in_the_model_of_s3_has_an_effect_or_is_refused_by_name(
     minio, unique_name, endpoint_daemon
 ):

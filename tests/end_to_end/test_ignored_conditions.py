@@ -233,6 +233,7 @@ def test_googles_xml_api_gets_its_own_condition(bucket, start_daemon, folder):
 
 
 @pytest.mark.parametrize("kind", ["bucket", "seaweedfs", "azurite"])
+@pytest.mark.slow
 def test_a_delete_that_arrives_twice_is_no_conflict(request, kind, unique_name, start_daemon, folder):
     """The second DELETE finds nothing. S3 then responds with 404, and SeaweedFS and Azure with 412."""
     server = request.getfixturevalue(kind)

@@ -131,6 +131,7 @@ def test_an_index_gives_this_machines_image(registry, daemon, unique_name, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_a_repository_that_one_node_built_serves_the_others(registry, bucket, daemon, start_daemon, tmp_path):
     bucket.put("data/other", b"")
     store = ("--store", "s3://data/images")

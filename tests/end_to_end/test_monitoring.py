@@ -55,6 +55,7 @@ def browser(tmp_path):
         yield driver
 
 
+@pytest.mark.slow
 def test_the_dashboard_is_live_and_shows_names_as_text(bucket, cluster, browser, tmp_path):
     bucket.put(f"data/{HTML_INJECTION}/file", random_bytes(3 * MIB))
     first, second = cluster.start(bucket, 2)

@@ -92,6 +92,7 @@ LOADERS = {
 
 
 @pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.slow
 def test_the_order_is_unchanged_and_is_what_the_daemon_is_told(dataset, kind, monkeypatch):
     samples = dataset[0]
     data = ConcatDataset([Subset(samples, range(0, 2000, 10)), Subset(samples, range(5, 2000, 10))])

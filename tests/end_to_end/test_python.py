@@ -63,6 +63,7 @@ def test_a_preload_reports_and_can_be_interrupted(user_daemon, capsys):
         feedline.preload("s3://data/set", paths=["c"], progress=False)
 
 
+@pytest.mark.slow
 def test_pandas_and_datasets_read_with_no_mount_and_no_import(user_daemon, tmp_path):
     """The package is installed, so that fsspec finds it by its entry point."""
     user_daemon.run("source", "add", "work", "s3://data/work", "--read-write")

@@ -49,6 +49,7 @@ def test_a_cold_epoch_fetches_once_and_a_restart_fetches_nothing(
     assert counts.lists <= 2
 
 
+@pytest.mark.slow
 def test_half_a_dataset_stays_cached_until_another_dataset_evicts_it(
     loader, objects, start_bucket, start_daemon, folder
 ):

@@ -34,6 +34,7 @@ def checksums_sent(proxy, key):
 
 
 @pytest.mark.parametrize("kind", ["minio", "seaweedfs", "gcs", "azurite"])
+@pytest.mark.slow
 def test_a_body_that_is_damaged_in_transit_is_refused_and_sent_again(
     request, kind, unique_name, start_daemon, folder
 ):

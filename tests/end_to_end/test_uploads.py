@@ -211,6 +211,7 @@ def test_both_versions_survive_a_conflict(minio, unique_name, start_daemon, fold
     assert "Uploads" not in minio.s3.list_multipart_uploads(Bucket=unique_name)
 
 
+@pytest.mark.slow
 def test_writers_wait_for_uploads_when_unsent_bytes_fill_the_cache(start_bucket, start_daemon, folder):
     bucket = start_bucket(rate="100MB")
     daemon = start_daemon(bucket, cache_size="32MiB")

@@ -316,6 +316,7 @@ def test_a_volume_is_never_evicted_and_counts_against_the_cache(
     assert files_in(folder) == SAMPLE
 
 
+@pytest.mark.slow
 def test_many_updates_never_need_more_files_than_the_kernel_takes(daemon, folder, tmp_path):
     require_root()
     source = tmp_path / "growing"

@@ -53,6 +53,7 @@ def save_checkpoint(root, size):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("size", [1000, 70 * MIB])
+@pytest.mark.slow
 def test_no_acknowledged_write_is_lost_if_the_daemon_is_killed_after_any_step(
     bucket, daemon, folder, mode, size
 ):
@@ -114,6 +115,7 @@ def apply_random_change(generator, roots):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_no_writer_notices_30_kills_of_the_worker_among_faults(
     bucket, daemon, start_daemon, folder, tmp_path, mode
 ):

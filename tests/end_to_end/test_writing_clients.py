@@ -37,6 +37,7 @@ def same_weights(left, right):
     return left.keys() == right.keys() and all(left[name].equal(right[name]) for name in left)
 
 
+@pytest.mark.slow
 def test_two_processes_prepare_a_dataset_in_one_hf_home(workspace, minio, tmp_path):
     rows = tmp_path / "rows.jsonl"
     rows.write_text("".join(f'{{"number": {number}}}\n' for number in range(5000)))
@@ -47,6 +48,7 @@ def test_two_processes_prepare_a_dataset_in_one_hf_home(workspace, minio, tmp_pa
     assert len(list(workspace.folder.rglob("json-train.arrow"))) == 1
 
 
+@pytest.mark.slow
 def test_torch_and_transformers_save_and_load(workspace):
     import torch
     import torch.distributed.checkpoint as checkpoint
@@ -93,6 +95,7 @@ def test_tensorboard_reads_a_log_while_it_is_written(workspace):
             assert [event.step for event in reader.Reload().Scalars("loss")] == list(range(step + 1))
 
 
+@pytest.mark.slow
 def test_git_tar_and_rsync_copy_a_tree_with_its_modes_and_times(workspace, tmp_path):
     def run(program, *arguments):
         path = installed_program("clients", program)
