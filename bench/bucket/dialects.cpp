@@ -1,5 +1,7 @@
 #include "dialects.h"
 
+#include "crypto/hash.h"
+
 namespace feedline::bucket {
 namespace {
 
@@ -100,8 +102,13 @@ std::string format_page(Dialect dialect, const ListPage& page, Request& request)
 }
 
 std::string gcs_resource(const ListPage::Object& object) {
-  return format_text(R"({{"name":{},"generation":"{}","size":"{}","timeCreated":"{}"}})",
-                     printable(object.key), object.etag, object.size, kIsoDate);
+  return format_text(
+      R"({{"name":{0},"generation":"{1}","metageneration":"1","size":"{2}","timeCreated":"{3}","updated":"{3}"}})",
+      printable(object.key), version_of(Dialect::gcs, object.etag), object.size, kIsoDate);
+}
+
+std::string version_of(Dialect dialect, const std::string& etag) {
+  return dialect == Dialect::gcs ? std::to_string(hash64(etag) >> 1U) : etag;
 }
 
 std::string object_headers(Dialect dialect, const StoredObject& object) {
@@ -109,7 +116,8 @@ std::string object_headers(Dialect dialect, const StoredObject& object) {
     return format_text(
         "x-ms-creation-time: {}\r\nx-ms-blob-type: BlockBlob\r\nx-ms-server-encrypted: true\r\n", kDate);
   }
-  return dialect == Dialect::gcs ? format_text("x-goog-generation: {}\r\n", object.etag) : "";
+  return dialect == Dialect::gcs ? format_text("x-goog-generation: {}\r\n", version_of(dialect, object.etag))
+                                 : "";
 }
 
 }  // namespace feedline::bucket

@@ -18,6 +18,9 @@ Dialect translate_to_s3(Request& request);
 std::string format_page(Dialect dialect, const ListPage& page, Request& request);
 std::string gcs_resource(const ListPage::Object& object);
 
+/// What the dialect calls an object's version. In GCS that is a number.
+std::string version_of(Dialect dialect, const std::string& etag);
+
 /// The header lines that the dialect adds to S3's in the response for an object.
 std::string object_headers(Dialect dialect, const StoredObject& object);
 

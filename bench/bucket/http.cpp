@@ -1,19 +1,17 @@
 #include "http.h"
 
-#include <sys/socket.h>
-
 #include <array>
 
+#include "base/text.h"
 #include "base/units.h"
-#include "os/unix_socket.h"
 
 namespace feedline::bucket {
 namespace {
 
-bool receive_more(const Fd& socket, std::string& pending) {
+bool receive_more(Connection& connection, std::string& pending) {
   std::array<char, 16 * kKiB> buffer;  // NOLINT(*-member-init)
-  const ssize_t count = ::recv(socket.get(), buffer.data(), buffer.size(), 0);
-  pending.append(buffer.data(), std::max<ssize_t>(count, 0));
+  const std::size_t count = connection.receive_some(buffer);
+  pending.append(buffer.data(), count);
   return count > 0;
 }
 
@@ -24,10 +22,23 @@ std::pair<std::string_view, std::string_view> split_once(std::string_view text, 
 
 }  // namespace
 
-std::optional<Request> receive_request(const Fd& socket, ConnectionBuffers& buffers) {
-  std::string& pending = buffers.pending;
+std::shared_ptr<std::string> BodyBuffers::borrow(std::size_t size) {
+  std::shared_ptr<std::string> buffer(new std::string, [this](std::string* returned) {
+    const std::unique_ptr<std::string> owned(returned);
+    const MutexLock lock(mutex_);
+    spare_.push_back(std::move(*owned));
+  });
+  if (const MutexLock lock(mutex_); !spare_.empty()) {
+    buffer->swap(spare_.back());
+    spare_.pop_back();
+  }
+  buffer->resize(std::max(buffer->size(), size));
+  return buffer;
+}
+
+std::optional<Request> receive_request(Connection& connection, std::string& pending, BodyBuffers& buffers) {
   while (!pending.contains("\r\n\r\n")) {
-    if (!receive_more(socket, pending)) {
+    if (!receive_more(connection, pending)) {
       return std::nullopt;
     }
   }
@@ -46,18 +57,21 @@ std::optional<Request> receive_request(const Fd& socket, ConnectionBuffers& buff
   }
   const std::size_t size = parse_number<std::size_t>(request.headers["content-length"]).value_or(0);
   if (request.headers["expect"] == "100-continue") {
-    std::ignore = send_all(socket, "HTTP/1.1 100 Continue\r\n\r\n");
+    connection.send("HTTP/1.1 100 Continue\r\n\r\n");
   }
   request.body_start_time = SteadyClock::now();
-  buffers.body.resize(std::max(buffers.body.size(), size));
-  const std::size_t already_received = pending.copy(buffers.body.data(), size, head_size);
-  pending.erase(0, head_size + already_received);
-  if (already_received < size && std::cmp_not_equal(::recv(socket.get(), &buffers.body[already_received],
-                                                           size - already_received, MSG_WAITALL),
-                                                    size - already_received)) {
+  pending.erase(0, head_size);
+  if (size == 0) {
+    return request;
+  }
+  request.body_buffer = buffers.borrow(size);
+  const std::span<char> body(request.body_buffer->data(), size);
+  const std::size_t already_received = pending.copy(body.data(), size);
+  pending.erase(0, already_received);
+  if (!connection.receive_all(body.subspan(already_received))) {
     return std::nullopt;
   }
-  request.body = std::string_view(buffers.body).substr(0, size);
+  request.body = std::string_view(body);
   return request;
 }
 

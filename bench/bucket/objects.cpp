@@ -67,11 +67,11 @@ void Objects::rescan() {
            root_, std::filesystem::directory_options::follow_directory_symlink)) {
     if (file.is_regular_file()) {
       const std::uint64_t size = file.file_size();
-      objects_[file.path().lexically_relative(root_)] = {
-          .etag = size <= kMaxSinglePart ? md5_of(read_file(file.path(), size).value())
-                                         : md5_of(file.path().native()) + "-2",
-          .size = size,
-          .file = file.path()};
+      objects_[file.path().lexically_relative(root_)] = std::make_shared<StoredObject>(
+          StoredObject{.etag = size <= kMaxSinglePart ? md5_of(read_file(file.path(), size).value())
+                                                      : md5_of(file.path().native()) + "-2",
+                       .size = size,
+                       .file = file.path()});
     }
   }
 }
@@ -79,7 +79,7 @@ void Objects::rescan() {
 std::optional<StoredObject> Objects::find(const std::string& path) {
   const std::shared_lock lock(mutex_);
   const auto found = objects_.find(path);
-  return found == objects_.end() ? std::nullopt : std::optional(found->second);
+  return found == objects_.end() ? std::nullopt : std::optional(*found->second);
 }
 
 bool Objects::has_bucket(const std::string& bucket) {
@@ -90,7 +90,7 @@ bool Objects::has_bucket(const std::string& bucket) {
 
 void Objects::put(const std::string& path, StoredObject stored) {
   const std::scoped_lock lock(mutex_);
-  objects_[path] = std::move(stored);
+  objects_[path] = std::make_shared<StoredObject>(std::move(stored));
 }
 
 void Objects::erase(const std::string& path) {
@@ -99,11 +99,13 @@ void Objects::erase(const std::string& path) {
 }
 
 void Objects::generate(const std::string& prefix, std::uint64_t count, std::uint64_t per_folder) {
-  const StoredObject stored = in_memory("x");
+  const auto stored = std::make_shared<const StoredObject>(in_memory("x"));
   const std::scoped_lock lock(mutex_);
+  auto next = objects_.end();
   for (std::uint64_t number = 0; number < count; ++number) {
     const std::string folder = per_folder > 0 ? format_text("part-{:05}/", number / per_folder) : "";
-    objects_[format_text("{}{}sample-{:08}.jpg", prefix, folder, number)] = stored;
+    next = ++objects_.insert_or_assign(next, format_text("{}{}sample-{:08}.jpg", prefix, folder, number),
+                                       stored);
   }
 }
 
@@ -130,7 +132,7 @@ ListPage Objects::list(const std::string& bucket, Query query, std::uint64_t lim
     if (slash == std::string::npos) {
       last = next->first;
       page.objects.push_back(
-          {.key = last.substr(bucket.size() + 1), .etag = next->second.etag, .size = next->second.size});
+          {.key = last.substr(bucket.size() + 1), .etag = next->second->etag, .size = next->second->size});
       ++next;
     } else {
       last = next->first.substr(0, slash + 1);

@@ -73,7 +73,8 @@ class Objects {
  private:
   const std::string root_;
   std::shared_mutex mutex_;
-  std::map<std::string, StoredObject> objects_;  // Guarded by mutex_.
+  // Guarded by mutex_. Generated names share one object, so that ten million fit in memory.
+  std::map<std::string, std::shared_ptr<const StoredObject>> objects_;
 };
 
 }  // namespace feedline::bucket

@@ -1,9 +1,6 @@
 #include "server.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/sendfile.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 
@@ -23,15 +20,19 @@ Duration time_for(std::uint64_t bytes, double bytes_per_second) {
 }  // namespace
 
 void Server::serve(const Fd& socket) {
-  ConnectionBuffers buffers;
-  while (std::optional<Request> request = receive_request(socket, buffers)) {
+  Connection connection(socket);
+  if (connection.wants_tls() && !connection.start_tls(tls_context())) {
+    return;
+  }
+  std::string pending;
+  while (std::optional<Request> request = receive_request(connection, pending, body_buffers_)) {
     if (request->path.starts_with("-/")) {
       const std::string text = control(*request);
-      std::ignore = send_all(socket, response_head(200, text.size()) + text);
+      connection.send(response_head(200, text.size()) + text);
       continue;
     }
     ++in_flight_;
-    const bool keep_alive = handle(socket, *request);
+    const bool keep_alive = handle(connection, *request);
     --in_flight_;
     if (!keep_alive) {
       return;
@@ -39,7 +40,7 @@ void Server::serve(const Fd& socket) {
   }
 }
 
-bool Server::handle(const Fd& socket, Request& request) {
+bool Server::handle(Connection& connection, Request& request) {
   const Dialect dialect = translate_to_s3(request);
   const std::string bucket = request.path.substr(0, request.path.find('/'));
   const bool is_bucket_request = request.path.size() <= bucket.size() + 1;
@@ -50,52 +51,55 @@ bool Server::handle(const Fd& socket, Request& request) {
   const InjectedFault fault = choose_fault(request);
   if (fault.status != 0) {
     count("refusals");
-    return send_error(socket, request, fault.status, fault.code,
+    return send_error(connection, request, fault.status, fault.code,
                       fault.region.empty() ? "" : "x-amz-bucket-region: " + fault.region + "\r\n");
   }
 
   if (!objects_.has_bucket(bucket)) {
-    return send_error(socket, request, 404, "NoSuchBucket");
+    return send_error(connection, request, 404, "NoSuchBucket");
   }
   if (writes) {
-    return handle_write(socket, request, fault);
+    return handle_write(connection, request, fault);
   }
   if (!is_bucket_request) {
-    return send_object(socket, request, dialect, fault);
+    return send_object(connection, request, dialect, fault);
   }
   const std::string xml =
       request.method == "HEAD"
           ? ""
           : format_page(dialect, objects_.list(bucket, request.query, fault.page_size), request);
-  return send(socket, response_head(200, xml.size()), {.text = xml, .size = xml.size()}, fault);
+  return send(connection, response_head(200, xml.size()), {.text = xml, .size = xml.size()}, fault);
 }
 
-bool Server::handle_write(const Fd& socket, Request& request, const InjectedFault& fault) {
+bool Server::handle_write(Connection& connection, Request& request, const InjectedFault& fault) {
+  const std::uint64_t size = request.body.size();
+  const std::expected<StoredObject, Response> content = writes_.receive(request, pattern().get());
   // Wait for as long as the body would have taken to arrive at the connection's rate.
-  std::this_thread::sleep_until(request.body_start_time +
-                                time_for(request.body.size(), network_.bytes_per_second));
-  count("received", request.body.size());
-  const Response response = writes_.apply(request);
+  std::this_thread::sleep_until(request.body_start_time + time_for(size, network().bytes_per_second));
+  count("received", size);
+  const Response response = content ? writes_.apply(request, *content) : content.error();
   if (response.status >= 300) {
-    return send_error(socket, request, response.status, response.text);
+    return send_error(connection, request, response.status, response.text);
   }
-  return !fault.lost && send(socket, response_head(response.status, response.text.size(), response.headers),
-                             {.text = response.text, .size = response.text.size()}, fault);
+  return !fault.lost &&
+         send(connection, response_head(response.status, response.text.size(), response.headers),
+              {.text = response.text, .size = response.text.size()}, fault);
 }
 
-bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, const InjectedFault& fault) {
+bool Server::send_object(Connection& connection, Request& request, Dialect dialect,
+                         const InjectedFault& fault) {
   const std::optional<StoredObject> object = objects_.find(request.path);
   if (!object) {
-    return send_error(socket, request, 404, "NoSuchKey");
+    return send_error(connection, request, 404, "NoSuchKey");
   }
   if (dialect == Dialect::gcs_object) {
     const std::string json = gcs_resource(
         {.key = request.path.substr(request.path.find('/') + 1), .etag = object->etag, .size = object->size});
-    return send(socket, response_head(200, json.size()), {.text = json, .size = json.size()}, fault);
+    return send(connection, response_head(200, json.size()), {.text = json, .size = json.size()}, fault);
   }
   if (const std::string& wanted = request.headers["if-match"];
-      !wanted.empty() && trim(wanted, "\"") != object->etag) {
-    return send_error(socket, request, 412, "PreconditionFailed");
+      !wanted.empty() && trim(wanted, "\"") != version_of(dialect, object->etag)) {
+    return send_error(connection, request, 412, "PreconditionFailed");
   }
   std::string headers = format_text("ETag: \"{}\"\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n{}",
                                     object->etag, object->metadata + object_headers(dialect, *object));
@@ -105,7 +109,7 @@ bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, co
   if (range.size() == 2) {
     offset = parse_number<std::uint64_t>(range[0]).value_or(object->size);
     if (offset >= object->size) {
-      return send_error(socket, request, 416, "InvalidRange");
+      return send_error(connection, request, 416, "InvalidRange");
     }
     const std::uint64_t last =
         std::min(parse_number<std::uint64_t>(range[1]).value_or(UINT64_MAX), object->size - 1);
@@ -114,26 +118,26 @@ bool Server::send_object(const Fd& socket, Request& request, Dialect dialect, co
   }
   const std::string head = response_head(range.size() == 2 ? 206 : 200, body.size, headers);
   body.file_ranges = object->range(offset, body.size);
-  return send(socket, head, request.method == "HEAD" ? Body() : body, fault);
+  return send(connection, head, request.method == "HEAD" ? Body() : body, fault);
 }
 
-bool Server::send_error(const Fd& socket, const Request& request, int status, std::string_view code,
+bool Server::send_error(Connection& connection, const Request& request, int status, std::string_view code,
                         std::string_view headers) {
   const std::string xml = request.method == "HEAD"
                               ? ""
                               : format_text("<Error><Code>{0}</Code><Message>{0}</Message></Error>", code);
-  return send(socket, response_head(status, xml.size(), headers), {.text = xml, .size = xml.size()}, {});
+  return send(connection, response_head(status, xml.size(), headers), {.text = xml, .size = xml.size()}, {});
 }
 
-bool Server::send(const Fd& socket, const std::string& head, Body body, const InjectedFault& fault) {
-  const Instant start = SteadyClock::now() + network_.delay;
+bool Server::send(Connection& connection, const std::string& head, Body body, const InjectedFault& fault) {
+  const NetworkModel model = network();
+  const Instant start = SteadyClock::now() + model.delay;
   const auto wait_for_bytes = [&](std::uint64_t bytes) {
-    std::this_thread::sleep_until(start + time_for(bytes, network_.bytes_per_second));
+    std::this_thread::sleep_until(start + time_for(bytes, model.bytes_per_second));
   };
   const auto size = static_cast<std::uint64_t>(fault.body_share * static_cast<double>(body.size));
   wait_for_bytes(std::min(size, kSliceBytes));
-  bool open = (fault.stall && size == 0) ||
-              ::send(socket.get(), head.data(), head.size(), size > 0 ? MSG_MORE : 0) > 0;
+  bool open = (fault.stall && size == 0) || connection.send(head, size > 0);
   const bool is_object_body = !body.file_ranges.empty();
   auto file_range = body.file_ranges.begin();
   for (std::uint64_t sent = 0; open && sent < size;) {
@@ -141,29 +145,28 @@ bool Server::send(const Fd& socket, const std::string& head, Body body, const In
         std::min({size - sent, kSliceBytes, is_object_body ? file_range->size : size});
     wait_for_bytes(sent + slice);
     wait_for_total_bandwidth(is_object_body ? slice : 0);
-    auto offset = static_cast<off_t>(is_object_body ? file_range->offset : 0);
     // Count before sending, so that a client that has received the bytes finds them in the counts.
     count("bytes", is_object_body ? slice : 0);
-    const ssize_t done = is_object_body ? ::sendfile(socket.get(), file_range->file->get(), &offset, slice)
-                                        : ::send(socket.get(), body.text.substr(sent).data(), slice, 0);
-    open = done > 0;
-    sent += done;
-    if (open && is_object_body) {
-      file_range->offset += done;
-      file_range->size -= done;
+    open = is_object_body ? connection.send(FileRange{
+                                .file = file_range->file, .offset = file_range->offset, .size = slice})
+                          : connection.send(body.text.substr(sent, slice));
+    sent += slice;
+    if (is_object_body) {
+      file_range->offset += slice;
+      file_range->size -= slice;
       file_range += file_range->size == 0 ? 1 : 0;
     }
   }
   if (fault.stall) {
-    poll_one(socket, POLLRDHUP, 24h);
+    poll_one(connection.socket(), POLLRDHUP, 24h);
   }
   return open && size == body.size && !fault.stall;
 }
 
 /// Models one link that all connections share, and that carries one slice at a time.
 void Server::wait_for_total_bandwidth(std::uint64_t bytes) {
+  MutexLock lock(mutex_);
   if (network_.total_bytes_per_second > 0 && bytes > 0) {
-    MutexLock lock(mutex_);
     const Instant sent = link_free_at_ =
         std::max(link_free_at_, SteadyClock::now()) + time_for(bytes, network_.total_bytes_per_second);
     lock.unlock();
@@ -184,6 +187,8 @@ std::string Server::control(Request& request) {
     objects_.erase(query["path"]);
   } else if (request.path == "-/rescan") {
     objects_.rescan();
+  } else if (request.path == "-/repeat") {
+    add_repeated(request.body);
   } else if (request.path == "-/invent") {
     objects_.generate(query["prefix"], number("count"), number("per_folder"));
   }
@@ -203,6 +208,13 @@ std::string Server::control(Request& request) {
                .lost = share("lost"),
                .ignored = query["ignored"],
                .requester_pays = number("requester_pays") != 0};
+  } else if (request.path == "-/pattern") {
+    pattern_ = std::make_shared<const Pattern>(request.body);
+  } else if (request.path == "-/network") {
+    network_.delay = parse_duration(query["delay"]).value();
+    network_.bytes_per_second = static_cast<double>(parse_size(query["rate"]).value());
+  } else if (request.path == "-/tls") {
+    tls_context_ = make_tls_context(query["pem_file"]);
   } else if (request.path == "-/counts") {
     auto counts = std::exchange(counts_, {});
     return format_text(R"({{"gets": {}, "heads": {}, "lists": {}, "bytes": {}, "refusals": {}, )"
@@ -212,6 +224,31 @@ std::string Server::control(Request& request) {
                        std::exchange(most_in_flight_, 0));
   }
   return "";
+}
+
+void Server::add_repeated(std::string_view lines) {
+  const std::shared_ptr<const Pattern> repeated = pattern();
+  for (const std::string_view line : split(lines, '\n')) {
+    if (const std::vector<std::string_view> words = split(line, ' '); repeated && words.size() == 3) {
+      objects_.put(std::string(words[0]), repeated->repeat(parse_number<std::uint64_t>(words[1]).value(),
+                                                           parse_number<std::uint64_t>(words[2]).value()));
+    }
+  }
+}
+
+std::shared_ptr<const Pattern> Server::pattern() {
+  const MutexLock lock(mutex_);
+  return pattern_;
+}
+
+Server::NetworkModel Server::network() {
+  const MutexLock lock(mutex_);
+  return network_;
+}
+
+TlsContext Server::tls_context() {
+  const MutexLock lock(mutex_);
+  return tls_context_;
 }
 
 Server::InjectedFault Server::choose_fault(Request& request) {

@@ -6,6 +6,10 @@
 //   /-/faults?NAME=VALUE&...      replaces the faults, whose names are those of Faults
 //   /-/invent?prefix=&count=&per_folder=
 //                                 generates objects of one byte
+//   /-/pattern                    sets the Pattern to the request's body
+//   /-/repeat                     adds an object that repeats it, for each line "PATH START SIZE" of the body
+//   /-/network?delay=&rate=       changes the delay and the rate of each connection
+//   /-/tls?pem_file=              also serves TLS on the same port, with that certificate and key
 //   /-/rescan                     serves the files that are in its root now, and no others
 //   /-/put?path=  /-/delete?path= change an object, with no delay and no fault
 #pragma once
@@ -70,24 +74,31 @@ class Server {
   };
 
   // These return whether the connection stays open.
-  bool handle(const Fd& socket, Request& request);
-  bool handle_write(const Fd& socket, Request& request, const InjectedFault& fault);
-  bool send_object(const Fd& socket, Request& request, Dialect dialect, const InjectedFault& fault);
-  bool send_error(const Fd& socket, const Request& request, int status, std::string_view code,
+  bool handle(Connection& connection, Request& request);
+  bool handle_write(Connection& connection, Request& request, const InjectedFault& fault);
+  bool send_object(Connection& connection, Request& request, Dialect dialect, const InjectedFault& fault);
+  bool send_error(Connection& connection, const Request& request, int status, std::string_view code,
                   std::string_view headers = "");
-  bool send(const Fd& socket, const std::string& head, Body body, const InjectedFault& fault);
+  bool send(Connection& connection, const std::string& head, Body body, const InjectedFault& fault);
 
   void wait_for_total_bandwidth(std::uint64_t bytes);
   std::string control(Request& request);
+  void add_repeated(std::string_view lines);
+  std::shared_ptr<const Pattern> pattern();
+  NetworkModel network();
+  TlsContext tls_context();
   InjectedFault choose_fault(Request& request);
   void count(const char* what, std::uint64_t amount = 1);
 
   Objects objects_;
   Writes writes_{objects_};
-  const NetworkModel network_;
+  BodyBuffers body_buffers_;
   std::atomic<unsigned> in_flight_ = 0;
 
   Mutex mutex_;
+  std::shared_ptr<const Pattern> pattern_ FL_GUARDED_BY(mutex_);
+  TlsContext tls_context_ FL_GUARDED_BY(mutex_);
+  NetworkModel network_ FL_GUARDED_BY(mutex_);
   Faults faults_ FL_GUARDED_BY(mutex_);
   // NOLINTNEXTLINE(*-msc*, bugprone-random-generator-seed): faults are repeatable.
   std::mt19937_64 random_ FL_GUARDED_BY(mutex_){0};

@@ -25,6 +25,11 @@ std::string metadata_of(const Request& request) {
   return lines;
 }
 
+StoredObject store_body(std::string_view body, const Pattern* pattern) {
+  std::optional<StoredObject> repeated = pattern != nullptr ? pattern->match(body) : std::nullopt;
+  return repeated ? std::move(*repeated) : in_memory(body);
+}
+
 /// A response with the ETag in each place where a client may look for it.
 Response response_with_etag(Request& request, const StoredObject& stored) {
   const bool copied = !request.headers["x-amz-copy-source"].empty();
@@ -42,28 +47,36 @@ bool Writes::handles(const Request& request) {
          request.query.contains("uploadId");
 }
 
-Response Writes::apply(Request& request) {
+std::expected<StoredObject, Response> Writes::receive(Request& request, const Pattern* pattern) {
   std::string joined_chunks;
   if (!decode_chunks(request, joined_chunks)) {
-    return error_response(400, "IncompleteBody");
+    return std::unexpected(error_response(400, "IncompleteBody"));
   }
   // Like MinIO, check the condition of a PUT before its body.
   if (request.method == "PUT" && !request.query.contains("uploadId")) {
     if (const std::optional<Response> unmet = check_condition(request)) {
-      return *unmet;
+      return std::unexpected(*unmet);
     }
   }
   if (!matches_checksums(request)) {
-    return error_response(400, "BadDigest");
+    return std::unexpected(error_response(400, "BadDigest"));
   }
-  const std::expected<StoredObject, Response> content =
-      request.method == "PUT" ? content_of(request) : StoredObject();
-  if (!content) {
-    return content.error();
+  if (request.method == "PUT") {
+    std::expected<StoredObject, Response> content = content_of(request, pattern);
+    request.body = {};
+    request.body_buffer.reset();
+    return content;
   }
+  if (!joined_chunks.empty()) {
+    request.body = request.body_buffer->assign(joined_chunks);
+  }
+  return StoredObject();
+}
+
+Response Writes::apply(Request& request, const StoredObject& content) {
   const MutexLock lock(mutex_);
   if (request.query.contains("uploadId")) {
-    return apply_to_upload(request, *content);
+    return apply_to_upload(request, content);
   }
   if (request.query.contains("uploads") && request.method == "GET") {
     return list_uploads(request);
@@ -78,9 +91,8 @@ Response Writes::apply(Request& request) {
     return error_response(501, "NotImplemented");
   }
   const bool is_bucket_request = request.path.find('/') >= request.path.size() - 1;
-  return is_bucket_request
-             ? Response()
-             : change(request, request.method == "PUT" ? std::optional(*content) : std::nullopt);
+  return is_bucket_request ? Response()
+                           : change(request, request.method == "PUT" ? std::optional(content) : std::nullopt);
 }
 
 std::string Writes::history() {
@@ -93,10 +105,10 @@ std::size_t Writes::open_uploads() {
   return std::ranges::count_if(uploads_, [](const auto& upload) { return !upload.second.parts.empty(); });
 }
 
-std::expected<StoredObject, Response> Writes::content_of(Request& request) {
+std::expected<StoredObject, Response> Writes::content_of(Request& request, const Pattern* pattern) {
   const std::string source = form_decode(request.headers["x-amz-copy-source"]);
   std::optional<StoredObject> content = source.empty()
-                                            ? in_memory(request.body)
+                                            ? store_body(request.body, pattern)
                                             : objects_.find(source.substr(source.starts_with('/') ? 1 : 0));
   if (!content) {
     return std::unexpected(error_response(404, "NoSuchKey"));

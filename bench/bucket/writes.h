@@ -4,6 +4,7 @@
 
 #include "base/mutex.h"
 #include "http.h"
+#include "pattern.h"
 
 namespace feedline::bucket {
 
@@ -19,7 +20,13 @@ class Writes {
   explicit Writes(Objects& objects) : objects_(objects) {}
 
   static bool handles(const Request& request);
-  Response apply(Request& request);
+
+  /// Checks a request's body, and changes nothing. For a PUT it returns the content, and frees the body. With
+  /// a `pattern`, content that repeats it takes no memory.
+  std::expected<StoredObject, Response> receive(Request& request, const Pattern* pattern);
+
+  /// Carries out a request, with the content that `receive` has returned.
+  Response apply(Request& request, const StoredObject& content);
 
   /// The changes since the last call, one a line: "+PATH SIZE" or "-PATH 0", with the path escaped.
   std::string history();
@@ -34,7 +41,7 @@ class Writes {
     std::map<unsigned, StoredObject> parts;
   };
 
-  std::expected<StoredObject, Response> content_of(Request& request);
+  std::expected<StoredObject, Response> content_of(Request& request, const Pattern* pattern);
 
   /// Returns an error response if the destination doesn't meet the request's If-Match or If-None-Match.
   std::optional<Response> check_condition(Request& request);
