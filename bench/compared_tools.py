@@ -11,7 +11,8 @@ from pathlib import Path
 
 from harness.bucket import Bucket
 from harness.daemon import Daemon
-from harness.programs import installed_program, kill_process, wait_until
+from harness.programs import BIN, installed_program, kill_process, wait_until
+from results import BASELINE
 
 RCLONE_FLAGS = (
     "--vfs-cache-mode full --no-modtime --no-checksum --vfs-fast-fingerprint "
@@ -23,6 +24,13 @@ RCLONE_LARGE_FILES = "--s3-no-head-object --vfs-read-chunk-streams 16 --vfs-read
 S3FS_OPTIONS = (
     "kernel_cache,max_thread_count=64,multipart_size=16,stat_cache_expire=3600,"
     "use_path_request_style,compat_dir"
+)
+GCSFUSE_FLAGS = (
+    "--foreground --anonymous-access --enable-hns=false --client-protocol http1 --implicit-dirs "
+    "--file-cache-max-size-mb=-1 --file-cache-cache-file-for-range-read "
+    "--file-cache-enable-parallel-downloads --file-cache-max-parallel-downloads=-1 "
+    "--metadata-cache-ttl-secs=-1 --metadata-cache-negative-ttl-secs=-1 --stat-cache-max-size-mb=-1 "
+    "--kernel-list-cache-ttl-secs=-1"
 )
 S5CMD_FLAGS = "--concurrency 16 --part-size 16"
 
@@ -55,10 +63,12 @@ class ComparedTool(ABC):
 
 class Feedline(ComparedTool):
     name = "Feedline"
+    programs = BIN
 
     def __init__(self, bucket: Bucket, scratch: Path) -> None:
         super().__init__(bucket, scratch)
         self.daemon = Daemon(scratch / "home", bucket.environment)
+        self.daemon.program = [str(self.programs / "feedline")]
 
     def mount(self, source: str, *flags: str) -> None:
         self.daemon.run("mount", source, self.folder, *flags)
@@ -76,6 +86,16 @@ class Feedline(ComparedTool):
     def close(self) -> None:
         self.daemon.run("stop")
         super().close()
+
+
+def baseline(folder: Path) -> type[Feedline]:
+    """Feedline as the programs in another folder have it."""
+
+    class Baseline(Feedline):
+        name = BASELINE
+        programs = folder
+
+    return Baseline
 
 
 class S5cmd(ComparedTool):
@@ -162,3 +182,24 @@ class S3fs(ThirdPartyMount):
 
     def sync(self) -> None:
         """s3fs uploads a file in close(2), so there is nothing to wait for."""
+
+
+class Gcsfuse(ThirdPartyMount):
+    """Only reads, since the stand-in bucket takes no uploads in the protocol of GCS."""
+
+    name = "gcsfuse"
+
+    def open(self, source: str, *, large_files: bool) -> None:
+        del large_files
+        bucket, _, prefix = source.partition("/")
+        command = [str(installed_program("peers", "gcsfuse")), *GCSFUSE_FLAGS.split()]
+        command += ["--custom-endpoint", f"{self.bucket.endpoint}/storage/v1/", "--only-dir", prefix]
+        command += ["--cache-dir", str(self.scratch / "cache"), bucket, str(self.folder)]
+        # Otherwise it would look for Google's metadata server.
+        self.mount(command, {"GCE_METADATA_HOST": f"{self.bucket.host}:{self.bucket.port}"})
+
+    def open_to_write(self, source: str, *, write_back: bool) -> None:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        raise NotImplementedError

@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+BASELINE = "baseline"
+
 
 def timed[T](work: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
@@ -50,7 +52,7 @@ class Results:
     def ratio(self, numerator: tuple[str, str], denominator: tuple[str, str]) -> float | None:
         """The ratio of two medians, each named by its measure and label. None if either has no samples."""
         dividend, divisor = self.median(*numerator), self.median(*denominator)
-        return dividend / divisor if dividend and divisor else None
+        return dividend / divisor if dividend is not None and divisor else None
 
     def ratio_to(self, measure: str, other: str) -> float | None:
         """Feedline's median, divided by that of the label `other`."""
@@ -68,8 +70,13 @@ class Results:
             [measure, *(_format_number(self.median(measure, label)) for label in names)]
             for measure in self._samples
         ]
+        if BASELINE in names:
+            names.append(f"Feedline / {BASELINE}")
+            for row in rows:
+                row.append(_format_number(self.ratio_to(row[0], BASELINE)))
         if rows:
             print_table([["Median", *names], *rows])
+        if len(self._targets) > 1:
             print_table(self._targets)
 
 

@@ -2,11 +2,16 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from harness.programs import BIN, process_status_field
+from harness.programs import BIN, process_status_field, processor_seconds
+
+IDLE_CHECK_SECONDS = 0.5
+IDLE_PROCESSOR_SHARE = 0.03
+IDLE_TIMEOUT_SECONDS = 120
 
 
 class Daemon:
@@ -54,6 +59,24 @@ class Daemon:
     def pids(self) -> tuple[int, int]:
         status = self.status()
         return status["supervisor_pid"], status["pid"]
+
+    def cached_bytes(self) -> int:
+        return int(self.status()["cache"]["used_bytes"])
+
+    def processor_seconds(self) -> float:
+        """The user and system time of the supervisor and the worker together, since their start."""
+        return sum(map(processor_seconds, self.pids()))
+
+    def wait_until_idle(self) -> None:
+        """Returns once the daemon's cache has stopped growing, and it takes next to no processor time."""
+        before = self.processor_seconds(), self.cached_bytes()
+        for _ in range(int(IDLE_TIMEOUT_SECONDS / IDLE_CHECK_SECONDS)):
+            time.sleep(IDLE_CHECK_SECONDS)
+            now = self.processor_seconds(), self.cached_bytes()
+            if now[0] - before[0] < IDLE_PROCESSOR_SHARE * IDLE_CHECK_SECONDS and now[1] <= before[1]:
+                return
+            before = now
+        raise TimeoutError(f"the daemon is still busy after {IDLE_TIMEOUT_SECONDS} s")
 
     def peak_memory_mib(self) -> float:
         """The peak resident memory of the supervisor and the worker together."""

@@ -1,6 +1,7 @@
 """Where the programs are, and the environment in which they run."""
 
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -18,6 +19,14 @@ _reservations: list[socket.socket] = []
 def installed_program(environment: str, name: str) -> Path:
     """The path of a program in one of the environments that `./dev` installs."""
     return REPOSITORY / ".envs" / environment / "bin" / name
+
+
+def measuring_program(name: str) -> Path:
+    """A program that the benchmarks need but don't compare with, from `./dev`'s environment or from PATH."""
+    found = shutil.which(installed_program("peers", name)) or shutil.which(name)
+    if not found:
+        raise SystemExit(f"this workload needs {name}, which is neither in .envs/peers nor in PATH")
+    return Path(found)
 
 
 def isolated_environment(endpoint: str, key: str = "local", secret: str = "local-secret") -> dict[str, str]:
@@ -73,6 +82,12 @@ def wait_until(
 def kill_process(process: subprocess.Popen[str]) -> None:
     process.kill()
     process.communicate()
+
+
+def processor_seconds(pid: int) -> float:
+    """The user and system time of a process's threads, and of the children that it has waited for."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def process_status_field(pid: int, field: str) -> int:

@@ -17,19 +17,32 @@ MAX_MEMORY_MIB = 640
 
 @dataclass(frozen=True)
 class WorkloadContext:
-    """`schedule` lists the tools in the order in which they are measured, each once for every run."""
+    """`tools` are those that the user has chosen. `size` is the share of its full size that the data has."""
 
     scratch: Path
-    schedule: list[type[ComparedTool]]
+    tools: list[type[ComparedTool]]
+    runs: int
+    size: float
     results: Results
 
     @property
     def buckets(self) -> Path:
         return self.scratch / "buckets"
 
-    @property
-    def runs(self) -> int:
-        return self.schedule.count(Feedline)
+    def bucket(self, delay: str = "20ms", rate: str = "80MB") -> Bucket:
+        self.buckets.mkdir(exist_ok=True)
+        return Bucket(self.buckets, delay, rate)
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.size))
+
+    def turns[Tool: ComparedTool](self, *kinds: type[Tool], others_once: bool = False) -> list[type[Tool]]:
+        """The chosen tools of these kinds in the order in which they are measured, each once for every run.
+
+        The baseline is a kind of Feedline. With `others_once`, only Feedline itself takes further turns.
+        """
+        chosen = [tool for tool in self.tools if issubclass(tool, kinds)]
+        return chosen + [tool for tool in chosen if tool is Feedline or not others_once] * (self.runs - 1)
 
     @contextmanager
     def fresh_tool[Tool: ComparedTool](self, tool_class: type[Tool], bucket: Bucket) -> Iterator[Tool]:

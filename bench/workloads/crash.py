@@ -4,7 +4,6 @@ import os
 import signal
 
 from compared_tools import Feedline
-from harness.bucket import Bucket
 from harness.readers import walk
 from results import check_equal, timed
 from workloads.context import WorkloadContext
@@ -15,16 +14,16 @@ KILLS = 20
 
 
 def crash(context: WorkloadContext) -> None:
-    context.buckets.mkdir()
-    with Bucket(context.buckets) as bucket, context.fresh_tool(Feedline, bucket) as tool:
-        assert isinstance(tool, Feedline)
+    with context.bucket() as bucket:
         bucket.generate("tree/all/", FILES, 1000)
-        tool.open("tree/all", large_files=False)
-        for name in walk(tool.folder)[:: FILES // KILLS]:
-            os.kill(tool.daemon.status()["pid"], signal.SIGKILL)
-            seconds, data = timed((tool.folder / name).read_bytes)
-            check_equal(data, b"x", tool.name)
-            context.results.add(PAUSE, tool.name, seconds)
+        for tool_class in dict.fromkeys(context.turns(Feedline)):
+            with context.fresh_tool(tool_class, bucket) as tool:
+                tool.open("tree/all", large_files=False)
+                for name in walk(tool.folder)[:: FILES // KILLS]:
+                    os.kill(tool.daemon.status()["pid"], signal.SIGKILL)
+                    seconds, data = timed((tool.folder / name).read_bytes)
+                    check_equal(data, b"x", tool.name)
+                    context.results.add(PAUSE, tool.name, seconds)
     context.results.add_target(
         f"Longest pause in {KILLS} kills (s)", context.results.maximum(PAUSE), at_most=2
     )

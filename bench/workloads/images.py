@@ -22,12 +22,12 @@ PER_FOLDER = 200
 
 def images(context: WorkloadContext) -> None:
     datasets = {
-        "all": write_samples(context.buckets / "images/all", FOLDERS, PER_FOLDER),
-        "tenth": write_samples(context.buckets / "images/tenth", FOLDERS, PER_FOLDER // 10),
+        "all": write_samples(context.buckets / "images/all", FOLDERS, context.scaled(PER_FOLDER)),
+        "tenth": write_samples(context.buckets / "images/tenth", FOLDERS, context.scaled(PER_FOLDER // 10)),
     }
     os.sync()
     with Bucket(context.buckets) as bucket, closing(Loader()) as loader:
-        for tool_class in context.schedule:
+        for tool_class in context.turns(*context.tools):
             # The other mounts would take minutes for the whole dataset.
             name = "tenth" if issubclass(tool_class, ThirdPartyMount) else "all"
             # Bring the bucket's files into the page cache.

@@ -25,16 +25,13 @@ def scale(context: WorkloadContext) -> None:
         for shape, per_folder in FILES_PER_FOLDER_BY_SHAPE.items():
             for count in COUNTS:
                 bucket.generate(f"{shape}/{count}/", count, per_folder)
-                for tool_class in context.schedule:
-                    if tool_class is Feedline or (
-                        tool_class is Rclone and (shape, count) == ("tree", COUNTS[-1])
-                    ):
-                        with context.fresh_tool(tool_class, bucket) as tool:
-                            _walk(context, tool, shape, count)
-        for tool_class in context.schedule:
-            if tool_class is Feedline:
-                with context.fresh_tool(tool_class, bucket) as tool:
-                    _read_huge(context, tool)
+                peers = [Rclone] if (shape, count) == ("tree", COUNTS[-1]) else []
+                for tool_class in context.turns(Feedline, *peers):
+                    with context.fresh_tool(tool_class, bucket) as tool:
+                        _walk(context, tool, shape, count)
+        for tool_class in context.turns(Feedline):
+            with context.fresh_tool(tool_class, bucket) as tool:
+                _read_huge(context, tool)
 
     results = context.results
     walk, memory = _measure_names("tree", COUNTS[-1])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from compared_tools import Feedline, Rclone, S3fs
+from compared_tools import Feedline, Rclone, S5cmd
 from harness.bucket import Bucket
 from harness.data import write_pictures, write_samples
 from results import check_equal, timed
@@ -41,12 +41,10 @@ def vit(context: WorkloadContext) -> None:
     with Bucket(context.buckets) as bucket:
         # Direct GETs and rclone take minutes, so each is measured only once.
         train(DIRECT, "s3://data/pictures")
-        for tool_class in context.schedule:
+        for tool_class in context.turns(Feedline, S5cmd, Rclone):
             if tool_class is Feedline:
                 train(LOCAL, local)
-            if tool_class is not S3fs and not (
-                tool_class is Rclone and results.median(TRAINING, tool_class.name)
-            ):
+            if not (tool_class is Rclone and results.median(TRAINING, tool_class.name)):
                 with context.fresh_tool(tool_class, bucket) as tool:
                     train(
                         tool_class.name,

@@ -43,7 +43,7 @@ def volume(context: WorkloadContext) -> None:
             context.results.add_target(
                 MEMORY.format(name), context.results.maximum(MEMORY.format(name)), at_most=MAX_MEMORY_MIB
             )
-        for tool_class in context.schedule:
+        for tool_class in context.turns(Feedline, S5cmd):
             if tool_class is S5cmd:
                 # Bring the bucket's files into the page cache.
                 loader.epoch(context.buckets / "data/images", list(checksums), checksums=False)

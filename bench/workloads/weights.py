@@ -28,8 +28,10 @@ type Reader = Callable[[list[Path]], int]
 
 def weights(context: WorkloadContext) -> None:
     local = context.buckets / SOURCE
+    tensors = context.scaled(TENSORS)
+    megabytes = MEGABYTES * tensors / TENSORS
     for path in _shards(local):
-        write_weights(path, TENSORS, TENSOR_BYTES)
+        write_weights(path, tensors, TENSOR_BYTES)
     os.sync()
     results = context.results
     every_byte = read_sequentially(_shards(local), every_byte=True)
@@ -40,14 +42,14 @@ def weights(context: WorkloadContext) -> None:
         opening, _ = timed(lambda: tool.open(SOURCE, large_files=True))
         reading, found = timed(lambda: read(_shards(tool.folder)))
         check_equal(found, expected, tool.name)
-        return MEGABYTES / (opening + reading)
+        return megabytes / (opening + reading)
 
     def third_pass(folder: Path) -> float:
         check_equal(read_sequentially(_shards(folder), every_byte=True), every_byte, str(folder))
-        return MEGABYTES / timed(lambda: read_sequentially(_shards(folder)))[0]
+        return megabytes / timed(lambda: read_sequentially(_shards(folder)))[0]
 
     with Bucket(context.buckets) as bucket:
-        for tool_class in context.schedule:
+        for tool_class in context.turns(*context.tools):
             with context.fresh_tool(tool_class, bucket) as tool:
                 results.add(COLD, tool_class.name, first_pass(tool, read_sequentially))
                 results.add(WARM, tool_class.name, third_pass(tool.folder))
@@ -63,7 +65,7 @@ def weights(context: WorkloadContext) -> None:
 
     results.add_target("Weights, cold, against s5cmd and a read", results.ratio_to(COLD, "s5cmd"), at_least=1)
     mapped_time = results.ratio((COLD, Feedline.name), (MAPPED, Feedline.name))
-    results.add_target("Weights, cold, time mapped against time read", mapped_time, at_most=1.3)
+    results.add_target("Weights, cold, time mapped against time read", mapped_time, at_most=1.2)
     results.add_target("Weights, warm, against local disk", results.ratio_to(WARM, LOCAL), at_least=0.9)
     results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from compared_tools import ComparedTool, Feedline, S3fs
+from compared_tools import ComparedTool, Feedline, Rclone, S3fs, S5cmd
 from harness.bucket import Bucket
 from harness.data import MIB, write_samples
 from harness.programs import wait_until
@@ -22,6 +22,7 @@ MEMORY = "Checkpoint, peak memory (MiB)"
 SMALL = "Small files, until they are in the bucket (files/s)"
 DATASET = "load_dataset and map (s)"
 
+WRITERS = (Feedline, S5cmd, Rclone, S3fs)
 SOURCE = "work/out"
 PIECE_BYTES = 16 * MIB
 PIECES = 64
@@ -60,9 +61,9 @@ def checkpoint(context: WorkloadContext) -> None:
             if isinstance(tool, Feedline):
                 results.add(MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
 
-    for tool_class in context.schedule:
+    for tool_class in context.turns(*WRITERS):
         run(tool_class, write_back=False)
-        if tool_class is Feedline:
+        if issubclass(tool_class, Feedline):
             run(tool_class, write_back=True)
             sync_and_pause()
             results.add(ON_DISK, LOCAL, timed(lambda: save(context.scratch, fsync=True))[0])
@@ -89,7 +90,7 @@ def small_files(context: WorkloadContext) -> None:
             (tool.folder / name).write_bytes(data)
         _wait_for_uploads(tool, {name: len(data) for name, data in chosen.items()})
 
-    for tool_class in context.schedule:
+    for tool_class in context.turns(*WRITERS):
         chosen = dict(list(files.items())[: len(files) // 20]) if tool_class is S3fs else files
         with _writable_tool(context, tool_class, write_back=True) as tool:
             seconds, _ = timed(lambda: save(tool, chosen))  # noqa: B023
@@ -107,7 +108,7 @@ def dataset(context: WorkloadContext) -> None:
     rows = context.scratch / "rows.jsonl"
     rows.write_text("".join(f'{{"text": "{text}"}}\n' for text in texts))
 
-    for tool_class in (tool_class for tool_class in context.schedule if tool_class in (Feedline, S3fs)):
+    for tool_class in context.turns(Feedline, S3fs):
         with _writable_tool(context, tool_class, write_back=False) as tool:
             environment = tool.bucket.environment | {"HF_HOME": str(tool.folder)}
             output = subprocess.check_output(
