@@ -17,7 +17,7 @@ dependencies:
   - azure-storage-blobs-cpp=12.16.0
   - libgoogle-cloud-oauth2-devel=3.3.0
   - aws-checksums=0.2.10
-  - libboost-headers=1.91.0
+  - libboost-devel=1.91.0
   - cli11=2.7.2
   - croaring=4.7.0
   - fmt=12.1.0

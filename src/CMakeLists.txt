@@ -11,11 +11,13 @@ add_messages(feedline_snapshots_messages frontends/snapshotter/module/snapshots.
 add_messages(feedline_csi_messages kubernetes/csi/csi.proto WITH_SERVICES)
 add_messages(feedline_registration_messages kubernetes/csi/registration.proto WITH_SERVICES)
 
-add_folder(base LINKS fmt::fmt nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog Threads::Threads)
+add_folder(base LINKS Boost::context fmt::fmt nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog Threads::Threads)
 add_folder(os USES base)
 add_folder(crypto USES base LINKS AWS::aws-checksums PkgConfig::xxhash)
 add_folder(net USES os LINKS PkgConfig::curl)
 add_folder(database USES os crypto LINKS PkgConfig::sqlite)
+
+add_folder(core USES os)
 
 add_folder(sources/address USES os crypto)
 add_folder(sources USES net sources/address)
@@ -28,9 +30,8 @@ add_folder(sources/http USES sources/rest)
 add_folder(sources/huggingface USES sources/http)
 add_folder(sources/s3 USES sources/credentials sources/rest LINKS pugixml::pugixml)
 add_folder(sources/factory USES sources/azure sources/file sources/gcs sources/huggingface sources/s3)
-add_folder(sources/retry USES sources/rest)
+add_folder(sources/retry USES core sources/rest)
 
-add_folder(core USES base)
 add_folder(metrics USES crypto core)
 add_folder(disk_cache USES database core)
 add_folder(metadata USES database sources/retry core)

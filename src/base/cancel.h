@@ -1,13 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 
 namespace feedline {
 
@@ -31,8 +30,8 @@ inline Cancel cancel_after(Duration duration) {
 /// Waits until `ready`, and returns false if cancelled first. `cancel` is called with the lock released, and
 /// `ready` with the lock held, which the thread-safety analysis cannot see.
 template <class Predicate>
-[[nodiscard]] bool wait_for(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
-                            const Cancel& cancel, Predicate ready) FL_NO_THREAD_SAFETY_ANALYSIS {
+[[nodiscard]] bool wait_for(ConditionVariable& changed, ConditionVariable::Lock& lock, const Cancel& cancel,
+                            Predicate ready) FL_NO_THREAD_SAFETY_ANALYSIS {
   Instant next_poll = SteadyClock::now() + kCancelPoll;
   while (!changed.wait_until(lock, next_poll, ready)) {
     lock.unlock();
@@ -54,7 +53,7 @@ template <class Predicate>
     if (left <= 0s) {
       return true;
     }
-    std::this_thread::sleep_for(std::min(left, kCancelPoll));
+    sleep_until(SteadyClock::now() + std::min(left, kCancelPoll));
   }
   return false;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 
@@ -29,7 +28,7 @@ class MemoryBudget {
 
  private:
   Mutex mutex_;
-  std::condition_variable released_;
+  ConditionVariable released_;
   std::uint64_t free_ FL_GUARDED_BY(mutex_);
 };
 

@@ -21,24 +21,38 @@
 /// Turns the analysis off for one function. A comment there says why its locking is right.
 #define FL_NO_THREAD_SAFETY_ANALYSIS FL_THREAD_ANNOTATION(no_thread_safety_analysis)
 
+/// For a function that uses a `thread_local`. The compiler must neither inline it nor reuse its result, since
+/// the calling fiber may have changed threads between two calls.
+#ifdef __clang__
+#define FL_OPAQUE [[gnu::noinline]]
+#else
+#define FL_OPAQUE [[gnu::noipa]]
+#endif
+
 namespace feedline {
 
+/// For short critical sections. Waiting for it blocks the thread, and so does any wait of a fiber that holds
+/// it. AsyncMutex is for a lock that is held across waits.
 class FL_THREAD_ANNOTATION(capability("mutex")) Mutex {
  public:
+  /// Whether this thread holds a Mutex.
+  static bool is_any_held();
+
+  void lock() FL_THREAD_ANNOTATION(acquire_capability());
+  bool try_lock() FL_THREAD_ANNOTATION(try_acquire_capability(true));
+  void unlock() FL_THREAD_ANNOTATION(release_capability());
+
   /// Tells the analysis that the mutex is held, in a callback where it can't see that. It checks nothing.
   void assume_held() const FL_THREAD_ANNOTATION(assert_capability(this)) {}
 
  private:
-  friend class MutexLock;
-  friend class MutexUnlock;
   std::mutex mutex_;
 };
 
-/// Holds a mutex for a scope. A std::condition_variable can wait with it.
-class FL_THREAD_ANNOTATION(scoped_lockable) MutexLock : public std::unique_lock<std::mutex> {
+/// Holds a mutex for a scope. A ConditionVariable can wait with it.
+class FL_THREAD_ANNOTATION(scoped_lockable) MutexLock : public std::unique_lock<Mutex> {
  public:
-  explicit MutexLock(Mutex& mutex) FL_THREAD_ANNOTATION(acquire_capability(mutex))
-      : unique_lock(mutex.mutex_) {}
+  explicit MutexLock(Mutex& mutex) FL_THREAD_ANNOTATION(acquire_capability(mutex)) : unique_lock(mutex) {}
   MutexLock(MutexLock&&) = delete;
   ~MutexLock() FL_THREAD_ANNOTATION(release_capability()) = default;
 
@@ -51,14 +65,15 @@ class FL_THREAD_ANNOTATION(scoped_lockable) MutexLock : public std::unique_lock<
 /// Releases a held mutex for a scope, such as that of a request or a disk write.
 class FL_THREAD_ANNOTATION(scoped_lockable) MutexUnlock {
  public:
-  explicit MutexUnlock(Mutex& mutex) FL_THREAD_ANNOTATION(release_capability(mutex)) : mutex_(mutex.mutex_) {
+  explicit MutexUnlock(Mutex& mutex)
+      FL_THREAD_ANNOTATION(release_capability(mutex)) FL_NO_THREAD_SAFETY_ANALYSIS : mutex_(mutex) {
     mutex_.unlock();
   }
   MutexUnlock(MutexUnlock&&) = delete;
-  ~MutexUnlock() FL_THREAD_ANNOTATION(release_capability()) { mutex_.lock(); }
+  ~MutexUnlock() FL_THREAD_ANNOTATION(release_capability()) FL_NO_THREAD_SAFETY_ANALYSIS { mutex_.lock(); }
 
  private:
-  std::mutex& mutex_;
+  Mutex& mutex_;
 };
 
 }  // namespace feedline

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <optional>
 
 #include "base/cancel.h"
@@ -33,7 +32,7 @@ class Promise {
 
  private:
   Mutex mutex_;
-  std::condition_variable value_set_;
+  ConditionVariable value_set_;
   std::optional<T> value_ FL_GUARDED_BY(mutex_);
 };
 

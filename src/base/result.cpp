@@ -2,6 +2,8 @@
 
 #include <system_error>
 
+#include "base/mutex.h"
+
 namespace feedline {
 namespace {
 
@@ -33,6 +35,10 @@ ErrorKind kind_of(int code) {
 
 std::unexpected<Error> fail_system(int code, std::string_view what) {
   return fail(kind_of(code), "{}: {}", what, std::generic_category().message(code));
+}
+
+FL_OPAQUE int current_errno() {
+  return errno;
 }
 
 std::unexpected<Error> cancelled() {

@@ -69,10 +69,13 @@ inline auto with_context(std::string context) {
 /// The error for a failed system call: "<what>: <strerror>".
 [[nodiscard]] std::unexpected<Error> fail_system(int code, std::string_view what);
 
+/// Reads `errno` anew. The compiler would otherwise keep its address while a fiber changes threads.
+int current_errno();
+
 /// The same for the current `errno`, which is read before the message is built.
 template <class... Args>
 [[nodiscard]] std::unexpected<Error> fail_errno(fmt::format_string<Args...> pattern, Args&&... args) {
-  const int code = errno;
+  const int code = current_errno();
   return fail_system(code, format_text(pattern, std::forward<Args>(args)...));
 }
 

@@ -2,8 +2,10 @@
 
 #include <sched.h>
 
+#include <condition_variable>
 #include <system_error>
 
+#include "base/fiber.h"
 #include "base/log.h"
 
 namespace feedline {
@@ -29,11 +31,13 @@ bool ThreadGroup::spawn(std::move_only_function<void()> work) {
 void ThreadGroup::join() {
   for (;;) {
     std::list<OwnedThread> joining;
-    const MutexLock lock(mutex_);  // Released before the join, since those threads may still spawn.
+    MutexLock lock(mutex_);  // Released before the join, since those threads may still spawn.
     if (threads_.empty()) {
       return;
     }
     joining.swap(threads_);
+    lock.unlock();
+    const BlockingCall blocking;
   }
 }
 
@@ -56,6 +60,13 @@ Result<> parallel_for(std::size_t count, std::size_t concurrency,
   run_remaining();
   others.join();
   return result;
+}
+
+unsigned usable_cores() {
+  cpu_set_t allowed{};
+  const bool is_known = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  return std::max(is_known ? static_cast<unsigned>(CPU_COUNT(&allowed)) : std::thread::hardware_concurrency(),
+                  1U);
 }
 
 void wake_without_preempting() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <list>
 #include <thread>
@@ -39,6 +38,9 @@ class ThreadGroup {
 /// calls start, and that error is returned.
 Result<> parallel_for(std::size_t count, std::size_t concurrency,
                       const std::function<Result<>(std::size_t index)>& work);
+
+/// How many processors this process may run on.
+unsigned usable_cores();
 
 /// Gives this thread the SCHED_BATCH policy, so that it preempts no other thread when it wakes.
 void wake_without_preempting();

@@ -79,6 +79,29 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   return static_cast<std::uint64_t>(std::llround(quantity->number * *unit));
 }
 
+Result<std::uint64_t> parse_rate(std::string_view text) {
+  constexpr std::uint64_t kBitsPerByte = 8;
+  std::string_view rest = trim(text);
+  const auto strip = [&](std::string_view suffix) {
+    const bool has_suffix = lower_case(rest).ends_with(suffix);
+    rest = trim(rest.substr(0, rest.size() - (has_suffix ? suffix.size() : 0)));
+    return has_suffix;
+  };
+  const bool is_ps = strip("ps");
+  const bool is_per_second = is_ps || strip("/sec") || strip("/s");
+  // A link's speed is written as 10Gbps or 10Gb/s, and a disk's as 10GB/s or 10GBps.
+  const std::string_view unit = rest.substr(rest.find_last_of("0123456789. ") + 1);
+  const bool is_b_for_bits =
+      is_ps ? unit.ends_with('b')
+            : is_per_second && unit.size() == 2 && unit[1] == 'b' && std::isupper(unit[0]) != 0;
+  const bool is_bits = is_b_for_bits || strip("bits") || strip("bit");
+  const Result<std::uint64_t> size = parse_size(std::string(rest) + (is_bits && !is_b_for_bits ? "b" : ""));
+  if (!size) {
+    return fail(ErrorKind::usage, "{} is not a rate. Write one like 500MB/s or 10Gbit/s", printable(text));
+  }
+  return is_bits ? *size / kBitsPerByte : *size;
+}
+
 Result<Duration> parse_duration(std::string_view text) {
   const std::string lowered = lower_case(trim(text));
   if (lowered == "never") {

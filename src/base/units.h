@@ -20,6 +20,9 @@ constexpr std::uint64_t divide_up(std::uint64_t value, std::uint64_t unit) {
 /// Reads "512MiB", "1.5 GB" or "20g". `GB` is 10^9, `GiB` and `g` are 2^30, and a bare number is bytes.
 Result<std::uint64_t> parse_size(std::string_view text);
 
+/// Reads a size with an optional "/s", or bits as in 10Gbit/s, 10Gbps or 10Gb/s. Returns bytes a second.
+Result<std::uint64_t> parse_rate(std::string_view text);
+
 /// Reads "90s", "1h30m", "2 days" or "never", which is kForever. A bare number is seconds.
 Result<Duration> parse_duration(std::string_view text);
 

@@ -9,7 +9,8 @@ namespace feedline {
 
 FL_FIELDS(Settings, cache_dir, cache_size, memory, patience, passthrough, resend, no_open, expire_only,
           listen, tls_cert, tls_key, tls_ca, insecure, endpoint_ttl, advertise, cluster, peers, lease, token,
-          url, flight_listen, flight_url, file_mounts, snapshotter, store, external_worker, log_format)
+          url, flight_listen, flight_url, file_mounts, snapshotter, store, external_worker, log_format,
+          max_bandwidth)
 FL_FIELDS(Target, path, address, caller, identity, store)
 FL_FIELDS(Mount, source, folder, ttl, profile, allow_other, single_object, writes, volume, ignore_modes)
 FL_FIELDS(MountList, mounts)

@@ -18,6 +18,9 @@ constexpr std::uint64_t kMinCacheSize = 4 * kMiB;
 /// Each of the four uses of memory needs room for a few chunks.
 constexpr std::uint64_t kMinMemory = 32 * kMiB;
 
+/// At a lower rate, a store would close connections that wait for their turn.
+constexpr std::uint64_t kMinBandwidth = 1'000'000;
+
 constexpr std::uint64_t kMaxConfigBytes = 64 * kKiB;
 
 /// With a fixed list, every member pings every other twice a second.
@@ -30,7 +33,10 @@ constexpr Duration kMaxLease = 1h;
 constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
     {"cache-dir", "DIR", "Where cached data lies. Choose the fastest local disk"},
     {"cache-size", "SIZE", "The most disk to use (default: half of what is free)"},
-    {"memory", "SIZE", "The most memory for buffers and listings (default: 512MiB)"},
+    {"memory", "SIZE",
+     "The most memory for buffers and listings (default: 1/16 of the machine's, at least 512MiB)"},
+    {"max-bandwidth", "RATE",
+     "The most to download, and to upload, as in 2GB/s or 10Gbit/s (default: no limit)"},
     {"patience", "TIME", "How long a read waits out a fault of its source (default: 5m)"},
     {"disable", "LIST",
      "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only"},
@@ -66,6 +72,15 @@ Result<std::uint64_t> parse_size_at_least(std::string_view text, std::uint64_t l
     return fail(ErrorKind::usage, "{} is too little. Give at least {}", printable(text), format_size(least));
   }
   return size;
+}
+
+Result<std::uint64_t> parse_max_bandwidth(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  const std::uint64_t rate = word == "none" || word == "unlimited" ? 0 : FL_TRY(parse_rate(text));
+  if (rate > 0 && rate < kMinBandwidth) {
+    return fail(ErrorKind::usage, "{} is too little. Give at least 1MB/s", printable(text));
+  }
+  return rate;
 }
 
 Result<> disable_features(std::string_view list, Settings& settings) {
@@ -179,6 +194,8 @@ Result<> apply_setting(std::string_view name, const std::string& text,
     settings.cache_size = FL_TRY(parse_size_at_least(text, kMinCacheSize));
   } else if (name == "memory") {
     settings.memory = FL_TRY(parse_size_at_least(text, kMinMemory));
+  } else if (name == "max-bandwidth") {
+    settings.max_bandwidth = FL_TRY(parse_max_bandwidth(text));
   } else if (name == "patience") {
     settings.patience = FL_TRY(parse_duration(text));
   } else {

@@ -15,10 +15,11 @@ namespace feedline {
 /// How a daemon runs.
 struct Settings {
   std::string cache_dir;
-  std::uint64_t cache_size = 0;  ///< 0 for half of the free disk.
-  std::uint64_t memory = 512 * kMiB;
-  Duration patience = 5min;  ///< How long requests to a failing source are retried.
-  bool passthrough = true;   ///< These five are kernel features, used where the kernel has them.
+  std::uint64_t cache_size = 0;     ///< 0 for half of the free disk.
+  std::uint64_t memory = 0;         ///< 0 for a share of the machine's.
+  std::uint64_t max_bandwidth = 0;  ///< In bytes a second, or 0 for no limit.
+  Duration patience = 5min;         ///< How long requests to a failing source are retried.
+  bool passthrough = true;          ///< These five are kernel features, used where the kernel has them.
   bool resend = true;
   bool no_open = true;
   bool file_mounts = true;

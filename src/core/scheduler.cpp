@@ -5,25 +5,26 @@
 namespace feedline {
 namespace {
 
-/// Two full windows: enough that no thread runs out of work, and little to undo when a prefetch is cancelled.
-constexpr unsigned kMaxQueuedWeight = 512;
+/// A queue holds two windows: enough that the window can grow, and little to undo when a prefetch is
+/// cancelled.
+constexpr unsigned kQueuedWindows = 2;
+constexpr unsigned kMinQueuedWeight = 512;
 
 /// How far the jobs that readers wait for may exceed the window.
 constexpr unsigned kReaderHeadroom = 64;
-constexpr Duration kThreadIdleTimeout = 5s;
 
 }  // namespace
 
 bool Scheduler::try_submit(Priority priority, unsigned weight, Job job) {
   const MutexLock lock(mutex_);
   Queue& queue = queues_[std::to_underlying(priority)];
-  return queue.weight < kMaxQueuedWeight && push(queue, weight, std::move(job));
+  return queue.weight < max_queued_weight() && push(queue, weight, std::move(job));
 }
 
 bool Scheduler::submit(Priority priority, unsigned weight, Job job, const Cancel& cancel) {
   MutexLock lock(mutex_);
   Queue& queue = queues_[std::to_underlying(priority)];
-  return wait_for(queue_drained_, lock, cancel, [&] { return queue.weight < kMaxQueuedWeight; }) &&
+  return wait_for(queue_drained_, lock, cancel, [&] { return queue.weight < max_queued_weight(); }) &&
          push(queue, weight, std::move(job));
 }
 
@@ -31,9 +32,13 @@ void Scheduler::stop() {
   {
     const MutexLock lock(mutex_);
     stopped_ = true;
+    start_jobs();
   }
-  job_startable_.notify_all();
-  threads_.join();
+  fibers_.join();
+}
+
+unsigned Scheduler::max_queued_weight() const {
+  return std::max(kQueuedWindows * window_(), kMinQueuedWeight);
 }
 
 bool Scheduler::push(Queue& queue, unsigned weight, Job job) {
@@ -42,7 +47,7 @@ bool Scheduler::push(Queue& queue, unsigned weight, Job job) {
   }
   queue.jobs.push_back({weight, std::move(job)});
   queue.weight += weight;
-  wake_thread();
+  start_jobs();
   return true;
 }
 
@@ -56,47 +61,45 @@ Scheduler::Queue* Scheduler::next_queue() {
   return nullptr;
 }
 
-void Scheduler::wake_thread() {
-  if (is_waking_ || next_queue() == nullptr) {
+std::optional<Scheduler::QueuedJob> Scheduler::take_next() {
+  Queue* queue = next_queue();
+  if (queue == nullptr) {
+    return std::nullopt;
+  }
+  QueuedJob next = std::move(queue->jobs.front());
+  queue->jobs.pop_front();
+  queue->weight -= next.weight;
+  running_weight_ += next.weight;
+  // Waking a producer once per half queue, not once per job, saves thousands of switches a second.
+  if (queue->weight <= max_queued_weight() / 2) {
+    queue_drained_.notify_all();
+  }
+  return next;
+}
+
+void Scheduler::start_jobs() {
+  // A fiber takes its job itself, so none is lost if a fiber can't be made. It then waits for a running one.
+  const Queue* queue = next_queue();
+  if (queue == nullptr) {
     return;
   }
-  if (idle_threads_ > 0) {
-    is_waking_ = true;
-    job_startable_.notify_one();
-  } else if (!stopped_) {
-    is_waking_ = threads_.spawn([this] { run_jobs(); });
+  const unsigned room = std::max(window_(), running_weight_) - running_weight_;
+  const std::size_t wanted =
+      std::clamp<std::size_t>(room / std::max(queue->jobs.front().weight, 1U), 1, queue->jobs.size());
+  while (starting_ < wanted && fibers_.spawn([this] { run_jobs(); })) {
+    ++starting_;
   }
 }
 
 void Scheduler::run_jobs() {
   MutexLock lock(mutex_);
-  is_waking_ = false;
-  for (bool timed_out = false;;) {
-    Queue* queue = next_queue();
-    if (queue == nullptr) {
-      if (stopped_ || timed_out) {
-        return;
-      }
-      ++idle_threads_;
-      timed_out = job_startable_.wait_for(lock, kThreadIdleTimeout) == std::cv_status::timeout;
-      --idle_threads_;
-      is_waking_ = false;
-      continue;
-    }
-    QueuedJob next = std::move(queue->jobs.front());
-    queue->jobs.pop_front();
-    queue->weight -= next.weight;
-    running_weight_ += next.weight;
-    // Waking a producer once per half queue, not once per job, saves thousands of switches a second.
-    if (queue->weight <= kMaxQueuedWeight / 2) {
-      queue_drained_.notify_all();
-    }
-    wake_thread();
+  --starting_;
+  while (std::optional<QueuedJob> next = take_next()) {
+    start_jobs();
     lock.unlock();
-    std::exchange(next.job, nullptr)();
+    std::exchange(next->job, nullptr)();
     lock.lock();
-    running_weight_ -= next.weight;
-    timed_out = false;
+    running_weight_ -= next->weight;
   }
 }
 

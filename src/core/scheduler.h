@@ -2,14 +2,14 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 
 #include "base/cancel.h"
 #include "base/mutex.h"
-#include "base/thread_group.h"
+#include "core/request_window.h"
 
 namespace feedline {
 
@@ -17,7 +17,7 @@ namespace feedline {
 /// other prefetch.
 enum class Priority : std::uint8_t { reader, requested, readahead, prefetch };
 
-/// Runs one source's requests on threads that are started and ended with the load. Thread-safe.
+/// Runs one source's requests on fibers. Thread-safe.
 ///
 /// A job's weight is the number of small requests that it counts as. Jobs start in order of priority while
 /// the weight of the running jobs is below the congestion window. Jobs that a reader waits for may exceed the
@@ -54,7 +54,9 @@ class Scheduler {
 
   bool push(Queue& queue, unsigned weight, Job job) FL_REQUIRES(mutex_);
   Queue* next_queue() FL_REQUIRES(mutex_);
-  void wake_thread() FL_REQUIRES(mutex_);
+  [[nodiscard]] unsigned max_queued_weight() const;
+  std::optional<QueuedJob> take_next() FL_REQUIRES(mutex_);
+  void start_jobs() FL_REQUIRES(mutex_);
   void run_jobs();
 
   const std::function<unsigned()> window_;
@@ -62,13 +64,11 @@ class Scheduler {
   const Cancel stopping_ = [this] { return stopped_.load(); };
 
   Mutex mutex_;
-  std::condition_variable job_startable_;
-  std::condition_variable queue_drained_;
+  ConditionVariable queue_drained_;
   std::array<Queue, 4> queues_ FL_GUARDED_BY(mutex_);
   unsigned running_weight_ FL_GUARDED_BY(mutex_) = 0;
-  unsigned idle_threads_ FL_GUARDED_BY(mutex_) = 0;
-  bool is_waking_ FL_GUARDED_BY(mutex_) = false;  // A thread has been woken, and will wake the next.
-  ThreadGroup threads_;
+  unsigned starting_ FL_GUARDED_BY(mutex_) = 0;  // Fibers that have not yet taken their first job.
+  FiberGroup fibers_;
 };
 
 }  // namespace feedline

@@ -26,6 +26,9 @@ constexpr long kSendBuffer = 256 * kKiB;
 /// S3 closes a connection after about 20 s of silence.
 constexpr Duration kIdleTimeout = 20s;
 
+/// A transfer has several sockets only while it resolves a name, or tries a host's addresses side by side.
+constexpr std::size_t kMaxSockets = 16;
+
 template <auto Release>
 struct ReleaseWith {
   void operator()(auto* handle) const { Release(handle); }
@@ -288,10 +291,7 @@ class HttpClient::Connection {
   Result<> perform(const Cancel& cancel) {
     int running = 0;
     while (curl_multi_perform(multi_.get(), &running) == CURLM_OK && running > 0) {
-      if (cancel()) {
-        return cancelled();
-      }
-      curl_multi_poll(multi_.get(), nullptr, 0, kCancelPoll / 1ms, nullptr);
+      FL_TRY(wait_for_work(cancel));
     }
     int queued = 0;
     const CURLMsg* message = curl_multi_info_read(multi_.get(), &queued);
@@ -301,6 +301,33 @@ class HttpClient::Connection {
                   error_text_[0] != '\0' ? error_text_.data() : curl_easy_strerror(code));
     }
     return {};
+  }
+
+  /// Waits until a socket is ready, or one of libcurl's timers is due.
+  Result<> wait_for_work(const Cancel& cancel) {
+    std::array<curl_waitfd, kMaxSockets> wanted{};
+    unsigned count = 0;
+    long timeout_ms = -1;
+    curl_multi_waitfds(multi_.get(), wanted.data(), wanted.size(), &count);
+    curl_multi_timeout(multi_.get(), &timeout_ms);
+    std::array<pollfd, kMaxSockets> sockets{};
+    std::ranges::transform(wanted, sockets.begin(), [](const curl_waitfd& socket) {
+      const int in = (socket.events & CURL_WAIT_POLLIN) != 0 ? POLLIN : 0;
+      const int out = (socket.events & CURL_WAIT_POLLOUT) != 0 ? POLLOUT : 0;
+      return pollfd{.fd = socket.fd, .events = static_cast<short>(in | out)};
+    });
+    const Instant due = SteadyClock::now() + (timeout_ms < 0 ? kForever : timeout_ms * 1ms);
+    while (!cancel()) {
+      // All connections poll `cancel` at the same instants, so that an event loop wakes once for them.
+      const Instant now = SteadyClock::now();
+      const Instant poll = now + kCancelPoll - (now.time_since_epoch() % kCancelPoll);
+      if (wait_for_descriptors(std::span(sockets).first(std::min<std::size_t>(count, kMaxSockets)),
+                               std::min(due, poll)) ||
+          due <= poll) {
+        return {};
+      }
+    }
+    return cancelled();
   }
 
   SharedConfig& shared_;

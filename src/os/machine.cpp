@@ -1,6 +1,7 @@
 #include "os/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <array>
 #include <climits>
 
+#include "base/thread_group.h"
 #include "base/units.h"
 #include "os/fd.h"
 
@@ -62,19 +64,49 @@ void add_quota_of(const std::string& group, MachineTimes& times) {
   }
 }
 
-/// Each line is ID:CONTROLLERS:PATH, and that of version 2 names no controllers.
-void add_quota(MachineTimes& times) {
+/// The folders of this process's control group and of its ancestors, for one controller.
+std::vector<std::string> control_groups(std::string_view controller) {
+  std::vector<std::string> groups;
   const std::string text = read_file("/proc/self/cgroup", kMiB).value_or("");
+  // Each line is ID:CONTROLLERS:PATH, and that of version 2 names no controllers.
   for (const std::string_view line : split(text, '\n')) {
     const std::vector<std::string_view> fields = split(line, ':');
-    if (fields.size() < 3 || !(fields[1].empty() || std::ranges::contains(split(fields[1], ','), "cpu"))) {
+    if (fields.size() < 3 ||
+        !(fields[1].empty() || std::ranges::contains(split(fields[1], ','), controller))) {
       continue;
     }
-    std::string group = fields[1].empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+    std::string group = fields[1].empty() ? "/sys/fs/cgroup" : format_text("/sys/fs/cgroup/{}", controller);
     for (const std::string_view name : split(line.substr(fields[0].size() + fields[1].size() + 2), '/')) {
-      add_quota_of(group.append("/").append(name), times);
+      groups.push_back(group.append("/").append(name));
     }
   }
+  return groups;
+}
+
+/// One of the numbers in a control group's file. It is 0 if there is none, which is how "no limit" reads.
+std::uint64_t number_in(const std::string& path, std::size_t column = 0) {
+  return number_at(words_of(trim(read_file(path, kKiB).value_or(""))), column);
+}
+
+unsigned cores_within_quota(unsigned cores) {
+  for (const std::string& group : control_groups("cpu")) {
+    const std::uint64_t quota = number_in(group + "/cpu.max") + number_in(group + "/cpu.cfs_quota_us");
+    const std::uint64_t period = number_in(group + "/cpu.max", 1) + number_in(group + "/cpu.cfs_period_us");
+    if (quota > 0 && period > 0) {
+      cores = static_cast<unsigned>(std::min<std::uint64_t>(cores, divide_up(quota, period)));
+    }
+  }
+  return cores;
+}
+
+std::uint64_t memory_within_limit(std::uint64_t bytes) {
+  for (const std::string& group : control_groups("memory")) {
+    for (const char* name : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {
+      const std::uint64_t limit = number_in(group + name);
+      bytes = limit > 0 ? std::min(bytes, limit) : bytes;
+    }
+  }
+  return bytes;
 }
 
 Duration disk_busy(const std::string& folder) {
@@ -93,13 +125,23 @@ std::string host_name() {
   return name.data();
 }
 
+MachineSize read_machine_size() {
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  return {.cores = cores_within_quota(usable_cores()),
+          .memory_bytes = memory_within_limit(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)),
+          .max_descriptors = descriptors.rlim_cur};
+}
+
 MachineTimes read_machine_times(const std::string& folder) {
   timespec own{};
   ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
   MachineTimes times{.own_processor_time = std::chrono::seconds(own.tv_sec) + Duration(own.tv_nsec),
                      .disk_busy = disk_busy(folder)};
   add_processors(times);
-  add_quota(times);
+  for (const std::string& group : control_groups("cpu")) {
+    add_quota_of(group, times);
+  }
   return times;
 }
 

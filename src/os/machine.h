@@ -1,4 +1,4 @@
-// The machine's name, and its CPU and disk counters from /proc and /sys.
+// The machine's name and size, and its CPU and disk counters from /proc and /sys.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,15 @@
 namespace feedline {
 
 std::string host_name();
+
+/// What this process may use, within the limits of its control groups.
+struct MachineSize {
+  unsigned cores = 1;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t max_descriptors = 0;
+};
+
+MachineSize read_machine_size();
 
 /// Counters that only grow. A counter that the kernel doesn't provide stays zero.
 struct MachineTimes {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <memory>
 #include <span>
 #include <vector>
@@ -45,7 +44,7 @@ class AccessHint {
   std::vector<std::pair<std::uint64_t, std::size_t>> positions_;  // Sorted by the hash of the key.
 
   Mutex mutex_;
-  std::condition_variable reader_moved_;
+  ConditionVariable reader_moved_;
   std::vector<bool> was_read_ FL_GUARDED_BY(mutex_);
   std::array<std::size_t, kRecentReads> recent_positions_ FL_GUARDED_BY(mutex_){};
   std::size_t reads_ FL_GUARDED_BY(mutex_) = 0;

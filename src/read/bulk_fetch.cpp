@@ -2,13 +2,6 @@
 
 namespace feedline {
 
-unsigned request_weight(std::uint64_t bytes) {
-  // 32 large requests fill the congestion window. They carry 2 GB/s, and their buffers take 32 MiB.
-  constexpr std::uint64_t kBytesPerWeight = 256 * kKiB;
-  constexpr std::uint64_t kMaxWeight = 8;
-  return static_cast<unsigned>(std::min(1 + (bytes / kBytesPerWeight), kMaxWeight));
-}
-
 BulkFetch::BulkFetch(Fetcher& fetcher, Scheduler& scheduler, Options options)
     : fetcher_(fetcher),
       scheduler_(scheduler),

@@ -1,15 +1,11 @@
 #pragma once
 
-#include <condition_variable>
-
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "core/scheduler.h"
 #include "read/fetcher.h"
 
 namespace feedline {
-
-/// The scheduler's weight for a request of this size: how many small requests it counts as.
-unsigned request_weight(std::uint64_t bytes);
 
 /// Fetches many objects concurrently, as fast as the scheduler starts their requests. Only one thread may add
 /// objects.
@@ -61,7 +57,7 @@ class BulkFetch {
   std::atomic<bool> full_ = false;
 
   Mutex mutex_;
-  std::condition_variable idle_;
+  ConditionVariable idle_;
   std::uint64_t jobs_ FL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -5,10 +5,6 @@
 namespace feedline {
 namespace {
 
-/// A quarter of the memory each goes to listings, to chunks that are being downloaded, and to the overflow
-/// cache. The last quarter is left for responses to readers.
-constexpr std::uint64_t kMemoryShares = 4;
-
 /// A listed name takes about 80 bytes, so this share of the disk lists many times more objects than the rest
 /// of the disk can cache.
 constexpr std::uint64_t kCatalogShare = 8;
@@ -28,8 +24,10 @@ Cache::Cache(const Options& options)
     : folder_(options.folder),
       disk_io_(*options.disk),
       clock_(*options.clock),
-      overflow_(options.memory / kMemoryShares, clock_),
-      download_buffers_(options.memory / kMemoryShares),
+      limits_(Limits::for_machine(read_machine_size(), options.memory)),
+      bandwidth_(options.max_bandwidth),
+      overflow_(limits_.overflow_bytes, clock_),
+      download_buffers_(limits_.download_bytes),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});
       }) {}
@@ -41,7 +39,7 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   const std::uint64_t capacity =
       options.capacity > 0 ? options.capacity : FL_TRY(half_of_the_disk(options.folder));
   cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
-                                                .memory_bytes = options.memory / kMemoryShares,
+                                                .memory_bytes = cache->limits_.listing_bytes,
                                                 .disk_bytes = capacity / kCatalogShare,
                                                 .disk = options.disk,
                                                 .clock = options.clock}));

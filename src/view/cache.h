@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "core/limits.h"
+#include "core/rate_limiter.h"
 #include "metadata/listing_cache.h"
 #include "prefetch/access_hint.h"
 #include "read/fetcher.h"
@@ -18,7 +20,8 @@ class Cache {
   struct Options {
     std::string folder;
     std::uint64_t capacity = 0;  ///< 0 for half of the free disk, with what the cache holds counted as free.
-    std::uint64_t memory = 0;
+    std::uint64_t memory = 0;    ///< 0 for a share of the machine's.
+    std::uint64_t max_bandwidth = 0;  ///< In bytes a second, or 0 for no limit.
     DiskIo* disk = &system_disk_io();
     const Clock* clock = &real_clock();
   };
@@ -45,6 +48,8 @@ class Cache {
   [[nodiscard]] ClusterPlugin* cluster() const { return cluster_; }
   void set_cluster(ClusterPlugin* cluster) { cluster_ = cluster; }
 
+  [[nodiscard]] const Limits& limits() const { return limits_; }
+  Bandwidth& bandwidth() { return bandwidth_; }
   [[nodiscard]] DiskIo& disk_io() const { return disk_io_; }
   [[nodiscard]] const Clock& clock() const { return clock_; }
   DiskCache& disk_cache() { return *disk_cache_; }
@@ -66,6 +71,8 @@ class Cache {
   const std::string folder_;
   DiskIo& disk_io_;
   const Clock& clock_;
+  const Limits limits_;
+  Bandwidth bandwidth_;
   Fd folder_lock_;
   CacheCounters counters_;
   MeterSet meters_;

@@ -23,7 +23,10 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
       branch_(as_branch(*opened.source)),
-      source_(with_escaped_names(std::move(opened.source)), options.retry_policy),
+      source_(with_escaped_names(std::move(opened.source)), options.retry_policy,
+              {.initial_window = cache.limits().initial_window,
+               .max_window = cache.limits().max_window,
+               .bandwidth = &cache.bandwidth()}),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
       checkout_(branch_ != nullptr
@@ -93,6 +96,13 @@ Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std
     done += count;
   }
   return total;
+}
+
+Result<std::vector<Slice>> View::read_slices(const Object& object, std::uint64_t offset, std::uint64_t length,
+                                             const Cancel& cancel, Prefetching prefetching) {
+  const auto buffer = std::make_shared<Buffer>(length);
+  const std::uint64_t count = FL_TRY(read(object, offset, buffer->span(), cancel, prefetching));
+  return std::vector<Slice>{{.buffer = buffer, .bytes = buffer->view().substr(0, count)}};
 }
 
 Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "base/buffer.h"
 #include "base/mutex.h"
 #include "prefetch/dataset_prefetcher.h"
 #include "prefetch/large_file_prefetcher.h"
@@ -53,6 +54,10 @@ class View {
   /// Fills as much of `out` as the object has from `offset` on, and returns how much that is.
   Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
                              const Cancel& cancel, Prefetching prefetching = Prefetching::on);
+
+  /// Like `read`, with one slice for each chunk that the range touches. It holds no buffer while it waits.
+  Result<std::vector<Slice>> read_slices(const Object& object, std::uint64_t offset, std::uint64_t length,
+                                         const Cancel& cancel, Prefetching prefetching = Prefetching::on);
 
   /// The disk cache's file of a large object, for the kernel to read by itself. Null unless the object is
   /// fully cached and verified. If it is fully cached but not verified, verification starts in the

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 
 #include "read/bulk_fetch.h"
 #include "support/fake_clock.h"
@@ -64,7 +63,7 @@ class ReadLoggingSource final : public Source {
 
   const std::unique_ptr<Source> inner_;
   Mutex mutex_;
-  std::condition_variable read_ended_;
+  ConditionVariable read_ended_;
   std::vector<std::string> reads_ FL_GUARDED_BY(mutex_);
   std::optional<std::string> denied_prefix_ FL_GUARDED_BY(mutex_);
 };

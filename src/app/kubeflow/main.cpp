@@ -105,9 +105,11 @@ Result<> serve(bool is_head, const std::string& host, const std::string& port) {
   const TemporaryFolder temporary_folder(&folder);
   environment["FEEDLINE_HOME"] = folder;
   const Settings settings = FL_TRY(load_settings({}, environment, FL_TRY(find_home(environment))));
-  const auto cache =
-      FL_TRY(Cache::open({.folder = folder, .capacity = settings.cache_size, .memory = settings.memory}));
-  table::TableContext context(*cache, settings.patience, settings.memory);
+  const auto cache = FL_TRY(Cache::open({.folder = folder,
+                                         .capacity = settings.cache_size,
+                                         .memory = settings.memory,
+                                         .max_bandwidth = settings.max_bandwidth}));
+  table::TableContext context(*cache, settings.patience, cache->limits().memory);
 
   ListeningSocket flight_listener = FL_TRY(listen_tcp(listen_address, ListenScope::any));
   ListeningSocket health_listener = FL_TRY(listen_tcp({listen_address.host, *health_port}, ListenScope::any));

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <optional>
 #include <thread>
 
 #include "app/supervisor/daemon_mounts.h"
 #include "app/supervisor/listening_sockets.h"
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "control/control_channel.h"
 
@@ -68,7 +68,7 @@ class WorkerMonitor {
   std::atomic<unsigned> failures_ = 0;  // In a row. Only thread_ changes it.
 
   Mutex mutex_;
-  std::condition_variable changed_;
+  ConditionVariable changed_;
   // Only thread_ resets it, so that thread may hold a reference to it without the lock.
   std::optional<ControlChannel> worker_channel_ FL_GUARDED_BY(mutex_);
   int worker_pid_ FL_GUARDED_BY(mutex_) = 0;

@@ -32,8 +32,10 @@ void tune_allocator() {
 Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
   const Instant deadline = SteadyClock::now() + kCacheLockTimeout;
   for (;;) {
-    auto cache = Cache::open(
-        {.folder = settings.cache_dir, .capacity = settings.cache_size, .memory = settings.memory});
+    auto cache = Cache::open({.folder = settings.cache_dir,
+                              .capacity = settings.cache_size,
+                              .memory = settings.memory,
+                              .max_bandwidth = settings.max_bandwidth});
     if (!failed_as(cache, ErrorKind::unavailable)) {
       return cache;
     }

@@ -40,7 +40,7 @@ VolumeHandler::VolumeHandler(const Settings& settings, const std::string& state_
       views_(views),
       sources_(sources),
       repositories_(
-          cache, settings.memory,
+          cache, cache.limits().memory,
           [this](const volume::StorageLocation& repository) {
             const Target target{
                 .address = repository.address, .caller = repository.caller, .identity = repository.identity};

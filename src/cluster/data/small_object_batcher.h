@@ -3,10 +3,10 @@
 // costs one request for dozens of objects.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <map>
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "cluster/membership/member_list.h"
 
@@ -36,7 +36,7 @@ class SmallObjectBatcher {
     ChunkResponse response;
     bool is_taken = false;  // Another thread has put it in a batch.
     bool is_done = false;
-    std::condition_variable wakeup;
+    ConditionVariable wakeup;
   };
 
   struct Queue {

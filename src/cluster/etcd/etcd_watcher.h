@@ -1,8 +1,8 @@
 #pragma once
 
-#include <condition_variable>
 #include <thread>
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "cluster/etcd/lease_keep_alive.h"
 
@@ -45,7 +45,7 @@ class EtcdWatcher {
   const Options options_;
 
   Mutex mutex_;
-  std::condition_variable advanced_;
+  ConditionVariable advanced_;
   Revision seen_ FL_GUARDED_BY(mutex_);
   bool has_loaded_ FL_GUARDED_BY(mutex_) = false;
 

@@ -7,9 +7,9 @@
 // sent. The local table is saved to a file before each step, for the next worker.
 #pragma once
 
-#include <condition_variable>
 #include <map>
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "base/thread_group.h"
 #include "cluster/etcd/etcd_watcher.h"
@@ -103,7 +103,7 @@ class DistributedLocks {
   const Options options_;
 
   Mutex mutex_;
-  std::condition_variable changed_;
+  ConditionVariable changed_;
   std::map<std::string, PathLocks> entries_ FL_GUARDED_BY(mutex_);  // A busy entry is never erased.
 
   std::optional<PeriodicTask> sync_ticker_;

@@ -4,6 +4,7 @@
 #include <deque>
 #include <thread>
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "cluster/rpc/peer_messages.h"
 
@@ -32,7 +33,7 @@ class InvalidationSender {
 
   Mutex mutex_;
   std::condition_variable_any added_;
-  std::condition_variable sent_;
+  ConditionVariable sent_;
   std::deque<Invalidation::ChangedKey> waiting_ FL_GUARDED_BY(mutex_);
   std::uint64_t added_count_ FL_GUARDED_BY(mutex_) = 0;
   std::uint64_t sent_count_ FL_GUARDED_BY(mutex_) = 0;

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <span>
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "base/thread_group.h"
 #include "os/fd.h"
@@ -50,8 +50,8 @@ class RequestLoop {
   std::atomic<bool> ended_ = false;
 
   Mutex mutex_;
-  std::condition_variable listener_needed_;
-  std::condition_variable buffer_returned_;
+  ConditionVariable listener_needed_;
+  ConditionVariable buffer_returned_;
   std::vector<Buffer> spare_buffers_ FL_GUARDED_BY(mutex_);
   unsigned buffers_in_use_ FL_GUARDED_BY(mutex_) = 0;
   unsigned thread_count_ FL_GUARDED_BY(mutex_) = 0;

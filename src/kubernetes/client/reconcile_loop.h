@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/condition_variable.h"
 #include "base/mutex.h"
 #include "kubernetes/client/api_client.h"
 
@@ -20,7 +21,7 @@ class ReconcileLoop {
 
   Mutex mutex_;
   std::atomic<bool> changed_ = false;  // Set to true under mutex_, so that no wake-up is lost.
-  std::condition_variable woken_;
+  ConditionVariable woken_;
   std::vector<std::jthread> threads_;
 };
 

@@ -4,9 +4,9 @@
 // would fetch all that lies before it.
 #pragma once
 
-#include <condition_variable>
 #include <map>
 
+#include "base/condition_variable.h"
 #include "base/lru.h"
 #include "base/mutex.h"
 #include "base/thread_group.h"
@@ -47,7 +47,7 @@ class Spool {
   std::atomic<Instant> last_progress_ = SteadyClock::now();
 
   Mutex mutex_;
-  std::condition_variable grown_;
+  ConditionVariable grown_;
   std::uint64_t size_ FL_GUARDED_BY(mutex_) = 0;
   std::optional<Result<SizeAndDigest>> result_ FL_GUARDED_BY(mutex_);
 

@@ -20,10 +20,19 @@ constexpr int kSmoothing = 32;
 
 /// An object store throttles the odd request at any rate. Slowing down only helps when it throttles many.
 constexpr double kThrottledShareToCut = 0.15;
-constexpr double kMinWindow = 4;
 constexpr Duration kThrottledFor = 5s;
 
+/// An upload shows its time only when it ends, so its window grows more slowly, and starts out larger.
+constexpr unsigned kInitialUploadFactor = 2;
+
 }  // namespace
+
+CongestionControl::CongestionControl(const Options& options, const Clock& clock)
+    : clock_(clock),
+      bandwidth_(options.bandwidth),
+      reads_(options.initial_window, options.max_window, clock),
+      uploads_(std::min(kInitialUploadFactor * options.initial_window, options.max_window),
+               options.max_window, clock) {}
 
 void CongestionControl::begin_call() {
   const MutexLock lock(mutex_);
@@ -55,7 +64,6 @@ void CongestionControl::on_untimed_response() {
   const MutexLock lock(mutex_);
   silent_since_.reset();
   throttled_share_ -= throttled_share_ / kSmoothing;
-  window_ = std::min<double>(window_ + (1 / window_), kMaxRequests);
 }
 
 void CongestionControl::on_throttled() {
@@ -65,7 +73,8 @@ void CongestionControl::on_throttled() {
   // Requests that were sent before the last cut don't show its effect, so cuts are two round trips apart.
   if (throttled_share_ > kThrottledShareToCut &&
       now() - last_cut_ > std::max(2 * latency_, Duration(100ms))) {
-    window_ = std::max(window_ / 2, kMinWindow);
+    reads_.cut();
+    uploads_.cut();
     last_cut_ = now();
   }
 }
@@ -103,9 +112,12 @@ std::uint64_t CongestionControl::throttles() const {
   return throttles_;
 }
 
-unsigned CongestionControl::window() const {
-  const MutexLock lock(mutex_);
-  return static_cast<unsigned>(window_);
+bool CongestionControl::pace_download(std::uint64_t bytes, const Cancel& cancel) const {
+  return bandwidth_ == nullptr || bandwidth_->download.acquire(bytes, cancel);
+}
+
+bool CongestionControl::pace_upload(std::uint64_t bytes, const Cancel& cancel) const {
+  return bandwidth_ == nullptr || bandwidth_->upload.acquire(bytes, cancel);
 }
 
 }  // namespace feedline

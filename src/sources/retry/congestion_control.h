@@ -4,19 +4,25 @@
 
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "core/rate_limiter.h"
+#include "core/request_window.h"
 
 namespace feedline {
 
-/// Tracks how a source has responded lately. From that it decides how many requests to have in flight
-/// (additive increase, multiplicative decrease), when to hedge, and whether there is an outage. Thread-safe.
+/// Tracks how a source has responded lately. From that it decides how many requests to have in flight,
+/// when to hedge, and whether there is an outage. Thread-safe.
 class CongestionControl {
  public:
-  /// At a latency of 20 ms, this many requests carry 10,000 small files a second.
-  static constexpr unsigned kMaxRequests = 256;
-
   static constexpr Duration kOutageAfter = 3s;
 
-  explicit CongestionControl(const Clock& clock = real_clock()) : clock_(clock) {}
+  /// The defaults are for a source that is asked a few questions, and carries no job's data.
+  struct Options {
+    unsigned initial_window = 32 * kLargeRequestWeight;
+    unsigned max_window = initial_window;
+    Bandwidth* bandwidth = nullptr;
+  };
+
+  explicit CongestionControl(const Options& options, const Clock& clock = real_clock());
 
   /// The retry loop and hedging measure their timeouts with the same clock.
   [[nodiscard]] Instant now() const { return clock_.now(); }
@@ -41,15 +47,29 @@ class CongestionControl {
   /// budget.
   bool should_hedge(Duration waited);
 
-  /// How many requests to have in flight. Throttling halves the window, and responses raise it slowly.
-  [[nodiscard]] unsigned window() const;
+  /// How many small requests to have in flight, for reads and for uploads. A request counts as
+  /// `request_weight` of them.
+  [[nodiscard]] unsigned window() const { return reads_.size(); }
+  [[nodiscard]] unsigned upload_window() const { return uploads_.size(); }
 
-  /// Whether throttling has cut the window in the last few seconds.
+  /// Each request that carries an object's bytes is reported to one of these.
+  RequestWindow& reads() { return reads_; }
+  RequestWindow& uploads() { return uploads_; }
+
+  /// These wait until `--max-bandwidth` lets that many more bytes pass, and return false if cancelled first.
+  [[nodiscard]] bool pace_download(std::uint64_t bytes, const Cancel& cancel) const;
+  [[nodiscard]] bool pace_upload(std::uint64_t bytes, const Cancel& cancel) const;
+
+  /// Whether throttling has cut the windows in the last few seconds.
   [[nodiscard]] bool is_throttled() const;
   [[nodiscard]] std::uint64_t throttles() const;
 
  private:
   const Clock& clock_;
+  Bandwidth* const bandwidth_;
+  RequestWindow reads_;
+  RequestWindow uploads_;
+
   mutable Mutex mutex_;
   unsigned calls_ FL_GUARDED_BY(mutex_) = 0;
   Instant last_call_end_ FL_GUARDED_BY(mutex_);
@@ -58,7 +78,6 @@ class CongestionControl {
   Duration latency_ FL_GUARDED_BY(mutex_) = 200ms;
   int latency_samples_ FL_GUARDED_BY(mutex_) = 0;
   double hedge_budget_ FL_GUARDED_BY(mutex_) = 4;
-  double window_ FL_GUARDED_BY(mutex_) = kMaxRequests;
   double throttled_share_ FL_GUARDED_BY(mutex_) = 0;
   std::uint64_t throttles_ FL_GUARDED_BY(mutex_) = 0;
   Instant last_cut_ FL_GUARDED_BY(mutex_);

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/thread_group.h"
+#include "base/fiber.h"
 #include "base/units.h"
 
 namespace feedline {
@@ -83,7 +83,7 @@ class HedgedRequest {
   std::atomic<AttemptId> winner_ = AttemptId::none;
   bool hedged_ = false;
   Result<> hedge_result_;
-  ThreadGroup hedge_;
+  FiberGroup hedge_;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ using OutputGate = std::function<Result<>(const std::function<Result<>()>& outpu
 /// One request to a source. It must pass on everything that it receives through `gate`.
 using HedgedAttempt = std::function<Result<>(const OutputGate& gate, const Cancel& cancel)>;
 
-/// Runs `attempt`, and hedges it with a second one on another thread if the first is slow to respond. An
+/// Runs `attempt`, and hedges it with a second one on another fiber if the first is slow to respond. An
 /// attempt with no output for `stall_timeout` fails as `unavailable`. Latencies and throttling are reported
 /// to `congestion`.
 Result<> run_hedged(const HedgedAttempt& attempt, Duration stall_timeout, CongestionControl& congestion,

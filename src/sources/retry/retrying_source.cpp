@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "core/object.h"
+
 namespace feedline {
 
 Result<ListPage> RetryingSource::list(const ListRequest& request, const Cancel& cancel) {
@@ -13,7 +15,25 @@ Result<ObjectInfo> RetryingSource::stat(const std::string& key, const Cancel& ca
 }
 
 Result<> RetryingSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
+  RequestWindow::Request in_flight(congestion_.reads(), request.length);
+  // The kernel receives the start of a response whether or not we read it, so that is paced before the
+  // request.
+  const std::uint64_t first_bytes = std::min(request.length, kChunkBytes);
+  if (!congestion_.pace_download(first_bytes, cancel)) {
+    return cancelled();
+  }
   std::atomic<std::uint64_t> received = 0;
+  const auto take = [&](std::string_view bytes) -> Result<> {
+    const std::uint64_t total = received + bytes.size();
+    if (total >= first_bytes) {
+      in_flight.record_time(first_bytes);
+    }
+    if (total > first_bytes &&
+        !congestion_.pace_download(std::min(bytes.size(), total - first_bytes), cancel)) {
+      return cancelled();
+    }
+    return sink(bytes).transform([&] { received = total; });
+  };
   const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
     ReadRequest rest = request;
     const std::uint64_t skipped = received;
@@ -22,9 +42,7 @@ Result<> RetryingSource::read(const ReadRequest& request, const ByteSink& sink, 
     if (rest.length == 0) {
       return {};
     }
-    const ByteSink counted = [&](std::string_view bytes) {
-      return gate([&] { return sink(bytes).transform([&] { received += bytes.size(); }); });
-    };
+    const ByteSink counted = [&](std::string_view bytes) { return gate([&] { return take(bytes); }); };
     return inner_->read(rest, counted, stop);
   };
   return retry_hedged(attempt, [&] { return received.load(); }, cancel);

@@ -12,8 +12,12 @@ namespace feedline {
 /// and hedges slow requests. A cancelled call has the message of the last error, if there was one.
 class RetryingSource final : public Source {
  public:
-  RetryingSource(std::unique_ptr<Source> inner, RetryPolicy policy)
-      : inner_(std::move(inner)), policy_(policy), writer_(inner_->writer(), policy.timeout, congestion_) {}
+  RetryingSource(std::unique_ptr<Source> inner, RetryPolicy policy,
+                 const CongestionControl::Options& congestion = {})
+      : inner_(std::move(inner)),
+        policy_(policy),
+        congestion_(congestion),
+        writer_(inner_->writer(), policy.timeout, congestion_) {}
 
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;

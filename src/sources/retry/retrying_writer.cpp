@@ -27,11 +27,12 @@ template <class Write, class Response>
 Response RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
                                       const Write& write) {
   Response response;
+  RequestWindow::Request in_flight(congestion_.uploads(), bytes.size);
   const auto attempt = [&](Duration attempt_timeout) -> Result<> {
     Instant last_progress = congestion_.now();
     Result<> last_read;
     const auto read = [&](std::uint64_t offset, std::span<char> out) {
-      last_read = bytes.read(offset, out);
+      last_read = congestion_.pace_upload(out.size(), cancel) ? bytes.read(offset, out) : cancelled();
       last_progress = congestion_.now();
       return last_read;
     };
@@ -52,6 +53,9 @@ Response RetryingWriter::with_retries(Duration stall_timeout, const Payload& byt
   };
   const RetryPolicy policy{.timeout = timeout_, .stall_timeout = stall_timeout};
   FL_TRY(retry(attempt, [] { return 0; }, policy, congestion_, cancel));
+  if (response && bytes.size > 0) {
+    in_flight.record_time(bytes.size);
+  }
   return response;
 }
 

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/async_mutex.h"
 #include "net/http_client.h"
 #include "sources/source_writer.h"
 
@@ -54,7 +55,7 @@ class S3Capabilities {
   std::atomic<Support> if_match_ = Support::unknown;
   std::atomic<Support> if_none_match_ = Support::unknown;
 
-  std::mutex probing_;           // Only ever try-locked, which the annotated Mutex can't do.
+  AsyncMutex probing_;
   int inconclusive_probes_ = 0;  // Guarded by probing_.
 };
 

@@ -17,7 +17,7 @@ struct RequestContext {
 /// A file that no other thread writes or commits while this exists.
 struct LockedFile {
   FilePtr file;
-  std::unique_lock<std::mutex> lock;
+  std::unique_lock<AsyncMutex> lock;
 };
 
 /// Owns what the overlay's files have between an open and a commit: their handles, their writers, and their

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/async_mutex.h"
 #include "inodes/inode_table.h"
 #include "write/staging/file_content.h"
 #include "write/state/failed_writes.h"
@@ -58,7 +59,7 @@ struct OverlayFile {
   StagingFile::SharedFd staged_fd;     ///< Holds the staging file of the uncommitted layer open.
   bool is_being_cached = false;        ///< The uploaded bytes are being moved into the disk cache.
   mutable UploadHandle upload;         ///< PartUploader's upload of the parts that are written so far.
-  mutable std::mutex write_mutex;      ///< Orders writes and commits. Taken before the state lock.
+  mutable AsyncMutex write_mutex;      ///< Orders writes and commits. Taken before the state lock.
 
   [[nodiscard]] bool is_new() const { return commit_state == CommitState::never; }
   [[nodiscard]] bool has_failed_commit() const { return commit_state == CommitState::failed; }

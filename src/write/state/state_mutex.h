@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 
 #include "base/cancel.h"
@@ -27,8 +26,8 @@ class StateMutex {
   }
 
   /// Releases the lock while `work` runs. Any state may have changed when this returns.
-  auto unlocked(const auto& work) FL_REQUIRES(kStateLock) {
-    const std::unique_ptr<std::mutex, Relock> relock(&mutex_);
+  auto unlocked(const auto& work) FL_REQUIRES(kStateLock) FL_NO_THREAD_SAFETY_ANALYSIS {
+    const std::unique_ptr<Mutex, Relock> relock(&mutex_);
     mutex_.unlock();
     return work();
   }
@@ -60,20 +59,20 @@ class StateMutex {
 
  private:
   struct Relock {
-    void operator()(std::mutex* mutex) const { mutex->lock(); }
+    void operator()(Mutex* mutex) const FL_NO_THREAD_SAFETY_ANALYSIS { mutex->lock(); }
   };
 
   /// Lets a condition variable wait with a mutex that the caller has locked, and leaves that locked.
   struct HeldLock {
-    explicit HeldLock(std::mutex& mutex) : adopted(mutex, std::adopt_lock) {}
+    explicit HeldLock(Mutex& mutex) : adopted(mutex, std::adopt_lock) {}
     ~HeldLock() { adopted.release(); }
-    std::unique_lock<std::mutex> adopted;
-    std::unique_lock<std::mutex>& lock = adopted;
+    std::unique_lock<Mutex> adopted;
+    std::unique_lock<Mutex>& lock = adopted;
   };
 
-  std::mutex mutex_;
-  std::condition_variable work_;
-  std::condition_variable progress_;
+  Mutex mutex_;
+  ConditionVariable work_;
+  ConditionVariable progress_;
 };
 
 class FL_THREAD_ANNOTATION(scoped_lockable) StateLock {

@@ -31,7 +31,7 @@ class CongestionControlTest : public testing::Test {
   }
 
   FakeClock clock;
-  CongestionControl congestion{clock};
+  CongestionControl congestion{{}, clock};
 };
 
 TEST_F(CongestionControlTest, OccasionalThrottlingLeavesTheWindowOpen) {
@@ -40,7 +40,7 @@ TEST_F(CongestionControlTest, OccasionalThrottlingLeavesTheWindowOpen) {
     respond(20);
     clock.advance(1s);
   }
-  EXPECT_EQ(congestion.window(), CongestionControl::kMaxRequests);
+  EXPECT_EQ(congestion.window(), 256U);
   EXPECT_EQ(congestion.throttles(), 50U);
   EXPECT_FALSE(congestion.is_throttled());
 }
@@ -63,16 +63,6 @@ TEST_F(CongestionControlTest, TheWindowNeverCloses) {
     clock.advance(1s);
   }
   EXPECT_EQ(congestion.window(), 4U);
-}
-
-TEST_F(CongestionControlTest, AWindowOfResponsesRaisesTheWindowByOneUpToTheLimit) {
-  throttle(10);
-  respond(120);
-  EXPECT_EQ(congestion.window(), 128U);
-  respond(20);
-  EXPECT_EQ(congestion.window(), 129U);
-  respond(30'000);
-  EXPECT_EQ(congestion.window(), CongestionControl::kMaxRequests);
 }
 
 TEST_F(CongestionControlTest, ShowsAsThrottledForAFewSecondsAfterACut) {

@@ -35,7 +35,7 @@ class Hedging : public testing::Test {
   }
 
   FakeClock clock;
-  CongestionControl congestion{clock};
+  CongestionControl congestion{{}, clock};
   std::atomic<int> attempts = 0;
   std::string output;
   std::latch step_done{1};

@@ -25,7 +25,7 @@ class RetryLoop : public testing::Test {
   }
 
   FakeClock clock;
-  CongestionControl congestion{clock};
+  CongestionControl congestion{{}, clock};
   RetryPolicy policy{.timeout = 1min, .stall_timeout = 1s};
   std::size_t attempts = 0;
   std::uint64_t received = 0;

@@ -12,7 +12,7 @@ class ServedTables : public TableService {
       : tables_(setup.cache, {.folder = setup.folder,
                               .flight_url = setup.endpoint.flight_url,
                               .retry_timeout = setup.settings.patience,
-                              .memory = setup.settings.memory,
+                              .memory = setup.cache.limits().memory,
                               .cluster = setup.cluster}) {}
 
   static Result<std::unique_ptr<TableService>> start(const Setup& setup) {
