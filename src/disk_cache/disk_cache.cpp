@@ -158,7 +158,8 @@ void DiskCache::record_read(const Object& object, std::uint64_t missed_bytes) {
 }
 
 bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_view bytes,
-                      PrincipalId principal, DiskSpace::ReservationPtr& reservation) {
+                      PrincipalId principal, DiskSpace::ReservationPtr& reservation,
+                      PageCacheUse page_cache) {
   // An unreadable index might hide the object's pin, and an unwritable one has to stay small.
   if (!index_.database().is_healthy()) {
     return false;
@@ -166,6 +167,9 @@ bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_vie
   const Result<> written = object.is_small() ? write_packed(object, bytes, principal, *reservation)
                                              : write_chunk(object, chunk, bytes, principal, *reservation);
   reservation->consume(bytes.size());
+  if (page_cache == PageCacheUse::bypass) {
+    drop_page_cache(object, chunk);
+  }
   // A missing file is no disk fault: it was evicted meanwhile, or is replaced at the next write.
   if (!written && written.error().kind != ErrorKind::not_found) {
     log::warning("the cache disk takes no more ({}), so reads pass through", written.error().message);
@@ -173,6 +177,16 @@ bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_vie
   }
   return written.has_value();
 }
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static): a cache has one folder.
+std::size_t DiskCache::disk_count() const {
+  return 1;
+}
+
+std::size_t DiskCache::disk_of(const Object& /*object*/) {
+  return 0;
+}
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 Result<> DiskCache::write_packed(const Object& object, std::string_view bytes, PrincipalId principal,
                                  const DiskSpace::Reservation& reservation) {

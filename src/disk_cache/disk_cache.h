@@ -41,6 +41,12 @@ class DiskCache {
     unauthorized,  ///< The object is cached, but the source has not yet let this principal read it.
   };
 
+  /// Whether written bytes stay in the kernel's page cache.
+  enum class PageCacheUse : std::uint8_t {
+    keep,
+    bypass,  ///< For a large object's chunk that is not read from the disk soon. Best aligned to 4 KiB.
+  };
+
   struct Totals {
     std::uint64_t capacity = 0;
     std::uint64_t used = 0;
@@ -101,11 +107,15 @@ class DiskCache {
 
   /// Caches a chunk that the source gave to `principal`. Returns false if the disk fails.
   bool write(const Object& object, std::uint64_t chunk, std::string_view bytes, PrincipalId principal,
-             DiskSpace::ReservationPtr& reservation);
+             DiskSpace::ReservationPtr& reservation, PageCacheUse page_cache = PageCacheUse::keep);
 
-  /// Caches a large object by hard-linking the file at `path`, which must never change again. The checksums
-  /// are computed from `bytes`, which are what the file should hold.
-  Result<> adopt_file(const Object& object, const std::string& path, const Payload& bytes,
+  /// The number of disks, which never changes, and the one to which `write` would now put the object.
+  [[nodiscard]] std::size_t disk_count() const;
+  std::size_t disk_of(const Object& object);
+
+  /// Caches a large object by hard-linking the file at `path`, which must never change again. `checksums` has
+  /// one for each block of what the file should hold.
+  Result<> adopt_file(const Object& object, const std::string& path, std::span<const std::uint64_t> checksums,
                       PrincipalId principal);
 
   /// Moves the cached chunks of the large object `from` to the object `to`, without copying them. Only chunks

@@ -4,14 +4,16 @@
 
 namespace feedline {
 
-Result<> DiskCache::adopt_file(const Object& object, const std::string& path, const Payload& bytes,
-                               PrincipalId principal) {
+Result<> DiskCache::adopt_file(const Object& object, const std::string& path,
+                               std::span<const std::uint64_t> checksums, PrincipalId principal) {
+  if (checksums.size() != divide_up(object.size, kBlockBytes)) {
+    return fail(ErrorKind::failed, "{} checksums don't cover {} bytes", checksums.size(), object.size);
+  }
   std::vector<CacheIndex::NewChunk> chunks;
-  std::string buffer;
   for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-    buffer.resize(object.bytes_in(chunk));
-    FL_TRY(bytes.read(chunk * kChunkBytes, buffer));
-    chunks.push_back({.number = chunk, .checksums = checksums_of(buffer)});
+    const auto blocks = checksums.subspan(chunk * (kChunkBytes / kBlockBytes),
+                                          divide_up(object.bytes_in(chunk), kBlockBytes));
+    chunks.push_back({.number = chunk, .checksums = {blocks.begin(), blocks.end()}});
   }
   const RecordsLock lock(*this);
   install(object, {.file = FL_TRY(files_.link(path, object.size)), .principals = {principal}}, chunks);

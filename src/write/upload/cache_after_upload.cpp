@@ -11,6 +11,17 @@ bool is_one_staging_file(const ContentSnapshot& snapshot) {
   return snapshot.spans.size() == 1 && first.backing == Backing::staged && first.extent.position == 0;
 }
 
+Result<Checksums> read_checksums(ContentReader& reader, const Object& object) {
+  Checksums checksums;
+  std::string buffer;
+  for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
+    buffer.resize(object.bytes_in(chunk));
+    FL_TRY(reader.read(chunk * kChunkBytes, buffer));
+    checksums.append_range(checksums_of(buffer));
+  }
+  return checksums;
+}
+
 }  // namespace
 
 void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
@@ -22,7 +33,9 @@ void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const
   ContentReader reader(access, snapshot, cancel);
   if (const std::shared_ptr<StagingFile>& staged = snapshot.spans.front().extent.staged;
       !object.is_small() && is_one_staging_file(snapshot) &&
-      disk_cache.adopt_file(object, staged->path(), reader.payload(), principal)) {
+      read_checksums(reader, object).and_then([&](const Checksums& checksums) {
+        return disk_cache.adopt_file(object, staged->path(), checksums, principal);
+      })) {
     return staged->transfer_to_cache();
   }
 
