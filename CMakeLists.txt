@@ -19,6 +19,7 @@ include(cmake/folders.cmake)
 
 add_subdirectory(src)
 add_subdirectory(bench/bucket)
+add_subdirectory(bench/lock_log)
 add_subdirectory(bench/simulation)
 add_subdirectory(tests)
 
