@@ -58,8 +58,6 @@ void check_fuse(const DaemonHome& home, std::vector<DoctorFinding>& findings) {
     return;
   }
   findings.push_back({Severity::ok, "FUSE", "mounting works"});
-  findings.push_back(ok_or_note(fuse::can_resend(*init), "restarts", "a crash of the worker is only a pause",
-                                "reads in flight fail if the worker crashes. Linux 6.9 sends them again"));
   findings.push_back(ok_or_note(
       fuse::can_pass_through(*init) && has_sys_admin(), "passthrough",
       "the kernel reads large cached files by itself",

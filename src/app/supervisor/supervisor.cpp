@@ -295,6 +295,11 @@ class Supervisor {
 
   void maintain() {
     mounts_.reap();
+    if (!monitor_.has_ready_worker()) {
+      for (const DaemonMounts::Handle& mounted : mounts_.fuse_mounts()) {
+        mounted->connection->cancel_requests_of_killed_readers();
+      }
+    }
     // Both processes hold the log open, so it is copied and emptied, not renamed.
     if (disk_bytes_of(home_.log()) > kMaxLogBytes) {
       std::error_code ignored;

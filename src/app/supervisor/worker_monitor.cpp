@@ -99,6 +99,11 @@ std::uint64_t WorkerMonitor::restarts() {
   return std::max<std::uint64_t>(ready_count_, 1) - 1;
 }
 
+bool WorkerMonitor::has_ready_worker() {
+  const MutexLock lock(mutex_);
+  return ready_;
+}
+
 bool WorkerMonitor::can_expect_worker() {
   const MutexLock lock(mutex_);
   return !settings_.external_worker || worker_channel_.has_value();

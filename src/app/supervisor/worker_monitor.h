@@ -39,6 +39,7 @@ class WorkerMonitor {
   std::optional<Error> failure_to_start();
 
   std::uint64_t restarts();
+  bool has_ready_worker();
 
   /// Whether a worker is connected or sure to come. An external worker that has exited may never return.
   bool can_expect_worker();

@@ -35,9 +35,8 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
   if (const MutexLock lock(mutex_); mounts_.contains(command.id)) {
     return {};
   }
-  if (descriptors.size() != 3) {
-    return fail(ErrorKind::failed, "the mount's descriptors did not arrive. Raise the limit on open files");
-  }
+  fuse::ConnectionHandles handles =
+      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init));
   const Mount& mount = command.mount;
   const Layout layout = layout_of(mount.source.address);
   const bool writable = mount.writes != WriteMode::none;
@@ -51,9 +50,7 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
       .resend = settings_.resend,
       .cluster = cluster};
   std::shared_ptr<InodeTable> inodes = FL_TRY(InodeTable::open(
-      descriptors[1], layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
-  fuse::ConnectionHandles handles{
-      .device = std::move(descriptors[0]), .notifications = std::move(descriptors[2]), .init = command.init};
+      handles.inodes, layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
   const AttachedMount attached{.id = command.id,
                                .mount = mount,
                                .meter = std::move(meter),

@@ -115,12 +115,11 @@ Result<Mount> VolumeHandler::inspect(Mount mount, const Cancel& cancel) {
 Result<Done> VolumeHandler::attach(const AttachMount& command, std::vector<Fd> descriptors,
                                    std::shared_ptr<Meter> meter) {
   const MutexLock lock(mutex_);
-  if (descriptors.empty()) {
-    return fail(ErrorKind::failed, "the mount's descriptors did not arrive. Raise the limit on open files");
-  }
+  fuse::ConnectionHandles handles =
+      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init));
   if (!sessions_.contains(command.id)) {
     auto session = std::make_unique<fuse::VolumeSession>(
-        std::move(descriptors.front()), command.init, settings_.resend, command.mount.source.address.text(),
+        std::move(handles), settings_.resend, command.mount.source.address.text(),
         [this, located = command.mount.volume.value_or({})](const Cancel& cancel) {
           return volumes_.open(located, cancel);
         },

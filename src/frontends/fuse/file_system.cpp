@@ -13,7 +13,6 @@ FileSystem::FileSystem(Router& router, const MountContext& context, mode_t file_
       inodes_(context.inodes),
       notifier_(context.notifier),
       disk_cache_(context.disk_cache),
-      ended_(context.ended),
       file_mode_(file_mode) {}
 
 fuse_lowlevel_ops FileSystem::operations() {
@@ -92,11 +91,15 @@ Result<> FileSystem::open_folder(const InodeRequest& request, fuse_file_info* fi
 
 Result<> FileSystem::read_folder(const InodeRequest& request, std::size_t size, off_t offset,
                                  fuse_file_info* /*file*/) {
-  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  std::size_t used = 0;
+  std::string buffer;  // It grows, so that it is small while the request waits for a listing.
+  const auto size_of = [&](const char* name) {
+    return fuse_add_direntry_plus(request, nullptr, 0, name, nullptr, 0);
+  };
   const auto add = [&](const char* name, const fuse_entry_param& entry, std::uint64_t position) {
-    used += fuse_add_direntry_plus(request, &buffer[used], size - used, name, &entry,
-                                   static_cast<off_t>(position));
+    const std::size_t used = buffer.size();
+    buffer.resize(used + size_of(name));
+    fuse_add_direntry_plus(request, &buffer[used], buffer.size() - used, name, &entry,
+                           static_cast<off_t>(position));
   };
   if (offset < 1) {
     add(".", {.attr = {.st_ino = router_.for_kernel(request.id), .st_mode = S_IFDIR}}, 1);
@@ -106,13 +109,13 @@ Result<> FileSystem::read_folder(const InodeRequest& request, std::size_t size, 
     add("..", {.attr = {.st_ino = router_.for_kernel(parent), .st_mode = S_IFDIR}}, 2);
   }
   const auto has_room = [&](const std::string& name) {
-    return used + fuse_add_direntry_plus(request, nullptr, 0, name.c_str(), nullptr, 0) <= size;
+    return buffer.size() + size_of(name.c_str()) <= size;
   };
   const auto add_entry = [&](const LookupResult& lookup, std::uint64_t position) {
     add(lookup.entry.name.c_str(), entry_reply_for(lookup), position);
   };
   FL_TRY(list(request, offset, {.has_room = has_room, .add = add_entry}));
-  fuse_reply_buf(request, buffer.get(), used);
+  fuse_reply_buf(request, buffer.data(), buffer.size());
   return {};
 }
 
@@ -141,11 +144,6 @@ std::uint64_t FileSystem::free_bytes() {
 
 void FileSystem::reply_error(fuse_req_t request, const Inode& /*inode*/, const Error& error) {
   fuse_reply_err(request, errno_of(error.kind));
-}
-
-/// The kernel forwards every signal, but few programs expect EINTR from a file. So only a kill ends a wait.
-Cancel FileSystem::cancel_for(fuse_req_t request) const {
-  return [this, request] { return ended_() || is_being_killed(request); };
 }
 
 struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) const {

@@ -2,7 +2,8 @@
 
 #include "disk_cache/disk_cache.h"
 #include "frontends/fuse/kernel_notifier.h"
-#include "frontends/fuse/request_info.h"
+#include "frontends/fuse/kernel_request.h"
+#include "frontends/fuse/replies.h"
 #include "inodes/inode_table.h"
 
 namespace feedline::cluster {
@@ -16,6 +17,7 @@ class Router;
 /// A request of the kernel, with the inode that it is about. libfuse's functions take it as a `fuse_req_t`.
 struct InodeRequest {
   fuse_req_t handle;
+  KernelRequest& kernel;
   InodeId id;
   const Inode& inode;
 
@@ -30,7 +32,6 @@ class FileSystem {
     cluster::Cluster* cluster;  ///< Null unless the daemon is a member of a cluster.
     InodeTable& inodes;
     KernelNotifier& notifier;
-    Cancel ended;  ///< Whether the mount is gone.
   };
 
   /// The kernel measures timeouts in ticks of up to this length, and rounds up.
@@ -63,7 +64,7 @@ class FileSystem {
   virtual std::uint64_t free_bytes();
   virtual void forget(fuse_req_t request, InodeId id, std::uint64_t count);
 
-  [[nodiscard]] Cancel cancel_for(fuse_req_t request) const;
+  static Cancel cancel_for(const InodeRequest& request) { return request.kernel.cancel(); }
   [[nodiscard]] struct stat attributes_of(InodeId id, const ListingEntry& entry) const;
   [[nodiscard]] fuse_entry_param entry_reply_for(const LookupResult& lookup) const;
 
@@ -83,7 +84,6 @@ class FileSystem {
   Result<> statfs(const InodeRequest& request);
 
   DiskCache& disk_cache_;
-  const Cancel ended_;
   const mode_t file_mode_;
   std::atomic<bool> unlinked_ = false;
 };

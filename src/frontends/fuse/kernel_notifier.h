@@ -25,6 +25,8 @@ class KernelNotifier {
   void flush(const Cancel& cancel);
 
  private:
+  bool has_echo_of(std::uint64_t marker);
+
   const Fd socket_;
   Mutex mutex_;
   std::uint64_t flushed_ FL_GUARDED_BY(mutex_) = 0;  // The latest marker that the supervisor has echoed.

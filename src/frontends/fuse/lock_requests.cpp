@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "frontends/fuse/kernel/kernel_messages.h"
-#include "frontends/fuse/request_info.h"
 #include "frontends/fuse/router.h"
 #include "frontends/fuse/source_file_system.h"
 
@@ -16,7 +15,10 @@ using cluster::FileLock;
 using cluster::IfHeld;
 
 FileLock lock_of(const InodeRequest& request, const fuse_file_info& file) {
-  return {.inode = request.id, .owner = file.lock_owner, .handle = file.fh, .process = process_of(request)};
+  return {.inode = request.id,
+          .owner = file.lock_owner,
+          .handle = file.fh,
+          .process = process_of(request.kernel.thread())};
 }
 
 FileLock range_lock_of(const InodeRequest& request, const fuse_file_info& file, const struct flock& range) {
@@ -64,7 +66,7 @@ Result<> SourceFileSystem::lock_range(const InodeRequest& request, fuse_file_inf
 Result<> SourceFileSystem::set_lock(const InodeRequest& request, const FileLock& wanted, bool waits) {
   const Cancel killed = cancel_for(request);
   const Cancel stop = [&] {
-    return (waits && wanted.mode != FileLock::Mode::none && fuse_req_interrupted(request) != 0) || killed();
+    return (waits && wanted.mode != FileLock::Mode::none && request.kernel.is_interrupted()) || killed();
   };
   const Result<> done = locks_->set(key_of(request.inode), wanted, waits ? IfHeld::wait : IfHeld::fail, stop);
   return done ? reply_status(request, 0) : reply_lock_error(request, key_of(request.inode), done.error());

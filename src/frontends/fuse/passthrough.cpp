@@ -21,8 +21,9 @@ Passthrough::Passthrough(View& view, DiskCache& disk_cache, InodeTable& inodes, 
   inodes_.for_each([&](InodeId id, const Inode& inode) {
     if (inode.root == root && inode.opens.passthrough > 0) {
       const Object object = object_for(view_.origin(), view_.root() + inode.folder, inode.entry);
-      const MutexLock lock(mutex_);
-      backing_files_[id] = disk_cache_.retain_file(object);
+      Shard& shard = shard_of(id);
+      const MutexLock lock(shard.mutex);
+      shard.backing_files[id] = disk_cache_.retain_file(object);
     }
   });
 }
@@ -36,7 +37,8 @@ Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id
   const DataFolder::SharedFd file =
       works_ || before.passthrough > 0 ? FL_TRY(view_.passthrough_file(object, cancel)) : nullptr;
 
-  const MutexLock lock(mutex_);
+  Shard& shard = shard_of(id);
+  const MutexLock lock(shard.mutex);
   OpenState opens = opens_of(id);
   if (opens.passthrough > 0 && (!file || tag_of(*file) != opens.backing_tag)) {
     inodes_.unlink_name(id);
@@ -53,13 +55,14 @@ Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id
   ++(opens.backing_id > 0 ? opens.passthrough : opens.cached);
   inodes_.set_opens(id, opens);
   if (opens.backing_id > 0) {
-    backing_files_[id] = file;
+    shard.backing_files[id] = file;
   }
   return OpenResult{.backing_id = opens.backing_id, .is_only_open = opens.cached + opens.passthrough == 1};
 }
 
 void Passthrough::release(fuse_req_t request, InodeId id, bool was_passthrough) {
-  const MutexLock lock(mutex_);
+  Shard& shard = shard_of(id);
+  const MutexLock lock(shard.mutex);
   OpenState opens = opens_of(id);
   std::uint32_t& count = was_passthrough ? opens.passthrough : opens.cached;
   count -= std::min(count, 1U);
@@ -67,15 +70,16 @@ void Passthrough::release(fuse_req_t request, InodeId id, bool was_passthrough) 
   inodes_.set_opens(id, opens);
   if (unused_id > 0) {
     fuse_passthrough_close(request, unused_id);
-    backing_files_.erase(id);
+    shard.backing_files.erase(id);
   }
 }
 
 void Passthrough::forget(fuse_req_t request, InodeId id, const OpenState& opens) {
   if (opens.backing_id > 0) {
-    const MutexLock lock(mutex_);
+    Shard& shard = shard_of(id);
+    const MutexLock lock(shard.mutex);
     fuse_passthrough_close(request, opens.backing_id);
-    backing_files_.erase(id);
+    shard.backing_files.erase(id);
   }
 }
 

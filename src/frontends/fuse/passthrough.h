@@ -4,6 +4,7 @@
 // its passthrough opens name one backing file.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "base/mutex.h"
@@ -36,15 +37,21 @@ class Passthrough {
   [[nodiscard]] bool works() const { return works_; }
 
  private:
+  /// The inodes are spread over shards, so that opens of different files seldom wait for each other.
+  struct Shard {
+    Mutex mutex;  // Also serializes changes to the open counts of the shard's inodes.
+    std::map<InodeId, DataFolder::SharedFd> backing_files FL_GUARDED_BY(mutex);
+  };
+  static constexpr std::size_t kShards = 31;
+
+  Shard& shard_of(InodeId id) { return shards_[id % kShards]; }
   OpenState opens_of(InodeId id);
 
   View& view_;
   DiskCache& disk_cache_;
   InodeTable& inodes_;
   std::atomic<bool> works_ = true;
-
-  Mutex mutex_;  // Also serializes changes to the inodes' open counts.
-  std::map<InodeId, DataFolder::SharedFd> backing_files_ FL_GUARDED_BY(mutex_);
+  std::array<Shard, kShards> shards_;
 };
 
 }  // namespace feedline::fuse

@@ -122,7 +122,7 @@ Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* f
     mode = HandleMode::cached;
   }
   // The upper bits make the handle unique, which locks need.
-  file->fh = (current_request().number << CHAR_BIT) | std::to_underlying(mode);
+  file->fh = (request.kernel.number() << CHAR_BIT) | std::to_underlying(mode);
   file->keep_cache = mode == HandleMode::passthrough ? 0 : 1;
   file->noflush = locks_ ? 0 : 1;
   fuse_reply_open(request, file);
@@ -132,11 +132,9 @@ Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* f
 Result<> ReadOnlyFileSystem::read(const InodeRequest& request, std::size_t size, off_t offset,
                                   fuse_file_info* file) {
   const Object object = object_of(request.inode);
-  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  const std::uint64_t count = FL_TRY(view_.read(object, offset, {buffer.get(), size}, cancel_for(request)));
-  const HandleMode mode = mode_of(*file);
-  fuse_reply_buf(request, buffer.get(), count);
-  if (mode != HandleMode::awaits_passthrough) {
+  const std::uint64_t count =
+      reply_bytes(request, FL_TRY(view_.read_slices(object, offset, size, cancel_for(request))));
+  if (mode_of(*file) != HandleMode::awaits_passthrough) {
     view_.on_served(object, offset, count);
   }
   return {};
@@ -155,7 +153,7 @@ void ReadOnlyFileSystem::release(const InodeRequest& request, const fuse_file_in
   // The previous worker may have counted a resent release. An open count that is too high does no harm, but
   // one that is too low does.
   const HandleMode mode = mode_of(file);
-  if (mode != HandleMode::uncounted && !current_request().resent) {
+  if (mode != HandleMode::uncounted && !request.kernel.is_resent()) {
     passthrough_.release(request, request.id, mode == HandleMode::passthrough);
   }
   if (mode == HandleMode::drop_pages_after_close && inodes_.count_open(request.id, 0) == 0) {

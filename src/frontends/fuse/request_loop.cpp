@@ -2,97 +2,120 @@
 
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/packing.h"
-#include "frontends/fuse/kernel/kernel_messages.h"
+#include "frontends/fuse/kernel/mount_point.h"
 
 namespace feedline::fuse {
 namespace {
 
-constexpr unsigned kMaxListening = 8;
-constexpr unsigned kMaxThreads = kMaxBackground + 512;
+/// Only requests that are blocked in a system call hold a thread, so this many are reached only if a disk
+/// hangs.
+constexpr unsigned kMaxThreads = 2048;
 constexpr Duration kIdleThreadTimeout = 10s;
 
-/// Only a listener or a large write holds a whole buffer. Past this many, requests wait in the kernel.
-constexpr unsigned kMaxBuffers = 64;
-constexpr std::size_t kMaxCopiedBytes = 8 * kKiB;
+/// This many threads, or two for each core, start at once when they are needed. That keeps a disk's queue
+/// filled. If all of them are busy, more would mostly wait for a core or a lock. So each further thread
+/// starts only once no request has been read for kStallTime.
+constexpr unsigned kMinEagerThreads = 32;
+constexpr Duration kStallTime = 5ms;
+
+/// Writes wait briefly for each other, each with its buffer.
+constexpr unsigned kSpareBuffersPerListener = 4;
 
 }  // namespace
 
-RequestLoop::RequestLoop(const Fd& device, bool batched, Handler handler)
+RequestLoop::RequestLoop(const Fd& device, Options options)
     : device_(device),
-      batched_(batched),
-      handler_(std::move(handler)),
-      max_listening_(std::clamp(std::thread::hardware_concurrency(), 2U, kMaxListening)) {}
+      options_(options),
+      max_listening_(std::max(usable_cores(), 2U)),
+      requests_(device),
+      fibers_(max_listening_) {}
 
-void RequestLoop::start() {
-  const MutexLock lock(mutex_);
+Result<> RequestLoop::start(fuse_session* session, Fd memory) {
+  session_ = session;
+  memory_ = FL_TRY(RequestMemory::open(
+      std::move(memory), {.has_writes = options_.writable,
+                          .spare_buffers = std::size_t{kSpareBuffersPerListener} * max_listening_}));
+  recover();
   wake_listener();
+  return {};
 }
 
-void RequestLoop::serve() {
-  if (batched_) {
+void RequestLoop::recover() {
+  std::vector<Block> left = memory_->recover([&](std::uint64_t id) { return awaits_reply(device_, id); });
+  if (!left.empty()) {
+    log::info("answering {} that the last worker left", count_of(left.size(), "request"));
+  }
+  for (Block& block : left) {
+    const fuse_in_header header = block.header();
+    Block buffer = block.is_buffer() ? std::exchange(block, memory_->take_slot()) : Block();
+    const RequestPtr request = block ? std::make_shared<KernelRequest>(requests_, std::move(block)) : nullptr;
+    if (request) {
+      request->recover(std::move(buffer));
+      repeat_interrupt(device_, header.unique);
+    }
+    if (!request || !fibers_.front().spawn([this, request] { request->run(session_); })) {
+      reply_errno(device_, header, ENOMEM);
+    }
+  }
+}
+
+void RequestLoop::listen(FiberGroup& fibers) {
+  if (options_.batched) {
     wake_without_preempting();
   }
-  Buffer small;
+  Block buffer;
+  RequestPtr request;
   do {
-    Buffer buffer = take_buffer();
-    std::span<char> request = receive(buffer);
-    if (request.size() <= kMaxCopiedBytes) {
-      small.assign(request.begin(), request.end());
-      request = small;
-      return_buffer(std::exchange(buffer, {}));
+    if (!allocate(buffer, request) || !receive(buffer)) {
+      end();
+      return;
     }
-    {
-      const MutexLock lock(mutex_);
-      if (request.empty()) {
-        ended_ = true;
-        listener_needed_.notify_all();
-        return;
-      }
-      if (--listening_ == 0) {
-        wake_listener();
-      }
+    if (seems_stalled_) {
+      seems_stalled_ = false;
     }
-    handler_(request);
-    if (!buffer.empty()) {
-      return_buffer(std::move(buffer));
+    if (--listening_ == 0 && (idle_ > 0 || !has_standby_)) {
+      wake_listener();
     }
-  } while (return_to_listening());
+    request->receive(buffer);
+    // Without memory for a fiber, the request holds this thread while it waits.
+    if (!fibers.start_here([this, request] { request->run(session_); })) {
+      request->run(session_);
+    }
+    if (!request->leave(buffer)) {
+      request = nullptr;
+    }
+  } while (try_to_listen() || wait_until_needed());
 }
 
-/// All of a buffer's pages are present. If the kernel had to fault one in while the worker is being killed,
-/// it would fail the request and not resend it.
-RequestLoop::Buffer RequestLoop::take_buffer() {
-  MutexLock lock(mutex_);
-  buffer_returned_.wait(lock, [&] FL_REQUIRES(mutex_) { return buffers_in_use_ < kMaxBuffers; });
-  ++buffers_in_use_;
-  if (spare_buffers_.empty()) {
-    lock.unlock();
-    return Buffer(kRequestBufferBytes, 1);
-  }
-  Buffer buffer = std::move(spare_buffers_.back());
-  spare_buffers_.pop_back();
-  return buffer;
-}
-
-void RequestLoop::return_buffer(Buffer buffer) {
-  const MutexLock lock(mutex_);
-  if (spare_buffers_.size() < max_listening_) {
-    spare_buffers_.push_back(std::move(buffer));
-  }
-  --buffers_in_use_;
-  buffer_returned_.notify_one();
-}
-
-/// Empty once the mount has ended.
-std::span<char> RequestLoop::receive(std::span<char> buffer) {
+/// Replaces what a waiting request has kept. Returns false if the mount ends before there is memory.
+bool RequestLoop::allocate(Block& buffer, RequestPtr& request) {
   for (;;) {
-    const ssize_t size = ::read(device_.get(), buffer.data(), buffer.size());
-    std::string_view request(buffer.data(), std::max<ssize_t>(size, 0));
+    if (!buffer) {
+      buffer = memory_->take_buffer();
+    }
+    if (Block slot = request ? Block() : memory_->take_slot()) {
+      request = std::make_shared<KernelRequest>(requests_, std::move(slot));
+    }
+    if (buffer && request) {
+      return true;
+    }
+    if (!sleep_for(kCancelPoll, [&] { return is_unmounted(device_); })) {
+      return false;
+    }
+  }
+}
+
+/// Reads until a request comes that needs a handler. Returns false once the mount has ended.
+bool RequestLoop::receive(const Block& buffer) {
+  for (;;) {
+    const ssize_t size = ::read(device_.get(), buffer.bytes().data(), buffer.bytes().size());
+    std::string_view request(buffer.bytes().data(), std::max<ssize_t>(size, 0));
     const auto header = unpack<fuse_in_header>(request);
     if (!header) {
       if (errno != EINTR && errno != EAGAIN && errno != ENOENT) {
-        return {};
+        return false;
       }
     } else if (header->opcode == FUSE_IOCTL) {
       // Python asks whether each file that it opens is a terminal. In a warm epoch that is the only request.
@@ -100,32 +123,72 @@ std::span<char> RequestLoop::receive(std::span<char> buffer) {
     } else if (header->opcode == kStatxOpcode) {
       // A libfuse that was built without statx never replies to it. After ENOSYS the kernel uses getattr.
       reply_errno(device_, *header, ENOSYS);
+    } else if (header->opcode == FUSE_INTERRUPT) {
+      requests_.interrupts.add(unpack<fuse_interrupt_in>(request).value_or(fuse_interrupt_in{}).unique);
     } else {
-      return buffer.first(size);
+      return true;
     }
   }
 }
 
+void RequestLoop::end() {
+  const MutexLock lock(mutex_);
+  requests_.ended = true;
+  listener_needed_.notify_all();
+}
+
 void RequestLoop::wake_listener() {
+  const MutexLock lock(mutex_);
   if (idle_ > pending_wakeups_) {
+    ++listening_;
     ++pending_wakeups_;
-    ++listening_;
     listener_needed_.notify_one();
-  } else if (thread_count_ < kMaxThreads && threads_.spawn([this] { serve(); })) {
-    ++thread_count_;
+  } else if (thread_count_ < std::max(kMinEagerThreads, 2 * max_listening_)) {
     ++listening_;
+    listening_ -= start_thread(&RequestLoop::listen) ? 0 : 1;
+  } else if (thread_count_ < kMaxThreads && !has_standby_.exchange(true) &&
+             !start_thread(&RequestLoop::stand_by)) {
+    has_standby_ = false;
   }
 }
 
-bool RequestLoop::return_to_listening() {
+bool RequestLoop::start_thread(void (RequestLoop::*run)(FiberGroup&)) {
+  FiberGroup& fibers = fibers_[thread_count_ % fibers_.size()];
+  const bool started = threads_.spawn([this, run, &fibers] { (this->*run)(fibers); });
+  thread_count_ += started ? 1 : 0;
+  return started;
+}
+
+/// Listens once the other threads have stalled, or have caught up.
+void RequestLoop::stand_by(FiberGroup& fibers) {
+  do {
+    seems_stalled_ = true;
+    sleep_until(SteadyClock::now() + kStallTime);
+  } while (!seems_stalled_);
+  has_standby_ = false;
+  if (try_to_listen() || wait_until_needed()) {
+    listen(fibers);
+  }
+}
+
+bool RequestLoop::try_to_listen() {
+  for (unsigned listening = listening_; listening < max_listening_;) {
+    if (listening_.compare_exchange_weak(listening, listening + 1)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool RequestLoop::wait_until_needed() {
   MutexLock lock(mutex_);
-  if (listening_ < max_listening_) {
-    ++listening_;
+  // The last listener may just have found no idle thread to wake.
+  if (try_to_listen()) {
     return true;
   }
   ++idle_;
   listener_needed_.wait_for(lock, kIdleThreadTimeout,
-                            [&] FL_REQUIRES(mutex_) { return pending_wakeups_ > 0 || ended_; });
+                            [&] FL_REQUIRES(mutex_) { return pending_wakeups_ > 0 || has_ended(); });
   --idle_;
   if (pending_wakeups_ == 0) {
     --thread_count_;

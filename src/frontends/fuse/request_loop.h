@@ -1,62 +1,75 @@
-// Reads the kernel's requests, each on the thread that will handle it.
+// Reads the kernel's requests, and runs each in a fiber on the thread that has read it.
 //
-// One thread is always listening, so a request that waits for the source blocks no other. Only a few threads
-// listen at once, since the kernel wakes them round-robin and each has to be brought back into the
-// processor's cache. The others are idle until a burst of requests needs them.
+// So a request that needn't wait costs no switch of threads, and takes no lock that other listeners take. One
+// that waits for the source, or for room in the cache, goes on in an event loop and gives the thread back.
+//
+// A request may still block its thread, as in a read of a slow disk, so another thread starts to listen
+// whenever the last listener takes a request. No more threads listen at once than there are cores, since the
+// kernel wakes them round-robin and each has to be brought back into the processor's cache. The others are
+// idle until a burst of requests needs them.
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <span>
+#include <deque>
 
-#include "base/condition_variable.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 #include "base/thread_group.h"
-#include "os/fd.h"
+#include "frontends/fuse/kernel_request.h"
 
 namespace feedline::fuse {
-
-/// How many background reads, which no process is blocked in, the kernel may have in flight.
-inline constexpr unsigned kMaxBackground = 1024;
 
 /// Destroying it waits until the mount has ended.
 class RequestLoop {
  public:
-  using Handler = std::function<void(std::span<char> request)>;
+  struct Options {
+    bool writable = false;
 
-  /// A `batched` listener doesn't preempt readers, and so finds several requests when it is scheduled. That
-  /// saves many readers of small files a quarter of their time, and slows a single reader of a large file.
-  RequestLoop(const Fd& device, bool batched, Handler handler);
+    /// A batched listener doesn't preempt readers, and so finds several requests when it is scheduled. That
+    /// saves many readers of small files a quarter of their time, and slows a single reader of a large file.
+    bool batched = false;
+  };
 
-  void start();
-  [[nodiscard]] bool has_ended() const { return ended_; }
+  RequestLoop(const Fd& device, Options options);
+
+  /// Handles the requests that an earlier worker has left in `memory`, and all that follow.
+  Result<> start(fuse_session* session, Fd memory);
+  [[nodiscard]] bool has_ended() const { return requests_.ended; }
 
  private:
-  using Buffer = std::vector<char>;
+  using Block = RequestMemory::Block;
+  using RequestPtr = std::shared_ptr<KernelRequest>;
 
-  void serve();
-  Buffer take_buffer();
-  void return_buffer(Buffer buffer);
-  std::span<char> receive(std::span<char> buffer);
-  void wake_listener() FL_REQUIRES(mutex_);
+  /// Each group counts its fibers, so listeners on different cores use different groups.
+  struct alignas(64) ListenerFibers : FiberGroup {};
 
-  /// Returns false if this thread is no longer needed.
-  bool return_to_listening();
+  void recover();
+  void listen(FiberGroup& fibers);
+  bool allocate(Block& buffer, RequestPtr& request);
+  bool receive(const Block& buffer);
+  void end();
+  void wake_listener();
+  bool start_thread(void (RequestLoop::*run)(FiberGroup&)) FL_REQUIRES(mutex_);
+  void stand_by(FiberGroup& fibers);
+
+  /// These return false if this thread is not needed as a listener.
+  bool try_to_listen();
+  bool wait_until_needed();
 
   const Fd& device_;
-  const bool batched_;
-  const Handler handler_;
+  const Options options_;
   const unsigned max_listening_;
-  std::atomic<bool> ended_ = false;
+  fuse_session* session_ = nullptr;
+  std::unique_ptr<RequestMemory> memory_;
+  MountRequests requests_;
+  std::deque<ListenerFibers> fibers_;
+  std::atomic<unsigned> listening_ = 0;  // Includes threads that have been woken to listen.
+  std::atomic<unsigned> idle_ = 0;       // Changes under mutex_.
+  std::atomic<bool> has_standby_ = false;
+  std::atomic<bool> seems_stalled_ = false;  // The standby thread sets it, and each request clears it.
 
   Mutex mutex_;
   ConditionVariable listener_needed_;
-  ConditionVariable buffer_returned_;
-  std::vector<Buffer> spare_buffers_ FL_GUARDED_BY(mutex_);
-  unsigned buffers_in_use_ FL_GUARDED_BY(mutex_) = 0;
   unsigned thread_count_ FL_GUARDED_BY(mutex_) = 0;
-  unsigned listening_ FL_GUARDED_BY(mutex_) = 0;  // Includes threads that have been woken to listen.
-  unsigned idle_ FL_GUARDED_BY(mutex_) = 0;
   unsigned pending_wakeups_ FL_GUARDED_BY(mutex_) = 0;
   ThreadGroup threads_;
 };

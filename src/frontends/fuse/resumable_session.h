@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "frontends/fuse/kernel/mount_point.h"
 #include "frontends/fuse/libfuse.h"
@@ -9,17 +10,28 @@
 
 namespace feedline::fuse {
 
+/// What the supervisor passes to a worker for a mount.
+struct ConnectionHandles {
+  /// `descriptors` are those of `KernelConnection::descriptors`.
+  static Result<ConnectionHandles> from(std::vector<Fd> descriptors, std::string init);
+
+  Fd device;
+  Fd inodes;
+  Fd notifications;
+  Fd requests;       ///< None if the supervisor is of a release that holds no RequestMemory.
+  std::string init;  ///< The kernel's first request.
+};
+
 /// A libfuse session that resumes a connection to the kernel where the previous worker, if any, left it. Once
 /// it has started, destroying it waits until the mount has ended.
 class ResumableSession {
  public:
   struct Options {
-    bool resend = true;  ///< If the kernel can. Otherwise requests in flight fail when the worker dies.
-    bool batched = false;
+    bool resend = true;  ///< Counts only if the supervisor holds no requests.
+    RequestLoop::Options loop;
   };
 
-  /// `init` is the kernel's first request.
-  ResumableSession(Fd device, std::string init, Options options);
+  ResumableSession(ConnectionHandles handles, Options options);
 
   Result<> start(const fuse_lowlevel_ops& operations, void* user_data);
   [[nodiscard]] bool has_ended() const { return loop_.has_ended(); }
@@ -29,9 +41,11 @@ class ResumableSession {
   [[nodiscard]] bool is_unmounted() const { return fuse::is_unmounted(device_); }
 
  private:
+  Result<> leave_requests_to_kernel();
   Result<> connect(const fuse_lowlevel_ops& operations, void* user_data);
 
   const Fd device_;
+  Fd requests_;
   std::string init_;
   const bool resend_;
   struct Destroy {

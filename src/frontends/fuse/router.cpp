@@ -1,5 +1,7 @@
 #include "frontends/fuse/router.h"
 
+#include <sched.h>
+
 #include <ranges>
 
 #include "frontends/fuse/read_only_file_system.h"
@@ -9,8 +11,8 @@
 
 namespace feedline::fuse {
 
-Router::Router(FileSystem::MountContext context, Layout layout, Features features)
-    : context_(std::move(context)),
+Router::Router(const FileSystem::MountContext& context, Layout layout, Features features)
+    : context_(context),
       layout_(layout),
       features_(features),
       top_folder_(std::make_shared<TopFolderFileSystem>(*this, context_)) {
@@ -38,6 +40,11 @@ void Router::init(fuse_conn_info& connection) {
   if (features_.writable) {
     fuse_set_feature_flag(&connection, FUSE_CAP_ATOMIC_O_TRUNC);
   }
+  // With shared locks, an append goes wherever the file ends by then. So the pieces of a large one must come
+  // in order, which those of asynchronous direct I/O don't.
+  if (features_.shared_locks) {
+    fuse_unset_feature_flag(&connection, FUSE_CAP_ASYNC_DIO);
+  }
 }
 
 std::optional<Router::Route> Router::route(InodeId id) {
@@ -46,12 +53,19 @@ std::optional<Router::Route> Router::route(InodeId id) {
   if (!inode) {
     return std::nullopt;
   }
-  const MutexLock lock(mutex_);
-  const auto sub_mount = sub_mounts_.find(inode->root);
-  if (sub_mount == sub_mounts_.end()) {
+  std::shared_ptr<const SubMount> sub_mount = sub_mount_of(inode->root);
+  if (!sub_mount) {
     return id == kRootInode ? std::optional(Route{top_folder_, id, *std::move(inode)}) : std::nullopt;
   }
-  return Route{{sub_mount->second, sub_mount->second->file_system.get()}, id, *std::move(inode)};
+  FileSystem* file_system = sub_mount->file_system.get();
+  return Route{{std::move(sub_mount), file_system}, id, *std::move(inode)};
+}
+
+std::shared_ptr<const SubMount> Router::sub_mount_of(InodeId root) {
+  RouteTable& table = route_tables_[static_cast<unsigned>(::sched_getcpu()) % kRouteTables];
+  const MutexLock lock(table.mutex);
+  const auto found = table.sub_mounts.find(root);
+  return found != table.sub_mounts.end() ? found->second.lock() : nullptr;
 }
 
 void Router::add(InodeId root, std::string name, std::string id, MountedSource source) {
@@ -65,10 +79,18 @@ void Router::add(InodeId root, std::string name, std::string id, MountedSource s
   const MutexLock lock(mutex_);
   sub_mounts_[root] = std::make_shared<const SubMount>(root, std::move(name), std::move(id),
                                                        std::move(source), std::move(file_system));
+  for (RouteTable& table : route_tables_) {
+    const MutexLock table_lock(table.mutex);
+    table.sub_mounts[root] = sub_mounts_[root];
+  }
 }
 
 void Router::remove(InodeId root) {
   const MutexLock lock(mutex_);
+  for (RouteTable& table : route_tables_) {
+    const MutexLock table_lock(table.mutex);
+    table.sub_mounts.erase(root);
+  }
   sub_mounts_.erase(root);
 }
 

@@ -4,6 +4,7 @@
 // forgotten its files.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "base/mutex.h"
@@ -53,7 +54,7 @@ class Router {
 
   using SubMountList = std::vector<std::shared_ptr<const SubMount>>;
 
-  Router(FileSystem::MountContext context, Layout layout, Features features);
+  Router(const FileSystem::MountContext& context, Layout layout, Features features);
 
   [[nodiscard]] fuse_lowlevel_ops operations() const;
   [[nodiscard]] const Features& features() const { return features_; }
@@ -82,7 +83,16 @@ class Router {
   [[nodiscard]] Instant negative_entries_expire() const { return negative_entries_expire_; }
 
  private:
+  /// Every request needs `sub_mounts_`, which seldom changes. So the cores have copies, each with its own
+  /// lock.
+  struct alignas(64) RouteTable {
+    Mutex mutex;  // Taken after mutex_.
+    std::map<InodeId, std::weak_ptr<const SubMount>> sub_mounts FL_GUARDED_BY(mutex);
+  };
+  static constexpr std::size_t kRouteTables = 64;
+
   void init(fuse_conn_info& connection);
+  std::shared_ptr<const SubMount> sub_mount_of(InodeId root);
 
   const FileSystem::MountContext context_;
   const Layout layout_;
@@ -90,6 +100,7 @@ class Router {
   const std::shared_ptr<FileSystem> top_folder_;
   std::atomic<InodeId> top_root_ = kRootInode;  // The inode that the kernel sees as the mount's root.
   std::atomic<Instant> negative_entries_expire_;
+  std::array<RouteTable, kRouteTables> route_tables_;
 
   Mutex mutex_;
   std::map<InodeId, std::shared_ptr<const SubMount>> sub_mounts_ FL_GUARDED_BY(mutex_);
@@ -103,7 +114,8 @@ void dispatch(fuse_req_t request, InodeId id, Arguments... arguments) {
   Self* self = route ? dynamic_cast<Self*>(route->file_system.get()) : nullptr;
   if (self == nullptr) {
     fuse_reply_err(request, route ? EROFS : ESTALE);
-  } else if (const Result<> replied = (self->*Member)({request, route->id, route->inode}, arguments...);
+  } else if (const Result<> replied =
+                 (self->*Member)({request, KernelRequest::current(), route->id, route->inode}, arguments...);
              !replied) {
     self->reply_error(request, route->inode, replied.error());
   }

@@ -19,11 +19,11 @@ SourceSession::SourceSession(ConnectionHandles handles, std::shared_ptr<InodeTab
       router_({.disk_cache = cache.disk_cache(),
                .cluster = options.cluster,
                .inodes = *inodes_,
-               .notifier = notifier_,
-               .ended = [this] { return session_.has_ended(); }},
+               .notifier = notifier_},
               options.layout, features_for(options.features, handles.init)),
       sub_mounts_(router_, *inodes_, notifier_),
-      session_(std::move(handles.device), std::move(handles.init),
-               {.resend = options.resend, .batched = options.features.skip_opens}) {}
+      session_(std::move(handles),
+               {.resend = options.resend,
+                .loop = {.writable = options.features.writable, .batched = options.features.skip_opens}}) {}
 
 }  // namespace feedline::fuse

@@ -11,13 +11,6 @@
 
 namespace feedline::fuse {
 
-/// What the supervisor passes to a worker for a mount, apart from the inode table.
-struct ConnectionHandles {
-  Fd device;
-  Fd notifications;
-  std::string init;
-};
-
 /// Once a session has started, destroy it only after the mount has ended. A worker that is to end while its
 /// mounts stay just exits.
 class SourceSession {

@@ -3,7 +3,7 @@
 #include <climits>
 
 #include "base/log.h"
-#include "frontends/fuse/request_info.h"
+#include "frontends/fuse/replies.h"
 
 namespace feedline::fuse {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 using VolumeInode = volume::VolumeIndex::InodeView;
 
 /// A request, with the inode that it is about.
-struct KernelRequest {
+struct VolumeInodeRequest {
   fuse_req_t request;
   volume::VolumeReader& reader;
   VolumeInode inode;
@@ -33,7 +33,7 @@ void decline_open(fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* /*f
   fuse_reply_err(request, ENOSYS);
 }
 
-Result<> look_up_in_volume(const KernelRequest& call, const char* name) {
+Result<> look_up_in_volume(const VolumeInodeRequest& call, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
     return reply_status(call.request, ENAMETOOLONG);
   }
@@ -44,18 +44,18 @@ Result<> look_up_in_volume(const KernelRequest& call, const char* name) {
   return {};
 }
 
-Result<> get_volume_attributes(const KernelRequest& call, fuse_file_info* /*file*/) {
+Result<> get_volume_attributes(const VolumeInodeRequest& call, fuse_file_info* /*file*/) {
   const fuse_entry_param entry = volume_entry(call.reader.index(), call.inode);
   fuse_reply_attr(call.request, &entry.attr, entry.attr_timeout);
   return {};
 }
 
-Result<> read_volume_link(const KernelRequest& call) {
+Result<> read_volume_link(const VolumeInodeRequest& call) {
   fuse_reply_readlink(call.request, std::string(call.inode.content).c_str());
   return {};
 }
 
-Result<> read_volume_file(const KernelRequest& call, std::size_t size, off_t offset,
+Result<> read_volume_file(const VolumeInodeRequest& call, std::size_t size, off_t offset,
                           fuse_file_info* /*file*/) {
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const std::uint64_t count = FL_TRY(call.reader.read(call.inode, offset, {buffer.get(), size}, call.cancel));
@@ -63,7 +63,7 @@ Result<> read_volume_file(const KernelRequest& call, std::size_t size, off_t off
   return {};
 }
 
-Result<> read_volume_folder(const KernelRequest& call, std::size_t size, off_t offset,
+Result<> read_volume_folder(const VolumeInodeRequest& call, std::size_t size, off_t offset,
                             fuse_file_info* /*file*/) {
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   std::size_t used = 0;
@@ -83,7 +83,7 @@ Result<> read_volume_folder(const KernelRequest& call, std::size_t size, off_t o
   return {};
 }
 
-Result<> stat_volume(const KernelRequest& call) {
+Result<> stat_volume(const VolumeInodeRequest& call) {
   const volume::VersionRecord& version = call.reader.version();
   const struct statvfs reply{.f_bsize = volume::kBlockBytes,
                              .f_frsize = volume::kBlockBytes,
@@ -96,17 +96,17 @@ Result<> stat_volume(const KernelRequest& call) {
 
 }  // namespace
 
-VolumeSession::VolumeSession(Fd device, std::string init, bool resend, std::string label, VersionOpener open,
+VolumeSession::VolumeSession(ConnectionHandles handles, bool resend, std::string label, VersionOpener open,
                              std::shared_ptr<Meter> meter)
     : label_(std::move(label)),
       open_(std::move(open)),
       meter_(std::move(meter)),
-      session_(std::move(device), std::move(init), {.resend = resend, .batched = true}) {}
+      session_(std::move(handles), {.resend = resend, .loop = {.batched = true}}) {}
 
 template <auto Handler, class... Arguments>
 void VolumeSession::dispatch(fuse_req_t request, fuse_ino_t number, Arguments... arguments) {
   VolumeSession& self = *static_cast<VolumeSession*>(fuse_req_userdata(request));
-  const Cancel cancel = [&] { return self.has_ended() || is_being_killed(request); };
+  const Cancel cancel = KernelRequest::current().cancel();
   const Result<> replied = self.reader(cancel).and_then([&](volume::VolumeReader* reader) -> Result<> {
     const VolumeInode inode =
         FL_TRY(reader->index().read_inode(number == FUSE_ROOT_ID ? reader->index().root() : number));

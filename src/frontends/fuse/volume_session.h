@@ -13,7 +13,7 @@ class VolumeSession {
   /// Is called at the first request, so that a slow repository can't delay a worker's start.
   using VersionOpener = std::function<Result<volume::OpenVersion>(const Cancel& cancel)>;
 
-  VolumeSession(Fd device, std::string init, bool resend, std::string label, VersionOpener open,
+  VolumeSession(ConnectionHandles handles, bool resend, std::string label, VersionOpener open,
                 std::shared_ptr<Meter> meter);
 
   Result<> start();

@@ -105,7 +105,7 @@ Result<> WritableFileSystem::open(const InodeRequest& request, fuse_file_info* f
       truncates || writes(*file) ? FL_TRY(checked_context_of(request)) : context_of(request);
   const bool is_only_open =
       FL_TRY(file_ops_.open(request.id, truncates ? FileOps::OpenMode::overwrite : access, caller));
-  init_handle(*file, truncates && is_only_open);
+  init_handle(request, *file, truncates && is_only_open);
   if (fuse_reply_open(request, file) != 0) {
     file_ops_.release(request.id, file->fh, false);
   }
@@ -122,8 +122,8 @@ Result<> WritableFileSystem::create(const InodeRequest& request, const char* nam
   if (!lookup) {
     return reply_created(request, lookup);
   }
-  init_handle(*file, true);
-  file->fh = current_request().number;
+  init_handle(request, *file, true);
+  file->fh = request.kernel.number();
   const fuse_entry_param entry = entry_reply_for(*lookup);
   if (fuse_reply_create(request, &entry, file) != 0) {
     file_ops_.release(lookup->id, file->fh, false);
@@ -154,8 +154,9 @@ Result<LookupResult> WritableFileSystem::create_exclusively(const InodeRequest& 
 }
 
 /// A handle's number is that of the request that opened it, so a resent open makes no second handle.
-void WritableFileSystem::init_handle(fuse_file_info& file, bool starts_empty) const {
-  file.fh = current_request().number | (writes(file) || (file.flags & O_TRUNC) != 0 ? 0 : kReaderHandle);
+void WritableFileSystem::init_handle(const InodeRequest& request, fuse_file_info& file,
+                                     bool starts_empty) const {
+  file.fh = request.kernel.number() | (writes(file) || (file.flags & O_TRUNC) != 0 ? 0 : kReaderHandle);
   file.noflush = writes(file) || locks_ ? 0 : 1;
   file.keep_cache = 1;
   // Bytes that are only written needn't pass through the mount's page cache as well as the staging file's.
@@ -173,7 +174,7 @@ void WritableFileSystem::release(const InodeRequest& request, const fuse_file_in
   if (const auto opener = needs_check ? file_ops_.opener_of(request.id) : std::nullopt) {
     std::ignore = locks_->check_commit(request.id, opener->session, cancel_for(request));
   }
-  file_ops_.release(request.id, file.fh, current_request().resent);
+  file_ops_.release(request.id, file.fh, request.kernel.is_resent());
 }
 
 Result<> WritableFileSystem::make_node(const InodeRequest& request, const char* name, mode_t mode,
@@ -183,7 +184,7 @@ Result<> WritableFileSystem::make_node(const InodeRequest& request, const char* 
   }
   const Result<LookupResult> lookup = create_file(request, name, mode, true);
   if (lookup) {
-    file_ops_.release(lookup->id, current_request().number, false);
+    file_ops_.release(lookup->id, request.kernel.number(), false);
   }
   return reply_created(request, lookup);
 }
@@ -286,21 +287,12 @@ Result<> WritableFileSystem::resize(InodeId id, std::uint64_t size, const fuse_f
 
 Result<> WritableFileSystem::write(const InodeRequest& request, const char* bytes, std::size_t size,
                                    off_t offset, fuse_file_info* file) {
-  RequestContext caller = context_of(request);
-  caller.process = file->writepage != 0 ? FileOps::kOpener : caller.process;
-  // The kernel appends at the size that it has cached. Taking a lock may since have brought another member's
-  // version.
-  if (is_shared_append(*file) && file->writepage == 0) {
-    const off_t end = current_attributes(request.id, request.inode).st_size;
-    if (offset != end && !(caller.resent && std::cmp_equal(offset + size, end))) {
-      offset = end;
-      notifier_.send(drop_pages_notification(request.id), caller.cancel);
-    }
-  }
-  const Result<> written = file_ops_.write(request.id, offset, {bytes, size}, caller);
+  const Result<> written =
+      request.kernel.has_write_bytes() ? store(request, {bytes, size}, offset, *file) : Result<>();
   if (!written) {
     return reply_status(request, written, EFBIG);
   }
+  request.kernel.release_write_bytes();
   // A mapping outlives its descriptor, so these pages may be the only sign of a writer's death.
   if (const auto opener = file->writepage != 0 ? file_ops_.opener_of(request.id) : std::nullopt;
       opener && has_died_by_signal(opener->process)) {
@@ -308,6 +300,22 @@ Result<> WritableFileSystem::write(const InodeRequest& request, const char* byte
   }
   fuse_reply_write(request, size);
   return {};
+}
+
+Result<> WritableFileSystem::store(const InodeRequest& request, std::string_view bytes, off_t offset,
+                                   const fuse_file_info& file) {
+  RequestContext caller = context_of(request);
+  caller.process = file.writepage != 0 ? FileOps::kOpener : caller.process;
+  // The kernel appends at the size that it has cached. Taking a lock may since have brought another member's
+  // version.
+  if (is_shared_append(file) && file.writepage == 0) {
+    const off_t end = current_attributes(request.id, request.inode).st_size;
+    if (offset != end && !(caller.resent && std::cmp_equal(offset + bytes.size(), end))) {
+      offset = end;
+      notifier_.send(drop_pages_notification(request.id), caller.cancel);
+    }
+  }
+  return file_ops_.write(request.id, offset, bytes, caller);
 }
 
 /// This reserves no space. Without it, the C library would write a byte into each block.
@@ -330,7 +338,7 @@ Result<> WritableFileSystem::commit(const InodeRequest& request, const fuse_file
   if (locks_ && file_ops_.has_writes_of(request.id, caller.process)) {
     FL_TRY(locks_->check_commit(request.id, caller.session, caller.cancel));
   }
-  if (!file_ops_.opener_of(request.id) || !has_died_by_signal(fuse_req_ctx(request)->pid)) {
+  if (!file_ops_.opener_of(request.id) || !has_died_by_signal(request.kernel.thread())) {
     return file_ops_.close(request.id, caller);
   }
   if (file_ops_.close_for_killed(request.id, caller.process)) {
@@ -347,19 +355,18 @@ Result<> WritableFileSystem::sync(const InodeRequest& request, int /*only_data*/
   return reply_status(request, file_ops_.sync(request.id, caller), EFBIG);
 }
 
-Result<RequestContext> WritableFileSystem::checked_context_of(fuse_req_t request) {
+Result<RequestContext> WritableFileSystem::checked_context_of(const InodeRequest& request) {
   RequestContext caller = context_of(request);
   FL_TRY(locks_ ? locks_->check_still_held(caller.session, caller.cancel) : Result<>());
   return caller;
 }
 
-RequestContext WritableFileSystem::context_of(fuse_req_t request) const {
-  const RequestId id = current_request();
-  const pid_t process = process_of(request);
-  return {.request_id = id.number,
+RequestContext WritableFileSystem::context_of(const InodeRequest& request) const {
+  const pid_t process = process_of(request.kernel.thread());
+  return {.request_id = request.kernel.number(),
           .process = process,
           .session = locks_ ? ::getsid(process) : 0,
-          .resent = id.resent,
+          .resent = request.kernel.is_resent(),
           .cancel = cancel_for(request)};
 }
 

@@ -46,15 +46,17 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<> sync(const InodeRequest& request, int only_data, fuse_file_info* file);
 
   Result<> reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const;
+  Result<> store(const InodeRequest& request, std::string_view bytes, off_t offset,
+                 const fuse_file_info& file);
   Result<> resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
                   const writing::RequestContext& caller);
-  void init_handle(fuse_file_info& file, bool starts_empty) const;
+  void init_handle(const InodeRequest& request, fuse_file_info& file, bool starts_empty) const;
   [[nodiscard]] bool is_shared_append(const fuse_file_info& file) const;
-  [[nodiscard]] writing::RequestContext context_of(fuse_req_t request) const;
+  [[nodiscard]] writing::RequestContext context_of(const InodeRequest& request) const;
 
   /// Like `context_of`, for a change that is about to begin. Fails if the caller has lost a lock that it
   /// held.
-  Result<writing::RequestContext> checked_context_of(fuse_req_t request);
+  Result<writing::RequestContext> checked_context_of(const InodeRequest& request);
 
   /// Has `make_name` create a name that must not exist yet on any member of the cluster.
   Result<LookupResult> create_exclusively(const InodeRequest& request, const char* name,

@@ -6,9 +6,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/packing.h"
+#include "frontends/fuse/kernel/callers.h"
 #include "frontends/fuse/kernel/kernel_messages.h"
 #include "frontends/fuse/kernel/mount_point.h"
+#include "frontends/fuse/kernel/request_memory.h"
 #include "os/unix_socket.h"
 
 namespace feedline::fuse {
@@ -16,6 +20,7 @@ namespace feedline::fuse {
 Result<std::unique_ptr<KernelConnection>> KernelConnection::open(Fd device) {
   std::unique_ptr<KernelConnection> connection(new KernelConnection());
   connection->device_ = std::move(device);
+  connection->requests_ = FL_TRY(RequestMemory::create());
   connection->inodes_ = Fd(::memfd_create("feedline-nodes", MFD_CLOEXEC));
   std::array<char, FUSE_MIN_READ_BUFFER> init{};
   const ssize_t size = connection->inodes_ ? ::read(connection->device_.get(), init.data(), init.size()) : -1;
@@ -53,6 +58,22 @@ void KernelConnection::refuse_requests(bool refuse) {
   }
 }
 
+void KernelConnection::cancel_requests_of_killed_readers() const {
+  constexpr auto kReadingOpcodes =
+      std::to_array<std::uint32_t>({FUSE_LOOKUP, FUSE_GETATTR, FUSE_READLINK, FUSE_READ, FUSE_READDIRPLUS});
+  RecentCallers callers;
+  for (const fuse_in_header& request : RequestMemory::headers_in(requests_)) {
+    if (!std::ranges::contains(kReadingOpcodes, request.opcode) || !awaits_reply(device_, request.unique)) {
+      continue;
+    }
+    // For a caller that we can't see, any signal counts as fatal.
+    const pid_t process = callers.process_of(static_cast<pid_t>(request.pid));
+    if (process != 0 ? callers.is_ending(process) : repeat_interrupt(device_, request.unique)) {
+      reply_errno(device_, request, EINTR);
+    }
+  }
+}
+
 /// The kernel may block a notification, uninterruptibly, until some request gets its reply. A worker that
 /// sent the notification itself could then neither reply nor be killed.
 void KernelConnection::relay_notifications() const {
@@ -71,17 +92,22 @@ void KernelConnection::relay_notifications() const {
   }
 }
 
+void KernelConnection::refuse_left_requests() const {
+  for (const fuse_in_header& request : RequestMemory::headers_in(requests_)) {
+    reply_errno(device_, request, EIO);
+  }
+}
+
 void KernelConnection::refuse_until(const std::stop_token& stop) const {
   const int flags = ::fcntl(device_.get(), F_GETFL);
   ::fcntl(device_.get(), F_SETFL, flags | O_NONBLOCK);
-  resend(device_);
+  refuse_left_requests();
   const auto buffer = std::make_unique_for_overwrite<char[]>(kRequestBufferBytes);
   while (!stop.stop_requested() && (poll_one(device_, POLLIN, kCancelPoll) & POLLERR) == 0) {
     const ssize_t size = ::read(device_.get(), buffer.get(), kRequestBufferBytes);
     std::string_view request(buffer.get(), std::max<ssize_t>(size, 0));
     const auto header = unpack<fuse_in_header>(request);
-    if (header && header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
-        header->opcode != FUSE_INTERRUPT) {
+    if (header && needs_reply(*header)) {
       reply_errno(device_, *header, EIO);
     }
   }

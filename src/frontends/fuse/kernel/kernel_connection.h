@@ -30,10 +30,10 @@ class KernelConnection {
   /// The kernel's first request, which it never sends again.
   [[nodiscard]] const std::string& init() const { return init_; }
 
-  /// What a worker needs, in this order: the device, the inode table's memory and the socket for
-  /// notifications.
-  [[nodiscard]] std::array<int, 3> descriptors() const {
-    return {device_.get(), inodes_.get(), worker_notifications_.get()};
+  /// What a worker needs, in this order: the device, the inode table's memory, the socket for
+  /// notifications, and the RequestMemory.
+  [[nodiscard]] std::array<int, 4> descriptors() const {
+    return {device_.get(), inodes_.get(), worker_notifications_.get(), requests_.get()};
   }
 
   /// Whether the mount is gone, and nothing in it is open any more.
@@ -42,14 +42,20 @@ class KernelConnection {
   /// Turns on or off replying EIO to every request. It is on while there is no worker and none is coming.
   void refuse_requests(bool refuse);
 
+  /// Ends the requests that a worker has read, that change nothing, and whose callers have been killed. Call
+  /// it regularly while there is no worker, since those callers can't exit without a reply.
+  void cancel_requests_of_killed_readers() const;
+
  private:
   KernelConnection() = default;
 
   void relay_notifications() const;
+  void refuse_left_requests() const;
   void refuse_until(const std::stop_token& stop) const;
 
   Fd device_;
   Fd inodes_;
+  Fd requests_;
   Fd notifications_;
   Fd worker_notifications_;
   std::string init_;

@@ -33,6 +33,13 @@ void write_to_kernel(const Fd& device, std::string_view message) {
   std::ignore = ::write(device.get(), message.data(), message.size());
 }
 
+/// The ID of a request's interrupt is the request's own plus one. The kernel takes a reply to it as long as
+/// the request has had none, also if there was no interrupt, and leaves the request as it is.
+bool reply_to_interrupt(const Fd& device, std::uint64_t request, int error) {
+  const fuse_out_header reply{.len = sizeof(fuse_out_header), .error = -error, .unique = request | 1U};
+  return ::write(device.get(), &reply, sizeof reply) > 0;
+}
+
 bool init_offers(std::string_view init, std::uint32_t flag2) {
   std::ignore = unpack<fuse_in_header>(init);
   const auto body = unpack<fuse_init_in>(init);
@@ -80,6 +87,19 @@ std::string notification_without_expire_only(std::string_view message) {
 
 void resend(const Fd& device) {
   write_to_kernel(device, make_notification(kNotifyResend, ""));
+}
+
+bool needs_reply(const fuse_in_header& request) {
+  return request.opcode != FUSE_FORGET && request.opcode != FUSE_BATCH_FORGET &&
+         request.opcode != FUSE_INTERRUPT;
+}
+
+bool awaits_reply(const Fd& device, std::uint64_t request) {
+  return reply_to_interrupt(device, request, 0);
+}
+
+bool repeat_interrupt(const Fd& device, std::uint64_t request) {
+  return reply_to_interrupt(device, request, EAGAIN);
 }
 
 void reply_errno(const Fd& device, const fuse_in_header& request, int error) {

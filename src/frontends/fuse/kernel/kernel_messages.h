@@ -16,6 +16,14 @@ namespace feedline::fuse {
 inline constexpr std::uint64_t kMaxTransferBytes = kMiB;
 inline constexpr std::uint64_t kRequestBufferBytes = kMaxTransferBytes + (4 * kKiB);
 
+/// What comes before the bytes in a write.
+inline constexpr std::size_t kWriteHeaderBytes = sizeof(fuse_in_header) + sizeof(fuse_write_in);
+
+/// How many requests the kernel may have in flight in the background: readahead, asynchronous direct I/O, and
+/// releases. Further ones wait for these, whatever they ask for, so this is the most that the protocol
+/// allows.
+inline constexpr unsigned kMaxBackground = UINT16_MAX;
+
 inline constexpr std::uint32_t kStatxOpcode = 52;
 
 /// Since Linux 6.9, this bit marks the ID of a request that the kernel resends.
@@ -35,6 +43,15 @@ std::string notification_without_expire_only(std::string_view message);
 
 /// Has the kernel resend the requests that got no reply.
 void resend(const Fd& device);
+
+/// False for an interrupt, and for a request that only forgets inodes.
+bool needs_reply(const fuse_in_header& request);
+
+/// Asks the kernel whether the request with this ID has been read, and has had no reply.
+bool awaits_reply(const Fd& device, std::uint64_t request);
+
+/// Has the kernel send the request's interrupt again, and returns false if it has had none.
+bool repeat_interrupt(const Fd& device, std::uint64_t request);
 
 /// Replies to a request with only an errno, or 0.
 void reply_errno(const Fd& device, const fuse_in_header& request, int error);
