@@ -26,6 +26,7 @@ Result<std::string> report_lost_response(const Destination& to, Result<std::stri
 template <class Write, class Response>
 Response RetryingWriter::with_retries(Duration stall_timeout, const Payload& bytes, const Cancel& cancel,
                                       const Write& write) {
+  const UploadAdmission::Slot slot = FL_TRY(admission_.admit(bytes.size, cancel));
   Response response;
   RequestWindow::Request in_flight(congestion_.uploads(), bytes.size);
   const auto attempt = [&](Duration attempt_timeout) -> Result<> {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sources/retry/retry.h"
+#include "sources/retry/upload_admission.h"
 #include "sources/source_writer.h"
 
 namespace feedline {
@@ -39,6 +40,7 @@ class RetryingWriter final : public SourceWriter {
   SourceWriter& inner_;
   const Duration timeout_;
   CongestionControl& congestion_;
+  UploadAdmission admission_{congestion_};
 };
 
 }  // namespace feedline
