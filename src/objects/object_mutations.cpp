@@ -6,6 +6,7 @@
 #include "objects/spooled_body.h"
 #include "sources/escaped_names.h"
 #include "write/upload/multipart_upload.h"
+#include "write/upload/parallel_requests.h"
 
 namespace feedline::objects {
 namespace {
@@ -219,13 +220,14 @@ Result<std::string> ObjectMutations::send_in_parts(const Destination& to, const 
   const auto parts = static_cast<unsigned>(divide_up(size, part_bytes));
   MultipartUpload upload(writer_, to);
   FL_TRY(upload.begin(cancel_));
-  const Result<> sent = parallel_for(parts, MultipartUpload::kMaxParallelParts, [&](std::size_t index) {
-    const auto part = static_cast<unsigned>(index);
-    const std::uint64_t offset = index * part_bytes;
-    const std::uint64_t length = std::min(part_bytes, size - offset);
-    return original != nullptr ? upload.copy_part(part, range_of(*original, offset, length), cancel_)
-                               : upload.put_part(part, offset, slice_of(bytes, offset, length), cancel_);
-  });
+  const Result<> sent =
+      send_in_parallel(view_.source().congestion(), parts, part_bytes, [&](std::size_t index) {
+        const auto part = static_cast<unsigned>(index);
+        const std::uint64_t offset = index * part_bytes;
+        const std::uint64_t length = std::min(part_bytes, size - offset);
+        return original != nullptr ? upload.copy_part(part, range_of(*original, offset, length), cancel_)
+                                   : upload.put_part(part, offset, slice_of(bytes, offset, length), cancel_);
+      });
   const Send finish = [&](const Destination& target) { return upload.finish(target, parts, size, cancel_); };
   Result<std::string> version =
       sent.and_then([&] { return replace_current_version(to, bytes, finish, condition); });

@@ -1,3 +1,10 @@
+// Writers wait for uploads while the disk cache or the upload queue is full.
+//
+// A write that waits before it is staged has to hold its bytes in memory. So a writer is made to wait
+// earlier, after a write and before its response, until the cache has headroom for the next write of every
+// open file. Only when there are more writers than the cache can have headroom for does a write wait with its
+// bytes.
+
 #pragma once
 
 #include "disk_cache/disk_cache.h"
@@ -6,35 +13,52 @@
 
 namespace feedline::writing {
 
-/// Makes writers wait for uploads while the disk cache or the upload queue is full. A wait fails as
-/// `no_space` after the timeout, or once no upload can make room.
+/// Thread-safe. Each wait ends after the timeout, or once no upload can make room.
 class Backpressure {
  public:
-  Backpressure(StateMutex& mutex, StateJournal& journal, UploadQueue& queue, DiskCache& disk_cache,
-               CacheCounters& counters, Duration timeout)
+  Backpressure(StateMutex& mutex, StateJournal& journal, Overlay& overlay, UploadQueue& queue,
+               DiskCache& disk_cache, CacheCounters& counters, Duration timeout)
       : mutex_(mutex),
         journal_(journal),
+        overlay_(overlay),
         queue_(queue),
         disk_cache_(disk_cache),
         counters_(counters),
         timeout_(timeout) {}
 
-  /// Calls `write` with space for `bytes` reserved in the disk cache. If the disk itself is full, it makes
-  /// cached bytes give way and calls `write` once more.
+  /// Calls `write` with space for `bytes` reserved in the disk cache, or fails as `no_space`. If the disk
+  /// itself is full, it makes cached bytes give way and calls `write` once more.
   Result<> with_space_for(std::uint64_t bytes, const Cancel& cancel, const std::function<Result<>()>& write)
       FL_EXCLUDES(kStateLock);
+
+  /// Waits until each open file could take a write of `bytes`.
+  void wait_for_headroom(std::uint64_t bytes, const Cancel& cancel) FL_EXCLUDES(kStateLock);
+
+  /// Fails as `no_space` if the queue stays full.
   Result<> wait_for_queue_space(const Cancel& cancel) FL_REQUIRES(kStateLock);
 
  private:
   Result<DiskSpace::ReservationPtr> reserve(std::uint64_t bytes, const Cancel& cancel)
       FL_EXCLUDES(kStateLock);
+  bool has_headroom(std::uint64_t bytes) FL_EXCLUDES(kStateLock);
+
+  /// Hurries the uploads, and waits a moment for them. Returns false at once if none can make room.
+  bool wait_for_uploads() FL_EXCLUDES(kStateLock);
 
   StateMutex& mutex_;
   StateJournal& journal_;
+  Overlay& overlay_;
   UploadQueue& queue_;
   DiskCache& disk_cache_;
   CacheCounters& counters_;
   const Duration timeout_;
+
+  // However many writers wait, only the one that holds the mutex of its kind of wait polls for space.
+  AsyncMutex reservation_mutex_;
+  AsyncMutex headroom_mutex_;
+
+  /// A wait for headroom has timed out. Writers then use up the headroom and fail, and don't wait again.
+  std::atomic<bool> has_timed_out_ = false;
 };
 
 }  // namespace feedline::writing

@@ -16,10 +16,26 @@ Result<> check_file_size(std::uint64_t size) {
              : fail(ErrorKind::too_large, "a file has at most {}", format_size(PartUploader::kMaxFileBytes));
 }
 
+/// Where a range of a file lies. While an upload is being moved into the disk cache, its bytes are still read
+/// from their staging files. Nothing if the reader has to wait for that move.
+std::optional<ContentSnapshot> snapshot_for_reading(const OverlayFile& file, std::uint64_t offset,
+                                                    std::uint64_t length) {
+  ContentSnapshot snapshot = file.content.snapshot(FileContent::kLatest, offset, length);
+  if (!file.is_being_cached() || !snapshot.reads_from(Backing::base)) {
+    return snapshot;
+  }
+  if (!snapshot.is_all_base()) {
+    return std::nullopt;
+  }
+  snapshot = file.being_cached->slice(offset, snapshot.size);
+  return snapshot.reads_from(Backing::base) ? std::nullopt : std::optional(std::move(snapshot));
+}
+
 }  // namespace
 
 Result<bool> FileOps::open(InodeId inode, OpenMode mode, const RequestContext& context) {
   const StateLock lock(mutex_);
+  const Result<> reserved = mode == OpenMode::read ? Result<>() : journal_.reserve();
   std::optional<Inode> node = inodes_.find(inode);
   if (node && node->is_linked && mode != OpenMode::read && !overlay_.file_of(inode)) {
     const Result<> prepared =
@@ -35,11 +51,11 @@ Result<bool> FileOps::open(InodeId inode, OpenMode mode, const RequestContext& c
   if (mode == OpenMode::read) {
     return inodes_.count_open(inode, 1) == 1;
   }
-  FL_TRY(journal_.reserve());
+  FL_TRY(reserved);
   open_files_.add_handle(*FL_TRY(overlay_.get_or_add_file(inode)), context);
   Result<> outcome = journal_.save();
   if (outcome && mode == OpenMode::overwrite) {
-    const Result<LockedFile> locked = open_files_.lock_writable_file(inode);
+    const Result<LockedFile> locked = open_files_.lock_writable_file(inode, context.cancel);
     outcome = locked ? open_files_.resize(*locked, 0) : std::unexpected(locked.error());
   }
   const bool is_alone = inodes_.count_open(inode, 1) == 1;
@@ -90,36 +106,73 @@ Result<> FileOps::prepare_base(const Object& object, OpenMode mode, const Cancel
 
 Result<std::uint64_t> FileOps::read(InodeId inode, std::uint64_t offset, std::span<char> out,
                                     const Cancel& cancel) {
+  std::uint64_t count = 0;
+  FL_TRY(read_with(inode, offset, out.size(), cancel, [&](const ContentSnapshot& snapshot) {
+    count = snapshot.size;
+    return ContentReader(access_, snapshot, cancel).read(offset, out.first(count));
+  }));
+  return count;
+}
+
+Result<std::vector<Slice>> FileOps::read_slices(InodeId inode, std::uint64_t offset, std::uint64_t length,
+                                                const Cancel& cancel) {
+  std::vector<Slice> slices;
+  FL_TRY(read_with(inode, offset, length, cancel, [&](const ContentSnapshot& snapshot) -> Result<> {
+    if (snapshot.size == 0) {
+      return {};
+    }
+    if (snapshot.is_all_base()) {
+      slices = FL_TRY(access_.read_slices(snapshot.base, offset, snapshot.size, cancel));
+      return {};
+    }
+    const auto buffer = std::make_shared<Buffer>(snapshot.size);
+    FL_TRY(ContentReader(access_, snapshot, cancel).read(offset, buffer->span()));
+    slices.push_back({.buffer = buffer, .bytes = buffer->view()});
+    return {};
+  }));
+  return slices;
+}
+
+Result<> FileOps::read_with(InodeId inode, std::uint64_t offset, std::uint64_t length, const Cancel& cancel,
+                            const std::function<Result<>(const ContentSnapshot&)>& read) {
   std::optional<std::string> failed_base;
   Error failure;
-  // While a change is running, the source may have lost the old object before the overlay knows the new one.
-  const auto is_settled = [&] FL_REQUIRES(kStateLock) {
+  std::optional<ContentSnapshot> taken;
+  const auto try_snapshot = [&] FL_REQUIRES(kStateLock) {
     const FilePtr file = overlay_.file_of(inode);
-    return !file ||
-           !(file->is_being_cached || (failed_base && failure.kind == ErrorKind::stale &&
-                                       !file->changes.empty() && file->changes.front()->is_running()));
+    if (!file) {
+      const std::optional<Inode> node = inodes_.find(inode);
+      const FileContent listed{.base = node ? overlay_.object_of(*node) : Object()};
+      taken = listed.snapshot(FileContent::kLatest, offset, length);
+      return true;
+    }
+    // While a change is running, the source may have lost the old object before the overlay knows the new
+    // one.
+    const bool is_unsettled =
+        failed_base &&
+        (file->is_being_cached() ||
+         (failure.kind == ErrorKind::stale && !file->changes.empty() && file->changes.front()->is_running()));
+    taken = is_unsettled ? std::nullopt : snapshot_for_reading(*file, offset, length);
+    return taken.has_value();
   };
   const auto take_snapshot = [&]() -> Result<ContentSnapshot> {
     const StateLock lock(mutex_);
-    if (!mutex_.wait_for_progress(cancel, is_settled)) {
+    if (!mutex_.wait_for_progress(cancel, try_snapshot) || !taken) {
       return cancelled();
     }
-    const FilePtr file = overlay_.file_of(inode);
-    const std::optional<Inode> node = file ? std::nullopt : inodes_.find(inode);
-    const FileContent listed{.base = node ? overlay_.object_of(*node) : Object()};
-    return (file ? file->content : listed).snapshot(FileContent::kLatest, offset, out.size());
+    return *std::exchange(taken, std::nullopt);
   };
   for (;;) {
     const ContentSnapshot snapshot = FL_TRY(take_snapshot());
     if (failed_base == snapshot.base.id()) {
       return std::unexpected(failure);
     }
-    const Result<> outcome = ContentReader(access_, snapshot, cancel).read(offset, out.first(snapshot.size));
+    Result<> outcome = read(snapshot);
     // If the bytes were uploaded meanwhile, their staging file belongs to the disk cache, which may have
     // changed it.
     const bool may_have_moved = failed_as(outcome, ErrorKind::failed) && snapshot.reads_from(Backing::staged);
     if (!failed_as(outcome, ErrorKind::stale) && !may_have_moved) {
-      return outcome.transform([&] { return snapshot.size; });
+      return outcome;
     }
     failure = outcome.error();
     failed_base = snapshot.base.id();
@@ -131,7 +184,7 @@ Result<> FileOps::write(InodeId inode, std::uint64_t offset, std::string_view by
   if (bytes.empty()) {
     return {};
   }
-  const auto attempt = [&] { return write_once(inode, offset, bytes, context.process); };
+  const auto attempt = [&] { return write_once(inode, offset, bytes, context); };
   Result<> outcome = check_file_size(offset + bytes.size()).and_then([&] {
     return backpressure_.with_space_for(bytes.size(), context.cancel, std::ref(attempt));
   });
@@ -145,11 +198,12 @@ Result<> FileOps::write(InodeId inode, std::uint64_t offset, std::string_view by
   return outcome;
 }
 
-Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_view bytes, int process) {
+Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_view bytes,
+                             const RequestContext& context) {
   const StateLock lock(mutex_);
-  const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode));
   FL_TRY(journal_.reserve());
-  record_writer(*locked.file, process);
+  const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode, context.cancel));
+  record_writer(*locked.file, context.process);
   if (FL_TRY(open_files_.write(locked, offset, bytes))) {
     parts_.on_write(*locked.file, offset, bytes.size());
   }
@@ -159,8 +213,8 @@ Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_vi
 Result<> FileOps::resize(InodeId inode, std::uint64_t size, const RequestContext& context) {
   FL_TRY(check_file_size(size));
   const StateLock lock(mutex_);
-  const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode));
   FL_TRY(journal_.reserve());
+  const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode, context.cancel));
   if (size != locked.file->content.size()) {
     record_writer(*locked.file, context.process);
   }

@@ -42,7 +42,21 @@ class FileOps {
   void release(InodeId inode, std::uint64_t handle, bool resent);
 
   Result<std::uint64_t> read(InodeId inode, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
+
+  /// Like `read`, but it holds no buffer while it waits for a range that has no local writes.
+  Result<std::vector<Slice>> read_slices(InodeId inode, std::uint64_t offset, std::uint64_t length,
+                                         const Cancel& cancel);
+
+  /// Returns once the bytes would survive a kill of the worker. It waits for room only if the headroom that
+  /// `wait_for_room` keeps is used up.
   Result<> write(InodeId inode, std::uint64_t offset, std::string_view bytes, const RequestContext& context);
+
+  /// Is called between a write of `bytes` and its response, when the caller needs no buffer any more. It
+  /// holds the writer back while unsent bytes nearly fill the cache. The write stands, however the wait ends.
+  void wait_for_room(std::uint64_t bytes, const Cancel& cancel) {
+    backpressure_.wait_for_headroom(bytes, cancel);
+  }
+
   Result<> resize(InodeId inode, std::uint64_t size, const RequestContext& context);
 
   /// A descriptor is closed. This commits only if that process has written, since children inherit
@@ -78,8 +92,11 @@ class FileOps {
 
   Result<> prepare_base(const Object& object, OpenMode mode, const Cancel& cancel) FL_EXCLUDES(kStateLock);
   bool is_second_stale_open(const std::string& path, int process) FL_REQUIRES(kStateLock);
-  Result<> write_once(InodeId inode, std::uint64_t offset, std::string_view bytes, int process)
-      FL_EXCLUDES(kStateLock);
+  /// Gives `read` a snapshot of the range, and a newer one if the bytes have moved meanwhile.
+  Result<> read_with(InodeId inode, std::uint64_t offset, std::uint64_t length, const Cancel& cancel,
+                     const std::function<Result<>(const ContentSnapshot&)>& read) FL_EXCLUDES(kStateLock);
+  Result<> write_once(InodeId inode, std::uint64_t offset, std::string_view bytes,
+                      const RequestContext& context) FL_EXCLUDES(kStateLock);
   void record_writer(const OverlayFile& file, int process) FL_REQUIRES(kStateLock) {
     open_files_.record_writer(file, process == kOpener ? file.opener : process);
   }

@@ -55,7 +55,7 @@ Result<> FileOps::close(InodeId inode, const RequestContext& context) {
 
 Result<> FileOps::sync(InodeId inode, const RequestContext& context) {
   const StateLock lock(mutex_);
-  return overlay_.file_of(inode) ? commit_and_wait(inode, context.cancel) : journal_.sync();
+  return overlay_.file_of(inode) ? commit_and_wait(inode, context.cancel) : journal_.sync(context.cancel);
 }
 
 bool FileOps::protect_earlier_version(InodeId inode, int process) {
@@ -99,6 +99,7 @@ void FileOps::release(InodeId inode, std::uint64_t handle, bool resent) {
   // does.
   inodes_.count_open(inode, resent ? 0 : -1);
   const FilePtr seen = overlay_.file_of(inode);
+  const std::uint64_t recorded = journal_.position();
   if (seen && std::ranges::contains(seen->handles, handle)) {
     if (const LockedFile locked = open_files_.lock_file(inode);
         locked.file && locked.file->closed_by_kill && locked.file->handles.size() == 1) {
@@ -120,7 +121,8 @@ void FileOps::release(InodeId inode, std::uint64_t handle, bool resent) {
     mutex_.notify_progress();
   }
   overlay_.drop_if_unused(seen);
-  std::ignore = journal_.save();
+  // A reader has usually changed nothing, and then doesn't wait for the rows of others.
+  std::ignore = journal_.position() == recorded ? Result<>() : journal_.save();
 }
 
 /// Commits or discards what is left. The caller holds the file's lock, and has synced its staging file.
@@ -181,14 +183,18 @@ void FileOps::on_lock_lost(InodeId inode) {
 }
 
 Result<> FileOps::commit_and_wait(InodeId inode, const Cancel& cancel) {
-  LockedFile locked = open_files_.lock_file(inode);
+  LockedFile locked = FL_TRY(open_files_.lock_file(inode, cancel));
   const FilePtr& file = locked.file;
   if (!file || file->path.empty()) {
     return {};
   }
   FL_TRY(check_committable(*file));
-  FL_TRY(open_files_.sync_staging_file(locked));
-  FL_TRY(check_committable(*file));  // A cluster lock may have been lost meanwhile.
+  // Without write-back the bytes become durable in the source, so the request needn't wait for the local
+  // disk.
+  if (write_back_) {
+    FL_TRY(open_files_.sync_staging_file(locked));
+    FL_TRY(check_committable(*file));  // A cluster lock may have been lost meanwhile.
+  }
   if (!file->path.empty() && (file->is_dirty() || file->has_failed_commit())) {
     commit(file, queue_.request_ordering());
   }

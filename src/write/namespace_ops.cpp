@@ -21,10 +21,10 @@ Result<LookupResult> NamespaceOps::create(InodeId parent, const std::string& nam
   const FilePtr file = resolved.file
                            ? resolved.file
                            : open_files_.create_file(resolved.path, permissions | kModeGiven, context);
-  Result<LookupResult> found = look_up_new(resolved, file);
+  Result<LookupResult> found = look_up_new(resolved, file, {});
   if (found) {
     inodes_.count_open(found->id, 1);
-  } else if (file->is_new()) {
+  } else if (file->is_new() && overlay_.contains(*file)) {
     // The kernel gets no handle, so it will release none.
     for (const std::uint64_t handle : auto(file->handles)) {
       open_files_.remove_handle(*file, handle);
@@ -49,11 +49,12 @@ Result<LookupResult> NamespaceOps::make_folder(InodeId parent, const std::string
 Result<LookupResult> NamespaceOps::make_link(InodeId parent, const std::string& name,
                                              const std::string& target, const RequestContext& context) {
   const StateLock lock(mutex_);
+  const StagedExtent saved_target = FL_TRY(journal_.save_bytes(target));
   const ResolvedPath resolved = FL_TRY(resolve_new(parent, name, EntryKind::link, context.cancel));
   if (resolved.entry) {
     return look_up_if_resent(resolved, EntryKind::link, context);
   }
-  const FilePtr link = FL_TRY(open_files_.create_link(resolved.path, target));
+  const FilePtr link = open_files_.create_link(resolved.path, saved_target);
   return acknowledge_new(resolved, {.change = queue_.put(link, queue_.request_ordering())}, context.cancel);
 }
 
@@ -92,7 +93,7 @@ Result<> NamespaceOps::finish_removal(const ResolvedPath& resolved, const Reques
   const FilePtr file = tree_.get_or_add_file(resolved);
   const NameChange step = delete_path(resolved.path, nullptr, queue_.request_ordering(), kRemovalPattern);
   add_marker_if_empty(resolved.parent);
-  FL_TRY(journal_.save());
+  FL_TRY(queue_.save(changes_of({step})));
   inodes_.unlink_name(inode);
   touch(resolved.parent);
   const Result<> outcome = acknowledge({step}, context.cancel);
@@ -208,14 +209,18 @@ void NamespaceOps::add_marker_if_empty(InodeId folder) {
   }
 }
 
-Result<> NamespaceOps::acknowledge(const std::vector<NameChange>& steps, const Cancel& cancel) {
+Changes NamespaceOps::changes_of(const std::vector<NameChange>& steps) {
   Changes changes;
   for (const NameChange& step : steps) {
     if (step.change) {
       changes.push_back(step.change);
     }
   }
-  const Result<> outcome = queue_.acknowledge(changes, cancel);
+  return changes;
+}
+
+Result<> NamespaceOps::acknowledge(const std::vector<NameChange>& steps, const Cancel& cancel) {
+  const Result<> outcome = queue_.acknowledge(changes_of(steps), cancel);
   if (outcome) {
     return {};
   }
@@ -272,7 +277,7 @@ Result<LookupResult> NamespaceOps::look_up_if_resent(const ResolvedPath& resolve
 
 Result<LookupResult> NamespaceOps::acknowledge_new(const ResolvedPath& resolved, const NameChange& step,
                                                    const Cancel& cancel) {
-  LookupResult found = FL_TRY(look_up_new(resolved, step.change->file));
+  LookupResult found = FL_TRY(look_up_new(resolved, step.change->file, {step.change}));
   if (const Result<> done = acknowledge({step}, cancel); !done) {
     inodes_.forget(found.id, 1);
     return std::unexpected(done.error());
@@ -280,13 +285,14 @@ Result<LookupResult> NamespaceOps::acknowledge_new(const ResolvedPath& resolved,
   return found;
 }
 
-Result<LookupResult> NamespaceOps::look_up_new(ResolvedPath resolved, const FilePtr& file) {
+Result<LookupResult> NamespaceOps::look_up_new(ResolvedPath resolved, const FilePtr& file,
+                                               const Changes& changes) {
   resolved.file = file;
   resolved.entry = listing_entry_of(*file);
   resolved.valid_for = catalog_.valid_for(WallClock::now());
   touch(resolved.parent);
   LookupResult found = FL_TRY(tree_.count_lookup(resolved));
-  return journal_.save().transform([&] { return found; });
+  return queue_.save(changes).transform([&] { return found; });
 }
 
 }  // namespace feedline::writing

@@ -83,12 +83,15 @@ class NamespaceOps {
   /// A folder that has lost its last name needs a marker object to stay.
   void add_marker_if_empty(InodeId folder) FL_REQUIRES(kStateLock);
 
+  static Changes changes_of(const std::vector<NameChange>& steps);
+
   /// `UploadQueue::acknowledge`. If the source refuses the changes, the paths are put back as they were.
   Result<> acknowledge(const std::vector<NameChange>& steps, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
   Result<ResolvedPath> resolve_new(InodeId parent, const std::string& name, EntryKind kind,
                                    const Cancel& cancel) FL_REQUIRES(kStateLock);
-  Result<LookupResult> look_up_new(ResolvedPath resolved, const FilePtr& file) FL_REQUIRES(kStateLock);
+  Result<LookupResult> look_up_new(ResolvedPath resolved, const FilePtr& file, const Changes& changes)
+      FL_REQUIRES(kStateLock);
   Result<LookupResult> look_up_if_resent(const ResolvedPath& resolved, EntryKind kind,
                                          const RequestContext& context) FL_REQUIRES(kStateLock);
   Result<LookupResult> acknowledge_new(const ResolvedPath& resolved, const NameChange& step,

@@ -25,6 +25,8 @@ Result<> NamespaceOps::rename(const NameInFolder& from, const NameInFolder& to, 
   for (const StateLock lock(mutex_);;) {
     const auto old_lookup = FL_TRY(tree_.begin_lookup(from.parent, from.name, context.cancel));
     const auto new_lookup = FL_TRY(tree_.begin_lookup(to.parent, to.name, context.cancel));
+    const Result<> reserved = journal_.reserve();
+    journal_.wait_until_idle();  // For `move_folder`.
     const std::optional<ResolvedPath> original = tree_.confirm(old_lookup);
     const std::optional<ResolvedPath> target = tree_.confirm(new_lookup);
     if (!original || !target) {
@@ -44,7 +46,7 @@ Result<> NamespaceOps::rename(const NameInFolder& from, const NameInFolder& to, 
     }
     FL_TRY(check_name(target->path, original->entry->kind));
     FL_TRY(tree_.check_other_path(target->path, original->entry->kind));
-    FL_TRY(journal_.reserve());
+    FL_TRY(reserved);
     if (!is_folder) {
       return move_file(*original, *target, context.cancel);
     }
@@ -98,8 +100,9 @@ Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& t
   const std::vector<NameChange> steps{put_under(file, target, queue_.request_ordering(), pattern),
                                       delete_path(from.path, file, Ordering::unordered, 0)};
   add_marker_if_empty(from.parent);
-  FL_TRY(journal_.save());
-  inodes_.unlink_name(overlay_.inode_at(to.path));
+  const InodeId replaced_inode = overlay_.inode_at(to.path);
+  FL_TRY(queue_.save(changes_of(steps)));
+  inodes_.unlink_name(replaced_inode);
   overlay_.update_inode(*file);
   touch(from.parent);
   touch(to.parent);
@@ -143,7 +146,8 @@ Result<> NamespaceOps::move_folder(const ResolvedPath& from, const ResolvedPath&
     steps.push_back(delete_path(child.path, nullptr, Ordering::barrier, pattern - 1));
   }
   add_marker_if_empty(from.parent);
-  FL_TRY(journal_.save());
+  // Until the folder's inode has moved too, a request for something beneath it would use the old path.
+  FL_TRY(journal_.save_without_unlocking());
   FL_TRY(move_inode(from, to));
   touch(from.parent);
   touch(to.parent);

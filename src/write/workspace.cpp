@@ -13,8 +13,9 @@ constexpr std::size_t kMaxBacklogPaths = 20;
 }  // namespace
 
 SourceAccessPtr source_access_of(const std::shared_ptr<View>& view) {
-  return std::make_shared<SourceAccess>(view->source(), view->fetcher(),
-                                        [view](auto&&... arguments) { return view->read(arguments...); });
+  return std::make_shared<SourceAccess>(
+      view->source(), view->fetcher(), [view](auto&&... arguments) { return view->read(arguments...); },
+      [view](auto&&... arguments) { return view->read_slices(arguments...); });
 }
 
 Result<std::unique_ptr<Workspace>> Workspace::open(std::shared_ptr<View> view,
@@ -33,11 +34,12 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
       staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io()),
       journal_(mutex_, state_, staging_, cache_.disk_cache().usable_bytes()),
       overlay_(state_, journal_, *inodes_, cache_.listings(), view_->origin(), view_->root(), options_.root),
-      open_files_(mutex_, journal_, staging_, overlay_, view_->scheduler()),
+      open_files_(mutex_, journal_, staging_, overlay_, view_->scheduler(), options_.write_back),
       tree_(mutex_, journal_, overlay_, *inodes_, view_->catalog(), view_->walker()),
       queue_(mutex_, state_.changes, journal_, overlay_, options_),
       parts_(mutex_, state_.uploads, journal_, access_, options_.write_back),
-      backpressure_(mutex_, journal_, queue_, cache_.disk_cache(), cache_.counters(), options_.wait_timeout),
+      backpressure_(mutex_, journal_, overlay_, queue_, cache_.disk_cache(), cache_.counters(),
+                    options_.wait_timeout),
       file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, *inodes_, *access_,
                 view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
       namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, backpressure_, *inodes_,

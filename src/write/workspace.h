@@ -1,5 +1,5 @@
 // This folder is the write path of a mount. A Workspace makes a view writable: a request changes a local
-// overlay and records that in a journal, and threads upload the changes to the source in order. The files
+// overlay and records that in a journal, and fibers upload the changes to the source in order. The files
 // here carry out the requests. The subfolders, from the bottom: staging/ holds written bytes, state/ defines
 // the data and its one lock, journal/ makes that durable, overlay/ owns names and files, and upload/ sends
 // them.

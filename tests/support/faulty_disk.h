@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <ranges>
 #include <vector>
@@ -23,6 +24,15 @@ class FaultyDisk final : public DiskIo {
     fail_halfway,
   };
 
+  enum class Call : std::uint8_t { write, sync };
+  using Hook = std::function<void(Call call, const std::string& path)>;
+
+  /// `hook` runs before each write and flush, and may wait. Null removes it.
+  void before_calls(Hook hook) {
+    const MutexLock lock(mutex_);
+    hook_ = std::move(hook);
+  }
+
   void set_writes(Writes writes) { writes_ = writes; }
   void fail_syncs(bool fails) { fails_syncs_ = fails; }
   void fail_commits(bool fails) { fails_commits_ = fails; }
@@ -36,6 +46,7 @@ class FaultyDisk final : public DiskIo {
   }
 
   Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset) override {
+    run_hook(Call::write, file);
     const Writes mode = writes_;
     const MutexLock lock(mutex_);
     const std::uint64_t size = size_of(file);
@@ -55,6 +66,7 @@ class FaultyDisk final : public DiskIo {
 
   /// It leaves the real disk alone, which no test unplugs.
   Result<> sync(const Fd& file) override {
+    run_hook(Call::sync, file);
     const MutexLock lock(mutex_);
     if (fails_syncs_) {
       forget(path_of(file));
@@ -71,6 +83,15 @@ class FaultyDisk final : public DiskIo {
  private:
   static std::string path_of(const Fd& file) { return std::filesystem::read_symlink(file.path()); }
 
+  void run_hook(Call call, const Fd& file) {
+    MutexLock lock(mutex_);
+    const Hook hook = hook_;
+    lock.unlock();
+    if (hook) {
+      hook(call, path_of(file));
+    }
+  }
+
   void forget(const std::string& path) FL_REQUIRES(mutex_) {
     if (const Result<Fd> file = open_file(path, O_WRONLY)) {
       for (const auto& [offset, old] : unsynced_[path] | std::views::reverse) {
@@ -85,6 +106,7 @@ class FaultyDisk final : public DiskIo {
   std::atomic<bool> fails_commits_ = false;
 
   Mutex mutex_;
+  Hook hook_ FL_GUARDED_BY(mutex_);
   // For each file, where each write went and what was there before.
   std::map<std::string, std::vector<std::pair<std::uint64_t, std::string>>> unsynced_ FL_GUARDED_BY(mutex_);
 };

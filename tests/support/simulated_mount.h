@@ -18,9 +18,11 @@ class SimulatedMount {
 
   using Opener = std::function<std::unique_ptr<Source>()>;
 
-  SimulatedMount(Opener opener, std::string root, bool write_back, Duration hold)
+  SimulatedMount(Opener opener, std::string root, bool write_back, Duration hold,
+                 std::uint64_t capacity = 256 * kMiB)
       : opener_(std::move(opener)),
         root_(std::move(root)),
+        capacity_(capacity),
         options_{.folder = scratch_.path() + "/unsent", .write_back = write_back, .upload_delay = hold} {
     must(make_private_folder(options_.folder));
     start_daemon();
@@ -29,8 +31,8 @@ class SimulatedMount {
   /// Restarts the worker. Inodes and handles stay valid.
   void start_worker() {
     stop();
-    cache_ = must(Cache::open(
-        {.folder = scratch_.path(), .capacity = 256 * kMiB, .memory = 32 * kMiB, .disk = &disk_}));
+    cache_ = must(
+        Cache::open({.folder = scratch_.path(), .capacity = capacity_, .memory = 32 * kMiB, .disk = &disk_}));
     const auto view = std::make_shared<View>(*cache_, OpenedSource{{"origin", "writer"}, opener_()},
                                              View::Options{.path = root_, .not_before = WallClock::now()});
     workspace_ = must(writing::Workspace::open(view, must(InodeTable::open(inodes_)), options_));
@@ -141,10 +143,11 @@ class SimulatedMount {
   const Scratch scratch_;
   const Opener opener_;
   const std::string root_;
+  const std::uint64_t capacity_;
   const writing::WorkspaceOptions options_;
   FaultyDisk disk_;
   Fd inodes_;
-  std::uint64_t requests_ = 0;
+  std::atomic<std::uint64_t> requests_ = 0;
   std::unique_ptr<Cache> cache_;
   std::unique_ptr<writing::Workspace> workspace_;
 };

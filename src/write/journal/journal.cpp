@@ -106,8 +106,7 @@ Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
     // Otherwise the segment's start was cut short, and the segment before it still counts.
     if (position > sizeof(SegmentHeader)) {
       // The last worker may have died before a flush, or after one that failed.
-      const MutexLock sync_lock(sync_mutex_);
-      const MutexLock append_lock(append_mutex_);
+      const MutexLock lock(mutex_);
       file_ = FL_TRY(segment->open());
       unsynced_ = text.substr(synced, position - synced);
       synced_ = synced;
@@ -121,15 +120,14 @@ Result<Journal::ReplayResult> Journal::replay(const ApplyRows& apply) {
 
 Result<> Journal::start_segment(std::string_view rows) {
   // The rows may name bytes in the old segment, or in files that are new.
-  const MutexLock lock(sync_mutex_);
-  FL_TRY(flush());
+  FL_TRY(sync());
   const std::shared_ptr<StagingFile> segment = FL_TRY(staging_.create(StagingArea::Purpose::journal));
   const StagingFile::SharedFd file = FL_TRY(segment->open());
   const std::string start = pack(SegmentHeader()) + record_of(rows, "", 0, *segment, sizeof(SegmentHeader));
-  const Result<> written = staging_.disk()
-                               .write(*file, start, 0)
-                               .and_then([&] { return staging_.disk().sync(*file); })
-                               .and_then([&] { return staging_.sync_folder(); });
+  const Result<> written =
+      staging_.disk().write(*file, start, 0).and_then([&] { return staging_.sync(*file); }).and_then([&] {
+        return staging_.sync_folder();
+      });
   if (!written) {
     ::unlink(segment->path().c_str());  // If it were whole, it would hide what is appended to the old one.
     return written;
@@ -146,6 +144,10 @@ Result<> Journal::reserve(std::uint64_t bytes) {
   return preallocate(end_ + bytes + kReservedBytes).transform_error(with_context("the journal"));
 }
 
+bool Journal::is_reserved() const {
+  return end_ + kReservedBytes <= preallocated_;
+}
+
 Journal::DataLocation Journal::next_data_location() const {
   return {.segment = segment_, .position = end_ + sizeof(JournalRecordHeader)};
 }
@@ -153,8 +155,8 @@ Journal::DataLocation Journal::next_data_location() const {
 Result<> Journal::append(std::string_view rows, std::string_view bytes) {
   const std::string record = record_of(rows, bytes, synced_, *segment_, end_);
   FL_TRY(preallocate(end_ + record.size()));
-  const MutexLock lock(append_mutex_);
   FL_TRY(staging_.disk().write(*file_, record, end_));
+  const MutexLock lock(mutex_);
   unsynced_ += record;
   end_ += record.size();
   return {};
@@ -172,22 +174,16 @@ Result<> Journal::preallocate(std::uint64_t end) {
 }
 
 Result<> Journal::sync() {
-  const std::uint64_t wanted = end_;
-  const MutexLock lock(sync_mutex_);
-  return synced_ < wanted ? flush() : Result<>();
-}
-
-Result<> Journal::flush() {
   const std::uint64_t end = end_;
   if (synced_ == end) {
     return {};
   }
   FL_TRY(must_rewrite_ ? rewrite_unsynced() : Result<>());
-  if (const Result<> synced = staging_.disk().sync(*file_); !synced) {
+  if (const Result<> synced = staging_.sync(*file_); !synced) {
     std::ignore = rewrite_unsynced();  // At once, since the bytes of small files are read from the segment.
     return synced;
   }
-  const MutexLock lock(append_mutex_);
+  const MutexLock lock(mutex_);
   unsynced_.erase(0, end - synced_);
   synced_ = end;
   return {};
@@ -196,8 +192,10 @@ Result<> Journal::flush() {
 /// After a failed flush, Linux takes the pages for clean and may drop them. A second flush would succeed, and
 /// write nothing.
 Result<> Journal::rewrite_unsynced() {
-  const MutexLock lock(append_mutex_);
-  Result<> written = staging_.disk().write(*file_, unsynced_, synced_);
+  MutexLock lock(mutex_);
+  const std::string records = unsynced_;
+  lock.unlock();
+  Result<> written = staging_.disk().write(*file_, records, synced_);
   must_rewrite_ = !written;
   return written;
 }

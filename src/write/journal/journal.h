@@ -12,7 +12,8 @@
 
 namespace feedline::writing {
 
-/// Any thread may call `sync`. The caller makes sure that the other calls come from one thread at a time.
+/// One `sync` may run beside one `reserve` or `append`, and `is_reserved` at any time. The caller makes sure
+/// that no other calls overlap.
 class Journal {
  public:
   static constexpr std::uint32_t kFormat = 2;
@@ -43,33 +44,32 @@ class Journal {
   /// changes anything can then be recorded on a full disk, even if all that it has to record is a failure.
   Result<> reserve(std::uint64_t bytes = 0);
 
+  /// Whether `reserve` for no bytes would have nothing to do.
+  [[nodiscard]] bool is_reserved() const;
+
   /// Where the bytes of the next record will lie.
   [[nodiscard]] DataLocation next_data_location() const;
   Result<> append(std::string_view rows, std::string_view bytes = "");
 
-  /// Concurrent callers share one flush. After a failure, the next call writes the same records again.
+  /// After a failure, the next call writes the same records again.
   Result<> sync();
 
  private:
   Result<> preallocate(std::uint64_t end);
-
-  Result<> flush() FL_REQUIRES(sync_mutex_);
-  Result<> rewrite_unsynced() FL_REQUIRES(sync_mutex_);
+  Result<> rewrite_unsynced();
 
   StagingArea& staging_;
   const std::uint64_t segment_bytes_;
   std::shared_ptr<StagingFile> segment_;
   std::uint64_t limit_ = 0;
-  std::uint64_t preallocated_ = 0;
+  std::atomic<std::uint64_t> preallocated_ = 0;
   std::atomic<std::uint64_t> end_ = 0;
   std::atomic<std::uint64_t> synced_ = 0;
+  StagingFile::SharedFd file_;
+  bool must_rewrite_ = false;
 
-  Mutex sync_mutex_;
-  StagingFile::SharedFd file_;  // Replaced under sync_mutex_, by the thread that may append.
-  bool must_rewrite_ FL_GUARDED_BY(sync_mutex_) = false;
-
-  Mutex append_mutex_;                                 // Taken after sync_mutex_.
-  std::string unsynced_ FL_GUARDED_BY(append_mutex_);  // The bytes from synced_ to end_.
+  Mutex mutex_;
+  std::string unsynced_ FL_GUARDED_BY(mutex_);  // The bytes from synced_ to end_.
 };
 
 }  // namespace feedline::writing

@@ -300,6 +300,12 @@ void JournalRows::record(const StagingFile& staged, const ChecksummedRanges& ran
   }
 }
 
+void JournalRows::record_with_checksums(const OverlayFile& file, const WriteLayer& layer,
+                                        std::uint64_t offset, const StagedExtent& extent) {
+  record(file, layer, offset, extent);
+  record(*extent.staged, extent.staged->ranges_within(extent.position, extent.position + extent.length));
+}
+
 void JournalRows::record(const OverlayEntry& entry) {
   RowWriter{text_}(RowTag::entry, entry.path, id_of(entry.file));
   entry_fields(RowWriter{text_}, entry);
@@ -319,8 +325,7 @@ void JournalRows::record_with_layers(const OverlayFile& file) {
   for (const WriteLayer& layer : file.content.layers) {
     record(file, layer);
     for (const auto& [offset, extent] : layer.extents) {
-      record(file, layer, offset, extent);
-      record(*extent.staged, extent.staged->ranges_within(extent.position, extent.position + extent.length));
+      record_with_checksums(file, layer, offset, extent);
     }
   }
 }

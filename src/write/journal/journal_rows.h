@@ -18,6 +18,8 @@ class JournalRows {
   void record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
               const StagedExtent& extent);
   void record(const StagingFile& staged, const ChecksummedRanges& ranges);
+  void record_with_checksums(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
+                             const StagedExtent& extent);
   void record(const OverlayEntry& entry);
   void record(const Change& change);
   void record(const PendingUpload& upload);
@@ -35,8 +37,7 @@ class JournalRows {
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
-  /// Removes the rows that were added after the first `size` bytes.
-  void truncate(std::size_t size) { text_.resize(size); }
+  void append(const JournalRows& later) { text_ += later.text_; }
 
  private:
   std::string text_;

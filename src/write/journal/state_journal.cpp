@@ -35,53 +35,102 @@ Result<> StateJournal::replay() {
   return {};
 }
 
+template <class Work>
+std::invoke_result_t<Work> StateJournal::run(Operation& operation, const Work& work) {
+  operation.is_running = true;
+  auto result = mutex_.unlocked(work);
+  operation.end();
+  return result;
+}
+
+Result<> StateJournal::save_rows_by(const std::function<Result<>(std::string_view rows)>& write) {
+  JournalRows taken = std::exchange(rows_, {});
+  being_saved_ = taken.text().size();
+  Result<> written = run(append_, [&] { return write(taken.text()); });
+  saved_ += written ? being_saved_ : 0;
+  being_saved_ = 0;
+  if (!written) {
+    taken.append(rows_);
+    rows_ = std::move(taken);
+  }
+  return written;
+}
+
 Result<> StateJournal::start_segment() {
+  append_.is_running = true;  // So that no append begins while this waits.
+  mutex_.wait(flush_.ended, [&] FL_REQUIRES(kStateLock) { return !flush_.is_running; });
+  flush_.is_running = true;
   JournalRows all;
   all.record_all(state_);
-  FL_TRY(journal_.start_segment(all.text()));
-  rows_ = {};
-  return {};
+  Result<> started = save_rows_by([&](std::string_view) { return journal_.start_segment(all.text()); });
+  synced_ = started ? saved_ : synced_;
+  flush_.end();
+  return started;
 }
 
-Result<> StateJournal::save() {
+Result<> StateJournal::reserve() {
+  mutex_.wait(append_.ended,
+              [&] FL_REQUIRES(kStateLock) { return journal_.is_reserved() || !append_.is_running; });
+  return append_.is_running || journal_.is_reserved() ? Result<>()
+                                                      : run(append_, [&] { return journal_.reserve(); });
+}
+
+Result<> StateJournal::save_until(std::uint64_t wanted) {
+  mutex_.wait(append_.ended, [&] FL_REQUIRES(kStateLock) { return saved_ >= wanted || !append_.is_running; });
+  // If no new segment can be started, the old one grows on.
+  if (saved_ >= wanted || (journal_.is_segment_full() && start_segment())) {
+    return {};
+  }
+  return save_rows_by([&](std::string_view text) { return journal_.append(text); })
+      .transform_error(with_context("the journal"));
+}
+
+Result<StagedExtent> StateJournal::save_bytes(std::string_view bytes) {
+  wait_until_idle();
   if (journal_.is_segment_full()) {
-    std::ignore = start_segment();  // After a failure, the old segment grows on.
+    std::ignore = start_segment();
   }
-  if (!rows_.text().empty()) {
-    FL_TRY(journal_.append(rows_.text()).transform_error(with_context("the journal")));
-    rows_ = {};
+  return run(append_, [&]() -> Result<StagedExtent> {
+    FL_TRY(journal_.reserve(bytes.size()));
+    const auto [segment, offset] = journal_.next_data_location();
+    const ChecksummedRange range = ChecksummedRange::of(offset, bytes);
+    JournalRows checksum;
+    checksum.record(*segment, {range});
+    FL_TRY(journal_.append(checksum.text(), bytes));
+    segment->add_range(range);
+    return StagedExtent{.length = bytes.size(), .staged = segment, .position = offset};
+  });
+}
+
+Result<> StateJournal::sync(const Cancel& cancel) {
+  const std::uint64_t wanted = saved_;
+  if (!mutex_.wait(flush_.ended, cancel,
+                   [&] FL_REQUIRES(kStateLock) { return synced_ >= wanted || !flush_.is_running; })) {
+    return cancelled();
+  }
+  if (synced_ < wanted) {
+    const std::uint64_t flushed = saved_;
+    FL_TRY(run(flush_, [&] { return journal_.sync(); }));
+    synced_ = flushed;
   }
   return {};
 }
 
-Result<StagedExtent> StateJournal::save_write(const OverlayFile& file, std::uint64_t offset,
-                                              std::string_view bytes) {
-  FL_TRY(journal_.is_segment_full() ? save() : Result<>());
-  FL_TRY(journal_.reserve(bytes.size()));
-  const auto [segment, position] = journal_.next_data_location();
-  const ChecksummedRange range = ChecksummedRange::of(position, bytes);
-  StagedExtent extent{.length = bytes.size(), .staged = segment, .position = position};
-  const std::size_t before = rows_.text().size();
-  rows_.record(file, file.content.layers.back(), offset, extent);
-  rows_.record(*segment, {range});
-  const Result<> appended = journal_.append(rows_.text(), bytes);
-  rows_.truncate(appended ? 0 : before);
-  FL_TRY(appended);
-  segment->add_range(range);
-  return extent;
+void StateJournal::wait_until_idle() {
+  mutex_.wait(append_.ended, [&] FL_REQUIRES(kStateLock) { return !append_.is_running; });
 }
 
-Result<> StateJournal::sync() {
-  return mutex_.unlocked([&] { return journal_.sync(); });
+Result<> StateJournal::save_without_unlocking() {
+  FL_TRY(journal_.append(rows_.text()).transform_error(with_context("the journal")));
+  saved_ += std::exchange(rows_, {}).text().size();
+  return {};
 }
 
 void StateJournal::collect_garbage() {
-  mutex_.lock();
+  const StateLock lock(mutex_);
   StagingArea::Garbage garbage = staging_.take_garbage();
-  const Result<> saved = save();
-  mutex_.unlock();
-  if (saved && journal_.sync()) {
-    staging_.remove(garbage);
+  if (save() && sync()) {
+    mutex_.unlocked([&] { staging_.remove(garbage); });
   } else {
     staging_.add_garbage(std::move(garbage));
   }

@@ -6,7 +6,10 @@ namespace feedline::writing {
 
 Result<LookupResult> MergedTree::look_up(InodeId parent, const std::string& name, const Cancel& cancel) {
   const StateLock lock(mutex_);
-  return count_lookup(FL_TRY(resolve(parent, name, cancel)));
+  const ResolvedPath resolved = FL_TRY(resolve(parent, name, cancel));
+  LookupResult found = FL_TRY(count_plain_lookup(resolved));
+  FL_TRY(resolved.file ? save_bindings() : Result<>());
+  return found;
 }
 
 Result<> MergedTree::list(InodeId folder, std::uint64_t after, const FolderSink& sink, const Cancel& cancel) {
@@ -16,7 +19,7 @@ Result<> MergedTree::list(InodeId folder, std::uint64_t after, const FolderSink&
       return false;
     }
     resolved.parent = folder;
-    sink.add(FL_TRY(count_lookup(resolved)), position);
+    sink.add(FL_TRY(count_plain_lookup(resolved)), position);
     return true;
   };
   for (;;) {
@@ -27,7 +30,8 @@ Result<> MergedTree::list(InodeId folder, std::uint64_t after, const FolderSink&
       if (after == 0) {
         overlay_.drop_listed_entries(prefix, newest_listing(prefix, listed).time);
       }
-      return for_each(prefix, listed, after, add);
+      FL_TRY(for_each(prefix, listed, after, add));
+      return save_bindings();
     }
   }
 }
@@ -108,9 +112,21 @@ Result<LookupResult> MergedTree::count_lookup(const ResolvedPath& resolved) {
     inodes_.unlink_name(inodes_.child(resolved.parent, found.entry.name));
     found.id = FL_TRY(inodes_.add_lookup(resolved.parent, found.entry));
     overlay_.set_inode(resolved.file, found.id);
-    FL_TRY(journal_.save());
   }
   return found;
+}
+
+Result<LookupResult> MergedTree::count_plain_lookup(const ResolvedPath& resolved) {
+  const std::uint64_t before = journal_.position();
+  Result<LookupResult> found = count_lookup(resolved);
+  last_binding_ = journal_.position() == before ? last_binding_ : journal_.position();
+  return found;
+}
+
+Result<> MergedTree::save_bindings() {
+  Result<> saved = journal_.save_until(last_binding_);
+  last_binding_ = saved ? last_binding_ : 0;  // A full disk must not fail all later lookups too.
+  return saved;
 }
 
 FilePtr MergedTree::get_or_add_file(const ResolvedPath& resolved) {

@@ -58,7 +58,7 @@ class MergedTree {
   /// Nothing if the lookup has to begin again.
   std::optional<ResolvedPath> confirm(const PendingLookup& lookup) FL_REQUIRES(kStateLock);
 
-  /// Gives the path an inode, and counts one lookup of it by the kernel.
+  /// Gives the path an inode, and counts one lookup of it by the kernel. The caller saves the journal.
   Result<LookupResult> count_lookup(const ResolvedPath& resolved) FL_REQUIRES(kStateLock);
 
   /// The file under the path, which is added if the overlay has none. Null if the path doesn't exist.
@@ -74,6 +74,10 @@ class MergedTree {
   Result<> check_other_path(const std::string& path, EntryKind kind) FL_REQUIRES(kStateLock);
 
  private:
+  /// `count_lookup` for a request that changes nothing else, and so needn't wait for the rows of others. It
+  /// ends with `save_bindings`.
+  Result<LookupResult> count_plain_lookup(const ResolvedPath& resolved) FL_REQUIRES(kStateLock);
+  Result<> save_bindings() FL_REQUIRES(kStateLock);
   TimedListing newest_listing(const std::string& prefix, const TimedListing& fetched);
 
   StateMutex& mutex_;
@@ -82,6 +86,10 @@ class MergedTree {
   InodeTable& inodes_;
   Catalog& catalog_;
   TreeWalker& walker_;
+
+  /// The journal's position after a plain lookup last gave a file of the overlay an inode. No lookup may
+  /// return that inode before the journal has it.
+  std::uint64_t last_binding_ FL_GUARDED_BY(kStateLock) = 0;
 };
 
 }  // namespace feedline::writing

@@ -10,26 +10,40 @@ namespace {
 constexpr std::uint64_t kMaxInlineBytes = 256 * kKiB;
 constexpr std::size_t kMaxInlineExtents = 64;
 
-/// A large file is flushed in the background in steps of this size, so that little is left for its commit.
+/// With write-back, a large file is flushed in the background in steps of this size, so that little is left
+/// for its commit.
 constexpr std::uint64_t kFlushStep = 8 * kMiB;
 
 constexpr unsigned kFlushWeight = 8;
 
+/// For the moment after the state lock was released. Only an unmount discards the writes of a locked file.
+Result<> check_still_dirty(const OverlayFile& file) {
+  return file.is_dirty() ? Result<>() : fail(ErrorKind::stale, "its mount is gone");
+}
+
 }  // namespace
 
 LockedFile OpenFiles::lock_file(InodeId inode) {
-  // The inode may pass to a partial file while this waits.
-  while (FilePtr file = overlay_.file_of(inode)) {
-    std::unique_lock lock = mutex_.unlocked([&] { return std::unique_lock(file->write_mutex); });
-    if (overlay_.file_of(inode) == file) {
-      return {.file = std::move(file), .lock = std::move(lock)};
-    }
-  }
-  return {};
+  return *lock_file(inode, never_cancel);
 }
 
-Result<LockedFile> OpenFiles::lock_writable_file(InodeId inode) {
-  LockedFile locked = lock_file(inode);
+Result<LockedFile> OpenFiles::lock_file(InodeId inode, const Cancel& cancel) {
+  // The inode may pass to a partial file while this waits.
+  while (FilePtr file = overlay_.file_of(inode)) {
+    AsyncMutex& write_mutex = file->write_mutex;
+    if (!write_mutex.try_lock() && !mutex_.unlocked([&] { return write_mutex.lock(cancel); })) {
+      return cancelled();
+    }
+    std::unique_lock lock(write_mutex, std::adopt_lock);
+    if (overlay_.file_of(inode) == file) {
+      return LockedFile{.file = std::move(file), .lock = std::move(lock)};
+    }
+  }
+  return LockedFile();
+}
+
+Result<LockedFile> OpenFiles::lock_writable_file(InodeId inode, const Cancel& cancel) {
+  LockedFile locked = FL_TRY(lock_file(inode, cancel));
   if (!locked.file || locked.file->handles.empty()) {
     return fail(ErrorKind::stale, "it is not open for writing");
   }
@@ -48,12 +62,12 @@ FilePtr OpenFiles::create_file(const std::string& path, std::uint16_t mode, cons
   return file;
 }
 
-Result<FilePtr> OpenFiles::create_link(const std::string& path, const std::string& target) {
+FilePtr OpenFiles::create_link(const std::string& path, const StagedExtent& target) {
   FilePtr file = overlay_.add_file(EntryKind::link, 0);
-  overlay_.orphans_.insert(file);  // So that it is dropped if the target can't be saved.
   journal_.rows().record(*file);
   WriteLayer& layer = dirty_layer_of(Overlay::edit(*file));
-  layer.add(0, FL_TRY(journal_.save_write(*file, 0, target)));
+  layer.add(0, target);
+  journal_.rows().record_with_checksums(*file, layer, 0, target);
   overlay_.set_file(overlay_.entry_at(path), file);
   commit(*file);
   return file;
@@ -63,6 +77,7 @@ void OpenFiles::add_handle(const OverlayFile& file, const RequestContext& contex
   OverlayFile& edited = Overlay::edit(file);
   if (!std::ranges::contains(file.handles, context.request_id)) {
     edited.handles.push_back(context.request_id);
+    ++overlay_.write_handles_;
   }
   edited.opener = context.process;
   edited.opener_session = context.session;
@@ -70,7 +85,7 @@ void OpenFiles::add_handle(const OverlayFile& file, const RequestContext& contex
 }
 
 void OpenFiles::remove_handle(const OverlayFile& file, std::uint64_t handle) {
-  std::erase(Overlay::edit(file).handles, handle);
+  overlay_.write_handles_ -= std::erase(Overlay::edit(file).handles, handle);
   journal_.rows().record(file);
 }
 
@@ -100,16 +115,20 @@ void OpenFiles::record_writer(const OverlayFile& file, int process) {
 
 Result<bool> OpenFiles::write(const LockedFile& locked, std::uint64_t offset, std::string_view bytes) {
   OverlayFile& file = Overlay::edit(*locked.file);
-  WriteLayer& layer = dirty_layer_of(file);
+  const WriteLayer& layer = dirty_layer_of(file);
   const bool fits_journal = !layer.staged && layer.extents.size() < kMaxInlineExtents &&
                             layer.written_bytes() + bytes.size() <= kMaxInlineBytes;
-  if (fits_journal) {
-    layer.add(offset, FL_TRY(journal_.save_write(file, offset, bytes)));
-  } else {
-    FL_TRY(write_to_staging_file(file, offset, bytes));
-  }
+  FL_TRY(fits_journal ? write_to_journal(file, offset, bytes) : write_to_staging_file(file, offset, bytes));
   clear_failed_writes(file, offset, offset + bytes.size());
   return !fits_journal;
+}
+
+Result<> OpenFiles::write_to_journal(OverlayFile& file, std::uint64_t offset, std::string_view bytes) {
+  const StagedExtent extent = FL_TRY(journal_.save_bytes(bytes));
+  FL_TRY(check_still_dirty(file));
+  file.content.layers.back().add(offset, extent);
+  journal_.rows().record_with_checksums(file, file.content.layers.back(), offset, extent);
+  return {};
 }
 
 Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offset, std::string_view bytes) {
@@ -124,9 +143,10 @@ Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offse
       FL_TRY(journal_.save());
     }
     Result<ChecksummedRanges> written = staged->write(*fd, offset, bytes);
-    if (const std::uint64_t step = end / kFlushStep; step > offset / kFlushStep) {
-      // On another thread, since even starting the flush waits for a busy disk.
+    if (const std::uint64_t step = end / kFlushStep; write_back_ && step > offset / kFlushStep) {
+      // In the background, since even starting the flush waits for a busy disk.
       std::ignore = scheduler_.try_submit(Priority::prefetch, kFlushWeight, [fd, step] {
+        const BlockingCall blocking;
         ::sync_file_range(fd->get(), static_cast<off_t>((step - 1) * kFlushStep), kFlushStep,
                           SYNC_FILE_RANGE_WRITE);
       });
@@ -137,9 +157,7 @@ Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offse
     file.upload->mark_outdated(offset, end);
   }
   journal_.rows().record(*staged, FL_TRY(ranges));
-  if (!file.is_dirty()) {
-    return fail(ErrorKind::stale, "its mount is gone");
-  }
+  FL_TRY(check_still_dirty(file));
 
   const StagedExtent extent{.length = bytes.size(), .staged = staged, .position = offset};
   file.content.layers.back().add(offset, extent);
@@ -147,29 +165,48 @@ Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offse
   return {};
 }
 
-/// The first time, it moves the layer's bytes from the journal to the staging file, so that the disk cache
-/// can adopt that file whole after the upload.
 Result<> OpenFiles::open_staging_file(OverlayFile& file) {
-  WriteLayer& layer = file.content.layers.back();
-  if (!layer.staged) {
-    const std::shared_ptr<StagingFile> staged = FL_TRY(staging_.create(StagingArea::Purpose::bytes));
-    file.staged_fd = FL_TRY(staged->open());
-    const std::map<std::uint64_t, StagedExtent> inlined = layer.extents;
+  const std::shared_ptr<StagingFile> staged = file.content.layers.back().staged;
+  if (!staged) {
+    return move_to_staging_file(file);
+  }
+  if (!file.staged_fd) {
+    StagingFile::SharedFd fd = FL_TRY(mutex_.unlocked([&] { return staged->open(); }));
+    FL_TRY(check_still_dirty(file));
+    file.staged_fd = std::move(fd);
+  }
+  return {};
+}
+
+/// Gives the layer a staging file, and moves its bytes there from the journal, so that the disk cache can
+/// adopt that file whole after the upload.
+Result<> OpenFiles::move_to_staging_file(OverlayFile& file) {
+  const std::map<std::uint64_t, StagedExtent> inlined = file.content.layers.back().extents;
+  std::shared_ptr<StagingFile> staged;
+  StagingFile::SharedFd fd;
+  const auto copy_bytes = [&]() -> Result<> {
+    staged = FL_TRY(staging_.create(StagingArea::Purpose::bytes));
+    fd = FL_TRY(staged->open());
     for (const auto& [offset, extent] : inlined) {
       std::string bytes(extent.length, '\0');
       FL_TRY(extent.staged->read(*FL_TRY(extent.staged->open()), extent.position, bytes));
-      FL_TRY(staged->write(*file.staged_fd, offset, bytes));
+      FL_TRY(staged->write(*fd, offset, bytes));
     }
-    layer.staged = staged;
-    journal_.rows().record(file, layer);
-    journal_.rows().record(*staged, staged->ranges_within(0, UINT64_MAX));
-    for (const auto& [offset, extent] : inlined) {
-      const StagedExtent moved{.length = extent.length, .staged = staged, .position = offset};
-      layer.add(offset, moved);
-      journal_.rows().record(file, layer, offset, moved);
-    }
+    return {};
+  };
+  FL_TRY(mutex_.unlocked(copy_bytes));
+  FL_TRY(check_still_dirty(file));
+
+  WriteLayer& layer = file.content.layers.back();
+  layer.staged = staged;
+  file.staged_fd = std::move(fd);
+  journal_.rows().record(file, layer);
+  journal_.rows().record(*staged, staged->ranges_within(0, UINT64_MAX));
+  for (const auto& [offset, extent] : inlined) {
+    const StagedExtent moved{.length = extent.length, .staged = staged, .position = offset};
+    layer.add(offset, moved);
+    journal_.rows().record(file, layer, offset, moved);
   }
-  file.staged_fd = FL_TRY(layer.staged->open());
   return {};
 }
 
@@ -194,7 +231,7 @@ Result<> OpenFiles::resize(const LockedFile& locked, std::uint64_t size) {
   }
   journal_.rows().record(file);
   Result<> saved = journal_.save();
-  if (!saved && size != before) {
+  if (!saved && size != before && file.is_dirty()) {
     record_failed_write(file, std::min(size, before), std::max(size, before));
   }
   return saved;
@@ -219,7 +256,7 @@ Result<> OpenFiles::sync_staging_file(const LockedFile& locked) {
     return {};
   }
   Result<> synced = mutex_.unlocked([&, staged = file.content.layers.back().staged]() -> Result<> {
-    FL_TRY(staging_.disk().sync(*FL_TRY(staged->open())));
+    FL_TRY(staging_.sync(*FL_TRY(staged->open())));
     return staging_.sync_folder();
   });
   // Any of the bytes may be lost, and a second sync would succeed without writing them.

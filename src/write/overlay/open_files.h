@@ -26,21 +26,28 @@ struct LockedFile {
 class OpenFiles {
  public:
   OpenFiles(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay,
-            Scheduler& scheduler)
-      : mutex_(mutex), journal_(journal), staging_(staging), overlay_(overlay), scheduler_(scheduler) {}
+            Scheduler& scheduler, bool write_back)
+      : mutex_(mutex),
+        journal_(journal),
+        staging_(staging),
+        overlay_(overlay),
+        scheduler_(scheduler),
+        write_back_(write_back) {}
 
   /// The result has no file if the overlay has none for the inode. Releases the state lock while it waits.
   LockedFile lock_file(InodeId inode) FL_REQUIRES(kStateLock);
+  Result<LockedFile> lock_file(InodeId inode, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
   /// The same, but fails unless the file may be written.
-  Result<LockedFile> lock_writable_file(InodeId inode) FL_REQUIRES(kStateLock);
+  Result<LockedFile> lock_writable_file(InodeId inode, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
   /// Makes an empty file that is open for writing.
   FilePtr create_file(const std::string& path, std::uint16_t mode, const RequestContext& context)
       FL_REQUIRES(kStateLock);
 
-  /// Makes a symbolic link, which is committed but not yet queued.
-  Result<FilePtr> create_link(const std::string& path, const std::string& target) FL_REQUIRES(kStateLock);
+  /// Makes a symbolic link, which is committed but not yet queued. `target` is from
+  /// `StateJournal::save_bytes`.
+  FilePtr create_link(const std::string& path, const StagedExtent& target) FL_REQUIRES(kStateLock);
   void add_handle(const OverlayFile& file, const RequestContext& context) FL_REQUIRES(kStateLock);
   void remove_handle(const OverlayFile& file, std::uint64_t handle) FL_REQUIRES(kStateLock);
 
@@ -49,8 +56,8 @@ class OpenFiles {
   void set_closed_by_kill(const OverlayFile& file, bool value) FL_REQUIRES(kStateLock);
   void record_writer(const OverlayFile& file, int process) FL_REQUIRES(kStateLock);
 
-  /// Returns true if the bytes went into a staging file, with the state lock released, and false if they went
-  /// into the journal.
+  /// Releases the state lock while it writes. Returns true if the bytes went into a staging file, and false
+  /// if they went into the journal.
   Result<bool> write(const LockedFile& locked, std::uint64_t offset, std::string_view bytes)
       FL_REQUIRES(kStateLock);
 
@@ -62,7 +69,8 @@ class OpenFiles {
   /// Makes the uncommitted bytes in the staging file durable. Releases the state lock meanwhile.
   Result<> sync_staging_file(const LockedFile& locked) FL_REQUIRES(kStateLock);
 
-  /// Freezes what was written. The bytes must be durable, or in the journal. The caller queues the upload.
+  /// Freezes what was written. The caller queues the upload. Unless a request waits for that upload, the
+  /// bytes must be durable, or in the journal.
   void commit(const OverlayFile& file) FL_REQUIRES(kStateLock);
 
   /// For a killed writer: moves a file's uncommitted writes, inode and handles to a new file beside it, and
@@ -75,7 +83,10 @@ class OpenFiles {
  private:
   /// Adds an uncommitted layer if the file has none.
   WriteLayer& dirty_layer_of(OverlayFile& file) FL_REQUIRES(kStateLock);
+  Result<> write_to_journal(OverlayFile& file, std::uint64_t offset, std::string_view bytes)
+      FL_REQUIRES(kStateLock);
   Result<> open_staging_file(OverlayFile& file) FL_REQUIRES(kStateLock);
+  Result<> move_to_staging_file(OverlayFile& file) FL_REQUIRES(kStateLock);
   Result<> write_to_staging_file(OverlayFile& file, std::uint64_t offset, std::string_view bytes)
       FL_REQUIRES(kStateLock);
 
@@ -84,6 +95,7 @@ class OpenFiles {
   StagingArea& staging_;
   Overlay& overlay_;
   Scheduler& scheduler_;
+  const bool write_back_;
 };
 
 }  // namespace feedline::writing

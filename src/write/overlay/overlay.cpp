@@ -17,6 +17,7 @@ ListingEntry listing_entry_of(const OverlayFile& file) {
 void Overlay::recover() {
   for (const auto& [id, file] : state_.files) {
     file->content.base.origin = origin_;
+    write_handles_ += file->handles.size();
     if (file->path.empty()) {
       orphans_.insert(file);
     }
@@ -36,6 +37,7 @@ void Overlay::recover() {
 void Overlay::on_unmount() {
   watcher_ = nullptr;
   by_inode_.clear();
+  write_handles_ = 0;
   for (const auto& [id, file] : state_.files) {
     file->inode = 0;
     file->handles.clear();
@@ -207,11 +209,12 @@ void Overlay::update_inode(const OverlayFile& file) {
 }
 
 void Overlay::drop_if_unused(const FilePtr& file) {
-  if (!orphans_.contains(file) || !file->changes.empty() || file->is_being_cached) {
+  if (!orphans_.contains(file) || !file->changes.empty() || file->is_being_cached()) {
     return;
   }
+  // An orphan's inode is still linked while its removal is being saved.
   if (const std::optional<Inode> node = inodes_.find(file->inode);
-      !node || (node->opens.cached == 0 && file->handles.empty())) {
+      !node || (!node->is_linked && node->opens.cached == 0 && file->handles.empty())) {
     drop_file(file);
   }
 }
@@ -246,7 +249,9 @@ void Overlay::fail_commit(const FilePtr& file) {
 }
 
 void Overlay::retry_commit(const OverlayFile& file) {
-  edit(file).commit_state = CommitState::accepted;
+  if (std::exchange(edit(file).commit_state, CommitState::accepted) != CommitState::accepted) {
+    journal_.rows().record(file);
+  }
 }
 
 Result<bool> Overlay::adopt_version(InodeId inode, const ObjectInfo& current) {
@@ -352,6 +357,7 @@ void Overlay::drop_entry(const OverlayEntry& entry) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Overlay::drop_file(FilePtr file) {
   bind_inode(file, 0);
+  write_handles_ -= std::exchange(edit(*file).handles, {}).size();
   journal_.rows().record_removal(*file);
   orphans_.erase(file);
   state_.files.erase(file->id);

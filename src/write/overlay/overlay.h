@@ -78,6 +78,8 @@ class Overlay {
     return std::views::transform(state_.files, [](const auto& item) -> const auto& { return *item.second; });
   }
 
+  [[nodiscard]] std::size_t write_handles() const FL_REQUIRES(kStateLock) { return write_handles_; }
+
   /// How many entries have been dropped so far. A lookup compares it across a release of the lock.
   [[nodiscard]] std::uint64_t dropped_entries() const FL_REQUIRES(kStateLock) { return dropped_entries_; }
 
@@ -123,7 +125,8 @@ class Overlay {
   /// Gives the file's inode the file's path, size and attributes.
   void update_inode(const OverlayFile& file) FL_REQUIRES(kStateLock);
 
-  /// Drops an orphan that is neither open nor needed by an upload. Does nothing for any other file, or null.
+  /// Drops an orphan that is not open, can't be opened any more, and is not needed by an upload. Does nothing
+  /// for any other file, or null.
   void drop_if_unused(const FilePtr& file) FL_REQUIRES(kStateLock);
 
   /// Undoes the writes since the latest commit, and that commit too if it has failed.
@@ -133,7 +136,7 @@ class Overlay {
   /// The file's latest commit will never reach the source. It is reverted once nobody has the file open.
   void fail_commit(const FilePtr& file) FL_REQUIRES(kStateLock);
 
-  /// The file's latest commit is being queued again. The journal learns of that with the file's next row.
+  /// The file's latest commit is being queued again.
   void retry_commit(const OverlayFile& file) FL_REQUIRES(kStateLock);
 
   /// Makes an inode show a version that someone else has written, unless it has changes of its own. Returns
@@ -158,8 +161,12 @@ class Overlay {
   /// Replaces the file's base by a local copy of it, so that the object can be deleted.
   void replace_base(const OverlayFile& file, const std::shared_ptr<StagingFile>& copy)
       FL_REQUIRES(kStateLock);
-  void set_being_cached(const OverlayFile& file, bool value) FL_REQUIRES(kStateLock) {
-    edit(file).is_being_cached = value;
+
+  /// `uploaded` is the content of the file's base while that is being moved into the disk cache, and null
+  /// afterwards.
+  void set_being_cached(const OverlayFile& file, std::shared_ptr<const ContentSnapshot> uploaded)
+      FL_REQUIRES(kStateLock) {
+    edit(file).being_cached = std::move(uploaded);
   }
 
  private:
@@ -185,6 +192,7 @@ class Overlay {
   std::set<FilePtr> orphans_ FL_GUARDED_BY(kStateLock);
   std::unordered_map<InodeId, FilePtr> by_inode_ FL_GUARDED_BY(kStateLock);
   std::uint64_t dropped_entries_ FL_GUARDED_BY(kStateLock) = 0;
+  std::size_t write_handles_ FL_GUARDED_BY(kStateLock) = 0;  // Of all files.
   NameWatcher watcher_ FL_GUARDED_BY(kStateLock);
 };
 

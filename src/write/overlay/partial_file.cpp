@@ -56,8 +56,10 @@ bool OpenFiles::move_to_partial_file(const LockedFile& locked) {
                                   partial.content.size() == 0
                                       ? "It had written nothing"
                                       : "What it had written is " + printable(beside)));
-  std::ignore = journal_.save();
+  // The inode moves first, or a lookup of the old path could return it during the save. If a kill comes
+  // between the two, the recovery moves it back.
   overlay_.update_inode(partial);
+  std::ignore = journal_.save();
   return true;
 }
 

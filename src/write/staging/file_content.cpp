@@ -136,6 +136,11 @@ bool ContentSnapshot::reads_from(Backing backing) const {
   return std::ranges::contains(spans, backing, &ContentSpan::backing);
 }
 
+bool ContentSnapshot::is_damaged() const {
+  return std::ranges::any_of(
+      spans, [](const ContentSpan& span) { return span.extent.staged && span.extent.staged->is_damaged(); });
+}
+
 std::uint64_t FileContent::size(std::uint64_t generation) const {
   const auto above = std::ranges::upper_bound(layers, generation, {}, &WriteLayer::generation);
   return above == layers.begin() ? base.size : std::prev(above)->size;
@@ -166,7 +171,6 @@ Result<> ContentReader::read(std::uint64_t offset, std::span<char> out) {
   for (const ContentSpan& span : snapshot_.within(offset, out.size())) {
     const std::uint64_t count = std::min(out.size(), span.offset + span.extent.length - offset);
     FL_TRY(read_span(span, offset, out.first(count)));
-    bytes_read_ += count;
     offset += count;
     out = out.subspan(count);
   }

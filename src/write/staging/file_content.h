@@ -59,6 +59,7 @@ struct ContentSnapshot {
   /// The runs of bytes that were written here, each as a file of its own, by their offsets in this file.
   [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
   [[nodiscard]] bool reads_from(Backing backing) const;
+  [[nodiscard]] bool is_damaged() const;
   [[nodiscard]] bool is_all_base() const {
     return !reads_from(Backing::staged) && !reads_from(Backing::zeros);
   }
@@ -95,8 +96,6 @@ class ContentReader {
   /// The payload must not outlive the reader.
   Payload payload();
 
-  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
-
  private:
   Result<> read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out);
   Result<> read_base(std::uint64_t offset, std::span<char> out);
@@ -105,7 +104,6 @@ class ContentReader {
   const ContentSnapshot& snapshot_;
   const Cancel cancel_;
   StagingFile::SharedFd last_open_;
-  std::uint64_t bytes_read_ = 0;
 };
 
 }  // namespace feedline::writing

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/buffer.h"
 #include "read/fetcher.h"
 #include "sources/retry/retrying_source.h"
 
@@ -13,6 +14,9 @@ struct SourceAccess {
   /// Reads through the cache. It shares ownership of the view, so `source` and `fetcher` stay valid.
   std::function<Result<std::uint64_t>(const Object&, std::uint64_t offset, std::span<char>, const Cancel&)>
       read;
+  std::function<Result<std::vector<Slice>>(const Object&, std::uint64_t offset, std::uint64_t length,
+                                           const Cancel&)>
+      read_slices;
 };
 
 using SourceAccessPtr = std::shared_ptr<const SourceAccess>;

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <ranges>
 
+#include "base/fiber.h"
 #include "base/random.h"
 
 namespace feedline::writing {
@@ -70,8 +71,13 @@ Result<std::shared_ptr<StagingFile>> StagingArea::create(Purpose purpose) {
   return staged;
 }
 
+Result<> StagingArea::sync(const Fd& file) {
+  const BlockingCall blocking;
+  return disk_.sync(file);
+}
+
 Result<> StagingArea::sync_folder() {
-  return disk_.sync(FL_TRY(open_file(folder_, O_RDONLY | O_DIRECTORY)));
+  return sync(FL_TRY(open_file(folder_, O_RDONLY | O_DIRECTORY)));
 }
 
 StagingArea::Garbage StagingArea::take_garbage() {
@@ -81,6 +87,7 @@ StagingArea::Garbage StagingArea::take_garbage() {
 
 void StagingArea::remove(const Garbage& garbage) {
   for (const auto& [id, bytes] : garbage) {
+    const BlockingCall blocking;  // Freeing a large file takes seconds.
     ::unlink(path_of(id).c_str());
     total_bytes_ -= bytes;
   }

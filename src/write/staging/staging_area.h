@@ -38,6 +38,9 @@ class StagingArea {
 
   Result<std::shared_ptr<StagingFile>> create(Purpose purpose);
 
+  /// Makes the bytes of a staging file durable. Other fibers go on meanwhile.
+  Result<> sync(const Fd& file);
+
   /// Makes the names of new staging files durable.
   Result<> sync_folder();
 

@@ -43,19 +43,29 @@ std::string StagingFile::path() const {
 }
 
 Result<StagingFile::SharedFd> StagingFile::open(int flags) {
-  const MutexLock lock(mutex_);
-  SharedFd file = fd_.lock();
-  if (!file) {
-    fd_ = file = std::make_shared<const Fd>(FL_TRY(open_file(path(), O_RDWR | O_NOATIME | flags)));
+  if (const MutexLock lock(mutex_); SharedFd file = fd_.lock()) {
+    return file;
   }
-  return file;
+  // Without the mutex, which others take under the state lock.
+  Result<Fd> opened = open_file(path(), O_RDWR | O_NOATIME | flags);
+  if (failed_as(opened, ErrorKind::not_found)) {
+    is_damaged_ = true;
+  }
+  const auto ours = std::make_shared<const Fd>(FL_TRY(std::move(opened)));
+  const MutexLock lock(mutex_);
+  const SharedFd theirs = fd_.lock();
+  fd_ = theirs ? theirs : ours;
+  return theirs ? theirs : ours;
 }
 
 Result<> StagingFile::read(const Fd& file, std::uint64_t position, std::span<char> out) {
   Result<> outcome = is_unchecked_ ? read_at(file, out, position) : read_checked(file, position, out);
   if (!outcome && !is_unchecked_) {
-    const MutexLock writing(write_mutex_);  // The first attempt may have raced with a write.
+    const std::scoped_lock writing(write_mutex_);  // The first attempt may have raced with a write.
     outcome = read_checked(file, position, out);
+    if (!outcome) {
+      is_damaged_ = true;
+    }
   }
   return outcome ? outcome
                  : fail(ErrorKind::failed, "its unsent bytes cannot be read: {}", outcome.error().message);
@@ -120,7 +130,7 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
     added.push_back(range);
   }
 
-  const MutexLock writing(write_mutex_);
+  const std::scoped_lock writing(write_mutex_);
   const Result<> written = staging_.disk().write(file, bytes, position);
   update_disk_usage(file);
   const MutexLock lock(mutex_);

@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/mutex.h"
+#include "base/async_mutex.h"
 #include "base/units.h"
 #include "os/fd.h"
 
@@ -68,6 +68,9 @@ class StagingFile {
   void set_unchecked() { is_unchecked_ = true; }
   [[nodiscard]] bool is_unchecked() const { return is_unchecked_; }
 
+  /// Whether a read has found the file missing, or different from what was written.
+  [[nodiscard]] bool is_damaged() const { return is_damaged_; }
+
   void update_disk_usage(const Fd& file);
 
   /// The disk cache has a link to the file, and counts its space from here on.
@@ -81,8 +84,9 @@ class StagingFile {
   const std::uint64_t id_;
   std::atomic<std::uint64_t> disk_bytes_;
   std::atomic<bool> is_unchecked_ = false;
+  std::atomic<bool> is_damaged_ = false;
 
-  Mutex write_mutex_;  // Held while the bytes and their checksums may disagree. Taken before mutex_.
+  AsyncMutex write_mutex_;  // Held while the bytes and their checksums may disagree. Taken before mutex_.
   mutable Mutex mutex_;
   std::weak_ptr<const Fd> fd_ FL_GUARDED_BY(mutex_);
   std::map<std::uint64_t, ChecksummedRange> ranges_ FL_GUARDED_BY(mutex_);  // By their ends.

@@ -60,8 +60,10 @@ struct Change {
   Result<> outcome;              ///< Set when the change ends.
   std::optional<Error> failure;  ///< Of the last attempt that led to a backoff.
   unsigned failures = 0;
+  unsigned weight = 0;  ///< What the last attempt took of the upload window.
   Instant due;
   unsigned waiters = 0;          ///< The requests that wait for the outcome.
+  bool is_recovered = false;     ///< It was queued by an earlier worker.
   bool is_suspended = false;     ///< No attempt may start, since the change is about to be given up.
   bool is_refused = false;       ///< It has failed outside an outage, so only its dependents wait for it.
   std::uint64_t blocked_by = 0;  ///< The serial of a refused change on which this one depends, or 0.
@@ -71,7 +73,7 @@ struct Change {
   std::stop_source interruption{std::nostopstate};  ///< Ends the running attempt.
 
   [[nodiscard]] bool is_running() const { return phase == ChangePhase::running; }
-  [[nodiscard]] bool is_busy() const { return is_running() || (file && file->is_being_cached); }
+  [[nodiscard]] bool is_busy() const { return is_running() || (file && file->is_being_cached()); }
   [[nodiscard]] bool is_put() const { return action == ChangeAction::put; }
   [[nodiscard]] bool has_ended() const { return phase >= ChangePhase::finished; }
   [[nodiscard]] bool was_sent() const { return effect >= PutEffect::sent; }

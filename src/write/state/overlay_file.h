@@ -57,10 +57,13 @@ struct OverlayFile {
   // Not journaled.
   std::vector<const Change*> changes;  ///< The file's unsent changes, in upload order.
   StagingFile::SharedFd staged_fd;     ///< Holds the staging file of the uncommitted layer open.
-  bool is_being_cached = false;        ///< The uploaded bytes are being moved into the disk cache.
   mutable UploadHandle upload;         ///< PartUploader's upload of the parts that are written so far.
   mutable AsyncMutex write_mutex;      ///< Orders writes and commits. Taken before the state lock.
 
+  /// Where the bytes of the base lie, while they are being moved into the disk cache after their upload.
+  std::shared_ptr<const ContentSnapshot> being_cached;
+
+  [[nodiscard]] bool is_being_cached() const { return being_cached != nullptr; }
   [[nodiscard]] bool is_new() const { return commit_state == CommitState::never; }
   [[nodiscard]] bool has_failed_commit() const { return commit_state == CommitState::failed; }
   [[nodiscard]] bool may_be_committed() const {

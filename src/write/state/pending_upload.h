@@ -1,6 +1,7 @@
 #pragma once
 
-#include "base/mutex.h"
+#include "base/async_mutex.h"
+#include "disk_cache/block_checksums.h"
 #include "sources/source_writer.h"
 #include "write/staging/source_access.h"
 
@@ -10,16 +11,18 @@ class MultipartUpload;
 
 namespace feedline::writing {
 
-/// Small parts let an upload end soon after its last write. Their size doubles after each thousand parts.
+/// An upload ends one part's time after its last write, so parts are as small as S3 allows: 5 MiB for the
+/// first 2,000. After those their size doubles every 800 parts, so that 10,000 parts hold the largest object.
 std::uint64_t size_of_part(unsigned index);
 std::uint64_t offset_of_part(unsigned index);
 unsigned part_at(std::uint64_t offset);
 
 /// A multipart upload that has to be finished or aborted. PartUploader owns it.
 struct PendingUpload {
-  enum class PartState : std::uint8_t {
-    current,   ///< Queued or sent.
-    outdated,  ///< The part's bytes were written again after it was queued.
+  struct Part {
+    bool is_pending = false;   ///< Its job is queued or running.
+    bool is_outdated = false;  ///< Its bytes were written again after it was queued.
+    Checksums checksums;       ///< Of the bytes that were sent. Empty if the source has copied them.
   };
 
   Destination to;  ///< Only its key and write ID are set.
@@ -28,16 +31,19 @@ struct PendingUpload {
   // Not journaled.
   SourceAccessPtr access;
   std::shared_ptr<MultipartUpload> requests;
-  std::map<unsigned, PartState> parts;  ///< By index.
-  unsigned jobs = 0;                    ///< Queued or running.
+  std::map<unsigned, Part> parts;  ///< By index.
+  unsigned jobs = 0;               ///< Queued or running.
   bool may_exist_in_source = false;
   std::optional<Error> failure;
   Instant next_abort;
   std::atomic<bool> is_abandoned = false;  ///< The upload will never be finished, and has to be aborted.
-  Mutex begin_mutex;  ///< Lets only one job begin the upload. Taken before the state lock.
+  AsyncMutex begin_mutex;  ///< Lets only one job begin the upload. Taken before the state lock.
 
   /// The file's bytes from `offset` to `end` have changed.
   void mark_outdated(std::uint64_t offset, std::uint64_t end);
+
+  /// The checksums of the blocks of a file of this size, or none unless all of them were sent from here.
+  [[nodiscard]] Checksums checksums(std::uint64_t size) const;
 };
 
 struct AbandonUpload {

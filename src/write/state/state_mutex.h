@@ -1,5 +1,6 @@
 // The one lock of a workspace. The overlay, the open files, the upload queue and the journal share it, so
-// that a request changes all of them in one step and one journal record.
+// that a request changes all of them in one step and one journal record. It is released for every wait, and
+// for the I/O of the journal and of staging files.
 
 #pragma once
 
@@ -55,6 +56,15 @@ class StateMutex {
   /// Returns false if cancelled first.
   [[nodiscard]] bool wait_for_progress(const Cancel& cancel, const auto& ready) FL_REQUIRES(kStateLock) {
     return wait_for(progress_, HeldLock(mutex_).lock, cancel, ready);
+  }
+
+  /// The same for a condition that has a notification of its own.
+  [[nodiscard]] bool wait(ConditionVariable& changed, const Cancel& cancel, const auto& ready)
+      FL_REQUIRES(kStateLock) {
+    return wait_for(changed, HeldLock(mutex_).lock, cancel, ready);
+  }
+  void wait(ConditionVariable& changed, const auto& ready) FL_REQUIRES(kStateLock) {
+    changed.wait(HeldLock(mutex_).lock, ready);
   }
 
  private:

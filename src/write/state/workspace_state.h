@@ -46,7 +46,7 @@ struct OverlayEntry {
   [[nodiscard]] bool is_idle() const {
     return changes.empty() && !attributes_due &&
            (!file || (file->changes.empty() && file->content.layers.empty() && file->handles.empty() &&
-                      !file->is_being_cached && !file->has_failed_commit()));
+                      !file->is_being_cached() && !file->has_failed_commit()));
   }
 };
 

@@ -1,41 +1,34 @@
 #include "write/upload/cache_after_upload.h"
 
+#include "base/thread_group.h"
+
 namespace feedline::writing {
 namespace {
 
 /// Chunks that are partly the base's have to be held in memory while the base's cached chunks are re-keyed.
 constexpr std::size_t kMaxMixedChunks = 16;
 
+/// A large file that can't be adopted is copied by several threads, since its next change waits for the copy.
+constexpr std::uint64_t kChunksPerCopier = 16;
+constexpr std::uint64_t kMaxCopiers = 16;
+
 bool is_one_staging_file(const ContentSnapshot& snapshot) {
   const ContentSpan& first = snapshot.spans.front();
   return snapshot.spans.size() == 1 && first.backing == Backing::staged && first.extent.position == 0;
 }
 
-Result<Checksums> read_checksums(ContentReader& reader, const Object& object) {
-  Checksums checksums;
-  std::string buffer;
-  for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-    buffer.resize(object.bytes_in(chunk));
-    FL_TRY(reader.read(chunk * kChunkBytes, buffer));
-    checksums.append_range(checksums_of(buffer));
-  }
-  return checksums;
-}
-
 }  // namespace
 
 void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
-                        const Object& object, const Cancel& cancel) {
+                        const Checksums& checksums, const Object& object, const Cancel& cancel) {
   if (object.size == 0 || object.id() == snapshot.base.id()) {
     return;
   }
   const PrincipalId principal = access.fetcher.principal();
-  ContentReader reader(access, snapshot, cancel);
   if (const std::shared_ptr<StagingFile>& staged = snapshot.spans.front().extent.staged;
       !object.is_small() && is_one_staging_file(snapshot) &&
-      read_checksums(reader, object).and_then([&](const Checksums& checksums) {
-        return disk_cache.adopt_file(object, staged->path(), checksums, principal);
-      })) {
+      checksums.size() == divide_up(object.size, kBlockBytes) &&
+      disk_cache.adopt_file(object, staged->path(), checksums, principal)) {
     return staged->transfer_to_cache();
   }
 
@@ -48,7 +41,7 @@ void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const
   };
   const auto read_or_empty = [&](std::uint64_t chunk) {
     std::string bytes(object.bytes_in(chunk), '\0');
-    return reader.read(chunk * kChunkBytes, bytes) ? bytes : "";
+    return ContentReader(access, snapshot, cancel).read(chunk * kChunkBytes, bytes) ? bytes : "";
   };
   const auto write_chunk = [&](std::uint64_t chunk, const std::string& bytes) {
     DiskSpace::ReservationPtr reservation = bytes.empty() ? nullptr : disk_cache.reserve(bytes.size(), {});
@@ -68,11 +61,11 @@ void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const
   for (const auto& [chunk, bytes] : mixed) {
     write_chunk(chunk, bytes);
   }
-  for (std::uint64_t chunk = 0; chunk < object.chunks() && !cancel(); ++chunk) {
-    if (!reads_base(chunk) && !write_chunk(chunk, read_or_empty(chunk))) {
-      return;
-    }
-  }
+  const std::uint64_t copiers = std::min(divide_up(object.chunks(), kChunksPerCopier), kMaxCopiers);
+  std::ignore = parallel_for(object.chunks(), copiers, [&](std::size_t chunk) {
+    const bool goes_on = !cancel() && (reads_base(chunk) || write_chunk(chunk, read_or_empty(chunk)));
+    return goes_on ? Result<>() : cancelled();
+  });
 }
 
 }  // namespace feedline::writing

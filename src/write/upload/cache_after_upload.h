@@ -6,8 +6,8 @@
 namespace feedline::writing {
 
 /// Puts what was just uploaded as `object` into the disk cache, as far as that takes no request to the source
-/// and evicts nothing that is in use.
+/// and evicts nothing that is in use. With the `checksums` of all blocks, a staging file is adopted unread.
 void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
-                        const Object& object, const Cancel& cancel);
+                        const Checksums& checksums, const Object& object, const Cancel& cancel);
 
 }  // namespace feedline::writing

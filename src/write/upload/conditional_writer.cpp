@@ -1,5 +1,6 @@
 #include "write/upload/conditional_writer.h"
 
+#include "write/staging/upload_reader.h"
 #include "write/upload/multipart_upload.h"
 
 namespace feedline::writing {
@@ -25,12 +26,14 @@ Result<std::string> ConditionalWriter::send(const Destination& to, PutRequest& r
   if (snapshot.size > PartUploader::kMaxSingleBytes || (snapshot.size > writer_.max_copy_size() && copies)) {
     const UploadHandle upload =
         FL_TRY(parts_.send_parts(access_, to.key, snapshot, std::move(request.upload), base_access, cancel_));
+    request.checksums = upload->checksums(snapshot.size);
     Result<std::string> version = parts_.finish(*upload, watched, snapshot.size, cancel_);
     request.was_sent = request.was_sent || version || has_lost_response;
     return version;
   }
-  ContentReader reader(*access_, snapshot, cancel_);
+  UploadReader reader(*access_, snapshot, cancel_);
   Result<std::string> version = writer_.put(watched, reader.payload(), cancel_);
+  request.checksums = reader.take_checksums();
   request.was_sent =
       request.was_sent || version || (has_lost_response && reader.bytes_read() >= snapshot.size);
   return version;

@@ -16,6 +16,9 @@ struct PutRequest {
   std::uint64_t write_id = 0;
   UploadHandle upload;
   bool was_sent = false;  ///< A request may have made the object already. The put updates it.
+
+  /// The put sets these to the checksums of the snapshot's blocks, as far as it has read them all.
+  Checksums checksums;
 };
 
 /// How a put has ended, if someone else has changed the source.

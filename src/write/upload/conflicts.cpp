@@ -6,14 +6,12 @@
 // it. No byte is ever made up, so if ours builds on a version that is gone, only what was written here is
 // stored.
 
-#include "base/thread_group.h"
 #include "write/upload/multipart_upload.h"
+#include "write/upload/parallel_requests.h"
 #include "write/upload/uploader.h"
 
 namespace feedline::writing {
 namespace {
-
-constexpr std::size_t kMaxParallelRuns = 16;
 
 std::string conflict_path(const std::string& path, std::uint64_t number, std::string_view ending = "") {
   return path_beside(path, format_text(".conflict-{:08x}{}", static_cast<std::uint32_t>(number), ending));
@@ -112,9 +110,9 @@ Result<PutResult> ConditionalWriter::put_written_runs(const PutRequest& request)
                     .snapshot = std::move(run),
                     .write_id = request.write_id + offset});
   }
-  FL_TRY(parallel_for(runs.size(), kMaxParallelRuns, [&](std::size_t index) {
-    return put(runs[index]).transform([](const PutResult&) {});
-  }));
+  FL_TRY(send_in_parallel(
+      access_->source.congestion(), runs.size(), PartUploader::kMaxSingleBytes,
+      [&](std::size_t index) { return put(runs[index]).transform([](const PutResult&) {}); }));
   return PutResult{.conflict = Conflict::stored_as_runs, .path = runs.empty() ? "" : beginning};
 }
 

@@ -14,12 +14,9 @@ inline ReadRequest range_of(const auto& object, std::uint64_t offset, std::uint6
 }
 
 /// The requests of one multipart upload, for mounts and for the S3 endpoint. The caller chooses the sizes of
-/// the parts, and the threads that send them. Parts may be sent in parallel once `begin` has returned.
+/// the parts, and the fibers that send them. Parts may be sent in parallel once `begin` has returned.
 class MultipartUpload {
  public:
-  /// At a cloud bucket's 80 MB/s on each connection, this many parts in parallel carry 20 Gbit/s.
-  static constexpr unsigned kMaxParallelParts = 32;
-
   /// `id` is that of an upload which an earlier worker began.
   MultipartUpload(SourceWriter& writer, Destination to, std::string id = "")
       : writer_(writer), to_(std::move(to)), id_(std::move(id)) {}

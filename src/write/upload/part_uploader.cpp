@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "write/staging/upload_reader.h"
 #include "write/upload/multipart_upload.h"
 
 namespace feedline::writing {
@@ -27,9 +28,7 @@ PartUploader::PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal
       journal_(journal),
       access_(std::move(access)),
       min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMaxSingleBytes),
-      scheduler_([this] {
-        return std::min(access_->source.congestion().window(), MultipartUpload::kMaxParallelParts);
-      }) {}
+      scheduler_([this] { return access_->source.congestion().upload_window(); }) {}
 
 void PartUploader::recover() {
   for (const auto& [write_id, upload] : uploads_) {
@@ -58,7 +57,7 @@ void PartUploader::on_write(const OverlayFile& file, std::uint64_t offset, std::
     if (!upload->parts.contains(index) && is_written(index)) {
       ContentSnapshot part =
           file.content.snapshot(FileContent::kLatest, offset_of_part(index), size_of_part(index));
-      if (!scheduler_.try_submit(Priority::readahead, 1,
+      if (!scheduler_.try_submit(Priority::readahead, kLargeRequestWeight,
                                  job_for(upload, index, std::move(part), BaseAccess::copy))) {
         upload->parts.erase(index);
         --upload->jobs;
@@ -93,23 +92,36 @@ Result<UploadHandle> PartUploader::send_parts(const SourceAccessPtr& access, con
   const std::shared_ptr<PendingUpload> upload = handle.get_deleter().shared;
   const unsigned count = part_at(snapshot.size - 1) + 1;
 
-  // An outdated part may still be in flight, so it is sent again only in a second pass.
-  for (const bool again : {false, true}) {
-    for (unsigned index = 0; index < count && !upload->failure; ++index) {
-      if (again ? upload->parts.at(index) == PendingUpload::PartState::outdated
-                : !upload->parts.contains(index)) {
-        Scheduler::Job job =
-            job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), base_access);
-        if (!mutex_.unlocked(
-                [&] { return scheduler_.submit(Priority::requested, 1, std::move(job), cancel); })) {
-          --upload->jobs;
-          upload->failure = cancelled().error();
-        }
-      }
+  const auto submit = [&](unsigned index) FL_REQUIRES(kStateLock) {
+    Scheduler::Job job =
+        job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), base_access);
+    if (!mutex_.unlocked([&] {
+          return scheduler_.submit(Priority::requested, kLargeRequestWeight, std::move(job), cancel);
+        })) {
+      --upload->jobs;
+      upload->failure = cancelled().error();
     }
-    if (!mutex_.wait_for_progress(cancel, [&] { return upload->jobs == 0; })) {
+  };
+
+  std::vector<unsigned> outdated;
+  for (unsigned index = 0; index < count && !upload->failure; ++index) {
+    if (const auto part = upload->parts.find(index); part == upload->parts.end()) {
+      submit(index);
+    } else if (part->second.is_outdated) {
+      outdated.push_back(index);
+    }
+  }
+  for (const unsigned index : outdated) {
+    // Otherwise the old bytes could arrive after the new ones.
+    if (!mutex_.wait_for_progress(cancel, [&] { return !upload->parts.at(index).is_pending; })) {
       return cancelled();
     }
+    if (!upload->failure) {
+      submit(index);
+    }
+  }
+  if (!mutex_.wait_for_progress(cancel, [&] { return upload->jobs == 0; })) {
+    return cancelled();
   }
   if (upload->failure) {
     return std::unexpected(*upload->failure);
@@ -141,30 +153,33 @@ void PartUploader::erase_upload(const PendingUpload& upload) {
 
 Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index,
                                      ContentSnapshot part, BaseAccess base_access) {
-  upload->parts[index] = PendingUpload::PartState::current;
+  upload->parts[index] = {.is_pending = true};
   ++upload->jobs;
   return [this, upload, index, part = std::move(part), base_access] {
-    wake_without_preempting();  // The writing process comes first.
-    const Result<> sent = send_part(*upload, index, part, base_access);
+    Result<Checksums> sent = send_part(*upload, index, part, base_access);
     const StateLock lock(mutex_);
-    if (!sent && !upload->failure) {
+    PendingUpload::Part& state = upload->parts.at(index);
+    state.is_pending = false;
+    if (sent) {
+      state.checksums = *std::move(sent);
+    } else if (!upload->failure) {
       upload->failure = sent.error();
       upload->is_abandoned = true;
     }
-    if (--upload->jobs == 0) {
+    if (--upload->jobs == 0 || state.is_outdated) {
       mutex_.notify_progress();
     }
   };
 }
 
-Result<> PartUploader::send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
-                                 BaseAccess base_access) {
+Result<Checksums> PartUploader::send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
+                                          BaseAccess base_access) {
   const Cancel cancel = [&] { return upload.is_abandoned || scheduler_.stopping()(); };
   FL_TRY(cancel() ? cancelled() : begin_once(upload));
   if (base_access == BaseAccess::copy && part.is_all_base()) {
     Result<> copied = upload.requests->copy_part(index, range_of(part.base, part.offset, part.size), cancel);
     if (!failed_as(copied, ErrorKind::must_copy)) {
-      return copied;
+      return copied.transform([] { return Checksums(); });
     }
   }
   if (part.reads_from(Backing::base)) {
@@ -172,12 +187,13 @@ Result<> PartUploader::send_part(PendingUpload& upload, unsigned index, const Co
     const ChunkRange run{.first = part.offset / kChunkBytes, .count = divide_up(part.size, kChunkBytes)};
     std::ignore = upload.access->fetcher.fetch(part.base, run, {.allow_overflow = true}, cancel);
   }
-  ContentReader reader(*upload.access, part, cancel);
-  return upload.requests->put_part(index, part.offset, reader.payload(), cancel);
+  UploadReader reader(*upload.access, part, cancel);
+  FL_TRY(upload.requests->put_part(index, part.offset, reader.payload(), cancel));
+  return reader.take_checksums();
 }
 
 Result<> PartUploader::begin_once(PendingUpload& upload) {
-  const MutexLock beginning(upload.begin_mutex);
+  const std::scoped_lock beginning(upload.begin_mutex);
   const StateLock lock(mutex_);
   if (!upload.id.empty() || upload.is_abandoned) {
     return upload.id.empty() ? cancelled() : Result<>();

@@ -17,7 +17,8 @@ enum class BaseAccess : std::uint8_t {
   read,  ///< By a read through the cache.
 };
 
-/// Owns the multipart uploads of a workspace, and the threads that send their parts.
+/// Owns the multipart uploads of a workspace, and the fibers that send their parts. As many parts are in
+/// flight as the source's upload window allows, and each is read from its staging file as it is sent.
 class PartUploader {
  public:
   /// A file up to this size goes in one request.
@@ -59,8 +60,9 @@ class PartUploader {
   Scheduler::Job job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index, ContentSnapshot part,
                          BaseAccess base_access) FL_REQUIRES(kStateLock);
 
-  Result<> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
-                     BaseAccess base_access);
+  /// Returns the checksums of the part's blocks, unless the source has copied it.
+  Result<Checksums> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
+                              BaseAccess base_access);
   Result<> begin_once(PendingUpload& upload) FL_EXCLUDES(kStateLock);
   void abort(const std::shared_ptr<PendingUpload>& upload) FL_EXCLUDES(kStateLock);
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "crypto/hash.h"
+#include "write/upload/part_uploader.h"
 
 namespace feedline::writing {
 namespace {
@@ -30,7 +31,7 @@ constexpr int kSearchShare = 10;
 
 /// With more parts than this already sent, a copy within the source is faster than sending the file again
 /// under another name.
-constexpr std::size_t kMaxWastedParts = 8;
+constexpr std::size_t kMaxWastedParts = 12;
 
 /// A shorter run of the letters a to f is taken for a word, and not for a hash.
 constexpr std::size_t kMinHashLength = 8;
@@ -39,6 +40,12 @@ constexpr std::size_t kMinHashLength = 8;
 bool is_untouched(const Change& change) {
   return change.is_put() && !change.is_running() && change.may_be_cancelled() && change.waiters == 0 &&
          change.file->changes.back() == &change;
+}
+
+/// A file that goes in parts counts as one small request, since each part has a weight of its own.
+unsigned weight_of(const Change& change) {
+  const std::uint64_t bytes = change.is_put() ? change.file->content.size(change.generation) : 0;
+  return request_weight(bytes <= PartUploader::kMaxSingleBytes ? bytes : 0);
 }
 
 }  // namespace
@@ -61,6 +68,7 @@ void UploadQueue::recover() {
     last_serial_ = serial;
     last_batch_ = std::max(last_batch_, change->batch);
     edit(*change).effect = PutEffect::uncertain;
+    edit(*change).is_recovered = true;
     overlay_.attach(*change);
     enqueue(edit(*change));
   }
@@ -152,17 +160,29 @@ void UploadQueue::hurry_entry(const OverlayEntry& entry) {
   mutex_.notify_work();
 }
 
+Result<> UploadQueue::save(const Changes& changes) {
+  return options_.write_back ? journal_.save()
+                             : as_waiter(changes, [&] FL_REQUIRES(kStateLock) { return journal_.save(); });
+}
+
 Result<> UploadQueue::acknowledge(const Changes& changes, const Cancel& cancel) {
-  FL_TRY(journal_.save());
+  FL_TRY(save(changes));
   if (options_.write_back || changes.empty()) {
-    return options_.write_back ? journal_.sync() : Result<>();
+    return options_.write_back ? journal_.sync(cancel) : Result<>();
   }
+  return as_waiter(changes, [&] FL_REQUIRES(kStateLock) -> Result<> {
+    // A single change is durable by being in the source. Several must not be left half done by a power cut.
+    FL_TRY(changes.size() > 1 ? journal_.sync(cancel) : Result<>());
+    FL_TRY(await_upload(changes, cancel));
+    // Otherwise the next worker would send the changes again, after the request has returned.
+    std::ignore = journal_.save();
+    return {};
+  });
+}
+
+Result<> UploadQueue::as_waiter(const Changes& changes, const std::function<Result<>()>& wait) {
   std::ranges::for_each(changes, [](const ChangePtr& change) { ++edit(*change).waiters; });
-  // A single change is durable by being in the source. Several must not be left half done by a power cut.
-  Result<> outcome = changes.size() > 1 ? journal_.sync() : Result<>();
-  if (outcome) {
-    outcome = await_upload(changes, cancel);
-  }
+  Result<> outcome = wait();
   std::ranges::for_each(changes, [](const ChangePtr& change) { --edit(*change).waiters; });
   return outcome;
 }
@@ -178,8 +198,12 @@ Result<> UploadQueue::await_upload(const Changes& changes, const Cancel& cancel)
   });
   if (failure) {
     std::ranges::for_each(changes, [](const ChangePtr& change) { edit(*change).is_suspended = true; });
-    std::ignore = mutex_.wait_for_progress(
-        never_cancel, [&] { return std::ranges::none_of(changes, &Change::is_running); });
+    if (!mutex_.wait_for_progress(cancel,
+                                  [&] { return std::ranges::none_of(changes, &Change::is_running); })) {
+      std::ranges::for_each(changes,
+                            [&](const ChangePtr& change) FL_REQUIRES(kStateLock) { resume(*change); });
+      return cancelled();
+    }
   }
   Result<> outcome = has_waited ? Result<>() : cancelled();
   for (const ChangePtr& change : changes) {
@@ -218,7 +242,7 @@ void UploadQueue::resume(const Change& change) {
   mutex_.notify_work();
 }
 
-Changes UploadQueue::start(std::size_t count, Instant& next) {
+Changes UploadQueue::start(unsigned room, Instant& next) {
   Changes started;
   const Instant now = clock_.now();
   if (must_find_blocked_ && next_search_ <= now) {
@@ -240,10 +264,12 @@ Changes UploadQueue::start(std::size_t count, Instant& next) {
       if (change->action != ChangeAction::put_attributes) {
         break;  // The changes after this one are due even later.
       }
-    } else if (started.size() == count || !is_free_to_start(*change)) {
+    } else if (room == 0 || !is_free_to_start(*change)) {
       has_waiting_ = true;
     } else {
       change->phase = ChangePhase::running;
+      change->weight = weight_of(*change);
+      room -= std::min(room, change->weight);
       change->interruption = std::stop_source();
       started.push_back(changes_.at(serial));
     }
@@ -316,7 +342,7 @@ bool UploadQueue::is_free_to_start(const Change& change) const {
                               barriers_.begin()->first < change.batch)) {
     return false;
   }
-  if (change.file && (change.file->changes.front() != &change || change.file->is_being_cached)) {
+  if (change.file && (change.file->changes.front() != &change || change.file->is_being_cached())) {
     return false;
   }
   if (const OverlayFolder* beneath =

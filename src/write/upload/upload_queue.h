@@ -1,5 +1,5 @@
 // This folder sends a workspace's changes to the source. UploadQueue decides their order and delays their
-// retries, Uploader runs them on its threads, ConditionalWriter makes the requests, PartUploader sends large
+// retries, Uploader runs each on a fiber, ConditionalWriter makes the requests, PartUploader sends large
 // files in parts, and conflicts.cpp deals with objects that someone else has changed.
 //
 // Sending one change at a time would preserve their order, but take a round trip for each. So changes form
@@ -72,6 +72,10 @@ class UploadQueue {
   /// Ends the upload delay of one entry's changes.
   void hurry_entry(const OverlayEntry& entry) FL_REQUIRES(kStateLock);
 
+  /// Saves the journal for a request that is about to `acknowledge` these changes. They may start meanwhile,
+  /// and count as waited for.
+  Result<> save(const Changes& changes) FL_REQUIRES(kStateLock);
+
   /// Saves the journal, and waits until the changes are as durable as the mount promises: in the journal on
   /// disk with write-back, and otherwise in the source. If an upload fails, it gives up those that are left.
   Result<> acknowledge(const Changes& changes, const Cancel& cancel) FL_REQUIRES(kStateLock);
@@ -91,8 +95,9 @@ class UploadQueue {
 
   // For the uploader. ChangePhase shows the transitions.
 
-  /// Starts up to `count` changes. `next` is lowered to the time when another is due.
-  Changes start(std::size_t count, Instant& next) FL_REQUIRES(kStateLock);
+  /// Starts changes until their weights fill `room` in the upload window. `next` is lowered to the time when
+  /// another is due.
+  Changes start(unsigned room, Instant& next) FL_REQUIRES(kStateLock);
   void requeue(const Change& change) FL_REQUIRES(kStateLock) { edit(change).phase = ChangePhase::queued; }
 
   /// Requeues a change whose attempt was only interrupted, or that has other credentials to try. Returns
@@ -109,7 +114,8 @@ class UploadQueue {
   /// A request of the running put may have made its object.
   void on_sent(const Change& change) FL_REQUIRES(kStateLock) { edit(change).on_sent(); }
 
-  /// Wakes the uploader if a change that is due has been waiting for a free thread, or for another change.
+  /// Wakes the uploader if a change that is due has been waiting for room in the window, or for another
+  /// change.
   void notify_if_waiting() FL_REQUIRES(kStateLock);
 
  private:
@@ -120,6 +126,8 @@ class UploadQueue {
   [[nodiscard]] bool is_free_to_start(const Change& change) const FL_REQUIRES(kStateLock);
   [[nodiscard]] bool is_due(const Change& change, Instant now) const FL_REQUIRES(kStateLock);
   [[nodiscard]] std::optional<Error> failure_holding_up(const Change& change) const FL_REQUIRES(kStateLock);
+  /// Counts a request as a waiter of the changes while `wait` runs.
+  Result<> as_waiter(const Changes& changes, const std::function<Result<>()>& wait) FL_REQUIRES(kStateLock);
   Result<> await_upload(const Changes& changes, const Cancel& cancel) FL_REQUIRES(kStateLock);
   void end(const Change& change, ChangePhase phase, Result<> outcome) FL_REQUIRES(kStateLock);
   void enqueue(Change& change) FL_REQUIRES(kStateLock);

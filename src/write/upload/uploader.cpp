@@ -8,9 +8,6 @@
 namespace feedline::writing {
 namespace {
 
-/// At 20 ms a request, this many threads carry 6,000 small files a second.
-constexpr unsigned kMaxSenders = 128;
-
 /// A deleted file that is still open is downloaded before its object is removed, up to this size.
 constexpr std::uint64_t kMaxOrphanCopyBytes = 4 * kGiB;
 
@@ -18,6 +15,12 @@ constexpr Duration kLongestSleep = 1s;
 
 std::string attributes_path_for(std::string_view path) {
   return std::string(parent_prefix(path)).append(kAttributesName);
+}
+
+/// A request that waits for its upload commits without flushing the staging file, so a power cut may leave
+/// the commit without its bytes. Either that request never returned, or the source has the object.
+bool is_lost_in_power_cut(const Change& change, const ContentSnapshot& snapshot) {
+  return change.is_recovered && change.ordering == Ordering::ordered && snapshot.is_damaged();
 }
 
 }  // namespace
@@ -36,26 +39,26 @@ Uploader::Uploader(StateMutex& mutex, StateJournal& journal, StagingArea& stagin
       counters_(counters),
       write_back_(write_back),
       watcher_(std::move(watcher)),
-      senders_([] { return kMaxSenders; }),
       dispatcher_([this] { dispatch(); }) {}
 
 Uploader::~Uploader() {
-  // Each of the two schedulers waits for jobs that end only when the other is stopping too.
   {
-    const std::jthread stopper([this] { parts_.stop(); });
-    senders_.stop();
+    const StateLock lock(mutex_);
+    is_stopping_ = true;
+    mutex_.notify_work();
   }
-  const StateLock lock(mutex_);
-  mutex_.notify_work();
+  dispatcher_.join();
+  parts_.stop();
+  senders_.join();
 }
 
 void Uploader::dispatch() {
-  for (const StateLock lock(mutex_); !senders_.stopping()();) {
+  for (const StateLock lock(mutex_); !is_stopping_;) {
     Instant next = SteadyClock::now() + kLongestSleep;
-    const std::size_t window = std::min(access_->source.congestion().window(), kMaxSenders);
-    for (const ChangePtr& change : queue_.start(window - std::min(window, running_), next)) {
-      if (senders_.try_submit(Priority::requested, 1, [this, change] { send(*change); })) {
-        ++running_;
+    const unsigned window = access_->source.congestion().upload_window();
+    for (const ChangePtr& change : queue_.start(window - std::min(window, running_weight_), next)) {
+      if (senders_.spawn([this, change] { send(*change); })) {
+        running_weight_ += change->weight;
       } else {
         queue_.requeue(*change);
       }
@@ -66,15 +69,15 @@ void Uploader::dispatch() {
 
 void Uploader::send(const Change& change) {
   ++counters_.active_uploads;
-  if (write_back_) {
-    wake_without_preempting();
-  }
   const StateLock lock(mutex_);
+  const unsigned weight = change.weight;
   const SourceAccessPtr fallback = change.fallback;
   ConditionalWriter writer(change.uses_fallback ? fallback : access_, parts_, disk_cache_,
-                           [stopping = senders_.stopping(), interruption = change.interruption.get_token()] {
-                             return interruption.stop_requested() || stopping();
+                           [this, interruption = change.interruption.get_token()] {
+                             return interruption.stop_requested() || is_stopping_;
                            });
+  // The request that made the change may not have saved it yet.
+  std::ignore = journal_.save();
   // A power cut must not bring back a change that a later one of the same path has overtaken.
   Result<> outcome = overlay_.entry_at(change.path).uploaded_at == WallTime() ? Result<>() : journal_.sync();
   if (!outcome) {
@@ -96,10 +99,10 @@ void Uploader::send(const Change& change) {
     }
   }
   overlay_.drop_if_unused(change.file);
-  std::ignore = journal_.save();
-  --running_;
-  --counters_.active_uploads;
+  running_weight_ -= weight;
   queue_.notify_if_waiting();
+  std::ignore = journal_.save();
+  --counters_.active_uploads;
 }
 
 Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
@@ -144,21 +147,26 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
   } else {
     on_stored_beside(change, result);
   }
-  std::ignore = journal_.save();
-
   if (result.is_verified && overlay_.contains(file)) {
-    overlay_.set_being_cached(file, true);
-    mutex_.unlocked([&] {
-      cache_after_upload(disk_cache_, *access_, request.snapshot, object, senders_.stopping());
-      request = {};
-      if (!object.is_small()) {
-        journal_.collect_garbage();  // While the staging file has a link too, evicting it would free nothing.
-      }
-    });
-    overlay_.set_being_cached(file, false);
-    mutex_.notify_progress();
+    move_to_cache(file, object, std::move(request));
   }
   return {};
+}
+
+void Uploader::move_to_cache(const OverlayFile& file, const Object& object, PutRequest request) {
+  auto uploaded = std::make_shared<const ContentSnapshot>(std::move(request.snapshot));
+  overlay_.set_being_cached(file, uploaded);
+  std::ignore = journal_.save();
+  mutex_.unlocked(
+      [&] { cache_after_upload(disk_cache_, *access_, *uploaded, request.checksums, object, stopping_); });
+  overlay_.set_being_cached(file, nullptr);
+  mutex_.notify_progress();
+  if (!object.is_small()) {
+    mutex_.unlocked([&] {
+      uploaded.reset();
+      journal_.collect_garbage();  // While the staging file has a link too, evicting it would free nothing.
+    });
+  }
 }
 
 Result<> Uploader::remove(const Change& change, ConditionalWriter& writer) {
@@ -239,7 +247,7 @@ Result<std::shared_ptr<StagingFile>> Uploader::copy_to_staging(const Object& obj
   std::string bytes;
   for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
     bytes.resize(object.bytes_in(chunk));
-    FL_TRY(access_->read(object, chunk * kChunkBytes, bytes, senders_.stopping()));
+    FL_TRY(access_->read(object, chunk * kChunkBytes, bytes, stopping_));
     FL_TRY(staged->write(*fd, chunk * kChunkBytes, bytes));
   }
   return staged;
@@ -263,11 +271,13 @@ void Uploader::on_failure(const Change& change, const Error& error) {
   if (queue_.requeue_after(change, error)) {
     return;
   }
+  if (change.waiters > 0 || is_outage(error) || !change.is_put() || change.file->changes.size() > 1) {
+    return queue_.back_off(change, error);
+  }
   // Without write-back nobody runs `feedline sync`, so a refused put that has no bytes to lose is given up.
   // It would otherwise hold up the writes that follow it.
-  if (write_back_ || change.waiters > 0 || is_outage(error) || !change.is_put() ||
-      change.file->changes.size() > 1 ||
-      change.file->content.snapshot(change.generation).reads_from(Backing::staged)) {
+  const ContentSnapshot snapshot = change.file->content.snapshot(change.generation);
+  if ((write_back_ || snapshot.reads_from(Backing::staged)) && !is_lost_in_power_cut(change, snapshot)) {
     return queue_.back_off(change, error);
   }
   journal_.add_notice(format_text("cannot send {}: {}", printable(change.path), error.message));

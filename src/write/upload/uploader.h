@@ -6,14 +6,14 @@
 
 namespace feedline::writing {
 
-/// Runs the changes that the upload queue releases, each on a sender thread, and brings the overlay up to
-/// date with their outcomes.
+/// Runs the changes that the upload queue releases, each on a fiber, as many as the source's upload window
+/// allows. It brings the overlay up to date with their outcomes.
 class Uploader {
  public:
   /// Is told of each path that an upload has changed in the source, with the state lock held.
   using UploadWatcher = std::function<void(const std::string& path)>;
 
-  /// Starts its threads. `access` has the mount's credentials.
+  /// Starts at once. `access` has the mount's credentials.
   Uploader(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay,
            UploadQueue& queue, PartUploader& parts, SourceAccessPtr access, DiskCache& disk_cache,
            CacheCounters& counters, bool write_back, UploadWatcher watcher);
@@ -30,6 +30,8 @@ class Uploader {
   Result<> put(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
   Result<> remove(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
   Result<> put_attributes(const Change& change, ConditionalWriter& writer) FL_REQUIRES(kStateLock);
+  void move_to_cache(const OverlayFile& file, const Object& object, PutRequest request)
+      FL_REQUIRES(kStateLock);
   void copy_for_orphans(const std::string& key) FL_REQUIRES(kStateLock);
   Result<std::shared_ptr<StagingFile>> copy_to_staging(const Object& object) FL_EXCLUDES(kStateLock);
 
@@ -54,8 +56,10 @@ class Uploader {
   CacheCounters& counters_;
   const bool write_back_;
   const UploadWatcher watcher_;
-  Scheduler senders_;
-  std::size_t running_ FL_GUARDED_BY(kStateLock) = 0;
+  std::atomic<bool> is_stopping_ = false;
+  const Cancel stopping_ = [this] { return is_stopping_.load(); };
+  unsigned running_weight_ FL_GUARDED_BY(kStateLock) = 0;
+  FiberGroup senders_;
   std::jthread dispatcher_;
 };
 
