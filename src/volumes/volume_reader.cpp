@@ -8,8 +8,10 @@
 namespace feedline::volume {
 namespace {
 
-constexpr std::uint64_t kRecentPieces = 16;
 constexpr std::uint64_t kMaxTrackedLargeFiles = 256;
+
+/// The blocks that VerifiedPieces has checksums of. They are larger than those of EROFS.
+constexpr std::uint64_t kChecksummedBytes = feedline::kBlockBytes;
 
 // The readahead policy counts in chunks, and this reader in pieces.
 static_assert(kPieceBytes == kChunkBytes);
@@ -21,42 +23,119 @@ VolumeReader::VolumeReader(OpenVersion opened_version, Meter& meter)
       meter_(meter),
       subscription_(opened_.primary.repository().subscribe(meter)),
       segment_files_(index().segments().size()),
-      recent_pieces_(kRecentPieces),
       pieces_read_(kMaxTrackedLargeFiles),
       prefetched_at_removals_(index().packs().size()) {}
 
-Result<std::uint64_t> VolumeReader::read(const VolumeIndex::InodeView& file, std::uint64_t offset,
-                                         std::span<char> out, const Cancel& cancel) {
+Result<std::vector<Slice>> VolumeReader::read_slices(const VolumeIndex::InodeView& file, std::uint64_t offset,
+                                                     std::uint64_t length, const Cancel& cancel) {
   if (file.piece_count() == 0) {
-    return file.content.copy(out.data(), out.size(), std::min(offset, file.content.size()));
+    const auto copy = std::make_shared<const Buffer>(
+        Buffer::copy_of(file.content.substr(std::min(offset, file.content.size()), length)));
+    return std::vector<Slice>{{.buffer = copy, .bytes = copy->view()}};
   }
-  const std::uint64_t total = std::min(out.size(), file.size - std::min(offset, file.size));
-  for (std::uint64_t done = 0; done < total;) {
-    const Bytes piece = FL_TRY(piece_of(file, (offset + done) / kPieceBytes, cancel));
-    done += piece->copy(&out[done], total - done, (offset + done) % kPieceBytes);
+  std::vector<Slice> slices;
+  const std::uint64_t total = std::min(length, file.size - std::min(offset, file.size));
+  for (std::uint64_t done = 0; done < total; done += slices.back().bytes.size()) {
+    const std::uint64_t position = (offset + done) / kPieceBytes;
+    PieceRange range{.number = FL_TRY(index().piece_of(file, position)),
+                     .piece_bytes = std::min(kPieceBytes, file.size - (position * kPieceBytes)),
+                     .offset = (offset + done) % kPieceBytes};
+    range.length = std::min(total - done, range.piece_bytes - range.offset);
+    slices.push_back(FL_TRY(read_in_piece(file, position, range, cancel)));
   }
   meter_.read_bytes += total;
-  return std::uint64_t{total};
+  return slices;
 }
 
-Result<VolumeReader::Bytes> VolumeReader::piece_of(const VolumeIndex::InodeView& file, std::uint64_t position,
-                                                   const Cancel& cancel) {
-  const std::uint32_t number = FL_TRY(index().piece_of(file, position));
-  if (const MutexLock lock(mutex_); const Bytes* recent = recent_pieces_.find(std::to_string(number))) {
-    return *recent;
+Result<std::uint64_t> VolumeReader::read(const VolumeIndex::InodeView& file, std::uint64_t offset,
+                                         std::span<char> out, const Cancel& cancel) {
+  std::uint64_t done = 0;
+  for (const Slice& slice : FL_TRY(read_slices(file, offset, out.size(), cancel))) {
+    done += slice.bytes.copy(out.data() + done, slice.bytes.size());
   }
-  auto bytes =
-      std::make_shared<std::string>(std::min(kPieceBytes, file.size - (position * kPieceBytes)), '\0');
-  if (!read_local(number, *bytes)) {
+  return done;
+}
+
+Result<Slice> VolumeReader::read_in_piece(const VolumeIndex::InodeView& file, std::uint64_t position,
+                                          const PieceRange& range, const Cancel& cancel) {
+  const auto find_bytes = [&] { return verified_.find_bytes(range.number, range.offset, range.length); };
+  std::optional<Slice> slice = find_bytes();
+  if (const auto checksums = slice ? nullptr : verified_.find_checksums(range.number)) {
+    slice = read_blocks(range, *checksums, cancel);
+  }
+  if (slice) {
+    return *std::move(slice);
+  }
+
+  // The kernel's readahead asks for several parts of a piece at once.
+  const auto leader = FL_TRY(whole_reads_.lead(std::to_string(range.number), cancel));
+  if (slice = find_bytes(); slice) {
+    return *std::move(slice);
+  }
+  std::optional<Buffer> bytes = read_data_file(range.number, 0, range.piece_bytes);
+  if (!bytes || !is_intact(index().pieces()[range.number], bytes->view())) {
+    bytes.reset();
     prefetch(file, position);
     const Stopwatch::Interval waiting(meter_.remote_wait);
-    FL_TRY(read_remote(number, *bytes, cancel));
+    bytes = FL_TRY(read_remote_piece(range, cancel));
   }
-  const MutexLock lock(mutex_);
-  return recent_pieces_.put(std::to_string(number), std::move(bytes));
+  const auto piece = std::make_shared<const Buffer>(*std::move(bytes));
+  verified_.add(range.number, piece, range.length);
+  return Slice{.buffer = piece, .bytes = piece->view().substr(range.offset, range.length)};
 }
 
-bool VolumeReader::read_local(std::uint32_t number, std::span<char> out) {
+std::optional<Slice> VolumeReader::read_blocks(const PieceRange& range, const Checksums& checksums,
+                                               const Cancel& cancel) {
+  const std::uint64_t first = range.offset / kChecksummedBytes;
+  const std::uint64_t start = first * kChecksummedBytes;
+  const std::uint64_t length =
+      std::min(divide_up(range.offset + range.length, kChecksummedBytes) * kChecksummedBytes,
+               range.piece_bytes) -
+      start;
+  const auto matches = [&](const Buffer& bytes) {
+    return first < checksums.size() &&
+           blocks_match(bytes.view(), std::span(checksums).subspan(first), 0, length);
+  };
+  const auto slice_of = [&](Buffer bytes) {
+    const auto blocks = std::make_shared<const Buffer>(std::move(bytes));
+    return Slice{.buffer = blocks, .bytes = blocks->view().substr(range.offset - start, range.length)};
+  };
+  if (std::optional<Buffer> local = read_data_file(range.number, start, length); local && matches(*local)) {
+    return slice_of(*std::move(local));
+  }
+  if (opened_.primary.repository().is_folder()) {
+    return std::nullopt;
+  }
+  const Stopwatch::Interval waiting(meter_.remote_wait);
+  Result<Buffer> cached = read_through_cache(range.number, start, length, cancel);
+  return cached && matches(*cached) ? std::optional(slice_of(*std::move(cached))) : std::nullopt;
+}
+
+Result<Buffer> VolumeReader::read_remote_piece(const PieceRange& range, const Cancel& cancel) {
+  const Piece piece = index().pieces()[range.number];
+  const std::string key = pack_key_of(range.number);
+  if (Repository& repository = opened_.primary.repository(); !repository.is_folder()) {
+    Result<Buffer> cached = read_through_cache(range.number, 0, range.piece_bytes, cancel);
+    if (cached ? is_intact(piece, cached->view()) : cached.error().kind != ErrorKind::stale) {
+      return cached;
+    }
+    repository.evict(key);
+  }
+  Buffer bytes;
+  const PieceRunSink take = [&](std::span<const Piece>, std::string_view blocks) {
+    bytes = Buffer::copy_of(blocks.substr(0, range.piece_bytes));
+    return Result<>();
+  };
+  FL_TRY(read_pieces(opened_.primary, index(), index().pack_of(range.number), {&piece, 1},
+                     Repository::ReadFrom::repository, take, cancel));
+  if (bytes.size() != range.piece_bytes || !is_intact(piece, bytes.view())) {
+    return fail(ErrorKind::failed, "the pack {} is damaged. `feedline volume verify` names its files", key);
+  }
+  return bytes;
+}
+
+std::optional<Buffer> VolumeReader::read_data_file(std::uint32_t number, std::uint64_t offset,
+                                                   std::uint64_t length) {
   const Stopwatch::Interval reading(meter_.disk_wait);
   const std::uint32_t segment = index().pack_of(number).segment;
   MutexLock lock(mutex_);
@@ -65,40 +144,28 @@ bool VolumeReader::read_local(std::uint32_t number, std::span<char> out) {
   if (!file) {
     Result<Fd> opened = open_plain_file(opened_.local.segment_path(index().segments()[segment]), O_RDONLY);
     if (!opened) {
-      return false;
+      return std::nullopt;
     }
     file = std::make_shared<const Fd>(*std::move(opened));
     lock.lock();
     segment_files_[segment] = file;
     lock.unlock();
   }
-  const Piece piece = index().pieces()[number];
-  return read_at(*file, out, piece.offset()) && is_intact(piece, {out.data(), out.size()});
+  Buffer bytes(length);
+  return read_at(*file, bytes.span(), index().pieces()[number].offset() + offset)
+             ? std::optional(std::move(bytes))
+             : std::nullopt;
 }
 
-Result<> VolumeReader::read_remote(std::uint32_t number, std::span<char> out, const Cancel& cancel) {
-  const Piece piece = index().pieces()[number];
+Result<Buffer> VolumeReader::read_through_cache(std::uint32_t number, std::uint64_t offset,
+                                                std::uint64_t length, const Cancel& cancel) {
+  const std::uint64_t in_pack = index().pieces()[number].offset() - index().pack_of(number).offset();
+  return opened_.primary.repository().read(pack_key_of(number), in_pack + offset, length, cancel);
+}
+
+std::string VolumeReader::pack_key_of(std::uint32_t number) const {
   const Pack& pack = index().pack_of(number);
-  const std::string key = opened_.primary.pack_key(index().segments()[pack.segment], pack);
-  Repository& repository = opened_.primary.repository();
-  if (!repository.is_folder()) {
-    const Result<> read = repository.read(key, piece.offset() - pack.offset(), out, cancel);
-    FL_TRY(failed_as(read, ErrorKind::stale) ? Result<>() : read);
-    if (is_intact(piece, {out.data(), out.size()})) {
-      return {};
-    }
-    repository.evict(key);
-  }
-  const PieceRunSink take = [&](std::span<const Piece>, std::string_view blocks) {
-    blocks.copy(out.data(), out.size());
-    return Result<>();
-  };
-  FL_TRY(read_pieces(opened_.primary, index(), pack, {&piece, 1}, Repository::ReadFrom::repository, take,
-                     cancel));
-  if (!is_intact(piece, {out.data(), out.size()})) {
-    return fail(ErrorKind::failed, "the pack {} is damaged. `feedline volume verify` names its files", key);
-  }
-  return {};
+  return opened_.primary.pack_key(index().segments()[pack.segment], pack);
 }
 
 void VolumeReader::prefetch(const VolumeIndex::InodeView& file, std::uint64_t position) {
@@ -122,8 +189,7 @@ void VolumeReader::prefetch(const VolumeIndex::InodeView& file, std::uint64_t po
     number = index().piece_of(file, next, number + 1).value_or(0);
     const Pack& pack = index().pack_of(number);
     std::optional<std::uint64_t>& prefetched_at = prefetched_at_removals_[&pack - index().packs().data()];
-    if (prefetched_at != removals &&
-        repository.prefetch(opened_.primary.pack_key(index().segments()[pack.segment], pack))) {
+    if (prefetched_at != removals && repository.prefetch(pack_key_of(number))) {
       prefetched_at = removals;
     }
   }

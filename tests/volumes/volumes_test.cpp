@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "support/memory_bucket.h"
+#include "support/process_io.h"
 #include "support/volume_indexes.h"
 #include "volumes/volume_reader.h"
 
@@ -162,6 +163,35 @@ TEST_F(VolumeHistory, NoVersionChangesWhateverIsUpdatedOrDeleted) {
   }
   EXPECT_TRUE(must(volumes_.remove(request(0), never_cancel)).is_empty);
   EXPECT_LT(cache_->counters().volume_bytes, 64 * kKiB);
+}
+
+TEST_F(VolumeHistory, ManyReadersOfSmallRangesReadEachByteLessThanTwiceAndGetNoDamagedOne) {
+  constexpr std::uint64_t kReaders = 24;
+  constexpr std::uint64_t kRequestBytes = 128 * kKiB;
+  std::filesystem::create_directories(source_);
+  const std::string bytes = noise((kReaders * kPieceBytes) - 5);
+  must(replace_file(source_ + "large", bytes, Durability::process_crash));
+  JobProgress progress;
+  must(volumes_.create(request(0), must(parse_address("file://" + source_)), 1, progress, never_cancel));
+  const LocatedVolume located = must(volumes_.locate(request(0), never_cancel));
+  Meter meter;
+  VolumeReader reader(must(volumes_.open(located, never_cancel)), meter);
+  const VolumeIndex& index = reader.index();
+  const VolumeIndex::InodeView file = must(index.find(must(index.read_inode(index.root())), "large")).value();
+
+  std::string out(kRequestBytes, '\0');
+  const std::uint64_t before = bytes_read_by_process();
+  for (std::uint64_t step = 0; step < kPieceBytes; step += kRequestBytes) {
+    for (std::uint64_t offset = step; offset < bytes.size(); offset += kPieceBytes) {
+      const std::uint64_t count = must(reader.read(file, offset, out, never_cancel));
+      ASSERT_TRUE(out.substr(0, count) == bytes.substr(offset, kRequestBytes)) << offset;
+    }
+  }
+  EXPECT_LT(bytes_read_by_process() - before, 2 * bytes.size());
+
+  const std::uint64_t first_piece = index.pieces()[must(index.piece_of(file, 0))].offset();
+  must(write_at(must(open_file(located.files.data.front(), O_WRONLY)), "damage", first_piece + 5000));
+  EXPECT_FALSE(reader.read(file, 100, out, never_cancel));
 }
 
 /// The kernel may give two files that are changed within a few milliseconds the same ctime.

@@ -151,15 +151,25 @@ Result<> Repository::stream_cached(const Object& object, std::uint64_t offset, s
   return {};
 }
 
-Result<> Repository::read(const std::string& key, std::uint64_t offset, std::span<char> out,
-                          const Cancel& cancel) {
-  return with_object(key, cancel, [&](const Object& object) -> Result<> {
+Result<Buffer> Repository::read(const std::string& key, std::uint64_t offset, std::uint64_t length,
+                                const Cancel& cancel) {
+  Buffer bytes;
+  FL_TRY(with_object(key, cancel, [&](const Object& object) -> Result<> {
     // A piece usually spans two chunks, so fetch both with one request.
-    if (const ChunkRange chunks = chunks_covering(offset, out.size()); chunks.count > 1) {
+    if (const ChunkRange chunks = chunks_covering(offset, length); chunks.count > 1) {
       FL_TRY(view_->fetcher().fetch(object, chunks, {}, cancel));
     }
-    return view_->read(object, offset, out, cancel, View::Prefetching::off).transform([](std::uint64_t) {});
-  });
+    const std::vector<Slice> slices =
+        FL_TRY(view_->read_slices(object, offset, length, cancel, View::Prefetching::off));
+    bytes = Buffer(length);
+    std::span<char> rest = bytes.span();
+    for (const Slice& slice : slices) {
+      rest = rest.subspan(slice.bytes.copy(rest.data(), rest.size()));
+    }
+    std::ranges::fill(rest, 0);  // The pack is cut short, which the piece's hash shows.
+    return {};
+  }));
+  return bytes;
 }
 
 bool Repository::prefetch(const std::string& key) {

@@ -43,7 +43,8 @@ class Repository {
                   const ByteSink& sink, const Cancel& cancel);
 
   // These are only for a repository in a bucket, and go through the disk cache.
-  Result<> read(const std::string& key, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
+  Result<Buffer> read(const std::string& key, std::uint64_t offset, std::uint64_t length,
+                      const Cancel& cancel);
   bool prefetch(const std::string& key);  ///< Returns false if too many requests are waiting.
   void evict(const std::string& key);
 
