@@ -298,6 +298,7 @@ Result<> WritableFileSystem::write(const InodeRequest& request, const char* byte
       opener && has_died_by_signal(opener->process)) {
     file_ops_.protect_earlier_version(request.id, opener->process);
   }
+  file_ops_.wait_for_room(size, cancel_for(request));
   fuse_reply_write(request, size);
   return {};
 }
