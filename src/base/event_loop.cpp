@@ -1,5 +1,6 @@
 #include "base/event_loop.h"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -211,6 +212,9 @@ void EventLoop::hand_over() {
 }
 
 void EventLoop::run_thread() {
+  // A thread inherits the policy of the one that starts it, which may be any.
+  const sched_param no_priority{};
+  ::sched_setscheduler(0, SCHED_OTHER, &no_priority);
   Lock lock(mutex_);
   while (driver_needed_.wait_for(lock, kStandbyTimeout, [&] { return needs_driver_ || is_stopping_; }) &&
          !is_stopping_) {

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <boost/context/detail/fcontext.hpp>
 
 #include "base/units.h"
@@ -34,6 +35,12 @@ constexpr std::size_t kStackBytes = kMiB;
 /// An overflow faults in these lowest bytes.
 constexpr std::size_t kGuardBytes = 64 * kKiB;
 
+/// A guarded stack takes two of the 65,530 mappings that Linux allows a process by default, while stacks
+/// without a guard merge into one. Those beyond this count run the same code as the first, at a fraction of
+/// kStackBytes.
+constexpr std::size_t kMaxGuardedStacks = 16'384;
+std::atomic<std::size_t> stack_count = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
 }  // namespace
 
 struct FiberEntry {
@@ -54,8 +61,11 @@ std::unique_ptr<FiberStack> FiberStack::create(Main main, void* argument) {
   if (memory == MAP_FAILED) {
     return nullptr;
   }
-  std::unique_ptr<FiberStack> stack(new FiberStack(memory, main, argument));
-  return ::mprotect(memory, kGuardBytes, PROT_NONE) == 0 ? std::move(stack) : nullptr;
+  ::madvise(memory, kStackBytes, MADV_NOHUGEPAGE);  // MAP_STACK implies it only from Linux 6.7 on.
+  if (++stack_count <= kMaxGuardedStacks) {
+    ::mprotect(memory, kGuardBytes, PROT_NONE);
+  }
+  return std::unique_ptr<FiberStack>(new FiberStack(memory, main, argument));
 }
 
 FiberStack::FiberStack(void* memory, Main main, void* argument)
@@ -76,6 +86,7 @@ FiberStack::~FiberStack() {
   __tsan_destroy_fiber(sanitizer_.fiber);
 #endif
   ::munmap(memory_, kStackBytes);
+  --stack_count;
 }
 
 void FiberStack::enter() {

@@ -30,6 +30,12 @@ class Promise {
     return value_;
   }
 
+  /// Nothing unless the value has been set.
+  std::optional<T> peek() {
+    const MutexLock lock(mutex_);
+    return value_;
+  }
+
  private:
   Mutex mutex_;
   ConditionVariable value_set_;

@@ -1,28 +1,24 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+
 #include "base/clock.h"
-#include "base/mutex.h"
 
 namespace feedline {
 
 /// Adds up the time in which at least one `Interval` exists, so overlapping intervals count once.
-/// Thread-safe.
+/// Thread-safe, and takes no lock, since every read passes one.
 class Stopwatch {
  public:
   class Interval {
    public:
     explicit Interval(Stopwatch& watch) : watch_(watch) {
-      const MutexLock lock(watch_.mutex_);
-      if (watch_.running_++ == 0) {
-        watch_.since_ = SteadyClock::now();
-      }
+      watch_.update([](std::uint64_t state) { return state + 1 - (intervals_in(state) == 0 ? now() : 0); });
     }
     Interval(Interval&&) = delete;
     ~Interval() {
-      const MutexLock lock(watch_.mutex_);
-      if (--watch_.running_ == 0) {
-        watch_.accumulated_ += SteadyClock::now() - watch_.since_;
-      }
+      watch_.update([](std::uint64_t state) { return state - 1 + (intervals_in(state) == 1 ? now() : 0); });
     }
 
    private:
@@ -30,15 +26,28 @@ class Stopwatch {
   };
 
   [[nodiscard]] Duration elapsed() const {
-    const MutexLock lock(mutex_);
-    return accumulated_ + (running_ > 0 ? SteadyClock::now() - since_ : Duration());
+    const std::uint64_t state = state_;
+    return Duration((state + (intervals_in(state) > 0 ? now() : 0)) >> kCountBits << kTickBits);
   }
 
  private:
-  mutable Mutex mutex_;
-  unsigned running_ FL_GUARDED_BY(mutex_) = 0;
-  Instant since_ FL_GUARDED_BY(mutex_);
-  Duration accumulated_ FL_GUARDED_BY(mutex_) = 0s;
+  // The state's low bits count the intervals. The high bits are the sum of the ends minus the sum of the
+  // starts, in ticks of 16 microseconds, which last for nine years.
+  static constexpr unsigned kCountBits = 20;
+  static constexpr unsigned kTickBits = 14;
+
+  static std::uint64_t intervals_in(std::uint64_t state) { return state % (std::uint64_t{1} << kCountBits); }
+  static std::uint64_t now() {
+    return static_cast<std::uint64_t>(SteadyClock::now().time_since_epoch().count()) >> kTickBits
+                                                                                            << kCountBits;
+  }
+
+  void update(auto next) {
+    for (std::uint64_t state = state_; !state_.compare_exchange_weak(state, next(state));) {
+    }
+  }
+
+  std::atomic<std::uint64_t> state_ = 0;
 };
 
 }  // namespace feedline

@@ -55,7 +55,7 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
     : cache_(cache),
       handlers_(std::move(handlers)),
       cipher_(options.token),
-      members_(std::move(self), cipher_, cache.download_buffers(), options.ca_file),
+      members_(std::move(self), cipher_, cache.fetch_resources().download_buffers, options.ca_file),
       replicated_names_(options.folder + "/sources", cipher_, handlers_.apply_name, handlers_.scrub_name),
       view_resolver_(cache),
       peer_server_(cache.fetch_resources(), cache.listings(), view_resolver_),
@@ -85,7 +85,7 @@ Cluster::~Cluster() {
 
 std::unique_ptr<ViewPeers> Cluster::peers_for(const SourceIdentity& identity, Source& source) {
   return shares(identity.origin)
-             ? std::make_unique<PeerFetcher>(members_, cache_.disk_cache(), identity, source)
+             ? std::make_unique<PeerFetcher>(members_, cache_.disk_cache(), cache_.limits(), identity, source)
              : nullptr;
 }
 

@@ -37,7 +37,7 @@ Limits Limits::for_machine(const MachineSize& machine, std::uint64_t memory, uns
   if (memory == 0) {
     memory = std::clamp(machine.memory_bytes / kDefaultMemoryShare, kMinDefaultMemory, kMaxDefaultMemory);
   }
-  const std::uint64_t download_bytes = memory / 4;
+  const std::uint64_t download_bytes = memory * 3 / 16;
   const std::uint64_t max_window = std::clamp(std::min(download_bytes / kChunkBytes * kLargeRequestWeight,
                                                        machine.max_descriptors / kDescriptorsPerRequest),
                                               kMinInitialWindow, kMaxWindow);
@@ -46,7 +46,8 @@ Limits Limits::for_machine(const MachineSize& machine, std::uint64_t memory, uns
           .memory = memory,
           .listing_bytes = memory / 4,
           .download_bytes = download_bytes,
-          .write_behind_bytes = memory / 8,
+          .write_queue_bytes = memory / 16,
+          .prefetch_bytes = memory / 4,
           .overflow_bytes = memory / 4,
           .initial_window = static_cast<unsigned>(
               std::clamp(machine.cores * kInitialWindowPerCore, kMinInitialWindow, max_window)),

@@ -14,12 +14,13 @@ struct Limits {
   unsigned cores = 1;
   unsigned disks = 1;
 
-  /// All memory for buffers and listings, and its shares. The rest is left for responses to readers.
+  /// All memory for buffers and listings, and its shares.
   std::uint64_t memory = 0;
   std::uint64_t listing_bytes = 0;
-  std::uint64_t download_bytes = 0;      ///< Chunks that are arriving.
-  std::uint64_t write_behind_bytes = 0;  ///< Chunks that have arrived, and wait for their disk.
-  std::uint64_t overflow_bytes = 0;      ///< Chunks that no disk has taken, and that wait for their reader.
+  std::uint64_t download_bytes = 0;     ///< Chunks that are arriving.
+  std::uint64_t write_queue_bytes = 0;  ///< Chunks that have arrived, and wait for their disk.
+  std::uint64_t prefetch_bytes = 0;     ///< Chunks that a disk takes too, and that wait for their reader.
+  std::uint64_t overflow_bytes = 0;     ///< Chunks that no disk has taken, and that wait for their reader.
 
   /// A RequestWindow's first size and its largest, in small requests.
   unsigned initial_window = 0;

@@ -11,11 +11,7 @@ namespace {
 
 constexpr std::uint64_t kBytesPerWeight = 256 * kKiB;
 
-/// A slowdown never shrinks the window below this. So few requests load nothing but a very slow link, and
-/// their times are taken as the best that is possible now, also if the store has become slower.
-constexpr unsigned kUnloadedSize = 8 * kLargeRequestWeight;
-
-/// Throttling can go lower.
+/// Throttling never closes the window.
 constexpr double kMinSize = 4;
 
 /// The next window is the requests in flight over (slowdown - this): three times as many at a slowdown of 1,
@@ -46,8 +42,13 @@ void RequestWindow::Request::record_time(std::uint64_t bytes) {
   }
 }
 
-RequestWindow::RequestWindow(unsigned initial_size, unsigned max_size, const Clock& clock)
-    : clock_(clock), max_size_(max_size), size_(initial_size), wanted_(initial_size), ceiling_(max_size) {}
+RequestWindow::RequestWindow(const Sizes& sizes, const Clock& clock)
+    : clock_(clock),
+      max_size_(sizes.max),
+      unloaded_size_(sizes.unloaded),
+      size_(sizes.initial),
+      wanted_(sizes.initial),
+      ceiling_(sizes.max) {}
 
 void RequestWindow::cut() {
   const MutexLock lock(mutex_);
@@ -74,7 +75,7 @@ void RequestWindow::record(Instant start, std::uint64_t bytes, unsigned weight) 
   // The first responses of a round have met no queue yet, so it lasts for half of the requests in flight.
   if (round_samples_ >= kMinSamples && 2 * round_weight_ >= round_in_flight_) {
     const unsigned in_flight = std::exchange(round_in_flight_, 0);
-    resize(finish_round(in_flight <= kUnloadedSize + kLargeRequestWeight), in_flight, now);
+    resize(finish_round(in_flight <= unloaded_size_ + kLargeRequestWeight), in_flight, now);
     round_start_ = now;
   }
   publish();
@@ -102,8 +103,10 @@ double RequestWindow::finish_round(bool is_unloaded) {
 
 void RequestWindow::resize(double slowdown, unsigned in_flight, Instant now) {
   const double next = in_flight / (slowdown - kSlowdownOffset);
-  // Fast requests never shrink the window, however few of them the readers have asked for.
-  wanted_ = std::clamp<double>(next >= in_flight ? std::max(next, wanted_) : next, kUnloadedSize, max_size_);
+  // Fast requests never shrink the window, however few of them the readers have asked for. Slow ones halve it
+  // at most, since one stall slows a whole round.
+  wanted_ = std::clamp<double>(std::max(next, next >= in_flight ? wanted_ : wanted_ / 2), unloaded_size_,
+                               max_size_);
   if (now - last_cut_ > kCutLifetime) {
     ceiling_ = std::min(ceiling_ * kCeilingGrowth, max_size_);
   }

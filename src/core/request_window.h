@@ -45,7 +45,15 @@ class RequestWindow {
     bool is_recorded_ = false;
   };
 
-  RequestWindow(unsigned initial_size, unsigned max_size, const Clock& clock = real_clock());
+  struct Sizes {
+    unsigned initial = 0;
+    unsigned max = 0;
+    /// A slowdown never shrinks the window below this. So few requests load nothing but a very slow link, so
+    /// their times are taken as the best that is possible now, also if the store has become slower.
+    unsigned unloaded = 8 * kLargeRequestWeight;
+  };
+
+  explicit RequestWindow(const Sizes& sizes, const Clock& clock = real_clock());
 
   [[nodiscard]] unsigned size() const { return size_; }
 
@@ -69,6 +77,7 @@ class RequestWindow {
 
   const Clock& clock_;
   const double max_size_;
+  const unsigned unloaded_size_;
   std::atomic<unsigned> size_;
   std::atomic<unsigned> in_flight_ = 0;
 

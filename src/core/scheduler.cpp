@@ -28,12 +28,14 @@ bool Scheduler::submit(Priority priority, unsigned weight, Job job, const Cancel
          push(queue, weight, std::move(job));
 }
 
+void Scheduler::begin_stop() {
+  const MutexLock lock(mutex_);
+  stopped_ = true;
+  start_jobs();
+}
+
 void Scheduler::stop() {
-  {
-    const MutexLock lock(mutex_);
-    stopped_ = true;
-    start_jobs();
-  }
+  begin_stop();
   fibers_.join();
 }
 

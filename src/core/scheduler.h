@@ -36,8 +36,11 @@ class Scheduler {
   /// Waits for room in the queue, and returns false if cancelled first.
   [[nodiscard]] bool submit(Priority priority, unsigned weight, Job job, const Cancel& cancel);
 
-  /// Makes `stopping` true, refuses new jobs, and waits for the accepted jobs.
+  /// Makes `stopping` true, and refuses new jobs. `stop` also waits for the accepted jobs.
+  void begin_stop();
   void stop();
+
+  [[nodiscard]] unsigned window() const { return window_(); }
 
   /// Jobs poll this to learn that they should end.
   [[nodiscard]] const Cancel& stopping() const { return stopping_; }

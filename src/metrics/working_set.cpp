@@ -14,12 +14,19 @@ constexpr std::size_t kRecentRefetches = 128;
 
 }  // namespace
 
-bool WorkingSet::record_use(const Object& object, std::uint64_t chunk, bool is_fetch) {
+bool WorkingSet::record_use(const Object& object, std::uint64_t chunk,
+                            bool is_fetch) FL_NO_THREAD_SAFETY_ANALYSIS {
   const std::uint64_t hash = hash64(object.key) ^ hash64(bytes_of(chunk));
   if (hash > UINT64_MAX >> halvings_) {
     return false;
   }
-  const MutexLock lock(mutex_);
+  // A hit never waits here. One that is left out was most likely counted before.
+  if (is_fetch) {
+    mutex_.lock();
+  } else if (!mutex_.try_lock()) {
+    return false;
+  }
+  const std::scoped_lock lock(std::adopt_lock, mutex_);
   const std::uint64_t last_used =
       std::exchange(sample_[hash], {.bytes = object.bytes_in(chunk), .last_use = ++use_count_}).last_use;
   if (is_fetch && last_used > 0) {

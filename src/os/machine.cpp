@@ -133,6 +133,14 @@ MachineSize read_machine_size() {
           .max_descriptors = descriptors.rlim_cur};
 }
 
+Duration runnable_time_of_this_thread() {
+  // The first number of `schedstat` would be the running time too, but only as of the last tick.
+  timespec running{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &running);
+  return std::chrono::seconds(running.tv_sec) + Duration(running.tv_nsec) +
+         Duration(number_in("/proc/thread-self/schedstat", 1));
+}
+
 MachineTimes read_machine_times(const std::string& folder) {
   timespec own{};
   ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);

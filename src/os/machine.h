@@ -19,6 +19,9 @@ struct MachineSize {
 
 MachineSize read_machine_size();
 
+/// The time in which the calling thread has run or has waited for a processor, as opposed to sleeping.
+Duration runnable_time_of_this_thread();
+
 /// Counters that only grow. A counter that the kernel doesn't provide stays zero.
 struct MachineTimes {
   /// Ticks of the processors on which this process may run. Niced work yields to others, so it doesn't count

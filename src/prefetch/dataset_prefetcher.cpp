@@ -32,6 +32,13 @@ DatasetPrefetcher::DatasetPrefetcher(std::string root, Catalog& catalog, TreeWal
       folders_(kMaxTrackedFolders) {}
 
 void DatasetPrefetcher::record_read(const Object& object, bool counts_as_file, bool missed) {
+  // A warm epoch needs no prefetch, so its reads aren't counted, and take no lock.
+  const Instant now = runner_.clock().now();
+  if (missed) {
+    count_hits_until_ = now + kFolderStatsLifetime;
+  } else if (now > count_hits_until_.load() && !runner_.is_running()) {
+    return;
+  }
   const std::vector<CandidateFolder> candidates = count_read(object, counts_as_file, missed);
   for (const CandidateFolder& candidate : candidates) {
     if (candidate.stats->files < kFilesOfAnEpoch) {
@@ -124,7 +131,9 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
     }
     return {};
   };
-  runner_.start(candidate.stats, record_prefix_of_folder(origin, candidate.prefix), task, is_ahead);
+  runner_.start(candidate.stats, {.protected_prefix = record_prefix_of_folder(origin, candidate.prefix),
+                                  .task = task,
+                                  .is_ahead = is_ahead});
 }
 
 }  // namespace feedline

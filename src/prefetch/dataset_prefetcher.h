@@ -55,6 +55,7 @@ class DatasetPrefetcher {
   Catalog& catalog_;
   TreeWalker& walker_;
   PrefetchRunner& runner_;
+  std::atomic<Instant> count_hits_until_;
 
   Mutex mutex_;
   Lru<std::shared_ptr<FolderStats>> folders_ FL_GUARDED_BY(mutex_);

@@ -121,12 +121,15 @@ class HintPrefetcher {
                 weak_hint = std::weak_ptr(hint_)] {
       const Fetcher::FetchOptions options{
           .admission = {.protected_prefix = record_prefix_of_folder(context.origin, context.root)},
-          .allow_overflow = true};
+          .allow_overflow = true,
+          .is_for_reader = true};
       const std::shared_ptr<AccessHint> hint = weak_hint.lock();
       const bool is_wanted = hint && !hint->is_passed(file->position);
       const bool has_overflowed =
-          is_wanted && context.fetcher.fetch(file->object, {.count = kMaxChunksOfFile}, options,
-                                             context.scheduler.stopping()) == Fetcher::FetchStatus::no_room;
+          is_wanted &&
+          context.fetcher
+                  .fetch(file->object, {.count = kMaxChunksOfFile}, options, context.scheduler.stopping())
+                  .value_or(Fetcher::FetchStatus::cached) != Fetcher::FetchStatus::cached;
       if (!has_overflowed && file->takes_memory.exchange(false)) {
         *overflow_bytes -= file->bytes;
       } else if (has_overflowed && !file->takes_memory) {
@@ -137,8 +140,8 @@ class HintPrefetcher {
       *overflow_bytes_ -= file->bytes;
       return true;
     }
-    return context_.scheduler.submit(Priority::requested, request_weight(file->bytes), std::move(job),
-                                     cancel_);
+    return context_.fetcher.scheduler_for(file->object, 0)
+        .submit(Priority::requested, request_weight(file->bytes), std::move(job), cancel_);
   }
 
   void drop_first() {

@@ -5,6 +5,8 @@
 // also gets the model's other shards.
 #pragma once
 
+#include <array>
+
 #include "base/lru.h"
 #include "base/mutex.h"
 #include "metadata/catalog.h"
@@ -33,20 +35,31 @@ class LargeFilePrefetcher {
     std::uint64_t requested_until = 0;  // Where the readahead that was requested so far ends.
   };
 
-  /// The prefetcher's mutex_ guards all but `overflows`.
+  /// The mutex of the file's shard guards all but `overflows`.
   struct TrackedFile {
     std::vector<SequentialStream> streams;  // The most recently used is last.
     std::uint64_t jumps = 0;
     std::uint64_t chunks_read = 0;
     Instant last_miss;
-    std::atomic<bool> overflows = false;  // The disk cache had no room for the last readahead.
+    Instant last_rewind;
+    std::atomic<bool> overflows = false;  // The last readahead has to wait in the overflow cache.
+    std::uint64_t overflow_window = 0;    // In chunks. It follows the room in that cache.
     std::shared_ptr<ReaderActivity> readers;
   };
 
-  std::shared_ptr<TrackedFile> file_for(const Object& object) FL_REQUIRES(mutex_);
-  SequentialStream& advance_stream(TrackedFile& file, std::uint64_t chunk) FL_REQUIRES(mutex_);
-  void read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file, SequentialStream& stream)
-      FL_REQUIRES(mutex_);
+  /// Readers of different files seldom share a lock.
+  struct Shard {
+    Shard();
+    Mutex mutex;
+    Lru<std::shared_ptr<TrackedFile>> files FL_GUARDED_BY(mutex);
+  };
+
+  std::shared_ptr<TrackedFile> file_for(Shard& shard, const Object& object, const std::string& id)
+      FL_REQUIRES(shard.mutex);
+  static SequentialStream& advance_stream(const Object& object, TrackedFile& file, std::uint64_t chunk);
+  void adapt_to_overflow(const Object& object, TrackedFile& file, SequentialStream& stream,
+                         std::uint64_t chunk, bool missed);
+  void read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file, SequentialStream& stream);
   void prefetch_whole_file(const Object& object, std::uint64_t chunk,
                            const std::shared_ptr<ReaderActivity>& readers);
 
@@ -55,9 +68,10 @@ class LargeFilePrefetcher {
   Scheduler& scheduler_;
   PrefetchRunner& runner_;
 
-  Mutex mutex_;
-  Lru<std::shared_ptr<TrackedFile>> files_ FL_GUARDED_BY(mutex_);
-  // A model's shards share one entry.
+  std::array<Shard, 64> shards_;
+
+  Mutex mutex_;  // Taken after a shard's.
+  // A model's files share one entry.
   Lru<std::shared_ptr<ReaderActivity>> readers_by_model_ FL_GUARDED_BY(mutex_);
 };
 

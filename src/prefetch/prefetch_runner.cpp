@@ -14,37 +14,38 @@ constexpr Duration kPausePoll = 10ms;
 constexpr Duration kMinCoolDown = 5s;
 constexpr int kCoolDownFactor = 4;
 
-constexpr unsigned kMaxRunningPrefetches = 16;
-
 }  // namespace
 
-void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix,
-                           PrefetchTask task, std::function<bool()> is_ahead) {
+void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, Prefetch prefetch) {
   Instant next_prefetch = readers->next_prefetch_;
-  if (clock_.now() < next_prefetch || running_ >= kMaxRunningPrefetches ||
-      !readers->next_prefetch_.compare_exchange_strong(next_prefetch, Instant::max())) {
+  if (clock_.now() < next_prefetch) {
     return;
   }
-  ++running_;
+  if (++running_ > fetcher_.resources().limits.max_prefetches ||
+      !readers->next_prefetch_.compare_exchange_strong(next_prefetch, Instant::max())) {
+    --running_;
+    return;
+  }
   const auto end = [this, readers](Duration cool_down) {
     readers->next_prefetch_ = clock_.now() + cool_down;
     --running_;
   };
-  const bool spawned = threads_.spawn([this, readers, end, prefix = std::move(protected_prefix),
-                                       task = std::move(task), is_ahead = std::move(is_ahead)] {
+  const bool spawned = threads_.spawn([this, readers, end, prefetch = std::move(prefetch)] {
     const Instant start = clock_.now();
     BulkFetch bulk_fetch(fetcher_, scheduler_,
-                         {.fetch_options = {.admission = {.protected_prefix = prefix}}});
+                         {.fetch_options = {.admission = {.protected_prefix = prefetch.protected_prefix},
+                                            .is_for_reader = true,
+                                            .is_read_soon = prefetch.is_read_soon}});
     const Cancel ended = [&] {
       return readers->idle_for() > kEndAfterIdle || bulk_fetch.is_full() || scheduler_.stopping()();
     };
     const auto may_continue = [&] {
-      while ((readers->idle_for() > kPauseAfterIdle || is_ahead()) && sleep_for(kPausePoll, ended)) {
+      while ((readers->idle_for() > kPauseAfterIdle || prefetch.is_ahead()) && sleep_for(kPausePoll, ended)) {
       }
       return !ended();
     };
     // A reader that needs the same bytes will meet the same error, and report it.
-    std::ignore = task(bulk_fetch, may_continue);
+    std::ignore = prefetch.task(bulk_fetch, may_continue);
     bulk_fetch.wait();
     const Duration took = clock_.now() - start;
     end(readers->idle_for() > kEndAfterIdle

@@ -44,11 +44,17 @@ class PrefetchRunner {
 
   [[nodiscard]] const Clock& clock() const { return clock_; }
 
-  /// Does nothing unless `readers->may_start_prefetch()`. The prefetch evicts only idle bytes, and none under
-  /// `protected_prefix`. It pauses while `is_ahead` returns true.
-  void start(
-      const std::shared_ptr<ReaderActivity>& readers, std::string protected_prefix, PrefetchTask task,
-      std::function<bool()> is_ahead = [] { return false; });
+  struct Prefetch {
+    std::string protected_prefix;  ///< It evicts only idle bytes, and none under this prefix.
+    PrefetchTask task;
+    bool is_read_soon = false;                              ///< As in Fetcher::FetchOptions.
+    std::function<bool()> is_ahead = [] { return false; };  ///< It pauses while this returns true.
+  };
+
+  /// Does nothing unless `readers->may_start_prefetch()`.
+  void start(const std::shared_ptr<ReaderActivity>& readers, Prefetch prefetch);
+
+  [[nodiscard]] bool is_running() const { return running_ > 0; }
 
   /// Waits for the prefetches to end. They end at the latest when the scheduler has stopped.
   void join() { threads_.join(); }

@@ -16,11 +16,14 @@ inline constexpr std::uint64_t kMaxSampleBytes = 16 * kMiB;
 /// chunk or two.
 inline constexpr std::uint64_t kChunksBeforeReadahead = 3;
 
-/// How many chunks to prefetch ahead of a reader that has read `chunks_read` of a file in sequence.
-constexpr std::uint64_t readahead_window(std::uint64_t chunks_read) {
+/// How many chunks to prefetch ahead of a reader that has read `chunks_read` of a file in sequence. One
+/// reader may fill the source's `request_window`, in which a chunk counts as about one request, and a quarter
+/// more lets that window grow.
+constexpr std::uint64_t readahead_window(std::uint64_t chunks_read, unsigned request_window = 0) {
   constexpr std::uint64_t kGrowth = 6;
-  constexpr std::uint64_t kMaxWindow = 256;
-  return std::min(kGrowth * chunks_read, kMaxWindow);
+  constexpr std::uint64_t kMinLimit = 256;
+  return std::min(kGrowth * chunks_read,
+                  std::max<std::uint64_t>(request_window + (request_window / 4), kMinLimit));
 }
 
 }  // namespace feedline

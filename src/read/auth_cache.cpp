@@ -39,7 +39,9 @@ Result<> AuthCache::check(const Object& object, const Cancel& cancel) {
 }
 
 void AuthCache::record_accepted(Instant sent_at, std::string_view key) {
-  valid_until_ = std::max(valid_until_.load(), sent_at + ttl_);
+  for (Instant until = valid_until_;
+       until < sent_at + ttl_ && !valid_until_.compare_exchange_weak(until, sent_at + ttl_);) {
+  }
   if (scope_ == Scope::folder) {
     const MutexLock lock(mutex_);
     authorized_folders_.put(std::string(parent_prefix(key)), true);

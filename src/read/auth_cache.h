@@ -27,6 +27,9 @@ class AuthCache {
   /// outage.
   Result<> check(const Object& object, const Cancel& cancel);
 
+  /// Whether `check` would pass at once.
+  bool covers(std::string_view key);
+
   /// Records that the source has accepted a request for `key`.
   void record_accepted(Instant sent_at, std::string_view key);
 
@@ -40,7 +43,6 @@ class AuthCache {
 
   /// Starts a probe, or joins the one that is under way for the key's scope. Nothing if cancelled first.
   std::optional<Probe> await_probe(const std::string& key, const Cancel& cancel);
-  bool covers(std::string_view key);
 
   const Duration ttl_;
   const Scope scope_;

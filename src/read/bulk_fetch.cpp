@@ -30,14 +30,26 @@ Result<> BulkFetch::submit(const std::shared_ptr<const Object>& object, ChunkRan
   if (full_ || cancel_()) {
     return cancelled();
   }
-  {
-    const MutexLock lock(mutex_);
-    ++jobs_;
+  const std::uint64_t bytes = object->bytes_in(range.first, range.count);
+  // More than a slow disk can take would be dropped, or would wait and keep a reader's chunks from it.
+  const DiskWriteQueue& disk = fetcher_.resources().write_queue_of(*object);
+  const auto may_start = [&] FL_REQUIRES(mutex_) {
+    is_paced_ = disk.was_slow();
+    return !is_paced_ || disk.has_ample_room(pending_bytes_);
+  };
+  MutexLock lock(mutex_);
+  if (!wait_for(job_ended_, lock, cancel_, may_start)) {
+    return cancelled();
   }
-  const unsigned weight = request_weight(object->bytes_in(range.first, range.count));
-  if (!scheduler_.submit(
-          options_.priority, weight, [this, object, range] { fetch(*object, range); }, cancel_)) {
-    finish_job();
+  pending_bytes_ += bytes;
+  lock.unlock();
+  const auto job = [this, object, range, bytes] {
+    fetch(*object, range);
+    finish_job(bytes);
+  };
+  if (!fetcher_.scheduler_for(*object, range.first)
+           .submit(options_.priority, request_weight(bytes), job, cancel_)) {
+    finish_job(bytes);
     return cancelled();
   }
   return {};
@@ -45,14 +57,14 @@ Result<> BulkFetch::submit(const std::shared_ptr<const Object>& object, ChunkRan
 
 void BulkFetch::wait() {
   MutexLock lock(mutex_);
-  idle_.wait(lock, [&] FL_REQUIRES(mutex_) { return jobs_ == 0; });
+  job_ended_.wait(lock, [&] FL_REQUIRES(mutex_) { return pending_bytes_ == 0; });
 }
 
 void BulkFetch::fetch(const Object& object, ChunkRange range) {
   if (!full_ && !cancel_()) {
     std::uint64_t unreported = object.bytes_in(range.first, range.count);
     Fetcher::FetchOptions fetch_options = options_.fetch_options;
-    fetch_options.on_cached = [&](std::uint64_t bytes) {
+    fetch_options.on_arrived = [&](std::uint64_t bytes) {
       bytes = std::min(bytes, unreported);
       unreported -= bytes;
       options_.on_part(object, bytes, {});
@@ -65,13 +77,13 @@ void BulkFetch::fetch(const Object& object, ChunkRange range) {
       options_.on_part(object, unreported, status.transform([](auto) {}));
     }
   }
-  finish_job();
 }
 
-void BulkFetch::finish_job() {
+void BulkFetch::finish_job(std::uint64_t bytes) {
   const MutexLock lock(mutex_);
-  if (--jobs_ == 0) {
-    idle_.notify_all();
+  pending_bytes_ -= bytes;
+  if (pending_bytes_ == 0 || is_paced_) {
+    job_ended_.notify_all();
   }
 }
 

@@ -7,8 +7,8 @@
 
 namespace feedline {
 
-/// Fetches many objects concurrently, as fast as the scheduler starts their requests. Only one thread may add
-/// objects.
+/// Fetches many objects concurrently, as fast as the scheduler starts their requests. Only one caller at a
+/// time may add objects.
 class BulkFetch {
  public:
   struct Options {
@@ -48,7 +48,7 @@ class BulkFetch {
  private:
   Result<> submit(const std::shared_ptr<const Object>& object, ChunkRange range);
   void fetch(const Object& object, ChunkRange range);
-  void finish_job();
+  void finish_job(std::uint64_t bytes);
 
   Fetcher& fetcher_;
   Scheduler& scheduler_;
@@ -57,8 +57,9 @@ class BulkFetch {
   std::atomic<bool> full_ = false;
 
   Mutex mutex_;
-  ConditionVariable idle_;
-  std::uint64_t jobs_ FL_GUARDED_BY(mutex_) = 0;
+  ConditionVariable job_ended_;
+  std::uint64_t pending_bytes_ FL_GUARDED_BY(mutex_) = 0;  // Of the jobs that are queued or running.
+  bool is_paced_ FL_GUARDED_BY(mutex_) = false;            // By a slow disk.
 };
 
 }  // namespace feedline

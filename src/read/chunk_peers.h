@@ -2,7 +2,10 @@
 
 #include <functional>
 
+#include "base/buffer.h"
 #include "base/cancel.h"
+#include "core/object.h"
+#include "core/scheduler.h"
 #include "disk_cache/disk_space.h"
 
 namespace feedline {
@@ -21,7 +24,7 @@ struct PeerFetch {
   ChunkRange rest;  ///< The chunks that have not arrived yet.
   PeerFetchOptions options;
   const AdmissionOptions& admission;
-  std::function<void(std::string bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
+  std::function<void(Buffer bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
   std::function<Result<>()> authorize;  ///< Asks the source whether the principal may read this version.
   const Cancel& cancel;
 };
@@ -30,6 +33,9 @@ struct PeerFetch {
 class ChunkPeers {
  public:
   virtual ~ChunkPeers() = default;
+
+  /// Runs the fetches of chunks that other members own.
+  virtual Scheduler& scheduler() = 0;
 
   /// Whether placement makes this member the owner of the chunk.
   [[nodiscard]] virtual bool is_owner(const Object& object, std::uint64_t chunk) const = 0;

@@ -1,34 +1,32 @@
 #include "read/fetcher.h"
 
 namespace feedline {
-namespace {
 
-void copy_from(const ChunkBytes& chunk, std::uint64_t offset, std::span<char> out) {
-  chunk->copy(out.data(), out.size(), offset % kChunkBytes);
-}
-
-}  // namespace
-
-Fetcher::Fetcher(const FetchResources& shared, const SourceIdentity& identity, Source& source,
+Fetcher::Fetcher(FetchResources& shared, const SourceIdentity& identity, Source& source, Scheduler& scheduler,
                  AuthCache& auth_cache, ChunkPeers* peers, Meter& meter)
     : shared_(shared),
       principal_(principal_id(identity.principal)),
       source_(source),
+      scheduler_(scheduler),
       auth_cache_(auth_cache),
       peers_(peers),
       meter_(meter) {}
 
-Result<bool> Fetcher::read_cached(const Object& object, std::uint64_t offset, std::span<char> out,
+Result<bool> Fetcher::read_cached(const Object& object, std::uint64_t offset, ReadOutput& out,
                                   const Cancel& cancel) {
   if (read_local(object, offset, out) != DiskCache::ReadResult::hit) {
     return false;
   }
+  if (auth_cache_.covers(object.key)) {
+    return true;
+  }
+  // The check waits for the source, so the bytes are dropped and read again.
+  out.take_slice();
   FL_TRY(auth_cache_.check(object, cancel));
-  return true;
+  return read_local(object, offset, out) == DiskCache::ReadResult::hit;
 }
 
-Result<> Fetcher::read(const Object& object, std::uint64_t offset, std::span<char> out,
-                       const Cancel& cancel) {
+Result<> Fetcher::read(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel) {
   const std::uint64_t chunk = offset / kChunkBytes;
   for (;;) {
     auto [leader, flight] = shared_.in_flight.join(chunk_key(object, chunk));
@@ -41,20 +39,26 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, std::span<cha
         FL_TRY(authorize(object, cancel));
         continue;
       }
-      PendingChunk pending{
-          .chunk = chunk, .leader = std::move(leader), .reservation = reserve(object, chunk, {})};
-      if (!FL_TRY(download(object, {&pending, 1}, {}, cancel)) && peers_ != nullptr) {
+      PendingChunk pending{.chunk = chunk,
+                           .leader = std::move(leader),
+                           .reservation = reserve(object, chunk, {}),
+                           .awaited_bytes = out.size()};
+      if (FL_TRY(download(object, {&pending, 1}, {.is_for_reader = true}, cancel)) == FetchStatus::no_room &&
+          peers_ != nullptr) {
         place_on_peer(object, {.first = chunk, .count = 1}, {.allow_overflow = true}, cancel);
       }
     }
-    const std::optional<FetchedBytes> result = flight->result.wait(cancel);
-    if (!result) {
-      return cancelled();
-    }
-    if (result->bytes && result->principal == principal_) {
-      copy_from(result->bytes, offset, out);
-      shared_.overflow.take(overflow_key(object, chunk, principal_));
+    const std::optional<FetchedBytes> fetched = flight->arrived.wait(cancel);
+    if (fetched && fetched->bytes && fetched->principal == principal_) {
+      out.assign(fetched->bytes, offset % kChunkBytes);
+      // These two count the chunk as read.
+      const std::string key = memory_key(object, chunk, principal_);
+      shared_.prefetched.take(key, out.size());
+      shared_.overflow.take(key);
       return peers_ != nullptr ? auth_cache_.check(object, cancel) : Result<>();
+    }
+    if (!fetched || !flight->result.wait(cancel).has_value()) {
+      return cancelled();
     }
   }
 }
@@ -66,7 +70,7 @@ Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange ran
     if (record && record->cached_bytes > 0 && !std::ranges::contains(record->principals, principal_)) {
       FL_TRY(authorize(object, cancel));
     }
-    FetchesOfOthers others;
+    Flights others;
     const FetchStatus status = FL_TRY(fetch_missing(object, range, options, others, cancel));
     if (status == FetchStatus::no_room && peers_ != nullptr && !options.wait_for_others) {
       return place_on_peer(object, range, options, cancel);
@@ -75,16 +79,20 @@ Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange ran
       return status;
     }
     for (const auto& flight : others) {
-      if (!flight->result.wait(cancel)) {
+      if (!flight->result.wait(cancel).has_value()) {
         return cancelled();
       }
     }
   }
 }
 
+Scheduler& Fetcher::scheduler_for(const Object& object, std::uint64_t chunk) {
+  return peers_ != nullptr && !peers_->is_owner(object, chunk) ? peers_->scheduler() : scheduler_;
+}
+
 void Fetcher::release_overflow(const Object& object, std::uint64_t chunks) {
   for (std::uint64_t chunk = 0; chunk < std::min(chunks, object.chunks()); ++chunk) {
-    shared_.overflow.take(overflow_key(object, chunk, principal_));
+    shared_.overflow.take(memory_key(object, chunk, principal_));
   }
 }
 
@@ -94,18 +102,35 @@ bool Fetcher::is_fully_cached(const Object& object) {
                               std::ranges::contains(record->principals, principal_));
 }
 
-DiskCache::ReadResult Fetcher::read_local(const Object& object, std::uint64_t offset, std::span<char> out) {
-  const Stopwatch::Interval reading(meter_.disk_wait);
-  const DiskCache::ReadResult found = shared_.disk_cache.read(object, principal_, offset, out);
-  if (found == DiskCache::ReadResult::hit) {
+DiskCache::ReadResult Fetcher::read_local(const Object& object, std::uint64_t offset, ReadOutput& out) {
+  const std::uint64_t chunk = offset / kChunkBytes;
+  DiskCache::ReadResult found = DiskCache::ReadResult::hit;
+  SharedBuffer bytes = object.is_small() || shared_.prefetched.is_empty()
+                           ? nullptr
+                           : shared_.prefetched.take(memory_key(object, chunk, principal_), out.size());
+  if (!bytes) {
+    const Stopwatch::Interval reading(meter_.disk_wait);
+    found = shared_.disk_cache.read(object, principal_, offset, out.memory());
+  }
+  if (found != DiskCache::ReadResult::hit) {
+    out.take_slice();
+    bytes = find_unwritten(object, chunk);
+  }
+  if (!bytes) {
     return found;
   }
-  const ChunkBytes overflowed = shared_.overflow.take(overflow_key(object, offset / kChunkBytes, principal_));
-  if (!overflowed) {
-    return found;
-  }
-  copy_from(overflowed, offset, out);
+  out.assign(bytes, offset % kChunkBytes);
   return DiskCache::ReadResult::hit;
+}
+
+/// Finds a chunk that waits for its disk, or that no disk has taken.
+SharedBuffer Fetcher::find_unwritten(const Object& object, std::uint64_t chunk) {
+  if (const auto flight = shared_.in_flight.find(chunk_key(object, chunk))) {
+    if (const auto fetched = flight->arrived.peek(); fetched && fetched->principal == principal_) {
+      return fetched->bytes;
+    }
+  }
+  return shared_.overflow.take(memory_key(object, chunk, principal_));
 }
 
 /// For an object that another principal has cached: this principal may read it too if the source shows it the
@@ -123,7 +148,7 @@ Result<> Fetcher::authorize(const Object& object, const Cancel& cancel) {
 }
 
 Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkRange range,
-                                                    const FetchOptions& options, FetchesOfOthers& others,
+                                                    const FetchOptions& options, Flights& others,
                                                     const Cancel& cancel) {
   FetchStatus status = FetchStatus::cached;
   std::vector<PendingChunk> chunks;
@@ -135,16 +160,11 @@ Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkR
       continue;
     }
     if (shared_.disk_cache.contains(object, chunk) ||
-        (options.allow_overflow && shared_.overflow.contains(overflow_key(object, chunk, principal_)))) {
+        (options.allow_overflow && shared_.overflow.contains(memory_key(object, chunk, principal_)))) {
       continue;
     }
-    PendingChunk pending{
-        .chunk = chunk, .leader = std::move(leader), .reservation = reserve(object, chunk, options)};
-    if (!pending.reservation) {
-      status = FetchStatus::no_room;
-      pending.memory = options.allow_overflow ? shared_.overflow.reserve(object.bytes_in(chunk)) : nullptr;
-    }
-    if (!pending.reservation && !pending.memory) {
+    PendingChunk pending{.chunk = chunk, .leader = std::move(leader), .flight = std::move(flight)};
+    if (!reserve_room(object, pending, options, status)) {
       break;
     }
     chunks.push_back(std::move(pending));
@@ -155,97 +175,25 @@ Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkR
            (peers_ == nullptr || rest[adjacent].chunk % kChunksPerGroup != 0)) {
       ++adjacent;
     }
-    if (!FL_TRY(download(object, rest.first(adjacent), options, cancel))) {
-      status = FetchStatus::no_room;
-    }
+    const FetchStatus downloaded = FL_TRY(download(object, rest.first(adjacent), options, cancel));
+    status = status == FetchStatus::cached || downloaded == FetchStatus::no_room ? downloaded : status;
     rest = rest.subspan(adjacent);
   }
   return status;
 }
 
-Result<bool> Fetcher::download(const Object& object, std::span<PendingChunk> chunks,
-                               const FetchOptions& options, const Cancel& cancel) {
-  bool is_cached = true;
-  bool from_peer = true;
-  bool is_for_owner = false;
-  // Holds chunks that are fetched for their owner, since the disk cache may evict them before the owner has
-  // collected them. They are one chunk group at most.
-  std::vector<ChunkBytes> held_for_owner;
-  const auto on_chunk = [&](std::string arrived) {
-    const auto bytes = std::make_shared<const std::string>(std::move(arrived));
-    if (is_for_owner) {
-      shared_.overflow.put_weak(overflow_key(object, chunks.front().chunk, principal_),
-                                held_for_owner.emplace_back(bytes));
-    }
-    is_cached = finish_chunk(object, std::move(chunks.front()), bytes, from_peer) && is_cached;
-    chunks = chunks.subspan(1);
-    if (is_cached && options.on_cached) {
-      options.on_cached(bytes->size());
-    }
-  };
-  ChunkRange rest{.first = chunks.front().chunk, .count = chunks.size()};
-  if (peers_ != nullptr) {
-    const auto on_peer_chunk = [&](std::string bytes) {
-      shared_.counters.peer_bytes += bytes.size();
-      on_chunk(std::move(bytes));
-    };
-    PeerFetch from_peers{.object = object,
-                         .rest = rest,
-                         .options = options.peer,
-                         .admission = options.admission,
-                         .on_chunk = on_peer_chunk,
-                         .authorize = [&] { return authorize(object, cancel); },
-                         .cancel = cancel};
-    is_for_owner = FL_TRY(peers_->fetch_from_peers(from_peers));
-    rest = from_peers.rest;
+bool Fetcher::reserve_room(const Object& object, PendingChunk& pending, const FetchOptions& options,
+                           FetchStatus& status) {
+  pending.reservation = reserve(object, pending.chunk, options);
+  // A slow disk may be bypassed when the chunk arrives, so the memory for that has to be certain now.
+  if (pending.reservation && !(options.allow_overflow && shared_.write_queue_of(object).was_slow())) {
+    return true;
   }
-  from_peer = false;
-  if (rest.count > 0) {
-    FL_TRY(download_from_source(object, rest, on_chunk, cancel));
-  }
-  if (rest.count > 0 && is_for_owner) {
-    peers_->hand_over(object, rest, options.admission.protected_prefix, cancel);
-  }
-  return is_cached;
-}
-
-Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
-                                       const std::function<void(std::string)>& on_chunk,
-                                       const Cancel& cancel) {
-  const ReadRequest request{.key = object.key,
-                            .version = object.version,
-                            .size = object.size,
-                            .offset = range.first * kChunkBytes,
-                            .length = object.bytes_in(range.first, range.count)};
-  const Instant sent_at = shared_.clock.now();
-  std::uint64_t chunk = range.first;
-  std::string buffer;
-  MemoryBudget::Allocation memory;
-
-  const ByteSink sink = [&](std::string_view bytes) -> Result<> {
-    // Memory is taken only when bytes arrive, so that requests which are waiting in an outage hold none.
-    if (!memory) {
-      memory = shared_.download_buffers.acquire(std::min(kChunkBytes, request.length), cancel);
-      if (!memory) {
-        return cancelled();
-      }
-      auth_cache_.record_accepted(sent_at, object.key);
-    }
-    shared_.counters.fetched_bytes += bytes.size();
-    while (!bytes.empty()) {
-      const std::uint64_t size = object.bytes_in(chunk);
-      const std::string_view part = bytes.substr(0, size - buffer.size());
-      buffer.reserve(size);
-      buffer.append(part);
-      bytes.remove_prefix(part.size());
-      if (buffer.size() == size) {
-        on_chunk(std::exchange(buffer, {}));
-        ++chunk;
-      }
-    }
-    return {};
-  };
-  return source_.read(request, sink, cancel);
+  status =
+      !pending.reservation || status == FetchStatus::no_room ? FetchStatus::no_room : FetchStatus::slow_disk;
+  pending.memory =
+      options.allow_overflow ? shared_.overflow.reserve(object.bytes_in(pending.chunk)) : nullptr;
+  return pending.memory != nullptr;
 }
 
 DiskSpace::ReservationPtr Fetcher::reserve(const Object& object, std::uint64_t chunk,
@@ -267,25 +215,6 @@ Fetcher::FetchStatus Fetcher::place_on_peer(const Object& object, ChunkRange ran
     peers_->hand_over(object, range, options.admission.protected_prefix, cancel);
   }
   return FetchStatus::no_room;
-}
-
-bool Fetcher::finish_chunk(const Object& object, PendingChunk pending, const ChunkBytes& bytes,
-                           bool from_peer) {
-  bool is_cached = false;
-  if (pending.reservation) {
-    const Stopwatch::Interval writing(shared_.counters.disk_write_time);
-    is_cached = shared_.disk_cache.write(object, pending.chunk, *bytes, principal_, pending.reservation);
-  }
-  if (!is_cached) {
-    shared_.overflow.put(overflow_key(object, pending.chunk, principal_), bytes, std::move(pending.memory));
-  }
-  pending.leader->set_result({.bytes = bytes, .principal = principal_});
-  shared_.meters.record_fetch({.object = object,
-                               .chunk = pending.chunk,
-                               .from_peer = from_peer,
-                               .is_cached = is_cached,
-                               .cache_is_full = shared_.disk_cache.is_nearly_full()});
-  return is_cached;
 }
 
 }  // namespace feedline

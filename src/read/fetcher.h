@@ -1,64 +1,68 @@
 // This folder gets the bytes of objects. A Fetcher reads a chunk from the disk cache, or else downloads it
-// from a peer or the source and caches it. Concurrent misses share one download (InFlightChunks), chunks that
-// a full disk cache refuses wait in memory (OverflowCache), and cached bytes are served only while the source
-// accepts the reader's credentials (AuthCache). What to fetch ahead is decided in prefetch/.
+// from a peer or the source. Concurrent misses share one download (InFlightChunks). A downloaded chunk goes
+// to its readers first, and then to its disk (DiskWriteQueue). It waits in memory for a reader that is about
+// to come (PrefetchBuffer), and also if no disk takes it (OverflowCache). Cached bytes are served only while
+// the source accepts the reader's credentials (AuthCache). What to fetch ahead is decided in prefetch/.
 #pragma once
 
 #include <span>
 
-#include "disk_cache/disk_cache.h"
-#include "metrics/cache_counters.h"
-#include "metrics/meter.h"
 #include "read/auth_cache.h"
 #include "read/chunk_peers.h"
-#include "read/in_flight_chunks.h"
-#include "read/overflow_cache.h"
+#include "read/fetch_resources.h"
+#include "read/read_output.h"
 #include "sources/address/caller.h"
 
 namespace feedline {
 
-/// What all of a machine's fetchers share.
-struct FetchResources {
-  DiskCache& disk_cache;
-  InFlightChunks& in_flight;
-  OverflowCache& overflow;
-  MemoryBudget& download_buffers;
-  CacheCounters& counters;
-  MeterSet& meters;
-  const Clock& clock = real_clock();
-};
-
 /// Reads the objects of one source for one principal. Thread-safe.
 class Fetcher {
  public:
-  /// Options of a prefetch or a preload. A reader's own miss always has the defaults.
+  /// Options of a prefetch or a preload.
   struct FetchOptions {
     AdmissionOptions admission;
-    /// If the disk cache has no room, the chunks wait for their reader in the overflow cache.
+    /// If the disk cache has no room or is slow, the chunks wait for their reader in the overflow cache.
     bool allow_overflow = false;
-    /// Waits for the chunks that other threads are fetching, and fetches them if those threads fail.
+    /// It is a prefetch for a reader on this machine. So it doesn't wait for the chunks' disk, and it
+    /// skips those that neither a slow disk nor the overflow cache can take.
+    bool is_for_reader = false;
+    /// The reader will read all of the chunks within moments, so they go into the prefetch buffer too.
+    bool is_read_soon = false;
+    /// Waits for the chunks that others are fetching, and fetches them if those fail.
     bool wait_for_others = false;
-    std::function<void(std::uint64_t bytes)> on_cached;
+    std::function<void(std::uint64_t bytes)> on_arrived;
     PeerFetchOptions peer;
   };
 
-  enum class FetchStatus : std::uint8_t { cached, no_room };
+  enum class FetchStatus : std::uint8_t {
+    cached,
+    no_room,    ///< The disk cache is full, or its disk has failed.
+    slow_disk,  ///< Some chunks have bypassed their disk.
+  };
 
-  /// `peers` is null unless the source is shared with a cluster.
-  Fetcher(const FetchResources& shared, const SourceIdentity& identity, Source& source, AuthCache& auth_cache,
-          ChunkPeers* peers, Meter& meter);
+  /// `peers` is null unless the source is shared with a cluster. `scheduler` runs the requests to the source.
+  Fetcher(FetchResources& shared, const SourceIdentity& identity, Source& source, Scheduler& scheduler,
+          AuthCache& auth_cache, ChunkPeers* peers, Meter& meter);
 
   /// Fills `out` if the bytes are cached, and returns whether they were. The range lies within one chunk.
+  Result<bool> read_cached(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel);
   Result<bool> read_cached(const Object& object, std::uint64_t offset, std::span<char> out,
-                           const Cancel& cancel);
+                           const Cancel& cancel) {
+    ReadOutput output(out);
+    return read_cached(object, offset, output, cancel);
+  }
 
-  /// Like `read_cached`, but downloads a missing chunk. The request is made on this thread, so it waits in no
-  /// queue.
-  Result<> read(const Object& object, std::uint64_t offset, std::span<char> out, const Cancel& cancel);
+  /// Like `read_cached`, but downloads a missing chunk. The caller makes the request itself, so it waits in
+  /// no queue.
+  Result<> read(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel);
 
   /// Fetches the missing chunks of a range, with as few requests as possible.
   Result<FetchStatus> fetch(const Object& object, ChunkRange range, const FetchOptions& options,
                             const Cancel& cancel);
+
+  /// The scheduler for a fetch of this chunk. The peers have a window of their own, which the source's
+  /// latency and throttling don't narrow.
+  Scheduler& scheduler_for(const Object& object, std::uint64_t chunk);
 
   /// Marks the object's first `chunks` chunks as read in the overflow cache, which frees their reserved
   /// memory.
@@ -67,43 +71,58 @@ class Fetcher {
   /// Whether all of the object is in the disk cache, and this principal may read it.
   bool is_fully_cached(const Object& object);
 
+  bool is_in_flight(const Object& object, std::uint64_t chunk) {
+    return shared_.in_flight.find(chunk_key(object, chunk)) != nullptr;
+  }
+
   [[nodiscard]] PrincipalId principal() const { return principal_; }
+  [[nodiscard]] FetchResources& resources() const { return shared_; }
 
  private:
-  /// A chunk that this thread has to fetch, with the space reserved for it on disk or in the overflow cache.
+  /// A chunk that the caller has to fetch, with the space reserved for it on disk or in the overflow cache.
   struct PendingChunk {
     std::uint64_t chunk = 0;
     std::unique_ptr<InFlightChunks::Leader> leader;
+    std::shared_ptr<InFlightChunks::Flight> flight;
     DiskSpace::ReservationPtr reservation;
     MemoryBudget::Allocation memory;
+    std::uint64_t awaited_bytes = 0;  // Of a reader's own miss.
   };
 
-  using FetchesOfOthers = std::vector<std::shared_ptr<InFlightChunks::Pending>>;
+  using Flights = std::vector<std::shared_ptr<InFlightChunks::Flight>>;
 
-  /// Reads from the disk cache, or else from the overflow cache.
-  DiskCache::ReadResult read_local(const Object& object, std::uint64_t offset, std::span<char> out);
+  /// Reads from memory or from the disk cache.
+  DiskCache::ReadResult read_local(const Object& object, std::uint64_t offset, ReadOutput& out);
+  SharedBuffer find_unwritten(const Object& object, std::uint64_t chunk);
   Result<> authorize(const Object& object, const Cancel& cancel);
 
-  /// Fetches the missing chunks that no other thread is fetching, and adds the rest to `others`.
+  /// Fetches the missing chunks that nobody else is fetching, and adds the rest to `others`.
   Result<FetchStatus> fetch_missing(const Object& object, ChunkRange range, const FetchOptions& options,
-                                    FetchesOfOthers& others, const Cancel& cancel);
+                                    Flights& others, const Cancel& cancel);
 
-  /// The chunks must be adjacent. Returns whether the disk cache took all of them.
-  Result<bool> download(const Object& object, std::span<PendingChunk> chunks, const FetchOptions& options,
-                        const Cancel& cancel);
-  Result<> download_from_source(const Object& object, ChunkRange range,
-                                const std::function<void(std::string)>& on_chunk, const Cancel& cancel);
+  /// Reserves room for the chunk, and returns false if there is none. `status` is updated.
+  bool reserve_room(const Object& object, PendingChunk& pending, const FetchOptions& options,
+                    FetchStatus& status);
   DiskSpace::ReservationPtr reserve(const Object& object, std::uint64_t chunk, const FetchOptions& options);
   FetchStatus place_on_peer(const Object& object, ChunkRange range, const FetchOptions& options,
                             const Cancel& cancel);
 
-  /// Caches a chunk that has arrived, and passes it to the waiting threads. Returns whether the disk cache
-  /// took it.
-  bool finish_chunk(const Object& object, PendingChunk pending, const ChunkBytes& bytes, bool from_peer);
+  // The rest is in fetcher_download.cpp.
 
-  const FetchResources shared_;
+  /// The chunks must be adjacent.
+  Result<FetchStatus> download(const Object& object, std::span<PendingChunk> chunks,
+                               const FetchOptions& options, const Cancel& cancel);
+  Result<> download_from_source(const Object& object, ChunkRange range,
+                                const std::function<Result<>(Buffer)>& on_chunk, const Cancel& cancel);
+
+  /// Passes a chunk that has arrived to its waiting readers, and then to its disk or to the overflow cache.
+  Result<FetchStatus> store_chunk(const Object& object, PendingChunk pending, const SharedBuffer& bytes,
+                                  const FetchOptions& options, bool from_peer, const Cancel& cancel);
+
+  FetchResources& shared_;
   const PrincipalId principal_;
   Source& source_;
+  Scheduler& scheduler_;
   AuthCache& auth_cache_;
   ChunkPeers* const peers_;
   Meter& meter_;

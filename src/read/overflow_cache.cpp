@@ -21,7 +21,7 @@ MemoryBudget::Allocation OverflowCache::reserve(std::uint64_t bytes) {
   return budget_.try_acquire(bytes + kOverheadBytes);
 }
 
-void OverflowCache::put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory) {
+void OverflowCache::put(const std::string& key, const SharedBuffer& bytes, MemoryBudget::Allocation memory) {
   const MutexLock lock(mutex_);
   if (memory) {
     unread_[key] = {.bytes = bytes, .memory = std::move(memory), .arrived = clock_.now()};
@@ -30,19 +30,19 @@ void OverflowCache::put(const std::string& key, const ChunkBytes& bytes, MemoryB
   }
 }
 
-void OverflowCache::put_weak(const std::string& key, const ChunkBytes& bytes) {
+void OverflowCache::put_weak(const std::string& key, const SharedBuffer& bytes) {
   const MutexLock lock(mutex_);
   std::erase_if(weak_, [](const auto& chunk) { return chunk.second.expired(); });
   weak_[key] = bytes;
 }
 
-ChunkBytes OverflowCache::take(const std::string& key) {
+SharedBuffer OverflowCache::take(const std::string& key) {
   const MutexLock lock(mutex_);
   if (const auto unread = unread_.extract(key)) {
-    const ChunkBytes& bytes = unread.mapped().bytes;
+    const SharedBuffer& bytes = unread.mapped().bytes;
     return read_.put(key, bytes, bytes->size() + kOverheadBytes);
   }
-  if (const ChunkBytes* bytes = read_.find(key)) {
+  if (const SharedBuffer* bytes = read_.find(key)) {
     return *bytes;
   }
   const auto weak = weak_.find(key);

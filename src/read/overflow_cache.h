@@ -3,15 +3,15 @@
 #include <map>
 #include <string>
 
+#include "base/buffer.h"
 #include "base/lru.h"
 #include "base/memory_budget.h"
 #include "base/mutex.h"
-#include "read/in_flight_chunks.h"
 
 namespace feedline {
 
-/// Holds in memory the chunks that the disk cache had no room for, until their reader is done with them.
-/// Thread-safe.
+/// Holds in memory the chunks that the disk cache had no room or no time for, until their reader is done with
+/// them. Thread-safe.
 ///
 /// Half of the memory is an LRU cache of chunks that a reader has begun. The other half is reserved chunk by
 /// chunk for prefetches, so that a prefetched chunk is not evicted before its reader arrives.
@@ -26,21 +26,21 @@ class OverflowCache {
   MemoryBudget::Allocation reserve(std::uint64_t bytes);
 
   /// `memory` is null if a reader is waiting for the chunk.
-  void put(const std::string& key, const ChunkBytes& bytes, MemoryBudget::Allocation memory);
+  void put(const std::string& key, const SharedBuffer& bytes, MemoryBudget::Allocation memory);
 
   /// Lets `take` find the chunk for as long as the caller holds `bytes`, however many other chunks are put.
-  void put_weak(const std::string& key, const ChunkBytes& bytes);
+  void put_weak(const std::string& key, const SharedBuffer& bytes);
 
   /// `take` is for the chunk's reader: it marks the chunk as read, which frees its reservation. It returns
   /// null if the chunk isn't here. `contains` leaves the reservation alone.
-  ChunkBytes take(const std::string& key);
+  SharedBuffer take(const std::string& key);
   bool contains(const std::string& key);
 
   void erase_prefix(std::string_view prefix);
 
  private:
   struct UnreadChunk {
-    ChunkBytes bytes;
+    SharedBuffer bytes;
     MemoryBudget::Allocation memory;
     Instant arrived;
   };
@@ -50,8 +50,8 @@ class OverflowCache {
   MemoryBudget budget_;
   Mutex mutex_;
   std::map<std::string, UnreadChunk> unread_ FL_GUARDED_BY(mutex_);
-  Lru<ChunkBytes> read_ FL_GUARDED_BY(mutex_);
-  std::map<std::string, ChunkBytes::weak_type> weak_ FL_GUARDED_BY(mutex_);
+  Lru<SharedBuffer> read_ FL_GUARDED_BY(mutex_);
+  std::map<std::string, SharedBuffer::weak_type> weak_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

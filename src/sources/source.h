@@ -119,6 +119,10 @@ class Source {
   /// Whether a listing can start at any key, and costs the same with or without recursion.
   [[nodiscard]] virtual bool lists_in_bulk() const { return false; }
 
+  /// Whether a request blocks a thread, as one to a file system does, so that only a few hundred may be in
+  /// flight.
+  [[nodiscard]] virtual bool blocks_thread() const { return false; }
+
   /// By default the source is read-only: every change fails as `denied`.
   virtual SourceWriter& writer();
 };

@@ -26,8 +26,6 @@ Cache::Cache(const Options& options)
       clock_(*options.clock),
       limits_(Limits::for_machine(read_machine_size(), options.memory)),
       bandwidth_(options.max_bandwidth),
-      overflow_(limits_.overflow_bytes, clock_),
-      download_buffers_(limits_.download_bytes),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});
       }) {}
@@ -48,11 +46,14 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   };
   cache->disk_cache_ = FL_TRY(DiskCache::open(
       {.folder = options.folder, .capacity = capacity, .other_bytes = other_bytes, .disk = options.disk}));
+  cache->fetch_resources_ = std::make_unique<FetchResources>(
+      FetchResources::Context{cache->limits_, *cache->disk_cache_, cache->bandwidth_, cache->counters_,
+                              cache->meters_, cache->clock_});
   return cache;
 }
 
 std::uint64_t Cache::evict(const std::string& origin, const std::string& path) {
-  overflow_.erase_prefix(format_text("{}/{}", origin, path));
+  fetch_resources_->erase_prefix(format_text("{}/{}", origin, path));
   return disk_cache_->evict(origin, path);
 }
 
@@ -71,6 +72,7 @@ void Cache::refresh(const std::string& origin, const std::string& path) {
 }
 
 void Cache::flush() {
+  fetch_resources_->drain_writes();
   listings_->flush();
   disk_cache_->flush();
 }

@@ -54,15 +54,11 @@ class Cache {
   [[nodiscard]] const Clock& clock() const { return clock_; }
   DiskCache& disk_cache() { return *disk_cache_; }
   ListingCache& listings() { return *listings_; }
-  OverflowCache& overflow() { return overflow_; }
-  MemoryBudget& download_buffers() { return download_buffers_; }
   CacheCounters& counters() { return counters_; }
   MeterSet& meters() { return meters_; }
   AccessHints& access_hints() { return access_hints_; }
   SpoolCache& spools() { return spools_; }
-  FetchResources fetch_resources() {
-    return {*disk_cache_, in_flight_, overflow_, download_buffers_, counters_, meters_, clock_};
-  }
+  FetchResources& fetch_resources() { return *fetch_resources_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
 
  private:
@@ -78,9 +74,7 @@ class Cache {
   MeterSet meters_;
   std::unique_ptr<ListingCache> listings_;
   std::unique_ptr<DiskCache> disk_cache_;
-  InFlightChunks in_flight_;
-  OverflowCache overflow_;
-  MemoryBudget download_buffers_;
+  std::unique_ptr<FetchResources> fetch_resources_;
   AccessHints access_hints_;
   SpoolCache spools_;
   ClusterPlugin* cluster_ = nullptr;

@@ -15,6 +15,19 @@ BranchSource* as_branch(Source& source) {
   return branch != nullptr && branch->can_move() ? branch : nullptr;
 }
 
+std::uint64_t bytes_within_chunk(std::uint64_t offset, std::uint64_t length) {
+  return std::min(length, kChunkBytes - (offset % kChunkBytes));
+}
+
+CongestionControl::Options congestion_options(Cache& cache, const Source& source) {
+  if (source.blocks_thread()) {
+    return {.bandwidth = &cache.bandwidth()};
+  }
+  return {.initial_window = cache.limits().initial_window,
+          .max_window = cache.limits().max_window,
+          .bandwidth = &cache.bandwidth()};
+}
+
 }  // namespace
 
 View::View(Cache& cache, OpenedSource opened, const Options& options)
@@ -23,10 +36,8 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
       branch_(as_branch(*opened.source)),
-      source_(with_escaped_names(std::move(opened.source)), options.retry_policy,
-              {.initial_window = cache.limits().initial_window,
-               .max_window = cache.limits().max_window,
-               .bandwidth = &cache.bandwidth()}),
+      congestion_options_(congestion_options(cache, *opened.source)),
+      source_(with_escaped_names(std::move(opened.source)), options.retry_policy, congestion_options_),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
       checkout_(branch_ != nullptr
@@ -38,7 +49,8 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       auth_cache_(options.ttl,
                   peers_ && identity_.is_local ? AuthCache::Scope::folder : AuthCache::Scope::source, source_,
                   scheduler_, cache.clock()),
-      fetcher_(cache.fetch_resources(), opened.identity, source_, auth_cache_, peers_.get(), *meter_),
+      fetcher_(cache.fetch_resources(), opened.identity, source_, scheduler_, auth_cache_, peers_.get(),
+               *meter_),
       prefetch_runner_(fetcher_, scheduler_, cache.clock()),
       dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
       large_file_prefetcher_(catalog_, fetcher_, scheduler_, prefetch_runner_),
@@ -46,6 +58,10 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
                                   : nullptr) {}
 
 View::~View() {
+  scheduler_.begin_stop();
+  if (peers_) {
+    peers_->scheduler().stop();
+  }
   scheduler_.stop();
   prefetch_runner_.join();
 }
@@ -77,7 +93,7 @@ MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
 
 Result<> View::prefetch_paths(std::span<const std::string> paths, const Cancel& cancel) {
   return prefetch_in_order({origin(), root_, catalog_, fetcher_, scheduler_, cache_.access_hints(),
-                            cache_.clock(), cache_.overflow().unread_limit()},
+                            cache_.clock(), cache_.fetch_resources().overflow.unread_limit()},
                            paths, cancel);
 }
 
@@ -85,27 +101,38 @@ Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std
                                  const Cancel& cancel, Prefetching prefetching) {
   const std::uint64_t total = std::min(out.size(), object.size - std::min(offset, object.size));
   for (std::uint64_t done = 0; done < total;) {
-    const std::uint64_t count = std::min(total - done, kChunkBytes - ((offset + done) % kChunkBytes));
-    const Result<> result =
-        read_in_chunk(object, offset + done, out.subspan(done, count), cancel, prefetching);
-    if (failed_as(result, ErrorKind::stale)) {
-      cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Scope::folder);
-    }
-    FL_TRY(result);
-    hold_commit();
-    done += count;
+    ReadOutput part(out.subspan(done, bytes_within_chunk(offset + done, total - done)));
+    FL_TRY(read_in_chunk(object, offset + done, part, cancel, prefetching));
+    done += part.size();
   }
   return total;
 }
 
 Result<std::vector<Slice>> View::read_slices(const Object& object, std::uint64_t offset, std::uint64_t length,
                                              const Cancel& cancel, Prefetching prefetching) {
-  const auto buffer = std::make_shared<Buffer>(length);
-  const std::uint64_t count = FL_TRY(read(object, offset, buffer->span(), cancel, prefetching));
-  return std::vector<Slice>{{.buffer = buffer, .bytes = buffer->view().substr(0, count)}};
+  const std::uint64_t total = std::min(length, object.size - std::min(offset, object.size));
+  std::vector<Slice> slices;
+  for (std::uint64_t done = 0; done < total;) {
+    ReadOutput part(bytes_within_chunk(offset + done, total - done));
+    FL_TRY(read_in_chunk(object, offset + done, part, cancel, prefetching));
+    slices.push_back(part.take_slice());
+    done += part.size();
+  }
+  return slices;
 }
 
-Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
+Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, ReadOutput& out,
+                             const Cancel& cancel, Prefetching prefetching) {
+  Result<> result = read_or_fetch(object, offset, out, cancel, prefetching);
+  if (result) {
+    hold_commit();
+  } else if (result.error().kind == ErrorKind::stale) {
+    cache_.listings().expire(origin(), parent_prefix(object.key), ListingCache::Scope::folder);
+  }
+  return result;
+}
+
+Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOutput& out,
                              const Cancel& cancel, Prefetching prefetching) {
   const bool missed = !FL_TRY(fetcher_.read_cached(object, offset, out, cancel));
   cache_.disk_cache().record_read(object, missed ? out.size() : 0);

@@ -55,7 +55,8 @@ class View {
   Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
                              const Cancel& cancel, Prefetching prefetching = Prefetching::on);
 
-  /// Like `read`, with one slice for each chunk that the range touches. It holds no buffer while it waits.
+  /// Like `read`, with one slice for each chunk that the range touches. It takes no buffer for a chunk while
+  /// it waits for that chunk.
   Result<std::vector<Slice>> read_slices(const Object& object, std::uint64_t offset, std::uint64_t length,
                                          const Cancel& cancel, Prefetching prefetching = Prefetching::on);
 
@@ -91,8 +92,10 @@ class View {
  private:
   [[nodiscard]] Catalog::Options catalog_options(const Options& options, BranchCheckout* checkout) const;
   void hold_commit();
-  Result<> read_in_chunk(const Object& object, std::uint64_t offset, std::span<char> out,
-                         const Cancel& cancel, Prefetching prefetching);
+  Result<> read_in_chunk(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel,
+                         Prefetching prefetching);
+  Result<> read_or_fetch(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel,
+                         Prefetching prefetching);
   void notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
   void verify_in_background(const Object& object);
 
@@ -101,6 +104,7 @@ class View {
   const std::string root_;
   const std::shared_ptr<Meter> meter_;
   BranchSource* const branch_;  // Null unless the source is a branch. source_ owns it.
+  const CongestionControl::Options congestion_options_;
   RetryingSource source_;
   const std::unique_ptr<ViewPeers> peers_;
   Scheduler scheduler_;

@@ -27,6 +27,7 @@ TEST(ReadaheadPolicy, TheWindowGrowsWithTheDistanceReadUpToALimit) {
   EXPECT_EQ(readahead_window(3), 18U);
   EXPECT_EQ(readahead_window(42), 252U);
   EXPECT_EQ(readahead_window(43), 256U);
+  EXPECT_EQ(readahead_window(1000, 2000), 2500U);
 }
 
 TEST_F(LargeFilePrefetcherTest, ASequentialReaderGetsAGrowingWindowInShortRequests) {
@@ -71,6 +72,27 @@ TEST_F(LargeFilePrefetcherTest, AReaderThatSeeksOftenGetsTheWholeFile) {
   EXPECT_EQ(prefetched(), Reads());
   miss(file, {8});
   EXPECT_EQ(prefetched(), (Reads{"records.db 8+8", "records.db 16+8", "records.db 0+8"}));
+}
+
+TEST_F(LargeFilePrefetcherTest, AFewSeeksInAHugeFileFetchNothingMore) {
+  const Object huge{.origin = identity.origin, .key = "records.db", .version = "1", .size = 100 * kGiB};
+  for (std::uint64_t chunk = 0; chunk < huge.chunks(); chunk += 1000) {
+    prefetcher.record_read(huge, chunk, true);
+  }
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(LargeFilePrefetcherTest, EachOfManyWorkersInOneFileGetsReadahead) {
+  const Object huge{.origin = identity.origin, .key = "records.db", .version = "1", .size = 100 * kGiB};
+  for (std::uint64_t step = 0; step < 3; ++step) {
+    for (std::uint64_t worker = 0; worker < 64; ++worker) {
+      prefetcher.record_read(huge, (worker * 1024) + step, true);
+      drain();
+    }
+  }
+  const Reads reads = prefetched();
+  EXPECT_TRUE(std::ranges::contains(reads, "records.db 3+1"));
+  EXPECT_TRUE(std::ranges::contains(reads, format_text("records.db {}+1", (63 * 1024) + 3)));
 }
 
 TEST_F(LargeFilePrefetcherTest, ReadingPastTheHeaderOfWeightsFetchesTheFollowingShardsFirst) {

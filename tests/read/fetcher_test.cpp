@@ -12,7 +12,9 @@ class FetcherTest : public testing::Test, public ReadPath {
   /// The first bytes of a chunk.
   Result<std::string> read(Fetcher& from, std::uint64_t chunk, const Cancel& cancel = never_cancel) {
     std::string out(100, '\0');
-    FL_TRY(from.read(object, chunk * kChunkBytes, out, cancel));
+    ReadOutput output(out);
+    FL_TRY(from.read(object, chunk * kChunkBytes, output, cancel));
+    resources.drain_writes();
     return out;
   }
 
@@ -69,7 +71,7 @@ TEST_F(FetcherTest, ConcurrentMissesShareOneRequest) {
 }
 
 TEST_F(FetcherTest, AWaitingReaderDownloadsTheChunkIfTheLeaderFails) {
-  auto leader = in_flight.join(chunk_key(object, 0)).leader;
+  auto leader = resources.in_flight.join(chunk_key(object, 0)).leader;
   const Cancel fail_leader = [&] {
     leader.reset();
     return false;
@@ -79,7 +81,7 @@ TEST_F(FetcherTest, AWaitingReaderDownloadsTheChunkIfTheLeaderFails) {
 }
 
 TEST_F(FetcherTest, AFetchSkipsChunksInFlightUnlessItIsToWaitForThem) {
-  auto leader = in_flight.join(chunk_key(object, 1)).leader;
+  auto leader = resources.in_flight.join(chunk_key(object, 1)).leader;
   must(fetcher.fetch(object, {.count = 3}, {}, never_cancel));
   EXPECT_EQ(source.take_reads(), (Reads{"file 0+1", "file 2+1"}));
   const Cancel fail_leader = [&] {
@@ -98,7 +100,7 @@ TEST_F(FetcherTest, AReplacedVersionIsStale) {
 TEST_F(FetcherTest, AnotherPrincipalGetsCachedBytesOnlyOnceTheSourceAllowsIt) {
   must(read(fetcher, 0));
   ReadLoggingSource other_source(bucket);
-  Fetcher other(resources, {identity.origin, "other"}, other_source, auth_cache, nullptr, meter);
+  Fetcher other(resources, {identity.origin, "other"}, other_source, scheduler, auth_cache, nullptr, meter);
   other_source.deny("");
   EXPECT_FALSE(is_cached(other, 0));
   EXPECT_EQ(kind_of(read(other, 0)), ErrorKind::denied);

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "core/object.h"
 #include "support/fake_clock.h"
 
 namespace feedline {
@@ -28,7 +29,7 @@ class OverflowCacheTest : public testing::Test {
 
   FakeClock clock;
   OverflowCache cache{5 * kChunkBytes, clock};
-  const ChunkBytes chunk = std::make_shared<const std::string>(kChunkBytes, 'x');
+  const SharedBuffer chunk = std::make_shared<const Buffer>(kChunkBytes);
 };
 
 TEST_F(OverflowCacheTest, APrefetchedChunkIsProtectedUntilItIsRead) {
@@ -60,7 +61,7 @@ TEST_F(OverflowCacheTest, OnlyAbandonedChunksAreEvictedForAPrefetch) {
 }
 
 TEST_F(OverflowCacheTest, AWeakChunkStaysWhileItsOwnerHoldsIt) {
-  ChunkBytes held = std::make_shared<const std::string>("bytes");
+  SharedBuffer held = std::make_shared<const Buffer>(5);
   cache.put_weak("weak", held);
   read_many_others();
   EXPECT_EQ(cache.take("weak"), held);

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "read/bulk_fetch.h"
 #include "support/fake_clock.h"
 #include "support/memory_bucket.h"
@@ -92,6 +91,7 @@ struct ReadPath {
     const auto done = std::make_shared<Promise<bool>>();
     ASSERT_TRUE(scheduler.submit(Priority::prefetch, 1, [done] { done->set_value(true); }, never_cancel));
     done->wait(never_cancel);
+    resources.drain_writes();
   }
 
   /// Leaves the disk cache no room.
@@ -108,16 +108,15 @@ struct ReadPath {
       must(DiskCache::open({.folder = scratch.path(), .capacity = kCapacity, .other_bytes = [this] {
                               return other_bytes.load();
                             }}));
-  InFlightChunks in_flight;
-  OverflowCache overflow{16 * kMiB, clock};
-  MemoryBudget download_buffers{16 * kMiB};
   CacheCounters counters;
   MeterSet meters;
   Meter meter;
-  const FetchResources resources{*disk_cache, in_flight, overflow, download_buffers, counters, meters, clock};
+  const Limits limits = Limits::for_machine({.cores = 2}, 256 * kMiB);
+  Bandwidth bandwidth;
+  FetchResources resources{{limits, *disk_cache, bandwidth, counters, meters, clock}};
   Scheduler scheduler{[] { return 1U; }};
   AuthCache auth_cache{kAuthTtl, AuthCache::Scope::source, retrying_source, scheduler, clock};
-  Fetcher fetcher{resources, identity, source, auth_cache, nullptr, meter};
+  Fetcher fetcher{resources, identity, source, scheduler, auth_cache, nullptr, meter};
 };
 
 }  // namespace feedline

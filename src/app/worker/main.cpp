@@ -17,14 +17,15 @@ namespace {
 /// A worker whose supervisor was killed releases the cache's lock within this time.
 constexpr Duration kCacheLockTimeout = 2s;
 constexpr Duration kReapInterval = 100ms;
+constexpr Duration kTrimInterval = 1s;
 
-/// Makes malloc reuse freed chunk buffers, of which there are thousands a second. By default each would be
-/// mapped and unmapped, and fresh pages cost more than the copy that fills them.
+/// Makes malloc reuse large freed blocks. By default each would be mapped and unmapped, and fresh pages cost
+/// more than the copy that fills them. Two arenas for each core keep the event loops and listeners apart.
 void tune_allocator() {
   // NOLINTBEGIN(concurrency-mt-unsafe): there is only one thread so far.
   ::mallopt(M_MMAP_THRESHOLD, 4 * kChunkBytes);
   ::mallopt(M_TRIM_THRESHOLD, 32 * kChunkBytes);
-  ::mallopt(M_ARENA_MAX, 4);
+  ::mallopt(M_ARENA_MAX, static_cast<int>(2 * usable_cores()));
   ::mallopt(M_MXFAST, 0);  // With fastbins, each large allocation would first merge them all.
   // NOLINTEND(concurrency-mt-unsafe)
 }
@@ -62,6 +63,7 @@ Result<> run_worker(const std::string& socket) {
   FL_TRY(supervisor.send(Done()));
 
   const PeriodicTask reaper(kReapInterval, [&] { worker.reap(); });
+  const PeriodicTask trimmer(kTrimInterval, [&] { (*cache)->fetch_resources().trim(); });
   ThreadGroup commands;
   while (supervisor.receive(never_cancel)) {
     for (Fd& command_socket : supervisor.take_descriptors()) {

@@ -15,9 +15,12 @@ constexpr Duration kBanDuration = 1min;
 /// If the owner is full, the next two in rank store the chunks, and the owner later looks for them there.
 constexpr std::size_t kMaxReplicaTargets = 3;
 
+/// Half of the requests that a member serves at once.
+constexpr unsigned kMaxWindowPerPeer = 256;
+
 using Reason = Refusal::Reason;
 
-void accept_chunk(PeerFetch& fetch, std::string bytes) {
+void accept_chunk(PeerFetch& fetch, Buffer bytes) {
   ++fetch.rest.first;
   --fetch.rest.count;
   fetch.on_chunk(std::move(bytes));
@@ -25,21 +28,37 @@ void accept_chunk(PeerFetch& fetch, std::string bytes) {
 
 }  // namespace
 
-PeerFetcher::PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity,
-                         Source& source)
+PeerFetcher::PeerFetcher(MemberList& members, DiskCache& disk_cache, const Limits& limits,
+                         const SourceIdentity& identity, Source& source)
     : members_(members),
       disk_cache_(disk_cache),
       identity_{.origin = identity.origin, .principal = identity.principal},
       source_(source),
-      batcher_(identity_) {}
+      batcher_(identity_),
+      // An owner responds at once if it has the chunks, and else after its own fetch. That varies too much to
+      // shrink the window below its first size.
+      window_(
+          {.initial = limits.initial_window, .max = limits.max_window, .unloaded = limits.initial_window}),
+      scheduler_([this] { return std::min(window_.size(), kMaxWindowPerPeer * peer_count_); }) {}
 
 bool PeerFetcher::is_owner(const Object& object, std::uint64_t chunk) const {
   return !members_.snapshot()->ranked(placement_key_of(object, chunk), 1).front().client;
 }
 
 Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
+  const std::uint64_t bytes = fetch.object.bytes_in(fetch.rest.first, fetch.rest.count);
+  RequestWindow::Request in_flight(window_, bytes);
+  Result<bool> is_for_owner = ask_in_order(fetch);
+  if (fetch.rest.count == 0) {
+    in_flight.record_time(bytes);
+  }
+  return is_for_owner;
+}
+
+Result<bool> PeerFetcher::ask_in_order(PeerFetch& fetch) {
   const PlacementKey placement_key = placement_key_of(fetch.object, fetch.rest.first);
   const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
+  peer_count_ = std::max(static_cast<unsigned>(snapshot->peers.size()), 2U) - 1;
   if (const auto holder = fetch.options.holder != 0 ? members_.client_for(fetch.options.holder) : nullptr) {
     FL_TRY(request_chunks(*holder, fetch, MissPolicy::cached_only));
   }
@@ -110,7 +129,7 @@ Result<MaybeRefusal> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& 
                       .checks = must_verify};
     MaybeRefusal refusal;
     bool is_damaged = false;
-    const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
+    const PeerClient::Receiver receive = [&](PeerMessage message, Buffer raw) -> Result<> {
       ChunkResponse response;
       if (fetch.rest.count > 0) {
         response =

@@ -18,8 +18,10 @@ namespace feedline::cluster {
 /// Fetches chunks from peers, and places chunks on them, for one identity. Thread-safe.
 class PeerFetcher : public ViewPeers {
  public:
-  PeerFetcher(MemberList& members, DiskCache& disk_cache, const SourceIdentity& identity, Source& source);
+  PeerFetcher(MemberList& members, DiskCache& disk_cache, const Limits& limits,
+              const SourceIdentity& identity, Source& source);
 
+  Scheduler& scheduler() override { return scheduler_; }
   [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
   Result<bool> fetch_from_peers(PeerFetch& fetch) override;
   bool place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
@@ -32,6 +34,8 @@ class PeerFetcher : public ViewPeers {
   std::uint64_t local_share(const Object& object, unsigned replicas) override;
 
  private:
+  Result<bool> ask_in_order(PeerFetch& fetch);
+
   // These return the refusal that ended the fetch early. Without one, either all chunks have arrived or the
   // peer has failed.
   Result<MaybeRefusal> fetch_from_owner(const Peer& owner, PeerFetch& fetch);
@@ -58,6 +62,9 @@ class PeerFetcher : public ViewPeers {
   const WireIdentity identity_;
   Source& source_;
   SmallObjectBatcher batcher_;
+  RequestWindow window_;
+  std::atomic<unsigned> peer_count_ = 1;  // As of the last fetch.
+  Scheduler scheduler_;
 };
 
 }  // namespace feedline::cluster

@@ -24,11 +24,11 @@ Cancel cancel_on_outage(View& view, const PeerResponseWriter& writer) {
   return [&] { return view.in_outage() || writer.cancel()(); };
 }
 
-ChunkBytes read_through(View& view, const Object& object, std::uint64_t chunk,
-                        const PeerResponseWriter& writer) {
-  std::string bytes(object.bytes_in(chunk), '\0');
-  return view.fetcher().read(object, chunk * kChunkBytes, bytes, cancel_on_outage(view, writer))
-             ? std::make_shared<const std::string>(std::move(bytes))
+SharedBuffer read_through(View& view, const Object& object, std::uint64_t chunk,
+                          const PeerResponseWriter& writer) {
+  ReadOutput out(object.bytes_in(chunk));
+  return view.fetcher().read(object, chunk * kChunkBytes, out, cancel_on_outage(view, writer))
+             ? out.take_slice().buffer
              : nullptr;
 }
 
@@ -91,13 +91,13 @@ Result<MaybeRefusal> PeerServer::serve_chunks(const GetChunks& request, const Wa
     // Try the disk cache, then memory, then the source, and last the disk cache again, in case a fetch has
     // just put the chunk there.
     if (!FL_TRY(send_cached(request, object, chunk, writer))) {
-      ChunkBytes bytes = find_in_memory(request, want, object, chunk, writer.cancel());
+      SharedBuffer bytes = find_in_memory(request, want, object, chunk, writer.cancel());
       if (!bytes && resolved.view && resolved.reaches_source &&
           (!resolved.has_other_credentials || want.is_proven)) {
         bytes = read_through(*resolved.view, object, chunk, writer);
       }
       if (bytes) {
-        FL_TRY(writer.send(ChunkHeader{checksums_of(*bytes)}, *bytes));
+        FL_TRY(writer.send(ChunkHeader{checksums_of(bytes->view())}, bytes->view()));
       } else if (!FL_TRY(send_cached(request, object, chunk, writer))) {
         return Refusal();
       }
@@ -134,19 +134,19 @@ Result<bool> PeerServer::send_cached(const GetChunks& request, const Object& obj
   return writer.send(ChunkHeader{std::move(location->checksums)}, bytes).transform([] { return true; });
 }
 
-ChunkBytes PeerServer::find_in_memory(const GetChunks& request, const WantedChunks& want,
-                                      const Object& object, std::uint64_t chunk, const Cancel& cancel) {
+SharedBuffer PeerServer::find_in_memory(const GetChunks& request, const WantedChunks& want,
+                                        const Object& object, std::uint64_t chunk, const Cancel& cancel) {
   const PrincipalId principal = principal_id(request.reader.principal);
   const bool may_wait = request.effort == MissPolicy::wait_for_fetch;
-  if (const auto flight = may_wait ? resources_.in_flight.find(chunk_key(object, chunk)) : nullptr) {
+  if (const auto flight = resources_.in_flight.find(chunk_key(object, chunk))) {
     const Cancel timed_out = cancel_after(kInFlightWaitTimeout);
-    const Cancel stop = [&] { return timed_out() || cancel(); };
-    const FetchedBytes fetched = flight->result.wait(stop).value_or(FetchedBytes());
+    const Cancel stop = [&] { return !may_wait || timed_out() || cancel(); };
+    const FetchedBytes fetched = flight->arrived.wait(stop).value_or(FetchedBytes());
     if (fetched.bytes && (fetched.principal == principal || want.is_proven)) {
       return fetched.bytes;
     }
   }
-  return resources_.overflow.take(overflow_key(object, chunk, principal));
+  return resources_.overflow.take(memory_key(object, chunk, principal));
 }
 
 bool PeerServer::authorize(const Object& object, const WireIdentity& identity, bool is_proven) {

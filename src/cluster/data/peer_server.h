@@ -14,7 +14,7 @@ namespace feedline::cluster {
 /// Thread-safe. Its calls fail only if the response can't be sent.
 class PeerServer {
  public:
-  PeerServer(const FetchResources& resources, ListingCache& listings, ViewResolver& view_resolver)
+  PeerServer(FetchResources& resources, ListingCache& listings, ViewResolver& view_resolver)
       : resources_(resources), listings_(listings), view_resolver_(view_resolver) {}
 
   Result<> handle(const GetChunks& request, PeerResponseWriter& writer);
@@ -32,14 +32,14 @@ class PeerServer {
                            PeerResponseWriter& writer);
 
   /// Finds a chunk that is being fetched, or that the disk cache had no room for. Null if there is none.
-  ChunkBytes find_in_memory(const GetChunks& request, const WantedChunks& want, const Object& object,
-                            std::uint64_t chunk, const Cancel& cancel);
+  SharedBuffer find_in_memory(const GetChunks& request, const WantedChunks& want, const Object& object,
+                              std::uint64_t chunk, const Cancel& cancel);
 
   /// Returns whether the identity may read what is cached of the object. If `is_proven`, it adds the identity
   /// to the object's record.
   bool authorize(const Object& object, const WireIdentity& identity, bool is_proven);
 
-  const FetchResources resources_;
+  FetchResources& resources_;
   DiskCache& disk_cache_ = resources_.disk_cache;
   ListingCache& listings_;
   ViewResolver& view_resolver_;

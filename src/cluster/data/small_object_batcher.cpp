@@ -11,12 +11,13 @@ constexpr std::size_t kMaxBatch = 64;
 
 }  // namespace
 
-ChunkResponse check_chunk_response(PeerMessage message, std::string raw, std::uint64_t size) {
+ChunkResponse check_chunk_response(PeerMessage message, Buffer raw, std::uint64_t size) {
   if (const auto* refusal = std::get_if<Refusal>(&message)) {
     return {.refusal = *refusal};
   }
   const auto* chunk = std::get_if<ChunkHeader>(&message);
-  const bool is_intact = chunk != nullptr && raw.size() == size && checksums_of(raw) == chunk->checksums;
+  const bool is_intact =
+      chunk != nullptr && raw.size() == size && checksums_of(raw.view()) == chunk->checksums;
   return is_intact ? ChunkResponse{.bytes = std::move(raw)} : ChunkResponse();
 }
 
@@ -58,7 +59,7 @@ void SmallObjectBatcher::send(PeerClient& client, const std::vector<Waiter*>& ba
     request.wants.push_back(waiter->want);
   }
   auto next = batch.begin();
-  const PeerClient::Receiver receive = [&](PeerMessage message, std::string raw) -> Result<> {
+  const PeerClient::Receiver receive = [&](PeerMessage message, Buffer raw) -> Result<> {
     if (next == batch.end()) {
       return fail(ErrorKind::failed, "it sends more than was asked for");
     }

@@ -1,5 +1,5 @@
-// Small objects are requested from peers in batches. A thread that wants one joins the peer's queue, and one
-// of the waiting threads sends a request for all of them. So a lone reader waits for nobody, and a bulk fetch
+// Small objects are requested from peers in batches. A caller that wants one joins the peer's queue, and one
+// of the waiting callers sends a request for all of them. So a lone reader waits for nobody, and a bulk fetch
 // costs one request for dozens of objects.
 #pragma once
 
@@ -14,12 +14,12 @@ namespace feedline::cluster {
 
 /// A peer's response for one chunk.
 struct ChunkResponse {
-  std::optional<std::string> bytes;  ///< Set only if the checksums match.
-  MaybeRefusal refusal;              ///< With neither, the bytes were damaged or the peer failed.
+  std::optional<Buffer> bytes;  ///< Set only if the checksums match.
+  MaybeRefusal refusal;         ///< With neither, the bytes were damaged or the peer failed.
 };
 
 /// Verifies the next message of a response, which should be a chunk of `size` bytes.
-ChunkResponse check_chunk_response(PeerMessage message, std::string raw, std::uint64_t size);
+ChunkResponse check_chunk_response(PeerMessage message, Buffer raw, std::uint64_t size);
 
 /// Thread-safe.
 class SmallObjectBatcher {
@@ -34,7 +34,7 @@ class SmallObjectBatcher {
   struct Waiter {
     WantedChunks want;
     ChunkResponse response;
-    bool is_taken = false;  // Another thread has put it in a batch.
+    bool is_taken = false;  // Another caller has put it in a batch.
     bool is_done = false;
     ConditionVariable wakeup;
   };

@@ -30,7 +30,7 @@ class FrameDecoder {
         memory_ = shared_.buffers.acquire(header.raw_bytes, cancel_);
         FL_TRY(memory_ ? Result<>() : cancelled());
       }
-      if (!fill(encrypted_, header.encrypted_bytes, piece) || !fill(raw_, header.raw_bytes, piece)) {
+      if (!fill(encrypted_, header.encrypted_bytes, piece) || !fill_raw(header.raw_bytes, piece)) {
         break;
       }
       if (header.encrypted_bytes > 0) {
@@ -41,7 +41,8 @@ class FrameDecoder {
       }
       header_bytes_.clear();
       encrypted_.clear();
-      raw_.clear();
+      raw_ = {};
+      raw_filled_ = 0;
       memory_.reset();
     }
     return {};
@@ -59,13 +60,24 @@ class FrameDecoder {
     return part.size() == size;
   }
 
+  bool fill_raw(std::size_t size, std::string_view& piece) {
+    if (raw_.size() != size) {
+      raw_ = Buffer(size);
+    }
+    const std::size_t copied = piece.copy(raw_.span().subspan(raw_filled_).data(), size - raw_filled_);
+    piece.remove_prefix(copied);
+    raw_filled_ += copied;
+    return raw_filled_ == size;
+  }
+
   const PeerClient::SharedState& shared_;
   const std::string_view request_;
   const PeerClient::Receiver& receiver_;
   const Cancel& cancel_;
   std::string header_bytes_;
   std::string encrypted_;
-  std::string raw_;
+  Buffer raw_;
+  std::size_t raw_filled_ = 0;
   MemoryBudget::Allocation memory_;
   std::uint64_t message_count_ = 0;
   Result<> receiver_result_;
@@ -148,7 +160,7 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
 
 Result<PeerMessage> PeerClient::call_unary(const PeerMessage& request, const Cancel& cancel) {
   Result<PeerMessage> response = fail(ErrorKind::unavailable, "its answer is empty");
-  const Receiver save_response = [&](PeerMessage message, const std::string&) {
+  const Receiver save_response = [&](PeerMessage message, const Buffer&) {
     response = std::move(message);
     return Result<>();
   };

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "base/buffer.h"
 #include "base/memory_budget.h"
 #include "base/mutex.h"
 #include "cluster/rpc/peer_messages.h"
@@ -22,7 +23,7 @@ class PeerClient {
   };
 
   /// Receives each message of a response, with its raw bytes. An error ends the call.
-  using Receiver = std::function<Result<>(PeerMessage message, std::string raw)>;
+  using Receiver = std::function<Result<>(PeerMessage message, Buffer raw)>;
 
   PeerClient(std::string url, SharedState shared) : url_(std::move(url)), shared_(std::move(shared)) {}
 

@@ -156,6 +156,7 @@ Result<> read_piece(const Fd& file, std::span<char> piece, std::uint64_t offset)
 }  // namespace
 
 Result<ListPage> FileSource::list(const ListRequest& request, const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   if (!request.recursive) {
     return list_folder(request);
   }
@@ -167,18 +168,21 @@ Result<ListPage> FileSource::list(const ListRequest& request, const Cancel& /*ca
 }
 
 Result<ObjectInfo> FileSource::stat(const std::string& key, const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   // Opened for reading, because callers take success to mean that the object may be read.
   const Fd file = FL_TRY(open_object(key, O_RDONLY | O_NONBLOCK));
   return describe(key, FL_TRY(status_of(file, key)));
 }
 
 Result<> FileSource::read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) {
+  const BlockingCall blocking;
   const Fd file = FL_TRY(open_object(request.key, O_RDONLY | O_NONBLOCK).transform_error(missing_as_stale));
   std::string piece;
   for (std::uint64_t done = 0; done < request.length; done += piece.size()) {
     if (cancel()) {
       return cancelled();
     }
+    const BlockingCall blocking_again;  // The sink may have waited, and so moved this fiber back to its loop.
     piece.resize(std::min(kPieceBytes, request.length - done));
     const Result<> filled = read_piece(file, piece, request.offset + done);
     FL_TRY(check_version(file, request));

@@ -12,6 +12,7 @@ class FileSource final : public Source {
   Result<ListPage> list(const ListRequest& request, const Cancel& cancel) override;
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
+  [[nodiscard]] bool blocks_thread() const override { return true; }
   SourceWriter& writer() override { return writer_; }
 
  private:

@@ -227,6 +227,7 @@ Result<> write_file(const LocalName& temporary, const Payload& bytes, const Canc
 }  // namespace
 
 Result<std::string> FileWriter::put(const Destination& to, const Payload& bytes, const Cancel& cancel) {
+  const BlockingCall blocking;
   if (to.key.ends_with('/')) {
     return make_folder(to);
   }
@@ -244,12 +245,14 @@ Result<std::string> FileWriter::put(const Destination& to, const Payload& bytes,
 
 Result<std::string> FileWriter::copy(const Destination& to, const ReadRequest& original,
                                      const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   const auto from = FL_TRY(resolve_name(original.key, IfMissing::fail).transform_error(missing_as_stale));
   FL_TRY(expect_version(from, original.version));
   return move_into_place(from, to);
 }
 
 Result<> FileWriter::remove(const std::string& key, const std::string& version, const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   const Result<LocalName> entry = resolve_name(key, IfMissing::fail);
   if (!entry) {
     return failed_as(entry, ErrorKind::not_found) ? Result<>() : std::unexpected(entry.error());
@@ -259,6 +262,7 @@ Result<> FileWriter::remove(const std::string& key, const std::string& version, 
 }
 
 Result<std::string> FileWriter::begin_upload(const Destination& to, const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   const LocalName temporary = FL_TRY(temporary_for(to));
   FL_TRY(open_temporary(temporary, O_CREAT | O_TRUNC));
   return temporary.name;
@@ -266,6 +270,7 @@ Result<std::string> FileWriter::begin_upload(const Destination& to, const Cancel
 
 Result<std::string> FileWriter::put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                          const Cancel& cancel) {
+  const BlockingCall blocking;
   const Fd file = FL_TRY(open_temporary(FL_TRY(temporary_for(to)), 0));
   FL_TRY(write_payload(file, bytes, part.offset, cancel));
   return finish_part(file, part);
@@ -273,6 +278,7 @@ Result<std::string> FileWriter::put_part(const Destination& to, const UploadPart
 
 Result<std::string> FileWriter::copy_part(const Destination& to, const UploadPart& part,
                                           const ReadRequest& original, const Cancel& cancel) {
+  const BlockingCall blocking;
   const Fd file = FL_TRY(open_temporary(FL_TRY(temporary_for(to)), 0));
   std::uint64_t offset = part.offset;
   const ByteSink sink = [&](std::string_view bytes) {
@@ -285,6 +291,7 @@ Result<std::string> FileWriter::copy_part(const Destination& to, const UploadPar
 Result<std::string> FileWriter::finish_upload(const Destination& to, const std::string& /*upload*/,
                                               const std::vector<std::string>& /*tags*/, std::uint64_t size,
                                               const Cancel& /*cancel*/) {
+  const BlockingCall blocking;
   const LocalName temporary = FL_TRY(temporary_for(to));
   FL_TRY(finish_file(FL_TRY(open_temporary(temporary, 0)), size));
   return move_into_place(temporary, to);
@@ -292,6 +299,7 @@ Result<std::string> FileWriter::finish_upload(const Destination& to, const std::
 
 Result<> FileWriter::abort_upload(const Destination& to, const std::string& /*upload*/,
                                   const Cancel& cancel) {
+  const BlockingCall blocking;
   return remove(to.key.substr(0, to.key.rfind('/') + 1) + temporary_name(to), "", cancel);
 }
 

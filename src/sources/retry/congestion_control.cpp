@@ -23,16 +23,17 @@ constexpr double kThrottledShareToCut = 0.15;
 constexpr Duration kThrottledFor = 5s;
 
 /// An upload shows its time only when it ends, so its window grows more slowly, and starts out larger.
-constexpr unsigned kInitialUploadFactor = 2;
+constexpr unsigned kInitialUploadFactor = 4;
 
 }  // namespace
 
 CongestionControl::CongestionControl(const Options& options, const Clock& clock)
     : clock_(clock),
       bandwidth_(options.bandwidth),
-      reads_(options.initial_window, options.max_window, clock),
-      uploads_(std::min(kInitialUploadFactor * options.initial_window, options.max_window),
-               options.max_window, clock) {}
+      reads_({.initial = options.initial_window, .max = options.max_window}, clock),
+      uploads_({.initial = std::min(kInitialUploadFactor * options.initial_window, options.max_window),
+                .max = options.max_window},
+               clock) {}
 
 void CongestionControl::begin_call() {
   const MutexLock lock(mutex_);

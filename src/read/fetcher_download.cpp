@@ -1,0 +1,188 @@
+// The part of Fetcher that downloads chunks, and passes them on to readers and disks.
+#include "read/fetcher.h"
+
+namespace feedline {
+namespace {
+
+using FetchStatus = Fetcher::FetchStatus;
+
+/// The status of several chunks. A full cache ends a bulk fetch, so it counts above a slow disk.
+FetchStatus worse_of(FetchStatus left, FetchStatus right) {
+  return left == FetchStatus::no_room || right == FetchStatus::cached ? left : right;
+}
+
+void record_fetch(FetchResources& shared, const Object& object, std::uint64_t chunk, bool from_peer,
+                  FetchStatus status) {
+  shared.meters.record_fetch({.object = object,
+                              .chunk = chunk,
+                              .from_peer = from_peer,
+                              .is_cached = status != FetchStatus::no_room,
+                              .cache_is_full = shared.disk_cache.is_nearly_full()});
+}
+
+}  // namespace
+
+Result<FetchStatus> Fetcher::download(const Object& object, std::span<PendingChunk> chunks,
+                                      const FetchOptions& options, const Cancel& cancel) {
+  FetchStatus status = FetchStatus::cached;
+  bool from_peer = true;
+  bool is_for_owner = false;
+  Flights writes;
+  // Holds chunks that are fetched for their owner, since the disk cache may evict them before the owner has
+  // collected them. They are one chunk group at most.
+  std::vector<SharedBuffer> held_for_owner;
+  const auto on_chunk = [&](Buffer arrived) -> Result<> {
+    const auto bytes = std::make_shared<const Buffer>(std::move(arrived));
+    PendingChunk pending = std::move(chunks.front());
+    chunks = chunks.subspan(1);
+    if (is_for_owner) {
+      shared_.overflow.put_weak(memory_key(object, pending.chunk, principal_),
+                                held_for_owner.emplace_back(bytes));
+    }
+    std::shared_ptr<InFlightChunks::Flight> flight = std::move(pending.flight);
+    const FetchStatus stored =
+        FL_TRY(store_chunk(object, std::move(pending), bytes, options, from_peer, cancel));
+    status = worse_of(status, stored);
+    if (stored == FetchStatus::cached && !options.is_for_reader) {
+      // A flight holds its bytes, so those that have been written must not be kept here.
+      std::erase_if(writes, [](const auto& earlier) { return earlier->result.peek() == true; });
+      writes.push_back(std::move(flight));
+    }
+    if (status == FetchStatus::cached && options.on_arrived) {
+      options.on_arrived(bytes->size());
+    }
+    return {};
+  };
+  ChunkRange rest{.first = chunks.front().chunk, .count = chunks.size()};
+  if (peers_ != nullptr) {
+    Result<> taken;
+    const auto on_peer_chunk = [&](Buffer bytes) {
+      shared_.counters.peer_bytes += bytes.size();
+      if (taken) {
+        taken = shared_.bandwidth.download.acquire(bytes.size(), cancel) ? on_chunk(std::move(bytes))
+                                                                         : cancelled();
+      }
+    };
+    PeerFetch from_peers{.object = object,
+                         .rest = rest,
+                         .options = options.peer,
+                         .admission = options.admission,
+                         .on_chunk = on_peer_chunk,
+                         .authorize = [&] { return authorize(object, cancel); },
+                         .cancel = cancel};
+    is_for_owner = FL_TRY(peers_->fetch_from_peers(from_peers));
+    FL_TRY(taken);
+    rest = from_peers.rest;
+  }
+  from_peer = false;
+  if (rest.count > 0) {
+    FL_TRY(download_from_source(object, rest, on_chunk, cancel));
+  }
+  for (const auto& write : writes) {
+    if (options.allow_overflow && shared_.write_queue_of(object).was_slow()) {
+      break;
+    }
+    const std::optional<bool> is_cached = write->result.wait(cancel);
+    if (!is_cached) {
+      return cancelled();
+    }
+    status = *is_cached ? status : FetchStatus::no_room;
+  }
+  if (rest.count > 0 && is_for_owner) {
+    peers_->hand_over(object, rest, options.admission.protected_prefix, cancel);
+  }
+  return status;
+}
+
+Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
+                                       const std::function<Result<>(Buffer)>& on_chunk,
+                                       const Cancel& cancel) {
+  const ReadRequest request{.key = object.key,
+                            .version = object.version,
+                            .size = object.size,
+                            .offset = range.first * kChunkBytes,
+                            .length = object.bytes_in(range.first, range.count)};
+  const Instant sent_at = shared_.clock.now();
+  std::uint64_t chunk = range.first;
+  Buffer buffer;
+  std::size_t filled = 0;
+  MemoryBudget::Allocation memory;
+
+  const ByteSink sink = [&](std::string_view bytes) -> Result<> {
+    // Memory is taken only when bytes arrive, so that requests which are waiting in an outage hold none.
+    if (!memory) {
+      memory = shared_.download_buffers.acquire(std::min(kChunkBytes, request.length), cancel);
+      if (!memory) {
+        return cancelled();
+      }
+      auth_cache_.record_accepted(sent_at, object.key);
+    }
+    shared_.counters.fetched_bytes += bytes.size();
+    while (!bytes.empty()) {
+      if (filled == 0) {
+        buffer = Buffer(object.bytes_in(chunk));
+      }
+      const std::size_t copied = bytes.copy(buffer.span().subspan(filled).data(), buffer.size() - filled);
+      bytes.remove_prefix(copied);
+      filled += copied;
+      if (filled == buffer.size()) {
+        filled = 0;
+        ++chunk;
+        FL_TRY(on_chunk(std::exchange(buffer, {})));
+      }
+    }
+    return {};
+  };
+  return source_.read(request, sink, cancel);
+}
+
+Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pending,
+                                         const SharedBuffer& bytes, const FetchOptions& options,
+                                         bool from_peer, const Cancel& cancel) {
+  pending.leader->set_arrived({.bytes = bytes, .principal = principal_});
+  DiskWriteQueue& queue = shared_.write_queue_of(object);
+  const bool may_bypass = options.allow_overflow || options.is_for_reader;
+  const auto if_slow = may_bypass ? DiskWriteQueue::IfSlow::bypass : DiskWriteQueue::IfSlow::wait;
+  if (!pending.reservation || !FL_TRY(queue.admit(bytes->size(), if_slow, cancel))) {
+    const FetchStatus status = pending.reservation ? FetchStatus::slow_disk : FetchStatus::no_room;
+    if (may_bypass && !pending.memory && pending.awaited_bytes == 0) {
+      pending.memory = shared_.overflow.reserve(bytes->size());
+    }
+    if (pending.memory || pending.awaited_bytes > 0) {
+      shared_.overflow.put(memory_key(object, pending.chunk, principal_), bytes, std::move(pending.memory));
+    }
+    record_fetch(shared_, object, pending.chunk, from_peer, status);
+    return status;
+  }
+
+  // A chunk needs the page cache unless its reader gets all of it from memory. While the disk is behind, the
+  // page cache also takes the backlog, for which the kernel has far more memory than we do.
+  const bool is_in_memory =
+      !object.is_small() &&
+      (pending.awaited_bytes > 0
+           ? pending.awaited_bytes == bytes->size()
+           : options.is_read_soon &&
+                 shared_.prefetched.put(memory_key(object, pending.chunk, principal_), bytes));
+  queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, from_peer,
+                             is_in_memory, pending = std::move(pending)] mutable {
+    const bool is_direct = is_in_memory && !queue.is_behind();
+    std::optional<BlockingCall> blocking;
+    if (is_direct) {
+      blocking.emplace();
+    }
+    const Stopwatch::Interval writing(shared.counters.disk_write_time);
+    const bool is_cached =
+        shared.disk_cache.write(object, pending.chunk, bytes->view(), principal, pending.reservation,
+                                is_direct ? DiskCache::PageCacheUse::bypass : DiskCache::PageCacheUse::keep);
+    if (is_cached) {
+      pending.leader->set_cached();
+    } else {
+      shared.overflow.put(memory_key(object, pending.chunk, principal), bytes, std::move(pending.memory));
+    }
+    record_fetch(shared, object, pending.chunk, from_peer,
+                 is_cached ? FetchStatus::cached : FetchStatus::no_room);
+  });
+  return FetchStatus::cached;
+}
+
+}  // namespace feedline
