@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint64_t kMaxVectorBytes = 256 * kMiB;
 
-/// Lower than kMaxConcurrentFiles, because a delete file is decoded and not only opened.
+/// Lower than `max_concurrent_files`, because a delete file is decoded and not only opened.
 constexpr std::size_t kMaxConcurrentDeleteFiles = 8;
 
 Schema position_schema() {

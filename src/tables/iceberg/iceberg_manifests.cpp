@@ -136,8 +136,7 @@ Result<std::vector<ContentFile>> read_manifests(TableFiles& files, const TableMe
       }
       found[index].push_back(FL_TRY(content_of(file, spec_id, spec->second, paths)));
       found[index].back().sequence = number_or(entry, "sequence_number", manifest.sequence);
-      return ++count <= kMaxFiles ? Result<>()
-                                  : fail(ErrorKind::too_large, "the table has more than {} files", kMaxFiles);
+      return ++count <= files.max_files() ? Result<>() : files.too_many_files();
     };
     const TableFile file = FL_TRY(paths.resolve(manifest.location));
     FL_TRY(read_avro(files, file, add, cancel));

@@ -29,7 +29,7 @@ Result<DiscoveredTable> discover_snapshot(TableFiles& files, const Json& metadat
   // as null there, so it becomes nullable.
   const Schema& columns = discovered.selection.read_schema;
   std::vector<std::atomic<bool>> is_ever_missing(columns->num_fields());
-  FL_TRY(parallel_for(data.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
+  FL_TRY(parallel_for(data.size(), files.max_concurrent_files(), [&](std::size_t index) -> Result<> {
     DataFile& data_file = data[index].data;
     data_file.file = FL_TRY(files.stat(data_file.file, cancel));
     const ParquetFile parquet = FL_TRY(ParquetFile::open(files, data_file, cancel));

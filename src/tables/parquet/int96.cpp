@@ -17,20 +17,21 @@ Result<std::vector<Int96Fit>> scan_int96_columns(TableFiles& files, const Discov
   const arrow::FieldVector& columns = discovered.selection.read_schema->fields();
   std::vector<Int96Fit> fits(columns.size());
   Mutex mutex;
-  FL_TRY(parallel_for(discovered.files.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
-    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, discovered.files[index], cancel));
-    for (int group = 0; parquet.has_int96() && group < parquet.row_group_count(); ++group) {
-      if (!parquet.may_match(group, discovered.selection.filter)) {
-        continue;
-      }
-      for (auto&& [column, all] : std::views::zip(columns, fits)) {
-        const Int96Fit fit = FL_TRY(parquet.int96_fit(group, *column));
-        const MutexLock lock(mutex);
-        all &= fit;
-      }
-    }
-    return {};
-  }));
+  FL_TRY(
+      parallel_for(discovered.files.size(), files.max_concurrent_files(), [&](std::size_t index) -> Result<> {
+        const ParquetFile parquet = FL_TRY(ParquetFile::open(files, discovered.files[index], cancel));
+        for (int group = 0; parquet.has_int96() && group < parquet.row_group_count(); ++group) {
+          if (!parquet.may_match(group, discovered.selection.filter)) {
+            continue;
+          }
+          for (auto&& [column, all] : std::views::zip(columns, fits)) {
+            const Int96Fit fit = FL_TRY(parquet.int96_fit(group, *column));
+            const MutexLock lock(mutex);
+            all &= fit;
+          }
+        }
+        return {};
+      }));
   return fits;
 }
 

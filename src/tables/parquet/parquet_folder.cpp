@@ -47,7 +47,7 @@ Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all
                              const Cancel& cancel) {
   Mutex mutex;
   std::map<std::string, std::pair<std::size_t, Schema>> distinct;  // Each with the first file that has it.
-  FL_TRY(parallel_for(all.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
+  FL_TRY(parallel_for(all.size(), files.max_concurrent_files(), [&](std::size_t index) -> Result<> {
     const Schema file_schema = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
     const Schema plain =
         arrow::schema(transform_fields(file_schema->fields(), plain_field), file_schema->metadata());
@@ -101,9 +101,9 @@ Result<FolderContents> list_contents(TableFiles& files, const Cancel& cancel) {
     } else if (role != FileRole::ignored) {
       (role == FileRole::ambiguous ? contents.ambiguous : contents.skipped).push_back(std::move(file));
     }
-    return std::max({contents.data.size(), contents.ambiguous.size(), contents.skipped.size()}) <= kMaxFiles
-               ? Result<>()
-               : fail(ErrorKind::too_large, "it has more than {} files", kMaxFiles);
+    const std::size_t count =
+        std::max({contents.data.size(), contents.ambiguous.size(), contents.skipped.size()});
+    return count <= files.max_files() ? Result<>() : files.too_many_files();
   };
   FL_TRY(files.walk(add, cancel));
   contents.skipped.append_range(FL_TRY(formats.take_uncommitted(contents.data)));
@@ -139,7 +139,7 @@ Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, co
   arrow::FieldVector fields = common->fields();
   partitions.append_to(fields);
   const arrow::Schema whole(fields, common->metadata());
-  FL_TRY(parallel_for(contents.ambiguous.size(), kMaxConcurrentFiles, [&](std::size_t index) {
+  FL_TRY(parallel_for(contents.ambiguous.size(), files.max_concurrent_files(), [&](std::size_t index) {
     return check_holds_no_rows(files, contents.ambiguous[index], whole, cancel);
   }));
   contents.skipped.append_range(contents.ambiguous);

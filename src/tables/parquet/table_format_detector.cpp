@@ -58,7 +58,7 @@ Result<> TableFormatDetector::inspect_parent_folders() {
   }
   const std::vector<std::string> folders(distinct.begin(), distinct.end());
   std::vector<std::vector<std::string>> found(folders.size());
-  FL_TRY(parallel_for(folders.size(), kMaxConcurrentFiles, [&](std::size_t index) -> Result<> {
+  FL_TRY(parallel_for(folders.size(), files_.max_concurrent_files(), [&](std::size_t index) -> Result<> {
     const Result<std::vector<std::string>> keys = files_.first_keys(folders[index], cancel_);
     // Credentials often allow only one prefix, and that is no reason to reject the table.
     if (!failed_as(keys, ErrorKind::denied) && !failed_as(keys, ErrorKind::not_found)) {

@@ -7,6 +7,14 @@
 namespace feedline::table {
 namespace {
 
+/// What a file is allowed of the memory while its table is planned. A smaller memory than the default doesn't
+/// lower the limit, since the plan is no buffer that could be drained.
+constexpr std::uint64_t kPlanningBytesPerFile = 2 * kKiB;
+constexpr std::size_t kMinMaxFiles = 200'000;
+
+constexpr std::size_t kMinConcurrentFiles = 32;
+constexpr std::size_t kConcurrentFilesPerCore = 2;
+
 constexpr std::uint64_t kMaxMetadataBytes = 256 * kMiB;
 
 /// Each bucket needs a view, and each view has threads of its own.
@@ -26,6 +34,18 @@ TableFiles::TableFiles(Cache& cache, SourceAddress address, Caller caller, Durat
       address_(std::move(address)),
       caller_(std::move(caller)),
       retry_timeout_(retry_timeout) {}
+
+std::size_t TableFiles::max_files() const {
+  return std::max(cache_.limits().memory / kPlanningBytesPerFile, kMinMaxFiles);
+}
+
+std::unexpected<Error> TableFiles::too_many_files() const {
+  return fail(ErrorKind::too_large, "it has more than {} files. Compact it, or raise --memory", max_files());
+}
+
+std::size_t TableFiles::max_concurrent_files() const {
+  return std::max(cache_.limits().cores * kConcurrentFilesPerCore, kMinConcurrentFiles);
+}
 
 std::string TableFiles::name_of(const TableFile& file) const {
   return printable(SourceAddress{.scheme = address_.scheme, .bucket = file.bucket, .path = file.key}.text());

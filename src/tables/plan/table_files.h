@@ -8,9 +8,6 @@
 
 namespace feedline::table {
 
-/// How many files are opened or inspected at once. Each costs a round trip and little else.
-inline constexpr std::size_t kMaxConcurrentFiles = 32;
-
 struct ByteRange {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
@@ -28,6 +25,13 @@ class TableFiles {
   TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout);
 
   [[nodiscard]] const SourceAddress& address() const { return address_; }
+
+  /// The most files that a table may have. It follows `--memory`.
+  [[nodiscard]] std::size_t max_files() const;
+  [[nodiscard]] std::unexpected<Error> too_many_files() const;
+
+  /// How many files are opened or inspected at once. Each costs a round trip, and the parsing of a footer.
+  [[nodiscard]] std::size_t max_concurrent_files() const;
 
   /// A file in the bucket of the table's address, without its version.
   [[nodiscard]] TableFile file_at(std::string key) const { return {address_.bucket, std::move(key)}; }

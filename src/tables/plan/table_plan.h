@@ -15,10 +15,8 @@
 
 namespace feedline::table {
 
-inline constexpr std::size_t kMaxFiles = 200'000;
-
-/// A plan has to fit one message between members.
-inline constexpr std::uint64_t kMaxPlanBytes = 100 * kMiB;
+/// A plan that other members need has to fit one message.
+inline constexpr std::uint64_t kMaxSharedPlanBytes = 100 * kMiB;
 
 /// The key of a field's metadata that holds the unit of its INT96 timestamps. See int96.h.
 inline constexpr std::string_view kInt96UnitKey = "feedline:int96-unit";

@@ -18,6 +18,9 @@ constexpr std::string_view kPlanSuffix = ".plan";
 constexpr std::string_view kNameSuffix = ".name";
 constexpr std::array<std::string_view, 1> kSummaryFormat{"table-name-1"};
 
+/// A plan that was accepted stays readable, also with less `--memory`.
+constexpr std::uint64_t kMaxStoredPlanBytes = 1024 * kGiB;
+
 constexpr Duration kOldPlanRetention = 24h;
 constexpr std::size_t kMaxOldPlansOfAName = 8;
 constexpr Duration kIdleMappingTimeout = 60s;
@@ -78,7 +81,7 @@ Result<> PlanStore::load_file(const std::string& path) {
   if (!path.ends_with(kPlanSuffix) && !path.ends_with(kNameSuffix)) {
     return {};
   }
-  const std::string contents = FL_TRY(read_file(path, 2 * kMaxPlanBytes));
+  const std::string contents = FL_TRY(read_file(path, kMaxStoredPlanBytes));
   std::string_view bytes = contents;
   if (const auto hash = unpack<std::uint64_t>(bytes); hash != hash64(bytes)) {
     return fail(ErrorKind::failed, "it is damaged");
@@ -101,13 +104,13 @@ Result<> PlanStore::load_file(const std::string& path) {
   return {};
 }
 
-Result<std::shared_ptr<Table>> PlanStore::put(TablePlan plan) {
+Result<std::shared_ptr<Table>> PlanStore::put(TablePlan plan, std::uint64_t max_bytes) {
   plan.access.caller.environment = variables_to_store_for(plan.access);
   const std::string bytes = encode_plan(plan);
-  if (bytes.size() > kMaxPlanBytes) {
+  if (bytes.size() > max_bytes) {
     return fail(ErrorKind::too_large,
                 "its files and deletes take more than {} to describe. Compact it, or narrow it with --filter",
-                format_size(kMaxPlanBytes));
+                format_size(max_bytes));
   }
   std::shared_ptr<Table> table = FL_TRY(Table::open(context_, std::move(plan)));
   const MutexLock lock(mutex_);
@@ -126,7 +129,7 @@ Result<std::shared_ptr<Table>> PlanStore::put_received(std::string_view bytes) {
   if (known && access_to_share(known->plan().access).caller.environment == plan.access.caller.environment) {
     plan.access.caller.environment = known->plan().access.caller.environment;
   }
-  return put(std::move(plan));
+  return put(std::move(plan), kMaxSharedPlanBytes);
 }
 
 std::shared_ptr<Table> PlanStore::find_by_id(const std::string& id, Purpose purpose) {

@@ -26,8 +26,8 @@ class PlanStore {
   PlanStore(TableContext& context, std::string folder);
 
   /// Stores a plan that was made on this machine, with only the variables that its source and REST catalog
-  /// need.
-  Result<std::shared_ptr<Table>> put(TablePlan plan);
+  /// need. It fails as `too_large` if the plan takes more than `max_bytes`.
+  Result<std::shared_ptr<Table>> put(TablePlan plan, std::uint64_t max_bytes);
 
   /// Stores an encoded plan from another member.
   Result<std::shared_ptr<Table>> put_received(std::string_view bytes);

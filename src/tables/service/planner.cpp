@@ -97,7 +97,7 @@ Result<PlanningResult> make_plan(TableContext& context, const LoadRequest& reque
   DiscoveredTable discovered =
       FL_TRY(catch_exceptions([&] { return discover_table(context, request, planned, cancel); }));
   FL_TRY(choose_int96_units(*planned.files, discovered, request, cancel));
-  FL_TRY(parallel_for(discovered.files.size(), kMaxConcurrentFiles, [&](std::size_t index) {
+  FL_TRY(parallel_for(discovered.files.size(), planned.files->max_concurrent_files(), [&](std::size_t index) {
     return count_rows(context, *planned.files, discovered.selection, discovered.files[index], cancel);
   }));
   std::erase_if(discovered.files, [](const DataFile& data) { return data.groups.empty(); });

@@ -26,7 +26,8 @@ Result<LoadResult> TableLoad::run(const LoadRequest& request, const Cancel& canc
     plan.is_portable = left_out.empty() && plan.access.address.scheme != "file";
     divide_into_pieces(plan,
                        holders_ | std::views::transform(&TableMember::id) | std::ranges::to<std::vector>());
-    table_ = FL_TRY(plans_.put(plan));
+    const bool is_shared = members_.up().size() > 1;
+    table_ = FL_TRY(plans_.put(plan, is_shared ? kMaxSharedPlanBytes : context_.max_plan_bytes()));
     table_->set_files(planned.files);
     progress_.bytes = table_->estimate_bytes({.count = plan.rows()});
     const Result<std::uint64_t> bytes = decode_on_holders(request.pinned_until, cancel);

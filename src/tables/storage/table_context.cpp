@@ -1,7 +1,5 @@
 #include "tables/storage/table_context.h"
 
-#include <sched.h>
-
 #include "tables/iceberg/rest_catalog.h"
 #include "view/inspect.h"
 
@@ -11,18 +9,16 @@ namespace {
 /// A decoder holds a few pages of each column, and a batch.
 constexpr std::uint64_t kBytesPerDecoder = 32 * kMiB;
 
-std::uint64_t usable_processors() {
-  cpu_set_t allowed;
-  return ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                : std::thread::hardware_concurrency();
-}
+/// A plan is in memory several times over while it is encoded.
+constexpr std::uint64_t kPlanShare = 5;
 
 }  // namespace
 
 TableContext::TableContext(Cache& cache, Duration retry_timeout, std::uint64_t memory)
     : cache_(cache),
       retry_timeout_(retry_timeout),
-      decoders_(std::max(std::min(usable_processors(), memory / kBytesPerDecoder), 1UL)),
+      decoders_(std::max(std::min<std::uint64_t>(cache.limits().cores, memory / kBytesPerDecoder), 1UL)),
+      max_plan_bytes_(std::max(memory / kPlanShare, kMaxSharedPlanBytes)),
       free_decoders_(decoders_) {}
 
 Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& access,

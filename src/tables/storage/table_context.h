@@ -13,6 +13,9 @@ class TableContext {
   /// How many row groups are decoded at once: one for each processor, as far as memory allows.
   [[nodiscard]] std::size_t decoders() const { return decoders_; }
 
+  /// The largest plan that stays on this machine. It follows `--memory`.
+  [[nodiscard]] std::uint64_t max_plan_bytes() const { return max_plan_bytes_; }
+
   /// Waits for a free decoder. Returns null if cancelled.
   MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) { return free_decoders_.acquire(1, cancel); }
 
@@ -31,6 +34,7 @@ class TableContext {
   Cache& cache_;
   const Duration retry_timeout_;
   const std::size_t decoders_;
+  const std::uint64_t max_plan_bytes_;
   MemoryBudget free_decoders_;
 };
 
