@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.bucket import Bucket
@@ -34,6 +35,8 @@ GCSFUSE_FLAGS = (
 )
 S5CMD_FLAGS = "--concurrency 16 --part-size 16"
 
+UNLINK_THREADS = 32
+
 
 class ComparedTool(ABC):
     name: str
@@ -57,6 +60,10 @@ class ComparedTool(ABC):
         """Returns when the written files are in the bucket."""
 
     def close(self) -> None:
+        # Where the file system discards freed blocks, each unlink waits for the disk.
+        with ThreadPoolExecutor(UNLINK_THREADS) as threads:
+            for folder, _, names in self.scratch.walk():
+                list(threads.map(os.unlink, [folder / name for name in names]))
         shutil.rmtree(self.scratch)
         os.sync()
 

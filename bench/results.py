@@ -58,6 +58,13 @@ class Results:
         """Feedline's median, divided by that of the label `other`."""
         return self.ratio((measure, "Feedline"), (measure, other))
 
+    def add_ratio(self, name: str, numerator: str, denominator: str) -> float | None:
+        """Adds the ratio of two measures as a measure, for each label that has both. Returns Feedline's."""
+        for label in list(self._samples[numerator]):
+            if (ratio := self.ratio((numerator, label), (denominator, label))) is not None:
+                self.add(name, label, ratio)
+        return self.median(name)
+
     def add_target(self, name: str, value: float | None, *, at_least: float = 0, at_most: float = 0) -> None:
         if value is not None:
             met = value >= at_least if at_least else value <= at_most

@@ -46,9 +46,9 @@ def direct_reads(context: WorkloadContext) -> None:
                         results.add(RATE.format(engine, depth), tool.name, done["bw_bytes"] / 1e6)
                         fetched = bucket.counts().bytes / done["io_bytes"]
                         results.add(FETCHED.format(engine, depth), tool.name, fetched)
-            deep, single = ((RATE.format(engine, depth), Feedline.name) for depth in (DEPTH, 1))
+            deep, single = (RATE.format(engine, depth) for depth in (DEPTH, 1))
             name = f"Direct reads, cold, {engine}, depth {DEPTH} against depth 1"
-            results.add_target(name, results.ratio(deep, single), at_least=12)
+            results.add_target(name, results.add_ratio(name, deep, single), at_least=12)
 
 
 def _fio(path: Path, *flags: str) -> dict[str, Any]:

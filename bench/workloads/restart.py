@@ -22,8 +22,9 @@ OBJECTS = 1_000_000
 PER_FOLDER = 1000
 SMALL_BYTES = 500
 
-# Only the short last chunk of a large object is cached, so that 200,000 of them take under 1 GB.
-LARGE_BYTES = MIB + PAGE
+# Only the short last chunk of a large object is read, so that 200,000 of them take under 1 GB. They are too
+# large to count as a dataset's samples, which would be prefetched whole.
+LARGE_BYTES = 20 * MIB + PAGE
 
 FILLING_PROCESSES = 4
 SECONDS_BETWEEN_READS = 0.005
@@ -65,8 +66,12 @@ def _mount(tool: Feedline) -> None:
 def _fill(tool: Feedline, ranks: Ranks, large: list[PatternObject]) -> None:
     _mount(tool)
     tool.daemon.run("preload", tool.folder / "labels")
-    shares = [large[first : first + PER_FOLDER] for first in range(0, len(large), PER_FOLDER)]
-    ranks.each(_read_last_chunks, tool.folder, shares)
+    tool.bucket.counts()
+    for folder in (large[first : first + PER_FOLDER] for first in range(0, len(large), PER_FOLDER)):
+        shares = [folder[first::FILLING_PROCESSES] for first in range(FILLING_PROCESSES)]
+        ranks.each(_read_last_chunks, tool.folder, shares)
+        if tool.bucket.counts().bytes > 10 * PAGE * len(folder):
+            raise SystemExit(f"{tool.name} fetches far more than the last chunks, and would fill the disk")
     tool.daemon.wait_until_idle()
 
 

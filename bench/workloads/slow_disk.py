@@ -13,6 +13,7 @@ from results import timed
 from workloads.context import LOCAL, WorkloadContext, sync_and_pause
 
 RATE = "Weights, cold, {} cache disk (MB/s)"
+RATIO = "Weights, cold, a cache disk of 100 MB/s against a fast one"
 CACHED = "Weights, cold, {} cache disk, cached afterwards (%)"
 DISK = "The slow disk, buffered writes (MB/s)"
 
@@ -35,8 +36,8 @@ def slow_cache_disk(context: WorkloadContext) -> None:
                 disk = slow_disk(context.scratch, DISK_BYTES_PER_SECOND) if speed == "slow" else nullcontext()
                 with disk as root, context.fresh_tool(tool_class, bucket) as tool:
                     _measure(context, tool, root or tool.scratch, shards, speed)
-    ratio = context.results.ratio((RATE.format("slow"), Feedline.name), (RATE.format("fast"), Feedline.name))
-    context.results.add_target("Weights, cold, a disk of 100 MB/s against a fast one", ratio, at_least=0.9)
+    ratio = context.results.add_ratio(RATIO, RATE.format("slow"), RATE.format("fast"))
+    context.results.add_target(RATIO, ratio, at_least=0.9)
 
 
 def _measure(

@@ -13,6 +13,7 @@ from workloads.context import LOCAL, MAX_MEMORY_MIB, WorkloadContext
 
 COLD = "Weights, cold (MB/s)"
 MAPPED = "Weights, cold, mapped (MB/s)"
+MAPPED_TIME = "Weights, cold, time mapped against time read"
 WARM = "Weights, warm (MB/s)"
 REMOUNTED = "Weights, first pass after a restart (MB/s)"
 MEMORY = "Weights, peak memory (MiB)"
@@ -64,8 +65,7 @@ def weights(context: WorkloadContext) -> None:
                     results.add(MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
 
     results.add_target("Weights, cold, against s5cmd and a read", results.ratio_to(COLD, "s5cmd"), at_least=1)
-    mapped_time = results.ratio((COLD, Feedline.name), (MAPPED, Feedline.name))
-    results.add_target("Weights, cold, time mapped against time read", mapped_time, at_most=1.2)
+    results.add_target(MAPPED_TIME, results.add_ratio(MAPPED_TIME, COLD, MAPPED), at_most=1.2)
     results.add_target("Weights, warm, against local disk", results.ratio_to(WARM, LOCAL), at_least=0.9)
     results.add_target(MEMORY, results.maximum(MEMORY), at_most=MAX_MEMORY_MIB)
 
