@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cluster/cluster.h"
-#include "metadata/folder_lister.h"
+#include "metadata/name_prober.h"
 
 namespace feedline::cluster {
 namespace {

@@ -1,197 +1,276 @@
 #include "inodes/inode_table.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <bit>
-#include <climits>
-
-#include "crypto/hash.h"
+#include "inodes/inode_tree.h"
+#include "inodes/table_conversion.h"
 
 namespace feedline {
 namespace {
 
-constexpr std::uint32_t kFormat = 1;
-constexpr std::uint64_t kUnitBytes = 16;
-
-/// This is only address space, and pages take memory once they are used. The kernel's own inodes would fill
-/// 300 GiB before this is full.
-constexpr std::uint64_t kMemoryBytes = 32 * kGiB;
-
-constexpr std::size_t kMinBuckets = 1024;
 constexpr unsigned kOffsetBits = 32;
 
-enum class RecordState : std::uint8_t { free, linked, unlinked, alias };
+/// A count that has reached this no longer says how many lookups there were. Only a `forget` of at least as
+/// many frees the inode.
+constexpr std::uint32_t kMaxLookups = UINT32_MAX;
 
-/// Keeps the compiler from moving earlier stores after this one.
-template <class T>
-void store_release(T& field, T value) {
-  std::atomic_ref(field).store(value, std::memory_order_release);
+/// A pass over a folder's children takes the lock for this many at a time.
+constexpr std::size_t kChildrenPerLock = 256;
+
+std::unexpected<Error> table_is_full() {
+  return fail(ErrorKind::too_large, "the kernel remembers more files of one mount than the limit");
+}
+
+InodeId id_of(RecordOffset offset, const InodeRecord& record) {
+  return record.is_inode() ? (InodeId{record.generation} << kOffsetBits) | offset : kRootInode;
+}
+
+ListingEntry entry_of(const InodeRecord& record, const RecordText& text) {
+  return {.name = std::string(text.name()),
+          .kind = record.kind,
+          .version = text.version(),
+          .size = record.size,
+          .modified = WallTime(Duration(record.modified)),
+          .mode = record.mode};
+}
+
+/// A file's time is updated only if someone set it explicitly. The bucket's time for a file that we wrote
+/// differs slightly from ours, and the file's time should not change by itself.
+void merge_attributes(InodeRecord& record, const ListingEntry& entry) {
+  const std::int64_t time = entry.modified.time_since_epoch().count();
+  if (record.is_folder()) {
+    record.modified = std::max(record.modified, time);
+  } else if (((record.mode | entry.mode) & kTimeGiven) != 0) {
+    record.modified = time;
+  }
+  record.mode = entry.mode;
+}
+
+void count_lookup(InodeRecord& record) {
+  record.lookups += record.lookups < kMaxLookups ? 1 : 0;
+}
+
+struct RecordCopy {
+  InodeRecord record;
+  RecordText text;
+  OpenState opens;
+};
+
+/// Reads a record without the lock. Nothing if it has changed meanwhile, or if `is_expected` says that the
+/// offset may no longer be that of the record in question.
+template <class IsExpected>
+std::optional<RecordCopy> copy_record(const InodeRecords& records, RecordOffset offset,
+                                      IsExpected is_expected) {
+  const InodeRecords::Watch watch = records.watch(offset);
+  const InodeRecord record = records.get(offset);
+  if (!watch.is_unchanged() || !is_expected(record)) {
+    return std::nullopt;
+  }
+  const RecordCopy copy{
+      .record = record, .text = records.text_of(offset, record), .opens = open_state_of(records, record)};
+  return watch.is_unchanged() ? std::optional(copy) : std::nullopt;
 }
 
 }  // namespace
 
-struct InodeTable::Header {
-  std::uint32_t format;
-  RecordOffset end;
-  std::int64_t created;
-};
+/// Holds the table's lock, and commits at the end of its scope.
+class FL_THREAD_ANNOTATION(scoped_lockable) InodeTable::Transaction {
+ public:
+  explicit Transaction(InodeTable& table) FL_THREAD_ANNOTATION(acquire_capability(table.mutex_))
+      : lock_(table.mutex_), memory_(*table.memory_) {}
+  Transaction(Transaction&&) = delete;
+  ~Transaction() FL_THREAD_ANNOTATION(release_capability()) { memory_.commit(); }
 
-/// The bytes of the name and of the version follow the record.
-struct InodeTable::InodeRecord {
-  std::uint32_t generation;
-  RecordOffset next;  // The next record in its hash chain or free list. Each worker rebuilds those.
-  InodeId parent;
-  std::uint64_t lookups;
-  std::uint64_t size;
-  std::int64_t modified;
-  OpenState opens;
-  RecordOffset alias;  // If not 0, the record whose parent, name, version and size replace this one's.
-  std::uint16_t mode;
-  std::uint8_t units;
-  std::uint8_t name_bytes;
-  std::uint8_t version_bytes;
-  EntryKind kind;
-  RecordState state;
-
-  char* text() { return reinterpret_cast<char*>(this + 1); }
-  std::string_view name() { return {text(), name_bytes}; }
-  std::string_view version() { return {text() + name_bytes, version_bytes}; }
-
-  ListingEntry entry(InodeRecord& its_alias) const {
-    return {.name = std::string(its_alias.name()),
-            .kind = kind,
-            .version = std::string(its_alias.version()),
-            .size = its_alias.size,
-            .modified = WallTime(Duration(modified)),
-            .mode = mode};
-  }
-
-  bool describes(const ListingEntry& entry) {
-    return kind == entry.kind && version() == entry.version && size == entry.size;
-  }
-
-  /// A file's time is updated only if someone set it explicitly. The bucket's time for a file that we wrote
-  /// differs slightly from ours, and the file's time should not change by itself.
-  void merge_attributes(const ListingEntry& entry) {
-    const std::int64_t time = entry.modified.time_since_epoch().count();
-    if (kind == EntryKind::folder) {
-      modified = std::max(modified, time);
-    } else if (((mode | entry.mode) & kTimeGiven) != 0) {
-      modified = time;
-    }
-    mode = entry.mode;
-  }
+ private:
+  const MutexLock lock_;
+  InodeMemory& memory_;
 };
 
 Result<std::unique_ptr<InodeTable>> InodeTable::open(const Fd& memory, Shape shape) {
-  void* mapped = ::ftruncate(memory.get(), kMemoryBytes) != 0
-                     ? MAP_FAILED
-                     : ::mmap(nullptr, kMemoryBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
-                              memory.get(), 0);
-  if (mapped == MAP_FAILED) {
-    return fail_errno("cannot map the table of inodes");
+  std::unique_ptr<InodeTable> table(new InodeTable(FL_TRY(InodeMemory::map(memory)), shape));
+  if (table->memory_->needs_conversion()) {
+    convert_table(*table->memory_, *table->records_, *table->tree_);
   }
-  ::madvise(mapped, kMemoryBytes, MADV_DONTDUMP);
-  std::unique_ptr<InodeTable> table(new InodeTable(static_cast<char*>(mapped), shape));
-  Header& header = table->header();
-  static_assert(sizeof(Header) == kUnitBytes);
-  if (header.format == 0) {
-    header.end = 1;
-    header.created = WallClock::now().time_since_epoch().count();
-    store_release(header.format, kFormat);
-  }
-  if (header.format != kFormat) {
-    return fail(ErrorKind::failed, "the mount was made by another release of Feedline. Mount it again");
-  }
-  const MutexLock lock(table->mutex_);
-  table->rebuild(
-      std::max<std::size_t>(kMinBuckets, std::bit_ceil(header.end * kUnitBytes / sizeof(InodeRecord))));
   return table;
 }
 
-InodeTable::~InodeTable() {
-  ::munmap(memory_, kMemoryBytes);
-}
+InodeTable::InodeTable(std::unique_ptr<InodeMemory> memory, Shape shape)
+    : shape_(shape),
+      memory_(std::move(memory)),
+      records_(std::make_unique<InodeRecords>(*memory_)),
+      tree_(std::make_unique<InodeTree>(*memory_, *records_)) {}
+
+InodeTable::~InodeTable() = default;
 
 Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry) {
-  const MutexLock lock(mutex_);
-  RecordOffset offset = *chain_link_of(parent, entry.name);
-  if (offset != 0 && !alias_of(at(offset)).describes(entry)) {
-    unlink(at(std::exchange(offset, 0)));
+  const RecordText text(entry.name, entry.version);
+  const Transaction transaction(*this);
+  const RecordOffset folder = folder_offset(parent);
+  if (folder == 0) {
+    return fail(ErrorKind::stale, "its folder is gone");
   }
-  if (offset == 0) {
-    if (linked_count_ >= buckets_.size()) {
-      rebuild(2 * buckets_.size());
+  RecordOffset offset = tree_->linked_child(folder, entry.name);
+  if (offset != 0) {
+    InodeRecord known = records_->get(offset);
+    if (known.kind == entry.kind && known.size == entry.size && records_->text_of(offset, known) == text) {
+      merge_attributes(known, entry);
+      count_lookup(known);
+      records_->set(offset, known);
+      return id_of(offset, known);
     }
-    offset = FL_TRY(make_record(parent, entry));
-    *chain_link_of(parent, entry.name) = offset;
-    ++linked_count_;
-    store_release(at(offset).state, RecordState::linked);
+    unlink(offset);
   }
-  at(offset).merge_attributes(entry);
-  ++at(offset).lookups;
-  return id_of(offset);
+  const InodeRecord record{.generation = tree_->next_generation(),
+                           .lookups = 1,
+                           .size = entry.size,
+                           .modified = entry.modified.time_since_epoch().count(),
+                           .mode = entry.mode,
+                           .kind = entry.kind,
+                           .state = RecordState::linked};
+  offset = records_->allocator().is_nearly_full() ? 0 : records_->add(record, text);
+  if (offset == 0) {
+    return table_is_full();
+  }
+  tree_->attach(offset, folder);
+  return id_of(offset, record);
 }
 
 bool InodeTable::add_lookup_by_id(InodeId id) {
-  const MutexLock lock(mutex_);
-  InodeRecord* record = live(id);
-  return record != nullptr && ++record->lookups > 0;
+  const Transaction transaction(*this);
+  const RecordOffset offset = live_offset(id);
+  if (offset != 0) {
+    records_->update(offset, count_lookup);
+  }
+  return offset != 0;
+}
+
+std::optional<OpenState> InodeTable::forget(InodeId id, std::uint64_t count) {
+  const Transaction transaction(*this);
+  const RecordOffset offset = live_offset(id);
+  if (offset == 0) {
+    return std::nullopt;
+  }
+  InodeRecord record = records_->get(offset);
+  if (count < record.lookups) {
+    record.lookups -= record.lookups < kMaxLookups ? static_cast<std::uint32_t>(count) : 0;
+    records_->set(offset, record);
+    return std::nullopt;
+  }
+  const OpenState opens = open_state_of(*records_, record);
+  set_open_state(*records_, *tree_, offset, {});
+  tree_->detach(offset);
+  records_->update(offset, [](InodeRecord& forgotten) {
+    forgotten.parent = 0;
+    forgotten.state = RecordState::forgotten;
+  });
+  free_if_unused(offset);
+  free_if_unused(record.parent);
+  return opens;
 }
 
 Result<> InodeTable::rebind(InodeId id, InodeId parent, const ListingEntry& entry) {
-  const MutexLock lock(mutex_);
-  InodeRecord* record = live(id);
-  if (record == nullptr) {
+  const RecordText text(entry.name, entry.version);
+  const Transaction transaction(*this);
+  const RecordOffset offset = live_offset(id);
+  if (offset == 0) {
     return {};
   }
-  record->mode = entry.mode;
-  record->modified = entry.modified.time_since_epoch().count();
-  const RecordOffset holder = *chain_link_of(parent, entry.name);
-  if (holder == static_cast<RecordOffset>(id) && alias_of(*record).describes(entry)) {
-    return {};
+  const RecordOffset folder = folder_offset(parent);
+  if (folder == 0) {
+    return fail(ErrorKind::stale, "its folder is gone");
   }
-  const RecordOffset alias = FL_TRY(make_record(parent, entry));
-  store_release(at(alias).state, RecordState::alias);
-  if (holder != 0 && holder != static_cast<RecordOffset>(id)) {
-    unlink(at(holder));
+  const InodeRecord before = records_->get(offset);
+  const RecordText old_text = records_->text_of(offset, before);
+  const bool has_new_text = old_text != text;
+  const RecordOffset alias = has_new_text ? records_->add({.state = RecordState::other}, text) : before.alias;
+  if (has_new_text && alias == 0) {
+    return table_is_full();
   }
-  if (record->state == RecordState::linked) {
-    *chain_link_of(alias_of(*record).parent, alias_of(*record).name()) = record->next;
-    --linked_count_;
+  if (const RecordOffset holder = tree_->linked_child(folder, entry.name); holder != 0 && holder != offset) {
+    unlink(holder);
   }
-  const RecordOffset old_alias = record->alias;
-  store_release(record->alias, alias);
-  store_release(record->state, RecordState::linked);
-  record->next = 0;
-  *chain_link_of(parent, entry.name) = static_cast<RecordOffset>(id);
-  ++linked_count_;
-  free_record(old_alias);
+  const bool moves = before.parent != folder || old_text.name() != text.name();
+  if (moves) {
+    if (before.is_folder()) {
+      ++folder_changes_;
+    }
+    tree_->detach(offset);
+  }
+  records_->update(offset, [&](InodeRecord& record) {
+    record.parent = folder;
+    record.alias = alias;
+    record.size = entry.size;
+    record.modified = entry.modified.time_since_epoch().count();
+    record.mode = entry.mode;
+    record.state = RecordState::linked;
+  });
+  if (moves) {
+    tree_->attach(offset, folder);
+    free_if_unused(before.parent);
+  }
+  records_->free(has_new_text ? before.alias : 0);
   return {};
 }
 
-InodeId InodeTable::child(InodeId parent, std::string_view name) {
-  const MutexLock lock(mutex_);
-  return id_of(*chain_link_of(parent, name));
+void InodeTable::unlink_name(InodeId id) {
+  const Transaction transaction(*this);
+  if (const RecordOffset offset = live_offset(id); offset != 0) {
+    unlink(offset);
+  }
 }
 
-std::vector<std::pair<InodeId, ListingEntry>> InodeTable::children(InodeId parent) {
-  std::vector<std::pair<InodeId, ListingEntry>> found;
-  const MutexLock lock(mutex_);
-  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
-    if (InodeRecord* record = live(id_of(offset)); record != nullptr && alias_of(*record).parent == parent) {
-      found.emplace_back(id_of(offset), record->entry(alias_of(*record)));
-    }
+void InodeTable::set_attributes(InodeId id, std::uint16_t mode, WallTime modified) {
+  const Transaction transaction(*this);
+  if (const RecordOffset offset = id == kRootInode ? tree_->root() : live_offset(id); offset != 0) {
+    records_->update(offset, [&](InodeRecord& record) {
+      record.mode = mode;
+      record.modified = modified.time_since_epoch().count();
+    });
   }
-  return found;
+}
+
+void InodeTable::set_opens(InodeId id, const OpenState& opens) {
+  const Transaction transaction(*this);
+  if (const RecordOffset offset = live_offset(id); offset != 0) {
+    set_open_state(*records_, *tree_, offset, opens);
+  }
+}
+
+std::uint32_t InodeTable::count_open(InodeId id, int change) {
+  const Transaction transaction(*this);
+  const RecordOffset offset = live_offset(id);
+  if (offset == 0) {
+    return 0;
+  }
+  OpenState opens = open_state_of(*records_, records_->get(offset));
+  opens.cached = std::max(static_cast<int>(opens.cached) + change, 0);
+  set_open_state(*records_, *tree_, offset, opens);
+  return opens.cached;
+}
+
+std::optional<Inode> InodeTable::find(InodeId id) {
+  if (Attempt inode = describe(id)) {
+    return *std::move(inode);
+  }
+  const MutexLock lock(mutex_);
+  return *describe(id);
+}
+
+WallTime InodeTable::modified(InodeId id) {
+  const MutexLock lock(mutex_);
+  const RecordOffset offset = live_offset(id);
+  return WallTime(Duration(records_->get(offset != 0 ? offset : tree_->root()).modified));
 }
 
 std::uint64_t InodeTable::lookups(InodeId id) {
   const MutexLock lock(mutex_);
-  const InodeRecord* record = live(id);
-  return record != nullptr ? record->lookups : 0;
+  const RecordOffset offset = live_offset(id);
+  return offset != 0 ? records_->get(offset).lookups : 0;
+}
+
+InodeId InodeTable::child(InodeId parent, std::string_view name) {
+  const MutexLock lock(mutex_);
+  const RecordOffset folder = folder_offset(parent);
+  const RecordOffset offset = folder != 0 ? tree_->linked_child(folder, name) : 0;
+  return offset != 0 ? id_of(offset, records_->get(offset)) : 0;
 }
 
 InodeId InodeTable::at_path(InodeId root, std::string_view path) {
@@ -202,210 +281,159 @@ InodeId InodeTable::at_path(InodeId root, std::string_view path) {
   return id;
 }
 
-void InodeTable::set_attributes(InodeId id, std::uint16_t mode, WallTime modified) {
-  const MutexLock lock(mutex_);
-  if (InodeRecord* record = live(id)) {
-    record->mode = mode;
-    record->modified = modified.time_since_epoch().count();
-  } else if (id == kRootInode) {
-    root_.mode = mode;
-    root_.modified = modified;
+std::vector<std::pair<InodeId, ListingEntry>> InodeTable::children(InodeId parent) {
+  std::vector<std::pair<InodeId, ListingEntry>> found;
+  for_each_child(parent, [&](InodeId id) {
+    const MutexLock lock(mutex_);
+    if (const RecordOffset offset = live_offset(id); offset != 0) {
+      const InodeRecord record = records_->get(offset);
+      found.emplace_back(id, entry_of(record, records_->text_of(offset, record)));
+    }
+  });
+  // A folder's list begins with its newest child.
+  std::ranges::reverse(found);
+  return found;
+}
+
+void InodeTable::for_each_open(const Visitor& visit) {
+  std::vector<InodeId> ids;
+  {
+    const MutexLock lock(mutex_);
+    for (RecordOffset state = tree_->first_open_state(); state != 0;
+         state = records_->get(state).next_sibling) {
+      const RecordOffset offset = records_->get(state).parent;
+      ids.push_back(id_of(offset, records_->get(offset)));
+    }
   }
-}
-
-WallTime InodeTable::modified(InodeId id) {
-  const MutexLock lock(mutex_);
-  const InodeRecord* record = live(id);
-  return record != nullptr ? WallTime(Duration(record->modified)) : root_.modified;
-}
-
-std::optional<OpenState> InodeTable::forget(InodeId id, std::uint64_t count) {
-  const MutexLock lock(mutex_);
-  InodeRecord* record = live(id);
-  if (record == nullptr) {
-    return std::nullopt;
-  }
-  record->lookups -= std::min(count, record->lookups);
-  if (record->lookups > 0) {
-    return std::nullopt;
-  }
-  unlink(*record);
-  free_record(static_cast<RecordOffset>(id));
-  free_record(record->alias);
-  return record->opens;
-}
-
-std::optional<Inode> InodeTable::find(InodeId id) {
-  const MutexLock lock(mutex_);
-  return describe(id);
-}
-
-void InodeTable::set_opens(InodeId id, const OpenState& opens) {
-  const MutexLock lock(mutex_);
-  if (InodeRecord* record = live(id)) {
-    record->opens = opens;
-  }
-}
-
-std::uint32_t InodeTable::count_open(InodeId id, int change) {
-  const MutexLock lock(mutex_);
-  InodeRecord* record = live(id);
-  return record == nullptr
-             ? 0
-             : record->opens.cached = std::max(static_cast<int>(record->opens.cached) + change, 0);
-}
-
-void InodeTable::unlink_name(InodeId id) {
-  const MutexLock lock(mutex_);
-  if (InodeRecord* record = live(id)) {
-    unlink(*record);
-  }
-}
-
-void InodeTable::for_each(const std::function<void(InodeId id, const Inode& inode)>& visit) {
-  const MutexLock lock(mutex_);
-  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
-    const InodeId id = id_of(offset);
-    if (const std::optional<Inode> inode = describe(id)) {
-      const MutexUnlock unlock(mutex_);
+  for (const InodeId id : ids) {
+    if (const std::optional<Inode> inode = find(id)) {
       visit(id, *inode);
     }
   }
 }
 
+void InodeTable::for_each_on_path(InodeId root, std::string_view path, const Visitor& visit) {
+  std::vector<InodeId> folders = {root};
+  const auto visit_and_collect = [&](InodeId id) {
+    if (const std::optional<Inode> inode = find(id)) {
+      if (inode->entry.kind == EntryKind::folder) {
+        folders.push_back(id);
+      }
+      visit(id, *inode);
+    }
+  };
+  for (const std::string_view name : split(path, '/')) {
+    if (!name.empty()) {
+      std::ranges::for_each(children_named(std::exchange(folders, {}), name), visit_and_collect);
+    }
+  }
+  while (!folders.empty()) {
+    const InodeId folder = folders.back();
+    folders.pop_back();
+    for_each_child(folder, visit_and_collect);
+  }
+}
+
 WallTime InodeTable::created() const {
-  return WallTime(Duration(header().created));
+  return memory_->created();
 }
 
-InodeTable::Header& InodeTable::header() const {
-  return *reinterpret_cast<Header*>(memory_);
-}
-
-InodeTable::InodeRecord& InodeTable::at(RecordOffset offset) const {
-  return *reinterpret_cast<InodeRecord*>(memory_ + (offset * kUnitBytes));
-}
-
-InodeTable::InodeRecord* InodeTable::live(InodeId id) const {
+InodeTable::RecordOffset InodeTable::live_offset(InodeId id) const {
   const auto offset = static_cast<RecordOffset>(id);
-  const auto generation = static_cast<std::uint32_t>(id >> kOffsetBits);
-  const bool exists = generation > 0 && offset > 0 && offset < header().end;
-  const bool is_inode =
-      exists && (at(offset).state == RecordState::linked || at(offset).state == RecordState::unlinked);
-  return is_inode && at(offset).generation == generation ? &at(offset) : nullptr;
-}
-
-InodeTable::InodeRecord& InodeTable::alias_of(InodeRecord& record) const {
-  return record.alias != 0 ? at(record.alias) : record;
-}
-
-InodeId InodeTable::id_of(RecordOffset offset) const {
-  return offset != 0 ? (InodeId{at(offset).generation} << kOffsetBits) | offset : 0;
-}
-
-/// The new record's state is still `free`.
-Result<InodeTable::RecordOffset> InodeTable::make_record(InodeId parent, const ListingEntry& entry) {
-  const RecordOffset offset = FL_TRY(allocate(entry.name.size() + entry.version.size()));
-  InodeRecord& record = at(offset);
-  record = {.generation = record.generation + 1,
-            .parent = parent,
-            .size = entry.size,
-            .modified = entry.modified.time_since_epoch().count(),
-            .mode = entry.mode,
-            .units = record.units,
-            .name_bytes = static_cast<std::uint8_t>(entry.name.size()),
-            .version_bytes = static_cast<std::uint8_t>(entry.version.size()),
-            .kind = entry.kind};
-  std::ranges::copy(entry.version, std::ranges::copy(entry.name, record.text()).out);
-  return offset;
-}
-
-void InodeTable::free_record(RecordOffset offset) {
-  if (offset != 0) {
-    store_release(at(offset).state, RecordState::free);
-    at(offset).next = std::exchange(free_[at(offset).units], offset);
+  if (id == kRootInode || offset == 0 || !records_->allocator().is_start_of_record(offset)) {
+    return 0;
   }
+  return id_of(offset, records_->get(offset)) == id ? offset : 0;
 }
 
-std::optional<Inode> InodeTable::describe(InodeId id) const {
-  if (id == kRootInode) {
-    return Inode{.entry = root_};
+InodeTable::RecordOffset InodeTable::folder_offset(InodeId id) const {
+  const RecordOffset offset = id == kRootInode ? tree_->root() : live_offset(id);
+  return offset != 0 && records_->get(offset).is_folder() ? offset : 0;
+}
+
+InodeTable::Attempt InodeTable::describe(InodeId id) const {
+  Attempt gone(std::in_place);
+  const std::uint64_t changes = folder_changes_;
+  const RecordOffset top = tree_->root();
+  RecordOffset offset = id == kRootInode ? top : live_offset(id);
+  if (offset == 0) {
+    return gone;
   }
-  InodeRecord* record = live(id);
-  if (record == nullptr) {
+  std::optional<RecordCopy> copy =
+      copy_record(*records_, offset, [&](const InodeRecord& record) { return id_of(offset, record) == id; });
+  if (!copy) {
     return std::nullopt;
   }
-  InodeRecord* alias = &alias_of(*record);
-  Inode inode{.parent = alias->parent,
-              .entry = record->entry(*alias),
-              .opens = record->opens,
-              .is_linked = record->state == RecordState::linked};
-  const auto is_root = [&] { return shape_ == Shape::forest && alias->parent == kRootInode; };
-  if (is_root()) {
+  Inode inode{.entry = entry_of(copy->record, copy->text),
+              .opens = copy->opens,
+              .is_linked = copy->record.state != RecordState::unlinked};
+  const auto is_source_root = [&] { return shape_ == Shape::forest && copy->record.parent == top; };
+  if (offset == top || is_source_root()) {
     return Inode{
         .root = id,
         .entry = {.kind = EntryKind::folder, .modified = inode.entry.modified, .mode = inode.entry.mode}};
   }
   // The kernel doesn't forget the ancestors of a file that is in use.
-  for (InodeId above = alias->parent; above != kRootInode; above = alias->parent) {
-    record = live(above);
-    if (record == nullptr) {
+  for (offset = copy->record.parent; offset != top; offset = copy->record.parent) {
+    if (offset == 0) {
+      return gone;
+    }
+    copy = copy_record(*records_, offset, [&](const InodeRecord&) { return changes == folder_changes_; });
+    if (!copy) {
       return std::nullopt;
     }
-    alias = &alias_of(*record);
-    if (is_root()) {
-      inode.root = above;
+    if (!copy->record.is_inode()) {
+      return gone;
+    }
+    inode.parent = inode.parent != 0 ? inode.parent : id_of(offset, copy->record);
+    if (is_source_root()) {
+      inode.root = id_of(offset, copy->record);
     } else {
-      inode.folder.insert(0, 1, '/').insert(0, alias->name());
+      inode.folder.insert(0, 1, '/').insert(0, copy->text.name());
     }
   }
+  inode.parent = std::max(inode.parent, kRootInode);
   return inode;
 }
 
-/// The link in the hash chain that points to the inode with this name, or else the chain's terminating 0.
-InodeTable::RecordOffset* InodeTable::chain_link_of(InodeId parent, std::string_view name) {
-  RecordOffset* slot = &buckets_[hash64(name, parent) % buckets_.size()];
-  while (*slot != 0 && (alias_of(at(*slot)).parent != parent || alias_of(at(*slot)).name() != name)) {
-    slot = &at(*slot).next;
+std::vector<InodeId> InodeTable::children_named(const std::vector<InodeId>& parents, std::string_view name) {
+  std::vector<InodeId> ids;
+  const MutexLock lock(mutex_);
+  for (const InodeId parent : parents) {
+    tree_->for_each_named(folder_offset(parent), name, [&](RecordOffset offset, const InodeRecord& record) {
+      ids.push_back(id_of(offset, record));
+      return true;
+    });
   }
-  return slot;
+  return ids;
 }
 
-void InodeTable::unlink(InodeRecord& record) {
-  if (record.state == RecordState::linked) {
-    *chain_link_of(alias_of(record).parent, alias_of(record).name()) = record.next;
-    --linked_count_;
-    store_release(record.state, RecordState::unlinked);
-  }
-}
-
-Result<InodeTable::RecordOffset> InodeTable::allocate(std::size_t text_bytes) {
-  const auto units = static_cast<std::uint8_t>(divide_up(sizeof(InodeRecord) + text_bytes, kUnitBytes));
-  if (const RecordOffset offset = free_[units]; offset != 0) {
-    free_[units] = at(offset).next;
-    return offset;
-  }
-  const RecordOffset offset = header().end;
-  if ((offset + units) * kUnitBytes > kMemoryBytes) {
-    return fail(ErrorKind::too_large, "the kernel remembers more files of one mount than the limit");
-  }
-  at(offset).units = units;
-  store_release<RecordOffset>(header().end, offset + units);
-  return offset;
-}
-
-void InodeTable::rebuild(std::size_t buckets) {
-  buckets_.assign(buckets, 0);
-  free_.assign(UCHAR_MAX + 1, 0);
-  linked_count_ = 0;
-  for (RecordOffset offset = 1; offset < header().end; offset += at(offset).units) {
-    InodeRecord& record = at(offset);
-    if (record.state == RecordState::free) {
-      record.next = std::exchange(free_[record.units], offset);
-    } else if (record.state == RecordState::linked) {
-      InodeRecord& alias = alias_of(record);
-      record.next = std::exchange(buckets_[hash64(alias.name(), alias.parent) % buckets], offset);
-      ++linked_count_;
+void InodeTable::for_each_child(InodeId parent, const std::function<void(InodeId id)>& visit) {
+  const MutexLock lock(mutex_);
+  const auto cursor = tree_->open_cursor(folder_offset(parent));
+  for (std::vector<InodeId> ids; *cursor != 0; ids.clear()) {
+    while (*cursor != 0 && ids.size() < kChildrenPerLock) {
+      const InodeRecord record = records_->get(*cursor);
+      ids.push_back(id_of(std::exchange(*cursor, record.next_sibling), record));
     }
+    const MutexUnlock unlock(mutex_);
+    std::ranges::for_each(ids, visit);
+  }
+  tree_->close_cursor(cursor);
+}
+
+void InodeTable::unlink(RecordOffset offset) {
+  records_->update(offset, [](InodeRecord& record) { record.state = RecordState::unlinked; });
+}
+
+void InodeTable::free_if_unused(RecordOffset offset) {
+  const InodeRecord record = offset != 0 ? records_->get(offset) : InodeRecord{};
+  if (record.state == RecordState::forgotten && record.attached == 0) {
+    if (record.is_folder()) {
+      ++folder_changes_;
+    }
+    records_->free(offset);
+    records_->free(record.alias);
   }
 }
 

@@ -1,35 +1,32 @@
 // This folder is the inode table: the inodes that the kernel knows of a FUSE mount. It lies in shared memory
 // that outlives the worker, so that a new worker can go on serving the mount.
 //
-// An inode's number is its record's offset in the memory and that record's generation, so it needs no index
-// and is never reused. When someone else replaces an object, the new version is a new inode. Our own writes
-// and renames preserve the inode, and give it an alias record with the new name and version. Each change
-// takes effect with one atomic store, so a crash at any point leaves at worst a lookup count too high, which
-// only makes an inode live longer. docs/disk-formats.md has the layout.
+// An inode's number is its record's offset in the memory and a generation, so it needs no index. Generations
+// come from one counter, so a number can't recur within 2^32 new inodes. When someone else replaces an
+// object, the new version is a new inode. Our own writes and renames preserve the inode, and give it an alias
+// record with the new name and version.
+//
+// InodeMemory makes each change a transaction, RecordAllocator places the records, and InodeTree links them.
+// docs/disk-formats.md has the layout.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/mutex.h"
+#include "inodes/open_state.h"
 #include "metadata/listing.h"
 #include "os/fd.h"
 
 namespace feedline {
 
+class InodeMemory;
+
 using InodeId = std::uint64_t;
 inline constexpr InodeId kRootInode = 1;
-
-/// How the kernel has a large file open: through its page cache, or with passthrough. It can't do both at
-/// once.
-struct OpenState {
-  std::uint32_t cached = 0;
-  std::uint32_t passthrough = 0;
-  std::int32_t backing_id = 0;
-  std::uint32_t backing_tag = 0;  ///< Distinguishes the backing file from a later copy of the object.
-};
 
 /// A root has no parent and no name.
 struct Inode {
@@ -57,13 +54,18 @@ struct FolderSink {
   std::function<void(const LookupResult& lookup, std::uint64_t position)> add;
 };
 
-/// Thread-safe. One process at a time may use the memory.
+/// Thread-safe. One process at a time may use the memory. Changes take one lock for a moment, and `find`,
+/// which every request calls, takes none unless it meets a change of the inode or of a folder.
 class InodeTable {
  public:
   /// In a forest, each child of kRootInode is the root of a source.
   enum class Shape : std::uint8_t { tree, forest };
 
-  /// `memory` is an empty file, or one that an earlier table used.
+  /// It may use the table.
+  using Visitor = std::function<void(InodeId id, const Inode& inode)>;
+
+  /// `memory` is an empty file, or one that an earlier table used. The time that this takes doesn't depend on
+  /// the number of inodes, unless the table has an earlier format.
   static Result<std::unique_ptr<InodeTable>> open(const Fd& memory, Shape shape = Shape::tree);
   InodeTable(InodeTable&&) = delete;
   ~InodeTable();
@@ -91,7 +93,7 @@ class InodeTable {
   /// The inode to which a path below `root` resolves, or 0.
   InodeId at_path(InodeId root, std::string_view path);
 
-  /// The inodes in a folder, linked or not. It scans the whole table.
+  /// The inodes in a folder, linked or not.
   std::vector<std::pair<InodeId, ListingEntry>> children(InodeId parent);
 
   std::uint64_t lookups(InodeId id);
@@ -102,45 +104,48 @@ class InodeTable {
   /// Detaches the inode from its name, so that the next `add_lookup` of that name creates a new inode.
   void unlink_name(InodeId id);
 
-  /// The visitor may use the table.
-  void for_each(const std::function<void(InodeId id, const Inode& inode)>& visit);
+  /// Visits the inodes whose open state isn't zero.
+  void for_each_open(const Visitor& visit);
+
+  /// Visits the inodes that a path below `root` passes through or ends at, and all beneath those at its end,
+  /// linked or not. It may miss those that are added or renamed meanwhile.
+  void for_each_on_path(InodeId root, std::string_view path, const Visitor& visit);
 
   /// When the memory was first used.
   [[nodiscard]] WallTime created() const;
 
  private:
-  struct Header;
-  struct InodeRecord;
-
-  /// The offset of a record in the memory, in units of 16 bytes. 0 means no record.
+  class Transaction;
   using RecordOffset = std::uint32_t;
 
-  InodeTable(char* memory, Shape shape) : memory_(memory), shape_(shape) {}
+  /// What a reader without the lock gets: nothing if it met a change. With the lock there is always a value.
+  using Attempt = std::optional<std::optional<Inode>>;
 
-  [[nodiscard]] Header& header() const;
-  [[nodiscard]] InodeRecord& at(RecordOffset offset) const FL_REQUIRES(mutex_);
+  InodeTable(std::unique_ptr<InodeMemory> memory, Shape shape);
 
-  [[nodiscard]] InodeRecord* live(InodeId id) const FL_REQUIRES(mutex_);  ///< Null if the inode is gone.
-  [[nodiscard]] std::optional<Inode> describe(InodeId id) const FL_REQUIRES(mutex_);
+  // These need no lock.
+  [[nodiscard]] RecordOffset live_offset(InodeId id) const;  ///< 0 if the inode is gone, or is kRootInode.
+  [[nodiscard]] Attempt describe(InodeId id) const;
 
-  /// The record that holds the inode's current parent, name, version and size: its alias, or else itself.
-  [[nodiscard]] InodeRecord& alias_of(InodeRecord& record) const FL_REQUIRES(mutex_);
-  [[nodiscard]] InodeId id_of(RecordOffset offset) const FL_REQUIRES(mutex_);
-  Result<RecordOffset> make_record(InodeId parent, const ListingEntry& entry) FL_REQUIRES(mutex_);
-  void free_record(RecordOffset offset) FL_REQUIRES(mutex_);
-  RecordOffset* chain_link_of(InodeId parent, std::string_view name) FL_REQUIRES(mutex_);
-  void unlink(InodeRecord& record) FL_REQUIRES(mutex_);
-  Result<RecordOffset> allocate(std::size_t text_bytes) FL_REQUIRES(mutex_);
-  void rebuild(std::size_t buckets) FL_REQUIRES(mutex_);
+  /// 0 if the inode is gone, or is no folder.
+  [[nodiscard]] RecordOffset folder_offset(InodeId id) const FL_REQUIRES(mutex_);
+  void unlink(RecordOffset offset) FL_REQUIRES(mutex_);
 
-  char* const memory_;
+  /// Frees the record of a forgotten inode, unless it still has children.
+  void free_if_unused(RecordOffset offset) FL_REQUIRES(mutex_);
+
+  std::vector<InodeId> children_named(const std::vector<InodeId>& parents, std::string_view name);
+  void for_each_child(InodeId parent, const std::function<void(InodeId id)>& visit);
+
   const Shape shape_;
-  Mutex mutex_;  // It also guards the records in memory_.
-  // Hash chains of the linked inodes, by parent and name.
-  std::vector<RecordOffset> buckets_ FL_GUARDED_BY(mutex_);
-  std::vector<RecordOffset> free_ FL_GUARDED_BY(mutex_);  // Chains of free records, by size.
-  std::size_t linked_count_ FL_GUARDED_BY(mutex_) = 0;
-  ListingEntry root_ FL_GUARDED_BY(mutex_){.kind = EntryKind::folder};
+  const std::unique_ptr<InodeMemory> memory_;
+  const std::unique_ptr<InodeRecords> records_;
+  const std::unique_ptr<InodeTree> tree_;
+
+  /// Counts the folders that have been moved or freed, since a path that was read meanwhile may be wrong.
+  std::atomic<std::uint64_t> folder_changes_ = 0;
+
+  alignas(64) Mutex mutex_;  // Held for every change of the memory.
 };
 
 }  // namespace feedline

@@ -21,16 +21,23 @@ constexpr Duration kMinTtlToRefreshAhead = 2s;
 constexpr Duration kRefreshTick = 200ms;
 constexpr std::size_t kMaxScheduledRefreshes = 100'000;
 
+/// A listing that is being fetched holds a page as text and as entries.
+constexpr std::uint64_t kBytesOfFetchedPage = 512 * kKiB;
+constexpr std::size_t kMinConcurrentListings = 48;
+
+/// The ranges of one huge folder may take this share of the source's window.
+constexpr std::size_t kRangeShare = 8;
+
 /// When a file or a link clashes with a folder's name, it gets an escaped name. That name still finds it
 /// after the clash is over. So a saved list of files stays valid, and `rm -r` can remove the folder before
 /// the file.
-std::optional<ListingEntry> find_in(const Listing& listing, const std::string& name) {
-  std::optional<ListingEntry> entry = listing.find(name);
+Result<std::optional<ListingEntry>> find_in(const Listing& listing, const std::string& name) {
+  std::optional<ListingEntry> entry = FL_TRY(listing.find(name));
   const std::optional<Escape> escape = escape_of(name);
   if (entry || (escape != Escape::file && escape != Escape::link)) {
     return entry;
   }
-  entry = listing.find(other_path_of(name, escape == Escape::link));
+  entry = FL_TRY(listing.find(other_path_of(name, escape == Escape::link)));
   if (!entry || entry->kind != (escape == Escape::link ? EntryKind::link : EntryKind::file)) {
     return std::nullopt;
   }
@@ -41,42 +48,172 @@ std::optional<ListingEntry> find_in(const Listing& listing, const std::string& n
 }  // namespace
 
 Catalog::Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache)
-    : options_(std::move(options)), source_(source), scheduler_(scheduler), cache_(cache) {
+    : options_(std::move(options)),
+      source_(source),
+      scheduler_(scheduler),
+      cache_(cache),
+      policy_(options_.ttl, *options_.clock),
+      prober_(source) {
   if (options_.ttl >= kMinTtlToRefreshAhead && options_.ttl < kForever) {
     ticker_.emplace(kRefreshTick, [this] { refresh_due(); });
   }
 }
 
 Result<TimedListing> Catalog::list(const std::string& prefix, const Cancel& cancel) {
-  return FL_TRY(await_listing(prefix, [](const Refresh&) { return false; }, cancel)).value_or(TimedListing());
+  FL_TRY(update_commit(cancel));
+  const WallTime asked = now();
+  for (;;) {
+    TimedListing listed = last_listing(prefix);
+    if (is_current(listed, asked)) {
+      return listed;
+    }
+    listed = FL_TRY(await_refresh({.path = prefix}, {.asked = asked, .fallback = listed}, cancel));
+    if (listed.listing) {
+      return listed;
+    }
+  }
 }
 
 Result<Catalog::ResolvedName> Catalog::look_up(const std::string& prefix, const std::string& name,
-                                               const Cancel& cancel) {
+                                               const Cancel& cancel, LookupMethod method) {
   if (!is_valid_name(name) || (escape_of(name) && !is_spelled_as_listed(prefix + name) &&
                                !is_spelled_as_listed(prefix + name + '/'))) {
     return ResolvedName{.valid_for = options_.ttl};
   }
-  const WallTime asked = now();
-  const auto is_slow = [&](const Refresh& refresh) { return refresh.is_slow && now() - asked > kProbeAfter; };
-  const Result<std::optional<TimedListing>> listed = await_listing(prefix, is_slow, cancel);
-  if (listed && *listed) {
-    schedule_refresh(prefix);
-    std::optional<ListingEntry> entry = find_in(*(*listed)->listing, name);
+  FL_TRY(update_commit(cancel));
+  for (;;) {
+    const TimedListing listed = FL_TRY(listing_with(prefix, name, method, cancel));
+    Result<std::optional<ListingEntry>> entry = find_in(*listed.listing, name);
+    if (!entry) {
+      continue;  // The listing is damaged, and the cache has forgotten it.
+    }
     // A `part` folder holds the rest of a name that is too long. No listing shows an empty one, but one that
     // this view has emptied or made must last until `rmdir`.
-    if (!entry && escape_of(name) == Escape::part && source_.stat(prefix + name + '/', cancel)) {
-      entry = {.name = name, .kind = EntryKind::folder};
+    if (!*entry && escape_of(name) == Escape::part && source_.stat(prefix + name + '/', cancel)) {
+      entry = ListingEntry{.name = name, .kind = EntryKind::folder};
     }
-    return ResolvedName{
-        .entry = std::move(entry), .valid_for = valid_for((*listed)->time), .time = (*listed)->time};
+    return ResolvedName{.entry = *std::move(entry), .valid_for = valid_for(listed.time), .time = listed.time};
   }
-  if (!listed && listed.error().kind != ErrorKind::too_large) {
-    return std::unexpected(listed.error());
+}
+
+Result<TimedListing> Catalog::listing_with(const std::string& prefix, const std::string& name,
+                                           LookupMethod method, const Cancel& cancel) {
+  const WallTime asked = now();
+  // In a file system, a probe would miss an empty folder, and the modes and times of the others.
+  const bool prefers_listing =
+      method == LookupMethod::listing || !options_.only_key.empty() || source_.writer().stores_attributes();
+  bool must_probe = false;
+  const auto gives_up = [&](const Refresh& refresh) {
+    return must_probe = refresh.is_slow && now() - asked > kProbeAfter;
+  };
+  for (bool is_first_try = true;; is_first_try = false) {
+    TimedListing last = last_listing(prefix);
+    if (is_current(last, asked)) {
+      record_hit(prefix, last);
+      return last;
+    }
+    TimedListing probed = cache_.find_probe(listing_identity(), prefix, name);
+    if (!prefers_listing && is_current(probed, asked)) {
+      return probed;
+    }
+    if (is_first_try) {
+      policy_.record_miss(prefix);
+    }
+    // A new listing erases the older probes, so an expired probe is newer than the listing.
+    const bool is_probe_newer = probed.listing && (probed.time == WallTime() || probed.time >= last.time);
+    RefreshWait wait{.asked = asked, .fallback = is_probe_newer ? probed : last};
+    const std::uint64_t limit =
+        prefers_listing ? kAllEntries : policy_.entry_limit(prefix, last.listing.get());
+    const bool probes = must_probe || (limit == 0 && !refreshes_.find(prefix));
+    if (!probes) {
+      wait.gives_up = gives_up;
+    }
+    const Result<TimedListing> listed =
+        await_refresh({.path = probes ? prefix + name : prefix,
+                       .entry_limit = std::max(limit, ListingPolicy::kSmallFolderEntries)},
+                      wait, cancel);
+    if (!probes && failed_as(listed, ErrorKind::too_large)) {
+      must_probe = true;
+    } else if (!listed || listed->listing) {
+      if (listed && !probes && listed->listing != probed.listing) {
+        record_hit(prefix, *listed);
+      }
+      return listed;
+    }
   }
-  return ResolvedName{.entry = FL_TRY(probe_entry(source_, prefix, name, cancel)),
-                      .valid_for = valid_for(asked),
-                      .time = asked};
+}
+
+/// Has a folder that is in use listed again shortly before its listing expires.
+void Catalog::record_hit(const std::string& prefix, const TimedListing& listed) {
+  if (!policy_.record_hit(prefix, listed) || !ticker_) {
+    return;
+  }
+  const MutexLock lock(mutex_);
+  const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kRefreshLeadShare, options_.ttl / 2);
+  if (refresh_times_.size() < kMaxScheduledRefreshes) {
+    refresh_times_[prefix] = listed.time + options_.ttl - lead;
+  }
+}
+
+Result<> Catalog::for_each(const std::string& prefix, TimedListing listed, std::uint64_t after,
+                           const EntryVisitor& visit, const Cancel& cancel) {
+  for (Listing::Cursor cursor(*listed.listing, after);;) {
+    const Result<bool> has_entry = cursor.advance();
+    if (!has_entry) {
+      listed = FL_TRY(list(prefix, cancel));
+      cursor = Listing::Cursor(*listed.listing, after);
+      continue;
+    }
+    if (!*has_entry) {
+      return {};
+    }
+    after = cursor.position();
+    if (ListingEntry entry = cursor.entry(); !FL_TRY(visit(entry, after))) {
+      return {};
+    }
+  }
+}
+
+Result<ListingPage> Catalog::read_all(const std::string& prefix, TimedListing listed, const Cancel& cancel) {
+  for (;;) {
+    Result<ListingPage> all = listed.listing->read_all();
+    if (all || !listed.listing->is_damaged()) {
+      return all;
+    }
+    listed = FL_TRY(list(prefix, cancel));
+  }
+}
+
+Result<std::vector<ListingEntry>> Catalog::files_starting_with(const std::string& prefix,
+                                                               const std::string& start,
+                                                               const Cancel& cancel) {
+  TimedListing listed = last_listing(prefix);
+  const bool is_small = listed.listing && listed.listing->size() <= ListingPolicy::kSmallFolderEntries;
+  if (!is_small && !is_current(listed)) {
+    std::optional<ListingPage> page =
+        options_.only_key.empty()
+            ? FL_TRY(list_names_starting_with(source_, prefix, start, kPageSize, cancel))
+            : std::nullopt;
+    listed = page ? TimedListing{.listing = std::make_shared<const Listing>(*std::move(page))}
+                  : FL_TRY(list(prefix, cancel));
+  }
+  std::vector<ListingEntry> files;
+  const auto add = [&](ListingEntry& entry, std::uint64_t) {
+    if (entry.kind == EntryKind::file && entry.name.starts_with(start)) {
+      files.push_back(std::move(entry));
+    }
+    return true;
+  };
+  FL_TRY(for_each(prefix, listed, 0, add, cancel));
+  return files;
+}
+
+std::size_t Catalog::max_concurrent_listings() const {
+  return std::max(cache_.memory_limit() / kBytesOfFetchedPage, kMinConcurrentListings);
+}
+
+Result<> Catalog::update_commit(const Cancel& cancel) {
+  return options_.commits != nullptr ? options_.commits->update(cancel) : Result<>();
 }
 
 SourceIdentity Catalog::listing_identity() const {
@@ -102,111 +239,133 @@ bool Catalog::is_current(const TimedListing& listed, WallTime asked) const {
          listed.time <= now();
 }
 
-Result<std::optional<TimedListing>> Catalog::await_listing(const std::string& prefix,
-                                                           const GiveUpCondition& gives_up,
-                                                           const Cancel& cancel) {
-  if (options_.commits != nullptr) {
-    FL_TRY(options_.commits->update(cancel));
+Result<TimedListing> Catalog::await_refresh(const RefreshRequest& request, const RefreshWait& wait,
+                                            const Cancel& cancel) {
+  std::optional<Stopwatch::Interval> waiting;
+  if (options_.wait_stopwatch != nullptr) {
+    waiting.emplace(*options_.wait_stopwatch);
   }
-  const WallTime asked = now();
-  for (;;) {
-    TimedListing last = last_listing(prefix);
-    if (is_current(last, asked)) {
-      return last;
-    }
-    std::optional<Stopwatch::Interval> waiting;
-    if (options_.wait_stopwatch != nullptr) {
-      waiting.emplace(*options_.wait_stopwatch);
-    }
-    const auto can_fall_back = [&] {
-      return last.listing && source_.congestion().in_outage(options_.outage_after);
-    };
-    const Cancel stop = [&] { return can_fall_back() || cancel(); };
-    const std::shared_ptr<Refresh> refresh = request_refresh(prefix, stop);
-    const auto result = refresh->result.wait([&] { return stop() || gives_up(*refresh); });
-    if (last.listing && (result ? !*result && is_outage(result->error()) : can_fall_back())) {
-      return last;
-    }
-    if (!result && cancel()) {
-      return cancelled();
-    }
-    if (!result && gives_up(*refresh)) {
-      return std::nullopt;
-    }
-    // A listing that began before this call may be too old. The next iteration checks that against the TTL.
-    TimedListing listed = result ? FL_TRY(*result) : TimedListing();
-    if (listed.listing && (listed.time >= asked || now() < asked)) {
-      return listed;
-    }
+  const auto can_fall_back = [&] {
+    return wait.fallback.listing && source_.congestion().in_outage(options_.outage_after);
+  };
+  const Cancel stop = [&] { return can_fall_back() || cancel(); };
+  const std::shared_ptr<Refresh> refresh = request_refresh(request, stop);
+  const auto result = refresh->result.wait([&] { return stop() || wait.gives_up(*refresh); });
+  if (wait.fallback.listing && (result ? !*result && is_outage(result->error()) : can_fall_back())) {
+    return wait.fallback;
+  }
+  if (!result) {
+    return cancel() ? cancelled() : Result<TimedListing>();
+  }
+  // A listing that began before the caller asked may be too old. The caller checks that against the TTL.
+  const TimedListing listed = FL_TRY(*result);
+  return listed.time >= wait.asked || now() < wait.asked ? listed : TimedListing();
+}
+
+void Catalog::RefreshFlags::raise_entry_limit(std::uint64_t limit) {
+  std::uint64_t present = entry_limit;
+  while (present < limit && !entry_limit.compare_exchange_weak(present, limit)) {
   }
 }
 
-std::shared_ptr<Catalog::Refresh> Catalog::request_refresh(const std::string& prefix, const Cancel& cancel,
-                                                           bool with_siblings) {
+std::shared_ptr<Catalog::Refresh> Catalog::request_refresh(const RefreshRequest& request,
+                                                           const Cancel& cancel) {
+  const std::string& path = request.path;
   MutexLock lock(mutex_);
-  auto [leader, refresh] = refreshes_.join(prefix);
-  refresh->with_siblings = refresh->with_siblings || with_siblings;
+  auto [leader, refresh] = refreshes_.join(path);
+  refresh->with_siblings = refresh->with_siblings || request.with_siblings;
+  refresh->raise_entry_limit(request.entry_limit);
   if (!leader) {
     return refresh;
   }
-  queued_refreshes_[prefix] = std::move(leader);
+  queued_refreshes_[path] = std::move(leader);
   lock.unlock();
-  const auto job = [this, prefix] { run_refresh(prefix, take_queued_refresh(prefix)); };
+  const auto job = [this, path] { run_refresh(path, take_queued_refresh(path)); };
   const bool is_submitted = scheduler_.try_submit(Priority::reader, 1, job) ||
                             (!cancel() && scheduler_.submit(Priority::reader, 1, job, cancel));
   // While this call waited for the scheduler, a prefetch may have run the refresh, and another may be queued.
-  const bool is_refused = !is_submitted && refreshes_.find(prefix) == refresh;
-  if (const RefreshLeader refused = is_refused ? take_queued_refresh(prefix) : nullptr) {
+  const bool is_refused = !is_submitted && refreshes_.find(path) == refresh;
+  if (const RefreshLeader refused = is_refused ? take_queued_refresh(path) : nullptr) {
     refused->set_result(fail(ErrorKind::unavailable, "too many listings are waiting for the source"));
   }
   return refresh;
 }
 
-Catalog::RefreshLeader Catalog::take_queued_refresh(const std::string& prefix) {
+Catalog::RefreshLeader Catalog::take_queued_refresh(const std::string& path) {
   const MutexLock lock(mutex_);
-  const auto queued = queued_refreshes_.extract(prefix);
+  const auto queued = queued_refreshes_.extract(path);
   return queued ? std::move(queued.mapped()) : nullptr;
 }
 
-void Catalog::run_refresh(const std::string& prefix, RefreshLeader leader) {
-  if (!leader) {
-    return;
+void Catalog::run_refresh(const std::string& path, RefreshLeader leader) {
+  const std::size_t name_start = path.rfind('/') + 1;
+  if (leader && name_start == path.size()) {
+    run_listing(path, std::move(leader));
+  } else if (leader) {
+    leader->set_result(run_probe(path.substr(0, name_start), path.substr(name_start)));
   }
+}
+
+void Catalog::run_listing(const std::string& prefix, RefreshLeader leader) {
   const std::shared_ptr<Refresh> refresh = refreshes_.find(prefix);
   const WallTime start = now();
   const SourceIdentity identity = listing_identity();
-  const TimedListing from_peer =
-      shares_listings() ? list_from_peer(identity, prefix, *refresh) : TimedListing();
-  const Result<TimedListing> listed =
-      from_peer.listing ? from_peer : list_from_source(prefix, *refresh).transform([&](Listing listing) {
-        return TimedListing{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+  const ListingPeers::Response from_peer =
+      shares_listings() ? list_from_peer(identity, prefix, *refresh) : ListingPeers::Response();
+  const bool is_from_peer = from_peer.listed.listing || from_peer.is_over_limit;
+  Result<TimedListing> listed =
+      is_from_peer ? from_peer.listed : list_from_source(prefix, *refresh).transform([&](auto listing) {
+        return TimedListing{.listing = std::move(listing), .time = start};
       });
   // If the branch has moved meanwhile, the listing may be of either commit, so its waiters ask again.
-  const bool has_moved = identity != listing_identity();
-  if (listed && !has_moved) {
-    cache_.put(identity, prefix, *listed);
+  if (identity != listing_identity()) {
+    return;
+  }
+  const bool has_listing = listed && listed->listing;
+  if (has_listing) {
+    listed->listing = cache_.put(identity, prefix, *listed);
   } else if (failed_as(listed, ErrorKind::denied)) {
     cache_.erase(identity, prefix);
   }
-  if (const MutexLock lock(mutex_); listed && refresh->is_slow) {
+  if (const MutexLock lock(mutex_); has_listing && refresh->is_slow) {
     longest_listing_ = std::max(longest_listing_, now() - start);
   } else if (failed_as(listed, ErrorKind::too_large)) {
     oversized_.try_emplace(prefix, start);
   }
-  leader->set_result(has_moved ? TimedListing() : listed);
+  leader->set_result(listed);
   leader.reset();  // The waiters go on while the listing is sent to its owner.
-  if (shares_listings() && listed && !from_peer.listing && !has_moved) {
+  if (shares_listings() && has_listing && !is_from_peer) {
     options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
   }
 }
 
-TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::string& prefix,
-                                     Refresh& refresh) {
+Result<TimedListing> Catalog::run_probe(const std::string& prefix, const std::string& name) {
+  const WallTime start = now();
+  const SourceIdentity identity = listing_identity();
+  policy_.record_probe();
+  const Result<std::optional<ListingEntry>> entry = prober_.probe(prefix, name, scheduler_.stopping());
+  if (identity != listing_identity()) {
+    return TimedListing();
+  }
+  if (failed_as(entry, ErrorKind::denied)) {
+    cache_.erase(identity, prefix);
+  }
+  ListingPage page;
+  if (FL_TRY(entry)) {
+    page.append(**entry);
+  }
+  TimedListing probed{.listing = std::make_shared<const Listing>(std::move(page)), .time = start};
+  cache_.put_probe(identity, prefix, name, probed);
+  return probed;
+}
+
+ListingPeers::Response Catalog::list_from_peer(const SourceIdentity& identity, const std::string& prefix,
+                                               Refresh& refresh) {
   const WallTime start = now();
   if (refresh.with_siblings) {
     prefetch_sibling_listings(prefix);
     if (TimedListing last = last_listing(prefix); last.time >= start) {
-      return last;
+      return {.listed = std::move(last)};
     }
   }
   // The call polls this while it waits, which tells lookups when the peer is slow.
@@ -214,8 +373,13 @@ TimedListing Catalog::list_from_peer(const SourceIdentity& identity, const std::
     refresh.is_slow = refresh.is_slow || now() - start > kProbeAfter;
     return scheduler_.stopping()();
   };
-  return options_.peers->get_listing(identity, prefix, oldest_acceptable_time(prefix),
-                                     ListingPeers::Siblings::skip, cancel);
+  const ListingPeers::Request request{.since = oldest_acceptable_time(prefix),
+                                      .entry_limit = refresh.entry_limit};
+  ListingPeers::Response response = options_.peers->get_listing(identity, prefix, request, cancel);
+  if (response.is_over_limit) {
+    policy_.record_larger_than(prefix, request.entry_limit);
+  }
+  return response;
 }
 
 /// A peer's listing has to be newer than the cached one, and than any change that is known here. It also has
@@ -230,20 +394,30 @@ WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
              : std::max({options_.not_before, last.time, changed, now() - (options_.ttl / 2)}) + 1ns;
 }
 
-TimedListing Catalog::list_since(const std::string& prefix, WallTime since, bool with_siblings,
-                                 const Cancel& cancel) {
-  // A refresh that is in flight may have begun before `since`, but the one after it has not.
-  for (int round = 0; round < 2; ++round) {
-    const auto result =
-        request_refresh(prefix, cancel, with_siblings && lists_in_bulk())->result.wait(cancel);
+ListingPeers::Response Catalog::list_for_peer(const std::string& prefix, const ListingPeers::Request& request,
+                                              const Cancel& cancel) {
+  const auto is_over_limit = [&] {
+    const TimedListing last = last_listing(prefix);
+    return request.entry_limit != kAllEntries &&
+           (last.listing ? last.listing->size() > request.entry_limit
+                         : policy_.is_larger_than(prefix, request.entry_limit));
+  };
+  const RefreshRequest refresh{
+      .path = prefix,
+      // A folder that was within the limit is listed whole, as it would be for a lookup here.
+      .entry_limit = last_listing(prefix).listing ? kAllEntries : request.entry_limit,
+      .with_siblings = request.with_siblings && lists_in_bulk()};
+  // A refresh that is in flight may have begun too early or have a lower limit, but the one after it has not.
+  for (int round = 0; round < 2 && !is_over_limit(); ++round) {
+    const auto result = request_refresh(refresh, cancel)->result.wait(cancel);
     if (!result || !*result) {
-      break;
+      return {};
     }
-    if ((*result)->time >= since) {
-      return **result;
+    if ((*result)->listing && (*result)->time >= request.since) {
+      return {.listed = **result};
     }
   }
-  return {};
+  return {.is_over_limit = is_over_limit()};
 }
 
 /// It takes thousands of requests to find that a folder is too large, so the result is cached for as long as
@@ -261,26 +435,39 @@ bool Catalog::is_known_oversized(const std::string& prefix) {
   return false;
 }
 
-Result<Listing> Catalog::list_from_source(const std::string& prefix, Refresh& refresh) {
+Result<std::shared_ptr<const Listing>> Catalog::list_from_source(const std::string& prefix,
+                                                                 Refresh& refresh) {
   if (is_known_oversized(prefix)) {
-    return fail(ErrorKind::too_large, "the folder has more than the limit of {} entries", kMaxFolderEntries);
+    return fail(ErrorKind::too_large, "the folder has too many entries to be listed");
   }
-  if (options_.only_key.empty()) {
-    return list_folder(source_, prefix, [&] { refresh.is_slow = true; }, scheduler_.stopping());
+  if (!options_.only_key.empty()) {
+    return std::make_shared<const Listing>(FL_TRY(list_only_key(prefix)));
   }
-  return list_only_key(prefix);
+  std::atomic<std::uint64_t> last_limit = 0;
+  FolderListOptions options{.files = &cache_.files(), .entry_limit = [&] {
+                              refresh.is_slow = true;
+                              return last_limit = refresh.entry_limit.load();
+                            }};
+  options.max_ranges = std::max(
+      options.max_ranges, std::min(source_.congestion().window() / kRangeShare, max_concurrent_listings()));
+  std::optional<Listing> listing = FL_TRY(list_folder(source_, prefix, options, scheduler_.stopping()));
+  if (!listing) {
+    policy_.record_larger_than(prefix, last_limit);
+    return nullptr;
+  }
+  return std::make_shared<const Listing>(*std::move(listing));
 }
 
-Result<Listing> Catalog::list_only_key(const std::string& prefix) {
+Result<ListingPage> Catalog::list_only_key(const std::string& prefix) {
   const std::string folder(parent_prefix(options_.only_key));
   const std::string name = options_.only_key.substr(folder.size());
   // A name that is too long lies in folders of its own.
   const std::string path =
       escape_of(name) && is_valid_name(name) ? options_.only_key : folder + escape_name(name);
   if (!prefix.starts_with(folder) || !path.starts_with(prefix)) {
-    return Listing();
+    return ListingPage();
   }
-  Listing::Builder builder;
+  ListingPage::Builder builder;
   const Result<ObjectInfo> object = source_.stat(path, scheduler_.stopping());
   const std::string rest = path.substr(prefix.size());
   if (object && rest.contains('/')) {
@@ -297,7 +484,8 @@ Result<Listing> Catalog::list_only_key(const std::string& prefix) {
 }
 
 void Catalog::refresh_now(const std::string& prefix) {
-  RefreshLeader leader = refreshes_.join(prefix).leader;
+  auto [leader, refresh] = refreshes_.join(prefix);
+  refresh->raise_entry_limit(kAllEntries);
   run_refresh(prefix, leader ? std::move(leader) : take_queued_refresh(prefix));
 }
 
@@ -311,22 +499,33 @@ TimedListing Catalog::prefetch_listing(const std::string& prefix) {
 
 void Catalog::prefetch_sibling_listings(const std::string& first) {
   const SourceIdentity identity = listing_identity();
+  const Cancel& stopping = scheduler_.stopping();
   // The owner lists the siblings too, so each of them later costs only a request to that peer.
   const TimedListing from_peer =
-      shares_listings() ? options_.peers->get_listing(identity, first, oldest_acceptable_time(first),
-                                                      ListingPeers::Siblings::list_too, scheduler_.stopping())
-                        : TimedListing();
-  if (from_peer.listing) {
-    cache_.put(identity, first, from_peer);
-    return;
-  }
+      shares_listings()
+          ? options_.peers
+                ->get_listing(identity, first,
+                              {.since = oldest_acceptable_time(first), .with_siblings = true}, stopping)
+                .listed
+          : TimedListing();
   const WallTime start = now();
   // After a failure each folder is listed by itself, which reports the cause.
-  for (auto& [prefix, listing] : list_siblings(source_, first, scheduler_.stopping()).value_or({})) {
-    const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(listing)), .time = start};
+  std::map<std::string, ListingPage> pages;
+  if (!from_peer.listing) {
+    pages = list_siblings(source_, first, stopping).value_or({});
+  }
+  // If the branch has moved meanwhile, the listings may be of either commit.
+  if (identity != listing_identity()) {
+    return;
+  }
+  if (from_peer.listing) {
+    cache_.put(identity, first, from_peer);
+  }
+  for (auto& [prefix, page] : pages) {
+    const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(page)), .time = start};
     cache_.put(identity, prefix, listed);
     if (shares_listings()) {
-      options_.peers->put_listing(identity, prefix, listed, scheduler_.stopping());
+      options_.peers->put_listing(identity, prefix, listed, stopping);
     }
   }
 }
@@ -341,20 +540,6 @@ void Catalog::assume_empty(const std::string& prefix) {
   cache_.put(
       listing_identity(), prefix,
       {.listing = std::make_shared<const Listing>(), .time = last_listing(parent_prefix(prefix)).time});
-}
-
-void Catalog::schedule_refresh(std::string_view prefix) {
-  if (!ticker_) {
-    return;
-  }
-  if (const MutexLock lock(mutex_);
-      refresh_times_.size() >= kMaxScheduledRefreshes || refresh_times_.contains(prefix)) {
-    return;
-  }
-  const WallTime listed = last_listing(prefix).time;
-  const MutexLock lock(mutex_);
-  const Duration lead = std::clamp(2 * longest_listing_, options_.ttl / kRefreshLeadShare, options_.ttl / 2);
-  refresh_times_.emplace(prefix, listed + options_.ttl - lead);
 }
 
 void Catalog::refresh_due() {

@@ -1,10 +1,12 @@
-// This folder knows which names a source has. A Listing is one folder's entries, and the ListingCache holds
-// the listings of all sources. A Catalog, below, gives the names of one source as one identity sees them, no
-// older than a time to live (TTL). TreeWalker prefetches listings for those who walk a tree.
+// This folder knows which names a source has. A Listing is one folder's entries, in pages, and the
+// ListingCache holds the listings of all sources. A Catalog, below, gives the names of one source as one
+// identity sees them, no older than a time to live (TTL). Its ListingPolicy decides whether a lookup lists
+// the folder, or has the NameProber ask for the one name. TreeWalker prefetches listings for those who walk a
+// tree.
 //
-// A caller that needs a listing waits for a job of the scheduler, and never makes the request itself. That
-// lets many readers share one request, and in an outage they can fall back on the last listing while the job
-// goes on.
+// A caller that needs a listing or a probe waits for a job of the scheduler, and never makes the request
+// itself. That lets many readers share one request, and in an outage they can fall back on the last result
+// while the job goes on.
 #pragma once
 
 #include <atomic>
@@ -16,6 +18,7 @@
 #include "base/stopwatch.h"
 #include "core/scheduler.h"
 #include "metadata/listing_peers.h"
+#include "metadata/name_prober.h"
 #include "sources/retry/retrying_source.h"
 
 namespace feedline {
@@ -61,9 +64,28 @@ class Catalog {
 
   Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache);
 
+  /// With `listing`, a lookup lists its folder however large that is, and probes only while it waits.
+  enum class LookupMethod : std::uint8_t { cheapest, listing };
+
+  /// Receives an entry and its position, and returns whether to go on.
+  using EntryVisitor = std::function<Result<bool>(ListingEntry& entry, std::uint64_t position)>;
+
   /// A folder is named by its prefix. One that doesn't exist is empty.
   Result<TimedListing> list(const std::string& prefix, const Cancel& cancel);
-  Result<ResolvedName> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel);
+  Result<ResolvedName> look_up(const std::string& prefix, const std::string& name, const Cancel& cancel,
+                               LookupMethod method = LookupMethod::cheapest);
+
+  // These two read `listed`, a listing of the folder. If it turns out damaged, they go on in a new one.
+
+  /// Visits the entries that come after the position `after`.
+  Result<> for_each(const std::string& prefix, TimedListing listed, std::uint64_t after,
+                    const EntryVisitor& visit, const Cancel& cancel);
+  Result<ListingPage> read_all(const std::string& prefix, TimedListing listed, const Cancel& cancel);
+
+  /// For a prefetch: the folder's files whose names begin with `start`, perhaps from an expired listing. It
+  /// doesn't list a large folder if the source can list those names alone.
+  Result<std::vector<ListingEntry>> files_starting_with(const std::string& prefix, const std::string& start,
+                                                        const Cancel& cancel);
 
   /// The cached listing, of any age, or none.
   TimedListing last_listing(std::string_view prefix) { return cache_.find(listing_identity(), prefix, this); }
@@ -85,9 +107,12 @@ class Catalog {
 
   [[nodiscard]] bool shares_listings() const { return options_.peers != nullptr; }
 
-  /// For a peer: returns a listing that was begun at `since` or later, or none on failure.
-  TimedListing list_since(const std::string& prefix, WallTime since, bool with_siblings,
-                          const Cancel& cancel);
+  /// How many folders may be listed in advance at once.
+  [[nodiscard]] std::size_t max_concurrent_listings() const;
+
+  /// Lists a folder for a peer. After a failure the response has no listing.
+  ListingPeers::Response list_for_peer(const std::string& prefix, const ListingPeers::Request& request,
+                                       const Cancel& cancel);
 
   /// Lists a folder again in the background, however new its listing is.
   void relist(const std::string& prefix);
@@ -95,19 +120,33 @@ class Catalog {
   /// Caches an empty listing, because the parent's listing has shown that there is no such folder.
   void assume_empty(const std::string& prefix);
 
-  /// Has a folder that is in use listed again shortly before its listing expires.
-  void schedule_refresh(std::string_view prefix);
-
  private:
-  /// What the callers that wait for one folder's listing share with the job that lists it.
+  /// What the callers that wait for one listing share with the job that makes it.
   struct RefreshFlags {
-    std::atomic<bool> is_slow = false;        // The folder has several pages, or the peer takes long.
-    std::atomic<bool> with_siblings = false;  // A peer is going to ask for the following folders too.
+    std::atomic<bool> is_slow = false;           // The folder has several pages, or the peer takes long.
+    std::atomic<bool> with_siblings = false;     // A peer is going to ask for the following folders too.
+    std::atomic<std::uint64_t> entry_limit = 0;  // The highest that a caller has asked for.
+
+    void raise_entry_limit(std::uint64_t limit);
   };
+
+  /// A refresh lists a folder, or probes one name. It is known by its path: a prefix, or a prefix and a name.
+  /// Its result has no listing if it was abandoned or its branch has moved, and its callers then ask again.
   using Refreshes = SingleFlight<Result<TimedListing>, RefreshFlags>;
   using Refresh = Refreshes::Pending;
   using RefreshLeader = std::unique_ptr<Refreshes::Leader>;
-  using GiveUpCondition = std::function<bool(const Refresh&)>;
+
+  struct RefreshRequest {
+    std::string path;
+    std::uint64_t entry_limit = kAllEntries;
+    bool with_siblings = false;
+  };
+
+  struct RefreshWait {
+    WallTime asked;
+    TimedListing fallback;  // For an outage.
+    std::function<bool(const Refresh&)> gives_up = [](const Refresh&) { return false; };
+  };
 
   [[nodiscard]] WallTime now() const { return options_.clock->wall_now(); }
   [[nodiscard]] bool is_current(const TimedListing& listed, WallTime asked) const;
@@ -115,24 +154,35 @@ class Catalog {
   /// The identity under which listings are cached now. It includes the commit, if there is one.
   [[nodiscard]] SourceIdentity listing_identity() const;
 
-  /// Returns nothing if `gives_up` becomes true first.
-  Result<std::optional<TimedListing>> await_listing(const std::string& prefix,
-                                                    const GiveUpCondition& gives_up, const Cancel& cancel);
+  Result<> update_commit(const Cancel& cancel);
 
-  /// Joins the folder's refresh, or queues a new one with a reader's priority.
-  std::shared_ptr<Refresh> request_refresh(const std::string& prefix, const Cancel& cancel,
-                                           bool with_siblings = false);
+  /// The folder's listing, or the result of a probe for `name`.
+  Result<TimedListing> listing_with(const std::string& prefix, const std::string& name, LookupMethod method,
+                                    const Cancel& cancel);
+  void record_hit(const std::string& prefix, const TimedListing& listed);
 
-  /// Null unless the folder has a refresh that no thread has started yet.
-  RefreshLeader take_queued_refresh(const std::string& prefix);
+  /// Returns no listing if the caller has to look in the cache and ask again.
+  Result<TimedListing> await_refresh(const RefreshRequest& request, const RefreshWait& wait,
+                                     const Cancel& cancel);
+
+  /// Joins the path's refresh, or queues a new one with a reader's priority.
+  std::shared_ptr<Refresh> request_refresh(const RefreshRequest& request, const Cancel& cancel);
+
+  /// Null unless the path has a refresh that no thread has started yet.
+  RefreshLeader take_queued_refresh(const std::string& path);
 
   /// Does nothing if `leader` is null.
-  void run_refresh(const std::string& prefix, RefreshLeader leader);
-  TimedListing list_from_peer(const SourceIdentity& identity, const std::string& prefix, Refresh& refresh);
+  void run_refresh(const std::string& path, RefreshLeader leader);
+  void run_listing(const std::string& prefix, RefreshLeader leader);
+  Result<TimedListing> run_probe(const std::string& prefix, const std::string& name);
+  ListingPeers::Response list_from_peer(const SourceIdentity& identity, const std::string& prefix,
+                                        Refresh& refresh);
   [[nodiscard]] WallTime oldest_acceptable_time(const std::string& prefix);
   bool is_known_oversized(const std::string& prefix);
-  Result<Listing> list_only_key(const std::string& prefix);
-  Result<Listing> list_from_source(const std::string& prefix, Refresh& refresh);
+  Result<ListingPage> list_only_key(const std::string& prefix);
+
+  /// Returns no listing if it was abandoned at its entry limit.
+  Result<std::shared_ptr<const Listing>> list_from_source(const std::string& prefix, Refresh& refresh);
 
   /// Refreshes the folder on this thread, unless another thread has started to.
   void refresh_now(const std::string& prefix);
@@ -142,7 +192,9 @@ class Catalog {
   RetryingSource& source_;
   Scheduler& scheduler_;
   ListingCache& cache_;
-  Refreshes refreshes_;  // By prefix.
+  ListingPolicy policy_;
+  NameProber prober_;
+  Refreshes refreshes_;  // By path.
 
   Mutex mutex_;
   std::map<std::string, RefreshLeader> queued_refreshes_ FL_GUARDED_BY(mutex_);

@@ -64,6 +64,17 @@ FolderAttributes parse_attributes(std::string_view text) {
   return attributes;
 }
 
+void apply_attributes(const FolderAttributes& attributes, ListingEntry& entry) {
+  const auto line = attributes.find(entry.name);
+  if (line != attributes.end() && line->second.version == entry.version) {
+    entry.mode = line->second.mode;
+    entry.modified = (entry.mode & kTimeGiven) != 0 ? line->second.modified : entry.modified;
+  }
+  if (entry.kind == EntryKind::file && (entry.mode & kModeGiven) == 0) {
+    entry.mode |= kModeGiven | kRegularFileMode;
+  }
+}
+
 Result<StoredAttributes> read_attributes(Source& source, const std::string& prefix,
                                          std::optional<ObjectInfo> listed, const Cancel& cancel) {
   for (int reads = 1;; ++reads) {

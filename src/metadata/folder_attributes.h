@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "metadata/listing.h"
+#include "metadata/listing_page.h"
 
 namespace feedline {
 
@@ -35,6 +35,14 @@ std::string format_attributes(const FolderAttributes& attributes);
 
 /// Skips malformed lines.
 FolderAttributes parse_attributes(std::string_view text);
+
+/// Gives an entry of a folder that stores attributes its mode and time.
+void apply_attributes(const FolderAttributes& attributes, ListingEntry& entry);
+
+/// Whether a failure to read the attributes may pass. After any other, the folder is shown without them.
+inline bool is_temporary(const Error& error) {
+  return is_outage(error) || error.kind == ErrorKind::cancelled;
+}
 
 struct StoredAttributes {
   FolderAttributes attributes;

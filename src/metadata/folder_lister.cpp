@@ -3,21 +3,22 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/async_mutex.h"
+#include "base/fiber.h"
 #include "base/log.h"
-#include "base/mutex.h"
-#include "base/thread_group.h"
 #include "core/object.h"
 #include "metadata/folder_attributes.h"
+#include "metadata/listing_sorter.h"
 #include "sources/escaped_names.h"
 
 namespace feedline {
 namespace {
 
-/// At 1,000 names a response, this many ranges keep two cores busy parsing.
-constexpr std::size_t kMaxRanges = 32;
-
 /// Splitting costs requests for ranges that turn out empty, which a folder of two pages doesn't repay.
 constexpr unsigned kPagesBeforeSplit = 2;
+
+/// A listing that would be abandoned within this many entries isn't split, since its ranges would overshoot.
+constexpr std::uint64_t kMinEntriesLeftToSplit = 16 * std::uint64_t{kPageSize};
 
 /// The listing fails after this many pages, in case an object store sends empty pages for ever.
 constexpr unsigned kMaxPages = 100'000;
@@ -78,32 +79,53 @@ std::vector<std::string> split_points(const NameRange& page_range, std::size_t s
   return points;
 }
 
-/// Lists one folder. It begins with one range of names, and hands parts of that to more threads as pages
+/// Adds the entries of the folder `prefix` that are on a page.
+void add_entries(const ListPage& page, const std::string& prefix, ListingPage::Builder& builder) {
+  for (const ObjectInfo& object : page.objects) {
+    if (object.key.starts_with(prefix)) {
+      builder.add_object(std::string_view(object.key).substr(prefix.size()), object);
+    }
+  }
+  for (std::size_t index = 0; index < page.folders.size(); ++index) {
+    const std::string_view folder = page.folders[index];
+    if (folder.starts_with(prefix) && folder.size() > prefix.size()) {
+      builder.add_folder(folder.substr(prefix.size(), folder.size() - prefix.size() - 1),
+                         page.folder_details.empty() ? ObjectInfo() : page.folder_details[index]);
+    }
+  }
+}
+
+/// Lists one folder. It begins with one range of names, and hands parts of that to more fibers as pages
 /// arrive.
 class FolderLister {
  public:
-  FolderLister(Source& source, const std::string& prefix, const std::function<void()>& on_multiple_pages,
+  FolderLister(Source& source, const std::string& prefix, const FolderListOptions& options,
                const Cancel& cancel)
       : source_(source),
         prefix_(prefix),
-        on_multiple_pages_(on_multiple_pages),
-        cancel_([this, &cancel] { return failed_ || cancel(); }) {}
+        options_(options),
+        cancel_([this, &cancel] { return has_stopped_ || cancel(); }),
+        sorter_(prefix, options.files) {}
 
-  Result<Listing> run() {
+  Result<std::optional<Listing>> run() {
     run_range("", "");
-    threads_.join();
-    const MutexLock lock(mutex_);
+    fibers_.join();
     FL_TRY(result_);
+    if (has_stopped_) {
+      return std::nullopt;
+    }
     // The hidden object of a `part` folder is not among the names that it lists.
     const bool may_have_attributes = attributes_ || !part_folders_of(prefix_).empty();
-    const Listing::Builder::Amend amend = may_have_attributes ? FL_TRY(stored_attributes()) : nullptr;
-    return std::move(builder_).finish(prefix_, amend);
+    const ListingPage::Builder::Amend amend = may_have_attributes ? FL_TRY(stored_attributes()) : nullptr;
+    return FL_TRY(sorter_.finish(amend));
   }
 
+  [[nodiscard]] bool has_damaged_file() const { return sorter_.has_damaged_file(); }
+
  private:
-  Result<Listing::Builder::Amend> stored_attributes() FL_REQUIRES(mutex_) {
-    const Result<StoredAttributes> stored = read_attributes(source_, prefix_, attributes_, cancel_);
-    if (!stored && (is_outage(stored.error()) || stored.error().kind == ErrorKind::cancelled)) {
+  Result<ListingPage::Builder::Amend> stored_attributes() {
+    Result<StoredAttributes> stored = read_attributes(source_, prefix_, attributes_, cancel_);
+    if (!stored && is_temporary(stored.error())) {
       return std::unexpected(stored.error());
     }
     if (!stored) {
@@ -113,56 +135,53 @@ class FolderLister {
     if (!stored || stored->version.empty()) {
       return nullptr;
     }
-    return [lines = stored->attributes](ListingEntry& entry) {
-      const auto line = lines.find(entry.name);
-      if (line != lines.end() && line->second.version == entry.version) {
-        entry.mode = line->second.mode;
-        entry.modified = (entry.mode & kTimeGiven) != 0 ? line->second.modified : entry.modified;
-      }
-      if (entry.kind == EntryKind::file && (entry.mode & kModeGiven) == 0) {
-        entry.mode |= kModeGiven | kRegularFileMode;
-      }
-    };
+    return std::bind_front(apply_attributes, std::move(stored->attributes));
   }
 
   void run_range(const std::string& after, const std::string& upper) {
     Result<> result = list_range(after, upper);
-    const MutexLock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     --ranges_;
-    if (!result && !failed_.exchange(true)) {
+    if (!result && !has_stopped_.exchange(true)) {
       result_ = std::move(result);
     }
   }
 
-  /// Ranges overlap by up to a page, and the builder drops the repeats.
+  /// Ranges overlap by up to a page, and the sorter drops the repeats.
   Result<> list_range(const std::string& after, std::string upper) {
     ListRequest request{.prefix = prefix_, .start_after = after};
     bool in_order = source_.lists_in_bulk();
     std::string reached = after;
     for (unsigned pages = 1; pages <= kMaxPages; ++pages) {
       ListPage page = FL_TRY(source_.list(request, cancel_));
-      FL_TRY(add_page(page));
+      const std::uint64_t entries = FL_TRY(add_page(page));
       const std::optional<NameRange> page_range = name_range_of(page);
       in_order = in_order && page_range && page_range->last >= reached;
       if (page.next_token.empty() || (page_range && !upper.empty() && page_range->last > upper)) {
         return {};
       }
-      on_multiple_pages_();
+      const std::uint64_t limit = options_.entry_limit();
+      if (entries >= limit) {
+        has_stopped_ = true;
+        return {};
+      }
       if (in_order) {
         reached = page_range->last;
-        upper = pages >= kPagesBeforeSplit ? split(*page_range, upper) : upper;
+        const bool should_split = pages >= kPagesBeforeSplit && limit - entries >= kMinEntriesLeftToSplit;
+        upper = should_split ? split(*page_range, upper) : upper;
       }
       request.token = std::move(page.next_token);
     }
     return fail(ErrorKind::too_large, "the listing goes on past the limit of {} pages", kMaxPages);
   }
 
-  /// Hands the later part of a range to other threads, and returns the end of what is left.
+  /// Hands the later part of a range to other fibers, and returns the end of what is left.
   std::string split(const NameRange& page_range, std::string upper) {
-    const MutexLock lock(mutex_);
-    std::vector<std::string> points = split_points(page_range, prefix_.size(), upper, kMaxRanges - ranges_);
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::string> points =
+        split_points(page_range, prefix_.size(), upper, options_.max_ranges - ranges_);
     while (!points.empty() &&
-           threads_.spawn([this, after = points.back(), upper] { run_range(after, upper); })) {
+           fibers_.spawn([this, after = points.back(), upper] { run_range(after, upper); })) {
       ++ranges_;
       upper = std::move(points.back());
       points.pop_back();
@@ -170,68 +189,71 @@ class FolderLister {
     return upper;
   }
 
-  Result<> add_page(const ListPage& page) {
-    const MutexLock lock(mutex_);
-    for (const ObjectInfo& object : page.objects) {
-      if (object.key.starts_with(prefix_)) {
-        const std::string_view name = std::string_view(object.key).substr(prefix_.size());
-        builder_.add_object(name, object);
-        if (name == kAttributesName && (object.mode & kModeGiven) == 0 && part_folders_of(prefix_).empty()) {
-          attributes_ = object;
-        }
-      }
+  /// Returns how many entries all ranges have received.
+  Result<std::uint64_t> add_page(const ListPage& page) {
+    const std::scoped_lock lock(mutex_);
+    add_entries(page, prefix_, sorter_.builder());
+    const auto attributes = std::ranges::find(page.objects, attributes_key_, &ObjectInfo::key);
+    if (attributes != page.objects.end() && (attributes->mode & kModeGiven) == 0 &&
+        part_folders_of(prefix_).empty()) {
+      attributes_ = *attributes;
     }
-    for (std::size_t index = 0; index < page.folders.size(); ++index) {
-      const std::string_view folder = page.folders[index];
-      if (folder.starts_with(prefix_) && folder.size() > prefix_.size()) {
-        builder_.add_folder(folder.substr(prefix_.size(), folder.size() - prefix_.size() - 1),
-                            page.folder_details.empty() ? ObjectInfo() : page.folder_details[index]);
-      }
-    }
-    if (builder_.size() > kMaxFolderEntries) {
+    entries_ += page.objects.size() + page.folders.size();
+    if (entries_ > kMaxFolderEntries) {
       return fail(ErrorKind::too_large, "the folder has more than the limit of {} entries",
                   kMaxFolderEntries);
     }
-    return {};
+    FL_TRY(sorter_.end_run_if_full());
+    return std::uint64_t{entries_};
   }
 
   Source& source_;
   const std::string& prefix_;
-  const std::function<void()>& on_multiple_pages_;
+  const std::string attributes_key_ = prefix_ + std::string(kAttributesName);
+  const FolderListOptions& options_;
   const Cancel cancel_;
-  std::atomic<bool> failed_ = false;
+  std::atomic<bool> has_stopped_ = false;  // A range has failed, or the listing is abandoned.
 
-  Mutex mutex_;
-  Listing::Builder builder_ FL_GUARDED_BY(mutex_);
-  std::optional<ObjectInfo> attributes_ FL_GUARDED_BY(mutex_);
-  Result<> result_ FL_GUARDED_BY(mutex_);
-  std::size_t ranges_ FL_GUARDED_BY(mutex_) = 1;
-  ThreadGroup threads_;
+  // While ranges run, mutex_ guards the fields that follow. It is held while a run is written to the disk.
+  AsyncMutex mutex_;
+  ListingSorter sorter_;
+  std::optional<ObjectInfo> attributes_;
+  Result<> result_;
+  std::uint64_t entries_ = 0;
+  std::size_t ranges_ = 1;
+  FiberGroup fibers_;
 };
 
 }  // namespace
 
-Result<Listing> list_folder(Source& source, const std::string& prefix,
-                            const std::function<void()>& on_multiple_pages, const Cancel& cancel) {
-  return FolderLister(source, prefix, on_multiple_pages, cancel).run();
+Result<std::optional<Listing>> list_folder(Source& source, const std::string& prefix,
+                                           const FolderListOptions& options, const Cancel& cancel) {
+  FolderLister lister(source, prefix, options, cancel);
+  Result<std::optional<Listing>> listed = lister.run();
+  if (!lister.has_damaged_file()) {
+    return listed;
+  }
+  FolderListOptions in_memory = options;
+  in_memory.files = nullptr;
+  return FolderLister(source, prefix, in_memory, cancel).run();
 }
 
-Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::string& first,
-                                                     const Cancel& cancel) {
+Result<std::map<std::string, ListingPage>> list_siblings(Source& source, const std::string& first,
+                                                         const Cancel& cancel) {
   const std::string parent(parent_prefix(first));
   const ListPage page = FL_TRY(source.list(
       {.prefix = parent, .recursive = true, .start_after = first.substr(0, first.size() - 1)}, cancel));
-  std::map<std::string, Listing> listings;
+  std::map<std::string, ListingPage> listings;
   if (!std::ranges::is_sorted(page.objects, {}, &ObjectInfo::key) || !part_folders_of(parent).empty()) {
     return listings;
   }
-  std::map<std::string, Listing::Builder, std::less<>> builders;
+  std::map<std::string, ListingPage::Builder, std::less<>> builders;
   for (const ObjectInfo& object : page.objects) {
     const std::string_view key = object.key;
     std::size_t start = key.starts_with(parent) && key >= first ? key.find('/', parent.size()) + 1 : 0;
     // A folder whose name is escaped has another prefix than its keys, and is listed by itself.
     for (std::size_t name = parent.size(); start > 0 && !needs_escape(key.substr(name, start - 1 - name));) {
-      Listing::Builder& builder = builders[std::string(key.substr(0, start))];
+      ListingPage::Builder& builder = builders[std::string(key.substr(0, start))];
       const std::size_t slash = key.find('/', start);
       if (slash == std::string_view::npos) {
         builder.add_object(key.substr(start), object);
@@ -255,26 +277,23 @@ Result<std::map<std::string, Listing>> list_siblings(Source& source, const std::
   return listings;
 }
 
-Result<std::optional<ListingEntry>> probe_entry(Source& source, const std::string& prefix,
-                                                const std::string& name, const Cancel& cancel) {
-  const std::optional<Escape> escape = escape_of(name);
-  if (escape != Escape::file && escape != Escape::link) {
-    const ListPage beneath = FL_TRY(source.list({.prefix = prefix + name + '/', .limit = 1}, cancel));
-    if (!beneath.objects.empty() || !beneath.folders.empty() || !beneath.next_token.empty()) {
-      return ListingEntry{.name = name, .kind = EntryKind::folder};
-    }
+Result<std::optional<ListingPage>> list_names_starting_with(Source& source, const std::string& prefix,
+                                                            const std::string& start, unsigned limit,
+                                                            const Cancel& cancel) {
+  if (!source.lists_in_bulk() || has_escapes(prefix + start) || needs_escape(start)) {
+    return std::nullopt;
   }
-  for (const EntryKind kind : {EntryKind::file, EntryKind::link}) {
-    if (escape == Escape::part || escape == (kind == EntryKind::link ? Escape::file : Escape::link)) {
-      continue;
-    }
-    const std::string stored_name = name + std::string(kind == EntryKind::link ? kLinkSuffix : "");
-    const Result<ObjectInfo> object = source.stat(prefix + stored_name, cancel);
-    if (!failed_as(object, ErrorKind::not_found) && entry_for(stored_name, FL_TRY(object)).name == name) {
-      return entry_for(stored_name, *object);
-    }
+  const Result<ListPage> page = source.list({.prefix = prefix + start, .limit = limit}, cancel);
+  // Some stores refuse a prefix that doesn't end in a slash, and so may an access policy.
+  if (!page && is_temporary(page.error())) {
+    return std::unexpected(page.error());
   }
-  return std::nullopt;
+  if (!page || !page->next_token.empty()) {
+    return std::nullopt;
+  }
+  ListingPage::Builder builder;
+  add_entries(*page, prefix, builder);
+  return std::move(builder).finish(prefix);
 }
 
 }  // namespace feedline

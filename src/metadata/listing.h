@@ -1,133 +1,109 @@
-// One folder's entries, as of one moment. docs/disk-formats.md has the layout.
-//
-// Entries are in the order of a hash of their names, and that hash is an entry's position. So a position
-// means the same in every listing of a folder, and a reader that goes on in a newer listing, or with a newer
-// worker, still meets each name once.
+// One folder's entries, as of one moment. A small listing is one page in memory. A large one has its pages in
+// a file, and only their directory in memory, which takes a third of a byte for each entry. A lookup reads
+// one page, takes no lock, and leaves the caching of pages to the kernel.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <memory>
 
-#include "core/object.h"
-#include "sources/source.h"
+#include "metadata/listing_files.h"
+#include "metadata/listing_page.h"
 
 namespace feedline {
 
-enum class EntryKind : std::uint8_t { file, folder, link };
+/// The limit for a listing that has to be in memory whole. That many entries take about 400 MiB.
+inline constexpr std::size_t kMaxEntriesInMemory = 5'000'000;
 
-struct ListingEntry {
-  std::string name;
-  EntryKind kind = EntryKind::file;
-  std::string version;  ///< The version and the size are meaningless for a folder.
-  std::uint64_t size = 0;
-  WallTime modified;
-  std::uint16_t mode = 0;  ///< With the flags of source.h.
-};
-
-/// The object behind a file or a link in the folder `prefix`.
-Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);
-
-/// The entry for an object. `name` is the part of its key that follows the folder's prefix.
-ListingEntry entry_for(std::string_view name, const ObjectInfo& object);
-
-/// Whether a file system can show this as one name, and it is not one of Feedline's own.
-bool is_valid_name(std::string_view name);
-
-/// Immutable, so any thread may read it.
+/// Immutable, so any thread may read it. A read fails only if the listing's file is damaged. The ListingCache
+/// then forgets the listing, so the caller can ask for it again, as `Catalog::for_each` does.
 class Listing {
  public:
-  /// Positions start above this, so that a frontend can use the lower ones for "." and "..".
-  static constexpr std::uint64_t kReservedPositions = 2;
-
-  class Builder;
-
-  static std::uint64_t position_of(std::string_view name);
-
-  [[nodiscard]] std::size_t size() const { return rows_.size(); }
-  [[nodiscard]] std::size_t folders() const { return folders_; }
-
-  /// Whether the source has a folder marker: an empty object whose key is the folder's own prefix.
-  [[nodiscard]] bool has_marker() const { return text_.starts_with('/'); }
-
-  [[nodiscard]] ListingEntry at(std::size_t index) const;
-  [[nodiscard]] EntryKind kind_at(std::size_t index) const {
-    return static_cast<EntryKind>(rows_[index].kind);
-  }
-  [[nodiscard]] std::string_view name_at(std::size_t index) const { return name_of(rows_[index]); }
-  [[nodiscard]] std::uint64_t position_at(std::size_t index) const { return rows_[index].position; }
-
-  /// The index of the first entry that comes after `position`.
-  [[nodiscard]] std::size_t index_after(std::uint64_t position) const;
-  [[nodiscard]] std::optional<ListingEntry> find(std::string_view name) const;
-
-  [[nodiscard]] std::uint64_t memory_bytes() const;
-
-  /// Equal for listings with the same entries.
-  [[nodiscard]] std::uint64_t fingerprint() const;
-
-  /// On disk and between peers, a listing is these two strings: its fixed-size rows, and the names and
-  /// versions.
-  [[nodiscard]] std::string_view row_bytes() const;
-  [[nodiscard]] std::string_view text() const { return text_; }
-  static std::optional<Listing> decode(std::string_view row_bytes, std::string text);
-
- private:
-  struct Row {
-    std::uint64_t position;
-    std::uint64_t size;
-    std::int64_t modified;
-    std::uint32_t text_offset;  // Where the name begins. The version follows it.
-    std::uint8_t name_bytes;
-    std::uint8_t version_bytes;
-    std::uint16_t mode : 14;
-    std::uint16_t kind : 2;
+  struct PageLocation {
+    std::uint64_t last_position;
+    std::uint64_t offset;
+    std::uint64_t hash;
+    std::uint32_t row_bytes;
+    std::uint32_t text_bytes;
   };
 
-  [[nodiscard]] std::string_view name_of(const Row& row) const {
-    return text().substr(row.text_offset, row.name_bytes);
-  }
+  struct Totals {
+    std::uint64_t entries = 0;
+    std::uint64_t folders = 0;
+    std::uint64_t bytes = 0;  ///< Of all pages.
+  };
 
-  std::vector<Row> rows_;
-  std::string text_;
-  std::size_t folders_ = 0;
-};
+  class Cursor;
 
-/// Takes names in any order, and ignores duplicates.
-///
-/// If several entries have one name, a folder gets the name, or else a file. The other entries, and names
-/// that a file system can't show, get escaped names. Only Feedline's own hidden objects are left out.
-class Listing::Builder {
- public:
-  /// These take what follows the folder's prefix in a key, without a folder's last slash.
-  void add_object(std::string_view name, const ObjectInfo& object);
-  void add_folder(std::string_view name, const ObjectInfo& details = {});
+  Listing() = default;
+  explicit Listing(ListingPage page);
 
-  /// For an entry whose name is valid, and is to be shown as it is.
-  void add_as_named(const ListingEntry& entry);
+  /// `last_page` has the marker, and the entries that follow those of the file.
+  Listing(Totals totals, std::shared_ptr<ListingFile> file, std::vector<PageLocation> directory,
+          ListingPage last_page);
 
-  [[nodiscard]] std::size_t size() const { return listing_.size() + entries_to_escape_.size(); }
+  static std::uint64_t position_of(std::string_view name) { return ListingPage::position_of(name); }
 
-  /// May change the mode and the time of an entry.
-  using Amend = std::function<void(ListingEntry& entry)>;
+  [[nodiscard]] std::size_t size() const { return totals_.entries; }
+  [[nodiscard]] std::size_t folders() const { return totals_.folders; }
+  [[nodiscard]] const Totals& totals() const { return totals_; }
+  [[nodiscard]] bool has_marker() const { return last_page_.has_marker(); }
 
-  /// `prefix` is the folder's path. If names had to be escaped, one of them is logged.
-  Listing finish(std::string_view prefix, const Amend& amend = {}) &&;
+  [[nodiscard]] Result<std::optional<ListingEntry>> find(std::string_view name) const;
+
+  /// All entries in memory, for a caller that has to sort them or send them.
+  [[nodiscard]] Result<ListingPage> read_all() const;
+
+  [[nodiscard]] bool is_damaged() const { return file_ && file_->is_damaged(); }
+  [[nodiscard]] std::uint64_t memory_bytes() const;
+
+  /// Null if all entries are in memory.
+  [[nodiscard]] const std::shared_ptr<ListingFile>& file() const { return file_; }
+  [[nodiscard]] const std::vector<PageLocation>& directory() const { return directory_; }
+
+  /// The entries that are not in the file.
+  [[nodiscard]] const ListingPage& last_page() const { return last_page_; }
 
  private:
-  void add(ListingEntry entry);
+  /// The number of the page that has the entries at `position`. That of `last_page_` is the directory's size.
+  [[nodiscard]] std::size_t page_number_of(std::uint64_t position) const;
+  [[nodiscard]] Result<ListingPage> read_page(std::size_t number) const;
 
-  /// Sorts the rows and drops duplicates. Returns the entries that lost their name to an entry of another
-  /// kind.
-  std::vector<ListingEntry> sort_rows();
-  void add_escaped_entries(std::string_view prefix);
+  Totals totals_;
+  std::shared_ptr<ListingFile> file_;
+  std::vector<PageLocation> directory_;
+  ListingPage last_page_;
+};
 
-  Listing listing_;
-  std::vector<ListingEntry> entries_to_escape_;  // With their names as the keys have them.
-  bool has_marker_ = false;
+/// Goes through a listing in the order of positions, with one page in memory. The listing must outlive it.
+class Listing::Cursor {
+ public:
+  /// The first `advance` moves to the first entry that comes after the position `after`.
+  explicit Cursor(const Listing& listing, std::uint64_t after = 0) : listing_(&listing), after_(after) {}
+
+  /// Returns false at the end.
+  Result<bool> advance();
+
+  // These describe the present entry.
+  [[nodiscard]] const ListingPage& page() const;
+  [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] std::uint64_t position() const { return page().position_at(index_); }
+  [[nodiscard]] std::string_view name() const { return page().name_at(index_); }
+  [[nodiscard]] EntryKind kind() const { return page().kind_at(index_); }
+  [[nodiscard]] ListingEntry entry() const { return page().at(index_); }
+
+ private:
+  Result<> move_to_page(std::size_t number);
+
+  const Listing* listing_;
+  std::uint64_t after_;
+  std::optional<std::size_t> page_number_;  // Nothing before the first `advance`.
+  ListingPage loaded_;
+  std::size_t index_ = 0;
+};
+
+/// A listing, or null, and the time at which it was begun. A time of zero means that it has expired.
+struct TimedListing {
+  std::shared_ptr<const Listing> listing;
+  WallTime time;
 };
 
 }  // namespace feedline

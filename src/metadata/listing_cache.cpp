@@ -2,299 +2,209 @@
 
 #include <algorithm>
 
-#include "base/packing.h"
-#include "base/units.h"
+#include "crypto/hash.h"
 
 namespace feedline {
 namespace {
 
-constexpr std::uint32_t kCatalogFormat = 1;
-
-// The first byte of a row's key says what the row is.
-constexpr char kHeaderRow = 'S';
-constexpr char kPieceRow = 'P';
-
-/// A huge listing is stored in pieces, so that it is never copied whole.
-constexpr std::uint64_t kPieceBytes = kMiB;
-
-/// What a listing costs in memory beyond its entries: its key, twice, and the nodes that hold it.
-constexpr std::uint64_t kListingOverheadBytes = 256;
-
-constexpr std::uint64_t kLogShare = 8;
-constexpr std::uint64_t kMaxLogBytes = 16 * kMiB;
 constexpr std::size_t kMaxExpiries = 256;
-constexpr std::uint64_t kMaxWrittenFolders = 10'000;
-
-struct ListingHeader {
-  std::int64_t time;  // 0 once it has expired.
-  std::uint64_t fingerprint;
-  std::uint64_t row_bytes;
-  std::uint64_t text_bytes;
-};
-
-/// Follows the header of a listing that has all of its folder's objects. Listings without it come from
-/// releases that left out objects whose names have to be escaped.
-constexpr std::string_view kCompleteMark = "\x01";
-
-std::string encode_listing_header(const ListingHeader& header) {
-  return pack(header).append(kCompleteMark);
-}
-
-/// A listing that may be incomplete counts as expired, so it serves only in an outage.
-std::optional<ListingHeader> decode_listing_header(const std::optional<std::string>& value) {
-  std::string_view rest = value ? std::string_view(*value) : "";
-  std::optional<ListingHeader> header = unpack<ListingHeader>(rest);
-  if (header && rest != kCompleteMark) {
-    header->time = 0;
-  }
-  return header;
-}
 
 std::string listing_key_prefix(std::string_view origin, std::string_view prefix, ListingCache::Scope scope) {
-  return format_text("{}/{}", origin, prefix).append(scope == ListingCache::Scope::folder ? 1 : 0, '\0');
+  std::string key(origin);
+  return key.append(1, '/').append(prefix).append(scope == ListingCache::Scope::folder ? 1 : 0, '\0');
 }
 
 std::string listing_key(const SourceIdentity& identity, std::string_view prefix) {
   return listing_key_prefix(identity.origin, prefix, ListingCache::Scope::folder) + identity.principal;
 }
 
-std::string piece_row(const std::string& key, std::uint64_t offset) {
-  return kPieceRow + key + '\0' + pack(offset);
+std::string probe_key(std::string listing_key, std::string_view name) {
+  return listing_key.append(1, '\0').append(name);
+}
+
+/// The start that the keys of one folder share, whatever their identity.
+std::string_view folder_of_key(std::string_view key) {
+  return key.substr(0, key.find('\0') + 1);
+}
+
+std::size_t shard_of_key(std::string_view key) {
+  return hash64(folder_of_key(key)) % RecentListings::kShards;
 }
 
 }  // namespace
 
 Result<std::unique_ptr<ListingCache>> ListingCache::open(const Options& options) {
-  auto database = FL_TRY(Database::open({.path = options.path,
-                                         .format = kCatalogFormat,
-                                         .log_limit = std::min(options.disk_bytes / kLogShare, kMaxLogBytes),
-                                         .large_values = true,
-                                         .disk = options.disk}));
-  return std::unique_ptr<ListingCache>(new ListingCache(options, std::move(database)));
+  std::unique_ptr<ListingCache> cache(new ListingCache(options));
+  const auto close_file = [&recent = cache->recent_](const std::string& key) {
+    recent.erase(shard_of_key(key), key);
+  };
+  cache->store_ = FL_TRY(ListingStore::open({.path = options.path,
+                                             .disk_bytes = options.disk_bytes,
+                                             .disk = options.disk,
+                                             .on_file_evicted = close_file}));
+  return cache;
 }
 
-ListingCache::ListingCache(const Options& options, std::unique_ptr<Database> database)
-    : disk_limit_(options.disk_bytes),
-      clock_(*options.clock),
-      database_(std::move(database)),
-      in_memory_(options.memory_bytes),
-      writes_(kMaxWrittenFolders) {}
+ListingCache::ListingCache(const Options& options)
+    : memory_limit_(options.memory_bytes), clock_(*options.clock), recent_(options.memory_bytes) {}
 
 TimedListing ListingCache::find(const SourceIdentity& identity, std::string_view prefix, const void* viewer) {
-  const std::string key = listing_key(identity, prefix);
-  TimedListing listed = find_stored(key);
-  const MutexLock lock(mutex_);
-  const LastWrite* write =
-      writes_.find(std::string_view(key).substr(0, key.size() - identity.principal.size()));
-  if (write != nullptr) {
+  return find_key(listing_key(identity, prefix), viewer);
+}
+
+TimedListing ListingCache::find_probe(const SourceIdentity& identity, std::string_view prefix,
+                                      std::string_view name) {
+  return find_key(probe_key(listing_key(identity, prefix), name), nullptr);
+}
+
+TimedListing ListingCache::find_key(const std::string& key, const void* viewer) {
+  const std::size_t number = shard_of_key(key);
+  TimedListing listed = find_stored(number, key);
+  Shard& shard = shards_[number];
+  if (!shard.has_writes) {
+    return listed;
+  }
+  const MutexLock lock(shard.writes_mutex);
+  if (const LastWrite* write = shard.writes.find(folder_of_key(key))) {
     const WallTime written = write->writer == viewer ? write->others_time : write->time;
     listed.time = listed.time <= written && written <= clock_.wall_now() ? WallTime() : listed.time;
   }
   return listed;
 }
 
-void ListingCache::record_write(std::string_view origin, std::string_view prefix, const void* writer) {
-  std::string key_prefix = listing_key_prefix(origin, prefix, Scope::folder);
-  LastWrite write{.time = clock_.wall_now(), .writer = writer};
-  const MutexLock lock(mutex_);
-  if (const LastWrite* last = writes_.find(key_prefix)) {
-    write.others_time = last->writer == writer ? last->others_time : last->time;
-  }
-  writes_.put(std::move(key_prefix), write);
-}
-
-WallTime ListingCache::last_change(std::string_view origin, std::string_view prefix) {
-  const std::string key_prefix = listing_key_prefix(origin, prefix, Scope::folder);
-  const MutexLock lock(mutex_);
-  const LastWrite* write = writes_.find(key_prefix);
-  WallTime last = std::max(expiries_known_since_, write != nullptr ? write->time : WallTime());
-  for (const Expiry& expiry : expiries_) {
-    last = key_prefix.starts_with(expiry.key_prefix) ? std::max(last, expiry.time) : last;
-  }
-  return last;
-}
-
-TimedListing ListingCache::find_stored(const std::string& key) {
-  const auto find_in_memory = [&] {
-    const MutexLock lock(mutex_);
-    const TimedListing* found = in_memory_.find(key);
-    return found != nullptr ? *found : TimedListing();
+TimedListing ListingCache::find_stored(std::size_t shard, const std::string& key) {
+  const auto is_usable = [](const TimedListing& found) {
+    return found.listing && !found.listing->is_damaged();
   };
-  TimedListing listed = find_in_memory();
-  if (listed.listing || !database_->get(kHeaderRow + key)) {
+  if (TimedListing listed = recent_.find(shard, key); is_usable(listed)) {
     return listed;
   }
-  const MutexLock disk_lock(disk_mutex_);
-  listed = find_in_memory();
-  if (!listed.listing) {
-    listed = load(key);
+  const MutexLock disk_lock(shards_[shard].disk_mutex);
+  TimedListing listed = recent_.find(shard, key);
+  if (is_usable(listed)) {
+    return listed;
   }
   if (listed.listing) {
-    const MutexLock lock(mutex_);
-    in_memory_.put(key, listed, listed.listing->memory_bytes() + kListingOverheadBytes);
+    recent_.erase(shard, key);
+  }
+  listed = store_->load(key);
+  if (listed.listing) {
+    recent_.put(shard, key, listed);
   }
   return listed;
 }
 
-void ListingCache::put(const SourceIdentity& identity, std::string_view prefix, const TimedListing& listed) {
+std::shared_ptr<const Listing> ListingCache::put(const SourceIdentity& identity, std::string_view prefix,
+                                                 const TimedListing& listed) {
   const std::string key = listing_key(identity, prefix);
-  TimedListing stored = listed;
-  const MutexLock disk_lock(disk_mutex_);
-  {
-    const MutexLock lock(mutex_);
-    if (const TimedListing* old = in_memory_.find(key);
-        old != nullptr && old->time > stored.time && old->time < clock_.wall_now()) {
-      return;
-    }
-    if (covered_by_expiry(key, stored.time)) {
-      stored.time = {};
-    }
-    in_memory_.put(key, stored, stored.listing->memory_bytes() + kListingOverheadBytes);
+  std::shared_ptr<const Listing> stored = put_key(key, listed);
+  // Only names in a folder of several pages are probed.
+  if (listed.listing->size() > kPageSize) {
+    erase_probes(key, listed.time);
   }
-  save(key, stored);
+  return stored;
+}
+
+void ListingCache::put_probe(const SourceIdentity& identity, std::string_view prefix, std::string_view name,
+                             const TimedListing& probed) {
+  put_key(probe_key(listing_key(identity, prefix), name), probed);
+}
+
+std::shared_ptr<const Listing> ListingCache::put_key(const std::string& key, TimedListing listed) {
+  const std::size_t shard = shard_of_key(key);
+  const MutexLock disk_lock(shards_[shard].disk_mutex);
+  if (const WallTime old = recent_.find(shard, key).time; old > listed.time && old < clock_.wall_now()) {
+    return listed.listing;
+  }
+  if (covered_by_expiry(key, listed.time)) {
+    listed.time = {};
+  }
+  listed.listing = store_->save(key, listed);
+  recent_.put(shard, key, listed);
+  return listed.listing;
 }
 
 void ListingCache::erase(const SourceIdentity& identity, std::string_view prefix) {
   const std::string key = listing_key(identity, prefix);
-  const MutexLock disk_lock(disk_mutex_);
-  drop(key);
-  const MutexLock lock(mutex_);
-  in_memory_.erase(key);
+  erase_probes(key, WallTime::max());
+  const std::size_t shard = shard_of_key(key);
+  const MutexLock disk_lock(shards_[shard].disk_mutex);
+  store_->erase(key);
+  recent_.erase(shard, key);
+}
+
+void ListingCache::erase_probes(const std::string& key, WallTime older_than) {
+  const std::size_t shard = shard_of_key(key);
+  const std::string key_prefix = probe_key(key, "");
+  const MutexLock disk_lock(shards_[shard].disk_mutex);
+  store_->erase_older(key_prefix, older_than);
+  recent_.erase_if(shard, key_prefix,
+                   [&](std::string_view, const TimedListing& probed) { return probed.time < older_than; });
+}
+
+void ListingCache::record_write(std::string_view origin, std::string_view prefix, const void* writer) {
+  std::string folder = listing_key_prefix(origin, prefix, Scope::folder);
+  LastWrite write{.time = clock_.wall_now(), .writer = writer};
+  Shard& shard = shards_[shard_of_key(folder)];
+  const MutexLock lock(shard.writes_mutex);
+  if (const LastWrite* last = shard.writes.find(folder)) {
+    write.others_time = last->writer == writer ? last->others_time : last->time;
+  }
+  shard.writes.put(std::move(folder), write);
+  shard.has_writes = true;
+}
+
+WallTime ListingCache::last_change(std::string_view origin, std::string_view prefix) {
+  const std::string folder = listing_key_prefix(origin, prefix, Scope::folder);
+  WallTime last;
+  {
+    Shard& shard = shards_[shard_of_key(folder)];
+    const MutexLock lock(shard.writes_mutex);
+    if (const LastWrite* write = shard.writes.find(folder)) {
+      last = write->time;
+    }
+  }
+  const MutexLock lock(expiries_mutex_);
+  for (const Expiry& expiry : expiries_) {
+    last = folder.starts_with(expiry.key_prefix) ? std::max(last, expiry.time) : last;
+  }
+  return std::max(last, expiries_known_since_);
 }
 
 void ListingCache::expire(std::string_view origin, std::string_view prefix, Scope scope) {
   const std::string key_prefix = listing_key_prefix(origin, prefix, scope);
-  const MutexLock disk_lock(disk_mutex_);
-  database_->for_each(kHeaderRow + key_prefix, [&](const std::string& row, const std::string& value) {
-    ListingHeader header = decode_listing_header(value).value_or({});
-    header.time = 0;
-    database_->put(row, encode_listing_header(header));
-    return true;
-  });
-  const MutexLock lock(mutex_);
-  in_memory_.for_each(key_prefix, [](TimedListing& listed) { listed.time = {}; });
-  expiries_.push_back({.key_prefix = key_prefix, .time = clock_.wall_now()});
-  if (expiries_.size() > kMaxExpiries) {
-    expiries_known_since_ = expiries_.front().time;
-    expiries_.pop_front();
+  {
+    const MutexLock lock(expiries_mutex_);
+    expiries_.push_back({.key_prefix = key_prefix, .time = clock_.wall_now()});
+    if (expiries_.size() > kMaxExpiries) {
+      expiries_known_since_ = expiries_.front().time;
+      expiries_.pop_front();
+    }
   }
+  const std::size_t first = scope == Scope::folder ? shard_of_key(key_prefix) : 0;
+  const std::size_t end = scope == Scope::folder ? first + 1 : shards_.size();
+  // The lock waits for a `put` that began too early to see the expiry, so that the scan finds its listing.
+  for (std::size_t shard = first; shard < end; ++shard) {
+    const MutexLock disk_lock(shards_[shard].disk_mutex);
+    recent_.expire(shard, key_prefix);
+  }
+  // A listing may have been loaded since then.
+  store_->for_each_unexpired(key_prefix, [&](const std::string& key) {
+    const std::size_t shard = shard_of_key(key);
+    const MutexLock disk_lock(shards_[shard].disk_mutex);
+    store_->expire(key);
+    recent_.expire(shard, key);
+  });
 }
 
-bool ListingCache::covered_by_expiry(std::string_view key, WallTime time) const {
+bool ListingCache::covered_by_expiry(std::string_view key, WallTime time) {
   // An expiry in the future was recorded before the clock was set back, and is ignored.
   const WallTime now = clock_.wall_now();
   const auto applies = [&](WallTime expired) { return time <= expired && expired <= now; };
+  const MutexLock lock(expiries_mutex_);
   return applies(expiries_known_since_) || std::ranges::any_of(expiries_, [&](const Expiry& expiry) {
            return applies(expiry.time) && key.starts_with(expiry.key_prefix);
          });
-}
-
-TimedListing ListingCache::load(const std::string& key) {
-  const auto header = decode_listing_header(database_->get(kHeaderRow + key));
-  if (!header) {
-    return {};
-  }
-  const auto read_pieces = [&](std::uint64_t start, std::uint64_t size) {
-    std::string bytes;
-    for (std::uint64_t done = 0; done < size && done == bytes.size(); done += kPieceBytes) {
-      bytes += database_->get(piece_row(key, start + done)).value_or("");
-    }
-    return bytes;
-  };
-  std::optional<Listing> listing =
-      Listing::decode(read_pieces(0, header->row_bytes), read_pieces(header->row_bytes, header->text_bytes));
-  if (!listing || listing->fingerprint() != header->fingerprint) {
-    drop(key);
-    return {};
-  }
-  return {.listing = std::make_shared<const Listing>(*std::move(listing)),
-          .time = WallTime(Duration(header->time))};
-}
-
-void ListingCache::save(const std::string& key, const TimedListing& listed) {
-  const Listing& listing = *listed.listing;
-  const ListingHeader header{.time = listed.time.time_since_epoch().count(),
-                             .fingerprint = listing.fingerprint(),
-                             .row_bytes = listing.row_bytes().size(),
-                             .text_bytes = listing.text().size()};
-  std::optional<ListingHeader> old = decode_listing_header(database_->get(kHeaderRow + key));
-  if (old && old->fingerprint == header.fingerprint) {
-    old->time = header.time;
-    database_->put(kHeaderRow + key, encode_listing_header(*old));
-    return;
-  }
-  if (old) {
-    drop(key);
-  }
-  if (listing.memory_bytes() > disk_limit_ / 2 || !database_->is_healthy()) {
-    return;
-  }
-  if (database_->disk_bytes() + listing.memory_bytes() > disk_limit_) {
-    drop_oldest();
-  }
-  // The header is written first, so that a crash leaves no pieces without one.
-  database_->put(kHeaderRow + key, encode_listing_header(header));
-  const auto write_pieces = [&](std::uint64_t start, std::string_view bytes) {
-    for (std::uint64_t done = 0; done < bytes.size(); done += kPieceBytes) {
-      database_->put(piece_row(key, start + done), std::string(bytes.substr(done, kPieceBytes)));
-    }
-  };
-  write_pieces(0, listing.row_bytes());
-  write_pieces(header.row_bytes, listing.text());
-}
-
-void ListingCache::drop(const std::string& key) {
-  const ListingHeader header = decode_listing_header(database_->get(kHeaderRow + key)).value_or({});
-  std::vector<Database::RowChange> changes = {{kHeaderRow + key, std::nullopt}};
-  for (const auto& [start, size] :
-       {std::pair(0UL, header.row_bytes), std::pair(header.row_bytes, header.text_bytes)}) {
-    for (std::uint64_t done = 0; done < std::min(size, 4 * kGiB); done += kPieceBytes) {
-      changes.emplace_back(piece_row(key, start + done), std::nullopt);
-    }
-  }
-  database_->apply(std::move(changes));
-}
-
-/// Drops the older half of the listings, by size.
-void ListingCache::drop_oldest() {
-  std::vector<std::pair<std::int64_t, std::uint64_t>> sizes;
-  std::uint64_t total = 0;
-  database_->for_each({kHeaderRow}, [&](const std::string&, const std::string& value) {
-    const ListingHeader header = decode_listing_header(value).value_or({});
-    total +=
-        sizes.emplace_back(header.time, header.row_bytes + header.text_bytes + kListingOverheadBytes).second;
-    return true;
-  });
-  std::ranges::sort(sizes);
-  std::int64_t cutoff = 0;
-  for (std::uint64_t index = 0, dropped = 0; index < sizes.size() && dropped <= total / 2; ++index) {
-    cutoff = sizes[index].first;
-    dropped += sizes[index].second;
-  }
-  const auto drop_if_old = [&](const std::string& row, const std::string& value) FL_REQUIRES(disk_mutex_) {
-    if (decode_listing_header(value).value_or({}).time <= cutoff) {
-      drop(row.substr(1));
-    }
-    return true;
-  };
-  database_->for_each({kHeaderRow}, drop_if_old);
-  if (database_->has_new_losses()) {
-    drop_stray_pieces();
-  }
-  database_->flush();
-}
-
-/// A piece whose header was lost would otherwise take up space for ever.
-void ListingCache::drop_stray_pieces() {
-  constexpr std::size_t kOffsetBytes = 1 + sizeof(std::uint64_t);
-  const std::uint64_t losses = database_->losses();
-  database_->for_each({kPieceRow}, [&](const std::string& row, const std::string&) {
-    if (!database_->get(kHeaderRow + row.substr(1, row.size() - 1 - kOffsetBytes))) {
-      database_->erase(row);
-    }
-    return true;
-  });
-  database_->acknowledge_losses(losses);
 }
 
 }  // namespace feedline

@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "metadata/listing_cache.h"
+#include "metadata/listing_policy.h"
 
 namespace feedline {
 
@@ -9,14 +10,25 @@ namespace feedline {
 /// shared only within one identity. Thread-safe.
 class ListingPeers {
  public:
-  enum class Siblings : std::uint8_t { skip, list_too };
+  struct Request {
+    WallTime since;              ///< The listing must have been begun at this time or later.
+    bool with_siblings = false;  ///< The following sibling folders will be requested next.
+
+    /// The owner doesn't list a folder with more entries than this.
+    std::uint64_t entry_limit = kAllEntries;
+  };
+
+  struct Response {
+    TimedListing listed;
+    bool is_over_limit =
+        false;  ///< If this is false and there is no listing, the requester lists the folder.
+  };
 
   virtual ~ListingPeers() = default;
 
-  /// Asks the folder's owner for a listing that was begun at `since` or later. Returns no listing if this
-  /// member has to list the folder itself.
-  virtual TimedListing get_listing(const SourceIdentity& identity, const std::string& prefix, WallTime since,
-                                   Siblings siblings, const Cancel& cancel) = 0;
+  /// Asks the folder's owner for its listing.
+  virtual Response get_listing(const SourceIdentity& identity, const std::string& prefix,
+                               const Request& request, const Cancel& cancel) = 0;
 
   /// Gives the folder's owner a listing that this member has made.
   virtual void put_listing(const SourceIdentity& identity, const std::string& prefix,

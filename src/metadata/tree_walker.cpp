@@ -13,8 +13,8 @@ constexpr std::uint64_t kMaxCredit = 1024;
 /// After a pause this long, the next visit counts as a new walk, which starts without credit.
 constexpr Duration kWalkPause = 2s;
 
-/// A page takes a core about a millisecond, so more requests than this would only queue for the processor.
-constexpr unsigned kMaxRunning = 48;
+/// Until their size is known, only this many siblings are listed one by one. The rest may share requests.
+constexpr std::uint64_t kMaxUnsampled = 48;
 
 constexpr std::size_t kMaxWaiting = 500'000;
 constexpr std::uint64_t kMaxRemembered = 65'536;
@@ -48,30 +48,64 @@ Result<TimedListing> TreeWalker::visit_after(const std::string& prefix, std::uin
   return last.listing ? last : visit(prefix, cancel);
 }
 
+Result<ListingPage> TreeWalker::visit_and_read(const std::string& prefix, const Cancel& cancel) {
+  return catalog_.read_all(prefix, FL_TRY(visit(prefix, cancel)), cancel);
+}
+
 Result<> TreeWalker::walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                          const Cancel& cancel) {
-  for (std::vector<std::string> folders = {prefix}; !folders.empty();) {
-    const std::string folder = std::move(folders.back());
-    folders.pop_back();
-    if (cancel()) {
+                          const Cancel& cancel, Purpose purpose) {
+  const unsigned is_whole = purpose == Purpose::whole_tree ? 1 : 0;
+  MutexLock lock(mutex_);
+  whole_walks_ += is_whole;
+  has_whole_walk_begun_ = has_whole_walk_begun_ || is_whole != 0;
+  lock.unlock();
+  Result<> walked = walk_folders(prefix, visitor, on_error, cancel);
+  lock.lock();
+  whole_walks_ -= is_whole;
+  return walked;
+}
+
+Result<> TreeWalker::walk_folders(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+                                  const Cancel& cancel) {
+  for (std::vector<WalkedFolder> path = {{.prefix = prefix}}; !path.empty();) {
+    WalkedFolder& folder = path.back();
+    if (!folder.subfolders.empty()) {
+      WalkedFolder next{.prefix = std::move(folder.subfolders.back())};
+      folder.subfolders.pop_back();
+      path.push_back(std::move(next));
+    } else if (!folder.read_until) {
+      path.pop_back();
+    } else if (cancel()) {
       return cancelled();
-    }
-    const Result<TimedListing> listed =
-        visit(folder, cancel).transform_error(with_context(printable(folder)));
-    if (!listed) {
-      FL_TRY(on_error(listed.error()));
-      continue;
-    }
-    for (std::size_t index = 0; index < listed->listing->size(); ++index) {
-      const ListingEntry entry = listed->listing->at(index);
-      if (entry.kind == EntryKind::folder) {
-        folders.push_back(folder + entry.name + '/');
-      } else {
-        FL_TRY(visitor(folder, entry));
-      }
+    } else {
+      FL_TRY(read_more(folder, visitor, on_error, cancel));
     }
   }
   return {};
+}
+
+Result<> TreeWalker::read_more(WalkedFolder& folder, const Visitor& visitor, const OnError& on_error,
+                               const Cancel& cancel) {
+  const std::uint64_t after = *std::exchange(folder.read_until, std::nullopt);
+  Result<> visited;
+  const auto take = [&](const ListingEntry& entry, std::uint64_t position) {
+    if (entry.kind != EntryKind::folder) {
+      visited = visitor(folder.prefix, entry);
+      return visited.has_value();
+    }
+    folder.subfolders.push_back(folder.prefix + entry.name + '/');
+    if (folder.subfolders.size() == kMaxWaiting) {
+      folder.read_until = position;
+    }
+    return !folder.read_until;
+  };
+  const Result<> read = visit_after(folder.prefix, after, cancel).and_then([&](TimedListing listed) {
+    return catalog_.for_each(folder.prefix, std::move(listed), after, take, cancel);
+  });
+  FL_TRY(visited);
+  // They are walked in the order in which they are prefetched.
+  std::ranges::sort(folder.subfolders, std::greater());
+  return read ? read : on_error(with_context(printable(folder.prefix))(read.error()));
 }
 
 void TreeWalker::earn_credit() {
@@ -84,6 +118,9 @@ void TreeWalker::earn_credit() {
   }
   if (++visits_ > 1) {
     credit_ = std::min(credit_ + kCreditPerVisit, kMaxCredit);
+  }
+  if (std::exchange(has_whole_walk_begun_, false)) {
+    credit_ = kMaxCredit;
   }
 }
 
@@ -99,10 +136,15 @@ void TreeWalker::discover(const std::string& prefix, const Listing& listing) {
     discovered_.put(prefix, true);
   }
   auto siblings = std::make_shared<Siblings>();
-  for (std::size_t index = 0; index < listing.size() && siblings->waiting.size() < kMaxWaiting; ++index) {
-    if (listing.kind_at(index) == EntryKind::folder) {
-      siblings->waiting.push_back(format_text("{}{}/", prefix, listing.name_at(index)));
+  const std::size_t count = std::min(listing.folders(), kMaxWaiting);
+  for (Listing::Cursor cursor(listing);
+       siblings->waiting.size() < count && cursor.advance().value_or(false);) {
+    if (cursor.kind() == EntryKind::folder) {
+      siblings->waiting.push_back(format_text("{}{}/", prefix, cursor.name()));
     }
+  }
+  if (siblings->waiting.empty()) {
+    return;
   }
   std::ranges::sort(siblings->waiting, std::greater());
   const MutexLock lock(mutex_);
@@ -116,20 +158,26 @@ void TreeWalker::discover(const std::string& prefix, const Listing& listing) {
 
 void TreeWalker::spend_credit() {
   const MutexLock lock(mutex_);
-  while (credit_ > 0 && running_ < kMaxRunning && !frontier_.empty()) {
+  // The objects that a walk has found fill the scheduler's queue, and its next listings must not wait behind
+  // them.
+  const Priority priority = whole_walks_ > 0 ? Priority::reader : Priority::readahead;
+  while (credit_ > 0 && running_ < catalog_.max_concurrent_listings() && !frontier_.empty()) {
     const std::shared_ptr<Siblings> siblings = frontier_.back();
+    if (catalog_.lists_in_bulk() && siblings->listed < kSamples && siblings->started >= kMaxUnsampled) {
+      return;
+    }
     std::vector<std::string>& waiting = siblings->waiting;
     const std::uint64_t fit = (kPageSize / 2) * siblings->listed / (siblings->entries + 1);
     const bool together = catalog_.lists_in_bulk() && siblings->listed >= kSamples && fit >= kMinBatch;
     const std::size_t count = together ? std::min(fit, waiting.size()) : 1;
     std::vector<std::string> batch(waiting.rbegin(), waiting.rbegin() + static_cast<std::ptrdiff_t>(count));
-    if (!scheduler_.try_submit(Priority::readahead, 1, [this, siblings, batch = std::move(batch)] {
-          prefetch_batch(siblings, batch);
-        })) {
+    if (!scheduler_.try_submit(
+            priority, 1, [this, siblings, batch = std::move(batch)] { prefetch_batch(siblings, batch); })) {
       return;
     }
     waiting.resize(waiting.size() - count);
     waiting_ -= count;
+    siblings->started += count;
     --credit_;
     ++running_;
     if (waiting.empty()) {

@@ -1,7 +1,8 @@
 // Prefetches listings for tree walks, which visit one folder at a time and would otherwise wait for each.
 //
 // Each visit of a folder earns credit, and each prefetched listing spends some. So a walk is soon served by
-// dozens of concurrent requests, while a look at one folder costs one request. Where sibling folders are
+// many concurrent requests, while a look at one folder costs one request. A walk that is known to cover the
+// whole tree starts with full credit. Where sibling folders are
 // small, one recursive request lists many of them.
 #pragma once
 
@@ -26,6 +27,9 @@ class TreeWalker {
   /// however old.
   Result<TimedListing> visit_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
 
+  /// Like `visit`, for a caller that needs all entries at once.
+  Result<ListingPage> visit_and_read(const std::string& prefix, const Cancel& cancel);
+
   /// Receives a file or a link, and its folder. An error ends the walk.
   using Visitor = std::function<Result<>(const std::string& prefix, const ListingEntry& entry)>;
 
@@ -33,16 +37,34 @@ class TreeWalker {
   /// go on.
   using OnError = std::function<Result<>(Error error)>;
 
+  /// A `speculative` walk may well end early, and nobody waits for it.
+  enum class Purpose : std::uint8_t { whole_tree, speculative };
+
   Result<> walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                const Cancel& cancel);
+                const Cancel& cancel, Purpose purpose = Purpose::whole_tree);
 
  private:
   /// The subfolders of one folder. mutex_ guards them once they are in frontier_.
   struct Siblings {
     std::vector<std::string> waiting;  // Prefixes. The next is last.
+    std::uint64_t started = 0;
     std::uint64_t listed = 0;
     std::uint64_t entries = 0;  // The total in the subfolders that were listed.
   };
+
+  /// A folder that a walk has entered.
+  struct WalkedFolder {
+    std::string prefix;
+    std::optional<std::uint64_t> read_until = 0;  // A position. Nothing once all entries have been read.
+    std::vector<std::string> subfolders;          // Prefixes that are yet to be walked. The next is last.
+  };
+
+  Result<> walk_folders(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+                        const Cancel& cancel);
+
+  /// Visits the folder's next files, until it has ended or a batch of its subfolders has been collected.
+  Result<> read_more(WalkedFolder& folder, const Visitor& visitor, const OnError& on_error,
+                     const Cancel& cancel);
 
   void earn_credit();
 
@@ -58,8 +80,10 @@ class TreeWalker {
   std::deque<std::shared_ptr<Siblings>> frontier_ FL_GUARDED_BY(mutex_);  // The newest is last.
   Lru<bool> discovered_ FL_GUARDED_BY(mutex_);
   Instant last_visit_ FL_GUARDED_BY(mutex_);
-  unsigned visits_ FL_GUARDED_BY(mutex_) = 0;    // In the current walk.
-  unsigned visiting_ FL_GUARDED_BY(mutex_) = 0;  // Calls of `visit` in progress.
+  unsigned visits_ FL_GUARDED_BY(mutex_) = 0;                // In the current walk.
+  unsigned visiting_ FL_GUARDED_BY(mutex_) = 0;              // Calls of `visit` in progress.
+  unsigned whole_walks_ FL_GUARDED_BY(mutex_) = 0;           // Calls of `walk` for a whole tree in progress.
+  bool has_whole_walk_begun_ FL_GUARDED_BY(mutex_) = false;  // Its first visit has yet to earn full credit.
   std::uint64_t credit_ FL_GUARDED_BY(mutex_) = 0;
   std::size_t waiting_ FL_GUARDED_BY(mutex_) = 0;  // Folders in frontier_.
   unsigned running_ FL_GUARDED_BY(mutex_) = 0;     // Prefetch jobs.

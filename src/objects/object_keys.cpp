@@ -9,8 +9,8 @@
 namespace feedline::objects {
 namespace {
 
-/// Limits the sort orders that are cached for the next page, counted in entries of four bytes.
-constexpr std::uint64_t kMaxSortedEntries = 4'000'000;
+/// Limits the sorted listings that are cached for the next page. The last one stays, whatever its size.
+constexpr std::uint64_t kMaxSortedBytes = 64 * kMiB;
 constexpr std::uint64_t kMinCachedEntries = 256;
 
 std::string_view suffix_of(EntryKind kind) {
@@ -20,17 +20,17 @@ std::string_view suffix_of(EntryKind kind) {
   return kind == EntryKind::folder ? "/" : "";
 }
 
-std::string path_at(const Listing& listing, std::size_t index) {
+std::string path_at(const ListingPage& listing, std::size_t index) {
   return std::string(listing.name_at(index)).append(suffix_of(listing.kind_at(index)));
 }
 
 /// A name too long for a file system is split, and its first part shows as a `part` folder. That is no folder
 /// among the keys.
-bool is_part_folder(const Listing& listing, std::size_t index) {
+bool is_part_folder(const ListingPage& listing, std::size_t index) {
   return listing.kind_at(index) == EntryKind::folder && escape_of(listing.name_at(index)) == Escape::part;
 }
 
-bool precedes(const Listing& listing, std::size_t left, std::size_t right) {
+bool precedes(const ListingPage& listing, std::size_t left, std::size_t right) {
   const std::string_view first = listing.name_at(left);
   const std::string_view second = listing.name_at(right);
   const std::size_t shared = std::min(first.size(), second.size());
@@ -131,12 +131,13 @@ class ObjectKeys::PageBuilder {
 
   Result<> visit(const std::string& folder) {
     const TimedListing listed = FL_TRY(list(folder));
-    const Listing& listing = *listed.listing;
-    if (const std::string key = key_of_path(folder); key.starts_with(query_.prefix) && key > query_.after &&
-                                                     FL_TRY(shows_marker(view_, folder, listing, cancel_))) {
+    if (const std::string key = key_of_path(folder);
+        key.starts_with(query_.prefix) && key > query_.after &&
+        FL_TRY(shows_marker(view_, folder, *listed.listing, cancel_))) {
       add(marker(key));
     }
-    const SortOrder order = keys_.order_of(listed.listing);
+    const SortOrder order = FL_TRY(keys_.order_of(view_, view_.root() + folder, listed, cancel_));
+    const ListingPage& listing = order->entries;
     const auto is_before = [&](std::uint32_t index) {
       return is_before_page(key_of_path(folder + path_at(listing, index)), listing.kind_at(index));
     };
@@ -160,7 +161,7 @@ class ObjectKeys::PageBuilder {
   }
 
   /// Returns the entry's key.
-  static std::string enqueue(const std::string& folder, const Listing& listing, std::size_t index,
+  static std::string enqueue(const std::string& folder, const ListingPage& listing, std::size_t index,
                              PendingChildren& pending) {
     Child child{.path = folder + path_at(listing, index),
                 .entry = listing.at(index),
@@ -179,9 +180,10 @@ class ObjectKeys::PageBuilder {
       return {};
     }
     if (child.is_part_folder) {
-      const TimedListing listed = FL_TRY(list(child.path));
-      for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-        enqueue(child.path, *listed.listing, index, pending);
+      const ListingPage entries =
+          FL_TRY(view_.catalog().read_all(view_.root() + child.path, FL_TRY(list(child.path)), cancel_));
+      for (std::size_t index = 0; index < entries.size(); ++index) {
+        enqueue(child.path, entries, index, pending);
       }
     } else if (child.entry.kind == EntryKind::folder && common_prefix_of(key).empty()) {
       FL_TRY(visit(child.path));
@@ -228,7 +230,7 @@ class ObjectKeys::PageBuilder {
   std::string last_ = query_.after;
 };
 
-ObjectKeys::ObjectKeys() : cached_orders_(kMaxSortedEntries) {}
+ObjectKeys::ObjectKeys() : cached_orders_(kMaxSortedBytes) {}
 
 Result<ObjectInfo> ObjectKeys::find(View& view, const std::string& key, const Cancel& cancel) {
   if (const std::string folder = path_of_key(key);
@@ -273,24 +275,28 @@ Result<KeyPage> ObjectKeys::list(View& view, const KeyQuery& query, const Cancel
   return PageBuilder(*this, view, query, cancel).run();
 }
 
-ObjectKeys::SortOrder ObjectKeys::order_of(const std::shared_ptr<const Listing>& listing) {
+Result<ObjectKeys::SortOrder> ObjectKeys::order_of(View& view, const std::string& prefix,
+                                                   const TimedListing& listed, const Cancel& cancel) {
+  const std::shared_ptr<const Listing>& listing = listed.listing;
   const std::string address = pack(reinterpret_cast<std::uintptr_t>(listing.get()));
   if (const MutexLock lock(mutex_); const CachedOrder* known = cached_orders_.find(address)) {
     if (known->listing.lock() == listing) {
       return known->order;
     }
   }
-  const auto order = std::make_shared<SortedIndexes>();
+  const auto order = std::make_shared<SortedListing>();
+  order->entries = FL_TRY(view.catalog().read_all(prefix, listed, cancel));
+  const ListingPage& entries = order->entries;
   std::vector<std::uint32_t>& sorted = order->sorted;
-  sorted.resize(listing->size());
+  sorted.resize(entries.size());
   std::ranges::iota(sorted, 0);
   std::ranges::sort(sorted,
-                    [&](std::uint32_t left, std::uint32_t right) { return precedes(*listing, left, right); });
+                    [&](std::uint32_t left, std::uint32_t right) { return precedes(entries, left, right); });
   order->has_part_folders =
-      std::ranges::any_of(sorted, [&](std::uint32_t index) { return is_part_folder(*listing, index); });
+      std::ranges::any_of(sorted, [&](std::uint32_t index) { return is_part_folder(entries, index); });
   if (sorted.size() >= kMinCachedEntries) {
     const MutexLock lock(mutex_);
-    cached_orders_.put(address, {.listing = listing, .order = order}, sorted.size());
+    cached_orders_.put(address, {.listing = listing, .order = order}, entries.bytes());
   }
   return order;
 }

@@ -40,19 +40,22 @@ class ObjectKeys {
 
  private:
   class PageBuilder;
-  struct SortedIndexes {
+
+  /// A folder's entries, with their indexes in the order of their keys.
+  struct SortedListing {
+    ListingPage entries;
     std::vector<std::uint32_t> sorted;
     bool has_part_folders = false;
   };
-  using SortOrder = std::shared_ptr<const SortedIndexes>;
+  using SortOrder = std::shared_ptr<const SortedListing>;
 
   struct CachedOrder {
     std::weak_ptr<const Listing> listing;
     SortOrder order;
   };
 
-  /// A listing's indexes in the order of their keys.
-  SortOrder order_of(const std::shared_ptr<const Listing>& listing);
+  Result<SortOrder> order_of(View& view, const std::string& prefix, const TimedListing& listed,
+                             const Cancel& cancel);
 
   Mutex mutex_;
   Lru<CachedOrder> cached_orders_ FL_GUARDED_BY(mutex_);  // By the listing's address.

@@ -247,7 +247,10 @@ Result<std::string> ObjectMutations::replace_current_version(Destination to, con
   }
   const std::string_view folder = parent_prefix(to.key);
   const TimedListing listed = view_.catalog().last_listing(folder);
-  to.replaces = listed.listing ? listed.listing->find(to.key.substr(folder.size())).value_or({}).version : "";
+  const std::optional<ListingEntry> entry =
+      listed.listing ? listed.listing->find(to.key.substr(folder.size())).value_or(std::nullopt)
+                     : std::nullopt;
+  to.replaces = entry ? entry->version : "";
   bool lost_response = false;
   to.on_lost_response = [&] { lost_response = true; };
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
@@ -317,7 +320,7 @@ void ObjectMutations::expire_listings(const std::string& path, bool is_gone) {
     const std::string_view parent = parent_prefix(folder);
     const TimedListing listed = view_.catalog().last_listing(parent);
     if (!is_gone && listed.listing && view_.catalog().is_current(listed) &&
-        listed.listing->find(trim(folder.substr(parent.size()), "/"))) {
+        listed.listing->find(trim(folder.substr(parent.size()), "/")).value_or(std::nullopt)) {
       break;
     }
     expire(parent);

@@ -123,13 +123,15 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
     };
     const Cancel stop = [&] { return !may_continue(); };
     if (recursive) {
-      return walker_.walk(candidate.prefix, add, [](const Error&) { return Result<>(); }, stop);
+      return walker_.walk(
+          candidate.prefix, add, [](const Error&) { return Result<>(); }, stop,
+          TreeWalker::Purpose::speculative);
     }
-    const TimedListing listed = FL_TRY(catalog_.list(candidate.prefix, stop));
-    for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-      FL_TRY(add(candidate.prefix, listed.listing->at(index)));
-    }
-    return {};
+    const auto add_entry = [&](const ListingEntry& entry, std::uint64_t) {
+      return add(candidate.prefix, entry).transform([] { return true; });
+    };
+    return catalog_.for_each(candidate.prefix, FL_TRY(catalog_.list(candidate.prefix, stop)), 0, add_entry,
+                             stop);
   };
   runner_.start(candidate.stats, {.protected_prefix = record_prefix_of_folder(origin, candidate.prefix),
                                   .task = task,

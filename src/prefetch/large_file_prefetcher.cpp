@@ -205,18 +205,20 @@ void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_
                                                   const auto& may_continue) -> Result<> {
     FL_TRY(bulk_fetch.add(object, chunk, may_continue));
     const std::string_view name = object.name();
-    const TimedListing listed = is_weights(name) ? catalog_.last_listing(folder) : TimedListing();
-    // Sorted so that the shards after this one come first.
-    std::map<std::pair<bool, std::string_view>, std::size_t> shards;
-    for (std::size_t index = 0; listed.listing && index < listed.listing->size(); ++index) {
-      const std::string_view other = listed.listing->name_at(index);
-      if (listed.listing->kind_at(index) == EntryKind::file && other != name &&
-          are_shards_of_one_model(name, other)) {
-        shards[{other < name, other}] = index;
-      }
+    const std::optional<std::string> pattern = is_weights(name) ? shard_pattern(name) : std::nullopt;
+    if (!pattern) {
+      return {};
     }
-    for (const auto& [order, index] : shards) {
-      FL_TRY(bulk_fetch.add(object_for(object.origin, folder, listed.listing->at(index)), 0, may_continue));
+    std::vector<ListingEntry> shards = FL_TRY(catalog_.files_starting_with(
+        folder, pattern->substr(0, pattern->find('#')), [&] { return !may_continue(); }));
+    // The shards after this one come first.
+    std::ranges::sort(shards, {}, [&](const ListingEntry& shard) {
+      return std::pair(shard.name < name, std::string_view(shard.name));
+    });
+    for (const ListingEntry& shard : shards) {
+      if (shard.name != name && are_shards_of_one_model(name, shard.name)) {
+        FL_TRY(bulk_fetch.add(object_for(object.origin, folder, shard), 0, may_continue));
+      }
     }
     return {};
   };

@@ -46,7 +46,8 @@ struct ObjectInfo {
 };
 
 struct ListRequest {
-  std::string prefix;  ///< Empty, or ends in a slash.
+  /// Empty, or ends in a slash. For a source that `lists_in_bulk`, it may also end inside a name.
+  std::string prefix;
   bool recursive = false;
   std::string start_after;  ///< Only for sources that `lists_in_bulk`.
   std::string token;        ///< From the page before.

@@ -41,7 +41,8 @@ void BranchCheckout::follow(const std::string& name, std::function<bool()> has_o
     const MutexLock lock(mutex_);
     hold_key_ = hold_key;
     has_open_files_ = std::move(has_open_files);
-    if (const auto held = is_recent ? saved.listing->find(kHeldCommitName) : std::nullopt) {
+    if (const auto held =
+            is_recent ? saved.listing->find(kHeldCommitName).value_or(std::nullopt) : std::nullopt) {
       commit_ = held->version;
       branch_.check_out(commit_);
       hold_until(clock_.now() + (has_open_files_ ? 0s : ttl_));
@@ -138,7 +139,7 @@ void BranchCheckout::hold_until(Instant end) {
 }
 
 void BranchCheckout::save_hold() {
-  Listing::Builder builder;
+  ListingPage::Builder builder;
   builder.add_object(kHeldCommitName, {.version = commit_});
   const auto listing = std::make_shared<const Listing>(std::move(builder).finish(""));
   listings_.put(*hold_key_, "", {.listing = listing, .time = clock_.wall_now()});

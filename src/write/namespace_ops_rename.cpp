@@ -80,10 +80,10 @@ Result<NamespaceOps::Subtree> NamespaceOps::collect_subtree(const ResolvedPath& 
   };
   for (std::size_t index = 0; index < found.folders.size(); ++index) {
     const std::string prefix = found.folders[index].path + '/';
-    if (const auto listed = listings.find(prefix); listed == listings.end()) {
+    const auto listed = listings.find(prefix);
+    if (listed == listings.end() ||
+        FL_TRY(tree_.for_each(prefix, listed->second, 0, add)) == MergedTree::Pass::met_damage) {
       found.unlisted.push_back(prefix);
-    } else {
-      FL_TRY(tree_.for_each(prefix, listed->second, 0, add));
     }
   }
   return found;

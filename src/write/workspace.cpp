@@ -222,8 +222,7 @@ void Workspace::expire_listings() {
   for (const auto& [prefix, folder] : overlay_.folders()) {
     const WallTime listed = view_->catalog().last_listing(prefix).time;
     if (std::ranges::any_of(folder.entries,
-                            [&](const auto& entry) { return entry.second.uploaded_at > listed; }) &&
-        listed != WallTime()) {
+                            [&](const auto& entry) { return entry.second.uploaded_at > listed; })) {
       overlay_.expire_listing(prefix);
     }
   }

@@ -127,13 +127,14 @@ TEST(Fuzz, RecordsAndListings) {
          EXPECT_EQ(encoded.value_or(bytes), bytes);
          return encoded.has_value();
        });
-  Listing::Builder builder;
+  ListingPage::Builder builder;
   builder.add_folder("folder");
   builder.add_object("file", {.version = "etag", .size = 9});
-  const Listing valid = std::move(builder).finish("");
+  const ListingPage valid = std::move(builder).finish("");
   fuzz(std::string(valid.row_bytes()).append(valid.text()), [&](const std::string& bytes) {
     const std::size_t cut = std::min(bytes.size(), valid.row_bytes().size());
-    const Listing listing = Listing::decode(bytes.substr(0, cut), bytes.substr(cut)).value_or(Listing());
+    const ListingPage listing =
+        ListingPage::decode(bytes.substr(0, cut), bytes.substr(cut)).value_or(ListingPage());
     for (std::size_t index = 0; index < listing.size(); ++index) {
       EXPECT_TRUE(is_valid_name(listing.at(index).name));
     }

@@ -10,8 +10,8 @@ namespace {
 /// Peers that have no listings, and that hold up each request until the gate is opened.
 class GatedListingPeers : public ListingPeers {
  public:
-  TimedListing get_listing(const SourceIdentity&, const std::string&, WallTime, Siblings,
-                           const Cancel& cancel) override {
+  Response get_listing(const SourceIdentity&, const std::string&, const Request&,
+                       const Cancel& cancel) override {
     ++requests;
     gate.wait(cancel);
     return {};

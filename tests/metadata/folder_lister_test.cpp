@@ -2,18 +2,23 @@
 
 #include <set>
 
+#include "metadata/name_prober.h"
 #include "support/memory_bucket.h"
 #include "support/scratch.h"
 
 namespace feedline {
 namespace {
 
-std::multiset<std::string> names_in(const Listing& listing) {
+std::multiset<std::string> names_in(const ListingPage& listing) {
   std::multiset<std::string> names;
   for (std::size_t index = 0; index < listing.size(); ++index) {
     names.emplace(listing.name_at(index));
   }
   return names;
+}
+
+ListingPage list_whole(MemoryBucket& bucket, const std::string& prefix) {
+  return must(must(list_folder(*bucket.source(), prefix, {}, never_cancel)).value().read_all());
 }
 
 TEST(FolderLister, AFolderThatIsSplitHasEachNameOnce) {
@@ -26,7 +31,7 @@ TEST(FolderLister, AFolderThatIsSplitHasEachNameOnce) {
     bucket.put("set/" + *names.insert(name) + (number % 3 == 0 ? "/file" : ""), "");
   }
   bucket.put("set/" + *names.insert("\u00fc"), "");
-  EXPECT_EQ(names_in(must(list_folder(*bucket.source(), "set/", [] {}, never_cancel))), names);
+  EXPECT_EQ(names_in(list_whole(bucket, "set/")), names);
   EXPECT_GT(bucket.requests(), 15U);
   EXPECT_LT(bucket.requests(), 100U);
 }
@@ -48,7 +53,7 @@ TEST(FolderLister, AProbeAgreesWithTheListing) {
   for (const char* key : {"file", "both", "both/inner", "link.rclonelink", "twin", "twin.rclonelink"}) {
     bucket.put(key, "target");
   }
-  const Listing listing = must(list_folder(*bucket.source(), "", [] {}, never_cancel));
+  const ListingPage listing = list_whole(bucket, "");
   EXPECT_EQ(listing.find("both").transform([](const ListingEntry& entry) { return entry.kind; }),
             EntryKind::folder);
   for (const char* name : {"file", "both", "link", "link.rclonelink", "twin", "missing"}) {

@@ -1,5 +1,8 @@
 #include "metadata/listing_cache.h"
 
+#include <filesystem>
+
+#include "base/packing.h"
 #include "support/fake_clock.h"
 #include "support/scratch.h"
 
@@ -20,7 +23,7 @@ class ListingCacheTest : public testing::Test {
 
   /// A listing of `files` files that is begun now. A second then passes.
   TimedListing make_listing(std::size_t files = 3) {
-    Listing::Builder builder;
+    ListingPage::Builder builder;
     for (std::size_t number = 0; number < files; ++number) {
       builder.add_as_named({.name = format_text("file-{}", number), .version = "v1", .size = number});
     }
@@ -39,6 +42,10 @@ class ListingCacheTest : public testing::Test {
     const TimedListing found = cache->find(identity, prefix, viewer);
     EXPECT_TRUE(found.listing) << prefix << " must stay, for use in an outage";
     return found.time == WallTime();
+  }
+
+  std::ptrdiff_t count_files() {
+    return std::ranges::distance(std::filesystem::directory_iterator(scratch.path() + "/listings.pages"));
   }
 
   const SourceIdentity alice{.origin = "s3://data", .principal = "alice"};
@@ -109,19 +116,19 @@ TEST_F(ListingCacheTest, AWriteExpiresTheFolderForEveryViewerButTheWriter) {
 }
 
 TEST_F(ListingCacheTest, BeyondItsMemoryItReloadsTheLeastRecentlyUsedFromDisk) {
-  const std::uint64_t listing_bytes = make_listing(1000).listing->memory_bytes();
+  const std::uint64_t listing_bytes = make_listing(300).listing->memory_bytes();
   open(listing_bytes * 5 / 2, 16 * kMiB);
-  const TimedListing first = put("first/", 1000);
-  const TimedListing second = put("second/", 1000);
+  const TimedListing first = put("first/", 300);
+  const TimedListing second = put("second/", 300);
   cache->find(alice, "first/");
-  put("third/", 1000);
+  put("third/", 300);
 
   // A listing that stayed in memory is the very same object.
   EXPECT_EQ(cache->find(alice, "first/").listing, first.listing);
   const TimedListing reloaded = cache->find(alice, "second/");
   ASSERT_TRUE(reloaded.listing);
   EXPECT_NE(reloaded.listing, second.listing);
-  EXPECT_EQ(reloaded.listing->fingerprint(), second.listing->fingerprint());
+  EXPECT_EQ(reloaded.listing->last_page().fingerprint(), second.listing->last_page().fingerprint());
   EXPECT_EQ(reloaded.time, second.time);
 }
 
@@ -136,7 +143,7 @@ TEST_F(ListingCacheTest, BeyondItsDiskSpaceItDropsTheOldestListings) {
   for (int folder = 0; folder < kFolders; ++folder) {
     const TimedListing found = cache->find(alice, format_text("{}/", folder));
     EXPECT_TRUE(found.listing || stored_bytes == 0) << folder << " was dropped before an older one";
-    stored_bytes += found.listing ? found.listing->memory_bytes() : 0;
+    stored_bytes += found.listing ? found.listing->totals().bytes : 0;
   }
   EXPECT_GT(stored_bytes, 0U);
   EXPECT_LE(stored_bytes, kMiB);
@@ -151,7 +158,7 @@ TEST_F(ListingCacheTest, AListingOfMoreThanHalfItsDiskSpaceStaysInMemoryOnly) {
 }
 
 TEST_F(ListingCacheTest, ListingsAndTheirExpirySurviveReopening) {
-  const TimedListing large = put("large/", 40'000);  // It is stored in several pieces.
+  const TimedListing large = put("large/", 40'000);
   put("expired/");
   cache->expire(alice.origin, "expired/", ListingCache::Scope::folder);
   open(kMiB, 16 * kMiB);
@@ -160,8 +167,66 @@ TEST_F(ListingCacheTest, ListingsAndTheirExpirySurviveReopening) {
   ASSERT_TRUE(found.listing);
   EXPECT_EQ(found.time, large.time);
   EXPECT_EQ(found.listing->size(), 40'000U);
-  EXPECT_EQ(found.listing->find("file-39999").value_or({}).size, 39'999U);
+  EXPECT_EQ(must(found.listing->find("file-39999")).value_or({}).size, 39'999U);
   EXPECT_TRUE(has_expired(alice, "expired/"));
+}
+
+TEST_F(ListingCacheTest, ALargeListingHasOneFileAndTakesLittleMemory) {
+  put("large/", 3000);
+  const std::uint64_t file = cache->find(alice, "large/").listing->file()->number();
+  EXPECT_LT(cache->find(alice, "large/").listing->memory_bytes(), 3000U);
+  put("large/", 3000);
+  EXPECT_EQ(cache->find(alice, "large/").listing->file()->number(), file) << "it is unchanged";
+  put("large/", 3001);
+  EXPECT_EQ(count_files(), 1);
+  cache->erase(alice, "large/");
+  EXPECT_EQ(count_files(), 0);
+}
+
+TEST_F(ListingCacheTest, FilesThatACrashLeftAreDeletedAndTheOthersAreCounted) {
+  put("large/", 3000);
+  const std::uint64_t file_bytes = cache->files().disk_bytes();
+  const std::shared_ptr<ListingFile> unfinished = cache->files().create();
+  must(unfinished->append("pages"));
+  open(kMiB, 16 * kMiB);
+  const Cancel timeout = cancel_after(10s);
+  while ((count_files() > 1 || cache->files().disk_bytes() != file_bytes) && sleep_for(1ms, timeout)) {
+  }
+  EXPECT_EQ(count_files(), 1);
+  EXPECT_EQ(cache->files().disk_bytes(), file_bytes);
+  EXPECT_TRUE(cache->find(alice, "large/").listing);
+}
+
+TEST_F(ListingCacheTest, ALargeListingOfTheFirstReleaseIsMovedToAFile) {
+  const TimedListing old = make_listing(33'000);  // Its rows take two pieces.
+  const ListingPage& page = old.listing->last_page();
+  const std::string key = alice.origin + "/large/" + '\0' + alice.principal;
+  cache.reset();
+  auto database = must(Database::open({.path = scratch.path() + "/listings.db", .large_values = true}));
+  database->put('S' + key, pack(old.time.time_since_epoch().count(), page.fingerprint(),
+                                page.row_bytes().size(), page.text().size()) +
+                               '\x01');
+  for (const auto& [start, bytes] :
+       {std::pair(0UL, page.row_bytes()), {page.row_bytes().size(), page.text()}}) {
+    for (std::uint64_t done = 0; done < bytes.size(); done += kMiB) {
+      database->put('P' + key + '\0' + pack(start + done), std::string(bytes.substr(done, kMiB)));
+    }
+  }
+  database.reset();
+
+  for (int opening = 0; opening < 2; ++opening) {
+    open(kMiB, 16 * kMiB);
+    const TimedListing found = cache->find(alice, "large/");
+    ASSERT_TRUE(found.listing && found.listing->file());
+    EXPECT_EQ(found.time, old.time);
+    EXPECT_EQ(must(found.listing->read_all()).fingerprint(), page.fingerprint());
+  }
+  cache.reset();
+  database = must(Database::open({.path = scratch.path() + "/listings.db", .large_values = true}));
+  database->for_each("P", [](const std::string&, const std::string&) {
+    ADD_FAILURE() << "a piece is left";
+    return false;
+  });
 }
 
 }  // namespace

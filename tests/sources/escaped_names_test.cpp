@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "metadata/folder_lister.h"
+#include "metadata/name_prober.h"
 #include "support/memory_bucket.h"
 #include "support/simulated_mount.h"
 
@@ -19,22 +20,26 @@ std::string repeated(std::string_view text, std::size_t count) {
   return result;
 }
 
+ListingPage list_in_one_page(Source& source, const std::string& prefix) {
+  return must(must(list_folder(source, prefix, {}, never_cancel)).value().read_all());
+}
+
 /// Each file's and link's path, with the bytes that it reads as. It also checks that probes and listings of
 /// siblings agree.
 void read_tree(Source& source, const std::string& prefix, BytesByName& files) {
-  const Listing listing = must(list_folder(source, prefix, [] {}, never_cancel));
+  const ListingPage listing = list_in_one_page(source, prefix);
   for (std::size_t index = 0; index < listing.size(); ++index) {
     const ListingEntry entry = listing.at(index);
     const std::string path = prefix + entry.name + (entry.kind == EntryKind::folder ? "/" : "");
     ASSERT_TRUE(is_valid_name(entry.name) && is_utf8(entry.name)) << printable(path);
     EXPECT_TRUE(is_spelled_as_listed(path)) << printable(path);
     const ListingEntry probed =
-        must(probe_entry(source, prefix, entry.name, never_cancel)).value_or(ListingEntry());
+        must(NameProber(source).probe(prefix, entry.name, never_cancel)).value_or(ListingEntry());
     EXPECT_EQ(std::tie(probed.name, probed.kind, probed.version),
               std::tie(entry.name, entry.kind, entry.version));
     if (entry.kind == EntryKind::folder) {
       for (const auto& [folder, ahead] : must(list_siblings(source, path, never_cancel))) {
-        EXPECT_EQ(ahead.fingerprint(), must(list_folder(source, folder, [] {}, never_cancel)).fingerprint());
+        EXPECT_EQ(ahead.fingerprint(), list_in_one_page(source, folder).fingerprint());
       }
       read_tree(source, path, files);
       continue;

@@ -196,16 +196,19 @@ Result<> PeerServer::handle(const PutReplica& request, PeerResponseWriter& write
 
 Result<> PeerServer::handle(const GetListing& request, PeerResponseWriter& writer) {
   const WallTime since = WallClock::now() - std::clamp(request.max_age, Duration(0), kForever);
-  TimedListing listed = listings_.find(
-      {.origin = request.reader.origin, .principal = request.reader.principal}, request.prefix, this);
+  ListingPeers::Response response{
+      .listed = listings_.find({.origin = request.reader.origin, .principal = request.reader.principal},
+                               request.prefix, this)};
+  const TimedListing& listed = response.listed;
   if (!listed.listing || listed.time == WallTime() || listed.time < since || listed.time > WallClock::now()) {
     const std::shared_ptr<View> view = view_resolver_.resolve_for_listing(request.reader, request.prefix);
-    listed = view ? view->catalog().list_since(request.prefix, since, request.with_siblings,
-                                               cancel_on_outage(*view, writer))
-                  : TimedListing();
+    const ListingPeers::Request wanted{
+        .since = since, .with_siblings = request.with_siblings, .entry_limit = request.entry_limit};
+    response = view ? view->catalog().list_for_peer(request.prefix, wanted, cancel_on_outage(*view, writer))
+                    : ListingPeers::Response();
   }
-  const bool fits = listed.listing && listed.listing->memory_bytes() < kMaxMessageBytes;
-  return fits ? writer.send(listing_to_message(listed)) : writer.send(Refusal());
+  std::optional<ListingMessage> message = response_to_message(response, request.entry_limit);
+  return message ? writer.send(*std::move(message)) : writer.send(Refusal());
 }
 
 Result<> PeerServer::handle(PutListing request, PeerResponseWriter& writer) {

@@ -8,7 +8,10 @@
 
 namespace feedline::cluster {
 
-ListingMessage listing_to_message(const TimedListing& listed);
+/// What the owner sends to a member that has asked with `entry_limit`. Nothing if the member has to list the
+/// folder itself.
+std::optional<ListingMessage> response_to_message(const ListingPeers::Response& response,
+                                                  std::uint64_t entry_limit);
 
 /// `sent` must be no later than the moment at which the message's age was measured. The listing is null if
 /// the message is malformed.
@@ -19,8 +22,8 @@ class SharedListings : public ListingPeers {
  public:
   explicit SharedListings(MemberList& members) : members_(members) {}
 
-  TimedListing get_listing(const SourceIdentity& identity, const std::string& prefix, WallTime since,
-                           Siblings siblings, const Cancel& cancel) override;
+  Response get_listing(const SourceIdentity& identity, const std::string& prefix, const Request& request,
+                       const Cancel& cancel) override;
   void put_listing(const SourceIdentity& identity, const std::string& prefix, const TimedListing& listed,
                    const Cancel& cancel) override;
 

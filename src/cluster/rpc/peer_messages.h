@@ -95,7 +95,8 @@ struct ListingMessage {
   std::string rows;
   std::string text;
   Duration age = 0s;
-  bool is_complete = false;  ///< False from releases that leave out objects with escaped names.
+  bool is_complete = false;    ///< False from releases that leave out objects with escaped names.
+  bool is_over_limit = false;  ///< It has no entries, because the folder is past the request's `entry_limit`.
 };
 
 /// The response is a ListingMessage or a Refusal.
@@ -103,7 +104,8 @@ struct GetListing {
   WireIdentity reader;
   std::string prefix;
   Duration max_age = 0s;
-  bool with_siblings = false;  ///< The following sibling folders will be requested next.
+  bool with_siblings = false;              ///< The following sibling folders will be requested next.
+  std::uint64_t entry_limit = UINT64_MAX;  ///< A larger folder is not listed for this request.
 };
 
 // The response to each of the next three is an Ack.

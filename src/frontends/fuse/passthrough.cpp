@@ -18,7 +18,7 @@ std::uint32_t tag_of(const Fd& file) {
 
 Passthrough::Passthrough(View& view, DiskCache& disk_cache, InodeTable& inodes, InodeId root)
     : view_(view), disk_cache_(disk_cache), inodes_(inodes) {
-  inodes_.for_each([&](InodeId id, const Inode& inode) {
+  inodes_.for_each_open([&](InodeId id, const Inode& inode) {
     if (inode.root == root && inode.opens.passthrough > 0) {
       const Object object = object_for(view_.origin(), view_.root() + inode.folder, inode.entry);
       Shard& shard = shard_of(id);

@@ -44,7 +44,7 @@ ReadOnlyFileSystem::~ReadOnlyFileSystem() {
 
 bool ReadOnlyFileSystem::has_open_files() {
   bool has_any = false;
-  inodes_.for_each([&](InodeId, const Inode& inode) {
+  inodes_.for_each_open([&](InodeId, const Inode& inode) {
     has_any = has_any || (inode.root == root_ && inode.opens.cached + inode.opens.passthrough > 0);
   });
   return has_any;
@@ -65,19 +65,20 @@ Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode
 }
 
 Result<> ReadOnlyFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
-  const TimedListing listed =
-      FL_TRY(view_.walker().visit_after(view_.root() + request.inode.prefix(), after, cancel_for(request)));
-  const Listing& listing = *listed.listing;
+  const std::string prefix = view_.root() + request.inode.prefix();
+  const Cancel cancel = cancel_for(request);
+  const TimedListing listed = FL_TRY(view_.walker().visit_after(prefix, after, cancel));
   LookupResult lookup{.valid_for = view_.catalog().valid_for(listed.time)};
-  for (std::size_t index = listing.index_after(after); index < listing.size(); ++index) {
-    lookup.entry = listing.at(index);
-    if (!sink.has_room(lookup.entry.name)) {
-      break;
+  const auto add = [&](ListingEntry& entry, std::uint64_t position) -> Result<bool> {
+    if (!sink.has_room(entry.name)) {
+      return false;
     }
-    lookup.id = FL_TRY(inodes_.add_lookup(request.id, lookup.entry));
-    sink.add(lookup, listing.position_at(index));
-  }
-  return {};
+    lookup.id = FL_TRY(inodes_.add_lookup(request.id, entry));
+    lookup.entry = std::move(entry);
+    sink.add(lookup, position);
+    return true;
+  };
+  return view_.catalog().for_each(prefix, listed, after, add, cancel);
 }
 
 Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(const InodeRequest& request, std::uint64_t offset,

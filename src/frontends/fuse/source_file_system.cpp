@@ -110,12 +110,7 @@ void SourceFileSystem::expire_names(const std::string& path, const Cancel& cance
   // When a view moves to another commit of its branch, any name may change.
   const bool expires_all = view_.checkout() != nullptr;
   std::map<InodeId, std::vector<InodeId>> files_by_folder;
-  inodes_.for_each([&](InodeId id, const Inode& inode) {
-    const std::string key = key_of(inode);
-    if (inode.root != root_ || inode.parent == 0 ||
-        !(expires_all || is_within(key, path) || is_within(path, key))) {
-      return;
-    }
+  for_each_on_path(expires_all ? "" : path, [&](InodeId id, const Inode& inode) {
     if (router_.features().expire_only) {
       expire_name(inode.parent, inode.entry.name, cancel);
     } else if (inode.entry.kind == EntryKind::folder) {
@@ -201,8 +196,8 @@ void SourceFileSystem::drop_name(InodeId parent, std::string_view name, const Ca
 }
 
 void SourceFileSystem::drop_pages(const std::string& path, const Cancel& cancel) {
-  inodes_.for_each([&](InodeId id, const Inode& inode) {
-    if (inode.root == root_ && inode.entry.kind == EntryKind::file && is_within(object_of(inode).key, path)) {
+  for_each_on_path(path, [&](InodeId id, const Inode& inode) {
+    if (inode.entry.kind == EntryKind::file && is_within(object_of(inode).key, path)) {
       notifier_.send(drop_pages_notification(id), cancel);
     }
   });
@@ -220,6 +215,14 @@ void SourceFileSystem::reply_error(fuse_req_t request, const Inode& inode, const
     notifier_.flush(timeout);
   }
   FileSystem::reply_error(request, inode, error);
+}
+
+void SourceFileSystem::for_each_on_path(std::string_view path, const InodeTable::Visitor& visit) {
+  if (path.starts_with(view_.root())) {
+    inodes_.for_each_on_path(root_, path.substr(view_.root().size()), visit);
+  } else if (is_within(view_.root(), path)) {
+    inodes_.for_each_on_path(root_, "", visit);
+  }
 }
 
 Object SourceFileSystem::object_of(const Inode& inode) const {

@@ -70,6 +70,9 @@ class SourceFileSystem : public FileSystem {
   // NOLINTEND(readability-identifier-naming)
 
  private:
+  /// Visits this source's inodes that lie above, at or beneath `path`, which includes the view's root.
+  void for_each_on_path(std::string_view path, const InodeTable::Visitor& visit);
+
   // These are for a kernel that can't expire a name.
   Result<bool> is_outdated(const InodeRequest& request) override;
   void expire_folder(InodeId id, const Cancel& cancel);

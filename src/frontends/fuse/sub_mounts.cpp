@@ -75,11 +75,9 @@ Router::SubMountList SubMounts::prune() {
   }
   // The kernel would cache the name of a file that was in use, and so retain its source, until memory runs
   // short.
-  if (!lingering.empty()) {
-    inodes_.for_each([&](InodeId, const Inode& inode) {
-      if (inode.parent != 0 && lingering.contains(inode.root)) {
-        notifier_.send(drop_name_notification(inode.parent, inode.entry.name), dont_wait);
-      }
+  for (const InodeId root : lingering) {
+    inodes_.for_each_on_path(root, "", [&](InodeId, const Inode& inode) {
+      notifier_.send(drop_name_notification(inode.parent, inode.entry.name), dont_wait);
     });
   }
   return pruned;

@@ -52,13 +52,14 @@ std::string TableFiles::name_of(const TableFile& file) const {
 }
 
 Result<std::vector<ListingEntry>> TableFiles::list(const std::string& folder, const Cancel& cancel) {
-  const TimedListing listed =
-      FL_TRY(FL_TRY(view_of(address_.bucket, cancel))->catalog().list(as_prefix(folder), cancel));
+  Catalog& catalog = FL_TRY(view_of(address_.bucket, cancel))->catalog();
+  const std::string prefix = as_prefix(folder);
   std::vector<ListingEntry> entries;
-  entries.reserve(listed.listing->size());
-  for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-    entries.push_back(listed.listing->at(index));
-  }
+  const auto add = [&](ListingEntry& entry, std::uint64_t) {
+    entries.push_back(std::move(entry));
+    return true;
+  };
+  FL_TRY(catalog.for_each(prefix, FL_TRY(catalog.list(prefix, cancel)), 0, add, cancel));
   return entries;
 }
 

@@ -69,8 +69,7 @@ class Sealer {
 
   Result<> add_folder(const std::string& prefix, const ListingEntry& folder,
                       const std::optional<VolumeIndex::InodeView>& in_base) {
-    const TimedListing listed = FL_TRY(job_.walker.visit(job_.root + prefix, cancel_));
-    const Listing& listing = *listed.listing;
+    const ListingPage listing = FL_TRY(job_.walker.visit_and_read(job_.root + prefix, cancel_));
     std::vector<std::uint32_t> order(listing.size());
     std::ranges::iota(order, 0);
     std::ranges::sort(order, {}, [&](std::uint32_t index) { return listing.name_at(index); });
@@ -242,9 +241,9 @@ Result<std::uint64_t> scan_source(TreeWalker& walker, const std::string& root, J
   for (std::vector<std::string> folders{""}; !folders.empty();) {
     const std::string prefix = std::move(folders.back());
     folders.pop_back();
-    const TimedListing listed = FL_TRY(walker.visit(root + prefix, cancel));
-    for (std::size_t index = 0; index < listed.listing->size(); ++index) {
-      const ListingEntry entry = listed.listing->at(index);
+    const ListingPage listing = FL_TRY(walker.visit_and_read(root + prefix, cancel));
+    for (std::size_t index = 0; index < listing.size(); ++index) {
+      const ListingEntry entry = listing.at(index);
       fingerprint += fingerprint_of(prefix + entry.name, entry);
       if (entry.kind == EntryKind::folder) {
         folders.push_back(prefix + entry.name + '/');

@@ -20,6 +20,7 @@ Result<> MergedTree::list(InodeId folder, std::uint64_t after, const FolderSink&
     }
     resolved.parent = folder;
     sink.add(FL_TRY(count_plain_lookup(resolved)), position);
+    after = position;
     return true;
   };
   for (;;) {
@@ -30,8 +31,9 @@ Result<> MergedTree::list(InodeId folder, std::uint64_t after, const FolderSink&
       if (after == 0) {
         overlay_.drop_listed_entries(prefix, newest_listing(prefix, listed).time);
       }
-      FL_TRY(for_each(prefix, listed, after, add));
-      return save_bindings();
+      if (FL_TRY(for_each(prefix, listed, after, add)) == Pass::ended) {
+        return save_bindings();
+      }
     }
   }
 }
@@ -52,7 +54,10 @@ Result<MergedTree::PendingLookup> MergedTree::begin_lookup(InodeId parent, const
                        .dropped_entries = overlay_.dropped_entries()};
   if (const OverlayEntry* entry = overlay_.find_entry(lookup.prefix + name);
       entry == nullptr || entry->is_idle()) {
-    lookup.found = FL_TRY(mutex_.unlocked([&] { return catalog_.look_up(lookup.prefix, name, cancel); }));
+    // Only a listing may replace an overlay entry. After a probe, an older listing could still be read.
+    const auto method = entry != nullptr ? Catalog::LookupMethod::listing : Catalog::LookupMethod::cheapest;
+    lookup.found =
+        FL_TRY(mutex_.unlocked([&] { return catalog_.look_up(lookup.prefix, name, cancel, method); }));
   }
   return lookup;
 }
@@ -72,9 +77,11 @@ std::optional<ResolvedPath> MergedTree::confirm(const PendingLookup& lookup) {
         return std::nullopt;
       }
       if (listed.time > found->time) {
-        found = {.entry = listed.listing->find(lookup.name),
-                 .valid_for = catalog_.valid_for(listed.time),
-                 .time = listed.time};
+        const Result<std::optional<ListingEntry>> newer = listed.listing->find(lookup.name);
+        if (!newer) {
+          return std::nullopt;
+        }
+        found = {.entry = *newer, .valid_for = catalog_.valid_for(listed.time), .time = listed.time};
       }
     }
   }
@@ -143,10 +150,9 @@ FilePtr MergedTree::get_or_add_file(const ResolvedPath& resolved) {
   return overlay_.add_listed_file(resolved.path, *resolved.entry, is_same_object ? inode : 0);
 }
 
-Result<> MergedTree::for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
-                              const Visitor& visit) {
+Result<MergedTree::Pass> MergedTree::for_each(const std::string& prefix, const TimedListing& fetched,
+                                              std::uint64_t after, const Visitor& visit) {
   const TimedListing listed = newest_listing(prefix, fetched);
-  const Listing& listing = *listed.listing;
   const Duration listed_for = catalog_.valid_for(listed.time);
   const Duration ours_for = catalog_.valid_for(WallClock::now());
   const OverlayFolder none;
@@ -154,9 +160,11 @@ Result<> MergedTree::for_each(const std::string& prefix, const TimedListing& fet
   const auto& entries = (folder != nullptr ? *folder : none).entries;
 
   auto ours = entries.lower_bound({after + 1, ""});
-  for (std::size_t index = listing.index_after(after); ours != entries.end() || index < listing.size();) {
-    const auto theirs = index < listing.size() ? std::pair(listing.position_at(index), listing.name_at(index))
-                                               : std::pair(UINT64_MAX, std::string_view());
+  Listing::Cursor cursor(*listed.listing, after);
+  Result<bool> has_theirs = cursor.advance();
+  while (has_theirs && (*has_theirs || ours != entries.end())) {
+    const auto theirs =
+        *has_theirs ? std::pair(cursor.position(), cursor.name()) : std::pair(UINT64_MAX, std::string_view());
     const auto order = ours == entries.end()
                            ? std::strong_ordering::greater
                            : std::pair(ours->first.first, std::string_view(ours->first.second)) <=> theirs;
@@ -168,15 +176,15 @@ Result<> MergedTree::for_each(const std::string& prefix, const TimedListing& fet
       resolved.entry = resolved.file ? std::optional(listing_entry_of(*resolved.file)) : std::nullopt;
     } else {
       resolved = {
-          .path = prefix + std::string(theirs.second), .entry = listing.at(index), .valid_for = listed_for};
+          .path = prefix + std::string(theirs.second), .entry = cursor.entry(), .valid_for = listed_for};
     }
-    index += std::is_gteq(order) ? 1 : 0;
     std::advance(ours, std::is_lteq(order) ? 1 : 0);
     if (resolved.entry && !FL_TRY(visit(position, resolved))) {
-      break;
+      return Pass::ended;
     }
+    has_theirs = std::is_gteq(order) ? cursor.advance() : has_theirs;
   }
-  return {};
+  return has_theirs ? Pass::ended : Pass::met_damage;
 }
 
 bool MergedTree::is_empty(const std::string& prefix, const TimedListing& fetched) {
@@ -187,7 +195,9 @@ bool MergedTree::is_empty(const std::string& prefix, const TimedListing& fetched
   bool empty =
       newest_listing(prefix, fetched).listing->size() <= (folder != nullptr ? folder->entries.size() : 0);
   if (empty) {
-    std::ignore = for_each(prefix, fetched, 0, [&](std::uint64_t, ResolvedPath&) { return empty = false; });
+    const auto pass =
+        for_each(prefix, fetched, 0, [&](std::uint64_t, ResolvedPath&) { return empty = false; });
+    empty = empty && pass == Pass::ended;
   }
   return empty;
 }
@@ -203,7 +213,8 @@ Result<> MergedTree::check_other_path(const std::string& path, EntryKind kind) {
         known->in_source.kind == kind && (known->in_source.exists || !known->changes.empty());
     is_in_use = (known->file && known->file->kind == kind) || may_be_stored;
   } else if (const TimedListing listed = catalog_.last_listing(parent_prefix(other)); listed.listing) {
-    const std::optional<ListingEntry> entry = listed.listing->find(name_of_path(other));
+    const std::optional<ListingEntry> entry =
+        listed.listing->find(name_of_path(other)).value_or(std::nullopt);
     is_in_use = entry && entry->kind == kind;
   }
   return is_in_use ? fail(ErrorKind::exists, "its key is shown as {}", printable(other)) : Result<>();

@@ -64,9 +64,13 @@ class MergedTree {
   /// The file under the path, which is added if the overlay has none. Null if the path doesn't exist.
   FilePtr get_or_add_file(const ResolvedPath& resolved) FL_REQUIRES(kStateLock);
 
-  /// `fetched` is a listing of the folder from before the lock was taken.
-  Result<> for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
-                    const Visitor& visit) FL_REQUIRES(kStateLock);
+  /// `fetched` is a listing of the folder from before the lock was taken. If a listing turns out damaged, the
+  /// caller has to fetch the folder again.
+  enum class Pass : std::uint8_t { ended, met_damage };
+  Result<Pass> for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
+                        const Visitor& visit) FL_REQUIRES(kStateLock);
+
+  /// A listing that turns out damaged counts as not empty.
   bool is_empty(const std::string& prefix, const TimedListing& fetched) FL_REQUIRES(kStateLock);
 
   /// A file or a link whose name clashes has a second path for its key. Fails as `exists` if that path is in
