@@ -317,8 +317,14 @@ struct MountStatus {
   Diagnosis diagnosis;
 };
 
-struct CacheStatus {
+struct CacheDiskStatus {
   std::string folder;
+  std::uint64_t used_bytes = 0;  ///< By cached objects and their indexes.
+  std::string problem;           ///< Why the disk takes no objects. Empty if it does.
+};
+
+struct CacheStatus {
+  std::string folder;                ///< The main folder.
   std::uint64_t unpinned_bytes = 0;  ///< The room that pins, volumes and images leave.
   std::uint64_t capacity_bytes = 0;
   std::uint64_t used_bytes = 0;
@@ -328,6 +334,8 @@ struct CacheStatus {
   std::uint64_t fetched_bytes = 0;
   std::uint64_t peer_bytes = 0;
   std::uint64_t shared_bytes = 0;
+  std::vector<CacheDiskStatus> disks;
+  std::vector<std::string> notices;  ///< Of disks that have come or gone, and of state that lies unused.
 };
 
 struct MemberStatus {

@@ -71,6 +71,9 @@ std::string status_as_json(const DaemonStatus& status) {
   for (const MountStatus& mount : status.mounts) {
     out["mounts"].push_back(mount_as_json(mount, status));
   }
+  for (json& disk : out["cache"]["disks"]) {
+    disk["problem"] = null_if_empty(disk["problem"]);
+  }
   out["cluster"]["problem"] = null_if_empty(status.cluster.problem);
   for (json& member : out["cluster"]["members"]) {
     member["up"] = member["problem"] == "";

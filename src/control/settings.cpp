@@ -26,20 +26,24 @@ constexpr std::uint64_t kMaxConfigBytes = 64 * kKiB;
 /// With a fixed list, every member pings every other twice a second.
 constexpr std::size_t kMaxPeers = 128;
 
+/// The disk cache has a bit for each.
+constexpr std::size_t kMaxCacheFolders = 64;
+
 /// etcd grants no shorter lease, and nobody would wait longer for a dead holder's lock.
 constexpr Duration kMinLease = 2s;
 constexpr Duration kMaxLease = 1h;
 
 constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
-    {"cache-dir", "DIR", "Where cached data lies. Choose the fastest local disk"},
-    {"cache-size", "SIZE", "The most disk to use (default: half of what is free)"},
+    {"cache-dir", "DIR",
+     "Where cached data lies. Choose the fastest local disk, and repeat the flag for several", true},
+    {"cache-size", "SIZE", "The most disk to use, on all of them together (default: half of what is free)"},
     {"memory", "SIZE",
      "The most memory for buffers and listings (default: 1/16 of the machine's, at least 512MiB)"},
     {"max-bandwidth", "RATE",
      "The most to download, and to upload, as in 2GB/s or 10Gbit/s (default: no limit)"},
     {"patience", "TIME", "How long a read waits out a fault of its source (default: 5m)"},
     {"disable", "LIST",
-     "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only"},
+     "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only", true},
     {"listen", "HOST:PORT",
      "Where the S3 endpoint and the peers are served (default: a free port of 127.0.0.1, which it keeps)"},
     {"flight-listen", "HOST:PORT", "Where tables are served over Arrow Flight (default: another such port)"},
@@ -50,7 +54,7 @@ constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
     {"endpoint-ttl", "TIME", "How soon a change of a source shows at the endpoint (default: 60s)"},
     {"cluster", "URL",
      "Join the cluster at etcd://HOST:PORT[,...][/NAME]. It needs --listen and FEEDLINE_TOKEN"},
-    {"peers", "LIST", "Without etcd: the members, as HOST:PORT,..."},
+    {"peers", "LIST", "Without etcd: the members, as HOST:PORT,...", true},
     {"advertise", "HOST:PORT", "Where others reach this daemon, if not at --listen"},
     {"lease", "TIME", "How long a silent member keeps its place and its locks (default: 10s)"},
     {"snapshotter", "SOCKET", "Be a snapshotter for containerd, which then starts preloaded images at once"},
@@ -59,9 +63,8 @@ constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
     {"log-format", "NAME", "text, or json for an object on each line (default: text)"},
 });
 
-constexpr std::array<std::pair<std::string_view, std::string Settings::*>, 5> kPathSettings{
-    {{"cache-dir", &Settings::cache_dir},
-     {"snapshotter", &Settings::snapshotter},
+constexpr std::array<std::pair<std::string_view, std::string Settings::*>, 4> kPathSettings{
+    {{"snapshotter", &Settings::snapshotter},
      {"tls-cert", &Settings::tls_cert},
      {"tls-key", &Settings::tls_key},
      {"tls-ca", &Settings::tls_ca}}};
@@ -83,13 +86,57 @@ Result<std::uint64_t> parse_max_bandwidth(std::string_view text) {
   return rate;
 }
 
+/// The words of a list that may be written with commas, as an array, or with a repeated flag.
+std::vector<std::string> words_of_list(std::string_view text) {
+  std::vector<std::string> words;
+  for (const std::string_view item : split(text, kItemEnd)) {
+    for (const std::string_view word : split(item, ',')) {
+      words.emplace_back(word);
+    }
+  }
+  return words;
+}
+
+/// Returns the paths in one item of a list of folders.
+std::vector<std::string> split_folders(std::string_view item) {
+  std::vector<std::string> paths(1);
+  for (std::size_t at = 0; at < item.size(); ++at) {
+    const std::string_view rest = trim(item.substr(at + 1));
+    const bool is_before_path = rest.empty() || rest.starts_with('/') || rest.starts_with('~');
+    if (item[at] == ',' || item[at] == '\n' || (item[at] == ':' && is_before_path)) {
+      paths.emplace_back();
+    } else {
+      paths.back() += item[at];
+    }
+  }
+  return paths;
+}
+
+Result<> check_cache_folders(const std::vector<std::string>& folders, bool has_snapshotter) {
+  for (const std::string& folder : folders) {
+    for (const std::string& other : folders) {
+      if (other.starts_with(folder + '/')) {
+        return fail(ErrorKind::usage, "--cache-dir: {} lies within {}. Give folders that lie side by side",
+                    printable(other), printable(folder));
+      }
+    }
+    if (has_snapshotter && folder.find_first_of(":,\\") != std::string::npos) {
+      return fail(
+          ErrorKind::usage,
+          "--snapshotter: an overlay can't lie in {}. Choose a --cache-dir with no colon, comma or backslash",
+          printable(folder));
+    }
+  }
+  return {};
+}
+
 Result<> disable_features(std::string_view list, Settings& settings) {
   const std::map<std::string, bool*> features = {{"passthrough", &settings.passthrough},
                                                  {"resend", &settings.resend},
                                                  {"no-open", &settings.no_open},
                                                  {"file-mounts", &settings.file_mounts},
                                                  {"expire-only", &settings.expire_only}};
-  for (const std::string_view word : split(list, ',')) {
+  for (const std::string& word : words_of_list(list)) {
     if (const auto feature = features.find(lower_case(trim(word))); feature != features.end()) {
       *feature->second = false;
     } else if (!trim(word).empty()) {
@@ -102,7 +149,7 @@ Result<> disable_features(std::string_view list, Settings& settings) {
 
 Result<std::vector<std::string>> parse_peers(std::string_view list) {
   std::vector<std::string> peers;
-  for (const std::string_view word : split(list, ',')) {
+  for (const std::string& word : words_of_list(list)) {
     if (const std::string peer = trim(word).empty() ? "" : FL_TRY(parse_host_and_port(word)).text();
         !peer.empty() && !std::ranges::contains(peers, peer)) {
       peers.push_back(peer);
@@ -169,6 +216,8 @@ Result<> apply_setting(std::string_view name, const std::string& text,
     settings.*path->second = name.starts_with("tls") && given.has_filename()
                                  ? std::filesystem::path(resolve(given.parent_path())) / given.filename()
                                  : std::filesystem::path(resolve(text));
+  } else if (name == "cache-dir") {
+    settings.cache_dirs = FL_TRY(parse_folder_list(text, resolve));
   } else if (name == "listen" || name == "flight-listen") {
     FL_TRY(parse_host_and_port(text));
     (name == "listen" ? settings.listen : settings.flight_listen) = trim(text);
@@ -204,13 +253,16 @@ Result<> apply_setting(std::string_view name, const std::string& text,
   return {};
 }
 
-std::optional<std::string> toml_as_text(const toml::node& value) {
+std::optional<std::string> toml_as_text(const toml::node& value, bool is_list) {
   if (const toml::array* items = value.as_array()) {
     std::string list;
     for (const toml::node& item : *items) {
-      list += item.value<std::string>().value_or("?") + ',';
+      if (!is_list || !item.is_string()) {
+        return std::nullopt;
+      }
+      list += item.value<std::string>().value_or("") + kItemEnd;
     }
-    return list;
+    return is_list ? std::optional(list) : std::nullopt;
   }
   if (value.is_boolean()) {
     return format_text("{}", value.value_or(false));
@@ -246,6 +298,32 @@ Result<bool> parse_switch(std::string_view text) {
   return is_on;
 }
 
+Result<std::vector<std::string>> parse_folder_list(
+    std::string_view text, const std::function<std::string(const std::string&)>& resolve) {
+  std::vector<std::string> folders;
+  for (const std::string_view item : split(text, kItemEnd)) {
+    std::error_code missing;
+    const bool exists = !item.empty() && std::filesystem::is_directory(resolve(std::string(item)), missing);
+    for (const std::string& piece : exists ? std::vector{std::string(item)} : split_folders(item)) {
+      const std::string path(exists ? piece : trim(piece));
+      if (path.starts_with('[') && !exists) {
+        return fail(ErrorKind::usage, "{} is no path. Write a list as /mnt/one,/mnt/two", printable(item));
+      }
+      if (!path.empty() && !std::ranges::contains(folders, resolve(path))) {
+        folders.push_back(resolve(path));
+      }
+    }
+  }
+  if (folders.empty()) {
+    return fail(ErrorKind::usage, "it is empty. Name a path, or leave it out");
+  }
+  if (folders.size() > kMaxCacheFolders) {
+    return fail(ErrorKind::usage, "it names {} folders, and a cache has at most {}", folders.size(),
+                kMaxCacheFolders);
+  }
+  return folders;
+}
+
 Result<SettingFlags> parse_config(std::string_view text) {
   toml::table table;
   try {
@@ -258,13 +336,15 @@ Result<SettingFlags> parse_config(std::string_view text) {
   for (const auto& [key, value] : table) {
     std::string name = lower_case(trim(key.str()));
     std::ranges::replace(name, '_', '-');
-    const std::optional<std::string> written = toml_as_text(value);
-    if (!std::ranges::contains(kSettingSpecs, name, &SettingSpec::name)) {
+    const auto* spec = std::ranges::find(kSettingSpecs, name, &SettingSpec::name);
+    if (spec == kSettingSpecs.end()) {
       return fail(ErrorKind::usage, "{} is not a setting. `feedline serve --help` lists them",
                   printable(key.str()));
     }
+    const std::optional<std::string> written = toml_as_text(value, spec->is_list);
     if (!written || !values.emplace(name, trim(*written)).second) {
-      return fail(ErrorKind::usage, "{} needs one value, in quotes", name);
+      return fail(ErrorKind::usage, "{} needs one value, in quotes{}", name,
+                  spec->is_list ? ", or an array of such values" : "");
     }
   }
   return values;
@@ -281,13 +361,12 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
   }
   const SettingFlags file = FL_TRY(parse_config(FL_TRY(text)).transform_error(with_context(path)));
 
-  Settings settings{.cache_dir = home.cache,
-                    .monitor_token = variable(environment, {"FEEDLINE_MONITOR_TOKEN"})};
+  Settings settings{.monitor_token = variable(environment, {"FEEDLINE_MONITOR_TOKEN"})};
   const auto from_here = [&](const std::string& named_path) { return resolve_path(named_path, environment); };
   const auto from_file = [&](const std::string& named_path) {
     return resolve_path(named_path, environment, std::filesystem::path(path).parent_path());
   };
-  for (const auto& [name, value, help] : kSettingSpecs) {
+  for (const auto& [name, value, help, is_list] : kSettingSpecs) {
     const std::string variable_name = "FEEDLINE_" + as_variable_name(name);
     const std::string from_variable = variable(environment, {variable_name.c_str()});
     if (flags.contains(name)) {
@@ -305,13 +384,11 @@ Result<Settings> load_settings(const SettingFlags& flags, const Environment& env
     return fail(ErrorKind::usage, "tls-cert and tls-key go together. Give both, or neither");
   }
   FL_TRY(settings.is_member() ? check_membership(settings, environment) : Result<>());
-  settings.cache_dir = from_here(settings.cache_dir);
-  if (!settings.snapshotter.empty() && settings.cache_dir.find_first_of(":,\\") != std::string::npos) {
-    return fail(
-        ErrorKind::usage,
-        "--snapshotter: an overlay can't lie in {}. Choose a --cache-dir with no colon, comma or backslash",
-        printable(settings.cache_dir));
+  if (settings.cache_dirs.empty()) {
+    settings.cache_dirs = {from_here(home.cache)};
   }
+  FL_TRY(check_cache_folders(settings.cache_dirs, !settings.snapshotter.empty()));
+  settings.cache_dir = settings.cache_dirs.front();
   return settings;
 }
 

@@ -14,7 +14,10 @@ namespace feedline {
 
 /// How a daemon runs.
 struct Settings {
-  std::string cache_dir;
+  std::vector<std::string> cache_dirs;     ///< As the user has listed them, each once.
+  std::string cache_dir;                   ///< The main one among them. cache_folders.h chooses it.
+  std::vector<std::string> cache_notices;  ///< The worker fills these in.
+
   std::uint64_t cache_size = 0;     ///< 0 for half of the free disk.
   std::uint64_t memory = 0;         ///< 0 for a share of the machine's.
   std::uint64_t max_bandwidth = 0;  ///< In bytes a second, or 0 for no limit.
@@ -55,12 +58,20 @@ struct SettingSpec {
   const char* name;
   const char* value;  ///< The value's placeholder in the help. Null for a switch.
   const char* help;
+  bool is_list = false;  ///< Its flag may be repeated, and its key may have an array.
 };
 
 std::span<const SettingSpec> setting_specs();
 
-/// Values as the user wrote them, by name. The name `config` gives another file.
+/// Values as the user wrote them, by name. The name `config` gives another file. Each item of a repeated flag
+/// or an array ends in kItemEnd.
 using SettingFlags = std::map<std::string, std::string>;
+inline constexpr char kItemEnd = '\0';
+
+/// Splits `text` at commas and line ends, and at colons before a `/` or a `~`. A text that names an existing
+/// folder is not split. The paths are made absolute by `resolve`.
+Result<std::vector<std::string>> parse_folder_list(
+    std::string_view text, const std::function<std::string(const std::string&)>& resolve);
 
 /// A flag overrides an environment variable, which overrides the file.
 Result<Settings> load_settings(const SettingFlags& flags, const Environment& environment,

@@ -22,8 +22,9 @@ constexpr std::uint64_t kMaxPendingBytes = 8 * kMiB;
 /// While commits fail, pending changes are dropped once they exceed this size.
 constexpr std::uint64_t kMaxBacklogBytes = 4 * kMaxPendingBytes;
 
-/// A file of up to this size is checked whole when it is opened, which takes some tens of milliseconds.
-constexpr std::uint64_t kMaxCheckedFileBytes = 4 * kMiB;
+/// Each connection takes two descriptors, and up to 1 MiB of memory.
+constexpr unsigned kMinReaders = 2;
+constexpr unsigned kMaxReaders = 8;
 
 /// A file of up to this size is rebuilt in a second or two, so callers wait. A larger one is rebuilt in the
 /// background, and serves reads meanwhile.
@@ -62,6 +63,9 @@ Result<std::unique_ptr<Database>> Database::open(Options options) {
   return database;
 }
 
+Database::Database(Options options)
+    : options_(std::move(options)), readers_(std::clamp(usable_cores(), kMinReaders, kMaxReaders)) {}
+
 Database::~Database() {
   if (flusher_) {
     closing_ = !is_small();
@@ -77,7 +81,7 @@ Result<> Database::start() {
   Result<> opened = has_damaged_log(options_.path)
                         ? fail(ErrorKind::failed, "a checksum of its write-ahead log does not match")
                         : connect();
-  if (opened && disk_bytes_of(options_.path) <= kMaxCheckedFileBytes) {
+  if (opened && disk_bytes_of(options_.path) <= options_.max_checked_bytes) {
     opened = database_file::check_structure(*writer_);
     while (opened && !damaged_ && scrub()) {
     }
@@ -91,11 +95,17 @@ Result<> Database::start() {
 
 Result<> Database::connect() {
   Sqlite writer = FL_TRY(database_file::open(options_));
-  Sqlite reader = FL_TRY(Sqlite::open(options_.path));
-  has_loss_row_ = FL_TRY(database_file::stored_row(reader, database_file::kLossKey)).has_value();
+  has_loss_row_ = FL_TRY(database_file::stored_row(writer, database_file::kLossKey)).has_value();
+  std::optional<RowChange> upgrade = FL_TRY(database_file::format_upgrade(writer, options_));
+  if (Result<> connected = readers_.connect(options_.path); !connected) {
+    readers_.disconnect();
+    return connected;
+  }
   writer_ = std::move(writer);
   const MutexLock lock(mutex_);
-  reader_ = std::move(reader);
+  if (upgrade) {
+    add_pending(std::move(upgrade->first), std::move(upgrade->second));
+  }
   std::ranges::fill(row_cache_, RowChange());
   losses_ += has_loss_row_ ? 1 : 0;
   return {};
@@ -103,10 +113,7 @@ Result<> Database::connect() {
 
 Result<> Database::rebuild() {
   FL_TRY(database_file::write_replacement(options_, [this] { return closing_.load(); }));
-  {
-    const MutexLock lock(mutex_);
-    reader_.reset();
-  }
+  readers_.disconnect();
   writer_.reset();
   FL_TRY(database_file::install_replacement(options_.path));
   Result<> connected = connect();
@@ -117,45 +124,67 @@ Result<> Database::rebuild() {
 
 std::optional<std::string> Database::get(const std::string& key) {
   const std::size_t slot = row_cache_slot(key);
-  const MutexLock lock(mutex_);
-  RowChange& cached = row_cache_[slot];
-  if (cached.first == key) {
-    return cached.second;
+  MutexLock lock(mutex_);
+  if (row_cache_[slot].first == key) {
+    return row_cache_[slot].second;
   }
-  for (const RowChanges* changes : {&pending_, &committing_}) {
-    if (const auto found = changes->find(key); found != changes->end()) {
-      return found->second;
-    }
+  if (const std::optional<std::string>* change = find_change(key)) {
+    return *change;
   }
+  lock.unlock();
+
   const std::uint64_t losses = losses_;
   std::optional<std::string> value;
-  read(database_file::kGetRow, {key}, [&](std::string_view, std::string_view stored) FL_REQUIRES(mutex_) {
+  const SqliteReaders::Lease reader = readers_.acquire();
+  read(reader, database_file::kGetRow, {key}, [&](std::string_view, std::string_view stored) {
     value = database_file::checked_value(key, stored);
-    if (value) {
-      return;
+    if (!value) {
+      value = repair_row(key, stored);
     }
-    const auto row = database_file::corrected_row(key, stored);
-    if (row && row->first != key) {
-      record_error(fail(ErrorKind::failed, "a key has a flipped bit"));
-    } else {
-      log::warning("{} is damaged in one row, which is {}", options_.path, row ? "corrected" : "dropped");
-      value = row ? std::optional(row->second) : std::nullopt;
-      add_pending(key, value);
-    }
-    losses_ += value ? 0 : 1;
   });
+
+  const MutexLock lock_with_lease(mutex_);
+  if (const std::optional<std::string>* change = find_change(key)) {
+    return *change;
+  }
   if (losses == losses_ && bytes_of_change(key, value) <= kMaxCachedRowBytes) {
-    cached.first = key;
-    cached.second = value;
+    row_cache_[slot].first = key;
+    row_cache_[slot].second = value;
   }
   return value;
 }
 
-void Database::read(const char* sql, std::initializer_list<std::string_view> parameters,
-                    const Sqlite::RowVisitor& visit) {
-  if (!reader_) {
+const std::optional<std::string>* Database::find_change(std::string_view key) const {
+  for (const RowChanges* changes : {&pending_, &committing_}) {
+    if (const auto found = changes->find(key); found != changes->end()) {
+      return &found->second;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<std::string> Database::repair_row(const std::string& key, std::string_view stored) {
+  const auto row = database_file::corrected_row(key, stored);
+  if (row && row->first != key) {
+    record_error(fail(ErrorKind::failed, "a key has a flipped bit"));
     ++losses_;
-  } else if (const Result<> queried = reader_->run(sql, parameters, visit); !queried) {
+    return std::nullopt;
+  }
+  log::warning("{} is damaged in one row, which is {}", options_.path, row ? "corrected" : "dropped");
+  std::optional<std::string> value = row ? std::optional(row->second) : std::nullopt;
+  losses_ += value ? 0 : 1;
+  const MutexLock lock(mutex_);
+  if (find_change(key) == nullptr) {
+    add_pending(key, value);
+  }
+  return value;
+}
+
+void Database::read(const SqliteReaders::Lease& reader, const char* sql,
+                    std::initializer_list<std::string_view> parameters, const Sqlite::RowVisitor& visit) {
+  if (!reader.is_connected()) {
+    ++losses_;
+  } else if (const Result<> queried = reader.run(sql, parameters, visit); !queried) {
     record_error(queried);
     ++losses_;
   }
@@ -201,15 +230,7 @@ void Database::for_each(const std::string& prefix, const Visitor& visit, std::st
   const std::string last = end_of_prefix(prefix);
   for (from = std::max(from, prefix); from < last;) {
     std::string end = last;
-    MutexLock lock(mutex_);
-    RowChanges page = read_page(from, end);
-    for (const RowChanges* changes : {&committing_, &pending_}) {
-      for (auto it = changes->lower_bound(from); it != changes->end() && it->first < end; ++it) {
-        page.insert_or_assign(it->first, it->second);
-      }
-    }
-    lock.unlock();
-    for (const auto& [key, value] : page) {
+    for (const auto& [key, value] : read_page(from, end)) {
       if (value && !visit(key, *value)) {
         return;
       }
@@ -221,13 +242,18 @@ void Database::for_each(const std::string& prefix, const Visitor& visit, std::st
 Database::RowChanges Database::read_page(const std::string& from, std::string& end) {
   RowChanges page;
   std::size_t rows = 0;
-  read(kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) FL_REQUIRES(mutex_) {
+  const SqliteReaders::Lease reader = readers_.acquire();
+  const auto is_being_replaced = [&](std::string_view key) {
+    const MutexLock lock(mutex_);
+    return find_change(key) != nullptr;
+  };
+  read(reader, kSelectPage, {from, end}, [&](std::string_view key, std::string_view stored) {
     ++rows;
     const std::optional<std::string_view> value = database_file::checked_value(key, stored);
     const bool is_in_order = key >= from && key < end && (page.empty() || key > page.rbegin()->first);
     if (value && is_in_order) {
       page.emplace_hint(page.end(), key, value);
-    } else if (!is_in_order || !(pending_.contains(key) || committing_.contains(key))) {
+    } else if (!is_in_order || !is_being_replaced(key)) {
       // The damage may be in the key, which then misleads searches, so erasing the row would not do.
       record_error(fail(ErrorKind::failed, "a row has a wrong checksum, or is out of order"));
       ++losses_;
@@ -235,6 +261,12 @@ Database::RowChanges Database::read_page(const std::string& from, std::string& e
   });
   if (rows == kPageRows && !page.empty()) {
     end = page.rbegin()->first + '\0';
+  }
+  const MutexLock lock(mutex_);
+  for (const RowChanges* changes : {&committing_, &pending_}) {
+    for (auto it = changes->lower_bound(from); it != changes->end() && it->first < end; ++it) {
+      page.insert_or_assign(it->first, it->second);
+    }
   }
   return page;
 }
@@ -265,8 +297,7 @@ void Database::flush_and_scrub() {
 /// damaged key can hide other rows from `get` with no error.
 bool Database::scrub() {
   std::string end = end_of_prefix("");
-  const MutexLock lock(mutex_);
-  if (!reader_ || scrubbed_up_to_ >= end) {
+  if (scrubbed_up_to_ >= end || !readers_.acquire().is_connected()) {
     return false;
   }
   // Large values would cost too much to read.
@@ -309,6 +340,7 @@ Result<> Database::commit_pending() {
   Result<> committed = commit(committing_);
   measure_files();
 
+  RowChanges finished;  // Freed after the lock is released.
   const MutexLock lock(mutex_);
   if (committed) {
     has_loss_row_ = needs_loss_row;
@@ -318,7 +350,7 @@ Result<> Database::commit_pending() {
   for (const auto& [key, value] : committing_) {
     pending_bytes_ -= bytes_of_change(key, value);
   }
-  committing_.clear();
+  finished.swap(committing_);
   return committed;
 }
 
@@ -336,10 +368,18 @@ Result<> Database::commit(const RowChanges& changes) {
   if (!result) {
     std::ignore = writer_->script("ROLLBACK");  // Some failures have rolled back already.
   }
+  readers_.end_snapshots();
   if (!result || disk_bytes_of(options_.path + "-wal") > options_.log_limit) {
-    record_error(writer_->script("PRAGMA wal_checkpoint(TRUNCATE)"));
+    record_error(truncate_log());
   }
   return result;
+}
+
+Result<> Database::truncate_log() {
+  // A snapshot that begins before the whole log has been copied to the file keeps the log in use.
+  FL_TRY(writer_->script("PRAGMA wal_checkpoint(PASSIVE)"));
+  readers_.end_snapshots();
+  return writer_->script("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 void Database::measure_files() {

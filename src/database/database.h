@@ -1,7 +1,8 @@
 // This folder holds `Database`, an ordered map of byte strings in an SQLite file. It is for state that can be
 // fetched again, such as the disk cache's index and the stored listings.
 //
-// Changes are visible at once and reach the disk in batches, so no read waits for a commit. A kill loses the
+// Changes are visible at once and reach the disk in batches, so no read waits for a commit. Reads of
+// the file go through several connections, and hold no lock that other calls need. A kill loses the
 // most recent changes, and never part of one `apply`. Every value carries a checksum that also covers its
 // key.
 //
@@ -23,7 +24,8 @@
 #include "base/mutex.h"
 #include "base/result.h"
 #include "base/thread_group.h"
-#include "database/sqlite.h"
+#include "base/units.h"
+#include "database/sqlite_readers.h"
 #include "os/disk_io.h"
 
 namespace feedline {
@@ -37,6 +39,13 @@ class Database {
     std::uint64_t log_limit = 0;  ///< SQLite's WAL file is checkpointed and truncated beyond this size.
     bool large_values = false;    ///< Stores values apart from keys, which is faster above a kilobyte.
     DiskIo* disk = &system_disk_io();
+
+    /// A file of this or a later format below `format` is accepted too, and gets `format` with the next
+    /// commit. Its rows stay as they are.
+    std::optional<std::uint32_t> oldest_format;
+
+    /// A file of up to this size is checked whole when it is opened, which takes about 10 ms for each MiB.
+    std::uint64_t max_checked_bytes = 4 * kMiB;
   };
 
   /// A key and its new value, or no value to erase it. Keys must not be empty or start with byte 0xFF.
@@ -82,7 +91,7 @@ class Database {
   /// that file's row.
   static constexpr std::size_t kRowCacheSlots = 4096;
 
-  explicit Database(Options options) : options_(std::move(options)) {}
+  explicit Database(Options options);
 
   Result<> start();
   void flush_and_scrub();
@@ -98,15 +107,22 @@ class Database {
   Result<> rebuild() FL_REQUIRES(write_mutex_);
   Result<> commit_pending() FL_REQUIRES(write_mutex_);
   Result<> commit(const RowChanges& changes) FL_REQUIRES(write_mutex_);
+  Result<> truncate_log() FL_REQUIRES(write_mutex_);
 
   void add_pending(std::string key, std::optional<std::string> value) FL_REQUIRES(mutex_);
   void drop_pending() FL_REQUIRES(mutex_);
-  void read(const char* sql, std::initializer_list<std::string_view> parameters,
-            const Sqlite::RowVisitor& visit) FL_REQUIRES(mutex_);
 
-  /// Reads the file's first rows in [`from`, `end`). If more may follow, `end` is lowered to just past the
-  /// last row that was read.
-  RowChanges read_page(const std::string& from, std::string& end) FL_REQUIRES(mutex_);
+  /// The change of the key that the file may not have yet, or null.
+  const std::optional<std::string>* find_change(std::string_view key) const FL_REQUIRES(mutex_);
+  void read(const SqliteReaders::Lease& reader, const char* sql,
+            std::initializer_list<std::string_view> parameters, const Sqlite::RowVisitor& visit);
+
+  /// Corrects or drops a row whose checksum is wrong, and returns its value.
+  std::optional<std::string> repair_row(const std::string& key, std::string_view stored) FL_EXCLUDES(mutex_);
+
+  /// Reads the first rows in [`from`, `end`), with their pending changes. If more may follow, `end` is
+  /// lowered to just past the last row that was read from the file.
+  RowChanges read_page(const std::string& from, std::string& end) FL_EXCLUDES(mutex_);
 
   /// The row cache is direct-mapped, so a key has exactly one slot.
   static std::size_t row_cache_slot(std::string_view key);
@@ -124,13 +140,16 @@ class Database {
   std::optional<Sqlite> writer_ FL_GUARDED_BY(write_mutex_);
   bool has_loss_row_ FL_GUARDED_BY(write_mutex_) = false;
 
-  Mutex mutex_;
-  std::optional<Sqlite> reader_ FL_GUARDED_BY(mutex_);
+  // A lease is taken after write_mutex_ and before mutex_. A commit ends all snapshots before it clears
+  // committing_. So while a lease is held, its snapshot, committing_ and pending_ together are up to date.
+  SqliteReaders readers_;
+  std::string scrubbed_up_to_;  // Used by `start`, and then only by flusher_.
+
+  Mutex mutex_;  // Never held during I/O.
   RowChanges pending_ FL_GUARDED_BY(mutex_);
   RowChanges committing_;  // Changed under both locks and read under either, which no annotation can say.
   // Recently read rows, as the file has them.
   std::vector<RowChange> row_cache_ FL_GUARDED_BY(mutex_) = std::vector<RowChange>(kRowCacheSlots);
-  std::string scrubbed_up_to_ FL_GUARDED_BY(mutex_);
 
   std::optional<PeriodicTask> flusher_;
 };

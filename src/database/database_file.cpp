@@ -52,7 +52,7 @@ Result<> check_format(const Database::Options& options, std::optional<std::strin
   if (!format) {
     return fail(ErrorKind::failed, "it does not say which format it has");
   }
-  if (*format != options.format) {
+  if (*format > options.format || *format < options.oldest_format.value_or(options.format)) {
     return fail(kOtherFormat,
                 "{} has format {}, and this Feedline reads format {}. Upgrade Feedline, or choose another "
                 "--cache-dir",
@@ -94,6 +94,16 @@ Result<Sqlite> open(const Database::Options& options) {
   FL_TRY(check_format(options, checked_value(kFormatKey, stored)));
   FL_TRY(connection.script(kEnableWal));
   return connection;
+}
+
+Result<std::optional<Database::RowChange>> format_upgrade(Sqlite& connection,
+                                                          const Database::Options& options) {
+  const std::string stored = FL_TRY(stored_row(connection, kFormatKey)).value_or("");
+  const std::string current = pack(options.format);
+  if (checked_value(kFormatKey, stored) == current) {
+    return std::nullopt;
+  }
+  return Database::RowChange(kFormatKey, current);
 }
 
 Result<> write_row(Sqlite& connection, std::string_view key, std::optional<std::string_view> value) {

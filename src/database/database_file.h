@@ -19,6 +19,10 @@ inline constexpr std::string_view kLossKey =
 /// A connection that may write. It makes the file if there is none, and otherwise needs no free disk space.
 Result<Sqlite> open(const Database::Options& options);
 
+/// The change that gives a file of an older format the current one. Nothing if it has that.
+Result<std::optional<Database::RowChange>> format_upgrade(Sqlite& connection,
+                                                          const Database::Options& options);
+
 /// With no value, the row is erased.
 Result<> write_row(Sqlite& connection, std::string_view key, std::optional<std::string_view> value);
 

@@ -28,6 +28,8 @@ void Sqlite::Close::operator()(sqlite3_stmt* statement) const {
 }
 
 Result<Sqlite> Sqlite::open(const std::string& path) {
+  // To count its memory, SQLite would take a process-wide mutex for each allocation.
+  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   sqlite3* connection = nullptr;
   const int code = sqlite3_open_v2(
       path.c_str(), &connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, kVfsName);

@@ -26,6 +26,7 @@ Result<> read_blocks(const StoredChunk& chunk, std::uint64_t start, std::span<ch
 
 Checksums checksums_of(std::string_view chunk) {
   Checksums checksums;
+  checksums.reserve(divide_up(chunk.size(), kBlockBytes));
   for (std::uint64_t start = 0; start < chunk.size(); start += kBlockBytes) {
     checksums.push_back(hash64(chunk.substr(start, kBlockBytes)));
   }

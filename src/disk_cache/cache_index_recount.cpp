@@ -26,18 +26,13 @@ void correct_rows(Database& database, char kind, std::map<std::string, std::stri
 
 }  // namespace
 
-void CacheIndex::check_files(const std::set<FileId>& present) {
-  std::size_t known = 0;
-  database_->for_each({kFileRow}, [&](const std::string& row, const std::string&) {
-    ++known;
-    has_suspect_sums_ =
-        has_suspect_sums_ || !present.contains(unpack_whole<FileId>(row.substr(1)).value_or(0));
-    return true;
-  });
-  has_suspect_sums_ = has_suspect_sums_ || known != present.size();
+void CacheIndex::on_missing_file(FileId file) {
+  missing_files_.insert(file);
+  has_suspect_sums_ = true;
+  recount_.reset();
 }
 
-std::optional<std::set<FileId>> CacheIndex::recount_step(const std::function<bool(FileId)>& has_file) {
+std::optional<std::map<FileId, std::uint64_t>> CacheIndex::recount_step() {
   if (!recount_ || recount_->losses != database_->losses()) {
     recount_ = {.losses = database_->losses()};
   }
@@ -45,7 +40,7 @@ std::optional<std::set<FileId>> CacheIndex::recount_step(const std::function<boo
   const auto count = [&](const std::string& row, const std::string& value) {
     const std::string key = row.substr(1);
     const std::optional<CacheRecord> stored = decode_record(value);
-    const std::optional<CacheRecord> record = stored ? corrected(*stored, has_file) : std::nullopt;
+    const std::optional<CacheRecord> record = stored ? corrected(*stored) : std::nullopt;
     // After a failed read of the database, a correct record may look wrong, so it must not be changed.
     if (recount_->losses != database_->losses()) {
       return false;
@@ -64,9 +59,8 @@ std::optional<std::set<FileId>> CacheIndex::recount_step(const std::function<boo
   return finish_recount();
 }
 
-std::optional<CacheRecord> CacheIndex::corrected(CacheRecord record,
-                                                 const std::function<bool(FileId)>& has_file) {
-  if (!has_file(record.file)) {
+std::optional<CacheRecord> CacheIndex::corrected(CacheRecord record) {
+  if (record.file == 0 || missing_files_.contains(record.file)) {
     return record.pin_only();
   }
   if (!record.is_packed()) {
@@ -98,40 +92,63 @@ void CacheIndex::add_to_recount(const std::string& key, const std::optional<Cach
              record->pinned_until != WallTime() ? record->cached_bytes : 0);
 }
 
-std::set<FileId> CacheIndex::finish_recount() {
+std::map<FileId, std::uint64_t> CacheIndex::correct_file_rows(std::map<FileId, std::uint64_t> records_by_file,
+                                                              Changes& changes) {
+  std::map<FileId, std::uint64_t> unreferenced;
+  totals_.file_bytes = 0;
+  database_->for_each({kFileRow}, [&](const std::string& row, const std::string& value) {
+    FileUsage usage = decode_file_usage(value);
+    const auto counted = records_by_file.extract(file_of_row(row));
+    if (!counted) {
+      unreferenced[file_of_row(row)] = usage.disk_bytes;
+      erase_file_rows(file_of_row(row), changes);
+      return true;
+    }
+    if (std::exchange(usage.records, counted.mapped()) != counted.mapped()) {
+      changes.emplace_back(row, pack(usage));
+    }
+    totals_.file_bytes += usage.disk_bytes;
+    return true;
+  });
+  for (const auto& [file, records] : records_by_file) {
+    changes.emplace_back(file_row(file), pack(FileUsage{.records = records}));
+  }
+  return unreferenced;
+}
+
+std::map<FileId, std::uint64_t> CacheIndex::finish_recount() {
   Recount recount = *std::exchange(recount_, std::nullopt);
   Changes changes;
+  std::map<FileId, std::uint64_t> unreferenced =
+      correct_file_rows(std::move(recount.records_by_file), changes);
 
-  std::set<FileId> files;
   std::map<std::string, std::string> rows;
-  for (const auto& [file, records] : recount.records_by_file) {
-    files.insert(file);
-    rows[kFileRow + pack(file)] = pack(records);
-  }
-  correct_rows(*database_, kFileRow, std::exchange(rows, {}), changes);
-
   for (const auto& [until, bytes] : recount.pins) {
     rows[pin_row(until)] = pack(bytes);
   }
   correct_rows(*database_, kPinRow, std::exchange(rows, {}), changes);
-  pins_ = std::move(recount.pins);
+  pins_.assign(recount.pins);
 
-  eviction_policy_.for_each(
-      [&](const std::string& unit, std::uint64_t) { recount.bytes_by_unit.try_emplace(unit); });
+  for (std::string& unit : eviction_policy_.units_in(shard_)) {
+    recount.bytes_by_unit.try_emplace(std::move(unit));
+  }
+  totals_.cached_bytes = 0;
   for (const auto& [unit, bytes] : recount.bytes_by_unit) {
     UnitSum sum = unpack_whole<UnitSum>(database_->get(kUnitRow + unit)).value_or(UnitSum{});
     sum.bytes = bytes;
     if (bytes > 0) {
       rows[kUnitRow + unit] = pack(sum);
     }
-    eviction_policy_.record_size(unit, bytes, WallTime(Duration(sum.last_growth_time)));
+    totals_.cached_bytes += bytes;
+    eviction_policy_.record_size(unit, shard_, bytes, WallTime(Duration(sum.last_growth_time)));
   }
   correct_rows(*database_, kUnitRow, std::move(rows), changes);
 
-  database_->apply(std::move(changes));
+  apply(std::move(changes));
   database_->acknowledge_losses(recount.losses);
   has_suspect_sums_ = false;
-  return files;
+  missing_files_.clear();
+  return unreferenced;
 }
 
 }  // namespace feedline

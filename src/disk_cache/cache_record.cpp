@@ -25,7 +25,12 @@ struct RecordHeader {
 /// no key is a prefix of a neighbour's.
 std::string marked_record_key(std::string_view origin, std::string_view key, char mark) {
   const std::string_view folder = parent_prefix(key);
-  return format_text("{}/{}{}{}{}{}", origin, folder, '\0', mark, key.substr(folder.size()), '\0');
+  constexpr std::size_t kSeparators = 4;
+  std::string marked;
+  marked.reserve(origin.size() + key.size() + kSeparators);
+  marked.append(origin).append({'/'}).append(folder).append({'\0', mark});
+  marked.append(key.substr(folder.size())).push_back('\0');
+  return marked;
 }
 
 constexpr char kPlainMark = 'p';
@@ -54,7 +59,12 @@ std::string encode_record(const CacheRecord& record) {
                             .position = static_cast<std::uint32_t>(record.position),
                             .principals = static_cast<std::uint16_t>(record.principals.size()),
                             .checksums = static_cast<std::uint16_t>(record.checksums.size())};
-  return pack(header, record.principals, record.checksums) + record.version;
+  std::string bytes;
+  bytes.reserve(sizeof header + bytes_of(record.principals).size() + bytes_of(record.checksums).size() +
+                record.version.size());
+  bytes.append(bytes_of(header)).append(bytes_of(record.principals)).append(bytes_of(record.checksums));
+  bytes.append(record.version);
+  return bytes;
 }
 
 std::optional<CacheRecord> decode_record(std::string_view bytes) {

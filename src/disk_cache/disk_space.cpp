@@ -32,26 +32,35 @@ void DiskSpace::Reservation::consume(std::uint64_t bytes) {
 }
 
 DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const AdmissionOptions& admission) {
-  if (shortfall(bytes) > 0) {
-    return nullptr;
+  for (std::uint64_t reserved = reserved_; shortfall_beside(reserved, bytes) == 0;) {
+    if (reserved_.compare_exchange_weak(reserved, reserved + cost_of(bytes))) {
+      return std::make_unique<Reservation>(*this, cost_of(bytes), admission);
+    }
   }
-  reserved_ += cost_of(bytes);
-  return std::make_unique<Reservation>(*this, cost_of(bytes), admission);
+  return nullptr;
 }
 
 std::uint64_t DiskSpace::shortfall(std::uint64_t bytes) const {
+  return shortfall_beside(reserved_, bytes);
+}
+
+/// `reserved` is read before `used`, so that bytes which are being written are counted twice and not missed.
+std::uint64_t DiskSpace::shortfall_beside(std::uint64_t reserved, std::uint64_t bytes) const {
   const std::uint64_t limit =
       SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
-  // This is read before `used`, so that bytes which are being written are counted twice and not missed.
-  const std::uint64_t reserved = reserved_;
   return saturating_subtract(reserved + used() + cost_of(bytes), limit);
+}
+
+DiskMask DiskSpace::disks_to_evict_from() const {
+  return SteadyClock::now() < disk_full_until_.load() && excess() == 0 ? full_disks_.load() : kAllDisks;
 }
 
 std::uint64_t DiskSpace::excess() const {
   return saturating_subtract(used(), capacity_);
 }
 
-void DiskSpace::on_disk_full() {
+void DiskSpace::on_disk_full(DiskMask disks) {
+  full_disks_ = disks;
   disk_full_limit_ = std::min(used(), usable_bytes());
   disk_full_until_ = SteadyClock::now() + kDiskFullDuration;
 }

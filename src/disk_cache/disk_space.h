@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/clock.h"
+#include "disk_cache/shard_id.h"
 
 namespace feedline {
 
@@ -45,7 +46,7 @@ class DiskSpace {
   DiskSpace(std::uint64_t capacity, std::function<std::uint64_t()> used)
       : capacity_(capacity), used_(std::move(used)) {}
 
-  /// Returns null if the bytes don't fit. Calls must not overlap.
+  /// Returns null if the bytes don't fit. It takes no lock.
   ReservationPtr try_reserve(std::uint64_t bytes, const AdmissionOptions& admission);
 
   /// How many bytes must be evicted before `bytes` more fit.
@@ -54,9 +55,12 @@ class DiskSpace {
   /// How far the used space exceeds the capacity.
   [[nodiscard]] std::uint64_t excess() const;
 
-  /// Call this when the disk has refused a write. For a while, the limit is then the space that is in use
+  /// Call this when `disks` have refused a write. For a while, the limit is then the space that is in use
   /// now.
-  void on_disk_full();
+  void on_disk_full(DiskMask disks);
+
+  /// The disks on which eviction makes room: those that are full, or else all.
+  [[nodiscard]] DiskMask disks_to_evict_from() const;
 
   [[nodiscard]] std::uint64_t capacity() const { return capacity_; }
   [[nodiscard]] std::uint64_t used() const { return used_(); }
@@ -66,11 +70,14 @@ class DiskSpace {
   static std::uint64_t cost_of(std::uint64_t bytes);
 
  private:
+  [[nodiscard]] std::uint64_t shortfall_beside(std::uint64_t reserved, std::uint64_t bytes) const;
+
   const std::uint64_t capacity_;
   const std::function<std::uint64_t()> used_;
   std::atomic<std::uint64_t> reserved_ = 0;
   std::atomic<std::uint64_t> disk_full_limit_ = 0;
   std::atomic<Instant> disk_full_until_;
+  std::atomic<DiskMask> full_disks_ = kAllDisks;
 };
 
 }  // namespace feedline

@@ -1,18 +1,18 @@
+// The part of EvictionPolicy that keeps the tree, and learns from reads.
 #include "disk_cache/eviction_policy.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
+#include "base/packing.h"
 #include "base/units.h"
+#include "crypto/hash.h"
 
 namespace feedline {
 namespace {
 
-/// While no reuse interval is known, a folder is idle after this time, or after 1/64 of the cache (up to 4
-/// MiB) has been missed elsewhere. Both are short, since only a full cache evicts, and it evicts the oldest
-/// first.
-constexpr Duration kMinIdleTime = 5s;
+/// While no reuse interval is known, a folder is idle after 1/64 of the cache (up to 4 MiB) has been missed
+/// elsewhere. That is little, since only a full cache evicts, and it evicts the oldest first.
 constexpr std::uint64_t kMinIdleBytesShare = 64;
 constexpr std::uint64_t kMinIdleBytesCap = 4 * kMiB;
 
@@ -24,201 +24,213 @@ constexpr std::uint64_t kMaxCycleInCapacities = 8;
 /// nodes are pruned once there are about this many.
 constexpr std::size_t kSpareNodes = 50'000;
 
-constexpr std::size_t kMaxVictims = 256;
+/// Uses that are closer together than this count as one, so that cores seldom write to a shared node.
+constexpr Duration kUseResolution = 1ms;
 
-/// In a tree with more than kCheapNodes, a search that finds no victim is not repeated for this multiple of
-/// its own duration. That bounds the processor time spent on searching.
-constexpr int kSearchPauseFactor = 50;
-constexpr std::size_t kCheapNodes = 1000;
-
-std::uint64_t elapsed(WallTime from, WallTime to) {
-  return std::max(to - from, Duration(0)).count();
+template <class Value>
+void raise_to(std::atomic<Value>& stored, Value value) {
+  if (value > stored.load()) {
+    stored = value;
+  }
 }
 
 }  // namespace
 
-struct EvictionPolicy::Candidates {
-  const VictimFilter& filter;
-  WallTime now;
-  std::string path;  // Of the node that is being visited.
-  std::multimap<WallTime, std::string> oldest;
-};
-
 void EvictionPolicy::ReuseInterval::record(std::uint64_t interval) {
-  recent_ = {std::max(recent_[0], interval), std::max(recent_[1], std::min(recent_[0], interval))};
+  raise_to(recent_[1], std::min(recent_[0].load(), interval));
+  raise_to(recent_[0], interval);
 }
 
 void EvictionPolicy::ReuseInterval::age() {
-  earlier_ = std::exchange(recent_, {});
+  earlier_[0] = recent_[0].exchange(0);
+  earlier_[1] = recent_[1].exchange(0);
 }
 
 std::uint64_t EvictionPolicy::ReuseInterval::typical() const {
-  return std::max({recent_[1], earlier_[1], std::min(recent_[0], earlier_[0])});
+  return std::max({recent_[1].load(), earlier_[1].load(), std::min(recent_[0].load(), earlier_[0].load())});
 }
 
 EvictionPolicy::EvictionPolicy(std::uint64_t capacity, const Clock& clock)
-    : capacity_(capacity),
-      min_idle_bytes_(std::min(capacity / kMinIdleBytesShare, kMinIdleBytesCap)),
-      clock_(clock),
-      prune_at_(kSpareNodes) {}
+    : clock_(clock), capacity_(capacity), prune_at_(kSpareNodes) {}
 
 void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_bytes) {
   const WallTime now = clock_.wall_now();
-  const MutexLock lock(mutex_);
-  touch(unit, true, now);
-  missed_bytes_ += missed_bytes;
+  const std::uint64_t unit_hash = hash64(unit);
+  const std::array<std::uint64_t, 3> state = {
+      static_cast<std::uint64_t>(now.time_since_epoch() / kUseResolution), missed_bytes_, idle_marks_};
+  const std::uint64_t digest = hash64(bytes_of(state), unit_hash);
+  if (std::atomic<std::uint64_t>& last = last_reads_.at(unit_hash % last_reads_.size()); last != digest) {
+    last = digest;
+    NodeTable& table = table_of(unit);
+    const MutexLock lock(table.mutex);
+    touch(node_for(table, unit), true, now);
+  }
+  if (missed_bytes > 0) {
+    missed_bytes_ += missed_bytes;
+  }
 }
 
-void EvictionPolicy::record_size(std::string_view unit, std::uint64_t bytes, WallTime time) {
-  const MutexLock lock(mutex_);
-  TreeNode* node = find(unit);
-  if (node == nullptr || bytes > node->bytes) {
-    node = &touch(unit, false, time);
+void EvictionPolicy::record_size(std::string_view unit, ShardId shard, std::uint64_t bytes, WallTime time) {
+  NodeTable& table = table_of(unit);
+  const MutexLock lock(table.mutex);
+  TreeNode& node = node_for(table, unit);
+  auto size = std::ranges::find(node.sizes, shard, &ShardBytes::shard);
+  if (size == node.sizes.end()) {
+    size = node.sizes.insert(size, {.shard = shard, .bytes = 0});
   }
-  node->bytes = bytes;
-  node->deferred_until = {};
+  if (bytes > std::exchange(size->bytes, bytes)) {
+    touch(node, false, time);
+  }
+  if (bytes == 0) {
+    node.sizes.erase(size);
+  }
+  node.deferred_until = {};
 }
 
 void EvictionPolicy::mark_idle(std::string_view folder) {
-  const MutexLock lock(mutex_);
-  if (TreeNode* node = find(folder.substr(0, folder.size() - 1))) {
-    node->is_marked_idle = true;
-  }
-  next_search_ = {};
+  with_node(folder.substr(0, folder.size() - 1), [](TreeNode& node) { node.is_marked_idle = true; });
+  ++idle_marks_;
 }
 
 void EvictionPolicy::defer(std::string_view unit, WallTime until) {
-  const MutexLock lock(mutex_);
-  if (TreeNode* node = find(unit)) {
-    node->deferred_until = until;
+  with_node(unit, [&](TreeNode& node) { node.deferred_until = until; });
+}
+
+std::vector<ShardId> EvictionPolicy::shards_of(std::string_view unit) {
+  std::vector<ShardBytes> sizes;
+  with_node(unit, [&](const TreeNode& node) { sizes = node.sizes; });
+  std::ranges::sort(sizes, std::greater(), &ShardBytes::bytes);
+  std::vector<ShardId> shards(sizes.size());
+  std::ranges::transform(sizes, shards.begin(), &ShardBytes::shard);
+  return shards;
+}
+
+void EvictionPolicy::for_each(const std::function<void(const std::string&, std::uint64_t)>& visit) {
+  for (NodeTable& table : tables_) {
+    const MutexLock lock(table.mutex);
+    for (const auto& [unit, node] : table.nodes) {
+      std::uint64_t bytes = 0;
+      for (const ShardBytes& size : node.sizes) {
+        bytes += size.bytes;
+      }
+      if (bytes > 0) {
+        visit(unit, bytes);
+      }
+    }
   }
 }
 
-std::vector<std::string> EvictionPolicy::victims(const VictimFilter& filter) {
-  const MutexLock lock(mutex_);
-  const Instant start = clock_.now();
-  if (start < next_search_ && !filter.may_evict_active) {
-    return {};
-  }
-  Candidates candidates{.filter = filter, .now = clock_.wall_now()};
-  collect(root_, filter.may_evict_active, {.missed_bytes = min_idle_bytes_, .time = kMinIdleTime.count()},
-          candidates);
-  auto units =
-      candidates.oldest | std::views::values | std::views::as_rvalue | std::ranges::to<std::vector>();
-
-  if (units.empty() && nodes_ > kCheapNodes && filter.unused_for == 0s) {
-    next_search_ = start + kSearchPauseFactor * (clock_.now() - start);
+std::vector<std::string> EvictionPolicy::units_in(ShardId shard) {
+  std::vector<std::string> units;
+  for (NodeTable& table : tables_) {
+    const MutexLock lock(table.mutex);
+    for (const auto& [unit, node] : table.nodes) {
+      if (std::ranges::contains(node.sizes, shard, &ShardBytes::shard)) {
+        units.push_back(unit);
+      }
+    }
   }
   return units;
 }
 
-void EvictionPolicy::for_each(const std::function<void(const std::string&, std::uint64_t)>& visit) {
-  const auto descend = [&](this const auto& self, const TreeNode& node, const std::string& prefix) -> void {
-    for (const auto& [name, child] : node.children) {
-      if (child.bytes > 0) {
-        visit(prefix + name, child.bytes);
+void EvictionPolicy::prune() {
+  if (nodes_ <= prune_at_) {
+    return;
+  }
+  // A folder whose last child is pruned may have been passed already, and then goes the next time.
+  for (NodeTable& table : tables_) {
+    const MutexLock lock(table.mutex);
+    nodes_ -= std::erase_if(table.nodes, [](const auto& entry) {
+      const TreeNode& node = entry.second;
+      const bool is_empty = node.children == 0 && node.sizes.empty();
+      if (is_empty) {
+        --node.parent->children;
       }
-      if (!child.children.empty()) {
-        self(child, prefix + name + '/');
-      }
-    }
-  };
-  const MutexLock lock(mutex_);
-  descend(root_, "");
+      return is_empty;
+    });
+  }
+  prune_at_ = (2 * nodes_) + kSpareNodes;
 }
 
-EvictionPolicy::TreeNode& EvictionPolicy::touch(std::string_view unit, bool is_read, WallTime now) {
-  if (nodes_ > prune_at_) {
-    nodes_ = prune(root_);
-    prune_at_ = (2 * nodes_) + kSpareNodes;
+EvictionPolicy::TreeNode& EvictionPolicy::node_for(NodeTable& table, std::string_view path) {
+  if (const auto found = table.nodes.find(path); found != table.nodes.end()) {
+    return found->second;
   }
-  TreeNode* node = &root_;
-  for (const std::string_view name : split(unit, '/')) {
-    auto child = node->children.find(name);
-    if (child == node->children.end()) {
-      child = node->children.emplace(name, TreeNode()).first;
-      ++nodes_;
-    } else if (is_read) {
-      record_reuse(*node, child->second, now);
+  TreeNode* parent = nullptr;
+  {
+    const MutexUnlock unlock(table.mutex);
+    parent = &count_child(path);
+  }
+  const auto [entry, is_new] = table.nodes.try_emplace(std::string(path));
+  if (is_new) {
+    entry->second.parent = parent;
+    ++nodes_;
+  } else {
+    --parent->children;
+  }
+  return entry->second;
+}
+
+EvictionPolicy::TreeNode& EvictionPolicy::count_child(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string_view::npos) {
+    ++root_.children;
+    return root_;
+  }
+  NodeTable& table = table_of(path.substr(0, slash));
+  const MutexLock lock(table.mutex);
+  TreeNode& parent = node_for(table, path.substr(0, slash));
+  ++parent.children;
+  return parent;
+}
+
+void EvictionPolicy::touch(TreeNode& unit, bool is_read, WallTime now) {
+  const std::uint64_t missed_bytes = missed_bytes_;
+  for (TreeNode* node = &unit; node != &root_; node = node->parent) {
+    const WallTime used_time = node->used_time;
+    if (is_read && used_time != WallTime()) {
+      record_reuse(*node->parent, *node, now);
     }
-    node = &child->second;
-    node->missed_bytes_at_use = missed_bytes_;
-    node->used_time = std::max(node->used_time, now);
-    node->is_marked_idle = false;
+    if (now - used_time >= (node == &unit ? 0s : kUseResolution)) {
+      node->used_time = now;
+    }
+    raise_to(node->missed_bytes_at_use, missed_bytes);
+    if (node->is_marked_idle) {
+      node->is_marked_idle = false;
+    }
   }
-  return *node;
 }
 
 void EvictionPolicy::record_reuse(TreeNode& parent, const TreeNode& child, WallTime now) const {
-  const std::uint64_t interval = missed_bytes_ - child.missed_bytes_at_use;
+  const std::uint64_t missed_bytes = missed_bytes_;
+  const std::uint64_t interval = missed_since_use(child);
   if (interval > kMaxCycleInCapacities * capacity_) {
     return;
   }
-  if (missed_bytes_ > parent.intervals_age_at) {
-    parent.intervals_age_at =
-        missed_bytes_ + (2 * std::max(parent.reuse_in_bytes.typical(), min_idle_bytes_));
-    parent.reuse_in_bytes.age();
-    parent.reuse_in_time.age();
+  // Aging twice would forget all intervals, so only the read that moves the mark does it.
+  if (std::uint64_t age_at = parent.intervals_age_at; missed_bytes > age_at) {
+    const std::uint64_t next =
+        missed_bytes + (2 * std::max(parent.reuse_in_bytes.typical(), min_idle_bytes()));
+    if (parent.intervals_age_at.compare_exchange_strong(age_at, next)) {
+      parent.reuse_in_bytes.age();
+      parent.reuse_in_time.age();
+    }
   }
   parent.reuse_in_bytes.record(interval);
   parent.reuse_in_time.record(elapsed(child.used_time, now));
   // Remember an unusually long interval for long enough that a second one can confirm it.
-  parent.intervals_age_at = std::max(
-      parent.intervals_age_at, interval > 2 * parent.reuse_in_bytes.typical() ? missed_bytes_ + interval : 0);
-}
-
-EvictionPolicy::TreeNode* EvictionPolicy::find(std::string_view path) {
-  TreeNode* node = &root_;
-  for (const std::string_view name : split(path, '/')) {
-    const auto child = node->children.find(name);
-    if (child == node->children.end()) {
-      return nullptr;
-    }
-    node = &child->second;
-  }
-  return node;
-}
-
-void EvictionPolicy::collect(const TreeNode& node, bool idle, IdleThresholds thresholds,
-                             Candidates& candidates) const {
-  // A folder's children can't be reused more often than the folder itself.
-  thresholds.missed_bytes = std::max(thresholds.missed_bytes, 2 * node.reuse_in_bytes.typical());
-  thresholds.time = std::max(thresholds.time, 2 * node.reuse_in_time.typical());
-  const std::size_t length = candidates.path.size();
-  for (const auto& [name, child] : node.children) {
-    candidates.path.replace(length, std::string::npos, name);
-    const bool child_idle = idle || child.is_marked_idle ||
-                            missed_bytes_ - child.missed_bytes_at_use > thresholds.missed_bytes ||
-                            elapsed(child.used_time, candidates.now) > thresholds.time;
-    if (!candidates.filter.protected_prefix.empty() &&
-        candidates.path.starts_with(candidates.filter.protected_prefix)) {
-      continue;
-    }
-    if (child_idle && child.bytes > 0 && child.deferred_until <= candidates.now &&
-        std::cmp_greater_equal(elapsed(child.used_time, candidates.now),
-                               candidates.filter.unused_for.count())) {
-      candidates.oldest.emplace(child.used_time, candidates.path);
-      if (candidates.oldest.size() > kMaxVictims) {
-        candidates.oldest.erase(std::prev(candidates.oldest.end()));
-      }
-    }
-    candidates.path += '/';
-    collect(child, child_idle, thresholds, candidates);
+  if (interval > 2 * parent.reuse_in_bytes.typical()) {
+    raise_to(parent.intervals_age_at, missed_bytes + interval);
   }
 }
 
-std::size_t EvictionPolicy::prune(TreeNode& node) {
-  std::size_t remaining = 0;
-  for (auto child = node.children.begin(); child != node.children.end();) {
-    const std::size_t beneath = prune(child->second);
-    if (beneath == 0 && child->second.bytes == 0) {
-      child = node.children.erase(child);
-    } else {
-      remaining += 1 + beneath;
-      ++child;
-    }
-  }
-  return remaining;
+std::uint64_t EvictionPolicy::missed_since_use(const TreeNode& node) const {
+  const std::uint64_t at_use = node.missed_bytes_at_use;  // Read first, since the total only grows.
+  return missed_bytes_ - at_use;
+}
+
+std::uint64_t EvictionPolicy::min_idle_bytes() const {
+  return std::min(capacity_ / kMinIdleBytesShare, kMinIdleBytesCap);
 }
 
 }  // namespace feedline

@@ -1,14 +1,8 @@
 #include "disk_cache/local_object_writer.h"
 
-namespace feedline {
+#include "disk_cache/disk_set.h"
 
-LocalObjectWriter::~LocalObjectWriter() {
-  if (file_ != 0) {
-    const DiskCache::RecordsLock lock(disk_cache_);
-    disk_cache_.unfinished_files_.erase(file_);
-    disk_cache_.remove_file(file_);
-  }
-}
+namespace feedline {
 
 Result<> LocalObjectWriter::append(std::string_view bytes) {
   while (!bytes.empty()) {
@@ -20,23 +14,23 @@ Result<> LocalObjectWriter::append(std::string_view bytes) {
   return {};
 }
 
-Result<Object> LocalObjectWriter::finish(const std::string& origin, const std::string& key,
-                                         WallTime pinned_until) {
-  Object object{.origin = origin, .key = key, .size = size()};
-  if (object.is_small()) {
+Result<Object> LocalObjectWriter::finish(WallTime pinned_until) {
+  object_.size = size();
+  const KeyedObject keyed(object_);
+  if (object_.is_small()) {
     const DiskSpace::ReservationPtr reservation = FL_TRY(reserve(pinned_until));
-    FL_TRY(disk_cache_.write_packed(object, chunk_, DiskCache::kLocalPrincipal, *reservation));
-    return object;
+    FL_TRY(disk_cache_.store(keyed, 0, chunk_, DiskCache::kLocalPrincipal, *reservation, PageCacheUse::keep));
+    return object_;
   }
   FL_TRY(write_chunk());
-  const DiskCache::RecordsLock lock(disk_cache_);
-  disk_cache_.unfinished_files_.erase(file_);
-  disk_cache_.install(object,
-                      {.file = std::exchange(file_, 0),
-                       .pinned_until = pinned_until,
-                       .principals = {DiskCache::kLocalPrincipal}},
-                      chunks_);
-  return object;
+  FL_TRY(
+      DiskCache::supersede(keyed, disk_cache_.disks_->shards_for(object_), *shard_, [&](WallTime other_pin) {
+        import_.pinned_until = std::max(pinned_until, other_pin);
+        // NOLINTNEXTLINE(bugprone-unchecked-optional-access): write_chunk has created it.
+        shard_->install(keyed, *std::move(file_), DiskCache::kLocalPrincipal, import_);
+        return Result<>();
+      }));
+  return object_;
 }
 
 Result<DiskSpace::ReservationPtr> LocalObjectWriter::reserve(WallTime pinned_until) {
@@ -50,15 +44,21 @@ Result<DiskSpace::ReservationPtr> LocalObjectWriter::reserve(WallTime pinned_unt
 
 Result<> LocalObjectWriter::write_chunk() {
   const DiskSpace::ReservationPtr reservation = FL_TRY(reserve({}));
-  if (file_ == 0) {
-    const DiskCache::RecordsLock lock(disk_cache_);
-    file_ = FL_TRY(disk_cache_.files_.create());
-    disk_cache_.unfinished_files_.insert(file_);
+  if (shard_ == nullptr) {
+    shard_ = disk_cache_.disks_->shards_for(object_).front();
   }
-  FL_TRY(disk_cache_.files_.write(file_, chunk_, chunks_.size() * kChunkBytes));
-  chunks_.push_back({.number = chunks_.size(), .checksums = checksums_of(chunk_)});
+  if (Result<> written = write_to_file(); !written) {
+    disk_cache_.disks_->on_write_error(shard_->id().disk, written.error());
+    return written;
+  }
+  import_.chunks.push_back({.number = import_.chunks.size(), .checksums = checksums_of(chunk_)});
   chunk_.clear();
   return {};
+}
+
+Result<> LocalObjectWriter::write_to_file() {
+  CacheShard::LooseFile& file = file_ ? *file_ : file_.emplace(FL_TRY(shard_->create_file()));
+  return file.write(chunk_, import_.chunks.size() * kChunkBytes);
 }
 
 }  // namespace feedline

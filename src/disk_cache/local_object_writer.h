@@ -1,5 +1,6 @@
 #pragma once
 
+#include "disk_cache/cache_shard.h"
 #include "disk_cache/disk_cache.h"
 
 namespace feedline {
@@ -9,24 +10,26 @@ namespace feedline {
 /// pinned. Not thread-safe.
 class LocalObjectWriter {
  public:
-  explicit LocalObjectWriter(DiskCache& disk_cache) : disk_cache_(disk_cache) {}
-  LocalObjectWriter(LocalObjectWriter&&) = delete;
-  ~LocalObjectWriter();
+  LocalObjectWriter(DiskCache& disk_cache, std::string origin, std::string key)
+      : disk_cache_(disk_cache), object_{.origin = std::move(origin), .key = std::move(key)} {}
 
   /// These fail as `no_space` if the cache or its disk is full.
   Result<> append(std::string_view bytes);
-  Result<Object> finish(const std::string& origin, const std::string& key, WallTime pinned_until);
+  Result<Object> finish(WallTime pinned_until);
 
-  [[nodiscard]] std::uint64_t size() const { return (chunks_.size() * kChunkBytes) + chunk_.size(); }
+  [[nodiscard]] std::uint64_t size() const { return (import_.chunks.size() * kChunkBytes) + chunk_.size(); }
 
  private:
   Result<DiskSpace::ReservationPtr> reserve(WallTime pinned_until);
   Result<> write_chunk();
+  Result<> write_to_file();
 
   DiskCache& disk_cache_;
-  FileId file_ = 0;
+  Object object_;
+  CacheShard* shard_ = nullptr;
+  std::optional<CacheShard::LooseFile> file_;
   std::string chunk_;
-  std::vector<CacheIndex::NewChunk> chunks_;
+  CacheShard::Import import_;
 };
 
 }  // namespace feedline

@@ -1,7 +1,5 @@
 #include "view/cache.h"
 
-#include <filesystem>
-
 namespace feedline {
 namespace {
 
@@ -9,13 +7,13 @@ namespace {
 /// of the disk can cache.
 constexpr std::uint64_t kCatalogShare = 8;
 
-Result<std::uint64_t> half_of_the_disk(const std::string& folder) {
-  std::error_code error;
-  const std::uint64_t free = std::filesystem::space(folder, error).available;
-  if (error) {
-    return fail_system(error.value(), "cannot measure " + folder);
+/// What the main folder holds beside cached objects. The disk cache knows their size without a scan.
+std::uint64_t bytes_beside_objects(const std::string& folder) {
+  std::uint64_t bytes = disk_bytes_of(folder + "/catalog.db") + disk_bytes_of(folder + "/catalog.db-wal");
+  for (const char* subfolder : {"/catalog.pages", "/unsent", "/parts", "/volumes"}) {
+    bytes += disk_bytes_beneath(folder + subfolder);
   }
-  return (free + disk_bytes_beneath(folder, Cache::kSnapshotsFolder)) / 2;
+  return bytes;
 }
 
 }  // namespace
@@ -24,7 +22,8 @@ Cache::Cache(const Options& options)
     : folder_(options.folder),
       disk_io_(*options.disk),
       clock_(*options.clock),
-      limits_(Limits::for_machine(read_machine_size(), options.memory)),
+      limits_(Limits::for_machine(read_machine_size(), options.memory,
+                                  static_cast<unsigned>(1 + options.other_folders.size()))),
       bandwidth_(options.max_bandwidth),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});
@@ -32,20 +31,27 @@ Cache::Cache(const Options& options)
 
 Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   std::unique_ptr<Cache> cache(new Cache(options));
-  FL_TRY(make_private_folder(options.folder));
-  cache->folder_lock_ = FL_TRY(lock_file(options.folder + "/lock"));
-  const std::uint64_t capacity =
-      options.capacity > 0 ? options.capacity : FL_TRY(half_of_the_disk(options.folder));
+  const auto other_bytes = [self = cache.get()] {
+    return (self->has_listings_ ? self->listings_->disk_bytes() : 0) + self->counters_.staged_bytes +
+           self->counters_.volume_bytes;
+  };
+  // The disk cache comes first, since it locks the folders and works out the default capacity.
+  cache->disk_cache_ = FL_TRY(DiskCache::open(
+      {.folder = options.folder,
+       .capacity = options.capacity,
+       .other_bytes = other_bytes,
+       .disk = options.disk,
+       .other_folders = options.other_folders,
+       .other_bytes_at_start = options.capacity > 0 ? 0 : bytes_beside_objects(options.folder),
+       .cores = cache->limits_.cores,
+       .max_open_files = cache->limits_.open_files}));
+  const std::uint64_t capacity = cache->disk_cache_->totals().capacity;
   cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
                                                 .memory_bytes = cache->limits_.listing_bytes,
                                                 .disk_bytes = capacity / kCatalogShare,
                                                 .disk = options.disk,
                                                 .clock = options.clock}));
-  const auto other_bytes = [self = cache.get()] {
-    return self->listings_->disk_bytes() + self->counters_.staged_bytes + self->counters_.volume_bytes;
-  };
-  cache->disk_cache_ = FL_TRY(DiskCache::open(
-      {.folder = options.folder, .capacity = capacity, .other_bytes = other_bytes, .disk = options.disk}));
+  cache->has_listings_ = true;
   cache->fetch_resources_ = std::make_unique<FetchResources>(
       FetchResources::Context{cache->limits_, *cache->disk_cache_, cache->bandwidth_, cache->counters_,
                               cache->meters_, cache->clock_});

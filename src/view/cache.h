@@ -18,18 +18,19 @@ class ClusterPlugin;
 class Cache {
  public:
   struct Options {
-    std::string folder;
-    std::uint64_t capacity = 0;  ///< 0 for half of the free disk, with what the cache holds counted as free.
+    std::string folder;          ///< The main folder, which has all that is not a cached object.
+    std::uint64_t capacity = 0;  ///< 0 for half of the free disks, with what the cache holds counted as free.
     std::uint64_t memory = 0;    ///< 0 for a share of the machine's.
     std::uint64_t max_bandwidth = 0;  ///< In bytes a second, or 0 for no limit.
     DiskIo* disk = &system_disk_io();
     const Clock* clock = &real_clock();
+    std::vector<std::string> other_folders;  ///< They hold only cached objects.
   };
 
   /// The containers' own files lie in this subfolder. They are not part of the cache.
   static constexpr std::string_view kSnapshotsFolder = "snapshots";
 
-  /// Fails as `unavailable` while another process has the folder.
+  /// Fails as `unavailable` while another process has one of the folders.
   static Result<std::unique_ptr<Cache>> open(const Options& options);
 
   /// Evicts an object or a folder, pinned or not, and returns the number of bytes evicted.
@@ -69,10 +70,10 @@ class Cache {
   const Clock& clock_;
   const Limits limits_;
   Bandwidth bandwidth_;
-  Fd folder_lock_;
   CacheCounters counters_;
   MeterSet meters_;
   std::unique_ptr<ListingCache> listings_;
+  std::atomic<bool> has_listings_ = false;  // The disk cache asks for their size before they are open.
   std::unique_ptr<DiskCache> disk_cache_;
   std::unique_ptr<FetchResources> fetch_resources_;
   AccessHints access_hints_;

@@ -55,5 +55,36 @@ TEST(Database, NeverReturnsADamagedValue) {
   EXPECT_EQ(must(Database::open({.path = path}))->get("key"), std::nullopt);
 }
 
+TEST(Database, AReaderNeverSeesAnOlderValueWhileCommitsGoOn) {
+  const Scratch scratch;
+  const auto database = must(Database::open({.path = scratch.path() + "/db", .log_limit = 64 * kKiB}));
+  std::atomic<int> written = 0;
+  constexpr int kCommits = 100;
+  // The value is too long for the row cache.
+  const auto value_of = [](int number) { return format_text("{:0600}", number); };
+  database->put("key", value_of(0));
+  must(parallel_for(3, 3, [&](std::size_t thread) {
+    while (written < kCommits) {
+      const std::string least = value_of(written);
+      if (thread == 0) {
+        database->put("key", value_of(written + 1));
+        ++written;
+        database->flush();
+      } else if (thread == 1) {
+        EXPECT_GE(database->get("key"), least);
+      } else {
+        database->for_each("", [&](const std::string&, const std::string& value) {
+          EXPECT_GE(value, least);
+          return true;
+        });
+      }
+      std::this_thread::yield();
+    }
+    return Result<>();
+  }));
+  EXPECT_FALSE(database->has_new_losses());
+  EXPECT_LT(database->disk_bytes(), 256 * kKiB);
+}
+
 }  // namespace
 }  // namespace feedline

@@ -4,18 +4,17 @@
 
 #include "base/packing.h"
 #include "crypto/hash.h"
-#include "disk_cache/disk_cache.h"
+#include "disk_cache/cache_index.h"
+#include "disk_cache/cached_objects.h"
 #include "support/faulty_disk.h"
-#include "support/scratch.h"
 
 namespace feedline {
 namespace {
 
 /// A disk cache with a pinned folder of small objects, and one large object.
-class DiskCacheFaults : public testing::Test {
+class DiskCacheFaults : public CachedObjects {
  protected:
-  static constexpr PrincipalId kPrincipal = 1;
-  static constexpr std::uint64_t kSmallBytes = 5000;
+  void TearDown() override { disk_cache.reset(); }
 
   void fill(std::size_t small_objects, std::uint64_t large_chunks) {
     open();
@@ -33,36 +32,7 @@ class DiskCacheFaults : public testing::Test {
 
   void open() {
     disk_cache.reset();
-    const auto other_bytes = [this] {
-      while_locked();
-      return 0;
-    };
-    disk_cache = must(DiskCache::open(
-        {.folder = scratch.path(), .capacity = 64 * kMiB, .other_bytes = other_bytes, .disk = &disk}));
-  }
-
-  static std::string bytes_of_chunk(const Object& object, std::uint64_t chunk) {
-    return noise(object.bytes_in(chunk), std::hash<std::string>()(object.key) + chunk);
-  }
-
-  bool write(const Object& object, std::uint64_t chunk) {
-    DiskSpace::ReservationPtr reservation = disk_cache->reserve(object.bytes_in(chunk), {});
-    return reservation &&
-           disk_cache->write(object, chunk, bytes_of_chunk(object, chunk), kPrincipal, reservation);
-  }
-
-  std::size_t count_misses() {
-    std::size_t misses = 0;
-    for (const Object& object : objects) {
-      for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-        std::string bytes(object.bytes_in(chunk), '\0');
-        const bool is_hit =
-            disk_cache->read(object, kPrincipal, chunk * kChunkBytes, bytes) == DiskCache::ReadResult::hit;
-        EXPECT_TRUE(!is_hit || bytes == bytes_of_chunk(object, chunk));
-        misses += is_hit ? 0 : 1;
-      }
-    }
-    return misses;
+    disk_cache = must(DiskCache::open({.folder = scratch.path(), .capacity = 64 * kMiB, .disk = &disk}));
   }
 
   /// Closes the disk cache. For each occurrence of `text` in the index file, flips bits of the byte that lies
@@ -86,14 +56,11 @@ class DiskCacheFaults : public testing::Test {
     disk_cache->evict("s3://data", "");
     EXPECT_EQ(disk_cache->totals().pinned, 0U);
     EXPECT_TRUE(disk_cache->largest_units(1).empty());
-    EXPECT_TRUE(std::filesystem::is_empty(scratch.path() + "/data"));
+    EXPECT_TRUE(data_files().empty());
   }
 
-  const Scratch scratch;
   FaultyDisk disk;
-  std::function<void()> while_locked = [] {};
   std::vector<Object> objects;
-  std::unique_ptr<DiskCache> disk_cache;
 };
 
 TEST_F(DiskCacheFaults, OneFlippedBitInARecordCostsNothing) {
@@ -102,7 +69,7 @@ TEST_F(DiskCacheFaults, OneFlippedBitInARecordCostsNothing) {
   for (const std::size_t distance : {std::size_t{0}, row.size() - 2, row.size(), row.size() + 20}) {
     flip_in_index(row, distance, 1);
     open();
-    EXPECT_EQ(count_misses(), 0U);
+    EXPECT_EQ(count_misses(objects), 0U);
     EXPECT_EQ(disk_cache->totals().pinned, 40 * kSmallBytes);
   }
 }
@@ -112,7 +79,7 @@ TEST_F(DiskCacheFaults, ADamagedRecordCostsItsObjectAlone) {
   const std::string row = 'R' + record_key(objects[700]);
   flip_in_index(row, row.size() + 20);
   open();
-  EXPECT_EQ(count_misses(), 1U);
+  EXPECT_EQ(count_misses(objects), 1U);
   EXPECT_EQ(disk_cache->totals().pinned, 1499 * kSmallBytes);
   expect_evict_frees_all();
 }
@@ -131,7 +98,7 @@ TEST_F(DiskCacheFaults, ADamagedSumCostsNothing) {
     for (const std::size_t distance : {std::size_t{0}, row.size() - 1, row.size() + 9}) {
       flip_in_index(row == pin_row ? row + pin_checksum : row, distance);
       open();
-      EXPECT_EQ(count_misses(), 0U);
+      EXPECT_EQ(count_misses(objects), 0U);
       EXPECT_EQ(disk_cache->totals().pinned, 40 * kSmallBytes);
       EXPECT_EQ(disk_cache->largest_units(3).size(), 2U);
     }
@@ -144,12 +111,12 @@ TEST_F(DiskCacheFaults, ADamagedChunkOrItsRowCostsThatChunkAlone) {
   const Object& large = objects.back();
   const FileId file = file_of(large);
   disk_cache->pin(large, WallTime(2 * kForever));
-  must(write_at(must(open_file(format_text("{}/data/{}", scratch.path(), file), O_WRONLY)), "wrong",
+  must(write_at(must(open_file(format_text("{}/data/00/{}", scratch.path(), file), O_WRONLY)), "wrong",
                 kChunkBytes));
   const std::string row = 'C' + pack(file, std::byteswap(std::uint64_t{3}));
   flip_in_index(row, row.size() + 20);
   open();
-  EXPECT_EQ(count_misses(), 2U);
+  EXPECT_EQ(count_misses(objects), 2U);
   ASSERT_TRUE(write(large, 1) && write(large, 3));
   EXPECT_TRUE(disk_cache->verify(large, never_cancel));
   EXPECT_EQ(disk_cache->totals().pinned, large.size);
@@ -164,26 +131,18 @@ TEST_F(DiskCacheFaults, AnEvictionThatWasNeverCommittedLeavesTheRestAndItsSumsRi
   disk_cache.reset();
   disk.fail_commits(false);
   open();
-  EXPECT_EQ(count_misses(), 2U);
+  EXPECT_EQ(count_misses(objects), 2U);
   EXPECT_EQ(disk_cache->totals().pinned, 40 * kSmallBytes);
 }
 
-TEST_F(DiskCacheFaults, ALargeFileIsFreedOutsideTheLock) {
-  const auto count_unfreed = [&] {
-    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), [&](const auto& fd) {
-      std::error_code closed;
-      const std::string target = std::filesystem::read_symlink(fd, closed);
-      return target.starts_with(scratch.path() + "/data/") && target.ends_with("(deleted)");
-    });
-  };
-  std::atomic<bool> was_unfreed = false;
-  // The disk cache asks what else takes space while it holds its lock, also after it has evicted.
-  while_locked = [&] { was_unfreed = was_unfreed || count_unfreed() > 0; };
+TEST_F(DiskCacheFaults, AnEvictedFileDoesNotStayOpen) {
   fill(0, 10);
   EXPECT_TRUE(disk_cache->reserve(58 * kMiB, {.may_evict_active = true}));
-  EXPECT_TRUE(was_unfreed);
-  EXPECT_EQ(count_unfreed(), 0);
-  disk_cache.reset();
+  for (const auto& descriptor : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    EXPECT_FALSE(
+        std::filesystem::read_symlink(descriptor, closed).native().starts_with(scratch.path() + "/data"));
+  }
 }
 
 TEST_F(DiskCacheFaults, CallersThatVerifyOneObjectTogetherReadItOnce) {
@@ -206,7 +165,7 @@ TEST_F(DiskCacheFaults, CallersThatVerifyOneObjectTogetherReadItOnce) {
 TEST(CacheIndex, IsRecountedCorrectlyWhileItChanges) {
   const Scratch scratch;
   EvictionPolicy policy(kGiB);
-  CacheIndex index(must(Database::open({.path = scratch.path() + "/db"})), policy);
+  CacheIndex index(must(Database::open({.path = scratch.path() + "/db"})), policy, {});
   std::mt19937_64 random(1);  // NOLINT(*-msc*, bugprone-random-generator-seed)
   std::map<std::string, CacheRecord> records;
   const auto change_some = [&](int count) {
@@ -227,27 +186,31 @@ TEST(CacheIndex, IsRecountedCorrectlyWhileItChanges) {
   // A record is lost, and its sums stay.
   index.database().erase('R' + records.begin()->first);
   records.erase(records.begin());
-  index.check_files({});
+  constexpr FileId kUnreferenced = 5000;
+  index.set_disk_bytes(kUnreferenced, kMiB);
   ASSERT_TRUE(index.needs_recount());
-  std::optional<std::set<FileId>> in_use;
-  while (!(in_use = index.recount_step([](FileId) { return true; }))) {
+  std::optional<std::map<FileId, std::uint64_t>> unreferenced;
+  while (!(unreferenced = index.recount_step())) {
     change_some(300);
   }
 
-  std::set<FileId> files;
+  std::map<FileId, std::uint64_t> files;
   std::uint64_t cached_bytes = 0;
   std::uint64_t pinned = 0;
   for (const auto& [key, record] : records) {
-    files.insert(record.file);
+    ++files[record.file];
     cached_bytes += record.cached_bytes;
     pinned += record.is_pinned() ? record.cached_bytes : 0;
   }
   files.erase(0);
-  EXPECT_EQ(in_use, files);
+  EXPECT_TRUE(unreferenced->contains(kUnreferenced));
+  for (FileId file = 1; file <= 2000; ++file) {
+    EXPECT_EQ(index.find_file(file).value_or({}).records, files[file]);
+    EXPECT_FALSE(files[file] > 0 && unreferenced->contains(file));
+  }
   EXPECT_EQ(index.pinned_bytes(), pinned);
   policy.for_each([&](const std::string&, std::uint64_t bytes) { cached_bytes -= bytes; });
   EXPECT_EQ(cached_bytes, 0U);
-  index.check_files(files);
   EXPECT_FALSE(index.needs_recount());
 }
 

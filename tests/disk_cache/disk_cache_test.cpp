@@ -29,7 +29,7 @@ TEST(DiskCache, CachesEverySmallObjectWhilePacksAreEmptiedBesideIt) {
     return {};
   });
   EXPECT_TRUE(result) << result.error().message;
-  EXPECT_TRUE(std::filesystem::is_empty(scratch.path() + "/data"));
+  EXPECT_TRUE(std::filesystem::is_empty(scratch.path() + "/data/00"));
 }
 
 TEST(DiskCache, EvictsCopiesForReplicasAndNeverReplicasForCopies) {

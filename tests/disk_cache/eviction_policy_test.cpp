@@ -13,7 +13,7 @@ class EvictionPolicyTest : public testing::Test {
 
   void read(const std::string& unit, std::uint64_t missed_bytes = 0) {
     policy.record_read(unit, missed_bytes);
-    policy.record_size(unit, 5 * kMiB, clock.wall_now());
+    policy.record_size(unit, {}, 5 * kMiB, clock.wall_now());
   }
 
   /// Reads each of a dataset's folders, missing some bytes in each.
@@ -69,6 +69,31 @@ TEST_F(EvictionPolicyTest, ADeferredUnitIsNoVictimUntilItsTime) {
   EXPECT_EQ(policy.victims({.may_evict_active = true}), Units());
   clock.advance(1min);
   EXPECT_EQ(policy.victims({}), Units{"pinned"});
+}
+
+TEST_F(EvictionPolicyTest, OneSearchOfALargeTreeServesManyEvictionsInTheRightOrder) {
+  const auto unit = [](int number) { return format_text("set/{}/files", number); };
+  for (int number = 0; number < 4000; ++number) {
+    clock.advance(1ms);
+    read(unit(number));
+  }
+  clock.advance(1min);
+  ASSERT_EQ(policy.victims({}).at(0), unit(0));
+  read(unit(0));
+  for (int number = 1; number < 10; ++number) {
+    ASSERT_EQ(policy.victims({}).at(0), unit(number));
+    policy.record_size(unit(number), {}, 0, clock.wall_now());
+  }
+  EXPECT_EQ(policy.searches(), 1U);
+}
+
+TEST_F(EvictionPolicyTest, AUnitIsAVictimOnlyForTheDisksThatHoldIt) {
+  policy.record_size("unit", {.disk = 1, .number = 0}, kMiB, clock.wall_now());
+  policy.record_size("unit", {.disk = 2, .number = 3}, 2 * kMiB, clock.wall_now());
+  EXPECT_EQ(policy.shards_of("unit"),
+            (std::vector<ShardId>{{.disk = 2, .number = 3}, {.disk = 1, .number = 0}}));
+  EXPECT_EQ(policy.victims({.may_evict_active = true, .disks = mask_of_disk(1)}), Units{"unit"});
+  EXPECT_EQ(policy.victims({.may_evict_active = true, .disks = mask_of_disk(0)}), Units());
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ def test_a_read_survives_the_failure_of_a_peer(dataset, bucket, cluster, fault):
 
 def test_a_member_repairs_its_damaged_disk_cache(dataset, bucket, cluster):
     reader, victim, _ = preloaded(cluster.start(bucket))
-    for number, path in enumerate(sorted((victim.home / "cache/data").rglob("*"))):
+    for number, path in enumerate(sorted(victim.home.glob("cache/data*/*/*"))):
         with path.open("r+b") as file:
             for offset in range(number, path.stat().st_size, 30_011):
                 file.seek(offset)

@@ -38,7 +38,7 @@ def assert_same(folder, dataset):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("files", ["data/*", "index.db*", "catalog.db*"])
+@pytest.mark.parametrize("files", ["data*/*/*", "index*.db*", "catalog.db*"])
 @pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
 def test_damage_is_a_cache_miss_and_is_repaired(dataset, bucket, daemon, folder, damage, files, running):
     daemon.run("preload", "s3://data")
@@ -72,7 +72,7 @@ def test_a_file_in_passthrough_is_right_from_its_next_open(dataset, daemon, fold
     with (folder / "large.pt").open("rb") as held:
         assert held.read() == LARGE
         assert daemon.status()["cache"]["hit_bytes"] == 0
-        DAMAGE[damage](*(daemon.home / "cache/data").iterdir())
+        DAMAGE[damage](*daemon.home.glob("cache/data*/*/*"))
         assert (folder / "large.pt").read_bytes() == LARGE
 
 

@@ -191,7 +191,7 @@ def test_a_slow_disk_is_the_limit_also_where_the_kernel_reads_it(
         daemon.run(*(["preload"] if source == "s3://data" else ["volume", "create", "sealed"]), "s3://data")
         daemon.run("mount", source, folder)
         os.sync()
-        packs = list(disk.glob("cache/data/*"))
+        packs = list(disk.glob("cache/data*/*/*"))
         with reading_in_background(folder, names, lambda: [drop_page_cache(path) for path in packs]):
             mount = wait_for_diagnosis(daemon, "disk")
     assert "--cache-dir" in mount["diagnosis"]["advice"]

@@ -38,9 +38,10 @@ def gets_to_read_pinned_files(daemon, bucket, folder):
 def test_a_flipped_bit_spares_the_other_pinned_files(dataset, bucket, daemon, folder, location):
     daemon.run("preload", "s3://data/pinned", "--pin")
     kill_daemon(daemon)
-    index = max((daemon.home / "cache").glob("index.db*"), key=lambda path: path.stat().st_size)
-    stored = index.read_bytes()
     name = b"\0p150.bin\0"
+    indexes = [path for path in daemon.home.glob("cache/index*.db*") if name in path.read_bytes()]
+    index = max(indexes, key=lambda path: path.stat().st_size)
+    stored = index.read_bytes()
     offsets = {
         "record": stored.rindex(name) + len(name) + 10,
         "header": 1,

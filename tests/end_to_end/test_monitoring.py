@@ -197,7 +197,7 @@ def test_the_log_is_json_on_request(bucket, start_daemon, tmp_path):
     daemon = start_daemon(bucket, log_format=" JSON ")
     daemon.run("mount", "s3://data", tmp_path / 'a\n"b"')
     daemon.run("preload", "s3://data")
-    (pack,) = (daemon.home / "cache/data").iterdir()
+    (pack,) = daemon.home.glob("cache/data*/*/*")
     pack.write_bytes(b"wrong")
     (tmp_path / 'a\n"b"/file').read_bytes()
     lines = [json.loads(line) for line in daemon.log().splitlines()]

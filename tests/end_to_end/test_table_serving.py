@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("auto_rescan")
 
 
 def large_files(daemon):
-    sizes = map_existing(os.path.getsize, (daemon.home / "cache/data").iterdir())
+    sizes = map_existing(os.path.getsize, daemon.home.glob("cache/data*/*/*"))
     return [path for path, size in sizes.items() if size > MIB]
 
 

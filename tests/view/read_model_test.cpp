@@ -105,7 +105,7 @@ class ReadModel {
 
   void damage() {
     std::error_code vanished;
-    for (const auto& file : std::filesystem::directory_iterator(scratch_.path() + "/data")) {
+    for (const auto& file : std::filesystem::directory_iterator(scratch_.path() + "/data/00", vanished)) {
       const std::uint64_t offset = below(file.file_size(vanished) / 2 + 1);
       if (const Result<Fd> opened = open_file(file.path(), O_WRONLY); opened && below(2) == 0) {
         must(write_at(*opened, "damage", offset));

@@ -38,6 +38,18 @@ void add_daemon_commands(CommandLine& line) {
     const std::string flag = format_text("--{}", setting.name);
     if (setting.value == nullptr) {
       serve.add_flag_callback(flag, [set] { set("true"); }, setting.help);
+    } else if (setting.is_list) {
+      const auto set_all = [set](const std::vector<std::string>& values) {
+        std::string list;
+        for (const std::string& value : values) {
+          list += value + kItemEnd;
+        }
+        set(list);
+      };
+      serve.add_option_function<std::vector<std::string>>(flag, set_all, setting.help)
+          ->type_name(setting.value)
+          ->allow_extra_args(false)
+          ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     } else {
       serve.add_option_function<std::string>(flag, set, setting.help)->type_name(setting.value);
     }

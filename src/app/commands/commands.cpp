@@ -8,6 +8,7 @@
 #include "app/commands/text_output.h"
 #include "app/supervisor/supervisor.h"
 #include "base/random.h"
+#include "control/cache_folders.h"
 #include "control/json_output.h"
 #include "frontends/erofs/erofs_mount.h"
 #include "frontends/fuse/kernel/mount_point.h"
@@ -185,7 +186,9 @@ Result<> Commands::stop() const {
 }
 
 Result<> Commands::serve(const SettingFlags& flags) const {
-  return supervise(home_, FL_TRY(load_settings(flags, environment_, home_)));
+  Settings settings = FL_TRY(load_settings(flags, environment_, home_));
+  settings.cache_dir = choose_main_cache_folder(settings.cache_dirs, home_.state);
+  return supervise(home_, settings);
 }
 
 Result<> Commands::run(const Message& command) const {

@@ -94,6 +94,27 @@ DoctorFinding check_cache_disk(const std::string& folder, std::uint64_t size) {
                     room + ", so little will stay cached. Make room, or choose another --cache-dir");
 }
 
+/// The folders of a running worker count, since the settings may have changed since its start.
+std::vector<DoctorFinding> check_cache(const CacheStatus& cache, const Settings& settings) {
+  std::vector<CacheDiskStatus> disks = cache.disks;
+  if (disks.empty()) {
+    for (const std::string& folder : cache.folder.empty() ? settings.cache_dirs : std::vector{cache.folder}) {
+      disks.push_back({.folder = folder});
+    }
+  }
+  std::vector<DoctorFinding> findings;
+  for (const CacheDiskStatus& disk : disks) {
+    findings.push_back(disk.problem.empty()
+                           ? check_cache_disk(disk.folder, settings.cache_size / disks.size())
+                           : DoctorFinding{Severity::problem, "cache",
+                                           format_text("{} takes no more: {}", disk.folder, disk.problem)});
+  }
+  for (const std::string& notice : cache.notices) {
+    findings.push_back({Severity::note, "cache", notice});
+  }
+  return findings;
+}
+
 }  // namespace
 
 std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environment& environment) {
@@ -114,8 +135,7 @@ std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environme
                            : DoctorFinding{Severity::problem, "daemon", status->problem});
   }
   if (const Result<Settings> settings = load_settings({}, environment, home)) {
-    findings.push_back(
-        check_cache_disk(status ? status->cache.folder : settings->cache_dir, settings->cache_size));
+    findings.append_range(check_cache(status ? status->cache : CacheStatus(), *settings));
   } else {
     findings.push_back({Severity::problem, "settings", settings.error().message});
   }

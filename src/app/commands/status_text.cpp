@@ -32,6 +32,21 @@ std::string cluster_lines(const ClusterStatus& cluster) {
   return text;
 }
 
+std::string disk_lines(const CacheStatus& cache) {
+  std::string text;
+  for (const CacheDiskStatus& disk : cache.disks) {
+    if (cache.disks.size() > 1 || !disk.problem.empty()) {
+      text += format_text("Disk     {} in {}{}{}\n", format_size(disk.used_bytes), terminal_safe(disk.folder),
+                          disk.folder == cache.folder ? " (main)" : "",
+                          disk.problem.empty() ? "" : ", takes no more: " + terminal_safe(disk.problem));
+    }
+  }
+  for (const std::string& notice : cache.notices) {
+    text += format_text("Notice   {}\n", terminal_safe(notice));
+  }
+  return text;
+}
+
 std::string worker_lines(const DaemonStatus& status) {
   if (!status.problem.empty()) {
     return format_text("Worker   none: {}\n", status.problem);
@@ -41,7 +56,10 @@ std::string worker_lines(const DaemonStatus& status) {
          format_text("Machine  CPU {} busy, the cache's disk {} busy\n", as_percent(status.load.processors),
                      as_percent(status.load.disk)) +
          format_text("Cache    {} of {} in {}, {} pinned\n", format_size(cache.used_bytes),
-                     format_size(cache.capacity_bytes), cache.folder, format_size(cache.pinned_bytes)) +
+                     format_size(cache.capacity_bytes),
+                     cache.disks.size() > 1 ? count_of(cache.disks.size(), "folder") : cache.folder,
+                     format_size(cache.pinned_bytes)) +
+         disk_lines(cache) +
          format_text("Reads    {} from the cache, {} after a wait, {} fetched\n",
                      format_size(cache.hit_bytes), format_size(cache.miss_bytes),
                      format_size(cache.fetched_bytes));

@@ -99,16 +99,24 @@ Result<> serve(bool is_head, const std::string& host, const std::string& port) {
   }
   const PodGroup::Options options = FL_TRY(options_from(environment, is_head, listen_address.port));
 
-  const std::string parent = variable(environment, {"FEEDLINE_CACHE_DIR", "TMPDIR"});
-  const std::string folder =
-      format_text("{}/feedline-{:016x}", parent.empty() ? "/tmp" : parent, random_id());
-  const TemporaryFolder temporary_folder(&folder);
+  const std::string parents = variable(environment, {"FEEDLINE_CACHE_DIR", "TMPDIR"});
+  std::vector<std::string> folders =
+      FL_TRY(parse_folder_list(parents.empty() ? "/tmp" : parents, [&](const std::string& path) {
+               return resolve_path(path, environment);
+             }).transform_error(with_context("FEEDLINE_CACHE_DIR")));
+  std::vector<TemporaryFolder> temporary_folders;
+  for (std::string& made : folders) {
+    made += format_text("/feedline-{:016x}", random_id());
+    temporary_folders.emplace_back(&made);
+  }
+  const std::string& folder = folders.front();
   environment["FEEDLINE_HOME"] = folder;
   const Settings settings = FL_TRY(load_settings({}, environment, FL_TRY(find_home(environment))));
   const auto cache = FL_TRY(Cache::open({.folder = folder,
                                          .capacity = settings.cache_size,
                                          .memory = settings.memory,
-                                         .max_bandwidth = settings.max_bandwidth}));
+                                         .max_bandwidth = settings.max_bandwidth,
+                                         .other_folders = {folders.begin() + 1, folders.end()}}));
   table::TableContext context(*cache, settings.patience, cache->limits().memory);
 
   ListeningSocket flight_listener = FL_TRY(listen_tcp(listen_address, ListenScope::any));

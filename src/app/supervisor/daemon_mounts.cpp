@@ -11,9 +11,18 @@
 #include "os/mount_table.h"
 
 namespace feedline {
+namespace {
+
+std::vector<std::string> own_folders_of(const DaemonHome& home, const Settings& settings) {
+  std::vector<std::string> folders = {home.state};
+  folders.append_range(settings.cache_dirs);
+  return folders;
+}
+
+}  // namespace
 
 DaemonMounts::DaemonMounts(const DaemonHome& home, const Settings& settings)
-    : own_folders_{home.state, settings.cache_dir},
+    : own_folders_(own_folders_of(home, settings)),
       snapshots_(settings.cache_dir + "/snapshots"),
       expire_only_(settings.expire_only),
       erofs_(home.state + "/kernel-mounts", settings.file_mounts) {}

@@ -9,6 +9,7 @@
 
 #include "app/worker/worker.h"
 #include "base/log.h"
+#include "control/cache_folders.h"
 #include "os/unix_socket.h"
 
 namespace feedline {
@@ -32,11 +33,14 @@ void tune_allocator() {
 
 Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
   const Instant deadline = SteadyClock::now() + kCacheLockTimeout;
+  std::vector<std::string> other_folders = settings.cache_dirs;
+  std::erase(other_folders, settings.cache_dir);
   for (;;) {
     auto cache = Cache::open({.folder = settings.cache_dir,
                               .capacity = settings.cache_size,
                               .memory = settings.memory,
-                              .max_bandwidth = settings.max_bandwidth});
+                              .max_bandwidth = settings.max_bandwidth,
+                              .other_folders = other_folders});
     if (!failed_as(cache, ErrorKind::unavailable)) {
       return cache;
     }
@@ -50,13 +54,15 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
 
 Result<> run_worker(const std::string& socket) {
   ControlChannel supervisor(FL_TRY(connect_unix(socket)));
-  const Settings settings = FL_TRY(expect<Settings>(supervisor.call(WorkerHello{::getpid()}, never_cancel)));
+  Settings settings = FL_TRY(expect<Settings>(supervisor.call(WorkerHello{::getpid()}, never_cancel)));
   log::start("worker", settings.log_format);
+  const std::string state_folder = socket.substr(0, socket.rfind('/'));
+  settle_cache_folders(settings, state_folder);
   const Result<std::unique_ptr<Cache>> cache = open_cache(settings);
   if (!cache) {
     return supervisor.send(Failed{cache.error()});
   }
-  Worker worker(settings, socket.substr(0, socket.rfind('/')), **cache);
+  Worker worker(settings, state_folder, **cache);
   if (const Result<> joined = worker.join(); !joined) {
     return supervisor.send(Failed{joined.error()});
   }

@@ -72,6 +72,13 @@ void add_cache(MetricFamilies& out, const CacheStatus& cache) {
   out.add("cache_capacity_bytes", "The most disk that the cache uses.", cache.capacity_bytes);
   out.add("cache_used_bytes", "The disk that it uses now.", cache.used_bytes);
   out.add("cache_pinned_bytes", "What is pinned of that.", cache.pinned_bytes);
+  for (const CacheDiskStatus& disk : cache.disks) {
+    const Labels labels{{"folder", as_label(disk.folder)}};
+    out.add("cache_disk_used_bytes", "What objects take in one of the cache's folders.", disk.used_bytes,
+            labels);
+    out.add("cache_disk_up", "1 while the folder takes objects, and 0 if it is full or has failed.",
+            disk.problem.empty(), labels);
+  }
   out.add("cache_hit_bytes_total", "Served from the cache, by all mounts and listeners.", cache.hit_bytes);
   out.add("cache_miss_bytes_total", "Served after a wait for a source or a peer.", cache.miss_bytes);
   out.add("source_received_bytes_total", "Received from sources.", cache.fetched_bytes);

@@ -355,6 +355,12 @@ DaemonStatus Worker::status() {
                                 .peer_bytes = cache_.counters().peer_bytes,
                                 .shared_bytes = cache_.counters().sent_to_peers_bytes},
                       .cluster = cluster_.status()};
+  for (auto& [folder, bytes, problem] : cache_.disk_cache().disks()) {
+    status.cache.disks.push_back(
+        {.folder = std::move(folder), .used_bytes = bytes, .problem = std::move(problem)});
+  }
+  status.cache.notices = settings_.cache_notices;
+  status.cache.notices.append_range(cache_.disk_cache().notices());
   status.mounts = sessions_.status();
   workspaces_.fill_status(status);
   sampler_.fill_status(status);

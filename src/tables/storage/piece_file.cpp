@@ -61,8 +61,9 @@ std::unexpected<Error> damaged_piece() {
 
 PieceWriter::~PieceWriter() = default;
 
-Result<std::unique_ptr<PieceWriter>> PieceWriter::open(DiskCache& disk_cache, const arrow::Schema& schema) {
-  std::unique_ptr<PieceWriter> piece(new PieceWriter(disk_cache));
+Result<std::unique_ptr<PieceWriter>> PieceWriter::open(DiskCache& disk_cache, const std::string& origin,
+                                                       const std::string& key, const arrow::Schema& schema) {
+  std::unique_ptr<PieceWriter> piece(new PieceWriter(disk_cache, origin, key));
   piece->schema_ = arrow::schema(transform_fields(schema.fields(), without_metadata));
   piece->footer_ = std::make_shared<arrow::KeyValueMetadata>();
   piece->writer_ = FL_TRY(from_arrow(arrow::ipc::MakeFileWriter(
@@ -83,14 +84,14 @@ Result<> PieceWriter::add(const Batch& batch) {
   return buffered_bytes_ >= kBatchBytes / 2 || buffered_rows_ >= kMaxBatchRows ? flush() : Result<>();
 }
 
-Result<Object> PieceWriter::finish(const std::string& origin, const std::string& key, WallTime pinned_until) {
+Result<Object> PieceWriter::finish(WallTime pinned_until) {
   FL_TRY(buffered_.empty() ? Result<>() : flush());
   std::string trailer = pack(kIpcEndOfStream) + checksums_.finish();
   trailer.resize(arrow::bit_util::RoundUpToMultipleOf8(std::ssize(trailer)));
   FL_TRY(object_writer_.append(trailer));
   footer_->Append(kEndsKey, batch_ends_);
   FL_TRY(from_arrow(writer_->Close()));
-  return object_writer_.finish(origin, key, pinned_until);
+  return object_writer_.finish(pinned_until);
 }
 
 Result<> PieceWriter::flush() {

@@ -19,15 +19,17 @@ namespace feedline::table {
 /// Writes a piece into the disk cache. It merges small batches and splits large ones. Not thread-safe.
 class PieceWriter {
  public:
-  static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const arrow::Schema& schema);
+  static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const std::string& origin,
+                                                   const std::string& key, const arrow::Schema& schema);
   PieceWriter(PieceWriter&&) = delete;
   ~PieceWriter();
 
   Result<> add(const Batch& batch);
-  Result<Object> finish(const std::string& origin, const std::string& key, WallTime pinned_until);
+  Result<Object> finish(WallTime pinned_until);
 
  private:
-  explicit PieceWriter(DiskCache& disk_cache) : object_writer_(disk_cache) {}
+  PieceWriter(DiskCache& disk_cache, const std::string& origin, const std::string& key)
+      : object_writer_(disk_cache, origin, key) {}
   Result<> flush();
 
   LocalObjectWriter object_writer_;

@@ -210,13 +210,14 @@ Result<Object> Table::find_or_decode(std::size_t piece, WallTime pinned_until, D
 Result<Object> Table::decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
                              const Cancel& cancel) {
   const std::shared_ptr<TableFiles> source = FL_TRY(files(cancel));
-  const std::unique_ptr<PieceWriter> writer = FL_TRY(PieceWriter::open(disk_cache_, *schema_));
+  const std::unique_ptr<PieceWriter> writer =
+      FL_TRY(PieceWriter::open(disk_cache_, kPieceOrigin, key_of(piece), *schema_));
   const auto add = [&](const Batch& batch) {
     progress.rows += batch->num_rows();
     return writer->add(batch);
   };
   FL_TRY(decoder_.decode(*source, plan_.pieces[piece].rows, add, cancel));
-  return writer->finish(kPieceOrigin, key_of(piece), pinned_until);
+  return writer->finish(pinned_until);
 }
 
 Result<std::shared_ptr<TableFiles>> Table::files(const Cancel& cancel) {
