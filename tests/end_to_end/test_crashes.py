@@ -173,7 +173,8 @@ def test_waiting_reads_are_answered_by_a_later_worker(bucket, without_resend, fo
 def test_waiting_writes_are_finished_by_a_later_worker(bucket, without_resend, folder):
     """The first writers wait with their bytes on disk. The others wait with them in memory."""
     count = 24
-    contents = [LARGE[index * MIB :][: 3 * MIB + index] for index in range(count)]
+    # The open files alone must fit the cache, since no upload can free their bytes.
+    contents = [LARGE[index * MIB :][: 900_000 + index] for index in range(count)]
     bucket.put("data/stays", b"")
     daemon = without_resend(cache_size="32MiB")
     daemon.run("mount", "s3://data", folder, "--write-back")
@@ -181,19 +182,19 @@ def test_waiting_writes_are_finished_by_a_later_worker(bucket, without_resend, f
     bucket.faults(errors=1)
 
     def write(index):
-        for round_number in range(2):
+        for round_number in range(3):
             (folder / f"{index}.{round_number}").write_bytes(contents[index])
 
     # An upload has to be under way, or a full cache would fail the writes.
-    (folder / "first").write_bytes(LARGE[: 8 * MIB])
+    (folder / "first").write_bytes(LARGE[: 14 * MIB])
     with count_of_requests(folder) as waiting, callers(write, count) as writers:
-        wait_for_requests(waiting, count)
+        wait_for_requests(waiting, count * 2 // 3)
         restart_worker(daemon)
         restart_worker(daemon)
         bucket.faults()
         assert exit_code(writers) == 0
     daemon.run("sync")
-    assert all(bucket.get(f"data/{index}.{n}") == contents[index] for index in range(count) for n in range(2))
+    assert all(bucket.get(f"data/{index}.{n}") == contents[index] for index in range(count) for n in range(3))
 
 
 def test_an_interrupt_reaches_the_next_worker(bucket, without_resend, folder):

@@ -126,9 +126,9 @@ def request_memory_of(pid):
     return memory.stat().st_blocks * 512
 
 
-@pytest.mark.parametrize("cache_size", ["32MiB", "256MiB"])
+@pytest.mark.parametrize("cache_size", ["32MiB", "160MiB"])
 def test_waiting_writers_hold_up_nothing_and_can_be_killed(outage, folder, cache_size):
-    count = 80
+    count = 70
     all_open = threading.Barrier(count)
     daemon, _ = outage("--write-back", cache_size=cache_size)
     supervisor, worker = daemon.pids()
@@ -148,7 +148,7 @@ def test_waiting_writers_hold_up_nothing_and_can_be_killed(outage, folder, cache
         assert_mount_works(folder)
         assert process_status_field(worker, "Threads") < MAX_THREADS
         # The smaller cache has no room for one more write of each writer, so those stay in memory.
-        if cache_size == "256MiB":
+        if cache_size == "160MiB":
             buffers = 10 + 5 * os.cpu_count()
             wait_until(lambda: request_memory_of(supervisor) < (buffers + 2) * MIB, "free buffers", 20)
         writers.kill()

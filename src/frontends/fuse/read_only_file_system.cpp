@@ -81,9 +81,9 @@ Result<> ReadOnlyFileSystem::list(const InodeRequest& request, std::uint64_t aft
   return view_.catalog().for_each(prefix, listed, after, add, cancel);
 }
 
-Result<std::uint64_t> ReadOnlyFileSystem::read_bytes(const InodeRequest& request, std::uint64_t offset,
-                                                     std::span<char> out) {
-  return view_.read(object_of(request.inode), offset, out, cancel_for(request));
+Result<std::vector<Slice>> ReadOnlyFileSystem::read_slices(const InodeRequest& request, std::uint64_t offset,
+                                                           std::uint64_t size) {
+  return view_.read_slices(object_of(request.inode), offset, size, cancel_for(request));
 }
 
 Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* file) {

@@ -17,8 +17,8 @@ class ReadOnlyFileSystem final : public SourceFileSystem {
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
   Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) override;
-  Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
-                                   std::span<char> out) override;
+  Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
+                                         std::uint64_t size) override;
   Result<> open(const InodeRequest& request, fuse_file_info* file) override;
   void release(const InodeRequest& request, const fuse_file_info& file) override;
   Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file) override;

@@ -43,17 +43,18 @@ void SourceFileSystem::add_operations(fuse_lowlevel_ops& all) {
 }
 
 Result<> SourceFileSystem::read_link(const InodeRequest& request) {
-  std::string target(PATH_MAX, '\0');
-  FL_TRY(read_bytes(request, 0, target));
+  const std::vector<Slice> slices = FL_TRY(read_slices(request, 0, PATH_MAX));
+  std::string target;
+  for (const Slice& slice : slices) {
+    target += slice.bytes;
+  }
   fuse_reply_readlink(request, target.c_str());
   return {};
 }
 
 Result<> SourceFileSystem::read(const InodeRequest& request, std::size_t size, off_t offset,
                                 fuse_file_info* /*file*/) {
-  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  const std::uint64_t count = FL_TRY(read_bytes(request, offset, {buffer.get(), size}));
-  fuse_reply_buf(request, buffer.get(), count);
+  reply_bytes(request, FL_TRY(read_slices(request, offset, size)));
   return {};
 }
 

@@ -42,8 +42,8 @@ class SourceFileSystem : public FileSystem {
 
   virtual Result<> commit(const InodeRequest& /*request*/, const fuse_file_info& /*file*/) { return {}; }
 
-  virtual Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
-                                           std::span<char> out) = 0;
+  virtual Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
+                                                 std::uint64_t size) = 0;
   virtual void release(const InodeRequest& request, const fuse_file_info& file) = 0;
 
   // Each of these replies to the request, unless it returns an error.

@@ -57,9 +57,7 @@ Result<> read_volume_link(const VolumeInodeRequest& call) {
 
 Result<> read_volume_file(const VolumeInodeRequest& call, std::size_t size, off_t offset,
                           fuse_file_info* /*file*/) {
-  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  const std::uint64_t count = FL_TRY(call.reader.read(call.inode, offset, {buffer.get(), size}, call.cancel));
-  fuse_reply_buf(call.request, buffer.get(), count);
+  reply_bytes(call.request, FL_TRY(call.reader.read_slices(call.inode, offset, size, call.cancel)));
   return {};
 }
 

@@ -82,9 +82,9 @@ Result<> WritableFileSystem::list(const InodeRequest& request, std::uint64_t aft
   return workspace_.tree().list(request.id, after, sink, cancel_for(request));
 }
 
-Result<std::uint64_t> WritableFileSystem::read_bytes(const InodeRequest& request, std::uint64_t offset,
-                                                     std::span<char> out) {
-  return file_ops_.read(request.id, offset, out, cancel_for(request));
+Result<std::vector<Slice>> WritableFileSystem::read_slices(const InodeRequest& request, std::uint64_t offset,
+                                                           std::uint64_t size) {
+  return file_ops_.read_slices(request.id, offset, size, cancel_for(request));
 }
 
 struct stat WritableFileSystem::current_attributes(InodeId id, const Inode& inode) {

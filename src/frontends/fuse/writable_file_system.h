@@ -22,8 +22,8 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
   Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) override;
-  Result<std::uint64_t> read_bytes(const InodeRequest& request, std::uint64_t offset,
-                                   std::span<char> out) override;
+  Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
+                                         std::uint64_t size) override;
   struct stat current_attributes(InodeId id, const Inode& inode) override;
   std::uint64_t free_bytes() override;
   Result<> open(const InodeRequest& request, fuse_file_info* file) override;
