@@ -14,6 +14,7 @@ tolerations:
 kubeletDir: /var/lib/kubelet
 stateDir: /var/lib/feedline
 cacheDir: /var/lib/feedline/cache  # Choose the fastest local disk.
+otherCacheDirs: []  # One on each further disk. A change counts from a keeper's next start.
 
 # Ports on each node's host network.
 ports:

@@ -65,6 +65,9 @@ spec:
             {{- include "feedline.stateMounts" . | nindent 12 }}
             {{- include "feedline.networksMount" . | nindent 12 }}
             - {name: cache, mountPath: {{ quote .Values.cacheDir }}, mountPropagation: Bidirectional}
+            {{- range $index, $path := .Values.otherCacheDirs }}
+            - {name: cache-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: Bidirectional}
+            {{- end }}
             - {name: devices, mountPath: /dev}
             {{- range $name, $folder := dict "pods" "pods" "plugin" "plugins/csi.feedline.io" "registry" "plugins_registry" }}
             - {name: {{ $name }}, mountPath: {{ printf "%s/%s" $.Values.kubeletDir $folder | clean | quote }}, mountPropagation: HostToContainer}
@@ -76,6 +79,9 @@ spec:
         {{- include "feedline.stateVolumes" . | nindent 8 }}
         {{- include "feedline.networksVolume" . | nindent 8 }}
         - {name: cache, hostPath: {path: {{ quote .Values.cacheDir }}, type: DirectoryOrCreate}}
+        {{- range $index, $path := .Values.otherCacheDirs }}
+        - {name: cache-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: devices, hostPath: {path: /dev}}
         {{- range $name, $folder := dict "pods" "pods" "plugin" "plugins/csi.feedline.io" "registry" "plugins_registry" }}
         - {name: {{ $name }}, hostPath: {path: {{ printf "%s/%s" $.Values.kubeletDir $folder | clean | quote }}, type: DirectoryOrCreate}}

@@ -30,7 +30,7 @@ spec:
             - {name: FEEDLINE_TOKEN, valueFrom: {secretKeyRef: {name: feedline, key: token}}}
             - {name: FEEDLINE_MONITOR_TOKEN, valueFrom: {secretKeyRef: {name: feedline, key: monitor-token}}}
             - {name: FEEDLINE_HOME, value: {{ quote .Values.stateDir }}}
-            - {name: FEEDLINE_CACHE_DIR, value: {{ quote .Values.cacheDir }}}
+            - {name: FEEDLINE_CACHE_DIR, value: {{ prepend (.Values.otherCacheDirs | default list) .Values.cacheDir | join "," | quote }}}
             - {name: FEEDLINE_LISTEN, value: "[$(HOST_IP)]:{{ .Values.ports.peers }}"}
             - {name: FEEDLINE_FLIGHT_LISTEN, value: "[$(HOST_IP)]:{{ .Values.ports.flight }}"}
             - {name: FEEDLINE_TLS_CERT, value: {{ printf "%s/tls.crt" .Values.stateDir | quote }}}
@@ -50,6 +50,9 @@ spec:
           volumeMounts:
             {{- include "feedline.stateMounts" . | nindent 12 }}
             - {name: cache, mountPath: {{ quote .Values.cacheDir }}, mountPropagation: HostToContainer}
+            {{- range $index, $path := .Values.otherCacheDirs }}
+            - {name: cache-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer}
+            {{- end }}
             - {name: pods, mountPath: {{ printf "%s/pods" .Values.kubeletDir | clean | quote }}, mountPropagation: Bidirectional}
             - {name: devices, mountPath: /dev}
             {{- if .Values.snapshotter.enabled }}
@@ -59,6 +62,9 @@ spec:
         {{- include "feedline.stateVolumes" . | nindent 8 }}
         - {name: authority, secret: {secretName: feedline}}
         - {name: cache, hostPath: {path: {{ quote .Values.cacheDir }}, type: DirectoryOrCreate}}
+        {{- range $index, $path := .Values.otherCacheDirs }}
+        - {name: cache-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: pods, hostPath: {path: {{ printf "%s/pods" .Values.kubeletDir | clean | quote }}, type: Directory}}
         - {name: devices, hostPath: {path: /dev}}
         {{- if .Values.snapshotter.enabled }}
