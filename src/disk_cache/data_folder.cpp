@@ -139,6 +139,9 @@ Result<> DataFolder::write_through(FileId id, std::string_view bytes, std::uint6
   if (failed_as(direct, ErrorKind::failed)) {
     has_direct_io_ = false;
   }
+  if (page_cache == PageCacheUse::absorb) {
+    return {};
+  }
   // The kernel can drop only pages that have been written.
   const SharedFd file = FL_TRY(open(id));
   ::sync_file_range(file->get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),

@@ -24,6 +24,7 @@ using Subfolder = std::uint8_t;
 /// Whether written bytes stay in the kernel's page cache.
 enum class PageCacheUse : std::uint8_t {
   keep,
+  absorb,  ///< Like `keep`, but the write doesn't wait for a busy disk. The kernel writes the pages later.
   bypass,  ///< For a large object's chunk that is not read from the disk soon. Best aligned to 4 KiB.
 };
 

@@ -33,6 +33,11 @@ constexpr std::uint64_t kJumpsOfRandomAccess = 8;
 /// The whole file is worth fetching only for a reader that has already wanted 1/128 of it.
 constexpr std::uint64_t kShareOfRandomAccess = 128;
 
+/// These say when readers are well supplied: this much waits for them in memory, and they have read, but not
+/// missed, within this time.
+constexpr std::uint64_t kAmpleUnreadBytes = 64 * kMiB;
+constexpr Duration kBusyReaderInterval = 50ms;
+
 /// A file's access pattern is forgotten after a pause of this length.
 constexpr Duration kTrackedFileLifetime = 30s;
 
@@ -83,6 +88,7 @@ void LargeFilePrefetcher::record_read(const Object& object, std::uint64_t chunk,
   SequentialStream& stream = advance_stream(object, *file, chunk);
   if (missed) {
     file->last_miss = runner_.clock().now();
+    file->readers->record_miss();
   } else if (runner_.clock().now() - file->last_miss > kTrackedFileLifetime && stream.requested_until == 0) {
     return;
   }
@@ -222,9 +228,16 @@ void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_
     }
     return {};
   };
+  // Readers that read all the time and never wait are served by readahead. Fetching further ahead of them
+  // would only spill into the page cache, at the cost of their own processor time.
+  const auto is_ahead = [readers, &buffer = fetcher_.resources().prefetched] {
+    return buffer.bytes() > kAmpleUnreadBytes && readers->idle_for() < kBusyReaderInterval &&
+           readers->time_since_miss() > kBusyReaderInterval;
+  };
   runner_.start(readers, {.protected_prefix = record_prefix_of_folder(object.origin, folder),
                           .task = task,
-                          .is_read_soon = is_weights(object.name())});
+                          .is_read_soon = is_weights(object.name()),
+                          .is_ahead = is_ahead});
 }
 
 }  // namespace feedline

@@ -19,6 +19,8 @@ class ReaderActivity {
   explicit ReaderActivity(const Clock& clock) : clock_(clock) {}
 
   void record_read() { last_read_ = clock_.now(); }
+  void record_miss() { last_miss_ = clock_.now(); }
+  [[nodiscard]] Duration time_since_miss() const { return clock_.now() - last_miss_.load(); }
   [[nodiscard]] Duration idle_for() const { return clock_.now() - last_read_.load(); }
 
   /// Whether no prefetch is running for these readers, and the cool-down after the last one is over.
@@ -29,6 +31,7 @@ class ReaderActivity {
 
   const Clock& clock_;
   std::atomic<Instant> last_read_ = clock_.now();
+  std::atomic<Instant> last_miss_;
   std::atomic<Instant> next_prefetch_;
 };
 

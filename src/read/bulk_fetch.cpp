@@ -34,8 +34,11 @@ Result<> BulkFetch::submit(const std::shared_ptr<const Object>& object, ChunkRan
   // More than a slow disk can take would be dropped, or would wait and keep a reader's chunks from it.
   const DiskWriteQueue& disk = fetcher_.resources().write_queue_of(*object);
   const auto may_start = [&] FL_REQUIRES(mutex_) {
-    is_paced_ = disk.was_slow();
-    return !is_paced_ || disk.has_ample_room(pending_bytes_);
+    // A prefetch that follows a reader queues little, so that it soon stops when it is paused.
+    is_paced_ =
+        (disk.was_slow() && !disk.has_ample_room(pending_bytes_)) ||
+        (options_.fetch_options.is_read_soon && pending_bytes_ > scheduler_.window() * kChunkBytes * 5 / 4);
+    return !is_paced_;
   };
   MutexLock lock(mutex_);
   if (!wait_for(job_ended_, lock, cancel_, may_start)) {

@@ -59,7 +59,7 @@ class BulkFetch {
   Mutex mutex_;
   ConditionVariable job_ended_;
   std::uint64_t pending_bytes_ FL_GUARDED_BY(mutex_) = 0;  // Of the jobs that are queued or running.
-  bool is_paced_ FL_GUARDED_BY(mutex_) = false;            // By a slow disk.
+  bool is_paced_ FL_GUARDED_BY(mutex_) = false;            // `submit` waits for a job to end.
 };
 
 }  // namespace feedline

@@ -165,15 +165,16 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
                  shared_.prefetched.put(memory_key(object, pending.chunk, principal_), bytes));
   queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, from_peer,
                              is_in_memory, pending = std::move(pending)] mutable {
-    const bool is_direct = is_in_memory && !queue.is_behind();
+    const PageCacheUse page_cache = queue.is_behind() ? PageCacheUse::absorb
+                                    : is_in_memory    ? PageCacheUse::bypass
+                                                      : PageCacheUse::keep;
     std::optional<BlockingCall> blocking;
-    if (is_direct) {
+    if (page_cache == PageCacheUse::bypass) {
       blocking.emplace();
     }
     const Stopwatch::Interval writing(shared.counters.disk_write_time);
-    const bool is_cached =
-        shared.disk_cache.write(object, pending.chunk, bytes->view(), principal, pending.reservation,
-                                is_direct ? DiskCache::PageCacheUse::bypass : DiskCache::PageCacheUse::keep);
+    const bool is_cached = shared.disk_cache.write(object, pending.chunk, bytes->view(), principal,
+                                                   pending.reservation, page_cache);
     if (is_cached) {
       pending.leader->set_cached();
     } else {

@@ -20,6 +20,7 @@ class PrefetchBuffer {
       : limit_(bytes), clock_(clock) {}
 
   [[nodiscard]] bool is_empty() const { return used_ == 0; }
+  [[nodiscard]] std::uint64_t bytes() const { return used_; }
 
   /// Returns false if there is no room.
   bool put(const std::string& key, const SharedBuffer& bytes);
