@@ -17,7 +17,7 @@ constexpr std::uint64_t kMemoryBytes = 32 * kGiB;
 constexpr std::uint64_t kSmallPartBytes = 64 * kKiB;
 constexpr std::uint64_t kUndoLogBytes = 16 * kMiB;
 constexpr std::uint64_t kBlocksBytes = 32 * kMiB;
-constexpr std::uint64_t kBucketsBytes = 2 * kGiB;
+constexpr std::uint64_t kBucketsBytes = 4 * kGiB;
 
 /// Keeps the compiler from moving earlier stores after this one.
 template <class T>
@@ -114,25 +114,24 @@ void InodeMemory::finish_conversion() {
 }
 
 void InodeMemory::load_words(Address address, std::span<Word> words) const {
-  for (Word* next = &word_at(address); Word& word : words) {
-    word = std::atomic_ref(*next++).load(std::memory_order_acquire);
+  for (Word& word : words) {
+    word = load_word(std::exchange(address, address + kWordBytes));
   }
 }
 
 void InodeMemory::store_words(Address address, std::span<const Word> words) {
-  UndoLog& log = undo_log();
   for (const Word word : words) {
-    Word& target = word_at(address);
-    if (target != word) {
-      // Only a hash chain of a million inodes could fill the log. A crash could then leave half of the
-      // change.
-      const std::uint64_t index = log.count % log.entries.size();
-      log.entries[index] = {.address = address, .value = target};
-      store_release(log.count, index + 1);
-      store_release(target, word);
-    }
-    address += sizeof(Word);
+    store_word(std::exchange(address, address + kWordBytes), word);
   }
+}
+
+void InodeMemory::overwrite_word(Address address, Word word) {
+  UndoLog& log = undo_log();
+  // Only a hash chain of a million inodes could fill the log. A crash could then leave half of the change.
+  const std::uint64_t index = log.count < log.entries.size() ? log.count : 0;
+  log.entries[index] = {.address = address, .value = word_at(address)};
+  store_release(log.count, index + 1);
+  store_release(word_at(address), word);
 }
 
 void InodeMemory::commit() {
@@ -166,10 +165,6 @@ InodeMemory::Header& InodeMemory::header() const {
 
 InodeMemory::UndoLog& InodeMemory::undo_log() const {
   return *reinterpret_cast<UndoLog*>(bytes_ + layout_.undo_log);
-}
-
-InodeMemory::Word& InodeMemory::word_at(Address address) const {
-  return *reinterpret_cast<Word*>(bytes_ + address);
 }
 
 }  // namespace feedline

@@ -65,14 +65,24 @@ class InodeMemory {
   template <class T>
   [[nodiscard]] T load(Address address) const {
     WordsOf<T> words{};
-    load_words(address, words);
+#pragma GCC unroll 16
+    for (std::size_t index = 0; index < sizeof(T) / kWordBytes; ++index) {
+      words[index] = load_word(address + (index * kWordBytes));
+    }
     return std::bit_cast<T>(words);
   }
 
   template <Packable T>
   void store(Address address, const T& value) {
-    store_words(address, std::bit_cast<WordsOf<T>>(value));
+    const auto words = std::bit_cast<WordsOf<T>>(value);
+#pragma GCC unroll 16
+    for (std::size_t index = 0; index < sizeof(T) / kWordBytes; ++index) {
+      store_word(address + (index * kWordBytes), words[index]);
+    }
   }
+
+  /// Starts to load a cache line that is needed soon.
+  void prefetch(Address address) const { __builtin_prefetch(bytes_ + address); }
 
   /// Gives the whole pages in a range back to the system at the next `commit`. They then read as zero.
   void release(Address address, std::uint64_t bytes) { releases_.emplace_back(address, bytes); }
@@ -88,7 +98,19 @@ class InodeMemory {
 
   [[nodiscard]] Header& header() const;
   [[nodiscard]] UndoLog& undo_log() const;
-  [[nodiscard]] Word& word_at(Address address) const;
+  [[nodiscard]] Word& word_at(Address address) const { return *reinterpret_cast<Word*>(bytes_ + address); }
+
+  [[nodiscard]] Word load_word(Address address) const {
+    return std::atomic_ref(word_at(address)).load(std::memory_order_acquire);
+  }
+
+  void store_word(Address address, Word word) {
+    if (word_at(address) != word) {
+      overwrite_word(address, word);
+    }
+  }
+
+  void overwrite_word(Address address, Word word);
   void roll_back();
   void release_now(Address address, std::uint64_t bytes);
 

@@ -8,12 +8,20 @@ namespace {
 constexpr std::string_view kLowerHexDigits = "0123456789abcdef";
 constexpr unsigned kHexDigitBits = 4;
 
-/// The value of a lower-case hexadecimal digit, or -1.
-int value_of_digit(char digit) {
-  if (digit >= '0' && digit <= '9') {
-    return digit - '0';
+constexpr std::uint8_t kNoDigit = 0xFF;
+
+/// The value of each lower-case hexadecimal digit. Digests are random, so comparisons would be mispredicted.
+constexpr auto kDigitValues = [] {
+  std::array<std::uint8_t, UCHAR_MAX + 1> values{};
+  values.fill(kNoDigit);
+  for (std::size_t value = 0; value < kLowerHexDigits.size(); ++value) {
+    values[static_cast<unsigned char>(kLowerHexDigits[value])] = static_cast<std::uint8_t>(value);
   }
-  return digit >= 'a' && digit <= 'f' ? digit - 'a' + 10 : -1;
+  return values;
+}();
+
+std::uint8_t value_of_digit(char digit) {
+  return kDigitValues[static_cast<unsigned char>(digit)];
 }
 
 std::uint32_t units_for(std::size_t text_bytes) {
@@ -26,7 +34,7 @@ RecordText::RecordText(std::string_view name, std::string_view version)
     : name_bytes_(static_cast<std::uint8_t>(name.size())),
       version_bytes_(static_cast<std::uint8_t>(version.size())),
       is_packed_(version_bytes_ % 2 == 0 &&
-                 std::ranges::all_of(version, [](char digit) { return value_of_digit(digit) >= 0; })) {
+                 std::ranges::all_of(version, [](char digit) { return value_of_digit(digit) != kNoDigit; })) {
   version_bytes_ = static_cast<std::uint8_t>(is_packed_ ? version_bytes_ / 2 : version_bytes_);
   char* next = reinterpret_cast<char*>(words_.data());
   next += name.copy(next, name_bytes_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <climits>
+#include <cstddef>
 #include <optional>
 
 #include "inodes/record_allocator.h"
@@ -41,6 +42,14 @@ struct InodeRecord {
     return state == RecordState::linked || state == RecordState::unlinked;
   }
   [[nodiscard]] bool is_folder() const { return kind == EntryKind::folder; }
+};
+
+/// The fields of a record that no reader without the lock uses, by their place in it.
+enum class RecordLink : std::uint8_t {
+  next_in_bucket = offsetof(InodeRecord, next_in_bucket),
+  previous_sibling = offsetof(InodeRecord, previous_sibling),
+  next_sibling = offsetof(InodeRecord, next_sibling),
+  first_child = offsetof(InodeRecord, attached),
 };
 
 /// A name and a version, as a record stores them. Most versions are digests in hexadecimal, which are packed
@@ -103,6 +112,15 @@ class InodeRecords {
     return memory_.load<InodeRecord>(allocator_.address_of(offset));
   }
   void set(RecordOffset offset, const InodeRecord& record);
+
+  [[nodiscard]] RecordOffset link(RecordOffset offset, RecordLink which) const {
+    return memory_.load<RecordOffset>(allocator_.address_of(offset) + std::to_underlying(which));
+  }
+
+  /// Unlike `set`, it doesn't disturb those who read the record meanwhile.
+  void set_link(RecordOffset offset, RecordLink which, RecordOffset target) {
+    memory_.store(allocator_.address_of(offset) + std::to_underlying(which), target);
+  }
 
   template <class Change>
   void update(RecordOffset offset, Change change) {

@@ -119,6 +119,7 @@ Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry
     unlink(offset);
   }
   const InodeRecord record{.generation = tree_->next_generation(),
+                           .parent = folder,
                            .lookups = 1,
                            .size = entry.size,
                            .modified = entry.modified.time_since_epoch().count(),
@@ -129,7 +130,7 @@ Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry
   if (offset == 0) {
     return table_is_full();
   }
-  tree_->attach(offset, folder);
+  tree_->attach(offset);
   return id_of(offset, record);
 }
 
@@ -203,7 +204,7 @@ Result<> InodeTable::rebind(InodeId id, InodeId parent, const ListingEntry& entr
     record.state = RecordState::linked;
   });
   if (moves) {
-    tree_->attach(offset, folder);
+    tree_->attach(offset);
     free_if_unused(before.parent);
   }
   records_->free(has_new_text ? before.alias : 0);

@@ -13,7 +13,10 @@ constexpr std::uint32_t kMinBuckets = 1024;
 constexpr std::uint32_t kMaxBucketsPerInode = 2;
 
 /// Unused buckets go back to the system in pieces of 64 KiB.
-constexpr std::uint32_t kBucketsPerRelease = 16'384;
+constexpr std::uint32_t kBucketsPerRelease = 8192;
+
+/// Buckets are split in order, so their records can be prefetched this many splits ahead.
+constexpr std::uint32_t kPrefetchDistance = 4;
 
 }  // namespace
 
@@ -41,12 +44,10 @@ std::uint32_t InodeTree::next_generation() {
   return state.generation;
 }
 
-void InodeTree::attach(RecordOffset offset, RecordOffset parent) {
-  InodeRecord folder = records_.get(parent);
-  folder.attached = push_sibling(folder.attached, offset);
-  records_.set(parent, folder);
-  InodeRecord record = records_.get(offset);
-  record.parent = parent;
+void InodeTree::attach(RecordOffset offset) {
+  const InodeRecord record = records_.get(offset);
+  const RecordOffset first = records_.link(record.parent, RecordLink::first_child);
+  records_.set_link(record.parent, RecordLink::first_child, push_sibling(first, offset));
   add_to_bucket(offset, record);
   resize_index(1);
 }
@@ -57,19 +58,19 @@ void InodeTree::detach(RecordOffset offset) {
     return;
   }
   std::ranges::replace(cursors_, offset, record.next_sibling);
-  InodeRecord folder = records_.get(record.parent);
-  folder.attached = remove_sibling(folder.attached, record);
-  records_.set(record.parent, folder);
+  const RecordOffset first = records_.link(record.parent, RecordLink::first_child);
+  records_.set_link(record.parent, RecordLink::first_child, remove_sibling(first, record));
 
-  const InodeMemory::Address bucket = bucket_of(record.parent, records_.text_of(offset, record).name());
-  auto before = memory_.load<RecordOffset>(bucket);
-  if (before == offset) {
-    memory_.store(bucket, record.next_in_bucket);
+  const Slot slot = slot_of(record.parent, records_.text_of(offset, record).name());
+  const auto bucket = memory_.load<Bucket>(slot.bucket);
+  if (RecordOffset before = bucket.first; before == offset) {
+    memory_.store(slot.bucket, Bucket{.first = record.next_in_bucket,
+                                      .filter = record.next_in_bucket != 0 ? bucket.filter : 0});
   } else {
-    while (records_.get(before).next_in_bucket != offset) {
-      before = records_.get(before).next_in_bucket;
+    while (records_.link(before, RecordLink::next_in_bucket) != offset) {
+      before = records_.link(before, RecordLink::next_in_bucket);
     }
-    records_.update(before, [&](InodeRecord& other) { other.next_in_bucket = record.next_in_bucket; });
+    records_.set_link(before, RecordLink::next_in_bucket, record.next_in_bucket);
   }
   resize_index(-1);
 }
@@ -113,49 +114,61 @@ void InodeTree::set_roots(const Roots& roots) {
 
 RecordOffset InodeTree::push_sibling(RecordOffset first, RecordOffset offset) {
   if (first != 0) {
-    records_.update(first, [&](InodeRecord& next) { next.previous_sibling = offset; });
+    records_.set_link(first, RecordLink::previous_sibling, offset);
   }
-  records_.update(offset, [&](InodeRecord& record) {
-    record.previous_sibling = 0;
-    record.next_sibling = first;
-  });
+  records_.set_link(offset, RecordLink::previous_sibling, 0);
+  records_.set_link(offset, RecordLink::next_sibling, first);
   return offset;
 }
 
 RecordOffset InodeTree::remove_sibling(RecordOffset first, const InodeRecord& record) {
   if (record.next_sibling != 0) {
-    records_.update(record.next_sibling,
-                    [&](InodeRecord& next) { next.previous_sibling = record.previous_sibling; });
+    records_.set_link(record.next_sibling, RecordLink::previous_sibling, record.previous_sibling);
   }
   if (record.previous_sibling == 0) {
     return record.next_sibling;
   }
-  records_.update(record.previous_sibling,
-                  [&](InodeRecord& previous) { previous.next_sibling = record.next_sibling; });
+  records_.set_link(record.previous_sibling, RecordLink::next_sibling, record.next_sibling);
   return first;
 }
 
 InodeMemory::Address InodeTree::address_of_bucket(std::uint32_t number) const {
-  return memory_.layout().buckets + (number * sizeof(RecordOffset));
+  return memory_.layout().buckets + (number * sizeof(Bucket));
 }
 
-InodeMemory::Address InodeTree::bucket_of(RecordOffset parent, std::string_view name) const {
+InodeTree::Slot InodeTree::slot_of(RecordOffset parent, std::string_view name) const {
+  constexpr unsigned kFilterHashBits = 5;
   const std::uint32_t buckets = roots().buckets;
   const std::uint32_t range = std::bit_ceil(buckets);
-  const std::uint32_t number = static_cast<std::uint32_t>(hash64(name, parent)) & (range - 1);
-  return address_of_bucket(number < buckets ? number : number - (range / 2));
+  const std::uint64_t hash = hash64(name, parent);
+  const std::uint32_t number = static_cast<std::uint32_t>(hash) & (range - 1);
+  return {.bucket = address_of_bucket(number < buckets ? number : number - (range / 2)),
+          .filter_bit = 1U << (hash >> (64 - kFilterHashBits))};
 }
 
-void InodeTree::add_to_bucket(RecordOffset offset, InodeRecord record) {
-  const InodeMemory::Address bucket = bucket_of(record.parent, records_.text_of(offset, record).name());
-  record.next_in_bucket = memory_.load<RecordOffset>(bucket);
-  records_.set(offset, record);
-  memory_.store(bucket, offset);
+void InodeTree::add_to_bucket(RecordOffset offset, const InodeRecord& record) {
+  const Slot slot = slot_of(record.parent, records_.text_of(offset, record).name());
+  const auto bucket = memory_.load<Bucket>(slot.bucket);
+  records_.set_link(offset, RecordLink::next_in_bucket, bucket.first);
+  memory_.store(slot.bucket, Bucket{.first = offset, .filter = bucket.filter | slot.filter_bit});
+}
+
+void InodeTree::prefetch_chains_after(std::uint32_t number) const {
+  const auto prefetch = [&](RecordOffset offset) {
+    memory_.prefetch(records_.allocator().address_of(offset));
+    memory_.prefetch(records_.allocator().address_of(offset) + sizeof(InodeRecord) + InodeMemory::kUnitBytes);
+  };
+  prefetch(memory_.load<Bucket>(address_of_bucket(number + (2 * kPrefetchDistance))).first);
+  // The first record of this nearer bucket has arrived by now.
+  if (const RecordOffset first = memory_.load<Bucket>(address_of_bucket(number + kPrefetchDistance)).first;
+      first != 0) {
+    prefetch(records_.link(first, RecordLink::next_in_bucket));
+  }
 }
 
 void InodeTree::redistribute(std::uint32_t number) {
-  auto offset = memory_.load<RecordOffset>(address_of_bucket(number));
-  memory_.store(address_of_bucket(number), RecordOffset{0});
+  RecordOffset offset = memory_.load<Bucket>(address_of_bucket(number)).first;
+  memory_.store(address_of_bucket(number), Bucket{});
   while (offset != 0) {
     const InodeRecord record = records_.get(offset);
     add_to_bucket(std::exchange(offset, record.next_in_bucket), record);
@@ -169,7 +182,9 @@ void InodeTree::resize_index(int change) {
   if (state.indexed > state.buckets) {
     const std::uint32_t added = state.buckets++;
     set_roots(state);
-    redistribute(added - std::bit_floor(added));
+    const std::uint32_t split = added - std::bit_floor(added);
+    prefetch_chains_after(split);
+    redistribute(split);
   }
   while (state.buckets > std::max(kMinBuckets, kMaxBucketsPerInode * state.indexed)) {
     const std::uint32_t removed = --state.buckets;
@@ -177,8 +192,7 @@ void InodeTree::resize_index(int change) {
     redistribute(removed);
     // The piece that follows is released, since the same transaction may add a bucket again.
     if (removed % kBucketsPerRelease == 0) {
-      memory_.release(address_of_bucket(removed + kBucketsPerRelease),
-                      kBucketsPerRelease * sizeof(RecordOffset));
+      memory_.release(address_of_bucket(removed + kBucketsPerRelease), kBucketsPerRelease * sizeof(Bucket));
     }
   }
 }

@@ -24,8 +24,8 @@ class InodeTree {
   [[nodiscard]] RecordOffset root() const;
   std::uint32_t next_generation();
 
-  /// Makes a record without a parent a child of `parent`, under the name that it has.
-  void attach(RecordOffset offset, RecordOffset parent);
+  /// Adds a record to the index and to its parent's list, under the parent and the name that it has.
+  void attach(RecordOffset offset);
 
   /// Takes a record out of the index and of its parent's list. Its `parent` field is left for the caller to
   /// change, so that a reader without the lock never sees an inode without a parent during a rename.
@@ -34,7 +34,9 @@ class InodeTree {
   /// Calls `visit` with each child that has this name, linked or not, until it returns false.
   template <class Visit>
   void for_each_named(RecordOffset parent, std::string_view name, Visit visit) const {
-    for (auto offset = memory_.load<RecordOffset>(bucket_of(parent, name)); offset != 0;) {
+    const Slot slot = slot_of(parent, name);
+    const auto bucket = memory_.load<Bucket>(slot.bucket);
+    for (RecordOffset offset = (bucket.filter & slot.filter_bit) != 0 ? bucket.first : 0; offset != 0;) {
       const InodeRecord record = records_.get(offset);
       if (record.parent == parent && records_.text_of(offset, record).name() == name &&
           !visit(offset, record)) {
@@ -58,6 +60,19 @@ class InodeTree {
  private:
   struct Roots;
 
+  /// The filter has a bit for each record that was added since the chain was last empty. So adding a name
+  /// seldom has to look at other records, each of which would be a cache miss.
+  struct Bucket {
+    RecordOffset first;
+    std::uint32_t filter;
+  };
+
+  /// Where a name belongs.
+  struct Slot {
+    InodeMemory::Address bucket;
+    std::uint32_t filter_bit;
+  };
+
   [[nodiscard]] Roots roots() const;
   void set_roots(const Roots& roots);
 
@@ -66,11 +81,12 @@ class InodeTree {
   RecordOffset remove_sibling(RecordOffset first, const InodeRecord& record);
 
   [[nodiscard]] InodeMemory::Address address_of_bucket(std::uint32_t number) const;
-  [[nodiscard]] InodeMemory::Address bucket_of(RecordOffset parent, std::string_view name) const;
-  void add_to_bucket(RecordOffset offset, InodeRecord record);
+  [[nodiscard]] Slot slot_of(RecordOffset parent, std::string_view name) const;
+  void add_to_bucket(RecordOffset offset, const InodeRecord& record);
 
   /// Empties a bucket into those that its records belong to now.
   void redistribute(std::uint32_t number);
+  void prefetch_chains_after(std::uint32_t number) const;
   void resize_index(int change);
 
   InodeMemory& memory_;

@@ -109,7 +109,8 @@ void convert_table(InodeMemory& memory, InodeRecords& records, InodeTree& tree) 
     const InodeId parent = old.alias != 0 ? table.at(old.alias).parent : old.parent;
     if (const RecordOffset folder = parent == kRootInode ? tree.root() : table.folder_offset(parent);
         folder != 0) {
-      tree.attach(offset, folder);
+      records.update(offset, [&](InodeRecord& record) { record.parent = folder; });
+      tree.attach(offset);
     }
     set_open_state(records, tree, offset, old.opens);
     memory.commit();

@@ -70,12 +70,12 @@ TEST(InodeTableModel, AgreesWithAMapThroughRandomChangesAndRestarts) {
   // The table grows past several splits of its index, and then shrinks.
   for (unsigned step = 0; step < 16'000; ++step) {
     const InodeId parent = folders[random() % folders.size()];
-    const unsigned number = random() % 2000;
+    const auto number = static_cast<unsigned>(random() % 2000);
     const ListingEntry entry{.name = std::to_string(number) + std::string(number % 60, 'x'),
                              .version = std::array{"", "0af3", "0AF3", "0af"}[random() % 4]};
     const InodeId id = all_ids.empty() ? 0 : all_ids[random() % all_ids.size()];
     const auto known = files.find(id);
-    const unsigned action = random() % 10;
+    const auto action = static_cast<unsigned>(random() % 10);
     if (action < (step < 5000 ? 7U : 1U)) {
       InodeId& named = names[{parent, entry.name}];
       const InodeId found = must(table->add_lookup(parent, entry));
@@ -186,7 +186,7 @@ TEST(InodeTableModel, AnInodeTakesAHundredBytesUntilItIsForgotten) {
     ids.push_back(must(table->add_lookup(kRootInode, {.name = format_text("sample-{:09}.jpg", number),
                                                       .version = format_text("{:032x}", number)})));
   }
-  EXPECT_LE(resident_bytes(memory) - empty, 110 * kInodes);
+  EXPECT_LE(resident_bytes(memory) - empty, 112 * kInodes);
   for (const InodeId id : ids) {
     table->forget(id, 1);
   }

@@ -204,8 +204,7 @@ TEST_F(ListingCacheTest, ALargeListingOfTheFirstReleaseIsMovedToAFile) {
   cache.reset();
   auto database = must(Database::open({.path = scratch.path() + "/listings.db", .large_values = true}));
   database->put('S' + key, pack(old.time.time_since_epoch().count(), page.fingerprint(),
-                                page.row_bytes().size(), page.text().size()) +
-                               '\x01');
+                                page.row_bytes().size(), page.text().size()));
   for (const auto& [start, bytes] :
        {std::pair(0UL, page.row_bytes()), {page.row_bytes().size(), page.text()}}) {
     for (std::uint64_t done = 0; done < bytes.size(); done += kMiB) {
@@ -218,7 +217,7 @@ TEST_F(ListingCacheTest, ALargeListingOfTheFirstReleaseIsMovedToAFile) {
     open(kMiB, 16 * kMiB);
     const TimedListing found = cache->find(alice, "large/");
     ASSERT_TRUE(found.listing && found.listing->file());
-    EXPECT_EQ(found.time, old.time);
+    EXPECT_EQ(found.time, WallTime()) << "it may lack escaped names, so it serves only in an outage";
     EXPECT_EQ(must(found.listing->read_all()).fingerprint(), page.fingerprint());
   }
   cache.reset();

@@ -18,7 +18,7 @@ class ListingSorterTest : public testing::Test {
     std::mt19937 random(1);
     for (int added = 0; added < 6000; ++added) {
       // Names repeat, clash across kinds, need escapes, or become too long once they are escaped.
-      const unsigned number = random() % 4000;
+      const auto number = static_cast<unsigned>(random() % 4000);
       const std::string name = std::array<std::string, 4>{"feedline~name~", std::string(245, 'x'), "",
                                                           ""}[std::min(number % 50, 3U)] +
                                std::to_string(number);
