@@ -284,7 +284,7 @@ Result<ObjectKeys::SortOrder> ObjectKeys::order_of(View& view, const std::string
       return known->order;
     }
   }
-  const auto order = std::make_shared<SortedListing>();
+  auto order = std::make_shared<SortedListing>();
   order->entries = FL_TRY(view.catalog().read_all(prefix, listed, cancel));
   const ListingPage& entries = order->entries;
   std::vector<std::uint32_t>& sorted = order->sorted;
