@@ -1,7 +1,5 @@
 #include "write/overlay/open_files.h"
 
-#include <fcntl.h>
-
 namespace feedline::writing {
 namespace {
 
@@ -10,11 +8,9 @@ namespace {
 constexpr std::uint64_t kMaxInlineBytes = 256 * kKiB;
 constexpr std::size_t kMaxInlineExtents = 64;
 
-/// With write-back, a large file is flushed in the background in steps of this size, so that little is left
-/// for its commit.
+/// A large file is flushed in the background in steps of this size, so that little is left for a commit that
+/// flushes it, and so that its pages can be freed once they are uploaded.
 constexpr std::uint64_t kFlushStep = 8 * kMiB;
-
-constexpr unsigned kFlushWeight = 8;
 
 /// For the moment after the state lock was released. Only an unmount discards the writes of a locked file.
 Result<> check_still_dirty(const OverlayFile& file) {
@@ -143,13 +139,8 @@ Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offse
       FL_TRY(journal_.save());
     }
     Result<ChecksummedRanges> written = staged->write(*fd, offset, bytes);
-    if (const std::uint64_t step = end / kFlushStep; write_back_ && step > offset / kFlushStep) {
-      // In the background, since even starting the flush waits for a busy disk.
-      std::ignore = scheduler_.try_submit(Priority::prefetch, kFlushWeight, [fd, step] {
-        const BlockingCall blocking;
-        ::sync_file_range(fd->get(), static_cast<off_t>((step - 1) * kFlushStep), kFlushStep,
-                          SYNC_FILE_RANGE_WRITE);
-      });
+    if (const std::uint64_t step = end / kFlushStep; step > offset / kFlushStep) {
+      staging_.start_flush(staged, (step - 1) * kFlushStep, kFlushStep);
     }
     return written;
   });

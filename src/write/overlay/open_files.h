@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/scheduler.h"
 #include "write/overlay/overlay.h"
 
 namespace feedline::writing {
@@ -25,14 +24,8 @@ struct LockedFile {
 /// both that file's lock and the state lock.
 class OpenFiles {
  public:
-  OpenFiles(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay,
-            Scheduler& scheduler, bool write_back)
-      : mutex_(mutex),
-        journal_(journal),
-        staging_(staging),
-        overlay_(overlay),
-        scheduler_(scheduler),
-        write_back_(write_back) {}
+  OpenFiles(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay)
+      : mutex_(mutex), journal_(journal), staging_(staging), overlay_(overlay) {}
 
   /// The result has no file if the overlay has none for the inode. Releases the state lock while it waits.
   LockedFile lock_file(InodeId inode) FL_REQUIRES(kStateLock);
@@ -94,8 +87,6 @@ class OpenFiles {
   StateJournal& journal_;
   StagingArea& staging_;
   Overlay& overlay_;
-  Scheduler& scheduler_;
-  const bool write_back_;
 };
 
 }  // namespace feedline::writing

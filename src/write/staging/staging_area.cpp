@@ -12,6 +12,9 @@
 namespace feedline::writing {
 namespace {
 
+/// Each may hold a thread while the disk is busy. One starts the flush of several GB a second.
+constexpr unsigned kBackgroundCalls = 4;
+
 /// Journal segments have the odd IDs.
 bool is_journal(std::uint64_t id) {
   return id % 2 == 1;
@@ -19,7 +22,14 @@ bool is_journal(std::uint64_t id) {
 
 }  // namespace
 
+StagingArea::StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk)
+    : folder_(std::move(folder)),
+      total_bytes_(total),
+      disk_(disk),
+      background_([] { return kBackgroundCalls; }) {}
+
 StagingArea::~StagingArea() {
+  background_.stop();
   end_recovery();
   for (const auto& [id, bytes] : garbage_) {
     total_bytes_ -= bytes;
@@ -78,6 +88,36 @@ Result<> StagingArea::sync(const Fd& file) {
 
 Result<> StagingArea::sync_folder() {
   return sync(FL_TRY(open_file(folder_, O_RDONLY | O_DIRECTORY)));
+}
+
+void StagingArea::start_flush(const std::shared_ptr<StagingFile>& staged, std::uint64_t position,
+                              std::uint64_t length) {
+  run_in_background(staged, [=](const Fd& file) {
+    ::sync_file_range(file.get(), static_cast<off_t>(position), static_cast<off_t>(length),
+                      SYNC_FILE_RANGE_WRITE);
+  });
+}
+
+void StagingArea::drop_page_cache(const std::shared_ptr<StagingFile>& staged, std::uint64_t position,
+                                  std::uint64_t length) {
+  run_in_background(staged, [=](const Fd& file) {
+    ::posix_fadvise(file.get(), static_cast<off_t>(position), static_cast<off_t>(length),
+                    POSIX_FADV_DONTNEED);
+  });
+}
+
+/// A queued call doesn't keep its file from being deleted.
+void StagingArea::run_in_background(std::weak_ptr<StagingFile> staged, std::function<void(const Fd&)> call) {
+  const auto open = [this, weak = std::move(staged)] {
+    const std::shared_ptr<StagingFile> alive = background_.stopping()() ? nullptr : weak.lock();
+    return alive ? alive->open().value_or(nullptr) : nullptr;
+  };
+  std::ignore = background_.try_submit(Priority::prefetch, 1, [open, call = std::move(call)] {
+    if (const StagingFile::SharedFd file = open()) {
+      const BlockingCall blocking;
+      call(*file);
+    }
+  });
 }
 
 StagingArea::Garbage StagingArea::take_garbage() {

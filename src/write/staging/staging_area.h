@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include "core/scheduler.h"
 #include "os/disk_io.h"
 #include "write/staging/staging_file.h"
 
@@ -18,8 +19,7 @@ class StagingArea {
   using Garbage = std::map<std::uint64_t, std::uint64_t>;
 
   /// `total` counts the disk space of all workspaces.
-  StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io())
-      : folder_(std::move(folder)), total_bytes_(total), disk_(disk) {}
+  StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io());
   StagingArea(StagingArea&&) = delete;
   ~StagingArea();
 
@@ -44,6 +44,15 @@ class StagingArea {
   /// Makes the names of new staging files durable.
   Result<> sync_folder();
 
+  // These two are hints to the kernel. They run in the background, since even starting a flush waits for a
+  // busy disk, and are left out while the disk is far behind.
+
+  void start_flush(const std::shared_ptr<StagingFile>& staged, std::uint64_t position, std::uint64_t length);
+
+  /// Frees the pages of the range that have been flushed.
+  void drop_page_cache(const std::shared_ptr<StagingFile>& staged, std::uint64_t position,
+                       std::uint64_t length);
+
   Garbage take_garbage();
 
   /// The journal on disk must no longer refer to these files.
@@ -54,6 +63,7 @@ class StagingArea {
   friend class StagingFile;
 
   [[nodiscard]] std::string path_of(std::uint64_t id) const;
+  void run_in_background(std::weak_ptr<StagingFile> staged, std::function<void(const Fd&)> call);
 
   const std::string folder_;
   std::atomic<std::uint64_t>& total_bytes_;
@@ -63,6 +73,7 @@ class StagingArea {
   Mutex mutex_;
   Garbage garbage_ FL_GUARDED_BY(mutex_);
   std::map<std::uint64_t, std::shared_ptr<StagingFile>> recovered_;
+  Scheduler background_;
 };
 
 }  // namespace feedline::writing

@@ -12,6 +12,10 @@ namespace {
 /// hurry.
 constexpr std::uint64_t kMinStreamedWriteBackBytes = 64 * kMiB;
 
+/// A file with more parts than this leaves the page cache as it is sent. A checkpoint then doesn't displace
+/// the dataset, and its later bytes reuse the pages of earlier ones. A smaller file is read back from memory.
+constexpr std::size_t kMaxPartsInPageCache = 32;
+
 constexpr Duration kAbortRetryDelay = 30s;
 
 void set_access(PendingUpload& upload, const SourceAccessPtr& access) {
@@ -22,10 +26,11 @@ void set_access(PendingUpload& upload, const SourceAccessPtr& access) {
 }  // namespace
 
 PartUploader::PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal,
-                           SourceAccessPtr access, bool write_back)
+                           StagingArea& staging, SourceAccessPtr access, bool write_back)
     : mutex_(mutex),
       uploads_(uploads),
       journal_(journal),
+      staging_(staging),
       access_(std::move(access)),
       min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMaxSingleBytes),
       scheduler_([this] { return access_->source.congestion().upload_window(); }) {}
@@ -162,6 +167,9 @@ Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& uploa
     state.is_pending = false;
     if (sent) {
       state.checksums = *std::move(sent);
+      if (upload->parts.size() > kMaxPartsInPageCache && !state.is_outdated) {
+        drop_page_cache(part);
+      }
     } else if (!upload->failure) {
       upload->failure = sent.error();
       upload->is_abandoned = true;
@@ -190,6 +198,14 @@ Result<Checksums> PartUploader::send_part(PendingUpload& upload, unsigned index,
   UploadReader reader(*upload.access, part, cancel);
   FL_TRY(upload.requests->put_part(index, part.offset, reader.payload(), cancel));
   return reader.take_checksums();
+}
+
+void PartUploader::drop_page_cache(const ContentSnapshot& part) {
+  // Only a part that is one run of written bytes is worth a system call.
+  if (const ContentSpan& span = part.spans.front();
+      part.spans.size() == 1 && span.backing == Backing::staged) {
+    staging_.drop_page_cache(span.extent.staged, span.extent.position + part.offset - span.offset, part.size);
+  }
 }
 
 Result<> PartUploader::begin_once(PendingUpload& upload) {

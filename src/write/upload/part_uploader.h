@@ -28,8 +28,8 @@ class PartUploader {
   static constexpr std::uint64_t kMaxFileBytes = 5 * kGiB * 1024;
 
   /// `access` has the mount's credentials.
-  PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal, SourceAccessPtr access,
-               bool write_back);
+  PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal, StagingArea& staging,
+               SourceAccessPtr access, bool write_back);
 
   /// Abandons the uploads that the journal's replay has found.
   void recover() FL_REQUIRES(kStateLock);
@@ -63,12 +63,14 @@ class PartUploader {
   /// Returns the checksums of the part's blocks, unless the source has copied it.
   Result<Checksums> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
                               BaseAccess base_access);
+  void drop_page_cache(const ContentSnapshot& part);
   Result<> begin_once(PendingUpload& upload) FL_EXCLUDES(kStateLock);
   void abort(const std::shared_ptr<PendingUpload>& upload) FL_EXCLUDES(kStateLock);
 
   StateMutex& mutex_;
   UploadTable& uploads_ FL_GUARDED_BY(kStateLock);
   StateJournal& journal_;
+  StagingArea& staging_;
   const SourceAccessPtr access_;
   const std::uint64_t min_streamed_bytes_;
   Scheduler scheduler_;
