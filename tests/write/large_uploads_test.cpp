@@ -6,20 +6,22 @@ namespace feedline::writing {
 namespace {
 
 TEST(Parts, FollowEachOtherAndHoldTheLargestObjectWithinTheLimitsOfS3) {
-  const unsigned last = part_at(PartUploader::kMaxFileBytes - 1);
-  EXPECT_LT(last, 10'000);
-  EXPECT_EQ(size_of_part(0), 5 * kMiB);
-  EXPECT_LE(size_of_part(last), 5 * kGiB);
-  std::uint64_t offset = 0;
-  for (unsigned index = 0; index <= last; offset += size_of_part(index++)) {
-    ASSERT_EQ(offset_of_part(index), offset);
-    ASSERT_EQ(part_at(offset), index);
-    ASSERT_EQ(part_at(offset + size_of_part(index) - 1), index);
+  for (const PartLayout& layout : {PartLayout(), kStreamedLayout}) {
+    const unsigned last = layout.part_at(PartUploader::kMaxFileBytes - 1);
+    EXPECT_LT(last, 10'000);
+    EXPECT_GE(layout.size_of(0), 5 * kMiB);
+    EXPECT_LE(layout.size_of(last), 5 * kGiB);
+    std::uint64_t offset = 0;
+    for (unsigned index = 0; index <= last; offset += layout.size_of(index++)) {
+      ASSERT_EQ(layout.offset_of(index), offset);
+      ASSERT_EQ(layout.part_at(offset), index);
+      ASSERT_EQ(layout.part_at(offset + layout.size_of(index) - 1), index);
+    }
   }
 }
 
 TEST(AnUploadedFile, IsReadOnceAndThenLiesInTheCache) {
-  for (const std::uint64_t size : {(3 * kMiB) + 5, (22 * kMiB) + 5}) {
+  for (const std::uint64_t size : {(3 * kMiB) + 5, (37 * kMiB) + 5}) {
     MemoryBucket bucket;
     SimulatedMount mounted([&] { return bucket.source(); }, "", false, 1h);
     std::string bytes = noise(size);
@@ -34,7 +36,8 @@ TEST(AnUploadedFile, IsReadOnceAndThenLiesInTheCache) {
     must(mounted.close(handle));
     EXPECT_FALSE(sleep_for(kForever, [&] { return mounted->is_drained(); }));
     // The part with the header may have gone twice.
-    EXPECT_LT(bytes_read_by_process() - before, size + (size > 16 * kMiB ? size_of_part(0) : 0) + kMiB);
+    EXPECT_LT(bytes_read_by_process() - before,
+              size + (size > 16 * kMiB ? kStreamedLayout.size_of(0) : 0) + kMiB);
 
     EXPECT_TRUE(bucket.contents().at("file") == bytes);
     EXPECT_TRUE(mounted.read_file("file") == bytes);

@@ -3,18 +3,15 @@
 namespace feedline::writing {
 namespace {
 
-constexpr std::uint64_t kSmallestPartBytes = 5 * kMiB;
 constexpr unsigned kSmallestParts = 2000;
 constexpr unsigned kPartsPerLargerSize = 800;
-
-static_assert(kSmallestPartBytes % kChunkBytes == 0);
 
 /// Consecutive parts of one size.
 struct PartRun {
   unsigned first = 0;
   unsigned count = kSmallestParts;
   std::uint64_t offset = 0;
-  std::uint64_t part_bytes = kSmallestPartBytes;
+  std::uint64_t part_bytes = 0;
 
   [[nodiscard]] PartRun next() const {
     return {.first = first + count,
@@ -24,8 +21,8 @@ struct PartRun {
   }
 };
 
-PartRun run_of(unsigned index) {
-  PartRun run;
+PartRun run_of(const PartLayout& layout, unsigned index) {
+  PartRun run{.part_bytes = layout.first_part_bytes};
   while (run.next().first <= index) {
     run = run.next();
   }
@@ -34,17 +31,17 @@ PartRun run_of(unsigned index) {
 
 }  // namespace
 
-std::uint64_t size_of_part(unsigned index) {
-  return run_of(index).part_bytes;
+std::uint64_t PartLayout::size_of(unsigned index) const {
+  return run_of(*this, index).part_bytes;
 }
 
-std::uint64_t offset_of_part(unsigned index) {
-  const PartRun run = run_of(index);
+std::uint64_t PartLayout::offset_of(unsigned index) const {
+  const PartRun run = run_of(*this, index);
   return run.offset + ((index - run.first) * run.part_bytes);
 }
 
-unsigned part_at(std::uint64_t offset) {
-  PartRun run;
+unsigned PartLayout::part_at(std::uint64_t offset) const {
+  PartRun run{.part_bytes = first_part_bytes};
   while (run.next().offset <= offset) {
     run = run.next();
   }
@@ -52,8 +49,8 @@ unsigned part_at(std::uint64_t offset) {
 }
 
 void PendingUpload::mark_outdated(std::uint64_t offset, std::uint64_t end) {
-  for (auto part = parts.lower_bound(part_at(offset));
-       part != parts.end() && offset_of_part(part->first) < end; ++part) {
+  for (auto part = parts.lower_bound(layout.part_at(offset));
+       part != parts.end() && layout.offset_of(part->first) < end; ++part) {
     part->second.is_outdated = true;
   }
 }
@@ -61,7 +58,7 @@ void PendingUpload::mark_outdated(std::uint64_t offset, std::uint64_t end) {
 Checksums PendingUpload::checksums(std::uint64_t size) const {
   Checksums all;
   for (const auto& [index, part] : parts) {
-    if (offset_of_part(index) < size) {
+    if (layout.offset_of(index) < size) {
       all.append_range(part.checksums);
     }
   }

@@ -11,11 +11,19 @@ class MultipartUpload;
 
 namespace feedline::writing {
 
-/// An upload ends one part's time after its last write, so parts are as small as S3 allows: 5 MiB for the
-/// first 2,000. After those their size doubles every 800 parts, so that 10,000 parts hold the largest object.
-std::uint64_t size_of_part(unsigned index);
-std::uint64_t offset_of_part(unsigned index);
-unsigned part_at(std::uint64_t offset);
+/// How a file is cut into parts. The first 2,000 have one size, as some stores require of all. After those
+/// the size doubles every 800 parts, so that 10,000 parts hold the largest object.
+struct PartLayout {
+  std::uint64_t first_part_bytes = 8 * kMiB;
+
+  [[nodiscard]] std::uint64_t size_of(unsigned index) const;
+  [[nodiscard]] std::uint64_t offset_of(unsigned index) const;
+  [[nodiscard]] unsigned part_at(std::uint64_t offset) const;
+};
+
+/// For a file that is sent while it is written. Its upload ends one part's time after the last write, so its
+/// parts are as small as S3 allows. Other uploads take fewer requests.
+inline constexpr PartLayout kStreamedLayout{.first_part_bytes = 5 * kMiB};
 
 /// A multipart upload that has to be finished or aborted. PartUploader owns it.
 struct PendingUpload {
@@ -29,6 +37,7 @@ struct PendingUpload {
   std::string id;  ///< Empty until the source has assigned one.
 
   // Not journaled.
+  PartLayout layout;
   SourceAccessPtr access;
   std::shared_ptr<MultipartUpload> requests;
   std::map<unsigned, Part> parts;  ///< By index.

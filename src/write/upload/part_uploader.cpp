@@ -8,8 +8,10 @@
 namespace feedline::writing {
 namespace {
 
-/// With write-back, a smaller file is not sent before its commit: it may well be temporary, and there is no
-/// hurry.
+/// A smaller file is written in less time than a part takes, so it is not sent before its commit.
+constexpr std::uint64_t kMinStreamedBytes = 32 * kMiB;
+
+/// With write-back the same holds for a larger one: it may well be temporary, and there is no hurry.
 constexpr std::uint64_t kMinStreamedWriteBackBytes = 64 * kMiB;
 
 /// A file with more parts than this leaves the page cache as it is sent. A checkpoint then doesn't displace
@@ -32,7 +34,7 @@ PartUploader::PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal
       journal_(journal),
       staging_(staging),
       access_(std::move(access)),
-      min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMaxSingleBytes),
+      min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMinStreamedBytes),
       scheduler_([this] { return access_->source.congestion().upload_window(); }) {}
 
 void PartUploader::recover() {
@@ -44,24 +46,26 @@ void PartUploader::recover() {
 
 void PartUploader::on_write(const OverlayFile& file, std::uint64_t offset, std::uint64_t length) {
   const WriteLayer& layer = file.content.layers.back();
-  const unsigned last = part_at(offset + length - 1);
+  const PartLayout& layout = kStreamedLayout;
+  const unsigned last = layout.part_at(offset + length - 1);
   const auto is_written = [&](unsigned index) {
-    return layer.covers(offset_of_part(index), size_of_part(index));
+    return layer.covers(layout.offset_of(index), layout.size_of(index));
   };
-  unsigned index = part_at(offset);
+  unsigned index = layout.part_at(offset);
   if (!file.upload) {
     if (file.path.empty() || layer.size <= min_streamed_bytes_ ||
         !(is_written(index) || (index > 0 && is_written(index - 1)))) {
       return;
     }
     file.upload = add_upload(access_, file.path);
+    file.upload->layout = layout;
     index = 0;
   }
   const std::shared_ptr<PendingUpload>& upload = file.upload.get_deleter().shared;
   for (; index <= last && !upload->failure; ++index) {
     if (!upload->parts.contains(index) && is_written(index)) {
       ContentSnapshot part =
-          file.content.snapshot(FileContent::kLatest, offset_of_part(index), size_of_part(index));
+          file.content.snapshot(FileContent::kLatest, layout.offset_of(index), layout.size_of(index));
       if (!scheduler_.try_submit(Priority::readahead, kLargeRequestWeight,
                                  job_for(upload, index, std::move(part), BaseAccess::copy))) {
         upload->parts.erase(index);
@@ -95,11 +99,12 @@ Result<UploadHandle> PartUploader::send_parts(const SourceAccessPtr& access, con
       begun && !begun->failure && begun->to.key == key && &begun->access->source == &access->source;
   UploadHandle handle = resumes ? std::move(begun) : add_upload(access, key);
   const std::shared_ptr<PendingUpload> upload = handle.get_deleter().shared;
-  const unsigned count = part_at(snapshot.size - 1) + 1;
+  const PartLayout& layout = upload->layout;
+  const unsigned count = layout.part_at(snapshot.size - 1) + 1;
 
   const auto submit = [&](unsigned index) FL_REQUIRES(kStateLock) {
     Scheduler::Job job =
-        job_for(upload, index, snapshot.slice(offset_of_part(index), size_of_part(index)), base_access);
+        job_for(upload, index, snapshot.slice(layout.offset_of(index), layout.size_of(index)), base_access);
     if (!mutex_.unlocked([&] {
           return scheduler_.submit(Priority::requested, kLargeRequestWeight, std::move(job), cancel);
         })) {
@@ -136,7 +141,8 @@ Result<UploadHandle> PartUploader::send_parts(const SourceAccessPtr& access, con
 
 Result<std::string> PartUploader::finish(PendingUpload& upload, const Destination& to, std::uint64_t size,
                                          const Cancel& cancel) {
-  std::string version = FL_TRY(upload.requests->finish(to, part_at(size - 1) + 1, size, cancel));
+  std::string version =
+      FL_TRY(upload.requests->finish(to, upload.layout.part_at(size - 1) + 1, size, cancel));
   const StateLock lock(mutex_);
   erase_upload(upload);
   return version;
