@@ -35,7 +35,8 @@ class Simulation {
 
   LoadResult run(std::uint64_t seed) {
     std::mt19937_64 random(seed);
-    const unsigned window = CongestionControl::kMaxRequests / request_weight(kChunksPerGroup * kChunkBytes);
+    const unsigned window =
+        CongestionControl::Options().initial_window / request_weight(kChunksPerGroup * kChunkBytes);
     for (std::uint32_t member = 0; member < machines_.size(); ++member) {
       const double start = std::uniform_real_distribution(0.0, kStartSpreadSeconds)(random);
       for (unsigned slot = 0; slot < window; ++slot) {
