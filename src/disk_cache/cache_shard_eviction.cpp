@@ -7,6 +7,9 @@ namespace {
 /// A unit whose files are in use, for example by the kernel, becomes a candidate again after this delay.
 constexpr Duration kInUseRecheck = 1s;
 
+/// A pin may last until WallTime::max(), which in an Eviction would mean that nothing is protected.
+constexpr Duration kPinnedRecheck = 24h;
+
 }  // namespace
 
 CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::uint64_t bytes) {
@@ -26,7 +29,7 @@ CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::u
   // The index is read without the lock, which is then taken for each record.
   index_.for_each(unit, [&](const std::string& key, const CacheRecord& record) {
     if (record.is_pinned()) {
-      protected_until = std::min(protected_until, record.pinned_until);
+      protected_until = std::min({protected_until, record.pinned_until, WallClock::now() + kPinnedRecheck});
     } else {
       evict(key);
       garbage.remove_files();
