@@ -127,6 +127,7 @@ Result<> StateJournal::save_without_unlocking() {
 }
 
 void StateJournal::collect_garbage() {
+  const std::scoped_lock collecting(collecting_);
   const StateLock lock(mutex_);
   StagingArea::Garbage garbage = staging_.take_garbage();
   if (save() && sync()) {

@@ -10,6 +10,7 @@
 
 #pragma once
 
+#include "base/async_mutex.h"
 #include "write/journal/journal_rows.h"
 #include "write/state/state_mutex.h"
 
@@ -59,7 +60,8 @@ class StateJournal {
   /// been held ever since `wait_until_idle`.
   Result<> save_without_unlocking() FL_REQUIRES(kStateLock);
 
-  /// Deletes the staging files and old segments that nothing refers to.
+  /// Deletes the staging files and old segments that nothing refers to. It also waits for those that another
+  /// call is deleting, so that a writer which then finds no room knows that none is coming.
   void collect_garbage() FL_EXCLUDES(kStateLock);
 
   /// A notice tells the user of a conflict or a loss. It is logged at once, and `feedline sync` prints it.
@@ -92,6 +94,7 @@ class StateJournal {
   StateMutex& mutex_;
   WorkspaceState& state_ FL_GUARDED_BY(kStateLock);
   StagingArea& staging_;
+  AsyncMutex collecting_;  // Taken before the state lock.
   Journal journal_;
   JournalRows rows_ FL_GUARDED_BY(kStateLock);
   Operation append_ FL_GUARDED_BY(kStateLock);
