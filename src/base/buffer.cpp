@@ -20,6 +20,8 @@ constexpr std::size_t kMinPooledBytes = 256 * kKiB;
 constexpr std::size_t kPooledSizes = 3;
 constexpr std::size_t kMaxPooledBytes = kMinPooledBytes << (kPooledSizes - 1);
 
+constexpr std::size_t kHugePageBytes = 2 * kMiB;
+
 /// Neighbouring cores share a pool, so its lock is seldom contended, and its memory is on their NUMA node.
 constexpr unsigned kCoresPerPool = 8;
 constexpr std::size_t kPools = 32;
@@ -49,6 +51,22 @@ std::size_t own_pool() {
   return static_cast<unsigned>(::sched_getcpu()) / kCoresPerPool % kPools;
 }
 
+/// The kernel pins a huge page at once for direct I/O and for FUSE, and a disk gets it as one segment.
+char* map_huge_page() {
+  std::size_t mapped_bytes = 2 * kHugePageBytes;
+  void* const mapping =
+      ::mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    throw std::bad_alloc();
+  }
+  void* aligned = mapping;
+  char* const page = static_cast<char*>(std::align(kHugePageBytes, kHugePageBytes, aligned, mapped_bytes));
+  ::munmap(mapping, (2 * kHugePageBytes) - mapped_bytes);
+  ::munmap(page + kHugePageBytes, mapped_bytes - kHugePageBytes);
+  ::madvise(page, kHugePageBytes, MADV_HUGEPAGE);
+  return page;
+}
+
 char* take_block(std::size_t size) {
   // One core may fill the buffers that another frees, so the other pools come before fresh memory.
   for (std::size_t tried = 0, first = own_pool(); tried < kPools; ++tried) {
@@ -61,9 +79,13 @@ char* take_block(std::size_t size) {
       return block;
     }
   }
-  void* block = ::mmap(nullptr, std::bit_ceil(size), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  return block != MAP_FAILED ? static_cast<char*>(block) : throw std::bad_alloc();
+  char* const page = map_huge_page();
+  BlockPool& pool = pools_for(size).at(own_pool());
+  const MutexLock lock(pool.mutex);
+  for (std::size_t offset = std::bit_ceil(size); offset < kHugePageBytes; offset += std::bit_ceil(size)) {
+    pool.blocks.push_back(page + offset);
+  }
+  return page;
 }
 
 }  // namespace

@@ -155,7 +155,6 @@ Result<> DataFolder::write_through(FileId id, std::string_view bytes, std::uint6
 Result<> DataFolder::write_direct(FileId id, std::string_view bytes, std::uint64_t offset) {
   const SharedFd file = FL_TRY(direct_files_.find_or_open(
       id, [&] { return open_file(path_of(id), O_WRONLY | O_DIRECT | O_NOATIME); }));
-  const MutexLock lock(write_mutex(id));
   return disk_.write(*file, bytes, offset);
 }
 

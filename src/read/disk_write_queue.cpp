@@ -14,6 +14,12 @@ constexpr double kMinRunnableShare = 0.75;
 
 constexpr Duration kSlowDiskMemory = 10s;
 
+/// Direct I/O leaves the processors to the download and the reader, so it is worth a somewhat lower rate.
+constexpr double kMinDirectIoShare = 0.6;
+
+/// Direct I/O that has proved too slow isn't tried again for this long, since each trial slows the readers.
+constexpr Duration kDirectIoTrialPause = 1s;
+
 }  // namespace
 
 Result<bool> DiskWriteQueue::admit(std::uint64_t bytes, IfSlow if_slow, const Cancel& cancel) {
@@ -81,6 +87,7 @@ void DiskWriteQueue::run_writes() {
     lock.lock();
     std::erase(running_, number);
     bytes_ -= next.bytes;
+    written_bytes_ += next.bytes;
     runnable_time_ += std::max(runnable, Duration());
     judge_disk();
     room_freed_.notify_one();
@@ -100,14 +107,28 @@ void DiskWriteQueue::judge_disk() {
     return;
   }
   if (behind_since_) {
-    is_slow_ = runnable_time_ < kMinRunnableShare * (now - *behind_since_);
-    if (is_slow_) {
-      slow_at_ = now;
-      room_freed_.notify_all();
-    }
+    judge_interval(now, now - *behind_since_);
   }
   behind_since_ = now;
   runnable_time_ = 0s;
+  written_bytes_ = 0;
+}
+
+void DiskWriteQueue::judge_interval(Instant now, Duration length) {
+  const double rate = static_cast<double>(written_bytes_) / to_seconds(length);
+  if (prefers_direct_io_) {
+    prefers_direct_io_ = rate >= kMinDirectIoShare * page_cache_rate_;
+    next_direct_io_trial_ = now + kDirectIoTrialPause;
+    return;
+  }
+  is_slow_ = runnable_time_ < kMinRunnableShare * length;
+  if (is_slow_) {
+    slow_at_ = now;
+    room_freed_.notify_all();
+  } else if (now >= next_direct_io_trial_ && !was_slow()) {
+    page_cache_rate_ = rate;
+    prefers_direct_io_ = true;
+  }
 }
 
 }  // namespace feedline

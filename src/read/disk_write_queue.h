@@ -1,8 +1,13 @@
 // Fetched chunks reach their readers first, and their disk afterwards, through a queue for each disk.
 //
-// A full queue has two causes. If the processors are busy, the download should wait, since the disk will take
-// the chunk in a moment. If the disk is slower than the network, a reader must not wait, and its chunks
-// bypass the disk. The writers tell the two apart by how much of their time they sleep.
+// When the disk falls behind, the page cache takes the backlog, since the kernel has far more memory for that
+// than we do. If the queue stays behind even so, the writers' time shows why:
+//
+// - They sleep, so the kernel makes them wait for the disk. A reader must not wait, so its chunks bypass the
+// disk.
+// - They run, or wait for a processor. Filling pages is then the limit, as in a virtual machine whose host
+// has to
+//   supply each page. So direct I/O is used instead, for as long as it is nearly as fast.
 #pragma once
 
 #include <deque>
@@ -27,8 +32,8 @@ class DiskWriteQueue {
   Result<bool> admit(std::uint64_t bytes, IfSlow if_slow, const Cancel& cancel);
   void push(std::uint64_t bytes, Write write);
 
-  /// Whether the queue is more than half full.
-  [[nodiscard]] bool is_behind() const { return 2 * bytes_ > max_bytes_; }
+  /// Whether a write that starts now should leave its bytes to the page cache.
+  [[nodiscard]] bool needs_page_cache() const { return is_behind() && !prefers_direct_io_; }
 
   /// Whether the disk has been slower than the network in the last few seconds.
   [[nodiscard]] bool was_slow() const;
@@ -45,14 +50,17 @@ class DiskWriteQueue {
     Write write;
   };
 
+  [[nodiscard]] bool is_behind() const { return 2 * bytes_ > max_bytes_; }
   void run_writes();
   void judge_disk() FL_REQUIRES(mutex_);
+  void judge_interval(Instant now, Duration length) FL_REQUIRES(mutex_);
 
   const std::uint64_t max_bytes_;
   const unsigned max_writers_;
   const Clock& clock_;
   std::atomic<std::uint64_t> bytes_ = 0;  // Admitted, and not yet written. Changed under mutex_.
   std::atomic<Instant> slow_at_;          // When the disk was last found slow.
+  std::atomic<bool> prefers_direct_io_ = false;
 
   Mutex mutex_;
   ConditionVariable room_freed_;
@@ -64,6 +72,9 @@ class DiskWriteQueue {
   bool is_slow_ FL_GUARDED_BY(mutex_) = false;
   std::optional<Instant> behind_since_ FL_GUARDED_BY(mutex_);  // Or since the last verdict.
   Duration runnable_time_ FL_GUARDED_BY(mutex_) = 0s;          // Of all writers, since behind_since_.
+  std::uint64_t written_bytes_ FL_GUARDED_BY(mutex_) = 0;      // Also since behind_since_.
+  double page_cache_rate_ FL_GUARDED_BY(mutex_) = 0;  // In bytes a second, when it was last the limit.
+  Instant next_direct_io_trial_ FL_GUARDED_BY(mutex_);
   FiberGroup fibers_;
 };
 

@@ -155,8 +155,7 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
     return status;
   }
 
-  // A chunk needs the page cache unless its reader gets all of it from memory. While the disk is behind, the
-  // page cache also takes the backlog, for which the kernel has far more memory than we do.
+  // A chunk needs the page cache unless its reader gets all of it from memory.
   const bool is_in_memory =
       !object.is_small() &&
       (pending.awaited_bytes > 0
@@ -165,9 +164,9 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
                  shared_.prefetched.put(memory_key(object, pending.chunk, principal_), bytes));
   queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, from_peer,
                              is_in_memory, pending = std::move(pending)] mutable {
-    const PageCacheUse page_cache = queue.is_behind() ? PageCacheUse::absorb
-                                    : is_in_memory    ? PageCacheUse::bypass
-                                                      : PageCacheUse::keep;
+    const PageCacheUse page_cache = queue.needs_page_cache() ? PageCacheUse::absorb
+                                    : is_in_memory           ? PageCacheUse::bypass
+                                                             : PageCacheUse::keep;
     std::optional<BlockingCall> blocking;
     if (page_cache == PageCacheUse::bypass) {
       blocking.emplace();

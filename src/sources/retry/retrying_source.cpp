@@ -25,14 +25,17 @@ Result<> RetryingSource::read(const ReadRequest& request, const ByteSink& sink, 
   std::atomic<std::uint64_t> received = 0;
   const auto take = [&](std::string_view bytes) -> Result<> {
     const std::uint64_t total = received + bytes.size();
-    if (total >= first_bytes) {
-      in_flight.record_time(first_bytes);
-    }
     if (total > first_bytes &&
         !congestion_.pace_download(std::min(bytes.size(), total - first_bytes), cancel)) {
       return cancelled();
     }
-    return sink(bytes).transform([&] { received = total; });
+    FL_TRY(sink(bytes));
+    received = total;
+    // The sink's waits count too, so the window shrinks when the disk or the memory is the limit.
+    if (total >= first_bytes) {
+      in_flight.record_time(first_bytes);
+    }
+    return {};
   };
   const HedgedAttempt attempt = [&](const OutputGate& gate, const Cancel& stop) -> Result<> {
     ReadRequest rest = request;
