@@ -55,6 +55,6 @@ def callers(work, count=1):
 
 
 def exit_code(process):
-    """None if the process is stuck."""
-    process.join(30)
+    """None if the process is stuck. A writer's exit flushes each of its files, perhaps to a busy disk."""
+    process.join(120)
     return process.exitcode

@@ -60,7 +60,7 @@ TEST(InodeTableModel, AgreesWithAMapThroughRandomChangesAndRestarts) {
   std::map<InodeId, Known> files;
   std::map<std::pair<InodeId, std::string>, InodeId> names;
   std::vector<InodeId> all_ids;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(*-random-generator-seed)
   const auto unlink = [&](InodeId id) {
     const auto name = names.find({files.at(id).parent, files.at(id).entry.name});
     if (name != names.end() && name->second == id) {
@@ -151,6 +151,7 @@ TEST(InodeTableModel, APathVisitsItsFoldersAndEveryVersionAndNothingElse) {
 TEST(InodeTableModel, AVisitGoesOnWhenTheNextInodesAreForgotten) {
   const auto table = must(InodeTable::open(new_table_memory()));
   std::vector<InodeId> ids;
+  ids.reserve(900);
   for (int number = 0; number < 900; ++number) {
     ids.push_back(must(table->add_lookup(kRootInode, {.name = std::to_string(number)})));
   }
@@ -182,6 +183,7 @@ TEST(InodeTableModel, AnInodeTakesAHundredBytesUntilItIsForgotten) {
   const auto table = must(InodeTable::open(memory));
   const std::uint64_t empty = resident_bytes(memory);
   std::vector<InodeId> ids;
+  ids.reserve(kInodes);
   for (std::uint64_t number = 0; number < kInodes; ++number) {
     ids.push_back(must(table->add_lookup(kRootInode, {.name = format_text("sample-{:09}.jpg", number),
                                                       .version = format_text("{:032x}", number)})));
@@ -222,7 +224,7 @@ TEST(InodeTableModel, AWorkerThatIsKilledInMidChangeLeavesAWholeTable) {
     auto table = must(InodeTable::open(memory));
     const pid_t worker = ::fork();
     std::mt19937 random(round);
-    while (worker == 0) {
+    while (worker == 0) {  // NOLINT(bugprone-infinite-loop): the child runs until it is killed.
       const std::string name = std::to_string(random() % 3000);
       const InodeId id = table->add_lookup(kRootInode, {.name = name}).value_or(0);
       table->count_open(id, 1);
@@ -289,6 +291,7 @@ TEST(InodeTableModel, ATableOfTheFirstFormatKeepsItsNumbersAndIsGivenBack) {
   const OpenState opens{.passthrough = 2, .backing_id = 3, .backing_tag = 4};
   const InodeId renamed = old.add(kRootInode, {.name = "draft", .mode = 0600}, State::linked, opens, alias);
   std::vector<InodeId> files;
+  files.reserve(6000);
   for (int number = 0; number < 6000; ++number) {
     files.push_back(old.add(folder, {.name = std::to_string(number), .version = "c0ffee"}, State::linked));
   }

@@ -15,7 +15,7 @@ class ListingSorterTest : public testing::Test {
   Listing sort_and_compare(const std::function<void(int added)>& after_each = [](int) {}) {
     ListingSorter sorter("set/", files.get(), 500);
     ListingPage::Builder whole;
-    std::mt19937 random(1);
+    std::mt19937 random(1);  // NOLINT(*-random-generator-seed)
     for (int added = 0; added < 6000; ++added) {
       // Names repeat, clash across kinds, need escapes, or become too long once they are escaped.
       const auto number = static_cast<unsigned>(random() % 4000);

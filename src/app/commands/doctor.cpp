@@ -103,6 +103,7 @@ std::vector<DoctorFinding> check_cache(const CacheStatus& cache, const Settings&
     }
   }
   std::vector<DoctorFinding> findings;
+  findings.reserve(disks.size());
   for (const CacheDiskStatus& disk : disks) {
     findings.push_back(disk.problem.empty()
                            ? check_cache_disk(disk.folder, settings.cache_size / disks.size())

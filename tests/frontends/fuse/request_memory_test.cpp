@@ -26,6 +26,7 @@ std::string request_bytes(std::uint32_t opcode, std::uint64_t id, std::string_vi
 
 std::vector<std::string> bytes_in(const std::vector<Block>& blocks) {
   std::vector<std::string> requests;
+  requests.reserve(blocks.size());
   for (const Block& block : blocks) {
     requests.emplace_back(std::string_view(block.request()));
   }
