@@ -54,17 +54,21 @@ class LargeFolderTest : public testing::Test {
   static constexpr Duration kTtl = 1min;
 
   LargeFolderTest() { restart(); }
-  ~LargeFolderTest() override { scheduler.stop(); }
+  ~LargeFolderTest() override { scheduler->stop(); }
 
   void restart(CommitSelector* commits = nullptr) {
+    if (scheduler) {
+      scheduler->stop();
+    }
     catalog.reset();
     cache.reset();
+    scheduler = std::make_unique<Scheduler>([] { return 256U; });
     cache = must(ListingCache::open({.path = scratch.path() + "/catalog.db",
                                      .memory_bytes = 128 * kMiB,
                                      .disk_bytes = 64 * kMiB,
                                      .clock = &clock}));
     catalog.emplace(Catalog::Options{.identity = identity, .ttl = kTtl, .commits = commits, .clock = &clock},
-                    source, scheduler, *cache);
+                    source, *scheduler, *cache);
   }
 
   static std::string name_of(unsigned number) { return format_text("{:05}.jpg", number); }
@@ -98,7 +102,7 @@ class LargeFolderTest : public testing::Test {
   MemoryBucket bucket;
   WatchedSource* const watched = new WatchedSource(bucket.source());
   RetryingSource source{std::unique_ptr<Source>(watched), {.timeout = 1ms}};
-  Scheduler scheduler{[] { return 256U; }};
+  std::unique_ptr<Scheduler> scheduler;
   MovingCommit branch;
   std::unique_ptr<ListingCache> cache;
   std::optional<Catalog> catalog;
@@ -168,8 +172,8 @@ TEST_F(LargeFolderTest, AProbedNameServesInAnOutageAfterARestartButNotOnceDenied
   look_up_files(1);
   restart();
   clock.advance(2 * kTtl);
-  ErrorKind error = ErrorKind::unavailable;
-  watched->before_list = [&](auto&, auto&) -> Result<> { return fail(error, "no"); };
+  std::atomic<ErrorKind> error = ErrorKind::unavailable;
+  watched->before_list = [&](auto&, auto&) -> Result<> { return fail(error.load(), "no"); };
   look_up_files(1);
   error = ErrorKind::denied;
   EXPECT_EQ(kind_of(catalog->look_up("set/", name_of(0), never_cancel)), ErrorKind::denied);
@@ -280,7 +284,7 @@ TEST_F(LargeFolderTest, AWalkOfAWholeTreeListsItsFoldersSideBySide) {
     }
     return Result<>();
   };
-  TreeWalker walker(*catalog, scheduler);
+  TreeWalker walker(*catalog, *scheduler);
   unsigned files = 0;
   const auto count = [&](const std::string&, const ListingEntry&) {
     ++files;
@@ -288,7 +292,7 @@ TEST_F(LargeFolderTest, AWalkOfAWholeTreeListsItsFoldersSideBySide) {
   };
   const auto give_up = [](Error error) { return Result<>(std::unexpect, std::move(error)); };
   EXPECT_TRUE(walker.walk("", count, give_up, never_cancel));
-  scheduler.stop();
+  scheduler->stop();
   EXPECT_EQ(files, kFolders);
 }
 
