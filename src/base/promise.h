@@ -7,16 +7,14 @@
 
 namespace feedline {
 
-/// A value that one thread sets, once, and any number wait for. Thread-safe.
+/// A value that one caller sets, once, and any number wait for. Thread-safe.
 template <class T>
 class Promise {
  public:
   void set_value(T value) {
-    {
-      const MutexLock lock(mutex_);
-      value_.emplace(std::move(value));
-    }
-    value_set_.notify_all();
+    const MutexLock lock(mutex_);
+    value_.emplace(std::move(value));
+    value_set_.notify_all();  // Under the lock, since a waiter may destroy the promise once it has the value.
   }
 
   /// Nothing if cancelled first. `cancel` is also polled before the wait.
