@@ -9,9 +9,9 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import repeat
+from itertools import cycle, repeat
 from pathlib import Path
 
 from compared_tools import Feedline
@@ -119,6 +119,12 @@ def _read_somewhere(descriptor: int, file: PatternObject, generator: random.Rand
     read_range(descriptor, file, generator.randrange(0, file.size, DIRECT_READ_BYTES), DIRECT_READ_BYTES)
 
 
+def _set_affinity(pid: int, cores: set[int]) -> None:
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
 def _count(context: WorkloadContext, tool: Feedline, kind: str, reads: list[Read]) -> None:
     """Counts the locks in some reads and the system calls in others, since tracing changes the timing."""
 
@@ -131,7 +137,13 @@ def _count(context: WorkloadContext, tool: Feedline, kind: str, reads: list[Read
     tool.daemon.wait_until_idle()
     pids = tool.daemon.pids()
     log = LockLog(tool.scratch / "locks", pids[1])
-    taken = [log.taken_during(partial(run, [read])) for read in reads[WARM_UP_READS:-COUNTED_READS]]
+    taken = []
+    cores = os.sched_getaffinity(0)
+    for read, core in zip(reads[WARM_UP_READS:-COUNTED_READS], cycle(cores)):
+        # Otherwise every read would take the locks of one core.
+        _set_affinity(pids[1], {core})
+        taken.append(log.taken_during(partial(run, [read])))
+    _set_affinity(pids[1], cores)
     calls = count_system_calls(pids, partial(run, reads[-COUNTED_READS:]), tool.scratch)
     if calls.total() < COUNTED_READS:
         raise SystemExit(f"the reads of {kind} files have not reached {tool.name}")

@@ -33,7 +33,7 @@ constexpr unsigned kMinPrefetches = 16;
 
 }  // namespace
 
-Limits Limits::for_machine(const MachineSize& machine, std::uint64_t memory, unsigned disks) {
+Limits Limits::for_machine(const MachineSize& machine, std::uint64_t memory) {
   if (memory == 0) {
     memory = std::clamp(machine.memory_bytes / kDefaultMemoryShare, kMinDefaultMemory, kMaxDefaultMemory);
   }
@@ -42,13 +42,12 @@ Limits Limits::for_machine(const MachineSize& machine, std::uint64_t memory, uns
                                                        machine.max_descriptors / kDescriptorsPerRequest),
                                               kMinInitialWindow, kMaxWindow);
   return {.cores = machine.cores,
-          .disks = disks,
           .memory = memory,
-          .listing_bytes = memory / 4,
+          .listing_bytes = memory * 3 / 16,
           .download_bytes = download_bytes,
           .write_queue_bytes = memory / 16,
-          .prefetch_bytes = memory / 4,
-          .overflow_bytes = memory / 4,
+          .prefetch_bytes = memory * 6 / 16,
+          .overflow_bytes = memory * 3 / 16,
           .initial_window = static_cast<unsigned>(
               std::clamp(machine.cores * kInitialWindowPerCore, kMinInitialWindow, max_window)),
           .max_window = static_cast<unsigned>(max_window),

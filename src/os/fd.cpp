@@ -111,14 +111,11 @@ std::uint64_t size_of(const Fd& file) {
   return ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view excluded) {
+std::uint64_t disk_bytes_beneath(const std::string& folder) {
   std::uint64_t bytes = 0;
   std::error_code error;
   using Tree = std::filesystem::recursive_directory_iterator;
   for (Tree it(folder, error); it != Tree(); it.increment(error)) {
-    if (it.depth() == 0 && it->path().filename() == excluded) {
-      it.disable_recursion_pending();
-    }
     bytes += disk_bytes_of(it->path());
   }
   return bytes;

@@ -65,8 +65,8 @@ std::uint64_t disk_bytes_of(const std::string& path);
 /// 0 for anything but a regular file.
 std::uint64_t size_of(const Fd& file);
 
-/// The disk space of all files beneath a folder, except those in its subfolder `excluded`.
-std::uint64_t disk_bytes_beneath(const std::string& folder, std::string_view excluded = "");
+/// The disk space of all files beneath a folder.
+std::uint64_t disk_bytes_beneath(const std::string& folder);
 
 /// Takes an exclusive lock that lasts as long as the result. Fails as `unavailable` if another holds it.
 Result<Fd> lock_file(const std::string& path);

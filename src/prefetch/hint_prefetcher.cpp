@@ -90,7 +90,7 @@ class HintPrefetcher {
   }
 
   bool has_room_for(const HintedFile& file) {
-    // A quarter of the memory is left for readahead.
+    // A quarter of the memory is left for the endpoint's and the peers' fetches.
     const std::uint64_t memory = context_.overflow_bytes / 4 * 3 / context_.hints.count();
     return file.position - window_.front()->position < kMaxFilesAhead &&
            window_bytes_ + file.bytes <= kMaxBytesAhead && *overflow_bytes_ + file.bytes <= memory;

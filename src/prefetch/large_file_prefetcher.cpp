@@ -1,14 +1,12 @@
 #include "prefetch/large_file_prefetcher.h"
 
-#include <array>
+#include <bit>
 
+#include "prefetch/model_shards.h"
 #include "prefetch/readahead_policy.h"
 
 namespace feedline {
 namespace {
-
-/// The kernel sends a reader's requests concurrently, so they may arrive this many chunks out of order.
-constexpr std::uint64_t kMaxReorderChunks = 4;
 
 /// Each worker of a loader may read its own part of one file. But with streams too close together, a random
 /// read would often seem to continue one.
@@ -20,12 +18,17 @@ constexpr std::uint64_t kMaxStreams = 1024;
 /// chunk or two, and the kernel reads four around a fault in a mapping.
 constexpr std::uint64_t kChunksPastHeader = 6;
 
-/// The readahead window, in chunks, when they begin to wait in the overflow cache, and its least size.
-constexpr std::uint64_t kFirstOverflowWindow = 32;
-constexpr std::uint64_t kMinOverflowWindow = 4;
+/// However many readers share the prefetch buffer, each may use this many chunks of it.
+constexpr std::uint64_t kMinBufferedChunks = 4;
 
-/// The kernel's concurrent reads all meet the same gap in the readahead.
-constexpr Duration kRewindInterval = 100ms;
+/// A short request carries more for the memory that it takes, and a long one more for its price.
+constexpr std::uint64_t kShortRequestChunks = kChunksPerGroup / 4;
+
+/// With a smaller window, a reader would catch up with a long request.
+constexpr std::uint64_t kFirstLongRequestWindow = 4 * kChunksPerGroup;
+
+/// The disk cache counts as full for this long after it had no room for a file's chunk.
+constexpr Duration kNoRoomLifetime = 5s;
 
 /// This many seeks mean random access. Reading a footer, an index and a few records takes fewer.
 constexpr std::uint64_t kJumpsOfRandomAccess = 8;
@@ -33,9 +36,10 @@ constexpr std::uint64_t kJumpsOfRandomAccess = 8;
 /// The whole file is worth fetching only for a reader that has already wanted 1/128 of it.
 constexpr std::uint64_t kShareOfRandomAccess = 128;
 
-/// These say when readers are well supplied: this much waits for them in memory, and they have read, but not
-/// missed, within this time.
-constexpr std::uint64_t kAmpleUnreadBytes = 64 * kMiB;
+/// A reader of a whole file has made this many seeks at most: to the header, and to the first tensor.
+constexpr std::uint64_t kJumpsOfSequentialAccess = 2;
+
+/// A reader that has read within this time is doing nothing else.
 constexpr Duration kBusyReaderInterval = 50ms;
 
 /// A file's access pattern is forgotten after a pause of this length.
@@ -44,30 +48,7 @@ constexpr Duration kTrackedFileLifetime = 30s;
 constexpr std::uint64_t kTrackedFilesPerShard = 64;
 constexpr std::uint64_t kMaxTrackedModels = 4096;
 
-/// The name with its shard number replaced by "#". Nothing unless the name says that it is one of several
-/// shards, since other numbered files are usually the checkpoints of one run.
-std::optional<std::string> shard_pattern(std::string_view name) {
-  if (!name.contains("-of-") && !name.starts_with("consolidated.")) {
-    return std::nullopt;
-  }
-  const std::size_t end = name.contains("-of-") ? name.rfind("-of-") : name.rfind('.');
-  const std::size_t start = name.substr(0, end).find_last_not_of("0123456789") + 1;
-  return std::string(name).replace(start, end - start, "#");
-}
-
 }  // namespace
-
-bool is_weights(std::string_view name) {
-  constexpr std::array kSuffixes{".safetensors", ".gguf", ".pt", ".pth", ".ckpt", ".onnx", ".distcp"};
-  const std::string lower = lower_case(name);
-  return (lower.ends_with(".bin") && lower.contains("model")) ||
-         std::ranges::any_of(kSuffixes, [&](const char* suffix) { return lower.ends_with(suffix); });
-}
-
-bool are_shards_of_one_model(std::string_view left, std::string_view right) {
-  const std::optional<std::string> pattern = shard_pattern(left);
-  return pattern && pattern == shard_pattern(right);
-}
 
 LargeFilePrefetcher::LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
                                          PrefetchRunner& runner)
@@ -79,32 +60,68 @@ LargeFilePrefetcher::LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Sch
 
 LargeFilePrefetcher::Shard::Shard() : files(kTrackedFilesPerShard) {}
 
-void LargeFilePrefetcher::record_read(const Object& object, std::uint64_t chunk, bool missed) {
+LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object, std::uint64_t offset,
+                                                           std::uint64_t length, bool missed) {
+  const std::uint64_t chunk = offset / kChunkBytes;
   const std::string id = object.id();
-  Shard& shard = shards_.at(std::hash<std::string>()(id) % shards_.size());
-  const MutexLock lock(shard.mutex);
-  const std::shared_ptr<TrackedFile> file = file_for(shard, object, id);
-  file->readers->record_read();
+  const Instant now = runner_.clock().now();
+  Shard& shard = shard_of(id);
+  MutexLock lock(shard.mutex);
+  const FilePtr file = file_for(shard, object, id);
+  Readers& readers = *file->readers;
+  readers.record_read();
   SequentialStream& stream = advance_stream(object, *file, chunk);
-  if (missed) {
-    file->last_miss = runner_.clock().now();
-    file->readers->record_miss();
-  } else if (runner_.clock().now() - file->last_miss > kTrackedFileLifetime && stream.requested_until == 0) {
-    return;
+  const bool is_sequential = file->jumps <= kJumpsOfSequentialAccess;
+  const Wait wait = missed ? begin_wait(file, is_sequential) : nullptr;
+  const Duration since_wait = missed ? 0s : now - file->last_wait.load();
+  if (since_wait > kTrackedFileLifetime && !stream.has_readahead()) {
+    return wait;
   }
-  adapt_to_overflow(object, *file, stream, chunk, missed);
-  read_ahead(object, file, stream);
-  const bool weights = is_weights(object.name());
+  readers.last_sequential_read = is_sequential ? now : Instant();
+  stream.resize_window(since_wait < kBusyReaderInterval, max_readahead_window(scheduler_.window()));
+  if (missed && stream.has_requested(chunk, 1) && file->queued_requests <= 0 &&
+      !fetcher_.is_in_flight(object, chunk)) {
+    stream.rewind(now);
+  }
+
+  // Readahead starts at once while the whole file is being prefetched, so that the chunks after a seek come
+  // first, and for a reader of weights that asks for more than a header.
+  const bool starts_at_once =
+      !readers.may_start_prefetch() || (offset == 0 && length == kChunkBytes && is_weights(object.name()));
+  const bool is_sample = object.size <= kMaxSampleBytes;
+  const std::uint64_t window = is_sample ? object.chunks() : stream.window();
+  std::uint64_t beyond_end = 0;
+  if (starts_at_once || stream.has_readahead() ||
+      stream.length() >= (is_sample ? 2 : kChunksBeforeReadahead)) {
+    PrefetchBuffer& buffer = fetcher_.resources().prefetched;
+    PrefetchBuffer::ReaderMark& reader = stream.own_reader ? *stream.own_reader : file->reader;
+    if (stream.head() + SequentialStream::kMaxReorder < object.chunks()) {
+      buffer.count_reader(reader);
+    } else {
+      buffer.forget_reader(reader);
+    }
+    beyond_end = read_ahead(object, file, stream, window);
+  }
+  const bool is_past_header = file->chunks_read >= kChunksPastHeader;
   const bool is_random =
       file->jumps >= kJumpsOfRandomAccess && file->chunks_read >= object.chunks() / kShareOfRandomAccess;
-  if (missed && (weights ? file->chunks_read >= kChunksPastHeader : is_random)) {
+  lock.unlock();
+
+  if (beyond_end > 0 && is_sequential && is_past_header) {
+    read_ahead_in_next_shard(object, readers, beyond_end, window);
+  }
+  if (missed && (is_weights(object.name()) ? is_past_header : is_random)) {
     prefetch_whole_file(object, chunk, file->readers);
   }
+  return wait;
 }
 
-std::shared_ptr<LargeFilePrefetcher::TrackedFile> LargeFilePrefetcher::file_for(Shard& shard,
-                                                                                const Object& object,
-                                                                                const std::string& id) {
+LargeFilePrefetcher::Shard& LargeFilePrefetcher::shard_of(const std::string& id) {
+  return shards_.at(std::hash<std::string>()(id) % shards_.size());
+}
+
+LargeFilePrefetcher::FilePtr LargeFilePrefetcher::file_for(Shard& shard, const Object& object,
+                                                           const std::string& id) {
   if (const auto* known = shard.files.find(id);
       known != nullptr && (*known)->readers->idle_for() < kTrackedFileLifetime) {
     return *known;
@@ -113,131 +130,174 @@ std::shared_ptr<LargeFilePrefetcher::TrackedFile> LargeFilePrefetcher::file_for(
   const std::optional<std::string> pattern = shard_pattern(object.name());
   const std::string model = pattern && is_weights(*pattern) ? std::string(folder) + *pattern : id;
   const MutexLock lock(mutex_);
-  const std::shared_ptr<ReaderActivity>* readers = readers_by_model_.find(model);
+  const std::shared_ptr<Readers>* readers = readers_by_model_.find(model);
   const auto file = std::make_shared<TrackedFile>();
   file->readers = readers != nullptr
                       ? *readers
-                      : readers_by_model_.put(model, std::make_shared<ReaderActivity>(runner_.clock()));
+                      : readers_by_model_.put(model, std::make_shared<Readers>(runner_.clock()));
   return shard.files.put(id, file);
 }
 
-LargeFilePrefetcher::SequentialStream& LargeFilePrefetcher::advance_stream(const Object& object,
-                                                                           TrackedFile& file,
-                                                                           std::uint64_t chunk) {
-  const auto stream = std::ranges::find_if(file.streams, [&](const SequentialStream& known) {
-    return chunk <= known.head + kMaxReorderChunks &&
-           chunk + std::min(kMaxReorderChunks, known.length) >= known.head;
-  });
+SequentialStream& LargeFilePrefetcher::advance_stream(const Object& object, TrackedFile& file,
+                                                      std::uint64_t chunk) {
+  auto stream =
+      std::ranges::find_if(file.streams, [&](const auto& known) { return known.is_continued_by(chunk); });
   if (stream == file.streams.end()) {
-    if (file.streams.size() == std::clamp(object.chunks() / kChunksPerStream, kMinStreams, kMaxStreams)) {
+    if (file.streams.size() >= std::clamp(object.chunks() / kChunksPerStream, kMinStreams, kMaxStreams)) {
       file.streams.erase(file.streams.begin());
     }
     ++file.jumps;
     ++file.chunks_read;
-    return file.streams.emplace_back(chunk);
+    stream = file.streams.emplace(file.streams.end(), chunk);
+  } else if (stream + 1 != file.streams.end() && !stream->own_reader) {
+    stream->own_reader.emplace();
   }
-  const std::uint64_t advance = std::max(chunk, stream->head) - stream->head;
-  stream->head += advance;
-  stream->length += advance;
-  file.chunks_read += advance;
+  file.chunks_read += stream->advance_to(chunk);
   std::rotate(stream, stream + 1, file.streams.end());
   return file.streams.back();
 }
 
-/// While chunks wait in the overflow cache, the window grows with each read, and is halved if the reader
-/// meets a chunk that found no room there.
-void LargeFilePrefetcher::adapt_to_overflow(const Object& object, TrackedFile& file, SequentialStream& stream,
-                                            std::uint64_t chunk, bool missed) {
-  FetchResources& resources = fetcher_.resources();
-  if (!file.overflows && !(missed && resources.write_queue_of(object).was_slow())) {
-    return;
-  }
-  const std::uint64_t max_window =
-      std::max(resources.overflow.unread_limit() / kChunkBytes * 3 / 4, kMinOverflowWindow);
-  file.overflow_window =
-      std::min(file.overflow_window == 0 ? kFirstOverflowWindow : file.overflow_window + 1, max_window);
-  const Instant now = runner_.clock().now();
-  if (missed && chunk < stream.requested_until && now - file.last_rewind > kRewindInterval &&
-      !fetcher_.is_in_flight(object, chunk)) {
-    file.last_rewind = now;
-    file.overflow_window = std::max(file.overflow_window / 2, kMinOverflowWindow);
-    stream.requested_until = stream.head + 1;
-  }
+LargeFilePrefetcher::Wait LargeFilePrefetcher::begin_wait(const FilePtr& file, bool is_sequential) {
+  file->last_wait = runner_.clock().now();
+  file->readers->sequential_waits += is_sequential ? 1 : 0;
+  return {nullptr, [file, is_sequential, &clock = runner_.clock()](void*) {
+            file->last_wait = clock.now();
+            if (is_sequential) {
+              file->readers->last_sequential_read = clock.now();
+              --file->readers->sequential_waits;
+            }
+          }};
 }
 
-void LargeFilePrefetcher::read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file,
-                                     SequentialStream& stream) {
-  const bool is_sample = object.size <= kMaxSampleBytes;
-  // While the whole file is being prefetched, readahead starts at once, so that the chunks after a seek come
-  // first.
-  const bool is_prefetching_all = !file->readers->may_start_prefetch();
-  if (!is_prefetching_all && stream.length < (is_sample ? 2 : kChunksBeforeReadahead)) {
+std::uint64_t LargeFilePrefetcher::buffered_chunks() const {
+  return std::max(fetcher_.resources().prefetched.share_of_a_reader() / kChunkBytes, kMinBufferedChunks);
+}
+
+bool LargeFilePrefetcher::is_read_soon(const Object& object, std::uint64_t chunk) {
+  const std::string id = object.id();
+  const std::uint64_t distance = buffered_chunks();
+  Shard& shard = shard_of(id);
+  const MutexLock lock(shard.mutex);
+  const FilePtr* file = shard.files.find(id);
+  return file != nullptr && std::ranges::any_of((*file)->streams, [&](const SequentialStream& stream) {
+           return stream.has_requested(chunk, distance);
+         });
+}
+
+/// The longest requests of which the source's window fits in the prefetch buffer.
+std::uint64_t LargeFilePrefetcher::chunks_per_request() const {
+  const std::uint64_t requests = divide_up(scheduler_.window(), kLargeRequestWeight);
+  const std::uint64_t chunks = fetcher_.resources().limits.prefetch_bytes / kChunkBytes / requests;
+  return std::clamp(std::bit_floor(chunks), kShortRequestChunks, kChunksPerGroup);
+}
+
+std::uint64_t LargeFilePrefetcher::read_ahead(const Object& object, const FilePtr& file,
+                                              SequentialStream& stream, std::uint64_t window) {
+  const bool lacks_disk = runner_.clock().now() - file->last_no_room.load() < kNoRoomLifetime ||
+                          fetcher_.resources().write_queue_of(object).was_slow();
+  stream.set_lacks_disk(lacks_disk);
+  const bool is_short_of_memory = lacks_disk && buffered_chunks() < window + kChunksPerGroup;
+  const std::uint64_t request_chunks =
+      is_short_of_memory || window < kFirstLongRequestWindow ? kShortRequestChunks : chunks_per_request();
+  const std::uint64_t end =
+      stream.head() +
+      (is_short_of_memory ? std::min(window, buffered_chunks() - kShortRequestChunks + 1) : window);
+
+  while (const auto range = stream.next_request(std::min(end, object.chunks()), request_chunks)) {
+    const auto job = [this, object, file, range = *range] {
+      --file->queued_requests;
+      const Fetcher::FetchOptions options{
+          .allow_overflow = true,
+          .is_for_reader = true,
+          .is_read_soon = std::bind_front(&LargeFilePrefetcher::is_read_soon, this)};
+      // A reader that needs these chunks will meet the same error, and report it.
+      if (fetcher_.fetch(object, range, options, scheduler_.stopping()) == Fetcher::FetchStatus::no_room) {
+        file->last_no_room = runner_.clock().now();
+      }
+    };
+    if (!fetcher_.scheduler_for(object, range->first)
+             .try_submit(Priority::readahead, request_weight(range->count * kChunkBytes), job)) {
+      return 0;
+    }
+    ++file->queued_requests;
+    stream.record_request(*range);
+  }
+  return end - std::min(end, object.chunks());
+}
+
+void LargeFilePrefetcher::read_ahead_in_next_shard(const Object& object, Readers& readers,
+                                                   std::uint64_t chunks, std::uint64_t window) {
+  MutexLock listed(readers.mutex);
+  const auto found = std::ranges::upper_bound(readers.shards, object.key, {}, &Object::key);
+  if (found == readers.shards.end()) {
     return;
   }
-  const std::uint64_t window =
-      is_sample ? object.chunks() : readahead_window(stream.length, scheduler_.window());
-  const std::uint64_t end = std::min(
-      stream.head + (file->overflows ? std::min(window, file->overflow_window) : window), object.chunks());
-  // A reader that has only just begun would catch up with one long request, so it gets several short
-  // requests.
-  const std::uint64_t request_chunks =
-      stream.length < kChunksPerGroup || file->overflows ? kChunksPerGroup / 4 : kChunksPerGroup;
-  stream.requested_until = std::max(stream.requested_until, stream.head + 1);
-  while (stream.requested_until < end) {
-    const ChunkRange range{.first = stream.requested_until,
-                           .count = request_chunks - (stream.requested_until % request_chunks)};
-    const auto job = [this, object, file, range] {
-      // A reader that needs these chunks will meet the same error, and report it.
-      const auto status =
-          fetcher_.fetch(object, range, {.allow_overflow = true, .is_for_reader = true, .is_read_soon = true},
-                         scheduler_.stopping());
-      file->overflows = status && status != Fetcher::FetchStatus::cached;
-    };
-    if (!fetcher_.scheduler_for(object, range.first)
-             .try_submit(Priority::readahead, request_weight(range.count * kChunkBytes), job)) {
-      return;
-    }
-    stream.requested_until += range.count;
+  const Object next = *found;
+  listed.unlock();
+
+  const std::string id = next.id();
+  Shard& shard = shard_of(id);
+  const MutexLock lock(shard.mutex);
+  const FilePtr file = file_for(shard, next, id);
+  // Otherwise the shard has a reader of its own, such as another rank.
+  if (file->chunks_read < kChunksPastHeader) {
+    const auto known =
+        std::ranges::find_if(file->streams, [](const auto& stream) { return stream.is_continued_by(0); });
+    SequentialStream& stream = known != file->streams.end() ? *known : file->streams.emplace_back(0);
+    stream.set_window(window);
+    read_ahead(next, file, stream, chunks);
   }
 }
 
 void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_t chunk,
-                                              const std::shared_ptr<ReaderActivity>& readers) {
+                                              const std::shared_ptr<Readers>& readers) {
   if (!readers->may_start_prefetch()) {
     return;
   }
-  const std::string folder(parent_prefix(object.key));
-  const auto task = [this, object, chunk, folder](BulkFetch& bulk_fetch,
-                                                  const auto& may_continue) -> Result<> {
-    FL_TRY(bulk_fetch.add(object, chunk, may_continue));
-    const std::string_view name = object.name();
-    const std::optional<std::string> pattern = is_weights(name) ? shard_pattern(name) : std::nullopt;
-    if (!pattern) {
-      return {};
+  const auto task = [this, object, chunk, readers](BulkFetch& bulk_fetch,
+                                                   const auto& may_continue) -> Result<> {
+    std::vector<Object> shards = list_shards(object, scheduler_.stopping()).value_or({});
+    {
+      const MutexLock lock(readers->mutex);
+      readers->shards = shards;
     }
-    std::vector<ListingEntry> shards = FL_TRY(catalog_.files_starting_with(
-        folder, pattern->substr(0, pattern->find('#')), [&] { return !may_continue(); }));
+    FL_TRY(bulk_fetch.add(object, chunk, may_continue));
     // The shards after this one come first.
-    std::ranges::sort(shards, {}, [&](const ListingEntry& shard) {
-      return std::pair(shard.name < name, std::string_view(shard.name));
-    });
-    for (const ListingEntry& shard : shards) {
-      if (shard.name != name && are_shards_of_one_model(name, shard.name)) {
-        FL_TRY(bulk_fetch.add(object_for(object.origin, folder, shard), 0, may_continue));
-      }
+    std::ranges::rotate(shards, std::ranges::upper_bound(shards, object.key, {}, &Object::key));
+    for (const Object& shard : shards) {
+      FL_TRY(shard.key == object.key ? Result<>() : bulk_fetch.add(shard, 0, may_continue));
     }
     return {};
   };
-  // Readers that read all the time and never wait are served by readahead. Fetching further ahead of them
-  // would only spill into the page cache, at the cost of their own processor time.
-  const auto is_ahead = [readers, &buffer = fetcher_.resources().prefetched] {
-    return buffer.bytes() > kAmpleUnreadBytes && readers->idle_for() < kBusyReaderInterval &&
-           readers->time_since_miss() > kBusyReaderInterval;
+  // A reader that does nothing else is served by readahead. Fetching further ahead would take the requests
+  // that it waits for, and spill into the page cache at the cost of its processor time.
+  const auto is_ahead = [readers, &clock = runner_.clock()] {
+    return readers->sequential_waits > 0 ||
+           clock.now() - readers->last_sequential_read.load() < kBusyReaderInterval;
   };
-  runner_.start(readers, {.protected_prefix = record_prefix_of_folder(object.origin, folder),
-                          .task = task,
-                          .is_read_soon = is_weights(object.name()),
-                          .is_ahead = is_ahead});
+  runner_.start(readers,
+                {.protected_prefix = record_prefix_of_folder(object.origin, parent_prefix(object.key)),
+                 .task = task,
+                 .is_read_soon = std::bind_front(&LargeFilePrefetcher::is_read_soon, this),
+                 .is_ahead = is_ahead});
+}
+
+/// Empty unless the object is one of several shards of a model.
+Result<std::vector<Object>> LargeFilePrefetcher::list_shards(const Object& object, const Cancel& cancel) {
+  std::vector<Object> shards;
+  const std::string_view name = object.name();
+  if (const std::optional<std::string> pattern = is_weights(name) ? shard_pattern(name) : std::nullopt) {
+    const std::string folder(parent_prefix(object.key));
+    const std::vector<ListingEntry> entries =
+        FL_TRY(catalog_.files_starting_with(folder, pattern->substr(0, pattern->find('#')), cancel));
+    for (const ListingEntry& entry : entries) {
+      if (are_shards_of_one_model(name, entry.name)) {
+        shards.push_back(object_for(object.origin, folder, entry));
+      }
+    }
+  }
+  std::ranges::sort(shards, {}, &Object::key);
+  return shards;
 }
 
 }  // namespace feedline

@@ -1,8 +1,11 @@
 // Prefetches within large files.
 //
-// A sequential reader gets readahead, in a window that grows with the distance it has read. A reader that
-// seeks often gets the whole file. So does a reader that goes past the header of a model's weights, and it
-// also gets the model's other shards.
+// A sequential reader gets readahead, in a window that grows while it has to wait, and that goes on into a
+// model's next shard. The chunks within its share of the PrefetchBuffer wait for it there, and the others in
+// the disk cache. If that is slow or full, readahead keeps to the share.
+//
+// A reader that seeks often gets the whole file. So does a reader that goes past the header of a model's
+// weights, and it also gets the model's other shards.
 #pragma once
 
 #include <array>
@@ -11,57 +14,73 @@
 #include "base/mutex.h"
 #include "metadata/catalog.h"
 #include "prefetch/prefetch_runner.h"
+#include "prefetch/sequential_stream.h"
 
 namespace feedline {
-
-/// Whether the name is that of a model's weights.
-bool is_weights(std::string_view name);
-
-/// Whether two names differ only in the number of a shard, as in model-00002-of-00004.safetensors.
-bool are_shards_of_one_model(std::string_view left, std::string_view right);
 
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
 class LargeFilePrefetcher {
  public:
+  /// A read that has missed holds this while it waits for its chunk.
+  using Wait = std::shared_ptr<void>;
+
   LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler, PrefetchRunner& runner);
 
-  void record_read(const Object& object, std::uint64_t chunk, bool missed);
+  /// The read lies within one chunk.
+  Wait record_read(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
 
  private:
-  /// A series of adjacent reads in a file. Each seek begins a new stream.
-  struct SequentialStream {
-    std::uint64_t head = 0;             // The furthest chunk that was read.
-    std::uint64_t length = 1;           // How many chunks the stream has covered.
-    std::uint64_t requested_until = 0;  // Where the readahead that was requested so far ends.
+  /// Those of one file, or of all the shards of a model.
+  struct Readers : ReaderActivity {
+    using ReaderActivity::ReaderActivity;
+
+    // These are about the readers that go through a file from its start.
+    std::atomic<unsigned> sequential_waits = 0;
+    std::atomic<Instant> last_sequential_read;
+
+    Mutex mutex;
+    std::vector<Object> shards FL_GUARDED_BY(mutex);  // By name. Empty until they have been listed.
   };
 
-  /// The mutex of the file's shard guards all but `overflows`.
+  /// The mutex of the file's shard guards all that isn't atomic.
   struct TrackedFile {
     std::vector<SequentialStream> streams;  // The most recently used is last.
     std::uint64_t jumps = 0;
     std::uint64_t chunks_read = 0;
-    Instant last_miss;
-    Instant last_rewind;
-    std::atomic<bool> overflows = false;  // The last readahead has to wait in the overflow cache.
-    std::uint64_t overflow_window = 0;    // In chunks. It follows the room in that cache.
-    std::shared_ptr<ReaderActivity> readers;
+    std::atomic<int> queued_requests = 0;  // Of readahead. A request may start before it is counted.
+    std::atomic<Instant> last_wait;        // When one began or ended.
+    std::atomic<Instant> last_no_room;     // When readahead found the disk cache full.
+    PrefetchBuffer::ReaderMark reader;     // Of the streams that have none of their own.
+    std::shared_ptr<Readers> readers;
   };
+  using FilePtr = std::shared_ptr<TrackedFile>;
 
   /// Readers of different files seldom share a lock.
   struct Shard {
     Shard();
     Mutex mutex;
-    Lru<std::shared_ptr<TrackedFile>> files FL_GUARDED_BY(mutex);
+    Lru<FilePtr> files FL_GUARDED_BY(mutex);
   };
 
-  std::shared_ptr<TrackedFile> file_for(Shard& shard, const Object& object, const std::string& id)
-      FL_REQUIRES(shard.mutex);
+  Shard& shard_of(const std::string& id);
+  FilePtr file_for(Shard& shard, const Object& object, const std::string& id) FL_REQUIRES(shard.mutex);
   static SequentialStream& advance_stream(const Object& object, TrackedFile& file, std::uint64_t chunk);
-  void adapt_to_overflow(const Object& object, TrackedFile& file, SequentialStream& stream,
-                         std::uint64_t chunk, bool missed);
-  void read_ahead(const Object& object, const std::shared_ptr<TrackedFile>& file, SequentialStream& stream);
+  Wait begin_wait(const FilePtr& file, bool is_sequential);
+
+  /// How far ahead of a reader its chunks wait in the prefetch buffer.
+  [[nodiscard]] std::uint64_t buffered_chunks() const;
+  bool is_read_soon(const Object& object, std::uint64_t chunk);
+  [[nodiscard]] std::uint64_t chunks_per_request() const;
+
+  /// Requests up to `window` chunks, and returns how many of them lie beyond the file's end.
+  std::uint64_t read_ahead(const Object& object, const FilePtr& file, SequentialStream& stream,
+                           std::uint64_t window);
+  void read_ahead_in_next_shard(const Object& object, Readers& readers, std::uint64_t chunks,
+                                std::uint64_t window);
+
   void prefetch_whole_file(const Object& object, std::uint64_t chunk,
-                           const std::shared_ptr<ReaderActivity>& readers);
+                           const std::shared_ptr<Readers>& readers);
+  Result<std::vector<Object>> list_shards(const Object& object, const Cancel& cancel);
 
   Catalog& catalog_;
   Fetcher& fetcher_;
@@ -72,7 +91,7 @@ class LargeFilePrefetcher {
 
   Mutex mutex_;  // Taken after a shard's.
   // A model's files share one entry.
-  Lru<std::shared_ptr<ReaderActivity>> readers_by_model_ FL_GUARDED_BY(mutex_);
+  Lru<std::shared_ptr<Readers>> readers_by_model_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -19,8 +19,6 @@ class ReaderActivity {
   explicit ReaderActivity(const Clock& clock) : clock_(clock) {}
 
   void record_read() { last_read_ = clock_.now(); }
-  void record_miss() { last_miss_ = clock_.now(); }
-  [[nodiscard]] Duration time_since_miss() const { return clock_.now() - last_miss_.load(); }
   [[nodiscard]] Duration idle_for() const { return clock_.now() - last_read_.load(); }
 
   /// Whether no prefetch is running for these readers, and the cool-down after the last one is over.
@@ -31,7 +29,6 @@ class ReaderActivity {
 
   const Clock& clock_;
   std::atomic<Instant> last_read_ = clock_.now();
-  std::atomic<Instant> last_miss_;
   std::atomic<Instant> next_prefetch_;
 };
 
@@ -50,7 +47,7 @@ class PrefetchRunner {
   struct Prefetch {
     std::string protected_prefix;  ///< It evicts only idle bytes, and none under this prefix.
     PrefetchTask task;
-    bool is_read_soon = false;                              ///< As in Fetcher::FetchOptions.
+    decltype(Fetcher::FetchOptions::is_read_soon) is_read_soon;
     std::function<bool()> is_ahead = [] { return false; };  ///< It pauses while this returns true.
   };
 

@@ -16,14 +16,20 @@ inline constexpr std::uint64_t kMaxSampleBytes = 16 * kMiB;
 /// chunk or two.
 inline constexpr std::uint64_t kChunksBeforeReadahead = 3;
 
-/// How many chunks to prefetch ahead of a reader that has read `chunks_read` of a file in sequence. One
-/// reader may fill the source's `request_window`, in which a chunk counts as about one request, and a quarter
-/// more lets that window grow.
-constexpr std::uint64_t readahead_window(std::uint64_t chunks_read, unsigned request_window = 0) {
-  constexpr std::uint64_t kGrowth = 6;
+/// A readahead window grows by this many chunks for each that is read.
+inline constexpr std::uint64_t kReadaheadGrowth = 6;
+
+/// One reader may fill the source's `request_window`, in which a chunk counts as about one request, and a
+/// quarter more lets that window grow.
+constexpr std::uint64_t max_readahead_window(unsigned request_window = 0) {
   constexpr std::uint64_t kMinLimit = 256;
-  return std::min(kGrowth * chunks_read,
-                  std::max<std::uint64_t>(request_window + (request_window / 4), kMinLimit));
+  return std::max<std::uint64_t>(request_window + (request_window / 4), kMinLimit);
+}
+
+/// How many chunks to prefetch ahead of a reader that has read `chunks_read` of a file in sequence.
+constexpr std::uint64_t readahead_window(std::uint64_t chunks_read,
+                                         std::uint64_t limit = max_readahead_window()) {
+  return std::min(kReadaheadGrowth * chunks_read, limit);
 }
 
 }  // namespace feedline

@@ -17,7 +17,7 @@ FetchResources::FetchResources(const Context& context)
       clock(context.clock),
       download_buffers(limits.download_bytes),
       overflow(limits.overflow_bytes, clock),
-      prefetched(limits.prefetch_bytes, clock) {
+      prefetched(limits.prefetch_bytes, overflow, clock) {
   for (std::size_t disk = 0; disk < disk_cache.disk_count(); ++disk) {
     write_queues_.emplace_back(limits.write_queue_bytes / disk_cache.disk_count(), limits.writers_per_disk,
                                clock);
@@ -33,12 +33,12 @@ void FetchResources::drain_writes() {
 
 void FetchResources::erase_prefix(std::string_view prefix) {
   drain_writes();
-  overflow.erase_prefix(prefix);
   prefetched.erase_prefix(prefix);
+  overflow.erase_prefix(prefix);
 }
 
 void FetchResources::trim() {
-  prefetched.drop_abandoned();
+  prefetched.expire();
   Buffer::trim_pool();
 }
 

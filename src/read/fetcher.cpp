@@ -159,8 +159,9 @@ Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkR
       others.push_back(std::move(flight));
       continue;
     }
-    if (shared_.disk_cache.contains(object, chunk) ||
-        (options.allow_overflow && shared_.overflow.contains(memory_key(object, chunk, principal_)))) {
+    const auto is_in = [&](auto& memory) { return memory.contains(memory_key(object, chunk, principal_)); };
+    if (shared_.disk_cache.contains(object, chunk) || (options.is_read_soon && is_in(shared_.prefetched)) ||
+        (options.allow_overflow && is_in(shared_.overflow))) {
       continue;
     }
     PendingChunk pending{.chunk = chunk, .leader = std::move(leader), .flight = std::move(flight)};
@@ -176,7 +177,7 @@ Result<Fetcher::FetchStatus> Fetcher::fetch_missing(const Object& object, ChunkR
       ++adjacent;
     }
     const FetchStatus downloaded = FL_TRY(download(object, rest.first(adjacent), options, cancel));
-    status = status == FetchStatus::cached || downloaded == FetchStatus::no_room ? downloaded : status;
+    status = worse_of(status, downloaded);
     rest = rest.subspan(adjacent);
   }
   return status;
@@ -189,8 +190,10 @@ bool Fetcher::reserve_room(const Object& object, PendingChunk& pending, const Fe
   if (pending.reservation && !(options.allow_overflow && shared_.write_queue_of(object).was_slow())) {
     return true;
   }
-  status =
-      !pending.reservation || status == FetchStatus::no_room ? FetchStatus::no_room : FetchStatus::slow_disk;
+  status = worse_of(status, pending.reservation ? FetchStatus::slow_disk : FetchStatus::no_room);
+  if (options.allow_overflow && options.is_read_soon) {
+    return options.is_read_soon(object, pending.chunk) && shared_.prefetched.has_room(kChunkBytes);
+  }
   pending.memory =
       options.allow_overflow ? shared_.overflow.reserve(object.bytes_in(pending.chunk)) : nullptr;
   return pending.memory != nullptr;

@@ -21,13 +21,14 @@ class Fetcher {
   /// Options of a prefetch or a preload.
   struct FetchOptions {
     AdmissionOptions admission;
-    /// If the disk cache has no room or is slow, the chunks wait for their reader in the overflow cache.
+    /// If the disk cache has no room or is slow, the chunks wait for their reader in memory.
     bool allow_overflow = false;
     /// It is a prefetch for a reader on this machine. So it doesn't wait for the chunks' disk, and it
-    /// skips those that neither a slow disk nor the overflow cache can take.
+    /// skips those that neither a slow disk nor the memory can take.
     bool is_for_reader = false;
-    /// The reader will read all of the chunks within moments, so they go into the prefetch buffer too.
-    bool is_read_soon = false;
+    /// Whether a sequential reader is about to read a chunk, which then waits in the prefetch buffer instead
+    /// of the overflow cache. It is asked again when the chunk arrives.
+    std::function<bool(const Object& object, std::uint64_t chunk)> is_read_soon;
     /// Waits for the chunks that others are fetching, and fetches them if those fail.
     bool wait_for_others = false;
     std::function<void(std::uint64_t bytes)> on_arrived;
@@ -91,6 +92,11 @@ class Fetcher {
 
   using Flights = std::vector<std::shared_ptr<InFlightChunks::Flight>>;
 
+  /// The status of several chunks. A full cache ends a bulk fetch, so it counts above a slow disk.
+  static FetchStatus worse_of(FetchStatus left, FetchStatus right) {
+    return left == FetchStatus::no_room || right == FetchStatus::cached ? left : right;
+  }
+
   /// Reads from memory or from the disk cache.
   DiskCache::ReadResult read_local(const Object& object, std::uint64_t offset, ReadOutput& out);
   SharedBuffer find_unwritten(const Object& object, std::uint64_t chunk);
@@ -115,7 +121,7 @@ class Fetcher {
   Result<> download_from_source(const Object& object, ChunkRange range,
                                 const std::function<Result<>(Buffer)>& on_chunk, const Cancel& cancel);
 
-  /// Passes a chunk that has arrived to its waiting readers, and then to its disk or to the overflow cache.
+  /// Passes a chunk that has arrived to its readers, and then to its disk or to the overflow cache.
   Result<FetchStatus> store_chunk(const Object& object, PendingChunk pending, const SharedBuffer& bytes,
                                   const FetchOptions& options, bool from_peer, const Cancel& cancel);
 

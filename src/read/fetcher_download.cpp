@@ -6,11 +6,6 @@ namespace {
 
 using FetchStatus = Fetcher::FetchStatus;
 
-/// The status of several chunks. A full cache ends a bulk fetch, so it counts above a slow disk.
-FetchStatus worse_of(FetchStatus left, FetchStatus right) {
-  return left == FetchStatus::no_room || right == FetchStatus::cached ? left : right;
-}
-
 void record_fetch(FetchResources& shared, const Object& object, std::uint64_t chunk, bool from_peer,
                   FetchStatus status) {
   shared.meters.record_fetch({.object = object,
@@ -139,29 +134,33 @@ Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
 Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pending,
                                          const SharedBuffer& bytes, const FetchOptions& options,
                                          bool from_peer, const Cancel& cancel) {
+  const auto key = [&] { return memory_key(object, pending.chunk, principal_); };
+  // This comes first, or a reader could take the chunk from its flight, and leave it here unread.
+  const bool is_buffered = options.is_read_soon && !object.is_small() &&
+                           options.is_read_soon(object, pending.chunk) &&
+                           shared_.prefetched.put(key(), bytes);
   pending.leader->set_arrived({.bytes = bytes, .principal = principal_});
   DiskWriteQueue& queue = shared_.write_queue_of(object);
   const bool may_bypass = options.allow_overflow || options.is_for_reader;
   const auto if_slow = may_bypass ? DiskWriteQueue::IfSlow::bypass : DiskWriteQueue::IfSlow::wait;
   if (!pending.reservation || !FL_TRY(queue.admit(bytes->size(), if_slow, cancel))) {
     const FetchStatus status = pending.reservation ? FetchStatus::slow_disk : FetchStatus::no_room;
-    if (may_bypass && !pending.memory && pending.awaited_bytes == 0) {
+    if (may_bypass && !options.is_read_soon && !pending.memory && pending.awaited_bytes == 0) {
       pending.memory = shared_.overflow.reserve(bytes->size());
     }
-    if (pending.memory || pending.awaited_bytes > 0) {
-      shared_.overflow.put(memory_key(object, pending.chunk, principal_), bytes, std::move(pending.memory));
+    if (is_buffered) {
+      shared_.prefetched.set_uncached(key());
+    }
+    // Peers find a buffered chunk only here.
+    if (is_buffered || pending.memory || pending.awaited_bytes > 0) {
+      shared_.overflow.put(key(), bytes, std::move(pending.memory));
     }
     record_fetch(shared_, object, pending.chunk, from_peer, status);
     return status;
   }
 
   // A chunk needs the page cache unless its reader gets all of it from memory.
-  const bool is_in_memory =
-      !object.is_small() &&
-      (pending.awaited_bytes > 0
-           ? pending.awaited_bytes == bytes->size()
-           : options.is_read_soon &&
-                 shared_.prefetched.put(memory_key(object, pending.chunk, principal_), bytes));
+  const bool is_in_memory = is_buffered || (!object.is_small() && pending.awaited_bytes == bytes->size());
   queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, from_peer,
                              is_in_memory, pending = std::move(pending)] mutable {
     const PageCacheUse page_cache = queue.needs_page_cache() ? PageCacheUse::absorb

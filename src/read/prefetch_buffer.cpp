@@ -3,10 +3,37 @@
 namespace feedline {
 namespace {
 
-/// Longer than a reader takes to get through a full buffer.
-constexpr Duration kMaxHoldTime = 10s;
+/// Longer than a busy reader takes to get through a full buffer.
+constexpr Duration kHoldTime = 10s;
+
+/// A chunk that would have to be fetched again waits longer, unless others need its memory.
+constexpr Duration kUncachedHoldTime = 60s;
+
+/// A loader's worker reads at least once in this time.
+constexpr Duration kCountingPeriod = 5s;
+
+/// This part of the buffer is no reader's share. It is for new readers, while the others use up what they
+/// have.
+constexpr std::uint64_t kSpareShare = 8;
 
 }  // namespace
+
+void PrefetchBuffer::count_reader(ReaderMark& reader) {
+  if (const std::uint64_t period = period_; std::exchange(reader.period_, period) != period) {
+    ++readers_;
+  }
+}
+
+void PrefetchBuffer::forget_reader(ReaderMark& reader) {
+  const std::uint64_t age = period_ - std::exchange(reader.period_, 0);
+  if (age <= 1) {
+    --(age == 0 ? readers_ : readers_in_last_period_);
+  }
+}
+
+std::uint64_t PrefetchBuffer::share_of_a_reader() const {
+  return (limit_ - (limit_ / kSpareShare)) / std::max({readers_.load(), readers_in_last_period_.load(), 1});
+}
 
 bool PrefetchBuffer::put(const std::string& key, const SharedBuffer& bytes) {
   bool is_put = used_.fetch_add(bytes->size()) + bytes->size() <= limit_;
@@ -21,6 +48,14 @@ bool PrefetchBuffer::put(const std::string& key, const SharedBuffer& bytes) {
   return is_put;
 }
 
+void PrefetchBuffer::set_uncached(const std::string& key) {
+  Shard& shard = shard_of(key);
+  const MutexLock lock(shard.mutex);
+  if (const auto held = shard.chunks.find(key); held != shard.chunks.end()) {
+    held->second.is_uncached = true;
+  }
+}
+
 SharedBuffer PrefetchBuffer::take(const std::string& key, std::uint64_t length) {
   Shard& shard = shard_of(key);
   const MutexLock lock(shard.mutex);
@@ -31,11 +66,20 @@ SharedBuffer PrefetchBuffer::take(const std::string& key, std::uint64_t length) 
   SharedBuffer bytes = held->second.bytes;
   if (held->second.unread > length) {
     held->second.unread -= length;
-  } else {
-    shard.chunks.erase(held);
-    used_ -= bytes->size();
+    return bytes;
   }
+  if (held->second.is_uncached) {
+    overflow_.put(key, bytes, nullptr);
+  }
+  shard.chunks.erase(held);
+  used_ -= bytes->size();
   return bytes;
+}
+
+bool PrefetchBuffer::contains(const std::string& key) {
+  Shard& shard = shard_of(key);
+  const MutexLock lock(shard.mutex);
+  return shard.chunks.contains(key);
 }
 
 void PrefetchBuffer::erase_if(const auto& is_dropped) {
@@ -49,10 +93,17 @@ void PrefetchBuffer::erase_if(const auto& is_dropped) {
   }
 }
 
-void PrefetchBuffer::drop_abandoned() {
+void PrefetchBuffer::expire() {
+  const Instant now = clock_.now();
+  if (now - period_start_.load() >= kCountingPeriod) {
+    period_start_ = now;
+    ++period_;
+    readers_in_last_period_ = readers_.exchange(0);
+  }
   if (!is_empty()) {
-    erase_if([cutoff = clock_.now() - kMaxHoldTime](const std::string&, const HeldChunk& chunk) {
-      return chunk.arrived < cutoff;
+    const bool is_crowded = !has_room(limit_ / kSpareShare);
+    erase_if([&](const std::string&, const HeldChunk& chunk) {
+      return now - chunk.arrived > (chunk.is_uncached && !is_crowded ? kUncachedHoldTime : kHoldTime);
     });
   }
 }

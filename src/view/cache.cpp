@@ -22,8 +22,7 @@ Cache::Cache(const Options& options)
     : folder_(options.folder),
       disk_io_(*options.disk),
       clock_(*options.clock),
-      limits_(Limits::for_machine(read_machine_size(), options.memory,
-                                  static_cast<unsigned>(1 + options.other_folders.size()))),
+      limits_(Limits::for_machine(read_machine_size(), options.memory)),
       bandwidth_(options.max_bandwidth),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});

@@ -1,5 +1,7 @@
 #include "view/preload.h"
 
+#include "prefetch/model_shards.h"
+
 namespace feedline {
 namespace {
 

@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "prefetch/hint_prefetcher.h"
+#include "prefetch/model_shards.h"
 #include "sources/escaped_names.h"
 #include "view/branch_checkout.h"
 
@@ -141,9 +142,8 @@ Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOut
     meter_->working_set.record_hit(object, offset / kChunkBytes);
   }
   // Prefetches start before this read waits for its own chunk.
-  if (prefetching == Prefetching::on) {
-    notify_prefetchers(object, offset, out.size(), missed);
-  }
+  const LargeFilePrefetcher::Wait wait =
+      prefetching == Prefetching::on ? notify_prefetchers(object, offset, out.size(), missed) : nullptr;
   if (missed) {
     const Stopwatch::Interval waiting(meter_->remote_wait);
     FL_TRY(fetcher_.read(object, offset, out, cancel));
@@ -152,14 +152,13 @@ Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOut
   return {};
 }
 
-void View::notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed) {
+LargeFilePrefetcher::Wait View::notify_prefetchers(const Object& object, std::uint64_t offset,
+                                                   std::uint64_t length, bool missed) {
   const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
   if (!cache_.access_hints().record_read(object, offset == 0) && object.size <= kMaxSampleBytes) {
     dataset_prefetcher_.record_read(object, counts_as_file, missed);
   }
-  if (!object.is_small()) {
-    large_file_prefetcher_.record_read(object, offset / kChunkBytes, missed);
-  }
+  return object.is_small() ? nullptr : large_file_prefetcher_.record_read(object, offset, length, missed);
 }
 
 Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const Cancel& cancel) {

@@ -96,7 +96,8 @@ class View {
                          Prefetching prefetching);
   Result<> read_or_fetch(const Object& object, std::uint64_t offset, ReadOutput& out, const Cancel& cancel,
                          Prefetching prefetching);
-  void notify_prefetchers(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
+  LargeFilePrefetcher::Wait notify_prefetchers(const Object& object, std::uint64_t offset,
+                                               std::uint64_t length, bool missed);
   void verify_in_background(const Object& object);
 
   Cache& cache_;

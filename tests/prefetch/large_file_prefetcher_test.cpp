@@ -16,8 +16,12 @@ class LargeFilePrefetcherTest : public testing::Test, public PrefetchPath {
 
   void miss(const Object& object, std::initializer_list<std::uint64_t> chunks) {
     for (const std::uint64_t chunk : chunks) {
-      prefetcher.record_read(object, chunk, true);
+      record_read(object, chunk, true);
     }
+  }
+
+  void record_read(const Object& object, std::uint64_t chunk, bool missed) {
+    prefetcher.record_read(object, chunk * kChunkBytes, 4 * kKiB, missed);
   }
 
   LargeFilePrefetcher prefetcher{catalog, fetcher, scheduler, runner};
@@ -27,7 +31,7 @@ TEST(ReadaheadPolicy, TheWindowGrowsWithTheDistanceReadUpToALimit) {
   EXPECT_EQ(readahead_window(3), 18U);
   EXPECT_EQ(readahead_window(42), 252U);
   EXPECT_EQ(readahead_window(43), 256U);
-  EXPECT_EQ(readahead_window(1000, 2000), 2500U);
+  EXPECT_EQ(readahead_window(1000, max_readahead_window(2000)), 2500U);
 }
 
 TEST_F(LargeFilePrefetcherTest, ASequentialReaderGetsAGrowingWindowInShortRequests) {
@@ -39,9 +43,18 @@ TEST_F(LargeFilePrefetcherTest, ASequentialReaderGetsAGrowingWindowInShortReques
   ASSERT_EQ(window.size(), 9U);
   EXPECT_EQ(window.front(), "archive.tar 3+1");
   EXPECT_EQ(window.back(), "archive.tar 18+2");
-  prefetcher.record_read(file, 3, false);
+  record_read(file, 3, false);
   EXPECT_EQ(prefetched(),
             (Reads{"archive.tar 20+2", "archive.tar 22+2", "archive.tar 24+2", "archive.tar 26+2"}));
+}
+
+TEST_F(LargeFilePrefetcherTest, AWholeFirstChunkOfWeightsStartsReadahead) {
+  const Object weights = put_chunks("model.safetensors", 17);
+  miss(weights, {0});
+  prefetcher.record_read(put_chunks("archive.tar", 17), 0, kChunkBytes, true);
+  EXPECT_EQ(prefetched(), Reads());
+  prefetcher.record_read(weights, 0, kChunkBytes, true);
+  EXPECT_EQ(prefetched(), (Reads{"model.safetensors 1+1", "model.safetensors 2+2", "model.safetensors 4+2"}));
 }
 
 TEST_F(LargeFilePrefetcherTest, ASampleIsFetchedToItsEndAfterTwoChunks) {
@@ -61,7 +74,7 @@ TEST_F(LargeFilePrefetcherTest, ReadsThatHitStartNoReadahead) {
   const Object file = put_chunks("archive.tar", 17);
   clock.advance(1min);
   for (std::uint64_t chunk = 0; chunk < 8; ++chunk) {
-    prefetcher.record_read(file, chunk, false);
+    record_read(file, chunk, false);
   }
   EXPECT_EQ(prefetched(), Reads());
 }
@@ -77,7 +90,7 @@ TEST_F(LargeFilePrefetcherTest, AReaderThatSeeksOftenGetsTheWholeFile) {
 TEST_F(LargeFilePrefetcherTest, AFewSeeksInAHugeFileFetchNothingMore) {
   const Object huge{.origin = identity.origin, .key = "records.db", .version = "1", .size = 100 * kGiB};
   for (std::uint64_t chunk = 0; chunk < huge.chunks(); chunk += 1000) {
-    prefetcher.record_read(huge, chunk, true);
+    record_read(huge, chunk, true);
   }
   EXPECT_EQ(prefetched(), Reads());
 }
@@ -86,7 +99,7 @@ TEST_F(LargeFilePrefetcherTest, EachOfManyWorkersInOneFileGetsReadahead) {
   const Object huge{.origin = identity.origin, .key = "records.db", .version = "1", .size = 100 * kGiB};
   for (std::uint64_t step = 0; step < 3; ++step) {
     for (std::uint64_t worker = 0; worker < 64; ++worker) {
-      prefetcher.record_read(huge, (worker * 1024) + step, true);
+      record_read(huge, (worker * 1024) + step, true);
       drain();
     }
   }

@@ -1,4 +1,5 @@
-#include "prefetch/large_file_prefetcher.h"
+#include "prefetch/model_shards.h"
+
 #include "support/scratch.h"
 
 namespace feedline {

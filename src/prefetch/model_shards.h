@@ -1,0 +1,20 @@
+// What a file's name says about a model.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace feedline {
+
+/// Whether the name is that of a model's weights.
+bool is_weights(std::string_view name);
+
+/// The name with its shard number replaced by "#". Nothing unless the name says that it is one of several
+/// shards, since other numbered files are usually the checkpoints of one run.
+std::optional<std::string> shard_pattern(std::string_view name);
+
+/// Whether two names differ only in the number of a shard, as in model-00002-of-00004.safetensors.
+bool are_shards_of_one_model(std::string_view left, std::string_view right);
+
+}  // namespace feedline
