@@ -121,6 +121,9 @@ class Catalog {
   void assume_empty(const std::string& prefix);
 
  private:
+  /// A lookup waits this long for the listing of a folder with many pages, and then probes for its own name.
+  static constexpr Duration kProbeAfter = 300ms;
+
   /// What the callers that wait for one listing share with the job that makes it.
   struct RefreshFlags {
     std::atomic<bool> is_slow = false;           // The folder has several pages, or the peer takes long.
