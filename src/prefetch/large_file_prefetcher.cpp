@@ -70,9 +70,10 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   const FilePtr file = file_for(shard, object, id);
   Readers& readers = *file->readers;
   readers.record_read();
+  const bool was_past_header = file->chunks_read >= kChunksPastHeader;
   SequentialStream& stream = advance_stream(object, *file, chunk);
   const bool is_sequential = file->jumps <= kJumpsOfSequentialAccess;
-  const Wait wait = missed ? begin_wait(file, is_sequential) : nullptr;
+  Wait wait = missed ? begin_wait(file, is_sequential) : nullptr;
   const Duration since_wait = missed ? 0s : now - file->last_wait.load();
   if (since_wait > kTrackedFileLifetime && !stream.has_readahead()) {
     return wait;
@@ -110,7 +111,7 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   if (beyond_end > 0 && is_sequential && is_past_header) {
     read_ahead_in_next_shard(object, readers, beyond_end, window);
   }
-  if (missed && (is_weights(object.name()) ? is_past_header : is_random)) {
+  if (is_weights(object.name()) ? is_past_header && (missed || !was_past_header) : missed && is_random) {
     prefetch_whole_file(object, chunk, file->readers);
   }
   return wait;

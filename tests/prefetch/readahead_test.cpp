@@ -73,15 +73,11 @@ TEST_F(ReadaheadTest, ItGoesOnIntoAModelsNextShardAndNoFurther) {
   const Object second = put("model-2-of-3.safetensors", first_bytes);
   const Object third = put("model-3-of-3.safetensors", first_bytes);
   fill_disk();
-  // A miss past the header has the model's shards listed.
-  for (std::uint64_t chunk = 0; chunk < 6; ++chunk) {
-    prefetcher.record_read(first, chunk * kChunkBytes, 1, true);
-  }
+  // Passing the header has the model's shards listed, also without a wait.
+  EXPECT_EQ(waits_in(first, 0, 6), 1U);
   clock.advance(100ms);
   runner.join();
-  drain();
   EXPECT_EQ(waits_in(first, 6, 64), 0U);
-  source.take_reads();
   EXPECT_EQ(waits_in(second, 0, 8), 0U);
   EXPECT_FALSE(resources.prefetched.contains(memory_key(third, 0, fetcher.principal())));
 }
