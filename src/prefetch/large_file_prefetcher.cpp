@@ -108,8 +108,9 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
       file->jumps >= kJumpsOfRandomAccess && file->chunks_read >= object.chunks() / kShareOfRandomAccess;
   lock.unlock();
 
-  if (beyond_end > 0 && is_sequential && is_past_header) {
-    read_ahead_in_next_shard(object, readers, beyond_end, window);
+  if (const auto next =
+          beyond_end > 0 && is_sequential && is_past_header ? readers.shard_after(object) : std::nullopt) {
+    read_ahead_in_next_shard(*next, beyond_end, window);
   }
   if (is_weights(object.name()) ? is_past_header && (missed || !was_past_header) : missed && is_random) {
     prefetch_whole_file(object, chunk, file->readers);
@@ -226,16 +227,14 @@ std::uint64_t LargeFilePrefetcher::read_ahead(const Object& object, const FilePt
   return end - std::min(end, object.chunks());
 }
 
-void LargeFilePrefetcher::read_ahead_in_next_shard(const Object& object, Readers& readers,
-                                                   std::uint64_t chunks, std::uint64_t window) {
-  MutexLock listed(readers.mutex);
-  const auto found = std::ranges::upper_bound(readers.shards, object.key, {}, &Object::key);
-  if (found == readers.shards.end()) {
-    return;
-  }
-  const Object next = *found;
-  listed.unlock();
+std::optional<Object> LargeFilePrefetcher::Readers::shard_after(const Object& object) {
+  const MutexLock lock(mutex);
+  const auto next = std::ranges::upper_bound(shards, object.key, {}, &Object::key);
+  return next != shards.end() ? std::optional(*next) : std::nullopt;
+}
 
+void LargeFilePrefetcher::read_ahead_in_next_shard(const Object& next, std::uint64_t chunks,
+                                                   std::uint64_t window) {
   const std::string id = next.id();
   Shard& shard = shard_of(id);
   const MutexLock lock(shard.mutex);

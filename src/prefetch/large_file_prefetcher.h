@@ -34,6 +34,8 @@ class LargeFilePrefetcher {
   struct Readers : ReaderActivity {
     using ReaderActivity::ReaderActivity;
 
+    std::optional<Object> shard_after(const Object& object);
+
     // These are about the readers that go through a file from its start.
     std::atomic<unsigned> sequential_waits = 0;
     std::atomic<Instant> last_sequential_read;
@@ -75,8 +77,7 @@ class LargeFilePrefetcher {
   /// Requests up to `window` chunks, and returns how many of them lie beyond the file's end.
   std::uint64_t read_ahead(const Object& object, const FilePtr& file, SequentialStream& stream,
                            std::uint64_t window);
-  void read_ahead_in_next_shard(const Object& object, Readers& readers, std::uint64_t chunks,
-                                std::uint64_t window);
+  void read_ahead_in_next_shard(const Object& next, std::uint64_t chunks, std::uint64_t window);
 
   void prefetch_whole_file(const Object& object, std::uint64_t chunk,
                            const std::shared_ptr<Readers>& readers);
