@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import random
 import signal
 import struct
 import subprocess
@@ -173,6 +174,33 @@ def test_a_lock_brings_an_open_file_up_to_date(start_pair, minio, unique_name, t
         log.write(b" mine")
         assert os.pread(reader.fileno(), 100, 0) == theirs + b", and mine"
     assert objects_in(minio, unique_name)["work/data"] == theirs + b", and mine"
+
+
+def test_a_lock_tells_the_kernel_that_a_file_has_grown(start_pair):
+    here, there = (member.folder / "data" for member in start_pair())
+    with here.open("ab", buffering=0) as log:
+        for size in (100, 4097, 3 << 20):
+            there.write_bytes(b"x" * size)
+            fcntl.flock(log, fcntl.LOCK_EX)
+            log.write(b"mine")
+            assert log.tell() == size + 4
+            fcntl.flock(log, fcntl.LOCK_UN)
+            wait_for_content(there, b"x" * size + b"mine")
+
+
+@pytest.mark.parametrize("size", [4, 10_000])
+def test_an_append_to_a_file_that_has_shrunk_reads_back_at_once(start_pair, size):
+    here, there = (member.folder / "data" for member in start_pair())
+    mine = random.Random(size).randbytes(size)
+    with here.open("ab", buffering=0) as log, here.open("rb", buffering=0) as reader:
+        for _ in range(20):
+            there.write_bytes(b"1st")
+            fcntl.flock(log, fcntl.LOCK_EX)
+            log.write(mine)
+            assert reader.seek(0, os.SEEK_END) == 3 + size
+            assert os.pread(reader.fileno(), 2 * size, 0) == b"1st" + mine
+            fcntl.flock(log, fcntl.LOCK_UN)
+            wait_for_content(there, b"1st" + mine)
 
 
 def test_one_machine_wins_each_exclusive_creation(start_pair, minio, unique_name):

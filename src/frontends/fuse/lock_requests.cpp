@@ -4,7 +4,6 @@
 #include <sys/file.h>
 
 #include "base/log.h"
-#include "frontends/fuse/kernel/kernel_messages.h"
 #include "frontends/fuse/router.h"
 #include "frontends/fuse/source_file_system.h"
 
@@ -88,11 +87,6 @@ Result<> SourceFileSystem::test_range(const InodeRequest& request, fuse_file_inf
   }
   fuse_reply_lock(request, &reply);
   return {};
-}
-
-void SourceFileSystem::drop_replaced_pages(InodeId id, const Cancel& cancel) {
-  notifier_.send(drop_pages_notification(id), cancel);
-  notifier_.flush(cancel);
 }
 
 }  // namespace feedline::fuse

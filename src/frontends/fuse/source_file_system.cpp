@@ -30,7 +30,7 @@ SourceFileSystem::SourceFileSystem(Router& router, const MountContext& context, 
       root_(root) {
   if (router.features().shared_locks) {
     locks_.emplace(*context.cluster, view, workspace, writing::mount_id_of(context.inodes, root),
-                   std::bind_front(&SourceFileSystem::drop_replaced_pages, this));
+                   std::bind_front(&SourceFileSystem::on_replaced, this));
   }
 }
 

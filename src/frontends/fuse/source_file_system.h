@@ -42,6 +42,9 @@ class SourceFileSystem : public FileSystem {
 
   virtual Result<> commit(const InodeRequest& /*request*/, const fuse_file_info& /*file*/) { return {}; }
 
+  /// Taking a lock has replaced a file's content by another member's version. Returns once the kernel knows.
+  virtual void on_replaced(InodeId /*id*/, const Cancel& /*cancel*/) {}
+
   virtual Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
                                                  std::uint64_t size) = 0;
   virtual void release(const InodeRequest& request, const fuse_file_info& file) = 0;
@@ -87,7 +90,6 @@ class SourceFileSystem : public FileSystem {
   Result<> lock_range(const InodeRequest& request, fuse_file_info* file, struct flock* range, int waits);
   Result<> test_range(const InodeRequest& request, fuse_file_info* file, struct flock* range);
   Result<> set_lock(const InodeRequest& request, const cluster::FileLock& wanted, bool waits);
-  void drop_replaced_pages(InodeId id, const Cancel& cancel);
 
   Mutex expired_mutex_;
   // Folders whose attributes were expired, and whose names have yet to be checked.

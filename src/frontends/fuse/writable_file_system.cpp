@@ -19,6 +19,9 @@ constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
 /// How long a killed writer's exit waits for the kernel to learn that the name has its earlier version again.
 constexpr Duration kRestoreTimeout = 1s;
 
+/// How long an append that was moved waits for the kernel to drop what it has cached of the file.
+constexpr Duration kMovedAppendTimeout = 5s;
+
 bool writes(const fuse_file_info& file) {
   return (file.flags & O_ACCMODE) != O_RDONLY;
 }
@@ -307,16 +310,39 @@ Result<> WritableFileSystem::store(const InodeRequest& request, std::string_view
                                    const fuse_file_info& file) {
   RequestContext caller = context_of(request);
   caller.process = file.writepage != 0 ? FileOps::kOpener : caller.process;
+  if (!is_shared_append(file) || file.writepage != 0) {
+    return file_ops_.write(request.id, offset, bytes, caller);
+  }
   // The kernel appends at the size that it has cached. Taking a lock may since have brought another member's
-  // version.
-  if (is_shared_append(file) && file.writepage == 0) {
-    const off_t end = current_attributes(request.id, request.inode).st_size;
-    if (offset != end && !(caller.resent && std::cmp_equal(offset + bytes.size(), end))) {
-      offset = end;
-      notifier_.send(drop_pages_notification(request.id), caller.cancel);
+  // version that is shorter.
+  const off_t end = current_attributes(request.id, request.inode).st_size;
+  if (offset == end || (caller.resent && std::cmp_equal(offset + bytes.size(), end))) {
+    return file_ops_.write(request.id, offset, bytes, caller);
+  }
+  FL_TRY(file_ops_.write(request.id, end, bytes, caller));
+  // The notification has to arrive before the reply. A later one could arrive while the writer asks for the
+  // file's size, and the kernel would then discard the answer. A write through the page cache keeps a partial
+  // page locked until the reply, so that page can't be dropped. It isn't marked as up to date either.
+  const Cancel timeout = cancel_after(kMovedAppendTimeout);
+  notifier_.send(router_.features().direct_writes
+                     ? drop_pages_notification(request.id)
+                     : drop_whole_pages_notification(request.id, offset, offset + std::ssize(bytes)),
+                 timeout);
+  notifier_.flush(timeout);
+  return {};
+}
+
+/// The kernel doesn't ask for a file's size before an append, so it is told when the file has grown.
+void WritableFileSystem::on_replaced(InodeId id, const Cancel& cancel) {
+  const std::optional<Inode> inode = inodes_.find(id);
+  if (const std::uint64_t size = inode ? current_attributes(id, *inode).st_size : 0; size > 0) {
+    const Result<std::vector<Slice>> last = file_ops_.read_slices(id, size - 1, 1, cancel);
+    if (last && !last->empty()) {
+      notifier_.send(last_byte_notification(id, size, last->front().bytes.front()), cancel);
     }
   }
-  return file_ops_.write(request.id, offset, bytes, caller);
+  notifier_.send(drop_pages_notification(id), cancel);
+  notifier_.flush(cancel);
 }
 
 /// This reserves no space. Without it, the C library would write a byte into each block.

@@ -29,6 +29,7 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<> open(const InodeRequest& request, fuse_file_info* file) override;
   void release(const InodeRequest& request, const fuse_file_info& file) override;
   Result<> commit(const InodeRequest& request, const fuse_file_info& file) override;
+  void on_replaced(InodeId id, const Cancel& cancel) override;
 
   // Each of these replies to the request, unless it returns an error.
   Result<> create(const InodeRequest& request, const char* name, mode_t mode, fuse_file_info* file);

@@ -119,6 +119,20 @@ std::string drop_pages_notification(std::uint64_t inode) {
   return make_notification(FUSE_NOTIFY_INVAL_INODE, pack(fuse_notify_inval_inode_out{.ino = inode}));
 }
 
+std::string drop_whole_pages_notification(std::uint64_t inode, std::int64_t begin, std::int64_t end) {
+  const std::int64_t page = ::getpagesize();
+  const std::int64_t first = (begin + page - 1) / page * page;
+  const fuse_notify_inval_inode_out range{.ino = inode, .off = first, .len = (end / page * page) - first};
+  // To the kernel, an empty range means the rest of the file.
+  return range.len > 0 ? make_notification(FUSE_NOTIFY_INVAL_INODE, pack(range))
+                       : expire_attributes_notification(inode);
+}
+
+std::string last_byte_notification(std::uint64_t inode, std::uint64_t size, char byte) {
+  const fuse_notify_store_out stored{.nodeid = inode, .offset = size - 1, .size = 1};
+  return make_notification(FUSE_NOTIFY_STORE, pack(stored) + byte);
+}
+
 std::string expire_attributes_notification(std::uint64_t inode) {
   // A negative offset leaves the pages alone.
   return make_notification(FUSE_NOTIFY_INVAL_INODE,

@@ -67,6 +67,13 @@ std::string drop_name_notification(std::uint64_t parent, std::string_view name);
 /// Makes the kernel drop what it has cached of a file's bytes.
 std::string drop_pages_notification(std::uint64_t inode);
 
+/// Like `drop_pages_notification`, for the pages that lie wholly inside a range.
+std::string drop_whole_pages_notification(std::uint64_t inode, std::int64_t begin, std::int64_t end);
+
+/// Gives the kernel the last byte of a file of `size` bytes. This raises the size that the kernel has cached,
+/// which no other notification does.
+std::string last_byte_notification(std::uint64_t inode, std::uint64_t size, char byte);
+
 /// Makes the kernel ask for an inode's attributes before it next uses them.
 std::string expire_attributes_notification(std::uint64_t inode);
 
