@@ -3,11 +3,10 @@
 // When the disk falls behind, the page cache takes the backlog, since the kernel has far more memory for that
 // than we do. If the queue stays behind even so, the writers' time shows why:
 //
-// - They sleep, so the kernel makes them wait for the disk. A reader must not wait, so its chunks bypass the
-// disk.
+// - They sleep, so the kernel makes them wait for the disk. A reader must not wait, so its chunks bypass
+//   the disk.
 // - They run, or wait for a processor. Filling pages is then the limit, as in a virtual machine whose host
-// has to
-//   supply each page. So direct I/O is used instead, for as long as it is nearly as fast.
+//   has to supply each page. So direct I/O is used instead, for as long as it is nearly as fast.
 #pragma once
 
 #include <deque>

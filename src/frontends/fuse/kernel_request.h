@@ -4,12 +4,10 @@
 // How a caller's death shows depends on the request:
 // - The kernel interrupts a request in which a thread waits, at any signal.
 // - It never interrupts direct I/O that runs in the background, though the process can't exit before that
-// ends. So
-//   the process is watched.
+//   ends. So the process is watched.
 // - A thread that waits for readahead can be killed, and the request stays. It counts against the kernel's
-// limit
-//   of background requests, at which even reads of cached files would wait. So readahead is given up when
-//   much of it waits. The kernel then asks for each page that a reader needs with an ordinary request.
+//   limit of background requests, at which even reads of cached files would wait. So readahead is given up
+//   when much of it waits. The kernel then asks for each page that a reader needs with an ordinary request.
 #pragma once
 
 #include "base/cancel.h"
