@@ -19,7 +19,7 @@ void MeterSet::record_fetch(const FetchedChunk& fetched) {
     if (folder.origin == object.origin && object.key.starts_with(folder.prefix)) {
       (fetched.from_peer ? meter->peer_bytes : meter->fetched_bytes) += bytes;
       const bool is_refetch = meter->working_set.record_fetch(object, fetched.chunk);
-      meter->crowded_bytes += !fetched.is_cached || (is_refetch && fetched.cache_is_full) ? bytes : 0;
+      meter->crowded_bytes += !fetched.has_room || (is_refetch && fetched.cache_is_full) ? bytes : 0;
     }
   }
 }

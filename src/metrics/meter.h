@@ -45,7 +45,7 @@ class MeterSet {
     const Object& object;
     std::uint64_t chunk = 0;
     bool from_peer = false;
-    bool is_cached = false;
+    bool has_room = false;  ///< In the disk cache.
     bool cache_is_full = false;
   };
 

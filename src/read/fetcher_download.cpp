@@ -2,20 +2,8 @@
 #include "read/fetcher.h"
 
 namespace feedline {
-namespace {
 
 using FetchStatus = Fetcher::FetchStatus;
-
-void record_fetch(FetchResources& shared, const Object& object, std::uint64_t chunk, bool from_peer,
-                  FetchStatus status) {
-  shared.meters.record_fetch({.object = object,
-                              .chunk = chunk,
-                              .from_peer = from_peer,
-                              .is_cached = status != FetchStatus::no_room,
-                              .cache_is_full = shared.disk_cache.is_nearly_full()});
-}
-
-}  // namespace
 
 Result<FetchStatus> Fetcher::download(const Object& object, std::span<PendingChunk> chunks,
                                       const FetchOptions& options, const Cancel& cancel) {
@@ -134,8 +122,15 @@ Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
 Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pending,
                                          const SharedBuffer& bytes, const FetchOptions& options,
                                          bool from_peer, const Cancel& cancel) {
+  // A chunk is counted before its reader gets it. Until then, the status would take it for a cache hit.
+  shared_.meters.record_fetch({.object = object,
+                               .chunk = pending.chunk,
+                               .from_peer = from_peer,
+                               .has_room = static_cast<bool>(pending.reservation),
+                               .cache_is_full = shared_.disk_cache.is_nearly_full()});
   const auto key = [&] { return memory_key(object, pending.chunk, principal_); };
-  // This comes first, or a reader could take the chunk from its flight, and leave it here unread.
+  // This comes before `set_arrived`, or a reader could take the chunk from its flight, and leave it here
+  // unread.
   const bool is_buffered = options.is_read_soon && !object.is_small() &&
                            options.is_read_soon(object, pending.chunk) &&
                            shared_.prefetched.put(key(), bytes);
@@ -155,14 +150,13 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
     if (is_buffered || pending.memory || pending.awaited_bytes > 0) {
       shared_.overflow.put(key(), bytes, std::move(pending.memory));
     }
-    record_fetch(shared_, object, pending.chunk, from_peer, status);
     return status;
   }
 
   // A chunk needs the page cache unless its reader gets all of it from memory.
   const bool is_in_memory = is_buffered || (!object.is_small() && pending.awaited_bytes == bytes->size());
-  queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, from_peer,
-                             is_in_memory, pending = std::move(pending)] mutable {
+  queue.push(bytes->size(), [&shared = shared_, &queue, principal = principal_, object, bytes, is_in_memory,
+                             pending = std::move(pending)] mutable {
     const PageCacheUse page_cache = queue.needs_page_cache() ? PageCacheUse::absorb
                                     : is_in_memory           ? PageCacheUse::bypass
                                                              : PageCacheUse::keep;
@@ -178,8 +172,6 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
     } else {
       shared.overflow.put(memory_key(object, pending.chunk, principal), bytes, std::move(pending.memory));
     }
-    record_fetch(shared, object, pending.chunk, from_peer,
-                 is_cached ? FetchStatus::cached : FetchStatus::no_room);
   });
   return FetchStatus::cached;
 }
