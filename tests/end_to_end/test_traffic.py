@@ -74,6 +74,7 @@ def test_half_a_dataset_stays_cached_until_another_dataset_evicts_it(
         assert [share_fetched("new", new) for _ in range(3)][-1] <= 0.05
 
 
+@tight_counts
 def test_an_idle_dataset_in_the_same_mount_is_evicted(loader, objects, start_bucket, start_daemon, folder):
     old = write_samples(objects / "old", 10, 60)
     new = write_samples(objects / "new", 10, 40)
