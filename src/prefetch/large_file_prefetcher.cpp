@@ -88,7 +88,7 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   // Readahead starts at once while the whole file is being prefetched, so that the chunks after a seek come
   // first, and for a reader of weights that asks for more than a header.
   const bool starts_at_once =
-      !readers.may_start_prefetch() || (offset == 0 && length == kChunkBytes && is_weights(object.name()));
+      !readers.may_start_prefetch() || (offset == 0 && length == kChunkBytes && file->is_weights);
   const bool is_sample = object.size <= kMaxSampleBytes;
   const std::uint64_t window = is_sample ? object.chunks() : stream.window();
   std::uint64_t beyond_end = 0;
@@ -112,7 +112,7 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
           beyond_end > 0 && is_sequential && is_past_header ? readers.shard_after(object) : std::nullopt) {
     read_ahead_in_next_shard(*next, beyond_end, window);
   }
-  if (is_weights(object.name()) ? is_past_header && (missed || !was_past_header) : missed && is_random) {
+  if (file->is_weights ? is_past_header && (missed || !was_past_header) : missed && is_random) {
     prefetch_whole_file(object, chunk, file->readers);
   }
   return wait;
@@ -134,6 +134,7 @@ LargeFilePrefetcher::FilePtr LargeFilePrefetcher::file_for(Shard& shard, const O
   const MutexLock lock(mutex_);
   const std::shared_ptr<Readers>* readers = readers_by_model_.find(model);
   const auto file = std::make_shared<TrackedFile>();
+  file->is_weights = is_weights(object.name());
   file->readers = readers != nullptr
                       ? *readers
                       : readers_by_model_.put(model, std::make_shared<Readers>(runner_.clock()));

@@ -46,6 +46,7 @@ class LargeFilePrefetcher {
 
   /// The mutex of the file's shard guards all that isn't atomic.
   struct TrackedFile {
+    bool is_weights = false;                // This never changes, so it may be read without the mutex.
     std::vector<SequentialStream> streams;  // The most recently used is last.
     std::uint64_t jumps = 0;
     std::uint64_t chunks_read = 0;

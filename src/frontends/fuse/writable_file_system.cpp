@@ -326,7 +326,7 @@ Result<> WritableFileSystem::store(const InodeRequest& request, std::string_view
   const Cancel timeout = cancel_after(kMovedAppendTimeout);
   notifier_.send(router_.features().direct_writes
                      ? drop_pages_notification(request.id)
-                     : drop_whole_pages_notification(request.id, offset, offset + std::ssize(bytes)),
+                     : drop_whole_pages_notification(request.id, offset, offset + bytes.size()),
                  timeout);
   notifier_.flush(timeout);
   return {};

@@ -119,10 +119,11 @@ std::string drop_pages_notification(std::uint64_t inode) {
   return make_notification(FUSE_NOTIFY_INVAL_INODE, pack(fuse_notify_inval_inode_out{.ino = inode}));
 }
 
-std::string drop_whole_pages_notification(std::uint64_t inode, std::int64_t begin, std::int64_t end) {
-  const std::int64_t page = ::getpagesize();
-  const std::int64_t first = (begin + page - 1) / page * page;
-  const fuse_notify_inval_inode_out range{.ino = inode, .off = first, .len = (end / page * page) - first};
+std::string drop_whole_pages_notification(std::uint64_t inode, std::uint64_t begin, std::uint64_t end) {
+  const std::uint64_t page = ::getpagesize();
+  const auto first = static_cast<std::int64_t>(divide_up(begin, page) * page);
+  const auto last = static_cast<std::int64_t>(end / page * page);
+  const fuse_notify_inval_inode_out range{.ino = inode, .off = first, .len = last - first};
   // To the kernel, an empty range means the rest of the file.
   return range.len > 0 ? make_notification(FUSE_NOTIFY_INVAL_INODE, pack(range))
                        : expire_attributes_notification(inode);

@@ -68,7 +68,7 @@ std::string drop_name_notification(std::uint64_t parent, std::string_view name);
 std::string drop_pages_notification(std::uint64_t inode);
 
 /// Like `drop_pages_notification`, for the pages that lie wholly inside a range.
-std::string drop_whole_pages_notification(std::uint64_t inode, std::int64_t begin, std::int64_t end);
+std::string drop_whole_pages_notification(std::uint64_t inode, std::uint64_t begin, std::uint64_t end);
 
 /// Gives the kernel the last byte of a file of `size` bytes. This raises the size that the kernel has cached,
 /// which no other notification does.
