@@ -4,6 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.13.16
+  - accelerate=1.13.0
+  - av=17.0.0
   - azure-storage-blob=12.31.0
   - biome=2.4.10
   - boto3=1.43.107
@@ -15,8 +17,10 @@ dependencies:
   - fsspec=2026.6.0
   - git=2.56.0
   - grpcio=1.78.1
+  - h5py=3.16.0
   - jupyterlab=4.6.4
   - libarrow-flight=23.0.1
+  - lightning=2.6.6
   - matplotlib-base=3.11.2
   - mypy=1.20.0
   - numpy=2.5.4
@@ -25,20 +29,23 @@ dependencies:
   - pyarrow=23.0.1
   - pyiceberg=0.11.1
   - pyroaring=1.0.4
+  - pysoundfile=0.14.0
   - pytest=9.1.1
   - pytest-rerunfailures=16.6.1
   - pytest-timeout=2.4.0
   - pytest-xdist=3.8.0
   - python-duckdb=1.5.1
+  - python-lmdb=2.1.1
   - pytorch-cpu=2.10.0
-  - sqlalchemy=2.1.4
   - rsync=3.4.4
   - ruff=0.16.9
   - safetensors=0.7.0
   - selenium=4.51.0
   - shellcheck=0.11.0
+  - sqlalchemy=2.1.4
   - tensorboard=2.20.0
   - torchvision=0.25.0
   - tqdm=4.70.1
   - transformers=5.9.0
+  - webdataset=1.0.2
   - zsh=5.9
