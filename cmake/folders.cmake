@@ -1,6 +1,6 @@
-# add_folder(FOLDER [PROGRAM name | MODULE name HOST program] [USES folders...] [LINKS libraries...] [OPTIONS flags...])
+# add_folder(FOLDER [PROGRAM name | MODULE name [HOST program]] [USES folders...] [LINKS libraries...] [OPTIONS flags...])
 #
-# Makes one target of the files directly in FOLDER: a static library, unless it is a program or a module that the HOST program loads.
+# Makes one target of the files directly in FOLDER: a static library, unless it is a program or a module, which the HOST program or another loads.
 # The folder may include and link the folders that it USES, and those that they use. They must have been added before it, so there can be no circle.
 function(add_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "PROGRAM;MODULE;HOST" "USES;LINKS;OPTIONS")
@@ -15,7 +15,10 @@ function(add_folder folder)
   elseif(arg_MODULE)
     set(target ${arg_MODULE})
     add_library(${target} MODULE ${sources})
-    link_module(${target} ${arg_HOST} ${below})
+    set_target_properties(${target} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    if(arg_HOST)
+      link_module(${target} ${arg_HOST} ${below})
+    endif()
   else()
     library_of(target ${folder})
     if(sources)
@@ -87,7 +90,6 @@ endfunction()
 
 # A module holds only the folders that its host lacks. The host holds the others whole, and exports them.
 function(link_module module host)
-  set_target_properties(${module} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   set_property(TARGET ${host} PROPERTY ENABLE_EXPORTS ON)
   get_property(in_host TARGET ${host} PROPERTY folders)
   foreach(folder IN LISTS ARGN)

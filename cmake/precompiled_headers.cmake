@@ -31,7 +31,7 @@ function(use_precompiled_headers target)
 endfunction()
 
 get_property(targets DIRECTORY src PROPERTY BUILDSYSTEM_TARGETS)
-list(FILTER targets EXCLUDE REGEX "_messages$|^feedline-idle$")
+list(FILTER targets EXCLUDE REGEX "_messages$|^feedline-(idle|scout)$")
 foreach(target IN LISTS targets ITEMS feedline-bucket feedline-simulation)
   get_target_property(type ${target} TYPE)
   if(NOT type STREQUAL INTERFACE_LIBRARY)

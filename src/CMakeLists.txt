@@ -136,6 +136,17 @@ add_folder(frontends/snapshotter/module
   USES frontends/grpc frontends/snapshotter
   LINKS feedline_snapshots_messages)
 
+# A job's own Python loads this library, so it exports only its C functions and needs no other library of ours.
+add_folder(scout MODULE feedline-scout OPTIONS -fvisibility=hidden)
+target_link_options(feedline-scout PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+
+# `feedline run` puts this folder on a job's PYTHONPATH.
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/feedline-run)
+foreach(part run/sitecustomize.py feedline/_prefetch)
+  cmake_path(GET part FILENAME name)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/${part} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/feedline-run/${name} SYMBOLIC)
+endforeach()
+
 target_compile_definitions(feedline PRIVATE FEEDLINE_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(feedline-kubernetes PRIVATE FEEDLINE_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(feedline_frontends_grpc PUBLIC NDEBUG)  # Abseil's headers have to match its build.

@@ -60,7 +60,7 @@ std::optional<Diagnosis> diagnose_cache_size(const DaemonStatus& status) {
                         format_size(needed - capacity), format_size(needed),
                         is_pooled ? "the members together hold" : "it holds", format_size(capacity)),
         .advice =
-            "Raise --cache-size, add a member, or announce the order of the reads with `feedline prefetch`",
+            "Raise --cache-size, add a member, or start the job with `feedline run`",
         .missing_bytes = needed - capacity};
   }
   if (is_pooled) {

@@ -35,6 +35,30 @@ struct ChunkRange {
   std::uint64_t count = 0;
 };
 
+/// Adjacent bytes of an object.
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+
+  [[nodiscard]] std::uint64_t end() const { return offset + length; }
+  [[nodiscard]] bool contains(ByteRange other) const { return offset <= other.offset && other.end() <= end(); }
+
+  /// The bytes that both ranges have.
+  [[nodiscard]] ByteRange overlap(ByteRange other) const {
+    const std::uint64_t start = std::max(offset, other.offset);
+    return {.offset = start, .length = std::max(start, std::min(end(), other.end())) - start};
+  }
+
+  [[nodiscard]] ByteRange within_chunk(std::uint64_t chunk) const {
+    return overlap({.offset = chunk * kChunkBytes, .length = kChunkBytes});
+  }
+
+  /// The chunks that the range touches.
+  [[nodiscard]] ChunkRange chunks() const {
+    return {.first = offset / kChunkBytes, .count = divide_up(end(), kChunkBytes) - (offset / kChunkBytes)};
+  }
+};
+
 /// One version of one object.
 struct Object {
   std::string origin;
@@ -54,6 +78,12 @@ struct Object {
   [[nodiscard]] std::uint64_t bytes_in(std::uint64_t first, std::uint64_t count = 1) const {
     return std::min(count * kChunkBytes, size - (first * kChunkBytes));
   }
+
+  [[nodiscard]] ByteRange bytes_of(ChunkRange range) const {
+    return {.offset = range.first * kChunkBytes, .length = bytes_in(range.first, range.count)};
+  }
+
+  [[nodiscard]] bool is_whole_chunks(ByteRange range) const { return range.contains(bytes_of(range.chunks())); }
 
   /// Cuts `range` off at the object's end. The range must begin within the object.
   [[nodiscard]] ChunkRange clamped(ChunkRange range) const {

@@ -7,11 +7,11 @@
 
 namespace feedline {
 
-DiskCache::DiskCache() = default;
+DiskCache::DiskCache(const Options& options) : folder_(options.folder), disk_io_(*options.disk) {}
 DiskCache::~DiskCache() = default;
 
 Result<std::unique_ptr<DiskCache>> DiskCache::open(Options options) {
-  std::unique_ptr<DiskCache> cache(new DiskCache());
+  std::unique_ptr<DiskCache> cache(new DiskCache(options));
   cache->eviction_policy_ = std::make_unique<EvictionPolicy>(options.capacity);
   options.other_folders.insert(options.other_folders.begin(), options.folder);
   cache->disks_ = FL_TRY(DiskSet::open({.eviction_policy = *cache->eviction_policy_,

@@ -70,6 +70,10 @@ class DiskCache {
   DiskCache(DiskCache&&) = delete;
   ~DiskCache();
 
+  /// The main folder, and how to write to the cache's disks.
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+  [[nodiscard]] DiskIo& disk_io() const { return disk_io_; }
+
   // Reading.
 
   /// The range must lie within one chunk.
@@ -204,7 +208,7 @@ class DiskCache {
     CacheRecord record;
   };
 
-  DiskCache();
+  explicit DiskCache(const Options& options);
 
   std::optional<Found> look_up(const KeyedObject& keyed);
 
@@ -218,6 +222,8 @@ class DiskCache {
   static Result<> supersede(const KeyedObject& keyed, std::span<CacheShard* const> shards, CacheShard& target,
                             const std::function<Result<>(WallTime pinned_until)>& create);
 
+  const std::string folder_;
+  DiskIo& disk_io_;
   KeyedCallbacks replacement_callbacks_;
   std::unique_ptr<EvictionPolicy> eviction_policy_;
   std::unique_ptr<DiskSet> disks_;

@@ -13,7 +13,7 @@ MeterSet::Subscription MeterSet::subscribe(MeteredFolder folder, Meter& meter) {
 
 void MeterSet::record_fetch(const FetchedChunk& fetched) {
   const Object& object = fetched.object;
-  const std::uint64_t bytes = object.bytes_in(fetched.chunk);
+  const std::uint64_t bytes = fetched.bytes;
   const std::shared_lock lock(mutex_);
   for (const auto& [folder, meter] : subscriptions_) {
     if (folder.origin == object.origin && object.key.starts_with(folder.prefix)) {

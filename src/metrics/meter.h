@@ -44,6 +44,7 @@ class MeterSet {
   struct FetchedChunk {
     const Object& object;
     std::uint64_t chunk = 0;
+    std::uint64_t bytes = 0;  ///< A hinted range may be a part of its chunk.
     bool from_peer = false;
     bool has_room = false;  ///< In the disk cache.
     bool cache_is_full = false;

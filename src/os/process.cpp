@@ -10,6 +10,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <ranges>
 
 #include "base/units.h"
 
@@ -21,16 +22,6 @@ constexpr Duration kExitPoll = 1ms;
 
 /// kubectl prints some kilobytes for each job.
 constexpr std::uint64_t kMaxOutputBytes = 256 * kMiB;
-
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) {
-    pointers.push_back(text.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 void add_descriptors(posix_spawn_file_actions_t& actions, const std::map<int, int>& descriptors) {
   int highest = STDERR_FILENO;
@@ -93,12 +84,21 @@ std::string program_folder() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
-Result<ChildProcess> ChildProcess::spawn(const ProcessSpec& command) {
-  std::vector<std::string> arguments = command.arguments;
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : command.environment) {
-    variables.push_back(format_text("{}={}", name, value));
+ExecArguments::ExecArguments(std::vector<std::string> words) : words_(std::move(words)) {
+  for (std::string& word : words_) {
+    pointers_.push_back(word.data());
   }
+  pointers_.push_back(nullptr);
+}
+
+ExecArguments::ExecArguments(const Environment& environment)
+    : ExecArguments(environment | std::views::transform([](const auto& variable) {
+                      return variable.first + '=' + variable.second;
+                    }) | std::ranges::to<std::vector>()) {}
+
+Result<ChildProcess> ChildProcess::spawn(const ProcessSpec& command) {
+  const ExecArguments arguments(command.arguments);
+  const ExecArguments variables(command.environment);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -115,12 +115,12 @@ Result<ChildProcess> ChildProcess::spawn(const ProcessSpec& command) {
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   pid_t pid = 0;
-  const int code = posix_spawnp(&pid, arguments.front().c_str(), &actions, &attributes,
-                                pointers_to(arguments).data(), pointers_to(variables).data());
+  const int code = posix_spawnp(&pid, command.arguments.front().c_str(), &actions, &attributes,
+                                arguments.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (code != 0) {
-    return fail_system(code, "cannot run " + arguments.front());
+    return fail_system(code, "cannot run " + command.arguments.front());
   }
   return ChildProcess(pid);
 }

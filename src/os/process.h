@@ -31,6 +31,20 @@ void raise_descriptor_limit();
 /// thread.
 Fd catch_stop_signals();
 
+/// A command's words or variables, in the form that `exec` takes.
+class ExecArguments {
+ public:
+  explicit ExecArguments(std::vector<std::string> words);
+  explicit ExecArguments(const Environment& environment);
+  ExecArguments(ExecArguments&&) = delete;
+
+  [[nodiscard]] char* const* data() const { return pointers_.data(); }
+
+ private:
+  std::vector<std::string> words_;
+  std::vector<char*> pointers_;
+};
+
 struct ProcessSpec {
   std::vector<std::string> arguments;  ///< The first is searched on PATH.
   Environment environment;

@@ -1,77 +1,147 @@
+// The part of AccessHint that keeps its entries, and follows the job.
 #include "prefetch/access_hint.h"
 
 #include "crypto/hash.h"
+#include "prefetch/model_shards.h"
 
 namespace feedline {
+namespace {
 
-AccessHint::AccessHint(std::string origin, const std::string& root, std::span<const std::string> paths,
-                       const Clock& clock)
-    : clock_(clock), origin_(std::move(origin)), was_read_(paths.size()) {
-  for (const std::string& path : paths) {
-    positions_.emplace_back(hash64(root + path), positions_.size());
-  }
-  std::ranges::sort(positions_);
-}
+/// These bound the memory of one hint, and of all together.
+constexpr std::size_t kMaxEntriesOfHint = 32'768;
+constexpr std::size_t kMaxEntriesOfMachine = 262'144;
 
-bool AccessHint::record_read(const Object& object, bool is_start) {
-  const auto positions =
-      std::ranges::equal_range(positions_, hash64(object.key), {}, &decltype(positions_)::value_type::first);
-  if (positions.empty() || object.origin != origin_) {
-    return false;
-  }
+}  // namespace
+
+AccessHint::AccessHint(Context context, Kind kind, std::atomic<std::size_t>& active_hints)
+    : context_(std::move(context)), kind_(kind), active_hints_(active_hints) {}
+
+void AccessHint::add(std::vector<HintedRead> reads) {
+  const std::size_t limit = std::min(kMaxEntriesOfHint, kMaxEntriesOfMachine / (active_hints_ + 1));
   const MutexLock lock(mutex_);
-  last_read_ = clock_.now();
-  const auto unread = std::ranges::find_if(
-      positions, [&](const auto& position) FL_REQUIRES(mutex_) { return !was_read_[position.second]; });
-  if (is_start && unread != positions.end()) {
-    was_read_[unread->second] = true;
-    recent_positions_.at(reads_++ % kRecentReads) = unread->second;
-    reader_position_ = std::max(reader_position_, std::ranges::min(recent_positions_));
-    if (is_passed_locked(awaited_position_)) {
-      reader_moved_.notify_one();
+  for (HintedRead& read : reads) {
+    const auto entry = std::make_shared<Entry>();
+    entry->key_hash = hash64(context_.root + read.path);
+    entry->unfinished_parts = std::make_shared<std::size_t>(1);
+    entry->read = std::move(read);
+    if (is_closed_ || entries_.size() >= limit || entry->read.position < passed_) {
+      finish(*entry);
+      continue;
     }
+    std::string_view common = common_folder_ ? *common_folder_ : parent_prefix(entry->read.path);
+    while (!entry->read.path.starts_with(common)) {
+      common = parent_prefix(common);
+    }
+    common_folder_ = std::string(common);
+    insert(entry);
+    unresolved_.insert(entry);
   }
-  return true;
+  start_lookups();
 }
 
-bool AccessHint::is_passed(std::size_t position) {
+void AccessHint::pass(std::uint64_t position) {
   const MutexLock lock(mutex_);
-  return is_passed_locked(position);
+  pass_locked(position);
+  start_fetches();
 }
 
-bool AccessHint::wait_until_passed(std::size_t position, Duration idle_timeout, const Cancel& cancel) {
-  MutexLock lock(mutex_);
-  awaited_position_ = position;
-  const auto is_over = [&] FL_REQUIRES(mutex_) {
-    return is_passed_locked(position) || clock_.now() - last_read_ > idle_timeout;
-  };
-  return wait_for(reader_moved_, lock, cancel, is_over) && is_passed_locked(position);
-}
-
-void AccessHints::add(const std::shared_ptr<AccessHint>& hint) {
-  const MutexLock lock(mutex_);
-  hints_.push_back(hint);
-  has_any_ = true;
-}
-
-bool AccessHints::record_read(const Object& object, bool is_start) {
-  if (!has_any_) {
-    return false;
+AccessHint::Coverage AccessHint::record_read(const Object& object, ByteRange range) {
+  if (object.origin != context_.origin) {
+    return Coverage::none;
   }
-  bool is_hinted = false;
+  const std::uint64_t key_hash = hash64(object.key);
   const MutexLock lock(mutex_);
-  std::erase_if(hints_, [&](const std::weak_ptr<AccessHint>& weak_hint) {
-    const std::shared_ptr<AccessHint> hint = weak_hint.lock();
-    is_hinted = (hint && hint->record_read(object, is_start)) || is_hinted;
-    return !hint;
-  });
-  has_any_ = !hints_.empty();
-  return is_hinted;
+  const auto of_object = entries_by_key_.find(key_hash);
+  if (of_object == entries_by_key_.end()) {
+    return large_files_.contains(key_hash) ? Coverage::all_reads : Coverage::none;
+  }
+  unread_fetches_ = 0;
+  const auto found = std::ranges::find_if(
+      of_object->second, [&](const EntryPtr& entry) { return entry->read.range.overlap(range).length > 0; });
+  if (found != of_object->second.end()) {
+    const EntryPtr entry = *found;
+    const ByteRange wanted = entry->read.range.overlap({.length = object.size});
+    entry->bytes_read += wanted.overlap(range).length;
+    // The job may read a range twice, once to get it into the page cache. Reads of weights bypass that cache.
+    if (entry->bytes_read >= wanted.length && (kind_ != Kind::ranges || !is_weights(object.name()))) {
+      drop(entry);
+    }
+    infer_position(entry->read.position);
+    start_fetches();
+  }
+  return kind_ == Kind::ranges ? Coverage::all_reads : Coverage::file;
 }
 
-std::size_t AccessHints::count() {
+AccessHint::Progress AccessHint::take_progress(std::size_t max_tokens) {
   const MutexLock lock(mutex_);
-  return std::ranges::count_if(hints_, [](const auto& weak_hint) { return !weak_hint.expired(); });
+  const auto end =
+      finished_tokens_.begin() + static_cast<std::ptrdiff_t>(std::min(max_tokens, finished_tokens_.size()));
+  Progress progress{.waiting = unresolved_.size() + resolved_.size(), .tokens = {finished_tokens_.begin(), end}};
+  finished_tokens_.erase(finished_tokens_.begin(), end);
+  return progress;
+}
+
+std::optional<std::uint64_t> AccessHint::first_position() {
+  const MutexLock lock(mutex_);
+  return entries_.empty() ? std::nullopt : std::optional((*entries_.begin())->read.position);
+}
+
+void AccessHint::close() {
+  const MutexLock lock(mutex_);
+  is_closed_ = true;
+  while (!entries_.empty()) {
+    drop(EntryPtr(*entries_.begin()));
+  }
+}
+
+void AccessHint::insert(const EntryPtr& entry) {
+  active_hints_ += entries_.empty() ? 1 : 0;
+  entry->number = next_number_++;
+  entries_.insert(entry);
+  entries_by_key_[entry->key_hash].insert(entry);
+}
+
+void AccessHint::drop(const EntryPtr& entry) {
+  finish(*entry);
+  unresolved_.erase(entry);
+  resolved_.erase(entry);
+  const auto of_object = entries_by_key_.find(entry->key_hash);
+  of_object->second.erase(entry);
+  if (of_object->second.empty()) {
+    entries_by_key_.erase(of_object);
+  }
+  if (std::exchange(entry->stage, Stage::dropped) == Stage::in_window) {
+    window_bytes_ -= entry->read.range.length;
+    buffered_bytes_ -= entry->buffered_bytes;
+  }
+  entry->pieces.clear();
+  entries_.erase(entry);
+  active_hints_ -= entries_.empty() ? 1 : 0;
+}
+
+void AccessHint::finish(Entry& entry) {
+  const std::shared_ptr<std::size_t> parts = std::move(entry.unfinished_parts);
+  if (parts && --*parts == 0 && entry.read.token != 0 && finished_tokens_.size() < kMaxEntriesOfHint) {
+    finished_tokens_.push_back(entry.read.token);
+  }
+}
+
+void AccessHint::pass_locked(std::uint64_t position) {
+  passed_ = std::max(passed_, position);
+  while (!entries_.empty() && (*entries_.begin())->read.position < passed_) {
+    const EntryPtr entry = *entries_.begin();
+    unread_fetches_ += entry->was_fetched && entry->bytes_read == 0 ? 1 : 0;
+    drop(entry);
+  }
+}
+
+/// Reads that the kernel serves by itself are never seen, and another job may read the same objects in another
+/// order. So the job is taken to be at the lowest of the last few positions that were read.
+void AccessHint::infer_position(std::uint64_t position_read) {
+  recent_positions_.at(reads_seen_++ % kRecentReads) = position_read;
+  if (kind_ == Kind::list) {
+    pass_locked(std::ranges::min(recent_positions_));
+  }
 }
 
 }  // namespace feedline

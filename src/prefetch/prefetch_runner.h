@@ -1,6 +1,6 @@
 // This folder decides what to fetch before it is read. There are three policies: DatasetPrefetcher for a tree
-// of small files, LargeFilePrefetcher for readahead and for whole large files, and `prefetch_in_order` for a
-// reader that has given an access hint. The first two run their long prefetches on a PrefetchRunner, which
+// of small files, LargeFilePrefetcher for readahead and for whole large files, and AccessHint for a
+// reader that announces its reads. The first two run their long prefetches on a PrefetchRunner, which
 // pauses and ends them with their readers.
 #pragma once
 

@@ -17,7 +17,8 @@ FetchResources::FetchResources(const Context& context)
       clock(context.clock),
       download_buffers(limits.download_bytes),
       overflow(limits.overflow_bytes, clock),
-      prefetched(limits.prefetch_bytes, overflow, clock) {
+      prefetched(limits.prefetch_bytes, overflow, clock),
+      hinted(overflow, disk_cache, clock) {
   for (std::size_t disk = 0; disk < disk_cache.disk_count(); ++disk) {
     write_queues_.emplace_back(limits.write_queue_bytes / disk_cache.disk_count(), limits.writers_per_disk,
                                clock);
@@ -35,10 +36,12 @@ void FetchResources::erase_prefix(std::string_view prefix) {
   drain_writes();
   prefetched.erase_prefix(prefix);
   overflow.erase_prefix(prefix);
+  hinted.erase_prefix(prefix);
 }
 
 void FetchResources::trim() {
   prefetched.expire();
+  hinted.trim();
   Buffer::trim_pool();
 }
 

@@ -8,6 +8,7 @@
 #include "metrics/cache_counters.h"
 #include "metrics/meter.h"
 #include "read/disk_write_queue.h"
+#include "read/hint_buffer.h"
 #include "read/in_flight_chunks.h"
 #include "read/overflow_cache.h"
 #include "read/prefetch_buffer.h"
@@ -32,6 +33,9 @@ class FetchResources {
     return write_queues_.at(disk_cache.disk_of(object));
   }
 
+  /// Whether the HintBuffer may write to its disk, which is the main folder's.
+  [[nodiscard]] bool may_spill() const { return !write_queues_.front().was_slow(); }
+
   /// Waits until the disk cache has all the chunks that have arrived so far, unless a disk hangs.
   void drain_writes();
 
@@ -51,6 +55,7 @@ class FetchResources {
   MemoryBudget download_buffers;
   OverflowCache overflow;
   PrefetchBuffer prefetched;
+  HintBuffer hinted;
 
  private:
   std::deque<DiskWriteQueue> write_queues_;

@@ -90,12 +90,6 @@ Scheduler& Fetcher::scheduler_for(const Object& object, std::uint64_t chunk) {
   return peers_ != nullptr && !peers_->is_owner(object, chunk) ? peers_->scheduler() : scheduler_;
 }
 
-void Fetcher::release_overflow(const Object& object, std::uint64_t chunks) {
-  for (std::uint64_t chunk = 0; chunk < std::min(chunks, object.chunks()); ++chunk) {
-    shared_.overflow.take(memory_key(object, chunk, principal_));
-  }
-}
-
 bool Fetcher::is_fully_cached(const Object& object) {
   const std::optional<CacheRecord> record = shared_.disk_cache.find(object);
   return object.size == 0 || (record && record->cached_bytes == object.size &&
@@ -115,6 +109,10 @@ DiskCache::ReadResult Fetcher::read_local(const Object& object, std::uint64_t of
   if (found != DiskCache::ReadResult::hit) {
     out.take_slice();
     bytes = find_unwritten(object, chunk);
+    if (!bytes && !shared_.hinted.is_empty() &&
+        shared_.hinted.read(memory_key(object, chunk, principal_), offset % kChunkBytes, out)) {
+      return DiskCache::ReadResult::hit;
+    }
   }
   if (!bytes) {
     return found;
@@ -191,6 +189,9 @@ bool Fetcher::reserve_room(const Object& object, PendingChunk& pending, const Fe
     return true;
   }
   status = worse_of(status, pending.reservation ? FetchStatus::slow_disk : FetchStatus::no_room);
+  if (options.on_uncached) {
+    return true;
+  }
   if (options.allow_overflow && options.is_read_soon) {
     return options.is_read_soon(object, pending.chunk) && shared_.prefetched.has_room(kChunkBytes);
   }

@@ -1,7 +1,7 @@
 // This folder gets the bytes of objects. A Fetcher reads a chunk from the disk cache, or else downloads it
 // from a peer or the source. Concurrent misses share one download (InFlightChunks). A downloaded chunk goes
 // to its readers first, and then to its disk (DiskWriteQueue). It waits in memory for a reader that is about
-// to come (PrefetchBuffer), and also if no disk takes it (OverflowCache). Cached bytes are served only while
+// to come (PrefetchBuffer), and also if no disk takes it (OverflowCache), or in the HintBuffer if its reader has announced it. Cached bytes are served only while
 // the source accepts the reader's credentials (AuthCache). What to fetch ahead is decided in prefetch/.
 #pragma once
 
@@ -29,11 +29,20 @@ class Fetcher {
     /// Whether a sequential reader is about to read a chunk, which then waits in the prefetch buffer instead
     /// of the overflow cache. It is asked again when the chunk arrives.
     std::function<bool(const Object& object, std::uint64_t chunk)> is_read_soon;
+    /// If set, it gets the chunks that no disk takes, instead of the overflow cache.
+    std::function<void(std::uint64_t chunk, const SharedBuffer& bytes)> on_uncached;
     /// Waits for the chunks that others are fetching, and fetches them if those fail.
     bool wait_for_others = false;
     std::function<void(std::uint64_t bytes)> on_arrived;
     PeerFetchOptions peer;
   };
+
+  struct HintedFetchOptions {
+    AdmissionOptions admission;
+    bool may_fill_chunks = false;  ///< If the disk cache has room, the range is widened to whole chunks.
+  };
+
+  using Pieces = std::vector<HintBuffer::PiecePtr>;
 
   enum class FetchStatus : std::uint8_t {
     cached,
@@ -61,13 +70,14 @@ class Fetcher {
   Result<FetchStatus> fetch(const Object& object, ChunkRange range, const FetchOptions& options,
                             const Cancel& cancel);
 
+  /// Fetches a range that a reader has announced. What the disk cache doesn't take stays in the HintBuffer for
+  /// as long as the result lives.
+  Result<Pieces> fetch_hinted(const Object& object, ByteRange range, const HintedFetchOptions& options,
+                              const Cancel& cancel);
+
   /// The scheduler for a fetch of this chunk. The peers have a window of their own, which the source's
   /// latency and throttling don't narrow.
   Scheduler& scheduler_for(const Object& object, std::uint64_t chunk);
-
-  /// Marks the object's first `chunks` chunks as read in the overflow cache, which frees their reserved
-  /// memory.
-  void release_overflow(const Object& object, std::uint64_t chunks);
 
   /// Whether all of the object is in the disk cache, and this principal may read it.
   bool is_fully_cached(const Object& object);
@@ -113,12 +123,18 @@ class Fetcher {
   FetchStatus place_on_peer(const Object& object, ChunkRange range, const FetchOptions& options,
                             const Cancel& cancel);
 
+  // These are in fetcher_hints.cpp.
+  Result<> download_range(const Object& object, ByteRange range, Pieces& pieces, const Cancel& cancel);
+  HintBuffer::PiecePtr hold_for_hint(const Object& object, std::uint64_t offset, const SharedBuffer& bytes);
+
   // The rest is in fetcher_download.cpp.
 
   /// The chunks must be adjacent.
   Result<FetchStatus> download(const Object& object, std::span<PendingChunk> chunks,
                                const FetchOptions& options, const Cancel& cancel);
-  Result<> download_from_source(const Object& object, ChunkRange range,
+
+  /// `on_chunk` gets the range's bytes of each chunk in turn.
+  Result<> download_from_source(const Object& object, ByteRange range,
                                 const std::function<Result<>(Buffer)>& on_chunk, const Cancel& cancel);
 
   /// Passes a chunk that has arrived to its readers, and then to its disk or to the overflow cache.

@@ -59,7 +59,7 @@ Result<FetchStatus> Fetcher::download(const Object& object, std::span<PendingChu
   }
   from_peer = false;
   if (rest.count > 0) {
-    FL_TRY(download_from_source(object, rest, on_chunk, cancel));
+    FL_TRY(download_from_source(object, object.bytes_of(rest), on_chunk, cancel));
   }
   for (const auto& write : writes) {
     if (options.allow_overflow && shared_.write_queue_of(object).was_slow()) {
@@ -77,16 +77,16 @@ Result<FetchStatus> Fetcher::download(const Object& object, std::span<PendingChu
   return status;
 }
 
-Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
+Result<> Fetcher::download_from_source(const Object& object, ByteRange range,
                                        const std::function<Result<>(Buffer)>& on_chunk,
                                        const Cancel& cancel) {
   const ReadRequest request{.key = object.key,
                             .version = object.version,
                             .size = object.size,
-                            .offset = range.first * kChunkBytes,
-                            .length = object.bytes_in(range.first, range.count)};
+                            .offset = range.offset,
+                            .length = range.length};
   const Instant sent_at = shared_.clock.now();
-  std::uint64_t chunk = range.first;
+  std::uint64_t chunk = range.chunks().first;
   Buffer buffer;
   std::size_t filled = 0;
   MemoryBudget::Allocation memory;
@@ -103,7 +103,7 @@ Result<> Fetcher::download_from_source(const Object& object, ChunkRange range,
     shared_.counters.fetched_bytes += bytes.size();
     while (!bytes.empty()) {
       if (filled == 0) {
-        buffer = Buffer(object.bytes_in(chunk));
+        buffer = Buffer(range.within_chunk(chunk).length);
       }
       const std::size_t copied = bytes.copy(buffer.span().subspan(filled).data(), buffer.size() - filled);
       bytes.remove_prefix(copied);
@@ -125,6 +125,7 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
   // A chunk is counted before its reader gets it. Until then, the status would take it for a cache hit.
   shared_.meters.record_fetch({.object = object,
                                .chunk = pending.chunk,
+                               .bytes = bytes->size(),
                                .from_peer = from_peer,
                                .has_room = static_cast<bool>(pending.reservation),
                                .cache_is_full = shared_.disk_cache.is_nearly_full()});
@@ -140,7 +141,9 @@ Result<FetchStatus> Fetcher::store_chunk(const Object& object, PendingChunk pend
   const auto if_slow = may_bypass ? DiskWriteQueue::IfSlow::bypass : DiskWriteQueue::IfSlow::wait;
   if (!pending.reservation || !FL_TRY(queue.admit(bytes->size(), if_slow, cancel))) {
     const FetchStatus status = pending.reservation ? FetchStatus::slow_disk : FetchStatus::no_room;
-    if (may_bypass && !options.is_read_soon && !pending.memory && pending.awaited_bytes == 0) {
+    if (options.on_uncached) {
+      options.on_uncached(pending.chunk, bytes);
+    } else if (may_bypass && !options.is_read_soon && !pending.memory && pending.awaited_bytes == 0) {
       pending.memory = shared_.overflow.reserve(bytes->size());
     }
     if (is_buffered) {

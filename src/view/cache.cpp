@@ -24,6 +24,7 @@ Cache::Cache(const Options& options)
       clock_(*options.clock),
       limits_(Limits::for_machine(read_machine_size(), options.memory)),
       bandwidth_(options.max_bandwidth),
+      access_hints_(clock_),
       spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
         return disk_cache_->reserve(bytes, {.may_evict_active = true});
       }) {}
@@ -74,6 +75,11 @@ void Cache::refresh(const std::string& origin, const std::string& path) {
     folder = parent_prefix(folder);
     listings_->expire(origin, folder, ListingCache::Scope::folder);
   }
+}
+
+void Cache::trim() {
+  access_hints_.close_expired();
+  fetch_resources_->trim();
 }
 
 void Cache::flush() {

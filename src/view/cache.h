@@ -6,7 +6,7 @@
 #include "core/limits.h"
 #include "core/rate_limiter.h"
 #include "metadata/listing_cache.h"
-#include "prefetch/access_hint.h"
+#include "prefetch/access_hints.h"
 #include "read/fetcher.h"
 #include "sources/http/spool.h"
 
@@ -41,6 +41,9 @@ class Cache {
 
   /// Expires the listings of an object or a folder, so that the next lookup asks the source.
   void refresh(const std::string& origin, const std::string& path);
+
+  /// Frees what readers no longer need. Call it about once a second.
+  void trim();
 
   /// Writes the listings and the disk cache's index to disk. Otherwise that happens within a moment.
   void flush();

@@ -1,6 +1,5 @@
 #include "view/view.h"
 
-#include "prefetch/hint_prefetcher.h"
 #include "prefetch/model_shards.h"
 #include "sources/escaped_names.h"
 #include "view/branch_checkout.h"
@@ -59,6 +58,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
                                   : nullptr) {}
 
 View::~View() {
+  cache_.access_hints().close_all_of(fetcher_);
   scheduler_.begin_stop();
   if (peers_) {
     peers_->scheduler().stop();
@@ -90,12 +90,6 @@ MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
     return MeterSet::SourceStatus{congestion.throttles(), congestion.is_throttled(), congestion.in_outage()};
   };
   return cache_.meters().subscribe({origin(), std::move(prefix), source_status}, meter);
-}
-
-Result<> View::prefetch_paths(std::span<const std::string> paths, const Cancel& cancel) {
-  return prefetch_in_order({origin(), root_, catalog_, fetcher_, scheduler_, cache_.access_hints(),
-                            cache_.clock(), cache_.fetch_resources().overflow.unread_limit()},
-                           paths, cancel);
 }
 
 Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -155,10 +149,11 @@ Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOut
 LargeFilePrefetcher::Wait View::notify_prefetchers(const Object& object, std::uint64_t offset,
                                                    std::uint64_t length, bool missed) {
   const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
-  if (!cache_.access_hints().record_read(object, offset == 0) && object.size <= kMaxSampleBytes) {
+  const AccessHint::Coverage hinted = cache_.access_hints().record_read(object, {.offset = offset, .length = length});
+  if (hinted == AccessHint::Coverage::none && object.size <= kMaxSampleBytes) {
     dataset_prefetcher_.record_read(object, counts_as_file, missed);
   }
-  return object.is_small() ? nullptr : large_file_prefetcher_.record_read(object, offset, length, missed);
+  return object.is_small() || hinted == AccessHint::Coverage::all_reads ? nullptr : large_file_prefetcher_.record_read(object, offset, length, missed);
 }
 
 Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const Cancel& cancel) {

@@ -1,6 +1,5 @@
 // This folder wires the read path together. A Cache owns what a machine's mounts share, and a View reads one
-// folder of one source through it. The commands that work on a whole view are here too: preload, prefetch of
-// a list of paths, and the inspection of an address.
+// folder of one source through it. The commands that work on a whole view are here too: preload, and the inspection of an address.
 #pragma once
 
 #include <set>
@@ -72,8 +71,10 @@ class View {
   /// of a chunk that was served to its end, since filling fresh pages costs more than reusing these.
   void on_served(const Object& object, std::uint64_t offset, std::uint64_t count);
 
-  /// Prefetches an access hint's paths, which are relative to the root. See `prefetch_in_order`.
-  Result<> prefetch_paths(std::span<const std::string> paths, const Cancel& cancel);
+  /// What an access hint needs whose paths are relative to `folder`, a prefix beneath the root.
+  AccessHint::Context hint_context(const std::string& folder = "") {
+    return {origin(), root_ + folder, catalog_, fetcher_, scheduler_};
+  }
 
   /// Makes fetches beneath `prefix` count for `meter` too.
   MeterSet::Subscription subscribe(std::string prefix, Meter& meter);

@@ -18,6 +18,7 @@ PROGRAMS = (
     "feedline-worker",
     "feedline-tables.so",
     "feedline-snapshotter.so",
+    "feedline-scout.so",
     "feedline-aws",
     "feedline-azure",
     "feedline-gcp",
@@ -108,6 +109,9 @@ def normalize_tar_entry(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def make_tree(tree: Path) -> None:
     add_programs(tree, [BUILD_BIN / name for name in PROGRAMS])
     shutil.copytree(BUILD_BIN / "kubeflow", tree / "bin/kubeflow", symlinks=True)
+    shutil.copytree(
+        BUILD_BIN / "feedline-run", tree / "bin/feedline-run", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name in ("systemd", "grafana"):
         shutil.copytree(REPOSITORY / "deploy" / name, tree / "share" / name)
     shutil.copy(REPOSITORY / "LICENSE", tree)

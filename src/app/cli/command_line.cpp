@@ -31,10 +31,15 @@ CLI::App& CommandLine::add_to(CLI::App& parent, const char* name, const char* he
 }
 
 std::expected<CommandLine::Action, bool> CommandLine::parse(std::vector<std::string> words) {
-  const auto dashes = std::ranges::find(words, "--");
-  if (dashes != words.end() && after_dashes_.contains(lower_case(words.at(1)))) {
-    after_dashes_[lower_case(words[1])]->assign(dashes + 1, words.end());
-    words.erase(dashes, words.end());
+  if (const auto capture = after_dashes_.find(words.size() > 2 ? lower_case(words[1]) : "");
+      capture != after_dashes_.end()) {
+    if (!capture->second.needs_dashes && !words[2].starts_with('-')) {
+      words.insert(words.begin() + 2, "--");
+    }
+    if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
+      capture->second.words->assign(dashes + 1, words.end());
+      words.erase(dashes, words.end());
+    }
   }
   try {
     app_.parse(std::vector(words.rbegin(), words.rend() - 1));

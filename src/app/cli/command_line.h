@@ -27,9 +27,9 @@ class CommandLine {
   CLI::App& add_to(CLI::App& parent, const char* name, const char* help, const char* example, Action action);
 
   /// Stores the arguments after `--` in `words`. They bypass CLI11, which would take a word in brackets for a
-  /// list.
-  void capture_after_dashes(const CLI::App& group, std::vector<std::string>& words) {
-    after_dashes_[group.get_name()] = &words;
+  /// list. With `needs_dashes` false, they may also begin at the first argument, unless that is a flag.
+  void capture_after_dashes(const CLI::App& group, std::vector<std::string>& words, bool needs_dashes = true) {
+    after_dashes_[group.get_name()] = {.words = &words, .needs_dashes = needs_dashes};
   }
 
   /// `words` begin with the program's name. If they select no action, the help or the mistake is printed, and
@@ -39,10 +39,15 @@ class CommandLine {
   [[nodiscard]] const CLI::App& app() const { return app_; }
 
  private:
+  struct Capture {
+    std::vector<std::string>* words;
+    bool needs_dashes;
+  };
+
   CLI::App app_;
   Action chosen_;
   std::vector<std::shared_ptr<void>> storage_;
-  std::map<std::string, std::vector<std::string>*> after_dashes_;
+  std::map<std::string, Capture> after_dashes_;
 };
 
 /// An action that calls a method of Commands, or a function that takes Commands first. The arguments are held

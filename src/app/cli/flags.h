@@ -13,6 +13,7 @@ inline constexpr const char* kStoreHelp =
     "The bucket or folder that holds the volume. The daemon remembers it";
 
 void add_mount_commands(CommandLine& line);
+void add_run_command(CommandLine& line);
 void add_source_commands(CommandLine& line);
 void add_cache_commands(CommandLine& line);
 void add_table_commands(CommandLine& line);

@@ -1,5 +1,6 @@
 // The flags of the commands for mounts, sources and the cache.
 #include "app/cli/flags.h"
+#include "app/commands/run_command.h"
 #include "app/commands/unsent_commands.h"
 
 namespace feedline {
@@ -60,6 +61,14 @@ void add_mount_commands(CommandLine& line) {
            action_of(&Commands::unmount, folder))
       .add_option("DIR", folder)
       ->required();
+}
+
+void add_run_command(CommandLine& line) {
+  auto& command = line.make_storage<std::vector<std::string>>();
+  CLI::App& run = line.add("run", "Run a job, with its loaders' coming reads fetched ahead",
+                           "-- torchrun --nproc-per-node 8 train.py --data ~/data", action_of(&run_job, command));
+  run.usage("feedline run [--] COMMAND...");
+  line.capture_after_dashes(run, command, false);
 }
 
 void add_source_commands(CommandLine& line) {

@@ -69,7 +69,7 @@ Result<> run_worker(const std::string& socket) {
   FL_TRY(supervisor.send(Done()));
 
   const PeriodicTask reaper(kReapInterval, [&] { worker.reap(); });
-  const PeriodicTask trimmer(kTrimInterval, [&] { (*cache)->fetch_resources().trim(); });
+  const PeriodicTask trimmer(kTrimInterval, [&] { (*cache)->trim(); });
   ThreadGroup commands;
   while (supervisor.receive(never_cancel)) {
     for (Fd& command_socket : supervisor.take_descriptors()) {

@@ -258,7 +258,8 @@ Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
   // The default TTL will do, since the reader's own view refreshes the listings as often as it needs.
-  FL_TRY(FL_TRY(views_.open(target, {}))->prefetch_paths(command.paths, cancel));
+  const auto view = FL_TRY(views_.open(target, {}));
+  FL_TRY(view->cache().access_hints().prefetch_list(view->hint_context(), command.paths, cancel));
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/log.h"
+#include "frontends/fuse/hint_requests.h"
 #include "frontends/fuse/kernel/kernel_messages.h"
 #include "frontends/fuse/router.h"
 #include "metadata/folder_attributes.h"
@@ -40,6 +41,13 @@ void SourceFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.open = &dispatch<&Self::open, Self>;
   all.read = &dispatch<&Self::read, Self>;
   all.release = &dispatch<&Self::close, Self>;
+  all.ioctl = [](fuse_req_t request, InodeId id, unsigned command, auto... arguments) {
+    if (command == kHintIoctl) {
+      dispatch<&Self::announce, Self>(request, id, arguments...);
+    } else {
+      fuse_reply_err(request, ENOTTY);
+    }
+  };
 }
 
 Result<> SourceFileSystem::read_link(const InodeRequest& request) {
@@ -55,6 +63,18 @@ Result<> SourceFileSystem::read_link(const InodeRequest& request) {
 Result<> SourceFileSystem::read(const InodeRequest& request, std::size_t size, off_t offset,
                                 fuse_file_info* /*file*/) {
   reply_bytes(request, FL_TRY(read_slices(request, offset, size)));
+  return {};
+}
+
+Result<> SourceFileSystem::announce(const InodeRequest& request, void* /*address*/, fuse_file_info* /*file*/,
+                                    unsigned /*flags*/, const void* input, std::size_t input_bytes,
+                                    std::size_t /*output_bytes*/) {
+  const Result<std::string> reply =
+      answer_hint_request(view_, request.inode.prefix(), {static_cast<const char*>(input), input_bytes});
+  if (!reply) {
+    return reply_status(request, failed_as(reply, ErrorKind::too_large) ? EBUSY : EINVAL);
+  }
+  fuse_reply_ioctl(request, 0, reply->data(), reply->size());
   return {};
 }
 
