@@ -30,7 +30,7 @@ struct Access {
 class Trace {
  public:
   /// Ranges are ready in aligned blocks.
-  static constexpr std::uint64_t kBlockBytes = 16 * 1024;
+  static constexpr std::uint64_t kBlockBytes = 4096;
 
   /// Marks the path as ready, and also a range. A length of UINT64_MAX stands for the whole file. The marks are
   /// kept in a table of fixed size, so old ones get lost.

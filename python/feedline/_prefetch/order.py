@@ -19,6 +19,7 @@ SECONDS_AHEAD = 2.0
 MIN_BATCHES_AHEAD = 4
 MIN_SAMPLES_AHEAD = 64
 MAX_SAMPLES_AHEAD = 16_384
+BURSTS_PER_WINDOW = 3
 
 FINGERPRINT_BITS = 24
 
@@ -110,7 +111,10 @@ class PredictedOrder:
         while len(self._recent_progress) > 1 and now - self._recent_progress[0][0] > SECONDS_AHEAD:
             self._recent_progress.popleft()
         ahead = max(passed - self._recent_progress[0][1], MIN_BATCHES_AHEAD, MIN_SAMPLES_AHEAD // self.batch_size)
-        return passed + self._in_flight + min(ahead, max(1, MAX_SAMPLES_AHEAD // self.batch_size))
+        ahead = min(ahead, max(1, MAX_SAMPLES_AHEAD // self.batch_size))
+        end = passed + self._in_flight + ahead
+        # Samples cost less in bursts, since the processor's caches are cold after each pause.
+        return end if end - self._next_position >= ahead // BURSTS_PER_WINDOW else self._next_position
 
     def draw_until(self, end: int) -> list[tuple[int, object]]:
         """The position and the index of each sample before the position `end` that has not been returned yet."""

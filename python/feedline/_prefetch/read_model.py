@@ -4,6 +4,7 @@ That tells a scout how much to announce at each refusal, and which refusal is a 
 there, and leave the decoding to the job.
 """
 
+import itertools
 import statistics
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ class ReadModel:
     def learn(self, index: object, refusals: list[Refusal], accesses: list[Access]) -> None:
         """Takes a sample's refusals in their order, and the accesses of the run that has reached its end."""
         ranges: dict[bytes, list[Access]] = defaultdict(list)
-        for access in sorted(accesses):
+        for access in accesses:
             ranges[access.path].append(access)
         whole_files = {path for path, of_file in ranges.items() if _is_read_whole(of_file)}
         opened = {refusal.path for refusal in refusals if refusal.is_path} & whole_files
@@ -108,7 +109,7 @@ class ReadModel:
         self._observe(START, Observation(0, True, example(b"", refusals)))
         for number, refusal in enumerate(refusals):
             is_whole = refusal.path in opened
-            end = WHOLE_FILE if is_whole else _end_of_run(ranges[refusal.path], refusal.end)
+            end = WHOLE_FILE if is_whole else _end_of_run(ranges[refusal.path], refusal)
             start = 0 if is_whole else refusal.reads[-1].offset
             later = [
                 other
@@ -155,9 +156,11 @@ def _is_read_whole(accesses: list[Access]) -> bool:
     return size > 0 and (size <= FIRST_BYTES or 2 * sum(access.length for access in accesses) >= size)
 
 
-def _end_of_run(accesses: list[Access], end: int) -> int:
-    """How far a file's accesses, in the order of their offsets, go on from `end` without a large gap."""
-    for access in accesses:
+def _end_of_run(accesses: list[Access], refusal: Refusal) -> int:
+    """How far a file's accesses go on from the refused one without a large gap."""
+    start, end = refusal.reads[-1].offset, refusal.end
+    since_refusal = itertools.dropwhile(lambda access: access.end < start or access.offset > end, accesses)
+    for access in sorted(since_refusal):
         if access.offset <= end + MAX_GAP_BYTES:
             end = max(end, _whole_blocks(access.end))
     return end

@@ -22,7 +22,7 @@ SLICE_SECONDS = 0.004
 
 # How long it sleeps while its model has no plan, and afterwards. Each wake-up costs processor time.
 LEARNING_PAUSE_SECONDS = 0.004
-PAUSE_SECONDS = 0.025
+PAUSE_SECONDS = 0.04
 
 # The kernel kills a scout whose loop stands still for this long, as on a lock that a thread held at the fork.
 HANG_SECONDS = 60

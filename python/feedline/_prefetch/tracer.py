@@ -18,7 +18,7 @@ from .sandbox import inherited_mappings
 # These are `Access`, its kinds and `Trace::kBlockBytes` of src/scout/trace.h.
 ACCESS = struct.Struct("<IIiIQQQQ")
 PATH = 0
-BLOCK_BYTES = 16 * 1024
+BLOCK_BYTES = 4096
 
 STOP_SIGNAL = signal.SIGURG
 

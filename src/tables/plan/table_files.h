@@ -8,11 +8,6 @@
 
 namespace feedline::table {
 
-struct ByteRange {
-  std::uint64_t offset = 0;
-  std::uint64_t length = 0;
-};
-
 /// The last component of a path: "a/b" gives "b", and "a/b/" gives "b/".
 inline std::string_view last_component(std::string_view path) {
   return path.substr(parent_prefix(path).size());
