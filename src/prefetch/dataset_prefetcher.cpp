@@ -18,6 +18,9 @@ constexpr std::uint64_t kShareInOrder = 16;
 /// checkpoint among the samples.
 constexpr std::uint64_t kMaxSizeRatio = 8;
 
+/// A guess may always fetch this many files, which is one round of requests and all of a typical subfolder.
+constexpr std::uint64_t kFilesOfAFirstGuess = 256;
+
 constexpr std::uint64_t kMaxTrackedFolders = 4096;
 constexpr std::size_t kMaxTrackedChildren = 1024;
 
@@ -76,6 +79,7 @@ std::vector<DatasetPrefetcher::CandidateFolder> DatasetPrefetcher::count_read(co
     if (counts_as_file &&
         (stats->files >= kFilesOfAnEpoch || stats->first_files.insert(hash64(key)).second)) {
       ++stats->files;
+      stats->score.record_read(missed);
       stats->largest_file_bytes = std::max(stats->largest_file_bytes.load(), object.size);
       if (slash == std::string_view::npos) {
         ++stats->own_files;
@@ -107,11 +111,8 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
   if (!candidate.stats->may_start_prefetch()) {
     return;
   }
-  const auto requests = std::make_shared<std::uint64_t>(0);
-  const auto is_ahead = [requests, stats = candidate.stats] {
-    return *requests >= stats->files * stats->files;
-  };
-  const auto task = [this, origin, candidate, recursive, requests](BulkFetch& bulk_fetch,
+  const auto is_ahead = [stats = candidate.stats] { return stats->score.is_ahead(kFilesOfAFirstGuess); };
+  const auto task = [this, origin, candidate, recursive](BulkFetch& bulk_fetch,
                                                                    const auto& may_continue) -> Result<> {
     const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {
       if (entry.kind == EntryKind::folder ||
@@ -119,7 +120,11 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
         return {};
       }
       return bulk_fetch.add(object_for(origin, prefix, entry), 0,
-                            [&] { return may_continue() && ++*requests > 0; });
+                            [&] {
+        const bool continues = may_continue();
+        candidate.stats->score.record_fetch(continues ? 1 : 0);
+        return continues;
+      });
     };
     const Cancel stop = [&] { return !may_continue(); };
     if (recursive) {

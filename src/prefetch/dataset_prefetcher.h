@@ -1,9 +1,8 @@
 // Detects that a tree of small files is about to be read whole, as in an epoch, and prefetches the tree.
 //
 // Reads are counted for each folder above the file. Once enough different files have been read, it prefetches
-// the highest folder over whose subfolders the reads are spread, or else the file's own folder. After n files
-// have been read, up to n² are prefetched. So opening a few files costs little, and an epoch outgrows the
-// limit within a second.
+// the highest folder over whose subfolders the reads are spread, or else the file's own folder. A GuessScore
+// limits how far that runs ahead of the reads.
 #pragma once
 
 #include <unordered_set>
@@ -11,6 +10,7 @@
 #include "base/lru.h"
 #include "base/mutex.h"
 #include "metadata/tree_walker.h"
+#include "prefetch/guess_score.h"
 #include "prefetch/prefetch_runner.h"
 #include "prefetch/readahead_policy.h"
 
@@ -31,6 +31,7 @@ class DatasetPrefetcher {
 
     std::atomic<std::uint64_t> files = 0;  // Files read anywhere beneath the folder.
     std::atomic<std::uint64_t> largest_file_bytes = 0;
+    GuessScore score;
 
     // The prefetcher's mutex_ guards these, which an annotation here cannot express.
     std::unordered_set<std::uint64_t> first_files;  // Hashes of keys, so that rereads don't start an epoch.

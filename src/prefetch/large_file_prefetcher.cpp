@@ -30,17 +30,15 @@ constexpr std::uint64_t kFirstLongRequestWindow = 4 * kChunksPerGroup;
 /// The disk cache counts as full for this long after it had no room for a file's chunk.
 constexpr Duration kNoRoomLifetime = 5s;
 
-/// This many seeks mean random access. Reading a footer, an index and a few records takes fewer.
-constexpr std::uint64_t kJumpsOfRandomAccess = 8;
+/// This many seeks mean random access. Taking a few clips from a video, or a few records through an index, takes
+/// fewer.
+constexpr std::uint64_t kJumpsOfRandomAccess = 32;
 
 /// The whole file is worth fetching only for a reader that has already wanted 1/128 of it.
 constexpr std::uint64_t kShareOfRandomAccess = 128;
 
 /// A reader of a whole file has made this many seeks at most: to the header, and to the first tensor.
 constexpr std::uint64_t kJumpsOfSequentialAccess = 2;
-
-/// A reader that has read within this time is doing nothing else.
-constexpr Duration kBusyReaderInterval = 50ms;
 
 /// A file's access pattern is forgotten after a pause of this length.
 constexpr Duration kTrackedFileLifetime = 30s;
@@ -50,13 +48,15 @@ constexpr std::uint64_t kMaxTrackedModels = 4096;
 
 }  // namespace
 
-LargeFilePrefetcher::LargeFilePrefetcher(Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
+LargeFilePrefetcher::LargeFilePrefetcher(std::string root, Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
                                          PrefetchRunner& runner)
-    : catalog_(catalog),
+    : root_(std::move(root)),
+      catalog_(catalog),
       fetcher_(fetcher),
       scheduler_(scheduler),
       runner_(runner),
-      readers_by_model_(kMaxTrackedModels) {}
+      readers_by_model_(kMaxTrackedModels),
+      series_by_pattern_(kMaxTrackedModels) {}
 
 LargeFilePrefetcher::Shard::Shard() : files(kTrackedFilesPerShard) {}
 
@@ -71,7 +71,12 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   Readers& readers = *file->readers;
   readers.record_read();
   const bool was_past_header = file->chunks_read >= kChunksPastHeader;
+  const std::uint64_t earlier_jumps = file->jumps;
   SequentialStream& stream = advance_stream(object, *file, chunk);
+  if (file->jumps > earlier_jumps) {
+    file->score.record_read(missed);
+  }
+  const bool starts_a_shard = follow_series(object, *file, {.offset = offset, .length = length});
   const bool is_sequential = file->jumps <= kJumpsOfSequentialAccess;
   Wait wait = missed ? begin_wait(file, is_sequential) : nullptr;
   const Duration since_wait = missed ? 0s : now - file->last_wait.load();
@@ -85,35 +90,32 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
     stream.rewind(now);
   }
 
-  // Readahead starts at once while the whole file is being prefetched, so that the chunks after a seek come
-  // first, and for a reader of weights that asks for more than a header.
+  // Readahead starts at once while a model is being prefetched, so that the chunks after a seek come
+  // first, for a reader of weights that asks for more than a header, and for a reader of shards.
   const bool starts_at_once =
-      !readers.may_start_prefetch() || (offset == 0 && length == kChunkBytes && file->is_weights);
+      (file->is_weights && !readers.may_start_prefetch()) || starts_a_shard || (offset == 0 && length == kChunkBytes && file->is_weights);
   const bool is_sample = object.size <= kMaxSampleBytes;
   const std::uint64_t window = is_sample ? object.chunks() : stream.window();
   std::uint64_t beyond_end = 0;
   if (starts_at_once || stream.has_readahead() ||
       stream.length() >= (is_sample ? 2 : kChunksBeforeReadahead)) {
-    PrefetchBuffer& buffer = fetcher_.resources().prefetched;
-    PrefetchBuffer::ReaderMark& reader = stream.own_reader ? *stream.own_reader : file->reader;
-    if (stream.head() + SequentialStream::kMaxReorder < object.chunks()) {
-      buffer.count_reader(reader);
-    } else {
-      buffer.forget_reader(reader);
-    }
+    count_reader(object, *file, stream);
     beyond_end = read_ahead(object, file, stream, window);
   }
   const bool is_past_header = file->chunks_read >= kChunksPastHeader;
   const bool is_random =
       file->jumps >= kJumpsOfRandomAccess && file->chunks_read >= object.chunks() / kShareOfRandomAccess;
+  const bool goes_on = beyond_end > 0 && is_sequential;
+  std::optional<Object> next = goes_on ? next_in_series(object, file) : std::nullopt;
   lock.unlock();
 
-  if (const auto next =
-          beyond_end > 0 && is_sequential && is_past_header ? readers.shard_after(object) : std::nullopt) {
+  if (next = goes_on && is_past_header && !next ? readers.shard_after(object) : next; next) {
     read_ahead_in_next_shard(*next, beyond_end, window);
   }
-  if (file->is_weights ? is_past_header && (missed || !was_past_header) : missed && is_random) {
-    prefetch_whole_file(object, chunk, file->readers);
+  if (file->is_weights && is_past_header && (missed || !was_past_header)) {
+    prefetch_model(object, chunk, file->readers);
+  } else if (!file->is_weights && missed && is_random) {
+    prefetch_random_file(object, chunk, file);
   }
   return wait;
 }
@@ -128,9 +130,7 @@ LargeFilePrefetcher::FilePtr LargeFilePrefetcher::file_for(Shard& shard, const O
       known != nullptr && (*known)->readers->idle_for() < kTrackedFileLifetime) {
     return *known;
   }
-  const std::string_view folder = parent_prefix(object.key);
-  const std::optional<std::string> pattern = shard_pattern(object.name());
-  const std::string model = pattern && is_weights(*pattern) ? std::string(folder) + *pattern : id;
+  const std::string model = model_of(object);
   const MutexLock lock(mutex_);
   const std::shared_ptr<Readers>* readers = readers_by_model_.find(model);
   const auto file = std::make_shared<TrackedFile>();
@@ -138,7 +138,39 @@ LargeFilePrefetcher::FilePtr LargeFilePrefetcher::file_for(Shard& shard, const O
   file->readers = readers != nullptr
                       ? *readers
                       : readers_by_model_.put(model, std::make_shared<Readers>(runner_.clock()));
+  file->numbered = file->is_weights ? std::nullopt : NumberedName::parse(object.name());
+  if (file->numbered) {
+    const std::string pattern = std::string(parent_prefix(object.key)) + file->numbered->pattern();
+    const std::shared_ptr<ShardSeries>* series = series_by_pattern_.find(pattern);
+    file->series = series != nullptr ? *series : series_by_pattern_.put(pattern, std::make_shared<ShardSeries>());
+  }
   return shard.files.put(id, file);
+}
+
+/// Returns whether the read starts a shard that is expected to be read to its end.
+bool LargeFilePrefetcher::follow_series(const Object& object, TrackedFile& file, ByteRange range) {
+  if (!file.series) {
+    return false;
+  }
+  if (range.offset == 0 && !std::exchange(file.has_started, true)) {
+    return file.series->record_start(file.numbered->number());
+  }
+  if (file.has_started && range.end() == object.size && file.streams.back().length() >= object.chunks()) {
+    file.has_started = false;
+    file.series->record_end(file.numbered->number());
+  }
+  return false;
+}
+
+/// A reader that is about to reach the file's end needs no share of the prefetch buffer.
+void LargeFilePrefetcher::count_reader(const Object& object, TrackedFile& file, SequentialStream& stream) {
+  PrefetchBuffer& buffer = fetcher_.resources().prefetched;
+  PrefetchBuffer::ReaderMark& reader = stream.own_reader ? *stream.own_reader : file.reader;
+  if (stream.head() + SequentialStream::kMaxReorder < object.chunks()) {
+    buffer.count_reader(reader);
+  } else {
+    buffer.forget_reader(reader);
+  }
 }
 
 SequentialStream& LargeFilePrefetcher::advance_stream(const Object& object, TrackedFile& file,
@@ -234,6 +266,24 @@ std::optional<Object> LargeFilePrefetcher::Readers::shard_after(const Object& ob
   return next != shards.end() ? std::optional(*next) : std::nullopt;
 }
 
+/// The first call that has a guess starts its lookup, which may wait, and so returns nothing.
+std::optional<Object> LargeFilePrefetcher::next_in_series(const Object& object, const FilePtr& file) {
+  const std::optional<std::uint64_t> number =
+      file->series && !file->has_sought_next ? file->series->shard_after(file->numbered->number()) : std::nullopt;
+  if (number) {
+    const auto look_up = [this, object, file, name = file->numbered->with_number(*number)] {
+      const std::string folder(parent_prefix(object.key));
+      const std::optional<ListingEntry> entry = catalog_.look_up(folder, name, scheduler_.stopping()).value_or({}).entry;
+      if (entry && entry->kind == EntryKind::file && entry->size > kChunkBytes) {
+        const MutexLock lock(shard_of(object.id()).mutex);
+        file->next_in_series = object_for(object.origin, folder, *entry);
+      }
+    };
+    file->has_sought_next = scheduler_.try_submit(Priority::readahead, 0, look_up);
+  }
+  return file->next_in_series;
+}
+
 void LargeFilePrefetcher::read_ahead_in_next_shard(const Object& next, std::uint64_t chunks,
                                                    std::uint64_t window) {
   const std::string id = next.id();
@@ -248,57 +298,6 @@ void LargeFilePrefetcher::read_ahead_in_next_shard(const Object& next, std::uint
     stream.set_window(window);
     read_ahead(next, file, stream, chunks);
   }
-}
-
-void LargeFilePrefetcher::prefetch_whole_file(const Object& object, std::uint64_t chunk,
-                                              const std::shared_ptr<Readers>& readers) {
-  if (!readers->may_start_prefetch()) {
-    return;
-  }
-  const auto task = [this, object, chunk, readers](BulkFetch& bulk_fetch,
-                                                   const auto& may_continue) -> Result<> {
-    std::vector<Object> shards = list_shards(object, scheduler_.stopping()).value_or({});
-    {
-      const MutexLock lock(readers->mutex);
-      readers->shards = shards;
-    }
-    FL_TRY(bulk_fetch.add(object, chunk, may_continue));
-    // The shards after this one come first.
-    std::ranges::rotate(shards, std::ranges::upper_bound(shards, object.key, {}, &Object::key));
-    for (const Object& shard : shards) {
-      FL_TRY(shard.key == object.key ? Result<>() : bulk_fetch.add(shard, 0, may_continue));
-    }
-    return {};
-  };
-  // A reader that does nothing else is served by readahead. Fetching further ahead would take the requests
-  // that it waits for, and spill into the page cache at the cost of its processor time.
-  const auto is_ahead = [readers, &clock = runner_.clock()] {
-    return readers->sequential_waits > 0 ||
-           clock.now() - readers->last_sequential_read.load() < kBusyReaderInterval;
-  };
-  runner_.start(readers,
-                {.protected_prefix = record_prefix_of_folder(object.origin, parent_prefix(object.key)),
-                 .task = task,
-                 .is_read_soon = std::bind_front(&LargeFilePrefetcher::is_read_soon, this),
-                 .is_ahead = is_ahead});
-}
-
-/// Empty unless the object is one of several shards of a model.
-Result<std::vector<Object>> LargeFilePrefetcher::list_shards(const Object& object, const Cancel& cancel) {
-  std::vector<Object> shards;
-  const std::string_view name = object.name();
-  if (const std::optional<std::string> pattern = is_weights(name) ? shard_pattern(name) : std::nullopt) {
-    const std::string folder(parent_prefix(object.key));
-    const std::vector<ListingEntry> entries =
-        FL_TRY(catalog_.files_starting_with(folder, pattern->substr(0, pattern->find('#')), cancel));
-    for (const ListingEntry& entry : entries) {
-      if (are_shards_of_one_model(name, entry.name)) {
-        shards.push_back(object_for(object.origin, folder, entry));
-      }
-    }
-  }
-  std::ranges::sort(shards, {}, &Object::key);
-  return shards;
 }
 
 }  // namespace feedline

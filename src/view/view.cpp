@@ -53,7 +53,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
                *meter_),
       prefetch_runner_(fetcher_, scheduler_, cache.clock()),
       dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
-      large_file_prefetcher_(catalog_, fetcher_, scheduler_, prefetch_runner_),
+      large_file_prefetcher_(root_, catalog_, fetcher_, scheduler_, prefetch_runner_),
       subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
                                   : nullptr) {}
 
