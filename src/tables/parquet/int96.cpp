@@ -63,7 +63,8 @@ Result<> choose_int96_units(TableFiles& files, DiscoveredTable& discovered, cons
                             const Cancel& cancel) {
   Selection& selection = discovered.selection;
   arrow::FieldVector columns = selection.read_schema->fields();
-  if (std::ranges::none_of(columns, [](const Field& column) {
+  const bool is_parquet = discovered.files.empty() || discovered.files.front().format == FileFormat::parquet;
+  if (!is_parquet || std::ranges::none_of(columns, [](const Field& column) {
         return has_timestamps_in(column, arrow::TimeUnit::NANO) ||
                has_timestamps_in(column, arrow::TimeUnit::MICRO);
       })) {

@@ -1,7 +1,6 @@
 #include "tables/parquet/parquet_file.h"
 
 #include <arrow/api.h>
-#include <arrow/io/interfaces.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/column_reader.h>
@@ -12,6 +11,7 @@
 
 #include "tables/columns/field_metadata.h"
 #include "tables/parquet/parquet_statistics.h"
+#include "tables/readers/cached_input.h"
 
 namespace feedline::table {
 namespace {
@@ -21,41 +21,6 @@ constexpr std::int64_t kColumnBufferBytes = 128 * kKiB;
 
 /// Limits a batch, because dictionary-encoded text can be far larger than its estimate.
 constexpr std::uint64_t kMaxDecodedRows = 8192;
-
-class CachedInput : public arrow::io::RandomAccessFile {
- public:
-  CachedInput(TableFiles& files, TableFile file, const Cancel& cancel)
-      : files_(files), file_(std::move(file)), cancel_(cancel) {}
-
-  arrow::Result<std::int64_t> GetSize() override { return file_.size; }
-
-  arrow::Result<std::int64_t> ReadAt(std::int64_t position, std::int64_t count, void* out) override {
-    ARROW_RETURN_NOT_OK(to_arrow_status(
-        files_.read(file_, position, {static_cast<char*>(out), static_cast<std::size_t>(count)}, cancel_)));
-    return count;
-  }
-
-  arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(std::int64_t position, std::int64_t count) override {
-    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer, arrow::AllocateBuffer(count));
-    ARROW_RETURN_NOT_OK(ReadAt(position, count, buffer->mutable_data()));
-    return buffer;
-  }
-
-  // Parquet's reader only uses ReadAt.
-  arrow::Result<std::int64_t> Read(std::int64_t, void*) override { return has_no_position(); }
-  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(std::int64_t) override { return has_no_position(); }
-  arrow::Status Seek(std::int64_t) override { return has_no_position(); }
-  [[nodiscard]] arrow::Result<std::int64_t> Tell() const override { return has_no_position(); }
-  arrow::Status Close() override { return {}; }
-  [[nodiscard]] bool closed() const override { return false; }
-
- private:
-  static arrow::Status has_no_position() { return arrow::Status::NotImplemented("the file has no position"); }
-
-  TableFiles& files_;
-  const TableFile file_;
-  const Cancel& cancel_;
-};
 
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
   if (field.is_leaf()) {
@@ -141,7 +106,7 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
   ParquetFile file(files, data.file, cancel);
   FL_TRY(file.with_file_errors([&]() -> Result<> {
     file.partition_values_ = FL_TRY(decode_partition_values(data.constants));
-    parquet::ReaderProperties reader_properties;
+    parquet::ReaderProperties reader_properties(files.memory_pool());
     reader_properties.enable_buffered_stream();
     reader_properties.set_buffer_size(kColumnBufferBytes);
     reader_properties.set_page_checksum_verification(true);
@@ -149,6 +114,7 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
     columns.set_pre_buffer(false);
     columns.set_arrow_extensions_enabled(true);
     parquet::arrow::FileReaderBuilder builder;
+    builder.memory_pool(files.memory_pool());
     const auto input = std::make_shared<CachedInput>(files, data.file, cancel);
     FL_TRY(from_arrow(builder.Open(input, reader_properties)));
     const auto metadata = builder.raw_reader()->metadata();
@@ -168,7 +134,7 @@ Result<ParquetFile> ParquetFile::open(TableFiles& files, const DataFile& data, c
       if (count < 0) {
         return fail(ErrorKind::failed, "its footer is damaged");
       }
-      file.row_groups_.push_back({.first = file.rows(), .count = static_cast<std::uint64_t>(count)});
+      file.add_row_group(count);
     }
     return from_arrow(file.reader_->GetSchema(&file.schema_));
   }));
@@ -279,17 +245,20 @@ Result<> ParquetFile::scan(int group, const Schema& wanted, const Visitor& visit
   const RowRange all = positions_of(group);
   const BatchReaders readers = FL_TRY(open_row_group(group, wanted));
   for (RowRange done{.first = all.first}; done.end() < all.end();) {
-    const Batch batch = FL_TRY(with_file_errors([&]() -> Result<Batch> {
+    const Batch decoded = FL_TRY(with_file_errors([&]() -> Result<Batch> {
       const Batch next = FL_TRY(cancel_() ? cancelled() : next_of_all(readers));
       if (!next || done.end() + next->num_rows() > all.end()) {
         return fail(ErrorKind::failed, "a row group does not have the rows that the footer says");
       }
       FL_TRY(from_arrow(next->Validate()));
-      return conform_to_schema(*next, wanted, partition_values_);
+      return next;
     }));
-    done = {.first = done.end(), .count = static_cast<std::uint64_t>(batch->num_rows())};
-    if (!FL_TRY(visit(batch, done))) {
-      break;
+    for (const Batch& slice : slices_of(decoded)) {
+      const Batch batch = FL_TRY(with_file_errors([&] { return conform_to_schema(*slice, wanted, partition_values_); }));
+      done = {.first = done.end(), .count = static_cast<std::uint64_t>(batch->num_rows())};
+      if (!FL_TRY(visit(batch, done))) {
+        return {};
+      }
     }
   }
   return {};

@@ -1,20 +1,14 @@
-// This folder reads Parquet: one file, with its statistics and its INT96 timestamps, and a folder of files,
-// with Hive partitions, as one table. Iceberg's data files are read through it too.
+// This folder reads one Parquet file, with its statistics and its INT96 timestamps, for plain tables and Iceberg.
 #pragma once
 
-#include "tables/columns/filter.h"
 #include "tables/columns/schema_evolution.h"
-#include "tables/plan/table_files.h"
+#include "tables/readers/data_file_reader.h"
 
 namespace parquet::arrow {
 class FileReader;
 }
 
 namespace feedline::table {
-
-/// The target size of a batch. With smaller batches, a gRPC client spends more on fresh pages. With larger
-/// ones, the first random read of a row verifies more bytes.
-inline constexpr std::uint64_t kBatchBytes = 4 * kMiB;
 
 /// Which units can represent a set of INT96 timestamps. See int96.h.
 struct Int96Fit {
@@ -25,26 +19,17 @@ struct Int96Fit {
   Int96Fit& operator&=(Int96Fit other);
 };
 
-/// Reads one Parquet file, converted to the columns of its table. Errors name the file. Not thread-safe.
-class ParquetFile {
+class ParquetFile final : public DataFileReader {
  public:
-  /// Receives the batches in order, each with its row positions in the file. Returns whether to continue.
-  using Visitor = std::function<Result<bool>(const Batch& batch, RowRange positions)>;
-
   /// `files` and `cancel` must outlive it.
   static Result<ParquetFile> open(TableFiles& files, const DataFile& data, const Cancel& cancel);
   ParquetFile(ParquetFile&&) noexcept;
-  ~ParquetFile();
+  ~ParquetFile() override;
 
   /// The file's schema, which may differ from the table's.
   [[nodiscard]] const Schema& schema() const { return schema_; }
 
-  [[nodiscard]] std::uint64_t rows() const { return row_groups_.empty() ? 0 : row_groups_.back().end(); }
-  [[nodiscard]] int row_group_count() const { return static_cast<int>(row_groups_.size()); }
-  [[nodiscard]] RowRange positions_of(int group) const { return row_groups_.at(group); }
-
-  /// False only if the row group's statistics prove that no row matches.
-  [[nodiscard]] bool may_match(int group, const Filter& filter) const {
+  [[nodiscard]] bool may_match(int group, const Filter& filter) const override {
     return filter.may_match([&](const arrow::Field& column) { return bounds_of(group, column); });
   }
 
@@ -56,13 +41,9 @@ class ParquetFile {
   /// Reads those of the column's values that are INT96, at any depth.
   [[nodiscard]] Result<Int96Fit> int96_fit(int group, const arrow::Field& column) const;
 
-  /// An estimate of the columns' size once they are decoded.
-  [[nodiscard]] Result<std::uint64_t> estimate_bytes(int group, const Schema& wanted) const;
-
-  /// Where the columns lie in the file.
-  [[nodiscard]] Result<std::vector<ByteRange>> ranges_of(int group, const Schema& wanted) const;
-
-  Result<> scan(int group, const Schema& wanted, const Visitor& visit);
+  [[nodiscard]] Result<std::uint64_t> estimate_bytes(int group, const Schema& wanted) const override;
+  [[nodiscard]] Result<std::vector<ByteRange>> ranges_of(int group, const Schema& wanted) const override;
+  Result<> scan(int group, const Schema& wanted, const Visitor& visit) override;
 
   /// Scans every row group, and prefetches each before decoding it.
   Result<> scan_all(const Schema& wanted, const Visitor& visit);
@@ -93,7 +74,6 @@ class ParquetFile {
   // Arrow has one INT96 unit for a whole reader, hence a second reader. Null if the file has no INT96.
   std::unique_ptr<parquet::arrow::FileReader> microsecond_reader_;
   Schema schema_;
-  std::vector<RowRange> row_groups_;
 };
 
 }  // namespace feedline::table

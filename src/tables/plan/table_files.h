@@ -6,6 +6,10 @@
 #include "tables/plan/table_plan.h"
 #include "view/view.h"
 
+namespace arrow {
+class MemoryPool;
+}
+
 namespace feedline::table {
 
 /// The last component of a path: "a/b" gives "b", and "a/b/" gives "b/".
@@ -13,13 +17,23 @@ inline std::string_view last_component(std::string_view path) {
   return path.substr(parent_prefix(path).size());
 }
 
+/// What all of a machine's decoders share.
+struct Decoders {
+  MemoryBudget& free_slots;
+  arrow::MemoryPool& memory;
+};
+
 /// Lists and reads a table's files through the cache. Automatic prefetch is off, so columns and row groups
 /// that are skipped are never fetched. Thread-safe.
 class TableFiles {
  public:
-  TableFiles(Cache& cache, SourceAddress address, Caller caller, Duration retry_timeout);
+  TableFiles(Cache& cache, Decoders decoders, SourceAddress address, Caller caller, Duration retry_timeout);
 
   [[nodiscard]] const SourceAddress& address() const { return address_; }
+
+  /// Waits for a free decoder. Returns null if cancelled.
+  MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) { return decoders_.free_slots.acquire(1, cancel); }
+  [[nodiscard]] arrow::MemoryPool* memory_pool() const { return &decoders_.memory; }
 
   /// The most files that a table may have. It follows `--memory`.
   [[nodiscard]] std::size_t max_files() const;
@@ -57,6 +71,7 @@ class TableFiles {
   Result<View*> view_of(const std::string& bucket, const Cancel& cancel);
 
   Cache& cache_;
+  const Decoders decoders_;
   const SourceAddress address_;
   const Caller caller_;
   const Duration retry_timeout_;

@@ -11,7 +11,8 @@ namespace feedline::table {
 // NOLINTBEGIN(misc-use-internal-linkage)
 FL_FIELDS(RowRange, first, count)
 FL_FIELDS(RowGroup, index, rows, bytes)
-FL_FIELDS(DataFile, file, constants, deleted, groups)
+FL_FIELDS(Segment, offset, length, first_batch, rows, decoded_bytes)
+FL_FIELDS(DataFile, file, constants, deleted, groups, format, segments)
 FL_FIELDS(Piece, rows, holder)
 FL_FIELDS(TablePlan, name, source, access, snapshot, schema, served_columns, filter, files, pieces,
           is_portable, version, id)
@@ -29,6 +30,9 @@ constexpr std::array<std::string_view, 1> kPlanFormat{"table-plan-1"};
 /// For a plan that reads INT96 in microseconds. A member that knows only the first format would decode wrong
 /// values from it, and so has to refuse it.
 constexpr std::array<std::string_view, 1> kInt96PlanFormat{"table-plan-2"};
+
+/// For a plan whose files are not Parquet, for the same reason.
+constexpr std::array<std::string_view, 1> kSegmentedPlanFormat{"table-plan-3"};
 
 std::string version_of(const TablePlan& plan) {
   Digest digest(Digest::Algorithm::sha256);
@@ -92,14 +96,17 @@ void divide_into_pieces(TablePlan& plan, std::span<const cluster::MemberId> hold
 }
 
 std::string encode_plan(const TablePlan& plan) {
+  const bool is_parquet = plan.files.empty() || plan.files.front().format == FileFormat::parquet;
   return encode_named(std::variant<TablePlan>(plan),
-                      plan.schema.contains(kInt96UnitKey) ? kInt96PlanFormat : kPlanFormat);
+                      !is_parquet ? kSegmentedPlanFormat : plan.schema.contains(kInt96UnitKey) ? kInt96PlanFormat : kPlanFormat);
 }
 
 Result<TablePlan> decode_plan(std::string_view bytes) {
   Result<std::variant<TablePlan>> plan = decode_named<std::variant<TablePlan>>(bytes, kPlanFormat);
-  if (failed_as(plan, ErrorKind::not_found)) {
-    plan = decode_named<std::variant<TablePlan>>(bytes, kInt96PlanFormat);
+  for (const auto& later : {kInt96PlanFormat, kSegmentedPlanFormat}) {
+    if (failed_as(plan, ErrorKind::not_found)) {
+      plan = decode_named<std::variant<TablePlan>>(bytes, later);
+    }
   }
   return std::get<TablePlan>(FL_TRY(std::move(plan)));
 }

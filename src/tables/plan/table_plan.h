@@ -32,7 +32,19 @@ struct RowRange {
   [[nodiscard]] RowRange intersect(RowRange other) const;
 };
 
-/// A Parquet row group that contributes rows to the table.
+/// The values are stored in plans.
+enum class FileFormat : std::uint8_t { parquet, json_lines, arrow_stream, arrow_file };
+
+/// A part of a file of JSON Lines or Arrow that can be decoded by itself. It serves as a row group.
+struct Segment {
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  int first_batch = 0;
+  std::uint64_t rows = 0;
+  std::uint64_t decoded_bytes = 0;
+};
+
+/// A row group that contributes rows to the table.
 struct RowGroup {
   int index = 0;
   std::uint64_t rows = 0;   ///< The rows that are neither deleted nor filtered out.
@@ -44,6 +56,8 @@ struct DataFile {
   std::string constants;  ///< PartitionValues in CBOR. Empty if the file has none.
   std::string deleted;    ///< A serialized RowBitmap. Empty if no row is deleted.
   std::vector<RowGroup> groups;
+  FileFormat format = FileFormat::parquet;
+  std::vector<Segment> segments;  ///< Empty for Parquet.
 };
 
 /// A range of rows that is decoded into one file of the disk cache. Its holder is the member that pins it.

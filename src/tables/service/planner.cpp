@@ -8,8 +8,8 @@
 #include "tables/iceberg/iceberg_snapshot.h"
 #include "tables/iceberg/rest_catalog.h"
 #include "tables/parquet/int96.h"
-#include "tables/parquet/parquet_file.h"
-#include "tables/parquet/parquet_folder.h"
+#include "tables/folder/file_formats.h"
+#include "tables/folder/folder_table.h"
 
 namespace feedline::table {
 namespace {
@@ -25,7 +25,15 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
         FL_TRY(context.open_files({.address = response.folder, .caller = response.caller}, cancel));
     return iceberg::discover_snapshot(*planned.files, response.metadata, response.folder, request, cancel);
   }
-  const bool is_one_file = FL_TRY(context.is_single_object(access, cancel));
+  const Result<bool> is_single_object = context.is_single_object(access, cancel);
+  // A name may have a glob's characters itself, so an address that exists is taken as it is.
+  if (const std::optional<Glob> glob = is_single_object ? std::nullopt : Glob::parse(access.address.path);
+      glob && (failed_as(is_single_object, ErrorKind::not_found) || failed_as(is_single_object, ErrorKind::denied))) {
+    planned.plan.access.address.path = glob->folder;
+    planned.files = FL_TRY(context.open_files(planned.plan.access, cancel));
+    return discover_in_files(*planned.files, false, glob, request, cancel);
+  }
+  const bool is_one_file = FL_TRY(auto(is_single_object));
   planned.files = FL_TRY(context.open_files(access, cancel));
   TableFiles& files = *planned.files;
   std::optional<iceberg::CurrentVersion> version;
@@ -35,7 +43,7 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
     version = {.key = key, .metadata = FL_TRY(iceberg::read_metadata(files, key, cancel))};
   }
   if (!version) {
-    return discover_parquet(files, is_one_file, request, cancel);
+    return discover_in_files(files, is_one_file, std::nullopt, request, cancel);
   }
   const SourceAddress folder = iceberg::folder_of(access.address, version->key, version->metadata);
   DiscoveredTable discovered =
@@ -50,29 +58,29 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
 }
 
 /// Fills `data.groups` with the row groups that contribute any rows, and counts those rows.
-Result<> count_rows(TableContext& context, TableFiles& files, const Selection& selection, DataFile& data,
+Result<> count_rows(TableFiles& files, const Selection& selection, DataFile& data,
                     const Cancel& cancel) {
-  ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
+  const auto reader = FL_TRY(open_data_file(files, data, cancel));
   const RowSelector selector{selection.filter, FL_TRY(RowBitmap::parse(data.deleted))};
   const Schema compared = arrow::schema(selection.filter.columns());
   const Schema served = arrow::schema({selection.read_schema->fields().begin(),
                                        selection.read_schema->fields().begin() + selection.served_columns});
   std::vector<ByteRange> ranges;
-  for (int index = 0; index < parquet.row_group_count(); ++index) {
-    const RowRange all = parquet.positions_of(index);
+  for (int index = 0; index < reader->row_group_count(); ++index) {
+    const RowRange all = reader->positions_of(index);
     const std::uint64_t rows = all.count - selector.deleted.count(all);
-    if (rows > 0 && parquet.may_match(index, selection.filter)) {
+    if (rows > 0 && reader->may_match(index, selection.filter)) {
       data.groups.push_back(
-          {.index = index, .rows = rows, .bytes = FL_TRY(parquet.estimate_bytes(index, served))});
-      ranges.append_range(FL_TRY(parquet.ranges_of(index, compared)));
+          {.index = index, .rows = rows, .bytes = FL_TRY(reader->estimate_bytes(index, served))});
+      ranges.append_range(FL_TRY(reader->ranges_of(index, compared)));
     }
   }
   if (!selection.filter.is_empty()) {
     files.prefetch(data.file, ranges, cancel);
-    const MemoryBudget::Allocation decoder = context.acquire_decoder(cancel);
+    const MemoryBudget::Allocation decoder = files.acquire_decoder(cancel);
     for (RowGroup& group : data.groups) {
       group.rows = 0;
-      FL_TRY(parquet.scan(group.index, compared, [&](const Batch& batch, RowRange positions) -> Result<bool> {
+      FL_TRY(reader->scan(group.index, compared, [&](const Batch& batch, RowRange positions) -> Result<bool> {
         group.rows += FL_TRY(selector.mask_of(*batch, positions))->true_count();
         return true;
       }));
@@ -80,7 +88,7 @@ Result<> count_rows(TableContext& context, TableFiles& files, const Selection& s
   }
   for (RowGroup& group : data.groups) {
     const double part =
-        static_cast<double>(group.rows) / static_cast<double>(parquet.positions_of(group.index).count);
+        static_cast<double>(group.rows) / static_cast<double>(reader->positions_of(group.index).count);
     group.bytes = static_cast<std::uint64_t>(static_cast<double>(group.bytes) * part);
   }
   std::erase_if(data.groups, [](const RowGroup& group) { return group.rows == 0; });
@@ -98,7 +106,7 @@ Result<PlanningResult> make_plan(TableContext& context, const LoadRequest& reque
       FL_TRY(catch_exceptions([&] { return discover_table(context, request, planned, cancel); }));
   FL_TRY(choose_int96_units(*planned.files, discovered, request, cancel));
   FL_TRY(parallel_for(discovered.files.size(), planned.files->max_concurrent_files(), [&](std::size_t index) {
-    return count_rows(context, *planned.files, discovered.selection, discovered.files[index], cancel);
+    return count_rows(*planned.files, discovered.selection, discovered.files[index], cancel);
   }));
   std::erase_if(discovered.files, [](const DataFile& data) { return data.groups.empty(); });
   TablePlan& plan = planned.plan;

@@ -8,7 +8,7 @@
 
 #include "base/packing.h"
 #include "tables/columns/field_metadata.h"
-#include "tables/parquet/parquet_file.h"
+#include "tables/readers/data_file_reader.h"
 
 namespace feedline::table {
 namespace {
@@ -74,10 +74,8 @@ Result<std::unique_ptr<PieceWriter>> PieceWriter::open(DiskCache& disk_cache, co
 
 Result<> PieceWriter::add(const Batch& batch) {
   const std::uint64_t bytes = arrow::util::ReferencedBufferSize(*batch).ValueOr(kBatchBytes);
-  if (bytes > 2 * kBatchBytes && batch->num_rows() > 1) {
-    FL_TRY(add(batch->Slice(0, batch->num_rows() / 2)));
-    return add(batch->Slice(batch->num_rows() / 2));
-  }
+  // Merging would copy a large batch, which may be one huge row.
+  FL_TRY(bytes > kBatchBytes && !buffered_.empty() ? flush() : Result<>());
   buffered_.push_back(arrow::RecordBatch::Make(schema_, batch->num_rows(), batch->column_data()));
   buffered_rows_ += batch->num_rows();
   buffered_bytes_ += bytes;

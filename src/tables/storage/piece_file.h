@@ -16,7 +16,7 @@ class RecordBatchWriter;
 
 namespace feedline::table {
 
-/// Writes a piece into the disk cache. It merges small batches and splits large ones. Not thread-safe.
+/// Writes a piece into the disk cache. It merges small batches. Not thread-safe.
 class PieceWriter {
  public:
   static Result<std::unique_ptr<PieceWriter>> open(DiskCache& disk_cache, const std::string& origin,

@@ -5,7 +5,7 @@
 
 #include <ranges>
 
-#include "tables/parquet/parquet_file.h"
+#include "tables/folder/file_formats.h"
 
 namespace feedline::table {
 namespace {
@@ -18,8 +18,8 @@ constexpr auto kByFile =
 
 }  // namespace
 
-RowDecoder::RowDecoder(TableContext& context, const TablePlan& plan, const Selection& selection)
-    : context_(context), selection_(selection) {
+RowDecoder::RowDecoder(const TablePlan& plan, const Selection& selection)
+    : selection_(selection) {
   for (const DataFile& data : plan.files) {
     for (const RowGroup& group : data.groups) {
       const std::uint64_t first = row_groups_.empty() ? 0 : row_groups_.back().rows.end();
@@ -34,7 +34,7 @@ Result<> RowDecoder::decode(TableFiles& files, RowRange rows, const BatchSink& v
   const std::jthread prefetcher([&](const std::stop_token& stop) {
     std::ignore = prefetch(files, row_groups, [&] { return stop.stop_requested() || cancel(); });
   });
-  const MemoryBudget::Allocation decoder_slot = context_.acquire_decoder(cancel);
+  const MemoryBudget::Allocation decoder_slot = files.acquire_decoder(cancel);
   for (const auto& of_one_file : row_groups | kByFile) {
     FL_TRY(decoder_slot ? decode_file(files, of_one_file, rows, visit, cancel) : cancelled());
   }
@@ -61,10 +61,10 @@ Result<> RowDecoder::prefetch(TableFiles& files, std::span<const NumberedGroup> 
   const auto by_file = row_groups | kByFile | std::ranges::to<std::vector>();
   return parallel_for(by_file.size(), kMaxConcurrentPrefetches, [&](std::size_t index) -> Result<> {
     const DataFile& data = *by_file[index].front().data;
-    const ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
+    const auto reader = FL_TRY(open_data_file(files, data, cancel));
     std::vector<ByteRange> ranges;
     for (const NumberedGroup& row_group : by_file[index]) {
-      ranges.append_range(FL_TRY(parquet.ranges_of(row_group.group->index, selection_.read_schema)));
+      ranges.append_range(FL_TRY(reader->ranges_of(row_group.group->index, selection_.read_schema)));
     }
     files.prefetch(data.file, ranges, cancel);
     return cancel() ? cancelled() : Result<>();
@@ -74,7 +74,7 @@ Result<> RowDecoder::prefetch(TableFiles& files, std::span<const NumberedGroup> 
 Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedGroup> row_groups, RowRange rows,
                                  const BatchSink& visit, const Cancel& cancel) const {
   const DataFile& data = *row_groups.front().data;
-  ParquetFile parquet = FL_TRY(ParquetFile::open(files, data, cancel));
+  const auto reader = FL_TRY(open_data_file(files, data, cancel));
   const RowSelector selector{selection_.filter, FL_TRY(RowBitmap::parse(data.deleted))};
   const auto served = std::views::iota(0, selection_.served_columns) | std::ranges::to<std::vector>();
   for (const NumberedGroup& row_group : row_groups) {
@@ -93,7 +93,7 @@ Result<> RowDecoder::decode_file(TableFiles& files, std::span<const NumberedGrou
       }
       return done.end() < wanted.end();
     };
-    FL_TRY(parquet.scan(row_group.group->index, selection_.read_schema, select_rows));
+    FL_TRY(reader->scan(row_group.group->index, selection_.read_schema, select_rows));
     if (done.end() < wanted.end()) {
       return fail(ErrorKind::failed, "{} has fewer rows than when the table was loaded",
                   files.name_of(data.file));

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "tables/columns/selection.h"
-#include "tables/storage/table_context.h"
+#include "tables/plan/table_files.h"
 
 namespace feedline::table {
 
-/// Decodes any range of a plan's rows from its Parquet files. Thread-safe. The constructor's arguments must
+/// Decodes any range of a plan's rows from its files. Thread-safe. The constructor's arguments must
 /// outlive it.
 class RowDecoder {
  public:
-  RowDecoder(TableContext& context, const TablePlan& plan, const Selection& selection);
+  RowDecoder(const TablePlan& plan, const Selection& selection);
 
   /// The batches have only the served columns. The files' bytes are prefetched both while the call waits for
   /// a free decoder and while it decodes.
@@ -30,7 +30,6 @@ class RowDecoder {
   Result<> decode_file(TableFiles& files, std::span<const NumberedGroup> row_groups, RowRange rows,
                        const BatchSink& visit, const Cancel& cancel) const;
 
-  TableContext& context_;
   const Selection& selection_;
   std::vector<NumberedGroup> row_groups_;
 };

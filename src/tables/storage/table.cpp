@@ -44,7 +44,7 @@ Table::Table(TableContext& context, TablePlan plan, Selection selection)
       plan_(std::move(plan)),
       selection_(std::move(selection)),
       schema_(selection_.served_schema()),
-      decoder_(context, plan_, selection_) {}
+      decoder_(plan_, selection_) {}
 
 Result<> Table::read(RowRange rows, const BatchSink& visit, const Cancel& cancel) {
   const auto read_verified = [&](std::uint64_t row) {

@@ -9,6 +9,7 @@
 #include "base/single_flight.h"
 #include "tables/storage/piece_file.h"
 #include "tables/storage/row_decoder.h"
+#include "tables/storage/table_context.h"
 
 namespace feedline::table {
 

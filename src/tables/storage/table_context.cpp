@@ -9,6 +9,9 @@ namespace {
 /// A decoder holds a few pages of each column, and a batch.
 constexpr std::uint64_t kBytesPerDecoder = 32 * kMiB;
 
+/// The rest of the memory is for the fetches that feed the decoders.
+constexpr std::uint64_t kDecodePoolShare = 3;
+
 /// A plan is in memory several times over while it is encoded.
 constexpr std::uint64_t kPlanShare = 5;
 
@@ -19,12 +22,13 @@ TableContext::TableContext(Cache& cache, Duration retry_timeout, std::uint64_t m
       retry_timeout_(retry_timeout),
       decoders_(std::max(std::min<std::uint64_t>(cache.limits().cores, memory / kBytesPerDecoder), 1UL)),
       max_plan_bytes_(std::max(memory / kPlanShare, kMaxSharedPlanBytes)),
-      free_decoders_(decoders_) {}
+      free_decoders_(decoders_),
+ decode_pool_(cache.disk_cache(), memory / kDecodePoolShare) {}
 
 Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& access,
                                                              const Cancel& cancel) {
   return std::make_shared<TableFiles>(
-      cache_, access.address,
+      cache_, Decoders{.free_slots = free_decoders_, .memory = decode_pool_}, access.address,
       access.catalog.url.empty()
           ? access.caller
           : FL_TRY(iceberg::load_from_catalog(access.catalog, access.caller, cancel)).caller,

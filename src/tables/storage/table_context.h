@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tables/plan/table_files.h"
+#include "tables/readers/decode_pool.h"
 
 namespace feedline::table {
 
@@ -15,9 +16,6 @@ class TableContext {
 
   /// The largest plan that stays on this machine. It follows `--memory`.
   [[nodiscard]] std::uint64_t max_plan_bytes() const { return max_plan_bytes_; }
-
-  /// Waits for a free decoder. Returns null if cancelled.
-  MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) { return free_decoders_.acquire(1, cancel); }
 
   /// If the table is in a REST catalog, this first asks the catalog for credentials.
   Result<std::shared_ptr<TableFiles>> open_files(const TableAccess& access, const Cancel& cancel);
@@ -36,6 +34,7 @@ class TableContext {
   const std::size_t decoders_;
   const std::uint64_t max_plan_bytes_;
   MemoryBudget free_decoders_;
+  DecodePool decode_pool_;
 };
 
 }  // namespace feedline::table

@@ -1,4 +1,4 @@
-#include "tables/parquet/table_format_detector.h"
+#include "tables/folder/table_format_detector.h"
 
 #include <fnmatch.h>
 

@@ -1,4 +1,4 @@
-#include "tables/parquet/hive_partitions.h"
+#include "tables/folder/hive_partitions.h"
 
 #include <arrow/api.h>
 

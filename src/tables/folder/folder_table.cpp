@@ -1,4 +1,4 @@
-#include "tables/parquet/parquet_folder.h"
+#include "tables/folder/folder_table.h"
 
 #include <arrow/api.h>
 
@@ -7,10 +7,11 @@
 #include "base/mutex.h"
 #include "sources/escaped_names.h"
 #include "tables/columns/field_metadata.h"
-#include "tables/parquet/hive_partitions.h"
-#include "tables/parquet/non_parquet_files.h"
-#include "tables/parquet/parquet_file.h"
-#include "tables/parquet/table_format_detector.h"
+#include "tables/folder/hive_partitions.h"
+#include "tables/folder/other_files.h"
+#include "tables/folder/file_formats.h"
+#include "tables/folder/folder_contents.h"
+#include "tables/readers/json_lines.h"
 
 namespace feedline::table {
 namespace {
@@ -43,12 +44,24 @@ bool may_be_wanted(const std::string& column, const LoadRequest& request) {
          std::ranges::contains(request.columns, name, lower_case);
 }
 
-Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all, const LoadRequest& request,
+/// A file's own column counts before its folder's. The parser of JSON has to know that before it reads the file.
+Result<> drop_shadowed_constants(DataFile& data, const arrow::Schema& own) {
+  PartitionValues values = FL_TRY(decode_partition_values(data.constants));
+  for (const Field& field : values.empty() ? arrow::FieldVector() : own.fields()) {
+    values.erase(field->name());
+  }
+  data.constants = encode_partition_values(values);
+  return {};
+}
+
+Result<Schema> common_schema(TableFiles& files, std::vector<DataFile>& all, const LoadRequest& request,
                              const Cancel& cancel) {
+  const bool is_json = all.front().format == FileFormat::json_lines;
   Mutex mutex;
   std::map<std::string, std::pair<std::size_t, Schema>> distinct;  // Each with the first file that has it.
   FL_TRY(parallel_for(all.size(), files.max_concurrent_files(), [&](std::size_t index) -> Result<> {
-    const Schema file_schema = FL_TRY(ParquetFile::open(files, all[index], cancel)).schema();
+    const Schema file_schema = FL_TRY(inspect_data_file(files, all[index], cancel));
+    FL_TRY(is_json ? drop_shadowed_constants(all[index], *file_schema) : Result<>());
     const Schema plain =
         arrow::schema(transform_fields(file_schema->fields(), plain_field), file_schema->metadata());
     const MutexLock lock(mutex);
@@ -65,7 +78,7 @@ Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all
     arrow::FieldVector fields = schema->fields();
     std::erase_if(fields,
                   [&](const Field& field) { return common && !may_be_wanted(field->name(), request); });
-    common = common ? FL_TRY(merge_schemas(common, arrow::schema(fields))
+    common = common ? FL_TRY((is_json ? merge_json_schemas : merge_schemas)(common, arrow::schema(fields))
                                  .transform_error(
                                      with_context(name + " can't be reconciled with the files before it")))
                     : schema;
@@ -73,54 +86,27 @@ Result<Schema> common_schema(TableFiles& files, const std::vector<DataFile>& all
   return common;
 }
 
-/// Hadoop and s3fs have marked a folder with an empty object of the folder's own name.
-bool is_folder_marker(const TableFile& file) {
-  return key_of_path(file.key).ends_with('/') ||
-         (file.size == 0 && escape_of(last_component(file.key)) == Escape::file);
-}
-
-struct FolderContents {
-  std::vector<DataFile> data;  // In the order of their keys.
-  std::vector<TableFile> ambiguous;
-  std::vector<TableFile> skipped;
-};
-
-Result<FolderContents> list_contents(TableFiles& files, const Cancel& cancel) {
-  TableFormatDetector formats(files, cancel);
-  FL_TRY(formats.inspect_parent_folders());
-  const std::size_t root_bytes = as_prefix(files.address().path).size();
-  FolderContents contents;
-  const auto add = [&](TableFile file) -> Result<> {
-    if (is_folder_marker(file)) {
-      return {};
-    }
-    FL_TRY(formats.inspect(file.key));
-    const FileRole role = FL_TRY(role_of_path(std::string_view(file.key).substr(root_bytes)));
-    if (role == FileRole::data) {
-      contents.data.push_back({.file = std::move(file)});
-    } else if (role != FileRole::ignored) {
-      (role == FileRole::ambiguous ? contents.ambiguous : contents.skipped).push_back(std::move(file));
-    }
-    const std::size_t count =
-        std::max({contents.data.size(), contents.ambiguous.size(), contents.skipped.size()});
-    return count <= files.max_files() ? Result<>() : files.too_many_files();
-  };
-  FL_TRY(files.walk(add, cancel));
-  contents.skipped.append_range(FL_TRY(formats.take_uncommitted(contents.data)));
-  if (contents.data.empty()) {
-    return fail(ErrorKind::not_found, "there is neither Parquet nor Iceberg's metadata in it");
+Result<> set_formats(TableFiles& files, std::vector<DataFile>& all, const Cancel& cancel) {
+  FL_TRY(parallel_for(all.size(), files.max_concurrent_files(), [&](std::size_t index) -> Result<> {
+    all[index].format = FL_TRY(format_of(files, all[index].file, cancel));
+    return {};
+  }));
+  const DataFile& first = all.front();
+  const auto other = std::ranges::find_if(all, [&](const DataFile& data) { return name_of(data.format) != name_of(first.format); });
+  if (other != all.end()) {
+    return fail(ErrorKind::failed, "{} is {}, and {} is {}. A table has one format, so choose its files with a glob",
+                files.name_of(first.file), name_of(first.format), files.name_of(other->file), name_of(other->format));
   }
-  std::ranges::sort(contents.data, {}, [](const DataFile& data) { return std::string_view(data.file.key); });
-  return contents;
+  return {};
 }
 
 }  // namespace
 
-Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, const LoadRequest& request,
+Result<DiscoveredTable> discover_in_files(TableFiles& files, bool is_one_file, const std::optional<Glob>& glob, const LoadRequest& request,
                                          const Cancel& cancel) {
   if (request.snapshot) {
     return fail(ErrorKind::failed,
-                "--snapshot: it is plain Parquet, and only an Iceberg table has snapshots");
+                "--snapshot: it is made of plain files, and only an Iceberg table has snapshots");
   }
   const SourceAddress& address = files.address();
   FolderContents contents;
@@ -128,19 +114,20 @@ Result<DiscoveredTable> discover_parquet(TableFiles& files, bool is_one_file, co
   if (is_one_file) {
     contents.data.push_back({.file = FL_TRY(files.stat(files.file_at(address.path), cancel))});
   } else {
-    contents = FL_TRY(list_contents(files, cancel));
+    contents = FL_TRY(list_contents(files, glob, cancel));
     for (DataFile& data : contents.data) {
       const std::string_view folder = parent_prefix(data.file.key).substr(as_prefix(address.path).size());
       data.constants = encode_partition_values(FL_TRY(partitions.add(key_of_path(folder))));
     }
   }
   DiscoveredTable discovered{.files = std::move(contents.data)};
+  FL_TRY(set_formats(files, discovered.files, cancel));
   const Schema common = FL_TRY(common_schema(files, discovered.files, request, cancel));
   arrow::FieldVector fields = common->fields();
   partitions.append_to(fields);
   const arrow::Schema whole(fields, common->metadata());
   FL_TRY(parallel_for(contents.ambiguous.size(), files.max_concurrent_files(), [&](std::size_t index) {
-    return check_holds_no_rows(files, contents.ambiguous[index], whole, cancel);
+    return check_holds_no_rows(files, contents.ambiguous[index], whole, discovered.files.front().format, cancel);
   }));
   contents.skipped.append_range(contents.ambiguous);
   if (!contents.skipped.empty()) {
