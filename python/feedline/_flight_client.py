@@ -1,6 +1,7 @@
 """The Flight client of a TableDataset. `_flight_process` runs this module as a child process."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -170,6 +171,18 @@ def batches(job: dict[str, Any]) -> Iterator[bytes]:
         yield from fetched.result()
 
 
+def rows(job: dict[str, Any]) -> Iterator[bytes]:
+    """Yields one serialized record batch, with the rows that the job names."""
+    remote = _remote_table(json.dumps(job | {"rows": None}))
+    yield _serialize_as_one_batch(remote.take_rows(np.array(job["rows"], np.uint64), job["columns"]))
+
+
+@functools.lru_cache(maxsize=1)
+def _remote_table(settings: str) -> RemoteTable:
+    """Each batch of a map-style dataset is a job, and they share their connections."""
+    return RemoteTable(json.loads(settings))
+
+
 def _serialize_as_one_batch(table: pa.Table) -> bytes:
     parts = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
     serialized: bytes = (parts[0] if len(parts) == 1 else pa.concat_batches(parts)).serialize()
@@ -188,7 +201,8 @@ def main() -> None:
 
     for job in map(json.loads, sys.stdin):
         try:
-            for frame in batches(job) if "schedule" in job else describe(job):
+            respond = batches if "schedule" in job else rows if "rows" in job else describe
+            for frame in respond(job):
                 send(len(frame), frame)
             send(0)
         except (pa.ArrowException, OSError) as error:

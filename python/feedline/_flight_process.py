@@ -56,7 +56,9 @@ class FlightProcess:
         """Yields each frame as a tensor of bytes. If the caller stops early, the child process is killed."""
         assert self._process.stdin
         try:
-            self._process.stdin.write(json.dumps(job).encode() + b"\n")
+            unsent = memoryview(json.dumps(job).encode() + b"\n")
+            while unsent:
+                unsent = unsent[self._process.stdin.write(unsent) :]
             while size := struct.unpack("<q", self._read_into(bytearray(8)))[0]:
                 if size < 0:
                     raise FeedlineError(self._read_into(bytearray(-size)).decode())

@@ -1,24 +1,22 @@
 """A loaded table as batches of tensors."""
 
 import dataclasses
-import json
 import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
 import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline._commands import env
-from feedline._flight_process import FlightProcess
+from feedline._accelerate import check_not_divided_again, patch_accelerate
 from feedline._program import FeedlineError
 from feedline._row_order import Schedule
+from feedline._table_connection import TableConnection
+from feedline._table_rows import TableRows
 from feedline._tensors import tensors_of
 
-FIRST_CONNECT_SECONDS = 10
 MAX_BATCH_SIZE = 1_000_000
 MAX_WORKERS = 1024
 
@@ -35,6 +33,8 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
     The dataset prefetches by itself, so it needs no DataLoader. In a DataLoader, use `batch_size=None`. It
     reads the version of the table that is current when the dataset is created.
     """
+
+    prefetches_itself = True
 
     def __init__(
         self,
@@ -60,32 +60,10 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         self._shuffle_settings = {"shuffle": bool(shuffle), "seed": int(operator.index(seed))}
         self._given_rank_and_size = None if rank is None or world_size is None else (rank, world_size)
         self._rank_and_size()
-        self._idle_processes: list[FlightProcess] = []
         self._shared = torch.zeros(HAS_RESUMED + MAX_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
-
-        variables = os.environ if url or os.environ.get("FEEDLINE_FLIGHT_URL") else env()
-        self._job: dict[str, Any] = {
-            "name": name.strip(),
-            "urls": [(url or variables["FEEDLINE_FLIGHT_URL"]).strip().rstrip("/")],
-            "token": (token or variables.get("FEEDLINE_CLIENT_TOKEN", "")).strip(),
-            "ca_file": variables.get("FEEDLINE_TLS_CA"),
-            "ca_text": variables.get("FEEDLINE_TLS_CA_PEM", ""),
-            "retry_seconds": patience,
-        }
-        description, schema = (
-            frame.numpy().tobytes()
-            for frame in self._run_job(retry_seconds=min(patience, FIRST_CONNECT_SECONDS))
-        )
-        described, full_schema = json.loads(description), pa.ipc.read_schema(pa.py_buffer(schema))
-        self.num_rows: int = described["rows"]
-        self.version: str = described["version"]
-        indexes = _column_indexes(full_schema, [columns] if isinstance(columns, str) else columns)
-        self.schema = pa.schema([full_schema.field(index) for index in indexes])
-        self._job |= {
-            "name": f"{name.strip().split('@')[0]}@{self.version}",
-            "urls": described["urls"],
-            "columns": indexes,
-        }
+        self._table = TableConnection(name, columns, url, token, patience)
+        self.num_rows, self.version, self.schema = self._table.num_rows, self._table.version, self._table.schema
+        patch_accelerate(TableDataset)
 
     def __len__(self) -> int:
         """The number of steps in this epoch, the same on every rank.
@@ -95,6 +73,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return self._schedule(int(self._shared[BEGAN_AT])).steps
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        check_not_divided_again()
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         shared = self._shared.numpy()
@@ -102,7 +81,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         shared[HAS_RESUMED + worker] = True
         shared[HAS_RESUMED + workers :] = True  # The next pass may have more workers.
         shared[BEGAN_AT], shared[STEPS] = start, IN_WORKERS if info else 0
-        frames = self._run_job(
+        frames = self._table.run(
             **self._shuffle_settings,
             epoch=int(shared[EPOCH]),
             schedule=dataclasses.asdict(self._schedule(start)),
@@ -122,11 +101,24 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """Includes the rank and the world size, since a spawned worker has no process group to ask."""
-        return vars(self) | {"_idle_processes": [], "_given_rank_and_size": self._rank_and_size()}
+        return vars(self) | {"_given_rank_and_size": self._rank_and_size()}
 
     @property
     def epoch(self) -> int:
         return int(self._shared[EPOCH])
+
+    @property
+    def shuffle(self) -> bool:
+        return bool(self._shuffle_settings["shuffle"])
+
+    @property
+    def sampler(self) -> "TableDataset":
+        """Lightning takes the dataset as a loader, and calls `set_epoch` on a loader's sampler."""
+        return self
+
+    def rows(self) -> TableRows:
+        """The same version and columns as a map-style dataset of rows, in the table's order."""
+        return TableRows(self._table, self._fill)
 
     def set_epoch(self, epoch: int) -> None:
         """Selects the epoch's order. Setting the epoch that is being resumed changes nothing."""
@@ -177,18 +169,3 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         if not 0 <= rank < ranks:
             raise ValueError(f"there is no rank {rank} of {ranks}")
         return rank, ranks
-
-    def _run_job(self, **job: object) -> Iterator[torch.Tensor]:
-        process = (
-            self._idle_processes.pop()
-            if self._idle_processes and self._idle_processes[-1].is_usable
-            else FlightProcess()
-        )
-        yield from process.run(self._job | job)
-        self._idle_processes.append(process)
-
-
-def _column_indexes(schema: pa.Schema, names: Sequence[str] | None) -> list[int]:
-    if unknown := [name for name in names or () if name not in schema.names]:
-        raise ValueError(f"the table has no column {unknown[0]!r}, only {', '.join(schema.names)}")
-    return [schema.names.index(name) for name in dict.fromkeys(names or schema.names)]

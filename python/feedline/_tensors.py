@@ -13,7 +13,8 @@ from pyarrow import types
 from feedline._program import FeedlineError
 
 
-@dataclass(frozen=True, eq=False)
+# It is not frozen, since Lightning sets the fields of a copy when it converts a batch's precision.
+@dataclass(eq=False)
 class Ragged:
     """Rows of different lengths. Row `i` is `values[offsets[i] : offsets[i + 1]]`."""
 

@@ -279,7 +279,7 @@ std::optional<Object> LargeFilePrefetcher::next_in_series(const Object& object, 
         file->next_in_series = object_for(object.origin, folder, *entry);
       }
     };
-    file->has_sought_next = scheduler_.try_submit(Priority::readahead, 0, look_up);
+    file->has_sought_next = scheduler_.try_submit(Priority::readahead, 1, look_up);
   }
   return file->next_in_series;
 }

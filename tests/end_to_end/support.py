@@ -5,6 +5,7 @@ import http.server
 import os
 import random
 import signal
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 import pytest
 
 import harness.s3
-from harness.programs import wait_until
+from harness.programs import free_ports, wait_until
 
 MIB = 1 << 20
+JOBS = Path(__file__).parent / "jobs"
 
 # Marks a test that asserts exact counts of requests or bytes, which is run again if only that assertion
 # fails. A busy machine can delay a request until it is hedged. A real regression fails all three runs.
@@ -29,6 +31,12 @@ def require(available, what):
 
 def require_root():
     require(os.geteuid() == 0, "root")
+
+
+def torchrun(ranks):
+    """The start of a command that runs a script as several ranks on loopback."""
+    launch = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+    return ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run", *launch]
 
 
 def random_bytes(size, seed=0):

@@ -17,7 +17,7 @@ from feedline._row_order import WINDOW_ROWS, Schedule, shuffled_rows
 from feedline.torch import Ragged, TableDataset
 from harness.flight import FlightClient
 from harness.programs import REPOSITORY, free_ports
-from support import kill_daemon, kill_worker
+from support import JOBS, kill_daemon, kill_worker, torchrun
 from tables import incompressible_table, table_of_many_types, write_parquet
 
 pytestmark = pytest.mark.usefixtures("auto_rescan")
@@ -229,3 +229,27 @@ def test_the_example_fine_tunes_on_two_ranks_and_resumes_on_one(start_daemon, bu
     first, second = run(2, 20), run(1, 3)
     assert first[-1]["loss"] < first[0]["loss"] * 0.8
     assert [step["rows"] for step in first + second] == [*range(16, 321, 16), 328, 336, 344]
+
+
+def test_rows_are_what_a_collator_takes(load):
+    load({"id": pa.array(range(10), pa.int32()), "tokens": [[1] * row for row in range(10)], "word": list("abcdefghij")})
+    rows = TableDataset("t", 4).rows()
+    assert (len(rows), rows[-1]["word"], rows[3]["tokens"].tolist(), rows[3]["id"].dtype) == (10, "j", [1, 1, 1], torch.int64)
+    with pytest.raises(IndexError):
+        rows[10]
+    loader = DataLoader(TableDataset("t", 4, columns=["id"]).rows(), 4, num_workers=1, multiprocessing_context="fork")
+    assert ids_of(loader) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+
+
+@pytest.mark.slow
+def test_each_trainer_sees_each_row_once_in_an_epoch_and_in_a_new_order(load, tmp_path):
+    rows = range(60)
+    labels = pa.array([row % 3 for row in rows], pa.int32())
+    load({"id": rows, "label": labels, "tokens": [[0.5] * (row % 4) for row in rows], "word": ["w"] * 60})
+    subprocess.run([*torchrun(2), JOBS / "table_trainers.py", tmp_path], check=True)
+    ranks = [json.loads((tmp_path / f"seen-{rank}").read_text()) for rank in range(2)]
+    assert len(ranks[0]) == 4
+    for trainer in ranks[0]:
+        first, second = (ranks[0][trainer][part] + ranks[1][trainer][part] for part in (slice(30), slice(30, None)))
+        assert sorted(first) == sorted(second) == list(rows), trainer
+        assert first != second, trainer

@@ -61,12 +61,14 @@ TEST_F(DatasetPrefetcherTest, ShuffledReadsPrefetchTheWholeTree) {
   EXPECT_TRUE(std::ranges::all_of(reads, [](const std::string& read) { return read.starts_with("train/"); }));
 }
 
-TEST_F(DatasetPrefetcherTest, ThePrefetchStopsAtTheSquareOfTheFilesReadAndEndsWithItsReaders) {
+TEST_F(DatasetPrefetcherTest, ThePrefetchRunsAheadByWhatIsReadOfItAndEndsWithItsReaders) {
   const std::vector<Object> files = put_files("train", 400);
   miss(std::span(files).first(16));
   EXPECT_EQ(source.take_reads(256).size(), 256U);
-  miss({&files[16], 1});
-  EXPECT_EQ(source.take_reads(289 - 256).size(), 289U - 256U);
+  miss(std::span(files).subspan(16, 34));
+  EXPECT_EQ(source.take_reads((6 * 50) - 256).size(), (6 * 50U) - 256U);
+  prefetcher.record_read(files[50], true, false);
+  EXPECT_EQ(source.take_reads(14).size(), 14U);
   clock.advance(31s);
   EXPECT_EQ(prefetched(), Reads());
 }

@@ -20,11 +20,34 @@ class LargeFilePrefetcherTest : public testing::Test, public PrefetchPath {
     }
   }
 
+  /// Each chunk is a seek, since it lies before the last.
+  void seek_backwards(const Object& object, std::uint64_t from, std::uint64_t seeks) {
+    for (std::uint64_t seek = 0; seek < seeks; ++seek) {
+      record_read(object, from - (2 * seek), true);
+    }
+  }
+
+  void read_through(const Object& object) {
+    for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
+      prefetcher.record_read(object, chunk * kChunkBytes, object.bytes_in(chunk), true);
+      drain();
+    }
+  }
+
+  /// The keys that were read since the last call.
+  std::set<std::string> prefetched_keys() {
+    std::set<std::string> keys;
+    for (const std::string& read : prefetched()) {
+      keys.insert(read.substr(0, read.find(' ')));
+    }
+    return keys;
+  }
+
   void record_read(const Object& object, std::uint64_t chunk, bool missed) {
     prefetcher.record_read(object, chunk * kChunkBytes, 4 * kKiB, missed);
   }
 
-  LargeFilePrefetcher prefetcher{catalog, fetcher, scheduler, runner};
+  LargeFilePrefetcher prefetcher{"", catalog, fetcher, scheduler, runner};
 };
 
 TEST(ReadaheadPolicy, TheWindowGrowsWithTheDistanceReadUpToALimit) {
@@ -80,11 +103,59 @@ TEST_F(LargeFilePrefetcherTest, ReadsThatHitStartNoReadahead) {
 }
 
 TEST_F(LargeFilePrefetcherTest, AReaderThatSeeksOftenGetsTheWholeFile) {
-  const Object file = put_chunks("records.db", 24);
-  miss(file, {22, 20, 18, 16, 14, 12, 10});
+  const Object file = put_chunks("records.db", 72);
+  seek_backwards(file, 70, 31);
   EXPECT_EQ(prefetched(), Reads());
   miss(file, {8});
-  EXPECT_EQ(prefetched(), (Reads{"records.db 8+8", "records.db 16+8", "records.db 0+8"}));
+  const Reads reads = prefetched();
+  ASSERT_EQ(reads.size(), 9U);
+  EXPECT_EQ(reads.front(), "records.db 8+8");
+  EXPECT_EQ(reads.back(), "records.db 0+8");
+}
+
+TEST_F(LargeFilePrefetcherTest, AGuessInALargeFileStaysAMultipleOfTheReadsAhead) {
+  const Object large{.origin = identity.origin, .key = "records.db", .version = "1", .size = 2 * kGiB};
+  seek_backwards(large, 1000, 32);
+  EXPECT_EQ(source.take_reads(6 * 32 / kChunksPerGroup).size(), 6 * 32 / kChunksPerGroup);
+  clock.advance(31s);
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(LargeFilePrefetcherTest, ReadaheadGoesOnIntoTheShardThatTheStrideSuggestsThoughTheCacheIsFull) {
+  fill_disk();
+  std::vector<Object> shards;
+  shards.reserve(8);
+  for (int number = 0; number < 8; ++number) {
+    shards.push_back(put_chunks(format_text("train-{:04}.tar", number), 4));
+  }
+  read_through(shards[1]);
+  EXPECT_EQ(prefetched_keys(), std::set<std::string>{"train-0001.tar"});
+  record_read(shards[3], 0, true);
+  EXPECT_EQ(prefetched_keys(), std::set<std::string>{"train-0003.tar"});
+  read_through(shards[3]);
+  EXPECT_EQ(prefetched_keys(), std::set<std::string>{"train-0005.tar"});
+  std::string out(4, '\0');
+  EXPECT_TRUE(must(fetcher.read_cached(shards[5], 0, out, never_cancel)));
+}
+
+TEST_F(LargeFilePrefetcherTest, APipelinesOtherComponentsAreFetchedInTheSameVariant) {
+  put("sd/model_index.json", R"({"_class_name": "P", "unet": ["diffusers", "U"], "vae": ["diffusers", "V"],
+                                 "text_encoder": ["transformers", "T"], "safety_checker": [null, null]})");
+  for (const char* key : {"sd/unet/diffusion_pytorch_model.safetensors", "sd/vae/diffusion_pytorch_model.bin",
+                          "sd/vae/diffusion_pytorch_model.safetensors", "sd/text_encoder/model.safetensors",
+                          "sd/text_encoder/model.fp16-00001-of-00002.safetensors",
+                          "sd/text_encoder/model-00002-of-00002.fp16.safetensors",
+                          "sd/safety_checker/model.fp16.safetensors", "runs/last/model.safetensors"}) {
+    put(key, "weights");
+  }
+  seek_backwards(put_chunks("sd/unet/diffusion_pytorch_model.fp16.safetensors", 12), 11, 6);
+  EXPECT_EQ(prefetched_keys(),
+            (std::set<std::string>{"sd/model_index.json", "sd/unet/diffusion_pytorch_model.fp16.safetensors",
+                                   "sd/vae/diffusion_pytorch_model.safetensors",
+                                   "sd/text_encoder/model.fp16-00001-of-00002.safetensors",
+                                   "sd/text_encoder/model-00002-of-00002.fp16.safetensors"}));
+  seek_backwards(put_chunks("runs/best/model.safetensors", 12), 11, 6);
+  EXPECT_EQ(prefetched_keys(), std::set<std::string>{"runs/best/model.safetensors"});
 }
 
 TEST_F(LargeFilePrefetcherTest, AFewSeeksInAHugeFileFetchNothingMore) {

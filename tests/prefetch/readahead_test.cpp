@@ -34,7 +34,7 @@ class ReadaheadTest : public testing::Test, public PrefetchPath {
 
   static constexpr std::uint64_t kChunks = 128;
   const std::string bytes = noise(kChunks * kChunkBytes);
-  LargeFilePrefetcher prefetcher{catalog, fetcher, scheduler, runner};
+  LargeFilePrefetcher prefetcher{"", catalog, fetcher, scheduler, runner};
 };
 
 TEST_F(ReadaheadTest, WithAFullDiskReadersShareTheMemoryAndFetchNothingTwice) {

@@ -9,7 +9,7 @@
 namespace feedline {
 namespace {
 
-constexpr std::uint64_t kCapacity = 8 * kMiB;
+constexpr std::uint64_t kModelCapacity = 8 * kMiB;
 constexpr const char* kOrigin = "memory";
 
 class ReadModel {
@@ -26,7 +26,7 @@ class ReadModel {
         steps.size(), 0, static_cast<double>(steps.size()),
         [&](double at) { return steps[static_cast<std::size_t>(at)].first; });
     (this->*steps[choice(random_)].second)();
-    EXPECT_LE(cache_->disk_cache().totals().used, kCapacity);
+    EXPECT_LE(cache_->disk_cache().totals().used, kModelCapacity);
   }
 
  private:
@@ -121,7 +121,7 @@ class ReadModel {
   void restart() {
     view_.reset();
     cache_.reset();
-    cache_ = must(Cache::open({.folder = scratch_.path(), .capacity = kCapacity, .memory = 32 * kMiB}));
+    cache_ = must(Cache::open({.folder = scratch_.path(), .capacity = kModelCapacity, .memory = 32 * kMiB}));
     view_ = std::make_unique<View>(
         *cache_, OpenedSource{{kOrigin, std::to_string(below(2))}, bucket_.source()}, View::Options());
   }

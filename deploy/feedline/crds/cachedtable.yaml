@@ -20,7 +20,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: A Parquet or Iceberg table, decoded once on the nodes' disks and served over Arrow Flight.
+          description: A table of Parquet, Arrow, JSON Lines or Iceberg, decoded once on the nodes' disks and served over Arrow Flight.
           required: [spec]
           x-kubernetes-validations:
             - {rule: size(self.metadata.name) <= 200, message: a table's name has up to 200 characters}

@@ -100,6 +100,8 @@ class Hook:
 
     def _state_for(self, iterator: Any) -> DatasetState:  # noqa: ANN401
         dataset = iterator._dataset
+        if getattr(type(dataset), "prefetches_itself", False):
+            return DatasetState(has_given_up=True)
         # Its state would keep it alive, and it holds its samples in memory or gets them in `collate_fn`.
         is_plain_list = type(dataset) in (list, tuple, range, dict)
         if id(dataset) not in self._datasets and (is_plain_list or not self.is_for_all):

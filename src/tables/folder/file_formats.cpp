@@ -8,6 +8,7 @@ namespace feedline::table {
 namespace {
 
 constexpr std::uint64_t kSniffedBytes = 4 * kKiB;
+constexpr std::string_view kParquetMagic = "PAR1";
 
 /// A format that is known by the start of a file, or by the end of its name.
 struct OtherFormat {
@@ -57,9 +58,16 @@ Result<FileFormat> format_of(TableFiles& files, const TableFile& file, const Can
   if (plain.ends_with(".jsonl") || plain.ends_with(".ndjson") || (plain != name && plain.ends_with(".json"))) {
     return FileFormat::json_lines;
   }
+  // Parquet is read from its end, so looking there first fetches nothing that a filter would skip.
+  std::string tail(std::min<std::uint64_t>(file.size, kParquetMagic.size()), '\0');
+  FL_TRY(files.read(file, file.size - tail.size(), tail, cancel).transform_error(with_context(files.name_of(file))));
+  if (tail == kParquetMagic) {
+    return FileFormat::parquet;
+  }
   std::string head(std::min(file.size, kSniffedBytes), '\0');
   FL_TRY(files.read(file, 0, head, cancel).transform_error(with_context(files.name_of(file))));
   const std::string_view text = trim(head, " \t\r\n\xEF\xBB\xBF");
+  // Its reader says what is wrong with a Parquet file that is cut short or encrypted.
   if (head.starts_with("PAR")) {
     return FileFormat::parquet;
   }

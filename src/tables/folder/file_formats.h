@@ -4,7 +4,7 @@
 
 namespace feedline::table {
 
-/// Tells a file's format by its name, or else by its first bytes. For a format that no table can have, the error
+/// Tells a file's format by its name, or else by its bytes. For a format that no table can have, the error
 /// names it, and says how to convert it.
 Result<FileFormat> format_of(TableFiles& files, const TableFile& file, const Cancel& cancel);
 

@@ -78,8 +78,16 @@ Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::in
   return parsed;
 }
 
-bool is_metadata_file(std::string_view key) {
-  return key.ends_with(".json") || key.ends_with(".json.gz");
+bool is_metadata_file(TableFiles& files, const std::string& key, const Cancel& cancel) {
+  const bool is_json = key.ends_with(".json") || key.ends_with(".json.gz");
+  if (!is_json || last_component(key).contains(".metadata.json")) {
+    return is_json;
+  }
+  // Under another name, a file of JSON is far more likely to hold rows, and a large one is not read to make sure.
+  constexpr std::uint64_t kMaxRenamedMetadataBytes = 4 * kMiB;
+  const Result<TableFile> file = files.stat(files.file_at(key), cancel);
+  return file && file->size <= kMaxRenamedMetadataBytes &&
+         read_metadata(files, key, cancel).value_or(Json()).contains("format-version");
 }
 
 Result<Json> decode_metadata(std::string_view bytes) {

@@ -27,7 +27,7 @@ struct TableMetadata {
 /// A `wanted` snapshot is read with the schema that it was written with. Throws if the JSON is malformed.
 Result<TableMetadata> parse_metadata(const Json& metadata, std::optional<std::int64_t> wanted);
 
-bool is_metadata_file(std::string_view key);
+bool is_metadata_file(TableFiles& files, const std::string& key, const Cancel& cancel);
 
 // A metadata file may be compressed.
 Result<Json> decode_metadata(std::string_view bytes);

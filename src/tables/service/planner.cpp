@@ -39,7 +39,7 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
   std::optional<iceberg::CurrentVersion> version;
   if (!is_one_file) {
     version = FL_TRY(iceberg::find_current_version(files, cancel));
-  } else if (const std::string& key = access.address.path; iceberg::is_metadata_file(key)) {
+  } else if (const std::string& key = access.address.path; iceberg::is_metadata_file(files, key, cancel)) {
     version = {.key = key, .metadata = FL_TRY(iceberg::read_metadata(files, key, cancel))};
   }
   if (!version) {
