@@ -11,7 +11,9 @@ import numpy
 
 from harness.data import write_pictures
 
-WORDS = "amber birch cedar delta ember fjord grove heath iris juniper kelp lotus maple nettle olive pine".split()
+WORDS = (
+    "amber birch cedar delta ember fjord grove heath iris juniper kelp lotus maple nettle olive pine".split()
+)
 
 SAMPLE_RATE = 16_000
 FRAME_RATE = 25
@@ -90,7 +92,9 @@ def write_hdf5(root: Path, count: int) -> None:
     generator = numpy.random.default_rng(1)
     with h5py.File(root / "train.h5", "w") as file:
         shape = (160, 160, 3)
-        images = file.create_dataset("images", (count, *shape), "u1", chunks=(1, *shape), compression="gzip", compression_opts=1)
+        images = file.create_dataset(
+            "images", (count, *shape), "u1", chunks=(1, *shape), compression="gzip", compression_opts=1
+        )
         for number in range(count):
             images[number] = generator.integers(0, 32, shape, numpy.uint8)
         file["labels"] = generator.integers(0, 10, count)
@@ -106,7 +110,9 @@ def write_videos(root: Path, count: int, seconds: int = VIDEO_SECONDS) -> None:
         encoded = io.BytesIO()
         scene = generator.integers(0, 256, (144, 176 + 2 * FRAME_RATE * seconds, 3), numpy.uint8)
         with av.open(encoded, "w", "mp4") as video:
-            stream = video.add_stream("libx264", FRAME_RATE, {"preset": "ultrafast", "g": str(KEYFRAME_INTERVAL)})
+            stream = video.add_stream(
+                "libx264", FRAME_RATE, {"preset": "ultrafast", "g": str(KEYFRAME_INTERVAL)}
+            )
             stream.width, stream.height, stream.bit_rate = 176, 144, 1_000_000
             for number in range(FRAME_RATE * seconds):
                 grain = generator.integers(0, 32, (144, 176, 3), numpy.uint8)

@@ -22,7 +22,9 @@ Sample = tuple[torch.Tensor, int]
 
 def load_picture(file: Path | str | IO[bytes]) -> torch.Tensor:
     with Image.open(file) as picture:
-        return torch.from_numpy(numpy.array(picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)))
+        return torch.from_numpy(
+            numpy.array(picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+        )
 
 
 class LabelledImages(Dataset):  # type: ignore[misc]

@@ -69,7 +69,9 @@ def train_with_lightning(loader: DataLoader, batches: int, steps: SimulatedSteps
             return torch.optim.SGD(self.parameters())
 
     devices = int(os.environ["WORLD_SIZE"])
-    lightning.Trainer(accelerator="cpu", strategy="ddp", devices=devices, max_epochs=1, max_steps=batches, barebones=True).fit(Model(), loader)
+    lightning.Trainer(
+        accelerator="cpu", strategy="ddp", devices=devices, max_epochs=1, max_steps=batches, barebones=True
+    ).fit(Model(), loader)
 
 
 def main() -> None:
@@ -84,7 +86,9 @@ def main() -> None:
     torch.set_num_threads(1)
     dataset = DATASETS[arguments.shape](arguments.root)
     shuffles = not isinstance(dataset, IterableDataset)
-    loader = DataLoader(dataset, arguments.batch, shuffles, num_workers=arguments.workers, multiprocessing_context="fork")
+    loader = DataLoader(
+        dataset, arguments.batch, shuffles, num_workers=arguments.workers, multiprocessing_context="fork"
+    )
     steps = SimulatedSteps(arguments.rate)
     trainers = {"lightning": train_with_lightning, "accelerate": train_with_accelerate}
     trainers.get(arguments.shape, train_plainly)(loader, arguments.batches, steps)

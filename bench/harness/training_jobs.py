@@ -16,7 +16,6 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.models import VisionTransformer
 
-import feedline.torch
 from harness.readers import PROCESSES
 from harness.torch_jobs import BATCH, Samples, files_of
 
@@ -24,8 +23,6 @@ EPOCHS = 2
 SIDE = 64
 CLASSES = 101
 FILES_PER_SECOND = 2000
-# The batch size of MLPerf Storage's ResNet-50. With 32, the DataLoader's own work would take 4% of each step.
-ACCELERATOR_BATCH = 400
 
 LOADER_OPTIONS = {"shuffle": True, "num_workers": PROCESSES, "multiprocessing_context": "fork"}
 TO_TENSOR = transforms.Compose([transforms.Resize((SIDE, SIDE)), transforms.ToTensor()])
@@ -61,14 +58,12 @@ def vit(location: str) -> dict[str, Any]:
     return {"losses": losses}
 
 
-def accelerator(location: str, method: str) -> dict[str, Any]:
+def accelerator(location: str, batch_size: str) -> dict[str, Any]:
     """As in MLPerf Storage, a step is a sleep, and each epoch's wait for its first batch is left out."""
     samples = Samples(*files_of(location))
     loader = DataLoader(
-        samples, ACCELERATOR_BATCH, collate_fn=dict, persistent_workers=True, **LOADER_OPTIONS
+        samples, int(batch_size), collate_fn=dict, persistent_workers=True, **LOADER_OPTIONS
     )
-    if method == "prefetch":
-        feedline.torch.prefetch(loader, lambda index: f"{location}/{samples.names[index]}")
     epochs = []
     checksums: dict[str, int] = {}
     for _ in range(EPOCHS):

@@ -68,7 +68,11 @@ def job_command(name: str, root: Path, samples: int, rate: int | None = None) ->
     command += [f"--workers={WORKERS // shape.ranks}", f"--rate={(rate or shape.rate) // shape.ranks}"]
     command += [f"--batches={-(-samples // shape.batch // shape.ranks)}"]
     if shape.ranks > 1:
-        launch = [f"--nproc-per-node={shape.ranks}", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+        launch = [
+            f"--nproc-per-node={shape.ranks}",
+            "--master-addr=127.0.0.1",
+            f"--master-port={free_ports(1)[0]}",
+        ]
         command = ["-m", "torch.distributed.run", *launch, *command]
     return [sys.executable, *command]
 
@@ -115,7 +119,9 @@ def _measure(context: WorkloadContext, name: str) -> None:
             check_equal(result.checksums, on_disk.checksums, tool_class.name)
             results.add(busy, tool_class.name, 100 * on_disk.seconds_per_sample / result.seconds_per_sample)
             results.add(fetched, tool_class.name, fetched_bytes / size)
-            results.add(added, tool_class.name, 100 * (result.processor_seconds / on_disk.processor_seconds - 1))
+            results.add(
+                added, tool_class.name, 100 * (result.processor_seconds / on_disk.processor_seconds - 1)
+            )
         if shape.uses_run:
             # This is slow, so it is measured once, on a quarter of the epoch.
             result, _ = on_mount(Feedline, samples // 4, uses_run=False)

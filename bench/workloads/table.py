@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from compared_tools import Feedline
 from harness.bucket import Bucket
 from harness.daemon import Daemon
 from harness.programs import REPOSITORY, kill_process, process_status_field
@@ -27,6 +28,7 @@ RESTARTED = "Table, first DoGet after a restart (MB/s)"
 EPOCH = "Table, a warm shuffled epoch (rows/s)"
 MEMORY = "Table, peak memory without mapped files (MiB)"
 LARGE_MEMORY = "The same for ten times the table (MiB)"
+HUGE_MEMORY = "A table with a few huge rows, peak memory with --memory 512MiB (MiB)"
 PYARROW = "pyarrow"
 LOADERS = {"datasets": "datasets", "LitData": "litdata", "Mosaic": "mosaic"}
 
@@ -205,6 +207,26 @@ def _time_job(label: str, environment: Mapping[str, str], expected: tuple[int, .
     seconds, *found = json.loads(done.stdout.splitlines()[-1])
     check_equal(tuple(found), expected, label)
     return float(seconds)
+
+
+def huge_rows(context: WorkloadContext) -> None:
+    """Each file has one row group, in which a few neighbouring rows are a thousand times as large as the others."""
+    (source := context.buckets / "data/table").mkdir(parents=True)
+    random = np.random.default_rng(1)
+    for number in range(4):
+        blobs = [random.bytes(48 << 20 if 1000 <= row < 1008 else 1000) for row in range(ROW_GROUP_ROWS)]
+        pq.write_table(pa.table({"blob": blobs}), source / f"part-{number}.parquet")
+    with Bucket(context.buckets) as bucket:
+        for tool_class in context.turns(Feedline):
+            with context.fresh_tool(tool_class, bucket) as tool:
+                tool.daemon.configure(memory="512MiB")
+                tool.daemon.run("table", "list")
+                with _sample_memory(tool.daemon) as memory:
+                    tool.daemon.run(*LOAD_COMMAND)
+                (loaded,) = json.loads(tool.daemon.run("table", "list", "--json"))
+                check_equal(loaded["rows"], 4 * ROW_GROUP_ROWS, tool.name)
+                context.results.add(HUGE_MEMORY, tool.name, max(memory))
+    context.results.add_target(HUGE_MEMORY, context.results.median(HUGE_MEMORY), at_most=512)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,15 @@ from harness.data import write_pictures, write_samples
 from results import check_equal, timed
 from workloads.context import LOCAL, WorkloadContext
 from workloads.images import FOLDERS, PER_FOLDER
+from workloads.loaders import WITHOUT_RUN
 from workloads.pytorch import DIRECT, JOB_VARIABLES
 
 TRAINING = "A ViT for two epochs, from a cold cache (s)"
-BUSY = "A simulated accelerator, both epochs (% busy)"
-BUSY_COLD = "A simulated accelerator, the cold epoch (% busy)"
-BUSY_FROM_START = "A simulated accelerator, from the mount on (% busy)"
-WITH_PREFETCH = "Feedline with prefetch"
+BUSY = "A simulated accelerator, batches of {}, as MLPerf counts (% busy)"
+BUSY_FROM_START = "A simulated accelerator, batches of {}, from the mount on (% busy)"
+
+# The first is that of MLPerf Storage's ResNet-50.
+ACCELERATOR_BATCHES = (400, 32)
 
 PICTURES_PER_FOLDER = 100
 
@@ -33,7 +35,7 @@ def vit(context: WorkloadContext) -> None:
     losses: list[list[float]] = []
 
     def train(label: str, location: object, prepare: Callable[[], None] = lambda: None) -> None:
-        result = _job(bucket.environment, prepare, "vit", str(location))
+        result = _job([], bucket.environment, prepare, "vit", str(location))
         losses.append(result["losses"])
         check_equal(losses[-1], losses[0], label)
         results.add(TRAINING, label, result["seconds"])
@@ -63,27 +65,29 @@ def accelerator(context: WorkloadContext) -> None:
     checksums = write_samples(local, FOLDERS, PER_FOLDER)
     os.sync()
     with Bucket(context.buckets) as bucket:
-        for label in [LOCAL, "Feedline", WITH_PREFETCH] * context.runs:
-            with context.fresh_tool(Feedline, bucket) as tool:
-                result = _job(
-                    tool.daemon.environment,
-                    (lambda: None) if label == LOCAL else partial(tool.mount, "s3://data/images"),
-                    "accelerator",
-                    str(local if label == LOCAL else tool.folder),
-                    "prefetch" if label == WITH_PREFETCH else "plain",
-                )
-            check_equal(result["checksums"], checksums, label)
-            computing, lengths = zip(*result["epochs"], strict=True)
-            context.results.add(BUSY, label, 100 * sum(computing) / sum(lengths))
-            context.results.add(BUSY_COLD, label, 100 * computing[0] / lengths[0])
-            context.results.add(BUSY_FROM_START, label, 100 * sum(computing) / result["seconds"])
-    for label in ("Feedline", WITH_PREFETCH):
-        context.results.add_target(f"{BUSY}, {label}", context.results.median(BUSY, label), at_least=95)
+        for batch in ACCELERATOR_BATCHES:
+            busy, from_start = BUSY.format(batch), BUSY_FROM_START.format(batch)
+            for label in [LOCAL, "Feedline", WITHOUT_RUN] * context.runs:
+                with context.fresh_tool(Feedline, bucket) as tool:
+                    result = _job(
+                        [*tool.daemon.program, "run", "--"] if label == "Feedline" else [],
+                        tool.daemon.environment,
+                        (lambda: None) if label == LOCAL else partial(tool.mount, "s3://data/images"),
+                        "accelerator",
+                        str(local if label == LOCAL else tool.folder),
+                        str(batch),
+                    )
+                check_equal(result["checksums"], checksums, label)
+                computing, lengths = zip(*result["epochs"], strict=True)
+                context.results.add(busy, label, 100 * sum(computing) / sum(lengths))
+                context.results.add(from_start, label, 100 * sum(computing) / result["seconds"])
+            for measure in (busy, from_start):
+                context.results.add_target(measure, context.results.median(measure), at_least=95)
 
 
-def _job(environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str) -> dict[str, Any]:
+def _job(wrapper: Sequence[str], environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str) -> dict[str, Any]:
     """Runs a job. The result's `seconds` include the time of `prepare`, and leave out the imports."""
-    command = [sys.executable, "-m", "harness.training_jobs"]
+    command = [*wrapper, sys.executable, "-m", "harness.training_jobs"]
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, env={**environment, **JOB_VARIABLES}, stdin=pipe, stdout=pipe, text=True

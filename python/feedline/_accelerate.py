@@ -51,7 +51,12 @@ def _aware_of(table_dataset: type, prepare: Callable[..., Any]) -> Callable[...,
         if isinstance(dataset, table_dataset):
             options["dispatch_batches"] = False
             if loader.batch_size is None:
-                options |= {"num_processes": 1, "process_index": 0, "split_batches": False, "torch_device_mesh": None}
+                options |= {
+                    "num_processes": 1,
+                    "process_index": 0,
+                    "split_batches": False,
+                    "torch_device_mesh": None,
+                }
             else:
                 loader = _loader_of_rows(loader)
         return prepare(loader, *arguments, **options)
@@ -63,4 +68,6 @@ def _loader_of_rows(loader: Any) -> DataLoader:  # noqa: ANN401
     """A loader that makes batches itself, as the Trainer's does, needs rows."""
     dataset = loader.dataset
     settings = {name: getattr(loader, name) for name in LOADER_SETTINGS}
-    return DataLoader(dataset.rows(), loader.batch_size, dataset.shuffle, drop_last=loader.drop_last, **settings)
+    return DataLoader(
+        dataset.rows(), loader.batch_size, dataset.shuffle, drop_last=loader.drop_last, **settings
+    )

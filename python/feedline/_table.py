@@ -62,7 +62,11 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         self._rank_and_size()
         self._shared = torch.zeros(HAS_RESUMED + MAX_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
         self._table = TableConnection(name, columns, url, token, patience)
-        self.num_rows, self.version, self.schema = self._table.num_rows, self._table.version, self._table.schema
+        self.num_rows, self.version, self.schema = (
+            self._table.num_rows,
+            self._table.version,
+            self._table.schema,
+        )
         patch_accelerate(TableDataset)
 
     def __len__(self) -> int:

@@ -59,8 +59,7 @@ std::optional<Diagnosis> diagnose_cache_size(const DaemonStatus& status) {
             format_text("The cache is smaller than the dataset, by at least {}: jobs have read {}, and {} {}",
                         format_size(needed - capacity), format_size(needed),
                         is_pooled ? "the members together hold" : "it holds", format_size(capacity)),
-        .advice =
-            "Raise --cache-size, add a member, or start the job with `feedline run`",
+        .advice = "Raise --cache-size, add a member, or start the job with `feedline run`",
         .missing_bytes = needed - capacity};
   }
   if (is_pooled) {

@@ -41,7 +41,9 @@ struct ByteRange {
   std::uint64_t length = 0;
 
   [[nodiscard]] std::uint64_t end() const { return offset + length; }
-  [[nodiscard]] bool contains(ByteRange other) const { return offset <= other.offset && other.end() <= end(); }
+  [[nodiscard]] bool contains(ByteRange other) const {
+    return offset <= other.offset && other.end() <= end();
+  }
 
   /// The bytes that both ranges have.
   [[nodiscard]] ByteRange overlap(ByteRange other) const {
@@ -83,7 +85,9 @@ struct Object {
     return {.offset = range.first * kChunkBytes, .length = bytes_in(range.first, range.count)};
   }
 
-  [[nodiscard]] bool is_whole_chunks(ByteRange range) const { return range.contains(bytes_of(range.chunks())); }
+  [[nodiscard]] bool is_whole_chunks(ByteRange range) const {
+    return range.contains(bytes_of(range.chunks()));
+  }
 
   /// Cuts `range` off at the object's end. The range must begin within the object.
   [[nodiscard]] ChunkRange clamped(ChunkRange range) const {

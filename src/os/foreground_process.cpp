@@ -33,7 +33,8 @@ ForegroundProcess::ForegroundProcess() : original_child_handler_(std::signal(SIG
   ::pthread_sigmask(SIG_BLOCK, &forwarded_, &original_mask_);
 }
 
-Result<int> ForegroundProcess::run(const std::vector<std::string>& arguments, const Environment& environment) {
+Result<int> ForegroundProcess::run(const std::vector<std::string>& arguments,
+                                   const Environment& environment) {
   const ExecArguments words(arguments);
   const ExecArguments variables(environment);
   std::array<int, 2> ends{};
@@ -70,7 +71,8 @@ int ForegroundProcess::wait_for(pid_t child) const {
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
-    if (::sigwaitinfo(&forwarded_, &signal) > 0 && signal.si_signo != SIGCHLD && !has_reached_command(signal, child)) {
+    if (::sigwaitinfo(&forwarded_, &signal) > 0 && signal.si_signo != SIGCHLD &&
+        !has_reached_command(signal, child)) {
       ::kill(child, signal.si_signo);
     }
   }

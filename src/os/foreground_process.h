@@ -6,9 +6,9 @@
 
 namespace feedline {
 
-/// Runs a command as if this process weren't between it and its caller. The command shares the descriptors, the
-/// terminal and the process group, gets the signals that are sent to this process, and is killed if this one is.
-/// Make it before any thread. From then on, no signal but SIGKILL ends this process.
+/// Runs a command as if this process weren't between it and its caller. The command shares the descriptors,
+/// the terminal and the process group, gets the signals that are sent to this process, and is killed if this
+/// one is. Make it before any thread. From then on, no signal but SIGKILL ends this process.
 class ForegroundProcess {
  public:
   ForegroundProcess();

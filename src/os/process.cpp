@@ -94,7 +94,8 @@ ExecArguments::ExecArguments(std::vector<std::string> words) : words_(std::move(
 ExecArguments::ExecArguments(const Environment& environment)
     : ExecArguments(environment | std::views::transform([](const auto& variable) {
                       return variable.first + '=' + variable.second;
-                    }) | std::ranges::to<std::vector>()) {}
+                    }) |
+                    std::ranges::to<std::vector>()) {}
 
 Result<ChildProcess> ChildProcess::spawn(const ProcessSpec& command) {
   const ExecArguments arguments(command.arguments);

@@ -76,7 +76,8 @@ AccessHint::Progress AccessHint::take_progress(std::size_t max_tokens) {
   const MutexLock lock(mutex_);
   const auto end =
       finished_tokens_.begin() + static_cast<std::ptrdiff_t>(std::min(max_tokens, finished_tokens_.size()));
-  Progress progress{.waiting = unresolved_.size() + resolved_.size(), .tokens = {finished_tokens_.begin(), end}};
+  Progress progress{.waiting = unresolved_.size() + resolved_.size(),
+                    .tokens = {finished_tokens_.begin(), end}};
   finished_tokens_.erase(finished_tokens_.begin(), end);
   return progress;
 }
@@ -135,8 +136,8 @@ void AccessHint::pass_locked(std::uint64_t position) {
   }
 }
 
-/// Reads that the kernel serves by itself are never seen, and another job may read the same objects in another
-/// order. So the job is taken to be at the lowest of the last few positions that were read.
+/// Reads that the kernel serves by itself are never seen, and another job may read the same objects in
+/// another order. So the job is taken to be at the lowest of the last few positions that were read.
 void AccessHint::infer_position(std::uint64_t position_read) {
   recent_positions_.at(reads_seen_++ % kRecentReads) = position_read;
   if (kind_ == Kind::list) {

@@ -1,9 +1,9 @@
-// An access hint is a list of the reads that a job is about to make, in their order. It may grow while the job
-// runs. Each read is looked up, and then fetched as soon as the hint's window has room for it.
+// An access hint is a list of the reads that a job is about to make, in their order. It may grow while the
+// job runs. Each read is looked up, and then fetched as soon as the hint's window has room for it.
 //
-// While the disk cache has room, the bytes go there and stay. Otherwise they wait in the HintBuffer until they
-// have been read. So a dataset of any size streams through, and the part that is cached stays for the next
-// epoch.
+// While the disk cache has room, the bytes go there and stay. Otherwise they wait in the HintBuffer until
+// they have been read. So a dataset of any size streams through, and the part that is cached stays for the
+// next epoch.
 #pragma once
 
 #include <map>
@@ -84,7 +84,8 @@ class AccessHint : public std::enable_shared_from_this<AccessHint> {
     std::uint64_t key_hash = 0;
     Stage stage = Stage::unresolved;
     std::shared_ptr<const Object> object;
-    std::shared_ptr<std::size_t> unfinished_parts;  // Shared by a read's parts. Null once this one has finished.
+    std::shared_ptr<std::size_t>
+        unfinished_parts;  // Shared by a read's parts. Null once this one has finished.
     std::uint64_t bytes_read = 0;
     std::uint64_t buffered_bytes = 0;  // That are in the HintBuffer, or may end up there.
     bool was_fetched = false;

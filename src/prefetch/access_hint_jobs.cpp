@@ -12,8 +12,8 @@ constexpr std::uint64_t kMaxWindowBytes = kGiB;
 /// cache, and leaves the link to the bytes that the job needs.
 constexpr std::size_t kMaxChunkFills = 4;
 
-/// If the job passes this many fetches in a row without a read, the kernel's page cache has its files. Fetching
-/// then pauses until the next read.
+/// If the job passes this many fetches in a row without a read, the kernel's page cache has its files.
+/// Fetching then pauses until the next read.
 constexpr std::size_t kMaxUnreadFetches = 256;
 
 /// A set of hashes starts anew at this size.
@@ -30,9 +30,11 @@ bool remember(std::unordered_set<std::uint64_t>& hashes, std::uint64_t hash) {
 
 /// A lookup makes no request itself, so it has no weight. It may wait for a listing, so many run at once.
 void AccessHint::start_lookups() {
-  const std::size_t wanted = std::min(lookup_jobs_ + unresolved_.size(), context_.catalog.max_concurrent_listings());
+  const std::size_t wanted =
+      std::min(lookup_jobs_ + unresolved_.size(), context_.catalog.max_concurrent_listings());
   while (lookup_jobs_ < wanted &&
-         context_.scheduler.try_submit(Priority::reader, 0, [self = shared_from_this()] { self->run_lookups(); })) {
+         context_.scheduler.try_submit(
+             Priority::reader, 0, [self = shared_from_this()] { self->run_lookups(); })) {
     ++lookup_jobs_;
   }
 }
@@ -43,8 +45,8 @@ void AccessHint::run_lookups() {
     const EntryPtr entry = unresolved_.extract(unresolved_.begin()).value();
     const std::string path = entry->read.path;
     std::vector<std::string> new_folders;
-    for (std::string_view folder = parent_prefix(path); !folder.empty() && remember(known_folders_, hash64(folder));
-         folder = parent_prefix(folder)) {
+    for (std::string_view folder = parent_prefix(path);
+         !folder.empty() && remember(known_folders_, hash64(folder)); folder = parent_prefix(folder)) {
       new_folders.emplace_back(folder.substr(0, folder.size() - 1));
     }
     lock.unlock();
@@ -52,8 +54,8 @@ void AccessHint::run_lookups() {
     // The kernel looks up each folder of a path too.
     for (const std::string& folder : new_folders) {
       const std::string_view parent = parent_prefix(folder);
-      std::ignore = context_.catalog.look_up(context_.root + std::string(parent), folder.substr(parent.size()),
-                                             context_.scheduler.stopping());
+      std::ignore = context_.catalog.look_up(context_.root + std::string(parent),
+                                             folder.substr(parent.size()), context_.scheduler.stopping());
     }
     const bool is_cached = object && context_.fetcher.is_fully_cached(*object);
     lock.lock();
@@ -79,9 +81,12 @@ std::optional<Object> AccessHint::look_up(const std::string& path) {
   const std::string_view folder = parent_prefix(path);
   const std::string prefix = context_.root + std::string(folder);
   const std::optional<ListingEntry> found =
-      context_.catalog.look_up(prefix, path.substr(folder.size()), context_.scheduler.stopping()).value_or({}).entry;
-  return found && found->kind != EntryKind::folder ? std::optional(object_for(context_.origin, prefix, *found))
-                                                   : std::nullopt;
+      context_.catalog.look_up(prefix, path.substr(folder.size()), context_.scheduler.stopping())
+          .value_or({})
+          .entry;
+  return found && found->kind != EntryKind::folder
+             ? std::optional(object_for(context_.origin, prefix, *found))
+             : std::nullopt;
 }
 
 /// Splits the entry's range at the borders of chunk groups.
@@ -145,7 +150,8 @@ bool AccessHint::has_room_for(const Entry& entry) const {
   // A read that was announced late may exceed the share, since what fills the window is needed after it.
   share += entry.read.position < furthest_fetch_ ? share / 3 : 0;
   const std::uint64_t length = entry.read.range.length;
-  return window_bytes_ + length <= kMaxWindowBytes && (buffered_bytes_ == 0 || buffered_bytes_ + length <= share);
+  return window_bytes_ + length <= kMaxWindowBytes &&
+         (buffered_bytes_ == 0 || buffered_bytes_ + length <= share);
 }
 
 void AccessHint::run_fetch(const EntryPtr& entry) {
@@ -157,8 +163,8 @@ void AccessHint::run_fetch(const EntryPtr& entry) {
   const std::shared_ptr<const Object> object = entry->object;
   const ByteRange range = entry->read.range;
   const Fetcher::HintedFetchOptions options{
-      .admission = {.protected_prefix =
-                        record_prefix_of_folder(context_.origin, context_.root + common_folder_.value_or(""))},
+      .admission = {.protected_prefix = record_prefix_of_folder(context_.origin,
+                                                                context_.root + common_folder_.value_or(""))},
       .may_fill_chunks = !object->is_whole_chunks(range) && chunk_fills_ < kMaxChunkFills};
   chunk_fills_ += options.may_fill_chunks ? 1 : 0;
   lock.unlock();

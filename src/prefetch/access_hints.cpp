@@ -56,7 +56,8 @@ Result<> AccessHints::prefetch_list(const AccessHint::Context& context, std::spa
     for (const std::size_t end = std::min(first.value_or(added) + kMaxListedPathsAhead, paths.size());
          added < end; ++added) {
       // The rest of a larger file is left to readahead.
-      reads.push_back({.path = paths[added], .range = {.length = kChunksPerGroup * kChunkBytes}, .position = added});
+      reads.push_back(
+          {.path = paths[added], .range = {.length = kChunksPerGroup * kChunkBytes}, .position = added});
     }
     hint->add(std::move(reads));
     hint->pass(0);

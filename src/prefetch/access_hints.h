@@ -23,8 +23,8 @@ class AccessHints {
   /// Returns the hint that the context's view has under `id`, or else a new one.
   Result<OpenedHint> open(std::uint64_t id, const AccessHint::Context& context, AccessHint::Kind kind);
 
-  /// Prefetches the start of each file in a window ahead of its reader. Returns when the reader has passed the
-  /// last path, or has been idle for an hour.
+  /// Prefetches the start of each file in a window ahead of its reader. Returns when the reader has passed
+  /// the last path, or has been idle for an hour.
   Result<> prefetch_list(const AccessHint::Context& context, std::span<const std::string> paths,
                          const Cancel& cancel);
 

@@ -113,14 +113,13 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
   }
   const auto is_ahead = [stats = candidate.stats] { return stats->score.is_ahead(kFilesOfAFirstGuess); };
   const auto task = [this, origin, candidate, recursive](BulkFetch& bulk_fetch,
-                                                                   const auto& may_continue) -> Result<> {
+                                                         const auto& may_continue) -> Result<> {
     const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {
       if (entry.kind == EntryKind::folder ||
           entry.size > std::min(kMaxSizeRatio * candidate.stats->largest_file_bytes, kMaxSampleBytes)) {
         return {};
       }
-      return bulk_fetch.add(object_for(origin, prefix, entry), 0,
-                            [&] {
+      return bulk_fetch.add(object_for(origin, prefix, entry), 0, [&] {
         const bool continues = may_continue();
         candidate.stats->score.record_fetch(continues ? 1 : 0);
         return continues;

@@ -9,9 +9,10 @@ namespace feedline {
 /// Limits a guess that all of a tree or a file will be read, by how much is read. It counts files or chunks.
 /// Thread-safe.
 ///
-/// A job that reads a random sixteenth of the data looks like one that reads all of it, until it stops. So a guess
-/// can't wait for proof. It runs ahead by a multiple of the reads, and by more for each read that it has served.
-/// The job of a sixteenth then fetches about half of the data, and a whole epoch has all of it after a tenth.
+/// A job that reads a random sixteenth of the data looks like one that reads all of it, until it stops. So a
+/// guess can't wait for proof. It runs ahead by a multiple of the reads, and by more for each read that it
+/// has served. The job of a sixteenth then fetches about half of the data, and a whole epoch has all of it
+/// after a tenth.
 class GuessScore {
  public:
   void record_read(bool missed) { credit_ += kCreditOfRead + (missed || fetched_ == 0 ? 0 : kCreditOfHit); }

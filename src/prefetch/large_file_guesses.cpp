@@ -11,7 +11,8 @@ std::string LargeFilePrefetcher::model_of(const Object& object) {
   return pattern && is_weights(*pattern) ? std::string(parent_prefix(object.key)) + *pattern : object.id();
 }
 
-void LargeFilePrefetcher::prefetch_random_file(const Object& object, std::uint64_t chunk, const FilePtr& file) {
+void LargeFilePrefetcher::prefetch_random_file(const Object& object, std::uint64_t chunk,
+                                               const FilePtr& file) {
   if (!file->readers->may_start_prefetch()) {
     return;
   }
@@ -30,8 +31,10 @@ void LargeFilePrefetcher::prefetch_model(const Object& object, std::uint64_t chu
   if (!readers->may_start_prefetch()) {
     return;
   }
-  const auto task = [this, object, chunk, readers](BulkFetch& bulk_fetch, const auto& may_continue) -> Result<> {
-    std::vector<Object> files = list_model_files(object, root_, catalog_, fetcher_, scheduler_.stopping()).value_or({});
+  const auto task = [this, object, chunk, readers](BulkFetch& bulk_fetch,
+                                                   const auto& may_continue) -> Result<> {
+    std::vector<Object> files =
+        list_model_files(object, root_, catalog_, fetcher_, scheduler_.stopping()).value_or({});
     {
       // The readers of a pipeline's other components keep this prefetch going too.
       const MutexLock lock(mutex_);
@@ -54,7 +57,8 @@ void LargeFilePrefetcher::prefetch_model(const Object& object, std::uint64_t chu
   // A reader that does nothing else is served by readahead. Fetching further ahead would take the requests
   // that it waits for, and spill into the page cache at the cost of its processor time.
   start_guess(object, readers, task, [readers, &clock = runner_.clock()] {
-    return readers->sequential_waits > 0 || clock.now() - readers->last_sequential_read.load() < kBusyReaderInterval;
+    return readers->sequential_waits > 0 ||
+           clock.now() - readers->last_sequential_read.load() < kBusyReaderInterval;
   });
 }
 

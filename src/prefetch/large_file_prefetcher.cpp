@@ -30,8 +30,8 @@ constexpr std::uint64_t kFirstLongRequestWindow = 4 * kChunksPerGroup;
 /// The disk cache counts as full for this long after it had no room for a file's chunk.
 constexpr Duration kNoRoomLifetime = 5s;
 
-/// This many seeks mean random access. Taking a few clips from a video, or a few records through an index, takes
-/// fewer.
+/// This many seeks mean random access. Taking a few clips from a video, or a few records through an index,
+/// takes fewer.
 constexpr std::uint64_t kJumpsOfRandomAccess = 32;
 
 /// The whole file is worth fetching only for a reader that has already wanted 1/128 of it.
@@ -48,8 +48,8 @@ constexpr std::uint64_t kMaxTrackedModels = 4096;
 
 }  // namespace
 
-LargeFilePrefetcher::LargeFilePrefetcher(std::string root, Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
-                                         PrefetchRunner& runner)
+LargeFilePrefetcher::LargeFilePrefetcher(std::string root, Catalog& catalog, Fetcher& fetcher,
+                                         Scheduler& scheduler, PrefetchRunner& runner)
     : root_(std::move(root)),
       catalog_(catalog),
       fetcher_(fetcher),
@@ -92,8 +92,8 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
 
   // Readahead starts at once while a model is being prefetched, so that the chunks after a seek come
   // first, for a reader of weights that asks for more than a header, and for a reader of shards.
-  const bool starts_at_once =
-      (file->is_weights && !readers.may_start_prefetch()) || starts_a_shard || (offset == 0 && length == kChunkBytes && file->is_weights);
+  const bool starts_at_once = (file->is_weights && !readers.may_start_prefetch()) || starts_a_shard ||
+                              (offset == 0 && length == kChunkBytes && file->is_weights);
   const bool is_sample = object.size <= kMaxSampleBytes;
   const std::uint64_t window = is_sample ? object.chunks() : stream.window();
   std::uint64_t beyond_end = 0;
@@ -142,7 +142,8 @@ LargeFilePrefetcher::FilePtr LargeFilePrefetcher::file_for(Shard& shard, const O
   if (file->numbered) {
     const std::string pattern = std::string(parent_prefix(object.key)) + file->numbered->pattern();
     const std::shared_ptr<ShardSeries>* series = series_by_pattern_.find(pattern);
-    file->series = series != nullptr ? *series : series_by_pattern_.put(pattern, std::make_shared<ShardSeries>());
+    file->series =
+        series != nullptr ? *series : series_by_pattern_.put(pattern, std::make_shared<ShardSeries>());
   }
   return shard.files.put(id, file);
 }
@@ -268,12 +269,14 @@ std::optional<Object> LargeFilePrefetcher::Readers::shard_after(const Object& ob
 
 /// The first call that has a guess starts its lookup, which may wait, and so returns nothing.
 std::optional<Object> LargeFilePrefetcher::next_in_series(const Object& object, const FilePtr& file) {
-  const std::optional<std::uint64_t> number =
-      file->series && !file->has_sought_next ? file->series->shard_after(file->numbered->number()) : std::nullopt;
+  const std::optional<std::uint64_t> number = file->series && !file->has_sought_next
+                                                  ? file->series->shard_after(file->numbered->number())
+                                                  : std::nullopt;
   if (number) {
     const auto look_up = [this, object, file, name = file->numbered->with_number(*number)] {
       const std::string folder(parent_prefix(object.key));
-      const std::optional<ListingEntry> entry = catalog_.look_up(folder, name, scheduler_.stopping()).value_or({}).entry;
+      const std::optional<ListingEntry> entry =
+          catalog_.look_up(folder, name, scheduler_.stopping()).value_or({}).entry;
       if (entry && entry->kind == EntryKind::file && entry->size > kChunkBytes) {
         const MutexLock lock(shard_of(object.id()).mutex);
         file->next_in_series = object_for(object.origin, folder, *entry);

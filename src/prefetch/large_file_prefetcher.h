@@ -1,11 +1,11 @@
 // Prefetches within large files.
 //
-// A sequential reader gets readahead, in a window that grows while it has to wait, and that goes on into the next
-// shard of a model or of a ShardSeries. The chunks within its share of the PrefetchBuffer wait for it there, and
-// the others in the disk cache. If that is slow or full, readahead keeps to the share.
+// A sequential reader gets readahead, in a window that grows while it has to wait, and that goes on into the
+// next shard of a model or of a ShardSeries. The chunks within its share of the PrefetchBuffer wait for it
+// there, and the others in the disk cache. If that is slow or full, readahead keeps to the share.
 //
-// A reader that seeks often gets the whole file, as fast as its GuessScore allows. A reader that goes past the
-// header of a model's weights gets the whole file too, and the model's other files.
+// A reader that seeks often gets the whole file, as fast as its GuessScore allows. A reader that goes past
+// the header of a model's weights gets the whole file too, and the model's other files.
 #pragma once
 
 #include <array>
@@ -27,7 +27,8 @@ class LargeFilePrefetcher {
   using Wait = std::shared_ptr<void>;
 
   /// No file above `root` is prefetched.
-  LargeFilePrefetcher(std::string root, Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler, PrefetchRunner& runner);
+  LargeFilePrefetcher(std::string root, Catalog& catalog, Fetcher& fetcher, Scheduler& scheduler,
+                      PrefetchRunner& runner);
 
   /// The read lies within one chunk.
   Wait record_read(const Object& object, std::uint64_t offset, std::uint64_t length, bool missed);
@@ -97,8 +98,8 @@ class LargeFilePrefetcher {
   // These are in large_file_guesses.cpp.
   void prefetch_random_file(const Object& object, std::uint64_t chunk, const FilePtr& file);
   void prefetch_model(const Object& object, std::uint64_t chunk, const std::shared_ptr<Readers>& readers);
-  void start_guess(const Object& object, const std::shared_ptr<Readers>& readers, PrefetchRunner::PrefetchTask task,
-                   std::function<bool()> is_ahead);
+  void start_guess(const Object& object, const std::shared_ptr<Readers>& readers,
+                   PrefetchRunner::PrefetchTask task, std::function<bool()> is_ahead);
   static std::string model_of(const Object& object);
 
   /// A reader that has read within this time is doing nothing else.

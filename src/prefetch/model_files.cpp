@@ -38,10 +38,12 @@ Result<std::vector<std::string>> components_in(const std::string& origin, const 
 std::vector<ListingEntry> weights_like(std::string_view name, std::vector<ListingEntry> files) {
   const WeightsKind wanted = kind_of_weights(name);
   const auto has_kind = [&](const WeightsKind& kind) {
-    return [=](const ListingEntry& file) { return is_weights(file.name) && kind_of_weights(file.name) == kind; };
+    return
+        [=](const ListingEntry& file) { return is_weights(file.name) && kind_of_weights(file.name) == kind; };
   };
   const bool has_variant = std::ranges::any_of(files, has_kind(wanted));
-  std::erase_if(files, std::not_fn(has_kind(has_variant ? wanted : WeightsKind{.extension = wanted.extension})));
+  std::erase_if(files,
+                std::not_fn(has_kind(has_variant ? wanted : WeightsKind{.extension = wanted.extension})));
   return files;
 }
 
@@ -62,9 +64,11 @@ Result<std::vector<Object>> list_model_files(const Object& object, std::string_v
   if (folder.size() > root.size() && is_component_weights(object.name())) {
     const std::vector<std::string> components =
         FL_TRY(components_in(object.origin, std::string(parent_prefix(folder)), catalog, fetcher, cancel));
-    for (const std::string& other : std::ranges::contains(components, folder) ? components : std::vector<std::string>()) {
+    for (const std::string& other :
+         std::ranges::contains(components, folder) ? components : std::vector<std::string>()) {
       if (other != folder) {
-        for (const ListingEntry& entry : weights_like(object.name(), FL_TRY(catalog.files_starting_with(other, "", cancel)))) {
+        for (const ListingEntry& entry :
+             weights_like(object.name(), FL_TRY(catalog.files_starting_with(other, "", cancel)))) {
           files.push_back(object_for(object.origin, other, entry));
         }
       }

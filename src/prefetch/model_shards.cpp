@@ -32,7 +32,8 @@ WeightsKind kind_of_weights(std::string_view name) {
   const std::size_t last_dot = name.rfind('.');
   const std::string_view stem = name.substr(0, last_dot);
   const std::string_view variant = stem.contains('.') ? stem.substr(stem.find('.') + 1) : "";
-  return {.variant = std::string(variant.substr(0, variant.find('-'))), .extension = std::string(name.substr(last_dot + 1))};
+  return {.variant = std::string(variant.substr(0, variant.find('-'))),
+          .extension = std::string(name.substr(last_dot + 1))};
 }
 
 bool are_shards_of_one_model(std::string_view left, std::string_view right) {

@@ -23,12 +23,12 @@ struct NumberedName {
   [[nodiscard]] std::string with_number(std::uint64_t number) const;
 };
 
-/// Learns how readers go through numbered shards, as those of WebDataset do: each reads a shard from its start
-/// to its end, and then the one that is some stride further on. Thread-safe.
+/// Learns how readers go through numbered shards, as those of WebDataset do: each reads a shard from its
+/// start to its end, and then the one that is some stride further on. Thread-safe.
 class ShardSeries {
  public:
-  /// Returns whether this reader is expected to read on, so that its readahead should start at once. Each shard
-  /// that was read to its end earns that for the next ones.
+  /// Returns whether this reader is expected to read on, so that its readahead should start at once. Each
+  /// shard that was read to its end earns that for the next ones.
   bool record_start(std::uint64_t number);
   void record_end(std::uint64_t number);
 

@@ -1,8 +1,9 @@
 // This folder gets the bytes of objects. A Fetcher reads a chunk from the disk cache, or else downloads it
 // from a peer or the source. Concurrent misses share one download (InFlightChunks). A downloaded chunk goes
 // to its readers first, and then to its disk (DiskWriteQueue). It waits in memory for a reader that is about
-// to come (PrefetchBuffer), and also if no disk takes it (OverflowCache), or in the HintBuffer if its reader has announced it. Cached bytes are served only while
-// the source accepts the reader's credentials (AuthCache). What to fetch ahead is decided in prefetch/.
+// to come (PrefetchBuffer), and also if no disk takes it (OverflowCache), or in the HintBuffer if its reader
+// has announced it. Cached bytes are served only while the source accepts the reader's credentials
+// (AuthCache). What to fetch ahead is decided in prefetch/.
 #pragma once
 
 #include <span>
@@ -70,8 +71,8 @@ class Fetcher {
   Result<FetchStatus> fetch(const Object& object, ChunkRange range, const FetchOptions& options,
                             const Cancel& cancel);
 
-  /// Fetches a range that a reader has announced. What the disk cache doesn't take stays in the HintBuffer for
-  /// as long as the result lives.
+  /// Fetches a range that a reader has announced. What the disk cache doesn't take stays in the HintBuffer
+  /// for as long as the result lives.
   Result<Pieces> fetch_hinted(const Object& object, ByteRange range, const HintedFetchOptions& options,
                               const Cancel& cancel);
 

@@ -40,7 +40,8 @@ Result<Fetcher::Pieces> Fetcher::fetch_hinted(const Object& object, ByteRange ra
   return pieces;
 }
 
-Result<> Fetcher::download_range(const Object& object, ByteRange range, Pieces& pieces, const Cancel& cancel) {
+Result<> Fetcher::download_range(const Object& object, ByteRange range, Pieces& pieces,
+                                 const Cancel& cancel) {
   std::uint64_t offset = range.offset;
   const auto hold = [&](Buffer bytes) -> Result<> {
     const std::uint64_t size = bytes.size();

@@ -34,7 +34,8 @@ std::uint64_t HintBuffer::limit(bool uses_disk) const {
 HintBuffer::PiecePtr HintBuffer::put(const std::string& key, std::uint64_t offset, const SharedBuffer& bytes,
                                      bool uses_disk) {
   const auto piece = std::make_shared<Piece>(*this, key, offset);
-  piece->memory = memory_bytes_ + bytes->size() <= memory_limit() ? overflow_.reserve(bytes->size()) : nullptr;
+  piece->memory =
+      memory_bytes_ + bytes->size() <= memory_limit() ? overflow_.reserve(bytes->size()) : nullptr;
   if (piece->memory) {
     piece->bytes = bytes;
     memory_bytes_ += bytes->size();
@@ -76,7 +77,8 @@ void HintBuffer::remove(const Piece& piece) {
   memory_bytes_ -= piece.bytes ? piece.bytes->size() : 0;
   const MutexLock lock(mutex_);
   const auto [first, end] = index_.equal_range(piece.key);
-  const auto entry = std::find_if(first, end, [&](const auto& known) { return known.second.address == &piece; });
+  const auto entry =
+      std::find_if(first, end, [&](const auto& known) { return known.second.address == &piece; });
   if (entry != end) {
     index_.erase(entry);
     count_ = index_.size();

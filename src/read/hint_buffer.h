@@ -22,7 +22,8 @@ class HintBuffer {
   [[nodiscard]] std::uint64_t limit(bool uses_disk) const;
   [[nodiscard]] bool is_empty() const { return count_ == 0; }
 
-  /// `key` names a chunk, and `offset` is within it. Null if there is no room. It may evict, so hold no Mutex.
+  /// `key` names a chunk, and `offset` is within it. Null if there is no room. It may evict, so hold no
+  /// Mutex.
   PiecePtr put(const std::string& key, std::uint64_t offset, const SharedBuffer& bytes, bool uses_disk);
 
   /// A piece that has all of this range, or null.

@@ -34,7 +34,8 @@ void handle_system_call(int /*number*/, siginfo_t* info, void* context) {
 }
 
 void handle_fault(int number, siginfo_t* info, void* context) {
-  if (!tracer().on_fault(reinterpret_cast<std::uintptr_t>(info->si_addr), static_cast<ucontext_t*>(context)->uc_mcontext)) {
+  if (!tracer().on_fault(reinterpret_cast<std::uintptr_t>(info->si_addr),
+                         static_cast<ucontext_t*>(context)->uc_mcontext)) {
     exit_at_signal(number, info, context);
   }
 }

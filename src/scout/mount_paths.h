@@ -35,8 +35,8 @@ class MountPaths {
  public:
   void add(std::string folder, dev_t device) { mounts_.emplace_back(std::move(folder) + '/', device); }
 
-  /// Resolves a path as `openat` would, and returns whether it lies in a mount. It follows the links that lead
-  /// to the mount, and none within it.
+  /// Resolves a path as `openat` would, and returns whether it lies in a mount. It follows the links that
+  /// lead to the mount, and none within it.
   bool resolve(int folder, const char* path, Path& resolved) const;
 
   /// Returns whether a descriptor is of a regular file in a mount, and if so its path and size.

@@ -43,31 +43,99 @@ namespace {
 
 using Numbers = std::initializer_list<std::uint32_t>;
 
-constexpr Numbers kTrapped = {SYS_read,  SYS_pread64, SYS_readv,      SYS_preadv, kPreadv2,   SYS_open,
-                              SYS_openat, SYS_stat,    SYS_newfstatat, SYS_lstat,  kStatx,     SYS_access,
-                              SYS_faccessat, SYS_munmap};
+constexpr Numbers kTrapped = {SYS_read, SYS_pread64, SYS_readv,     SYS_preadv,     kPreadv2,
+                              SYS_open, SYS_openat,  SYS_stat,      SYS_newfstatat, SYS_lstat,
+                              kStatx,   SYS_access,  SYS_faccessat, SYS_munmap};
 
-/// These reach nothing outside the process. Writes are among them, since the scout has replaced each descriptor
-/// that leads outside by /dev/null, and can open no other for writing.
-constexpr Numbers kAllowed = {
-    SYS_close, SYS_lseek, SYS_fstat, SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_ftruncate, SYS_dup,
-    SYS_dup2, SYS_dup3, SYS_pipe, SYS_pipe2, SYS_socketpair, SYS_eventfd2, SYS_fadvise64, SYS_getdents64,
-    SYS_readlink, SYS_readlinkat, SYS_statfs, SYS_fstatfs, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr,
-    SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_umask,
-    SYS_brk, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_mincore, SYS_mbind, SYS_get_mempolicy, kMemfdCreate,
-    SYS_futex, SYS_set_robust_list, SYS_set_tid_address, kRseq, kMembarrier, SYS_sched_yield,
-    SYS_sched_getaffinity, SYS_getcpu, SYS_prctl, SYS_arch_prctl, SYS_exit, SYS_exit_group,
-    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall, SYS_alarm,
-    SYS_setitimer, SYS_nanosleep, SYS_clock_nanosleep, SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday,
-    SYS_time, SYS_times, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
-    SYS_epoll_wait, SYS_epoll_pwait,
-    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getrlimit,
-    SYS_getrusage, SYS_sysinfo, SYS_uname, kGetrandom};
+/// These reach nothing outside the process. Writes are among them, since the scout has replaced each
+/// descriptor that leads outside by /dev/null, and can open no other for writing.
+constexpr Numbers kAllowed = {SYS_close,
+                              SYS_lseek,
+                              SYS_fstat,
+                              SYS_write,
+                              SYS_writev,
+                              SYS_pwrite64,
+                              SYS_pwritev,
+                              SYS_ftruncate,
+                              SYS_dup,
+                              SYS_dup2,
+                              SYS_dup3,
+                              SYS_pipe,
+                              SYS_pipe2,
+                              SYS_socketpair,
+                              SYS_eventfd2,
+                              SYS_fadvise64,
+                              SYS_getdents64,
+                              SYS_readlink,
+                              SYS_readlinkat,
+                              SYS_statfs,
+                              SYS_fstatfs,
+                              SYS_getxattr,
+                              SYS_lgetxattr,
+                              SYS_fgetxattr,
+                              SYS_getcwd,
+                              SYS_chdir,
+                              SYS_fchdir,
+                              SYS_umask,
+                              SYS_brk,
+                              SYS_mprotect,
+                              SYS_mremap,
+                              SYS_madvise,
+                              SYS_mincore,
+                              SYS_mbind,
+                              SYS_get_mempolicy,
+                              kMemfdCreate,
+                              SYS_futex,
+                              SYS_set_robust_list,
+                              SYS_set_tid_address,
+                              kRseq,
+                              kMembarrier,
+                              SYS_sched_yield,
+                              SYS_sched_getaffinity,
+                              SYS_getcpu,
+                              SYS_prctl,
+                              SYS_arch_prctl,
+                              SYS_exit,
+                              SYS_exit_group,
+                              SYS_rt_sigaction,
+                              SYS_rt_sigprocmask,
+                              SYS_rt_sigreturn,
+                              SYS_sigaltstack,
+                              SYS_restart_syscall,
+                              SYS_alarm,
+                              SYS_setitimer,
+                              SYS_nanosleep,
+                              SYS_clock_nanosleep,
+                              SYS_clock_gettime,
+                              SYS_clock_getres,
+                              SYS_gettimeofday,
+                              SYS_time,
+                              SYS_times,
+                              SYS_poll,
+                              SYS_ppoll,
+                              SYS_select,
+                              SYS_pselect6,
+                              SYS_epoll_create1,
+                              SYS_epoll_ctl,
+                              SYS_epoll_wait,
+                              SYS_epoll_pwait,
+                              SYS_getpid,
+                              SYS_getppid,
+                              SYS_gettid,
+                              SYS_getuid,
+                              SYS_geteuid,
+                              SYS_getgid,
+                              SYS_getegid,
+                              SYS_getrlimit,
+                              SYS_getrusage,
+                              SYS_sysinfo,
+                              SYS_uname,
+                              kGetrandom};
 
 /// These do nothing and report success, so that a dataset which keeps a log or a cache goes on to its reads.
-constexpr Numbers kIgnored = {SYS_mkdir, SYS_mkdirat, SYS_unlink, SYS_unlinkat, SYS_rmdir, SYS_rename,
-                              SYS_renameat, kRenameat2, SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_utimensat,
-                              SYS_fsync, SYS_fdatasync, SYS_msync, SYS_flock};
+constexpr Numbers kIgnored = {
+    SYS_mkdir, SYS_mkdirat, SYS_unlink,   SYS_unlinkat,  SYS_rmdir, SYS_rename,    SYS_renameat, kRenameat2,
+    SYS_chmod, SYS_fchmod,  SYS_fchmodat, SYS_utimensat, SYS_fsync, SYS_fdatasync, SYS_msync,    SYS_flock};
 
 /// The C library falls back on older calls for these, whose arguments a filter can see.
 constexpr Numbers kReportedMissing = {kClone3, kOpenat2, kFaccessat2};
@@ -104,7 +172,8 @@ class Filter {
   }
 
   /// `test` is BPF_JEQ for an argument that is one of `values`, and BPF_JSET for one that has their bits.
-  void decide(std::uint32_t call, std::size_t argument, std::uint16_t test, Numbers values, std::uint32_t action) {
+  void decide(std::uint32_t call, std::size_t argument, std::uint16_t test, Numbers values,
+              std::uint32_t action) {
     load(offsetof(seccomp_data, nr));
     add(BPF_JMP | BPF_JEQ | BPF_K, call, 0, static_cast<std::uint8_t>(1 + (2 * values.size())));
     load(offsetof(seccomp_data, args) + (argument * sizeof(std::uint64_t)));
@@ -117,12 +186,14 @@ class Filter {
 
   bool install() {
     const sock_fprog program{.len = static_cast<std::uint16_t>(code_.size()), .filter = code_.data()};
-    return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+    return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
   }
 
  private:
   void add(unsigned operation, std::uint32_t value, std::uint8_t if_true = 0, std::uint8_t if_false = 0) {
-    code_.push_back({.code = static_cast<std::uint16_t>(operation), .jt = if_true, .jf = if_false, .k = value});
+    code_.push_back(
+        {.code = static_cast<std::uint16_t>(operation), .jt = if_true, .jf = if_false, .k = value});
   }
   void load(std::size_t offset) { add(BPF_LD | BPF_W | BPF_ABS, static_cast<std::uint32_t>(offset)); }
   void decide_if(std::uint16_t test, std::uint32_t value, std::uint32_t action) {

@@ -4,7 +4,8 @@
 
 namespace feedline::scout {
 
-/// The sandbox lets a system call through if it comes from this function, and ends at `scout_system_call_end`.
+/// The sandbox lets a system call through if it comes from this function, and ends at
+/// `scout_system_call_end`.
 extern "C" long scout_system_call(long number, long, long, long, long, long, long);
 extern "C" const char scout_system_call_end[];
 

@@ -67,7 +67,8 @@ bool Trace::admit(Access access, std::string_view path) {
   if (refusals_ > 0) {
     // A copy out of a mapping goes on over zeros, and so shows its whole range. Other addresses may have been
     // computed from those zeros.
-    const bool is_same_copy = access.kind == Access::Kind::fault && recorded.back().access.site == access.site &&
+    const bool is_same_copy = access.kind == Access::Kind::fault &&
+                              recorded.back().access.site == access.site &&
                               recorded.back().access.kind == Access::Kind::fault;
     if (is_same_copy) {
       access.is_refused = is_ready(access, path) ? 2 : 1;
@@ -76,7 +77,9 @@ bool Trace::admit(Access access, std::string_view path) {
     ++refusals_;
     return false;
   }
-  const auto at_site = recorded | std::views::filter([&](const Recorded& earlier) { return earlier.access.site == access.site; });
+  const auto at_site = recorded | std::views::filter([&](const Recorded& earlier) {
+                         return earlier.access.site == access.site;
+                       });
   access.occurrence = static_cast<std::uint32_t>(std::ranges::distance(auto(at_site)));
   if (continued != nullptr) {
     access.occurrence = continued->access.occurrence;
@@ -118,7 +121,8 @@ bool Trace::is_ready(const Access& access, std::string_view path) const {
   if (access.kind == Access::Kind::path) {
     return is_marked(hash, kPathBlock);
   }
-  const auto blocks = std::views::iota(access.offset / kBlockBytes, ((access.offset + access.length - 1) / kBlockBytes) + 1);
+  const auto blocks =
+      std::views::iota(access.offset / kBlockBytes, ((access.offset + access.length - 1) / kBlockBytes) + 1);
   return is_marked(hash, kAllBlocks) ||
          std::ranges::all_of(blocks, [&](std::uint64_t block) { return is_marked(hash, block); });
 }

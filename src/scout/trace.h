@@ -32,8 +32,8 @@ class Trace {
   /// Ranges are ready in aligned blocks.
   static constexpr std::uint64_t kBlockBytes = 4096;
 
-  /// Marks the path as ready, and also a range. A length of UINT64_MAX stands for the whole file. The marks are
-  /// kept in a table of fixed size, so old ones get lost.
+  /// Marks the path as ready, and also a range. A length of UINT64_MAX stands for the whole file. The marks
+  /// are kept in a table of fixed size, so old ones get lost.
   void mark_ready(std::string_view path, std::uint64_t offset, std::uint64_t length);
   [[nodiscard]] bool is_wholly_ready(std::string_view path) const;
 

@@ -33,14 +33,15 @@ Tracer::Lock::Lock(Tracer& tracer) : flag_(tracer.is_locked_) {
 }
 
 long Tracer::Call::run() const {
-  return system_call(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
+  return system_call(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
+                     arguments[5]);
 }
 
 long Tracer::on_system_call(long number, const mcontext_t& registers) {
   const auto& values = registers.gregs;
   const Call call{.number = number,
-                  .arguments = {values[REG_RDI], values[REG_RSI], values[REG_RDX], values[REG_R10], values[REG_R8],
-                                values[REG_R9]},
+                  .arguments = {values[REG_RDI], values[REG_RSI], values[REG_RDX], values[REG_R10],
+                                values[REG_R8], values[REG_R9]},
                   .site = site_of(registers)};
   const auto [first, second, third, fourth, fifth, sixth] = call.arguments;
   long refusal = 0;
@@ -77,7 +78,8 @@ bool Tracer::on_fault(std::uintptr_t address, const mcontext_t& registers) {
   {
     const Lock lock(*this);
     const Mappings::Mapping* found = mappings.find(address);
-    if (found == nullptr || ((registers.gregs[REG_ERR] & kWriteFault) != 0 && (found->protection & PROT_WRITE) == 0)) {
+    if (found == nullptr ||
+        ((registers.gregs[REG_ERR] & kWriteFault) != 0 && (found->protection & PROT_WRITE) == 0)) {
       return false;
     }
     if (found->file < 0) {
@@ -86,7 +88,8 @@ bool Tracer::on_fault(std::uintptr_t address, const mcontext_t& registers) {
     }
     mapping = *found;
   }
-  const std::uint64_t block = (mapping.offset + (address - mapping.start)) / Trace::kBlockBytes * Trace::kBlockBytes;
+  const std::uint64_t block =
+      (mapping.offset + (address - mapping.start)) / Trace::kBlockBytes * Trace::kBlockBytes;
   const std::uint64_t offset = std::max(block, mapping.offset);
   const std::uint64_t length = std::min(block + Trace::kBlockBytes, mapping.offset + mapping.length) - offset;
   Access access{.kind = Access::Kind::fault, .site = site_of(registers), .offset = offset, .length = length};
@@ -135,7 +138,8 @@ long Tracer::admit(const Access& access, const Path& path) {
 
 long Tracer::admit_path(int folder, long path, std::int32_t site, bool is_listed) {
   Path resolved;
-  const bool is_traced = trace.is_running() && mounts.resolve(folder, as_pointer<const char>(path), resolved) &&
+  const bool is_traced = trace.is_running() &&
+                         mounts.resolve(folder, as_pointer<const char>(path), resolved) &&
                          (!is_listed || resolved.append("/"));
   return is_traced ? admit({.site = site}, resolved) : 0;
 }
@@ -143,7 +147,8 @@ long Tracer::admit_path(int folder, long path, std::int32_t site, bool is_listed
 /// A file that would be created or replaced is /dev/null instead. One that would be updated is only read.
 long Tracer::open(int folder, long path, long flags, std::int32_t site) {
   const bool is_created = (flags & O_TMPFILE) == O_TMPFILE ||
-      ((flags & O_CREAT) != 0 && ((flags & O_EXCL) != 0 || system_call(SYS_faccessat, folder, path, F_OK) != 0));
+                          ((flags & O_CREAT) != 0 &&
+                           ((flags & O_EXCL) != 0 || system_call(SYS_faccessat, folder, path, F_OK) != 0));
   if ((flags & O_ACCMODE) == O_WRONLY || (flags & O_TRUNC) != 0 || is_created) {
     return system_call(SYS_open, "/dev/null", O_RDWR | O_CLOEXEC);
   }
@@ -192,8 +197,9 @@ long Tracer::read(const Call& call) {
 /// Every mapping of a file is private here, so that it can be written though its descriptor can't.
 long Tracer::map(const Call& call) {
   const auto [address, length, protection, flags, file, offset] = call.arguments;
-  const long start = system_call(SYS_mmap, address, length, protection,
-                                 (flags & ~(MAP_TYPE | MAP_POPULATE)) | MAP_PRIVATE | MAP_NORESERVE, file, offset);
+  const long start =
+      system_call(SYS_mmap, address, length, protection,
+                  (flags & ~(MAP_TYPE | MAP_POPULATE)) | MAP_PRIVATE | MAP_NORESERVE, file, offset);
   // A library is mapped in pieces, which replace one another.
   if (start > 0 && (flags & (MAP_DENYWRITE | MAP_FIXED)) == 0 && (protection & PROT_READ) != 0) {
     trace_mapping({.start = static_cast<std::uintptr_t>(start),

@@ -149,11 +149,14 @@ Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOut
 LargeFilePrefetcher::Wait View::notify_prefetchers(const Object& object, std::uint64_t offset,
                                                    std::uint64_t length, bool missed) {
   const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
-  const AccessHint::Coverage hinted = cache_.access_hints().record_read(object, {.offset = offset, .length = length});
+  const AccessHint::Coverage hinted =
+      cache_.access_hints().record_read(object, {.offset = offset, .length = length});
   if (hinted == AccessHint::Coverage::none && object.size <= kMaxSampleBytes) {
     dataset_prefetcher_.record_read(object, counts_as_file, missed);
   }
-  return object.is_small() || hinted == AccessHint::Coverage::all_reads ? nullptr : large_file_prefetcher_.record_read(object, offset, length, missed);
+  return object.is_small() || hinted == AccessHint::Coverage::all_reads
+             ? nullptr
+             : large_file_prefetcher_.record_read(object, offset, length, missed);
 }
 
 Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const Cancel& cancel) {

@@ -1,5 +1,6 @@
 // This folder wires the read path together. A Cache owns what a machine's mounts share, and a View reads one
-// folder of one source through it. The commands that work on a whole view are here too: preload, and the inspection of an address.
+// folder of one source through it. The commands that work on a whole view are here too: preload, and the
+// inspection of an address.
 #pragma once
 
 #include <set>

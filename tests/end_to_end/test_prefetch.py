@@ -68,7 +68,9 @@ def announce(folder, paths):
     return hint
 
 
-def test_eight_ranks_wait_on_disk_beyond_the_memory_and_the_cached_part_stays(objects, bucket, start_daemon, folder):
+def test_eight_ranks_wait_on_disk_beyond_the_memory_and_the_cached_part_stays(
+    objects, bucket, start_daemon, folder
+):
     checksums = write_samples(objects, 8, 350, (SAMPLE_BYTES, SAMPLE_BYTES))
     bucket.rescan()
     daemon = start_daemon(bucket, cache_size="100MiB", memory="32MiB")
@@ -84,12 +86,16 @@ def test_eight_ranks_wait_on_disk_beyond_the_memory_and_the_cached_part_stays(ob
     status = daemon.status()
     assert status["cache"]["miss_bytes"] == 0
     assert status["cache"]["used_bytes"] > 70 * MIB
-    unnamed = [path for path in Path(f"/proc/{status['pid']}/fd").glob("*") if "/cache/#" in os.path.realpath(path)]
+    unnamed = [
+        path for path in Path(f"/proc/{status['pid']}/fd").glob("*") if "/cache/#" in os.path.realpath(path)
+    ]
     (spilled,) = (path.stat().st_blocks * 512 for path in unnamed)
     assert 10 * MIB < spilled <= 100 * MIB - disk_use(daemon.home / "cache")
 
 
-def test_a_hint_reaches_nothing_outside_its_mount_and_a_malformed_one_is_refused(objects, bucket, daemon, folder):
+def test_a_hint_reaches_nothing_outside_its_mount_and_a_malformed_one_is_refused(
+    objects, bucket, daemon, folder
+):
     for name in ("shown/file", "secret"):
         bucket.put(f"data/{name}", b"bytes")
     daemon.run("mount", "s3://data/shown", folder)
@@ -98,6 +104,13 @@ def test_a_hint_reaches_nothing_outside_its_mount_and_a_malformed_one_is_refused
 
     top = os.open(folder, os.O_RDONLY)
     for request in (REQUEST.pack(1, 0, 0, 2**32 - 1), REQUEST.pack(1, 0, 0, 1) + READ.pack(0, 0, 1, 0, 2000)):
-        assert errno_of(lambda request=request: fcntl.ioctl(top, HINT_IOCTL, bytearray(request.ljust(MESSAGE_BYTES, b"\0")))) == "EINVAL"
+        assert (
+            errno_of(
+                lambda request=request: fcntl.ioctl(
+                    top, HINT_IOCTL, bytearray(request.ljust(MESSAGE_BYTES, b"\0"))
+                )
+            )
+            == "EINVAL"
+        )
     assert errno_of(lambda: fcntl.ioctl(top, HINT_IOCTL + 1, bytearray(MESSAGE_BYTES))) == "ENOTTY"
     os.close(top)

@@ -37,7 +37,9 @@ def environment(tmp_path):
 
 
 def run(environment, *words, **options):
-    return subprocess.run([*RUN, *words], env=environment, capture_output=True, text=True, check=False, **options)
+    return subprocess.run(
+        [*RUN, *words], env=environment, capture_output=True, text=True, check=False, **options
+    )
 
 
 def test_arguments_streams_and_the_exit_status_pass_through(environment, tmp_path):
@@ -54,12 +56,16 @@ def test_arguments_streams_and_the_exit_status_pass_through(environment, tmp_pat
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL]
+)
 def test_a_signal_reaches_the_command(number, environment):
     script = f"import os, signal, sys\nif {number} != 9: signal.signal({number}, lambda *_: sys.exit(5))\n"
     script += "print(os.getpid(), flush=True)\nsys.stdin.read()"
     pipe = subprocess.PIPE
-    with subprocess.Popen([*RUN, sys.executable, "-c", script], env=environment, stdin=pipe, stdout=pipe) as job:
+    with subprocess.Popen(
+        [*RUN, sys.executable, "-c", script], env=environment, stdin=pipe, stdout=pipe
+    ) as job:
         command = int(job.stdout.readline())
         job.send_signal(number)
         assert job.wait() == (-9 if number == 9 else 5)
@@ -73,7 +79,12 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(environment):
     )
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen(["setsid", "--ctty", "--wait", *RUN, sys.executable, "-c", script], env=environment, **streams) as job, open(ours, "r+b", 0) as terminal:
+    with (
+        subprocess.Popen(
+            ["setsid", "--ctty", "--wait", *RUN, sys.executable, "-c", script], env=environment, **streams
+        ) as job,
+        open(ours, "r+b", 0) as terminal,
+    ):
         assert terminal.readline() == b"is True\r\n"
         terminal.write(b"\x03")
         assert terminal.readline().endswith(b"again None\r\n")
@@ -92,17 +103,23 @@ def test_python_starts_as_it_would_without_it(environment, tmp_path):
     assert "PYTHONPATH" in run(environment, sys.executable, "-I", "-c", "").stderr
 
 
-def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(objects, start_bucket, start_daemon, folder):
+def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(
+    objects, start_bucket, start_daemon, folder
+):
     write_samples(objects, 2, 100, (30_000, 30_000))
     daemon = start_daemon(start_bucket(), cache_size="1MiB")
     daemon.run("mount", "s3://data", folder)
     variables = daemon.environment | {"PYTHONPATH": ""}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*RUN, sys.executable, "-c", JOB, folder], env=variables, text=True, **streams) as job:
+    with subprocess.Popen(
+        [*RUN, sys.executable, "-c", JOB, folder], env=variables, text=True, **streams
+    ) as job:
         scout, has_package = job.stdout.readline().split()
         wait_until(lambda: daemon.status()["cache"]["fetched_bytes"] > 60 * 30_000, "the fetches")
         os.kill(int(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text()), signal.SIGKILL)
         summary = job.communicate()[1]
     assert (job.returncode, has_package) == (-signal.SIGKILL, "False")
     wait_until(lambda: has_exited(int(scout)), "the scout to end")
-    assert re.search(rf'{folder}"?: waited [\d.]+ s for storage, read [\d.]+ .iB, fetched [\d.]+ MiB', summary), summary
+    assert re.search(
+        rf'{folder}"?: waited [\d.]+ s for storage, read [\d.]+ .iB, fetched [\d.]+ MiB', summary
+    ), summary

@@ -87,7 +87,11 @@ def wait_until_scout_is_idle(daemon):
         return [own[0] for own in fields], daemon.status()["cache"]["fetched_bytes"]
 
     states = []
-    wait_until(lambda: states.append(state()) or states[-12:] == [(["S"], states[-1][1])] * 12, "the scout", interval=0.02)
+    wait_until(
+        lambda: states.append(state()) or states[-12:] == [(["S"], states[-1][1])] * 12,
+        "the scout",
+        interval=0.02,
+    )
 
 
 def misses_ahead(daemon, loader, count=40):
@@ -115,9 +119,12 @@ def said_by(loader):
 
 
 @pytest.mark.parametrize(
-    ("shape", "samples"), [("manifest", 200), ("audio", 150), ("tokens", 400), ("lmdb", 300), ("hdf5", 200), ("video", 80)]
+    ("shape", "samples"),
+    [("manifest", 200), ("audio", 150), ("tokens", 400), ("lmdb", 300), ("hdf5", 200), ("video", 80)],
 )
-def test_the_reads_of_each_shape_are_found_and_the_samples_are_unchanged(shape, samples, objects, mount, folder):
+def test_the_reads_of_each_shape_are_found_and_the_samples_are_unchanged(
+    shape, samples, objects, mount, folder
+):
     loader_data.WRITERS[shape](objects, samples)
     expected = list(itertools.islice(shuffled(DATASETS[shape](objects)), 41))
     daemon = mount()
@@ -130,11 +137,15 @@ def test_the_reads_of_each_shape_are_found_and_the_samples_are_unchanged(shape, 
 def test_a_table_that_datasets_maps_is_read_ahead(objects, mount, folder):
     import datasets
 
-    datasets.Dataset.from_dict({"blob": [random_bytes(40_000, row) for row in range(1000)]}).save_to_disk(objects)
+    datasets.Dataset.from_dict({"blob": [random_bytes(40_000, row) for row in range(1000)]}).save_to_disk(
+        objects
+    )
     daemon = mount()
     dataset = datasets.load_from_disk(folder)
     # Opening has touched each batch, and the kernel has read around those.
-    subprocess.run(["dd", f"if={next(folder.glob('*.arrow'))}", "iflag=nocache", "count=0", "status=none"], check=True)
+    subprocess.run(
+        ["dd", f"if={next(folder.glob('*.arrow'))}", "iflag=nocache", "count=0", "status=none"], check=True
+    )
     taken, missed = misses_ahead(daemon, prefetch(shuffled(dataset)))
     assert taken == list(itertools.islice(shuffled(datasets.load_from_disk(objects)), 41))
     assert missed == 0
@@ -154,7 +165,11 @@ def retrying_for_ever(paths):
 def through_a_link(paths):
     link = paths[0].parents[2] / "link"
     link.symlink_to("mnt")
-    return Samples(lambda index: checksum_of(os.path.relpath(link / "class-000/.." / paths[index].relative_to(link.resolve()))))
+    return Samples(
+        lambda index: checksum_of(
+            os.path.relpath(link / "class-000/.." / paths[index].relative_to(link.resolve()))
+        )
+    )
 
 
 def with_a_random_partner(paths):
@@ -170,9 +185,14 @@ STYLES = {
     "through a link": through_a_link,
     "with a random partner": with_a_random_partner,
     "by another program": by_another_program,
-    "two unrelated files": lambda paths: Samples(lambda index: [checksum_of(paths[at]) for at in (index, -1 - index)], 200),
+    "two unrelated files": lambda paths: Samples(
+        lambda index: [checksum_of(paths[at]) for at in (index, -1 - index)], 200
+    ),
     "in wrappers": lambda paths: ConcatDataset(
-        [Subset(Samples(lambda index: checksum_of(paths[index]), files=paths), range(start, FILES, 2)) for start in (0, 1)]
+        [
+            Subset(Samples(lambda index: checksum_of(paths[index]), files=paths), range(start, FILES, 2))
+            for start in (0, 1)
+        ]
     ),
 }
 
@@ -194,17 +214,24 @@ def test_files_that_the_collator_opens_or_that_paths_names_are_fetched(paths, mo
         before = daemon.status()["cache"]["fetched_bytes"]
         named = [f"{root}/{path.relative_to(folder)}" for path in paths[start : start + 50]]
         next(batches := iter(prefetch(DataLoader(range(50)), named)))
-        wait_until(lambda before=before: daemon.status()["cache"]["fetched_bytes"] >= before + 49 * 30_000, "the fetches")
+        wait_until(
+            lambda before=before: daemon.status()["cache"]["fetched_bytes"] >= before + 49 * 30_000,
+            "the fetches",
+        )
         del batches
     assert not scouts()
 
 
 LOADERS = {
     "no workers": lambda data: DataLoader(data, 16, shuffle=True),
-    "persistent": lambda data: DataLoader(data, 16, shuffle=True, num_workers=2, multiprocessing_context="fork", persistent_workers=True),
+    "persistent": lambda data: DataLoader(
+        data, 16, shuffle=True, num_workers=2, multiprocessing_context="fork", persistent_workers=True
+    ),
     "distributed": lambda data: DataLoader(data, 16, sampler=DistributedSampler(data, 2, 1)),
     "unbatched": lambda data: DataLoader(data, None, sampler=DistributedSampler(data, 4, 0)),
-    "torchdata": lambda data: StatefulDataLoader(data, 16, shuffle=True, num_workers=1, multiprocessing_context="fork"),
+    "torchdata": lambda data: StatefulDataLoader(
+        data, 16, shuffle=True, num_workers=1, multiprocessing_context="fork"
+    ),
 }
 
 
@@ -213,8 +240,16 @@ def test_batches_and_random_numbers_are_the_same_as_without_it(kind, paths, moun
     def epochs_of(wrap):
         for seed in (torch.manual_seed, random.seed, numpy.random.seed):
             seed(1)
-        loader = wrap(LOADERS[kind](Samples(lambda index: checksum_of(paths[index]) + random.random() + torch.rand(1).item())))
-        return [(torch.as_tensor(batch).tolist(), torch.rand(1).item(), numpy.random.rand()) for _ in range(2) for batch in loader]
+        loader = wrap(
+            LOADERS[kind](
+                Samples(lambda index: checksum_of(paths[index]) + random.random() + torch.rand(1).item())
+            )
+        )
+        return [
+            (torch.as_tensor(batch).tolist(), torch.rand(1).item(), numpy.random.rand())
+            for _ in range(2)
+            for batch in loader
+        ]
 
     mount()
     with warnings.catch_warnings():
@@ -255,7 +290,10 @@ def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_
             with counter.get_lock():
                 counter.value += 1
             tensor[index] = mapped[index] = 1
-            for effect in (lambda: sender.send(b"x"), lambda: subprocess.run(["touch", effects / f"child-{index}"])):
+            for effect in (
+                lambda: sender.send(b"x"),
+                lambda: subprocess.run(["touch", effects / f"child-{index}"]),
+            ):
                 with contextlib.suppress(OSError):
                     effect()
             return numbers.read(1)[0], checksum_of(paths[index])
@@ -264,7 +302,9 @@ def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_
     assert missed == 0
     assert [int(number) for number, _ in taken] == list(range(10))
     assert counter.value == tensor.sum() == sum(mapped[:]) == 10
-    assert [*capfd.readouterr(), (effects / "log").read_text()] == ["".join(f"{index}\n" for index in range(10))] * 3
+    assert [*capfd.readouterr(), (effects / "log").read_text()] == [
+        "".join(f"{index}\n" for index in range(10))
+    ] * 3
     counts = [len(list(effects.glob(f"{kind}-*"))) for kind in ("folder", "new", "child", "old")]
     assert counts == [10, 10, 10, FILES - 10]
     assert [receiver.recv(1, socket.MSG_DONTWAIT) for _ in range(10)] == [b"x"] * 10
@@ -278,7 +318,10 @@ def test_prefetching_goes_on_after_a_crash_of_the_daemon_or_of_the_scout(paths, 
     next(batches)
     wait_until_scout_is_idle(daemon)
     kill_worker(daemon)
-    wait_until(lambda: daemon.status().get("cache", {}).get("fetched_bytes") and daemon.status()["restarts"], "new fetches")
+    wait_until(
+        lambda: daemon.status().get("cache", {}).get("fetched_bytes") and daemon.status()["restarts"],
+        "new fetches",
+    )
     assert misses_ahead(daemon, batches)[1] == 0
     (scout,) = scouts()
     os.kill(int(scout), 9)
@@ -308,7 +351,9 @@ def test_where_it_cannot_help_it_says_why_once_and_the_job_runs(paths, objects, 
         "at random": DataLoader(Samples(read_at_random, 100)),
         "crashes": DataLoader(Samples(lambda index: index if os.getpid() == job else os.abort(), 100)),
         "can start no program": DataLoader(Samples(lambda _: subprocess.check_output(["true"]), 100)),
-        "during the epoch": DataLoader(Samples(lambda index: checksum_of(paths[index])), sampler=Unforeseeable()),
+        "during the epoch": DataLoader(
+            Samples(lambda index: checksum_of(paths[index])), sampler=Unforeseeable()
+        ),
         "IterableDataset": DataLoader(Stream()),
     }
     for reason, loader in loaders.items():
@@ -321,15 +366,22 @@ def test_a_path_follows_from_a_list_or_from_the_file_before_it():
     def predicted(earlier, wanted, **lists):
         """Learns from all samples but the last."""
         known = PathLists(Samples(None, len(wanted), **lists))
-        examples = [Example(index, earlier[index].encode(), [path.encode()]) for index, path in enumerate(wanted)]
+        examples = [
+            Example(index, earlier[index].encode(), [path.encode()]) for index, path in enumerate(wanted)
+        ]
         rules = PathRules.learn(known, examples[:-1])
         return rules is not None and rules.paths_of(*examples[-1][:2]) == examples[-1].paths
 
     names, none = ["cat/0011", "cat/0012", "cat/0021", "dog/7000"], [""] * 4
     labels = [f"/m/labels/{name}.txt" for name in names]
     assert predicted([f"/m/images/{name}.jpg" for name in names], labels)
-    assert predicted([f"/m/images/{name}.{kind}" for name, kind in zip(names, ["png", "jpeg"] * 2, strict=True)], labels)
-    assert predicted([f"/m/{number}/f{number:03}.jpg" for number in (5, 71, 8, 99)], [f"/m/{number}/f{number + 2:03}.jpg" for number in (5, 71, 8, 99)])
+    assert predicted(
+        [f"/m/images/{name}.{kind}" for name, kind in zip(names, ["png", "jpeg"] * 2, strict=True)], labels
+    )
+    assert predicted(
+        [f"/m/{number}/f{number:03}.jpg" for number in (5, 71, 8, 99)],
+        [f"/m/{number}/f{number + 2:03}.jpg" for number in (5, 71, 8, 99)],
+    )
     assert predicted(none, labels, rows=[{"size": 1, "name": name} for name in names])
     assert predicted(none, labels, rows=[(0, Path(name)) for name in names])
     assert predicted(none, labels, rows=numpy.array(names))

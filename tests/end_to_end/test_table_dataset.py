@@ -232,12 +232,25 @@ def test_the_example_fine_tunes_on_two_ranks_and_resumes_on_one(start_daemon, bu
 
 
 def test_rows_are_what_a_collator_takes(load):
-    load({"id": pa.array(range(10), pa.int32()), "tokens": [[1] * row for row in range(10)], "word": list("abcdefghij")})
+    load(
+        {
+            "id": pa.array(range(10), pa.int32()),
+            "tokens": [[1] * row for row in range(10)],
+            "word": list("abcdefghij"),
+        }
+    )
     rows = TableDataset("t", 4).rows()
-    assert (len(rows), rows[-1]["word"], rows[3]["tokens"].tolist(), rows[3]["id"].dtype) == (10, "j", [1, 1, 1], torch.int64)
+    assert (len(rows), rows[-1]["word"], rows[3]["tokens"].tolist(), rows[3]["id"].dtype) == (
+        10,
+        "j",
+        [1, 1, 1],
+        torch.int64,
+    )
     with pytest.raises(IndexError):
         rows[10]
-    loader = DataLoader(TableDataset("t", 4, columns=["id"]).rows(), 4, num_workers=1, multiprocessing_context="fork")
+    loader = DataLoader(
+        TableDataset("t", 4, columns=["id"]).rows(), 4, num_workers=1, multiprocessing_context="fork"
+    )
     assert ids_of(loader) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
 
 
@@ -250,6 +263,8 @@ def test_each_trainer_sees_each_row_once_in_an_epoch_and_in_a_new_order(load, tm
     ranks = [json.loads((tmp_path / f"seen-{rank}").read_text()) for rank in range(2)]
     assert len(ranks[0]) == 4
     for trainer in ranks[0]:
-        first, second = (ranks[0][trainer][part] + ranks[1][trainer][part] for part in (slice(30), slice(30, None)))
+        first, second = (
+            ranks[0][trainer][part] + ranks[1][trainer][part] for part in (slice(30), slice(30, None))
+        )
         assert sorted(first) == sorted(second) == list(rows), trainer
         assert first != second, trainer

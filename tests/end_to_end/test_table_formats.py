@@ -32,7 +32,10 @@ def ids_in(daemon, source, *flags):
 
 
 def test_json_lines_gives_the_same_rows_however_it_was_written(daemon, objects):
-    rows = [{"id": row, "text": f'é "{row}"\n', "tokens": list(range(row % 4)), "meta": {"a": row / 2}} for row in range(50)]
+    rows = [
+        {"id": row, "text": f'é "{row}"\n', "tokens": list(range(row % 4)), "meta": {"a": row / 2}}
+        for row in range(50)
+    ]
     text = as_lines(rows).encode()
     variants = {
         "plain.jsonl": text,
@@ -49,7 +52,9 @@ def test_json_lines_gives_the_same_rows_however_it_was_written(daemon, objects):
 
 
 def test_the_types_of_json_follow_from_all_of_its_rows(daemon, objects):
-    early = [{"id": row, "day": "2024-05-06", "score": 1, "late": None, "pad": "x" * 1000} for row in range(40_000)]
+    early = [
+        {"id": row, "day": "2024-05-06", "score": 1, "late": None, "pad": "x" * 1000} for row in range(40_000)
+    ]
     last = {"id": 40_000, "day": "unknown", "score": 0.5, "late": [1], "pad": "", "added": True}
     put(objects / "t/part=1/a.jsonl", as_lines([*early, last]))
     put(objects / "t/part=2/b.jsonl", as_lines([{"id": -1, "day": "2024-05-07"}]))
@@ -58,7 +63,10 @@ def test_the_types_of_json_follow_from_all_of_its_rows(daemon, objects):
     assert table["id"].to_pylist() == [*range(40_001), -1]
     assert table.slice(39_999, 2).to_pylist() == [early[-1] | {"added": None, "part": 1}, last | {"part": 1}]
     assert table["day"][-1].as_py() == "2024-05-07"
-    assert ids_in(daemon, "s3://data/t", "--filter", "part = 2 or id = 30000", "--columns", "id") == [30_000, -1]
+    assert ids_in(daemon, "s3://data/t", "--filter", "part = 2 or id = 30000", "--columns", "id") == [
+        30_000,
+        -1,
+    ]
 
 
 def test_a_folder_of_json_files_leaves_out_only_what_is_no_row(daemon, objects):
@@ -136,7 +144,10 @@ def test_another_format_or_a_damaged_file_is_named(daemon, objects):
         "cut.jsonl": ('{"id": 1}\n{"id": ', "as JSON Lines"),
         "mixed.jsonl": ('{"id": 1}\n{"id": "a"}\n', "changed from number to string"),
         "deep.jsonl": ('{"id": ' + "[" * 1_000_000, "nested"),
-        "cut.jsonl.gz": (gzip.compress(as_lines({"id": row} for row in range(999)).encode())[:-99], "Truncated"),
+        "cut.jsonl.gz": (
+            gzip.compress(as_lines({"id": row} for row in range(999)).encode())[:-99],
+            "Truncated",
+        ),
         "cut.arrow": (arrow[:-100], "bytes"),
         "twice.arrow": (arrow + arrow, "after the end"),
     }

@@ -144,7 +144,8 @@ TEST_F(AccessHintTest, FetchingPausesWhileNothingIsReadAndResumesAtARead) {
   }
   source.take_reads();
   hint->pass(1);
-  hint->add({{.path = "first", .range = kAll, .position = 1}, {.path = "second", .range = kAll, .position = 1}});
+  hint->add(
+      {{.path = "first", .range = kAll, .position = 1}, {.path = "second", .range = kAll, .position = 1}});
   EXPECT_EQ(prefetched(), Reads());
   hints.record_read(first, kAll);
   EXPECT_EQ(source.take_reads(1), Reads{"data/second 0+1"});

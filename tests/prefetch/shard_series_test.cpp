@@ -7,7 +7,8 @@ namespace {
 
 TEST(NumberedName, HasTheShardsNumberAndNoOther) {
   const auto next = [](std::string_view name) {
-    return NumberedName::parse(name).transform([](const NumberedName& parsed) { return parsed.with_number(parsed.number() + 1); });
+    return NumberedName::parse(name).transform(
+        [](const NumberedName& parsed) { return parsed.with_number(parsed.number() + 1); });
   };
   EXPECT_EQ(next("cc3m-train-0099.tar"), "cc3m-train-0100.tar");
   EXPECT_EQ(next("data-00003-of-00128.arrow"), "data-00004-of-00128.arrow");

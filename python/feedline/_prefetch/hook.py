@@ -91,7 +91,9 @@ class Hook:
             if epoch is None or epoch.sampler is not iterator._sampler_iter:
                 if epoch:
                     epoch.stop()
-                epoch = self._epochs[iterator] = FollowedEpoch(iterator, self._state_for(iterator), self._programs_folder)
+                epoch = self._epochs[iterator] = FollowedEpoch(
+                    iterator, self._state_for(iterator), self._programs_folder
+                )
             if outcome := epoch.advance(iterator, drawn):
                 self._give_up(iterator._dataset, REASONS[outcome])
         except Exception as error:
@@ -112,7 +114,9 @@ class Hook:
         if not (state.is_enabled or self.is_for_all):
             return DatasetState(has_given_up=True)
         if iterator._dataset_kind == self._iterable_kind:
-            self._give_up(dataset, "an IterableDataset has no order to foresee. Its files still get readahead")
+            self._give_up(
+                dataset, "an IterableDataset has no order to foresee. Its files still get readahead"
+            )
         elif not state.is_enabled and not feedline_mounts():
             self._say_once("no prefetching, because the job sees no Feedline mount")
             return DatasetState(has_given_up=True)
@@ -159,7 +163,14 @@ class FollowedEpoch:
             self.stop()
             return None
         if self._scout is None and drawn:
-            epoch = Epoch(iterator, drawn[0], self._handed_out - 1, self._in_flight, self._state.files_of, self._state.is_traced)
+            epoch = Epoch(
+                iterator,
+                drawn[0],
+                self._handed_out - 1,
+                self._in_flight,
+                self._state.files_of,
+                self._state.is_traced,
+            )
             self._scout = ScoutProcess(epoch, self._programs_folder())
         if self._scout:
             self._scout.progress.publish(passed, self._handed_out, drawn)

@@ -110,7 +110,9 @@ class PredictedOrder:
             self._recent_progress.append((now, passed))
         while len(self._recent_progress) > 1 and now - self._recent_progress[0][0] > SECONDS_AHEAD:
             self._recent_progress.popleft()
-        ahead = max(passed - self._recent_progress[0][1], MIN_BATCHES_AHEAD, MIN_SAMPLES_AHEAD // self.batch_size)
+        ahead = max(
+            passed - self._recent_progress[0][1], MIN_BATCHES_AHEAD, MIN_SAMPLES_AHEAD // self.batch_size
+        )
         ahead = min(ahead, max(1, MAX_SAMPLES_AHEAD // self.batch_size))
         end = passed + self._in_flight + ahead
         # Samples cost less in bursts, since the processor's caches are cold after each pause.

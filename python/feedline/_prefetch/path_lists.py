@@ -84,7 +84,10 @@ class PathLists:
                 dataset, index = dataset.dataset, dataset.indices[index]
             elif isinstance(dataset, self._data.ConcatDataset):
                 part = bisect.bisect_right(dataset.cumulative_sizes, index)
-                dataset, index = dataset.datasets[part], index - (dataset.cumulative_sizes[part - 1] if part else 0)
+                dataset, index = (
+                    dataset.datasets[part],
+                    index - (dataset.cumulative_sizes[part - 1] if part else 0),
+                )
             else:
                 return dataset, index
 

@@ -39,7 +39,11 @@ class PathRules:
         texts = [[_text(lists, column, *example[:2]) for example in examples] for column in columns]
         rules = []
         for paths in zip(*(example.paths for example in examples), strict=True):
-            candidates = ((column, _learn_transform(known, paths)) for column, known in zip(columns, texts, strict=True) if all(known))
+            candidates = (
+                (column, _learn_transform(known, paths))
+                for column, known in zip(columns, texts, strict=True)
+                if all(known)
+            )
             rule = next(((column, transform) for column, transform in candidates if transform), None)
             if rule is None:
                 return None

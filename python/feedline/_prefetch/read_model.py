@@ -51,7 +51,9 @@ class Refusal(NamedTuple):
                 start, end = earlier.offset, max(end, earlier.offset + earlier.length)
             reads.append(Read(access.path, start, end - start))
         first = accesses[0]
-        return cls(first.key, first.is_path, first.file_size, reads, all(access.was_ready for access in accesses))
+        return cls(
+            first.key, first.is_path, first.file_size, reads, all(access.was_ready for access in accesses)
+        )
 
     @property
     def path(self) -> bytes:
@@ -87,7 +89,9 @@ class ReadModel:
     def __init__(self, lists: PathLists) -> None:
         self.plans: dict[Key, Plan] = {}
         self._lists = lists
-        self._observations: dict[Key, deque[Observation]] = defaultdict(lambda: deque(maxlen=MAX_OBSERVATIONS))
+        self._observations: dict[Key, deque[Observation]] = defaultdict(
+            lambda: deque(maxlen=MAX_OBSERVATIONS)
+        )
 
     def reads_for(self, refusal: Refusal) -> list[Read]:
         """What to announce for a refusal, as far as that is known."""

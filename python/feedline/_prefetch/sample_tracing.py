@@ -92,7 +92,9 @@ class SampleTracing:
                 sample.awaited -= 1
                 if sample.awaited == 0:
                     self._resume(sample)
-        while self._unplanned and (self._probes == 0 or self._unplanned[0].refusals[-1].key in self._model.plans):
+        while self._unplanned and (
+            self._probes == 0 or self._unplanned[0].refusals[-1].key in self._model.plans
+        ):
             for _ in range(len(self._unplanned)):
                 self._continue(self._unplanned.popleft())
 
@@ -168,7 +170,11 @@ class SampleTracing:
 
     def _announce(self, sample: Sample, reads: list[Read], awaits: bool) -> None:
         # A probe goes on after the job has passed it, and the daemon would drop reads at such a position.
-        position = max(sample.position, self.handed_out) if sample.is_probe and sample.position < self.passed else sample.position
+        position = (
+            max(sample.position, self.handed_out)
+            if sample.is_probe and sample.position < self.passed
+            else sample.position
+        )
         sample.announced = reads
         for read in reads:
             token = next(self._tokens) if awaits else 0
@@ -208,6 +214,9 @@ def _moves_at_random(refusals: list[Refusal]) -> bool:
     latest = refusals[-RUNS_OF_RANDOM_STEP:]
     return len(latest) == RUNS_OF_RANDOM_STEP and all(
         earlier.key == later.key
-        and (earlier.path != later.path or not earlier.reads[0].offset <= later.reads[0].offset <= earlier.end + 16 * MAX_GAP_BYTES)
+        and (
+            earlier.path != later.path
+            or not earlier.reads[0].offset <= later.reads[0].offset <= earlier.end + 16 * MAX_GAP_BYTES
+        )
         for earlier, later in itertools.pairwise(latest)
     )

@@ -75,7 +75,9 @@ class ListedFiles:
         pass
 
 
-def scout_epoch(epoch: Epoch, order: PredictedOrder, progress: Progress, programs_folder: str, parent: int) -> None:
+def scout_epoch(
+    epoch: Epoch, order: PredictedOrder, progress: Progress, programs_folder: str, parent: int
+) -> None:
     """Ends only by raising ScoutExit, or when the job is gone."""
     signal.alarm(HANG_SECONDS)
     signal.signal(signal.SIGTERM, _exit_at_signal)
@@ -153,7 +155,9 @@ def _sample_loader(iterator: Any) -> Callable[[Any], object]:  # noqa: ANN401
     torch.set_num_threads(1)
     info = None
     if iterator._num_workers > 0:
-        info = worker.WorkerInfo(id=0, num_workers=iterator._num_workers, seed=iterator._base_seed, dataset=dataset)
+        info = worker.WorkerInfo(
+            id=0, num_workers=iterator._num_workers, seed=iterator._base_seed, dataset=dataset
+        )
         worker._worker_info = info  # type: ignore[attr-defined]
         if iterator._worker_init_fn:
             iterator._worker_init_fn(0)

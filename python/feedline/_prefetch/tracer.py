@@ -107,10 +107,14 @@ class Tracer:
 
         accesses, start, refusal = [], 0, 0
         while start < len(report):
-            kind, refusal, site, occurrence, offset, length, size, path_bytes = ACCESS.unpack_from(report, start)
+            kind, refusal, site, occurrence, offset, length, size, path_bytes = ACCESS.unpack_from(
+                report, start
+            )
             start += ACCESS.size + path_bytes
             path = report[start - path_bytes : start]
-            accesses.append(Access(path, offset, length, size, (site, occurrence), kind == PATH, refusal != 1))
+            accesses.append(
+                Access(path, offset, length, size, (site, occurrence), kind == PATH, refusal != 1)
+            )
         return Run(accesses, refusal != 0, has_failed)
 
     def _stop_sample(self, _number: int, frame: FrameType | None) -> None:

@@ -47,7 +47,9 @@ class UrlHints:
             if (handed_out := order.handed_out()) >= end - batches // 8 and not order.has_ended:
                 end = max(end, handed_out) + batches
                 urls = [url for _, index in order.draw_until(end) for url in paths_in(self._files_of(index))]
-                lines = [os.fsencode(url) + b"\n" for url in urls if url.startswith(SCHEME) and "\n" not in url]
+                lines = [
+                    os.fsencode(url) + b"\n" for url in urls if url.startswith(SCHEME) and "\n" not in url
+                ]
                 self._pipe.writelines([*lines, b"\n"])
                 self._pipe.flush()
             time.sleep(PAUSE_SECONDS)

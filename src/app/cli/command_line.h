@@ -28,7 +28,8 @@ class CommandLine {
 
   /// Stores the arguments after `--` in `words`. They bypass CLI11, which would take a word in brackets for a
   /// list. With `needs_dashes` false, they may also begin at the first argument, unless that is a flag.
-  void capture_after_dashes(const CLI::App& group, std::vector<std::string>& words, bool needs_dashes = true) {
+  void capture_after_dashes(const CLI::App& group, std::vector<std::string>& words,
+                            bool needs_dashes = true) {
     after_dashes_[group.get_name()] = {.words = &words, .needs_dashes = needs_dashes};
   }
 

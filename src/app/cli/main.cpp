@@ -34,9 +34,9 @@ int run_command_line(const std::vector<std::string>& words) {
     return exit_status_of(mount_from_fstab(words));
   }
   CommandLine line;
-  for (auto* add : {&add_mount_commands, &add_run_command, &add_source_commands, &add_cache_commands, &add_table_commands,
-                    &add_volume_commands, &add_image_commands, &add_pool_commands, &add_status_commands,
-                    &add_daemon_commands, &add_completion_command}) {
+  for (auto* add : {&add_mount_commands, &add_run_command, &add_source_commands, &add_cache_commands,
+                    &add_table_commands, &add_volume_commands, &add_image_commands, &add_pool_commands,
+                    &add_status_commands, &add_daemon_commands, &add_completion_command}) {
     add(line);
   }
   const auto action = line.parse(words);

@@ -65,8 +65,9 @@ void add_mount_commands(CommandLine& line) {
 
 void add_run_command(CommandLine& line) {
   auto& command = line.make_storage<std::vector<std::string>>();
-  CLI::App& run = line.add("run", "Run a job, with its loaders' coming reads fetched ahead",
-                           "-- torchrun --nproc-per-node 8 train.py --data ~/data", action_of(&run_job, command));
+  CLI::App& run =
+      line.add("run", "Run a job, with its loaders' coming reads fetched ahead",
+               "-- torchrun --nproc-per-node 8 train.py --data ~/data", action_of(&run_job, command));
   run.usage("feedline run [--] COMMAND...");
   line.capture_after_dashes(run, command, false);
 }

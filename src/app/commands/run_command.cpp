@@ -18,7 +18,8 @@ constexpr Duration kSummaryStatusTimeout = 3s;
 constexpr int kCommandNotFound = 127;
 constexpr int kCommandNotRunnable = 126;
 
-/// A temporary folder in which the job's processes leave marks: that the hook is loaded, and what it has said.
+/// A temporary folder in which the job's processes leave marks: that the hook is loaded, and what it has
+/// said.
 class RunFolder {
  public:
   RunFolder() {

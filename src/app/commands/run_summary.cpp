@@ -29,14 +29,20 @@ std::string run_summary(const std::optional<DaemonStatus>& before, const std::op
   std::string mounts;
   for (const MountStatus& mount : after->mounts) {
     const auto known = std::ranges::find(earlier.mounts, mount.id, &MountStatus::id);
-    const ReadStats reads = mount.reads.total.since(known != earlier.mounts.end() ? known->reads.total : ReadStats());
-    mounts += reads.read_bytes + reads.fetched_bytes + reads.peer_bytes > 0 ? summary_of_mount(mount, reads) : "";
+    const ReadStats reads =
+        mount.reads.total.since(known != earlier.mounts.end() ? known->reads.total : ReadStats());
+    mounts +=
+        reads.read_bytes + reads.fetched_bytes + reads.peer_bytes > 0 ? summary_of_mount(mount, reads) : "";
   }
-  const auto growth = [&](std::uint64_t CacheStatus::* counter) { return after->cache.*counter - earlier.cache.*counter; };
-  return format_text("feedline: the job ran for {:.1f} s. {} the daemon served {} at once and {} after a wait, and fetched {}\n{}",
-                     seconds_in(length), before && !is_same_worker ? "Since its restart," : "Meanwhile",
-                     format_size(growth(&CacheStatus::hit_bytes)), format_size(growth(&CacheStatus::miss_bytes)),
-                     format_size(growth(&CacheStatus::fetched_bytes) + growth(&CacheStatus::peer_bytes)), mounts);
+  const auto growth = [&](std::uint64_t CacheStatus::* counter) {
+    return after->cache.*counter - earlier.cache.*counter;
+  };
+  return format_text(
+      "feedline: the job ran for {:.1f} s. {} the daemon served {} at once and {} after a wait, and fetched "
+      "{}\n{}",
+      seconds_in(length), before && !is_same_worker ? "Since its restart," : "Meanwhile",
+      format_size(growth(&CacheStatus::hit_bytes)), format_size(growth(&CacheStatus::miss_bytes)),
+      format_size(growth(&CacheStatus::fetched_bytes) + growth(&CacheStatus::peer_bytes)), mounts);
 }
 
 }  // namespace feedline

@@ -21,7 +21,8 @@ Result<std::vector<HintedRead>> parse_hinted_reads(std::string_view bytes, std::
     const std::string_view path = bytes.substr(0, read->path_bytes);
     bytes.remove_prefix(path.size());
     // A name that no listing could have, such as "..", must not reach the source as a prefix.
-    const bool is_plain = std::ranges::all_of(split(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)), '/'), is_valid_name);
+    const bool is_plain = std::ranges::all_of(
+        split(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)), '/'), is_valid_name);
     reads.push_back({.path = is_plain ? std::string(path) : "",
                      .range = {.offset = std::min(read->offset, kMaxHintedOffset),
                                .length = std::min(read->length, kMaxHintedOffset)},
@@ -39,11 +40,13 @@ Result<std::string> answer_hint_request(View& view, const std::string& folder, s
     return fail(ErrorKind::usage, "an access hint has no header");
   }
   std::vector<HintedRead> reads = FL_TRY(parse_hinted_reads(request, header->reads));
-  const AccessHint::Kind kind = header->has_all_ranges != 0 ? AccessHint::Kind::ranges : AccessHint::Kind::files;
+  const AccessHint::Kind kind =
+      header->has_all_ranges != 0 ? AccessHint::Kind::ranges : AccessHint::Kind::files;
   const AccessHints::OpenedHint opened =
       FL_TRY(view.cache().access_hints().open(header->id, view.hint_context(folder), kind));
   opened.hint->pass(header->passed);
-  // This comes first, so that `waiting` doesn't count the new reads, which have had no time for their lookups.
+  // This comes first, so that `waiting` doesn't count the new reads, which have had no time for their
+  // lookups.
   const AccessHint::Progress progress =
       opened.hint->take_progress((kHintMessageBytes - sizeof(HintReplyHeader)) / sizeof(std::uint32_t));
   opened.hint->add(std::move(reads));

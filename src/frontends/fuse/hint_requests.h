@@ -1,6 +1,6 @@
 // A job gives an access hint with an ioctl on the top folder of a source in a mount. So it needs nothing but
-// the mount, as in a container, and can announce only what it could read. Each call renews the hint, adds reads
-// to it, and says how far the job has got. python/feedline/_prefetch/hints.py is the client.
+// the mount, as in a container, and can announce only what it could read. Each call renews the hint, adds
+// reads to it, and says how far the job has got. python/feedline/_prefetch/hints.py is the client.
 //
 // A request is a HintRequestHeader and its reads, each a HintReadHeader and its path. The reply is a
 // HintReplyHeader and its tokens. Another layout would need another ioctl number.

@@ -118,7 +118,7 @@ bool RequestLoop::receive(const Block& buffer) {
         return false;
       }
     } else if (header->opcode == FUSE_IOCTL &&
- (unpack<fuse_ioctl_in>(request).value_or(fuse_ioctl_in{}).flags & FUSE_IOCTL_DIR) == 0) {
+               (unpack<fuse_ioctl_in>(request).value_or(fuse_ioctl_in{}).flags & FUSE_IOCTL_DIR) == 0) {
       // Python asks whether each file that it opens is a terminal. In a warm epoch that is the only request.
       reply_errno(device_, *header, ENOTTY);
     } else if (header->opcode == kStatxOpcode) {

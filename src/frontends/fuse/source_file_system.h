@@ -83,8 +83,8 @@ class SourceFileSystem : public FileSystem {
   void drop_name(InodeId parent, std::string_view name, const Cancel& cancel);
 
   Result<> read_link(const InodeRequest& request);
-  Result<> announce(const InodeRequest& request, void* address, fuse_file_info* file,
-                 unsigned flags, const void* input, std::size_t input_bytes, std::size_t output_bytes);
+  Result<> announce(const InodeRequest& request, void* address, fuse_file_info* file, unsigned flags,
+                    const void* input, std::size_t input_bytes, std::size_t output_bytes);
   Result<> close(const InodeRequest& request, fuse_file_info* file);
 
   // These are in lock_requests.cpp.

@@ -19,26 +19,34 @@ struct OtherFormat {
 };
 
 constexpr std::string_view kByDuckDb = R"(Convert it, as with duckdb -c "COPY (FROM 'IN') TO 'OUT.parquet'")";
-constexpr std::string_view kByMount = "Mount it instead, and start the job with `feedline run`, or convert it with pyarrow.parquet.write_table";
+constexpr std::string_view kByMount =
+    "Mount it instead, and start the job with `feedline run`, or convert it with pyarrow.parquet.write_table";
 
 constexpr auto kOtherFormats = std::to_array<OtherFormat>({
     {"", ".csv", "CSV", kByDuckDb},
     {"", ".tsv", "TSV", kByDuckDb},
-    {"", ".txt", "plain text", "Convert it, as with datasets.Dataset.from_text('IN').to_parquet('OUT.parquet')"},
+    {"", ".txt", "plain text",
+     "Convert it, as with datasets.Dataset.from_text('IN').to_parquet('OUT.parquet')"},
     {"", ".xlsx", "an Excel workbook", kByDuckDb},
     {"", ".tar", "a tar archive", kByMount},
     {"", ".tfrecord", "TFRecord", kByMount},
-    {"ORC", ".orc", "ORC", "Convert it, as with pyarrow.parquet.write_table(pyarrow.orc.read_table('IN'), 'OUT.parquet')"},
+    {"ORC", ".orc", "ORC",
+     "Convert it, as with pyarrow.parquet.write_table(pyarrow.orc.read_table('IN'), 'OUT.parquet')"},
     {"Obj\x01", ".avro", "Avro", "Convert it, as with polars.read_avro('IN').write_parquet('OUT.parquet')"},
-    {"FEA1", "", "version 1 of Feather", "Convert it, as with pandas.read_feather('IN').to_parquet('OUT.parquet')"},
+    {"FEA1", "", "version 1 of Feather",
+     "Convert it, as with pandas.read_feather('IN').to_parquet('OUT.parquet')"},
     {"\x89HDF", ".h5", "HDF5", kByMount},
     {"\x93NUMPY", ".npy", "a NumPy array", kByMount},
-    {"SQLite format", "", "a SQLite database", "Convert it, as with pandas.read_sql(...).to_parquet('OUT.parquet')"},
+    {"SQLite format", "", "a SQLite database",
+     "Convert it, as with pandas.read_sql(...).to_parquet('OUT.parquet')"},
     {"PK\x03\x04", ".zip", "a zip archive", "Unpack it"},
     {"BZh", ".bz2", "compressed with bzip2", "Decompress it"},
-    {"\xFD" "7zXZ", ".xz", "compressed with xz", "Decompress it"},
+    {"\xFD"
+     "7zXZ",
+     ".xz", "compressed with xz", "Decompress it"},
     {"\x1F\x8B", "", "compressed with gzip", "Decompress it, or name it .jsonl.gz if it is JSON Lines"},
-    {"\x28\xB5\x2F\xFD", "", "compressed with zstd", "Decompress it, or name it .jsonl.zst if it is JSON Lines"},
+    {"\x28\xB5\x2F\xFD", "", "compressed with zstd",
+     "Decompress it, or name it .jsonl.zst if it is JSON Lines"},
     {"[", "", "a JSON array", kByDuckDb},
 });
 
@@ -55,12 +63,14 @@ Result<FileFormat> format_of(TableFiles& files, const TableFile& file, const Can
   if (name.ends_with(".parquet")) {
     return FileFormat::parquet;
   }
-  if (plain.ends_with(".jsonl") || plain.ends_with(".ndjson") || (plain != name && plain.ends_with(".json"))) {
+  if (plain.ends_with(".jsonl") || plain.ends_with(".ndjson") ||
+      (plain != name && plain.ends_with(".json"))) {
     return FileFormat::json_lines;
   }
   // Parquet is read from its end, so looking there first fetches nothing that a filter would skip.
   std::string tail(std::min<std::uint64_t>(file.size, kParquetMagic.size()), '\0');
-  FL_TRY(files.read(file, file.size - tail.size(), tail, cancel).transform_error(with_context(files.name_of(file))));
+  FL_TRY(files.read(file, file.size - tail.size(), tail, cancel)
+             .transform_error(with_context(files.name_of(file))));
   if (tail == kParquetMagic) {
     return FileFormat::parquet;
   }
@@ -78,17 +88,23 @@ Result<FileFormat> format_of(TableFiles& files, const TableFile& file, const Can
     return FileFormat::json_lines;
   }
   const auto* other = std::ranges::find_if(kOtherFormats, [&](const OtherFormat& format) {
-    return (!format.suffix.empty() && plain.ends_with(format.suffix)) || (!format.start.empty() && text.starts_with(format.start));
+    return (!format.suffix.empty() && plain.ends_with(format.suffix)) ||
+           (!format.start.empty() && text.starts_with(format.start));
   });
   if (other == kOtherFormats.end()) {
-    return fail(ErrorKind::failed, "{} is neither Parquet nor Arrow nor JSON Lines. Convert it to one of them, or leave it out with a glob",
+    return fail(ErrorKind::failed,
+                "{} is neither Parquet nor Arrow nor JSON Lines. Convert it to one of them, or leave it out "
+                "with a glob",
                 files.name_of(file));
   }
-  return fail(ErrorKind::failed, "{} is {}, and a table is made of Parquet, Arrow or JSON Lines. {}", files.name_of(file), other->name, other->advice);
+  return fail(ErrorKind::failed, "{} is {}, and a table is made of Parquet, Arrow or JSON Lines. {}",
+              files.name_of(file), other->name, other->advice);
 }
 
 std::string_view name_of(FileFormat format) {
-  return format == FileFormat::parquet ? "Parquet" : format == FileFormat::json_lines ? "JSON Lines" : "Arrow";
+  return format == FileFormat::parquet      ? "Parquet"
+         : format == FileFormat::json_lines ? "JSON Lines"
+                                            : "Arrow";
 }
 
 Result<Schema> inspect_data_file(TableFiles& files, DataFile& data, const Cancel& cancel) {
@@ -99,14 +115,16 @@ Result<Schema> inspect_data_file(TableFiles& files, DataFile& data, const Cancel
   files.prefetch(data.file, std::array{ByteRange{.length = kChunkBytes}}, cancel);
   const MemoryBudget::Allocation decoder = files.acquire_decoder(cancel);
   IndexedFile indexed = FL_TRY(catch_exceptions([&] {
-                                 return data.format == FileFormat::json_lines ? index_json_lines(files, data.file, cancel)
-                                                                              : index_arrow(files, data, cancel);
+                                 return data.format == FileFormat::json_lines
+                                            ? index_json_lines(files, data.file, cancel)
+                                            : index_arrow(files, data, cancel);
                                }).transform_error(with_context(files.name_of(data.file))));
   data.segments = std::move(indexed.segments);
   return indexed.schema;
 }
 
-Result<std::unique_ptr<DataFileReader>> open_data_file(TableFiles& files, const DataFile& data, const Cancel& cancel) {
+Result<std::unique_ptr<DataFileReader>> open_data_file(TableFiles& files, const DataFile& data,
+                                                       const Cancel& cancel) {
   if (data.format == FileFormat::parquet) {
     return std::make_unique<ParquetFile>(FL_TRY(ParquetFile::open(files, data, cancel)));
   }

@@ -10,10 +10,12 @@ Result<FileFormat> format_of(TableFiles& files, const TableFile& file, const Can
 
 std::string_view name_of(FileFormat format);
 
-/// Returns the file's own schema, and fills `data.segments` if its format has them. `data.format` must be set.
+/// Returns the file's own schema, and fills `data.segments` if its format has them. `data.format` must be
+/// set.
 Result<Schema> inspect_data_file(TableFiles& files, DataFile& data, const Cancel& cancel);
 
 /// The arguments must outlive the result.
-Result<std::unique_ptr<DataFileReader>> open_data_file(TableFiles& files, const DataFile& data, const Cancel& cancel);
+Result<std::unique_ptr<DataFileReader>> open_data_file(TableFiles& files, const DataFile& data,
+                                                       const Cancel& cancel);
 
 }  // namespace feedline::table

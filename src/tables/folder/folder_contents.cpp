@@ -21,16 +21,19 @@ bool names_extension(const std::optional<Glob>& glob) {
   return glob && (glob->pattern.ends_with(".json") || glob->pattern.ends_with(".txt"));
 }
 
-/// Hugging Face's `datasets` names a saved dataset's files in state.json. Its folder may also have the results of
-/// `map`, and the shards of an earlier save.
+/// Hugging Face's `datasets` names a saved dataset's files in state.json. Its folder may also have the
+/// results of `map`, and the shards of an earlier save.
 Result<> skip_unlisted_arrow_files(TableFiles& files, const TableFile& state, FolderContents& contents,
                                    const Cancel& cancel) {
   const std::string_view folder = parent_prefix(state.key);
-  const auto is_beside = [&](const DataFile& data) { return data.file.key.ends_with(".arrow") && parent_prefix(data.file.key) == folder; };
+  const auto is_beside = [&](const DataFile& data) {
+    return data.file.key.ends_with(".arrow") && parent_prefix(data.file.key) == folder;
+  };
   if (std::ranges::none_of(contents.data, is_beside)) {
     return {};
   }
-  const Json parsed = FL_TRY(decode_json(FL_TRY(files.read_whole(state, cancel))).transform_error(with_context(files.name_of(state))));
+  const Json parsed = FL_TRY(decode_json(FL_TRY(files.read_whole(state, cancel)))
+                                 .transform_error(with_context(files.name_of(state))));
   if (!parsed.contains("_data_files")) {
     return {};
   }
@@ -44,7 +47,8 @@ Result<> skip_unlisted_arrow_files(TableFiles& files, const TableFile& state, Fo
   contents.skipped.append_range(unlisted | std::views::transform(&DataFile::file));
   contents.data.erase(unlisted.begin(), unlisted.end());
   return listed.empty() ? Result<>()
-                        : fail(ErrorKind::not_found, "{} names {}, which is missing", files.name_of(state), printable(*listed.begin()));
+                        : fail(ErrorKind::not_found, "{} names {}, which is missing", files.name_of(state),
+                               printable(*listed.begin()));
 }
 
 /// In a folder with no other data, files named .json are JSON Lines if they have several records.
@@ -66,7 +70,8 @@ Result<> take_json_as_data(TableFiles& files, FolderContents& contents, const Ca
 
 }  // namespace
 
-Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob>& glob, const Cancel& cancel) {
+Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob>& glob,
+                                     const Cancel& cancel) {
   TableFormatDetector formats(files, cancel);
   FL_TRY(formats.inspect_parent_folders());
   const std::size_t root_bytes = as_prefix(files.address().path).size();
@@ -78,11 +83,13 @@ Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob
       return {};
     }
     FL_TRY(formats.inspect(file.key));
-    if (glob && !glob->matches(path.ends_with(kLinkSuffix) ? path.substr(0, path.size() - kLinkSuffix.size()) : path)) {
+    if (glob && !glob->matches(path.ends_with(kLinkSuffix) ? path.substr(0, path.size() - kLinkSuffix.size())
+                                                           : path)) {
       return {};
     }
     if (path == "dataset_dict.json") {
-      return fail(ErrorKind::failed, "it is a DatasetDict, whose splits lie in subfolders. Load one of those, such as train");
+      return fail(ErrorKind::failed,
+                  "it is a DatasetDict, whose splits lie in subfolders. Load one of those, such as train");
     }
     const FileRole role = FL_TRY(role_of_path(path));
     if (role == FileRole::saved_state) {
@@ -92,8 +99,8 @@ Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob
     } else if (role != FileRole::ignored) {
       (role == FileRole::ambiguous ? contents.ambiguous : contents.skipped).push_back(std::move(file));
     }
-    const std::size_t count =
-        std::max({contents.data.size(), contents.ambiguous.size(), contents.skipped.size(), saved_states.size()});
+    const std::size_t count = std::max(
+        {contents.data.size(), contents.ambiguous.size(), contents.skipped.size(), saved_states.size()});
     return count <= files.max_files() ? Result<>() : files.too_many_files();
   };
   FL_TRY(files.walk(add, cancel));
@@ -106,7 +113,8 @@ Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob
   }
   if (contents.data.empty()) {
     return glob ? fail(ErrorKind::not_found, "no file with rows matches {}", printable(glob->pattern))
-                : fail(ErrorKind::not_found, "there is no Parquet, Arrow or JSON Lines in it, nor Iceberg's metadata");
+                : fail(ErrorKind::not_found,
+                       "there is no Parquet, Arrow or JSON Lines in it, nor Iceberg's metadata");
   }
   std::ranges::sort(contents.data, {}, [](const DataFile& data) { return std::string_view(data.file.key); });
   return contents;

@@ -11,7 +11,9 @@ struct FolderContents {
   std::vector<TableFile> skipped;
 };
 
-/// Sorts the files beneath the address, or those of them that match `glob`, by whether they hold the table's rows.
-Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob>& glob, const Cancel& cancel);
+/// Sorts the files beneath the address, or those of them that match `glob`, by whether they hold the table's
+/// rows.
+Result<FolderContents> list_contents(TableFiles& files, const std::optional<Glob>& glob,
+                                     const Cancel& cancel);
 
 }  // namespace feedline::table

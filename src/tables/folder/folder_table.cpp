@@ -7,10 +7,10 @@
 #include "base/mutex.h"
 #include "sources/escaped_names.h"
 #include "tables/columns/field_metadata.h"
-#include "tables/folder/hive_partitions.h"
-#include "tables/folder/other_files.h"
 #include "tables/folder/file_formats.h"
 #include "tables/folder/folder_contents.h"
+#include "tables/folder/hive_partitions.h"
+#include "tables/folder/other_files.h"
 #include "tables/readers/json_lines.h"
 
 namespace feedline::table {
@@ -44,7 +44,8 @@ bool may_be_wanted(const std::string& column, const LoadRequest& request) {
          std::ranges::contains(request.columns, name, lower_case);
 }
 
-/// A file's own column counts before its folder's. The parser of JSON has to know that before it reads the file.
+/// A file's own column counts before its folder's. The parser of JSON has to know that before it reads the
+/// file.
 Result<> drop_shadowed_constants(DataFile& data, const arrow::Schema& own) {
   PartitionValues values = FL_TRY(decode_partition_values(data.constants));
   for (const Field& field : values.empty() ? arrow::FieldVector() : own.fields()) {
@@ -92,18 +93,21 @@ Result<> set_formats(TableFiles& files, std::vector<DataFile>& all, const Cancel
     return {};
   }));
   const DataFile& first = all.front();
-  const auto other = std::ranges::find_if(all, [&](const DataFile& data) { return name_of(data.format) != name_of(first.format); });
+  const auto other = std::ranges::find_if(
+      all, [&](const DataFile& data) { return name_of(data.format) != name_of(first.format); });
   if (other != all.end()) {
-    return fail(ErrorKind::failed, "{} is {}, and {} is {}. A table has one format, so choose its files with a glob",
-                files.name_of(first.file), name_of(first.format), files.name_of(other->file), name_of(other->format));
+    return fail(
+        ErrorKind::failed, "{} is {}, and {} is {}. A table has one format, so choose its files with a glob",
+        files.name_of(first.file), name_of(first.format), files.name_of(other->file), name_of(other->format));
   }
   return {};
 }
 
 }  // namespace
 
-Result<DiscoveredTable> discover_in_files(TableFiles& files, bool is_one_file, const std::optional<Glob>& glob, const LoadRequest& request,
-                                         const Cancel& cancel) {
+Result<DiscoveredTable> discover_in_files(TableFiles& files, bool is_one_file,
+                                          const std::optional<Glob>& glob, const LoadRequest& request,
+                                          const Cancel& cancel) {
   if (request.snapshot) {
     return fail(ErrorKind::failed,
                 "--snapshot: it is made of plain files, and only an Iceberg table has snapshots");
@@ -127,7 +131,8 @@ Result<DiscoveredTable> discover_in_files(TableFiles& files, bool is_one_file, c
   partitions.append_to(fields);
   const arrow::Schema whole(fields, common->metadata());
   FL_TRY(parallel_for(contents.ambiguous.size(), files.max_concurrent_files(), [&](std::size_t index) {
-    return check_holds_no_rows(files, contents.ambiguous[index], whole, discovered.files.front().format, cancel);
+    return check_holds_no_rows(files, contents.ambiguous[index], whole, discovered.files.front().format,
+                               cancel);
   }));
   contents.skipped.append_range(contents.ambiguous);
   if (!contents.skipped.empty()) {

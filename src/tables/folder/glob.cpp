@@ -30,7 +30,8 @@ bool Glob::matches(std::string_view path) const {
       continue;
     }
     for (std::size_t count = names.size(); count > 0; --count) {
-      reaches[count] = reaches[count - 1] && ::fnmatch(std::string(part).c_str(), std::string(names[count - 1]).c_str(), 0) == 0;
+      reaches[count] = reaches[count - 1] &&
+                       ::fnmatch(std::string(part).c_str(), std::string(names[count - 1]).c_str(), 0) == 0;
     }
     reaches[0] = false;
   }

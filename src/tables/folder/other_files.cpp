@@ -11,9 +11,9 @@
 namespace feedline::table {
 namespace {
 
-constexpr auto kIgnoredSuffixes =
-    std::to_array<std::string_view>({".md", ".yaml", ".yml", ".py", ".crc", "/readme", "/readme.txt",
-                                     "/license", "/license.txt", "_$folder$", "/dataset_info.json", "/dataset_infos.json", "/dataset_dict.json"});
+constexpr auto kIgnoredSuffixes = std::to_array<std::string_view>(
+    {".md", ".yaml", ".yml", ".py", ".crc", "/readme", "/readme.txt", "/license", "/license.txt", "_$folder$",
+     "/dataset_info.json", "/dataset_infos.json", "/dataset_dict.json"});
 
 /// One chunk, which holds the first record of nearly any file.
 constexpr std::uint64_t kSampleBytes = kChunkBytes;
@@ -95,11 +95,12 @@ Result<bool> has_json_records(TableFiles& files, const TableFile& file, const Ca
   }
   // A sample that is all of one line is the start of a record longer than any settings.
   const std::string sample = FL_TRY(sample_of(files, file, cancel));
-  return is_named_as_output(file) || !first_json_keys(sample, sample.size() == kSampleBytes && !sample.contains('\n')).empty();
+  return is_named_as_output(file) ||
+         !first_json_keys(sample, sample.size() == kSampleBytes && !sample.contains('\n')).empty();
 }
 
-Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arrow::Schema& columns, FileFormat format,
-                             const Cancel& cancel) {
+Result<> check_holds_no_rows(TableFiles& files, const TableFile& file, const arrow::Schema& columns,
+                             FileFormat format, const Cancel& cancel) {
   if (file.size == 0) {
     return {};
   }

@@ -83,7 +83,8 @@ bool is_metadata_file(TableFiles& files, const std::string& key, const Cancel& c
   if (!is_json || last_component(key).contains(".metadata.json")) {
     return is_json;
   }
-  // Under another name, a file of JSON is far more likely to hold rows, and a large one is not read to make sure.
+  // Under another name, a file of JSON is far more likely to hold rows, and a large one is not read to make
+  // sure.
   constexpr std::uint64_t kMaxRenamedMetadataBytes = 4 * kMiB;
   const Result<TableFile> file = files.stat(files.file_at(key), cancel);
   return file && file->size <= kMaxRenamedMetadataBytes &&

@@ -254,7 +254,8 @@ Result<> ParquetFile::scan(int group, const Schema& wanted, const Visitor& visit
       return next;
     }));
     for (const Batch& slice : slices_of(decoded)) {
-      const Batch batch = FL_TRY(with_file_errors([&] { return conform_to_schema(*slice, wanted, partition_values_); }));
+      const Batch batch =
+          FL_TRY(with_file_errors([&] { return conform_to_schema(*slice, wanted, partition_values_); }));
       done = {.first = done.end(), .count = static_cast<std::uint64_t>(batch->num_rows())};
       if (!FL_TRY(visit(batch, done))) {
         return {};

@@ -1,4 +1,5 @@
-// This folder reads one Parquet file, with its statistics and its INT96 timestamps, for plain tables and Iceberg.
+// This folder reads one Parquet file, with its statistics and its INT96 timestamps, for plain tables and
+// Iceberg.
 #pragma once
 
 #include "tables/columns/schema_evolution.h"

@@ -29,9 +29,10 @@ Object object_of(const View& view, const TableFile& file) {
 
 }  // namespace
 
-TableFiles::TableFiles(Cache& cache, Decoders decoders, SourceAddress address, Caller caller, Duration retry_timeout)
+TableFiles::TableFiles(Cache& cache, Decoders decoders, SourceAddress address, Caller caller,
+                       Duration retry_timeout)
     : cache_(cache),
- decoders_(decoders),
+      decoders_(decoders),
       address_(std::move(address)),
       caller_(std::move(caller)),
       retry_timeout_(retry_timeout) {}

@@ -32,7 +32,9 @@ class TableFiles {
   [[nodiscard]] const SourceAddress& address() const { return address_; }
 
   /// Waits for a free decoder. Returns null if cancelled.
-  MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) { return decoders_.free_slots.acquire(1, cancel); }
+  MemoryBudget::Allocation acquire_decoder(const Cancel& cancel) {
+    return decoders_.free_slots.acquire(1, cancel);
+  }
   [[nodiscard]] arrow::MemoryPool* memory_pool() const { return &decoders_.memory; }
 
   /// The most files that a table may have. It follows `--memory`.

@@ -97,8 +97,9 @@ void divide_into_pieces(TablePlan& plan, std::span<const cluster::MemberId> hold
 
 std::string encode_plan(const TablePlan& plan) {
   const bool is_parquet = plan.files.empty() || plan.files.front().format == FileFormat::parquet;
-  return encode_named(std::variant<TablePlan>(plan),
-                      !is_parquet ? kSegmentedPlanFormat : plan.schema.contains(kInt96UnitKey) ? kInt96PlanFormat : kPlanFormat);
+  return encode_named(std::variant<TablePlan>(plan), !is_parquet ? kSegmentedPlanFormat
+                                                     : plan.schema.contains(kInt96UnitKey) ? kInt96PlanFormat
+                                                                                           : kPlanFormat);
 }
 
 Result<TablePlan> decode_plan(std::string_view bytes) {

@@ -11,8 +11,10 @@ namespace {
 
 bool has_dictionary(const arrow::DataType& type) {
   const auto* extension = dynamic_cast<const arrow::ExtensionType*>(&type);
-  return type.id() == arrow::Type::DICTIONARY || (extension != nullptr && has_dictionary(*extension->storage_type())) ||
-         std::ranges::any_of(type.fields(), [](const Field& field) { return has_dictionary(*field->type()); });
+  return type.id() == arrow::Type::DICTIONARY ||
+         (extension != nullptr && has_dictionary(*extension->storage_type())) ||
+         std::ranges::any_of(type.fields(),
+                             [](const Field& field) { return has_dictionary(*field->type()); });
 }
 
 /// Reads the batches of either format in their order.
@@ -37,7 +39,9 @@ class IpcReader {
   void read_ahead() { input_->read_ahead(); }
 
   /// In a stream, a batch depends on the dictionaries that come before it.
-  [[nodiscard]] bool can_seek() const { return file_ || !has_dictionary(*arrow::struct_(schema()->fields())); }
+  [[nodiscard]] bool can_seek() const {
+    return file_ || !has_dictionary(*arrow::struct_(schema()->fields()));
+  }
 
   void seek(const Segment& segment) {
     next_batch_ = segment.first_batch;
@@ -75,11 +79,13 @@ Result<IndexedFile> index_arrow(TableFiles& files, const DataFile& data, const C
   const bool can_seek = reader.can_seek();
   Segmenter segmenter(reader.position());
   while (const Batch batch = FL_TRY(cancel() ? Result<Batch>(cancelled()) : reader.next())) {
-    segmenter.add(batch->num_rows(), arrow::util::ReferencedBufferSize(*batch).ValueOr(0), reader.position(), can_seek);
+    segmenter.add(batch->num_rows(), arrow::util::ReferencedBufferSize(*batch).ValueOr(0), reader.position(),
+                  can_seek);
   }
   // Two streams may have been joined into one file, and the reader stops at the end of the first.
   if (data.format == FileFormat::arrow_stream && reader.position() < data.file.size) {
-    return fail(ErrorKind::failed, "it has {} after the end of its Arrow stream", format_size(data.file.size - reader.position()));
+    return fail(ErrorKind::failed, "it has {} after the end of its Arrow stream",
+                format_size(data.file.size - reader.position()));
   }
   return IndexedFile{.schema = reader.schema(), .segments = segmenter.take()};
 }

@@ -1,4 +1,5 @@
-// Reads Arrow's IPC formats: the stream, which Hugging Face's `datasets` saves, and the file, also called Feather.
+// Reads Arrow's IPC formats: the stream, which Hugging Face's `datasets` saves, and the file, also called
+// Feather.
 #pragma once
 
 #include "tables/readers/segmented_file.h"

@@ -11,7 +11,8 @@ constexpr std::uint64_t kInputReadaheadBytes = 8 * kChunksPerGroup * kChunkBytes
 }  // namespace
 
 arrow::Result<std::int64_t> CachedInput::ReadAt(std::int64_t position, std::int64_t count, void* out) {
-  const ByteRange range{.offset = static_cast<std::uint64_t>(position), .length = static_cast<std::uint64_t>(count)};
+  const ByteRange range{.offset = static_cast<std::uint64_t>(position),
+                        .length = static_cast<std::uint64_t>(count)};
   // The last bytes are a footer, which a reader begins with.
   if (range.end() > prefetched_until_ && range.offset <= prefetched_until_ + kChunkBytes) {
     const ByteRange ahead{.offset = range.offset, .length = range.length + kInputReadaheadBytes};
@@ -28,7 +29,8 @@ arrow::Result<std::shared_ptr<arrow::Buffer>> CachedInput::ReadAt(std::int64_t p
   if (static_cast<std::uint64_t>(count) > file_.size) {
     return arrow::Status::IOError("it is cut short");
   }
-  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer, arrow::AllocateBuffer(count, files_.memory_pool()));
+  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
+                        arrow::AllocateBuffer(count, files_.memory_pool()));
   ARROW_RETURN_NOT_OK(ReadAt(position, count, buffer->mutable_data()));
   return buffer;
 }

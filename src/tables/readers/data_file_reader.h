@@ -1,5 +1,5 @@
-// This folder has the interface through which a table's files are decoded, whatever their format, and the readers
-// of Arrow's own formats: Arrow IPC and JSON Lines. tables/parquet has the third.
+// This folder has the interface through which a table's files are decoded, whatever their format, and the
+// readers of Arrow's own formats: Arrow IPC and JSON Lines. tables/parquet has the third.
 #pragma once
 
 #include "tables/columns/filter.h"
@@ -11,8 +11,8 @@ namespace feedline::table {
 /// ones, the first random read of a row verifies more bytes.
 inline constexpr std::uint64_t kBatchBytes = 4 * kMiB;
 
-/// Reads one file, converted to the columns of its table. A row group is the unit that can be decoded by itself.
-/// Errors name the file. Not thread-safe.
+/// Reads one file, converted to the columns of its table. A row group is the unit that can be decoded by
+/// itself. Errors name the file. Not thread-safe.
 class DataFileReader {
  public:
   /// Receives the batches in order, each with its row positions in the file. Returns whether to continue.

@@ -12,9 +12,9 @@ namespace feedline::table {
 
 /// The memory in which tables are decoded. Thread-safe, and must outlive its buffers.
 ///
-/// A reader needs a whole Parquet page or Arrow batch at once, and a few huge rows can make that larger than all
-/// the memory. So beyond its limit, the pool maps large buffers from temporary files in the cache. It keeps
-/// unmapping their pages, which leaves them to the kernel to keep or to write out.
+/// A reader needs a whole Parquet page or Arrow batch at once, and a few huge rows can make that larger than
+/// all the memory. So beyond its limit, the pool maps large buffers from temporary files in the cache. It
+/// keeps unmapping their pages, which leaves them to the kernel to keep or to write out.
 class DecodePool final : public arrow::MemoryPool {
  public:
   DecodePool(DiskCache& disk_cache, std::uint64_t limit) : disk_cache_(disk_cache), limit_(limit) {}
@@ -26,7 +26,9 @@ class DecodePool final : public arrow::MemoryPool {
 
   /// These count the buffers in memory.
   [[nodiscard]] std::int64_t bytes_allocated() const override { return memory_.bytes_allocated(); }
-  [[nodiscard]] std::int64_t total_bytes_allocated() const override { return memory_.total_bytes_allocated(); }
+  [[nodiscard]] std::int64_t total_bytes_allocated() const override {
+    return memory_.total_bytes_allocated();
+  }
   [[nodiscard]] std::int64_t num_allocations() const override { return memory_.num_allocations(); }
   [[nodiscard]] std::string backend_name() const override { return "feedline"; }
 

@@ -39,9 +39,10 @@ class LineBlocks {
     blocks.input_ = input;
     const std::string name = lower_case(file.key);
     if (name.ends_with(".gz") || name.ends_with(".zst") || name.ends_with(".zstd")) {
-      blocks.codec_ = FL_TRY(from_arrow(
-          arrow::util::Codec::Create(name.ends_with(".gz") ? arrow::Compression::GZIP : arrow::Compression::ZSTD)));
-      blocks.input_ = FL_TRY(from_arrow(arrow::io::CompressedInputStream::Make(blocks.codec_.get(), input, blocks.pool_)));
+      blocks.codec_ = FL_TRY(from_arrow(arrow::util::Codec::Create(
+          name.ends_with(".gz") ? arrow::Compression::GZIP : arrow::Compression::ZSTD)));
+      blocks.input_ = FL_TRY(
+          from_arrow(arrow::io::CompressedInputStream::Make(blocks.codec_.get(), input, blocks.pool_)));
     }
     return blocks;
   }
@@ -100,19 +101,23 @@ Result<> check_depth(std::string_view text) {
 }
 
 /// Without a schema it infers one. Null for a block of blank lines.
-Result<std::shared_ptr<arrow::Table>> parse_lines(TextBuffer block, const Schema& schema, arrow::MemoryPool* pool) {
+Result<std::shared_ptr<arrow::Table>> parse_lines(TextBuffer block, const Schema& schema,
+                                                  arrow::MemoryPool* pool) {
   if (std::string_view(*block).starts_with(kByteOrderMark)) {
     block = arrow::SliceBuffer(block, kByteOrderMark.size());
   }
   if (trim(std::string_view(*block)).empty()) {
     return nullptr;
   }
-  const arrow::json::ReadOptions reading{.use_threads = false, .block_size = static_cast<std::int32_t>(block->size() + 1)};
+  const arrow::json::ReadOptions reading{.use_threads = false,
+                                         .block_size = static_cast<std::int32_t>(block->size() + 1)};
   const arrow::json::ParseOptions parsing{
       .explicit_schema = schema,
-      .unexpected_field_behavior = schema ? arrow::json::UnexpectedFieldBehavior::Ignore : arrow::json::UnexpectedFieldBehavior::InferType};
+      .unexpected_field_behavior = schema ? arrow::json::UnexpectedFieldBehavior::Ignore
+                                          : arrow::json::UnexpectedFieldBehavior::InferType};
   const auto input = std::make_shared<arrow::io::BufferReader>(std::move(block));
-  return from_arrow(FL_TRY(from_arrow(arrow::json::TableReader::Make(pool, input, reading, parsing)))->Read());
+  return from_arrow(
+      FL_TRY(from_arrow(arrow::json::TableReader::Make(pool, input, reading, parsing)))->Read());
 }
 
 arrow::FieldVector text_where_other_has_text(arrow::FieldVector fields, const arrow::FieldVector& others) {
@@ -122,8 +127,8 @@ arrow::FieldVector text_where_other_has_text(arrow::FieldVector fields, const ar
     if (field->type()->id() == arrow::Type::TIMESTAMP && other_type->id() == arrow::Type::STRING) {
       field = field->WithType(other_type);
     } else if (field->type()->num_fields() > 0) {
-      field = field->WithType(
-          with_children(*field->type(), text_where_other_has_text(field->type()->fields(), other_type->fields())));
+      field = field->WithType(with_children(
+          *field->type(), text_where_other_has_text(field->type()->fields(), other_type->fields())));
     }
   }
   return fields;
@@ -132,9 +137,10 @@ arrow::FieldVector text_where_other_has_text(arrow::FieldVector fields, const ar
 }  // namespace
 
 Result<Schema> merge_json_schemas(const Schema& left, const Schema& right) {
-  return from_arrow(arrow::UnifySchemas({arrow::schema(text_where_other_has_text(left->fields(), right->fields())),
-                                         arrow::schema(text_where_other_has_text(right->fields(), left->fields()))},
-                                        arrow::Field::MergeOptions::Permissive()));
+  return from_arrow(
+      arrow::UnifySchemas({arrow::schema(text_where_other_has_text(left->fields(), right->fields())),
+                           arrow::schema(text_where_other_has_text(right->fields(), left->fields()))},
+                          arrow::Field::MergeOptions::Permissive()));
 }
 
 Result<IndexedFile> index_json_lines(TableFiles& files, const TableFile& file, const Cancel& cancel) {
@@ -156,17 +162,20 @@ Result<IndexedFile> index_json_lines(TableFiles& files, const TableFile& file, c
     };
     // Arrow numbers the rows of each block from 0.
     const std::uint64_t rows_before = rows;
-    FL_TRY(add().transform_error(with_context(rows_before > 0 ? format_text("as JSON Lines, after {} rows", rows_before) : "as JSON Lines")));
+    FL_TRY(add().transform_error(with_context(
+        rows_before > 0 ? format_text("as JSON Lines, after {} rows", rows_before) : "as JSON Lines")));
   }
   return IndexedFile{.schema = schema, .segments = segmenter.take()};
 }
 
 Result<> read_json_segment(TableFiles& files, const TableFile& file, const Segment& segment,
                            const arrow::FieldVector& columns, const DecodedSink& sink, const Cancel& cancel) {
-  LineBlocks blocks = FL_TRY(LineBlocks::open(files, file, ByteRange{.offset = segment.offset, .length = segment.length}, cancel));
+  LineBlocks blocks = FL_TRY(
+      LineBlocks::open(files, file, ByteRange{.offset = segment.offset, .length = segment.length}, cancel));
   // A table with no column doesn't count its rows, so it gets one that no record has.
-  const Schema schema = arrow::schema(columns.empty() ? arrow::FieldVector{arrow::field("\x7F", arrow::null())}
-                                                      : transform_fields(columns, without_metadata));
+  const Schema schema =
+      arrow::schema(columns.empty() ? arrow::FieldVector{arrow::field("\x7F", arrow::null())}
+                                    : transform_fields(columns, without_metadata));
   while (const TextBuffer block = FL_TRY(blocks.next())) {
     const auto table = FL_TRY(parse_lines(block, schema, files.memory_pool()));
     if (table && !FL_TRY(sink(FL_TRY(from_arrow(table->CombineChunksToBatch(files.memory_pool())))))) {

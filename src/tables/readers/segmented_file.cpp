@@ -63,11 +63,13 @@ Result<> SegmentedFile::scan(int group, const Schema& wanted, const Visitor& vis
              return read_arrow_segment(files_, data_, segment, convert, cancel_);
            }
            arrow::FieldVector stored = wanted->fields();
-           std::erase_if(stored, [&](const Field& field) { return partition.contains(partition_value_key(*field)); });
+           std::erase_if(stored,
+                         [&](const Field& field) { return partition.contains(partition_value_key(*field)); });
            return read_json_segment(files_, data_.file, segment, stored, convert, cancel_);
          }).transform_error(with_context(files_.name_of(data_.file))));
   if (FL_TRY(std::move(goes_on)) && done.end() != all.end()) {
-    return fail(ErrorKind::failed, "{} has other rows than when the table was loaded", files_.name_of(data_.file));
+    return fail(ErrorKind::failed, "{} has other rows than when the table was loaded",
+                files_.name_of(data_.file));
   }
   return {};
 }

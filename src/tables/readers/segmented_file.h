@@ -1,5 +1,5 @@
-// Arrow IPC and JSON Lines have no footer that says how many rows lie where. So the planner reads such a file once,
-// and cuts it into segments, which then serve as its row groups.
+// Arrow IPC and JSON Lines have no footer that says how many rows lie where. So the planner reads such a file
+// once, and cuts it into segments, which then serve as its row groups.
 #pragma once
 
 #include "tables/columns/schema_evolution.h"
@@ -16,7 +16,8 @@ class Segmenter {
   /// `start` is where the first batch begins.
   explicit Segmenter(std::uint64_t start) : end_(start) {}
 
-  /// Adds a batch that ends at `end` in the file. `may_cut` says whether it can be decoded without those before.
+  /// Adds a batch that ends at `end` in the file. `may_cut` says whether it can be decoded without those
+  /// before.
   void add(std::uint64_t rows, std::uint64_t decoded_bytes, std::uint64_t end, bool may_cut);
   std::vector<Segment> take() { return std::move(segments_); }
 

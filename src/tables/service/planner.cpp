@@ -3,13 +3,13 @@
 #include <arrow/api.h>
 #include <arrow/ipc/writer.h>
 
+#include "tables/folder/file_formats.h"
+#include "tables/folder/folder_table.h"
 #include "tables/iceberg/current_version.h"
 #include "tables/iceberg/iceberg_metadata.h"
 #include "tables/iceberg/iceberg_snapshot.h"
 #include "tables/iceberg/rest_catalog.h"
 #include "tables/parquet/int96.h"
-#include "tables/folder/file_formats.h"
-#include "tables/folder/folder_table.h"
 
 namespace feedline::table {
 namespace {
@@ -28,7 +28,8 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
   const Result<bool> is_single_object = context.is_single_object(access, cancel);
   // A name may have a glob's characters itself, so an address that exists is taken as it is.
   if (const std::optional<Glob> glob = is_single_object ? std::nullopt : Glob::parse(access.address.path);
-      glob && (failed_as(is_single_object, ErrorKind::not_found) || failed_as(is_single_object, ErrorKind::denied))) {
+      glob &&
+      (failed_as(is_single_object, ErrorKind::not_found) || failed_as(is_single_object, ErrorKind::denied))) {
     planned.plan.access.address.path = glob->folder;
     planned.files = FL_TRY(context.open_files(planned.plan.access, cancel));
     return discover_in_files(*planned.files, false, glob, request, cancel);
@@ -58,8 +59,7 @@ Result<DiscoveredTable> discover_table(TableContext& context, const LoadRequest&
 }
 
 /// Fills `data.groups` with the row groups that contribute any rows, and counts those rows.
-Result<> count_rows(TableFiles& files, const Selection& selection, DataFile& data,
-                    const Cancel& cancel) {
+Result<> count_rows(TableFiles& files, const Selection& selection, DataFile& data, const Cancel& cancel) {
   const auto reader = FL_TRY(open_data_file(files, data, cancel));
   const RowSelector selector{selection.filter, FL_TRY(RowBitmap::parse(data.deleted))};
   const Schema compared = arrow::schema(selection.filter.columns());

@@ -18,8 +18,7 @@ constexpr auto kByFile =
 
 }  // namespace
 
-RowDecoder::RowDecoder(const TablePlan& plan, const Selection& selection)
-    : selection_(selection) {
+RowDecoder::RowDecoder(const TablePlan& plan, const Selection& selection) : selection_(selection) {
   for (const DataFile& data : plan.files) {
     for (const RowGroup& group : data.groups) {
       const std::uint64_t first = row_groups_.empty() ? 0 : row_groups_.back().rows.end();

@@ -23,7 +23,7 @@ TableContext::TableContext(Cache& cache, Duration retry_timeout, std::uint64_t m
       decoders_(std::max(std::min<std::uint64_t>(cache.limits().cores, memory / kBytesPerDecoder), 1UL)),
       max_plan_bytes_(std::max(memory / kPlanShare, kMaxSharedPlanBytes)),
       free_decoders_(decoders_),
- decode_pool_(cache.disk_cache(), memory / kDecodePoolShare) {}
+      decode_pool_(cache.disk_cache(), memory / kDecodePoolShare) {}
 
 Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& access,
                                                              const Cancel& cancel) {

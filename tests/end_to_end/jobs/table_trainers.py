@@ -32,9 +32,9 @@ def with_lightning(name, loader):
             return torch.optim.SGD(self.parameters())
 
     settings = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", precision="bf16-true", max_epochs=2, **settings).fit(
-        Model(), loader
-    )
+    lightning.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp", precision="bf16-true", max_epochs=2, **settings
+    ).fit(Model(), loader)
 
 
 def with_accelerate(name, loader):
@@ -52,13 +52,17 @@ def with_trainer(name, dataset):
             return {"loss": torch.nn.functional.cross_entropy(super().forward(id.float()[:, None]), labels)}
 
     settings = {"use_cpu": True, "report_to": [], "save_strategy": "no", "disable_tqdm": True}
-    arguments = transformers.TrainingArguments(sys.argv[1], per_device_train_batch_size=5, num_train_epochs=2, **settings)
+    arguments = transformers.TrainingArguments(
+        sys.argv[1], per_device_train_batch_size=5, num_train_epochs=2, **settings
+    )
     transformers.Trainer(Model(1, 3), arguments, train_dataset=dataset).train()
 
 
 with_accelerate("accelerate", DataLoader(TableDataset("t", 8), batch_size=None))
 with_trainer("Trainer", TableDataset("t", 8))
 with_lightning("Lightning", TableDataset("t", 8))
-with_lightning("Lightning with rows", DataLoader(TableDataset("t", 8, columns=["id"]).rows(), 5, shuffle=True))
+with_lightning(
+    "Lightning with rows", DataLoader(TableDataset("t", 8, columns=["id"]).rows(), 5, shuffle=True)
+)
 with open(os.path.join(sys.argv[1], f"seen-{os.environ['RANK']}"), "w") as file:
     json.dump(seen, file)
