@@ -11,7 +11,7 @@ from workloads.context import WorkloadContext
 from workloads.images import FOLDERS, PER_FOLDER
 
 SCATTERED = "Scattered reads of videos (fetched / read)"
-PART = "A sixteenth of a tree (fetched / read)"
+PART = "A sixteenth of a tree, {} (fetched / read)"
 SOURCE = "data/all"
 
 VIDEOS = 10
@@ -35,8 +35,15 @@ def guesses(context: WorkloadContext) -> None:
     _measure(context, SCATTERED, videos, scattered)
     context.results.add_target(SCATTERED, context.results.median(SCATTERED), at_most=10)
 
-    files = samples(FOLDERS, PER_FOLDER)
-    _measure(context, PART, files, [(file, 0, file.size) for file in generator.sample(files, len(files) // RANKS)])
+    files = sorted(samples(FOLDERS, PER_FOLDER), key=lambda file: file.name)
+    share = len(files) // RANKS
+    parts = {
+        "one stretch": files[5 * share : 6 * share],
+        "every sixteenth file": files[5::RANKS],
+        "at random": generator.sample(files, share),
+    }
+    for name, part in parts.items():
+        _measure(context, PART.format(name), files, [(file, 0, file.size) for file in part])
 
 
 def _measure(

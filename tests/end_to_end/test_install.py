@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.programs import BIN, REPOSITORY, installed_program
-from support import MIB, Handler, WebServer, error_line, random_bytes, require, require_root
+from harness.daemon import Daemon
+from harness.programs import BIN, REPOSITORY, installed_program, wait_until
+from support import JOBS, MIB, Handler, WebServer, error_line, random_bytes, require, require_root
 
 pytestmark = pytest.mark.slow
 
@@ -66,6 +67,18 @@ def unpack(install_folder):
     return tree
 
 
+def check_run_prefetches(program, bucket, install_folder):
+    """The job's Python is the tests' own, since it needs PyTorch. It has none of the checkout on its path."""
+    for number in range(100):
+        bucket.put(f"data/samples/class/{number}", random_bytes(30_000, number))
+    with Daemon(install_folder / "home", bucket.environment | {"PYTHONPATH": ""}) as daemon:
+        daemon.program = [str(program)]
+        daemon.run("mount", "s3://data/samples", install_folder / "samples")
+        command = [program, "run", sys.executable, JOBS / "first_batch.py", install_folder / "samples"]
+        with subprocess.Popen(command, env=daemon.environment, stdin=subprocess.PIPE):
+            wait_until(lambda: daemon.status()["cache"]["fetched_bytes"] > 60 * 30_000, "the fetches")
+
+
 READ_SCRIPT = """
     for scheme in s3 gs az; do feedline mount $scheme://data/folder $scheme; cmp $scheme/large expected; done
     feedline restart
@@ -104,6 +117,7 @@ def test_the_tarball_runs_anywhere_and_trusts_the_cas_of_its_host(install_folder
             assert "certificate" in run_in(install_folder, bucket.environment, script)
         finally:
             server.shutdown()
+    check_run_prefetches(install_folder / "bin/feedline", bucket, install_folder)
 
 
 def test_the_wheel_needs_no_other_package_on_the_oldest_python(install_folder, bucket):
@@ -139,6 +153,7 @@ def test_the_wheel_needs_no_other_package_on_the_oldest_python(install_folder, b
             print(sys.version_info[:2], large.stat().st_size)'
     """
     assert run_in(install_folder, bucket.environment, script) == f"(3, 11) {len(LARGE)}\n"
+    check_run_prefetches(install_folder / "bin/feedline", bucket, install_folder)
 
 
 def test_a_line_of_fstab_mounts_with_the_credentials_of_its_file(install_folder, bucket):

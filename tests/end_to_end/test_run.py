@@ -1,5 +1,6 @@
 """`feedline run`, as a wrapper of any command and of real trainers."""
 
+import json
 import os
 import pty
 import re
@@ -10,24 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.data import write_samples
-from harness.programs import BIN, wait_until
-from support import error_line, has_exited
+from harness.data import write_pictures, write_samples
+from harness.loader_data import write_shards
+from harness.programs import BIN, REPOSITORY, wait_until
+from support import JOBS, error_line, has_exited, torchrun
 
 RUN = [str(BIN / "feedline"), "run"]
 
-JOB = """
-import os, sys, time, torch, zlib
-from pathlib import Path
-
-paths = sorted(Path(sys.argv[1]).glob("*/*"))
-class Files(torch.utils.data.Dataset):
-    def __len__(self): return len(paths)
-    def __getitem__(self, index): return zlib.crc32(paths[index].read_bytes())
-next(batches := iter(torch.utils.data.DataLoader(Files(), shuffle=True)))
-print(open(f"/proc/self/task/{os.getpid()}/children").read(), "feedline" in sys.modules, flush=True)
-input()
-"""
 
 
 @pytest.fixture
@@ -112,7 +102,7 @@ def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(
     variables = daemon.environment | {"PYTHONPATH": ""}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(
-        [*RUN, sys.executable, "-c", JOB, folder], env=variables, text=True, **streams
+        [*RUN, sys.executable, JOBS / "first_batch.py", folder], env=variables, text=True, **streams
     ) as job:
         scout, has_package = job.stdout.readline().split()
         wait_until(lambda: daemon.status()["cache"]["fetched_bytes"] > 60 * 30_000, "the fetches")
@@ -123,3 +113,32 @@ def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(
     assert re.search(
         rf'{folder}"?: waited [\d.]+ s for storage, read [\d.]+ .iB, fetched [\d.]+ MiB', summary
     ), summary
+
+
+@pytest.mark.slow
+def test_the_recipes_of_the_guide_train_to_the_same_weights(objects, start_bucket, start_daemon, folder, tmp_path):
+    write_pictures(objects / "train", 4, 96, side=128)
+    (objects / "shards").mkdir()
+    write_shards(objects / "shards", 80)
+    guide = (REPOSITORY / "docs/training.md").read_text()
+    names = ["common.py", "plain", "Lightning", "accelerate", "Trainer", "WebDataset"]
+    for name, code in zip(names, re.findall(r"(?s)```python\n(.*?)```", guide), strict=True):
+        (tmp_path / name).write_text(code)
+    daemon = start_daemon(start_bucket(), cache_size="1MiB")
+    daemon.run("mount", "s3://data", folder)
+
+    def train(wrapper, root):
+        command = [*wrapper, *torchrun(2), JOBS / "recipes.py", root, *names[1:]]
+        variables = daemon.environment | {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+        done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        ranks = [json.loads((tmp_path / f"rank-{rank}").read_text()) for rank in range(2)]
+        return ranks, re.findall("no prefetching.*", done.stderr)
+
+    expected, _ = train([], objects)
+    ranks, (said,) = train(RUN, folder)
+    assert "IterableDataset" in said
+    for rank, on_disk in zip(ranks, expected, strict=True):
+        for name, result in rank.items():
+            # A scout that had foreseen another order than the rank's would have been replaced.
+            assert result == {"crc": on_disk[name]["crc"], "scouts": 0 if name == "WebDataset" else 2}, name
