@@ -45,17 +45,13 @@ using Numbers = std::initializer_list<std::uint32_t>;
 
 constexpr Numbers kTrapped = {SYS_read, SYS_pread64, SYS_readv,     SYS_preadv,     kPreadv2,
                               SYS_open, SYS_openat,  SYS_stat,      SYS_newfstatat, SYS_lstat,
-                              kStatx,   SYS_access,  SYS_faccessat, SYS_munmap};
+                              kStatx,   SYS_access,  SYS_faccessat, SYS_munmap, SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev};
 
-/// These reach nothing outside the process. Writes are among them, since the scout has replaced each
-/// descriptor that leads outside by /dev/null, and can open no other for writing.
+/// These reach nothing outside the process. The scout has replaced each descriptor through which it could
+/// write to the outside, and can open no other for writing.
 constexpr Numbers kAllowed = {SYS_close,
                               SYS_lseek,
                               SYS_fstat,
-                              SYS_write,
-                              SYS_writev,
-                              SYS_pwrite64,
-                              SYS_pwritev,
                               SYS_ftruncate,
                               SYS_dup,
                               SYS_dup2,

@@ -37,6 +37,17 @@ long Tracer::Call::run() const {
                      arguments[5]);
 }
 
+std::uint64_t Tracer::Call::transferred_bytes() const {
+  if (number == SYS_read || number == SYS_pread64 || number == SYS_write || number == SYS_pwrite64) {
+    return arguments[2];
+  }
+  std::uint64_t bytes = 0;
+  for (const iovec& part : std::span(as_pointer<const iovec>(arguments[1]), static_cast<unsigned>(arguments[2]))) {
+    bytes += part.iov_len;
+  }
+  return bytes;
+}
+
 long Tracer::on_system_call(long number, const mcontext_t& registers) {
   const auto& values = registers.gregs;
   const Call call{.number = number,
@@ -67,6 +78,14 @@ long Tracer::on_system_call(long number, const mcontext_t& registers) {
     case kStatx:
       refusal = admit_path(static_cast<int>(first), second, call.site);
       break;
+    case SYS_write:
+    case SYS_writev:
+    case SYS_pwrite64:
+    case SYS_pwritev: {
+      // A file that the job has open for updating is read-only here. A sample that logs to it should go on.
+      const long written = call.run();
+      return written == -EBADF ? static_cast<long>(call.transferred_bytes()) : written;
+    }
     default:
       return read(call);
   }
@@ -182,14 +201,7 @@ long Tracer::read(const Call& call) {
   }
   const bool has_position = call.number != SYS_read && call.number != SYS_readv && position >= 0;
   access.offset = has_position ? position : system_call(SYS_lseek, file, 0, SEEK_CUR);
-  if (call.number == SYS_read || call.number == SYS_pread64) {
-    access.length = count;
-  } else {
-    for (const iovec& part : std::span(as_pointer<const iovec>(buffer), static_cast<unsigned>(count))) {
-      access.length += part.iov_len;
-    }
-  }
-  access.length = std::min(access.length, access.file_size - std::min(access.offset, access.file_size));
+  access.length = std::min(call.transferred_bytes(), access.file_size - std::min(access.offset, access.file_size));
   const long refusal = access.length > 0 ? admit(access, path) : 0;
   return refusal != 0 ? refusal : call.run();
 }

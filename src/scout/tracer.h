@@ -54,6 +54,8 @@ class Tracer {
     std::int32_t site;
 
     [[nodiscard]] long run() const;
+    /// How many bytes a read or a write asks to move.
+    [[nodiscard]] std::uint64_t transferred_bytes() const;
   };
 
   [[nodiscard]] std::int32_t site_of(const mcontext_t& registers) const;

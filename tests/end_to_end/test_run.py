@@ -97,7 +97,7 @@ def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(
     objects, start_bucket, start_daemon, folder
 ):
     write_samples(objects, 2, 100, (30_000, 30_000))
-    daemon = start_daemon(start_bucket(), cache_size="1MiB")
+    daemon = start_daemon(start_bucket(), cache_size="4MiB")
     daemon.run("mount", "s3://data", folder)
     variables = daemon.environment | {"PYTHONPATH": ""}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -124,7 +124,7 @@ def test_the_recipes_of_the_guide_train_to_the_same_weights(objects, start_bucke
     names = ["common.py", "plain", "Lightning", "accelerate", "Trainer", "WebDataset"]
     for name, code in zip(names, re.findall(r"(?s)```python\n(.*?)```", guide), strict=True):
         (tmp_path / name).write_text(code)
-    daemon = start_daemon(start_bucket(), cache_size="1MiB")
+    daemon = start_daemon(start_bucket(), cache_size="4MiB")
     daemon.run("mount", "s3://data", folder)
 
     def train(wrapper, root):

@@ -57,7 +57,7 @@ def mount(start_bucket, start_daemon, use_environment, folder):
 
     def start():
         bucket = start_bucket()
-        daemon = start_daemon(bucket, cache_size="1MiB")
+        daemon = start_daemon(bucket, cache_size="4MiB")
         daemon.run("mount", "s3://data", folder)
         use_environment(daemon.environment)
         daemon.bucket = bucket
@@ -314,7 +314,9 @@ def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_
 
 def test_prefetching_goes_on_after_a_crash_of_the_daemon_or_of_the_scout(paths, mount):
     daemon = mount()
-    batches = iter(prefetch(shuffled(Samples(lambda index: checksum_of(paths[index])))))
+    # The scout's window is then larger than the cache, so the crash loses a part of it.
+    samples = Samples(lambda index: [checksum_of(path) for path in paths[3 * index : 3 * index + 3]], FILES // 3)
+    batches = iter(prefetch(shuffled(samples)))
     next(batches)
     wait_until_scout_is_idle(daemon)
     kill_worker(daemon)

@@ -91,6 +91,8 @@ TEST_F(AccessHintTest, AListsSkippedPathIsPassedOnlyAfterManyLaterReads) {
   std::vector<Object> files;
   for (std::uint64_t position = 0; position < 70; ++position) {
     files.push_back(put(format_text("data/{}", position), "x"));
+  }
+  for (std::uint64_t position = 0; position < files.size(); ++position) {
     hint->add({{.path = std::to_string(position), .range = kAll, .position = position}});
   }
   for (std::size_t position = 1; position <= 64; ++position) {
