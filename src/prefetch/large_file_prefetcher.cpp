@@ -73,6 +73,7 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   const bool was_past_header = file->chunks_read >= kChunksPastHeader;
   const std::uint64_t earlier_jumps = file->jumps;
   SequentialStream& stream = advance_stream(object, *file, chunk);
+  stream.count_bytes(length);
   if (file->jumps > earlier_jumps) {
     file->score.record_read(missed);
   }
@@ -98,7 +99,7 @@ LargeFilePrefetcher::Wait LargeFilePrefetcher::record_read(const Object& object,
   const std::uint64_t window = is_sample ? object.chunks() : stream.window();
   std::uint64_t beyond_end = 0;
   if (starts_at_once || stream.has_readahead() ||
-      stream.length() >= (is_sample ? 2 : kChunksBeforeReadahead)) {
+      (is_sample ? stream.length() >= 2 : stream.deserves_readahead(is_sequential))) {
     count_reader(object, *file, stream);
     beyond_end = read_ahead(object, file, stream, window);
   }

@@ -11,6 +11,10 @@ constexpr std::uint64_t kHitsToShrink = 4;
 /// What a reader gets that never waits.
 constexpr std::uint64_t kSmallestWindow = 4 * kChunksPerGroup;
 
+/// A reader may take a little of each chunk, as one of a tar file's headers does. The kernel's reads around one
+/// fault in a mapping advance fewer times.
+constexpr std::uint64_t kAdvancesOfSkippingReader = SequentialStream::kMaxReorder + 1;
+
 /// The kernel's concurrent reads all meet the same gap in the readahead.
 constexpr Duration kRewindInterval = 100ms;
 
@@ -24,8 +28,14 @@ std::uint64_t SequentialStream::advance_to(std::uint64_t chunk) {
   const std::uint64_t advance = std::max(chunk, head_) - head_;
   head_ += advance;
   length_ += advance;
+  advances_ += advance > 0 ? 1 : 0;
   next_request_ = std::max(next_request_, head_ + 1);
   return advance;
+}
+
+bool SequentialStream::deserves_readahead(bool is_sequential) const {
+  const std::uint64_t chunks = is_sequential ? kChunksBeforeReadahead - 1 : kMaxReorder;
+  return length_ >= kChunksBeforeReadahead && (bytes_read_ > chunks * kChunkBytes || advances_ >= kAdvancesOfSkippingReader);
 }
 
 std::uint64_t SequentialStream::window() const {

@@ -26,6 +26,12 @@ class SequentialStream {
   /// Returns how far the head has moved.
   std::uint64_t advance_to(std::uint64_t chunk);
 
+  void count_bytes(std::uint64_t bytes) { bytes_read_ += bytes; }
+
+  /// Whether the reads are more than a few that happen to lie close together. A reader that seeks has to show
+  /// more than one that `is_sequential`.
+  [[nodiscard]] bool deserves_readahead(bool is_sequential) const;
+
   /// How far ahead of the head the reader needs its chunks requested.
   [[nodiscard]] std::uint64_t window() const;
   void set_window(std::uint64_t window) { window_ = window; }
@@ -56,6 +62,8 @@ class SequentialStream {
   std::uint64_t next_request_;
   std::uint64_t requested_until_ = 0;  // A rewind leaves this alone.
   std::uint64_t length_ = 1;
+  std::uint64_t advances_ = 0;
+  std::uint64_t bytes_read_ = 0;
   std::uint64_t window_ = 0;
   std::uint64_t length_at_resize_ = 0;
   Instant last_rewind_;

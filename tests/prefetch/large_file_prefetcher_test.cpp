@@ -59,7 +59,8 @@ TEST(ReadaheadPolicy, TheWindowGrowsWithTheDistanceReadUpToALimit) {
 
 TEST_F(LargeFilePrefetcherTest, ASequentialReaderGetsAGrowingWindowInShortRequests) {
   const Object file = put_chunks("archive.tar", 32);
-  miss(file, {0, 1});
+  prefetcher.record_read(file, 0, kChunkBytes, true);
+  prefetcher.record_read(file, kChunkBytes, kChunkBytes, true);
   EXPECT_EQ(prefetched(), Reads());
   miss(file, {2});
   const Reads window = prefetched();
@@ -166,17 +167,32 @@ TEST_F(LargeFilePrefetcherTest, AFewSeeksInAHugeFileFetchNothingMore) {
   EXPECT_EQ(prefetched(), Reads());
 }
 
+TEST_F(LargeFilePrefetcherTest, ScatteredReadsThatLieCloseTogetherGetNoReadahead) {
+  const Object file = put_chunks("film.mp4", 64);
+  miss(file, {10, 13, 14, 40, 25});
+  // The kernel reads this much around a fault in a mapping.
+  for (std::uint64_t chunk = 50; chunk < 54; ++chunk) {
+    prefetcher.record_read(file, chunk * kChunkBytes, kChunkBytes, true);
+  }
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(LargeFilePrefetcherTest, AReaderThatTakesALittleOfEachChunkGetsReadahead) {
+  miss(put_chunks("archive.tar", 32), {0, 1, 2, 3, 4, 5});
+  EXPECT_TRUE(std::ranges::contains(prefetched(), "archive.tar 6+2"));
+}
+
 TEST_F(LargeFilePrefetcherTest, EachOfManyWorkersInOneFileGetsReadahead) {
   const Object huge{.origin = identity.origin, .key = "records.db", .version = "1", .size = 100 * kGiB};
-  for (std::uint64_t step = 0; step < 3; ++step) {
+  for (std::uint64_t step = 0; step < 5; ++step) {
     for (std::uint64_t worker = 0; worker < 64; ++worker) {
-      record_read(huge, (worker * 1024) + step, true);
+      prefetcher.record_read(huge, ((worker * 1024) + step) * kChunkBytes, kChunkBytes, true);
       drain();
     }
   }
   const Reads reads = prefetched();
-  EXPECT_TRUE(std::ranges::contains(reads, "records.db 3+1"));
-  EXPECT_TRUE(std::ranges::contains(reads, format_text("records.db {}+1", (63 * 1024) + 3)));
+  EXPECT_TRUE(std::ranges::contains(reads, "records.db 5+1"));
+  EXPECT_TRUE(std::ranges::contains(reads, format_text("records.db {}+1", (63 * 1024) + 5)));
 }
 
 TEST_F(LargeFilePrefetcherTest, ReadingPastTheHeaderOfWeightsFetchesTheFollowingShardsFirst) {

@@ -160,7 +160,9 @@ class FollowedEpoch:
             self._state.has_given_up = True
             return outcome
         if passed >= self._handed_out:
-            self.stop()
+            self._has_ended = True
+            if self._scout:
+                self._scout.ask_to_end()
             return None
         if self._scout is None and drawn:
             epoch = Epoch(

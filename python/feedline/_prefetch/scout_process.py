@@ -33,6 +33,11 @@ class ScoutProcess:
                 _run_scout(epoch, self.progress, states, programs_folder, parent, is_main_thread)
         self.stop = weakref.finalize(self, _stop, self._pid, parent)
 
+    def ask_to_end(self) -> None:
+        """Doesn't wait, since freeing the copy of a large process takes long. `stop` collects it."""
+        if self.stop.alive and self.poll() is None:
+            os.kill(self._pid, signal.SIGTERM)
+
     def poll(self) -> Outcome | None:
         """Why the scout has ended, if it has."""
         try:
