@@ -71,10 +71,15 @@ def write_speech(root: Path, count: int) -> None:
 
 
 def write_tokens(root: Path, count: int) -> None:
-    """Eight files, with 100 kB for each sample that a job reads."""
+    """1.6 MB for each sample that a job reads, or the kernel's readahead would soon have fetched them all.
+
+    The 128 files are links to four, so they take little disk.
+    """
     generator = numpy.random.default_rng(1)
-    for word in WORDS[:8]:
-        generator.integers(0, 50_000, count * 50_000 // 8, numpy.uint16).tofile(root / f"{word}.tokens")
+    for word in WORDS[:4]:
+        generator.integers(0, 50_000, count * 6250, numpy.uint16).tofile(root / f"{word}-0.tokens")
+        for number in range(1, 32):
+            (root / f"{word}-{number}.tokens").hardlink_to(root / f"{word}-0.tokens")
 
 
 def write_lmdb(root: Path, count: int) -> None:
