@@ -14,6 +14,7 @@ from typing import Any
 from .hints import WHOLE_FILE, Hints, Read
 from .outcome import Outcome, ScoutExit
 from .read_model import MAX_GAP_BYTES, START, ReadModel, Refusal
+from .record_offsets import RecordOffsets
 from .tracer import Access, Key, Tracer
 
 # This many probes run at once while a step has no plan. Later, one sample in so many checks the plans.
@@ -59,7 +60,9 @@ class SampleTracing:
         self._awaited: dict[int, Sample] = {}
         self._unplanned: deque[Sample] = deque()  # They wait for the probes to make a plan for their step.
         self._random_steps: set[Key] = set()
+        self._offsets = RecordOffsets()
         self._probes = 0
+        self._wants_probe = False
         self._samples = 0
         self._unrefused = 0
         self._failures = 0
@@ -82,6 +85,11 @@ class SampleTracing:
         if paths := start and start.rules and not is_probe and start.rules.paths_of(index, b""):
             for path in paths:
                 self._hints.add(Read(path, 0, WHOLE_FILE), position)
+            return
+        predicted = None if is_probe else self._offsets.refusal_of(index)
+        plan = predicted and self._model.plans.get(predicted.key)
+        if predicted and plan and plan.is_last and not plan.rules:
+            self._announce(Sample(position, index, refusals=[predicted], is_done=True), plan.reads_for(predicted), awaits=True)
             return
         self._probes += is_probe
         self._run(Sample(position, index, is_probe))
@@ -126,10 +134,16 @@ class SampleTracing:
             if self._probes >= MAX_PROBES:
                 self._unplanned.append(sample)
                 return
-            sample.is_probe = True
-            self._probes += 1
+            self._make_probe(sample)
         if sample.is_probe or not self._finish_by_plan(sample):
+            if self._wants_probe and not sample.is_probe and self._probes < MAX_PROBES:
+                self._make_probe(sample)
             self._run(sample)
+
+    def _make_probe(self, sample: Sample) -> None:
+        sample.is_probe = True
+        self._probes += 1
+        self._wants_probe = False
 
     def _run(self, sample: Sample) -> None:
         run = self._tracer.run(self._load, sample.index, uses_stops=not sample.is_probe)
@@ -140,6 +154,11 @@ class SampleTracing:
             return
         self._unrefused = 0
         refusal = Refusal.of(run.accesses)
+        if not sample.refusals:
+            self._offsets.learn(sample.index, refusal)
+        elif refusal.was_ready:
+            # This run was needless, so the step before may have become the last, as when an index has arrived.
+            self._wants_probe = True
         sample.refusals.append(refusal)
         sample.announced = []
         if refusal.key in self._random_steps or _moves_at_random(sample.refusals):
@@ -157,8 +176,7 @@ class SampleTracing:
             return False
         paths = plan.rules.paths_of(sample.index, refusal.path) if plan.rules else []
         if paths is None:
-            sample.is_probe = True
-            self._probes += 1
+            self._make_probe(sample)
             return False
         sample.is_done = True
         reads = plan.reads_for(refusal)
