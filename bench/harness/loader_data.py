@@ -11,9 +11,24 @@ import numpy
 
 from harness.data import write_pictures
 
-WORDS = (
-    "amber birch cedar delta ember fjord grove heath iris juniper kelp lotus maple nettle olive pine".split()
-)
+WORDS = [
+    "amber",
+    "birch",
+    "cedar",
+    "delta",
+    "ember",
+    "fjord",
+    "grove",
+    "heath",
+    "iris",
+    "juniper",
+    "kelp",
+    "lotus",
+    "maple",
+    "nettle",
+    "olive",
+    "pine",
+]
 
 SAMPLE_RATE = 16_000
 FRAME_RATE = 25

@@ -1,5 +1,6 @@
 """Datasets over the files of `loader_data`, as their authors would write them. None knows of Feedline."""
 
+import functools
 import io
 import json
 from collections.abc import Callable
@@ -76,7 +77,7 @@ class LmdbImages(Dataset):  # type: ignore[misc]
     def __init__(self, root: Path) -> None:
         import lmdb
 
-        self.store = lmdb.open(str(root), readonly=True, lock=False, readahead=False)
+        self.store: Any = lmdb.open(str(root), readonly=True, lock=False, readahead=False)
 
     def __len__(self) -> int:
         return int(self.store.stat()["entries"])
@@ -92,7 +93,7 @@ class Hdf5Images(Dataset):  # type: ignore[misc]
     def __init__(self, root: Path) -> None:
         import h5py
 
-        self.open = lambda: h5py.File(root / "train.h5")
+        self.open = functools.partial(h5py.File, root / "train.h5")
         self.file: Any = None
         with self.open() as file:
             self.length = len(file["labels"])
@@ -119,7 +120,7 @@ class VideoClips(Dataset):  # type: ignore[misc]
         video, clip = divmod(index, CLIPS_PER_VIDEO)
         with self.open(str(self.videos[video])) as container:
             stream = container.streams.video[0]
-            container.seek(int(clip * SECONDS_BETWEEN_CLIPS / stream.time_base), stream=stream)  # type: ignore[operator]
+            container.seek(int(clip * SECONDS_BETWEEN_CLIPS / stream.time_base), stream=stream)
             decoded = container.decode(stream)
             frames = [next(decoded).to_ndarray(format="rgb24") for _ in range(CLIP_FRAMES)]
         return torch.from_numpy(numpy.stack(frames)), video

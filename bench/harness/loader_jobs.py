@@ -1,4 +1,4 @@
-"""Training scripts that know nothing of Feedline. Each rank prints a line of JSON with its time and a checksum.
+"""Training scripts that know nothing of Feedline. Each rank prints its time and a checksum, as JSON.
 
 The accelerator is simulated: each step sleeps. The time is from the first batch to the end of the last step.
 """

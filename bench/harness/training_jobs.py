@@ -61,9 +61,7 @@ def vit(location: str) -> dict[str, Any]:
 def accelerator(location: str, batch_size: str) -> dict[str, Any]:
     """As in MLPerf Storage, a step is a sleep, and each epoch's wait for its first batch is left out."""
     samples = Samples(*files_of(location))
-    loader = DataLoader(
-        samples, int(batch_size), collate_fn=dict, persistent_workers=True, **LOADER_OPTIONS
-    )
+    loader = DataLoader(samples, int(batch_size), collate_fn=dict, persistent_workers=True, **LOADER_OPTIONS)
     epochs = []
     checksums: dict[str, int] = {}
     for _ in range(EPOCHS):

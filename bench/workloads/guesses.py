@@ -47,7 +47,10 @@ def guesses(context: WorkloadContext) -> None:
 
 
 def _measure(
-    context: WorkloadContext, measure: str, files: list[PatternObject], reads: list[tuple[PatternObject, int, int]]
+    context: WorkloadContext,
+    measure: str,
+    files: list[PatternObject],
+    reads: list[tuple[PatternObject, int, int]],
 ) -> None:
     with context.bucket() as bucket:
         bucket.add_pattern_objects(SOURCE, files)
@@ -60,4 +63,6 @@ def _measure(
                         file.check(offset, size, os.pread(opened.fileno(), size, offset))
                     time.sleep(size * DECODE_SECONDS_PER_BYTE)
                 tool.daemon.wait_until_idle()
-                context.results.add(measure, tool.name, bucket.counts().bytes / sum(size for *_, size in reads))
+                context.results.add(
+                    measure, tool.name, bucket.counts().bytes / sum(size for *_, size in reads)
+                )

@@ -210,7 +210,7 @@ def _time_job(label: str, environment: Mapping[str, str], expected: tuple[int, .
 
 
 def huge_rows(context: WorkloadContext) -> None:
-    """Each file has one row group, in which a few neighbouring rows are a thousand times as large as the others."""
+    """Each file has one row group, in which eight neighbouring rows have 48 MiB and the others 1 kB."""
     (source := context.buckets / "data/table").mkdir(parents=True)
     random = np.random.default_rng(1)
     for number in range(4):

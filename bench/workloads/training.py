@@ -81,11 +81,15 @@ def accelerator(context: WorkloadContext) -> None:
                 computing, lengths = zip(*result["epochs"], strict=True)
                 context.results.add(busy, label, 100 * sum(computing) / sum(lengths))
                 context.results.add(from_start, label, 100 * sum(computing) / result["seconds"])
+            ratio = context.results.ratio_to(from_start, LOCAL)
+            context.results.add_target(f"{from_start}, against the local disk", ratio, at_least=0.95)
             for measure in (busy, from_start):
                 context.results.add_target(measure, context.results.median(measure), at_least=95)
 
 
-def _job(wrapper: Sequence[str], environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str) -> dict[str, Any]:
+def _job(
+    wrapper: Sequence[str], environment: Mapping[str, str], prepare: Callable[[], None], *arguments: str
+) -> dict[str, Any]:
     """Runs a job. The result's `seconds` include the time of `prepare`, and leave out the imports."""
     command = [*wrapper, sys.executable, "-m", "harness.training_jobs"]
     pipe = subprocess.PIPE

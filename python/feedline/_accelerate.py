@@ -1,7 +1,8 @@
 """Makes accelerate, and so the Hugging Face Trainer, prepare a loader of a TableDataset rightly.
 
-accelerate takes any IterableDataset for one stream that it has to divide among the ranks. A TableDataset has done
-that already, so most rows would be left out. accelerate has no way for a dataset to say so, hence this patch.
+accelerate takes any IterableDataset for one stream that it has to divide among the ranks. A TableDataset has
+done that already, so most rows would be left out. accelerate has no way for a dataset to say so, hence this
+patch.
 """
 
 import functools
@@ -39,8 +40,8 @@ def check_not_divided_again() -> None:
     while frame := frame.f_back if frame else None:
         if frame.f_code.co_qualname.startswith(("DataLoaderDispatcher.", "IterableDatasetShard.")):
             raise FeedlineError(
-                "accelerate would divide this rank's batches among the ranks again. Import accelerate before the "
-                "TableDataset is made and give it the dataset unwrapped, or use the dataset's rows()"
+                "accelerate would divide this rank's batches among the ranks again. Import accelerate "
+                "before the TableDataset is made and give it the dataset unwrapped, or use its rows()"
             )
 
 

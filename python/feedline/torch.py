@@ -25,8 +25,8 @@ def prefetch(loader: Loader, paths: Sequence[Files] | Callable[[Any], Files] | N
     """Has the coming reads of each epoch fetched ahead, as `feedline run` does, and returns the same loader.
 
     It applies to every loader of this loader's dataset, so a trainer may rebuild or shard the loader.
-    `paths` gives a sample's file, or its files, by its index: paths in a mount, or feedline:// URLs. Without it,
-    the files are found out.
+    `paths` gives a sample's file, or its files, by its index: paths in a mount, or feedline:// URLs. Without
+    it, the files are found out.
     """
     files_of = paths if paths is None or callable(paths) else paths.__getitem__
     hook.install(dataloader, _programs_folder).enable(loader.dataset, files_of)

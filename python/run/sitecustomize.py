@@ -1,7 +1,7 @@
 """`feedline run` puts this module's folder on PYTHONPATH, so each Python of the job imports it at its start.
 
-It hooks PyTorch's DataLoader when the job imports that, and then hands over to the `sitecustomize` that it hides.
-Any Python may load it, so it uses no newer syntax than it must, and imports little.
+It hooks PyTorch's DataLoader when the job imports that, and then hands over to the `sitecustomize` that it
+hides. Any Python may load it, so it uses no newer syntax than it must, and imports little.
 """
 
 import os

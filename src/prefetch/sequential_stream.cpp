@@ -11,8 +11,8 @@ constexpr std::uint64_t kHitsToShrink = 4;
 /// What a reader gets that never waits.
 constexpr std::uint64_t kSmallestWindow = 4 * kChunksPerGroup;
 
-/// A reader may take a little of each chunk, as one of a tar file's headers does. The kernel's reads around one
-/// fault in a mapping advance fewer times.
+/// A reader may take a little of each chunk, as one of a tar file's headers does. The kernel's reads around
+/// one fault in a mapping advance fewer times.
 constexpr std::uint64_t kAdvancesOfSkippingReader = SequentialStream::kMaxReorder + 1;
 
 /// The kernel's concurrent reads all meet the same gap in the readahead.
@@ -35,7 +35,8 @@ std::uint64_t SequentialStream::advance_to(std::uint64_t chunk) {
 
 bool SequentialStream::deserves_readahead(bool is_sequential) const {
   const std::uint64_t chunks = is_sequential ? kChunksBeforeReadahead - 1 : kMaxReorder;
-  return length_ >= kChunksBeforeReadahead && (bytes_read_ > chunks * kChunkBytes || advances_ >= kAdvancesOfSkippingReader);
+  return length_ >= kChunksBeforeReadahead &&
+         (bytes_read_ > chunks * kChunkBytes || advances_ >= kAdvancesOfSkippingReader);
 }
 
 std::uint64_t SequentialStream::window() const {

@@ -43,9 +43,10 @@ namespace {
 
 using Numbers = std::initializer_list<std::uint32_t>;
 
-constexpr Numbers kTrapped = {SYS_read, SYS_pread64, SYS_readv,     SYS_preadv,     kPreadv2,
-                              SYS_open, SYS_openat,  SYS_stat,      SYS_newfstatat, SYS_lstat,
-                              kStatx,   SYS_access,  SYS_faccessat, SYS_munmap, SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev};
+constexpr Numbers kTrapped = {SYS_read,   SYS_pread64,  SYS_readv,     SYS_preadv,     kPreadv2,
+                              SYS_open,   SYS_openat,   SYS_stat,      SYS_newfstatat, SYS_lstat,
+                              kStatx,     SYS_access,   SYS_faccessat, SYS_munmap,     SYS_write,
+                              SYS_writev, SYS_pwrite64, SYS_pwritev};
 
 /// These reach nothing outside the process. The scout has replaced each descriptor through which it could
 /// write to the outside, and can open no other for writing.

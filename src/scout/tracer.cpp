@@ -42,7 +42,8 @@ std::uint64_t Tracer::Call::transferred_bytes() const {
     return arguments[2];
   }
   std::uint64_t bytes = 0;
-  for (const iovec& part : std::span(as_pointer<const iovec>(arguments[1]), static_cast<unsigned>(arguments[2]))) {
+  for (const iovec& part :
+       std::span(as_pointer<const iovec>(arguments[1]), static_cast<unsigned>(arguments[2]))) {
     bytes += part.iov_len;
   }
   return bytes;
@@ -201,7 +202,8 @@ long Tracer::read(const Call& call) {
   }
   const bool has_position = call.number != SYS_read && call.number != SYS_readv && position >= 0;
   access.offset = has_position ? position : system_call(SYS_lseek, file, 0, SEEK_CUR);
-  access.length = std::min(call.transferred_bytes(), access.file_size - std::min(access.offset, access.file_size));
+  access.length =
+      std::min(call.transferred_bytes(), access.file_size - std::min(access.offset, access.file_size));
   const long refusal = access.length > 0 ? admit(access, path) : 0;
   return refusal != 0 ? refusal : call.run();
 }

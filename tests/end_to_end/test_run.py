@@ -19,7 +19,6 @@ from support import JOBS, error_line, has_exited, torchrun
 RUN = [str(BIN / "feedline"), "run"]
 
 
-
 @pytest.fixture
 def environment(tmp_path):
     """That of a machine with no daemon, in which our package is not installed."""
@@ -64,7 +63,8 @@ def test_a_signal_reaches_the_command(number, environment):
 
 def test_the_command_has_the_terminal_and_gets_ctrl_c_once(environment):
     script = (
-        "import os, signal; signal.pthread_sigmask(signal.SIG_BLOCK, [2]); print('is', os.tcgetpgrp(0) == os.getpgrp());"
+        "import os, signal; signal.pthread_sigmask(signal.SIG_BLOCK, [2]);"
+        "print('is', os.tcgetpgrp(0) == os.getpgrp());"
         "signal.sigwait([2]); print('again', signal.sigtimedwait([2], 0.3))"
     )
     ours, theirs = pty.openpty()
@@ -116,7 +116,9 @@ def test_an_unchanged_job_is_prefetched_for_and_leaves_nothing_behind(
 
 
 @pytest.mark.slow
-def test_the_recipes_of_the_guide_train_to_the_same_weights(objects, start_bucket, start_daemon, folder, tmp_path):
+def test_the_recipes_of_the_guide_train_to_the_same_weights(
+    objects, start_bucket, start_daemon, folder, tmp_path
+):
     write_pictures(objects / "train", 4, 96, side=128)
     (objects / "shards").mkdir()
     write_shards(objects / "shards", 80)
@@ -130,7 +132,9 @@ def test_the_recipes_of_the_guide_train_to_the_same_weights(objects, start_bucke
     def train(wrapper, root):
         command = [*wrapper, *torchrun(2), JOBS / "recipes.py", root, *names[1:]]
         variables = daemon.environment | {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-        done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, env=variables, cwd=tmp_path, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stderr
         ranks = [json.loads((tmp_path / f"rank-{rank}").read_text()) for rank in range(2)]
         return ranks, re.findall("no prefetching.*", done.stderr)

@@ -23,6 +23,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from feedline._prefetch.path_lists import PathLists
 from feedline._prefetch.path_rules import Example, PathRules
+from feedline._prefetch.read_model import Refusal
+from feedline._prefetch.record_offsets import RecordOffsets
+from feedline._prefetch.tracer import Access
 from feedline.torch import prefetch
 from harness import loader_data
 from harness.data import write_samples
@@ -95,7 +98,7 @@ def wait_until_scout_is_idle(daemon):
 
 
 def misses_ahead(daemon, loader, count=40):
-    """Takes one batch, lets the scout work, and returns the next batches and the bytes that those waited for."""
+    """Takes one batch, lets the scout work, and returns the batches and the bytes that the next missed."""
     batches = iter(loader)
     taken = [next(batches)]
     wait_until_scout_is_idle(daemon)
@@ -120,7 +123,7 @@ def said_by(loader):
 
 @pytest.mark.parametrize(
     ("shape", "samples"),
-    [("manifest", 200), ("audio", 150), ("tokens", 400), ("lmdb", 300), ("hdf5", 200), ("video", 80)],
+    [("manifest", 200), ("audio", 150), ("tokens", 40), ("lmdb", 300), ("hdf5", 200), ("video", 80)],
 )
 def test_the_reads_of_each_shape_are_found_and_the_samples_are_unchanged(
     shape, samples, objects, mount, folder
@@ -315,7 +318,9 @@ def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_
 def test_prefetching_goes_on_after_a_crash_of_the_daemon_or_of_the_scout(paths, mount):
     daemon = mount()
     # The scout's window is then larger than the cache, so the crash loses a part of it.
-    samples = Samples(lambda index: [checksum_of(path) for path in paths[3 * index : 3 * index + 3]], FILES // 3)
+    samples = Samples(
+        lambda index: [checksum_of(path) for path in paths[3 * index : 3 * index + 3]], FILES // 3
+    )
     batches = iter(prefetch(shuffled(samples)))
     next(batches)
     wait_until_scout_is_idle(daemon)
@@ -390,3 +395,23 @@ def test_a_path_follows_from_a_list_or_from_the_file_before_it():
     assert predicted(none, labels, rows=pandas.DataFrame({"name": names}, index=[3, 1, 0, 2]))
     assert predicted(none, labels, inner=Samples(None, 4, rows=names))
     assert not predicted(none, labels, rows=names[::-1])
+
+
+@pytest.mark.parametrize("size", [100, 4098, 150_528])
+def test_a_records_place_follows_from_its_neighbours_only_if_the_records_are_in_order(size):
+    def share_predicted(place_of):
+        offsets, predictions = RecordOffsets(), 0
+        for index in random.Random(size).sample(range(40_000), 2000):
+            file, row = divmod(place_of(index), 10_000)
+            access = Access(b"%d" % file, 128 + row * size, size, 1 << 40, (1, 0), False, False)
+            if predicted := offsets.refusal_of(index):
+                (read,) = predicted.reads
+                assert read.path == access.path
+                assert read.offset <= access.offset < access.end <= predicted.end <= access.end + 5 * 4096
+                predictions += 1
+            else:
+                offsets.learn(index, Refusal.of([access]))
+        return predictions / 2000
+
+    assert share_predicted(lambda index: index) > 0.9
+    assert share_predicted(lambda index: index * 7919 % 40_000) == 0

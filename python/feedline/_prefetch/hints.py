@@ -22,8 +22,8 @@ MAX_PATH_BYTES = 1024
 WHOLE_FILE = 1 << 60
 ALL_POSITIONS = 2**64 - 1
 
-# The daemon closes a hint that it has not heard of for ten seconds. An open descriptor would keep the mount from
-# being unmounted, so none is held for longer than this while the job pauses.
+# The daemon closes a hint that it has not heard of for ten seconds. An open descriptor would keep the mount
+# from being unmounted, so none is held for longer than this while the job pauses.
 HEARTBEAT_SECONDS = 1.0
 
 # The kernel reads no more than this for one `posix_fadvise`, unless the mount's readahead has been raised.

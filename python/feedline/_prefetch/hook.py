@@ -24,9 +24,10 @@ REASONS = {
     Outcome.CRASHED: "a forked copy of the job crashes or hangs when it loads a sample",
     Outcome.NO_SANDBOX: "this system allows no seccomp filter, without which no sample is loaded ahead",
     Outcome.NO_READS: "its samples open no file in a Feedline mount",
-    Outcome.FAILS: "its samples fail in a forked copy of the job, which has no network and can start no program",
-    Outcome.RANDOM_READS: "its samples choose at random what they read. Derive that from the index, or draw it in "
-    "the sampler",
+    Outcome.FAILS: "its samples fail in a forked copy of the job, which has no network and can start "
+    "no program",
+    Outcome.RANDOM_READS: "its samples choose at random what they read. Derive that from the index, "
+    "or draw it in the sampler",
     Outcome.DIVERGED: "its sampler's order depends on what happens during the epoch",
     Outcome.NO_HINTS: "its mount takes no access hints, as that of a volume or of an older daemon",
 }

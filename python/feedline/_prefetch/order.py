@@ -1,4 +1,4 @@
-"""The order of an epoch: where the job is in it, and which batches come next. A position is a batch's number."""
+"""The order of an epoch: where the job is in it, and what comes next. A position is a batch's number."""
 
 import contextlib
 import mmap
@@ -14,7 +14,8 @@ from typing import Any
 from .outcome import Outcome, ScoutExit
 from .path_lists import FilesOf
 
-# The scout stays this far ahead of the batches that the workers have, which covers several slow requests in a row.
+# The scout stays this far ahead of the batches that the workers have, which covers several slow requests in a
+# row.
 SECONDS_AHEAD = 2.0
 MIN_BATCHES_AHEAD = 4
 MIN_SAMPLES_AHEAD = 64
@@ -46,7 +47,7 @@ def fingerprint_of(batch: object) -> int:
 
 
 class Progress:
-    """Memory in which the job tells its scout how far it has got. Each of the two words is written at once."""
+    """Memory in which the job tells its scout how far it has got. Each word is written at once."""
 
     def __init__(self) -> None:
         self._words = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("Q")
@@ -77,7 +78,7 @@ def random_states() -> list[tuple[Any, Any]]:
 
 
 class PredictedOrder:
-    """Runs the scout's copy of the sampler. The samples that are loaded meanwhile don't change what it draws."""
+    """Runs the scout's copy of the sampler. Loading samples meanwhile doesn't change what it draws."""
 
     def __init__(self, epoch: Epoch, progress: Progress, states: list[tuple[Any, Any]]) -> None:
         self._sampler = epoch.iterator._sampler_iter
@@ -119,7 +120,7 @@ class PredictedOrder:
         return end if end - self._next_position >= ahead // BURSTS_PER_WINDOW else self._next_position
 
     def draw_until(self, end: int) -> list[tuple[int, object]]:
-        """The position and the index of each sample before the position `end` that has not been returned yet."""
+        """The position and the index of each sample before `end` that has not been returned yet."""
         if self._next_position >= end or self.has_ended:
             return []
         samples: list[tuple[int, object]] = []
@@ -136,7 +137,7 @@ class PredictedOrder:
         return samples
 
     def _indices_in(self, batch: Any) -> list[object]:  # noqa: ANN401
-        """A sampler may yield lists without `batch_sampler`, and the dataset then takes each list as one index."""
+        """Without `batch_sampler`, the dataset takes even a list as one index."""
         return list(batch) if self._is_batched else [batch]
 
     @contextlib.contextmanager

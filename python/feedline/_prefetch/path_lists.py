@@ -9,7 +9,8 @@ from typing import Any
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 FilesOf = Callable[[Any], Files]
 
-# Names one text of each sample: the attributes that lead to a list, and the field of the list's item, or None.
+# Names one text of each sample: the attributes that lead to a list, and the field of the list's item, or
+# None.
 Column = tuple[tuple[str, ...], object]
 
 # Wrappers nest no deeper than this, and a sample's path is among the first fields of its item.

@@ -1,7 +1,8 @@
 """Learns how the path of a sample's file follows from a text that is known before the file is opened.
 
-The text is the path of the sample's earlier file, or an entry in one of the dataset's lists. With a rule for each
-remaining file, a scout needs to run the sample no further, and so doesn't decode an image to reach its label.
+The text is the path of the sample's earlier file, or an entry in one of the dataset's lists. With a rule for
+each remaining file, a scout needs to run the sample no further, and so doesn't decode an image to reach its
+label.
 """
 
 import os
@@ -18,7 +19,7 @@ Transform = Callable[[bytes], bytes | None]
 
 
 class Example(NamedTuple):
-    index: object
+    sample_index: object
     earlier_path: bytes  # Empty before the sample's first file.
     paths: list[bytes]  # Of the files that the sample opens from here on.
 
@@ -35,7 +36,7 @@ class PathRules:
         """None unless the rules explain every file of every example."""
         if len({len(example.paths) for example in examples}) != 1:
             return None
-        columns: list[Column | None] = [None, *lists.columns_of(examples[0].index)]
+        columns: list[Column | None] = [None, *lists.columns_of(examples[0].sample_index)]
         texts = [[_text(lists, column, *example[:2]) for example in examples] for column in columns]
         rules = []
         for paths in zip(*(example.paths for example in examples), strict=True):

@@ -1,7 +1,7 @@
 """Tells where a sample lies from where others do, if the dataset's records have one size and are in order.
 
-Windows of tokens and the rows of an array are such records. Their samples cost so little that loading each in the
-scout too would add much to the job's processor time.
+Windows of tokens and the rows of an array are such records. Their samples cost so little that loading each in
+the scout too would add much to the job's processor time.
 """
 
 import bisect
@@ -54,7 +54,8 @@ class RecordOffsets:
             return None
         low, high = self._indices[place - 1 : place + 1]
         offset = first.offset + (last.offset - first.offset) * (index - low) // (high - low)
-        # The known offsets are rounded down to blocks, so the record may start a block later, and touch one more.
+        # The known offsets are rounded down to blocks, so the record may start a block later, and touch one
+        # more.
         length = max(first.length, last.length) + 2 * BLOCK_BYTES
         read = Read(first.path, offset - offset % BLOCK_BYTES, length)
         return Refusal(before.key, False, before.file_size, [read], False)

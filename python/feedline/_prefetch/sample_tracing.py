@@ -1,8 +1,8 @@
 """Finds what samples read by loading them under the tracer.
 
 A run of a sample stops at its first access that is not ready. That access is announced, and the sample is run
-again once it is ready, unless the model says that it was the last. Many samples are at these steps at once, so
-the scout never waits for one. A few are probes, which run to their ends and teach the model.
+again once it is ready, unless the model says that it was the last. Many samples are at these steps at once,
+so the scout never waits for one. A few are probes, which run to their ends and teach the model.
 """
 
 import itertools
@@ -28,8 +28,8 @@ MAX_SAMPLES_WITHOUT_READS = 16
 # sample in so many is run.
 MAX_UNREFUSED_SAMPLES = 32
 
-# A step is random if its access moves elsewhere in so many runs of one sample. A file in which that happens is
-# fetched whole, up to this size.
+# A step is random if its access moves elsewhere in so many runs of one sample. A file in which that happens
+# is fetched whole, up to this size.
 RUNS_OF_RANDOM_STEP = 4
 MAX_RANDOMLY_READ_BYTES = 16 * 1024 * 1024
 
@@ -89,7 +89,11 @@ class SampleTracing:
         predicted = None if is_probe else self._offsets.refusal_of(index)
         plan = predicted and self._model.plans.get(predicted.key)
         if predicted and plan and plan.is_last and not plan.rules:
-            self._announce(Sample(position, index, refusals=[predicted], is_done=True), plan.reads_for(predicted), awaits=True)
+            self._announce(
+                Sample(position, index, refusals=[predicted], is_done=True),
+                plan.reads_for(predicted),
+                awaits=True,
+            )
             return
         self._probes += is_probe
         self._run(Sample(position, index, is_probe))
@@ -157,7 +161,8 @@ class SampleTracing:
         if not sample.refusals:
             self._offsets.learn(sample.index, refusal)
         elif refusal.was_ready:
-            # This run was needless, so the step before may have become the last, as when an index has arrived.
+            # This run was needless, so the step before may have become the last, as when an index has
+            # arrived.
             self._wants_probe = True
         sample.refusals.append(refusal)
         sample.announced = []
@@ -169,7 +174,7 @@ class SampleTracing:
             self._announce(sample, self._model.reads_for(refusal), awaits=True)
 
     def _finish_by_plan(self, sample: Sample) -> bool:
-        """Announces the rest of the sample if its last refusal is its last step, and returns whether it is."""
+        """Announces the rest of the sample if it was refused at its last step. Returns whether it was."""
         refusal = sample.refusals[-1]
         plan = self._model.plans.get(refusal.key)
         if plan is None or not plan.is_last:

@@ -69,7 +69,8 @@ def inherited_mappings() -> Iterator[Mapping]:
 def _replace_descriptors() -> None:
     """A forked descriptor shares its position and its locks with the job's.
 
-    So each file is opened anew, for reading. All else becomes /dev/null: terminals, pipes, sockets and devices.
+    So each file is opened anew, for reading. All else becomes /dev/null: terminals, pipes, sockets and
+    devices.
     """
     numbers = [int(name) for name in os.listdir("/proc/self/fd")]
     null = os.open(os.devnull, os.O_RDWR)
@@ -100,7 +101,7 @@ def _reopened(number: int) -> int | None:
 
 
 def _reset_signals() -> None:
-    """Signals to the job's process group, such as Ctrl-C or a warning of preemption, are the job's to handle."""
+    """Signals to the process group, such as Ctrl-C or a warning of preemption, are the job's to handle."""
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         is_for_job = number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE)

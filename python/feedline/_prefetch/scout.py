@@ -89,7 +89,7 @@ def scout_epoch(
     if url_hints:
         signal.alarm(0)
         url_hints.announce(order, parent)
-        return
+        return None
     samples: deque[tuple[int, object]] = deque()
     files_of, outcome = epoch.files_of, Outcome.CRASHED
     if files_of is None and epoch.is_traced:

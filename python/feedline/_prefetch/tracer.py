@@ -22,8 +22,8 @@ BLOCK_BYTES = 4096
 
 STOP_SIGNAL = signal.SIGURG
 
-# Where in a sample's code an access is made: the depth of the native stack, and its number among the accesses at
-# that depth. The same step of different samples has the same key.
+# Where in a sample's code an access is made: the depth of the native stack, and its number among the accesses
+# at that depth. The same step of different samples has the same key.
 Key = tuple[int, int]
 
 

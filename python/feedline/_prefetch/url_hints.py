@@ -56,7 +56,7 @@ class UrlHints:
 
 
 def _run_commands(pipe: IO[bytes], programs_folder: str) -> NoReturn:
-    """An empty line ends a list. The two newest lists stay open, since a loader's workers lag behind its sampler."""
+    """An empty line ends a list. The two newest stay open, since a loader's workers lag behind."""
     try:
         die_with_parent()
         open_lists: deque[list[subprocess.Popen[bytes]]] = deque()

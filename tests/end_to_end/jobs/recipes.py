@@ -1,4 +1,4 @@
-"""Runs recipes of docs/training.md in turn, as one rank. For each it notes the weights' CRC and the scouts."""
+"""Runs recipes of docs/training.md in turn, as one rank. Notes each one's weights and scouts."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Trains on the table `t` for two epochs with each trainer in turn, and writes the ids that this rank has seen."""
+"""Trains on the table `t` for two epochs with each trainer in turn, and notes the ids of this rank."""
 
 import json
 import os
