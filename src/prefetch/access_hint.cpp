@@ -59,6 +59,7 @@ AccessHint::Coverage AccessHint::record_read(const Object& object, ByteRange ran
   const auto found = std::ranges::find_if(
       of_object->second, [&](const EntryPtr& entry) { return entry->read.range.overlap(range).length > 0; });
   if (found != of_object->second.end()) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `drop` erases the original.
     const EntryPtr entry = *found;
     const ByteRange wanted = entry->read.range.overlap({.length = object.size});
     entry->bytes_read += wanted.overlap(range).length;

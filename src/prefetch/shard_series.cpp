@@ -59,7 +59,7 @@ bool ShardSeries::record_start(std::uint64_t number) {
   if (strides_.size() > kRememberedStarts) {
     strides_.pop_front();
   }
-  return eager_starts_ > 0 && eager_starts_-- > 0;
+  return std::exchange(eager_starts_, std::max(eager_starts_, 1U) - 1) > 0;
 }
 
 void ShardSeries::record_end(std::uint64_t number) {

@@ -88,9 +88,9 @@ TEST_F(AccessHintTest, AnOverlongListIsRefused) {
 
 TEST_F(AccessHintTest, AListsSkippedPathIsPassedOnlyAfterManyLaterReads) {
   const auto hint = open(1, AccessHint::Kind::list);
-  std::vector<Object> files;
-  for (std::uint64_t position = 0; position < 70; ++position) {
-    files.push_back(put(format_text("data/{}", position), "x"));
+  std::vector<Object> files(70);
+  for (std::uint64_t position = 0; position < files.size(); ++position) {
+    files[position] = put(format_text("data/{}", position), "x");
   }
   for (std::uint64_t position = 0; position < files.size(); ++position) {
     hint->add({{.path = std::to_string(position), .range = kAll, .position = position}});

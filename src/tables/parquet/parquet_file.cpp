@@ -246,7 +246,7 @@ Result<> ParquetFile::scan(int group, const Schema& wanted, const Visitor& visit
   const BatchReaders readers = FL_TRY(open_row_group(group, wanted));
   for (RowRange done{.first = all.first}; done.end() < all.end();) {
     const Batch decoded = FL_TRY(with_file_errors([&]() -> Result<Batch> {
-      const Batch next = FL_TRY(cancel_() ? cancelled() : next_of_all(readers));
+      Batch next = FL_TRY(cancel_() ? cancelled() : next_of_all(readers));
       if (!next || done.end() + next->num_rows() > all.end()) {
         return fail(ErrorKind::failed, "a row group does not have the rows that the footer says");
       }

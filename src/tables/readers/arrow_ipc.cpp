@@ -58,7 +58,7 @@ class IpcReader {
     if (file_ && next_batch_ >= file_->num_record_batches()) {
       return nullptr;
     }
-    const Batch batch = FL_TRY(from_arrow(file_ ? file_->ReadRecordBatch(next_batch_++) : stream_->Next()));
+    Batch batch = FL_TRY(from_arrow(file_ ? file_->ReadRecordBatch(next_batch_++) : stream_->Next()));
     FL_TRY(batch ? from_arrow(batch->ValidateFull()) : Result<>());
     return batch;
   }
