@@ -18,8 +18,10 @@ constexpr std::uint64_t kShareInOrder = 16;
 /// checkpoint among the samples.
 constexpr std::uint64_t kMaxSizeRatio = 8;
 
-/// A guess may always fetch this many files, which is one round of requests and all of a typical subfolder.
-constexpr std::uint64_t kFilesOfAFirstGuess = 256;
+/// Of n shuffled reads, about ln(n) go beyond all earlier keys. Of workers that read in order, the foremost
+/// does so with each read.
+constexpr std::uint64_t kAdvancesOfAShuffle = 12;
+constexpr std::uint64_t kMaxWorkersInOrder = 64;
 
 constexpr std::uint64_t kMaxTrackedFolders = 4096;
 constexpr std::size_t kMaxTrackedChildren = 1024;
@@ -79,7 +81,7 @@ std::vector<DatasetPrefetcher::CandidateFolder> DatasetPrefetcher::count_read(co
     if (counts_as_file &&
         (stats->files >= kFilesOfAnEpoch || stats->first_files.insert(hash64(key)).second)) {
       ++stats->files;
-      stats->score.record_read(missed);
+      stats->score_read(key, missed);
       stats->largest_file_bytes = std::max(stats->largest_file_bytes.load(), object.size);
       if (slash == std::string_view::npos) {
         ++stats->own_files;
@@ -92,6 +94,18 @@ std::vector<DatasetPrefetcher::CandidateFolder> DatasetPrefetcher::count_read(co
     }
   }
   return candidates;
+}
+
+void DatasetPrefetcher::FolderStats::score_read(std::string_view key, bool missed) {
+  if (key > furthest_key) {
+    furthest_key = key;
+    ++advances;
+  }
+  if (advances > kAdvancesOfAShuffle + (files / kMaxWorkersInOrder)) {
+    score.record_read(missed);
+  } else {
+    score.record_shuffled_read(missed);
+  }
 }
 
 bool DatasetPrefetcher::reads_span_children(const CandidateFolder& candidate) {
@@ -111,7 +125,7 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
   if (!candidate.stats->may_start_prefetch()) {
     return;
   }
-  const auto is_ahead = [stats = candidate.stats] { return stats->score.is_ahead(kFilesOfAFirstGuess); };
+  const auto is_ahead = [stats = candidate.stats] { return stats->score.is_ahead(); };
   const auto task = [this, origin, candidate, recursive](BulkFetch& bulk_fetch,
                                                          const auto& may_continue) -> Result<> {
     const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {

@@ -29,6 +29,9 @@ class DatasetPrefetcher {
   struct FolderStats : ReaderActivity {
     using ReaderActivity::ReaderActivity;
 
+    /// Needs the prefetcher's mutex_.
+    void score_read(std::string_view key, bool missed);
+
     std::atomic<std::uint64_t> files = 0;  // Files read anywhere beneath the folder.
     std::atomic<std::uint64_t> largest_file_bytes = 0;
     GuessScore score;
@@ -37,6 +40,8 @@ class DatasetPrefetcher {
     std::unordered_set<std::uint64_t> first_files;  // Hashes of keys, so that rereads don't start an epoch.
     std::unordered_set<std::uint64_t> children;     // Hashes of the subfolders in which files were read.
     std::uint64_t own_files = 0;                    // Files read directly in the folder.
+    std::string furthest_key;
+    std::uint64_t advances = 0;  // How often a read has gone beyond `furthest_key`.
   };
 
   struct CandidateFolder {

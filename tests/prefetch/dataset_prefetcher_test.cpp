@@ -62,13 +62,27 @@ TEST_F(DatasetPrefetcherTest, ShuffledReadsPrefetchTheWholeTree) {
 }
 
 TEST_F(DatasetPrefetcherTest, ThePrefetchRunsAheadByWhatIsReadOfItAndEndsWithItsReaders) {
-  const std::vector<Object> files = put_files("train", 400);
+  std::vector<Object> files = put_files("train", 600);
+  std::ranges::sort(files, {}, &Object::key);
   miss(std::span(files).first(16));
-  EXPECT_EQ(source.take_reads(256).size(), 256U);
-  miss(std::span(files).subspan(16, 34));
-  EXPECT_EQ(source.take_reads((6 * 50) - 256).size(), (6 * 50U) - 256U);
-  prefetcher.record_read(files[50], true, false);
+  // Only after the first twelve is the reader known to go in order.
+  constexpr std::size_t kCredit = (12 * 32) + (4 * 6);
+  EXPECT_EQ(source.take_reads(kCredit).size(), kCredit);
+  miss(std::span(files).subspan(16, 10));
+  EXPECT_EQ(source.take_reads(60).size(), 60U);
+  prefetcher.record_read(files[26], true, false);
   EXPECT_EQ(source.take_reads(14).size(), 14U);
+  clock.advance(31s);
+  EXPECT_EQ(prefetched(), Reads());
+}
+
+TEST_F(DatasetPrefetcherTest, AShuffledReaderEarnsByItsMisses) {
+  std::vector<Object> files = put_files("train", 600);
+  std::ranges::sort(files, std::greater(), &Object::key);
+  miss(std::span(files).first(16));
+  EXPECT_EQ(source.take_reads(512).size(), 512U);
+  prefetcher.record_read(files[16], true, false);
+  EXPECT_EQ(source.take_reads(2).size(), 2U);
   clock.advance(31s);
   EXPECT_EQ(prefetched(), Reads());
 }
