@@ -5,14 +5,16 @@ import os
 import resource
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from compared_tools import Feedline
 from harness.loader_data import WRITERS
-from harness.programs import free_ports
+from harness.programs import free_ports, processor_seconds
 from results import check_equal
 from workloads.context import WorkloadContext
 
@@ -52,6 +54,7 @@ SHAPES = {
 class JobResult(NamedTuple):
     seconds_per_sample: float
     processor_seconds: float
+    scout_seconds: float  # Of those.
     checksums: list[int]
 
 
@@ -77,10 +80,33 @@ def job_command(name: str, root: Path, samples: int, rate: int | None = None) ->
     return [sys.executable, *command]
 
 
+@contextmanager
+def _watch_scouts() -> Iterator[dict[int, float]]:
+    """Yields the processor time of each scout by its ID, as it was last seen."""
+    seconds: dict[int, float] = {}
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.25):
+            for name in Path("/proc").glob("[0-9]*/comm"):
+                with suppress(OSError):
+                    if name.read_text() == "feedline-scout\n":
+                        seconds[int(name.parent.name)] = processor_seconds(int(name.parent.name))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield seconds
+    finally:
+        done.set()
+        watcher.join()
+
+
 def run_job(command: Sequence[str], environment: Mapping[str, str]) -> JobResult:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     variables = {**environment, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    with _watch_scouts() as scouts:
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode != 0 or "no prefetching" in done.stderr:
         raise SystemExit(f"the job has failed:\n{done.stderr}")
@@ -88,6 +114,7 @@ def run_job(command: Sequence[str], environment: Mapping[str, str]) -> JobResult
     return JobResult(
         max(rank["seconds"] / rank["samples"] for rank in ranks),
         after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
+        sum(scouts.values()),
         sorted(rank["checksum"] for rank in ranks),
     )
 
@@ -100,6 +127,7 @@ def _measure(context: WorkloadContext, name: str) -> None:
     size = sum(path.stat().st_size for path in local.rglob("*") if path.is_file())
     os.sync()
     busy, fetched, added = (f"{shape.title} ({unit})" for unit in ("% busy", "fetched / size", "% more CPU"))
+    of_scouts = f"{shape.title} (scouts' CPU, % of the rest of the job's)"
     with context.bucket(delay="40ms") as bucket:
 
         def on_mount(tool_class: type[Feedline], count: int, uses_run: bool) -> tuple[JobResult, int]:
@@ -122,10 +150,15 @@ def _measure(context: WorkloadContext, name: str) -> None:
             results.add(
                 added, tool_class.name, 100 * (result.processor_seconds / on_disk.processor_seconds - 1)
             )
+            results.add(
+                of_scouts,
+                tool_class.name,
+                100 * result.scout_seconds / (result.processor_seconds - result.scout_seconds),
+            )
         if shape.uses_run:
             # This is slow, so it is measured once, on a quarter of the epoch.
             result, _ = on_mount(Feedline, samples // 4, uses_run=False)
             results.add(busy, WITHOUT_RUN, 100 * on_disk.seconds_per_sample / result.seconds_per_sample)
     results.add_target(busy, results.median(busy), at_least=shape.target)
     results.add_target(fetched, results.median(fetched), at_most=MAX_FETCHED)
-    results.add_target(added, results.median(added), at_most=MAX_ADDED_CPU)
+    results.add_target(of_scouts, results.median(of_scouts), at_most=MAX_ADDED_CPU)
