@@ -69,7 +69,7 @@ def epoch(folder: str, method: str, count: str) -> tuple[float, dict[str, int]]:
         samples, BATCH, shuffle=True, num_workers=PROCESSES, collate_fn=dict, multiprocessing_context="fork"
     )
     if method == "prefetch":
-        feedline.torch.prefetch(loader)
+        feedline.torch.prefetch(loader, lambda index: f"{folder}/{samples.names[index]}")
     found = {
         name: value
         for batch in itertools.islice(loader, -(-int(count) // BATCH))
