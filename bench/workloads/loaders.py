@@ -23,6 +23,9 @@ WORKERS = 4
 MAX_FETCHED = 1.5
 MAX_ADDED_CPU = 15
 
+# The daemon takes no smaller cache, which matters with `--size`.
+MIN_CACHE_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -132,7 +135,7 @@ def _measure(context: WorkloadContext, name: str) -> None:
 
         def on_mount(tool_class: type[Feedline], count: int, uses_run: bool) -> tuple[JobResult, int]:
             with context.fresh_tool(tool_class, bucket) as tool:
-                tool.daemon.configure(cache_size=str(size // 10))
+                tool.daemon.configure(cache_size=str(max(size // 10, MIN_CACHE_BYTES)))
                 tool.mount(f"s3://data/{name}")
                 wrapper = [*tool.daemon.program, "run", "--"] if uses_run else []
                 result = run_job([*wrapper, *job_command(name, tool.folder, count)], tool.daemon.environment)
