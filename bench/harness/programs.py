@@ -4,8 +4,11 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -82,6 +85,36 @@ def wait_until(
 def kill_process(process: subprocess.Popen[str]) -> None:
     process.kill()
     process.communicate()
+
+
+@contextmanager
+def repeat_in_background(work: Callable[[], object], pause_seconds: float = 0) -> Iterator[None]:
+    """Calls `work` repeatedly in a thread until the block ends, and then raises its error, if any."""
+    stop = threading.Event()
+    errors: list[BaseException] = []
+
+    def repeat() -> None:
+        try:
+            while not stop.wait(pause_seconds):
+                work()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def torchrun(ranks: int) -> list[str]:
+    """The start of a command that runs a script as several ranks on loopback."""
+    launch = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+    return ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run", *launch]
 
 
 def processor_seconds(pid: int) -> float:

@@ -5,16 +5,15 @@ import os
 import resource
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from compared_tools import Feedline
 from harness.loader_data import WRITERS
-from harness.programs import free_ports, processor_seconds
+from harness.programs import processor_seconds, repeat_in_background, torchrun
 from results import check_equal
 from workloads.context import WorkloadContext
 
@@ -73,42 +72,24 @@ def job_command(name: str, root: Path, samples: int, rate: int | None = None) ->
     command = ["-m", "harness.loader_jobs", name, str(root), f"--batch={shape.batch}"]
     command += [f"--workers={WORKERS // shape.ranks}", f"--rate={(rate or shape.rate) // shape.ranks}"]
     command += [f"--batches={-(-samples // shape.batch // shape.ranks)}"]
-    if shape.ranks > 1:
-        launch = [
-            f"--nproc-per-node={shape.ranks}",
-            "--master-addr=127.0.0.1",
-            f"--master-port={free_ports(1)[0]}",
-        ]
-        command = ["-m", "torch.distributed.run", *launch, *command]
-    return [sys.executable, *command]
+    return [*(torchrun(shape.ranks) if shape.ranks > 1 else [sys.executable]), *command]
 
 
-@contextmanager
-def _watch_scouts() -> Iterator[dict[int, float]]:
-    """Yields the processor time of each scout by its ID, as it was last seen."""
-    seconds: dict[int, float] = {}
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.25):
-            for name in Path("/proc").glob("[0-9]*/comm"):
-                with suppress(OSError):
-                    if name.read_text() == "feedline-scout\n":
-                        seconds[int(name.parent.name)] = processor_seconds(int(name.parent.name))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield seconds
-    finally:
-        done.set()
-        watcher.join()
+def _scout_seconds() -> dict[int, float]:
+    """The processor time of each running scout, by its ID."""
+    seconds = {}
+    for name in Path("/proc").glob("[0-9]*/comm"):
+        with suppress(OSError):
+            if name.read_text() == "feedline-scout\n":
+                seconds[int(name.parent.name)] = processor_seconds(int(name.parent.name))
+    return seconds
 
 
 def run_job(command: Sequence[str], environment: Mapping[str, str]) -> JobResult:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    variables = {**environment, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    with _watch_scouts() as scouts:
+    variables = {**environment, "OMP_NUM_THREADS": "1"}
+    scouts: dict[int, float] = {}
+    with repeat_in_background(lambda: scouts.update(_scout_seconds()), pause_seconds=0.25):
         done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode != 0 or "no prefetching" in done.stderr:

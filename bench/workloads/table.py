@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ import pyarrow.parquet as pq
 from compared_tools import Feedline
 from harness.bucket import Bucket
 from harness.daemon import Daemon
-from harness.programs import REPOSITORY, kill_process, process_status_field
+from harness.programs import REPOSITORY, kill_process, process_status_field, repeat_in_background
 from harness.table_jobs import checksum_of
 from results import check_equal, timed
 from workloads.context import WorkloadContext, sync_and_pause
@@ -251,17 +250,11 @@ def _pyarrow_server(environment: Mapping[str, str], folder: Path, batch_rows: in
 @contextmanager
 def _sample_memory(daemon: Daemon) -> Iterator[list[float]]:
     """Samples the daemon's anonymous memory, in MiB. The kernel records no peak for that figure."""
-    pids, done = daemon.pids(), threading.Event()
+    pids = daemon.pids()
     samples: list[float] = []
 
-    def watch() -> None:
-        while not done.wait(0.05):
-            samples.append(sum(process_status_field(pid, "RssAnon") for pid in pids) / 1024)
+    def sample() -> None:
+        samples.append(sum(process_status_field(pid, "RssAnon") for pid in pids) / 1024)
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
+    with repeat_in_background(sample, pause_seconds=0.05):
         yield samples
-    finally:
-        done.set()
-        watcher.join()

@@ -5,7 +5,6 @@ import http.server
 import os
 import random
 import signal
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import harness.s3
-from harness.programs import free_ports, wait_until
+from harness.programs import wait_until
 
 MIB = 1 << 20
 JOBS = Path(__file__).parent / "jobs"
@@ -31,12 +30,6 @@ def require(available, what):
 
 def require_root():
     require(os.geteuid() == 0, "root")
-
-
-def torchrun(ranks):
-    """The start of a command that runs a script as several ranks on loopback."""
-    launch = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
-    return ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run", *launch]
 
 
 def random_bytes(size, seed=0):
@@ -111,29 +104,6 @@ def counts_once_idle(bucket):
 
     wait_until(is_idle, "the fetching to end")
     return type(seen[0])(*map(sum, zip(*(vars(counts).values() for counts in seen), strict=True)))
-
-
-@contextmanager
-def repeat_in_background(work):
-    """Calls `work` repeatedly in a thread until the block ends, and then raises its error, if any."""
-    stop, errors = threading.Event(), []
-
-    def repeat():
-        try:
-            while not stop.is_set():
-                work()
-        except BaseException as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    if errors:
-        raise errors[0]
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

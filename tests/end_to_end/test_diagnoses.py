@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness.data import write_samples
-from harness.programs import BIN, wait_until
+from harness.programs import BIN, repeat_in_background, wait_until
 from members import write_dataset
-from support import MIB, random_bytes, repeat_in_background, require, require_root, total_size
+from support import MIB, random_bytes, require, require_root, total_size
 
 # Other tests would keep the processors and the disk busy, and so become the cause.
 pytestmark = pytest.mark.alone

@@ -7,17 +7,8 @@ import threading
 
 import pytest
 
-from harness.programs import wait_until
-from support import (
-    MIB,
-    client_of,
-    errno_of,
-    error_line,
-    kill_worker,
-    objects_in,
-    random_bytes,
-    repeat_in_background,
-)
+from harness.programs import repeat_in_background, wait_until
+from support import MIB, client_of, errno_of, error_line, kill_worker, objects_in, random_bytes
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import pytest
 
 from harness.data import write_pictures, write_samples
 from harness.loader_data import write_shards
-from harness.programs import BIN, REPOSITORY, wait_until
-from support import JOBS, error_line, has_exited, torchrun
+from harness.programs import BIN, REPOSITORY, torchrun, wait_until
+from support import JOBS, error_line, has_exited
 
 RUN = [str(BIN / "feedline"), "run"]
 

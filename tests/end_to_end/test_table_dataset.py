@@ -16,8 +16,8 @@ import feedline
 from feedline._row_order import WINDOW_ROWS, Schedule, shuffled_rows
 from feedline.torch import Ragged, TableDataset
 from harness.flight import FlightClient
-from harness.programs import REPOSITORY, free_ports
-from support import JOBS, kill_daemon, kill_worker, torchrun
+from harness.programs import REPOSITORY, free_ports, torchrun
+from support import JOBS, kill_daemon, kill_worker
 from tables import incompressible_table, table_of_many_types, write_parquet
 
 pytestmark = pytest.mark.usefixtures("auto_rescan")

@@ -7,17 +7,9 @@ from contextlib import closing
 import pytest
 
 from harness.data import write_samples, write_weights
+from harness.programs import repeat_in_background
 from harness.readers import Loader, read_mapped, read_sequentially, walk
-from support import (
-    MIB,
-    counts_once_idle,
-    disk_use,
-    random_bytes,
-    remount,
-    repeat_in_background,
-    tight_counts,
-    total_size,
-)
+from support import MIB, counts_once_idle, disk_use, random_bytes, remount, tight_counts, total_size
 
 
 @pytest.fixture

@@ -7,17 +7,8 @@ import time
 
 import pytest
 
-from harness.programs import wait_until
-from support import (
-    MIB,
-    errno_of,
-    kill_daemon,
-    kill_worker,
-    objects_in,
-    random_bytes,
-    repeat_in_background,
-    tree_of,
-)
+from harness.programs import repeat_in_background, wait_until
+from support import MIB, errno_of, kill_daemon, kill_worker, objects_in, random_bytes, tree_of
 
 MODES = ["--read-write", "--write-back"]
 
