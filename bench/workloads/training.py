@@ -19,6 +19,7 @@ from workloads.pytorch import DIRECT, JOB_VARIABLES
 
 TRAINING = "A ViT for two epochs, from a cold cache (s)"
 BUSY = "A simulated accelerator, batches of {}, as MLPerf counts (% busy)"
+BUSY_COLD = "A simulated accelerator, batches of {}, the cold epoch (% busy)"
 BUSY_FROM_START = "A simulated accelerator, batches of {}, from the mount on (% busy)"
 
 # The first is that of MLPerf Storage's ResNet-50.
@@ -80,11 +81,14 @@ def accelerator(context: WorkloadContext) -> None:
                 check_equal(result["checksums"], checksums, label)
                 computing, lengths = zip(*result["epochs"], strict=True)
                 context.results.add(busy, label, 100 * sum(computing) / sum(lengths))
+                context.results.add(BUSY_COLD.format(batch), label, 100 * computing[0] / lengths[0])
                 context.results.add(from_start, label, 100 * sum(computing) / result["seconds"])
-            ratio = context.results.ratio_to(from_start, LOCAL)
-            context.results.add_target(f"{from_start}, against the local disk", ratio, at_least=0.95)
             for measure in (busy, from_start):
                 context.results.add_target(measure, context.results.median(measure), at_least=95)
+    busy = BUSY.format(ACCELERATOR_BATCHES[0])
+    context.results.add_target(
+        f"{busy}, {WITHOUT_RUN}", context.results.median(busy, WITHOUT_RUN), at_least=95
+    )
 
 
 def _job(
