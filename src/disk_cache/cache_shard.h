@@ -16,6 +16,7 @@
 #include "base/cancel.h"
 #include "base/keyed_callbacks.h"
 #include "base/single_flight.h"
+#include "disk_cache/announced_objects.h"
 #include "disk_cache/cache_index.h"
 #include "disk_cache/cached_object.h"
 
@@ -81,6 +82,7 @@ class CacheShard {
     /// Set if nothing of the unit is left to evict now: when more can go, or the latest time if nothing is
     /// left.
     std::optional<WallTime> exhausted_until;
+    bool has_spared = false;  ///< Only the objects that the caller spares are left.
   };
 
   static Result<std::unique_ptr<CacheShard>> open(const Shared& shared, Options options);
@@ -131,7 +133,8 @@ class CacheShard {
 
   // Eviction, in cache_shard_eviction.cpp. Each returns how much it has evicted.
 
-  Eviction evict_from_unit(const std::string& unit, std::uint64_t bytes);
+  /// `spared` may be null.
+  Eviction evict_from_unit(const std::string& unit, std::uint64_t bytes, const AnnouncedObjects* spared);
 
   /// Evicts the records with this prefix, pinned or not.
   std::uint64_t evict_all(const std::string& prefix);

@@ -12,8 +12,10 @@ constexpr Duration kPinnedRecheck = 24h;
 
 }  // namespace
 
-CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::uint64_t bytes) {
+CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::uint64_t bytes,
+                                                 const AnnouncedObjects* spared) {
   std::uint64_t freed = 0;
+  bool has_spared = false;
   WallTime protected_until = WallTime::max();
   Garbage garbage(*this);
   const auto evict = [&](const std::string& key) {
@@ -30,6 +32,8 @@ CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::u
   index_.for_each(unit, [&](const std::string& key, const CacheRecord& record) {
     if (record.is_pinned()) {
       protected_until = std::min({protected_until, record.pinned_until, WallClock::now() + kPinnedRecheck});
+    } else if (spared != nullptr && spared->contains(key)) {
+      has_spared = true;
     } else {
       evict(key);
       garbage.remove_files();
@@ -38,6 +42,9 @@ CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::u
   });
   if (freed > bytes) {
     return {.bytes = freed};
+  }
+  if (has_spared) {
+    return {.bytes = freed, .has_spared = true};
   }
   // A unit with no records must not be chosen again, even if its sum is wrong because rows were lost.
   if (protected_until == WallTime::max()) {

@@ -34,7 +34,8 @@ Result<std::unique_ptr<DiskCache>> DiskCache::open(Options options) {
         return used;
       });
   disks.start_maintenance();
-  cache->evictor_ = std::make_unique<Evictor>(disks, *cache->eviction_policy_, *cache->space_);
+  cache->evictor_ =
+      std::make_unique<Evictor>(disks, *cache->eviction_policy_, *cache->space_, cache->announced_);
   return cache;
 }
 

@@ -10,6 +10,7 @@
 #include "base/cancel.h"
 #include "base/keyed_callbacks.h"
 #include "core/object.h"
+#include "disk_cache/announced_objects.h"
 #include "disk_cache/cached_object.h"
 #include "disk_cache/disk_space.h"
 
@@ -156,6 +157,11 @@ class DiskCache {
   /// Tells the eviction policy that the object is in use.
   void record_read(const Object& object, std::uint64_t missed_bytes);
 
+  /// Says that the object is about to be read. While the result lives, other objects are evicted before it.
+  [[nodiscard]] AnnouncedObjects::AnnouncementPtr announce(const Object& object) {
+    return announced_.announce(record_key(object));
+  }
+
   /// Protects the object's cached bytes from eviction, at least until `until`.
   void pin(const Object& object, WallTime until);
 
@@ -225,6 +231,7 @@ class DiskCache {
   const std::string folder_;
   DiskIo& disk_io_;
   KeyedCallbacks replacement_callbacks_;
+  AnnouncedObjects announced_;
   std::unique_ptr<EvictionPolicy> eviction_policy_;
   std::unique_ptr<DiskSet> disks_;
   std::unique_ptr<DiskSpace> space_;

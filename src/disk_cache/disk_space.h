@@ -13,8 +13,9 @@ namespace feedline {
 
 /// What may be evicted to admit new bytes, and how those bytes are cached.
 struct AdmissionOptions {
-  std::string protected_prefix;   ///< Records with this prefix stay, so a bulk fetch never evicts itself.
-  bool may_evict_active = false;  ///< Otherwise only idle bytes are evicted.
+  std::string protected_prefix;     ///< Records with this prefix stay, so a bulk fetch never evicts itself.
+  bool may_evict_active = false;    ///< Otherwise only idle bytes are evicted.
+  bool may_evict_announced = true;  ///< Once nothing else can be evicted.
   WallTime pinned_until;
   bool is_copy = false;  ///< A peer is responsible for these bytes, so they are evicted first.
 };

@@ -29,10 +29,11 @@ constexpr Duration kUntriedRecheck = 10s;
 
 }  // namespace
 
-Evictor::Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space)
+Evictor::Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced)
     : disks_(disks),
       policy_(policy),
       space_(space),
+      announced_(announced),
       batch_bytes_(std::min(space.capacity() / kBatchShare, kMaxBatchBytes)),
       headroom_bytes_(std::min(space.capacity() / kBatchShare, kMaxHeadroomBytes)),
       background_(kEvictionInterval, [this] { evict_in_background(); }) {}
@@ -61,7 +62,9 @@ void Evictor::request_headroom(const AdmissionOptions& admission) {
   }
   const MutexLock lock(request_mutex_);
   request_ = admission;
-  request_->may_evict_active = false;  // Bytes that are in use go only when their room is really needed.
+  // Bytes that are in use go only when their room is really needed.
+  request_->may_evict_active = false;
+  request_->may_evict_announced = false;
   has_request_ = true;
 }
 
@@ -104,9 +107,11 @@ std::uint64_t Evictor::evict_for(std::uint64_t bytes, const AdmissionOptions& ad
   for (std::size_t tried = 0; tried < shards.size(); ++tried) {
     freed += evict_copies(*shards[(next_shard_with_copies_ + tried) % shards.size()], "", bytes);
   }
-  return freed + evict_until_fit(bytes, {.protected_prefix = admission.protected_prefix,
-                                         .may_evict_active = admission.may_evict_active,
-                                         .disks = disks_to_evict_from()});
+  return freed + evict_until_fit(bytes,
+                                 {.protected_prefix = admission.protected_prefix,
+                                  .may_evict_active = admission.may_evict_active,
+                                  .disks = disks_to_evict_from()},
+                                 admission);
 }
 
 std::uint64_t Evictor::evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission) {
@@ -122,7 +127,7 @@ std::uint64_t Evictor::evict_for_copy(std::uint64_t bytes, const AdmissionOption
     }
   }
   filter.unused_for = kAbandonedAfter;
-  freed += evict_until_fit(bytes, filter);
+  freed += evict_until_fit(bytes, filter, admission);
   if (space_.shortfall(bytes) > 0) {
     next_copy_search_ = SteadyClock::now() + kCopySearchPause;
   }
@@ -137,45 +142,62 @@ std::uint64_t Evictor::evict_copies(CacheShard& shard, const std::string& prefix
   return missing > 0 ? shard.evict_copies(prefix, missing) : 0;
 }
 
-std::uint64_t Evictor::evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter) {
-  std::uint64_t freed = 0;
-  for (bool has_victims = true; has_victims && space_.shortfall(bytes) > 0;) {
-    const std::vector<std::string> units = policy_.victims(filter);
-    has_victims = !units.empty();
-    for (auto unit = units.begin(); unit != units.end() && space_.shortfall(bytes) > 0; ++unit) {
-      freed += evict_from_unit(*unit, bytes, filter.disks);
-    }
-  }
-  return freed;
+std::uint64_t Evictor::evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter,
+                                       const AdmissionOptions& admission) {
+  const CacheShard::Eviction first = evict_victims(bytes, filter, &announced_);
+  return first.bytes == 0 && first.has_spared && admission.may_evict_announced
+             ? evict_victims(bytes, filter, nullptr).bytes
+             : first.bytes;
 }
 
-std::uint64_t Evictor::evict_from_unit(const std::string& unit, std::uint64_t bytes, DiskMask disks) {
+CacheShard::Eviction Evictor::evict_victims(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter,
+                                            const AnnouncedObjects* spared) {
+  CacheShard::Eviction total;
+  // A unit with spared objects stays a victim, so the loop ends when only such units are left.
+  for (bool has_progressed = true; has_progressed && space_.shortfall(bytes) > 0;) {
+    const std::vector<std::string> units = policy_.victims(filter);
+    has_progressed = false;
+    for (auto unit = units.begin(); unit != units.end() && space_.shortfall(bytes) > 0; ++unit) {
+      const CacheShard::Eviction eviction = evict_from_unit(*unit, bytes, filter.disks, spared);
+      total.bytes += eviction.bytes;
+      total.has_spared = total.has_spared || eviction.has_spared;
+      has_progressed = has_progressed || !eviction.has_spared;
+    }
+  }
+  return total;
+}
+
+CacheShard::Eviction Evictor::evict_from_unit(const std::string& unit, std::uint64_t bytes, DiskMask disks,
+                                              const AnnouncedObjects* spared) {
   const BlockingCall blocking;
-  std::uint64_t freed = 0;
+  CacheShard::Eviction total;
   WallTime protected_until = WallTime::max();
   bool has_untried_shard = false;
   for (const ShardId shard : policy_.shards_of(unit)) {
     const std::uint64_t missing = space_.shortfall(bytes);
     if (missing == 0) {
-      return freed;
+      return total;
     }
     if (!shard.is_on(disks)) {
       has_untried_shard = true;
       continue;
     }
-    const CacheShard::Eviction eviction = disks_.shard(shard).evict_from_unit(unit, missing);
-    freed += eviction.bytes;
-    if (!eviction.exhausted_until) {
-      return freed;
+    const CacheShard::Eviction eviction = disks_.shard(shard).evict_from_unit(unit, missing, spared);
+    total.bytes += eviction.bytes;
+    if (eviction.has_spared) {
+      total.has_spared = true;
+    } else if (eviction.exhausted_until) {
+      protected_until = std::min(protected_until, *eviction.exhausted_until);
+    } else {
+      return total;
     }
-    protected_until = std::min(protected_until, *eviction.exhausted_until);
   }
   // What is left can't be evicted now, so the unit must not be chosen again at once.
-  if (protected_until != WallTime::max()) {
+  if (protected_until != WallTime::max() && !total.has_spared) {
     policy_.defer(unit, has_untried_shard ? std::min(protected_until, WallClock::now() + kUntriedRecheck)
                                           : protected_until);
   }
-  return freed;
+  return total;
 }
 
 }  // namespace feedline

@@ -12,7 +12,7 @@ namespace feedline {
 /// writers, for as long as they go on. A writer evicts by itself only if it finds no room all the same.
 class Evictor {
  public:
-  Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space);
+  Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced);
   Evictor(Evictor&&) = delete;
   ~Evictor() { is_stopping_ = true; }
 
@@ -27,8 +27,12 @@ class Evictor {
   // These need evicting_. They try to make `bytes` more fit, and return how much they have evicted.
   std::uint64_t evict_for(std::uint64_t bytes, const AdmissionOptions& admission);
   std::uint64_t evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission);
-  std::uint64_t evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter);
-  std::uint64_t evict_from_unit(const std::string& unit, std::uint64_t bytes, DiskMask disks);
+  std::uint64_t evict_until_fit(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter,
+                                const AdmissionOptions& admission);
+  CacheShard::Eviction evict_victims(std::uint64_t bytes, const EvictionPolicy::VictimFilter& filter,
+                                     const AnnouncedObjects* spared);
+  CacheShard::Eviction evict_from_unit(const std::string& unit, std::uint64_t bytes, DiskMask disks,
+                                       const AnnouncedObjects* spared);
   std::uint64_t evict_copies(CacheShard& shard, const std::string& prefix, std::uint64_t bytes);
 
   [[nodiscard]] DiskMask disks_to_evict_from() const;
@@ -36,6 +40,7 @@ class Evictor {
   DiskSet& disks_;
   EvictionPolicy& policy_;
   DiskSpace& space_;
+  const AnnouncedObjects& announced_;
   const std::uint64_t batch_bytes_;
   const std::uint64_t headroom_bytes_;
 

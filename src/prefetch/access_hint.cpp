@@ -117,6 +117,7 @@ void AccessHint::drop(const EntryPtr& entry) {
     buffered_bytes_ -= entry->buffered_bytes;
   }
   entry->pieces.clear();
+  entry->announcement.reset();
   entries_.erase(entry);
   active_hints_ -= entries_.empty() ? 1 : 0;
 }

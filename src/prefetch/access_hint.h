@@ -84,6 +84,7 @@ class AccessHint : public std::enable_shared_from_this<AccessHint> {
     std::uint64_t key_hash = 0;
     Stage stage = Stage::unresolved;
     std::shared_ptr<const Object> object;
+    AnnouncedObjects::AnnouncementPtr announcement;
     std::shared_ptr<std::size_t>
         unfinished_parts;  // Shared by a read's parts. Null once this one has finished.
     std::uint64_t bytes_read = 0;

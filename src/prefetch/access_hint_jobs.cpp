@@ -57,12 +57,14 @@ void AccessHint::run_lookups() {
       std::ignore = context_.catalog.look_up(context_.root + std::string(parent),
                                              folder.substr(parent.size()), context_.scheduler.stopping());
     }
+    auto announcement = object ? context_.fetcher.resources().disk_cache.announce(*object) : nullptr;
     const bool is_cached = object && context_.fetcher.is_fully_cached(*object);
     lock.lock();
     if (entry->stage == Stage::dropped) {
       continue;
     }
     if (object) {
+      entry->announcement = std::move(announcement);
       resolve(entry, *object, is_cached);
     } else {
       drop(entry);

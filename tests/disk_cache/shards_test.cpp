@@ -216,6 +216,29 @@ TEST_F(Shards, AFullCacheEvictsIdleBytesAheadOfItsWriters) {
   disk_cache.reset();
 }
 
+TEST_F(Shards, AnAnnouncedObjectIsEvictedOnlyWhenNothingElseIsLeft) {
+  std::atomic<std::uint64_t> other_bytes = 0;
+  disk_cache = must(DiskCache::open(
+      {.folder = scratch.path(), .capacity = 64 * kMiB, .other_bytes = [&] { return other_bytes.load(); }}));
+  const Object announced = object_named("oldest/first", 2 * kChunkBytes);
+  const Object beside = object_named("oldest/second", 2 * kChunkBytes);
+  const Object newest = object_named("newest/file", 2 * kChunkBytes);
+  write_all({announced, beside, newest});
+  disk_cache->flush();
+  other_bytes = disk_cache->usable_bytes() - disk_cache->totals().used;
+  {
+    const auto announcement = disk_cache->announce(announced);
+    const auto first = disk_cache->reserve(3 * kChunkBytes, {.may_evict_active = true});
+    EXPECT_TRUE(first);
+    EXPECT_EQ(count_misses({announced}), 0U);
+    EXPECT_EQ(count_misses({beside, newest}), 4U);
+    EXPECT_FALSE(
+        disk_cache->reserve(2 * kChunkBytes, {.may_evict_active = true, .may_evict_announced = false}));
+    EXPECT_TRUE(disk_cache->reserve(2 * kChunkBytes, {.may_evict_active = true}));
+  }
+  disk_cache.reset();
+}
+
 TEST_F(Shards, ReadersWritersAndEvictionsSideBySideSeeOnlyRightBytes) {
   std::atomic<std::uint64_t> other_bytes = (16 * kGiB) - (64 * kMiB) - (6 * kMiB);
   disk_cache = must(DiskCache::open({.folder = scratch.path(),
