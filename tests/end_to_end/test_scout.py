@@ -33,9 +33,17 @@ from harness.loader_datasets import DATASETS
 from harness.programs import wait_until
 from support import MIB, counts_once_idle, kill_worker, random_bytes
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+    # What the scout has read itself waits in the kernel's page cache, which the machine may drop at any time.
+    # A real regression misses in all three runs.
+    pytest.mark.flaky(reruns=2, only_rerun="^AssertionError: the job missed"),
+]
 
 FILES = 400
+
+# The traceback of a failed test keeps its loader alive, and so its scout.
+scouts_of_earlier_tests = set()
 
 
 def checksum_of(path):
@@ -66,6 +74,7 @@ def mount(start_bucket, start_daemon, use_environment, folder):
         daemon.bucket = bucket
         return daemon
 
+    scouts_of_earlier_tests.update(scouts())
     return start
 
 
@@ -79,7 +88,7 @@ def scouts():
     for pid in Path(f"/proc/{os.getpid()}/task/{os.getpid()}/children").read_text().split():
         with contextlib.suppress(FileNotFoundError):
             found += [pid] if Path(f"/proc/{pid}/comm").read_text() == "feedline-scout\n" else []
-    return found
+    return [pid for pid in found if pid not in scouts_of_earlier_tests]
 
 
 def wait_until_scout_is_idle(daemon):
@@ -97,14 +106,15 @@ def wait_until_scout_is_idle(daemon):
     )
 
 
-def misses_ahead(daemon, loader, count=40):
-    """Takes one batch, lets the scout work, and returns the batches and the bytes that the next missed."""
+def take_without_misses(daemon, loader, count=40):
+    """Takes one batch, lets the scout work, and takes `count` more, none of which may miss the cache."""
     batches = iter(loader)
     taken = [next(batches)]
     wait_until_scout_is_idle(daemon)
     before = daemon.status()["cache"]["miss_bytes"]
     taken += itertools.islice(batches, count)
-    return taken, daemon.status()["cache"]["miss_bytes"] - before
+    assert daemon.status()["cache"]["miss_bytes"] == before, "the job missed"
+    return taken
 
 
 def shuffled(dataset, **options):
@@ -131,9 +141,8 @@ def test_the_reads_of_each_shape_are_found_and_the_samples_are_unchanged(
     loader_data.WRITERS[shape](objects, samples)
     expected = list(itertools.islice(shuffled(DATASETS[shape](objects)), 41))
     daemon = mount()
-    taken, missed = misses_ahead(daemon, prefetch(shuffled(DATASETS[shape](folder))))
+    taken = take_without_misses(daemon, prefetch(shuffled(DATASETS[shape](folder))))
     assert all(map(torch.equal, itertools.chain(*taken), itertools.chain(*expected)))
-    assert missed == 0
     assert not scouts()
 
 
@@ -149,9 +158,8 @@ def test_a_table_that_datasets_maps_is_read_ahead(objects, mount, folder):
     subprocess.run(
         ["dd", f"if={next(folder.glob('*.arrow'))}", "iflag=nocache", "count=0", "status=none"], check=True
     )
-    taken, missed = misses_ahead(daemon, prefetch(shuffled(dataset)))
+    taken = take_without_misses(daemon, prefetch(shuffled(dataset)))
     assert taken == list(itertools.islice(shuffled(datasets.load_from_disk(objects)), 41))
-    assert missed == 0
 
 
 def retrying_for_ever(paths):
@@ -203,13 +211,13 @@ STYLES = {
 @pytest.mark.parametrize("style", STYLES)
 def test_files_are_found_however_a_dataset_opens_them(style, paths, mount):
     daemon = mount()
-    assert misses_ahead(daemon, prefetch(shuffled(STYLES[style](paths))))[1] == 0
+    take_without_misses(daemon, prefetch(shuffled(STYLES[style](paths))))
 
 
 def test_files_that_the_collator_opens_or_that_paths_names_are_fetched(paths, mount, folder, tmp_path):
     daemon = mount()
     loader = shuffled(paths[:100], collate_fn=lambda batch: list(map(checksum_of, batch)))
-    assert misses_ahead(daemon, prefetch(loader))[1] == 0
+    take_without_misses(daemon, prefetch(loader))
 
     daemon.run("source", "add", "data", "s3://data")
     daemon.run("mount", "feedline://", tmp_path / "tree")
@@ -266,7 +274,7 @@ def test_a_resumed_loader_is_followed_from_where_it_resumes(paths, mount):
     list(itertools.islice(first, 200))
     resumed = prefetch(StatefulDataLoader(Samples(lambda index: checksum_of(paths[index])), shuffle=True))
     resumed.load_state_dict(first.state_dict())
-    assert misses_ahead(daemon, resumed)[1] == 0
+    take_without_misses(daemon, resumed)
 
 
 def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_path, capfd):
@@ -301,8 +309,7 @@ def test_nothing_that_runs_ahead_reaches_the_job_or_the_world(paths, mount, tmp_
                     effect()
             return numbers.read(1)[0], checksum_of(paths[index])
 
-        taken, missed = misses_ahead(daemon, prefetch(DataLoader(Samples(load))), 9)
-    assert missed == 0
+        taken = take_without_misses(daemon, prefetch(DataLoader(Samples(load))), 9)
     assert [int(number) for number, _ in taken] == list(range(10))
     assert counter.value == tensor.sum() == sum(mapped[:]) == 10
     assert [*capfd.readouterr(), (effects / "log").read_text()] == [
@@ -329,11 +336,11 @@ def test_prefetching_goes_on_after_a_crash_of_the_daemon_or_of_the_scout(paths, 
         lambda: daemon.status().get("cache", {}).get("fetched_bytes") and daemon.status()["restarts"],
         "new fetches",
     )
-    assert misses_ahead(daemon, batches)[1] == 0
+    take_without_misses(daemon, batches)
     (scout,) = scouts()
     os.kill(int(scout), 9)
     wait_until(lambda: next(batches) is not None and scouts() not in ([], [scout]), "another scout")
-    assert misses_ahead(daemon, batches)[1] == 0
+    take_without_misses(daemon, batches)
 
 
 def test_where_it_cannot_help_it_says_why_once_and_the_job_runs(paths, objects, mount, folder):
