@@ -1,6 +1,7 @@
 #include "writes.h"
 
 #include <algorithm>
+#include <pugixml.hpp>
 
 #include "base/units.h"
 #include "checksums.h"
@@ -88,7 +89,7 @@ Response Writes::apply(Request& request, const StoredObject& content) {
                 last_upload_)};
   }
   if (request.method == "POST") {
-    return error_response(501, "NotImplemented");
+    return request.query.contains("delete") ? delete_objects(request) : error_response(501, "NotImplemented");
   }
   const bool is_bucket_request = request.path.find('/') >= request.path.size() - 1;
   return is_bucket_request ? Response()
@@ -161,6 +162,20 @@ Response Writes::list_uploads(Request& request) const {
     }
   }
   return {.text = format_text("<ListMultipartUploadsResult>{}</ListMultipartUploadsResult>", xml)};
+}
+
+Response Writes::delete_objects(const Request& request) {
+  pugi::xml_document document;
+  document.load_buffer(request.body.data(), request.body.size());
+  const std::string bucket = request.path.substr(0, request.path.find('/')) + '/';
+  std::string xml;
+  for (const pugi::xml_node object : document.child("Delete").children("Object")) {
+    Request deletion;
+    deletion.path = bucket + object.child_value("Key");
+    change(deletion, std::nullopt);
+    xml += format_text("<Deleted><Key>{}</Key></Deleted>", xml_text(object.child_value("Key")));
+  }
+  return {.text = format_text("<DeleteResult>{}</DeleteResult>", xml)};
 }
 
 Response Writes::complete(Request& request, const Upload& upload) {

@@ -48,6 +48,7 @@ class Writes {
 
   Response apply_to_upload(Request& request, const StoredObject& content) FL_REQUIRES(mutex_);
   Response list_uploads(Request& request) const FL_REQUIRES(mutex_);
+  Response delete_objects(const Request& request) FL_REQUIRES(mutex_);
   Response complete(Request& request, const Upload& upload) FL_REQUIRES(mutex_);
   Response change(Request& request, const std::optional<StoredObject>& content) FL_REQUIRES(mutex_);
 

@@ -110,27 +110,33 @@ bool Cluster::shares(const std::string& origin) const {
 
 Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter& writer) {
   return std::visit(
-      Overloaded{[&](const Ping&) { return writer.send(own_status()); },
-                 [&](const GetChunks& request) { return peer_server_.handle(request, writer); },
-                 [&](const PutReplica& request) { return peer_server_.handle(request, writer); },
-                 [&](const GetListing& request) { return peer_server_.handle(request, writer); },
-                 [&](const PutListing& request) { return peer_server_.handle(request, writer); },
-                 [&](const Invalidation& invalidation) {
-                   apply_invalidation(invalidation);
-                   return writer.send(Ack());
-                 },
-                 [&](const ForgetRequest& request) {
-                   return writer.send(Ack{handlers_.forget(request, writer.cancel())});
-                 },
-                 [&](const NameRecords& theirs) {
-                   replicated_names_.merge(theirs.all);
-                   return writer.send(NameRecords{replicated_names_.all()});
-                 },
-                 [&](const TablePayload& call) {
-                   auto bytes = handlers_.handle_table_request(call.bytes, writer.cancel());
-                   return bytes ? writer.send(TablePayload{*std::move(bytes)}) : writer.send(Refusal());
-                 },
-                 [&](const auto&) { return writer.send(Refusal()); }},
+      Overloaded{
+          [&](const Ping&) { return writer.send(own_status()); },
+          [&](const GetChunks& request) { return peer_server_.handle(request, writer); },
+          [&](const PutReplica& request) { return peer_server_.handle(request, writer); },
+          [&](const GetListing& request) { return peer_server_.handle(request, writer); },
+          [&](const PutListing& request) { return peer_server_.handle(request, writer); },
+          [&](const Invalidation& invalidation) {
+            apply_invalidation(invalidation);
+            return writer.send(Ack());
+          },
+          [&](const ForgetRequest& request) {
+            return writer.send(Ack{handlers_.forget(request, writer.cancel())});
+          },
+          [&](const NameRecords& theirs) {
+            replicated_names_.merge(theirs.all);
+            return writer.send(NameRecords{replicated_names_.all()});
+          },
+          [&](const UnsentNotice& notice) {
+            unsent_.handle(notice);
+            return writer.send(Ack());
+          },
+          [&](const SendUnsent& request) { return writer.send(unsent_.handle(request, writer.cancel())); },
+          [&](const TablePayload& call) {
+            auto bytes = handlers_.handle_table_request(call.bytes, writer.cancel());
+            return bytes ? writer.send(TablePayload{*std::move(bytes)}) : writer.send(Refusal());
+          },
+          [&](const auto&) { return writer.send(Refusal()); }},
       message);
 }
 

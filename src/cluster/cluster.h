@@ -4,7 +4,7 @@
 //
 // The parts are in the subfolders. placement/ decides which member owns which data, rpc/ carries requests
 // between members, and membership/ knows who is up. data/ moves chunks and listings. etcd/ is the client of
-// etcd, and locks/ builds file locks on it.
+// etcd, and locks/ builds file locks on it. unsent/ tells members of each other's unsent changes.
 #pragma once
 
 #include <set>
@@ -14,6 +14,7 @@
 #include "cluster/data/replica_repair.h"
 #include "cluster/data/shared_listings.h"
 #include "cluster/etcd_coordinator.h"
+#include "cluster/unsent/unsent_exchange.h"
 
 namespace feedline::cluster {
 
@@ -58,11 +59,16 @@ class Cluster : public ClusterPlugin {
   /// can serve requests.
   void start();
 
+  void on_workspaces_resumed() { unsent_.on_workspaces_resumed(); }
+
   /// Whether an origin or a URL means the same on the other members.
   [[nodiscard]] bool shares(const std::string& origin) const;
 
   ListingPeers& listing_peers() override { return listings_; }
   std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) override;
+  std::unique_ptr<WorkspacePeers> peers_for_workspace(const std::string& origin, bool write_back) override {
+    return shares(origin) ? unsent_.peers_for(origin, write_back) : nullptr;
+  }
   void add_view(const std::shared_ptr<View>& view) override { view_resolver_.add(view); }
   void on_change(const std::string& origin, const std::string& key) override {
     send_invalidation({.origin = origin, .key = key});
@@ -112,6 +118,7 @@ class Cluster : public ClusterPlugin {
   ReplicatedNames replicated_names_;
   ViewResolver view_resolver_;
   PeerServer peer_server_;
+  UnsentExchange unsent_{members_, cache_.listings()};
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;

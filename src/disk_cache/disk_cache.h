@@ -127,9 +127,9 @@ class DiskCache {
     return replacement_callbacks_.add(record_key(object), std::move(save));
   }
 
-  /// Call this when the main folder's disk is full before the cache is. For a while, new bytes are then
-  /// admitted only by evicting old ones.
-  void on_disk_full();
+  /// Call this when the main folder's disk is full before the cache is. It evicts to free `bytes` there, and
+  /// returns whether it has freed any. For a while, new bytes are then cached only by evicting old ones.
+  bool free_disk_space(std::uint64_t bytes);
 
   /// Writes out the indexes, which otherwise follow within a moment.
   void flush();

@@ -141,9 +141,12 @@ void DiskCache::rekey(const Object& from, const Object& to, PrincipalId principa
   });
 }
 
-void DiskCache::on_disk_full() {
+bool DiskCache::free_disk_space(std::uint64_t bytes) {
   disks_->on_write_error(kMainDisk, {.kind = ErrorKind::no_space, .message = "a write found no space"});
   space_->on_disk_full(mask_of_disk(kMainDisk));
+  // Some more is for the writes that follow.
+  constexpr std::uint64_t kSpareBytes = 4 * kMiB;
+  return evictor_->evict(bytes + kSpareBytes);
 }
 
 void DiskCache::flush() {

@@ -32,7 +32,8 @@ void DiskSpace::Reservation::consume(std::uint64_t bytes) {
 }
 
 DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const AdmissionOptions& admission) {
-  for (std::uint64_t reserved = reserved_; shortfall_beside(reserved, bytes) == 0;) {
+  for (std::uint64_t reserved = reserved_;
+       shortfall_beside(reserved, bytes, admission.is_staging ? usable_bytes() : limit()) == 0;) {
     if (reserved_.compare_exchange_weak(reserved, reserved + cost_of(bytes))) {
       return std::make_unique<Reservation>(*this, cost_of(bytes), admission);
     }
@@ -41,13 +42,16 @@ DiskSpace::ReservationPtr DiskSpace::try_reserve(std::uint64_t bytes, const Admi
 }
 
 std::uint64_t DiskSpace::shortfall(std::uint64_t bytes) const {
-  return shortfall_beside(reserved_, bytes);
+  return shortfall_beside(reserved_, bytes, limit());
+}
+
+std::uint64_t DiskSpace::limit() const {
+  return SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
 }
 
 /// `reserved` is read before `used`, so that bytes which are being written are counted twice and not missed.
-std::uint64_t DiskSpace::shortfall_beside(std::uint64_t reserved, std::uint64_t bytes) const {
-  const std::uint64_t limit =
-      SteadyClock::now() < disk_full_until_.load() ? disk_full_limit_.load() : usable_bytes();
+std::uint64_t DiskSpace::shortfall_beside(std::uint64_t reserved, std::uint64_t bytes,
+                                          std::uint64_t limit) const {
   return saturating_subtract(reserved + used() + cost_of(bytes), limit);
 }
 

@@ -18,6 +18,8 @@ struct AdmissionOptions {
   bool may_evict_announced = true;  ///< Once nothing else can be evicted.
   WallTime pinned_until;
   bool is_copy = false;  ///< A peer is responsible for these bytes, so they are evicted first.
+  bool is_staging =
+      false;  ///< Written bytes have nowhere else to go, so they try the disk even if it was full just now.
 };
 
 /// Counts the cache's disk space against its limit. Thread-safe.
@@ -71,7 +73,9 @@ class DiskSpace {
   static std::uint64_t cost_of(std::uint64_t bytes);
 
  private:
-  [[nodiscard]] std::uint64_t shortfall_beside(std::uint64_t reserved, std::uint64_t bytes) const;
+  [[nodiscard]] std::uint64_t limit() const;
+  [[nodiscard]] std::uint64_t shortfall_beside(std::uint64_t reserved, std::uint64_t bytes,
+                                               std::uint64_t limit) const;
 
   const std::uint64_t capacity_;
   const std::function<std::uint64_t()> used_;

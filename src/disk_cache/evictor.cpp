@@ -56,6 +56,11 @@ DiskSpace::ReservationPtr Evictor::reserve(std::uint64_t bytes, const AdmissionO
   return reservation;
 }
 
+bool Evictor::evict(std::uint64_t bytes) {
+  const std::unique_lock lock(evicting_);
+  return evict_for(bytes + batch_bytes_, {.may_evict_active = true}) > 0;
+}
+
 void Evictor::request_headroom(const AdmissionOptions& admission) {
   if (has_request_ || SteadyClock::now() > full_until_.load() || space_.shortfall(headroom_bytes_) == 0) {
     return;

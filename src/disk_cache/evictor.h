@@ -20,6 +20,9 @@ class Evictor {
   /// there is room.
   DiskSpace::ReservationPtr reserve(std::uint64_t bytes, const AdmissionOptions& admission);
 
+  /// Evicts, in use or not, until `bytes` more would fit. Returns whether it has evicted anything.
+  bool evict(std::uint64_t bytes);
+
  private:
   void request_headroom(const AdmissionOptions& admission);
   void evict_in_background();

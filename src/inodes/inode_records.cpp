@@ -30,7 +30,7 @@ std::uint32_t units_for(std::size_t text_bytes) {
 
 }  // namespace
 
-RecordText::RecordText(std::string_view name, std::string_view version)
+RecordText::RecordText(std::string_view name, std::string_view version, std::string_view optional_fields)
     : name_bytes_(static_cast<std::uint8_t>(name.size())),
       version_bytes_(static_cast<std::uint8_t>(version.size())),
       is_packed_(version_bytes_ % 2 == 0 &&
@@ -38,6 +38,11 @@ RecordText::RecordText(std::string_view name, std::string_view version)
   version_bytes_ = static_cast<std::uint8_t>(is_packed_ ? version_bytes_ / 2 : version_bytes_);
   char* next = reinterpret_cast<char*>(words_.data());
   next += name.copy(next, name_bytes_);
+  // Only a version far longer than any object store's leaves no room.
+  if (size() + optional_fields.size() <= sizeof(words_)) {
+    optional_bytes_ =
+        static_cast<std::uint8_t>(optional_fields.copy(next + version_bytes_, optional_fields.size()));
+  }
   if (!is_packed_) {
     version.copy(next, version_bytes_);
     return;
@@ -49,7 +54,7 @@ RecordText::RecordText(std::string_view name, std::string_view version)
 }
 
 std::string RecordText::version() const {
-  const std::string_view stored = bytes().substr(name_bytes_);
+  const std::string_view stored = bytes().substr(name_bytes_, version_bytes_);
   if (!is_packed_) {
     return std::string(stored);
   }
@@ -97,7 +102,8 @@ void InodeRecords::free(RecordOffset offset) {
   InodeRecord record = get(offset);
   record.state = RecordState::free;
   set(offset, record);
-  allocator_.free(offset, units_for(std::size_t{record.name_bytes} + record.version_bytes));
+  allocator_.free(offset,
+                  units_for(std::size_t{record.name_bytes} + record.version_bytes + record.optional_bytes));
 }
 
 /// Offsets are multiples of the record size, so they are mixed by Fibonacci hashing.
@@ -108,6 +114,7 @@ std::size_t InodeRecords::stripe_of(RecordOffset offset) {
 void InodeRecords::write(RecordOffset offset, InodeRecord record, const RecordText& text) {
   record.name_bytes = text.name_bytes_;
   record.version_bytes = text.version_bytes_;
+  record.optional_bytes = text.optional_bytes_;
   record.is_version_packed = text.is_packed_ ? 1 : 0;
   memory_.store_words(allocator_.address_of(offset) + sizeof(InodeRecord),
                       std::span(text.words_).first(text.words()));

@@ -18,7 +18,7 @@ enum class RecordState : std::uint8_t {
   other,      ///< The root, an alias or an open state.
 };
 
-/// The record's text follows it: a name and a version.
+/// The record's text follows it: a name, a version, and perhaps the optional fields of a ListingEntry.
 struct InodeRecord {
   std::uint32_t generation;
   RecordOffset next_in_bucket;
@@ -36,7 +36,7 @@ struct InodeRecord {
   std::uint8_t is_version_packed;
   EntryKind kind;
   RecordState state;
-  std::uint8_t unused;
+  std::uint8_t optional_bytes;
 
   [[nodiscard]] bool is_inode() const {
     return state == RecordState::linked || state == RecordState::unlinked;
@@ -56,13 +56,21 @@ enum class RecordLink : std::uint8_t {
 /// into half as many bytes.
 class RecordText {
  public:
-  RecordText(std::string_view name, std::string_view version);
+  RecordText(std::string_view name, std::string_view version, std::string_view optional_fields = "");
+  explicit RecordText(const ListingEntry& entry)
+      : RecordText(entry.name, entry.version, pack_optional_fields(entry)) {}
 
   [[nodiscard]] std::string_view name() const { return bytes().substr(0, name_bytes_); }
   [[nodiscard]] std::string version() const;
+  [[nodiscard]] std::string_view optional_fields() const { return bytes().substr(size() - optional_bytes_); }
 
+  [[nodiscard]] bool has_name_and_version_of(const RecordText& other) const {
+    return name_bytes_ == other.name_bytes_ && is_packed_ == other.is_packed_ &&
+           bytes().substr(0, size() - optional_bytes_) ==
+               other.bytes().substr(0, other.size() - other.optional_bytes_);
+  }
   bool operator==(const RecordText& other) const {
-    return name_bytes_ == other.name_bytes_ && is_packed_ == other.is_packed_ && bytes() == other.bytes();
+    return has_name_and_version_of(other) && optional_fields() == other.optional_fields();
   }
 
  private:
@@ -71,9 +79,12 @@ class RecordText {
   explicit RecordText(const InodeRecord& record)
       : name_bytes_(record.name_bytes),
         version_bytes_(record.version_bytes),
+        optional_bytes_(record.optional_bytes),
         is_packed_(record.is_version_packed != 0) {}
 
-  [[nodiscard]] std::size_t size() const { return std::size_t{name_bytes_} + version_bytes_; }
+  [[nodiscard]] std::size_t size() const {
+    return std::size_t{name_bytes_} + version_bytes_ + optional_bytes_;
+  }
   [[nodiscard]] std::size_t words() const { return divide_up(size(), sizeof(InodeMemory::Word)); }
   [[nodiscard]] std::string_view bytes() const {
     return {reinterpret_cast<const char*>(words_.data()), size()};
@@ -81,6 +92,7 @@ class RecordText {
 
   std::uint8_t name_bytes_;
   std::uint8_t version_bytes_;
+  std::uint8_t optional_bytes_ = 0;
   bool is_packed_;
   std::array<InodeMemory::Word, 2 * (UCHAR_MAX + 1) / sizeof(InodeMemory::Word)> words_{};
 };

@@ -24,12 +24,14 @@ InodeId id_of(RecordOffset offset, const InodeRecord& record) {
 }
 
 ListingEntry entry_of(const InodeRecord& record, const RecordText& text) {
-  return {.name = std::string(text.name()),
-          .kind = record.kind,
-          .version = text.version(),
-          .size = record.size,
-          .modified = WallTime(Duration(record.modified)),
-          .mode = record.mode};
+  ListingEntry entry{.name = std::string(text.name()),
+                     .kind = record.kind,
+                     .version = text.version(),
+                     .size = record.size,
+                     .modified = WallTime(Duration(record.modified)),
+                     .mode = record.mode};
+  unpack_optional_fields(text.optional_fields(), entry);
+  return entry;
 }
 
 /// A file's time is updated only if someone set it explicitly. The bucket's time for a file that we wrote
@@ -101,7 +103,7 @@ InodeTable::InodeTable(std::unique_ptr<InodeMemory> memory, Shape shape)
 InodeTable::~InodeTable() = default;
 
 Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry) {
-  const RecordText text(entry.name, entry.version);
+  const RecordText text(entry);
   const Transaction transaction(*this);
   const RecordOffset folder = folder_offset(parent);
   if (folder == 0) {
@@ -110,10 +112,16 @@ Result<InodeId> InodeTable::add_lookup(InodeId parent, const ListingEntry& entry
   RecordOffset offset = tree_->linked_child(folder, entry.name);
   if (offset != 0) {
     InodeRecord known = records_->get(offset);
-    if (known.kind == entry.kind && known.size == entry.size && records_->text_of(offset, known) == text) {
+    const RecordText known_text = records_->text_of(offset, known);
+    if (known.kind == entry.kind && known.size == entry.size && known_text.has_name_and_version_of(text)) {
       merge_attributes(known, entry);
       count_lookup(known);
       records_->set(offset, known);
+      if (known_text.optional_fields() != text.optional_fields()) {
+        // The source doesn't keep the time of each change.
+        const WallTime changed = std::max(entry.changed, entry_of(known, known_text).changed);
+        set_optional_fields(offset, pack_optional_fields({.owner = entry.owner, .changed = changed}));
+      }
       return id_of(offset, known);
     }
     unlink(offset);
@@ -168,7 +176,7 @@ std::optional<OpenState> InodeTable::forget(InodeId id, std::uint64_t count) {
 }
 
 Result<> InodeTable::rebind(InodeId id, InodeId parent, const ListingEntry& entry) {
-  const RecordText text(entry.name, entry.version);
+  const RecordText text(entry);
   const Transaction transaction(*this);
   const RecordOffset offset = live_offset(id);
   if (offset == 0) {
@@ -218,13 +226,14 @@ void InodeTable::unlink_name(InodeId id) {
   }
 }
 
-void InodeTable::set_attributes(InodeId id, std::uint16_t mode, WallTime modified) {
+void InodeTable::set_attributes(InodeId id, const ListingEntry& entry) {
   const Transaction transaction(*this);
   if (const RecordOffset offset = id == kRootInode ? tree_->root() : live_offset(id); offset != 0) {
     records_->update(offset, [&](InodeRecord& record) {
-      record.mode = mode;
-      record.modified = modified.time_since_epoch().count();
+      record.mode = entry.mode;
+      record.modified = entry.modified.time_since_epoch().count();
     });
+    set_optional_fields(offset, pack_optional_fields(entry));
   }
 }
 
@@ -370,9 +379,10 @@ InodeTable::Attempt InodeTable::describe(InodeId id) const {
               .is_linked = copy->record.state != RecordState::unlinked};
   const auto is_source_root = [&] { return shape_ == Shape::forest && copy->record.parent == top; };
   if (offset == top || is_source_root()) {
-    return Inode{
-        .root = id,
-        .entry = {.kind = EntryKind::folder, .modified = inode.entry.modified, .mode = inode.entry.mode}};
+    inode.entry.name.clear();
+    inode.entry.version.clear();
+    inode.entry.kind = EntryKind::folder;
+    return Inode{.root = id, .entry = std::move(inode.entry)};
   }
   // The kernel doesn't forget the ancestors of a file that is in use.
   for (offset = copy->record.parent; offset != top; offset = copy->record.parent) {
@@ -425,6 +435,20 @@ void InodeTable::for_each_child(InodeId parent, const std::function<void(InodeId
 
 void InodeTable::unlink(RecordOffset offset) {
   records_->update(offset, [](InodeRecord& record) { record.state = RecordState::unlinked; });
+}
+
+void InodeTable::set_optional_fields(RecordOffset offset, std::string_view fields) {
+  const InodeRecord before = records_->get(offset);
+  const RecordText text = records_->text_of(offset, before);
+  if (text.optional_fields() == fields) {
+    return;
+  }
+  if (const RecordOffset alias =
+          records_->add({.state = RecordState::other}, {text.name(), text.version(), fields});
+      alias != 0) {
+    records_->update(offset, [&](InodeRecord& record) { record.alias = alias; });
+    records_->free(before.alias);
+  }
 }
 
 void InodeTable::free_if_unused(RecordOffset offset) {

@@ -84,7 +84,9 @@ class InodeTable {
 
   /// Changes the count of cached opens, and returns it.
   std::uint32_t count_open(InodeId id, int change);
-  void set_attributes(InodeId id, std::uint16_t mode, WallTime modified);
+
+  /// Gives the inode the entry's mode, owner and times.
+  void set_attributes(InodeId id, const ListingEntry& entry);
   WallTime modified(InodeId id);
 
   /// The inode to which a name resolves, or 0.
@@ -130,6 +132,9 @@ class InodeTable {
   /// 0 if the inode is gone, or is no folder.
   [[nodiscard]] RecordOffset folder_offset(InodeId id) const FL_REQUIRES(mutex_);
   void unlink(RecordOffset offset) FL_REQUIRES(mutex_);
+
+  /// It may free a record, so the transaction must add none after it. A full table keeps the earlier fields.
+  void set_optional_fields(RecordOffset offset, std::string_view fields) FL_REQUIRES(mutex_);
 
   /// Frees the record of a forgotten inode, unless it still has children.
   void free_if_unused(RecordOffset offset) FL_REQUIRES(mutex_);

@@ -1,5 +1,6 @@
-// Modes and modification times, for a source that stores none. A listing carries no object metadata, so each
-// folder's non-default modes and times lie in one hidden object. docs/disk-formats.md has the layout.
+// Modes, owners and times, for a source that stores none. A listing carries no object metadata, so those of a
+// folder's entries that differ from the default lie in one hidden object. docs/disk-formats.md has the
+// layout.
 
 #pragma once
 
@@ -11,7 +12,7 @@ namespace feedline {
 
 inline constexpr std::string_view kAttributesName = ".feedline-attributes";
 
-/// Enough for 200,000 files in one folder.
+/// Enough for 150,000 files in one folder.
 inline constexpr std::uint64_t kMaxAttributesBytes = 16 * kMiB;
 
 inline constexpr std::uint16_t kRegularFileMode = 0644;
@@ -21,6 +22,8 @@ struct EntryAttributes {
   std::string version;  ///< The object version that they apply to. Empty for a folder.
   std::uint16_t mode = 0;
   WallTime modified;
+  Owner owner;
+  WallTime changed;
 
   bool operator==(const EntryAttributes&) const = default;
 };
@@ -28,15 +31,15 @@ struct EntryAttributes {
 /// By the entry's name.
 using FolderAttributes = std::map<std::string, EntryAttributes, std::less<>>;
 
-/// Whether an entry with this mode needs a line in the hidden object.
-bool needs_stored_attributes(EntryKind kind, std::uint16_t mode);
+/// Whether an entry needs a line in the hidden object.
+bool needs_stored_attributes(const ListingEntry& entry);
 
 std::string format_attributes(const FolderAttributes& attributes);
 
 /// Skips malformed lines.
 FolderAttributes parse_attributes(std::string_view text);
 
-/// Gives an entry of a folder that stores attributes its mode and time.
+/// Gives an entry of a folder that stores attributes those of its line.
 void apply_attributes(const FolderAttributes& attributes, ListingEntry& entry);
 
 /// Whether a failure to read the attributes may pass. After any other, the folder is shown without them.

@@ -12,6 +12,7 @@ namespace feedline {
 namespace {
 
 constexpr unsigned kModeBits = kPermissionBits | kModeGiven | kTimeGiven;
+constexpr std::uint32_t kTextOffsetBits = INT32_MAX;
 
 Escape escape_for_clash(EntryKind kind) {
   return kind == EntryKind::link ? Escape::link : Escape::file;
@@ -32,6 +33,22 @@ std::uint64_t ListingPage::position_of(std::string_view name) {
   return (hash64(name) >> 2U) + kReservedPositions + 1;
 }
 
+std::string pack_optional_fields(const ListingEntry& entry) {
+  const bool is_set = entry.owner != Owner() || entry.changed != WallTime();
+  return is_set ? pack(entry.owner, entry.changed.time_since_epoch().count()) : "";
+}
+
+void unpack_optional_fields(std::string_view bytes, ListingEntry& entry) {
+  entry.owner = unpack<Owner>(bytes).value_or(Owner());
+  entry.changed = WallTime(Duration(unpack<std::int64_t>(bytes).value_or(0)));
+}
+
+WallTime change_time_of(const ListingEntry& entry) {
+  const bool is_time_given = (entry.mode & kTimeGiven) != 0;
+  return is_time_given && entry.changed != WallTime() ? entry.changed
+                                                      : std::max(entry.changed, entry.modified);
+}
+
 Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry) {
   return {
       .origin = origin,
@@ -48,7 +65,8 @@ ListingEntry entry_for(std::string_view name, const ObjectInfo& object) {
           .version = object.version,
           .size = object.size,
           .modified = object.modified,
-          .mode = object.mode};
+          .mode = object.mode,
+          .owner = object.owner};
 }
 
 bool is_valid_name(std::string_view name) {
@@ -57,22 +75,24 @@ bool is_valid_name(std::string_view name) {
 }
 
 void ListingPage::append(const ListingEntry& entry) {
+  const std::string optional_fields = pack_optional_fields(entry);
   rows_.push_back({.position = position_of(entry.name),
                    .size = entry.size,
                    .modified = entry.modified.time_since_epoch().count(),
-                   .text_offset = static_cast<std::uint32_t>(text_.size()),
+                   .text_offset = static_cast<std::uint32_t>(text_.size()) & kTextOffsetBits,
+                   .has_optional_fields = optional_fields.empty() ? 0U : 1U,
                    .name_bytes = static_cast<std::uint8_t>(entry.name.size()),
                    .version_bytes = static_cast<std::uint8_t>(entry.version.size()),
                    .mode = static_cast<std::uint16_t>(entry.mode & kModeBits),
                    .kind = static_cast<std::uint16_t>(std::to_underlying(entry.kind) & 3U)});
-  text_.append(entry.name).append(entry.version);
+  text_.append(entry.name).append(entry.version).append(optional_fields);
   folders_ += entry.kind == EntryKind::folder ? 1 : 0;
 }
 
 void ListingPage::append(const ListingPage& other, std::size_t index) {
   Row& row = rows_.emplace_back(other.rows_[index]);
-  const std::string_view text = other.text().substr(row.text_offset, row.name_bytes + row.version_bytes);
-  row.text_offset = static_cast<std::uint32_t>(text_.size());
+  const std::string_view text = other.text().substr(row.text_offset, row.text_bytes());
+  row.text_offset = static_cast<std::uint32_t>(text_.size()) & kTextOffsetBits;
   text_.append(text);
   folders_ += other.kind_at(index) == EntryKind::folder ? 1 : 0;
 }
@@ -84,12 +104,16 @@ void ListingPage::add_marker() {
 
 ListingEntry ListingPage::at(std::size_t index) const {
   const Row& row = rows_[index];
-  return {.name = std::string(name_of(row)),
-          .kind = kind_at(index),
-          .version = text_.substr(row.text_offset + row.name_bytes, row.version_bytes),
-          .size = row.size,
-          .modified = WallTime(Duration(row.modified)),
-          .mode = row.mode};
+  ListingEntry entry{.name = std::string(name_of(row)),
+                     .kind = kind_at(index),
+                     .version = text_.substr(row.text_offset + row.name_bytes, row.version_bytes),
+                     .size = row.size,
+                     .modified = WallTime(Duration(row.modified)),
+                     .mode = row.mode};
+  if (row.has_optional_fields != 0) {
+    unpack_optional_fields(text().substr(row.text_offset + row.name_bytes + row.version_bytes), entry);
+  }
+  return entry;
 }
 
 std::size_t ListingPage::index_after(std::uint64_t position) const {
@@ -110,7 +134,8 @@ std::optional<ListingEntry> ListingPage::find(std::string_view name) const {
 std::uint64_t ListingPage::fingerprint() const {
   std::uint64_t hash = has_marker() ? 1 : 0;
   for (Row row : rows_) {
-    hash = hash64(text().substr(std::exchange(row.text_offset, 0), row.name_bytes + row.version_bytes), hash);
+    hash = hash64(text().substr(row.text_offset, row.text_bytes()), hash);
+    row.text_offset = 0;
     hash = hash64(bytes_of(row), hash);
   }
   return hash;
@@ -125,7 +150,7 @@ std::optional<ListingPage> ListingPage::decode(std::string_view row_bytes, std::
   page.rows_ = unpack<Row>(row_bytes, row_bytes.size() / sizeof(Row)).value_or({});
   page.text_ = std::move(text);
   for (const Row& row : page.rows_) {
-    if (std::uint64_t{row.text_offset} + row.name_bytes + row.version_bytes > page.text_.size() ||
+    if (row.text_offset + row.text_bytes() > page.text_.size() ||
         row.kind > std::to_underlying(EntryKind::link) || !is_valid_name(page.name_of(row))) {
       return std::nullopt;
     }
@@ -149,7 +174,8 @@ void ListingPage::Builder::add_folder(std::string_view name, const ObjectInfo& d
   add({.name = std::string(name),
        .kind = EntryKind::folder,
        .modified = details.modified,
-       .mode = details.mode});
+       .mode = details.mode,
+       .owner = details.owner});
 }
 
 void ListingPage::Builder::add(ListingEntry entry) {
@@ -250,13 +276,15 @@ void ListingPage::Builder::add_escaped_entries(std::string_view prefix) {
 
 ListingPage ListingPage::Builder::finish(std::string_view prefix, const Amend& amend) && {
   add_escaped_entries(prefix);
-  std::vector<Row>& rows = page_.rows_;
-  for (std::size_t index = 0; amend && index < rows.size(); ++index) {
-    ListingEntry entry = page_.at(index);
-    amend(entry);
-    rows[index].mode = entry.mode & kModeBits;
-    rows[index].modified = entry.modified.time_since_epoch().count();
+  if (amend) {
+    const ListingPage listed = std::exchange(page_, {});
+    for (std::size_t index = 0; index < listed.size(); ++index) {
+      ListingEntry entry = listed.at(index);
+      amend(entry);
+      page_.append(entry);
+    }
   }
+  std::vector<Row>& rows = page_.rows_;
   if (has_marker_) {
     page_.add_marker();
   }

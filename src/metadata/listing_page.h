@@ -26,7 +26,18 @@ struct ListingEntry {
   std::uint64_t size = 0;
   WallTime modified;
   std::uint16_t mode = 0;  ///< With the flags of source.h.
+  Owner owner;
+  WallTime changed;  ///< When its attributes or its name last changed, if that is known.
 };
+
+/// Few entries have an owner or a time of change, so these are stored only where one is set. They then take
+/// kOptionalFieldsBytes, and otherwise the string is empty.
+inline constexpr std::size_t kOptionalFieldsBytes = 16;
+std::string pack_optional_fields(const ListingEntry& entry);
+void unpack_optional_fields(std::string_view bytes, ListingEntry& entry);
+
+/// The entry's ctime.
+WallTime change_time_of(const ListingEntry& entry);
 
 /// The object behind a file or a link in the folder `prefix`.
 Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);
@@ -92,11 +103,16 @@ class ListingPage {
     std::uint64_t position;
     std::uint64_t size;
     std::int64_t modified;
-    std::uint32_t text_offset;  // Where the name begins. The version follows it.
+    std::uint32_t text_offset : 31;  // Where the name begins. The version and any optional fields follow it.
+    std::uint32_t has_optional_fields : 1;
     std::uint8_t name_bytes;
     std::uint8_t version_bytes;
     std::uint16_t mode : 14;
     std::uint16_t kind : 2;
+
+    [[nodiscard]] std::size_t text_bytes() const {
+      return name_bytes + version_bytes + (has_optional_fields * kOptionalFieldsBytes);
+    }
   };
 
   [[nodiscard]] std::string_view name_of(const Row& row) const {
@@ -131,7 +147,7 @@ class ListingPage::Builder {
   /// clashes are left for the caller to resolve. Not for a `part` folder.
   ListingPage take_sorted_run();
 
-  /// May change the mode and the time of an entry.
+  /// May change the attributes of an entry.
   using Amend = std::function<void(ListingEntry& entry)>;
 
   /// `prefix` is the folder's path. If names had to be escaped, one of them is logged.

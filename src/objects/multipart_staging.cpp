@@ -10,19 +10,29 @@
 #include "base/random.h"
 #include "base/thread_group.h"
 #include "crypto/digest.h"
+#include "objects/spilled_body.h"
+#include "write/upload/spill_folder.h"
+#include "write/upload/staging_space.h"
 
 namespace feedline::objects {
 namespace {
 
 constexpr std::size_t kMaxUploads = 10'000;
 constexpr Duration kUploadAbandonedAfter = 24h;
+constexpr Duration kSpilledGivenUpAfter = 7 * 24h;
 constexpr std::uint64_t kMaxDestinationBytes = 4 * kKiB;
-constexpr std::uint64_t kMaxHeadersBytes = 64 * kKiB;
+
+/// The objects of a spilled part are stored like headers, and may be thousands.
+constexpr std::uint64_t kMaxHeadersBytes = 4 * kMiB;
+
+/// An upload's end waits this long for its spilled objects to be deleted. What is left is tried again later.
+constexpr Duration kRemovalTimeout = 30s;
 
 /// Parts are rehashed in parallel, since MD5 runs at under 1 GB/s on one core.
 constexpr std::size_t kMaxConcurrentRehashes = 8;
 
 constexpr std::string_view kOriginalPrefix = "original-";
+constexpr std::string_view kSpilledPrefix = "spilled-";
 
 Result<> sync_folder(const std::string& path) {
   return sync_to_disk(FL_TRY(open_file(path, O_RDONLY | O_DIRECTORY)));
@@ -54,10 +64,47 @@ Result<HttpHeaders> read_headers(const std::string& path) {
   return headers;
 }
 
+std::string encode_spilled(const std::vector<ObjectInfo>& objects) {
+  HttpHeaders lines;
+  for (const ObjectInfo& object : objects) {
+    lines.emplace_back(object.key, format_text("{} {}", object.size, object.version));
+  }
+  return encode_headers(lines);
+}
+
+Result<> read_segments(View& view, const std::vector<BodySegment>& segments, std::uint64_t offset,
+                       std::span<char> out, const Cancel& cancel) {
+  for (const BodySegment& segment : segments) {
+    if (offset < segment.size && !out.empty() && segment.spilled) {
+      out = out.subspan(FL_TRY(view.read(*segment.spilled, offset, out, cancel)));
+    }
+    offset -= std::min(offset, segment.size);
+  }
+  return {};
+}
+
+/// A part whose file is damaged gets the number 0.
+void read_spilled(const std::filesystem::path& path, MultipartStaging::StagedPart& part) {
+  part.size = 0;
+  for (const auto& [key, value] : read_headers(path).value_or({})) {
+    const std::size_t space = value.find(' ');
+    part.spilled.push_back({.key = key,
+                            .version = value.substr(space + 1),
+                            .size = parse_number<std::uint64_t>(value.substr(0, space)).value_or(0)});
+    part.size += part.spilled.back().size;
+  }
+  part.number = part.spilled.empty()
+                    ? 0
+                    : parse_number<unsigned>(path.stem().native().substr(kSpilledPrefix.size())).value_or(0);
+}
+
 }  // namespace
 
-MultipartStaging::MultipartStaging(Cache& cache)
-    : folder_(cache.folder() + "/parts/"), staged_bytes_(cache.counters().staged_bytes) {
+MultipartStaging::MultipartStaging(Cache& cache, FindView find_view)
+    : cache_(cache),
+      find_view_(std::move(find_view)),
+      folder_(cache.folder() + "/parts/"),
+      staged_bytes_(cache.counters().staged_bytes) {
   std::error_code ignored;
   for (const auto& upload : std::filesystem::directory_iterator(folder_, ignored)) {
     recover(upload.path().filename());
@@ -65,8 +112,10 @@ MultipartStaging::MultipartStaging(Cache& cache)
 }
 
 void MultipartStaging::recover(const std::string& id) {
-  StagedUpload& upload = uploads_[id] = {
-      .id = id, .destination = read_file(folder_ + id + "/place", kMaxDestinationBytes).value_or("")};
+  StagedUpload& upload =
+      uploads_[id] = {.id = id,
+                      .destination = read_file(folder_ + id + "/place", kMaxDestinationBytes).value_or(""),
+                      .spilled_to = read_file(folder_ + id + "/spills", kMaxDestinationBytes).value_or("")};
   if (Result<HttpHeaders> headers = read_headers(folder_ + id + "/headers")) {
     upload.headers = *std::move(headers);
   } else {
@@ -77,10 +126,13 @@ void MultipartStaging::recover(const std::string& id) {
   for (const auto& file : std::filesystem::directory_iterator(folder_ + id, ignored)) {
     struct stat status{};
     ::stat(file.path().c_str(), &status);
-    const StagedPart part{.number = parse_number<unsigned>(file.path().stem().native()).value_or(0),
-                          .tag = std::string(trim(file.path().extension().native(), ".")),
-                          .size = static_cast<std::uint64_t>(status.st_size),
-                          .time = from_timespec(status.st_mtim)};
+    StagedPart part{.number = parse_number<unsigned>(file.path().stem().native()).value_or(0),
+                    .tag = std::string(trim(file.path().extension().native(), ".")),
+                    .size = static_cast<std::uint64_t>(status.st_size),
+                    .time = from_timespec(status.st_mtim)};
+    if (file.path().stem().native().starts_with(kSpilledPrefix)) {
+      read_spilled(file.path(), part);
+    }
     upload.time = std::max(upload.time, part.time);
     if (const std::string stem = file.path().stem(); stem == "place") {
       upload.began = part.time;
@@ -89,7 +141,7 @@ void MultipartStaging::recover(const std::string& id) {
     } else if (part.number > 0 && !upload.destination.empty()) {
       // A kill can leave a part beside the one that replaced it.
       StagedPart& staged = upload.parts[part.number];
-      staged_bytes_ += part.time > staged.time ? part.size - staged.size : 0;
+      staged_bytes_ += part.time > staged.time ? part.local_bytes() - staged.local_bytes() : 0;
       staged = part.time > staged.time ? part : staged;
     }
   }
@@ -126,25 +178,85 @@ Result<MultipartStaging::StagedUpload> MultipartStaging::find(const std::string&
   return *FL_TRY(find_locked(id, destination));
 }
 
-Result<> MultipartStaging::add(const std::string& id, const std::string& destination, StagedPart part,
-                               const SpooledBody& body) {
-  FL_TRY(sync_to_disk(body.file()));
-  part.blocks = std::make_shared<const Checksums>(body.checksums());
+Result<MultipartStaging::StagedPart> MultipartStaging::add(const std::string& id,
+                                                           const std::string& destination, unsigned number,
+                                                           std::uint64_t size, const Fill& fill,
+                                                           const Cancel& cancel) {
+  StagedPart part{.number = number, .size = size};
+  const Fill fill_and_hash = [&](const ByteSink& sink) -> Result<HttpHeaders> {
+    Digest digest(Digest::Algorithm::md5);
+    part.digests = FL_TRY(fill([&](std::string_view bytes) {
+      digest.add(bytes);
+      return sink(bytes);
+    }));
+    part.tag = to_hex(digest.finish());
+    return {};
+  };
+  // Parts that arrive side by side all count as staged only afterwards, so the reservation may fail too.
+  Result<SpooledBody> body = size > 0 && writing::must_spill(cache_.disk_cache(), staged_bytes_ + size)
+                                 ? fail(ErrorKind::throttled, "the cache is nearly full")
+                                 : SpooledBody::create(cache_, size);
+  if (size > 0 && failed_as(body, ErrorKind::throttled)) {
+    return spill(id, destination, part, fill_and_hash, cancel).transform([&] { return part; });
+  }
+  FL_TRY(body.transform([](const SpooledBody&) {}));
+  FL_TRY(fill_and_hash([&](std::string_view bytes) { return body->append(bytes); }));
+  FL_TRY(sync_to_disk(body->file()));
+  part.blocks = std::make_shared<const Checksums>(body->checksums());
+  FL_TRY(keep(id, destination, part, [&](const std::string& path) -> Result<> {
+    const int code =
+        ::linkat(AT_FDCWD, body->file().path().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW);
+    return code == 0 ? Result<>() : fail_errno("cannot keep the part");
+  }));
+  return part;
+}
+
+Result<> MultipartStaging::spill(const std::string& id, const std::string& destination, StagedPart& part,
+                                 const Fill& fill, const Cancel& cancel) {
+  const std::shared_ptr<View> view = find_view_(destination);
+  if (!view) {
+    return fail(ErrorKind::not_found, "there is no such upload");
+  }
+  {
+    // The folder is on record before the source hears of it, so a kill leaves none behind.
+    const MutexLock lock(mutex_);
+    StagedUpload& upload = *FL_TRY(find_locked(id, destination));
+    FL_TRY(upload.spilled_to.empty() ? replace_file(folder_ + id + "/spills", destination) : Result<>());
+    upload.spilled_to = destination;
+  }
+  const std::string folder = spill_folder_for(view->root(), id);
+  const auto send = [&]() -> Result<> {
+    SpilledBody body(*view, folder, part.size, cancel);
+    FL_TRY(fill([&](std::string_view bytes) { return body.append(bytes); }));
+    part.spilled = FL_TRY(body.finish());
+    std::ranges::for_each(part.spilled, [&](ObjectInfo& object) { object.key.erase(0, folder.size()); });
+    return keep(id, destination, part,
+                [&](const std::string& path) { return replace_file(path, encode_spilled(part.spilled)); });
+  };
+  Result<> sent = send();
+  if (!check(id, destination)) {
+    std::ignore = remove_spilled({.id = id, .spilled_to = destination});  // The upload has ended meanwhile.
+  }
+  return sent;
+}
+
+Result<> MultipartStaging::keep(const std::string& id, const std::string& destination, StagedPart part,
+                                const std::function<Result<>(const std::string& path)>& write) {
   {
     const MutexLock lock(mutex_);
     StagedUpload& upload = *FL_TRY(find_locked(id, destination));
     // The rename also replaces a part with the same tag, which may be damaged.
     const std::string arriving = folder_ + id + "/arriving";
     ::unlink(arriving.c_str());
-    if (::linkat(AT_FDCWD, body.file().path().c_str(), AT_FDCWD, arriving.c_str(), AT_SYMLINK_FOLLOW) != 0 ||
-        ::rename(arriving.c_str(), path_of(id, part).c_str()) != 0) {
+    FL_TRY(write(arriving));
+    if (::rename(arriving.c_str(), path_of(id, part).c_str()) != 0) {
       return fail_errno("cannot keep the part");
     }
     StagedPart& staged = upload.parts[part.number];
-    if (staged.number > 0 && staged.tag != part.tag) {
+    if (staged.number > 0 && path_of(id, staged) != path_of(id, part)) {
       ::unlink(path_of(id, staged).c_str());
     }
-    staged_bytes_ += part.size - staged.size;
+    staged_bytes_ += part.local_bytes() - staged.local_bytes();
     upload.time = part.time = WallClock::now();
     staged = std::move(part);
   }
@@ -168,11 +280,31 @@ Result<> MultipartStaging::record_original(const std::string& id, const std::str
   return {};
 }
 
-Result<Payload> MultipartStaging::join(const std::string& id, std::vector<StagedPart> parts,
+std::vector<BodySegment> MultipartStaging::segments_of(const View& view, const std::string& id,
+                                                       const std::vector<StagedPart>& parts) {
+  std::vector<BodySegment> segments;
+  for (const StagedPart& part : parts) {
+    if (part.spilled.empty()) {
+      segments.push_back({.size = part.size});
+    }
+    for (const ObjectInfo& object : part.spilled) {
+      segments.push_back({.size = object.size,
+                          .spilled = Object{.origin = view.origin(),
+                                            .key = spill_folder_for(view.root(), id) + object.key,
+                                            .version = object.version,
+                                            .size = object.size}});
+    }
+  }
+  return std::ranges::any_of(segments, [](const BodySegment& segment) { return segment.spilled.has_value(); })
+             ? segments
+             : std::vector<BodySegment>();
+}
+
+Result<Payload> MultipartStaging::join(View& view, const std::string& id, std::vector<StagedPart> parts,
                                        const Cancel& cancel) {
   FL_TRY(parallel_for(parts.size(), kMaxConcurrentRehashes, [&](std::size_t index) -> Result<> {
     StagedPart& part = parts[index];
-    if (!part.blocks) {
+    if (!part.blocks && part.spilled.empty()) {
       part.blocks = std::make_shared<const Checksums>(FL_TRY(rehash(id, part, cancel)));
     }
     return {};
@@ -183,12 +315,16 @@ Result<Payload> MultipartStaging::join(const std::string& id, std::vector<Staged
     ends.push_back((ends.empty() ? 0 : ends.back()) + part.size);
   }
   const std::uint64_t size = ends.empty() ? 0 : ends.back();
-  auto read = [this, id, ends = std::move(ends), parts = std::move(parts)](std::uint64_t offset,
-                                                                           std::span<char> out) -> Result<> {
+  auto read = [this, &view, &cancel, id, ends = std::move(ends), parts = std::move(parts)](
+                  std::uint64_t offset, std::span<char> out) -> Result<> {
     while (!out.empty()) {
       const std::size_t index = std::ranges::upper_bound(ends, offset) - ends.begin();
       const std::uint64_t count = std::min(out.size(), ends[index] - offset);
-      FL_TRY(read_part(id, parts[index], parts[index].size - (ends[index] - offset), out.first(count)));
+      const StagedPart& part = parts[index];
+      const std::uint64_t start = part.size - (ends[index] - offset);
+      FL_TRY(part.spilled.empty()
+                 ? read_part(id, part, start, out.first(count))
+                 : read_segments(view, segments_of(view, id, {part}), start, out.first(count), cancel));
       offset += count;
       out = out.subspan(count);
     }
@@ -249,16 +385,39 @@ Error MultipartStaging::discard(const std::string& id, const StagedPart& part, E
 
 void MultipartStaging::end(const std::string& id) {
   MutexLock lock(mutex_);
-  const auto ended = uploads_.extract(id);
+  auto ended = uploads_.extract(id);
   lock.unlock();
-  if (ended) {
-    std::error_code ignored;
-    std::filesystem::remove(folder_ + id + "/place", ignored);
-    std::filesystem::remove_all(folder_ + id, ignored);
-    for (const auto& [number, part] : ended.mapped().parts) {
-      staged_bytes_ -= part.size;
-    }
+  if (!ended) {
+    return;
   }
+  StagedUpload& upload = ended.mapped();
+  std::error_code ignored;
+  std::filesystem::remove(folder_ + id + "/place", ignored);
+  for (const auto& [number, part] : std::exchange(upload.parts, {})) {
+    std::filesystem::remove(path_of(id, part), ignored);
+    staged_bytes_ -= part.local_bytes();
+  }
+  if (upload.spilled_to.empty() || remove_spilled(upload) ||
+      WallClock::now() - upload.time > kSpilledGivenUpAfter) {
+    std::filesystem::remove_all(folder_ + id, ignored);
+    return;
+  }
+  upload.destination.clear();  // It is then unknown to clients, and `end_abandoned` tries again.
+  lock.lock();
+  uploads_.insert(std::move(ended));
+}
+
+bool MultipartStaging::remove_spilled(const StagedUpload& upload) {
+  const std::shared_ptr<View> view = find_view_(upload.spilled_to);
+  if (!view) {
+    return false;
+  }
+  const Result<> removed = remove_spill_folder(view->source(), spill_folder_for(view->root(), upload.id),
+                                               cancel_after(kRemovalTimeout));
+  if (!removed) {
+    log::warning("{}", removed.error().message);
+  }
+  return removed.has_value();
 }
 
 void MultipartStaging::end_abandoned() {
@@ -281,7 +440,8 @@ std::vector<MultipartStaging::StagedUpload> MultipartStaging::all() {
 }
 
 std::string MultipartStaging::path_of(const std::string& id, const StagedPart& part) const {
-  return format_text("{}{}/{}.{}", folder_, id, part.number, part.tag);
+  return format_text("{}{}/{}{}.{}", folder_, id, part.spilled.empty() ? "" : kSpilledPrefix, part.number,
+                     part.tag);
 }
 
 Result<MultipartStaging::StagedUpload*> MultipartStaging::find_locked(const std::string& id,

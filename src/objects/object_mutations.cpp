@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "metadata/folder_attributes.h"
-#include "objects/spooled_body.h"
 #include "sources/escaped_names.h"
 #include "write/upload/multipart_upload.h"
 #include "write/upload/parallel_requests.h"
@@ -14,6 +13,9 @@ namespace {
 /// Up to this size, one request is about as fast as several, and S3 gives the object its MD5 as ETag.
 constexpr std::uint64_t kMaxSingleBytes = 32 * kMiB;
 constexpr std::uint64_t kMinPartBytes = 8 * kMiB;
+
+/// These are S3's limits.
+constexpr std::uint64_t kSmallestPartBytes = 5 * kMiB;
 constexpr std::uint64_t kMaxParts = 10'000;
 
 /// Each failed attempt has lost a race with another writer of the same key.
@@ -61,6 +63,39 @@ std::unexpected<Error> condition_on_folder() {
               "a key that ends in a slash is a folder, and takes no condition such as If-Match");
 }
 
+/// With an `original`, the source copies each part from the same range of that object.
+std::vector<PlannedPart> even_parts(std::uint64_t size, const Object* original) {
+  const std::uint64_t part_bytes = std::max(kMinPartBytes, divide_up(size, kMaxParts));
+  std::vector<PlannedPart> parts;
+  for (std::uint64_t offset = 0; offset < size; offset += part_bytes) {
+    PlannedPart& part = parts.emplace_back(offset, std::min(part_bytes, size - offset));
+    if (original != nullptr) {
+      part.original = range_of(*original, offset, part.size);
+    }
+  }
+  return parts;
+}
+
+/// Each segment is a part, unless it is too small for one. It is then sent together with the next.
+std::vector<PlannedPart> parts_of_segments(std::span<const BodySegment> segments, std::uint64_t size) {
+  const std::uint64_t smallest =
+      std::max(kSmallestPartBytes, segments.size() > kMaxParts ? divide_up(size, kMaxParts) : 0);
+  std::vector<PlannedPart> parts;
+  std::uint64_t offset = 0;
+  for (const BodySegment& segment : segments) {
+    if (!parts.empty() && (parts.back().size < smallest || segment.size == 0)) {
+      parts.back().size += segment.size;
+      parts.back().original.reset();
+    } else {
+      parts.emplace_back(offset, segment.size, segment.spilled.transform([](const Object& object) {
+        return range_of(object, 0, object.size);
+      }));
+    }
+    offset += segment.size;
+  }
+  return parts;
+}
+
 }  // namespace
 
 Result<> ObjectMutations::check(const std::string& key, const WriteOptions& options) const {
@@ -77,15 +112,19 @@ Result<> ObjectMutations::check(const std::string& key, const WriteOptions& opti
 }
 
 Result<std::string> ObjectMutations::put(const std::string& key, const Payload& bytes,
-                                         const WriteOptions& options) {
+                                         const WriteOptions& options, std::span<const BodySegment> segments) {
   FL_TRY(check(key, options));
   if (key.ends_with('/') && bytes.size > 0) {
     return fail(ErrorKind::usage, "a key that ends in a slash is a folder, and can hold no bytes");
   }
   const Destination to = destination(key, options.metadata);
-  Result<std::string> version = send(to, bytes, options.condition);
-  if (version) {
+  Result<std::string> version =
+      segments.empty() ? send(to, bytes, options.condition)
+                       : send_in_parts(to, bytes, parts_of_segments(segments, bytes.size), options.condition);
+  if (version && segments.empty()) {
     cache_bytes({.origin = view_.origin(), .key = to.key, .version = *version, .size = bytes.size}, bytes);
+  }
+  if (version) {
     version = key.ends_with('/') ? to_hex(md5("")) : *version;
     cache_metadata(key, *version, options.metadata);
   }
@@ -117,12 +156,10 @@ Result<std::string> ObjectMutations::copy(const std::string& key, View& from, co
   const Send whole = [&](const Destination& target) {
     return writer_.copy(target, range_of(original, 0, original.size), cancel_);
   };
-  Result<std::string> version = original.size <= writer_.max_copy_size() && !options.copies_only_bytes
-                                    ? replace_current_version(to, bytes, whole, options.condition)
-                                    : send_in_parts(to, bytes, &original, options.condition);
-  if (failed_as(version, ErrorKind::must_copy)) {
-    return copy_through_cache(key, from, original, options);
-  }
+  Result<std::string> version =
+      original.size <= writer_.max_copy_size() && !options.copies_only_bytes
+          ? replace_current_version(to, bytes, whole, options.condition)
+          : send_in_parts(to, bytes, even_parts(original.size, &original), options.condition);
   if (version) {
     cache_metadata(key, *version, options.metadata);
   }
@@ -210,25 +247,29 @@ Result<std::string> ObjectMutations::send(const Destination& to, const Payload& 
                                           const WriteCondition& condition) {
   const Send whole = [&](const Destination& target) { return writer_.put(target, bytes, cancel_); };
   return bytes.size <= kMaxSingleBytes ? replace_current_version(to, bytes, whole, condition)
-                                       : send_in_parts(to, bytes, nullptr, condition);
+                                       : send_in_parts(to, bytes, even_parts(bytes.size, nullptr), condition);
 }
 
 Result<std::string> ObjectMutations::send_in_parts(const Destination& to, const Payload& bytes,
-                                                   const Object* original, const WriteCondition& condition) {
-  const std::uint64_t size = bytes.size;
-  const std::uint64_t part_bytes = std::max(kMinPartBytes, divide_up(size, kMaxParts));
-  const auto parts = static_cast<unsigned>(divide_up(size, part_bytes));
+                                                   const std::vector<PlannedPart>& parts,
+                                                   const WriteCondition& condition) {
   MultipartUpload upload(writer_, to);
   FL_TRY(upload.begin(cancel_));
   const Result<> sent =
-      send_in_parallel(view_.source().congestion(), parts, part_bytes, [&](std::size_t index) {
-        const auto part = static_cast<unsigned>(index);
-        const std::uint64_t offset = index * part_bytes;
-        const std::uint64_t length = std::min(part_bytes, size - offset);
-        return original != nullptr ? upload.copy_part(part, range_of(*original, offset, length), cancel_)
-                                   : upload.put_part(part, offset, slice_of(bytes, offset, length), cancel_);
+      send_in_parallel(view_.source().congestion(), parts.size(), parts.front().size, [&](std::size_t index) {
+        const auto& [offset, size, original] = parts[index];
+        const auto number = static_cast<unsigned>(index);
+        if (original) {
+          if (Result<> copied = upload.copy_part(number, offset, *original, cancel_);
+              !failed_as(copied, ErrorKind::must_copy)) {
+            return copied;
+          }
+        }
+        return upload.put_part(number, offset, slice_of(bytes, offset, size), cancel_);
       });
-  const Send finish = [&](const Destination& target) { return upload.finish(target, parts, size, cancel_); };
+  const Send finish = [&](const Destination& target) {
+    return upload.finish(target, static_cast<unsigned>(parts.size()), bytes.size, cancel_);
+  };
   Result<std::string> version =
       sent.and_then([&] { return replace_current_version(to, bytes, finish, condition); });
   if (const Result<> aborted = version ? Result<>() : upload.abort(cancel_after(kAbortTimeout)); !aborted) {

@@ -4,6 +4,7 @@
 
 #include "objects/object_keys.h"
 #include "objects/object_metadata_cache.h"
+#include "objects/spooled_body.h"
 #include "sources/source_writer.h"
 
 namespace feedline::objects {
@@ -20,6 +21,13 @@ struct WriteOptions {
   /// A copy takes the original's bytes alone. Otherwise `metadata` is the original's, and a copy that the
   /// source makes by itself may also carry over what only the source knows of, such as tags.
   bool copies_only_bytes = false;
+};
+
+/// One part of a multipart upload.
+struct PlannedPart {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::optional<ReadRequest> original;  ///< What the source can copy it from.
 };
 
 /// Keys are unescaped, and relative to the view's root. A call that makes an object returns its version.
@@ -40,8 +48,9 @@ class ObjectMutations {
   /// Refuses a key that is reserved or that the source can't have, and options that the source can't honour.
   [[nodiscard]] Result<> check(const std::string& key, const WriteOptions& options) const;
 
-  /// Several threads may read `bytes` at once.
-  Result<std::string> put(const std::string& key, const Payload& bytes, const WriteOptions& options);
+  /// Several threads may read `bytes` at once. If some of them were spilled, `segments` make up all of them.
+  Result<std::string> put(const std::string& key, const Payload& bytes, const WriteOptions& options,
+                          std::span<const BodySegment> segments = {});
 
   /// Within one source, the bytes seldom pass through this machine. A copy onto itself fails as `exists` if
   /// someone replaces the object first.
@@ -61,9 +70,8 @@ class ObjectMutations {
   Result<std::string> copy_through_cache(const std::string& key, View& from, const Object& original,
                                          const WriteOptions& options);
   Result<std::string> send(const Destination& to, const Payload& bytes, const WriteCondition& condition);
-  /// With an `original`, the source copies the parts from that object, whose bytes are `bytes`.
-  Result<std::string> send_in_parts(const Destination& to, const Payload& bytes, const Object* original,
-                                    const WriteCondition& condition);
+  Result<std::string> send_in_parts(const Destination& to, const Payload& bytes,
+                                    const std::vector<PlannedPart>& parts, const WriteCondition& condition);
   Result<std::string> replace_current_version(Destination to, const Payload& bytes, const Send& send,
                                               const WriteCondition& condition);
   Result<bool> has_bytes(const ObjectInfo& object, const Payload& bytes);

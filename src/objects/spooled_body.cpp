@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "write/upload/staging_space.h"
+
 namespace feedline::objects {
 namespace {
 
@@ -28,20 +30,22 @@ Checksums BlockHasher::checksums() const {
 }
 
 Result<SpooledBody> SpooledBody::create(Cache& cache, std::uint64_t size) {
-  if (size >= cache.disk_cache().usable_bytes()) {
-    return fail(ErrorKind::too_large, "{} is more than the cache can hold on its way. Raise --cache-size",
-                format_size(size));
-  }
-  DiskSpace::ReservationPtr reservation = cache.disk_cache().reserve(size, {.may_evict_active = true});
+  DiskSpace::ReservationPtr reservation = writing::reserve_for_staging(cache.disk_cache(), size);
   if (!reservation) {
     return fail(ErrorKind::throttled, "unsent and pinned bytes fill the cache. Raise --cache-size");
   }
-  return SpooledBody(FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)), std::move(reservation));
+  return SpooledBody(cache.disk_cache(), FL_TRY(open_file(cache.folder(), O_TMPFILE | O_RDWR)),
+                     std::move(reservation));
 }
 
 Result<> SpooledBody::append(std::string_view bytes) {
   hasher_.add(bytes);
-  return write_at(file_, bytes, std::exchange(size_, size_ + bytes.size()));
+  const std::uint64_t offset = std::exchange(size_, size_ + bytes.size());
+  Result<> written = write_at(file_, bytes, offset);
+  while (failed_as(written, ErrorKind::no_space) && disk_cache_->free_disk_space(bytes.size())) {
+    written = write_at(file_, bytes, offset);
+  }
+  return written;
 }
 
 Payload SpooledBody::payload() const {

@@ -24,8 +24,7 @@ class BlockHasher {
 /// One body, in an unnamed temporary file.
 class SpooledBody {
  public:
-  /// Reserves `size` bytes. Fails as `too_large` if they could never fit the disk cache, and as `throttled`
-  /// if they may fit later.
+  /// Reserves `size` bytes. Fails as `throttled` if the disk cache has no room for them.
   static Result<SpooledBody> create(Cache& cache, std::uint64_t size);
 
   Result<> append(std::string_view bytes);
@@ -36,13 +35,20 @@ class SpooledBody {
   [[nodiscard]] Checksums checksums() const { return hasher_.checksums(); }
 
  private:
-  SpooledBody(Fd file, DiskSpace::ReservationPtr reservation)
-      : file_(std::move(file)), reservation_(std::move(reservation)) {}
+  SpooledBody(DiskCache& disk_cache, Fd file, DiskSpace::ReservationPtr reservation)
+      : disk_cache_(&disk_cache), file_(std::move(file)), reservation_(std::move(reservation)) {}
 
+  DiskCache* disk_cache_;
   Fd file_;
   DiskSpace::ReservationPtr reservation_;
   std::uint64_t size_ = 0;
   BlockHasher hasher_;
+};
+
+/// A run of an object's bytes, with the hidden object that has them if they were spilled.
+struct BodySegment {
+  std::uint64_t size = 0;
+  std::optional<Object> spilled;
 };
 
 /// Gives `sink` all of `bytes`, in order.

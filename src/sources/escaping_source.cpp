@@ -61,6 +61,13 @@ class EscapingWriter final : public SourceWriter {
     return key.empty() ? Result<>() : inner_.remove(key, version, cancel);
   }
 
+  Result<std::set<std::string>> remove_many(std::span<const Removal> objects, const Cancel& cancel) override {
+    std::vector<Removal> plain;
+    std::ranges::copy_if(objects, std::back_inserter(plain),
+                         [](const Removal& object) { return !has_escapes(object.key); });
+    return inner_.remove_many(plain, cancel);
+  }
+
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override {
     FL_TRY(refuse_nameless(to.key));
     return inner_.begin_upload(with_key(to), cancel);
@@ -92,6 +99,8 @@ class EscapingWriter final : public SourceWriter {
   }
 
   [[nodiscard]] bool stores_attributes() const override { return inner_.stores_attributes(); }
+  [[nodiscard]] bool removes_in_bulk() const override { return inner_.removes_in_bulk(); }
+  [[nodiscard]] bool hides_uploads() const override { return inner_.hides_uploads(); }
   [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
 
   bool has_marker_of(const std::string& part_folder) {

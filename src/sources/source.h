@@ -24,11 +24,25 @@ inline constexpr std::string_view kLinkSuffix = ".rclonelink";
 /// A name that starts with this is Feedline's own, and is never shown.
 inline constexpr std::string_view kInternalPrefix = ".feedline-";
 
-/// A mode has permission bits, and these flags. Without the first, the bits say nothing.
-inline constexpr std::uint16_t kPermissionBits = 0777;
+/// A mode has permission bits, with setuid, setgid and sticky, and these flags. Without the first flag, the
+/// bits say nothing.
+inline constexpr std::uint16_t kPermissionBits = 07777;
 inline constexpr std::uint16_t kModeGiven = 1U << 12U;
 /// The time was set on purpose, and is not just that of the last write.
 inline constexpr std::uint16_t kTimeGiven = 1U << 13U;
+
+/// An ID that is unset stands for that of whoever has mounted the source.
+struct Owner {
+  static constexpr std::uint32_t kUnset = UINT32_MAX;
+
+  /// Leaves an ID unset if it is this process's own.
+  static Owner of(std::uint32_t user, std::uint32_t group);
+
+  std::uint32_t user = kUnset;
+  std::uint32_t group = kUnset;
+
+  bool operator==(const Owner&) const = default;
+};
 
 /// The most that S3 puts on a page.
 inline constexpr unsigned kPageSize = 1000;
@@ -42,6 +56,7 @@ struct ObjectInfo {
   std::uint64_t size = 0;
   WallTime modified;
   std::uint16_t mode = 0;
+  Owner owner;
   ObjectMetadata metadata;  ///< Only `Source::stat` of a bucket fills it.
 };
 

@@ -1,9 +1,14 @@
 #include "sources/source_writer.h"
 
+#include <map>
+
 #include "sources/address/source_address.h"
 
 namespace feedline {
 namespace {
+
+/// A page of a listing takes about as long as this many requests for one object.
+constexpr std::size_t kObjectsPerListedPage = 16;
 
 class ReadOnlyWriter final : public SourceWriter {
  public:
@@ -90,6 +95,42 @@ Result<> remove_version(Source& source, const std::string& key, const std::strin
       failed_as(removed, ErrorKind::not_found) ||
       (failed_as(removed, ErrorKind::stale) && FL_TRY(current_version(source, key, cancel)).empty());
   return is_gone ? Result<>() : removed;
+}
+
+Result<std::vector<Removal>> confirmed_by_listing(Source& source, std::span<const Removal> objects,
+                                                  const Cancel& cancel) {
+  std::vector<Removal> confirmed;
+  std::map<std::string, std::string> expected;
+  for (const Removal& object : objects) {
+    if (object.version.empty()) {
+      confirmed.push_back(object);
+    } else {
+      expected[object.key] = object.version;
+    }
+  }
+  if (expected.empty()) {
+    return confirmed;
+  }
+  const std::string first = expected.begin()->first;
+  const std::string last = expected.rbegin()->first;
+  const std::string_view common(first.begin(), std::ranges::mismatch(first, last).in1);
+  ListRequest request{.prefix = std::string(common.substr(0, common.rfind('/') + 1)), .recursive = true};
+  // The listing starts just before the first key. The cut must not split a character.
+  const auto last_ascii = std::ranges::find_last_if(first, [](char byte) { return (byte & 0x80) == 0; });
+  request.start_after.assign(first.begin(), last_ascii.empty() ? first.begin() : last_ascii.begin());
+  for (std::size_t pages = 1 + (expected.size() / kObjectsPerListedPage); pages > 0; --pages) {
+    const ListPage page = FL_TRY(source.list(request, cancel));
+    for (const ObjectInfo& listed : page.objects) {
+      if (const auto object = expected.extract(listed.key); object && object.mapped() == listed.version) {
+        confirmed.push_back({.key = listed.key, .version = listed.version});
+      }
+    }
+    request.token = page.next_token;
+    if (request.token.empty() || (!page.objects.empty() && page.objects.back().key >= last)) {
+      break;
+    }
+  }
+  return confirmed;
 }
 
 Result<> check_bucket_key(std::string_view key) {

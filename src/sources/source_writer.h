@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/payload.h"
 #include "sources/source.h"
 
@@ -10,7 +12,8 @@ namespace feedline {
 struct Destination {
   std::string key;
   std::string replaces;    ///< The version that must be there. If empty, none may be.
-  std::uint16_t mode = 0;  ///< This and the time apply only if the writer `stores_attributes`.
+  std::uint16_t mode = 0;  ///< This, the owner and the time apply only if the writer `stores_attributes`.
+  Owner owner;
   WallTime modified;
   std::uint64_t write_id = 0;  ///< Unique among writes to the key, and stable across restarts.
   /// A bucket stores it with what is put or uploaded. A whole `copy` preserves the original's.
@@ -25,6 +28,11 @@ struct UploadPart {
   std::uint64_t offset = 0;
 };
 
+struct Removal {
+  std::string key;
+  std::string version;  ///< Empty for any.
+};
+
 /// Changes the objects of a source. Thread-safe.
 ///
 /// An object appears whole or not at all, and is durable when the call returns. A call fails as `stale` if
@@ -33,6 +41,9 @@ struct UploadPart {
 /// payload by a checksum, and a call whose bytes were damaged in transit fails as `unavailable`.
 class SourceWriter {
  public:
+  /// The most that S3 deletes in one request.
+  static constexpr std::size_t kMaxRemovals = 1000;
+
   SourceWriter() = default;
   SourceWriter(SourceWriter&&) = delete;
   virtual ~SourceWriter() = default;
@@ -44,6 +55,12 @@ class SourceWriter {
                                    const Cancel& cancel) = 0;
   /// An empty version stands for any. What is already gone is no error, nor is a folder that has to stay.
   virtual Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) = 0;
+  /// Removes up to kMaxRemovals objects in a few requests, and returns the keys of those that it has removed.
+  /// The caller passes the others to `remove`, which finds the cause.
+  virtual Result<std::set<std::string>> remove_many(std::span<const Removal> /*objects*/,
+                                                    const Cancel& /*cancel*/) {
+    return {};
+  }
 
   virtual Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) = 0;
   /// Every part but the last has 5 MiB or more.
@@ -65,6 +82,10 @@ class SourceWriter {
   [[nodiscard]] virtual Result<> check_key(std::string_view key) const = 0;
   /// Whether listings give back the mode and the time of a destination.
   [[nodiscard]] virtual bool stores_attributes() const = 0;
+  /// Whether `remove_many` is of any use.
+  [[nodiscard]] virtual bool removes_in_bulk() const { return false; }
+  /// Whether an unfinished upload leaves no trace in any listing, not even the folders of its key.
+  [[nodiscard]] virtual bool hides_uploads() const { return false; }
   /// A larger object should be copied in parts, because that is faster or a whole copy is impossible.
   [[nodiscard]] virtual std::uint64_t max_copy_size() const = 0;
 };
@@ -92,6 +113,11 @@ Result<std::string> put_object(Source& source, const Destination& to,
 /// Implements `SourceWriter::remove` with `remove`, which deletes the object, or only that version of it.
 Result<> remove_version(Source& source, const std::string& key, const std::string& version,
                         const std::function<Result<>()>& remove, const Cancel& cancel);
+
+/// The objects that a listing shows with the expected version, and those that expect none. It lists for as
+/// long as that is much cheaper than a request for each object.
+Result<std::vector<Removal>> confirmed_by_listing(Source& source, std::span<const Removal> objects,
+                                                  const Cancel& cancel);
 
 Result<> check_bucket_key(std::string_view key);
 

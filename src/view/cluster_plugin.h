@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/change_listener.h"
+#include "core/workspace_peers.h"
 #include "metadata/listing_peers.h"
 #include "read/fetcher.h"
 
@@ -29,6 +30,9 @@ class ClusterPlugin : public ChangeListener {
 
   /// Null if the identity's origin means something else on other members, as a local folder does.
   virtual std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) = 0;
+
+  /// The same for a workspace.
+  virtual std::unique_ptr<WorkspacePeers> peers_for_workspace(const std::string& origin, bool write_back) = 0;
 
   /// Lets other members' requests use the view to reach its source.
   virtual void add_view(const std::shared_ptr<View>& view) = 0;

@@ -19,14 +19,15 @@ constexpr std::uint64_t kMaxNewWritersBytes = kGiB;
 
 Result<> Backpressure::with_space_for(std::uint64_t bytes, const Cancel& cancel,
                                       const std::function<Result<>()>& write) {
-  DiskSpace::ReservationPtr reservation = FL_TRY(reserve(bytes, cancel));
-  if (Result<> written = write(); !failed_as(written, ErrorKind::no_space)) {
-    return written;
+  const DiskSpace::ReservationPtr reservation = FL_TRY(reserve(bytes, cancel));
+  const Instant deadline = SteadyClock::now() + timeout_;
+  Result<> written = write();
+  while (failed_as(written, ErrorKind::no_space) && SteadyClock::now() < deadline && !cancel() &&
+         wait_for_uploads()) {
+    journal_.collect_garbage();
+    written = write();
   }
-  reservation.reset();
-  disk_cache_.on_disk_full();
-  reservation = FL_TRY(reserve(bytes, cancel));
-  return write();
+  return written;
 }
 
 void Backpressure::wait_for_headroom(std::uint64_t bytes, const Cancel& cancel) {
@@ -60,7 +61,7 @@ Result<> Backpressure::wait_for_queue_space(const Cancel& cancel) {
 }
 
 Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, const Cancel& cancel) {
-  const auto try_reserve = [&] { return disk_cache_.reserve(bytes, {.may_evict_active = true}); };
+  const auto try_reserve = [&] { return reserve_for_staging(disk_cache_, bytes); };
   if (DiskSpace::ReservationPtr reservation = try_reserve()) {
     return reservation;
   }
@@ -74,9 +75,6 @@ Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, con
       return reservation;
     }
     if (!may_wait) {
-      if (may_stage_unreserved(disk_cache_, bytes)) {
-        return DiskSpace::ReservationPtr();
-      }
       has_timed_out_ = false;  // The next writer waits for a timeout of its own.
       return fail(ErrorKind::no_space, "unsent and pinned bytes fill the cache. Raise --cache-size");
     }
@@ -103,7 +101,7 @@ bool Backpressure::has_headroom(std::uint64_t bytes) {
 bool Backpressure::wait_for_uploads() {
   const StateLock lock(mutex_);
   const bool is_uploading = queue_.can_progress(queue_.has_backoffs() ? UINT64_MAX : queue_.hurry(false)) ||
-                            counters_.active_uploads > 0;
+                            parts_.spill_open_files() || counters_.active_uploads > 0;
   if (is_uploading) {
     mutex_.wait_for_progress(kSpacePoll);
   }

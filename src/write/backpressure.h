@@ -1,4 +1,4 @@
-// Writers wait for uploads while the disk cache or the upload queue is full.
+// Writers wait for uploads and spills while the disk cache or the upload queue is full.
 //
 // A write that waits before it is staged has to hold its bytes in memory. So a writer is made to wait
 // earlier, after a write and before its response, until the cache has headroom for the next write of every
@@ -9,6 +9,7 @@
 
 #include "disk_cache/disk_cache.h"
 #include "metrics/cache_counters.h"
+#include "write/upload/part_uploader.h"
 #include "write/upload/upload_queue.h"
 
 namespace feedline::writing {
@@ -17,17 +18,18 @@ namespace feedline::writing {
 class Backpressure {
  public:
   Backpressure(StateMutex& mutex, StateJournal& journal, Overlay& overlay, UploadQueue& queue,
-               DiskCache& disk_cache, CacheCounters& counters, Duration timeout)
+               PartUploader& parts, DiskCache& disk_cache, CacheCounters& counters, Duration timeout)
       : mutex_(mutex),
         journal_(journal),
         overlay_(overlay),
         queue_(queue),
+        parts_(parts),
         disk_cache_(disk_cache),
         counters_(counters),
         timeout_(timeout) {}
 
   /// Calls `write` with space for `bytes` reserved in the disk cache, or fails as `no_space`. If the disk
-  /// itself is full, it makes cached bytes give way and calls `write` once more.
+  /// itself is full, it calls `write` again as uploads make room.
   Result<> with_space_for(std::uint64_t bytes, const Cancel& cancel, const std::function<Result<>()>& write)
       FL_EXCLUDES(kStateLock);
 
@@ -42,13 +44,15 @@ class Backpressure {
       FL_EXCLUDES(kStateLock);
   bool has_headroom(std::uint64_t bytes) FL_EXCLUDES(kStateLock);
 
-  /// Hurries the uploads, and waits a moment for them. Returns false at once if none can make room.
+  /// Hurries the uploads, or else spills open files, and waits a moment. Returns false at once if none can
+  /// make room.
   bool wait_for_uploads() FL_EXCLUDES(kStateLock);
 
   StateMutex& mutex_;
   StateJournal& journal_;
   Overlay& overlay_;
   UploadQueue& queue_;
+  PartUploader& parts_;
   DiskCache& disk_cache_;
   CacheCounters& counters_;
   const Duration timeout_;

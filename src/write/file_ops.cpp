@@ -48,6 +48,7 @@ Result<bool> FileOps::open(InodeId inode, OpenMode mode, const RequestContext& c
   if (!node || (!node->is_linked && !overlay_.file_of(inode))) {
     return fail(ErrorKind::stale, "it has been replaced");
   }
+  FL_TRY(check_no_passthrough(inode, *node));
   if (mode == OpenMode::read) {
     return inodes_.count_open(inode, 1) == 1;
   }
@@ -64,6 +65,57 @@ Result<bool> FileOps::open(InodeId inode, OpenMode mode, const RequestContext& c
     mutex_.unlocked([&] { release(inode, context.request_id, false); });
   }
   return outcome.transform([&] { return is_alone; });
+}
+
+std::optional<Object> FileOps::unchanged_object(InodeId inode) {
+  const StateLock lock(mutex_);
+  return unchanged_object_of(inode);
+}
+
+Result<bool> FileOps::open_unchanged(InodeId inode, const Object& object,
+                                     const std::function<Result<>()>& count_open) {
+  const StateLock lock(mutex_);
+  if (const std::optional<Object> current = unchanged_object_of(inode);
+      !current || current->id() != object.id()) {
+    return false;
+  }
+  // The next worker finds the object of an open file by its inode.
+  if (const FilePtr file = overlay_.file_of(inode)) {
+    overlay_.update_inode(*file);
+  }
+  const Result<> counted = count_open();
+  if (!counted) {
+    overlay_.detach_inode(inode);
+    std::ignore = journal_.save();
+  }
+  return counted.transform([] { return true; });
+}
+
+std::optional<Object> FileOps::unchanged_object_of(InodeId inode) {
+  const std::optional<Inode> node = inodes_.find(inode);
+  const FilePtr file = overlay_.file_of(inode);
+  if (!node || !node->is_linked || (file && (!file->is_settled() || file->path.empty()))) {
+    return std::nullopt;
+  }
+  // Whoever follows a log expects to see it grow.
+  const std::string path = overlay_.path_of(*node);
+  const Instant* reopened = reopened_.find(path);
+  if (has_name_of_log(path) || (reopened != nullptr && SteadyClock::now() - *reopened < kReopenTime)) {
+    return std::nullopt;
+  }
+  return file ? file->content.base : overlay_.object_of(*node);
+}
+
+/// The kernel allows no other kind of open beside one with passthrough. At ESTALE it looks the name up again,
+/// and opens the new inode.
+Result<> FileOps::check_no_passthrough(InodeId inode, const Inode& node) {
+  if (node.opens.passthrough == 0) {
+    return {};
+  }
+  reopened_.put(overlay_.path_of(node), SteadyClock::now());
+  overlay_.detach_inode(inode);
+  std::ignore = journal_.save();
+  return fail(ErrorKind::stale, "it is open with passthrough");
 }
 
 /// The kernel opens a replaced file only once more. Members that write in succession under a cluster lock may
@@ -204,6 +256,7 @@ Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_vi
   FL_TRY(journal_.reserve());
   const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode, context.cancel));
   record_writer(*locked.file, context.process);
+  queue_.on_write(locked.file->path);
   if (FL_TRY(open_files_.write(locked, offset, bytes))) {
     parts_.on_write(*locked.file, offset, bytes.size());
   }

@@ -16,6 +16,12 @@ class FileOps {
   /// The handle of a reader has this bit, which no request's ID has.
   static constexpr std::uint64_t kReaderHandle = 1ULL << 63U;
 
+  /// That of a reader with passthrough has this one too.
+  static constexpr std::uint64_t kPassthroughHandle = 1ULL << 62U;
+
+  /// What has been written to an open log is committed once it is this old.
+  static constexpr Duration kLogCommitAge = 20s;
+
   /// Stands for the process that opened the file, where the kernel writes a mapped page by itself.
   static constexpr int kOpener = -1;
 
@@ -37,6 +43,16 @@ class FileOps {
 
   /// Returns whether no other handle has the file open.
   Result<bool> open(InodeId inode, OpenMode mode, const RequestContext& context);
+
+  /// The object of a file that the kernel may read by itself, since the source has all of it and nobody is
+  /// about to write it.
+  std::optional<Object> unchanged_object(InodeId inode);
+
+  /// Opens such a file for reading by `count_open`, which must not block. Returns false if the file has
+  /// changed meanwhile. An open with passthrough shows that version to its end, so a writer then gets a new
+  /// inode.
+  Result<bool> open_unchanged(InodeId inode, const Object& object,
+                              const std::function<Result<>()>& count_open);
 
   /// A handle that no open for writing has made is that of a reader.
   void release(InodeId inode, std::uint64_t handle, bool resent);
@@ -71,6 +87,12 @@ class FileOps {
   /// Only the move to a partial file, for a killed process whose mapped pages are still arriving.
   bool protect_earlier_version(InodeId inode, int process);
 
+  /// The open files that are logs, and that have uncommitted writes of at least this age.
+  std::vector<InodeId> logs_to_commit(Duration age = kLogCommitAge);
+
+  /// Commits such a file, and doesn't wait for its upload.
+  void commit_log(InodeId inode);
+
   /// The process that last opened the file for writing, with its session. Nothing unless the file has
   /// something to commit.
   std::optional<RequestContext> opener_of(InodeId inode);
@@ -92,6 +114,10 @@ class FileOps {
 
   Result<> prepare_base(const Object& object, OpenMode mode, const Cancel& cancel) FL_EXCLUDES(kStateLock);
   bool is_second_stale_open(const std::string& path, int process) FL_REQUIRES(kStateLock);
+  std::optional<Object> unchanged_object_of(InodeId inode) FL_REQUIRES(kStateLock);
+  Result<> check_no_passthrough(InodeId inode, const Inode& node) FL_REQUIRES(kStateLock);
+  [[nodiscard]] bool may_be_log(const OverlayFile& file) const FL_REQUIRES(kStateLock);
+  bool ends_in_lines_of_text(InodeId inode, std::uint64_t size) FL_EXCLUDES(kStateLock);
   /// Gives `read` a snapshot of the range, and a newer one if the bytes have moved meanwhile.
   Result<> read_with(InodeId inode, std::uint64_t offset, std::uint64_t length, const Cancel& cancel,
                      const std::function<Result<>(const ContentSnapshot&)>& read) FL_EXCLUDES(kStateLock);
@@ -102,6 +128,7 @@ class FileOps {
   }
   ChangePtr commit(const FilePtr& file, Ordering ordering) FL_REQUIRES(kStateLock);
   Result<> commit_and_wait(InodeId inode, const Cancel& cancel) FL_REQUIRES(kStateLock);
+  void forget_writers(const OverlayFile& file) FL_REQUIRES(kStateLock);
   void on_last_release(const FilePtr& file) FL_REQUIRES(kStateLock);
 
   StateMutex& mutex_;
@@ -117,6 +144,8 @@ class FileOps {
   const bool write_back_;
   const bool is_in_cluster_;
   Lru<Instant> stale_opens_ FL_GUARDED_BY(kStateLock){kRememberedStaleOpens};  // By process and path.
+  Lru<Instant> reopened_ FL_GUARDED_BY(kStateLock){
+      kRememberedStaleOpens};  // When a path last lost passthrough.
 };
 
 }  // namespace feedline::writing

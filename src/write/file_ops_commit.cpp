@@ -138,6 +138,7 @@ void FileOps::on_last_release(const FilePtr& file) {
   } else if (!is_wanted || file->has_failed_commit()) {
     overlay_.discard_writes(file);
   } else {
+    forget_writers(*file);
     overlay_.drop_if_listed(overlay_.entry_at(file->path));
   }
 }
@@ -167,7 +168,7 @@ std::vector<InodeId> FileOps::opened_after(int session, std::uint64_t handle) {
   const StateLock lock(mutex_);
   for (const OverlayFile& file : overlay_.files()) {
     if (file.is_dirty() && file.opener_session == session && !file.handles.empty() &&
-        file.handles.front() > (handle & ~kReaderHandle)) {
+        file.handles.front() > (handle & ~(kReaderHandle | kPassthroughHandle))) {
       inodes.push_back(file.inode);
     }
   }
@@ -197,6 +198,8 @@ Result<> FileOps::commit_and_wait(InodeId inode, const Cancel& cancel) {
   }
   if (!file->path.empty() && (file->is_dirty() || file->has_failed_commit())) {
     commit(file, queue_.request_ordering());
+  } else if (!file->is_dirty()) {
+    forget_writers(*file);
   }
   locked.lock.unlock();
 
@@ -216,7 +219,18 @@ Result<> FileOps::commit_and_wait(InodeId inode, const Cancel& cancel) {
 
 ChangePtr FileOps::commit(const FilePtr& file, Ordering ordering) {
   open_files_.commit(*file);
-  return queue_.put(file, ordering);
+  ChangePtr put = queue_.put(file, ordering);
+  if (put->is_held) {
+    parts_.send_ahead(*put);
+  }
+  return put;
+}
+
+/// A log's commit leaves its writers recorded.
+void FileOps::forget_writers(const OverlayFile& file) {
+  if (!file.writers.empty() && !file.has_failed_commit()) {
+    open_files_.commit(file);
+  }
 }
 
 }  // namespace feedline::writing

@@ -1,5 +1,7 @@
 #include "write/namespace_ops.h"
 
+#include <sys/stat.h>
+
 #include "metadata/folder_attributes.h"
 
 namespace feedline::writing {
@@ -18,9 +20,11 @@ Result<LookupResult> NamespaceOps::create(InodeId parent, const std::string& nam
       !(resolved.file && std::ranges::contains(resolved.file->handles, context.request_id))) {
     return fail(ErrorKind::exists, "it exists");
   }
-  const FilePtr file = resolved.file
-                           ? resolved.file
-                           : open_files_.create_file(resolved.path, permissions | kModeGiven, context);
+  const FilePtr file =
+      resolved.file
+          ? resolved.file
+          : open_files_.create_file(
+                resolved.path, attributes_of_new(parent, EntryKind::file, permissions, context), context);
   Result<LookupResult> found = look_up_new(resolved, file, {});
   if (found) {
     inodes_.count_open(found->id, 1);
@@ -42,8 +46,10 @@ Result<LookupResult> NamespaceOps::make_folder(InodeId parent, const std::string
     return look_up_if_resent(resolved, EntryKind::folder, context);
   }
   inodes_.unlink_name(inodes_.child(parent, name));
-  return acknowledge_new(resolved, add_folder(resolved, permissions | kModeGiven, WallClock::now()),
-                         context.cancel);
+  return acknowledge_new(
+      resolved,
+      add_folder(resolved, attributes_of_new(parent, EntryKind::folder, permissions, context), false),
+      context.cancel);
 }
 
 Result<LookupResult> NamespaceOps::make_link(InodeId parent, const std::string& name,
@@ -54,7 +60,8 @@ Result<LookupResult> NamespaceOps::make_link(InodeId parent, const std::string& 
   if (resolved.entry) {
     return look_up_if_resent(resolved, EntryKind::link, context);
   }
-  const FilePtr link = open_files_.create_link(resolved.path, saved_target);
+  const FilePtr link = open_files_.create_link(
+      resolved.path, attributes_of_new(parent, EntryKind::link, 0, context), saved_target);
   return acknowledge_new(resolved, {.change = queue_.put(link, queue_.request_ordering())}, context.cancel);
 }
 
@@ -91,7 +98,8 @@ Result<> NamespaceOps::finish_removal(const ResolvedPath& resolved, const Reques
     return context.resent ? queue_.acknowledge_all(context.cancel) : fail(ErrorKind::not_found, "it is gone");
   }
   const FilePtr file = tree_.get_or_add_file(resolved);
-  const NameChange step = delete_path(resolved.path, nullptr, queue_.request_ordering(), kRemovalPattern);
+  const NameChange step =
+      delete_path({.path = resolved.path, .ordering = queue_.request_ordering(), .pattern = kRemovalPattern});
   add_marker_if_empty(resolved.parent);
   FL_TRY(queue_.save(changes_of({step})));
   inodes_.unlink_name(inode);
@@ -106,34 +114,38 @@ Result<> NamespaceOps::set_attributes(InodeId inode, const NewAttributes& attrib
   FilePtr file = overlay_.file_of(inode);
   const Inode node = inodes_.find(inode).value_or(Inode{.is_linked = false});
   const ListingEntry old = file ? listing_entry_of(*file) : node.entry;
-  std::uint16_t mode = old.mode;
+  ListingEntry wanted = old;
+  wanted.changed = WallClock::now();
+  wanted.modified = attributes.modified.value_or(old.modified);
+  wanted.owner = {.user = attributes.user.value_or(old.owner.user),
+                  .group = attributes.group.value_or(old.owner.group)};
   if (attributes.permissions) {
-    mode = (mode & kTimeGiven) | kModeGiven | *attributes.permissions;
+    wanted.mode = (wanted.mode & kTimeGiven) | kModeGiven | *attributes.permissions;
   }
   if (attributes.modified) {
     // A file that is about to be uploaded gets the present time anyway.
     const bool is_implied = attributes.is_now && file && file->is_dirty();
-    mode = (mode & ~kTimeGiven) | (is_implied ? 0 : kTimeGiven);
+    wanted.mode = (wanted.mode & ~kTimeGiven) | (is_implied ? 0 : kTimeGiven);
   }
-  const WallTime modified = attributes.modified.value_or(old.modified);
-  const bool has_to_be_sent = (mode != old.mode || modified != old.modified) &&
-                              (writer_.stores_attributes() || needs_stored_attributes(old.kind, mode) ||
-                               needs_stored_attributes(old.kind, old.mode));
+  const bool has_to_be_sent =
+      (wanted.mode != old.mode || wanted.modified != old.modified || wanted.owner != old.owner) &&
+      (writer_.stores_attributes() || needs_stored_attributes(wanted) || needs_stored_attributes(old));
   if (has_to_be_sent && !overlay_.is_root(inode) && (file || node.is_linked)) {
     file = FL_TRY(overlay_.get_or_add_file(inode));
   }
   if (file) {
-    overlay_.set_attributes(*file, mode, modified);
+    overlay_.set_attributes(*file, wanted);
     // A put that hasn't begun takes the attributes along. A folder's time has to follow the changes in it.
     const Change* last = file->changes.empty() ? nullptr : file->changes.back();
     const bool goes_along = file->is_dirty() || (last != nullptr && last->is_put() && !last->is_running() &&
                                                  file->kind != EntryKind::folder);
     if (has_to_be_sent && !goes_along && !file->path.empty() && !file->has_failed_commit()) {
-      queue_.add_put(file, file->kind == EntryKind::folder ? Ordering::ordered : Ordering::unordered);
+      queue_.add_put(file,
+                     {.ordering = file->kind == EntryKind::folder ? Ordering::ordered : Ordering::unordered});
     }
   }
   FL_TRY(journal_.save());
-  inodes_.set_attributes(inode, mode, modified);
+  inodes_.set_attributes(inode, wanted);
   return {};
 }
 
@@ -147,8 +159,20 @@ Result<> NamespaceOps::check_name(const std::string& path, EntryKind kind) const
                              : fail(ErrorKind::too_large, "the name is too long");
 }
 
-NamespaceOps::NameChange NamespaceOps::add_folder(const ResolvedPath& resolved, std::uint16_t mode,
-                                                  WallTime modified) {
+ListingEntry NamespaceOps::attributes_of_new(InodeId parent, EntryKind kind, std::uint16_t permissions,
+                                             const RequestContext& context) const {
+  ListingEntry attributes{.kind = kind, .modified = WallClock::now(), .owner = context.owner};
+  if (const std::optional<Inode> folder = inodes_.find(parent);
+      folder && (folder->entry.mode & S_ISGID) != 0) {
+    attributes.owner.group = folder->entry.owner.group;
+    permissions |= kind == EntryKind::folder ? S_ISGID : 0;
+  }
+  attributes.mode = kind == EntryKind::link ? 0 : permissions | kModeGiven;
+  return attributes;
+}
+
+NamespaceOps::NameChange NamespaceOps::add_folder(const ResolvedPath& resolved,
+                                                  const ListingEntry& attributes, bool is_part_of_move) {
   const std::string prefix = resolved.path + '/';
   if (!resolved.entry && overlay_.find_entry(resolved.path) == nullptr &&
       overlay_.find_folder(prefix) == nullptr) {
@@ -159,17 +183,20 @@ NamespaceOps::NameChange NamespaceOps::add_folder(const ResolvedPath& resolved, 
   const Ordering ordering =
       entry.changes.empty() && !entry.in_source.exists ? Ordering::unordered : Ordering::barrier;
   const FilePtr before = entry.file;
-  const FilePtr folder = overlay_.add_file(EntryKind::folder, mode, modified);
+  const FilePtr folder = overlay_.add_file(attributes);
   overlay_.set_file(entry, folder);
-  return {.change = queue_.put(folder, ordering), .before = before};
+  return {.change = queue_.add_put(folder, {.ordering = ordering,
+                                            .pattern = pattern_of(resolved.path, true),
+                                            .is_part_of_move = is_part_of_move}),
+          .before = before};
 }
 
-NamespaceOps::NameChange NamespaceOps::delete_path(const std::string& path, const FilePtr& moved,
-                                                   Ordering ordering, std::uint64_t pattern) {
+NamespaceOps::NameChange NamespaceOps::delete_path(Change removal) {
+  const std::string path = removal.path;
   const OverlayEntry& entry = overlay_.entry_at(path);
   NameChange step{.before = entry.file};
   const bool is_folder = entry.file->kind == EntryKind::folder;
-  if (!moved) {
+  if (!removal.file) {
     queue_.cancel_puts(entry, UploadQueue::CancelReason::deleted);
   }
   overlay_.set_file(entry, nullptr);
@@ -180,11 +207,8 @@ NamespaceOps::NameChange NamespaceOps::delete_path(const std::string& path, cons
   const OverlayFolder* beneath = is_folder ? overlay_.find_folder(path + '/') : nullptr;
   if (entry.in_source.exists || !entry.changes.empty() ||
       (beneath != nullptr && !beneath->change_serials.empty())) {
-    step.change = queue_.add({.action = is_folder ? ChangeAction::remove_folder : ChangeAction::remove,
-                              .path = path,
-                              .file = moved,
-                              .ordering = ordering,
-                              .pattern = pattern});
+    removal.action = is_folder ? ChangeAction::remove_folder : ChangeAction::remove;
+    step.change = queue_.add(std::move(removal));
   } else {
     overlay_.drop_if_listed(entry);
   }
@@ -192,8 +216,10 @@ NamespaceOps::NameChange NamespaceOps::delete_path(const std::string& path, cons
 }
 
 void NamespaceOps::touch(InodeId folder) {
-  if (const std::optional<Inode> node = inodes_.find(folder)) {
-    inodes_.set_attributes(folder, node->entry.mode, WallClock::now());
+  if (std::optional<Inode> node = inodes_.find(folder)) {
+    node->entry.modified = WallClock::now();
+    node->entry.changed = node->entry.changed == WallTime() ? WallTime() : node->entry.modified;
+    inodes_.set_attributes(folder, node->entry);
   }
 }
 
@@ -242,6 +268,7 @@ Result<> NamespaceOps::acknowledge(const std::vector<NameChange>& steps, const C
       overlay_.revert(entry);
     }
     overlay_.invalidate_name(change->path);
+    overlay_.drop_if_unused(change->original);
   }
   for (const FilePtr& file : restored) {
     overlay_.update_inode(*file);

@@ -6,11 +6,13 @@
 
 namespace feedline::writing {
 
-/// The requests that make, rename and delete names, and that change their modes and times. Thread-safe.
+/// The requests that make, rename and delete names, and that change their attributes. Thread-safe.
 class NamespaceOps {
  public:
   struct NewAttributes {
     std::optional<std::uint16_t> permissions;
+    std::optional<std::uint32_t> user;  ///< These two are as in Owner.
+    std::optional<std::uint32_t> group;
     std::optional<WallTime> modified;
     bool is_now = false;  ///< `modified` is the present time, and was not chosen.
   };
@@ -23,19 +25,22 @@ class NamespaceOps {
   enum class IfExists : std::uint8_t { replace, fail };
 
   NamespaceOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
-               MergedTree& tree, UploadQueue& queue, Backpressure& backpressure, InodeTable& inodes,
-               Catalog& catalog, TreeWalker& walker, const SourceWriter& writer)
+               MergedTree& tree, UploadQueue& queue, PartUploader& parts, Backpressure& backpressure,
+               InodeTable& inodes, Catalog& catalog, TreeWalker& walker, RetryingSource& source,
+               bool write_back)
       : mutex_(mutex),
         journal_(journal),
         overlay_(overlay),
         open_files_(open_files),
         tree_(tree),
         queue_(queue),
+        parts_(parts),
         backpressure_(backpressure),
         inodes_(inodes),
         catalog_(catalog),
         walker_(walker),
-        writer_(writer) {}
+        source_(source),
+        write_back_(write_back) {}
 
   /// Also opens the file for writing.
   Result<LookupResult> create(InodeId parent, const std::string& name, std::uint16_t permissions,
@@ -44,6 +49,9 @@ class NamespaceOps {
                                    const RequestContext& context);
   Result<LookupResult> make_link(InodeId parent, const std::string& name, const std::string& target,
                                  const RequestContext& context);
+
+  /// The new name gets an inode of its own, which is a copy of the file as of its latest commit.
+  Result<LookupResult> make_hard_link(InodeId inode, const NameInFolder& to, const RequestContext& context);
   Result<> remove(InodeId parent, const std::string& name, const RequestContext& context);
   Result<> remove_folder(InodeId parent, const std::string& name, const RequestContext& context);
   Result<> set_attributes(InodeId inode, const NewAttributes& attributes);
@@ -69,13 +77,16 @@ class NamespaceOps {
   /// Refuses a name that the source can't have, or that would mean something else there.
   [[nodiscard]] Result<> check_name(const std::string& path, EntryKind kind) const;
 
+  /// The attributes of what a request creates in a folder.
+  [[nodiscard]] ListingEntry attributes_of_new(InodeId parent, EntryKind kind, std::uint16_t permissions,
+                                               const RequestContext& context) const;
+
   /// Adds a folder where there is nothing, or an empty folder.
-  NameChange add_folder(const ResolvedPath& resolved, std::uint16_t mode, WallTime modified)
+  NameChange add_folder(const ResolvedPath& resolved, const ListingEntry& attributes, bool is_part_of_move)
       FL_REQUIRES(kStateLock);
 
-  /// Deletes a path. `moved` is its file, if that has another path already.
-  NameChange delete_path(const std::string& path, const FilePtr& moved, Ordering ordering,
-                         std::uint64_t pattern) FL_REQUIRES(kStateLock);
+  /// Deletes the path of `removal`, whose file is set if that has another path already.
+  NameChange delete_path(Change removal) FL_REQUIRES(kStateLock);
 
   /// Sets the modification time of a folder that has gained or lost a name.
   void touch(InodeId folder);
@@ -107,8 +118,11 @@ class NamespaceOps {
   Result<> move_folder(const ResolvedPath& from, const ResolvedPath& to, Subtree subtree,
                        const Cancel& cancel) FL_REQUIRES(kStateLock);
   Result<> move_inode(const ResolvedPath& from, const ResolvedPath& to);
-  NameChange put_under(const FilePtr& file, const OverlayEntry& entry, Ordering ordering,
-                       std::uint64_t pattern) FL_REQUIRES(kStateLock);
+  NameChange put_under(const FilePtr& file, const OverlayEntry& entry, Change put) FL_REQUIRES(kStateLock);
+
+  /// In namespace_ops_link.cpp.
+  Result<> check_not_in_source(const std::string& path, EntryKind kind, const Cancel& cancel)
+      FL_REQUIRES(kStateLock);
 
   StateMutex& mutex_;
   StateJournal& journal_;
@@ -116,11 +130,14 @@ class NamespaceOps {
   OpenFiles& open_files_;
   MergedTree& tree_;
   UploadQueue& queue_;
+  PartUploader& parts_;
   Backpressure& backpressure_;
   InodeTable& inodes_;
   Catalog& catalog_;
   TreeWalker& walker_;
-  const SourceWriter& writer_;
+  RetryingSource& source_;
+  const SourceWriter& writer_ = source_.writer();
+  const bool write_back_;
 };
 
 }  // namespace feedline::writing

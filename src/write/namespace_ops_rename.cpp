@@ -11,10 +11,46 @@ namespace {
 /// A larger folder is refused as if it lay on another file system, after which `mv` copies it.
 constexpr std::size_t kMaxEntries = 50'000;
 
-/// The order in which a folder was filled is not recorded, so these files are taken for markers of the rest.
-bool looks_like_a_marker(const ListingEntry& entry, WallTime newest) {
-  return entry.size == 0 || entry.name.starts_with('_') || entry.name.starts_with('.') ||
-         entry.modified == newest;
+/// The files of a moved folder go in batches. Data comes first, then the newest file, which may be a marker
+/// of any name, and then what looks like a marker.
+enum class Stage : std::uint8_t { data, newest, markers };
+
+Stage stage_of(const OverlayFile& file, WallTime newest) {
+  const std::uint64_t size = file.content.size();
+  if (size == 0 || has_name_of_marker(file.path) ||
+      (size <= kMaxMarkerBytes && may_have_name_of_marker(file.path))) {
+    return Stage::markers;
+  }
+  return file.modified == newest ? Stage::newest : Stage::data;
+}
+
+struct MovedFile {
+  const ResolvedPath* resolved = nullptr;
+  Stage stage = Stage::data;
+  std::uint64_t batch = 0;
+};
+
+/// The last few markers have a batch each, in the order in which they were written.
+std::vector<MovedFile> in_upload_order(const std::vector<ResolvedPath>& files) {
+  WallTime newest;
+  for (const ResolvedPath& child : files) {
+    newest = std::max(newest, child.file->modified);
+  }
+  std::vector<MovedFile> ordered;
+  ordered.reserve(files.size());
+  for (const ResolvedPath& child : files) {
+    ordered.push_back({.resolved = &child, .stage = stage_of(*child.file, newest)});
+  }
+  std::ranges::stable_sort(ordered, {}, [](const MovedFile& moved) {
+    return std::pair(moved.stage, moved.resolved->file->modified);
+  });
+  for (std::size_t index = 1; index < ordered.size(); ++index) {
+    const bool goes_alone =
+        ordered[index].stage == Stage::markers && index + FileRun::kTailLength >= ordered.size();
+    ordered[index].batch =
+        ordered[index - 1].batch + (goes_alone || ordered[index].stage != ordered[index - 1].stage ? 1 : 0);
+  }
+  return ordered;
 }
 
 }  // namespace
@@ -97,8 +133,10 @@ Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& t
     queue_.cancel_puts(target, UploadQueue::CancelReason::replaced);
   }
   const std::uint64_t pattern = pattern_of(to.path, file->content.size(file->committed) == 0);
-  const std::vector<NameChange> steps{put_under(file, target, queue_.request_ordering(), pattern),
-                                      delete_path(from.path, file, Ordering::unordered, 0)};
+  const std::vector<NameChange> steps{
+      put_under(file, target, {.ordering = queue_.request_ordering(), .pattern = pattern}),
+      delete_path({.path = from.path, .file = file})};
+  overlay_.mark_changed(*file);
   add_marker_if_empty(from.parent);
   const InodeId replaced_inode = overlay_.inode_at(to.path);
   FL_TRY(queue_.save(changes_of(steps)));
@@ -116,34 +154,35 @@ Result<> NamespaceOps::move_folder(const ResolvedPath& from, const ResolvedPath&
                                    const Cancel& cancel) {
   const auto moved = [&](const ResolvedPath& child) { return to.path + child.path.substr(from.path.size()); };
   std::vector<NameChange> steps;
-  WallTime newest;
   for (ResolvedPath& child : subtree.files) {
     child.file = tree_.get_or_add_file(child);
-    child.entry->modified = child.file->modified;
-    newest = std::max(newest, child.file->modified);
   }
   for (const ResolvedPath& child : subtree.folders) {
-    const FilePtr folder = tree_.get_or_add_file(child);
     steps.push_back(add_folder(child.path == from.path ? to : ResolvedPath{.path = moved(child)},
-                               folder->mode, folder->modified));
+                               listing_entry_of(*tree_.get_or_add_file(child)), true));
   }
 
-  // Three batches: data, the newest files, and markers. The files' own patterns would send them one by one.
+  // The files' own patterns would send them one by one.
   const std::uint64_t pattern = random_id();
-  const auto batch_of = [&](const ResolvedPath& child) {
-    return looks_like_a_marker(*child.entry, newest) ? 1U + (looks_like_a_marker(*child.entry, {}) ? 1U : 0U)
-                                                     : 0U;
-  };
-  std::ranges::stable_sort(subtree.files, {}, batch_of);
-  for (const ResolvedPath& child : subtree.files) {
+  const std::vector<MovedFile> files = in_upload_order(subtree.files);
+  for (const auto& [child, stage, batch] : files) {
     steps.push_back(
-        put_under(child.file, overlay_.entry_at(moved(child)), Ordering::barrier, pattern + batch_of(child)));
+        put_under(child->file, overlay_.entry_at(moved(*child)),
+                  {.ordering = Ordering::barrier, .pattern = pattern + batch, .is_part_of_move = true}));
   }
-  for (const ResolvedPath& child : subtree.files | std::views::reverse) {
-    steps.push_back(delete_path(child.path, child.file, Ordering::barrier, pattern - 1));
+  // The old markers go before the old data.
+  const auto remove = [&](const std::string& path, const FilePtr& file, Stage stage) FL_REQUIRES(kStateLock) {
+    steps.push_back(delete_path({.path = path,
+                                 .file = file,
+                                 .ordering = Ordering::barrier,
+                                 .pattern = pattern - (stage == Stage::data ? 1 : 2),
+                                 .is_part_of_move = true}));
+  };
+  for (const auto& [child, stage, batch] : files | std::views::reverse) {
+    remove(child->path, child->file, stage);
   }
   for (const ResolvedPath& child : subtree.folders | std::views::reverse) {
-    steps.push_back(delete_path(child.path, nullptr, Ordering::barrier, pattern - 1));
+    remove(child.path, nullptr, Stage::data);
   }
   add_marker_if_empty(from.parent);
   // Until the folder's inode has moved too, a request for something beneath it would use the old path.
@@ -172,17 +211,26 @@ Result<> NamespaceOps::move_inode(const ResolvedPath& from, const ResolvedPath& 
     return {};
   }
   node->entry.name = name_of_path(to.path);
+  node->entry.changed = WallClock::now();
   return inodes_.rebind(inode, to.parent, node->entry);
 }
 
-NamespaceOps::NameChange NamespaceOps::put_under(const FilePtr& file, const OverlayEntry& entry,
-                                                 Ordering ordering, std::uint64_t pattern) {
-  queue_.cancel_puts(overlay_.entry_at(file->path), UploadQueue::CancelReason::moved);
+NamespaceOps::NameChange NamespaceOps::put_under(const FilePtr& file, const OverlayEntry& entry, Change put) {
+  // Parts that were sent under the path that the file has now, or is expected to get, are still good.
+  const auto if_useful = [&](UploadHandle upload) {
+    return upload && (upload->to.key == entry.path || upload->to.key == parts_.upload_key_for(entry.path))
+               ? std::move(upload)
+               : nullptr;
+  };
+  put.upload = if_useful(queue_.cancel_puts(overlay_.entry_at(file->path), UploadQueue::CancelReason::moved));
+  put.is_renamed = true;
+  UploadHandle being_written = if_useful(std::move(file->upload));
   NameChange step{.before = entry.file};
   overlay_.set_file(entry, file);
+  file->upload = std::move(being_written);
   if (!file->is_new()) {
     overlay_.retry_commit(*file);
-    step.change = queue_.add_put(file, ordering, pattern);
+    step.change = queue_.add_put(file, std::move(put));
   }
   return step;
 }

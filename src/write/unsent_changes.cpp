@@ -6,7 +6,7 @@ namespace feedline::writing {
 namespace {
 
 std::string_view action_name_of(const Change& change) {
-  if (change.action == ChangeAction::remove || change.action == ChangeAction::remove_folder) {
+  if (change.is_removal()) {
     return change.action == ChangeAction::remove ? "delete" : "rmdir";
   }
   return change.file && change.file->kind == EntryKind::folder ? "mkdir" : "put";
@@ -61,7 +61,7 @@ std::vector<UnsentChanges::Item> UnsentChanges::list(std::string_view path) {
       const auto blocker = changes.find(change->blocked_by);
       items.push_back({.path = change->path,
                        .action = action_name_of(*change),
-                       .bytes = change->is_put() ? change->file->content.size(change->generation) : 0,
+                       .bytes = change->bytes(),
                        .state = state_name_of(*change),
                        .cause = change->failure ? change->failure->message : "",
                        .waits_for = blocker == changes.end() ? "" : blocker->second->path});
@@ -86,6 +86,9 @@ Result<> UnsentChanges::retry(std::string_view path, const Cancel& cancel) {
     const Changes changes = select(path);
     if (changes.empty() || (round > 0 && changes.front()->action != ChangeAction::put_attributes)) {
       break;
+    }
+    for (const ChangePtr& change : changes) {
+      queue_.ignore_lost_members(*change);
     }
     queue_.hurry(true);
     if (!queue_.wait_until_stalled(changes.back()->serial, cancel)) {
@@ -182,6 +185,7 @@ void UnsentChanges::drop(const Changes& changes) {
   }
   for (const ChangePtr& change : changes) {
     overlay_.drop_if_unused(change->file);
+    overlay_.drop_if_unused(change->original);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "write/workspace.h"
 
-#include <filesystem>
+#include "view/cluster_plugin.h"
 
 namespace feedline::writing {
 namespace {
@@ -14,7 +14,8 @@ constexpr std::size_t kMaxBacklogPaths = 20;
 
 SourceAccessPtr source_access_of(const std::shared_ptr<View>& view) {
   return std::make_shared<SourceAccess>(
-      view->source(), view->fetcher(), [view](auto&&... arguments) { return view->read(arguments...); },
+      view->origin(), view->source(), view->fetcher(),
+      [view](auto&&... arguments) { return view->read(arguments...); },
       [view](auto&&... arguments) { return view->read_slices(arguments...); });
 }
 
@@ -31,20 +32,26 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
     : view_(std::move(view)),
       inodes_(std::move(inodes)),
       options_(std::move(options)),
-      staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io()),
+      peers_(cache_.cluster() != nullptr
+                 ? cache_.cluster()->peers_for_workspace(view_->origin(), options_.write_back)
+                 : nullptr),
+      staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io(),
+               std::bind_front(&DiskCache::free_disk_space, &cache_.disk_cache())),
       journal_(mutex_, state_, staging_, cache_.disk_cache().usable_bytes()),
       overlay_(state_, journal_, *inodes_, cache_.listings(), view_->origin(), view_->root(), options_.root),
       open_files_(mutex_, journal_, staging_, overlay_),
       tree_(mutex_, journal_, overlay_, *inodes_, view_->catalog(), view_->walker()),
-      queue_(mutex_, state_.changes, journal_, overlay_, options_),
-      parts_(mutex_, state_.uploads, journal_, staging_, access_, options_.write_back),
-      backpressure_(mutex_, journal_, overlay_, queue_, cache_.disk_cache(), cache_.counters(),
+      queue_(mutex_, state_.changes, journal_, overlay_, options_, peers_.get()),
+      parts_(mutex_, state_.uploads, journal_, staging_, overlay_, access_, cache_.disk_cache(),
+             cache_.counters(), options_.write_back, queue_.holds_temporary_names()),
+      backpressure_(mutex_, journal_, overlay_, queue_, parts_, cache_.disk_cache(), cache_.counters(),
                     options_.wait_timeout),
       file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, *inodes_, *access_,
                 view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
-      namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, backpressure_, *inodes_,
-                     view_->catalog(), view_->walker(), view_->source().writer()),
-      unsent_(mutex_, journal_, overlay_, queue_, *access_) {}
+      namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, parts_, backpressure_, *inodes_,
+                     view_->catalog(), view_->walker(), view_->source(), options_.write_back),
+      unsent_(mutex_, journal_, overlay_, queue_, *access_),
+      member_requests_(mutex_, overlay_, queue_, view_->source().congestion()) {}
 
 Result<> Workspace::recover() {
   const StateLock lock(mutex_);
@@ -64,9 +71,12 @@ void Workspace::start_threads() {
   };
   closed_ = false;
   uploader_.emplace(mutex_, journal_, staging_, overlay_, queue_, parts_, access_, cache_.disk_cache(),
-                    cache_.counters(), options_.write_back, on_uploaded);
+                    cache_.counters(), peers_.get(), options_.write_back, on_uploaded);
   gc_.emplace(mutex_, journal_, overlay_, parts_, view_->catalog(), cache_.listings(),
               view_->source().congestion());
+  if (peers_) {
+    peers_->attach(member_requests_);
+  }
 }
 
 Inode Workspace::describe(InodeId inode, Inode node) {
@@ -75,6 +85,8 @@ Inode Workspace::describe(InodeId inode, Inode node) {
     node.entry.size = file->content.size();
     node.entry.modified = file->modified;
     node.entry.mode = file->mode;
+    node.entry.owner = file->owner;
+    node.entry.changed = file->changed;
     node.is_linked = !file->path.empty();
     return node;
   }
@@ -82,15 +94,8 @@ Inode Workspace::describe(InodeId inode, Inode node) {
   return inodes_->find(inode).value_or(node);
 }
 
-std::uint64_t Workspace::free_bytes() {
-  DiskCache& disk_cache = cache_.disk_cache();
-  const DiskCache::Totals totals = disk_cache.totals();
-  const std::uint64_t fixed = totals.pinned + cache_.counters().staged_bytes;
-  std::error_code ignored;
-  const std::uint64_t on_disk = std::filesystem::space(options_.folder, ignored).available;
-  const std::uint64_t reachable =
-      std::min(disk_cache.usable_bytes(), std::min(on_disk, totals.capacity) + totals.used);
-  return reachable - std::min(fixed, reachable);
+Result<bool> Workspace::recall(const Recall& recall, const Cancel& cancel) {
+  return peers_ ? peers_->recall(recall, cancel) : false;
 }
 
 void Workspace::watch_names(Overlay::NameWatcher watcher) {
@@ -186,6 +191,9 @@ bool Workspace::is_drained() {
 
 void Workspace::close() {
   if (!closed_.exchange(true)) {
+    if (peers_) {
+      peers_->detach();
+    }
     gc_.reset();
     uploader_.reset();
     const StateLock lock(mutex_);

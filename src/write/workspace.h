@@ -1,13 +1,14 @@
 // This folder is the write path of a mount. A Workspace makes a view writable: a request changes a local
 // overlay and records that in a journal, and fibers upload the changes to the source in order. The files
 // here carry out the requests. The subfolders, from the bottom: staging/ holds written bytes, state/ defines
-// the data and its one lock, journal/ makes that durable, overlay/ owns names and files, and upload/ sends
-// them.
+// the data and its one lock, journal/ makes that durable, overlay/ owns names and files, order/ decides which
+// change waits for which, and upload/ sends them.
 
 #pragma once
 
 #include "view/view.h"
 #include "write/file_ops.h"
+#include "write/member_requests.h"
 #include "write/namespace_ops.h"
 #include "write/overlay_gc.h"
 #include "write/unsent_changes.h"
@@ -49,8 +50,12 @@ class Workspace {
   /// What `stat` says of an inode: `node`, with the size and attributes that the overlay has.
   Inode describe(InodeId inode, Inode node);
 
-  /// How much can be written before any of it has to be uploaded.
-  std::uint64_t free_bytes();
+  /// Whether other members of a cluster may write to the same source.
+  [[nodiscard]] bool is_shared() const { return peers_ != nullptr; }
+
+  /// Has the other members send what they have closed there, so that the next lookup or listing shows it.
+  /// Returns whether any member may have had something.
+  Result<bool> recall(const Recall& recall, const Cancel& cancel);
 
   void watch_names(Overlay::NameWatcher watcher);
 
@@ -99,6 +104,7 @@ class Workspace {
   const SourceAccessPtr access_ = source_access_of(view_);
   const std::shared_ptr<InodeTable> inodes_;
   const WorkspaceOptions options_;
+  const std::unique_ptr<WorkspacePeers> peers_;  // Null outside a cluster.
   StateMutex mutex_;
   StagingArea staging_;
   WorkspaceState state_;  // Only the owners of its tables use it.
@@ -112,6 +118,7 @@ class Workspace {
   FileOps file_ops_;
   NamespaceOps namespace_ops_;
   UnsentChanges unsent_;
+  MemberRequests member_requests_;
   std::optional<Uploader> uploader_;
   std::optional<OverlayGc> gc_;
   std::atomic<bool> closed_ = true;  // Also until the recovery has succeeded.

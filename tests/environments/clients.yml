@@ -44,6 +44,7 @@ dependencies:
   - shellcheck=0.11.0
   - sqlalchemy=2.1.4
   - tensorboard=2.20.0
+  - timm=1.0.27
   - torchvision=0.25.0
   - tqdm=4.70.1
   - transformers=5.9.0

@@ -15,7 +15,7 @@ class QueuedUploads : public testing::Test {
   using Paths = std::vector<std::string>;
 
   ChangePtr put(const std::string& path) FL_REQUIRES(kStateLock) {
-    const FilePtr file = overlay.add_file(EntryKind::file, 0);
+    const FilePtr file = overlay.add_file({});
     overlay.set_file(overlay.entry_at(path), file);
     return queue.put(file, Ordering::barrier);
   }
@@ -24,7 +24,7 @@ class QueuedUploads : public testing::Test {
     clock.advance(duration);
     Instant next = clock.now() + 1h;
     Paths paths;
-    for (const ChangePtr& change : queue.start(100, next)) {
+    for (const ChangePtr& change : queue.start(100, false, next).running) {
       paths.push_back(change->path);
     }
     return paths;
@@ -42,7 +42,7 @@ class QueuedUploads : public testing::Test {
   WorkspaceState state;
   StateJournal journal{mutex, state, staging, 64 * kMiB};
   Overlay overlay{state, journal, *inodes, cache->listings(), "origin", "", kRootInode};
-  UploadQueue queue{mutex, state.changes, journal, overlay, options, clock};
+  UploadQueue queue{mutex, state.changes, journal, overlay, options, nullptr, clock};
 };
 
 TEST_F(QueuedUploads, WaitForTheUploadDelayUnlessHurried) {

@@ -168,7 +168,7 @@ TEST_F(WriteBack, AVersionThatSharesOurHeaderIsNotTakenForOurs) {
 /// The old version is only in memory, so all of ours can be sent, but only our header can be compared.
 TEST_F(WriteBack, AVersionThatSharesOurHeaderIsAConflictWhenTheCacheHasNoRoom) {
   bucket.put("file", "HEAD of the old one");
-  mounted.cache().disk_cache().on_disk_full();
+  mounted.cache().disk_cache().free_disk_space(0);
   EXPECT_EQ(mounted.read_file("file"), "HEAD of the old one");
   const SimulatedMount::Handle handle = mounted.open("file", Access::write);
   must(mounted.write(handle, 0, "head"));
@@ -183,7 +183,7 @@ TEST_F(WriteBack, AnOpenFileOutlivesItsDeletionJustAfterTheDiskWasFull) {
   const std::string bytes = noise(kStagedBytes);
   bucket.put("file", bytes);
   const SimulatedMount::Handle handle = mounted.open("file", Access::read);
-  mounted.cache().disk_cache().on_disk_full();
+  mounted.cache().disk_cache().free_disk_space(0);
   must(mounted.remove("file"));
   mounted.sync();
   EXPECT_EQ(bucket.contents(), Contents());

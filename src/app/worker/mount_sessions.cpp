@@ -44,7 +44,8 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
       .layout = layout,
       .features = {.writable = writable,
                    .skip_opens = mount.profile == Profile::training && settings_.no_open,
-                   .passthrough = settings_.passthrough && (!writable || layout != Layout::one_source),
+                   .passthrough = settings_.passthrough,
+                   .has_owners = writable && mount.allow_other && !mount.ignore_modes,
                    .shared_locks =
                        mount.writes == WriteMode::through && cluster != nullptr && cluster->has_locks()},
       .resend = settings_.resend,

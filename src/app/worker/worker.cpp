@@ -113,6 +113,9 @@ Result<Message> Worker::execute(const Message& command, ControlChannel& channel)
                  [&](const UnsentCommand& changes) { return unsent(changes, hung_up); },
                  [&](const ResumeWorkspaces&) {
                    workspaces_.resume();
+                   if (cluster::Cluster* cluster = cluster_.cluster()) {
+                     cluster->on_workspaces_resumed();
+                   }
                    sessions_.resume();
                    return Done();
                  },

@@ -10,6 +10,8 @@ namespace feedline {
 // NOLINTBEGIN(misc-use-internal-linkage)
 FL_FIELDS(ChunkRange, first, count)
 FL_FIELDS(PresignedRequest, url, headers)
+FL_FIELDS(Recall, path, scope)
+FL_FIELDS(EarlierChanges, prefix, before, except_pattern)
 
 namespace cluster {
 
@@ -32,14 +34,20 @@ FL_FIELDS(ChunkHeader, checksums)
 FL_FIELDS(Refusal, reason, holder)
 FL_FIELDS(Ack, bytes)
 FL_FIELDS(TablePayload, bytes)
+FL_FIELDS(UnsentFolder, origin, prefix, is_tree, is_write_back)
+FL_FIELDS(UnsentNotice, holder, time, folders)
+FL_FIELDS(SendUnsent, origin, recall, earlier)
+FL_FIELDS(SendOutcome::ChangedFolder, prefix, age)
+FL_FIELDS(SendOutcome, is_pending, problem, is_outage, time, folders)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 
 /// In the order of PeerMessage. These names must never change.
 constexpr std::array<std::string_view, std::variant_size_v<PeerMessage>> kNamesOnTheWire = {
-    "hello",  "get-chunks", "keep",  "get-listing", "put-listing", "changed", "forget",    "registrations",
-    "member", "greeting",   "chunk", "listing",     "refusal",     "agreed",  "table-call"};
+    "hello",   "get-chunks",    "keep",       "get-listing", "put-listing", "changed",
+    "forget",  "registrations", "member",     "greeting",    "chunk",       "listing",
+    "refusal", "agreed",        "table-call", "unsent",      "send-unsent", "send-outcome"};
 
 }  // namespace
 

@@ -13,6 +13,7 @@
 
 #include "cluster/placement/member.h"
 #include "core/object.h"
+#include "core/workspace_peers.h"
 #include "crypto/cipher.h"
 #include "disk_cache/block_checksums.h"
 #include "sources/source.h"
@@ -174,9 +175,47 @@ struct TablePayload {
   std::string bytes;
 };
 
+/// A folder in which a member has unsent changes, or has just had some.
+struct UnsentFolder {
+  std::string origin;
+  std::string prefix;
+  bool is_tree = false;  ///< The changes may lie anywhere beneath it.
+  bool is_write_back = false;
+
+  auto operator<=>(const UnsentFolder&) const = default;
+};
+
+/// Replaces the sender's earlier notice. The response is an Ack.
+struct UnsentNotice {
+  MemberId holder = 0;
+  WallTime time;
+  std::vector<UnsentFolder> folders;
+};
+
+/// Asks a member to send some of its unsent changes. One of the two is set. The response is a SendOutcome.
+struct SendUnsent {
+  std::string origin;
+  std::optional<Recall> recall;
+  std::optional<EarlierChanges> earlier;
+};
+
+struct SendOutcome {
+  struct ChangedFolder {
+    std::string prefix;
+    Duration age = 0s;  ///< The time since its last change reached the source.
+  };
+
+  bool is_pending = false;  ///< The changes are under way, so the request has to be repeated.
+  std::string problem;      ///< Why they can't be sent. Empty if they have been.
+  bool is_outage = false;
+  WallTime time;
+  std::vector<ChangedFolder> folders;  ///< Those of a recall.
+};
+
 using PeerMessage =
     std::variant<Ping, GetChunks, PutReplica, GetListing, PutListing, Invalidation, ForgetRequest,
-                 NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload>;
+                 NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload,
+                 UnsentNotice, SendUnsent, SendOutcome>;
 
 /// A response is a series of frames: this header, an encrypted message, and raw bytes. A frame with neither
 /// is a heartbeat.

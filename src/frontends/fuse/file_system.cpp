@@ -125,7 +125,7 @@ Result<> FileSystem::statfs(const InodeRequest& request) {
   const std::uint64_t free = free_bytes() / kBlockBytes;
   const struct statvfs reply{.f_bsize = kBlockBytes,
                              .f_frsize = kBlockBytes,
-                             .f_blocks = totals.capacity / kBlockBytes,
+                             .f_blocks = std::max(totals.capacity / kBlockBytes, free),
                              .f_bfree = free,
                              .f_bavail = free,
                              .f_namemax = NAME_MAX};
@@ -154,8 +154,16 @@ struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) con
   const mode_t mode =
       entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS : (is_folder ? S_IFDIR : S_IFREG) | permissions;
   // For a folder, a link count of 1 means that its subfolders are not counted.
-  return make_stat(router_.for_kernel(id), mode, 1, entry.size,
-                   as_timespec(has_no_time ? inodes_.created() : entry.modified));
+  struct stat attributes = make_stat(router_.for_kernel(id), mode, 1, entry.size,
+                                     as_timespec(has_no_time ? inodes_.created() : entry.modified));
+  if (entry.changed != WallTime()) {
+    attributes.st_ctim = as_timespec(change_time_of(entry));
+  }
+  if (router_.features().has_owners) {
+    attributes.st_uid = entry.owner.user == Owner::kUnset ? attributes.st_uid : entry.owner.user;
+    attributes.st_gid = entry.owner.group == Owner::kUnset ? attributes.st_gid : entry.owner.group;
+  }
+  return attributes;
 }
 
 fuse_entry_param FileSystem::entry_reply_for(const LookupResult& lookup) const {

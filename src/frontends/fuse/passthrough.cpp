@@ -28,15 +28,17 @@ Passthrough::Passthrough(View& view, DiskCache& disk_cache, InodeTable& inodes, 
   });
 }
 
-Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id, const Object& object,
-                                                  const Cancel& cancel) {
+Result<DataFolder::SharedFd> Passthrough::find_backing_file(InodeId id, const Object& object,
+                                                            const Cancel& cancel) {
   const OpenState before = opens_of(id);
   if (before.passthrough > 0 && !disk_cache_.verify(object, cancel) && cancel()) {
     return cancelled();
   }
-  const DataFolder::SharedFd file =
-      works_ || before.passthrough > 0 ? FL_TRY(view_.passthrough_file(object, cancel)) : nullptr;
+  return works_ || before.passthrough > 0 ? view_.passthrough_file(object, cancel) : nullptr;
+}
 
+Result<Passthrough::OpenResult> Passthrough::open(fuse_req_t request, InodeId id,
+                                                  const DataFolder::SharedFd& file) {
   Shard& shard = shard_of(id);
   const MutexLock lock(shard.mutex);
   OpenState opens = opens_of(id);

@@ -25,9 +25,12 @@ class Passthrough {
     bool is_only_open = false;
   };
 
-  /// Counts an open. Fails as `stale` if the inode's backing file is damaged or gone, after which the name
-  /// leads to a new inode.
-  Result<OpenResult> open(fuse_req_t request, InodeId id, const Object& object, const Cancel& cancel);
+  /// The file that the kernel could read in place of the object, or null. It may wait for a verification.
+  Result<DataFolder::SharedFd> find_backing_file(InodeId id, const Object& object, const Cancel& cancel);
+
+  /// Counts an open, with what `find_backing_file` has returned. Fails as `stale` if the inode's backing file
+  /// is damaged or gone, after which the name leads to a new inode.
+  Result<OpenResult> open(fuse_req_t request, InodeId id, const DataFolder::SharedFd& file);
   void release(fuse_req_t request, InodeId id, bool was_passthrough);
 
   /// The kernel has forgotten the inode, so its backing file is closed whatever the open counts say.

@@ -27,8 +27,7 @@ HandleMode mode_of(const fuse_file_info& file) {
 }  // namespace
 
 ReadOnlyFileSystem::ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root)
-    : SourceFileSystem(router, context, view, root, nullptr),
-      passthrough_(view, context.disk_cache, inodes_, root) {
+    : SourceFileSystem(router, context, view, root, nullptr) {
   if (BranchCheckout* checkout = view_.checkout()) {
     const std::string name = format_text("mount {} {}", inodes_.created().time_since_epoch().count(), root);
     checkout->follow(
@@ -48,10 +47,6 @@ bool ReadOnlyFileSystem::has_open_files() {
     has_any = has_any || (inode.root == root_ && inode.opens.cached + inode.opens.passthrough > 0);
   });
   return has_any;
-}
-
-bool ReadOnlyFileSystem::uses_passthrough() const {
-  return router_.features().passthrough && passthrough_.works();
 }
 
 Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode, const std::string& name,
@@ -106,8 +101,9 @@ Result<> ReadOnlyFileSystem::open(const InodeRequest& request, fuse_file_info* f
   HandleMode mode = HandleMode::uncounted;
   if (router_.features().passthrough && request.inode.entry.size > kChunkBytes) {
     const Object object = object_of(request.inode);
-    const Passthrough::OpenResult opened =
-        FL_TRY(passthrough_.open(request, request.id, object, cancel_for(request)));
+    const DataFolder::SharedFd backing =
+        FL_TRY(passthrough_.find_backing_file(request.id, object, cancel_for(request)));
+    const Passthrough::OpenResult opened = FL_TRY(passthrough_.open(request, request.id, backing));
     file->backing_id = opened.backing_id;
     mode = HandleMode::passthrough;
     if (opened.backing_id == 0) {
@@ -139,12 +135,6 @@ Result<> ReadOnlyFileSystem::read(const InodeRequest& request, std::size_t size,
     view_.on_served(object, offset, count);
   }
   return {};
-}
-
-void ReadOnlyFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t count) {
-  if (const std::optional<OpenState> opens = inodes_.forget(id, count)) {
-    passthrough_.forget(request, id, *opens);
-  }
 }
 
 void ReadOnlyFileSystem::release(const InodeRequest& request, const fuse_file_info& file) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "frontends/fuse/passthrough.h"
 #include "frontends/fuse/source_file_system.h"
 
 namespace feedline::fuse {
@@ -11,8 +10,6 @@ class ReadOnlyFileSystem final : public SourceFileSystem {
   ReadOnlyFileSystem(Router& router, const MountContext& context, View& view, InodeId root);
   ~ReadOnlyFileSystem() override;
 
-  [[nodiscard]] bool uses_passthrough() const override;
-
  private:
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
                             const Cancel& cancel) override;
@@ -22,10 +19,7 @@ class ReadOnlyFileSystem final : public SourceFileSystem {
   Result<> open(const InodeRequest& request, fuse_file_info* file) override;
   void release(const InodeRequest& request, const fuse_file_info& file) override;
   Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file) override;
-  void forget(fuse_req_t request, InodeId id, std::uint64_t count) override;
   bool has_open_files();
-
-  Passthrough passthrough_;
 };
 
 }  // namespace feedline::fuse

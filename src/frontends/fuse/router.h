@@ -43,6 +43,7 @@ class Router {
     bool passthrough = false;
     bool direct_writes = true;
     bool expire_only = true;    ///< A notification can expire a name without dropping it.
+    bool has_owners = false;    ///< Each file has an owner of its own. Otherwise all are the daemon's user's.
     bool shared_locks = false;  ///< Locks hold across a cluster. Otherwise they are left to the kernel.
   };
 

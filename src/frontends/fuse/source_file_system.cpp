@@ -28,7 +28,8 @@ SourceFileSystem::SourceFileSystem(Router& router, const MountContext& context, 
                                    writing::Workspace* workspace)
     : FileSystem(router, context, workspace != nullptr ? kRegularFileMode : kReadOnlyFileMode),
       view_(view),
-      root_(root) {
+      root_(root),
+      passthrough_(view, context.disk_cache, inodes_, root) {
   if (router.features().shared_locks) {
     locks_.emplace(*context.cluster, view, workspace, writing::mount_id_of(context.inodes, root),
                    std::bind_front(&SourceFileSystem::on_replaced, this));
@@ -48,6 +49,16 @@ void SourceFileSystem::add_operations(fuse_lowlevel_ops& all) {
       fuse_reply_err(request, ENOTTY);
     }
   };
+}
+
+bool SourceFileSystem::uses_passthrough() const {
+  return router_.features().passthrough && passthrough_.works();
+}
+
+void SourceFileSystem::forget(fuse_req_t request, InodeId id, std::uint64_t count) {
+  if (const std::optional<OpenState> opens = inodes_.forget(id, count)) {
+    passthrough_.forget(request, id, *opens);
+  }
 }
 
 Result<> SourceFileSystem::read_link(const InodeRequest& request) {

@@ -9,6 +9,7 @@
 #include "base/mutex.h"
 #include "cluster/mount_locks.h"
 #include "frontends/fuse/file_system.h"
+#include "frontends/fuse/passthrough.h"
 #include "view/view.h"
 
 namespace feedline::fuse {
@@ -31,7 +32,7 @@ class SourceFileSystem : public FileSystem {
   /// Makes the kernel drop its copy of the bytes at and beneath a path.
   void drop_pages(const std::string& path, const Cancel& cancel);
 
-  [[nodiscard]] virtual bool uses_passthrough() const { return false; }
+  [[nodiscard]] bool uses_passthrough() const;
 
   void reply_error(fuse_req_t request, const Inode& inode, const Error& error) override;
 
@@ -68,11 +69,14 @@ class SourceFileSystem : public FileSystem {
   // NOLINTBEGIN(readability-identifier-naming)
   View& view_;
   const InodeId root_;
+  Passthrough passthrough_;
   std::optional<cluster::MountLocks> locks_;  ///< Only with shared locks.
 
   // NOLINTEND(readability-identifier-naming)
 
  private:
+  void forget(fuse_req_t request, InodeId id, std::uint64_t count) override;
+
   /// Visits this source's inodes that lie above, at or beneath `path`, which includes the view's root.
   void for_each_on_path(std::string_view path, const InodeTable::Visitor& visit);
 

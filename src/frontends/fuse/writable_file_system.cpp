@@ -22,6 +22,19 @@ constexpr Duration kRestoreTimeout = 1s;
 /// How long an append that was moved waits for the kernel to drop what it has cached of the file.
 constexpr Duration kMovedAppendTimeout = 5s;
 
+/// With FileOps::kLogCommitAge, this is how far an open log is behind when its upload begins.
+constexpr Duration kLogCheckInterval = 5s;
+
+/// How long the commit of a log waits to learn whether its writer still has its cluster lock.
+constexpr Duration kLogLockTimeout = 1s;
+
+/// A reader with passthrough doesn't see later writes, so smaller files, which gain little, get none.
+constexpr std::uint64_t kMinPassthroughBytes = 8 * kMiB;
+
+/// What doesn't fit the cache streams to the source, which has no size. Programs that check the free space
+/// before they write are told this.
+constexpr std::uint64_t kReportedFreeBytes = kGiB * kMiB;
+
 bool writes(const fuse_file_info& file) {
   return (file.flags & O_ACCMODE) != O_RDONLY;
 }
@@ -47,7 +60,8 @@ WritableFileSystem::WritableFileSystem(Router& router, const MountContext& conte
                                        writing::Workspace& workspace)
     : SourceFileSystem(router, context, view, root, &workspace),
       workspace_(workspace),
-      file_ops_(workspace.file_ops()) {
+      file_ops_(workspace.file_ops()),
+      log_committer_(kLogCheckInterval, [this] { commit_logs(); }) {
   workspace_.watch_names([this](InodeId parent, const std::string& name) { expire_name(parent, name); });
 }
 
@@ -59,8 +73,9 @@ void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.symlink = [](fuse_req_t request, const char* target, InodeId parent, const char* name) {
     dispatch<&Self::make_link, Self>(request, parent, name, target);
   };
-  // Tools take EPERM to mean "no hard links here", after which they copy or rename.
-  all.link = [](fuse_req_t request, InodeId, InodeId, const char*) { fuse_reply_err(request, EPERM); };
+  all.link = [](fuse_req_t request, InodeId original, InodeId parent, const char* name) {
+    dispatch<&Self::make_hard_link, Self>(request, parent, original, name);
+  };
   all.unlink = &dispatch<&Self::remove, Self>;
   all.rmdir = &dispatch<&Self::remove_folder, Self>;
   all.rename = &dispatch<&Self::rename, Self>;
@@ -72,16 +87,22 @@ void WritableFileSystem::add_operations(fuse_lowlevel_ops& all) {
   all.fsyncdir = &unless_read_only<&Self::sync>;
 }
 
-Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& /*inode*/, const std::string& name,
+Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& inode, const std::string& name,
                                               const Cancel& cancel) {
+  if (workspace_.is_shared()) {
+    FL_TRY(workspace_.recall({.path = view_.root() + inode.prefix() + name}, cancel));
+  }
   LookupResult lookup = FL_TRY(workspace_.tree().look_up(parent, name, cancel));
-  // A process that loses a `mkdir` race to another member looks the folder up next, so the kernel must not
-  // cache a negative entry.
-  lookup.valid_for = locks_ && lookup.id == 0 ? Duration(0) : lookup.valid_for;
+  // Another member may make the name at any moment, so the kernel must not cache a negative entry.
+  lookup.valid_for = (locks_ || workspace_.is_shared()) && lookup.id == 0 ? Duration(0) : lookup.valid_for;
   return lookup;
 }
 
 Result<> WritableFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
+  if (after <= ListingPage::kReservedPositions) {
+    FL_TRY(
+        workspace_.recall({.path = prefix_of(request), .scope = Recall::Scope::folder}, cancel_for(request)));
+  }
   return workspace_.tree().list(request.id, after, sink, cancel_for(request));
 }
 
@@ -98,11 +119,16 @@ struct stat WritableFileSystem::current_attributes(InodeId id, const Inode& inod
 }
 
 std::uint64_t WritableFileSystem::free_bytes() {
-  return workspace_.free_bytes();
+  return kReportedFreeBytes;
 }
 
 Result<> WritableFileSystem::open(const InodeRequest& request, fuse_file_info* file) {
   const bool truncates = (file->flags & O_TRUNC) != 0;
+  // Under cluster locks, a writer that opens an outdated file is brought up to date when it takes the lock.
+  FL_TRY(locks_ && writes(*file) ? Result<>() : check_is_latest(request));
+  if (!truncates && !writes(*file) && FL_TRY(open_unchanged(request, file))) {
+    return {};
+  }
   const FileOps::OpenMode access = writes(*file) ? FileOps::OpenMode::write : FileOps::OpenMode::read;
   const RequestContext caller =
       truncates || writes(*file) ? FL_TRY(checked_context_of(request)) : context_of(request);
@@ -113,6 +139,55 @@ Result<> WritableFileSystem::open(const InodeRequest& request, fuse_file_info* f
     file_ops_.release(request.id, file->fh, false);
   }
   return {};
+}
+
+Result<bool> WritableFileSystem::open_unchanged(const InodeRequest& request, fuse_file_info* file) {
+  const std::optional<Object> object =
+      uses_passthrough() ? file_ops_.unchanged_object(request.id) : std::nullopt;
+  if (!object || object->size < kMinPassthroughBytes) {
+    return false;
+  }
+  const DataFolder::SharedFd backing =
+      FL_TRY(passthrough_.find_backing_file(request.id, *object, cancel_for(request)));
+  const auto count_open = [&]() -> Result<> {
+    file->backing_id = FL_TRY(passthrough_.open(request, request.id, backing)).backing_id;
+    return {};
+  };
+  if (!FL_TRY(file_ops_.open_unchanged(request.id, *object, count_open))) {
+    return false;
+  }
+  init_handle(request, *file, false);
+  if (file->backing_id > 0) {
+    file->fh |= FileOps::kPassthroughHandle;
+    file->keep_cache = file->direct_io = 0;
+  }
+  if (fuse_reply_open(request, file) != 0) {
+    release(request, *file);
+  }
+  return true;
+}
+
+Result<> WritableFileSystem::check_is_latest(const InodeRequest& request) {
+  const Cancel cancel = cancel_for(request);
+  if (!workspace_.is_shared() || !request.inode.is_linked ||
+      !FL_TRY(workspace_.recall({.path = key_of(request.inode)}, cancel))) {
+    return {};
+  }
+  const LookupResult lookup =
+      FL_TRY(workspace_.tree().look_up(request.inode.parent, request.inode.entry.name, cancel));
+  if (lookup.id != 0) {
+    inodes_.forget(lookup.id, 1);  // The kernel doesn't learn of this lookup.
+  }
+  return lookup.id == request.id ? Result<>() : fail(ErrorKind::stale, "it has been replaced");
+}
+
+void WritableFileSystem::commit_logs() {
+  for (const InodeId log : file_ops_.logs_to_commit()) {
+    const std::optional<RequestContext> opener = file_ops_.opener_of(log);
+    if (opener && (!locks_ || locks_->check_still_held(opener->session, cancel_after(kLogLockTimeout)))) {
+      file_ops_.commit_log(log);
+    }
+  }
 }
 
 Result<> WritableFileSystem::create(const InodeRequest& request, const char* name, mode_t mode,
@@ -150,7 +225,7 @@ Result<LookupResult> WritableFileSystem::create_exclusively(const InodeRequest& 
     return make_name();
   }
   LookupResult lookup;
-  FL_TRY(locks_->create_exclusively(view_.root() + request.inode.prefix() + name, caller, [&] {
+  FL_TRY(locks_->create_exclusively(prefix_of(request) + name, caller, [&] {
     return make_name().transform([&](LookupResult made) { lookup = std::move(made); });
   }));
   return lookup;
@@ -172,6 +247,10 @@ bool WritableFileSystem::is_shared_append(const fuse_file_info& file) const {
 }
 
 void WritableFileSystem::release(const InodeRequest& request, const fuse_file_info& file) {
+  if ((file.fh & FileOps::kPassthroughHandle) != 0) {
+    // The last worker may have counted a resent release, and a count that is too high does no harm.
+    return request.kernel.is_resent() ? void() : passthrough_.release(request, request.id, true);
+  }
   // A release commits what no `close` has committed, such as a truncation or the pages of a mapping.
   const bool needs_check = locks_ && (file.fh & kReaderHandle) == 0;
   if (const auto opener = needs_check ? file_ops_.opener_of(request.id) : std::nullopt) {
@@ -206,6 +285,23 @@ Result<> WritableFileSystem::make_link(const InodeRequest& request, const char* 
   return reply_created(request, create_exclusively(request, name, caller, make));
 }
 
+Result<> WritableFileSystem::make_hard_link(const InodeRequest& request, InodeId original, const char* name) {
+  if (const std::optional<Router::Route> route = router_.route(original);
+      !route || route->file_system.get() != this) {
+    return reply_status(request, EXDEV);
+  }
+  const RequestContext caller = FL_TRY(checked_context_of(request));
+  // The copy has what has been written so far.
+  if (const std::optional<RequestContext> opener = file_ops_.opener_of(original)) {
+    FL_TRY(locks_ ? locks_->check_commit(original, opener->session, caller.cancel) : Result<>());
+    FL_TRY(file_ops_.sync(original, caller));
+  }
+  const auto make = [&] {
+    return workspace_.namespace_ops().make_hard_link(original, {request.id, name}, caller);
+  };
+  return reply_created(request, create_exclusively(request, name, caller, make));
+}
+
 Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const {
   if (!lookup) {
     return reply_status(request, std::unexpected(lookup.error()), ENAMETOOLONG);
@@ -222,6 +318,8 @@ Result<> WritableFileSystem::remove(const InodeRequest& request, const char* nam
 
 Result<> WritableFileSystem::remove_folder(const InodeRequest& request, const char* name) {
   const RequestContext caller = FL_TRY(checked_context_of(request));
+  FL_TRY(workspace_.recall({.path = prefix_of(request) + name + '/', .scope = Recall::Scope::folder},
+                           caller.cancel));
   return reply_status(request, workspace_.namespace_ops().remove_folder(request.id, name, caller), ENOTEMPTY);
 }
 
@@ -236,6 +334,8 @@ Result<> WritableFileSystem::rename(const InodeRequest& request, const char* nam
   }
   using IfExists = writing::NamespaceOps::IfExists;
   const RequestContext caller = FL_TRY(checked_context_of(request));
+  FL_TRY(workspace_.recall({.path = prefix_of(request) + name + '/', .scope = Recall::Scope::tree},
+                           caller.cancel));
   const auto move = [&] {
     return workspace_.namespace_ops().rename({request.id, name}, {target->id, new_name},
                                              flags != 0 ? IfExists::fail : IfExists::replace, caller);
@@ -251,7 +351,7 @@ Result<> WritableFileSystem::rename(const InodeRequest& request, const char* nam
   return reply_status(request, result, ENAMETOOLONG);
 }
 
-/// All files have one owner. A change of owner succeeds and does nothing, as `tar` and `cp -a` require.
+/// Where all files have one owner, a change of owner succeeds and does nothing, as `tar` and `cp -a` require.
 Result<> WritableFileSystem::set_attributes(const InodeRequest& request, struct stat* wanted, int which,
                                             fuse_file_info* file) {
   writing::NamespaceOps::NewAttributes attributes{.is_now = (which & FUSE_SET_ATTR_MTIME_NOW) != 0};
@@ -266,7 +366,13 @@ Result<> WritableFileSystem::set_attributes(const InodeRequest& request, struct 
   if ((which & FUSE_SET_ATTR_MODE) != 0) {
     attributes.permissions = permissions_of(wanted->st_mode);
   }
-  if (attributes.modified || attributes.permissions) {
+  const Owner owner = Owner::of(wanted->st_uid, wanted->st_gid);
+  if (router_.features().has_owners) {
+    attributes.user = (which & FUSE_SET_ATTR_UID) != 0 ? std::optional(owner.user) : std::nullopt;
+    attributes.group = (which & FUSE_SET_ATTR_GID) != 0 ? std::optional(owner.group) : std::nullopt;
+  }
+  // Any other change sets the ctime, even if Feedline keeps nothing else of it.
+  if ((which & FUSE_SET_ATTR_SIZE) == 0 || attributes.permissions) {
     FL_TRY(checked_context_of(request));
     FL_TRY(workspace_.namespace_ops().set_attributes(request.id, attributes));
   }
@@ -393,6 +499,9 @@ RequestContext WritableFileSystem::context_of(const InodeRequest& request) const
   return {.request_id = request.kernel.number(),
           .process = process,
           .session = locks_ ? ::getsid(process) : 0,
+          .owner = router_.features().has_owners
+                       ? Owner::of(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid)
+                       : Owner(),
           .resent = request.kernel.is_resent(),
           .cancel = cancel_for(request)};
 }

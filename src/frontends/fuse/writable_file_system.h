@@ -36,6 +36,7 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<> make_node(const InodeRequest& request, const char* name, mode_t mode, dev_t device);
   Result<> make_folder(const InodeRequest& request, const char* name, mode_t mode);
   Result<> make_link(const InodeRequest& request, const char* name, const char* target);
+  Result<> make_hard_link(const InodeRequest& request, InodeId original, const char* name);
   Result<> remove(const InodeRequest& request, const char* name);
   Result<> remove_folder(const InodeRequest& request, const char* name);
   Result<> rename(const InodeRequest& request, const char* name, InodeId new_parent, const char* new_name,
@@ -51,6 +52,15 @@ class WritableFileSystem final : public SourceFileSystem {
                  const fuse_file_info& file);
   Result<> resize(InodeId id, std::uint64_t size, const fuse_file_info* file,
                   const writing::RequestContext& caller);
+  /// Returns whether it has opened the file and replied.
+  Result<bool> open_unchanged(const InodeRequest& request, fuse_file_info* file);
+
+  /// Fails as `stale` if another member has closed a newer version of the file.
+  Result<> check_is_latest(const InodeRequest& request);
+  void commit_logs();
+  [[nodiscard]] std::string prefix_of(const InodeRequest& request) const {
+    return view_.root() + request.inode.prefix();
+  }
   void init_handle(const InodeRequest& request, fuse_file_info& file, bool starts_empty) const;
   [[nodiscard]] bool is_shared_append(const fuse_file_info& file) const;
   [[nodiscard]] writing::RequestContext context_of(const InodeRequest& request) const;
@@ -67,6 +77,7 @@ class WritableFileSystem final : public SourceFileSystem {
 
   writing::Workspace& workspace_;
   writing::FileOps& file_ops_;
+  PeriodicTask log_committer_;
 };
 
 }  // namespace feedline::fuse

@@ -115,7 +115,7 @@ S3Result<> check_object_checksums(const http::Request& request, const Upload& up
 S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
                                    const std::vector<XmlFields>& parts,
                                    const std::vector<StagedPart>& staged) {
-  const Payload bytes = FL_TRY(call.uploads.join(upload.id, staged, call.cancel()));
+  const Payload bytes = FL_TRY(call.uploads.join(call.view(), upload.id, staged, call.cancel()));
   if (FL_TRY(number_in(call.request, "x-amz-mp-object-size")).value_or(bytes.size) != bytes.size) {
     return s3_error(400, "InvalidRequest", "the parts have {} bytes, which is not the x-amz-mp-object-size",
                     bytes.size);
@@ -125,7 +125,8 @@ S3Result<std::string> store_upload(const S3Call& call, const Upload& upload,
   FL_TRY(check_object_checksums(call.request, upload, checksums));
   return call.changes().put(
       call.target.key, bytes,
-      {.metadata = metadata_in(upload.headers), .condition = condition_of(call.request)});
+      {.metadata = metadata_in(upload.headers), .condition = condition_of(call.request)},
+      objects::MultipartStaging::segments_of(call.view(), upload.id, staged));
 }
 
 }  // namespace

@@ -27,22 +27,6 @@ S3Result<unsigned> part_number_of(const S3Call& call) {
   return number;
 }
 
-/// `fill` gives its sink exactly `size` bytes, and returns the checksums that it knows of them.
-S3Result<Uploads::StagedPart> store_part(const S3Call& call, unsigned number, std::uint64_t size,
-                                         const std::function<S3Result<HttpHeaders>(const ByteSink&)>& fill) {
-  objects::SpooledBody body = FL_TRY(reserve_body(call, size));
-  Digest digest(Digest::Algorithm::md5);
-  Uploads::StagedPart part{.number = number, .size = size};
-  part.digests = FL_TRY(fill([&](std::string_view bytes) {
-    digest.add(bytes);
-    return body.append(bytes);
-  }));
-  part.tag = to_hex(digest.finish());
-  FL_TRY(
-      call.uploads.add(upload_id_of(call), upload_target_of(call), part, body).transform_error(upload_error));
-  return part;
-}
-
 /// Unlike the range of a GET, a range to copy must have both ends, and isn't shortened to fit the object.
 S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t object_size) {
   if (header.empty()) {
@@ -60,6 +44,21 @@ S3Result<ObjectRange> range_to_copy(std::string_view header, std::uint64_t objec
 
 }  // namespace
 
+S3Result<Uploads::StagedPart> store_part(const S3Call& call, const std::string& id, unsigned number,
+                                         std::uint64_t size,
+                                         const std::function<S3Result<HttpHeaders>(const ByteSink&)>& fill) {
+  FL_TRY(check_body_size(size));
+  S3Result<HttpHeaders> filled;
+  const auto fill_part = [&](const ByteSink& sink) -> Result<HttpHeaders> {
+    filled = fill(sink);
+    return filled ? Result<HttpHeaders>(*filled) : cancelled();
+  };
+  Result<Uploads::StagedPart> part =
+      call.uploads.add(id, upload_target_of(call), number, size, fill_part, call.cancel());
+  FL_TRY(filled);
+  return std::move(part).transform_error(upload_error);
+}
+
 S3Result<> create_multipart_upload(const S3Call& call) {
   HttpHeaders headers = FL_TRY(metadata_of(call.request));
   FL_TRY(call.changes().check(call.target.key, {.metadata = headers}));
@@ -76,7 +75,7 @@ S3Result<> upload_part(const S3Call& call) {
   const unsigned number = FL_TRY(part_number_of(call));
   const auto fill = [&](const ByteSink& sink) { return receive_body(call, sink); };
   const Uploads::StagedPart part =
-      FL_TRY(store_part(call, number, FL_TRY(declared_size(call.request)), fill));
+      FL_TRY(store_part(call, upload_id_of(call), number, FL_TRY(declared_size(call.request)), fill));
   return call.exchange.respond(200,
                                format_text("ETag: {}\r\n{}", etag_of(part.tag), header_lines(part.digests)));
 }
@@ -94,9 +93,11 @@ S3Result<> upload_part_copy(const S3Call& call) {
     return {};
   };
   return respond_when_done(call, [&]() -> S3Result<std::string> {
-    return xml_document("CopyPartResult",
-                        xml_element("ETag", etag_of(FL_TRY(store_part(call, number, range.size, fill)).tag)) +
-                            xml_element("LastModified", format_date(WallClock::now(), DateForm::iso)));
+    return xml_document(
+        "CopyPartResult",
+        xml_element("ETag",
+                    etag_of(FL_TRY(store_part(call, upload_id_of(call), number, range.size, fill)).tag)) +
+            xml_element("LastModified", format_date(WallClock::now(), DateForm::iso)));
   });
 }
 

@@ -30,8 +30,18 @@ S3Endpoint::S3Endpoint(Cache& cache, EndpointCredentials credentials,
     : cache_(cache),
       authenticator_(std::move(credentials)),
       on_change_(std::move(on_change)),
-      uploads_(cache),
+      uploads_(cache, std::bind_front(&S3Endpoint::view_of_upload, this)),
       upload_gc_(kUploadGcInterval, [this] { uploads_.end_abandoned(); }) {}
+
+std::shared_ptr<View> S3Endpoint::view_of_upload(const std::string& destination) {
+  const MutexLock lock(mutex_);
+  for (const auto& [name, bucket] : *buckets_) {
+    if (destination.starts_with(bucket.id + '/')) {
+      return bucket.view;
+    }
+  }
+  return nullptr;
+}
 
 void S3Endpoint::set_buckets(Buckets buckets) {
   // The old views are destroyed after the unlock.

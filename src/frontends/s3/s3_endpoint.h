@@ -23,6 +23,7 @@ class S3Endpoint final : public http::Handler {
 
  private:
   S3Result<> dispatch(http::Exchange& exchange);
+  std::shared_ptr<View> view_of_upload(const std::string& destination);
 
   Cache& cache_;
   Authenticator authenticator_;

@@ -36,7 +36,12 @@ S3Result<> copy_object(const S3Call& call);
 /// S3's limit for one PUT, and for one part.
 inline constexpr std::uint64_t kMaxBodyBytes = 5 * kGiB;
 
-S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size);
+S3Result<> check_body_size(std::uint64_t size);
+
+/// `fill` gives its sink exactly `size` bytes, and returns the checksums that it knows of them.
+S3Result<objects::MultipartStaging::StagedPart> store_part(
+    const S3Call& call, const std::string& id, unsigned number, std::uint64_t size,
+    const std::function<S3Result<HttpHeaders>(const ByteSink&)>& fill);
 
 /// Null if the request has neither If-Match nor If-None-Match.
 objects::WriteCondition condition_of(const http::Request& request);

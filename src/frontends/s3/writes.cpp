@@ -49,6 +49,21 @@ S3Result<objects::WriteOptions> options_for_copy(const S3Call& call, const CopyS
   return options;
 }
 
+S3Result<> respond_to_put(const S3Call& call, const std::string& version, const HttpHeaders& checksums) {
+  return call.exchange.respond(200, format_text("ETag: {}\r\n{}", etag_of(version), header_lines(checksums)));
+}
+
+/// A body that doesn't fit the cache is the only part of an upload, which spills it and outlives a kill.
+S3Result<> put_as_upload(const S3Call& call, const std::string& id, std::uint64_t size,
+                         const objects::WriteOptions& options) {
+  const std::vector parts{
+      FL_TRY(store_part(call, id, 1, size, [&](const ByteSink& sink) { return receive_body(call, sink); }))};
+  const Payload bytes = FL_TRY(call.uploads.join(call.view(), id, parts, call.cancel()));
+  const auto segments = objects::MultipartStaging::segments_of(call.view(), id, parts);
+  return respond_to_put(call, FL_TRY(call.changes().put(call.target.key, bytes, options, segments)),
+                        parts.front().digests);
+}
+
 }  // namespace
 
 S3Result<> put_object(const S3Call& call) {
@@ -62,11 +77,19 @@ S3Result<> put_object(const S3Call& call) {
                     "the endpoint does not support If-Match or If-None-Match for a folder's marker");
   }
   FL_TRY(changes.check(call.target.key, options));
-  objects::SpooledBody body = FL_TRY(reserve_body(call, FL_TRY(declared_size(call.request))));
+  const std::uint64_t size = FL_TRY(declared_size(call.request));
+  FL_TRY(check_body_size(size));
+  Result<objects::SpooledBody> reserved = objects::SpooledBody::create(call.cache, size);
+  if (size > 0 && failed_as(reserved, ErrorKind::throttled)) {
+    const std::string id = FL_TRY(call.uploads.begin(upload_target_of(call), {}));
+    S3Result<> stored = put_as_upload(call, id, size, options);
+    call.uploads.end(id);
+    return stored;
+  }
+  objects::SpooledBody body = FL_TRY(std::move(reserved));
   const HttpHeaders checksums =
       FL_TRY(receive_body(call, [&](std::string_view data) { return body.append(data); }));
-  const std::string version = FL_TRY(changes.put(call.target.key, body.payload(), options));
-  return call.exchange.respond(200, format_text("ETag: {}\r\n{}", etag_of(version), header_lines(checksums)));
+  return respond_to_put(call, FL_TRY(changes.put(call.target.key, body.payload(), options)), checksums);
 }
 
 S3Result<> copy_object(const S3Call& call) {
@@ -81,12 +104,12 @@ S3Result<> copy_object(const S3Call& call) {
   });
 }
 
-S3Result<objects::SpooledBody> reserve_body(const S3Call& call, std::uint64_t size) {
+S3Result<> check_body_size(std::uint64_t size) {
   if (size > kMaxBodyBytes) {
     return s3_error(400, "EntityTooLarge", "one request takes at most {}. Upload it in parts",
                     format_size(kMaxBodyBytes));
   }
-  return objects::SpooledBody::create(call.cache, size);
+  return {};
 }
 
 objects::WriteCondition condition_of(const http::Request& request) {

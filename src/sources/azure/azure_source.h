@@ -36,6 +36,7 @@ class AzureSource final : public Source, private SourceWriter {
                                     const Cancel& cancel) override;
   Result<> abort_upload(const Destination&, const std::string&, const Cancel&) override { return {}; }
   [[nodiscard]] Result<> check_key(std::string_view key) const override;
+  [[nodiscard]] bool hides_uploads() const override { return true; }
   [[nodiscard]] bool stores_attributes() const override { return false; }
   /// Azure's limit for a synchronous copy.
   [[nodiscard]] std::uint64_t max_copy_size() const override { return 256 * kMiB; }

@@ -122,10 +122,16 @@ Result<> write_payload(const Fd& file, const Payload& bytes, std::uint64_t offse
   return {};
 }
 
-/// Errors are ignored: not every file system stores modes and times, and another user's file refuses them.
+/// Errors are ignored: not every file system stores these, and only root may give a file to another user.
 void set_attributes(const LocalName& entry, const Destination& to) {
+  if (to.owner != Owner()) {
+    std::ignore = ::fchownat(entry.folder.get(), entry.name.c_str(), to.owner.user, to.owner.group,
+                             AT_SYMLINK_NOFOLLOW);
+  }
   if ((to.mode & kModeGiven) != 0 && !entry.is_link) {
-    const mode_t mode = (to.mode & kPermissionBits) | (to.key.ends_with('/') ? S_IRWXU : S_IRUSR);
+    // A program may be owned by the daemon's user, so it is never setuid or setgid.
+    const mode_t mode =
+        to.key.ends_with('/') ? (to.mode & kPermissionBits) | S_IRWXU : (to.mode & ACCESSPERMS) | S_IRUSR;
     ::fchmodat(entry.folder.get(), entry.name.c_str(), mode, AT_SYMLINK_NOFOLLOW);
   }
   if (to.modified != WallTime()) {

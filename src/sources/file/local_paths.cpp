@@ -43,7 +43,8 @@ ObjectInfo describe(std::string key, const struct stat& status) {
           .version = format_text("{:016x}", stamp),
           .size = static_cast<std::uint64_t>(status.st_size),
           .modified = from_timespec(status.st_mtim),
-          .mode = static_cast<std::uint16_t>((status.st_mode & kPermissionBits) | kModeGiven)};
+          .mode = static_cast<std::uint16_t>((status.st_mode & kPermissionBits) | kModeGiven),
+          .owner = Owner::of(status.st_uid, status.st_gid)};
 }
 
 }  // namespace feedline::local_paths

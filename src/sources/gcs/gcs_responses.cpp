@@ -78,7 +78,9 @@ Result<Rewrite> parse_rewrite(std::string_view json) {
       field_of(document, "done") != true && !token.empty()) {
     return Rewrite{.token = token};
   }
-  return Rewrite{.version = FL_TRY(object_in(field_of(document, "resource"))).version};
+  const Json& resource = field_of(document, "resource");
+  return Rewrite{.version = FL_TRY(object_in(resource)).version,
+                 .crc32c = from_base64(text_of(resource, "crc32c"))};
 }
 
 std::string describe_upload(const ObjectMetadata& metadata, std::string_view crc32c) {

@@ -13,6 +13,7 @@ Result<ObjectInfo> parse_object(std::string_view json);
 /// A long copy takes several requests.
 struct Rewrite {
   std::string version;  ///< Once it is done.
+  std::string crc32c;   ///< Likewise, in raw bytes.
   std::string token;    ///< Until then.
 };
 Result<Rewrite> parse_rewrite(std::string_view json);

@@ -68,15 +68,7 @@ Result<std::string> GcsWriter::copy(const Destination& to, const ReadRequest& or
     return end == 0 ? expect_version(source_, original.key, original.version, cancel)
                     : expect_version(source_, to.key, to.replaces, cancel);
   }));
-  const std::string url =
-      format_text("/storage/v1{}/rewriteTo{}?ifSourceGenerationMatch={}&{}", source_.path_of(original.key),
-                  source_.path_of(to.key), percent_encode(original.version), condition_for(to));
-  gcs::Rewrite rewrite;
-  while (rewrite.version.empty()) {
-    const std::string token = rewrite.token.empty() ? "" : "&rewriteToken=" + percent_encode(rewrite.token);
-    rewrite = FL_TRY(post_json(source_, url + token, "", cancel).and_then(gcs::parse_rewrite));
-  }
-  return rewrite.version;
+  return FL_TRY(rewrite(original, to.key, condition_for(to), cancel)).version;
 }
 
 Result<> GcsWriter::remove(const std::string& key, const std::string& version, const Cancel& cancel) {
@@ -96,9 +88,18 @@ Result<std::string> GcsWriter::put_part(const Destination& /*to*/, const UploadP
   return upload({.key = part.upload + std::to_string(part.number)}, "", bytes, cancel).transform(tag_of);
 }
 
-Result<std::string> GcsWriter::copy_part(const Destination& /*to*/, const UploadPart& /*part*/,
-                                         const ReadRequest& /*original*/, const Cancel& /*cancel*/) {
-  return fail(ErrorKind::must_copy, "Cloud Storage copies only whole objects");
+Result<std::string> GcsWriter::copy_part(const Destination& /*to*/, const UploadPart& part,
+                                         const ReadRequest& original, const Cancel& cancel) {
+  if (original.length < original.size) {
+    return fail(ErrorKind::must_copy, "Cloud Storage copies only whole objects");
+  }
+  FL_TRY(expect_version(source_, original.key, original.version, cancel));
+  const gcs::Rewrite copied =
+      FL_TRY(rewrite(original, part.upload + std::to_string(part.number), "", cancel));
+  if (copied.crc32c.empty()) {
+    return fail(ErrorKind::must_copy, "the copy has no checksum");
+  }
+  return tag_of({.version = copied.version, .crc32c = copied.crc32c, .size = original.size});
 }
 
 Result<std::string> GcsWriter::finish_upload(const Destination& to, const std::string& upload,
@@ -171,6 +172,19 @@ Result<gcs::Component> GcsWriter::upload(const Destination& to, const std::strin
                             .send_once = true};
   made.version = FL_TRY(gcs::parse_object(FL_TRY(source_.send(request, cancel)).body)).version;
   return made;
+}
+
+Result<gcs::Rewrite> GcsWriter::rewrite(const ReadRequest& original, const std::string& key,
+                                        const std::string& options, const Cancel& cancel) {
+  const std::string url =
+      format_text("/storage/v1{}/rewriteTo{}?ifSourceGenerationMatch={}&{}", source_.path_of(original.key),
+                  source_.path_of(key), percent_encode(original.version), options);
+  gcs::Rewrite state;
+  while (state.version.empty()) {
+    const std::string token = state.token.empty() ? "" : "&rewriteToken=" + percent_encode(state.token);
+    state = FL_TRY(post_json(source_, url + token, "", cancel).and_then(gcs::parse_rewrite));
+  }
+  return state;
 }
 
 Result<gcs::Component> GcsWriter::compose(const Destination& to, const std::string& options,

@@ -33,6 +33,8 @@ class GcsWriter final : public SourceWriter {
   // These return the object that they have made.
   Result<gcs::Component> upload(const Destination& to, const std::string& options, const Payload& bytes,
                                 const Cancel& cancel);
+  Result<gcs::Rewrite> rewrite(const ReadRequest& original, const std::string& key,
+                               const std::string& options, const Cancel& cancel);
   Result<gcs::Component> compose(const Destination& to, const std::string& options,
                                  std::span<const gcs::Component> components, const Cancel& cancel);
 

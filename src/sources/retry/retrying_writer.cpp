@@ -89,6 +89,12 @@ Result<> RetryingWriter::remove(const std::string& key, const std::string& versi
                       [&](const Payload&, const Cancel& stop) { return inner_.remove(key, version, stop); });
 }
 
+Result<std::set<std::string>> RetryingWriter::remove_many(std::span<const Removal> objects,
+                                                          const Cancel& cancel) {
+  return with_retries(kCopyStallTimeout, {}, cancel,
+                      [&](const Payload&, const Cancel& stop) { return inner_.remove_many(objects, stop); });
+}
+
 Result<std::string> RetryingWriter::begin_upload(const Destination& to, const Cancel& cancel) {
   return with_retries(kWriteStallTimeout, {}, cancel,
                       [&](const Payload&, const Cancel& stop) { return inner_.begin_upload(to, stop); });

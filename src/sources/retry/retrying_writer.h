@@ -17,6 +17,7 @@ class RetryingWriter final : public SourceWriter {
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override;
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
+  Result<std::set<std::string>> remove_many(std::span<const Removal> objects, const Cancel& cancel) override;
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
   Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override;
@@ -28,6 +29,8 @@ class RetryingWriter final : public SourceWriter {
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override { return inner_.check_key(key); }
   [[nodiscard]] bool stores_attributes() const override { return inner_.stores_attributes(); }
+  [[nodiscard]] bool removes_in_bulk() const override { return inner_.removes_in_bulk(); }
+  [[nodiscard]] bool hides_uploads() const override { return inner_.hides_uploads(); }
   [[nodiscard]] std::uint64_t max_copy_size() const override { return inner_.max_copy_size(); }
 
  private:

@@ -84,6 +84,12 @@ Error error_in(int status, const pugi::xml_node& node, bool was_signed) {
                             kind == ErrorKind::denied ? kCheckRights : "")};
 }
 
+std::string request_body_of(const pugi::xml_document& document) {
+  std::ostringstream xml;
+  document.save(xml, "", pugi::format_raw | pugi::format_no_declaration);
+  return std::move(xml).str();
+}
+
 }  // namespace
 
 Result<ListPage> parse_s3_listing(std::string xml) {
@@ -155,9 +161,31 @@ std::string list_of_parts(const std::vector<std::string>& tags) {
     part.append_child("PartNumber").text() = index + 1;
     part.append_child("ETag").text() = quoted_tag(tags[index]).c_str();
   }
-  std::ostringstream xml;
-  document.save(xml, "", pugi::format_raw | pugi::format_no_declaration);
-  return std::move(xml).str();
+  return request_body_of(document);
+}
+
+std::string list_of_removals(std::span<const Removal> objects, bool with_conditions) {
+  pugi::xml_document document;
+  pugi::xml_node root = document.append_child("Delete");
+  for (const Removal& object : objects) {
+    pugi::xml_node node = root.append_child("Object");
+    node.append_child("Key").text() = object.key.c_str();
+    if (with_conditions && !object.version.empty()) {
+      node.append_child("ETag").text() = quoted_tag(object.version).c_str();
+    }
+  }
+  return request_body_of(document);
+}
+
+std::set<std::string> parse_removed_keys(const HttpResponse& response) {
+  pugi::xml_document document;
+  std::set<std::string> keys;
+  if (document.load_buffer(response.body.data(), response.body.size())) {
+    for (const pugi::xml_node deleted : document.child("DeleteResult").children("Deleted")) {
+      keys.insert(deleted.child_value("Key"));
+    }
+  }
+  return keys;
 }
 
 S3ErrorResponse parse_s3_error(const HttpResponse& response, bool was_signed) {

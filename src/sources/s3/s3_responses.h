@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "net/http_client.h"
-#include "sources/source.h"
+#include "sources/source_writer.h"
 
 namespace feedline {
 
@@ -24,6 +24,10 @@ Result<std::string> parse_result_field(const HttpResponse& response, const char*
 
 /// The body of CompleteMultipartUpload.
 std::string list_of_parts(const std::vector<std::string>& tags);
+
+/// The body of DeleteObjects, and the keys that its response names as deleted.
+std::string list_of_removals(std::span<const Removal> objects, bool with_conditions);
+std::set<std::string> parse_removed_keys(const HttpResponse& response);
 
 /// An error's message holds this if the object store lacks a feature, such as conditions.
 inline constexpr std::string_view kNotImplemented = "NotImplemented";

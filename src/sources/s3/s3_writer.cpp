@@ -73,6 +73,26 @@ Result<> S3Writer::remove(const std::string& key, const std::string& version, co
   return remove_version(source_, key, version, send, cancel);
 }
 
+Result<std::set<std::string>> S3Writer::remove_many(std::span<const Removal> objects, const Cancel& cancel) {
+  std::vector<Removal> confirmed = FL_TRY(confirmed_by_listing(source_, objects, cancel));
+  // XML can't hold most control characters.
+  std::erase_if(confirmed, [](const Removal& object) {
+    return std::ranges::any_of(object.key, [](unsigned char byte) { return byte < ' '; });
+  });
+  if (confirmed.empty()) {
+    return {};
+  }
+  // Other object stores may refuse the whole request for an element that they don't know.
+  const bool with_conditions = source_.vendor() == S3Vendor::amazon;
+  const HttpRequest request =
+      FL_TRY(with_md5({.method = "POST",
+                       .url = "/?delete=",
+                       .headers = {{"content-type", "application/xml"}},
+                       .body = text_body(list_of_removals(confirmed, with_conditions))},
+                      cancel));
+  return parse_removed_keys(FL_TRY(source_.send(request, cancel)));
+}
+
 Result<std::string> S3Writer::begin_upload(const Destination& to, const Cancel& cancel) {
   const HttpRequest request{
       .method = "POST", .url = object_url(to.key) + "?uploads=", .headers = to.metadata};
@@ -107,7 +127,11 @@ Result<std::string> S3Writer::copy_part(const Destination& to, const UploadPart&
     return parse_result_field(FL_TRY(source_.send(request, cancel).transform_error(missing_as_stale)),
                               "ETag");
   };
-  return copy_version(original, source_condition_of_part_, send, cancel);
+  Result<std::string> tag = copy_version(original, source_condition_of_part_, send, cancel);
+  if (failed_as(tag, ErrorKind::failed)) {
+    tag.error().kind = ErrorKind::must_copy;  // Object stores that lack this request refuse it in many ways.
+  }
+  return tag;
 }
 
 Result<std::string> S3Writer::finish_upload(const Destination& to, const std::string& upload,

@@ -17,6 +17,7 @@ class S3Writer final : public SourceWriter {
   Result<std::string> put(const Destination& to, const Payload& bytes, const Cancel& cancel) override;
   Result<std::string> copy(const Destination& to, const ReadRequest& original, const Cancel& cancel) override;
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override;
+  Result<std::set<std::string>> remove_many(std::span<const Removal> objects, const Cancel& cancel) override;
   Result<std::string> begin_upload(const Destination& to, const Cancel& cancel) override;
   Result<std::string> put_part(const Destination& to, const UploadPart& part, const Payload& bytes,
                                const Cancel& cancel) override;
@@ -28,6 +29,8 @@ class S3Writer final : public SourceWriter {
   Result<> abort_upload(const Destination& to, const std::string& upload, const Cancel& cancel) override;
   [[nodiscard]] Result<> check_key(std::string_view key) const override { return check_bucket_key(key); }
   [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] bool removes_in_bulk() const override { return true; }
+  [[nodiscard]] bool hides_uploads() const override { return true; }
   /// S3 copies up to 5 GiB in one request, but at the speed of one connection.
   [[nodiscard]] std::uint64_t max_copy_size() const override { return 256 * kMiB; }
 

@@ -24,7 +24,7 @@ std::uint64_t fingerprint_of(const std::string& path, const ListingEntry& entry)
 InodeStat inode_of(const ListingEntry& entry) {
   const bool is_folder = entry.kind == EntryKind::folder;
   const mode_t default_mode = is_folder ? kDefaultFolderMode : kRegularFileMode;
-  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & kPermissionBits : default_mode;
+  const mode_t permissions = (entry.mode & kModeGiven) != 0 ? entry.mode & ACCESSPERMS : default_mode;
   const timespec time =
       as_timespec(is_folder && entry.modified == WallTime() ? WallClock::now() : entry.modified);
   return {.mode = entry.kind == EntryKind::link ? S_IFLNK | ACCESSPERMS

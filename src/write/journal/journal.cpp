@@ -125,7 +125,7 @@ Result<> Journal::start_segment(std::string_view rows) {
   const StagingFile::SharedFd file = FL_TRY(segment->open());
   const std::string start = pack(SegmentHeader()) + record_of(rows, "", 0, *segment, sizeof(SegmentHeader));
   const Result<> written =
-      staging_.disk().write(*file, start, 0).and_then([&] { return staging_.sync(*file); }).and_then([&] {
+      staging_.write(*file, start, 0).and_then([&] { return staging_.sync(*file); }).and_then([&] {
         return staging_.sync_folder();
       });
   if (!written) {
@@ -155,7 +155,7 @@ Journal::DataLocation Journal::next_data_location() const {
 Result<> Journal::append(std::string_view rows, std::string_view bytes) {
   const std::string record = record_of(rows, bytes, synced_, *segment_, end_);
   FL_TRY(preallocate(end_ + record.size()));
-  FL_TRY(staging_.disk().write(*file_, record, end_));
+  FL_TRY(staging_.write(*file_, record, end_));
   const MutexLock lock(mutex_);
   unsynced_ += record;
   end_ += record.size();
@@ -167,7 +167,7 @@ Result<> Journal::preallocate(std::uint64_t end) {
     return {};
   }
   const std::string zeros(end - preallocated_ + (segment_bytes_ / kPreallocationsPerSegment), '\0');
-  const Result<> written = staging_.disk().write(*file_, zeros, preallocated_);
+  const Result<> written = staging_.write(*file_, zeros, preallocated_);
   segment_->update_disk_usage(*file_);
   preallocated_ += written ? zeros.size() : 0;
   return written;
@@ -195,7 +195,7 @@ Result<> Journal::rewrite_unsynced() {
   MutexLock lock(mutex_);
   const std::string records = unsynced_;
   lock.unlock();
-  Result<> written = staging_.disk().write(*file_, records, synced_);
+  Result<> written = staging_.write(*file_, records, synced_);
   must_rewrite_ = !written;
   return written;
 }

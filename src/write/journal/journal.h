@@ -16,7 +16,7 @@ namespace feedline::writing {
 /// that no other calls overlap.
 class Journal {
  public:
-  static constexpr std::uint32_t kFormat = 2;
+  static constexpr std::uint32_t kFormat = 3;
 
   using ApplyRows = std::function<Result<>(std::string_view rows, std::uint32_t format)>;
 

@@ -18,6 +18,8 @@ enum class RowTag : char {
   no_layer = 'l',
   extent = 'E',
   checksums = 'K',
+  no_checksums = 'k',
+  spilled = 'P',
   unchecked = 'V',
   entry = 'N',
   no_entry = 'n',
@@ -101,6 +103,20 @@ void change_fields(auto&& io, auto& change) {
   io(change.action, change.path, change.generation, change.ordering, change.pattern, change.batch);
 }
 
+void spilled_fields(auto&& io, auto& range) {
+  io(range.position, range.object.key, range.object.version, range.object.size);
+}
+
+// Format 3 has added these at the end of their rows.
+
+void later_file_fields(auto&& io, auto& file) {
+  io(file.owner, file.changed);
+}
+
+void later_change_fields(auto&& io, auto& change) {
+  io(change.run, change.rank, change.is_part_of_move, change.made_at);
+}
+
 template <class T>
 std::uint64_t id_of(const std::shared_ptr<T>& pointer) {
   if constexpr (std::is_same_v<T, StagingFile>) {
@@ -108,6 +124,11 @@ std::uint64_t id_of(const std::shared_ptr<T>& pointer) {
   } else {
     return pointer ? pointer->id : 0;
   }
+}
+
+void record_spilled(std::string& text, const StagingFile& staged, const SpilledRange& range) {
+  RowWriter{text}(RowTag::spilled, staged.id());
+  spilled_fields(RowWriter{text}, range);
 }
 
 class RowReplay {
@@ -139,6 +160,8 @@ class RowReplay {
       case RowTag::extent:
         return apply_to_layer(tag);
       case RowTag::checksums:
+      case RowTag::no_checksums:
+      case RowTag::spilled:
       case RowTag::unchecked:
         return apply_to_staging_file(tag);
       case RowTag::entry:
@@ -167,7 +190,8 @@ class RowReplay {
     file.id = id;
     file_fields(in_, file);
     if (format_ > 1) {
-      return open_file_fields(in_, file);
+      open_file_fields(in_, file);
+      return format_ > 2 ? later_file_fields(in_, file) : void();
     }
     // Format 1 knew only the lowest offset at which a write had failed.
     const auto failed_at = in_.get<std::uint64_t>();
@@ -183,6 +207,16 @@ class RowReplay {
     in_.ok = in_.ok && staged;
     if (in_.ok && tag == RowTag::unchecked) {
       return staged->set_unchecked();
+    }
+    if (in_.ok && tag == RowTag::no_checksums) {
+      const auto start = in_.get<std::uint64_t>();
+      return staged->drop_ranges(start, in_.get<std::uint64_t>());
+    }
+    if (in_.ok && tag == RowTag::spilled) {
+      SpilledRange range;
+      spilled_fields(in_, range);
+      in_.ok = in_.ok && range.position < range.end();
+      return in_.ok ? staged->add_spilled(range) : void();
     }
     for (const ChecksummedRange& range : in_.get<ChecksummedRanges>()) {
       in_.ok = in_.ok && range.position < range.end() && range.length <= ChecksummedRange::kMaxBytes;
@@ -232,6 +266,10 @@ class RowReplay {
   void apply_change() {
     Change change{.serial = in_.get<std::uint64_t>(), .file = get_file()};
     change_fields(in_, change);
+    if (format_ > 2) {
+      later_change_fields(in_, change);
+      change.original = get_file();
+    }
     in_.ok = in_.ok && (change.file || !change.is_put());
     if (in_.ok) {
       const std::uint64_t serial = change.serial;
@@ -279,6 +317,7 @@ void JournalRows::record(const OverlayFile& file) {
   RowWriter{text_}(RowTag::file, file.id);
   file_fields(RowWriter{text_}, file);
   open_file_fields(RowWriter{text_}, file);
+  later_file_fields(RowWriter{text_}, file);
 }
 
 void JournalRows::record(const OverlayFile& file, const WriteLayer& layer) {
@@ -300,6 +339,11 @@ void JournalRows::record(const StagingFile& staged, const ChecksummedRanges& ran
   }
 }
 
+void JournalRows::record(const StagingFile& staged, const SpilledRange& range) {
+  record_spilled(text_, staged, range);
+  RowWriter{text_}(RowTag::no_checksums, staged.id(), range.position, range.end());
+}
+
 void JournalRows::record_with_checksums(const OverlayFile& file, const WriteLayer& layer,
                                         std::uint64_t offset, const StagedExtent& extent) {
   record(file, layer, offset, extent);
@@ -314,6 +358,8 @@ void JournalRows::record(const OverlayEntry& entry) {
 void JournalRows::record(const Change& change) {
   RowWriter{text_}(RowTag::change, change.serial, id_of(change.file));
   change_fields(RowWriter{text_}, change);
+  later_change_fields(RowWriter{text_}, change);
+  RowWriter{text_}(id_of(change.original));
 }
 
 void JournalRows::record(const PendingUpload& upload) {
@@ -324,6 +370,10 @@ void JournalRows::record_with_layers(const OverlayFile& file) {
   record(file);
   for (const WriteLayer& layer : file.content.layers) {
     record(file, layer);
+    for (const SpilledRange& range :
+         layer.staged ? layer.staged->spilled_ranges() : std::vector<SpilledRange>()) {
+      record_spilled(text_, *layer.staged, range);
+    }
     for (const auto& [offset, extent] : layer.extents) {
       record_with_checksums(file, layer, offset, extent);
     }

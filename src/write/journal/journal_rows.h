@@ -18,6 +18,8 @@ class JournalRows {
   void record(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
               const StagedExtent& extent);
   void record(const StagingFile& staged, const ChecksummedRanges& ranges);
+  /// The range is no longer local.
+  void record(const StagingFile& staged, const SpilledRange& range);
   void record_with_checksums(const OverlayFile& file, const WriteLayer& layer, std::uint64_t offset,
                              const StagedExtent& extent);
   void record(const OverlayEntry& entry);

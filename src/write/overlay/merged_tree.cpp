@@ -109,7 +109,9 @@ Result<LookupResult> MergedTree::count_lookup(const ResolvedPath& resolved) {
   LookupResult found{.entry = *resolved.entry, .valid_for = resolved.valid_for};
   if (!resolved.file || resolved.file->kind == EntryKind::folder) {
     found.id = FL_TRY(inodes_.add_lookup(resolved.parent, found.entry));
-    found.entry.modified = inodes_.modified(found.id);
+    const ListingEntry known = inodes_.find(found.id).value_or(Inode{.entry = found.entry}).entry;
+    found.entry.modified = known.modified;
+    found.entry.changed = known.changed;
   } else if (inodes_.add_lookup_by_id(resolved.file->inode)) {
     found.id = resolved.file->inode;
     if (inodes_.child(resolved.parent, found.entry.name) != found.id) {

@@ -49,8 +49,9 @@ Result<LockedFile> OpenFiles::lock_writable_file(InodeId inode, const Cancel& ca
   return locked;
 }
 
-FilePtr OpenFiles::create_file(const std::string& path, std::uint16_t mode, const RequestContext& context) {
-  FilePtr file = overlay_.add_file(EntryKind::file, mode);
+FilePtr OpenFiles::create_file(const std::string& path, const ListingEntry& attributes,
+                               const RequestContext& context) {
+  FilePtr file = overlay_.add_file(attributes);
   Overlay::edit(*file).commit_state = CommitState::never;
   add_handle(*file, context);
   dirty_layer_of(Overlay::edit(*file));
@@ -58,8 +59,9 @@ FilePtr OpenFiles::create_file(const std::string& path, std::uint16_t mode, cons
   return file;
 }
 
-FilePtr OpenFiles::create_link(const std::string& path, const StagedExtent& target) {
-  FilePtr file = overlay_.add_file(EntryKind::link, 0);
+FilePtr OpenFiles::create_link(const std::string& path, const ListingEntry& attributes,
+                               const StagedExtent& target) {
+  FilePtr file = overlay_.add_file(attributes);
   journal_.rows().record(*file);
   WriteLayer& layer = dirty_layer_of(Overlay::edit(*file));
   layer.add(0, target);
@@ -112,6 +114,8 @@ void OpenFiles::record_writer(const OverlayFile& file, int process) {
 Result<bool> OpenFiles::write(const LockedFile& locked, std::uint64_t offset, std::string_view bytes) {
   OverlayFile& file = Overlay::edit(*locked.file);
   const WriteLayer& layer = dirty_layer_of(file);
+  file.first_write = layer.extents.empty() ? SteadyClock::now() : file.first_write;
+  file.has_written_in_place = file.has_written_in_place || offset != layer.size;
   const bool fits_journal = !layer.staged && layer.extents.size() < kMaxInlineExtents &&
                             layer.written_bytes() + bytes.size() <= kMaxInlineBytes;
   FL_TRY(fits_journal ? write_to_journal(file, offset, bytes) : write_to_staging_file(file, offset, bytes));
@@ -132,7 +136,9 @@ Result<> OpenFiles::write_to_staging_file(OverlayFile& file, std::uint64_t offse
   const std::shared_ptr<StagingFile> staged = file.content.layers.back().staged;
   const StagingFile::SharedFd fd = file.staged_fd;
   const std::uint64_t end = offset + bytes.size();
+  std::unique_lock changing(staged->change_mutex(), std::defer_lock);
   const Result<ChecksummedRanges> ranges = mutex_.unlocked([&]() -> Result<ChecksummedRanges> {
+    changing.lock();
     if (const ChecksummedRanges split = FL_TRY(staged->prepare_write(*fd, offset, end)); !split.empty()) {
       const StateLock lock(mutex_);
       journal_.rows().record(*staged, split);
@@ -246,6 +252,7 @@ Result<> OpenFiles::sync_staging_file(const LockedFile& locked) {
   if (!file.is_dirty() || !file.content.layers.back().staged || file.path.empty()) {
     return {};
   }
+  file.content.layers.back().staged->is_durable = true;
   Result<> synced = mutex_.unlocked([&, staged = file.content.layers.back().staged]() -> Result<> {
     FL_TRY(staging_.sync(*FL_TRY(staged->open())));
     return staging_.sync_folder();
@@ -263,6 +270,13 @@ Result<> OpenFiles::sync_staging_file(const LockedFile& locked) {
 
 void OpenFiles::commit(const OverlayFile& file) {
   Overlay::edit(file).commit();
+  journal_.rows().record(file);
+}
+
+void OpenFiles::commit_for_writers(const OverlayFile& file) {
+  std::vector<int> writers = file.writers;
+  Overlay::edit(file).commit();
+  Overlay::edit(file).writers = std::move(writers);
   journal_.rows().record(file);
 }
 

@@ -9,6 +9,7 @@ struct RequestContext {
   std::uint64_t request_id = 0;  ///< The same when the request is resent. An open's ID names its handle.
   int process = 0;
   int session = 0;      ///< The session of the process. It is set only where locks hold across a cluster.
+  Owner owner;          ///< Of what the request creates.
   bool resent = false;  ///< An earlier worker may have carried out the request already.
   Cancel cancel = never_cancel;
 };
@@ -35,12 +36,13 @@ class OpenFiles {
   Result<LockedFile> lock_writable_file(InodeId inode, const Cancel& cancel) FL_REQUIRES(kStateLock);
 
   /// Makes an empty file that is open for writing.
-  FilePtr create_file(const std::string& path, std::uint16_t mode, const RequestContext& context)
+  FilePtr create_file(const std::string& path, const ListingEntry& attributes, const RequestContext& context)
       FL_REQUIRES(kStateLock);
 
   /// Makes a symbolic link, which is committed but not yet queued. `target` is from
   /// `StateJournal::save_bytes`.
-  FilePtr create_link(const std::string& path, const StagedExtent& target) FL_REQUIRES(kStateLock);
+  FilePtr create_link(const std::string& path, const ListingEntry& attributes, const StagedExtent& target)
+      FL_REQUIRES(kStateLock);
   void add_handle(const OverlayFile& file, const RequestContext& context) FL_REQUIRES(kStateLock);
   void remove_handle(const OverlayFile& file, std::uint64_t handle) FL_REQUIRES(kStateLock);
 
@@ -65,6 +67,9 @@ class OpenFiles {
   /// Freezes what was written. The caller queues the upload. Unless a request waits for that upload, the
   /// bytes must be durable, or in the journal.
   void commit(const OverlayFile& file) FL_REQUIRES(kStateLock);
+
+  /// The same for a commit that no writer has asked for. Each writer's `close` still waits for it.
+  void commit_for_writers(const OverlayFile& file) FL_REQUIRES(kStateLock);
 
   /// For a killed writer: moves a file's uncommitted writes, inode and handles to a new file beside it, and
   /// tells the user. Returns false if the file is left as it is, since its writes replace nothing or can

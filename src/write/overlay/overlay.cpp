@@ -4,6 +4,16 @@
 #include "metadata/folder_attributes.h"
 
 namespace feedline::writing {
+namespace {
+
+void copy_attributes(const ListingEntry& from, OverlayFile& to) {
+  to.mode = from.mode;
+  to.modified = from.modified;
+  to.owner = from.owner;
+  to.changed = from.changed;
+}
+
+}  // namespace
 
 ListingEntry listing_entry_of(const OverlayFile& file) {
   return {.name = name_of_path(file.path),
@@ -11,7 +21,9 @@ ListingEntry listing_entry_of(const OverlayFile& file) {
           .version = file.content.base.version,
           .size = file.content.size(),
           .modified = file.modified,
-          .mode = file.mode};
+          .mode = file.mode,
+          .owner = file.owner,
+          .changed = file.changed};
 }
 
 void Overlay::recover() {
@@ -81,7 +93,7 @@ const OverlayEntry& Overlay::entry_at(const std::string& path, const std::option
   OverlayEntry& entry = state_.entry_at(path);
   if (takes_listed) {
     entry.in_source = {.exists = true, .kind = listed->kind, .version = listed->version};
-    entry.has_attributes = needs_stored_attributes(listed->kind, listed->mode);
+    entry.has_attributes = needs_stored_attributes(*listed);
   }
   return entry;
 }
@@ -152,17 +164,30 @@ void Overlay::invalidate_name(const std::string& path) {
   }
 }
 
-FilePtr Overlay::add_file(EntryKind kind, std::uint16_t mode, WallTime modified) {
+FilePtr Overlay::add_file(const ListingEntry& attributes) {
   const auto file = std::make_shared<OverlayFile>();
   file->id = random_id();
-  file->kind = kind;
-  file->mode = mode;
-  file->modified = modified;
+  file->kind = attributes.kind;
+  copy_attributes(attributes, *file);
   return state_.files[file->id] = file;
 }
 
+FilePtr Overlay::add_copy(const OverlayFile& original) {
+  FilePtr copy = add_file(listing_entry_of(original));
+  OverlayFile& edited = edit(*copy);
+  edited.content = original.content;
+  edited.committed = original.committed;
+  edited.discard_writes();
+  journal_.rows().record_with_layers(*copy);
+  return copy;
+}
+
 FilePtr Overlay::add_listed_file(const std::string& path, const ListingEntry& listed, InodeId inode) {
-  FilePtr file = add_file(listed.kind, listed.mode, inode != 0 ? inodes_.modified(inode) : listed.modified);
+  FilePtr file = add_file(listed);
+  if (const std::optional<Inode> node = inode != 0 ? inodes_.find(inode) : std::nullopt) {
+    edit(*file).modified = node->entry.modified;
+    edit(*file).changed = node->entry.changed;
+  }
   if (listed.kind != EntryKind::folder) {
     edit(*file).content.base = object_for(origin_, parent_prefix(path), listed);
     bind_inode(file, inode);
@@ -192,10 +217,21 @@ void Overlay::set_inode(const FilePtr& file, InodeId inode) {
   journal_.rows().record(*file);
 }
 
-void Overlay::set_attributes(const OverlayFile& file, std::uint16_t mode, WallTime modified) {
-  edit(file).mode = mode;
-  edit(file).modified = modified;
+void Overlay::set_attributes(const OverlayFile& file, const ListingEntry& attributes) {
+  copy_attributes(attributes, edit(file));
   journal_.rows().record(file);
+}
+
+void Overlay::mark_changed(const OverlayFile& file) {
+  edit(file).changed = WallClock::now();
+  journal_.rows().record(file);
+}
+
+void Overlay::detach_inode(InodeId inode) {
+  inodes_.unlink_name(inode);
+  if (const FilePtr file = file_of(inode)) {
+    set_inode(file, 0);
+  }
 }
 
 void Overlay::update_inode(const OverlayFile& file) {
@@ -209,7 +245,7 @@ void Overlay::update_inode(const OverlayFile& file) {
 }
 
 void Overlay::drop_if_unused(const FilePtr& file) {
-  if (!orphans_.contains(file) || !file->changes.empty() || file->is_being_cached()) {
+  if (!orphans_.contains(file) || !file->changes.empty() || !file->links.empty() || file->is_being_cached()) {
     return;
   }
   // An orphan's inode is still linked while its removal is being saved.
@@ -263,11 +299,12 @@ Result<bool> Overlay::adopt_version(InodeId inode, const ObjectInfo& current) {
       return false;
     }
     listed.mode = node->entry.mode;
+    listed.owner = node->entry.owner;
     return inodes_.rebind(inode, node->parent, listed).transform([] { return true; });
   }
   OverlayFile& file = edit(*found);
   const bool is_unwritten = file.is_new() ? file.content.size() == 0 : file.content.layers.empty();
-  if (file.path != current.key || !is_unwritten || !file.changes.empty() ||
+  if (file.path != current.key || !is_unwritten || !file.changes.empty() || !file.links.empty() ||
       file.content.base.version == current.version) {
     return false;
   }
@@ -289,6 +326,9 @@ void Overlay::attach(const Change& change) {
   if (change.file) {
     edit(*change.file).changes.push_back(&change);
   }
+  if (change.original) {
+    edit(*change.original).links.push_back(&change);
+  }
 }
 
 void Overlay::detach(const Change& change) {
@@ -296,6 +336,9 @@ void Overlay::detach(const Change& change) {
   state_.folder_of(change.path).change_serials.erase(change.serial);
   if (change.file) {
     std::erase(edit(*change.file).changes, &change);
+  }
+  if (change.original) {
+    std::erase(edit(*change.original).links, &change);
   }
 }
 
@@ -323,6 +366,9 @@ void Overlay::rebase(const OverlayFile& file, std::uint64_t generation, Object o
   while (!layers.empty() && layers.front().generation <= generation) {
     journal_.rows().record_removal(file, layers.front());
     layers.erase(layers.begin());
+  }
+  for (const Change* link : file.links) {
+    rebase(*link->file, generation, object);
   }
   edit(file).content.base = std::move(object);
   journal_.rows().record(file);

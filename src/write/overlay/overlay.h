@@ -49,6 +49,7 @@ class Overlay {
   // Paths, inodes and listings. These need no lock.
 
   [[nodiscard]] const std::string& origin() const { return origin_; }
+  [[nodiscard]] const std::string& root_prefix() const { return root_prefix_; }
   [[nodiscard]] bool is_root(InodeId inode) const { return inode == root_; }
   [[nodiscard]] std::string path_of(const Inode& node) const {
     return root_prefix_ + node.folder + node.entry.name;
@@ -109,9 +110,11 @@ class Overlay {
 
   // Files.
 
-  /// The caller gives the new file a path with `set_file`.
-  FilePtr add_file(EntryKind kind, std::uint16_t mode, WallTime modified = WallClock::now())
-      FL_REQUIRES(kStateLock);
+  /// The new file has the entry's kind, mode, owner and times. The caller gives it a path with `set_file`.
+  FilePtr add_file(const ListingEntry& attributes) FL_REQUIRES(kStateLock);
+
+  /// The same for a copy of a file as of its latest commit. The two share their staging files.
+  FilePtr add_copy(const OverlayFile& original) FL_REQUIRES(kStateLock);
 
   /// Makes an entry and a file for what a listing shows, so that it can be changed.
   FilePtr add_listed_file(const std::string& path, const ListingEntry& listed, InodeId inode)
@@ -120,7 +123,13 @@ class Overlay {
   /// The file of an inode, which is added if the overlay has none. Fails as `stale` if it was replaced.
   Result<FilePtr> get_or_add_file(InodeId inode) FL_REQUIRES(kStateLock);
   void set_inode(const FilePtr& file, InodeId inode) FL_REQUIRES(kStateLock);
-  void set_attributes(const OverlayFile& file, std::uint16_t mode, WallTime modified) FL_REQUIRES(kStateLock);
+  void set_attributes(const OverlayFile& file, const ListingEntry& attributes) FL_REQUIRES(kStateLock);
+
+  /// Sets the ctime of a file that has gained or lost a name.
+  void mark_changed(const OverlayFile& file) FL_REQUIRES(kStateLock);
+
+  /// The inode loses its name and its file, so that the next lookup gives a new one.
+  void detach_inode(InodeId inode) FL_REQUIRES(kStateLock);
 
   /// Gives the file's inode the file's path, size and attributes.
   void update_inode(const OverlayFile& file) FL_REQUIRES(kStateLock);
@@ -155,7 +164,8 @@ class Overlay {
   void on_attributes_uploaded(const OverlayEntry& entry, bool has_line) FL_REQUIRES(kStateLock);
   void on_attributes_discarded(std::string_view prefix) FL_REQUIRES(kStateLock);
 
-  /// The layers up to `generation` were uploaded as `object`, which becomes the file's base.
+  /// The layers up to `generation` were uploaded as `object`, which becomes the base of the file and of its
+  /// unsent copies.
   void rebase(const OverlayFile& file, std::uint64_t generation, Object object) FL_REQUIRES(kStateLock);
 
   /// Replaces the file's base by a local copy of it, so that the object can be deleted.

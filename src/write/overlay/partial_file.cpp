@@ -6,28 +6,15 @@
 #include "write/overlay/open_files.h"
 
 namespace feedline::writing {
-namespace {
-
-bool replaces_earlier_bytes(const OverlayFile& file, const OverlayEntry& entry) {
-  if (file.is_new()) {
-    // The file may have been renamed over another while it was being written.
-    return entry.changes.empty() ? entry.in_source.exists : entry.changes.back()->is_put();
-  }
-  const WriteLayer& layer = file.content.layers.back();
-  const std::uint64_t earlier_size = file.content.size(file.committed);
-  return layer.lower_limit < earlier_size ||
-         (!layer.extents.empty() && layer.extents.begin()->first < earlier_size);
-}
-
-}  // namespace
 
 bool OpenFiles::move_to_partial_file(const LockedFile& locked) {
   const FilePtr& file = locked.file;
   if (!file->is_dirty() || file->path.empty() || file->is_partial || !file->may_be_committed() ||
-      !replaces_earlier_bytes(*file, overlay_.entry_at(file->path))) {
+      !replaces_earlier_bytes(overlay_.entry_at(file->path))) {
     return false;
   }
-  const FilePtr added = overlay_.add_file(EntryKind::file, file->mode);
+  const FilePtr added =
+      overlay_.add_file({.modified = WallClock::now(), .mode = file->mode, .owner = file->owner});
   OverlayFile& partial = Overlay::edit(*added);
   const WriteLayer& layer = file->content.layers.back();
   partial.content = layer.lower_limit == 0 ? FileContent{.layers = {layer}} : file->content;

@@ -141,6 +141,18 @@ bool ContentSnapshot::is_damaged() const {
       spans, [](const ContentSpan& span) { return span.extent.staged && span.extent.staged->is_damaged(); });
 }
 
+bool ContentSnapshot::has_spilled() const {
+  return std::ranges::any_of(
+      spans, [](const ContentSpan& span) { return span.extent.staged && span.extent.staged->has_spilled(); });
+}
+
+std::optional<StagedExtent> ContentSnapshot::only_extent() const {
+  if (spans.size() != 1 || spans.front().backing != Backing::staged) {
+    return std::nullopt;
+  }
+  return part_of(spans.front().extent, spans.front().offset, offset, offset + size);
+}
+
 std::uint64_t FileContent::size(std::uint64_t generation) const {
   const auto above = std::ranges::upper_bound(layers, generation, {}, &WriteLayer::generation);
   return above == layers.begin() ? base.size : std::prev(above)->size;
@@ -185,7 +197,7 @@ Payload ContentReader::payload() {
 
 Result<> ContentReader::read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out) {
   if (span.backing == Backing::base) {
-    return read_base(offset, out);
+    return read_object(snapshot_.base, offset, out);
   }
   if (span.backing == Backing::zeros) {
     std::ranges::fill(out, 0);
@@ -196,13 +208,38 @@ Result<> ContentReader::read_span(const ContentSpan& span, std::uint64_t offset,
     return fail(ErrorKind::failed, "its unsent bytes cannot be read: {}", file.error().message);
   }
   last_open_ = *std::move(file);
-  return span.extent.staged->read(*last_open_, span.extent.position + offset - span.offset, out);
+  return read_staged(*span.extent.staged, span.extent.position + offset - span.offset, out);
 }
 
-Result<> ContentReader::read_base(std::uint64_t offset, std::span<char> out) {
+Result<> ContentReader::read_staged(StagingFile& staged, std::uint64_t position, std::span<char> out) {
+  if (!staged.has_spilled()) {
+    if (Result<> read = staged.read(*last_open_, position, out); !failed_as(read, ErrorKind::stale)) {
+      return read;
+    }
+  }
+  for (const StagedRun& run : staged.locate(position, position + out.size())) {
+    const std::span<char> piece = out.subspan(run.position - position, run.length);
+    if (!run.spilled) {
+      const Result<> read = staged.read(*last_open_, run.position, piece);
+      FL_TRY(failed_as(read, ErrorKind::stale) ? read_staged(staged, run.position, piece) : read);
+      continue;
+    }
+    Object object = run.spilled->object;
+    object.origin = access_.origin;
+    const Result<> read = read_object(object, run.position - run.spilled->position, piece);
+    if (failed_as(read, ErrorKind::stale)) {
+      return fail(ErrorKind::failed, "its unsent bytes are lost, since someone has deleted {}",
+                  printable(object.key));
+    }
+    FL_TRY(read);
+  }
+  return {};
+}
+
+Result<> ContentReader::read_object(const Object& object, std::uint64_t offset, std::span<char> out) {
   while (!out.empty()) {
     const std::span<char> piece = out.first(std::min(out.size(), kChunkBytes - (offset % kChunkBytes)));
-    FL_TRY(access_.read(snapshot_.base, offset, piece, cancel_));
+    FL_TRY(access_.read(object, offset, piece, cancel_));
     offset += piece.size();
     out = out.subspan(piece.size());
   }

@@ -60,6 +60,10 @@ struct ContentSnapshot {
   [[nodiscard]] std::map<std::uint64_t, ContentSnapshot> written_runs() const;
   [[nodiscard]] bool reads_from(Backing backing) const;
   [[nodiscard]] bool is_damaged() const;
+  [[nodiscard]] bool has_spilled() const;
+
+  /// The only span, cut to the snapshot's range, if it is a staged one.
+  [[nodiscard]] std::optional<StagedExtent> only_extent() const;
   [[nodiscard]] bool is_all_base() const {
     return !reads_from(Backing::staged) && !reads_from(Backing::zeros);
   }
@@ -98,7 +102,8 @@ class ContentReader {
 
  private:
   Result<> read_span(const ContentSpan& span, std::uint64_t offset, std::span<char> out);
-  Result<> read_base(std::uint64_t offset, std::span<char> out);
+  Result<> read_staged(StagingFile& staged, std::uint64_t position, std::span<char> out);
+  Result<> read_object(const Object& object, std::uint64_t offset, std::span<char> out);
 
   const SourceAccess& access_;
   const ContentSnapshot& snapshot_;

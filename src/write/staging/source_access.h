@@ -8,6 +8,7 @@ namespace feedline::writing {
 
 /// A source, with one set of credentials. Thread-safe.
 struct SourceAccess {
+  std::string origin;
   RetryingSource& source;
   Fetcher& fetcher;
 

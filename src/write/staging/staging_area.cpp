@@ -22,10 +22,12 @@ bool is_journal(std::uint64_t id) {
 
 }  // namespace
 
-StagingArea::StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk)
+StagingArea::StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk,
+                         FreeSpace free_space)
     : folder_(std::move(folder)),
       total_bytes_(total),
       disk_(disk),
+      free_space_(std::move(free_space)),
       background_([] { return kBackgroundCalls; }) {}
 
 StagingArea::~StagingArea() {
@@ -77,8 +79,20 @@ Result<std::string> StagingArea::save_damaged_copy() {
 Result<std::shared_ptr<StagingFile>> StagingArea::create(Purpose purpose) {
   const std::uint64_t odd = (last_id_ += 2) | 1U;
   auto staged = std::make_shared<StagingFile>(*this, purpose == Purpose::journal ? odd : odd - 1);
-  FL_TRY(staged->open(O_CREAT | O_EXCL));
+  FL_TRY(with_free_space(0, [&] { return staged->open(O_CREAT | O_EXCL).transform([](const auto&) {}); }));
   return staged;
+}
+
+Result<> StagingArea::write(const Fd& file, std::string_view bytes, std::uint64_t offset) {
+  return with_free_space(bytes.size(), [&] { return disk_.write(file, bytes, offset); });
+}
+
+Result<> StagingArea::with_free_space(std::uint64_t bytes, const std::function<Result<>()>& attempt) {
+  Result<> outcome = attempt();
+  while (failed_as(outcome, ErrorKind::no_space) && free_space_ && free_space_(bytes)) {
+    outcome = attempt();
+  }
+  return outcome;
 }
 
 Result<> StagingArea::sync(const Fd& file) {

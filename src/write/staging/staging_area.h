@@ -18,12 +18,17 @@ class StagingArea {
   /// The disk space of each staging file that nothing refers to, by the file's ID.
   using Garbage = std::map<std::uint64_t, std::uint64_t>;
 
+  /// Is asked to free about this many bytes of a full disk, and returns whether it has freed any.
+  using FreeSpace = std::function<bool(std::uint64_t bytes)>;
+
   /// `total` counts the disk space of all workspaces.
-  StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io());
+  StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io(),
+              FreeSpace free_space = nullptr);
   StagingArea(StagingArea&&) = delete;
   ~StagingArea();
 
-  DiskIo& disk() { return disk_; }
+  /// If the disk is full, this tries again for as long as space can be freed.
+  Result<> write(const Fd& file, std::string_view bytes, std::uint64_t offset);
 
   /// Returns the journal segments that are in the folder, the newest first.
   Result<std::vector<std::shared_ptr<StagingFile>>> begin_recovery();
@@ -63,11 +68,13 @@ class StagingArea {
   friend class StagingFile;
 
   [[nodiscard]] std::string path_of(std::uint64_t id) const;
+  Result<> with_free_space(std::uint64_t bytes, const std::function<Result<>()>& attempt);
   void run_in_background(std::weak_ptr<StagingFile> staged, std::function<void(const Fd&)> call);
 
   const std::string folder_;
   std::atomic<std::uint64_t>& total_bytes_;
   DiskIo& disk_;
+  const FreeSpace free_space_;
   std::atomic<std::uint64_t> last_id_ = 0;
 
   Mutex mutex_;

@@ -63,6 +63,10 @@ Result<> StagingFile::read(const Fd& file, std::uint64_t position, std::span<cha
   if (!outcome && !is_unchecked_) {
     const std::scoped_lock writing(write_mutex_);  // The first attempt may have raced with a write.
     outcome = read_checked(file, position, out);
+    const auto is_spilled = [](const StagedRun& run) { return run.spilled.has_value(); };
+    if (!outcome && std::ranges::any_of(locate(position, position + out.size()), is_spilled)) {
+      return fail(ErrorKind::stale, "the bytes have been spilled");
+    }
     if (!outcome) {
       is_damaged_ = true;
     }
@@ -131,10 +135,13 @@ Result<ChecksummedRanges> StagingFile::write(const Fd& file, std::uint64_t posit
   }
 
   const std::scoped_lock writing(write_mutex_);
-  const Result<> written = staging_.disk().write(file, bytes, position);
+  const Result<> written = staging_.write(file, bytes, position);
   update_disk_usage(file);
   const MutexLock lock(mutex_);
   erase_ranges(position, end);
+  for (auto& [start, spill] : spills_) {
+    spill.is_outdated = spill.is_outdated || (start < end && position < spill.end);
+  }
   FL_TRY(written);
   for (const ChecksummedRange& range : added) {
     erase_ranges(range.position, range.end());

@@ -10,7 +10,8 @@ namespace feedline::writing {
 /// is read and verified once for each pass. Not thread-safe.
 class UploadReader {
  public:
-  /// The snapshot must start at a multiple of kBlockBytes, and outlive the reader.
+  /// The snapshot must outlive the reader. The checksums are of use only if it starts at a multiple of
+  /// kBlockBytes.
   UploadReader(const SourceAccess& access, const ContentSnapshot& snapshot, Cancel cancel)
       : snapshot_(snapshot), content_(access, snapshot, std::move(cancel)) {}
 

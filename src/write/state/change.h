@@ -8,7 +8,7 @@ namespace feedline::writing {
 
 enum class ChangeAction : std::uint8_t { put, remove, remove_folder, put_attributes };
 
-/// How a change is ordered among those of other paths. upload_queue.h explains batches.
+/// How a change is ordered among those of other paths. upload_order.h explains batches.
 enum class Ordering : std::uint8_t {
   unordered,  ///< The change waits for no other path.
   ordered,    ///< The change waits for the barriers in earlier batches.
@@ -49,10 +49,16 @@ struct Change {
   std::string path;
   /// The file to put, or the renamed file that has to be in its new place before this removal.
   FilePtr file;
+  /// For a put that makes a hard link, the file of which it is a copy.
+  FilePtr original;
   std::uint64_t generation = 0;  ///< The commit to put.
   Ordering ordering = Ordering::unordered;
   std::uint64_t pattern = 0;  ///< Consecutive changes with the same pattern form a batch.
   std::uint64_t batch = 0;
+  std::uint64_t run = 0;         ///< Inside a long run of files, the serial of its first. Otherwise 0.
+  std::uint8_t rank = 0;         ///< Inside a run, the change waits for the earlier ones with lower ranks.
+  bool is_part_of_move = false;  ///< It belongs to the rename of a folder.
+  WallTime made_at;              ///< Orders the changes of a cluster's members. It grows with the serial.
 
   // Not journaled.
   ChangePhase phase = ChangePhase::queued;
@@ -67,14 +73,24 @@ struct Change {
   bool is_suspended = false;     ///< No attempt may start, since the change is about to be given up.
   bool is_refused = false;       ///< It has failed outside an outage, so only its dependents wait for it.
   std::uint64_t blocked_by = 0;  ///< The serial of a refused change on which this one depends, or 0.
-  SourceAccessPtr fallback;      ///< Other credentials, which are tried when the mount's are denied.
-  bool uses_fallback = false;    ///< In the running or the next attempt.
-  mutable UploadHandle upload;   ///< The parts that were sent while the file was being written.
+  bool is_renamed = false;       ///< The put was queued by a rename.
+  bool is_held = false;          ///< Its path looks temporary, so it waits for a rename.
+  bool is_urgent = false;        ///< It starts at once, however many changes are queued before it.
+  bool has_sent_ahead = false;   ///< Its parts have been started before its turn.
+  bool goes_alone = false;       ///< A removal in bulk has left it out.
+  bool ignores_lost_members = false;  ///< The user has asked for it to be sent without them.
+  SourceAccessPtr fallback;           ///< Other credentials, which are tried when the mount's are denied.
+  bool uses_fallback = false;         ///< In the running or the next attempt.
+  mutable UploadHandle upload;        ///< The parts that were sent while the file was being written.
   std::stop_source interruption{std::nostopstate};  ///< Ends the running attempt.
 
   [[nodiscard]] bool is_running() const { return phase == ChangePhase::running; }
   [[nodiscard]] bool is_busy() const { return is_running() || (file && file->is_being_cached()); }
   [[nodiscard]] bool is_put() const { return action == ChangeAction::put; }
+  [[nodiscard]] bool is_removal() const {
+    return action == ChangeAction::remove || action == ChangeAction::remove_folder;
+  }
+  [[nodiscard]] std::uint64_t bytes() const { return is_put() ? file->content.size(generation) : 0; }
   [[nodiscard]] bool has_ended() const { return phase >= ChangePhase::finished; }
   [[nodiscard]] bool was_sent() const { return effect >= PutEffect::sent; }
   [[nodiscard]] bool may_be_cancelled() const {

@@ -41,6 +41,8 @@ struct OverlayFile {
   CommitState commit_state = CommitState::accepted;
   std::uint16_t mode = 0;
   WallTime modified;
+  Owner owner;
+  WallTime changed;
   FailedWrites failed_writes;
   CommitVeto veto = CommitVeto::none;
   std::vector<std::uint64_t> handles;  ///< The handles that are open for writing.
@@ -56,9 +58,12 @@ struct OverlayFile {
 
   // Not journaled.
   std::vector<const Change*> changes;  ///< The file's unsent changes, in upload order.
-  StagingFile::SharedFd staged_fd;     ///< Holds the staging file of the uncommitted layer open.
-  mutable UploadHandle upload;         ///< PartUploader's upload of the parts that are written so far.
-  mutable AsyncMutex write_mutex;      ///< Orders writes and commits. Taken before the state lock.
+  std::vector<const Change*> links;   ///< The unsent puts of other files that copy this one, in upload order.
+  Instant first_write;                ///< Since the latest commit.
+  bool has_written_in_place = false;  ///< Some write since the latest commit was no append.
+  StagingFile::SharedFd staged_fd;    ///< Holds the staging file of the uncommitted layer open.
+  mutable UploadHandle upload;        ///< PartUploader's upload of the parts that are written so far.
+  mutable AsyncMutex write_mutex;     ///< Orders writes and commits. Taken before the state lock.
 
   /// Where the bytes of the base lie, while they are being moved into the disk cache after their upload.
   std::shared_ptr<const ContentSnapshot> being_cached;
@@ -73,6 +78,20 @@ struct OverlayFile {
   /// Whether the top layer is uncommitted.
   [[nodiscard]] bool is_dirty() const {
     return !content.layers.empty() && content.layers.back().generation > committed;
+  }
+
+  /// Whether the source has all of the file's bytes, and nobody is about to change or copy them.
+  [[nodiscard]] bool is_settled() const {
+    return changes.empty() && links.empty() && content.layers.empty() && handles.empty() &&
+           !is_being_cached() && !has_failed_commit();
+  }
+
+  /// Whether the uncommitted layer changes or cuts off bytes of the latest commit.
+  [[nodiscard]] bool alters_committed_bytes() const {
+    const WriteLayer& layer = content.layers.back();
+    const std::uint64_t earlier_size = content.size(committed);
+    return layer.lower_limit < earlier_size ||
+           (!layer.extents.empty() && layer.extents.begin()->first < earlier_size);
   }
 
   /// Freezes the top layer.
@@ -96,6 +115,7 @@ struct OverlayFile {
   void end_writes() {
     writers.clear();
     closed_by_kill = false;
+    has_written_in_place = false;
     staged_fd.reset();
   }
 };

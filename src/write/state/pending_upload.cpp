@@ -3,13 +3,12 @@
 namespace feedline::writing {
 namespace {
 
-constexpr unsigned kSmallestParts = 2000;
 constexpr unsigned kPartsPerLargerSize = 800;
 
 /// Consecutive parts of one size.
 struct PartRun {
   unsigned first = 0;
-  unsigned count = kSmallestParts;
+  unsigned count = PartLayout::kEqualParts;
   std::uint64_t offset = 0;
   std::uint64_t part_bytes = 0;
 

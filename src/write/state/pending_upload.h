@@ -14,6 +14,8 @@ namespace feedline::writing {
 /// How a file is cut into parts. The first 2,000 have one size, as some stores require of all. After those
 /// the size doubles every 800 parts, so that 10,000 parts hold the largest object.
 struct PartLayout {
+  static constexpr unsigned kEqualParts = 2000;
+
   std::uint64_t first_part_bytes = 8 * kMiB;
 
   [[nodiscard]] std::uint64_t size_of(unsigned index) const;
@@ -25,7 +27,8 @@ struct PartLayout {
 /// parts are as small as S3 allows. Other uploads take fewer requests.
 inline constexpr PartLayout kStreamedLayout{.first_part_bytes = 5 * kMiB};
 
-/// A multipart upload that has to be finished or aborted. PartUploader owns it.
+/// A multipart upload that has to be finished or aborted, or a folder of spilled objects that has to be
+/// deleted. PartUploader owns it.
 struct PendingUpload {
   struct Part {
     bool is_pending = false;   ///< Its job is queued or running.
@@ -47,6 +50,8 @@ struct PendingUpload {
   Instant next_abort;
   std::atomic<bool> is_abandoned = false;  ///< The upload will never be finished, and has to be aborted.
   AsyncMutex begin_mutex;  ///< Lets only one job begin the upload. Taken before the state lock.
+
+  [[nodiscard]] bool is_spill_folder() const { return to.key.ends_with('/'); }
 
   /// The file's bytes from `offset` to `end` have changed.
   void mark_outdated(std::uint64_t offset, std::uint64_t end);

@@ -44,11 +44,18 @@ struct OverlayEntry {
 
   /// Whether the source has everything, so that a newer listing can replace the entry.
   [[nodiscard]] bool is_idle() const {
-    return changes.empty() && !attributes_due &&
-           (!file || (file->changes.empty() && file->content.layers.empty() && file->handles.empty() &&
-                      !file->is_being_cached() && !file->has_failed_commit()));
+    return changes.empty() && !attributes_due && (!file || file->is_settled());
   }
 };
+
+/// Whether the uncommitted writes of the entry's file would destroy something that the path has had.
+inline bool replaces_earlier_bytes(const OverlayEntry& entry) {
+  if (!entry.file->is_new()) {
+    return entry.file->alters_committed_bytes();
+  }
+  // The file may have been renamed over another while it was being written.
+  return entry.changes.empty() ? entry.in_source.exists : entry.changes.back()->is_put();
+}
 
 /// The last component of a path.
 inline std::string name_of_path(std::string_view path) {

@@ -20,13 +20,14 @@ bool is_one_staging_file(const ContentSnapshot& snapshot) {
 }  // namespace
 
 void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
-                        const Checksums& checksums, const Object& object, const Cancel& cancel) {
-  if (object.size == 0 || object.id() == snapshot.base.id()) {
+                        const Checksums& checksums, const Object& object, SharedBytes shared,
+                        const Cancel& cancel) {
+  if (object.size == 0 || object.id() == snapshot.base.id() || snapshot.has_spilled()) {
     return;
   }
   const PrincipalId principal = access.fetcher.principal();
   if (const std::shared_ptr<StagingFile>& staged = snapshot.spans.front().extent.staged;
-      !object.is_small() && is_one_staging_file(snapshot) &&
+      shared == SharedBytes::none && !object.is_small() && is_one_staging_file(snapshot) &&
       checksums.size() == divide_up(object.size, kBlockBytes) &&
       disk_cache.adopt_file(object, staged->path(), checksums, principal)) {
     return staged->transfer_to_cache();
@@ -48,7 +49,11 @@ void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const
     return reservation && disk_cache.write(object, chunk, bytes, principal, reservation);
   };
 
-  const bool rekeys = !object.is_small() && !snapshot.base.is_small();
+  const bool rekeys =
+      shared != SharedBytes::staged_and_base && !object.is_small() && !snapshot.base.is_small();
+  if (shared == SharedBytes::staged_and_base && object.chunks() > kMaxMixedChunks && snapshot.is_all_base()) {
+    return;
+  }
   std::map<std::uint64_t, std::string> mixed;
   for (std::uint64_t chunk = 0; chunk < object.chunks() && mixed.size() < kMaxMixedChunks; ++chunk) {
     if (reads_base(chunk) && !(rekeys && is_unchanged(chunk)) && disk_cache.contains(snapshot.base, chunk)) {

@@ -5,6 +5,17 @@
 
 namespace feedline::writing {
 
+std::vector<Removal> objects_to_remove(const Change& removal, const SourceObject& expected) {
+  if (removal.action == ChangeAction::remove_folder) {
+    return {{.key = join_path(removal.path, kAttributesName)},
+            {.key = key_for(removal.path, EntryKind::folder)}};
+  }
+  if (!expected.exists) {
+    return {};
+  }
+  return {{.key = key_for(removal.path, expected.kind), .version = expected.version}};
+}
+
 /// Makes the object in the cheapest manner: with no request, by a copy, in parts, or by one put.
 Result<std::string> ConditionalWriter::send(const Destination& to, PutRequest& request,
                                             BaseAccess base_access) {
@@ -14,18 +25,31 @@ Result<std::string> ConditionalWriter::send(const Destination& to, PutRequest& r
   if (is_in_place && !writer_.stores_attributes()) {
     return base.version;
   }
-  const bool copies = base_access == BaseAccess::copy;
-  if (is_in_place ||
-      (snapshot.equals_base() && copies && snapshot.size > 0 && snapshot.size <= writer_.max_copy_size())) {
-    return writer_.copy(to, range_of(base, 0, base.size), cancel_);
-  }
   // A request that the source has refused made nothing, so what is there afterwards is someone else's.
   bool has_lost_response = false;
   Destination watched = to;
   watched.on_lost_response = [&] { has_lost_response = true; };
-  if (snapshot.size > PartUploader::kMaxSingleBytes || (snapshot.size > writer_.max_copy_size() && copies)) {
-    const UploadHandle upload =
-        FL_TRY(parts_.send_parts(access_, to.key, snapshot, std::move(request.upload), base_access, cancel_));
+
+  const bool copies = base_access == BaseAccess::copy;
+  // A file system's copy moves the original. And more object stores honour the condition of a put than that
+  // of a copy, which matters to the small files that table formats commit by a link.
+  const bool copies_whole =
+      copies && (!request.is_hard_link ||
+                 (snapshot.size > PartUploader::kMaxSingleBytes && !writer_.stores_attributes()));
+  if (is_in_place || (snapshot.equals_base() && copies_whole && snapshot.size > 0 &&
+                      snapshot.size <= writer_.max_copy_size())) {
+    Result<std::string> version = writer_.copy(watched, range_of(base, 0, base.size), cancel_);
+    request.was_sent = request.was_sent || version || has_lost_response;
+    return version;
+  }
+  const std::optional<PartLayout> for_append = copies && !writer_.stores_attributes()
+                                                   ? layout_for_append(snapshot, writer_.max_copy_size())
+                                                   : std::nullopt;
+  if (for_append || snapshot.size > PartUploader::kMaxSingleBytes ||
+      (snapshot.size > writer_.max_copy_size() && copies)) {
+    const PartLayout layout = for_append.value_or(snapshot.has_spilled() ? kStreamedLayout : PartLayout());
+    const UploadHandle upload = FL_TRY(parts_.send_parts(access_, to.key, snapshot, std::move(request.upload),
+                                                         layout, base_access, cancel_));
     request.checksums = upload->checksums(snapshot.size);
     Result<std::string> version = parts_.finish(*upload, watched, snapshot.size, cancel_);
     request.was_sent = request.was_sent || version || has_lost_response;
@@ -53,6 +77,20 @@ Result<> ConditionalWriter::remove_folder(const std::string& path) {
   FL_TRY(writer_.stores_attributes() ? Result<>()
                                      : writer_.remove(join_path(path, kAttributesName), "", cancel_));
   return writer_.remove(key_for(path, EntryKind::folder), "", cancel_);
+}
+
+std::vector<bool> ConditionalWriter::remove_many(const std::vector<std::vector<Removal>>& removals) {
+  const auto objects = removals | std::views::join | std::ranges::to<std::vector>();
+  std::set<std::string> removed;
+  for (std::span rest(objects); !rest.empty();) {
+    const std::span some = rest.first(std::min(rest.size(), SourceWriter::kMaxRemovals));
+    removed.merge(writer_.remove_many(some, cancel_).value_or({}));
+    rest = rest.subspan(some.size());
+  }
+  const auto has_succeeded = [&](const std::vector<Removal>& removal) {
+    return std::ranges::all_of(removal, [&](const Removal& object) { return removed.contains(object.key); });
+  };
+  return removals | std::views::transform(has_succeeded) | std::ranges::to<std::vector>();
 }
 
 Result<> ConditionalWriter::put_attributes(

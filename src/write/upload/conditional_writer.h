@@ -12,10 +12,13 @@ struct PutRequest {
   ContentSnapshot snapshot;
   SourceObject expected;  ///< What the source should have under the path.
   std::uint16_t mode = 0;
+  Owner owner;
   WallTime modified;
   std::uint64_t write_id = 0;
   UploadHandle upload;
-  bool was_sent = false;  ///< A request may have made the object already. The put updates it.
+  bool was_sent = false;      ///< A request may have made the object already. The put updates it.
+  bool is_hard_link = false;  ///< The base is another file's, and has to stay.
+  bool is_exclusive = false;  ///< If the name is taken, nothing is stored.
 
   /// The put sets these to the checksums of the snapshot's blocks, as far as it has read them all.
   Checksums checksums;
@@ -27,6 +30,7 @@ enum class Conflict : std::uint8_t {
   stored_beside,   ///< Their version has the path, and ours went to a `.conflict-` path.
   stored_as_runs,  ///< The file's base is gone, so each run of written bytes became an object of its own.
   original_gone,   ///< The put was to move an object or set its attributes, and that version is gone.
+  name_taken,      ///< The put was exclusive.
 };
 
 struct PutResult {
@@ -37,6 +41,9 @@ struct PutResult {
   /// If false, the object has the bytes that were written here, and may differ from the base elsewhere.
   bool is_verified = true;
 };
+
+/// The objects that make up a file or a link, or those that are left of an empty folder.
+std::vector<Removal> objects_to_remove(const Change& removal, const SourceObject& expected);
 
 /// Makes the requests for one attempt of a change. Each is conditional on the version that the source should
 /// have. Thread-safe, and must be called without the state lock.
@@ -55,6 +62,9 @@ class ConditionalWriter {
   /// Returns false if someone else's version is there, which stays.
   Result<bool> remove(const std::string& path, const SourceObject& expected);
   Result<> remove_folder(const std::string& path);
+
+  /// Tries several removals in a few requests. Returns whether each has succeeded.
+  std::vector<bool> remove_many(const std::vector<std::vector<Removal>>& removals);
 
   /// Changes some lines of a folder's attributes object. No value deletes the line.
   Result<> put_attributes(const std::string& prefix,

@@ -50,6 +50,7 @@ Result<PutResult> ConditionalWriter::put(PutRequest& request) {
   Destination to{.key = key_for(request.path, request.kind),
                  .replaces = request.expected.version,
                  .mode = request.mode,
+                 .owner = request.owner,
                  .modified = request.modified,
                  .write_id = request.write_id};
   if (request.expected.exists && request.expected.kind != request.kind) {
@@ -77,6 +78,11 @@ Result<PutResult> ConditionalWriter::put(PutRequest& request) {
                                       : put_written_runs(request);
       }
       continue;
+    }
+
+    if (request.is_exclusive && !there.version.empty() &&
+        !(request.was_sent && FL_TRY(compare(there, snapshot)) != Comparison::differs)) {
+      return PutResult{.conflict = Conflict::name_taken};
     }
 
     // Bytes that can't be compared are taken for ours only if a request of ours may have put them there.
@@ -189,6 +195,18 @@ void Uploader::on_stored_as_runs(const Change& change, const PutResult& result) 
   overlay_.veto_commits(*file, CommitVeto::base_gone);
   if (!file->path.empty() && std::ranges::none_of(file->changes, &Change::is_put)) {
     overlay_.fail_commit(file);
+  }
+}
+
+void Uploader::on_name_taken(const Change& change) {
+  if (change.waiters == 0) {
+    // The request has returned meanwhile, so the next attempt stores a conflict.
+    queue_.requeue(change);
+    return mutex_.notify_work();
+  }
+  queue_.finish(change, fail(ErrorKind::exists, "it exists"));
+  if (change.file->path == change.path) {
+    overlay_.revert(overlay_.entry_at(change.path));
   }
 }
 

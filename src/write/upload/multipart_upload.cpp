@@ -8,8 +8,9 @@ Result<> MultipartUpload::put_part(unsigned index, std::uint64_t offset, const P
       index, writer_.put_part(to_, {.upload = id_, .number = index + 1, .offset = offset}, bytes, cancel));
 }
 
-Result<> MultipartUpload::copy_part(unsigned index, const ReadRequest& original, const Cancel& cancel) {
-  const UploadPart part{.upload = id_, .number = index + 1, .offset = original.offset};
+Result<> MultipartUpload::copy_part(unsigned index, std::uint64_t offset, const ReadRequest& original,
+                                    const Cancel& cancel) {
+  const UploadPart part{.upload = id_, .number = index + 1, .offset = offset};
   return record_tag(index, writer_.copy_part(to_, part, original, cancel));
 }
 

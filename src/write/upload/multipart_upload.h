@@ -27,8 +27,8 @@ class MultipartUpload {
   /// Indexes count from 0. Sending an index again replaces the part.
   Result<> put_part(unsigned index, std::uint64_t offset, const Payload& bytes, const Cancel& cancel);
 
-  /// Copies a range of `original` to the same offset. Fails as `must_copy` if the source can't.
-  Result<> copy_part(unsigned index, const ReadRequest& original, const Cancel& cancel);
+  /// Fails as `must_copy` if the source can't copy that range.
+  Result<> copy_part(unsigned index, std::uint64_t offset, const ReadRequest& original, const Cancel& cancel);
 
   /// Makes an object of the first `parts` parts, and returns its version. `to` gives its condition and
   /// attributes. After a failed condition, it can be called again.

@@ -2,8 +2,11 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "write/order/file_names.h"
 #include "write/staging/upload_reader.h"
 #include "write/upload/multipart_upload.h"
+#include "write/upload/spill_folder.h"
+#include "write/upload/staging_space.h"
 
 namespace feedline::writing {
 namespace {
@@ -25,23 +28,76 @@ void set_access(PendingUpload& upload, const SourceAccessPtr& access) {
   upload.requests = std::make_shared<MultipartUpload>(access->source.writer(), upload.to, upload.id);
 }
 
+/// The range of an object of the source that has exactly the part's bytes, if there is one.
+std::optional<ReadRequest> original_of(const ContentSnapshot& part, BaseAccess base_access) {
+  if (part.is_all_base()) {
+    return base_access == BaseAccess::copy ? std::optional(range_of(part.base, part.offset, part.size))
+                                           : std::nullopt;
+  }
+  const std::optional<StagedExtent> extent = part.only_extent();
+  if (!extent) {
+    return std::nullopt;
+  }
+  const StagedRun run = extent->staged->locate(extent->position, extent->position + part.size).front();
+  if (!run.spilled || run.length < part.size) {
+    return std::nullopt;
+  }
+  return range_of(run.spilled->object, run.position - run.spilled->position, part.size);
+}
+
 }  // namespace
 
+std::optional<PartLayout> layout_for_append(const ContentSnapshot& snapshot, std::uint64_t max_copy_size) {
+  const std::uint64_t size = snapshot.base.size;
+  if (size < kStreamedLayout.first_part_bytes || snapshot.size <= size ||
+      snapshot.size - size > PartUploader::kMaxSingleBytes || !snapshot.slice(0, size).is_all_base()) {
+    return std::nullopt;
+  }
+  // The parts have one size, so up to one byte for each is left over, and is sent with the appended ones.
+  const std::uint64_t parts =
+      std::min<std::uint64_t>(1 + ((size - 1) / max_copy_size), PartLayout::kEqualParts - 1);
+  return PartLayout{.first_part_bytes = size / parts};
+}
+
 PartUploader::PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal,
-                           StagingArea& staging, SourceAccessPtr access, bool write_back)
+                           StagingArea& staging, Overlay& overlay, SourceAccessPtr access,
+                           DiskCache& disk_cache, CacheCounters& counters, bool write_back,
+                           bool expects_renames)
     : mutex_(mutex),
       uploads_(uploads),
       journal_(journal),
       staging_(staging),
+      overlay_(overlay),
       access_(std::move(access)),
+      disk_cache_(disk_cache),
+      counters_(counters),
+      expects_renames_(expects_renames && access_->source.writer().hides_uploads()),
       min_streamed_bytes_(write_back ? kMinStreamedWriteBackBytes : kMinStreamedBytes),
       scheduler_([this] { return access_->source.congestion().upload_window(); }) {}
 
 void PartUploader::recover() {
-  for (const auto& [write_id, upload] : uploads_) {
-    upload->is_abandoned = upload->may_exist_in_source = true;
-    set_access(*upload, access_);
+  std::map<std::string, StagingFile*, std::less<>> by_spill_folder;
+  for (const OverlayFile& file : overlay_.files()) {
+    for (const WriteLayer& layer : file.content.layers) {
+      if (layer.staged && layer.staged->has_spilled()) {
+        by_spill_folder.emplace(parent_prefix(layer.staged->spilled_ranges().front().object.key),
+                                layer.staged.get());
+      }
+    }
   }
+  for (const auto& [write_id, upload] : uploads_) {
+    upload->may_exist_in_source = true;
+    set_access(*upload, access_);
+    if (const auto staged = by_spill_folder.find(upload->to.key); staged != by_spill_folder.end()) {
+      adopt_spill_folder(*staged->second, upload);
+    } else {
+      upload->is_abandoned = true;
+    }
+  }
+}
+
+std::string PartUploader::upload_key_for(const std::string& path) const {
+  return expects_renames_ ? expected_final_path(path, overlay_.root_prefix()) : path;
 }
 
 void PartUploader::on_write(const OverlayFile& file, std::uint64_t offset, std::uint64_t length) {
@@ -57,21 +113,49 @@ void PartUploader::on_write(const OverlayFile& file, std::uint64_t offset, std::
         !(is_written(index) || (index > 0 && is_written(index - 1)))) {
       return;
     }
-    file.upload = add_upload(access_, file.path);
+    file.upload = add_upload(access_, upload_key_for(file.path));
     file.upload->layout = layout;
     index = 0;
   }
-  const std::shared_ptr<PendingUpload>& upload = file.upload.get_deleter().shared;
-  for (; index <= last && !upload->failure; ++index) {
-    if (!upload->parts.contains(index) && is_written(index)) {
-      ContentSnapshot part =
-          file.content.snapshot(FileContent::kLatest, layout.offset_of(index), layout.size_of(index));
-      if (!scheduler_.try_submit(Priority::readahead, kLargeRequestWeight,
-                                 job_for(upload, index, std::move(part), BaseAccess::copy))) {
-        upload->parts.erase(index);
-        --upload->jobs;
-      }
+  for (; index <= last && !file.upload->failure; ++index) {
+    if (!file.upload->parts.contains(index) && is_written(index)) {
+      start_part(file.upload, index,
+                 file.content.snapshot(FileContent::kLatest, layout.offset_of(index), layout.size_of(index)),
+                 true);
     }
+  }
+}
+
+void PartUploader::send_ahead(const Change& put) {
+  const ContentSnapshot snapshot = put.file->content.snapshot(put.generation);
+  const std::string key = put.is_held ? upload_key_for(put.path) : put.path;
+  // A file that is held under a name which tells nothing of the final one would be sent in vain.
+  if (snapshot.size <= kMaxSingleBytes || snapshot.reads_from(Backing::base) || put.original ||
+      (put.is_held && key == put.path)) {
+    return;
+  }
+  if (!put.upload || put.upload->to.key != key) {
+    put.upload = add_upload(access_, key);
+    put.upload->layout = snapshot.has_spilled() ? kStreamedLayout : PartLayout();
+  }
+  const PartLayout& layout = put.upload->layout;
+  for (unsigned index = 0; layout.offset_of(index) < snapshot.size && !put.upload->failure; ++index) {
+    if (!put.upload->parts.contains(index)) {
+      start_part(put.upload, index, snapshot.slice(layout.offset_of(index), layout.size_of(index)), false);
+    }
+  }
+}
+
+/// If too many parts are queued already, this one is left for `send_parts`.
+void PartUploader::start_part(const UploadHandle& upload, unsigned index, ContentSnapshot part,
+                              bool may_spill) {
+  Scheduler::Job job =
+      job_for(upload.get_deleter().shared, index, std::move(part), BaseAccess::copy, may_spill);
+  if (scheduler_.try_submit(Priority::readahead, kLargeRequestWeight, std::move(job))) {
+    spill_jobs_ += may_spill ? 1 : 0;
+  } else {
+    upload->parts.erase(index);
+    --upload->jobs;
   }
 }
 
@@ -93,12 +177,16 @@ bool PartUploader::has_due_aborts() const {
 
 Result<UploadHandle> PartUploader::send_parts(const SourceAccessPtr& access, const std::string& key,
                                               const ContentSnapshot& snapshot, UploadHandle begun,
-                                              BaseAccess base_access, const Cancel& cancel) {
+                                              const PartLayout& new_layout, BaseAccess base_access,
+                                              const Cancel& cancel) {
   const StateLock lock(mutex_);
   const bool resumes =
       begun && !begun->failure && begun->to.key == key && &begun->access->source == &access->source;
   UploadHandle handle = resumes ? std::move(begun) : add_upload(access, key);
   const std::shared_ptr<PendingUpload> upload = handle.get_deleter().shared;
+  if (!resumes) {
+    upload->layout = new_layout;
+  }
   const PartLayout& layout = upload->layout;
   const unsigned count = layout.part_at(snapshot.size - 1) + 1;
 
@@ -163,12 +251,17 @@ void PartUploader::erase_upload(const PendingUpload& upload) {
 }
 
 Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index,
-                                     ContentSnapshot part, BaseAccess base_access) {
+                                     ContentSnapshot part, BaseAccess base_access, bool may_spill) {
   upload->parts[index] = {.is_pending = true};
   ++upload->jobs;
-  return [this, upload, index, part = std::move(part), base_access] {
+  return [this, upload, index, part = std::move(part), base_access, may_spill] {
+    if (const std::optional<StagedExtent> extent = part.only_extent();
+        may_spill && extent && !upload->is_abandoned && must_spill(disk_cache_, counters_.staged_bytes)) {
+      std::ignore = spill(extent->staged, index);  // After a failure the part is sent from the local disk.
+    }
     Result<Checksums> sent = send_part(*upload, index, part, base_access);
     const StateLock lock(mutex_);
+    spill_jobs_ -= may_spill ? 1 : 0;
     PendingUpload::Part& state = upload->parts.at(index);
     state.is_pending = false;
     if (sent) {
@@ -190,8 +283,8 @@ Result<Checksums> PartUploader::send_part(PendingUpload& upload, unsigned index,
                                           BaseAccess base_access) {
   const Cancel cancel = [&] { return upload.is_abandoned || scheduler_.stopping()(); };
   FL_TRY(cancel() ? cancelled() : begin_once(upload));
-  if (base_access == BaseAccess::copy && part.is_all_base()) {
-    Result<> copied = upload.requests->copy_part(index, range_of(part.base, part.offset, part.size), cancel);
+  if (const std::optional<ReadRequest> original = original_of(part, base_access)) {
+    Result<> copied = upload.requests->copy_part(index, part.offset, *original, cancel);
     if (!failed_as(copied, ErrorKind::must_copy)) {
       return copied.transform([] { return Checksums(); });
     }
@@ -208,9 +301,8 @@ Result<Checksums> PartUploader::send_part(PendingUpload& upload, unsigned index,
 
 void PartUploader::drop_page_cache(const ContentSnapshot& part) {
   // Only a part that is one run of written bytes is worth a system call.
-  if (const ContentSpan& span = part.spans.front();
-      part.spans.size() == 1 && span.backing == Backing::staged) {
-    staging_.drop_page_cache(span.extent.staged, span.extent.position + part.offset - span.offset, part.size);
+  if (const std::optional<StagedExtent> extent = part.only_extent()) {
+    staging_.drop_page_cache(extent->staged, extent->position, extent->length);
   }
 }
 
@@ -238,9 +330,17 @@ Result<> PartUploader::begin_once(PendingUpload& upload) {
 }
 
 void PartUploader::abort(const std::shared_ptr<PendingUpload>& upload) {
-  const Result<> aborted =
-      upload->may_exist_in_source ? upload->requests->abort(scheduler_.stopping()) : Result<>();
   const StateLock lock(mutex_);
+  Result<> aborted;
+  if (upload->is_spill_folder()) {
+    // A power cut must not bring back a file that needs these objects.
+    aborted = journal_.save() && journal_.sync() ? mutex_.unlocked([&] {
+      return remove_spill_folder(access_->source, upload->to.key, scheduler_.stopping());
+    })
+                                                 : cancelled();
+  } else if (upload->may_exist_in_source) {
+    aborted = mutex_.unlocked([&] { return upload->requests->abort(scheduler_.stopping()); });
+  }
   --upload->jobs;
   upload->next_abort = SteadyClock::now() + kAbortRetryDelay;
   if (aborted || !(is_outage(aborted.error()) || aborted.error().kind == ErrorKind::cancelled)) {

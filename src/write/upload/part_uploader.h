@@ -3,11 +3,17 @@
 // A part is sent once all of its bytes are written. If they are written again, the part is outdated, and is
 // sent anew after the commit. An upload is in the journal before the source hears of it, so a kill leaves
 // none behind.
+//
+// A part can't be read back before its upload is finished, so its bytes have to stay staged. When the cache
+// is nearly full, a part is therefore spilled first, and then copied from its hidden object. That frees its
+// disk space, and it can still be read, changed and sent again.
 
 #pragma once
 
 #include "core/scheduler.h"
-#include "write/journal/state_journal.h"
+#include "disk_cache/disk_cache.h"
+#include "metrics/cache_counters.h"
+#include "write/overlay/overlay.h"
 
 namespace feedline::writing {
 
@@ -16,6 +22,10 @@ enum class BaseAccess : std::uint8_t {
   copy,  ///< By a copy within the source, where whole parts are unchanged.
   read,  ///< By a read through the cache.
 };
+
+/// The layout in which the source can copy most of a snapshot, and the bytes that have to be sent are fewest.
+/// Nothing unless the snapshot is its base with a little appended.
+std::optional<PartLayout> layout_for_append(const ContentSnapshot& snapshot, std::uint64_t max_copy_size);
 
 /// Owns the multipart uploads of a workspace, and the fibers that send their parts. As many parts are in
 /// flight as the source's upload window allows, and each is read from its staging file as it is sent.
@@ -27,15 +37,26 @@ class PartUploader {
   /// S3's limit, which the 10,000 parts cover.
   static constexpr std::uint64_t kMaxFileBytes = 5 * kGiB * 1024;
 
-  /// `access` has the mount's credentials.
+  /// `access` has the mount's credentials. If `expects_renames`, the parts of a file with a temporary name
+  /// are sent under its likely final name.
   PartUploader(StateMutex& mutex, UploadTable& uploads, StateJournal& journal, StagingArea& staging,
-               SourceAccessPtr access, bool write_back);
+               Overlay& overlay, SourceAccessPtr access, DiskCache& disk_cache, CacheCounters& counters,
+               bool write_back, bool expects_renames);
 
-  /// Abandons the uploads that the journal's replay has found.
+  /// Abandons the uploads that the journal's replay has found, and the spill folders that no file needs.
   void recover() FL_REQUIRES(kStateLock);
 
   /// Starts the parts that a write to the file's staging file has completed.
   void on_write(const OverlayFile& file, std::uint64_t offset, std::uint64_t length) FL_REQUIRES(kStateLock);
+
+  /// Starts the parts of a put before its turn.
+  void send_ahead(const Change& put) FL_REQUIRES(kStateLock);
+
+  /// The key under which the parts of a file with this path are sent before its put begins.
+  [[nodiscard]] std::string upload_key_for(const std::string& path) const;
+
+  /// Starts to spill some of what the open files have staged. Returns whether any spill is under way.
+  bool spill_open_files() FL_REQUIRES(kStateLock);
 
   /// Starts to abort the abandoned uploads. `has_due_aborts` stays true until each was aborted, or has
   /// failed.
@@ -43,10 +64,12 @@ class PartUploader {
   [[nodiscard]] bool has_due_aborts() const FL_REQUIRES(kStateLock);
   [[nodiscard]] bool is_empty() const FL_REQUIRES(kStateLock) { return uploads_.empty(); }
 
-  /// Sends all parts with the credentials of `access`. `begun` may have some of them already.
+  /// Sends all parts with the credentials of `access`. `begun` may have some of them already, and
+  /// otherwise they are cut by `layout`.
   Result<UploadHandle> send_parts(const SourceAccessPtr& access, const std::string& key,
-                                  const ContentSnapshot& snapshot, UploadHandle begun, BaseAccess base_access,
-                                  const Cancel& cancel) FL_EXCLUDES(kStateLock);
+                                  const ContentSnapshot& snapshot, UploadHandle begun,
+                                  const PartLayout& layout, BaseAccess base_access, const Cancel& cancel)
+      FL_EXCLUDES(kStateLock);
 
   /// Makes the object of those parts, and returns its version.
   Result<std::string> finish(PendingUpload& upload, const Destination& to, std::uint64_t size,
@@ -58,7 +81,9 @@ class PartUploader {
   UploadHandle add_upload(const SourceAccessPtr& access, const std::string& key) FL_REQUIRES(kStateLock);
   void erase_upload(const PendingUpload& upload) FL_REQUIRES(kStateLock);
   Scheduler::Job job_for(const std::shared_ptr<PendingUpload>& upload, unsigned index, ContentSnapshot part,
-                         BaseAccess base_access) FL_REQUIRES(kStateLock);
+                         BaseAccess base_access, bool may_spill = false) FL_REQUIRES(kStateLock);
+  void start_part(const UploadHandle& upload, unsigned index, ContentSnapshot part, bool may_spill)
+      FL_REQUIRES(kStateLock);
 
   /// Returns the checksums of the part's blocks, unless the source has copied it.
   Result<Checksums> send_part(PendingUpload& upload, unsigned index, const ContentSnapshot& part,
@@ -67,12 +92,25 @@ class PartUploader {
   Result<> begin_once(PendingUpload& upload) FL_EXCLUDES(kStateLock);
   void abort(const std::shared_ptr<PendingUpload>& upload) FL_EXCLUDES(kStateLock);
 
+  // These are in part_uploader_spill.cpp.
+  Result<> spill(const std::shared_ptr<StagingFile>& staged, unsigned part) FL_EXCLUDES(kStateLock);
+  Result<> record_spill_folder(StagingFile& staged) FL_REQUIRES(kStateLock);
+  void adopt_spill_folder(StagingFile& staged, const std::shared_ptr<PendingUpload>& folder)
+      FL_REQUIRES(kStateLock);
+  Result<> replace_by_spilled(StagingFile& staged, const SpilledRange& range) FL_REQUIRES(kStateLock);
+
   StateMutex& mutex_;
   UploadTable& uploads_ FL_GUARDED_BY(kStateLock);
   StateJournal& journal_;
   StagingArea& staging_;
+  Overlay& overlay_;
   const SourceAccessPtr access_;
+  DiskCache& disk_cache_;
+  CacheCounters& counters_;
+  const bool expects_renames_;
   const std::uint64_t min_streamed_bytes_;
+  unsigned spill_jobs_ FL_GUARDED_BY(kStateLock) = 0;  // Queued or running, with the parts that may spill.
+  Instant next_spill_ FL_GUARDED_BY(kStateLock);       // After a failure.
   Scheduler scheduler_;
 };
 

@@ -11,12 +11,17 @@ inline std::uint64_t staging_capacity(DiskCache& disk_cache) {
   return usable - std::min(usable, disk_cache.totals().pinned);
 }
 
-/// Whether `bytes` may be staged although the disk cache has refused to reserve them. It goes on refusing for
-/// a while after the disk was full, and the disk itself may have room again.
-inline bool may_stage_unreserved(DiskCache& disk_cache, std::uint64_t bytes) {
-  // What other writers may have reserved and not yet written.
-  constexpr std::uint64_t kMaxBytesBeingWritten = 64 * kMiB;
-  return disk_cache.totals().used + bytes + kMaxBytesBeingWritten <= disk_cache.usable_bytes();
+/// Written bytes take the place of any cached ones.
+inline DiskSpace::ReservationPtr reserve_for_staging(DiskCache& disk_cache, std::uint64_t bytes) {
+  return disk_cache.reserve(bytes, {.may_evict_active = true, .is_staging = true});
+}
+
+/// Whether bytes that are staged from here on have to be spilled. The rest of the cache is then a buffer for
+/// the requests in flight.
+inline bool must_spill(DiskCache& disk_cache, std::uint64_t staged_bytes) {
+  constexpr std::uint64_t kMaxBufferBytes = 4 * kGiB;
+  const std::uint64_t capacity = staging_capacity(disk_cache);
+  return staged_bytes + std::min(capacity / 2, kMaxBufferBytes) > capacity;
 }
 
 }  // namespace feedline::writing

@@ -1,7 +1,6 @@
 #include "write/upload/upload_queue.h"
 
 #include "base/log.h"
-#include "crypto/hash.h"
 #include "write/upload/part_uploader.h"
 
 namespace feedline::writing {
@@ -33,65 +32,100 @@ constexpr int kSearchShare = 10;
 /// under another name.
 constexpr std::size_t kMaxWastedParts = 12;
 
-/// A shorter run of the letters a to f is taken for a word, and not for a hash.
-constexpr std::size_t kMinHashLength = 8;
-
 /// Whether a put can be cancelled, or take in a later commit, without anyone noticing.
 bool is_untouched(const Change& change) {
-  return change.is_put() && !change.is_running() && change.may_be_cancelled() && change.waiters == 0 &&
-         change.file->changes.back() == &change;
+  if (!change.is_put() || change.is_running() || !change.may_be_cancelled() || change.waiters > 0) {
+    return false;
+  }
+  // A hard link's copy may need the object that either of these makes.
+  const bool serves_link = change.original || (!change.file->links.empty() &&
+                                               (change.upload || !change.file->content.base.version.empty()));
+  return !serves_link && change.file->changes.back() == &change;
+}
+
+bool goes_in_parts(const Change& change) {
+  return change.bytes() > PartUploader::kMaxSingleBytes;
 }
 
 /// A file that goes in parts counts as one small request, since each part has a weight of its own.
 unsigned weight_of(const Change& change) {
-  const std::uint64_t bytes = change.is_put() ? change.file->content.size(change.generation) : 0;
-  return request_weight(bytes <= PartUploader::kMaxSingleBytes ? bytes : 0);
+  return request_weight(goes_in_parts(change) ? 0 : change.bytes());
 }
 
 }  // namespace
 
-std::uint64_t pattern_of(std::string_view path, bool is_empty) {
-  std::string pattern;
-  while (!path.empty()) {
-    const std::string_view run =
-        path.substr(0, std::max<std::size_t>(path.find_first_not_of("0123456789abcdef"), 1));
-    const bool is_number =
-        run.size() >= kMinHashLength || run.find_first_of("0123456789") != std::string_view::npos;
-    pattern += is_number ? std::string_view("\0", 1) : run;
-    path.remove_prefix(run.size());
-  }
-  return hash64(pattern, is_empty ? 1 : 0);
-}
-
 void UploadQueue::recover() {
   for (const auto& [serial, change] : changes_) {
     last_serial_ = serial;
+    last_move_ = change->is_part_of_move ? serial : last_move_;
     last_batch_ = std::max(last_batch_, change->batch);
     edit(*change).effect = PutEffect::uncertain;
     edit(*change).is_recovered = true;
+    last_made_at_ = std::max(last_made_at_, change->made_at);
     overlay_.attach(*change);
     enqueue(edit(*change));
+    count_for_peers(*change, &WorkspacePeers::add_unsent);
   }
 }
 
 ChangePtr UploadQueue::add(Change change) {
   change.serial = ++last_serial_;
+  last_move_ = change.is_part_of_move ? change.serial : last_move_;
   change.due = clock_.now() +
                (change.action == ChangeAction::put_attributes ? kAttributesDelay : options_.upload_delay);
   if (change.ordering != Ordering::unordered) {
     const Change* last = last_ordered();
     change.batch = last != nullptr && last->pattern == change.pattern ? last->batch : ++last_batch_;
   }
+  if (peers_ != nullptr) {
+    change.made_at = last_made_at_ = std::max(last_made_at_ + Duration(1), peers_->next_time());
+  }
+  count_for_peers(change, &WorkspacePeers::add_unsent);
+  if (change.is_urgent) {
+    change.due = {};
+    urgent_.insert(change.serial);
+  } else if (const std::string_view name = change.is_put() && !change.original && holds_temporary_names()
+                                               ? temporary_part(change.path)
+                                               : "";
+             !name.empty()) {
+    change.is_held = true;
+    held_.add(name, change.serial, clock_.now());
+  }
   const auto added = std::make_shared<Change>(std::move(change));
   changes_[added->serial] = added;
   overlay_.attach(*added);
   enqueue(*added);
   journal_.rows().record(*added);
+  if (added->ordering == Ordering::barrier) {
+    rank_earlier_changes(*added);
+  }
   // A burst ends the delay of the oldest changes, several at a time.
   if (added->due < next_due_ || added->serial % (kMaxDelayedChanges / 8) == 0) {
     mutex_.notify_work();
   }
   return added;
+}
+
+void UploadQueue::rank_earlier_changes(const Change& added) {
+  const bool overwrites = overlay_.entry_at(added.path).in_source.exists;
+  for (const auto [serial, rank] : order_.extend_run(added, overwrites, clock_.now())) {
+    if (const auto found = changes_.find(serial); found != changes_.end()) {
+      Change& change = edit(*found->second);
+      const bool is_barrier = order_.erase(change);
+      change.run = order_.run();
+      change.rank = rank;
+      if (is_barrier) {
+        order_.insert(change);
+      }
+      journal_.rows().record(change);
+    }
+  }
+}
+
+void UploadQueue::on_write(const std::string& path) {
+  if (!held_.empty()) {
+    held_.on_write(temporary_part(path), clock_.now());
+  }
 }
 
 ChangePtr UploadQueue::put(const FilePtr& file, Ordering ordering) {
@@ -109,20 +143,20 @@ ChangePtr UploadQueue::put(const FilePtr& file, Ordering ordering) {
       return changes_.at(last->serial);
     }
   }
-  ChangePtr added = add_put(file, ordering, pattern);
+  ChangePtr added = add_put(file, {.ordering = ordering, .pattern = pattern});
   added->upload = std::move(upload);
   return added;
 }
 
-ChangePtr UploadQueue::add_put(const FilePtr& file, Ordering ordering, std::uint64_t pattern) {
-  return add({.path = file->path,
-              .file = file,
-              .generation = file->committed,
-              .ordering = ordering,
-              .pattern = pattern});
+ChangePtr UploadQueue::add_put(const FilePtr& file, Change change) {
+  change.path = file->path;
+  change.file = file;
+  change.generation = file->committed;
+  return add(std::move(change));
 }
 
-void UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason reason) {
+UploadHandle UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason reason) {
+  UploadHandle latest;
   while (!entry.changes.empty() && is_untouched(*entry.changes.back()) &&
          entry.changes.back()->file == entry.file) {
     const Change& change = *entry.changes.back();
@@ -131,18 +165,32 @@ void UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason reason) {
     const bool is_relied_on = (entry.in_source.exists || reason == CancelReason::replaced) &&
                               change.ordering == Ordering::barrier && newest != nullptr &&
                               newest->batch != change.batch;
-    const bool is_worth_finishing =
-        reason == CancelReason::moved && change.upload && change.upload->parts.size() > kMaxWastedParts;
+    const bool is_worth_finishing = reason == CancelReason::moved && change.upload &&
+                                    change.upload->to.key == change.path &&
+                                    change.upload->parts.size() > kMaxWastedParts;
     if (!change.failure && (is_relied_on || is_worth_finishing)) {
-      return;
+      break;
     }
+    if (change.generation == change.file->committed && change.upload) {
+      latest = std::move(change.upload);
+    }
+    order_.withdraw_from_run(change);
     finish(change);
   }
+  // The rename or the deletion that these were held for has come.
+  for (const Change* change : entry.changes) {
+    end_hold(*change);
+  }
+  return latest;
 }
 
 std::uint64_t UploadQueue::hurry(bool with_attributes) {
   while (!backing_off_.empty()) {
     end_backoff(edit(*changes_.at(*backing_off_.begin())));
+  }
+  Instant never;
+  for (const std::uint64_t serial : held_.expired(Instant::max(), never)) {
+    end_hold(*changes_.at(serial));
   }
   if (with_attributes) {
     for (const auto& [serial, change] : changes_) {
@@ -156,80 +204,9 @@ std::uint64_t UploadQueue::hurry(bool with_attributes) {
 void UploadQueue::hurry_entry(const OverlayEntry& entry) {
   for (const Change* change : entry.changes) {
     edit(*change).due = change->failure ? change->due : Instant();
+    end_hold(*change);
   }
   mutex_.notify_work();
-}
-
-Result<> UploadQueue::save(const Changes& changes) {
-  return options_.write_back ? journal_.save()
-                             : as_waiter(changes, [&] FL_REQUIRES(kStateLock) { return journal_.save(); });
-}
-
-Result<> UploadQueue::acknowledge(const Changes& changes, const Cancel& cancel) {
-  FL_TRY(save(changes));
-  if (options_.write_back || changes.empty()) {
-    return options_.write_back ? journal_.sync(cancel) : Result<>();
-  }
-  return as_waiter(changes, [&] FL_REQUIRES(kStateLock) -> Result<> {
-    // A single change is durable by being in the source. Several must not be left half done by a power cut.
-    FL_TRY(changes.size() > 1 ? journal_.sync(cancel) : Result<>());
-    FL_TRY(await_upload(changes, cancel));
-    // Otherwise the next worker would send the changes again, after the request has returned.
-    std::ignore = journal_.save();
-    return {};
-  });
-}
-
-Result<> UploadQueue::as_waiter(const Changes& changes, const std::function<Result<>()>& wait) {
-  std::ranges::for_each(changes, [](const ChangePtr& change) { ++edit(*change).waiters; });
-  Result<> outcome = wait();
-  std::ranges::for_each(changes, [](const ChangePtr& change) { --edit(*change).waiters; });
-  return outcome;
-}
-
-Result<> UploadQueue::await_upload(const Changes& changes, const Cancel& cancel) {
-  hurry(false);
-  auto next = changes.begin();
-  std::optional<Error> failure;
-  const bool has_waited = mutex_.wait_for_progress(cancel, [&] FL_REQUIRES(kStateLock) {
-    next = std::ranges::find_if_not(next, changes.end(), &Change::has_ended);
-    failure = next == changes.end() ? std::nullopt : failure_holding_up(**next);
-    return next == changes.end() || failure;
-  });
-  if (failure) {
-    std::ranges::for_each(changes, [](const ChangePtr& change) { edit(*change).is_suspended = true; });
-    if (!mutex_.wait_for_progress(cancel,
-                                  [&] { return std::ranges::none_of(changes, &Change::is_running); })) {
-      std::ranges::for_each(changes,
-                            [&](const ChangePtr& change) FL_REQUIRES(kStateLock) { resume(*change); });
-      return cancelled();
-    }
-  }
-  Result<> outcome = has_waited ? Result<>() : cancelled();
-  for (const ChangePtr& change : changes) {
-    if (failure && !change->has_ended()) {
-      give_up(*change, *failure);
-    }
-    outcome = outcome ? change->outcome : outcome;
-  }
-  return outcome;
-}
-
-Result<> UploadQueue::acknowledge_all(const Cancel& cancel) {
-  FL_TRY(acknowledge({}, cancel));
-  if (options_.write_back) {
-    return {};
-  }
-  const std::uint64_t last = hurry(true);
-  if (!wait_until_stalled(last, cancel)) {
-    return cancelled();
-  }
-  const bool has_failed = has_backoffs() && *backing_off_.begin() <= last;
-  return has_failed ? std::unexpected(*changes_.at(*backing_off_.begin())->failure) : Result<>();
-}
-
-bool UploadQueue::wait_until_stalled(std::uint64_t serial, const Cancel& cancel) {
-  return mutex_.wait_for_progress(cancel, [&] FL_REQUIRES(kStateLock) { return !can_progress(serial); });
 }
 
 void UploadQueue::suspend(const Change& change) {
@@ -242,40 +219,72 @@ void UploadQueue::resume(const Change& change) {
   mutex_.notify_work();
 }
 
-Changes UploadQueue::start(unsigned room, Instant& next) {
-  Changes started;
+UploadQueue::Started UploadQueue::start(unsigned room, bool removes_in_bulk, Instant& next) {
+  Started started;
   const Instant now = clock_.now();
+  end_delays(now, next);
+  for (const std::uint64_t serial : auto(urgent_)) {
+    if (const auto change = active_.find(serial);
+        change != active_.end() && is_free_to_start(*change->second)) {
+      started.running.push_back(begin_attempt(*change->second, weight_of(*change->second)));
+    }
+  }
+
+  has_waiting_ = active_.size() > kMaxScanned;
+  for (const auto& [serial, change] : active_ | std::views::take(kMaxScanned)) {
+    const bool is_bulk = removes_in_bulk && change->is_removal() && !change->goes_alone && !change->failure;
+    if (change->is_running()) {
+      continue;
+    }
+    if (!is_due(*change, now) && !(is_bulk && !started.removals.empty())) {
+      next = std::min(next, change->due);
+      if (change->action != ChangeAction::put_attributes && started.removals.empty()) {
+        break;  // The changes after this one are due even later.
+      }
+    } else if ((room == 0 && !is_bulk) || !is_free_to_start(*change)) {
+      has_waiting_ = true;
+      if (goes_in_parts(*change) && change->file->changes.front() == change && !change->is_suspended &&
+          !std::exchange(change->has_sent_ahead, true)) {
+        started.large_and_waiting.push_back(changes_.at(serial));
+      }
+    } else if (is_bulk) {
+      started.removals.push_back(begin_attempt(*change, 0));
+    } else {
+      started.running.push_back(begin_attempt(*change, weight_of(*change)));
+      room -= std::min(room, change->weight);
+    }
+  }
+  next_due_ = next;
+  return started;
+}
+
+void UploadQueue::end_delays(Instant now, Instant& next) {
   if (must_find_blocked_ && next_search_ <= now) {
     find_blocked();
   }
   while (!retries_.empty() && retries_.begin()->first <= now) {
     end_backoff(edit(*changes_.at(retries_.begin()->second)));
   }
+  for (const std::uint64_t serial : held_.expired(now, next)) {
+    end_hold(*changes_.at(serial));
+  }
   next = must_find_blocked_ ? std::min(next, next_search_) : next;
   next = retries_.empty() ? next : std::min(next, retries_.begin()->first);
+}
 
-  has_waiting_ = active_.size() > kMaxScanned;
-  for (const auto& [serial, change] : active_ | std::views::take(kMaxScanned)) {
-    if (change->is_running()) {
-      continue;
-    }
-    if (!is_due(*change, now)) {
-      next = std::min(next, change->due);
-      if (change->action != ChangeAction::put_attributes) {
-        break;  // The changes after this one are due even later.
-      }
-    } else if (room == 0 || !is_free_to_start(*change)) {
-      has_waiting_ = true;
-    } else {
-      change->phase = ChangePhase::running;
-      change->weight = weight_of(*change);
-      room -= std::min(room, change->weight);
-      change->interruption = std::stop_source();
-      started.push_back(changes_.at(serial));
-    }
-  }
-  next_due_ = next;
-  return started;
+ChangePtr UploadQueue::begin_attempt(Change& change, unsigned weight) {
+  change.phase = ChangePhase::running;
+  change.weight = weight;
+  change.interruption = std::stop_source();
+  urgent_.erase(change.serial);
+  return changes_.at(change.serial);
+}
+
+void UploadQueue::requeue_alone(const Change& removal) {
+  edit(removal).goes_alone = true;
+  requeue(removal);
+  mutex_.notify_work();
+  mutex_.notify_progress();
 }
 
 bool UploadQueue::requeue_after(const Change& change, const Error& error) {
@@ -324,7 +333,7 @@ bool UploadQueue::can_progress(std::uint64_t serial) const {
   const auto is_moving = [&](const Change* change) FL_REQUIRES(kStateLock) {
     return change->serial <= serial && (change->is_busy() || is_free_to_start(*change));
   };
-  return must_find_blocked_ ||
+  return must_find_blocked_ || held_.has_any_until(serial) ||
          std::ranges::any_of(active_ | std::views::values | std::views::take(kMaxScanned), is_moving);
 }
 
@@ -338,11 +347,18 @@ const Change* UploadQueue::last_ordered() const {
 }
 
 bool UploadQueue::is_free_to_start(const Change& change) const {
-  if (change.is_suspended || (change.ordering != Ordering::unordered && !barriers_.empty() &&
-                              barriers_.begin()->first < change.batch)) {
+  if (change.is_suspended || !order_.is_turn_of(change)) {
     return false;
   }
   if (change.file && (change.file->changes.front() != &change || change.file->is_being_cached())) {
+    return false;
+  }
+  // A hard link's copy is made between the earlier and the later changes of its original.
+  const auto has_earlier = [&](const std::vector<const Change*>& others) {
+    return !others.empty() && others.front()->serial < change.serial;
+  };
+  if ((change.file && has_earlier(change.file->links)) ||
+      (change.original && (has_earlier(change.original->changes) || change.original->is_being_cached()))) {
     return false;
   }
   if (const OverlayFolder* beneath =
@@ -360,7 +376,6 @@ bool UploadQueue::is_due(const Change& change, Instant now) const {
           (change.serial <= last_hurried_ || change.serial + kMaxDelayedChanges < last_serial_));
 }
 
-/// The change's own failure, or that of an earlier change which it has to wait for.
 std::optional<Error> UploadQueue::failure_holding_up(const Change& change) const {
   if (change.phase == ChangePhase::backing_off) {
     return change.failure;
@@ -377,12 +392,15 @@ void UploadQueue::end(const Change& ended, ChangePhase phase, Result<> outcome) 
   const auto alive = changes_.extract(ended.serial);
   Change& change = edit(ended);
   end_backoff(change);
+  end_hold(change);
   change.phase = phase;
   change.outcome = std::move(outcome);
   change.upload.reset();
   change.fallback.reset();
   active_.erase(change.serial);
-  barriers_.erase({change.batch, change.serial});
+  urgent_.erase(change.serial);
+  order_.erase(change);
+  count_for_peers(change, &WorkspacePeers::remove_unsent);
   if (change.is_refused || change.blocked_by != 0) {
     must_find_blocked_ = true;
     mutex_.notify_work();
@@ -400,11 +418,11 @@ void UploadQueue::enqueue(Change& change) {
       has_begun ? 0 : dependencies_.blocker_of(change, overlay_.entry_at(change.path).in_source.exists);
   if (change.is_refused || change.blocked_by != 0) {
     dependencies_.add(change);
-    barriers_.erase({change.batch, change.serial});
+    order_.erase(change);
   } else if (change.ordering == Ordering::barrier) {
-    barriers_.insert({change.batch, change.serial});
+    order_.insert(change);
   }
-  if (change.blocked_by != 0 || change.phase == ChangePhase::backing_off) {
+  if (change.blocked_by != 0 || change.is_held || change.phase == ChangePhase::backing_off) {
     active_.erase(change.serial);
   } else {
     active_.emplace(change.serial, &change);
@@ -422,6 +440,30 @@ void UploadQueue::find_blocked() {
   must_find_blocked_ = false;
   next_search_ = began + (kSearchShare * (clock_.now() - began));
   mutex_.notify_progress();
+}
+
+/// A move counts for each folder above it, so that no member enters the moved folder before all of it is
+/// there.
+void UploadQueue::count_for_peers(const Change& change, void (WorkspacePeers::*count)(std::string_view)) {
+  if (peers_ == nullptr) {
+    return;
+  }
+  for (const std::string_view prefix : prefixes_above(change.path)) {
+    (peers_->*count)(prefix);
+    if (!change.is_part_of_move || prefix.size() <= overlay_.root_prefix().size()) {
+      break;
+    }
+  }
+}
+
+void UploadQueue::end_hold(const Change& change) {
+  if (std::exchange(edit(change).is_held, false)) {
+    held_.erase(temporary_part(change.path), change.serial);
+    if (change.blocked_by == 0) {
+      active_.emplace(change.serial, &edit(change));
+    }
+    mutex_.notify_work();
+  }
 }
 
 void UploadQueue::end_backoff(Change& change) {

@@ -2,14 +2,9 @@
 
 #include "base/packing.h"
 #include "crypto/hash.h"
-#include "write/upload/cache_after_upload.h"
-#include "write/upload/staging_space.h"
 
 namespace feedline::writing {
 namespace {
-
-/// A deleted file that is still open is downloaded before its object is removed, up to this size.
-constexpr std::uint64_t kMaxOrphanCopyBytes = 4 * kGiB;
 
 constexpr Duration kLongestSleep = 1s;
 
@@ -23,11 +18,29 @@ bool is_lost_in_power_cut(const Change& change, const ContentSnapshot& snapshot)
   return change.is_recovered && change.ordering == Ordering::ordered && snapshot.is_damaged();
 }
 
+/// The changes of other members that this one has to follow. As after a refusal, a small file or a symbolic
+/// link may be a marker, and a deletion may be of what an unsent file succeeds.
+std::optional<EarlierChanges> changes_to_follow(const Change& change, const std::string& root) {
+  const bool is_data =
+      change.is_put() && (change.bytes() > kMaxMarkerBytes || (change.run != 0 && change.rank == 0));
+  // The rename of a folder has recalled all that lies in it.
+  if (change.ordering != Ordering::barrier || is_data || change.is_part_of_move) {
+    return std::nullopt;
+  }
+  if (!change.is_put() || change.file->kind == EntryKind::link) {
+    return EarlierChanges{.prefix = root, .before = change.made_at};
+  }
+  const std::string_view scope = scope_of_marker(change.path);
+  return EarlierChanges{.prefix = scope.size() < root.size() ? root : std::string(scope),
+                        .before = change.made_at,
+                        .except_pattern = change.pattern};
+}
+
 }  // namespace
 
 Uploader::Uploader(StateMutex& mutex, StateJournal& journal, StagingArea& staging, Overlay& overlay,
                    UploadQueue& queue, PartUploader& parts, SourceAccessPtr access, DiskCache& disk_cache,
-                   CacheCounters& counters, bool write_back, UploadWatcher watcher)
+                   CacheCounters& counters, WorkspacePeers* peers, bool write_back, UploadWatcher watcher)
     : mutex_(mutex),
       journal_(journal),
       staging_(staging),
@@ -37,6 +50,7 @@ Uploader::Uploader(StateMutex& mutex, StateJournal& journal, StagingArea& stagin
       access_(std::move(access)),
       disk_cache_(disk_cache),
       counters_(counters),
+      peers_(peers),
       write_back_(write_back),
       watcher_(std::move(watcher)),
       dispatcher_([this] { dispatch(); }) {}
@@ -56,14 +70,24 @@ void Uploader::dispatch() {
   for (const StateLock lock(mutex_); !is_stopping_;) {
     Instant next = SteadyClock::now() + kLongestSleep;
     const unsigned window = access_->source.congestion().upload_window();
-    for (const ChangePtr& change : queue_.start(window - std::min(window, running_weight_), next)) {
-      if (senders_.spawn([this, change] { send(*change); })) {
-        running_weight_ += change->weight;
-      } else {
-        queue_.requeue(*change);
-      }
+    UploadQueue::Started started = queue_.start(window - std::min(window, running_weight_),
+                                                access_->source.writer().removes_in_bulk(), next);
+    for (const ChangePtr& change : started.running) {
+      start_sender(change);
+    }
+    start_removals(std::move(started.removals));
+    for (const ChangePtr& change : started.large_and_waiting) {
+      parts_.send_ahead(*change);
     }
     mutex_.wait_for_work(next);
+  }
+}
+
+void Uploader::start_sender(const ChangePtr& change) {
+  if (senders_.spawn([this, change] { send(*change); })) {
+    running_weight_ += change->weight;
+  } else {
+    queue_.requeue(*change);
   }
 }
 
@@ -72,22 +96,16 @@ void Uploader::send(const Change& change) {
   const StateLock lock(mutex_);
   const unsigned weight = change.weight;
   const SourceAccessPtr fallback = change.fallback;
-  ConditionalWriter writer(change.uses_fallback ? fallback : access_, parts_, disk_cache_,
-                           [this, interruption = change.interruption.get_token()] {
-                             return interruption.stop_requested() || is_stopping_;
-                           });
-  // The request that made the change may not have saved it yet.
-  std::ignore = journal_.save();
-  // A power cut must not bring back a change that a later one of the same path has overtaken.
-  Result<> outcome = overlay_.entry_at(change.path).uploaded_at == WallTime() ? Result<>() : journal_.sync();
-  if (!outcome) {
-    // The source has refused nothing, so the change stays in order.
-    outcome.error().kind = ErrorKind::unavailable;
-  } else if (change.is_put()) {
+  const Cancel cancel = [this, interruption = change.interruption.get_token()] {
+    return interruption.stop_requested() || is_stopping_;
+  };
+  ConditionalWriter writer(change.uses_fallback ? fallback : access_, parts_, disk_cache_, cancel);
+  Result<> outcome = sync_journal_for(std::array{&change});
+  outcome = outcome ? wait_for_members(change, cancel) : outcome;
+  if (outcome && change.is_put()) {
     outcome = put(change, writer);
-  } else {
-    outcome = change.action == ChangeAction::put_attributes ? put_attributes(change, writer)
-                                                            : remove(change, writer);
+  } else if (outcome) {
+    outcome = change.is_removal() ? remove(change, writer) : put_attributes(change, writer);
   }
   if (!outcome) {
     on_failure(change, outcome.error());
@@ -99,10 +117,42 @@ void Uploader::send(const Change& change) {
     }
   }
   overlay_.drop_if_unused(change.file);
+  overlay_.drop_if_unused(change.original);
   running_weight_ -= weight;
   queue_.notify_if_waiting();
   std::ignore = journal_.save();
   --counters_.active_uploads;
+}
+
+Result<> Uploader::sync_journal_for(std::span<const Change* const> changes) {
+  // The request that made a change may not have saved it yet.
+  std::ignore = journal_.save();
+  // A power cut must not bring back a change that a later one of the same path has overtaken.
+  const bool overtakes = std::ranges::any_of(changes, [&](const Change* change) FL_REQUIRES(kStateLock) {
+    return overlay_.entry_at(change->path).uploaded_at != WallTime();
+  });
+  Result<> synced = overtakes ? journal_.sync() : Result<>();
+  if (!synced) {
+    synced.error().kind =
+        ErrorKind::unavailable;  // The source has refused nothing, so the changes stay in order.
+  }
+  return synced;
+}
+
+Result<> Uploader::wait_for_members(const Change& change, const Cancel& cancel) {
+  const std::optional<EarlierChanges> earlier =
+      peers_ != nullptr && write_back_ ? changes_to_follow(change, overlay_.root_prefix()) : std::nullopt;
+  if (!earlier) {
+    return {};
+  }
+  // The other members may be waiting for an earlier change of ours, which needs room in the window.
+  running_weight_ -= change.weight;
+  queue_.notify_if_waiting();
+  const bool ignores_lost_members = change.ignores_lost_members;
+  const Result<> outcome =
+      mutex_.unlocked([&] { return peers_->wait_for_earlier(*earlier, ignores_lost_members, cancel); });
+  running_weight_ += change.weight;
+  return outcome;
 }
 
 Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
@@ -113,10 +163,13 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
                      .snapshot = file.content.snapshot(change.generation),
                      .expected = overlay_.entry_at(change.path).in_source,
                      .mode = file.mode,
+                     .owner = file.owner,
                      .modified = sends_time ? file.modified : WallTime(),
                      .write_id = hash64(pack(file.id, change.serial)),
                      .upload = std::move(change.upload),
-                     .was_sent = change.was_sent()};
+                     .was_sent = change.was_sent(),
+                     .is_hard_link = change.original != nullptr,
+                     .is_exclusive = change.original && change.waiters > 0};
   copy_for_orphans(key_for(change.path, request.expected.kind));
   Result<PutResult> attempted = mutex_.unlocked([&] { return writer.put(request); });
   if (request.was_sent || (!attempted && attempted.error().kind != ErrorKind::denied)) {
@@ -128,6 +181,10 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
   }
   if (result.conflict == Conflict::original_gone) {
     on_original_gone(change, request.snapshot.base.key);
+    return {};
+  }
+  if (result.conflict == Conflict::name_taken) {
+    on_name_taken(change);
     return {};
   }
   if (result.conflict == Conflict::stored_as_runs) {
@@ -148,17 +205,22 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
     on_stored_beside(change, result);
   }
   if (result.is_verified && overlay_.contains(file)) {
-    move_to_cache(file, object, std::move(request));
+    const SharedBytes shared = !change.original                ? SharedBytes::none
+                               : change.original->path.empty() ? SharedBytes::staged
+                                                               : SharedBytes::staged_and_base;
+    move_to_cache(file, object, std::move(request), shared);
   }
   return {};
 }
 
-void Uploader::move_to_cache(const OverlayFile& file, const Object& object, PutRequest request) {
+void Uploader::move_to_cache(const OverlayFile& file, const Object& object, PutRequest request,
+                             SharedBytes shared) {
   auto uploaded = std::make_shared<const ContentSnapshot>(std::move(request.snapshot));
   overlay_.set_being_cached(file, uploaded);
   std::ignore = journal_.save();
-  mutex_.unlocked(
-      [&] { cache_after_upload(disk_cache_, *access_, *uploaded, request.checksums, object, stopping_); });
+  mutex_.unlocked([&] {
+    cache_after_upload(disk_cache_, *access_, *uploaded, request.checksums, object, shared, stopping_);
+  });
   overlay_.set_being_cached(file, nullptr);
   mutex_.notify_progress();
   if (!object.is_small()) {
@@ -169,20 +231,6 @@ void Uploader::move_to_cache(const OverlayFile& file, const Object& object, PutR
   }
 }
 
-Result<> Uploader::remove(const Change& change, ConditionalWriter& writer) {
-  const SourceObject expected = overlay_.entry_at(change.path).in_source;
-  copy_for_orphans(key_for(change.path, expected.kind));
-  if (change.action == ChangeAction::remove_folder) {
-    FL_TRY(mutex_.unlocked([&] { return writer.remove_folder(change.path); }));
-  } else if (!FL_TRY(mutex_.unlocked([&] { return writer.remove(change.path, expected); }))) {
-    journal_.add_notice(
-        format_text("{} was changed by someone else, so it was not deleted", printable(change.path)));
-  }
-  on_uploaded(overlay_.entry_at(change.path), {}, nullptr);
-  queue_.finish(change);
-  return {};
-}
-
 Result<> Uploader::put_attributes(const Change& change, ConditionalWriter& writer) {
   const std::string prefix(parent_prefix(change.path));
   std::map<std::string, std::optional<EntryAttributes>> lines;
@@ -191,10 +239,12 @@ Result<> Uploader::put_attributes(const Change& change, ConditionalWriter& write
     if (entry.attributes_due) {
       seen[key.second] = entry.uploaded_at;
       std::optional<EntryAttributes>& line = lines[key.second];
-      if (entry.file && entry.in_source.exists &&
-          needs_stored_attributes(entry.file->kind, entry.file->mode)) {
-        line = {
-            .version = entry.in_source.version, .mode = entry.file->mode, .modified = entry.file->modified};
+      if (entry.file && entry.in_source.exists && needs_stored_attributes(listing_entry_of(*entry.file))) {
+        line = {.version = entry.in_source.version,
+                .mode = entry.file->mode,
+                .modified = entry.file->modified,
+                .owner = entry.file->owner,
+                .changed = entry.file->changed};
       }
     }
   }
@@ -216,47 +266,10 @@ Result<> Uploader::put_attributes(const Change& change, ConditionalWriter& write
   return {};
 }
 
-/// An orphan stays readable while it is open, so it gets a local copy of the object that is about to go.
-void Uploader::copy_for_orphans(const std::string& key) {
-  std::vector<FilePtr> files;
-  std::ranges::copy_if(overlay_.orphans(), std::back_inserter(files), [&](const FilePtr& file) {
-    return file->inode != 0 && file->content.base.key == key &&
-           file->content.base.size <= kMaxOrphanCopyBytes && file->changes.empty();
-  });
-  for (const FilePtr& file : files) {
-    overlay_.drop_if_unused(file);
-    const Object base = file->content.base;
-    if (!overlay_.orphans().contains(file) || base.size == 0) {
-      continue;
-    }
-    const auto copy = mutex_.unlocked([&] { return copy_to_staging(base); });
-    if (copy && overlay_.orphans().contains(file) && file->content.base.id() == base.id()) {
-      overlay_.replace_base(*file, *copy);
-      std::ignore = journal_.save();
-    }
-  }
-}
-
-Result<std::shared_ptr<StagingFile>> Uploader::copy_to_staging(const Object& object) {
-  const DiskSpace::ReservationPtr reservation = disk_cache_.reserve(object.size, {.may_evict_active = true});
-  if (!reservation && !may_stage_unreserved(disk_cache_, object.size)) {
-    return fail(ErrorKind::no_space, "the cache is full");
-  }
-  std::shared_ptr<StagingFile> staged = FL_TRY(staging_.create(StagingArea::Purpose::bytes));
-  const StagingFile::SharedFd fd = FL_TRY(staged->open());
-  std::string bytes;
-  for (std::uint64_t chunk = 0; chunk < object.chunks(); ++chunk) {
-    bytes.resize(object.bytes_in(chunk));
-    FL_TRY(access_->read(object, chunk * kChunkBytes, bytes, stopping_));
-    FL_TRY(staged->write(*fd, chunk * kChunkBytes, bytes));
-  }
-  return staged;
-}
-
 void Uploader::on_uploaded(const OverlayEntry& entry, SourceObject stored, const OverlayFile* file) {
   const bool attributes_due = !access_->source.writer().stores_attributes() &&
                               (entry.attributes_due || entry.has_attributes ||
-                               (file != nullptr && needs_stored_attributes(file->kind, file->mode)));
+                               (file != nullptr && needs_stored_attributes(listing_entry_of(*file))));
   overlay_.on_uploaded(entry, std::move(stored), attributes_due);
   watcher_(entry.path);
   if (attributes_due) {

@@ -11,6 +11,8 @@
 // If the refused change deletes what looks like a marker: each put that overwrites a file which the marker
 // stood for.
 //
+// If the refused change makes a hard link: each later change of the file that it copies.
+//
 // Whatever depends on a change that waits, waits too.
 
 #pragma once

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <list>
+
+#include "base/lru.h"
+#include "base/thread_group.h"
+#include "cluster/unsent/unsent_notices.h"
+#include "metadata/listing_cache.h"
+
+namespace feedline::cluster {
+
+/// Connects this member's workspaces to those of the others. Thread-safe, and must outlive the workspaces.
+class UnsentExchange {
+ public:
+  UnsentExchange(MemberList& members, ListingCache& listings);
+  UnsentExchange(UnsentExchange&&) = delete;
+  ~UnsentExchange();
+
+  std::unique_ptr<WorkspacePeers> peers_for(const std::string& origin, bool write_back);
+
+  /// All workspaces that have unsent changes are open. Until then, the peers' requests wait.
+  void on_workspaces_resumed() { has_resumed_ = true; }
+
+  void handle(UnsentNotice notice);
+  SendOutcome handle(const SendUnsent& request, const Cancel& cancel);
+
+ private:
+  class Peers;
+  struct AttachedHolder {
+    std::string origin;
+    UnsentHolder* holder = nullptr;
+    unsigned calls = 0;
+    std::atomic<bool> is_detaching = false;
+  };
+  using Holders = std::list<AttachedHolder>;
+
+  static constexpr std::uint64_t kRememberedExpiries = 4096;
+
+  WallTime next_time();
+  void observe(WallTime time);
+  void broadcast(const std::vector<UnsentFolder>& notices, const Cancel& cancel);
+  Result<> call_holders(const SendUnsent& request, const Cancel& cancel);
+
+  /// The members that have such a notice, or may have one that this member hasn't got yet.
+  std::vector<PeerNotices::Holder> holders_of(const std::function<bool(const UnsentFolder&)>& matches);
+
+  /// Repeats the request while it is pending. Fails if the member can't be reached.
+  Result<SendOutcome> ask(MemberId holder, const SendUnsent& request, const Cancel& cancel);
+  Result<bool> recall(const std::string& origin, const Recall& recall, const Cancel& cancel);
+  void expire_listing(const std::string& origin, const SendOutcome::ChangedFolder& folder);
+  Result<> wait_for_earlier(const std::string& origin, const EarlierChanges& changes,
+                            bool ignores_lost_members, const Cancel& cancel);
+
+  MemberList& members_;
+  ListingCache& listings_;
+  const Instant began_ = SteadyClock::now();
+  OwnNotices own_;
+  PeerNotices theirs_;
+  std::atomic<bool> has_resumed_ = false;
+  std::atomic<bool> has_left_unsent_ = false;  // A workspace was closed with unsent changes.
+
+  Mutex mutex_;
+  ConditionVariable call_ended_;
+  Holders holders_ FL_GUARDED_BY(mutex_);
+  WallTime last_time_ FL_GUARDED_BY(mutex_);
+  Lru<Instant> expired_at_ FL_GUARDED_BY(mutex_){kRememberedExpiries};  // By origin and prefix.
+
+  std::optional<PeriodicTask> renewer_;
+};
+
+}  // namespace feedline::cluster
