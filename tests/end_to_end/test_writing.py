@@ -6,6 +6,7 @@ import mmap
 import os
 import subprocess
 import sys
+import time
 
 from support import MIB, errno_of, random_bytes, tree_of
 
@@ -41,6 +42,10 @@ def change_names(root):
     (root / "a/link").symlink_to("../target")
     (root / "a/one").chmod(0o755)
     (root / "a/b").chmod(0o700)
+    (root / "a/b/c").chmod(0o3775)
+    (root / "a/b/c/inherits").mkdir()
+    (root / "a/hard link").hardlink_to(root / "a/one")
+    (root / "link of large").hardlink_to(root / "large")
     (root / "a/b/two").rename(root / "target")
     (root / "a").rename(root / "moved")
     (root / "moved/b/c/three").unlink()
@@ -67,6 +72,7 @@ def test_the_tree_matches_a_local_disk_in_this_daemon_and_in_a_second_one(worksp
     # Now the same files are objects that this daemon has never seen.
     for root in (local, other):
         (root / "moved").rename(root / "doomed/deeper")
+        (root / "link of large").unlink()
         (root / "large").rename(root / "small")
         with (root / "small").open("ab") as file:
             file.write(b"more")
@@ -106,6 +112,25 @@ def test_an_open_file_outlives_its_name_and_follows_a_rename(workspace):
     }
 
 
+def test_each_change_of_a_file_sets_its_ctime(workspace):
+    path = workspace.folder / "file"
+    path.write_text("bytes")
+    for change in (
+        lambda: path.chmod(0o600),
+        lambda: os.utime(path, (0, 1_000_000)),
+        lambda: os.utime(path, (0, 4_000_000_000)),
+        lambda: path.with_name("link").hardlink_to(path),
+        lambda: path.rename(path.with_name("away")).rename(path),
+    ):
+        workspace.daemon.run("sync")
+        before = time.time_ns()
+        change()
+        assert before <= path.stat().st_ctime_ns <= time.time_ns()
+    workspace.daemon.run("sync")
+    workspace.daemon.run("refresh", workspace.folder)
+    assert before <= path.stat().st_ctime_ns <= time.time_ns()
+
+
 def test_locks_and_exclusive_creation_hold_between_processes(workspace):
     path = workspace.folder / "lock"
 
@@ -139,7 +164,8 @@ def test_what_cannot_work_gives_the_errno_that_tools_expect(workspace):
         if libc.renameat2(-100, bytes(root / "file"), -100, bytes(root / "folder/file"), 2) != 0:
             raise OSError(ctypes.get_errno(), "")
 
-    assert errno_of(lambda: os.link(root / "file", root / "second")) == "EPERM"
+    assert errno_of(lambda: os.link(root / "file", root / "folder/file")) == "EEXIST"
+    assert errno_of(lambda: os.link(root / "folder", root / "second")) == "EPERM"
     assert errno_of(lambda: os.mkfifo(root / "pipe")) == "EPERM"
     assert errno_of(lambda: os.setxattr(root / "file", "user.name", b"")) in ("ENOTSUP", "EOPNOTSUPP")
     assert errno_of(lambda: os.open(root, os.O_TMPFILE | os.O_WRONLY)) in ("ENOTSUP", "EOPNOTSUPP")

@@ -4,13 +4,14 @@ import os
 import sqlite3
 import subprocess
 import sys
+import zipfile
 from contextlib import closing
 
 import pytest
 
 from harness.programs import REPOSITORY, installed_program, isolated_environment
 from hub import Repository, commit_of
-from support import random_bytes, tree_of
+from support import JOBS, random_bytes, tree_of
 
 pytestmark = pytest.mark.parametrize("workspace", ["s3 --read-write", "s3 --write-back"], indirect=True)
 
@@ -68,6 +69,65 @@ def test_torch_and_transformers_save_and_load(workspace):
             restored,
         ):
             assert same_weights(loaded, model.state_dict())
+
+
+@pytest.mark.slow
+def test_timm_keeps_its_best_checkpoints_by_hard_links(workspace):
+    import torch
+    from timm.utils import CheckpointSaver
+
+    model = torch.nn.Linear(2200, 2200)
+    optimizer = torch.optim.SGD(model.parameters())
+    saver = CheckpointSaver(model, optimizer, checkpoint_dir=str(workspace.folder), max_history=2)
+    for epoch, accuracy in enumerate([1, 4, 2, 3, 0]):
+        torch.nn.init.constant_(model.weight, epoch)
+        saver.save_checkpoint(epoch, accuracy)
+    assert saver.can_hardlink
+    saved = {path.name: torch.load(path)["state_dict"]["weight"].mean().item() for path in workspace.mount_in_second_daemon().iterdir()}
+    assert saved == {"last.pth.tar": 4, "model_best.pth.tar": 1, "checkpoint-1.pth.tar": 1, "checkpoint-3.pth.tar": 3}
+
+
+@pytest.mark.slow
+def test_lightning_keeps_its_last_checkpoints(workspace):
+    import lightning
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.demos.boring_classes import BoringModel
+
+    callback = ModelCheckpoint(workspace.folder, "{epoch}", monitor="step", mode="max", save_top_k=2, save_last="link")
+    trainer = lightning.Trainer(default_root_dir=workspace.folder, callbacks=[callback], max_epochs=4, limit_train_batches=2, limit_val_batches=0, enable_progress_bar=False)
+    trainer.fit(BoringModel())
+    saved = {path.name: torch.load(path)["epoch"] for path in workspace.mount_in_second_daemon().glob("*.ckpt")}
+    assert saved == {"epoch=2.ckpt": 2, "epoch=3.ckpt": 3, "last.ckpt": 3}
+
+
+@pytest.mark.slow
+def test_orbax_delta_lake_lance_and_zarr_write_and_read(workspace, minio):
+    def run(action, root):
+        command = [installed_program("writers", "python"), JOBS / "table_and_array_writers.py", action, root]
+        subprocess.run(command, env=isolated_environment(minio.endpoint), check=True)
+
+    run("write", workspace.folder)
+    run("check", workspace.mount_in_second_daemon())
+
+
+@pytest.mark.slow
+def test_pip_installs_and_upgrades_a_package(workspace, tmp_path):
+    target = workspace.folder / "packages"
+    for version in ("1", "2"):
+        files = {f"sample/{name}.py": f"VERSION = {version}" for name in ("__init__", "one", "two")}
+        information = f"sample-{version}.dist-info"
+        files[f"{information}/METADATA"] = f"Metadata-Version: 2.1\nName: sample\nVersion: {version}\n"
+        files[f"{information}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        files[f"{information}/RECORD"] = ""
+        with zipfile.ZipFile(tmp_path / f"sample-{version}-py3-none-any.whl", "w") as wheel:
+            for name, text in files.items():
+                wheel.writestr(name, text)
+        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--upgrade", "--target", target]
+        subprocess.run([*command, wheel.filename], env={"HOME": tmp_path, "TMPDIR": workspace.folder}, check=True)
+    code = "import sample.two; print(sample.two.VERSION)"
+    other = workspace.mount_in_second_daemon() / "packages"
+    assert subprocess.check_output([sys.executable, "-Bc", code], cwd=other) == b"2\n"
 
 
 def test_snapshot_download_fills_a_cache_with_links(workspace, hub, tmp_path):

@@ -21,15 +21,18 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
   }
 
   Result<> remove(const std::string& key, const std::string& version, const Cancel& cancel) override {
-    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<> {
-      FL_TRY(check_allowed(key));
-      if (!version.empty() && !version_of(key).empty() && version_of(key) != version) {
-        return fail(ErrorKind::stale, "changed");
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) { return erase(key, version); });
+  }
+
+  Result<std::set<std::string>> remove_many(std::span<const Removal> objects, const Cancel& cancel) override {
+    return request(cancel, [&]() FL_REQUIRES(bucket_.mutex_) -> Result<std::set<std::string>> {
+      std::set<std::string> removed;
+      for (const auto& [key, version] : objects) {
+        if (erase(key, version)) {
+          removed.insert(key);
+        }
       }
-      if (bucket_.objects_.erase(key) > 0 && bucket_.watcher_) {
-        bucket_.watcher_(key, nullptr);
-      }
-      return {};
+      return removed;
     });
   }
 
@@ -83,6 +86,8 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
 
   [[nodiscard]] Result<> check_key(std::string_view /*key*/) const override { return {}; }
   [[nodiscard]] bool stores_attributes() const override { return false; }
+  [[nodiscard]] bool removes_in_bulk() const override { return true; }
+  [[nodiscard]] bool hides_uploads() const override { return true; }
   [[nodiscard]] std::uint64_t max_copy_size() const override { return 10'000'000; }
 
  private:
@@ -107,7 +112,19 @@ class MemoryBucket::BucketWriter final : public SourceWriter {
                : Result<>();
   }
 
-  static Result<std::string> text_of(const Payload& bytes) {
+  Result<> erase(const std::string& key, const std::string& version) FL_REQUIRES(bucket_.mutex_) {
+    FL_TRY(check_allowed(key));
+    if (!version.empty() && !version_of(key).empty() && version_of(key) != version) {
+      return fail(ErrorKind::stale, "changed");
+    }
+    if (bucket_.objects_.erase(key) > 0 && bucket_.watcher_) {
+      bucket_.watcher_(key, nullptr);
+    }
+    return {};
+  }
+
+  Result<std::string> text_of(const Payload& bytes) {
+    bucket_.received_bytes_ += bytes.size;
     std::string text(bytes.size, '\0');
     FL_TRY(text.empty() ? Result<>() : bytes.read(0, text));
     return text;

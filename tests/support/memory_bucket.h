@@ -45,6 +45,7 @@ class MemoryBucket {
   std::unique_ptr<Source> source();
 
   [[nodiscard]] std::uint64_t requests() const { return requests_; }
+  [[nodiscard]] std::uint64_t received_bytes() const { return received_bytes_; }
   [[nodiscard]] std::uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
@@ -62,6 +63,7 @@ class MemoryBucket {
   std::atomic<bool> loses_response_ = false;
   std::atomic<int> stalls_ = 0;
   std::atomic<std::uint64_t> requests_ = 0;
+  std::atomic<std::uint64_t> received_bytes_ = 0;
   std::atomic<std::uint64_t> sent_bytes_ = 0;
 
   Mutex mutex_;

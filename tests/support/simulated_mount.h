@@ -116,6 +116,19 @@ class SimulatedMount {
                                               writing::NamespaceOps::IfExists::replace, {});
   }
 
+  Result<> link(const std::string& from, const std::string& to) {
+    return workspace_->namespace_ops()
+        .make_hard_link(look_up(from).id, location_of(to), {})
+        .transform([](const LookupResult&) {});
+  }
+
+  /// Makes the cache look full for a moment, so that all is sent or spilled.
+  void spill() {
+    cache_->counters().staged_bytes += capacity_;
+    workspace_->file_ops().wait_for_room(0, never_cancel);
+    cache_->counters().staged_bytes -= capacity_;
+  }
+
   Result<> remove(const std::string& path) {
     const auto [parent, name] = location_of(path);
     return workspace_->namespace_ops().remove(parent, name, {});

@@ -24,10 +24,28 @@ class QueuedUploads : public testing::Test {
     clock.advance(duration);
     Instant next = clock.now() + 1h;
     Paths paths;
-    for (const ChangePtr& change : queue.start(100, false, next).running) {
+    for (const ChangePtr& change : queue.start(1000, false, next).running) {
       paths.push_back(change->path);
     }
     return paths;
+  }
+
+  /// What starts together, if each round ends before the next begins.
+  std::vector<Paths> rounds() FL_REQUIRES(kStateLock) {
+    std::vector<Paths> all;
+    for (Paths started = start_after(2s); !started.empty(); started = start_after(0s)) {
+      for (const std::string& path : all.emplace_back(std::move(started))) {
+        queue.finish(*overlay.entry_at(path).changes.front());
+      }
+    }
+    EXPECT_TRUE(queue.changes().empty());
+    return all;
+  }
+
+  /// A name that has no digit, and is no hash.
+  static std::string word(std::size_t number) {
+    constexpr std::size_t kLetters = 20;
+    return (number >= kLetters ? word(number / kLetters) : "") + static_cast<char>('g' + (number % kLetters));
   }
 
   const Scratch scratch;
@@ -50,9 +68,114 @@ TEST_F(QueuedUploads, WaitForTheUploadDelayUnlessHurried) {
   put("part-1");
   EXPECT_EQ(start_after(1s), Paths());
   put("part-2");
+  put("part-3");
   EXPECT_EQ(start_after(1s), Paths{"part-1"});
   queue.hurry(false);
   EXPECT_EQ(start_after(0s), Paths{"part-2"});
+}
+
+TEST_F(QueuedUploads, OfAShortRunStayInOrder) {
+  const StateLock lock(mutex);
+  Paths paths;
+  for (std::size_t index = 1; index < FileRun::kMinLength; ++index) {
+    put(paths.emplace_back(word(index)));
+  }
+  EXPECT_EQ(rounds().size(), paths.size());
+}
+
+TEST_F(QueuedUploads, InsideALongRunGoSideBySideWhateverTheirNames) {
+  const StateLock lock(mutex);
+  for (std::size_t index = 0; index < 150; ++index) {
+    put("pairs/" + word(index) + ".jpg");
+    put("pairs/" + word(index) + ".json");
+  }
+  for (std::size_t index = 0; index < 600; ++index) {
+    put(format_text("tree/{}/{}/{}.{}", word(index / 40), word(index / 5), word(index),
+                    index % 3 == 0 ? "h" : "py"));
+  }
+  EXPECT_LE(rounds().size(), FileRun::kTailLength + 6);
+}
+
+TEST_F(QueuedUploads, ThatMayBeMarkersFollowTheirDataInsideALongRun) {
+  const StateLock lock(mutex);
+  Paths paths;
+  std::vector<std::size_t> markers;
+  const auto add = [&](const std::function<std::string(std::size_t)>& sample, const Paths& last)
+                       FL_REQUIRES(kStateLock) {
+                         for (std::size_t count = 0; count < 40; ++count) {
+                           put(paths.emplace_back(sample(paths.size())));
+                         }
+                         for (const std::string& marker : last) {
+                           markers.push_back(paths.size());
+                           put(paths.emplace_back(marker));
+                         }
+                       };
+  const auto named_in = [](const std::string& folder) {
+    return [=](std::size_t index) { return folder + word(index) + ".jpg"; };
+  };
+  const auto numbered = [](std::size_t index) { return format_text("e/{}.bin", index); };
+  add(named_in("a/"), {"a/ends-its-folder.jpg"});
+  add(named_in("b/sub/"), {"b/above.jpg"});
+  add(named_in("b/"), {"b/other-extension.txt"});
+  add(named_in("b/"), {"b/Finished.jpg", "b/_second.jpg"});
+  add(named_in("b/"), {});
+  add(numbered, {"e/unnumbered.bin"});
+  add(numbered, {"e/9999.bin"});
+
+  std::map<std::string, std::size_t> round_of;
+  for (std::size_t round = 0; const Paths& started : rounds()) {
+    std::ranges::for_each(started, [&](const std::string& path) { round_of[path] = round; });
+    ++round;
+  }
+  for (const std::size_t marker : markers) {
+    for (std::size_t earlier = 0; earlier < marker; ++earlier) {
+      if (paths[earlier].starts_with(parent_prefix(paths[marker]))) {
+        ASSERT_LT(round_of.at(paths[earlier]), round_of.at(paths[marker]))
+            << paths[earlier] << " " << paths[marker];
+      }
+    }
+  }
+}
+
+TEST_F(QueuedUploads, AfterAPauseWaitForTheRunBeforeIt) {
+  const StateLock lock(mutex);
+  for (std::size_t index = 0; index < 100; ++index) {
+    clock.advance(index == 50 ? 1s : 0s);
+    put((index < 50 ? "first-" : "second-") + word(index));
+  }
+  bool has_second = false;
+  for (const Paths& started : rounds()) {
+    const auto seconds =
+        std::ranges::count_if(started, [](const std::string& path) { return path.starts_with("second"); });
+    has_second = has_second || seconds > 0;
+    EXPECT_EQ(seconds, has_second ? started.size() : 0);
+  }
+}
+
+TEST_F(QueuedUploads, UnderATemporaryNameAreHeldWhileItIsWritten) {
+  const StateLock lock(mutex);
+  put("step-1.tmp/shard");
+  for (int step = 0; step < 5; ++step) {
+    EXPECT_EQ(start_after(HeldChanges::kQuietTime - 1s), Paths());
+    queue.on_write("step-1.tmp/other");
+  }
+  queue.on_write("step-2.tmp/other");
+  EXPECT_EQ(start_after(HeldChanges::kQuietTime), Paths{"step-1.tmp/shard"});
+}
+
+TEST(ATemporaryName, TellsOfTheFinalOne) {
+  const std::map<std::string, std::string> expected{
+      {"tmp-root/1.orbax-checkpoint-tmp/state.orbax-checkpoint-tmp-3/d/x.__lock", "tmp-root/1/state/d/x"},
+      {"tmp-root/tmp-checkpoint-5/model.tmp", "tmp-root/checkpoint-5/model"},
+      {"tmp-root/tmp.pth.tar", "tmp-root/tmp.pth.tar"},
+      {"tmp-root/tmpa1b2c3d4/x", "tmp-root/tmpa1b2c3d4/x"}};
+  for (const auto& [path, final_path] : expected) {
+    EXPECT_NE(temporary_part_of(path, "tmp-root/"), "") << path;
+    EXPECT_EQ(expected_final_path(path, "tmp-root/"), final_path);
+  }
+  for (const char* path : {"tmp-root/tmp/x", "tmp-root/template/x", "tmp-root/.tmp", "tmp-root/123"}) {
+    EXPECT_EQ(temporary_part_of(path, "tmp-root/"), "") << path;
+  }
 }
 
 TEST_F(QueuedUploads, OfABatchRunTogetherAndTheirMarkerAfterAllOfThem) {

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "base/packing.h"
 #include "support/write_back.h"
 
 namespace feedline {
@@ -144,9 +145,9 @@ TEST_F(WriteBack, AJournalOfALaterReleaseIsRefusedAndLeftAlone) {
   must(mounted.write_file("file", "bytes"));
   mounted.stop();
   const Fd journal = must(open_file(newest(".journal"), O_WRONLY));
-  must(write_at(journal, "\3", 4));
+  must(write_at(journal, pack(writing::Journal::kFormat + 1), 4));
   EXPECT_THROW(mounted.start_daemon(), std::runtime_error);
-  must(write_at(journal, "\2", 4));
+  must(write_at(journal, pack(writing::Journal::kFormat), 4));
   mounted.start_daemon();
   EXPECT_EQ(mounted.read_file("file"), "bytes");
 }

@@ -1,6 +1,6 @@
-// Random writes, renames and deletions, among crashes, killed writers, another writer, and faults of the
-// source and of the disk, compared with a map of strings, in the manner of fsx. FEEDLINE_TEST_SEED repeats
-// one run.
+// Random writes, links, renames and deletions, among a full cache, crashes, killed writers, another writer,
+// and faults of the source and of the disk, compared with a map of strings, in the manner of fsx.
+// FEEDLINE_TEST_SEED repeats one run.
 #include "crypto/hash.h"
 #include "sources/file/file_source.h"
 #include "support/write_back.h"
@@ -23,6 +23,9 @@ class WriteModel {
       EXPECT_TRUE(bytes == nullptr || bytes->empty() || key.contains(kInternalPrefix) ||
                   commits_.contains(hash64(*bytes)))
           << key << " is as of no commit";
+      if (bytes != nullptr) {
+        arrivals_.push_back(key);
+      }
     });
   }
 
@@ -36,6 +39,9 @@ class WriteModel {
                                                                     {12, &Self::read},
                                                                     {4, &Self::remove},
                                                                     {8, &Self::rename},
+                                                                    {5, &Self::link},
+                                                                    {4, &Self::spill},
+                                                                    {0.5, &Self::write_run},
                                                                     {2, &Self::rename_folder},
                                                                     {3, &Self::make_folder},
                                                                     {2, &Self::remove_folder},
@@ -64,6 +70,12 @@ class WriteModel {
     EXPECT_EQ(left.files, 0);
     EXPECT_EQ(left.notices.size(), std::exchange(notices_, 0)) << testing::PrintToString(left.notices);
     EXPECT_EQ(bucket_.open_uploads(), 0);
+    for (const auto& [key, bytes] : bucket_.contents()) {
+      EXPECT_FALSE(key.contains(".feedline-upload-")) << key;
+    }
+    for (const auto& entry : std::filesystem::directory_iterator(local_.path())) {
+      EXPECT_FALSE(entry.path().native().contains(".feedline-upload-")) << entry.path();
+    }
 
     SimulatedMount second([this] { return source(); }, root_, false, 0s);
     for (const std::string& folder : folders_) {
@@ -118,7 +130,7 @@ class WriteModel {
   }
   std::string any_file() {
     const std::string& folder = *any_of(folders_);
-    return join_path(folder, std::array{"a1", "a2", "other", "_done"}.at(below(4)));
+    return join_path(folder, std::array{"a1", "a2", "a1.tmp", "_done"}.at(below(4)));
   }
   std::string any_folder() {
     const std::string& folder = *any_of(folders_);
@@ -379,6 +391,60 @@ class WriteModel {
     }
   }
 
+  /// As in the frontend, an open file is committed first.
+  void link() {
+    const std::string from = any_file();
+    const std::string to = any_file();
+    if (!files_.contains(from) || !files_[from]->is_whole()) {
+      return;
+    }
+    const std::shared_ptr<Inode> original = files_[from];
+    if (const auto opened = std::ranges::find(opened_, original, &Opened::file); opened != opened_.end()) {
+      commit(original,
+             [&] { return mounted_->file_ops().sync(opened->handle.inode, opened->handle.context); });
+    }
+    const bool is_free = !files_.contains(to);
+    // A link that doesn't wait for the source is the harder case, and it comes of a wait that is interrupted.
+    const writing::RequestContext context{
+        .cancel = [interrupts = is_write_back_ && below(4) > 0] { return interrupts; }};
+    const InodeId inode = mounted_.look_up(from).id;
+    mounted_.look_up(to);
+    Result<LookupResult> linked =
+        mounted_->namespace_ops().make_hard_link(inode, mounted_.location_of(to), context);
+    if (failed_as(linked, ErrorKind::cancelled)) {
+      linked = mounted_->namespace_ops().make_hard_link(inode, mounted_.location_of(to), {});
+    }
+    ASSERT_EQ(kind_of(linked), is_free ? std::nullopt : std::optional(ErrorKind::exists)) << to;
+    if (is_free) {
+      files_[to] = std::make_shared<Inode>(*original);
+    }
+  }
+
+  void spill() { mounted_.spill(); }
+
+  /// Files with unlike names, a marker that nothing gives away but its place, and then `rm -r`.
+  void write_run() {
+    std::vector<std::string> paths;
+    mounted_.make_folder("run");
+    allow("sample");
+    for (std::size_t index = 0; index < writing::FileRun::kMinLength + below(20); ++index) {
+      paths.push_back(format_text("run/{}{}.bin", static_cast<char>('g' + (index % 20)),
+                                  static_cast<char>('g' + (index / 20))));
+      must(mounted_.write_file(paths.back(), "sample"));
+    }
+    if (below(2) == 0) {
+      kill_worker();
+    }
+    send_all();
+    if (const std::scoped_lock lock(mutex_); !is_local_) {
+      std::erase_if(arrivals_, [](const std::string& key) { return !key.ends_with(".bin"); });
+      EXPECT_EQ(arrivals_.size(), paths.size());
+      EXPECT_EQ(std::exchange(arrivals_, {}).back(), join_path(root_, paths.back()));
+    }
+    std::ranges::for_each(paths, [&](const std::string& path) { must(mounted_.remove(path)); });
+    must(mounted_->namespace_ops().remove_folder(kRootInode, "run", {}));
+  }
+
   void rename_folder() {
     const std::string from = *any_of(folders_);
     const std::string to = any_folder();
@@ -445,7 +511,8 @@ class WriteModel {
 
   std::mt19937_64 random_;
   std::mutex mutex_;
-  std::set<std::uint64_t> commits_;  // Guarded by mutex_.
+  std::set<std::uint64_t> commits_;    // Guarded by mutex_.
+  std::vector<std::string> arrivals_;  // Likewise.
   Scratch local_;
   MemoryBucket bucket_;
   const bool is_local_;

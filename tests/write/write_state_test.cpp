@@ -31,12 +31,17 @@ TEST(CommitState, IsJournaledAsTwoFlags) {
 
     const std::uint32_t empty = 0;
     const std::uint64_t zero = 0;
-    EXPECT_EQ(rows.text(), pack('F', file.id, file.kind, empty, zero, empty, empty, zero, file.committed,
-                                commit_state == CommitState::never, commit_state == CommitState::failed,
-                                file.mode, zero, empty, CommitVeto::none, empty, empty, 0, 0, false, false));
+    const std::string format_2 =
+        pack('F', file.id, file.kind, empty, zero, empty, empty, zero, file.committed,
+             commit_state == CommitState::never, commit_state == CommitState::failed, file.mode, zero, empty,
+             CommitVeto::none, empty, empty, 0, 0, false, false);
+    EXPECT_EQ(rows.text(), format_2 + pack(Owner(), zero));
     WorkspaceState state;
     must(apply_rows(rows.text(), state, staging));
     EXPECT_EQ(state.files.at(7)->commit_state, commit_state);
+    WorkspaceState earlier;
+    must(apply_rows(format_2, earlier, staging, 2));
+    EXPECT_EQ(earlier.files.at(7)->commit_state, commit_state);
   }
 }
 

@@ -85,7 +85,9 @@ struct Change {
   std::stop_source interruption{std::nostopstate};  ///< Ends the running attempt.
 
   [[nodiscard]] bool is_running() const { return phase == ChangePhase::running; }
-  [[nodiscard]] bool is_busy() const { return is_running() || (file && file->is_being_cached()); }
+  [[nodiscard]] bool is_busy() const {
+    return is_running() || (file && file->is_being_cached()) || (original && original->is_being_cached());
+  }
   [[nodiscard]] bool is_put() const { return action == ChangeAction::put; }
   [[nodiscard]] bool is_removal() const {
     return action == ChangeAction::remove || action == ChangeAction::remove_folder;

@@ -22,7 +22,7 @@ bool is_one_staging_file(const ContentSnapshot& snapshot) {
 void cache_after_upload(DiskCache& disk_cache, const SourceAccess& access, const ContentSnapshot& snapshot,
                         const Checksums& checksums, const Object& object, SharedBytes shared,
                         const Cancel& cancel) {
-  if (object.size == 0 || object.id() == snapshot.base.id() || snapshot.has_spilled()) {
+  if (object.size == 0 || object.id() == snapshot.base.id()) {
     return;
   }
   const PrincipalId principal = access.fetcher.principal();

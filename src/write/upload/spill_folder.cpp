@@ -41,7 +41,7 @@ Result<> empty_spill_folder(RetryingSource& source, const std::string& folder, c
 }  // namespace
 
 std::string spill_folder_for(std::string_view root, std::string_view id) {
-  return format_text("{}{}staged-{}/", root, kInternalPrefix, id);
+  return format_text("{}{}upload-{}/", root, kInternalPrefix, id);
 }
 
 Result<ObjectInfo> put_spilled(RetryingSource& source, const std::string& folder, const Payload& bytes,

@@ -204,7 +204,7 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
   } else {
     on_stored_beside(change, result);
   }
-  if (result.is_verified && overlay_.contains(file)) {
+  if (result.is_verified && overlay_.contains(file) && !request.snapshot.has_spilled()) {
     const SharedBytes shared = !change.original                ? SharedBytes::none
                                : change.original->path.empty() ? SharedBytes::staged
                                                                : SharedBytes::staged_and_base;
