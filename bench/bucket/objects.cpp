@@ -85,7 +85,8 @@ std::optional<StoredObject> Objects::find(const std::string& path) {
 bool Objects::has_bucket(const std::string& bucket) {
   const std::shared_lock lock(mutex_);
   const auto first = objects_.lower_bound(bucket + '/');
-  return first != objects_.end() && first->first.starts_with(bucket + '/');
+  return (first != objects_.end() && first->first.starts_with(bucket + '/')) ||
+         (!bucket.empty() && std::filesystem::is_directory(std::filesystem::path(root_) / bucket));
 }
 
 void Objects::put(const std::string& path, StoredObject stored) {

@@ -51,9 +51,9 @@ def checkpoint(context: WorkloadContext) -> None:
                 os.fsync(file.fileno())
 
     def run(tool_class: type[ComparedTool], *, write_back: bool) -> None:
-        with _writable_tool(context, tool_class, write_back=write_back) as tool:
+        with writable_tool(context, tool_class, write_back=write_back) as tool:
             saving, _ = timed(lambda: save(tool.folder, fsync=write_back))
-            sending, _ = timed(lambda: _wait_for_uploads(tool, {"checkpoint.pt": PIECES * PIECE_BYTES}))
+            sending, _ = timed(lambda: wait_for_uploads(tool, {"checkpoint.pt": PIECES * PIECE_BYTES}))
             check_equal(zlib.crc32(tool.bucket.get(f"{SOURCE}/checkpoint.pt")), expected, tool_class.name)
             results.add(
                 ON_DISK if write_back else IN_BUCKET, tool_class.name, saving + (0 if write_back else sending)
@@ -88,11 +88,11 @@ def small_files(context: WorkloadContext) -> None:
         for name, data in chosen.items():
             (tool.folder / name).parent.mkdir(exist_ok=True)
             (tool.folder / name).write_bytes(data)
-        _wait_for_uploads(tool, {name: len(data) for name, data in chosen.items()})
+        wait_for_uploads(tool, {name: len(data) for name, data in chosen.items()})
 
     for tool_class in context.turns(*WRITERS):
         chosen = dict(list(files.items())[: len(files) // 20]) if tool_class is S3fs else files
-        with _writable_tool(context, tool_class, write_back=True) as tool:
+        with writable_tool(context, tool_class, write_back=True) as tool:
             seconds, _ = timed(lambda: save(tool, chosen))  # noqa: B023
             for name in list(chosen)[::50]:
                 check_equal(tool.bucket.get(f"{SOURCE}/{name}"), files[name], tool_class.name)
@@ -109,7 +109,7 @@ def dataset(context: WorkloadContext) -> None:
     rows.write_text("".join(f'{{"text": "{text}"}}\n' for text in texts))
 
     for tool_class in context.turns(Feedline, S3fs):
-        with _writable_tool(context, tool_class, write_back=False) as tool:
+        with writable_tool(context, tool_class, write_back=False) as tool:
             environment = tool.bucket.environment | {"HF_HOME": str(tool.folder)}
             output = subprocess.check_output(
                 [sys.executable, "-c", PREPARE, rows], env=environment, text=True
@@ -123,8 +123,8 @@ def dataset(context: WorkloadContext) -> None:
 
 
 @contextmanager
-def _writable_tool(
-    context: WorkloadContext, tool_class: type[ComparedTool], *, write_back: bool
+def writable_tool(
+    context: WorkloadContext, tool_class: type[ComparedTool], *, write_back: bool, **settings: str
 ) -> Iterator[ComparedTool]:
     (context.buckets / SOURCE).mkdir(parents=True, exist_ok=True)
     (context.buckets / SOURCE / "README").write_text("Some mounts need a prefix that exists.")
@@ -132,12 +132,14 @@ def _writable_tool(
         # Skip these slow checksums: a real object store verifies them on its own processors, not the
         # client's.
         bucket.faults(ignored="content-md5,x-amz-checksum-crc32")
+        if isinstance(tool, Feedline):
+            tool.daemon.configure(**settings)
         tool.open_to_write(SOURCE, write_back=write_back)
         sync_and_pause()
         yield tool
 
 
-def _wait_for_uploads(tool: ComparedTool, sizes: dict[str, int]) -> None:
+def wait_for_uploads(tool: ComparedTool, sizes: dict[str, int]) -> None:
     tool.sync()
     missing = {(f"+{SOURCE}/{name}", size) for name, size in sizes.items()}
 

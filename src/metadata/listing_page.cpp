@@ -43,12 +43,6 @@ void unpack_optional_fields(std::string_view bytes, ListingEntry& entry) {
   entry.changed = WallTime(Duration(unpack<std::int64_t>(bytes).value_or(0)));
 }
 
-WallTime change_time_of(const ListingEntry& entry) {
-  const bool is_time_given = (entry.mode & kTimeGiven) != 0;
-  return is_time_given && entry.changed != WallTime() ? entry.changed
-                                                      : std::max(entry.changed, entry.modified);
-}
-
 Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry) {
   return {
       .origin = origin,

@@ -27,7 +27,7 @@ struct ListingEntry {
   WallTime modified;
   std::uint16_t mode = 0;  ///< With the flags of source.h.
   Owner owner;
-  WallTime changed;  ///< When its attributes or its name last changed, if that is known.
+  WallTime changed;  ///< Its ctime, if its attributes or its name have changed since it was last written.
 };
 
 /// Few entries have an owner or a time of change, so these are stored only where one is set. They then take
@@ -35,9 +35,6 @@ struct ListingEntry {
 inline constexpr std::size_t kOptionalFieldsBytes = 16;
 std::string pack_optional_fields(const ListingEntry& entry);
 void unpack_optional_fields(std::string_view bytes, ListingEntry& entry);
-
-/// The entry's ctime.
-WallTime change_time_of(const ListingEntry& entry);
 
 /// The object behind a file or a link in the folder `prefix`.
 Object object_for(const std::string& origin, std::string_view prefix, const ListingEntry& entry);

@@ -192,23 +192,28 @@ Result<MultipartStaging::StagedPart> MultipartStaging::add(const std::string& id
     part.tag = to_hex(digest.finish());
     return {};
   };
-  // Parts that arrive side by side all count as staged only afterwards, so the reservation may fail too.
-  Result<SpooledBody> body = size > 0 && writing::must_spill(cache_.disk_cache(), staged_bytes_ + size)
-                                 ? fail(ErrorKind::throttled, "the cache is nearly full")
-                                 : SpooledBody::create(cache_, size);
-  if (size > 0 && failed_as(body, ErrorKind::throttled)) {
-    return spill(id, destination, part, fill_and_hash, cancel).transform([&] { return part; });
-  }
-  FL_TRY(body.transform([](const SpooledBody&) {}));
-  FL_TRY(fill_and_hash([&](std::string_view bytes) { return body->append(bytes); }));
-  FL_TRY(sync_to_disk(body->file()));
-  part.blocks = std::make_shared<const Checksums>(body->checksums());
-  FL_TRY(keep(id, destination, part, [&](const std::string& path) -> Result<> {
-    const int code =
-        ::linkat(AT_FDCWD, body->file().path().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW);
-    return code == 0 ? Result<>() : fail_errno("cannot keep the part");
-  }));
+  const bool fits = !writing::must_spill(cache_.disk_cache(), staged_bytes_ + (arriving_bytes_ += size));
+  Result<SpooledBody> body = fits || size == 0 ? SpooledBody::create(cache_, size)
+                                               : fail(ErrorKind::throttled, "the cache is nearly full");
+  const Result<> spooled =
+      body ? spool(id, destination, part, fill_and_hash, *body) : std::unexpected(body.error());
+  arriving_bytes_ -= size;
+  FL_TRY(size > 0 && failed_as(body, ErrorKind::throttled)
+             ? spill(id, destination, part, fill_and_hash, cancel)
+             : spooled);
   return part;
+}
+
+Result<> MultipartStaging::spool(const std::string& id, const std::string& destination, StagedPart& part,
+                                 const Fill& fill, SpooledBody& body) {
+  FL_TRY(fill([&](std::string_view bytes) { return body.append(bytes); }));
+  FL_TRY(sync_to_disk(body.file()));
+  part.blocks = std::make_shared<const Checksums>(body.checksums());
+  return keep(id, destination, part, [&](const std::string& path) -> Result<> {
+    const int code =
+        ::linkat(AT_FDCWD, body.file().path().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW);
+    return code == 0 ? Result<>() : fail_errno("cannot keep the part");
+  });
 }
 
 Result<> MultipartStaging::spill(const std::string& id, const std::string& destination, StagedPart& part,

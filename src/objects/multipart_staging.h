@@ -84,6 +84,8 @@ class MultipartStaging {
 
  private:
   void recover(const std::string& id) FL_REQUIRES(mutex_);
+  Result<> spool(const std::string& id, const std::string& destination, StagedPart& part, const Fill& fill,
+                 SpooledBody& body);
   Result<> spill(const std::string& id, const std::string& destination, StagedPart& part, const Fill& fill,
                  const Cancel& cancel);
 
@@ -103,6 +105,7 @@ class MultipartStaging {
   const FindView find_view_;
   const std::string folder_;
   std::atomic<std::uint64_t>& staged_bytes_;
+  std::atomic<std::uint64_t> arriving_bytes_ = 0;  // Of the parts that will be local, and are not staged yet.
 
   Mutex mutex_;
   std::map<std::string, StagedUpload> uploads_ FL_GUARDED_BY(mutex_);  // By ID.

@@ -63,7 +63,7 @@ def test_a_marker_is_held_back_if_the_member_with_its_data_is_lost(cluster, buck
     (first.folder / "step/done").write_text("marker")
     assert "is lost" in first.try_run("sync").stderr
     assert "step/done" not in objects_in(bucket)
-    second.run("status")
+    second.run("mount", "s3://data", second.folder, "--write-back")
     second.run("sync")
     wait_until(lambda: first.try_run("sync").returncode == 0, "the marker")
     assert stored_keys(bucket) == ["step/shard", "step/done"]

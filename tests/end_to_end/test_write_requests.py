@@ -35,6 +35,7 @@ def test_files_with_unlike_names_go_side_by_side_and_each_marker_after_its_data(
     if kill:
         kill(daemon)
     daemon.run("sync")
+    daemon.run("unmount", folder)
     keys = stored_keys(bucket)
     assert len(keys) == 802
     for part, marker in markers.items():
@@ -105,6 +106,7 @@ def test_a_folder_that_is_committed_by_a_rename_goes_straight_to_its_final_name(
     if kill:
         kill(daemon)
     daemon.run("sync")
+    daemon.run("unmount", folder)
     keys = stored_keys(bucket)
     assert (sorted(keys[:2]), keys[2:]) == (["1/state/large", "1/state/small"], ["1/_METADATA", "1/commit_success.txt"])
     assert kill or bucket.counts().received < MIB
@@ -121,6 +123,7 @@ def test_a_link_outlives_a_kill(bucket, daemon, folder, kill, mode):
     (folder / "last").write_bytes(b"next")
     kill(daemon)
     daemon.run("sync")
+    daemon.run("unmount", folder)
     assert objects_in(bucket) == {"best": data, "last": b"next"}
 
 

@@ -82,7 +82,7 @@ def test_spilled_bytes_are_sent_once_and_no_reader_sees_them(bucket, small_daemo
 def test_a_kill_loses_nothing_of_a_streamed_file_that_was_acknowledged(bucket, small_daemon, folder, kill, mode):
     small_daemon.run("mount", "s3://data", folder, mode)
     data = random_bytes(SIZE)
-    file = os.open(folder / "checkpoint", os.O_WRONLY | os.O_CREAT)
+    file = os.open(folder / "checkpoint", os.O_WRONLY | os.O_CREAT, 0o644)
     for offset in range(0, SIZE, 20 * MIB):
         os.write(file, data[offset : offset + 20 * MIB])
         kill_worker(small_daemon)
@@ -91,6 +91,7 @@ def test_a_kill_loses_nothing_of_a_streamed_file_that_was_acknowledged(bucket, s
     kill(small_daemon)
     assert (errno_of(lambda: os.close(file)) is None) == (kill is kill_worker)
     small_daemon.run("sync")
+    small_daemon.run("unmount", folder)
     assert objects_in(bucket) == {"checkpoint": data + (data[: 40 * MIB] if kill is kill_worker else b"")}
     assert bucket.counts().open_uploads == 0
 
@@ -161,7 +162,8 @@ def test_a_write_succeeds_on_a_disk_that_was_full_or_is_full_of_cached_bytes(
     (folder / "after space was freed").write_bytes(data)
 
     daemon.run("sync")
-    wait_until(lambda: daemon.try_run("preload", folder, "--wait").returncode == 0 and daemon.cached_bytes() >= sum(sizes), "a full cache")
+    for number in range(len(sizes)):
+        (folder / f"{number}.in").read_bytes()
     fill(small_disk)
     (folder / "new").mkdir()
     for number in range(100):

@@ -157,7 +157,7 @@ struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) con
   struct stat attributes = make_stat(router_.for_kernel(id), mode, 1, entry.size,
                                      as_timespec(has_no_time ? inodes_.created() : entry.modified));
   if (entry.changed != WallTime()) {
-    attributes.st_ctim = as_timespec(change_time_of(entry));
+    attributes.st_ctim = as_timespec(entry.changed);
   }
   if (router_.features().has_owners) {
     attributes.st_uid = entry.owner.user == Owner::kUnset ? attributes.st_uid : entry.owner.user;

@@ -16,8 +16,9 @@ using writing::RequestContext;
 
 constexpr std::uint64_t kReaderHandle = FileOps::kReaderHandle;
 
-/// How long a killed writer's exit waits for the kernel to learn that the name has its earlier version again.
-constexpr Duration kRestoreTimeout = 1s;
+/// How long a reply waits for the kernel to learn of a side effect, such as that a killed writer's file has
+/// its earlier version again.
+constexpr Duration kSideEffectTimeout = 1s;
 
 /// How long an append that was moved waits for the kernel to drop what it has cached of the file.
 constexpr Duration kMovedAppendTimeout = 5s;
@@ -299,7 +300,14 @@ Result<> WritableFileSystem::make_hard_link(const InodeRequest& request, InodeId
   const auto make = [&] {
     return workspace_.namespace_ops().make_hard_link(original, {request.id, name}, caller);
   };
-  return reply_created(request, create_exclusively(request, name, caller, make));
+  const Result<LookupResult> lookup = create_exclusively(request, name, caller, make);
+  if (lookup) {
+    // The reply names another inode, so it tells the kernel nothing of the original's ctime.
+    const Cancel timeout = cancel_after(kSideEffectTimeout);
+    notifier_.send(expire_attributes_notification(original), timeout);
+    notifier_.flush(timeout);
+  }
+  return reply_created(request, lookup);
 }
 
 Result<> WritableFileSystem::reply_created(fuse_req_t request, const Result<LookupResult>& lookup) const {
@@ -475,7 +483,7 @@ Result<> WritableFileSystem::commit(const InodeRequest& request, const fuse_file
     return file_ops_.close(request.id, caller);
   }
   if (file_ops_.close_for_killed(request.id, caller.process)) {
-    notifier_.flush(cancel_after(kRestoreTimeout));
+    notifier_.flush(cancel_after(kSideEffectTimeout));
   }
   return {};
 }

@@ -103,7 +103,8 @@ void OpenFiles::record_writer(const OverlayFile& file, int process) {
   OverlayFile& edited = Overlay::edit(file);
   edited.modified = WallClock::now();
   const bool is_known = std::ranges::contains(file.writers, process);
-  if (!is_known || (file.mode & kTimeGiven) != 0) {
+  if (!is_known || (file.mode & kTimeGiven) != 0 || file.changed != WallTime()) {
+    edited.changed = {};
     edited.closed_by_kill = false;
     edited.writers.insert(file.writers.end(), is_known ? 0 : 1, process);
     edited.mode &= ~kTimeGiven;
@@ -223,6 +224,7 @@ Result<> OpenFiles::resize(const LockedFile& locked, std::uint64_t size) {
       file.upload.reset();
     }
     file.modified = WallClock::now();
+    file.changed = {};
     file.mode &= ~kTimeGiven;
     journal_.rows().record(file, layer);
   }

@@ -309,6 +309,7 @@ Result<bool> Overlay::adopt_version(InodeId inode, const ObjectInfo& current) {
     return false;
   }
   file.modified = current.modified;
+  file.changed = {};
   file.commit_state = file.is_new() ? CommitState::accepted : file.commit_state;
   rebase(file, FileContent::kLatest, object_for(origin_, parent_prefix(current.key), listed));
   OverlayEntry& entry = state_.entry_at(current.key);
