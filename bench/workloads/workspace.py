@@ -21,6 +21,7 @@ LARGE_MEMORY = "Checkpoint of four times the cache, peak memory (MiB)"
 SAVE = "A save of eight shards, {} (s)"
 READ = "A cached file on a writable mount, {} (GB/s)"
 
+READ_ROUNDS = 5
 FILES = 5000
 FILES_PER_FOLDER = 50
 PIECE = random.Random(1).randbytes(PIECE_BYTES)
@@ -127,10 +128,13 @@ def writable_reads(context: WorkloadContext) -> None:
             check_equal(zlib.crc32((tool.folder / "weights").read_bytes()), zlib.crc32(local.read_bytes()), tool.name)
             sync_and_pause()
             cached = [path for path in tool.scratch.glob("home/cache/data*/*/*") if path.is_file()]
-            for label, path in ((tool_class.name, tool.folder / "weights"), (LOCAL, local)):
-                drop_pages([path, *cached])
+            paths = {tool_class.name: tool.folder / "weights", LOCAL: local}
+            # The two take turns, and each fills the pages that the other has just freed.
+            for label, path in list(paths.items()) * READ_ROUNDS:
+                drop_pages([*paths.values(), *cached])
                 for case in ("from the disk", "from memory"):
-                    results.add(READ.format(case), label, pieces * PIECE_BYTES / 1e9 / timed(lambda: read(path))[0])  # noqa: B023
+                    seconds, _ = timed(lambda: read(path))  # noqa: B023
+                    results.add(READ.format(case), label, pieces * PIECE_BYTES / 1e9 / seconds)
     for case in ("from the disk", "from memory"):
         results.add_target(f"A writable mount's reads {case}, against local", results.ratio_to(READ.format(case), LOCAL), at_least=0.9)
 
