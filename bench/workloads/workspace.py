@@ -54,8 +54,12 @@ def mixed_files(context: WorkloadContext) -> None:
             with writable_tool(context, tool_class, write_back=True) as tool:
                 _write_tree(tool.folder, before)
                 results.add(FIRST_PART.format(case), tool_class.name, time_first_part(tool))
-    results.add_target("Mixed names, against a local write and s5cmd", results.ratio_to(MIXED, "s5cmd"), at_least=1)
-    results.add_target(FIRST_PART.format("after the files"), results.median(FIRST_PART.format("after the files")), at_most=1)
+    results.add_target(
+        "Mixed names, against a local write and s5cmd", results.ratio_to(MIXED, "s5cmd"), at_least=1
+    )
+    results.add_target(
+        FIRST_PART.format("after the files"), results.median(FIRST_PART.format("after the files")), at_most=1
+    )
 
 
 def large_checkpoint(context: WorkloadContext) -> None:
@@ -70,20 +74,32 @@ def large_checkpoint(context: WorkloadContext) -> None:
     for mode in ("--read-write", "--write-back"):
         for tool_class in context.turns(Feedline):
             for case, settings in cases.items():
-                with writable_tool(context, tool_class, write_back=mode == "--write-back", **settings) as tool:
-                    results.add(LARGE.format(mode, case), tool_class.name, timed(lambda: save_and_sync(tool))[0])  # noqa: B023
+                with writable_tool(
+                    context, tool_class, write_back=mode == "--write-back", **settings
+                ) as tool:
+                    results.add(
+                        LARGE.format(mode, case), tool_class.name, timed(lambda: save_and_sync(tool))[0]
+                    )  # noqa: B023
                     _check_saved(tool, "checkpoint.pt", pieces)
                     if settings and isinstance(tool, Feedline):
                         results.add(LARGE_MEMORY, tool_class.name, tool.daemon.peak_memory_mib())
         fitting, large = ((LARGE.format(mode, case), "Feedline") for case in reversed(cases))
-        results.add_target(f"Four times the cache, {mode}, speed against one that fits", results.ratio(fitting, large), at_least=0.9)
+        results.add_target(
+            f"Four times the cache, {mode}, speed against one that fits",
+            results.ratio(fitting, large),
+            at_least=0.9,
+        )
     results.add_target(LARGE_MEMORY, results.maximum(LARGE_MEMORY), at_most=MAX_MEMORY_MIB)
 
 
 def renamed_checkpoint(context: WorkloadContext) -> None:
     results = context.results
     pieces = context.scaled(8)
-    cases = {"with no rename": "step-1", "renamed from step-1.tmp": "step-1.tmp", "renamed from staging": "staging"}
+    cases = {
+        "with no rename": "step-1",
+        "renamed from step-1.tmp": "step-1.tmp",
+        "renamed from staging": "staging",
+    }
 
     def save_and_sync(tool: ComparedTool, name: str) -> None:
         (tool.folder / name).mkdir()
@@ -125,7 +141,9 @@ def writable_reads(context: WorkloadContext) -> None:
         with writable_tool(context, tool_class, write_back=True) as tool:
             _save(tool.folder / "weights", pieces)
             tool.sync()
-            check_equal(zlib.crc32((tool.folder / "weights").read_bytes()), zlib.crc32(local.read_bytes()), tool.name)
+            check_equal(
+                zlib.crc32((tool.folder / "weights").read_bytes()), zlib.crc32(local.read_bytes()), tool.name
+            )
             sync_and_pause()
             cached = [path for path in tool.scratch.glob("home/cache/data*/*/*") if path.is_file()]
             paths = {tool_class.name: tool.folder / "weights", LOCAL: local}
@@ -136,7 +154,11 @@ def writable_reads(context: WorkloadContext) -> None:
                     seconds, _ = timed(lambda: read(path))  # noqa: B023
                     results.add(READ.format(case), label, pieces * PIECE_BYTES / 1e9 / seconds)
     for case in ("from the disk", "from memory"):
-        results.add_target(f"A writable mount's reads {case}, against local", results.ratio_to(READ.format(case), LOCAL), at_least=0.9)
+        results.add_target(
+            f"A writable mount's reads {case}, against local",
+            results.ratio_to(READ.format(case), LOCAL),
+            at_least=0.9,
+        )
 
 
 def _mixed_tree(count: int) -> dict[str, bytes]:
@@ -171,4 +193,6 @@ def _save(path: Path, pieces: int) -> None:
 
 def _check_saved(tool: ComparedTool, name: str, pieces: int) -> None:
     with tool.bucket.stream(f"{SOURCE}/{name}") as body:
-        check_equal([body.read(PIECE_BYTES) == PIECE for _ in range(pieces + 1)], [True] * pieces + [False], tool.name)
+        check_equal(
+            [body.read(PIECE_BYTES) == PIECE for _ in range(pieces + 1)], [True] * pieces + [False], tool.name
+        )

@@ -127,8 +127,8 @@ Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter&
             replicated_names_.merge(theirs.all);
             return writer.send(NameRecords{replicated_names_.all()});
           },
-          [&](const UnsentNotice& notice) {
-            unsent_.handle(notice);
+          [&](const WriteIntents& intents) {
+            unsent_.handle(intents);
             return writer.send(Ack());
           },
           [&](const SendUnsent& request) { return writer.send(unsent_.handle(request, writer.cancel())); },

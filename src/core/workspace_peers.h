@@ -1,5 +1,5 @@
 // How the writable mounts of a cluster's members learn of each other's unsent changes. A cluster implements
-// WorkspacePeers, and a workspace implements UnsentHolder. cluster/unsent/unsent_notices.h has the design.
+// WorkspacePeers, and a workspace implements UnsentHolder. cluster/unsent/write_intents.h has the design.
 
 #pragma once
 
@@ -57,6 +57,9 @@ class WorkspacePeers {
 
   /// Returns once the members that are up know of each folder that has been added.
   virtual void publish(const Cancel& cancel) = 0;
+
+  /// Tells the members at once which folders have no unsent changes left, so that this one may go away.
+  virtual void withdraw(const Cancel& cancel) = 0;
 
   /// Has the other members send those changes, and expires the listings that lack them. Returns whether any
   /// member was asked. A member that is down is left out, and so is one that can't send them, unless the

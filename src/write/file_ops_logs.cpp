@@ -1,8 +1,8 @@
 // The part of FileOps that commits logs which stay open.
 //
 // A log is useful at any length, while half a checkpoint is worse than none. Both may be written from start
-// to end, so a file counts as a log only if its name says so, or if it consists of lines of text. Even then
-// it replaces an earlier version only if its name suits a log.
+// to end, so a file counts as a log only if it consists of lines of text, or is named as an event log. Even
+// then it replaces an earlier version only if its name suits a log.
 
 #include "write/file_ops.h"
 
@@ -27,7 +27,7 @@ std::vector<InodeId> FileOps::logs_to_commit(Duration age) {
       if (!may_be_log(file) || SteadyClock::now() - file.first_write < age) {
         continue;
       }
-      if (has_name_of_log(file.path)) {
+      if (has_name_of_event_log(file.path)) {
         logs.push_back(file.inode);
       } else {
         others.emplace_back(file.inode, file.content.size());

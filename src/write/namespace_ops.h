@@ -120,7 +120,8 @@ class NamespaceOps {
   Result<> move_inode(const ResolvedPath& from, const ResolvedPath& to);
   NameChange put_under(const FilePtr& file, const OverlayEntry& entry, Change put) FL_REQUIRES(kStateLock);
 
-  /// In namespace_ops_link.cpp.
+  // These are in namespace_ops_link.cpp.
+  bool is_linking_a_tree(const Inode& original, const std::string& name) FL_REQUIRES(kStateLock);
   Result<> check_not_in_source(const std::string& path, EntryKind kind, const Cancel& cancel)
       FL_REQUIRES(kStateLock);
 
@@ -138,6 +139,10 @@ class NamespaceOps {
   RetryingSource& source_;
   const SourceWriter& writer_ = source_.writer();
   const bool write_back_;
+
+  // The latest series of links that have kept their files' names.
+  std::size_t links_of_tree_ FL_GUARDED_BY(kStateLock) = 0;
+  Instant last_link_of_tree_ FL_GUARDED_BY(kStateLock);
 };
 
 }  // namespace feedline::writing

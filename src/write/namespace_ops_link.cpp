@@ -8,6 +8,15 @@
 #include "write/namespace_ops.h"
 
 namespace feedline::writing {
+namespace {
+
+/// A longer time between two links ends a series. It includes the first one's wait for the source.
+constexpr Duration kMaxGapInTree = 2s;
+
+/// The links of a tree are one batch.
+constexpr std::uint64_t kTreePattern = 1;
+
+}  // namespace
 
 Result<LookupResult> NamespaceOps::make_hard_link(InodeId inode, const NameInFolder& to,
                                                   const RequestContext& context) {
@@ -20,7 +29,8 @@ Result<LookupResult> NamespaceOps::make_hard_link(InodeId inode, const NameInFol
   const FilePtr seen = overlay_.file_of(inode);
   const std::string path = FL_TRY(overlay_.prefix_of(to.parent)) + to.name;
   const bool is_small = (seen ? seen->content.size() : node->entry.size) <= kMaxMarkerBytes;
-  const bool may_be_contested = write_back_ && !is_named_by_content(path);
+  const bool is_of_tree = is_linking_a_tree(*node, to.name);
+  const bool may_be_contested = write_back_ && !is_of_tree && !is_named_by_content(path);
   FL_TRY(may_be_contested && !is_small && !context.resent ? check_not_in_source(path, kind, context.cancel)
                                                           : Result<>());
 
@@ -35,8 +45,9 @@ Result<LookupResult> NamespaceOps::make_hard_link(InodeId inode, const NameInFol
   overlay_.mark_changed(*original);
   const FilePtr copy = overlay_.add_copy(*original);
   overlay_.set_file(overlay_.entry_at(resolved.path), copy);
-  const ChangePtr put =
-      queue_.add_put(copy, {.original = original, .ordering = Ordering::barrier, .pattern = random_id()});
+  const ChangePtr put = queue_.add_put(copy, {.original = original,
+                                              .ordering = Ordering::barrier,
+                                              .pattern = is_of_tree ? kTreePattern : random_id()});
   if (!may_be_contested || !is_small) {
     return acknowledge_new(resolved, {.change = put}, context.cancel);
   }
@@ -51,6 +62,14 @@ Result<LookupResult> NamespaceOps::make_hard_link(InodeId inode, const NameInFol
     return std::unexpected(stored.error());
   }
   return found;
+}
+
+/// Installers and `cp -l` link thousands of files under their own names, and none of those is a commit.
+bool NamespaceOps::is_linking_a_tree(const Inode& original, const std::string& name) {
+  const Instant now = SteadyClock::now();
+  const bool goes_on = now - std::exchange(last_link_of_tree_, now) <= kMaxGapInTree;
+  links_of_tree_ = original.entry.name == name ? (goes_on ? links_of_tree_ : 0) + 1 : 0;
+  return links_of_tree_ > FileRun::kMinLength;
 }
 
 /// A listing may be as old as the TTL. If the source doesn't answer, the put finds out later.

@@ -132,6 +132,10 @@ Result<Backlog> Workspace::sync(SyncMode mode, const Cancel& cancel) {
     return cancelled();
   }
 
+  if (peers_ && options_.write_back) {
+    mutex_.unlocked([&] { peers_->withdraw(cancel); });
+  }
+
   Backlog left = backlog_until(last);
   journal_.clear_notices();
   expire_listings();

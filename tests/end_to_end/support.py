@@ -161,7 +161,8 @@ def tree_of(root, *, times=False):
 def kill_daemon(daemon):
     pids = daemon.pids()
     for pid in pids:
-        os.kill(pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # The worker dies with its supervisor.
+            os.kill(pid, signal.SIGKILL)
     wait_until(lambda: all(map(has_exited, pids)), "the daemon's death")
 
 
@@ -171,6 +172,12 @@ def objects_in(server, bucket="data"):
     pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket)
     keys = [listed["Key"] for page in pages for listed in page.get("Contents", [])]
     return {key: s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+
+def stored_keys(bucket):
+    """The keys of the files that the stand-in's bucket `data` has stored since the last call, in order."""
+    changes = (change for change, _ in bucket.history())
+    return [change.removeprefix("+data/") for change in changes if change[0] == "+" and change[-1] != "/"]
 
 
 def s3_client(server, service="s3", **config):

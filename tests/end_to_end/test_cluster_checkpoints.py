@@ -3,21 +3,18 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
-from harness.programs import free_ports, wait_until
+from harness.programs import free_ports, repeat_in_background, wait_until
 from members import in_parallel
-from support import JOBS, MIB, errno_of, kill_daemon, kill_worker, objects_in, random_bytes
+from support import JOBS, MIB, errno_of, kill_daemon, kill_worker, objects_in, random_bytes, stored_keys
 
 
 @pytest.fixture
 def bucket(start_bucket):
     return start_bucket(delay="10ms", rate="40MB")
-
-
-def stored_keys(bucket):
-    return [change[1:].removeprefix("data/") for change, _ in bucket.history() if change[0] == "+" and change[-1] != "/"]
 
 
 @pytest.mark.parametrize("mode", ["--read-write", "--write-back"])
@@ -69,6 +66,24 @@ def test_a_marker_is_held_back_if_the_member_with_its_data_is_lost(cluster, buck
     assert stored_keys(bucket) == ["step/shard", "step/done"]
 
 
+def test_a_member_that_has_stopped_holds_up_no_marker(cluster, bucket):
+    first, second = cluster.mounted(bucket, "s3://data", "--write-back", count=2)
+    (second.folder / "shard").write_text("shard")
+    second.run("stop")
+    (first.folder / "done").write_text("marker")
+    first.run("sync")
+    assert stored_keys(bucket) == ["shard", "done"]
+
+
+def test_a_file_that_another_member_keeps_replacing_can_be_opened(cluster, bucket):
+    writer, reader = cluster.mounted(bucket, "s3://data", "--write-back", count=2)
+    (writer.folder / "latest").write_text("0")
+    with repeat_in_background(lambda: (writer.folder / "latest").write_text(str(time.time())), 0.005):
+        for _ in range(30):
+            os.close(os.open(reader.folder / "latest", os.O_RDONLY))
+    assert (reader.folder / "latest").read_text() == (writer.folder / "latest").read_text()
+
+
 @pytest.mark.parametrize("mode", ["--read-write", "--write-back"])
 def test_no_member_sees_half_of_a_renamed_folder(cluster, bucket, mode):
     members = cluster.mounted(bucket, "s3://data", mode, count=2)
@@ -97,7 +112,12 @@ def test_only_one_member_wins_a_link(cluster, bucket, mode):
     for member in members:
         (member.folder / member.home.name).write_text(member.home.name)
     for version in range(8):
-        outcomes = in_parallel(lambda member, name=f"{version}.json": errno_of(lambda: os.link(member.folder / member.home.name, member.folder / name)), members)
+        outcomes = in_parallel(
+            lambda member, name=f"{version}.json": errno_of(
+                lambda: os.link(member.folder / member.home.name, member.folder / name)
+            ),
+            members,
+        )
         assert set(outcomes) == {None, "EEXIST"}
         winner = members[outcomes.index(None)].home.name
         assert [(member.folder / f"{version}.json").read_text() for member in members] == [winner] * 2
@@ -107,7 +127,12 @@ def test_only_one_member_wins_a_link(cluster, bucket, mode):
 def test_two_ranks_save_and_at_once_load_fifty_distributed_checkpoints(cluster, start_bucket):
     bucket = start_bucket()
     members = cluster.mounted(bucket, "s3://data", "--write-back", count=2)
-    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1)[0]), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    variables = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_ports(1)[0]),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
 
     def run_rank(member):
         environment = os.environ | variables | {"RANK": str(members.index(member))}

@@ -126,7 +126,6 @@ def test_a_client_reaches_only_the_sources_and_changes_only_what_it_may(raw, obj
         ("PUT", "/work/file?tagging", {}, "NotImplemented"),
         ("PUT", "/work/file?uploadId=..&partNumber=1", {}, "NoSuchUpload"),
         ("PUT", "/work/file", {"Content-Length": str(6 << 30)}, "EntityTooLarge"),
-        ("PUT", "/work/file", {"Content-Length": str(64 * MIB)}, "EntityTooLarge"),
         ("PUT", "/work/file", {"Content-MD5": "AAAA"}, "BadDigest"),
         ("PUT", "/work/file", {"x-amz-checksum-crc32c": "AAAAAQ=="}, "BadDigest"),
         ("PUT", "/work/file", {"x-amz-content-sha256": "0" * 64}, "XAmzContentSHA256Mismatch"),

@@ -49,8 +49,8 @@ def test_arguments_streams_and_the_exit_status_pass_through(environment, tmp_pat
     "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL]
 )
 def test_a_signal_reaches_the_command(number, environment):
-    script = f"import os, signal, sys\nif {number} != 9: signal.signal({number}, lambda *_: sys.exit(5))\n"
-    script += "print(os.getpid(), flush=True)\nsys.stdin.read()"
+    script = f"import os, signal, sys\nsignal.pthread_sigmask(signal.SIG_BLOCK, [{number}])\n"
+    script += f"print(os.getpid(), flush=True)\nsignal.sigwait([{number}])\nsys.exit(5)"
     pipe = subprocess.PIPE
     with subprocess.Popen(
         [*RUN, sys.executable, "-c", script], env=environment, stdin=pipe, stdout=pipe

@@ -12,16 +12,33 @@ FIRST, SECOND, TEAM = 1501, 1502, 1600
 
 def run_as(user, script, folder):
     return subprocess.run(
-        ["/bin/sh", "-ec", script], cwd=folder, user=user, group=user, extra_groups=[TEAM], umask=0o002, capture_output=True, text=True, check=False,
+        ["/bin/sh", "-ec", script],
+        cwd=folder,
+        user=user,
+        group=user,
+        extra_groups=[TEAM],
+        umask=0o002,
+        capture_output=True,
+        text=True,
+        check=False,
     )
 
 
 def owners_in(root):
-    return {str(path.relative_to(root)): (path.lstat().st_uid, path.lstat().st_gid, oct(path.lstat().st_mode & 0o7777)) for path in root.rglob("*")}
+    return {
+        str(path.relative_to(root)): (
+            path.lstat().st_uid,
+            path.lstat().st_gid,
+            oct(path.lstat().st_mode & 0o7777),
+        )
+        for path in root.rglob("*")
+    }
 
 
 @pytest.mark.parametrize("source", ["s3", "file"])
-def test_users_own_what_they_create_as_on_a_local_disk(bucket, daemon, start_daemon, folder, tmp_path, source):
+def test_users_own_what_they_create_as_on_a_local_disk(
+    bucket, daemon, start_daemon, folder, tmp_path, source
+):
     require_root()
     local, other = tmp_path / "local", tmp_path / "other"
     for path in (local, tmp_path / "store"):

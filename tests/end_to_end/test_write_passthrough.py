@@ -14,7 +14,9 @@ def is_read_by_kernel(daemon, path):
         return daemon.status()["cache"]["hit_bytes"] == before
 
 
-def test_a_file_has_passthrough_until_it_is_written_and_its_readers_keep_their_version(bucket, daemon, folder):
+def test_a_file_has_passthrough_until_it_is_written_and_its_readers_keep_their_version(
+    bucket, daemon, folder
+):
     require_root()
     daemon.run("mount", "s3://data", folder, "--write-back")
     path, data = folder / "weights", random_bytes(20 * MIB)

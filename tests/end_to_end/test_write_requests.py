@@ -11,15 +11,13 @@ from contextlib import ExitStack
 import pytest
 
 from harness.programs import wait_until
-from support import MIB, kill_daemon, kill_worker, objects_in, random_bytes, tight_counts
-
-
-def stored_keys(bucket):
-    return [change[1:].removeprefix("data/") for change, _ in bucket.history() if change[0] == "+" and change[-1] != "/"]
+from support import MIB, kill_daemon, kill_worker, objects_in, random_bytes, stored_keys, tight_counts
 
 
 @pytest.mark.parametrize("kill", [None, kill_worker, kill_daemon])
-def test_files_with_unlike_names_go_side_by_side_and_each_marker_after_its_data(start_bucket, start_daemon, folder, kill):
+def test_files_with_unlike_names_go_side_by_side_and_each_marker_after_its_data(
+    start_bucket, start_daemon, folder, kill
+):
     bucket = start_bucket(delay="20ms")
     daemon = start_daemon(bucket)
     daemon.run("mount", "s3://data", folder, "--write-back")
@@ -30,7 +28,9 @@ def test_files_with_unlike_names_go_side_by_side_and_each_marker_after_its_data(
         for _ in range(200):
             stem = "".join(generator.choices(string.ascii_lowercase, k=12))
             for extension in ("jpg", "json"):
-                (folder / f"{part}/{stem}.{extension}").write_bytes(random_bytes(generator.randrange(1, 100_000)))
+                (folder / f"{part}/{stem}.{extension}").write_bytes(
+                    random_bytes(generator.randrange(1, 100_000))
+                )
         (folder / marker).write_text("marker")
     if kill:
         kill(daemon)
@@ -44,7 +44,9 @@ def test_files_with_unlike_names_go_side_by_side_and_each_marker_after_its_data(
 
 
 @tight_counts
-def test_removing_a_tree_takes_a_few_requests_and_spares_what_someone_else_has_changed(objects, start_bucket, start_daemon, folder):
+def test_removing_a_tree_takes_a_few_requests_and_spares_what_someone_else_has_changed(
+    objects, start_bucket, start_daemon, folder
+):
     for number in range(500):
         path = objects / f"tree/{number % 5}/{number} <&>"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,10 +65,16 @@ def test_removing_a_tree_takes_a_few_requests_and_spares_what_someone_else_has_c
 
 
 @pytest.mark.parametrize("server_name", ["minio", "seaweedfs", "gcs", "azurite"])
-def test_real_servers_take_appends_and_the_removal_of_a_tree(request, server_name, unique_name, start_daemon, folder, tmp_path):
+def test_real_servers_take_appends_and_the_removal_of_a_tree(
+    request, server_name, unique_name, start_daemon, folder, tmp_path
+):
     server = request.getfixturevalue(server_name)
     log = random_bytes(6 * MIB + 1)
-    server.fill(unique_name, {"log": log, "tree.txt": b"stays"} | {f"tree/{number % 2}/é {number} <&>": b"x" for number in range(40)})
+    server.fill(
+        unique_name,
+        {"log": log, "tree.txt": b"stays"}
+        | {f"tree/{number % 2}/é {number} <&>": b"x" for number in range(40)},
+    )
     source = f"{server.scheme}://{unique_name}"
     daemon = start_daemon(server)
     daemon.run("mount", source, folder, "--write-back")
@@ -95,7 +103,12 @@ def test_twenty_appends_send_about_what_was_appended(bucket, daemon, folder):
 @pytest.mark.parametrize("kill", [None, kill_worker, kill_daemon])
 def test_a_folder_that_is_committed_by_a_rename_goes_straight_to_its_final_name(bucket, daemon, folder, kill):
     daemon.run("mount", "s3://data", folder, "--write-back")
-    files = {"_METADATA": b"first", "state/large": random_bytes(70 * MIB), "state/small": b"small", "commit_success.txt": b"last"}
+    files = {
+        "_METADATA": b"first",
+        "state/large": random_bytes(70 * MIB),
+        "state/small": b"small",
+        "commit_success.txt": b"last",
+    }
     (folder / "1.orbax-checkpoint-tmp/state").mkdir(parents=True)
     for name, data in files.items():
         (folder / "1.orbax-checkpoint-tmp" / name).write_bytes(data)
@@ -108,9 +121,14 @@ def test_a_folder_that_is_committed_by_a_rename_goes_straight_to_its_final_name(
     daemon.run("sync")
     daemon.run("unmount", folder)
     keys = stored_keys(bucket)
-    assert (sorted(keys[:2]), keys[2:]) == (["1/state/large", "1/state/small"], ["1/_METADATA", "1/commit_success.txt"])
+    assert (sorted(keys[:2]), keys[2:]) == (
+        ["1/state/large", "1/state/small"],
+        ["1/_METADATA", "1/commit_success.txt"],
+    )
     assert kill or bucket.counts().received < MIB
-    assert {key: data for key, data in objects_in(bucket).items() if key[-1] != "/"} == {f"1/{name}": data for name, data in files.items()}
+    assert {key: data for key, data in objects_in(bucket).items() if key[-1] != "/"} == {
+        f"1/{name}": data for name, data in files.items()
+    }
 
 
 @pytest.mark.parametrize("kill", [kill_worker, kill_daemon])

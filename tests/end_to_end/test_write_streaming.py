@@ -57,7 +57,9 @@ def test_a_file_of_three_times_the_cache_streams_and_can_be_patched(
     assert os.listdir(tmp_path / "store") == (["checkpoint"] if server_name == "file" else [])
 
 
-def test_spilled_bytes_are_sent_once_and_no_reader_sees_them(bucket, small_daemon, start_daemon, folder, tmp_path):
+def test_spilled_bytes_are_sent_once_and_no_reader_sees_them(
+    bucket, small_daemon, start_daemon, folder, tmp_path
+):
     small_daemon.run("mount", "s3://data", folder, "--write-back")
     (folder / "small").write_text("small")
     small_daemon.run("sync")
@@ -66,20 +68,26 @@ def test_spilled_bytes_are_sent_once_and_no_reader_sees_them(bucket, small_daemo
     data = random_bytes(SIZE)
     with (folder / "checkpoint").open("wb") as file:
         file.write(data)
-        assert [listed["Key"] for listed in client_of(reader).list_objects_v2(Bucket="data")["Contents"]] == ["small"]
+        assert [listed["Key"] for listed in client_of(reader).list_objects_v2(Bucket="data")["Contents"]] == [
+            "small"
+        ]
         reader.run("mount", "s3://data", tmp_path / "other", "--preload")
         assert os.listdir(tmp_path / "other") == ["small"]
         assert reader.cached_bytes() < MIB
     small_daemon.run("sync")
     counts = bucket.counts()
-    assert (counts.received < 1.1 * SIZE, counts.bytes < 6 * MIB, counts.open_uploads) == (True, True, 0), counts
+    assert (counts.received < 1.1 * SIZE, counts.bytes < 6 * MIB, counts.open_uploads) == (True, True, 0), (
+        counts
+    )
     assert objects_in(bucket) == {"checkpoint": data, "small": b"small"}
 
 
 @pytest.mark.parametrize("kill", [kill_worker, kill_daemon])
 @pytest.mark.parametrize("mode", ["--read-write", "--write-back"])
 @pytest.mark.slow
-def test_a_kill_loses_nothing_of_a_streamed_file_that_was_acknowledged(bucket, small_daemon, folder, kill, mode):
+def test_a_kill_loses_nothing_of_a_streamed_file_that_was_acknowledged(
+    bucket, small_daemon, folder, kill, mode
+):
     small_daemon.run("mount", "s3://data", folder, mode)
     data = random_bytes(SIZE)
     file = os.open(folder / "checkpoint", os.O_WRONLY | os.O_CREAT, 0o644)
@@ -103,7 +111,9 @@ def test_the_endpoint_takes_an_object_of_three_times_the_cache(minio, unique_nam
     daemon.run("source", "add", "work", f"s3://{unique_name}", "--read-write")
     data, s3 = random_bytes(SIZE), client_of(daemon)
     if part_mib:
-        s3.upload_fileobj(io.BytesIO(data), "work", "object", Config=TransferConfig(multipart_chunksize=part_mib * MIB))
+        s3.upload_fileobj(
+            io.BytesIO(data), "work", "object", Config=TransferConfig(multipart_chunksize=part_mib * MIB)
+        )
     else:
         s3.put_object(Bucket="work", Key="object", Body=data)
     wait_until(lambda: "Uploads" not in s3.list_multipart_uploads(Bucket="work"), "the upload's end")

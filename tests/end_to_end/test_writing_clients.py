@@ -83,8 +83,16 @@ def test_timm_keeps_its_best_checkpoints_by_hard_links(workspace):
         torch.nn.init.constant_(model.weight, epoch)
         saver.save_checkpoint(epoch, accuracy)
     assert saver.can_hardlink
-    saved = {path.name: torch.load(path)["state_dict"]["weight"].mean().item() for path in workspace.mount_in_second_daemon().iterdir()}
-    assert saved == {"last.pth.tar": 4, "model_best.pth.tar": 1, "checkpoint-1.pth.tar": 1, "checkpoint-3.pth.tar": 3}
+    saved = {
+        path.name: torch.load(path)["state_dict"]["weight"].mean().item()
+        for path in workspace.mount_in_second_daemon().iterdir()
+    }
+    assert saved == {
+        "last.pth.tar": 4,
+        "model_best.pth.tar": 1,
+        "checkpoint-1.pth.tar": 1,
+        "checkpoint-3.pth.tar": 3,
+    }
 
 
 @pytest.mark.slow
@@ -94,10 +102,21 @@ def test_lightning_keeps_its_last_checkpoints(workspace):
     from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning.pytorch.demos.boring_classes import BoringModel
 
-    callback = ModelCheckpoint(workspace.folder, "{epoch}", monitor="step", mode="max", save_top_k=2, save_last="link")
-    trainer = lightning.Trainer(default_root_dir=workspace.folder, callbacks=[callback], max_epochs=4, limit_train_batches=2, limit_val_batches=0, enable_progress_bar=False)
+    callback = ModelCheckpoint(
+        workspace.folder, "{epoch}", monitor="step", mode="max", save_top_k=2, save_last="link"
+    )
+    trainer = lightning.Trainer(
+        default_root_dir=workspace.folder,
+        callbacks=[callback],
+        max_epochs=4,
+        limit_train_batches=2,
+        limit_val_batches=0,
+        enable_progress_bar=False,
+    )
     trainer.fit(BoringModel())
-    saved = {path.name: torch.load(path)["epoch"] for path in workspace.mount_in_second_daemon().glob("*.ckpt")}
+    saved = {
+        path.name: torch.load(path)["epoch"] for path in workspace.mount_in_second_daemon().glob("*.ckpt")
+    }
     assert saved == {"epoch=2.ckpt": 2, "epoch=3.ckpt": 3, "last.ckpt": 3}
 
 
@@ -123,8 +142,20 @@ def test_pip_installs_and_upgrades_a_package(workspace, tmp_path):
         with zipfile.ZipFile(tmp_path / f"sample-{version}-py3-none-any.whl", "w") as wheel:
             for name, text in files.items():
                 wheel.writestr(name, text)
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--upgrade", "--target", target]
-        subprocess.run([*command, wheel.filename], env={"HOME": tmp_path, "TMPDIR": workspace.folder}, check=True)
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-index",
+            "--upgrade",
+            "--target",
+            target,
+        ]
+        subprocess.run(
+            [*command, wheel.filename], env={"HOME": tmp_path, "TMPDIR": workspace.folder}, check=True
+        )
     code = "import sample.two; print(sample.two.VERSION)"
     other = workspace.mount_in_second_daemon() / "packages"
     assert subprocess.check_output([sys.executable, "-Bc", code], cwd=other) == b"2\n"

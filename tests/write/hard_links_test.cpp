@@ -52,6 +52,25 @@ TEST_F(WriteBack, ALinkWhoseResponseIsLostSucceeds) {
   EXPECT_EQ(bucket.contents(), (Contents{{"staged", "commit"}, {"version-1", "commit"}}));
 }
 
+TEST_F(WriteBack, TheLinksOfATreeAndOfGitDoNotWaitForTheSource) {
+  Contents expected{{"linked/", ""}};
+  mounted.make_folder("linked");
+  for (std::size_t number = 0; number < writing::FileRun::kMinLength + 2; ++number) {
+    const std::string name = std::to_string(number);
+    must(mounted.write_file(name, name));
+    must(mounted.link(name, "linked/" + name));
+    expected[name] = expected["linked/" + name] = name;
+  }
+  const std::string digest(40, 'a');
+  must(mounted.write_file("tmp_obj", expected[digest] = "object"));
+  must(mounted.link("tmp_obj", digest));
+  must(mounted.remove("tmp_obj"));
+  EXPECT_EQ(bucket.contents().size(), expected.size() - 5);
+  mounted.start_daemon();
+  mounted.sync();
+  EXPECT_EQ(bucket.contents(), expected);
+}
+
 TEST_F(WriteBack, ARefusedLinkKeepsItsOriginalInTheSource) {
   const std::string bytes = noise(kLinkedBytes);
   bucket.put("original", bytes);

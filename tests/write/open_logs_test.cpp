@@ -10,11 +10,8 @@ TEST_F(WriteBack, AnOpenFileIsSentOnlyIfItIsALog) {
   const std::string binary("\x01\0\n", 3);
   const Contents logs{
       {"train.log", "step 1\n"}, {"events.out.tfevents.1.host", binary}, {"output", "\x1b[1m10%\r"}};
-  Contents all{{"results.csv", "a,b\n"},
-               {"model.pt", binary},
-               {"config.json", "{\n"},
-               {"one-line", "xxxx"},
-               {"rows.tmp", "a,b\n"}};
+  Contents all{{"results.csv", "a,b\n"}, {"model.pt", binary}, {"model.out", binary},
+               {"config.json", "{\n"},   {"one-line", "xxxx"}, {"rows.tmp", "a,b\n"}};
   all.insert_range(logs);
   for (const auto& [name, bytes] : all) {
     must(mounted.write(mounted.open(name, Access::overwrite), 0, bytes));

@@ -163,6 +163,17 @@ TEST_F(QueuedUploads, UnderATemporaryNameAreHeldWhileItIsWritten) {
   EXPECT_EQ(start_after(HeldChanges::kQuietTime), Paths{"step-1.tmp/shard"});
 }
 
+TEST_F(QueuedUploads, UnderATemporaryNameDelayOthersForAMinuteAtMost) {
+  const StateLock lock(mutex);
+  put("scratch.tmp/file");
+  put("checkpoint");
+  for (Duration waited = 5s; waited < HeldChanges::kLongestDelayOfOthers; waited += 5s) {
+    EXPECT_EQ(start_after(5s), Paths());
+    queue.on_write("scratch.tmp/other");
+  }
+  EXPECT_EQ(start_after(5s), Paths{"scratch.tmp/file"});
+}
+
 TEST(ATemporaryName, TellsOfTheFinalOne) {
   const std::map<std::string, std::string> expected{
       {"tmp-root/1.orbax-checkpoint-tmp/state.orbax-checkpoint-tmp-3/d/x.__lock", "tmp-root/1/state/d/x"},

@@ -35,7 +35,7 @@ FL_FIELDS(Refusal, reason, holder)
 FL_FIELDS(Ack, bytes)
 FL_FIELDS(TablePayload, bytes)
 FL_FIELDS(UnsentFolder, origin, prefix, is_tree, is_write_back)
-FL_FIELDS(UnsentNotice, holder, time, folders)
+FL_FIELDS(WriteIntents, holder, time, folders)
 FL_FIELDS(SendUnsent, origin, recall, earlier)
 FL_FIELDS(SendOutcome::ChangedFolder, prefix, age)
 FL_FIELDS(SendOutcome, is_pending, problem, is_outage, time, folders)
@@ -45,9 +45,9 @@ namespace {
 
 /// In the order of PeerMessage. These names must never change.
 constexpr std::array<std::string_view, std::variant_size_v<PeerMessage>> kNamesOnTheWire = {
-    "hello",   "get-chunks",    "keep",       "get-listing", "put-listing", "changed",
-    "forget",  "registrations", "member",     "greeting",    "chunk",       "listing",
-    "refusal", "agreed",        "table-call", "unsent",      "send-unsent", "send-outcome"};
+    "hello",   "get-chunks",    "keep",       "get-listing",   "put-listing", "changed",
+    "forget",  "registrations", "member",     "greeting",      "chunk",       "listing",
+    "refusal", "agreed",        "table-call", "write-intents", "send-unsent", "send-outcome"};
 
 }  // namespace
 

@@ -179,14 +179,14 @@ struct TablePayload {
 struct UnsentFolder {
   std::string origin;
   std::string prefix;
-  bool is_tree = false;  ///< The changes may lie anywhere beneath it.
-  bool is_write_back = false;
+  bool is_tree = false;        ///< The changes may lie anywhere beneath it.
+  bool is_write_back = false;  ///< The changes may have been acknowledged, so markers have to wait for them.
 
   auto operator<=>(const UnsentFolder&) const = default;
 };
 
-/// Replaces the sender's earlier notice. The response is an Ack.
-struct UnsentNotice {
+/// Replaces the sender's earlier intents. The response is an Ack.
+struct WriteIntents {
   MemberId holder = 0;
   WallTime time;
   std::vector<UnsentFolder> folders;
@@ -215,7 +215,7 @@ struct SendOutcome {
 using PeerMessage =
     std::variant<Ping, GetChunks, PutReplica, GetListing, PutListing, Invalidation, ForgetRequest,
                  NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload,
-                 UnsentNotice, SendUnsent, SendOutcome>;
+                 WriteIntents, SendUnsent, SendOutcome>;
 
 /// A response is a series of frames: this header, an encrypted message, and raw bytes. A frame with neither
 /// is a heartbeat.

@@ -5,8 +5,8 @@
 namespace feedline::cluster {
 namespace {
 
-/// A member that has just started gets the others' notices with their next renewal. Until then it asks all.
-constexpr Duration kLearningTime = 2 * kNoticeRenewal;
+/// A member that has just started gets the others' intents with their next renewal. Until then it asks all.
+constexpr Duration kLearningTime = 2 * kIntentRenewal;
 
 /// A longer wait is cut into several requests, since a response that stalls counts as a hung member.
 constexpr Duration kLongestResponse = 20s;
@@ -25,7 +25,6 @@ class UnsentExchange::Peers final : public WorkspacePeers {
   ~Peers() override {
     for (const auto& [prefix, changes] : unsent_) {
       exchange_.own_.remove(folder_of(prefix), changes);
-      exchange_.has_left_unsent_ = true;
     }
   }
 
@@ -59,6 +58,8 @@ class UnsentExchange::Peers final : public WorkspacePeers {
 
   void publish(const Cancel& cancel) override { exchange_.own_.publish(cancel); }
 
+  void withdraw(const Cancel& cancel) override { exchange_.own_.renew(cancel); }
+
   Result<bool> recall(const Recall& recall, const Cancel& cancel) override {
     return exchange_.recall(origin_, recall, cancel);
   }
@@ -83,27 +84,20 @@ class UnsentExchange::Peers final : public WorkspacePeers {
 
 UnsentExchange::UnsentExchange(MemberList& members, ListingCache& listings)
     : members_(members), listings_(listings), own_(std::bind_front(&UnsentExchange::broadcast, this)) {
-  renewer_.emplace(kNoticeRenewal, [this] {
+  renewer_.emplace(kIntentRenewal, [this] {
     if (has_resumed_) {
-      own_.renew(kNoticeRenewal, never_cancel);
+      own_.renew(never_cancel);
     }
   });
-}
-
-UnsentExchange::~UnsentExchange() {
-  renewer_.reset();
-  if (has_resumed_ && !has_left_unsent_) {
-    own_.renew(0s, cancel_after(kPeerTimeout));
-  }
 }
 
 std::unique_ptr<WorkspacePeers> UnsentExchange::peers_for(const std::string& origin, bool write_back) {
   return std::make_unique<Peers>(*this, origin, write_back);
 }
 
-void UnsentExchange::handle(UnsentNotice notice) {
-  observe(notice.time);
-  theirs_.set(notice.holder, std::move(notice.folders));
+void UnsentExchange::handle(WriteIntents intent) {
+  observe(intent.time);
+  theirs_.set(intent.holder, std::move(intent.folders));
 }
 
 SendOutcome UnsentExchange::handle(const SendUnsent& request, const Cancel& cancel) {
@@ -155,19 +149,19 @@ void UnsentExchange::observe(WallTime time) {
   last_time_ = std::max(last_time_, time);
 }
 
-void UnsentExchange::broadcast(const std::vector<UnsentFolder>& notices, const Cancel& cancel) {
-  const UnsentNotice notice{.holder = members_.self().id, .time = next_time(), .folders = notices};
+void UnsentExchange::broadcast(const std::vector<UnsentFolder>& intents, const Cancel& cancel) {
+  const WriteIntents intent{.holder = members_.self().id, .time = next_time(), .folders = intents};
   members_.for_each_peer([&](PeerClient& client) {
-    return client.call_unary(notice, cancel).transform([](const PeerMessage&) {});
+    return client.call_unary(intent, cancel).transform([](const PeerMessage&) {});
   });
 }
 
-std::vector<PeerNotices::Holder> UnsentExchange::holders_of(
+std::vector<PeerIntents::Holder> UnsentExchange::holders_of(
     const std::function<bool(const UnsentFolder&)>& matches) {
-  std::vector<PeerNotices::Holder> holders = theirs_.find(matches);
+  std::vector<PeerIntents::Holder> holders = theirs_.find(matches);
   if (SteadyClock::now() - began_ < kLearningTime) {
     for (const Peer& peer : members_.snapshot()->peers) {
-      if (peer.client && !std::ranges::contains(holders, peer.id, &PeerNotices::Holder::id)) {
+      if (peer.client && !std::ranges::contains(holders, peer.id, &PeerIntents::Holder::id)) {
         // If it can't be reached, there is no sign that it has anything.
         holders.push_back({.id = peer.id, .lapsed_at = WallTime()});
       }
@@ -198,10 +192,10 @@ Result<SendOutcome> UnsentExchange::ask(MemberId holder, const SendUnsent& reque
 Result<bool> UnsentExchange::recall(const std::string& origin, const Recall& recall, const Cancel& cancel) {
   const std::string_view prefix =
       recall.scope == Recall::Scope::name ? parent_prefix(recall.path) : recall.path;
-  const std::vector<PeerNotices::Holder> holders = holders_of([&](const UnsentFolder& notice) {
+  const std::vector<PeerIntents::Holder> holders = holders_of([&](const UnsentFolder& intent) {
     const bool is_beneath =
-        recall.scope == Recall::Scope::tree && notice.origin == origin && notice.prefix.starts_with(prefix);
-    return is_beneath || covers(notice, origin, prefix);
+        recall.scope == Recall::Scope::tree && intent.origin == origin && intent.prefix.starts_with(prefix);
+    return is_beneath || covers(intent, origin, prefix);
   });
   if (holders.empty()) {
     return false;
@@ -231,12 +225,12 @@ void UnsentExchange::expire_listing(const std::string& origin, const SendOutcome
 
 Result<> UnsentExchange::wait_for_earlier(const std::string& origin, const EarlierChanges& changes,
                                           bool ignores_lost_members, const Cancel& cancel) {
-  const auto matches = [&](const UnsentFolder& notice) {
-    return notice.is_write_back && notice.origin == origin &&
-           (notice.prefix.starts_with(changes.prefix) || covers(notice, origin, changes.prefix));
+  const auto matches = [&](const UnsentFolder& intent) {
+    return intent.is_write_back && intent.origin == origin &&
+           (intent.prefix.starts_with(changes.prefix) || covers(intent, origin, changes.prefix));
   };
   for (;;) {
-    const std::vector<PeerNotices::Holder> holders = holders_of(matches);
+    const std::vector<PeerIntents::Holder> holders = holders_of(matches);
     std::atomic<bool> must_retry = false;
     FL_TRY(parallel_for(holders.size(), kMaxConcurrentRecalls, [&](std::size_t index) -> Result<> {
       const auto& [id, lapsed_at] = holders[index];

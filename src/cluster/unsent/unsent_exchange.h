@@ -4,7 +4,7 @@
 
 #include "base/lru.h"
 #include "base/thread_group.h"
-#include "cluster/unsent/unsent_notices.h"
+#include "cluster/unsent/write_intents.h"
 #include "metadata/listing_cache.h"
 
 namespace feedline::cluster {
@@ -14,14 +14,14 @@ class UnsentExchange {
  public:
   UnsentExchange(MemberList& members, ListingCache& listings);
   UnsentExchange(UnsentExchange&&) = delete;
-  ~UnsentExchange();
+  ~UnsentExchange() = default;
 
   std::unique_ptr<WorkspacePeers> peers_for(const std::string& origin, bool write_back);
 
   /// All workspaces that have unsent changes are open. Until then, the peers' requests wait.
   void on_workspaces_resumed() { has_resumed_ = true; }
 
-  void handle(UnsentNotice notice);
+  void handle(WriteIntents intent);
   SendOutcome handle(const SendUnsent& request, const Cancel& cancel);
 
  private:
@@ -38,11 +38,11 @@ class UnsentExchange {
 
   WallTime next_time();
   void observe(WallTime time);
-  void broadcast(const std::vector<UnsentFolder>& notices, const Cancel& cancel);
+  void broadcast(const std::vector<UnsentFolder>& intents, const Cancel& cancel);
   Result<> call_holders(const SendUnsent& request, const Cancel& cancel);
 
-  /// The members that have such a notice, or may have one that this member hasn't got yet.
-  std::vector<PeerNotices::Holder> holders_of(const std::function<bool(const UnsentFolder&)>& matches);
+  /// The members that have such an intent, or may have one that this member hasn't got yet.
+  std::vector<PeerIntents::Holder> holders_of(const std::function<bool(const UnsentFolder&)>& matches);
 
   /// Repeats the request while it is pending. Fails if the member can't be reached.
   Result<SendOutcome> ask(MemberId holder, const SendUnsent& request, const Cancel& cancel);
@@ -54,10 +54,9 @@ class UnsentExchange {
   MemberList& members_;
   ListingCache& listings_;
   const Instant began_ = SteadyClock::now();
-  OwnNotices own_;
-  PeerNotices theirs_;
+  OwnIntents own_;
+  PeerIntents theirs_;
   std::atomic<bool> has_resumed_ = false;
-  std::atomic<bool> has_left_unsent_ = false;  // A workspace was closed with unsent changes.
 
   Mutex mutex_;
   ConditionVariable call_ended_;

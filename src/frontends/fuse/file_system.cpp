@@ -162,6 +162,8 @@ struct stat FileSystem::attributes_of(InodeId id, const ListingEntry& entry) con
   if (router_.features().has_owners) {
     attributes.st_uid = entry.owner.user == Owner::kUnset ? attributes.st_uid : entry.owner.user;
     attributes.st_gid = entry.owner.group == Owner::kUnset ? attributes.st_gid : entry.owner.group;
+  } else if (!is_folder && entry.owner != Owner()) {
+    attributes.st_mode &= ~(S_ISUID | S_ISGID);  // A copy would run with the rights of the daemon's user.
   }
   return attributes;
 }

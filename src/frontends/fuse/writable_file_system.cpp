@@ -169,17 +169,31 @@ Result<bool> WritableFileSystem::open_unchanged(const InodeRequest& request, fus
 }
 
 Result<> WritableFileSystem::check_is_latest(const InodeRequest& request) {
+  if (!workspace_.is_shared() || !request.inode.is_linked) {
+    return {};
+  }
+  // After ESTALE the kernel looks the name up, which recalls it, and then opens it only once more.
+  const std::string attempt = format_text("{} {}", request.kernel.thread(), key_of(request.inode));
+  if (const MutexLock lock(stale_opens_mutex_); stale_opens_.find(attempt) != nullptr) {
+    stale_opens_.erase(attempt);
+    return {};
+  }
   const Cancel cancel = cancel_for(request);
-  if (!workspace_.is_shared() || !request.inode.is_linked ||
-      !FL_TRY(workspace_.recall({.path = key_of(request.inode)}, cancel))) {
+  if (!FL_TRY(workspace_.recall({.path = key_of(request.inode)}, cancel))) {
     return {};
   }
   const LookupResult lookup =
       FL_TRY(workspace_.tree().look_up(request.inode.parent, request.inode.entry.name, cancel));
-  if (lookup.id != 0) {
+  if (lookup.id == request.id) {
     inodes_.forget(lookup.id, 1);  // The kernel doesn't learn of this lookup.
+    return {};
   }
-  return lookup.id == request.id ? Result<>() : fail(ErrorKind::stale, "it has been replaced");
+  if (lookup.id != 0) {
+    inodes_.forget(lookup.id, 1);
+    const MutexLock lock(stale_opens_mutex_);
+    stale_opens_.put(attempt, true);
+  }
+  return fail(ErrorKind::stale, "it has been replaced");
 }
 
 void WritableFileSystem::commit_logs() {

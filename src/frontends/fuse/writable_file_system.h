@@ -17,6 +17,8 @@ class WritableFileSystem final : public SourceFileSystem {
   static void add_operations(fuse_lowlevel_ops& all);
 
  private:
+  static constexpr std::uint64_t kRememberedStaleOpens = 256;
+
   using MakeName = std::function<Result<LookupResult>()>;
 
   Result<LookupResult> find(InodeId parent, const Inode& inode, const std::string& name,
@@ -77,6 +79,10 @@ class WritableFileSystem final : public SourceFileSystem {
 
   writing::Workspace& workspace_;
   writing::FileOps& file_ops_;
+
+  Mutex stale_opens_mutex_;
+  Lru<bool> stale_opens_ FL_GUARDED_BY(stale_opens_mutex_){kRememberedStaleOpens};  // By thread and key.
+
   PeriodicTask log_committer_;
 };
 

@@ -114,7 +114,7 @@ void later_file_fields(auto&& io, auto& file) {
 }
 
 void later_change_fields(auto&& io, auto& change) {
-  io(change.run, change.rank, change.is_part_of_move, change.made_at);
+  io(change.run, change.level, change.is_part_of_move, change.made_at);
 }
 
 template <class T>

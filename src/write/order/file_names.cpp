@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <ranges>
 
 #include "base/text.h"
 #include "core/object.h"
@@ -23,8 +22,7 @@ constexpr std::size_t kMinDigestLength = 32;
 constexpr auto kMarkerWords = std::to_array<std::string_view>(
     {"commit", "complete", "done", "finish", "index", "latest", "manifest", "metadata", "ready", "success"});
 
-constexpr auto kLogExtensions =
-    std::to_array<std::string_view>({"err", "log", "out", "stderr", "stdout", "wandb"});
+constexpr auto kLogExtensions = std::to_array<std::string_view>({"err", "log", "out", "stderr", "stdout"});
 
 /// A number may follow each. The first is Orbax's, the second TensorStore's, and the third the Hub client's.
 constexpr auto kTemporarySuffixes =
@@ -115,10 +113,12 @@ bool is_named_by_content(std::string_view path) {
 
 bool has_name_of_log(std::string_view path) {
   const std::string name = lower_case(name_in(path));
-  // "train.log.1" and "events.out.tfevents.1700000000.host" have the word in the middle.
-  return std::ranges::any_of(split(name, '.') | std::views::drop(1),
-                             [](std::string_view word) { return word == "log" || word == "tfevents"; }) ||
+  return name.contains(".log.") || has_name_of_event_log(path) ||
          std::ranges::contains(kLogExtensions, std::string_view(name).substr(name.rfind('.') + 1));
+}
+
+bool has_name_of_event_log(std::string_view path) {
+  return name_in(path).contains(".tfevents.") || path.ends_with(".wandb");
 }
 
 std::string_view temporary_part_of(std::string_view path, std::string_view root) {

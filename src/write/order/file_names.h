@@ -33,8 +33,9 @@ std::string_view scope_of_marker(std::string_view path);
 /// Whether the name is a digest, so that all who write it write the same bytes.
 bool is_named_by_content(std::string_view path);
 
-/// Whether the name is one that only logs have.
+/// Whether the name is that of a log, and whether that of a binary one, as TensorBoard writes them.
 bool has_name_of_log(std::string_view path);
+bool has_name_of_event_log(std::string_view path);
 
 /// The start of `path`, up to and with the first name that looks temporary, such as "step-1.tmp". Empty if
 /// there is none. The path of the mount's top folder, `root`, doesn't count.

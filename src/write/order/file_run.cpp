@@ -12,8 +12,8 @@ namespace {
 /// A file is compared with this many before it, and with the tail after it.
 constexpr std::size_t kComparedFiles = 16;
 
-/// Folders are written one after the other, so the ranks of old ones can be forgotten.
-constexpr std::size_t kMaxRankedPrefixes = 10'000;
+/// Folders are written one after the other, so the levels of old ones can be forgotten.
+constexpr std::size_t kMaxRememberedPrefixes = 10'000;
 
 /// "a/x.tar.gz" gives "a/x".
 std::string_view stem_of(std::string_view path) {
@@ -26,7 +26,7 @@ std::string_view extension_of(std::string_view path) {
 
 }  // namespace
 
-std::vector<FileRun::Ranked> FileRun::add(const Change& put, bool overwrites) {
+std::vector<FileRun::Classified> FileRun::add(const Change& put, bool overwrites) {
   first_serial_ = first_serial_ == 0 ? put.serial : first_serial_;
   files_.push_back(
       {.serial = put.serial,
@@ -34,46 +34,47 @@ std::vector<FileRun::Ranked> FileRun::add(const Change& put, bool overwrites) {
        .pattern = put.pattern,
        .form = hash64(pack(pattern_of(extension_of(put.path), put.bytes() == 0), put.is_renamed, overwrites)),
        .is_link = put.file->kind == EntryKind::link});
-  std::vector<Ranked> ranked;
-  for (++length_; length_ >= kMinLength && ranked_ + kTailLength < files_.size(); ++ranked_) {
-    File& file = files_[ranked_];
-    file.rank = rank_of(ranked_);
-    ranked.push_back({.serial = file.serial, .rank = file.rank});
-    if (highest_ranks_.size() > kMaxRankedPrefixes) {
-      std::erase_if(highest_ranks_, [&](const auto& folder) { return !file.path.starts_with(folder.first); });
+  std::vector<Classified> classified;
+  for (++length_; length_ >= kMinLength && classified_ + kTailLength < files_.size(); ++classified_) {
+    File& file = files_[classified_];
+    file.level = level_of(classified_);
+    classified.push_back({.serial = file.serial, .level = file.level});
+    if (highest_levels_.size() > kMaxRememberedPrefixes) {
+      std::erase_if(highest_levels_,
+                    [&](const auto& folder) { return !file.path.starts_with(folder.first); });
     }
     for (const std::string_view prefix :
-         file.rank > 0 ? prefixes_above(file.path) : std::vector<std::string_view>()) {
-      std::uint8_t& highest = highest_ranks_[std::string(prefix)];
-      highest = std::max(highest, file.rank);
+         file.level > 0 ? prefixes_above(file.path) : std::vector<std::string_view>()) {
+      std::uint8_t& highest = highest_levels_[std::string(prefix)];
+      highest = std::max(highest, file.level);
     }
   }
-  for (; ranked_ > kComparedFiles; --ranked_) {
+  for (; classified_ > kComparedFiles; --classified_) {
     files_.pop_front();
   }
-  return ranked;
+  return classified;
 }
 
 void FileRun::withdraw(std::uint64_t serial) {
-  const auto file = std::ranges::find(files_ | std::views::drop(ranked_), serial, &File::serial);
+  const auto file = std::ranges::find(files_ | std::views::drop(classified_), serial, &File::serial);
   if (file != files_.end()) {
     files_.erase(file);
     --length_;
   }
 }
 
-std::uint8_t FileRun::rank_of(std::size_t index) const {
+std::uint8_t FileRun::level_of(std::size_t index) const {
   const File& file = files_[index];
-  int rank = 0;
+  int level = 0;
   // "x.done" may stand for "x.bin" alone.
   for (const File& earlier : files_ | std::views::take(index)) {
-    rank = stem_of(earlier.path) == stem_of(file.path) ? std::max(rank, earlier.rank + 1) : rank;
+    level = stem_of(earlier.path) == stem_of(file.path) ? std::max(level, earlier.level + 1) : level;
   }
   if (may_be_marker(index)) {
-    const auto highest = highest_ranks_.find(scope_of_marker(file.path));
-    rank = std::max(rank, 1 + (highest == highest_ranks_.end() ? 0 : highest->second));
+    const auto highest = highest_levels_.find(scope_of_marker(file.path));
+    level = std::max(level, 1 + (highest == highest_levels_.end() ? 0 : highest->second));
   }
-  return static_cast<std::uint8_t>(std::min<int>(rank, kMaxRank));
+  return static_cast<std::uint8_t>(std::min<int>(level, kMaxLevel));
 }
 
 bool FileRun::may_be_marker(std::size_t index) const {

@@ -5,7 +5,7 @@
 namespace feedline::writing {
 
 void HeldChanges::add(std::string_view name, std::uint64_t serial, Instant now) {
-  Hold& hold = holds_.try_emplace(std::string(name), Hold{.began = now}).first->second;
+  Hold& hold = holds_.try_emplace(std::string(name), Hold{.deadline = now + kLongest}).first->second;
   hold.last_write = now;
   hold.serials.insert(serial);
 }
@@ -24,10 +24,16 @@ void HeldChanges::on_write(std::string_view name, Instant now) {
   }
 }
 
+void HeldChanges::on_other_change(Instant now) {
+  for (auto& [name, hold] : holds_) {
+    hold.deadline = std::min(hold.deadline, now + kLongestDelayOfOthers);
+  }
+}
+
 std::vector<std::uint64_t> HeldChanges::expired(Instant now, Instant& next) const {
   std::vector<std::uint64_t> serials;
   for (const auto& [name, hold] : holds_) {
-    if (const Instant end = std::min(hold.last_write + kQuietTime, hold.began + kLongest); end <= now) {
+    if (const Instant end = std::min(hold.last_write + kQuietTime, hold.deadline); end <= now) {
       serials.append_range(hold.serials);
     } else {
       next = std::min(next, end);

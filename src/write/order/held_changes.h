@@ -20,9 +20,13 @@ class HeldChanges {
   static constexpr Duration kQuietTime = 10s;
   static constexpr Duration kLongest = 10min;
 
+  /// Other changes wait behind the held ones for this long at most.
+  static constexpr Duration kLongestDelayOfOthers = 1min;
+
   void add(std::string_view name, std::uint64_t serial, Instant now);
   void erase(std::string_view name, std::uint64_t serial);
   void on_write(std::string_view name, Instant now);
+  void on_other_change(Instant now);
 
   /// The serials whose hold is over by `now`. `next` is lowered to the time when another is.
   [[nodiscard]] std::vector<std::uint64_t> expired(Instant now, Instant& next) const;
@@ -32,7 +36,7 @@ class HeldChanges {
 
  private:
   struct Hold {
-    Instant began;
+    Instant deadline;
     Instant last_write;
     std::set<std::uint64_t> serials;
   };

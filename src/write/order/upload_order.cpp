@@ -10,24 +10,25 @@ constexpr Duration kMaxGapInRun = 500ms;
 
 }  // namespace
 
-std::vector<FileRun::Ranked> UploadOrder::extend_run(const Change& barrier, bool overwrites, Instant now) {
+std::vector<FileRun::Classified> UploadOrder::extend_run(const Change& barrier, bool overwrites,
+                                                         Instant now) {
   const bool is_file = barrier.is_put() && barrier.file->kind != EntryKind::folder && !barrier.original &&
                        !barrier.is_part_of_move;
   if (now - std::exchange(last_added_, now) > kMaxGapInRun || !is_file) {
     run_ = {};
   }
-  return is_file ? run_.add(barrier, overwrites) : std::vector<FileRun::Ranked>();
+  return is_file ? run_.add(barrier, overwrites) : std::vector<FileRun::Classified>();
 }
 
 void UploadOrder::insert(const Change& barrier) {
   barriers_.insert({barrier.batch, barrier.serial});
   if (barrier.run != 0) {
-    by_rank_.at(barrier.rank).insert(barrier.serial);
+    by_level_.at(barrier.level).insert(barrier.serial);
   }
 }
 
 bool UploadOrder::erase(const Change& barrier) {
-  by_rank_.at(barrier.rank).erase(barrier.serial);
+  by_level_.at(barrier.level).erase(barrier.serial);
   return barriers_.erase({barrier.batch, barrier.serial}) > 0;
 }
 
@@ -41,9 +42,9 @@ bool UploadOrder::is_turn_of(const Change& change) const {
       return !serials.empty() && *serials.begin() < change.serial;
     };
     const bool follows_earlier_runs =
-        first_serial >= change.run || (first_batch >= change.batch && change.rank == 0);
+        first_serial >= change.run || (first_batch >= change.batch && change.level == 0);
     return follows_earlier_runs &&
-           std::ranges::none_of(by_rank_ | std::views::take(change.rank), has_earlier);
+           std::ranges::none_of(by_level_ | std::views::take(change.level), has_earlier);
   }
   // The last file of all may be a marker that is named like its data.
   const bool is_last_file = change.is_put() && barriers_.rbegin()->second == change.serial;

@@ -20,11 +20,11 @@ namespace feedline::writing {
 class UploadOrder {
  public:
   /// Takes each new barrier, and returns the earlier ones that turn out to lie inside the run.
-  std::vector<FileRun::Ranked> extend_run(const Change& barrier, bool overwrites, Instant now);
+  std::vector<FileRun::Classified> extend_run(const Change& barrier, bool overwrites, Instant now);
   [[nodiscard]] std::uint64_t run() const { return run_.first_serial(); }
   void withdraw_from_run(const Change& change) { run_.withdraw(change.serial); }
 
-  /// A barrier has to be erased before its run or its rank changes. Erasing returns whether it was there.
+  /// A barrier has to be erased before its run or its level changes. Erasing returns whether it was there.
   void insert(const Change& barrier);
   bool erase(const Change& barrier);
 
@@ -33,8 +33,9 @@ class UploadOrder {
  private:
   FileRun run_;
   Instant last_added_;
-  std::set<std::pair<std::uint64_t, std::uint64_t>> barriers_;          // The batch and the serial of each.
-  std::array<std::set<std::uint64_t>, FileRun::kMaxRank + 1> by_rank_;  // The serials of those inside a run.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> barriers_;  // The batch and the serial of each.
+  std::array<std::set<std::uint64_t>, FileRun::kMaxLevel + 1>
+      by_level_;  // The serials of those inside a run.
 };
 
 }  // namespace feedline::writing

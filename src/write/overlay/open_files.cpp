@@ -116,7 +116,8 @@ Result<bool> OpenFiles::write(const LockedFile& locked, std::uint64_t offset, st
   OverlayFile& file = Overlay::edit(*locked.file);
   const WriteLayer& layer = dirty_layer_of(file);
   file.first_write = layer.extents.empty() ? SteadyClock::now() : file.first_write;
-  file.has_written_in_place = file.has_written_in_place || offset != layer.size;
+  // An append that is resent after a crash ends where the file does.
+  file.has_written_in_place = file.has_written_in_place || offset + bytes.size() < layer.size;
   const bool fits_journal = !layer.staged && layer.extents.size() < kMaxInlineExtents &&
                             layer.written_bytes() + bytes.size() <= kMaxInlineBytes;
   FL_TRY(fits_journal ? write_to_journal(file, offset, bytes) : write_to_staging_file(file, offset, bytes));

@@ -56,7 +56,7 @@ struct Change {
   std::uint64_t pattern = 0;  ///< Consecutive changes with the same pattern form a batch.
   std::uint64_t batch = 0;
   std::uint64_t run = 0;         ///< Inside a long run of files, the serial of its first. Otherwise 0.
-  std::uint8_t rank = 0;         ///< Inside a run, the change waits for the earlier ones with lower ranks.
+  std::uint8_t level = 0;        ///< Inside a run, the change waits for the earlier ones with lower levels.
   bool is_part_of_move = false;  ///< It belongs to the rename of a folder.
   WallTime made_at;              ///< Orders the changes of a cluster's members. It grows with the serial.
 

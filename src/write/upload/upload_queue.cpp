@@ -90,6 +90,8 @@ ChangePtr UploadQueue::add(Change change) {
              !name.empty()) {
     change.is_held = true;
     held_.add(name, change.serial, clock_.now());
+  } else if (change.ordering != Ordering::unordered) {
+    held_.on_other_change(clock_.now());
   }
   const auto added = std::make_shared<Change>(std::move(change));
   changes_[added->serial] = added;
@@ -97,7 +99,7 @@ ChangePtr UploadQueue::add(Change change) {
   enqueue(*added);
   journal_.rows().record(*added);
   if (added->ordering == Ordering::barrier) {
-    rank_earlier_changes(*added);
+    classify_earlier_changes(*added);
   }
   // A burst ends the delay of the oldest changes, several at a time.
   if (added->due < next_due_ || added->serial % (kMaxDelayedChanges / 8) == 0) {
@@ -106,14 +108,14 @@ ChangePtr UploadQueue::add(Change change) {
   return added;
 }
 
-void UploadQueue::rank_earlier_changes(const Change& added) {
+void UploadQueue::classify_earlier_changes(const Change& added) {
   const bool overwrites = overlay_.entry_at(added.path).in_source.exists;
-  for (const auto [serial, rank] : order_.extend_run(added, overwrites, clock_.now())) {
+  for (const auto [serial, level] : order_.extend_run(added, overwrites, clock_.now())) {
     if (const auto found = changes_.find(serial); found != changes_.end()) {
       Change& change = edit(*found->second);
       const bool is_barrier = order_.erase(change);
       change.run = order_.run();
-      change.rank = rank;
+      change.level = level;
       if (is_barrier) {
         order_.insert(change);
       }
@@ -177,11 +179,33 @@ UploadHandle UploadQueue::cancel_puts(const OverlayEntry& entry, CancelReason re
     order_.withdraw_from_run(change);
     finish(change);
   }
+  if (reason == CancelReason::deleted && entry.file) {
+    turn_link_into_put(*entry.file);
+  }
   // The rename or the deletion that these were held for has come.
   for (const Change* change : entry.changes) {
     end_hold(*change);
   }
   return latest;
+}
+
+/// A link and the deletion of its unsent original are a rename, as git makes them by the thousand. A plain
+/// put can share a batch with others.
+void UploadQueue::turn_link_into_put(const OverlayFile& original) {
+  if (original.links.size() != 1 || !original.changes.empty()) {
+    return;
+  }
+  const Change& link = *original.links.front();
+  const FilePtr file = link.file;
+  const bool is_unsent =
+      link.phase == ChangePhase::queued && link.effect == PutEffect::unsent && link.waiters == 0;
+  // The disk cache would adopt the staging file of a larger one, which a reader of the original may still
+  // need.
+  if (is_unsent && link.bytes() <= kChunkBytes && &link == last_ordered() && file->changes.size() == 1 &&
+      file->content.base.version.empty()) {
+    finish(link);
+    put(file, Ordering::barrier);
+  }
 }
 
 std::uint64_t UploadQueue::hurry(bool with_attributes) {

@@ -156,8 +156,9 @@ class UploadQueue {
   [[nodiscard]] std::string_view temporary_part(std::string_view path) const {
     return temporary_part_of(path, overlay_.root_prefix());
   }
-  void rank_earlier_changes(const Change& added) FL_REQUIRES(kStateLock);
+  void classify_earlier_changes(const Change& added) FL_REQUIRES(kStateLock);
   void count_for_peers(const Change& change, void (WorkspacePeers::*count)(std::string_view));
+  void turn_link_into_put(const OverlayFile& original) FL_REQUIRES(kStateLock);
   void end_hold(const Change& change) FL_REQUIRES(kStateLock);
   void end_delays(Instant now, Instant& next) FL_REQUIRES(kStateLock);
   ChangePtr begin_attempt(Change& change, unsigned weight) FL_REQUIRES(kStateLock);

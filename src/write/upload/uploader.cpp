@@ -22,7 +22,7 @@ bool is_lost_in_power_cut(const Change& change, const ContentSnapshot& snapshot)
 /// link may be a marker, and a deletion may be of what an unsent file succeeds.
 std::optional<EarlierChanges> changes_to_follow(const Change& change, const std::string& root) {
   const bool is_data =
-      change.is_put() && (change.bytes() > kMaxMarkerBytes || (change.run != 0 && change.rank == 0));
+      change.is_put() && (change.bytes() > kMaxMarkerBytes || (change.run != 0 && change.level == 0));
   // The rename of a folder has recalled all that lies in it.
   if (change.ordering != Ordering::barrier || is_data || change.is_part_of_move) {
     return std::nullopt;

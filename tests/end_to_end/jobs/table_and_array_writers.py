@@ -19,7 +19,9 @@ def rows(step):
 
 
 def write(root):
-    with orbax.CheckpointManager(root / "orbax", options=orbax.CheckpointManagerOptions(max_to_keep=2)) as manager:
+    with orbax.CheckpointManager(
+        root / "orbax", options=orbax.CheckpointManagerOptions(max_to_keep=2)
+    ) as manager:
         for step in range(STEPS):
             manager.save(step, args=orbax.args.StandardSave({"weights": ARRAY + step}))
     for step in range(STEPS):
@@ -43,7 +45,10 @@ def check(root):
         assert manager.all_steps() == [STEPS - 2, STEPS - 1]
         restored = manager.restore(STEPS - 1, args=orbax.args.StandardRestore({"weights": ARRAY}))
     assert (restored["weights"] == ARRAY + STEPS - 1).all()
-    for table in (deltalake.DeltaTable(root / "delta").to_pyarrow_table(), lance.dataset(root / "lance").to_table()):
+    for table in (
+        deltalake.DeltaTable(root / "delta").to_pyarrow_table(),
+        lance.dataset(root / "lance").to_table(),
+    ):
         assert sorted(table["number"].to_pylist()) == list(range(10, 100 * STEPS))
     array = zarr.open_array(root / "zarr", mode="r")
     assert (array[:] == ARRAY).all()

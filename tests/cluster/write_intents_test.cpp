@@ -1,4 +1,4 @@
-#include "cluster/unsent/unsent_notices.h"
+#include "cluster/unsent/write_intents.h"
 
 #include <gtest/gtest.h>
 
@@ -7,25 +7,27 @@
 namespace feedline::cluster {
 namespace {
 
-class Notices : public testing::Test {
+class Intents : public testing::Test {
  protected:
-  static UnsentFolder folder(const std::string& prefix) { return {.origin = "origin", .prefix = prefix}; }
+  static UnsentFolder folder(const std::string& prefix) {
+    return {.origin = "origin", .prefix = prefix, .is_write_back = true};
+  }
 
   void change(const std::string& prefix) {
     own.add(folder(prefix));
     own.publish(never_cancel);
     ASSERT_TRUE(std::ranges::any_of(
-        broadcasts.back(), [&](const UnsentFolder& notice) { return covers(notice, "origin", prefix); }));
+        broadcasts.back(), [&](const UnsentFolder& intent) { return covers(intent, "origin", prefix); }));
   }
 
   FakeClock clock;
   std::vector<std::vector<UnsentFolder>> broadcasts;
-  OwnNotices own{
-      [this](const std::vector<UnsentFolder>& notices, const Cancel&) { broadcasts.push_back(notices); },
+  OwnIntents own{
+      [this](const std::vector<UnsentFolder>& intents, const Cancel&) { broadcasts.push_back(intents); },
       clock};
 };
 
-TEST_F(Notices, AreSentOnceForAFolderAndWithdrawnAfterItsLastChange) {
+TEST_F(Intents, AreSentOnceForAFolderAndWithdrawnAfterItsLastChange) {
   change("run/");
   own.remove(folder("run/"));
   change("run/");
@@ -33,16 +35,16 @@ TEST_F(Notices, AreSentOnceForAFolderAndWithdrawnAfterItsLastChange) {
   own.remove(folder("run/"));
   clock.advance(1s);
   EXPECT_EQ(own.changed_lately("origin", {.path = "run/file"}).at(0).age, 1s);
-  own.renew(2s, never_cancel);
-  EXPECT_EQ(broadcasts.back().size(), 1);
+  own.renew(never_cancel);
+  EXPECT_FALSE(broadcasts.back().at(0).is_write_back);
   clock.advance(1s);
-  own.renew(2s, never_cancel);
-  own.renew(2s, never_cancel);
+  own.renew(never_cancel);
+  own.renew(never_cancel);
   EXPECT_EQ(broadcasts.size(), 3);
   EXPECT_TRUE(broadcasts.back().empty());
 }
 
-TEST_F(Notices, OfManyFoldersBecomeOneForTheirTree) {
+TEST_F(Intents, OfManyFoldersBecomeOneForTheirTree) {
   for (int number = 0; number < 1000; ++number) {
     change(format_text("data/{}/", number));
   }

@@ -1,6 +1,6 @@
 // This folder makes the writable mounts of a cluster agree on changes that have not reached the source yet.
 //
-// Before a change is acknowledged, its member tells all others of the change's folder. One notice covers all
+// Before a change is acknowledged, its member tells all others of the change's folder. One intent covers all
 // later changes there, and is renewed while they last. A member that looks into such a folder first recalls
 // what it is about to see: it asks the holder to send that at once. And before it sends what may be a marker,
 // it has the holders send what they had closed by then. Where no member has unsent changes, this costs
@@ -9,7 +9,7 @@
 // Changes are ordered by a hybrid logical clock, so a marker waits only for earlier ones, and two members
 // never wait for each other.
 //
-// OwnNotices sends this member's notices, and PeerNotices keeps those of the others. UnsentExchange serves
+// OwnIntents sends this member's intents, and PeerIntents keeps those of the others. UnsentExchange serves
 // the workspaces and the peers' requests.
 
 #pragma once
@@ -21,39 +21,39 @@
 
 namespace feedline::cluster {
 
-inline constexpr Duration kNoticeRenewal = 2s;
+inline constexpr Duration kIntentRenewal = 2s;
 
-/// A member whose notice hasn't been renewed for this long, and that can't be reached, is lost.
-inline constexpr Duration kNoticeLease = 10s;
+/// A member whose intent hasn't been renewed for this long, and that can't be reached, is lost.
+inline constexpr Duration kIntentLease = 10s;
 
-/// Whether a notice stands for the folder with this prefix.
-inline bool covers(const UnsentFolder& notice, std::string_view origin, std::string_view prefix) {
-  return notice.origin == origin &&
-         (notice.is_tree ? prefix.starts_with(notice.prefix) : prefix == notice.prefix);
+/// Whether an intent stands for the folder with this prefix.
+inline bool covers(const UnsentFolder& intent, std::string_view origin, std::string_view prefix) {
+  return intent.origin == origin &&
+         (intent.is_tree ? prefix.starts_with(intent.prefix) : prefix == intent.prefix);
 }
 
-/// At most a few dozen notices for each origin that cover all of `folders`.
+/// At most a few dozen intents for each origin that cover all of `folders`.
 std::vector<UnsentFolder> summary_of(const std::vector<UnsentFolder>& folders);
 
 /// Thread-safe.
-class OwnNotices {
+class OwnIntents {
  public:
-  /// Returns once the members that are up have the notices.
-  using Broadcast = std::function<void(const std::vector<UnsentFolder>& notices, const Cancel& cancel)>;
+  /// Returns once the members that are up have the intents.
+  using Broadcast = std::function<void(const std::vector<UnsentFolder>& intents, const Cancel& cancel)>;
 
-  explicit OwnNotices(Broadcast broadcast, const Clock& clock = real_clock())
+  explicit OwnIntents(Broadcast broadcast, const Clock& clock = real_clock())
       : broadcast_(std::move(broadcast)), clock_(clock) {}
 
   // These count a folder's unsent changes, and don't block.
   void add(const UnsentFolder& folder);
   void remove(const UnsentFolder& folder, std::uint64_t changes = 1);
 
-  /// Broadcasts, unless the notices that the others have cover each folder so far.
+  /// Broadcasts, unless the intents that the others have cover each folder so far.
   void publish(const Cancel& cancel);
 
-  /// Broadcasts, unless there is nothing to renew or to withdraw. A folder stays noticed for `linger` after
-  /// its last change, so that the change's invalidation arrives first, and the next change needs no notice.
-  void renew(Duration linger, const Cancel& cancel);
+  /// Broadcasts, unless there is nothing to renew or to withdraw. After its last change a folder no longer
+  /// holds up markers, but is named until the next renewal, so that the change's invalidation arrives first.
+  void renew(const Cancel& cancel);
 
   /// The folders that a recall is about, if changes in them have just reached the source.
   std::vector<SendOutcome::ChangedFolder> changed_lately(const std::string& origin, const Recall& recall);
@@ -74,33 +74,33 @@ class OwnNotices {
   std::vector<UnsentFolder> published_ FL_GUARDED_BY(mutex_);  // What the others have, and will go on having.
   std::uint64_t uncovered_ FL_GUARDED_BY(mutex_) = 0;          // Counts the changes that those didn't cover.
   std::uint64_t covered_ FL_GUARDED_BY(mutex_) = 0;            // That count, as of the last broadcast.
-  bool has_any_ FL_GUARDED_BY(mutex_) = true;  // The others may have notices, also an earlier worker's.
+  bool has_any_ FL_GUARDED_BY(mutex_) = true;  // The others may have intents, also an earlier worker's.
 };
 
 /// Thread-safe.
-class PeerNotices {
+class PeerIntents {
  public:
   struct Holder {
     MemberId id = 0;
     std::optional<WallTime> lapsed_at;  ///< When its lease ran out.
   };
 
-  explicit PeerNotices(const Clock& clock = real_clock()) : clock_(clock) {}
+  explicit PeerIntents(const Clock& clock = real_clock()) : clock_(clock) {}
 
   void set(MemberId holder, std::vector<UnsentFolder> folders);
 
-  /// The members with a notice that `matches`.
+  /// The members with an intent that `matches`.
   std::vector<Holder> find(const std::function<bool(const UnsentFolder&)>& matches);
 
  private:
-  struct Notice {
+  struct Intent {
     std::vector<UnsentFolder> folders;
     Instant renewed;
   };
 
   const Clock& clock_;
   Mutex mutex_;
-  std::map<MemberId, Notice> notices_ FL_GUARDED_BY(mutex_);
+  std::map<MemberId, Intent> intents_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::cluster

@@ -1,4 +1,4 @@
-#include "cluster/unsent/unsent_notices.h"
+#include "cluster/unsent/write_intents.h"
 
 #include <algorithm>
 #include <ranges>
@@ -7,11 +7,11 @@
 namespace feedline::cluster {
 namespace {
 
-/// Past this many folders, notices stand for trees, so that filling many new folders takes few broadcasts.
-constexpr std::size_t kMaxNotices = 32;
+/// Past this many folders, intents stand for trees, so that filling many new folders takes few broadcasts.
+constexpr std::size_t kMaxIntents = 32;
 
-/// A lost member's notice is kept for this long, for the markers that may have to follow its changes.
-constexpr Duration kLostNoticeLife = 24h;
+/// A lost member's intent is kept for this long, for the markers that may have to follow its changes.
+constexpr Duration kLostIntentLife = 24h;
 
 std::size_t depth_of(const UnsentFolder& folder) {
   return std::ranges::count(folder.prefix, '/');
@@ -20,37 +20,37 @@ std::size_t depth_of(const UnsentFolder& folder) {
 }  // namespace
 
 std::vector<UnsentFolder> summary_of(const std::vector<UnsentFolder>& folders) {
-  std::set notices(folders.begin(), folders.end());
+  std::set intents(folders.begin(), folders.end());
   const std::size_t deepest = folders.empty() ? 0 : depth_of(std::ranges::max(folders, {}, depth_of));
-  for (std::size_t depth = deepest; depth > 0 && notices.size() > kMaxNotices; --depth) {
-    for (UnsentFolder notice : std::exchange(notices, {})) {
-      if (depth_of(notice) == depth) {
-        notice.prefix = parent_prefix(auto(notice.prefix));
-        notice.is_tree = true;
+  for (std::size_t depth = deepest; depth > 0 && intents.size() > kMaxIntents; --depth) {
+    for (UnsentFolder intent : std::exchange(intents, {})) {
+      if (depth_of(intent) == depth) {
+        intent.prefix = parent_prefix(auto(intent.prefix));
+        intent.is_tree = true;
       }
-      notices.insert(std::move(notice));
+      intents.insert(std::move(intent));
     }
   }
-  return {notices.begin(), notices.end()};
+  return {intents.begin(), intents.end()};
 }
 
-void OwnNotices::add(const UnsentFolder& folder) {
+void OwnIntents::add(const UnsentFolder& folder) {
   const MutexLock lock(mutex_);
   ++folders_[folder].unsent;
-  const bool is_covered = std::ranges::any_of(published_, [&](const UnsentFolder& notice) {
-    return notice.is_write_back == folder.is_write_back && covers(notice, folder.origin, folder.prefix);
+  const bool is_covered = std::ranges::any_of(published_, [&](const UnsentFolder& intent) {
+    return intent.is_write_back == folder.is_write_back && covers(intent, folder.origin, folder.prefix);
   });
   uncovered_ += is_covered ? 0 : 1;
 }
 
-void OwnNotices::remove(const UnsentFolder& folder, std::uint64_t changes) {
+void OwnIntents::remove(const UnsentFolder& folder, std::uint64_t changes) {
   const MutexLock lock(mutex_);
   Activity& activity = folders_[folder];
   activity.unsent -= changes;
   activity.last_sent = clock_.now();
 }
 
-void OwnNotices::publish(const Cancel& cancel) {
+void OwnIntents::publish(const Cancel& cancel) {
   MutexLock lock(mutex_);
   const std::uint64_t wanted = uncovered_;
   if (covered_ >= wanted) {
@@ -68,13 +68,19 @@ void OwnNotices::publish(const Cancel& cancel) {
   }
 }
 
-void OwnNotices::renew(Duration linger, const Cancel& cancel) {
+void OwnIntents::renew(const Cancel& cancel) {
   const std::scoped_lock broadcasting(broadcasting_);
   MutexLock lock(mutex_);
-  const Instant oldest = clock_.now() - linger;
-  std::erase_if(folders_, [&](const auto& folder) {
-    return folder.second.unsent == 0 && folder.second.last_sent <= oldest;
-  });
+  const Instant oldest = clock_.now() - kIntentRenewal;
+  for (const auto& [folder, activity] : std::exchange(folders_, {})) {
+    if (activity.unsent > 0 || activity.last_sent > oldest) {
+      UnsentFolder kept = folder;
+      kept.is_write_back = folder.is_write_back && activity.unsent > 0;
+      Activity& merged = folders_[kept];
+      merged = {.unsent = merged.unsent + activity.unsent,
+                .last_sent = std::max(merged.last_sent, activity.last_sent)};
+    }
+  }
   const bool is_needed = has_any_ || !folders_.empty();
   lock.unlock();
   if (is_needed) {
@@ -82,22 +88,22 @@ void OwnNotices::renew(Duration linger, const Cancel& cancel) {
   }
 }
 
-void OwnNotices::broadcast(const Cancel& cancel) {
+void OwnIntents::broadcast(const Cancel& cancel) {
   MutexLock lock(mutex_);
   const std::uint64_t uncovered = uncovered_;
-  std::vector<UnsentFolder> notices =
+  std::vector<UnsentFolder> intents =
       summary_of(folders_ | std::views::keys | std::ranges::to<std::vector>());
   std::erase_if(published_,
-                [&](const UnsentFolder& notice) { return !std::ranges::contains(notices, notice); });
-  has_any_ = !notices.empty();
+                [&](const UnsentFolder& intent) { return !std::ranges::contains(intents, intent); });
+  has_any_ = !intents.empty();
   lock.unlock();
-  broadcast_(notices, cancel);
+  broadcast_(intents, cancel);
   lock.lock();
-  published_ = std::move(notices);
+  published_ = std::move(intents);
   covered_ = uncovered;
 }
 
-std::vector<SendOutcome::ChangedFolder> OwnNotices::changed_lately(const std::string& origin,
+std::vector<SendOutcome::ChangedFolder> OwnIntents::changed_lately(const std::string& origin,
                                                                    const Recall& recall) {
   const std::string prefix(recall.scope == Recall::Scope::name ? parent_prefix(recall.path) : recall.path);
   const UnsentFolder wanted{
@@ -113,21 +119,21 @@ std::vector<SendOutcome::ChangedFolder> OwnNotices::changed_lately(const std::st
   return changed;
 }
 
-void PeerNotices::set(MemberId holder, std::vector<UnsentFolder> folders) {
+void PeerIntents::set(MemberId holder, std::vector<UnsentFolder> folders) {
   const MutexLock lock(mutex_);
   const Instant now = clock_.now();
-  notices_[holder] = {.folders = std::move(folders), .renewed = now};
-  std::erase_if(notices_, [&](const auto& notice) {
-    return notice.second.folders.empty() || now - notice.second.renewed > kLostNoticeLife;
+  intents_[holder] = {.folders = std::move(folders), .renewed = now};
+  std::erase_if(intents_, [&](const auto& intent) {
+    return intent.second.folders.empty() || now - intent.second.renewed > kLostIntentLife;
   });
 }
 
-std::vector<PeerNotices::Holder> PeerNotices::find(const std::function<bool(const UnsentFolder&)>& matches) {
+std::vector<PeerIntents::Holder> PeerIntents::find(const std::function<bool(const UnsentFolder&)>& matches) {
   std::vector<Holder> holders;
   const MutexLock lock(mutex_);
-  for (const auto& [id, notice] : notices_) {
-    if (std::ranges::any_of(notice.folders, matches)) {
-      const Duration overdue = clock_.now() - notice.renewed - kNoticeLease;
+  for (const auto& [id, intent] : intents_) {
+    if (std::ranges::any_of(intent.folders, matches)) {
+      const Duration overdue = clock_.now() - intent.renewed - kIntentLease;
       holders.push_back(
           {.id = id, .lapsed_at = overdue > 0s ? std::optional(WallClock::now() - overdue) : std::nullopt});
     }
