@@ -45,7 +45,7 @@ def mixed_files(context: WorkloadContext) -> None:
 
     for tool_class in context.turns(Feedline, S5cmd):
         with writable_tool(context, tool_class, write_back=True) as tool:
-            seconds, _ = timed(lambda: save_and_sync(tool))  # noqa: B023
+            seconds, _ = timed(lambda: save_and_sync(tool))
             for name in list(files)[::50]:
                 check_equal(tool.bucket.get(f"{SOURCE}/{name}"), files[name], tool_class.name)
             results.add(MIXED, tool_class.name, len(files) / seconds)
@@ -79,7 +79,7 @@ def large_checkpoint(context: WorkloadContext) -> None:
                 ) as tool:
                     results.add(
                         LARGE.format(mode, case), tool_class.name, timed(lambda: save_and_sync(tool))[0]
-                    )  # noqa: B023
+                    )
                     _check_saved(tool, "checkpoint.pt", pieces)
                     if settings and isinstance(tool, Feedline):
                         results.add(LARGE_MEMORY, tool_class.name, tool.daemon.peak_memory_mib())

@@ -154,6 +154,7 @@ Result<> NamespaceOps::move_folder(const ResolvedPath& from, const ResolvedPath&
                                    const Cancel& cancel) {
   const auto moved = [&](const ResolvedPath& child) { return to.path + child.path.substr(from.path.size()); };
   std::vector<NameChange> steps;
+  steps.reserve(2 * (subtree.files.size() + subtree.folders.size()));
   for (ResolvedPath& child : subtree.files) {
     child.file = tree_.get_or_add_file(child);
   }

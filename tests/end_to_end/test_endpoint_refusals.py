@@ -17,7 +17,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from harness.programs import free_ports
-from support import MIB, client_of, error_line
+from support import client_of, error_line
 
 
 class RawClient:

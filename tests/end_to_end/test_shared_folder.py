@@ -51,8 +51,9 @@ def test_users_own_what_they_create_as_on_a_local_disk(
             os.chown(root / name, -1, TEAM)
             (root / name).chmod(mode)
         script = """
-            echo a > team/file; echo b >> team/file; mkdir -p team/a/b; ln -s file team/link; ln team/file team/copy
-            echo a > scratch/private; chmod 600 scratch/private; mv team/a team/moved"""
+            echo a > team/file; echo b >> team/file; ln -s file team/link; ln team/file team/copy
+            mkdir -p team/a/b; mv team/a team/moved
+            echo a > scratch/private; chmod 600 scratch/private"""
         assert run_as(FIRST, script, root).stderr == ""
         assert run_as(SECOND, "echo c >> team/file; touch team/moved/b/mine", root).stderr == ""
     assert owners_in(folder) == owners_in(local)
