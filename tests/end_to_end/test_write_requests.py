@@ -133,16 +133,21 @@ def test_a_folder_that_is_committed_by_a_rename_goes_straight_to_its_final_name(
 
 @pytest.mark.parametrize("kill", [kill_worker, kill_daemon])
 @pytest.mark.parametrize("mode", ["--read-write", "--write-back"])
-def test_a_link_outlives_a_kill(bucket, daemon, folder, kill, mode):
-    daemon.run("mount", "s3://data", folder, mode)
+def test_a_link_an_append_and_the_removal_of_a_tree_outlive_a_kill(bucket, daemon, folder, kill, mode):
     data = random_bytes(20 * MIB)
+    bucket.put("data/log", data)
+    bucket.generate("data/tree/", 300)
+    daemon.run("mount", "s3://data", folder, mode)
+    shutil.rmtree(folder / "tree")
+    with (folder / "log").open("ab") as file:
+        file.write(b"line")
     (folder / "last").write_bytes(data)
     (folder / "best").hardlink_to(folder / "last")
     (folder / "last").write_bytes(b"next")
     kill(daemon)
     daemon.run("sync")
     daemon.run("unmount", folder)
-    assert objects_in(bucket) == {"best": data, "last": b"next"}
+    assert objects_in(bucket) == {"best": data, "last": b"next", "log": data + b"line"}
 
 
 @pytest.mark.slow

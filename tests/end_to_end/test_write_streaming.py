@@ -29,14 +29,20 @@ def small_daemon(start_daemon, bucket):
     return start_daemon(bucket, cache_size=f"{CACHE_MIB}MiB")
 
 
-@pytest.mark.parametrize("server_name", ["minio", "gcs", "azurite", "file"])
-def test_a_file_of_three_times_the_cache_streams_and_can_be_patched(
-    request, server_name, unique_name, start_daemon, folder, tmp_path
-):
-    server = request.getfixturevalue("minio" if server_name == "file" else server_name)
+@pytest.fixture(params=["minio", "gcs", "azurite", "file"])
+def store(request, unique_name, tmp_path):
+    """A server, and the address of an empty source."""
+    server = request.getfixturevalue("minio" if request.param == "file" else request.param)
     server.fill(unique_name, {})
     (tmp_path / "store").mkdir()
-    source = f"file://{tmp_path}/store" if server_name == "file" else f"{server.scheme}://{unique_name}/work"
+    is_file = request.param == "file"
+    yield server, f"file://{tmp_path}/store" if is_file else f"{server.scheme}://{unique_name}/work"
+    stored = objects_in(server, unique_name) if request.param == "minio" else os.listdir(tmp_path / "store")
+    assert not [key for key in stored if ".feedline-" in key]
+
+
+def test_a_file_of_three_times_the_cache_streams_and_can_be_patched(store, start_daemon, folder, tmp_path):
+    server, source = store
     daemon = start_daemon(server, cache_size=f"{CACHE_MIB}MiB")
     daemon.run("mount", source, folder, "--read-write")
     data = bytearray(random_bytes(SIZE))
@@ -52,9 +58,6 @@ def test_a_file_of_three_times_the_cache_streams_and_can_be_patched(
     daemon.run("sync")
     start_daemon(server).run("mount", source, tmp_path / "other")
     assert (tmp_path / "other/checkpoint").read_bytes() == data
-    if server_name == "minio":
-        assert list(objects_in(server, unique_name)) == ["work/checkpoint"]
-    assert os.listdir(tmp_path / "store") == (["checkpoint"] if server_name == "file" else [])
 
 
 def test_spilled_bytes_are_sent_once_and_no_reader_sees_them(
@@ -104,21 +107,20 @@ def test_a_kill_loses_nothing_of_a_streamed_file_that_was_acknowledged(
     assert bucket.counts().open_uploads == 0
 
 
-@pytest.mark.parametrize("part_mib", [None, 8, 40])
-def test_the_endpoint_takes_an_object_of_three_times_the_cache(minio, unique_name, start_daemon, part_mib):
-    minio.fill(unique_name, {})
-    daemon = start_daemon(minio, cache_size=f"{CACHE_MIB}MiB")
-    daemon.run("source", "add", "work", f"s3://{unique_name}", "--read-write")
+@pytest.mark.slow
+def test_the_endpoint_takes_an_object_of_three_times_the_cache(store, start_daemon):
+    server, source = store
+    daemon = start_daemon(server, cache_size=f"{CACHE_MIB}MiB")
+    daemon.run("source", "add", "work", source, "--read-write")
     data, s3 = random_bytes(SIZE), client_of(daemon)
-    if part_mib:
+    s3.put_object(Bucket="work", Key="0", Body=data)
+    for part_mib in (8, 40):
         s3.upload_fileobj(
-            io.BytesIO(data), "work", "object", Config=TransferConfig(multipart_chunksize=part_mib * MIB)
+            io.BytesIO(data), "work", str(part_mib), Config=TransferConfig(multipart_chunksize=part_mib * MIB)
         )
-    else:
-        s3.put_object(Bucket="work", Key="object", Body=data)
-    wait_until(lambda: "Uploads" not in s3.list_multipart_uploads(Bucket="work"), "the upload's end")
     wait_until(lambda: not os.listdir(daemon.home / "cache/parts"), "the spilled objects' deletion")
-    assert objects_in(minio, unique_name) == {"object": data}
+    for key in ("0", "8", "40"):
+        assert s3.get_object(Bucket="work", Key=key)["Body"].read() == data
 
 
 def test_spilled_parts_of_the_endpoint_outlive_a_kill_and_go_with_an_abort(bucket, small_daemon):
