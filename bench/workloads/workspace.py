@@ -72,8 +72,9 @@ def large_checkpoint(context: WorkloadContext) -> None:
         tool.sync()
 
     for mode in ("--read-write", "--write-back"):
-        for tool_class in context.turns(Feedline):
-            for case, settings in cases.items():
+        for turn, tool_class in enumerate(context.turns(Feedline)):
+            # Each case goes first in every other turn, since fresh pages are slow in a virtual machine.
+            for case, settings in sorted(cases.items(), reverse=turn % 2 == 1):
                 with writable_tool(
                     context, tool_class, write_back=mode == "--write-back", **settings
                 ) as tool:
@@ -192,6 +193,7 @@ def _save(path: Path, pieces: int) -> None:
 
 
 def _check_saved(tool: ComparedTool, name: str, pieces: int) -> None:
+    tool.bucket.set_network("0ms", "100GB")
     with tool.bucket.stream(f"{SOURCE}/{name}") as body:
         check_equal(
             [body.read(PIECE_BYTES) == PIECE for _ in range(pieces + 1)], [True] * pieces + [False], tool.name
