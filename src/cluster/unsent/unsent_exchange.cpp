@@ -190,12 +190,9 @@ Result<SendOutcome> UnsentExchange::ask(MemberId holder, const SendUnsent& reque
 }
 
 Result<bool> UnsentExchange::recall(const std::string& origin, const Recall& recall, const Cancel& cancel) {
-  const std::string_view prefix =
-      recall.scope == Recall::Scope::name ? parent_prefix(recall.path) : recall.path;
+  const UnsentFolder wanted = recalled_folder(origin, recall);
   const std::vector<PeerIntents::Holder> holders = holders_of([&](const UnsentFolder& intent) {
-    const bool is_beneath =
-        recall.scope == Recall::Scope::tree && intent.origin == origin && intent.prefix.starts_with(prefix);
-    return is_beneath || covers(intent, origin, prefix);
+    return covers(wanted, intent.origin, intent.prefix) || covers(intent, origin, wanted.prefix);
   });
   if (holders.empty()) {
     return false;

@@ -19,6 +19,13 @@ std::size_t depth_of(const UnsentFolder& folder) {
 
 }  // namespace
 
+UnsentFolder recalled_folder(const std::string& origin, const Recall& recall) {
+  return {
+      .origin = origin,
+      .prefix = recall.scope == Recall::Scope::name ? std::string(parent_prefix(recall.path)) : recall.path,
+      .is_tree = recall.scope == Recall::Scope::tree};
+}
+
 std::vector<UnsentFolder> summary_of(const std::vector<UnsentFolder>& folders) {
   std::set intents(folders.begin(), folders.end());
   const std::size_t deepest = folders.empty() ? 0 : depth_of(std::ranges::max(folders, {}, depth_of));
@@ -105,12 +112,10 @@ void OwnIntents::broadcast(const Cancel& cancel) {
 
 std::vector<SendOutcome::ChangedFolder> OwnIntents::changed_lately(const std::string& origin,
                                                                    const Recall& recall) {
-  const std::string prefix(recall.scope == Recall::Scope::name ? parent_prefix(recall.path) : recall.path);
-  const UnsentFolder wanted{
-      .origin = origin, .prefix = prefix, .is_tree = recall.scope == Recall::Scope::tree};
+  const UnsentFolder wanted = recalled_folder(origin, recall);
   std::vector<SendOutcome::ChangedFolder> changed;
   const MutexLock lock(mutex_);
-  for (auto folder = folders_.lower_bound({.origin = origin, .prefix = prefix});
+  for (auto folder = folders_.lower_bound({.origin = origin, .prefix = wanted.prefix});
        folder != folders_.end() && covers(wanted, folder->first.origin, folder->first.prefix); ++folder) {
     if (const std::optional<Instant> last_sent = folder->second.last_sent) {
       changed.push_back({.prefix = folder->first.prefix, .age = clock_.now() - *last_sent});

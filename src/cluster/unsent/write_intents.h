@@ -32,6 +32,9 @@ inline bool covers(const UnsentFolder& intent, std::string_view origin, std::str
          (intent.is_tree ? prefix.starts_with(intent.prefix) : prefix == intent.prefix);
 }
 
+/// The folder or the tree that a recall is about.
+UnsentFolder recalled_folder(const std::string& origin, const Recall& recall);
+
 /// At most a few dozen intents for each origin that cover all of `folders`.
 std::vector<UnsentFolder> summary_of(const std::vector<UnsentFolder>& folders);
 

@@ -184,12 +184,11 @@ Result<> WritableFileSystem::check_is_latest(const InodeRequest& request) {
   }
   const LookupResult lookup =
       FL_TRY(workspace_.tree().look_up(request.inode.parent, request.inode.entry.name, cancel));
-  if (lookup.id == request.id) {
-    inodes_.forget(lookup.id, 1);  // The kernel doesn't learn of this lookup.
-    return {};
-  }
   if (lookup.id != 0) {
-    inodes_.forget(lookup.id, 1);
+    inodes_.forget(lookup.id, 1);  // The kernel doesn't learn of this lookup.
+    if (lookup.id == request.id) {
+      return {};
+    }
     const MutexLock lock(stale_opens_mutex_);
     stale_opens_.put(attempt, true);
   }

@@ -334,10 +334,10 @@ void PartUploader::abort(const std::shared_ptr<PendingUpload>& upload) {
   Result<> aborted;
   if (upload->is_spill_folder()) {
     // A power cut must not bring back a file that needs these objects.
-    aborted = journal_.save() && journal_.sync() ? mutex_.unlocked([&] {
+    const auto remove = [&] {
       return remove_spill_folder(access_->source, upload->to.key, scheduler_.stopping());
-    })
-                                                 : cancelled();
+    };
+    aborted = journal_.save() && journal_.sync() ? mutex_.unlocked(remove) : cancelled();
   } else if (upload->may_exist_in_source) {
     aborted = mutex_.unlocked([&] { return upload->requests->abort(scheduler_.stopping()); });
   }
