@@ -76,6 +76,7 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
     members_.add({.url = url});
   }
   cache_.set_cluster(this);
+  cache_.recordings().set_peers(&recordings_);
 }
 
 Cluster::~Cluster() {
@@ -116,6 +117,14 @@ Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter&
           [&](const PutReplica& request) { return peer_server_.handle(request, writer); },
           [&](const GetListing& request) { return peer_server_.handle(request, writer); },
           [&](const PutListing& request) { return peer_server_.handle(request, writer); },
+          [&](const GetRecordings& request) {
+            return writer.send(
+                RecordingsMessage{.encoded = replay::encode(cache_.recordings().load(request.name))});
+          },
+          [&](const RecordingsMessage& recordings) {
+            cache_.recordings().add(recordings.name, replay::decode(recordings.encoded));
+            return writer.send(Ack());
+          },
           [&](const Invalidation& invalidation) {
             apply_invalidation(invalidation);
             return writer.send(Ack());

@@ -3,8 +3,8 @@
 // protocol.
 //
 // The parts are in the subfolders. placement/ decides which member owns which data, rpc/ carries requests
-// between members, and membership/ knows who is up. data/ moves chunks and listings. etcd/ is the client of
-// etcd, and locks/ builds file locks on it. unsent/ tells members of each other's unsent changes.
+// between members, and membership/ knows who is up. data/ moves chunks, listings and recordings. etcd/ is the
+// client of etcd, and locks/ builds file locks on it. unsent/ tells members of each other's unsent changes.
 #pragma once
 
 #include <set>
@@ -13,6 +13,7 @@
 #include "cluster/data/peer_server.h"
 #include "cluster/data/replica_repair.h"
 #include "cluster/data/shared_listings.h"
+#include "cluster/data/shared_recordings.h"
 #include "cluster/etcd_coordinator.h"
 #include "cluster/unsent/unsent_exchange.h"
 
@@ -115,6 +116,7 @@ class Cluster : public ClusterPlugin {
   const Cipher cipher_;
   MemberList members_;
   SharedListings listings_{members_};
+  SharedRecordings recordings_{members_, std::bind_front(&Cluster::shares, this)};
   ReplicatedNames replicated_names_;
   ViewResolver view_resolver_;
   PeerServer peer_server_;

@@ -11,6 +11,10 @@ class BranchSource : public Source {
   /// A `stat` of this key gives the branch's present commit as the version. Git allows no file of this name.
   static constexpr const char* kHeadKey = ".git";
 
+  /// A listing of this prefix has the branches and tags, by their escaped names, with their commits as
+  /// versions.
+  static constexpr const char* kRefsPrefix = ".git/";
+
   /// False if the address names a commit.
   [[nodiscard]] virtual bool can_move() const = 0;
 

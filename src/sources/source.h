@@ -139,6 +139,10 @@ class Source {
     return std::nullopt;
   }
 
+  /// Whether each version is a hash of the object's bytes, which ContentHash checks. A read of all of an
+  /// object of up to 1 MiB is then checked already.
+  [[nodiscard]] virtual bool has_content_hashes() const { return false; }
+
   /// Whether a listing can start at any key, and costs the same with or without recursion.
   [[nodiscard]] virtual bool lists_in_bulk() const { return false; }
 

@@ -23,15 +23,22 @@ Catalog::Options options_for_head(Catalog::Options options) {
 }  // namespace
 
 BranchCheckout::BranchCheckout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-                               Scheduler& scheduler, ListingCache& listings)
+                               Scheduler& scheduler, ListingCache& listings, const std::string& commit)
     : branch_(branch),
       listings_(listings),
       clock_(*options.clock),
       identity_(options.identity),
       ttl_(options.ttl),
-      head_(options_for_head(options), source, scheduler, listings) {}
+      is_fixed_(!commit.empty()),
+      head_(options_for_head(options), source, scheduler, listings),
+      commit_(commit) {
+  branch_.check_out(commit);
+}
 
 void BranchCheckout::follow(const std::string& name, std::function<bool()> has_open_files) {
+  if (is_fixed_) {
+    return;
+  }
   // The origin differs from the source's, so that expiring the source's listings leaves the hold alone.
   const SourceIdentity hold_key{.origin = "held+" + identity_.origin,
                                 .principal = identity_.principal + ' ' + name};

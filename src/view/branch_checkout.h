@@ -14,9 +14,10 @@ namespace feedline {
 /// Thread-safe. The scheduler must be stopped before this is destroyed.
 class BranchCheckout final : public CommitSelector {
  public:
-  /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`.
+  /// `options` are those of the view's catalog, and `source` is the wrapper around `branch`. A `commit` that
+  /// is not empty is shown for good.
   BranchCheckout(BranchSource& branch, const Catalog::Options& options, RetryingSource& source,
-                 Scheduler& scheduler, ListingCache& listings);
+                 Scheduler& scheduler, ListingCache& listings, const std::string& commit = "");
   ~BranchCheckout() override { stop_following(); }
 
   /// Lets the view move with the branch. Without this call the view stays at its first commit, as a preload
@@ -49,6 +50,7 @@ class BranchCheckout final : public CommitSelector {
   const Clock& clock_;
   const SourceIdentity identity_;
   const Duration ttl_;
+  const bool is_fixed_;
   Catalog head_;  // Caches the branch's head as the version of its one entry.
 
   Mutex mutex_;

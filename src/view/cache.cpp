@@ -7,10 +7,15 @@ namespace {
 /// of the disk can cache.
 constexpr std::uint64_t kCatalogShare = 8;
 
+/// The recording of a large start takes about 100 KiB.
+constexpr std::uint64_t kRecordingsShare = 64;
+constexpr std::uint64_t kMaxRecordingsBytes = 64 * kMiB;
+
 /// What the main folder holds beside cached objects. The disk cache knows their size without a scan.
 std::uint64_t bytes_beside_objects(const std::string& folder) {
   std::uint64_t bytes = disk_bytes_of(folder + "/catalog.db") + disk_bytes_of(folder + "/catalog.db-wal");
-  for (const char* subfolder : {"/catalog.pages", "/unsent", "/parts", "/volumes"}) {
+  for (const char* subfolder :
+       {"/catalog.pages", "/unsent", "/parts", "/volumes", "/recordings", "/scratch"}) {
     bytes += disk_bytes_beneath(folder + subfolder);
   }
   return bytes;
@@ -25,15 +30,15 @@ Cache::Cache(const Options& options)
       limits_(Limits::for_machine(read_machine_size(), options.memory)),
       bandwidth_(options.max_bandwidth),
       access_hints_(clock_),
-      spools_(folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
-        return disk_cache_->reserve(bytes, {.may_evict_active = true});
-      }) {}
+      source_state_{.spools = {folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {
+                                 return disk_cache_->reserve(bytes, {.may_evict_active = true});
+                               }}} {}
 
 Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
   std::unique_ptr<Cache> cache(new Cache(options));
   const auto other_bytes = [self = cache.get()] {
-    return (self->has_listings_ ? self->listings_->disk_bytes() : 0) + self->counters_.staged_bytes +
-           self->counters_.volume_bytes;
+    return (self->has_listings_ ? self->listings_->disk_bytes() + self->recordings_->disk_bytes() : 0) +
+           self->counters_.staged_bytes + self->counters_.scratch_bytes + self->counters_.volume_bytes;
   };
   // The disk cache comes first, since it locks the folders and works out the default capacity.
   cache->disk_cache_ = FL_TRY(DiskCache::open(
@@ -51,7 +56,10 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
                                                 .disk_bytes = capacity / kCatalogShare,
                                                 .disk = options.disk,
                                                 .clock = options.clock}));
+  cache->recordings_ = std::make_unique<replay::RecordingStore>(
+      options.folder + "/recordings", std::min(capacity / kRecordingsShare, kMaxRecordingsBytes));
   cache->has_listings_ = true;
+  cache->hashes_ = std::make_unique<HashChecker>(*cache->disk_cache_);
   cache->fetch_resources_ = std::make_unique<FetchResources>(
       FetchResources::Context{cache->limits_, *cache->disk_cache_, cache->bandwidth_, cache->counters_,
                               cache->meters_, cache->clock_});

@@ -7,8 +7,10 @@
 #include "core/rate_limiter.h"
 #include "metadata/listing_cache.h"
 #include "prefetch/access_hints.h"
+#include "prefetch/replay/recording_store.h"
 #include "read/fetcher.h"
-#include "sources/http/spool.h"
+#include "sources/factory/shared_source_state.h"
+#include "view/hash_checker.h"
 
 namespace feedline {
 
@@ -58,10 +60,12 @@ class Cache {
   [[nodiscard]] const Clock& clock() const { return clock_; }
   DiskCache& disk_cache() { return *disk_cache_; }
   ListingCache& listings() { return *listings_; }
+  replay::RecordingStore& recordings() { return *recordings_; }
+  HashChecker& hashes() { return *hashes_; }
   CacheCounters& counters() { return counters_; }
   MeterSet& meters() { return meters_; }
   AccessHints& access_hints() { return access_hints_; }
-  SpoolCache& spools() { return spools_; }
+  SharedSourceState& source_state() { return source_state_; }
   FetchResources& fetch_resources() { return *fetch_resources_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
 
@@ -76,11 +80,14 @@ class Cache {
   CacheCounters counters_;
   MeterSet meters_;
   std::unique_ptr<ListingCache> listings_;
-  std::atomic<bool> has_listings_ = false;  // The disk cache asks for their size before they are open.
+  std::unique_ptr<replay::RecordingStore> recordings_;
+  std::atomic<bool> has_listings_ =
+      false;  // The disk cache asks for the size of those two before they are open.
   std::unique_ptr<DiskCache> disk_cache_;
   std::unique_ptr<FetchResources> fetch_resources_;
+  std::unique_ptr<HashChecker> hashes_;
   AccessHints access_hints_;
-  SpoolCache spools_;
+  SharedSourceState source_state_;
   ClusterPlugin* cluster_ = nullptr;
 };
 

@@ -74,17 +74,17 @@ Result<std::string> read_a_byte(Source& source, const SourceAddress& address, co
 /// Opens the source, and runs `probe` on it with a timeout of a few seconds.
 template <class T>
 Result<T> probe_with_timeout(
-    const SourceAddress& address, const Caller& caller, SpoolCache& spools, const Cancel& cancel,
+    const SourceAddress& address, const Caller& caller, SharedSourceState& shared, const Cancel& cancel,
     const std::function<Result<T>(Source&, const SourceIdentity&, const Cancel&)>& probe) {
   const Instant deadline = SteadyClock::now() + kInspectionTimeout;
   // If only a download can tell a file's size, the timeout is extended for as long as bytes arrive.
   const auto is_arriving = [&] {
     return address.scheme.starts_with("http") &&
-           SteadyClock::now() - spools.last_progress() < kInspectionStallTimeout;
+           SteadyClock::now() - shared.spools.last_progress() < kInspectionStallTimeout;
   };
   const Cancel stop = [&] { return (SteadyClock::now() > deadline && !is_arriving()) || cancel(); };
   Result<T> result =
-      open_source(address, caller, std::nullopt, spools, stop).and_then([&](OpenedSource opened) {
+      open_source(address, caller, std::nullopt, shared, stop).and_then([&](OpenedSource opened) {
         RetryingSource source(with_escaped_names(std::move(opened.source)),
                               {.stall_timeout = kInspectionStallTimeout});
         return probe(source, opened.identity, stop);
@@ -102,7 +102,7 @@ Result<T> probe_with_timeout(
 
 }  // namespace
 
-Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
+Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, SharedSourceState& shared,
                            const Cancel& cancel, IfEmpty if_empty) {
   const auto probe = [&](Source& source, const SourceIdentity& identity,
                          const Cancel& stop) -> Result<Inspection> {
@@ -110,15 +110,15 @@ Result<Inspection> inspect(const SourceAddress& address, const Caller& caller, S
     seen.identity = identity;
     return seen;
   };
-  return probe_with_timeout<Inspection>(address, caller, spools, cancel, probe);
+  return probe_with_timeout<Inspection>(address, caller, shared, cancel, probe);
 }
 
-Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SpoolCache& spools,
+Result<std::string> try_reading(const SourceAddress& address, const Caller& caller, SharedSourceState& shared,
                                 const Cancel& cancel) {
   const auto probe = [&](Source& source, const SourceIdentity&, const Cancel& stop) {
     return read_a_byte(source, address, stop);
   };
-  return probe_with_timeout<std::string>(address, caller, spools, cancel, probe);
+  return probe_with_timeout<std::string>(address, caller, shared, cancel, probe);
 }
 
 }  // namespace feedline

@@ -1,5 +1,7 @@
 #include "view/preload.h"
 
+#include <unordered_set>
+
 #include "prefetch/model_shards.h"
 
 namespace feedline {
@@ -8,6 +10,9 @@ namespace {
 /// A few unreadable objects don't stop a preload. After this many failures, the rest are taken to be
 /// unreadable too.
 constexpr std::uint64_t kMaxFailures = 100;
+
+/// A hash of the source's takes one core for each file.
+constexpr std::size_t kFilesVerifiedAtOnce = 8;
 
 }  // namespace
 
@@ -27,6 +32,10 @@ Result<> Preload::scan(const Cancel& cancel) {
     }
     return {};
   };
+  if (!options_.paths) {
+    recorded_ =
+        replay::files_read_in(cache_.recordings().load_shared(view_.start_context(view_.root()).key, cancel));
+  }
   FL_TRY(for_each_object(count, cancel));
   if (needed > cache_.room_for_pins()) {
     return fail(ErrorKind::too_large,
@@ -64,7 +73,8 @@ Result<> Preload::fetch(const Cancel& cancel) {
     };
   }
   BulkFetch bulk_fetch(view_.fetcher(), view_.scheduler(), std::move(bulk_options));
-  const Result<> added = for_each_object([&](const Object& object) { return bulk_fetch.add(object); }, stop);
+  const Result<> added =
+      for_each_recorded_first([&](const Object& object) { return bulk_fetch.add(object); }, stop);
   bulk_fetch.wait();
   if (const MutexLock lock(mutex_); first_error_ && !cancel()) {
     return fail(first_error_->kind, "{}{}", first_error_->message,
@@ -77,15 +87,31 @@ Result<> Preload::fetch(const Cancel& cancel) {
   if (!bulk_fetch.is_full()) {
     FL_TRY(added);
   }
-  // Weights are verified at once, so that their first open can use passthrough. Verifying a whole dataset
-  // would take too long.
-  const Visitor verify = [&](const Object& object) -> Result<> {
-    if (!object.is_small() && is_weights(object.key)) {
-      disk_cache.verify(object, cancel);
-    }
-    return cancel() ? cancelled() : Result<>();
+  return verify(cancel);
+}
+
+/// Weights are verified at once, so that their first open can use passthrough. Verifying a whole dataset
+/// would take too long, unless its source's hashes are to be checked anyway.
+Result<> Preload::verify(const Cancel& cancel) {
+  std::vector<Object> batch;
+  const auto verify_batch = [&] {
+    const std::vector<Object> objects = std::exchange(batch, {});
+    const std::size_t threads =
+        view_.has_content_hashes() ? std::min<std::size_t>(usable_cores(), objects.size()) : 1;
+    return parallel_for(objects.size(), threads, [&](std::size_t index) -> Result<> {
+      FL_TRY(
+          view_.verify(objects[index], cancel).transform_error(with_context(printable(objects[index].key))));
+      return cancel() ? cancelled() : Result<>();
+    });
   };
-  return for_each_object(verify, cancel);
+  const Visitor add = [&](const Object& object) -> Result<> {
+    if (!object.is_small() && (is_weights(object.key) || view_.has_content_hashes())) {
+      batch.push_back(object);
+    }
+    return batch.size() == kFilesVerifiedAtOnce ? verify_batch() : Result<>();
+  };
+  FL_TRY(for_each_object(add, cancel));
+  return verify_batch();
 }
 
 Preload::Progress Preload::progress() const {
@@ -96,11 +122,33 @@ Result<> Preload::for_each_object(const Visitor& visit, const Cancel& cancel) {
   const TreeWalker::Visitor visit_entry = [&](const std::string& prefix, const ListingEntry& entry) {
     return visit(object_for(view_.origin(), prefix, entry));
   };
+  if (options_.only_recorded) {
+    return for_each_recorded(visit, cancel);
+  }
   if (!options_.paths) {
     return visit_path("", visit_entry, cancel);
   }
   for (const std::string& path : *options_.paths) {
     FL_TRY(visit_path(path, visit_entry, cancel));
+  }
+  return {};
+}
+
+Result<> Preload::for_each_recorded_first(const Visitor& visit, const Cancel& cancel) {
+  FL_TRY(for_each_recorded(visit, cancel));
+  const std::unordered_set<std::string_view> done(recorded_.begin(), recorded_.end());
+  return for_each_object(
+      [&](const Object& object) { return done.contains(object.key) ? Result<>() : visit(object); }, cancel);
+}
+
+Result<> Preload::for_each_recorded(const Visitor& visit, const Cancel& cancel) {
+  for (const std::string& key : recorded_) {
+    const std::string folder(parent_prefix(key));
+    const std::optional<ListingEntry> entry =
+        FL_TRY(view_.catalog().look_up(folder, key.substr(folder.size()), cancel)).entry;
+    if (entry && entry->kind != EntryKind::folder) {
+      FL_TRY(visit(object_for(view_.origin(), folder, *entry)));
+    }
   }
   return {};
 }

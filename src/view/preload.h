@@ -11,7 +11,8 @@
 namespace feedline {
 
 /// Fetches all that a view shows, or some of it, ahead of its readers. What is cached already is not fetched
-/// again, so a second preload resumes where the first was stopped.
+/// again, so a second preload resumes where the first was stopped. The files that earlier jobs have read as
+/// they started come first.
 class Preload {
  public:
   struct Options {
@@ -19,6 +20,7 @@ class Preload {
     WallTime pinned_until;
     unsigned replicas = 1;  ///< How many members of a cluster get the bytes. This one needn't be among them.
     bool here = false;      ///< All bytes come to this member, as they do for a reader.
+    bool only_recorded = false;  ///< Only the files that jobs have read as they started.
   };
 
   struct Progress {
@@ -43,6 +45,9 @@ class Preload {
   using Visitor = std::function<Result<>(const Object& object)>;
 
   Result<> for_each_object(const Visitor& visit, const Cancel& cancel);
+  Result<> for_each_recorded_first(const Visitor& visit, const Cancel& cancel);
+  Result<> for_each_recorded(const Visitor& visit, const Cancel& cancel);
+  Result<> verify(const Cancel& cancel);
   Result<> visit_path(const std::string& path, const TreeWalker::Visitor& visit, const Cancel& cancel);
   void record_part(const Object& object, std::uint64_t bytes, const Result<>& result);
   [[nodiscard]] bool is_distributed() const { return view_.peers() != nullptr && !options_.here; }
@@ -51,6 +56,7 @@ class Preload {
   View& view_;
   Cache& cache_;
   const Options options_;
+  std::vector<std::string> recorded_;  // Keys, from `scan`.
   std::atomic<std::uint64_t> files_ = 0;
   std::atomic<std::uint64_t> bytes_ = 0;
   std::atomic<std::uint64_t> done_bytes_ = 0;

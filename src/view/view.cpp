@@ -36,13 +36,14 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
       branch_(as_branch(*opened.source)),
+      has_content_hashes_(opened.source->has_content_hashes()),
       congestion_options_(congestion_options(cache, *opened.source)),
       source_(with_escaped_names(std::move(opened.source)), options.retry_policy, congestion_options_),
       peers_(cache.cluster() != nullptr ? cache.cluster()->peers_for(identity_, source_) : nullptr),
       scheduler_([this] { return source_.congestion().window(); }),
       checkout_(branch_ != nullptr
                     ? std::make_unique<BranchCheckout>(*branch_, catalog_options(options, nullptr), source_,
-                                                       scheduler_, cache.listings())
+                                                       scheduler_, cache.listings(), options.commit)
                     : nullptr),
       catalog_(catalog_options(options, checkout_.get()), source_, scheduler_, cache.listings()),
       walker_(catalog_, scheduler_),
@@ -54,12 +55,16 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       prefetch_runner_(fetcher_, scheduler_, cache.clock()),
       dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
       large_file_prefetcher_(root_, catalog_, fetcher_, scheduler_, prefetch_runner_),
+      starts_(options.tracks_starts && !options.single_object
+                  ? std::make_unique<replay::StartTracker>(start_context(root_))
+                  : nullptr),
       subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
                                   : nullptr) {}
 
 View::~View() {
   cache_.access_hints().close_all_of(fetcher_);
   scheduler_.begin_stop();
+  starts_.reset();
   if (peers_) {
     peers_->scheduler().stop();
   }
@@ -90,6 +95,23 @@ MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
     return MeterSet::SourceStatus{congestion.throttles(), congestion.is_throttled(), congestion.in_outage()};
   };
   return cache_.meters().subscribe({origin(), std::move(prefix), source_status}, meter);
+}
+
+void View::record_lookup(const std::string& prefix, const std::string& name) {
+  if (starts_) {
+    starts_->record_lookup(prefix, name);
+  }
+}
+
+bool View::record_listing(const std::string& prefix) {
+  return starts_ && starts_->record_listing(prefix);
+}
+
+Result<TimedListing> View::list_after(const std::string& prefix, std::uint64_t position,
+                                      const Cancel& cancel) {
+  // The walker would list folders that the recorded start has not needed.
+  return position == 0 && record_listing(prefix) ? catalog_.list(prefix, cancel)
+                                                 : walker_.visit_after(prefix, position, cancel);
 }
 
 Result<std::uint64_t> View::read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -129,6 +151,9 @@ Result<> View::read_in_chunk(const Object& object, std::uint64_t offset, ReadOut
 
 Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOutput& out,
                              const Cancel& cancel, Prefetching prefetching) {
+  if (has_content_hashes_ && !object.is_small()) {
+    FL_TRY(watch_hash(object, cancel));
+  }
   const bool missed = !FL_TRY(fetcher_.read_cached(object, offset, out, cancel));
   cache_.disk_cache().record_read(object, missed ? out.size() : 0);
   (missed ? cache_.counters().miss_bytes : cache_.counters().hit_bytes) += out.size();
@@ -151,6 +176,10 @@ LargeFilePrefetcher::Wait View::notify_prefetchers(const Object& object, std::ui
   const bool counts_as_file = object.is_small() ? offset == 0 : offset + length == object.size;
   const AccessHint::Coverage hinted =
       cache_.access_hints().record_read(object, {.offset = offset, .length = length});
+  if (hinted == AccessHint::Coverage::none && starts_ &&
+      starts_->record_read(object.key, offset / kChunkBytes, missed)) {
+    return nullptr;
+  }
   if (hinted == AccessHint::Coverage::none && object.size <= kMaxSampleBytes) {
     dataset_prefetcher_.record_read(object, counts_as_file, missed);
   }
@@ -165,6 +194,9 @@ Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const 
     FL_TRY(auth_cache_.check(object, cancel));
     cache_.disk_cache().record_read(object, 0);
     hold_commit();
+    if (starts_) {
+      starts_->record_read(object.key, 0, false);  // The kernel's reads of the file won't show.
+    }
   } else if (fetcher_.is_fully_cached(object)) {
     verify_in_background(object);
   }
@@ -190,9 +222,27 @@ void View::on_served(const Object& object, std::uint64_t offset, std::uint64_t c
   }
 }
 
+Result<bool> View::verify(const Object& object, const Cancel& cancel) {
+  return has_content_hashes_ ? cache_.hashes().verify(object, fetcher_.principal(), cancel)
+                             : cache_.disk_cache().verify(object, cancel);
+}
+
+Result<> View::watch_hash(const Object& object, const Cancel& cancel) {
+  const auto fetch_all = [&] {
+    BulkFetch bulk_fetch(fetcher_, scheduler_,
+                         {.priority = Priority::requested,
+                          .fetch_options = {.admission = {.may_evict_active = true}, .wait_for_others = true},
+                          .cancel = cancel});
+    std::ignore = bulk_fetch.add(object);
+  };
+  FL_TRY(cache_.hashes().repair_if_wrong(object, fetcher_.principal(), fetch_all, cancel));
+  cache_.hashes().watch(object, fetcher_.principal());
+  return {};
+}
+
 void View::verify_in_background(const Object& object) {
   const auto job = [this, object] {
-    cache_.disk_cache().verify(object, scheduler_.stopping());
+    std::ignore = verify(object, scheduler_.stopping());
     const MutexLock lock(mutex_);
     verifying_.erase(object.id());
   };

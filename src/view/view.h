@@ -9,6 +9,7 @@
 #include "base/mutex.h"
 #include "prefetch/dataset_prefetcher.h"
 #include "prefetch/large_file_prefetcher.h"
+#include "prefetch/replay/start_tracker.h"
 #include "sources/factory/open_source.h"
 #include "view/cache.h"
 #include "view/cluster_plugin.h"
@@ -37,6 +38,8 @@ class View {
     Duration outage_after = CongestionControl::kOutageAfter;
     RetryPolicy retry_policy;
     std::shared_ptr<Meter> meter;  ///< The meter of the mount that shows the view, if any.
+    bool tracks_starts = false;    ///< Jobs' starts are recorded and replayed.
+    std::string commit;            ///< If not empty, a view of a branch stays at this commit.
   };
 
   /// Whether a read may start a prefetch. A reader that knows what it needs does its own prefetching.
@@ -51,6 +54,13 @@ class View {
   [[nodiscard]] const std::string& origin() const { return identity_.origin; }
   [[nodiscard]] const SourceIdentity& identity() const { return identity_; }
 
+  /// These tell the view what a job asks for, before the request is served.
+  void record_lookup(const std::string& prefix, const std::string& name);
+  bool record_listing(const std::string& prefix);  ///< Returns whether a replay covers it.
+
+  /// The listing in which a job reads a folder's entries after `position`.
+  Result<TimedListing> list_after(const std::string& prefix, std::uint64_t position, const Cancel& cancel);
+
   /// Fills as much of `out` as the object has from `offset` on, and returns how much that is.
   Result<std::uint64_t> read(const Object& object, std::uint64_t offset, std::span<char> out,
                              const Cancel& cancel, Prefetching prefetching = Prefetching::on);
@@ -64,6 +74,15 @@ class View {
   /// fully cached and verified. If it is fully cached but not verified, verification starts in the
   /// background.
   Result<DataFolder::SharedFd> passthrough_file(const Object& object, const Cancel& cancel);
+
+  /// Like `DiskCache::verify`. If the source lists hashes, it also fails for bytes that don't have theirs.
+  Result<bool> verify(const Object& object, const Cancel& cancel);
+  [[nodiscard]] bool has_content_hashes() const { return has_content_hashes_; }
+
+  /// What a tracker needs for the starts of jobs that read the folder `prefix`.
+  replay::StartTracker::Context start_context(std::string_view prefix) {
+    return {replay::RecordingKey::of(identity_, prefix), cache_.recordings(), catalog_, fetcher_, scheduler_};
+  }
 
   /// `is_only_open` says that no other process has the file open.
   PageCachePolicy page_cache_policy(const Object& object, bool is_only_open, bool passthrough_works);
@@ -100,6 +119,7 @@ class View {
                          Prefetching prefetching);
   LargeFilePrefetcher::Wait notify_prefetchers(const Object& object, std::uint64_t offset,
                                                std::uint64_t length, bool missed);
+  Result<> watch_hash(const Object& object, const Cancel& cancel);
   void verify_in_background(const Object& object);
 
   Cache& cache_;
@@ -107,6 +127,7 @@ class View {
   const std::string root_;
   const std::shared_ptr<Meter> meter_;
   BranchSource* const branch_;  // Null unless the source is a branch. source_ owns it.
+  const bool has_content_hashes_;
   const CongestionControl::Options congestion_options_;
   RetryingSource source_;
   const std::unique_ptr<ViewPeers> peers_;
@@ -119,6 +140,7 @@ class View {
   PrefetchRunner prefetch_runner_;
   DatasetPrefetcher dataset_prefetcher_;
   LargeFilePrefetcher large_file_prefetcher_;
+  std::unique_ptr<replay::StartTracker> starts_;  // Null unless the options ask for it.
   const MeterSet::Subscription subscription_;
 
   Mutex mutex_;

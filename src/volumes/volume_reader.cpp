@@ -22,6 +22,7 @@ VolumeReader::VolumeReader(OpenVersion opened_version, Meter& meter)
     : opened_(std::move(opened_version)),
       meter_(meter),
       subscription_(opened_.primary.repository().subscribe(meter)),
+      starts_(opened_.primary.track_starts()),
       segment_files_(index().segments().size()),
       pieces_read_(kMaxTrackedLargeFiles),
       prefetched_at_removals_(index().packs().size()) {}
@@ -75,7 +76,9 @@ Result<Slice> VolumeReader::read_in_piece(const VolumeIndex::InodeView& file, st
   std::optional<Buffer> bytes = read_data_file(range.number, 0, range.piece_bytes);
   if (!bytes || !is_intact(index().pieces()[range.number], bytes->view())) {
     bytes.reset();
-    prefetch(file, position);
+    if (!record_read(range)) {
+      prefetch(file, position);
+    }
     const Stopwatch::Interval waiting(meter_.remote_wait);
     bytes = FL_TRY(read_remote_piece(range, cancel));
   }
@@ -106,6 +109,7 @@ std::optional<Slice> VolumeReader::read_blocks(const PieceRange& range, const Ch
   if (opened_.primary.repository().is_folder()) {
     return std::nullopt;
   }
+  record_read(range);
   const Stopwatch::Interval waiting(meter_.remote_wait);
   Result<Buffer> cached = read_through_cache(range.number, start, length, cancel);
   return cached && matches(*cached) ? std::optional(slice_of(*std::move(cached))) : std::nullopt;
@@ -159,13 +163,23 @@ std::optional<Buffer> VolumeReader::read_data_file(std::uint32_t number, std::ui
 
 Result<Buffer> VolumeReader::read_through_cache(std::uint32_t number, std::uint64_t offset,
                                                 std::uint64_t length, const Cancel& cancel) {
-  const std::uint64_t in_pack = index().pieces()[number].offset() - index().pack_of(number).offset();
-  return opened_.primary.repository().read(pack_key_of(number), in_pack + offset, length, cancel);
+  return opened_.primary.repository().read(pack_key_of(number), offset_in_pack(number) + offset, length,
+                                           cancel);
 }
 
 std::string VolumeReader::pack_key_of(std::uint32_t number) const {
   const Pack& pack = index().pack_of(number);
   return opened_.primary.pack_key(index().segments()[pack.segment], pack);
+}
+
+std::uint64_t VolumeReader::offset_in_pack(std::uint32_t number) const {
+  return index().pieces()[number].offset() - index().pack_of(number).offset();
+}
+
+bool VolumeReader::record_read(const PieceRange& range) {
+  return starts_ && opened_.primary.repository().record_read(
+                        *starts_, pack_key_of(range.number),
+                        {.offset = offset_in_pack(range.number), .length = range.piece_bytes});
 }
 
 void VolumeReader::prefetch(const VolumeIndex::InodeView& file, std::uint64_t position) {

@@ -50,6 +50,10 @@ class VolumeReader {
                                     const Cancel& cancel);
 
   [[nodiscard]] std::string pack_key_of(std::uint32_t number) const;
+  [[nodiscard]] std::uint64_t offset_in_pack(std::uint32_t number) const;
+
+  /// Returns whether the replay of an earlier start covers the piece.
+  bool record_read(const PieceRange& range);
 
   /// Is called at each miss. Prefetches the packs within the readahead window of a large file, or the pack of
   /// a small file once an epoch has begun.
@@ -58,6 +62,7 @@ class VolumeReader {
   const OpenVersion opened_;
   Meter& meter_;
   const MeterSet::Subscription subscription_;
+  const std::unique_ptr<replay::StartTracker> starts_;  // Null if the repository is a folder.
   VerifiedPieces verified_;
   SingleFlight<> whole_reads_;  // By the number of the piece.
 

@@ -8,8 +8,8 @@ import pytest
 from harness.bucket import Bucket
 from harness.cluster import TOKEN, Etcd, member_settings, wait_for_members
 from harness.daemon import Daemon
+from harness.hub import Hub
 from harness.programs import BIN, free_ports, installed_program
-from hub import Hub
 from personalities import open_store
 from servers import run_azurite, run_gcs, run_minio, run_seaweedfs
 from support import mount_table, require

@@ -9,7 +9,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from support import web_server
+from harness.web import web_server
 
 CONDITIONS = ("if-match", "if-none-match")
 

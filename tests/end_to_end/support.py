@@ -1,12 +1,10 @@
 """Functions that all end-to-end tests share."""
 
 import errno
-import http.server
 import os
 import random
 import signal
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -104,47 +102,6 @@ def counts_once_idle(bucket):
 
     wait_until(is_idle, "the fetching to end")
     return type(seen[0])(*map(sum, zip(*(vars(counts).values() for counts in seen), strict=True)))
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    """Passes each request to its server's `respond`, which returns a status, headers and a body."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, headers, body = self.server.respond(self)
-        self.send_response_only(status)
-        defaults = {"Server": self.version_string(), "Date": self.date_time_string()}
-        for name, value in (defaults | {"Content-Length": len(body)} | headers).items():
-            if value is not None:
-                self.send_header(name, value)
-        self.close_connection = self.close_connection or ("Content-Length", None) in headers.items()
-        self.end_headers()
-        with suppress(ConnectionError):
-            self.wfile.write(b"" if self.command == "HEAD" else body)
-
-    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET  # noqa: N815
-
-    def log_message(self, *_):
-        pass
-
-
-class WebServer(http.server.ThreadingHTTPServer):
-    request_queue_size = 256
-
-
-@contextmanager
-def web_server(respond):
-    """Yields the URL of a server that calls `respond`. A response header whose value is None is left out."""
-    with WebServer(("127.0.0.1", 0), Handler) as server:
-        server.respond = respond
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def tree_of(root, *, times=False):

@@ -10,7 +10,8 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from support import error_line, web_server
+from harness.web import web_server
+from support import error_line
 
 EXPIRY = "2099-01-01T00:00:00Z"
 BASE = "[profile base]\naws_access_key_id = base\naws_secret_access_key = secret\n"

@@ -11,8 +11,9 @@ from azure.storage.blob import generate_container_sas
 
 from harness.data import write_samples
 from harness.readers import walk
+from harness.web import web_server
 from servers import run_azurite
-from support import MIB, counts_once_idle, errno_of, error_line, random_bytes, tight_counts, web_server
+from support import MIB, counts_once_idle, errno_of, error_line, random_bytes, tight_counts
 
 
 @pytest.fixture(params=["gcs", "azurite"])

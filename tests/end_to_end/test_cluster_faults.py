@@ -11,6 +11,7 @@ import pytest
 
 from harness.cluster import Etcd, members_of, wait_for_members
 from harness.programs import free_ports, installed_program, isolated_environment, wait_until
+from harness.web import web_server
 from members import Network, cache_status, frozen, read_epoch, relay, write_dataset
 from support import (
     MIB,
@@ -21,7 +22,6 @@ from support import (
     require_root,
     tight_counts,
     total_size,
-    web_server,
 )
 
 

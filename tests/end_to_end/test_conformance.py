@@ -7,11 +7,12 @@ from urllib.parse import unquote
 
 import pytest
 
+from harness.hub import Repository
 from harness.nginx import nginx
 from harness.programs import BIN, installed_program, isolated_environment
-from hub import Repository
+from harness.web import web_server
 from personalities import PERSONALITIES
-from support import client_of, web_server
+from support import client_of
 
 
 def run_conformance_suite(source, environment, put, delete, lacks, cases="*Conformance*/server"):

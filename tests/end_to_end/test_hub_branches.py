@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from harness.hub import Repository
 from harness.programs import wait_until
-from hub import Repository
 from support import client_of, errno_of, kill_worker
 
 SHARDS = ["shard-1", "shard-2", "more/shard-3"]

@@ -12,8 +12,9 @@ import cramjam
 import pytest
 
 from harness.registry import ARCHITECTURE, Layer, digest_of, layer_of, tar_entry, tar_of
+from harness.web import web_server
 from registries import BASIC, IDENTITY_TOKEN, PASSWORD, USER, TokenService, blob_file, run_registry
-from support import MIB, disk_use, error_line, objects_in, random_bytes, web_server
+from support import MIB, disk_use, error_line, objects_in, random_bytes
 from volumes import files_in, fsck
 
 BASE = layer_of(

@@ -15,7 +15,8 @@ import pytest
 
 from harness.daemon import Daemon
 from harness.programs import BIN, REPOSITORY, installed_program, wait_until
-from support import JOBS, MIB, Handler, WebServer, error_line, random_bytes, require, require_root
+from harness.web import Request, WebServer
+from support import JOBS, MIB, error_line, random_bytes, require, require_root
 
 pytestmark = pytest.mark.slow
 
@@ -102,7 +103,7 @@ def test_the_tarball_runs_anywhere_and_trusts_the_cas_of_its_host(install_folder
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificate)
     shutil.copy(certificate[0], install_folder / "authority.pem")
-    with WebServer(("127.0.0.1", 0), Handler) as server:
+    with WebServer(("127.0.0.1", 0), Request) as server:
         server.respond, server.socket = respond, context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         script = f"""{READ_SCRIPT}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from hub import Repository
+from harness.hub import Repository
 from support import error_line
 
 

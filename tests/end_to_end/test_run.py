@@ -21,8 +21,12 @@ RUN = [str(BIN / "feedline"), "run"]
 
 @pytest.fixture
 def environment(tmp_path):
-    """That of a machine with no daemon, in which our package is not installed."""
-    return {"PATH": os.environ["PATH"], "FEEDLINE_HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
+    """That of a machine with no daemon, in which our package is not installed.
+
+    It names a cache for the Hub, so `feedline run` starts no daemon.
+    """
+    folders = {"FEEDLINE_HOME": tmp_path / "home", "TMPDIR": tmp_path, "HF_HUB_CACHE": tmp_path / "models"}
+    return {"PATH": os.environ["PATH"]} | {name: str(path) for name, path in folders.items()}
 
 
 def run(environment, *words, **options):

@@ -14,8 +14,9 @@ from azure.storage.blob import generate_container_sas
 
 from golden_home import files_with
 from harness.programs import wait_until
+from harness.web import web_server
 from iceberg_writer import IcebergTable, field, with_field_ids
-from support import error_line, web_server
+from support import error_line
 from tables import load_and_read
 
 

@@ -9,7 +9,8 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from support import error_line, web_server
+from harness.web import web_server
+from support import error_line
 from tables import load_and_read
 from test_secret_hosts import table_at
 

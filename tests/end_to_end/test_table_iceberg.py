@@ -18,8 +18,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import BucketTransform
 
 from harness.programs import REPOSITORY, installed_program
+from harness.web import web_server
 from iceberg_writer import IcebergTable, field, sql_catalog, with_field_ids
-from support import error_line, web_server
+from support import error_line
 from tables import list_tables, load_and_read, rows_of, write_parquet
 
 pytestmark = pytest.mark.usefixtures("auto_rescan")

@@ -10,9 +10,10 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+from harness.hub import Repository
 from harness.programs import REPOSITORY
-from hub import Repository
-from support import MIB, error_line, tight_counts, web_server
+from harness.web import web_server
+from support import MIB, error_line, tight_counts
 from tables import incompressible_table, list_tables, load_and_read, table_of_many_types, write_parquet
 
 pytestmark = pytest.mark.usefixtures("auto_rescan")

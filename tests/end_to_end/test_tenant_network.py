@@ -13,7 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.programs import isolated_environment
-from support import Handler, WebServer, error_line, require_root
+from harness.web import Request, WebServer
+from support import error_line, require_root
 
 PRIVATE = "10.1.0.1"
 PUBLIC = "11.0.0.1"
@@ -56,7 +57,7 @@ def recording_server():
             )
         return 200, {"ETag": '"1"'}, CONTENT
 
-    with WebServer(("0.0.0.0", 0), Handler) as server:
+    with WebServer(("0.0.0.0", 0), Request) as server:
         server.respond = respond
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:

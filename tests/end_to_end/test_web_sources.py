@@ -8,11 +8,12 @@ import time
 
 import pytest
 
+from harness.hub import TOKEN, Repository, commit_of
 from harness.nginx import nginx
 from harness.programs import installed_program, wait_until
 from harness.readers import walk
-from hub import TOKEN, Repository, commit_of, range_response
-from support import MIB, errno_of, error_line, random_bytes, web_server
+from harness.web import range_response, web_server
+from support import MIB, errno_of, error_line, random_bytes
 
 FILES = {
     "config.json": b"{}",
@@ -76,7 +77,7 @@ def test_a_link_to_a_page_on_another_host_gets_no_token(hub, start_daemon, folde
     with web_server(other_server) as hub.next_page_host:
         start_daemon(hub).run("mount", "hf://local/model", folder, HF_TOKEN=TOKEN)
         assert sorted(os.listdir(folder)) == ["a", "b", "c"]
-    assert seen == [None, None]
+    assert set(seen) == {None}
 
 
 def test_ranges_share_a_link_until_it_expires_and_never_mix_versions(hub, start_daemon, folder):

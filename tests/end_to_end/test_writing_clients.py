@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
+from harness.hub import Repository, commit_of
 from harness.programs import REPOSITORY, installed_program, isolated_environment
-from hub import Repository, commit_of
 from support import JOBS, random_bytes, tree_of
 
 pytestmark = pytest.mark.parametrize("workspace", ["s3 --read-write", "s3 --write-back"], indirect=True)

@@ -1,4 +1,5 @@
 # Real clients for the tests, the demo and the benchmarks, and the linters of Python, the shell and the dashboard.
+# `./dev` adds torchdata and sentence-transformers.
 channels:
   - conda-forge
   - nodefaults

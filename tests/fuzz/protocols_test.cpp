@@ -40,7 +40,7 @@ TEST(Fuzz, ResponsesOfGoogleAndOfTheHub) {
   fuzz(
       R"([{"type":"file","path":"a","size":12,"oid":"b","lfs":{"oid":"c"}},{"type":"directory","path":"d"}])",
       [&](const std::string& json) {
-        return check(hub::parse_tree({.headers = {{"link", json}}, .body = json}, false, {}));
+        return check(hub::parse_tree({.headers = {{"link", json}}, .body = json}, {}));
       },
       4);
   fuzz(

@@ -14,7 +14,8 @@ from harness.daemon import Daemon
 from harness.node import ctr, kubectl, output_of
 from harness.programs import REPOSITORY, free_ports, kill_process, wait_until
 from harness.registry import digest_of
-from support import MIB, objects_in, random_bytes, web_server
+from harness.web import web_server
+from support import MIB, objects_in, random_bytes
 
 IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
 <AccessKeyId>role</AccessKeyId><SecretAccessKey>secret</SecretAccessKey><SessionToken>token</SessionToken>

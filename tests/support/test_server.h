@@ -17,7 +17,7 @@ class TestServer {
 
   std::unique_ptr<Source> open() {
     const SourceAddress address = must(parse_address(environment_.at("FEEDLINE_TEST_SOURCE")));
-    return must(open_source(address, {environment_}, std::nullopt, spools_, never_cancel)).source;
+    return must(open_source(address, {environment_}, std::nullopt, source_state_, never_cancel)).source;
   }
 
   /// Writes or deletes an object through a setter, which shares no code with the source.
@@ -31,7 +31,8 @@ class TestServer {
  private:
   const Environment environment_ = current_environment();
   Scratch scratch_;
-  SpoolCache spools_{scratch_.path(), [](std::uint64_t) { return std::make_shared<int>(); }};
+  SharedSourceState source_state_{
+      .spools = {scratch_.path(), [](std::uint64_t) { return std::make_shared<int>(); }}};
 };
 
 }  // namespace feedline

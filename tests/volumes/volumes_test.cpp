@@ -114,7 +114,8 @@ class VolumeHistory : public testing::Test {
                                     View::Options{.path = location.address.path});
     }
     return std::make_shared<View>(
-        *cache_, FL_TRY(open_source(location.address, {}, std::nullopt, cache_->spools(), never_cancel)),
+        *cache_,
+        FL_TRY(open_source(location.address, {}, std::nullopt, cache_->source_state(), never_cancel)),
         View::Options{.path = location.address.path, .not_before = WallClock::now()});
   }
 

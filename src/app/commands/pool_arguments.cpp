@@ -51,7 +51,7 @@ Result<Json> parse_pool_source(std::string_view text, const PoolArguments& argum
   const SourceAddress address = is_local
                                     ? SourceAddress{.path = std::string(trim(source, " /"))}
                                     : FL_TRY(parse_address(source).transform_error(with_context("--source")));
-  const std::string whole = join_path(address.bucket, address.path);
+  const std::string whole = address.is_whole_hub() ? "hub" : join_path(address.bucket, address.path);
   const std::string last = whole.substr(whole.rfind('/') + 1);
   Json entry{
       {"source", is_local || address.scheme.starts_with("http") ? std::string(trim(source)) : address.text()},

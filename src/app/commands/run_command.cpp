@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "app/commands/hub_cache_mount.h"
 #include "app/commands/run_summary.h"
 #include "os/foreground_process.h"
 
@@ -63,11 +64,16 @@ std::optional<DaemonStatus> status_for_summary(const Commands& commands) {
 
 /// Returns the command's wait status.
 int run_and_summarize(const Commands& commands, const std::vector<std::string>& command) {
+  const Result<std::string> hub_cache = mount_hub_cache(commands);
+  Environment environment = current_environment();
+  if (!hub_cache.value_or("").empty()) {
+    environment["HF_HUB_CACHE"] = *hub_cache;
+  }
   const std::optional<DaemonStatus> before = status_for_summary(commands);
   ForegroundProcess job;
   const RunFolder folder;
   const Instant start = SteadyClock::now();
-  const Result<int> ended = job.run(command, with_python_hook(current_environment(), folder));
+  const Result<int> ended = job.run(command, with_python_hook(environment, folder));
   if (!ended) {
     fmt::print(stderr, "feedline: {}\n", ended.error().message);
     return W_EXITCODE(failed_as(ended, ErrorKind::not_found) ? kCommandNotFound : kCommandNotRunnable, 0);
@@ -78,6 +84,10 @@ int run_and_summarize(const Commands& commands, const std::vector<std::string>& 
     summary +=
         "feedline: nothing was prefetched, since no Python 3.10 or later loaded the hook. The job must keep "
         "PYTHONPATH, as in PYTHONPATH=src:$PYTHONPATH, and not pass -I, -E or -S to Python\n";
+  }
+  if (!hub_cache) {
+    summary +=
+        format_text("feedline: the Hub's files don't pass through Feedline: {}\n", hub_cache.error().message);
   }
   // The terminal or the pipe may be gone, which must not change the exit status.
   std::ignore = std::fputs(summary.c_str(), stderr);

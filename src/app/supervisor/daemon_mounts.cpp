@@ -63,10 +63,11 @@ Result<DaemonMounts::Handle> DaemonMounts::add(const Mount& mount) {
   if (mount.volume) {
     mounted->index = open_file(mount.volume->files.index, O_RDONLY).value_or(Fd());
   }
-  Result<Fd> device = fuse::mount(mount.folder, mount.source.address.text(),
-                                  {.allow_other = mount.allow_other,
-                                   .writable = mount.writes != WriteMode::none,
-                                   .ignore_modes = mount.ignore_modes});
+  Result<Fd> device =
+      fuse::mount(mount.folder, mount.source.address.text(),
+                  {.allow_other = mount.allow_other,
+                   .writable = mount.writes != WriteMode::none || mount.source.address.is_whole_hub(),
+                   .ignore_modes = mount.ignore_modes});
   const bool in_place = device.has_value();
   auto connection = std::move(device).and_then(fuse::KernelConnection::open);
   if (!connection) {

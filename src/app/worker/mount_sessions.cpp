@@ -1,5 +1,6 @@
 #include "app/worker/mount_sessions.h"
 
+#include <filesystem>
 #include <ranges>
 
 #include "base/log.h"
@@ -16,7 +17,7 @@ constexpr int kPruneShare = 100;
 
 Layout layout_of(const SourceAddress& address) {
   if (!address.is_in_tree()) {
-    return Layout::one_source;
+    return address.is_whole_hub() ? Layout::whole_hub : Layout::one_source;
   }
   return address.bucket.empty() ? Layout::all_names : Layout::one_name;
 }
@@ -42,7 +43,7 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
   const bool writable = mount.writes != WriteMode::none;
   const fuse::SourceSession::Options options{
       .layout = layout,
-      .features = {.writable = writable,
+      .features = {.writable = writable || layout == Layout::whole_hub,
                    .skip_opens = mount.profile == Profile::training && settings_.no_open,
                    .passthrough = settings_.passthrough,
                    .has_owners = writable && mount.allow_other && !mount.ignore_modes,
@@ -52,15 +53,19 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
       .cluster = cluster};
   std::shared_ptr<InodeTable> inodes = FL_TRY(InodeTable::open(
       handles.inodes, layout == Layout::one_source ? InodeTable::Shape::tree : InodeTable::Shape::forest));
-  const AttachedMount attached{.id = command.id,
-                               .mount = mount,
-                               .meter = std::move(meter),
-                               .session = std::make_shared<fuse::SourceSession>(
-                                   std::move(handles), std::move(inodes), cache_, options)};
+  AttachedMount attached{.id = command.id,
+                         .mount = mount,
+                         .meter = std::move(meter),
+                         .session = std::make_shared<fuse::SourceSession>(
+                             std::move(handles), std::move(inodes), cache_, options)};
 
   if (layout == Layout::one_source) {
     attached.session->router().add(kRootInode, "", "",
                                    FL_TRY(open_mounted_source(mount, attached, kRootInode)));
+  } else if (layout == Layout::whole_hub) {
+    attached.hub = FL_TRY(fuse::HubCacheFileSystem::attach(attached.session->router(), cache_,
+                                                           views_.open_hub(mount, attached.meter), mount.ttl))
+                       .get();
   } else {
     attached.session->sub_mounts().recover(opener_for(attached));
     if (const Result<Instant> shown = sync_sources(attached); !shown) {
@@ -107,6 +112,12 @@ Result<> MountSessions::check_no_overlap(const NamedSource& named) {
   return {};
 }
 
+void MountSessions::resume() {
+  const MutexLock changing(change_mutex_);
+  resumed_ = true;
+  remove_unused_scratch_files();
+}
+
 void MountSessions::reap() {
   std::vector<AttachedMount> ended;
   const MutexLock changing(change_mutex_);
@@ -119,6 +130,12 @@ void MountSessions::reap() {
   for (const AttachedMount& attached : ended) {
     release(attached.session->router().sub_mounts());
   }
+  for (const AttachedMount& attached : all()) {
+    release(attached.hub != nullptr ? attached.hub->prune() : fuse::Router::SubMountList());
+  }
+  if (resumed_ && !ended.empty()) {
+    remove_unused_scratch_files();
+  }
   if (resumed_ && SteadyClock::now() > next_prune_ && sources_.has_retired()) {
     prune();
   }
@@ -129,7 +146,7 @@ void MountSessions::for_each_of(const std::string& origin,
                                 const std::function<void(fuse::SourceFileSystem&)>& visit) {
   for (const AttachedMount& attached : all()) {
     for (const auto& sub_mount : attached.session->router().sub_mounts()) {
-      if (sub_mount->source.view->origin() == origin) {
+      if (is_within(sub_mount->source.view->origin(), origin)) {
         visit(*sub_mount->file_system);
       }
     }
@@ -193,6 +210,22 @@ void MountSessions::release(const fuse::Router::SubMountList& sub_mounts) {
     cache_.disk_cache().mark_idle(sub_mount->source.view->origin(), sub_mount->source.view->root());
     if (sub_mount->source.workspace) {
       workspaces_.detach(sub_mount->source.workspace);
+    }
+  }
+}
+
+void MountSessions::remove_unused_scratch_files() {
+  namespace fs = std::filesystem;
+  std::set<std::string> in_use;
+  for (const AttachedMount& attached : all()) {
+    in_use.insert(hub_cache::ScratchTree::folder_name_of(*attached.session->inodes()));
+  }
+  std::error_code ignored;
+  for (auto folder =
+           fs::directory_iterator(fs::path(cache_.folder()) / hub_cache::ScratchTree::kFolder, ignored);
+       folder != fs::directory_iterator(); folder.increment(ignored)) {
+    if (!in_use.contains(folder->path().filename())) {
+      fs::remove_all(folder->path(), ignored);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include "app/worker/view_factory.h"
 #include "app/worker/workspaces.h"
 #include "base/mutex.h"
+#include "frontends/fuse/hub_cache_file_system.h"
 #include "frontends/fuse/source_file_system.h"
 #include "frontends/fuse/source_session.h"
 
@@ -27,13 +28,15 @@ class MountSessions {
   /// Refuses a file:// source that overlaps a feedline:// mount in which it would show.
   Result<> check_no_overlap(const NamedSource& named);
 
-  /// Call it once all mounts are attached. From then on, `reap` drops the retired sources that no mount uses.
-  void resume() { resumed_ = true; }
+  /// Call it once all mounts are attached. From then on, `reap` drops the retired sources that no mount uses,
+  /// and the scratch files of ended mounts.
+  void resume();
 
   /// Releases the mounts that have ended, and the retired sources that nobody uses.
   void reap();
 
-  /// Calls `visit` for each source with this origin in each mount.
+  /// Calls `visit` for each source with this origin, or with one beneath that of the whole Hub, in each
+  /// mount.
   void for_each_of(const std::string& origin,
                    const std::function<void(fuse::SourceFileSystem& files)>& visit);
 
@@ -45,6 +48,7 @@ class MountSessions {
     Mount mount;
     std::shared_ptr<Meter> meter;
     std::shared_ptr<fuse::SourceSession> session;
+    fuse::HubCacheFileSystem* hub = nullptr;  // Only in a mount of the whole Hub. The session owns it.
   };
 
   std::vector<AttachedMount> all();
@@ -57,6 +61,7 @@ class MountSessions {
   Result<Instant> sync_sources(const AttachedMount& attached) FL_REQUIRES(change_mutex_);
   void release(const fuse::Router::SubMountList& sub_mounts) FL_REQUIRES(change_mutex_);
   void prune() FL_REQUIRES(change_mutex_);
+  void remove_unused_scratch_files() FL_REQUIRES(change_mutex_);
 
   const Settings& settings_;
   Cache& cache_;

@@ -28,8 +28,8 @@ Result<Inspection> ViewFactory::inspect(const Target& target, const Cancel& canc
                 target.address.scheme);
   }
   FL_TRY(check_not_own_endpoint(target));
-  Inspection inspection = FL_TRY(feedline::inspect(target.address, target.caller, cache_.spools(), cancel,
-                                                   writable ? IfEmpty::accept : IfEmpty::fail));
+  Inspection inspection = FL_TRY(feedline::inspect(target.address, target.caller, cache_.source_state(),
+                                                   cancel, writable ? IfEmpty::accept : IfEmpty::fail));
   if (writable && inspection.single_object) {
     return fail(ErrorKind::usage, "{} is one object. To write, name its folder", target.address.text());
   }
@@ -37,7 +37,10 @@ Result<Inspection> ViewFactory::inspect(const Target& target, const Cancel& canc
 }
 
 Result<std::string> ViewFactory::origin_of(const Target& target, const Cancel& cancel) {
-  return FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), cancel)
+  if (target.address.is_whole_hub()) {
+    return FL_TRY(identify_hub(target)).origin;
+  }
+  return FL_TRY(open_source(target.address, target.caller, target.identity, cache_.source_state(), cancel)
                     .transform_error(with_context(target.address.text())))
       .identity.origin;
 }
@@ -45,10 +48,10 @@ Result<std::string> ViewFactory::origin_of(const Target& target, const Cancel& c
 Result<std::shared_ptr<View>> ViewFactory::open(const Target& target, View::Options options) {
   options.path = target.address.path;
   options.retry_policy.timeout = retry_timeout_;
-  auto view = std::make_shared<View>(
-      cache_,
-      FL_TRY(open_source(target.address, target.caller, target.identity, cache_.spools(), never_cancel)),
-      options);
+  auto view = std::make_shared<View>(cache_,
+                                     FL_TRY(open_source(target.address, target.caller, target.identity,
+                                                        cache_.source_state(), never_cancel)),
+                                     options);
   if (cache_.cluster() != nullptr) {
     cache_.cluster()->add_view(view);
   }
@@ -60,12 +63,29 @@ Result<std::shared_ptr<View>> ViewFactory::open(const Target& target, View::Opti
   return view;
 }
 
+Result<SourceIdentity> ViewFactory::identify_hub(const Target& hub) {
+  return hub.identity ? *hub.identity : identify_whole_hub(hub.caller, cache_.source_state());
+}
+
+std::unique_ptr<hub_cache::Repositories> ViewFactory::open_hub(const Mount& mount,
+                                                               std::shared_ptr<Meter> meter) {
+  const auto open_view = [this, caller = mount.source.caller, ttl = mount.ttl, meter = std::move(meter)](
+                             const SourceAddress& address, const SourceIdentity& identity,
+                             const std::string& commit) {
+    const std::shared_ptr<Meter> of_snapshot = commit.empty() ? nullptr : meter;
+    return open(
+        {.address = address, .caller = caller, .identity = identity},
+        {.ttl = ttl, .meter = of_snapshot, .tracks_starts = of_snapshot != nullptr, .commit = commit});
+  };
+  return std::make_unique<hub_cache::Repositories>(cache_, mount.source.identity.value_or({}), open_view);
+}
+
 void ViewFactory::release_commits(const std::string& origin) {
   MutexLock lock(mutex_);
   const std::vector<std::weak_ptr<View>> branches = branch_views_;
   lock.unlock();
   for (const std::weak_ptr<View>& weak : branches) {
-    if (const std::shared_ptr<View> view = weak.lock(); view && view->origin() == origin) {
+    if (const std::shared_ptr<View> view = weak.lock(); view && is_within(view->origin(), origin)) {
       view->checkout()->release();
     }
   }
@@ -73,6 +93,7 @@ void ViewFactory::release_commits(const std::string& origin) {
 
 Result<std::shared_ptr<View>> ViewFactory::open(const Mount& mount, std::shared_ptr<Meter> meter) {
   View::Options options{.single_object = mount.single_object, .ttl = mount.ttl, .meter = std::move(meter)};
+  options.tracks_starts = options.meter != nullptr;
   // The previous worker may have died before it had listed its last uploads, so older listings can't be
   // trusted.
   options.not_before = mount.writes == WriteMode::none ? WallTime() : WallClock::now();

@@ -2,6 +2,7 @@
 
 #include "base/mutex.h"
 #include "control/control_messages.h"
+#include "hub_cache/repositories.h"
 #include "view/inspect.h"
 #include "view/view.h"
 
@@ -25,6 +26,13 @@ class ViewFactory {
   /// These do no I/O if the target has an identity.
   Result<std::shared_ptr<View>> open(const Target& target, View::Options options);
   Result<std::shared_ptr<View>> open(const Mount& mount, std::shared_ptr<Meter> meter = nullptr);
+
+  /// The identity of a target that is the whole Hub. It takes no request.
+  Result<SourceIdentity> identify_hub(const Target& hub);
+
+  /// The repositories of a mount of the whole Hub, or of a command's target, which needs an identity.
+  std::unique_ptr<hub_cache::Repositories> open_hub(const Mount& mount,
+                                                    std::shared_ptr<Meter> meter = nullptr);
 
   /// Lets the views of a Hub branch move to the branch's newest commit, even those that have readers.
   void release_commits(const std::string& origin);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "app/worker/hub_targets.h"
 #include "app/worker/write_check.h"
 #include "base/overloaded.h"
 #include "control/mount_variables.h"
@@ -12,6 +13,9 @@ namespace {
 /// How long a write at the S3 endpoint waits for the mounts to show it. After that, it shows within their
 /// TTL.
 constexpr Duration kInvalidateTimeout = 200ms;
+
+/// A reader of wrong bytes may be waiting for their eviction, while the kernel waits for that reader.
+constexpr Duration kWrongBytesTimeout = 2s;
 
 Progress progress_of(const std::string& source, const Preload& preload) {
   const Preload::Progress now = preload.progress();
@@ -59,7 +63,13 @@ Worker::Worker(Settings settings, const std::string& state_folder, Cache& cache)
                 .record_volume_location = std::bind_front(&VolumeHandler::record_location, &volumes_)}),
       workspaces_(settings_, [this](const Mount& mount) { return views_.open(mount); }),
       sessions_(settings_, cache, views_, workspaces_, sources_),
-      http_(settings_, state_folder, cache, views_, sources_) {}
+      http_(settings_, state_folder, cache, views_, sources_) {
+  // A peer's copy may be the one that is wrong.
+  cache_.hashes().set_evict([this](const Object& object) {
+    cluster_.invalidate({.origin = object.origin, .path = object.key, .bytes = true}, object.key,
+                        cancel_after(kWrongBytesTimeout));
+  });
+}
 
 Result<> Worker::join() {
   FL_TRY(cluster_.join(settings_, state_folder_));
@@ -77,7 +87,11 @@ void Worker::serve(ControlChannel& channel) {
 Result<Message> Worker::execute(const Message& command, ControlChannel& channel) {
   const Cancel hung_up = [&] { return channel.is_closed(); };
   const auto each = [&](const Target& whole, Result<Done> (Worker::*work)(const Target&, const Cancel&)) {
-    return for_each_source(whole, [&](const Target& target) { return (this->*work)(target, hung_up); });
+    return for_each_source(whole, [&](const Target& target) -> Result<Done> {
+      const bool is_hub_path = target.address.is_whole_hub() && !target.address.path.empty();
+      return (this->*work)(is_hub_path ? FL_TRY(resolve_hub_path(target, views_, hung_up)).target : target,
+                           hung_up);
+    });
   };
   return std::visit<Result<Message>>(
       Overloaded{[&](const Mount& mount) {
@@ -90,10 +104,13 @@ Result<Message> Worker::execute(const Message& command, ControlChannel& channel)
                  [&](const RemoveSource& remove) { return cluster_.remove_source(remove.name, hung_up); },
                  [&](const ListSources&) { return list_sources(); },
                  [&](const StartPreload& start) {
+                   if (start.target.address.is_whole_hub()) {
+                     return preload_in_hub(start, channel);
+                   }
                    return start.target.address.is_volume()
                               ? volumes_.preload(start, channel)
                               : for_each_source(start.target, [&](const Target& target) {
-                                  return preload(start, target, channel);
+                                  return preload(start, target, {}, channel);
                                 });
                  },
                  [&](const LoadTable& load) { return load_table(load.request, channel); },
@@ -139,11 +156,13 @@ Result<Mount> Worker::inspect_mount(Mount mount, const Cancel& cancel) {
       return fail(ErrorKind::failed, "the source {} is read-only. Add it again with --read-write --replace",
                   named.name);
     }
-    inspection = FL_TRY(views_.inspect(named.source, cancel, writable));
+    inspection = address.is_whole_hub() && !writable
+                     ? Inspection{.identity = FL_TRY(views_.identify_hub(named.source))}
+                     : FL_TRY(views_.inspect(named.source, cancel, writable));
   }
   mount.source.identity = inspection.identity;
   mount.single_object = inspection.single_object;
-  if (writable) {
+  if (writable || address.is_whole_hub()) {
     mount.profile = Profile::serving;  // Writing needs the kernel to send OPEN requests.
   } else if (mount.profile == Profile::automatic) {
     mount.profile = inspection.only_small_files ? Profile::training : Profile::serving;
@@ -210,12 +229,14 @@ Result<> Worker::sync_sources(const Cancel& cancel) {
   return sessions_.sync_sources(cancel);
 }
 
-Result<Done> Worker::preload(const StartPreload& command, Target target, const ControlChannel& channel) {
+Result<Done> Worker::preload(const StartPreload& command, Target target, const PreloadScope& scope,
+                             const ControlChannel& channel) {
   const std::string source = target.address.text();
   const Inspection inspection = FL_TRY(views_.inspect(target, [&] { return channel.is_closed(); }));
   target.identity = target.identity.value_or(inspection.identity);
-  const auto view = FL_TRY(
-      views_.open(target, {.single_object = inspection.single_object, .not_before = WallClock::now()}));
+  const auto view = FL_TRY(views_.open(
+      target,
+      {.single_object = inspection.single_object, .not_before = WallClock::now(), .commit = scope.commit}));
   if (command.replicas > 1 && view->peers() == nullptr) {
     return fail(ErrorKind::usage, "--replicas: {}",
                 cluster_.cluster() == nullptr
@@ -228,7 +249,8 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
   Preload preload(*view, {.paths = command.paths,
                           .pinned_until = command.pinned_until,
                           .replicas = command.replicas,
-                          .here = command.here});
+                          .here = command.here,
+                          .only_recorded = scope.only_recorded});
 
   const ProgressReporter reporter(channel, [&] { return progress_of(source, preload); });
   MutexLock lock(mutex_);
@@ -241,6 +263,29 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const C
   preloads_.erase(running);
   FL_TRY(outcome.transform_error(with_context(source)));
   return Done{summary_of(progress_of(source, preload), command, members)};
+}
+
+/// A preload of the whole Hub takes what jobs have loaded lately, at each revision's newest commit.
+Result<Done> Worker::preload_in_hub(const StartPreload& command, const ControlChannel& channel) {
+  const Cancel hung_up = [&] { return channel.is_closed(); };
+  if (!command.target.address.path.empty()) {
+    const auto [target, commit] = FL_TRY(resolve_hub_path(command.target, views_, hung_up));
+    return preload(command, target, {.commit = commit}, channel);
+  }
+  if (command.paths) {
+    return fail(ErrorKind::usage, "--from-list needs one repository, as in hf://OWNER/NAME");
+  }
+  std::string summary;
+  for (const Target& target : FL_TRY(recently_loaded_from(command.target, views_, hung_up))) {
+    const Result<Done> done = preload(command, target, {.only_recorded = true}, channel);
+    if (!done && (is_temporary(done.error()) || done.error().kind == ErrorKind::too_large)) {
+      return done;
+    }
+    // A repository may have been deleted or closed since.
+    summary.append(summary.empty() ? "" : "\n")
+        .append(done ? done->summary : "Left out " + done.error().message);
+  }
+  return Done{summary.empty() ? "No job has loaded anything from hf:// with these credentials yet" : summary};
 }
 
 Result<Done> Worker::load_table(table::LoadRequest request, const ControlChannel& channel) {
@@ -259,11 +304,17 @@ Result<Done> Worker::prefetch(const StartPrefetch& command, const Cancel& cancel
   }
   Target target = FL_TRY(
       sources_.resolve_one(command.target, "a prefetch is of one source. Name that, or a folder in it"));
+  std::string commit;
+  if (target.address.is_whole_hub()) {
+    HubTarget resolved = FL_TRY(resolve_hub_path(target, views_, cancel));
+    target = std::move(resolved.target);
+    commit = std::move(resolved.commit);
+  }
   if (!target.identity) {
     target.identity = FL_TRY(views_.inspect(target, cancel)).identity;
   }
   // The default TTL will do, since the reader's own view refreshes the listings as often as it needs.
-  const auto view = FL_TRY(views_.open(target, {}));
+  const auto view = FL_TRY(views_.open(target, {.commit = commit}));
   FL_TRY(view->cache().access_hints().prefetch_list(view->hint_context(), command.paths, cancel));
   return {};
 }
@@ -322,7 +373,7 @@ Result<Message> Worker::unsent(UnsentCommand command, const Cancel& cancel) {
   if (command.action == UnsentCommand::Action::retry) {
     const auto identify = [&](const Target& source) -> Result<SourceIdentity> {
       FL_TRY(views_.check_not_own_endpoint(source));
-      return FL_TRY(open_source(source.address, source.caller, std::nullopt, cache_.spools(), cancel))
+      return FL_TRY(open_source(source.address, source.caller, std::nullopt, cache_.source_state(), cancel))
           .identity;
     };
     return workspaces_.retry_unsent(command, origin, identify, cancel);
@@ -342,7 +393,7 @@ Result<std::string> Worker::resolve_origin(Target& target, const Cancel& cancel)
 }
 
 Result<Done> Worker::try_source(const Target& target, const Cancel& cancel) {
-  const std::string key = FL_TRY(try_reading(target.address, target.caller, cache_.spools(), cancel));
+  const std::string key = FL_TRY(try_reading(target.address, target.caller, cache_.source_state(), cancel));
   return Done{format_text("{} can be listed{}", target.address.text(),
                           key.empty() ? "" : ", and read: tried " + printable(key))};
 }
@@ -357,7 +408,7 @@ Result<WriteReport> Worker::try_writing(const Target& whole, const Cancel& cance
   const Target& target = named.front().source;
   const SourceIdentity identity = FL_TRY(views_.inspect(target, cancel, true)).identity;
   RetryingSource source(
-      FL_TRY(open_source(target.address, target.caller, identity, cache_.spools(), cancel)).source,
+      FL_TRY(open_source(target.address, target.caller, identity, cache_.source_state(), cancel)).source,
       {.timeout = kTimeout});
   return check_writing(source, as_prefix(target.address.path), cancel);
 }

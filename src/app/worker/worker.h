@@ -48,7 +48,16 @@ class Worker {
   Result<> sync_sources(const Cancel& cancel);
   void invalidate_key(const std::string& origin, const std::string& key, const Cancel& cancel);
   std::uint64_t invalidate(const cluster::ForgetRequest& request, const Cancel& cancel);
-  Result<Done> preload(const StartPreload& command, Target target, const ControlChannel& channel);
+
+  /// What limits a preload of a repository of the Hub.
+  struct PreloadScope {
+    std::string commit;
+    bool only_recorded = false;
+  };
+
+  Result<Done> preload(const StartPreload& command, Target target, const PreloadScope& scope,
+                       const ControlChannel& channel);
+  Result<Done> preload_in_hub(const StartPreload& command, const ControlChannel& channel);
   Result<Done> load_table(table::LoadRequest request, const ControlChannel& channel);
   Result<Done> prefetch(const StartPrefetch& command, const Cancel& cancel);
   Result<Done> evict(const Target& target, const Cancel& cancel);

@@ -39,15 +39,17 @@ FL_FIELDS(WriteIntents, holder, time, folders)
 FL_FIELDS(SendUnsent, origin, recall, earlier)
 FL_FIELDS(SendOutcome::ChangedFolder, prefix, age)
 FL_FIELDS(SendOutcome, is_pending, problem, is_outage, time, folders)
+FL_FIELDS(GetRecordings, name)
+FL_FIELDS(RecordingsMessage, name, encoded)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 
 /// In the order of PeerMessage. These names must never change.
 constexpr std::array<std::string_view, std::variant_size_v<PeerMessage>> kNamesOnTheWire = {
-    "hello",   "get-chunks",    "keep",       "get-listing",   "put-listing", "changed",
-    "forget",  "registrations", "member",     "greeting",      "chunk",       "listing",
-    "refusal", "agreed",        "table-call", "write-intents", "send-unsent", "send-outcome"};
+    "hello",         "get-chunks",    "keep",        "get-listing",  "put-listing",    "changed",   "forget",
+    "registrations", "member",        "greeting",    "chunk",        "listing",        "refusal",   "agreed",
+    "table-call",    "write-intents", "send-unsent", "send-outcome", "get-recordings", "recordings"};
 
 }  // namespace
 

@@ -212,10 +212,21 @@ struct SendOutcome {
   std::vector<ChangedFolder> folders;  ///< Those of a recall.
 };
 
+/// The response is a RecordingsMessage.
+struct GetRecordings {
+  std::string name;  ///< Of a RecordingKey.
+};
+
+/// As a request, it asks the receiver to add these to its own, and the response is an Ack.
+struct RecordingsMessage {
+  std::string name;
+  std::string encoded;
+};
+
 using PeerMessage =
     std::variant<Ping, GetChunks, PutReplica, GetListing, PutListing, Invalidation, ForgetRequest,
                  NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload,
-                 WriteIntents, SendUnsent, SendOutcome>;
+                 WriteIntents, SendUnsent, SendOutcome, GetRecordings, RecordingsMessage>;
 
 /// A response is a series of frames: this header, an encrypted message, and raw bytes. A frame with neither
 /// is a heartbeat.

@@ -24,6 +24,10 @@ fuse_lowlevel_ops FileSystem::operations() {
   // Without a handler for opendir, the kernel would cache listings for ever.
   all.opendir = &dispatch<&FileSystem::open_folder>;
   all.readdirplus = &dispatch<&FileSystem::read_folder>;
+  all.open = &dispatch<&FileSystem::open>;
+  all.read = &dispatch<&FileSystem::read>;
+  all.readlink = &dispatch<&FileSystem::read_link>;
+  all.release = &dispatch<&FileSystem::close>;
   all.statfs = &dispatch<&FileSystem::statfs>;
   all.forget = [](fuse_req_t request, InodeId id, std::uint64_t count) {
     forget_inode(request, id, count);
@@ -117,6 +121,23 @@ Result<> FileSystem::read_folder(const InodeRequest& request, std::size_t size, 
   FL_TRY(list(request, offset, {.has_room = has_room, .add = add_entry}));
   fuse_reply_buf(request, buffer.data(), buffer.size());
   return {};
+}
+
+Result<> FileSystem::open(const InodeRequest& request, fuse_file_info* /*file*/) {
+  return reply_status(request, EISDIR);
+}
+
+Result<> FileSystem::read(const InodeRequest& request, std::size_t /*size*/, off_t /*offset*/,
+                          fuse_file_info* /*file*/) {
+  return reply_status(request, EISDIR);
+}
+
+Result<> FileSystem::read_link(const InodeRequest& request) {
+  return reply_status(request, EINVAL);
+}
+
+Result<> FileSystem::close(const InodeRequest& request, fuse_file_info* /*file*/) {
+  return reply_status(request, 0);
 }
 
 Result<> FileSystem::statfs(const InodeRequest& request) {

@@ -57,6 +57,13 @@ class FileSystem {
   virtual Result<> list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) = 0;
   virtual struct stat current_attributes(InodeId id, const Inode& inode);
 
+  // Each of these replies to the request, unless it returns an error. The defaults are for a file system that
+  // has only folders, and for files that need no closing.
+  virtual Result<> open(const InodeRequest& request, fuse_file_info* file);
+  virtual Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file);
+  virtual Result<> read_link(const InodeRequest& request);
+  virtual Result<> close(const InodeRequest& request, fuse_file_info* file);
+
   /// Is called before the kernel gets an inode's attributes or opens a folder. If the inode's name no longer
   /// leads to it, the reply is ESTALE, at which the kernel looks the path up again.
   virtual Result<bool> is_outdated(const InodeRequest& /*request*/) { return false; }

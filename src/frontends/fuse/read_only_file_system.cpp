@@ -51,7 +51,9 @@ bool ReadOnlyFileSystem::has_open_files() {
 
 Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode, const std::string& name,
                                               const Cancel& cancel) {
-  Catalog::ResolvedName found = FL_TRY(view_.catalog().look_up(view_.root() + inode.prefix(), name, cancel));
+  const std::string prefix = view_.root() + inode.prefix();
+  view_.record_lookup(prefix, name);
+  Catalog::ResolvedName found = FL_TRY(view_.catalog().look_up(prefix, name, cancel));
   if (!found.entry) {
     return LookupResult{.valid_for = found.valid_for};
   }
@@ -62,7 +64,7 @@ Result<LookupResult> ReadOnlyFileSystem::find(InodeId parent, const Inode& inode
 Result<> ReadOnlyFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
   const std::string prefix = view_.root() + request.inode.prefix();
   const Cancel cancel = cancel_for(request);
-  const TimedListing listed = FL_TRY(view_.walker().visit_after(prefix, after, cancel));
+  const TimedListing listed = FL_TRY(view_.list_after(prefix, after, cancel));
   LookupResult lookup{.valid_for = view_.catalog().valid_for(listed.time)};
   const auto add = [&](ListingEntry& entry, std::uint64_t position) -> Result<bool> {
     if (!sink.has_room(entry.name)) {

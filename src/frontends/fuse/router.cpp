@@ -6,6 +6,7 @@
 
 #include "frontends/fuse/read_only_file_system.h"
 #include "frontends/fuse/resumable_session.h"
+#include "frontends/fuse/scratch_file_system.h"
 #include "frontends/fuse/top_folder_file_system.h"
 #include "frontends/fuse/writable_file_system.h"
 
@@ -22,7 +23,9 @@ Router::Router(const FileSystem::MountContext& context, Layout layout, Features 
 fuse_lowlevel_ops Router::operations() const {
   fuse_lowlevel_ops all = FileSystem::operations();
   all.init = [](void* self, fuse_conn_info* connection) { static_cast<Router*>(self)->init(*connection); };
-  if (features_.writable) {
+  if (layout_ == Layout::whole_hub) {
+    ScratchFileSystem::add_operations(all);
+  } else if (features_.writable) {
     WritableFileSystem::add_operations(all);
   }
   if (features_.shared_locks) {
@@ -47,6 +50,11 @@ void Router::init(fuse_conn_info& connection) {
   }
 }
 
+void Router::set_top_folder(InodeId root, std::shared_ptr<FileSystem> files) {
+  top_root_ = root;
+  top_folder_ = std::move(files);
+}
+
 std::optional<Router::Route> Router::route(InodeId id) {
   id = id == kRootInode ? top_root_.load() : id;
   std::optional<Inode> inode = context_.inodes.find(id);
@@ -55,7 +63,8 @@ std::optional<Router::Route> Router::route(InodeId id) {
   }
   std::shared_ptr<const SubMount> sub_mount = sub_mount_of(inode->root);
   if (!sub_mount) {
-    return id == kRootInode ? std::optional(Route{top_folder_, id, *std::move(inode)}) : std::nullopt;
+    const bool is_in_top = layout_ == Layout::whole_hub ? inode->root == top_root_ : id == kRootInode;
+    return is_in_top ? std::optional(Route{top_folder_, id, *std::move(inode)}) : std::nullopt;
   }
   FileSystem* file_system = sub_mount->file_system.get();
   return Route{{std::move(sub_mount), file_system}, id, *std::move(inode)};

@@ -1,7 +1,7 @@
 // Finds the file system that handles an inode. A mount shows one source, or a folder for each named source,
-// or whichever source has a certain name at present. Each source is a sub-mount, and in the last two layouts
-// it has a root inode of its own. A sub-mount that is replaced or removed stays until the kernel has
-// forgotten its files.
+// or whichever source has a certain name at present, or the whole Hub. Each source is a sub-mount, and in all
+// but the first layout it has a root inode of its own. A sub-mount that is replaced or removed stays until
+// the kernel has forgotten its files.
 #pragma once
 
 #include <array>
@@ -31,9 +31,9 @@ struct SubMount {
 /// The router is the user data of the libfuse session. Thread-safe.
 class Router {
  public:
-  /// What the top of the mount shows: one fixed source, a folder for each named source, or the source that
-  /// has one name.
-  enum class Layout : std::uint8_t { one_source, all_names, one_name };
+  /// What the top of the mount shows: one fixed source, a folder for each named source, the source that
+  /// has one name, or the whole Hub.
+  enum class Layout : std::uint8_t { one_source, all_names, one_name, whole_hub };
 
   /// The features that the mount uses. Those that the kernel lacks are turned off at INIT, before any other
   /// request.
@@ -60,6 +60,12 @@ class Router {
   [[nodiscard]] fuse_lowlevel_ops operations() const;
   [[nodiscard]] const Features& features() const { return features_; }
   [[nodiscard]] Layout layout() const { return layout_; }
+
+  [[nodiscard]] const FileSystem::MountContext& context() const { return context_; }
+
+  /// Makes `root` the top of the mount, and has `files` serve it and all beneath it. Call it before the first
+  /// request.
+  void set_top_folder(InodeId root, std::shared_ptr<FileSystem> files);
 
   /// Nothing for an inode that is gone.
   std::optional<Route> route(InodeId id);
@@ -98,7 +104,7 @@ class Router {
   const FileSystem::MountContext context_;
   const Layout layout_;
   Features features_;
-  const std::shared_ptr<FileSystem> top_folder_;
+  std::shared_ptr<FileSystem> top_folder_;
   std::atomic<InodeId> top_root_ = kRootInode;  // The inode that the kernel sees as the mount's root.
   std::atomic<Instant> negative_entries_expire_;
   std::array<RouteTable, kRouteTables> route_tables_;

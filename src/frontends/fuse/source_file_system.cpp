@@ -38,10 +38,6 @@ SourceFileSystem::SourceFileSystem(Router& router, const MountContext& context, 
 
 void SourceFileSystem::add_operations(fuse_lowlevel_ops& all) {
   using Self = SourceFileSystem;
-  all.readlink = &dispatch<&Self::read_link, Self>;
-  all.open = &dispatch<&Self::open, Self>;
-  all.read = &dispatch<&Self::read, Self>;
-  all.release = &dispatch<&Self::close, Self>;
   all.ioctl = [](fuse_req_t request, InodeId id, unsigned command, auto... arguments) {
     if (command == kHintIoctl) {
       dispatch<&Self::announce, Self>(request, id, arguments...);

@@ -49,10 +49,7 @@ class SourceFileSystem : public FileSystem {
   virtual Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
                                                  std::uint64_t size) = 0;
   virtual void release(const InodeRequest& request, const fuse_file_info& file) = 0;
-
-  // Each of these replies to the request, unless it returns an error.
-  virtual Result<> open(const InodeRequest& request, fuse_file_info* file) = 0;
-  virtual Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file);
+  Result<> read(const InodeRequest& request, std::size_t size, off_t offset, fuse_file_info* file) override;
 
   [[nodiscard]] Object object_of(const Inode& inode) const;
   [[nodiscard]] std::string key_of(const Inode& inode) const {
@@ -86,10 +83,10 @@ class SourceFileSystem : public FileSystem {
   void drop_if_changed(InodeId id, const Cancel& cancel);
   void drop_name(InodeId parent, std::string_view name, const Cancel& cancel);
 
-  Result<> read_link(const InodeRequest& request);
+  Result<> read_link(const InodeRequest& request) override;
   Result<> announce(const InodeRequest& request, void* address, fuse_file_info* file, unsigned flags,
                     const void* input, std::size_t input_bytes, std::size_t output_bytes);
-  Result<> close(const InodeRequest& request, fuse_file_info* file);
+  Result<> close(const InodeRequest& request, fuse_file_info* file) override;
 
   // These are in lock_requests.cpp.
   Result<> lock_whole(const InodeRequest& request, fuse_file_info* file, int operation);

@@ -93,6 +93,7 @@ Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& inode
   if (workspace_.is_shared()) {
     FL_TRY(workspace_.recall({.path = view_.root() + inode.prefix() + name}, cancel));
   }
+  view_.record_lookup(view_.root() + inode.prefix(), name);
   LookupResult lookup = FL_TRY(workspace_.tree().look_up(parent, name, cancel));
   // Another member may make the name at any moment, so the kernel must not cache a negative entry.
   lookup.valid_for = (locks_ || workspace_.is_shared()) && lookup.id == 0 ? Duration(0) : lookup.valid_for;
@@ -101,6 +102,7 @@ Result<LookupResult> WritableFileSystem::find(InodeId parent, const Inode& inode
 
 Result<> WritableFileSystem::list(const InodeRequest& request, std::uint64_t after, const FolderSink& sink) {
   if (after <= ListingPage::kReservedPositions) {
+    view_.record_listing(prefix_of(request));
     FL_TRY(
         workspace_.recall({.path = prefix_of(request), .scope = Recall::Scope::folder}, cancel_for(request)));
   }

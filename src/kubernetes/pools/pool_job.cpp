@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/units.h"
+#include "sources/address/source_address.h"
 
 namespace feedline::kubernetes {
 namespace {
@@ -36,6 +37,11 @@ Json variables_for(const Json& pool, const JobSubmission& submission) {
        {"MASTER_ADDR",
         submission.pods == 1 ? "localhost" : format_text("{}-0.{}", submission.name, service_name(pool))},
        {"MASTER_PORT", kRendezvousPort}});
+  for (const Json& source : at(pool, "spec", "sources")) {
+    if (parse_address(text_at(source, "source")).value_or({}).is_whole_hub()) {
+      variables.emplace("HF_HUB_CACHE", text_at(source, "mountPath"));
+    }
+  }
   const Json index{{"fieldPath", "metadata.annotations['batch.kubernetes.io/job-completion-index']"}};
   Json list = Json::array({{{"name", "RANK"}, {"valueFrom", {{"fieldRef", index}}}}});
   for (const auto& [name, value] : variables) {

@@ -109,7 +109,7 @@ Result<std::unique_ptr<Source>> ClaimStorage::open(const SourceAddress& address,
   FL_TRY(tenants_.check("", address));
   Caller caller = FL_TRY(tenants_.caller_for_class(secret));
   set_storage_options(caller.environment, storage);
-  OpenedSource opened = FL_TRY(open_source(address, caller, std::nullopt, no_spools_, cancel));
+  OpenedSource opened = FL_TRY(open_source(address, caller, std::nullopt, source_state_, cancel));
   return std::make_unique<RetryingSource>(std::move(opened.source),
                                           RetryPolicy{.timeout = kClaimRetryTimeout});
 }

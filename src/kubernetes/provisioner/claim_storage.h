@@ -5,7 +5,7 @@
 
 #include "kubernetes/tenants/tenant_policy.h"
 #include "sources/address/storage_options.h"
-#include "sources/http/spool.h"
+#include "sources/factory/shared_source_state.h"
 
 namespace feedline::kubernetes {
 
@@ -27,7 +27,7 @@ class ClaimStorage {
                                        const Cancel& cancel, const StorageOptions& storage = {});
 
   const TenantPolicy& tenants_;
-  SpoolCache no_spools_{"", {}};  // Only read-only sources use spools.
+  SharedSourceState source_state_{.spools = {"", {}}};  // Only read-only sources use spools.
 };
 
 }  // namespace feedline::kubernetes

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/units.h"
+#include "sources/address/hub_token.h"
 #include "sources/address/source_address.h"
 
 namespace feedline {
@@ -222,6 +223,10 @@ Environment variables_to_share(const Environment& environment, std::string_view 
 
 Environment variables_to_store(const Caller& caller, std::string_view scheme) {
   Environment stored = variables_to_share(caller.environment, scheme);
+  if (scheme == "hf") {
+    // On another machine, the path could lead to someone else's token.
+    stored.merge(variables_matching(caller.environment, std::array{kHubTokenFileVariable}));
+  }
   if (stored != caller.environment && has_credential_helper(caller, scheme)) {
     std::ranges::copy_if(caller.environment, std::inserter(stored, stored.end()),
                          [](const auto& entry) { return !matches_any(entry.first, kNoHelperVariables); });

@@ -104,10 +104,13 @@ Result<SourceAddress> parse_tree(std::string_view rest) {
   return SourceAddress{.scheme = std::string(kTreeScheme), .bucket = name, .path = FL_TRY(clean_path(rest))};
 }
 
-/// As the Hub's own clients read it: [datasets/|spaces/|models/]OWNER/NAME[@REVISION][/PATH]
+/// As the Hub's own clients read it: [TYPE/]OWNER/NAME[@REVISION][/PATH]
 Result<SourceAddress> parse_hub(std::string_view text, std::string_view rest) {
+  if (trim(rest, "/").empty()) {
+    return SourceAddress{.scheme = "hf"};
+  }
   const std::string type = lower_case(rest.substr(0, rest.find('/')));
-  const bool has_type = type == "datasets" || type == "spaces" || type == "models";
+  const bool has_type = is_hub_type(type) || type == "models";
   rest.remove_prefix(has_type ? std::min(type.size() + 1, rest.size()) : 0);
   std::string repository = has_type && type != "models" ? type : "";
   std::string_view part = take_part(rest);
@@ -121,6 +124,10 @@ Result<SourceAddress> parse_hub(std::string_view text, std::string_view rest) {
   if (revision == "refs" && (rest.starts_with("pr/") || rest.starts_with("convert/"))) {
     revision = join_path(revision, take_part(rest));
     revision = join_path(revision, take_part(rest));
+  }
+  if (type == "buckets" && (repository == type || part.contains('@'))) {
+    return fail(ErrorKind::usage, "{} names no bucket. Write hf://buckets/OWNER/NAME, with no revision",
+                printable(text));
   }
   if (!is_valid || !is_plain_name(name) || part.ends_with('@') || revision.starts_with('.')) {
     return fail(ErrorKind::usage,

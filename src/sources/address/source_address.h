@@ -25,6 +25,11 @@ inline bool is_directory_bucket(std::string_view bucket) {
   return bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3");
 }
 
+/// Whether this first part of an hf:// address says what it names. A model's address needs no such part.
+inline bool is_hub_type(std::string_view part) {
+  return part == "datasets" || part == "spaces" || part == "kernels" || part == "buckets";
+}
+
 /// The scheme of the tree of named sources.
 inline constexpr std::string_view kTreeScheme = "feedline";
 
@@ -43,7 +48,7 @@ struct SourceAddress {
   std::string scheme;
 
   /// A bucket, a container, a server, a source's name, a volume's name, or a Hub repository as
-  /// `[datasets/]OWNER/NAME[@REVISION]`. Empty for file://.
+  /// `[datasets/]OWNER/NAME[@REVISION]`. Empty for file://, and for the whole Hub.
   std::string bucket;
   std::string path;  ///< With no slash at either end. For file:// it is relative to the root folder.
 
@@ -58,6 +63,7 @@ struct SourceAddress {
   [[nodiscard]] bool is_bucket() const { return is_scheme_of_buckets(scheme); }
   [[nodiscard]] bool is_volume() const { return scheme == kVolumeScheme; }
   [[nodiscard]] bool is_in_tree() const { return scheme == kTreeScheme; }
+  [[nodiscard]] bool is_whole_hub() const { return scheme == "hf" && bucket.empty(); }
   bool operator==(const SourceAddress&) const = default;
 };
 

@@ -110,8 +110,8 @@ std::optional<std::string> repository_behind(const SourceAddress& url) {
       std::ranges::contains(parts, "resolve")) {
     return std::nullopt;
   }
-  // [datasets/|spaces/][OWNER/]NAME[/tree/REVISION[/PATH]], or with blob for a file.
-  const std::size_t first = parts[0] == "datasets" || parts[0] == "spaces" ? 1 : 0;
+  // [TYPE/][OWNER/]NAME[/tree/REVISION[/PATH]], or with blob for a file.
+  const std::size_t first = is_hub_type(parts[0]) ? 1 : 0;
   const auto is_view = [&](std::size_t index) {
     return index + 1 < parts.size() &&
            (parts[index] == "tree" || parts[index] == "blob" || parts[index] == "raw");
@@ -122,6 +122,9 @@ std::optional<std::string> repository_behind(const SourceAddress& url) {
       "hf://" + joined({parts.begin(), parts.begin() + static_cast<std::ptrdiff_t>(end)}, 0);
   if (!is_view(end)) {
     return repository;
+  }
+  if (parts[0] == "buckets") {
+    return join_path(repository, joined(parts, end + 1));
   }
   if (parts[end] == "raw") {
     return std::nullopt;

@@ -7,19 +7,31 @@
 #include "sources/file/file_source.h"
 #include "sources/gcs/gcs_source.h"
 #include "sources/http/http_source.h"
+#include "sources/huggingface/hub_bucket_source.h"
 #include "sources/huggingface/hub_source.h"
 #include "sources/s3/s3_source.h"
 
 namespace feedline {
+namespace {
+
+SourceIdentity for_tenant(SourceIdentity identity, const Caller& caller) {
+  if (const std::string tenant = tenant_in(caller.environment); !tenant.empty()) {
+    identity.principal = principal_of(identity.principal + tenant);
+  }
+  return identity;
+}
+
+}  // namespace
+
+Result<SourceIdentity> identify_whole_hub(const Caller& caller, SharedSourceState& shared) {
+  return for_tenant(FL_TRY(hub::Client(caller, shared.hub).identify()), caller);
+}
 
 Result<OpenedSource> open_source(const SourceAddress& address, const Caller& caller,
-                                 std::optional<SourceIdentity> known, SpoolCache& spools,
+                                 std::optional<SourceIdentity> known, SharedSourceState& shared,
                                  const Cancel& cancel) {
   const auto identified = [&](auto source) -> Result<OpenedSource> {
-    SourceIdentity identity = known ? *known : FL_TRY(source->identify(cancel));
-    if (const std::string tenant = tenant_in(caller.environment); !known && !tenant.empty()) {
-      identity.principal = principal_of(identity.principal + tenant);
-    }
+    SourceIdentity identity = known ? *known : for_tenant(FL_TRY(source->identify(cancel)), caller);
     return OpenedSource{.identity = std::move(identity), .source = std::move(source)};
   };
   if (address.scheme == "file") {
@@ -39,11 +51,18 @@ Result<OpenedSource> open_source(const SourceAddress& address, const Caller& cal
   if (address.scheme == "az") {
     return identified(std::make_unique<AzureSource>(address.bucket, caller));
   }
+  if (address.is_whole_hub()) {
+    return fail(ErrorKind::usage,
+                "the whole Hub can only be mounted. Name a repository, as in hf://OWNER/NAME");
+  }
+  if (address.scheme == "hf" && address.bucket.starts_with("buckets/")) {
+    return identified(std::make_unique<HubBucketSource>(address.bucket, caller, shared.hub));
+  }
   if (address.scheme == "hf") {
-    return identified(std::make_unique<HubSource>(address.bucket, caller));
+    return identified(std::make_unique<HubSource>(address.bucket, caller, shared.hub));
   }
   if (address.scheme.starts_with("http")) {
-    return identified(std::make_unique<HttpSource>(address, caller, spools));
+    return identified(std::make_unique<HttpSource>(address, caller, shared.spools));
   }
   if (address.is_volume()) {
     return fail(ErrorKind::usage,

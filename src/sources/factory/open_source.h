@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "sources/address/caller.h"
-#include "sources/http/spool.h"
+#include "sources/factory/shared_source_state.h"
 
 namespace feedline {
 
@@ -17,7 +17,10 @@ struct OpenedSource {
 /// Opens the source that holds `address`, with the caller's credentials. Given the identity from an earlier
 /// call, it does no I/O and can't fail, so that cached data stays readable in an outage.
 Result<OpenedSource> open_source(const SourceAddress& address, const Caller& caller,
-                                 std::optional<SourceIdentity> known, SpoolCache& spools,
+                                 std::optional<SourceIdentity> known, SharedSourceState& shared,
                                  const Cancel& cancel);
+
+/// The whole Hub is no source. Its repositories have this principal, and origins beneath this one.
+Result<SourceIdentity> identify_whole_hub(const Caller& caller, SharedSourceState& shared);
 
 }  // namespace feedline

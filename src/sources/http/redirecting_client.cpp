@@ -16,7 +16,7 @@ Result<FinalResponse> RedirectingClient::send(HttpRequest request, const Cancel&
                                               const OnRedirect& on_redirect) {
   request.headers.emplace_back("accept-encoding", "identity");
   const auto send_once = [&](HttpRequest sent) {
-    if (has_credential() && server_of(sent.url) == server_) {
+    if (!authorization_.empty() && server_of(sent.url) == server_) {
       sent.headers.emplace_back("authorization", authorization_);
     }
     return http_.send(sent, cancel, sink);

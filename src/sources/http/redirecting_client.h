@@ -16,7 +16,6 @@ class RedirectingClient {
   Result<FinalResponse> send(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink = {},
                              const OnRedirect& on_redirect = {});
 
-  [[nodiscard]] bool has_credential() const { return !authorization_.empty(); }
   [[nodiscard]] std::string principal() const { return principal_of(authorization_); }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "base/dates.h"
 #include "base/lenient_json.h"
+#include "net/url.h"
 #include "sources/rest/rest.h"
 
 namespace feedline::hub {
@@ -20,7 +21,7 @@ std::string next_link(std::string_view header) {
 
 }  // namespace
 
-Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTime modified) {
+Result<ListPage> parse_tree(const HttpResponse& response, WallTime modified) {
   const Json entries = parse_json(response.body);
   if (!entries.is_array()) {
     return fail(ErrorKind::failed, "the answer is not a listing of the Hub. Check HF_ENDPOINT");
@@ -30,11 +31,36 @@ Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTi
     const std::string type = text_of(entry, "type");
     const Json& large = field_of(entry, "lfs");
     if (type == "file") {
-      const std::string version = text_of(large.is_object() ? large : entry, "oid");
-      ObjectInfo object{.key = text_of(entry, "path"), .version = version, .modified = modified};
+      const std::string hash = text_of(large.is_object() ? large : entry, "oid");
+      // A bucket's files have no hash of Git's, and have times of their own.
+      const std::string time = text_of(entry, entry.contains("mtime") ? "mtime" : "uploadedAt");
+      ObjectInfo object{.key = text_of(entry, "path"),
+                        .version = hash.empty() ? text_of(entry, "xetHash") : hash,
+                        .modified = parse_date(time, DateForm::iso).value_or(modified)};
       page.objects.push_back(FL_TRY(checked_object(std::move(object), text_of(entry, "size"))));
-    } else if (type == "directory" && !recursive) {
+    } else if (type == "directory") {
       page.folders.push_back(text_of(entry, "path") + '/');
+    }
+  }
+  return page;
+}
+
+void restrict_to(const ListRequest& request, ListPage& page) {
+  std::erase_if(page.objects,
+                [&](const ObjectInfo& object) { return !object.key.starts_with(request.prefix); });
+  std::erase_if(page.folders, [&](const std::string& folder) {
+    return request.recursive || folder == request.prefix || !folder.starts_with(request.prefix);
+  });
+}
+
+ListPage parse_refs(std::string_view json, const std::string& prefix) {
+  const Json document = parse_json(json);
+  ListPage page;
+  for (const char* kind : {"branches", "tags"}) {
+    for (const Json& ref : field_of(document, kind)) {
+      if (const std::string commit = text_of(ref, "targetCommit"); is_commit_id(commit)) {
+        page.objects.push_back({.key = prefix + percent_encode(text_of(ref, "name")), .version = commit});
+      }
     }
   }
   return page;
@@ -50,7 +76,6 @@ Result<Commit> parse_revision(std::string_view json) {
 }
 
 bool is_commit_id(std::string_view revision) {
-  constexpr std::size_t kCommitDigits = 40;
   return revision.size() == kCommitDigits &&
          revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
@@ -74,6 +99,10 @@ Error parse_error(const HttpResponse& response, bool had_token) {
   if (code == "RevisionNotFound") {
     return {ErrorKind::failed,
             "the repository has no such revision. Name a branch, a tag or a commit after the @"};
+  }
+  if (had_token && response.status == 401) {
+    return {ErrorKind::denied,
+            "the Hub refuses the token, which may have expired. Run `hf auth login`, or set a new HF_TOKEN"};
   }
   // The Hub doesn't tell a missing repository from a private one.
   if (code == "RepoNotFound" || response.status == 401) {

@@ -6,8 +6,18 @@
 
 namespace feedline::hub {
 
-/// A page of a tree. The token is the link to the next one.
-Result<ListPage> parse_tree(const HttpResponse& response, bool recursive, WallTime modified);
+inline constexpr const char* kDefaultBranch = "main";
+inline constexpr std::size_t kCommitDigits = 40;
+
+/// A page of a tree, with its folders. The token is the link to the next one. `modified` is for the files
+/// that have no time of their own.
+Result<ListPage> parse_tree(const HttpResponse& response, WallTime modified);
+
+/// Drops from a page what `request` has not asked for.
+void restrict_to(const ListRequest& request, ListPage& page);
+
+/// The branches and tags, as BranchSource::kRefsPrefix describes.
+ListPage parse_refs(std::string_view json, const std::string& prefix);
 
 struct Commit {
   std::string id;

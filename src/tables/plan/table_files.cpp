@@ -163,7 +163,7 @@ Result<View*> TableFiles::view_of(const std::string& bucket, const Cancel& cance
   SourceAddress address = address_;
   address.bucket = bucket;
   const auto view = std::make_shared<View>(
-      cache_, FL_TRY(open_source(address, caller_, std::nullopt, cache_.spools(), cancel)),
+      cache_, FL_TRY(open_source(address, caller_, std::nullopt, cache_.source_state(), cancel)),
       View::Options{.not_before = WallClock::now(), .retry_policy = {.timeout = retry_timeout_}});
   if (cache_.cluster() != nullptr) {
     cache_.cluster()->add_view(view);

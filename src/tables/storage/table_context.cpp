@@ -36,7 +36,7 @@ Result<std::shared_ptr<TableFiles>> TableContext::open_files(const TableAccess& 
 }
 
 Result<bool> TableContext::is_single_object(const TableAccess& access, const Cancel& cancel) {
-  return FL_TRY(inspect(access.address, access.caller, cache_.spools(), cancel)).single_object;
+  return FL_TRY(inspect(access.address, access.caller, cache_.source_state(), cancel)).single_object;
 }
 
 }  // namespace feedline::table

@@ -176,6 +176,19 @@ Result<Buffer> Repository::read(const std::string& key, std::uint64_t offset, st
   return bytes;
 }
 
+std::unique_ptr<replay::StartTracker> Repository::track_starts(const std::string& prefix) {
+  return is_folder_ ? nullptr : std::make_unique<replay::StartTracker>(view_->start_context(root_ + prefix));
+}
+
+bool Repository::record_read(replay::StartTracker& starts, const std::string& key, ByteRange range) const {
+  bool is_covered = true;
+  const ChunkRange chunks = range.chunks();
+  for (std::uint64_t chunk = chunks.first; chunk < chunks.first + chunks.count; ++chunk) {
+    is_covered = starts.record_read(root_ + key, chunk, true) && is_covered;
+  }
+  return is_covered;
+}
+
 bool Repository::prefetch(const std::string& key) {
   // The job captures the view, which waits for its jobs when it is destroyed. This repository may be
   // destroyed sooner.

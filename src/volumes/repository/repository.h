@@ -49,6 +49,13 @@ class Repository {
   bool prefetch(const std::string& key);  ///< Returns false if too many requests are waiting.
   void evict(const std::string& key);
 
+  /// Tracks the starts of jobs that read the volume at `prefix`. Null for a folder. The repository must
+  /// outlive it.
+  std::unique_ptr<replay::StartTracker> track_starts(const std::string& prefix);
+
+  /// Tells `starts` of a `read` that is about to follow, and returns whether a replay covers it.
+  bool record_read(replay::StartTracker& starts, const std::string& key, ByteRange range) const;
+
   /// Grows whenever the disk cache drops bytes, which may be prefetched ones.
   [[nodiscard]] std::uint64_t cache_removals() const { return disk_cache_->removals(); }
 

@@ -38,6 +38,10 @@ class VolumeStorage {
   Result<> release_holds(std::optional<BuildId> build, const Cancel& cancel,
                          std::string_view spared = "") const;
 
+  [[nodiscard]] std::unique_ptr<replay::StartTracker> track_starts() const {
+    return repository_->track_starts(prefix_);
+  }
+
   /// The names in one of the volume's folders, such as "indexes/".
   [[nodiscard]] Result<std::vector<std::string>> list(const char* folder, const Cancel& cancel) const {
     return repository_->list(prefix_ + folder, cancel);

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from email.utils import formatdate
 
+from harness.web import web_server
 from proxy import Request
-from support import web_server
 
 CONTENT_HEADERS = (
     "cache-control",

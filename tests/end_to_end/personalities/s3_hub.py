@@ -4,10 +4,10 @@ import hashlib
 import re
 from contextlib import ExitStack
 
+from harness.web import web_server
 from personalities.s3_base import S3Store, no_such_bucket
 from personalities.s3_protocol import ENCRYPTION, Call, S3Error, not_implemented
 from proxy import CONDITIONS, Request
-from support import web_server
 
 NAMESPACE = "team"
 

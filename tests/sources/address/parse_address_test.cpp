@@ -59,13 +59,16 @@ TEST(Address, OfTheHubHasATypeARevisionAndAPath) {
         {"hf://Datasets/owner/name@refs/convert/parquet/train",
          "datasets/owner/name@refs%2Fconvert%2Fparquet", "train"},
         {"hf://owner/name@refs%2Fpr%2F1", "owner/name@refs%2Fpr%2F1", ""},
+        {"HF:///", "", ""},
+        {"hf://Buckets/owner/name/logs/", "buckets/owner/name", "logs"},
+        {"https://huggingface.co/buckets/owner/name/tree/logs", "buckets/owner/name", "logs"},
         {"hf://gpt2@main/config.json", "gpt2@main", "config.json"}}) {
     const SourceAddress address = must(parse_address(text));
     EXPECT_EQ(std::pair(address.bucket, address.path),
               (std::pair<std::string, std::string>(repository, path)));
   }
-  for (const char* text :
-       {"hf://", "hf://datasets", "hf://owner/name@", "hf://../name", "hf://owner/name/../x"}) {
+  for (const char* text : {"hf://buckets/name", "hf://buckets/owner/name@main", "hf://datasets",
+                           "hf://owner/name@", "hf://../name", "hf://owner/name/../x"}) {
     EXPECT_EQ(kind_of(parse_address(text)), ErrorKind::usage) << text;
   }
 }

@@ -71,6 +71,11 @@ Result<bool> remove_if_stale(const std::string& folder) {
   return true;
 }
 
+bool is_served(const std::string& folder) {
+  const std::optional<MountEntry> mounted = mounted_on(folder);
+  return mounted && mounted->type == kFileSystemType && !is_dead(folder);
+}
+
 Result<> clear_mount_point(const std::string& folder) {
   FL_TRY(remove_if_stale(folder));
   const std::optional<MountEntry> mounted = mounted_on(folder);

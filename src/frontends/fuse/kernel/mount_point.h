@@ -33,4 +33,7 @@ enum class WhenBusy : unsigned char { refuse, detach };
 
 Result<> unmount(const std::string& folder, WhenBusy when_busy);
 
+/// Whether a daemon serves a mount on this folder.
+bool is_served(const std::string& folder);
+
 }  // namespace feedline::fuse
