@@ -65,6 +65,9 @@ WORKLOADS = {
     "volume": "volume:volume",
     "pod": "pod:pod",
     "pool": "pool:pool",
+    "imports": "serving:imports",
+    "by-name": "serving:by_name",
+    "first-token": "serving:first_token",
 }
 PEERS: dict[str, type[compared_tools.ComparedTool]] = {
     "s5cmd": compared_tools.S5cmd,

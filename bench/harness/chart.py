@@ -62,7 +62,7 @@ class Chart:
             "--now",
         )
 
-    def feedline(self, *arguments: str) -> str:
+    def feedline(self, *arguments: str, **variables: str) -> str:
         """Runs a `feedline` command against the node's daemon."""
         return kubectl(
             "--namespace",
@@ -71,6 +71,7 @@ class Chart:
             "daemonset/feedline-keeper",
             "--container=keeper",
             "--",
+            *(["env", *map("=".join, variables.items())] if variables else []),
             "feedline",
             *arguments,
         )

@@ -116,7 +116,9 @@ Result<TimedListing> Catalog::listing_with(const std::string& prefix, const std:
     }
     // A new listing erases the older probes, so an expired probe is newer than the listing.
     const bool is_probe_newer = probed.listing && (probed.time == WallTime() || probed.time >= last.time);
-    RefreshWait wait{.asked = asked, .fallback = is_probe_newer ? probed : last};
+    RefreshWait wait{.asked = asked,
+                     .fallback = is_probe_newer ? probed : last,
+                     .is_for_reader = method != LookupMethod::prefetch};
     const std::uint64_t limit =
         prefers_listing ? kAllEntries : policy_.entry_limit(prefix, last.listing.get());
     const bool probes = must_probe || (limit == 0 && !refreshes_.find(prefix));
@@ -240,6 +242,14 @@ TimedListing Catalog::prefetch_listing(const std::string& prefix) {
   }
   refresh_now(prefix);
   return last_listing(prefix);
+}
+
+void Catalog::renew_if_old(const std::string& prefix) {
+  const TimedListing last = last_listing(prefix);
+  if (is_current(last) && now() - last.time > options_.ttl / 2 &&
+      last.listing->size() <= ListingPolicy::kSmallFolderEntries) {
+    refresh_now(prefix);
+  }
 }
 
 void Catalog::prefetch_sibling_listings(const std::string& first) {

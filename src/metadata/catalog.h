@@ -65,7 +65,8 @@ class Catalog {
   Catalog(Options options, RetryingSource& source, Scheduler& scheduler, ListingCache& cache);
 
   /// With `listing`, a lookup lists its folder however large that is, and probes only while it waits.
-  enum class LookupMethod : std::uint8_t { cheapest, listing };
+  /// `prefetch` is like `cheapest`, but no reader is waiting for it.
+  enum class LookupMethod : std::uint8_t { cheapest, listing, prefetch };
 
   /// Receives an entry and its position, and returns whether to go on.
   using EntryVisitor = std::function<Result<bool>(ListingEntry& entry, std::uint64_t position)>;
@@ -100,6 +101,10 @@ class Catalog {
   /// Lists a folder that nobody waits for yet, on this thread, unless its listing is current or already being
   /// fetched.
   TimedListing prefetch_listing(const std::string& prefix);
+
+  /// A reader will soon need the folder. So if its listing is small and past half of its TTL, it is listed
+  /// again on this thread.
+  void renew_if_old(const std::string& prefix);
 
   /// Prefetches the listings of `first` and of as many following siblings as one request covers.
   void prefetch_sibling_listings(const std::string& first);
@@ -150,6 +155,7 @@ class Catalog {
   struct RefreshWait {
     WallTime asked;
     TimedListing fallback;  // For an outage.
+    bool is_for_reader = true;
     std::function<bool(const Refresh&)> gives_up = [](const Refresh&) { return false; };
   };
 

@@ -15,7 +15,7 @@ constexpr std::size_t kRangeShare = 8;
 Result<TimedListing> Catalog::await_refresh(const RefreshRequest& request, const RefreshWait& wait,
                                             const Cancel& cancel) {
   std::optional<Stopwatch::Interval> waiting;
-  if (options_.wait_stopwatch != nullptr) {
+  if (options_.wait_stopwatch != nullptr && wait.is_for_reader) {
     waiting.emplace(*options_.wait_stopwatch);
   }
   const auto can_fall_back = [&] {

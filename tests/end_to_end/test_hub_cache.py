@@ -223,7 +223,7 @@ def test_run_sets_the_cache_unless_the_user_has_one(hub, model, start_daemon, tm
         subprocess.Popen(command, env=daemon.environment, stdout=subprocess.PIPE, text=True) for _ in "123"
     ]
     assert [rank.communicate()[0] for rank in ranks] == [commit_of(MAIN)] * 3
-    assert [mount["folder"] for mount in daemon.status()["mounts"]] == [cache_of_a_job()]
+    assert [mount["path"] for mount in daemon.status()["mounts"]] == [cache_of_a_job()]
     assert cache_of_a_job(HF_TOKEN=TOKEN) not in ("", cache_of_a_job())
     assert (cache_of_a_job(HF_HUB_CACHE="/mine"), cache_of_a_job(HF_HOME="/mine")) == ("/mine", "")
     (tmp_path / ".cache/huggingface/hub/models--mine").mkdir(parents=True)

@@ -14,24 +14,16 @@ import yaml
 
 from harness.daemon import Daemon
 from harness.programs import REPOSITORY
-from harness.registry import digest_of, layer_of, tar_entry
+from harness.python_environment import glibc_layer
+from harness.registry import digest_of
 
 EXAMPLES = REPOSITORY / "examples/kubernetes"
-GLIBC = REPOSITORY / ".envs/build/x86_64-conda-linux-gnu/sysroot/lib64"
 PYTHON = {"PATH": f"{sys.prefix}/bin:/bin", "HOME": "/tmp", "USER": "someone", "HF_HUB_OFFLINE": "1"}
 
 
 @pytest.fixture(scope="module")
 def python_layer():
-    libraries = [
-        path
-        for name in ("ld-linux", "libc.", "libm.", "libdl", "libpthread", "librt", "libutil", "libresolv")
-        for path in GLIBC.glob(f"{name}*so.[0-9]")
-    ]
-    return layer_of(
-        tar_entry("tmp/", mode=0o1777),
-        *(tar_entry(f"lib64/{path.name}", path.read_bytes(), mode=0o755) for path in libraries),
-    )
+    return glibc_layer()
 
 
 @pytest.fixture(scope="module")

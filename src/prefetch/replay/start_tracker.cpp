@@ -218,13 +218,21 @@ void StartTracker::take_step(Start& start, const Step& step, std::uint64_t chunk
   if (!start.is_matching || start.is_cache_full || stopping_ || step.kind == StepKind::stream) {
     return;
   }
+  Catalog& catalog = context_.catalog;
+  const std::string folder(step.kind == StepKind::listing ? step.path : parent_prefix(step.path));
+  // The listings of an earlier start expire in the order of its steps, so each could do so just behind the
+  // replay.
+  if (step.kind != StepKind::read) {
+    catalog.renew_if_old(folder);
+  }
   if (step.kind == StepKind::listing) {
-    std::ignore = context_.catalog.list(step.path, is_stopping_);
+    catalog.prefetch_listing(folder);
     return;
   }
-  const std::string folder(parent_prefix(step.path));
   const std::optional<ListingEntry> entry =
-      context_.catalog.look_up(folder, step.path.substr(folder.size()), is_stopping_).value_or({}).entry;
+      catalog.look_up(folder, step.path.substr(folder.size()), is_stopping_, Catalog::LookupMethod::prefetch)
+          .value_or({})
+          .entry;
   if (step.kind == StepKind::lookup || !entry || entry->kind == EntryKind::folder) {
     return;
   }
