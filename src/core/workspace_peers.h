@@ -46,7 +46,7 @@ class WorkspacePeers {
   virtual void attach(UnsentHolder& holder) = 0;
   virtual void detach() = 0;
 
-  // These three don't block.
+  // These four don't block.
 
   /// A time that is later than each that this member has made or heard of.
   virtual WallTime next_time() = 0;
@@ -54,6 +54,9 @@ class WorkspacePeers {
   /// Count the unsent changes of a folder.
   virtual void add_unsent(std::string_view prefix) = 0;
   virtual void remove_unsent(std::string_view prefix) = 0;
+
+  /// Whether another member has unsent changes in a folder, or has just had some.
+  virtual bool is_written_by_others(std::string_view prefix) = 0;
 
   /// Returns once the members that are up know of each folder that has been added.
   virtual void publish(const Cancel& cancel) = 0;

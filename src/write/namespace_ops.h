@@ -114,8 +114,8 @@ class NamespaceOps {
   // These are in namespace_ops_rename.cpp.
   Result<Subtree> collect_subtree(const ResolvedPath& from, const ResolvedPath& to, const Listings& listings)
       FL_REQUIRES(kStateLock);
-  Result<> move_file(const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel)
-      FL_REQUIRES(kStateLock);
+  Result<> move_file(const ResolvedPath& from, const ResolvedPath& to, IfExists if_exists,
+                     const Cancel& cancel) FL_REQUIRES(kStateLock);
   Result<> move_folder(const ResolvedPath& from, const ResolvedPath& to, Subtree subtree,
                        const Cancel& cancel) FL_REQUIRES(kStateLock);
   [[nodiscard]] bool is_all_in_source(const Subtree& subtree) const FL_REQUIRES(kStateLock);

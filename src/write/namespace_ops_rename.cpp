@@ -84,7 +84,7 @@ Result<> NamespaceOps::rename(const NameInFolder& from, const NameInFolder& to, 
     FL_TRY(tree_.check_other_path(target->path, original->entry->kind));
     FL_TRY(reserved);
     if (!is_folder) {
-      return move_file(*original, *target, context.cancel);
+      return move_file(*original, *target, if_exists, context.cancel);
     }
 
     Subtree subtree = FL_TRY(collect_subtree(*original, *target, listings));
@@ -125,7 +125,8 @@ Result<NamespaceOps::Subtree> NamespaceOps::collect_subtree(const ResolvedPath& 
   return found;
 }
 
-Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& to, const Cancel& cancel) {
+Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& to, IfExists if_exists,
+                                 const Cancel& cancel) {
   const FilePtr file = tree_.get_or_add_file(from);
   const FilePtr replaced = tree_.get_or_add_file(to);
   const OverlayEntry& target = overlay_.entry_at(to.path);
@@ -133,9 +134,11 @@ Result<> NamespaceOps::move_file(const ResolvedPath& from, const ResolvedPath& t
     queue_.cancel_puts(target, UploadQueue::CancelReason::replaced);
   }
   const std::uint64_t pattern = pattern_of(to.path, file->content.size(file->committed) == 0);
-  const std::vector<NameChange> steps{
-      put_under(file, target, {.ordering = queue_.request_ordering(), .pattern = pattern}),
-      delete_path({.path = from.path, .file = file})};
+  const std::vector<NameChange> steps{put_under(file, target,
+                                                {.ordering = queue_.request_ordering(),
+                                                 .pattern = pattern,
+                                                 .replaces_target = if_exists == IfExists::replace}),
+                                      delete_path({.path = from.path, .file = file})};
   overlay_.mark_changed(*file);
   add_marker_if_empty(from.parent);
   const InodeId replaced_inode = overlay_.inode_at(to.path);

@@ -124,9 +124,10 @@ def test_a_shared_compile_cache_spares_a_second_member_its_compilation(objects, 
     assert bucket.history() == []
 
 
-def test_members_publish_one_compiled_kernel_at_the_same_time(bucket, cluster):
+@pytest.mark.parametrize("flag", ["--read-write", "--write-back"])
+def test_members_publish_one_compiled_kernel_at_the_same_time(bucket, cluster, flag):
     """Triton and Inductor write an entry under a name of their own, and rename it with no lock."""
-    members = cluster.mounted(bucket, "s3://data/compiled", "--read-write", count=2)
+    members = cluster.mounted(bucket, "s3://data/compiled", flag, count=3)
 
     def publish(member):
         for key in range(10):
@@ -135,8 +136,11 @@ def test_members_publish_one_compiled_kernel_at_the_same_time(bucket, cluster):
             (own / "kernel").write_text(member.home.name)
             os.replace(own / "kernel", own.with_name("kernel"))
             own.rmdir()
-            assert own.with_name("kernel").read_text() in {other.home.name for other in members}
 
     in_parallel(publish, members)
+    for member in members:
+        member.run("sync")
     members[0].run("refresh", members[0].folder)
-    assert sorted(files_in(members[0].folder)) == [f"{key}/kernel" for key in range(10)]
+    published = files_in(members[0].folder)
+    assert sorted(published) == [f"{key}/kernel" for key in range(10)]
+    assert set(published.values()) <= {member.home.name.encode() for member in members}

@@ -56,6 +56,12 @@ class UnsentExchange::Peers final : public WorkspacePeers {
     exchange_.own_.remove(folder_of(prefix));
   }
 
+  bool is_written_by_others(std::string_view prefix) override {
+    const auto holders =
+        exchange_.theirs_.find([&](const UnsentFolder& intent) { return covers(intent, origin_, prefix); });
+    return std::ranges::any_of(holders, [](const PeerIntents::Holder& holder) { return !holder.lapsed_at; });
+  }
+
   void publish(const Cancel& cancel) override { exchange_.own_.publish(cancel); }
 
   void withdraw(const Cancel& cancel) override { exchange_.own_.renew(cancel); }

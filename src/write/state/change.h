@@ -80,6 +80,7 @@ struct Change {
   bool is_refused = false;       ///< It has failed outside an outage, so only its dependents wait for it.
   std::uint64_t blocked_by = 0;  ///< The serial of a refused change on which this one depends, or 0.
   bool is_renamed = false;       ///< The put was queued by a rename.
+  bool replaces_target = false;  ///< That was the rename of one file, which may replace another.
   bool is_held = false;          ///< Its path looks temporary, so it waits for a rename.
   bool is_urgent = false;        ///< It starts at once, however many changes are queued before it.
   bool has_sent_ahead = false;   ///< Its parts have been started before its turn.

@@ -20,6 +20,9 @@ struct PutRequest {
   bool is_hard_link = false;  ///< The base is another file's, and has to stay.
   bool is_exclusive = false;  ///< If the name is taken, nothing is stored.
 
+  /// Is asked if someone else has just taken the name. If true, their object is replaced, with no conflict.
+  std::function<bool()> may_replace_theirs = [] { return false; };
+
   /// Not empty if the rename of its folder has put the object in place, with this version.
   std::string moved_version;
 

@@ -4,7 +4,8 @@
 // There are three causes. We made the change ourselves, and lost the response or were killed: the bytes there
 // are then ours. Someone deleted the object: ours takes its place. Or someone changed it: ours goes beside
 // it. No byte is ever made up, so if ours builds on a version that is gone, only what was written here is
-// stored.
+// stored. Only members of a cluster that rename files to one name replace each other's, as they would have if
+// each had come a moment later.
 
 #include "write/upload/multipart_upload.h"
 #include "write/upload/parallel_requests.h"
@@ -99,6 +100,11 @@ Result<PutResult> ConditionalWriter::put(PutRequest& request) {
     }
     if (snapshot.equals_base() && base.key == to.key) {
       return PutResult{.conflict = Conflict::original_gone};
+    }
+    if (!there.version.empty() && result.conflict == Conflict::none && request.may_replace_theirs()) {
+      to.replaces = there.version;
+      --round;  // Each racing writer wins once, so this ends.
+      continue;
     }
     if (!there.version.empty()) {
       result = {.conflict = Conflict::stored_beside,

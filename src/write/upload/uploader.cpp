@@ -172,6 +172,11 @@ Result<> Uploader::put(const Change& change, ConditionalWriter& writer) {
                      .is_hard_link = change.original != nullptr,
                      .is_exclusive = change.original && change.waiters > 0,
                      .moved_version = change.moved_version.value_or("")};
+  if (change.replaces_target && peers_ != nullptr) {
+    request.may_replace_theirs = [this, folder = std::string(parent_prefix(change.path))] {
+      return peers_->is_written_by_others(folder);
+    };
+  }
   copy_for_orphans(key_for(change.path, request.expected.kind));
   Result<PutResult> attempted = mutex_.unlocked([&] { return writer.put(request); });
   if (request.was_sent || (!attempted && attempted.error().kind != ErrorKind::denied)) {
