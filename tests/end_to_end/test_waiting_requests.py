@@ -4,12 +4,15 @@ import mmap
 import os
 import signal
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from async_io import has_io_uring, read_at_once
 from harness.programs import process_status_field, wait_until
+from members import frozen
 from support import MIB, random_bytes, require
 from waiting import callers, count_of_requests, exit_code
 
@@ -153,3 +156,32 @@ def test_waiting_writers_hold_up_nothing_and_can_be_killed(outage, folder, cache
             wait_until(lambda: request_memory_of(supervisor) < (buffers + 2) * MIB, "free buffers", 20)
         writers.kill()
         assert exit_code(writers) == -signal.SIGKILL
+
+
+def test_a_sole_caller_that_blocks_its_listener_holds_up_nobody(
+    objects, start_bucket, start_daemon, folder, tmp_path
+):
+    """One thread listens for a sole caller. Here that thread reads a folder whose own daemon is stopped."""
+    for name in ("cached", "blocked"):
+        (objects / name).write_text(name)
+    bucket = start_bucket()
+    inner, outer = start_daemon(bucket), start_daemon(bucket)
+    inner.run("mount", "s3://data", tmp_path / "inner")
+    outer.run("mount", tmp_path / "inner", folder, "--ttl", "1h", "--profile", "serving")
+    assert (folder / "cached").read_text() == "cached"
+    is_about_to_block = threading.Event()
+
+    def call_alone():
+        for _ in range(200):
+            (folder / "cached").read_text()
+        is_about_to_block.set()
+        return (folder / "blocked").read_text()
+
+    with ThreadPoolExecutor() as threads:
+        with frozen(inner):
+            blocked = threads.submit(call_alone)
+            is_about_to_block.wait()
+            time.sleep(0.05)
+            assert threads.submit((folder / "cached").read_text).result(timeout=30) == "cached"
+            assert not blocked.done()
+        assert blocked.result() == "blocked"

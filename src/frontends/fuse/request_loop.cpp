@@ -20,6 +20,9 @@ constexpr Duration kIdleThreadTimeout = 10s;
 constexpr unsigned kMinEagerThreads = 32;
 constexpr Duration kStallTime = 5ms;
 
+/// After this long without a request, a mount has no thread that wakes.
+constexpr Duration kSoleCallerTimeout = 100ms;
+
 /// Writes wait briefly for each other, each with its buffer.
 constexpr unsigned kSpareBuffersPerListener = 4;
 
@@ -29,6 +32,7 @@ RequestLoop::RequestLoop(const Fd& device, Options options)
     : device_(device),
       options_(options),
       max_listening_(std::max(usable_cores(), 2U)),
+      has_spare_core_(usable_cores() > 1),
       requests_(device),
       fibers_(max_listening_) {}
 
@@ -72,10 +76,7 @@ void RequestLoop::listen(FiberGroup& fibers) {
       end();
       return;
     }
-    if (seems_stalled_) {
-      seems_stalled_ = false;
-    }
-    if (--listening_ == 0 && (idle_ > 0 || !has_standby_)) {
+    if (--listening_ == 0 && !(has_watcher_ && sole_caller_.is_present()) && (idle_ > 0 || !has_standby_)) {
       wake_listener();
     }
     request->receive(buffer);
@@ -86,6 +87,7 @@ void RequestLoop::listen(FiberGroup& fibers) {
     if (!request->leave(buffer)) {
       request = nullptr;
     }
+    watch_sole_listener();
   } while (try_to_listen() || wait_until_needed());
 }
 
@@ -110,6 +112,9 @@ bool RequestLoop::allocate(Block& buffer, RequestPtr& request) {
 /// Reads until a request comes that needs a handler. Returns false once the mount has ended.
 bool RequestLoop::receive(const Block& buffer) {
   for (;;) {
+    if (has_watcher_ && has_spare_core_) {
+      sole_caller_.poll(device_);
+    }
     const ssize_t size = ::read(device_.get(), buffer.bytes().data(), buffer.bytes().size());
     std::string_view request(buffer.bytes().data(), std::max<ssize_t>(size, 0));
     const auto header = unpack<fuse_in_header>(request);
@@ -117,8 +122,14 @@ bool RequestLoop::receive(const Block& buffer) {
       if (errno != EINTR && errno != EAGAIN && errno != ENOENT) {
         return false;
       }
-    } else if (header->opcode == FUSE_IOCTL &&
-               (unpack<fuse_ioctl_in>(request).value_or(fuse_ioctl_in{}).flags & FUSE_IOCTL_DIR) == 0) {
+      continue;
+    }
+    if (seems_stalled_) {
+      seems_stalled_ = false;
+    }
+    sole_caller_.record(*header, request);
+    if (header->opcode == FUSE_IOCTL &&
+        (unpack<fuse_ioctl_in>(request).value_or(fuse_ioctl_in{}).flags & FUSE_IOCTL_DIR) == 0) {
       // Python asks whether each file that it opens is a terminal. In a warm epoch that is the only request.
       reply_errno(device_, *header, ENOTTY);
     } else if (header->opcode == kStatxOpcode) {
@@ -172,8 +183,25 @@ void RequestLoop::stand_by(FiberGroup& fibers) {
   }
 }
 
+void RequestLoop::watch_sole_listener() {
+  if (!sole_caller_.is_present() || listening_ == 0 || has_watcher_.exchange(true)) {
+    return;
+  }
+  for (Instant last_request = SteadyClock::now(); sole_caller_.is_present() && !has_ended();) {
+    seems_stalled_ = true;
+    sleep_until(SteadyClock::now() + kStallTime);
+    if (!seems_stalled_) {
+      last_request = SteadyClock::now();
+    } else if (listening_ == 0 || SteadyClock::now() - last_request > kSoleCallerTimeout) {
+      sole_caller_.reset();
+    }
+  }
+  has_watcher_ = false;
+}
+
 bool RequestLoop::try_to_listen() {
-  for (unsigned listening = listening_; listening < max_listening_;) {
+  const unsigned most = sole_caller_.is_present() ? 1 : max_listening_;
+  for (unsigned listening = listening_; listening < most;) {
     if (listening_.compare_exchange_weak(listening, listening + 1)) {
       return true;
     }

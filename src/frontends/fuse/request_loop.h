@@ -7,6 +7,8 @@
 // whenever the last listener takes a request. No more threads listen at once than there are cores, since the
 // kernel wakes them round-robin and each has to be brought back into the processor's cache. The others are
 // idle until a burst of requests needs them.
+//
+// While there is a SoleCaller, only one thread listens. A second one watches it, and takes over if it stalls.
 #pragma once
 
 #include <atomic>
@@ -15,6 +17,7 @@
 #include "base/fiber.h"
 #include "base/thread_group.h"
 #include "frontends/fuse/kernel_request.h"
+#include "frontends/fuse/sole_caller.h"
 
 namespace feedline::fuse {
 
@@ -51,6 +54,9 @@ class RequestLoop {
   bool start_thread(void (RequestLoop::*run)(FiberGroup&)) FL_REQUIRES(mutex_);
   void stand_by(FiberGroup& fibers);
 
+  /// Returns at once, unless a sole caller has a listener and that has no watcher.
+  void watch_sole_listener();
+
   /// These return false if this thread is not needed as a listener.
   bool try_to_listen();
   bool wait_until_needed();
@@ -58,14 +64,17 @@ class RequestLoop {
   const Fd& device_;
   const Options options_;
   const unsigned max_listening_;
+  const bool has_spare_core_;
   fuse_session* session_ = nullptr;
   std::unique_ptr<RequestMemory> memory_;
   MountRequests requests_;
   std::deque<ListenerFibers> fibers_;
   std::atomic<unsigned> listening_ = 0;  // Includes threads that have been woken to listen.
   std::atomic<unsigned> idle_ = 0;       // Changes under mutex_.
+  SoleCaller sole_caller_;
+  std::atomic<bool> has_watcher_ = false;
   std::atomic<bool> has_standby_ = false;
-  std::atomic<bool> seems_stalled_ = false;  // The standby thread sets it, and each request clears it.
+  std::atomic<bool> seems_stalled_ = false;  // A standby or a watcher sets it, and each request clears it.
 
   Mutex mutex_;
   ConditionVariable listener_needed_;
