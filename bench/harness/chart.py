@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
+from harness.daemon import Daemon
 from harness.node import Node, Pod, ctr, kubectl, output_of
 from harness.programs import BIN, REPOSITORY, wait_until
 from harness.registry import Json
@@ -62,7 +64,7 @@ class Chart:
             "--now",
         )
 
-    def feedline(self, *arguments: str, **variables: str) -> str:
+    def feedline(self, *arguments: str) -> str:
         """Runs a `feedline` command against the node's daemon."""
         return kubectl(
             "--namespace",
@@ -71,10 +73,14 @@ class Chart:
             "daemonset/feedline-keeper",
             "--container=keeper",
             "--",
-            *(["env", *map("=".join, variables.items())] if variables else []),
             "feedline",
             *arguments,
         )
+
+    @staticmethod
+    def daemon(environment: Mapping[str, str]) -> Daemon:
+        """The node's daemon, for commands that need variables of their own."""
+        return Daemon(Path("/var/lib/feedline"), environment)
 
     def status(self) -> Json:
         return dict(json.loads(self.feedline("status", "--json")))

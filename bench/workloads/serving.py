@@ -227,8 +227,8 @@ def first_token(context: WorkloadContext) -> None:
             measure("Feedline", inline_volume("hf://", "hub"), tenant.name)
             measure(CACHED, inline_volume("hf://", "hub"), tenant.name)
             node.daemon.run("image", "remove", node.reference(name))
-            chart.feedline("evict", "hf://", HF_ENDPOINT=hub.endpoint)
-            chart.feedline("refresh", "hf://", HF_ENDPOINT=hub.endpoint)
+            for command in ("evict", "refresh"):
+                chart.daemon(hub.environment).run(command, "hf://")
     chart.uninstall()
     check_equal(len(tokens), 1, "Feedline")
     speedup = results.ratio((FIRST_TOKEN, PULL), (FIRST_TOKEN, "Feedline"))

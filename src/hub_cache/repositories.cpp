@@ -249,7 +249,7 @@ Result<std::string> Repositories::unless_absent(const std::string& question,
   }
   Result<std::string> answer = ask();
   if (!answer && !is_temporary(answer.error())) {
-    log::info("hf://{} is not shown: {}", printable(question), answer.error().message);
+    log::info("{} is not shown: {}", printable("hf://" + question), answer.error().message);
     answer = "";
   }
   if (answer == "") {
