@@ -10,9 +10,10 @@ namespace {
 /// The version of each inode that has the extra lookup count.
 constexpr const char* kKeptVersion = "kept";
 
+constexpr std::uint64_t kDiskBlockBytes = 4 * kKiB;
+
 /// A file's space on the disk, taken to have no holes.
 std::uint64_t space_for(std::uint64_t size) {
-  constexpr std::uint64_t kDiskBlockBytes = 4 * kKiB;
   return divide_up(size, kDiskBlockBytes) * kDiskBlockBytes;
 }
 
@@ -124,8 +125,9 @@ Result<LookupResult> ScratchTree::generate(InodeId parent, const std::string& na
       .name = name, .version = version, .size = bytes.size(), .modified = WallClock::now()};
   const InodeId id = FL_TRY(inodes_.add_lookup(parent, entry));
   const auto write = [&](const Fd& file) { return write_at(file, bytes, 0); };
-  if (const Result<> written = bytes.empty() ? Result<>() : change_content(id, bytes.size(), write);
-      !written) {
+  // No model loads without its ref, so that asks for no room, which pins or another mount may have taken.
+  const std::uint64_t room = bytes.size() > kDiskBlockBytes ? bytes.size() : 0;
+  if (const Result<> written = bytes.empty() ? Result<>() : change_content(id, room, write); !written) {
     forget(id, 1);
     return std::unexpected(written.error());
   }

@@ -173,6 +173,9 @@ def test_what_clients_write_lasts_as_long_as_the_mount_and_counts_against_the_ca
     assert (folder / MODEL / "refs/main").read_text() == "mine"
     assert daemon.cached_bytes() > len(WEIGHTS)
     assert errno_of(lambda: (folder / "large").write_bytes(bytes(40 * MIB))) == "ENOSPC"
+    with (folder / "large").open("ab", buffering=0) as file:
+        assert errno_of(lambda: [file.write(bytes(4096)) for _ in range(1000)]) == "ENOSPC"
+    assert (folder / MODEL / "refs/v1").read_text() == commit_of(TAGGED)
     assert errno_of((folder / "moved").rmdir) == "ENOTEMPTY"
     assert errno_of((snapshot(folder) / "new").touch) == errno_of(snapshot(folder).rmdir) == "EROFS"
     shutil.rmtree(folder / "moved")

@@ -146,7 +146,9 @@ Result<LookupResult> HubCacheFileSystem::generate_tree(const Lookup& lookup, Vie
   Result<LookupResult> generated = tree_.generate(lookup.parent, lookup.name, lookup.path.commit, [&] {
     return hub_cache::make_tree_file(snapshot, lookup.cancel);
   });
-  return failed_as(generated, ErrorKind::too_large) ? LookupResult() : generated;
+  const bool is_left_out =
+      failed_as(generated, ErrorKind::too_large) || failed_as(generated, ErrorKind::no_space);
+  return is_left_out ? LookupResult() : generated;
 }
 
 LookupResult HubCacheFileSystem::look_up_snapshot(InodeId root, const std::string& commit) {
