@@ -116,7 +116,7 @@ Result<LookupResult> HubCacheFileSystem::generate_ref(const Lookup& lookup) {
   if (std::ranges::contains(kRefFolders, path.rest)) {
     return generate_folder(lookup);
   }
-  const std::string commit = FL_TRY(repositories_->resolve_ref(path.repository, path.rest, lookup.cancel));
+  std::string commit = FL_TRY(repositories_->resolve_ref(path.repository, path.rest, lookup.cancel));
   if (!commit.empty()) {
     return tree_.generate(lookup.parent, lookup.name, commit, [&] { return commit; });
   }

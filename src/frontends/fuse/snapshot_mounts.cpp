@@ -62,7 +62,7 @@ Result<SnapshotMounts::Snapshot> SnapshotMounts::open(const std::string& folder,
   }
   // This lookup count keeps the root when the kernel forgets it.
   const ListingEntry entry{.name = name, .kind = EntryKind::folder, .version = found->revision};
-  const Snapshot snapshot{.root = FL_TRY(inodes_.add_lookup(kRootInode, entry)), .view = found->view};
+  Snapshot snapshot{.root = FL_TRY(inodes_.add_lookup(kRootInode, entry)), .view = found->view};
   add(name, found->revision, snapshot);
   repositories_.record_load(repository_of(name), found->revision);
   return snapshot;

@@ -13,10 +13,11 @@
 namespace feedline::replay {
 namespace {
 
-const WallTime kNoon(1000h);
+constexpr WallTime kNoon(1000h);
 
 std::vector<Step> reads_of(const std::string& package, std::size_t count) {
   std::vector<Step> steps;
+  steps.reserve(count);
   for (std::size_t number = 0; number < count; ++number) {
     steps.push_back({.path = format_text("lib/{}/module-{}.py", package, number)});
   }
