@@ -1,7 +1,9 @@
 """A real etcd, and daemons that form a cluster."""
 
+import json
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,6 +83,49 @@ def member_settings(etcd: Etcd, name: str = "") -> dict[str, str]:
 def members_of(daemon: Daemon) -> list[dict[str, Any]]:
     members: list[dict[str, Any]] = daemon.status()["cluster"]["members"]
     return members
+
+
+def calls_of(daemon: Daemon) -> dict[str, dict[str, int]]:
+    """The member's calls so far, by purpose."""
+    calls: dict[str, dict[str, int]] = daemon.status()["cluster"]["calls"]
+    return calls
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One member's calls for some purposes."""
+
+    made: int
+    served: int
+    sent_bytes: int
+
+    @property
+    def calls(self) -> int:
+        return self.made + self.served
+
+
+class TrafficMeter:
+    """Counts the members' calls from its creation on."""
+
+    def __init__(self, daemons: Sequence[Daemon]) -> None:
+        self._daemons = daemons
+        self._before = [calls_of(daemon) for daemon in daemons]
+
+    def read(self, *purposes: str) -> list[Traffic]:
+        """With no purpose, it counts all but the gossip of health, which never pauses."""
+        found = []
+        for before, now in zip(self._before, map(calls_of, self._daemons), strict=True):
+            chosen = purposes or now.keys() - {"health"}
+            counts = {
+                name: sum(now[purpose][name] - before[purpose][name] for purpose in chosen)
+                for name in ("made", "served", "sent_bytes")
+            }
+            found.append(Traffic(**counts))
+        return found
+
+
+def etcd_revision(etcd: Etcd) -> int:
+    return int(json.loads(etcd.run("get", "none", "--write-out=json"))["header"]["revision"])
 
 
 def wait_for_members(daemons: Sequence[Daemon]) -> None:

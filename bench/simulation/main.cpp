@@ -1,19 +1,24 @@
-// feedline-simulation: drives the placement and the fan-out with clusters that no one machine could run, and
-// prints a table in Markdown. It is seeded, so each run prints the same.
+// feedline-simulation: drives the cluster's own code with more members than one machine could run, and
+// prints tables in Markdown. It is seeded, so each run prints the same.
 #include <algorithm>
 #include <random>
 
 #include "cluster/etcd/lease_keep_alive.h"
 #include "cluster/placement/peer_placement.h"
 #include "model_load.h"
+#include "scenarios.h"
 
 namespace feedline::simulation {
 namespace {
 
 using cluster::Member;
 
-constexpr std::uint64_t kSeed = 1;
 constexpr std::array kClusterSizes{10U, 100U, 1000U, 2500U};
+
+/// The first three are the sizes that `./dev bench cluster-scale` runs.
+constexpr std::array kJobClusterSizes{4U, 16U, 48U, 2500U};
+constexpr unsigned kZones = 3;
+
 constexpr std::uint64_t kModelBytes = 100'000'000'000;
 
 /// Links of 25 Gbit/s, and a bucket that gives 100 Gbit/s in all.
@@ -84,12 +89,59 @@ void print_row(unsigned count) {
       kModelBytes / std::min(kNetwork.bucket_bytes_per_second / count, kNetwork.member_bytes_per_second));
 }
 
+std::vector<Member> equal_members(unsigned count, unsigned zones) {
+  std::vector<Member> members = make_members(count, kSeed);
+  for (unsigned index = 0; index < count; ++index) {
+    members[index].capacity = 1024 * kGiB;
+    members[index].zone = format_text("zone-{}", index % zones);
+  }
+  std::ranges::stable_sort(members, {}, &Member::zone);
+  return members;
+}
+
+void print_job_table() {
+  std::vector<std::string> rows;
+  for (const unsigned count : kJobClusterSizes) {
+    std::size_t row = 0;
+    const auto add = [&](std::string_view measure, double value) {
+      std::string& line = row < rows.size() ? rows[row] : rows.emplace_back(format_text("| {} |", measure));
+      line += format_text(" {:.{}f} |", value, value < 10 && row > 0 ? 2 : 0);
+      ++row;
+    };
+    const std::vector<Member> members = equal_members(count, 1);
+    const std::vector<Member> in_zones = equal_members(count, kZones);
+    add("Members", count);
+    const EpochResult epoch = simulate_epoch(members);
+    add("An epoch: bytes between peers / dataset", epoch.between_peers);
+    add("An epoch: the most that one member sends / its rank's part", epoch.most_sent);
+    const EpochResult zoned_epoch = simulate_epoch(in_zones);
+    add("An epoch in three zones: bytes between peers / dataset", zoned_epoch.between_peers);
+    add("An epoch in three zones: bytes between zones / dataset", zoned_epoch.between_zones);
+    const GossipResult gossip = simulate_gossip(members);
+    add("Health: calls that a member makes each second", gossip.calls_per_second);
+    add("Health: bytes that a member sends each second", gossip.bytes_per_second);
+    add("Health: median age of another member's figures (s)", gossip.median_age_seconds);
+    const CheckpointResult checkpoint = simulate_checkpoint(members);
+    add("A checkpoint: calls that a member makes", checkpoint.calls_made);
+    add("A checkpoint: the most calls of one member", static_cast<double>(checkpoint.most_calls));
+    add("A checkpoint: bytes of notices that a member gets", checkpoint.received_bytes);
+    const ZoneLossResult loss = simulate_zone_loss(in_zones);
+    add("A zone is lost, with one replica: bytes from the bucket / dataset", loss.lost_with_one_replica);
+    add("A zone is lost, with two replicas: bytes from the bucket / dataset", loss.lost_with_two_replicas);
+    add("A zone is lost: replicas made meanwhile / dataset", loss.moved_while_absent);
+    add("A zone stays lost: replicas made by the repair / dataset", loss.copied_by_repair);
+  }
+  rows.insert(rows.begin() + 1, "|---|---|---|---|---|");
+  std::ranges::for_each(rows, [](const std::string& row) { fmt::print("{}\n", row); });
+}
+
 }  // namespace
 }  // namespace feedline::simulation
 
 int main() {
+  feedline::simulation::print_job_table();
   fmt::print(
-      "| Members | Fullest, to its share | Moved by a join, to its share | Groups moved between others | "
+      "\n| Members | Fullest, to its share | Moved by a join, to its share | Groups moved between others | "
       "Renewals in etcd a second "
       "| Events for a join | From the bucket, in models | Most sent by one, in models | All load it (s) | "
       "With no fan-out (s) "

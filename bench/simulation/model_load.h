@@ -1,4 +1,5 @@
-// This folder is feedline-simulation, which measures placement and fan-out in large simulated clusters.
+// This folder is feedline-simulation, which measures large simulated clusters. scenarios.h has a training
+// job.
 //
 // A discrete-event simulation in which all members load one model at once. The placement and the referrals to
 // peers are the product's own code. The network is a model: each member has its own link in each direction,

@@ -10,16 +10,10 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr Duration kPingInterval = 500ms;
-constexpr std::size_t kMaxConcurrentPings = 64;
-
-/// How long the daemon's first command waits for the peers, and how long `feedline status` waits for their
-/// figures.
+/// How long the daemon's first command waits for the peers, in each step of its start.
 constexpr Duration kStartTimeout = 500ms;
-constexpr Duration kReportTimeout = 2s;
 
-/// How long the mounts may take to apply one invalidation.
-constexpr Duration kInvalidationTimeout = 1s;
+constexpr Duration kPutNamesInterval = 500ms;
 
 struct StoredMemberId {
   MemberId id;
@@ -47,7 +41,8 @@ Result<std::unique_ptr<Cluster>> Cluster::join(Cache& cache, const Options& opti
               .url = options.url,
               .capacity = cache.disk_cache().totals().capacity,
               .born = WallTime(Duration(stored_id.time)),
-              .flight_url = options.flight_url};
+              .flight_url = options.flight_url,
+              .zone = options.zone};
   return std::unique_ptr<Cluster>(new Cluster(cache, std::move(self), options, std::move(handlers)));
 }
 
@@ -55,22 +50,30 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
     : cache_(cache),
       handlers_(std::move(handlers)),
       cipher_(options.token),
-      members_(std::move(self), cipher_, cache.fetch_resources().download_buffers, options.ca_file),
+      members_(std::move(self), {.cipher = cipher_,
+                                 .buffers = cache.fetch_resources().download_buffers,
+                                 .ca_file = options.ca_file,
+                                 .repair_after = options.repair_after}),
       replicated_names_(options.folder + "/sources", cipher_, handlers_.apply_name, handlers_.scrub_name),
-      view_resolver_(cache),
-      peer_server_(cache.fetch_resources(), cache.listings(), view_resolver_),
-      invalidations_(std::bind_front(&Cluster::broadcast_invalidation, this)) {
+      gossip_({.members = members_,
+               .directory = directory_,
+               .names = replicated_names_,
+               .has_fixed_list = !options.etcd,
+               .own_health = std::bind_front(&Cluster::own_health, this),
+               .own_subscriptions = std::bind_front(&OwnSubscriptions::current, &notices_.subscriptions()),
+               .on_subscriptions = std::bind_front(&MemberNotices::apply_late, &notices_)}) {
   if (options.etcd) {
-    coordinator_ = std::make_unique<EtcdCoordinator>(
-        EtcdCoordinator::Options{.cipher = cipher_,
-                                 .members = members_,
-                                 .replicated_names = replicated_names_,
-                                 .invalidations = invalidations_,
-                                 .on_invalidation = std::bind_front(&Cluster::apply_invalidation, this),
-                                 .address = *options.etcd,
-                                 .folder = options.folder,
-                                 .lease = options.lease,
-                                 .retry_timeout = options.retry_timeout});
+    coordinator_ = std::make_unique<EtcdCoordinator>(EtcdCoordinator::Options{
+        .cipher = cipher_,
+        .members = members_,
+        .replicated_names = replicated_names_,
+        .changes = notices_.changes(),
+        .on_invalidation = std::bind_front(&MemberNotices::apply_invalidation, &notices_),
+        .on_missed = std::bind_front(&MemberNotices::expire_all, &notices_),
+        .address = *options.etcd,
+        .folder = options.folder,
+        .lease = options.lease,
+        .retry_timeout = options.retry_timeout});
   }
   for (const std::string& url : options.peers) {
     members_.add({.url = url});
@@ -79,29 +82,41 @@ Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers han
   cache_.recordings().set_peers(&recordings_);
 }
 
-Cluster::~Cluster() {
-  stopping_ = true;
-  std::ignore = invalidations_.flush(never_cancel);
+std::unique_ptr<ViewPeers> Cluster::peers_for(const SourceIdentity& identity, Source& source) {
+  const PeerFetcher::Context context{members_, directory_, notices_.subscriptions(), cache_.disk_cache(),
+                                     cache_.limits()};
+  return shares(identity.origin) ? std::make_unique<PeerFetcher>(context, identity, source) : nullptr;
 }
 
-std::unique_ptr<ViewPeers> Cluster::peers_for(const SourceIdentity& identity, Source& source) {
-  return shares(identity.origin)
-             ? std::make_unique<PeerFetcher>(members_, cache_.disk_cache(), cache_.limits(), identity, source)
-             : nullptr;
+void Cluster::subscribe(const std::shared_ptr<View>& view, bool has_workspace) {
+  if (view->peers() == nullptr) {
+    return;
+  }
+  const std::weak_ptr<View> weak = view;
+  notices_.subscriptions().add(
+      {.topic = {.origin = view->origin(), .prefix = view->root(), .is_writable = has_workspace},
+       .is_active = [weak] { return !weak.expired(); },
+       .on_earlier_change =
+           [weak](WallTime time) {
+             if (const std::shared_ptr<View> live = weak.lock()) {
+               live->catalog().expire_before(time);
+             }
+           }});
 }
 
 void Cluster::start() {
-  const Cancel timed_out = cancel_after(kStartTimeout);
   if (coordinator_) {
-    coordinator_->start(timed_out);
+    coordinator_->start(cancel_after(kStartTimeout));
+    names_ticker_.emplace(kPutNamesInterval,
+                          [this] { coordinator_->put_missing_names([this] { return stopping_.load(); }); });
     const MutexLock lock(mutex_);
     locks().release_if([&](const std::string&, const FileLock& file_lock)
                            FL_REQUIRES(mutex_) { return !mounts_.contains(file_lock.mount); });
-  } else {
-    maintain(timed_out);
   }
+  gossip_.start(cancel_after(kStartTimeout));
+  notices_.subscriptions().start(cancel_after(kStartTimeout));
   repair_.emplace(members_, cache_.disk_cache());
-  maintenance_ticker_.emplace(kPingInterval, [this] { maintain([this] { return stopping_.load(); }); });
+  gossip_ticker_.emplace(HealthGossip::kInterval, [this] { gossip_.tick(); });
 }
 
 /// A local folder, or a server on the loopback address, may be a different one on each machine.
@@ -111,41 +126,41 @@ bool Cluster::shares(const std::string& origin) const {
 
 Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter& writer) {
   return std::visit(
-      Overloaded{
-          [&](const Ping&) { return writer.send(own_status()); },
-          [&](const GetChunks& request) { return peer_server_.handle(request, writer); },
-          [&](const PutReplica& request) { return peer_server_.handle(request, writer); },
-          [&](const GetListing& request) { return peer_server_.handle(request, writer); },
-          [&](const PutListing& request) { return peer_server_.handle(request, writer); },
-          [&](const GetRecordings& request) {
-            return writer.send(
-                RecordingsMessage{.encoded = replay::encode(cache_.recordings().load(request.name))});
-          },
-          [&](const RecordingsMessage& recordings) {
-            cache_.recordings().add(recordings.name, replay::decode(recordings.encoded));
-            return writer.send(Ack());
-          },
-          [&](const Invalidation& invalidation) {
-            apply_invalidation(invalidation);
-            return writer.send(Ack());
-          },
-          [&](const ForgetRequest& request) {
-            return writer.send(Ack{handlers_.forget(request, writer.cancel())});
-          },
-          [&](const NameRecords& theirs) {
-            replicated_names_.merge(theirs.all);
-            return writer.send(NameRecords{replicated_names_.all()});
-          },
-          [&](const WriteIntents& intents) {
-            unsent_.handle(intents);
-            return writer.send(Ack());
-          },
-          [&](const SendUnsent& request) { return writer.send(unsent_.handle(request, writer.cancel())); },
-          [&](const TablePayload& call) {
-            auto bytes = handlers_.handle_table_request(call.bytes, writer.cancel());
-            return bytes ? writer.send(TablePayload{*std::move(bytes)}) : writer.send(Refusal());
-          },
-          [&](const auto&) { return writer.send(Refusal()); }},
+      Overloaded{[&](const Ping& request) { return writer.send(gossip_.handle(request)); },
+                 [&](const GetChunks& request) { return chunk_server_.handle(request, writer); },
+                 [&](const PutReplica& request) { return chunk_server_.handle(request, writer); },
+                 [&](const GetListing& request) { return listing_server_.handle(request, writer); },
+                 [&](const CopyListing& request) { return listing_server_.handle(request, writer); },
+                 [&](const PutListings& request) { return listing_server_.handle(request, writer); },
+                 [&](const PreparePreload& request) { return preload_server_.handle(request, writer); },
+                 [&](const PreloadPart& request) { return preload_server_.handle(request, writer); },
+                 [&](const PreloadShare& request) { return preload_server_.handle(request, writer); },
+                 [&](const EndPreload& request) { return preload_server_.handle(request, writer); },
+                 [&](const RelayNotice& request) { return writer.send(notices_.router().handle(request)); },
+                 [&](const DeliverNotice& request) { return writer.send(notices_.router().handle(request)); },
+                 [&](const GetRecordings& request) {
+                   return writer.send(
+                       RecordingsMessage{.encoded = replay::encode(cache_.recordings().load(request.name))});
+                 },
+                 [&](const RecordingsMessage& recordings) {
+                   cache_.recordings().add(recordings.name, replay::decode(recordings.encoded));
+                   return writer.send(Ack());
+                 },
+                 [&](const ForgetRequest& request) {
+                   return writer.send(Ack{handlers_.mounts.forget(request, writer.cancel())});
+                 },
+                 [&](const NameRecords& theirs) {
+                   replicated_names_.merge(theirs.all);
+                   return writer.send(NameRecords{replicated_names_.all()});
+                 },
+                 [&](const SendUnsent& request) {
+                   return writer.send(notices_.unsent().handle(request, writer.cancel()));
+                 },
+                 [&](const TablePayload& call) {
+                   auto bytes = handlers_.handle_table_request(call.bytes, writer.cancel());
+                   return bytes ? writer.send(TablePayload{*std::move(bytes)}) : writer.send(Refusal());
+                 },
+                 [&](const auto&) { return writer.send(Refusal()); }},
       message);
 }
 
@@ -160,26 +175,20 @@ std::vector<std::string> Cluster::forget_on_peers(const ForgetRequest& request,
 }
 
 std::vector<std::string> Cluster::sync_names_with_peers(const Cancel& cancel) {
-  return members_.for_each_peer([&](PeerClient& client) { return exchange_names(client, cancel); });
+  return members_.for_each_peer(
+      [&](PeerClient& client) { return exchange_names(replicated_names_, client, cancel); });
 }
 
 std::vector<Cluster::MemberReport> Cluster::report_members() {
-  const std::vector<MemberList::MemberEntry> entries = members_.entries();
-  std::vector<MemberReport> reports(entries.size());
-  const Cancel timed_out = cancel_after(kReportTimeout);
-  std::ignore = parallel_for(entries.size(), kMaxConcurrentPings, [&](std::size_t index) {
-    const auto& [member, client] = entries[index];
-    const auto status = client->is_up() && !timed_out() ? client->ping(timed_out) : cancelled();
-    reports[index] = {.status = status.value_or(PingResponse()), .problem = client->problem()};
-    reports[index].status.member = member;
-    if (member.id == 0 && reports[index].problem.empty()) {
-      reports[index].problem = "it has not said who it is yet";
-    }
-    return Result<>();
-  });
-  reports.push_back({.status = own_status(), .is_self = true});
-  std::ranges::sort(reports, {},
-                    [](const auto& report) { return std::string_view(report.status.member.url); });
+  std::vector<MemberReport> reports{{.member = members_.self(), .health = own_health(), .is_self = true}};
+  for (const auto& [member, client] : members_.entries()) {
+    const std::string problem = client->problem();
+    reports.push_back(
+        {.member = member,
+         .health = directory_.health_of(member.id),
+         .problem = member.id == 0 && problem.empty() ? "it has not said who it is yet" : problem});
+  }
+  std::ranges::sort(reports, {}, [](const auto& report) { return std::string_view(report.member.url); });
   return reports;
 }
 
@@ -188,88 +197,16 @@ void Cluster::register_mount(std::int64_t mount) {
   mounts_.insert(mount);
 }
 
-PingResponse Cluster::own_status() {
+MemberHealth Cluster::own_health() {
   const DiskCache::Totals totals = cache_.disk_cache().totals();
   const CacheCounters& counters = cache_.counters();
-  return {.member = members_.self(),
+  return {.id = members_.self().id,
           .used_bytes = totals.used,
           .pinned_bytes = totals.pinned,
           .hit_bytes = counters.hit_bytes,
           .peer_bytes = counters.peer_bytes,
           .fetched_bytes = counters.fetched_bytes,
-          .shared_bytes = counters.sent_to_peers_bytes,
-          .registrations = replicated_names_.digest()};
-}
-
-void Cluster::broadcast_invalidation(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel) {
-  const Invalidation invalidation{.writer = members_.self().id, .keys = std::move(keys)};
-  // Without etcd, or while it fails, the invalidation goes to each peer directly.
-  if (!stopping_ && (!coordinator_ || !coordinator_->put_invalidation(invalidation, cancel))) {
-    members_.for_each_peer([&](PeerClient& client) {
-      return client.call_unary(invalidation, cancel).transform([](const PeerMessage&) {});
-    });
-  }
-}
-
-void Cluster::apply_invalidation(const Invalidation& invalidation) {
-  if (invalidation.writer == members_.self().id) {
-    return;
-  }
-  for (const Invalidation::ChangedKey& changed : invalidation.keys) {
-    std::string_view folder = changed.key;
-    do {
-      folder = parent_prefix(folder);
-      cache_.listings().record_write(changed.origin, folder, this);
-    } while (changed.with_folders && !folder.empty());
-  }
-  const Cancel timed_out = cancel_after(kInvalidationTimeout);
-  for (const Invalidation::ChangedKey& changed : invalidation.keys) {
-    if (changed.is_tree) {
-      handlers_.forget({.origin = changed.origin, .path = changed.key}, timed_out);
-    } else {
-      handlers_.on_remote_change(changed.origin, changed.key, timed_out);
-    }
-  }
-}
-
-Result<> Cluster::exchange_names(PeerClient& client, const Cancel& cancel) {
-  const PeerMessage response = FL_TRY(client.call_unary(NameRecords{replicated_names_.all()}, cancel));
-  if (const auto* theirs = std::get_if<NameRecords>(&response)) {
-    replicated_names_.merge(theirs->all);
-  }
-  return {};
-}
-
-/// Without etcd, a ping is also how this member learns a peer's ID, and finds out that their replicated names
-/// differ.
-void Cluster::ping(const MemberList::MemberEntry& entry, const Cancel& cancel) {
-  const Result<PingResponse> status = entry.client->ping(cancel);
-  if (!status || coordinator_) {
-    return;
-  }
-  Member member = status->member;
-  member.url = entry.member.url;
-  if (member.id == members_.self().id) {
-    members_.remove_if([&](const Member& other) { return other.url == member.url; });
-    return;
-  }
-  members_.add(member);
-  if (status->registrations != replicated_names_.digest()) {
-    std::ignore = exchange_names(*entry.client, cancel);
-  }
-}
-
-void Cluster::maintain(const Cancel& cancel) {
-  std::vector<MemberList::MemberEntry> entries = members_.entries();
-  std::ranges::for_each(entries, &PeerClient::close_idle_connections, &MemberList::MemberEntry::client);
-  if (coordinator_) {
-    coordinator_->put_missing_names(cancel);
-    std::erase_if(entries, [](const auto& entry) { return entry.client->is_up() || entry.member.id == 0; });
-  }
-  std::ignore = parallel_for(entries.size(), kMaxConcurrentPings, [&](std::size_t index) {
-    ping(entries[index], cancel);
-    return Result<>();
-  });
+          .shared_bytes = counters.sent_to_peers_bytes};
 }
 
 }  // namespace feedline::cluster

@@ -3,19 +3,22 @@
 // protocol.
 //
 // The parts are in the subfolders. placement/ decides which member owns which data, rpc/ carries requests
-// between members, and membership/ knows who is up. data/ moves chunks, listings and recordings. etcd/ is the
-// client of etcd, and locks/ builds file locks on it. unsent/ tells members of each other's unsent changes.
+// between members, and membership/ knows who is up. data/ moves chunks, listings and recordings, and preload/
+// spreads a preload. notices/ tells members of each other's changes, and unsent/ of those that are unsent.
+// etcd/ is the client of etcd, and locks/ builds file locks on it.
 #pragma once
 
 #include <set>
 
 #include "base/mutex.h"
-#include "cluster/data/peer_server.h"
+#include "cluster/data/chunk_server.h"
+#include "cluster/data/listing_server.h"
 #include "cluster/data/replica_repair.h"
-#include "cluster/data/shared_listings.h"
 #include "cluster/data/shared_recordings.h"
 #include "cluster/etcd_coordinator.h"
-#include "cluster/unsent/unsent_exchange.h"
+#include "cluster/member_notices.h"
+#include "cluster/membership/health_gossip.h"
+#include "cluster/preload/preload_server.h"
 
 namespace feedline::cluster {
 
@@ -26,20 +29,20 @@ class Cluster : public ClusterPlugin {
     std::string token;
     std::string url;  ///< The URL at which peers reach this member.
     std::string flight_url;
+    std::string zone;
     std::string ca_file;
     std::string folder;  ///< For state that outlives the worker.
     std::optional<EtcdAddress> etcd;
     std::vector<std::string> peers;  ///< Without etcd, the URLs of the members. This one's may be among them.
     Duration lease = 10s;
+    Duration repair_after = 5min;
     Duration retry_timeout = 5min;
   };
 
   /// Callbacks into the rest of the daemon, for the requests of peers.
   struct Handlers {
-    std::function<void(const std::string& origin, const std::string& key, const Cancel& cancel)>
-        on_remote_change;
-    /// Returns the bytes evicted.
-    std::function<std::uint64_t(const ForgetRequest& request, const Cancel& cancel)> forget;
+    MemberNotices::Mounts mounts;
+    PreloadJobs::OpenView open_for_preload;
     ReplicatedNames::Apply apply_name;
     ReplicatedNames::Scrub scrub_name;
     std::function<std::optional<std::string>(std::string_view call, const Cancel& cancel)>
@@ -47,44 +50,47 @@ class Cluster : public ClusterPlugin {
   };
 
   struct MemberReport {
-    PingResponse status;
+    Member member;
+    std::optional<MemberHealth> health;  ///< Nothing until it has been heard.
     bool is_self = false;
     std::string problem;  ///< Why the member counts as down. Empty if it is up.
   };
 
   static Result<std::unique_ptr<Cluster>> join(Cache& cache, const Options& options, Handlers handlers);
   Cluster(Cluster&&) = delete;
-  ~Cluster() override;
+  ~Cluster() override { stopping_ = true; }
 
   /// Discovers the peers, and waits briefly for them. Call it once the mounts are attached and this member
   /// can serve requests.
   void start();
 
-  void on_workspaces_resumed() { unsent_.on_workspaces_resumed(); }
+  void on_workspaces_resumed() { notices_.unsent().on_workspaces_resumed(); }
 
   /// Whether an origin or a URL means the same on the other members.
   [[nodiscard]] bool shares(const std::string& origin) const;
 
   ListingPeers& listing_peers() override { return listings_; }
   std::unique_ptr<ViewPeers> peers_for(const SourceIdentity& identity, Source& source) override;
-  std::unique_ptr<WorkspacePeers> peers_for_workspace(const std::string& origin, bool write_back) override {
-    return shares(origin) ? unsent_.peers_for(origin, write_back) : nullptr;
+  std::unique_ptr<WorkspacePeers> peers_for_workspace(const std::string& origin, const std::string& root,
+                                                      bool write_back) override {
+    return shares(origin) ? notices_.unsent().peers_for(origin, root, write_back) : nullptr;
   }
   void add_view(const std::shared_ptr<View>& view) override { view_resolver_.add(view); }
+  void subscribe(const std::shared_ptr<View>& view, bool has_workspace) override;
   void on_change(const std::string& origin, const std::string& key) override {
     send_invalidation({.origin = origin, .key = key});
   }
 
   Result<> handle_request(const PeerMessage& message, PeerResponseWriter& writer);
 
-  void send_invalidation(Invalidation::ChangedKey key) { invalidations_.add(std::move(key)); }
+  void send_invalidation(Invalidation::ChangedKey key) { notices_.changes().add(std::move(key)); }
 
   /// These return a line for each member that was not reached.
   std::vector<std::string> forget_on_peers(const ForgetRequest& request, std::atomic<std::uint64_t>& evicted,
                                            const Cancel& cancel);
   std::vector<std::string> sync_names_with_peers(const Cancel& cancel);
 
-  /// Pings each member for its status.
+  /// What has been heard of each member. It makes no call.
   std::vector<MemberReport> report_members();
   [[nodiscard]] std::string problem() const { return coordinator_ ? coordinator_->problem() : ""; }
 
@@ -96,40 +102,40 @@ class Cluster : public ClusterPlugin {
   void register_mount(std::int64_t mount);  ///< `start` releases the locks of all other mounts.
 
   MemberList& members() { return members_; }
+  PreloadJobs& preload_jobs() { return preload_jobs_; }
+  PreloadServer& preload_server() { return preload_server_; }
   ReplicatedNames& replicated_names() { return replicated_names_; }
   [[nodiscard]] const Cipher& cipher() const { return cipher_; }
 
  private:
   Cluster(Cache& cache, Member self, const Options& options, Handlers handlers);
 
-  PingResponse own_status();
-  void broadcast_invalidation(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel);
-  void apply_invalidation(const Invalidation& invalidation);
-  Result<> exchange_names(PeerClient& client, const Cancel& cancel);
-  void ping(const MemberList::MemberEntry& entry, const Cancel& cancel);
-
-  /// Closes idle connections, and pings the peers. With etcd, it pings only those that are down.
-  void maintain(const Cancel& cancel);
+  MemberHealth own_health();
 
   Cache& cache_;
   const Handlers handlers_;
   const Cipher cipher_;
   MemberList members_;
-  SharedListings listings_{members_};
+  MemberDirectory directory_;
+  MemberNotices notices_{members_, directory_, cache_.listings(), handlers_.mounts};
+  SharedListings listings_{members_, cache_.listings().files()};
   SharedRecordings recordings_{members_, std::bind_front(&Cluster::shares, this)};
   ReplicatedNames replicated_names_;
-  ViewResolver view_resolver_;
-  PeerServer peer_server_;
-  UnsentExchange unsent_{members_, cache_.listings()};
+  ViewResolver view_resolver_{cache_};
+  ChunkServer chunk_server_{cache_.fetch_resources(), view_resolver_};
+  ListingServer listing_server_{cache_.listings(), listings_, view_resolver_};
+  PreloadJobs preload_jobs_{listings_, handlers_.open_for_preload};
+  PreloadServer preload_server_{members_, preload_jobs_};
+  HealthGossip gossip_;
   std::atomic<bool> stopping_ = false;
 
   Mutex mutex_;
   std::set<std::int64_t> mounts_ FL_GUARDED_BY(mutex_);
 
-  InvalidationSender invalidations_;
   std::unique_ptr<EtcdCoordinator> coordinator_;  // Null without etcd.
   std::optional<ReplicaRepair> repair_;
-  std::optional<PeriodicTask> maintenance_ticker_;
+  std::optional<PeriodicTask> gossip_ticker_;
+  std::optional<PeriodicTask> names_ticker_;
 };
 
 }  // namespace feedline::cluster

@@ -1,5 +1,7 @@
 #include "cluster/etcd_coordinator.h"
 
+#include <ranges>
+
 #include "base/log.h"
 
 namespace feedline::cluster {
@@ -27,7 +29,9 @@ EtcdCoordinator::EtcdCoordinator(Options options)
                      .value = entry_of_member(options_.members.self(), options_.cipher)}),
       locks_({.etcd = etcd_,
               .lease = lease_,
-              .invalidations = options_.invalidations,
+              .flush_invalidations = std::bind_front(
+                  &ChangeNotices::flush, &options_.changes,
+                  ChangeNotices::Post(std::bind_front(&EtcdCoordinator::put_invalidation, this))),
               .cipher = options_.cipher,
               .self = options_.members.self().id,
               .file = options_.folder + "/locks",
@@ -42,15 +46,13 @@ void EtcdCoordinator::start(const Cancel& cancel) {
   watcher_.emplace(etcd_, lease_,
                    EtcdWatcher::Options{.file = options_.folder + "/revision",
                                         .on_updates = std::bind_front(&EtcdCoordinator::apply_updates, this),
-                                        .on_invalidation = on_invalidation});
+                                        .on_invalidation = on_invalidation,
+                                        .on_missed = options_.on_missed});
   started_.set_value(true);
   watcher_->await_first_load(cancel);
 }
 
 Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, const Cancel& cancel) {
-  if (const std::string cause = problem(); !cause.empty()) {
-    return fail(ErrorKind::unavailable, "{}", cause);
-  }
   return etcd_.put(std::string(kInvalidationKey),
                    encrypt_message(options_.cipher, kInvalidationKey, invalidation), 0, cancel);
 }
@@ -75,8 +77,9 @@ void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
 
 void EtcdCoordinator::apply_updates(const std::vector<KeyValue>& pairs, bool is_snapshot) {
   if (is_snapshot) {
+    const auto keys = pairs | std::views::transform(&KeyValue::key) | std::ranges::to<std::set>();
     for (const auto& [key, url] : auto(urls_)) {
-      if (!std::ranges::contains(pairs, key, &KeyValue::key)) {
+      if (!keys.contains(key)) {
         apply_member({.key = key});
       }
     }
@@ -126,8 +129,10 @@ void EtcdCoordinator::apply_member(const KeyValue& pair) {
   urls_[pair.key] = url;
   const std::string_view encrypted = entry.substr(std::min(line.size() + 1, entry.size()));
   if (protocol != std::to_string(kProtocol)) {
-    members.add({.url = url}, format_text("it speaks protocol {}, and this member {}",
-                                          parse_number<unsigned>(protocol).value_or(0), kProtocol));
+    members.add(
+        {.url = url},
+        format_text("it speaks protocol {}, and this member {}. They share no data until both are upgraded",
+                    parse_number<unsigned>(protocol).value_or(0), kProtocol));
   } else if (const auto member = decrypt_as<Member>(options_.cipher, pair.key, encrypted)) {
     members.add(*member);
   } else {

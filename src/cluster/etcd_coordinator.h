@@ -1,6 +1,6 @@
-// Everything that a member does through etcd: it registers itself, learns of its peers, sends and receives
-// invalidations, stores the replicated names for members that join later, and takes locks. Every value is
-// encrypted, so etcd needn't be trusted.
+// Everything that a member does through etcd: it registers itself, learns of its peers, stores the replicated
+// names for members that join later, and takes locks. Before it gives up a lock, it also posts the
+// invalidations that have not reached every member. Every value is encrypted, so etcd needn't be trusted.
 #pragma once
 
 #include <map>
@@ -9,6 +9,7 @@
 #include "cluster/locks/distributed_locks.h"
 #include "cluster/membership/member_list.h"
 #include "cluster/membership/replicated_names.h"
+#include "cluster/notices/change_notices.h"
 
 namespace feedline::cluster {
 
@@ -19,8 +20,12 @@ class EtcdCoordinator {
     const Cipher& cipher;
     MemberList& members;
     ReplicatedNames& replicated_names;
-    InvalidationSender& invalidations;
+    ChangeNotices& changes;
     std::function<void(const Invalidation& invalidation)> on_invalidation;
+
+    /// This member may have missed invalidations. It is called before the member takes another lock.
+    std::function<void()> on_missed;
+
     EtcdAddress address;
     std::string folder;  ///< For state that outlives the worker.
     Duration lease;
@@ -32,8 +37,6 @@ class EtcdCoordinator {
   /// Starts watching etcd, and waits until the members are known.
   void start(const Cancel& cancel);
 
-  Result<> put_invalidation(const Invalidation& invalidation, const Cancel& cancel);
-
   /// Waits until all invalidations that etcd has now have been applied. It gives up if etcd fails.
   void catch_up(const Cancel& cancel);
 
@@ -44,6 +47,7 @@ class EtcdCoordinator {
   [[nodiscard]] std::string problem() const { return lease_.problem(); }
 
  private:
+  Result<> put_invalidation(const Invalidation& invalidation, const Cancel& cancel);
   void apply_updates(const std::vector<KeyValue>& pairs, bool is_snapshot);
   void apply_member(const KeyValue& pair);
   void apply_name(const KeyValue& pair);

@@ -10,7 +10,7 @@ namespace feedline {
 FL_FIELDS(Settings, cache_dir, cache_size, memory, patience, passthrough, resend, no_open, expire_only,
           listen, tls_cert, tls_key, tls_ca, insecure, endpoint_ttl, advertise, cluster, peers, lease, token,
           url, flight_listen, flight_url, file_mounts, snapshotter, store, external_worker, log_format,
-          max_bandwidth, cache_dirs)
+          max_bandwidth, cache_dirs, zone, repair_after)
 FL_FIELDS(Target, path, address, caller, identity, store)
 FL_FIELDS(Mount, source, folder, ttl, profile, allow_other, single_object, writes, volume, ignore_modes)
 FL_FIELDS(MountList, mounts)
@@ -60,9 +60,10 @@ FL_FIELDS(MountStatus, id, source, folder, profile, ttl, passthrough, writes, is
 FL_FIELDS(CacheDiskStatus, folder, used_bytes, problem)
 FL_FIELDS(CacheStatus, folder, unpinned_bytes, capacity_bytes, used_bytes, pinned_bytes, hit_bytes,
           miss_bytes, fetched_bytes, peer_bytes, shared_bytes, disks, notices)
-FL_FIELDS(MemberStatus, address, self, problem, capacity_bytes, used_bytes, pinned_bytes, hit_bytes,
-          peer_bytes, fetched_bytes, shared_bytes)
-FL_FIELDS(ClusterStatus, members, problem)
+FL_FIELDS(MemberStatus, address, zone, self, problem, age_seconds, capacity_bytes, used_bytes, pinned_bytes,
+          hit_bytes, peer_bytes, fetched_bytes, shared_bytes)
+FL_FIELDS(PeerCalls, made, served, sent_bytes)
+FL_FIELDS(ClusterStatus, members, calls, other_zone_bytes, problem)
 FL_FIELDS(WorkspaceStatus, source, folder, uploads)
 FL_FIELDS(DaemonStatus, pid, supervisor_pid, restarts, problem, endpoint, flight, mounts, preloads, cache,
           uploads, cluster, load, workspaces, stopping)

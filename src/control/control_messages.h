@@ -6,6 +6,7 @@
 // name, and a missing field gets its default. Any other change needs a new kProtocolVersion.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -356,8 +357,10 @@ struct CacheStatus {
 
 struct MemberStatus {
   std::string address;
+  std::string zone;
   bool self = false;
-  std::string problem;  ///< Why the member is down. Empty if it is up.
+  std::string problem;                ///< Why the member is down. Empty if it is up.
+  std::optional<double> age_seconds;  ///< Of the counts that follow. Nothing until they have been heard.
   std::uint64_t capacity_bytes = 0;
   std::uint64_t used_bytes = 0;
   std::uint64_t pinned_bytes = 0;
@@ -367,9 +370,18 @@ struct MemberStatus {
   std::uint64_t shared_bytes = 0;
 };
 
+/// This member's calls for one purpose.
+struct PeerCalls {
+  std::uint64_t made = 0;
+  std::uint64_t served = 0;
+  std::uint64_t sent_bytes = 0;  ///< Of requests and responses, without the objects' bytes.
+};
+
 struct ClusterStatus {
   std::vector<MemberStatus> members;  ///< Empty unless the daemon is in a cluster.
-  std::string problem;                ///< What is wrong with etcd, if anything.
+  std::map<std::string, PeerCalls> calls;
+  std::uint64_t other_zone_bytes = 0;  ///< Received from members in other zones.
+  std::string problem;                 ///< What is wrong with etcd, if anything.
 };
 
 /// A writable mount's unsent writes. The workspace outlives the mount until all are uploaded, or a later

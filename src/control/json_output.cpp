@@ -76,6 +76,7 @@ std::string status_as_json(const DaemonStatus& status) {
   }
   out["cluster"]["problem"] = null_if_empty(status.cluster.problem);
   for (json& member : out["cluster"]["members"]) {
+    member["zone"] = null_if_empty(member["zone"]);
     member["up"] = member["problem"] == "";
     member["problem"] = null_if_empty(member["problem"]);
   }

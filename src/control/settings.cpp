@@ -56,7 +56,10 @@ constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
      "Join the cluster at etcd://HOST:PORT[,...][/NAME]. It needs --listen and FEEDLINE_TOKEN"},
     {"peers", "LIST", "Without etcd: the members, as HOST:PORT,...", true},
     {"advertise", "HOST:PORT", "Where others reach this daemon, if not at --listen"},
-    {"lease", "TIME", "How long a silent member keeps its place and its locks (default: 10s)"},
+    {"zone", "NAME",
+     "This machine's zone. Bytes then cross into it once, and replicas lie in different zones"},
+    {"lease", "TIME", "How long a silent member stays registered, and keeps its locks (default: 10s)"},
+    {"repair-after", "TIME", "How long a member may be absent before its data moves to others (default: 5m)"},
     {"snapshotter", "SOCKET", "Be a snapshotter for containerd, which then starts preloaded images at once"},
     {"store", "SOURCE", "A store in which volumes and images are looked for, if this machine lacks them"},
     {"external-worker", nullptr, "Start no worker, and wait for one from another container"},
@@ -173,6 +176,18 @@ Result<Duration> parse_lease(std::string_view text) {
   return lease;
 }
 
+/// A zone is what a label of Kubernetes can hold.
+Result<std::string> parse_zone(std::string_view text) {
+  constexpr std::size_t kMaxZoneBytes = 63;
+  std::string zone = lower_case(trim(text));
+  if (zone.size() > kMaxZoneBytes ||
+      zone.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos) {
+    return fail(ErrorKind::usage, "{} is no name of up to {} letters, digits, dots, hyphens and underscores",
+                printable(text), kMaxZoneBytes);
+  }
+  return zone;
+}
+
 Result<log::Format> parse_log_format(std::string_view text) {
   const std::string word = lower_case(trim(text));
   if (word != "text" && word != "json") {
@@ -231,6 +246,10 @@ Result<> apply_setting(std::string_view name, const std::string& text,
     settings.cluster = trim(text);
   } else if (name == "peers") {
     settings.peers = FL_TRY(parse_peers(text));
+  } else if (name == "zone") {
+    settings.zone = FL_TRY(parse_zone(text));
+  } else if (name == "repair-after") {
+    settings.repair_after = FL_TRY(parse_duration(text));
   } else if (name == "lease") {
     settings.lease = FL_TRY(parse_lease(text));
   } else if (name == "insecure" || name == "external-worker") {

@@ -45,7 +45,9 @@ struct Settings {
   std::string advertise;           ///< HOST:PORT, or empty for that of `listen`.
   std::string cluster;             ///< etcd://..., or empty.
   std::vector<std::string> peers;  ///< Each is HOST:PORT.
+  std::string zone;
   Duration lease = 10s;
+  Duration repair_after = 5min;
   std::string token;  ///< The members' shared secret. Empty unless the daemon is in a cluster.
   std::string url;    ///< Of the HTTP listener. The supervisor fills in this and `flight_url`.
   std::string flight_url;

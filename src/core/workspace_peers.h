@@ -51,8 +51,8 @@ class WorkspacePeers {
   /// A time that is later than each that this member has made or heard of.
   virtual WallTime next_time() = 0;
 
-  /// Count the unsent changes of a folder.
-  virtual void add_unsent(std::string_view prefix) = 0;
+  /// Count the unsent changes of a folder. `name` is the one that changes there, or empty for any.
+  virtual void add_unsent(std::string_view prefix, std::string_view name) = 0;
   virtual void remove_unsent(std::string_view prefix) = 0;
 
   /// Whether another member has unsent changes in a folder, or has just had some.

@@ -136,6 +136,9 @@ class CacheShard {
   /// `spared` may be null.
   Eviction evict_from_unit(const std::string& unit, std::uint64_t bytes, const AnnouncedObjects* spared);
 
+  /// The cached bytes of the records with this prefix, and how many of them are pinned.
+  std::pair<std::uint64_t, std::uint64_t> usage_of(const std::string& prefix);
+
   /// Evicts the records with this prefix, pinned or not.
   std::uint64_t evict_all(const std::string& prefix);
 

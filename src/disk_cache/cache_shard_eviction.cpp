@@ -56,6 +56,17 @@ CacheShard::Eviction CacheShard::evict_from_unit(const std::string& unit, std::u
   return {.bytes = freed, .exhausted_until = protected_until};
 }
 
+std::pair<std::uint64_t, std::uint64_t> CacheShard::usage_of(const std::string& prefix) {
+  std::uint64_t cached = 0;
+  std::uint64_t pinned = 0;
+  index_.for_each(prefix, [&](const std::string&, const CacheRecord& record) {
+    cached += record.cached_bytes;
+    pinned += record.is_pinned() ? record.cached_bytes : 0;
+    return true;
+  });
+  return {cached, pinned};
+}
+
 std::uint64_t CacheShard::evict_all(const std::string& prefix) {
   std::uint64_t freed = 0;
   Garbage garbage(*this);

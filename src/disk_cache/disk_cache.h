@@ -192,6 +192,9 @@ class DiskCache {
   [[nodiscard]] Totals totals() const;
   std::vector<DiskUsage> disks();
 
+  /// What is cached beneath a folder. It reads all of those records.
+  Totals totals_beneath(const std::string& origin, const std::string& prefix);
+
   /// Sentences about the disks that have come or gone since the last start.
   [[nodiscard]] const std::vector<std::string>& notices() const;
 

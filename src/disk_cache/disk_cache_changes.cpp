@@ -203,6 +203,16 @@ std::uint64_t DiskCache::evict(const std::string& origin, const std::string& pat
   return freed;
 }
 
+DiskCache::Totals DiskCache::totals_beneath(const std::string& origin, const std::string& prefix) {
+  Totals sum{.capacity = space_->capacity()};
+  for (CacheShard* shard : disks_->all_shards()) {
+    const auto [cached, pinned] = shard->usage_of(record_prefix_of_folder(origin, prefix));
+    sum.used += cached;
+    sum.pinned += pinned;
+  }
+  return sum;
+}
+
 void DiskCache::mark_as_replica(const ReplicatedObject& replicated, std::uint64_t chunk) {
   pin(replicated.object, replicated.pinned_until);
   const KeyedObject keyed(replicated.object);

@@ -48,7 +48,8 @@ Catalog::Catalog(Options options, RetryingSource& source, Scheduler& scheduler, 
       scheduler_(scheduler),
       cache_(cache),
       policy_(options_.ttl, *options_.clock),
-      prober_(source) {
+      prober_(source),
+      not_before_(options_.not_before) {
   if (options_.ttl >= kMinTtlToRefreshAhead && options_.ttl < kForever) {
     ticker_.emplace(kRefreshTick, [this] { refresh_due(); });
   }
@@ -232,7 +233,7 @@ Duration Catalog::valid_for(WallTime time) const {
 }
 
 bool Catalog::is_current(const TimedListing& listed, WallTime asked) const {
-  return listed.listing && listed.time > options_.not_before && asked - listed.time <= options_.ttl &&
+  return listed.listing && listed.time > not_before_.load() && asked - listed.time <= options_.ttl &&
          listed.time <= now();
 }
 
@@ -256,13 +257,15 @@ void Catalog::prefetch_sibling_listings(const std::string& first) {
   const SourceIdentity identity = listing_identity();
   const Cancel& stopping = scheduler_.stopping();
   // The owner lists the siblings too, so each of them later costs only a request to that peer.
-  const TimedListing from_peer =
-      shares_listings()
-          ? options_.peers
-                ->get_listing(identity, first,
-                              {.since = oldest_acceptable_time(first), .with_siblings = true}, stopping)
-                .listed
-          : TimedListing();
+  const TimedListing from_peer = shares_listings()
+                                     ? options_.peers
+                                           ->get_listing(identity, first,
+                                                         {.since = oldest_acceptable_time(first),
+                                                          .with_siblings = true,
+                                                          .known = last_listing(first).listing},
+                                                         stopping)
+                                           .listed
+                                     : TimedListing();
   const WallTime start = now();
   // After a failure each folder is listed by itself, which reports the cause.
   std::map<std::string, ListingPage> pages;
@@ -276,18 +279,26 @@ void Catalog::prefetch_sibling_listings(const std::string& first) {
   if (from_peer.listing) {
     cache_.put(identity, first, from_peer);
   }
+  ListingPeers::Listings listings;
   for (auto& [prefix, page] : pages) {
     const TimedListing listed{.listing = std::make_shared<const Listing>(std::move(page)), .time = start};
     cache_.put(identity, prefix, listed);
-    if (shares_listings()) {
-      options_.peers->put_listing(identity, prefix, listed, stopping);
-    }
+    listings.emplace_back(prefix, listed);
+  }
+  if (shares_listings()) {
+    options_.peers->put_listings(identity, listings, stopping);
   }
 }
 
 void Catalog::relist(const std::string& prefix) {
   if (!refreshes_.find(prefix)) {
     std::ignore = scheduler_.try_submit(Priority::readahead, 1, [this, prefix] { refresh_now(prefix); });
+  }
+}
+
+void Catalog::expire_before(WallTime time) {
+  WallTime present = not_before_;
+  while (present < time && !not_before_.compare_exchange_weak(present, time)) {
   }
 }
 

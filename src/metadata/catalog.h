@@ -124,6 +124,9 @@ class Catalog {
   /// Lists a folder again in the background, however new its listing is.
   void relist(const std::string& prefix);
 
+  /// Raises `Options::not_before`.
+  void expire_before(WallTime time);
+
   /// Caches an empty listing, because the parent's listing has shown that there is no such folder.
   void assume_empty(const std::string& prefix);
 
@@ -205,6 +208,7 @@ class Catalog {
   ListingCache& cache_;
   ListingPolicy policy_;
   NameProber prober_;
+  std::atomic<WallTime> not_before_;
   Refreshes refreshes_;  // By path.
 
   Mutex mutex_;

@@ -108,7 +108,7 @@ void Catalog::run_listing(const std::string& prefix, RefreshLeader leader) {
   leader->set_result(listed);
   leader.reset();  // The waiters go on while the listing is sent to its owner.
   if (shares_listings() && has_listing && !is_from_peer) {
-    options_.peers->put_listing(identity, prefix, *listed, scheduler_.stopping());
+    options_.peers->put_listings(identity, {{prefix, *listed}}, scheduler_.stopping());
   }
 }
 
@@ -147,7 +147,8 @@ ListingPeers::Response Catalog::list_from_peer(const SourceIdentity& identity, c
     return scheduler_.stopping()();
   };
   const ListingPeers::Request request{.since = oldest_acceptable_time(prefix),
-                                      .entry_limit = refresh.entry_limit};
+                                      .entry_limit = refresh.entry_limit,
+                                      .known = last_listing(prefix).listing};
   ListingPeers::Response response = options_.peers->get_listing(identity, prefix, request, cancel);
   if (response.is_over_limit) {
     policy_.record_larger_than(prefix, request.entry_limit);
@@ -164,7 +165,7 @@ WallTime Catalog::oldest_acceptable_time(const std::string& prefix) {
   const bool was_expired_long_ago = last.listing && last.time == WallTime() && changed == WallTime();
   return was_expired_long_ago
              ? now()
-             : std::max({options_.not_before, last.time, changed, now() - (options_.ttl / 2)}) + 1ns;
+             : std::max({not_before_.load(), last.time, changed, now() - (options_.ttl / 2)}) + 1ns;
 }
 
 ListingPeers::Response Catalog::list_for_peer(const std::string& prefix, const ListingPeers::Request& request,

@@ -1,6 +1,7 @@
 #include "metadata/listing.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace feedline {
 
@@ -39,6 +40,18 @@ Result<ListingPage> Listing::read_all() const {
     all.append(cursor.page(), cursor.index());
   }
   return all;
+}
+
+Result<std::uint64_t> Listing::fingerprint() const {
+  const std::atomic_ref known(fingerprint_);
+  if (known == 0) {
+    std::uint64_t hash = has_marker() ? 2 : 1;
+    for (std::size_t number = 0; number < directory_.size(); ++number) {
+      hash = FL_TRY(read_page(number)).hash_entries(hash);
+    }
+    known = std::max(last_page_.hash_entries(hash), 1UL);
+  }
+  return known.load();
 }
 
 std::uint64_t Listing::memory_bytes() const {

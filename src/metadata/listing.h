@@ -52,6 +52,9 @@ class Listing {
   /// All entries in memory, for a caller that has to sort them or send them.
   [[nodiscard]] Result<ListingPage> read_all() const;
 
+  /// Equal for listings with the same entries, and never 0. Only the first call reads the pages.
+  [[nodiscard]] Result<std::uint64_t> fingerprint() const;
+
   [[nodiscard]] bool is_damaged() const { return file_ && file_->is_damaged(); }
   [[nodiscard]] std::uint64_t memory_bytes() const;
 
@@ -71,6 +74,7 @@ class Listing {
   std::shared_ptr<ListingFile> file_;
   std::vector<PageLocation> directory_;
   ListingPage last_page_;
+  mutable std::uint64_t fingerprint_ = 0;  // Accessed atomically. 0 until it is needed.
 };
 
 /// Goes through a listing in the order of positions, with one page in memory. The listing must outlive it.

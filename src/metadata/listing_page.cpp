@@ -125,8 +125,7 @@ std::optional<ListingEntry> ListingPage::find(std::string_view name) const {
   return std::nullopt;
 }
 
-std::uint64_t ListingPage::fingerprint() const {
-  std::uint64_t hash = has_marker() ? 1 : 0;
+std::uint64_t ListingPage::hash_entries(std::uint64_t hash) const {
   for (Row row : rows_) {
     hash = hash64(text().substr(row.text_offset, row.text_bytes()), hash);
     row.text_offset = 0;

@@ -87,7 +87,10 @@ class ListingPage {
   [[nodiscard]] std::uint64_t bytes() const { return row_bytes().size() + text_.size(); }
 
   /// Equal for pages with the same entries.
-  [[nodiscard]] std::uint64_t fingerprint() const;
+  [[nodiscard]] std::uint64_t fingerprint() const { return hash_entries(has_marker() ? 1 : 0); }
+
+  /// Continues a hash of earlier entries with these.
+  [[nodiscard]] std::uint64_t hash_entries(std::uint64_t hash) const;
 
   /// On disk and between peers, a page is these two strings: its fixed-size rows, and the names and
   /// versions.

@@ -16,6 +16,9 @@ class ListingPeers {
 
     /// The owner doesn't list a folder with more entries than this.
     std::uint64_t entry_limit = kAllEntries;
+
+    /// The requester's last listing, if any. The response has the same one if nothing has changed.
+    std::shared_ptr<const Listing> known;
   };
 
   struct Response {
@@ -24,15 +27,17 @@ class ListingPeers {
         false;  ///< If this is false and there is no listing, the requester lists the folder.
   };
 
+  using Listings = std::vector<std::pair<std::string, TimedListing>>;  ///< With the prefix of each.
+
   virtual ~ListingPeers() = default;
 
   /// Asks the folder's owner for its listing.
   virtual Response get_listing(const SourceIdentity& identity, const std::string& prefix,
                                const Request& request, const Cancel& cancel) = 0;
 
-  /// Gives the folder's owner a listing that this member has made.
-  virtual void put_listing(const SourceIdentity& identity, const std::string& prefix,
-                           const TimedListing& listed, const Cancel& cancel) = 0;
+  /// Gives the folders' owners listings that this member has made.
+  virtual void put_listings(const SourceIdentity& identity, const Listings& listings,
+                            const Cancel& cancel) = 0;
 };
 
 }  // namespace feedline

@@ -52,22 +52,27 @@ Result<ListingPage> TreeWalker::visit_and_read(const std::string& prefix, const 
   return catalog_.read_all(prefix, FL_TRY(visit(prefix, cancel)), cancel);
 }
 
-Result<> TreeWalker::walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                          const Cancel& cancel, Purpose purpose) {
+Result<> TreeWalker::walk_all(const std::vector<std::string>& prefixes, const Visitor& visitor,
+                              const OnError& on_error, const Cancel& cancel, Purpose purpose) {
   const unsigned is_whole = purpose == Purpose::whole_tree ? 1 : 0;
   MutexLock lock(mutex_);
   whole_walks_ += is_whole;
   has_whole_walk_begun_ = has_whole_walk_begun_ || is_whole != 0;
   lock.unlock();
-  Result<> walked = walk_folders(prefix, visitor, on_error, cancel);
+  if (prefixes.size() > 1) {
+    add_to_frontier(prefixes);
+  }
+  Result<> walked = walk_folders(prefixes, visitor, on_error, cancel);
   lock.lock();
   whole_walks_ -= is_whole;
   return walked;
 }
 
-Result<> TreeWalker::walk_folders(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                                  const Cancel& cancel) {
-  for (std::vector<WalkedFolder> path = {{.prefix = prefix}}; !path.empty();) {
+Result<> TreeWalker::walk_folders(std::vector<std::string> prefixes, const Visitor& visitor,
+                                  const OnError& on_error, const Cancel& cancel) {
+  std::ranges::reverse(prefixes);
+  for (std::vector<WalkedFolder> path = {{.read_until = std::nullopt, .subfolders = std::move(prefixes)}};
+       !path.empty();) {
     WalkedFolder& folder = path.back();
     if (!folder.subfolders.empty()) {
       WalkedFolder next{.prefix = std::move(folder.subfolders.back())};
@@ -135,17 +140,22 @@ void TreeWalker::discover(const std::string& prefix, const Listing& listing) {
     }
     discovered_.put(prefix, true);
   }
-  auto siblings = std::make_shared<Siblings>();
+  std::vector<std::string> subfolders;
   const std::size_t count = std::min(listing.folders(), kMaxWaiting);
-  for (Listing::Cursor cursor(listing);
-       siblings->waiting.size() < count && cursor.advance().value_or(false);) {
+  for (Listing::Cursor cursor(listing); subfolders.size() < count && cursor.advance().value_or(false);) {
     if (cursor.kind() == EntryKind::folder) {
-      siblings->waiting.push_back(format_text("{}{}/", prefix, cursor.name()));
+      subfolders.push_back(format_text("{}{}/", prefix, cursor.name()));
     }
   }
-  if (siblings->waiting.empty()) {
+  add_to_frontier(std::move(subfolders));
+}
+
+void TreeWalker::add_to_frontier(std::vector<std::string> prefixes) {
+  if (prefixes.empty()) {
     return;
   }
+  prefixes.resize(std::min(prefixes.size(), kMaxWaiting));
+  auto siblings = std::make_shared<Siblings>(std::move(prefixes));
   std::ranges::sort(siblings->waiting, std::greater());
   const MutexLock lock(mutex_);
   waiting_ += siblings->waiting.size();

@@ -41,7 +41,13 @@ class TreeWalker {
   enum class Purpose : std::uint8_t { whole_tree, speculative };
 
   Result<> walk(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
-                const Cancel& cancel, Purpose purpose = Purpose::whole_tree);
+                const Cancel& cancel, Purpose purpose = Purpose::whole_tree) {
+    return walk_all({prefix}, visitor, on_error, cancel, purpose);
+  }
+
+  /// Walks several trees. Their prefixes are in ascending order.
+  Result<> walk_all(const std::vector<std::string>& prefixes, const Visitor& visitor, const OnError& on_error,
+                    const Cancel& cancel, Purpose purpose = Purpose::whole_tree);
 
  private:
   /// The subfolders of one folder. mutex_ guards them once they are in frontier_.
@@ -59,7 +65,7 @@ class TreeWalker {
     std::vector<std::string> subfolders;          // Prefixes that are yet to be walked. The next is last.
   };
 
-  Result<> walk_folders(const std::string& prefix, const Visitor& visitor, const OnError& on_error,
+  Result<> walk_folders(std::vector<std::string> prefixes, const Visitor& visitor, const OnError& on_error,
                         const Cancel& cancel);
 
   /// Visits the folder's next files, until it has ended or a batch of its subfolders has been collected.
@@ -70,6 +76,7 @@ class TreeWalker {
 
   /// Adds the subfolders in a listing to frontier_, once for each walk.
   void discover(const std::string& prefix, const Listing& listing);
+  void add_to_frontier(std::vector<std::string> prefixes);
   void spend_credit();
   void prefetch_batch(const std::shared_ptr<Siblings>& siblings, const std::vector<std::string>& batch);
 

@@ -23,6 +23,9 @@ constexpr std::uint64_t kMaxSizeRatio = 8;
 constexpr std::uint64_t kAdvancesOfAShuffle = 12;
 constexpr std::uint64_t kMaxWorkersInOrder = 64;
 
+/// A member that has read nothing for this long leaves its part of a prefetch to the other members.
+constexpr Duration kReadingTimeout = 5s;
+
 constexpr std::uint64_t kMaxTrackedFolders = 4096;
 constexpr std::size_t kMaxTrackedChildren = 1024;
 
@@ -128,12 +131,22 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
   const auto is_ahead = [stats = candidate.stats] { return stats->score.is_ahead(); };
   const auto task = [this, origin, candidate, recursive](BulkFetch& bulk_fetch,
                                                          const auto& may_continue) -> Result<> {
+    ChunkPeers::IsAssigned is_assigned = [](const Object&) { return true; };
+    if (ChunkPeers* peers = runner_.peers()) {
+      is_assigned =
+          peers->share_prefetch(candidate.prefix + (recursive ? "/" : ""),
+                                [stats = candidate.stats] { return stats->idle_for() < kReadingTimeout; });
+    }
     const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {
       if (entry.kind == EntryKind::folder ||
           entry.size > std::min(kMaxSizeRatio * candidate.stats->largest_file_bytes, kMaxSampleBytes)) {
         return {};
       }
-      return bulk_fetch.add(object_for(origin, prefix, entry), 0, [&] {
+      const Object object = object_for(origin, prefix, entry);
+      if (!is_assigned(object)) {
+        return {};
+      }
+      return bulk_fetch.add(object, 0, [&] {
         const bool continues = may_continue();
         candidate.stats->score.record_fetch(continues ? 1 : 0);
         return continues;
@@ -153,7 +166,8 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
   };
   runner_.start(candidate.stats, {.protected_prefix = record_prefix_of_folder(origin, candidate.prefix),
                                   .task = task,
-                                  .is_ahead = is_ahead});
+                                  .is_ahead = is_ahead,
+                                  .stays_at_owner = true});
 }
 
 }  // namespace feedline

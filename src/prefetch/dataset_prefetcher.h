@@ -3,6 +3,9 @@
 // Reads are counted for each folder above the file. Once enough different files have been read, it prefetches
 // the highest folder over whose subfolders the reads are spread, or else the file's own folder. A GuessScore
 // limits how far that runs ahead of the reads.
+//
+// In a cluster, the guess can't tell which machine will read a file. So the file goes only to its owner, and
+// the members that are reading the tree divide the work of asking the owners.
 #pragma once
 
 #include <unordered_set>

@@ -65,10 +65,12 @@ void LargeFilePrefetcher::prefetch_model(const Object& object, std::uint64_t chu
 void LargeFilePrefetcher::start_guess(const Object& object, const std::shared_ptr<Readers>& readers,
                                       PrefetchRunner::PrefetchTask task, std::function<bool()> is_ahead) {
   const std::string_view folder = parent_prefix(object.key);
+  // Each machine loads all of a model. Of any other file, its ranks may read only their own records.
   runner_.start(readers, {.protected_prefix = record_prefix_of_folder(object.origin, folder),
                           .task = std::move(task),
                           .is_read_soon = std::bind_front(&LargeFilePrefetcher::is_read_soon, this),
-                          .is_ahead = std::move(is_ahead)});
+                          .is_ahead = std::move(is_ahead),
+                          .stays_at_owner = !is_weights(object.name())});
 }
 
 }  // namespace feedline

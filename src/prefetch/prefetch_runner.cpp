@@ -35,7 +35,8 @@ void PrefetchRunner::start(const std::shared_ptr<ReaderActivity>& readers, Prefe
     BulkFetch bulk_fetch(fetcher_, scheduler_,
                          {.fetch_options = {.admission = {.protected_prefix = prefetch.protected_prefix},
                                             .is_for_reader = true,
-                                            .is_read_soon = prefetch.is_read_soon}});
+                                            .is_read_soon = prefetch.is_read_soon,
+                                            .stays_at_owner = prefetch.stays_at_owner}});
     const Cancel ended = [&] {
       return readers->idle_for() > kEndAfterIdle || bulk_fetch.is_full() || scheduler_.stopping()();
     };

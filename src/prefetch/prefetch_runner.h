@@ -43,12 +43,14 @@ class PrefetchRunner {
       : fetcher_(fetcher), scheduler_(scheduler), clock_(clock) {}
 
   [[nodiscard]] const Clock& clock() const { return clock_; }
+  [[nodiscard]] ChunkPeers* peers() const { return fetcher_.peers(); }
 
   struct Prefetch {
     std::string protected_prefix;  ///< It evicts only idle bytes, and none under this prefix.
     PrefetchTask task;
     decltype(Fetcher::FetchOptions::is_read_soon) is_read_soon;
     std::function<bool()> is_ahead = [] { return false; };  ///< It pauses while this returns true.
+    bool stays_at_owner = false;                            ///< That of Fetcher::FetchOptions.
   };
 
   /// Does nothing unless `readers->may_start_prefetch()`.

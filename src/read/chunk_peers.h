@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "base/buffer.h"
 #include "base/cancel.h"
@@ -12,16 +13,22 @@ namespace feedline {
 
 /// This member's part in a fetch that involves the cluster.
 struct PeerFetchOptions {
-  bool is_replica = false;     ///< This member stores the chunks for the cluster, so it asks no owner.
-  std::uint64_t holder = 0;    ///< The ID of a member that is known to have the chunks, or 0.
+  /// Who is asked first. A reader asks its zone's owner, which asks the owner, which asks earlier owners.
+  enum class FirstAsked : std::uint8_t { zone_owner, owner, earlier_owners, source };
+
+  FirstAsked first_asked = FirstAsked::zone_owner;
+  bool is_replica = false;   ///< This member stores the chunks for the cluster, even if it is not the owner.
+  std::uint64_t holder = 0;  ///< The ID of a member that is known to have the chunks, or 0.
   bool is_authorized = false;  ///< The source has shown this version to the principal that wants it.
+  bool is_awaited = false;     ///< A reader is waiting.
   unsigned replicas = 1;
 };
 
 /// One fetch of adjacent chunks, all of one chunk group, from other members.
 struct PeerFetch {
   const Object& object;
-  ChunkRange rest;  ///< The chunks that have not arrived yet.
+  ChunkRange rest;                ///< The chunks that have not arrived yet.
+  std::optional<ByteRange> part;  ///< If set, only these bytes of the one chunk are wanted.
   PeerFetchOptions options;
   const AdmissionOptions& admission;
   std::function<void(Buffer bytes)> on_chunk;  ///< Gets the chunks in order, and only intact ones.
@@ -44,6 +51,19 @@ class ChunkPeers {
   /// fetch those chunks, and so should be handed them. Fails only if it is cancelled or the authorization
   /// fails.
   virtual Result<bool> fetch_from_peers(PeerFetch& fetch) = 0;
+
+  enum class OwnerStatus : std::uint8_t { has_cached, is_full, cannot_fetch };
+
+  /// Has the owner fetch the chunks and keep them. None comes to this member.
+  virtual OwnerStatus prefetch_at_owner(const Object& object, ChunkRange range,
+                                        const AdmissionOptions& admission, const Cancel& cancel) = 0;
+
+  /// Says whether it is this member's task to prefetch an object. One thread at a time may call it.
+  using IsAssigned = std::function<bool(const Object& object)>;
+
+  /// Divides the prefetch of a dataset among the members that are reading it. This member counts as one of
+  /// them for as long as `is_reading`, which must not refer to the view.
+  virtual IsAssigned share_prefetch(const std::string& dataset, std::function<bool()> is_reading) = 0;
 
   /// Has the owner cache the chunks, or if it is full, one of the next members in rank. Returns whether one
   /// of them does.

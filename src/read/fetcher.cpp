@@ -43,7 +43,8 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, ReadOutput& o
                            .leader = std::move(leader),
                            .reservation = reserve(object, chunk, {}),
                            .awaited_bytes = out.size()};
-      if (FL_TRY(download(object, {&pending, 1}, {.is_for_reader = true}, cancel)) == FetchStatus::no_room &&
+      if (FL_TRY(download(object, {&pending, 1}, {.is_for_reader = true, .peer = {.is_awaited = true}},
+                          cancel)) == FetchStatus::no_room &&
           peers_ != nullptr) {
         place_on_peer(object, {.first = chunk, .count = 1}, {.allow_overflow = true}, cancel);
       }
@@ -65,6 +66,13 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, ReadOutput& o
 
 Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange range,
                                             const FetchOptions& options, const Cancel& cancel) {
+  if (options.stays_at_owner && peers_ != nullptr) {
+    using enum ChunkPeers::OwnerStatus;
+    if (const auto status = peers_->prefetch_at_owner(object, range, options.admission, cancel);
+        status != cannot_fetch) {
+      return status == has_cached ? FetchStatus::cached : FetchStatus::no_room;
+    }
+  }
   for (;;) {
     const std::optional<CacheRecord> record = shared_.disk_cache.find(object);
     if (record && record->cached_bytes > 0 && !std::ranges::contains(record->principals, principal_)) {

@@ -34,6 +34,8 @@ class Fetcher {
     std::function<void(std::uint64_t chunk, const SharedBuffer& bytes)> on_uncached;
     /// Waits for the chunks that others are fetching, and fetches them if those fail.
     bool wait_for_others = false;
+    /// It is not known who will read the chunks. So in a cluster their owner gets them, and not this member.
+    bool stays_at_owner = false;
     std::function<void(std::uint64_t bytes)> on_arrived;
     PeerFetchOptions peer;
   };
@@ -88,6 +90,7 @@ class Fetcher {
   }
 
   [[nodiscard]] PrincipalId principal() const { return principal_; }
+  [[nodiscard]] ChunkPeers* peers() const { return peers_; }
   [[nodiscard]] FetchResources& resources() const { return shared_; }
 
  private:
@@ -126,6 +129,8 @@ class Fetcher {
 
   // These are in fetcher_hints.cpp.
   Result<> download_range(const Object& object, ByteRange range, Pieces& pieces, const Cancel& cancel);
+  Result<bool> get_range_from_peers(const Object& object, ByteRange range, const AdmissionOptions& admission,
+                                    Pieces& pieces, const Cancel& cancel);
   HintBuffer::PiecePtr hold_for_hint(const Object& object, std::uint64_t offset, const SharedBuffer& bytes);
 
   // The rest is in fetcher_download.cpp.

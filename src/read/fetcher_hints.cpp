@@ -18,11 +18,17 @@ Result<Fetcher::Pieces> Fetcher::fetch_hinted(const Object& object, ByteRange ra
       missing = {.offset = start, .length = part.end() - start};
     }
   }
-  // The cache and the peers take only whole chunks. Without them, the rest of a chunk would be wasted.
-  if (missing && peers_ == nullptr && !object.is_whole_chunks(*missing) &&
-      !(options.may_fill_chunks && reserve(object, chunks.first, {.admission = options.admission}))) {
-    FL_TRY(download_range(object, *missing, pieces, cancel));
-    return pieces;
+  // The cache takes only whole chunks. Where it doesn't get them, the rest of a chunk would be wasted.
+  if (missing && !object.is_whole_chunks(*missing)) {
+    if (peers_ == nullptr &&
+        !(options.may_fill_chunks && reserve(object, chunks.first, {.admission = options.admission}))) {
+      FL_TRY(download_range(object, *missing, pieces, cancel));
+      return pieces;
+    }
+    if (peers_ != nullptr &&
+        FL_TRY(get_range_from_peers(object, *missing, options.admission, pieces, cancel))) {
+      return pieces;
+    }
   }
   const auto hold = [&](std::uint64_t chunk, const SharedBuffer& bytes) {
     const ByteRange part = range.within_chunk(chunk);
@@ -51,6 +57,40 @@ Result<> Fetcher::download_range(const Object& object, ByteRange range, Pieces& 
     return {};
   };
   return download_from_source(object, range, hold, cancel);
+}
+
+/// Returns false if the range has to be fetched as whole chunks: it is long, or this member owns some of it.
+Result<bool> Fetcher::get_range_from_peers(const Object& object, ByteRange range,
+                                           const AdmissionOptions& admission, Pieces& pieces,
+                                           const Cancel& cancel) {
+  const ChunkRange chunks = range.chunks();
+  if (range.length >= kChunkBytes) {
+    return false;
+  }
+  for (std::uint64_t chunk = chunks.first; chunk < chunks.first + chunks.count; ++chunk) {
+    const ByteRange part = range.within_chunk(chunk);
+    const auto hold = [&](Buffer bytes) {
+      shared_.counters.peer_bytes += part.length;
+      shared_.meters.record_fetch(
+          {.object = object, .chunk = chunk, .bytes = part.length, .from_peer = true});
+      std::ignore = shared_.bandwidth.download.acquire(part.length, cancel);
+      pieces.push_back(hold_for_hint(object, part.offset, std::make_shared<const Buffer>(std::move(bytes))));
+    };
+    PeerFetch fetch{.object = object,
+                    .rest = {.first = chunk, .count = 1},
+                    .part = part,
+                    .admission = admission,
+                    .on_chunk = hold,
+                    .authorize = [&] { return authorize(object, cancel); },
+                    .cancel = cancel};
+    if (!peers_->is_owner(object, chunk)) {
+      FL_TRY(peers_->fetch_from_peers(fetch));
+    }
+    if (fetch.rest.count > 0) {
+      return false;
+    }
+  }
+  return true;
 }
 
 HintBuffer::PiecePtr Fetcher::hold_for_hint(const Object& object, std::uint64_t offset,

@@ -1,71 +1,41 @@
 #pragma once
 
-#include <atomic>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "base/mutex.h"
-#include "view/view.h"
+#include "view/preload_selection.h"
 
 namespace feedline {
 
 /// Fetches all that a view shows, or some of it, ahead of its readers. What is cached already is not fetched
-/// again, so a second preload resumes where the first was stopped. The files that earlier jobs have read as
-/// they started come first.
+/// again, so a second preload resumes where the first was stopped.
 class Preload {
  public:
-  struct Options {
-    std::optional<std::vector<std::string>> paths;  ///< Files and folders, relative to the view's root.
-    WallTime pinned_until;
-    unsigned replicas = 1;  ///< How many members of a cluster get the bytes. This one needn't be among them.
-    bool here = false;      ///< All bytes come to this member, as they do for a reader.
-    bool only_recorded = false;  ///< Only the files that jobs have read as they started.
-  };
+  virtual ~Preload() = default;
 
-  struct Progress {
-    std::uint64_t files = 0;  ///< This and `bytes` grow until the scan is over.
-    std::uint64_t bytes = 0;
-    std::uint64_t done_bytes = 0;
-    bool scanned = false;
-  };
+  /// It refuses a path that is missing, and a pin that can't fit, before it fetches anything. Without a pin,
+  /// a full cache ends the preload early with no error. The progress then shows the shortfall.
+  virtual Result<> run(const Cancel& cancel) = 0;
 
-  Preload(View& view, Options options) : view_(view), cache_(view.cache()), options_(std::move(options)) {}
+  /// Thread-safe. It is `scanned` only once the preload can no longer be refused.
+  [[nodiscard]] virtual PreloadProgress progress() const = 0;
+};
 
-  /// Counts the files and bytes to fetch. Refuses a path that is missing, and a pin that can't fit.
-  Result<> scan(const Cancel& cancel);
+/// A preload into this machine's cache.
+class LocalPreload final : public Preload {
+ public:
+  LocalPreload(View& view, PreloadSelection selection, WallTime pinned_until = {})
+      : view_(view), selection_(std::move(selection)), pinned_until_(pinned_until) {}
 
-  /// Without a pin, a full cache ends the preload early with no error. The progress then shows the shortfall.
-  Result<> fetch(const Cancel& cancel);
-
-  /// Thread-safe.
-  [[nodiscard]] Progress progress() const;
+  Result<> run(const Cancel& cancel) override;
+  [[nodiscard]] PreloadProgress progress() const override;
 
  private:
-  using Visitor = std::function<Result<>(const Object& object)>;
-
-  Result<> for_each_object(const Visitor& visit, const Cancel& cancel);
-  Result<> for_each_recorded_first(const Visitor& visit, const Cancel& cancel);
-  Result<> for_each_recorded(const Visitor& visit, const Cancel& cancel);
-  Result<> verify(const Cancel& cancel);
-  Result<> visit_path(const std::string& path, const TreeWalker::Visitor& visit, const Cancel& cancel);
-  void record_part(const Object& object, std::uint64_t bytes, const Result<>& result);
-  [[nodiscard]] bool is_distributed() const { return view_.peers() != nullptr && !options_.here; }
-  [[nodiscard]] bool pins() const { return options_.pinned_until != WallTime(); }
+  Result<> scan(const Cancel& cancel);
+  [[nodiscard]] bool pins() const { return pinned_until_ != WallTime(); }
 
   View& view_;
-  Cache& cache_;
-  const Options options_;
-  std::vector<std::string> recorded_;  // Keys, from `scan`.
-  std::atomic<std::uint64_t> files_ = 0;
-  std::atomic<std::uint64_t> bytes_ = 0;
-  std::atomic<std::uint64_t> done_bytes_ = 0;
-  std::atomic<bool> scanned_ = false;
-  std::atomic<bool> given_up_ = false;
-
-  Mutex mutex_;
-  std::optional<Error> first_error_ FL_GUARDED_BY(mutex_);
-  std::uint64_t failures_ FL_GUARDED_BY(mutex_) = 0;
+  const PreloadSelection selection_;
+  const WallTime pinned_until_;
+  ProgressCounter counter_;
+  std::atomic<bool> is_accepted_ = false;
 };
 
 }  // namespace feedline

@@ -35,6 +35,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       identity_(opened.identity),
       root_(options.single_object ? std::string(parent_prefix(options.path)) : as_prefix(options.path)),
       meter_(options.meter ? options.meter : std::make_shared<Meter>()),
+      own_listing_peers_(options.listing_peers),
       branch_(as_branch(*opened.source)),
       has_content_hashes_(opened.source->has_content_hashes()),
       congestion_options_(congestion_options(cache, *opened.source)),
@@ -55,7 +56,7 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
       prefetch_runner_(fetcher_, scheduler_, cache.clock()),
       dataset_prefetcher_(root_, catalog_, walker_, prefetch_runner_),
       large_file_prefetcher_(root_, catalog_, fetcher_, scheduler_, prefetch_runner_),
-      starts_(options.tracks_starts && !options.single_object
+      starts_(options.meter && !options.single_object
                   ? std::make_unique<replay::StartTracker>(start_context(root_))
                   : nullptr),
       subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
@@ -73,12 +74,16 @@ View::~View() {
 }
 
 Catalog::Options View::catalog_options(const Options& options, BranchCheckout* checkout) const {
+  ListingPeers* listing_peers = nullptr;
+  if (peers_ && !options.single_object) {
+    listing_peers = own_listing_peers_ ? own_listing_peers_.get() : &cache_.cluster()->listing_peers();
+  }
   return {.identity = identity_,
           .ttl = options.ttl,
           .not_before = options.not_before,
           .only_key = options.single_object ? options.path : "",
           .outage_after = options.outage_after,
-          .peers = peers_ && !options.single_object ? &cache_.cluster()->listing_peers() : nullptr,
+          .peers = listing_peers,
           .wait_stopwatch = &meter_->remote_wait,
           .commits = checkout,
           .clock = &cache_.clock()};

@@ -37,9 +37,9 @@ class View {
     WallTime not_before;  ///< Older listings are not used.
     Duration outage_after = CongestionControl::kOutageAfter;
     RetryPolicy retry_policy;
-    std::shared_ptr<Meter> meter;  ///< The meter of the mount that shows the view, if any.
-    bool tracks_starts = false;    ///< Jobs' starts are recorded and replayed.
+    std::shared_ptr<Meter> meter;  ///< That of the view's mount, if any. Only a mount's starts are recorded.
     std::string commit;            ///< If not empty, a view of a branch stays at this commit.
+    std::shared_ptr<ListingPeers> listing_peers;  ///< If set, it stands in for the cluster's.
   };
 
   /// Whether a read may start a prefetch. A reader that knows what it needs does its own prefetching.
@@ -126,6 +126,7 @@ class View {
   const SourceIdentity identity_;
   const std::string root_;
   const std::shared_ptr<Meter> meter_;
+  const std::shared_ptr<ListingPeers> own_listing_peers_;
   BranchSource* const branch_;  // Null unless the source is a branch. source_ owns it.
   const bool has_content_hashes_;
   const CongestionControl::Options congestion_options_;
@@ -140,7 +141,7 @@ class View {
   PrefetchRunner prefetch_runner_;
   DatasetPrefetcher dataset_prefetcher_;
   LargeFilePrefetcher large_file_prefetcher_;
-  std::unique_ptr<replay::StartTracker> starts_;  // Null unless the options ask for it.
+  std::unique_ptr<replay::StartTracker> starts_;  // Null unless the view is of a mounted folder.
   const MeterSet::Subscription subscription_;
 
   Mutex mutex_;

@@ -33,7 +33,7 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
       inodes_(std::move(inodes)),
       options_(std::move(options)),
       peers_(cache_.cluster() != nullptr
-                 ? cache_.cluster()->peers_for_workspace(view_->origin(), options_.write_back)
+                 ? cache_.cluster()->peers_for_workspace(view_->origin(), view_->root(), options_.write_back)
                  : nullptr),
       staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io(),
                std::bind_front(&DiskCache::free_disk_space, &cache_.disk_cache())),

@@ -44,6 +44,28 @@ TEST_F(Intents, AreSentOnceForAFolderAndWithdrawnAfterItsLastChange) {
   EXPECT_TRUE(broadcasts.back().empty());
 }
 
+TEST_F(Intents, NameAFewFilesAndThenStandForTheWholeFolder) {
+  const auto recalls = [&](const Recall& recall) {
+    return is_recalled(broadcasts.back().at(0), "origin", recall);
+  };
+  for (int number = 0; number < 1000; ++number) {
+    const std::string path = format_text("run/shard-{}", number);
+    own.add(folder("run/"), hash_of_name(path));
+    own.publish(never_cancel);
+    ASSERT_TRUE(recalls({.path = path}));
+    ASSERT_TRUE(recalls({.path = "run/", .scope = Recall::Scope::folder}));
+    ASSERT_EQ(recalls({.path = "run/another"}), number >= 32);
+  }
+  EXPECT_EQ(broadcasts.size(), 33);
+}
+
+TEST_F(Intents, ThatHaveBeenOvertakenAreIgnored) {
+  PeerIntents theirs(clock);
+  theirs.set({.holder = 1, .time = WallTime(2s), .folders = {folder("run/")}});
+  theirs.set({.holder = 1, .time = WallTime(1s)});
+  EXPECT_EQ(theirs.find([](const UnsentFolder&) { return true; }).size(), 1);
+}
+
 TEST_F(Intents, OfManyFoldersBecomeOneForTheirTree) {
   for (int number = 0; number < 1000; ++number) {
     change(format_text("data/{}/", number));

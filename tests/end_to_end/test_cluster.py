@@ -37,8 +37,8 @@ def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
 
     size = total_size(objects)
     assert size <= counts_once_idle(bucket).bytes <= 1.05 * size
-    seen = members_of(members[0])
-    assert [member["self"] for member in seen].count(True) == 1
+    assert [member["self"] for member in members_of(members[0])].count(True) == 1
+    seen = list(map(cache_status, members))
     assert size <= sum(member["fetched_bytes"] for member in seen) <= 1.05 * size
     assert all(member["peer_bytes"] > 0 and member["used_bytes"] >= size for member in seen)
     assert members[0].run("status").count("to peers") == 3
@@ -83,7 +83,7 @@ def test_many_readers_of_one_model_take_it_from_each_other(objects, start_bucket
     in_parallel(lambda member: read_epoch(member, checksums), members)
 
     size = total_size(objects)
-    sent = [member["shared_bytes"] for member in members_of(members[0])]
+    sent = [cache_status(member)["shared_bytes"] for member in members]
     assert counts_once_idle(bucket).bytes <= 1.05 * size
     assert sum(sent) >= 5 * size
     assert max(sent) <= 3 * size
@@ -112,7 +112,7 @@ def test_replicas_are_restored_and_survive_a_second_lost_member(objects, start_b
     checksums = write_dataset(objects)
     size = total_size(objects)
     bucket = start_bucket()
-    first, second, third, last = cluster.start(bucket, 4, lease="2s")
+    first, second, third, last = cluster.start(bucket, 4, lease="2s", repair_after="1s")
     first.run("preload", "s3://data", "--replicas", "2", "--pin")
     assert bucket.counts().bytes == size
 
@@ -240,6 +240,7 @@ def test_a_real_bucket_accepts_requests_that_one_member_signs_for_another(minio,
         ({"cluster": "etcd://root:hush@127.0.0.1:2379"}, "ETCDCTL_USER"),
         ({"cluster": "", "peers": "127.0.0.1"}, "is not HOST:PORT"),
         ({"lease": "1s"}, "is not between"),
+        ({"zone": "east, west"}, "is no name"),
     ],
 )
 def test_joining_a_cluster_reports_missing_or_bad_settings(bucket, cluster, settings, cause):
@@ -253,4 +254,4 @@ def test_replicas_need_a_cluster_and_a_number(objects, start_bucket, start_daemo
     daemon = start_daemon(start_bucket())
     assert "in no cluster" in error_line(daemon.try_run("preload", "s3://data", "--replicas", "2"), 2)
     assert "is not a number" in error_line(daemon.try_run("preload", "s3://data", "--replicas", "0"), 2)
-    assert daemon.status()["cluster"] == {"members": [], "problem": None}
+    assert daemon.status()["cluster"] == {"members": [], "calls": {}, "other_zone_bytes": 0, "problem": None}

@@ -1,6 +1,8 @@
 """Readers get the right bytes when a member or etcd fails. A caller without valid credentials gets none."""
 
 import http.client
+import re
+import resource
 import socket
 import subprocess
 import zlib
@@ -10,11 +12,18 @@ from types import SimpleNamespace
 import pytest
 
 from harness.cluster import Etcd, members_of, wait_for_members
-from harness.programs import free_ports, installed_program, isolated_environment, wait_until
+from harness.programs import (
+    free_ports,
+    installed_program,
+    isolated_environment,
+    process_status_field,
+    wait_until,
+)
 from harness.web import web_server
 from members import Network, cache_status, frozen, read_epoch, relay, write_dataset
 from support import (
     MIB,
+    client_of,
     counts_once_idle,
     errno_of,
     kill_daemon,
@@ -145,6 +154,28 @@ def test_a_partition_costs_no_error_on_either_side(two_sites, dataset, cluster):
     wait_for_members(members)
 
 
+def test_one_lost_connection_does_not_make_a_member_count_as_down(dataset, bucket, cluster):
+    drops = iter([])
+
+    def drop_once(piece):
+        if next(drops, False):
+            raise ConnectionError
+        return piece
+
+    listener, (port,) = socket.create_server(("127.0.0.1", 0)), free_ports(1)
+    behind = cluster.member(
+        bucket, listen=f"127.0.0.1:{port}", advertise=f"127.0.0.1:{listener.getsockname()[1]}"
+    )
+    members = [cluster.member(bucket), behind]
+    with relay(listener, port, drop_once):
+        wait_for_members(members)
+        reader, _ = preloaded(members)
+        drops = iter([False] * 20 + [True] + [False] * 1000 + [True])
+        read_epoch(reader, dataset)
+        assert next(drops, None) is None
+        assert "going on without" not in reader.log()
+
+
 @pytest.mark.parametrize("fixed_list", [False, True])
 def test_a_member_with_a_wrong_token_gets_no_data_and_no_sources(
     objects, dataset, bucket, cluster, fixed_list
@@ -173,20 +204,20 @@ def test_a_request_without_the_token_or_of_another_protocol_is_told_so(bucket, c
             return response.status, response.read().decode().strip()
 
     client_token = member.client_environment()["FEEDLINE_CLIENT_TOKEN"]
-    assert post("/-/peer/1", {}) == (401, "the token is wrong")
-    assert post("/-/peer/1", {"x-feedline-proof": client_token}) == (401, "the token is wrong")
-    assert post("/-/peer/2", {}) == (426, "this member speaks protocol 1")
+    assert post("/-/peer/2", {}) == (401, "the token is wrong")
+    assert post("/-/peer/2", {"x-feedline-proof": client_token}) == (401, "the token is wrong")
+    assert post("/-/peer/1", {}) == (426, "this member speaks protocol 2")
 
 
 def test_members_of_another_protocol_are_reported_and_not_used(dataset, bucket, cluster):
-    with web_server(lambda _: (426, {}, b"this member speaks protocol 2")) as url:
+    with web_server(lambda _: (426, {}, b"this member speaks protocol 1")) as url:
         listed = cluster.member(bucket, cluster="", peers=url.removeprefix("http://"))
-        cluster.etcd.run("put", f"/feedline/{cluster.name}/all/members/later", f"2 {url}\nanything")
+        cluster.etcd.run("put", f"/feedline/{cluster.name}/all/members/earlier", f"1 {url}\nanything")
         for member in (listed, cluster.member(bucket)):
             member.run("mount", "s3://data", member.folder)
             read_epoch(member, dataset)
             (problem,) = problems_of(member)
-            assert "protocol 2" in problem
+            assert "protocol 1" in problem
 
 
 def test_a_member_reads_through_its_peers_only_what_the_source_lets_it(objects, start_bucket, cluster):
@@ -280,3 +311,48 @@ def test_members_join_through_an_etcd_with_tls_and_a_password(secured_etcd, buck
     members[3].environment["ETCDCTL_USER"] = "member:open:sesame"
     wait_for_members([*members[:2], members[3]])
     assert "sesame" not in members[0].log() + members[0].run("status", "--json")
+
+
+def thread_count(member):
+    return process_status_field(member.pids()[1], "Threads")
+
+
+def test_idle_peers_hold_no_thread_and_busy_ones_crowd_out_nobody(bucket, cluster):
+    """The test takes the ping of a real member, and repeats it as many peers would."""
+    listener, (port,) = socket.create_server(("127.0.0.1", 0)), free_ports(1)
+    member = cluster.member(bucket, listen=f"127.0.0.1:{port}", monitor_token="m" * 32)
+    member.run("source", "list")
+    other = cluster.member(bucket, cluster="", peers=f"127.0.0.1:{listener.getsockname()[1]}")
+    other.run("source", "list")
+    with listener, listener.accept()[0] as accepted, accepted.makefile("rb") as stream:
+        head = b"".join(iter(stream.readline, b"\r\n")) + b"\r\n"
+        body = stream.read(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+    other.run("stop")
+    before = thread_count(member)
+
+    def ping(connection, request=head + body):
+        connection.sendall(request)
+        with closing(http.client.HTTPResponse(connection)) as response:
+            response.begin()
+            response.read()
+            return response.status
+
+    def scrape():
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/-/metrics", headers={"Authorization": "Bearer " + "m" * 32})
+            return connection.getresponse().status
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with ExitStack() as stack:
+        peers = []
+        for _ in range(1100):
+            peers.append(stack.enter_context(socket.create_connection(("127.0.0.1", port))))
+            assert ping(peers[-1]) == 200
+        wait_until(lambda: thread_count(member) < before + 10, "the threads to end")
+
+        for busy in peers[:512]:
+            busy.sendall(head)
+        wait_until(lambda: ping(peers.pop()) == 503, "the peers' limit")
+        assert scrape() == 200
+        assert client_of(member).list_buckets()["Buckets"] == []
+        assert ping(peers[0], body) == 200

@@ -16,7 +16,7 @@ class GatedListingPeers : public ListingPeers {
     gate.wait(cancel);
     return {};
   }
-  void put_listing(const SourceIdentity&, const std::string&, const TimedListing&, const Cancel&) override {}
+  void put_listings(const SourceIdentity&, const Listings&, const Cancel&) override {}
 
   std::atomic<int> requests = 0;
   Promise<bool> gate;

@@ -1,5 +1,5 @@
 // What happens when a queue is full or a limit is passed, and afterwards.
-#include "cluster/membership/invalidation_sender.h"
+#include "cluster/notices/invalidation_sender.h"
 #include "support/memory_bucket.h"
 #include "support/scratch.h"
 #include "view/view.h"

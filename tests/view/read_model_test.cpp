@@ -97,9 +97,8 @@ class ReadModel {
   void evict() { cache_->evict(kOrigin, below(2) == 0 ? any_key() : std::string(trim(any_folder(), "/"))); }
 
   void preload() {
-    Preload all(*view_, {});
-    must(all.scan(never_cancel));
-    must(all.fetch(never_cancel));
+    LocalPreload all(*view_, select_for_preload(*view_, std::nullopt, false, never_cancel));
+    must(all.run(never_cancel));
     EXPECT_EQ(all.progress().files, reference_.size());
   }
 

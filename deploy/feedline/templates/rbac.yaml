@@ -29,6 +29,8 @@ metadata:
   name: feedline-driver
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # For its node's zone
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -6,6 +6,9 @@
 namespace feedline {
 namespace {
 
+/// In a large cluster, the figures of other members take a while to arrive.
+constexpr double kOldHealthSeconds = 10;
+
 /// Escapes control characters, so that a name can't move the terminal's cursor.
 std::string terminal_safe(const std::string& name) {
   return std::ranges::any_of(name, [](unsigned char byte) { return std::iscntrl(byte) != 0; })
@@ -27,7 +30,11 @@ std::string cluster_lines(const ClusterStatus& cluster) {
                           format_size(member.hit_bytes), format_size(member.peer_bytes),
                           format_size(member.fetched_bytes), format_size(member.shared_bytes))
             : "down: " + member.problem;
-    text += format_text("Member   {}{}: {}\n", member.address, member.self ? " (this one)" : "", state);
+    const bool is_old = member.problem.empty() && member.age_seconds > kOldHealthSeconds;
+    text += format_text("Member   {}{}{}: {}{}\n", member.address,
+                        member.zone.empty() ? "" : " in " + terminal_safe(member.zone),
+                        member.self ? " (this one)" : "", state,
+                        is_old ? format_text(" ({:.0f} s ago)", *member.age_seconds) : "");
   }
   return text;
 }

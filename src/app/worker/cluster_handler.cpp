@@ -1,10 +1,10 @@
 #include "app/worker/cluster_handler.h"
 
-#include <filesystem>
+#include <ranges>
 
+#include "app/worker/shared_source.h"
 #include "base/log.h"
 #include "control/control_channel.h"
-#include "sources/address/caller_variables.h"
 
 namespace feedline {
 namespace {
@@ -21,16 +21,6 @@ constexpr Duration kReplicateTimeout = 3s;
 /// files.
 bool is_shareable(const NamedSource& named) {
   return named.source.address.scheme != "file";
-}
-
-Environment shared_variables_of(const Target& source) {
-  return variables_to_share(source.caller.environment, source.address.scheme);
-}
-
-/// Encodes a named source for the other members.
-std::string definition_of(NamedSource named) {
-  named.source.caller.environment = shared_variables_of(named.source);
-  return encode_message(AddSource{.named = std::move(named), .replace = true});
 }
 
 /// Removes the variables that must not be shared from a stored definition. Those of tables and volumes have
@@ -56,13 +46,16 @@ Result<> ClusterHandler::join(const Settings& settings, const std::string& state
   if (!settings.is_member()) {
     return {};
   }
-  cluster::Cluster::Options options{.token = settings.token,
-                                    .url = settings.url,
-                                    .flight_url = settings.flight_url,
-                                    .ca_file = settings.tls_ca,
-                                    .folder = state_folder + "/cluster",
-                                    .lease = settings.lease,
-                                    .retry_timeout = settings.patience};
+  cluster::Cluster::Options options{
+      .token = settings.token,
+      .url = settings.url,
+      .flight_url = settings.flight_url,
+      .zone = settings.zone.empty() ? variable(current_environment(), {"FEEDLINE_ZONE"}) : settings.zone,
+      .ca_file = settings.tls_ca,
+      .folder = state_folder + "/cluster",
+      .lease = settings.lease,
+      .repair_after = settings.repair_after,
+      .retry_timeout = settings.patience};
   if (!settings.cluster.empty()) {
     options.etcd = FL_TRY(cluster::parse_etcd_address(settings.cluster, current_environment()));
   }
@@ -73,12 +66,13 @@ Result<> ClusterHandler::join(const Settings& settings, const std::string& state
     TableService* tables = callbacks_.tables().value_or(nullptr);
     return tables != nullptr ? std::optional(tables->handle_peer_request(request, cancel)) : std::nullopt;
   };
-  cluster_ = FL_TRY(cluster::Cluster::join(cache_, options,
-                                           {.on_remote_change = callbacks_.invalidate_key,
-                                            .forget = callbacks_.invalidate,
-                                            .apply_name = std::bind_front(&ClusterHandler::apply, this),
-                                            .scrub_name = scrubbed_definition,
-                                            .handle_table_request = handle_table_request}));
+  cluster_ = FL_TRY(cluster::Cluster::join(
+      cache_, options,
+      {.mounts = {.expire_key = callbacks_.invalidate_key, .forget = callbacks_.invalidate},
+       .open_for_preload = std::bind_front(open_for_preload, std::ref(views_)),
+       .apply_name = std::bind_front(&ClusterHandler::apply, this),
+       .scrub_name = scrubbed_definition,
+       .handle_table_request = handle_table_request}));
   return {};
 }
 
@@ -148,9 +142,7 @@ Result<> ClusterHandler::apply(const cluster::NameRecord& record) {
     if (!is_shareable(command.named) || !source.identity) {
       return fail(ErrorKind::failed, "it is no source that members can share");
     }
-    if (std::error_code ignored; !std::filesystem::is_directory(source.caller.directory, ignored)) {
-      source.caller.directory = "/";
-    }
+    use_existing_directory(source.caller);
     // A credential helper's variables are never shared, so this member retains the ones that it has for the
     // source.
     if (old != all.end() && old->source.address == source.address &&
@@ -188,19 +180,30 @@ void ClusterHandler::replicate_volume_location(const std::string& name,
 }
 
 ClusterStatus ClusterHandler::status() {
-  ClusterStatus status{.problem = cluster_ ? cluster_->problem() : ""};
-  for (const auto& [report, is_self, problem] :
-       cluster_ ? cluster_->report_members() : std::vector<cluster::Cluster::MemberReport>()) {
-    status.members.push_back({.address = report.member.url,
+  if (!cluster_) {
+    return {};
+  }
+  ClusterStatus status{.other_zone_bytes = cluster_->members().traffic().other_zone_bytes,
+                       .problem = cluster_->problem()};
+  for (const auto& [member, heard, is_self, problem] : cluster_->report_members()) {
+    const cluster::MemberHealth health = heard.value_or({});
+    status.members.push_back({.address = member.url,
+                              .zone = member.zone,
                               .self = is_self,
                               .problem = problem,
-                              .capacity_bytes = report.member.capacity,
-                              .used_bytes = report.used_bytes,
-                              .pinned_bytes = report.pinned_bytes,
-                              .hit_bytes = report.hit_bytes,
-                              .peer_bytes = report.peer_bytes,
-                              .fetched_bytes = report.fetched_bytes,
-                              .shared_bytes = report.shared_bytes});
+                              .age_seconds = heard ? std::optional(to_seconds(health.age)) : std::nullopt,
+                              .capacity_bytes = member.capacity,
+                              .used_bytes = health.used_bytes,
+                              .pinned_bytes = health.pinned_bytes,
+                              .hit_bytes = health.hit_bytes,
+                              .peer_bytes = health.peer_bytes,
+                              .fetched_bytes = health.fetched_bytes,
+                              .shared_bytes = health.shared_bytes});
+  }
+  for (const auto& [purpose, counts] :
+       std::views::zip(cluster::PeerTraffic::kPurposeNames, cluster_->members().traffic().all())) {
+    status.calls[std::string(purpose)] = {
+        .made = counts.calls_made, .served = counts.calls_served, .sent_bytes = counts.sent_bytes};
   }
   return status;
 }

@@ -2,6 +2,7 @@
 
 #include "app/tables/table_service.h"
 #include "app/worker/named_sources.h"
+#include "app/worker/view_factory.h"
 #include "cluster/cluster.h"
 
 namespace feedline {
@@ -24,8 +25,8 @@ class ClusterHandler {
     std::function<Result<>(const std::string& name, const std::string& repository)> record_volume_location;
   };
 
-  ClusterHandler(Cache& cache, NamedSources& sources, Callbacks callbacks)
-      : cache_(cache), sources_(sources), callbacks_(std::move(callbacks)) {}
+  ClusterHandler(Cache& cache, ViewFactory& views, NamedSources& sources, Callbacks callbacks)
+      : cache_(cache), views_(views), sources_(sources), callbacks_(std::move(callbacks)) {}
 
   /// Call it before any other method.
   Result<> join(const Settings& settings, const std::string& state_folder);
@@ -53,6 +54,7 @@ class ClusterHandler {
   Result<Done> replicate_source(const std::string& name, std::string definition, const Cancel& cancel);
 
   Cache& cache_;
+  ViewFactory& views_;
   NamedSources& sources_;
   const Callbacks callbacks_;
   std::unique_ptr<cluster::Cluster> cluster_;

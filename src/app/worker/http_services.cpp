@@ -69,7 +69,8 @@ Result<> HttpServices::set_buckets() {
     const auto old = before->find(named.name);
     const View::Options options{.single_object = named.single_object, .ttl = settings_.endpoint_ttl};
     const bool is_new = old == before->end() || old->second.id != named.id;
-    std::shared_ptr<View> view = is_new ? FL_TRY(views_.open(named.source, options)) : old->second.view;
+    std::shared_ptr<View> view =
+        is_new ? FL_TRY(views_.open_subscribed(named.source, options)) : old->second.view;
     if (is_new && view->checkout() != nullptr) {
       view->checkout()->follow("endpoint " + named.id);
     }

@@ -107,6 +107,15 @@ std::string status_as_metrics(const DaemonStatus& status) {
        {std::pair("up", up), {"down", std::ssize(status.cluster.members) - up}}) {
     out.add("cluster_members", "As this member sees them.", count, {{"state", state}});
   }
+  out.add("other_zone_received_bytes_total", "Received from members in other zones.",
+          status.cluster.other_zone_bytes);
+  for (const auto& [purpose, calls] : status.cluster.calls) {
+    const Labels labels{{"purpose", purpose}};
+    out.add("peer_calls_made_total", "Calls to other members.", calls.made, labels);
+    out.add("peer_calls_served_total", "Calls from other members.", calls.served, labels);
+    out.add("peer_message_bytes_total", "Sent in requests and responses, without the objects' bytes.",
+            calls.sent_bytes, labels);
+  }
   for (const MountStatus& mount : status.mounts) {
     add_mount(out, mount);
   }

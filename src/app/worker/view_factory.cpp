@@ -73,9 +73,8 @@ std::unique_ptr<hub_cache::Repositories> ViewFactory::open_hub(const Mount& moun
                              const SourceAddress& address, const SourceIdentity& identity,
                              const std::string& commit) {
     const std::shared_ptr<Meter> of_snapshot = commit.empty() ? nullptr : meter;
-    return open(
-        {.address = address, .caller = caller, .identity = identity},
-        {.ttl = ttl, .meter = of_snapshot, .tracks_starts = of_snapshot != nullptr, .commit = commit});
+    return open({.address = address, .caller = caller, .identity = identity},
+                {.ttl = ttl, .meter = of_snapshot, .commit = commit});
   };
   return std::make_unique<hub_cache::Repositories>(cache_, mount.source.identity.value_or({}), open_view);
 }
@@ -93,12 +92,20 @@ void ViewFactory::release_commits(const std::string& origin) {
 
 Result<std::shared_ptr<View>> ViewFactory::open(const Mount& mount, std::shared_ptr<Meter> meter) {
   View::Options options{.single_object = mount.single_object, .ttl = mount.ttl, .meter = std::move(meter)};
-  options.tracks_starts = options.meter != nullptr;
   // The previous worker may have died before it had listed its last uploads, so older listings can't be
   // trusted.
   options.not_before = mount.writes == WriteMode::none ? WallTime() : WallClock::now();
   options.outage_after = mount.writes == WriteMode::back ? kWriteBackListingTimeout : options.outage_after;
-  return open(mount.source, options);
+  return open_subscribed(mount.source, options, mount.writes != WriteMode::none);
+}
+
+Result<std::shared_ptr<View>> ViewFactory::open_subscribed(const Target& target, const View::Options& options,
+                                                           bool has_workspace) {
+  std::shared_ptr<View> view = FL_TRY(open(target, options));
+  if (cache_.cluster() != nullptr && target.address.can_be_written()) {
+    cache_.cluster()->subscribe(view, has_workspace);
+  }
+  return view;
 }
 
 }  // namespace feedline

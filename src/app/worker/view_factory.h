@@ -27,6 +27,10 @@ class ViewFactory {
   Result<std::shared_ptr<View>> open(const Target& target, View::Options options);
   Result<std::shared_ptr<View>> open(const Mount& mount, std::shared_ptr<Meter> meter = nullptr);
 
+  /// Like `open`, for a view that has to show the changes of a cluster's other members at once.
+  Result<std::shared_ptr<View>> open_subscribed(const Target& target, const View::Options& options,
+                                                bool has_workspace = false);
+
   /// The identity of a target that is the whole Hub. It takes no request.
   Result<SourceIdentity> identify_hub(const Target& hub);
 

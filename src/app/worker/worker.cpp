@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "app/worker/hub_targets.h"
+#include "app/worker/shared_source.h"
 #include "app/worker/write_check.h"
 #include "base/overloaded.h"
+#include "cluster/preload/cluster_preload.h"
 #include "control/mount_variables.h"
 
 namespace feedline {
@@ -17,8 +19,7 @@ constexpr Duration kInvalidateTimeout = 200ms;
 /// A reader of wrong bytes may be waiting for their eviction, while the kernel waits for that reader.
 constexpr Duration kWrongBytesTimeout = 2s;
 
-Progress progress_of(const std::string& source, const Preload& preload) {
-  const Preload::Progress now = preload.progress();
+Progress progress_of(const std::string& source, const PreloadProgress& now) {
   return {.source = source,
           .files = now.files,
           .bytes = now.bytes,
@@ -55,7 +56,7 @@ Worker::Worker(Settings settings, const std::string& state_folder, Cache& cache)
       volumes_(settings_, state_folder, cache, views_, sources_,
                std::bind_front(&ClusterHandler::replicate_volume_location, &cluster_)),
       images_(settings_, volumes_.repositories()),
-      cluster_(cache, sources_,
+      cluster_(cache, views_, sources_,
                {.invalidate_key = std::bind_front(&Worker::invalidate_key, this),
                 .invalidate = std::bind_front(&Worker::invalidate, this),
                 .sync_sources = std::bind_front(&Worker::sync_sources, this),
@@ -234,35 +235,42 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const P
   const std::string source = target.address.text();
   const Inspection inspection = FL_TRY(views_.inspect(target, [&] { return channel.is_closed(); }));
   target.identity = target.identity.value_or(inspection.identity);
+  const WallTime began = WallClock::now();
   const auto view = FL_TRY(views_.open(
-      target,
-      {.single_object = inspection.single_object, .not_before = WallClock::now(), .commit = scope.commit}));
+      target, {.single_object = inspection.single_object, .not_before = began, .commit = scope.commit}));
   if (command.replicas > 1 && view->peers() == nullptr) {
     return fail(ErrorKind::usage, "--replicas: {}",
                 cluster_.cluster() == nullptr
                     ? "this daemon is in no cluster. Start it with --cluster or --peers"
                     : "members don't share a folder, or a server on the loopback");
   }
-  const std::size_t members = view->peers() != nullptr && !command.here
-                                  ? cluster_.cluster()->members().snapshot()->members.size()
-                                  : 1;
-  Preload preload(*view, {.paths = command.paths,
-                          .pinned_until = command.pinned_until,
-                          .replicas = command.replicas,
-                          .here = command.here,
-                          .only_recorded = scope.only_recorded});
+  PreloadSelection selection =
+      select_for_preload(*view, command.paths, scope.only_recorded, [&] { return channel.is_closed(); });
+  std::size_t members = 1;
+  std::unique_ptr<Preload> preload;
+  if (view->peers() != nullptr && !command.here) {
+    cluster::Cluster& cluster = *cluster_.cluster();
+    members = cluster.members().snapshot()->up_count();
+    const cluster::PreloadJob job{.name = source,
+                                  .source = definition_of({.source = target}),
+                                  .replicas = command.replicas,
+                                  .pinned_until = command.pinned_until};
+    preload = std::make_unique<cluster::ClusterPreload>(cluster.members(), cluster.preload_jobs(), view, job,
+                                                        std::move(selection), began);
+  } else {
+    preload = std::make_unique<LocalPreload>(*view, std::move(selection), command.pinned_until);
+  }
 
-  const ProgressReporter reporter(channel, [&] { return progress_of(source, preload); });
+  const ProgressReporter reporter(channel, [&] { return progress_of(source, preload->progress()); });
   MutexLock lock(mutex_);
-  const auto running = preloads_.emplace(preloads_.end(), source, &preload);
+  const auto running = preloads_.emplace(preloads_.end(), source, preload.get());
   lock.unlock();
-  const Result<> outcome =
-      preload.scan(reporter.cancel).and_then([&] { return preload.fetch(reporter.cancel); });
+  const Result<> outcome = preload->run(reporter.cancel);
   cache_.flush();
   lock.lock();
   preloads_.erase(running);
   FL_TRY(outcome.transform_error(with_context(source)));
-  return Done{summary_of(progress_of(source, preload), command, members)};
+  return Done{summary_of(progress_of(source, preload->progress()), command, members)};
 }
 
 /// A preload of the whole Hub takes what jobs have loaded lately, at each revision's newest commit.
@@ -437,9 +445,14 @@ DaemonStatus Worker::status() {
   workspaces_.fill_status(status);
   sampler_.fill_status(status);
   status.preloads = volumes_.preloads();
+  if (cluster::Cluster* cluster = cluster_.cluster()) {
+    for (const auto& [source, progress] : cluster->preload_server().running_parts()) {
+      status.preloads.push_back(progress_of(source, progress));
+    }
+  }
   const MutexLock lock(mutex_);
   for (const auto& [source, preload] : preloads_) {
-    status.preloads.push_back(progress_of(source, *preload));
+    status.preloads.push_back(progress_of(source, preload->progress()));
   }
   return status;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "crypto/hash.h"
+
 namespace feedline::cluster {
 namespace {
 
@@ -18,7 +20,14 @@ constexpr std::size_t kMaxReplicaTargets = 3;
 /// Half of the requests that a member serves at once.
 constexpr unsigned kMaxWindowPerPeer = 256;
 
+/// Telling all members of a dataset costs more than asking the owners of this many objects twice.
+constexpr std::uint64_t kObjectsOfASharedDataset = 256;
+
+/// How often a prefetch looks at who else is reading.
+constexpr Duration kReadersRefresh = 50ms;
+
 using Reason = Refusal::Reason;
+using FirstAsked = PeerFetchOptions::FirstAsked;
 
 void accept_chunk(PeerFetch& fetch, Buffer bytes) {
   ++fetch.rest.first;
@@ -28,25 +37,27 @@ void accept_chunk(PeerFetch& fetch, Buffer bytes) {
 
 }  // namespace
 
-PeerFetcher::PeerFetcher(MemberList& members, DiskCache& disk_cache, const Limits& limits,
-                         const SourceIdentity& identity, Source& source)
-    : members_(members),
-      disk_cache_(disk_cache),
+PeerFetcher::PeerFetcher(const Context& context, const SourceIdentity& identity, Source& source)
+    : members_(context.members),
+      directory_(context.directory),
+      subscriptions_(context.subscriptions),
+      disk_cache_(context.disk_cache),
       identity_{.origin = identity.origin, .principal = identity.principal},
       source_(source),
-      batcher_(identity_),
+      batcher_(identity_, members_.self().id),
       // An owner responds at once if it has the chunks, and else after its own fetch. That varies too much to
       // shrink the window below its first size.
-      window_(
-          {.initial = limits.initial_window, .max = limits.max_window, .unloaded = limits.initial_window}),
+      window_({.initial = context.limits.initial_window,
+               .max = context.limits.max_window,
+               .unloaded = context.limits.initial_window}),
       scheduler_([this] { return std::min(window_.size(), kMaxWindowPerPeer * peer_count_); }) {}
 
 bool PeerFetcher::is_owner(const Object& object, std::uint64_t chunk) const {
-  return !members_.snapshot()->ranked(placement_key_of(object, chunk), 1).front().client;
+  return !members_.snapshot()->ranked_with_absent(placement_key_of(object, chunk), 1).front().client;
 }
 
 Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
-  const std::uint64_t bytes = fetch.object.bytes_in(fetch.rest.first, fetch.rest.count);
+  const std::uint64_t bytes = fetch.part.value_or(fetch.object.bytes_of(fetch.rest)).length;
   RequestWindow::Request in_flight(window_, bytes);
   Result<bool> is_for_owner = ask_in_order(fetch);
   if (fetch.rest.count == 0) {
@@ -57,83 +68,111 @@ Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
 
 Result<bool> PeerFetcher::ask_in_order(PeerFetch& fetch) {
   const PlacementKey placement_key = placement_key_of(fetch.object, fetch.rest.first);
-  const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
-  peer_count_ = std::max(static_cast<unsigned>(snapshot->peers.size()), 2U) - 1;
-  if (const auto holder = fetch.options.holder != 0 ? members_.client_for(fetch.options.holder) : nullptr) {
+  const std::shared_ptr<const MemberSnapshot> snapshot = members_.snapshot();
+  const FirstAsked first_asked = fetch.options.first_asked;
+  peer_count_ = std::max(static_cast<unsigned>(snapshot->up_count()), 2U) - 1;
+  if (const Peer* holder = snapshot->find(fetch.options.holder); holder != nullptr && holder->client) {
     FL_TRY(request_chunks(*holder, fetch, MissPolicy::cached_only));
   }
-  for (const Peer& owner : snapshot->ranked(placement_key, fetch.options.is_replica ? 0 : kMaxOwnersTried)) {
+  const std::vector<Peer> owners =
+      snapshot->ranked(placement_key, first_asked <= FirstAsked::owner ? kMaxOwnersTried : 0);
+  if (first_asked == FirstAsked::zone_owner && !owners.front().is_in_own_zone) {
+    if (const Peer zone_owner = snapshot->zone_owner(placement_key); zone_owner.client) {
+      FL_TRY(fetch_from_owner(zone_owner, fetch, MissPolicy::fetch_for_zone));
+    }
+  }
+  for (const Peer& owner : owners) {
     if (!owner.client || fetch.rest.count == 0) {
       break;
     }
-    if (FL_TRY(fetch_from_owner(owner, fetch))) {
+    if (FL_TRY(fetch_from_owner(owner, fetch, MissPolicy::fetch))) {
       return true;
     }
     if (fetch.rest.count > 0 && owner.client->is_up()) {
       return false;  // The owner is too busy.
     }
   }
-  if (fetch.rest.count == 0) {
+  if (fetch.rest.count == 0 || first_asked == FirstAsked::source) {
     return false;
   }
   // No owner has the rest, so ask the members that may have stored it before.
   for (const Peer& earlier :
        snapshot->earlier_owners(placement_key, disk_cache_.is_nearly_full() ? kMaxReplicaTargets - 1 : 1)) {
-    if (earlier.client && fetch.rest.count > 0) {
-      FL_TRY(fetch_if_cached(earlier, fetch));
+    if (earlier.client) {
+      FL_TRY(request_chunks(earlier, fetch, MissPolicy::cached_only));
     }
   }
   return false;
 }
 
-Result<MaybeRefusal> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch& fetch) {
-  if (fetch.object.is_small()) {
-    FL_TRY(fetch_if_cached(owner, fetch));
+/// A referral names a member of the owner's zone, so it is of no use to a member of another.
+Result<MaybeRefusal> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch& fetch,
+                                                   MissPolicy miss_policy) {
+  const bool may_refer = owner.is_in_own_zone && !fetch.part;
+  const auto is_referral = [](const MaybeRefusal& refusal) {
+    return refusal && refusal->reason == Reason::referred;
+  };
+  MaybeRefusal refusal;
+  // What is cached takes no presigned request, and must not queue behind fetches.
+  if (fetch.object.is_small() || fetch.part) {
+    refusal = FL_TRY(request_chunks(owner, fetch, MissPolicy::cached_only, may_refer));
   }
-  const auto refusal = FL_TRY(request_chunks(*owner.client, fetch, MissPolicy::fetch_or_refer));
-  if (!refusal || refusal->reason != Reason::referred) {
+  if (!is_referral(refusal)) {
+    refusal = FL_TRY(request_chunks(owner, fetch, miss_policy, may_refer));
+  }
+  if (!is_referral(refusal)) {
     return refusal;
   }
   if (const std::shared_ptr<PeerClient> holder = members_.client_for(refusal->holder)) {
-    FL_TRY(request_chunks(*holder, fetch, MissPolicy::wait_for_fetch));
+    FL_TRY(request_alone(*holder, fetch, MissPolicy::wait_for_fetch, false));
   }
-  return request_chunks(*owner.client, fetch, MissPolicy::always_fetch);
+  return request_chunks(owner, fetch, miss_policy);
 }
 
-Result<MaybeRefusal> PeerFetcher::fetch_if_cached(const Peer& peer, PeerFetch& fetch) {
-  if (fetch.object.is_small()) {
+Result<MaybeRefusal> PeerFetcher::request_chunks(const Peer& peer, PeerFetch& fetch, MissPolicy miss_policy,
+                                                 bool may_refer) {
+  // A reader's own fetch waits in no queue, so that it is quick and can be cancelled.
+  if (fetch.rest.count > 0 && (fetch.object.is_small() || fetch.part) &&
+      (miss_policy == MissPolicy::cached_only || !fetch.options.is_awaited)) {
     ChunkResponse response =
-        batcher_.get_if_cached(peer, wanted_chunks_of(fetch.object, fetch.rest, fetch.options.is_authorized));
+        batcher_.request(peer, miss_policy, want_of(fetch, miss_policy, may_refer), fetch.cancel);
     if (response.bytes) {
       accept_chunk(fetch, *std::move(response.bytes));
     } else if (response.refusal && response.refusal->reason != Reason::unauthorized) {
       return response.refusal;
     }
   }
-  return request_chunks(*peer.client, fetch, MissPolicy::cached_only);
+  return request_alone(*peer.client, fetch, miss_policy, may_refer);
 }
 
-Result<MaybeRefusal> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& fetch,
-                                                 MissPolicy miss_policy) {
-  const Object& object = fetch.object;
+WantedChunks PeerFetcher::want_of(const PeerFetch& fetch, MissPolicy miss_policy, bool may_refer) {
+  WantedChunks want = wanted_chunks_of(fetch.object, fetch.rest, fetch.options.is_authorized);
+  if (miss_policy >= MissPolicy::fetch) {
+    want.request = source_.presign(want.key, want.version, fetch.cancel);
+    want.spared = fetch.admission.protected_prefix;
+  }
+  want.may_refer = may_refer;
+  want.part = fetch.part;
+  want.is_awaited = fetch.options.is_awaited;
+  return want;
+}
+
+Result<MaybeRefusal> PeerFetcher::request_alone(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy,
+                                                bool may_refer) {
   // The request is repeated once if the bytes arrive damaged, and once if it needs authorization.
   for (bool must_verify = false; fetch.rest.count > 0 && client.is_up();) {
     GetChunks request{.reader = identity_,
-                      .wants = {wanted_chunks_of(object, fetch.rest, fetch.options.is_authorized)},
+                      .wants = {want_of(fetch, miss_policy, may_refer)},
                       .effort = miss_policy,
                       .asker = members_.self().id,
-                      .spared = fetch.admission.protected_prefix,
-                      .request = miss_policy >= MissPolicy::fetch_or_refer
-                                     ? source_.presign(object.key, object.version, fetch.cancel)
-                                     : std::nullopt,
                       .checks = must_verify};
     MaybeRefusal refusal;
     bool is_damaged = false;
     const PeerClient::Receiver receive = [&](PeerMessage message, Buffer raw) -> Result<> {
       ChunkResponse response;
       if (fetch.rest.count > 0) {
-        response =
-            check_chunk_response(std::move(message), std::move(raw), object.bytes_in(fetch.rest.first));
+        const std::uint64_t size = fetch.part ? fetch.part->length : fetch.object.bytes_in(fetch.rest.first);
+        response = check_chunk_response(std::move(message), std::move(raw), size);
       }
       refusal = response.refusal;
       is_damaged = !response.bytes && !refusal;
@@ -155,6 +194,48 @@ Result<MaybeRefusal> PeerFetcher::request_chunks(PeerClient& client, PeerFetch& 
     }
   }
   return std::nullopt;
+}
+
+ChunkPeers::OwnerStatus PeerFetcher::prefetch_at_owner(const Object& object, ChunkRange range,
+                                                       const AdmissionOptions& admission,
+                                                       const Cancel& cancel) {
+  const std::shared_ptr<const MemberSnapshot> snapshot = members_.snapshot();
+  const Peer owner = snapshot->ranked(placement_key_of(object, range.first), 1).front();
+  if (!owner.client) {
+    return OwnerStatus::cannot_fetch;
+  }
+  peer_count_ = static_cast<unsigned>(snapshot->up_count()) - 1;
+  const PeerFetch fetch{
+      .object = object, .rest = object.clamped(range), .admission = admission, .cancel = cancel};
+  const std::uint64_t bytes = object.bytes_of(fetch.rest).length;
+  RequestWindow::Request in_flight(window_, bytes);
+  const ChunkResponse response =
+      batcher_.request(owner, MissPolicy::prefetch, want_of(fetch, MissPolicy::prefetch, false), cancel);
+  if (response.is_acknowledged) {
+    in_flight.record_time(bytes);
+    return OwnerStatus::has_cached;
+  }
+  return response.refusal && response.refusal->reason == Reason::cache_full ? OwnerStatus::is_full
+                                                                            : OwnerStatus::cannot_fetch;
+}
+
+/// An object falls to the reader with the best rank for it, which is its owner whenever that is reading.
+ChunkPeers::IsAssigned PeerFetcher::share_prefetch(const std::string& dataset,
+                                                   std::function<bool()> is_reading) {
+  const std::uint64_t name = hash64(dataset, hash64(identity_.origin, hash64(identity_.principal)));
+  return [this, name, is_reading = std::move(is_reading), objects = 0UL, readers = MemberSnapshot(),
+          refreshed = Instant()](const Object& object) mutable {
+    ++objects;
+    if (const Instant now = SteadyClock::now();
+        now - refreshed > kReadersRefresh || objects == kObjectsOfASharedDataset) {
+      refreshed = now;
+      readers = members_.snapshot()->subset(directory_.readers_of(name));
+      if (objects >= kObjectsOfASharedDataset) {
+        subscriptions_.add_dataset(name, is_reading);
+      }
+    }
+    return !readers.ranked(placement_key_of(object, 0), 1).front().client;
+  };
 }
 
 bool PeerFetcher::place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
@@ -183,14 +264,14 @@ void PeerFetcher::hand_over(const Object& object, ChunkRange range, const std::s
 Result<MaybeRefusal> PeerFetcher::request_replica(PeerClient& client, const Object& object, ChunkRange range,
                                                   const AdmissionOptions& admission,
                                                   const PeerFetchOptions& options, const Cancel& cancel) {
-  const PutReplica request{.reader = identity_,
-                           .want = wanted_chunks_of(object, object.clamped(range), options.is_authorized),
-                           .request = source_.presign(object.key, object.version, cancel),
-                           .holder = options.holder,
-                           .replicas = options.replicas,
-                           .pinned_until = admission.pinned_until,
-                           .spared = admission.protected_prefix,
-                           .even_busy = admission.may_evict_active};
+  PutReplica request{.reader = identity_,
+                     .want = wanted_chunks_of(object, object.clamped(range), options.is_authorized),
+                     .holder = options.holder,
+                     .replicas = options.replicas,
+                     .pinned_until = admission.pinned_until,
+                     .even_busy = admission.may_evict_active};
+  request.want.request = source_.presign(object.key, object.version, cancel);
+  request.want.spared = admission.protected_prefix;
   const PeerMessage response = FL_TRY(client.call_unary(request, cancel));
   const auto* refusal = std::get_if<Refusal>(&response);
   return refusal != nullptr ? std::optional(*refusal) : std::nullopt;

@@ -1,9 +1,7 @@
 // Restores the number of replicas after the members have changed. Each member goes through its own replicas,
 // and pushes them to any member that has newly come to rank among their holders. That needs neither the
-// source nor credentials.
+// source nor credentials. A member that is only absent still counts as a holder, so it causes no repair.
 #pragma once
-
-#include <set>
 
 #include "base/thread_group.h"
 #include "cluster/membership/member_list.h"
@@ -21,19 +19,18 @@ class ReplicaRepair {
   void tick();
 
   /// Returns whether every member that needs a replica has been reached.
-  bool repair_all(const MemberList::Snapshot& current);
+  bool repair_all(const MemberSnapshot& current);
   bool repair_chunk_group(const DiskCache::ReplicatedObject& replicated, ChunkRange range,
-                          const MemberList::Snapshot& current);
+                          const MemberSnapshot& current);
 
   MemberList& members_;
   DiskCache& disk_cache_;
   std::atomic<bool> stopping_ = false;
 
   // Only ticker_'s thread uses these.
-  MemberList::Snapshot repaired_;  // The members when the replicas were last complete.
-  std::set<MemberId> always_up_;   // The members of repaired_ that have not been down since.
+  MemberSnapshot repaired_;  // The members when the replicas were last complete.
   std::vector<Member> last_seen_;
-  Instant due_ = Instant::max();
+  Instant due_;
 
   PeriodicTask ticker_;
 };

@@ -46,11 +46,12 @@ Result<std::optional<FetchStatus>> PeerFetcher::replicate_to(PeerClient& client,
 }
 
 Result<FetchStatus> PeerFetcher::replicate(Fetcher& fetcher, const Object& object, ChunkRange range,
-                                           const AdmissionOptions& admission, unsigned replicas,
+                                           const AdmissionOptions& admission, PeerFetchOptions options,
                                            const Cancel& cancel) {
-  PeerFetchOptions options{.is_replica = true,
-                           .holder = disk_cache_.contains(object, range.first) ? members_.self().id : 0,
-                           .replicas = replicas};
+  const unsigned replicas = options.replicas;
+  options.first_asked = std::max(options.first_asked, PeerFetchOptions::FirstAsked::earlier_owners);
+  options.is_replica = true;
+  options.holder = disk_cache_.contains(object, range.first) ? members_.self().id : 0;
   for (int round = 0; round < kReplicationRounds; ++round) {
     // There is one spare target, so that the next in rank can stand in for a member that is full.
     const std::vector<Peer> targets =
@@ -77,17 +78,6 @@ Result<FetchStatus> PeerFetcher::replicate(Fetcher& fetcher, const Object& objec
   }
   return fail(ErrorKind::unavailable,
               "the members that should keep it do not answer. `feedline status` shows them");
-}
-
-std::uint64_t PeerFetcher::local_share(const Object& object, unsigned replicas) {
-  const std::shared_ptr<const MemberList::Snapshot> snapshot = members_.snapshot();
-  std::uint64_t bytes = 0;
-  for (std::uint64_t first = 0; first < object.chunks(); first += kChunksPerGroup) {
-    const bool is_local = std::ranges::contains(snapshot->ranked(placement_key_of(object, first), replicas),
-                                                nullptr, &Peer::client);
-    bytes += is_local ? object.bytes_in(first, kChunksPerGroup) : 0;
-  }
-  return bytes;
 }
 
 }  // namespace feedline::cluster

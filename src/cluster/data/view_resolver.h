@@ -9,6 +9,12 @@
 
 namespace feedline::cluster {
 
+/// A peer that is refused may reach the source better than this member, so its request doesn't wait out an
+/// outage.
+inline Cancel cancel_on_outage(View& view, const Cancel& cancel) {
+  return [&] { return view.in_outage() || cancel(); };
+}
+
 /// Chooses the view, and so the credentials, with which this member reaches a source on a peer's behalf.
 /// Thread-safe.
 class ViewResolver {

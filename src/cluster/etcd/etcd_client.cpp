@@ -10,6 +10,9 @@ namespace {
 /// Long enough for a leader election, which takes about a second.
 constexpr Duration kEtcdRequestTimeout = 2s;
 
+/// The gateway of etcd before 3.4.20 refuses a response of more than 4 MiB. Such a page is halved.
+constexpr std::int64_t kKeysPerPage = 1024;
+
 /// The gateway writes 64-bit numbers as strings, and leaves out those that are 0.
 std::int64_t number_in(const Json& object, const char* name) {
   return parse_number<std::int64_t>(text_of(object, name)).value_or(0);
@@ -80,15 +83,29 @@ Result<Duration> EtcdClient::renew_lease(LeaseId lease, const Cancel& cancel) {
 }
 
 Result<EtcdClient::RangeResponse> EtcdClient::read_prefix(const std::string& prefix, const Cancel& cancel) {
-  const Json json = parse_json(FL_TRY(post("kv/range", keys_starting_with(root_ + prefix).dump(), cancel)));
-  RangeResponse range{.revision = number_in(field_of(json, "header"), "revision")};
-  if (range.revision == 0) {
-    return fail(ErrorKind::failed, "etcd: what answers there is not etcd 3.4 or later");
+  Json request = keys_starting_with(root_ + prefix);
+  RangeResponse range;
+  for (std::int64_t limit = kKeysPerPage;;) {
+    request["limit"] = std::to_string(limit);
+    const Result<std::string> response = post("kv/range", request.dump(), cancel);
+    if (!response && response.error().message.contains("larger than max") && limit > 1) {
+      limit /= 2;
+      continue;
+    }
+    const Json json = parse_json(FL_TRY(response));
+    range.revision = range.revision != 0 ? range.revision : number_in(field_of(json, "header"), "revision");
+    if (range.revision == 0) {
+      return fail(ErrorKind::failed, "etcd: what answers there is not etcd 3.4 or later");
+    }
+    for (const Json& pair : field_of(json, "kvs")) {
+      range.pairs.push_back(key_value_of(pair, root_.size()));
+    }
+    if (field_of(json, "more") != true || range.pairs.empty()) {
+      return range;
+    }
+    request["key"] = to_base64(root_ + range.pairs.back().key + '\0');
+    request["revision"] = std::to_string(range.revision);
   }
-  for (const Json& pair : field_of(json, "kvs")) {
-    range.pairs.push_back(key_value_of(pair, root_.size()));
-  }
-  return range;
 }
 
 Result<> EtcdClient::put(const std::string& key, std::string_view value, LeaseId lease,
@@ -122,8 +139,7 @@ Result<> EtcdClient::watch(const std::string& prefix, Revision seen,
     const Json json = parse_json(line);
     const Json& result = field_of(json, "result");
     if (!result.is_object() || field_of(result, "canceled") == true) {
-      return fail(number_in(result, "compact_revision") > 0 ? ErrorKind::stale : ErrorKind::unavailable,
-                  "it has ended the watch");
+      return fail(ErrorKind::unavailable, "it has ended the watch");
     }
     std::vector<KeyValue> pairs;
     for (const Json& event : field_of(result, "events")) {

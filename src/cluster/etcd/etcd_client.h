@@ -51,8 +51,7 @@ class EtcdClient {
 
   Result<> erase(const std::string& key, const Cancel& cancel);
 
-  /// Reports each change after the revision `seen`, until cancelled. Fails as `stale` if etcd has compacted
-  /// some of them.
+  /// Reports each change after the revision `seen`, until cancelled.
   Result<> watch(const std::string& prefix, Revision seen,
                  const std::function<void(std::vector<KeyValue>)>& on_changes, const Cancel& cancel);
 

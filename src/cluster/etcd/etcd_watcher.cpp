@@ -9,10 +9,6 @@ namespace {
 constexpr const char* kWatchedPrefix = "all/";
 constexpr Duration kWatchRetry = 250ms;
 
-/// A member that has missed more revisions than this doesn't replay them, and relies on the TTL of its
-/// listings.
-constexpr Revision kMaxReplayed = 100'000;
-
 }  // namespace
 
 EtcdWatcher::EtcdWatcher(EtcdClient& etcd, const LeaseKeepAlive& keep_alive, Options options)
@@ -38,9 +34,8 @@ Result<> EtcdWatcher::catch_up(const Cancel& cancel) {
 
 void EtcdWatcher::run(const Cancel& stop) {
   for (Duration pause = 0s; sleep_for(pause, stop); pause = kWatchRetry) {
-    const Result<> ended = load_and_watch(stop);
+    std::ignore = load_and_watch(stop);
     const MutexLock lock(mutex_);
-    seen_ = failed_as(ended, ErrorKind::stale) ? 0 : seen_;
     has_loaded_ = true;
     advanced_.notify_all();
   }
@@ -48,22 +43,26 @@ void EtcdWatcher::run(const Cancel& stop) {
 
 Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
   EtcdClient::RangeResponse snapshot = FL_TRY(etcd_.read_prefix(kWatchedPrefix, stop));
+  const auto posted = std::ranges::find(snapshot.pairs, kInvalidationKey, &KeyValue::key);
+  const Revision last_posted = posted != snapshot.pairs.end() ? posted->revision : 0;
   std::erase_if(snapshot.pairs, [](const KeyValue& pair) { return pair.key == kInvalidationKey; });
   options_.on_updates(snapshot.pairs, true);
 
   MutexLock lock(mutex_);
-  const Revision from = seen_ == 0 || seen_ > snapshot.revision || snapshot.revision - seen_ > kMaxReplayed
-                            ? snapshot.revision
-                            : seen_;
+  const bool has_missed = seen_ != 0 && (last_posted > seen_ || seen_ > snapshot.revision);
   lock.unlock();
-  advance(from);
+  const unsigned lost_leases = lease_.lost_leases();
+  if (std::exchange(lost_leases_, lost_leases) != lost_leases || has_missed) {
+    options_.on_missed();
+  }
+  advance(snapshot.revision);
 
   const auto on_events = [&](const std::vector<KeyValue>& pairs) {
     std::vector<KeyValue> updates;
     for (const KeyValue& pair : pairs) {
       if (pair.key == kInvalidationKey) {
         options_.on_invalidation(pair.value.value_or(""));
-      } else if (pair.revision > snapshot.revision) {
+      } else {
         updates.push_back(pair);
       }
     }
@@ -77,9 +76,10 @@ Result<> EtcdWatcher::load_and_watch(const Cancel& stop) {
   const Cancel should_restart = [&, failures = etcd_.failures(), first_lease = LeaseId()] mutable {
     const LeaseId lease = lease_.confirmed();
     first_lease = first_lease == 0 ? lease : first_lease;
-    return etcd_.failures() != failures || lease != first_lease || stop();
+    return etcd_.failures() != failures || lease != first_lease || lease_.lost_leases() != lost_leases_ ||
+           stop();
   };
-  return etcd_.watch(kWatchedPrefix, from, on_events, should_restart);
+  return etcd_.watch(kWatchedPrefix, snapshot.revision, on_events, should_restart);
 }
 
 void EtcdWatcher::advance(Revision revision) {

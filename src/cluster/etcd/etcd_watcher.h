@@ -14,6 +14,7 @@ inline constexpr std::string_view kNamesPrefix = "all/sources/";
 inline constexpr std::string_view kInvalidationKey = "all/changes";
 
 /// Watches the keys that all members share, and resumes after etcd's faults and this worker's restarts.
+/// It replays no history, since a long one may have been compacted, or be too large for etcd's gateway.
 /// Thread-safe.
 class EtcdWatcher {
  public:
@@ -25,6 +26,9 @@ class EtcdWatcher {
 
     /// Receives each invalidation, still encrypted.
     std::function<void(const std::string& encrypted)> on_invalidation;
+
+    /// Is called if invalidations were posted while nothing watched, or this member's lease has run out.
+    std::function<void()> on_missed;
   };
 
   EtcdWatcher(EtcdClient& etcd, const LeaseKeepAlive& keep_alive, Options options);
@@ -43,6 +47,7 @@ class EtcdWatcher {
   EtcdClient& etcd_;
   const LeaseKeepAlive& lease_;
   const Options options_;
+  unsigned lost_leases_ = 0;  // Only thread_ uses it.
 
   Mutex mutex_;
   ConditionVariable advanced_;

@@ -53,6 +53,7 @@ Result<Duration> LeaseKeepAlive::renew(const Cancel& stop) {
   const Duration ttl = FL_TRY(etcd_.renew_lease(lease_, stop));
   if (ttl <= 0s) {
     lease_ = 0;
+    has_expired_ = true;
     if (std::exchange(is_registered_, false)) {
       log::warning("this member's lease has run out, and with it any lock. Joining again");
     }
@@ -63,6 +64,7 @@ Result<Duration> LeaseKeepAlive::renew(const Cancel& stop) {
   if (!is_registered_) {
     FL_TRY(etcd_.put(options_.key, options_.value, lease_, stop));
     is_registered_ = true;
+    lost_leases_ += std::exchange(has_expired_, false) ? 1 : 0;
   }
   const MutexLock lock(mutex_);
   confirmed_ = lease_;

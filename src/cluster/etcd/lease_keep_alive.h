@@ -26,6 +26,9 @@ class LeaseKeepAlive {
   /// The lease, while it is certain that etcd still honours it. Otherwise 0.
   [[nodiscard]] LeaseId confirmed() const;
 
+  /// How often this member has registered again because its lease had run out.
+  [[nodiscard]] unsigned lost_leases() const { return lost_leases_; }
+
   /// Why etcd can't be used. Empty if it can.
   [[nodiscard]] std::string problem() const;
 
@@ -37,8 +40,10 @@ class LeaseKeepAlive {
 
   EtcdClient& etcd_;
   const Options options_;
-  LeaseId lease_;  // Only thread_ uses these two.
+  std::atomic<unsigned> lost_leases_ = 0;
+  LeaseId lease_;  // Only thread_ uses these three.
   bool is_registered_ = false;
+  bool has_expired_ = false;
 
   mutable Mutex mutex_;
   LeaseId confirmed_ FL_GUARDED_BY(mutex_) = 0;

@@ -106,7 +106,7 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std:
       lock.unlock();
 
       // The new value also reveals locks that were released here, so the invalidations have to go first.
-      FL_TRY(options_.invalidations.flush(cancel) ? Result<>() : cancelled());
+      FL_TRY(options_.flush_invalidations(cancel));
       is_granted = FL_TRY(options_.etcd.put_unless_changed(
           etcd_prefix_of(path), check.revision, own_key(path), encrypt(path, std::move(locks), wanted.lease),
           wanted.lease, cancel));
@@ -206,7 +206,7 @@ Result<> DistributedLocks::sync_to_etcd(const std::string& path, const Cancel& c
     if (current.synced_version == current.version) {
       return {};
     }
-    FL_TRY(lease != 0 && options_.invalidations.flush(cancel) ? Result<>() : cancelled());
+    FL_TRY(lease != 0 ? options_.flush_invalidations(cancel) : cancelled());
     FL_TRY(current.locks.empty()
                ? options_.etcd.erase(own_key(path), cancel)
                : options_.etcd.put(own_key(path), encrypt(path, current.locks, lease), lease, cancel));

@@ -14,7 +14,7 @@
 #include "base/thread_group.h"
 #include "cluster/etcd/etcd_watcher.h"
 #include "cluster/locks/file_lock.h"
-#include "cluster/membership/invalidation_sender.h"
+#include "cluster/rpc/peer_messages.h"
 
 namespace feedline::cluster {
 
@@ -29,7 +29,8 @@ class DistributedLocks {
   struct Options {
     EtcdClient& etcd;
     const LeaseKeepAlive& lease;
-    InvalidationSender& invalidations;
+    /// Returns once the next holder of a lock is sure to learn of this member's changes.
+    std::function<Result<>(const Cancel& cancel)> flush_invalidations;
     const Cipher& cipher;
     MemberId self;
     std::string file;

@@ -10,28 +10,16 @@ namespace {
 
 constexpr std::size_t kMaxConcurrentCalls = 64;
 
-std::vector<Peer> peers_at(const std::vector<Peer>& peers, const std::vector<std::size_t>& positions) {
-  return positions | std::views::transform([&](std::size_t position) { return peers[position]; }) |
-         std::ranges::to<std::vector>();
-}
-
 }  // namespace
 
-std::vector<Peer> MemberList::Snapshot::ranked(PlacementKey placement_key, std::size_t count) const {
-  return peers_at(peers, rank_members(members, placement_key, count));
-}
-
-std::vector<Peer> MemberList::Snapshot::earlier_owners(PlacementKey placement_key,
-                                                       std::size_t next_in_rank) const {
-  return peers_at(peers, cluster::earlier_owners(members, placement_key, next_in_rank));
-}
-
-MemberList::MemberList(Member self, const Cipher& cipher, MemoryBudget& buffers, std::string ca_file)
+MemberList::MemberList(Member self, const Options& options)
     : self_(std::move(self)),
-      client_state_{.cipher = cipher,
-                    .buffers = buffers,
-                    .ca_file = std::move(ca_file),
-                    .status_changes = status_changes_} {}
+      repair_after_(options.repair_after),
+      client_state_{.cipher = options.cipher,
+                    .buffers = options.buffers,
+                    .ca_file = options.ca_file,
+                    .status_changes = status_changes_,
+                    .traffic = traffic_} {}
 
 void MemberList::add(const Member& member, const std::string& problem) {
   const MutexLock lock(mutex_);
@@ -39,7 +27,9 @@ void MemberList::add(const Member& member, const std::string& problem) {
   if (entry.client && entry.member == member) {
     return;
   }
-  entry = {.member = member, .client = std::make_shared<PeerClient>(member.url, client_state_)};
+  removed_.erase(member.id);
+  entry = {.member = member,
+           .client = std::make_shared<PeerClient>(member.url, member.zone != self_.zone, client_state_)};
   if (!problem.empty()) {
     entry.client->set_down(problem, kForever);
   }
@@ -51,9 +41,18 @@ void MemberList::add(const Member& member, const std::string& problem) {
 
 void MemberList::remove_if(const std::function<bool(const Member&)>& is_gone) {
   const MutexLock lock(mutex_);
-  if (std::erase_if(entries_, [&](const auto& entry) { return is_gone(entry.second.member); }) > 0) {
+  std::erase_if(entries_, [&](const auto& by_url) FL_REQUIRES(mutex_) {
+    const MemberEntry& entry = by_url.second;
+    if (!is_gone(entry.member)) {
+      return false;
+    }
+    if (entry.member.id != 0) {
+      entry.client->set_down("it has left the cluster", kForever);
+      removed_[entry.member.id] = entry;
+    }
     snapshot_.reset();
-  }
+    return true;
+  });
 }
 
 std::vector<MemberList::MemberEntry> MemberList::entries() {
@@ -61,26 +60,58 @@ std::vector<MemberList::MemberEntry> MemberList::entries() {
   return entries_ | std::views::values | std::ranges::to<std::vector>();
 }
 
-std::shared_ptr<const MemberList::Snapshot> MemberList::snapshot() {
+std::vector<MemberId> MemberList::peer_ids() {
   const MutexLock lock(mutex_);
-  if (const std::uint64_t status_changes = status_changes_;
-      std::exchange(snapshot_status_changes_, status_changes) != status_changes || !snapshot_) {
-    Snapshot snapshot{.members = {self_}, .peers = {{.id = self_.id}}};
-    for (const auto& [url, entry] : entries_) {
-      if (entry.member.id != 0 && entry.client->is_up()) {
-        snapshot.members.push_back(entry.member);
-        snapshot.peers.push_back({.id = entry.member.id, .client = entry.client});
-      }
-    }
-    snapshot_ = std::make_shared<const Snapshot>(std::move(snapshot));
-  }
+  update_snapshot();
+  return peer_ids_;
+}
+
+bool MemberList::has_unidentified_peer() {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(entries_, [](const auto& by_url) { return by_url.second.member.id == 0; });
+}
+
+std::shared_ptr<const MemberSnapshot> MemberList::snapshot() {
+  const MutexLock lock(mutex_);
+  update_snapshot();
   return snapshot_;
 }
 
+void MemberList::update_snapshot() {
+  if (const std::uint64_t status_changes = status_changes_;
+      std::exchange(snapshot_status_changes_, status_changes) == status_changes && snapshot_ &&
+      (snapshot_expires_ == Instant::max() || SteadyClock::now() < snapshot_expires_)) {
+    return;
+  }
+  const Instant now = SteadyClock::now();
+  const auto owns_until = [&](const MemberEntry& entry) {
+    return entry.client->is_up() ? Instant::max() : entry.client->down_since() + repair_after_;
+  };
+  std::erase_if(removed_, [&](const auto& by_id) { return owns_until(by_id.second) <= now; });
+  std::vector<MemberEntry> others = entries_ | std::views::values | std::ranges::to<std::vector>();
+  others.append_range(removed_ | std::views::values);
+  std::erase_if(others, [](const MemberEntry& entry) { return entry.member.id == 0; });
+  std::ranges::sort(others, {},
+                    [](const MemberEntry& entry) { return std::tie(entry.member.zone, entry.member.id); });
+  std::vector<Member> members{self_};
+  std::vector<Peer> peers{{.id = self_.id}};
+  snapshot_expires_ = Instant::max();
+  peer_ids_.clear();
+  for (const MemberEntry& entry : others) {
+    peer_ids_.push_back(entry.member.id);
+    if (const Instant until = owns_until(entry); until > now) {
+      snapshot_expires_ = std::min(snapshot_expires_, until);
+      members.push_back(entry.member);
+      peers.push_back({.id = entry.member.id, .client = entry.client, .is_up = until == Instant::max()});
+    }
+  }
+  snapshot_ = std::make_shared<const MemberSnapshot>(std::move(members), std::move(peers));
+}
+
 std::shared_ptr<PeerClient> MemberList::client_for(MemberId id) {
-  const std::shared_ptr<const Snapshot> current = snapshot();
-  const auto peer = std::ranges::find(current->peers, id, &Peer::id);
-  return peer == current->peers.end() ? nullptr : peer->client;
+  const std::shared_ptr<const MemberSnapshot> current = snapshot();
+  const Peer* peer = current->find(id);
+  return peer != nullptr && peer->is_up ? peer->client : nullptr;
 }
 
 std::vector<std::string> MemberList::for_each_peer(const std::function<Result<>(PeerClient& client)>& work) {

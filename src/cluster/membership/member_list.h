@@ -1,6 +1,6 @@
 // This folder holds what members know of each other. MemberList, below, has the members and which of them are
-// up. ReplicatedNames has the named sources and tables that all members share, and InvalidationSender tells
-// the others about changed objects.
+// up. MemberDirectory has their health and their subscriptions, which HealthGossip spreads. ReplicatedNames
+// has the named sources and tables that all members share.
 #pragma once
 
 #include <map>
@@ -8,47 +8,48 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "cluster/placement/peer_placement.h"
-#include "cluster/rpc/peer_client.h"
+#include "cluster/membership/member_snapshot.h"
 
 namespace feedline::cluster {
-
-/// A member and the client for it. The client is null for this member itself.
-struct Peer {
-  MemberId id = 0;
-  std::shared_ptr<PeerClient> client;
-};
 
 /// The members of the cluster, and which of them are up. This member always is. Thread-safe.
 class MemberList {
  public:
-  /// The members that were up at one moment. Placement chooses among these.
-  struct Snapshot {
-    std::vector<Member> members;
-    std::vector<Peer> peers;  ///< In the same order.
-
-    [[nodiscard]] std::vector<Peer> ranked(PlacementKey placement_key, std::size_t count) const;
-    [[nodiscard]] std::vector<Peer> earlier_owners(PlacementKey placement_key,
-                                                   std::size_t next_in_rank) const;
-  };
-
   /// What is known of one URL. The member's ID is 0 until the member has identified itself.
   struct MemberEntry {
     Member member;
     std::shared_ptr<PeerClient> client;
   };
 
-  MemberList(Member self, const Cipher& cipher, MemoryBudget& buffers, std::string ca_file);
+  struct Options {
+    const Cipher& cipher;
+    MemoryBudget& buffers;
+    std::string ca_file;
+    Duration repair_after;  ///< How long an absent member remains the owner of its data.
+  };
+
+  MemberList(Member self, const Options& options);
 
   [[nodiscard]] const Member& self() const { return self_; }
+  [[nodiscard]] Duration repair_after() const { return repair_after_; }
+  PeerTraffic& traffic() { return traffic_; }
 
   /// Adds a member, replacing any entry with the same URL or ID. With a `problem`, the member stays down for
   /// good.
   void add(const Member& member, const std::string& problem = "");
+
+  /// A member that is removed is absent, so it remains the owner of its data for a while.
   void remove_if(const std::function<bool(const Member&)>& is_gone);
 
   std::vector<MemberEntry> entries();
-  std::shared_ptr<const Snapshot> snapshot();
+
+  /// The peers that are up, down or absent, with those of one zone side by side.
+  std::vector<MemberId> peer_ids();
+
+  /// Whether there is a peer whose ID is unknown, as that of another protocol is.
+  bool has_unidentified_peer();
+
+  std::shared_ptr<const MemberSnapshot> snapshot();
 
   /// Returns null unless `id` is a peer that is up.
   std::shared_ptr<PeerClient> client_for(MemberId id);
@@ -58,14 +59,21 @@ class MemberList {
   std::vector<std::string> for_each_peer(const std::function<Result<>(PeerClient& client)>& work);
 
  private:
+  void update_snapshot() FL_REQUIRES(mutex_);
+
   const Member self_;
+  const Duration repair_after_;
   std::atomic<std::uint64_t> status_changes_ = 0;
+  PeerTraffic traffic_;
   const PeerClient::SharedState client_state_;
 
   Mutex mutex_;
   std::map<std::string, MemberEntry> entries_ FL_GUARDED_BY(mutex_);  // By URL.
-  std::shared_ptr<const Snapshot> snapshot_ FL_GUARDED_BY(mutex_);
+  std::map<MemberId, MemberEntry> removed_ FL_GUARDED_BY(mutex_);     // Their clients are down for good.
+  std::shared_ptr<const MemberSnapshot> snapshot_ FL_GUARDED_BY(mutex_);
+  std::vector<MemberId> peer_ids_ FL_GUARDED_BY(mutex_);             // As of snapshot_.
   std::uint64_t snapshot_status_changes_ FL_GUARDED_BY(mutex_) = 0;  // As of snapshot_.
+  Instant snapshot_expires_ FL_GUARDED_BY(mutex_);                   // When an absence becomes too long.
 };
 
 }  // namespace feedline::cluster

@@ -17,6 +17,7 @@ struct Member {
   std::uint64_t capacity = 0;  ///< The size of its disk cache.
   WallTime born;               ///< When it got its ID.
   std::string flight_url;
+  std::string zone;  ///< Members that name none are one zone.
 
   bool operator==(const Member&) const = default;
 };

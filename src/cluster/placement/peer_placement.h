@@ -3,7 +3,7 @@
 // score is the owner. So all members agree without communicating, and a member that joins or leaves moves
 // only its own share.
 //
-// Members of different releases must agree too, so the results of these functions must never change.
+// Cached and pinned bytes lie where an earlier release has put them, so an object's owner must never change.
 #pragma once
 
 #include <span>
@@ -22,10 +22,10 @@ using PlacementKey = std::uint64_t;
 /// which is a contiguous part of the folder's listing. All versions of an object have the same keys.
 PlacementKey placement_key_of(const Object& object, std::uint64_t chunk);
 
-/// Sibling folders have the same key, because one request to the source lists many of them.
 PlacementKey placement_key_of_listing(std::string_view origin, std::string_view prefix);
 
-/// The positions in `members` of the `count` members with the best scores, the owner first.
+/// The positions in `members` of the first `count` in rank, the owner first. The member with the best score
+/// of each zone ranks before the second of any zone, so replicas lie in different zones.
 std::vector<std::size_t> rank_members(std::span<const Member> members, PlacementKey placement_key,
                                       std::size_t count);
 

@@ -13,6 +13,9 @@ constexpr Duration kIdleConnectionTimeout = 30s;
 constexpr Duration kBusyPause = 50ms;
 constexpr int kMaxBusyAttempts = 20;
 
+/// How long one call may be silent while the peer answers others.
+constexpr Duration kStalledCallTimeout = 2 * kPeerTimeout;
+
 /// Puts frames together from the pieces in which they arrive.
 class FrameDecoder {
  public:
@@ -49,6 +52,7 @@ class FrameDecoder {
   }
 
   [[nodiscard]] bool receiver_has_failed() const { return !receiver_result_; }
+  [[nodiscard]] bool has_received() const { return message_count_ > 0; }
 
  private:
   /// Moves bytes from `piece` to `part`. Returns whether `part` has reached `size`.
@@ -109,29 +113,43 @@ Result<> PeerClient::call(const PeerMessage& request, const Receiver& receiver, 
     return fail(ErrorKind::too_large, "a message between members has at most {}",
                 format_size(kMaxMessageBytes));
   }
+  PeerTraffic::Counts& counts = shared_.traffic.of(request);
+  bool was_disconnected = false;
   for (int attempt = 1;; ++attempt) {
-    Result<> result = call_once(encrypted, receiver, cancel);
-    if (!failed_as(result, ErrorKind::throttled) || attempt == kMaxBusyAttempts) {
+    ++counts.calls_made;
+    counts.sent_bytes += encrypted.size();
+    Outcome outcome = Outcome::final;
+    Result<> result = call_once(encrypted, receiver, cancel, outcome);
+    // A peer that is full closes idle connections, so one lost connection doesn't mean that it is down.
+    if (outcome == Outcome::disconnected && std::exchange(was_disconnected, true)) {
+      set_down(result.error().message);
       return result;
     }
-    if (!sleep_for(kBusyPause, cancel)) {
+    if (outcome == Outcome::final || attempt >= kMaxBusyAttempts) {
+      return result;
+    }
+    if (outcome == Outcome::turned_away && !sleep_for(kBusyPause, cancel)) {
       return cancelled();
     }
   }
 }
 
-Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel) {
+Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel,
+                               Outcome& outcome) {
   Instant last_activity = SteadyClock::now();
-  bool was_silent = false;
+  const auto peer_is_silent = [&] {
+    return SteadyClock::now() - std::max(last_activity, last_heard_.load()) > kPeerTimeout;
+  };
   const Payload body{.size = encrypted.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
                        last_activity = SteadyClock::now();
                        return payload_of(encrypted).read(offset, out);
                      }};
   // The peer may merely seem silent, because this thread was not scheduled for a while. So time out only
   // after polling the socket once more.
+  bool was_late = false;
   const Cancel stop = [&] {
-    const bool is_silent = SteadyClock::now() - last_activity > kPeerTimeout;
-    return (std::exchange(was_silent, is_silent) && is_silent) || cancel();
+    const bool is_late = peer_is_silent() || SteadyClock::now() - last_activity > kStalledCallTimeout;
+    return (std::exchange(was_late, is_late) && is_late) || cancel();
   };
   FrameDecoder frames(shared_, encrypted, receiver, cancel);
   const HttpRequest request{
@@ -140,21 +158,33 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
       .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
       .body = body};
   const HttpClient::BodySink sink = [&](const HttpResponse&, std::string_view piece) {
-    return frames.feed(piece).transform([&] { last_activity = SteadyClock::now(); });
+    if (is_in_other_zone_) {
+      shared_.traffic.other_zone_bytes += piece.size();
+    }
+    return frames.feed(piece).transform([&] { last_heard_ = last_activity = SteadyClock::now(); });
   };
   Result<> result = http_client()->send(request, stop, sink).and_then(check_status);
-  if (result || frames.receiver_has_failed()) {
+  if (result || frames.receiver_has_failed() || failed_as(result, ErrorKind::not_found)) {
     return result;
   }
   if (cancel()) {
     return cancelled();
   }
   const ErrorKind kind = result.error().kind;
-  if (kind == ErrorKind::throttled || kind == ErrorKind::not_found) {
+  if (kind == ErrorKind::throttled) {
+    last_heard_ = SteadyClock::now();
+    outcome = Outcome::turned_away;
     return result;
   }
+  if (kind == ErrorKind::cancelled && !peer_is_silent()) {
+    return fail(ErrorKind::throttled, "it is too busy");
+  }
   const std::string cause = kind == ErrorKind::cancelled ? "it does not answer" : result.error().message;
-  set_down(cause);
+  if (kind == ErrorKind::cancelled || kind == ErrorKind::denied) {
+    set_down(cause);
+  } else if (!frames.has_received()) {
+    outcome = Outcome::disconnected;
+  }
   return fail(ErrorKind::unavailable, "{}", cause);
 }
 
@@ -168,24 +198,22 @@ Result<PeerMessage> PeerClient::call_unary(const PeerMessage& request, const Can
   return response;
 }
 
-Result<PingResponse> PeerClient::ping(const Cancel& cancel) {
-  const PeerMessage response = FL_TRY(call_unary(Ping(), cancel));
-  const auto* status = std::get_if<PingResponse>(&response);
-  if (status == nullptr) {
-    return fail(ErrorKind::failed, "it does not say who it is");
-  }
+Result<PingResponse> PeerClient::ping(const Cancel& cancel, const Ping& request) {
+  PingResponse response = FL_TRY(call_for<PingResponse>(request, cancel));
   const MutexLock lock(mutex_);
   if (SteadyClock::now() >= banned_until_ && !is_up_.exchange(true)) {
     log::info("the member at {} answers", url_);
     problem_.clear();
     ++shared_.status_changes;
   }
-  return *status;
+  return response;
 }
 
 void PeerClient::set_down(const std::string& cause, Duration banned_for) {
   const MutexLock lock(mutex_);
-  if (is_up_.exchange(false)) {
+  if (is_up_) {
+    down_since_ = SteadyClock::now();
+    is_up_ = false;
     log::warning("going on without the member at {}: {}", url_, cause);
     ++shared_.status_changes;
   }

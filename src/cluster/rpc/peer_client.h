@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/memory_budget.h"
 #include "base/mutex.h"
-#include "cluster/rpc/peer_messages.h"
+#include "cluster/rpc/peer_traffic.h"
 #include "net/http_client.h"
 
 namespace feedline::cluster {
@@ -20,22 +20,34 @@ class PeerClient {
     MemoryBudget& buffers;
     std::string ca_file;
     std::atomic<std::uint64_t>& status_changes;  ///< Counts how often any peer has gone down or come up.
+    PeerTraffic& traffic;
   };
 
   /// Receives each message of a response, with its raw bytes. An error ends the call.
   using Receiver = std::function<Result<>(PeerMessage message, Buffer raw)>;
 
-  PeerClient(std::string url, SharedState shared) : url_(std::move(url)), shared_(std::move(shared)) {}
+  PeerClient(std::string url, bool is_in_other_zone, SharedState shared)
+      : url_(std::move(url)), is_in_other_zone_(is_in_other_zone), shared_(std::move(shared)) {}
 
-  /// A peer that can't be reached, or is silent for kPeerTimeout, is marked as down. If the peer is only too
-  /// busy, the call is retried, and then fails as `throttled`.
+  /// A peer that can't be reached, or is silent on all connections for kPeerTimeout, is marked as down. A
+  /// call that it turns away is retried. That call, and one that stalls while the peer answers others, fail
+  /// as `throttled`.
   Result<> call(const PeerMessage& request, const Receiver& receiver, const Cancel& cancel);
 
   /// For a response that consists of one message.
   Result<PeerMessage> call_unary(const PeerMessage& request, const Cancel& cancel);
 
+  /// Like `call_unary`. It fails if the response is of another type, such as a Refusal.
+  template <class Response>
+  Result<Response> call_for(const PeerMessage& request, const Cancel& cancel) {
+    PeerMessage response = FL_TRY(call_unary(request, cancel));
+    auto* expected = std::get_if<Response>(&response);
+    return expected != nullptr ? Result<Response>(std::move(*expected))
+                               : fail(ErrorKind::failed, "it has refused the request");
+  }
+
   /// A response marks the peer as up again, unless it is banned.
-  Result<PingResponse> ping(const Cancel& cancel);
+  Result<PingResponse> ping(const Cancel& cancel, const Ping& request = {});
 
   /// Marks the peer as down, for at least `banned_for`.
   void set_down(const std::string& cause, Duration banned_for = 0s);
@@ -45,15 +57,23 @@ class PeerClient {
 
   [[nodiscard]] const std::string& url() const { return url_; }
   [[nodiscard]] bool is_up() const { return is_up_; }
-  [[nodiscard]] std::string problem() const;  ///< Empty while it is up.
+  [[nodiscard]] std::string problem() const;                        ///< Empty while it is up.
+  [[nodiscard]] Instant down_since() const { return down_since_; }  ///< Meaningless while it is up.
 
  private:
-  Result<> call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel);
+  /// How one attempt of a call has ended.
+  enum class Outcome : std::uint8_t { final, turned_away, disconnected };
+
+  Result<> call_once(const std::string& encrypted, const Receiver& receiver, const Cancel& cancel,
+                     Outcome& outcome);
   std::shared_ptr<HttpClient> http_client();
 
   const std::string url_;
+  const bool is_in_other_zone_;
   const SharedState shared_;
   std::atomic<bool> is_up_ = true;
+  std::atomic<Instant> down_since_;
+  std::atomic<Instant> last_heard_;  // On any connection.
 
   mutable Mutex mutex_;
   std::shared_ptr<HttpClient> http_client_ FL_GUARDED_BY(mutex_);

@@ -13,6 +13,7 @@
 
 #include "cluster/placement/member.h"
 #include "core/object.h"
+#include "core/preload_types.h"
 #include "core/workspace_peers.h"
 #include "crypto/cipher.h"
 #include "disk_cache/block_checksums.h"
@@ -20,17 +21,17 @@
 
 namespace feedline::cluster {
 
-inline constexpr unsigned kProtocol = 1;
+inline constexpr unsigned kProtocol = 2;
 
 /// The path of a request is this, followed by the protocol's number. No source can be named "-".
 inline constexpr std::string_view kPeerPath = "/-/peer/";
 inline constexpr std::string_view kProofHeader = "x-feedline-proof";
 
-/// A request or a response may hold the listing of a folder with a million names.
+/// A message may hold the plan of a large table.
 inline constexpr std::uint64_t kMaxMessageBytes = 128 * kMiB;
 
-/// A member sends heartbeats at this interval while it works on a request. One that is silent for the timeout
-/// counts as down.
+/// A member sends heartbeats at this interval while it works on a request. One that is silent on all
+/// connections for the timeout counts as down.
 inline constexpr Duration kHeartbeatInterval = 250ms;
 inline constexpr Duration kPeerTimeout = 1500ms;
 
@@ -46,7 +47,12 @@ struct WantedChunks {
   std::string version;
   std::uint64_t size = 0;
   ChunkRange run;
-  bool is_proven = false;  ///< The source has authorized the requester for this version.
+  bool is_proven = false;                   ///< The source has authorized the requester for this version.
+  std::optional<PresignedRequest> request;  ///< Lets the peer fetch the object.
+  std::string spared;                       ///< AdmissionOptions::protected_prefix.
+  bool may_refer = false;                   ///< The peer may name another member that has the chunks.
+  std::optional<ByteRange> part;  ///< If set, only these bytes are wanted, which lie within one chunk.
+  bool is_awaited = false;        ///< A reader is waiting for them.
 };
 
 /// One named source or table, or its removal. Of two records with one name, the later wins.
@@ -56,26 +62,67 @@ struct NameRecord {
   std::string definition;  ///< Empty if it is removed. It holds secrets.
 };
 
+/// A folder for whose changes a member wants notices.
+struct Topic {
+  std::string origin;
+  std::string prefix;
+  bool is_writable = false;  ///< Its subscribers get write intents too.
+
+  auto operator<=>(const Topic&) const = default;
+};
+
+/// What a member has mounted, and is reading. Of two for one member, the higher version wins.
+struct Subscriptions {
+  MemberId member = 0;
+  std::uint64_t version = 0;
+  std::vector<Topic> topics;
+  std::vector<std::uint64_t> datasets;  ///< Hashes of the folders whose prefetch it takes part in.
+};
+
+/// What gossip spreads about a member.
+struct MemberHealth {
+  MemberId id = 0;
+  Duration age = 0s;  ///< Clocks differ between machines, so times are sent as ages.
+  std::uint64_t subscriptions_version = 0;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t pinned_bytes = 0;
+  std::uint64_t hit_bytes = 0;
+  std::uint64_t peer_bytes = 0;
+  std::uint64_t fetched_bytes = 0;
+  std::uint64_t shared_bytes = 0;
+};
+
+/// What a Ping and its response both carry.
+struct Gossip {
+  Subscriptions subscriptions;       ///< The sender's own.
+  std::vector<MemberHealth> health;  ///< The sender's own, and that of the members with the next IDs.
+  std::vector<MemberId> suspects;    ///< Members that have just stopped answering the sender.
+};
+
 /// The response is a PingResponse.
-struct Ping {};
+struct Ping {
+  std::string url;  ///< The sender's.
+  Gossip gossip;
+  MemberId first_id = 0;   ///< Both sides send the health of the members from this ID on.
+  bool wants_all = false;  ///< The sender has just started, and wants all members' subscriptions and health.
+};
 
 /// What a member does about requested chunks that it has not cached.
 enum class MissPolicy : std::uint8_t {
   cached_only,     ///< Refuses.
   wait_for_fetch,  ///< Waits for chunks that it is already fetching for itself.
-  fetch_or_refer,  ///< Fetches them, or refers to a member that has them.
-  always_fetch     ///< Fetches them.
+  fetch,           ///< Fetches them from the source.
+  fetch_for_zone,  ///< Fetches them from their owner, which is in another zone.
+  prefetch         ///< Fetches them from the source, and sends none, cached or not.
 };
 
 /// For each of `wants`, the response has a ChunkHeader for each chunk, in order, or for some chunks and then
-/// a Refusal.
+/// a Refusal. With `prefetch` it has an Ack or a Refusal.
 struct GetChunks {
   WireIdentity reader;
   std::vector<WantedChunks> wants;
   MissPolicy effort = MissPolicy::cached_only;
   MemberId asker = 0;
-  std::string spared;                       ///< AdmissionOptions::protected_prefix.
-  std::optional<PresignedRequest> request;  ///< Lets the peer fetch the object. Only with one want.
   bool checks = false;  ///< The last response was damaged, so verify the bytes before sending them.
 };
 
@@ -83,38 +130,65 @@ struct GetChunks {
 struct PutReplica {
   WireIdentity reader;
   WantedChunks want;
-  std::optional<PresignedRequest> request;
   MemberId holder = 0;  ///< A member that has the chunks, or 0.
   unsigned replicas = 1;
   WallTime pinned_until;
-  std::string spared;  ///< These two are `protected_prefix` and `may_evict_active` of AdmissionOptions.
-  bool even_busy = false;
+  bool even_busy = false;  ///< AdmissionOptions::may_evict_active.
 };
 
-/// A Listing in its stored form. Clocks differ between machines, so its time is sent as an age.
-struct ListingMessage {
+/// A ListingPage in its stored form.
+struct PageMessage {
   std::string rows;
   std::string text;
-  Duration age = 0s;
-  bool is_complete = false;    ///< False from releases that leave out objects with escaped names.
-  bool is_over_limit = false;  ///< It has no entries, because the folder is past the request's `entry_limit`.
 };
 
-/// The response is a ListingMessage or a Refusal.
+/// The response is a Refusal, a ListingUnchanged, or a ListingHeader and its pages.
 struct GetListing {
   WireIdentity reader;
   std::string prefix;
   Duration max_age = 0s;
   bool with_siblings = false;              ///< The following sibling folders will be requested next.
   std::uint64_t entry_limit = UINT64_MAX;  ///< A larger folder is not listed for this request.
+  std::uint64_t known = 0;                 ///< The fingerprint of the requester's last listing, or 0.
+  MemberId asker = 0;                      ///< Unless it is 0, the owner may refer it to another member.
+  std::string zone;                        ///< The requester's.
 };
 
-// The response to each of the next three is an Ack.
+/// No page follows if there is a holder.
+struct ListingHeader {
+  Duration age = 0s;
+  std::uint64_t fingerprint = 0;
+  std::uint64_t bytes = 0;
+  bool has_marker = false;
+  MemberId holder = 0;  ///< The member to which the requester is referred.
+};
 
-struct PutListing {
+/// The response to a GetListing whose known fingerprint is still right.
+struct ListingUnchanged {
+  Duration age = 0s;
+};
+
+/// Asks a member for a listing that it has, or is receiving. The response is that of a GetListing.
+struct CopyListing {
   WireIdentity reader;
   std::string prefix;
-  ListingMessage listing;
+  std::uint64_t fingerprint = 0;
+};
+
+/// Gives listings to their owner. The response is a MissingListings.
+struct PutListings {
+  struct Folder {
+    std::string prefix;
+    Duration age = 0s;
+    std::uint64_t fingerprint = 0;
+    std::optional<PageMessage> entries;  ///< Left out at first, since the owner may have the same.
+  };
+  WireIdentity reader;
+  std::vector<Folder> folders;
+};
+
+struct MissingListings {
+  std::vector<std::size_t> positions;  ///< Of the folders whose entries the owner needs.
 };
 
 /// Objects that a member has changed in their source.
@@ -125,11 +199,11 @@ struct Invalidation {
     bool with_folders = false;  ///< The folders above it may have come or gone with it.
     bool is_tree = false;       ///< The key is a folder's path, and anything beneath it may have changed.
   };
-  MemberId writer = 0;
+  MemberId writer = 0;  ///< 0 if the keys are those of several members.
   std::vector<ChangedKey> keys;
 };
 
-/// `feedline evict` or `feedline refresh`.
+/// `feedline evict` or `feedline refresh`. The response is an Ack.
 struct ForgetRequest {
   std::string origin;
   std::string path;
@@ -143,13 +217,9 @@ struct NameRecords {
 
 struct PingResponse {
   Member member;
-  std::uint64_t used_bytes = 0;
-  std::uint64_t pinned_bytes = 0;
-  std::uint64_t hit_bytes = 0;
-  std::uint64_t peer_bytes = 0;
-  std::uint64_t fetched_bytes = 0;
-  std::uint64_t shared_bytes = 0;
-  std::uint64_t registrations = 0;  ///< The digest of its replicated names.
+  Gossip gossip;
+  std::uint64_t registrations = 0;               ///< The digest of its replicated names.
+  std::vector<Subscriptions> all_subscriptions;  ///< For `wants_all`.
 };
 
 /// The chunk's bytes follow, unencrypted. The checksums were computed when the bytes came from the source.
@@ -158,7 +228,7 @@ struct ChunkHeader {
 };
 
 struct Refusal {
-  enum class Reason : std::uint8_t { absent, unauthorized, referred, cache_full };
+  enum class Reason : std::uint8_t { absent, unauthorized, referred, cache_full, over_limit };
   Reason reason = Reason::absent;
   MemberId holder = 0;  ///< The member to which the requester is referred.
 };
@@ -181,15 +251,45 @@ struct UnsentFolder {
   std::string prefix;
   bool is_tree = false;        ///< The changes may lie anywhere beneath it.
   bool is_write_back = false;  ///< The changes may have been acknowledged, so markers have to wait for them.
+  std::vector<std::uint64_t> names;  ///< Hashes of the names that change. Empty if any name may.
 
   auto operator<=>(const UnsentFolder&) const = default;
 };
 
-/// Replaces the sender's earlier intents. The response is an Ack.
+/// Replaces the holder's intents of an earlier time.
 struct WriteIntents {
   MemberId holder = 0;
   WallTime time;
   std::vector<UnsentFolder> folders;
+};
+
+/// What the subscribers of a topic are told. It has only one kind of content.
+struct Notice {
+  Topic topic;  ///< Empty for subscriptions, which go to all members.
+  std::vector<Invalidation> invalidations;
+  std::vector<WriteIntents> intents;
+  std::vector<Subscriptions> subscriptions;
+};
+
+/// Asks a topic's relay to deliver a notice along with those of other members. The response is a Receipt.
+struct RelayNotice {
+  Notice notice;
+};
+
+/// The response is a Receipt.
+struct DeliverNotice {
+  Notice notice;
+  std::vector<MemberId> forward_to;  ///< The receiver delivers it to these in turn.
+  bool is_late = false;              ///< The receiver could not be reached when the notice was new.
+};
+
+/// The result of a notice, for the member that sends this and for all to which it has forwarded the notice.
+struct Receipt {
+  std::vector<MemberId> unreached;
+
+  // For subscriptions: what has happened in their topics before them.
+  std::vector<MemberId> holders;  ///< The members that have write intents there.
+  std::optional<Duration> last_change_age;
 };
 
 /// Asks a member to send some of its unsent changes. One of the two is set. The response is a SendOutcome.
@@ -223,10 +323,64 @@ struct RecordingsMessage {
   std::string encoded;
 };
 
+/// What all members know of a preload.
+struct PreloadJob {
+  std::uint64_t id = 0;
+  std::string name;    ///< The source's address, for `feedline status`.
+  std::string source;  ///< What opens the source. The worker encodes and decodes it. It holds secrets.
+  std::string commit;  ///< For a branch.
+  WireIdentity reader;
+  Duration age = 0s;  ///< Listings from before the preload are not used.
+  unsigned replicas = 1;
+  WallTime pinned_until;
+  std::size_t parts = 1;
+  bool is_cold = false;  ///< No member has cached anything of it, so an owner needn't ask earlier owners.
+
+  /// The folders that several members list, which share those listings. Nothing if that is true of all.
+  std::optional<std::vector<std::string>> shared_folders;
+};
+
+/// Has a member open the source. The response is a PreloadRoom, or a Refusal if the member can't.
+struct PreparePreload {
+  PreloadJob job;
+};
+
+struct PreloadRoom {
+  bool has_cached = false;          ///< It has cached something in the preload's folder.
+  std::uint64_t room_for_pins = 0;  ///< With what it has pinned there counted as free.
+};
+
+/// Has a member list a part, and have its objects fetched by their owners. The member goes on if the sender
+/// hangs up. The response is a series of PreloadReport.
+struct PreloadPart {
+  PreloadJob job;
+  PreloadSelection selection;
+  bool only_counts = false;
+};
+
+/// Has a member fetch chunk groups that it owns. The response is a series of PreloadReport.
+struct PreloadShare {
+  PreloadJob job;
+  std::vector<WantedChunks> wants;
+};
+
+struct PreloadReport {
+  PreloadProgress progress;
+  bool is_done = false;  ///< If the response ends without this, the member has failed.
+  bool is_full = false;
+};
+
+/// Stops a preload, and has the member drop its secrets. The response is an Ack.
+struct EndPreload {
+  std::uint64_t id = 0;
+};
+
 using PeerMessage =
-    std::variant<Ping, GetChunks, PutReplica, GetListing, PutListing, Invalidation, ForgetRequest,
-                 NameRecords, Member, PingResponse, ChunkHeader, ListingMessage, Refusal, Ack, TablePayload,
-                 WriteIntents, SendUnsent, SendOutcome, GetRecordings, RecordingsMessage>;
+    std::variant<Ping, GetChunks, PutReplica, GetListing, CopyListing, PutListings, RelayNotice,
+                 DeliverNotice, ForgetRequest, NameRecords, TablePayload, SendUnsent, GetRecordings,
+                 RecordingsMessage, PreparePreload, PreloadPart, PreloadShare, EndPreload, Invalidation,
+                 Member, PingResponse, ChunkHeader, ListingHeader, ListingUnchanged, PageMessage,
+                 MissingListings, Receipt, Refusal, Ack, SendOutcome, PreloadRoom, PreloadReport>;
 
 /// A response is a series of frames: this header, an encrypted message, and raw bytes. A frame with neither
 /// is a heartbeat.
@@ -254,6 +408,9 @@ std::string frame_context(std::string_view encrypted_request, std::uint64_t numb
 
 /// The value of kProofHeader. It lets a member reject a request without the token before reading the body.
 std::string proof_for(const Cipher& cipher, std::uint64_t body_bytes);
+
+/// Whether the chunks, and the part if there is one, lie within the object.
+bool is_valid(const WantedChunks& want);
 
 inline Object object_of(const WireIdentity& identity, const WantedChunks& want) {
   return {.origin = identity.origin, .key = want.key, .version = want.version, .size = want.size};

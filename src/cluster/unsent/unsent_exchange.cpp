@@ -1,11 +1,12 @@
 #include "cluster/unsent/unsent_exchange.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace feedline::cluster {
 namespace {
 
-/// A member that has just started gets the others' intents with their next renewal. Until then it asks all.
+/// A new subscriber gets the others' intents with their next renewal. Until then it asks all that have any.
 constexpr Duration kLearningTime = 2 * kIntentRenewal;
 
 /// A longer wait is cut into several requests, since a response that stalls counts as a hung member.
@@ -18,8 +19,8 @@ constexpr std::size_t kMaxConcurrentRecalls = 64;
 
 class UnsentExchange::Peers final : public WorkspacePeers {
  public:
-  Peers(UnsentExchange& exchange, std::string origin, bool write_back)
-      : exchange_(exchange), origin_(std::move(origin)), write_back_(write_back) {}
+  Peers(UnsentExchange& exchange, std::string origin, std::string root, bool write_back)
+      : exchange_(exchange), origin_(std::move(origin)), root_(std::move(root)), write_back_(write_back) {}
   Peers(Peers&&) = delete;
 
   ~Peers() override {
@@ -30,7 +31,7 @@ class UnsentExchange::Peers final : public WorkspacePeers {
 
   void attach(UnsentHolder& holder) override {
     const MutexLock lock(exchange_.mutex_);
-    attached_ = exchange_.holders_.emplace(exchange_.holders_.end(), origin_, &holder);
+    attached_ = exchange_.holders_.emplace(exchange_.holders_.end(), origin_, root_, &holder);
   }
 
   void detach() override {
@@ -42,10 +43,10 @@ class UnsentExchange::Peers final : public WorkspacePeers {
 
   WallTime next_time() override { return exchange_.next_time(); }
 
-  void add_unsent(std::string_view prefix) override {
+  void add_unsent(std::string_view prefix, std::string_view name) override {
     const MutexLock lock(mutex_);
     ++unsent_[std::string(prefix)];
-    exchange_.own_.add(folder_of(prefix));
+    exchange_.own_.add(folder_of(prefix), name.empty() ? 0 : hash_of_name(name));
   }
 
   void remove_unsent(std::string_view prefix) override {
@@ -82,14 +83,20 @@ class UnsentExchange::Peers final : public WorkspacePeers {
 
   UnsentExchange& exchange_;
   const std::string origin_;
+  const std::string root_;
   const bool write_back_;
   Holders::iterator attached_;
   Mutex mutex_;
   std::map<std::string, std::uint64_t, std::less<>> unsent_ FL_GUARDED_BY(mutex_);  // By prefix.
 };
 
-UnsentExchange::UnsentExchange(MemberList& members, ListingCache& listings)
-    : members_(members), listings_(listings), own_(std::bind_front(&UnsentExchange::broadcast, this)) {
+UnsentExchange::UnsentExchange(MemberList& members, MemberDirectory& directory, NoticeRouter& router,
+                               ListingCache& listings)
+    : members_(members),
+      directory_(directory),
+      router_(router),
+      listings_(listings),
+      own_(std::bind_front(&UnsentExchange::broadcast, this)) {
   renewer_.emplace(kIntentRenewal, [this] {
     if (has_resumed_) {
       own_.renew(never_cancel);
@@ -97,13 +104,29 @@ UnsentExchange::UnsentExchange(MemberList& members, ListingCache& listings)
   });
 }
 
-std::unique_ptr<WorkspacePeers> UnsentExchange::peers_for(const std::string& origin, bool write_back) {
-  return std::make_unique<Peers>(*this, origin, write_back);
+std::unique_ptr<WorkspacePeers> UnsentExchange::peers_for(const std::string& origin, const std::string& root,
+                                                          bool write_back) {
+  return std::make_unique<Peers>(*this, origin, root, write_back);
 }
 
-void UnsentExchange::handle(WriteIntents intent) {
-  observe(intent.time);
-  theirs_.set(intent.holder, std::move(intent.folders));
+bool UnsentExchange::has_intents_in(const Topic& topic) {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(broadcast_, [&](const UnsentFolder& intent) { return concerns(intent, topic); });
+}
+
+void UnsentExchange::expect_intents_of(const std::vector<MemberId>& holders) {
+  const MutexLock lock(mutex_);
+  for (const MemberId holder : holders) {
+    expected_until_[holder] = SteadyClock::now() + kLearningTime;
+  }
+  expected_until_.erase(members_.self().id);
+}
+
+void UnsentExchange::handle(const WriteIntents& intents) {
+  if (intents.holder != members_.self().id) {
+    observe(intents.time);
+    theirs_.set(intents);
+  }
 }
 
 SendOutcome UnsentExchange::handle(const SendUnsent& request, const Cancel& cancel) {
@@ -155,22 +178,43 @@ void UnsentExchange::observe(WallTime time) {
   last_time_ = std::max(last_time_, time);
 }
 
+/// The topics of the last intents get these too, which withdraws the last ones. The first broadcast goes to
+/// the topics of all workspaces, since an earlier worker may have had intents there.
 void UnsentExchange::broadcast(const std::vector<UnsentFolder>& intents, const Cancel& cancel) {
-  const WriteIntents intent{.holder = members_.self().id, .time = next_time(), .folders = intents};
-  members_.for_each_peer([&](PeerClient& client) {
-    return client.call_unary(intent, cancel).transform([](const PeerMessage&) {});
+  const WriteIntents message{.holder = members_.self().id, .time = next_time(), .folders = intents};
+  MutexLock lock(mutex_);
+  std::vector<UnsentFolder> folders = std::exchange(broadcast_, intents);
+  folders.append_range(intents);
+  if (!std::exchange(has_broadcast_, true)) {
+    for (const AttachedHolder& attached : holders_) {
+      folders.push_back({.origin = attached.origin, .prefix = attached.root, .is_tree = true});
+    }
+  }
+  lock.unlock();
+  std::set<Topic> concerned;
+  for (const UnsentFolder& folder : folders) {
+    for (Topic& topic : directory_.topics_of(folder.origin)) {
+      if (concerns(folder, topic)) {
+        concerned.insert(std::move(topic));
+      }
+    }
+  }
+  const auto topics = std::ranges::to<std::vector>(concerned);
+  std::ignore = parallel_for(topics.size(), NoticeRouter::kBranches, [&](std::size_t index) {
+    router_.publish({.topic = topics[index], .intents = {message}}, cancel);
+    return Result<>();
   });
 }
 
 std::vector<PeerIntents::Holder> UnsentExchange::holders_of(
     const std::function<bool(const UnsentFolder&)>& matches) {
   std::vector<PeerIntents::Holder> holders = theirs_.find(matches);
-  if (SteadyClock::now() - began_ < kLearningTime) {
-    for (const Peer& peer : members_.snapshot()->peers) {
-      if (peer.client && !std::ranges::contains(holders, peer.id, &PeerIntents::Holder::id)) {
-        // If it can't be reached, there is no sign that it has anything.
-        holders.push_back({.id = peer.id, .lapsed_at = WallTime()});
-      }
+  const MutexLock lock(mutex_);
+  std::erase_if(expected_until_, [](const auto& expected) { return expected.second < SteadyClock::now(); });
+  for (const auto& [id, until] : expected_until_) {
+    if (!std::ranges::contains(holders, id, &PeerIntents::Holder::id)) {
+      // If it can't be reached, there is no sign that it has anything.
+      holders.push_back({.id = id, .lapsed_at = WallTime()});
     }
   }
   return holders;
@@ -196,10 +240,8 @@ Result<SendOutcome> UnsentExchange::ask(MemberId holder, const SendUnsent& reque
 }
 
 Result<bool> UnsentExchange::recall(const std::string& origin, const Recall& recall, const Cancel& cancel) {
-  const UnsentFolder wanted = recalled_folder(origin, recall);
-  const std::vector<PeerIntents::Holder> holders = holders_of([&](const UnsentFolder& intent) {
-    return covers(wanted, intent.origin, intent.prefix) || covers(intent, origin, wanted.prefix);
-  });
+  const std::vector<PeerIntents::Holder> holders =
+      holders_of([&](const UnsentFolder& intent) { return is_recalled(intent, origin, recall); });
   if (holders.empty()) {
     return false;
   }

@@ -1,10 +1,10 @@
 // This folder makes the writable mounts of a cluster agree on changes that have not reached the source yet.
 //
-// Before a change is acknowledged, its member tells all others of the change's folder. One intent covers all
-// later changes there, and is renewed while they last. A member that looks into such a folder first recalls
-// what it is about to see: it asks the holder to send that at once. And before it sends what may be a marker,
-// it has the holders send what they had closed by then. Where no member has unsent changes, this costs
-// nothing.
+// Before a change is acknowledged, its member sends an intent to the others that have the folder mounted for
+// writing. The intent names the first few changes of the folder, and then covers all later ones. It is
+// renewed while the changes last. A member that looks at what an intent covers first recalls it: it asks the
+// holder to send that at once. And before it sends what may be a marker, it has the holders send what they
+// had closed by then. Where no member has unsent changes, this costs nothing.
 //
 // Changes are ordered by a hybrid logical clock, so a marker waits only for earlier ones, and two members
 // never wait for each other.
@@ -15,6 +15,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "base/async_mutex.h"
 #include "cluster/membership/member_list.h"
@@ -32,6 +33,23 @@ inline bool covers(const UnsentFolder& intent, std::string_view origin, std::str
          (intent.is_tree ? prefix.starts_with(intent.prefix) : prefix == intent.prefix);
 }
 
+/// Whether an intent stands for the name with this hash, given that it covers the folder. 0 is all names.
+inline bool has_name(const UnsentFolder& intent, std::uint64_t name) {
+  return intent.names.empty() || std::ranges::contains(intent.names, name);
+}
+
+/// Whether a member that has mounted the topic may need the intent.
+inline bool concerns(const UnsentFolder& intent, const Topic& topic) {
+  return topic.is_writable && (covers(intent, topic.origin, topic.prefix) ||
+                               (intent.origin == topic.origin && intent.prefix.starts_with(topic.prefix)));
+}
+
+/// The hash of the last name in a path. It is never 0.
+std::uint64_t hash_of_name(std::string_view path);
+
+/// Whether a recall has to go to the holder of an intent.
+bool is_recalled(const UnsentFolder& intent, const std::string& origin, const Recall& recall);
+
 /// The folder or the tree that a recall is about.
 UnsentFolder recalled_folder(const std::string& origin, const Recall& recall);
 
@@ -48,7 +66,7 @@ class OwnIntents {
       : broadcast_(std::move(broadcast)), clock_(clock) {}
 
   // These count a folder's unsent changes, and don't block.
-  void add(const UnsentFolder& folder);
+  void add(const UnsentFolder& folder, std::uint64_t name = 0);
   void remove(const UnsentFolder& folder, std::uint64_t changes = 1);
 
   /// Broadcasts, unless the intents that the others have cover each folder so far.
@@ -65,6 +83,7 @@ class OwnIntents {
   struct Activity {
     std::uint64_t unsent = 0;
     std::optional<Instant> last_sent;
+    std::set<std::uint64_t> names;  // With 0 among them, the intent stands for all names.
   };
 
   void broadcast(const Cancel& cancel);
@@ -90,7 +109,8 @@ class PeerIntents {
 
   explicit PeerIntents(const Clock& clock = real_clock()) : clock_(clock) {}
 
-  void set(MemberId holder, std::vector<UnsentFolder> folders);
+  /// Ignores intents that have been overtaken on their way by later ones of the same holder.
+  void set(const WriteIntents& intents);
 
   /// The members with an intent that `matches`.
   std::vector<Holder> find(const std::function<bool(const UnsentFolder&)>& matches);
@@ -98,6 +118,7 @@ class PeerIntents {
  private:
   struct Intent {
     std::vector<UnsentFolder> folders;
+    WallTime time;
     Instant renewed;
   };
 

@@ -13,9 +13,6 @@ namespace beast = boost::beast;
 
 constexpr Duration kHeadTimeout = 5s;
 
-/// Clients reuse an idle connection for about a minute. Closing it earlier could cost them a retry.
-constexpr Duration kIdleTimeout = 2min;
-
 /// A body may stall for kBodyStallTimeout, and on average must deliver a KiB within kTimePerKiB.
 constexpr Duration kBodyStallTimeout = 20s;
 constexpr Duration kTimePerKiB = 250ms;

@@ -11,6 +11,9 @@ namespace feedline::http {
 
 inline constexpr std::size_t kMaxHeadBytes = 16'384;
 
+/// Clients reuse an idle connection for about a minute. Closing it earlier could cost them a retry.
+inline constexpr Duration kIdleTimeout = 2min;
+
 struct Request {
   std::string method;
   std::string target;  ///< The path and the query, as they were sent.
@@ -53,6 +56,9 @@ class Exchange {
   /// incomplete.
   void abort_response() { keep_alive_ = false; }
   [[nodiscard]] bool is_keep_alive() const { return keep_alive_ && has_begun_response_; }
+
+  /// Whether some of the next request has been received already.
+  [[nodiscard]] bool has_unread_input() const { return !unparsed_.empty(); }
 
   Connection& connection() { return connection_; }
 

@@ -109,6 +109,10 @@ void Connection::lingering_close() {
   }
 }
 
+bool Connection::await_input(Duration timeout) {
+  return (tls_ && SSL_has_pending(tls_.get()) != 0) || poll_one(socket_, POLLIN, timeout) != 0;
+}
+
 bool Connection::has_hung_up() const {
   return poll_one(socket_, POLLRDHUP, 0s) != 0;
 }

@@ -30,6 +30,10 @@ class Connection {
   Result<> send_file(const Fd& file, std::uint64_t offset, std::uint64_t size);
   [[nodiscard]] bool can_send_files() const { return !tls_; }
 
+  /// Returns false if the client has neither sent anything nor hung up within `timeout`.
+  bool await_input(Duration timeout);
+  [[nodiscard]] const Fd& socket() const { return socket_; }
+
   /// Stops sending and briefly discards input, since closing with unread bytes would make the client lose the
   /// last response.
   void lingering_close();

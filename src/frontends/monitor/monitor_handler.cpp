@@ -35,6 +35,10 @@ std::string token_in(const http::Request& request, std::string_view query) {
 
 }  // namespace
 
+http::Traffic MonitorHandler::traffic_of(const http::Request& request) const {
+  return request.target.starts_with(kPrefix) ? http::Traffic::monitor : fallback_.traffic_of(request);
+}
+
 void MonitorHandler::serve(http::Exchange& exchange) {
   if (!exchange.request().target.starts_with(kPrefix)) {
     fallback_.serve(exchange);

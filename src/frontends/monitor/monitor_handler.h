@@ -21,6 +21,7 @@ class MonitorHandler final : public http::Handler {
   MonitorHandler(std::string token, Reports reports, http::Handler& fallback)
       : token_(std::move(token)), reports_(std::move(reports)), fallback_(fallback) {}
 
+  [[nodiscard]] http::Traffic traffic_of(const http::Request& request) const override;
   void serve(http::Exchange& exchange) override;
   void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
 

@@ -53,6 +53,7 @@ void FramedResponse::buffer_message(const cluster::PeerMessage& message, std::ui
   buffer_ += bytes_of(cluster::FrameHeader{static_cast<std::uint32_t>(encrypted.size()),
                                            static_cast<std::uint32_t>(raw_bytes)});
   buffer_ += encrypted;
+  options_.sent_bytes += encrypted.size();
 }
 
 Result<> FramedResponse::flush_if_due() {

@@ -13,6 +13,7 @@ class FramedResponse final : public cluster::PeerResponseWriter {
   struct Options {
     Duration stall_timeout;  ///< The response is abandoned after this long with nothing to send.
     bool buffers_frames;     ///< Send small frames together, since the next one follows quickly.
+    std::atomic<std::uint64_t>& sent_bytes;  ///< Counts the bytes of the messages.
   };
 
   /// `request` is the encrypted request, and must outlive this object.

@@ -22,6 +22,11 @@ PeerService::PeerService(cluster::Cluster& cluster, http::Handler& fallback)
         std::ranges::for_each(responses_, &FramedResponse::send_heartbeat);
       }) {}
 
+http::Traffic PeerService::traffic_of(const http::Request& request) const {
+  return request.target.starts_with(cluster::kPeerPath) ? http::Traffic::peers
+                                                        : fallback_.traffic_of(request);
+}
+
 void PeerService::serve(http::Exchange& exchange) {
   if (!exchange.request().target.starts_with(cluster::kPeerPath)) {
     fallback_.serve(exchange);
@@ -56,9 +61,12 @@ Result<> PeerService::respond(http::Exchange& exchange, std::string_view encrypt
                               const cluster::PeerMessage& message) {
   const auto* chunks = std::get_if<cluster::GetChunks>(&message);
   const bool is_cached_only = chunks != nullptr && chunks->effort == cluster::MissPolicy::cached_only;
+  cluster::PeerTraffic::Counts& counts = cluster_.members().traffic().of(message);
+  ++counts.calls_served;
   FramedResponse response(exchange, cluster_.cipher(), encrypted,
                           {.stall_timeout = is_cached_only ? kCachedReadStallTimeout : kFetchStallTimeout,
-                           .buffers_frames = is_cached_only});
+                           .buffers_frames = is_cached_only,
+                           .sent_bytes = counts.sent_bytes});
 
   MutexLock lock(mutex_);
   const auto entry = responses_.insert(responses_.end(), &response);

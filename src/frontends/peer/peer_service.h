@@ -16,6 +16,7 @@ class PeerService final : public http::Handler {
  public:
   PeerService(cluster::Cluster& cluster, http::Handler& fallback);
 
+  [[nodiscard]] http::Traffic traffic_of(const http::Request& request) const override;
   void serve(http::Exchange& exchange) override;
   void reject(http::Exchange& exchange, const Error& error) override { fallback_.reject(exchange, error); }
 

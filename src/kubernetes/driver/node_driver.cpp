@@ -21,6 +21,7 @@ constexpr Duration kWorkerGrace = 5s;
 constexpr Duration kMinRestartInterval = 1s;
 
 constexpr ResourceType kDaemonSets{"/apis/apps/v1", "daemonsets"};
+constexpr ResourceType kOwnNode{"/api/v1", "nodes"};
 
 /// When a node shuts down, the supervisor gets its signal at most this long after the driver.
 constexpr Duration kSupervisorSignalDelay = 1s;
@@ -75,9 +76,25 @@ bool needs_final_sync(ApiClient& api, const DaemonHome& home, const std::string&
   return daemon_status(home, never_cancel).value_or(DaemonStatus()).stopping;
 }
 
+/// The node's zone. It is saved, since a worker has to start while the API server is away too.
+std::string zone_of_node(ApiClient& api, const DaemonHome& home, const std::string& name) {
+  const std::string file = home.state + "/zone";
+  const Result<Json> node = api.get(kOwnNode, "", name);
+  if (!node) {
+    log::warning("cannot read this node's zone: {}", node.error().message);
+    return read_file(file, kKiB).value_or("");
+  }
+  std::string zone =
+      lower_case(text_of(field_of(field_of(*node, "metadata"), "labels"), "topology.kubernetes.io/zone"));
+  std::ignore = replace_file(file, zone, Durability::process_crash);
+  return zone;
+}
+
 Result<> run_workers(ApiClient& api, const DaemonHome& home, const Environment& environment,
                      const Cancel& signalled) {
-  WorkerProcess workers(home, environment);
+  Environment of_worker = environment;
+  of_worker.try_emplace("FEEDLINE_ZONE", zone_of_node(api, home, variable(environment, {"FEEDLINE_NODE"})));
+  WorkerProcess workers(home, of_worker);
   FL_TRY(workers.run_until(signalled));
   if (needs_final_sync(api, home, variable(environment, {"FEEDLINE_NAMESPACE"}))) {
     log::info("sending what is unsent before the driver ends");

@@ -41,6 +41,12 @@ Result<> PresignedSource::read(const ReadRequest& request, const ByteSink& sink,
   });
 }
 
+std::optional<PresignedRequest> PresignedSource::presign(const std::string& key, const std::string& version,
+                                                         const Cancel& /*cancel*/) {
+  const Result<PresignedObject> found = find_object(key, version);
+  return found ? std::optional(found->request) : std::nullopt;
+}
+
 Result<PresignedSource::PresignedObject> PresignedSource::find_object(const std::string& key,
                                                                       const std::string& version) {
   const MutexLock lock(mutex_);

@@ -22,6 +22,10 @@ class PresignedSource final : public Source {
   Result<ObjectInfo> stat(const std::string& key, const Cancel& cancel) override;
   Result<> read(const ReadRequest& request, const ByteSink& sink, const Cancel& cancel) override;
 
+  /// Passes on the request that a peer has sent.
+  std::optional<PresignedRequest> presign(const std::string& key, const std::string& version,
+                                          const Cancel& cancel) override;
+
  private:
   struct PresignedObject {
     ObjectInfo object;

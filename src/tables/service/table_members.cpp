@@ -24,7 +24,10 @@ std::vector<TableMember> TableMembers::up() const {
   }
   const auto snapshot = cluster_->members().snapshot();
   std::vector<TableMember> members;
-  for (const auto& [member, peer] : std::views::zip(snapshot->members, snapshot->peers)) {
+  for (const auto& [member, peer] : std::views::zip(snapshot->members(), snapshot->peers())) {
+    if (!peer.is_up) {
+      continue;
+    }
     members.push_back({.id = member.id,
                        .client = peer.client,
                        .flight_url = member.flight_url,

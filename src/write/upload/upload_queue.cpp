@@ -64,7 +64,7 @@ void UploadQueue::recover() {
     last_made_at_ = std::max(last_made_at_, change->made_at);
     overlay_.attach(*change);
     enqueue(edit(*change));
-    count_for_peers(*change, &WorkspacePeers::add_unsent);
+    count_for_peers(*change, true);
   }
 }
 
@@ -80,7 +80,7 @@ ChangePtr UploadQueue::add(Change change) {
   if (peers_ != nullptr) {
     change.made_at = last_made_at_ = std::max(last_made_at_ + Duration(1), peers_->next_time());
   }
-  count_for_peers(change, &WorkspacePeers::add_unsent);
+  count_for_peers(change, true);
   if (change.is_urgent) {
     change.due = {};
     urgent_.insert(change.serial);
@@ -425,7 +425,7 @@ void UploadQueue::end(const Change& ended, ChangePhase phase, Result<> outcome) 
   active_.erase(change.serial);
   urgent_.erase(change.serial);
   order_.erase(change);
-  count_for_peers(change, &WorkspacePeers::remove_unsent);
+  count_for_peers(change, false);
   if (change.is_refused || change.blocked_by != 0) {
     must_find_blocked_ = true;
     mutex_.notify_work();
@@ -469,12 +469,17 @@ void UploadQueue::find_blocked() {
 
 /// A move counts for each folder above it, so that no member enters the moved folder before all of it is
 /// there.
-void UploadQueue::count_for_peers(const Change& change, void (WorkspacePeers::*count)(std::string_view)) {
+void UploadQueue::count_for_peers(const Change& change, bool is_unsent) {
   if (peers_ == nullptr) {
     return;
   }
   for (const std::string_view prefix : prefixes_above(change.path)) {
-    (peers_->*count)(prefix);
+    if (is_unsent) {
+      peers_->add_unsent(prefix,
+                         change.is_part_of_move ? "" : std::string_view(change.path).substr(prefix.size()));
+    } else {
+      peers_->remove_unsent(prefix);
+    }
     if (!change.is_part_of_move || prefix.size() <= overlay_.root_prefix().size()) {
       break;
     }

@@ -163,7 +163,7 @@ class UploadQueue {
     return temporary_part_of(path, overlay_.root_prefix());
   }
   void classify_earlier_changes(const Change& added) FL_REQUIRES(kStateLock);
-  void count_for_peers(const Change& change, void (WorkspacePeers::*count)(std::string_view));
+  void count_for_peers(const Change& change, bool is_unsent);
   void turn_link_into_put(const OverlayFile& original) FL_REQUIRES(kStateLock);
   void end_hold(const Change& change) FL_REQUIRES(kStateLock);
   void end_delays(Instant now, Instant& next) FL_REQUIRES(kStateLock);

@@ -1,6 +1,8 @@
 #include "cluster/placement/peer_placement.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include "support/scratch.h"
 
@@ -16,14 +18,13 @@ std::vector<Member> members_with(std::initializer_list<std::uint64_t> capacities
   return members;
 }
 
-// Members of all releases must agree on these.
+// Cached and pinned bytes lie where these have put them.
 TEST(PeerPlacement, NeverChanges) {
   const Object small{.origin = "s3://data", .key = "train/cat.jpg", .version = "1", .size = 1000};
   const Object large{.origin = "s3://data", .key = "model.safetensors", .version = "1", .size = kGiB};
   EXPECT_EQ(placement_key_of(small, 0), 1306123898032567395U);
   EXPECT_EQ(placement_key_of(large, 7), 17179964554578172111U);
   EXPECT_EQ(placement_key_of(large, 8), 2490628525867103630U);
-  EXPECT_EQ(placement_key_of_listing("s3://data", "train/cats/"), 10648600378217148697U);
 
   const std::vector<Member> members = members_with({100, 200, 100, 400, 50});
   std::string ranks;
@@ -46,6 +47,20 @@ TEST(PeerPlacement, FollowsTheCapacitiesAndMovesOnlyANewcomersShare) {
   }
   for (std::size_t index = 0; index < owned.size(); ++index) {
     EXPECT_NEAR(owned.at(index), 1000.0 * static_cast<double>(index + 1), 200);
+  }
+}
+
+TEST(PeerPlacement, PutsReplicasInDifferentZonesAndKeepsTheOwner) {
+  const std::vector<Member> plain = members_with({1, 2, 3, 1, 2, 3, 1, 2});
+  std::vector<Member> zoned = plain;
+  for (Member& member : zoned) {
+    member.zone = std::to_string(member.id % 3);
+  }
+  for (PlacementKey placement_key = 0; placement_key < 200; ++placement_key) {
+    const std::vector<std::size_t> ranks = rank_members(zoned, placement_key, 3);
+    EXPECT_EQ(ranks.front(), rank_members(plain, placement_key, 1).front());
+    EXPECT_EQ((std::set{zoned[ranks[0]].zone, zoned[ranks[1]].zone, zoned[ranks[2]].zone}).size(), 3U);
+    EXPECT_TRUE(std::ranges::equal(ranks, rank_members(zoned, placement_key, 8) | std::views::take(3)));
   }
 }
 

@@ -1,16 +1,10 @@
-#include "cluster/membership/invalidation_sender.h"
+#include "cluster/notices/invalidation_sender.h"
 
 #include <algorithm>
-#include <map>
 
 namespace feedline::cluster {
 namespace {
 
-/// Every member receives every invalidation, so a busy writer's changes are batched for this long.
-constexpr Duration kInvalidationInterval = 50ms;
-
-/// Even with the longest keys, an invalidation then stays below etcd's limit of 1.5 MiB.
-constexpr std::size_t kKeysPerInvalidation = 1000;
 constexpr std::size_t kMaxWaitingKeys = 100'000;
 
 }  // namespace
@@ -22,27 +16,8 @@ void InvalidationSender::add(Invalidation::ChangedKey key) {
   const MutexLock lock(mutex_);
   waiting_.push_back(std::move(key));
   ++added_count_;
-  if (waiting_.size() > kMaxWaitingKeys) {
-    merge_waiting();
-  }
+  limit_keys(waiting_, kMaxWaitingKeys);
   added_.notify_one();
-}
-
-void InvalidationSender::merge_waiting() {
-  std::map<std::string, std::string> prefixes;  // By origin.
-  for (const Invalidation::ChangedKey& changed : waiting_) {
-    const std::string key = changed.is_tree ? as_prefix(changed.key) : changed.key;
-    std::string& prefix = prefixes.try_emplace(changed.origin, key).first->second;
-    prefix.erase(std::ranges::mismatch(prefix, key).in1, prefix.end());
-  }
-  waiting_.clear();
-  for (const auto& [origin, prefix] : prefixes) {
-    const std::size_t slash = prefix.rfind('/');
-    waiting_.push_back({.origin = origin,
-                        .key = prefix.substr(0, slash == std::string::npos ? 0 : slash),
-                        .with_folders = true,
-                        .is_tree = true});
-  }
 }
 
 bool InvalidationSender::flush(const Cancel& cancel) {
@@ -57,7 +32,7 @@ void InvalidationSender::run(const std::stop_token& stop) {
   while (added_.wait(lock, stop, [&] FL_REQUIRES(mutex_) { return !waiting_.empty(); }) && !stopping()) {
     const auto end =
         waiting_.begin() + static_cast<std::ptrdiff_t>(std::min(waiting_.size(), kKeysPerInvalidation));
-    std::vector<Invalidation::ChangedKey> keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
+    ChangedKeys keys(std::move_iterator(waiting_.begin()), std::move_iterator(end));
     waiting_.erase(waiting_.begin(), end);
     // Each key that is left stands for one call of `add`, except merged keys, which stand for many and are at
     // the front. While one of those waits, the count can't advance.
@@ -65,7 +40,7 @@ void InvalidationSender::run(const std::stop_token& stop) {
     const std::uint64_t reached = has_merged_keys ? sent_count_ : added_count_ - waiting_.size();
     lock.unlock();
 
-    const Instant next = SteadyClock::now() + kInvalidationInterval;
+    const Instant next = SteadyClock::now() + kInterval;
     send_(std::move(keys), stopping);
 
     lock.lock();

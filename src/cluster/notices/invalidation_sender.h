@@ -1,12 +1,11 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <thread>
 
 #include "base/condition_variable.h"
 #include "base/mutex.h"
-#include "cluster/rpc/peer_messages.h"
+#include "cluster/notices/changed_keys.h"
 
 namespace feedline::cluster {
 
@@ -14,8 +13,13 @@ namespace feedline::cluster {
 /// batches on a thread of its own, so no writer waits. Thread-safe.
 class InvalidationSender {
  public:
-  /// Sending is best effort. A member that misses an invalidation sees the changes within its TTL.
-  using Send = std::function<void(std::vector<Invalidation::ChangedKey> keys, const Cancel& cancel)>;
+  /// Even with the longest keys, an invalidation then stays below etcd's limit of 1.5 MiB.
+  static constexpr std::size_t kKeysPerInvalidation = 1000;
+
+  /// A busy writer's changes are batched for this long.
+  static constexpr Duration kInterval = 50ms;
+
+  using Send = std::function<void(ChangedKeys keys, const Cancel& cancel)>;
 
   explicit InvalidationSender(Send send);
 
@@ -26,7 +30,6 @@ class InvalidationSender {
   bool flush(const Cancel& cancel);
 
  private:
-  void merge_waiting() FL_REQUIRES(mutex_);
   void run(const std::stop_token& stop);
 
   const Send send_;
@@ -34,7 +37,7 @@ class InvalidationSender {
   Mutex mutex_;
   std::condition_variable_any added_;
   ConditionVariable sent_;
-  std::deque<Invalidation::ChangedKey> waiting_ FL_GUARDED_BY(mutex_);
+  ChangedKeys waiting_ FL_GUARDED_BY(mutex_);
   std::uint64_t added_count_ FL_GUARDED_BY(mutex_) = 0;
   std::uint64_t sent_count_ FL_GUARDED_BY(mutex_) = 0;
 
