@@ -13,7 +13,7 @@ using cluster::MemberSnapshot;
 using cluster::Peer;
 
 constexpr std::uint64_t kFolders = 101;
-constexpr std::uint64_t kFilesPerMember = 5 * kFolders;
+constexpr std::uint64_t kFilesPerMember = 2 * kFolders;
 
 /// The cluster as the first member of a zone sees it.
 MemberSnapshot seen_from(std::span<const Member> all, const std::string& zone,

@@ -8,7 +8,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harness.bucket import Bucket
@@ -21,11 +21,11 @@ from results import check_equal, timed
 from workloads.context import WorkloadContext
 from workloads.images import FOLDERS, PER_FOLDER
 
-SIZES = (4, 16, 48)
+SIZES = tuple(map(int, os.environ.get("SZ", "4,16,48").split(",")))
 ZONES = 3
 
 # The dataset grows with the cluster, so that each rank reads as much.
-SAMPLES_PER_FOLDER_AND_MEMBER = 5
+SAMPLES_PER_FOLDER_AND_MEMBER = 2
 PRELOADED_OBJECTS = (10_000, 100_000)
 NAMES_PER_FOLDER = 1000
 LISTED_FOLDERS = 20
@@ -58,6 +58,16 @@ def _folder_of(member: Daemon) -> Path:
     return member.home.with_name(f"mount-of-{member.home.name}")
 
 
+def _start_with_low_priority(daemon: Daemon) -> None:
+    """The bucket and etcd stand for other machines, so dozens of members must not starve them."""
+    daemon.program[:0] = ["nice", "-n", "19"]
+    daemon.run("source", "list")
+    del daemon.program[:3]
+    # Where the kernel schedules by sessions, the daemon's session has a priority of its own.
+    with suppress(OSError):
+        Path(f"/proc/{daemon.pids()[0]}/autogroup").write_text("19")
+
+
 @contextmanager
 def _cluster(
     context: WorkloadContext, bucket: Bucket, count: int, zones: int = 1, **settings: str
@@ -73,7 +83,7 @@ def _cluster(
                 scratch / str(number), bucket.environment, **own | member_settings(etcd) | settings
             )
             members.append(stack.enter_context(daemon))
-            daemon.run("source", "list")
+            _start_with_low_priority(daemon)
         wait_for_members(members)
         yield members, etcd
 

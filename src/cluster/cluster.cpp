@@ -143,6 +143,9 @@ Result<> Cluster::handle_request(const PeerMessage& message, PeerResponseWriter&
                        RecordingsMessage{.encoded = replay::encode(cache_.recordings().load(request.name))});
                  },
                  [&](const RecordingsMessage& recordings) {
+                   if (recordings.encoded.empty()) {
+                     return recordings_.accepts(recordings) ? writer.send(Ack()) : writer.send(Refusal());
+                   }
                    cache_.recordings().add(recordings.name, replay::decode(recordings.encoded));
                    return writer.send(Ack());
                  },

@@ -15,6 +15,10 @@
 namespace feedline {
 namespace {
 
+/// On an overloaded machine thousands of requests wait, and their polling must not add to the load.
+constexpr Duration kLongWait = 500ms;
+constexpr Duration kCancelPollOfLongWait = 4 * kCancelPoll;
+
 /// A page of 1,000 keys of 1,024 escaped bytes each is about 3 MiB.
 constexpr std::size_t kMaxBufferedBody = 16 * kMiB;
 
@@ -318,11 +322,13 @@ class HttpClient::Connection {
       const int out = (socket.events & CURL_WAIT_POLLOUT) != 0 ? POLLOUT : 0;
       return pollfd{.fd = socket.fd, .events = static_cast<short>(in | out)};
     });
-    const Instant due = SteadyClock::now() + (timeout_ms < 0 ? kForever : timeout_ms * 1ms);
+    const Instant start = SteadyClock::now();
+    const Instant due = start + (timeout_ms < 0 ? kForever : timeout_ms * 1ms);
     while (!cancel()) {
       // All connections poll `cancel` at the same instants, so that an event loop wakes once for them.
       const Instant now = SteadyClock::now();
-      const Instant poll = now + kCancelPoll - (now.time_since_epoch() % kCancelPoll);
+      const Duration interval = now - start < kLongWait ? kCancelPoll : kCancelPollOfLongWait;
+      const Instant poll = now + interval - (now.time_since_epoch() % interval);
       if (wait_for_descriptors(std::span(sockets).first(std::min<std::size_t>(count, kMaxSockets)),
                                std::min(due, poll)) ||
           due <= poll) {

@@ -133,9 +133,9 @@ void DatasetPrefetcher::prefetch_folder(const std::string& origin, const Candida
                                                          const auto& may_continue) -> Result<> {
     ChunkPeers::IsAssigned is_assigned = [](const Object&) { return true; };
     if (ChunkPeers* peers = runner_.peers()) {
-      is_assigned =
-          peers->share_prefetch(candidate.prefix + (recursive ? "/" : ""),
-                                [stats = candidate.stats] { return stats->idle_for() < kReadingTimeout; });
+      is_assigned = peers->share_prefetch(candidate.prefix, recursive, [stats = candidate.stats] {
+        return stats->idle_for() < kReadingTimeout;
+      });
     }
     const TreeWalker::Visitor add = [&](const std::string& prefix, const ListingEntry& entry) -> Result<> {
       if (entry.kind == EntryKind::folder ||

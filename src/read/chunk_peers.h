@@ -52,7 +52,7 @@ class ChunkPeers {
   /// fails.
   virtual Result<bool> fetch_from_peers(PeerFetch& fetch) = 0;
 
-  enum class OwnerStatus : std::uint8_t { has_cached, is_full, cannot_fetch };
+  enum class OwnerStatus : std::uint8_t { has_cached, is_full, has_failed, cannot_fetch };
 
   /// Has the owner fetch the chunks and keep them. None comes to this member.
   virtual OwnerStatus prefetch_at_owner(const Object& object, ChunkRange range,
@@ -61,9 +61,10 @@ class ChunkPeers {
   /// Says whether it is this member's task to prefetch an object. One thread at a time may call it.
   using IsAssigned = std::function<bool(const Object& object)>;
 
-  /// Divides the prefetch of a dataset among the members that are reading it. This member counts as one of
-  /// them for as long as `is_reading`, which must not refer to the view.
-  virtual IsAssigned share_prefetch(const std::string& dataset, std::function<bool()> is_reading) = 0;
+  /// Divides the prefetch of a folder or a tree among the members that are reading it. This member counts as
+  /// one of them for as long as `is_reading`, which must not refer to the view.
+  virtual IsAssigned share_prefetch(const std::string& prefix, bool is_tree,
+                                    std::function<bool()> is_reading) = 0;
 
   /// Has the owner cache the chunks, or if it is full, one of the next members in rank. Returns whether one
   /// of them does.

@@ -67,10 +67,15 @@ Result<> Fetcher::read(const Object& object, std::uint64_t offset, ReadOutput& o
 Result<Fetcher::FetchStatus> Fetcher::fetch(const Object& object, ChunkRange range,
                                             const FetchOptions& options, const Cancel& cancel) {
   if (options.stays_at_owner && peers_ != nullptr) {
-    using enum ChunkPeers::OwnerStatus;
-    if (const auto status = peers_->prefetch_at_owner(object, range, options.admission, cancel);
-        status != cannot_fetch) {
-      return status == has_cached ? FetchStatus::cached : FetchStatus::no_room;
+    switch (peers_->prefetch_at_owner(object, range, options.admission, cancel)) {
+      case ChunkPeers::OwnerStatus::has_cached:
+        return FetchStatus::cached;
+      case ChunkPeers::OwnerStatus::is_full:
+        return FetchStatus::no_room;
+      case ChunkPeers::OwnerStatus::has_failed:
+        return fail(ErrorKind::unavailable, "the owner does not answer");
+      case ChunkPeers::OwnerStatus::cannot_fetch:
+        break;
     }
   }
   for (;;) {

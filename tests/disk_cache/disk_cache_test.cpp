@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "base/thread_group.h"
 #include "support/scratch.h"
 
 namespace feedline {

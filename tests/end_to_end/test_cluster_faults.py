@@ -170,7 +170,7 @@ def test_one_lost_connection_does_not_make_a_member_count_as_down(dataset, bucke
     with relay(listener, port, drop_once):
         wait_for_members(members)
         reader, _ = preloaded(members)
-        drops = iter([False] * 20 + [True] + [False] * 1000 + [True])
+        drops = iter(([False] * 20 + [True]) * 3)
         read_epoch(reader, dataset)
         assert next(drops, None) is None
         assert "going on without" not in reader.log()

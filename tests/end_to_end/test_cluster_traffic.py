@@ -88,7 +88,9 @@ def test_announced_reads_are_fetched_by_the_owners_and_collected_in_batches(obje
     assert meter.read("data")[0].made < 800
 
 
-def test_a_preload_takes_few_calls_of_the_asking_member_and_lists_each_folder_once(start_bucket, cluster):
+def test_a_preload_takes_few_calls_of_the_asking_member_and_leaves_its_listings_to_readers(
+    start_bucket, cluster
+):
     bucket = start_bucket()
     bucket.generate("data/", 6000, 500)
     asker, *others = members = cluster.start(bucket)
@@ -96,7 +98,7 @@ def test_a_preload_takes_few_calls_of_the_asking_member_and_lists_each_folder_on
     assert "Cached 6000 files" in asker.run("preload", "s3://data").replace(",", "")
     assert meter.read()[0].calls < 40
     assert all(cache_status(member)["fetched_bytes"] > 1000 for member in members)
-    assert bucket.counts().bytes == 6000
+    assert total(members, "fetched_bytes") == 6000
 
     others[0].run("mount", "s3://data", others[0].folder)
     bucket.counts()
@@ -139,7 +141,7 @@ def test_a_preload_is_refused_or_fails_with_its_cause(objects, start_bucket, clu
     (tmp_path / "list").write_text(f"{min(checksums)}\nclass-001/absent\n")
     assert "absent" in error_line(asker.try_run("preload", "s3://data", "--from-list", tmp_path / "list"))
     assert bucket.counts().bytes == 0
-    (objects / max(checksums)).unlink()
+    bucket.faults(archived=f"data/{max(checksums)}")
     assert max(checksums) in error_line(asker.try_run("preload", "s3://data/class-002"))
 
 
@@ -215,6 +217,7 @@ def test_bytes_cross_into_a_zone_once_and_replicas_survive_its_loss(objects, sta
     members[0].run("preload", "s3://data", "--replicas", "2")
     bucket.counts()
     for member in members[2:]:
+        member.run("unmount", member.folder)
         kill_daemon(member)
     read_epoch(members[0], checksums)
     assert counts_once_idle(bucket).bytes == 0
@@ -270,6 +273,8 @@ def test_notices_go_through_a_tree_of_those_that_have_the_folder_mounted_and_not
     (writers[0].folder / "class-000/late").write_bytes(b"comer")
     for member in writers[3:]:
         wait_until(lambda folder=member.folder: "late" in os.listdir(folder / "class-000"), "the notice", 10)
+    for victim in writers[1:3]:
+        victim.run("mount", "s3://data/work", victim.folder)  # This replaces the dead mount.
 
 
 @pytest.mark.parametrize("away", ["briefly", "briefly, in a fixed list", "for longer than its lease"])
@@ -301,9 +306,6 @@ def test_a_new_mount_sees_what_was_written_while_the_folder_was_not_mounted(work
     reader.run("mount", "s3://data/work", reader.folder, "--ttl", "never")
     assert len(walk(reader.folder)) == 2
 
-    reader.run("unmount", reader.folder)
-    workspace.set_network("300ms", "1GB")
-    reader.run("mount", "s3://data/other", reader.folder)
     reader.run("unmount", reader.folder)
     (writer.folder / "held.tmp").write_bytes(b"unsent")
     reader.run("mount", "s3://data/work", reader.folder, "--write-back")

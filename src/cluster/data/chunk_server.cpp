@@ -113,10 +113,10 @@ void ChunkServer::start_fetch(Serving& serving, FiberGroup& fibers, const Cancel
     serving.fetched.set_value(
         view.fetcher().fetch(serving.object, serving.want.run, options, cancel_on_outage(view, cancel)));
   };
-  // Batches keep to the source's window. A fetch for a zone takes no place in it, since it waits for a place
-  // in the owner's, and two members would then wait for each other.
+  // Batches and prefetches keep to the source's window. A fetch for a zone takes no place in it, since it
+  // waits for a place in the owner's, and two members would then wait for each other.
   bool is_started = false;
-  if (serving.request.wants.size() > 1) {
+  if (serving.request.wants.size() > 1 || miss_policy == MissPolicy::prefetch) {
     const unsigned weight = request_weight(serving.object.bytes_of(serving.want.run).length);
     is_started = miss_policy == MissPolicy::fetch_for_zone
                      ? fibers.spawn(fetch)

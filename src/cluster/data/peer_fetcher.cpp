@@ -20,7 +20,7 @@ constexpr std::size_t kMaxReplicaTargets = 3;
 /// Half of the requests that a member serves at once.
 constexpr unsigned kMaxWindowPerPeer = 256;
 
-/// Telling all members of a dataset costs more than asking the owners of this many objects twice.
+/// A reader may go through many small folders, so the members are told of a single folder only at this size.
 constexpr std::uint64_t kObjectsOfASharedDataset = 256;
 
 /// How often a prefetch looks at who else is reading.
@@ -215,24 +215,26 @@ ChunkPeers::OwnerStatus PeerFetcher::prefetch_at_owner(const Object& object, Chu
     in_flight.record_time(bytes);
     return OwnerStatus::has_cached;
   }
-  return response.refusal && response.refusal->reason == Reason::cache_full ? OwnerStatus::is_full
-                                                                            : OwnerStatus::cannot_fetch;
+  if (!response.refusal) {
+    return OwnerStatus::has_failed;
+  }
+  return response.refusal->reason == Reason::cache_full ? OwnerStatus::is_full : OwnerStatus::cannot_fetch;
 }
 
 /// An object falls to the reader with the best rank for it, which is its owner whenever that is reading.
-ChunkPeers::IsAssigned PeerFetcher::share_prefetch(const std::string& dataset,
+ChunkPeers::IsAssigned PeerFetcher::share_prefetch(const std::string& prefix, bool is_tree,
                                                    std::function<bool()> is_reading) {
-  const std::uint64_t name = hash64(dataset, hash64(identity_.origin, hash64(identity_.principal)));
-  return [this, name, is_reading = std::move(is_reading), objects = 0UL, readers = MemberSnapshot(),
-          refreshed = Instant()](const Object& object) mutable {
-    ++objects;
-    if (const Instant now = SteadyClock::now();
-        now - refreshed > kReadersRefresh || objects == kObjectsOfASharedDataset) {
-      refreshed = now;
-      readers = members_.snapshot()->subset(directory_.readers_of(name));
-      if (objects >= kObjectsOfASharedDataset) {
+  const std::uint64_t name =
+      hash64(prefix, hash64(identity_.origin, hash64(identity_.principal, is_tree ? 1 : 0)));
+  return [this, name, is_reading = std::move(is_reading), objects = is_tree ? kObjectsOfASharedDataset : 0,
+          readers = MemberSnapshot(), refreshed = Instant()](const Object& object) mutable {
+    const bool is_announced = ++objects >= kObjectsOfASharedDataset;
+    if (objects == kObjectsOfASharedDataset || SteadyClock::now() - refreshed > kReadersRefresh) {
+      if (is_announced) {
         subscriptions_.add_dataset(name, is_reading);
       }
+      readers = members_.snapshot()->subset(directory_.readers_of(name));
+      refreshed = SteadyClock::now();
     }
     return !readers.ranked(placement_key_of(object, 0), 1).front().client;
   };

@@ -35,7 +35,8 @@ class PeerFetcher : public ViewPeers {
   Result<bool> fetch_from_peers(PeerFetch& fetch) override;
   OwnerStatus prefetch_at_owner(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                                 const Cancel& cancel) override;
-  IsAssigned share_prefetch(const std::string& dataset, std::function<bool()> is_reading) override;
+  IsAssigned share_prefetch(const std::string& prefix, bool is_tree,
+                            std::function<bool()> is_reading) override;
   bool place_elsewhere(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                        const PeerFetchOptions& options, const Cancel& cancel) override;
   void hand_over(const Object& object, ChunkRange range, const std::string& protected_prefix,

@@ -8,6 +8,10 @@ namespace {
 /// With two, a recording outlives any one member.
 constexpr std::size_t kHolders = 2;
 
+/// When a job starts on all members, the recordings of a few say as much as those of all.
+constexpr std::size_t kMaxSenders = 4;
+constexpr Duration kSendersPeriod = 1min;
+
 }  // namespace
 
 std::vector<std::string> SharedRecordings::get(const replay::RecordingKey& key, const Cancel& cancel) {
@@ -36,11 +40,25 @@ void SharedRecordings::put(const replay::RecordingKey& key, const std::string& e
                            const Cancel& cancel) {
   for (const Peer& holder :
        members_.snapshot()->ranked(hash64(key.name), shares_(key.origin) ? kHolders : 0)) {
-    if (holder.client) {
-      std::ignore =
-          holder.client->call_unary(RecordingsMessage{.name = key.name, .encoded = encoded}, cancel);
+    RecordingsMessage request{.name = key.name, .sender = members_.self().id};
+    if (holder.client && holder.client->call_for<Ack>(request, cancel)) {
+      request.encoded = encoded;
+      std::ignore = holder.client->call_unary(request, cancel);
     }
   }
+}
+
+bool SharedRecordings::accepts(const RecordingsMessage& offer) {
+  std::vector<MemberId> senders = senders_.find(offer.name, kSendersPeriod).value_or({});
+  if (std::ranges::contains(senders, offer.sender)) {
+    return true;
+  }
+  if (senders.size() >= kMaxSenders) {
+    return false;
+  }
+  senders.push_back(offer.sender);
+  senders_.put(offer.name, std::move(senders));
+  return true;
 }
 
 }  // namespace feedline::cluster

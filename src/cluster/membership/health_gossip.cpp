@@ -1,6 +1,7 @@
 #include "cluster/membership/health_gossip.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/random.h"
@@ -32,7 +33,7 @@ void HealthGossip::start(const Cancel& cancel) {
   std::ranges::shuffle(entries, random_);
   const std::size_t count = std::min(entries.size(), options_.has_fixed_list ? kMaxPingsAtStart : 1);
   std::ignore = parallel_for(count, count, [&](std::size_t index) {
-    ping(entries[index], index == 0, cancel);
+    ping(entries[index], index == 0 ? Exchange::everything : Exchange::check, cancel);
     return Result<>();
   });
 }
@@ -40,13 +41,13 @@ void HealthGossip::start(const Cancel& cancel) {
 void HealthGossip::tick() {
   const std::vector<MemberEntry> entries = options_.members.entries();
   std::ranges::for_each(entries, &PeerClient::close_idle_connections, &MemberEntry::client);
-  for (const MemberEntry& entry : choose_targets(entries)) {
+  for (const auto& [entry, exchange] : choose_targets(entries)) {
     const auto end = [this, url = entry.member.url] {
       const MutexLock lock(mutex_);
       being_pinged_.erase(url);
     };
-    const bool is_started = pings_.spawn([this, entry, end] {
-      ping(entry, !knows_all_ && entry.client->is_up(), [this] { return stopping_.load(); });
+    const bool is_started = pings_.spawn([this, entry, exchange, end] {
+      ping(entry, exchange, [this] { return stopping_.load(); });
       end();
     });
     if (!is_started) {
@@ -58,7 +59,8 @@ void HealthGossip::tick() {
   }
 }
 
-std::vector<HealthGossip::MemberEntry> HealthGossip::choose_targets(const std::vector<MemberEntry>& entries) {
+std::vector<std::pair<HealthGossip::MemberEntry, HealthGossip::Exchange>> HealthGossip::choose_targets(
+    const std::vector<MemberEntry>& entries) {
   std::vector<MemberEntry> in_the_news;
   std::vector<MemberEntry> in_doubt;
   std::vector<MemberEntry> others;
@@ -84,13 +86,18 @@ std::vector<HealthGossip::MemberEntry> HealthGossip::choose_targets(const std::v
   }
   ids_to_check_.clear();
   urls_to_check_.clear();
-  std::vector<MemberEntry> targets;
-  std::ranges::sample(in_the_news, std::back_inserter(targets), kChecksPerTick, random_);
-  std::ranges::sample(in_doubt, std::back_inserter(targets), kChecksPerTick, random_);
-  std::ranges::sample(others, std::back_inserter(targets), 1, random_);
-  for (const MemberEntry& target : targets) {
-    being_pinged_.insert(target.member.url);
-  }
+  std::vector<std::pair<MemberEntry, Exchange>> targets;
+  const auto choose = [&](std::vector<MemberEntry>& candidates, std::size_t count, Exchange exchange)
+                          FL_REQUIRES(mutex_) {
+                            std::ranges::shuffle(candidates, random_);
+                            for (const MemberEntry& entry : candidates | std::views::take(count)) {
+                              being_pinged_.insert(entry.member.url);
+                              targets.emplace_back(entry, exchange);
+                            }
+                          };
+  choose(in_the_news, kChecksPerTick, Exchange::check);
+  choose(in_doubt, kChecksPerTick, Exchange::check);
+  choose(others, 1, knows_all_ ? Exchange::gossip : Exchange::everything);
   return targets;
 }
 
@@ -100,13 +107,15 @@ void HealthGossip::forget_departed() {
   options_.directory.erase_if([&](MemberId id) { return !present.contains(id); });
 }
 
-void HealthGossip::ping(const MemberEntry& entry, bool wants_all, const Cancel& cancel) {
+void HealthGossip::ping(const MemberEntry& entry, Exchange exchange, const Cancel& cancel) {
+  const bool wants_all = exchange == Exchange::everything;
+  const std::size_t count = exchange == Exchange::gossip ? MemberDirectory::kHealthInGossip : 0;
   const MemberId first_id = random_id();
-  const Result<PingResponse> response =
-      entry.client->ping(cancel, {.url = options_.members.self().url,
-                                  .gossip = gossip_from(first_id, MemberDirectory::kHealthInGossip),
-                                  .first_id = first_id,
-                                  .wants_all = wants_all});
+  const Result<PingResponse> response = entry.client->ping(cancel, {.url = options_.members.self().url,
+                                                                    .gossip = gossip_from(first_id, count),
+                                                                    .count = count,
+                                                                    .first_id = first_id,
+                                                                    .wants_all = wants_all});
   if (!response) {
     return;
   }
@@ -138,8 +147,7 @@ PingResponse HealthGossip::handle(const Ping& request) {
     urls_to_check_.insert(request.url);
   }
   return {.member = options_.members.self(),
-          .gossip =
-              gossip_from(request.first_id, request.wants_all ? SIZE_MAX : MemberDirectory::kHealthInGossip),
+          .gossip = gossip_from(request.first_id, request.wants_all ? SIZE_MAX : request.count),
           .registrations = options_.names.digest(),
           .all_subscriptions =
               request.wants_all ? options_.directory.all_subscriptions() : std::vector<Subscriptions>()};

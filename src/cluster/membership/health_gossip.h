@@ -51,13 +51,16 @@ class HealthGossip {
  private:
   using MemberEntry = MemberList::MemberEntry;
 
-  void ping(const MemberEntry& entry, bool wants_all, const Cancel& cancel);
+  /// A check carries only the two members' own health, so that many of them add little to an overload.
+  enum class Exchange : std::uint8_t { check, gossip, everything };
+
+  void ping(const MemberEntry& entry, Exchange exchange, const Cancel& cancel);
   void identify(const MemberEntry& entry, const PingResponse& response, const Cancel& cancel);
   Gossip gossip_from(MemberId first_id, std::size_t count);
   void take(const Gossip& gossip);
 
   /// Also updates suspects_.
-  std::vector<MemberEntry> choose_targets(const std::vector<MemberEntry>& entries);
+  std::vector<std::pair<MemberEntry, Exchange>> choose_targets(const std::vector<MemberEntry>& entries);
   void forget_departed();
 
   const Options options_;

@@ -19,7 +19,8 @@ MemberList::MemberList(Member self, const Options& options)
                     .buffers = options.buffers,
                     .ca_file = options.ca_file,
                     .status_changes = status_changes_,
-                    .traffic = traffic_} {}
+                    .traffic = traffic_,
+                    .silence_limit = silence_limit_} {}
 
 void MemberList::add(const Member& member, const std::string& problem) {
   const MutexLock lock(mutex_);

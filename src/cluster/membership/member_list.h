@@ -65,6 +65,7 @@ class MemberList {
   const Duration repair_after_;
   std::atomic<std::uint64_t> status_changes_ = 0;
   PeerTraffic traffic_;
+  SilenceLimit silence_limit_;
   const PeerClient::SharedState client_state_;
 
   Mutex mutex_;

@@ -6,7 +6,7 @@
 namespace feedline::cluster {
 namespace {
 
-constexpr Duration kSubscriptionsTick = 100ms;
+constexpr Duration kSubscriptionsTick = 200ms;
 
 /// A mount waits no longer than this for the other members. The subscription is then published again.
 constexpr Duration kSubscribeTimeout = 5s;
@@ -43,8 +43,12 @@ void OwnSubscriptions::add(Subscriber subscriber) {
 }
 
 void OwnSubscriptions::add_dataset(std::uint64_t dataset, std::function<bool()> is_active) {
-  const MutexLock lock(mutex_);
-  datasets_[dataset] = std::move(is_active);
+  MutexLock lock(mutex_);
+  const bool is_new = datasets_.insert_or_assign(dataset, std::move(is_active)).second;
+  lock.unlock();
+  if (is_new) {
+    publish_if_changed(cancel_after(kSubscribeTimeout));
+  }
 }
 
 void OwnSubscriptions::observe_version(std::uint64_t version) {

@@ -31,7 +31,7 @@ class OwnSubscriptions {
   /// After `start`, it returns once the members that are up know of the subscription.
   void add(Subscriber subscriber);
 
-  /// It doesn't block. The other members learn of it within a moment.
+  /// Like `add`, for the prefetch of a dataset.
   void add_dataset(std::uint64_t dataset, std::function<bool()> is_active);
 
   /// A peer has this version of them. It is above the present one only if the clock has been set back.

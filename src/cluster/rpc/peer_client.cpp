@@ -13,8 +13,10 @@ constexpr Duration kIdleConnectionTimeout = 30s;
 constexpr Duration kBusyPause = 50ms;
 constexpr int kMaxBusyAttempts = 20;
 
-/// How long one call may be silent while the peer answers others.
-constexpr Duration kStalledCallTimeout = 2 * kPeerTimeout;
+constexpr std::string_view kSilent = "it does not answer";
+
+/// While the peer answers others, one call may be silent for this many times the limit.
+constexpr int kStalledCallFactor = 2;
 
 /// Puts frames together from the pieces in which they arrive.
 class FrameDecoder {
@@ -138,7 +140,7 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
                                Outcome& outcome) {
   Instant last_activity = SteadyClock::now();
   const auto peer_is_silent = [&] {
-    return SteadyClock::now() - std::max(last_activity, last_heard_.load()) > kPeerTimeout;
+    return SteadyClock::now() - std::max(last_activity, last_heard_.load()) > shared_.silence_limit.get();
   };
   const Payload body{.size = encrypted.size(), .read = [&](std::uint64_t offset, std::span<char> out) {
                        last_activity = SteadyClock::now();
@@ -148,7 +150,8 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
   // after polling the socket once more.
   bool was_late = false;
   const Cancel stop = [&] {
-    const bool is_late = peer_is_silent() || SteadyClock::now() - last_activity > kStalledCallTimeout;
+    const bool is_late = peer_is_silent() || SteadyClock::now() - last_activity >
+                                                 kStalledCallFactor * shared_.silence_limit.get();
     return (std::exchange(was_late, is_late) && is_late) || cancel();
   };
   FrameDecoder frames(shared_, encrypted, receiver, cancel);
@@ -158,6 +161,7 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
       .headers = {{std::string(kProofHeader), proof_for(shared_.cipher, encrypted.size())}},
       .body = body};
   const HttpClient::BodySink sink = [&](const HttpResponse&, std::string_view piece) {
+    shared_.silence_limit.record(SteadyClock::now() - last_activity);
     if (is_in_other_zone_) {
       shared_.traffic.other_zone_bytes += piece.size();
     }
@@ -179,7 +183,7 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
   if (kind == ErrorKind::cancelled && !peer_is_silent()) {
     return fail(ErrorKind::throttled, "it is too busy");
   }
-  const std::string cause = kind == ErrorKind::cancelled ? "it does not answer" : result.error().message;
+  const std::string cause = kind == ErrorKind::cancelled ? std::string(kSilent) : result.error().message;
   if (kind == ErrorKind::cancelled || kind == ErrorKind::denied) {
     set_down(cause);
   } else if (!frames.has_received()) {
@@ -203,6 +207,11 @@ Result<PingResponse> PeerClient::ping(const Cancel& cancel, const Ping& request)
   const MutexLock lock(mutex_);
   if (SteadyClock::now() >= banned_until_ && !is_up_.exchange(true)) {
     log::info("the member at {} answers", url_);
+    // A peer that is back so soon was only slow.
+    if (const Duration absence = SteadyClock::now() - down_since_.load();
+        problem_ == kSilent && absence < shared_.silence_limit.get()) {
+      shared_.silence_limit.record(shared_.silence_limit.get());
+    }
     problem_.clear();
     ++shared_.status_changes;
   }

@@ -7,6 +7,7 @@
 #include "base/memory_budget.h"
 #include "base/mutex.h"
 #include "cluster/rpc/peer_traffic.h"
+#include "cluster/rpc/silence_limit.h"
 #include "net/http_client.h"
 
 namespace feedline::cluster {
@@ -21,6 +22,7 @@ class PeerClient {
     std::string ca_file;
     std::atomic<std::uint64_t>& status_changes;  ///< Counts how often any peer has gone down or come up.
     PeerTraffic& traffic;
+    SilenceLimit& silence_limit;
   };
 
   /// Receives each message of a response, with its raw bytes. An error ends the call.
@@ -29,7 +31,7 @@ class PeerClient {
   PeerClient(std::string url, bool is_in_other_zone, SharedState shared)
       : url_(std::move(url)), is_in_other_zone_(is_in_other_zone), shared_(std::move(shared)) {}
 
-  /// A peer that can't be reached, or is silent on all connections for kPeerTimeout, is marked as down. A
+  /// A peer that can't be reached, or is silent on all connections for the SilenceLimit, is marked as down. A
   /// call that it turns away is retried. That call, and one that stalls while the peer answers others, fail
   /// as `throttled`.
   Result<> call(const PeerMessage& request, const Receiver& receiver, const Cancel& cancel);

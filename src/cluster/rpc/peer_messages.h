@@ -31,7 +31,7 @@ inline constexpr std::string_view kProofHeader = "x-feedline-proof";
 inline constexpr std::uint64_t kMaxMessageBytes = 128 * kMiB;
 
 /// A member sends heartbeats at this interval while it works on a request. One that is silent on all
-/// connections for the timeout counts as down.
+/// connections for the timeout counts as down, unless the SilenceLimit has grown.
 inline constexpr Duration kHeartbeatInterval = 250ms;
 inline constexpr Duration kPeerTimeout = 1500ms;
 
@@ -103,7 +103,8 @@ struct Gossip {
 struct Ping {
   std::string url;  ///< The sender's.
   Gossip gossip;
-  MemberId first_id = 0;   ///< Both sides send the health of the members from this ID on.
+  std::size_t count = 0;   ///< Both sides send the health of this many members,
+  MemberId first_id = 0;   ///< from this ID on.
   bool wants_all = false;  ///< The sender has just started, and wants all members' subscriptions and health.
 };
 
@@ -317,10 +318,12 @@ struct GetRecordings {
   std::string name;  ///< Of a RecordingKey.
 };
 
-/// As a request, it asks the receiver to add these to its own, and the response is an Ack.
+/// As a request, it asks the receiver to add these to its own. The response is an Ack, or a Refusal if the
+/// receiver has just had enough from other members. So it is first sent with nothing encoded.
 struct RecordingsMessage {
   std::string name;
   std::string encoded;
+  MemberId sender = 0;
 };
 
 /// What all members know of a preload.
