@@ -57,6 +57,7 @@ WORKLOADS = {
     "endpoint": "endpoint:endpoint",
     "clouds": "clouds:clouds",
     "cluster": "cluster:cluster",
+    "rolling-upgrade": "rolling_upgrade:rolling_upgrade",
     "cluster-scale": "cluster_scale:cluster_scale",
     "model-cluster-preload": "cluster_scale:model_cluster_preload",
     "model-cluster-epochs": "cluster_scale:model_cluster_epochs",

@@ -24,6 +24,9 @@ from workloads.images import FOLDERS, PER_FOLDER
 SIZES = tuple(map(int, os.environ.get("SZ", "4,16,48").split(",")))
 ZONES = 3
 
+# Each member's link is so slow that two cores keep up with 48 of them.
+LINK = "500kB"
+
 # The dataset grows with the cluster, so that each rank reads as much.
 SAMPLES_PER_FOLDER_AND_MEMBER = 2
 PRELOADED_OBJECTS = (10_000, 100_000)
@@ -116,6 +119,7 @@ def _epoch(members: list[Daemon], bucket: Bucket, files: list[PatternObject], re
 
 
 def _scrape(members: list[Daemon], record: Record) -> None:
+    time.sleep(IDLE_SECONDS)  # The members tell each other that they have unmounted.
     meter = TrafficMeter(members)
     for member in members:
         url = f"http://{member.environment['FEEDLINE_LISTEN']}/-/metrics"
@@ -235,13 +239,13 @@ def cluster_scale(context: WorkloadContext) -> None:
                 results.add(measure, label, value)
 
             for _ in range(context.runs):
-                with _cluster(context, bucket, size) as (members, etcd):
+                with _cluster(context, bucket, size, max_bandwidth=LINK) as (members, etcd):
                     _epoch(members, bucket, files, record)
                     _scrape(members, record)
                     _preload(members, record)
                     _renew_listings(members, record)
                     _checkpoint(members, etcd, record)
-                with _cluster(context, bucket, size, ZONES) as (members, _):
+                with _cluster(context, bucket, size, ZONES, max_bandwidth=LINK) as (members, _):
                     _lose_a_zone(members, bucket, files, record)
             for measure, limit in (
                 (PEER_BYTES, 1.2),

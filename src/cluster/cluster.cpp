@@ -115,6 +115,7 @@ void Cluster::start() {
   }
   gossip_.start(cancel_after(kStartTimeout));
   notices_.subscriptions().start(cancel_after(kStartTimeout));
+  notices_.changes().start();
   repair_.emplace(members_, cache_.disk_cache());
   gossip_ticker_.emplace(HealthGossip::kInterval, [this] { gossip_.tick(); });
 }

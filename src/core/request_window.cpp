@@ -45,7 +45,7 @@ void RequestWindow::Request::record_time(std::uint64_t bytes) {
 RequestWindow::RequestWindow(const Sizes& sizes, const Clock& clock)
     : clock_(clock),
       max_size_(sizes.max),
-      unloaded_size_(sizes.unloaded),
+      unloaded_size_(std::min(sizes.unloaded, sizes.max)),
       size_(sizes.initial),
       wanted_(sizes.initial),
       ceiling_(sizes.max) {}

@@ -11,6 +11,21 @@ constexpr std::uint64_t kCatalogShare = 8;
 constexpr std::uint64_t kRecordingsShare = 64;
 constexpr std::uint64_t kMaxRecordingsBytes = 64 * kMiB;
 
+/// Under `--max-bandwidth`, a window is what passes in a second if a small request has this size. Further
+/// requests would only wait, and a reader's would wait behind them.
+constexpr std::uint64_t kSmallRequestBytes = 32 * kKiB;
+constexpr std::uint64_t kMinPacedWindow = 2 * kLargeRequestWeight;
+
+Limits limits_for(const Cache::Options& options) {
+  Limits limits = Limits::for_machine(read_machine_size(), options.memory);
+  if (options.max_bandwidth > 0) {
+    const std::uint64_t paced = std::max(options.max_bandwidth / kSmallRequestBytes, kMinPacedWindow);
+    limits.max_window = static_cast<unsigned>(std::min<std::uint64_t>(limits.max_window, paced));
+    limits.initial_window = std::min(limits.initial_window, limits.max_window);
+  }
+  return limits;
+}
+
 /// What the main folder holds beside cached objects. The disk cache knows their size without a scan.
 std::uint64_t bytes_beside_objects(const std::string& folder) {
   std::uint64_t bytes = disk_bytes_of(folder + "/catalog.db") + disk_bytes_of(folder + "/catalog.db-wal");
@@ -27,7 +42,7 @@ Cache::Cache(const Options& options)
     : folder_(options.folder),
       disk_io_(*options.disk),
       clock_(*options.clock),
-      limits_(Limits::for_machine(read_machine_size(), options.memory)),
+      limits_(limits_for(options)),
       bandwidth_(options.max_bandwidth),
       access_hints_(clock_),
       source_state_{.spools = {folder_, [this](std::uint64_t bytes) -> std::shared_ptr<void> {

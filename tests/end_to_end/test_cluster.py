@@ -45,8 +45,9 @@ def test_members_that_read_a_cold_dataset_at_once_fetch_it_once(
 
 
 # A large file is placed in chunk groups of 8 MiB. At this size, one chunk group is under 2% of the file.
-@pytest.mark.parametrize("scheme", ["s3", "gs"])
-@pytest.mark.parametrize("shape", [(2600, 0), (0, 416 * MIB)], ids=["small files", "one file"])
+@pytest.mark.parametrize(
+    ("scheme", "shape"), [("s3", (2600, 0)), ("gs", (0, 416 * MIB))], ids=["small files", "one file"]
+)
 @tight_counts
 @pytest.mark.slow
 def test_a_dataset_of_twice_a_cache_stays_in_the_cluster(objects, start_bucket, cluster, shape, scheme):

@@ -116,10 +116,13 @@ def test_a_reader_outlasts_the_driver_etcd_and_an_upgrade(chart, add_tenant, buc
     token = kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=jsonpath={.data}")
     before = chart.status()
 
+    kubectl("label", "nodes", "--all", "topology.kubernetes.io/zone=North-1")
     chart.delete_pod("driver")
     chart.delete_pod("etcd")
     chart.upgrade(environment=NO_CLOUD_IDENTITY | {"UPGRADED": "yes"})
     after = chart.status()
+    kubectl("label", "nodes", "--all", "topology.kubernetes.io/zone-")
+    assert [member["zone"] for member in after["cluster"]["members"]] == ["north-1"]
     assert (after["supervisor_pid"], after["pid"] != before["pid"]) == (before["supervisor_pid"], True)
     assert (
         kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=jsonpath={.data}") == token

@@ -181,8 +181,13 @@ Result<MaybeRefusal> PeerFetcher::request_alone(PeerClient& client, PeerFetch& f
       }
       return is_damaged ? fail(ErrorKind::failed, "the bytes are damaged") : Result<>();
     };
-    if (!client.call(std::move(request), receive, fetch.cancel) && fetch.cancel()) {
+    const std::uint64_t wanted = fetch.rest.count;
+    const Result<> called = client.call(std::move(request), receive, fetch.cancel);
+    if (!called && fetch.cancel()) {
       return cancelled();
+    }
+    if (failed_as(called, ErrorKind::unavailable) && fetch.rest.count < wanted) {
+      continue;  // The connection has broken. The next call shows whether the peer is down.
     }
     if (is_damaged && std::exchange(must_verify, true)) {
       client.set_down("it sends wrong bytes", kBanDuration);

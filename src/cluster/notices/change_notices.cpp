@@ -33,6 +33,7 @@ std::optional<Duration> ChangeNotices::last_change_age(const Topic& topic) {
 }
 
 void ChangeNotices::send(const ChangedKeys& keys, const Cancel& cancel) {
+  started_.wait(cancel);
   ChangedKeys trees = keys;
   limit_keys(trees, 0);
   std::vector<Notice> notices;

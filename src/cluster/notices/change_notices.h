@@ -14,6 +14,9 @@ class ChangeNotices {
 
   ChangeNotices(MemberList& members, MemberDirectory& directory, NoticeRouter& router);
 
+  /// Call it once the peers and their subscriptions are known. Until then the changes wait.
+  void start() { started_.set_value(true); }
+
   /// It doesn't block.
   void add(Invalidation::ChangedKey changed);
 
@@ -35,6 +38,7 @@ class ChangeNotices {
   MemberDirectory& directory_;
   NoticeRouter& router_;
 
+  Promise<bool> started_;
   AsyncMutex posting_;  // Taken before mutex_.
   Mutex mutex_;
   std::map<std::string, ChangedTree> changed_ FL_GUARDED_BY(mutex_);  // By origin.
