@@ -18,6 +18,9 @@ using cluster::NoticeRouter;
 constexpr Duration kCloseSpread = 250ms;
 constexpr Duration kUploadTime = 250ms;
 
+/// All members renew their intents at the same instants, as far as their clocks agree.
+constexpr Duration kClockSkew = 20ms;
+
 /// What one level of a tree takes: a round trip, and the decoding of the notice.
 constexpr Duration kHopTime = 1ms;
 constexpr Duration kTimePerNoticeKiB = 20us;
@@ -38,7 +41,7 @@ class Checkpoint {
     std::mt19937_64 random(kSeed);
     for (const MemberId id : ids_) {
       write_file(id, Duration(random() % kCloseSpread.count()),
-                 Duration(random() % cluster::kIntentRenewal.count()));
+                 cluster::kIntentRenewal + Duration(random() % kClockSkew.count()));
     }
     for (std::vector<SentNotice>* notices : {&intents_, &invalidations_}) {
       std::ranges::sort(*notices, {}, &SentNotice::time);
@@ -77,7 +80,7 @@ class Checkpoint {
     own.remove(folder);
     invalidations_.push_back(
         {clock.elapsed, id, {.topic = topic_, .invalidations = {{id, {{topic_.origin, path}}}}}});
-    clock.elapsed += first_renewal;
+    clock.elapsed = first_renewal;
     for (int renewal = 0; renewal < 3; ++renewal, clock.elapsed += cluster::kIntentRenewal) {
       own.renew(never_cancel);
     }

@@ -25,7 +25,7 @@ SIZES = tuple(map(int, os.environ.get("SZ", "4,16,48").split(",")))
 ZONES = 3
 
 # Each member's link is so slow that two cores keep up with 48 of them.
-LINK = "500kB"
+LINK = "1MB"
 
 # The dataset grows with the cluster, so that each rank reads as much.
 SAMPLES_PER_FOLDER_AND_MEMBER = 2
@@ -81,7 +81,12 @@ def _cluster(
         etcd = stack.enter_context(Etcd(scratch / "etcd", "peers"))
         members = []
         for number in range(count):
-            own = {"cache_size": "1GiB", "zone": f"zone-{number % zones}", "monitor_token": MONITOR_TOKEN}
+            own = {
+                "cache_size": "1GiB",
+                "zone": f"zone-{number % zones}",
+                "monitor_token": MONITOR_TOKEN,
+                "lease": "1m",
+            }
             daemon = Daemon(
                 scratch / str(number), bucket.environment, **own | member_settings(etcd) | settings
             )

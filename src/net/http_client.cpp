@@ -296,6 +296,7 @@ class HttpClient::Connection {
  private:
   Result<> perform(const Cancel& cancel) {
     int running = 0;
+    was_cancelled_ = false;
     while (curl_multi_perform(multi_.get(), &running) == CURLM_OK && running > 0) {
       FL_TRY(wait_for_work(cancel));
     }
@@ -322,20 +323,24 @@ class HttpClient::Connection {
       const int out = (socket.events & CURL_WAIT_POLLOUT) != 0 ? POLLOUT : 0;
       return pollfd{.fd = socket.fd, .events = static_cast<short>(in | out)};
     });
+    const std::span watched = std::span(sockets).first(std::min<std::size_t>(count, kMaxSockets));
     const Instant start = SteadyClock::now();
     const Instant due = start + (timeout_ms < 0 ? kForever : timeout_ms * 1ms);
     while (!cancel()) {
+      was_cancelled_ = false;
       // All connections poll `cancel` at the same instants, so that an event loop wakes once for them.
       const Instant now = SteadyClock::now();
       const Duration interval = now - start < kLongWait ? kCancelPoll : kCancelPollOfLongWait;
       const Instant poll = now + interval - (now.time_since_epoch() % interval);
-      if (wait_for_descriptors(std::span(sockets).first(std::min<std::size_t>(count, kMaxSockets)),
-                               std::min(due, poll)) ||
-          due <= poll) {
+      if (wait_for_descriptors(watched, std::min(due, poll)) || due <= poll) {
         return {};
       }
     }
-    return cancelled();
+    // A timeout may have passed only because this process did not run. So what has arrived meanwhile is taken
+    // first, and `cancel` is asked again.
+    const bool goes_on =
+        !std::exchange(was_cancelled_, true) && ::poll(watched.data(), watched.size(), 0) > 0;
+    return goes_on ? Result<>() : cancelled();
   }
 
   SharedConfig& shared_;
@@ -344,6 +349,7 @@ class HttpClient::Connection {
   std::unique_ptr<CURLM, ReleaseWith<curl_multi_cleanup>> multi_{curl_multi_init()};
   Instant last_used_;
   RemoteHost approved_;
+  bool was_cancelled_ = false;  // The last result of the request's `cancel`.
 };
 
 HttpClient::HttpClient(Options options) : shared_(std::make_unique<SharedConfig>(std::move(options))) {

@@ -92,17 +92,26 @@ Result<bool> PeerFetcher::ask_in_order(PeerFetch& fetch) {
       return false;  // The owner is too busy.
     }
   }
-  if (fetch.rest.count == 0 || first_asked == FirstAsked::source) {
-    return false;
+  if (fetch.rest.count > 0 && first_asked != FirstAsked::source) {
+    FL_TRY(ask_earlier_owners(*snapshot, placement_key, fetch));
   }
-  // No owner has the rest, so ask the members that may have stored it before.
-  for (const Peer& earlier :
-       snapshot->earlier_owners(placement_key, disk_cache_.is_nearly_full() ? kMaxReplicaTargets - 1 : 1)) {
+  return false;
+}
+
+/// A member that is full has given some of its share to the next in rank, so it always asks them.
+Result<> PeerFetcher::ask_earlier_owners(const MemberSnapshot& snapshot, PlacementKey placement_key,
+                                         PeerFetch& fetch) {
+  const bool is_full = disk_cache_.is_nearly_full();
+  if (fetch.object.is_small() && !is_full && !fetch.options.is_replica && !probes_.should_probe()) {
+    return {};
+  }
+  for (const Peer& earlier : snapshot.earlier_owners(placement_key, is_full ? kMaxReplicaTargets - 1 : 1)) {
     if (earlier.client) {
       FL_TRY(request_chunks(earlier, fetch, MissPolicy::cached_only));
     }
   }
-  return false;
+  probes_.record_probe(fetch.rest.count == 0);
+  return {};
 }
 
 /// A referral names a member of the owner's zone, so it is of no use to a member of another.

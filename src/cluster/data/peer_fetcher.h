@@ -10,6 +10,7 @@
 #pragma once
 
 #include "cluster/data/chunk_batcher.h"
+#include "cluster/data/probe_sampler.h"
 #include "cluster/notices/own_subscriptions.h"
 #include "disk_cache/disk_cache.h"
 #include "sources/address/caller.h"
@@ -47,6 +48,7 @@ class PeerFetcher : public ViewPeers {
 
  private:
   Result<bool> ask_in_order(PeerFetch& fetch);
+  Result<> ask_earlier_owners(const MemberSnapshot& snapshot, PlacementKey placement_key, PeerFetch& fetch);
 
   // These return the refusal that ended the fetch early. Without one, either all chunks have arrived or the
   // peer has failed.
@@ -80,6 +82,7 @@ class PeerFetcher : public ViewPeers {
   const WireIdentity identity_;
   Source& source_;
   ChunkBatcher batcher_;
+  ProbeSampler probes_;
   RequestWindow window_;
   std::atomic<unsigned> peer_count_ = 1;  // As of the last fetch.
   Scheduler scheduler_;

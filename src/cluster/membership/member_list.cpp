@@ -48,8 +48,10 @@ void MemberList::remove_if(const std::function<bool(const Member&)>& is_gone) {
       return false;
     }
     if (entry.member.id != 0) {
-      entry.client->set_down("it has left the cluster", kForever);
-      removed_[entry.member.id] = entry;
+      if (!entry.client->has_just_answered()) {
+        entry.client->set_down("it has left the cluster");
+      }
+      removed_[entry.member.id] = {.entry = entry, .time = SteadyClock::now()};
     }
     snapshot_.reset();
     return true;
@@ -88,15 +90,18 @@ void MemberList::update_snapshot() {
   const auto owns_until = [&](const MemberEntry& entry) {
     return entry.client->is_up() ? Instant::max() : entry.client->down_since() + repair_after_;
   };
-  std::erase_if(removed_, [&](const auto& by_id) { return owns_until(by_id.second) <= now; });
+  std::erase_if(removed_, [&](const auto& by_id) { return by_id.second.time + repair_after_ <= now; });
   std::vector<MemberEntry> others = entries_ | std::views::values | std::ranges::to<std::vector>();
-  others.append_range(removed_ | std::views::values);
+  snapshot_expires_ = Instant::max();
+  for (const auto& [id, removed] : removed_) {
+    others.push_back(removed.entry);
+    snapshot_expires_ = std::min(snapshot_expires_, removed.time + repair_after_);
+  }
   std::erase_if(others, [](const MemberEntry& entry) { return entry.member.id == 0; });
   std::ranges::sort(others, {},
                     [](const MemberEntry& entry) { return std::tie(entry.member.zone, entry.member.id); });
   std::vector<Member> members{self_};
   std::vector<Peer> peers{{.id = self_.id}};
-  snapshot_expires_ = Instant::max();
   peer_ids_.clear();
   for (const MemberEntry& entry : others) {
     peer_ids_.push_back(entry.member.id);

@@ -38,7 +38,8 @@ class MemberList {
   /// good.
   void add(const Member& member, const std::string& problem = "");
 
-  /// A member that is removed is absent, so it remains the owner of its data for a while.
+  /// A member that is removed is absent, so it remains the owner of its data for a while. If it was only too
+  /// busy to renew its lease, it goes on serving that data until a call to it fails.
   void remove_if(const std::function<bool(const Member&)>& is_gone);
 
   std::vector<MemberEntry> entries();
@@ -59,6 +60,11 @@ class MemberList {
   std::vector<std::string> for_each_peer(const std::function<Result<>(PeerClient& client)>& work);
 
  private:
+  struct RemovedMember {
+    MemberEntry entry;
+    Instant time;
+  };
+
   void update_snapshot() FL_REQUIRES(mutex_);
 
   const Member self_;
@@ -70,7 +76,7 @@ class MemberList {
 
   Mutex mutex_;
   std::map<std::string, MemberEntry> entries_ FL_GUARDED_BY(mutex_);  // By URL.
-  std::map<MemberId, MemberEntry> removed_ FL_GUARDED_BY(mutex_);     // Their clients are down for good.
+  std::map<MemberId, RemovedMember> removed_ FL_GUARDED_BY(mutex_);
   std::shared_ptr<const MemberSnapshot> snapshot_ FL_GUARDED_BY(mutex_);
   std::vector<MemberId> peer_ids_ FL_GUARDED_BY(mutex_);             // As of snapshot_.
   std::uint64_t snapshot_status_changes_ FL_GUARDED_BY(mutex_) = 0;  // As of snapshot_.

@@ -146,13 +146,9 @@ Result<> PeerClient::call_once(const std::string& encrypted, const Receiver& rec
                        last_activity = SteadyClock::now();
                        return payload_of(encrypted).read(offset, out);
                      }};
-  // The peer may merely seem silent, because this thread was not scheduled for a while. So time out only
-  // after polling the socket once more.
-  bool was_late = false;
   const Cancel stop = [&] {
-    const bool is_late = peer_is_silent() || SteadyClock::now() - last_activity >
-                                                 kStalledCallFactor * shared_.silence_limit.get();
-    return (std::exchange(was_late, is_late) && is_late) || cancel();
+    return peer_is_silent() ||
+           SteadyClock::now() - last_activity > kStalledCallFactor * shared_.silence_limit.get() || cancel();
   };
   FrameDecoder frames(shared_, encrypted, receiver, cancel);
   const HttpRequest request{

@@ -59,7 +59,10 @@ class PeerClient {
 
   [[nodiscard]] const std::string& url() const { return url_; }
   [[nodiscard]] bool is_up() const { return is_up_; }
-  [[nodiscard]] std::string problem() const;                        ///< Empty while it is up.
+  [[nodiscard]] std::string problem() const;  ///< Empty while it is up.
+  [[nodiscard]] bool has_just_answered() const {
+    return SteadyClock::now() - last_heard_.load() < shared_.silence_limit.get();
+  }
   [[nodiscard]] Instant down_since() const { return down_since_; }  ///< Meaningless while it is up.
 
  private:

@@ -24,8 +24,31 @@ FL_FIELDS(WantedChunks, key, version, size, run, is_proven, request, spared, may
 FL_FIELDS(NameRecord, name, time, definition)
 FL_FIELDS(Topic, origin, prefix, is_writable)
 FL_FIELDS(Subscriptions, member, version, topics, datasets)
-FL_FIELDS(MemberHealth, id, age, subscriptions_version, used_bytes, pinned_bytes, hit_bytes, peer_bytes,
-          fetched_bytes, shared_bytes)
+
+/// A ping has dozens of these, so their fields go by position. A later release may append fields.
+constexpr std::array kHealthCounts{&MemberHealth::id,
+                                   &MemberHealth::subscriptions_version,
+                                   &MemberHealth::used_bytes,
+                                   &MemberHealth::pinned_bytes,
+                                   &MemberHealth::hit_bytes,
+                                   &MemberHealth::peer_bytes,
+                                   &MemberHealth::fetched_bytes,
+                                   &MemberHealth::shared_bytes};
+
+void to_json(nlohmann::json& out, const MemberHealth& health) {
+  out.push_back(health.age);
+  for (const auto count : kHealthCounts) {
+    out.push_back(health.*count);
+  }
+}
+
+void from_json(const nlohmann::json& in, MemberHealth& health) {
+  in.at(0).get_to(health.age);
+  for (std::size_t position = 1; const auto count : kHealthCounts) {
+    in.at(position++).get_to(health.*count);
+  }
+}
+
 FL_FIELDS(Gossip, subscriptions, health, suspects)
 FL_FIELDS(Ping, url, gossip, count, first_id, wants_all)
 FL_FIELDS(GetChunks, reader, wants, effort, asker, checks)

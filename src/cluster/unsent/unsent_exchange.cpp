@@ -97,7 +97,9 @@ UnsentExchange::UnsentExchange(MemberList& members, MemberDirectory& directory, 
       router_(router),
       listings_(listings),
       own_(std::bind_front(&UnsentExchange::broadcast, this)) {
-  renewer_.emplace(kIntentRenewal, [this] {
+  // All members renew at the same instants, so that a relay needs few rounds for them.
+  renewer_.emplace(kCancelPoll, [this] {
+    sleep_until(SteadyClock::now() + kIntentRenewal - (WallClock::now().time_since_epoch() % kIntentRenewal));
     if (has_resumed_) {
       own_.renew(never_cancel);
     }

@@ -8,6 +8,10 @@
 namespace feedline {
 namespace {
 
+/// An attempt polls its `cancel` several times within this time. A longer gap means that this process did not
+/// run, so the rest of the gap doesn't count against the source.
+constexpr Duration kMaxCountedGap = 500ms;
+
 enum class AttemptId : std::uint8_t { none, first, hedge };
 
 class HedgedRequest {
@@ -34,7 +38,8 @@ class HedgedRequest {
 
   Result<> run_as(AttemptId id) {
     const Instant start = congestion_.now();
-    Instant last_progress = start;
+    Instant last_poll = start;
+    Duration waited = 0s;  // Since the last output.
     bool has_responded = false;
     bool stalled = false;
     const OutputGate gate = [&](const std::function<Result<>()>& output) -> Result<> {
@@ -45,12 +50,14 @@ class HedgedRequest {
         congestion_.on_response(congestion_.now() - start);
       }
       Result<> taken = output();
-      last_progress = congestion_.now();
+      last_poll = congestion_.now();
+      waited = 0s;
       return taken;
     };
     congestion_.on_request();
     Result<> result = attempt_(gate, [&] {
-      const Duration waited = congestion_.now() - last_progress;
+      const Instant now = congestion_.now();
+      waited += std::min(now - std::exchange(last_poll, now), kMaxCountedGap);
       if (id == AttemptId::first && !has_responded && !hedged_ && congestion_.should_hedge(waited)) {
         hedged_ = true;
         hedge_.spawn([this] { hedge_result_ = run_as(AttemptId::hedge); });

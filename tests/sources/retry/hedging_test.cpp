@@ -30,8 +30,12 @@ class Hedging : public testing::Test {
 
   /// A slow request starts its hedge when it polls `cancel`. Returns what `cancel` does.
   bool poll_after(Duration duration, const Cancel& cancel) {
-    clock.advance(duration);
-    return cancel();
+    bool is_cancelled = false;
+    for (; duration > 0s; duration -= kCancelPoll) {
+      clock.advance(kCancelPoll);
+      is_cancelled = cancel();
+    }
+    return is_cancelled;
   }
 
   FakeClock clock;
@@ -116,6 +120,17 @@ TEST_F(Hedging, AStallIsATransientErrorAndCountsFromTheLastOutput) {
     return cancelled();
   };
   EXPECT_EQ(kind_of(run(stalls, {}, 3s)), ErrorKind::unavailable);
+}
+
+TEST_F(Hedging, ATimeInWhichTheProcessDidNotRunIsNoStall) {
+  const HedgedAttempt is_paused = [&](const OutputGate& gate, const Cancel& cancel) {
+    must(emit(gate, "head"));
+    clock.advance(1min);
+    EXPECT_FALSE(cancel());
+    EXPECT_TRUE(poll_after(3s, cancel));
+    return cancelled();
+  };
+  EXPECT_EQ(kind_of(run(is_paused, {}, 3s)), ErrorKind::unavailable);
 }
 
 TEST_F(Hedging, CongestionControlSeesThrottlingAndTakesADenialAsAResponse) {
