@@ -1,6 +1,7 @@
 """One rank on each member of a cluster, which reads its own part of a shuffled dataset."""
 
 import multiprocessing
+import os
 import random
 import time
 from collections import deque
@@ -47,5 +48,6 @@ def run_epoch(
     pattern()  # The ranks inherit it.
     order = random.Random(seed).sample(samples, len(samples))
     tasks = [(folder, order[rank :: len(folders)], rate) for rank, folder in enumerate(folders)]
-    with multiprocessing.get_context("fork").Pool(len(folders)) as ranks:
+    # The ranks must not starve the bucket, which stands for other machines.
+    with multiprocessing.get_context("fork").Pool(len(folders), os.nice, [19]) as ranks:
         return max(ranks.starmap(_train, tasks, chunksize=1))

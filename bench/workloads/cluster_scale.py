@@ -21,7 +21,7 @@ from results import check_equal, timed
 from workloads.context import WorkloadContext
 from workloads.images import FOLDERS, PER_FOLDER
 
-SIZES = tuple(map(int, os.environ.get("SZ", "4,16,48").split(",")))
+SIZES = (4, 16, 48)
 ZONES = 3
 
 # Each member's link is so slow that two cores keep up with 48 of them.
