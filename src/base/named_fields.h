@@ -39,7 +39,27 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 /// Lists a struct's fields. It is found by argument-dependent lookup, so it can't be in an unnamed namespace.
 #define FL_FIELDS NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 
+/// For a struct that is sent so often that its fields' names would be most of the cost. A later release may
+/// only append fields.
+#define FL_FIELDS_BY_POSITION(Type, ...)                                    \
+  void to_json(nlohmann::json& out, const Type& value) {                    \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(FL_APPEND_FIELD, __VA_ARGS__)) \
+  }                                                                         \
+  void from_json(const nlohmann::json& in, Type& value) {                   \
+    auto next = in.begin();                                                 \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(FL_TAKE_FIELD, __VA_ARGS__))   \
+  }
+#define FL_APPEND_FIELD(field) out.emplace_back(value.field);
+#define FL_TAKE_FIELD(field) feedline::take_field(next, in.end(), value.field);
+
 namespace feedline {
+
+void take_field(nlohmann::json::const_iterator& next, const nlohmann::json::const_iterator& end,
+                auto& field) {
+  if (next != end) {
+    (next++)->get_to(field);
+  }
+}
 
 /// `names` are those of the variant's types, in their order.
 template <class Variant>

@@ -40,6 +40,8 @@ DatasetPrefetcher::DatasetPrefetcher(std::string root, Catalog& catalog, TreeWal
       folders_(kMaxTrackedFolders) {}
 
 void DatasetPrefetcher::record_read(const Object& object, bool counts_as_file, bool missed) {
+  // A guess brings a file no further than to its owner, so one that is there already counts as a hit.
+  missed = missed && (runner_.peers() == nullptr || !runner_.peers()->is_likely_at_owner(object));
   // A warm epoch needs no prefetch, so its reads aren't counted, and take no lock.
   const Instant now = runner_.clock().now();
   if (missed) {

@@ -47,6 +47,9 @@ class ChunkPeers {
   /// Whether placement makes this member the owner of the chunk.
   [[nodiscard]] virtual bool is_owner(const Object& object, std::uint64_t chunk) const = 0;
 
+  /// Whether the latest reads suggest that another member owns the object and has it cached.
+  [[nodiscard]] virtual bool is_likely_at_owner(const Object& object) const = 0;
+
   /// Gets what peers can supply, and leaves `fetch.rest` to the source. Returns true if the owner could not
   /// fetch those chunks, and so should be handed them. Fails only if it is cancelled or the authorization
   /// fails.

@@ -19,8 +19,8 @@ ChunkResponse check_chunk_response(PeerMessage message, Buffer raw, std::uint64_
   if (const auto* refusal = std::get_if<Refusal>(&message)) {
     return {.refusal = *refusal};
   }
-  if (std::holds_alternative<Ack>(message)) {
-    return {.is_acknowledged = true};
+  if (const auto* ack = std::get_if<Ack>(&message)) {
+    return {.ack = *ack};
   }
   const auto* chunk = std::get_if<ChunkHeader>(&message);
   const bool is_intact =

@@ -16,7 +16,7 @@ namespace feedline::cluster {
 struct ChunkResponse {
   std::optional<Buffer> bytes;  ///< Set only if the checksums match.
   MaybeRefusal refusal;
-  bool is_acknowledged = false;
+  std::optional<Ack> ack;
 };
 
 /// Verifies the next message of a response, which should be a chunk of `size` bytes.

@@ -73,6 +73,9 @@ MaybeRefusal ChunkServer::admit(Serving& serving) {
     if (serving.is_missing && serving.resolved.has_other_credentials && !want.is_proven) {
       return Refusal{.reason = Reason::unauthorized};
     }
+    if (serving.is_missing && !serving.resolved.reaches_source && request.effort == MissPolicy::prefetch) {
+      return Refusal();
+    }
   }
   if (const MemberId holder = want.may_refer ? refer(serving) : 0; holder != 0) {
     return Refusal{.reason = Reason::referred, .holder = holder};
@@ -141,7 +144,8 @@ Result<> ChunkServer::respond(Serving& serving, PeerResponseWriter& writer) {
   }
   const bool is_full = fetched == Fetcher::FetchStatus::no_room;
   if (serving.request.effort == MissPolicy::prefetch) {
-    return is_full ? writer.send(Refusal{.reason = Reason::cache_full}) : writer.send(Ack());
+    return is_full ? writer.send(Refusal{.reason = Reason::cache_full})
+                   : writer.send(Ack{.was_cached = !serving.is_missing});
   }
   for (const std::uint64_t chunk : std::views::iota(want.run.first, want.run.first + want.run.count)) {
     if (!FL_TRY(send_chunk(serving, chunk, writer))) {

@@ -23,6 +23,9 @@ constexpr unsigned kMaxWindowPerPeer = 256;
 /// A reader may go through many small folders, so the members are told of a single folder only at this size.
 constexpr std::uint64_t kObjectsOfASharedDataset = 256;
 
+/// After this many reads in a row have been found at their owners, the next is expected there too.
+constexpr unsigned kHitsOfAWarmCluster = 8;
+
 /// How often a prefetch looks at who else is reading.
 constexpr Duration kReadersRefresh = 50ms;
 
@@ -54,6 +57,10 @@ PeerFetcher::PeerFetcher(const Context& context, const SourceIdentity& identity,
 
 bool PeerFetcher::is_owner(const Object& object, std::uint64_t chunk) const {
   return !members_.snapshot()->ranked_with_absent(placement_key_of(object, chunk), 1).front().client;
+}
+
+bool PeerFetcher::is_likely_at_owner(const Object& object) const {
+  return hits_at_owners_ >= kHitsOfAWarmCluster && object.is_small() && !is_owner(object, 0);
 }
 
 Result<bool> PeerFetcher::fetch_from_peers(PeerFetch& fetch) {
@@ -125,6 +132,10 @@ Result<MaybeRefusal> PeerFetcher::fetch_from_owner(const Peer& owner, PeerFetch&
   // What is cached takes no presigned request, and must not queue behind fetches.
   if (fetch.object.is_small() || fetch.part) {
     refusal = FL_TRY(request_chunks(owner, fetch, MissPolicy::cached_only, may_refer));
+    if (fetch.options.is_awaited) {
+      const bool was_cached = fetch.rest.count == 0 || is_referral(refusal);
+      hits_at_owners_ = was_cached ? std::min(hits_at_owners_ + 1, kHitsOfAWarmCluster) : 0;
+    }
   }
   if (!is_referral(refusal)) {
     refusal = FL_TRY(request_chunks(owner, fetch, miss_policy, may_refer));
@@ -223,9 +234,19 @@ ChunkPeers::OwnerStatus PeerFetcher::prefetch_at_owner(const Object& object, Chu
       .object = object, .rest = object.clamped(range), .admission = admission, .cancel = cancel};
   const std::uint64_t bytes = object.bytes_of(fetch.rest).length;
   RequestWindow::Request in_flight(window_, bytes);
-  const ChunkResponse response =
-      batcher_.request(owner, MissPolicy::prefetch, want_of(fetch, MissPolicy::prefetch, false), cancel);
-  if (response.is_acknowledged) {
+  const auto request = [&](bool presigns) {
+    WantedChunks want = want_of(fetch, presigns ? MissPolicy::prefetch : MissPolicy::cached_only, false);
+    want.spared = admission.protected_prefix;
+    return batcher_.request(owner, MissPolicy::prefetch, std::move(want), cancel);
+  };
+  // A presigned request is most of a want's cost, and is wasted on an owner that has the chunks.
+  const bool presigns = !last_prefetch_was_cached_;
+  ChunkResponse response = request(presigns);
+  last_prefetch_was_cached_ = response.ack && response.ack->was_cached;
+  if (!presigns && response.refusal && response.refusal->reason != Reason::cache_full) {
+    response = request(true);
+  }
+  if (response.ack) {
     in_flight.record_time(bytes);
     return OwnerStatus::has_cached;
   }

@@ -33,6 +33,7 @@ class PeerFetcher : public ViewPeers {
 
   Scheduler& scheduler() override { return scheduler_; }
   [[nodiscard]] bool is_owner(const Object& object, std::uint64_t chunk) const override;
+  [[nodiscard]] bool is_likely_at_owner(const Object& object) const override;
   Result<bool> fetch_from_peers(PeerFetch& fetch) override;
   OwnerStatus prefetch_at_owner(const Object& object, ChunkRange range, const AdmissionOptions& admission,
                                 const Cancel& cancel) override;
@@ -85,6 +86,8 @@ class PeerFetcher : public ViewPeers {
   ProbeSampler probes_;
   RequestWindow window_;
   std::atomic<unsigned> peer_count_ = 1;  // As of the last fetch.
+  std::atomic<unsigned> hits_at_owners_ = 0;
+  std::atomic<bool> last_prefetch_was_cached_ = false;
   Scheduler scheduler_;
 };
 

@@ -8,8 +8,8 @@
 namespace feedline {
 
 // NOLINTBEGIN(misc-use-internal-linkage)
-FL_FIELDS(ChunkRange, first, count)
-FL_FIELDS(ByteRange, offset, length)
+FL_FIELDS_BY_POSITION(ChunkRange, first, count)
+FL_FIELDS_BY_POSITION(ByteRange, offset, length)
 FL_FIELDS(PresignedRequest, url, headers)
 FL_FIELDS(Recall, path, scope)
 FL_FIELDS(EarlierChanges, prefix, before, except_pattern)
@@ -19,39 +19,18 @@ FL_FIELDS(PreloadProgress, files, bytes, disk_bytes, done_bytes, scanned)
 namespace cluster {
 
 FL_FIELDS(Member, id, url, capacity, born, flight_url, zone)
-FL_FIELDS(WireIdentity, origin, principal)
-FL_FIELDS(WantedChunks, key, version, size, run, is_proven, request, spared, may_refer, part, is_awaited)
+FL_FIELDS_BY_POSITION(WireIdentity, origin, principal)
+FL_FIELDS_BY_POSITION(WantedChunks, key, version, size, run, is_proven, request, spared, may_refer, part,
+                      is_awaited)
 FL_FIELDS(NameRecord, name, time, definition)
 FL_FIELDS(Topic, origin, prefix, is_writable)
 FL_FIELDS(Subscriptions, member, version, topics, datasets)
 
-/// A ping has dozens of these, so their fields go by position. A later release may append fields.
-constexpr std::array kHealthCounts{&MemberHealth::id,
-                                   &MemberHealth::subscriptions_version,
-                                   &MemberHealth::used_bytes,
-                                   &MemberHealth::pinned_bytes,
-                                   &MemberHealth::hit_bytes,
-                                   &MemberHealth::peer_bytes,
-                                   &MemberHealth::fetched_bytes,
-                                   &MemberHealth::shared_bytes};
-
-void to_json(nlohmann::json& out, const MemberHealth& health) {
-  out.push_back(health.age);
-  for (const auto count : kHealthCounts) {
-    out.push_back(health.*count);
-  }
-}
-
-void from_json(const nlohmann::json& in, MemberHealth& health) {
-  in.at(0).get_to(health.age);
-  for (std::size_t position = 1; const auto count : kHealthCounts) {
-    in.at(position++).get_to(health.*count);
-  }
-}
-
+FL_FIELDS_BY_POSITION(MemberHealth, age, id, subscriptions_version, used_bytes, pinned_bytes, hit_bytes,
+                      peer_bytes, fetched_bytes, shared_bytes)
 FL_FIELDS(Gossip, subscriptions, health, suspects)
 FL_FIELDS(Ping, url, gossip, count, first_id, wants_all)
-FL_FIELDS(GetChunks, reader, wants, effort, asker, checks)
+FL_FIELDS_BY_POSITION(GetChunks, reader, wants, effort, asker, checks)
 FL_FIELDS(PutReplica, reader, want, holder, replicas, pinned_until, even_busy)
 FL_FIELDS(PageMessage, rows, text)
 FL_FIELDS(GetListing, reader, prefix, max_age, with_siblings, entry_limit, known, asker, zone)
@@ -66,9 +45,9 @@ FL_FIELDS(Invalidation, writer, keys)
 FL_FIELDS(ForgetRequest, origin, path, bytes)
 FL_FIELDS(NameRecords, all)
 FL_FIELDS(PingResponse, member, gossip, registrations, all_subscriptions)
-FL_FIELDS(ChunkHeader, checksums)
+FL_FIELDS_BY_POSITION(ChunkHeader, checksums)
 FL_FIELDS(Refusal, reason, holder)
-FL_FIELDS(Ack, bytes)
+FL_FIELDS(Ack, bytes, was_cached)
 FL_FIELDS(TablePayload, bytes)
 FL_FIELDS(UnsentFolder, origin, prefix, is_tree, is_write_back, names)
 FL_FIELDS(WriteIntents, holder, time, folders)

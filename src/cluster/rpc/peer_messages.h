@@ -239,6 +239,7 @@ using MaybeRefusal = std::optional<Refusal>;
 
 struct Ack {
   std::uint64_t bytes = 0;  ///< The bytes evicted, for a ForgetRequest.
+  bool was_cached = false;  ///< A prefetch had nothing to fetch.
 };
 
 /// A request or a response about tables. The table service encodes and decodes the bytes.

@@ -151,13 +151,19 @@ Result<> Exchange::begin_response(int status, std::string_view headers, std::opt
 
 /// The line break that ends an HTTP chunk is sent with the next one, which saves a system call.
 Result<> Exchange::send_http_chunk(std::string_view start, std::uint64_t more) {
-  const std::string before =
-      has_begun_response_ ? "\r\n" : response_head(200, "Transfer-Encoding: chunked\r\n", true);
-  return connection_.send(format_text("{}{:x}\r\n", before, start.size() + more), start);
+  return connection_.send(begin_http_chunk(start.size() + more), start);
 }
 
-Result<> Exchange::end_http_chunks() {
-  return has_begun_response_ ? connection_.send("\r\n0\r\n\r\n") : respond(200, "");
+Result<> Exchange::end_http_chunks(std::string last) {
+  const std::string before = begin_http_chunk(last.size());
+  return connection_.send(before, last.append(last.empty() ? "\r\n" : "\r\n0\r\n\r\n"));
+}
+
+/// Returns what precedes a chunk's bytes.
+std::string Exchange::begin_http_chunk(std::uint64_t size) {
+  const std::string before =
+      has_begun_response_ ? "\r\n" : response_head(200, "Transfer-Encoding: chunked\r\n", true);
+  return format_text("{}{:x}\r\n", before, size);
 }
 
 std::string Exchange::response_head(int status, std::string_view headers, bool is_framed) {

@@ -48,7 +48,9 @@ class Exchange {
   /// Sends a 200 response in chunked transfer encoding, which keeps the connection alive. An HTTP chunk
   /// consists of `start`, and then `more` bytes that the caller sends.
   Result<> send_http_chunk(std::string_view start, std::uint64_t more = 0);
-  Result<> end_http_chunks();
+
+  /// Sends a last chunk, unless it is empty, and the end of the response with it.
+  Result<> end_http_chunks(std::string last);
 
   [[nodiscard]] bool has_begun_response() const { return has_begun_response_; }
 
@@ -68,6 +70,7 @@ class Exchange {
  private:
   class Parser;
 
+  std::string begin_http_chunk(std::uint64_t size);
   std::string response_head(int status, std::string_view headers, bool is_framed);
 
   /// Feeds bytes to the parser until `done`.

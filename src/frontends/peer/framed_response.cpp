@@ -32,8 +32,7 @@ Result<> FramedResponse::send(const cluster::PeerMessage& message, const Fd& fil
 }
 
 Result<> FramedResponse::finish() {
-  FL_TRY(buffer_.empty() ? Result<>() : flush());
-  return exchange_.end_http_chunks();
+  return exchange_.end_http_chunks(std::move(buffer_));
 }
 
 void FramedResponse::send_heartbeat() {
