@@ -54,6 +54,35 @@ def test_in_a_cold_epoch_the_owners_fetch_ahead_and_a_member_gets_only_its_own_s
         assert cache_status(member)["fetched_bytes"] > size / 8
 
 
+@tight_counts
+def test_an_epoch_of_a_warm_cluster_takes_one_call_for_each_sample_of_a_peer(objects, start_bucket, cluster):
+    checksums = write_dataset(objects, 1800, 0)
+    bucket = start_bucket("20ms")
+    reader, *_ = members = cluster.start(bucket, 4)
+    reader.run("preload", "s3://data")
+    reader.run("mount", "s3://data", reader.folder)
+    part = parts_of(checksums, len(members))[0]
+    bucket.counts()
+    meter = TrafficMeter([reader])
+    read_epoch(reader, part)
+    assert counts_once_idle(bucket).bytes == 0
+    assert meter.read("data")[0].made < 1.5 * len(part)
+
+
+@tight_counts
+def test_the_owners_fetch_what_a_partly_cached_dataset_lacks(objects, start_bucket, cluster):
+    checksums = write_dataset(objects, 900, 0)
+    bucket = start_bucket("20ms")
+    reader, *others = cluster.start(bucket, 4)
+    reader.run("preload", "s3://data/class-000")
+    reader.run("mount", "s3://data", reader.folder)
+    read_epoch(reader, checksums)
+    size = total_size(objects)
+    assert counts_once_idle(bucket).bytes <= 1.05 * size
+    assert all(cache_status(member)["fetched_bytes"] > size / 8 for member in others)
+    assert cache_status(reader)["fetched_bytes"] < 0.4 * size
+
+
 RECORDS_JOB = """
 import os, sys, zlib, torch
 class Records(torch.utils.data.Dataset):
