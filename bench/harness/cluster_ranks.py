@@ -44,7 +44,7 @@ def _train(folder: Path, part: Sequence[PatternObject], rate: float) -> float:
 def run_epoch(
     folders: Sequence[Path], samples: Sequence[PatternObject], seed: int, rate: float = float("inf")
 ) -> float:
-    """Each rank's accelerator takes `rate` samples a second. Returns the slowest rank's time from its first batch."""
+    """Each rank takes `rate` samples a second. Returns the slowest rank's time from its first batch."""
     pattern()  # The ranks inherit it.
     order = random.Random(seed).sample(samples, len(samples))
     tasks = [(folder, order[rank :: len(folders)], rate) for rank, folder in enumerate(folders)]

@@ -1,4 +1,4 @@
-"""Three members of the last release are upgraded one by one, while each reads a dataset and counts under a lock."""
+"""Members of the last release are upgraded one by one, while each reads a dataset and counts under a lock."""
 
 import fcntl
 import os
