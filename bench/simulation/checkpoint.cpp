@@ -37,8 +37,8 @@ class Checkpoint {
       : ids_(members | std::views::transform(&cluster::Member::id) | std::ranges::to<std::vector>()),
         relay_(members[cluster::rank_members(members, NoticeRouter::relay_key_of(topic_), 1).front()].id) {}
 
-  CheckpointResult run() {
-    std::mt19937_64 random(kSeed);
+  CheckpointResult run(std::uint64_t seed) {
+    std::mt19937_64 random(seed);
     for (const MemberId id : ids_) {
       write_file(id, Duration(random() % kCloseSpread.count()),
                  cluster::kIntentRenewal + Duration(random() % kClockSkew.count()));
@@ -146,8 +146,8 @@ class Checkpoint {
 
 }  // namespace
 
-CheckpointResult simulate_checkpoint(std::span<const cluster::Member> members) {
-  return Checkpoint(members).run();
+CheckpointResult simulate_checkpoint(std::span<const cluster::Member> members, std::uint64_t seed) {
+  return Checkpoint(members).run(seed);
 }
 
 }  // namespace feedline::simulation

@@ -28,7 +28,7 @@ MemberHealth health_now(const cluster::Member& member) {
 
 }  // namespace
 
-GossipResult simulate_gossip(std::span<const cluster::Member> members) {
+GossipResult simulate_gossip(std::span<const cluster::Member> members, std::uint64_t seed) {
   SimulatedClock clock;
   std::vector<MemberHealth> at_start(members.size());
   std::ranges::transform(members, at_start.begin(), health_now);
@@ -46,7 +46,7 @@ GossipResult simulate_gossip(std::span<const cluster::Member> members) {
       cluster::encrypt_message(cipher, "", cluster::PingResponse{.member = members.front(), .gossip = gossip})
           .size();
 
-  std::mt19937_64 random(kSeed);
+  std::mt19937_64 random(seed);
   std::uint64_t calls = 0;
   for (; clock.elapsed < kGossipTime; ++calls) {
     clock.elapsed += HealthGossip::kInterval / members.size();

@@ -13,6 +13,7 @@ namespace {
 
 using cluster::Member;
 
+constexpr std::uint64_t kSeed = 1;
 constexpr std::array kClusterSizes{10U, 100U, 1000U, 2500U};
 
 /// The first three are the sizes that `./dev bench cluster-scale` runs.
@@ -117,11 +118,11 @@ void print_job_table() {
     const EpochResult zoned_epoch = simulate_epoch(in_zones);
     add("An epoch in three zones: bytes between peers / dataset", zoned_epoch.between_peers);
     add("An epoch in three zones: bytes between zones / dataset", zoned_epoch.between_zones);
-    const GossipResult gossip = simulate_gossip(members);
+    const GossipResult gossip = simulate_gossip(members, kSeed);
     add("Health: calls that a member makes each second", gossip.calls_per_second);
     add("Health: bytes that a member sends each second", gossip.bytes_per_second);
     add("Health: median age of another member's figures (s)", gossip.median_age_seconds);
-    const CheckpointResult checkpoint = simulate_checkpoint(members);
+    const CheckpointResult checkpoint = simulate_checkpoint(members, kSeed);
     add("A checkpoint: calls that a member makes", checkpoint.calls_made);
     add("A checkpoint: the most calls of one member", static_cast<double>(checkpoint.most_calls));
     add("A checkpoint: bytes of notices that a member gets", checkpoint.received_bytes);

@@ -12,8 +12,6 @@
 
 namespace feedline::simulation {
 
-inline constexpr std::uint64_t kSeed = 1;
-
 class SimulatedClock final : public Clock {
  public:
   [[nodiscard]] Instant now() const override { return Instant(elapsed); }
@@ -50,7 +48,7 @@ struct CheckpointResult {
 };
 
 /// Each member writes one file into one folder, which all have mounted.
-CheckpointResult simulate_checkpoint(std::span<const cluster::Member> members);
+CheckpointResult simulate_checkpoint(std::span<const cluster::Member> members, std::uint64_t seed);
 
 /// For the average member. A scrape only reads the directory, so this is all that it costs.
 struct GossipResult {
@@ -59,6 +57,6 @@ struct GossipResult {
   double median_age_seconds = 0;
 };
 
-GossipResult simulate_gossip(std::span<const cluster::Member> members);
+GossipResult simulate_gossip(std::span<const cluster::Member> members, std::uint64_t seed);
 
 }  // namespace feedline::simulation
