@@ -1,6 +1,6 @@
-// Encodes structs as CBOR, for programs of different releases. Structs and fields are identified by name, and
-// a missing field has its default value. JSON would not do, since paths and environment variables needn't be
-// UTF-8.
+// Encodes structs as CBOR, for programs of different releases. Structs are identified by name, and fields by
+// name or position. A missing field has its default value. JSON would not do, since paths and environment
+// variables needn't be UTF-8.
 
 #pragma once
 

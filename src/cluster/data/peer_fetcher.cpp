@@ -165,10 +165,13 @@ Result<MaybeRefusal> PeerFetcher::request_chunks(const Peer& peer, PeerFetch& fe
   return request_alone(*peer.client, fetch, miss_policy, may_refer);
 }
 
-WantedChunks PeerFetcher::want_of(const PeerFetch& fetch, MissPolicy miss_policy, bool may_refer) {
+WantedChunks PeerFetcher::want_of(const PeerFetch& fetch, MissPolicy miss_policy, bool may_refer,
+                                  bool may_presign) {
   WantedChunks want = wanted_chunks_of(fetch.object, fetch.rest, fetch.options.is_authorized);
   if (miss_policy >= MissPolicy::fetch) {
-    want.request = source_.presign(want.key, want.version, fetch.cancel);
+    if (may_presign) {
+      want.request = source_.presign(want.key, want.version, fetch.cancel);
+    }
     want.spared = fetch.admission.protected_prefix;
   }
   want.may_refer = may_refer;
@@ -235,9 +238,8 @@ ChunkPeers::OwnerStatus PeerFetcher::prefetch_at_owner(const Object& object, Chu
   const std::uint64_t bytes = object.bytes_of(fetch.rest).length;
   RequestWindow::Request in_flight(window_, bytes);
   const auto request = [&](bool presigns) {
-    WantedChunks want = want_of(fetch, presigns ? MissPolicy::prefetch : MissPolicy::cached_only, false);
-    want.spared = admission.protected_prefix;
-    return batcher_.request(owner, MissPolicy::prefetch, std::move(want), cancel);
+    return batcher_.request(owner, MissPolicy::prefetch,
+                            want_of(fetch, MissPolicy::prefetch, false, presigns), cancel);
   };
   // A presigned request is most of a want's cost, and is wasted on an owner that has the chunks.
   const bool presigns = !last_prefetch_was_cached_;

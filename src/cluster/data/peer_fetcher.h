@@ -59,7 +59,8 @@ class PeerFetcher : public ViewPeers {
   Result<MaybeRefusal> request_alone(PeerClient& client, PeerFetch& fetch, MissPolicy miss_policy,
                                      bool may_refer);
 
-  WantedChunks want_of(const PeerFetch& fetch, MissPolicy miss_policy, bool may_refer);
+  WantedChunks want_of(const PeerFetch& fetch, MissPolicy miss_policy, bool may_refer,
+                       bool may_presign = true);
 
   /// Asks a peer to store chunks as a replica, and returns its refusal, if any. Fails if the peer does.
   Result<MaybeRefusal> request_replica(PeerClient& client, const Object& object, ChunkRange range,
