@@ -8,7 +8,7 @@ import json
 import platform
 import tarfile
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,12 +62,15 @@ class Registry:
     def __init__(self, host: str) -> None:
         self.host = host
 
-    def push(self, name: str, layers: list[Layer], architecture: str = ARCHITECTURE) -> Json:
+    def push(
+        self, name: str, layers: list[Layer], architecture: str = ARCHITECTURE, command: Sequence[str] = ()
+    ) -> Json:
         """`name` is REPOSITORY:TAG. Returns the image's descriptor, for use in an index."""
         repository = name.partition(":")[0]
         system = {"os": "linux", "architecture": architecture}
         files = {"type": "layers", "diff_ids": [layer.unpacked_digest for layer in layers]}
-        config = json.dumps(system | {"rootfs": files, "config": {"Env": ["PATH=/bin"]}}).encode()
+        start = {"Env": ["PATH=/bin"]} | ({"Cmd": list(command)} if command else {})
+        config = json.dumps(system | {"rootfs": files, "config": start}).encode()
         manifest = {
             "config": self._push_blob(repository, config, "config.v1+json"),
             "layers": [
@@ -76,6 +79,19 @@ class Registry:
             ],
         }
         return self._push_manifest(name, "manifest.v1+json", manifest) | {"platform": system}
+
+    def push_archive(self, name: str, archive: Path) -> None:
+        """Pushes the one image of an OCI archive."""
+        with tarfile.open(archive) as tar:
+            files = {entry.name: file.read() for entry in tar if (file := tar.extractfile(entry))}
+
+        def content_of(descriptor: Json) -> bytes:
+            return files[f"blobs/{descriptor['digest'].replace(':', '/')}"]
+
+        manifest = json.loads(content_of(json.loads(files["index.json"])["manifests"][0]))
+        for blob in (manifest["config"], *manifest["layers"]):
+            self._push_blob(name.partition(":")[0], content_of(blob), "")
+        self._push_manifest(name, "manifest.v1+json", manifest)
 
     def push_index(self, name: str, images: list[Json]) -> Json:
         return self._push_manifest(name, "index.v1+json", {"manifests": images})

@@ -5,6 +5,5 @@ channels:
 dependencies:
   - python=3.11.17 # The oldest that the wheel is for, and so the one that tests it.
   - ca-certificates
-  - etcd=3.4.16
   - patchelf=0.19.2
   - setuptools=84.0.0

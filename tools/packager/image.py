@@ -20,6 +20,7 @@ from packager.tree import (
 
 OCI = "application/vnd.oci.image."
 PATH = "/opt/feedline/bin:/opt/feedline/bin/kubeflow"
+ETCD = PACKAGE_ENVIRONMENT.with_name("etcd")
 GLIBC = TOOLCHAIN / "x86_64-conda-linux-gnu/sysroot/lib64"
 
 
@@ -28,9 +29,9 @@ def make_root_file_system(root: Path, tree: Path) -> None:
     shutil.copytree(tree, install_folder, symlinks=True)
     add_programs(install_folder, [BUILD_BIN / "feedline-kubernetes", TOOLCHAIN / "bin/openssl"])
     needed = libraries_of([path for path in (install_folder / "bin").iterdir() if path.is_file()])
-    for static in (BUILD_BIN / "feedline-idle", PACKAGE_ENVIRONMENT / "bin/etcd"):
+    for static in (BUILD_BIN / "feedline-idle", ETCD / "bin/etcd"):
         shutil.copy(static, install_folder / "bin")
-    add_licences(install_folder, PACKAGE_ENVIRONMENT, {PACKAGE_ENVIRONMENT / "bin/etcd"})
+    shutil.copytree(ETCD / "licenses", install_folder / "share/licenses/etcd")
 
     (root / "lib64").mkdir()
     system = {name for name, path in needed.items() if not path.is_relative_to(install_folder.resolve())} | {
