@@ -106,12 +106,13 @@ add_folder(kubernetes/client USES crypto net kubernetes OPTIONS ${seldom_run})
 add_folder(kubernetes/pools USES sources/address kubernetes OPTIONS ${seldom_run})
 add_folder(kubernetes/tenants USES control kubernetes OPTIONS ${seldom_run})
 add_folder(kubernetes/provisioner USES sources/factory sources/retry kubernetes/client kubernetes/tenants OPTIONS ${seldom_run})
-add_folder(kubernetes/controller USES kubernetes/pools kubernetes/provisioner OPTIONS ${seldom_run})
+add_folder(kubernetes/install USES control kubernetes/client kubernetes/pools OPTIONS ${seldom_run})
+add_folder(kubernetes/controller USES kubernetes/install kubernetes/provisioner OPTIONS ${seldom_run})
 add_folder(kubernetes/csi
   USES frontends/grpc kubernetes
   LINKS feedline_csi_messages feedline_registration_messages
   OPTIONS ${seldom_run})
-add_folder(kubernetes/driver USES kubernetes/provisioner kubernetes/csi OPTIONS ${seldom_run})
+add_folder(kubernetes/driver USES kubernetes/install kubernetes/provisioner kubernetes/csi OPTIONS ${seldom_run})
 
 add_folder(app/supervisor USES frontends/erofs frontends/fuse/kernel control OPTIONS ${off_the_read_path})
 add_folder(app/commands USES kubernetes/pools app/supervisor OPTIONS ${off_the_read_path})

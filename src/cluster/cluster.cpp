@@ -49,7 +49,7 @@ Result<std::unique_ptr<Cluster>> Cluster::join(Cache& cache, const Options& opti
 Cluster::Cluster(Cache& cache, Member self, const Options& options, Handlers handlers)
     : cache_(cache),
       handlers_(std::move(handlers)),
-      cipher_(options.token),
+      cipher_(options.token, options.other_token),
       members_(std::move(self), {.cipher = cipher_,
                                  .buffers = cache.fetch_resources().download_buffers,
                                  .ca_file = options.ca_file,
@@ -110,12 +110,21 @@ void Cluster::start() {
     names_ticker_.emplace(kPutNamesInterval,
                           [this] { coordinator_->put_missing_names([this] { return stopping_.load(); }); });
     const MutexLock lock(mutex_);
+    has_started_ = true;
     locks().release_if([&](const std::string&, const FileLock& file_lock)
                            FL_REQUIRES(mutex_) { return !mounts_.contains(file_lock.mount); });
   }
   gossip_.start(cancel_after(kStartTimeout));
   notices_.subscriptions().start(cancel_after(kStartTimeout));
+  // The previous worker may have ended before it sent the notices of what was written under a lock.
+  if (coordinator_ && locks().has_inherited()) {
+    notices_.invalidate_writable();
+  }
   notices_.changes().start();
+  // The next step of a token's replacement may follow as soon as this worker serves.
+  if (coordinator_ && cipher_.has_other_secret()) {
+    locks().sync_all_to_etcd(IfHeld::wait);
+  }
   repair_.emplace(members_, cache_.disk_cache());
   gossip_ticker_.emplace(HealthGossip::kInterval, [this] { gossip_.tick(); });
 }
@@ -196,9 +205,10 @@ std::vector<Cluster::MemberReport> Cluster::report_members() {
   return reports;
 }
 
-void Cluster::register_mount(std::int64_t mount) {
+bool Cluster::register_mount(std::int64_t mount) {
   const MutexLock lock(mutex_);
   mounts_.insert(mount);
+  return !has_started_;
 }
 
 MemberHealth Cluster::own_health() {

@@ -27,6 +27,7 @@ class Cluster : public ClusterPlugin {
  public:
   struct Options {
     std::string token;
+    std::string other_token;
     std::string url;  ///< The URL at which peers reach this member.
     std::string flight_url;
     std::string zone;
@@ -98,8 +99,11 @@ class Cluster : public ClusterPlugin {
 
   // These need `has_locks`.
   DistributedLocks& locks() { return coordinator_->locks(); }
-  void catch_up(const Cancel& cancel) { coordinator_->catch_up(cancel); }
-  void register_mount(std::int64_t mount);  ///< `start` releases the locks of all other mounts.
+  Result<> catch_up(const Cancel& cancel) { return coordinator_->catch_up(cancel); }
+  void expire(const Topic& topic) { notices_.expire(topic); }
+
+  /// `start` releases the locks of all other mounts. Returns whether the mount is one of an earlier worker.
+  bool register_mount(std::int64_t mount);
 
   MemberList& members() { return members_; }
   PreloadJobs& preload_jobs() { return preload_jobs_; }
@@ -131,6 +135,7 @@ class Cluster : public ClusterPlugin {
 
   Mutex mutex_;
   std::set<std::int64_t> mounts_ FL_GUARDED_BY(mutex_);
+  bool has_started_ FL_GUARDED_BY(mutex_) = false;
 
   std::unique_ptr<EtcdCoordinator> coordinator_;  // Null without etcd.
   std::optional<ReplicaRepair> repair_;

@@ -18,6 +18,14 @@ std::string entry_of_member(const Member& member, const Cipher& cipher) {
                      encrypt_message(cipher, key_of_member(member.id), member));
 }
 
+std::vector<std::string> keys_of_name(const std::string& name, const Cipher& cipher) {
+  std::vector<std::string> keys = cipher.accepted_macs("source " + name);
+  for (std::string& key : keys) {
+    key.insert(0, kNamesPrefix);
+  }
+  return keys;
+}
+
 }  // namespace
 
 EtcdCoordinator::EtcdCoordinator(Options options)
@@ -57,10 +65,8 @@ Result<> EtcdCoordinator::put_invalidation(const Invalidation& invalidation, con
                    encrypt_message(options_.cipher, kInvalidationKey, invalidation), 0, cancel);
 }
 
-void EtcdCoordinator::catch_up(const Cancel& cancel) {
-  if (started_.wait(cancel)) {
-    std::ignore = watcher_->catch_up(cancel);
-  }
+Result<> EtcdCoordinator::catch_up(const Cancel& cancel) {
+  return started_.wait(cancel) ? watcher_->catch_up(cancel) : cancelled();
 }
 
 void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
@@ -68,8 +74,11 @@ void EtcdCoordinator::put_missing_names(const Cancel& cancel) {
     if (const MutexLock lock(mutex_); !has_loaded_ || names_in_etcd_[record.name] >= record.time) {
       continue;
     }
-    const std::string key = std::string(kNamesPrefix) + options_.cipher.mac("source " + record.name);
-    if (!etcd_.put(key, encrypt_message(options_.cipher, key, NameRecords{{record}}), 0, cancel)) {
+    const std::vector<std::string> keys = keys_of_name(record.name, options_.cipher);
+    const std::string value = encrypt_message(options_.cipher, keys.front(), NameRecords{{record}});
+    // A token that is being replaced may have leaked, so nothing stays encrypted with it.
+    if ((keys.size() > 1 && !etcd_.erase(keys.back(), cancel)) ||
+        !etcd_.put(keys.front(), value, 0, cancel)) {
       return;
     }
   }
@@ -145,6 +154,9 @@ void EtcdCoordinator::apply_name(const KeyValue& pair) {
     options_.replicated_names.merge(list->all);
     const MutexLock lock(mutex_);
     for (const NameRecord& record : list->all) {
+      if (pair.key != keys_of_name(record.name, options_.cipher).front()) {
+        continue;
+      }
       // A value with secrets that must not be shared counts as missing, so that it is overwritten.
       const bool is_clean = options_.replicated_names.scrubbed(record).definition == record.definition;
       names_in_etcd_[record.name] = is_clean ? record.time : WallTime::min();

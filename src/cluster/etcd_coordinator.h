@@ -38,7 +38,7 @@ class EtcdCoordinator {
   void start(const Cancel& cancel);
 
   /// Waits until all invalidations that etcd has now have been applied. It gives up if etcd fails.
-  void catch_up(const Cancel& cancel);
+  Result<> catch_up(const Cancel& cancel);
 
   /// Writes the replicated names that etcd lacks. One thread at a time may call it.
   void put_missing_names(const Cancel& cancel);

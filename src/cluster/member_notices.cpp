@@ -69,6 +69,18 @@ void MemberNotices::expire_all() {
                               std::ranges::to<std::vector>()});
 }
 
+void MemberNotices::expire(const Topic& topic) {
+  apply_invalidation({.keys = {whole_topic(topic)}});
+}
+
+void MemberNotices::invalidate_writable() {
+  for (const Topic& topic : subscriptions_.current().topics) {
+    if (topic.is_writable) {
+      changes_.add(whole_topic(topic));
+    }
+  }
+}
+
 void MemberNotices::apply_invalidation(const Invalidation& invalidation) {
   apply_invalidations({&invalidation, 1});
 }

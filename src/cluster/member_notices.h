@@ -27,6 +27,11 @@ class MemberNotices {
   /// Expires all that this member has subscribed to.
   void expire_all();
 
+  void expire(const Topic& topic);
+
+  /// Tells the others that anything in this member's writable folders may have changed.
+  void invalidate_writable();
+
   NoticeRouter& router() { return router_; }
   ChangeNotices& changes() { return changes_; }
   OwnSubscriptions& subscriptions() { return subscriptions_; }

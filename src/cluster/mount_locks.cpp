@@ -11,8 +11,8 @@ namespace {
 /// An unlock waits this long for etcd, so that whoever tries next finds the lock free.
 constexpr Duration kUnlockSyncTimeout = 1s;
 
-/// How long a new holder waits for its predecessor's invalidations. After a timeout, it sees the changes
-/// within the TTL.
+/// How long a new holder waits for its predecessor's invalidations. After a timeout, it takes the whole
+/// mount for changed.
 constexpr Duration kCatchUpTimeout = 5s;
 
 /// The kernel reports the release of a handle only after `close` has returned. So a non-blocking attempt
@@ -34,10 +34,15 @@ MountLocks::MountLocks(Cluster& cluster, View& view, writing::Workspace* workspa
       source_(view.source()),
       listings_(view.cache().listings()),
       origin_(view.origin()),
+      root_(view.root()),
       workspace_(workspace),
       mount_(mount),
-      on_replaced_(std::move(on_replaced)) {
-  cluster_.register_mount(mount_);
+      on_replaced_(std::move(on_replaced)),
+      may_have_missed_notices_(cluster.register_mount(mount)) {
+  // The holder's kernel knows of its predecessor's changes, but the stored listings may not.
+  if (locks_.find([&](const std::string&, const FileLock& file_lock) { return file_lock.mount == mount_; })) {
+    listings_.expire(origin_, root_, ListingCache::Scope::tree);
+  }
   if (workspace_ != nullptr) {
     name_releaser_.emplace(kNameInterval, [this] { release_names(); });
   }
@@ -116,7 +121,17 @@ void MountLocks::flush_and_release(InodeId inode, const LockFilter& filter,
 Result<> MountLocks::catch_up(InodeId inode, const std::string& key, const Cancel& cancel) {
   const Cancel timed_out = cancel_after(kCatchUpTimeout);
   const Cancel stop = [&] { return timed_out() || cancel(); };
-  cluster_.catch_up(stop);
+  if (!cluster_.catch_up(stop) || may_have_missed_notices_) {
+    FL_TRY(cancel() ? cancelled() : Result<>());
+    // It blocks its thread, while the kernel may wait for this event loop.
+    Promise<bool> expired;
+    const std::jthread expiry([&] {
+      cluster_.expire({.origin = origin_, .prefix = root_});
+      expired.set_value(true);
+    });
+    expired.wait(never_cancel);
+    may_have_missed_notices_ = false;
+  }
   if (workspace_ == nullptr) {
     return {};
   }

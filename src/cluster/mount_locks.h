@@ -70,9 +70,11 @@ class MountLocks {
   Source& source_;
   ListingCache& listings_;
   const std::string origin_;
+  const std::string root_;
   writing::Workspace* const workspace_;
   const std::int64_t mount_;
   const OnReplaced on_replaced_;
+  std::atomic<bool> may_have_missed_notices_;  // An earlier worker may have ended while it applied one.
 
   Mutex mutex_;
   std::multiset<std::string> creating_ FL_GUARDED_BY(mutex_);  // The keys in `create_exclusively`.

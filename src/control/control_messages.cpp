@@ -10,14 +10,14 @@ namespace {
 
 /// The names on the wire, in the order of Message's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Message>> kMessageNames = {
-    "mount",         "unmount",      "preload",       "evict",         "refresh",      "try-source",
-    "get-status",    "restart",      "stop",          "hello",         "settings",     "call",
-    "attach",        "done",         "failed",        "progress",      "status",       "sync",
-    "resume",        "prefetch",     "add-source",    "remove-source", "list-sources", "source-list",
-    "get-endpoint",  "endpoint",     "load-table",    "drop-table",    "list-tables",  "table-list",
-    "mount-list",    "seal-volume",  "verify-volume", "delete-volume", "list-volumes", "volume-list",
-    "preload-image", "remove-image", "list-images",   "image-list",    "unsent",       "unsent-list",
-    "try-writing",   "write-report"};
+    "mount",         "unmount",      "preload",       "evict",         "refresh",        "try-source",
+    "get-status",    "restart",      "stop",          "hello",         "settings",       "call",
+    "attach",        "done",         "failed",        "progress",      "status",         "sync",
+    "resume",        "prefetch",     "add-source",    "remove-source", "list-sources",   "source-list",
+    "get-endpoint",  "endpoint",     "load-table",    "drop-table",    "list-tables",    "table-list",
+    "mount-list",    "seal-volume",  "verify-volume", "delete-volume", "list-volumes",   "volume-list",
+    "preload-image", "remove-image", "list-images",   "image-list",    "unsent",         "unsent-list",
+    "try-writing",   "write-report", "check-table",   "table-health",  "measure-cached", "cached-bytes"};
 
 }  // namespace
 

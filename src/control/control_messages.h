@@ -51,6 +51,10 @@ struct Mount {
   WriteMode writes = WriteMode::none;
   std::optional<volume::LocatedVolume> volume;
   bool ignore_modes = false;  ///< Any user who can reach the mount has its owner's permissions.
+  bool allow_idmap = false;   ///< It may be given to a user namespace. That rules out `ignore_modes`.
+
+  /// If not empty, the file with the most bytes that the mount's files may have. It can change at any time.
+  std::string size_limit_file;
 };
 
 /// The content of the file `kernel-mounts`.
@@ -114,6 +118,17 @@ struct LoadTable {
 
 struct DropTable {
   std::string name;
+};
+
+/// Gives a table's members the caller's credentials, if those have changed, and asks them whether they can
+/// serve their rows. The response is a TableHealth.
+struct CheckTable {
+  std::string name;
+  Caller caller;
+};
+
+struct TableHealth {
+  std::string problem;  ///< Empty if the table can be read.
 };
 
 /// The response is a TableList.
@@ -182,6 +197,17 @@ struct EndpointInfo {
 
 struct Evict {
   Target target;
+};
+
+/// Asks how much of the target this machine has cached. The response is a CachedBytes.
+struct MeasureCached {
+  Target target;
+};
+
+struct CachedBytes {
+  std::uint64_t bytes = 0;
+  std::string origin;  ///< With this as its identity, a target needs no credentials to be measured.
+  std::string index;   ///< For a volume that is whole on this machine, a file that goes when its copy does.
 };
 
 struct Refresh {
@@ -265,7 +291,8 @@ struct AttachMount {
 struct ResumeWorkspaces {};
 
 struct Done {
-  std::string summary;  ///< For the user, if not empty.
+  std::string summary;      ///< For the user, if not empty.
+  bool is_partial = false;  ///< The cache had no room for all of a preload.
 };
 
 struct Failed {
@@ -293,7 +320,17 @@ struct UploadStatus {
 };
 
 /// Why a mount's readers wait.
-enum class WaitCause : std::uint8_t { none, throttled, outage, small_cache, processors, disk, peers, source };
+enum class WaitCause : std::uint8_t {
+  none,
+  throttled,
+  outage,
+  small_cache,
+  processors,
+  disk,
+  peers,
+  source,
+  denied
+};
 
 struct Diagnosis {
   WaitCause cause = WaitCause::none;
@@ -308,6 +345,7 @@ struct ReadStatus {
   std::uint64_t working_set_bytes = 0;
   bool is_throttled = false;
   bool in_outage = false;
+  bool is_denied = false;
 };
 
 /// How busy the machine has been in the last few seconds. The shares are of that time, from 0 to 1.
@@ -332,6 +370,7 @@ struct MountStatus {
   ReadStatus reads;
   UploadStatus uploads;
   Diagnosis diagnosis;
+  std::string tenant;  ///< Empty for the machine's owner.
 };
 
 struct CacheDiskStatus {
@@ -392,6 +431,13 @@ struct WorkspaceStatus {
   UploadStatus uploads;
 };
 
+struct TenantStatus {
+  std::string name;
+  std::uint64_t cached_bytes = 0;
+  std::uint64_t held_bytes = 0;  ///< Of volumes, tables and unsent writes.
+  std::uint64_t quota_bytes = 0;
+};
+
 struct DaemonStatus {
   int pid = 0;  ///< Of the worker, or 0 while there is none.
   int supervisor_pid = 0;
@@ -407,6 +453,7 @@ struct DaemonStatus {
   MachineLoad load;
   std::vector<WorkspaceStatus> workspaces;
   bool stopping = false;  ///< The supervisor got a signal, and uploads unsent writes before it exits.
+  std::vector<TenantStatus> tenants;
 };
 
 using Message =
@@ -415,7 +462,8 @@ using Message =
                  Sync, ResumeWorkspaces, StartPrefetch, AddSource, RemoveSource, ListSources, SourceList,
                  GetEndpoint, EndpointInfo, LoadTable, DropTable, ListTables, TableList, MountList,
                  SealVolume, VerifyVolume, DeleteVolume, ListVolumes, VolumeList, PreloadImage, RemoveImage,
-                 ListImages, ImageList, UnsentCommand, UnsentList, TryWriting, WriteReport>;
+                 ListImages, ImageList, UnsentCommand, UnsentList, TryWriting, WriteReport, CheckTable,
+                 TableHealth, MeasureCached, CachedBytes>;
 
 std::string encode_message(const Message& message);
 Result<Message> decode_message(std::string_view bytes);

@@ -15,6 +15,7 @@ struct DaemonHome {
   [[nodiscard]] std::string socket() const { return state + "/control.sock"; }
   [[nodiscard]] std::string lock() const { return state + "/daemon.lock"; }
   [[nodiscard]] std::string log() const { return state + "/feedline.log"; }
+  [[nodiscard]] std::string pool_metrics() const { return state + "/pools.prom"; }
 };
 
 /// Uses FEEDLINE_HOME if it is set, and the XDG folders otherwise.

@@ -146,6 +146,11 @@ ReadFlow read_flow_of(const MountStatus& mount, const MachineLoad& load) {
 }
 
 Diagnosis diagnose(const MountStatus& mount, const DaemonStatus& status) {
+  if (mount.reads.is_denied) {
+    return {.cause = WaitCause::denied,
+            .text = "The source refused the credentials of the latest request",
+            .advice = "Renew them, or grant them the right. `feedline doctor SOURCE` names the fault"};
+  }
   const ReadFlow flow = read_flow_of(mount, status.load);
   const bool waits = flow.remote_wait >= kNoticeableWait;
   const std::optional<Diagnosis> found = (waits ? diagnose_source(mount, status) : std::nullopt).or_else([&] {
@@ -190,7 +195,7 @@ std::vector<Progress> preloads_of(const MountStatus& mount, const DaemonStatus& 
 
 std::span<const std::string_view> cause_names() {
   static constexpr auto kCauses = std::to_array<std::string_view>(
-      {"none", "throttled", "outage", "small-cache", "cpu", "disk", "peers", "source"});
+      {"none", "throttled", "outage", "small-cache", "cpu", "disk", "peers", "source", "denied"});
   return kCauses;
 }
 

@@ -46,6 +46,7 @@ json mount_as_json(const MountStatus& mount, const DaemonStatus& status) {
           {"passthrough", mount.passthrough},
           {"file_system", mount.is_kernels ? "erofs" : "fuse"},
           {"mode", name_of(mount.writes)},
+          {"namespace", null_if_empty(mount.tenant)},
           {"reads", reads_as_json(mount, status.load)},
           {"uploads", mount.uploads},
           {"preloads", preloads_of(mount, status)},

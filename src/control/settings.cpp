@@ -37,13 +37,20 @@ constexpr std::array kSettingSpecs = std::to_array<SettingSpec>({
     {"cache-dir", "DIR",
      "Where cached data lies. Choose the fastest local disk, and repeat the flag for several", true},
     {"cache-size", "SIZE", "The most disk to use, on all of them together (default: half of what is free)"},
+    {"keep-free", "PERCENT",
+     "Shrink the cache while less of its disk is free than this, as in 20% (default: 0%)"},
+    {"tenant-quota", "LIST",
+     "What a Kubernetes namespace may fill with volumes, tables and unsent writes, as in *=50%,team=2TB",
+     true},
     {"memory", "SIZE",
      "The most memory for buffers and listings (default: 1/16 of the machine's, at least 512MiB)"},
     {"max-bandwidth", "RATE",
      "The most to download, and to upload, as in 2GB/s or 10Gbit/s (default: no limit)"},
     {"patience", "TIME", "How long a read waits out a fault of its source (default: 5m)"},
     {"disable", "LIST",
-     "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only", true},
+     "Features of the kernel to do without: passthrough, resend, no-open, file-mounts, expire-only, "
+     "direct-writes",
+     true},
     {"listen", "HOST:PORT",
      "Where the S3 endpoint and the peers are served (default: a free port of 127.0.0.1, which it keeps)"},
     {"flight-listen", "HOST:PORT", "Where tables are served over Arrow Flight (default: another such port)"},
@@ -100,6 +107,32 @@ std::vector<std::string> words_of_list(std::string_view text) {
   return words;
 }
 
+Result<double> parse_percent(std::string_view text) {
+  constexpr double kWhole = 100;
+  const std::string_view word = trim(text);
+  const std::optional<double> percent =
+      word.ends_with('%') ? parse_number<double>(trim(word.substr(0, word.size() - 1))) : std::nullopt;
+  if (!percent || !(*percent >= 0 && *percent <= kWhole)) {  // NOLINT(readability-simplify-boolean-expr): NaN
+    return fail(ErrorKind::usage, "{} is no percentage from 0% to 100%", printable(text));
+  }
+  return *percent / kWhole;
+}
+
+Result<TenantQuotas> parse_tenant_quotas(std::string_view list) {
+  TenantQuotas quotas;
+  for (const std::string& word : words_of_list(list)) {
+    const std::size_t equals = word.find('=');
+    const std::string name = equals == std::string::npos ? "*" : lower_case(trim(word.substr(0, equals)));
+    const std::string_view amount = trim(std::string_view(word).substr(equals + 1));
+    if (amount.ends_with('%')) {
+      quotas[name] = {.share = FL_TRY(parse_percent(amount))};
+    } else if (!trim(word).empty()) {
+      quotas[name] = {.bytes = FL_TRY(parse_size(amount))};
+    }
+  }
+  return quotas;
+}
+
 /// Returns the paths in one item of a list of folders.
 std::vector<std::string> split_folders(std::string_view item) {
   std::vector<std::string> paths(1);
@@ -134,16 +167,16 @@ Result<> check_cache_folders(const std::vector<std::string>& folders, bool has_s
 }
 
 Result<> disable_features(std::string_view list, Settings& settings) {
-  const std::map<std::string, bool*> features = {{"passthrough", &settings.passthrough},
-                                                 {"resend", &settings.resend},
-                                                 {"no-open", &settings.no_open},
-                                                 {"file-mounts", &settings.file_mounts},
-                                                 {"expire-only", &settings.expire_only}};
+  const std::map<std::string, bool*> features = {
+      {"passthrough", &settings.passthrough}, {"resend", &settings.resend},
+      {"no-open", &settings.no_open},         {"file-mounts", &settings.file_mounts},
+      {"expire-only", &settings.expire_only}, {"direct-writes", &settings.direct_writes}};
   for (const std::string& word : words_of_list(list)) {
     if (const auto feature = features.find(lower_case(trim(word))); feature != features.end()) {
       *feature->second = false;
     } else if (!trim(word).empty()) {
-      return fail(ErrorKind::usage, "{} is none of passthrough, resend, no-open, file-mounts and expire-only",
+      return fail(ErrorKind::usage,
+                  "{} is none of passthrough, resend, no-open, file-mounts, expire-only and direct-writes",
                   printable(word));
     }
   }
@@ -210,6 +243,7 @@ Result<> check_membership(Settings& settings, const Environment& environment) {
                 flag);
   }
   settings.token = variable(environment, {"FEEDLINE_TOKEN"});
+  settings.other_token = variable(environment, {"FEEDLINE_OTHER_TOKEN"});
   if (settings.token.empty()) {
     return fail(ErrorKind::usage,
                 "{} needs FEEDLINE_TOKEN, a secret that all members share. `openssl rand -hex 32` makes one",
@@ -260,6 +294,10 @@ Result<> apply_setting(std::string_view name, const std::string& text,
     settings.endpoint_ttl = FL_TRY(parse_duration(text));
   } else if (name == "cache-size") {
     settings.cache_size = FL_TRY(parse_size_at_least(text, kMinCacheSize));
+  } else if (name == "keep-free") {
+    settings.keep_free = FL_TRY(parse_percent(text));
+  } else if (name == "tenant-quota") {
+    settings.tenant_quotas = FL_TRY(parse_tenant_quotas(text));
   } else if (name == "memory") {
     settings.memory = FL_TRY(parse_size_at_least(text, kMinMemory));
   } else if (name == "max-bandwidth") {

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "control/daemon_home.h"
+#include "core/tenant_quota.h"
 #include "sources/address/source_address.h"
 
 namespace feedline {
@@ -21,12 +22,15 @@ struct Settings {
   std::uint64_t cache_size = 0;     ///< 0 for half of the free disk.
   std::uint64_t memory = 0;         ///< 0 for a share of the machine's.
   std::uint64_t max_bandwidth = 0;  ///< In bytes a second, or 0 for no limit.
-  Duration patience = 5min;         ///< How long requests to a failing source are retried.
-  bool passthrough = true;          ///< These five are kernel features, used where the kernel has them.
+  double keep_free = 0;             ///< The share of each cache disk that the cache leaves free.
+  TenantQuotas tenant_quotas;
+  Duration patience = 5min;  ///< How long requests to a failing source are retried.
+  bool passthrough = true;   ///< These six are kernel features, used where the kernel has them.
   bool resend = true;
   bool no_open = true;
   bool file_mounts = true;
   bool expire_only = true;
+  bool direct_writes = true;
   bool external_worker = false;
   log::Format log_format = log::Format::text;
 
@@ -48,8 +52,9 @@ struct Settings {
   std::string zone;
   Duration lease = 10s;
   Duration repair_after = 5min;
-  std::string token;  ///< The members' shared secret. Empty unless the daemon is in a cluster.
-  std::string url;    ///< Of the HTTP listener. The supervisor fills in this and `flight_url`.
+  std::string token;        ///< The members' shared secret. Empty unless the daemon is in a cluster.
+  std::string other_token;  ///< Accepted too, while the token is being replaced.
+  std::string url;          ///< Of the HTTP listener. The supervisor fills in this and `flight_url`.
   std::string flight_url;
 
   [[nodiscard]] bool is_member() const { return !cluster.empty() || !peers.empty(); }

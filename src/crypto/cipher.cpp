@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "crypto/digest.h"
@@ -36,15 +37,23 @@ bool run_cipher(bool encrypts, std::string_view key, std::string_view nonce, std
 
 }  // namespace
 
-Cipher::Cipher(std::string_view secret)
-    : encryption_key_(hmac_sha256(secret, "feedline seal")), mac_key_(hmac_sha256(secret, "feedline mark")) {}
+Cipher::Cipher(std::string_view secret, std::string_view other_secret) {
+  const auto add = [&](std::string_view one) {
+    keys_.push_back(
+        {.encryption = hmac_sha256(one, "feedline seal"), .mac = hmac_sha256(one, "feedline mark")});
+  };
+  add(secret);
+  if (!other_secret.empty() && other_secret != secret) {
+    add(other_secret);
+  }
+}
 
 std::string Cipher::encrypt(std::string_view context, std::string_view bytes) const {
   std::string encrypted(kNonceBytes + kTagBytes + bytes.size(), '\0');
   const std::string_view all = encrypted;
   RAND_bytes(raw(all), kNonceBytes);
-  run_cipher(true, encryption_key_, nonce_of(all), context, bytes, all.substr(kNonceBytes + kTagBytes),
-             all.substr(kNonceBytes));
+  run_cipher(true, keys_.front().encryption, nonce_of(all), context, bytes,
+             all.substr(kNonceBytes + kTagBytes), all.substr(kNonceBytes));
   return encrypted;
 }
 
@@ -53,14 +62,22 @@ std::optional<std::string> Cipher::decrypt(std::string_view context, std::string
     return std::nullopt;
   }
   std::string bytes(encrypted.size() - kNonceBytes - kTagBytes, '\0');
-  const bool is_intact =
-      run_cipher(false, encryption_key_, nonce_of(encrypted), context,
-                 encrypted.substr(kNonceBytes + kTagBytes), bytes, encrypted.substr(kNonceBytes));
+  const bool is_intact = std::ranges::any_of(keys_, [&](const Keys& keys) {
+    return run_cipher(false, keys.encryption, nonce_of(encrypted), context,
+                      encrypted.substr(kNonceBytes + kTagBytes), bytes, encrypted.substr(kNonceBytes));
+  });
   return is_intact ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 std::string Cipher::mac(std::string_view bytes) const {
-  return to_hex(hmac_sha256(mac_key_, bytes));
+  return to_hex(hmac_sha256(keys_.front().mac, bytes));
+}
+
+std::vector<std::string> Cipher::accepted_macs(std::string_view bytes) const {
+  std::vector<std::string> macs(keys_.size());
+  std::ranges::transform(keys_, macs.begin(),
+                         [&](const Keys& keys) { return to_hex(hmac_sha256(keys.mac, bytes)); });
+  return macs;
 }
 
 std::string_view Cipher::nonce_of(std::string_view encrypted) {

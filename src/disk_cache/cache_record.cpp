@@ -107,6 +107,14 @@ std::string record_prefix_of_folder(std::string_view origin, std::string_view pr
   return format_text("{}/{}", origin, prefix);
 }
 
+std::vector<std::string> record_prefixes_of(const std::string& origin, const std::string& path) {
+  std::vector<std::string> prefixes = {record_prefix_of_folder(origin, as_prefix(path))};
+  if (!path.empty()) {
+    prefixes.insert(prefixes.end(), {plain_record_key(origin, path), huge_record_prefix(origin, path)});
+  }
+  return prefixes;
+}
+
 std::string plain_record_key(std::string_view origin, std::string_view key) {
   return marked_record_key(origin, key, kPlainMark);
 }

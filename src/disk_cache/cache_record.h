@@ -50,6 +50,9 @@ std::optional<CacheRecord> decode_record(std::string_view bytes);
 /// on while another reads the new one.
 std::string record_key(const Object& object);
 
+/// The prefixes of the records of an object or a folder.
+std::vector<std::string> record_prefixes_of(const std::string& origin, const std::string& path);
+
 /// An eviction unit is what the eviction policy tracks as one: either one huge object, or all other objects
 /// of one folder. A unit's name is a prefix of its records' keys.
 std::string_view eviction_unit_of(std::string_view record_key);

@@ -33,9 +33,10 @@ Result<std::unique_ptr<DiskCache>> DiskCache::open(Options options) {
         }
         return used;
       });
+  cache->tenants_ = std::make_unique<TenantAccounts>(options.tenant_quotas, cache->space_->capacity());
   disks.start_maintenance();
-  cache->evictor_ =
-      std::make_unique<Evictor>(disks, *cache->eviction_policy_, *cache->space_, cache->announced_);
+  cache->evictor_ = std::make_unique<Evictor>(disks, *cache->eviction_policy_, *cache->space_,
+                                              cache->announced_, *cache->tenants_);
   return cache;
 }
 
@@ -112,8 +113,8 @@ std::optional<Object> DiskCache::find_local_object(const std::string& origin, co
   return std::nullopt;
 }
 
-void DiskCache::record_read(const Object& object, std::uint64_t missed_bytes) {
-  eviction_policy_->record_read(eviction_unit_of(record_key(object)), missed_bytes);
+void DiskCache::record_read(const Object& object, std::uint64_t missed_bytes, TenantAccount* tenant) {
+  eviction_policy_->record_read(eviction_unit_of(record_key(object)), missed_bytes, tenant);
 }
 
 void DiskCache::for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit) {

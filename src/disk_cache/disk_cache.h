@@ -13,6 +13,7 @@
 #include "disk_cache/announced_objects.h"
 #include "disk_cache/cached_object.h"
 #include "disk_cache/disk_space.h"
+#include "disk_cache/tenant_accounts.h"
 
 namespace feedline {
 
@@ -36,6 +37,7 @@ class DiskCache {
     std::uint64_t other_bytes_at_start = 0;  ///< For the default capacity.
     unsigned cores = 1;
     std::size_t max_open_files = 512;
+    TenantQuotas tenant_quotas;
   };
 
   using ReadResult = CacheReadResult;
@@ -131,6 +133,10 @@ class DiskCache {
   /// returns whether it has freed any. For a while, new bytes are then cached only by evicting old ones.
   bool free_disk_space(std::uint64_t bytes);
 
+  /// Evicts from each disk of which less than `share` is free, and keeps the cache from growing there. Call
+  /// it about once a second.
+  void keep_free(double share);
+
   /// Writes out the indexes, which otherwise follow within a moment.
   void flush();
 
@@ -155,7 +161,7 @@ class DiskCache {
   // Eviction and pins.
 
   /// Tells the eviction policy that the object is in use.
-  void record_read(const Object& object, std::uint64_t missed_bytes);
+  void record_read(const Object& object, std::uint64_t missed_bytes, TenantAccount* tenant = nullptr);
 
   /// Says that the object is about to be read. While the result lives, other objects are evicted before it.
   [[nodiscard]] AnnouncedObjects::AnnouncementPtr announce(const Object& object) {
@@ -186,6 +192,8 @@ class DiskCache {
   /// The visitor may use the disk cache, and returns whether to go on.
   void for_each_replicated(const std::function<bool(const ReplicatedObject&)>& visit);
 
+  TenantAccounts& tenants() { return *tenants_; }
+
   // Statistics.
 
   /// It takes no lock.
@@ -194,6 +202,9 @@ class DiskCache {
 
   /// What is cached beneath a folder. It reads all of those records.
   Totals totals_beneath(const std::string& origin, const std::string& prefix);
+
+  /// What is cached of an object or a folder. It too reads all of those records.
+  std::uint64_t cached_bytes(const std::string& origin, const std::string& path);
 
   /// Sentences about the disks that have come or gone since the last start.
   [[nodiscard]] const std::vector<std::string>& notices() const;
@@ -235,6 +246,7 @@ class DiskCache {
   DiskIo& disk_io_;
   KeyedCallbacks replacement_callbacks_;
   AnnouncedObjects announced_;
+  std::unique_ptr<TenantAccounts> tenants_;
   std::unique_ptr<EvictionPolicy> eviction_policy_;
   std::unique_ptr<DiskSet> disks_;
   std::unique_ptr<DiskSpace> space_;

@@ -1,4 +1,7 @@
 // The part of DiskCache that writes, pins and evicts.
+#include <filesystem>
+#include <ranges>
+
 #include "base/log.h"
 #include "disk_cache/disk_cache.h"
 #include "disk_cache/evictor.h"
@@ -33,6 +36,9 @@ CacheShard& DiskCache::shard_to_write(const KeyedObject& keyed, std::span<CacheS
 bool DiskCache::write(const Object& object, std::uint64_t chunk, std::string_view bytes,
                       PrincipalId principal, DiskSpace::ReservationPtr& reservation,
                       PageCacheUse page_cache) {
+  if (TenantAccount* tenant = reservation->tenant()) {
+    eviction_policy_->record_tenant(eviction_unit_of(record_key(object)), *tenant);
+  }
   const Result<> written = store(KeyedObject(object), chunk, bytes, principal, *reservation, page_cache);
   reservation->consume(bytes.size());
   return written.has_value();
@@ -149,6 +155,25 @@ bool DiskCache::free_disk_space(std::uint64_t bytes) {
   return evictor_->evict(bytes + kSpareBytes);
 }
 
+void DiskCache::keep_free(double share) {
+  // Within this margin the cache neither grows nor shrinks, so it doesn't do both in turn.
+  constexpr double kMargin = 0.01;
+  for (const auto& [disk, report] : std::views::enumerate(disks_->report())) {
+    std::error_code error;
+    const std::filesystem::space_info space = std::filesystem::space(report.folder, error);
+    const auto lacking_for = [&](double wanted) {
+      const auto bytes = static_cast<std::uint64_t>(wanted * static_cast<double>(space.capacity));
+      return error ? 0 : bytes - std::min<std::uint64_t>(bytes, space.available);
+    };
+    if (lacking_for(share + kMargin) > 0) {
+      space_->on_disk_full(mask_of_disk(disk));
+      if (lacking_for(share) > 0 && evictor_->evict(lacking_for(share))) {
+        space_->on_disk_full(mask_of_disk(disk));
+      }
+    }
+  }
+}
+
 void DiskCache::flush() {
   for (CacheShard* shard : disks_->all_shards()) {
     if (shard->id().is_on(disks_->working_disks())) {
@@ -190,17 +215,23 @@ void DiskCache::mark_idle(const std::string& origin, const std::string& prefix) 
 }
 
 std::uint64_t DiskCache::evict(const std::string& origin, const std::string& path) {
-  std::vector<std::string> prefixes = {record_prefix_of_folder(origin, as_prefix(path))};
-  if (!path.empty()) {
-    prefixes.insert(prefixes.end(), {plain_record_key(origin, path), huge_record_prefix(origin, path)});
-  }
   std::uint64_t freed = 0;
   for (CacheShard* shard : disks_->all_shards()) {
-    for (const std::string& prefix : prefixes) {
+    for (const std::string& prefix : record_prefixes_of(origin, path)) {
       freed += shard->evict_all(prefix);
     }
   }
   return freed;
+}
+
+std::uint64_t DiskCache::cached_bytes(const std::string& origin, const std::string& path) {
+  std::uint64_t bytes = 0;
+  for (CacheShard* shard : disks_->all_shards()) {
+    for (const std::string& prefix : record_prefixes_of(origin, path)) {
+      bytes += shard->usage_of(prefix).first;
+    }
+  }
+  return bytes;
 }
 
 DiskCache::Totals DiskCache::totals_beneath(const std::string& origin, const std::string& prefix) {

@@ -11,6 +11,8 @@
 
 namespace feedline {
 
+class TenantAccount;
+
 /// What may be evicted to admit new bytes, and how those bytes are cached.
 struct AdmissionOptions {
   std::string protected_prefix;     ///< Records with this prefix stay, so a bulk fetch never evicts itself.
@@ -20,6 +22,7 @@ struct AdmissionOptions {
   bool is_copy = false;  ///< A peer is responsible for these bytes, so they are evicted first.
   bool is_staging =
       false;  ///< Written bytes have nowhere else to go, so they try the disk even if it was full just now.
+  TenantAccount* tenant = nullptr;  ///< Whose bytes they are. Null for the machine's owner.
 };
 
 /// Counts the cache's disk space against its limit. Thread-safe.
@@ -29,7 +32,11 @@ class DiskSpace {
   class Reservation {
    public:
     Reservation(DiskSpace& space, std::uint64_t bytes, const AdmissionOptions& admission)
-        : space_(space), bytes_(bytes), pinned_until_(admission.pinned_until), is_copy_(admission.is_copy) {}
+        : space_(space),
+          bytes_(bytes),
+          pinned_until_(admission.pinned_until),
+          is_copy_(admission.is_copy),
+          tenant_(admission.tenant) {}
     Reservation(Reservation&&) = delete;
     ~Reservation() { space_.reserved_ -= bytes_; }
 
@@ -37,12 +44,14 @@ class DiskSpace {
     void consume(std::uint64_t bytes);
     [[nodiscard]] WallTime pinned_until() const { return pinned_until_; }
     [[nodiscard]] bool is_copy() const { return is_copy_; }
+    [[nodiscard]] TenantAccount* tenant() const { return tenant_; }
 
    private:
     DiskSpace& space_;
     std::uint64_t bytes_;
     WallTime pinned_until_;
     bool is_copy_;
+    TenantAccount* tenant_;
   };
   using ReservationPtr = std::unique_ptr<Reservation>;
 

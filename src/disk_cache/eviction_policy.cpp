@@ -50,10 +50,28 @@ std::uint64_t EvictionPolicy::ReuseInterval::typical() const {
   return std::max({recent_[1].load(), earlier_[1].load(), std::min(recent_[0].load(), earlier_[0].load())});
 }
 
+std::uint64_t EvictionPolicy::TreeNode::bytes() const {
+  std::uint64_t total = 0;
+  for (const ShardBytes& size : sizes) {
+    total += size.bytes;
+  }
+  return total;
+}
+
+void EvictionPolicy::TreeNode::set_tenant(TenantAccount& next) {
+  next.record_use();
+  if (TenantAccount* before = std::exchange(tenant, &next); before != &next) {
+    next.cached_bytes += bytes();
+    if (before != nullptr) {
+      before->cached_bytes -= bytes();
+    }
+  }
+}
+
 EvictionPolicy::EvictionPolicy(std::uint64_t capacity, const Clock& clock)
     : clock_(clock), capacity_(capacity), prune_at_(kSpareNodes) {}
 
-void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_bytes) {
+void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_bytes, TenantAccount* tenant) {
   const WallTime now = clock_.wall_now();
   const std::uint64_t unit_hash = hash64(unit);
   const std::array<std::uint64_t, 3> state = {
@@ -63,11 +81,21 @@ void EvictionPolicy::record_read(std::string_view unit, std::uint64_t missed_byt
     last = digest;
     NodeTable& table = table_of(unit);
     const MutexLock lock(table.mutex);
-    touch(node_for(table, unit), true, now);
+    TreeNode& node = node_for(table, unit);
+    touch(node, true, now);
+    if (tenant != nullptr) {
+      node.set_tenant(*tenant);
+    }
   }
   if (missed_bytes > 0) {
     missed_bytes_ += missed_bytes;
   }
+}
+
+void EvictionPolicy::record_tenant(std::string_view unit, TenantAccount& tenant) {
+  NodeTable& table = table_of(unit);
+  const MutexLock lock(table.mutex);
+  node_for(table, unit).set_tenant(tenant);
 }
 
 void EvictionPolicy::record_size(std::string_view unit, ShardId shard, std::uint64_t bytes, WallTime time) {
@@ -77,6 +105,9 @@ void EvictionPolicy::record_size(std::string_view unit, ShardId shard, std::uint
   auto size = std::ranges::find(node.sizes, shard, &ShardBytes::shard);
   if (size == node.sizes.end()) {
     size = node.sizes.insert(size, {.shard = shard, .bytes = 0});
+  }
+  if (node.tenant != nullptr) {
+    node.tenant->cached_bytes += bytes - size->bytes;
   }
   if (bytes > std::exchange(size->bytes, bytes)) {
     touch(node, false, time);
@@ -109,11 +140,7 @@ void EvictionPolicy::for_each(const std::function<void(const std::string&, std::
   for (NodeTable& table : tables_) {
     const MutexLock lock(table.mutex);
     for (const auto& [unit, node] : table.nodes) {
-      std::uint64_t bytes = 0;
-      for (const ShardBytes& size : node.sizes) {
-        bytes += size.bytes;
-      }
-      if (bytes > 0) {
+      if (const std::uint64_t bytes = node.bytes(); bytes > 0) {
         visit(unit, bytes);
       }
     }

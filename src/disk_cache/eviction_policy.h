@@ -8,6 +8,10 @@
 //
 // Intervals are measured in two ways: in time, and in the bytes that the cache has missed meanwhile.
 //
+// A unit belongs to the tenant that has used it last. Of the other active tenants, a tenant evicts only from
+// the one with the most bytes, and only while it has fewer itself. That tenant's bytes are then idle by time
+// alone, since the misses of a scan say nothing about them.
+//
 // The tree has no lock of its own. Its nodes lie in hash tables with a lock each, and point to their parents,
 // which outlive them. A read locks its unit's table and updates the folders above through atomics. Two reads
 // may then overwrite each other's update, which only loses one sample.
@@ -27,6 +31,7 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "disk_cache/shard_id.h"
+#include "disk_cache/tenant_accounts.h"
 
 namespace feedline {
 
@@ -37,7 +42,10 @@ class EvictionPolicy {
   void set_capacity(std::uint64_t capacity) { capacity_ = capacity; }
 
   /// A reader used the unit, and `missed_bytes` of what it read were not cached.
-  void record_read(std::string_view unit, std::uint64_t missed_bytes);
+  void record_read(std::string_view unit, std::uint64_t missed_bytes, TenantAccount* tenant = nullptr);
+
+  /// The tenant has had bytes of the unit fetched.
+  void record_tenant(std::string_view unit, TenantAccount& tenant);
 
   /// `shard` holds `bytes` of the unit as of `time`. Growth counts as a use, but not towards the reuse
   /// interval.
@@ -54,6 +62,11 @@ class EvictionPolicy {
     bool may_evict_active = false;  ///< Otherwise only idle units are returned.
     Duration unused_for = 0s;       ///< Units that were used more recently are left out.
     DiskMask disks = kAllDisks;     ///< Units with no bytes on these are left out.
+
+    /// If set, the units of all active tenants but these two are left out.
+    bool spares_tenants = false;
+    const TenantAccount* taker = nullptr;
+    const TenantAccount* donor = nullptr;
 
     bool operator==(const VictimFilter&) const = default;
   };
@@ -104,9 +117,13 @@ class EvictionPolicy {
     ReuseInterval reuse_in_time;
     std::atomic<std::uint64_t> intervals_age_at = 0;  // The value of missed_bytes_ at which they age next.
 
-    // The lock of the node's table guards these two.
+    // The lock of the node's table guards these three.
     std::vector<ShardBytes> sizes;
     WallTime deferred_until;
+    TenantAccount* tenant = nullptr;
+
+    [[nodiscard]] std::uint64_t bytes() const;
+    void set_tenant(TenantAccount& next);
   };
 
   struct PathHash {
@@ -123,6 +140,7 @@ class EvictionPolicy {
   /// A node is idle once it has been unused for longer than either threshold, or if a folder above it is.
   struct Idleness {
     bool is_idle = false;
+    bool is_idle_by_time = false;
     std::uint64_t missed_bytes = 0;  ///< The thresholds of the node's children.
     std::uint64_t time = 0;
   };

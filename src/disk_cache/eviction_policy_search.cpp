@@ -99,21 +99,25 @@ std::vector<std::string> EvictionPolicy::first_victims(Search& found) {
 
 bool EvictionPolicy::is_victim(std::string_view unit, const TreeNode& node, const VictimFilter& filter,
                                WallTime now) const {
-  return node.deferred_until <= now &&
+  const bool is_anothers = filter.spares_tenants && node.tenant != nullptr && node.tenant != filter.taker &&
+                           node.tenant->is_active();
+  return node.deferred_until <= now && (!is_anothers || node.tenant == filter.donor) &&
          std::ranges::any_of(node.sizes,
                              [&](const ShardBytes& size) { return size.shard.is_on(filter.disks); }) &&
          (filter.protected_prefix.empty() || !unit.starts_with(filter.protected_prefix)) &&
          std::cmp_greater_equal(elapsed(node.used_time, now), filter.unused_for.count()) &&
-         (filter.may_evict_active || idleness_of(node, now).is_idle);
+         (filter.may_evict_active ||
+          idleness_of(node, now).*(is_anothers ? &Idleness::is_idle_by_time : &Idleness::is_idle));
 }
 
 EvictionPolicy::Idleness EvictionPolicy::idleness_of(const TreeNode& node, WallTime now) const {
   Idleness idleness{.missed_bytes = min_idle_bytes(), .time = kMinIdleTime.count()};
   if (&node != &root_) {
     idleness = idleness_of(*node.parent, now);
-    idleness.is_idle = idleness.is_idle || node.is_marked_idle ||
-                       missed_since_use(node) > idleness.missed_bytes ||
-                       elapsed(node.used_time, now) > idleness.time;
+    idleness.is_idle_by_time =
+        idleness.is_idle_by_time || node.is_marked_idle || elapsed(node.used_time, now) > idleness.time;
+    idleness.is_idle =
+        idleness.is_idle || idleness.is_idle_by_time || missed_since_use(node) > idleness.missed_bytes;
   }
   // A folder's children can't be reused more often than the folder itself.
   idleness.missed_bytes = std::max(idleness.missed_bytes, 2 * node.reuse_in_bytes.typical());

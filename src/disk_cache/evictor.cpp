@@ -29,11 +29,13 @@ constexpr Duration kUntriedRecheck = 10s;
 
 }  // namespace
 
-Evictor::Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced)
+Evictor::Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced,
+                 TenantAccounts& tenants)
     : disks_(disks),
       policy_(policy),
       space_(space),
       announced_(announced),
+      tenants_(tenants),
       batch_bytes_(std::min(space.capacity() / kBatchShare, kMaxBatchBytes)),
       headroom_bytes_(std::min(space.capacity() / kBatchShare, kMaxHeadroomBytes)),
       background_(kEvictionInterval, [this] { evict_in_background(); }) {}
@@ -95,6 +97,15 @@ void Evictor::evict_in_background() {
   has_request_ = false;
 }
 
+EvictionPolicy::VictimFilter Evictor::filter_for(const AdmissionOptions& admission) {
+  return {.protected_prefix = admission.protected_prefix,
+          .may_evict_active = admission.may_evict_active && !admission.is_copy,
+          .disks = disks_to_evict_from(),
+          .spares_tenants = true,
+          .taker = admission.tenant,
+          .donor = tenants_.donor_for(admission.tenant)};
+}
+
 DiskMask Evictor::disks_to_evict_from() const {
   return disks_.working_disks() & space_.disks_to_evict_from();
 }
@@ -112,11 +123,15 @@ std::uint64_t Evictor::evict_for(std::uint64_t bytes, const AdmissionOptions& ad
   for (std::size_t tried = 0; tried < shards.size(); ++tried) {
     freed += evict_copies(*shards[(next_shard_with_copies_ + tried) % shards.size()], "", bytes);
   }
-  return freed + evict_until_fit(bytes,
-                                 {.protected_prefix = admission.protected_prefix,
-                                  .may_evict_active = admission.may_evict_active,
-                                  .disks = disks_to_evict_from()},
-                                 admission);
+  EvictionPolicy::VictimFilter filter = filter_for(admission);
+  freed += evict_until_fit(bytes, filter, admission);
+  // Bytes that have nowhere else to go take any tenant's room at last. A quota bounds them.
+  if (freed == 0 && filter.may_evict_active && (admission.is_staging || admission.tenant == nullptr) &&
+      !tenants_.all().empty()) {
+    filter.spares_tenants = false;
+    freed = evict_until_fit(bytes, filter, admission);
+  }
+  return freed;
 }
 
 std::uint64_t Evictor::evict_for_copy(std::uint64_t bytes, const AdmissionOptions& admission) {
@@ -124,8 +139,7 @@ std::uint64_t Evictor::evict_for_copy(std::uint64_t bytes, const AdmissionOption
     return 0;
   }
   std::uint64_t freed = 0;
-  EvictionPolicy::VictimFilter filter{.protected_prefix = admission.protected_prefix,
-                                      .disks = disks_to_evict_from()};
+  EvictionPolicy::VictimFilter filter = filter_for(admission);
   for (const std::string& unit : policy_.victims(filter)) {
     for (const ShardId shard : policy_.shards_of(unit)) {
       freed += evict_copies(disks_.shard(shard), unit, bytes);

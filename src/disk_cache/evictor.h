@@ -12,7 +12,8 @@ namespace feedline {
 /// writers, for as long as they go on. A writer evicts by itself only if it finds no room all the same.
 class Evictor {
  public:
-  Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced);
+  Evictor(DiskSet& disks, EvictionPolicy& policy, DiskSpace& space, const AnnouncedObjects& announced,
+          TenantAccounts& tenants);
   Evictor(Evictor&&) = delete;
   ~Evictor() { is_stopping_ = true; }
 
@@ -38,12 +39,14 @@ class Evictor {
                                        const AnnouncedObjects* spared);
   std::uint64_t evict_copies(CacheShard& shard, const std::string& prefix, std::uint64_t bytes);
 
+  EvictionPolicy::VictimFilter filter_for(const AdmissionOptions& admission);
   [[nodiscard]] DiskMask disks_to_evict_from() const;
 
   DiskSet& disks_;
   EvictionPolicy& policy_;
   DiskSpace& space_;
   const AnnouncedObjects& announced_;
+  TenantAccounts& tenants_;
   const std::uint64_t batch_bytes_;
   const std::uint64_t headroom_bytes_;
 

@@ -28,15 +28,15 @@ constexpr std::string_view kManifestTypes =
     "application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.docker.distribution.manifest.v2+json, */*";
 
-/// Looks where Docker and Podman install a registry's CA certificate, and else uses the caller's CA file.
-std::string ca_file_for(const std::string& registry, const Caller& caller) {
+/// Looks where Docker and Podman install a registry's CA certificate. Empty if there is none.
+std::string ca_file_for(const std::string& registry) {
   for (const char* folder : {"/etc/docker/certs.d", "/etc/containers/certs.d"}) {
     std::string path = format_text("{}/{}/ca.crt", folder, registry);
     if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
       return path;
     }
   }
-  return caller.absolute(ca_file_in(caller.environment));
+  return "";
 }
 
 bool is_local_registry(const std::string& registry) {
@@ -82,8 +82,9 @@ std::map<std::string, std::string> parse_challenge(std::string_view header) {
 RegistryClient::RegistryClient(ImageReference image, Caller caller, bool plain_http)
     : image_(std::move(image)),
       caller_(std::move(caller)),
-      client_({.ca_file = ca_file_for(image_.registry, caller_),
-               .environment = without_proxy_for_loopback(caller_.environment)}),
+      client_({.ca_file = caller_.absolute(ca_file_in(caller_.environment)),
+               .environment = without_proxy_for_loopback(caller_.environment),
+               .extra_ca_file = ca_file_for(image_.registry)}),
       server_(format_text("{}://{}{}", plain_http ? "http" : "https",
                           image_.registry == kDefaultRegistry ? "registry-1." : "", image_.registry)),
       plain_http_(plain_http),

@@ -38,6 +38,7 @@ MeterSet::MeterStatus MeterSet::status_of(const Meter& meter) {
       status.total.throttles += source.throttles;
       status.is_throttled = status.is_throttled || source.is_throttled;
       status.in_outage = status.in_outage || source.in_outage;
+      status.is_denied = status.is_denied || source.is_denied;
     }
   }
   return status;

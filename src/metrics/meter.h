@@ -33,6 +33,7 @@ class MeterSet {
     std::uint64_t throttles = 0;
     bool is_throttled = false;
     bool in_outage = false;
+    bool is_denied = false;
   };
 
   struct MeteredFolder {
@@ -54,6 +55,7 @@ class MeterSet {
     ReadStats total;
     bool is_throttled = false;
     bool in_outage = false;
+    bool is_denied = false;
   };
 
   /// A folder's fetches count for a meter until this is destroyed. The meter, and all that `source_status`

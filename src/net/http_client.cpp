@@ -205,7 +205,9 @@ class HttpClient::SharedConfig {
       const std::string path = options_.ca_file.empty() ? host_ca_file() : options_.ca_file;
       certificates_.reset(X509_STORE_new());
       X509_STORE_set_flags(certificates_.get(), X509_V_FLAG_PARTIAL_CHAIN);
-      if (X509_STORE_load_file(certificates_.get(), path.c_str()) != 1) {
+      if (X509_STORE_load_file(certificates_.get(), path.c_str()) != 1 ||
+          (!options_.extra_ca_file.empty() &&
+           X509_STORE_load_file(certificates_.get(), options_.extra_ca_file.c_str()) != 1)) {
         certificates_.reset();
       }
     });

@@ -59,6 +59,7 @@ class HttpClient {
     Environment environment;       ///< Names the proxies, and the tenant.
     std::string certificate_file;  ///< With its key, for a server that asks for one.
     std::string key_file;
+    std::string extra_ca_file;  ///< If not empty, it is trusted beside `ca_file`.
   };
 
   /// Receives the body of a successful response, piece by piece. An error ends the transfer.

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <cstring>
 #include <memory>
 
 namespace feedline {
@@ -57,14 +58,25 @@ Result<ListeningSocket> listen_tcp(const HostAndPort& address, ListenScope scope
   const int on = 1;
   if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0 ||
-      ::getsockname(socket.get(), found->ai_addr, &found->ai_addrlen) != 0) {
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     return fail(ErrorKind::failed, "{}", fail_errno("cannot listen on {}", address.text()).error().message);
   }
-  return ListeningSocket{.socket = std::move(socket),
-                         .port = ntohs(is_ipv6 ? ipv6->sin6_port : ipv4->sin_port),
-                         .is_wildcard = is_ipv6 ? IN6_IS_ADDR_UNSPECIFIED(&ipv6->sin6_addr)
-                                                : ipv4->sin_addr.s_addr == INADDR_ANY};
+  return describe_listener(std::move(socket));
+}
+
+Result<ListeningSocket> describe_listener(Fd socket) {
+  sockaddr_in6 ipv6{};
+  socklen_t size = sizeof ipv6;
+  if (::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&ipv6), &size) != 0) {
+    return fail_errno("cannot tell where a socket listens");
+  }
+  sockaddr_in ipv4{};
+  std::memcpy(&ipv4, &ipv6, sizeof ipv4);
+  const bool is_ipv6 = ipv6.sin6_family == AF_INET6;
+  return ListeningSocket{
+      .socket = std::move(socket),
+      .port = ntohs(is_ipv6 ? ipv6.sin6_port : ipv4.sin_port),
+      .is_wildcard = is_ipv6 ? IN6_IS_ADDR_UNSPECIFIED(&ipv6.sin6_addr) : ipv4.sin_addr.s_addr == INADDR_ANY};
 }
 
 Result<Fd> connect_tcp(const HostAndPort& address, Duration timeout) {

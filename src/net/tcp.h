@@ -28,6 +28,9 @@ enum class ListenScope : std::uint8_t { loopback, any };
 /// Port 0 stands for a free one. Fails as `denied`, without listening, if `scope` doesn't allow the address.
 Result<ListeningSocket> listen_tcp(const HostAndPort& address, ListenScope scope);
 
+/// Describes a socket that is listening already.
+Result<ListeningSocket> describe_listener(Fd socket);
+
 /// Returns a blocking socket with TCP_NODELAY set.
 Result<Fd> connect_tcp(const HostAndPort& address, Duration timeout);
 

@@ -14,4 +14,13 @@ inline std::string tenant_in(const Environment& environment) {
   return variable(environment, {kTenantVariable});
 }
 
+/// A namespace is the tenant with this prefix before its name.
+inline constexpr std::string_view kNamespaceTenant = "namespace ";
+
+/// The tenant as quotas and metrics name it.
+inline std::string tenant_name_in(const Environment& environment) {
+  const std::string tenant = tenant_in(environment);
+  return tenant.substr(tenant.starts_with(kNamespaceTenant) ? kNamespaceTenant.size() : 0);
+}
+
 }  // namespace feedline

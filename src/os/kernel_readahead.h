@@ -13,7 +13,7 @@ std::set<std::string> backing_devices_of_type(const std::string& type);
 /// Raises the readahead of one backing device. Without root it does nothing.
 void raise_device_readahead(const std::string& device);
 
-/// The same for the FUSE mount on `folder`, whose backing device is named by its device number.
+/// The same for a mount of FUSE or of a loop device, whose backing device is named by its device number.
 void raise_mount_readahead(const std::string& folder);
 
 }  // namespace feedline

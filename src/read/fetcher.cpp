@@ -6,6 +6,7 @@ Fetcher::Fetcher(FetchResources& shared, const SourceIdentity& identity, Source&
                  AuthCache& auth_cache, ChunkPeers* peers, Meter& meter)
     : shared_(shared),
       principal_(principal_id(identity.principal)),
+      tenant_(shared.disk_cache.tenants().of(identity.tenant)),
       source_(source),
       scheduler_(scheduler),
       auth_cache_(auth_cache),
@@ -220,6 +221,7 @@ bool Fetcher::reserve_room(const Object& object, PendingChunk& pending, const Fe
 DiskSpace::ReservationPtr Fetcher::reserve(const Object& object, std::uint64_t chunk,
                                            const FetchOptions& options) {
   AdmissionOptions admission = options.admission;
+  admission.tenant = tenant_;
   admission.is_copy = peers_ != nullptr && !options.peer.is_replica && !peers_->is_owner(object, chunk);
   return shared_.disk_cache.reserve(object.bytes_in(chunk), admission);
 }

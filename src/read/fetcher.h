@@ -90,6 +90,7 @@ class Fetcher {
   }
 
   [[nodiscard]] PrincipalId principal() const { return principal_; }
+  [[nodiscard]] TenantAccount* tenant() const { return tenant_; }  ///< Null for the machine's owner.
   [[nodiscard]] ChunkPeers* peers() const { return peers_; }
   [[nodiscard]] FetchResources& resources() const { return shared_; }
 
@@ -149,6 +150,7 @@ class Fetcher {
 
   FetchResources& shared_;
   const PrincipalId principal_;
+  TenantAccount* const tenant_;
   Source& source_;
   Scheduler& scheduler_;
   AuthCache& auth_cache_;

@@ -40,6 +40,7 @@ std::uint64_t bytes_beside_objects(const std::string& folder) {
 
 Cache::Cache(const Options& options)
     : folder_(options.folder),
+      keep_free_(options.keep_free),
       disk_io_(*options.disk),
       clock_(*options.clock),
       limits_(limits_for(options)),
@@ -64,7 +65,8 @@ Result<std::unique_ptr<Cache>> Cache::open(const Options& options) {
        .other_folders = options.other_folders,
        .other_bytes_at_start = options.capacity > 0 ? 0 : bytes_beside_objects(options.folder),
        .cores = cache->limits_.cores,
-       .max_open_files = cache->limits_.open_files}));
+       .max_open_files = cache->limits_.open_files,
+       .tenant_quotas = options.tenant_quotas}));
   const std::uint64_t capacity = cache->disk_cache_->totals().capacity;
   cache->listings_ = FL_TRY(ListingCache::open({.path = options.folder + "/catalog.db",
                                                 .memory_bytes = cache->limits_.listing_bytes,
@@ -103,6 +105,9 @@ void Cache::refresh(const std::string& origin, const std::string& path) {
 void Cache::trim() {
   access_hints_.close_expired();
   fetch_resources_->trim();
+  if (keep_free_ > 0) {
+    disk_cache_->keep_free(keep_free_);
+  }
 }
 
 void Cache::flush() {

@@ -27,6 +27,8 @@ class Cache {
     DiskIo* disk = &system_disk_io();
     const Clock* clock = &real_clock();
     std::vector<std::string> other_folders;  ///< They hold only cached objects.
+    double keep_free = 0;                    ///< The share of each disk that stays free.
+    TenantQuotas tenant_quotas;
   };
 
   /// The containers' own files lie in this subfolder. They are not part of the cache.
@@ -73,6 +75,7 @@ class Cache {
   explicit Cache(const Options& options);
 
   const std::string folder_;
+  const double keep_free_;
   DiskIo& disk_io_;
   const Clock& clock_;
   const Limits limits_;

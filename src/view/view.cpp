@@ -60,7 +60,9 @@ View::View(Cache& cache, OpenedSource opened, const Options& options)
                   ? std::make_unique<replay::StartTracker>(start_context(root_))
                   : nullptr),
       subscription_(options.meter ? subscribe(options.single_object ? options.path : root_, *meter_)
-                                  : nullptr) {}
+                                  : nullptr),
+      tenant_mount_(options.meter && fetcher_.tenant() != nullptr ? fetcher_.tenant()->count_mount()
+                                                                  : nullptr) {}
 
 View::~View() {
   cache_.access_hints().close_all_of(fetcher_);
@@ -97,7 +99,8 @@ void View::hold_commit() {
 
 MeterSet::Subscription View::subscribe(std::string prefix, Meter& meter) {
   const auto source_status = [&congestion = source_.congestion()] {
-    return MeterSet::SourceStatus{congestion.throttles(), congestion.is_throttled(), congestion.in_outage()};
+    return MeterSet::SourceStatus{congestion.throttles(), congestion.is_throttled(), congestion.in_outage(),
+                                  congestion.is_denied()};
   };
   return cache_.meters().subscribe({origin(), std::move(prefix), source_status}, meter);
 }
@@ -160,7 +163,7 @@ Result<> View::read_or_fetch(const Object& object, std::uint64_t offset, ReadOut
     FL_TRY(watch_hash(object, cancel));
   }
   const bool missed = !FL_TRY(fetcher_.read_cached(object, offset, out, cancel));
-  cache_.disk_cache().record_read(object, missed ? out.size() : 0);
+  cache_.disk_cache().record_read(object, missed ? out.size() : 0, fetcher_.tenant());
   (missed ? cache_.counters().miss_bytes : cache_.counters().hit_bytes) += out.size();
   if (!missed && offset % kChunkBytes == 0) {
     meter_->working_set.record_hit(object, offset / kChunkBytes);
@@ -197,7 +200,7 @@ Result<DataFolder::SharedFd> View::passthrough_file(const Object& object, const 
   DataFolder::SharedFd file = cache_.disk_cache().open_verified_file(object, fetcher_.principal());
   if (file) {
     FL_TRY(auth_cache_.check(object, cancel));
-    cache_.disk_cache().record_read(object, 0);
+    cache_.disk_cache().record_read(object, 0, fetcher_.tenant());
     hold_commit();
     if (starts_) {
       starts_->record_read(object.key, 0, false);  // The kernel's reads of the file won't show.

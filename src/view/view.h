@@ -143,6 +143,7 @@ class View {
   LargeFilePrefetcher large_file_prefetcher_;
   std::unique_ptr<replay::StartTracker> starts_;  // Null unless the view is of a mounted folder.
   const MeterSet::Subscription subscription_;
+  const std::shared_ptr<void> tenant_mount_;
 
   Mutex mutex_;
   std::set<std::string> verifying_ FL_GUARDED_BY(mutex_);

@@ -307,6 +307,7 @@ Result<VersionRecord> Volumes::preload(const VolumeRequest& request, JobProgress
   VersionRecord version = FL_TRY(locate(resolved, request, cancel)).version;
   progress.files = version.files;
   const OpenVersion opened = FL_TRY(repositories_.open(resolved.storage, version, cancel));
+  FL_TRY(deps_.tenant_copies.add(tenant_name_in(request.caller.environment), opened, cancel));
   FL_TRY(repositories_.download(opened, progress, cancel));
   return version;
 }

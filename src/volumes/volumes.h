@@ -6,6 +6,7 @@
 
 #include "volumes/build/build_version.h"
 #include "volumes/known_addresses.h"
+#include "volumes/tenant_copies.h"
 
 namespace feedline::volume {
 
@@ -17,6 +18,7 @@ class Volumes {
   struct Dependencies {
     Repositories& repositories;
     KnownAddresses& known_addresses;
+    TenantCopies& tenant_copies;
     std::optional<SourceAddress> default_repository;
 
     /// Opens a view that shows the source's current state, and no cached listing from before the call.

@@ -61,7 +61,7 @@ Result<> Backpressure::wait_for_queue_space(const Cancel& cancel) {
 }
 
 Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, const Cancel& cancel) {
-  const auto try_reserve = [&] { return reserve_for_staging(disk_cache_, bytes); };
+  const auto try_reserve = [&] { return reserve_for_staging(disk_cache_, bytes, tenant_); };
   if (DiskSpace::ReservationPtr reservation = try_reserve()) {
     return reservation;
   }
@@ -76,7 +76,10 @@ Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, con
     }
     if (!may_wait) {
       has_timed_out_ = false;  // The next writer waits for a timeout of its own.
-      return fail(ErrorKind::no_space, "unsent and pinned bytes fill the cache. Raise --cache-size");
+      return exceeds_quota(tenant_, bytes)
+                 ? fail(ErrorKind::no_space, "the namespace {} has used up its quota of {}", tenant_->name(),
+                        format_size(tenant_->quota()))
+                 : fail(ErrorKind::no_space, "unsent and pinned bytes fill the cache. Raise --cache-size");
     }
     may_wait = SteadyClock::now() < deadline && wait_for_uploads();
     if (cancel()) {
@@ -87,15 +90,16 @@ Result<DiskSpace::ReservationPtr> Backpressure::reserve(std::uint64_t bytes, con
 }
 
 bool Backpressure::has_headroom(std::uint64_t bytes) {
-  const std::uint64_t capacity = staging_capacity(disk_cache_);
-  const std::uint64_t staged = counters_.staged_bytes;
-  // At most half is headroom, so that there are always enough unsent bytes to keep the uploads busy.
-  if (staged <= capacity / 2) {
-    return true;
-  }
-  const std::uint64_t for_new_writers = std::min(capacity / kNewWritersShare, kMaxNewWritersBytes);
-  const StateLock lock(mutex_);
-  return staged + for_new_writers + (overlay_.write_handles() * DiskSpace::cost_of(bytes)) <= capacity;
+  const auto lacks_headroom = [&](std::uint64_t staged, std::uint64_t capacity) {
+    // At most half is headroom, so that there are always enough unsent bytes to keep the uploads busy.
+    if (staged <= capacity / 2) {
+      return false;
+    }
+    const std::uint64_t for_new_writers = std::min(capacity / kNewWritersShare, kMaxNewWritersBytes);
+    const StateLock lock(mutex_);
+    return staged + for_new_writers + (overlay_.write_handles() * DiskSpace::cost_of(bytes)) > capacity;
+  };
+  return !is_staging_tight(disk_cache_, counters_.staged_bytes, tenant_, lacks_headroom);
 }
 
 bool Backpressure::wait_for_uploads() {

@@ -18,7 +18,8 @@ namespace feedline::writing {
 class Backpressure {
  public:
   Backpressure(StateMutex& mutex, StateJournal& journal, Overlay& overlay, UploadQueue& queue,
-               PartUploader& parts, DiskCache& disk_cache, CacheCounters& counters, Duration timeout)
+               PartUploader& parts, DiskCache& disk_cache, CacheCounters& counters, TenantAccount* tenant,
+               Duration timeout)
       : mutex_(mutex),
         journal_(journal),
         overlay_(overlay),
@@ -26,6 +27,7 @@ class Backpressure {
         parts_(parts),
         disk_cache_(disk_cache),
         counters_(counters),
+        tenant_(tenant),
         timeout_(timeout) {}
 
   /// Calls `write` with space for `bytes` reserved in the disk cache, or fails as `no_space`. If the disk
@@ -55,6 +57,7 @@ class Backpressure {
   PartUploader& parts_;
   DiskCache& disk_cache_;
   CacheCounters& counters_;
+  TenantAccount* const tenant_;  // Null for the machine's owner.
   const Duration timeout_;
 
   // However many writers wait, only the one that holds the mutex of its kind of wait polls for space.

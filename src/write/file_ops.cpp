@@ -237,7 +237,7 @@ Result<> FileOps::write(InodeId inode, std::uint64_t offset, std::string_view by
     return {};
   }
   const auto attempt = [&] { return write_once(inode, offset, bytes, context); };
-  Result<> outcome = check_file_size(offset + bytes.size()).and_then([&] {
+  Result<> outcome = check_growth(inode, offset + bytes.size(), context.cancel).and_then([&] {
     return backpressure_.with_space_for(bytes.size(), context.cancel, std::ref(attempt));
   });
   if (!outcome) {
@@ -248,6 +248,19 @@ Result<> FileOps::write(InodeId inode, std::uint64_t offset, std::string_view by
     }
   }
   return outcome;
+}
+
+Result<> FileOps::check_growth(InodeId inode, std::uint64_t size, const Cancel& cancel) {
+  FL_TRY(check_file_size(size));
+  if (size_limit_ == nullptr) {
+    return {};
+  }
+  const std::uint64_t before = [&] {
+    const StateLock lock(mutex_);
+    const FilePtr file = overlay_.file_of(inode);
+    return file ? file->content.size() : inodes_.find(inode).value_or(Inode()).entry.size;
+  }();
+  return size > before ? size_limit_->grow(size - before, cancel) : Result<>();
 }
 
 Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_view bytes,
@@ -264,7 +277,7 @@ Result<> FileOps::write_once(InodeId inode, std::uint64_t offset, std::string_vi
 }
 
 Result<> FileOps::resize(InodeId inode, std::uint64_t size, const RequestContext& context) {
-  FL_TRY(check_file_size(size));
+  FL_TRY(check_growth(inode, size, context.cancel));
   const StateLock lock(mutex_);
   FL_TRY(journal_.reserve());
   const LockedFile locked = FL_TRY(open_files_.lock_writable_file(inode, context.cancel));

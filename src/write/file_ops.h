@@ -3,6 +3,7 @@
 #include "base/lru.h"
 #include "write/backpressure.h"
 #include "write/overlay/open_files.h"
+#include "write/size_limit.h"
 #include "write/upload/part_uploader.h"
 
 namespace feedline::writing {
@@ -26,8 +27,9 @@ class FileOps {
   static constexpr int kOpener = -1;
 
   FileOps(StateMutex& mutex, StateJournal& journal, Overlay& overlay, OpenFiles& open_files,
-          UploadQueue& queue, PartUploader& parts, Backpressure& backpressure, InodeTable& inodes,
-          const SourceAccess& access, Scheduler& scheduler, bool write_back, bool is_in_cluster)
+          UploadQueue& queue, PartUploader& parts, Backpressure& backpressure, SizeLimit* size_limit,
+          InodeTable& inodes, const SourceAccess& access, Scheduler& scheduler, bool write_back,
+          bool is_in_cluster)
       : mutex_(mutex),
         journal_(journal),
         overlay_(overlay),
@@ -35,6 +37,7 @@ class FileOps {
         queue_(queue),
         parts_(parts),
         backpressure_(backpressure),
+        size_limit_(size_limit),
         inodes_(inodes),
         access_(access),
         scheduler_(scheduler),
@@ -121,6 +124,7 @@ class FileOps {
   /// Gives `read` a snapshot of the range, and a newer one if the bytes have moved meanwhile.
   Result<> read_with(InodeId inode, std::uint64_t offset, std::uint64_t length, const Cancel& cancel,
                      const std::function<Result<>(const ContentSnapshot&)>& read) FL_EXCLUDES(kStateLock);
+  Result<> check_growth(InodeId inode, std::uint64_t size, const Cancel& cancel) FL_EXCLUDES(kStateLock);
   Result<> write_once(InodeId inode, std::uint64_t offset, std::string_view bytes,
                       const RequestContext& context) FL_EXCLUDES(kStateLock);
   void record_writer(const OverlayFile& file, int process) FL_REQUIRES(kStateLock) {
@@ -138,6 +142,7 @@ class FileOps {
   UploadQueue& queue_;
   PartUploader& parts_;
   Backpressure& backpressure_;
+  SizeLimit* const size_limit_;  // Null if there is none.
   InodeTable& inodes_;
   const SourceAccess& access_;
   Scheduler& scheduler_;

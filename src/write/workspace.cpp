@@ -36,8 +36,11 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
                  ? cache_.cluster()->peers_for_workspace(view_->origin(), view_->root(), options_.write_back)
                  : nullptr),
       staging_(options_.folder, cache_.counters().staged_bytes, cache_.disk_io(),
-               std::bind_front(&DiskCache::free_disk_space, &cache_.disk_cache())),
-      journal_(mutex_, state_, staging_, cache_.disk_cache().usable_bytes()),
+               std::bind_front(&DiskCache::free_disk_space, &cache_.disk_cache()),
+               tenant_ != nullptr ? &tenant_->staged_bytes : nullptr),
+      journal_(
+          mutex_, state_, staging_,
+          std::min(cache_.disk_cache().usable_bytes(), tenant_ != nullptr ? tenant_->quota() : UINT64_MAX)),
       overlay_(state_, journal_, *inodes_, cache_.listings(), view_->origin(), view_->root(), options_.root),
       open_files_(mutex_, journal_, staging_, overlay_),
       tree_(mutex_, journal_, overlay_, *inodes_, view_->catalog(), view_->walker()),
@@ -45,9 +48,14 @@ Workspace::Workspace(std::shared_ptr<View> view, std::shared_ptr<InodeTable> ino
       parts_(mutex_, state_.uploads, journal_, staging_, overlay_, access_, cache_.disk_cache(),
              cache_.counters(), options_.write_back, queue_.holds_temporary_names()),
       backpressure_(mutex_, journal_, overlay_, queue_, parts_, cache_.disk_cache(), cache_.counters(),
-                    options_.wait_timeout),
-      file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, *inodes_, *access_,
-                view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
+                    tenant_, options_.wait_timeout),
+      size_limit_(options_.size_limit_file.empty()
+                      ? nullptr
+                      : std::make_unique<SizeLimit>(
+                            options_.size_limit_file,
+                            std::bind_front(&MergedTree::total_bytes, &tree_, view_->root()))),
+      file_ops_(mutex_, journal_, overlay_, open_files_, queue_, parts_, backpressure_, size_limit_.get(),
+                *inodes_, *access_, view_->scheduler(), options_.write_back, cache_.cluster() != nullptr),
       namespace_ops_(mutex_, journal_, overlay_, open_files_, tree_, queue_, parts_, backpressure_, *inodes_,
                      view_->catalog(), view_->walker(), view_->source(), options_.write_back),
       unsent_(mutex_, journal_, overlay_, queue_, *access_),

@@ -45,6 +45,7 @@ class Workspace {
   MergedTree& tree() { return tree_; }
   FileOps& file_ops() { return file_ops_; }
   NamespaceOps& namespace_ops() { return namespace_ops_; }
+  SizeLimit* size_limit() { return size_limit_.get(); }  ///< Null if there is none.
   UnsentChanges& unsent() { return unsent_; }
 
   /// What `stat` says of an inode: `node`, with the size and attributes that the overlay has.
@@ -105,6 +106,7 @@ class Workspace {
   const std::shared_ptr<InodeTable> inodes_;
   const WorkspaceOptions options_;
   const std::unique_ptr<WorkspacePeers> peers_;  // Null outside a cluster.
+  TenantAccount* const tenant_ = view_->fetcher().tenant();
   StateMutex mutex_;
   StagingArea staging_;
   WorkspaceState state_;  // Only the owners of its tables use it.
@@ -115,6 +117,7 @@ class Workspace {
   UploadQueue queue_;
   PartUploader parts_;
   Backpressure backpressure_;
+  const std::unique_ptr<SizeLimit> size_limit_;
   FileOps file_ops_;
   NamespaceOps namespace_ops_;
   UnsentChanges unsent_;

@@ -12,7 +12,7 @@ from harness.hub import Hub
 from harness.programs import BIN, free_ports, installed_program
 from personalities import open_store
 from servers import run_azurite, run_gcs, run_minio, run_seaweedfs
-from support import mount_table, require
+from support import mount_table, require, require_root
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -266,3 +266,20 @@ def use_environment(monkeypatch):
             monkeypatch.setenv(name, value)
 
     return set_environment
+
+
+@pytest.fixture
+def own_network():
+    """A network namespace with no route out, in which 10.0.0.0/8 and 11.0.0.0/8 lead to the test's servers."""
+    require_root()
+    with open("/proc/thread-self/ns/net") as outer:
+        os.unshare(os.CLONE_NEWNET)
+        try:
+            setup = """link set lo up
+                address add 11.1.0.1/32 dev lo
+                route add local 10.0.0.0/8 dev lo
+                route add local 11.0.0.0/8 dev lo"""
+            subprocess.run(["ip", "-batch", "-"], input=setup, text=True, check=True)
+            yield
+        finally:
+            os.setns(outer.fileno(), os.CLONE_NEWNET)

@@ -163,6 +163,25 @@ def test_no_update_under_a_lock_is_lost(start_pair, minio, unique_name, how):
     assert not [key for key in found if "conflict" in key]
 
 
+@pytest.mark.parametrize("restarted", [["writer"], ["writer", "reader"]])
+def test_the_next_holder_sees_a_write_whose_notice_ended_with_a_worker(start_pair, restarted):
+    writer, reader = start_pair()
+    assert (reader.folder / "data").read_bytes() == b"first"
+    with (writer.folder / "lock").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        workers = {"writer": writer.status()["pid"], "reader": reader.status()["pid"]}
+        with frozen(reader):
+            # The second notice waits for the first, which the reader doesn't acknowledge.
+            for name in ("other", "data"):
+                (writer.folder / name).write_bytes(b"second")
+                writer.run("sync")
+            for name in restarted:
+                os.kill(workers[name], signal.SIGKILL)
+    with (reader.folder / "lock").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert (reader.folder / "data").read_bytes() == b"second"
+
+
 @pytest.mark.parametrize("theirs", [b"a longer one", b"1st"])
 def test_a_lock_brings_an_open_file_up_to_date(start_pair, minio, unique_name, theirs):
     here, there = (member.folder / "data" for member in start_pair())
@@ -188,9 +207,10 @@ def test_a_lock_tells_the_kernel_that_a_file_has_grown(start_pair):
             wait_for_content(there, b"x" * size + b"mine")
 
 
+@pytest.mark.parametrize("disable", ["", "direct-writes"])
 @pytest.mark.parametrize("size", [4, 10_000])
-def test_an_append_to_a_file_that_has_shrunk_reads_back_at_once(start_pair, size):
-    here, there = (member.folder / "data" for member in start_pair())
+def test_an_append_to_a_file_that_has_shrunk_reads_back_at_once(start_pair, size, disable):
+    here, there = (member.folder / "data" for member in start_pair(disable=disable))
     mine = random.Random(size).randbytes(size)
     with here.open("ab", buffering=0) as log, here.open("rb", buffering=0) as reader:
         for _ in range(20):

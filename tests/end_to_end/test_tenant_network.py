@@ -22,21 +22,7 @@ NODE = "11.1.0.1"  # A public address of one of the machine's interfaces.
 SERVICE = "11.2.0.1"
 CONTENT = b"content"
 
-
-@pytest.fixture(autouse=True)
-def _own_network():
-    require_root()
-    with open("/proc/thread-self/ns/net") as outer:
-        os.unshare(os.CLONE_NEWNET)
-        try:
-            setup = f"""link set lo up
-                address add {NODE}/32 dev lo
-                route add local 10.0.0.0/8 dev lo
-                route add local 11.0.0.0/8 dev lo"""
-            subprocess.run(["ip", "-batch", "-"], input=setup, text=True, check=True)
-            yield
-        finally:
-            os.setns(outer.fileno(), os.CLONE_NEWNET)
+pytestmark = pytest.mark.usefixtures("own_network")
 
 
 @contextmanager
@@ -67,13 +53,13 @@ def recording_server():
 
 
 @pytest.fixture
-def web(_own_network):
+def web():
     with recording_server() as server:
         yield server
 
 
 @pytest.fixture
-def start_node(_own_network, start_daemon):
+def start_node(own_network, start_daemon):
     """Returns a function that starts a daemon with the given egress rules in its environment."""
 
     def start(**rules):

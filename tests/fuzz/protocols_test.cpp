@@ -91,7 +91,7 @@ TEST(Fuzz, NoChangeOfASignedRequestReachesAnythingElse) {
   for (const auto& [name, value] : signed_request.headers) {
     valid += format_text("{}: {}\r\n", name, value);
   }
-  s3::Authenticator authenticator({.access_key = "key", .secret_key = "secret", .token = "token"});
+  s3::Authenticator authenticator({{.access_key = "key", .secret_key = "secret", .token = "token"}});
   fuzz(
       valid + "\r\n",
       [&](const std::string& head) {

@@ -133,8 +133,11 @@ class VolumeHistory : public testing::Test {
   Repositories repositories_{*cache_, 32 * kMiB,
                              [this](const StorageLocation& location) { return view_of(location); }};
   KnownAddresses known_addresses_{scratch_.path() + "/book"};
+  TenantCopies tenant_copies_{scratch_.path() + "/tenant-copies", repositories_,
+                              cache_->disk_cache().tenants()};
   Volumes volumes_{{.repositories = repositories_,
                     .known_addresses = known_addresses_,
+                    .tenant_copies = tenant_copies_,
                     .open_source_view = [this](const StorageLocation& location,
                                                const Cancel&) { return view_of(location); },
                     .on_repository_changed = [](const std::string&, const std::optional<SourceAddress>&) {}}};

@@ -60,6 +60,9 @@ void add_daemon_commands(CommandLine& line) {
   };
   std::ranges::for_each(setting_specs(), add_setting);
   add_setting({.name = "config", .value = "FILE", .help = "Another config.toml"});
+  add_setting({.name = "take-over",
+               .value = nullptr,
+               .help = "Replace a running daemon, while its mounts and open files carry on"});
 }
 
 }  // namespace feedline

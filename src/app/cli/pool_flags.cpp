@@ -16,6 +16,14 @@ void add_pool_spec(CLI::App& command, PoolArguments& arguments) {
                     "NAME=AMOUNT");
   add_repeated_flag(command, "--node-selector", arguments.node_selector, "Only nodes with this label",
                     "LABEL=VALUE");
+  add_repeated_flag(command, "--toleration", arguments.tolerations, "Also nodes with this taint",
+                    "KEY[=VALUE][:EFFECT]");
+  add_repeated_flag(command, "--pull-secret", arguments.pull_secrets, "A Secret with a registry's login",
+                    "NAME");
+  command.add_option("--runtime-class", arguments.runtime_class, "feedline, for preloaded images")
+      ->type_name("NAME");
+  command.add_option("--queue", arguments.queue, "The LocalQueue of Kueue that admits its Pods")
+      ->type_name("NAME");
   add_repeated_flag(command, "--image", arguments.images, "An image to keep warm", "REF");
   add_repeated_flag(command, "--source", arguments.sources,
                     "A source or a volume to keep warm, which jobs find in DIR or beneath /data",

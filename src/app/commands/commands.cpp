@@ -218,7 +218,7 @@ Result<> Commands::stop() const {
 Result<> Commands::serve(const SettingFlags& flags) const {
   Settings settings = FL_TRY(load_settings(flags, environment_, home_));
   settings.cache_dir = choose_main_cache_folder(settings.cache_dirs, home_.state);
-  return supervise(home_, settings);
+  return supervise(home_, settings, flags.contains("take-over") ? IfRunning::take_over : IfRunning::fail);
 }
 
 Result<> Commands::run(const Message& command) const {

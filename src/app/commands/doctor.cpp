@@ -12,6 +12,7 @@
 #include <array>
 
 #include "control/daemon_client.h"
+#include "frontends/erofs/erofs_mount.h"
 #include "frontends/fuse/kernel/kernel_connection.h"
 #include "frontends/fuse/kernel/kernel_messages.h"
 #include "frontends/fuse/kernel/mount_point.h"
@@ -121,6 +122,11 @@ std::vector<DoctorFinding> check_cache(const CacheStatus& cache, const Settings&
 std::vector<DoctorFinding> check_machine(const DaemonHome& home, const Environment& environment) {
   std::vector<DoctorFinding> findings;
   check_fuse(home, findings);
+  const Result<> has_erofs = erofs::check_support();
+  findings.push_back(ok_or_note(has_erofs.has_value(), "EROFS",
+                                "the kernel reads preloaded volumes and images by itself",
+                                "volumes are read through FUSE, and images can't be preloaded: " +
+                                    has_erofs.error_or(Error()).message));
 
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

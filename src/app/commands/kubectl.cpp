@@ -1,10 +1,9 @@
 #include "app/commands/kubectl.h"
 
-#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "os/unix_socket.h"
+#include "base/thread_group.h"
 
 namespace feedline::kubernetes {
 
@@ -35,13 +34,17 @@ Result<Json> Kubectl::get(std::vector<std::string> arguments) const {
   return parse_json(FL_TRY(launch({.arguments = std::move(arguments)})));
 }
 
-Result<> Kubectl::show(std::vector<std::string> arguments) const {
-  // kubectl runs in a session of its own, which Ctrl-C doesn't reach, so the signal has to cancel it.
-  const Fd signals = catch_stop_signals();
+std::vector<Result<>> Kubectl::show(const std::vector<std::vector<std::string>>& commands,
+                                    std::size_t concurrency, const Cancel& cancel) const {
   std::ignore = std::fflush(stdout);
-  FL_TRY(launch({.arguments = std::move(arguments), .descriptors = {{STDOUT_FILENO, STDOUT_FILENO}}},
-                [&] { return poll_one(signals, POLLIN, 0s) != 0; }));
-  return {};
+  std::vector<Result<>> outcomes(commands.size());
+  std::ignore = parallel_for(commands.size(), concurrency, [&](std::size_t index) {
+    outcomes[index] =
+        launch({.arguments = commands[index], .descriptors = {{STDOUT_FILENO, STDOUT_FILENO}}}, cancel)
+            .transform([](const std::string&) {});
+    return Result<>();
+  });
+  return outcomes;
 }
 
 Result<std::string> Kubectl::launch(ProcessSpec command, const Cancel& cancel) const {

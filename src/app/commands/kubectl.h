@@ -16,8 +16,10 @@ class Kubectl {
 
   [[nodiscard]] Result<Json> get(std::vector<std::string> arguments) const;
 
-  /// Lets kubectl print straight to standard output.
-  Result<> show(std::vector<std::string> arguments) const;
+  /// Lets kubectl print straight to standard output, and returns each command's outcome. Up to `concurrency`
+  /// commands run at once.
+  [[nodiscard]] std::vector<Result<>> show(const std::vector<std::vector<std::string>>& commands,
+                                           std::size_t concurrency, const Cancel& cancel) const;
 
  private:
   [[nodiscard]] Result<std::string> launch(ProcessSpec command, const Cancel& cancel = never_cancel) const;

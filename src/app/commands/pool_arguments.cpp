@@ -44,6 +44,26 @@ Result<Json> parse_resources(const PoolArguments& arguments) {
   return resources;
 }
 
+/// Reads a taint as `kubectl taint` and `kubectl describe node` write it.
+Result<Json> parse_toleration(std::string_view text) {
+  const std::size_t colon = std::min(text.find(':'), text.size());
+  const std::size_t equals = std::min(text.find('='), colon);
+  Json toleration{{"key", trim(text.substr(0, equals))}, {"operator", equals < colon ? "Equal" : "Exists"}};
+  if (equals < colon) {
+    toleration["value"] = trim(text.substr(equals + 1, colon - equals - 1));
+  }
+  const std::string effect = lower_case(trim(text.substr(std::min(colon + 1, text.size()))));
+  for (const char* known : {"NoSchedule", "PreferNoSchedule", "NoExecute"}) {
+    if (effect == lower_case(known)) {
+      toleration["effect"] = known;
+    }
+  }
+  if (text_of(toleration, "key").empty() || toleration.contains("effect") == effect.empty()) {
+    return fail(ErrorKind::usage, "--toleration: {} is no taint such as sku=gpu:NoSchedule", printable(text));
+  }
+  return toleration;
+}
+
 Result<Json> parse_pool_source(std::string_view text, const PoolArguments& arguments) {
   const auto [folder, source] = trim(text).starts_with('/') ? FL_TRY(parse_pair(text, "--source"))
                                                             : std::pair<std::string, std::string>("", text);
@@ -91,8 +111,18 @@ Result<Json> parse_pool_spec(const PoolArguments& arguments) {
   if (arguments.max) {
     spec["max"] = *arguments.max;
   }
-  if (arguments.service_account) {
-    spec["serviceAccountName"] = lower_case(trim(*arguments.service_account));
+  for (const auto& [field, name] : {std::pair("serviceAccountName", arguments.service_account),
+                                    {"runtimeClassName", arguments.runtime_class},
+                                    {"queueName", arguments.queue}}) {
+    spec[field] = name ? Json(lower_case(trim(*name))) : Json();
+  }
+  for (const std::string& list : arguments.tolerations) {
+    for (const std::string_view taint : split(trim(list, " ,"), ',')) {
+      spec["tolerations"].push_back(FL_TRY(parse_toleration(taint)));
+    }
+  }
+  for (const std::string& name : arguments.pull_secrets) {
+    spec["imagePullSecrets"].push_back({{"name", lower_case(trim(name))}});
   }
   for (const std::string& image : arguments.images) {
     spec["images"].push_back(trim(image));

@@ -2,13 +2,13 @@
 
 #include "app/commands/kubectl.h"
 #include "app/commands/pool_arguments.h"
+#include "app/commands/pool_logs.h"
 #include "app/commands/text_output.h"
 
 namespace feedline::kubernetes {
 namespace {
 
 constexpr const char* kPools = "warmpools.feedline.io";
-constexpr Duration kJobPoll = 300ms;
 
 Kubectl kubectl_for(const Commands& commands, const PoolArguments& arguments) {
   return {commands.caller().environment, arguments.name_space, arguments.context};
@@ -51,15 +51,6 @@ struct RemotePool {
   }
 };
 
-bool has_ended(const Json& job) {
-  return state_of(job) == JobState::succeeded || state_of(job) == JobState::failed;
-}
-
-std::string problem_of(const Json& job) {
-  return state_of(job) == JobState::refused ? text_at(job, "metadata", "annotations", kRefusedAnnotation)
-                                            : text_at(condition_of(job, "Failed"), "message");
-}
-
 Json summary_of(const Json& pool) {
   Json summary{{"name", name_of(pool)},
                {"ready", has_condition(pool, "Ready")},
@@ -84,53 +75,6 @@ std::vector<std::string> row_of(const Json& summary) {
           field("warm") + " warm",
           field("queued") + " queued",
           field("problem")};
-}
-
-/// Returns once each of the job's Pods has a log, or never will have one.
-Result<> wait_for_job_start(const Kubectl& kubectl, const std::string& name) {
-  for (;; std::this_thread::sleep_for(kJobPoll)) {
-    const Json job = FL_TRY(kubectl.get({"job", name}));
-    if (state_of(job) == JobState::refused) {
-      return fail(ErrorKind::failed, "the job {} can't run: {}", name, problem_of(job));
-    }
-    std::uint64_t started = 0;
-    const Json pods = FL_TRY(kubectl.get({"pods", "--selector=batch.kubernetes.io/job-name=" + name}));
-    for (const Json& pod : at(pods, "items")) {
-      started += text_at(pod, "status", "phase") != "Pending" ? 1 : 0;
-      for (const Json& container : at(pod, "status", "containerStatuses")) {
-        if (const std::string reason = text_at(container, "state", "waiting", "reason");
-            reason == "ImagePullBackOff" || reason == "InvalidImageName") {
-          return fail(ErrorKind::failed,
-                      "the job {0} can't start: {1}. `kubectl delete job {0}` frees its slots", name,
-                      text_at(container, "state", "waiting", "message"));
-        }
-      }
-    }
-    if (has_ended(job) || started >= slots_needed(job)) {
-      return {};
-    }
-  }
-}
-
-Result<> print_logs(const Kubectl& kubectl, const Json& job, bool follow) {
-  const std::string name = name_of(job);
-  FL_TRY(follow ? wait_for_job_start(kubectl, name) : Result<>());
-  if (!follow && at(job, "spec", "suspend") == true) {
-    return fail(ErrorKind::failed, "the job {} is {}. --follow waits for it", name, name_of(state_of(job)));
-  }
-  const std::uint64_t pods = slots_needed(job);
-  FL_TRY(kubectl.show({"logs", "--selector=batch.kubernetes.io/job-name=" + name, "--tail=-1",
-                       format_text("--follow={}", follow), format_text("--prefix={}", pods > 1),
-                       format_text("--max-log-requests={}", pods + count_at(job, "spec", "backoffLimit"))}));
-  while (follow) {
-    if (const Json now = FL_TRY(kubectl.get({"job", name})); has_ended(now)) {
-      return problem_of(now).empty()
-                 ? Result<>()
-                 : fail(ErrorKind::failed, "the job {} has failed. {}", name, problem_of(now));
-    }
-    std::this_thread::sleep_for(kJobPoll);
-  }
-  return {};
 }
 
 }  // namespace

@@ -19,11 +19,15 @@ struct PoolArguments {
   std::optional<std::string> gpus;
   std::vector<std::string> resources;      ///< Each is NAME=AMOUNT.
   std::vector<std::string> node_selector;  ///< Each is LABEL=VALUE.
+  std::vector<std::string> tolerations;    ///< Each is KEY[=VALUE][:EFFECT].
+  std::vector<std::string> pull_secrets;
   std::vector<std::string> images;
   std::vector<std::string> sources;  ///< Each is [DIR=]SOURCE.
   std::optional<std::string> store;
   std::optional<std::string> secret;
   std::optional<std::string> service_account;
+  std::optional<std::string> runtime_class;
+  std::optional<std::string> queue;
 
   std::string job;
   std::string image;

@@ -21,11 +21,42 @@ std::vector<std::string> own_folders_of(const DaemonHome& home, const Settings& 
 
 }  // namespace
 
-DaemonMounts::DaemonMounts(const DaemonHome& home, const Settings& settings)
+DaemonMounts::DaemonMounts(const DaemonHome& home, const Settings& settings,
+                           std::vector<InheritedMount> inherited)
     : own_folders_(own_folders_of(home, settings)),
       snapshots_(settings.cache_dir + "/snapshots"),
       expire_only_(settings.expire_only),
-      erofs_(home.state + "/kernel-mounts", settings.file_mounts) {}
+      erofs_(home.state + "/kernel-mounts", settings.file_mounts) {
+  for (InheritedMount& mount : inherited) {
+    const std::string folder = mount.attach.mount.folder;
+    if (const Result<> adopted = adopt(std::move(mount)); !adopted) {
+      log::error("cannot take {} over: {}", printable(folder), adopted.error().message);
+    }
+  }
+}
+
+Result<> DaemonMounts::adopt(InheritedMount inherited) {
+  const MutexLock changing(change_mutex_);
+  const auto mounted = std::make_shared<FuseMount>();
+  mounted->connection =
+      FL_TRY(fuse::KernelConnection::adopt(std::move(inherited.descriptors), inherited.attach.init));
+  mounted->attach = std::move(inherited.attach);
+  const Mount& mount = mounted->attach.mount;
+  if (!expire_only_) {
+    mounted->connection->hide_expire_only();
+  }
+  if (mount.volume) {
+    mounted->index = open_file(mount.volume->files.index, O_RDONLY).value_or(Fd());
+  }
+  mounted->is_mounted = mounted_on(mount.folder).has_value();
+  last_id_ = std::max(last_id_, mounted->attach.id);
+  const MutexLock lock(mutex_);
+  for (const Handle& earlier : mounts_) {
+    earlier->is_mounted = earlier->is_mounted && earlier->attach.mount.folder != mount.folder;
+  }
+  mounts_.push_back(mounted);
+  return {};
+}
 
 Result<> DaemonMounts::check(const Mount& mount) {
   reap();
@@ -92,7 +123,11 @@ bool DaemonMounts::try_erofs_mount(const Mount& mount) {
   if (!mount.volume || !mount.volume->is_here || ::geteuid() != 0) {
     return false;
   }
-  const Result<> mounted = erofs_.add(mount);
+  // The kernel would enforce the modes.
+  const Result<> mounted =
+      mount.ignore_modes && mount.volume->has_private_files
+          ? fail(ErrorKind::denied, "not every user may read its files. Run `chmod -R a+rX` before sealing")
+          : erofs_.add(mount);
   if (!mounted) {
     log::warning("{} is served through FUSE: {}", mount.source.address.text(), mounted.error().message);
   }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "app/supervisor/erofs_mounts.h"
+#include "app/supervisor/predecessor.h"
 #include "base/mutex.h"
 #include "frontends/fuse/kernel/kernel_connection.h"
 #include "frontends/fuse/kernel/mount_point.h"
@@ -25,7 +26,7 @@ class DaemonMounts {
   };
   using Handle = std::shared_ptr<FuseMount>;
 
-  DaemonMounts(const DaemonHome& home, const Settings& settings);
+  DaemonMounts(const DaemonHome& home, const Settings& settings, std::vector<InheritedMount> inherited);
 
   /// Makes the checks of `add`, so that the user hears of a mistake before the source is contacted.
   Result<> check(const Mount& mount);
@@ -57,6 +58,7 @@ class DaemonMounts {
 
  private:
   Result<> unmount(FuseMount& mounted, fuse::WhenBusy when_busy) FL_REQUIRES(change_mutex_);
+  Result<> adopt(InheritedMount inherited);
   Handle mount_containing(const std::string& path);
   bool try_erofs_mount(const Mount& mount);
 

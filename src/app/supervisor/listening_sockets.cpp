@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "control/client_credentials.h"
 #include "net/tcp.h"
 #include "os/machine.h"
 #include "os/unix_socket.h"
@@ -12,10 +13,6 @@ namespace feedline {
 namespace {
 
 constexpr std::string_view kLoopback = "127.0.0.1";
-
-// The lengths of AWS's own keys, which some clients expect.
-constexpr std::size_t kAccessKeyLength = 20;
-constexpr std::size_t kSecretKeyLength = 40;
 
 /// Empty if the file is missing.
 Result<std::string> read_state_file(const std::string& path) {
@@ -53,11 +50,12 @@ struct TcpListener {
 };
 
 Result<TcpListener> open_tcp_listener(const char* flag, const std::string& wanted,
-                                      const std::string& port_file, ListenScope scope) {
+                                      const std::string& port_file, ListenScope scope, Fd inherited) {
   const HostAndPort address =
       wanted.empty() ? HostAndPort{std::string(kLoopback)} : FL_TRY(parse_host_and_port(wanted));
-  Result<ListeningSocket> listening =
-      wanted.empty() ? listen_on_saved_port(port_file) : listen_tcp(address, scope);
+  Result<ListeningSocket> listening = inherited        ? describe_listener(std::move(inherited))
+                                      : wanted.empty() ? listen_on_saved_port(port_file)
+                                                       : listen_tcp(address, scope);
   if (!wanted.empty() && failed_as(listening, ErrorKind::denied)) {
     return fail(ErrorKind::usage, "{}: {}, which needs --tls-cert and --tls-key, or else --insecure", flag,
                 listening.error().message);
@@ -83,6 +81,10 @@ Result<Fd> open_unix_listener(const std::filesystem::path& path) {
   return listen_unix(path);
 }
 
+ListenScope scope_of(const Settings& settings) {
+  return !settings.tls_cert.empty() || settings.insecure ? ListenScope::any : ListenScope::loopback;
+}
+
 }  // namespace
 
 std::vector<int> ListeningSockets::descriptors() const {
@@ -91,35 +93,48 @@ std::vector<int> ListeningSockets::descriptors() const {
   return all;
 }
 
-Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings) {
+Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings,
+                                                Inheritance& inherited) {
   const bool has_tls = !settings.tls_cert.empty();
-  const ListenScope scope = has_tls || settings.insecure ? ListenScope::any : ListenScope::loopback;
-  TcpListener web = FL_TRY(open_tcp_listener("--listen", settings.listen, home.state + "/port", scope));
-  TcpListener flight = FL_TRY(
-      open_tcp_listener("--flight-listen", settings.flight_listen, home.state + "/flight-port", scope));
+  const ListenScope scope = scope_of(settings);
+  inherited.sockets.resize(3);
+  const auto inherit = [&](std::size_t index, std::string Settings::* address) {
+    // A socket beyond loopback must not stay once its TLS is gone.
+    const bool is_kept = inherited.settings.*address == settings.*address &&
+                         (scope == ListenScope::any || scope == scope_of(inherited.settings));
+    return is_kept ? std::move(inherited.sockets[index]) : Fd();
+  };
+  TcpListener web = FL_TRY(open_tcp_listener("--listen", settings.listen, home.state + "/port", scope,
+                                             inherit(0, &Settings::listen)));
+  TcpListener flight =
+      FL_TRY(open_tcp_listener("--flight-listen", settings.flight_listen, home.state + "/flight-port", scope,
+                               inherit(1, &Settings::flight_listen)));
+  Fd snapshotter = inherit(2, &Settings::snapshotter);
+  if (!snapshotter) {
+    snapshotter =
+        FL_TRY(open_unix_listener(settings.snapshotter).transform_error(with_context("--snapshotter")));
+  }
   if (!settings.advertise.empty()) {
     const HostAndPort advertised = FL_TRY(parse_host_and_port(settings.advertise));
     flight.address.host = flight.is_wildcard ? advertised.host : flight.address.host;
     web.address = advertised;
   }
 
-  // A cluster's clients have the same credentials on every member.
-  const std::string token = settings.is_member()
-                                ? to_hex(hmac_sha256(settings.token, "feedline client token"))
-                                : FL_TRY(load_or_create_token(home.state + "/client-token"));
-  const auto derived = [&](std::string_view use) { return to_hex(hmac_sha256(token, use)); };
+  const ClientCredentials clients =
+      settings.is_member()
+          ? ClientCredentials::of_cluster(settings.token)
+          : ClientCredentials::of(FL_TRY(load_or_create_token(home.state + "/client-token")));
   const std::string monitor_file = home.state + "/monitor-token";
   FL_TRY(settings.monitor_token.empty() ? Result<>()
                                         : replace_file(monitor_file, settings.monitor_token + '\n'));
   return ListeningSockets{
       .socket = std::move(web.socket),
       .flight_socket = std::move(flight.socket),
-      .snapshotter_socket =
-          FL_TRY(open_unix_listener(settings.snapshotter).transform_error(with_context("--snapshotter"))),
+      .snapshotter_socket = std::move(snapshotter),
       .endpoint = {.url = format_text("{}://{}", has_tls ? "https" : "http", web.address.text()),
-                   .access_key = ("feedline" + derived("access key")).substr(0, kAccessKeyLength),
-                   .secret_key = derived("secret key").substr(0, kSecretKeyLength),
-                   .token = token,
+                   .access_key = clients.access_key,
+                   .secret_key = clients.secret_key,
+                   .token = clients.token,
                    .ca_file = settings.tls_ca,
                    .flight_url = format_text("{}://{}", has_tls ? "grpc+tls" : "grpc", flight.address.text()),
                    .monitor_token = FL_TRY(load_or_create_token(monitor_file))}};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/control_messages.h"
+#include "app/supervisor/predecessor.h"
 
 namespace feedline {
 
@@ -15,7 +15,9 @@ struct ListeningSockets {
   [[nodiscard]] std::vector<int> descriptors() const;
 };
 
-/// The clients' credentials and the ports are chosen at the first start, and saved in the state folder.
-Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings);
+/// The clients' credentials and the ports are chosen at the first start, and saved in the state folder. An
+/// inherited socket is kept if its setting is unchanged.
+Result<ListeningSockets> open_listening_sockets(const DaemonHome& home, const Settings& settings,
+                                                Inheritance& inherited);
 
 }  // namespace feedline

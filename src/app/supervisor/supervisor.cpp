@@ -13,6 +13,7 @@
 #include "base/thread_group.h"
 #include "control/diagnosis.h"
 #include "control/sync_before_exit.h"
+#include "net/tenant.h"
 #include "os/kernel_readahead.h"
 #include "os/unix_socket.h"
 
@@ -26,17 +27,22 @@ constexpr std::uint64_t kMaxLogBytes = 16 * kMiB;
 /// An external worker that is only being restarted is back within this time.
 constexpr Duration kExternalWorkerWait = 5s;
 
+/// Whatever runs the workers may replace the supervisor too, by signalling it and starting another.
+constexpr Duration kSuccessorWait = 1min;
+
 template <class Command, class... Others>
 concept OneOf = (std::same_as<Command, Others> || ...);
 
 /// The commands that are forwarded to the worker unchanged.
 template <class Command>
-concept ForWorker = OneOf<Command, AddSource, RemoveSource, ListSources, DropTable, ListTables, SealVolume,
-                          VerifyVolume, DeleteVolume, ListVolumes, PreloadImage, RemoveImage, ListImages>;
+concept ForWorker =
+    OneOf<Command, AddSource, RemoveSource, ListSources, DropTable, ListTables, CheckTable, SealVolume,
+          VerifyVolume, DeleteVolume, ListVolumes, PreloadImage, RemoveImage, ListImages>;
 
 /// The commands that are forwarded once their target's path is resolved to a source.
 template <class Command>
-concept HasTarget = OneOf<Command, Evict, Refresh, Sync, UnsentCommand, TrySource, TryWriting, StartPrefetch>;
+concept HasTarget =
+    OneOf<Command, Evict, Refresh, Sync, UnsentCommand, TrySource, TryWriting, StartPrefetch, MeasureCached>;
 
 /// Fills in the fields of a mount's status that its command chose. The worker reports the others.
 MountStatus with_options(MountStatus status, const Mount& mount) {
@@ -45,6 +51,7 @@ MountStatus with_options(MountStatus status, const Mount& mount) {
   status.profile = mount.profile;
   status.ttl = mount.ttl;
   status.writes = mount.writes;
+  status.tenant = tenant_name_in(mount.source.caller.environment);
   return status;
 }
 
@@ -55,12 +62,14 @@ Done with_advice(const Done& unsent, const char* advice) {
 
 class Supervisor {
  public:
-  Supervisor(DaemonHome home, const Settings& settings, ListeningSockets sockets, Fd control_socket)
+  Supervisor(DaemonHome home, const Settings& settings, ListeningSockets sockets, Fd control_socket,
+             std::vector<InheritedMount> inherited)
       : home_(std::move(home)),
         cache_dir_(settings.cache_dir),
+        has_external_worker_(settings.external_worker),
         control_socket_(std::move(control_socket)),
         sockets_(std::move(sockets)),
-        mounts_(home_, settings),
+        mounts_(home_, settings, std::move(inherited)),
         monitor_(settings, home_.socket(), mounts_, sockets_) {}
 
   Result<> run(const Fd& signals) {
@@ -101,6 +110,10 @@ class Supervisor {
   }
 
   void sync_and_stop() {
+    const Cancel is_late = cancel_after(kSuccessorWait);
+    while (has_external_worker_ && !mounts_.fuse_mounts().empty() &&
+           sleep_for(kCancelPoll, [&] { return stopping_ || is_late(); })) {
+    }
     // Looking at the folder is quick, and works without a worker.
     std::error_code error;
     if (!std::filesystem::is_empty(cache_dir_ + "/unsent", error) && !error) {
@@ -311,6 +324,7 @@ class Supervisor {
 
   const DaemonHome home_;
   const std::string cache_dir_;
+  const bool has_external_worker_;
   const Fd control_socket_;
   const ListeningSockets sockets_;
   std::atomic<bool> stopping_ = false;
@@ -321,27 +335,62 @@ class Supervisor {
   ThreadGroup clients_;
 };
 
-}  // namespace
+/// Returns nothing if no daemon is running.
+Result<std::optional<Predecessor>> find_predecessor(const DaemonHome& home, const Settings& settings) {
+  Result<Predecessor> found = Predecessor::connect(home);
+  if (failed_as(found, ErrorKind::not_found)) {
+    return std::nullopt;
+  }
+  Predecessor predecessor = FL_TRY(std::move(found).transform_error(with_context("cannot take over")));
+  const std::string& cache_dir = predecessor.inheritance().settings.cache_dir;
+  for (const InheritedMount& inherited : predecessor.inheritance().mounts) {
+    if (const Mount& mount = inherited.attach.mount;
+        mount.writes != WriteMode::none && !std::ranges::contains(settings.cache_dirs, cache_dir)) {
+      return fail(ErrorKind::failed,
+                  "cannot take over: what is written to {} lies in {}. Keep that --cache-dir",
+                  printable(mount.folder), cache_dir);
+    }
+  }
+  return predecessor;
+}
 
-Result<> supervise(const DaemonHome& home, const Settings& settings) {
-  const Fd signals = catch_stop_signals();
-  FL_TRY(make_private_folder(home.state));
+Result<Fd> lock_daemon(const DaemonHome& home) {
   Result<Fd> locked = lock_file(home.lock());
   if (failed_as(locked, ErrorKind::unavailable)) {
-    return fail(ErrorKind::failed,
-                "a daemon already runs for {}. Run `feedline stop`, or set another FEEDLINE_HOME",
-                home.state);
+    return fail(
+        ErrorKind::failed,
+        "a daemon already runs for {}. Run `feedline stop`, add --take-over, or set another FEEDLINE_HOME",
+        home.state);
   }
-  const Fd lock = FL_TRY(std::move(locked));
+  return locked;
+}
+
+}  // namespace
+
+Result<> supervise(const DaemonHome& home, const Settings& settings, IfRunning if_running) {
+  const Fd signals = catch_stop_signals();
+  FL_TRY(make_private_folder(home.state));
   raise_descriptor_limit();
+  std::optional<Predecessor> predecessor =
+      if_running == IfRunning::take_over ? FL_TRY(find_predecessor(home, settings)) : std::nullopt;
+  Fd lock = predecessor ? Fd() : FL_TRY(lock_daemon(home));
   // The user may want to unmount the folder in which the daemon was started.
   std::ignore = ::chdir("/");
   log::start("supervisor", settings.log_format);
-  ListeningSockets sockets = FL_TRY(open_listening_sockets(home, settings));
+  Inheritance inherited = predecessor ? std::move(predecessor->inheritance()) : Inheritance();
+  ListeningSockets sockets = FL_TRY(open_listening_sockets(home, settings, inherited));
+  inherited.sockets.clear();
+  if (predecessor) {
+    lock = FL_TRY(predecessor->end(home));
+    predecessor.reset();
+    log::info("took over {}", count_of(inherited.mounts.size(), "mount"));
+  }
   Settings for_worker = settings;
   for_worker.url = sockets.endpoint.url;
   for_worker.flight_url = sockets.endpoint.flight_url;
-  return Supervisor(home, for_worker, std::move(sockets), FL_TRY(listen_unix(home.socket()))).run(signals);
+  return Supervisor(home, for_worker, std::move(sockets), FL_TRY(listen_unix(home.socket())),
+                    std::move(inherited.mounts))
+      .run(signals);
 }
 
 }  // namespace feedline

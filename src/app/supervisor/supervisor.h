@@ -7,8 +7,10 @@
 
 namespace feedline {
 
+enum class IfRunning : std::uint8_t { fail, take_over };
+
 /// Runs the daemon in this process until a command or a signal stops it. After a signal it first uploads the
 /// unsent writes, unless SIGINT follows.
-Result<> supervise(const DaemonHome& home, const Settings& settings);
+Result<> supervise(const DaemonHome& home, const Settings& settings, IfRunning if_running);
 
 }  // namespace feedline

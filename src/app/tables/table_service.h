@@ -36,6 +36,7 @@ class TableService {
                                          const Cancel& cancel) = 0;
   virtual Result<std::vector<std::string>> drop(const std::string& name, const Cancel& cancel) = 0;
   virtual std::vector<table::TableSummary> list() = 0;
+  virtual Result<> check(const std::string& name, const Caller& caller, const Cancel& cancel) = 0;
   virtual Result<> apply(const std::string& name, const std::string& definition) = 0;
   virtual std::string handle_peer_request(std::string_view request, const Cancel& cancel) = 0;
   virtual void adopt(Fd connection) = 0;

@@ -48,6 +48,7 @@ Result<> ClusterHandler::join(const Settings& settings, const std::string& state
   }
   cluster::Cluster::Options options{
       .token = settings.token,
+      .other_token = settings.other_token,
       .url = settings.url,
       .flight_url = settings.flight_url,
       .zone = settings.zone.empty() ? variable(current_environment(), {"FEEDLINE_ZONE"}) : settings.zone,

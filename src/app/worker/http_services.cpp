@@ -1,8 +1,10 @@
 #include "app/worker/http_services.h"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "app/worker/prometheus_output.h"
+#include "control/client_credentials.h"
 #include "control/control_channel.h"
 #include "control/json_output.h"
 #include "os/unix_socket.h"
@@ -12,14 +14,23 @@ namespace feedline {
 namespace {
 
 constexpr std::size_t kMaxLargestEntries = 200;
+constexpr Duration kMaxPoolMetricsAge = 30s;
 
 /// A report that formats the daemon's status. The status comes from the supervisor, since only it knows all
 /// mounts.
-auto status_report(const DaemonHome& home, std::string (*format)(const DaemonStatus&)) {
+auto status_report(const DaemonHome& home, const std::function<std::string(const DaemonStatus&)>& format) {
   return [home, format](const Cancel& cancel) -> Result<std::string> {
     ControlChannel supervisor(FL_TRY(connect_unix(home.socket())));
     return expect<DaemonStatus>(supervisor.call(GetStatus(), cancel)).transform(format);
   };
+}
+
+/// Kubernetes' controller renews this file on its node, and so needs no listener of its own.
+std::string pool_metrics(const DaemonHome& home) {
+  std::error_code missing;
+  const auto written = std::filesystem::last_write_time(home.pool_metrics(), missing);
+  const bool is_current = !missing && std::chrono::file_clock::now() - written < kMaxPoolMetricsAge;
+  return is_current ? read_file(home.pool_metrics(), 64 * kMiB).value_or("") : "";
 }
 
 std::string cache_contents_as_json(DiskCache& disk_cache, const CacheCounters& counters) {
@@ -38,13 +49,21 @@ Result<> HttpServices::listen(const EndpointInfo& endpoint, Fd socket, cluster::
   const http::Certificate certificate =
       settings_.tls_cert.empty() ? nullptr
                                  : FL_TRY(http::load_certificate(settings_.tls_cert, settings_.tls_key));
-  const monitor::Reports reports{.status = status_report(home_, status_as_json),
-                                 .metrics = status_report(home_, status_as_metrics),
-                                 .cached = [this](const Cancel&) {
-                                   return cache_contents_as_json(cache_.disk_cache(), cache_.counters());
-                                 }};
-  const s3::EndpointCredentials credentials{
-      .access_key = endpoint.access_key, .secret_key = endpoint.secret_key, .token = endpoint.token};
+  const monitor::Reports reports{
+      .status = status_report(home_, status_as_json),
+      .metrics = status_report(
+          home_,
+          [this](const DaemonStatus& status) { return status_as_metrics(status) + pool_metrics(home_); }),
+      .cached = [this](const Cancel&) {
+        return cache_contents_as_json(cache_.disk_cache(), cache_.counters());
+      }};
+  std::vector<s3::EndpointCredentials> credentials{
+      {.access_key = endpoint.access_key, .secret_key = endpoint.secret_key, .token = endpoint.token}};
+  if (!settings_.other_token.empty()) {
+    const ClientCredentials other = ClientCredentials::of_cluster(settings_.other_token);
+    credentials.push_back(
+        {.access_key = other.access_key, .secret_key = other.secret_key, .token = other.token});
+  }
   const MutexLock lock(mutex_);
   endpoint_.emplace(cache_, credentials, std::move(on_write));
   FL_TRY(set_buckets());

@@ -40,7 +40,9 @@ Result<std::unique_ptr<Cache>> open_cache(const Settings& settings) {
                               .capacity = settings.cache_size,
                               .memory = settings.memory,
                               .max_bandwidth = settings.max_bandwidth,
-                              .other_folders = other_folders});
+                              .other_folders = other_folders,
+                              .keep_free = settings.keep_free,
+                              .tenant_quotas = settings.tenant_quotas});
     if (!failed_as(cache, ErrorKind::unavailable)) {
       return cache;
     }

@@ -37,7 +37,7 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
     return {};
   }
   fuse::ConnectionHandles handles =
-      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init));
+      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init, command.mount.allow_idmap));
   const Mount& mount = command.mount;
   const Layout layout = layout_of(mount.source.address);
   const bool writable = mount.writes != WriteMode::none;
@@ -46,6 +46,7 @@ Result<Done> MountSessions::attach(const AttachMount& command, std::vector<Fd> d
       .features = {.writable = writable || layout == Layout::whole_hub,
                    .skip_opens = mount.profile == Profile::training && settings_.no_open,
                    .passthrough = settings_.passthrough,
+                   .direct_writes = settings_.direct_writes,
                    .has_owners = writable && mount.allow_other && !mount.ignore_modes,
                    .shared_locks =
                        mount.writes == WriteMode::through && cluster != nullptr && cluster->has_locks()},

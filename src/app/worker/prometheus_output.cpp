@@ -38,7 +38,10 @@ std::string as_label(const std::string& text) {
 }
 
 void add_mount(MetricFamilies& out, const MountStatus& mount) {
-  const Labels labels{{"mount", as_label(mount.folder)}, {"source", as_label(mount.source)}};
+  Labels labels{{"mount", as_label(mount.folder)}, {"source", as_label(mount.source)}};
+  if (!mount.tenant.empty()) {
+    labels.emplace_back("namespace", as_label(mount.tenant));
+  }
   const auto with = [&](const char* name, std::string_view value) {
     Labels more = labels;
     more.emplace_back(name, std::string(value));
@@ -115,6 +118,14 @@ std::string status_as_metrics(const DaemonStatus& status) {
     out.add("peer_calls_served_total", "Calls from other members.", calls.served, labels);
     out.add("peer_message_bytes_total", "Sent in requests and responses, without the objects' bytes.",
             calls.sent_bytes, labels);
+  }
+  out.add("etcd_up", "0 while this member can't reach its etcd.", status.cluster.problem.empty());
+  for (const TenantStatus& tenant : status.tenants) {
+    const Labels labels{{"namespace", as_label(tenant.name)}};
+    out.add("tenant_cached_bytes", "Cached bytes that the namespace has used last.", tenant.cached_bytes,
+            labels);
+    out.add("tenant_held_bytes", "Its volumes, tables and unsent writes.", tenant.held_bytes, labels);
+    out.add("tenant_quota_bytes", "The most that it may hold.", tenant.quota_bytes, labels);
   }
   for (const MountStatus& mount : status.mounts) {
     add_mount(out, mount);

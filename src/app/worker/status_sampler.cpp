@@ -58,7 +58,8 @@ void StatusSampler::fill_status(DaemonStatus& status) {
                    .recent = state.total.since(before.mounts[id].total),
                    .working_set_bytes = meter ? meter->working_set.bytes() : 0,
                    .is_throttled = state.is_throttled,
-                   .in_outage = state.in_outage};
+                   .in_outage = state.in_outage,
+                   .is_denied = state.is_denied};
   }
 }
 

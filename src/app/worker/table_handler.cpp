@@ -90,6 +90,11 @@ Result<TableList> TableHandler::list() {
   return has_tables() ? TableList{FL_TRY(service())->list()} : TableList();
 }
 
+Result<TableHealth> TableHandler::check(const CheckTable& command, const Cancel& cancel) {
+  const Result<> readable = FL_TRY(service())->check(command.name, command.caller, cancel);
+  return TableHealth{readable ? "" : readable.error().message};
+}
+
 bool TableHandler::has_tables() const {
   std::error_code missing;
   return !std::filesystem::is_empty(setup_.folder, missing) && !missing;

@@ -21,6 +21,7 @@ class TableHandler {
   Result<Done> load(const table::LoadRequest& request, const ControlChannel& channel);
   Result<Done> drop(const std::string& name, const Cancel& cancel);
   Result<TableList> list();
+  Result<TableHealth> check(const CheckTable& command, const Cancel& cancel);
 
   /// Loads the library and starts the service at the first call.
   Result<TableService*> service();

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "control/mount_variables.h"
+#include "volumes/erofs/private_files.h"
 
 namespace feedline {
 namespace {
@@ -47,8 +48,10 @@ VolumeHandler::VolumeHandler(const Settings& settings, const std::string& state_
             return views_.check_not_own_endpoint(target).and_then([&] { return views_.open(target, {}); });
           }),
       known_repositories_(state_folder + "/volumes"),
+      tenant_copies_(state_folder + "/tenant-copies", repositories_, cache.disk_cache().tenants()),
       volumes_({.repositories = repositories_,
                 .known_addresses = known_repositories_,
+                .tenant_copies = tenant_copies_,
                 .default_repository = settings.store,
                 .open_source_view = std::bind_front(&VolumeHandler::open_source_view, this),
                 .on_repository_changed = std::move(on_location)}),
@@ -106,17 +109,35 @@ Result<Mount> VolumeHandler::inspect(Mount mount, const Cancel& cancel) {
   source.address.bucket = VolumeName{.name = located.name, .number = located.version.number}.text();
   source.store = located.store.is_local() ? std::nullopt : std::optional(located.store.address);
   mount.volume = located;
+  mount.volume->has_private_files =
+      mount.ignore_modes && located.is_here && FL_TRY(has_private_files(located, cancel));
   mount.ttl = kForever;
   mount.profile = Profile::training;
   drop_unneeded_variables(mount);
   return mount;
 }
 
+Result<bool> VolumeHandler::has_private_files(const volume::LocatedVolume& located, const Cancel& cancel) {
+  if (const MutexLock lock(mutex_);
+      const bool* known = has_private_files_.find(located.version.index_digest)) {
+    return *known;
+  }
+  const bool found = FL_TRY(volume::has_private_files(*FL_TRY(volumes_.open(located, cancel)).index));
+  const MutexLock lock(mutex_);
+  return has_private_files_.put(located.version.index_digest, found);
+}
+
+Result<CachedBytes> VolumeHandler::measure(const Target& target, const Cancel& cancel) {
+  const volume::LocatedVolume located = FL_TRY(volumes_.locate(FL_TRY(request_for(target)), cancel));
+  return located.is_here ? CachedBytes{.bytes = located.version.bytes, .index = located.files.index}
+                         : CachedBytes();
+}
+
 Result<Done> VolumeHandler::attach(const AttachMount& command, std::vector<Fd> descriptors,
                                    std::shared_ptr<Meter> meter) {
   const MutexLock lock(mutex_);
   fuse::ConnectionHandles handles =
-      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init));
+      FL_TRY(fuse::ConnectionHandles::from(std::move(descriptors), command.init, command.mount.allow_idmap));
   if (!sessions_.contains(command.id)) {
     auto session = std::make_unique<fuse::VolumeSession>(
         std::move(handles), settings_.resend, command.mount.source.address.text(),

@@ -29,6 +29,7 @@ class VolumeHandler {
   Result<Mount> inspect(Mount mount, const Cancel& cancel);
   Result<Done> attach(const AttachMount& command, std::vector<Fd> descriptors, std::shared_ptr<Meter> meter);
   Result<Done> preload(const StartPreload& command, const ControlChannel& channel);
+  Result<CachedBytes> measure(const Target& target, const Cancel& cancel);
   Result<Done> evict(const Target& target, const Cancel& cancel);
 
   /// Records which repository holds a volume, as another member has reported.
@@ -41,6 +42,7 @@ class VolumeHandler {
   volume::Repositories& repositories() { return repositories_; }
 
  private:
+  Result<bool> has_private_files(const volume::LocatedVolume& located, const Cancel& cancel);
   Result<std::shared_ptr<View>> open_source_view(const volume::StorageLocation& source, const Cancel& cancel);
 
   const Settings& settings_;
@@ -48,9 +50,11 @@ class VolumeHandler {
   NamedSources& sources_;
   volume::Repositories repositories_;
   volume::KnownAddresses known_repositories_;
+  volume::TenantCopies tenant_copies_;
   volume::Volumes volumes_;
 
   Mutex mutex_;
+  Lru<bool> has_private_files_ FL_GUARDED_BY(mutex_){4096};  // By the digest of an index.
   std::map<std::uint64_t, std::unique_ptr<fuse::VolumeSession>> sessions_ FL_GUARDED_BY(mutex_);
   std::map<const volume::JobProgress*, std::string> preloads_ FL_GUARDED_BY(mutex_);
 

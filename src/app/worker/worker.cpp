@@ -116,6 +116,8 @@ Result<Message> Worker::execute(const Message& command, ControlChannel& channel)
                  },
                  [&](const LoadTable& load) { return load_table(load.request, channel); },
                  [&](const DropTable& drop) { return tables_.drop(drop.name, hung_up); },
+                 [&](const CheckTable& check) { return tables_.check(check, hung_up); },
+                 [&](const MeasureCached& measuring) { return measure(measuring.target, hung_up); },
                  [&](const ListTables&) { return tables_.list(); },
                  [&](const SealVolume& seal) { return volumes_.seal(seal, channel); },
                  [&](const VerifyVolume& verify) { return volumes_.verify(verify.request, channel); },
@@ -270,7 +272,8 @@ Result<Done> Worker::preload(const StartPreload& command, Target target, const P
   lock.lock();
   preloads_.erase(running);
   FL_TRY(outcome.transform_error(with_context(source)));
-  return Done{summary_of(progress_of(source, preload->progress()), command, members)};
+  const Progress last = progress_of(source, preload->progress());
+  return Done{.summary = summary_of(last, command, members), .is_partial = last.done_bytes < last.bytes};
 }
 
 /// A preload of the whole Hub takes what jobs have loaded lately, at each revision's newest commit.
@@ -284,16 +287,19 @@ Result<Done> Worker::preload_in_hub(const StartPreload& command, const ControlCh
     return fail(ErrorKind::usage, "--from-list needs one repository, as in hf://OWNER/NAME");
   }
   std::string summary;
+  bool is_partial = false;
   for (const Target& target : FL_TRY(recently_loaded_from(command.target, views_, hung_up))) {
     const Result<Done> done = preload(command, target, {.only_recorded = true}, channel);
     if (!done && (is_temporary(done.error()) || done.error().kind == ErrorKind::too_large)) {
       return done;
     }
+    is_partial = is_partial || (done && done->is_partial);
     // A repository may have been deleted or closed since.
     summary.append(summary.empty() ? "" : "\n")
         .append(done ? done->summary : "Left out " + done.error().message);
   }
-  return Done{summary.empty() ? "No job has loaded anything from hf:// with these credentials yet" : summary};
+  return Done{summary.empty() ? "No job has loaded anything from hf:// with these credentials yet" : summary,
+              is_partial};
 }
 
 Result<Done> Worker::load_table(table::LoadRequest request, const ControlChannel& channel) {
@@ -334,6 +340,19 @@ Result<Done> Worker::evict(const Target& target, const Cancel& cancel) {
   const std::string origin = FL_TRY(views_.origin_of(target, cancel));
   return cluster_.invalidate({.origin = origin, .path = target.address.path, .bytes = true},
                              target.address.text(), cancel);
+}
+
+Result<CachedBytes> Worker::measure(const Target& whole, const Cancel& cancel) {
+  if (whole.address.is_volume()) {
+    return volumes_.measure(whole, cancel);
+  }
+  CachedBytes cached;
+  for (const NamedSource& named : FL_TRY(sources_.resolve(whole))) {
+    const std::string origin = FL_TRY(views_.origin_of(named.source, cancel));
+    cached.origin = whole.address.is_in_tree() ? "" : origin;
+    cached.bytes += cache_.disk_cache().cached_bytes(origin, named.source.address.path);
+  }
+  return cached;
 }
 
 Result<Done> Worker::refresh(const Target& target, const Cancel& cancel) {
@@ -441,6 +460,12 @@ DaemonStatus Worker::status() {
   }
   status.cache.notices = settings_.cache_notices;
   status.cache.notices.append_range(cache_.disk_cache().notices());
+  for (const TenantAccount* tenant : cache_.disk_cache().tenants().all()) {
+    status.tenants.push_back({.name = tenant->name(),
+                              .cached_bytes = tenant->cached_bytes,
+                              .held_bytes = tenant->held_bytes(),
+                              .quota_bytes = tenant->quota()});
+  }
   status.mounts = sessions_.status();
   workspaces_.fill_status(status);
   sampler_.fill_status(status);

@@ -61,6 +61,7 @@ class Worker {
   Result<Done> load_table(table::LoadRequest request, const ControlChannel& channel);
   Result<Done> prefetch(const StartPrefetch& command, const Cancel& cancel);
   Result<Done> evict(const Target& target, const Cancel& cancel);
+  Result<CachedBytes> measure(const Target& target, const Cancel& cancel);
   Result<Done> refresh(const Target& target, const Cancel& cancel);
   Result<Done> sync(Sync command, const Cancel& cancel);
   Result<Message> unsent(UnsentCommand command, const Cancel& cancel);

@@ -187,7 +187,8 @@ Result<> Workspaces::open_in_folder(const std::string& folder, OpenWorkspace ope
   const writing::WorkspaceOptions options{.folder = folder,
                                           .write_back = opened.mount.writes == WriteMode::back,
                                           .wait_timeout = retry_timeout_,
-                                          .root = opened.root};
+                                          .root = opened.root,
+                                          .size_limit_file = opened.mount.size_limit_file};
   opened.workspace = FL_TRY(writing::Workspace::open(std::move(view), std::move(inodes), options));
   open_[folder] = std::move(opened);
   unusable_.erase(folder);

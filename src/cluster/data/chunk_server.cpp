@@ -153,7 +153,8 @@ Result<> ChunkServer::respond(Serving& serving, PeerResponseWriter& writer) {
     }
     resources_.counters.sent_to_peers_bytes += wanted_bytes(object, want, chunk).length;
   }
-  disk_cache_.record_read(object, serving.is_missing ? object.bytes_of(want.run).length : 0);
+  disk_cache_.record_read(object, serving.is_missing ? object.bytes_of(want.run).length : 0,
+                          serving.resolved.view ? serving.resolved.view->fetcher().tenant() : nullptr);
   if (ViewPeers* peers = is_full ? serving.resolved.view->peers() : nullptr;
       peers != nullptr && peers->is_owner(object, want.run.first)) {
     peers->hand_over(object, want.run, want.spared, writer.cancel());

@@ -45,7 +45,7 @@ PeerFetcher::PeerFetcher(const Context& context, const SourceIdentity& identity,
       directory_(context.directory),
       subscriptions_(context.subscriptions),
       disk_cache_(context.disk_cache),
-      identity_{.origin = identity.origin, .principal = identity.principal},
+      identity_{.origin = identity.origin, .principal = identity.principal, .tenant = identity.tenant},
       source_(source),
       batcher_(identity_, members_.self().id),
       // An owner responds at once if it has the chunks, and else after its own fetch. That varies too much to

@@ -80,8 +80,9 @@ ViewResolver::PresignedView ViewResolver::presigned_view_for(const WireIdentity&
   PresignedView presigned_view{.source = source.get()};
   presigned_view.view = std::make_shared<View>(
       cache_,
-      OpenedSource{.identity = {.origin = identity.origin, .principal = identity.principal},
-                   .source = std::move(source)},
+      OpenedSource{
+          .identity = {.origin = identity.origin, .principal = identity.principal, .tenant = identity.tenant},
+          .source = std::move(source)},
       View::Options{.retry_policy = {.timeout = kPresignedRetryTimeout}});
   return presigned_views_.put(key, std::move(presigned_view));
 }

@@ -114,13 +114,19 @@ Result<> EtcdClient::put(const std::string& key, std::string_view value, LeaseId
       .transform([](const std::string&) {});
 }
 
-Result<bool> EtcdClient::put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
-                                            std::string_view value, LeaseId lease, const Cancel& cancel) {
-  Json is_unchanged = keys_starting_with(root_ + prefix);
-  is_unchanged.update({{"target", "MOD"}, {"result", "LESS"}, {"mod_revision", std::to_string(seen + 1)}});
-  const Json request{
-      {"compare", Json::array({is_unchanged})},
-      {"success", Json::array({Json{{"request_put", put_request(root_ + key, value, lease)}}})}};
+Result<bool> EtcdClient::put_unless_changed(const std::vector<std::string>& prefixes, Revision seen,
+                                            const std::vector<KeyValue>& pairs, LeaseId lease,
+                                            const Cancel& cancel) {
+  Json request;
+  for (const std::string& prefix : prefixes) {
+    Json is_unchanged = keys_starting_with(root_ + prefix);
+    is_unchanged.update({{"target", "MOD"}, {"result", "LESS"}, {"mod_revision", std::to_string(seen + 1)}});
+    request["compare"].push_back(is_unchanged);
+  }
+  for (const KeyValue& pair : pairs) {
+    request["success"].push_back(
+        {{"request_put", put_request(root_ + pair.key, pair.value.value_or(""), lease)}});
+  }
   return field_of(parse_json(FL_TRY(post("kv/txn", request.dump(), cancel))), "succeeded") == true;
 }
 

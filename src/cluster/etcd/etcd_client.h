@@ -44,10 +44,10 @@ class EtcdClient {
   /// Fails as `not_found` if the lease has expired.
   Result<> put(const std::string& key, std::string_view value, LeaseId lease, const Cancel& cancel);
 
-  /// Like `put`, unless a key that starts with `prefix` was put after the revision `seen`. Returns whether it
-  /// wrote the key.
-  Result<bool> put_unless_changed(const std::string& prefix, Revision seen, const std::string& key,
-                                  std::string_view value, LeaseId lease, const Cancel& cancel);
+  /// Puts all of the pairs, unless a key that starts with one of `prefixes` was put after the revision
+  /// `seen`. Returns whether it wrote them.
+  Result<bool> put_unless_changed(const std::vector<std::string>& prefixes, Revision seen,
+                                  const std::vector<KeyValue>& pairs, LeaseId lease, const Cancel& cancel);
 
   Result<> erase(const std::string& key, const Cancel& cancel);
 

@@ -37,7 +37,8 @@ DistributedLocks::DistributedLocks(Options options) : options_(std::move(options
     }
     entries_[{path->begin(), path->end()}].locks = *locks;
   }
-  sync_ticker_.emplace(kSyncInterval, [this] { sync_all_to_etcd(); });
+  has_inherited_ = !entries_.empty();
+  sync_ticker_.emplace(kSyncInterval, [this] { sync_all_to_etcd(IfHeld::fail); });
 }
 
 /// Retries `work` while etcd is unreachable, or while the lease has just expired, which shows as `not_found`.
@@ -107,9 +108,9 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::try_acquire(const std:
 
       // The new value also reveals locks that were released here, so the invalidations have to go first.
       FL_TRY(options_.flush_invalidations(cancel));
-      is_granted = FL_TRY(options_.etcd.put_unless_changed(
-          etcd_prefix_of(path), check.revision, own_key(path), encrypt(path, std::move(locks), wanted.lease),
-          wanted.lease, cancel));
+      is_granted = FL_TRY(options_.etcd.put_unless_changed(etcd_prefixes_of(path), check.revision,
+                                                           own_entries(path, std::move(locks), wanted.lease),
+                                                           wanted.lease, cancel));
       if (is_granted) {
         lock.lock();
         apply_lock_change(entry.locks, wanted);
@@ -128,20 +129,27 @@ Result<DistributedLocks::ConflictCheck> DistributedLocks::check_conflicts(const 
   if (const MutexLock lock(mutex_); const std::optional<FileLock> own = local_conflict(path, wanted)) {
     return ConflictCheck{.conflict = own};
   }
-  const EtcdClient::RangeResponse current = FL_TRY(options_.etcd.read_prefix(etcd_prefix_of(path), cancel));
-  for (const KeyValue& pair : current.pairs) {
-    if (pair.key == own_key(path)) {
-      continue;
-    }
-    const std::string bytes = options_.cipher.decrypt(pair.key, pair.value.value_or("")).value_or("");
-    for (std::string_view rest = bytes; std::optional<FileLock> file_lock = unpack<FileLock>(rest);) {
-      if (file_lock->conflicts_with(wanted)) {
-        file_lock->process = 0;
-        return ConflictCheck{.conflict = file_lock, .revision = current.revision};
+  Revision first_read = 0;
+  for (const std::string& prefix : etcd_prefixes_of(path)) {
+    const EtcdClient::RangeResponse current = FL_TRY(options_.etcd.read_prefix(prefix, cancel));
+    first_read = first_read != 0 ? first_read : current.revision;
+    for (const KeyValue& pair : current.pairs) {
+      const std::optional<std::string> bytes =
+          pair.key == own_key(prefix) ? "" : options_.cipher.decrypt(pair.key, pair.value.value_or(""));
+      if (!bytes) {  // Its member is still at an earlier step of the token's replacement.
+        return ConflictCheck{.conflict = FileLock{.mode = FileLock::Mode::exclusive},
+                             .revision = current.revision,
+                             .prefix = prefix};
+      }
+      for (std::string_view rest = *bytes; std::optional<FileLock> file_lock = unpack<FileLock>(rest);) {
+        if (file_lock->conflicts_with(wanted)) {
+          file_lock->process = 0;
+          return ConflictCheck{.conflict = file_lock, .revision = current.revision, .prefix = prefix};
+        }
       }
     }
   }
-  return ConflictCheck{.revision = current.revision};
+  return ConflictCheck{.revision = first_read};
 }
 
 void DistributedLocks::await_change(const std::string& path, const FileLock& wanted,
@@ -155,7 +163,7 @@ void DistributedLocks::await_change(const std::string& path, const FileLock& wan
   bool has_changed = false;
   const Cancel timed_out = cancel_after(kWatchTimeout);
   const Result<> ended = options_.etcd.watch(
-      etcd_prefix_of(path), check.revision,
+      check.prefix, check.revision,
       [&](const std::vector<KeyValue>& pairs) { has_changed = has_changed || !pairs.empty(); },
       [&] { return has_changed || timed_out() || cancel(); });
   if (!ended && ended.error().kind != ErrorKind::cancelled) {
@@ -207,20 +215,21 @@ Result<> DistributedLocks::sync_to_etcd(const std::string& path, const Cancel& c
       return {};
     }
     FL_TRY(lease != 0 ? options_.flush_invalidations(cancel) : cancelled());
-    FL_TRY(current.locks.empty()
-               ? options_.etcd.erase(own_key(path), cancel)
-               : options_.etcd.put(own_key(path), encrypt(path, current.locks, lease), lease, cancel));
+    for (const KeyValue& own : own_entries(path, current.locks, lease)) {
+      FL_TRY(current.locks.empty() ? options_.etcd.erase(own.key, cancel)
+                                   : options_.etcd.put(own.key, own.value.value_or(""), lease, cancel));
+    }
     lock.lock();
     entry.synced_version = current.version;
     return {};
   });
 }
 
-void DistributedLocks::sync_all_to_etcd() {
+void DistributedLocks::sync_all_to_etcd(IfHeld if_busy) {
   std::vector<std::string> paths;
   MutexLock lock(mutex_);
   for (const auto& [path, entry] : entries_) {
-    if (entry.synced_version != entry.version && !entry.is_busy) {
+    if (entry.synced_version != entry.version && (if_busy == IfHeld::wait || !entry.is_busy)) {
       paths.push_back(path);
     }
   }
@@ -279,19 +288,29 @@ Result<> DistributedLocks::check_still_held(const LockFilter& filter, const Canc
   return retry_etcd<void>(check, cancel);
 }
 
-/// The key has a MAC of the path, so that etcd doesn't learn the names of files.
-std::string DistributedLocks::etcd_prefix_of(const std::string& path) const {
-  return format_text("locks/{}/", options_.cipher.mac("lock of " + path));
+/// A key has a MAC of the path, so that etcd doesn't learn the names of files. While the token is being
+/// replaced, a lock is held under both tokens, and so meets those of members that have only one of them.
+std::vector<std::string> DistributedLocks::etcd_prefixes_of(const std::string& path) const {
+  std::vector<std::string> prefixes = options_.cipher.accepted_macs("lock of " + path);
+  for (std::string& prefix : prefixes) {
+    prefix = format_text("locks/{}/", prefix);
+  }
+  return prefixes;
 }
 
-std::string DistributedLocks::own_key(const std::string& path) const {
-  return format_text("{}{:016x}", etcd_prefix_of(path), options_.self);
+std::string DistributedLocks::own_key(const std::string& prefix) const {
+  return format_text("{}{:016x}", prefix, options_.self);
 }
 
-std::string DistributedLocks::encrypt(const std::string& path, std::vector<FileLock> locks,
-                                      LeaseId lease) const {
+std::vector<KeyValue> DistributedLocks::own_entries(const std::string& path, std::vector<FileLock> locks,
+                                                    LeaseId lease) const {
   std::erase_if(locks, [&](const FileLock& file_lock) { return file_lock.lease != lease; });
-  return options_.cipher.encrypt(own_key(path), bytes_of(locks));
+  std::vector<KeyValue> entries;
+  for (const std::string& prefix : etcd_prefixes_of(path)) {
+    entries.push_back(
+        {.key = own_key(prefix), .value = options_.cipher.encrypt(own_key(prefix), bytes_of(locks))});
+  }
+  return entries;
 }
 
 std::optional<FileLock> DistributedLocks::local_conflict(const std::string& path,

@@ -53,6 +53,13 @@ class DistributedLocks {
   /// Writes the released locks of these paths to etcd now, ahead of the background sync.
   void sync_to_etcd(const std::vector<std::string>& paths, const Cancel& cancel);
 
+  /// Like `sync_to_etcd`, for all paths and for up to a few seconds. A path is busy while another thread
+  /// calls etcd about it.
+  void sync_all_to_etcd(IfHeld if_busy);
+
+  /// Whether the previous worker held or was releasing a lock.
+  [[nodiscard]] bool has_inherited() const { return has_inherited_; }
+
   /// Returns one of this member's locks that the filter accepts.
   std::optional<FileLock> find(const LockFilter& filter);
 
@@ -74,6 +81,7 @@ class DistributedLocks {
   struct ConflictCheck {
     std::optional<FileLock> conflict;
     Revision revision = 0;
+    std::string prefix;  // Where in etcd the conflict is.
   };
 
   using LockEdit = std::function<void(const std::string& path, std::vector<FileLock>& locks)>;
@@ -91,17 +99,17 @@ class DistributedLocks {
   template <class T>
   Result<T> retry_etcd(const std::function<Result<T>()>& work, const Cancel& cancel);
   std::vector<std::string> edit(const LockEdit& change);
-  void sync_all_to_etcd();
-  [[nodiscard]] std::string etcd_prefix_of(const std::string& path) const;
-  [[nodiscard]] std::string own_key(const std::string& path) const;
-  [[nodiscard]] std::string encrypt(const std::string& path, std::vector<FileLock> locks,
-                                    LeaseId lease) const;
+  [[nodiscard]] std::vector<std::string> etcd_prefixes_of(const std::string& path) const;
+  [[nodiscard]] std::string own_key(const std::string& prefix) const;
+  [[nodiscard]] std::vector<KeyValue> own_entries(const std::string& path, std::vector<FileLock> locks,
+                                                  LeaseId lease) const;
 
   [[nodiscard]] std::optional<FileLock> local_conflict(const std::string& path, const FileLock& wanted) const
       FL_REQUIRES(mutex_);
   void save() FL_REQUIRES(mutex_);
 
   const Options options_;
+  bool has_inherited_ = false;
 
   Mutex mutex_;
   ConditionVariable changed_;

@@ -27,14 +27,14 @@ ReplicatedNames::ReplicatedNames(std::string file, const Cipher& cipher, Apply a
     : file_(std::move(file)), cipher_(cipher), apply_(std::move(apply)), scrub_(std::move(scrub)) {
   const std::string saved = read_file(file_, kMaxMessageBytes).value_or("");
   const NameRecords records = decrypt_as<NameRecords>(cipher_, kNamesCipherContext, saved).value_or({});
-  bool has_changed = false;
+  bool has_changed = cipher_.has_other_secret() && !records.all.empty();
   for (const NameRecord& record : records.all) {
     const NameRecord& loaded = records_[record.name] = scrubbed(record);
     has_changed |= loaded.definition != record.definition;
   }
   digest_ = digest_of(records_);
   if (const Result<> written = has_changed ? save() : Result<>(); !written) {
-    log::warning("cannot remove unneeded variables from {}: {}", file_, written.error().message);
+    log::warning("cannot rewrite {}: {}", file_, written.error().message);
   }
 }
 

@@ -65,7 +65,7 @@ void ChangeNotices::send(const ChangedKeys& keys, const Cancel& cancel) {
 }
 
 Result<> ChangeNotices::flush(const Post& post, const Cancel& cancel) {
-  if (!sender_.flush(cancel) || !posting_.lock(cancel)) {
+  if (!started_.wait(cancel) || !sender_.flush(cancel) || !posting_.lock(cancel)) {
     return cancelled();
   }
   const std::unique_lock posting(posting_, std::adopt_lock);

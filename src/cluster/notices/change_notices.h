@@ -20,7 +20,8 @@ class ChangeNotices {
   /// It doesn't block.
   void add(Invalidation::ChangedKey changed);
 
-  /// Waits until all changes so far have been sent. Those that some member has not got are given to `post`.
+  /// Waits for `start`, and until all changes so far have been sent. Those that some member has not got are
+  /// given to `post`.
   Result<> flush(const Post& post, const Cancel& cancel);
 
   /// The time since this member may last have changed something in the topic. Nothing if it never has.

@@ -32,7 +32,9 @@ ClusterPreload::ClusterPreload(MemberList& members, PreloadJobs& jobs, std::shar
       selection_(std::move(selection)),
       began_(began) {
   job_.id = random_id();
-  job_.reader = {.origin = view_->origin(), .principal = view_->identity().principal};
+  job_.reader = {.origin = view_->origin(),
+                 .principal = view_->identity().principal,
+                 .tenant = view_->identity().tenant};
 }
 
 Result<> ClusterPreload::run(const Cancel& cancel) {

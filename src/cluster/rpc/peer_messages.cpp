@@ -4,6 +4,7 @@
 
 #include "base/named_fields.h"
 #include "base/packing.h"
+#include "crypto/digest.h"
 
 namespace feedline {
 
@@ -19,7 +20,7 @@ FL_FIELDS(PreloadProgress, files, bytes, disk_bytes, done_bytes, scanned)
 namespace cluster {
 
 FL_FIELDS(Member, id, url, capacity, born, flight_url, zone)
-FL_FIELDS_BY_POSITION(WireIdentity, origin, principal)
+FL_FIELDS_BY_POSITION(WireIdentity, origin, principal, tenant)
 FL_FIELDS_BY_POSITION(WantedChunks, key, version, size, run, is_proven, request, spared, may_refer, part,
                       is_awaited)
 FL_FIELDS(NameRecord, name, time, definition)
@@ -86,6 +87,10 @@ constexpr std::array<std::string_view, std::variant_size_v<PeerMessage>> kNamesO
     "refusal",        "agreed",           "send-outcome",
     "preload-room",   "preload-report"};
 
+std::string proven_text(std::uint64_t body_bytes) {
+  return format_text("question of {} bytes", body_bytes);
+}
+
 }  // namespace
 
 std::string encrypt_message(const Cipher& cipher, std::string_view context, const PeerMessage& message) {
@@ -117,7 +122,12 @@ bool is_valid(const WantedChunks& want) {
 }
 
 std::string proof_for(const Cipher& cipher, std::uint64_t body_bytes) {
-  return cipher.mac(format_text("question of {} bytes", body_bytes));
+  return cipher.mac(proven_text(body_bytes));
+}
+
+bool is_valid_proof(std::string_view proof, const Cipher& cipher, std::uint64_t body_bytes) {
+  return std::ranges::any_of(cipher.accepted_macs(proven_text(body_bytes)),
+                             [&](const std::string& mac) { return constant_time_equals(proof, mac); });
 }
 
 }  // namespace cluster

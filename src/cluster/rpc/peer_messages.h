@@ -39,6 +39,7 @@ inline constexpr Duration kPeerTimeout = 1500ms;
 struct WireIdentity {
   std::string origin;
   std::string principal;
+  std::string tenant;
 };
 
 /// Adjacent chunks within one chunk group of an object.
@@ -412,6 +413,7 @@ std::string frame_context(std::string_view encrypted_request, std::uint64_t numb
 
 /// The value of kProofHeader. It lets a member reject a request without the token before reading the body.
 std::string proof_for(const Cipher& cipher, std::uint64_t body_bytes);
+bool is_valid_proof(std::string_view proof, const Cipher& cipher, std::uint64_t body_bytes);
 
 /// Whether the chunks, and the part if there is one, lie within the object.
 bool is_valid(const WantedChunks& want);

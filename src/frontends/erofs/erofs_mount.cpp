@@ -5,6 +5,8 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "os/kernel_readahead.h"
 #include "os/mount_table.h"
@@ -22,8 +24,10 @@ struct Device {
 
 Result<Device> attach_loop_device(const Fd& file) {
   const Fd control = FL_TRY(open_file("/dev/loop-control", O_RDWR));
-  const loop_config config{.fd = static_cast<unsigned>(file.get()),
-                           .info = {.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR}};
+  // Without direct I/O the page cache holds each byte twice. The kernel leaves it off where it can't work.
+  const loop_config config{
+      .fd = static_cast<unsigned>(file.get()),
+      .info = {.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO}};
   for (int attempt = 0; attempt < kLoopAttempts; ++attempt) {
     const std::string path = format_text("/dev/loop{}", ::ioctl(control.get(), LOOP_CTL_GET_FREE));
     Fd device = FL_TRY(open_file(path, O_RDONLY));
@@ -44,11 +48,18 @@ Result<> mount_devices(const std::vector<Device>& devices, const std::string& fo
   for (const Device& device : std::span(devices).subspan(1)) {
     options += format_text("device={},", device.file.path());
   }
-  if (::mount(devices.front().path.c_str(), folder.c_str(), kFileSystemType, MS_RDONLY | MS_NOSUID | MS_NODEV,
-              options.c_str()) != 0) {
-    return fail_errno("the kernel refuses EROFS");
+  const auto mount_with = [&](const std::string& all) {
+    return ::mount(devices.front().path.c_str(), folder.c_str(), kFileSystemType,
+                   MS_RDONLY | MS_NOSUID | MS_NODEV, all.c_str()) == 0;
+  };
+  // The files have no SELinux labels, and a container may not read such files. Not every policy has this
+  // type.
+  const bool has_selinux = ::access("/sys/fs/selinux/enforce", F_OK) == 0;
+  if ((has_selinux && mount_with(options + "context=system_u:object_r:container_file_t:s0")) ||
+      mount_with(options)) {
+    return {};
   }
-  return {};
+  return fail_errno("the kernel refuses EROFS");
 }
 
 Result<> mount_files(const std::vector<Device>& files, const std::string& folder) {
@@ -88,7 +99,26 @@ Result<> mount(const volume::KernelFiles& files, const std::string& folder, Erof
   for (Device& device : devices) {
     device = FL_TRY(attach_loop_device(device.file));
   }
-  return mount_devices(devices, folder);
+  FL_TRY(mount_devices(devices, folder));
+  if (options.large_readahead) {
+    raise_mount_readahead(folder);
+  }
+  return {};
+}
+
+/// The option `device` came with Linux 5.16. Distributions add it to older kernels, so the version can't
+/// tell.
+Result<> check_support() {
+  constexpr unsigned kCloseOnExec = 1;
+  constexpr unsigned kSetString = 1;
+  const Fd context(static_cast<int>(::syscall(SYS_fsopen, kFileSystemType, kCloseOnExec)));
+  if (!context && errno == EPERM) {
+    return fail(ErrorKind::denied, "only root can mount EROFS");
+  }
+  if (!context || ::syscall(SYS_fsconfig, context.get(), kSetString, "device", "/dev/null", 0) != 0) {
+    return fail(ErrorKind::failed, "the kernel lacks the EROFS of Linux 5.16");
+  }
+  return {};
 }
 
 bool is_mounted_on(const std::string& folder) {

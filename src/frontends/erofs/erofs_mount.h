@@ -23,4 +23,7 @@ Result<> mount(const volume::KernelFiles& files, const std::string& folder, Erof
 
 bool is_mounted_on(const std::string& folder);
 
+/// Fails if this kernel, or this user, can't mount a volume.
+Result<> check_support();
+
 }  // namespace feedline::erofs

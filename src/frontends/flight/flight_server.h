@@ -11,8 +11,9 @@ namespace feedline::flight {
 class FlightServer {
  public:
   struct Options {
-    std::optional<std::string> token;  ///< The clients' token. Without one, no token is required.
+    std::vector<std::string> tokens;  ///< A client needs one of them, if there are any.
     std::string ticket_secret;
+    std::string other_ticket_secret;
     std::string only_table;  ///< If set, the only table, whose name descriptors omit.
     std::string tls_cert;    ///< The paths of the certificate and its key.
     std::string tls_key;

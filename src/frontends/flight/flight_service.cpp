@@ -87,7 +87,10 @@ void FlightService::add_method(const char* name,
 
 FlightService::FlightService(table::TableProvider& tables, PendingConnections& pending,
                              FlightServer::Options options)
-    : tables_(tables), pending_(pending), options_(std::move(options)), tickets_(options_.ticket_secret) {
+    : tables_(tables),
+      pending_(pending),
+      options_(std::move(options)),
+      tickets_(options_.ticket_secret, options_.other_ticket_secret) {
   add_method<wire::Criteria, wire::Info>("/arrow.flight.protocol.FlightService/ListFlights",
                                          &FlightService::list_flights);
   add_method<wire::Descriptor, wire::Info>("/arrow.flight.protocol.FlightService/GetFlightInfo",
@@ -110,12 +113,14 @@ std::optional<FlightService::CallContext> FlightService::authenticate(
   const std::string_view token =
       lower_case(value.substr(0, kBearer.size())) == kBearer ? trim(value.substr(kBearer.size())) : "";
   CallContext call{.cancel = [&context] { return context.IsCancelled(); }};
-  if (!options_.token || constant_time_equals(token, *options_.token)) {
+  const auto is_token = [&](const std::string& accepted) { return constant_time_equals(token, accepted); };
+  if (options_.tokens.empty() || std::ranges::any_of(options_.tokens, is_token)) {
     return call;
   }
-  call.only_table = token.substr(0, token.find(':'));
-  const std::string table_token = table::token_for_table(*options_.token, *call.only_table);
-  return constant_time_equals(token, table_token) ? std::optional(call) : std::nullopt;
+  const std::string name(token.substr(0, token.find(':')));
+  call.only_table = name;
+  const auto of_table = [&](const std::string& accepted) { return table::token_for_table(accepted, name); };
+  return std::ranges::any_of(options_.tokens, is_token, of_table) ? std::optional(call) : std::nullopt;
 }
 
 Result<> FlightService::CallContext::check_access(const std::string& table) const {

@@ -20,7 +20,8 @@ struct RowRequest {
 /// it. Thread-safe.
 class TicketCodec {
  public:
-  explicit TicketCodec(std::string_view secret) : cipher_(secret) {}
+  explicit TicketCodec(std::string_view secret, std::string_view other_secret = "")
+      : cipher_(secret, other_secret) {}
 
   [[nodiscard]] std::string encode(const std::string& plan, table::RowRange rows) const;
   [[nodiscard]] Result<RowRequest> decode(std::string_view bytes) const;

@@ -142,11 +142,11 @@ Result<> FileSystem::close(const InodeRequest& request, fuse_file_info* /*file*/
 
 Result<> FileSystem::statfs(const InodeRequest& request) {
   constexpr std::uint64_t kBlockBytes = 4 * kKiB;
-  const DiskCache::Totals totals = disk_cache_.totals();
-  const std::uint64_t free = free_bytes() / kBlockBytes;
+  const auto [total_bytes, free_bytes] = space();
+  const std::uint64_t free = free_bytes / kBlockBytes;
   const struct statvfs reply{.f_bsize = kBlockBytes,
                              .f_frsize = kBlockBytes,
-                             .f_blocks = std::max(totals.capacity / kBlockBytes, free),
+                             .f_blocks = total_bytes / kBlockBytes,
                              .f_bfree = free,
                              .f_bavail = free,
                              .f_namemax = NAME_MAX};
@@ -158,9 +158,10 @@ struct stat FileSystem::current_attributes(InodeId id, const Inode& inode) {
   return attributes_of(id, inode.entry);
 }
 
-std::uint64_t FileSystem::free_bytes() {
+FileSystem::Space FileSystem::space() {
   const DiskCache::Totals totals = disk_cache_.totals();
-  return totals.capacity - std::min(totals.used, totals.capacity);
+  return {.total_bytes = totals.capacity,
+          .free_bytes = totals.capacity - std::min(totals.used, totals.capacity)};
 }
 
 void FileSystem::reply_error(fuse_req_t request, const Inode& /*inode*/, const Error& error) {

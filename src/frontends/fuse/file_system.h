@@ -68,7 +68,11 @@ class FileSystem {
   /// leads to it, the reply is ESTALE, at which the kernel looks the path up again.
   virtual Result<bool> is_outdated(const InodeRequest& /*request*/) { return false; }
 
-  virtual std::uint64_t free_bytes();
+  struct Space {
+    std::uint64_t total_bytes = 0;
+    std::uint64_t free_bytes = 0;
+  };
+  virtual Space space();
   virtual void forget(fuse_req_t request, InodeId id, std::uint64_t count);
 
   static Cancel cancel_for(const InodeRequest& request) { return request.kernel.cancel(); }

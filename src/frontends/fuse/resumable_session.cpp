@@ -2,15 +2,18 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "frontends/fuse/kernel/kernel_messages.h"
+#include "os/unix_socket.h"
 
 namespace feedline::fuse {
 
-Result<ConnectionHandles> ConnectionHandles::from(std::vector<Fd> descriptors, std::string init) {
+Result<ConnectionHandles> ConnectionHandles::from(std::vector<Fd> descriptors, std::string init,
+                                                  bool allows_idmap) {
   constexpr std::size_t kRequiredDescriptors = 3;
   if (descriptors.size() < kRequiredDescriptors) {
     return fail(ErrorKind::failed, "the mount's descriptors did not arrive. Raise the limit on open files");
@@ -20,13 +23,15 @@ Result<ConnectionHandles> ConnectionHandles::from(std::vector<Fd> descriptors, s
                            .inodes = std::move(descriptors[1]),
                            .notifications = std::move(descriptors[2]),
                            .requests = std::move(descriptors[3]),
-                           .init = std::move(init)};
+                           .init = std::move(init),
+                           .allows_idmap = allows_idmap};
 }
 
 ResumableSession::ResumableSession(ConnectionHandles handles, Options options)
     : device_(std::move(handles.device)),
       requests_(std::move(handles.requests)),
       init_(std::move(handles.init)),
+      allows_idmap_(handles.allows_idmap),
       resend_(options.resend && can_resend(init_)),
       loop_(device_, options.loop) {}
 
@@ -73,8 +78,17 @@ Result<> ResumableSession::connect(const fuse_lowlevel_ops& operations, void* us
   // first.
   // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): no flag means plain memory.
   const fuse_buf init{.size = init_.size(), .mem = init_.data()};
+  // libfuse doesn't know FUSE_ALLOW_IDMAP, so its reply is intercepted.
+  const auto [replies, intercepting] = FL_TRY(socket_pair(SOCK_SEQPACKET));
+  const int of_session = fuse_session_fd(session_.get());
+  FL_TRY(::dup3(intercepting.get(), of_session, O_CLOEXEC) >= 0 ? Result<>()
+                                                                : fail_errno("cannot answer INIT"));
   fuse_session_process_buf(session_.get(), &init);
-  return {};
+  std::string reply(FUSE_MIN_READ_BUFFER, '\0');
+  reply.resize(std::max<ssize_t>(::recv(replies.get(), reply.data(), reply.size(), MSG_DONTWAIT), 0));
+  reply = allows_idmap_ ? init_reply_with_idmap(init_, reply) : reply;
+  std::ignore = ::write(device_.get(), reply.data(), reply.size());
+  return ::dup3(device_.get(), of_session, O_CLOEXEC) >= 0 ? Result<>() : fail_errno("cannot answer INIT");
 }
 
 void set_common_features(fuse_conn_info& connection) {

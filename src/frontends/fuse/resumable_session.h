@@ -13,13 +13,14 @@ namespace feedline::fuse {
 /// What the supervisor passes to a worker for a mount.
 struct ConnectionHandles {
   /// `descriptors` are those of `KernelConnection::descriptors`.
-  static Result<ConnectionHandles> from(std::vector<Fd> descriptors, std::string init);
+  static Result<ConnectionHandles> from(std::vector<Fd> descriptors, std::string init, bool allows_idmap);
 
   Fd device;
   Fd inodes;
   Fd notifications;
   Fd requests;       ///< None if the supervisor is of a release that holds no RequestMemory.
   std::string init;  ///< The kernel's first request.
+  bool allows_idmap = false;
 };
 
 /// A libfuse session that resumes a connection to the kernel where the previous worker, if any, left it. Once
@@ -47,6 +48,7 @@ class ResumableSession {
   const Fd device_;
   Fd requests_;
   std::string init_;
+  const bool allows_idmap_;
   const bool resend_;
   struct Destroy {
     void operator()(fuse_session* session) const { fuse_session_destroy(session); }

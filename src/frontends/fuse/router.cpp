@@ -39,7 +39,8 @@ void Router::init(fuse_conn_info& connection) {
   features_.skip_opens = features_.skip_opens && (connection.capable_ext & FUSE_CAP_NO_OPEN_SUPPORT) != 0;
   features_.passthrough = features_.passthrough && !features_.skip_opens &&
                           fuse_set_feature_flag(&connection, FUSE_CAP_PASSTHROUGH);
-  features_.direct_writes = (connection.capable_ext & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0;
+  features_.direct_writes =
+      features_.direct_writes && (connection.capable_ext & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0;
   if (features_.writable) {
     fuse_set_feature_flag(&connection, FUSE_CAP_ATOMIC_O_TRUNC);
   }

@@ -121,8 +121,11 @@ struct stat WritableFileSystem::current_attributes(InodeId id, const Inode& inod
   return attributes;
 }
 
-std::uint64_t WritableFileSystem::free_bytes() {
-  return kReportedFreeBytes;
+FileSystem::Space WritableFileSystem::space() {
+  const writing::SizeLimit* size_limit = workspace_.size_limit();
+  const auto [limit, used] =
+      size_limit != nullptr ? size_limit->usage() : writing::SizeLimit::Usage{kReportedFreeBytes};
+  return {.total_bytes = limit, .free_bytes = limit - std::min(limit, used)};
 }
 
 Result<> WritableFileSystem::open(const InodeRequest& request, fuse_file_info* file) {
@@ -313,6 +316,12 @@ Result<> WritableFileSystem::make_hard_link(const InodeRequest& request, InodeId
     FL_TRY(file_ops_.sync(original, caller));
   }
   const auto make = [&] {
+    if (writing::SizeLimit* size_limit = workspace_.size_limit()) {
+      const Inode copied = workspace_.describe(original, inodes_.find(original).value_or(Inode()));
+      if (const Result<> fits = size_limit->grow(copied.entry.size, caller.cancel); !fits) {
+        return Result<LookupResult>(std::unexpected(fits.error()));
+      }
+    }
     return workspace_.namespace_ops().make_hard_link(original, {request.id, name}, caller);
   };
   const Result<LookupResult> lookup = create_exclusively(request, name, caller, make);

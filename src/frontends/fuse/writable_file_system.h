@@ -27,7 +27,7 @@ class WritableFileSystem final : public SourceFileSystem {
   Result<std::vector<Slice>> read_slices(const InodeRequest& request, std::uint64_t offset,
                                          std::uint64_t size) override;
   struct stat current_attributes(InodeId id, const Inode& inode) override;
-  std::uint64_t free_bytes() override;
+  Space space() override;
   Result<> open(const InodeRequest& request, fuse_file_info* file) override;
   void release(const InodeRequest& request, const fuse_file_info& file) override;
   Result<> commit(const InodeRequest& request, const fuse_file_info& file) override;

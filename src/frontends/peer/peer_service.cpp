@@ -42,8 +42,7 @@ Result<> PeerService::serve_peer(http::Exchange& exchange) {
   }
   const std::uint64_t size = parse_number<std::uint64_t>(request.header("content-length")).value_or(0);
   if (size == 0 || size > cluster::kMaxMessageBytes ||
-      !constant_time_equals(request.header(cluster::kProofHeader),
-                            cluster::proof_for(cluster_.cipher(), size))) {
+      !cluster::is_valid_proof(request.header(cluster::kProofHeader), cluster_.cipher(), size)) {
     return reject_request(exchange, 401, "the token is wrong");
   }
   std::string encrypted;

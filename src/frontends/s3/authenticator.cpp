@@ -126,7 +126,10 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
                                                   WallTime now) {
   constexpr std::string_view kBearer = "Bearer ";
   if (const std::string_view header = request.header("authorization"); header.starts_with(kBearer)) {
-    return constant_time_equals(trim(header.substr(kBearer.size())), credentials_.token)
+    const auto matches = [&](const EndpointCredentials& accepted) {
+      return constant_time_equals(trim(header.substr(kBearer.size())), accepted.token);
+    };
+    return std::ranges::any_of(accepted_, matches)
                ? S3Result<ChunkSigner>()
                : s3_error(403, "InvalidToken", "the token is not this daemon's. {}", kAdvice);
   }
@@ -138,7 +141,8 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
         400, fields.is_presigned ? "AuthorizationQueryParametersError" : "AuthorizationHeaderMalformed",
         "the credential is not KEY/DAY/REGION/s3/aws4_request, for the day of X-Amz-Date");
   }
-  if (parts[0] != credentials_.access_key) {
+  const auto credentials = std::ranges::find(accepted_, parts[0], &EndpointCredentials::access_key);
+  if (credentials == accepted_.end()) {
     return s3_error(403, "InvalidAccessKeyId", "the access key is not this daemon's. {}", kAdvice);
   }
   FL_TRY(check_time(fields, target, now));
@@ -151,16 +155,16 @@ S3Result<ChunkSigner> Authenticator::authenticate(const http::Request& request, 
     const std::string digest = to_hex(sha256(format_text("{}\n{}\n{}", request.method, path, rest)));
     return constant_time_equals(
         fields.signature,
-        signer_.signature(credentials_.secret_key, kSigningAlgorithm, fields.time, scope, digest));
+        signer_.signature(credentials->secret_key, kSigningAlgorithm, fields.time, scope, digest));
   };
   // Some clients escape less in what they send than in what they sign.
   if (!is_signed_with(target.sent_path) &&
       !is_signed_with(percent_encode(percent_decode(target.sent_path), "/"))) {
     return s3_error(403, "SignatureDoesNotMatch", "the signature is wrong. {}", kAdvice);
   }
-  return [this, time = fields.time, scope, last = std::string(fields.signature)](
+  return [this, credentials, time = fields.time, scope, last = std::string(fields.signature)](
              std::string_view algorithm, std::string_view chunk) mutable {
-    return last = signer_.signature(credentials_.secret_key, algorithm, time, scope,
+    return last = signer_.signature(credentials->secret_key, algorithm, time, scope,
                                     format_text("{}\n{}", last, chunk));
   };
 }

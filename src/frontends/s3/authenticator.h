@@ -15,12 +15,12 @@ struct EndpointCredentials {
 /// Thread-safe.
 class Authenticator {
  public:
-  explicit Authenticator(EndpointCredentials credentials) : credentials_(std::move(credentials)) {}
+  explicit Authenticator(std::vector<EndpointCredentials> accepted) : accepted_(std::move(accepted)) {}
 
   S3Result<ChunkSigner> authenticate(const http::Request& request, const RequestTarget& target, WallTime now);
 
  private:
-  const EndpointCredentials credentials_;
+  const std::vector<EndpointCredentials> accepted_;
   SigV4Signer signer_;
 };
 

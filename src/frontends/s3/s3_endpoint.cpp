@@ -28,7 +28,7 @@ void send_error(http::Exchange& exchange, const S3Error& error) {
 
 }  // namespace
 
-S3Endpoint::S3Endpoint(Cache& cache, EndpointCredentials credentials,
+S3Endpoint::S3Endpoint(Cache& cache, std::vector<EndpointCredentials> credentials,
                        objects::ObjectMutations::Listener on_change)
     : cache_(cache),
       authenticator_(std::move(credentials)),

@@ -12,7 +12,8 @@ namespace feedline::s3 {
 /// Serves each named source as a bucket. Thread-safe.
 class S3Endpoint final : public http::Handler {
  public:
-  S3Endpoint(Cache& cache, EndpointCredentials credentials, objects::ObjectMutations::Listener on_change);
+  S3Endpoint(Cache& cache, std::vector<EndpointCredentials> credentials,
+             objects::ObjectMutations::Listener on_change);
 
   /// Requests in progress continue with the buckets that they began with.
   void set_buckets(Buckets buckets);

@@ -131,6 +131,7 @@ Result<bool> Snapshotter::commit_preloaded(SnapshotRecord wanted, const std::str
                                       .parent = FL_TRY(chain_id_of(wanted.parent))};
   const std::shared_ptr<void> retained = images_.retain_layers({chain_id});
   wanted.kind = SnapshotKind::committed;
+  FL_TRY(erofs::check_support());  // Before the layer is fetched.
   wanted.layer = FL_TRY(images_.find_layer(pull, cancel));
   if (!wanted.layer) {
     return false;

@@ -15,6 +15,7 @@ constexpr ResourceType kEvents{"/api/v1", "events"};
 constexpr Duration kApiTimeout = 30s;
 constexpr std::chrono::seconds kWatchDuration = 5min;
 constexpr unsigned kObjectsPerPage = 200;
+constexpr unsigned kLogLines = 10'000;
 
 std::string server_url_from(const Environment& environment) {
   const HostAndPort address{
@@ -36,11 +37,19 @@ std::string path_of(const ObjectSelector& selector) {
   return path_of(selector.type, selector.name_space) + "?labelSelector=" + percent_encode(selector.labels);
 }
 
-ErrorKind error_kind_for(const std::string& reason) {
-  if (reason == "NotFound" || reason == "AlreadyExists") {
-    return reason == "NotFound" ? ErrorKind::not_found : ErrorKind::exists;
-  }
-  return reason == "Conflict" ? ErrorKind::stale : ErrorKind::failed;
+HttpHeaders accepting(const ObjectSelector& selector, std::string_view kind) {
+  return {{"Accept", selector.metadata_only ? format_text("application/json;as={};g=meta.k8s.io;v=v1", kind)
+                                            : "application/json"}};
+}
+
+/// `status` is what the API server sends in place of an object.
+std::unexpected<Error> failure_of(const Json& status) {
+  const std::map<std::string, ErrorKind> kinds{
+      {"NotFound", ErrorKind::not_found},  {"AlreadyExists", ErrorKind::exists},
+      {"Conflict", ErrorKind::stale},      {"Forbidden", ErrorKind::denied},
+      {"Unauthorized", ErrorKind::denied}, {"Expired", ErrorKind::expired}};
+  const auto kind = kinds.find(text_at(status, "reason"));
+  return fail(kind != kinds.end() ? kind->second : ErrorKind::failed, "{}", text_at(status, "message"));
 }
 
 void ignore_body(const Json& /*body*/) {}
@@ -51,24 +60,31 @@ ApiClient::ApiClient(const Environment& environment)
     : server_(server_url_from(environment)), http_({.ca_file = format_text("{}/ca.crt", kAccountFolder)}) {}
 
 Result<Json> ApiClient::get(ResourceType kind, const std::string& name_space, const std::string& name) {
-  return send("GET", path_of(kind, name_space) + '/' + percent_encode(name));
+  return send({.url = path_of(kind, name_space) + '/' + percent_encode(name)}, cancel_after(kApiTimeout));
 }
 
 Result<std::vector<Json>> ApiClient::list(const ObjectSelector& selector) {
-  std::vector<Json> objects;
+  return FL_TRY(list_with_version(selector)).objects;
+}
+
+Result<ApiClient::Listed> ApiClient::list_with_version(const ObjectSelector& selector) {
+  Listed listed;
   for (std::string next;;) {
-    const Json page = FL_TRY(send("GET", format_text("{}&limit={}&continue={}", path_of(selector),
-                                                     kObjectsPerPage, percent_encode(next))));
-    objects.insert(objects.end(), at(page, "items").begin(), at(page, "items").end());
+    const Json page = FL_TRY(send({.url = format_text("{}&limit={}&continue={}", path_of(selector),
+                                                      kObjectsPerPage, percent_encode(next)),
+                                   .headers = accepting(selector, "PartialObjectMetadataList")},
+                                  cancel_after(kApiTimeout)));
+    listed.objects.append_range(at(page, "items"));
+    listed.version = version_of(page);
     next = text_at(page, "metadata", "continue");
     if (next.empty()) {
-      return objects;
+      return listed;
     }
   }
 }
 
 Result<> ApiClient::create(ResourceType kind, const std::string& name_space, const Json& object) {
-  return send("POST", path_of(kind, name_space), object).transform(ignore_body);
+  return write(kind, "POST", path_of(kind, name_space), object);
 }
 
 Result<> ApiClient::create_if_missing(ResourceType kind, const std::string& name_space, const Json& object) {
@@ -86,8 +102,10 @@ Result<csi::StringMap> ApiClient::read_secret(const std::string& name_space, con
 }
 
 Result<> ApiClient::patch(ResourceType kind, const Json& object, Json changes) {
-  changes["metadata"]["resourceVersion"] = at(object, "metadata", "resourceVersion");
-  return send("PATCH", path_of(kind, object), changes).transform(ignore_body);
+  if (version_of(object) != 0) {
+    changes["metadata"]["resourceVersion"] = at(object, "metadata", "resourceVersion");
+  }
+  return write(kind, "PATCH", path_of(kind, object), changes);
 }
 
 Result<> ApiClient::set_status(ResourceType kind, const Json& object, const Json& status) {
@@ -96,25 +114,55 @@ Result<> ApiClient::set_status(ResourceType kind, const Json& object, const Json
   }
   Json changed = object;
   changed["status"] = status;
-  return send("PUT", path_of(kind, object) + "/status", changed).transform(ignore_body);
+  return write(kind, "PUT", path_of(kind, object) + "/status", changed);
 }
 
-Result<> ApiClient::remove(ResourceType kind, const Json& object) {
-  const Json options{{"gracePeriodSeconds", 0}, {"preconditions", {{"uid", at(object, "metadata", "uid")}}}};
-  const Result<> removed = send("DELETE", path_of(kind, object), options).transform(ignore_body);
+Result<> ApiClient::remove(ResourceType kind, const Json& object, Deletion deletion) {
+  const Json options{{"gracePeriodSeconds", 0},
+                     {"propagationPolicy", deletion == Deletion::at_once ? "Background" : "Foreground"},
+                     {"preconditions", {{"uid", at(object, "metadata", "uid")}}}};
+  const Result<> removed = write(kind, "DELETE", path_of(kind, object), options);
   return failed_as(removed, ErrorKind::not_found) ? Result<>() : removed;
 }
 
-Result<> ApiClient::watch(const ObjectSelector& selector, const std::function<void()>& on_change,
+Result<> ApiClient::watch(const ObjectSelector& selector, std::uint64_t version,
+                          const std::function<void(const std::string&, Json)>& on_event,
                           const Cancel& cancel) {
-  const Cancel is_overdue = cancel_after(kWatchDuration + kApiTimeout);
-  const auto on_event = [&](const HttpResponse&, std::string_view) {
-    on_change();
-    return Result<>();
+  std::string unread;
+  const auto on_text = [&](const HttpResponse&, std::string_view text) -> Result<> {
+    unread += text;
+    for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos; unread.erase(0, end + 1)) {
+      const Json event = parse_json(std::string_view(unread).substr(0, end));
+      if (!event.is_object() || text_at(event, "type") == "ERROR") {
+        return failure_of(at(event, "object"));
+      }
+      on_event(text_at(event, "type"), at(event, "object"));
+    }
+    return {};
   };
+  const Cancel is_overdue = cancel_after(kWatchDuration + kApiTimeout);
   return send(
-             {.url = format_text("{}&watch=1&timeoutSeconds={}", path_of(selector), kWatchDuration.count())},
-             [&] { return cancel() || is_overdue(); }, on_event)
+             {.url = format_text("{}&watch=1&allowWatchBookmarks=1&resourceVersion={}&timeoutSeconds={}",
+                                 path_of(selector), version, kWatchDuration.count()),
+              .headers = accepting(selector, "PartialObjectMetadata")},
+             [&] { return cancel() || is_overdue(); }, on_text)
+      .transform(ignore_body);
+}
+
+std::uint64_t ApiClient::last_written(ResourceType kind) {
+  const MutexLock lock(mutex_);
+  return last_written_[kind.plural];
+}
+
+Result<> ApiClient::follow_log(const Json& pod, const std::string& container,
+                               const std::function<void(std::string_view)>& on_text, const Cancel& cancel) {
+  return send({.url = format_text("{}/log?follow=1&tailLines={}&container={}", path_of(kPods, pod), kLogLines,
+                                  percent_encode(container))},
+              cancel,
+              [&](const HttpResponse&, std::string_view text) {
+                on_text(text);
+                return Result<>();
+              })
       .transform(ignore_body);
 }
 
@@ -139,14 +187,18 @@ void ApiClient::post_warning(const Json& object, Json type, const std::string& r
   }
 }
 
-Result<Json> ApiClient::send(const std::string& method, const std::string& path, const Json& body) {
-  const std::string text = body.is_null() ? "" : body.dump(-1, ' ', false, Json::error_handler_t::replace);
-  return send(
+Result<> ApiClient::write(ResourceType kind, const std::string& method, const std::string& path,
+                          const Json& body) {
+  const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const Json written = FL_TRY(send(
       {.method = method,
        .url = path,
        .headers = {{"Content-Type", method == "PATCH" ? "application/merge-patch+json" : "application/json"}},
        .body = payload_of(text)},
-      cancel_after(kApiTimeout), {});
+      cancel_after(kApiTimeout)));
+  const MutexLock lock(mutex_);
+  last_written_[kind.plural] = std::max(last_written_[kind.plural], version_of(written));
+  return {};
 }
 
 Result<Json> ApiClient::send(HttpRequest request, const Cancel& cancel, const HttpClient::BodySink& sink) {
@@ -158,9 +210,9 @@ Result<Json> ApiClient::send(HttpRequest request, const Cancel& cancel, const Ht
       FL_TRY(http_.send(request, cancel, sink).transform_error(with_context("the API server")));
   Json parsed = parse_json(response.body);
   if (!response.ok()) {
-    return fail(error_kind_for(text_at(parsed, "reason")), "{}",
-                parsed.is_object() ? text_at(parsed, "message")
-                                   : format_text("the API server answers {}", response.status));
+    return parsed.is_object() ? failure_of(parsed)
+                              : fail(response.status == 404 ? ErrorKind::not_found : ErrorKind::failed,
+                                     "the API server answers {}", response.status);
   }
   return parsed;
 }

@@ -10,29 +10,31 @@ constexpr Duration kErrorBackoff = 2s;
 }  // namespace
 
 ReconcileLoop::ReconcileLoop(Reconcile reconcile) {
-  threads_.emplace_back([this, reconcile = std::move(reconcile)](const std::stop_token& stop) {
-    run(reconcile, [&] { return stop.stop_requested(); });
+  start(std::move(reconcile));
+}
+
+ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& selectors,
+                             ReconcileWatched reconcile) {
+  for (const ObjectSelector& selector : selectors) {
+    caches_.emplace_back(api, selector, [this] {
+      const MutexLock lock(mutex_);
+      changed_ = true;
+      woken_.notify_one();
+    });
+  }
+  start([this, reconcile = std::move(reconcile)](const Cancel& cancel) -> Result<Duration> {
+    std::vector<ObjectList> watched;
+    for (ObjectCache& cache : caches_) {
+      watched.push_back(FL_TRY(cache.objects(cancel)));
+    }
+    return reconcile(watched, cancel);
   });
 }
 
-ReconcileLoop::ReconcileLoop(ApiClient& api, const std::vector<ObjectSelector>& watched, Reconcile reconcile)
-    : ReconcileLoop(std::move(reconcile)) {
-  for (const ObjectSelector& selector : watched) {
-    threads_.emplace_back([this, &api, selector](const std::stop_token& stop) {
-      const Cancel cancel = [&] { return stop.stop_requested(); };
-      const auto wake = [&] {
-        const MutexLock lock(mutex_);
-        changed_ = true;
-        woken_.notify_one();
-      };
-      while (!cancel()) {
-        if (const Result<> ended = api.watch(selector, wake, cancel);
-            !ended && sleep_for(kErrorBackoff, cancel)) {
-          log::warning("cannot watch {}: {}", selector.type.plural, ended.error().message);
-        }
-      }
-    });
-  }
+void ReconcileLoop::start(Reconcile reconcile) {
+  thread_ = std::jthread([this, reconcile = std::move(reconcile)](const std::stop_token& stop) {
+    run(reconcile, [&] { return stop.stop_requested(); });
+  });
 }
 
 void ReconcileLoop::run(const Reconcile& reconcile, const Cancel& cancel) {

@@ -7,8 +7,8 @@
 
 namespace feedline::kubernetes {
 
-/// Runs all controllers until a signal can be read from `signals`.
-void run_controllers(const DaemonHome& home, const Environment& environment, const TenantPolicy& tenants,
-                     const Fd& signals);
+/// Runs all controllers until `signalled`.
+Result<> run_controllers(const DaemonHome& home, const Environment& environment, const TenantPolicy& tenants,
+                         const Cancel& signalled);
 
 }  // namespace feedline::kubernetes

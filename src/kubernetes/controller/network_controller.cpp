@@ -7,9 +7,7 @@
 namespace feedline::kubernetes {
 namespace {
 
-constexpr ResourceType kNodes{"/api/v1", "nodes"};
 constexpr ResourceType kServiceRanges{"/apis/networking.k8s.io/v1", "servicecidrs"};
-constexpr ResourceType kConfigMaps{"/api/v1", "configmaps"};
 
 constexpr const char* kNetworksMap = "feedline-networks";
 

@@ -5,113 +5,100 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "kubernetes/controller/pool_status.h"
 
 namespace feedline::kubernetes {
 namespace {
 
 constexpr ResourceType kWarmPools{"/apis/feedline.io/v1alpha1", "warmpools"};
+constexpr ResourceType kRuntimeClasses{"/apis/node.k8s.io/v1", "runtimeclasses"};
 constexpr Duration kPoolInterval = 10s;
+constexpr Duration kWorkloadInterval = 1s;
 
 /// Bounds one pass, so that a large pool's growth doesn't delay the jobs of other pools.
 constexpr std::size_t kMaxAdditionsPerPass = 32;
 
-/// Each warm node adds a term to a new slot's affinity.
-constexpr std::size_t kMaxWarmNodes = 256;
+/// The positions of the watched lists.
+enum WatchedByPools : std::uint8_t { pool_list, job_list, pod_list, node_list };
 
-std::string why_not_warm(const Json& slot) {
-  if (node_of(slot).empty()) {
-    return "waits for a node. " + text_at(condition_of(slot, "PodScheduled"), "message");
+std::vector<PoolObjects> group_by_pool(const std::vector<ObjectList>& watched) {
+  std::map<std::pair<std::string, std::string>, PoolObjects> pools;
+  for (const auto& pool : watched[pool_list]) {
+    if (!is_being_deleted(*pool)) {
+      PoolObjects& objects = pools[{namespace_of(*pool), name_of(*pool)}];
+      objects.resource = *pool;
+      objects.resource["kind"] = "WarmPool";
+    }
   }
-  for (const char* kind : {"initContainerStatuses", "containerStatuses"}) {
-    for (const Json& container : at(slot, "status", kind)) {
-      if (std::string cause = text_at(container, "state", "waiting", "message"); !cause.empty()) {
-        return "can't start: " + cause;
+  std::set<std::string> partly_cached;
+  for (const auto& node : watched[node_list]) {
+    const std::string uids = annotation_of(*node, kPartlyCachedAnnotation);
+    for (const std::string_view uid : split(uids, ',')) {
+      partly_cached.emplace(uid);
+    }
+  }
+  for (const auto& [list, members] :
+       {std::pair(job_list, &PoolObjects::jobs), std::pair(pod_list, &PoolObjects::pods)}) {
+    for (const auto& object : watched[list]) {
+      if (const auto pool = pools.find({namespace_of(*object), label_of(*object, kPoolLabel)});
+          pool != pools.end()) {
+        (pool->second.*members).push_back(object.get());
+        if (partly_cached.contains(uid_of(*object))) {
+          pool->second.partly_cached.insert(uid_of(*object));
+        }
       }
     }
   }
-  return "fetches its images and sources. Its events tell of any fault";
-}
-
-Json status_for(const Json& pool, const PoolPlan& plan, const Result<>& outcome) {
-  StatusCondition ready{.type = "Ready",
-                        .is_true = plan.additions.empty(),
-                        .reason = plan.additions.empty() ? "Warm" : "Warming"};
-  std::set<std::string> nodes;
-  std::uint64_t warm = 0;
-  for (const Json* slot : plan.slots) {
-    if (has_condition(*slot, "Ready")) {
-      ++warm;
-      nodes.insert(node_of(*slot));
-    } else if (ready.message.empty()) {
-      ready = {.type = "Ready",
-               .reason = "Warming",
-               .message = format_text("The Pod {} {}", name_of(*slot), why_not_warm(*slot))};
-    }
-  }
-  for (const Json& node : at(pool, "status", "warmNodes")) {
-    if (nodes.size() < kMaxWarmNodes) {
-      nodes.insert(text_of(node));
-    }
-  }
-  if (!outcome) {
-    ready = {.type = "Ready", .reason = "Failed", .message = outcome.error().message};
-  }
-  return {
-      {"observedGeneration", at(pool, "metadata", "generation")},
-      {"used", plan.used},
-      {"idle", std::ranges::count_if(plan.slots, [](const Json* slot) { return !node_of(*slot).empty(); })},
-      {"warm", warm},
-      {"queued", plan.queued},
-      {"warmNodes", nodes | std::views::take(kMaxWarmNodes) | std::ranges::to<std::vector>()},
-      {"conditions", Json::array({condition_for(pool, ready)})}};
+  return pools | std::views::values | std::views::as_rvalue | std::ranges::to<std::vector>();
 }
 
 }  // namespace
 
-PoolController::PoolController(ApiClient& api, std::string image)
+PoolController::PoolController(ApiClient& api, SlotOptions slot_options, std::string metrics_file)
     : api_(api),
-      image_(std::move(image)),
-      loop_(api, {{kWarmPools}, {kJobs, kPoolLabel}, {kPods, kPoolLabel}},
-            [this](const Cancel&) { return reconcile(); }) {}
+      slot_options_(std::move(slot_options)),
+      metrics_file_(std::move(metrics_file)),
+      loop_(api,
+            {{kWarmPools}, {kJobs, kPoolLabel}, {kPods, kPoolLabel}, {.type = kNodes, .metadata_only = true}},
+            [this](const std::vector<ObjectList>& watched, const Cancel&) { return reconcile(watched); }) {}
 
-Result<Duration> PoolController::reconcile() {
-  const std::vector<PoolObjects> pools = FL_TRY(list_pools());
+Result<Duration> PoolController::reconcile(const std::vector<ObjectList>& watched) {
+  const std::vector<PoolObjects> pools = group_by_pool(watched);
+  logs_.update(pools);
+  WarmNodes warm_nodes;
+  for (const auto& node : watched[node_list]) {
+    for (const auto& [label, value] : at(*node, "metadata", "labels").items()) {
+      if (label.starts_with(kWarmLabelPrefix)) {
+        warm_nodes[label].insert(name_of(*node));
+      }
+    }
+  }
   const WallTime now = WallClock::now();
   const bool may_release =
       std::ranges::none_of(pools, [&](const PoolObjects& pool) { return has_unscheduled_job(pool, now); });
   Result<> first_failure;
   for (const PoolObjects& pool : pools) {
     const PoolPlan plan = plan_for(pool, may_release, now);
-    Result<> outcome = apply_plan(pool.resource, plan);
+    std::set<std::string> labelled = std::move(warm_nodes[warm_label_of(pool.resource)]);
+    warm_nodes.erase(warm_label_of(pool.resource));
+    Result<> outcome =
+        apply_plan(pool.resource, plan).and_then([&] { return label_nodes(pool, plan, labelled); });
     if (!failed_as(outcome, ErrorKind::stale)) {
       const Result<> status_set =
-          api_.set_status(kWarmPools, pool.resource, status_for(pool.resource, plan, outcome));
+          api_.set_status(kWarmPools, pool.resource, pool_status_for(pool, plan, labelled, outcome));
       outcome = outcome ? status_set : outcome;
     }
     outcome = outcome.transform_error(with_context("the pool " + name_of(pool.resource)));
     first_failure = first_failure ? outcome : first_failure;
   }
-  return first_failure.transform([] { return kPoolInterval; });
-}
-
-Result<std::vector<PoolObjects>> PoolController::list_pools() {
-  std::map<std::pair<std::string, std::string>, PoolObjects> pools;
-  for (Json& pool : FL_TRY(api_.list({kWarmPools}))) {
-    if (!is_being_deleted(pool)) {
-      PoolObjects& objects = pools[{namespace_of(pool), name_of(pool)}];
-      objects.resource = std::move(pool);
+  FL_TRY(replace_file(metrics_file_, pool_metrics_for(pools, now), Durability::process_crash));
+  const bool has_all_workloads = FL_TRY(workloads_.update(pools));
+  for (const auto& [of_deleted_pool, nodes] : warm_nodes) {
+    for (const std::string& node : nodes) {
+      FL_TRY(set_label(node, of_deleted_pool, false));
     }
   }
-  for (const auto& [kind, members] :
-       {std::pair(kJobs, &PoolObjects::jobs), std::pair(kPods, &PoolObjects::pods)}) {
-    for (Json& object : FL_TRY(api_.list({kind, kPoolLabel}))) {
-      const auto pool = pools.find({namespace_of(object), text_at(object, "metadata", "labels", kPoolLabel)});
-      if (pool != pools.end()) {
-        (pool->second.*members).push_back(std::move(object));
-      }
-    }
-  }
-  return pools | std::views::values | std::views::as_rvalue | std::ranges::to<std::vector>();
+  return first_failure.transform([&] { return has_all_workloads ? kPoolInterval : kWorkloadInterval; });
 }
 
 Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
@@ -124,6 +111,13 @@ Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
                         "The job can't run: " + reason);
     }
   }
+  for (const Json* job : plan.evicted) {
+    // Whatever the job's version, since its status changes all the while.
+    FL_TRY(api_.patch(kJobs, object_named(namespace_of(*job), name_of(*job)), requeue_patch(*job)));
+    api_.post_warning(
+        *job, {{"apiVersion", "batch/v1"}, {"kind", "Job"}}, "Evicted",
+        "A Pod was evicted, so the job has returned to the queue. That uses none of its retries");
+  }
   for (const Json* slot : plan.deletions) {
     FL_TRY(api_.remove(kPods, *slot));
   }
@@ -131,7 +125,9 @@ Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
     FL_TRY(release(pool, one));
   }
   for (const SlotClass slot_class : plan.additions | std::views::take(kMaxAdditionsPerPass)) {
-    FL_TRY(api_.create(kPods, namespace_of(pool), slot_for(pool, slot_class, image_)));
+    Json slot = slot_for(pool, slot_class, slot_options_);
+    add_runtime_handler(slot, FL_TRY(runtime_handler_of(pool)));
+    FL_TRY(api_.create(kPods, namespace_of(pool), slot));
   }
   return add_service(pool);
 }
@@ -139,9 +135,8 @@ Result<> PoolController::apply_plan(const Json& pool, const PoolPlan& plan) {
 /// Deletes the slots, and then unsuspends the job. After a crash in between, the job is still queued and its
 /// slots are created again.
 Result<> PoolController::release(const Json& pool, const PoolPlan::Release& release) {
-  std::set<std::string> nodes;
+  const std::string runtime_handler = FL_TRY(runtime_handler_of(pool));
   for (const Json* slot : release.slots) {
-    nodes.insert(node_of(*slot));
     FL_TRY(api_.remove(kPods, *slot));
   }
   // Read the job again: Kubernetes updates the status of a new suspended Job, and that must not count as a
@@ -152,18 +147,39 @@ Result<> PoolController::release(const Json& pool, const PoolPlan::Release& rele
       state_of(job) != JobState::queued) {
     return fail(ErrorKind::stale, "the job {} has changed", name_of(job));
   }
-  const std::string now = std::to_string(WallClock::now().time_since_epoch() / 1s);
-  // The job stays on the pool's nodes. A terminating Pod isn't replaced until it has ended, since it still
-  // uses the slot.
-  const Json placement{{"affinity", node_affinity_for({nodes.begin(), nodes.end()})},
-                       {"nodeSelector", at(pool, "spec", "nodeSelector")}};
-  const Json spec{
-      {"suspend", false}, {"podReplacementPolicy", "Failed"}, {"template", {{"spec", placement}}}};
-  FL_TRY(api_.patch(kJobs, job,
-                    {{"metadata", {{"annotations", {{kReleasedAnnotation, now}}}}}, {"spec", spec}}));
+  FL_TRY(api_.patch(kJobs, job, release_patch(job, pool, runtime_handler, WallClock::now())));
   log::info("released {}/{} into {}", namespace_of(job), name_of(job),
             count_of(release.slots.size(), "slot"));
   return {};
+}
+
+/// A node keeps its label after the slot has gone, since its cache does.
+Result<> PoolController::label_nodes(const PoolObjects& pool, const PoolPlan& plan,
+                                     std::set<std::string>& labelled) {
+  std::map<std::string, bool> is_warm;
+  for (const Json* slot : plan.slots) {
+    if (has_condition(*slot, "Ready")) {
+      is_warm[node_of(*slot)] |= pool.is_warm(*slot);
+    }
+  }
+  for (const auto& [node, wanted] : is_warm) {
+    if (wanted ? labelled.insert(node).second : labelled.erase(node) > 0) {
+      FL_TRY(set_label(node, warm_label_of(pool.resource), wanted));
+    }
+  }
+  return {};
+}
+
+Result<> PoolController::set_label(const std::string& node, const std::string& label, bool is_set) {
+  const Result<> patched =
+      api_.patch(kNodes, object_named("", node),
+                 {{"metadata", {{"labels", {{label, is_set ? Json("true") : Json()}}}}}});
+  return failed_as(patched, ErrorKind::not_found) ? Result<>() : patched;
+}
+
+Result<std::string> PoolController::runtime_handler_of(const Json& pool) {
+  const std::string name = text_at(pool, "spec", "runtimeClassName");
+  return name.empty() ? "" : text_at(FL_TRY(api_.get(kRuntimeClasses, "", name)), "handler");
 }
 
 Result<> PoolController::add_service(const Json& pool) {

@@ -15,7 +15,8 @@ constexpr ResourceType kCachedTables{"/apis/feedline.io/v1alpha1", "cachedtables
 constexpr std::string_view kTablePrefix = "k8s.";
 
 constexpr Duration kLoadingInterval = 500ms;
-constexpr Duration kTablesInterval = 30s;
+constexpr Duration kReloadInterval = 30s;
+constexpr Duration kCheckInterval = 15s;
 constexpr Duration kDaemonTimeout = 10s;
 
 /// A namespace contains no dot, so no two resources get the same table name.
@@ -38,13 +39,16 @@ Json status_with_phase(const Json& resource, const char* phase, const std::strin
 
 }  // namespace
 
-TableController::TableController(ApiClient& api, DaemonHome home, const TenantPolicy& tenants)
+TableController::TableController(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, Access access)
     : api_(api),
       home_(std::move(home)),
       tenants_(tenants),
-      loop_(api, {{kCachedTables}}, std::bind_front(&TableController::reconcile, this)) {}
+      access_(std::move(access)),
+      loop_(api, {{kCachedTables}}, [this](const std::vector<ObjectList>& watched, const Cancel& cancel) {
+        return reconcile(watched.front(), cancel);
+      }) {}
 
-Result<Duration> TableController::reconcile(const Cancel& cancel) {
+Result<Duration> TableController::reconcile(const ObjectList& resources, const Cancel& cancel) {
   const Cancel is_late = cancel_after(kDaemonTimeout);
   const Cancel cancel_or_timeout = [&] { return cancel() || is_late(); };
   const EndpointInfo endpoint =
@@ -52,16 +56,15 @@ Result<Duration> TableController::reconcile(const Cancel& cancel) {
   listed_at_ = SteadyClock::now();
   const TableList loaded = FL_TRY(expect<TableList>(send_to_daemon(home_, ListTables(), cancel_or_timeout)));
   std::set<std::string> wanted;
-  Duration delay = kTablesInterval;
+  Duration delay = kCheckInterval;
   Result<> first_failure;
-  const std::vector<Json> resources = FL_TRY(api_.list({kCachedTables}));
-  renew_credential_files(resources);
-  for (const Json& resource : resources) {
+  for (const auto& entry : resources) {
+    const Json& resource = *entry;
     if (is_being_deleted(resource)) {
       continue;
     }
     wanted.insert(table_name_of(resource));
-    const Result<Json> computed = status_for(resource, loaded, endpoint);
+    const Result<Json> computed = status_for(resource, loaded, endpoint, cancel);
     const Json status =
         computed ? *computed : status_with_phase(resource, "Failed", computed.error().message);
     delay = text_of(status, "phase") == "Loading" ? kLoadingInterval : delay;
@@ -69,6 +72,7 @@ Result<Duration> TableController::reconcile(const Cancel& cancel) {
     first_failure = first_failure ? status_set : first_failure;
   }
   std::erase_if(loads_, [&](const auto& entry) { return !wanted.contains(entry.first); });
+  std::erase_if(next_check_, [&](const auto& entry) { return !wanted.contains(entry.first); });
   for (const table::TableSummary& table : loaded.tables) {
     if (table.name.starts_with(kTablePrefix) && !wanted.contains(table.name)) {
       FL_TRY(expect<Done>(send_to_daemon(home_, DropTable{table.name}, cancel)));
@@ -78,7 +82,7 @@ Result<Duration> TableController::reconcile(const Cancel& cancel) {
 }
 
 Result<Json> TableController::status_for(const Json& resource, const TableList& loaded,
-                                         const EndpointInfo& endpoint) {
+                                         const EndpointInfo& endpoint, const Cancel& cancel) {
   const std::string name = table_name_of(resource);
   const std::string revision =
       text_at(resource, "metadata", "uid") + '/' + text_at(resource, "metadata", "generation");
@@ -101,22 +105,33 @@ Result<Json> TableController::status_for(const Json& resource, const TableList& 
     return status;
   } else if (!*load.result || table == loaded.tables.end()) {
     const Error error = load.result->error_or(Error{.message = "the table was dropped"});
-    const bool tries_again = SteadyClock::now() - load.ended >= kTablesInterval;
+    const bool tries_again = SteadyClock::now() - load.ended >= kReloadInterval;
     lock.unlock();
     if (tries_again) {
       loads_.erase(name);
-      return status_for(resource, loaded, endpoint);
+      return status_for(resource, loaded, endpoint, cancel);
     }
     return std::unexpected(error);
   }
-  FL_TRY(put_secret(resource, endpoint));
+  if (!was_ready || SteadyClock::now() >= next_check_[name]) {
+    if (const Result<> readable = check(resource, endpoint, cancel); !readable) {
+      // The failure stands for one interval, and the table is then loaded again.
+      TableLoad& load = loads_[name];
+      load.revision = revision;
+      const MutexLock lock(load.mutex);
+      load.result = readable;
+      load.ended = SteadyClock::now();
+      return std::unexpected(readable.error());
+    }
+    next_check_[name] = SteadyClock::now() + kCheckInterval;
+  }
   Json status = status_with_phase(resource, "Ready", "");
   status.update({{"progress", "100%"},
                  {"rows", table->rows},
                  {"bytes", table->bytes},
                  {"version", table->version},
                  {"table", name},
-                 {"flight", endpoint.flight_url},
+                 {"flight", access_.flight_url},
                  {"secretName", secret_name_of(resource)}});
   return status;
 }
@@ -136,15 +151,21 @@ void TableController::start_load(const Json& resource, TableLoad& load) {
   });
 }
 
-/// A table needs its credentials to decode lost data again, and the driver deletes credential files that have
-/// not been used lately. Building the load command counts as a use.
-void TableController::renew_credential_files(const std::vector<Json>& resources) {
-  if (SteadyClock::now() > next_renewal_) {
-    next_renewal_ = SteadyClock::now() + TenantPolicy::kFileLifetime / 3;
-    for (const Json& resource : resources) {
-      std::ignore = command_for(resource);
-    }
+/// Only the daemon's own verdict fails a table. A Secret that is missing for a moment, or a daemon that is
+/// busy or restarting, says nothing about its rows.
+Result<> TableController::check(const Json& resource, const EndpointInfo& endpoint, const Cancel& cancel) {
+  // Building the command also keeps the table's credential files from being deleted.
+  const Result<TableHealth> health = command_for(resource).and_then([&](const LoadTable& load) {
+    const CheckTable command{.name = load.request.name, .caller = load.request.access.caller};
+    return expect<TableHealth>(send_to_daemon(
+        home_, command, [&, is_late = cancel_after(kDaemonTimeout)] { return cancel() || is_late(); }));
+  });
+  if (health && !health->problem.empty()) {
+    return fail(ErrorKind::failed, "some of its rows can't be read: {}", health->problem);
   }
+  const Result<> put = put_secret(resource, endpoint);
+  return text_at(resource, "status", "phase") == "Ready" && !failed_as(put, ErrorKind::exists) ? Result<>()
+                                                                                               : put;
 }
 
 Result<LoadTable> TableController::command_for(const Json& resource) {
@@ -175,9 +196,10 @@ Result<LoadTable> TableController::command_for(const Json& resource) {
 Result<> TableController::put_secret(const Json& resource, const EndpointInfo& endpoint) {
   const Json data{
       {"FEEDLINE_TABLE", to_base64(table_name_of(resource))},
-      {"FEEDLINE_FLIGHT_URL", to_base64(endpoint.flight_url)},
+      {"FEEDLINE_FLIGHT_URL", to_base64(access_.flight_url)},
       {"FEEDLINE_CLIENT_TOKEN", to_base64(table::token_for_table(endpoint.token, table_name_of(resource)))},
-      {"FEEDLINE_TLS_CA_PEM", to_base64(FL_TRY(read_file(endpoint.ca_file, kMiB)))}};
+      {"FEEDLINE_TLS_CA_PEM",
+       at(FL_TRY(api_.get(kSecrets, access_.name_space, access_.secret)), "data", "ca.crt")}};
   const Json secret{
       {"metadata", {{"name", secret_name_of(resource)}, {"ownerReferences", owned_by(resource)}}},
       {"data", data}};
@@ -191,6 +213,14 @@ Result<> TableController::put_secret(const Json& resource, const EndpointInfo& e
                 secret_name_of(resource));
   }
   return at(old, "data") == data ? Result<>() : api_.patch(kSecrets, old, secret);
+}
+
+Result<> drop_all_tables(const DaemonHome& home, const Cancel& cancel) {
+  for (const table::TableSummary& table :
+       FL_TRY(expect<TableList>(send_to_daemon(home, ListTables(), cancel))).tables) {
+    FL_TRY(expect<Done>(send_to_daemon(home, DropTable{table.name}, cancel)));
+  }
+  return {};
 }
 
 }  // namespace feedline::kubernetes

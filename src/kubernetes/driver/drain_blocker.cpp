@@ -12,7 +12,6 @@ constexpr ResourceType kPodTemplates{"/api/v1", "podtemplates"};
 constexpr ResourceType kBudgets{"/apis/policy/v1", "poddisruptionbudgets"};
 
 constexpr const char* kBlockerTemplate = "feedline-drain-blocker";
-constexpr const char* kBlockerSelector = "app.kubernetes.io/component=drain-blocker";
 
 /// The label's value is the Pod's name, so that the budget selects that Pod alone.
 constexpr const char* kBlockerLabel = "feedline.io/drain-blocker";
@@ -124,27 +123,6 @@ Result<Json> DrainBlocker::create_pod() {
   pod["spec"]["nodeName"] = node_;
   FL_TRY(api_.create(kPods, name_space, pod));
   return api_.get(kPods, name_space, name);
-}
-
-Result<> wait_for_drain_blockers(ApiClient& api, const std::string& name_space, const Cancel& cancel) {
-  for (std::string logged; true;) {
-    const Result<std::vector<Json>> blockers =
-        api.list({.type = kPods, .labels = kBlockerSelector, .name_space = name_space});
-    if (blockers && blockers->empty()) {
-      return {};
-    }
-    std::string line = blockers ? "waiting for the nodes that have writeBack volumes or unsent writes:"
-                                : blockers.error().message;
-    for (const Json& blocker : blockers.value_or(std::vector<Json>())) {
-      line += ' ' + text_at(blocker, "spec", "nodeName");
-    }
-    if (std::exchange(logged, line) != line) {
-      log::warning("{}", line);
-    }
-    if (!sleep_for(kBlockerInterval, cancel)) {
-      return cancelled();
-    }
-  }
 }
 
 }  // namespace feedline::kubernetes

@@ -46,7 +46,4 @@ class DrainBlocker {
   ReconcileLoop loop_;
 };
 
-/// Returns once no node has a blocker Pod. The chart runs it before an uninstall.
-Result<> wait_for_drain_blockers(ApiClient& api, const std::string& name_space, const Cancel& cancel);
-
 }  // namespace feedline::kubernetes

@@ -4,7 +4,10 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <random>
+
 #include "base/log.h"
+#include "base/random.h"
 #include "base/units.h"
 #include "net/tcp.h"
 #include "os/unix_socket.h"
@@ -13,16 +16,20 @@ namespace feedline::kubernetes {
 namespace {
 
 constexpr ResourceType kEndpointSlices{"/apis/discovery.k8s.io/v1", "endpointslices"};
-constexpr Duration kConnectTimeout = 2s;
+
+/// The daemon waits 2 s for a response, and there may be a dead member to pass over.
+constexpr Duration kConnectTimeout = 700ms;
+
 constexpr int kStopPollMilliseconds = 500;
 
 }  // namespace
 
 EtcdRelay::EtcdRelay(ApiClient& api, const std::string& name_space, const std::string& service, Fd listener)
-    : api_(api),
-      slices_{.type = kEndpointSlices,
-              .labels = "kubernetes.io/service-name=" + service,
-              .name_space = name_space},
+    : slices_(api,
+              {.type = kEndpointSlices,
+               .labels = "kubernetes.io/service-name=" + service,
+               .name_space = name_space},
+              [] {}),
       acceptor_(std::move(listener), [this](Fd client) {
         connections_.spawn([this, client = std::move(client)] { forward(client); });
       }) {}
@@ -50,16 +57,25 @@ void EtcdRelay::forward(const Fd& client) {
   }
 }
 
+/// A terminating member serves until it has left, and it may be the only one.
 Result<Fd> EtcdRelay::connect() {
-  for (const Json& slice : FL_TRY(api_.list(slices_))) {
-    for (const Json& endpoint : at(slice, "endpoints")) {
-      if (at(endpoint, "conditions", "ready") == true && !at(slice, "ports").empty()) {
-        const auto port = static_cast<std::uint16_t>(count_at(slice["ports"].front(), "port"));
-        return connect_tcp({.host = text_of(endpoint["addresses"].front()), .port = port}, kConnectTimeout);
+  std::vector<std::pair<bool, HostAndPort>> members;
+  for (const auto& slice : FL_TRY(slices_.objects([&] { return stopping_.load(); }))) {
+    for (const Json& endpoint : at(*slice, "endpoints")) {
+      if (at(endpoint, "conditions", "serving") == true && !at(*slice, "ports").empty()) {
+        const auto port = static_cast<std::uint16_t>(count_at(at(*slice, "ports").front(), "port"));
+        members.emplace_back(at(endpoint, "conditions", "terminating") == true,
+                             HostAndPort{.host = text_of(endpoint["addresses"].front()), .port = port});
       }
     }
   }
-  return fail(ErrorKind::unavailable, "its Pod is not ready");
+  std::ranges::shuffle(members, std::mt19937_64(random_id()));
+  std::ranges::stable_partition(members, [](const auto& member) { return !member.first; });
+  Result<Fd> connection = fail(ErrorKind::unavailable, "none of its Pods is ready");
+  for (auto member = members.begin(); member != members.end() && !connection; ++member) {
+    connection = connect_tcp(member->second, kConnectTimeout);
+  }
+  return connection;
 }
 
 }  // namespace feedline::kubernetes

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_group.h"
-#include "kubernetes/client/api_client.h"
+#include "kubernetes/client/object_cache.h"
 #include "net/acceptor.h"
 
 namespace feedline::kubernetes {
@@ -18,8 +18,7 @@ class EtcdRelay {
   void forward(const Fd& client);
   Result<Fd> connect();
 
-  ApiClient& api_;
-  const ObjectSelector slices_;
+  ObjectCache slices_;
   std::atomic<bool> stopping_ = false;
   ThreadGroup connections_;
   Acceptor acceptor_;

@@ -8,6 +8,8 @@
 #include "kubernetes/csi/csi_server.h"
 #include "kubernetes/driver/etcd_relay.h"
 #include "kubernetes/driver/pod_volume_publisher.h"
+#include "kubernetes/install/keeper.h"
+#include "kubernetes/install/uninstall.h"
 #include "kubernetes/provisioner/claim_storage.h"
 #include "net/tcp.h"
 
@@ -18,10 +20,9 @@ constexpr Duration kWorkerPoll = 20ms;
 constexpr Duration kWorkerGrace = 5s;
 
 /// The shortest time between two starts of a worker.
-constexpr Duration kMinRestartInterval = 1s;
+constexpr Duration kMinRestartInterval = 250ms;
 
-constexpr ResourceType kDaemonSets{"/apis/apps/v1", "daemonsets"};
-constexpr ResourceType kOwnNode{"/api/v1", "nodes"};
+constexpr Duration kLastUnmountTimeout = 30s;
 
 /// When a node shuts down, the supervisor gets its signal at most this long after the driver.
 constexpr Duration kSupervisorSignalDelay = 1s;
@@ -79,7 +80,7 @@ bool needs_final_sync(ApiClient& api, const DaemonHome& home, const std::string&
 /// The node's zone. It is saved, since a worker has to start while the API server is away too.
 std::string zone_of_node(ApiClient& api, const DaemonHome& home, const std::string& name) {
   const std::string file = home.state + "/zone";
-  const Result<Json> node = api.get(kOwnNode, "", name);
+  const Result<Json> node = api.get(kNodes, "", name);
   if (!node) {
     log::warning("cannot read this node's zone: {}", node.error().message);
     return read_file(file, kKiB).value_or("");
@@ -95,8 +96,17 @@ Result<> run_workers(ApiClient& api, const DaemonHome& home, const Environment& 
   Environment of_worker = environment;
   of_worker.try_emplace("FEEDLINE_ZONE", zone_of_node(api, home, variable(environment, {"FEEDLINE_NODE"})));
   WorkerProcess workers(home, of_worker);
+  FL_TRY(announce_driver(home, environment));
   FL_TRY(workers.run_until(signalled));
-  if (needs_final_sync(api, home, variable(environment, {"FEEDLINE_NAMESPACE"}))) {
+  const std::string name_space = variable(environment, {"FEEDLINE_NAMESPACE"});
+  const bool is_last = is_uninstalled(api, kDaemonSets, name_space, "feedline-driver");
+  if (is_last) {
+    // The kubelet may have yet to unmount the volumes of slots.
+    FL_TRY(workers.run_until([&, is_late = cancel_after(kLastUnmountTimeout)] {
+      return is_late() || daemon_status(home, is_late).value_or(DaemonStatus()).mounts.empty();
+    }));
+  }
+  if (needs_final_sync(api, home, name_space)) {
     log::info("sending what is unsent before the driver ends");
     std::atomic<bool> has_ended = false;
     const std::jthread sender([&](const std::stop_token& stop) {
@@ -108,6 +118,9 @@ Result<> run_workers(ApiClient& api, const DaemonHome& home, const Environment& 
     FL_TRY(workers.run_until([&] { return has_ended.load(); }));
   }
   workers.stop();
+  if (is_last) {
+    remove_credentials(home);
+  }
   return {};
 }
 
@@ -124,7 +137,7 @@ Result<> run_driver(const std::string& version, const DaemonHome& home, const En
     relay.emplace(api, name_space, service, FL_TRY(listen_tcp(address, ListenScope::loopback)).socket);
   }
   DrainBlocker blocker(api, home, name_space, node);
-  PodVolumePublisher publisher(api, home, tenants, blocker);
+  PodVolumePublisher publisher(api, home, tenants, blocker, node);
   ClaimStorage claims(tenants);
   const std::shared_ptr<void> server =
       FL_TRY(csi::serve({.name = kDriverName,

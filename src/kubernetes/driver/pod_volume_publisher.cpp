@@ -1,16 +1,18 @@
 #include "kubernetes/driver/pod_volume_publisher.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <filesystem>
 
 #include "base/log.h"
 #include "base/thread_group.h"
 #include "control/daemon_client.h"
 #include "control/sync_before_exit.h"
+#include "os/mount_table.h"
 
 namespace feedline::kubernetes {
 namespace {
-
-constexpr Duration kRepeatPreloadInterval = 10min;
 
 /// The kubelet gives up after two minutes, and shows a cause only if it gets an error before that.
 constexpr Duration kKubeletCallTimeout = 100s;
@@ -19,35 +21,66 @@ constexpr Duration kKubeletCallTimeout = 100s;
 constexpr Duration kUnsentEventDelay = 3s;
 constexpr Duration kUnsentPoll = 500ms;
 
-StartPreload preload_of(const Mount& mount, bool detach) {
-  return {.target = mount.source, .detach = detach, .here = true};
+Result<> publish_idle_program(const std::string& folder) {
+  constexpr mode_t kEveryoneRuns = 0755;
+  const std::string file = format_text("{}/{}", folder, kIdleFile);
+  if (::access(file.c_str(), X_OK) == 0) {
+    return {};
+  }
+  FL_TRY(make_private_folder(folder));
+  FL_TRY(replace_file(file, FL_TRY(read_file(program_folder() + "/feedline-idle", kGiB)),
+                      Durability::process_crash));
+  if (::chmod(folder.c_str(), kEveryoneRuns) != 0 || ::chmod(file.c_str(), kEveryoneRuns) != 0) {
+    return fail_errno("cannot make {} runnable", file);
+  }
+  return {};
 }
 
 }  // namespace
 
 Result<> PodVolumePublisher::publish(const csi::PublishRequest& request, const Cancel& cancel) {
+  if (request.attributes.contains(kIdleAttribute)) {
+    return publish_idle_program(request.folder);
+  }
   VolumeSpec spec = FL_TRY(parse_attributes(request));
   Target& source = spec.mount.source;
   FL_TRY(tenants_.check(spec.tenant.name_space, source.address, source.store));
   source.caller = FL_TRY(tenants_.caller_for(spec.tenant));
   set_storage_options(source.caller.environment, spec.storage);
+  if (spec.size && spec.mount.writes != WriteMode::none) {
+    spec.mount.size_limit_file = FL_TRY(write_size_limit(spec));
+  }
   const std::vector<MountStatus> mounts = FL_TRY(daemon_status(home_, cancel)).mounts;
   const auto existing = std::ranges::find(mounts, request.folder, &MountStatus::folder);
   FL_TRY(records_.record_publish(spec.mount, spec.pod, existing != mounts.end()));
-  if (existing == mounts.end()) {
-    return mount(spec, cancel);
-  }
   // Compare the prefix, since the source of a mounted volume:// ends with its version number.
-  if (!existing->source.starts_with(source.address.text()) || existing->writes != spec.mount.writes) {
+  if (existing != mounts.end() &&
+      (!existing->source.starts_with(source.address.text()) || existing->writes != spec.mount.writes)) {
     return fail(ErrorKind::exists, "{} is mounted there already, {}", existing->source,
                 name_of(existing->writes));
   }
-  if (spec.preload == PreloadMode::awaited && mark_preload_if_due(request.folder)) {
-    if (const Result<> started = run_command(preload_of(spec.mount, true), cancel); !started) {
-      log::warning("{}", started.error().message);
-    }
+  if (spec.preload == PreloadMode::awaited) {
+    preloads_.keep(spec.mount, spec.pod.uid);
+  }
+  FL_TRY(existing == mounts.end() ? mount(spec, cancel) : Result<>());
+  if (!spec.node_label.empty()) {
+    labels_.add(spec.node_label, source);
   }
   return {};
+}
+
+/// A claim's attribute has its first size. Its PersistentVolume, whose name is in the folder's path, has the
+/// size that it has been expanded to.
+Result<std::string> PodVolumePublisher::write_size_limit(const VolumeSpec& spec) {
+  std::uint64_t bytes = spec.size.value_or(0);
+  if (spec.is_persistent) {
+    const std::string name = std::filesystem::path(spec.mount.folder).parent_path().filename();
+    const Json volume = FL_TRY(api_.get(kPersistentVolumes, "", name));
+    bytes = std::max(
+        bytes, static_cast<std::uint64_t>(std::min(
+                   parse_quantity(at(volume, "spec", "capacity", "storage")).value_or(0), kLargestSize)));
+  }
+  return tenants_.write_file(spec.tenant, "size " + spec.mount.folder, std::to_string(bytes));
 }
 
 /// An awaited preload runs before mounting. An existing mount then implies a finished preload, and a volume
@@ -56,13 +89,11 @@ Result<> PodVolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel)
   const Mount& mount = spec.mount;
   if (spec.preload == PreloadMode::awaited) {
     const Cancel is_late = cancel_after(kKubeletCallTimeout);
-    const Result<> fetched = run_command(preload_of(mount, false), [&] { return cancel() || is_late(); });
-    if (!fetched && is_late()) {
+    const Result<> fetched = preloads_.await(mount.folder, [&] { return cancel() || is_late(); });
+    if (failed_as(fetched, ErrorKind::cancelled)) {
       return fail(ErrorKind::unavailable, "{} is still being preloaded", mount.source.address.text());
     }
-    // Whether an empty source is an error is left to the mount.
-    FL_TRY(failed_as(fetched, ErrorKind::not_found) ? Result<>() : fetched);
-    mark_preload_if_due(mount.folder);
+    FL_TRY(fetched);
   }
   FL_TRY(run_command(mount, cancel));
   if (const Result<> blocked = mount.writes == WriteMode::back ? blocker_.add() : Result<>(); !blocked) {
@@ -70,20 +101,23 @@ Result<> PodVolumePublisher::mount(const VolumeSpec& spec, const Cancel& cancel)
     return blocked;
   }
   if (spec.preload == PreloadMode::detached) {
-    std::ignore = run_command(preload_of(mount, true), cancel);  // Readers fetch whatever it misses.
+    // Readers fetch whatever it misses.
+    std::ignore = run_command(StartPreload{.target = mount.source, .detach = true, .here = true}, cancel);
   }
   return {};
 }
 
 Result<> PodVolumePublisher::unpublish(const std::string& folder, const Cancel& cancel) {
+  preloads_.end(folder);
   const PublishRecord record = records_.find(folder);
   FL_TRY(record.is_writable ? unmount_and_send(folder, record.pod, cancel)
                             : unmount(folder, record.pod, cancel));
+  if (!mounted_on(folder)) {
+    ::unlink(format_text("{}/{}", folder, kIdleFile).c_str());
+  }
   if (::rmdir(folder.c_str()) != 0 && errno != ENOENT) {
     return fail_errno("cannot remove {}", folder);
   }
-  const MutexLock lock(mutex_);
-  last_preload_.erase(folder);
   return {};
 }
 
@@ -141,16 +175,6 @@ void PodVolumePublisher::warn_of_unsent(const PodName& pod, const std::string& m
 
 Result<> PodVolumePublisher::run_command(const Message& command, const Cancel& cancel) const {
   return expect<Done>(send_to_daemon(home_, command, cancel)).transform([](const Done&) {});
-}
-
-bool PodVolumePublisher::mark_preload_if_due(const std::string& folder) {
-  const MutexLock lock(mutex_);
-  const auto [last, is_new] = last_preload_.try_emplace(folder, SteadyClock::now());
-  if (!is_new && SteadyClock::now() - last->second < kRepeatPreloadInterval) {
-    return false;
-  }
-  last->second = SteadyClock::now();
-  return true;
 }
 
 }  // namespace feedline::kubernetes

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "base/mutex.h"
+#include "kubernetes/driver/awaited_preloads.h"
+#include "kubernetes/driver/data_labels.h"
 #include "kubernetes/driver/drain_blocker.h"
 #include "kubernetes/driver/publish_records.h"
 
@@ -10,8 +11,15 @@ namespace feedline::kubernetes {
 /// Pods' volumes. Thread-safe.
 class PodVolumePublisher {
  public:
-  PodVolumePublisher(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker)
-      : api_(api), home_(std::move(home)), tenants_(tenants), blocker_(blocker), records_(home_, tenants) {}
+  PodVolumePublisher(ApiClient& api, DaemonHome home, const TenantPolicy& tenants, DrainBlocker& blocker,
+                     const std::string& node)
+      : api_(api),
+        home_(std::move(home)),
+        tenants_(tenants),
+        blocker_(blocker),
+        records_(home_, tenants),
+        preloads_(api, home_, node),
+        labels_(api, home_, node) {}
 
   /// The kubelet repeats this call every minute or so, with fresh tokens.
   Result<> publish(const csi::PublishRequest& request, const Cancel& cancel);
@@ -30,17 +38,16 @@ class PodVolumePublisher {
   void warn_of_unsent(const PodName& pod, const std::string& message);
   Result<> run_command(const Message& command, const Cancel& cancel) const;
 
-  /// Whether it is time to preload again, for what has changed or been evicted. If so, it restarts the
-  /// interval.
-  bool mark_preload_if_due(const std::string& folder);
+  /// Writes the file from which the worker reads the volume's size, and returns its path.
+  Result<std::string> write_size_limit(const VolumeSpec& spec);
 
   ApiClient& api_;
   const DaemonHome home_;
   const TenantPolicy& tenants_;
   DrainBlocker& blocker_;
   PublishRecords records_;
-  Mutex mutex_;
-  std::map<std::string, Instant> last_preload_ FL_GUARDED_BY(mutex_);  // By folder.
+  AwaitedPreloads preloads_;
+  DataLabels labels_;
 };
 
 }  // namespace feedline::kubernetes

@@ -49,6 +49,9 @@ Result<> PublishRecords::record_publish(const Mount& mount, const PodName& pod, 
       record.credential_files.insert(value);
     }
   }
+  if (!mount.size_limit_file.empty()) {
+    record.credential_files.insert(mount.size_limit_file);
+  }
   return save(mount.folder, record);
 }
 

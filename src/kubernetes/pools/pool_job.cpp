@@ -98,6 +98,10 @@ Json job_for(const Json& pool, const JobSubmission& submission) {
   for (const std::string& word : submission.command) {
     container["command"].push_back(escape_dollars(word));
   }
+  // The slots have decided what the image's tag means.
+  if (std::ranges::contains(at(pool, "spec", "images"), Json(submission.image))) {
+    container["imagePullPolicy"] = "IfNotPresent";
+  }
   // A DataLoader passes its batches through /dev/shm, which by default has only 64 MiB.
   container["volumeMounts"].push_back({{"name", "shared-memory"}, {"mountPath", "/dev/shm"}});
   Json pod = pod_spec_for(pool, container, Json::object());
@@ -107,21 +111,61 @@ Json job_for(const Json& pool, const JobSubmission& submission) {
   pod["subdomain"] = service_name(pool);
   const Json labels{{kPoolLabel, name_of(pool)}};
   const std::string now = std::to_string(WallClock::now().time_since_epoch().count());
-  return {{"apiVersion", "batch/v1"},
-          {"kind", "Job"},
-          {"metadata",
-           {{"name", submission.name},
-            {"labels", labels},
-            {"annotations", {{kSubmittedAnnotation, now}}},
-            {"ownerReferences", owned_by(pool)}}},
-          {"spec",
-           {{"suspend", true},
-            {"completionMode", "Indexed"},
-            {"completions", submission.pods},
-            {"parallelism", submission.pods},
-            {"backoffLimit", submission.retries},
-            {"ttlSecondsAfterFinished", kFinishedJobTtl.count()},
-            {"template", {{"metadata", {{"labels", labels}}}, {"spec", pod}}}}}};
+  const Json is_evicted{{"action", "Ignore"},
+                        {"onPodConditions", Json::array({{{"type", "DisruptionTarget"}}})}};
+  Json job{{"apiVersion", "batch/v1"},
+           {"kind", "Job"},
+           {"metadata",
+            {{"name", submission.name},
+             {"labels", labels},
+             {"annotations", {{kSubmittedAnnotation, now}}},
+             {"ownerReferences", owned_by(pool)}}},
+           {"spec",
+            {{"suspend", true},
+             {"completionMode", "Indexed"},
+             {"completions", submission.pods},
+             {"parallelism", submission.pods},
+             {"backoffLimit", submission.retries},
+             {"ttlSecondsAfterFinished", kFinishedJobTtl.count()},
+             {"podFailurePolicy", {{"rules", Json::array({is_evicted})}}},
+             {"template", {{"metadata", pod_metadata_for(pool)}, {"spec", pod}}}}}};
+  add_queue_label(job, pool);
+  return job;
+}
+
+void add_runtime_handler(Json& pod, const std::string& runtime_handler) {
+  if (!runtime_handler.empty()) {
+    pod["metadata"]["annotations"]["io.containerd.cri.runtime-handler"] = runtime_handler;
+  }
+}
+
+Json release_patch(const Json& job, const Json& pool, const std::string& runtime_handler, WallTime now) {
+  // A terminating Pod isn't replaced until it has ended, since it still uses the slot.
+  Json patch{
+      {"metadata", {{"annotations", {{kReleasedAnnotation, std::to_string(now.time_since_epoch() / 1s)}}}}},
+      {"spec", {{"suspend", is_admitted_by_kueue(job)}, {"podReplacementPolicy", "Failed"}}}};
+  if (const auto left = parse_number<std::uint32_t>(annotation_of(job, kRetriesLeftAnnotation))) {
+    patch["spec"]["backoffLimit"] = count_at(job, "status", "failed") + *left;
+  } else {
+    // Kubernetes allows this only before the job's first start.
+    Json& pod = patch["spec"]["template"];
+    pod["spec"] = {{"affinity", affinity_for_warm_nodes(pool)},
+                   {"nodeSelector", at(pool, "spec", "nodeSelector")}};
+    add_runtime_handler(pod, runtime_handler);
+  }
+  return patch;
+}
+
+/// The other ranks may fail as they lose the evicted one, before Kubernetes has stopped them. So the limit is
+/// raised until the job's next release.
+Json requeue_patch(const Json& job) {
+  const std::uint64_t limit = count_at(job, "spec", "backoffLimit");
+  const std::uint64_t left = limit - std::min(limit, count_at(job, "status", "failed"));
+  return {
+      {"metadata",
+       {{"annotations", {{kReleasedAnnotation, nullptr}, {kRetriesLeftAnnotation, std::to_string(left)}}}}},
+      {"spec",
+       {{"suspend", true}, {"backoffLimit", std::min<std::uint64_t>(limit + slots_needed(job), INT32_MAX)}}}};
 }
 
 Json service_for(const Json& pool) {
@@ -141,14 +185,20 @@ JobState state_of(const Json& job) {
   }
   const Json& annotations = at(job, "metadata", "annotations");
   if (annotations.contains(kReleasedAnnotation)) {
-    return JobState::suspended;
+    return is_admitted_by_kueue(job) ? JobState::admitting : JobState::suspended;
   }
   return annotations.contains(kRefusedAnnotation) ? JobState::refused : JobState::queued;
 }
 
 std::string_view name_of(JobState state) {
-  constexpr std::array kStates{"queued", "refused", "running", "suspended", "succeeded", "failed"};
+  constexpr std::array kStates{"queued",    "refused",   "admitting", "running",
+                               "suspended", "succeeded", "failed"};
   return kStates.at(std::to_underlying(state));
+}
+
+std::string problem_of(const Json& job) {
+  return state_of(job) == JobState::refused ? annotation_of(job, kRefusedAnnotation)
+                                            : text_at(condition_of(job, "Failed"), "message");
 }
 
 std::uint64_t slots_needed(const Json& job) {

@@ -7,17 +7,24 @@
 // time the pool has no unscheduled slot, and no pool releases another job.
 #pragma once
 
+#include <set>
+
 #include "kubernetes/pools/pool_job.h"
 
 namespace feedline::kubernetes {
 
 struct PoolObjects {
   Json resource;
-  std::vector<Json> jobs;
-  std::vector<Json> pods;  ///< The slots, and the Pods of the jobs.
+  std::vector<const Json*> jobs;
+  std::vector<const Json*> pods;        ///< The slots, and the Pods of the jobs.
+  std::set<std::string> partly_cached;  ///< The UIDs of the slots whose data is not whole on their node.
+
+  [[nodiscard]] bool is_warm(const Json& slot) const {
+    return has_condition(slot, "Ready") && !partly_cached.contains(uid_of(slot));
+  }
 };
 
-/// The steps are applied in the order of the fields. The pointers point into the PoolObjects.
+/// The steps are applied in the order of the fields. The pointers are those of the PoolObjects.
 struct PoolPlan {
   struct JobFit {
     const Json* job = nullptr;
@@ -29,6 +36,7 @@ struct PoolPlan {
   };
 
   std::vector<JobFit> refusals;
+  std::vector<const Json*> evicted;  ///< Jobs that return to the queue.
   std::vector<const Json*> deletions;
   std::vector<Release> releases;
   std::vector<SlotClass> additions;
@@ -41,6 +49,11 @@ struct PoolPlan {
 
 inline std::string node_of(const Json& pod) {
   return text_at(pod, "spec", "nodeName");
+}
+
+/// A job has its slots from its release to its end.
+inline bool has_slots(const Json& job) {
+  return state_of(job) == JobState::running || state_of(job) == JobState::admitting;
 }
 
 /// Whether a job has just been released, and not all of its Pods have a node yet.

@@ -8,9 +8,7 @@ namespace {
 constexpr const char* kReservedClass = "feedline-slot";
 constexpr const char* kSpareClass = "feedline-spare-slot";
 
-constexpr const char* kIdleProgram = "/opt/feedline/bin/feedline-idle";
 constexpr const char* kIdleFolder = "/.feedline";
-constexpr const char* kIdleCopy = "/.feedline/idle";
 constexpr int kNobody = 65534;
 constexpr int kStrongestPreference = 100;
 
@@ -20,12 +18,11 @@ bool needs_limit(const std::string& resource) {
   return resource != "cpu" && resource != "memory" && resource != "ephemeral-storage";
 }
 
-Json idle_container(const std::string& name, const std::string& image,
-                    const std::vector<std::string>& command) {
+/// The image may have no program that just waits, so the driver supplies one.
+Json idle_container(const std::string& name, const std::string& image) {
   return {{"name", name},
           {"image", image},
-          {"imagePullPolicy", "IfNotPresent"},
-          {"command", command},
+          {"command", {format_text("{}/{}", kIdleFolder, kIdleFile)}},
           {"resources", {{"requests", {{"cpu", 0}, {"memory", 0}}}}},
           {"volumeMounts", Json::array({{{"name", "idle"}, {"mountPath", kIdleFolder}}})},
           {"securityContext",
@@ -81,44 +78,61 @@ Json pod_spec_for(const Json& pool, Json container, const Json& attributes) {
   return pod;
 }
 
-Json slot_for(const Json& pool, SlotClass slot_class, const std::string& image) {
+Json pod_metadata_for(const Json& pool) {
+  return {{"labels", {{kPoolLabel, name_of(pool)}}},
+          {"annotations",
+           {{"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"},
+            {"karpenter.sh/do-not-disrupt", "true"}}}};
+}
+
+void add_queue_label(Json& object, const Json& pool) {
+  if (const std::string queue = text_at(pool, "spec", "queueName"); !queue.empty()) {
+    object["metadata"]["labels"][kQueueLabel] = queue;
+  }
+}
+
+Json slot_for(const Json& pool, SlotClass slot_class, const SlotOptions& options) {
+  // A container runs in each image, since the kubelet never deletes an image that is in use.
+  const Json images =
+      at(pool, "spec", "images").empty() ? Json::array({options.image}) : at(pool, "spec", "images");
   // An init container requests the resources. They stay reserved for the Pod, and once that container has
   // ended no device is held open.
-  Json pod =
-      pod_spec_for(pool, idle_container("hold", image, {kIdleProgram, kIdleCopy}), {{"preload", "wait"}});
-  pod["initContainers"] =
-      std::exchange(pod["containers"], Json::array({idle_container("idle", image, {kIdleProgram})}));
-  // A container runs in each image, since the kubelet never deletes an image that is in use. It runs a copy
-  // of feedline-idle, since the image may have no program that just waits.
-  for (const Json& warm : at(pool, "spec", "images")) {
+  Json holder = idle_container("hold", text_of(images.front()));
+  holder["args"] = {"exit"};
+  Json pod = pod_spec_for(pool, holder, {{"preload", "wait"}});
+  pod["initContainers"] = std::exchange(pod["containers"], Json::array());
+  for (const Json& image : images) {
     pod["containers"].push_back(
-        idle_container(format_text("image-{}", pod["containers"].size()), text_of(warm), {kIdleCopy}));
+        idle_container(format_text("image-{}", pod["containers"].size()), text_of(image)));
   }
-  pod["volumes"].push_back({{"name", "idle"}, {"emptyDir", Json::object()}});
+  pod["volumes"].push_back(
+      {{"name", "idle"},
+       {"csi", {{"driver", kDriverName}, {"volumeAttributes", {{kIdleAttribute, "true"}}}}}});
   pod["priorityClassName"] = slot_class == SlotClass::reserved ? kReservedClass : kSpareClass;
   pod["terminationGracePeriodSeconds"] = 0;
   pod["automountServiceAccountToken"] = false;
-  pod["securityContext"] = {
-      {"runAsNonRoot", true}, {"runAsUser", kNobody}, {"seccompProfile", {{"type", "RuntimeDefault"}}}};
-  if (const Json& nodes = at(pool, "status", "warmNodes"); !nodes.empty()) {
-    pod["affinity"] = node_affinity_for(nodes);
+  pod["securityContext"] = {{"runAsNonRoot", true}, {"seccompProfile", {{"type", "RuntimeDefault"}}}};
+  if (!options.cluster_assigns_users) {
+    pod["securityContext"]["runAsUser"] = kNobody;
   }
-  return {{"metadata",
-           {{"generateName", name_of(pool) + "-slot-"},
-            {"labels", {{kPoolLabel, name_of(pool)}, {kSpecHashLabel, spec_hash_of(pool)}}},
-            {"annotations", {{"cluster-autoscaler.kubernetes.io/safe-to-evict", "false"}}},
-            {"ownerReferences", owned_by(pool)}}},
-          {"spec", pod}};
+  pod["affinity"] = affinity_for_warm_nodes(pool);
+  Json slot{{"metadata", pod_metadata_for(pool)}, {"spec", pod}};
+  slot["metadata"].update({{"generateName", name_of(pool) + "-slot-"}, {"ownerReferences", owned_by(pool)}});
+  slot["metadata"]["labels"][kSpecHashLabel] = spec_hash_of(pool);
+  add_queue_label(slot, pool);
+  return slot;
 }
 
-Json node_affinity_for(const std::vector<std::string>& nodes) {
-  Json terms = Json::array();
-  for (const std::string& node : nodes) {
-    const Json field{{"key", "metadata.name"}, {"operator", "In"}, {"values", Json::array({node})}};
-    terms.push_back(
-        {{"weight", kStrongestPreference}, {"preference", {{"matchFields", Json::array({field})}}}});
-  }
-  return {{"nodeAffinity", {{"preferredDuringSchedulingIgnoredDuringExecution", terms}}}};
+std::string warm_label_of(const Json& pool) {
+  return format_text("{}{:016x}", kWarmLabelPrefix, hash64(uid_of(pool)));
+}
+
+/// Karpenter before 1.5 ignores a Pod that prefers nodes by their names.
+Json affinity_for_warm_nodes(const Json& pool) {
+  const Json is_warm{{"key", warm_label_of(pool)}, {"operator", "Exists"}};
+  const Json term{{"weight", kStrongestPreference},
+                  {"preference", {{"matchExpressions", Json::array({is_warm})}}}};
+  return {{"nodeAffinity", {{"preferredDuringSchedulingIgnoredDuringExecution", Json::array({term})}}}};
 }
 
 }  // namespace feedline::kubernetes

@@ -1,5 +1,7 @@
 #include "kubernetes/tenants/pod_volume_attributes.h"
 
+#include "kubernetes/api_objects.h"
+
 namespace feedline::kubernetes {
 namespace {
 
@@ -32,7 +34,9 @@ class AttributeReader {
     }
     return fail(ErrorKind::usage,
                 "{} is no attribute. There are source, readWrite, writeBack, ttl, profile, preload, store, "
-                "sse, sseKmsKeyId, storageClass, awsRoleArn, azureClientId, azureTenantId, gcpAudience and "
+                "size, label, "
+                "userNamespace, sse, sseKmsKeyId, storageClass, awsRoleArn, azureClientId, azureTenantId, "
+                "gcpAudience and "
                 "gcpServiceAccount",
                 printable(unread_.begin()->second.first));
   }
@@ -62,6 +66,23 @@ Result<std::optional<SourceAddress>> parse_optional_repository(std::string_view 
   return text.empty() ? std::nullopt : std::optional(FL_TRY(parse_repository(text)));
 }
 
+Result<std::optional<std::uint64_t>> parse_optional_size(std::string_view text) {
+  return text.empty() ? std::nullopt : std::optional(FL_TRY(parse_size(text)));
+}
+
+/// A namespace has no dot, so no namespace can set another's label.
+Result<std::string> parse_node_label(const std::string& name_space, std::string_view text) {
+  constexpr std::size_t kMaxLabelName = 63;
+  const std::string name = name_space + '.' + lower_case(text);
+  if (!text.empty() &&
+      (name.size() > kMaxLabelName || trim(name, "-.") != name ||
+       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") != std::string::npos)) {
+    return fail(ErrorKind::usage, "{} is no name of up to {} letters, digits, dots and hyphens",
+                printable(text), kMaxLabelName - std::min(kMaxLabelName, name_space.size() + 1));
+  }
+  return text.empty() ? "" : std::string(kDataLabelPrefix) + name;
+}
+
 }  // namespace
 
 Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request) {
@@ -77,9 +98,9 @@ Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request) {
                 .folder = request.folder,
                 .ttl = FL_TRY(attributes.take("ttl", "60s", parse_duration)),
                 .profile = FL_TRY(attributes.take("profile", "auto", parse_profile)),
-                .allow_other = true,
-                .ignore_modes = true},
+                .allow_other = true},
       .preload = FL_TRY(attributes.take("preload", "false", parse_preload_mode)),
+      .is_persistent = from_kubelet("ephemeral") == "false",
       .tenant = {.name_space = from_kubelet("pod.namespace"),
                  .secret = request.secret,
                  .identity = {.aws_role = attributes.take("awsRoleArn"),
@@ -88,7 +109,8 @@ Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request) {
                               .gcp_audience = attributes.take("gcpAudience"),
                               .gcp_account = attributes.take("gcpServiceAccount")},
                  .service_account = from_kubelet("serviceAccount.name"),
-                 .tokens = from_kubelet("serviceAccount.tokens")},
+                 .tokens = from_kubelet("serviceAccount.tokens"),
+                 .volume_folder = request.folder},
       .pod = {.name_space = from_kubelet("pod.namespace"),
               .name = from_kubelet("pod.name"),
               .uid = from_kubelet("pod.uid")}};
@@ -101,10 +123,15 @@ Result<VolumeSpec> parse_attributes(const csi::PublishRequest& request) {
   if (!request.read_only && (writes || writes_back)) {
     spec.mount.writes = writes_back ? WriteMode::back : WriteMode::through;
   }
+  spec.mount.allow_idmap = FL_TRY(attributes.take("userNamespace", "false", parse_switch));
+  spec.mount.ignore_modes = !spec.mount.allow_idmap;
   spec.storage = FL_TRY(parse_storage_options({.sse = attributes.take("sse"),
                                                .kms_key_id = attributes.take("sseKmsKeyId"),
                                                .storage_class = attributes.take("storageClass")}));
   FL_TRY(check_storage_options(spec.storage, source.address.scheme));
+  spec.size = FL_TRY(attributes.take("size", "", parse_optional_size));
+  spec.node_label =
+      FL_TRY(attributes.take("label", "", std::bind_front(&parse_node_label, spec.pod.name_space)));
   FL_TRY(attributes.check_none_left());
   if (source.store && !source.address.is_volume()) {
     return fail(ErrorKind::usage, "the attribute store says where a volume://NAME is. Leave it out");

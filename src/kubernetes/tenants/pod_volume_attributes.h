@@ -18,6 +18,9 @@ struct PodName {
 struct VolumeSpec {
   Mount mount;  ///< Its caller is not filled in yet.
   PreloadMode preload = PreloadMode::none;
+  bool is_persistent = false;         ///< It has a PersistentVolume.
+  std::optional<std::uint64_t> size;  ///< The most bytes that its files may have.
+  std::string node_label;             ///< If not empty, the label of the nodes that have its data.
   StorageOptions storage;
   Tenant tenant;
   PodName pod;

@@ -7,6 +7,7 @@
 #include "control/settings.h"
 #include "kubernetes/api_objects.h"
 #include "net/tenant.h"
+#include "sources/address/rotated_variables.h"
 
 namespace feedline::kubernetes {
 namespace {
@@ -113,7 +114,7 @@ Result<Caller> TenantPolicy::caller_for(const Tenant& tenant) const {
     });
     FL_TRY(is_federated ? add_workload_identity(tenant, out) : add_secret(tenant, out));
   }
-  out[kTenantVariable] = "namespace " + tenant.name_space;
+  out[kTenantVariable] = std::string(kNamespaceTenant) + tenant.name_space;
   return Caller{.environment = std::move(out)};
 }
 
@@ -153,7 +154,7 @@ Result<> TenantPolicy::add_secret(const Tenant& tenant, Environment& out) const 
     const std::string name = as_variable_name(key);
     if (name == kGoogleKey) {
       const std::string plain = FL_TRY(sanitize_google_key(value));
-      out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_credential_file(tenant, plain, plain));
+      out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_file(tenant, plain, plain));
     } else if (std::ranges::contains(kEndpointVariables, name) ||
                std::ranges::contains(kSecretOnlyVariables, name)) {
       out[name] = trim(value);
@@ -167,6 +168,31 @@ Result<> TenantPolicy::add_secret(const Tenant& tenant, Environment& out) const 
     out.erase("AZURE_STORAGE_ANON");
     out["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential";
   }
+  return tenant.secret.empty() || tenant.volume_folder.empty() ? Result<>() : add_rotated_file(tenant, out);
+}
+
+/// A mount must stay at its server, whose name its cached bytes bear. So a Secret that names another server
+/// gets another file.
+Result<> TenantPolicy::add_rotated_file(const Tenant& tenant, Environment& out) const {
+  std::string purpose = "rotated " + tenant.volume_folder;
+  for (const std::string_view name : kEndpointVariables) {
+    purpose += '\n' + variable(out, {std::string(name).c_str()});
+  }
+  const std::string connection = variable(out, {"AZURE_STORAGE_CONNECTION_STRING"});
+  for (const std::string_view part : split(connection, ';')) {
+    const std::string name = lower_case(trim(part.substr(0, part.find('='))));
+    purpose += name == "accountkey" || name == "sharedaccesssignature" ? "" : format_text("\n{}", part);
+  }
+  Json latest;
+  const auto add = [&](std::string_view name) {
+    const auto found = out.find(std::string(name));
+    latest[name] = found != out.end() ? Json(found->second) : Json();
+  };
+  std::ranges::for_each(kSecretOnlyVariables, add);
+  std::ranges::for_each(
+      std::array{"GOOGLE_APPLICATION_CREDENTIALS", "AZURE_STORAGE_ANON", "AZURE_TOKEN_CREDENTIALS"}, add);
+  out[kRotatedFileVariable] =
+      FL_TRY(write_file(tenant, purpose, latest.dump(-1, ' ', false, Json::error_handler_t::replace)));
   return {};
 }
 
@@ -185,7 +211,7 @@ Result<> TenantPolicy::add_workload_identity(const Tenant& tenant, Environment& 
     const std::string file =
         FL_TRY(token_file(tenant, variable(environment_, {"FEEDLINE_GCP_TOKEN_AUDIENCE"})));
     const std::string account = google_external_account(identity, file).dump();
-    out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_credential_file(tenant, account, account));
+    out["GOOGLE_APPLICATION_CREDENTIALS"] = FL_TRY(write_file(tenant, account, account));
   } else {
     return fail(ErrorKind::usage,
                 "azureClientId and azureTenantId go together, and gcpServiceAccount needs gcpAudience");
@@ -202,11 +228,11 @@ Result<std::string> TenantPolicy::token_file(const Tenant& tenant, const std::st
                 "the kubelet sent no token for that cloud. An administrator can turn it on in the chart's "
                 "workloadIdentity");
   }
-  return write_credential_file(tenant, tenant.service_account + '\n' + audience, token);
+  return write_file(tenant, tenant.service_account + '\n' + audience, token);
 }
 
-Result<std::string> TenantPolicy::write_credential_file(const Tenant& tenant, const std::string& purpose,
-                                                        const std::string& bytes) const {
+Result<std::string> TenantPolicy::write_file(const Tenant& tenant, const std::string& purpose,
+                                             const std::string& bytes) const {
   std::string path = format_text("{}/{}", folder_, principal_of(tenant.name_space + '\n' + purpose));
   const MutexLock lock(write_mutex_);
   // The file's modification time says when it was last needed.

@@ -27,7 +27,8 @@ struct Tenant {
   csi::StringMap secret;
   WorkloadIdentity identity;
   std::string service_account;
-  std::string tokens;  ///< The service account's tokens by audience, in the kubelet's JSON.
+  std::string tokens;         ///< The service account's tokens by audience, in the kubelet's JSON.
+  std::string volume_folder;  ///< If not empty, that volume's mount follows later changes of the Secret.
 };
 
 /// Thread-safe.
@@ -53,13 +54,17 @@ class TenantPolicy {
   [[nodiscard]] Result<> check(const std::string& name_space, const SourceAddress& source,
                                const std::optional<SourceAddress>& store = {}) const;
 
+  /// Writes a file that the worker reads, and returns its path. That depends only on the namespace and
+  /// `purpose`.
+  [[nodiscard]] Result<std::string> write_file(const Tenant& tenant, const std::string& purpose,
+                                               const std::string& bytes) const;
+
  private:
   [[nodiscard]] bool is_trusted(const std::string& name_space) const;
   Result<> add_secret(const Tenant& tenant, Environment& out) const;
   Result<> add_workload_identity(const Tenant& tenant, Environment& out) const;
   [[nodiscard]] Result<std::string> token_file(const Tenant& tenant, const std::string& audience) const;
-  [[nodiscard]] Result<std::string> write_credential_file(const Tenant& tenant, const std::string& purpose,
-                                                          const std::string& bytes) const;
+  Result<> add_rotated_file(const Tenant& tenant, Environment& out) const;
 
   const Environment environment_;
   const std::string folder_;

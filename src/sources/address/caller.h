@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 
 #include "crypto/digest.h"
 #include "os/process.h"
@@ -28,7 +29,12 @@ struct SourceIdentity {
   /// machine other rights.
   bool is_local = false;
 
-  auto operator<=>(const SourceIdentity&) const = default;
+  /// Whose share of the cache the source's bytes take. It is not stored, since the caller tells it.
+  std::string tenant;
+
+  [[nodiscard]] auto stored() const { return std::tie(origin, principal, is_local); }
+  auto operator<=>(const SourceIdentity& other) const { return stored() <=> other.stored(); }
+  bool operator==(const SourceIdentity& other) const { return stored() == other.stored(); }
 };
 
 inline std::string principal_of(std::string_view secret) {

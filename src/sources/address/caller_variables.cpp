@@ -108,8 +108,9 @@ constexpr std::array kHubVariables{"HF_ENDPOINT", "HF_TOKEN"};
 
 /// Feedline's own secrets and those of other kinds of source, which a credential helper doesn't get.
 constexpr std::array kNoHelperVariables{
-    "FEEDLINE_TOKEN", "FEEDLINE_MONITOR_TOKEN", "FEEDLINE_CATALOG_*", "ETCDCTL_USER", "ETCDCTL_PASSWORD",
-    "HF_TOKEN",       "HUGGING_FACE_HUB_TOKEN", "AZURE_STORAGE_*"};
+    "FEEDLINE_TOKEN",     "FEEDLINE_OTHER_TOKEN",   "FEEDLINE_MONITOR_TOKEN",
+    "FEEDLINE_CATALOG_*", "ETCDCTL_USER",           "ETCDCTL_PASSWORD",
+    "HF_TOKEN",           "HUGGING_FACE_HUB_TOKEN", "AZURE_STORAGE_*"};
 
 /// Records that a helper was found, so that its variables survive a start at which the configuration can't be
 /// read, as when the home folder is not mounted yet.

@@ -5,6 +5,7 @@
 #include "base/dates.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "sources/address/rotated_variables.h"
 
 namespace feedline {
 namespace {
@@ -92,7 +93,7 @@ Result<CredentialProvider::CredentialsPtr> CredentialProvider::renew(const Cance
   const bool directory_remains = ::access(caller_.directory.c_str(), X_OK) == 0;
   const Result<std::string> output =
       run_program({.arguments = {program_folder() + '/' + program_, bucket_, region_},
-                   .environment = caller_.environment,
+                   .environment = with_rotated_variables(caller_.environment),
                    .directory = directory_remains ? caller_.directory : "/"},
                   cancel);
 

@@ -32,10 +32,13 @@ Result<OpenedSource> open_source(const SourceAddress& address, const Caller& cal
                                  const Cancel& cancel) {
   const auto identified = [&](auto source) -> Result<OpenedSource> {
     SourceIdentity identity = known ? *known : for_tenant(FL_TRY(source->identify(cancel)), caller);
+    identity.tenant = tenant_name_in(caller.environment);
     return OpenedSource{.identity = std::move(identity), .source = std::move(source)};
   };
   if (address.scheme == "file") {
-    return OpenedSource{.identity = {.origin = "file://", .principal = std::to_string(::geteuid())},
+    return OpenedSource{.identity = {.origin = "file://",
+                                     .principal = std::to_string(::geteuid()),
+                                     .tenant = tenant_name_in(caller.environment)},
                         .source = std::make_unique<FileSource>()};
   }
   FL_TRY(address.is_bucket() && !known

@@ -4,6 +4,7 @@
 #include "net/tenant.h"
 #include "net/url.h"
 #include "sources/address/hub_token.h"
+#include "sources/address/rotated_variables.h"
 #include "sources/rest/rest.h"
 
 namespace feedline::hub {
@@ -33,6 +34,7 @@ Client::Client(const Caller& caller, SharedState& shared)
       endpoint_(endpoint_in(caller.environment)),
       principal_(principal_of(authorization_for(variable(caller.environment, {"HF_TOKEN"})))),
       account_(format_text("{} {} {} ", endpoint_.value_or(""), principal_, tenant_in(caller.environment))),
+      rotated_file_(variable(caller.environment, {kRotatedFileVariable})),
       token_file_(caller.absolute(variable(caller.environment, {kHubTokenFileVariable}))),
       http_({.ca_file = caller.absolute(ca_file_in(caller.environment)), .environment = caller.environment}),
       token_(variable(caller.environment, {"HF_TOKEN"})) {}
@@ -112,9 +114,13 @@ Result<HttpResponse> Client::send_with(const std::string& token, HttpRequest req
 
 std::string Client::renew_token(const std::string& refused, const Cancel& cancel) {
   const auto renewing = renewal_.lead("", cancel);
+  const std::string rotated =
+      variable(with_rotated_variables({{kRotatedFileVariable, rotated_file_}}), {"HF_TOKEN"});
   MutexLock lock(mutex_);
-  if (renewing && token_ == refused && !token_file_.empty() &&
-      SteadyClock::now() - renewed_at_ > kMinRenewalInterval) {
+  if (!rotated.empty()) {
+    token_ = rotated;
+  } else if (renewing && token_ == refused && !token_file_.empty() &&
+             SteadyClock::now() - renewed_at_ > kMinRenewalInterval) {
     lock.unlock();
     // The file may lie in one of this process's own mounts, and a process that waits for itself can't be
     // killed.

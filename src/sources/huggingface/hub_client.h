@@ -51,6 +51,7 @@ class Client {
   const Result<std::string> endpoint_;
   const std::string principal_;
   const std::string account_;
+  const std::string rotated_file_;
   const std::string token_file_;  // Empty unless the token is the saved one.
   HttpClient http_;
   SingleFlight<> renewal_;

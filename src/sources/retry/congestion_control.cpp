@@ -22,6 +22,9 @@ constexpr int kSmoothing = 32;
 constexpr double kThrottledShareToCut = 0.15;
 constexpr Duration kThrottledFor = 5s;
 
+/// Long enough for a person to ask for the status after a job has failed.
+constexpr Duration kDeniedFor = 5min;
+
 /// An upload shows its time only when it ends, so its window grows more slowly, and starts out larger.
 constexpr unsigned kInitialUploadFactor = 4;
 
@@ -65,6 +68,16 @@ void CongestionControl::on_untimed_response() {
   const MutexLock lock(mutex_);
   silent_since_.reset();
   throttled_share_ -= throttled_share_ / kSmoothing;
+}
+
+void CongestionControl::on_attempt_ended(bool was_denied) {
+  const MutexLock lock(mutex_);
+  denied_at_ = was_denied ? std::optional(now()) : std::nullopt;
+}
+
+bool CongestionControl::is_denied() const {
+  const MutexLock lock(mutex_);
+  return denied_at_ && now() - *denied_at_ < kDeniedFor;
 }
 
 void CongestionControl::on_throttled() {

@@ -36,6 +36,7 @@ class CongestionControl {
   /// A response whose latency says nothing about the source, such as that to an upload.
   void on_untimed_response();
   void on_throttled();
+  void on_attempt_ended(bool was_denied);
 
   /// The time of the first request since the last response, if there is such a request.
   [[nodiscard]] std::optional<Instant> silent_since() const;
@@ -64,6 +65,9 @@ class CongestionControl {
   [[nodiscard]] bool is_throttled() const;
   [[nodiscard]] std::uint64_t throttles() const;
 
+  /// Whether the latest attempt is recent, and failed for its credentials.
+  [[nodiscard]] bool is_denied() const;
+
  private:
   const Clock& clock_;
   Bandwidth* const bandwidth_;
@@ -81,6 +85,7 @@ class CongestionControl {
   double throttled_share_ FL_GUARDED_BY(mutex_) = 0;
   std::uint64_t throttles_ FL_GUARDED_BY(mutex_) = 0;
   Instant last_cut_ FL_GUARDED_BY(mutex_);
+  std::optional<Instant> denied_at_ FL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

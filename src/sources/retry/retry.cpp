@@ -38,6 +38,8 @@ Result<> retry(const std::function<Result<>(Duration stall_timeout)>& attempt,
     if (failed_as(result, ErrorKind::cancelled)) {
       break;
     }
+    congestion.on_attempt_ended(failed_as(result, ErrorKind::denied) ||
+                                failed_as(result, ErrorKind::expired));
     if (result || !is_retryable(result.error())) {
       return result;
     }

@@ -1,9 +1,11 @@
 #include "tables/service/loaded_tables.h"
 
+#include <random>
 #include <ranges>
 
 #include "base/log.h"
 #include "base/overloaded.h"
+#include "base/random.h"
 #include "tables/service/table_load.h"
 
 namespace feedline::table {
@@ -15,11 +17,16 @@ constexpr Duration kTableMaintenanceInterval = 500ms;
 /// How long to wait before decoding a lost member's rows in the background. A member that is only restarting
 /// is back by then. Meanwhile, its rows are decoded on demand.
 constexpr Duration kTakeOverAfter = 3s;
+
+/// After this long, pieces that have failed to decode, or that have been lost since, are decoded again.
 constexpr Duration kDecodeRetryDelay = 30s;
 constexpr Duration kPlanFetchTimeout = 5s;
 
 /// Every holder has the plan and most members are holders, so asking a few is enough.
 constexpr std::size_t kMembersAskedForAPlan = 16;
+
+/// A check asks this many members at random, unless they all need new credentials.
+constexpr std::size_t kMembersInACheck = 32;
 
 std::unexpected<Error> no_table(const std::string& name) {
   return fail(ErrorKind::not_found, "there is no table {}. `feedline table list` shows those that are loaded",
@@ -58,6 +65,56 @@ Result<LoadResult> LoadedTables::load(const LoadRequest& request, LoadProgress& 
 
 Result<std::vector<std::string>> LoadedTables::drop(const std::string& name, const Cancel& cancel) {
   return plans_.current(name) ? replicate_name(name, "", cancel) : no_table(name);
+}
+
+Result<> LoadedTables::check(const std::string& name, const Caller& caller, const Cancel& cancel) {
+  const std::shared_ptr<Table> table = FL_TRY(find_by_name(name, "", cancel));
+  const TablePlan& plan = table->plan();
+  TableAccess access = plan.access;
+  access.caller = caller;
+  const CheckPieces request{.id = plan.id, .access = access_to_share(access)};
+  std::vector<TableMember> members = members_.up();
+  if (std::ranges::contains(TableMembers::servers_of(plan, members), nullptr)) {
+    return fail(ErrorKind::unavailable,
+                "a member with rows is down, and no other can read the table's files");
+  }
+  if (request.access.caller.environment == access_to_share(plan.access).caller.environment) {
+    std::ranges::shuffle(members, std::mt19937_64(random_id()));
+    members.resize(std::min(members.size(), kMembersInACheck));
+  }
+  std::vector<Result<TableMessage>> responses(members.size());
+  std::ignore = parallel_for(members.size(), kMembersInACheck, [&](std::size_t index) {
+    responses[index] = members_.send(members[index], request, cancel);
+    return Result<>();
+  });
+  for (const auto& [member, response] : std::views::zip(members, responses)) {
+    // The rows of a member that has just gone pass to others.
+    if (!response && (!member.client || member.client->ping(cancel))) {
+      return std::unexpected(response.error());
+    }
+  }
+  return {};
+}
+
+Result<> LoadedTables::check_pieces(const CheckPieces& wanted, const Cancel& cancel) {
+  std::shared_ptr<Table> table = FL_TRY(find_by_id(wanted.id, cancel));
+  if (access_to_share(table->plan().access).caller.environment != wanted.access.caller.environment) {
+    TablePlan plan = table->plan();
+    plan.access.caller = wanted.access.caller;
+    table = FL_TRY(plans_.put(std::move(plan), UINT64_MAX));
+  }
+  return table->check_readable(pieces_to_serve(table->plan()), cancel);
+}
+
+std::vector<std::size_t> LoadedTables::pieces_to_serve(const TablePlan& plan) const {
+  const std::vector<TableMember> members = members_.up();
+  std::vector<std::size_t> pieces;
+  for (const auto& [piece, server] : std::views::enumerate(TableMembers::servers_of(plan, members))) {
+    if (server == &members.front()) {
+      pieces.push_back(piece);
+    }
+  }
+  return pieces;
 }
 
 Result<std::vector<std::string>> LoadedTables::replicate_name(const std::string& name,
@@ -104,6 +161,7 @@ TableMessage LoadedTables::handle_request(const TableMessage& request, const Can
             context_.flush_cache();
             return TableResponse();
           },
+          [&](const CheckPieces& wanted) { return response_of(check_pieces(wanted, cancel)); },
           [](const TableResponse& response) { return response; }},
       request);
 }
@@ -169,14 +227,7 @@ void LoadedTables::maintain_table(const TableSummary& summary, AssignedPieces& a
   if (!table) {
     return;
   }
-  const std::vector<TableMember> members = members_.up();
-  std::vector<std::size_t> pieces;
-  for (const auto& [piece, server] :
-       std::views::enumerate(TableMembers::servers_of(table->plan(), members))) {
-    if (server == &members.front()) {
-      pieces.push_back(piece);
-    }
-  }
+  const std::vector<std::size_t> pieces = pieces_to_serve(table->plan());
   if (table != assigned.table.lock() || pieces != assigned.pieces ||
       summary.pinned_until != assigned.pinned_until) {
     jobs_.end(summary.plan);
@@ -186,14 +237,12 @@ void LoadedTables::maintain_table(const TableSummary& summary, AssignedPieces& a
                 .pinned_until = summary.pinned_until,
                 .next_attempt = SteadyClock::now() + kTakeOverAfter};
   }
-  if (assigned.is_decoded || SteadyClock::now() < assigned.next_attempt ||
-      summary.pinned_until < WallClock::now()) {
+  if (SteadyClock::now() < assigned.next_attempt || summary.pinned_until < WallClock::now()) {
     return;
   }
   if (const TableResponse response = jobs_.start_or_poll(summary.plan, table, pieces, summary.pinned_until);
       response.is_done) {
     jobs_.end(summary.plan);
-    assigned.is_decoded = !response.error;
     assigned.next_attempt = SteadyClock::now() + kDecodeRetryDelay;
     if (response.error) {
       log::warning("cannot keep rows of the table {}: {}", summary.name, response.error->message);

@@ -29,6 +29,10 @@ class LoadedTables : public TableProvider {
   Result<std::vector<std::string>> drop(const std::string& name, const Cancel& cancel);
   std::vector<TableSummary> list() { return plans_.all_current(); }
 
+  /// Fails unless every piece is cached or can be decoded. The table first gets the caller's credentials, and
+  /// keeps its version.
+  Result<> check(const std::string& name, const Caller& caller, const Cancel& cancel);
+
   // These two are called on behalf of other members. An empty definition drops the name.
   Result<> apply(const std::string& name, const std::string& definition);
   std::string handle_peer_request(std::string_view request, const Cancel& cancel);
@@ -48,13 +52,14 @@ class LoadedTables : public TableProvider {
     std::vector<std::size_t> pieces;
     WallTime pinned_until;
     Instant next_attempt;
-    bool is_decoded = false;
   };
 
   Result<std::vector<std::string>> replicate_name(const std::string& name, const std::string& definition,
                                                   const Cancel& cancel);
   TableMessage handle_request(const TableMessage& request, const Cancel& cancel);
   Result<> probe(const ProbeFile& wanted, const Cancel& cancel);
+  Result<> check_pieces(const CheckPieces& wanted, const Cancel& cancel);
+  std::vector<std::size_t> pieces_to_serve(const TablePlan& plan) const;
   void maintain();
   void maintain_table(const TableSummary& summary, AssignedPieces& assigned);
 

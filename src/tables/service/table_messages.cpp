@@ -10,6 +10,7 @@ FL_FIELDS(PutPlan, plan)
 FL_FIELDS(GetPlan, id)
 FL_FIELDS(DecodePieces, job, id, pinned_until)
 FL_FIELDS(EndDecodeJob, job)
+FL_FIELDS(CheckPieces, id, access)
 FL_FIELDS(TableResponse, rows, bytes, is_done, error)
 // NOLINTEND(misc-use-internal-linkage)
 
@@ -17,7 +18,7 @@ namespace {
 
 /// The names on the wire, in the order of TableMessage's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<TableMessage>> kTableMessageNames{
-    "probe", "put-plan", "get-plan", "build", "end-build", "outcome"};
+    "probe", "put-plan", "get-plan", "build", "end-build", "outcome", "check-pieces"};
 
 }  // namespace
 

@@ -34,6 +34,12 @@ struct EndDecodeJob {
   std::string job;
 };
 
+/// Gives the member a plan's current credentials, and asks whether it can serve its pieces.
+struct CheckPieces {
+  std::string id;
+  TableAccess access;
+};
+
 /// The response to every request except GetPlan.
 struct TableResponse {
   std::uint64_t rows = 0;
@@ -42,7 +48,8 @@ struct TableResponse {
   std::optional<Error> error;
 };
 
-using TableMessage = std::variant<ProbeFile, PutPlan, GetPlan, DecodePieces, EndDecodeJob, TableResponse>;
+using TableMessage =
+    std::variant<ProbeFile, PutPlan, GetPlan, DecodePieces, EndDecodeJob, TableResponse, CheckPieces>;
 
 std::string encode_table_message(const TableMessage& message);
 Result<TableMessage> decode_table_message(std::string_view bytes);

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/log.h"
+#include "net/tenant.h"
 
 namespace feedline::table {
 namespace {
@@ -44,7 +45,8 @@ Table::Table(TableContext& context, TablePlan plan, Selection selection)
       plan_(std::move(plan)),
       selection_(std::move(selection)),
       schema_(selection_.served_schema()),
-      decoder_(plan_, selection_) {}
+      decoder_(plan_, selection_),
+      tenant_(disk_cache_.tenants().of(tenant_name_in(plan_.access.caller.environment))) {}
 
 Result<> Table::read(RowRange rows, const BatchSink& visit, const Cancel& cancel) {
   const auto read_verified = [&](std::uint64_t row) {
@@ -100,7 +102,9 @@ Result<std::shared_ptr<PieceReader>> Table::reader_of(std::size_t piece, const C
     open->second.last_used = SteadyClock::now();
     return open->second.reader;
   }
-  const WallTime pinned_until = std::ranges::binary_search(pinned_, piece) ? pinned_until_ : WallTime();
+  // A tenant's pieces are pinned only by `decode_and_pin`, within its quota.
+  const WallTime pinned_until =
+      tenant_ == nullptr && std::ranges::binary_search(pinned_, piece) ? pinned_until_ : WallTime();
   lock.unlock();
   DecodeProgress unused;
   const Object object = FL_TRY(find_or_decode(piece, pinned_until, unused, cancel));
@@ -124,13 +128,20 @@ Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime 
                                DecodeProgress& progress, const Cancel& cancel) {
   std::uint64_t all = 0;
   std::uint64_t missing = 0;
+  std::uint64_t cached_bytes = 0;
+  std::vector<Object> cached;
   for (const std::size_t piece : pieces) {
     const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece));
     if (object) {
-      disk_cache_.pin(*object, pinned_until);
+      cached_bytes += cached.emplace_back(*object).size;
     }
     all += estimate_bytes(plan_.pieces[piece].rows);
     missing += object ? 0 : estimate_bytes(plan_.pieces[piece].rows);
+  }
+  const std::uint64_t least = cached_bytes + missing - (missing / kEstimateSlack);
+  FL_TRY(charge_tenant(least));
+  for (const Object& object : cached) {
+    disk_cache_.pin(object, pinned_until);
   }
   if (missing > 0 &&
       missing - (missing / kEstimateSlack) + disk_cache_.totals().pinned > disk_cache_.usable_bytes()) {
@@ -140,11 +151,14 @@ Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime 
   const Cancel stop = [&] { return has_failed || cancel(); };
   std::optional<Error> failure;
   std::ignore = parallel_for(pieces.size(), context_.decoders() + kPrefetchedPieces, [&](std::size_t index) {
-    const Result<Object> decoded = find_or_decode(pieces[index], pinned_until, progress, stop);
+    const Result<> decoded =
+        find_or_decode(pieces[index], pinned_until, progress, stop).and_then([&](const Object&) {
+          return charge_tenant(std::max(least, progress.bytes.load()));
+        });
     if (!decoded && !has_failed.exchange(true)) {
       failure = decoded.error();
     }
-    return decoded.transform([](const Object&) {});
+    return decoded;
   });
   if (!failure) {
     return {};
@@ -153,16 +167,62 @@ Result<> Table::decode_and_pin(const std::vector<std::size_t>& pieces, WallTime 
                                               : std::unexpected(*failure);
 }
 
+Result<> Table::charge_tenant(std::uint64_t bytes) {
+  if (tenant_ != nullptr) {
+    const MutexLock lock(mutex_);
+    charge_ = FL_TRY(tenant_->try_charge(kPieceOrigin + plan_.name, bytes));
+  }
+  return {};
+}
+
+Result<> Table::check_readable(const std::vector<std::size_t>& pieces, const Cancel& cancel) {
+  std::vector<RowRange> missing;
+  for (const std::size_t piece : pieces) {
+    if (!disk_cache_.find_local_object(kPieceOrigin, key_of(piece))) {
+      missing.push_back(plan_.pieces[piece].rows);
+    }
+  }
+  std::vector<const TableFile*> needed;
+  RowRange rows;
+  for (const DataFile& data : plan_.files) {
+    rows = {.first = rows.end()};
+    for (const RowGroup& group : data.groups) {
+      rows.count += group.rows;
+    }
+    const auto next = std::ranges::upper_bound(missing, rows.first, {}, &RowRange::end);
+    if (next != missing.end() && next->first < rows.end()) {
+      needed.push_back(&data.file);
+    }
+  }
+  if (needed.empty()) {
+    return {};
+  }
+  const std::shared_ptr<TableFiles> source = FL_TRY(context_.open_files(plan_.access, cancel));
+  return parallel_for(needed.size(), source->max_concurrent_files(), [&](std::size_t index) -> Result<> {
+    if (FL_TRY(source->stat(*needed[index], cancel)).version != needed[index]->version) {
+      return fail(ErrorKind::stale, "{} has changed since the table was loaded",
+                  source->name_of(*needed[index]));
+    }
+    return {};
+  });
+}
+
 void Table::set_pins(const std::vector<std::size_t>& pieces, WallTime until) {
   {
     const MutexLock lock(mutex_);
     pinned_ = pieces;
     pinned_until_ = until;
   }
+  std::uint64_t pinned_bytes = 0;
   for (std::size_t piece = 0; piece < plan_.pieces.size(); ++piece) {
     if (const std::optional<Object> object = disk_cache_.find_local_object(kPieceOrigin, key_of(piece))) {
-      disk_cache_.set_pin(*object, std::ranges::binary_search(pieces, piece) ? until : WallTime());
+      const bool is_pinned = std::ranges::binary_search(pieces, piece);
+      disk_cache_.set_pin(*object, is_pinned ? until : WallTime());
+      pinned_bytes += is_pinned ? object->size : 0;
     }
+  }
+  if (const MutexLock lock(mutex_); tenant_ != nullptr) {
+    charge_ = tenant_->charge(kPieceOrigin + plan_.name, pinned_bytes);
   }
   if (pieces.empty()) {
     close_unused(0s);

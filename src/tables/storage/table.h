@@ -37,6 +37,9 @@ class Table {
   Result<> decode_and_pin(const std::vector<std::size_t>& pieces, WallTime pinned_until,
                           DecodeProgress& progress, const Cancel& cancel);
 
+  /// Fails if one of the pieces is not cached, and its rows can't be read from the source.
+  Result<> check_readable(const std::vector<std::size_t>& pieces, const Cancel& cancel);
+
   /// Pins the cached ones of these pieces until exactly `until`, and unpins all others. `pieces` must be
   /// sorted.
   void set_pins(const std::vector<std::size_t>& pieces, WallTime until);
@@ -62,6 +65,7 @@ class Table {
                                 const Cancel& cancel);
   Result<Object> decode(std::size_t piece, WallTime pinned_until, DecodeProgress& progress,
                         const Cancel& cancel);
+  Result<> charge_tenant(std::uint64_t bytes);
   Result<std::shared_ptr<TableFiles>> files(const Cancel& cancel);
   [[nodiscard]] std::string key_of(std::size_t piece) const;
   [[nodiscard]] std::unexpected<Error> too_large(std::uint64_t bytes) const;
@@ -72,12 +76,14 @@ class Table {
   const Selection selection_;
   const Schema schema_;
   const RowDecoder decoder_;
+  TenantAccount* const tenant_;  // Null for the machine's owner.
 
   SingleFlight<> decoding_;  // By a piece's key. Only the leader looks for the piece, and decodes it.
 
   Mutex mutex_;
   std::vector<std::size_t> pinned_ FL_GUARDED_BY(mutex_);
   WallTime pinned_until_ FL_GUARDED_BY(mutex_);
+  TenantAccount::Charge charge_ FL_GUARDED_BY(mutex_);
   std::map<std::size_t, OpenPiece> open_pieces_ FL_GUARDED_BY(mutex_);
   std::shared_ptr<TableFiles> files_ FL_GUARDED_BY(mutex_);
   Instant files_opened_ FL_GUARDED_BY(mutex_);

@@ -147,7 +147,12 @@ Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint
   if (storage.repository().is_in_place()) {
     return GcResult();
   }
-  const VolumeStorage copy = local_of(storage);
+  storage.repository().evict(std::string(trim(storage.prefix(), "/")));
+  return drop_from_copy(local_of(storage), number, cancel);
+}
+
+Result<GcResult> Repositories::drop_from_copy(const VolumeStorage& copy, std::uint32_t number,
+                                              const Cancel& cancel) {
   {
     const auto lock = FL_TRY(lock_volume(copy, cancel));
     for (const std::uint32_t copied : FL_TRY(copy.version_numbers(cancel)).existing) {
@@ -156,7 +161,6 @@ Result<GcResult> Repositories::drop_copy(const VolumeStorage& storage, std::uint
     }
     FL_TRY(copy.release_holds(std::nullopt, cancel));
   }
-  storage.repository().evict(std::string(trim(storage.prefix(), "/")));
   const GcResult gc = FL_TRY(collect_in_copy(copy, cancel));
   update_deferred_gc(copy, gc);
   return GcResult(gc);

@@ -58,6 +58,7 @@ class Repositories {
 
   /// Drops this machine's copy of a version, or with 0 its copies of all versions.
   Result<GcResult> drop_copy(const VolumeStorage& storage, std::uint32_t number, const Cancel& cancel);
+  Result<GcResult> drop_from_copy(const VolumeStorage& copy, std::uint32_t number, const Cancel& cancel);
 
   /// Frees unused data in the repository and in the copy. Data that only a mount still uses is left to
   /// `collect_deferred_garbage`.

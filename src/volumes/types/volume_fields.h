@@ -11,6 +11,6 @@ FL_FIELDS(VersionRecord, number, build, index_digest, index_bytes, source, finge
           command)
 FL_FIELDS(VersionSummary, name, store, version, is_here)
 FL_FIELDS(KernelFiles, index, data)
-FL_FIELDS(LocatedVolume, store, name, version, files, is_here)
+FL_FIELDS(LocatedVolume, store, name, version, files, is_here, has_private_files)
 
 }  // namespace feedline::volume

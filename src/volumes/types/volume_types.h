@@ -64,6 +64,7 @@ struct LocatedVolume {
   VersionRecord version;
   KernelFiles files;
   bool is_here = false;
+  bool has_private_files = false;  ///< Some user may not read all of it. Set only where that matters.
 };
 
 /// Among a cluster's replicated names, this prefix plus a volume's name maps to the volume's repository.

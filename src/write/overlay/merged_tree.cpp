@@ -189,6 +189,25 @@ Result<MergedTree::Pass> MergedTree::for_each(const std::string& prefix, const T
   return has_theirs ? Pass::ended : Pass::met_damage;
 }
 
+Result<std::uint64_t> MergedTree::total_bytes(const std::string& prefix, const Cancel& cancel) {
+  std::uint64_t total = 0;
+  for (std::vector folders{prefix}; !folders.empty();) {
+    const std::string folder = std::move(folders.back());
+    folders.pop_back();
+    const TimedListing fetched = FL_TRY(walker_.visit(folder, cancel));
+    const StateLock lock(mutex_);
+    FL_TRY(for_each(folder, fetched, 0, [&](std::uint64_t, ResolvedPath& resolved) -> Result<bool> {
+      if (resolved.entry && resolved.entry->kind == EntryKind::folder) {
+        folders.push_back(as_prefix(resolved.path));
+      } else if (resolved.entry) {
+        total += resolved.file ? resolved.file->content.size() : resolved.entry->size;
+      }
+      return true;
+    }));
+  }
+  return total;
+}
+
 bool MergedTree::is_empty(const std::string& prefix, const TimedListing& fetched) {
   const OverlayFolder* folder = overlay_.find_folder(prefix);
   if (folder != nullptr && folder->live_entries > 0) {

@@ -70,6 +70,9 @@ class MergedTree {
   Result<Pass> for_each(const std::string& prefix, const TimedListing& fetched, std::uint64_t after,
                         const Visitor& visit) FL_REQUIRES(kStateLock);
 
+  /// The sizes of all files beneath a folder together.
+  Result<std::uint64_t> total_bytes(const std::string& prefix, const Cancel& cancel) FL_EXCLUDES(kStateLock);
+
   /// A listing that turns out damaged counts as not empty.
   bool is_empty(const std::string& prefix, const TimedListing& fetched) FL_REQUIRES(kStateLock);
 

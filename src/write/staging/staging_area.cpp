@@ -23,9 +23,10 @@ bool is_journal(std::uint64_t id) {
 }  // namespace
 
 StagingArea::StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk,
-                         FreeSpace free_space)
+                         FreeSpace free_space, std::atomic<std::uint64_t>* of_tenant)
     : folder_(std::move(folder)),
       total_bytes_(total),
+      tenant_bytes_(of_tenant),
       disk_(disk),
       free_space_(std::move(free_space)),
       background_([] { return kBackgroundCalls; }) {}
@@ -34,7 +35,7 @@ StagingArea::~StagingArea() {
   background_.stop();
   end_recovery();
   for (const auto& [id, bytes] : garbage_) {
-    total_bytes_ -= bytes;
+    count(0, bytes);
   }
 }
 
@@ -143,13 +144,20 @@ void StagingArea::remove(const Garbage& garbage) {
   for (const auto& [id, bytes] : garbage) {
     const BlockingCall blocking;  // Freeing a large file takes seconds.
     ::unlink(path_of(id).c_str());
-    total_bytes_ -= bytes;
+    count(0, bytes);
   }
 }
 
 void StagingArea::add_garbage(Garbage garbage) {
   const MutexLock lock(mutex_);
   garbage_.merge(garbage);
+}
+
+void StagingArea::count(std::uint64_t added, std::uint64_t removed) {
+  total_bytes_ += added - removed;
+  if (tenant_bytes_ != nullptr) {
+    *tenant_bytes_ += added - removed;
+  }
 }
 
 std::string StagingArea::path_of(std::uint64_t id) const {

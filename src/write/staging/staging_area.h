@@ -21,9 +21,9 @@ class StagingArea {
   /// Is asked to free about this many bytes of a full disk, and returns whether it has freed any.
   using FreeSpace = std::function<bool(std::uint64_t bytes)>;
 
-  /// `total` counts the disk space of all workspaces.
+  /// `total` counts the disk space of all workspaces, and `of_tenant` that of one tenant's.
   StagingArea(std::string folder, std::atomic<std::uint64_t>& total, DiskIo& disk = system_disk_io(),
-              FreeSpace free_space = nullptr);
+              FreeSpace free_space = nullptr, std::atomic<std::uint64_t>* of_tenant = nullptr);
   StagingArea(StagingArea&&) = delete;
   ~StagingArea();
 
@@ -67,12 +67,14 @@ class StagingArea {
  private:
   friend class StagingFile;
 
+  void count(std::uint64_t added, std::uint64_t removed);
   [[nodiscard]] std::string path_of(std::uint64_t id) const;
   Result<> with_free_space(std::uint64_t bytes, const std::function<Result<>()>& attempt);
   void run_in_background(std::weak_ptr<StagingFile> staged, std::function<void(const Fd&)> call);
 
   const std::string folder_;
   std::atomic<std::uint64_t>& total_bytes_;
+  std::atomic<std::uint64_t>* const tenant_bytes_;
   DiskIo& disk_;
   const FreeSpace free_space_;
   std::atomic<std::uint64_t> last_id_ = 0;

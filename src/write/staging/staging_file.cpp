@@ -31,7 +31,7 @@ ChecksummedRange ChecksummedRange::of(std::uint64_t position, std::string_view b
 
 StagingFile::StagingFile(StagingArea& staging, std::uint64_t id)
     : staging_(staging), id_(id), disk_bytes_(disk_bytes_of(path())) {
-  staging_.total_bytes_ += disk_bytes_;
+  staging_.count(disk_bytes_, 0);
 }
 
 StagingFile::~StagingFile() {
@@ -174,12 +174,12 @@ void StagingFile::erase_ranges(std::uint64_t start, std::uint64_t end) {
 void StagingFile::update_disk_usage(const Fd& file) {
   if (struct stat status{}; ::fstat(file.get(), &status) == 0) {
     const std::uint64_t now = status.st_blocks * S_BLKSIZE;
-    staging_.total_bytes_ += now - disk_bytes_.exchange(now);
+    staging_.count(now, disk_bytes_.exchange(now));
   }
 }
 
 void StagingFile::transfer_to_cache() {
-  staging_.total_bytes_ -= disk_bytes_.exchange(0);
+  staging_.count(0, disk_bytes_.exchange(0));
 }
 
 }  // namespace feedline::writing

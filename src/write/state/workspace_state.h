@@ -17,6 +17,7 @@ struct WorkspaceOptions {
   bool write_back = false;
   Duration wait_timeout = 5min;  ///< How long a writer waits for uploads to make room.
   InodeId root = kRootInode;
+  std::string size_limit_file;  ///< If not empty, for a SizeLimit.
 
   /// How long an upload is delayed, so that a short-lived file never reaches the source. Without write-back
   /// only files that are closed with no write are delayed, and those are promised soon.

@@ -287,7 +287,8 @@ Scheduler::Job PartUploader::job_for(const std::shared_ptr<PendingUpload>& uploa
   ++upload->jobs;
   return [this, upload, index, part = std::move(part), base_access, may_spill] {
     if (const std::optional<StagedExtent> extent = part.only_extent();
-        may_spill && extent && !upload->is_abandoned && must_spill(disk_cache_, counters_.staged_bytes)) {
+        may_spill && extent && !upload->is_abandoned &&
+        must_spill(disk_cache_, counters_.staged_bytes, access_->fetcher.tenant())) {
       std::ignore = spill(extent->staged, index);  // After a failure the part is sent from the local disk.
     }
     Result<Checksums> sent = send_part(*upload, index, part, base_access);

@@ -88,7 +88,7 @@ bool PartUploader::spill_open_files() {
       --spill_jobs_;
       mutex_.notify_progress();
     };
-    if (bytes > staging_capacity(disk_cache_) / kSpilledShare ||
+    if (bytes > staging_capacity(disk_cache_, access_->fetcher.tenant()) / kSpilledShare ||
         !scheduler_.try_submit(Priority::requested, kLargeRequestWeight, job)) {
       break;
     }

@@ -99,7 +99,8 @@ void Uploader::copy_for_orphans(const std::string& key) {
 }
 
 Result<std::shared_ptr<StagingFile>> Uploader::copy_to_staging(const Object& object) {
-  const DiskSpace::ReservationPtr reservation = reserve_for_staging(disk_cache_, object.size);
+  const DiskSpace::ReservationPtr reservation =
+      reserve_for_staging(disk_cache_, object.size, access_->fetcher.tenant());
   if (!reservation) {
     return fail(ErrorKind::no_space, "the cache is full");
   }

@@ -1,5 +1,6 @@
 // This folder is feedline-tables.so. It implements TableService by connecting the tables to a Flight server.
 #include "app/tables/table_service.h"
+#include "control/client_credentials.h"
 #include "frontends/flight/flight_server.h"
 #include "tables/service/loaded_tables.h"
 
@@ -18,9 +19,14 @@ class ServedTables : public TableService {
   static Result<std::unique_ptr<TableService>> start(const Setup& setup) {
     auto self = std::make_unique<ServedTables>(setup);
     const Settings& settings = setup.settings;
+    std::vector tokens{setup.endpoint.token};
+    if (!settings.other_token.empty()) {
+      tokens.push_back(ClientCredentials::of_cluster(settings.other_token).token);
+    }
     self->server_ = FL_TRY(flight::FlightServer::start(
-        self->tables_, {.token = setup.endpoint.token,
+        self->tables_, {.tokens = tokens,
                         .ticket_secret = settings.is_member() ? settings.token : setup.endpoint.token,
+                        .other_ticket_secret = settings.other_token,
                         .tls_cert = settings.tls_cert,
                         .tls_key = settings.tls_key}));
     return self;
@@ -34,6 +40,9 @@ class ServedTables : public TableService {
     return tables_.drop(name, cancel);
   }
   std::vector<table::TableSummary> list() override { return tables_.list(); }
+  Result<> check(const std::string& name, const Caller& caller, const Cancel& cancel) override {
+    return tables_.check(name, caller, cancel);
+  }
   Result<> apply(const std::string& name, const std::string& definition) override {
     return tables_.apply(name, definition);
   }

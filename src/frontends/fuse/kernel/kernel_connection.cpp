@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/packing.h"
 #include "frontends/fuse/kernel/callers.h"
@@ -28,10 +29,35 @@ Result<std::unique_ptr<KernelConnection>> KernelConnection::open(Fd device) {
     return fail_errno("cannot connect to the kernel");
   }
   connection->init_.assign(init.data(), size);
-  std::tie(connection->notifications_, connection->worker_notifications_) =
-      FL_TRY(socket_pair(SOCK_SEQPACKET));
-  connection->relay_ = std::jthread([self = connection.get()] { self->relay_notifications(); });
+  FL_TRY(connection->start_relay());
   return connection;
+}
+
+Result<std::unique_ptr<KernelConnection>> KernelConnection::adopt(std::vector<Fd> descriptors,
+                                                                  std::string init) {
+  if (descriptors.size() < 3) {
+    return fail(ErrorKind::failed, "its descriptors did not arrive. Raise the limit on open files");
+  }
+  descriptors.resize(4);
+  std::unique_ptr<KernelConnection> connection(new KernelConnection());
+  connection->device_ = std::move(descriptors[0]);
+  connection->inodes_ = std::move(descriptors[1]);
+  connection->requests_ = std::move(descriptors[3]);
+  connection->init_ = std::move(init);
+  FL_TRY(connection->start_relay());
+  return connection;
+}
+
+Result<> KernelConnection::start_relay() {
+  std::tie(notifications_, worker_notifications_) = FL_TRY(socket_pair(SOCK_SEQPACKET));
+  relay_ = std::jthread([this] { relay_notifications(); });
+  return {};
+}
+
+std::vector<int> KernelConnection::descriptors() const {
+  std::vector<int> all{device_.get(), inodes_.get(), worker_notifications_.get(), requests_.get()};
+  std::erase(all, -1);
+  return all;
 }
 
 KernelConnection::~KernelConnection() {

@@ -3,11 +3,11 @@
 // cache.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "base/mutex.h"
 #include "os/fd.h"
@@ -20,6 +20,9 @@ class KernelConnection {
  public:
   /// `device` is the descriptor of a new mount.
   static Result<std::unique_ptr<KernelConnection>> open(Fd device);
+
+  /// Continues another supervisor's connection, given its `descriptors` and its `init`.
+  static Result<std::unique_ptr<KernelConnection>> adopt(std::vector<Fd> descriptors, std::string init);
   KernelConnection(KernelConnection&&) = delete;
   ~KernelConnection();
 
@@ -31,10 +34,8 @@ class KernelConnection {
   [[nodiscard]] const std::string& init() const { return init_; }
 
   /// What a worker needs, in this order: the device, the inode table's memory, the socket for
-  /// notifications, and the RequestMemory.
-  [[nodiscard]] std::array<int, 4> descriptors() const {
-    return {device_.get(), inodes_.get(), worker_notifications_.get(), requests_.get()};
-  }
+  /// notifications, and the RequestMemory. A mount that an earlier release has made lacks the last.
+  [[nodiscard]] std::vector<int> descriptors() const;
 
   /// Whether the mount is gone, and nothing in it is open any more.
   [[nodiscard]] bool has_ended() const;
@@ -49,6 +50,7 @@ class KernelConnection {
  private:
   KernelConnection() = default;
 
+  Result<> start_relay();
   void relay_notifications() const;
   void refuse_left_requests() const;
   void refuse_until(const std::stop_token& stop) const;

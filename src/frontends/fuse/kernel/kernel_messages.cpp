@@ -12,6 +12,7 @@ constexpr int kNotifyResend = 7;
 constexpr std::uint32_t kPassthroughInFlags2 = 1U << (37U - 32U);
 constexpr std::uint32_t kHasResendInFlags2 = 1U << (39U - 32U);
 constexpr std::uint32_t kHasExpireOnlyInFlags2 = 1U << (35U - 32U);
+constexpr std::uint32_t kAllowIdmapInFlags2 = 1U << (40U - 32U);
 constexpr std::uint32_t kExpireOnly = 1;
 
 /// The protocol of Linux 6.2. The flag in INIT came later, and also marks the kernels with a backport.
@@ -62,6 +63,18 @@ bool can_expire_only(std::string_view init) {
   // The INIT of an old kernel is shorter than fuse_init_in, but each one begins with the version.
   const auto version = unpack<std::array<std::uint32_t, 2>>(rest);
   return (version && version->back() >= kExpireOnlyMinor) || init_offers(init, kHasExpireOnlyInFlags2);
+}
+
+std::string init_reply_with_idmap(std::string_view init, std::string reply) {
+  std::string_view rest = reply;
+  const auto offered = unpack<fuse_in_header>(init) ? unpack<fuse_init_in>(init) : std::nullopt;
+  const auto header = unpack<fuse_out_header>(rest);
+  auto body = unpack<fuse_init_out>(rest);
+  if (!offered || !header || !body) {
+    return reply;
+  }
+  body->flags2 |= offered->flags2 & kAllowIdmapInFlags2;
+  return pack(*header, *body).append(rest);
 }
 
 std::string init_without_expire_only(std::string_view init) {

@@ -36,6 +36,9 @@ bool can_pass_through(std::string_view init);
 /// Whether that kernel knows FUSE_EXPIRE_ONLY. One that doesn't ignores the flag, and so drops the name.
 bool can_expire_only(std::string_view init);
 
+/// Adds FUSE_ALLOW_IDMAP to the reply to an INIT that offers it.
+std::string init_reply_with_idmap(std::string_view init, std::string reply);
+
 /// These return an INIT as a kernel without FUSE_EXPIRE_ONLY sends it, and a notification as such a kernel
 /// understands it.
 std::string init_without_expire_only(std::string_view init);
