@@ -1,5 +1,6 @@
 """Installs the Helm chart on the cluster of `harness.node`, and creates namespaces that use it."""
 
+import base64
 import json
 import os
 import subprocess
@@ -9,11 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.daemon import Daemon
-from harness.node import Node, Pod, ctr, kubectl, output_of
+from harness.node import OTHER_NODE, Node, Pod, kubectl, output_of
 from harness.programs import BIN, REPOSITORY, wait_until
 from harness.registry import Json
 
 NAMESPACE = "feedline"
+COMPONENT = "app.kubernetes.io/component"
 DRIVER = "csi.feedline.io"
 
 # With these variables, no cloud SDK asks a metadata service for the machine's credentials.
@@ -24,79 +26,125 @@ NO_CLOUD_IDENTITY = {
 }
 
 
+def address_of(node: str) -> str:
+    return kubectl("get", "node", node, "--output=jsonpath={.status.addresses[0].address}")
+
+
+def merged(first: Json, second: Json) -> Json:
+    """Merges values as Helm does. None removes a key."""
+    both = {
+        name: merged(first[name], value)
+        for name, value in second.items()
+        if isinstance(value, dict) and name in first
+    }
+    return {name: value for name, value in (first | second | both).items() if value is not None}
+
+
 class Chart:
     """An installation of the chart. It needs the image that `./dev package` builds."""
 
     def __init__(self, node: Node) -> None:
-        self.node = node
-        (image,) = (REPOSITORY / "dist").glob("feedline-*-image.tar")
-        ctr("images", "import", "--snapshotter", node.snapshotter, image)
-        self.address: str = kubectl(
-            "get", "nodes", "--output=jsonpath={.items[0].status.addresses[0].address}"
-        )
-        # Servers of tests and benchmarks listen on the node's own address.
-        self._values: Json = {"environment": NO_CLOUD_IDENTITY, "tenantNetwork": {"allow": [self.address]}}
+        self.node, self.address = node, address_of(node.name)
+        self.values: Json = {
+            "image": self.push_image("current"),
+            "environment": NO_CLOUD_IDENTITY,
+            # Servers of tests and benchmarks listen on the node's own address.
+            "tenantNetwork": {"allow": [self.address]},
+            "etcd": {"tolerations": [OTHER_NODE]},
+            "nodesUpgradedAtOnce": "100%",
+            "settings": {"cache-size": "8GB"},
+        }
         self.install()
 
+    def push_image(self, tag: str, checkout: Path = REPOSITORY) -> Json:
+        (image,) = (checkout / "dist").glob("feedline-*-image.tar")
+        self.node.registry.push_archive(f"feedline:{tag}", image)
+        return {"repository": self.node.reference("feedline"), "tag": tag, "pullPolicy": "Always"}
+
     def install(self) -> None:
-        self._helm("install", "--create-namespace", "--values=-", text=json.dumps(self._values))
+        helm("install", "--create-namespace", values=self.values)
         self.wait()
 
     def upgrade(self, **values: object) -> None:
-        self._helm("upgrade", "--values=-", text=json.dumps(self._values | values))
+        helm("upgrade", values=merged(self.values, values))
         self.wait()
 
     def uninstall(self) -> None:
         output_of("helm", "uninstall", "feedline", "--namespace", NAMESPACE)
 
     def wait(self) -> None:
-        for part in ("daemonset/feedline-driver", "deployment/feedline-controller"):
-            kubectl("--namespace", NAMESPACE, "rollout", "status", part, "--timeout=100s")
+        """Waits until all Pods are of the latest revision, and ready."""
+        for part in self.kubectl("get", "daemonsets,deployments", "--output=name").split():
+            self.kubectl("rollout", "status", part, "--timeout=200s")
+        wait_until(
+            lambda: len(self.pods("keeper")) == 1 + len(self.node.others),
+            "the old keepers' end",
+            interval=0.3,
+        )
+
+    @staticmethod
+    def kubectl(*arguments: str, text: str | None = None) -> str:
+        return kubectl(f"--namespace={NAMESPACE}", *arguments, text=text)
+
+    def pods(self, component: str, node: str = "") -> list[Json]:
+        listed = self.kubectl("get", "pods", f"--selector={COMPONENT}={component}", "--output=json")
+        return [pod for pod in json.loads(listed)["items"] if node in ("", pod["spec"].get("nodeName"))]
 
     def delete_pod(self, component: str) -> None:
-        """Deletes the component's Pod, and doesn't wait for its replacement."""
-        kubectl(
-            "--namespace",
-            NAMESPACE,
-            "delete",
-            "pods",
-            f"--selector=app.kubernetes.io/component={component}",
-            "--now",
-        )
+        """Deletes the component's Pod on this node, and doesn't wait for its replacement."""
+        here = f"--field-selector=spec.nodeName={self.node.name}"
+        self.kubectl("delete", "pods", f"--selector={COMPONENT}={component}", here, "--now")
 
-    def feedline(self, *arguments: str) -> str:
-        """Runs a `feedline` command against the node's daemon."""
-        return kubectl(
-            "--namespace",
-            NAMESPACE,
-            "exec",
-            "daemonset/feedline-keeper",
-            "--container=keeper",
-            "--",
-            "feedline",
-            *arguments,
-        )
+    def run(self, *command: str, node: str = "") -> str:
+        """Runs a command in the keeper of that node, or of this one."""
+        (keeper,) = self.pods("keeper", node or self.node.name)
+        return self.kubectl("exec", keeper["metadata"]["name"], "--container=keeper", "--", *command)
+
+    def feedline(self, *arguments: str, node: str = "") -> str:
+        return self.run("feedline", *arguments, node=node)
 
     @staticmethod
     def daemon(environment: Mapping[str, str]) -> Daemon:
         """The node's daemon, for commands that need variables of their own."""
         return Daemon(Path("/var/lib/feedline"), environment)
 
-    def status(self) -> Json:
-        return dict(json.loads(self.feedline("status", "--json")))
+    def status(self, node: str = "") -> Json:
+        return dict(json.loads(self.feedline("status", "--json", node=node)))
 
-    @staticmethod
-    def _helm(verb: str, *flags: str, text: str | None = None) -> None:
-        output_of(
-            "helm",
-            verb,
-            "feedline",
-            REPOSITORY / "deploy/feedline",
-            "--namespace",
-            NAMESPACE,
-            *flags,
-            text=text,
-        )
+    def await_members(self) -> None:
+        """Waits until each node reaches etcd and the other nodes."""
+        names = [self.node.name, *self.node.others]
+
+        def sees_all(node: str) -> bool:
+            try:
+                cluster = self.status(node)["cluster"]
+            except RuntimeError:  # Its keeper is starting.
+                return False
+            return not cluster["problem"] and sum(one["up"] for one in cluster["members"]) == len(names)
+
+        wait_until(lambda: all(map(sees_all, names)), "the members", timeout=150, interval=0.5)
+
+    def secret(self) -> dict[str, str]:
+        return decoded(json.loads(self.kubectl("get", "secret", "feedline", "--output=json")))
+
+
+def helm(verb: str, *flags: str, values: Json, checkout: Path = REPOSITORY) -> str:
+    chart = checkout / "deploy/feedline"
+    return output_of(
+        "helm",
+        verb,
+        "feedline",
+        chart,
+        "--namespace",
+        NAMESPACE,
+        "--values=-",
+        *flags,
+        text=json.dumps(values),
+    )
+
+
+def decoded(secret: Json) -> dict[str, str]:
+    return {name: base64.b64decode(value).decode() for name, value in secret["data"].items()}
 
 
 def inline_volume(source: str, secret: str | None = "keys", **attributes: str) -> Json:
@@ -136,6 +184,9 @@ class Tenant:
 
     def start(self, script: str, volumes: Json | None = None, **spec: object) -> Pod:
         return Pod(self.busybox, script, volumes, self.name, **spec)
+
+    def pods(self, selector: str) -> list[Json]:
+        return list(self.get("pods", f"--selector={selector}")["items"])
 
     def await_warning(self, name: str) -> str:
         """Waits until the named object has a warning event, and returns the messages of all its warnings."""

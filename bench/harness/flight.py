@@ -23,6 +23,12 @@ class FlightClient:
         )
         return cls(variables["FEEDLINE_FLIGHT_URL"], variables["FEEDLINE_CLIENT_TOKEN"], ca_certificate)
 
+    @classmethod
+    def with_variables(cls, variables: dict[str, str]) -> "FlightClient":
+        """Takes those of a CachedTable's Secret."""
+        authority = variables["FEEDLINE_TLS_CA_PEM"].encode()
+        return cls(variables["FEEDLINE_FLIGHT_URL"], variables["FEEDLINE_CLIENT_TOKEN"], authority)
+
     def connect(self, url: str = "") -> flight.FlightClient:
         settings = [("grpc.enable_http_proxy", 0)]
         return flight.connect(url or self.url, tls_root_certs=self._ca_certificate, generic_options=settings)

@@ -1,10 +1,11 @@
 """The Kubernetes node on which this process runs, whose containerd has Feedline as its snapshotter.
 
-docs/images.md says how to set one up.
+`./dev lab` starts one, and CONTRIBUTING.md says how to use another cluster.
 """
 
 import json
 import os
+import socket
 import subprocess
 import uuid
 from datetime import datetime
@@ -16,6 +17,7 @@ from harness.programs import isolated_environment, wait_until
 from harness.registry import Json, Registry
 
 VARIABLES = ("FEEDLINE_NODE_HOME", "FEEDLINE_NODE_REGISTRY", "FEEDLINE_NODE_SNAPSHOTTER")
+OTHER_NODE = {"key": "feedline.test/other-node", "operator": "Exists"}  # Tolerates the other nodes' taint.
 NODE_REQUIREMENTS = f"a Kubernetes node, and the variables {', '.join(VARIABLES)}"
 
 
@@ -38,6 +40,28 @@ def ctr(*arguments: str | Path, namespace: str = "k8s.io") -> str:
     return output_of("ctr", "--namespace", namespace, *arguments)
 
 
+def try_evict(namespace: str, pod: str) -> bool:
+    """Returns False if a disruption budget refuses."""
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
+    try:
+        kubectl(
+            "create",
+            f"--raw=/api/v1/namespaces/{namespace}/pods/{pod}/eviction",
+            "--filename=-",
+            text=eviction,
+        )
+    except RuntimeError as error:
+        if "disruption budget" not in str(error):
+            raise
+        return False
+    return True
+
+
+def on_node(name: str) -> Json:
+    """The fields of a Pod that place it on that node."""
+    return {"nodeSelector": {"kubernetes.io/hostname": name}, "tolerations": [OTHER_NODE]}
+
+
 class Pod:
     """A Pod that runs a shell script. `volumes` maps mount paths to volumes, and `spec` has other fields."""
 
@@ -53,13 +77,15 @@ class Pod:
             "volumeMounts": [{"name": name, "mountPath": folder} for name, (folder, _) in named.items()],
             "resources": spec.pop("resources", {}),
         }
+        container |= {"imagePullPolicy": spec.pop("imagePullPolicy", "IfNotPresent")}
+        metadata = {"name": self.name, "annotations": spec.pop("annotations", {})}
         spec |= {
             "containers": [container],
             "volumes": [{"name": name} | volume for name, (_, volume) in named.items()],
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 0,
         }
-        manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name}, "spec": spec}
+        manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
         self._kubectl("create", "--validate=false", "--filename=-", text=json.dumps(manifest))
 
     def _kubectl(self, *arguments: str, text: str | None = None) -> str:
@@ -89,17 +115,29 @@ class Pod:
     def run(self, script: str) -> str:
         return self._kubectl("exec", self.name, "--", "/bin/sh", "-ec", script)
 
+    def resync(self) -> None:
+        """Makes the kubelet publish the Pod's volumes again now, which by itself it does about once a minute."""
+        self._kubectl("annotate", "--overwrite", "pod", self.name, f"resync={uuid.uuid4()}")
+
     def delete(self) -> None:
         self._kubectl("delete", "pod", self.name, "--ignore-not-found", "--force")
 
 
 class Node:
-    """The node's daemon and its registry, which has the image `busybox:1`."""
+    """The node's daemon and its registry, which has the image `busybox:1`.
+
+    The cluster's other nodes get a taint, so that a Pod runs on this one unless it asks for another.
+    """
 
     def __init__(self) -> None:
         home, registry, self.snapshotter = (os.environ[name] for name in VARIABLES)
         self.daemon = Daemon(Path(home), isolated_environment("http://127.0.0.1:1"))
         self.registry = Registry(registry)
+        self.name = socket.gethostname()
+        names = kubectl("get", "nodes", "--output=jsonpath={.items[*].metadata.name}").split()
+        self.others = [name for name in names if name != self.name]
+        for name in self.others:
+            kubectl("taint", "--overwrite", "node", name, f"{OTHER_NODE['key']}:NoSchedule")
 
     def reference(self, name: str) -> str:
         return f"{self.registry.host}/{name}"

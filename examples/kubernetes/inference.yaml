@@ -12,8 +12,9 @@ spec:
   template:
     metadata:
       labels: {app: inference}
+      annotations: {io.containerd.cri.runtime-handler: feedline}
     spec:
-      runtimeClassName: feedline  # Leave it out where the snapshotter is containerd's default.
+      runtimeClassName: feedline  # Leave it and the annotation out where the snapshotter is containerd's default.
       containers:
         - name: server
           image: pytorch/pytorch

@@ -4,6 +4,7 @@ kind: StorageClass
 metadata:
   name: feedline
 provisioner: csi.feedline.io
+allowVolumeExpansion: true
 parameters:
   source: s3://claims
   csi.storage.k8s.io/provisioner-secret-name: keys

@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,8 @@ from harness.bucket import Bucket
 from harness.chart import NAMESPACE, Chart, new_tenant
 from harness.node import NODE_REQUIREMENTS, Node, is_node, kubectl
 from harness.programs import REPOSITORY
+from harness.python_environment import glibc_layer
+from harness.registry import layer_of, tar_entry
 from servers import run_minio
 from support import require
 
@@ -56,14 +60,13 @@ def tenant(add_tenant, minio):
 
 @pytest.fixture
 def gpus(chart):
-    """Returns a function that sets the number of GPUs in the node's status. The GPUs don't exist."""
+    """Returns a function that sets the number of GPUs in a node's status. The GPUs don't exist."""
 
-    def set_count(count):
-        name = kubectl("get", "nodes", "--output=name").split()[0]
+    def set_count(count, node=chart.node.name):
         amounts = {"nvidia.com/gpu": str(count)}
         kubectl(
             "patch",
-            name,
+            f"node/{node}",
             "--subresource=status",
             "--patch",
             json.dumps({"status": {"capacity": amounts, "allocatable": amounts}}),
@@ -72,13 +75,54 @@ def gpus(chart):
     return set_count
 
 
+@pytest.fixture
+def as_driver(chart, tmp_path):
+    """Returns a function that gives kubectl's flags to act as the driver of a node."""
+
+    def flags_for(node):
+        config = json.loads(
+            chart.kubectl("config", "view", "--raw", "--minify", "--flatten", "--output=json")
+        )
+        config["users"][0]["user"] |= {
+            "as": f"system:serviceaccount:{NAMESPACE}:feedline-driver",
+            "as-user-extra": {"authentication.kubernetes.io/node-name": [node]},
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        return ["--kubeconfig", tmp_path / "config"]
+
+    return flags_for
+
+
+@pytest.fixture
+def others(chart):
+    """The names of two more nodes."""
+    require(len(chart.node.others) >= 2, "a cluster of three nodes")
+    return chart.node.others[:2]
+
+
+@pytest.fixture
+def user(add_tenant, bucket):
+    """A namespace whose Secret `keys` leads to `bucket`."""
+    made = add_tenant()
+    made.add_keys(bucket.environment)
+    return made
+
+
+@pytest.fixture(scope="session")
+def flock_image(node):
+    """busybox, with util-linux's flock."""
+    flock = layer_of(tar_entry("bin/flock", Path(shutil.which("flock")).read_bytes(), mode=0o755))
+    node.registry.push("flock:1", [*node.registry.layers_of("busybox:1"), glibc_layer(), flock])
+    return node.reference("flock:1")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed and is_node() and "chart" in item.fixturenames:
-        script = f"""kubectl get pods -A; kubectl get cachedtables,warmpools -A -o jsonpath={{..status}}
+        script = f"""kubectl get pods -A -o wide; kubectl get cachedtables,warmpools -A -o jsonpath={{..status}}
             kubectl get events -A --field-selector=type=Warning,reason!=MissingClusterDNS | tail -n 15
             kubectl logs -n {NAMESPACE} -l app.kubernetes.io/name=feedline \
-                --all-containers --prefix --tail=12"""
+                --all-containers --prefix --tail=8"""
         report.sections.append(("the cluster", subprocess.getoutput(script)))
     return report

@@ -1,6 +1,5 @@
 """CachedTables, and Feedline's image as a replacement for that of Kubeflow's data cache."""
 
-import base64
 import io
 
 import pyarrow as pa
@@ -10,9 +9,9 @@ import yaml
 from pyarrow import flight
 
 from harness.bucket import Bucket
-from harness.chart import NAMESPACE, NO_CLOUD_IDENTITY
+from harness.chart import NAMESPACE, NO_CLOUD_IDENTITY, decoded
 from harness.flight import FlightClient
-from harness.node import kubectl
+from harness.node import kubectl, on_node
 from harness.programs import REPOSITORY, wait_until
 from iceberg_writer import IcebergTable, field, with_field_ids
 
@@ -28,22 +27,12 @@ def await_phase(tenant, name, phase):
             "status", {}
         ).items()
 
-    wait_until(has_it, phase, timeout=20, interval=0.3)
+    wait_until(has_it, phase, timeout=90, interval=0.3)
     return tenant.get("cachedtable", name)["status"]
 
 
 def variables_of(tenant, secret):
-    return {
-        name: base64.b64decode(value).decode() for name, value in tenant.get("secret", secret)["data"].items()
-    }
-
-
-def client_with(variables):
-    return FlightClient(
-        variables["FEEDLINE_FLIGHT_URL"],
-        variables["FEEDLINE_CLIENT_TOKEN"],
-        variables["FEEDLINE_TLS_CA_PEM"].encode(),
-    )
+    return decoded(tenant.get("secret", secret))
 
 
 def test_a_table_is_loaded_for_its_namespace_and_dropped_with_its_owner(
@@ -68,10 +57,10 @@ def test_a_table_is_loaded_for_its_namespace_and_dropped_with_its_owner(
     assert (status["rows"], status["progress"], status["flight"]) == (
         500,
         "100%",
-        f"grpc+tls://{chart.address}:9401",
+        f"grpc+tls://feedline.{NAMESPACE}.svc:9401",
     )
     variables = variables_of(tenant, status["secretName"])
-    client, name = client_with(variables), variables["FEEDLINE_TABLE"]
+    client, name = FlightClient.with_variables(variables), variables["FEEDLINE_TABLE"]
     assert [client.read(name, rank, 2)["label"].to_pylist() for rank in range(2)] == [
         list(range(0, 500, 2)),
         list(range(500, 1000, 2)),
@@ -88,7 +77,7 @@ def test_a_table_is_loaded_for_its_namespace_and_dropped_with_its_owner(
         "patch", "cachedtable", "chats", "--type=merge", '--patch={"spec": {"filter": "label < 7"}}'
     )
     assert await_phase(other, "chats", "Ready")["rows"] == 7
-    stranger = client_with(variables_of(other, "chats-flight"))
+    stranger = FlightClient.with_variables(variables_of(other, "chats-flight"))
     assert [info.total_records for info in stranger.connect().list_flights(options=stranger.options)] == [7]
     for forbidden_call in (
         lambda: stranger.info(name),
@@ -98,11 +87,33 @@ def test_a_table_is_loaded_for_its_namespace_and_dropped_with_its_owner(
             forbidden_call()
     forged = variables["FEEDLINE_CLIENT_TOKEN"].replace(tenant.name, other.name)
     with pytest.raises(flight.FlightUnauthenticatedError):
-        client_with(variables | {"FEEDLINE_CLIENT_TOKEN": forged}).info(name)
+        FlightClient.with_variables(variables | {"FEEDLINE_CLIENT_TOKEN": forged}).info(name)
 
     tenant.kubectl("delete", "job", "owner")
     wait_until(lambda: name not in chart.feedline("table", "list"), "the drop", interval=0.3)
     assert other.name in chart.feedline("table", "list")
+
+
+def test_a_table_follows_its_secret_and_is_ready_only_while_it_can_be_read(chart, user, bucket):
+    file = io.BytesIO()
+    pq.write_table(ROWS, file)
+    bucket.put("data/table/0.parquet", file.getvalue())
+    spec = {"source": "s3://data/table", "secretName": "keys"}
+    user.apply(
+        {"apiVersion": "feedline.io/v1alpha1", "kind": "CachedTable", "metadata": {"name": "t"}, "spec": spec}
+    )
+    status = await_phase(user, "t", "Ready")
+    client = FlightClient.with_variables(variables_of(user, status["secretName"]))
+
+    bucket.faults(keys="second")
+    for node in (chart.node.name, *chart.node.others):
+        cache = {"/cache": {"hostPath": {"path": "/var/lib/feedline/cache"}}}
+        user.start("find /cache/data -type f -exec rm {} + || true", cache, **on_node(node)).output()
+        chart.feedline("restart", node=node)
+    assert "can't be read" in await_phase(user, "t", "Failed")["conditions"][0]["message"]
+    user.add_keys(bucket.environment, AWS_ACCESS_KEY_ID="second")
+    await_phase(user, "t", "Ready")
+    assert client.read(status["table"]).num_rows == len(ROWS)
 
 
 def test_the_image_runs_as_kubeflows_leader_and_workers(chart, tenant, tmp_path):

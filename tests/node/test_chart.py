@@ -1,4 +1,4 @@
-"""Installing, upgrading and losing the chart's Pods."""
+"""The rights of the chart's Pods, and what its values let tenants reach."""
 
 import base64
 import json
@@ -23,46 +23,10 @@ IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResul
 </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"""
 
 
-def await_etcd(chart):
-    wait_until(lambda: not chart.status()["cluster"]["problem"], "etcd", interval=0.5)
-
-
-def test_the_nodes_form_a_cluster_with_tls_and_least_privilege(chart, tmp_path):
-    await_etcd(chart)
-    status = chart.status()
-    assert [(member["self"], member["up"]) for member in status["cluster"]["members"]] == [(True, True)]
-    assert status["endpoint"] == f"https://{chart.address}:9400"
-
-    secret = json.loads(kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=json"))[
-        "data"
-    ]
-    (tmp_path / "ca.crt").write_bytes(base64.b64decode(secret["ca.crt"]))
-    files = {
-        "ca": str(tmp_path / "ca.crt"),
-        "cert": "/var/lib/feedline/tls.crt",
-        "key": "/var/lib/feedline/tls.key",
-    }
-    with Daemon(
-        tmp_path / "second-node",
-        NO_CLOUD_IDENTITY
-        | {"ETCDCTL_CACERT": files["ca"], "ETCDCTL_CERT": files["cert"], "ETCDCTL_KEY": files["key"]},
-        token=base64.b64decode(secret["token"]).decode(),
-        cluster="etcds://127.0.0.1:9402",
-        listen=f"{chart.address}:{free_ports(1)[0]}",
-        lease="2s",
-        **{f"tls_{name}": path for name, path in files.items()},
-    ) as second:
-        second.run("env")
-        for member in (chart, second):
-            wait_until(
-                lambda member=member: (
-                    [other["up"] for other in member.status()["cluster"]["members"]] == [True] * 2
-                ),
-                "both members",
-                interval=0.3,
-            )
-    wait_until(lambda: len(chart.status()["cluster"]["members"]) == 1, "its leaving", interval=0.3)
-
+def test_the_nodes_form_a_cluster_with_tls_and_least_privilege(chart):
+    chart.await_members()
+    assert chart.status()["endpoint"] == f"https://{chart.address}:9400"
+    assert len({pod["spec"]["nodeName"] for pod in chart.pods("etcd-member")}) == 1 + len(chart.node.others)
     for account, right in [
         ("driver", "get secrets"),
         ("controller", "list secrets"),
@@ -80,60 +44,6 @@ def test_the_nodes_form_a_cluster_with_tls_and_least_privilege(chart, tmp_path):
             f"--as=system:serviceaccount:{NAMESPACE}:feedline-{account}",
         ]
         assert subprocess.run(command, capture_output=True, text=True, check=False).stdout == "no\n"
-
-
-@pytest.mark.usefixtures("node")
-def test_the_values_stay_text_and_bad_ones_are_refused():
-    command = ["helm", "template", REPOSITORY / "deploy/feedline", "--values=-"]
-    values = {
-        "environment": {"ODD": 'a: "b"\n$(HOME) }'},
-        "settings": {"Cache-Size": 2_000_000_000},
-        "etcd": {"url": "etcd://one"},
-    }
-    rendered = output_of(*command, text=json.dumps(values))
-    assert '{name: "ODD", value: "a: \\"b\\"\\n$$(HOME) }"}' in rendered
-    assert '{name: "FEEDLINE_CACHE_SIZE", value: "2000000000"}' in rendered
-    assert "feedline-etcd" not in rendered
-    with pytest.raises(RuntimeError, match="hostPaths"):
-        output_of(*command, text=json.dumps({"hostPaths": ["/"]}))
-
-
-def test_a_reader_outlasts_the_driver_etcd_and_an_upgrade(chart, add_tenant, bucket):
-    tenant = add_tenant()
-    tenant.add_keys(bucket.environment)
-    files = {f"part-{number}": random_bytes(4 * MIB, number) for number in range(3)}
-    for name, data in files.items():
-        bucket.put(f"data/set/{name}", data)
-    volumes = {
-        "/set": inline_volume("s3://data/set"),
-        "/locked": inline_volume("s3://data/locked", readWrite="true"),
-    }
-    script = """exec 3</set/part-0
-        while ! test -e /go; do cat /set/part-1 >/dev/null; ls /set >/dev/null; sleep .1; done
-        sha256sum - /set/part-2 <&3"""
-    reader = tenant.start(script, volumes)
-    reader.wait_until_running()
-    token = kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=jsonpath={.data}")
-    before = chart.status()
-
-    kubectl("label", "nodes", "--all", "topology.kubernetes.io/zone=North-1")
-    chart.delete_pod("driver")
-    chart.delete_pod("etcd")
-    chart.upgrade(environment=NO_CLOUD_IDENTITY | {"UPGRADED": "yes"})
-    after = chart.status()
-    kubectl("label", "nodes", "--all", "topology.kubernetes.io/zone-")
-    assert [member["zone"] for member in after["cluster"]["members"]] == ["north-1"]
-    assert (after["supervisor_pid"], after["pid"] != before["pid"]) == (before["supervisor_pid"], True)
-    assert (
-        kubectl("get", "secret", "feedline", "--namespace", NAMESPACE, "--output=jsonpath={.data}") == token
-    )
-    await_etcd(chart)
-    assert reader.run("set -C; echo held >/locked/exclusive; cat /locked/exclusive") == "held\n"
-
-    reader.run("touch /go")
-    assert reader.output().split()[::2] == [
-        digest_of(files[name]).removeprefix("sha256:") for name in ("part-0", "part-2")
-    ]
 
 
 def test_unsent_writes_outlive_their_pod_and_are_hidden_from_other_namespaces(chart, add_tenant, bucket):
@@ -176,7 +86,7 @@ def test_tenants_get_only_the_credentials_paths_and_hosts_that_the_values_allow(
             environment=NO_CLOUD_IDENTITY | keys | {"AWS_ENDPOINT_URL_STS": url},
             trustedNamespaces=["trusted"],
             hostPaths=[f"{shared}/"],
-            tenantNetwork={},
+            tenantNetwork=None,
         )
         with_node_credentials = {"/data": inline_volume("s3://data", None)}
         pods = [
@@ -233,33 +143,19 @@ def test_the_controller_lists_the_clusters_public_addresses(chart):
         chart.wait()
 
 
-def test_the_optional_snapshotter_serves_a_containerd(chart, tmp_path):
-    chart.upgrade(snapshotter={"enabled": True})
-    chart.delete_pod("keeper")
-    wait_until(Path("/run/feedline/snapshotter.sock").exists, "the new keeper")
-    assert kubectl("get", "runtimeclass", "feedline", "--output=jsonpath={.handler}") == "feedline"
-    socket = tmp_path / "containerd.sock"
-    (tmp_path / "config.toml").write_text(f"""version = 2
-        root = "{tmp_path}/root"
-        state = "{tmp_path}/state"
-        disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt",
-                            "io.containerd.snapshotter.v1.aufs"]
-        grpc.address = "{socket}"
-        proxy_plugins.feedline = {{type = "snapshot", address = "/run/feedline/snapshotter.sock"}}""")
-    containerd = subprocess.Popen(
-        ["containerd", "--config", tmp_path / "config.toml"], stderr=subprocess.DEVNULL
-    )
-    try:
-        wait_until(socket.exists, "containerd")
-        ctr(
-            "--address",
-            socket,
-            "images",
-            "pull",
-            "--plain-http",
-            "--snapshotter=feedline",
-            chart.node.reference("busybox:1"),
-        )
-    finally:
-        kill_process(containerd)
-    assert any(Path("/var/lib/feedline/cache/snapshots").glob("*/fs/bin/busybox"))
+def test_a_driver_changes_only_its_own_labels_on_its_own_node(chart, as_driver):
+    node = chart.node.name
+
+    def is_admitted(of_node, *change):
+        command = ["kubectl", *as_driver(of_node), "--dry-run=server", change[0], "node", node, *change[1:]]
+        return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+    assert is_admitted(node, "label", "data.feedline.io/team.set=1")
+    assert not is_admitted("another", "label", "data.feedline.io/team.set=1")
+    for change in (
+        ("label", "warm.feedline.io/pool=true"),
+        ("label", "kubernetes.io/os-"),
+        ("annotate", "note=any"),
+        ("taint", "key:NoExecute"),
+    ):
+        assert not is_admitted(node, *change), change

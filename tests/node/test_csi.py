@@ -2,38 +2,17 @@
 
 import json
 import subprocess
+from pathlib import Path
 
+from claims import add_claim, claim, claimed, storage_class
 from harness.chart import DRIVER, inline_volume
 from harness.daemon import Daemon
 from harness.node import kubectl
 from harness.programs import installed_program, wait_until
+from idmap import run_in_idmapped_mount
+from support import objects_in
 
 NOBODY = {"securityContext": {"runAsUser": 1234, "runAsGroup": 1234}}
-
-
-def claim(name, mode, **spec):
-    spec |= {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
-    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
-
-
-def claimed(name, **more):
-    return {"/data": {"persistentVolumeClaim": {"claimName": name} | more}}
-
-
-def storage_class(tenant, name, source):
-    secret = {"name": "keys", "namespace": "${pvc.namespace}"}
-    parameters = {
-        f"csi.storage.k8s.io/{use}-secret-{field}": value
-        for use in ("provisioner", "node-publish")
-        for field, value in secret.items()
-    }
-    return {
-        "apiVersion": "storage.k8s.io/v1",
-        "kind": "StorageClass",
-        "metadata": {"name": f"{tenant.name}-{name}"},
-        "provisioner": DRIVER,
-        "parameters": parameters | {"source": source, "ttl": "1s"},
-    }
 
 
 def test_inline_and_static_volumes_serve_pods_that_are_not_root(tenant, minio):
@@ -103,6 +82,49 @@ def test_each_dynamic_claim_gets_a_prefix_that_pods_share_and_that_is_deleted_wi
     assert minio.objects("dynamic") == {"claims/other": b"not a claim's"}
 
 
+def test_a_claims_size_is_enforced_and_can_be_raised(user):
+    pod = user.start("sleep 600", add_claim(user, "s3://data/claims", size="8Mi"))
+    pod.wait_until_running()
+    assert pod.run("df -Pk /data").splitlines()[1].split()[1] == "8192"
+    write = "head -c 5000000 /dev/zero | dd bs=1M of=/data/{} 2>&1 && echo written || true".format
+    assert "written" in pod.run(write("first"))
+    assert "No space left" in pod.run(write("second"))
+    assert "written" in pod.run("rm -f /data/first /data/second; " + write("third"))
+
+    user.kubectl("patch", "pvc/shared", '--patch={"spec": {"resources": {"requests": {"storage": "32Mi"}}}}')
+    user.kubectl("wait", "pvc/shared", "--for=jsonpath={.status.capacity.storage}=32Mi")
+    pod.resync()
+    wait_until(lambda: "written" in pod.run(write("fourth")), "the new size", timeout=120, interval=0.5)
+
+
+def test_a_volume_that_is_deleted_before_its_claim_leaves_no_objects(chart, user, bucket):
+    writer = user.start("echo left >/data/file", add_claim(user, "s3://data/claims"))
+    writer.output()
+    volume = user.get("pvc", "shared")["spec"]["volumeName"]
+    chart.kubectl("scale", "deployment/feedline-controller", "--replicas=0")
+    try:
+        wait_until(lambda: not chart.pods("controller"), "the controller's end", interval=0.3)
+        kubectl("delete", "pv", volume, "--wait=false")
+        user.kubectl("delete", "pods,pvc", "--all")
+        assert f"claims/{volume}/file" in objects_in(bucket)
+    finally:
+        chart.kubectl("scale", "deployment/feedline-controller", "--replicas=1")
+    kubectl("wait", f"pv/{volume}", "--for=delete", "--timeout=90s")
+    assert list(objects_in(bucket)) == ["first"]
+
+
+def test_a_sealed_volume_with_private_files_has_the_same_readers_after_its_preload(tenant, minio, tmp_path):
+    minio.fill("modes", {})
+    (tmp_path / "source/private").mkdir(0o700, parents=True)
+    (tmp_path / "source/private/file").write_text("sealed")
+    (tmp_path / "source/private/file").chmod(0o600)
+    with Daemon(tmp_path / "home", minio.environment) as creator:
+        creator.run("volume", "create", "model", tmp_path / "source", "--store", "s3://modes")
+    for preload in ("false", "wait"):
+        volume = inline_volume("volume://model", store="s3://modes", preload=preload)
+        assert tenant.start("cat /data/private/file", {"/data": volume}, **NOBODY).output() == "sealed"
+
+
 def test_a_sealed_volume_is_mounted_on_demand_or_by_the_kernel(chart, tenant, add_tenant, minio, tmp_path):
     minio.fill("sealed", {"source/file": b"sealed" * 100})
     with Daemon(tmp_path / "home", minio.environment) as creator:
@@ -118,6 +140,21 @@ def test_a_sealed_volume_is_mounted_on_demand_or_by_the_kernel(chart, tenant, ad
     pods = [other.start("true", {"/data": wanted}) for wanted in (volume, inline_volume("volume://model"))]
     assert "PermissionDenied" in other.await_warning(pods[0].name)
     assert "needs the attribute `store`" in other.await_warning(pods[1].name)
+
+
+def test_a_volume_can_be_given_to_a_user_namespace(user, bucket):
+    """The test makes the idmapped mount that the runtime makes for a Pod with `hostUsers: false`."""
+    for attribute, works in (("false", False), ("true", True)):
+        pod = user.start(
+            "sleep 600", {"/data": inline_volume("s3://data", readWrite="true", userNamespace=attribute)}
+        )
+        pod.wait_until_running()
+        (folder,) = Path("/var/lib/kubelet/pods", user.get("pod", pod.name)["metadata"]["uid"]).glob(
+            "volumes/*csi/*/mount"
+        )
+        script = "stat -c %u first; cat first; echo new >new; stat -c %u new"
+        assert run_in_idmapped_mount(folder, script) == ("0\nfirst0\n" if works else None)
+    assert objects_in(bucket)["new"] == b"new\n"
 
 
 def test_a_mistake_or_a_forbidden_source_is_an_event_on_the_pod(tenant, add_tenant, minio, bucket):

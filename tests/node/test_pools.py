@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness.chart import NAMESPACE
-from harness.node import ctr, kubectl
+from harness.node import OTHER_NODE, ctr, kubectl, try_evict
 from harness.programs import wait_until
 from harness.registry import layer_of, tar_entry
 from support import error_line
@@ -15,12 +15,8 @@ from support import error_line
 GPU = {"limits": {"nvidia.com/gpu": 1}}
 
 
-def pods_of(tenant, selector):
-    return tenant.get("pods", f"--selector={selector}")["items"]
-
-
 def slots_of(tenant):
-    return {slot["metadata"]["name"] for slot in pods_of(tenant, "feedline.io/shape")}
+    return {slot["metadata"]["name"] for slot in tenant.pods("feedline.io/shape")}
 
 
 def states(tenant, pool):
@@ -49,7 +45,7 @@ def submit_waiting(tenant, pool, name, pods=1):
 
 
 def finish(tenant, job):
-    for pod in pods_of(tenant, f"job-name={job}"):
+    for pod in tenant.pods(f"job-name={job}"):
         tenant.kubectl("wait", f"pod/{pod['metadata']['name']}", "--for=condition=Ready")
         tenant.kubectl("exec", pod["metadata"]["name"], "--", "touch", "/end")
 
@@ -152,13 +148,13 @@ def test_the_minimum_is_held_and_jobs_start_in_order_and_whole(tenant, gpus):
         "a slot with no node",
         interval=0.3,
     )
-    assert not pods_of(tenant, "job-name=large")
+    assert not tenant.pods("job-name=large")
     assert ordinary.name not in tenant.kubectl("get", "pods", "--field-selector=status.phase=Running")
 
     ordinary.delete()
     gpus(3)
     await_states(tenant, "p", large="running", small="queued")
-    wait_until(lambda: len(pods_of(tenant, "job-name=large")) == 3, "its Pods", interval=0.3)
+    wait_until(lambda: len(tenant.pods("job-name=large")) == 3, "its Pods", interval=0.3)
     finish(tenant, "large")
     await_states(tenant, "p", large="succeeded", small="running")
     tenant.pool("update", "p", "--min=1")
@@ -211,6 +207,65 @@ def test_no_job_is_lost_or_run_twice_when_the_controller_is_killed(chart, tenant
     runs = sorted(key.rpartition(".")[0] for key in minio.objects("runs-once") if key.startswith("job-"))
     assert runs == [f"{name}.{rank}" for name, pods in sizes.items() for rank in range(pods)]
     chart.wait()
+
+
+def test_a_job_on_two_nodes_is_restarted_whole_after_an_eviction_and_keeps_its_log(chart, user, others, gpus):
+    gpus(0)
+    for node in others:
+        gpus(1, node)
+    user.pool(
+        "create",
+        "p",
+        "--min=2",
+        "--max=2",
+        "--gpus=1",
+        f"--toleration={OTHER_NODE['key']}",
+        "--source=/data=s3://data",
+        "--secret=keys",
+    )
+    user.await_pool("p", warm=2)
+    script = """trap 'echo stopped $RANK; exit 1' TERM
+        if test $RANK = 0; then echo from-0 | nc -l -p $MASTER_PORT
+        else until echo from-1 | nc $MASTER_ADDR $MASTER_PORT 2>/dev/null; do sleep .2; done; fi
+        touch /met; until test -e /end; do sleep .1; done; echo failing $RANK; exit 3"""
+    user.pool("submit", "p", "--name=job", "--pods=2", "--image", user.busybox, "--", "sh", "-c", script)
+
+    def await_ranks(earlier):
+        def running():
+            pods = [pod for pod in user.pods("job-name=job") if pod["status"]["phase"] == "Running"]
+            return [pod for pod in pods if pod["metadata"]["name"] not in earlier]
+
+        wait_until(lambda: len(running()) == 2, "both ranks", timeout=90, interval=0.3)
+        assert {pod["spec"]["nodeName"] for pod in running()} == set(others)
+        assert all(
+            pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true" for pod in running()
+        )
+        names = [pod["metadata"]["name"] for pod in running()]
+        for name in names:
+            user.kubectl("exec", name, "--", "sh", "-c", "until test -e /met; do sleep .1; done")
+        return names
+
+    first = await_ranks([])
+    assert try_evict(user.name, first[1])
+    second = await_ranks(first)
+    assert states(user, "p") == {"job": "running"}
+    user.kubectl("exec", second[0], "--", "touch", "/end")
+    await_states(user, "p", job="failed")
+    wait_until(lambda: user.pool("logs", "job").count("stopped") == 3, "the saved logs", interval=0.3)
+    user.kubectl("delete", "pods", "--selector=job-name=job")
+    lines = [line.partition("] ")[2] for line in user.pool("logs", "job").splitlines()]
+    assert sorted(lines) == ["failing 0", *["from-0"] * 2, *["from-1"] * 2, "stopped 0", *["stopped 1"] * 2]
+    for node in others:
+        gpus(0, node)
+
+
+def test_a_slot_is_warm_only_while_its_data_is_on_its_node(chart, user, bucket):
+    user.pool("create", "p", "--min=1", "--max=1", "--cpu=10m", "--source=s3://data", "--secret=keys")
+    user.await_pool("p", idle=1, warm=1)
+    chart.daemon(bucket.environment).run("evict", "s3://data")
+    user.await_pool("p", idle=1, warm=0)
+    user.pool("reboot", "p")
+    user.await_pool("p", idle=1, warm=1)
 
 
 def test_bad_pools_and_jobs_are_refused_with_their_cause(tenant):

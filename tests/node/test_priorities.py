@@ -64,6 +64,8 @@ def test_a_tenants_user_gets_priority_only_through_the_pools_queue(add_tenant):
     refuse("only its warm pool", "create", "--filename=-", manifest=started)
     create(other)
     refuse("only its warm pool", "patch", "job/other", '--patch={"spec": {"suspend": false}}')
+    refuse("only its warm pool", "annotate", "job/other", "feedline.io/released=1")
+    refuse("can't grow", "label", "job/real", "kueue.x-k8s.io/queue-name=default")
 
     template = job["spec"]["template"] | {"metadata": {"labels": {"app": "a"}}}
     template["spec"] = template["spec"] | {"restartPolicy": "Always"}

@@ -16,11 +16,6 @@ VOLUMES = {"/out": inline_volume("s3://data/out", writeBack="true")}
 CREDENTIAL_FILES = Path("/var/lib/feedline/tenants")
 
 
-def pods_of(component):
-    selector = f"--selector=app.kubernetes.io/component={component}"
-    return json.loads(kubectl("get", "pods", "--namespace", NAMESPACE, selector, "--output=json"))["items"]
-
-
 def start(*command):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
@@ -51,15 +46,11 @@ def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(
     writer.output()
     node = tenant.get("pod", writer.name)["spec"]["nodeName"]
 
-    # The cluster has one node, so the Pods that would need another are left out.
-    others = "--pod-selector=app.kubernetes.io/component notin (controller,etcd)"
-    drain = start(
-        "kubectl", "drain", node, "--ignore-daemonsets", "--force", "--delete-emptydir-data", others
-    )
+    drain = start("kubectl", "drain", node, "--ignore-daemonsets", "--force", "--delete-emptydir-data")
     try:
         assert any("disruption budget" in line for line in drain.stdout)
         assert "s3://data/out" in tenant.await_warning(writer.name)
-        (old_driver,) = pods_of("driver")
+        (old_driver,) = chart.pods("driver", node)
         kubectl("delete", "pod", "--namespace", NAMESPACE, old_driver["metadata"]["name"], "--timeout=60s")
         await_credential_cleanup()
         assert holds_key(tenant.name)
@@ -72,37 +63,27 @@ def test_a_drain_waits_for_the_writes_of_a_finished_pod_and_an_upgrade_does_not(
     finally:
         kill_process(drain)
         kubectl("uncordon", node)
+        chart.wait()
     assert objects_in(bucket)["out/result"] == b"precious\n"
     await_credential_cleanup()
     assert not holds_key(tenant.name)
-    assert kubectl("get", "poddisruptionbudgets", "--namespace", NAMESPACE, "--output=name") == ""
+    assert "drain-blocker" not in chart.kubectl("get", "poddisruptionbudgets")
 
 
-def test_a_deleted_pod_stays_until_what_it_wrote_at_its_end_is_sent(chart, add_tenant, bucket):
-    tenant = add_tenant()
-    tenant.add_keys(bucket.environment)
-    writer = tenant.start("trap 'echo last >/out/result; exit' TERM; while :; do sleep .1; done", VOLUMES)
+def test_a_deleted_pod_stays_until_what_it_wrote_at_its_end_is_sent(chart, user, bucket):
+    writer = user.start("trap 'echo last >/out/result; exit' TERM; while :; do sleep .1; done", VOLUMES)
     writer.wait_until_running()
-    assert len(pods_of("drain-blocker")) == 1
+    assert len(chart.pods("drain-blocker")) == 1
     bucket.faults(denied="data/out")
-    tenant.kubectl("delete", "pod", writer.name, "--grace-period=30", "--wait=false")
-    wait_until(lambda: "feedline unsent" in tenant.await_warning(writer.name), "the event", interval=0.3)
-    assert writer.name in tenant.kubectl("get", "pods")
+    user.kubectl("delete", "pod", writer.name, "--grace-period=30", "--wait=false")
+    wait_until(lambda: "feedline unsent" in user.await_warning(writer.name), "the event", interval=0.3)
+    assert writer.name in user.kubectl("get", "pods")
     bucket.faults()
-    tenant.kubectl("wait", f"pod/{writer.name}", "--for=delete", "--timeout=90s")
+    user.kubectl("wait", f"pod/{writer.name}", "--for=delete", "--timeout=90s")
     assert objects_in(bucket)["out/result"] == b"last\n"
 
 
-@pytest.mark.usefixtures("chart")
-def test_a_driver_can_start_no_other_pod(tmp_path):
-    config = json.loads(kubectl("config", "view", "--raw", "--minify", "--flatten", "--output=json"))
-    config["users"][0]["user"] |= {
-        "as": f"system:serviceaccount:{NAMESPACE}:feedline-driver",
-        "as-user-extra": {"authentication.kubernetes.io/node-name": ["its-own"]},
-    }
-    (tmp_path / "config").write_text(json.dumps(config))
-    account = ["--kubeconfig", tmp_path / "config"]
-
+def test_a_driver_can_start_no_other_pod(as_driver):
     def is_admitted(name="feedline-drain-blocker-0", **changes):
         spec = {"nodeName": "its-own", "containers": [{"name": "idle", "image": "any"}]} | changes
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
@@ -113,7 +94,7 @@ def test_a_driver_can_start_no_other_pod(tmp_path):
             NAMESPACE,
             "--dry-run=server",
             "--filename=-",
-            *account,
+            *as_driver("its-own"),
         ]
         return (
             subprocess.run(
@@ -128,14 +109,12 @@ def test_a_driver_can_start_no_other_pod(tmp_path):
     assert not is_admitted(serviceAccountName="feedline-controller")
 
 
-def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, add_tenant, bucket):
-    tenant = add_tenant()
-    tenant.add_keys(bucket.environment)
-    writer = tenant.start("ls /out; sleep 600", VOLUMES)
+def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, user, bucket):
+    writer = user.start("ls /out; sleep 600", VOLUMES)
     writer.wait_until_running()
     bucket.faults(errors=1)
     writer.run("echo precious >/out/result")
-    node = tenant.get("pod", writer.name)["spec"]["nodeName"]
+    node = user.get("pod", writer.name)["spec"]["nodeName"]
 
     def logs_of(component):
         selector = f"--selector=app.kubernetes.io/component={component}"
@@ -158,7 +137,9 @@ def test_an_uninstall_waits_and_without_its_hook_the_node_still_sends(chart, add
                 lambda part=component: "sending what is unsent" in logs_of(part), component, interval=0.3
             )
         bucket.faults()
-        wait_until(lambda: not pods_of("keeper") + pods_of("driver"), "their end", timeout=90, interval=0.3)
+        wait_until(
+            lambda: not chart.pods("keeper") + chart.pods("driver"), "their end", timeout=90, interval=0.3
+        )
         assert objects_in(bucket)["out/result"] == b"precious\n"
     finally:
         uninstall.kill()

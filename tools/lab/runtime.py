@@ -59,7 +59,10 @@ def containerd_settings(node: Node) -> dict[str, Any]:
     settings = merged(own, tomllib.loads(documented.read_text()))
     if node == FIRST:
         root = str(SNAPSHOTTER_HOME / "cache")
-        settings["proxy_plugins"]["feedline"] |= {"address": "/run/snapshotter.sock", "exports": {"root": root}}
+        settings["proxy_plugins"]["feedline"] |= {
+            "address": "/run/snapshotter.sock",
+            "exports": {"root": root},
+        }
     return settings
 
 

@@ -58,6 +58,7 @@ spec:
                       tolerationSeconds: {type: integer}
                 serviceAccountName: {type: string}
                 runtimeClassName: {type: string}
+                queueName: {type: string, description: The LocalQueue of Kueue whose quota its slots and jobs use.}
                 imagePullSecrets:
                   type: array
                   items: {type: object, required: [name], properties: {name: {type: string}}}

@@ -9,6 +9,50 @@ terminationMessagePath: /tmp/termination-log
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{- define "feedline.secret" -}}
+{{ .Values.existingSecret | default "feedline" | quote }}
+{{- end }}
+
+{{/* The variables that name the Secret. Only one that the controller has made is ever deleted. */}}
+{{- define "feedline.secretVariables" -}}
+- {name: FEEDLINE_SECRET, value: {{ include "feedline.secret" . }}}
+- {name: FEEDLINE_OWN_SECRET, value: {{ ternary "feedline" "" (empty .Values.existingSecret) | quote }}}
+{{- end }}
+
+{{/* The name of every node's listeners. */}}
+{{- define "feedline.host" -}}
+feedline.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{- define "feedline.isOpenShift" -}}
+{{ if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- end }}
+
+{{/* Where a Pod goes that runs once for the cluster. It takes the top context, a selector and tolerations. */}}
+{{- define "feedline.placement" -}}
+{{- $top := index . 0 -}}
+{{- $tolerations := concat (without $top.Values.tolerations (dict "operator" "Exists")) (index . 2) -}}
+{{- range list "nvidia.com/gpu" "amd.com/gpu" "google.com/tpu" "aws.amazon.com/neuron" "sku" -}}
+{{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") -}}
+{{- end -}}
+{{- range list "not-ready" "unreachable" -}}
+{{- $taint := dict "key" (print "node.kubernetes.io/" .) "operator" "Exists" "effect" "NoExecute" -}}
+{{- $tolerations = append $tolerations (set $taint "tolerationSeconds" 30) -}}
+{{- end -}}
+nodeSelector: {{ toJson (index . 1) }}
+tolerations: {{ toJson $tolerations }}
+imagePullSecrets: {{ toJson $top.Values.imagePullSecrets }}
+{{- end }}
+
+{{- define "feedline.controllerPlacement" -}}
+{{- $selector := merge (dict) .Values.nodeSelector .Values.controller.nodeSelector -}}
+{{ include "feedline.placement" (list . $selector .Values.controller.tolerations) }}
+{{- end }}
+
+{{- define "feedline.usesNodeFolders" -}}
+securityContext: {seLinuxOptions: {type: {{ quote .Values.seLinuxType }}}}
+{{- end }}
+
 {{- define "feedline.unprivileged" -}}
 securityContext:
   allowPrivilegeEscalation: false
@@ -25,7 +69,8 @@ securityContext:
 hostNetwork: true
 hostPID: true  # FUSE identifies the caller of each request by its process ID.
 dnsPolicy: ClusterFirstWithHostNet
-priorityClassName: system-node-critical
+priorityClassName: {{ quote .Values.priorityClasses.node }}
+{{ include "feedline.usesNodeFolders" . }}
 terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
@@ -41,19 +86,26 @@ command: [openssl, req, -x509, -config, /dev/null, -noenc, -days, "3650", -subj,
 args:
   - -CA=/authority/ca.crt
   - -CAkey=/authority/ca.key
-  - -addext=subjectAltName={{ .names }}
+  - {{ printf "-addext=subjectAltName=%s" .names | quote }}
   - {{ printf "-out=%s/tls.crt" .folder | quote }}
   - {{ printf "-keyout=%s/tls.key" .folder | quote }}
 env:
-  - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+  - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
 volumeMounts:
   - {name: authority, mountPath: /authority, readOnly: true}
   - {name: state, mountPath: {{ quote .folder }}}
 {{- end }}
 
+{{- define "feedline.trustVolume" -}}
+- {name: trust, secret: {secretName: {{ include "feedline.secret" . }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end }}
+
+{{- define "feedline.trustMount" -}}
+- {name: trust, mountPath: /etc/feedline, readOnly: true}
+{{- end }}
+
 {{- define "feedline.stateVolumes" -}}
 - {name: state, hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}}
-- {name: trust, secret: {secretName: feedline, items: [{key: ca.crt, path: ca.crt}]}}
 {{- range $index, $path := .Values.hostPaths }}
 - {name: host-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
 {{- end }}
@@ -61,17 +113,19 @@ volumeMounts:
 
 {{- define "feedline.stateMounts" -}}
 - {name: state, mountPath: {{ quote .Values.stateDir }}}
-- {name: trust, mountPath: /etc/feedline, readOnly: true}
 {{- range $index, $path := .Values.hostPaths }}
 - {name: host-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer}
 {{- end }}
 {{- end }}
 
+{{/* A value as text. Helm would print a large number with an exponent. */}}
+{{- define "feedline.text" -}}
+{{ ternary . (toJson .) (kindIs "string" .) }}
+{{- end }}
+
 {{/* An environment variable whose value is a string, with $(...) not expanded. */}}
 {{- define "feedline.variable" -}}
-{{- $value := index . 1 -}}
-{{- $value = ternary $value (toJson $value) (kindIs "string" $value) -}}
-- {name: {{ index . 0 | quote }}, value: {{ $value | replace "$" "$$" | toJson }}}
+- {name: {{ index . 0 | quote }}, value: {{ include "feedline.text" (index . 1) | replace "$" "$$" | toJson }}}
 {{- end }}
 
 {{- define "feedline.networksVolume" -}}
@@ -90,6 +144,7 @@ envFrom: [{secretRef: {name: {{ quote . }}}}]
 env:
   - {name: FEEDLINE_HOME, value: {{ quote .Values.stateDir }}}
   - {name: FEEDLINE_NAMESPACE, value: {{ quote .Release.Namespace }}}
+  - {name: FEEDLINE_IMAGE, value: {{ include "feedline.image" . }}}
   {{ include "feedline.variable" (list "FEEDLINE_ALLOWED_HOSTS" (join "," .Values.tenantNetwork.allow)) }}
   {{ include "feedline.variable" (list "FEEDLINE_PRIVATE_NETWORKS" (join "," .Values.tenantNetwork.private)) }}
   - {name: FEEDLINE_CLUSTER_NETWORKS, value: /etc/feedline-networks/networks}
@@ -110,4 +165,18 @@ metadata:
 spec:
   policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
+
+{{/* The binding of the role with the given kind and name to the service account of that name. */}}
+{{- define "feedline.roleBinding" -}}
+{{- $top := index . 0 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+metadata:
+  name: {{ index . 2 }}
+  {{- if eq (index . 1) "Role" }}
+  namespace: {{ quote $top.Release.Namespace }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
+subjects: [{kind: ServiceAccount, name: {{ index . 2 }}, namespace: {{ quote $top.Release.Namespace }}}]
 {{- end }}

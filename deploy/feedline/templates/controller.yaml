@@ -3,6 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: feedline-controller
+  namespace: {{ quote .Release.Namespace }}
 spec:
   replicas: 1
   strategy: {type: Recreate}
@@ -11,13 +12,12 @@ spec:
   template:
     metadata:
       labels: {{ include "feedline.labels" "controller" }}
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}
     spec:
       serviceAccountName: feedline-controller
-      priorityClassName: system-cluster-critical
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      # A toleration of every taint would keep the controller on a node that is drained or dead.
-      tolerations: {{ without .Values.tolerations (dict "operator" "Exists") | toJson }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      priorityClassName: {{ quote .Values.priorityClasses.cluster }}
+      {{- include "feedline.controllerPlacement" . | nindent 6 }}
+      {{- include "feedline.usesNodeFolders" . | nindent 6 }}
       containers:
         - name: controller
           {{- include "feedline.container" . | nindent 10 }}
@@ -25,7 +25,9 @@ spec:
           command: [feedline-kubernetes, controller]
           resources: {{ toJson .Values.resources.controller }}
           {{- include "feedline.tenancy" . | nindent 10 }}
-            - {name: FEEDLINE_IMAGE, value: {{ include "feedline.image" . }}}
+            {{- include "feedline.secretVariables" . | nindent 12 }}
+            - {name: FEEDLINE_TABLES_URL, value: "grpc+tls://{{ include "feedline.host" . }}:{{ .Values.ports.flight }}"}
+            - {name: FEEDLINE_OPENSHIFT, value: {{ include "feedline.isOpenShift" . | quote }}}
           startupProbe:
             exec: {command: [feedline, status]}
             periodSeconds: 1
@@ -43,3 +45,4 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: feedline-networks
+  namespace: {{ quote .Release.Namespace }}

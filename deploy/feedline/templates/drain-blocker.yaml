@@ -3,6 +3,7 @@ apiVersion: v1
 kind: PodTemplate
 metadata:
   name: feedline-drain-blocker
+  namespace: {{ quote .Release.Namespace }}
 template:
   metadata:
     labels: {{ include "feedline.labels" "drain-blocker" }}
@@ -11,7 +12,7 @@ template:
       karpenter.sh/do-not-disrupt: "true"
   spec:
     hostNetwork: true  # So the Pod uses up no IP address.
-    priorityClassName: system-node-critical
+    priorityClassName: {{ quote .Values.priorityClasses.node }}
     # Karpenter doesn't wait for a Pod that tolerates its NoSchedule taint. This Pod needs no such toleration,
     # since it bypasses the scheduler.
     tolerations: [{operator: Exists, effect: NoExecute}]
@@ -48,31 +49,3 @@ spec:
         variables.pod.spec.nodeName in request.userInfo.extra["authentication.kubernetes.io/node-name"]
 ---
 {{ include "feedline.policyBinding" "feedline-drain-blocker" }}
----
-# `helm uninstall` removes nothing until this hook has ended.
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: feedline-before-uninstall
-  annotations:
-    helm.sh/hook: pre-delete
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-    helm.sh/hook-output-log-policy: hook-failed
-spec:
-  ttlSecondsAfterFinished: 60
-  template:
-    metadata:
-      labels: {{ include "feedline.labels" "before-uninstall" }}
-    spec:
-      serviceAccountName: feedline-controller
-      restartPolicy: Never
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      containers:
-        - name: wait
-          {{- include "feedline.container" . | nindent 10 }}
-          {{- include "feedline.unprivileged" . | nindent 10 }}
-          command: [feedline-kubernetes, before-uninstall]
-          env:
-            - {name: FEEDLINE_NAMESPACE, value: {{ quote .Release.Namespace }}}

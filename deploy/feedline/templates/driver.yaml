@@ -2,6 +2,7 @@ apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
   name: csi.feedline.io
+  labels: {security.openshift.io/csi-ephemeral-volume-profile: restricted}
 spec:
   attachRequired: false
   podInfoOnMount: true
@@ -20,9 +21,13 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: feedline-driver
+  namespace: {{ quote .Release.Namespace }}
 spec:
   selector:
     matchLabels: {{ include "feedline.labels" "driver" }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: {{ toJson .Values.nodesUpgradedAtOnce }}}
   template:
     metadata:
       labels: {{ include "feedline.labels" "driver" }}
@@ -63,6 +68,7 @@ spec:
             failureThreshold: 15  # Opening a large cache takes minutes.
           volumeMounts:
             {{- include "feedline.stateMounts" . | nindent 12 }}
+            {{- include "feedline.trustMount" . | nindent 12 }}
             {{- include "feedline.networksMount" . | nindent 12 }}
             - {name: cache, mountPath: {{ quote .Values.cacheDir }}, mountPropagation: Bidirectional}
             {{- range $index, $path := .Values.otherCacheDirs }}
@@ -77,6 +83,7 @@ spec:
             {{- end }}
       volumes:
         {{- include "feedline.stateVolumes" . | nindent 8 }}
+        {{- include "feedline.trustVolume" . | nindent 8 }}
         {{- include "feedline.networksVolume" . | nindent 8 }}
         - {name: cache, hostPath: {path: {{ quote .Values.cacheDir }}, type: DirectoryOrCreate}}
         {{- range $index, $path := .Values.otherCacheDirs }}

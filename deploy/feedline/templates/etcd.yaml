@@ -1,63 +1,106 @@
 {{- if not .Values.etcd.url }}
-# The members can restore all that etcd holds, so it needs no persistent disk.
+# A new Pod gets its data from the running ones, so none needs a persistent disk.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: feedline-etcd
+  name: feedline-etcd-members
+  namespace: {{ quote .Release.Namespace }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.etcd.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
-    matchLabels: {{ include "feedline.labels" "etcd" }}
+    matchLabels: {{ include "feedline.labels" "etcd-member" }}
   template:
     metadata:
-      labels: {{ include "feedline.labels" "etcd" }}
+      labels: {{ include "feedline.labels" "etcd-member" }}
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: feedline-etcd
       enableServiceLinks: false
-      priorityClassName: system-cluster-critical
-      nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      securityContext: {runAsNonRoot: true, runAsUser: 65534}
+      priorityClassName: {{ quote .Values.priorityClasses.cluster }}
+      terminationGracePeriodSeconds: 120  # The last member waits for a successor.
+      {{- include "feedline.placement" (list . .Values.etcd.nodeSelector .Values.etcd.tolerations) | nindent 6 }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range $key, $weight := dict "kubernetes.io/hostname" 100 "topology.kubernetes.io/zone" 50 }}
+            - weight: {{ $weight }}
+              podAffinityTerm:
+                topologyKey: {{ $key }}
+                labelSelector: {matchLabels: {{ include "feedline.labels" "etcd-member" }}}
+                matchLabelKeys: [pod-template-hash]
+            {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        {{- if not (include "feedline.isOpenShift" .) }}
+        runAsUser: 65534
+        {{- end }}
       initContainers:
-        - {{ include "feedline.certificate" (dict "top" . "folder" "/state" "names" "IP:127.0.0.1") | indent 10 | trim }}
+        - {{ include "feedline.certificate" (dict "top" . "folder" "/state" "names" "IP:127.0.0.1,IP:$(POD_IP)") | indent 10 | trim }}
       containers:
         - name: etcd
           {{- include "feedline.container" . | nindent 10 }}
           {{- include "feedline.unprivileged" . | nindent 10 }}
-          command:
-            - etcd
-            - --data-dir=/state/data
-            - --listen-client-urls=https://0.0.0.0:2379
-            - --advertise-client-urls=https://127.0.0.1:2379
-            - --listen-peer-urls=http://127.0.0.1:2380
-            - --cert-file=/state/tls.crt
-            - --key-file=/state/tls.key
-            - --trusted-ca-file=/etc/feedline/ca.crt
-            - --client-cert-auth
-            - --auto-compaction-retention=5m
+          command: [feedline-kubernetes, etcd]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: FEEDLINE_NAMESPACE, value: {{ quote .Release.Namespace }}}
           resources: {{ toJson .Values.resources.etcd }}
-          startupProbe:
-            tcpSocket: {port: 2379}
+          readinessProbe:
+            tcpSocket: {port: 2381}
             periodSeconds: 1
-            failureThreshold: 60
-          livenessProbe:
-            tcpSocket: {port: 2379}
-            periodSeconds: 60
           volumeMounts:
             - {name: state, mountPath: /state}
-            - {name: trust, mountPath: /etc/feedline, readOnly: true}
+            {{- include "feedline.trustMount" . | nindent 12 }}
       volumes:
         - {name: state, emptyDir: {}}
-        - {name: authority, secret: {secretName: feedline}}
-        - {name: trust, secret: {secretName: feedline, items: [{key: ca.crt, path: ca.crt}]}}
+        - {name: authority, secret: {secretName: {{ include "feedline.secret" . }}}}
+        {{- include "feedline.trustVolume" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: feedline-etcd
+  namespace: {{ quote .Release.Namespace }}
 spec:
   clusterIP: None
-  selector: {{ include "feedline.labels" "etcd" }}
+  selector: {{ include "feedline.labels" "etcd-member" }}
   ports: [{port: 2379}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: feedline-etcd
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ include "feedline.labels" "etcd-member" }}
+---
+# The Pods that have etcd's data list themselves here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: feedline-etcd
+  namespace: {{ quote .Release.Namespace }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: feedline-etcd
+  namespace: {{ quote .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: feedline-etcd
+  namespace: {{ quote .Release.Namespace }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [feedline-etcd], verbs: [get, patch]}
+---
+{{ include "feedline.roleBinding" (list . "Role" "feedline-etcd") }}
 {{- end }}

@@ -1,54 +1,52 @@
-# The daemon's supervisor, which holds the mounts and the listening sockets. Stopping it would break the
-# mounts, so this Pod is replaced only when an administrator deletes it, as on a drained node.
+# The daemon's supervisor, which holds the mounts and the listening sockets. A new Pod starts beside the old
+# one, and takes both over. So it declares no ports, which the scheduler would let only one of them have.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: feedline-keeper
+  namespace: {{ quote .Release.Namespace }}
 spec:
   selector:
     matchLabels: {{ include "feedline.labels" "keeper" }}
-  updateStrategy: {type: OnDelete}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: {{ toJson .Values.nodesUpgradedAtOnce }}, maxUnavailable: 0}
   template:
     metadata:
-      labels: {{ include "feedline.labels" "keeper" }}
+      labels: {app.kubernetes.io/name: feedline, app.kubernetes.io/component: keeper, feedline.io/service: feedline}
     spec:
       {{- include "feedline.nodePod" . | nindent 6 }}
+      serviceAccountName: feedline-keeper
       automountServiceAccountToken: false
       initContainers:
-        - {{ include "feedline.certificate" (dict "top" . "folder" .Values.stateDir "names" "IP:$(HOST_IP)") | indent 10 | trim }}
+        - {{ include "feedline.certificate" (dict "top" . "folder" .Values.stateDir "names" (print "IP:$(POD_IP),DNS:" (include "feedline.host" .))) | indent 10 | trim }}
       containers:
         - name: keeper
           {{- include "feedline.container" . | nindent 10 }}
-          command: [feedline, serve, --external-worker]
+          command: [feedline-kubernetes, keeper]
           securityContext: {privileged: true}
           resources: {{ toJson .Values.resources.keeper }}
-          ports:
-            - {name: peers, containerPort: {{ .Values.ports.peers }}}
-            - {name: flight, containerPort: {{ .Values.ports.flight }}}
           env:
-            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
-            - {name: FEEDLINE_TOKEN, valueFrom: {secretKeyRef: {name: feedline, key: token}}}
-            - {name: FEEDLINE_MONITOR_TOKEN, valueFrom: {secretKeyRef: {name: feedline, key: monitor-token}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- range list "token" "other-token" "monitor-token" }}
+            - name: FEEDLINE_{{ upper . | replace "-" "_" }}
+              valueFrom: {secretKeyRef: {name: {{ include "feedline.secret" $ }}, key: {{ . }}, optional: {{ ne . "token" }}}}
+            {{- end }}
             - {name: FEEDLINE_HOME, value: {{ quote .Values.stateDir }}}
-            - {name: FEEDLINE_CACHE_DIR, value: {{ prepend (.Values.otherCacheDirs | default list) .Values.cacheDir | join "," | quote }}}
-            - {name: FEEDLINE_LISTEN, value: "[$(HOST_IP)]:{{ .Values.ports.peers }}"}
-            - {name: FEEDLINE_FLIGHT_LISTEN, value: "[$(HOST_IP)]:{{ .Values.ports.flight }}"}
-            - {name: FEEDLINE_TLS_CERT, value: {{ printf "%s/tls.crt" .Values.stateDir | quote }}}
-            - {name: FEEDLINE_TLS_KEY, value: {{ printf "%s/tls.key" .Values.stateDir | quote }}}
-            - {name: FEEDLINE_TLS_CA, value: /etc/feedline/ca.crt}
-            - name: FEEDLINE_CLUSTER
-              value: {{ .Values.etcd.url | default (printf "etcds://127.0.0.1:%v" .Values.ports.etcdRelay) | quote }}
-            {{- if .Values.snapshotter.enabled }}
-            - {name: FEEDLINE_SNAPSHOTTER, value: {{ quote .Values.snapshotter.socket }}}
-            {{- end }}
-            {{- range $name, $value := .Values.settings }}
-            {{ include "feedline.variable" (list (printf "FEEDLINE_%s" ($name | trim | upper | replace "-" "_")) $value) }}
-            {{- end }}
+            - {name: FEEDLINE_IMAGE, value: {{ include "feedline.image" . }}}
+            {{- include "feedline.settings" . | trim | nindent 12 }}
+          startupProbe:
+            exec: {command: [feedline-kubernetes, check-keeper]}
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 86400  # It waits until its node's driver has been upgraded.
           readinessProbe:
             exec: {command: [feedline, status]}
             timeoutSeconds: 10
           volumeMounts:
             {{- include "feedline.stateMounts" . | nindent 12 }}
+            {{- include "feedline.trustMount" . | nindent 12 }}
+            - {name: pod-state, mountPath: /run/keeper}
             - {name: cache, mountPath: {{ quote .Values.cacheDir }}, mountPropagation: HostToContainer}
             {{- range $index, $path := .Values.otherCacheDirs }}
             - {name: cache-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer}
@@ -60,7 +58,9 @@ spec:
             {{- end }}
       volumes:
         {{- include "feedline.stateVolumes" . | nindent 8 }}
-        - {name: authority, secret: {secretName: feedline}}
+        {{- include "feedline.trustVolume" . | nindent 8 }}
+        - {name: authority, secret: {secretName: {{ include "feedline.secret" . }}}}
+        - {name: pod-state, emptyDir: {}}
         - {name: cache, hostPath: {path: {{ quote .Values.cacheDir }}, type: DirectoryOrCreate}}
         {{- range $index, $path := .Values.otherCacheDirs }}
         - {name: cache-{{ $index }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
@@ -70,6 +70,19 @@ spec:
         {{- if .Values.snapshotter.enabled }}
         - {name: snapshotter, hostPath: {path: {{ dir .Values.snapshotter.socket | quote }}, type: DirectoryOrCreate}}
         {{- end }}
+---
+# Any node can tell where a table's rows are, so this name outlives each of them.
+apiVersion: v1
+kind: Service
+metadata:
+  name: feedline
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  clusterIP: None
+  selector: {feedline.io/service: feedline}
+  ports:
+    - {name: peers, port: {{ .Values.ports.peers }}}
+    - {name: flight, port: {{ .Values.ports.flight }}}
 {{- if .Values.snapshotter.enabled }}
 ---
 apiVersion: node.k8s.io/v1

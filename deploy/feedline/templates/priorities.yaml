@@ -1,3 +1,15 @@
+# GKE admits a Pod of a critical class only in a namespace with a quota that names the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: feedline-critical-pods
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -75,18 +87,27 @@ spec:
       expression: object.spec.template.spec.?priorityClassName.orValue("") == "feedline-job"
     - name: not-by-the-controller
       expression: request.userInfo.username != {{ $controller }}
+  variables:
+    - name: released
+      expression: object.metadata.?annotations[?"feedline.io/released"]
   validations:
+    # Kueue starts a Job that the pool has released for one of its queues.
     - message: only its warm pool starts a Job of the priority class feedline-job. Use `feedline pool submit`
       reason: Forbidden
-      expression: object.spec.suspend || (request.operation == "UPDATE" && !oldObject.spec.suspend)
-    - message: a warm pool's job can't grow, or leave its pool, once it has started
+      expression: >-
+        request.operation == "CREATE" ? object.spec.suspend && !variables.released.hasValue() :
+        (!variables.released.hasValue() || variables.released == oldObject.metadata.?annotations[?"feedline.io/released"]) &&
+        (object.spec.suspend || !oldObject.spec.suspend ||
+          (variables.released.hasValue() && oldObject.metadata.?labels[?"kueue.x-k8s.io/queue-name"].orValue("") != ""))
+    - message: a warm pool's job can't grow, or leave its pool or its queue, once it has started
       reason: Forbidden
       expression: >-
-        object.spec.suspend || request.operation != "UPDATE" ||
+        request.operation != "UPDATE" || (object.spec.suspend && !variables.released.hasValue()) ||
         (object.spec.parallelism <= oldObject.spec.parallelism &&
           object.spec.?completions.orValue(0) <= oldObject.spec.?completions.orValue(0) &&
           object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy &&
-          object.metadata.?labels[?"feedline.io/pool"] == oldObject.metadata.?labels[?"feedline.io/pool"])
+          ["feedline.io/pool", "kueue.x-k8s.io/queue-name"].all(key,
+            object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))
     - message: a warm pool's job has no selector of its own
       reason: Forbidden
       expression: >-

@@ -1,16 +1,15 @@
-{{- /* Generated at the first install. An upgrade reuses the existing values. */}}
+{{- /*
+The controller makes the Secret, so that two renderings are equal. One that Helm owns is released by a single
+upgrade that tells Helm to keep it. Without that, Helm would delete it.
+*/}}
 {{- $old := lookup "v1" "Secret" .Release.Namespace "feedline" }}
+{{- $annotations := dig "metadata" "annotations" dict $old }}
+{{- if and (hasKey $annotations "meta.helm.sh/release-name") (not (hasKey $annotations "helm.sh/resource-policy")) }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: feedline
-data:
-{{- if $old }}
-  {{- toYaml $old.data | nindent 2 }}
-{{- else }}
-  {{- $authority := genCA "feedline" 3650 }}
-  token: {{ randAlphaNum 48 | b64enc }}
-  monitor-token: {{ randAlphaNum 48 | b64enc }}
-  ca.crt: {{ b64enc $authority.Cert }}
-  ca.key: {{ b64enc $authority.Key }}
+  namespace: {{ quote .Release.Namespace }}
+  annotations: {helm.sh/resource-policy: keep}
+data: {{ toJson $old.data }}
 {{- end }}
