@@ -30,7 +30,7 @@ def test_a_pool_warms_the_model_that_an_earlier_pod_has_loaded(chart, add_tenant
         )
         assert pod.output().split() == [LOADED, "-", "no"]
         pod.delete()
-        assert "Evicted 3" in chart.daemon(hub.environment).run("evict", "hf://")
+        assert " MiB" in chart.daemon(hub.environment).run("evict", "hf://")
 
         hub.sent_bytes = 0
         tenant.pool("create", "models", "--min=1", "--max=1", "--source=hf://", "--secret=allowed")

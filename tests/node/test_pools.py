@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 
 import pytest
@@ -25,6 +26,16 @@ def states(tenant, pool):
 
 def await_states(tenant, pool, **expected):
     wait_until(lambda: expected.items() <= states(tenant, pool).items(), str(expected), interval=0.3)
+
+
+def count_of_pod_lists():
+    """How often any client has listed the Pods of all namespaces."""
+    series = re.findall(
+        r'^apiserver_request_total{.*resource="pods",scope="cluster".*verb="LIST".*} (\d+)',
+        kubectl("get", "--raw=/metrics"),
+        re.MULTILINE,
+    )
+    return sum(map(int, series))
 
 
 def submit_waiting(tenant, pool, name, pods=1):
@@ -124,6 +135,7 @@ def test_the_minimum_is_held_and_jobs_start_in_order_and_whole(tenant, gpus):
     gpus(2)
     early = tenant.start("sleep 600", resources=GPU)
     early.wait_until_running()
+    lists = count_of_pod_lists()
     tenant.pool("create", "p", "--min=2", "--max=3", "--gpus=1")
     tenant.await_pool("p", idle=2)
     assert early.name not in tenant.kubectl("get", "pods")
@@ -160,6 +172,7 @@ def test_the_minimum_is_held_and_jobs_start_in_order_and_whole(tenant, gpus):
     tenant.pool("update", "p", "--min=1")
     tenant.await_pool("p", used=1, idle=0, min=1, max=3)
     assert not slots_of(tenant)
+    assert count_of_pod_lists() == lists > 0
 
 
 def test_no_job_is_lost_or_run_twice_when_the_controller_is_killed(chart, tenant, minio, gpus):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import torch
 
 from claims import add_claim
-from harness.chart import NAMESPACE, address_of, decoded, inline_volume
+from harness.chart import COMPONENT, NAMESPACE, address_of, decoded, inline_volume
 from harness.flight import FlightClient
 from harness.node import Pod, kubectl, on_node, output_of, try_evict
 from harness.programs import wait_until
@@ -81,6 +81,20 @@ def test_a_lock_outlasts_the_eviction_of_each_of_etcds_pods(chart, user, others,
     assert holder.output() == ""
     assert rival.run("flock /data/lock cat /data/result") == "kept\n"
     chart.wait()
+
+
+def test_etcd_is_founded_again_after_all_of_its_pods_are_lost(chart, user, others, flock_image):
+    volumes = {"/data": inline_volume("s3://data/locked", readWrite="true")}
+    holder, rival = (Pod(flock_image, "sleep 600", volumes, user.name, **on_node(node)) for node in others)
+    chart.kubectl("delete", "pods", f"--selector={COMPONENT}=etcd-member", "--force")
+    chart.wait()
+    chart.await_members()
+    for pod in (holder, rival):
+        pod.wait_until_running()
+    holder.run(
+        "flock /data/lock sh -c 'touch /held; sleep 600' >/dev/null 2>&1 & until test -e /held; do sleep .1; done"
+    )
+    assert rival.run("flock --nonblock /data/lock true || echo $?") == "1\n"
 
 
 def test_a_tables_reader_outlasts_a_dead_node(chart, user, bucket, others, monkeypatch):

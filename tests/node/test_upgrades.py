@@ -2,10 +2,12 @@
 
 import contextlib
 import hashlib
+import json
 import os
 from pathlib import Path
 
 import pytest
+import yaml
 
 from harness.chart import NO_CLOUD_IDENTITY, helm, inline_volume, merged
 from harness.node import Pod, kubectl, on_node
@@ -109,6 +111,13 @@ def test_an_install_of_the_last_release_upgrades_in_place(chart, user, bucket, o
     release = Path(os.environ["FEEDLINE_RELEASE"])
     chart.uninstall()
     wait_until(lambda: "Running" not in chart.kubectl("get", "pods"), "the Pods' end", interval=0.3)
+    for node in (chart.node.name, *chart.node.others):
+        state = {"/state": {"hostPath": {"path": "/var/lib/feedline"}}}
+        user.start("rm -rf /state/*", state, **on_node(node)).output()
+    # The release lacks the quota that the lab demands, as GKE does.
+    objects = yaml.safe_load_all(helm("template", "--show-only=templates/priorities.yaml", values={}))
+    quota = next(one for one in objects if one["kind"] == "ResourceQuota")
+    chart.kubectl("apply", "--filename=-", text=json.dumps(quota | {"metadata": {"name": "for-the-release"}}))
     image = chart.push_image("release", release)
     values = {"image": image, "environment": NO_CLOUD_IDENTITY, "settings": {"cache-size": "8GB"}}
     helm("install", values=values, checkout=release)

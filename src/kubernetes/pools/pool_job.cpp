@@ -111,8 +111,9 @@ Json job_for(const Json& pool, const JobSubmission& submission) {
   pod["subdomain"] = service_name(pool);
   const Json labels{{kPoolLabel, name_of(pool)}};
   const std::string now = std::to_string(WallClock::now().time_since_epoch().count());
-  const Json is_evicted{{"action", "Ignore"},
-                        {"onPodConditions", Json::array({{{"type", "DisruptionTarget"}}})}};
+  const Json is_evicted{
+      {"action", "Ignore"},
+      {"onPodConditions", Json::array({{{"type", "DisruptionTarget"}, {"status", "True"}}})}};
   Json job{{"apiVersion", "batch/v1"},
            {"kind", "Job"},
            {"metadata",
