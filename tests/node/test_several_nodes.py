@@ -83,7 +83,8 @@ def test_a_lock_outlasts_the_eviction_of_each_of_etcds_pods(chart, user, others,
     chart.wait()
 
 
-def test_etcd_is_founded_again_after_all_of_its_pods_are_lost(chart, user, others, flock_image):
+def test_etcd_is_founded_again_after_all_of_its_pods_are_lost(chart, user, bucket, others, flock_image):
+    bucket.put("data/locked/lock", b"")
     volumes = {"/data": inline_volume("s3://data/locked", readWrite="true")}
     holder, rival = (Pod(flock_image, "sleep 600", volumes, user.name, **on_node(node)) for node in others)
     chart.kubectl("delete", "pods", f"--selector={COMPONENT}=etcd-member", "--force")
