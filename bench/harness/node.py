@@ -116,7 +116,7 @@ class Pod:
         return self._kubectl("exec", self.name, "--", "/bin/sh", "-ec", script)
 
     def resync(self) -> None:
-        """Makes the kubelet publish the Pod's volumes again now, which by itself it does about once a minute."""
+        """Makes the kubelet publish the Pod's volumes again now, and not within a minute."""
         self._kubectl("annotate", "--overwrite", "pod", self.name, f"resync={uuid.uuid4()}")
 
     def delete(self) -> None:

@@ -270,7 +270,7 @@ def use_environment(monkeypatch):
 
 @pytest.fixture
 def own_network():
-    """A network namespace with no route out, in which 10.0.0.0/8 and 11.0.0.0/8 lead to the test's servers."""
+    """A network namespace with no route out, in which all of 10.0.0.0/8 and 11.0.0.0/8 is local."""
     require_root()
     with open("/proc/thread-self/ns/net") as outer:
         os.unshare(os.CLONE_NEWNET)

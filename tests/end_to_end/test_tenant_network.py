@@ -4,8 +4,6 @@ Each test runs in its own network namespace, which has no route to the outside. 
 leads to the test's own servers.
 """
 
-import os
-import subprocess
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -14,7 +12,7 @@ import pytest
 
 from harness.programs import isolated_environment
 from harness.web import Request, WebServer
-from support import error_line, require_root
+from support import error_line
 
 PRIVATE = "10.1.0.1"
 PUBLIC = "11.0.0.1"

@@ -120,7 +120,8 @@ def flock_image(node):
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed and is_node() and "chart" in item.fixturenames:
-        script = f"""kubectl get pods -A -o wide; kubectl get cachedtables,warmpools -A -o jsonpath={{..status}}
+        script = f"""kubectl get pods -A -o wide
+            kubectl get cachedtables,warmpools -A -o jsonpath={{..status}}
             kubectl get events -A --field-selector=type=Warning,reason!=MissingClusterDNS | tail -n 15
             kubectl logs -n {NAMESPACE} -l app.kubernetes.io/name=feedline \
                 --all-containers --prefix --tail=8"""

@@ -1,21 +1,15 @@
 """The rights of the chart's Pods, and what its values let tenants reach."""
 
-import base64
 import json
 import subprocess
 import urllib.parse
-from pathlib import Path
-
-import pytest
 
 from harness.bucket import Bucket
 from harness.chart import NAMESPACE, NO_CLOUD_IDENTITY, inline_volume
-from harness.daemon import Daemon
-from harness.node import ctr, kubectl, output_of
-from harness.programs import REPOSITORY, free_ports, kill_process, wait_until
-from harness.registry import digest_of
+from harness.node import kubectl
+from harness.programs import wait_until
 from harness.web import web_server
-from support import MIB, objects_in, random_bytes
+from support import objects_in
 
 IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
 <AccessKeyId>role</AccessKeyId><SecretAccessKey>secret</SecretAccessKey><SessionToken>token</SessionToken>

@@ -76,7 +76,8 @@ def kueue(chart, tmp_path):
         "--feature-gates=VisibilityOnDemand=false",
     ]
     # It reads the certificate of its metrics from a fixed place.
-    script = 'mount -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics && ln -s "$0" /etc/kueue/metrics/certs && exec "$@"'
+    script = """mount -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics &&
+        ln -s "$0" /etc/kueue/metrics/certs && exec "$@" """
     with (tmp_path / "kueue.log").open("w") as log:
         manager = subprocess.Popen(["unshare", "--mount", "sh", "-c", script, tmp_path, *command], stderr=log)
     webhooks = webhooks_of(

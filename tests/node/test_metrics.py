@@ -10,12 +10,12 @@ import urllib.request
 import yaml
 
 from harness.chart import helm
-from harness.programs import REPOSITORY, free_ports, is_listening, kill_process, wait_until
+from harness.programs import REPOSITORY, free_ports, kill_process, wait_until
 from support import require
 
 
 def scrape_config_for(chart, endpoint, folder):
-    """What the Prometheus operator makes of a PodMonitor's endpoint, with the targets that discovery would find."""
+    """What the Prometheus operator makes of a PodMonitor's endpoint, with the keepers as targets."""
     secret = chart.secret()
     (folder / "ca.crt").write_text(secret[endpoint["tlsConfig"]["ca"]["secret"]["key"]])
     targets = [

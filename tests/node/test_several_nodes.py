@@ -61,7 +61,8 @@ def test_pods_on_two_nodes_count_in_a_shared_claim_under_a_lock(chart, user, buc
 def test_a_lock_outlasts_the_eviction_of_each_of_etcds_pods(chart, user, others, flock_image):
     chart.await_members()
     volumes = {"/data": inline_volume("s3://data/locked", readWrite="true")}
-    script = "exec 3>/data/lock; flock 3; touch /held; until test -e /end; do sleep .1; done; echo kept >/data/result"
+    script = """exec 3>/data/lock; flock 3; touch /held
+        until test -e /end; do sleep .1; done; echo kept >/data/result"""
     holder, rival = (
         Pod(flock_image, command, volumes, user.name, **on_node(node))
         for command, node in zip((script, "sleep 600"), others, strict=True)
@@ -92,9 +93,8 @@ def test_etcd_is_founded_again_after_all_of_its_pods_are_lost(chart, user, bucke
     chart.await_members()
     for pod in (holder, rival):
         pod.wait_until_running()
-    holder.run(
-        "flock /data/lock sh -c 'touch /held; sleep 600' >/dev/null 2>&1 & until test -e /held; do sleep .1; done"
-    )
+    holder.run("flock /data/lock sh -c 'touch /held; sleep 600' >/dev/null 2>&1 &")
+    holder.run("until test -e /held; do sleep .1; done")
     assert rival.run("flock --nonblock /data/lock true || echo $?") == "1\n"
 
 

@@ -1,16 +1,11 @@
 """What keeps namespaces apart on a node, and a Secret that changes under a running Pod."""
 
-import json
-import re
-import ssl
-import urllib.request
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness.chart import NAMESPACE, inline_volume
+from harness.chart import inline_volume
 from harness.daemon import Daemon
-from harness.programs import REPOSITORY, wait_until
+from harness.programs import wait_until
 from support import MIB, objects_in, random_bytes
 
 

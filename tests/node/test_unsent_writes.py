@@ -5,8 +5,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from harness.chart import NAMESPACE, inline_volume
 from harness.node import kubectl
 from harness.programs import kill_process, wait_until

@@ -16,7 +16,7 @@ SOCKET = "\0lab-power"
 
 
 def serve() -> None:
-    """Forks the server. It keeps the mounts from before the first node's own, which the others must not see."""
+    """Forks the server. It stays without the first node's own mounts, which the others must not see."""
     listener = socket.create_server(SOCKET, family=socket.AF_UNIX)
     is_apart, set_apart = os.pipe()
     if os.fork() != 0:

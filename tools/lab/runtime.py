@@ -89,7 +89,7 @@ def start_containerd(node: Node) -> None:
     for name, text in files.items():
         (node.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (node.folder / name).write_text(text)
-    # runc would fail on the read-only memory cgroup, so it doesn't see that one. Pods can't have memory limits.
+    # runc would fail on the read-only memory cgroup, so that one is hidden. Pods can't have memory limits.
     script = 'mount --make-rprivate /sys/fs/cgroup && umount /sys/fs/cgroup/memory && exec "$@"'
     hidden = ("unshare", "--mount", "--propagation=unchanged", "sh", "-c", script, "sh")
     start(node.folder / "containerd.log", *hidden, "containerd", "--config", node.folder / "containerd.toml")

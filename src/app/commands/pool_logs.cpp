@@ -99,6 +99,7 @@ class LogPrinter {
       }
     }
     std::vector<std::vector<std::string>> commands;
+    commands.reserve(names.size());
     for (const std::string& name : names) {
       commands.push_back(
           {"logs", name, format_text("--follow={}", follow), format_text("--prefix={}", has_prefixes_)});
