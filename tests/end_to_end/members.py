@@ -48,7 +48,8 @@ def frozen(member):
         yield
     finally:
         for pid in pids:
-            os.kill(pid, signal.SIGCONT)
+            with suppress(ProcessLookupError):  # The test may have killed it.
+                os.kill(pid, signal.SIGCONT)
 
 
 @contextmanager
